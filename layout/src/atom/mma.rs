@@ -1,0 +1,165 @@
+//! The fragments of `mma.sync`, `mma.sp` and `wmma`.
+
+use std::fmt;
+
+use super::{Fragment, Step};
+
+const DOWN_8: Step = (2, (8, 0));
+const DOWN_16: Step = (2, (16, 0));
+const RIGHT_8: Step = (2, (0, 8));
+
+/// The extents of a product: an M×K matrix times a K×N one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Shape {
+    /// Rows of A and C.
+    pub m: usize,
+    /// Columns of C.
+    pub n: usize,
+    /// The extent that is summed over.
+    pub k: usize,
+}
+
+impl Shape {
+    /// The shape that PTX writes `m{m}n{n}k{k}`.
+    pub const fn new(m: usize, n: usize, k: usize) -> Self {
+        Self { m, n, k }
+    }
+}
+
+impl fmt::Display for Shape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "m{}n{}k{}", self.m, self.n, self.k)
+    }
+}
+
+/// PTX's `.row` and `.col`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Major {
+    /// Neighbours in a row lie together.
+    Row,
+    /// Neighbours in a column lie together.
+    Col,
+}
+
+/// The operands of one warp-wide matrix product.
+///
+/// Only the widths of the element types shape the fragments, so the constructors take bits. They give `None` for
+/// what the hardware does not have.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MmaAtom {
+    /// The extents of one product.
+    pub shape: Shape,
+    /// How many independent products the warp computes. Their matrices stand side by side in each fragment.
+    pub products: usize,
+    /// M×K; if sparse, the M×K/2 stored elements.
+    pub a: Fragment,
+    /// N×K.
+    pub b: Fragment,
+    /// M×N, for C and D.
+    pub c: Fragment,
+    /// If sparse: (lane, 2-bit field) → (row, stored position) of the index that the field holds.
+    pub metadata: Option<Fragment>,
+}
+
+/// Nearly every fragment is made of tiles of eight rows, where four neighbouring lanes share a row and each holds
+/// `run` neighbouring elements of it. `tiles` says where the further tiles lie.
+fn tiled(rows: usize, run: usize, tiles: &[Step]) -> Fragment {
+    Fragment::new(rows, &[(4, (0, run)), (8, (1, 0))], &[&[(run, (0, 1))], tiles].concat())
+}
+
+/// A or B with one register to a tile, going down first and then along k.
+fn operand(rows: usize, k: usize, bits: usize) -> Fragment {
+    let run = (32 / bits).max(1);
+    tiled(rows, run, &[(rows / 8, (8, 0)), (k / (4 * run), (0, 4 * run))])
+}
+
+fn accumulator(Shape { m, n, .. }: Shape) -> Fragment {
+    tiled(m, 2, &[(m / 8, (8, 0)), (n / 8, (0, 8))])
+}
+
+impl MmaAtom {
+    fn of(shape: Shape, a: Fragment, b: Fragment, c: Fragment) -> Self {
+        Self { shape, products: 1, a, b, c, metadata: None }
+    }
+
+    fn plain(shape: Shape, bits: usize) -> Self {
+        Self::of(shape, operand(shape.m, shape.k, bits), operand(shape.n, shape.k, bits), accumulator(shape))
+    }
+
+    /// `mma.sync` on inputs of `bits` bits. For `m8n8k4` on f16, see [`MmaAtom::quad_pairs`].
+    pub fn dense(shape: Shape, bits: usize) -> Option<Self> {
+        let exists = matches!(
+            (shape.m, shape.n, shape.k.checked_mul(bits)?, bits),
+            (8, 8, 128, 1 | 4 | 8)
+                | (16, 8, 128 | 256, 1 | 4 | 8 | 16 | 32)
+                | (8, 8, 256, 64)
+                | (16, 8, 256 | 512 | 1024, 64)
+        );
+        exists.then(|| Self::plain(shape, bits))
+    }
+
+    /// `mma.sp` on inputs of `bits` bits.
+    ///
+    /// An index picks one of four positions, of 16 bits for f16, bf16 and tf32 and of 8 bits otherwise. Of each four
+    /// lanes, the metadata names the first one, two or four; a sparsity selector moves on by that many.
+    pub fn sparse(shape: Shape, bits: usize) -> Option<Self> {
+        let row_bits = shape.k.checked_mul(bits)?;
+        if !matches!((shape.m, shape.n, row_bits, bits), (16, 8, 256 | 512, 4 | 8 | 16 | 32)) {
+            return None;
+        }
+        let along = row_bits / 256;
+        let metadata = match bits {
+            16.. => Fragment::new(16, &[(along, (0, 8)), (8, (1, 0))], &[(8, (0, 1)), DOWN_8]),
+            _ => Fragment::new(16, &[DOWN_8, (along, (0, 16)), (8, (1, 0))], &[(16, (0, 1))]),
+        };
+        Some(Self { a: operand(16, shape.k / 2, bits), metadata: Some(metadata), ..Self::plain(shape, bits) })
+    }
+
+    /// `mma.m8n8k4` on f16: four products, each by a quad of lanes and the quad 16 lanes above it.
+    pub fn quad_pairs(a: Major, b: Major, accumulator_bits: usize) -> Option<Self> {
+        let row_each = |width| Fragment::new(8, &[(4, (1, 0)), (4, (0, width)), (2, (4, 0))], &[(width, (0, 1))]);
+        let input = |along_k: bool| match along_k {
+            true => row_each(4),
+            false => Fragment::new(8, &[(4, (0, 1)), (4, (0, 4)), (2, (4, 0))], &[(4, (1, 0))]),
+        };
+        let c = match accumulator_bits {
+            16 => row_each(8),
+            32 => Fragment::new(
+                8,
+                &[(2, (1, 0)), (2, (0, 2)), (4, (0, 8)), (2, (4, 0))],
+                &[(2, (0, 1)), (2, (2, 0)), (2, (0, 4))],
+            ),
+            _ => return None,
+        };
+        Some(Self { products: 4, ..Self::of(Shape::new(8, 8, 4), input(a == Major::Row), input(b == Major::Col), c) })
+    }
+
+    /// `wmma` on inputs of `bits` bits. PTX leaves these fragments unspecified; this is what an H100 does.
+    ///
+    /// f16 fragments are `repeated` until A and B have 16 values a lane, the size that they had on Volta.
+    pub fn wmma(shape: Shape, bits: usize, repeated: bool) -> Option<Self> {
+        let Shape { m, n, k } = shape;
+        let halves = |rows: usize, tiles: &[Step]| {
+            let copies = if repeated { 32 / rows } else { 1 };
+            tiled(rows, 2, &[tiles, &[(copies, (0, 0))]].concat())
+        };
+        let (a, b) = match (m, n, k, bits) {
+            (16, 16, 16, 16) => (halves(m, &[DOWN_8, RIGHT_8]), halves(n, &[RIGHT_8, DOWN_8])),
+            (32, 8, 16, 16) => (halves(m, &[DOWN_8, RIGHT_8, DOWN_16]), halves(n, &[RIGHT_8])),
+            (8, 32, 16, 16) => (halves(m, &[RIGHT_8]), halves(n, &[DOWN_8, RIGHT_8, DOWN_16])),
+            _ if repeated => return None,
+            (16, 16, 8, 32) => (operand(m, k, bits), tiled(n, 1, &[(2, (0, 4)), DOWN_8])),
+            (16, 16, 16, 8) | (32, 8, 16, 8) | (8, 32, 16, 8) | (8, 8, 32, 4) | (8, 8, 128, 1) | (8, 8, 4, 64) => {
+                (operand(m, k, bits), operand(n, k, bits))
+            }
+            _ => return None,
+        };
+        // The hardware computes m8n32k16 as the transpose of m32n8k16.
+        let c = match n {
+            32 => Fragment::new(m, &[(4, (2, 0)), (8, (0, 1))], &[(2, (1, 0)), (4, (0, 8))]),
+            _ => accumulator(shape),
+        };
+        Some(Self::of(shape, a, b, c))
+    }
+}
