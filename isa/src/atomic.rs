@@ -1,0 +1,56 @@
+//! What `atom` and `red` compute.
+
+use crate::scalar::float::{Arithmetic, Float};
+use crate::types::{Space, Type};
+
+/// An atomic operation on one element.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Atomic {
+    pub(crate) op: Update,
+    pub(crate) ty: Type,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Update {
+    And,
+    Or,
+    Xor,
+    Exchange,
+    CompareAndSwap,
+    Add,
+    Increment,
+    Decrement,
+    Min,
+    Max,
+}
+
+impl Atomic {
+    /// The value that replaces `old` in memory of `space`. Only `cas` has the operand `c`.
+    pub fn apply(self, space: Space, old: u128, b: u128, c: u128) -> u128 {
+        let ty = self.ty;
+        let b = b & (u128::MAX >> (128 - ty.bits()));
+        // Global memory adds f32 in the L2 cache, which flushes; shared memory in a compare-and-swap loop.
+        let float = |op| Float { ftz: ty == Type::F32 && space == Space::Global, ..Float::nearest(op, ty) };
+        let float = |op| float(op).exact([old as u64, b as u64, 0]).into();
+        let max = self.op == Update::Max;
+        match self.op {
+            Update::And => old & b,
+            Update::Or => old | b,
+            Update::Xor => old ^ b,
+            Update::Exchange => b,
+            Update::CompareAndSwap if old == b => c,
+            Update::CompareAndSwap => old,
+            Update::Add if ty.is_float() => float(Arithmetic::Add),
+            Update::Add => old + b,
+            Update::Increment if old >= b => 0,
+            Update::Increment => old + 1,
+            Update::Decrement if old == 0 || old > b => b,
+            Update::Decrement => old - 1,
+            Update::Min | Update::Max if ty.is_float() => {
+                float(Arithmetic::Extreme { max, nan: false, xor_sign: false })
+            }
+            Update::Min | Update::Max if (ty.integer(old as u64) > ty.integer(b as u64)) == max => old,
+            Update::Min | Update::Max => b,
+        }
+    }
+}

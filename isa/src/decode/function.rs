@@ -1,0 +1,271 @@
+//! A function's body: its scopes, its frame, its line information and its statements.
+
+use rustc_hash::FxHashMap;
+
+use super::scope::{Place, Register, Scope, Symbol};
+use super::{Decoder, MatrixCache};
+use crate::error::{Problem, PtxLine, Result};
+use crate::gpu::Gpu;
+use crate::image::Image;
+use crate::ir::{Action, Body, Input, Label, Reg, Rows, Step};
+use crate::op::{Op, Special};
+use crate::program::{Frame, Origin, Span};
+use crate::shared::SharedLayout;
+use crate::source::Sources;
+use crate::syntax::{Function, Item, Operand, Statement, Storage, Variable};
+use crate::types::{Space, Type};
+
+const MAX_REGISTERS: u64 = 1 << 22;
+const MAX_SCOPES: usize = 256;
+/// A thread's local memory on the GPU.
+const MAX_FRAME_BYTES: u64 = 512 << 10;
+
+/// What all functions of a program share while they are decoded.
+pub(crate) struct Context<'a> {
+    pub(crate) image: &'a Image,
+    pub(crate) gpu: &'a Gpu,
+    pub(crate) shared: &'a SharedLayout,
+    pub(crate) sources: Sources,
+    pub(crate) matrices: MatrixCache,
+    pub(crate) problems: Vec<Problem>,
+}
+
+pub(crate) struct Decoded {
+    pub(crate) body: Body,
+    pub(crate) frame: Frame,
+}
+
+pub(super) struct FunctionState<'a> {
+    pub(super) body: Body,
+    pub(super) is_kernel: bool,
+    /// Where `ret` goes.
+    pub(super) end: Label,
+    pub(super) carry: Reg,
+    /// The local address of the frame.
+    pub(super) frame_pointer: Input,
+    scopes: Vec<Scope<'a>>,
+    frame_top: u64,
+    frame_bytes: u64,
+    frame_align: u32,
+}
+
+impl<'a> FunctionState<'a> {
+    pub(super) fn find(&self, name: &str) -> Option<Symbol> {
+        self.scopes.iter().rev().find_map(|scope| scope.find(name))
+    }
+
+    fn define(&mut self, name: &'a str, symbol: Symbol) -> bool {
+        self.scopes.last_mut().is_some_and(|scope| scope.names.insert(name, symbol).is_none())
+    }
+
+    /// Room in the frame, until the current scope closes.
+    pub(super) fn reserve(&mut self, bytes: u64, align: u32, line: PtxLine) -> Result<Span> {
+        let offset = self.frame_top.next_multiple_of(align.into());
+        if offset + bytes > MAX_FRAME_BYTES || u64::from(align) > MAX_FRAME_BYTES {
+            return Err(Problem::new(line, "this takes more than the 512 KiB of local memory that a thread can have"));
+        }
+        self.frame_top = offset + bytes;
+        (self.frame_bytes, self.frame_align) = (self.frame_bytes.max(self.frame_top), self.frame_align.max(align));
+        Ok(Span { offset: offset as u32, bytes: bytes as u32 })
+    }
+
+    fn place(&mut self, variable: &'a Variable, space: Space, address: u64) {
+        self.define(&variable.name, Symbol::Variable(variable.at(space, address)));
+    }
+
+    fn declare(&mut self, variable: &'a Variable, shared_address: Option<u32>) -> Result<()> {
+        let refuse = |what: &str| Err(Problem::new(variable.line, format!("`{}`: {what}", variable.name)));
+        match (variable.storage, variable.ty) {
+            (_, None) => return refuse("textures and surfaces are not supported"),
+            (Storage::Register, _) if variable.is_array => return refuse("registers cannot be arrays"),
+            (Storage::Register, Some(ty)) => {
+                let register = Register { first: Reg(self.body.registers), ty, vector: variable.vector };
+                let end = u64::from(self.body.registers)
+                    + u64::from(register.rows()) * u64::from(variable.numbered.unwrap_or(1));
+                if end > MAX_REGISTERS {
+                    return refuse(&format!("a function may declare at most {MAX_REGISTERS} registers"));
+                }
+                self.body.registers = end as u32;
+                match (variable.numbered, self.scopes.last_mut()) {
+                    (Some(count), Some(scope)) => _ = scope.numbered.insert(&variable.name, (register, count)),
+                    _ => _ = self.define(&variable.name, Symbol::Register(register)),
+                }
+            }
+            (Storage::Memory(Space::Shared), _) => {
+                self.place(variable, Space::Shared, shared_address.unwrap_or(0).into())
+            }
+            (Storage::Memory(Space::Local | Space::Param), _) => {
+                let span = self.reserve(variable.bytes, variable.align, variable.line)?;
+                self.place(variable, Space::Local, span.offset.into());
+            }
+            _ => return refuse("`.global` and `.const` variables are supported only outside functions"),
+        }
+        Ok(())
+    }
+
+    /// Opens the scope whose items start `items`. Its labels are known from the start.
+    fn open(&mut self, items: &'a [Item<'a>], problems: &mut Vec<Problem>) {
+        self.scopes.push(Scope { frame_start: self.frame_top, ..Scope::default() });
+        let mut depth = 0;
+        for item in items {
+            match item {
+                Item::Open => depth += 1,
+                Item::Close if depth == 0 => break,
+                Item::Close => depth -= 1,
+                Item::Label(name, line) if depth == 0 => {
+                    let label = self.body.label();
+                    if !self.define(name, Symbol::Label(label)) {
+                        problems.push(Problem::new(*line, format!("the label `{name}` is defined twice")));
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn label(&self, name: &str) -> Option<Label> {
+        if let Some(Symbol::Label(label)) = self.find(name) { Some(label) } else { None }
+    }
+
+    fn push(&mut self, action: Action, outputs: &[Reg], origin: Origin) {
+        self.body.steps.push(Step { action, guard: None, outputs: outputs.into(), inputs: Rows::new(), origin });
+    }
+
+    fn decoder<'d>(
+        &'d mut self,
+        context: &'d mut Context<'a>,
+        statement: &'d Statement<'a>,
+        origin: Origin,
+    ) -> Decoder<'d, 'a> {
+        Decoder {
+            opcode: statement.opcode,
+            outputs: Rows::new(),
+            inputs: Rows::new(),
+            statement,
+            modifiers: statement.modifiers.iter().copied().collect(),
+            operands_taken: 0,
+            guard: None,
+            origin: Origin { line: statement.line, ..origin },
+            afterwards: Vec::new(),
+            function: self,
+            context,
+        }
+    }
+
+    /// Gives each parameter or result its place in the frame. One that is a register passes through the frame too.
+    fn parameters(&mut self, variables: &'a [Variable]) -> Result<Vec<Span>> {
+        let mut spans = Vec::new();
+        for variable in variables {
+            spans.push(self.reserve(variable.bytes, variable.align, variable.line)?);
+            match variable.storage {
+                Storage::Register => self.declare(variable, None)?,
+                _ => self.place(variable, Space::Local, spans[spans.len() - 1].offset.into()),
+            }
+        }
+        Ok(spans)
+    }
+
+    /// Loads the parameters that are registers, or stores such results.
+    fn transfer(
+        &mut self,
+        context: &mut Context<'a>,
+        variables: &'a [Variable],
+        spans: &[Span],
+        load: bool,
+    ) -> Result<()> {
+        for (variable, &span) in
+            variables.iter().zip(spans).filter(|(variable, _)| variable.storage == Storage::Register)
+        {
+            let statement = Statement {
+                line: variable.line,
+                guard: None,
+                opcode: "ld",
+                modifiers: Default::default(),
+                operands: Ok(Vec::new()),
+            };
+            let ty = variable.ty.unwrap_or(Type::B64);
+            self.decoder(context, &statement, Origin::default()).transfer(
+                &Operand::Name(&variable.name, None),
+                ty,
+                span,
+                load,
+            )?;
+        }
+        Ok(())
+    }
+}
+
+/// Decodes function `index` of the module. Problems in its statements go to the context, so that all are found.
+pub(crate) fn decode_function<'a>(context: &mut Context<'a>, index: usize, items: &'a [Item<'a>]) -> Result<Decoded> {
+    let function: &'a Function = &context.image.module().functions[index];
+    let mut body = Body { line: function.line, ..Body::default() };
+    let (end, carry, frame_pointer) = (body.label(), body.register(), body.register());
+    let mut state = FunctionState {
+        body,
+        is_kernel: function.is_entry,
+        end,
+        carry,
+        frame_pointer: if function.is_entry { Input::ZERO } else { frame_pointer.into() },
+        scopes: vec![Scope::default()],
+        frame_top: 0,
+        frame_bytes: 0,
+        frame_align: 16,
+    };
+    let mut origin = Origin { line: function.line, source: None };
+    let (mut parameters, mut results) = (Vec::new(), Vec::new());
+    if function.is_entry {
+        for (variable, parameter) in function.parameters.iter().zip(function.signature().parameters) {
+            state.place(variable, Space::Param, parameter.offset);
+        }
+    } else {
+        state.push(Action::Op(Op::Special(Special::Frame)), &[frame_pointer], origin);
+        (parameters, results) = (state.parameters(&function.parameters)?, state.parameters(&function.results)?);
+        state.transfer(context, &function.parameters, &parameters, true)?;
+    }
+
+    state.open(items, &mut context.problems);
+    let mut inlined = FxHashMap::default();
+    for (position, item) in items.iter().enumerate() {
+        match item {
+            Item::Open if state.scopes.len() > MAX_SCOPES => {
+                return Err(Problem::new(origin.line, format!("braces are nested more than {MAX_SCOPES} deep")));
+            }
+            Item::Open => state.open(&items[position + 1..], &mut context.problems),
+            Item::Close => state.frame_top = state.scopes.pop().map_or(0, |scope| scope.frame_start),
+            Item::Label(name, _) => state.push(Action::Label(state.label(name).unwrap_or(end)), &[], origin),
+            Item::Declaration(variable) => state.declare(variable, context.shared.address(Some(index), position))?,
+            Item::Targets(name, targets) => {
+                let Some(labels) = targets.iter().map(|target| state.label(target)).collect() else {
+                    return Err(Problem::new(origin.line, format!("`{name}` lists a label that is not defined")));
+                };
+                state.define(name, Symbol::Targets(labels));
+            }
+            Item::Location(at, inlined_at) => {
+                // `inlined_at` names a position that an earlier `.loc` has given, with a chain of its own.
+                let sources = &mut context.sources;
+                let caller =
+                    inlined_at.map(|caller| *inlined.entry(caller).or_insert_with(|| sources.intern(caller, None)));
+                origin.source = Some(sources.intern(*at, caller));
+                inlined.extend(origin.source.map(|source| (*at, source)));
+            }
+            Item::Statement(statement) => {
+                origin.line = statement.line;
+                if let Err(problem) = state.decoder(context, statement, origin).run() {
+                    context.problems.push(problem);
+                }
+            }
+        }
+    }
+
+    state.push(Action::Label(end), &[], origin);
+    state.transfer(context, &function.results, &results, false)?;
+    state.push(Action::Op(if function.is_entry { Op::Exit } else { Op::Return }), &[], origin);
+    let frame = Frame { bytes: state.frame_bytes as u32, align: state.frame_align, parameters, results };
+    Ok(Decoded { body: state.body, frame })
+}
+
+impl Variable {
+    pub(crate) fn at(&self, space: Space, address: u64) -> Place {
+        Place { space, address, bytes: self.bytes, element_bytes: self.ty.map_or(8, Type::bytes) * self.vector }
+    }
+}

@@ -1,0 +1,57 @@
+//! The special registers.
+
+use super::{Decoder, dispatch};
+use crate::error::{Problem, Result};
+use crate::ir::{Action, Input};
+use crate::op::{Op, Special};
+use crate::types::Type;
+
+fn named(name: &str, component: Option<&str>) -> Option<Special> {
+    let lane_mask = |below, own, above| Special::LaneMask { below, own, above };
+    if let Some(component) = component {
+        let axis = ["x", "y", "z"].iter().position(|&axis| axis == component)?;
+        return Some(match name {
+            "%tid" => Special::Thread(axis),
+            "%ntid" => Special::BlockSize(axis),
+            "%ctaid" => Special::Block(axis),
+            "%nctaid" => Special::GridSize(axis),
+            _ => return None,
+        });
+    }
+    Some(match name {
+        "%laneid" => Special::Lane,
+        "%warpid" => Special::Warp,
+        "%nwarpid" => Special::MaxWarps,
+        "%smid" => Special::Multiprocessor,
+        "%nsmid" => Special::Multiprocessors,
+        "%gridid" => Special::Grid,
+        "%lanemask_eq" => lane_mask(false, true, false),
+        "%lanemask_lt" => lane_mask(true, false, false),
+        "%lanemask_le" => lane_mask(true, true, false),
+        "%lanemask_gt" => lane_mask(false, false, true),
+        "%lanemask_ge" => lane_mask(false, true, true),
+        "%clock" | "%clock64" => Special::Clock(0),
+        "%clock_hi" => Special::Clock(32),
+        "%globaltimer" | "%globaltimer_lo" => Special::Timer(0),
+        "%globaltimer_hi" => Special::Timer(32),
+        "%envreg1" => Special::Workspace(32),
+        "%envreg2" => Special::Workspace(0),
+        "%dynamic_smem_size" => Special::DynamicShared,
+        "%total_smem_size" => Special::TotalShared,
+        _ => return None,
+    })
+}
+
+impl Decoder<'_, '_> {
+    pub(super) fn special(&mut self, name: &str, component: Option<&str>, ty: Type) -> Result<[Input; 2]> {
+        let Some(special) = named(name, component).filter(|_| ty != Type::Pred) else {
+            let message = format!("`{name}` is no declared register, and no special register that is supported");
+            return Err(Problem { help: dispatch::way_out(name), ..Problem::new(self.statement.line, message) });
+        };
+        let action = Action::Op(Op::Special(special));
+        Ok(match ty.rows() {
+            1 => [self.unguarded::<1>(action, &[])[0].into(), Input::ZERO],
+            _ => self.unguarded(action, &[]).map(Input::from),
+        })
+    }
+}

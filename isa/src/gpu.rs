@@ -1,0 +1,101 @@
+//! The GPUs that can be imitated, as data.
+
+/// How a tensor core adds products: see [`crate::Mma`] for the step that these parameters describe.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Accumulation {
+    /// The most products in one step.
+    pub(crate) products: usize,
+    /// The bits that each term keeps below the step's exponent.
+    pub(crate) kept_bits: i32,
+    /// The lowest exponent of a step, with an f32 and with an f16 accumulator.
+    pub(crate) floors: (i32, i32),
+    /// The fraction bits of an f32 result.
+    pub(crate) result_bits: u32,
+}
+
+/// How `mma.sync` treats fp8 operands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fp8 {
+    /// It does not.
+    Absent,
+    /// On fp8 tensor cores.
+    Native(Accumulation),
+    /// `ptxas` widens them to f16, and emits two f16 instructions and an addition.
+    Widened,
+}
+
+/// A GPU's description.
+#[derive(Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Gpu {
+    /// The architecture, as `--arch` names it.
+    pub arch: &'static str,
+    /// The card whose figures these are.
+    pub card: &'static str,
+    /// Whether the tensor-core parameters were measured by this project, and not just published.
+    pub measured: bool,
+    /// The number of multiprocessors.
+    pub multiprocessors: u32,
+    /// The most warps on one multiprocessor.
+    pub resident_warps: u32,
+    /// The most blocks on one multiprocessor.
+    pub resident_blocks: u32,
+    /// The most shared memory of one block, in bytes.
+    pub shared_bytes: u32,
+    /// The shared-memory address of a block's first variable.
+    pub shared_base: u32,
+    pub(crate) halves: Accumulation,
+    pub(crate) tf32: Accumulation,
+    pub(crate) fp8: Fp8,
+}
+
+const HOPPER: Accumulation = Accumulation { products: 16, kept_bits: 25, floors: (-133, -21), result_bits: 23 };
+/// As published with MMA-Sim (Microsoft, `mmasim` 2.1.1), like the fp8 parameters of `sm_89`.
+const AMPERE: Accumulation = Accumulation { products: 8, kept_bits: 24, floors: (-132, -20), result_bits: 23 };
+
+impl Gpu {
+    /// Hopper, measured on an H100.
+    pub const SM_90: Self = Self {
+        arch: "sm_90",
+        card: "H100",
+        measured: true,
+        multiprocessors: 132,
+        resident_warps: 64,
+        resident_blocks: 32,
+        shared_bytes: 227 * 1024,
+        shared_base: 1024,
+        halves: HOPPER,
+        tf32: Accumulation { products: 8, ..HOPPER },
+        fp8: Fp8::Widened,
+    };
+
+    /// Ada, from published parameters.
+    pub const SM_89: Self = Self {
+        arch: "sm_89",
+        card: "RTX 4090",
+        multiprocessors: 128,
+        resident_warps: 48,
+        resident_blocks: 24,
+        shared_bytes: 99 * 1024,
+        fp8: Fp8::Native(Accumulation { products: 16, kept_bits: 13, result_bits: 13, ..AMPERE }),
+        ..Self::SM_80
+    };
+
+    /// Ampere, from published parameters.
+    pub const SM_80: Self = Self {
+        arch: "sm_80",
+        card: "A100",
+        measured: false,
+        multiprocessors: 108,
+        resident_warps: 64,
+        resident_blocks: 32,
+        shared_bytes: 163 * 1024,
+        shared_base: 0,
+        halves: AMPERE,
+        tf32: Accumulation { products: 4, ..AMPERE },
+        fp8: Fp8::Absent,
+    };
+
+    /// Every description, the default first.
+    pub const ALL: &'static [&'static Self] = &[&Self::SM_90, &Self::SM_89, &Self::SM_80];
+}

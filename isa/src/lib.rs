@@ -1,0 +1,44 @@
+//! PTX text to typed operations, and what each computes on NVIDIA hardware.
+//!
+//! ```text
+//! text ─ syntax ─▶ Module ─ placed in memory ─▶ Image ─ decode ─▶ ir ─ lower ─▶ Program
+//! ```
+//!
+//! This crate is the inside of `lanescope-sim`, which is the interface to build on. It does no I/O.
+
+mod atomic;
+mod decode;
+mod error;
+mod float;
+mod gpu;
+mod image;
+mod ir;
+mod lanes;
+mod lower;
+mod matrix;
+pub mod op;
+mod program;
+mod reach;
+mod scalar;
+mod shared;
+mod simd;
+mod source;
+mod syntax;
+mod types;
+mod warp;
+
+pub use atomic::Atomic;
+pub use error::{Problem, PtxLine};
+pub use gpu::Gpu;
+pub use image::Image;
+pub use lanes::{LANES, Lanes, Registers, Row, Slot};
+pub use lower::Rewrites;
+pub use matrix::{Mma, Route, Tile, TileAccess};
+pub use program::{Frame, Function, Instruction, Origin, Pc, Program, Span};
+pub use scalar::Compute;
+pub use shared::{SharedLayout, SharedVariable};
+pub use simd::vectorized;
+pub use source::{SourceId, SourceLine};
+pub use syntax::{Kernel, Module, Parameter};
+pub use types::{Space, Type};
+pub use warp::{Exchange, Shuffle, Vote};

@@ -1,0 +1,102 @@
+//! Constants, copies and dead code.
+//!
+//! Most of this changes no bit, and only lets the later rules see what `ptxas` sees. What does change bits: the
+//! approximate instructions of a constant are correctly rounded, `rcp.approx.ftz` undoes itself, and a
+//! multiplication by one that may be fused is dropped, which keeps a NaN's payload.
+
+use super::values::{Value, Values};
+use super::{Pins, flow, fuse};
+use crate::error::Result;
+use crate::ir::{Body, Input, Rows};
+use crate::scalar::Scalar;
+use crate::scalar::approximate::{Approximate, Function};
+use crate::types::Type;
+
+/// A round that settles a branch can make more constants. Real code needs two or three.
+const MAX_ROUNDS: usize = 8;
+
+/// Gives the number of changes that can show in the bits.
+pub(super) fn fold(body: &mut Body, fuse: bool) -> Result<u32> {
+    let mut count = 0;
+    for _ in 0..MAX_ROUNDS {
+        let mut values = Values::of(body)?;
+        if let changes @ 1.. = rewrite(body, &values, fuse) {
+            count += changes;
+            values = Values::of(body)?;
+        }
+        let (folded, settled_guard) = substitute(body, &mut values);
+        count += folded;
+        flow::tidy(body);
+        if !settled_guard {
+            break;
+        }
+    }
+    Ok(count)
+}
+
+/// Replaces `x × 1` and `rcp(rcp(x))` with `x`.
+fn rewrite(body: &mut Body, values: &Values, fuse: bool) -> u32 {
+    let reciprocal = Some(Scalar::Approximate(Approximate { function: Function::Rcp, ty: Type::F32, ftz: true }));
+    let (mut pins, mut count) = (Pins::default(), 0);
+    for index in 0..body.steps.len() {
+        let step = &body.steps[index];
+        let kept: Vec<Input> = if step.scalar() == reciprocal {
+            match values.producer(values.input(index, 0)) {
+                Some((inner, _)) if body.steps[inner].scalar() == reciprocal => pins.inputs(body, values, inner),
+                _ => continue,
+            }
+        } else {
+            match fuse::scaling(body, values, index) {
+                Some((multiply, side, 1.0)) if fuse && !multiply.ftz => {
+                    step.inputs[side * multiply.ty.rows()..][..multiply.ty.rows()].to_vec()
+                }
+                _ => continue,
+            }
+        };
+        body.steps[index] = body.steps[index].computing(Scalar::COPY, &body.steps[index].outputs, &kept);
+        count += 1;
+    }
+    pins.insert(body);
+    count
+}
+
+/// Makes each operand a constant or the register that first held its value, where it can, and drops what is then
+/// dead. Gives the number of approximate instructions worked out, and whether a guard turned out constant.
+fn substitute(body: &mut Body, values: &mut Values) -> (u32, bool) {
+    let (mut count, mut settled_guard, mut never) = (0, false, vec![false; body.steps.len()]);
+    for index in 0..body.steps.len() {
+        let simplest = |value: Value| {
+            let root = values.root(value);
+            let register = values.producer(root).map(|(step, row)| body.steps[step].outputs[row]);
+            let register = register.filter(|&reg| values.is_written_once(reg)).map(Input::Reg);
+            values.as_constant(root).map(Input::Immediate).or(register).map(|input| (input, root))
+        };
+        let replacements: Rows<_> = values.reads[index].iter().map(|&value| simplest(value)).collect();
+        let step = &mut body.steps[index];
+        for (position, (input, value)) in replacements.into_iter().enumerate().filter_map(|(i, new)| Some((i, new?))) {
+            values.reads[index][position] = value;
+            match (step.inputs.get_mut(position), step.guard, input) {
+                (Some(operand), ..) => *operand = input,
+                (_, Some((_, negated)), Input::Reg(reg)) => step.guard = Some((reg, negated)),
+                (_, guard, _) => {
+                    never[index] = guard.is_some_and(|(_, negated)| (input != Input::ZERO) == negated);
+                    (step.guard, settled_guard) = (None, true);
+                }
+            }
+        }
+        let results: Rows<_> =
+            (0..step.outputs.len()).map(|row| values.as_constant(values.output(index, row))).collect();
+        count += u32::from(
+            matches!(step.scalar(), Some(Scalar::Approximate(_))) && results.last().is_some_and(Option::is_some),
+        );
+        if let Some(results) = results.into_iter().map(|bits| bits.map(Input::Immediate)).collect::<Option<Rows<_>>>()
+            && step.scalar().is_some()
+        {
+            values.reads[index].drain(..step.inputs.len());
+            *step = step.computing(Scalar::COPY, &step.outputs, &results);
+        }
+    }
+    let mut is_kept = values.needed_steps(body).into_iter().zip(never).map(|(needed, never)| needed && !never);
+    body.steps.retain(|_| is_kept.next() == Some(true));
+    (count, settled_guard)
+}

@@ -1,0 +1,226 @@
+//! `--fmad on`: which multiplications `ptxas` fuses with additions.
+//!
+//! A `mul` fuses only if it then goes away, so every use of it must be an `add` or `sub` that can take it in. None
+//! of them may name a rounding, and all must lie in one basic block, unless a factor is a constant or a parameter.
+//! Where both operands of an addition are such products, those with one use go first, and then those with fewer:
+//!
+//! ```text
+//! m = a × b;  n = c × d        m = a × b
+//! x = m + n              ──▶   x = fma(c, d, m)      n has one use, so it wins x
+//! y = m + e                    y = m + e             m has to stay now, so y is not fused
+//! ```
+
+use rustc_hash::FxHashMap;
+
+use super::values::{Source, Value, Values};
+use super::{Pins, splits_block};
+use crate::error::Result;
+use crate::float::{Format, Rounding};
+use crate::ir::{Body, Step};
+use crate::op::Op;
+use crate::scalar::Scalar;
+use crate::scalar::float::{Arithmetic, Clamp, Float};
+use crate::types::{Space, Type};
+
+/// An addition that can take a product in.
+#[derive(Clone, Copy)]
+struct Use {
+    step: usize,
+    /// Which operand the product is.
+    side: usize,
+    negated: bool,
+}
+
+fn float_of(step: &Step) -> Option<Float> {
+    if let Some(Scalar::Float(float)) = step.scalar() { Some(float) } else { None }
+}
+
+/// The step as a multiplication that `ptxas` may rewrite.
+fn multiplication(step: &Step) -> Option<Float> {
+    float_of(step).filter(|float| (float.op, float.rounding, float.clamp) == (Arithmetic::Mul, None, Clamp::None))
+}
+
+/// For such a multiplication by a constant: it, the side of the other operand, and the constant.
+pub(super) fn scaling(body: &Body, values: &Values, index: usize) -> Option<(Float, usize, f64)> {
+    let multiply = multiplication(&body.steps[index]).filter(|float| matches!(float.ty, Type::F32 | Type::F64))?;
+    let rows = multiply.ty.rows();
+    let constant = |side: usize| {
+        let bits = (0..rows).try_rfold(0, |bits, row| {
+            Some(bits << 32 | u64::from(values.as_constant(values.input(index, side * rows + row))?))
+        })?;
+        Some(f64::from_bits(Format::F64.encode(multiply.ty.format()?.decode(bits), Rounding::Nearest)))
+    };
+    (0..2).find_map(|side| Some((multiply, side, constant(1 - side)?)))
+}
+
+struct Analysis<'a> {
+    body: &'a Body,
+    values: &'a Values,
+    /// The steps that read each value, other than copies. `None` stands for a merge with other values.
+    readers: FxHashMap<Value, Vec<Option<usize>>>,
+    /// For each step, its basic block as `ptxas` has them.
+    regions: Vec<usize>,
+}
+
+impl<'a> Analysis<'a> {
+    fn new(body: &'a Body, values: &'a Values) -> Self {
+        let (mut readers, needed) = (FxHashMap::<_, Vec<_>>::default(), values.needed(body));
+        for (index, step) in body.steps.iter().enumerate().filter(|(_, step)| step.scalar() != Some(Scalar::COPY)) {
+            (0..step.inputs.len())
+                .for_each(|row| readers.entry(values.input(index, row)).or_default().push(Some(index)));
+        }
+        for (value, source) in values.sources.iter().enumerate() {
+            if let Source::Merge(inputs) = source
+                && needed[value]
+                && values.root(Value(value)) == Value(value)
+            {
+                inputs.iter().for_each(|&input| readers.entry(values.root(input)).or_default().push(None));
+            }
+        }
+
+        let (blocks, mut regions) = (&values.flow.blocks, vec![0; body.steps.len()]);
+        for block in values.flow.order.iter().map(|&block| &blocks[block]) {
+            let mut region = match block.predecessors[..] {
+                [only] if blocks[only].successors.len() == 1 && block.steps.start > 0 => {
+                    regions[blocks[only].steps.end - 1]
+                }
+                _ => block.steps.start,
+            };
+            for index in block.steps.clone() {
+                region = if splits_block(&body.steps[index]) { index } else { region };
+                regions[index] = region;
+            }
+        }
+        Self { body, values, readers, regions }
+    }
+
+    /// Each step that reads the result of step `index`, with the operand that it is. `None` if it is read otherwise.
+    fn operands_from(&self, index: usize) -> Option<Vec<(usize, usize)>> {
+        let rows = self.body.steps[index].outputs.len();
+        let readers = |row| self.readers.get(&self.values.output(index, row)).map_or(&[][..], Vec::as_slice);
+        let as_operand = |&reader: &Option<usize>| {
+            let (reader, sides) = (reader?, self.body.steps[reader?].inputs.len() / rows);
+            let is_result = |side: &usize| {
+                (0..rows).all(|row| self.values.input(reader, side * rows + row) == self.values.output(index, row))
+            };
+            Some((reader, (0..sides).find(is_result)?))
+        };
+        readers(0).iter().map(as_operand).collect::<Option<_>>().filter(|_| readers(0) == readers(rows - 1))
+    }
+
+    /// The uses of a product, seen through negations, if it can be fused into all of them.
+    fn uses(&self, index: usize) -> Option<Vec<Use>> {
+        let multiply = multiplication(&self.body.steps[index])?;
+        let factors = 0..self.body.steps[index].inputs.len();
+        let travels =
+            factors.step_by(multiply.ty.rows()).any(|row| self.needs_no_register(self.values.input(index, row)));
+        let (mut uses, mut pending) = (Vec::new(), vec![(index, false)]);
+        while let Some((from, negated)) = pending.pop() {
+            for (step, side) in self.operands_from(from)? {
+                let float = float_of(&self.body.steps[step]).filter(|float| float.ty == multiply.ty)?;
+                let negates = float.op == Arithmetic::Neg && float.ty != Type::Bf16x2 || self.negates(step);
+                match float.op {
+                    _ if negates && (multiply.ftz || !float.ftz) => pending.push((step, !negated)),
+                    Arithmetic::Add | Arithmetic::Sub
+                        if float.rounding.is_none()
+                            && float.ftz == multiply.ftz
+                            && (travels || self.regions[step] == self.regions[index]) =>
+                    {
+                        uses.push(Use { step, side, negated });
+                    }
+                    _ => return None,
+                }
+            }
+        }
+        uses.sort_by_key(|one| one.step);
+        Some(uses).filter(|uses| !uses.is_empty() && uses.is_sorted_by(|a, b| a.step < b.step))
+    }
+
+    fn negates(&self, index: usize) -> bool {
+        matches!(scaling(self.body, self.values, index), Some((_, _, -1.0)))
+    }
+
+    /// Whether machine code has the value as an immediate, or straight from a constant bank.
+    fn needs_no_register(&self, value: Value) -> bool {
+        self.values.as_constant(value).is_some()
+            || self.values.producer(value).is_some_and(|(step, _)| {
+                matches!(self.body.steps[step].op(), Some(Op::Load(access)) if matches!(access.address.space, Space::Param | Space::Const))
+                    && self.values.as_constant(self.values.input(step, 0)).is_some()
+            })
+    }
+
+    /// For each addition that is fused, its multiplication and how it is used.
+    fn choose(&self) -> Vec<(usize, Use)> {
+        let products: Vec<_> =
+            (0..self.body.steps.len()).filter_map(|index| Some((index, self.uses(index)?))).collect();
+        let mut offers: Vec<_> =
+            products.iter().enumerate().flat_map(|(p, (_, uses))| uses.iter().map(move |&one| (p, one))).collect();
+        offers.sort_by_key(|&(product, one)| {
+            (products[product].1.len() > 1, one.step, products[product].1.len(), one.side)
+        });
+        let mut rivals = FxHashMap::<usize, Vec<usize>>::default();
+        offers.iter().for_each(|&(product, one)| rivals.entry(one.step).or_default().push(product));
+
+        let (mut stays, mut chosen) = (vec![false; products.len()], Vec::new());
+        for (product, one) in offers {
+            if !stays[product]
+                && let Some(rivals) = rivals.remove(&one.step)
+            {
+                rivals.into_iter().for_each(|rival| stays[rival] |= rival != product);
+                chosen.push((products[product].0, one));
+            }
+        }
+        chosen
+    }
+
+    /// `(a × b) × 2^k` for k from −3 to 3 is one instruction. Gives the inner multiplication and k.
+    fn scaled(&self, index: usize) -> Option<(usize, i32)> {
+        let (outer, side, factor) = scaling(self.body, self.values, index)?;
+        let scale = [-3, -2, -1, 1, 2, 3].into_iter().find(|&scale| 2f64.powi(scale) == factor)?;
+        let (inner, _) = self.values.producer(self.values.input(index, side))?;
+        let fits = outer.ty == Type::F32 && multiplication(&self.body.steps[inner]) == Some(outer);
+        (fits && self.operands_from(inner)?.len() == 1).then_some((inner, scale))
+    }
+}
+
+/// Gives the number of instructions that took in a multiplication.
+pub(super) fn fuse(body: &mut Body) -> Result<u32> {
+    if !body.steps.iter().any(|step| multiplication(step).is_some()) {
+        return Ok(0);
+    }
+    let values = Values::of(body)?;
+    let analysis = Analysis::new(body, &values);
+    let chosen = analysis.choose();
+    let mut taken = vec![false; body.steps.len()];
+    chosen.iter().for_each(|&(product, _)| taken[product] = true);
+    let mut scaled = Vec::new();
+    for index in 0..body.steps.len() {
+        if let Some((inner, scale)) = analysis.scaled(index).filter(|&(inner, _)| !taken[index] && !taken[inner]) {
+            taken[index] = true;
+            scaled.push((inner, index, scale));
+        }
+    }
+
+    let mut pins = Pins::default();
+    let mut replace = |body: &mut Body, product: usize, index: usize, op: Arithmetic, addend: &[_]| {
+        let (factors, step) = (pins.inputs(body, &values, product), &body.steps[index]);
+        let float = float_of(step).map(|float| Scalar::Float(Float { op, rounding: Some(Rounding::Nearest), ..float }));
+        body.steps[index] =
+            step.computing(float.unwrap_or(Scalar::COPY), &step.outputs, &[&factors[..], addend].concat());
+    };
+    for &(product, Use { step: index, side, negated }) in &chosen {
+        let step = body.steps[index].clone();
+        let (subtracts, rows) = (float_of(&step).is_some_and(|float| float.op == Arithmetic::Sub), step.outputs.len());
+        let op = Arithmetic::Fma {
+            negate_product: negated != (subtracts && side == 1),
+            negate_addend: subtracts && side == 0,
+        };
+        replace(body, product, index, op, &step.inputs[(1 - side) * rows..][..rows]);
+    }
+    scaled.iter().for_each(|&(inner, index, scale)| replace(body, inner, index, Arithmetic::ScaledMul { scale }, &[]));
+    pins.insert(body);
+
+    let mut is_kept = Values::of(body)?.needed_steps(body).into_iter();
+    body.steps.retain(|_| is_kept.next() == Some(true));
+    Ok((chosen.len() + scaled.len()) as u32)
+}

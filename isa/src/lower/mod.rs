@@ -1,0 +1,168 @@
+//! From decoded PTX to a program, doing what `ptxas` does where that shows in the bits or in the banks.
+//!
+//! This is a model. Its rules were read off the machine code of `ptxas` 13.0 for sm_90, and `docs/ptxas.md` lists
+//! them. Every step keeps its PTX line.
+
+mod addresses;
+mod allocate;
+mod flow;
+mod fold;
+mod fuse;
+mod merge;
+mod values;
+
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+
+use self::flow::Flow;
+use self::values::Values;
+use crate::error::{Problem, Result};
+use crate::ir::{Action, Body, Input, Reg, Step};
+use crate::lanes::{Registers, Row, Slot};
+use crate::op::Op;
+use crate::program::{Instruction, Pc};
+use crate::scalar::Scalar;
+use crate::scalar::approximate::Function;
+use crate::scalar::float::Arithmetic;
+use crate::scalar::integer::Integer;
+use crate::types::Type;
+
+/// 4 MiB a warp. A GPU thread has 255 registers.
+const MAX_ROWS: usize = 1 << 15;
+
+/// How many PTX instructions the model of `ptxas` changed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Rewrites {
+    /// Additions, and multiplications by a power of two, that took in the multiplication before them.
+    pub fused: u32,
+    /// Approximate instructions that were worked out beforehand, and multiplications by one that were dropped.
+    pub folded: u32,
+    /// Shared-memory accesses that were merged, narrowed, combined or dropped.
+    pub merged: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Optimization {
+    Off,
+    On { fuse: bool },
+}
+
+/// Collects the functions of a program.
+#[derive(Default)]
+pub(crate) struct Assembler {
+    pub(crate) code: Vec<Instruction>,
+    pub(crate) registers: Registers,
+    pub(crate) rewrites: Rewrites,
+    immediates: FxHashMap<u32, Slot>,
+}
+
+impl Assembler {
+    /// Adds a function. Gives its entry and its rows of the register file.
+    pub(crate) fn lower(&mut self, mut body: Body, optimization: Optimization) -> Result<(Pc, Range<usize>)> {
+        flow::tidy(&mut body);
+        if let Optimization::On { fuse } = optimization {
+            self.rewrites.folded += fold::fold(&mut body, fuse)?;
+            if fuse {
+                self.rewrites.fused += fuse::fuse(&mut body)?;
+            }
+            self.rewrites.merged += merge::merge(&mut body)?;
+        }
+        self.emit(body)
+    }
+
+    fn emit(&mut self, body: Body) -> Result<(Pc, Range<usize>)> {
+        let flow = Flow::of(&body);
+        let (slots, count) = allocate::allocate(&body, &flow)?;
+        let own = self.registers.0.len()..self.registers.0.len() + count;
+        self.registers.0.resize(own.end.min(MAX_ROWS + 1), Row::ZERO);
+        let slot = |reg: Reg| Slot(own.start as u32 + slots[reg.index()]);
+
+        let entry = Pc(self.code.len() as u32);
+        let mut next = entry;
+        let pcs: Vec<Pc> = body
+            .steps
+            .iter()
+            .map(|step| {
+                let pc = next;
+                next.0 += u32::from(!matches!(step.action, Action::Label(_)));
+                pc
+            })
+            .collect();
+        let start_of = |block: usize| pcs[flow.blocks[block].steps.start];
+        let joins = flow.joins(&body);
+
+        for (index, step) in body.steps.into_iter().enumerate() {
+            let op = match step.action {
+                Action::Label(_) => continue,
+                Action::Scalar(scalar) => Op::Compute(scalar.compute(step.outputs.len())),
+                Action::Op(op) => op,
+                Action::Branch(labels) => Op::Branch {
+                    targets: labels.iter().map(|&label| start_of(flow.block_at(label))).collect(),
+                    join: joins[flow.block_of[index]].map(start_of),
+                },
+            };
+            let inputs = step.inputs.iter().map(|&input| match input {
+                Input::Reg(reg) => slot(reg),
+                Input::Immediate(value) => self.immediate(value),
+            });
+            let (inputs, outputs) = (inputs.collect(), step.outputs.into_iter().map(slot).collect());
+            let guard = step.guard.map(|(reg, negated)| (slot(reg), negated));
+            self.code.push(Instruction { op, guard, outputs, inputs, origin: step.origin });
+            if self.registers.0.len() > MAX_ROWS {
+                return Err(Problem::new(
+                    body.line,
+                    format!("the kernel needs more than {MAX_ROWS} registers and constants at once"),
+                ));
+            }
+        }
+        Ok((entry, own))
+    }
+
+    fn immediate(&mut self, value: u32) -> Slot {
+        *self.immediates.entry(value).or_insert_with(|| {
+            self.registers.0.push(Row::splat(value));
+            Slot(self.registers.0.len() as u32 - 1)
+        })
+    }
+}
+
+/// Whether `ptxas` makes the step a call to a routine of its own.
+fn is_subroutine(step: &Step) -> bool {
+    match step.scalar() {
+        Some(Scalar::Float(float)) => matches!(float.op, Arithmetic::Div | Arithmetic::Rcp | Arithmetic::Sqrt),
+        Some(Scalar::Integer(Integer::Div | Integer::Rem, ty)) => ty.bits() == 64,
+        Some(Scalar::Approximate(op)) => (op.function, op.ty, op.ftz) == (Function::Rsqrt, Type::F64, false),
+        _ => matches!(step.op(), Some(Op::Call(_))),
+    }
+}
+
+/// Whether `ptxas` ends a basic block at the step, although the PTX goes straight on.
+fn splits_block(step: &Step) -> bool {
+    is_subroutine(step) || step.op().is_some_and(|op| step.guard.is_some() || matches!(op, Op::Fence(_)))
+}
+
+/// Copies of operands that are to be used later than their own step, when their registers may have changed.
+#[derive(Default)]
+struct Pins(FxHashMap<usize, Step>);
+
+impl Pins {
+    /// The inputs of step `index`, as they are when it runs.
+    fn inputs(&mut self, body: &mut Body, values: &Values, index: usize) -> Vec<Input> {
+        let step = body.steps[index].clone();
+        if step.inputs.iter().filter_map(|input| input.reg()).all(|reg| values.is_written_once(reg)) {
+            return step.inputs.to_vec();
+        }
+        let copy = self.0.entry(index).or_insert_with(|| {
+            let copies: Vec<Reg> = step.inputs.iter().map(|_| body.register()).collect();
+            step.computing(Scalar::COPY, &copies, &step.inputs)
+        });
+        copy.outputs.iter().map(|&reg| reg.into()).collect()
+    }
+
+    fn insert(mut self, body: &mut Body) {
+        let steps = std::mem::take(&mut body.steps).into_iter().enumerate();
+        body.steps = steps.flat_map(|(index, step)| self.0.remove(&index).into_iter().chain([step])).collect();
+    }
+}

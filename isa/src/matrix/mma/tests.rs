@@ -1,0 +1,125 @@
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+
+use super::*;
+
+fn form(kind: Kind, (m, n, k): (usize, usize, usize), [d, a, b, c]: [Type; 4]) -> Form {
+    let (shape, types) = (Shape::new(m, n, k), Types { d, a, b, c });
+    Form {
+        kind,
+        shape,
+        majors: (Major::Row, Major::Col),
+        types,
+        rounding: Rounding::Nearest,
+        saturate: false,
+        xor: false,
+    }
+}
+
+/// D[0, 0] of an f16 `m16n8k16`, from C[0, 0] and the pairs that are multiplied for it.
+fn corner(gpu: &Gpu, c: f32, pairs: &[(f32, f32)]) -> u32 {
+    let mma = Mma::new(form(Kind::Dense, (16, 8, 16), [F32, F16, F16, F32]), gpu).unwrap();
+    let mut registers = Registers(vec![Row::ZERO; 10]);
+    for (k, &(a, b)) in pairs.iter().enumerate() {
+        let bits = |x: f32| u32::from(half::f16::from_f32(x).to_bits()) << (k % 2 * 16);
+        registers.0[k / 8 * 2][k % 8 / 2] |= bits(a);
+        registers.0[4 + k / 8][k % 8 / 2] |= bits(b);
+    }
+    registers.0[6][0] = c.to_bits();
+    let slots: Vec<Slot> = (0..10).map(Slot).collect();
+    mma.run(&mut registers, &slots[6..], &slots);
+    registers.0[6][0]
+}
+
+#[test]
+fn a_step_keeps_25_bits_below_the_largest_exponent() {
+    let power = |exponent: i32| (2f32.powi(-13), 2f32.powi(exponent + 13));
+    let h100 = |c, pairs: &[_]| corner(&Gpu::SM_90, c, pairs);
+    assert_eq!(h100(1.0, &[power(-25); 4]), 0x3f80_0001);
+    assert_eq!(h100(1.0, &[power(-26); 16]), 0x3f80_0000);
+    assert_eq!(h100(1.0, &[power(-24); 3]), 0x3f80_0001);
+    assert_eq!(h100(1.0, &[(-power(-26).0, power(-26).1)]), 0x3f80_0000);
+    assert_eq!(h100(0.0, &[(1.5, 1.5), (-1.5, 1.5), power(-25)]), 0x3300_0000);
+    assert_eq!(h100(0.0, &[(2.0, 1.125), (-2.0, 1.125), power(-25)]), 0);
+    // Just past 32 bits: 16 × (2 − 2^−10)² + 1.5
+    assert_eq!(h100(1.5, &[(1.9990234, 1.9990234); 16]), (65.4375 + 2f32.powi(-16)).to_bits());
+}
+
+#[test]
+fn ampere_keeps_24_bits_and_takes_two_steps() {
+    let (tiny, zero) = ((2f32.powi(-12), 2f32.powi(-12)), (0.0, 0.0));
+    assert_eq!(corner(&Gpu::SM_80, 1.0, &[(2f32.powi(-12), 2f32.powi(-13)); 4]), 0x3f80_0000);
+    assert_eq!(corner(&Gpu::SM_80, 1.0, &[tiny; 2]), 0x3f80_0001);
+    let apart = [&[tiny][..], &[zero; 7], &[tiny]].concat();
+    assert_eq!((corner(&Gpu::SM_80, 1.0, &apart), corner(&Gpu::SM_90, 1.0, &apart)), (0x3f80_0000, 0x3f80_0001));
+}
+
+fn vectorized_forms() -> Vec<Form> {
+    let mut forms = Vec::new();
+    for types in
+        [[F32, F16, F16, F32], [F16; 4], [F32, Bf16, Bf16, F32], [F32, Tf32, Tf32, F32], [F32, E4m3, E5m2, F32]]
+            .into_iter()
+            .chain([[F16, E5m2, E4m3, F16], [S32, S8, U8, S32], [S32, U8, S8, S32]])
+    {
+        forms.extend([128, 256].map(|bits| form(Kind::Dense, (16, 8, bits / types[1].bits() as usize), types)));
+    }
+    for types in [[F32, F16, F16, F16], [F16, F16, F16, F32], [F16; 4], [F32, Bf16, Bf16, F32], [S32, S8, S8, S32]] {
+        forms.extend([(16, 16, 16), (32, 8, 16), (8, 32, 16)].map(|shape| form(Kind::Wmma, shape, types)));
+    }
+    forms.push(form(Kind::Wmma, (16, 16, 8), [F32, Tf32, Tf32, F32]));
+    forms.push(Form { saturate: true, ..form(Kind::Dense, (8, 8, 16), [S32, S8, S8, S32]) });
+    forms
+}
+
+/// A register of values that are hard in the way that `style` picks.
+fn hard_word(random: &mut Xoshiro256PlusPlus, ty: Type, style: u32) -> u32 {
+    let Some(format) = ty.format() else {
+        return [random.random(), i32::MAX as u32, 1 << 31][random.random_range(0..3)];
+    };
+    let (unit, bits) = (format.smallest_normal(), ty.bits());
+    let top = format.infinity() / unit;
+    let mut element = || {
+        let exponent = match style % 6 {
+            0 => top / 2,
+            1 => top / 2 - random.random_range(0..6),
+            2 => random.random_range(0..top * 2 / 3),
+            3 => random.random_range(0..3) + top / 4 * u64::from(style / 6 % 2),
+            4 => random.random_range(top / 4..top * 3 / 4),
+            _ => random.random_range(0..=top),
+        };
+        let fraction = [random.random::<u64>(), 0, u64::MAX, unit / 2][style as usize / 12 % 4] % unit;
+        let sign = if style / 48 % 2 == 0 { random.random::<u64>() & format.sign() } else { 0 };
+        let value = if style / 96 % 2 == 1 && random.random() { sign } else { sign | (exponent * unit) | fraction };
+        (if ty == Tf32 { (value << 13) | (random.random::<u64>() % 8192) } else { value }) as u32
+    };
+    (0..32 / bits).fold(0, |word, i| word | element() << (i * bits))
+}
+
+#[test]
+fn the_vector_path_equals_the_reference_on_hard_inputs() {
+    let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
+    for (form, gpu) in vectorized_forms().into_iter().flat_map(|form| Gpu::ALL.iter().map(move |gpu| (form, gpu))) {
+        let Ok(mma) = Mma::new(form, gpu) else {
+            assert!(gpu.fp8 == Fp8::Absent && form.types.a.bits() == 8);
+            continue;
+        };
+        let types = [form.types.a, form.types.b, form.types.c];
+        let mut vectorized = 0;
+        for style in 0..192 {
+            let rows = (0..3).flat_map(|operand| std::iter::repeat_n(types[operand], mma.rows[operand + 1]));
+            let registers = Registers(rows.map(|ty| Row::from_fn(|_| hard_word(&mut random, ty, style))).collect());
+            let slots: Vec<Slot> = (0..registers.0.len() as u32).map(Slot).collect();
+            let (operands, mut quick, mut exact) = (mma.operands(&registers, &slots), [Row::ZERO; 8], [Row::ZERO; 8]);
+            if mma.run_vectorized(operands, &mut quick) {
+                mma.reference.run(operands, &mut exact);
+                assert_eq!(quick, exact, "{form:?} on {}, style {style}", gpu.arch);
+                vectorized += 1;
+            }
+        }
+        #[cfg(target_arch = "x86_64")]
+        assert!(
+            vectorized >= 60 || crate::simd::Avx2::detect().is_none(),
+            "{form:?} was vectorized {vectorized} times"
+        );
+    }
+}

@@ -1,0 +1,16 @@
+//! The matrix instructions. Which lane holds what comes from the atom table of `lanescope_layout`.
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+mod mma;
+#[cfg(target_arch = "x86_64")]
+mod plan;
+mod reference;
+mod route;
+mod tile;
+
+pub use mma::Mma;
+pub(crate) use mma::{Form, Kind, Types};
+pub use route::Route;
+pub(crate) use tile::Role;
+pub use tile::{Tile, TileAccess};

@@ -1,0 +1,61 @@
+//! A dense product as 8×8 blocks, which is how the vector code takes it.
+//!
+//! In nearly every atom a register of A or B is a *slab*: eight rows of four words, a row in each quad of lanes. An
+//! 8×8 block of C is likewise one or two registers. A plan says which registers those are. It is read off the atom
+//! table, and a form whose fragments are otherwise has none.
+
+use lanescope_layout::atom::{Fragment, MmaAtom};
+
+use super::mma::{Form, Sum, Types};
+use crate::lanes::LANES;
+use crate::types::Type;
+
+#[derive(Debug)]
+pub(super) struct Plan {
+    pub(super) types: Types,
+    pub(super) sum: Sum,
+    pub(super) saturate: bool,
+    /// Whether C's blocks are transposed, so that A and B change roles.
+    pub(super) transposed: bool,
+    /// For each eight rows of C, the registers of their slabs, with k ascending.
+    pub(super) rows: Vec<Vec<usize>>,
+    /// The same for each eight columns.
+    pub(super) columns: Vec<Vec<usize>>,
+    /// Each block of C, in the order of its registers: its place in `rows` and in `columns`.
+    pub(super) blocks: Vec<(usize, usize)>,
+}
+
+/// For each `run` values of a fragment, which block of 8 × 4·`run` elements they are, if they all are blocks.
+fn blocks(fragment: &Fragment, run: usize, transposed: bool) -> Option<Vec<(usize, usize)>> {
+    let element = |lane, value| {
+        let (row, column) = fragment.element(lane, value);
+        if transposed { (column, row) } else { (row, column) }
+    };
+    let block = |first: usize| {
+        let (row, column) = element(0, first);
+        let fits = |lane, i| element(lane, first + i) == (row + lane / 4, column + lane % 4 * run + i);
+        (0..LANES).all(|lane| (0..run).all(|i| fits(lane, i))).then_some((row / 8, column / (4 * run)))
+    };
+    (0..fragment.values()).step_by(run).map(block).collect()
+}
+
+fn slabs(fragment: &Fragment, ty: Type) -> Option<Vec<Vec<usize>>> {
+    let blocks = blocks(fragment, 32 / ty.bits() as usize, false)?;
+    let register = |row, k| blocks.iter().position(|&block| block == (row, k));
+    let along_k = |row| (0..).map_while(|k| register(row, k)).collect::<Vec<_>>();
+    Some((0..).map(along_k).take_while(|slabs| !slabs.is_empty()).collect())
+}
+
+impl Plan {
+    pub(super) fn new(form: &Form, sum: Sum, atom: &MmaAtom) -> Option<Self> {
+        let types = form.types;
+        if atom.metadata.is_some() || atom.products > 1 || !matches!(types.a.bits(), 8 | 16 | 32) {
+            return None;
+        }
+        let (blocks, transposed) = [false, true].into_iter().find_map(|t| Some((blocks(&atom.c, 2, t)?, t)))?;
+        let (a, b) = (slabs(&atom.a, types.a)?, slabs(&atom.b, types.b)?);
+        let (rows, columns, types) =
+            if transposed { (b, a, Types { a: types.b, b: types.a, ..types }) } else { (a, b, types) };
+        Some(Self { types, sum, saturate: form.saturate, transposed, rows, columns, blocks })
+    }
+}

@@ -1,0 +1,52 @@
+//! The lane routes of `ldmatrix`, `stmatrix` and `movmatrix`, as a table.
+
+use lanescope_layout::atom::{CopyAtom, Fragment};
+
+use crate::lanes::{LANES, Lanes, Row};
+
+/// Where each 16-bit element of up to four 8×8 matrices goes.
+///
+/// Both sides are four [`Row`]s. In registers they are the operand's rows. In memory they are the 16 bytes at lane
+/// 0's address, then those at lane 1's, and so on.
+#[derive(Debug)]
+pub struct Route {
+    matrices: usize,
+    /// For each destination element, the source element. `None` if they are the same throughout.
+    sources: Option<[u8; 256]>,
+}
+
+/// The position of a lane's value among a side's 256 elements.
+fn position(side: &Fragment, in_memory: bool, index: usize) -> usize {
+    let (lane, value) = (index % side.lanes(), index / side.lanes());
+    if in_memory { lane * side.values() + value } else { (value / 2 * LANES + lane) * 2 + value % 2 }
+}
+
+impl Route {
+    pub(crate) fn new(atom: &CopyAtom, from_memory: bool, to_memory: bool) -> Self {
+        let route = atom.route().offsets().expect("a route has at most 256 elements");
+        let identity = std::array::from_fn(|i| i as u8);
+        let mut sources = identity;
+        for (to, &from) in route.iter().enumerate() {
+            sources[position(&atom.destination, to_memory, to)] =
+                position(&atom.source, from_memory, from as usize) as u8;
+        }
+        Self { matrices: route.len() / 64, sources: Some(sources).filter(|&sources| sources != identity) }
+    }
+
+    /// The lanes that give the address of a row.
+    pub fn address_lanes(&self) -> Lanes {
+        Lanes::below(8 * self.matrices)
+    }
+
+    /// Turns the source side into the destination side.
+    #[inline(always)]
+    pub fn apply(&self, rows: &mut [Row; 4]) {
+        let Some(sources) = &self.sources else { return };
+        let from: [u16; 256] = bytemuck::cast(*rows);
+        let swap = usize::from(cfg!(target_endian = "big"));
+        let to: &mut [u16; 256] = bytemuck::cast_mut(rows);
+        for (i, &source) in sources.iter().enumerate().take(64 * self.matrices) {
+            to[i ^ swap] = from[usize::from(source) ^ swap];
+        }
+    }
+}

@@ -1,0 +1,317 @@
+//! The typed operations that a machine executes.
+//!
+//! Each lists its inputs. An *address* is two rows, low then high.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::atomic::Atomic;
+use crate::matrix::{Mma, Route, Tile};
+use crate::program::{Pc, Span};
+use crate::scalar::Compute;
+use crate::types::Space;
+use crate::warp::Exchange;
+
+/// What an instruction does.
+#[derive(Clone, Debug)]
+pub enum Op {
+    /// Each lane computes on its own registers.
+    Compute(Compute),
+    /// Reads a special register, as one row or two.
+    Special(Special),
+    /// Address.
+    Load(Access),
+    /// Address, then the data.
+    Store(Access),
+    /// Address, then the operands. It has no outputs if the old value is not wanted.
+    Atomic(Access, Atomic),
+    /// `cp.async`: the shared address, the global address, and the number of bytes to read. The rest is zeros.
+    CopyAsync(AsyncCopy),
+    /// `cp.async.commit_group`
+    CommitGroup,
+    /// `cp.async.wait_group`, which leaves that many groups in flight.
+    WaitGroup(u32),
+    /// `ldmatrix`: address.
+    LoadMatrix(Address, Arc<Route>),
+    /// `stmatrix`: address, then the data.
+    StoreMatrix(Address, Arc<Route>),
+    /// `movmatrix`: the data.
+    MoveMatrix(Arc<Route>),
+    /// `wmma.load`: address, stride.
+    LoadTile(Address, Arc<Tile>),
+    /// `wmma.store`: address, stride, then the data.
+    StoreTile(Address, Arc<Tile>),
+    /// A, B, C, and the metadata if A is sparse.
+    Mma(Arc<Mma>),
+    /// The member mask, then the operands.
+    Exchange(Exchange),
+    /// The barrier's number, the thread count (0 for the whole block), and a predicate if it reduces.
+    Barrier(Barrier),
+    /// Address, then the operand.
+    Mbarrier(Address, Mbarrier),
+    /// `fence` and `membar`.
+    Fence(Scope),
+    /// `nanosleep`: nanoseconds.
+    Sleep,
+    /// With several targets, the index. Lanes that part here meet again at `join`.
+    Branch {
+        /// Where lanes may go.
+        targets: SmallVec<[Pc; 2]>,
+        /// The post-dominator, unless that is the kernel's end.
+        join: Option<Pc>,
+    },
+    /// The address of the function.
+    Call(Box<Call>),
+    /// Back to the caller.
+    Return,
+    /// Ends the threads.
+    Exit,
+    /// `trap` and `brkpt`.
+    Trap,
+    /// `alloca` with an alignment: the size in two rows.
+    Allocate(u32),
+    /// `stackrestore`: the top of the stack.
+    RestoreStack,
+}
+
+/// How an operation's outputs come from its inputs. Checks that follow values need to know no more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DataFlow {
+    /// No value passes.
+    None,
+    /// Bytes move unchanged, within a thread or between it and memory.
+    Bytes,
+    /// Values move unchanged between lanes.
+    Route,
+    /// An output is a function of the same lane's inputs.
+    Elementwise,
+    /// An output is a function of several lanes' inputs, and has no place of its own.
+    Reduction,
+    /// A matrix product.
+    Mma,
+}
+
+/// A state space and a constant, which an address in registers completes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Address {
+    /// Outside the global and the generic space, addresses have 32 bits and wrap.
+    pub space: Space,
+    /// The constant.
+    pub offset: i64,
+}
+
+/// A load, a store or an atomic.
+#[derive(Clone, Debug)]
+pub struct Access {
+    /// Where.
+    pub address: Address,
+    /// The size of one element.
+    pub element_bytes: u8,
+    /// The size of all elements, which is also the alignment that they need.
+    pub bytes: u8,
+    /// How other threads may see it.
+    pub order: Order,
+    /// What `ptxas` makes of it: none where it is dropped or merged into another, and several where it is split.
+    pub pieces: SmallVec<[Piece; 2]>,
+}
+
+/// One access of the machine code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Piece {
+    /// From the PTX instruction's address.
+    pub offset: i8,
+    /// For each lane.
+    pub bytes: u8,
+    /// Whether the lanes of an atomic that are on one word count as one.
+    pub combined: bool,
+}
+
+/// The memory order of an access.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// No other thread is meant to touch the bytes meanwhile.
+    Weak,
+    /// Weak, but past the L1 cache (`.cg`, `.cv`), which some kernels rely on to poll.
+    Uncached,
+    /// `.relaxed`, `.volatile` and plain atomics.
+    Relaxed(Scope),
+    /// `.acquire`
+    Acquire(Scope),
+    /// `.release`
+    Release(Scope),
+    /// `.acq_rel`
+    AcquireRelease(Scope),
+}
+
+/// The threads that an order or a fence concerns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// `.cta`, and `.cluster`, since a cluster is one block here.
+    Block,
+    /// `.gpu` and `.sys`.
+    Device,
+}
+
+/// A `cp.async`.
+#[derive(Clone, Copy, Debug)]
+pub struct AsyncCopy {
+    /// In shared memory.
+    pub to: Address,
+    /// In global memory.
+    pub from: Address,
+    /// For each lane: 4, 8 or 16.
+    pub bytes: u8,
+    /// `.cg`
+    pub bypasses_l1: bool,
+}
+
+/// `bar` and `barrier`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Barrier {
+    /// Whether all lanes must be at this very instruction.
+    pub aligned: bool,
+    /// What the warp does there.
+    pub kind: BarrierKind,
+}
+
+/// What a warp does at a barrier.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum BarrierKind {
+    /// Goes on at once.
+    Arrive,
+    /// Waits.
+    Sync,
+    /// Waits, and learns how many predicates hold.
+    Count,
+    /// Waits, and learns whether all do.
+    All,
+    /// Waits, and learns whether any does.
+    Any,
+}
+
+/// An operation on an `mbarrier` object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mbarrier {
+    /// With the count.
+    Init,
+    /// Ends its life.
+    Invalidate,
+    /// With a count. Gives the state.
+    Arrive {
+        /// Whether later phases expect that many fewer.
+        drop: bool,
+    },
+    /// `cp.async.mbarrier.arrive`: arrives when the thread's copies have landed.
+    ArriveAfterCopies {
+        /// Whether the arrival counts against the expected ones (`.noinc`).
+        counted: bool,
+    },
+    /// With a state, or a parity. Gives whether that phase is over.
+    Test {
+        /// Whether the operand is a parity.
+        parity: bool,
+    },
+}
+
+/// A special register, or a value like one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Special {
+    /// With the axis, like the next three.
+    Thread(usize),
+    BlockSize(usize),
+    Block(usize),
+    GridSize(usize),
+    Lane,
+    Warp,
+    /// Whether the lanes below, the lane itself and the lanes above are in the mask.
+    LaneMask {
+        below: bool,
+        own: bool,
+        above: bool,
+    },
+    ActiveMask,
+    MaxWarps,
+    Multiprocessor,
+    Multiprocessors,
+    Grid,
+    /// From that bit up, like the next two.
+    Clock(u32),
+    Timer(u32),
+    /// The address at which cooperative groups keep their grid barrier.
+    Workspace(u32),
+    DynamicShared,
+    TotalShared,
+    /// The local address of the function's frame.
+    Frame,
+    /// The local address of the top of the stack.
+    Stack,
+}
+
+/// A call. Arguments and results lie in the caller's frame.
+#[derive(Clone, Debug)]
+pub struct Call {
+    /// What is called.
+    pub callee: Callee,
+    /// In order.
+    pub arguments: Vec<Span>,
+    /// In order.
+    pub results: Vec<Span>,
+}
+
+/// What a call calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Callee {
+    /// The function whose address is the input.
+    Function,
+    /// `vprintf`
+    Print,
+    /// `__assertfail`
+    AssertionFailed,
+}
+
+impl Order {
+    /// Whether the access is meant to meet those of other threads.
+    pub fn is_strong(self) -> bool {
+        !matches!(self, Self::Weak | Self::Uncached)
+    }
+}
+
+impl Access {
+    /// The bytes that each data row carries.
+    pub fn row_bytes(&self) -> usize {
+        self.element_bytes.min(4).into()
+    }
+}
+
+impl Op {
+    /// How its outputs come from its inputs.
+    pub fn data_flow(&self) -> DataFlow {
+        match self {
+            Self::Compute(compute) => compute.flow,
+            Self::Load(_) | Self::Store(_) | Self::CopyAsync(_) | Self::Call(_) | Self::Return => DataFlow::Bytes,
+            Self::LoadMatrix(..) | Self::StoreMatrix(..) | Self::MoveMatrix(_) => DataFlow::Route,
+            Self::LoadTile(..) | Self::StoreTile(..) | Self::Exchange(Exchange::Shuffle(_)) => DataFlow::Route,
+            Self::Exchange(Exchange::Sync) => DataFlow::None,
+            Self::Barrier(Barrier { kind: BarrierKind::Arrive | BarrierKind::Sync, .. }) => DataFlow::None,
+            Self::Atomic(..) | Self::Exchange(_) | Self::Barrier(_) => DataFlow::Reduction,
+            Self::Mma(_) => DataFlow::Mma,
+            _ => DataFlow::None,
+        }
+    }
+
+    /// Whether the whole warp must execute this very instruction together.
+    pub fn is_aligned(&self) -> bool {
+        match self {
+            Self::Barrier(barrier) => barrier.aligned,
+            Self::Exchange(_) => false,
+            _ => matches!(self.data_flow(), DataFlow::Route | DataFlow::Mma),
+        }
+    }
+}
+
+impl Mbarrier {
+    /// The most arrivals in a phase. As a mask, it takes the pending count from a state.
+    pub const MAX_COUNT: u32 = (1 << 20) - 1;
+}

@@ -1,0 +1,162 @@
+//! A kernel with all that it calls, ready to run.
+
+use smallvec::SmallVec;
+
+use crate::decode::{Context, decode_function};
+use crate::error::{Problem, PtxLine};
+use crate::gpu::Gpu;
+use crate::image::{Image, function_address};
+use crate::lanes::{Registers, Slot};
+use crate::lower::{Assembler, Optimization, Rewrites};
+use crate::op::Op;
+use crate::reach::Reached;
+use crate::shared::SharedLayout;
+use crate::source::{SourceId, SourceLine, Sources};
+
+/// The index of an instruction in a [`Program`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Pc(pub u32);
+
+impl Pc {
+    /// The instruction after.
+    pub const fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+}
+
+/// Where an instruction comes from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Origin {
+    /// The line of the opcode.
+    pub line: PtxLine,
+    /// The last `.loc` before it.
+    pub source: Option<SourceId>,
+}
+
+/// An operation with its operands.
+#[derive(Debug)]
+pub struct Instruction {
+    /// What it does.
+    pub op: Op,
+    /// The predicate, and whether it is negated.
+    pub guard: Option<(Slot, bool)>,
+    /// The rows that it writes.
+    pub outputs: SmallVec<[Slot; 4]>,
+    /// The rows that it reads.
+    pub inputs: SmallVec<[Slot; 6]>,
+    /// Where it comes from.
+    pub origin: Origin,
+}
+
+/// Bytes of a frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    /// From the start of the frame.
+    pub offset: u32,
+    /// The size.
+    pub bytes: u32,
+}
+
+/// A function's part of a thread's local memory.
+#[derive(Debug)]
+pub struct Frame {
+    /// The size.
+    pub bytes: u32,
+    /// The alignment.
+    pub align: u32,
+    /// Where a call puts the arguments.
+    pub parameters: Vec<Span>,
+    /// Where a return finds the results.
+    pub results: Vec<Span>,
+}
+
+/// A kernel or a device function.
+#[derive(Debug)]
+pub struct Function {
+    /// Its first instruction.
+    pub entry: Pc,
+    /// Its local memory.
+    pub frame: Frame,
+    /// The rows of the register file that are its alone. Only a recursive call has to save them.
+    pub slots: std::ops::Range<usize>,
+    address: u64,
+}
+
+/// A kernel with all that it calls, ready to run.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Program {
+    /// The kernel's instructions, then those of the functions.
+    pub code: Vec<Instruction>,
+    /// The kernel first.
+    pub functions: Vec<Function>,
+    /// A warp's registers at its start: zeros, and the immediate operands.
+    pub registers: Registers,
+    /// The shared variables.
+    pub shared: SharedLayout,
+    /// What the model of `ptxas` changed.
+    pub rewrites: Rewrites,
+    sources: Sources,
+}
+
+impl Program {
+    /// Decodes and lowers a kernel of the image. `fuse` is `ptxas --fmad`. The error lists every problem, by line.
+    pub fn compile(image: &Image, kernel: &str, gpu: &Gpu, fuse: bool) -> Result<Self, Vec<Problem>> {
+        let module = image.module();
+        let Some(&root) = module.function_index.get(kernel) else {
+            return Err(vec![Problem::new(PtxLine(1), format!("there is no kernel `{kernel}`"))]);
+        };
+        let mut problems = Vec::new();
+        problems.extend(
+            module.functions[root]
+                .cluster
+                .map(|line| Problem::new(line, "clusters are not supported").with_help("compile for sm_80 or sm_89")),
+        );
+        let reached = Reached::by(image, root, &mut problems);
+        let shared = reached.shared_layout(image, gpu).map_err(|problem| vec![problem])?;
+
+        let mut sources = Sources::default();
+        sources.files = module.files.clone();
+        let mut context = Context { image, gpu, shared: &shared, sources, matrices: Default::default(), problems };
+        let mut decoded = Vec::new();
+        for (index, items) in &reached.functions {
+            match decode_function(&mut context, *index, items) {
+                Ok(function) => decoded.push((*index, function)),
+                Err(problem) => context.problems.push(problem),
+            }
+        }
+        let Context { sources, mut problems, .. } = context;
+        if !problems.is_empty() {
+            problems.sort_by_key(|problem| problem.line);
+            return Err(problems);
+        }
+
+        let optimization = if module.is_debug { Optimization::Off } else { Optimization::On { fuse } };
+        let (mut assembler, mut functions) = (Assembler::default(), Vec::new());
+        for (index, function) in decoded {
+            let (entry, slots) = assembler.lower(function.body, optimization).map_err(|problem| vec![problem])?;
+            functions.push(Function { entry, frame: function.frame, slots, address: function_address(index) });
+        }
+        let Assembler { code, registers, rewrites, .. } = assembler;
+        Ok(Self { code, functions, registers, shared, rewrites, sources })
+    }
+
+    /// The index of the device function that a pointer points to.
+    pub fn function_at(&self, address: u64) -> Option<usize> {
+        self.functions.iter().position(|function| function.address == address).filter(|&index| index > 0)
+    }
+
+    /// An instruction's source line, then those of the calls that it was inlined through.
+    pub fn source_lines(&self, origin: Origin) -> impl Iterator<Item = SourceLine<'_>> {
+        self.sources.chain(origin.source)
+    }
+}
+
+impl std::ops::Index<Pc> for Program {
+    type Output = Instruction;
+
+    #[inline(always)]
+    fn index(&self, pc: Pc) -> &Instruction {
+        &self.code[pc.0 as usize]
+    }
+}

@@ -1,0 +1,71 @@
+//! What a kernel can reach by name, through calls, addresses and initializers.
+
+use rustc_hash::FxHashSet;
+
+use crate::error::{Problem, Result};
+use crate::gpu::Gpu;
+use crate::image::Image;
+use crate::shared::SharedLayout;
+use crate::syntax::{Item, Operand, Storage};
+use crate::types::Space;
+
+pub(crate) struct Reached<'a> {
+    /// Each function's index in the module, and its body. The kernel is the first.
+    pub(crate) functions: Vec<(usize, Vec<Item<'a>>)>,
+    names: FxHashSet<&'a str>,
+}
+
+fn names_in<'a>(item: &Item<'a>) -> impl Iterator<Item = &'a str> {
+    let operands =
+        if let Item::Statement(statement) = item { statement.operands.as_deref().unwrap_or(&[]) } else { &[] };
+    operands.iter().filter_map(|operand| match *operand {
+        Operand::Name(name, _)
+        | Operand::Offset(name, _)
+        | Operand::Element(name, _)
+        | Operand::Address(Some(name), _) => Some(name),
+        _ => None,
+    })
+}
+
+impl<'a> Reached<'a> {
+    pub(crate) fn by(image: &'a Image, kernel: usize, problems: &mut Vec<Problem>) -> Self {
+        let module = image.module();
+        let mut reached = Self { functions: Vec::new(), names: FxHashSet::default() };
+        let (mut pending, mut parsed) = (vec![module.functions[kernel].name.as_str()], FxHashSet::default());
+        while let Some(name) = pending.pop() {
+            if !reached.names.insert(name) {
+                continue;
+            }
+            if let Some(&index) = image.variable_index.get(name) {
+                pending.extend(module.variables[index].addresses.iter().map(|(_, symbol)| symbol.name.as_str()));
+            }
+            let Some(&index) = module.function_index.get(name) else { continue };
+            let function = &module.functions[index];
+            if function.is_defined() && (index == kernel || !function.is_entry) && parsed.insert(index) {
+                let items = module.body(function, problems);
+                pending.extend(items.iter().flat_map(names_in));
+                reached.functions.push((index, items));
+            }
+        }
+        reached
+    }
+
+    /// `ptxas` places the kernel's own variables, then the module's, then those of functions, and drops unused ones.
+    pub(crate) fn shared_layout(&self, image: &Image, gpu: &Gpu) -> Result<SharedLayout> {
+        let mut variables: Vec<_> =
+            image.module().variables.iter().enumerate().map(|(i, v)| (1, (None, i), v)).collect();
+        for (rank, (index, items)) in self.functions.iter().enumerate() {
+            for (position, item) in items.iter().enumerate() {
+                if let Item::Declaration(variable) = item {
+                    variables.push((2 * rank, (Some(*index), position), variable));
+                }
+            }
+        }
+        variables.retain(|(.., v)| v.storage == Storage::Memory(Space::Shared) && self.names.contains(v.name.as_str()));
+        variables.sort_by_key(|&(rank, ..)| rank);
+        SharedLayout::new(
+            gpu,
+            &variables.into_iter().map(|(_, declared, variable)| (declared, variable)).collect::<Vec<_>>(),
+        )
+    }
+}

@@ -1,0 +1,163 @@
+//! `setp`, `set`, `slct` and `testp`.
+
+use super::bits::Bits;
+use super::float::quick::flushed;
+use super::kernel::Value;
+use super::moves::{Move, WORDS};
+use super::{Compute, Scalar};
+use crate::decode::Decoder;
+use crate::error::Result;
+use crate::ir::{Input, Reg};
+use crate::syntax::Operand;
+use crate::types::Type::{self, *};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Compare {
+    /// Holds if the outcome of comparing `a` with `b` is in the set. A packed type gives two predicates.
+    Order { outcomes: u8, ftz: bool },
+    /// Holds if the class of `a` is in the set.
+    Class(u8),
+}
+
+const LESS: u8 = 1;
+const EQUAL: u8 = 2;
+const GREATER: u8 = 4;
+const UNORDERED: u8 = 8;
+
+const ZERO: u8 = 1;
+const SUBNORMAL: u8 = 2;
+const NORMAL: u8 = 4;
+const INFINITE: u8 = 8;
+const NAN: u8 = 16;
+
+#[rustfmt::skip]
+pub(super) const ORDERS: [(&str, u8); 6] = [
+    ("eq", EQUAL), ("ne", LESS | GREATER), ("lt", LESS), ("le", LESS | EQUAL), ("gt", GREATER), ("ge", GREATER | EQUAL),
+];
+const UNSIGNED_ORDERS: [(&str, u8); 4] = [("lo", LESS), ("ls", LESS | EQUAL), ("hi", GREATER), ("hs", GREATER | EQUAL)];
+#[rustfmt::skip]
+const FLOAT_ORDERS: [(&str, u8); 8] = [
+    ("equ", UNORDERED | EQUAL), ("neu", !EQUAL), ("ltu", UNORDERED | LESS), ("leu", !GREATER),
+    ("gtu", UNORDERED | GREATER), ("geu", !LESS), ("num", !UNORDERED), ("nan", UNORDERED),
+];
+const COMPARABLE: &[Type] = &[B16, B32, B64, U16, U32, U64, S16, S32, S64, F32, F64, F16, F16x2, Bf16, Bf16x2];
+
+/// Reads `a, b` and `c` of `setp` or `set`. Gives the two predicates: for a packed type those of its halves, else
+/// that of the comparison and that of its opposite.
+fn predicates(d: &mut Decoder, ty: Type) -> Result<[Reg; 2]> {
+    let special: &[_] = if ty.is_float() { &FLOAT_ORDERS } else { &UNSIGNED_ORDERS };
+    let outcomes = d.choice(special).map_or_else(|| d.required(&ORDERS), Ok)?;
+    let order = Compare::Order { outcomes, ftz: ty.is_float() && d.flag("ftz") };
+    let combine = d.choice(&[("and", Bits::And), ("or", Bits::Or), ("xor", Bits::Xor)]);
+    let inputs = [d.input(ty)?, d.input(ty)?].concat();
+    let results = if ty.is_packed() {
+        d.temporary(Scalar::Compare(order, ty), &inputs)
+    } else {
+        let [holds] = d.temporary(Scalar::Compare(order, ty), &inputs);
+        [holds, d.negated(holds.into())]
+    };
+    let Some(combine) = combine else { return Ok(results) };
+    let c = d.input(Pred)?[0];
+    Ok(results.map(|result| d.temporary::<1>(Scalar::Bits(combine, Pred), &[result.into(), c])[0]))
+}
+
+pub(crate) fn setp(d: &mut Decoder) -> Result<()> {
+    let ty = d.ty(COMPARABLE)?;
+    let targets = match d.operand()? {
+        Operand::Pair(pair) => [d.write(&pair[0], Pred)?, d.write(&pair[1], Pred)?].concat(),
+        target => d.write(target, Pred)?.to_vec(),
+    };
+    let results = predicates(d, ty)?.map(Input::from);
+    d.emit_scalar(Scalar::COPY, &targets, &results[..targets.len()]);
+    Ok(())
+}
+
+pub(crate) fn set(d: &mut Decoder) -> Result<()> {
+    let (to, ty) = (d.ty(&[U16, S16, U32, S32, F32, F16, F16x2, Bf16, Bf16x2])?, d.ty(COMPARABLE)?);
+    let target = d.output(to)?;
+    let truth = Input::Immediate(to.format().map_or(u32::MAX, |format| format.one() as u32));
+    let [low, high] = predicates(d, ty)?
+        .map(|holds| d.temporary::<1>(Scalar::Move(Move::Select), &[truth, Input::ZERO, holds.into()])[0].into());
+    match ty.is_packed() {
+        true => d.emit_scalar(Scalar::Move(Move::Pack { parts: 2 }), &target, &[low, high]),
+        false => d.emit_scalar(Scalar::COPY, &target, &[low]),
+    }
+    Ok(())
+}
+
+pub(crate) fn slct(d: &mut Decoder) -> Result<()> {
+    let (ty, by) = (d.ty(WORDS)?, d.ty(&[S32, F32])?);
+    let order = Compare::Order { outcomes: GREATER | EQUAL, ftz: by == F32 && d.flag("ftz") };
+    let c = d.signature(ty, &[ty, ty])?.input(by)?[0];
+    let [holds] = d.temporary(Scalar::Compare(order, by), &[c, Input::ZERO]);
+    d.inputs.push(holds.into());
+    d.scalar(Scalar::Move(Move::Select))
+}
+
+pub(crate) fn testp(d: &mut Decoder) -> Result<()> {
+    let classes = d.required(&[
+        ("finite", ZERO | SUBNORMAL | NORMAL),
+        ("infinite", INFINITE),
+        ("number", !NAN),
+        ("notanumber", NAN),
+        ("normal", ZERO | NORMAL),
+        ("subnormal", SUBNORMAL),
+    ])?;
+    let ty = d.ty(&[F32, F64])?;
+    d.signature(Pred, &[ty])?.scalar(Scalar::Compare(Compare::Class(classes), ty))
+}
+
+#[inline(always)]
+pub(super) fn holds<T: PartialOrd>(outcomes: u8, a: T, b: T) -> bool {
+    let (less, equal, greater) = (a < b, a == b, a > b);
+    let wants = |outcome: u8| outcomes & outcome != 0;
+    (less & wants(LESS))
+        | (equal & wants(EQUAL))
+        | (greater & wants(GREATER))
+        | (!(less | equal | greater) & wants(UNORDERED))
+}
+
+fn ordered<T: Value + PartialOrd>(outcomes: u8) -> Compute {
+    Compute::new(move |(a, b): (T, T)| holds(outcomes, a, b))
+}
+
+impl Compare {
+    pub(crate) const NOT_EQUAL: Self = Self::Order { outcomes: LESS | GREATER, ftz: false };
+
+    pub(super) fn compute(self, ty: Type) -> Compute {
+        match (self, ty.format()) {
+            (Self::Class(classes), format) => Compute::by_lane(move |a: u64| {
+                format.is_some_and(|format| {
+                    let class = match format.magnitude(a) {
+                        0 => ZERO,
+                        magnitude if magnitude < format.smallest_normal() => SUBNORMAL,
+                        magnitude if magnitude < format.infinity() => NORMAL,
+                        magnitude if magnitude == format.infinity() => INFINITE,
+                        _ => NAN,
+                    };
+                    classes & class != 0
+                })
+            }),
+            (Self::Order { outcomes, ftz }, Some(format)) if ty.element().bits() == 16 => {
+                let key = move |bits: u32| {
+                    let bits = if ftz { format.flushed(bits.into()) } else { bits.into() };
+                    let magnitude = if format.is_nan(bits) { f32::NAN } else { format.magnitude(bits) as f32 };
+                    if bits & format.sign() == 0 { magnitude } else { -magnitude }
+                };
+                let half = move |a: u32, b: u32| holds(outcomes, key(a), key(b));
+                Compute::by_lane(move |(a, b): (u32, u32)| (half(a, b), half(a >> 16, b >> 16)))
+            }
+            (Self::Order { outcomes, ftz }, _) => match ty {
+                F32 if ftz => Compute::new(move |(a, b): (f32, f32)| holds(outcomes, flushed(a), flushed(b))),
+                F32 => ordered::<f32>(outcomes),
+                F64 => ordered::<f64>(outcomes),
+                S16 => ordered::<i16>(outcomes),
+                S32 => ordered::<i32>(outcomes),
+                S64 => ordered::<i64>(outcomes),
+                B16 | U16 => ordered::<u16>(outcomes),
+                B32 | U32 => ordered::<u32>(outcomes),
+                _ => ordered::<u64>(outcomes),
+            },
+        }
+    }
+}

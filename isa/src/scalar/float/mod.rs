@@ -1,0 +1,172 @@
+//! IEEE arithmetic on f16, bf16, f32 and f64.
+//!
+//! [`Float::exact`] is the definition. Rounding to nearest also has a [`quick`] form.
+
+pub(super) mod quick;
+
+use super::{Compute, Scalar};
+use crate::decode::Decoder;
+use crate::error::Result;
+use crate::float::{Format, Number, Rounding};
+use crate::types::Type::{self, *};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Float {
+    pub(crate) op: Arithmetic,
+    pub(crate) ty: Type,
+    /// `None` where the PTX names none. That means to nearest, and leaves `ptxas` free to fuse.
+    pub(crate) rounding: Option<Rounding>,
+    pub(crate) ftz: bool,
+    pub(crate) clamp: Clamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Arithmetic {
+    Add,
+    Sub,
+    Mul,
+    /// `a × b × 2^scale`, rounded once: `FMUL.M2` and the like, which only `ptxas` writes.
+    ScaledMul {
+        scale: i32,
+    },
+    /// `±(a × b) ± c`
+    Fma {
+        negate_product: bool,
+        negate_addend: bool,
+    },
+    Div,
+    Rcp,
+    Sqrt,
+    Neg,
+    Abs,
+    CopySign,
+    Extreme {
+        max: bool,
+        nan: bool,
+        xor_sign: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Clamp {
+    None,
+    /// `.sat`
+    Unit,
+    Relu,
+}
+
+pub(crate) const ROUNDINGS: &[(&str, Rounding)] =
+    &[("rn", Rounding::Nearest), ("rz", Rounding::Zero), ("rm", Rounding::Down), ("rp", Rounding::Up)];
+pub(crate) const FLOATS: &[Type] = &[F32, F64, F16, F16x2, Bf16, Bf16x2];
+
+/// What an invalid f64 operation gives.
+pub(crate) const INVALID_F64: u64 = 0xfff8 << 48;
+
+pub(crate) fn decode(d: &mut Decoder) -> Result<()> {
+    use Arithmetic::*;
+    let (op, inputs) = match d.opcode {
+        "add" => (Add, 2),
+        "sub" => (Sub, 2),
+        "mul" => (Mul, 2),
+        "fma" | "mad" => (Float::FMA, 3),
+        "div" => (Div, 2),
+        "rcp" => (Rcp, 1),
+        "sqrt" => (Sqrt, 1),
+        "neg" => (Neg, 1),
+        "abs" => (Abs, 1),
+        "copysign" => (CopySign, 2),
+        _ => (Extreme { max: d.opcode == "max", nan: d.flag("NaN"), xor_sign: d.flag("xorsign") && d.flag("abs") }, 2),
+    };
+    let ty = d.ty(if matches!(op, Div | Rcp | Sqrt | CopySign) { &[F32, F64] } else { FLOATS })?;
+    let roundings = if matches!(ty, F32 | F64) { ROUNDINGS } else { &ROUNDINGS[..1] };
+    let rounding = match op {
+        Add | Sub | Mul => d.choice(roundings),
+        Fma { .. } | Div | Rcp | Sqrt => Some(d.required(roundings)?),
+        _ => None,
+    };
+    let flushes = matches!(ty, F32 | F16 | F16x2) && op != CopySign;
+    let clamp = match op {
+        Add | Sub | Mul | Fma { .. } if flushes && d.flag("sat") => Clamp::Unit,
+        Fma { .. } if ty.element().bits() == 16 && d.flag("relu") => Clamp::Relu,
+        _ => Clamp::None,
+    };
+    let ftz = flushes && d.flag("ftz");
+    d.signature(ty, &[ty; 3][..inputs])?.scalar(Scalar::Float(Float { op, ty, rounding, ftz, clamp }))
+}
+
+impl Clamp {
+    #[inline(always)]
+    pub(super) fn apply(self, format: Format, bits: u64) -> u64 {
+        match self {
+            Self::None => bits,
+            Self::Unit => format.saturated(bits),
+            Self::Relu => format.rectified(bits),
+        }
+    }
+}
+
+impl Float {
+    pub(crate) const FMA: Arithmetic = Arithmetic::Fma { negate_product: false, negate_addend: false };
+
+    /// The operation rounded to nearest, with no other modifier.
+    pub(crate) const fn nearest(op: Arithmetic, ty: Type) -> Self {
+        Self { op, ty, rounding: Some(Rounding::Nearest), ftz: false, clamp: Clamp::None }
+    }
+
+    /// The result for operands of any type, packed or not.
+    pub(crate) fn exact(self, operands: [u64; 3]) -> u64 {
+        let element = self.ty.element();
+        let Some(format) = element.format() else { return 0 };
+        let part = |shift: u32| self.element(format, operands.map(|x| element.integer(x >> shift) as u64)) << shift;
+        if self.ty.is_packed() { part(0) | part(16) } else { part(0) }
+    }
+
+    fn element(self, format: Format, operands: [u64; 3]) -> u64 {
+        use Arithmetic::*;
+        let rounding = self.rounding.unwrap_or_default();
+        let [a, b, c] = operands.map(|x| if self.ftz { format.flushed(x) } else { x });
+        let [x, y, z] = [a, b, c].map(|bits| format.decode(bits));
+        let negated = |x: Number, negate| if negate { x.negated() } else { x };
+        // With each result, the operands in the order in which f64 looks among them for a NaN to pass on.
+        let (result, nans): (Number, &[u64]) = match self.op {
+            CopySign => return a & format.sign() | format.magnitude(b),
+            Add | Sub => (x.plus(negated(y, self.op == Sub), rounding), &[b, a]),
+            Mul => (x.times(y), &[b, a]),
+            ScaledMul { scale } => (x.times(y).times(Number::scaled(1, scale)), &[]),
+            Fma { negate_product, negate_addend } => {
+                (negated(x.times(y), negate_product).plus(negated(z, negate_addend), rounding), &[b, c, a])
+            }
+            Div => (x.over(y), &[a, b]),
+            Rcp => (Number::ONE.over(x), &[a]),
+            Sqrt => (x.sqrt(), &[a]),
+            Neg => (x.negated(), &[a]),
+            Abs => (Number { negative: false, ..x }, &[a]),
+            Extreme { max, nan, xor_sign } => (format.decode(extreme(format, a, b, max, nan, xor_sign)), &[b, a]),
+        };
+        let bits = if self.ftz { format.encode_flushing(result, rounding) } else { format.encode(result, rounding) };
+        if format == Format::F64 && format.is_nan(bits) {
+            return nans.iter().find(|&&x| format.is_nan(x)).map_or(INVALID_F64, |&nan| format.quieted(nan));
+        }
+        self.clamp.apply(format, bits)
+    }
+
+    pub(super) fn compute(self) -> Compute {
+        self.quick().unwrap_or_else(|| match self.ty {
+            F64 => Compute::by_lane(move |(a, b, c): (u64, u64, u64)| self.exact([a, b, c])),
+            _ => Compute::by_lane(move |(a, b, c): (u32, u32, u32)| self.exact([a, b, c].map(u64::from)) as u32),
+        })
+    }
+}
+
+/// `min` or `max`. Without `.NaN`, a NaN loses to any number.
+fn extreme(format: Format, a: u64, b: u64, max: bool, nan: bool, xor_sign: bool) -> u64 {
+    let (x, y, sign) =
+        if xor_sign { (format.magnitude(a), format.magnitude(b), (a ^ b) & format.sign()) } else { (a, b, 0) };
+    sign | match (format.is_nan(x), format.is_nan(y)) {
+        (true, _) | (_, true) if nan => format.nan(),
+        (true, _) => y,
+        (_, true) => x,
+        _ if (format.rank(x) > format.rank(y)) == max => x,
+        _ => y,
+    }
+}

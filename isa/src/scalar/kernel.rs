@@ -1,0 +1,222 @@
+//! From a function on one lane's values to vector code for a warp.
+//!
+//! An effect is written once, as a closure such as `|(a, b): (u32, u32)| a ^ b`. Its argument and result types say
+//! how many rows it reads and writes, and the loop over the lanes is compiled anew for it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::lanes::{LANES, Lanes, Registers, Row, Slot};
+use crate::op::DataFlow;
+use crate::simd::vectorized;
+
+const MAX_INPUTS: usize = 8;
+const MAX_OUTPUTS: usize = 4;
+
+/// A lane's value, or several, in consecutive rows.
+pub(crate) trait Value: Copy + 'static {
+    const ROWS: usize;
+    fn read(rows: &[&Row], lane: usize) -> Self;
+    fn write(self, rows: &mut [Row], lane: usize);
+}
+
+macro_rules! one_row {
+    ($($ty:ty: $from_bits:expr, $to_bits:expr;)*) => {$(
+        impl Value for $ty {
+            const ROWS: usize = 1;
+            #[inline(always)]
+            fn read(rows: &[&Row], lane: usize) -> Self {
+                $from_bits(rows[0][lane])
+            }
+            #[inline(always)]
+            fn write(self, rows: &mut [Row], lane: usize) {
+                rows[0][lane] = $to_bits(self);
+            }
+        }
+    )*};
+}
+
+one_row! {
+    bool: |bits| bits != 0, u32::from;
+    u16: |bits| bits as u16, u32::from;
+    i16: |bits| bits as i16, |value| value as u32;
+    u32: u32::from, u32::from;
+    i32: u32::cast_signed, i32::cast_unsigned;
+    f32: f32::from_bits, f32::to_bits;
+}
+
+macro_rules! two_rows {
+    ($($ty:ty: $from_bits:expr, $to_bits:expr;)*) => {$(
+        impl Value for $ty {
+            const ROWS: usize = 2;
+            #[inline(always)]
+            fn read(rows: &[&Row], lane: usize) -> Self {
+                $from_bits(u64::from(rows[0][lane]) | u64::from(rows[1][lane]) << 32)
+            }
+            #[inline(always)]
+            fn write(self, rows: &mut [Row], lane: usize) {
+                let bits: u64 = $to_bits(self);
+                (rows[0][lane], rows[1][lane]) = (bits as u32, (bits >> 32) as u32);
+            }
+        }
+    )*};
+}
+
+two_rows! {
+    u64: u64::from, u64::from;
+    i64: u64::cast_signed, i64::cast_unsigned;
+    f64: f64::from_bits, f64::to_bits;
+}
+
+impl<A: Value, B: Value> Value for (A, B) {
+    const ROWS: usize = A::ROWS + B::ROWS;
+    #[inline(always)]
+    fn read(rows: &[&Row], lane: usize) -> Self {
+        (A::read(rows, lane), B::read(&rows[A::ROWS..], lane))
+    }
+    #[inline(always)]
+    fn write(self, rows: &mut [Row], lane: usize) {
+        self.0.write(rows, lane);
+        self.1.write(&mut rows[A::ROWS..], lane);
+    }
+}
+
+impl<A: Value, B: Value, C: Value> Value for (A, B, C) {
+    const ROWS: usize = <(A, (B, C))>::ROWS;
+    #[inline(always)]
+    fn read(rows: &[&Row], lane: usize) -> Self {
+        let (a, (b, c)) = Value::read(rows, lane);
+        (a, b, c)
+    }
+    #[inline(always)]
+    fn write(self, rows: &mut [Row], lane: usize) {
+        (self.0, (self.1, self.2)).write(rows, lane);
+    }
+}
+
+impl<A: Value, B: Value, C: Value, D: Value> Value for (A, B, C, D) {
+    const ROWS: usize = <((A, B), (C, D))>::ROWS;
+    #[inline(always)]
+    fn read(rows: &[&Row], lane: usize) -> Self {
+        let ((a, b), (c, d)) = Value::read(rows, lane);
+        (a, b, c, d)
+    }
+    #[inline(always)]
+    fn write(self, rows: &mut [Row], lane: usize) {
+        ((self.0, self.1), (self.2, self.3)).write(rows, lane);
+    }
+}
+
+type Body = dyn Fn(&mut Registers, &[Slot], &[Slot], Lanes) + Send + Sync;
+
+/// The effect of an instruction in which each lane computes on its own registers.
+#[derive(Clone)]
+pub struct Compute {
+    body: Arc<Body>,
+    pub(crate) flow: DataFlow,
+}
+
+impl Compute {
+    /// Runs it in the `active` lanes. Outputs may be inputs too.
+    #[inline(always)]
+    pub fn run(&self, registers: &mut Registers, outputs: &[Slot], inputs: &[Slot], active: Lanes) {
+        (self.body)(registers, outputs, inputs, active);
+    }
+
+    /// An instruction may have fewer operands than `effect`: the inputs that it lacks are zero, and the outputs
+    /// that it lacks are dropped.
+    pub(crate) fn new<I: Value, O: Value>(effect: impl Fn(I) -> O + Send + Sync + 'static) -> Self {
+        Self::checked(
+            #[inline(always)]
+            move |input| (effect(input), false),
+            None::<fn(I) -> O>,
+        )
+    }
+
+    /// For an effect that is too long to become vector code. It is compiled once, and runs in active lanes only.
+    pub(crate) fn by_lane<I: Value, O: Value>(effect: impl Fn(I) -> O + Send + Sync + 'static) -> Self {
+        let effect: Box<dyn Fn(I) -> O + Send + Sync> = Box::new(effect);
+        Self::from_boxed(effect)
+    }
+
+    fn from_boxed<I: Value, O: Value>(effect: Box<dyn Fn(I) -> O + Send + Sync>) -> Self {
+        Self::of(move |registers, outputs, inputs, active| {
+            let (rows, mut results) = (gather::<I>(registers, inputs), [Row::ZERO; MAX_OUTPUTS]);
+            for lane in active.iter() {
+                effect(I::read(&rows, lane)).write(&mut results, lane);
+            }
+            scatter::<O>(registers, outputs, &results, active);
+        })
+    }
+
+    /// `quick` gives a result and whether it is in doubt. Lanes in doubt are done again by `exact`.
+    pub(crate) fn checked<I: Value, O: Value>(
+        quick: impl Fn(I) -> (O, bool) + Send + Sync + 'static,
+        exact: Option<impl Fn(I) -> O + Send + Sync + 'static>,
+    ) -> Self {
+        Self::of(move |registers, outputs, inputs, active| {
+            vectorized(
+                #[inline(always)]
+                || {
+                    let (rows, mut results) = (gather::<I>(registers, inputs), [Row::ZERO; MAX_OUTPUTS]);
+                    let mut doubts = Row::ZERO;
+                    for lane in 0..LANES {
+                        let (result, doubt) = quick(I::read(&rows, lane));
+                        result.write(&mut results, lane);
+                        doubts[lane] = doubt.into();
+                    }
+                    if let Some(exact) = &exact {
+                        for lane in (doubts.truth() & active).iter() {
+                            exact(I::read(&rows, lane)).write(&mut results, lane);
+                        }
+                    }
+                    scatter::<O>(registers, outputs, &results, active);
+                },
+            );
+        })
+    }
+
+    fn of(body: impl Fn(&mut Registers, &[Slot], &[Slot], Lanes) + Send + Sync + 'static) -> Self {
+        Self { body: Arc::new(body), flow: DataFlow::Elementwise }
+    }
+
+    pub(crate) fn flowing(self, flow: DataFlow) -> Self {
+        Self { flow, ..self }
+    }
+
+    /// The output rows for inputs that are the same in all lanes.
+    pub(crate) fn evaluate(&self, inputs: &[u32], outputs: usize) -> Vec<u32> {
+        let slots: Vec<Slot> = (0..(inputs.len() + outputs) as u32).map(Slot).collect();
+        let mut registers = Registers(inputs.iter().map(|&input| Row::splat(input)).collect());
+        registers.0.resize(slots.len(), Row::ZERO);
+        let (inputs, outputs) = slots.split_at(inputs.len());
+        self.run(&mut registers, outputs, inputs, Lanes::only(0));
+        outputs.iter().map(|&slot| registers[slot][0]).collect()
+    }
+}
+
+#[inline(always)]
+fn gather<'a, I: Value>(registers: &'a Registers, inputs: &[Slot]) -> [&'a Row; MAX_INPUTS] {
+    let mut rows = [&Row::ZERO; MAX_INPUTS];
+    for (i, row) in rows.iter_mut().enumerate().take(I::ROWS) {
+        if let Some(&slot) = inputs.get(i) {
+            *row = &registers[slot];
+        }
+    }
+    rows
+}
+
+#[inline(always)]
+fn scatter<O: Value>(registers: &mut Registers, outputs: &[Slot], results: &[Row; MAX_OUTPUTS], active: Lanes) {
+    for (i, result) in results.iter().enumerate().take(O::ROWS) {
+        if let Some(&slot) = outputs.get(i) {
+            registers[slot].assign(result, active);
+        }
+    }
+}
+
+impl fmt::Debug for Compute {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Compute({:?})", self.flow)
+    }
+}

@@ -1,0 +1,152 @@
+//! The video instructions, which CUDA's `__vadd4`, `__vsadu4` and their kin compile to.
+
+use super::compare::{ORDERS, holds};
+use super::integer::field;
+use super::{Compute, Scalar};
+use crate::decode::Decoder;
+use crate::error::Result;
+use crate::syntax::Operand;
+use crate::types::Type::{self, *};
+
+/// A video instruction on `parts` parts of each register: four bytes, two halves or one selected field.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Video {
+    op: Operation,
+    parts: u32,
+    /// Whether d, a and b are signed.
+    signed: [bool; 3],
+    saturate: bool,
+    /// How the parts are folded into `c`. Without it they replace those of `c`.
+    then: Option<Operation>,
+    /// For each part: its place in d, if it has one, and the places of its operands in `b:a`.
+    places: [(Option<Place>, Place, Place); 4],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Operation {
+    Add,
+    Sub,
+    Average,
+    Distance,
+    Min,
+    Max,
+    Set(u8),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Place {
+    start: u8,
+    bits: u8,
+}
+
+impl Place {
+    fn nth(index: u32, bits: u32) -> Self {
+        Self { start: (index * bits) as u8, bits: bits as u8 }
+    }
+
+    fn read(self, a: u32, b: u32, signed: bool) -> i64 {
+        let value = field(if self.start < 32 { a } else { b }, u32::from(self.start % 32), self.bits.into(), signed);
+        if signed { value.into() } else { (value as u32).into() }
+    }
+}
+
+/// Splits `vadd4` into its operation's name and its number of parts.
+pub(crate) fn split_opcode(opcode: &str) -> Option<(&str, u32)> {
+    let name = opcode.strip_prefix('v')?;
+    let (name, parts) =
+        [("4", 4), ("2", 2), ("", 1)].into_iter().find_map(|(end, n)| Some((name.strip_suffix(end)?, n)))?;
+    matches!(name, "add" | "sub" | "avrg" | "absdiff" | "min" | "max" | "set").then_some((name, parts))
+}
+
+pub(crate) fn decode(d: &mut Decoder, name: &str, parts: u32) -> Result<()> {
+    use Operation::*;
+    let op = match name {
+        "add" => Add,
+        "sub" => Sub,
+        "avrg" => Average,
+        "absdiff" => Distance,
+        "min" => Min,
+        "max" => Max,
+        _ => Set(d.required(&ORDERS)?),
+    };
+    let mut is_signed = || d.ty(&[U32, S32]).map(Type::is_signed);
+    let signed = [name != "set" && is_signed()?, is_signed()?, is_signed()?];
+    let then = d.choice(&[("add", Add), ("min", Min), ("max", Max)][..if parts == 1 { 3 } else { 1 }]);
+    let saturate = name != "set" && d.flag("sat");
+
+    let mut selected: [Vec<Place>; 3] = Default::default();
+    for (i, places) in selected.iter_mut().enumerate() {
+        let (operand, selector) = match d.operand()? {
+            Operand::Name(name, selector) => (Operand::Name(name, None), *selector),
+            other => (other.clone(), None),
+        };
+        let Some(parsed) = selection(selector, parts, i) else {
+            return d.problem(format!("`.{}` selects no part of this operand", selector.unwrap_or_default()));
+        };
+        *places = parsed;
+        if i == 0 {
+            d.outputs = d.write(&operand, B32)?;
+        } else {
+            let rows = d.read(&operand, B32)?;
+            d.inputs.extend(rows);
+        }
+    }
+    if parts > 1 || then.is_some() || selected[0][0].bits < 32 {
+        let c = d.input(B32)?;
+        d.inputs.extend(c);
+    }
+    let places = std::array::from_fn(|i| {
+        let i = i % parts as usize;
+        let target = if parts == 1 { selected[0][0] } else { Place::nth(i as u32, 32 / parts) };
+        (selected[0].contains(&target).then_some(target), selected[1][i], selected[2][i])
+    });
+    d.scalar(Scalar::Video(Video { op, parts, signed, saturate, then, places }))
+}
+
+/// The places that `.b3210` or `.h1` names, lowest part first, for operand 0 (d), 1 (a) or 2 (b).
+fn selection(selector: Option<&str>, parts: u32, operand: usize) -> Option<Vec<Place>> {
+    let first = if operand == 2 { parts } else { 0 };
+    let Some(selector) = selector else { return Some((0..parts).map(|i| Place::nth(first + i, 32 / parts)).collect()) };
+    let (bits, digits) =
+        selector.strip_prefix('b').map(|d| (8, d)).or_else(|| Some((16, selector.strip_prefix('h')?)))?;
+    let own = 32 / bits;
+    let (reach, first) = if parts == 1 { (own, if operand == 2 { own } else { 0 }) } else { (2 * own, 0) };
+    let places = digits.chars().rev().map(|digit| Some(Place::nth(first + digit.to_digit(reach)?, bits)));
+    let fits = (parts == 1 || own == parts) && (digits.len() as u32 == parts || operand == 0 && parts > 1);
+    places.collect::<Option<_>>().filter(|_| fits)
+}
+
+impl Operation {
+    fn apply(self, a: i64, b: i64) -> i64 {
+        match self {
+            Self::Add => a + b,
+            Self::Sub => a - b,
+            Self::Average => (a + b + i64::from(a + b >= 0)) >> 1,
+            Self::Distance => (a - b).abs(),
+            Self::Min => a.min(b),
+            Self::Max => a.max(b),
+            Self::Set(outcomes) => holds(outcomes, a, b).into(),
+        }
+    }
+}
+
+impl Video {
+    pub(super) fn compute(self) -> Compute {
+        Compute::by_lane(move |(a, b, c): (u32, u32, u32)| {
+            let [signed, a_signed, b_signed] = self.signed;
+            self.places[..self.parts as usize].iter().fold(c, |c, &(target, x, y)| {
+                let Some(Place { start, bits }) = target else { return c };
+                let mut value = self.op.apply(x.read(a, b, a_signed), y.read(a, b, b_signed));
+                if self.saturate {
+                    let least = if signed { -1 << (bits - 1) } else { 0 };
+                    value = value.clamp(least, least + (1 << bits) - 1);
+                }
+                let mask = (u32::MAX >> (32 - bits)) << start;
+                match self.then {
+                    Some(then) => then.apply(value, Place::nth(0, 32).read(c, 0, signed)) as u32,
+                    None => c & !mask | (value as u32) << start & mask,
+                }
+            })
+        })
+    }
+}

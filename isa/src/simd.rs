@@ -1,0 +1,46 @@
+//! Run-time choice of the vector instruction set, so that one binary is fast everywhere.
+#![allow(unsafe_code)]
+
+/// Proof that this CPU has AVX2, FMA, F16C and BMI.
+#[cfg(target_arch = "x86_64")]
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Avx2(());
+
+#[cfg(target_arch = "x86_64")]
+impl Avx2 {
+    #[inline(always)]
+    pub(crate) fn detect() -> Option<Self> {
+        use std::is_x86_feature_detected as has;
+        static PRESENT: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
+            has!("avx2")
+                && has!("fma")
+                && has!("f16c")
+                && has!("bmi1")
+                && has!("bmi2")
+                && has!("lzcnt")
+                && has!("popcnt")
+        });
+        PRESENT.then_some(Self(()))
+    }
+
+    #[inline(always)]
+    fn run<R>(self, work: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx2,fma,f16c,bmi1,bmi2,lzcnt,popcnt")]
+        fn enabled<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        // SAFETY: `self` exists only if the CPU has these features.
+        unsafe { enabled(work) }
+    }
+}
+
+/// Runs `work`, compiled for the widest vectors that this CPU has. That reaches as far as inlining does, so mark the
+/// closure and what it calls `#[inline(always)]`.
+#[inline(always)]
+pub fn vectorized<R>(work: impl FnOnce() -> R) -> R {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(avx2) = Avx2::detect() {
+        return avx2.run(work);
+    }
+    work()
+}

@@ -1,0 +1,132 @@
+//! The inside of a function: labels, declarations, line information and statements.
+
+use super::lexer::{Kind, Tokens};
+use super::{Item, Operand, Position, Statement, Storage};
+use crate::error::{Problem, Result};
+
+impl<'a> Tokens<'a> {
+    /// Parses to the end. After a problem it goes on with the next statement, so that all are reported at once.
+    pub(super) fn body(mut self, problems: &mut Vec<Problem>) -> Vec<Item<'a>> {
+        let mut items = Vec::new();
+        while self.kind != Kind::End {
+            if let Err(problem) = self.item(&mut items) {
+                problems.push(problem);
+                self.skip_statement();
+            }
+        }
+        items
+    }
+
+    fn item(&mut self, items: &mut Vec<Item<'a>>) -> Result<()> {
+        let is_extern = self.eat(".extern");
+        if self.eat("{") {
+            items.push(Item::Open);
+        } else if self.eat("}") {
+            items.push(Item::Close);
+        } else if self.eat(".loc") {
+            items.push(self.location()?);
+        } else if self.eat(".pragma") {
+            self.skip_statement();
+        } else if Storage::named(self.text).is_some() {
+            items.extend(self.declarations(is_extern)?.into_iter().map(Item::Declaration));
+        } else if !self.eat(";") {
+            items.extend(self.label_or_statement()?);
+        }
+        Ok(())
+    }
+
+    fn position(&mut self) -> Result<Position> {
+        Ok(Position { file: self.count()?, line: self.count()?, column: self.count()? })
+    }
+
+    fn location(&mut self) -> Result<Item<'a>> {
+        let (position, mut inlined_at) = (self.position()?, None);
+        while self.eat(",") {
+            if self.eat("inlined_at") {
+                inlined_at = Some(self.position()?);
+            } else {
+                self.expect("function_name")?;
+                self.advance();
+                self.displacement()?;
+            }
+        }
+        Ok(Item::Location(position, inlined_at))
+    }
+
+    fn label_or_statement(&mut self) -> Result<Option<Item<'a>>> {
+        let mut guard = None;
+        if self.eat("@") {
+            let negated = self.eat("!");
+            guard = Some((self.name()?, negated));
+        }
+        let line = self.line;
+        let Some(name) = self.take(Kind::Name) else { return self.expected("an instruction") };
+        if guard.is_none() && self.eat(":") {
+            return Ok(if self.eat(".branchtargets") {
+                Some(Item::Targets(name, self.list(";", Self::name)?))
+            } else if self.eat(".callprototype") || self.eat(".calltargets") {
+                self.skip_statement();
+                None
+            } else {
+                Some(Item::Label(name, line))
+            });
+        }
+        let modifiers = std::iter::from_fn(|| self.take(Kind::Dotted)).map(|word| &word[1..]).collect();
+        let operands = self.list(";", Self::operand_or_pair);
+        if operands.is_err() {
+            self.skip_statement();
+        }
+        Ok(Some(Item::Statement(Statement { line, guard, opcode: name, modifiers, operands })))
+    }
+
+    fn operand_or_pair(&mut self) -> Result<Operand<'a>> {
+        let first = self.operand()?;
+        Ok(if self.eat("|") { Operand::Pair(Box::new([first, self.operand()?])) } else { first })
+    }
+
+    fn at_name(&self) -> bool {
+        self.kind == Kind::Name && self.text != "WARP_SZ"
+    }
+
+    fn operand(&mut self) -> Result<Operand<'a>> {
+        if self.at_name() {
+            return self.named();
+        }
+        if self.eat("{") {
+            return self.list("}", Self::operand).map(Operand::Vector);
+        }
+        if self.eat("[") {
+            let address = match self.at_name() {
+                true => Operand::Address(Some(self.advance()), self.displacement()?),
+                false => Operand::Address(None, self.integer()?),
+            };
+            return self.expect("]").map(|()| address);
+        }
+        // These signs start a constant too, so what follows them decides.
+        if matches!(self.text, "(" | "!" | "-") {
+            let mut ahead = self.clone();
+            let sign = ahead.advance();
+            if ahead.at_name() || ahead.text == ")" {
+                *self = ahead;
+                return match sign {
+                    "(" => self.list(")", Self::operand).map(Operand::List),
+                    "!" => Ok(Operand::Not(Box::new(self.named()?))),
+                    _ => Ok(Operand::Minus(Box::new(self.named()?))),
+                };
+            }
+        }
+        self.constant().map(Operand::Constant)
+    }
+
+    fn named(&mut self) -> Result<Operand<'a>> {
+        let name = self.name()?;
+        if self.eat("[") {
+            let index = self.integer()?;
+            return self.expect("]").map(|()| Operand::Element(name, index));
+        }
+        Ok(match self.displacement()? {
+            0 => Operand::Name(name, self.take(Kind::Dotted).map(|word| &word[1..])),
+            offset => Operand::Offset(name, offset),
+        })
+    }
+}

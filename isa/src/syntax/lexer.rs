@@ -1,0 +1,146 @@
+//! Tokens, and a cursor over them that knows its line.
+
+use logos::Logos;
+
+use crate::error::{Problem, PtxLine, Result};
+
+#[derive(Logos, Clone, Copy, Debug, PartialEq, Eq)]
+#[logos(skip r"[ \t\r\n\f\x00\u{feff}]+")]
+#[logos(skip(r"(//|#)[^\n]*", allow_greedy = true))]
+#[logos(skip r"/\*([^*]|\*+[^*/])*\*+/")]
+pub(super) enum Kind {
+    #[regex(r"[a-zA-Z_$][a-zA-Z0-9_$]*|%[a-zA-Z0-9_$]+")]
+    Name,
+    /// A directive or a modifier.
+    #[regex(r"\.[a-zA-Z0-9_$]+(::[a-zA-Z0-9_$]+)*")]
+    Dotted,
+    #[regex(r"(0[xX][0-9a-fA-F]+|0[bB][01]+|[0-9]+)U?")]
+    Integer,
+    #[regex(r"0[fF][0-9a-fA-F]{8}|0[dD][0-9a-fA-F]{16}")]
+    FloatBits,
+    #[regex(r"[0-9]+(\.[0-9]*([eE][+-]?[0-9]+)?|[eE][+-]?[0-9]+)")]
+    Decimal,
+    #[regex(r#""([^"\\\n]|\\[^\n])*""#)]
+    Text,
+    #[regex(r"[-+*/%(){}\[\],;:@!~&|^?<>=]|<<|>>|<=|>=|==|!=|&&|\|\|")]
+    Punctuation,
+    Invalid,
+    End,
+}
+
+#[derive(Clone)]
+pub(super) struct Tokens<'a> {
+    lexer: logos::Lexer<'a, Kind>,
+    pub(super) kind: Kind,
+    pub(super) text: &'a str,
+    pub(super) line: PtxLine,
+    /// Where the current token starts.
+    pub(super) offset: usize,
+    depth: u32,
+}
+
+const MAX_NESTING: u32 = 100;
+
+impl<'a> Tokens<'a> {
+    pub(super) fn new(source: &'a str, line: PtxLine) -> Self {
+        let mut tokens = Self { lexer: Kind::lexer(source), kind: Kind::End, text: "", line, offset: 0, depth: 0 };
+        tokens.advance();
+        tokens
+    }
+
+    /// Moves on, and gives the text of the token that was current.
+    pub(super) fn advance(&mut self) -> &'a str {
+        let passed = self.text;
+        self.kind = self.lexer.next().map_or(Kind::End, |kind| kind.unwrap_or(Kind::Invalid));
+        self.text = self.lexer.slice();
+        let start = self.lexer.span().start;
+        if self.kind != Kind::End {
+            let skipped = &self.lexer.source().as_bytes()[self.offset..start];
+            self.line.0 += skipped.iter().filter(|&&byte| byte == b'\n').count() as u32;
+        }
+        self.offset = start;
+        passed
+    }
+
+    pub(super) fn eat(&mut self, text: &str) -> bool {
+        let found = self.text == text;
+        if found {
+            self.advance();
+        }
+        found
+    }
+
+    pub(super) fn take(&mut self, kind: Kind) -> Option<&'a str> {
+        (self.kind == kind).then(|| self.advance())
+    }
+
+    pub(super) fn expect(&mut self, text: &str) -> Result<()> {
+        if self.eat(text) { Ok(()) } else { self.expected(&format!("`{text}`")) }
+    }
+
+    pub(super) fn name(&mut self) -> Result<&'a str> {
+        self.take(Kind::Name).map_or_else(|| self.expected("a name"), Ok)
+    }
+
+    pub(super) fn problem<T>(&self, message: impl Into<String>) -> Result<T> {
+        Err(Problem::new(self.line, message))
+    }
+
+    pub(super) fn expected<T>(&self, what: &str) -> Result<T> {
+        match self.kind {
+            Kind::End => self.problem(format!("expected {what}, found the end")),
+            _ => self.problem(format!("expected {what}, found `{:.40}`", self.text.escape_debug().to_string())),
+        }
+    }
+
+    /// Runs a parser that may recurse, within a bound that keeps the stack small.
+    pub(super) fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        if self.depth == MAX_NESTING {
+            return self.problem(format!("brackets or operators are nested more than {MAX_NESTING} deep"));
+        }
+        self.depth += 1;
+        let result = parse(self);
+        self.depth -= 1;
+        result
+    }
+
+    /// Items separated by commas, up to and including `close`.
+    pub(super) fn list<T>(&mut self, close: &str, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        let mut items = Vec::new();
+        while !self.eat(close) {
+            if !items.is_empty() && !self.eat(",") {
+                return self.expected(&format!("`,` or `{close}`"));
+            }
+            items.push(self.nested(&mut item)?);
+        }
+        Ok(items)
+    }
+
+    /// Skips to just after the next `;`.
+    pub(super) fn skip_statement(&mut self) {
+        while self.kind != Kind::End && self.advance() != ";" {}
+    }
+
+    pub(super) fn skip_line(&mut self, line: PtxLine) {
+        while self.kind != Kind::End && self.line == line {
+            self.advance();
+        }
+    }
+
+    /// Skips `{ … }`, and gives the range between the braces.
+    pub(super) fn skip_braces(&mut self) -> Result<std::ops::Range<usize>> {
+        let (line, start) = (self.line, self.offset + 1);
+        self.expect("{")?;
+        let mut depth = 1usize;
+        while self.kind != Kind::End {
+            let end = self.offset;
+            match self.advance() {
+                "{" => depth += 1,
+                "}" if depth == 1 => return Ok(start..end),
+                "}" => depth -= 1,
+                _ => {}
+            }
+        }
+        Err(Problem::new(line, "this `{` is never closed").with_help("the file may be cut short"))
+    }
+}

@@ -1,0 +1,73 @@
+//! PTX text to a syntax tree.
+//!
+//! The parser knows the grammar but no instruction: a statement is a guard, an opcode, modifiers and operands. A
+//! function's body is parsed only when a kernel reaches it, so what other kernels contain is no obstacle.
+
+mod body;
+mod declaration;
+mod expression;
+mod lexer;
+mod module;
+
+pub(crate) use declaration::{Storage, Variable};
+pub(crate) use expression::{Constant, Symbol};
+pub(crate) use module::Function;
+pub use module::{Kernel, Module, Parameter};
+
+use crate::error::{PtxLine, Result};
+
+/// One piece of a function's body.
+#[derive(Debug)]
+pub(crate) enum Item<'a> {
+    Open,
+    Close,
+    Label(&'a str, PtxLine),
+    Declaration(Variable),
+    /// `name: .branchtargets a, b, …`
+    Targets(&'a str, Vec<&'a str>),
+    /// `.loc`, and the position that it is inlined at.
+    Location(Position, Option<Position>),
+    Statement(Statement<'a>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Position {
+    pub(crate) file: u32,
+    pub(crate) line: u32,
+    pub(crate) column: u32,
+}
+
+#[derive(Debug)]
+pub(crate) struct Statement<'a> {
+    pub(crate) line: PtxLine,
+    /// The predicate's name, and whether it is negated.
+    pub(crate) guard: Option<(&'a str, bool)>,
+    pub(crate) opcode: &'a str,
+    /// Without their dots.
+    pub(crate) modifiers: Vec<&'a str>,
+    /// An error here waits until the opcode is known to be supported, which is the more useful thing to hear.
+    pub(crate) operands: Result<Vec<Operand<'a>>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Operand<'a> {
+    /// A register, variable, label or function, with the `.x` of `%tid.x` or the `.b0` of a video instruction.
+    Name(&'a str, Option<&'a str>),
+    /// `!p`
+    Not(Box<Operand<'a>>),
+    /// `-a`
+    Minus(Box<Operand<'a>>),
+    /// `name+8`
+    Offset(&'a str, i64),
+    /// `name[2]`
+    Element(&'a str, i64),
+    Constant(Constant),
+    /// `[name+8]`, or `[8]`
+    Address(Option<&'a str>, i64),
+    /// `{a, b}`
+    Vector(Vec<Operand<'a>>),
+    /// `(a, b)`
+    List(Vec<Operand<'a>>),
+    /// `d|p`
+    Pair(Box<[Operand<'a>; 2]>),
+}

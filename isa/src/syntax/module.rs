@@ -1,0 +1,256 @@
+//! The top level of a PTX file.
+
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+
+use super::lexer::{Kind, Tokens};
+use super::{Item, Storage, Variable};
+use crate::error::{Problem, PtxLine, Result};
+use crate::types::{Space, Type};
+
+/// Lines are counted in 32 bits, and real modules stay far below this.
+const MAX_TEXT_BYTES: usize = 1 << 30;
+
+/// A parsed PTX file.
+#[derive(Debug)]
+pub struct Module {
+    text: String,
+    pub(crate) functions: Vec<Function>,
+    pub(crate) variables: Vec<Variable>,
+    pub(crate) files: FxHashMap<u32, String>,
+    /// Each function's place in `functions`.
+    pub(crate) function_index: FxHashMap<String, usize>,
+    /// Whether it was compiled with `-G`, which `ptxas` assembles without optimising.
+    pub(crate) is_debug: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Function {
+    pub(crate) line: PtxLine,
+    pub(crate) name: String,
+    pub(crate) is_entry: bool,
+    pub(crate) results: Vec<Variable>,
+    pub(crate) parameters: Vec<Variable>,
+    required_block: Option<[u32; 3]>,
+    max_block: Option<[u32; 3]>,
+    /// The line of a directive that asks for clusters.
+    pub(crate) cluster: Option<PtxLine>,
+    /// The text between the braces and its first line. A mere declaration has none.
+    body: Option<(Range<usize>, PtxLine)>,
+}
+
+/// A kernel's signature.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Kernel {
+    /// The name in the PTX, which is mangled for C++.
+    pub name: String,
+    /// In order.
+    pub parameters: Vec<Parameter>,
+    /// `.reqntid`: the only block that it may be launched with.
+    pub required_block: Option<[u32; 3]>,
+    /// `.maxntid`: the most threads that a block may have.
+    pub max_threads: Option<u32>,
+}
+
+/// A kernel's parameter.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Parameter {
+    /// The name in the PTX.
+    pub name: String,
+    /// `None` for an array, which is how a struct is passed.
+    pub ty: Option<Type>,
+    /// Its address in the parameter space.
+    pub offset: u64,
+    /// Its size.
+    pub bytes: u64,
+}
+
+impl Module {
+    /// Parses everything but the functions' bodies.
+    pub fn parse(text: &str) -> Result<Self> {
+        let mut tokens = Tokens::new(text, PtxLine(1));
+        if text.len() > MAX_TEXT_BYTES {
+            return tokens.problem("the PTX is larger than 1 GiB");
+        }
+        if !tokens.eat(".version") {
+            return tokens
+                .expected("`.version`")
+                .map_err(|problem| problem.with_help("is this PTX? `nvcc -ptx` writes it"));
+        }
+        tokens.advance();
+        let mut module = Self {
+            text: text.into(),
+            functions: Vec::new(),
+            variables: Vec::new(),
+            files: FxHashMap::default(),
+            function_index: FxHashMap::default(),
+            is_debug: false,
+        };
+        let mut aliases = Vec::new();
+        while tokens.kind != Kind::End {
+            if tokens.eat(".alias") {
+                aliases.push(tokens.list(";", Tokens::name)?);
+            } else {
+                module.directive(&mut tokens)?;
+            }
+        }
+        for names in aliases {
+            if let [alias, target] = names[..]
+                && let Some(&index) = module.function_index.get(target)
+            {
+                module.function_index.insert(alias.into(), index);
+            }
+        }
+        Ok(module)
+    }
+
+    fn directive(&mut self, tokens: &mut Tokens<'_>) -> Result<()> {
+        let is_extern = tokens.eat(".extern");
+        while matches!(tokens.text, ".visible" | ".weak" | ".common") {
+            tokens.advance();
+        }
+        if let Some(Storage::Memory(Space::Global | Space::Shared | Space::Const)) = Storage::named(tokens.text) {
+            self.variables.extend(tokens.declarations(is_extern)?);
+        } else if matches!(tokens.text, ".entry" | ".func") {
+            self.define(tokens.function()?)?;
+        } else if tokens.eat(".target") {
+            tokens.name()?;
+            while tokens.eat(",") {
+                self.is_debug |= tokens.name()? == "debug";
+            }
+        } else if tokens.eat(".address_size") {
+            if tokens.count()? != 64 {
+                return tokens.problem("only `.address_size 64` is supported");
+            }
+        } else if tokens.eat(".file") {
+            let (line, index) = (tokens.line, tokens.count()?);
+            let Some(path) = tokens.take(Kind::Text) else { return tokens.expected("a path in quotes") };
+            self.files.insert(index, path[1..path.len() - 1].replace(r"\\", r"\"));
+            tokens.skip_line(line);
+        } else if tokens.eat(".section") {
+            tokens.advance();
+            tokens.skip_braces()?;
+        } else if tokens.eat(".pragma") {
+            tokens.skip_statement();
+        } else if !tokens.eat(";") {
+            return tokens.expected("a kernel, a function, a variable or a directive");
+        }
+        Ok(())
+    }
+
+    /// Adds a function. A definition takes the place of its declarations.
+    fn define(&mut self, function: Function) -> Result<()> {
+        let index = *self.function_index.entry(function.name.clone()).or_insert(self.functions.len());
+        match self.functions.get_mut(index) {
+            None => self.functions.push(function),
+            Some(known) if !known.is_defined() => *known = function,
+            Some(_) if function.is_defined() => {
+                return Err(Problem::new(function.line, format!("`{}` is defined twice", function.name)));
+            }
+            Some(_) => {}
+        }
+        Ok(())
+    }
+
+    /// The PTX as it was given.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// The kernels, in the order of the text.
+    pub fn kernels(&self) -> impl Iterator<Item = Kernel> {
+        self.functions.iter().filter(|function| function.is_entry && function.is_defined()).map(Function::signature)
+    }
+
+    pub(crate) fn body(&self, function: &Function, problems: &mut Vec<Problem>) -> Vec<Item<'_>> {
+        let Some((range, line)) = function.body.clone() else { return Vec::new() };
+        Tokens::new(&self.text[range], line).body(problems)
+    }
+}
+
+impl Function {
+    pub(crate) fn is_defined(&self) -> bool {
+        self.body.is_some()
+    }
+
+    pub(crate) fn signature(&self) -> Kernel {
+        let mut end = 0u64;
+        let place = |parameter: &Variable| {
+            let offset = end.next_multiple_of(parameter.align.into());
+            end = offset + parameter.bytes;
+            let ty = parameter.ty.filter(|_| !parameter.is_array && parameter.vector == 1);
+            Parameter { name: parameter.name.clone(), ty, offset, bytes: parameter.bytes }
+        };
+        Kernel {
+            name: self.name.clone(),
+            parameters: self.parameters.iter().map(place).collect(),
+            required_block: self.required_block,
+            max_threads: self.max_block.map(|block| block.into_iter().fold(1, u32::saturating_mul)),
+        }
+    }
+}
+
+impl Tokens<'_> {
+    fn function(&mut self) -> Result<Function> {
+        let (line, is_entry) = (self.line, self.advance() == ".entry");
+        let results = self.parameters()?;
+        let name = self.name()?.into();
+        let parameters = self.parameters()?;
+        let mut function = Function {
+            line,
+            name,
+            is_entry,
+            results,
+            parameters,
+            required_block: None,
+            max_block: None,
+            cluster: None,
+            body: None,
+        };
+        while self.kind == Kind::Dotted {
+            let line = self.line;
+            match self.text {
+                ".reqntid" => function.required_block = Some(self.extents()?),
+                ".maxntid" => function.max_block = Some(self.extents()?),
+                ".reqnctapercluster" | ".explicitcluster" | ".blocksareclusters" => {
+                    self.extents()?;
+                    function.cluster = Some(line);
+                }
+                ".minnctapersm"
+                | ".maxnctapersm"
+                | ".maxnreg"
+                | ".maxclusterrank"
+                | ".noreturn"
+                | ".abi_preserve"
+                | ".abi_preserve_control" => _ = self.extents()?,
+                ".pragma" => self.skip_statement(),
+                _ => break,
+            }
+        }
+        if self.text == "{" {
+            let line = self.line;
+            function.body = Some((self.skip_braces()?, line));
+        }
+        Ok(function)
+    }
+
+    fn parameters(&mut self) -> Result<Vec<Variable>> {
+        if self.eat("(") { self.list(")", Self::parameter) } else { Ok(Vec::new()) }
+    }
+
+    /// A directive with up to three numbers.
+    fn extents(&mut self) -> Result<[u32; 3]> {
+        self.advance();
+        let mut extents = [1; 3];
+        for (axis, extent) in extents.iter_mut().enumerate() {
+            if if axis == 0 { self.kind != Kind::Integer } else { !self.eat(",") } {
+                break;
+            }
+            *extent = self.count()?;
+        }
+        Ok(extents)
+    }
+}

@@ -1,0 +1,171 @@
+//! PTX's types and state spaces.
+
+use crate::float::Format;
+
+/// A PTX type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+#[rustfmt::skip]
+pub enum Type {
+    Pred,
+    B1, B8, B16, B32, B64, B128,
+    U2, U4, U8, U16, U32, U64, U16x2,
+    S2, S4, S8, S16, S32, S64, S16x2,
+    F16, F16x2, Bf16, Bf16x2, Tf32, F32, F64,
+    E4m3, E4m3x2, E5m2, E5m2x2,
+}
+
+#[rustfmt::skip]
+const NAMES: [(&str, Type); 32] = {
+    use Type::*;
+    [
+        ("b32", B32), ("s32", S32), ("f32", F32), ("u32", U32), ("b64", B64), ("s64", S64), ("u64", U64),
+        ("pred", Pred), ("b1", B1), ("b8", B8), ("b16", B16), ("b128", B128),
+        ("u2", U2), ("u4", U4), ("u8", U8), ("u16", U16), ("u16x2", U16x2),
+        ("s2", S2), ("s4", S4), ("s8", S8), ("s16", S16), ("s16x2", S16x2),
+        ("f16", F16), ("f16x2", F16x2), ("bf16", Bf16), ("bf16x2", Bf16x2), ("tf32", Tf32), ("f64", F64),
+        ("e4m3", E4m3), ("e4m3x2", E4m3x2), ("e5m2", E5m2), ("e5m2x2", E5m2x2),
+    ]
+};
+
+impl Type {
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        NAMES.iter().find(|entry| entry.0 == name).map(|entry| entry.1)
+    }
+
+    /// The name without its dot.
+    pub fn name(self) -> &'static str {
+        NAMES.iter().find(|entry| entry.1 == self).map_or("", |entry| entry.0)
+    }
+
+    /// The width of a value.
+    pub const fn bits(self) -> u32 {
+        use Type::*;
+        match self {
+            Pred | B1 => 1,
+            U2 | S2 => 2,
+            U4 | S4 => 4,
+            B8 | U8 | S8 | E4m3 | E5m2 => 8,
+            B16 | U16 | S16 | F16 | Bf16 | E4m3x2 | E5m2x2 => 16,
+            B32 | U32 | S32 | U16x2 | S16x2 | F16x2 | Bf16x2 | Tf32 | F32 => 32,
+            B64 | U64 | S64 | F64 => 64,
+            B128 => 128,
+        }
+    }
+
+    pub(crate) const fn bytes(self) -> u32 {
+        self.bits().div_ceil(8)
+    }
+
+    /// The number of register rows that a value takes.
+    pub(crate) const fn rows(self) -> usize {
+        self.bits().div_ceil(32) as usize
+    }
+
+    /// One half of a packed type; any other type itself.
+    pub(crate) const fn element(self) -> Self {
+        use Type::*;
+        match self {
+            U16x2 => U16,
+            S16x2 => S16,
+            F16x2 => F16,
+            Bf16x2 => Bf16,
+            E4m3x2 => E4m3,
+            E5m2x2 => E5m2,
+            _ => self,
+        }
+    }
+
+    pub(crate) const fn is_packed(self) -> bool {
+        self.element().bits() != self.bits()
+    }
+
+    pub(crate) const fn is_signed(self) -> bool {
+        matches!(self.element(), Self::S2 | Self::S4 | Self::S8 | Self::S16 | Self::S32 | Self::S64)
+    }
+
+    /// Whether this is a floating-point type, packed or not.
+    pub const fn is_float(self) -> bool {
+        self.format().is_some()
+    }
+
+    pub(crate) const fn format(self) -> Option<Format> {
+        Some(match self.element() {
+            Self::F16 => Format::F16,
+            Self::Bf16 => Format::BF16,
+            Self::Tf32 => Format::TF32,
+            Self::F32 => Format::F32,
+            Self::F64 => Format::F64,
+            Self::E4m3 => Format::E4M3,
+            Self::E5m2 => Format::E5M2,
+            _ => return None,
+        })
+    }
+
+    /// The integer in the low bits of `bits`.
+    #[inline(always)]
+    pub(crate) const fn integer(self, bits: u64) -> i128 {
+        let unused = 64 - self.bits();
+        if self.is_signed() { ((bits << unused) as i64 >> unused) as i128 } else { (bits << unused >> unused) as i128 }
+    }
+
+    /// The nearest integer that the type holds.
+    #[inline(always)]
+    pub(crate) fn saturate(self, value: i128) -> i128 {
+        match self.is_signed() {
+            true => value.clamp(-1 << (self.bits() - 1), (1 << (self.bits() - 1)) - 1),
+            false => value.clamp(0, (1 << self.bits()) - 1),
+        }
+    }
+}
+
+/// A state space.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Space {
+    /// Decided by the address.
+    Generic,
+    /// Buffers and `.global` variables.
+    Global,
+    /// A block's shared memory.
+    Shared,
+    /// A thread's stack, which also holds the parameters of device functions.
+    Local,
+    /// A module's `.const` variables.
+    Const,
+    /// The kernel's parameters.
+    Param,
+}
+
+impl Space {
+    /// The spaces that appear in the generic address space as a window of 2<sup>32</sup> bytes.
+    pub(crate) const WINDOWED: [Self; 4] = [Self::Shared, Self::Local, Self::Const, Self::Param];
+
+    /// The generic address of this space's address 0.
+    pub const fn window(self) -> u64 {
+        match self {
+            Self::Generic | Self::Global => 0,
+            Self::Shared => 0x0f01 << 32,
+            Self::Local => 0x0f03 << 32,
+            Self::Const => 0x0f05 << 32,
+            Self::Param => 0x0f07 << 32,
+        }
+    }
+
+    /// The space that a generic address lies in.
+    #[inline(always)]
+    pub fn of(generic: u64) -> Self {
+        Self::WINDOWED.into_iter().find(|space| space.window() >> 32 == generic >> 32).unwrap_or(Self::Global)
+    }
+
+    /// The name without its dot.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Generic => "generic",
+            Self::Global => "global",
+            Self::Shared => "shared",
+            Self::Local => "local",
+            Self::Const => "const",
+            Self::Param => "param",
+        }
+    }
+}

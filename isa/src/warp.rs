@@ -1,0 +1,100 @@
+//! What shuffles, votes, `match` and `redux` compute.
+
+use crate::atomic::Atomic;
+use crate::lanes::{Lanes, Row};
+use crate::types::Space;
+
+/// An instruction in which the lanes of a member mask wait for each other, and then exchange values.
+///
+/// Lanes may meet from different instructions, if these are equal and name the same mask.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exchange {
+    /// `bar.warp.sync`
+    Sync,
+    /// From the value, the lane operand and the clamp: the value, and whether its lane was in range.
+    Shuffle(Shuffle),
+    /// From a predicate.
+    Vote(Vote),
+    /// From a value in two rows: the lanes that have the same.
+    MatchAny,
+    /// From a value in two rows: the members if all have the same, else 0; and whether they do.
+    MatchAll,
+    /// `redux`
+    Reduce(Atomic),
+}
+
+/// How a shuffle finds its source lane.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Shuffle {
+    Up,
+    Down,
+    Butterfly,
+    Index,
+}
+
+/// What a vote asks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Vote {
+    All,
+    Any,
+    Uniform,
+    Ballot,
+}
+
+impl Shuffle {
+    /// The lane to read, or `None` if it is outside the lane's segment.
+    #[inline(always)]
+    pub fn source(self, lane: usize, b: u32, c: u32) -> Option<usize> {
+        let (lane, b, segment) = (lane as i32, b as i32 & 31, (c >> 8) as i32 & 31);
+        let (first, bound) = (lane & segment, lane & segment | c as i32 & 31 & !segment);
+        let source = match self {
+            Self::Up => lane - b,
+            Self::Down => lane + b,
+            Self::Butterfly => lane ^ b,
+            Self::Index => first | b & !segment,
+        };
+        (if self == Self::Up { source >= bound } else { source <= bound }).then_some(source as usize)
+    }
+}
+
+impl Exchange {
+    /// The two output rows, for the lanes of `members`.
+    #[inline(always)]
+    pub fn apply(self, [a, b, c]: [&Row; 3], members: Lanes) -> [Row; 2] {
+        let same_as = |lane: usize| Lanes::such_that(|other| (a[other], b[other]) == (a[lane], b[lane])) & members;
+        let uniform = |value: u32| [Row::splat(value), Row::ZERO];
+        match self {
+            Self::Sync => [Row::ZERO; 2],
+            Self::Shuffle(mode) => {
+                let mut present = Row::ZERO;
+                present.assign(a, members);
+                let source = |lane: usize| mode.source(lane, b[lane], c[lane]);
+                let sources = Row::from_fn(|lane| source(lane).unwrap_or(lane) as u32);
+                [
+                    Row::from_fn(|lane| present[sources[lane] as usize & 31]),
+                    Row::from_fn(|lane| source(lane).is_some().into()),
+                ]
+            }
+            Self::Vote(vote) => {
+                let ayes = a.truth() & members;
+                uniform(match vote {
+                    Vote::All => (ayes == members).into(),
+                    Vote::Any => (!ayes.is_empty()).into(),
+                    Vote::Uniform => (ayes == members || ayes.is_empty()).into(),
+                    Vote::Ballot => ayes.0,
+                })
+            }
+            Self::MatchAny => [Row::from_fn(|lane| same_as(lane).0), Row::ZERO],
+            Self::MatchAll if members.first().is_some_and(|lane| same_as(lane) == members) => {
+                [Row::splat(members.0), Row::splat(1)]
+            }
+            Self::MatchAll => [Row::ZERO; 2],
+            Self::Reduce(op) => {
+                let fold = |total: u32, value: u32| op.apply(Space::Shared, total.into(), value.into(), 0) as u32;
+                uniform(members.iter().map(|lane| a[lane]).reduce(fold).unwrap_or_default())
+            }
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! From tallies to the report's tables and its `bank-conflict` findings.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use lanescope_isa::{Lanes, Pc};
+
+use super::rule::Service;
+use super::{Banks, Tally, Worst, op_name};
+use crate::machine::{Grid, name_of};
+use crate::report::{locations, thousands};
+use crate::{Finding, Kind, Report, SharedAccess, SharedLine, Traffic};
+
+/// Lanes whose addresses a finding spells out.
+const SHOWN_LANES: usize = 4;
+
+/// The instructions of one kind that come from one source line, through the same calls.
+#[derive(Default)]
+struct Cause {
+    pcs: Vec<Pc>,
+    tally: Tally,
+    /// The instruction of the worst request.
+    worst: Option<Pc>,
+}
+
+impl Banks {
+    pub(crate) fn report(self, grid: &Grid, report: &mut Report) {
+        let program = grid.program;
+        let pcs = (0..).map(Pc).zip(self.places.iter()).filter_map(|(pc, place)| place.map(|_| pc));
+        let (mut accesses, mut causes) = (BTreeMap::<_, Traffic>::new(), BTreeMap::<_, Cause>::new());
+        for (pc, tally) in pcs.zip(self.tallies).filter(|(_, tally)| tally.traffic.requests > 0) {
+            let (origin, op, traffic) =
+                (program[pc].origin, op_name(&program[pc].op).unwrap_or_default(), tally.traffic);
+            *accesses.entry((origin.line, op)).or_default() += traffic;
+            // Without line information, instructions that fare alike are likely copies of one statement.
+            let lines: Vec<_> = program.source_lines(origin).map(|at| (at.file, at.line)).collect();
+            let fate =
+                lines.is_empty().then(|| (traffic.wavefronts * 4 / traffic.ideal, traffic.ideal / traffic.requests));
+            let cause = causes.entry((lines, fate, op)).or_default();
+            let excess = |tally: &Tally| tally.worst.as_ref().map(|worst| worst.excess);
+            if excess(&tally) > excess(&cause.tally) {
+                (cause.worst, cause.tally.worst) = (Some(pc), tally.worst);
+            }
+            cause.tally.traffic += traffic;
+            cause.pcs.push(pc);
+        }
+        report.shared =
+            accesses.into_iter().map(|((line, op), traffic)| SharedAccess { ptx_line: line.0, op, traffic }).collect();
+
+        let mut causes: Vec<_> = causes.into_iter().map(|((.., op), cause)| (op, cause)).collect();
+        causes.sort_by_key(|(_, cause)| {
+            (Reverse(cause.tally.traffic.excess()), Reverse(cause.tally.traffic.wavefronts), cause.pcs[0])
+        });
+        for (op, Cause { pcs, tally, worst }) in causes {
+            let mut ptx_lines: Vec<u32> = pcs.iter().map(|&pc| program[pc].origin.line.0).collect();
+            ptx_lines.dedup();
+            if let Some((pc, worst)) = worst.zip(tally.worst) {
+                report.findings.push(finding(grid, pc, &worst, tally.traffic, ptx_lines.len()));
+            }
+            report.shared_lines.push(SharedLine {
+                op,
+                locations: locations(program, pcs[0], None),
+                ptx_lines,
+                traffic: tally.traffic,
+            });
+        }
+    }
+}
+
+fn finding(
+    grid: &Grid,
+    pc: Pc,
+    Worst { block, warp, request, .. }: &Worst,
+    traffic: Traffic,
+    instructions: usize,
+) -> Finding {
+    let op = &grid.program[pc].op;
+    let (name, ratio) = (name_of(op), traffic.wavefronts as f64 / traffic.ideal as f64);
+    let (wavefronts, ideal) = (thousands(traffic.wavefronts), thousands(traffic.ideal));
+    let mut finding = Finding::new(
+        Kind::BankConflict,
+        format!("this {name} takes {wavefronts} wavefronts where {ideal} would do ({ratio:.1}×)"),
+    );
+    let label = match instructions {
+        1 => format!("{} requests", thousands(traffic.requests)),
+        _ => format!("{} requests from {instructions} PTX instructions", thousands(traffic.requests)),
+    };
+    (finding.count, finding.locations) = (traffic.requests, locations(grid.program, pc, Some(label)));
+
+    let (taken, needed) = request.cost();
+    let bytes = request.bytes;
+    finding.notes.push(format!(
+        "the worst request, in {}, warp {warp}, takes {taken} wavefronts for {needed} ({bytes} bytes a lane)",
+        grid.block_name(*block)
+    ));
+    let phases = request.phases().map(|phase| (request.wavefronts(phase), phase));
+    if let Some(((_, lane), phase)) = phases.min_by_key(|&((wavefronts, _), _)| Reverse(wavefronts)) {
+        let colliding = phase & Lanes::such_that(|other| request.banks(other) == request.banks(lane));
+        let banks = match request.banks(lane) {
+            (first, last) if first == last => format!("bank {first}"),
+            (first, last) => format!("banks {first}-{last}"),
+        };
+        let mut places: Vec<_> =
+            colliding.iter().take(SHOWN_LANES).map(|lane| grid.shared_name(request.addresses[lane])).collect();
+        places.extend((colliding.len() as usize > SHOWN_LANES).then(|| "…".into()));
+        finding.notes.push(format!("{colliding} collide in {banks}, at {}", places.join(", ")));
+    }
+    finding.help = Some(match request.service {
+        Service::Atomic => {
+            "lanes on one word of an atomic go one by one: reduce within the warp first, or spread the counters".into()
+        }
+        _ => format!(
+            "move these addresses to different banks: pad each row by {} bytes, or swizzle the tile",
+            bytes.max(4)
+        ),
+    });
+    finding
+}

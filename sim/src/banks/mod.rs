@@ -1,0 +1,143 @@
+//! The bank check: counts each shared-memory instruction's wavefronts, and keeps its worst request.
+
+mod findings;
+mod rule;
+
+use std::sync::Arc;
+
+use lanescope_isa::op::Op;
+use lanescope_isa::{LANES, Lanes, Program, Space, Tile};
+
+use self::rule::{Request, Service};
+use crate::Traffic;
+use crate::observer::{Observer, Site, Touch};
+
+pub(crate) struct Banks {
+    /// For each instruction, its place in `tallies`, if it can touch shared memory.
+    places: Arc<[Option<u32>]>,
+    count: usize,
+    /// Empty until the first request.
+    tallies: Vec<Tally>,
+}
+
+#[derive(Clone, Default)]
+struct Tally {
+    traffic: Traffic,
+    worst: Option<Box<Worst>>,
+}
+
+#[derive(Clone)]
+struct Worst {
+    excess: u32,
+    block: u64,
+    warp: u32,
+    request: Request,
+}
+
+/// The report's name for an instruction that can touch shared memory.
+fn op_name(op: &Op) -> Option<&'static str> {
+    let (name, space) = match op {
+        Op::Load(access) => ("ld", access.address.space),
+        Op::Store(access) => ("st", access.address.space),
+        Op::Atomic(access, _) => ("atom", access.address.space),
+        Op::CopyAsync(copy) => ("cp.async", copy.to.space),
+        Op::LoadMatrix(address, _) => ("ldmatrix", address.space),
+        Op::StoreMatrix(address, _) => ("stmatrix", address.space),
+        Op::LoadTile(address, _) => ("wmma.load", address.space),
+        Op::StoreTile(address, _) => ("wmma.store", address.space),
+        _ => return None,
+    };
+    matches!(space, Space::Shared | Space::Generic).then_some(name)
+}
+
+impl Tally {
+    /// Of equally bad requests the first stays, and of those from different blocks the one from the lower.
+    fn absorb(&mut self, other: Self) {
+        self.traffic += other.traffic;
+        let rank = |tally: &Self| tally.worst.as_ref().map(|worst| (worst.excess, std::cmp::Reverse(worst.block)));
+        if rank(&other) > rank(self) {
+            self.worst = other.worst;
+        }
+    }
+}
+
+impl Banks {
+    pub(crate) fn new(program: &Program) -> Self {
+        let mut numbers = 0..;
+        let places =
+            program.code.iter().map(|instruction| op_name(&instruction.op).and_then(|_| numbers.next())).collect();
+        Self { places, count: numbers.start as usize, tallies: Vec::new() }
+    }
+
+    fn count(
+        &mut self,
+        site: Site,
+        service: Service,
+        bytes: usize,
+        lanes: Lanes,
+        addresses: &[u64; LANES],
+        offset: i8,
+    ) {
+        let Some(place) = self.places[site.pc.0 as usize] else { return };
+        let addresses = std::array::from_fn(|lane| (addresses[lane] as u32).wrapping_add_signed(offset.into()));
+        let request = Request { service, bytes: bytes as u32, lanes, addresses };
+        let (wavefronts, ideal) = request.cost();
+        self.tallies.resize_with(self.count, Tally::default);
+        let (tally, excess) = (&mut self.tallies[place as usize], wavefronts - ideal);
+        tally.traffic += Traffic { requests: 1, wavefronts: wavefronts.into(), ideal: ideal.into() };
+        if excess > tally.worst.as_ref().map_or(0, |worst| worst.excess) {
+            tally.worst = Some(Box::new(Worst { excess, block: site.block, warp: site.warp, request }));
+        }
+    }
+}
+
+impl Observer for Banks {
+    fn fork(&self) -> Self {
+        Self { places: Arc::clone(&self.places), count: self.count, tallies: Vec::new() }
+    }
+
+    fn absorb(&mut self, block: Self) {
+        self.tallies.resize_with(self.count, Tally::default);
+        self.tallies.iter_mut().zip(block.tallies).for_each(|(total, tally)| total.absorb(tally));
+    }
+
+    fn access(&mut self, site: Site, &Touch { space, lanes, addresses }: &Touch) {
+        if space != Space::Shared {
+            return;
+        }
+        match &site.instruction.op {
+            op @ (Op::Load(access) | Op::Store(access) | Op::Atomic(access, _)) => {
+                for piece in &access.pieces {
+                    let service = match op {
+                        Op::Load(_) => Service::Load,
+                        Op::Atomic(..) if !piece.combined => Service::Atomic,
+                        _ => Service::Shared,
+                    };
+                    self.count(site, service, piece.bytes.into(), lanes, addresses, piece.offset);
+                }
+            }
+            Op::CopyAsync(copy) => {
+                let service = if copy.bypasses_l1 { Service::Bypass } else { Service::Shared };
+                self.count(site, service, copy.bytes.into(), lanes, addresses, 0);
+            }
+            // The eight rows of a matrix are a phase of 16-byte accesses.
+            _ => self.count(site, Service::Shared, 16, lanes, addresses, 0),
+        }
+    }
+
+    fn tile(&mut self, site: Site, touch: &Touch, tile: &Tile, strides: &[u32; LANES]) {
+        for request in tile.shared_requests.iter().filter(|_| touch.space == Space::Shared) {
+            let mut addresses = *touch.addresses;
+            tile.locate(request, &mut addresses, strides);
+            let pairs = matches!(site.instruction.op, Op::LoadTile(..)) && !request.matrix_rows;
+            self.count(
+                site,
+                if pairs { Service::Load } else { Service::Shared },
+                request.bytes,
+                request.lanes(),
+                &addresses,
+                0,
+            );
+        }
+    }
+}

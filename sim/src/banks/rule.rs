@@ -1,0 +1,122 @@
+//! How many wavefronts a shared-memory request takes on an H100.
+//!
+//! There are 32 banks of 4 bytes. A request is split into *phases* by lane, each of at most 128 bytes. A phase takes
+//! as many wavefronts as the most distinct words that its lanes touch in one bank. For `ld.v2.f32` at `lane * 16`:
+//!
+//! ```text
+//! phase         lanes 0 and 8   1 and 9   …    wavefronts
+//! lanes 0-15    banks 0-1       4-5            2
+//! lanes 16-31   likewise                       2           so 4, where 2 would be ideal
+//! ```
+
+use lanescope_isa::{LANES, Lanes};
+
+const BANKS: u32 = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Service {
+    /// Lanes on one word share it, and wide loads may pair.
+    Load,
+    /// Lanes on one word share it.
+    Shared,
+    /// Every lane counts.
+    Atomic,
+    /// `cp.async.cg` writes past the banks' arbiter: the hardware counts no conflict for it.
+    Bypass,
+}
+
+/// One warp-wide access of the machine code.
+#[derive(Clone, Debug)]
+pub(super) struct Request {
+    pub(super) service: Service,
+    /// For each lane. Addresses are multiples of it.
+    pub(super) bytes: u32,
+    pub(super) lanes: Lanes,
+    pub(super) addresses: [u32; LANES],
+}
+
+impl Request {
+    /// The bytes that a lane keeps others from: whole words.
+    fn span(&self) -> u32 {
+        self.bytes.max(4)
+    }
+
+    /// Whether throughout the warp, each lane has the address of its neighbour at distance 1, or each at distance 2.
+    fn is_paired(&self) -> bool {
+        let agrees =
+            |lane: usize, other: usize| !self.lanes.has(other) || self.addresses[lane] == self.addresses[other];
+        self.service == Service::Load
+            && [1, 2].into_iter().any(|step| self.lanes.iter().all(|lane| agrees(lane, lane ^ step)))
+    }
+
+    /// The active lanes of each phase that has any.
+    pub(super) fn phases(&self) -> impl Iterator<Item = Lanes> {
+        let width = (4 * BANKS / self.span()) as usize * if self.bytes > 4 && self.is_paired() { 2 } else { 1 };
+        let phase = move |first: usize| self.lanes & Lanes(Lanes::below(width).0 << first);
+        (0..LANES).step_by(width).map(phase).filter(|lanes| !lanes.is_empty())
+    }
+
+    /// The first and the last bank of a lane.
+    pub(super) fn banks(&self, lane: usize) -> (u32, u32) {
+        let first = self.addresses[lane] / 4 % BANKS;
+        (first, first + self.span() / 4 - 1)
+    }
+
+    /// The wavefronts of a phase, and a lane in the banks that take that many.
+    pub(super) fn wavefronts(&self, phase: Lanes) -> (u32, usize) {
+        let (word, first) = (|lane: usize| self.addresses[lane] / 4, phase.first().unwrap_or(0));
+        let banks = phase.iter().fold(0u32, |banks, lane| banks | 1 << (word(lane) % BANKS));
+        if banks.count_ones() == phase.len() || self.service == Service::Bypass {
+            return (1, first);
+        }
+        // For each bank, the lanes that count so far.
+        let (mut counted, mut worst) = ([Lanes::NONE; BANKS as usize], (1, first));
+        for lane in phase.iter() {
+            let rivals = &mut counted[(word(lane) % BANKS) as usize];
+            if self.service == Service::Atomic || rivals.iter().all(|rival| word(rival) != word(lane)) {
+                *rivals |= Lanes::only(lane);
+                worst = if rivals.len() > worst.0 { (rivals.len(), lane) } else { worst };
+            }
+        }
+        worst
+    }
+
+    /// The wavefronts that it takes, and the ideal number.
+    pub(super) fn cost(&self) -> (u32, u32) {
+        self.phases().fold((0, 0), |(wavefronts, ideal), phase| (wavefronts + self.wavefronts(phase).0, ideal + 1))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Service::*;
+    use super::*;
+
+    fn cost(service: Service, bytes: u32, lanes: u32, address: impl Fn(u32) -> u32) -> (u32, u32) {
+        Request { service, bytes, lanes: Lanes(lanes), addresses: std::array::from_fn(|lane| address(lane as u32)) }
+            .cost()
+    }
+
+    #[test]
+    fn a_phase_takes_as_long_as_its_fullest_bank() {
+        assert_eq!(cost(Load, 4, !0, |lane| 4 * lane), (1, 1));
+        assert_eq!(cost(Load, 4, !0, |lane| 128 * lane), (32, 1));
+        assert_eq!(cost(Load, 1, !0, |lane| lane), (1, 1));
+        assert_eq!(cost(Load, 8, !0, |lane| 16 * lane), (4, 2));
+        assert_eq!(cost(Shared, 16, 0xff, |lane| 128 * lane), (8, 1));
+        assert_eq!(cost(Bypass, 16, !0, |lane| 128 * lane), (4, 4));
+    }
+
+    #[test]
+    fn only_atomics_count_lanes_on_one_word() {
+        assert_eq!(cost(Shared, 4, !0, |_| 0), (1, 1));
+        assert_eq!(cost(Atomic, 4, !0, |_| 0), (32, 1));
+    }
+
+    #[test]
+    fn only_loads_pair() {
+        assert_eq!(cost(Load, 16, !0, |lane| lane / 2 * 16), (2, 2));
+        assert_eq!(cost(Load, 8, 0x5555_5555, |lane| lane / 2 * 8), (1, 1));
+        assert_eq!(cost(Shared, 16, !0, |lane| lane / 2 * 16), (4, 4));
+    }
+}

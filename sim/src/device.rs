@@ -1,0 +1,117 @@
+//! The simulated GPU, which every front end drives.
+
+use lanescope_isa::op::{Op, Special};
+use lanescope_isa::{Gpu, Image, Kernel, Program, Space};
+
+use crate::banks::Banks;
+use crate::machine::Grid;
+use crate::memory::{Allocation, GlobalMemory};
+use crate::{Error, Launch, Options, Report, schedule};
+
+/// A GPU with its memory. Allocations and module variables keep their addresses and contents across launches.
+#[derive(Debug)]
+pub struct Device {
+    gpu: &'static Gpu,
+    memory: GlobalMemory,
+    /// The grid barrier of cooperative groups, which a driver would provide.
+    workspace: Option<u64>,
+    launches: u64,
+}
+
+/// PTX that is loaded on a device.
+#[derive(Debug)]
+pub struct Module {
+    image: Image,
+    constants: Allocation,
+}
+
+impl Module {
+    /// The kernels, in the order of the text.
+    pub fn kernels(&self) -> Vec<Kernel> {
+        self.image.module().kernels().collect()
+    }
+
+    /// The kernel of that name, or without a name the only one.
+    pub fn kernel(&self, name: Option<&str>) -> Result<Kernel, Error> {
+        let kernels = self.kernels();
+        let names = || kernels.iter().map(|kernel| format!("`{}`", kernel.name)).collect::<Vec<_>>().join(", ");
+        let found = kernels.iter().find(|kernel| name.map_or(kernels.len() == 1, |name| kernel.name == name));
+        found.cloned().ok_or_else(|| {
+            Error::Launch(match name {
+                _ if kernels.is_empty() => "the PTX has no kernel (`.entry`)".into(),
+                Some(name) => format!("the PTX has no kernel `{name}`; it has {}", names()),
+                None => format!("the PTX has several kernels, so name one of them: {}", names()),
+            })
+        })
+    }
+}
+
+impl Device {
+    /// A device with no memory in use.
+    pub fn new(gpu: &'static Gpu) -> Self {
+        Self { gpu, memory: GlobalMemory::default(), workspace: None, launches: 0 }
+    }
+
+    /// Gives the address of zeroed memory, a multiple of 256. Findings call it `name`.
+    pub fn allocate(&mut self, name: &str, bytes: u64) -> Result<u64, Error> {
+        self.memory.allocate(name, bytes)
+    }
+
+    /// Copies to the device.
+    pub fn write(&mut self, address: u64, data: &[u8]) -> Result<(), Error> {
+        self.memory.locate(address, data.len()).map(|(allocation, offset)| allocation.write(offset, data))
+    }
+
+    /// Copies from the device.
+    pub fn read(&self, address: u64, data: &mut [u8]) -> Result<(), Error> {
+        self.memory.locate(address, data.len()).map(|(allocation, offset)| allocation.read(offset, data))
+    }
+
+    /// Parses PTX and sets up its variables. A kernel's instructions are looked at only when it is launched.
+    pub fn load(&mut self, ptx: &str) -> Result<Module, Error> {
+        let allocate = |name: &str, bytes| self.memory.allocate(name, bytes).map_err(|error| error.to_string());
+        let image = Image::new(lanescope_isa::Module::parse(ptx)?, allocate)?;
+        let constants = Allocation::new("constant memory", 0, image.constant_bytes())?;
+        let mut written = Ok(());
+        image.initialize(|space, address, bytes| match space {
+            Space::Const => constants.write(address as usize, bytes),
+            _ => written = written.clone().and(self.write(address, bytes)),
+        })?;
+        written.map(|()| Module { image, constants })
+    }
+
+    /// Runs a kernel of a module that this device has loaded, to its end or to a fault.
+    pub fn launch(&mut self, module: &Module, launch: &Launch, options: &Options) -> Result<Report, Error> {
+        let kernel = module.kernel(launch.kernel.as_deref())?;
+        let program = Program::compile(&module.image, &kernel.name, self.gpu, options.fmad).map_err(Error::Ptx)?;
+        launch.check_shape(&kernel)?;
+        let arguments = launch.parameter_bytes(&kernel)?;
+        let parameters = Allocation::new("the kernel's parameters", 0, arguments.len() as u64)?;
+        parameters.write(0, &arguments);
+        if program.code.iter().any(|instruction| matches!(instruction.op, Op::Special(Special::Workspace(_)))) {
+            let workspace = self.workspace.map_or_else(|| self.allocate("the grid barrier", 8), Ok)?;
+            self.write(workspace, &[0; 8])?;
+            self.workspace = Some(workspace);
+        }
+        self.launches += 1;
+
+        let grid = Grid {
+            gpu: self.gpu,
+            program: &program,
+            launch,
+            global: &self.memory,
+            constants: &module.constants,
+            parameters: &parameters,
+            shared_bytes: launch.shared_bytes(&program, self.gpu)?,
+            workspace: self.workspace.unwrap_or(0),
+            id: self.launches,
+        };
+        if !options.checks.banks {
+            return Ok(Report::new(&kernel, &grid, options, schedule::run(&grid, options, &mut ())?));
+        }
+        let mut banks = Banks::new(&program);
+        let mut report = Report::new(&kernel, &grid, options, schedule::run(&grid, options, &mut banks)?);
+        banks.report(&grid, &mut report);
+        Ok(report)
+    }
+}

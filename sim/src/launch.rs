@@ -1,0 +1,186 @@
+//! What to run, and whether it fits the kernel and the GPU.
+
+use lanescope_isa::{Gpu, Kernel, Parameter, Program, Type};
+
+use crate::Error;
+
+const MAX_THREADS: u64 = 1024;
+const MAX_BLOCK: [u32; 3] = [1024, 1024, 64];
+const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65535, 65535];
+const MAX_PARAMETER_BYTES: u64 = 32764;
+
+/// One launch of a kernel.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Launch {
+    /// The kernel's name. It may be left out if the module has one kernel.
+    pub kernel: Option<String>,
+    /// Blocks in x, y and z.
+    pub grid: [u32; 3],
+    /// Threads of a block in x, y and z.
+    pub block: [u32; 3],
+    /// Dynamic shared memory, in bytes.
+    pub shared: u32,
+    /// One for each parameter.
+    pub arguments: Vec<Argument>,
+    /// Shapes, so that findings can name elements.
+    pub tensors: Vec<Tensor>,
+}
+
+/// The value of a kernel's parameter.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Argument {
+    /// A pointer.
+    Address(u64),
+    /// Stored at the parameter's width, or converted if the parameter is `.f32` or `.f64`.
+    Integer(i128),
+    /// Stored as the float of the parameter's width.
+    Float(f64),
+    /// The very bytes, as for a struct.
+    Bytes(Vec<u8>),
+}
+
+/// A named, dense, row-major view of device memory.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Tensor {
+    /// What findings call it.
+    pub name: String,
+    /// Of its first element.
+    pub address: u64,
+    /// The size of an element.
+    pub element_bytes: u64,
+    /// Extents, outermost first.
+    pub shape: Vec<u64>,
+}
+
+impl Tensor {
+    /// A view of the memory at `address`.
+    pub fn new(name: impl Into<String>, address: u64, element_bytes: u64, shape: Vec<u64>) -> Self {
+        Self { name: name.into(), address, element_bytes, shape }
+    }
+
+    /// The element at an address, as `C[52, 0]`. The first coordinate may lie outside the shape.
+    pub(crate) fn element_at(&self, address: u64) -> Option<String> {
+        let mut index =
+            i128::from(address.wrapping_sub(self.address) as i64).checked_div_euclid(self.element_bytes.into())?;
+        let mut coordinates = Vec::new();
+        for &extent in self.shape.get(1..)?.iter().rev() {
+            coordinates.push(index.checked_rem_euclid(extent.into())?.to_string());
+            index = index.div_euclid(extent.into());
+        }
+        coordinates.push(index.to_string());
+        coordinates.reverse();
+        Some(format!("{}[{}]", self.name, coordinates.join(", ")))
+    }
+}
+
+fn refuse<T>(message: String) -> Result<T, Error> {
+    Err(Error::Launch(message))
+}
+
+impl Launch {
+    /// A launch of a module's only kernel, without dynamic shared memory.
+    pub fn new(grid: [u32; 3], block: [u32; 3], arguments: Vec<Argument>) -> Self {
+        Self { kernel: None, grid, block, shared: 0, arguments, tensors: Vec::new() }
+    }
+
+    pub(crate) fn threads(&self) -> u64 {
+        self.block.iter().fold(1, |threads, &extent| threads.saturating_mul(extent.into()))
+    }
+
+    pub(crate) fn blocks(&self) -> u64 {
+        self.grid.iter().copied().map(u64::from).product()
+    }
+
+    pub(crate) fn check_shape(&self, kernel: &Kernel) -> Result<(), Error> {
+        let (name, block, threads) = (&kernel.name, self.block, self.threads());
+        if threads > MAX_THREADS {
+            return refuse(format!(
+                "the block {block:?} has {threads} threads, and a block can have at most {MAX_THREADS}"
+            ));
+        }
+        for (what, extents, limits) in [("grid", self.grid, MAX_GRID), ("block", block, MAX_BLOCK)] {
+            if let Some(axis) = (0..3).find(|&axis| !(1..=limits[axis]).contains(&extents[axis])) {
+                let (axis, limit) = (["x", "y", "z"][axis], limits[axis]);
+                return refuse(format!("the {what} is {extents:?}, but its {axis} extent must be from 1 to {limit}"));
+            }
+        }
+        match (kernel.required_block, kernel.max_threads) {
+            (Some(required), _) if required != block => {
+                refuse(format!("the block is {block:?}, but `{name}` was compiled for {required:?} (`.reqntid`)"))
+            }
+            (_, Some(most)) if threads > most.into() => refuse(format!(
+                "the block has {threads} threads, but `{name}` was compiled for at most {most} (`.maxntid`)"
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// The size of a block's shared memory.
+    pub(crate) fn shared_bytes(&self, program: &Program, gpu: &Gpu) -> Result<u32, Error> {
+        let (fixed, dynamic) = (program.shared.dynamic - program.shared.base, self.shared);
+        fixed.checked_add(dynamic).filter(|&bytes| bytes <= gpu.shared_bytes).map_or_else(
+            || {
+                let (limit, arch) = (gpu.shared_bytes, gpu.arch);
+                refuse(format!("too much shared memory: {dynamic} dynamic and {fixed} static bytes, and a block can have {limit} on {arch}"))
+            },
+            Ok,
+        )
+    }
+
+    /// The contents of the parameter space.
+    pub(crate) fn parameter_bytes(&self, kernel: &Kernel) -> Result<Vec<u8>, Error> {
+        let (name, wanted, given) = (&kernel.name, kernel.parameters.len(), self.arguments.len());
+        if wanted != given {
+            let (how, types) = (if given < wanted { "few" } else { "many" }, kernel.parameters.iter().map(type_of));
+            let types = types.collect::<Vec<_>>().join(", ");
+            return refuse(format!(
+                "too {how} arguments: `{name}` takes {wanted} ({types}), and the launch gives {given}"
+            ));
+        }
+        let mut bytes = Vec::new();
+        for (position, (parameter, argument)) in kernel.parameters.iter().zip(&self.arguments).enumerate() {
+            if parameter.offset + parameter.bytes > MAX_PARAMETER_BYTES {
+                return refuse(format!("the parameters of `{name}` take more than {MAX_PARAMETER_BYTES} bytes"));
+            }
+            bytes.resize(parameter.offset as usize, 0);
+            bytes.extend(argument.encode(parameter).or_else(|why| {
+                refuse(format!(
+                    "argument {} is {why}, but `{}` is {}",
+                    position + 1,
+                    parameter.name,
+                    type_of(parameter)
+                ))
+            })?);
+        }
+        Ok(bytes)
+    }
+}
+
+fn type_of(parameter: &Parameter) -> String {
+    parameter.ty.map_or_else(|| format!("a struct of {} bytes", parameter.bytes), |ty| format!(".{}", ty.name()))
+}
+
+impl Argument {
+    /// The error says what the argument is.
+    fn encode(&self, parameter: &Parameter) -> Result<Vec<u8>, String> {
+        let (bytes, is_float) = (parameter.bytes as usize, parameter.ty.is_some_and(Type::is_float));
+        let fits =
+            |n: i128| bytes == 16 || (1..=8).contains(&bytes) && (-1 << (8 * bytes - 1)..1 << (8 * bytes)).contains(&n);
+        match *self {
+            Self::Bytes(ref given) if given.len() == bytes => Ok(given.clone()),
+            Self::Bytes(ref given) => Err(format!("{} bytes long", given.len())),
+            Self::Address(address) if bytes == 8 && !is_float => Ok(address.to_le_bytes().into()),
+            Self::Address(_) => Err("an address".into()),
+            Self::Integer(n) if is_float => Self::Float(n as f64).encode(parameter),
+            Self::Integer(n) if fits(n) => Ok(n.to_le_bytes()[..bytes].into()),
+            Self::Integer(n) => Err(format!("the integer {n}")),
+            Self::Float(x) if bytes == 8 => Ok(x.to_le_bytes().into()),
+            Self::Float(x) if bytes == 4 => Ok((x as f32).to_le_bytes().into()),
+            Self::Float(x) if bytes == 2 => Ok(half::f16::from_f64(x).to_le_bytes().into()),
+            Self::Float(x) => Err(format!("the float {x}")),
+        }
+    }
+}

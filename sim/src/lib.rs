@@ -1,0 +1,50 @@
+//! Runs PTX kernels on a CPU, bit for bit as a GPU does, and reports what they do wrong.
+//!
+//! ```
+//! use lanescope_sim::{Argument, Device, Gpu, Launch, Options};
+//!
+//! let ptx = "
+//!     .version 8.0
+//!     .target sm_80
+//!     .entry squares(.param .u64 out) {
+//!         .reg .b32 %i, %square;
+//!         .reg .b64 %at;
+//!         ld.param.u64 %at, [out];
+//!         mov.u32 %i, %tid.x;
+//!         mul.lo.u32 %square, %i, %i;
+//!         mad.wide.u32 %at, %i, 1, %at;
+//!         st.global.u8 [%at], %square;
+//!     }";
+//! let mut device = Device::new(&Gpu::SM_90);
+//! let module = device.load(ptx)?;
+//! let out = device.allocate("out", 4)?;
+//!
+//! let launch = Launch::new([1, 1, 1], [4, 1, 1], vec![Argument::Address(out)]);
+//! let report = device.launch(&module, &launch, &Options::default())?;
+//! assert!(report.findings.is_empty());
+//!
+//! let mut squares = [0; 4];
+//! device.read(out, &mut squares)?;
+//! assert_eq!(squares, [0, 1, 4, 9]);
+//! # Ok::<(), lanescope_sim::Error>(())
+//! ```
+//!
+//! A fault in the kernel is a [`Finding`] in the report. Input that cannot be run is an [`Error`].
+
+mod banks;
+mod device;
+mod error;
+mod launch;
+mod machine;
+mod memory;
+mod observer;
+mod options;
+mod report;
+mod schedule;
+
+pub use device::{Device, Module};
+pub use error::Error;
+pub use lanescope_isa::{Gpu, Kernel, Parameter, Problem, PtxLine, Type};
+pub use launch::{Argument, Launch, Tensor};
+pub use options::{Checks, Options, Progress};
+pub use report::{Finding, Kind, Location, Report, Rewrites, Severity, SharedAccess, SharedLine, Text, Traffic};

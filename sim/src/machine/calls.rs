@@ -1,0 +1,175 @@
+//! Calls and returns. Each thread has a stack of its own, so lanes may call different functions and recurse to
+//! different depths.
+
+use std::cell::Cell;
+use std::hash::{Hash, Hasher};
+
+use lanescope_isa::op::{Call, Callee, Op};
+use lanescope_isa::{Instruction, LANES, Lanes, Pc, Span};
+
+use super::fault::{Fault, Step};
+use super::paths::Path;
+use super::warp::Running;
+use crate::Kind;
+use crate::memory;
+use crate::observer::{Observer, Site};
+
+/// What calls and `alloca` may add to a thread's stack. CUDA's default is 1 KiB.
+const MAX_GROWTH: u64 = 256 << 10;
+
+/// A thread's local memory, and the calls that have not returned.
+#[derive(Clone)]
+pub(super) struct Stack {
+    pub(super) words: Vec<Cell<u32>>,
+    activations: Vec<Activation>,
+    /// The registers of outer activations of functions that have called themselves.
+    saved: Vec<u32>,
+}
+
+#[derive(Clone, Copy, Hash)]
+struct Activation {
+    call: Pc,
+    function: usize,
+    frame: u32,
+    top_before: u32,
+    is_recursive: bool,
+}
+
+impl Stack {
+    pub(super) fn new(bytes: u32) -> Self {
+        Self { words: vec![Cell::new(0); bytes.div_ceil(4) as usize], activations: Vec::new(), saved: Vec::new() }
+    }
+
+    pub(super) fn top(&self) -> u32 {
+        4 * self.words.len() as u32
+    }
+
+    /// The local address of the running function's frame.
+    pub(super) fn frame(&self) -> u32 {
+        self.activations.last().map_or(0, |activation| activation.frame)
+    }
+
+    /// Innermost first.
+    pub(super) fn callers(&self) -> impl Iterator<Item = Pc> {
+        self.activations.iter().rev().map(|activation| activation.call)
+    }
+
+    /// Gives the address of more room. The kernel's own frame is `base` bytes.
+    fn grow(&mut self, bytes: u64, align: u32, base: u32) -> Step<u32> {
+        let start = self.top().next_multiple_of(align);
+        let (end, hidden) =
+            (u64::from(start).saturating_add(bytes), 4 * self.saved.len() + 16 * self.activations.len());
+        if end.saturating_add(hidden as u64) > u64::from(base) + MAX_GROWTH {
+            let message =
+                format!("the stack overflows its {} KiB, {} calls deep", MAX_GROWTH >> 10, self.activations.len());
+            return Err(Fault::new(Kind::OutOfBounds, message).help("check that the recursion ends"));
+        }
+        self.words.resize(end.div_ceil(4) as usize, Cell::new(0));
+        Ok(start)
+    }
+
+    /// Copies arguments or results between two frames.
+    fn copy(&self, (from, sources): (u32, &[Span]), (to, targets): (u32, &[Span])) {
+        for (source, target) in sources.iter().zip(targets) {
+            let (from, to, bytes) = (from + source.offset, to + target.offset, source.bytes.min(target.bytes));
+            let unit = if (from | to | bytes).is_multiple_of(4) { 4 } else { 1 };
+            for i in (0..bytes).step_by(unit) {
+                memory::set(&self.words, (to + i) as usize, unit, memory::get(&self.words, (from + i) as usize, unit));
+            }
+        }
+    }
+}
+
+impl Hash for Stack {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.words.iter().for_each(|word| hasher.write_u32(word.get()));
+        (&self.activations, &self.saved).hash(hasher);
+    }
+}
+
+impl<O: Observer> Running<'_, O> {
+    /// Executes the path's instruction, and hands its lanes back to the warp's paths.
+    pub(super) fn call_or_return(&mut self, path: Path) -> Step<()> {
+        let (site, mut destinations) = (self.site(path.pc), [path.pc.next(); LANES]);
+        for lane in path.lanes.iter() {
+            match &site.instruction.op {
+                Op::Call(call) if call.callee == Callee::Function => {
+                    self.call(site, call, lane).map(|pc| destinations[lane] = pc)
+                }
+                Op::Call(call) => self.call_runtime(site, call, lane),
+                _ => Ok(destinations[lane] = self.leave(lane)),
+            }
+            .map_err(|fault| fault.by(Lanes::only(lane)))?;
+        }
+        match &site.instruction.op {
+            Op::Call(call) => self.part(
+                path,
+                &destinations,
+                path.depth + u32::from(call.callee == Callee::Function),
+                Some(path.pc.next()),
+            ),
+            _ => self.part(path, &destinations, path.depth - 1, None),
+        }
+        Ok(())
+    }
+
+    fn call(&mut self, site: Site, call: &Call, lane: usize) -> Step<Pc> {
+        let (program, registers) = (self.grid.program, &self.warp.registers);
+        let address = registers.pair(&site.instruction.inputs, lane);
+        let Some(index) = program.function_at(address) else {
+            return Err(Fault::new(
+                Kind::OutOfBounds,
+                format!("this call goes to {address:#x}, which is no function of this PTX"),
+            ));
+        };
+        let (function, stack) = (&program.functions[index], &mut self.warp.stacks[lane]);
+        let (caller, top_before) = (stack.frame(), stack.top());
+        let frame = stack.grow(function.frame.bytes.into(), function.frame.align, program.functions[0].frame.bytes)?;
+        stack.copy((caller, &call.arguments), (frame, &function.frame.parameters));
+        let is_recursive = stack.activations.iter().rev().any(|outer| outer.function == index);
+        if is_recursive {
+            stack.saved.extend(registers.0[function.slots.clone()].iter().map(|row| row[lane]));
+        }
+        stack.activations.push(Activation { call: site.pc, function: index, frame, top_before, is_recursive });
+        Ok(function.entry)
+    }
+
+    fn leave(&mut self, lane: usize) -> Pc {
+        let (program, stack) = (self.grid.program, &mut self.warp.stacks[lane]);
+        let activation = stack.activations.pop().expect("only a function that was called has a `Return`");
+        let function = &program.functions[activation.function];
+        if let Op::Call(call) = &program[activation.call].op {
+            stack.copy((activation.frame, &function.frame.results), (stack.frame(), &call.results));
+        }
+        stack.words.truncate(activation.top_before as usize / 4);
+        if activation.is_recursive {
+            let saved = stack.saved.drain(stack.saved.len() - function.slots.len()..);
+            self.warp.registers.0[function.slots.clone()]
+                .iter_mut()
+                .zip(saved)
+                .for_each(|(row, value)| row[lane] = value);
+        }
+        activation.call.next()
+    }
+
+    /// `alloca` and `stackrestore`.
+    pub(super) fn resize_stacks(&mut self, site: Site, active: Lanes) -> Step<()> {
+        let (Instruction { op, outputs, inputs, .. }, functions) = (site.instruction, &self.grid.program.functions);
+        let (registers, stacks) = (&mut self.warp.registers, &mut self.warp.stacks);
+        stacks.resize_with(LANES, || Stack::new(0));
+        for lane in active.iter() {
+            let stack = &mut stacks[lane];
+            if let Op::Allocate(align) = *op {
+                let address = stack.grow(registers.pair(inputs, lane), align, functions[0].frame.bytes);
+                let address = address.map_err(|fault| fault.by(Lanes::only(lane)))?;
+                outputs.iter().zip([address, 0]).for_each(|(&slot, value)| registers[slot][lane] = value);
+            } else {
+                // The function's own frame stays, whatever the operand.
+                let own =
+                    stack.frame() + functions[stack.activations.last().map_or(0, |last| last.function)].frame.bytes;
+                stack.words.truncate(registers[inputs[0]][lane].max(own).div_ceil(4) as usize);
+            }
+        }
+        Ok(())
+    }
+}

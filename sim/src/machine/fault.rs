@@ -1,0 +1,129 @@
+//! A fault in the kernel, as a value.
+
+use lanescope_isa::op::Op;
+use lanescope_isa::{Exchange, Lanes, Pc};
+
+use super::paths::Path;
+use super::warp::Running;
+use super::{Grid, coordinates};
+use crate::Kind;
+
+/// The result of executing something.
+pub(super) type Step<T> = Result<T, Box<Fault>>;
+
+/// Call sites shown for a fault inside a device function.
+const MAX_CALLERS: usize = 8;
+
+/// What the machine knows of a finding.
+#[derive(Clone, Debug)]
+pub(crate) struct Fault {
+    pub(crate) kind: Kind,
+    pub(crate) message: String,
+    /// Instructions with their labels, the guilty one first.
+    pub(crate) places: Vec<(Pc, String)>,
+    pub(crate) notes: Vec<String>,
+    pub(crate) help: Option<&'static str>,
+    pub(crate) block: u64,
+    pub(crate) count: u64,
+    lanes: Lanes,
+}
+
+impl Fault {
+    pub(super) fn new(kind: Kind, message: impl Into<String>) -> Box<Self> {
+        let (places, notes) = (Vec::new(), Vec::new());
+        Box::new(Self {
+            kind,
+            message: message.into(),
+            places,
+            notes,
+            help: None,
+            block: 0,
+            count: 1,
+            lanes: Lanes::NONE,
+        })
+    }
+
+    /// The guilty lanes.
+    pub(super) fn by(mut self: Box<Self>, lanes: Lanes) -> Box<Self> {
+        self.lanes = lanes;
+        self
+    }
+
+    /// Another place that is involved.
+    pub(super) fn also(mut self: Box<Self>, pc: Pc, label: String) -> Box<Self> {
+        self.places.push((pc, label));
+        self
+    }
+
+    pub(super) fn note(mut self: Box<Self>, note: String) -> Box<Self> {
+        self.notes.push(note);
+        self
+    }
+
+    pub(super) fn help(mut self: Box<Self>, help: &'static str) -> Box<Self> {
+        self.help = Some(help);
+        self
+    }
+
+    /// The guilty instruction, and who executed it.
+    pub(super) fn at(mut self: Box<Self>, grid: &Grid, block: u64, who: String, pc: Pc) -> Box<Self> {
+        self.block = block;
+        self.places.insert(0, (pc, format!("{}, {who}", grid.block_name(block))));
+        self
+    }
+
+    pub(crate) fn has_cause_of(&self, other: &Self) -> bool {
+        (self.kind, self.places[0].0) == (other.kind, other.places[0].0)
+    }
+
+    /// Counts another fault of the same cause, and keeps the one from the first block.
+    pub(crate) fn absorb(&mut self, other: Self) {
+        let count = self.count + other.count;
+        if other.block < self.block {
+            *self = other;
+        }
+        self.count = count;
+    }
+}
+
+impl<O> Running<'_, O> {
+    /// Completes a fault of a path's instruction with who it is and how it was called.
+    pub(super) fn locate(&self, mut fault: Box<Fault>, path: Path) -> Box<Fault> {
+        let lanes = if fault.lanes.is_empty() { path.lanes } else { fault.lanes };
+        let lane = lanes.first().unwrap_or(0);
+        let mut who = format!("warp {}, {lanes}", self.warp.index);
+        if lanes.len() == 1 {
+            let [x, y, z] = coordinates(u64::from(self.warp.index) * 32 + lane as u64, self.grid.launch.block);
+            who += &format!(": thread ({x},{y},{z})");
+        }
+        let mut callers: Vec<Pc> = self.warp.stacks.get(lane).into_iter().flat_map(|stack| stack.callers()).collect();
+        callers.dedup();
+        fault.places.extend(callers.into_iter().take(MAX_CALLERS).map(|pc| (pc, "called from here".into())));
+        fault.at(self.grid, self.commons.block, who, path.pc)
+    }
+}
+
+/// What a message calls an instruction.
+pub(crate) fn name_of(op: &Op) -> &'static str {
+    match op {
+        Op::Load(_) => "load",
+        Op::Store(_) => "store",
+        Op::Atomic(..) => "atomic",
+        Op::CopyAsync(_) => "cp.async",
+        Op::LoadMatrix(..) => "ldmatrix",
+        Op::StoreMatrix(..) => "stmatrix",
+        Op::MoveMatrix(_) => "movmatrix",
+        Op::LoadTile(..) => "wmma.load",
+        Op::StoreTile(..) => "wmma.store",
+        Op::Mma(_) => "mma",
+        Op::Barrier(_) => "barrier",
+        Op::Mbarrier(..) => "mbarrier operation",
+        Op::Call(_) => "call",
+        Op::Exchange(Exchange::Sync) => "warp barrier",
+        Op::Exchange(Exchange::Shuffle(_)) => "shuffle",
+        Op::Exchange(Exchange::Vote(_)) => "vote",
+        Op::Exchange(Exchange::Reduce(_)) => "redux",
+        Op::Exchange(_) => "match",
+        _ => "instruction",
+    }
+}

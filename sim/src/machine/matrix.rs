@@ -1,0 +1,115 @@
+//! `ldmatrix`, `stmatrix`, `movmatrix`, `wmma.load` and `wmma.store`. The whole warp is here.
+
+use lanescope_isa::op::Address;
+use lanescope_isa::{Instruction, Lanes, Route, Row, Space, Tile, vectorized};
+
+use super::access::{read_row, spaces, write_row};
+use super::fault::Step;
+use super::regions::{Want, addresses, with_words};
+use super::warp::Running;
+use crate::memory::Word;
+use crate::observer::{Observer, Site, Touch};
+
+/// The 16 bytes of each address lane, one after the other.
+fn matrix_rows(rows: &mut [Row; 4]) -> &mut [[u32; 4]; 32] {
+    bytemuck::cast_mut(rows)
+}
+
+impl<O: Observer> Running<'_, O> {
+    pub(super) fn load_matrix(&mut self, site: Site, address: Address, route: &Route) -> Step<()> {
+        let Instruction { outputs, inputs, .. } = site.instruction;
+        vectorized(
+            #[inline(always)]
+            || {
+                let (addresses, mut rows) = (addresses(&self.warp.registers, inputs, address), [Row::ZERO; 4]);
+                spaces!(self).each(
+                    site,
+                    Want::reading(address.space, 16).in_shared(),
+                    &addresses,
+                    route.address_lanes(),
+                    #[inline(always)]
+                    |region, lanes| {
+                        self.commons
+                            .observer
+                            .access(site, &Touch { space: region.space, lanes, addresses: &addresses });
+                        with_words!(words = region.words => for lane in lanes.iter() {
+                            let row = &words.as_chunks::<4>().0[region.offset(addresses[lane]) / 16];
+                            matrix_rows(&mut rows)[lane] = row.each_ref().map(Word::get);
+                        });
+                    },
+                )?;
+                route.apply(&mut rows);
+                outputs.iter().zip(&rows).for_each(|(&slot, row)| self.warp.registers[slot] = *row);
+                Ok(())
+            },
+        )
+    }
+
+    pub(super) fn store_matrix(&mut self, site: Site, address: Address, route: &Route) -> Step<()> {
+        let (inputs, mut rows) = (&site.instruction.inputs, [Row::ZERO; 4]);
+        rows.iter_mut().zip(&inputs[2..]).for_each(|(row, &slot)| *row = self.warp.registers[slot]);
+        route.apply(&mut rows);
+        let (addresses, want) =
+            (addresses(&self.warp.registers, inputs, address), Want::writing(address.space, 16).in_shared());
+        spaces!(self).each(site, want, &addresses, route.address_lanes(), |region, lanes| {
+            self.commons.observer.access(site, &Touch { space: region.space, lanes, addresses: &addresses });
+            with_words!(words = region.words => for lane in lanes.iter() {
+                let row = words[region.offset(addresses[lane]) / 4..].iter();
+                row.zip(matrix_rows(&mut rows)[lane]).for_each(|(word, value)| word.set(value));
+            });
+        })?;
+        self.wrote_to(Space::Shared);
+        Ok(())
+    }
+
+    pub(super) fn move_matrix(&mut self, site: Site, route: &Route) {
+        let mut rows = [self.warp.registers[site.instruction.inputs[0]]; 4];
+        route.apply(&mut rows);
+        self.warp.registers[site.instruction.outputs[0]] = rows[0];
+    }
+
+    /// Loads a fragment if the instruction has outputs, and else stores one.
+    pub(super) fn move_tile(&mut self, site: Site, address: Address, tile: &Tile) -> Step<()> {
+        let (Instruction { outputs, inputs, .. }, spaces) = (site.instruction, spaces!(self));
+        let (registers, writes) = (&mut self.warp.registers, outputs.is_empty());
+        let (starts, strides) = (addresses(registers, inputs, address), registers[inputs[2]].0);
+        let located = |access| {
+            let mut addresses = starts;
+            tile.locate(access, &mut addresses, &strides);
+            addresses
+        };
+        let space = if address.space == Space::Generic { Space::of(starts[0]) } else { address.space };
+        if space == Space::Shared {
+            for request in &tile.shared_requests {
+                let want = Want { writes, ..Want::reading(address.space, request.bytes) };
+                spaces.each(site, want, &located(request), request.lanes(), |_, _| {})?;
+            }
+        }
+
+        let mut fragment = [Row::ZERO; 8];
+        fragment.iter_mut().zip(&inputs[3..]).for_each(|(row, &slot)| *row = registers[slot]);
+        for (index, access) in tile.moves.iter().enumerate() {
+            let (addresses, bytes) = (located(access), access.bytes.min(4));
+            let want = Want { writes, ..Want::reading(address.space, access.bytes) };
+            spaces.each(site, want, &addresses, Lanes::ALL, |region, lanes| {
+                for skip in (0..access.bytes).step_by(4) {
+                    let position = index * access.bytes + skip;
+                    let (row, shift) = (&mut fragment[position / 4], 8 * (position % 4));
+                    if writes {
+                        write_row(region, &addresses, skip, bytes, lanes, &Row::from_fn(|lane| row[lane] >> shift));
+                    } else {
+                        let mut part = Row::ZERO;
+                        read_row(region, &addresses, skip, bytes, lanes, &mut part);
+                        *row = Row::from_fn(|lane| row[lane] | part[lane] << shift);
+                    }
+                }
+            })?;
+        }
+        outputs.iter().zip(&fragment).for_each(|(&slot, row)| registers[slot] = *row);
+        self.commons.observer.tile(site, &Touch { space, lanes: Lanes::ALL, addresses: &starts }, tile, &strides);
+        if writes {
+            self.wrote_to(space);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,90 @@
+//! Executes one block: its warps, their paths through the code, its barriers and its memory.
+
+mod access;
+mod barrier;
+mod block;
+mod calls;
+mod fault;
+mod matrix;
+mod mbarrier;
+mod paths;
+mod printf;
+mod regions;
+mod rendezvous;
+mod special;
+mod stray;
+mod warp;
+
+use lanescope_isa::{Gpu, LANES, Program};
+
+pub(crate) use block::{Block, Remains};
+pub(crate) use fault::{Fault, name_of};
+pub(crate) use printf::MAX_OUTPUT_BYTES;
+
+use crate::Launch;
+use crate::memory::{Allocation, GlobalMemory};
+
+/// What all blocks of a launch share.
+pub(crate) struct Grid<'a> {
+    pub(crate) gpu: &'a Gpu,
+    pub(crate) program: &'a Program,
+    pub(crate) launch: &'a Launch,
+    pub(crate) global: &'a GlobalMemory,
+    pub(crate) constants: &'a Allocation,
+    pub(crate) parameters: &'a Allocation,
+    /// Of each block, static and dynamic.
+    pub(crate) shared_bytes: u32,
+    pub(crate) workspace: u64,
+    /// `%gridid`
+    pub(crate) id: u64,
+}
+
+/// The coordinates of a linear index, with x fastest.
+fn coordinates(index: u64, [x, y, _]: [u32; 3]) -> [u32; 3] {
+    let (x, y) = (u64::from(x), u64::from(y));
+    [index % x, index / x % y, index / x / y].map(|coordinate| coordinate as u32)
+}
+
+impl Grid<'_> {
+    fn warps(&self) -> u32 {
+        self.launch.threads().div_ceil(LANES as u64) as u32
+    }
+
+    /// About how much host memory a running block takes.
+    pub(crate) fn block_bytes(&self) -> u64 {
+        let thread = 4 * self.program.registers.0.len() as u64 + u64::from(self.program.functions[0].frame.bytes) + 64;
+        u64::from(self.shared_bytes) + u64::from(self.warps()) * LANES as u64 * thread
+    }
+
+    /// The most blocks that the GPU could hold at once, if registers were no limit.
+    pub(crate) fn resident_blocks(&self) -> u64 {
+        let gpu = self.gpu;
+        let each =
+            gpu.resident_blocks.min(gpu.resident_warps / self.warps()).min(gpu.shared_bytes / self.shared_bytes.max(1));
+        u64::from(each * gpu.multiprocessors)
+    }
+
+    /// `block (1,0,0)`
+    pub(crate) fn block_name(&self, block: u64) -> String {
+        let [x, y, z] = coordinates(block, self.launch.grid);
+        format!("block ({x},{y},{z})")
+    }
+
+    /// A shared address as `tile+0x40`.
+    pub(crate) fn shared_name(&self, address: u32) -> String {
+        match self.program.shared.variables.iter().rfind(|variable| variable.address <= address) {
+            Some(variable) => format!("{}+{:#x}", plain_name(&variable.name), address - variable.address),
+            None => format!("{address:#x}"),
+        }
+    }
+}
+
+/// The source's name of a variable inside a C++ function, which is mangled as `_ZZ…E4tile`.
+fn plain_name(name: &str) -> &str {
+    let after_scope = |(at, _): (usize, &str)| {
+        let rest = &name[at + 1..];
+        let plain = rest.trim_start_matches(|c: char| c.is_ascii_digit());
+        (rest[..rest.len() - plain.len()].parse() == Ok(plain.len())).then_some(plain)
+    };
+    name.match_indices('E').find_map(after_scope).filter(|_| name.starts_with("_ZZ")).unwrap_or(name)
+}

@@ -1,0 +1,94 @@
+//! Device `printf` and `assert`.
+
+mod format;
+
+use lanescope_isa::Space;
+use lanescope_isa::op::{Call, Callee};
+
+use self::format::Arguments;
+use super::access::spaces;
+use super::fault::{Fault, Step};
+use super::regions::{Spaces, Want};
+use super::warp::Running;
+use crate::Kind;
+use crate::observer::Site;
+
+/// The most that a launch prints.
+pub(crate) const MAX_OUTPUT_BYTES: usize = 64 << 20;
+const MAX_STRING_BYTES: u64 = 64 << 10;
+
+/// What a block has printed.
+#[derive(Default)]
+pub(crate) struct Output {
+    pub(crate) text: Vec<u8>,
+    pub(crate) is_cut: bool,
+    limit: usize,
+}
+
+impl Output {
+    pub(super) fn new(blocks: u64) -> Self {
+        Self { limit: ((MAX_OUTPUT_BYTES as u64 / blocks) as usize).max(256 << 10), ..Self::default() }
+    }
+}
+
+/// One thread's view of memory, at the next of `vprintf`'s arguments.
+struct Reader<'a> {
+    spaces: Spaces<'a>,
+    site: Site<'a>,
+    lane: usize,
+    next: u64,
+    taken: u32,
+}
+
+impl Reader<'_> {
+    fn read(&self, space: Space, address: u64, bytes: usize) -> Step<u64> {
+        Ok(self.spaces.one(self.site, Want::reading(space, bytes), address, self.lane)?.get(address, bytes) as u64)
+    }
+}
+
+impl Arguments for Reader<'_> {
+    type Error = Box<Fault>;
+
+    fn take(&mut self, bytes: usize) -> Step<u64> {
+        let address = self.next.wrapping_add(bytes as u64 - 1) & !(bytes as u64 - 1);
+        (self.next, self.taken) = (address.wrapping_add(bytes as u64), self.taken + 1);
+        self.read(Space::Generic, address, bytes)
+    }
+
+    fn string(&self, address: u64, limit: Option<usize>) -> Step<Vec<u8>> {
+        let count = limit.map_or(MAX_STRING_BYTES, |limit| MAX_STRING_BYTES.min(limit as u64));
+        let bytes = (0..count).map(|i| self.read(Space::Generic, address.wrapping_add(i), 1).map(|byte| byte as u8));
+        bytes.take_while(|byte| !matches!(byte, Ok(0))).collect()
+    }
+}
+
+impl<O> Running<'_, O> {
+    pub(super) fn call_runtime(&mut self, site: Site, call: &Call, lane: usize) -> Step<()> {
+        let frame = self.warp.stacks.get(lane).map_or(0, |stack| stack.frame());
+        let mut reader = Reader { spaces: spaces!(self), site, lane, next: 0, taken: 0 };
+        let argument = |i: usize, bytes| reader.read(Space::Local, (frame + call.arguments[i].offset).into(), bytes);
+        if call.callee == Callee::AssertionFailed {
+            let text =
+                |i| reader.string(argument(i, 8)?, None).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+            let fault = Fault::new(Kind::Assertion, format!("assertion `{}` failed", text(0)?));
+            return Err(fault.note(format!("at {}:{}, in {}", text(1)?, argument(2, 4)?, text(3)?)));
+        }
+        let pattern;
+        (pattern, reader.next) = (reader.string(argument(0, 8)?, None)?, argument(1, 8)?);
+        let text = format::format(&pattern, &mut reader)?;
+        if let Some(result) = call.results.first() {
+            let address = (frame + result.offset).into();
+            reader.spaces.one(site, Want::writing(Space::Local, 4), address, lane)?.set(
+                address,
+                4,
+                reader.taken.into(),
+            );
+        }
+        let output = &mut self.commons.output;
+        output.is_cut |= output.text.len() + text.len() > output.limit;
+        if !output.is_cut {
+            output.text.extend(text);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,197 @@
+//! Lanes of one warp that wait for each other: aligned instructions, member masks, and a warp's arrival at a barrier.
+
+use lanescope_isa::op::Op;
+use lanescope_isa::{Exchange, Lanes, Row, vectorized};
+
+use super::barrier::Arrival;
+use super::fault::{Fault, Step, name_of};
+use super::paths::{Path, State};
+use super::warp::Running;
+use crate::Kind;
+use crate::observer::Observer;
+
+fn lanes_of(paths: impl Iterator<Item = Path>) -> Lanes {
+    paths.fold(Lanes::NONE, |lanes, path| lanes | path.lanes)
+}
+
+impl<O: Observer> Running<'_, O> {
+    /// The usual case of an exchange: one path, with one mask that names just its lanes.
+    pub(super) fn exchange_at_once(&mut self, path: Path, exchange: Exchange) -> bool {
+        let (instruction, live) = (&self.grid.program[path.pc], self.warp.paths.live);
+        let registers = &mut self.warp.registers;
+        vectorized(
+            #[inline(always)]
+            || {
+                let input = |i: usize| instruction.inputs.get(i).map_or(&Row::ZERO, |&slot| &registers[slot]);
+                let mask = input(0)[path.lanes.first().unwrap_or(0)];
+                if Lanes(mask) & live != path.lanes
+                    || !Lanes::such_that(|lane| input(0)[lane] == mask).covers(path.lanes)
+                {
+                    return false;
+                }
+                let results = exchange.apply([input(1), input(2), input(3)], path.lanes);
+                instruction
+                    .outputs
+                    .iter()
+                    .zip(&results)
+                    .for_each(|(&slot, result)| registers[slot].assign(result, path.lanes));
+                true
+            },
+        )
+    }
+
+    /// Input rows of the paths' instructions, each lane from its own.
+    fn gather<const N: usize>(&self, paths: impl Iterator<Item = Path>) -> [Row; N] {
+        let mut rows = [Row::ZERO; N];
+        for path in paths {
+            let inputs = &self.grid.program[path.pc].inputs;
+            rows.iter_mut().zip(inputs).for_each(|(row, &slot)| row.assign(&self.warp.registers[slot], path.lanes));
+        }
+        rows
+    }
+
+    /// Executes each instruction at which all the lanes that it needs have gathered.
+    pub(super) fn rendezvous(&mut self) -> Step<Option<Arrival>> {
+        let mut tried = Lanes::NONE;
+        loop {
+            let Some(path) = self.warp.paths.in_state(State::Gathering).find(|path| !tried.covers(path.lanes)) else {
+                return Ok(None);
+            };
+            let program = self.grid.program;
+            let meets = move |other: &Path| match (&program[path.pc].op, &program[other.pc].op) {
+                (Op::Exchange(a), Op::Exchange(b)) => a == b,
+                (Op::Barrier(a), Op::Barrier(b)) if !a.aligned => a == b,
+                _ => other.pc == path.pc,
+            };
+            let present = lanes_of(self.warp.paths.in_state(State::Gathering).filter(meets));
+            tried |= present;
+            let arrival = match program[path.pc].op {
+                Op::Exchange(exchange) => self.exchange(exchange, present).map(|()| None),
+                _ if present == self.warp.paths.live => self.together(path, present),
+                _ => Ok(None),
+            };
+            if let Some(arrival) = arrival.map_err(|fault| self.locate(fault, path))? {
+                return Ok(Some(arrival));
+            }
+        }
+    }
+
+    fn paths_of(&self, lanes: Lanes) -> impl Iterator<Item = Path> + Clone {
+        self.warp.paths.in_state(State::Gathering).filter(move |path| lanes.covers(path.lanes))
+    }
+
+    fn exchange(&mut self, exchange: Exchange, present: Lanes) -> Step<()> {
+        let [masks, a, b, c] = self.gather(self.paths_of(present));
+        let (mut rest, mut done, mut results) = (present, Lanes::NONE, [Row::ZERO; 2]);
+        while let Some(lane) = rest.first() {
+            let (mask, group) = (Lanes(masks[lane]), rest & Lanes::such_that(|other| masks[other] == masks[lane]));
+            if !mask.covers(group) {
+                let message =
+                    format!("the member mask {:#010x} leaves out lanes that execute this instruction", mask.0);
+                let fault = Fault::new(Kind::DivergentSync, message).by(group & !mask);
+                return Err(fault.help("branch around it in those lanes, or put them in the mask"));
+            }
+            if group == mask & self.warp.paths.live {
+                results
+                    .iter_mut()
+                    .zip(exchange.apply([&a, &b, &c], group))
+                    .for_each(|(all, own)| all.assign(&own, group));
+                done |= group;
+            }
+            rest &= !group;
+        }
+        for path in &self.warp.paths.waiting {
+            let outputs = &self.grid.program[path.pc].outputs;
+            outputs
+                .iter()
+                .zip(&results)
+                .for_each(|(&slot, result)| self.warp.registers[slot].assign(result, path.lanes & done));
+        }
+        self.warp.paths.pass(done);
+        Ok(())
+    }
+
+    /// An instruction for the whole warp, at which all its live lanes are.
+    fn together(&mut self, path: Path, present: Lanes) -> Step<Option<Arrival>> {
+        let (op, bypassed) = (&self.grid.program[path.pc].op, self.warp.bypassed.take());
+        let Op::Barrier(barrier) = op else {
+            if present != Lanes::ALL {
+                let message =
+                    format!("this {} needs the whole warp, but lanes have exited or were never launched", name_of(op));
+                return Err(Fault::new(Kind::DivergentSync, message)
+                    .by(present)
+                    .note(format!("missing: {}", !present))
+                    .help(KEEP_LANES));
+            }
+            self.execute(path.pc, present)?;
+            self.warp.paths.pass(present);
+            return Ok(None);
+        };
+        if let Some((_, lanes)) = bypassed.filter(|&(pc, lanes)| pc == path.pc && !present.covers(lanes)) {
+            let fault = Fault::new(Kind::DivergentSync, "only some lanes of a warp reach this barrier").by(present);
+            let fault = self.locate(
+                fault.note(format!("went past it and ran to their end: {}", lanes & !present)).help(UNIFORM),
+                path,
+            );
+            self.commons.record(*fault);
+        }
+        let [numbers, counts, predicates] = self.gather(self.paths_of(present));
+        let lane = path.lanes.first().unwrap_or(0);
+        if !present.iter().all(|other| (numbers[other], counts[other]) == (numbers[lane], counts[lane])) {
+            return Err(Fault::new(Kind::DivergentSync, "lanes of one warp name different barriers or thread counts")
+                .by(present));
+        }
+        self.warp.paths.waiting.iter_mut().for_each(|path| path.state = State::AtBarrier);
+        let (ayes, voters) = ((predicates.truth() & present).len(), present.len());
+        Ok(Some(Arrival {
+            pc: path.pc,
+            number: numbers[lane],
+            threads: counts[lane],
+            kind: barrier.kind,
+            ayes,
+            voters,
+        }))
+    }
+
+    /// No path is ready. Either parked lanes can go on, or the warp is stuck for good.
+    pub(super) fn unblock(&mut self) -> Step<()> {
+        let program = self.grid.program;
+        let Some((released, awaited)) = self.warp.paths.release() else { return Err(self.stuck()) };
+        let left_behind = self.paths_of(awaited).find(|path| program[path.pc].op.is_aligned());
+        self.warp.bypassed = self.warp.bypassed.or(left_behind.map(|path| (path.pc, released)));
+        Ok(())
+    }
+
+    fn stuck(&self) -> Box<Fault> {
+        let (program, mut places) = (self.grid.program, Vec::<Path>::new());
+        for path in &self.warp.paths.waiting {
+            match places.iter_mut().find(|place| place.pc == path.pc) {
+                Some(place) => place.lanes |= path.lanes,
+                None => places.push(*path),
+            }
+        }
+        // The instruction that was bypassed is the cause; the others wait as a result.
+        places.sort_by_key(|path| (self.warp.bypassed.is_none_or(|(pc, _)| pc != path.pc), path.pc));
+        let (first, op) = (places[0], &program[places[0].pc].op);
+        let (needed, help) = match op {
+            Op::Exchange(_) => {
+                let mask = self.warp.registers[program[first.pc].inputs[0]][first.lanes.first().unwrap_or(0)];
+                (
+                    format!("every lane of its mask {mask:#010x}"),
+                    "all lanes in a mask must execute it with that same mask",
+                )
+            }
+            _ => ("the whole warp".into(), UNIFORM),
+        };
+        let mut fault =
+            Fault::new(Kind::DivergentSync, format!("this {} needs {needed}, but some lanes never come", name_of(op)));
+        for other in &places[1..] {
+            fault = fault.also(other.pc, format!("{} waiting at this {}", other.lanes, name_of(&program[other.pc].op)));
+        }
+        self.locate(fault.by(first.lanes).help(help), first)
+    }
+}
+
+const UNIFORM: &str =
+    "make the condition around it the same for all lanes of a warp, and guard the loads and stores instead";
+const KEEP_LANES: &str = "keep all 32 lanes running, and guard their loads and stores instead";

@@ -1,0 +1,52 @@
+//! The values of the special registers.
+
+use lanescope_isa::op::Special;
+use lanescope_isa::{LANES, Lanes, Row, Slot};
+
+use super::coordinates;
+use super::warp::Running;
+
+impl<O> Running<'_, O> {
+    pub(super) fn special(&mut self, special: Special, outputs: &[Slot], active: Lanes) {
+        let (grid, launch, warp) = (self.grid, self.grid.launch, &*self.warp);
+        let uniform = |value: u64| [Row::splat(value as u32), Row::splat((value >> 32) as u32)];
+        let varying = |row: Row| [row, Row::ZERO];
+        let stack = |lane: usize| warp.stacks.get(lane);
+        let rows = match special {
+            Special::Thread(axis) => {
+                // Counting on from the first lane saves 32 divisions.
+                let mut next = coordinates(u64::from(warp.index) * LANES as u64, launch.block);
+                varying(Row::from_fn(|_| {
+                    let [x, y, z] = next;
+                    let own = next[axis];
+                    next = match (x + 1 == launch.block[0], y + 1 == launch.block[1]) {
+                        (false, _) => [x + 1, y, z],
+                        (true, false) => [0, y + 1, z],
+                        (true, true) => [0, 0, z + 1],
+                    };
+                    own
+                }))
+            }
+            Special::Lane => varying(Row::from_fn(|lane| lane as u32)),
+            Special::LaneMask { below, own, above } => varying(Row::from_fn(|lane| {
+                Lanes::such_that(|other| below && other < lane || own && other == lane || above && other > lane).0
+            })),
+            Special::Frame => varying(Row::from_fn(|lane| stack(lane).map_or(0, |stack| stack.frame()))),
+            Special::Stack => varying(Row::from_fn(|lane| stack(lane).map_or(0, |stack| stack.top()))),
+            Special::BlockSize(axis) => uniform(launch.block[axis].into()),
+            Special::Block(axis) => uniform(coordinates(self.commons.block, launch.grid)[axis].into()),
+            Special::GridSize(axis) => uniform(launch.grid[axis].into()),
+            Special::Warp => uniform(warp.index.into()),
+            Special::ActiveMask => uniform(active.0.into()),
+            Special::MaxWarps => uniform(grid.gpu.resident_warps.into()),
+            Special::Multiprocessor => uniform(self.commons.block % u64::from(grid.gpu.multiprocessors)),
+            Special::Multiprocessors => uniform(grid.gpu.multiprocessors.into()),
+            Special::Grid => uniform(grid.id),
+            Special::Clock(shift) | Special::Timer(shift) => uniform((warp.instructions + warp.slept) >> shift),
+            Special::Workspace(shift) => uniform(grid.workspace >> shift),
+            Special::DynamicShared => uniform(launch.shared.into()),
+            Special::TotalShared => uniform(grid.shared_bytes.next_multiple_of(128).into()),
+        };
+        outputs.iter().zip(&rows).for_each(|(&slot, row)| self.warp.registers[slot].assign(row, active));
+    }
+}

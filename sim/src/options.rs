@@ -1,0 +1,51 @@
+//! How to run a launch.
+
+use std::num::NonZero;
+use std::ops::ControlFlow;
+
+/// Which optional checks run. Bad addresses and broken synchronisation are always found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Checks {
+    /// Count shared-memory wavefronts, and report bank conflicts.
+    pub banks: bool,
+}
+
+impl Checks {
+    /// Every check.
+    pub const ALL: Self = Self { banks: true };
+    /// None, which is fastest.
+    pub const NONE: Self = Self { banks: false };
+}
+
+/// How far a launch has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Progress {
+    /// Blocks that have ended.
+    pub finished: u64,
+    /// Blocks in the grid.
+    pub blocks: u64,
+}
+
+/// How to run a launch. Start from the default, and set fields.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct Options<'a> {
+    /// Whether to fuse `mul` and `add` as `ptxas` does by default.
+    pub fmad: bool,
+    /// The optional checks.
+    pub checks: Checks,
+    /// Host threads; by default one for each core. Results do not depend on it.
+    pub threads: Option<NonZero<usize>>,
+    /// The most warp instructions that one block may execute.
+    pub max_instructions: u64,
+    /// Called often, from any thread. `Break` cancels the run.
+    pub progress: Option<&'a (dyn Fn(Progress) -> ControlFlow<()> + Sync)>,
+}
+
+impl Default for Options<'_> {
+    fn default() -> Self {
+        Self { fmad: true, checks: Checks::ALL, threads: None, max_instructions: 1_000_000_000, progress: None }
+    }
+}

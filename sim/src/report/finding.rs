@@ -1,0 +1,120 @@
+//! One thing that a kernel does wrong or slowly.
+
+use serde::{Serialize, Serializer};
+
+/// What sort of thing a finding is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Kind {
+    /// Shared-memory requests that take more wavefronts than they need.
+    BankConflict,
+    /// An access outside its buffer, shared memory or stack.
+    OutOfBounds,
+    /// An address that is no multiple of the access's width.
+    Misaligned,
+    /// Lanes or warps that do not take part in a synchronisation as it needs them to.
+    DivergentSync,
+    /// Threads that wait for ever.
+    Deadlock,
+    /// A device `assert` that failed.
+    Assertion,
+    /// A `trap` that was executed.
+    Trap,
+    /// An output that differs from what was expected.
+    Mismatch,
+}
+
+impl Kind {
+    /// Every kind.
+    pub const ALL: &[Self] = &[
+        Self::BankConflict,
+        Self::OutOfBounds,
+        Self::Misaligned,
+        Self::DivergentSync,
+        Self::Deadlock,
+        Self::Assertion,
+        Self::Trap,
+        Self::Mismatch,
+    ];
+
+    /// The name in reports and on the command line.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::BankConflict => "bank-conflict",
+            Self::OutOfBounds => "out-of-bounds",
+            Self::Misaligned => "misaligned",
+            Self::DivergentSync => "divergent-sync",
+            Self::Deadlock => "deadlock",
+            Self::Assertion => "assertion",
+            Self::Trap => "trap",
+            Self::Mismatch => "mismatch",
+        }
+    }
+}
+
+impl Serialize for Kind {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
+/// Whether a finding fails the run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Severity {
+    /// The kernel is slower than it has to be.
+    Warning,
+    /// The kernel is wrong.
+    Error,
+}
+
+/// One cause, however often it struck.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Finding {
+    /// What sort of thing it is.
+    pub kind: Kind,
+    /// Whether it fails the run.
+    pub severity: Severity,
+    /// The headline.
+    pub message: String,
+    /// How often it was seen: faults, requests of the conflicting line, or elements that differ.
+    pub count: u64,
+    /// Each place that is involved, the guilty one first, with every frame of its `inlined_at` chain.
+    pub locations: Vec<Location>,
+    /// The facts.
+    pub notes: Vec<String>,
+    /// The way out.
+    pub help: Option<String>,
+}
+
+/// A PTX line, and one of the source lines that it comes from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Location {
+    /// The line of the opcode, counted from 1.
+    pub ptx_line: u32,
+    /// The path as the compiler saw it. `None` without line information.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
+    /// Counted from 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub line: Option<u32>,
+    /// As the compiler gave it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub column: Option<u32>,
+    /// Whether this frame was inlined into the next location.
+    pub inlined: bool,
+    /// What happened here.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
+}
+
+impl Finding {
+    /// A finding that was seen once, with its kind's usual severity and no place.
+    pub fn new(kind: Kind, message: String) -> Self {
+        let severity = if kind == Kind::BankConflict { Severity::Warning } else { Severity::Error };
+        Self { kind, severity, message, count: 1, locations: Vec::new(), notes: Vec::new(), help: None }
+    }
+}

@@ -1,0 +1,215 @@
+//! Reports and PTX errors for a terminal.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use annotate_snippets::{AnnotationKind, Element, Group, Level, Origin, Renderer, Snippet};
+use lanescope_isa::Problem;
+
+use super::{Finding, Kind, Location, Report, Severity, Traffic, thousands};
+
+const MAX_TABLE_ROWS: usize = 16;
+const MAX_CONFLICTS: usize = 5;
+/// Problems that are shown with their line of PTX. Further ones get a line each.
+const MAX_QUOTED_PROBLEMS: usize = 10;
+const MAX_QUOTED_BYTES: usize = 400;
+
+/// Renders as text, with ANSI styles, quoting the PTX and the sources.
+pub struct Text<'a> {
+    ptx: File<'a>,
+    sources: BTreeMap<&'a str, File<'a>>,
+}
+
+struct File<'a> {
+    path: &'a str,
+    lines: Vec<&'a str>,
+}
+
+impl<'a> File<'a> {
+    fn new(path: &'a str, text: &'a str) -> Self {
+        Self { path, lines: text.lines().collect() }
+    }
+
+    /// A line with its code underlined, if the file has it.
+    fn quote(&self, line: u32, kind: AnnotationKind, label: String) -> Option<Element<'a>> {
+        let text = self.lines.get(line.checked_sub(1)? as usize)?.trim_end();
+        let text = text.char_indices().nth(MAX_QUOTED_BYTES).map_or(text, |(end, _)| &text[..end]);
+        let code = text.split(" //").next().unwrap_or(text).trim_end();
+        let span = code.len() - code.trim_start().len()..code.len();
+        let annotation = kind.span(span).label(Some(label).filter(|label| !label.is_empty()));
+        Some(Snippet::source(text).path(self.path).line_start(line as usize).annotation(annotation).into())
+    }
+}
+
+fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", thousands(count), if count == 1 { "" } else { "s" })
+}
+
+/// `kernel.cu:57`, or `PTX line 412`.
+fn short_name(location: &Location) -> String {
+    match (&location.file, location.line) {
+        (Some(file), Some(line)) => format!("{}:{line}", file.rsplit(['/', '\\']).next().unwrap_or(file)),
+        _ => format!("PTX line {}", location.ptx_line),
+    }
+}
+
+impl<'a> Text<'a> {
+    /// For the PTX at that path.
+    pub fn new(ptx_path: &'a str, ptx: &'a str) -> Self {
+        Self { ptx: File::new(ptx_path, ptx), sources: BTreeMap::new() }
+    }
+
+    /// Supplies the source that locations call `file`, and the path to show for it.
+    pub fn add_source(&mut self, file: &'a str, path: &'a str, text: &'a str) {
+        self.sources.insert(file, File::new(path, text));
+    }
+
+    /// PTX that cannot be run. Lines with the same problem are listed together.
+    pub fn problems(&self, problems: &[Problem]) -> String {
+        let (mut groups, mut places) = (Vec::<Vec<&Problem>>::new(), BTreeMap::new());
+        for problem in problems {
+            let place = *places.entry(&problem.message).or_insert(groups.len());
+            groups.resize_with(groups.len().max(place + 1), Vec::new);
+            groups[place].push(problem);
+        }
+        let mut text = String::new();
+        for (index, group) in groups.iter().enumerate() {
+            let (first, others) =
+                (group[0], group[1..].iter().map(|other| other.line.to_string()).collect::<Vec<_>>().join(", "));
+            let quote = self
+                .ptx
+                .quote(first.line.0, AnnotationKind::Primary, String::new())
+                .filter(|_| index < MAX_QUOTED_PROBLEMS);
+            let report = Level::ERROR
+                .primary_title(&first.message)
+                .element(quote.unwrap_or_else(|| Origin::path(self.ptx.path).line(first.line.0 as usize).into()))
+                .elements((!others.is_empty()).then(|| Level::NOTE.message(format!("also on lines {others}"))))
+                .elements(first.help.map(|help| Level::HELP.message(help)));
+            text += &(Renderer::styled().render(&[report]) + "\n\n");
+        }
+        text
+    }
+
+    /// The findings, the shared-memory table and a summary. What the kernel printed is not part of it.
+    pub fn report(&self, report: &Report) -> String {
+        let (conflicts, others): (Vec<_>, Vec<_>) =
+            report.findings.iter().partition(|finding| finding.kind == Kind::BankConflict);
+        let mut text = table(report);
+        for finding in conflicts.iter().take(MAX_CONFLICTS).chain(&others) {
+            text += &(Renderer::styled().render(&[self.finding(finding)]) + "\n\n");
+        }
+
+        let mut notes = report.notes.clone();
+        if let more @ 1.. = conflicts.len().saturating_sub(MAX_CONFLICTS) {
+            notes.push(format!("`--json` has {} more", counted(more as u64, "bank conflict")));
+        }
+        if report
+            .findings
+            .iter()
+            .filter_map(|finding| finding.locations.first())
+            .any(|location| location.file.is_none())
+        {
+            notes.push("to see your own source lines, compile with line information (`nvcc -lineinfo`)".into());
+        }
+        let rewrites =
+            [(report.rewrites.fused, "fused"), (report.rewrites.folded, "folded"), (report.rewrites.merged, "merged")];
+        let rewrites: Vec<_> =
+            rewrites.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")).collect();
+        if !rewrites.is_empty() {
+            notes.push(format!("instructions rewritten by the model of ptxas: {}", rewrites.join(", ")));
+        }
+        notes.iter().for_each(|note| _ = writeln!(text, "note: {note}"));
+        text + &summary(report)
+    }
+
+    fn finding<'b>(&'b self, finding: &'b Finding) -> Group<'b> {
+        let level = if finding.severity == Severity::Error { Level::ERROR } else { Level::WARNING };
+        let mut group = Group::with_title(level.primary_title(&finding.message).id(finding.kind.name()));
+        let mut notes = Vec::new();
+        for (index, frames) in finding.locations.split_inclusive(|frame| !frame.inlined).enumerate() {
+            let Some((own, inlined)) = frames.split_last() else { continue };
+            let (kind, mut label) = (
+                if index == 0 { AnnotationKind::Primary } else { AnnotationKind::Context },
+                own.label.clone().unwrap_or_default(),
+            );
+            if index == 0 && finding.count > 1 && finding.kind != Kind::BankConflict {
+                label += &format!(", and {}", counted(finding.count - 1, "more time"));
+            }
+            let source = own.file.as_deref().and_then(|file| self.sources.get(file)).zip(own.line);
+            let quote = source.and_then(|(file, line)| file.quote(line, kind.clone(), label.clone()));
+            let is_quoted = quote.is_some();
+            if let Some((file, line)) = own.file.as_ref().zip(own.line).filter(|_| !is_quoted) {
+                group = group.element(Origin::path(file).line(line as usize));
+            }
+            group = group.elements(quote.or_else(|| self.ptx.quote(own.ptx_line, kind, label)));
+            if index == 0 && (is_quoted || !inlined.is_empty()) {
+                let way: String = inlined.iter().rev().map(|frame| short_name(frame) + " → ").collect();
+                notes.push(format!("the instruction is at {way}{}:{}", self.ptx.path, own.ptx_line));
+            }
+        }
+        let notes = finding.notes.iter().cloned().chain(notes).map(|note| Level::NOTE.no_name().message(note));
+        group.elements(notes).elements(finding.help.as_ref().map(|help| Level::HELP.message(help)))
+    }
+}
+
+fn table(report: &Report) -> String {
+    if report.shared_lines.is_empty() {
+        return String::new();
+    }
+    let row = |place: String, op: &str, traffic: Traffic| {
+        let excess = if traffic.excess() == 0 {
+            String::new()
+        } else {
+            format!("{:.1}×", traffic.wavefronts as f64 / traffic.ideal as f64)
+        };
+        [place, op.into(), thousands(traffic.requests), thousands(traffic.wavefronts), thousands(traffic.ideal), excess]
+    };
+    let mut rows = vec![["shared memory", "access", "requests", "wavefronts", "ideal", ""].map(String::from)];
+    let (mut total, mut rest) = (Traffic::default(), Traffic::default());
+    for (index, line) in report.shared_lines.iter().enumerate() {
+        total += line.traffic;
+        let place = match &line.locations[..] {
+            _ if index >= MAX_TABLE_ROWS => {
+                rest += line.traffic;
+                continue;
+            }
+            [only] if only.file.is_none() && line.ptx_lines.len() > 1 => {
+                format!("{} and {} more", short_name(only), line.ptx_lines.len() - 1)
+            }
+            [.., _, called, own] => format!("{} → {}", short_name(own), short_name(called)),
+            frames => frames.last().map(short_name).unwrap_or_default(),
+        };
+        rows.push(row(place, line.op, line.traffic));
+    }
+    if let more @ 1.. = report.shared_lines.len().saturating_sub(MAX_TABLE_ROWS) {
+        rows.push(row(counted(more as u64, "more line"), "", rest));
+    }
+    rows.push(row("total".into(), "", total));
+
+    let [a, b, c, d, e, f] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let line = |[place, op, requests, wavefronts, ideal, excess]: &[String; 6]| {
+        format!("{place:a$}  {op:b$}  {requests:>c$}  {wavefronts:>d$}  {ideal:>e$}  {excess:>f$}")
+            .trim_end()
+            .to_owned()
+            + "\n"
+    };
+    rows.iter().map(line).collect::<String>() + "\n"
+}
+
+fn summary(report: &Report) -> String {
+    let count = |severity| report.findings.iter().filter(|finding| finding.severity == severity).count() as u64;
+    let counts = [(count(Severity::Error), "error"), (count(Severity::Warning), "warning")];
+    let verdict: Vec<_> =
+        counts.into_iter().filter(|&(count, _)| count > 0).map(|(count, noun)| counted(count, noun)).collect();
+    let [blocks, threads] = [report.grid, report.block].map(|extents| extents.into_iter().map(u64::from).product());
+    format!(
+        "{}: {} of {} on {}, {}: {}\n",
+        report.kernel,
+        counted(blocks, "block"),
+        counted(threads, "thread"),
+        report.arch,
+        if report.complete { counted(report.warp_instructions, "warp instruction") } else { "stopped early".into() },
+        if verdict.is_empty() { "no findings".into() } else { verdict.join(", ") },
+    )
+}

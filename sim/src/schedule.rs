@@ -1,0 +1,195 @@
+//! Runs a grid's blocks on all cores, with results that do not depend on how many there are.
+//!
+//! A fixed number of blocks is resident, and time passes in *epochs* of two phases:
+//!
+//! 1. In parallel, each block runs until it ends, spins, or comes to an *ordered* access: an atomic, or a volatile,
+//!    acquire or release access, in global memory.
+//! 2. In block order, on one thread, each warp that stands at such an access takes its turn.
+//!
+//! Blocks of a kernel without a race affect each other only through ordered accesses, so nothing depends on timing.
+//! Most kernels have none, and their blocks end in the first phase.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use rayon::prelude::*;
+
+use crate::machine::{Block, Fault, Grid, MAX_OUTPUT_BYTES, Remains};
+use crate::observer::Observer;
+use crate::{Error, Options, Progress};
+
+/// The memory that resident blocks may take before any of them has had to wait.
+const RESIDENT_BYTES: u64 = 128 << 20;
+/// The memory that they may take at all.
+const MAX_RESIDENT_BYTES: u64 = 4 << 30;
+/// What one fruitless epoch of one block counts against the limit of instructions.
+const WAITING_COST: u64 = 256;
+
+/// What a run leaves, in block order.
+#[derive(Default)]
+pub(crate) struct Outcome {
+    pub(crate) faults: Vec<Fault>,
+    pub(crate) output: String,
+    pub(crate) output_is_cut: bool,
+    pub(crate) instructions: u64,
+    /// Whether every thread ran to its end.
+    pub(crate) complete: bool,
+}
+
+enum Resident<O> {
+    Admitted(u64),
+    Running(Box<Block<O>>),
+    Ended(Remains<O>),
+}
+
+struct Run<'a, O> {
+    grid: &'a Grid<'a>,
+    options: &'a Options<'a>,
+    prototype: O,
+    finished: AtomicU64,
+    abandoned: AtomicBool,
+}
+
+pub(crate) fn run<O: Observer>(grid: &Grid, options: &Options, observer: &mut O) -> Result<Outcome, Error> {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let threads = options.threads.map_or(cores, usize::from).min(grid.launch.blocks().min(1024) as usize);
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
+    let pool = pool.map_err(|error| Error::Memory(format!("cannot start {threads} threads: {error}")))?;
+    let run = Run {
+        grid,
+        options,
+        prototype: observer.fork(),
+        finished: AtomicU64::new(0),
+        abandoned: AtomicBool::new(false),
+    };
+    pool.install(|| run.epochs(observer))
+}
+
+impl<O: Observer> Run<'_, O> {
+    fn epochs(&self, observer: &mut O) -> Result<Outcome, Error> {
+        let (blocks, bytes) = (self.grid.launch.blocks(), self.grid.block_bytes());
+        let most = self.grid.resident_blocks().min(MAX_RESIDENT_BYTES / bytes).max(1);
+        let mut window = (RESIDENT_BYTES / bytes).clamp(1, most);
+        let (mut residents, mut admitted, mut waited) = (Vec::new(), 0, 0);
+        let (mut ledger, mut stopped) = (Ledger::default(), false);
+        while !stopped && (admitted < blocks || !residents.is_empty()) {
+            let more = (window - residents.len() as u64).min(blocks - admitted);
+            residents.extend((admitted..admitted + more).map(Resident::Admitted));
+            admitted += more;
+
+            let failures: Vec<_> =
+                residents.par_iter_mut().filter_map(|resident| self.advance(resident, false).err()).collect();
+            if let Some(error) = failures.into_iter().min_by_key(|error| *error == Error::Cancelled) {
+                return Err(error);
+            }
+            residents.iter_mut().try_for_each(|resident| self.advance(resident, true))?;
+
+            let mut progressed = false;
+            for ended in residents.extract_if(.., |resident| matches!(resident, Resident::Ended(_))) {
+                if let Resident::Ended(remains) = ended {
+                    (progressed, stopped) = (true, stopped || !remains.complete);
+                    ledger.add(remains, observer);
+                }
+            }
+            let mut running: Vec<_> = residents.iter_mut().filter_map(Resident::running).collect();
+            if running.iter_mut().fold(progressed, |any, block| block.take_wrote_global() | any) {
+                running.iter_mut().for_each(|block| block.forget_past());
+                waited = 0;
+            } else if admitted < blocks && window < most {
+                // They may be waiting for a block that has not started.
+                window = most.min(2 * window);
+            } else if running.iter().all(|block| block.repeats_itself()) {
+                running.iter_mut().for_each(|block| block.give_up(self.grid, blocks - admitted));
+                stopped = true;
+            } else {
+                waited += WAITING_COST * running.len() as u64;
+                if let Some(block) =
+                    running.iter().find(|block| !block.repeats_itself() && waited > self.options.max_instructions)
+                {
+                    return Err(self.endless(block));
+                }
+            }
+        }
+        residents.iter_mut().filter_map(Resident::running).for_each(|block| ledger.add(block.remains(), observer));
+        Ok(ledger.close(!stopped))
+    }
+
+    /// Runs a block's part of the parallel phase, or gives it its turn.
+    fn advance(&self, resident: &mut Resident<O>, turn: bool) -> Result<(), Error> {
+        if let Resident::Admitted(index) = *resident {
+            self.check_in()?;
+            *resident = Resident::Running(Box::new(Block::new(self.grid, index, self.prototype.fork())));
+        }
+        let Resident::Running(block) = resident else { return Ok(()) };
+        let mut goes_on = true;
+        while goes_on {
+            goes_on = block.round(self.grid, turn);
+            if block.instructions() > self.options.max_instructions {
+                self.abandoned.store(true, Relaxed);
+                return Err(self.endless(block));
+            }
+            if block.has_ended() {
+                self.finished.fetch_add(1, Relaxed);
+            }
+            self.check_in()?;
+        }
+        if block.has_ended() {
+            *resident = Resident::Ended(block.remains());
+        }
+        Ok(())
+    }
+
+    fn check_in(&self) -> Result<(), Error> {
+        let progress = Progress { finished: self.finished.load(Relaxed), blocks: self.grid.launch.blocks() };
+        if self.options.progress.is_some_and(|callback| callback(progress).is_break()) {
+            self.abandoned.store(true, Relaxed);
+        }
+        if self.abandoned.load(Relaxed) { Err(Error::Cancelled) } else { Ok(()) }
+    }
+
+    fn endless(&self, block: &Block<O>) -> Error {
+        let (place, limit) = (block.whereabouts(self.grid), self.options.max_instructions);
+        Error::Limit(format!(
+            "the kernel does not seem to end: {place}, and has used up the limit of {limit} warp instructions"
+        ))
+    }
+}
+
+impl<O> Resident<O> {
+    fn running(&mut self) -> Option<&mut Block<O>> {
+        if let Self::Running(block) = self { Some(block) } else { None }
+    }
+}
+
+/// Collects what blocks leave. They end in an order of their own, which is the same in every run.
+#[derive(Default)]
+struct Ledger {
+    outcome: Outcome,
+    outputs: BTreeMap<u64, Vec<u8>>,
+    output_bytes: usize,
+}
+
+impl Ledger {
+    fn add<O: Observer>(&mut self, remains: Remains<O>, observer: &mut O) {
+        observer.absorb(remains.observer);
+        self.outcome.instructions += remains.instructions;
+        for fault in remains.faults {
+            match self.outcome.faults.iter_mut().find(|known| known.has_cause_of(&fault)) {
+                Some(known) => known.absorb(fault),
+                None => self.outcome.faults.push(fault),
+            }
+        }
+        self.output_bytes = self.output_bytes.saturating_add(remains.output.text.len());
+        self.outcome.output_is_cut |= remains.output.is_cut || self.output_bytes > MAX_OUTPUT_BYTES;
+        if !remains.output.text.is_empty() && self.output_bytes <= MAX_OUTPUT_BYTES {
+            self.outputs.insert(remains.index, remains.output.text);
+        }
+    }
+
+    fn close(mut self, complete: bool) -> Outcome {
+        self.outcome.faults.sort_by_key(|fault| fault.block);
+        let output = self.outputs.values().map(|text| String::from_utf8_lossy(text)).collect();
+        Outcome { output, complete, ..self.outcome }
+    }
+}

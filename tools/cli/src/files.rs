@@ -1,0 +1,106 @@
+//! Reading the PTX and the sources, and writing results without putting existing files at risk.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Read, Write};
+use std::path::{Path, PathBuf};
+
+use lanescope_sim::{Error, Text};
+use tempfile::NamedTempFile;
+
+use crate::Failure;
+
+const MAX_TEXT_BYTES: u64 = 1 << 30;
+
+pub(crate) fn cannot(verb: &str, path: &Path, error: impl std::fmt::Display) -> String {
+    format!("cannot {verb} `{}`: {error}", path.display())
+}
+
+pub(crate) fn read_text(path: &Path) -> Result<String, String> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_TEXT_BYTES).read_to_end(&mut bytes))
+        .map_err(|error| cannot("read", path, error))?;
+    if bytes.len() as u64 == MAX_TEXT_BYTES {
+        return Err(cannot("read", path, "it is larger than 1 GiB"));
+    }
+    Ok(String::from_utf8_lossy(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes)).into_owned())
+}
+
+/// A PTX file.
+pub(crate) struct Ptx {
+    pub(crate) path: String,
+    pub(crate) text: String,
+}
+
+impl Ptx {
+    pub(crate) fn read(path: &Path) -> Result<Self, String> {
+        let text = read_text(path)?;
+        if text.starts_with("\x7fELF") {
+            return Err(format!("`{}` is machine code, not PTX: compile with `nvcc -ptx`", path.display()));
+        }
+        Ok(Self { path: path.display().to_string(), text })
+    }
+
+    pub(crate) fn explain(&self, error: Error) -> Failure {
+        match error {
+            Error::Ptx(problems) => {
+                Failure(Text::new(&self.path, &self.text).problems(&problems).trim_end().to_owned() + "\n")
+            }
+            Error::Limit(message) => format!("{message}; `--max-instructions` raises it").into(),
+            other => other.to_string().into(),
+        }
+    }
+}
+
+/// Finds a source that the compiler knew as `file`: there, or else by ever shorter ends of that path in `folders`.
+pub(crate) fn find_source(file: &str, folders: &[&Path]) -> Option<(String, String)> {
+    let parts: Vec<&str> = file.split(['/', '\\']).filter(|part| !part.is_empty()).collect();
+    let ends = (0..parts.len()).flat_map(|skipped| folders.iter().map(move |folder| (folder, skipped)));
+    let moved = ends.map(|(folder, skipped)| folder.join(parts[skipped..].join("/")));
+    let as_compiled = Some(PathBuf::from(file)).filter(|path| path.is_absolute());
+    let path = as_compiled.into_iter().chain(moved).chain([file.into()]).find(|path| path.is_file())?;
+    Some((path.display().to_string(), read_text(&path).ok()?))
+}
+
+/// A file's new contents, which replace the old only on [`Pending::commit`].
+pub(crate) struct Pending<'a> {
+    path: &'a Path,
+    /// With the path that it is renamed to. Devices and pipes are written directly.
+    temporary: Option<(NamedTempFile, PathBuf)>,
+}
+
+impl<'a> Pending<'a> {
+    pub(crate) fn new(path: &'a Path) -> Result<Self, String> {
+        let existing = fs::metadata(path).ok();
+        match &existing {
+            Some(existing) if existing.is_dir() => return Err(cannot("write", path, "it is a folder")),
+            Some(existing) if !existing.is_file() => return Ok(Self { path, temporary: None }),
+            _ => {}
+        }
+        let create = || {
+            let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+            let folder = target.parent().unwrap_or(&target);
+            fs::metadata(folder)?;
+            let temporary =
+                tempfile::Builder::new().prefix(".lanescope").make_in(folder, |path| File::create_new(path))?;
+            existing.map_or(Ok(()), |existing| temporary.as_file().set_permissions(existing.permissions()))?;
+            io::Result::Ok(Self { path, temporary: Some((temporary, target)) })
+        };
+        create().map_err(|error| cannot("write", path, error))
+    }
+
+    pub(crate) fn write(self, contents: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<Self, String> {
+        let file = self
+            .temporary
+            .as_ref()
+            .map_or_else(|| File::create(self.path), |(temporary, _)| temporary.as_file().try_clone());
+        let written =
+            file.map(BufWriter::new).and_then(|mut writer| contents(&mut writer).and_then(|()| writer.flush()));
+        written.map_err(|error| cannot("write", self.path, error)).map(|()| self)
+    }
+
+    pub(crate) fn commit(self) -> Result<(), String> {
+        let Some((temporary, target)) = self.temporary else { return Ok(()) };
+        temporary.persist(target).map(drop).map_err(|error| cannot("write", self.path, error.error))
+    }
+}

@@ -1,0 +1,190 @@
+//! Launch files: see `docs/launch-files.md`.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use lanescope_sim::{Argument, Device, Launch};
+use serde::Deserialize;
+use toml::Value;
+
+use crate::expect::Expected;
+use crate::files::read_text;
+use crate::tensor::{DType, Tensor, byte_count, choices};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct LaunchFile {
+    /// What the other paths are relative to.
+    #[serde(skip)]
+    pub(crate) folder: PathBuf,
+    pub(crate) ptx: PathBuf,
+    kernel: Option<String>,
+    grid: Extents,
+    block: Extents,
+    #[serde(default)]
+    shared: u32,
+    #[serde(default)]
+    args: Vec<Value>,
+    #[serde(default)]
+    buffers: BTreeMap<String, BufferSpec>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "Value")]
+struct Extents([u32; 3]);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with `file`, or with `dtype` and `shape`")]
+struct BufferSpec {
+    file: Option<PathBuf>,
+    key: Option<String>,
+    dtype: Option<DType>,
+    shape: Option<Vec<u64>>,
+    fill: Option<Fill>,
+    seed: Option<u64>,
+    expect: Option<ExpectSpec>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Fill {
+    Normal,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with `file`, and perhaps `key`, `atol` and `rtol`")]
+struct ExpectSpec {
+    file: PathBuf,
+    key: Option<String>,
+    atol: Option<f64>,
+    rtol: Option<f64>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StructSpec {
+    bytes: String,
+    #[serde(default)]
+    pointers: BTreeMap<String, String>,
+}
+
+/// A buffer on the device.
+pub(crate) struct Buffer {
+    pub(crate) name: String,
+    pub(crate) address: u64,
+    pub(crate) dtype: DType,
+    pub(crate) shape: Vec<u64>,
+    pub(crate) bytes: usize,
+    pub(crate) expected: Option<Expected>,
+}
+
+impl TryFrom<Value> for Extents {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        let items = value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice);
+        let numbers: Option<Vec<u32>> = items.iter().map(|item| item.as_integer()?.try_into().ok()).collect();
+        let numbers = numbers
+            .filter(|numbers| (1..=3).contains(&numbers.len()))
+            .ok_or("expected one to three positive whole numbers, like [128, 2]")?;
+        Ok(Self(std::array::from_fn(|axis| numbers.get(axis).copied().unwrap_or(1))))
+    }
+}
+
+impl LaunchFile {
+    pub(crate) fn read(path: &Path) -> Result<Self, String> {
+        if path.extension().is_some_and(|extension| extension == "ptx") {
+            return Err(format!(
+                "`run` takes a launch file; `lanescope init {}` prints one to fill in",
+                path.display()
+            ));
+        }
+        let file: Self = toml::from_str(&read_text(path)?).map_err(|error| format!("{}: {error}", path.display()))?;
+        let folder = path.parent().unwrap_or(path).to_owned();
+        Ok(Self { ptx: folder.join(&file.ptx), folder, ..file })
+    }
+
+    /// Puts the buffers on the device.
+    pub(crate) fn set_up(&self, device: &mut Device) -> Result<(Launch, Vec<Buffer>), String> {
+        let buffer = |(name, spec): (&String, &BufferSpec)| {
+            spec.create(name, &self.folder, device).map_err(|why| format!("buffer `{name}`: {why}"))
+        };
+        let buffers = self.buffers.iter().map(buffer).collect::<Result<Vec<_>, _>>()?;
+        let argument = |(i, value)| argument(value, &buffers).map_err(|why| format!("argument {}: {why}", i + 1));
+        let arguments = self.args.iter().enumerate().map(argument).collect::<Result<_, _>>()?;
+        let view = |b: &Buffer| lanescope_sim::Tensor::new(&b.name, b.address, b.dtype.bytes() as u64, b.shape.clone());
+        let mut launch = Launch::new(self.grid.0, self.block.0, arguments);
+        (launch.kernel, launch.shared, launch.tensors) =
+            (self.kernel.clone(), self.shared, buffers.iter().map(view).collect());
+        Ok((launch, buffers))
+    }
+}
+
+impl BufferSpec {
+    fn create(&self, name: &str, folder: &Path, device: &mut Device) -> Result<Buffer, String> {
+        let read = |file: &Path, key: &Option<String>| Tensor::read(&folder.join(file), key.as_deref().unwrap_or(name));
+        let (dtype, shape, data) = match (&self.file, self.dtype, &self.shape) {
+            _ if name == "__metadata__" => return Err("safetensors files reserve this name".into()),
+            _ if self.seed.is_some() && self.fill.is_none() => return Err("`seed` needs a `fill`".into()),
+            (Some(_), ..) if self.fill.is_some() => return Err("it has both a `file` and a `fill`".into()),
+            (Some(file), dtype, shape) => {
+                let tensor = read(file, &self.key)?.viewed_as(dtype, shape.as_deref())?;
+                (tensor.dtype, tensor.shape, tensor.data)
+            }
+            _ if self.key.is_some() => return Err("`key` needs a `file`".into()),
+            (None, Some(dtype), Some(shape)) => (dtype, shape.clone(), Vec::new()),
+            _ => return Err("it needs a `file`, or a `dtype` and a `shape`".into()),
+        };
+        let bytes = byte_count(dtype, &shape)?;
+        let address = device.allocate(name, bytes as u64).map_err(|error| error.to_string())?;
+        let mut write =
+            |offset: usize, data: &[u8]| device.write(address + offset as u64, data).map_err(|error| error.to_string());
+        match self.fill {
+            Some(Fill::Normal) => dtype.fill_normal(bytes, self.seed.unwrap_or(0), write)?,
+            None => write(0, &data)?,
+        }
+        let expected = self
+            .expect
+            .as_ref()
+            .map(|spec| Expected::new(read(&spec.file, &spec.key)?, dtype, &shape, spec.atol, spec.rtol));
+        Ok(Buffer { name: name.into(), address, dtype, shape, bytes, expected: expected.transpose()? })
+    }
+}
+
+fn address_of(name: &str, buffers: &[Buffer]) -> Result<u64, String> {
+    let found = buffers.iter().find(|buffer| buffer.name == name).map(|buffer| buffer.address);
+    found.ok_or_else(|| {
+        format!("there is no buffer `{name}` in `[buffers]`{}", choices(buffers.iter().map(|b| b.name.as_str())))
+    })
+}
+
+fn argument(value: &Value, buffers: &[Buffer]) -> Result<Argument, String> {
+    Ok(match value {
+        Value::String(name) => Argument::Address(address_of(name, buffers)?),
+        Value::Integer(n) => Argument::Integer((*n).into()),
+        Value::Boolean(truth) => Argument::Integer((*truth).into()),
+        Value::Float(x) => Argument::Float(*x),
+        Value::Table(table) => {
+            Argument::Bytes(table.clone().try_into::<StructSpec>().map_err(|error| error.to_string())?.encode(buffers)?)
+        }
+        _ => return Err("expected a buffer's name, a number, or a table with `bytes`".into()),
+    })
+}
+
+impl StructSpec {
+    fn encode(&self, buffers: &[Buffer]) -> Result<Vec<u8>, String> {
+        let digits: Option<Vec<u32>> =
+            self.bytes.chars().filter(|c| !c.is_whitespace()).map(|c| c.to_digit(16)).collect();
+        let digits =
+            digits.filter(|digits| digits.len() % 2 == 0).ok_or("`bytes` must be pairs of hexadecimal digits")?;
+        let mut bytes: Vec<u8> = digits.chunks(2).map(|pair| (16 * pair[0] + pair[1]) as u8).collect();
+        for (offset, name) in &self.pointers {
+            let length = bytes.len();
+            let pointer = offset.parse().ok().and_then(|offset: usize| bytes.get_mut(offset..)?.first_chunk_mut::<8>());
+            let pointer =
+                pointer.ok_or_else(|| format!("a pointer at offset `{offset}` does not fit the {length} bytes"))?;
+            *pointer = u64::from_le_bytes(*pointer).wrapping_add(address_of(name, buffers)?).to_le_bytes();
+        }
+        Ok(bytes)
+    }
+}

@@ -1,0 +1,71 @@
+//! Tensors on the host, and their files.
+
+mod dtype;
+mod npy;
+mod safetensors;
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::path::Path;
+
+pub(crate) use dtype::DType;
+pub(crate) use safetensors::write as write_safetensors;
+
+use crate::files::cannot;
+
+/// Dense, row-major and little-endian.
+pub(crate) struct Tensor {
+    pub(crate) dtype: DType,
+    pub(crate) shape: Vec<u64>,
+    pub(crate) data: Vec<u8>,
+}
+
+pub(crate) fn byte_count(dtype: DType, shape: &[u64]) -> Result<usize, String> {
+    let bytes = shape.iter().try_fold(dtype.bytes(), |bytes, &extent| bytes.checked_mul(extent.try_into().ok()?));
+    bytes.ok_or_else(|| format!("the shape {shape:?} is too large"))
+}
+
+/// The names that there are, to follow a place in which one was not found.
+pub(crate) fn choices<'a>(names: impl Iterator<Item = &'a str>) -> String {
+    const SHOWN: usize = 12;
+    let mut names: Vec<_> = names.map(|name| format!("`{name}`")).collect();
+    names.sort();
+    match names.len() {
+        0 => ", which is empty".into(),
+        ..=SHOWN => format!(", which has {}", names.join(", ")),
+        count => format!(", which has {} and {} more", names[..SHOWN].join(", "), count - SHOWN),
+    }
+}
+
+/// Exactly `count` bytes. Memory grows with what is there, so a header that lies costs nothing.
+fn read_bytes(reader: impl Read, count: usize) -> Result<Vec<u8>, String> {
+    let mut bytes = Vec::new();
+    reader.take(count as u64).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
+    if bytes.len() == count { Ok(bytes) } else { Err("the file is cut short".into()) }
+}
+
+impl Tensor {
+    /// Reads an `.npy` file, or the tensor `key` of a `.safetensors` file. The contents tell which it is.
+    pub(crate) fn read(path: &Path, key: &str) -> Result<Self, String> {
+        let mut reader = BufReader::new(File::open(path).map_err(|error| cannot("read", path, error))?);
+        let start = reader.fill_buf().map_err(|error| cannot("read", path, error))?;
+        match start {
+            [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => npy::read(reader),
+            [_, _, _, _, _, _, _, _, b'{', ..] => safetensors::read(reader, key),
+            _ => Err("it is neither a `.safetensors` nor an `.npy` file".into()),
+        }
+        .map_err(|why| cannot("read", path, why))
+    }
+
+    /// With another shape of as many elements, or unsigned integers as the bits of another type of their width.
+    pub(crate) fn viewed_as(self, dtype: Option<DType>, shape: Option<&[u64]>) -> Result<Self, String> {
+        let (dtype, shape) = (dtype.unwrap_or(self.dtype), shape.unwrap_or(&self.shape).to_vec());
+        if !self.dtype.holds_bits_of(dtype) {
+            return Err(format!("its `dtype` is {dtype}, but the file holds {}", self.dtype));
+        }
+        if byte_count(dtype, &shape)? != self.data.len() {
+            return Err(format!("its `shape` is {shape:?}, but the file holds {:?}", self.shape));
+        }
+        Ok(Self { dtype, shape, ..self })
+    }
+}

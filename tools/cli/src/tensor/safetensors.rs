@@ -1,0 +1,87 @@
+//! `.safetensors` files. Only the tensor that is wanted is read, and buffers are written a piece at a time.
+
+use std::io::{self, Read, Seek, Write};
+
+use lanescope_sim::Device;
+use safetensors::Dtype;
+use safetensors::tensor::{Metadata, TensorInfo};
+
+use super::{DType, Tensor, choices, read_bytes};
+use crate::launch_file::Buffer;
+
+/// The format's own limit.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
+
+fn stored_as(dtype: DType) -> Dtype {
+    match dtype {
+        DType::F64 => Dtype::F64,
+        DType::F32 => Dtype::F32,
+        DType::F16 => Dtype::F16,
+        DType::Bf16 => Dtype::BF16,
+        DType::E4m3 => Dtype::F8_E4M3,
+        DType::E5m2 => Dtype::F8_E5M2,
+        DType::I8 => Dtype::I8,
+        DType::U8 => Dtype::U8,
+        DType::I16 => Dtype::I16,
+        DType::U16 => Dtype::U16,
+        DType::I32 => Dtype::I32,
+        DType::U32 => Dtype::U32,
+        DType::I64 => Dtype::I64,
+        DType::U64 => Dtype::U64,
+    }
+}
+
+pub(super) fn read(mut reader: impl Read + Seek, key: &str) -> Result<Tensor, String> {
+    let mut length = [0; 8];
+    reader.read_exact(&mut length).map_err(|error| error.to_string())?;
+    let header = read_bytes(&mut reader, u64::from_le_bytes(length).min(MAX_HEADER_BYTES) as usize)?;
+    let header: Metadata =
+        serde_json::from_slice(&header).map_err(|error| format!("its header is damaged: {error}"))?;
+    let Some(TensorInfo { dtype: stored, shape, data_offsets: (start, end) }) = header.info(key) else {
+        return Err(format!(
+            "there is no tensor `{key}` in the file{}",
+            choices(header.tensors().keys().map(String::as_str))
+        ));
+    };
+    let dtype = DType::ALL
+        .into_iter()
+        .find(|&dtype| stored_as(dtype) == *stored)
+        .or((*stored == Dtype::BOOL).then_some(DType::U8));
+    let dtype = dtype.ok_or_else(|| format!("the dtype {stored} of `{key}` is not supported"))?;
+    reader.seek_relative(i64::try_from(*start).unwrap_or(i64::MAX)).map_err(|error| error.to_string())?;
+    Ok(Tensor {
+        dtype,
+        shape: shape.iter().map(|&extent| extent as u64).collect(),
+        data: read_bytes(reader, end - start)?,
+    })
+}
+
+pub(crate) fn write(writer: &mut dyn Write, device: &Device, buffers: &[Buffer]) -> io::Result<()> {
+    // Widest first, so that every tensor is aligned.
+    let mut buffers: Vec<&Buffer> = buffers.iter().collect();
+    buffers.sort_by_key(|buffer| std::cmp::Reverse(buffer.dtype.bytes()));
+    let mut end = 0;
+    let entry = |buffer: &&Buffer| {
+        end += buffer.bytes;
+        let shape = buffer.shape.iter().map(|&extent| extent as usize).collect();
+        (
+            buffer.name.clone(),
+            TensorInfo { dtype: stored_as(buffer.dtype), shape, data_offsets: (end - buffer.bytes, end) },
+        )
+    };
+    let mut header =
+        serde_json::to_vec(&Metadata::new(None, buffers.iter().map(entry).collect()).map_err(io::Error::other)?)?;
+    header.resize(header.len().next_multiple_of(8), b' ');
+    writer.write_all(&(header.len() as u64).to_le_bytes())?;
+    writer.write_all(&header)?;
+
+    let mut piece = vec![0; 1 << 20];
+    for buffer in buffers {
+        for offset in (0..buffer.bytes).step_by(piece.len()) {
+            let length = piece.len().min(buffer.bytes - offset);
+            device.read(buffer.address + offset as u64, &mut piece[..length]).map_err(io::Error::other)?;
+            writer.write_all(&piece[..length])?;
+        }
+    }
+    Ok(())
+}
