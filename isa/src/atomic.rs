@@ -1,5 +1,6 @@
 //! What `atom` and `red` compute.
 
+use crate::float::Format;
 use crate::scalar::float::{Arithmetic, Float};
 use crate::types::{Space, Type};
 
@@ -32,7 +33,7 @@ impl Atomic {
         // Global memory adds f32 in the L2 cache, which flushes; shared memory in a compare-and-swap loop.
         let float = |op| Float { ftz: ty == Type::F32 && space == Space::Global, ..Float::nearest(op, ty) };
         let float = |op| float(op).exact([old as u64, b as u64, 0]).into();
-        let max = self.op == Update::Max;
+        let (max, is_nan) = (self.op == Update::Max, |bits: u128| Format::F64.is_nan(bits as u64));
         match self.op {
             Update::And => old & b,
             Update::Or => old | b,
@@ -40,6 +41,15 @@ impl Atomic {
             Update::Exchange => b,
             Update::CompareAndSwap if old == b => c,
             Update::CompareAndSwap => old,
+            // Of two NaNs the L2 cache keeps the operand, and the loop the old value. Only the loop makes it quiet.
+            Update::Add if ty == Type::F64 && space == Space::Global && (is_nan(b) || is_nan(old)) => {
+                if is_nan(b) {
+                    b
+                } else {
+                    old
+                }
+            }
+            Update::Add if ty == Type::F64 && is_nan(old) => Format::F64.quieted(old as u64).into(),
             Update::Add if ty.is_float() => float(Arithmetic::Add),
             Update::Add => old + b,
             Update::Increment if old >= b => 0,

@@ -42,8 +42,7 @@ pub struct Gpu {
     pub resident_blocks: u32,
     /// The most shared memory of one block, in bytes.
     pub shared_bytes: u32,
-    /// The shared-memory address of a block's first variable.
-    pub shared_base: u32,
+
     pub(crate) halves: Accumulation,
     pub(crate) tf32: Accumulation,
     pub(crate) fp8: Fp8,
@@ -63,7 +62,7 @@ impl Gpu {
         resident_warps: 64,
         resident_blocks: 32,
         shared_bytes: 227 * 1024,
-        shared_base: 1024,
+
         halves: HOPPER,
         tf32: Accumulation { products: 8, ..HOPPER },
         fp8: Fp8::Widened,
@@ -90,7 +89,7 @@ impl Gpu {
         resident_warps: 64,
         resident_blocks: 32,
         shared_bytes: 163 * 1024,
-        shared_base: 0,
+
         halves: AMPERE,
         tf32: Accumulation { products: 4, ..AMPERE },
         fp8: Fp8::Absent,

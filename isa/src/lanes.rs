@@ -129,8 +129,13 @@ impl Row {
 
     /// Each lane's value from its number.
     #[inline(always)]
-    pub fn from_fn(value: impl FnMut(usize) -> u32) -> Self {
-        Self(std::array::from_fn(value))
+    pub fn from_fn(mut value: impl FnMut(usize) -> u32) -> Self {
+        // `array::from_fn` is not always inlined, and then does not become vector code.
+        let mut row = Self::ZERO;
+        for lane in 0..LANES {
+            row[lane] = value(lane);
+        }
+        row
     }
 
     /// Takes over the values of `lanes` and keeps the others.
@@ -139,7 +144,8 @@ impl Row {
         if lanes == Lanes::ALL {
             *self = *from;
         } else {
-            *self = Self::from_fn(|lane| if lanes.has(lane) { from[lane] } else { self[lane] });
+            let chosen = |lane: usize| u32::from(lanes.has(lane)).wrapping_neg();
+            *self = Self::from_fn(|lane| self[lane] ^ (self[lane] ^ from[lane]) & chosen(lane));
         }
     }
 

@@ -63,9 +63,7 @@ impl<'a> Reached<'a> {
         }
         variables.retain(|(.., v)| v.storage == Storage::Memory(Space::Shared) && self.names.contains(v.name.as_str()));
         variables.sort_by_key(|&(rank, ..)| rank);
-        SharedLayout::new(
-            gpu,
-            &variables.into_iter().map(|(_, declared, variable)| (declared, variable)).collect::<Vec<_>>(),
-        )
+        let used: Vec<_> = variables.into_iter().map(|(_, declared, variable)| (declared, variable)).collect();
+        SharedLayout::new(gpu, &used, self.names.iter().any(|name| SharedLayout::reserved_offset(name).is_some()))
     }
 }

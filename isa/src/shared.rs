@@ -12,7 +12,7 @@ pub(crate) type Declared = (Option<usize>, usize);
 /// A block's shared memory: the static variables, then the dynamic part.
 #[derive(Debug, Default)]
 pub struct SharedLayout {
-    /// The address of the first byte.
+    /// The lowest address that the kernel may use: 0 if it asks where the reserved bytes are.
     pub base: u32,
     /// The address at which the launch's dynamic bytes start.
     pub dynamic: u32,
@@ -31,9 +31,22 @@ pub struct SharedVariable {
 }
 
 impl SharedLayout {
+    /// The bytes before the first variable, in which CUDA's libraries keep their own data.
+    pub const RESERVED: u32 = 1024;
+
+    /// The value of a `%reserved_smem_offset_…` register on an H100.
+    pub(crate) fn reserved_offset(register: &str) -> Option<u32> {
+        match register.strip_prefix("%reserved_smem_offset_")? {
+            "begin" | "0" | "1" => Some(0),
+            "end" => Some(288),
+            "cap" => Some(Self::RESERVED),
+            _ => None,
+        }
+    }
+
     /// Places the variables in the order given, as `ptxas` does.
-    pub(crate) fn new(gpu: &Gpu, used: &[(Declared, &Variable)]) -> Result<Self> {
-        let mut layout = Self { base: gpu.shared_base, ..Self::default() };
+    pub(crate) fn new(gpu: &Gpu, used: &[(Declared, &Variable)], uses_reserved: bool) -> Result<Self> {
+        let mut layout = Self { base: if uses_reserved { 0 } else { Self::RESERVED }, ..Self::default() };
         let (dynamic, fixed): (Vec<_>, Vec<_>) = used.iter().partition(|(_, variable)| variable.is_extern);
         let dynamic_align = dynamic.iter().map(|(_, variable)| variable.align.max(16)).max().unwrap_or(1);
         let mut end = 0u64;
@@ -48,11 +61,11 @@ impl SharedLayout {
                     format!("`{}` takes shared memory past {limit}", variable.name),
                 ));
             }
-            let address = layout.base + offset as u32;
+            let address = Self::RESERVED + offset as u32;
             layout.addresses.insert(declared, address);
             layout.variables.push(SharedVariable { name: variable.name.clone(), address });
         }
-        layout.dynamic = layout.base + end as u32;
+        layout.dynamic = Self::RESERVED + end as u32;
         Ok(layout)
     }
 

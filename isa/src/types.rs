@@ -5,6 +5,7 @@ use crate::float::Format;
 /// A PTX type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
+#[non_exhaustive]
 #[rustfmt::skip]
 pub enum Type {
     Pred,

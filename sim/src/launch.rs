@@ -1,6 +1,6 @@
 //! What to run, and whether it fits the kernel and the GPU.
 
-use lanescope_isa::{Gpu, Kernel, Parameter, Program, Type};
+use lanescope_isa::{Gpu, Kernel, Parameter, Program, SharedLayout, Type};
 
 use crate::Error;
 
@@ -120,7 +120,7 @@ impl Launch {
 
     /// The size of a block's shared memory.
     pub(crate) fn shared_bytes(&self, program: &Program, gpu: &Gpu) -> Result<u32, Error> {
-        let (fixed, dynamic) = (program.shared.dynamic - program.shared.base, self.shared);
+        let (fixed, dynamic) = (program.shared.dynamic - SharedLayout::RESERVED, self.shared);
         fixed.checked_add(dynamic).filter(|&bytes| bytes <= gpu.shared_bytes).map_or_else(
             || {
                 let (limit, arch) = (gpu.shared_bytes, gpu.arch);

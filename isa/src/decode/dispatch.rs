@@ -49,7 +49,7 @@ pub(super) fn decode(d: &mut Decoder) -> Result<()> {
         "cp" if d.has("async") && !d.has("bulk") => memory::copy_async(d),
         "cvta" => memory::cvta(d),
         "isspacep" => memory::isspacep(d),
-        "createpolicy" | "prefetch" | "prefetchu" | "applypriority" | "discard" => memory::hint(d),
+        "createpolicy" | "prefetch" | "prefetchu" | "applypriority" | "discard" | "pmevent" => memory::hint(d),
 
         "ldmatrix" | "stmatrix" | "movmatrix" => matrix::copy(d),
         "mma" => matrix::mma(d),

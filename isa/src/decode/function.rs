@@ -180,7 +180,8 @@ impl<'a> FunctionState<'a> {
                 line: variable.line,
                 guard: None,
                 opcode: "ld",
-                modifiers: Default::default(),
+                modifiers: Vec::new(),
+                used_bytes: None,
                 operands: Ok(Vec::new()),
             };
             let ty = variable.ty.unwrap_or(Type::B64);
@@ -232,7 +233,12 @@ pub(crate) fn decode_function<'a>(context: &mut Context<'a>, index: usize, items
             }
             Item::Open => state.open(&items[position + 1..], &mut context.problems),
             Item::Close => state.frame_top = state.scopes.pop().map_or(0, |scope| scope.frame_start),
-            Item::Label(name, _) => state.push(Action::Label(state.label(name).unwrap_or(end)), &[], origin),
+            Item::Label(name, line) => match state.label(name) {
+                Some(label) => state.push(Action::Label(label), &[], origin),
+                None => {
+                    context.problems.push(Problem::new(*line, format!("`{name}` is both a label and something else")))
+                }
+            },
             Item::Declaration(variable) => state.declare(variable, context.shared.address(Some(index), position))?,
             Item::Targets(name, targets) => {
                 let Some(labels) = targets.iter().map(|target| state.label(target)).collect() else {

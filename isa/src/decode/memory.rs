@@ -1,8 +1,9 @@
 //! Loads, stores, atomics, `cp.async`, address conversion and cache hints.
 
 use super::Decoder;
+use super::dispatch::COMPILE_FOR_SM_80;
 use crate::atomic::{Atomic, Update};
-use crate::error::Result;
+use crate::error::{Problem, Result};
 use crate::ir::Input;
 use crate::op::{Access, Address, AsyncCopy, Mbarrier, Op, Order, Piece, Scope};
 use crate::program::Span;
@@ -62,10 +63,21 @@ impl<'a> Decoder<'_, 'a> {
     fn access(&self, address: Address, ty: Type, count: usize, order: Order) -> Result<Access> {
         let bytes = ty.bytes() as usize * count;
         if bytes > 16 {
-            return self.problem(format!("`{}` moves more than 16 bytes a lane", self.name())).map_err(later_gpu);
+            let message = format!("`{}` moves more than 16 bytes a lane", self.name());
+            return Err(Problem::new(self.statement.line, message).with_help(COMPILE_FOR_SM_80));
         }
         let pieces = [Piece { offset: 0, bytes: bytes as u8, combined: false }][..].into();
-        Ok(Access { address, element_bytes: ty.bytes() as u8, bytes: bytes as u8, order, pieces })
+        let used =
+            self.statement.used_bytes.filter(|_| self.opcode == "ld").map(|used| used.next_multiple_of(ty.bytes()));
+        let (element_bytes, bytes) = (ty.bytes() as u8, bytes as u8);
+        Ok(Access {
+            address,
+            element_bytes,
+            bytes,
+            used_bytes: used.map_or(bytes, |used| bytes.min(used as u8)),
+            order,
+            pieces,
+        })
     }
 
     /// Loads a register from the frame, or stores a value there.
@@ -82,18 +94,13 @@ impl<'a> Decoder<'_, 'a> {
     }
 }
 
-fn later_gpu(problem: crate::Problem) -> crate::Problem {
-    problem.with_help(super::dispatch::COMPILE_FOR_SM_80)
-}
-
 fn data_type(d: &mut Decoder) -> Result<(Type, usize)> {
     Ok((d.ty(&[WORDS, &[B8, U8, S8, B128]].concat())?, d.vector_length()))
 }
 
 pub(super) fn load(d: &mut Decoder) -> Result<()> {
-    let (weak, cached) = (Order::Weak, [("ca", Order::Weak), ("cs", Order::Weak), ("lu", Order::Weak)]);
-    let uncached = d.choice(&[("cg", Order::Uncached), ("cv", Order::Uncached)]);
-    let order = d.order().or(d.choice(&cached)).or(uncached).unwrap_or(weak);
+    let uncached = d.choice(&[("cg", true), ("cv", true), ("ca", false), ("cs", false), ("lu", false)]);
+    let order = d.order().unwrap_or(if uncached == Some(true) { Order::Uncached } else { Order::Weak });
     _ = (d.flag("weak"), d.flag("nc"));
     let (space, (ty, count)) = (d.space(), data_type(d)?);
     d.push_outputs(count, ty)?;
@@ -214,10 +221,10 @@ pub(super) fn cvta(d: &mut Decoder) -> Result<()> {
 pub(super) fn isspacep(d: &mut Decoder) -> Result<()> {
     let (space, result) = (d.space(), d.output(Pred)?);
     let high = d.input(U64)?[1];
-    // The windows of the constant and the parameter space lie within global memory, which is all else.
+    // The parameters' window counts as global memory, which is all that is nothing else.
     let windows: &[Space] = match space {
         Space::Generic => return d.missing("a state space"),
-        Space::Global => &[Space::Shared, Space::Local],
+        Space::Global => &[Space::Shared, Space::Local, Space::Const],
         _ => &[space],
     };
     let mut outside = Input::Immediate(1);
@@ -231,10 +238,10 @@ pub(super) fn isspacep(d: &mut Decoder) -> Result<()> {
     Ok(())
 }
 
-/// Instructions that only steer the caches, and change no value. A policy is opaque, and is zero here.
+/// Instructions that only steer the caches or the profiler, and change no value. A policy is opaque, and is zero here.
 pub(super) fn hint(d: &mut Decoder) -> Result<()> {
     d.space();
-    d.choice(&["L1", "L2", "fractional", "range"].map(|name| (name, ())));
+    d.choice(&["L1", "L2", "fractional", "range", "mask"].map(|name| (name, ())));
     if d.opcode == "createpolicy" {
         _ = (d.flag("cvt"), d.ty(&[B64])?);
         let policy = d.output(B64)?;

@@ -4,6 +4,7 @@ use super::{Decoder, dispatch};
 use crate::error::{Problem, Result};
 use crate::ir::{Action, Input};
 use crate::op::{Op, Special};
+use crate::shared::SharedLayout;
 use crate::types::Type;
 
 fn named(name: &str, component: Option<&str>) -> Option<Special> {
@@ -44,6 +45,10 @@ fn named(name: &str, component: Option<&str>) -> Option<Special> {
 
 impl Decoder<'_, '_> {
     pub(super) fn special(&mut self, name: &str, component: Option<&str>, ty: Type) -> Result<[Input; 2]> {
+        let unused_axis = (component == Some("w") && named(name, Some("x")).is_some()).then_some(0);
+        if let Some(value) = SharedLayout::reserved_offset(name).or(unused_axis).filter(|_| ty != Type::Pred) {
+            return Ok([Input::Immediate(value), Input::ZERO]);
+        }
         let Some(special) = named(name, component).filter(|_| ty != Type::Pred) else {
             let message = format!("`{name}` is no declared register, and no special register that is supported");
             return Err(Problem { help: dispatch::way_out(name), ..Problem::new(self.statement.line, message) });

@@ -4,51 +4,70 @@
 //! (Oberman and Siu, 2005) in fixed point. The tables in `mufu/` were fitted to an H100's outputs, and hold the
 //! rounding biases in `c0`. Subnormal arguments count as zeros, except in `tanh`.
 
-use std::sync::LazyLock;
-
 const NAN: f32 = f32::from_bits(0x7fff_ffff);
 
-/// `c0`, `c1`, `c2` and `scale` of each segment.
-struct Table(Vec<[i64; 4]>);
+/// `c0`, `c1` and `c2` of each segment, divided by 2^`scale`. Every sum of their terms is exact in f64.
+struct Table([[f64; 3]; 128]);
 
 impl Table {
-    fn parse(csv: &str) -> Self {
-        let segment = |line: &str| {
-            let mut fields = line.split(',').skip(1).map(|field| field.parse().ok());
-            [(); 4].map(|()| fields.next().flatten().expect("the tables are part of the source"))
-        };
-        Self(csv.lines().skip(1).map(segment).collect())
+    /// From a header and lines of `segment,c0,c1,c2,scale`.
+    const fn parse(csv: &[u8]) -> Self {
+        let (mut table, mut fields, mut field, mut sign, mut i) = ([[0.0; 3]; 128], [0i64; 5], 0, 1, 0);
+        while i < csv.len() {
+            match csv[i] {
+                b'0'..=b'9' => fields[field] = 10 * fields[field] + sign * (csv[i] - b'0') as i64,
+                b'-' => sign = -1,
+                b',' => (field, sign) = (field + 1, 1),
+                b'\n' => {
+                    let unit = (1u64 << fields[4]) as f64;
+                    table[fields[0] as usize] =
+                        [fields[1] as f64 / unit, fields[2] as f64 / unit, fields[3] as f64 / unit];
+                    (fields, field) = ([0; 5], 0);
+                }
+                _ => {}
+            }
+            i += 1;
+        }
+        Self(table)
     }
 
-    /// The interpolated value as (p, e), for p × 2^e.
+    /// The interpolated value, for the low 17 bits of `r`.
     #[inline(always)]
-    fn at(&self, segment: u32, r: u32) -> (i64, i32) {
-        let ([c0, c1, c2, scale], r) = (self.0[segment as usize], r & 0x1ffff);
-        (c0 + c1 * i64::from(r) + c2 * i64::from(SQUARES[r as usize]), -scale as i32)
+    fn at(&self, segment: u32, r: u32) -> f64 {
+        let ([c0, c1, c2], r) = (&self.0[segment as usize % 128], r as i32 & 0x1ffff);
+        c0 + c1 * f64::from(r) + c2 * f64::from(square(r))
     }
 }
 
 /// r² / 2^19 as the hardware's squarer has it, which drops the low bits of each partial product.
-static SQUARES: LazyLock<Vec<u16>> = LazyLock::new(|| {
-    let square = |r: u32| (1..17).map(|i| (r >> i & 1).wrapping_neg() & (r >> (18 - i))).sum::<u32>() >> 1;
-    (0..1 << 17).map(|r| square(r) as u16).collect()
-});
-static EX2: LazyLock<Table> = LazyLock::new(|| Table::parse(include_str!("mufu/ex2.csv")));
-static LG2: LazyLock<Table> = LazyLock::new(|| Table::parse(include_str!("mufu/lg2.csv")));
-static RCP: LazyLock<Table> = LazyLock::new(|| Table::parse(include_str!("mufu/rcp.csv")));
-static RSQRT: LazyLock<Table> = LazyLock::new(|| Table::parse(include_str!("mufu/rsqrt.csv")));
-static SIN: LazyLock<Table> = LazyLock::new(|| Table::parse(include_str!("mufu/sin.csv")));
-static SQRT: LazyLock<Table> = LazyLock::new(|| Table::parse(include_str!("mufu/sqrt.csv")));
-static TANH: LazyLock<Table> = LazyLock::new(|| Table::parse(include_str!("mufu/tanh.csv")));
-
-/// p × 2^(e + shift), truncated to 24 bits. Below the normal range it is 0, and above it infinity.
 #[inline(always)]
-fn cut((p, e): (i64, i32), shift: i32) -> f32 {
-    let wide = (p as f64).to_bits(); // exact: p is below 2^53
-    match (wide >> 52) as i32 - 1023 + e + shift + 127 {
-        ..1 => 0.0,
-        255.. => f32::INFINITY,
-        biased => f32::from_bits((biased as u32) << 23 | (wide >> 29) as u32 & 0x7f_ffff),
+fn square(r: i32) -> i32 {
+    let mut sum = 0;
+    for bit in 1..17 {
+        sum += (r << (31 - bit) >> 31) & (r >> (18 - bit));
+    }
+    sum >> 1
+}
+
+static EX2: Table = Table::parse(include_bytes!("mufu/ex2.csv"));
+static LG2: Table = Table::parse(include_bytes!("mufu/lg2.csv"));
+static RCP: Table = Table::parse(include_bytes!("mufu/rcp.csv"));
+static RSQRT: Table = Table::parse(include_bytes!("mufu/rsqrt.csv"));
+static SIN: Table = Table::parse(include_bytes!("mufu/sin.csv"));
+static SQRT: Table = Table::parse(include_bytes!("mufu/sqrt.csv"));
+static TANH: Table = Table::parse(include_bytes!("mufu/tanh.csv"));
+
+/// `value` × 2^`shift`, truncated to 24 bits. Below the normal range it is 0, and above it infinity.
+#[inline(always)]
+fn cut(value: f64, shift: i32) -> f32 {
+    let biased = (value.to_bits() >> 52) as i32 - 1023 + shift + 127;
+    let normal = f32::from_bits((biased as u32) << 23 | (value.to_bits() >> 29) as u32 & 0x7f_ffff);
+    if biased < 1 {
+        0.0
+    } else if biased > 254 {
+        f32::INFINITY
+    } else {
+        normal
     }
 }
 
@@ -65,33 +84,32 @@ pub(crate) fn is_tiny(x: f32) -> bool {
 
 #[inline(always)]
 pub(crate) fn ex2(x: f32) -> f32 {
-    if x.is_nan() {
-        return NAN;
-    }
-    // From ±128 on, the result is out of range whatever the exact argument.
-    let q = (x.abs().min(128.0) * 8_388_608.0) as i32;
+    // trunc(|x| × 2^23). From ±128 on, the result is out of range whatever the exact argument.
+    let (e, m) = split(x);
+    let q = if e >= 7 { 1 << 30 } else { ((m | 1 << 23) << 7).unbounded_shr((7 - e) as u32) as i32 };
     let q = if x < 0.0 { -q - i32::from(q & 0x7f_ffff != 0) } else { q };
-    cut(EX2.at((q >> 17) as u32 & 63, q as u32), q >> 23)
+    let result = cut(EX2.at((q >> 17) as u32 & 63, q as u32), q >> 23);
+    if x.is_nan() { NAN } else { result }
 }
 
-/// The reciprocal of 1.`m`.
-pub(crate) fn rcp_significand(m: u32) -> (i64, i32) {
-    RCP.at(m >> 16, m << 1)
+/// The reciprocal of 1.`m` × 2^`e`, as a value and a shift.
+#[inline(always)]
+pub(crate) fn rcp_parts(e: i32, m: u32) -> (f64, i32) {
+    (RCP.at(m >> 16, m << 1), -e)
 }
 
+#[inline(always)]
 pub(crate) fn rcp(x: f32) -> f32 {
-    match split(x) {
-        _ if x.is_nan() => NAN,
-        (-127, _) => f32::INFINITY.copysign(x),
-        (e, m) => cut(rcp_significand(m), -e).copysign(x),
-    }
+    let (e, m) = split(x);
+    let (value, shift) = rcp_parts(e, m);
+    let magnitude = if e == -127 { f32::INFINITY } else { cut(value, shift) };
+    if x.is_nan() { NAN } else { magnitude.copysign(x) }
 }
 
-/// The reciprocal square root of 1.`m` × 2^`e`.
-pub(crate) fn rsqrt_parts(e: i32, m: u32) -> (i64, i32) {
+/// The reciprocal square root of 1.`m` × 2^`e`, as a value and a shift.
+pub(crate) fn rsqrt_parts(e: i32, m: u32) -> (f64, i32) {
     let odd = (e & 1) as u32;
-    let (p, scale) = if (odd, m) == (0, 0) { (1, 0) } else { RSQRT.at(odd * 64 + (m >> 17), m) };
-    (p, scale - (e >> 1))
+    (if (odd, m) == (0, 0) { 1.0 } else { RSQRT.at(odd * 64 + (m >> 17), m) }, -(e >> 1))
 }
 
 pub(crate) fn rsqrt(x: f32) -> f32 {
@@ -99,7 +117,10 @@ pub(crate) fn rsqrt(x: f32) -> f32 {
         (-127, _) => f32::INFINITY.copysign(x),
         _ if x.is_nan() || x < 0.0 => NAN,
         (128, _) => 0.0,
-        (e, m) => cut(rsqrt_parts(e, m), 0),
+        (e, m) => {
+            let (value, shift) = rsqrt_parts(e, m);
+            cut(value, shift)
+        }
     }
 }
 
@@ -118,9 +139,10 @@ pub(crate) fn lg2(x: f32) -> f32 {
         _ if x.is_nan() || x < 0.0 => NAN,
         (128, _) => x,
         (0, 0) => 0.0,
-        (e, m) => match (i64::from(e) << 36) + (LG2.at(m >> 17, m).0 >> 2) {
-            v @ 0.. => cut((v, -36), 0),
-            v => -cut((!v, -36), 0),
+        // In fixed point with 36 bits of fraction, and negated by inverting the bits.
+        (e, m) => match (i64::from(e) << 36) + (LG2.at(m >> 17, m) * (1u64 << 36) as f64) as i64 {
+            v @ 0.. => cut(v as f64, -36),
+            v => -cut(!v as f64, -36),
         },
     }
 }

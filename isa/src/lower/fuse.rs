@@ -9,6 +9,8 @@
 //! x = m + n              ──▶   x = fma(c, d, m)      n has one use, so it wins x
 //! y = m + e                    y = m + e             m has to stay now, so y is not fused
 //! ```
+//!
+//! Packed halves have no such first round: their additions choose in the order of the code.
 
 use rustc_hash::FxHashMap;
 
@@ -110,17 +112,20 @@ impl<'a> Analysis<'a> {
 
     /// The uses of a product, seen through negations, if it can be fused into all of them.
     fn uses(&self, index: usize) -> Option<Vec<Use>> {
-        let multiply = multiplication(&self.body.steps[index])?;
+        let multiply = multiplication(&self.body.steps[index]).filter(|_| self.sign_change(index).is_none())?;
         let factors = 0..self.body.steps[index].inputs.len();
         let travels =
             factors.step_by(multiply.ty.rows()).any(|row| self.needs_no_register(self.values.input(index, row)));
-        let (mut uses, mut pending) = (Vec::new(), vec![(index, false)]);
+        let (mut uses, mut pending, mut flushed) = (Vec::new(), vec![(index, false)], false);
         while let Some((from, negated)) = pending.pop() {
             for (step, side) in self.operands_from(from)? {
                 let float = float_of(&self.body.steps[step]).filter(|float| float.ty == multiply.ty)?;
-                let negates = float.op == Arithmetic::Neg && float.ty != Type::Bf16x2 || self.negates(step);
+                let sign_change = self.sign_change(step);
                 match float.op {
-                    _ if negates && (multiply.ftz || !float.ftz) => pending.push((step, !negated)),
+                    _ if sign_change.is_some() && (multiply.ftz || !float.ftz) => {
+                        flushed |= float.ftz;
+                        pending.push((step, negated != (sign_change == Some(true))));
+                    }
                     Arithmetic::Add | Arithmetic::Sub
                         if float.rounding.is_none()
                             && float.ftz == multiply.ftz
@@ -133,11 +138,19 @@ impl<'a> Analysis<'a> {
             }
         }
         uses.sort_by_key(|one| one.step);
-        Some(uses).filter(|uses| !uses.is_empty() && uses.is_sorted_by(|a, b| a.step < b.step))
+        // A negation that flushes is an instruction of its own at first, and goes only with a lone use nearby.
+        let is_lone = matches!(uses[..], [only] if self.regions[only.step] == self.regions[index]);
+        Some(uses).filter(|uses| !uses.is_empty() && uses.is_sorted_by(|a, b| a.step < b.step) && (is_lone || !flushed))
     }
 
-    fn negates(&self, index: usize) -> bool {
-        matches!(scaling(self.body, self.values, index), Some((_, _, -1.0)))
+    /// For a `neg` or a multiplication by ±1, which becomes a modifier of the next instruction: whether it negates.
+    fn sign_change(&self, index: usize) -> Option<bool> {
+        match float_of(&self.body.steps[index])? {
+            Float { op: Arithmetic::Neg, ty, .. } => (ty != Type::Bf16x2).then_some(true),
+            _ => scaling(self.body, self.values, index)
+                .filter(|(.., factor)| factor.abs() == 1.0)
+                .map(|(.., factor)| factor < 0.0),
+        }
     }
 
     /// Whether machine code has the value as an immediate, or straight from a constant bank.
@@ -156,7 +169,11 @@ impl<'a> Analysis<'a> {
         let mut offers: Vec<_> =
             products.iter().enumerate().flat_map(|(p, (_, uses))| uses.iter().map(move |&one| (p, one))).collect();
         offers.sort_by_key(|&(product, one)| {
-            (products[product].1.len() > 1, one.step, products[product].1.len(), one.side)
+            let (count, is_packed) = (
+                products[product].1.len(),
+                float_of(&self.body.steps[one.step]).is_some_and(|float| float.ty.is_packed()),
+            );
+            (count > 1 && !is_packed, one.step, count, one.side)
         });
         let mut rivals = FxHashMap::<usize, Vec<usize>>::default();
         offers.iter().for_each(|&(product, one)| rivals.entry(one.step).or_default().push(product));

@@ -12,7 +12,7 @@ use std::sync::LazyLock;
 use bytemuck::{Zeroable, cast, cast_mut, cast_ref};
 
 use super::mma::{Operands, Results, Sum};
-use super::plan::Plan;
+use super::plan::{Half, Plan};
 use super::reference::convert;
 use crate::float::Format;
 use crate::gpu::Accumulation;
@@ -34,12 +34,7 @@ pub(super) fn run(plan: &Plan, mut operands: Operands, results: &mut Results) ->
     // SAFETY: the CPU has AVX2 and F16C.
     Avx2::detect().is_some_and(|_| unsafe {
         match plan.sum {
-            Sum::Steps(unit) | Sum::WidenedFp8(unit) => match (plan.types.a.bits(), plan.rows[0].len()) {
-                (8, 1) => floats::<2>(plan, unit, operands, results),
-                (8, _) => floats::<4>(plan, unit, operands, results),
-                (_, 1) => floats::<1>(plan, unit, operands, results),
-                _ => floats::<2>(plan, unit, operands, results),
-            },
+            Sum::Steps(unit) | Sum::WidenedFp8(unit) => floats(plan, unit, operands, results),
             _ => integers(plan, operands, results),
         }
     })
@@ -60,16 +55,16 @@ type Block = [[__m128; 8]; 2];
 /// From a row in each quad of lanes to a vector for each of its four words.
 #[inline]
 #[target_feature(enable = "avx2")]
-fn transposed(row: &Row) -> Row {
+fn transposed(row: &Row) -> [__m256i; 4] {
     let [a, b, c, d]: [__m256i; 4] = cast(*row);
     let (ab, cd) = (_mm256_unpacklo_epi32(a, b), _mm256_unpacklo_epi32(c, d));
     let (ba, dc) = (_mm256_unpackhi_epi32(a, b), _mm256_unpackhi_epi32(c, d));
-    cast([
+    [
         _mm256_unpacklo_epi64(ab, cd),
         _mm256_unpackhi_epi64(ab, cd),
         _mm256_unpacklo_epi64(ba, dc),
         _mm256_unpackhi_epi64(ba, dc),
-    ])
+    ]
 }
 
 /// The low and the high halves of each word, from f16.
@@ -96,10 +91,24 @@ fn exponents<const FRACTION_BITS: i32>(halves: __m256i, lowest: i32) -> __m256i 
     )
 }
 
-#[inline]
+static FP8_AS_F16: LazyLock<[[u16; 256]; 2]> =
+    LazyLock::new(|| [E4m3, E5m2].map(|ty| std::array::from_fn(|bits| convert(bits as u64, ty, F16) as u16)));
+
+/// The fp8 values in one half of each word, as f16.
+#[inline(never)]
+fn fp8_as_f16(row: &Row, ty: Type, half: Half) -> Row {
+    let table = &FP8_AS_F16[usize::from(ty == E5m2)];
+    let byte = |word: u32, i: usize| u32::from(table[(word >> (16 * half + 8 * i)) as u8 as usize]);
+    Row::from_fn(|lane| byte(row[lane], 0) | byte(row[lane], 1) << 16)
+}
+
+/// Takes a register of A, or of B if it gives the `COLUMNS`, apart. Exponents are at least `lowest`.
+#[inline(never)]
 #[target_feature(enable = "avx2,f16c")]
-fn take_apart(row: &Row, ty: Type, lowest: i32, slab: &mut Slab) {
-    for (i, &words) in cast_ref::<Row, [__m256i; 4]>(row).iter().enumerate() {
+fn slab<const COLUMNS: bool>(row: &Row, ty: Type, lowest: i32, half: Half) -> Slab {
+    let row = if ty.bits() == 8 { &fp8_as_f16(row, ty, half) } else { row };
+    let (words, mut slab) = (if COLUMNS { transposed(row) } else { cast(*row) }, Slab::zeroed());
+    for (i, words) in words.into_iter().enumerate() {
         let keep = |mask: u32| _mm256_and_si256(words, _mm256_set1_epi32(mask as i32));
         match ty {
             Bf16 => {
@@ -110,8 +119,7 @@ fn take_apart(row: &Row, ty: Type, lowest: i32, slab: &mut Slab) {
                 // As a bf16 with the same exponent, which is zero only if the tf32 is.
                 let low_bits = _mm256_min_epu32(keep(0xe000), _mm256_set1_epi32(1));
                 let top = _mm256_or_si256(_mm256_srli_epi32::<16>(words), low_bits);
-                slab.even[i] = cast(keep(0xffff_e000));
-                slab.exponents[i] = exponents::<7>(top, lowest);
+                (slab.even[i], slab.exponents[i]) = (cast(keep(0xffff_e000)), exponents::<7>(top, lowest));
             }
             _ => {
                 (slab.even[i], slab.odd[i]) = widened(words);
@@ -119,79 +127,52 @@ fn take_apart(row: &Row, ty: Type, lowest: i32, slab: &mut Slab) {
             }
         }
     }
-}
-
-static FP8_AS_F16: LazyLock<[[u16; 256]; 2]> =
-    LazyLock::new(|| [E4m3, E5m2].map(|ty| std::array::from_fn(|bits| convert(bits as u64, ty, F16) as u16)));
-
-/// The slabs of eight rows or columns, in the order in which the steps take them. An fp8 register makes two.
-#[inline]
-#[target_feature(enable = "avx2,f16c")]
-fn load_slabs<const N: usize>(rows: impl Iterator<Item = Row>, ty: Type, sum: Sum, slabs: &mut [Slab; N]) {
-    let widens = matches!(sum, Sum::WidenedFp8(_));
-    let lowest = ty.format().filter(|_| !widens).unwrap_or(Format::F16).min_exponent();
-    for (k, row) in rows.enumerate() {
-        if ty.bits() > 8 {
-            take_apart(&row, ty, lowest, &mut slabs[k]);
-            continue;
-        }
-        let table = &FP8_AS_F16[usize::from(ty == E5m2)];
-        for half in 0..2 {
-            let byte = |word: u32, i: usize| u32::from(table[(word >> (16 * half + 8 * i)) as u8 as usize]);
-            let halves = Row::from_fn(|lane| byte(row[lane], 0) | byte(row[lane], 1) << 16);
-            take_apart(&halves, F16, lowest, &mut slabs[if widens { half * N / 2 + k } else { 2 * k + half }]);
-        }
-    }
+    slab
 }
 
 #[target_feature(enable = "avx2,f16c")]
-fn floats<const N: usize>(plan: &Plan, unit: Accumulation, operands: Operands, results: &mut Results) -> bool {
+fn floats(plan: &Plan, unit: Accumulation, operands: Operands, results: &mut Results) -> bool {
     let (Operands { registers, a, b, c, .. }, types) = (operands, plan.types);
     let (widens, narrow) = (matches!(plan.sum, Sum::WidenedFp8(_)), (types.c, types.d) == (F16, F16));
-    let per_step = if widens { N / 2 } else { N.min(unit.products / if types.a == Tf32 { 4 } else { 8 }) };
-    let (mut left, mut right, mut loaded) = ([Slab::zeroed(); N], [Slab::zeroed(); N], None);
+    let lowest = |ty: Type| ty.format().filter(|_| !widens).unwrap_or(Format::F16).min_exponent();
     for (index, &(row, column)) in plan.blocks.iter().enumerate() {
-        load_slabs(plan.rows[row].iter().map(|&i| registers[a[i]]), types.a, plan.sum, &mut left);
-        if loaded.replace(column) != Some(column) {
-            load_slabs(
-                plan.columns[column].iter().map(|&i| transposed(&registers[b[i]])),
-                types.b,
-                plan.sum,
-                &mut right,
-            );
-        }
-        let start: Block = if types.c == F16 {
-            let mut slab = Slab::zeroed();
-            take_apart(&registers[c[index]], F16, 0, &mut slab);
-            cast([slab.even, slab.odd])
-        } else {
-            cast([registers[c[2 * index]], registers[c[2 * index + 1]]])
+        let left =
+            |(k, half): (usize, _)| slab::<false>(&registers[a[plan.rows[row][k]]], types.a, lowest(types.a), half);
+        let right = |(k, half): (usize, _)| {
+            slab::<true>(&registers[b[plan.columns[column][k]]], types.b, lowest(types.b), half)
         };
-        let mut block = if widens { Block::zeroed() } else { start };
-        for (left, right) in left.chunks(per_step).zip(right.chunks(per_step)) {
-            let done = match (types.a == Tf32, per_step) {
-                (true, 1) => step::<1, false>(left, right, &mut block, unit, narrow),
-                (true, _) => step::<2, false>(left, right, &mut block, unit, narrow),
-                (false, 1) => step::<1, true>(left, right, &mut block, unit, narrow),
-                (false, _) => step::<2, true>(left, right, &mut block, unit, narrow),
+        let start = || -> Block {
+            if types.c == F32 {
+                return cast([registers[c[2 * index]], registers[c[2 * index + 1]]]);
+            }
+            let Slab { even, odd, .. } = slab::<false>(&registers[c[index]], F16, 0, 0);
+            cast([even, odd])
+        };
+        let mut block = if widens { Block::zeroed() } else { start() };
+        for slabs in &plan.steps {
+            let done = match (&slabs[..], types.a) {
+                (&[i], Tf32) => step::<1, false>([&left(i)], [&right(i)], &mut block, unit, narrow),
+                (&[i], _) => step::<1, true>([&left(i)], [&right(i)], &mut block, unit, narrow),
+                (&[i, j], Tf32) => {
+                    step::<2, false>([&left(i), &left(j)], [&right(i), &right(j)], &mut block, unit, narrow)
+                }
+                (&[i, j], _) => step::<2, true>([&left(i), &left(j)], [&right(i), &right(j)], &mut block, unit, narrow),
+                _ => false,
             };
             if !done {
                 return false;
             }
         }
         if widens {
-            for (sum, start) in cast_mut::<_, [f32; 64]>(&mut block).iter_mut().zip(cast_ref::<_, [f32; 64]>(&start)) {
-                *sum += start;
-            }
-            if cast_ref::<_, [f32; 64]>(&block).iter().fold(false, |any, sum| any | sum.is_nan()) {
+            let sums: &mut [f32; 64] = cast_mut(&mut block);
+            sums.iter_mut().zip(cast::<_, [f32; 64]>(start())).for_each(|(sum, start)| *sum += start);
+            if sums.iter().fold(false, |any, sum| any | sum.is_nan()) {
                 return false;
             }
         }
         if types.d == F16 {
-            for (words, (&even, &odd)) in
-                cast_mut::<_, [__m128i; 8]>(&mut results[index]).iter_mut().zip(block[0].iter().zip(&block[1]))
-            {
-                *words = _mm_unpacklo_epi16(_mm_cvtps_ph::<0>(even), _mm_cvtps_ph::<0>(odd));
+            for (row, words) in cast_mut::<_, [__m128i; 8]>(&mut results[index]).iter_mut().enumerate() {
+                *words = _mm_unpacklo_epi16(_mm_cvtps_ph::<0>(block[0][row]), _mm_cvtps_ph::<0>(block[1][row]));
             }
         } else {
             [results[2 * index], results[2 * index + 1]] = cast(block);
@@ -204,13 +185,13 @@ fn floats<const N: usize>(plan: &Plan, unit: Accumulation, operands: Operands, r
 #[inline(never)]
 #[target_feature(enable = "avx2,f16c")]
 fn step<const N: usize, const PAIRS: bool>(
-    a: &[Slab],
-    b: &[Slab],
+    a: [&Slab; N],
+    b: [&Slab; N],
     block: &mut Block,
     unit: Accumulation,
     narrow: bool,
 ) -> bool {
-    let (a, b, splat) = (&a[..N], &b[..N], |x| _mm256_set1_epi32(x));
+    let splat = |x| _mm256_set1_epi32(x);
     let (lowest_c, floor) = if narrow { (-14, unit.floors.1) } else { (-126, SAFE.0) };
     let mut trouble = splat(0);
 
@@ -281,8 +262,8 @@ fn step<const N: usize, const PAIRS: bool>(
 /// The even and the odd bytes of each word, as 16-bit integers.
 #[inline]
 #[target_feature(enable = "avx2")]
-fn byte_pairs(row: Row, ty: Type) -> [[__m256i; 4]; 2] {
-    let mut pairs = [cast::<_, [__m256i; 4]>(row); 2];
+fn byte_pairs(words: [__m256i; 4], ty: Type) -> [[__m256i; 4]; 2] {
+    let mut pairs = [words; 2];
     for words in &mut pairs[0] {
         *words = _mm256_slli_epi16::<8>(*words);
     }
@@ -297,7 +278,7 @@ fn integers(plan: &Plan, Operands { registers, a, b, c, .. }: Operands, results:
     for (index, &(row, column)) in plan.blocks.iter().enumerate() {
         let mut sums = [_mm256_setzero_si256(); 8];
         for (&i, &j) in plan.rows[row].iter().zip(&plan.columns[column]) {
-            let left: [[i32; 32]; 2] = cast(byte_pairs(registers[a[i]], plan.types.a));
+            let left: [[i32; 32]; 2] = cast(byte_pairs(cast(registers[a[i]]), plan.types.a));
             let right = byte_pairs(transposed(&registers[b[j]]), plan.types.b);
             for (row, sum) in sums.iter_mut().enumerate() {
                 for part in 0..8 {

@@ -10,6 +10,9 @@ use super::mma::{Form, Sum, Types};
 use crate::lanes::LANES;
 use crate::types::Type;
 
+/// 0 for the low one, 1 for the high.
+pub(super) type Half = usize;
+
 #[derive(Debug)]
 pub(super) struct Plan {
     pub(super) types: Types,
@@ -23,6 +26,9 @@ pub(super) struct Plan {
     pub(super) columns: Vec<Vec<usize>>,
     /// Each block of C, in the order of its registers: its place in `rows` and in `columns`.
     pub(super) blocks: Vec<(usize, usize)>,
+    /// The one or two slabs of each step, by their place along k. An fp8 register makes two slabs: one of the low
+    /// halves of its words, and one of the high.
+    pub(super) steps: Vec<Vec<(usize, Half)>>,
 }
 
 /// For each `run` values of a fragment, which block of 8 × 4·`run` elements they are, if they all are blocks.
@@ -56,6 +62,14 @@ impl Plan {
         let (a, b) = (slabs(&atom.a, types.a)?, slabs(&atom.b, types.b)?);
         let (rows, columns, types) =
             if transposed { (b, a, Types { a: types.b, b: types.a, ..types }) } else { (a, b, types) };
-        Some(Self { types, sum, saturate: form.saturate, transposed, rows, columns, blocks })
+        let (along_k, halves) = (0..rows[0].len(), 0..if types.a.bits() == 8 { 2 } else { 1 });
+        let steps = match sum {
+            Sum::Steps(unit) => {
+                let slabs: Vec<_> = along_k.flat_map(|k| halves.clone().map(move |half| (k, half))).collect();
+                slabs.chunks(unit.products / if types.a == Type::Tf32 { 4 } else { 8 }).map(<[_]>::to_vec).collect()
+            }
+            _ => halves.map(|half| along_k.clone().map(|k| (k, half)).collect()).collect(),
+        };
+        Some(Self { types, sum, saturate: form.saturate, transposed, rows, columns, blocks, steps })
     }
 }

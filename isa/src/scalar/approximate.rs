@@ -92,11 +92,21 @@ impl Approximate {
             (_, F64) => Compute::by_lane(rsqrt_f64),
             (_, F16 | F16x2) => halves(move |x| truncated_f16(unit(narrow::F16::widen(x)))),
             (_, Bf16 | Bf16x2) => halves(move |x| (unit(narrow::Bf16::widen(x)).to_bits() >> 16) as u16),
-            (Divisor { .. }, _) => Compute::by_lane(move |(a, b): (f32, f32)| {
-                let k = self.scale(b);
-                (a * k, mufu::rcp(b * k))
-            }),
-            (Ex2, _) => Compute::new(move |x: f32| canonical(self.around(x, mufu::ex2))),
+            (Divisor { .. }, _) => Compute::new(
+                #[inline(always)]
+                move |(a, b): (f32, f32)| {
+                    let k = self.scale(b);
+                    (a * k, mufu::rcp(b * k))
+                },
+            ),
+            (Ex2, _) => Compute::new(
+                #[inline(always)]
+                move |x: f32| {
+                    // A constant function lets the compiler drop the other cases.
+                    let op = Self { function: Ex2, ..self };
+                    canonical(op.after(x, mufu::ex2(op.before(x))))
+                },
+            ),
             (Lg2, _) => self.single(mufu::lg2),
             (Rcp, _) => self.single(mufu::rcp),
             (Rsqrt, _) => self.single(mufu::rsqrt),
@@ -111,20 +121,36 @@ impl Approximate {
         Compute::by_lane(move |x: f32| canonical(self.around(x, unit)))
     }
 
+    fn around(self, x: f32, unit: impl Fn(f32) -> f32) -> f32 {
+        self.after(x, unit(self.before(x)))
+    }
+
     /// The unit knows no subnormals, so without `.ftz` arguments and results are scaled past them.
     #[inline(always)]
-    fn around(self, x: f32, unit: impl Fn(f32) -> f32) -> f32 {
-        match self.function {
-            _ if self.ftz => unit(x),
-            Function::Ex2 if x < -126.0 => unit(x * 0.5) * unit(x * 0.5),
-            Function::Lg2 if is_tiny(x) => unit(x * TWO_TO_24) - 24.0,
-            Function::Rsqrt if is_tiny(x) => unit(x * TWO_TO_24) * 4096.0,
-            Function::Sqrt if is_tiny(x) => unit(x * TWO_TO_24) / 4096.0,
-            _ => unit(x),
-        }
+    fn is_scaled(self, x: f32) -> bool {
+        let scales_tiny = matches!(self.function, Function::Lg2 | Function::Rsqrt | Function::Sqrt);
+        !self.ftz & (((self.function == Function::Ex2) & (x < -126.0)) | (scales_tiny & is_tiny(x)))
+    }
+
+    #[inline(always)]
+    fn before(self, x: f32) -> f32 {
+        let scaled = x * if self.function == Function::Ex2 { 0.5 } else { TWO_TO_24 };
+        if self.is_scaled(x) { scaled } else { x }
+    }
+
+    #[inline(always)]
+    fn after(self, x: f32, result: f32) -> f32 {
+        let unscaled = match self.function {
+            Function::Ex2 => result * result,
+            Function::Lg2 => result - 24.0,
+            Function::Rsqrt => result * 4096.0,
+            _ => result / 4096.0,
+        };
+        if self.is_scaled(x) { unscaled } else { result }
     }
 
     /// What both sides of a division are multiplied by, to keep the divisor and its reciprocal normal.
+    #[inline(always)]
     pub(crate) fn scale(self, divisor: f32) -> f32 {
         match self.function {
             _ if is_tiny(divisor) && !self.ftz => TWO_TO_24,
@@ -168,15 +194,16 @@ fn turns(x: f32) -> f32 {
 }
 
 /// The f64 forms of the unit read only the high word, and give 20 bits of fraction.
-fn high_word(x: u64, unit: impl Fn(f64, i32, u32) -> Option<(i64, i32)>) -> u64 {
+fn high_word(x: u64, unit: impl Fn(f64, i32, u32) -> Option<(f64, i32)>) -> u64 {
     const HIGH: u64 = u64::MAX << 32;
     let (x, format) = (Format::F64.flushed(x & HIGH), Format::F64);
     let (exponent, fraction) = ((x >> 52 & 0x7ff) as i32 - 1023, (x >> 29) as u32 & 0x7f_ffff);
     let sign = x & format.sign();
     match unit(f64::from_bits(x), exponent, fraction) {
         _ if format.magnitude(x) == 0 => sign | format.infinity(),
-        Some((p, e)) if !format.is_nan(x) => {
-            let magnitude = format.encode(Number::scaled(p.into(), e), Rounding::Zero);
+        Some((value, shift)) if !format.is_nan(x) => {
+            let magnitude =
+                format.encode(format.decode(value.to_bits()).times(Number::scaled(1, shift)), Rounding::Zero);
             sign | if exponent == 1024 { 0 } else { format.flushed(magnitude) & HIGH }
         }
         _ => format.nan() & HIGH,
@@ -184,7 +211,7 @@ fn high_word(x: u64, unit: impl Fn(f64, i32, u32) -> Option<(i64, i32)>) -> u64 
 }
 
 fn rcp_f64(x: u64) -> u64 {
-    high_word(x, |_, exponent, fraction| Some(mufu::rcp_significand(fraction)).map(|(p, e)| (p, e - exponent)))
+    high_word(x, |_, exponent, fraction| Some(mufu::rcp_parts(exponent, fraction)))
 }
 
 fn rsqrt_f64_seed(x: u64) -> u64 {

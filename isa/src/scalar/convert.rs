@@ -79,7 +79,7 @@ pub(crate) fn decode(d: &mut Decoder) -> Result<()> {
     }
     let plain = clamp.is_none() && integral.is_none() && !ftz;
     let integers = !to.is_float() && !from.is_float();
-    if plain && (to == from || integers && to.bits() <= from.bits()) {
+    if plain && (to == from && matches!(to, F32 | F64) || integers && to.bits() <= from.bits()) {
         d.inputs.truncate(to.rows());
         return d.scalar(Scalar::COPY);
     }

@@ -36,7 +36,8 @@ pub(crate) const WORDS: &[Type] = &[B16, B32, B64, U16, U32, U64, S16, S32, S64,
 
 pub(crate) fn mov(d: &mut Decoder) -> Result<()> {
     let vector = d.vector_length();
-    let ty = d.ty(&[WORDS, &[Pred, B128]].concat())?;
+    let fitting = |ty: &&Type| ty.rows() * vector <= 4;
+    let ty = d.ty(&WORDS.iter().chain(&[Pred, B128]).filter(fitting).copied().collect::<Vec<_>>())?;
     let (to, from) = (d.operand()?, d.operand()?);
     if vector > 1 {
         for (to, from) in d.elements(to, vector)?.iter().zip(d.elements(from, vector)?) {

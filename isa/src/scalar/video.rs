@@ -16,8 +16,8 @@ pub(crate) struct Video {
     /// Whether d, a and b are signed.
     signed: [bool; 3],
     saturate: bool,
-    /// How the parts are folded into `c`. Without it they replace those of `c`.
-    then: Option<Operation>,
+    /// Whether the parts are added to `c`. Otherwise they replace those of `c`.
+    accumulate: bool,
     /// For each part: its place in d, if it has one, and the places of its operands in `b:a`.
     places: [(Option<Place>, Place, Place); 4],
 }
@@ -71,8 +71,8 @@ pub(crate) fn decode(d: &mut Decoder, name: &str, parts: u32) -> Result<()> {
     };
     let mut is_signed = || d.ty(&[U32, S32]).map(Type::is_signed);
     let signed = [name != "set" && is_signed()?, is_signed()?, is_signed()?];
-    let then = d.choice(&[("add", Add), ("min", Min), ("max", Max)][..if parts == 1 { 3 } else { 1 }]);
-    let saturate = name != "set" && d.flag("sat");
+    // With `.sat`, `.min`, `.max` or a selector on d, an H100 does not compute what the manual says for one part.
+    let (accumulate, saturate) = (d.flag("add"), parts > 1 && name != "set" && d.flag("sat"));
 
     let mut selected: [Vec<Place>; 3] = Default::default();
     for (i, places) in selected.iter_mut().enumerate() {
@@ -80,8 +80,8 @@ pub(crate) fn decode(d: &mut Decoder, name: &str, parts: u32) -> Result<()> {
             Operand::Name(name, selector) => (Operand::Name(name, None), *selector),
             other => (other.clone(), None),
         };
-        let Some(parsed) = selection(selector, parts, i) else {
-            return d.problem(format!("`.{}` selects no part of this operand", selector.unwrap_or_default()));
+        let Some(parsed) = selection(selector, parts, i).filter(|_| (parts, i) != (1, 0) || selector.is_none()) else {
+            return d.problem(format!("`.{}` is not supported on this operand", selector.unwrap_or_default()));
         };
         *places = parsed;
         if i == 0 {
@@ -91,16 +91,16 @@ pub(crate) fn decode(d: &mut Decoder, name: &str, parts: u32) -> Result<()> {
             d.inputs.extend(rows);
         }
     }
-    if parts > 1 || then.is_some() || selected[0][0].bits < 32 {
+    if parts > 1 || accumulate {
         let c = d.input(B32)?;
         d.inputs.extend(c);
     }
     let places = std::array::from_fn(|i| {
         let i = i % parts as usize;
-        let target = if parts == 1 { selected[0][0] } else { Place::nth(i as u32, 32 / parts) };
+        let target = Place::nth(i as u32, 32 / parts);
         (selected[0].contains(&target).then_some(target), selected[1][i], selected[2][i])
     });
-    d.scalar(Scalar::Video(Video { op, parts, signed, saturate, then, places }))
+    d.scalar(Scalar::Video(Video { op, parts, signed, saturate, accumulate, places }))
 }
 
 /// The places that `.b3210` or `.h1` names, lowest part first, for operand 0 (d), 1 (a) or 2 (b).
@@ -142,10 +142,7 @@ impl Video {
                     value = value.clamp(least, least + (1 << bits) - 1);
                 }
                 let mask = (u32::MAX >> (32 - bits)) << start;
-                match self.then {
-                    Some(then) => then.apply(value, Place::nth(0, 32).read(c, 0, signed)) as u32,
-                    None => c & !mask | (value as u32) << start & mask,
-                }
+                if self.accumulate { c.wrapping_add(value as u32) } else { c & !mask | (value as u32) << start & mask }
             })
         })
     }

@@ -1,5 +1,6 @@
 //! The inside of a function: labels, declarations, line information and statements.
 
+use super::expression::integer_literal;
 use super::lexer::{Kind, Tokens};
 use super::{Item, Operand, Position, Statement, Storage};
 use crate::error::{Problem, Result};
@@ -7,9 +8,9 @@ use crate::error::{Problem, Result};
 impl<'a> Tokens<'a> {
     /// Parses to the end. After a problem it goes on with the next statement, so that all are reported at once.
     pub(super) fn body(mut self, problems: &mut Vec<Problem>) -> Vec<Item<'a>> {
-        let mut items = Vec::new();
+        let (mut items, mut used_bytes) = (Vec::new(), None);
         while self.kind != Kind::End {
-            if let Err(problem) = self.item(&mut items) {
+            if let Err(problem) = self.item(&mut items, &mut used_bytes) {
                 problems.push(problem);
                 self.skip_statement();
             }
@@ -17,7 +18,7 @@ impl<'a> Tokens<'a> {
         items
     }
 
-    fn item(&mut self, items: &mut Vec<Item<'a>>) -> Result<()> {
+    fn item(&mut self, items: &mut Vec<Item<'a>>, used_bytes: &mut Option<u32>) -> Result<()> {
         let is_extern = self.eat(".extern");
         if self.eat("{") {
             items.push(Item::Open);
@@ -26,11 +27,13 @@ impl<'a> Tokens<'a> {
         } else if self.eat(".loc") {
             items.push(self.location()?);
         } else if self.eat(".pragma") {
+            let mask = self.text.trim_matches('"').strip_prefix("used_bytes_mask ").and_then(integer_literal);
+            *used_bytes = mask.and_then(|mask| Some(mask.integer()?.checked_ilog2()? + 1));
             self.skip_statement();
         } else if Storage::named(self.text).is_some() {
             items.extend(self.declarations(is_extern)?.into_iter().map(Item::Declaration));
         } else if !self.eat(";") {
-            items.extend(self.label_or_statement()?);
+            items.extend(self.label_or_statement(used_bytes.take())?);
         }
         Ok(())
     }
@@ -53,7 +56,7 @@ impl<'a> Tokens<'a> {
         Ok(Item::Location(position, inlined_at))
     }
 
-    fn label_or_statement(&mut self) -> Result<Option<Item<'a>>> {
+    fn label_or_statement(&mut self, used_bytes: Option<u32>) -> Result<Option<Item<'a>>> {
         let mut guard = None;
         if self.eat("@") {
             let negated = self.eat("!");
@@ -76,7 +79,7 @@ impl<'a> Tokens<'a> {
         if operands.is_err() {
             self.skip_statement();
         }
-        Ok(Some(Item::Statement(Statement { line, guard, opcode: name, modifiers, operands })))
+        Ok(Some(Item::Statement(Statement { line, guard, opcode: name, modifiers, used_bytes, operands })))
     }
 
     fn operand_or_pair(&mut self) -> Result<Operand<'a>> {

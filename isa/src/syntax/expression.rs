@@ -201,7 +201,7 @@ impl Tokens<'_> {
     }
 }
 
-fn integer_literal(text: &str) -> Option<Constant> {
+pub(super) fn integer_literal(text: &str) -> Option<Constant> {
     let digits = text.trim_end_matches('U');
     let value = match digits.as_bytes() {
         [b'0', b'x' | b'X', ..] => u64::from_str_radix(&digits[2..], 16),

@@ -45,6 +45,8 @@ pub(crate) struct Statement<'a> {
     pub(crate) opcode: &'a str,
     /// Without their dots.
     pub(crate) modifiers: Vec<&'a str>,
+    /// From a `used_bytes_mask` pragma before it: how many bytes of a load, from its first, the compiler wants.
+    pub(crate) used_bytes: Option<u32>,
     /// An error here waits until the opcode is known to be supported, which is the more useful thing to hear.
     pub(crate) operands: Result<Vec<Operand<'a>>>,
 }

@@ -127,8 +127,15 @@ impl Module {
             }
         } else if tokens.eat(".file") {
             let (line, index) = (tokens.line, tokens.count()?);
-            let Some(path) = tokens.take(Kind::Text) else { return tokens.expected("a path in quotes") };
-            self.files.insert(index, path[1..path.len() - 1].replace(r"\\", r"\"));
+            // Clang gives the folder and the name apart.
+            let parts = std::iter::from_fn(|| tokens.take(Kind::Text)).map(|part| &part[1..part.len() - 1]);
+            let Some(path) = parts
+                .map(str::to_owned)
+                .reduce(|folder, name| if name.starts_with('/') { name } else { folder + "/" + &name })
+            else {
+                return tokens.expected("a path in quotes");
+            };
+            self.files.insert(index, path.replace(r"\\", r"\"));
             tokens.skip_line(line);
         } else if tokens.eat(".section") {
             tokens.advance();

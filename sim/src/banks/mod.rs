@@ -6,7 +6,7 @@ mod rule;
 use std::sync::Arc;
 
 use lanescope_isa::op::Op;
-use lanescope_isa::{LANES, Lanes, Program, Space, Tile};
+use lanescope_isa::{LANES, Lanes, Program, Row, Space, Tile};
 
 use self::rule::{Request, Service};
 use crate::Traffic;
@@ -79,7 +79,7 @@ impl Banks {
         offset: i8,
     ) {
         let Some(place) = self.places[site.pc.0 as usize] else { return };
-        let addresses = std::array::from_fn(|lane| (addresses[lane] as u32).wrapping_add_signed(offset.into()));
+        let addresses = Row::from_fn(|lane| (addresses[lane] as u32).wrapping_add_signed(offset.into())).0;
         let request = Request { service, bytes: bytes as u32, lanes, addresses };
         let (wavefronts, ideal) = request.cost();
         self.tallies.resize_with(self.count, Tally::default);

@@ -72,7 +72,8 @@ impl<O: Observer> Running<'_, O> {
 
     pub(super) fn load(&mut self, site: Site, access: &Access, active: Lanes) -> Step<()> {
         let Instruction { outputs, inputs, .. } = site.instruction;
-        let (want, bytes) = (Want::reading(access.address.space, access.bytes.into()), access.row_bytes());
+        let want = Want { bytes: access.used_bytes.into(), ..Want::reading(access.address.space, access.bytes.into()) };
+        let bytes = access.row_bytes();
         vectorized(
             #[inline(always)]
             || {
@@ -90,7 +91,7 @@ impl<O: Observer> Running<'_, O> {
                         self.commons
                             .observer
                             .access(site, &Touch { space: region.space, lanes, addresses: &addresses });
-                        for (i, &slot) in outputs.iter().enumerate() {
+                        for (i, &slot) in outputs.iter().enumerate().take_while(|(i, _)| i * bytes < want.bytes) {
                             read_row(region, &addresses, i * bytes, bytes, lanes, &mut self.warp.registers[slot]);
                         }
                     },

@@ -70,7 +70,7 @@ impl<O> Commons<O> {
 
 impl<O: Observer> Block<O> {
     pub(crate) fn new(grid: &Grid, index: u64, observer: O) -> Self {
-        let shared = vec![Cell::new(0); grid.shared_bytes.div_ceil(4) as usize];
+        let shared = vec![Cell::new(0); grid.shared_extent().div_ceil(4) as usize];
         let output = Output::new(grid.launch.blocks());
         Self {
             warps: (0..grid.warps()).map(|index| Warp::new(grid, index)).collect(),
@@ -108,7 +108,7 @@ impl<O: Observer> Block<O> {
                 continue;
             }
             let pause = warp.run(grid, &mut self.commons, turn)?;
-            progressed |= !matches!(pause, Pause::Spinning);
+            progressed |= warp.has_written || !matches!(pause, Pause::Spinning);
             match pause {
                 Pause::Exited => self.live &= !bit,
                 Pause::Barrier(arrival) => {

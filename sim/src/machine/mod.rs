@@ -50,6 +50,11 @@ impl Grid<'_> {
         self.launch.threads().div_ceil(LANES as u64) as u32
     }
 
+    /// The bytes of shared memory that a block may touch.
+    fn shared_extent(&self) -> u32 {
+        self.program.shared.dynamic - self.program.shared.base + self.launch.shared
+    }
+
     /// About how much host memory a running block takes.
     pub(crate) fn block_bytes(&self) -> u64 {
         let thread = 4 * self.program.registers.0.len() as u64 + u64::from(self.program.functions[0].frame.bytes) + 64;

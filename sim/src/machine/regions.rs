@@ -19,9 +19,11 @@ pub(super) type Addresses = [u64; LANES];
 pub(super) fn addresses(registers: &Registers, inputs: &[Slot], address: Address) -> Addresses {
     let (low, high) = (&registers[inputs[0]], &registers[inputs[1]]);
     let mask = if matches!(address.space, Space::Global | Space::Generic) { u64::MAX } else { u32::MAX.into() };
-    std::array::from_fn(|lane| {
-        (u64::from(low[lane]) | u64::from(high[lane]) << 32).wrapping_add_signed(address.offset) & mask
-    })
+    let mut addresses = [0; LANES];
+    for (lane, sum) in addresses.iter_mut().enumerate() {
+        *sum = (u64::from(low[lane]) | u64::from(high[lane]) << 32).wrapping_add_signed(address.offset) & mask;
+    }
+    addresses
 }
 
 #[derive(Clone, Copy)]
@@ -112,7 +114,7 @@ impl<'a> Spaces<'a> {
         let of = |allocation: &'a Allocation| (Words::Global(&allocation.words), allocation.address, allocation.bytes);
         let (words, start, bytes) = match space {
             Space::Shared => {
-                (Words::Own(self.shared), self.grid.program.shared.base.into(), self.grid.shared_bytes.into())
+                (Words::Own(self.shared), self.grid.program.shared.base.into(), self.grid.shared_extent().into())
             }
             Space::Local => self.stacks.get(lane).map(|stack| (Words::Own(&stack.words), 0, stack.top().into()))?,
             Space::Const => of(self.grid.constants),
@@ -177,5 +179,8 @@ pub(super) fn fits(region: &Region, want: Want, address: u64) -> bool {
 
 #[inline(always)]
 fn fitting(region: &Region, want: Want, addresses: &Addresses) -> Lanes {
-    Lanes::such_that(|lane| fits(region, want, addresses[lane]))
+    match addresses.iter().fold(true, |all, &address| all & fits(region, want, address)) {
+        true => Lanes::ALL,
+        false => Lanes::such_that(|lane| fits(region, want, addresses[lane])),
+    }
 }

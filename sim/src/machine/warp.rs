@@ -32,6 +32,8 @@ pub(super) struct Warp {
     /// Nanoseconds of `nanosleep`.
     pub(super) slept: u64,
     pub(super) wants_turn: bool,
+    /// Since it last began to run.
+    pub(super) has_written: bool,
     /// An aligned instruction at which lanes wait, and the lanes that went past it to their join.
     pub(super) bypassed: Option<(Pc, Lanes)>,
     /// Recent polls, by the low bits of their instruction.
@@ -85,6 +87,7 @@ impl Warp {
             instructions: 0,
             slept: 0,
             wants_turn: false,
+            has_written: false,
             bypassed: None,
             polls: [(Pc(u32::MAX), 0); 4],
             repeated_polls: 0,
@@ -100,7 +103,7 @@ impl Warp {
 
     /// Notes a change to memory that other threads can see.
     pub(super) fn wrote(&mut self) {
-        self.repeated_polls = 0;
+        (self.repeated_polls, self.has_written) = (0, true);
     }
 
     /// Hashes all that decides what the warp does next.
@@ -110,7 +113,7 @@ impl Warp {
     }
 
     pub(super) fn run<O: Observer>(&mut self, grid: &Grid, commons: &mut Commons<O>, turn: bool) -> Step<Pause> {
-        (self.wants_turn, self.repeated_polls) = (false, 0);
+        (self.wants_turn, self.has_written, self.repeated_polls) = (false, false, 0);
         let mut running = Running { grid, turn: turn.then_some(self.instructions), warp: self, commons, laps: 0 };
         loop {
             if let Some(mut path) = running.warp.paths.take_ready() {

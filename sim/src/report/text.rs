@@ -45,6 +45,11 @@ fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", thousands(count), if count == 1 { "" } else { "s" })
 }
 
+/// Mangled names can run to thousands of characters.
+fn shortened(name: &str) -> String {
+    if name.len() > 60 { format!("{name:.59}…") } else { name.into() }
+}
+
 /// `kernel.cu:57`, or `PTX line 412`.
 fn short_name(location: &Location) -> String {
     match (&location.file, location.line) {
@@ -205,7 +210,7 @@ fn summary(report: &Report) -> String {
     let [blocks, threads] = [report.grid, report.block].map(|extents| extents.into_iter().map(u64::from).product());
     format!(
         "{}: {} of {} on {}, {}: {}\n",
-        report.kernel,
+        shortened(&report.kernel),
         counted(blocks, "block"),
         counted(threads, "thread"),
         report.arch,

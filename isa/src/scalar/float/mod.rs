@@ -90,7 +90,8 @@ pub(crate) fn decode(d: &mut Decoder) -> Result<()> {
         Fma { .. } if ty.element().bits() == 16 && d.flag("relu") => Clamp::Relu,
         _ => Clamp::None,
     };
-    let ftz = flushes && d.flag("ftz");
+    // `rcp.rn.ftz.f64` is accepted, and keeps subnormals all the same.
+    let ftz = (flushes || op == Rcp) && d.flag("ftz") && flushes;
     d.signature(ty, &[ty; 3][..inputs])?.scalar(Scalar::Float(Float { op, ty, rounding, ftz, clamp }))
 }
 
