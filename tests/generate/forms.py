@@ -87,9 +87,9 @@ def integer_forms() -> Iterator[str]:
         yield form(w, w[-1], w[-1], w[-1])
     for w in names("mul|mad|mul24|mad24", "lo|hi|wide", "|sat", INTEGERS):
         result = f"b{min(64, width(w[-1]) * (2 if w[1] == 'wide' else 1))}"
-        # With the operands of its wrapping twin, `ptxas` would reuse that one's result for `mad.hi.sat`.
-        addend = ["f32" if w[2] else result] * ("mad" in w[0])
-        yield form(w, result, w[-1], w[-1], *addend)
+        # Next to a wrapping twin with the same factors, `ptxas` 13.0 loses the saturation of `mad.hi.sat`.
+        factors = ["f32", "f16x2"] if w[2] else [w[-1]] * 2
+        yield form(w, result, *factors, *[result] * ("mad" in w[0]))
     for w in names("and|or|xor", "pred|b16|b32|b64"):
         yield form(w, w[1], w[1], w[1])
     for w in names("not|cnot|brev|neg|abs", "pred|b16|b32|b64|s16|s32|s64"):

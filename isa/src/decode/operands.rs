@@ -73,7 +73,11 @@ impl<'d, 'a> Decoder<'d, 'a> {
             Operand::Vector(elements) => Some(elements.clone()),
             Operand::Name(name, None) => {
                 let is_special = matches!(*name, "%tid" | "%ntid" | "%ctaid" | "%nctaid");
-let length = if is_special { 4 } else { self.register(operand).filter(|register| register.vector > 1)?.vector as usize };
+                let length = if is_special {
+                    4
+                } else {
+                    self.register(operand).filter(|register| register.vector > 1)?.vector as usize
+                };
                 Some(COMPONENTS[..length].iter().map(|names| Operand::Name(name, Some(names[0]))).collect())
             }
             _ => None,

@@ -15,7 +15,7 @@
 use rustc_hash::FxHashMap;
 
 use super::values::{Source, Value, Values};
-use super::{Pins, splits_block};
+use super::{Pins, regions};
 use crate::error::Result;
 use crate::float::{Format, Rounding};
 use crate::ir::{Body, Step};
@@ -80,20 +80,7 @@ impl<'a> Analysis<'a> {
             }
         }
 
-        let (blocks, mut regions) = (&values.flow.blocks, vec![0; body.steps.len()]);
-        for block in values.flow.order.iter().map(|&block| &blocks[block]) {
-            let mut region = match block.predecessors[..] {
-                [only] if blocks[only].successors.len() == 1 && block.steps.start > 0 => {
-                    regions[blocks[only].steps.end - 1]
-                }
-                _ => block.steps.start,
-            };
-            for index in block.steps.clone() {
-                region = if splits_block(&body.steps[index]) { index } else { region };
-                regions[index] = region;
-            }
-        }
-        Self { body, values, readers, regions }
+        Self { body, values, readers, regions: regions(body, &values.flow) }
     }
 
     /// Each step that reads the result of step `index`, with the operand that it is. `None` if it is read otherwise.

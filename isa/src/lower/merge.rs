@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::addresses::{Addresses, Terms};
 use super::values::Values;
-use super::{is_subroutine, splits_block};
+use super::{is_subroutine, regions, splits_block};
 use crate::atomic::{Atomic, Update};
 use crate::error::Result;
 use crate::ir::{Action, Body, Step};
@@ -174,9 +174,10 @@ impl Merger<'_> {
     }
 
     /// Loads merge into an earlier one that dominates them, as long as shared memory cannot have changed between.
+    /// Lone halves merge only within a basic block.
     fn loads(&mut self) {
         let (flow, versions) = (&self.values.flow, self.versions());
-        let dominators = flow.dominators();
+        let (dominators, regions) = (flow.dominators(), regions(self.body, flow));
         let dominates = |a: usize, b: usize| {
             let chain = dominators.dominators(NodeIndex::new(flow.block_of[b]));
             self.body.steps[a].guard.is_none()
@@ -204,7 +205,7 @@ impl Merger<'_> {
             };
             for offset in self.elements(index).filter(|&offset| is_needed(offset) && !is_stored(offset)) {
                 let new = self.group(index, offset);
-                let key = (versions[index], new.chunk.clone());
+                let key = (versions[index], (load.unit == 2).then_some(regions[index]), new.chunk.clone());
                 let joined = open
                     .get(&key)
                     .filter(|&&(_, first)| first == index || dominates(first, index))
@@ -248,27 +249,25 @@ impl Merger<'_> {
 
     /// Stores merge only if they follow each other in a basic block, with no other shared access between.
     fn stores(&mut self) {
-        let mut open: Option<Group> = None;
+        let (mut groups, mut is_open) = (Vec::<Group>::new(), false);
         for (index, step) in self.body.steps.iter().enumerate() {
-            let is_store = step.outputs.is_empty() && self.candidates.contains_key(&index);
-            let new = is_store.then(|| self.group(index, self.candidates[&index].offset));
-            let continues = match (&open, &new) {
-                _ if splits_block(step) || matches!(step.action, Action::Label(_) | Action::Branch(_)) => false,
-                (Some(open), Some(new)) => {
-                    open.chunk == new.chunk && self.elements(index).all(|at| !open.elements.contains_key(&at))
-                }
-                _ => !clobbers(step) && !reads_shared(step),
+            is_open &= !splits_block(step) && !matches!(step.action, Action::Label(_) | Action::Branch(_));
+            let Some(store) = self.candidates.get(&index).filter(|_| step.outputs.is_empty()) else {
+                is_open &= !clobbers(step) && !reads_shared(step);
+                continue;
             };
-            if let Some(group) = open.take_if(|_| !continues) {
-                self.split(&group, group.chunk.2, group.width, false);
+            let mut new = self.group(index, store.offset);
+            new.elements.extend(self.elements(index).map(|offset| (offset, index)));
+            let is_apart = |open: &Group| new.elements.keys().all(|offset| !open.elements.contains_key(offset));
+            match groups.last_mut() {
+                Some(open) if is_open && open.chunk == new.chunk && is_apart(open) => {
+                    open.elements.extend(new.elements)
+                }
+                _ => groups.push(new),
             }
-            if let Some(new) = new {
-                open.get_or_insert(new).elements.extend(self.elements(index).map(|offset| (offset, index)));
-            }
-            if let Some(group) = open.take_if(|_| step.guard.is_some() && is_store) {
-                self.split(&group, group.chunk.2, group.width, false);
-            }
+            is_open = step.guard.is_none();
         }
+        groups.iter().for_each(|group| self.split(group, group.chunk.2, group.width, false));
     }
 
     /// Makes the widest accesses of the elements in a part of a group. A load of four may skip one.

@@ -143,6 +143,24 @@ fn splits_block(step: &Step) -> bool {
     is_subroutine(step) || step.op().is_some_and(|op| step.guard.is_some() || matches!(op, Op::Fence(_)))
 }
 
+/// For each step, a number that it shares with the steps of its basic block, as `ptxas` has them.
+fn regions(body: &Body, flow: &Flow) -> Vec<usize> {
+    let (blocks, mut regions) = (&flow.blocks, vec![0; body.steps.len()]);
+    for block in flow.order.iter().map(|&block| &blocks[block]) {
+        let mut region = match block.predecessors[..] {
+            [only] if blocks[only].successors.len() == 1 && block.steps.start > 0 => {
+                regions[blocks[only].steps.end - 1]
+            }
+            _ => block.steps.start,
+        };
+        for index in block.steps.clone() {
+            region = if splits_block(&body.steps[index]) { index } else { region };
+            regions[index] = region;
+        }
+    }
+    regions
+}
+
 /// Copies of operands that are to be used later than their own step, when their registers may have changed.
 #[derive(Default)]
 struct Pins(FxHashMap<usize, Step>);

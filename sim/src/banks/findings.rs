@@ -8,7 +8,7 @@ use lanescope_isa::{Lanes, Pc};
 use super::rule::Service;
 use super::{Banks, Tally, Worst, op_name};
 use crate::machine::{Grid, name_of};
-use crate::report::{locations, thousands};
+use crate::report::{counted, locations, thousands};
 use crate::{Finding, Kind, Report, SharedAccess, SharedLine, Traffic};
 
 /// Lanes whose addresses a finding spells out.
@@ -82,15 +82,15 @@ fn finding(
         format!("this {name} takes {wavefronts} wavefronts where {ideal} would do ({ratio:.1}×)"),
     );
     let label = match instructions {
-        1 => format!("{} requests", thousands(traffic.requests)),
+        1 => counted(traffic.requests, "request"),
         _ => format!("{} requests from {instructions} PTX instructions", thousands(traffic.requests)),
     };
     (finding.count, finding.locations) = (traffic.requests, locations(grid.program, pc, Some(label)));
 
     let (taken, needed) = request.cost();
-    let bytes = request.bytes;
+    let (bytes, each) = (request.bytes, counted(request.bytes.into(), "byte"));
     finding.notes.push(format!(
-        "the worst request, in {}, warp {warp}, takes {taken} wavefronts for {needed} ({bytes} bytes a lane)",
+        "the worst request, in {}, warp {warp}, takes {taken} wavefronts for {needed} ({each} a lane)",
         grid.block_name(*block)
     ));
     let phases = request.phases().map(|phase| (request.wavefronts(phase), phase));

@@ -5,13 +5,15 @@ use lanescope_isa::{Lanes, Space};
 use super::fault::{Fault, name_of};
 use super::regions::{Addresses, Region, Spaces, Want, fits, permits};
 use crate::observer::Site;
+use crate::report::counted;
 use crate::{Kind, Tensor};
 
 impl Spaces<'_> {
     /// The fault of `lane`, which is one of `lanes`.
     #[cold]
     pub(super) fn fault(&self, site: Site, want: Want, addresses: &Addresses, lane: usize, lanes: Lanes) -> Box<Fault> {
-        let (address, bytes, name) = (addresses[lane], want.bytes, name_of(&site.instruction.op));
+        let (address, bytes, name) =
+            (addresses[lane], counted(want.bytes as u64, "byte"), name_of(&site.instruction.op));
         let region = self.region(want.space, address, lane);
         let is_misaligned = |lane: usize| !addresses[lane].is_multiple_of(want.align as u64);
         let is_outside = |lane: usize| {
@@ -37,7 +39,7 @@ impl Spaces<'_> {
         };
         let mut fault = fault
             .by(Lanes::only(lane))
-            .note(format!("lane {lane} {verb} {bytes} bytes at {}", self.describe(address, region)));
+            .note(format!("lane {lane} {verb} {bytes} at {}", self.describe(address, region)));
         if let Some(region) = region.filter(|_| fault.kind == Kind::OutOfBounds) {
             fault = fault.note(self.extent(&region));
         }

@@ -216,3 +216,8 @@ pub(crate) fn place_name(program: &Program, pc: Pc) -> String {
 pub(crate) fn thousands(n: u64) -> String {
     if n < 1000 { n.to_string() } else { format!("{},{:03}", thousands(n / 1000), n % 1000) }
 }
+
+/// `1 block`, `2 blocks`
+pub(crate) fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", thousands(count), if count == 1 { "" } else { "s" })
+}

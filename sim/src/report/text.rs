@@ -6,7 +6,7 @@ use std::fmt::Write;
 use annotate_snippets::{AnnotationKind, Element, Group, Level, Origin, Renderer, Snippet};
 use lanescope_isa::Problem;
 
-use super::{Finding, Kind, Location, Report, Severity, Traffic, thousands};
+use super::{Finding, Kind, Location, Report, Severity, Traffic, counted, thousands};
 
 const MAX_TABLE_ROWS: usize = 16;
 const MAX_CONFLICTS: usize = 5;
@@ -39,10 +39,6 @@ impl<'a> File<'a> {
         let annotation = kind.span(span).label(Some(label).filter(|label| !label.is_empty()));
         Some(Snippet::source(text).path(self.path).line_start(line as usize).annotation(annotation).into())
     }
-}
-
-fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", thousands(count), if count == 1 { "" } else { "s" })
 }
 
 /// Mangled names can run to thousands of characters.
