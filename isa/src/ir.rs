@@ -109,6 +109,12 @@ impl Step {
 }
 
 impl Body {
+    /// Keeps the steps whose entry is true.
+    pub(crate) fn retain(&mut self, is_kept: &[bool]) {
+        let mut is_kept = is_kept.iter();
+        self.steps.retain(|_| is_kept.next() == Some(&true));
+    }
+
     pub(crate) fn register(&mut self) -> Reg {
         self.registers += 1;
         Reg(self.registers - 1)

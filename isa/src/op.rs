@@ -110,8 +110,8 @@ pub struct Access {
     pub element_bytes: u8,
     /// The size of all elements, which is also the alignment that they need.
     pub bytes: u8,
-    /// How many of them have to be in bounds. `nvcc` widens some loads past their variable's end, and says so.
-    pub used_bytes: u8,
+    /// For a load that `nvcc` has widened, perhaps past its variable's end: how many of them have to be in bounds.
+    pub used_bytes: Option<u8>,
     /// How other threads may see it.
     pub order: Order,
     /// What `ptxas` makes of it: none where it is dropped or merged into another, and several where it is split.

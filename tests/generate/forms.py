@@ -21,7 +21,18 @@ ALL_FLOATS = "f16|f16x2|bf16|bf16x2|f32|f64"
 ROUNDINGS = "|rn|rz|rm|rp"
 ORDERS = "eq|ne|lt|le|gt|ge|lo|ls|hi|hs|equ|neu|ltu|leu|gtu|geu|num|nan"
 # Each pool of inputs, and the width of its registers. `n` is for shift counts and positions.
-POOLS = {"i16": 16, "i32": 32, "i64": 64, "n": 32, "f16": 16, "bf16": 16, "f16x2": 32, "bf16x2": 32, "f32": 32, "f64": 64}
+POOLS = {
+    "i16": 16,
+    "i32": 32,
+    "i64": 64,
+    "n": 32,
+    "f16": 16,
+    "bf16": 16,
+    "f16x2": 32,
+    "bf16x2": 32,
+    "f32": 32,
+    "f64": 64,
+}
 OPERANDS = "abcd"
 
 
@@ -109,7 +120,9 @@ def integer_forms() -> Iterator[str]:
     yield keep("and.b32 %t, %n_b, 31; rem.s32 %r32, %i32_c, 6; fns.b32 %r32, %i32_a, %t, %r32;", 32)
     for (combine,) in names("and|or"):
         yield keep(f"lop3.{combine}.b32 _|%r1, %i32_a, %i32_b, %n_c, 0x80, %pa;", 1)
-    for first, second, kind in names("add.cc|sub.cc|mad.lo.cc|mad.hi.cc", "addc|subc|madc.lo|madc.hi", "u32|s32|u64|s64"):
+    for first, second, kind in names(
+        "add.cc|sub.cc|mad.lo.cc|mad.hi.cc", "addc|subc|madc.lo|madc.hi", "u32|s32|u64|s64"
+    ):
         bits, a, b, c, d = width(kind), *(register(kind, i) for i in range(4))
         start = f"{first}.{kind} %r{bits}, {a}, {b}{f', {c}' * ('mad' in first)};"
         middle = f"{second}.cc.{kind} %r{bits}, {c}, {d}{f', %r{bits}' * ('mad' in second)};"
@@ -162,7 +175,11 @@ def video_forms() -> Iterator[str]:
     selections[""] = [("", "", ""), ("", ".b2", ".h1")]
     signs = "u32.u32.u32|s32.s32.s32|u32.s32.u32|s32.u32.s32"
     for parts, choices in selections.items():
-        arithmetic = names("|".join(f"v{op}{parts}" for op in ("add", "sub", "avrg", "absdiff", "min", "max")), signs, "|sat" * bool(parts))
+        arithmetic = names(
+            "|".join(f"v{op}{parts}" for op in ("add", "sub", "avrg", "absdiff", "min", "max")),
+            signs,
+            "|sat" * bool(parts),
+        )
         comparisons = names(f"vset{parts}", "u32.u32|s32.u32", "eq|lt|ge")
         for w, then, (d, a, b) in itertools.product([*arithmetic, *comparisons], ["", "add"], choices):
             c = ", %i32_c" if parts or then else ""
@@ -204,7 +221,9 @@ def prologue(threads: int) -> str:
 def main() -> None:
     folder, blocks = Path(sys.argv[1]), int(sys.argv[2]) if len(sys.argv) > 2 else 2
     rng, threads = random.Random(1), 32 * blocks
-    inputs = np.array([[[hard_value(rng, pool) for _ in range(threads)] for _ in OPERANDS] for pool in POOLS], np.uint64)
+    inputs = np.array(
+        [[[hard_value(rng, pool) for _ in range(threads)] for _ in OPERANDS] for pool in POOLS], np.uint64
+    )
     for family in (integer_forms, float_forms, compare_forms, convert_forms, video_forms, atomic_forms):
         lines = accepted(prologue(threads), [line.replace("OFFSET", "0x0") for line in family()])
         body = "".join(line.replace("+0x0]", f"+{8 * threads * index}]") + "\n" for index, line in enumerate(lines))

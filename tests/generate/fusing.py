@@ -43,7 +43,9 @@ def graph(rng: random.Random, kind: str, index: int) -> list[str]:
     lines += [f"ld.volatile.global.b{bits} %x{i}, [%in+{256 * ((index + 7 * i) % 32)}];" for i in range(INPUTS)]
     seen = set[frozenset[str]]()
     for name in (f"%v{i}" for i in range(RESULTS)):
-        op = rng.choice(["mul"] * 4 + ["add"] * 4 + ["sub", "sub", "neg"] + ["div.full", "div.approx"] * (kind == "f32"))
+        op = rng.choice(
+            ["mul"] * 4 + ["add"] * 4 + ["sub", "sub", "neg"] + ["div.full", "div.approx"] * (kind == "f32")
+        )
         op = op if products else "mul"
         multiplies = op.startswith(("mul", "div"))
         pool = values[:INPUTS] * 3 + values + ["%c"] * 4 if multiplies else values + products * 6
@@ -61,7 +63,9 @@ def graph(rng: random.Random, kind: str, index: int) -> list[str]:
             lines.append(f"{{ {rng.choice(OBSTACLES)} }}")
     stored = [value for value in values[INPUTS:] if value in unused or rng.random() < 0.05]
     first = RESULTS * index
-    return lines + [f"st.volatile.global.b{bits} [%out+{256 * (first + i)}], {value};" for i, value in enumerate(stored)]
+    return lines + [
+        f"st.volatile.global.b{bits} [%out+{256 * (first + i)}], {value};" for i, value in enumerate(stored)
+    ]
 
 
 def inputs_for(kind: str) -> NDArray[np.uint64]:

@@ -52,7 +52,9 @@ def run(rng: random.Random, index: int, loads: bool) -> list[str]:
 
 def main() -> None:
     folder, count = Path(sys.argv[1]), int(sys.argv[2]) if len(sys.argv) > 2 else 60
-    rows = np.array([np.random.default_rng(seed).permutation(32) if seed else range(32) for seed in range(8)], np.uint32)
+    rows = np.array(
+        [np.random.default_rng(seed).permutation(32) if seed else range(32) for seed in range(8)], np.uint32
+    )
     for name in ("loads", "stores"):
         rng = random.Random(name)
         lines = [

@@ -181,14 +181,13 @@ pub(super) fn tidy(body: &mut Body) {
             body.steps[index].action = Action::Op(Op::Exit);
         }
     }
-    let mut is_kept = (0..).map(|index| after[index] == index);
-    body.steps.retain(|step| is_kept.next() == Some(true) || matches!(step.action, Action::Label(_)));
+    let is_kept = |(index, step): (usize, &Step)| after[index] == index || matches!(step.action, Action::Label(_));
+    body.retain(&body.steps.iter().enumerate().map(is_kept).collect::<Vec<_>>());
 
     let flow = Flow::of(body);
     let (mut reached, mut named) = (vec![false; flow.blocks.len()], vec![false; body.labels as usize]);
     flow.order.iter().for_each(|&block| reached[block] = true);
-    let mut blocks = flow.block_of.iter();
-    body.steps.retain(|_| blocks.next().is_some_and(|&block| reached[block]));
+    body.retain(&flow.block_of.iter().map(|&block| reached[block]).collect::<Vec<_>>());
     for step in &body.steps {
         if let Action::Branch(targets) = &step.action {
             targets.iter().for_each(|label| named[label.0 as usize] = true);

@@ -63,7 +63,7 @@ fn rewrite(body: &mut Body, values: &Values, fuse: bool) -> u32 {
 /// Makes each operand a constant or the register that first held its value, where it can, and drops what is then
 /// dead. Gives the number of approximate instructions worked out, and whether a guard turned out constant.
 fn substitute(body: &mut Body, values: &mut Values) -> (u32, bool) {
-    let (mut count, mut settled_guard, mut never) = (0, false, vec![false; body.steps.len()]);
+    let (mut count, mut settled_guard, mut never) = (0, false, Vec::new());
     for index in 0..body.steps.len() {
         let simplest = |value: Value| {
             let root = values.root(value);
@@ -79,7 +79,7 @@ fn substitute(body: &mut Body, values: &mut Values) -> (u32, bool) {
                 (Some(operand), ..) => *operand = input,
                 (_, Some((_, negated)), Input::Reg(reg)) => step.guard = Some((reg, negated)),
                 (_, guard, _) => {
-                    never[index] = guard.is_some_and(|(_, negated)| (input != Input::ZERO) == negated);
+                    never.extend(guard.filter(|&(_, negated)| (input != Input::ZERO) == negated).map(|_| index));
                     (step.guard, settled_guard) = (None, true);
                 }
             }
@@ -96,7 +96,8 @@ fn substitute(body: &mut Body, values: &mut Values) -> (u32, bool) {
             *step = step.computing(Scalar::COPY, &step.outputs, &results);
         }
     }
-    let mut is_kept = values.needed_steps(body).into_iter().zip(never).map(|(needed, never)| needed && !never);
-    body.steps.retain(|_| is_kept.next() == Some(true));
+    let mut is_kept = values.needed_steps(body);
+    never.into_iter().for_each(|index| is_kept[index] = false);
+    body.retain(&is_kept);
     (count, settled_guard)
 }

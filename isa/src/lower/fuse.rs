@@ -103,11 +103,14 @@ impl<'a> Analysis<'a> {
         let factors = 0..self.body.steps[index].inputs.len();
         let travels =
             factors.step_by(multiply.ty.rows()).any(|row| self.needs_no_register(self.values.input(index, row)));
+        let is_square = self.values.input(index, 0) == self.values.input(index, multiply.ty.rows());
         let (mut uses, mut pending, mut flushed) = (Vec::new(), vec![(index, false)], false);
         while let Some((from, negated)) = pending.pop() {
             for (step, side) in self.operands_from(from)? {
                 let float = float_of(&self.body.steps[step]).filter(|float| float.ty == multiply.ty)?;
-                let sign_change = self.sign_change(step);
+                // A square needs no `abs`.
+                let is_idle = float.op == Arithmetic::Abs && is_square && !negated;
+                let sign_change = self.sign_change(step).or(is_idle.then_some(false));
                 match float.op {
                     _ if sign_change.is_some() && (multiply.ftz || !float.ftz) => {
                         flushed |= float.ftz;
@@ -224,7 +227,6 @@ pub(super) fn fuse(body: &mut Body) -> Result<u32> {
     scaled.iter().for_each(|&(inner, index, scale)| replace(body, inner, index, Arithmetic::ScaledMul { scale }, &[]));
     pins.insert(body);
 
-    let mut is_kept = Values::of(body)?.needed_steps(body).into_iter();
-    body.steps.retain(|_| is_kept.next() == Some(true));
+    body.retain(&Values::of(body)?.needed_steps(body));
     Ok((chosen.len() + scaled.len()) as u32)
 }

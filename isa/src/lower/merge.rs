@@ -30,6 +30,8 @@ struct Candidate {
     bytes: u32,
     /// The size of the elements that it is taken apart into.
     unit: u32,
+    /// A load that `nvcc` has widened is narrowed like others, but merges with none.
+    is_widened: bool,
 }
 
 /// The neighbourhood of one widest access: a base, the unit, and the start.
@@ -142,8 +144,16 @@ impl Merger<'_> {
         let alignment = self.alignments.entry(base.clone()).or_default();
         *alignment = bytes.max(proven).max(*alignment);
         if (constant - residue).is_multiple_of(bytes) {
-            self.candidates
-                .insert(index, Candidate { base, offset: constant - residue, bytes, unit: element.max(bytes.min(4)) });
+            self.candidates.insert(
+                index,
+                Candidate {
+                    base,
+                    offset: constant - residue,
+                    bytes,
+                    unit: element.max(bytes.min(4)),
+                    is_widened: access.used_bytes.is_some(),
+                },
+            );
             self.pieces.insert(index, Vec::new());
         }
     }
@@ -205,7 +215,8 @@ impl Merger<'_> {
             };
             for offset in self.elements(index).filter(|&offset| is_needed(offset) && !is_stored(offset)) {
                 let new = self.group(index, offset);
-                let key = (versions[index], (load.unit == 2).then_some(regions[index]), new.chunk.clone());
+                let apart = (load.is_widened.then_some(index), (load.unit == 2).then_some(regions[index]));
+                let key = (versions[index], apart, new.chunk.clone());
                 let joined = open
                     .get(&key)
                     .filter(|&&(_, first)| first == index || dominates(first, index))

@@ -31,11 +31,19 @@ pub(super) fn run(plan: &Plan, mut operands: Operands, results: &mut Results) ->
     if plan.transposed {
         std::mem::swap(&mut operands.a, &mut operands.b);
     }
+    match plan.is_sparse() {
+        false => multiply(plan, |row, k| &operands.registers[operands.a[plan.rows[row][k]]], operands, results),
+        true => plan.expand(operands).is_some_and(|dense| multiply(plan, |row, k| &dense[row][k], operands, results)),
+    }
+}
+
+/// `a` gives the slab of A for a block's rows and a place along k.
+fn multiply<'a>(plan: &Plan, a: impl Fn(usize, usize) -> &'a Row, operands: Operands, results: &mut Results) -> bool {
     // SAFETY: the CPU has AVX2 and F16C.
     Avx2::detect().is_some_and(|_| unsafe {
         match plan.sum {
-            Sum::Steps(unit) | Sum::WidenedFp8(unit) => floats(plan, unit, operands, results),
-            _ => integers(plan, operands, results),
+            Sum::Steps(unit) | Sum::WidenedFp8(unit) => floats(plan, unit, a, operands, results),
+            _ => integers(plan, a, operands, results),
         }
     })
 }
@@ -131,13 +139,18 @@ fn slab<const COLUMNS: bool>(row: &Row, ty: Type, lowest: i32, half: Half) -> Sl
 }
 
 #[target_feature(enable = "avx2,f16c")]
-fn floats(plan: &Plan, unit: Accumulation, operands: Operands, results: &mut Results) -> bool {
-    let (Operands { registers, a, b, c, .. }, types) = (operands, plan.types);
+fn floats<'a>(
+    plan: &Plan,
+    unit: Accumulation,
+    a: impl Fn(usize, usize) -> &'a Row,
+    operands: Operands,
+    results: &mut Results,
+) -> bool {
+    let (Operands { registers, b, c, .. }, types) = (operands, plan.types);
     let (widens, narrow) = (matches!(plan.sum, Sum::WidenedFp8(_)), (types.c, types.d) == (F16, F16));
     let lowest = |ty: Type| ty.format().filter(|_| !widens).unwrap_or(Format::F16).min_exponent();
     for (index, &(row, column)) in plan.blocks.iter().enumerate() {
-        let left =
-            |(k, half): (usize, _)| slab::<false>(&registers[a[plan.rows[row][k]]], types.a, lowest(types.a), half);
+        let left = |(k, half): (usize, _)| slab::<false>(a(row, k), types.a, lowest(types.a), half);
         let right = |(k, half): (usize, _)| {
             slab::<true>(&registers[b[plan.columns[column][k]]], types.b, lowest(types.b), half)
         };
@@ -157,6 +170,13 @@ fn floats(plan: &Plan, unit: Accumulation, operands: Operands, results: &mut Res
                     step::<2, false>([&left(i), &left(j)], [&right(i), &right(j)], &mut block, unit, narrow)
                 }
                 (&[i, j], _) => step::<2, true>([&left(i), &left(j)], [&right(i), &right(j)], &mut block, unit, narrow),
+                (&[i, j, k, l], ty) => {
+                    let (a, b) = ([i, j, k, l].map(left), [i, j, k, l].map(right));
+                    match ty {
+                        Tf32 => step::<4, false>(a.each_ref(), b.each_ref(), &mut block, unit, narrow),
+                        _ => step::<4, true>(a.each_ref(), b.each_ref(), &mut block, unit, narrow),
+                    }
+                }
                 _ => false,
             };
             if !done {
@@ -274,11 +294,16 @@ fn byte_pairs(words: [__m256i; 4], ty: Type) -> [[__m256i; 4]; 2] {
 }
 
 #[target_feature(enable = "avx2")]
-fn integers(plan: &Plan, Operands { registers, a, b, c, .. }: Operands, results: &mut Results) -> bool {
+fn integers<'a>(
+    plan: &Plan,
+    a: impl Fn(usize, usize) -> &'a Row,
+    Operands { registers, b, c, .. }: Operands,
+    results: &mut Results,
+) -> bool {
     for (index, &(row, column)) in plan.blocks.iter().enumerate() {
         let mut sums = [_mm256_setzero_si256(); 8];
-        for (&i, &j) in plan.rows[row].iter().zip(&plan.columns[column]) {
-            let left: [[i32; 32]; 2] = cast(byte_pairs(cast(registers[a[i]]), plan.types.a));
+        for (k, &j) in plan.columns[column].iter().enumerate() {
+            let left: [[i32; 32]; 2] = cast(byte_pairs(cast(*a(row, k)), plan.types.a));
             let right = byte_pairs(transposed(&registers[b[j]]), plan.types.b);
             for (row, sum) in sums.iter_mut().enumerate() {
                 for part in 0..8 {

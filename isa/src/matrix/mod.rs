@@ -7,6 +7,7 @@ mod mma;
 mod plan;
 mod reference;
 mod route;
+mod sparse;
 mod tile;
 
 pub use mma::Mma;

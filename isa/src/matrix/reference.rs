@@ -2,10 +2,11 @@
 
 use lanescope_layout::atom::{Fragment, MmaAtom, Shape};
 
-use super::mma::{Form, Kind, Operands, Results, Sum, Types};
+use super::mma::{Form, Operands, Results, Sum, Types};
+use super::sparse::Metadata;
 use crate::float::{Class, Format, Number, Rounding};
 use crate::gpu::Accumulation;
-use crate::lanes::{LANES, Registers, Row, Slot};
+use crate::lanes::{Registers, Row, Slot};
 use crate::scalar::float::{Arithmetic, Float};
 use crate::types::Type::{self, *};
 
@@ -17,7 +18,7 @@ pub(super) struct Reference {
     b: Matrix,
     c: Matrix,
     d: Matrix,
-    metadata: Option<Matrix>,
+    metadata: Option<Metadata>,
 }
 
 /// A fragment turned around: for each element, row by row, the lane and the value that hold it.
@@ -118,10 +119,10 @@ fn term(bits: u64, ty: Type) -> Term {
 }
 
 impl Reference {
-    pub(super) fn new(form: Form, sum: Sum, atom: MmaAtom, d: Fragment) -> Self {
+    pub(super) fn new(form: Form, sum: Sum, atom: &MmaAtom, d: &Fragment, metadata: Option<Metadata>) -> Self {
         let Shape { m, n, .. } = form.shape;
-        let [a, b, c, d] = [(&atom.a, m), (&atom.b, n), (&atom.c, m), (&d, m)].map(|(f, rows)| Matrix::new(f, rows));
-        Self { form, sum, a, b, c, d, metadata: atom.metadata.map(|metadata| Matrix::new(&metadata, m)) }
+        let [a, b, c, d] = [(&atom.a, m), (&atom.b, n), (&atom.c, m), (d, m)].map(|(f, rows)| Matrix::new(f, rows));
+        Self { form, sum, a, b, c, d, metadata }
     }
 
     /// Fills `results` with D.
@@ -211,20 +212,13 @@ impl Reference {
     /// For each stored element of A, the k of the element of B that it meets.
     fn partners(&self, registers: &Registers, slots: &[Slot]) -> Vec<usize> {
         let elements = 0..self.a.holders.len();
-        let (Some(metadata), Kind::Sparse { selector }) = (&self.metadata, self.form.kind) else {
+        let Some(metadata) = &self.metadata else {
             return elements.map(|i| i % self.form.shape.k).collect();
         };
-        let per_quad = metadata.holders.len() * 4 / (16 * LANES);
-        let index = |&(holder, field): &(usize, usize)| {
-            let lane = holder / per_quad * 4 + selector * per_quad + holder % per_quad;
-            (registers[slots[0]][lane] >> (2 * field) & 3) as usize
-        };
-        // Count in bits: an index moves a unit of stored bits to its place among four.
-        let (bits, unit) = (self.form.types.a.bits() as usize, self.form.types.a.bits().clamp(8, 16) as usize);
+        let (bits, unit) = (self.form.types.a.bits() as usize, metadata.unit_bits);
         let partner = |i: usize| {
             let (row, start) = (i / self.a.columns, i % self.a.columns * bits);
-            let position = start / unit / 2 * 4 + index(&metadata.holders[row * metadata.columns + start / unit]);
-            (position * unit + start % unit) / bits
+            (metadata.position(&registers[slots[0]], row, start / unit) * unit + start % unit) / bits
         };
         elements.map(partner).collect()
     }

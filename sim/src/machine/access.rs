@@ -72,7 +72,10 @@ impl<O: Observer> Running<'_, O> {
 
     pub(super) fn load(&mut self, site: Site, access: &Access, active: Lanes) -> Step<()> {
         let Instruction { outputs, inputs, .. } = site.instruction;
-        let want = Want { bytes: access.used_bytes.into(), ..Want::reading(access.address.space, access.bytes.into()) };
+        let want = Want {
+            bytes: access.used_bytes.unwrap_or(access.bytes).into(),
+            ..Want::reading(access.address.space, access.bytes.into())
+        };
         let bytes = access.row_bytes();
         vectorized(
             #[inline(always)]

@@ -92,14 +92,12 @@ impl<O: Observer> Running<'_, O> {
     pub(super) fn call_or_return(&mut self, path: Path) -> Step<()> {
         let (site, mut destinations) = (self.site(path.pc), [path.pc.next(); LANES]);
         for lane in path.lanes.iter() {
-            match &site.instruction.op {
-                Op::Call(call) if call.callee == Callee::Function => {
-                    self.call(site, call, lane).map(|pc| destinations[lane] = pc)
-                }
-                Op::Call(call) => self.call_runtime(site, call, lane),
-                _ => Ok(destinations[lane] = self.leave(lane)),
-            }
-            .map_err(|fault| fault.by(Lanes::only(lane)))?;
+            let destination = match &site.instruction.op {
+                Op::Call(call) if call.callee == Callee::Function => self.call(site, call, lane),
+                Op::Call(call) => self.call_runtime(site, call, lane).map(|()| path.pc.next()),
+                _ => Ok(self.leave(lane)),
+            };
+            destinations[lane] = destination.map_err(|fault| fault.by(Lanes::only(lane)))?;
         }
         match &site.instruction.op {
             Op::Call(call) => self.part(

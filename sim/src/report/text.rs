@@ -137,7 +137,7 @@ impl<'a> Text<'a> {
                 label += &format!(", and {}", counted(finding.count - 1, "more time"));
             }
             let source = own.file.as_deref().and_then(|file| self.sources.get(file)).zip(own.line);
-            let quote = source.and_then(|(file, line)| file.quote(line, kind.clone(), label.clone()));
+            let quote = source.and_then(|(file, line)| file.quote(line, kind, label.clone()));
             let is_quoted = quote.is_some();
             if let Some((file, line)) = own.file.as_ref().zip(own.line).filter(|_| !is_quoted) {
                 group = group.element(Origin::path(file).line(line as usize));

@@ -3,6 +3,7 @@
 use lanescope_layout::atom::{Major, MmaAtom, Shape};
 
 use super::reference::Reference;
+use super::sparse::Metadata;
 use crate::float::Rounding;
 use crate::gpu::{Accumulation, Fp8, Gpu};
 use crate::lanes::{Registers, Row, Slot};
@@ -138,11 +139,15 @@ impl Mma {
         let sum = form.sum(gpu)?;
         let (atom, result) = form.atom(c).zip(form.atom(d)).ok_or(UNKNOWN)?;
         let rows = [(&result.c, d), (&atom.a, a), (&atom.b, b), (&atom.c, c)];
+        let metadata = match (&atom.metadata, form.kind) {
+            (Some(fragment), Kind::Sparse { selector }) => Some(Metadata::new(fragment, selector, a)),
+            _ => None,
+        };
         Ok(Self {
             rows: rows.map(|(fragment, ty)| fragment.values() * ty.bits() as usize / 32),
             #[cfg(target_arch = "x86_64")]
-            plan: super::plan::Plan::new(&form, sum, &atom),
-            reference: Reference::new(form, sum, atom, result.c),
+            plan: super::plan::Plan::new(&form, sum, &atom, metadata.clone()),
+            reference: Reference::new(form, sum, &atom, &result.c, metadata),
         })
     }
 

@@ -66,6 +66,10 @@ fn vectorized_forms() -> Vec<Form> {
     for types in [[F32, F16, F16, F16], [F16, F16, F16, F32], [F16; 4], [F32, Bf16, Bf16, F32], [S32, S8, S8, S32]] {
         forms.extend([(16, 16, 16), (32, 8, 16), (8, 32, 16)].map(|shape| form(Kind::Wmma, shape, types)));
     }
+    for types in [[F32, F16, F16, F32], [F16; 4], [F32, Bf16, Bf16, F32], [F32, Tf32, Tf32, F32], [S32, S8, U8, S32]] {
+        let sparse = |bits, selector| form(Kind::Sparse { selector }, (16, 8, bits / types[1].bits() as usize), types);
+        forms.extend([sparse(256, 1), sparse(512, 0)]);
+    }
     forms.push(form(Kind::Wmma, (16, 16, 8), [F32, Tf32, Tf32, F32]));
     forms.push(Form { saturate: true, ..form(Kind::Dense, (8, 8, 16), [S32, S8, S8, S32]) });
     forms
@@ -88,7 +92,7 @@ fn hard_word(random: &mut Xoshiro256PlusPlus, ty: Type, style: u32) -> u32 {
             _ => random.random_range(0..=top),
         };
         let fraction = [random.random::<u64>(), 0, u64::MAX, unit / 2][style as usize / 12 % 4] % unit;
-        let sign = if style / 48 % 2 == 0 { random.random::<u64>() & format.sign() } else { 0 };
+        let sign = if style / 48 % 2 == 1 { random.random::<u64>() & format.sign() } else { 0 };
         let value = if style / 96 % 2 == 1 && random.random() { sign } else { sign | (exponent * unit) | fraction };
         (if ty == Tf32 { (value << 13) | (random.random::<u64>() % 8192) } else { value }) as u32
     };
@@ -107,7 +111,14 @@ fn the_vector_path_equals_the_reference_on_hard_inputs() {
         let mut vectorized = 0;
         for style in 0..192 {
             let rows = (0..3).flat_map(|operand| std::iter::repeat_n(types[operand], mma.rows[operand + 1]));
-            let registers = Registers(rows.map(|ty| Row::from_fn(|_| hard_word(&mut random, ty, style))).collect());
+            let mut registers = Registers(rows.map(|ty| Row::from_fn(|_| hard_word(&mut random, ty, style))).collect());
+            let pairs: &[u32] = match (types[0], style % 16) {
+                (_, 0) => &[0b0100, 0b0101],
+                (Tf32, _) => &[0b0100, 0b1110],
+                _ => &[0b0100, 0b1110, 0b1000, 0b0011, 0b1001],
+            };
+            let indices = |_| (0..8).fold(0, |word, _| word << 4 | pairs[random.random_range(0..pairs.len())]);
+            registers.0.push(Row::from_fn(indices));
             let slots: Vec<Slot> = (0..registers.0.len() as u32).map(Slot).collect();
             let (operands, mut quick, mut exact) = (mma.operands(&registers, &slots), [Row::ZERO; 8], [Row::ZERO; 8]);
             if mma.run_vectorized(operands, &mut quick) {

@@ -90,8 +90,10 @@ pub(crate) fn decode(d: &mut Decoder) -> Result<()> {
         Fma { .. } if ty.element().bits() == 16 && d.flag("relu") => Clamp::Relu,
         _ => Clamp::None,
     };
-    // `rcp.rn.ftz.f64` is accepted, and keeps subnormals all the same.
-    let ftz = (flushes || op == Rcp) && d.flag("ftz") && flushes;
+    if (op, ty) == (Rcp, F64) {
+        d.flag("ftz"); // accepted, but an H100 keeps subnormals all the same
+    }
+    let ftz = flushes && d.flag("ftz");
     d.signature(ty, &[ty; 3][..inputs])?.scalar(Scalar::Float(Float { op, ty, rounding, ftz, clamp }))
 }
 

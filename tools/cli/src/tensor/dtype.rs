@@ -119,7 +119,7 @@ mod tests {
         for dtype in [F64, F32, F16, Bf16, E4m3, E5m2] {
             let mut data = Vec::new();
             dtype
-                .fill_normal(70_000 * dtype.bytes(), 1, |_, piece| Ok::<_, ()>(data.extend_from_slice(piece)))
+                .fill_normal(70_000 * dtype.bytes(), 1, |_, piece| std::io::Write::write_all(&mut data, piece))
                 .unwrap();
             let moment = |power| {
                 data.chunks(dtype.bytes()).map(|element| dtype.value(element).powi(power)).sum::<f64>() / 70_000.0

@@ -32,7 +32,7 @@ pub(crate) fn choices<'a>(names: impl Iterator<Item = &'a str>) -> String {
     names.sort();
     match names.len() {
         0 => ", which is empty".into(),
-        ..=SHOWN => format!(", which has {}", names.join(", ")),
+        1..=SHOWN => format!(", which has {}", names.join(", ")),
         count => format!(", which has {} and {} more", names[..SHOWN].join(", "), count - SHOWN),
     }
 }
