@@ -53,7 +53,7 @@ pub(super) struct Scope<'a> {
 
 impl Scope<'_> {
     pub(super) fn find(&self, name: &str) -> Option<Symbol> {
-        let digits = name.bytes().rev().take_while(u8::is_ascii_digit).count();
+        let digits = name.bytes().rev().take_while(u8::is_ascii_digit).take(10).count();
         let numbered = (name.len() - digits..name.len()).find_map(|split| {
             let (&(first, count), index) = (self.numbered.get(&name[..split])?, name[split..].parse().ok()?);
             (index < count).then(|| Symbol::Register(first.nth(index)))
