@@ -17,6 +17,7 @@ use super::reference::convert;
 use crate::float::Format;
 use crate::gpu::Accumulation;
 use crate::lanes::Row;
+
 use crate::simd::Avx2;
 use crate::types::Type::{self, *};
 
@@ -26,7 +27,7 @@ const SPECIAL: i16 = 12_000;
 /// With E in this range nothing that counts underflows, and nothing overflows.
 const SAFE: (i32, i32) = (-100, 120);
 
-/// False if these values need the reference, or this CPU does.
+/// Fills `results`, which starts as zeros. False if these values need the reference, or this CPU does.
 pub(super) fn run(plan: &Plan, mut operands: Operands, results: &mut Results) -> bool {
     if plan.transposed {
         std::mem::swap(&mut operands.a, &mut operands.b);
@@ -146,72 +147,96 @@ fn floats<'a>(
     operands: Operands,
     results: &mut Results,
 ) -> bool {
-    let (Operands { registers, b, c, .. }, types) = (operands, plan.types);
-    let (widens, narrow) = (matches!(plan.sum, Sum::WidenedFp8(_)), (types.c, types.d) == (F16, F16));
-    let lowest = |ty: Type| ty.format().filter(|_| !widens).unwrap_or(Format::F16).min_exponent();
-    for (index, &(row, column)) in plan.blocks.iter().enumerate() {
-        let left = |(k, half): (usize, _)| slab::<false>(a(row, k), types.a, lowest(types.a), half);
-        let right = |(k, half): (usize, _)| {
-            slab::<true>(&registers[b[plan.columns[column][k]]], types.b, lowest(types.b), half)
-        };
-        let start = || -> Block {
-            if types.c == F32 {
-                return cast([registers[c[2 * index]], registers[c[2 * index + 1]]]);
-            }
-            let Slab { even, odd, .. } = slab::<false>(&registers[c[index]], F16, 0, 0);
-            cast([even, odd])
-        };
-        let mut block = if widens { Block::zeroed() } else { start() };
-        for slabs in &plan.steps {
-            let done = match (&slabs[..], types.a) {
-                (&[i], Tf32) => step::<1, false>([&left(i)], [&right(i)], &mut block, unit, narrow),
-                (&[i], _) => step::<1, true>([&left(i)], [&right(i)], &mut block, unit, narrow),
-                (&[i, j], Tf32) => {
-                    step::<2, false>([&left(i), &left(j)], [&right(i), &right(j)], &mut block, unit, narrow)
-                }
-                (&[i, j], _) => step::<2, true>([&left(i), &left(j)], [&right(i), &right(j)], &mut block, unit, narrow),
-                (&[i, j, k, l], ty) => {
-                    let (a, b) = ([i, j, k, l].map(left), [i, j, k, l].map(right));
-                    match ty {
-                        Tf32 => step::<4, false>(a.each_ref(), b.each_ref(), &mut block, unit, narrow),
-                        _ => step::<4, true>(a.each_ref(), b.each_ref(), &mut block, unit, narrow),
-                    }
-                }
-                _ => false,
-            };
-            if !done {
-                return false;
-            }
-        }
-        if widens {
-            let sums: &mut [f32; 64] = cast_mut(&mut block);
-            sums.iter_mut().zip(cast::<_, [f32; 64]>(start())).for_each(|(sum, start)| *sum += start);
-            if sums.iter().fold(false, |any, sum| any | sum.is_nan()) {
-                return false;
-            }
-        }
-        if types.d == F16 {
-            for (row, words) in cast_mut::<_, [__m128i; 8]>(&mut results[index]).iter_mut().enumerate() {
-                *words = _mm_unpacklo_epi16(_mm_cvtps_ph::<0>(block[0][row]), _mm_cvtps_ph::<0>(block[1][row]));
-            }
+    let (Operands { registers, c, .. }, types, count) = (operands, plan.types, plan.blocks.len());
+    let start = |index: usize, block: &mut Block| {
+        if types.c == F32 {
+            *cast_mut(block) = [registers[c[2 * index]], registers[c[2 * index + 1]]];
         } else {
-            [results[2 * index], results[2 * index + 1]] = cast(block);
+            let Slab { even, odd, .. } = slab::<false>(&registers[c[index]], F16, 0, 0);
+            *block = cast([even, odd]);
+        }
+    };
+    // With f32 results the blocks are D as it is.
+    let (blocks, widens) = (&mut cast_mut::<_, [Block; 4]>(results)[..count], matches!(plan.sum, Sum::WidenedFp8(_)));
+    if !widens {
+        blocks.iter_mut().enumerate().for_each(|(index, block)| start(index, block));
+    }
+    let mut done = match (plan.steps[0].len(), types.a == Tf32) {
+        (1, false) => steps::<1, true>(plan, unit, a, operands, blocks),
+        (1, true) => steps::<1, false>(plan, unit, a, operands, blocks),
+        (2, false) => steps::<2, true>(plan, unit, a, operands, blocks),
+        (2, true) => steps::<2, false>(plan, unit, a, operands, blocks),
+        (_, false) => steps::<4, true>(plan, unit, a, operands, blocks),
+        (_, true) => steps::<4, false>(plan, unit, a, operands, blocks),
+    };
+    if widens {
+        let mut c = Block::zeroed();
+        for (index, block) in blocks.iter_mut().enumerate() {
+            start(index, &mut c);
+            for (sum, c) in cast_mut::<_, [f32; 64]>(block).iter_mut().zip(cast_ref::<_, [f32; 64]>(&c)) {
+                *sum += c;
+                done &= !sum.is_nan();
+            }
         }
     }
-    true
+    if types.d == F16 {
+        for index in 0..count {
+            let [even, odd]: Block = cast([results[2 * index], results[2 * index + 1]]);
+            for (row, words) in cast_mut::<_, [__m128i; 8]>(&mut results[index]).iter_mut().enumerate() {
+                *words = _mm_unpacklo_epi16(_mm_cvtps_ph::<0>(even[row]), _mm_cvtps_ph::<0>(odd[row]));
+            }
+        }
+    }
+    done
+}
+
+/// Takes every block through every step, each of `N` slabs.
+#[target_feature(enable = "avx2,f16c")]
+fn steps<'a, const N: usize, const PAIRS: bool>(
+    plan: &Plan,
+    unit: Accumulation,
+    a: impl Fn(usize, usize) -> &'a Row,
+    Operands { registers, b, .. }: Operands,
+    blocks: &mut [Block],
+) -> bool {
+    let (types, mut done) = (plan.types, true);
+    let lowest =
+        |ty: Type| ty.format().filter(|_| matches!(plan.sum, Sum::Steps(_))).unwrap_or(Format::F16).min_exponent();
+    let (lowest_a, lowest_b, narrow) = (lowest(types.a), lowest(types.b), (types.c, types.d) == (F16, F16));
+    for (slabs, (column, own)) in
+        plan.steps.iter().flat_map(|slabs| plan.columns.iter().enumerate().map(move |column| (slabs, column)))
+    {
+        let right = |i: usize| slab::<true>(&registers[b[own[slabs[i].0]]], types.b, lowest_b, slabs[i].1);
+        let right: &[Slab] = match N {
+            1 => &[right(0)],
+            2 => &[right(0), right(1)],
+            _ => &[right(0), right(1), right(2), right(3)],
+        };
+        for (block, &(row, _)) in blocks.iter_mut().zip(&plan.blocks).filter(|(_, place)| place.1 == column) {
+            // Written out, so that the slabs are made in place. `array::from_fn` would copy them.
+            let left = |i: usize| slab::<false>(a(row, slabs[i].0), types.a, lowest_a, slabs[i].1);
+            let left: &[Slab] = match N {
+                1 => &[left(0)],
+                2 => &[left(0), left(1)],
+                _ => &[left(0), left(1), left(2), left(3)],
+            };
+            done &= step::<N, PAIRS>(left, right, block, unit, narrow);
+        }
+    }
+    done
 }
 
 /// Adds the products of `N` slabs to the block, whose values are those of f16 if it is `narrow`.
 #[inline(never)]
 #[target_feature(enable = "avx2,f16c")]
 fn step<const N: usize, const PAIRS: bool>(
-    a: [&Slab; N],
-    b: [&Slab; N],
+    a: &[Slab],
+    b: &[Slab],
     block: &mut Block,
     unit: Accumulation,
     narrow: bool,
 ) -> bool {
-    let splat = |x| _mm256_set1_epi32(x);
+    let (a, b, splat) = (&a[..N], &b[..N], |x| _mm256_set1_epi32(x));
     let (lowest_c, floor) = if narrow { (-14, unit.floors.1) } else { (-126, SAFE.0) };
     let mut trouble = splat(0);
 

@@ -1,7 +1,7 @@
 //! Loads, stores, atomics and `cp.async`.
 
 use lanescope_isa::op::{Access, AsyncCopy, Order};
-use lanescope_isa::{Atomic, Instruction, Lanes, Registers, Row, Slot, Space, vectorized};
+use lanescope_isa::{Atomic, Instruction, LANES, Lanes, Registers, Row, Slot, Space, vectorized};
 
 use super::fault::Step;
 use super::regions::{Addresses, Region, Spaces, Want, addresses, with_words};
@@ -30,19 +30,29 @@ pub(super) fn read_row(region: Region, addresses: &Addresses, skip: usize, bytes
     });
 }
 
-/// Of lanes that write the same bytes, the lowest wins.
+/// Writes `bytes` of the `width` bytes that each lane has. An H100 writes 128 bytes' worth of lanes at a time, and of
+/// those that write the same bytes the lowest wins.
 #[inline(always)]
-pub(super) fn write_row(region: Region, addresses: &Addresses, skip: usize, bytes: usize, lanes: Lanes, row: &Row) {
-    let backwards = Lanes(lanes.0.reverse_bits());
+pub(super) fn write_row(
+    region: Region,
+    addresses: &Addresses,
+    skip: usize,
+    width: usize,
+    bytes: usize,
+    lanes: Lanes,
+    row: &Row,
+) {
+    let last = 128 / width.max(4) - 1;
+    let order = (0..LANES).map(|i| (i ^ last) % LANES).filter(|&lane| lanes.has(lane));
     with_words!(words = region.words => match bytes {
-        4 => each_lane(backwards, |i| words[(region.offset(addresses[31 - i]) + skip) / 4].set(row[31 - i])),
-        _ => each_lane(backwards, |i| memory::set(words, region.offset(addresses[31 - i]) + skip, bytes, row[31 - i])),
+        4 => order.for_each(|lane| words[(region.offset(addresses[lane]) + skip) / 4].set(row[lane])),
+        _ => order.for_each(|lane| memory::set(words, region.offset(addresses[lane]) + skip, bytes, row[lane])),
     });
 }
 
 #[inline(always)]
 fn each_lane(lanes: Lanes, work: impl FnMut(usize)) {
-    if lanes == Lanes::ALL { (0..32).for_each(work) } else { lanes.iter().for_each(work) }
+    if lanes == Lanes::ALL { (0..LANES).for_each(work) } else { lanes.iter().for_each(work) }
 }
 
 /// One lane's element from consecutive rows.
@@ -122,7 +132,15 @@ impl<O: Observer> Running<'_, O> {
                             .access(site, &Touch { space: region.space, lanes, addresses: &addresses });
                         written = widest(written, region.space);
                         for (i, &slot) in inputs[2..].iter().enumerate() {
-                            write_row(region, &addresses, i * bytes, bytes, lanes, &self.warp.registers[slot]);
+                            write_row(
+                                region,
+                                &addresses,
+                                i * bytes,
+                                want.bytes,
+                                bytes,
+                                lanes,
+                                &self.warp.registers[slot],
+                            );
                         }
                     },
                 )
@@ -201,7 +219,9 @@ impl<O: Observer> Running<'_, O> {
                     #[inline(always)]
                     |region, lanes| {
                         observer.access(site, &Touch { space: region.space, lanes, addresses: &to });
-                        data.iter().enumerate().for_each(|(i, row)| write_row(region, &to, 4 * i, 4, lanes, row));
+                        data.iter()
+                            .enumerate()
+                            .for_each(|(i, row)| write_row(region, &to, 4 * i, bytes, 4, lanes, row));
                     },
                 )
             },

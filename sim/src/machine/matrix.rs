@@ -96,7 +96,15 @@ impl<O: Observer> Running<'_, O> {
                     let position = index * access.bytes + skip;
                     let (row, shift) = (&mut fragment[position / 4], 8 * (position % 4));
                     if writes {
-                        write_row(region, &addresses, skip, bytes, lanes, &Row::from_fn(|lane| row[lane] >> shift));
+                        write_row(
+                            region,
+                            &addresses,
+                            skip,
+                            access.bytes,
+                            bytes,
+                            lanes,
+                            &Row::from_fn(|lane| row[lane] >> shift),
+                        );
                     } else {
                         let mut part = Row::ZERO;
                         read_row(region, &addresses, skip, bytes, lanes, &mut part);

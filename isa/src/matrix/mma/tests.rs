@@ -54,6 +54,21 @@ fn ampere_keeps_24_bits_and_takes_two_steps() {
     assert_eq!((corner(&Gpu::SM_80, 1.0, &apart), corner(&Gpu::SM_90, 1.0, &apart)), (0x3f80_0000, 0x3f80_0001));
 }
 
+#[test]
+fn ada_keeps_13_bits_of_fp8() {
+    // 1 + 2^-7 × b + 2^-7 × b, where b is 2^-6 or 2^-7 in e5m2
+    let corner = |gpu, b: u32| {
+        let mma = Mma::new(form(Kind::Dense, (16, 8, 16), [F32, E5m2, E5m2, F32]), gpu).unwrap();
+        let mut registers = Registers(vec![Row::ZERO; 7]);
+        (registers.0[0][0], registers.0[2][0], registers.0[3][0]) = (0x2020, b * 0x101, 1f32.to_bits());
+        let slots: Vec<Slot> = (0..7).map(Slot).collect();
+        mma.run(&mut registers, &slots[3..], &slots);
+        f32::from_bits(registers.0[3][0]) - 1.0
+    };
+    assert_eq!([corner(&Gpu::SM_89, 0x24), corner(&Gpu::SM_89, 0x20)], [2f32.powi(-12), 0.0]);
+    assert_eq!(corner(&Gpu::SM_90, 0x20), 2f32.powi(-13));
+}
+
 fn vectorized_forms() -> Vec<Form> {
     let mut forms = Vec::new();
     for types in
@@ -123,7 +138,7 @@ fn the_vector_path_equals_the_reference_on_hard_inputs() {
             let (operands, mut quick, mut exact) = (mma.operands(&registers, &slots), [Row::ZERO; 8], [Row::ZERO; 8]);
             if mma.run_vectorized(operands, &mut quick) {
                 mma.reference.run(operands, &mut exact);
-                assert_eq!(quick, exact, "{form:?} on {}, style {style}", gpu.arch);
+                assert_eq!(quick[..mma.rows[0]], exact[..mma.rows[0]], "{form:?} on {}, style {style}", gpu.arch);
                 vectorized += 1;
             }
         }
