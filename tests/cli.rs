@@ -234,7 +234,11 @@ fn all_unsupported_lines_are_refused_at_once() {
 
 #[test]
 fn an_endless_loop_ends_with_its_place() {
-    for body in ["", "ld.param.u64 %a0, [from]; ld.volatile.global.u32 %r1, [%a0];"] {
+    for body in [
+        "",
+        "ld.param.u64 %a0, [from]; ld.volatile.global.u32 %r1, [%a0];",
+        "ld.param.u64 %a0, [to]; red.add.u32 [%a0], 1;",
+    ] {
         let endless =
             COPY.replace("@%p ret;", &format!("L: {body} add.u32 %r0, %r0, 1; setp.eq.u32 %p, %r0, 0; @!%p bra L;"));
         let Finished { status, text } =

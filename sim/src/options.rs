@@ -38,7 +38,8 @@ pub struct Options<'a> {
     pub checks: Checks,
     /// Host threads; by default one for each core. Results do not depend on it.
     pub threads: Option<NonZero<usize>>,
-    /// The most warp instructions that one block may execute.
+    /// The most warp instructions that one block may execute. Blocks that have not ended may have four times as many
+    /// together.
     pub max_instructions: u64,
     /// Called often, from any thread. `Break` cancels the run.
     pub progress: Option<&'a (dyn Fn(Progress) -> ControlFlow<()> + Sync)>,

@@ -104,11 +104,14 @@ impl<O: Observer> Run<'_, O> {
                 stopped = true;
             } else {
                 waited += WAITING_COST * running.len() as u64;
-                if let Some(block) =
-                    running.iter().find(|block| !block.repeats_itself() && waited > self.options.max_instructions)
-                {
-                    return Err(self.endless(block));
-                }
+            }
+            // Blocks that wait for each other's turns grow old together, so they have a limit together.
+            let (spent, limit) =
+                (running.iter().map(|block| block.instructions()).sum::<u64>(), self.options.max_instructions);
+            if let Some(block) =
+                running.iter().find(|block| !block.repeats_itself() && (waited > limit || spent / 4 > limit))
+            {
+                return Err(self.endless(block));
             }
         }
         residents.iter_mut().filter_map(Resident::running).for_each(|block| ledger.add(block.remains(), observer));

@@ -103,7 +103,7 @@ pub(super) fn load(d: &mut Decoder) -> Result<()> {
 }
 
 pub(super) fn store(d: &mut Decoder) -> Result<()> {
-    d.choice(&["wb", "cg", "cs", "wt", "weak"].map(|name| (name, ())));
+    _ = (d.flag("weak"), d.choice(&["wb", "cg", "cs", "wt"].map(|name| (name, ()))));
     let (order, space, (ty, count)) = (d.order().unwrap_or(Order::Weak), d.space(), data_type(d)?);
     let address = d.address(space)?;
     if matches!(address.space, Space::Const | Space::Param) {
@@ -183,7 +183,11 @@ pub(super) fn copy_async(d: &mut Decoder) -> Result<()> {
         return d.problem("`cp.async.ca` copies 4, 8 or 16 bytes, and `cp.async.cg` 16");
     }
     let all = Input::Immediate(bytes.into());
-    let read = match d.peek().map(|operand| d.register(operand).map(|register| register.ty.bits())) {
+    let bits_of = |operand: &Operand| match operand {
+        Operand::Not(_) => Some(1),
+        _ => d.register(operand).map(|register| register.ty.bits()),
+    };
+    let read = match d.peek().map(bits_of) {
         None | Some(Some(64)) => all,
         Some(None) if d.has("L2::cache_hint") && d.operands_left() == 1 => all,
         Some(Some(1)) => {

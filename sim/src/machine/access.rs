@@ -99,11 +99,9 @@ impl<O: Observer> Running<'_, O> {
                     want,
                     &addresses,
                     active,
+                    &mut self.commons.observer,
                     #[inline(always)]
                     |region, lanes| {
-                        self.commons
-                            .observer
-                            .access(site, &Touch { space: region.space, lanes, addresses: &addresses });
                         for (i, &slot) in outputs.iter().enumerate().take_while(|(i, _)| i * bytes < want.bytes) {
                             read_row(region, &addresses, i * bytes, bytes, lanes, &mut self.warp.registers[slot]);
                         }
@@ -125,11 +123,9 @@ impl<O: Observer> Running<'_, O> {
                     want,
                     &addresses,
                     active,
+                    &mut self.commons.observer,
                     #[inline(always)]
                     |region, lanes| {
-                        self.commons
-                            .observer
-                            .access(site, &Touch { space: region.space, lanes, addresses: &addresses });
                         written = widest(written, region.space);
                         for (i, &slot) in inputs[2..].iter().enumerate() {
                             write_row(
@@ -156,8 +152,7 @@ impl<O: Observer> Running<'_, O> {
         let (addresses, rows) = (addresses(&self.warp.registers, inputs, access.address), bytes.div_ceil(4));
         let (count, mut written) = (usize::from(access.bytes) / bytes, Space::Local);
         let want = Want::writing(access.address.space, access.bytes.into());
-        spaces!(self).each(site, want, &addresses, active, |region, lanes| {
-            self.commons.observer.access(site, &Touch { space: region.space, lanes, addresses: &addresses });
+        spaces!(self).each(site, want, &addresses, active, &mut self.commons.observer, |region, lanes| {
             let registers = &mut self.warp.registers;
             for (lane, i) in lanes.iter().flat_map(|lane| (0..count).map(move |i| (lane, i))) {
                 let operand = |i: usize| {
@@ -197,9 +192,9 @@ impl<O: Observer> Running<'_, O> {
                     want,
                     &from,
                     whole,
+                    observer,
                     #[inline(always)]
                     |region, lanes| {
-                        observer.access(site, &Touch { space: region.space, lanes, addresses: &from });
                         data.iter_mut().enumerate().for_each(|(i, row)| read_row(region, &from, 4 * i, 4, lanes, row));
                     },
                 )?;
@@ -216,9 +211,9 @@ impl<O: Observer> Running<'_, O> {
                     Want::writing(Space::Shared, bytes),
                     &to,
                     active,
+                    observer,
                     #[inline(always)]
                     |region, lanes| {
-                        observer.access(site, &Touch { space: region.space, lanes, addresses: &to });
                         data.iter()
                             .enumerate()
                             .for_each(|(i, row)| write_row(region, &to, 4 * i, bytes, 4, lanes, row));

@@ -27,11 +27,9 @@ impl<O: Observer> Running<'_, O> {
                     Want::reading(address.space, 16).in_shared(),
                     &addresses,
                     route.address_lanes(),
+                    &mut self.commons.observer,
                     #[inline(always)]
                     |region, lanes| {
-                        self.commons
-                            .observer
-                            .access(site, &Touch { space: region.space, lanes, addresses: &addresses });
                         with_words!(words = region.words => for lane in lanes.iter() {
                             let row = &words.as_chunks::<4>().0[region.offset(addresses[lane]) / 16];
                             matrix_rows(&mut rows)[lane] = row.each_ref().map(Word::get);
@@ -51,13 +49,19 @@ impl<O: Observer> Running<'_, O> {
         route.apply(&mut rows);
         let (addresses, want) =
             (addresses(&self.warp.registers, inputs, address), Want::writing(address.space, 16).in_shared());
-        spaces!(self).each(site, want, &addresses, route.address_lanes(), |region, lanes| {
-            self.commons.observer.access(site, &Touch { space: region.space, lanes, addresses: &addresses });
-            with_words!(words = region.words => for lane in lanes.iter() {
-                let row = words[region.offset(addresses[lane]) / 4..].iter();
-                row.zip(matrix_rows(&mut rows)[lane]).for_each(|(word, value)| word.set(value));
-            });
-        })?;
+        spaces!(self).each(
+            site,
+            want,
+            &addresses,
+            route.address_lanes(),
+            &mut self.commons.observer,
+            |region, lanes| {
+                with_words!(words = region.words => for lane in lanes.iter() {
+                    let row = words[region.offset(addresses[lane]) / 4..].iter();
+                    row.zip(matrix_rows(&mut rows)[lane]).for_each(|(word, value)| word.set(value));
+                });
+            },
+        )?;
         self.wrote_to(Space::Shared);
         Ok(())
     }
@@ -82,7 +86,7 @@ impl<O: Observer> Running<'_, O> {
         if space == Space::Shared {
             for request in &tile.shared_requests {
                 let want = Want { writes, ..Want::reading(address.space, request.bytes) };
-                spaces.each(site, want, &located(request), request.lanes(), |_, _| {})?;
+                spaces.each(site, want, &located(request), request.lanes(), &mut (), |_, _| {})?;
             }
         }
 
@@ -91,7 +95,7 @@ impl<O: Observer> Running<'_, O> {
         for (index, access) in tile.moves.iter().enumerate() {
             let (addresses, bytes) = (located(access), access.bytes.min(4));
             let want = Want { writes, ..Want::reading(address.space, access.bytes) };
-            spaces.each(site, want, &addresses, Lanes::ALL, |region, lanes| {
+            spaces.each(site, want, &addresses, Lanes::ALL, &mut (), |region, lanes| {
                 for skip in (0..access.bytes).step_by(4) {
                     let position = index * access.bytes + skip;
                     let (row, shift) = (&mut fragment[position / 4], 8 * (position % 4));

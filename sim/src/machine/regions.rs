@@ -10,7 +10,7 @@ use super::Grid;
 use super::calls::Stack;
 use super::fault::Step;
 use crate::memory::{self, Allocation};
-use crate::observer::Site;
+use crate::observer::{Observer, Site, Touch};
 
 pub(super) type Addresses = [u64; LANES];
 
@@ -129,7 +129,8 @@ impl<'a> Spaces<'a> {
         })
     }
 
-    /// Calls `visit` with each region that the lanes touch, and the lanes that touch it. Mostly there is just one.
+    /// Tells the observer of each region that the lanes touch, and calls `visit` with it and the lanes that touch it.
+    /// Mostly there is just one.
     #[inline(always)]
     pub(super) fn each(
         &self,
@@ -137,6 +138,7 @@ impl<'a> Spaces<'a> {
         want: Want,
         addresses: &Addresses,
         lanes: Lanes,
+        observer: &mut impl Observer,
         mut visit: impl FnMut(Region<'a>, Lanes),
     ) -> Step<()> {
         let mut rest = lanes;
@@ -148,7 +150,10 @@ impl<'a> Spaces<'a> {
                 |region| if region.space == Space::Local { Lanes::only(lane) } else { rest } & fitting(&region, want, addresses),
             );
             match region {
-                Some(region) if inside.has(lane) => visit(region, inside),
+                Some(region) if inside.has(lane) => {
+                    observer.access(site, &Touch { space: region.space, lanes: inside, addresses });
+                    visit(region, inside);
+                }
                 _ => return Err(self.fault(site, want, addresses, lane, rest)),
             }
             rest &= !inside;

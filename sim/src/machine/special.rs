@@ -8,6 +8,9 @@ use super::warp::Running;
 
 impl<O> Running<'_, O> {
     pub(super) fn special(&mut self, special: Special, outputs: &[Slot], active: Lanes) {
+        if matches!(special, Special::Clock(_) | Special::Timer(_)) {
+            self.warp.time_read = self.warp.instructions + self.warp.slept;
+        }
         let (grid, launch, warp) = (self.grid, self.grid.launch, &*self.warp);
         let uniform = |value: u64| [Row::splat(value as u32), Row::splat((value >> 32) as u32)];
         let varying = |row: Row| [row, Row::ZERO];
@@ -42,7 +45,7 @@ impl<O> Running<'_, O> {
             Special::Multiprocessor => uniform(self.commons.block % u64::from(grid.gpu.multiprocessors)),
             Special::Multiprocessors => uniform(grid.gpu.multiprocessors.into()),
             Special::Grid => uniform(grid.id),
-            Special::Clock(shift) | Special::Timer(shift) => uniform((warp.instructions + warp.slept) >> shift),
+            Special::Clock(shift) | Special::Timer(shift) => uniform(warp.time_read >> shift),
             Special::Workspace(shift) => uniform(grid.workspace >> shift),
             Special::DynamicShared => uniform(launch.shared.into()),
             Special::TotalShared => uniform(grid.shared_bytes.next_multiple_of(128).into()),

@@ -31,6 +31,8 @@ pub(super) struct Warp {
     pub(super) instructions: u64,
     /// Nanoseconds of `nanosleep`.
     pub(super) slept: u64,
+    /// The time that it last read. A loop that waits for the clock is not endless.
+    pub(super) time_read: u64,
     pub(super) wants_turn: bool,
     /// Since it last began to run.
     pub(super) has_written: bool,
@@ -86,6 +88,7 @@ impl Warp {
             stacks: if needs_stacks { vec![Stack::new(kernel.frame.bytes); LANES] } else { Vec::new() },
             instructions: 0,
             slept: 0,
+            time_read: 0,
             wants_turn: false,
             has_written: false,
             bypassed: None,
@@ -109,7 +112,7 @@ impl Warp {
     /// Hashes all that decides what the warp does next.
     pub(super) fn fingerprint(&self, hasher: &mut impl Hasher) {
         hasher.write(bytemuck::cast_slice(&self.registers.0));
-        (&self.paths, &self.stacks).hash(hasher);
+        (&self.paths, &self.stacks, self.time_read).hash(hasher);
     }
 
     pub(super) fn run<O: Observer>(&mut self, grid: &Grid, commons: &mut Commons<O>, turn: bool) -> Step<Pause> {

@@ -84,7 +84,9 @@ impl<'a> Text<'a> {
             let report = Level::ERROR
                 .primary_title(&first.message)
                 .element(quote.unwrap_or_else(|| Origin::path(self.ptx.path).line(first.line.0 as usize).into()))
-                .elements((!others.is_empty()).then(|| Level::NOTE.message(format!("also on lines {others}"))))
+                .elements((!others.is_empty()).then(|| {
+                    Level::NOTE.message(format!("also on {} {others}", if group.len() > 2 { "lines" } else { "line" }))
+                }))
                 .elements(first.help.map(|help| Level::HELP.message(help)));
             text += &(Renderer::styled().render(&[report]) + "\n\n");
         }
