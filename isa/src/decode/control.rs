@@ -11,10 +11,10 @@ use crate::types::Space;
 use crate::types::Type::{self, *};
 
 pub(super) fn branch(d: &mut Decoder) -> Result<()> {
-    d.flag("uni");
+    d.allow(&["uni"]);
     let indexed = d.opcode == "brx";
     if indexed {
-        d.required(&[("idx", ())])?;
+        d.demand("idx")?;
         d.push_input(U32)?;
     }
     let Operand::Name(name, None) = d.operand()? else { return d.missing("a label") };
@@ -29,7 +29,7 @@ pub(super) fn branch(d: &mut Decoder) -> Result<()> {
 }
 
 pub(super) fn ret(d: &mut Decoder) -> Result<()> {
-    d.flag("uni");
+    d.allow(&["uni"]);
     d.finish(Action::Branch(vec![d.function.end]))
 }
 
@@ -58,7 +58,7 @@ impl<'d, 'a> Decoder<'d, 'a> {
 }
 
 pub(super) fn call(d: &mut Decoder) -> Result<()> {
-    d.flag("uni");
+    d.allow(&["uni"]);
     let (results, target, arguments) = (d.list()?, d.operand()?, d.list()?);
     let module = d.context.image.module();
     let callee = match target {

@@ -29,9 +29,9 @@ const ACCUMULATORS: &[Type] = &[F16, F32, F64, S32];
 
 impl Decoder<'_, '_> {
     fn sync_aligned(&mut self) -> Result<()> {
-        self.required(&[("sync", ())])?;
+        self.demand("sync")?;
         // `wmma` could leave it out before PTX 6.3.
-        if self.opcode == "wmma" { Ok(_ = self.flag("aligned")) } else { self.required(&[("aligned", ())]) }
+        if self.flag("aligned") || self.opcode == "wmma" { Ok(()) } else { self.missing("`.aligned`") }
     }
 
     fn shape(&mut self) -> Result<Shape> {
@@ -50,7 +50,9 @@ fn registers(rows: usize, ty: Type) -> (usize, Type) {
 }
 
 pub(super) fn copy(d: &mut Decoder) -> Result<()> {
-    _ = (d.sync_aligned()?, d.required(&[("m8n8", ())])?, d.ty(&[B16])?);
+    d.sync_aligned()?;
+    d.demand("m8n8")?;
+    d.ty(&[B16])?;
     let (loads, stores) = (d.opcode == "ldmatrix", d.opcode == "stmatrix");
     let (count, transposed) = match loads || stores {
         true => (d.required(&[("x1", 1), ("x2", 2), ("x4", 4)])?, d.flag("trans")),
@@ -101,7 +103,7 @@ fn product(d: &mut Decoder, kind: Kind) -> Result<()> {
     let types = Types { d: result, a, b, c: d.ty(ACCUMULATORS)? };
     let rounding = if a == F64 { d.choice(ROUNDINGS).unwrap_or_default() } else { Default::default() };
     let saturate = result == S32 && a != B1 && d.flag("satfinite");
-    let xor = a == B1 && d.required(&[("popc", ())]).and_then(|()| d.required(&[("xor", true), ("and", false)]))?;
+    let xor = a == B1 && d.demand("popc").and_then(|()| d.required(&[("xor", true), ("and", false)]))?;
 
     let form = Form { kind, shape, majors, types, rounding, saturate, xor };
     let mma = match d.context.matrices.products.entry(form) {
@@ -117,7 +119,8 @@ fn product(d: &mut Decoder, kind: Kind) -> Result<()> {
     d.push_outputs(result.0, result.1)?;
     inputs.into_iter().try_for_each(|(count, ty)| d.push_inputs(count, ty))?;
     if let Kind::Sparse { .. } = kind {
-        _ = (d.push_input(B32)?, d.operand()?);
+        d.push_input(B32)?;
+        d.operand()?;
     }
     d.op(Op::Mma(mma))
 }

@@ -35,7 +35,7 @@ impl<'a> Decoder<'_, 'a> {
 
     /// `None` for a weak access.
     pub(super) fn order(&mut self) -> Option<Order> {
-        self.flag("mmio");
+        self.allow(&["mmio"]);
         let order = self.choice::<fn(Scope) -> Order>(&[
             ("volatile", Order::Relaxed),
             ("relaxed", Order::Relaxed),
@@ -94,7 +94,7 @@ fn data_type(d: &mut Decoder) -> Result<(Type, usize)> {
 pub(super) fn load(d: &mut Decoder) -> Result<()> {
     let uncached = d.choice(&[("cg", true), ("cv", true), ("ca", false), ("cs", false), ("lu", false)]);
     let order = d.order().unwrap_or(if uncached == Some(true) { Order::Uncached } else { Order::Weak });
-    _ = (d.flag("weak"), d.flag("nc"));
+    d.allow(&["weak", "nc"]);
     let (space, (ty, count)) = (d.space(), data_type(d)?);
     d.push_outputs(count, ty)?;
     let address = d.address(space)?;
@@ -103,7 +103,7 @@ pub(super) fn load(d: &mut Decoder) -> Result<()> {
 }
 
 pub(super) fn store(d: &mut Decoder) -> Result<()> {
-    _ = (d.flag("weak"), d.choice(&["wb", "cg", "cs", "wt"].map(|name| (name, ()))));
+    d.allow(&["weak", "wb", "cg", "cs", "wt"]);
     let (order, space, (ty, count)) = (d.order().unwrap_or(Order::Weak), d.space(), data_type(d)?);
     let address = d.address(space)?;
     if matches!(address.space, Space::Const | Space::Param) {
@@ -145,7 +145,7 @@ pub(super) fn atomic(d: &mut Decoder) -> Result<()> {
         Update::CompareAndSwap => &[B16, B32, B64, B128],
     })?;
     if ty.is_float() && ty.element().bits() == 16 {
-        d.required(&[("noftz", ())])?;
+        d.demand("noftz")?;
     }
     if d.opcode == "atom" {
         d.push_outputs(count, ty)?;
@@ -159,7 +159,7 @@ pub(super) fn atomic(d: &mut Decoder) -> Result<()> {
 }
 
 pub(super) fn copy_async(d: &mut Decoder) -> Result<()> {
-    d.flag("async");
+    d.demand("async")?;
     if d.flag("commit_group") {
         return d.op(Op::CommitGroup);
     } else if d.flag("wait_group") {
@@ -169,7 +169,8 @@ pub(super) fn copy_async(d: &mut Decoder) -> Result<()> {
         d.op(Op::CommitGroup)?;
         return d.op(Op::WaitGroup(0));
     } else if d.flag("mbarrier") {
-        _ = (d.required(&[("arrive", ())])?, d.ty(&[B64])?);
+        d.demand("arrive")?;
+        d.ty(&[B64])?;
         let (counted, space) = (d.flag("noinc"), d.space());
         let address = d.address(space)?;
         return d.op(Op::Mbarrier(address, Mbarrier::ArriveAfterCopies { counted }));
@@ -238,9 +239,10 @@ pub(super) fn isspacep(d: &mut Decoder) -> Result<()> {
 /// Instructions that only steer the caches or the profiler, and change no value. A policy is opaque, and is zero here.
 pub(super) fn hint(d: &mut Decoder) -> Result<()> {
     d.space();
-    d.choice(&["L1", "L2", "fractional", "range", "mask"].map(|name| (name, ())));
+    d.allow(&["L1", "L2", "fractional", "range", "mask"]);
     if d.opcode == "createpolicy" {
-        _ = (d.flag("cvt"), d.ty(&[B64])?);
+        d.allow(&["cvt"]);
+        d.ty(&[B64])?;
         let policy = d.output(B64)?;
         d.emit_scalar(Scalar::COPY, &policy, &[Input::ZERO; 2]);
     }

@@ -102,6 +102,16 @@ impl<'d, 'a> Decoder<'d, 'a> {
         self.choice(&[(name, ())]).is_some()
     }
 
+    /// Takes those of these modifiers that are there. They make no difference to a simulation.
+    pub(crate) fn allow(&mut self, names: &[&str]) {
+        self.modifiers.retain(|modifier| !names.contains(modifier));
+    }
+
+    /// Takes a modifier that has to be there.
+    pub(crate) fn demand(&mut self, name: &str) -> Result<()> {
+        self.required(&[(name, ())])
+    }
+
     pub(crate) fn choice<T: Copy>(&mut self, choices: &[(&str, T)]) -> Option<T> {
         self.take(|modifier| choices.iter().find(|choice| choice.0 == modifier).map(|choice| choice.1))
     }

@@ -14,11 +14,11 @@ use crate::warp::{Exchange, Shuffle, Vote};
 
 pub(super) fn barrier(d: &mut Decoder) -> Result<()> {
     if d.opcode == "bar" && d.flag("warp") {
-        d.required(&[("sync", ())])?;
+        d.demand("sync")?;
         d.push_input(B32)?;
         return d.op(Op::Exchange(Exchange::Sync));
     }
-    d.flag("cta");
+    d.allow(&["cta"]);
     let aligned = d.opcode == "bar" || d.flag("aligned");
     let kind = match d.flag("red") {
         true => d.required(&[("popc", BarrierKind::Count), ("and", BarrierKind::All), ("or", BarrierKind::Any)])?,
@@ -42,7 +42,7 @@ pub(super) fn barrier(d: &mut Decoder) -> Result<()> {
 
 /// `shfl`, `vote`, `match` and `redux`.
 pub(super) fn exchange(d: &mut Decoder) -> Result<()> {
-    d.required(&[("sync", ())])?;
+    d.demand("sync")?;
     let (exchange, result, inputs): (Exchange, Type, &[Type]) = match d.opcode {
         "shfl" => {
             let modes =
@@ -104,7 +104,8 @@ pub(super) fn mbarrier(d: &mut Decoder) -> Result<()> {
         ("test_wait", Mbarrier::Test { parity }),
         ("try_wait", Mbarrier::Test { parity }),
     ])?;
-    _ = (d.order(), d.flag("noComplete"));
+    d.order();
+    d.allow(&["noComplete"]);
     match op {
         Mbarrier::Arrive { .. } => d.outputs = d.output(B64)?,
         Mbarrier::Test { .. } => d.outputs = d.output(Pred)?,
@@ -131,7 +132,7 @@ pub(super) fn fence(d: &mut Decoder) -> Result<()> {
     if d.flag("alias") && d.flag("proxy") {
         return d.op(Op::Fence(Scope::Device));
     }
-    d.choice(&["sc", "acq_rel", "acquire", "release"].map(|name| (name, ())));
+    d.allow(&["sc", "acq_rel", "acquire", "release"]);
     let scope = if d.flag("gl") { Scope::Device } else { d.required(SCOPES)? };
     d.op(Op::Fence(scope))
 }

@@ -39,7 +39,7 @@ const TWO_TO_24: f32 = 16_777_216.0;
 pub(crate) fn decode(d: &mut Decoder) -> Result<()> {
     let full = d.opcode == "div" && d.flag("full");
     if !full {
-        d.required(&[("approx", ())])?;
+        d.demand("approx")?;
     }
     let halves = &[F32, F16, F16x2, Bf16, Bf16x2];
     let (function, types): (Function, &[Type]) = match d.opcode {

@@ -87,7 +87,7 @@ pub(crate) fn decode(d: &mut Decoder) -> Result<()> {
 }
 
 fn pack(d: &mut Decoder) -> Result<()> {
-    d.required(&[("sat", ())])?;
+    d.demand("sat")?;
     let (ty, _) = (d.ty(&[U16, S16, U8, S8, U4, S4, U2, S2])?, d.ty(&[S32])?);
     if ty.bits() == 16 {
         d.signature(B32, &[S32; 2])?.inputs.push(Input::ZERO);

@@ -77,11 +77,10 @@ pub(crate) fn add_or_sub(d: &mut Decoder) -> Result<()> {
         let (a, b) = d.inputs.split_at(ty.rows());
         d.inputs = [b, b, a].concat().into();
     }
-    match () {
-        () if carry_in || carry_out => carrying(d, term, ty, carry_in, carry_out),
-        () if saturating => d.scalar(Scalar::Integer(Integer::Saturating(term), ty)),
-        () => d.scalar(Scalar::Integer(op, ty)),
+    if carry_in || carry_out {
+        return carrying(d, term, ty, carry_in, carry_out);
     }
+    d.scalar(Scalar::Integer(if saturating { Integer::Saturating(term) } else { op }, ty))
 }
 
 /// The hardware subtracts by adding the complement, so after `sub.cc` the flag is set if nothing was borrowed.

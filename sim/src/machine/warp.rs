@@ -305,11 +305,10 @@ impl<'a, O: Observer> Running<'a, O> {
     fn lap(&mut self) -> Option<Pause> {
         self.laps += 1;
         let turn_is_over = self.turn.is_some_and(|last| self.warp.instructions - last > TURN_REACH);
-        match () {
-            () if self.warp.repeated_polls >= PATIENCE => Some(Pause::Spinning),
-            () if self.laps >= LAPS || turn_is_over => Some(Pause::Preempted),
-            () => None,
+        if self.warp.repeated_polls >= PATIENCE {
+            return Some(Pause::Spinning);
         }
+        (self.laps >= LAPS || turn_is_over).then_some(Pause::Preempted)
     }
 
     /// Makes the path that would run next the last. If paths keep on looping, lanes parked for them go on alone.

@@ -91,7 +91,7 @@ pub(crate) fn decode(d: &mut Decoder) -> Result<()> {
         _ => Clamp::None,
     };
     if (op, ty) == (Rcp, F64) {
-        d.flag("ftz"); // accepted, but an H100 keeps subnormals all the same
+        d.allow(&["ftz"]); // accepted, but an H100 keeps subnormals all the same
     }
     let ftz = flushes && d.flag("ftz");
     d.signature(ty, &[ty; 3][..inputs])?.scalar(Scalar::Float(Float { op, ty, rounding, ftz, clamp }))

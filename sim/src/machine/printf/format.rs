@@ -62,10 +62,10 @@ pub(super) fn format<A: Arguments>(mut rest: &[u8], arguments: &mut A) -> Result
         };
         conversions += 1;
         let padding = |byte| vec![byte; spec.width.saturating_sub(prefix.len() + body.len())];
-        text.extend(match () {
-            () if spec.left => [prefix.as_bytes(), &body, &padding(b' ')].concat(),
-            () if spec.has(b'0') && may_pad_with_zeros => [prefix.as_bytes(), &padding(b'0'), &body].concat(),
-            () => [&padding(b' '), prefix.as_bytes(), &body].concat(),
+        text.extend(match (spec.left, spec.has(b'0') && may_pad_with_zeros) {
+            (true, _) => [prefix.as_bytes(), &body, &padding(b' ')].concat(),
+            (false, true) => [prefix.as_bytes(), &padding(b'0'), &body].concat(),
+            (false, false) => [&padding(b' '), prefix.as_bytes(), &body].concat(),
         });
     }
     Ok(text)
