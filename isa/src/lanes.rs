@@ -185,6 +185,19 @@ impl Registers {
     pub fn pair(&self, slots: &[Slot], lane: usize) -> u64 {
         u64::from(self[slots[0]][lane]) | u64::from(self[slots[1]][lane]) << 32
     }
+
+    /// One lane's value from up to four rows, lowest first.
+    pub fn element(&self, slots: &[Slot], lane: usize) -> u128 {
+        slots.iter().rfold(0, |value, &slot| value << 32 | u128::from(self[slot][lane]))
+    }
+
+    /// Writes `lanes` of each row to its slot.
+    #[inline(always)]
+    pub fn assign(&mut self, slots: &[Slot], rows: &[Row], lanes: Lanes) {
+        for (&slot, row) in slots.iter().zip(rows) {
+            self[slot].assign(row, lanes);
+        }
+    }
 }
 
 impl Index<Slot> for Registers {

@@ -178,10 +178,7 @@ impl Ledger {
         observer.absorb(remains.observer);
         self.outcome.instructions += remains.instructions;
         for fault in remains.faults {
-            match self.outcome.faults.iter_mut().find(|known| known.has_cause_of(&fault)) {
-                Some(known) => known.absorb(fault),
-                None => self.outcome.faults.push(fault),
-            }
+            fault.add_to(&mut self.outcome.faults);
         }
         self.output_bytes = self.output_bytes.saturating_add(remains.output.text.len());
         self.outcome.output_is_cut |= remains.output.is_cut || self.output_bytes > MAX_OUTPUT_BYTES;

@@ -86,12 +86,12 @@ pub(super) fn merge(body: &mut Body) -> Result<u32> {
     }
     let values = Values::of(body)?;
     let addresses = Addresses::new(body, &values);
-    let (needed, empty) = (values.needed(body), FxHashMap::default);
+
     let mut merger = Merger {
         body,
         values: &values,
-        needed,
-        candidates: empty(),
+        needed: values.needed(body),
+        candidates: FxHashMap::default(),
         alignments: FxHashMap::default(),
         pieces: FxHashMap::default(),
     };

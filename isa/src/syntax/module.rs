@@ -162,11 +162,6 @@ impl Module {
         Ok(())
     }
 
-    /// The PTX as it was given.
-    pub fn text(&self) -> &str {
-        &self.text
-    }
-
     /// The kernels, in the order of the text.
     pub fn kernels(&self) -> impl Iterator<Item = Kernel> {
         self.functions.iter().filter(|function| function.is_entry && function.is_defined()).map(Function::signature)

@@ -1,7 +1,7 @@
 //! Loads, stores, atomics and `cp.async`.
 
 use lanescope_isa::op::{Access, AsyncCopy, Order};
-use lanescope_isa::{Atomic, Instruction, LANES, Lanes, Registers, Row, Slot, Space, vectorized};
+use lanescope_isa::{Atomic, Instruction, LANES, Lanes, Row, Space, vectorized};
 
 use super::fault::Step;
 use super::regions::{Addresses, Region, Spaces, Want, addresses, with_words};
@@ -53,11 +53,6 @@ pub(super) fn write_row(
 #[inline(always)]
 fn each_lane(lanes: Lanes, work: impl FnMut(usize)) {
     if lanes == Lanes::ALL { (0..LANES).for_each(work) } else { lanes.iter().for_each(work) }
-}
-
-/// One lane's element from consecutive rows.
-fn element(registers: &Registers, slots: &[Slot], lane: usize) -> u128 {
-    slots.iter().rfold(0, |value, &slot| value << 32 | u128::from(registers[slot][lane]))
 }
 
 impl<O: Observer> Running<'_, O> {
@@ -156,7 +151,7 @@ impl<O: Observer> Running<'_, O> {
             let registers = &mut self.warp.registers;
             for (lane, i) in lanes.iter().flat_map(|lane| (0..count).map(move |i| (lane, i))) {
                 let operand = |i: usize| {
-                    inputs.get(2 + i * rows..2 + (i + 1) * rows).map_or(0, |slots| element(registers, slots, lane))
+                    inputs.get(2 + i * rows..2 + (i + 1) * rows).map_or(0, |slots| registers.element(slots, lane))
                 };
                 let (address, unused) = (addresses[lane] + (i * bytes) as u64, 128 - 8 * bytes);
                 let old = region.get(address, bytes);

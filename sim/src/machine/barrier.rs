@@ -24,7 +24,7 @@ pub(super) struct Arrival {
 #[derive(Clone, Copy, Default, Hash)]
 pub(super) struct Barrier {
     /// What the first warp to arrive asked for: 0 for all warps that have not exited.
-    pub(super) threads: u32,
+    threads: u32,
     /// Each arrival counts 32, however many of the warp's lanes are live.
     pub(super) arrived: u32,
     /// The warps that wait, as bits.
@@ -37,6 +37,11 @@ pub(super) struct Barrier {
 pub(super) struct Barriers(pub(super) [Barrier; BARRIERS]);
 
 impl Barrier {
+    /// The number of threads that complete it.
+    pub(super) fn needed(&self, live_warps: u32) -> u32 {
+        if self.threads == 0 { live_warps * LANES as u32 } else { self.threads }
+    }
+
     /// What a warp that has waited with `kind` learns.
     pub(super) fn result(&self, kind: BarrierKind) -> u32 {
         match kind {
@@ -80,7 +85,9 @@ impl Barriers {
 
     /// Resets a barrier that is complete, and gives it as it was.
     pub(super) fn take_complete(&mut self, live_warps: u32) -> Option<Barrier> {
-        let needed = |barrier: &Barrier| if barrier.threads == 0 { live_warps * LANES as u32 } else { barrier.threads };
-        self.0.iter_mut().find(|barrier| barrier.arrived > 0 && barrier.arrived >= needed(barrier)).map(std::mem::take)
+        self.0
+            .iter_mut()
+            .find(|barrier| barrier.arrived > 0 && barrier.arrived >= barrier.needed(live_warps))
+            .map(std::mem::take)
     }
 }

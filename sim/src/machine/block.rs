@@ -59,15 +59,6 @@ fn warp_names(bits: u32) -> String {
     Lanes(bits).to_string().replace("lane", "warp")
 }
 
-impl<O> Commons<O> {
-    pub(super) fn record(&mut self, fault: Fault) {
-        match self.faults.iter_mut().find(|known| known.has_cause_of(&fault)) {
-            Some(known) => known.absorb(fault),
-            None => self.faults.push(fault),
-        }
-    }
-}
-
 impl<O: Observer> Block<O> {
     pub(crate) fn new(grid: &Grid, index: u64, observer: O) -> Self {
         let shared = vec![Cell::new(0); grid.shared_extent().div_ceil(4) as usize];
@@ -147,7 +138,7 @@ impl<O: Observer> Block<O> {
 
     fn stop(&mut self, fault: Fault) {
         self.faulted = true;
-        self.commons.record(fault);
+        fault.add_to(&mut self.commons.faults);
     }
 
     fn remember(&mut self) {
@@ -224,7 +215,7 @@ impl<O: Observer> Block<O> {
             fault = fault.also(pc, format!("{} {doing} here", warp_names(warps)));
         }
         for (number, barrier) in self.barriers.0.iter().enumerate().filter(|(_, barrier)| barrier.waiting != 0) {
-            let needed = if barrier.threads == 0 { 32 * self.live.count_ones() } else { barrier.threads };
+            let needed = barrier.needed(self.live.count_ones());
             let (come, who) = (barrier.arrived, warp_names(barrier.waiting));
             fault = fault.note(format!("barrier {number} needs {needed} threads and has {come}; waiting there: {who}"));
         }

@@ -72,17 +72,17 @@ impl Fault {
         self
     }
 
-    pub(crate) fn has_cause_of(&self, other: &Self) -> bool {
-        (self.kind, self.places[0].0) == (other.kind, other.places[0].0)
-    }
-
-    /// Counts another fault of the same cause, and keeps the one from the first block.
-    pub(crate) fn absorb(&mut self, other: Self) {
-        let count = self.count + other.count;
-        if other.block < self.block {
-            *self = other;
+    /// Adds the fault to a list that has one fault for each cause: the one from the first block, with a count of all.
+    pub(crate) fn add_to(self, faults: &mut Vec<Self>) {
+        let cause = |fault: &Self| (fault.kind, fault.places[0].0);
+        let Some(known) = faults.iter_mut().find(|known| cause(known) == cause(&self)) else {
+            return faults.push(self);
+        };
+        let count = known.count + self.count;
+        if self.block < known.block {
+            *known = self;
         }
-        self.count = count;
+        known.count = count;
     }
 }
 

@@ -68,7 +68,7 @@ impl<O: Observer> Running<'_, O> {
             (addresses(&self.warp.registers, inputs, address), Want::writing(address.space, 8).in_shared());
         for lane in active.iter() {
             let (region, registers) = (spaces!(self).one(site, want, addresses[lane], lane)?, &mut self.warp.registers);
-            let operand = inputs[2..].iter().rfold(0, |value, &slot| value << 32 | u64::from(registers[slot][lane]));
+            let operand = registers.element(&inputs[2..], lane) as u64;
             let (object, result) =
                 Object::from_bits(region.get(addresses[lane], 8) as u64).apply(operation, operand).map_err(|why| {
                     let note = format!("it lies at {}", self.grid.shared_name(addresses[lane] as u32));

@@ -52,6 +52,10 @@ pub(super) struct Paths {
     pub(super) live: Lanes,
 }
 
+pub(super) fn lanes_of(paths: impl Iterator<Item = Path>) -> Lanes {
+    paths.fold(Lanes::NONE, |lanes, path| lanes | path.lanes)
+}
+
 impl Path {
     /// Some of the lanes, ready at another instruction.
     pub(super) fn moved(self, pc: Pc, lanes: Lanes) -> Self {
@@ -108,8 +112,7 @@ impl Paths {
     }
 
     fn parked_at(&self, join: usize) -> Lanes {
-        let parked = self.in_state(State::Parked).filter(|path| self.innermost(path.lanes) == Some(join));
-        parked.fold(Lanes::NONE, |lanes, path| lanes | path.lanes)
+        lanes_of(self.in_state(State::Parked).filter(|path| self.innermost(path.lanes) == Some(join)))
     }
 
     /// Makes one ready path of parked lanes, and takes them off the join.

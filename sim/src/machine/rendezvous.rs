@@ -5,14 +5,10 @@ use lanescope_isa::{Exchange, Lanes, Row, vectorized};
 
 use super::barrier::Arrival;
 use super::fault::{Fault, Step, name_of};
-use super::paths::{Path, State};
+use super::paths::{Path, State, lanes_of};
 use super::warp::Running;
 use crate::Kind;
 use crate::observer::Observer;
-
-fn lanes_of(paths: impl Iterator<Item = Path>) -> Lanes {
-    paths.fold(Lanes::NONE, |lanes, path| lanes | path.lanes)
-}
 
 impl<O: Observer> Running<'_, O> {
     /// The usual case of an exchange: one path, with one mask that names just its lanes.
@@ -30,11 +26,7 @@ impl<O: Observer> Running<'_, O> {
                     return false;
                 }
                 let results = exchange.apply([input(1), input(2), input(3)], path.lanes);
-                instruction
-                    .outputs
-                    .iter()
-                    .zip(&results)
-                    .for_each(|(&slot, result)| registers[slot].assign(result, path.lanes));
+                registers.assign(&instruction.outputs, &results, path.lanes);
                 true
             },
         )
@@ -101,11 +93,7 @@ impl<O: Observer> Running<'_, O> {
             rest &= !group;
         }
         for path in &self.warp.paths.waiting {
-            let outputs = &self.grid.program[path.pc].outputs;
-            outputs
-                .iter()
-                .zip(&results)
-                .for_each(|(&slot, result)| self.warp.registers[slot].assign(result, path.lanes & done));
+            self.warp.registers.assign(&self.grid.program[path.pc].outputs, &results, path.lanes & done);
         }
         self.warp.paths.pass(done);
         Ok(())
@@ -133,7 +121,7 @@ impl<O: Observer> Running<'_, O> {
                 fault.note(format!("went past it and ran to their end: {}", lanes & !present)).help(UNIFORM),
                 path,
             );
-            self.commons.record(*fault);
+            fault.add_to(&mut self.commons.faults);
         }
         let [numbers, counts, predicates] = self.gather(self.paths_of(present));
         let lane = path.lanes.first().unwrap_or(0);

@@ -50,6 +50,6 @@ impl<O> Running<'_, O> {
             Special::DynamicShared => uniform(launch.shared.into()),
             Special::TotalShared => uniform(grid.shared_bytes.next_multiple_of(128).into()),
         };
-        outputs.iter().zip(&rows).for_each(|(&slot, row)| self.warp.registers[slot].assign(row, active));
+        self.warp.registers.assign(outputs, &rows, active);
     }
 }
