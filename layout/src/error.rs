@@ -1,29 +1,64 @@
 //! Why an operation was refused.
 
-/// A refusal, with the condition that failed.
+use std::fmt;
+
+/// A refusal. Its text names the mode and the condition that failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// Text that is no tuple or layout.
+    /// Text that cannot be read.
     #[error("{0}")]
     Syntax(String),
-    /// A shape, stride, coordinate or swizzle that is malformed or does not fit its partner.
+    /// An argument that is malformed, or does not fit its partner.
     #[error("{0}")]
     Invalid(String),
     /// The result exists as a function, but no layout describes it.
     #[error("{0}")]
     Indivisible(String),
-    /// A size or an offset does not fit 64 bits, or a table would not fit memory.
-    #[error("a size or an offset is too large")]
-    Overflow,
+    /// A size or an offset does not fit 64 bits, or a tuple or a table is absurdly large.
+    #[error("{0}")]
+    TooLarge(String),
 }
 
-pub(crate) type Result<T> = std::result::Result<T, Error>;
+/// What every operation returns.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+impl Error {
+    /// Says where it happened.
+    #[cold]
+    pub(crate) fn within(mut self, place: impl fmt::Display) -> Self {
+        let (Self::Syntax(text) | Self::Invalid(text) | Self::Indivisible(text) | Self::TooLarge(text)) = &mut self;
+        *text = format!("{place}: {text}");
+        self
+    }
+}
+
+/// Returns an error of the given kind, with a formatted text.
+macro_rules! refuse {
+    ($kind:ident, $($text:tt)+) => {
+        return Err($crate::Error::$kind(format!($($text)+)))
+    };
+}
+pub(crate) use refuse;
+
+#[cold]
+fn overflow(a: i64, operator: char, b: i64) -> Error {
+    Error::TooLarge(format!("{a} {operator} {b} overflows 64 bits"))
+}
+
+/// `i64::MIN` counts as an overflow, so that every number here has a negation.
+#[inline]
 pub(crate) fn product(a: i64, b: i64) -> Result<i64> {
-    a.checked_mul(b).ok_or(Error::Overflow)
+    a.checked_mul(b).filter(|&n| n != i64::MIN).ok_or_else(|| overflow(a, '×', b))
 }
 
+#[inline]
 pub(crate) fn sum(a: i64, b: i64) -> Result<i64> {
-    a.checked_add(b).ok_or(Error::Overflow)
+    a.checked_add(b).filter(|&n| n != i64::MIN).ok_or_else(|| overflow(a, '+', b))
+}
+
+/// For positive numbers.
+#[inline]
+pub(crate) fn ceil_div(a: i64, b: i64) -> i64 {
+    (a - 1) / b + 1
 }

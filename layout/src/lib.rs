@@ -1,4 +1,4 @@
-//! CuTe's layout algebra at run time, and the tensor-core atoms as layouts.
+//! CuTe's layout algebra at run time. Every answer is that of CUTLASS 4.2, mode for mode.
 //!
 //! A [`Layout`] is a function from coordinates to offsets, written `shape:stride`. In `(2,3):(3,1)` a step down a
 //! column adds 3 and a step along a row adds 1:
@@ -14,8 +14,8 @@
 //! ```
 //! use lanescope_layout::{Layout, composition, right_inverse};
 //!
-//! let row_major: Layout = "(2,3):(3,1)".parse()?;
-//! assert_eq!(row_major.eval(&"(1,2)".parse()?)?, 5);
+//! let row_major = Layout::new((2, 3), (3, 1))?;
+//! assert_eq!(row_major.eval((1, 2))?, 5);
 //! assert_eq!(row_major.offsets()?, [0, 3, 1, 4, 2, 5]);
 //!
 //! // Which coordinate lies at each offset?
@@ -25,18 +25,48 @@
 //! # Ok::<(), lanescope_layout::Error>(())
 //! ```
 //!
-//! The [`atom`] module says which lane holds which matrix element, in the same terms.
+//! The functions have CuTe's names. Tuples are Rust's own, with `..` for CuTe's `_`, and whatever CuTe prints can be
+//! parsed. Most functions take any [`View`]: a layout, a [`SwizzledLayout`] or a [`Tensor`].
+//!
+//! | to | see |
+//! | --- | --- |
+//! | regroup | [`flatten`], [`group`], [`zip`], [`coalesce`], [`filter`], [`slice()`] |
+//! | compose and invert | [`composition`], [`complement`], [`right_inverse`], [`left_inverse`] |
+//! | cut into tiles | [`logical_divide`] and its kin, [`local_tile`], [`local_partition`] |
+//! | repeat | [`logical_product`] and its kin, [`blocked_product`], [`raked_product`], [`tile_to_shape`] |
+//! | change the element | [`upcast`], [`downcast`], [`recast`], [`max_common_vector`] |
+//! | give each thread its part | [`TiledMma`], [`TiledCopy`], and the tables of [`atom`] |
+//! | count bank conflicts | [`TiledCopy::on_shared`], [`banks`] |
+//! | see what happened | [`explain()`], [`picture`], [`calc`] |
+//!
+//! Where CuTe would stop at a static assertion, an operation gives an [`Error`]. So it does on overflow, beyond 64
+//! levels of nesting and beyond 1,024 leaves. Each function states its law. In the few places where CuTe's answer
+//! breaks that law, the function gives CuTe's answer, and [`explain()`] tells.
 
 mod algebra;
 pub mod atom;
+pub mod banks;
+pub mod calc;
+mod compact;
 mod error;
+mod eval;
+mod explain;
 mod layout;
-mod parse;
+mod leaf;
+pub mod picture;
 mod swizzle;
+mod tensor;
+mod tiled;
 mod tuple;
+mod view;
 
-pub use algebra::{coalesce, composition, left_inverse, right_inverse};
-pub use error::Error;
+pub use algebra::*;
+pub use compact::make_fragment_like;
+pub use error::{Error, Result};
+pub use explain::{Explanation, Step, explain};
 pub use layout::Layout;
 pub use swizzle::{Swizzle, SwizzledLayout};
-pub use tuple::IntTuple;
+pub use tensor::Tensor;
+pub use tiled::{Operand, Side, TiledCopy, TiledMma};
+pub use tuple::{Coord, IntTuple, Tiler};
+pub use view::{AnyLayout, View};

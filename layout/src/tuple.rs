@@ -1,8 +1,24 @@
-//! Nested tuples of integers: shapes, strides and coordinates.
+//! The nested arguments of the algebra: tuples of integers, coordinates with gaps, and tilers.
+//!
+//! Each converts from Rust's own tuples, with `..` for CuTe's `_`.
 
 use std::fmt;
+use std::ops::RangeFull;
 
-/// An integer, or a tuple of such. `(8)` is a tuple of one, and differs from `8`.
+use crate::Layout;
+use crate::error::{Result, refuse};
+
+/// The most tuples that anything may lie in.
+pub(crate) const MAX_DEPTH: usize = 64;
+
+/// An integer, or a tuple of such: a shape, a stride or a coordinate. `(8,)` is a tuple of one, and differs from `8`.
+///
+/// ```
+/// use lanescope_layout::IntTuple;
+///
+/// assert_eq!(IntTuple::from((2, (3, 4))).to_string(), "(2,(3,4))");
+/// assert_eq!("(_2, (_3, 4))".parse(), Ok(IntTuple::from((2, (3, 4)))));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum IntTuple {
     /// A leaf.
@@ -11,49 +27,165 @@ pub enum IntTuple {
     Tuple(Vec<IntTuple>),
 }
 
-impl IntTuple {
-    /// The top-level modes. An integer is its own only mode.
-    pub fn modes(&self) -> &[IntTuple] {
-        match self {
-            Self::Int(_) => std::slice::from_ref(self),
-            Self::Tuple(modes) => modes,
-        }
-    }
+/// A coordinate that may leave modes open, as in `(1, ..)`. See [`slice()`](crate::slice).
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Coord {
+    /// The whole mode: `..` in Rust, `_` in CuTe.
+    Keep,
+    /// One position in the mode.
+    Int(i64),
+    /// A coordinate for each mode.
+    Tuple(Vec<Coord>),
+}
 
+/// What a layout is composed with, divided by or multiplied by, as in `(&tile, .., 8)`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Tiler {
+    /// Leaves the mode as it is: `..` in Rust, `_` in CuTe.
+    Keep,
+    /// The first so many elements.
+    Int(i64),
+    /// The elements at this layout's offsets.
+    Layout(Layout),
+    /// A tiler for each of the first modes.
+    Tuple(Vec<Tiler>),
+}
+
+pub(crate) fn check_depth(depth: usize) -> Result<()> {
+    if depth > MAX_DEPTH {
+        refuse!(TooLarge, "tuples are nested more than {MAX_DEPTH} deep");
+    }
+    Ok(())
+}
+
+/// What the three have in common.
+macro_rules! nested {
+    ($name:ident, $($leaf:pat => $text:expr),+) => {
+        impl $name {
+            /// The top-level modes. What is no tuple is its own only mode.
+            pub fn modes(&self) -> &[Self] {
+                match self {
+                    Self::Tuple(modes) => modes,
+                    _ => std::slice::from_ref(self),
+                }
+            }
+
+            fn write(&self, f: &mut fmt::Formatter<'_>, depth: usize) -> fmt::Result {
+                match self {
+                    $($leaf => write!(f, "{}", $text),)+
+                    Self::Tuple(_) if depth > MAX_DEPTH => f.write_str("…"),
+                    Self::Tuple(modes) => {
+                        f.write_str("(")?;
+                        for (i, mode) in modes.iter().enumerate() {
+                            f.write_str(if i > 0 { "," } else { "" })?;
+                            mode.write(f, depth + 1)?;
+                        }
+                        f.write_str(")")
+                    }
+                }
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.write(f, 0)
+            }
+        }
+
+        impl From<i64> for $name {
+            fn from(n: i64) -> Self {
+                Self::Int(n)
+            }
+        }
+
+        impl From<&$name> for $name {
+            fn from(other: &Self) -> Self {
+                other.clone()
+            }
+        }
+
+        impl<T: Into<$name>> FromIterator<T> for $name {
+            fn from_iter<I: IntoIterator<Item = T>>(modes: I) -> Self {
+                Self::Tuple(modes.into_iter().map(Into::into).collect())
+            }
+        }
+
+        impl<T: Into<$name>, const N: usize> From<[T; N]> for $name {
+            fn from(modes: [T; N]) -> Self {
+                modes.into_iter().collect()
+            }
+        }
+
+        from_tuples!($name: (A 0), (A 0, B 1), (A 0, B 1, C 2), (A 0, B 1, C 2, D 3), (A 0, B 1, C 2, D 3, E 4));
+    };
+}
+
+macro_rules! from_tuples {
+    ($name:ident: $(($($type:ident $index:tt),+)),+) => {$(
+        impl<$($type: Into<$name>),+> From<($($type,)+)> for $name {
+            fn from(modes: ($($type,)+)) -> Self {
+                Self::Tuple(vec![$(modes.$index.into()),+])
+            }
+        }
+    )+};
+}
+
+nested!(IntTuple, Self::Int(n) => n);
+nested!(Coord, Self::Keep => "_", Self::Int(n) => n);
+nested!(Tiler, Self::Keep => "_", Self::Int(n) => n, Self::Layout(layout) => layout);
+
+impl IntTuple {
     /// The integers, left to right.
     pub fn leaves(&self) -> Vec<i64> {
-        match self {
-            Self::Int(n) => vec![*n],
-            Self::Tuple(modes) => modes.iter().flat_map(Self::leaves).collect(),
+        let (mut leaves, mut open) = (Vec::new(), vec![self]);
+        while let Some(next) = open.pop() {
+            match next {
+                Self::Int(n) => leaves.push(*n),
+                Self::Tuple(modes) => open.extend(modes.iter().rev()),
+            }
         }
-    }
-
-    pub(crate) fn is_nested_like(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Int(_), Self::Int(_)) => true,
-            (Self::Tuple(a), Self::Tuple(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a.is_nested_like(b)),
-            _ => false,
-        }
+        leaves
     }
 }
 
-impl From<i64> for IntTuple {
-    fn from(n: i64) -> Self {
-        Self::Int(n)
+impl Coord {
+    /// Keeps each of `rank` modes on its own. Like CuTe's `repeat`, it makes no tuple of one.
+    pub(crate) fn keep_each(rank: usize) -> Self {
+        if rank == 1 { Self::Keep } else { Self::Tuple(vec![Self::Keep; rank]) }
+    }
+
+    /// This coordinate for the first modes, and the others up to `rank` kept.
+    pub(crate) fn padded(self, rank: usize) -> Self {
+        let mut modes = match self {
+            Self::Tuple(modes) => modes,
+            single if rank == 1 => return single,
+            single => vec![single],
+        };
+        modes.resize(rank.max(modes.len()), Self::Keep);
+        Self::Tuple(modes)
     }
 }
 
-impl<T: Into<IntTuple>> FromIterator<T> for IntTuple {
-    fn from_iter<I: IntoIterator<Item = T>>(modes: I) -> Self {
-        Self::Tuple(modes.into_iter().map(Into::into).collect())
+impl From<RangeFull> for Coord {
+    fn from(_: RangeFull) -> Self {
+        Self::Keep
     }
 }
 
-impl fmt::Display for IntTuple {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Int(n) => write!(f, "{n}"),
-            Self::Tuple(modes) => write!(f, "({})", modes.iter().map(Self::to_string).collect::<Vec<_>>().join(",")),
-        }
+impl From<RangeFull> for Tiler {
+    fn from(_: RangeFull) -> Self {
+        Self::Keep
+    }
+}
+
+impl From<Layout> for Tiler {
+    fn from(layout: Layout) -> Self {
+        Self::Layout(layout)
+    }
+}
+
+impl From<&Layout> for Tiler {
+    fn from(layout: &Layout) -> Self {
+        Self::Layout(layout.clone())
     }
 }

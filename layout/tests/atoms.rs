@@ -39,11 +39,11 @@ fn the_f16_atom_is_written_as_in_cute() {
 
 #[test]
 fn ldmatrix_gives_each_quad_one_row() {
-    let source_of = |transposed, to: &str| {
-        let from = CopyAtom::ldmatrix(4, transposed).unwrap().route().eval(&to.parse().unwrap()).unwrap();
+    let source_of = |transposed, to: (i64, i64)| {
+        let from = MatrixCopy::ldmatrix(4, transposed).unwrap().route().eval(to).unwrap();
         (from % 32, from / 32)
     };
     // The upper half of lane 6's second register: (address lane, element of its row).
-    assert_eq!(source_of(false, "(6,3)"), (9, 5));
-    assert_eq!(source_of(true, "(6,3)"), (13, 1));
+    assert_eq!(source_of(false, (6, 3)), (9, 5));
+    assert_eq!(source_of(true, (6, 3)), (13, 1));
 }

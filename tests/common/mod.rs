@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::io::{Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -19,9 +20,14 @@ pub(crate) struct Finished {
 }
 
 pub(crate) fn lanescope(folder: &Path, arguments: &[&str]) -> Finished {
-    let command =
-        Command::new(env!("CARGO_BIN_EXE_lanescope")).current_dir(folder).args(arguments).env("NO_COLOR", "1").output();
-    let output = command.unwrap();
+    lanescope_reading(folder, arguments, b"")
+}
+
+pub(crate) fn lanescope_reading(folder: &Path, arguments: &[&str], input: &[u8]) -> Finished {
+    let mut stdin = tempfile::tempfile().unwrap();
+    stdin.write_all(input).and_then(|()| stdin.rewind()).unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_lanescope"));
+    let output = command.current_dir(folder).args(arguments).env("NO_COLOR", "1").stdin(stdin).output().unwrap();
     let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap().replace('\\', "/");
     Finished { status: output.status.code().unwrap(), text }
 }

@@ -3,7 +3,7 @@
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use lanescope_layout::atom::{CopyAtom, Major, MmaAtom, Shape};
+use lanescope_layout::atom::{Major, MatrixCopy, MmaAtom, Shape};
 use rustc_hash::FxHashMap;
 
 use super::Decoder;
@@ -60,11 +60,11 @@ pub(super) fn copy(d: &mut Decoder) -> Result<()> {
     };
     let route = d.context.matrices.routes.entry((loads, stores, count, transposed)).or_insert_with(|| {
         let atom = match (loads, stores) {
-            (true, _) => CopyAtom::ldmatrix(count, transposed),
-            (_, true) => CopyAtom::stmatrix(count, transposed),
+            (true, _) => MatrixCopy::ldmatrix(count, transposed),
+            (_, true) => MatrixCopy::stmatrix(count, transposed),
             _ => None,
         };
-        Arc::new(Route::new(&atom.unwrap_or_else(CopyAtom::movmatrix), loads, stores))
+        Arc::new(Route::new(&atom.unwrap_or_else(MatrixCopy::movmatrix), loads, stores))
     });
     let route = Arc::clone(route);
     if !loads && !stores {

@@ -1,6 +1,6 @@
 //! The lane routes of `ldmatrix`, `stmatrix` and `movmatrix`, as a table.
 
-use lanescope_layout::atom::{CopyAtom, Fragment};
+use lanescope_layout::atom::{Fragment, MatrixCopy};
 
 use crate::lanes::{LANES, Lanes, Row};
 
@@ -22,7 +22,7 @@ fn position(side: &Fragment, in_memory: bool, index: usize) -> usize {
 }
 
 impl Route {
-    pub(crate) fn new(atom: &CopyAtom, from_memory: bool, to_memory: bool) -> Self {
+    pub(crate) fn new(atom: &MatrixCopy, from_memory: bool, to_memory: bool) -> Self {
         let route = atom.route().offsets().expect("a route has at most 256 elements");
         let identity = std::array::from_fn(|i| i as u8);
         let mut sources = identity;

@@ -14,19 +14,24 @@
 //! ```
 //! use lanescope_layout::atom::{MmaAtom, Shape};
 //!
-//! let atom = MmaAtom::dense(Shape::new(16, 8, 16), 16).unwrap();
+//! let atom = MmaAtom::named("SM80_16x8x16_F32F16F16F32_TN")?;
+//! assert_eq!(Some(&atom), MmaAtom::dense(Shape::new(16, 8, 16), 16).as_ref());
 //! assert_eq!(atom.c.layout().to_string(), "((4,8),(2,2)):((32,1),(16,8))");
 //! assert_eq!(atom.c.element(5, 1), (1, 3)); // lane 5 holds C[1, 3] in c1
+//! # Ok::<(), lanescope_layout::Error>(())
 //! ```
 
 mod copy;
+mod matrix_copy;
 mod mma;
+mod names;
 
-pub use copy::CopyAtom;
+pub use copy::{CopyAtom, CopyOp};
+pub use matrix_copy::MatrixCopy;
 pub use mma::{Major, MmaAtom, Shape};
 
 use crate::Layout;
-use crate::layout::Leaf;
+use crate::leaf::Leaf;
 
 /// How a matrix is spread over the lanes of a warp.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,9 +49,8 @@ type Step = (usize, (usize, usize));
 impl Fragment {
     fn new(rows: usize, lanes: &[Step], values: &[Step]) -> Self {
         let mode = |steps: &[Step]| {
-            let leaf =
-                |&(extent, (down, right)): &Step| Leaf { extent: extent as i64, stride: (down + rows * right) as i64 };
-            Layout::from_leaves(&steps.iter().filter(|step| step.0 > 1).map(leaf).collect::<Vec<_>>())
+            let leaf = |&(extent, (down, right)): &Step| Leaf::new(extent as i64, (down + rows * right) as i64);
+            Layout::flat(steps.iter().filter(|step| step.0 > 1).map(leaf).collect())
         };
         let build = || {
             let layout = Layout::from_modes([mode(lanes)?, mode(values)?])?;

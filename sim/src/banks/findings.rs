@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use lanescope_isa::{Lanes, Pc};
+use lanescope_isa::Pc;
+use lanescope_layout::banks::Service;
 
-use super::rule::Service;
 use super::{Banks, Tally, Worst, op_name};
 use crate::machine::{Grid, name_of};
 use crate::report::{counted, locations, thousands};
@@ -93,17 +93,11 @@ fn finding(
         "the worst request, in {}, warp {warp}, takes {taken} wavefronts for {needed} ({each} a lane)",
         grid.block_name(*block)
     ));
-    let phases = request.phases().map(|phase| (request.wavefronts(phase), phase));
-    if let Some(((_, lane), phase)) = phases.min_by_key(|&((wavefronts, _), _)| Reverse(wavefronts)) {
-        let colliding = phase & Lanes::such_that(|other| request.banks(other) == request.banks(lane));
-        let banks = match request.banks(lane) {
-            (first, last) if first == last => format!("bank {first}"),
-            (first, last) => format!("banks {first}-{last}"),
-        };
+    if let Some(collision) = request.collision() {
         let mut places: Vec<_> =
-            colliding.iter().take(SHOWN_LANES).map(|lane| grid.shared_name(request.addresses[lane])).collect();
-        places.extend((colliding.len() as usize > SHOWN_LANES).then(|| "…".into()));
-        finding.notes.push(format!("{colliding} collide in {banks}, at {}", places.join(", ")));
+            collision.lanes.iter().take(SHOWN_LANES).map(|lane| grid.shared_name(request.addresses[lane])).collect();
+        places.extend((collision.lanes.len() as usize > SHOWN_LANES).then(|| "…".into()));
+        finding.notes.push(format!("{collision}, at {}", places.join(", ")));
     }
     finding.help = Some(match request.service {
         Service::Atomic => {

@@ -1,14 +1,13 @@
 //! The bank check: counts each shared-memory instruction's wavefronts, and keeps its worst request.
 
 mod findings;
-mod rule;
 
 use std::sync::Arc;
 
 use lanescope_isa::op::Op;
 use lanescope_isa::{LANES, Lanes, Program, Row, Space, Tile};
+use lanescope_layout::banks::{Request, Service};
 
-use self::rule::{Request, Service};
 use crate::Traffic;
 use crate::observer::{Observer, Site, Touch};
 
@@ -80,7 +79,7 @@ impl Banks {
     ) {
         let Some(place) = self.places[site.pc.0 as usize] else { return };
         let addresses = Row::from_fn(|lane| (addresses[lane] as u32).wrapping_add_signed(offset.into())).0;
-        let request = Request { service, bytes: bytes as u32, lanes, addresses };
+        let request = Request::new(service, bytes as u32, lanes, addresses);
         let (wavefronts, ideal) = request.cost();
         self.tallies.resize_with(self.count, Tally::default);
         let (tally, excess) = (&mut self.tallies[place as usize], wavefronts - ideal);

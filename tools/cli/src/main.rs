@@ -4,8 +4,10 @@ mod expect;
 mod files;
 mod init;
 mod launch_file;
+mod layout;
 mod run;
 mod tensor;
+mod walkthrough;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -24,6 +26,10 @@ enum Command {
     Run(run::Arguments),
     /// Print a launch file to fill in
     Init(init::Arguments),
+    /// Evaluate an expression of CuTe's layout algebra, and explain or draw it
+    Layout(layout::Arguments),
+    /// Derive the layouts of a classic construction step by step, then run it
+    Walkthrough(walkthrough::Arguments),
 }
 
 /// Why a command could not run, ready to print.
@@ -48,6 +54,8 @@ fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Run(arguments) => run::run(&arguments),
         Command::Init(arguments) => init::init(&arguments).map(|()| ExitCode::SUCCESS),
+        Command::Layout(arguments) => layout::layout(&arguments),
+        Command::Walkthrough(arguments) => walkthrough::walkthrough(&arguments),
     };
     result.unwrap_or_else(|Failure(text)| {
         _ = anstream::stderr().write_all(text.as_bytes());

@@ -51,7 +51,7 @@ pub(crate) struct Arguments {
     json: Option<PathBuf>,
 }
 
-fn one_of<T: Copy + Send + Sync>(
+pub(crate) fn one_of<T: Copy + Send + Sync>(
     values: &'static [T],
     name: fn(T) -> &'static str,
 ) -> impl TypedValueParser<Value = T> {

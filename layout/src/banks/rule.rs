@@ -9,12 +9,17 @@
 //! lanes 16-31   likewise                       2           so 4, where 2 would be ideal
 //! ```
 
-use lanescope_isa::{LANES, Lanes};
+use std::cmp::Reverse;
+use std::fmt;
 
-const BANKS: u32 = 32;
+use super::{LANES, Lanes};
 
+pub(crate) const BANKS: u32 = 32;
+
+/// How the banks serve an instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Service {
+#[non_exhaustive]
+pub enum Service {
     /// Lanes on one word share it, and wide loads may pair.
     Load,
     /// Lanes on one word share it.
@@ -25,20 +30,57 @@ pub(super) enum Service {
     Bypass,
 }
 
-/// One warp-wide access of the machine code.
-#[derive(Clone, Debug)]
-pub(super) struct Request {
-    pub(super) service: Service,
-    /// For each lane. Addresses are multiples of it.
-    pub(super) bytes: u32,
-    pub(super) lanes: Lanes,
-    pub(super) addresses: [u32; LANES],
+/// One warp-wide access of the machine code. For `ldmatrix` and `stmatrix` a lane accesses the 16 bytes of its row.
+///
+/// ```
+/// use lanescope_layout::banks::{Lanes, Request, Service};
+///
+/// let column = Request::new(Service::Load, 4, Lanes::ALL, std::array::from_fn(|lane| 128 * lane as u32));
+/// assert_eq!(column.cost(), (32, 1));
+/// assert_eq!(column.collision().unwrap().to_string(), "lanes 0-31 collide in bank 0");
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Request {
+    /// How it is served.
+    pub service: Service,
+    /// What each lane moves: 1, 2, 4, 8 or 16 bytes.
+    pub bytes: u32,
+    /// The lanes that take part.
+    pub lanes: Lanes,
+    /// Each lane's address, a multiple of `bytes`.
+    pub addresses: [u32; LANES],
+}
+
+/// The lanes that meet in the fullest banks of a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Collision {
+    /// They are in one phase.
+    pub lanes: Lanes,
+    /// The first and the last bank that each of them touches.
+    pub banks: (u32, u32),
+}
+
+impl fmt::Display for Collision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.banks {
+            (first, last) if first == last => write!(f, "{} collide in bank {first}", self.lanes),
+            (first, last) => write!(f, "{} collide in banks {first}-{last}", self.lanes),
+        }
+    }
 }
 
 impl Request {
+    /// A request from its parts.
+    #[inline]
+    pub fn new(service: Service, bytes: u32, lanes: Lanes, addresses: [u32; LANES]) -> Self {
+        Self { service, bytes, lanes, addresses }
+    }
+
     /// The bytes that a lane keeps others from: whole words.
     fn span(&self) -> u32 {
-        self.bytes.max(4)
+        self.bytes.clamp(4, 16).next_power_of_two()
     }
 
     /// Whether throughout the warp, each lane has the address of its neighbour at distance 1, or each at distance 2.
@@ -50,20 +92,20 @@ impl Request {
     }
 
     /// The active lanes of each phase that has any.
-    pub(super) fn phases(&self) -> impl Iterator<Item = Lanes> {
+    fn phases(&self) -> impl Iterator<Item = Lanes> {
         let width = (4 * BANKS / self.span()) as usize * if self.bytes > 4 && self.is_paired() { 2 } else { 1 };
         let phase = move |first: usize| self.lanes & Lanes(Lanes::below(width).0 << first);
         (0..LANES).step_by(width).map(phase).filter(|lanes| !lanes.is_empty())
     }
 
     /// The first and the last bank of a lane.
-    pub(super) fn banks(&self, lane: usize) -> (u32, u32) {
+    fn banks(&self, lane: usize) -> (u32, u32) {
         let first = self.addresses[lane] / 4 % BANKS;
         (first, first + self.span() / 4 - 1)
     }
 
     /// The wavefronts of a phase, and a lane in the banks that take that many.
-    pub(super) fn wavefronts(&self, phase: Lanes) -> (u32, usize) {
+    fn wavefronts(&self, phase: Lanes) -> (u32, usize) {
         let (word, first) = (|lane: usize| self.addresses[lane] / 4, phase.first().unwrap_or(0));
         let banks = phase.iter().fold(0u32, |banks, lane| banks | 1 << (word(lane) % BANKS));
         if banks.count_ones() == phase.len() || self.service == Service::Bypass {
@@ -82,8 +124,17 @@ impl Request {
     }
 
     /// The wavefronts that it takes, and the ideal number.
-    pub(super) fn cost(&self) -> (u32, u32) {
+    pub fn cost(&self) -> (u32, u32) {
         self.phases().fold((0, 0), |(wavefronts, ideal), phase| (wavefronts + self.wavefronts(phase).0, ideal + 1))
+    }
+
+    /// Where the first of the worst phases loses its time, if any takes more than one wavefront.
+    pub fn collision(&self) -> Option<Collision> {
+        let phases = self.phases().map(|phase| (self.wavefronts(phase), phase));
+        let ((wavefronts, lane), phase) = phases.min_by_key(|&((wavefronts, _), _)| Reverse(wavefronts))?;
+        let banks = self.banks(lane);
+        (wavefronts > 1)
+            .then(|| Collision { lanes: phase & Lanes::such_that(|other| self.banks(other) == banks), banks })
     }
 }
 

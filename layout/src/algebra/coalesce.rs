@@ -1,0 +1,63 @@
+//! The same function with fewer modes.
+
+use super::{Others, by_mode};
+use crate::error::{Result, product};
+use crate::leaf::{Axis, Leaf, Leaves};
+use crate::{Layout, Tiler, View};
+
+/// Adds a leaf to coalesced ones: drops it if its extent is 1, and joins it to the last if it continues that.
+#[inline]
+pub(super) fn merge_into(leaves: &mut Leaves, leaf: Leaf) -> Result<()> {
+    match leaves.last_mut() {
+        _ if leaf.extent == 1 => {}
+        Some(last) if last.is_continued_by(&leaf) => last.extent = product(last.extent, leaf.extent)?,
+        _ => leaves.push(leaf),
+    }
+    Ok(())
+}
+
+#[inline]
+pub(super) fn merged<'a>(leaves: impl IntoIterator<Item = &'a Leaf>) -> Result<Leaves> {
+    let mut result = Leaves::new();
+    leaves.into_iter().try_for_each(|&leaf| merge_into(&mut result, leaf)).map(|()| result)
+}
+
+/// The coalesced leaves that move the offset.
+#[inline]
+pub(super) fn filtered(a: &Layout) -> Result<Leaves> {
+    merged(a.leaves().iter().filter(|leaf| leaf.stride != 0 || leaf.axis != Axis::NONE))
+}
+
+/// The fewest modes for the same function: `coalesce(a)(i) == a(i)` for `i < size(a)`.
+///
+/// ```
+/// # use lanescope_layout::*;
+/// let a = Layout::new((2, (1, 6)), (1, (6, 2)))?;
+/// assert_eq!(coalesce(&a)?.to_string(), "12:1");
+/// assert_eq!(coalesce_by(&a, (1, 1))?.to_string(), "(2,6):(1,2)");
+/// # Ok::<(), Error>(())
+/// ```
+pub fn coalesce<A: View>(a: &A) -> Result<A> {
+    coalesce_by(a, 1)
+}
+
+/// [`coalesce`] within each mode that has an integer in `profile`. Modes beyond the profile stay as they are.
+pub fn coalesce_by<A: View>(a: &A, profile: impl Into<Tiler>) -> Result<A> {
+    a.map(|a| by_mode(a, &profile.into(), Others::Kept, |mode, _| Layout::flat(merged(mode.leaves())?)))
+}
+
+/// [`coalesce`] after dropping the leaves of stride 0: `filter(a)` has the offsets of `a`.
+///
+/// ```
+/// # use lanescope_layout::*;
+/// assert_eq!(filter(&Layout::new((4, 3, 2), (1, 0, 4))?)?.to_string(), "8:1");
+/// # Ok::<(), Error>(())
+/// ```
+pub fn filter<A: View>(a: &A) -> Result<A> {
+    filter_by(a, 1)
+}
+
+/// [`filter`] within each mode that has an integer in `profile`. Modes beyond the profile stay as they are.
+pub fn filter_by<A: View>(a: &A, profile: impl Into<Tiler>) -> Result<A> {
+    a.map(|a| by_mode(a, &profile.into(), Others::Kept, |mode, _| Layout::flat(filtered(mode)?)))
+}

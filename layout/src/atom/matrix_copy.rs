@@ -1,0 +1,52 @@
+//! The lane routes of `ldmatrix`, `stmatrix` and `movmatrix`.
+
+use super::Fragment;
+use crate::{Layout, composition, right_inverse};
+
+/// A warp-wide copy of 8×8 matrices of 16-bit elements: who gives each element, and who gets it.
+///
+/// In both fragments a *column* is 16 bytes that lie together in memory, and the matrices stand side by side.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MatrixCopy {
+    /// For `ldmatrix`, the eight elements at each lane's address.
+    pub source: Fragment,
+    /// For `ldmatrix`, the halves of each lane's registers.
+    pub destination: Fragment,
+}
+
+fn in_memory(matrices: usize) -> Fragment {
+    Fragment::new(8, &[(8 * matrices, (0, 1))], &[(8, (1, 0))])
+}
+
+fn in_registers(matrices: usize, transposed: bool) -> Fragment {
+    match transposed {
+        false => Fragment::new(8, &[(32, (2, 0))], &[(2, (1, 0)), (matrices, (0, 8))]),
+        true => Fragment::new(8, &[(4, (0, 2)), (8, (1, 0))], &[(2, (0, 1)), (matrices, (0, 8))]),
+    }
+}
+
+impl MatrixCopy {
+    /// `ldmatrix` of 1, 2 or 4 matrices.
+    pub fn ldmatrix(matrices: usize, transposed: bool) -> Option<Self> {
+        let build = || Self { source: in_memory(matrices), destination: in_registers(matrices, transposed) };
+        matches!(matrices, 1 | 2 | 4).then(build)
+    }
+
+    /// `stmatrix`, which is `ldmatrix` backwards.
+    pub fn stmatrix(matrices: usize, transposed: bool) -> Option<Self> {
+        Self::ldmatrix(matrices, transposed).map(|load| Self { source: load.destination, destination: load.source })
+    }
+
+    /// `movmatrix`, which transposes one matrix between registers.
+    pub fn movmatrix() -> Self {
+        Self { source: in_registers(1, false), destination: in_registers(1, true) }
+    }
+
+    /// The destination's (lane, value) → `lane + source.lanes() * value` of the source that it comes from.
+    pub fn route(&self) -> Layout {
+        right_inverse(self.source.layout())
+            .and_then(|inverse| composition(&inverse, self.destination.layout()))
+            .expect("both sides of a copy atom are bijections with extents that are powers of two")
+    }
+}

@@ -1,0 +1,10 @@
+//! The banks of shared memory: what one request costs, and what a tiled copy costs.
+
+mod copy;
+mod lanes;
+mod rule;
+
+pub use copy::{Cost, SharedCopy, Worst};
+pub use lanes::{LANES, Lanes};
+pub(crate) use rule::BANKS;
+pub use rule::{Collision, Request, Service};

@@ -1,0 +1,243 @@
+//! The grammar. Values are computed as they are read.
+//!
+//! ```text
+//! statements = [name "="] expression {";" [name "="] expression}
+//! expression = term [":" term] | swizzle "o" [offset "o"] expression | pointer "o" expression
+//! term       = integer {"@" index} | "_" | "(" list ")" | "<" list ">" | name ["<" list ">"] ["(" list ")"] | record
+//! ```
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use super::{Call, Kind, Refusal, Value, constants, functions};
+use crate::Layout;
+use crate::error::{Error, Result, refuse};
+use crate::explain::explain;
+use crate::layout::check_count;
+use crate::leaf::{Axis, Leaf};
+use crate::tuple::check_depth;
+
+pub(super) type Read<T = Kind> = Result<T, Refusal>;
+
+pub(super) struct Reader<'a> {
+    text: &'a str,
+    at: usize,
+    depth: usize,
+    /// Without them it reads only what CuTe prints.
+    names: Option<&'a mut HashMap<String, Kind>>,
+    pub(super) calls: Vec<Call>,
+    pub(super) warnings: Vec<String>,
+}
+
+impl<'a> Reader<'a> {
+    pub(super) fn new(text: &'a str, names: Option<&'a mut HashMap<String, Kind>>) -> Self {
+        Self { text, at: 0, depth: 0, names, calls: Vec::new(), warnings: Vec::new() }
+    }
+
+    /// Skips spaces, and gives the position of the next token.
+    pub(super) fn start(&mut self) -> usize {
+        self.at = self.text.len() - self.text[self.at..].trim_start().len();
+        self.at
+    }
+
+    /// The text from the next token on.
+    pub(super) fn peek(&self) -> &'a str {
+        self.text[self.at..].trim_start()
+    }
+
+    pub(super) fn eat(&mut self, token: &str) -> bool {
+        self.peek().strip_prefix(token).map(|rest| self.at = self.text.len() - rest.len()).is_some()
+    }
+
+    pub(super) fn take_while(&mut self, test: impl Fn(char) -> bool) -> &'a str {
+        let rest = self.peek();
+        let taken = &rest[..rest.find(|c| !test(c)).unwrap_or(rest.len())];
+        self.eat(taken);
+        taken
+    }
+
+    pub(super) fn expected<T>(&mut self, what: &str) -> Read<T> {
+        let (start, next) = (self.start(), self.peek().chars().next());
+        let found = next.map_or("the end".into(), |c| format!("`{}`", c.escape_debug()));
+        let error = Error::Syntax(format!("expected {what}, found {found}"));
+        Err(Refusal { error, span: start..start + next.map_or(0, char::len_utf8) })
+    }
+
+    pub(super) fn expect(&mut self, token: &str) -> Read<()> {
+        if self.eat(token) { Ok(()) } else { self.expected(&format!("`{token}`")) }
+    }
+
+    /// Blames what was read since `start`.
+    pub(super) fn since<T>(&self, start: usize, result: Result<T>) -> Read<T> {
+        result.map_err(|error| Refusal { error, span: start..self.at.max(start) })
+    }
+
+    pub(super) fn statements(&mut self) -> Read {
+        loop {
+            let start = self.start();
+            let name = Some(self.word()).filter(|name| !name.is_empty() && self.names.is_some() && self.eat("="));
+            if name.is_none() {
+                self.at = start;
+            }
+            let value = self.expression()?;
+            if let (Some(name), Some(names)) = (name, &mut self.names) {
+                names.insert(name.into(), value.clone());
+            }
+            let more = self.names.is_some() && self.eat(";");
+            match self.peek() {
+                "" => return Ok(value),
+                _ if more => {}
+                _ => return self.expected("the end"),
+            }
+        }
+    }
+
+    pub(super) fn expression(&mut self) -> Read {
+        let start = self.start();
+        self.depth += 1;
+        self.since(start, check_depth(self.depth - 1))?;
+        let mut value = self.term()?;
+        if let Kind::Swizzle(swizzle) = value {
+            value = self.after_swizzle(start, swizzle)?;
+        } else if self.eat(":") {
+            let stride = self.term()?;
+            let layout = pair(&value, &stride).map_err(|error| error.within(format_args!("in {value}:{stride}")));
+            value = self.since(start, layout)?.into();
+        }
+        self.depth -= 1;
+        Ok(value)
+    }
+
+    fn term(&mut self) -> Read {
+        let start = self.start();
+        let next = self.peek();
+        let starts_number = |text: &str| text.starts_with(|c: char| c == '-' || c.is_ascii_digit());
+        if starts_number(next.strip_prefix('_').map_or(next, str::trim_start)) {
+            let (n, mut axis) = (self.integer()?, Axis::NONE);
+            while self.eat("@") {
+                let index = self.integer()?;
+                axis = self.since(start, axis.inside(index.try_into().unwrap_or(usize::MAX)))?;
+            }
+            return Ok(if axis == Axis::NONE { Kind::Int(n) } else { Kind::Scaled(n, axis) });
+        }
+        if self.eat("_") {
+            return Ok(Kind::Keep);
+        }
+        if let Some(items) = self.list("(", ")")?.map_or_else(|| self.list("<", ">"), |items| Ok(Some(items)))? {
+            return self.since(start, Kind::tuple(items));
+        }
+        match self.word() {
+            "" => self.expected("an integer, a tuple, a layout or a name"),
+            name => self.printed(start, name)?.map_or_else(|| self.named(start, name), Ok),
+        }
+    }
+
+    pub(super) fn integer(&mut self) -> Read<i64> {
+        let start = self.start();
+        self.eat("_"); // CuTe's mark of a compile-time constant
+        let sign = if self.eat("-") { -1 } else { 1 };
+        match self.take_while(|c| c.is_ascii_digit()) {
+            "" => self.expected("digits"),
+            digits => {
+                let too_large = |_| Error::TooLarge("this integer overflows 64 bits".into());
+                self.since(start, digits.parse::<i64>().map(|n| sign * n).map_err(too_large))
+            }
+        }
+    }
+
+    /// A name, without the namespace that C++ may put before it.
+    pub(super) fn word(&mut self) -> &'a str {
+        _ = self.eat("cute::") || self.eat("cutlass::");
+        match self.peek().starts_with(|c: char| c.is_ascii_alphabetic()) {
+            true => self.take_while(|c| c.is_ascii_alphanumeric() || c == '_'),
+            false => "",
+        }
+    }
+
+    /// The items between two brackets, if the opening one is next.
+    pub(super) fn list(&mut self, open: &str, close: &str) -> Read<Option<Vec<Kind>>> {
+        let (start, mut items) = (self.start(), Vec::new());
+        if !self.eat(open) {
+            return Ok(None);
+        }
+        while !self.eat(close) {
+            if !items.is_empty() && !self.eat(",") {
+                return self.expected(&format!("`,` or `{close}`"));
+            }
+            items.push(self.expression()?);
+            self.since(start, check_count(items.len()))?;
+        }
+        Ok(Some(items))
+    }
+
+    /// A name with its arguments. Those in `<…>` count as the last ones, so `upcast<4>(a)` is `upcast(a, 4)`.
+    fn named(&mut self, start: usize, name: &str) -> Read {
+        let span = start..self.at;
+        let templates = self.list("<", ">")?;
+        let arguments = self.list("(", ")")?;
+        self.eat("{}");
+        let (is_call, is_bare) = (arguments.is_some(), arguments.is_none() && templates.is_none());
+        let arguments: Vec<_> = arguments.into_iter().chain(templates).flatten().collect();
+        let defined = self.names.as_ref().and_then(|names| names.get(name)).cloned();
+        let function = functions::find(name).filter(|_| self.names.is_some() || name == "Sw");
+        match (defined, function) {
+            (Some(value), _) if is_bare => Ok(value),
+            (Some(value @ Kind::View(_)), _) if is_call => {
+                self.call(start, true, || functions::apply(value, arguments))
+            }
+            (_, Some((function, letter))) => self.call(start, is_call, || function.call(name, letter, &arguments)),
+            _ if self.names.is_none() => Err(Refusal { error: Error::Syntax(format!("unexpected `{name}`")), span }),
+            _ => match constants::find(name) {
+                Some(constant) if arguments.is_empty() => self.since(start, constant),
+                Some(_) => self.since(start, Err(Error::Invalid(format!("`{name}` takes no arguments")))),
+                None => Err(self.unknown(name, span)),
+            },
+        }
+    }
+
+    fn call(&mut self, start: usize, is_listed: bool, work: impl FnOnce() -> Result<Kind>) -> Read {
+        let (result, explanation) = explain(work);
+        explanation.warnings.into_iter().for_each(|warning| self.warn(warning));
+        if is_listed {
+            let value = result.as_ref().ok().cloned().map(Value);
+            self.calls.push(Call { span: start..self.at, steps: explanation.steps, value });
+        }
+        self.since(start, result)
+    }
+
+    pub(super) fn warn(&mut self, warning: String) {
+        if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+
+    fn unknown(&self, name: &str, span: Range<usize>) -> Refusal {
+        let defined = self.names.iter().flat_map(|names| names.keys().cloned());
+        let known = functions::names().chain(constants::constant_names()).chain(defined);
+        let likeness =
+            |known: &String| strsim::normalized_damerau_levenshtein(&known.to_lowercase(), &name.to_lowercase());
+        let alike = known.filter(|known| name.len() < 100 && known.len() < 100).map(|known| (likeness(&known), known));
+        let best = alike.filter(|(likeness, _)| *likeness > 0.6).max_by(|a, b| a.0.total_cmp(&b.0).then(b.1.cmp(&a.1)));
+        let hint = best.map(|(_, known)| format!("; did you mean `{known}`?")).unwrap_or_default();
+        Refusal { error: Error::Syntax(format!("`{name}` is unknown{hint}")), span }
+    }
+}
+
+/// `shape:stride`, where strides may move coordinates.
+pub(super) fn pair(shape: &Kind, stride: &Kind) -> Result<Layout> {
+    match (shape, stride) {
+        (&Kind::Int(extent), &Kind::Int(stride)) => Layout::leaf(extent, stride),
+        (&Kind::Int(extent), &Kind::Scaled(stride, axis)) => {
+            Layout::leaf(extent, stride)?.map_leaves(|leaf| Ok(Leaf { axis, ..leaf }))
+        }
+        (Kind::Tuple(shapes), Kind::Tuple(strides)) if shapes.len() == strides.len() => {
+            Layout::try_from_modes(shapes.iter().zip(strides).map(|(shape, stride)| pair(shape, stride)))
+        }
+        (Kind::Int(_) | Kind::Tuple(_), Kind::Int(_) | Kind::Scaled(..) | Kind::Tuple(_)) => {
+            refuse!(Invalid, "the shape {shape} and the stride {stride} are nested differently")
+        }
+        (Kind::Int(_) | Kind::Tuple(_), other) | (other, _) => {
+            refuse!(Invalid, "expected integers, found {}", other.noun())
+        }
+    }
+}

@@ -1,0 +1,99 @@
+"""Asks CuTe for the value of calculator expressions, by translating them to C++ and compiling that."""
+
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+BATCH = 100
+COMPILER = ["clang++", "-std=c++17", "-w", "-ftemplate-backtrace-limit=2", "-ferror-limit=0", "-fno-caret-diagnostics"]
+HEADER = """
+#include <cute/tensor.hpp>
+using namespace cute;
+using u8 = uint8_t; using f16 = half_t; using f32 = float; using u32 = uint32_t;
+using u64 = uint64_t; using u128 = uint128_t;
+// The tiled operations take tensors. Given a layout, the calculator answers with a layout.
+template <class L, class F> auto on(L l, F f) {
+    if constexpr (is_tensor<L>::value) return f(l);
+    else return f(make_tensor(counting_iterator<int>{0}, l)).layout();
+}
+"""
+# The calls that C++ spells otherwise, by a pattern for the name.
+SPELLINGS = {
+    "crd2idx": "{0}({1})",
+    "slice": "slice({1}, {0})",
+    "group": "group<{1}, {2}>({0})",
+    "(up|down)cast": "{name}<{1}>({0})",
+    "make_tensor": "make_tensor(counting_iterator<int>{{0}}, {0})",
+    "Copy_Atom": "Copy_Atom<decltype({0}), decltype({1})>{{}}",
+    "local_partition": "local_partition({0}, {1}, int({2}))",
+    "get_layout._TV": "{0}.{name}()",
+    "partition_.*": "on({1}, [](auto t) {{ return {0}.get_slice(int({2})).{name}(t); }})",
+    "retile_.": "on({1}, [](auto t) {{ return {0}.get_slice(0).{name}(t); }})",
+}
+
+
+def translate(tokens: list[str]) -> str:
+    """Takes one expression from the end of `tokens`, which are reversed."""
+    token = tokens.pop()
+    if token.startswith("Sw<"):
+        _, offset, _, inner = tokens.pop(), translate(tokens), tokens.pop(), translate(tokens)
+        return f"composition(Swizzle{token[2:]}{{}}, {offset}, {inner})"
+    if token in "(<":
+        value = f"make_tuple({', '.join(arguments(tokens))})"
+    elif re.fullmatch(r"-?\d+", token):
+        value = f"Int<{token}>{{}}"
+    elif tokens[-1:] == ["("]:
+        tokens.pop()
+        given = arguments(tokens)
+        form = next((form for name, form in SPELLINGS.items() if re.fullmatch(name, token)), "{name}({all})")
+        return form.format(*given, name=token, all=", ".join(given))
+    else:
+        return token if token == "_" else token + "{}"
+    if tokens[-1:] == [":"]:
+        tokens.pop()
+        return f"make_layout({value}, {translate(tokens)})"
+    return value
+
+
+def arguments(tokens: list[str]) -> list[str]:
+    items = [translate(tokens)]
+    while tokens.pop() == ",":
+        items.append(translate(tokens))
+    return items
+
+
+def compile_batch(expressions: list[str], folder: Path, compiler: list[str]) -> dict[str, str]:
+    """The answers of the expressions that compile. A template fails only once in a file, so this takes rounds."""
+    source, program = folder / "batch.cpp", folder / "batch"
+    while True:
+        tokens = (re.findall(r"\w+<[^>]*>|-?\w+|\S", expression)[::-1] for expression in expressions)
+        lines = [f'void line{i}() {{ print({translate(each)}); print("\\n"); }}' for i, each in enumerate(tokens)]
+        calls = "".join(f"line{i}();" for i in range(len(lines)))
+        source.write_text("\n".join([*lines, f"int main() {{ {calls} }}"]))
+        command = [*compiler, "-include-pch", str(folder / "header.pch"), str(source), "-o", str(program)]
+        built = subprocess.run(command, capture_output=True, text=True)
+        if built.returncode == 0:
+            printed = subprocess.run(program, check=True, capture_output=True, text=True).stdout
+            printed = re.sub(r"M_\d+\|\(\d+&\d+\)=|_(?=-?\d)", "", printed)
+            return dict(zip(expressions, printed.splitlines(), strict=True))
+        failed = {
+            int(line) for line in re.findall(r"batch\.cpp:(\d+):\d+: +(?:error|note: (?:in|while))", built.stderr)
+        }
+        if not failed:
+            raise RuntimeError(built.stderr)
+        expressions = [expression for line, expression in enumerate(expressions, 1) if line not in failed]
+
+
+def answers(expressions: list[str], includes: list[str]) -> Iterator[tuple[str, str | None]]:
+    """Each expression with what CuTe prints for it, or with None where it does not compile."""
+    compiler = [*COMPILER, *(f"-I{folder}" for folder in includes)]
+    with tempfile.TemporaryDirectory() as scratch:
+        header = Path(scratch) / "header.h"
+        header.write_text(HEADER)
+        subprocess.run([*compiler, "-x", "c++-header", str(header), "-o", str(header.with_suffix(".pch"))], check=True)
+        for start in range(0, len(expressions), BATCH):
+            batch = expressions[start : start + BATCH]
+            found = compile_batch(batch, Path(scratch), compiler)
+            yield from ((expression, found.get(expression)) for expression in batch)

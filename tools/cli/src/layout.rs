@@ -1,0 +1,222 @@
+//! `lanescope layout`
+
+use std::io::{self, BufRead, Read, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use clap::builder::styling::{AnsiColor, Style};
+use lanescope_layout::calc::{Answer, Calculator, Call, FUNCTIONS, Refusal, Value, constant_names};
+use lanescope_layout::{IntTuple, picture};
+
+use crate::files::Pending;
+use crate::{Failure, print};
+
+/// The most bytes of an expression, or of a line of a batch.
+const MAX_TEXT: u64 = 1 << 20;
+
+const EXAMPLES: &str = "\
+Examples:
+  lanescope layout 'logical_divide((8,8):(8,1), (2,4))' --explain
+  lanescope layout 'Sw<3,3,3> o 0 o (8,64):(64,1)' --svg banks.svg
+  lanescope layout 'mma = make_tiled_mma(SM80_16x8x16_F32F16F16F32_TN);
+                    make_tiled_copy_A(Copy_Atom(SM75_U32x4_LDSM_N, f16), mma)' --smem '(64,64):(64,1)'";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Arguments {
+    /// CuTe's functions, on whatever cute::print shows; `-` reads it from standard input
+    #[arg(required_unless_present_any = ["batch", "list"], conflicts_with_all = ["batch", "list"])]
+    expression: Option<String>,
+    /// Print each intermediate layout
+    #[arg(long, requires = "expression")]
+    explain: bool,
+    /// For a tiled copy: report wavefronts, vector width and alignment on this shared-memory layout
+    #[arg(long, value_name = "LAYOUT", requires = "expression")]
+    smem: Option<String>,
+    /// Draw the result
+    #[arg(long, value_name = "FILE", requires = "expression")]
+    svg: Option<PathBuf>,
+    /// Colour the picture by bank, for elements of this type [default for a swizzle: f16]
+    #[arg(long, value_name = "TYPE", requires = "svg")]
+    dtype: Option<String>,
+    /// Draw a layout as (thread, value) on a tile of this shape, such as '(16,8)'
+    #[arg(long, value_name = "SHAPE", requires = "svg", conflicts_with = "dtype")]
+    tile: Option<String>,
+    /// The thread to outline in the picture [default: 0]
+    #[arg(long, value_name = "N", requires = "svg")]
+    thread: Option<u32>,
+    /// Read one expression a line from standard input, and answer each with one line
+    #[arg(long, conflicts_with = "list")]
+    batch: bool,
+    /// List the functions, atoms and types
+    #[arg(long)]
+    list: bool,
+}
+
+pub(crate) fn layout(arguments: &Arguments) -> Result<ExitCode, Failure> {
+    match arguments.expression.as_deref() {
+        Some("-") => {
+            let mut bytes = Vec::new();
+            io::stdin().take(MAX_TEXT + 1).read_to_end(&mut bytes).map_err(cannot_read)?;
+            single(arguments, &decode(&bytes)?)
+        }
+        Some(text) => single(arguments, text),
+        None if arguments.batch => batch().map(|()| ExitCode::SUCCESS),
+        None => print(&list()).map(|()| ExitCode::SUCCESS),
+    }
+}
+
+fn cannot_read(error: io::Error) -> String {
+    format!("cannot read standard input: {error}")
+}
+
+fn decode(bytes: &[u8]) -> Result<String, String> {
+    if bytes.len() as u64 > MAX_TEXT {
+        return Err("the expression is longer than 1 MiB".into());
+    }
+    Ok(String::from_utf8_lossy(bytes).trim_start_matches('\u{feff}').trim_end().into())
+}
+
+fn warn(place: &str, warnings: &[String]) {
+    let style = AnsiColor::Yellow.on_default().bold();
+    for warning in warnings {
+        _ = writeln!(anstream::stderr(), "{style}warning{style:#}: {place}{warning}");
+    }
+}
+
+fn one_line(text: &str) -> String {
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+/// Each answer is written at once, so that another program can hold a dialogue.
+fn batch() -> Result<(), Failure> {
+    let (mut calculator, mut input, mut bytes) = (Calculator::default(), io::stdin().lock(), Vec::new());
+    for line in 1u64.. {
+        bytes.clear();
+        if input.by_ref().take(MAX_TEXT + 1).read_until(b'\n', &mut bytes).map_err(cannot_read)? == 0 {
+            break;
+        }
+        if bytes.len() as u64 > MAX_TEXT && !bytes.ends_with(b"\n") {
+            input.skip_until(b'\n').map_err(cannot_read)?;
+        }
+        let value = decode(&bytes).and_then(|text| {
+            let Answer { result, warnings, .. } = calculator.evaluate(&text);
+            warn(&format!("line {line}: "), &warnings);
+            result.map_err(|refusal| refusal.to_string())
+        });
+        match writeln!(
+            io::stdout(),
+            "{}",
+            value.map_or_else(|why| format!("error: {why}"), |value| one_line(&value.to_string()))
+        ) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => break,
+            written => written.map_err(|error| format!("cannot print: {error}"))?,
+        }
+    }
+    Ok(())
+}
+
+fn list() -> String {
+    let (bold, mut text) = (Style::new().bold(), String::new());
+    for (topic, functions) in FUNCTIONS {
+        text += &format!("{bold}{topic}{bold:#}\n");
+        for function in *functions {
+            let (name, others) = function.names.split_once(' ').unwrap_or((function.names, ""));
+            text += &format!("  {:46} {}\n", format!("{name}({})", function.parameters), function.summary);
+            text.extend((!others.is_empty()).then(|| format!("    also {}\n", others.replace(' ', ", "))));
+        }
+        text += "\n";
+    }
+    text += &format!("{bold}Types, orders, copy operations and MMA atoms{bold:#}");
+    let names = constant_names().collect::<Vec<_>>().join(" ");
+    text + "\n" + &textwrap::indent(&textwrap::fill(&names, 110), "  ") + "\n"
+}
+
+/// The calculator, as the arguments of one command share it.
+struct Desk {
+    calculator: Calculator,
+    explain: bool,
+}
+
+impl Desk {
+    fn evaluate(&mut self, text: &str) -> Result<Value, Failure> {
+        let Answer { result, calls, warnings, .. } = self.calculator.evaluate(text);
+        if self.explain {
+            print(&calls.iter().map(|call| explanation(text, call)).collect::<String>())?;
+        }
+        warn("", &warnings);
+        result.map_err(|Refusal { error, span, .. }| {
+            let snippet = Snippet::source(text).annotation(AnnotationKind::Primary.span(span));
+            let report = Level::ERROR.primary_title(error.to_string()).element(snippet);
+            Failure(Renderer::styled().render(&[report]) + "\n")
+        })
+    }
+
+    fn option<T>(
+        &mut self,
+        flag: &str,
+        text: &str,
+        what: &str,
+        convert: impl Fn(&Value) -> Option<T>,
+    ) -> Result<T, Failure> {
+        let value = self.evaluate(text)?;
+        convert(&value)
+            .ok_or_else(|| format!("{flag} takes {what}, but `{}` is {}", one_line(text), value.noun()).into())
+    }
+}
+
+fn explanation(text: &str, call: &Call) -> String {
+    let (bold, mut lines) = (Style::new().bold(), String::new());
+    lines += &format!("{bold}{}{bold:#}\n", one_line(&text[call.span.clone()]));
+    let width = call.steps.iter().map(|step| step.name.len()).max().unwrap_or(0);
+    for step in &call.steps {
+        lines += &format!("  {:width$} = {}\n  {:width$} = {}\n", step.name, step.formula, "", step.value);
+    }
+    lines.extend(call.value.iter().map(|value| format!("  → {}\n", value.to_string().replace('\n', "\n    "))));
+    lines + "\n"
+}
+
+fn single(arguments: &Arguments, text: &str) -> Result<ExitCode, Failure> {
+    let mut desk = Desk { calculator: Calculator::default(), explain: arguments.explain };
+    let value = desk.evaluate(text)?;
+    let mut output = format!("{value}\n");
+    match value.table() {
+        Some(Ok(table)) => output += &format!("\n{table}"),
+        Some(Err(error)) => warn("there is no table: ", &[error.to_string()]),
+        None => {}
+    }
+    let mut status = ExitCode::SUCCESS;
+    if let Some(smem) = &arguments.smem {
+        let not_a_copy = || format!("--smem needs a tiled copy, but the expression is {}", value.noun());
+        let copy = value.as_tiled_copy().ok_or_else(not_a_copy)?;
+        let layout = desk.option("--smem", smem, "a layout", |value| value.as_layout().cloned())?;
+        output += &format!("\nOn {layout}\n");
+        for &side in copy.atom().op().shared_sides() {
+            let report = copy.on_shared(side, &layout).map_err(|error| error.to_string())?;
+            output += &format!("{report}\n");
+            status = if report.cost.is_ok() { status } else { ExitCode::FAILURE };
+        }
+    }
+    if let Some(path) = &arguments.svg {
+        let svg = value.picture(&picture_options(arguments, &mut desk)?).map_err(|error| error.to_string())?;
+        Pending::new(path)?.write(|file| file.write_all(svg.as_bytes()))?.commit()?;
+    }
+    print(&output).map(|()| status)
+}
+
+fn picture_options(arguments: &Arguments, desk: &mut Desk) -> Result<picture::Options, Failure> {
+    let pair = |value: &Value| match value.as_int_tuple()?.modes() {
+        &[IntTuple::Int(rows), IntTuple::Int(columns)] => Some([rows, columns]),
+        _ => None,
+    };
+    let mut options = picture::Options::default();
+    options.thread = arguments.thread.unwrap_or(0).into();
+    if let Some(dtype) = &arguments.dtype {
+        options.element_bits = Some(desk.option("--dtype", dtype, "a type such as f16", Value::as_type)?);
+    }
+    if let Some(tile) = &arguments.tile {
+        options.tile = Some(desk.option("--tile", tile, "(rows, columns)", pair)?);
+    }
+    Ok(options)
+}
