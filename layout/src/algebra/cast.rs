@@ -79,7 +79,7 @@ pub fn downcast<A: AnyLayout>(a: &A, factor: i64) -> Result<A> {
 
 /// The memory of `a`, whose elements have `from_bits`, in elements of `to_bits`: CuTe's `recast_layout`.
 ///
-/// Where `a` fills wider elements only in part, the result has all of them, and [`explain`](crate::explain) warns.
+/// Where `a` fills wider elements only in part, the result has all of them, and [`explain`](crate::explain()) warns.
 pub fn recast<A: AnyLayout>(a: &A, from_bits: u32, to_bits: u32) -> Result<A> {
     if from_bits == 0 || to_bits == 0 {
         refuse!(Invalid, "an element cannot have 0 bits");

@@ -21,7 +21,7 @@ use crate::{Layout, Tiler, View};
 ///
 /// Like CuTe, it takes each leaf of `b` on its own, and lets a stride that is smaller than an extent of `a` pass
 /// without dividing it. The law holds where the strides divide and the leaves of `b` do not overlap. Elsewhere
-/// [`explain`](crate::explain) warns.
+/// [`explain`](crate::explain()) warns.
 ///
 /// ```
 /// # use lanescope_layout::*;

@@ -26,7 +26,7 @@ fn period(swizzle: Swizzle, element_bits: u32) -> Result<SwizzledLayout> {
 }
 
 impl Value {
-    /// The [`table`] of a layout or a tensor of rank 2.
+    /// The [`table()`] of a layout or a tensor of rank 2.
     pub fn table(&self) -> Option<Result<String>> {
         self.as_tensor().filter(|tensor| tensor.layout.inner().rank() == 2).map(|tensor| table(&tensor))
     }

@@ -163,7 +163,7 @@ impl TiledMma {
     /// (thread, value) → the column-major index in the operand's tile: CuTe's `get_layoutA_TV` and its kin.
     ///
     /// It agrees with [`partition`](Self::partition), except that CuTe's answer for C is wrong with several warps along
-    /// both N and K. There [`explain`](crate::explain) warns.
+    /// both N and K. There [`explain`](crate::explain()) warns.
     pub fn layout_tv(&self, operand: Operand) -> Result<Layout> {
         let mut tv = self.thrfrg(operand, &Layout::column_major(self.operand_tile(operand))?)?;
         let mut last = "thrfrg";
