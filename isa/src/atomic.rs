@@ -26,6 +26,11 @@ pub(crate) enum Update {
 }
 
 impl Atomic {
+    /// Whether the new value does not depend on the old one.
+    pub fn replaces(self) -> bool {
+        self.op == Update::Exchange
+    }
+
     /// The value that replaces `old` in memory of `space`. Only `cas` has the operand `c`.
     pub fn apply(self, space: Space, old: u128, b: u128, c: u128) -> u128 {
         let ty = self.ty;

@@ -33,7 +33,7 @@ pub use gpu::Gpu;
 pub use image::Image;
 pub use lanes::{LANES, Lanes, Registers, Row, Slot};
 pub use lower::Rewrites;
-pub use matrix::{Mma, Route, Tile, TileAccess};
+pub use matrix::{Field, Mma, Route, Tile, TileAccess};
 pub use program::{Frame, Function, Instruction, Origin, Pc, Program, Span};
 pub use scalar::Compute;
 pub use shared::{SharedLayout, SharedVariable};

@@ -7,7 +7,7 @@ use crate::error::{Problem, PtxLine};
 use crate::gpu::Gpu;
 use crate::image::{Image, function_address};
 use crate::lanes::{Registers, Slot};
-use crate::lower::{Assembler, Optimization, Rewrites};
+use crate::lower::{Assembler, Optimization, Placed, Rewrites};
 use crate::op::Op;
 use crate::reach::Reached;
 use crate::shared::SharedLayout;
@@ -79,6 +79,8 @@ pub struct Function {
     pub frame: Frame,
     /// The rows of the register file that are its alone. Only a recursive call has to save them.
     pub slots: std::ops::Range<usize>,
+    /// Those of them that it may read before it writes them.
+    pub unwritten: Vec<Slot>,
     address: u64,
 }
 
@@ -96,6 +98,9 @@ pub struct Program {
     pub shared: SharedLayout,
     /// What the model of `ptxas` changed.
     pub rewrites: Rewrites,
+    /// The offsets of the 8-byte words of the parameters from which the addresses of writes to global memory are
+    /// computed. `None` if the code does not show, because it loads pointers.
+    pub written_through: Option<Vec<u64>>,
     sources: Sources,
 }
 
@@ -134,11 +139,19 @@ impl Program {
         let optimization = if module.is_debug { Optimization::Off } else { Optimization::On { fuse } };
         let (mut assembler, mut functions) = (Assembler::default(), Vec::new());
         for (index, function) in decoded {
-            let (entry, slots) = assembler.lower(function.body, optimization).map_err(|problem| vec![problem])?;
-            functions.push(Function { entry, frame: function.frame, slots, address: function_address(index) });
+            let Placed { entry, slots, unwritten } =
+                assembler.lower(function.body, optimization).map_err(|problem| vec![problem])?;
+            functions.push(Function {
+                entry,
+                frame: function.frame,
+                slots,
+                unwritten,
+                address: function_address(index),
+            });
         }
-        let Assembler { code, registers, rewrites, .. } = assembler;
-        Ok(Self { code, functions, registers, shared, rewrites, sources })
+        let Assembler { code, registers, rewrites, written_through, .. } = assembler;
+        let written_through = written_through.into_iter().collect::<Option<Vec<_>>>().map(|each| each.concat());
+        Ok(Self { code, functions, registers, shared, rewrites, written_through, sources })
     }
 
     /// The index of the device function that a pointer points to.

@@ -4,9 +4,10 @@ use lanescope_isa::op::{Op, Special};
 use lanescope_isa::{Gpu, Image, Kernel, Program, Space};
 
 use crate::banks::Banks;
+use crate::hazards::{self, Races, Unwritten};
 use crate::machine::Grid;
 use crate::memory::{Allocation, GlobalMemory};
-use crate::{Error, Launch, Options, Report, schedule};
+use crate::{Checks, Error, Launch, Options, Report, schedule};
 
 /// A GPU with its memory. Allocations and module variables keep their addresses and contents across launches.
 #[derive(Debug)]
@@ -106,12 +107,15 @@ impl Device {
             workspace: self.workspace.unwrap_or(0),
             id: self.launches,
         };
-        if !options.checks.banks {
+        let Checks { banks, hazards } = options.checks;
+        if !(banks || hazards) {
             return Ok(Report::new(&kernel, &grid, options, schedule::run(&grid, options, &mut ())?));
         }
-        let mut banks = Banks::new(&program);
-        let mut report = Report::new(&kernel, &grid, options, schedule::run(&grid, options, &mut banks)?);
-        banks.report(&grid, &mut report);
+        let mut checks =
+            (banks.then(|| Banks::new(&program)), hazards.then(|| (Races::new(&grid), Unwritten::new(&grid))));
+        let mut report = Report::new(&kernel, &grid, options, schedule::run(&grid, options, &mut checks)?);
+        checks.1.into_iter().for_each(|(races, unwritten)| hazards::report(races, unwritten, &grid, &mut report));
+        checks.0.into_iter().for_each(|banks| banks.report(&grid, &mut report));
         Ok(report)
     }
 }

@@ -34,6 +34,7 @@
 mod banks;
 mod device;
 mod error;
+mod hazards;
 mod launch;
 mod machine;
 mod memory;

@@ -15,6 +15,12 @@ const REGION_BITS: u32 = 36;
 const FIRST_REGION: u64 = 0x100;
 const MAX_BYTES: u64 = 1 << (REGION_BITS - 1);
 
+/// A number that all addresses of one allocation share, and no other has.
+#[inline(always)]
+pub(crate) fn region_of(address: u64) -> u64 {
+    address >> REGION_BITS
+}
+
 pub(crate) trait Word {
     fn get(&self) -> u32;
     fn set(&self, value: u32);
@@ -114,7 +120,7 @@ impl GlobalMemory {
     /// The allocation in whose region an address lies, inside it or not.
     #[inline(always)]
     pub(crate) fn near(&self, address: u64) -> Option<&Allocation> {
-        self.allocations.get(usize::try_from((address >> REGION_BITS).wrapping_sub(FIRST_REGION)).ok()?)
+        self.allocations.get(usize::try_from(region_of(address).wrapping_sub(FIRST_REGION)).ok()?)
     }
 
     /// The allocation that holds these bytes, and their offset in it.

@@ -1,6 +1,6 @@
 //! How checks see a run. The machine is generic over its observer, so a run without checks pays nothing for them.
 
-use lanescope_isa::{Instruction, LANES, Lanes, Pc, Space, Tile};
+use lanescope_isa::{Exchange, Instruction, LANES, Lanes, Pc, Registers, Row, Space, Tile};
 
 /// A warp at an instruction.
 #[derive(Clone, Copy)]
@@ -11,27 +11,141 @@ pub(crate) struct Site<'a> {
     pub(crate) instruction: &'a Instruction,
 }
 
-/// Lanes that touch one piece of memory, within its bounds.
+/// The bytes that a lane writes, lowest first.
+pub(crate) type Data<'a> = &'a dyn Fn(usize) -> u128;
+
+/// Lanes that are about to touch one piece of memory, within its bounds.
 pub(crate) struct Touch<'a> {
     /// Never the generic space.
     pub(crate) space: Space,
     pub(crate) lanes: Lanes,
     /// In that space, or generic; the low 32 bits are the same either way.
     pub(crate) addresses: &'a [u64; LANES],
+    /// For each lane. They lie within one aligned run of 16.
+    pub(crate) bytes: usize,
+    pub(crate) writes: bool,
+    /// If it writes, and is no atomic.
+    pub(crate) data: Option<Data<'a>>,
+    /// For `wmma`, which takes several accesses: the first byte of the fragment that this one moves.
+    pub(crate) position: usize,
 }
 
-/// Each block gets an observer of its own, which is absorbed when the block has ended.
-pub(crate) trait Observer: Send + Sync + Sized {
-    /// An observer that has seen nothing.
-    fn fork(&self) -> Self;
+/// Lanes that exchange values.
+pub(crate) struct Meeting<'a> {
+    pub(crate) exchange: Exchange,
+    /// It may name lanes that have exited.
+    pub(crate) mask: Lanes,
+    /// The instructions at which the others are.
+    pub(crate) places: &'a [(Pc, Lanes)],
+    /// Of a shuffle: the lane operand and the clamp.
+    pub(crate) selectors: [&'a Row; 2],
+}
 
-    fn absorb(&mut self, block: Self);
+/// What calls and `alloca` do to a thread's local memory and registers.
+#[derive(Clone, Copy)]
+pub(crate) enum StackChange {
+    /// A function of the program has got a frame above `top`.
+    Entered { top: u32, function: usize },
+    /// There is fresh memory above `top`.
+    Grown { top: u32 },
+    /// An argument or a result.
+    Copied { from: u32, to: u32, bytes: u32 },
+    /// The word that `printf` returns.
+    Written { to: u32 },
+    /// A function that had called itself has got its registers back.
+    Restored { function: usize },
+}
 
-    /// A load, a store or an atomic; either side of a `cp.async`; the rows of an `ldmatrix` or `stmatrix`.
-    fn access(&mut self, _: Site, _: &Touch) {}
+/// Defines the trait with events that do nothing, and passes each on for pairs and options of observers.
+macro_rules! events {
+    ($($(#[$doc:meta])* fn $event:ident($($name:ident: $type:ty),*);)+) => {
+        /// Each block gets an observer of its own, which is absorbed when the block has ended.
+        pub(crate) trait Observer: Send + Sync + Sized {
+            /// An observer that has seen nothing.
+            fn fork(&self) -> Self;
 
-    /// A `wmma.load` or `wmma.store`, with the addresses at which the tile starts.
-    fn tile(&mut self, _: Site, _: &Touch, _: &Tile, _strides: &[u32; LANES]) {}
+            /// Takes in what a block has done to others so far. Blocks come in an order that is the same in every run,
+            /// and a block comes after those whose ordered accesses it has seen.
+            fn meet(&mut self, _index: u64, _block: &mut Self) {}
+
+            fn absorb(&mut self, block: Self);
+
+            $($(#[$doc])* #[inline(always)] fn $event(&mut self, $(_: $type),*) {})+
+        }
+
+        impl<A: Observer, B: Observer> Observer for (A, B) {
+            fn fork(&self) -> Self {
+                (self.0.fork(), self.1.fork())
+            }
+
+            fn meet(&mut self, index: u64, block: &mut Self) {
+                self.0.meet(index, &mut block.0);
+                self.1.meet(index, &mut block.1);
+            }
+
+            fn absorb(&mut self, block: Self) {
+                self.0.absorb(block.0);
+                self.1.absorb(block.1);
+            }
+
+            $(#[inline(always)] fn $event(&mut self, $($name: $type),*) {
+                self.0.$event($($name),*);
+                self.1.$event($($name),*);
+            })+
+        }
+
+        impl<A: Observer> Observer for Option<A> {
+            fn fork(&self) -> Self {
+                self.as_ref().map(A::fork)
+            }
+
+            fn meet(&mut self, index: u64, block: &mut Self) {
+                self.iter_mut().zip(block).for_each(|(own, block)| own.meet(index, block));
+            }
+
+            fn absorb(&mut self, block: Self) {
+                self.iter_mut().zip(block).for_each(|(own, block)| own.absorb(block));
+            }
+
+            $(#[inline(always)] fn $event(&mut self, $($name: $type),*) {
+                if let Some(own) = self {
+                    own.$event($($name),*);
+                }
+            })+
+        }
+    };
+}
+
+events! {
+    /// Lanes have come to any instruction, and its guard holds in the `active` ones. A computation follows at once.
+    /// Other instructions may have to wait, and may then be issued again.
+    fn issue(site: Site, lanes: Lanes, active: Lanes, registers: &Registers);
+
+    /// Lanes are about to execute an instruction that is no computation, jump, call, exchange or barrier.
+    fn execute(site: Site, active: Lanes);
+
+    /// A load, a store or an atomic; either side of a `cp.async`; the rows of an `ldmatrix` or `stmatrix`; a part of a
+    /// `wmma.load` or `wmma.store`.
+    fn access(site: Site, touch: &Touch);
+
+    /// A whole `wmma.load` or `wmma.store`, with the addresses at which the tile starts.
+    fn tile(site: Site, space: Space, starts: &[u64; LANES], tile: &Tile, strides: &[u32; LANES]);
+
+    /// One lane's operation on an `mbarrier`, and whether it ends a phase or finds one ended.
+    fn mbarrier(site: Site, touch: &Touch, completes: bool);
+
+    fn exchange(warp: u32, meeting: &Meeting);
+
+    /// A warp has arrived at a barrier.
+    fn arrive(warp: u32, number: usize);
+
+    /// A barrier lets the `waiting` warps go on. It has counted the `exited` ones as arrived.
+    fn open(number: usize, waiting: u32, exited: u32);
+
+    fn stack(site: Site, lane: usize, change: StackChange);
+
+    /// The block has ended, so only what it has found still needs room.
+    fn finish();
 }
 
 impl Observer for () {

@@ -9,13 +9,22 @@ use std::ops::ControlFlow;
 pub struct Checks {
     /// Count shared-memory wavefronts, and report bank conflicts.
     pub banks: bool,
+    /// Find races, missing waits for `cp.async`, and reads of what nothing wrote.
+    pub hazards: bool,
 }
 
 impl Checks {
     /// Every check.
-    pub const ALL: Self = Self { banks: true };
+    pub const ALL: Self = Self { banks: true, hazards: true };
     /// None, which is fastest.
-    pub const NONE: Self = Self { banks: false };
+    pub const NONE: Self = Self { banks: false, hazards: false };
+
+    pub(crate) fn names(self) -> Vec<&'static str> {
+        [(self.banks, "banks"), (self.hazards, "hazards")]
+            .into_iter()
+            .filter_map(|(is_on, name)| is_on.then_some(name))
+            .collect()
+    }
 }
 
 /// How far a launch has come.

@@ -83,7 +83,10 @@ impl<O: Observer> Run<'_, O> {
             if let Some(error) = failures.into_iter().min_by_key(|error| *error == Error::Cancelled) {
                 return Err(error);
             }
-            residents.iter_mut().try_for_each(|resident| self.advance(resident, true))?;
+            for resident in &mut residents {
+                self.advance(resident, true)?;
+                resident.observer().into_iter().for_each(|(index, own)| observer.meet(index, own));
+            }
 
             let mut progressed = false;
             for ended in residents.extract_if(.., |resident| matches!(resident, Resident::Ended(_))) {
@@ -159,7 +162,15 @@ impl<O: Observer> Run<'_, O> {
     }
 }
 
-impl<O> Resident<O> {
+impl<O: Observer> Resident<O> {
+    fn observer(&mut self) -> Option<(u64, &mut O)> {
+        match self {
+            Self::Admitted(_) => None,
+            Self::Running(block) => Some(block.observer()),
+            Self::Ended(remains) => Some((remains.index, &mut remains.observer)),
+        }
+    }
+
     fn running(&mut self) -> Option<&mut Block<O>> {
         if let Self::Running(block) = self { Some(block) } else { None }
     }

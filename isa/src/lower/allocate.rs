@@ -5,12 +5,12 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::flow::Flow;
-use crate::error::Result;
+
 use crate::ir::{Body, Reg};
 
 /// Gives each register's row, and the number of rows. Registers share a row if the stretches of code in which they
 /// are live do not touch.
-pub(super) fn allocate(body: &Body, flow: &Flow) -> Result<(Vec<u32>, usize)> {
+pub(super) fn allocate(body: &Body, flow: &Flow, live_in: &[Vec<Reg>]) -> (Vec<u32>, usize) {
     let mut stretches = vec![(usize::MAX, 0); body.registers as usize];
     let mut touch = |reg: Reg, at: usize| {
         let (first, last) = &mut stretches[reg.index()];
@@ -19,7 +19,7 @@ pub(super) fn allocate(body: &Body, flow: &Flow) -> Result<(Vec<u32>, usize)> {
     for (index, step) in body.steps.iter().enumerate() {
         step.reads().chain(step.outputs.iter().copied()).for_each(|reg| touch(reg, index));
     }
-    for (block, live) in flow.blocks.iter().zip(flow.live_in(body)?) {
+    for (block, live) in flow.blocks.iter().zip(live_in) {
         for at in block.predecessors.iter().map(|&from| flow.blocks[from].steps.end - 1).chain([block.steps.start]) {
             live.iter().for_each(|&reg| touch(reg, at));
         }
@@ -34,5 +34,5 @@ pub(super) fn allocate(body: &Body, flow: &Flow) -> Result<(Vec<u32>, usize)> {
         rows[reg] = is_free.then(|| in_use.pop()).flatten().map_or(in_use.len() as u32, |Reverse((_, row))| row);
         in_use.push(Reverse((last, rows[reg])));
     }
-    Ok((rows, in_use.len()))
+    (rows, in_use.len())
 }

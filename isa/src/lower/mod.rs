@@ -5,6 +5,7 @@
 
 mod addresses;
 mod allocate;
+mod effects;
 mod flow;
 mod fold;
 mod fuse;
@@ -55,12 +56,21 @@ pub(crate) struct Assembler {
     pub(crate) code: Vec<Instruction>,
     pub(crate) registers: Registers,
     pub(crate) rewrites: Rewrites,
+    /// See [`Program::written_through`](crate::Program::written_through); one entry for each function.
+    pub(crate) written_through: Vec<Option<Vec<u64>>>,
     immediates: FxHashMap<u32, Slot>,
 }
 
+/// Where a function has been put.
+pub(crate) struct Placed {
+    pub(crate) entry: Pc,
+    pub(crate) slots: Range<usize>,
+    pub(crate) unwritten: Vec<Slot>,
+}
+
 impl Assembler {
-    /// Adds a function. Gives its entry and its rows of the register file.
-    pub(crate) fn lower(&mut self, mut body: Body, optimization: Optimization) -> Result<(Pc, Range<usize>)> {
+    /// Adds a function.
+    pub(crate) fn lower(&mut self, mut body: Body, optimization: Optimization) -> Result<Placed> {
         flow::tidy(&mut body);
         if let Optimization::On { fuse } = optimization {
             self.rewrites.folded += fold::fold(&mut body, fuse)?;
@@ -69,12 +79,15 @@ impl Assembler {
             }
             self.rewrites.merged += merge::merge(&mut body)?;
         }
+        effects::drop_unused_results(&mut body);
+        self.written_through.push(effects::written_through(&body));
         self.emit(body)
     }
 
-    fn emit(&mut self, body: Body) -> Result<(Pc, Range<usize>)> {
+    fn emit(&mut self, body: Body) -> Result<Placed> {
         let flow = Flow::of(&body);
-        let (slots, count) = allocate::allocate(&body, &flow)?;
+        let live_in = flow.live_in(&body)?;
+        let (slots, count) = allocate::allocate(&body, &flow, &live_in);
         let own = self.registers.0.len()..self.registers.0.len() + count;
         self.registers.0.resize(own.end.min(MAX_ROWS + 1), Row::ZERO);
         let slot = |reg: Reg| Slot(own.start as u32 + slots[reg.index()]);
@@ -117,7 +130,7 @@ impl Assembler {
                 ));
             }
         }
-        Ok((entry, own))
+        Ok(Placed { entry, unwritten: live_in[0].iter().map(|&reg| slot(reg)).collect(), slots: own })
     }
 
     fn immediate(&mut self, value: u32) -> Slot {

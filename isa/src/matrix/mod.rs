@@ -10,7 +10,7 @@ mod route;
 mod sparse;
 mod tile;
 
-pub use mma::Mma;
+pub use mma::{Field, Mma};
 pub(crate) use mma::{Form, Kind, Types};
 pub use route::Route;
 pub(crate) use tile::Role;

@@ -2,7 +2,7 @@
 
 use lanescope_layout::atom::{Fragment, MmaAtom, Shape};
 
-use super::mma::{Form, Operands, Results, Sum, Types};
+use super::mma::{Field, Form, Operands, Results, Sum, Types};
 use super::sparse::Metadata;
 use crate::float::{Class, Format, Number, Rounding};
 use crate::gpu::Accumulation;
@@ -36,6 +36,13 @@ impl Matrix {
         holders.sort_by_key(|&(lane, value)| fragment.element(lane, value));
         holders.dedup_by_key(|&mut (lane, value)| fragment.element(lane, value));
         Self { columns: holders.len() / rows, holders }
+    }
+
+    /// The bits of an element, among rows that start at `first`.
+    fn fields(&self, element: usize, ty: Type, first: usize) -> impl Iterator<Item = Field> {
+        let ((lane, value), bits) = (self.holders[element], ty.bits() as usize);
+        let mask = !u32::MAX.unbounded_shl(bits as u32) << (value * bits % 32);
+        (0..ty.rows()).map(move |part| Field { row: first + value * bits / 32 + part, lane, mask })
     }
 
     fn read<T>(&self, registers: &Registers, slots: &[Slot], ty: Type, convert: impl Fn(u64) -> T) -> Vec<T> {
@@ -123,6 +130,32 @@ impl Reference {
         let Shape { m, n, .. } = form.shape;
         let [a, b, c, d] = [(&atom.a, m), (&atom.b, n), (&atom.c, m), (d, m)].map(|(f, rows)| Matrix::new(f, rows));
         Self { form, sum, a, b, c, d, metadata }
+    }
+
+    /// See [`Mma::dependents`](super::Mma::dependents). `first` has the first input row of A, B and C.
+    pub(super) fn dependents<T: Copy>(
+        &self,
+        first: [usize; 3],
+        test: impl Fn(Field) -> Option<T>,
+        mut visit: impl FnMut(Field, T),
+    ) {
+        let (Types { d, a, b, c }, n) = (self.form.types, self.form.shape.n);
+        let products = self.d.columns / n;
+        let element = |matrix: &Matrix, i, ty, first| matrix.fields(i, ty, first).find_map(&test);
+        // For each row of each product, the first of its elements that passes.
+        let rows = |matrix: &Matrix, ty, first| -> Vec<Option<T>> {
+            let depth = matrix.columns / products;
+            let row = |start| (start..start + depth).find_map(|i| element(matrix, i, ty, first));
+            (0..matrix.holders.len()).step_by(depth).map(row).collect()
+        };
+        let (in_a, in_b) = (rows(&self.a, a, first[0]), rows(&self.b, b, first[1]));
+        for i in 0..self.d.holders.len() {
+            let (row, product, column) = (i / self.d.columns, i % self.d.columns / n, i % n);
+            let inputs = in_a[row * products + product].or(in_b[column * products + product]);
+            if let Some(found) = element(&self.c, i, c, first[2]).or(inputs) {
+                self.d.fields(i, d, 0).for_each(|field| visit(field, found));
+            }
+        }
     }
 
     /// Fills `results` with D.

@@ -6,6 +6,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::dependence::Dependence;
 use crate::lanes::{LANES, Lanes, Registers, Row, Slot};
 use crate::op::DataFlow;
 use crate::simd::vectorized;
@@ -114,6 +115,7 @@ type Body = dyn Fn(&mut Registers, &[Slot], &[Slot], Lanes) + Send + Sync;
 pub struct Compute {
     body: Arc<Body>,
     pub(crate) flow: DataFlow,
+    pub(super) dependence: Dependence,
 }
 
 impl Compute {
@@ -177,7 +179,7 @@ impl Compute {
     }
 
     fn of(body: impl Fn(&mut Registers, &[Slot], &[Slot], Lanes) + Send + Sync + 'static) -> Self {
-        Self { body: Arc::new(body), flow: DataFlow::Elementwise }
+        Self { body: Arc::new(body), flow: DataFlow::Elementwise, dependence: Dependence::ALL }
     }
 
     pub(crate) fn flowing(self, flow: DataFlow) -> Self {

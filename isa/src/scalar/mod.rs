@@ -7,6 +7,7 @@ pub(crate) mod approximate;
 pub(crate) mod bits;
 pub(crate) mod compare;
 pub(crate) mod convert;
+mod dependence;
 pub(crate) mod float;
 pub(crate) mod integer;
 mod kernel;
@@ -15,6 +16,7 @@ pub(crate) mod video;
 
 pub use kernel::Compute;
 
+use self::dependence::Dependence;
 use crate::op::DataFlow;
 use crate::types::Type;
 
@@ -36,7 +38,7 @@ impl Scalar {
 
     /// The effect, for an instruction with that many output rows.
     pub(crate) fn compute(self, outputs: usize) -> Compute {
-        match self {
+        let mut compute = match self {
             Self::Move(op) => op.compute(outputs).flowing(DataFlow::Bytes),
             Self::Integer(op, ty) => op.compute(ty),
             Self::Bits(op, ty) => op.compute(ty),
@@ -45,6 +47,8 @@ impl Scalar {
             Self::Compare(op, ty) => op.compute(ty),
             Self::Convert(op) => op.compute(),
             Self::Video(op) => op.compute(),
-        }
+        };
+        compute.dependence = Dependence::of(self, outputs);
+        compute
     }
 }

@@ -100,7 +100,7 @@ impl Observer for Banks {
         self.tallies.iter_mut().zip(block.tallies).for_each(|(total, tally)| total.absorb(tally));
     }
 
-    fn access(&mut self, site: Site, &Touch { space, lanes, addresses }: &Touch) {
+    fn access(&mut self, site: Site, &Touch { space, lanes, addresses, .. }: &Touch) {
         if space != Space::Shared {
             return;
         }
@@ -119,14 +119,15 @@ impl Observer for Banks {
                 let service = if copy.bypasses_l1 { Service::Bypass } else { Service::Shared };
                 self.count(site, service, copy.bytes.into(), lanes, addresses, 0);
             }
+            Op::LoadTile(..) | Op::StoreTile(..) => {}
             // The eight rows of a matrix are a phase of 16-byte accesses.
             _ => self.count(site, Service::Shared, 16, lanes, addresses, 0),
         }
     }
 
-    fn tile(&mut self, site: Site, touch: &Touch, tile: &Tile, strides: &[u32; LANES]) {
-        for request in tile.shared_requests.iter().filter(|_| touch.space == Space::Shared) {
-            let mut addresses = *touch.addresses;
+    fn tile(&mut self, site: Site, space: Space, starts: &[u64; LANES], tile: &Tile, strides: &[u32; LANES]) {
+        for request in tile.shared_requests.iter().filter(|_| space == Space::Shared) {
+            let mut addresses = *starts;
             tile.locate(request, &mut addresses, strides);
             let pairs = matches!(site.instruction.op, Op::LoadTile(..)) && !request.matrix_rows;
             self.count(

@@ -1,13 +1,13 @@
 //! Loads, stores, atomics and `cp.async`.
 
 use lanescope_isa::op::{Access, AsyncCopy, Order};
-use lanescope_isa::{Atomic, Instruction, LANES, Lanes, Row, Space, vectorized};
+use lanescope_isa::{Atomic, Instruction, LANES, Lanes, Row, Slot, Space, vectorized};
 
 use super::fault::Step;
 use super::regions::{Addresses, Region, Spaces, Want, addresses, with_words};
 use super::warp::Running;
 use crate::memory::{self, Word};
-use crate::observer::{Observer, Site, Touch};
+use crate::observer::{Observer, Site};
 
 /// The memory of a [`Running`] warp, borrowed so that its registers and its observer stay free.
 macro_rules! spaces {
@@ -108,7 +108,12 @@ impl<O: Observer> Running<'_, O> {
 
     pub(super) fn store(&mut self, site: Site, access: &Access, active: Lanes) -> Step<()> {
         let (inputs, mut written) = (&site.instruction.inputs, Space::Local);
-        let (want, bytes) = (Want::writing(access.address.space, access.bytes.into()), access.row_bytes());
+        let (registers, bytes) = (&self.warp.registers, access.row_bytes());
+        let part = |value: u128, &slot: &Slot, lane| {
+            value << (8 * bytes) | u128::from(registers[slot][lane] & u32::MAX >> (32 - 8 * bytes))
+        };
+        let data = |lane| inputs[2..].iter().rfold(0, |value, slot| part(value, slot, lane));
+        let want = Want::storing(access.address.space, access.bytes.into(), &data);
         let result = vectorized(
             #[inline(always)]
             || {
@@ -195,15 +200,17 @@ impl<O: Observer> Running<'_, O> {
                 )?;
                 // A lane that reads nothing may have any source address.
                 for lane in (active & !whole).iter().filter(|&lane| sizes[lane] > 0) {
-                    let region = spaces.one(site, Want { bytes: sizes[lane] as usize, ..want }, from[lane], lane)?;
-                    observer.access(site, &Touch { space: region.space, lanes: Lanes::only(lane), addresses: &from });
+                    let want = Want { bytes: sizes[lane] as usize, ..want };
+                    let region = spaces.one(site, want, from[lane], lane)?;
+                    observer.access(site, &want.touch(region.space, Lanes::only(lane), &from));
                     for i in 0..sizes[lane] as usize {
                         data[i / 4][lane] |= (region.get(from[lane] + i as u64, 1) as u32) << (8 * (i % 4));
                     }
                 }
+                let copied = |lane| data.iter().rfold(0, |value, row| value << 32 | u128::from(row[lane]));
                 spaces.each(
                     site,
-                    Want::writing(Space::Shared, bytes),
+                    Want::storing(Space::Shared, bytes, &copied),
                     &to,
                     active,
                     observer,

@@ -6,7 +6,7 @@ use lanescope_isa::{LANES, Pc};
 use super::fault::{Fault, Step};
 use crate::Kind;
 
-const BARRIERS: usize = 16;
+pub(crate) const BARRIERS: usize = 16;
 
 /// A warp at a barrier.
 #[derive(Clone, Copy)]
@@ -24,10 +24,11 @@ pub(super) struct Arrival {
 #[derive(Clone, Copy, Default, Hash)]
 pub(super) struct Barrier {
     /// What the first warp to arrive asked for: 0 for all warps that have not exited.
-    threads: u32,
+    pub(super) threads: u32,
     /// Each arrival counts 32, however many of the warp's lanes are live.
     pub(super) arrived: u32,
-    /// The warps that wait, as bits.
+    /// As bits: the warps that have arrived, and those of them that wait.
+    pub(super) present: u32,
     pub(super) waiting: u32,
     ayes: u32,
     voters: u32,
@@ -78,16 +79,16 @@ impl Barriers {
             );
         }
         barrier.arrived += LANES as u32;
+        barrier.present |= 1 << warp;
         barrier.waiting |= u32::from(arrival.kind != BarrierKind::Arrive) << warp;
         (barrier.ayes, barrier.voters) = (barrier.ayes + arrival.ayes, barrier.voters + arrival.voters);
         Ok(())
     }
 
-    /// Resets a barrier that is complete, and gives it as it was.
-    pub(super) fn take_complete(&mut self, live_warps: u32) -> Option<Barrier> {
-        self.0
-            .iter_mut()
-            .find(|barrier| barrier.arrived > 0 && barrier.arrived >= barrier.needed(live_warps))
-            .map(std::mem::take)
+    /// Resets a barrier that is complete, and gives its number and what it was.
+    pub(super) fn take_complete(&mut self, live_warps: u32) -> Option<(usize, Barrier)> {
+        let number =
+            self.0.iter().position(|barrier| barrier.arrived > 0 && barrier.arrived >= barrier.needed(live_warps))?;
+        Some((number, std::mem::take(&mut self.0[number])))
     }
 }

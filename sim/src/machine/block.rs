@@ -105,6 +105,7 @@ impl<O: Observer> Block<O> {
                 Pause::Barrier(arrival) => {
                     let arrived = self.barriers.arrive(warp.index, arrival, grid.warps());
                     arrived.map_err(|fault| fault.at(grid, self.commons.block, format!("warp {index}"), arrival.pc))?;
+                    self.commons.observer.arrive(warp.index, arrival.number as usize);
                     match arrival.kind {
                         BarrierKind::Arrive => warp.paths.pass(Lanes::ALL),
                         _ => self.blocked |= bit,
@@ -122,7 +123,9 @@ impl<O: Observer> Block<O> {
     }
 
     fn open_barriers(&mut self, grid: &Grid) {
-        while let Some(barrier) = self.barriers.take_complete(self.live.count_ones()) {
+        while let Some((number, barrier)) = self.barriers.take_complete(self.live.count_ones()) {
+            let exited = if barrier.threads == 0 { Lanes::below(self.warps.len()).0 & !self.live } else { 0 };
+            self.commons.observer.open(number, barrier.waiting, exited);
             self.blocked &= !barrier.waiting;
             for index in members(barrier.waiting) {
                 let warp = &mut self.warps[index];
@@ -168,6 +171,10 @@ impl<O: Observer> Block<O> {
         std::mem::take(&mut self.wrote_global)
     }
 
+    pub(crate) fn observer(&mut self) -> (u64, &mut O) {
+        (self.commons.block, &mut self.commons.observer)
+    }
+
     pub(crate) fn has_ended(&self) -> bool {
         self.live == 0 || self.faulted
     }
@@ -178,6 +185,7 @@ impl<O: Observer> Block<O> {
 
     pub(crate) fn remains(&mut self) -> Remains<O> {
         let unused = self.commons.observer.fork();
+        self.commons.observer.finish();
         Remains {
             index: self.commons.block,
             complete: self.live == 0,
@@ -217,7 +225,13 @@ impl<O: Observer> Block<O> {
         for (number, barrier) in self.barriers.0.iter().enumerate().filter(|(_, barrier)| barrier.waiting != 0) {
             let needed = barrier.needed(self.live.count_ones());
             let (come, who) = (barrier.arrived, warp_names(barrier.waiting));
-            fault = fault.note(format!("barrier {number} needs {needed} threads and has {come}; waiting there: {who}"));
+            let absent = match Lanes::below(self.warps.len()).0 & !barrier.present {
+                0 => "the block has no more".into(),
+                absent => format!("never coming: {}", warp_names(absent)),
+            };
+            fault = fault.note(format!(
+                "barrier {number} needs {needed} threads and has {come}; waiting there: {who}; {absent}"
+            ));
         }
         if let exited @ 1.. = Lanes::below(self.warps.len()).0 & !self.live {
             fault = fault.note(format!("exited: {}", warp_names(exited)));

@@ -12,7 +12,7 @@ use super::paths::Path;
 use super::warp::Running;
 use crate::Kind;
 use crate::memory;
-use crate::observer::{Observer, Site};
+use crate::observer::{Observer, Site, StackChange};
 
 /// What calls and `alloca` may add to a thread's stack. CUDA's default is 1 KiB.
 const MAX_GROWTH: u64 = 256 << 10;
@@ -69,9 +69,10 @@ impl Stack {
     }
 
     /// Copies arguments or results between two frames.
-    fn copy(&self, (from, sources): (u32, &[Span]), (to, targets): (u32, &[Span])) {
+    fn copy(&self, (from, sources): (u32, &[Span]), (to, targets): (u32, &[Span]), mut tell: impl FnMut(StackChange)) {
         for (source, target) in sources.iter().zip(targets) {
             let (from, to, bytes) = (from + source.offset, to + target.offset, source.bytes.min(target.bytes));
+            tell(StackChange::Copied { from, to, bytes });
             let unit = if (from | to | bytes).is_multiple_of(4) { 4 } else { 1 };
             for i in (0..bytes).step_by(unit) {
                 memory::set(&self.words, (to + i) as usize, unit, memory::get(&self.words, (from + i) as usize, unit));
@@ -95,7 +96,7 @@ impl<O: Observer> Running<'_, O> {
             let destination = match &site.instruction.op {
                 Op::Call(call) if call.callee == Callee::Function => self.call(site, call, lane),
                 Op::Call(call) => self.call_runtime(site, call, lane).map(|()| path.pc.next()),
-                _ => Ok(self.leave(lane)),
+                _ => Ok(self.leave(site, lane)),
             };
             destinations[lane] = destination.map_err(|fault| fault.by(Lanes::only(lane)))?;
         }
@@ -123,7 +124,9 @@ impl<O: Observer> Running<'_, O> {
         let (function, stack) = (&program.functions[index], &mut self.warp.stacks[lane]);
         let (caller, top_before) = (stack.frame(), stack.top());
         let frame = stack.grow(function.frame.bytes.into(), function.frame.align, program.functions[0].frame.bytes)?;
-        stack.copy((caller, &call.arguments), (frame, &function.frame.parameters));
+        let mut tell = |change| self.commons.observer.stack(site, lane, change);
+        tell(StackChange::Entered { top: top_before, function: index });
+        stack.copy((caller, &call.arguments), (frame, &function.frame.parameters), tell);
         let is_recursive = stack.activations.iter().rev().any(|outer| outer.function == index);
         if is_recursive {
             stack.saved.extend(registers.0[function.slots.clone()].iter().map(|row| row[lane]));
@@ -132,15 +135,17 @@ impl<O: Observer> Running<'_, O> {
         Ok(function.entry)
     }
 
-    fn leave(&mut self, lane: usize) -> Pc {
+    fn leave(&mut self, site: Site, lane: usize) -> Pc {
         let (program, stack) = (self.grid.program, &mut self.warp.stacks[lane]);
         let activation = stack.activations.pop().expect("only a function that was called has a `Return`");
         let function = &program.functions[activation.function];
+        let mut tell = |change| self.commons.observer.stack(site, lane, change);
         if let Op::Call(call) = &program[activation.call].op {
-            stack.copy((activation.frame, &function.frame.results), (stack.frame(), &call.results));
+            stack.copy((activation.frame, &function.frame.results), (stack.frame(), &call.results), &mut tell);
         }
         stack.words.truncate(activation.top_before as usize / 4);
         if activation.is_recursive {
+            tell(StackChange::Restored { function: activation.function });
             let saved = stack.saved.drain(stack.saved.len() - function.slots.len()..);
             self.warp.registers.0[function.slots.clone()]
                 .iter_mut()
@@ -158,6 +163,7 @@ impl<O: Observer> Running<'_, O> {
         for lane in active.iter() {
             let stack = &mut stacks[lane];
             if let Op::Allocate(align) = *op {
+                self.commons.observer.stack(site, lane, StackChange::Grown { top: stack.top() });
                 let address = stack.grow(registers.pair(inputs, lane), align, functions[0].frame.bytes);
                 let address = address.map_err(|fault| fault.by(Lanes::only(lane)))?;
                 outputs.iter().zip([address, 0]).for_each(|(&slot, value)| registers[slot][lane] = value);

@@ -3,9 +3,9 @@
 use lanescope_isa::op::Op;
 use lanescope_isa::{Exchange, Lanes, Pc};
 
+use super::Grid;
 use super::paths::Path;
 use super::warp::Running;
-use super::{Grid, coordinates};
 use crate::Kind;
 
 /// The result of executing something.
@@ -93,8 +93,7 @@ impl<O> Running<'_, O> {
         let lane = lanes.first().unwrap_or(0);
         let mut who = format!("warp {}, {lanes}", self.warp.index);
         if lanes.len() == 1 {
-            let [x, y, z] = coordinates(u64::from(self.warp.index) * 32 + lane as u64, self.grid.launch.block);
-            who += &format!(": thread ({x},{y},{z})");
+            who += &format!(": {}", self.grid.thread_name(self.warp.index, lane));
         }
         let mut callers: Vec<Pc> = self.warp.stacks.get(lane).into_iter().flat_map(|stack| stack.callers()).collect();
         callers.dedup();

@@ -8,7 +8,7 @@ use super::fault::Step;
 use super::regions::{Want, addresses, with_words};
 use super::warp::Running;
 use crate::memory::Word;
-use crate::observer::{Observer, Site, Touch};
+use crate::observer::{Observer, Site};
 
 /// The 16 bytes of each address lane, one after the other.
 fn matrix_rows(rows: &mut [Row; 4]) -> &mut [[u32; 4]; 32] {
@@ -47,8 +47,10 @@ impl<O: Observer> Running<'_, O> {
         let (inputs, mut rows) = (&site.instruction.inputs, [Row::ZERO; 4]);
         rows.iter_mut().zip(&inputs[2..]).for_each(|(row, &slot)| *row = self.warp.registers[slot]);
         route.apply(&mut rows);
+        let rows = *matrix_rows(&mut rows);
+        let data = |lane: usize| rows[lane].iter().rfold(0, |value, &word| value << 32 | u128::from(word));
         let (addresses, want) =
-            (addresses(&self.warp.registers, inputs, address), Want::writing(address.space, 16).in_shared());
+            (addresses(&self.warp.registers, inputs, address), Want::storing(address.space, 16, &data).in_shared());
         spaces!(self).each(
             site,
             want,
@@ -58,7 +60,7 @@ impl<O: Observer> Running<'_, O> {
             |region, lanes| {
                 with_words!(words = region.words => for lane in lanes.iter() {
                     let row = words[region.offset(addresses[lane]) / 4..].iter();
-                    row.zip(matrix_rows(&mut rows)[lane]).for_each(|(word, value)| word.set(value));
+                    row.zip(rows[lane]).for_each(|(word, value)| word.set(value));
                 });
             },
         )?;
@@ -92,12 +94,17 @@ impl<O: Observer> Running<'_, O> {
 
         let mut fragment = [Row::ZERO; 8];
         fragment.iter_mut().zip(&inputs[3..]).for_each(|(row, &slot)| *row = registers[slot]);
+        let stored = fragment;
         for (index, access) in tile.moves.iter().enumerate() {
             let (addresses, bytes) = (located(access), access.bytes.min(4));
-            let want = Want { writes, ..Want::reading(address.space, access.bytes) };
-            spaces.each(site, want, &addresses, Lanes::ALL, &mut (), |region, lanes| {
+            let position = index * access.bytes;
+            let rows = &stored[position / 4..][..access.bytes.div_ceil(4)];
+            let data =
+                |lane| rows.iter().rfold(0, |value, row| value << 32 | u128::from(row[lane])) >> (8 * (position % 4));
+            let want = Want { writes, position, ..Want::storing(address.space, access.bytes, &data) };
+            spaces.each(site, want, &addresses, Lanes::ALL, &mut self.commons.observer, |region, lanes| {
                 for skip in (0..access.bytes).step_by(4) {
-                    let position = index * access.bytes + skip;
+                    let position = position + skip;
                     let (row, shift) = (&mut fragment[position / 4], 8 * (position % 4));
                     if writes {
                         write_row(
@@ -118,7 +125,7 @@ impl<O: Observer> Running<'_, O> {
             })?;
         }
         outputs.iter().zip(&fragment).for_each(|(&slot, row)| registers[slot] = *row);
-        self.commons.observer.tile(site, &Touch { space, lanes: Lanes::ALL, addresses: &starts }, tile, &strides);
+        self.commons.observer.tile(site, space, &starts, tile, &strides);
         if writes {
             self.wrote_to(space);
         }

@@ -69,11 +69,19 @@ impl<O: Observer> Running<'_, O> {
         for lane in active.iter() {
             let (region, registers) = (spaces!(self).one(site, want, addresses[lane], lane)?, &mut self.warp.registers);
             let operand = registers.element(&inputs[2..], lane) as u64;
-            let (object, result) =
-                Object::from_bits(region.get(addresses[lane], 8) as u64).apply(operation, operand).map_err(|why| {
-                    let note = format!("it lies at {}", self.grid.shared_name(addresses[lane] as u32));
-                    Fault::new(Kind::DivergentSync, why).by(Lanes::only(lane)).note(note)
-                })?;
+            let before = Object::from_bits(region.get(addresses[lane], 8) as u64);
+            let (object, result) = before.apply(operation, operand).map_err(|why| {
+                let note = format!("it lies at {}", self.grid.shared_name(addresses[lane] as u32));
+                Fault::new(Kind::DivergentSync, why).by(Lanes::only(lane)).note(note)
+            })?;
+            let (bits, is_test) = (|_| object.to_bits().into(), matches!(operation, Mbarrier::Test { .. }));
+            let touch =
+                Want { writes: !is_test, data: Some(&bits), ..want }.touch(region.space, Lanes::only(lane), &addresses);
+            self.commons.observer.mbarrier(
+                site,
+                &touch,
+                if is_test { result != 0 } else { object.phase != before.phase },
+            );
             region.set(addresses[lane], 8, object.to_bits().into());
             outputs.iter().enumerate().for_each(|(row, &slot)| registers[slot][lane] = (result >> (32 * row)) as u32);
         }

@@ -17,12 +17,13 @@ mod warp;
 
 use lanescope_isa::{Gpu, LANES, Program};
 
+pub(crate) use barrier::BARRIERS;
 pub(crate) use block::{Block, Remains};
 pub(crate) use fault::{Fault, name_of};
 pub(crate) use printf::MAX_OUTPUT_BYTES;
 
-use crate::Launch;
 use crate::memory::{Allocation, GlobalMemory};
+use crate::{Launch, Tensor};
 
 /// What all blocks of a launch share.
 pub(crate) struct Grid<'a> {
@@ -46,7 +47,7 @@ fn coordinates(index: u64, [x, y, _]: [u32; 3]) -> [u32; 3] {
 }
 
 impl Grid<'_> {
-    fn warps(&self) -> u32 {
+    pub(crate) fn warps(&self) -> u32 {
         self.launch.threads().div_ceil(LANES as u64) as u32
     }
 
@@ -73,6 +74,25 @@ impl Grid<'_> {
     pub(crate) fn block_name(&self, block: u64) -> String {
         let [x, y, z] = coordinates(block, self.launch.grid);
         format!("block ({x},{y},{z})")
+    }
+
+    /// `thread (5,0,0)`
+    pub(crate) fn thread_name(&self, warp: u32, lane: usize) -> String {
+        let [x, y, z] = coordinates(u64::from(warp) * LANES as u64 + lane as u64, self.launch.block);
+        format!("thread ({x},{y},{z})")
+    }
+
+    /// A global address as `C[52, 0]`, or else as `counter+0x4`.
+    pub(crate) fn global_name(&self, address: u64) -> String {
+        let holds = |tensor: &&Tensor| {
+            let bytes = tensor.shape.iter().fold(tensor.element_bytes, |bytes, &extent| bytes.saturating_mul(extent));
+            address.wrapping_sub(tensor.address) < bytes
+        };
+        let element = self.launch.tensors.iter().find(holds).and_then(|tensor| tensor.element_at(address));
+        element.unwrap_or_else(|| match self.global.near(address) {
+            Some(buffer) => format!("{}+{:#x}", plain_name(&buffer.name), address.wrapping_sub(buffer.address)),
+            None => format!("{address:#x}"),
+        })
     }
 
     /// A shared address as `tile+0x40`.

@@ -10,7 +10,7 @@ use super::Grid;
 use super::calls::Stack;
 use super::fault::Step;
 use crate::memory::{self, Allocation};
-use crate::observer::{Observer, Site, Touch};
+use crate::observer::{Data, Observer, Site, Touch};
 
 pub(super) type Addresses = [u64; LANES];
 
@@ -75,22 +75,34 @@ impl Region<'_> {
 
 /// What each lane of an instruction wants at its address.
 #[derive(Clone, Copy)]
-pub(super) struct Want {
+pub(super) struct Want<'a> {
     pub(super) space: Space,
     pub(super) bytes: usize,
     pub(super) align: usize,
     pub(super) writes: bool,
     /// Whether a generic address has to be a shared one.
     pub(super) only_shared: bool,
+    /// For observers: see [`Touch`].
+    pub(super) data: Option<Data<'a>>,
+    pub(super) position: usize,
 }
 
-impl Want {
+impl<'a> Want<'a> {
     pub(super) fn reading(space: Space, bytes: usize) -> Self {
-        Self { space, bytes, align: bytes, writes: false, only_shared: false }
+        Self { space, bytes, align: bytes, writes: false, only_shared: false, data: None, position: 0 }
     }
 
     pub(super) fn writing(space: Space, bytes: usize) -> Self {
         Self { writes: true, ..Self::reading(space, bytes) }
+    }
+
+    pub(super) fn storing(space: Space, bytes: usize, data: Data<'a>) -> Self {
+        Self { data: Some(data), ..Self::writing(space, bytes) }
+    }
+
+    pub(super) fn touch(self, space: Space, lanes: Lanes, addresses: &'a Addresses) -> Touch<'a> {
+        let Self { bytes, writes, data, position, .. } = self;
+        Touch { space, lanes, addresses, bytes, writes, data, position }
     }
 
     pub(super) fn in_shared(self) -> Self {
@@ -151,7 +163,7 @@ impl<'a> Spaces<'a> {
             );
             match region {
                 Some(region) if inside.has(lane) => {
-                    observer.access(site, &Touch { space: region.space, lanes: inside, addresses });
+                    observer.access(site, &want.touch(region.space, inside, addresses));
                     visit(region, inside);
                 }
                 _ => return Err(self.fault(site, want, addresses, lane, rest)),

@@ -8,7 +8,7 @@ use super::fault::{Fault, Step, name_of};
 use super::paths::{Path, State, lanes_of};
 use super::warp::Running;
 use crate::Kind;
-use crate::observer::Observer;
+use crate::observer::{Meeting, Observer};
 
 impl<O: Observer> Running<'_, O> {
     /// The usual case of an exchange: one path, with one mask that names just its lanes.
@@ -26,6 +26,10 @@ impl<O: Observer> Running<'_, O> {
                     return false;
                 }
                 let results = exchange.apply([input(1), input(2), input(3)], path.lanes);
+                let (places, selectors) = (&[(path.pc, path.lanes)], [input(2), input(3)]);
+                self.commons
+                    .observer
+                    .exchange(self.warp.index, &Meeting { exchange, mask: Lanes(mask), places, selectors });
                 registers.assign(&instruction.outputs, &results, path.lanes);
                 true
             },
@@ -89,6 +93,11 @@ impl<O: Observer> Running<'_, O> {
                     .zip(exchange.apply([&a, &b, &c], group))
                     .for_each(|(all, own)| all.assign(&own, group));
                 done |= group;
+                let places = self.paths_of(present).map(|path| (path.pc, path.lanes & group));
+                let places = &places.filter(|(_, lanes)| !lanes.is_empty()).collect::<Vec<_>>();
+                self.commons
+                    .observer
+                    .exchange(self.warp.index, &Meeting { exchange, mask, places, selectors: [&b, &c] });
             }
             rest &= !group;
         }
@@ -161,18 +170,23 @@ impl<O: Observer> Running<'_, O> {
         // The instruction that was bypassed is the cause; the others wait as a result.
         places.sort_by_key(|path| (self.warp.bypassed.is_none_or(|(pc, _)| pc != path.pc), path.pc));
         let (first, op) = (places[0], &program[places[0].pc].op);
-        let (needed, help) = match op {
+        let (needed, expected, help) = match op {
             Op::Exchange(_) => {
                 let mask = self.warp.registers[program[first.pc].inputs[0]][first.lanes.first().unwrap_or(0)];
                 (
                     format!("every lane of its mask {mask:#010x}"),
+                    Lanes(mask),
                     "all lanes in a mask must execute it with that same mask",
                 )
             }
-            _ => ("the whole warp".into(), UNIFORM),
+            _ => ("the whole warp".into(), Lanes::ALL, UNIFORM),
         };
         let mut fault =
             Fault::new(Kind::DivergentSync, format!("this {} needs {needed}, but some lanes never come", name_of(op)));
+        let absent = expected & self.warp.paths.live & !first.lanes;
+        if !absent.is_empty() {
+            fault = fault.note(format!("waiting here: {}; never coming: {absent}", first.lanes));
+        }
         for other in &places[1..] {
             fault = fault.also(other.pc, format!("{} waiting at this {}", other.lanes, name_of(&program[other.pc].op)));
         }

@@ -153,6 +153,8 @@ impl<'a, O: Observer> Running<'a, O> {
             let instruction = &program[path.pc];
             let active = instruction.guard.map_or(path.lanes, |guard| path.lanes & self.holds(guard));
             self.warp.instructions += 1;
+            let site = self.site(path.pc);
+            self.commons.observer.issue(site, path.lanes, active, &self.warp.registers);
             let mut next = path.pc.next();
             match &instruction.op {
                 _ if active.is_empty() => {}
@@ -214,6 +216,7 @@ impl<'a, O: Observer> Running<'a, O> {
     pub(super) fn execute(&mut self, pc: Pc, active: Lanes) -> Step<()> {
         let site = self.site(pc);
         let Instruction { op, outputs, inputs, .. } = site.instruction;
+        self.commons.observer.execute(site, active);
         match op {
             Op::Mma(mma) => mma.run(&mut self.warp.registers, outputs, inputs),
             Op::Special(special) => self.special(*special, outputs, active),

@@ -8,6 +8,12 @@ use serde::{Serialize, Serializer};
 pub enum Kind {
     /// Shared-memory requests that take more wavefronts than they need.
     BankConflict,
+    /// Two unordered accesses to the same bytes, of which one writes.
+    Race,
+    /// The same, where one is a `cp.async`.
+    AsyncHazard,
+    /// Bytes that nothing wrote, and that reach an output, an address or a branch.
+    UninitializedRead,
     /// An access outside its buffer, shared memory or stack.
     OutOfBounds,
     /// An address that is no multiple of the access's width.
@@ -28,6 +34,9 @@ impl Kind {
     /// Every kind.
     pub const ALL: &[Self] = &[
         Self::BankConflict,
+        Self::Race,
+        Self::AsyncHazard,
+        Self::UninitializedRead,
         Self::OutOfBounds,
         Self::Misaligned,
         Self::DivergentSync,
@@ -41,6 +50,9 @@ impl Kind {
     pub fn name(self) -> &'static str {
         match self {
             Self::BankConflict => "bank-conflict",
+            Self::Race => "race",
+            Self::AsyncHazard => "async-hazard",
+            Self::UninitializedRead => "uninitialized-read",
             Self::OutOfBounds => "out-of-bounds",
             Self::Misaligned => "misaligned",
             Self::DivergentSync => "divergent-sync",
@@ -79,7 +91,7 @@ pub struct Finding {
     pub severity: Severity,
     /// The headline.
     pub message: String,
-    /// How often it was seen: faults, requests of the conflicting line, or elements that differ.
+    /// How often it was seen: faults, warp instructions that were involved, or elements that differ.
     pub count: u64,
     /// Each place that is involved, the guilty one first, with every frame of its `inlined_at` chain.
     pub locations: Vec<Location>,

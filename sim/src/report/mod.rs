@@ -144,7 +144,7 @@ impl Report {
             grid: grid.launch.grid,
             block: grid.launch.block,
             fmad: options.fmad,
-            checks: options.checks.banks.then_some("banks").into_iter().collect(),
+            checks: options.checks.names(),
             complete: outcome.complete,
             warp_instructions: outcome.instructions,
             rewrites: Rewrites { fused, folded, merged },

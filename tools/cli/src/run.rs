@@ -32,7 +32,7 @@ pub(crate) struct Arguments {
     #[arg(long, default_value = "on", value_parser = ["on", "off"])]
     fmad: String,
     /// The optional checks, separated by commas
-    #[arg(long, value_name = "LIST", default_value = "all", value_delimiter = ',', value_parser = ["all", "none", "banks"])]
+    #[arg(long, value_name = "LIST", default_value = "all", value_delimiter = ',', value_parser = ["all", "none", "banks", "hazards"])]
     checks: Vec<String>,
     /// Treat a kind of warning as an error
     #[arg(long, value_name = "KIND", value_delimiter = ',', value_parser = one_of(Kind::ALL, Kind::name))]
@@ -116,7 +116,7 @@ fn simulate(arguments: &Arguments, device: &mut Device, module: &Module, launch:
     (options.fmad, options.threads, options.max_instructions) =
         (arguments.fmad == "on", arguments.threads, arguments.max_instructions);
     options.checks = Checks::NONE;
-    options.checks.banks = wants("banks");
+    (options.checks.banks, options.checks.hazards) = (wants("banks"), wants("hazards"));
     options.progress = std::io::IsTerminal::is_terminal(&std::io::stderr()).then_some(&show);
     device.launch(module, launch, &options)
 }

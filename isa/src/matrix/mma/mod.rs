@@ -74,6 +74,17 @@ pub struct Mma {
     plan: Option<super::plan::Plan>,
 }
 
+/// Some bits of an instruction's inputs or outputs.
+#[derive(Clone, Copy, Debug)]
+pub struct Field {
+    /// Which of its rows.
+    pub row: usize,
+    /// In which lane.
+    pub lane: usize,
+    /// Which bits.
+    pub mask: u32,
+}
+
 /// An instruction's input rows.
 #[derive(Clone, Copy)]
 pub(super) struct Operands<'a> {
@@ -160,6 +171,12 @@ impl Mma {
         for (&slot, result) in outputs.iter().zip(&results) {
             registers[slot] = *result;
         }
+    }
+
+    /// Visits each element of D that is computed from an element of A, B or C that passes `test`, with what the test
+    /// gave. If A is sparse, all of a column of B counts.
+    pub fn dependents<T: Copy>(&self, test: impl Fn(Field) -> Option<T>, visit: impl FnMut(Field, T)) {
+        self.reference.dependents([0, self.rows[1], self.rows[1] + self.rows[2]], test, visit);
     }
 
     fn operands<'a>(&self, registers: &'a Registers, inputs: &'a [Slot]) -> Operands<'a> {

@@ -11,7 +11,7 @@ use super::fault::{Fault, Step};
 use super::regions::{Spaces, Want};
 use super::warp::Running;
 use crate::Kind;
-use crate::observer::Site;
+use crate::observer::{Observer, Site, StackChange};
 
 /// The most that a launch prints.
 pub(crate) const MAX_OUTPUT_BYTES: usize = 64 << 20;
@@ -62,7 +62,7 @@ impl Arguments for Reader<'_> {
     }
 }
 
-impl<O> Running<'_, O> {
+impl<O: Observer> Running<'_, O> {
     pub(super) fn call_runtime(&mut self, site: Site, call: &Call, lane: usize) -> Step<()> {
         let frame = self.warp.stacks.get(lane).map_or(0, |stack| stack.frame());
         let mut reader = Reader { spaces: spaces!(self), site, lane, next: 0, taken: 0 };
@@ -77,6 +77,7 @@ impl<O> Running<'_, O> {
         (pattern, reader.next) = (reader.string(argument(0, 8)?, None)?, argument(1, 8)?);
         let text = format::format(&pattern, &mut reader)?;
         if let Some(result) = call.results.first() {
+            self.commons.observer.stack(site, lane, StackChange::Written { to: frame + result.offset });
             let address = (frame + result.offset).into();
             reader.spaces.one(site, Want::writing(Space::Local, 4), address, lane)?.set(
                 address,

@@ -1,0 +1,61 @@
+//! What a function can do to memory, as far as its code shows. Checks use this to leave out what cannot go wrong.
+
+use crate::ir::{Action, Body, Input, Reg, Step};
+use crate::op::{Access, Op};
+use crate::types::Space;
+
+/// Makes each `atom` whose result nothing reads a `red`, as `ptxas` does.
+pub(super) fn drop_unused_results(body: &mut Body) {
+    let mut is_read = vec![false; body.registers as usize];
+    for step in &body.steps {
+        step.inputs.iter().filter_map(|input| input.reg()).for_each(|reg| is_read[reg.index()] = true);
+    }
+    for step in body.steps.iter_mut().filter(|step| matches!(step.op(), Some(Op::Atomic(..)))) {
+        if !step.outputs.iter().any(|reg| is_read[reg.index()]) {
+            step.outputs.clear();
+        }
+    }
+}
+
+/// The rows of the address at which the step may write global memory.
+fn target(step: &Step) -> &[Input] {
+    let address = match step.op() {
+        Some(Op::Store(Access { address, .. }) | Op::Atomic(Access { address, .. }, _)) => address,
+        Some(Op::StoreTile(address, _)) => address,
+        _ => return &[],
+    };
+    if matches!(address.space, Space::Global | Space::Generic) { &step.inputs[..2] } else { &[] }
+}
+
+/// The offsets of the 8-byte words of the kernel's parameters that addresses of writes are computed from. `None` if one
+/// may also come from a pointer in memory.
+pub(super) fn written_through(body: &Body) -> Option<Vec<u64>> {
+    let writes =
+        body.steps.iter().enumerate().flat_map(|(index, step)| step.outputs.iter().map(move |&reg| (reg, index)));
+    let mut writers: Vec<(Reg, usize)> = writes.collect();
+    writers.sort_unstable();
+    let mut pending: Vec<Reg> = body.steps.iter().flat_map(target).filter_map(|input| input.reg()).collect();
+    let (mut seen, mut offsets) = (vec![false; body.registers as usize], Vec::new());
+    while let Some(reg) = pending.pop() {
+        if std::mem::replace(&mut seen[reg.index()], true) {
+            continue;
+        }
+        let own =
+            writers[writers.partition_point(|writer| writer.0 < reg)..].iter().take_while(|writer| writer.0 == reg);
+        for step in own.map(|&(_, index)| &body.steps[index]) {
+            match (&step.action, step.inputs.first()) {
+                (Action::Op(Op::Load(access)), Some(&Input::Immediate(base)))
+                    if access.address.space == Space::Param =>
+                {
+                    let row = step.outputs.iter().position(|&output| output == reg)?;
+                    let offset = u64::from(base).wrapping_add_signed(access.address.offset);
+                    offsets.push(offset.wrapping_add((row * access.row_bytes()) as u64) & !7);
+                }
+                (Action::Op(Op::Load(access) | Op::Atomic(access, _)), _) if access.element_bytes >= 8 => return None,
+                (Action::Op(Op::Load(_) | Op::Atomic(..)), _) => {}
+                _ => pending.extend(step.inputs.iter().filter_map(|input| input.reg())),
+            }
+        }
+    }
+    Some(offsets)
+}

@@ -1,0 +1,234 @@
+//! What a thread knows to be over: vector clocks, in a form that is small for real kernels.
+//!
+//! Time is counted in each block, and moves on at each synchronisation. Knowing a thread "up to 7" means that all its
+//! accesses before time 7 are over. After a `__syncthreads()` at time 7 and a `__syncwarp()` of warp 2 at time 9, a
+//! lane of that warp has:
+//!
+//! ```text
+//! floor                  7       every thread of the block
+//! accesses of warp 2     9 … 9   one row, with an entry for each lane
+//! copies of warp 0       4 … 4   its copies from before time 4 have landed; no floor stands for these
+//! ```
+
+use std::sync::Arc;
+
+use lanescope_isa::{LANES, Lanes};
+
+pub(super) type Time = u32;
+
+/// A warp's threads, or the asynchronous copies that they have issued.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Agent {
+    Copies(u8),
+    Threads(u8),
+}
+
+/// Knowledge of one block.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Times {
+    floor: Time,
+    /// Sorted.
+    rows: Vec<(Agent, [Time; LANES])>,
+}
+
+impl Times {
+    pub(super) fn is_empty(&self) -> bool {
+        self.floor == 0 && self.rows.is_empty()
+    }
+
+    fn floor_of(&self, agent: Agent) -> Time {
+        if matches!(agent, Agent::Threads(_)) { self.floor } else { 0 }
+    }
+
+    fn row(&self, agent: Agent) -> Option<&[Time; LANES]> {
+        self.rows.binary_search_by_key(&agent, |row| row.0).ok().map(|at| &self.rows[at].1)
+    }
+
+    pub(super) fn of(&self, agent: Agent, lane: usize) -> Time {
+        self.row(agent).map_or(0, |row| row[lane]).max(self.floor_of(agent))
+    }
+
+    /// Those of `lanes` whose accesses at `time` are not known to be over.
+    #[inline]
+    pub(super) fn open(&self, agent: Agent, time: Time, lanes: Lanes) -> Lanes {
+        if time < self.floor_of(agent) {
+            return Lanes::NONE;
+        }
+        let Some(row) = self.row(agent) else { return lanes };
+        lanes.iter().filter(|&lane| row[lane] <= time).fold(Lanes::NONE, |open, lane| open | Lanes::only(lane))
+    }
+
+    pub(super) fn raise(&mut self, agent: Agent, lanes: Lanes, times: &[Time; LANES]) {
+        let times: [Time; LANES] = std::array::from_fn(|lane| if lanes.has(lane) { times[lane] } else { 0 });
+        match self.rows.binary_search_by_key(&agent, |row| row.0) {
+            Ok(at) => self.rows[at].1.iter_mut().zip(times).for_each(|(own, time)| *own = time.max(*own)),
+            Err(_) if times.iter().all(|&time| time <= self.floor_of(agent)) => {}
+            Err(at) => self.rows.insert(at, (agent, times)),
+        }
+    }
+
+    pub(super) fn raise_floor(&mut self, floor: Time) {
+        if floor > self.floor {
+            self.floor = floor;
+            self.rows.retain(|(agent, row)| matches!(agent, Agent::Copies(_)) || row.iter().any(|&time| time > floor));
+        }
+    }
+
+    pub(super) fn join(&mut self, other: &Self) {
+        self.raise_floor(other.floor);
+        other.rows.iter().for_each(|(agent, row)| self.raise(*agent, Lanes::ALL, row));
+    }
+
+    fn covers(&self, other: &Self) -> bool {
+        let covered = |(agent, row): &(Agent, [Time; LANES])| {
+            let (own, floor) = (self.row(*agent).unwrap_or(&[0; LANES]), self.floor_of(*agent));
+            own.iter().zip(row).all(|(&own, &time)| time <= own.max(floor))
+        };
+        self.floor >= other.floor && other.rows.iter().all(covered)
+    }
+}
+
+/// Knowledge of many blocks, as a tree by the digits of their numbers. Copies share their nodes, so a counter that ten
+/// thousand blocks have added to holds one leaf for each, and passing its knowledge on costs nothing.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Blocks(Option<Arc<Node>>);
+
+#[derive(Debug)]
+enum Node {
+    Leaf(u32, Times),
+    Branch([Blocks; 8]),
+}
+
+fn digit(block: u32, level: u32) -> usize {
+    (block >> (3 * level)) as usize % 8
+}
+
+impl Blocks {
+    pub(super) fn one(block: u32, times: Times) -> Self {
+        Self((!times.is_empty()).then(|| Arc::new(Node::Leaf(block, times))))
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+
+    /// Whether the two are the very same, which is quick to tell.
+    pub(super) fn is(&self, other: &Self) -> bool {
+        self.0.as_ref().map(Arc::as_ptr) == other.0.as_ref().map(Arc::as_ptr)
+    }
+
+    pub(super) fn get(&self, block: u32) -> Option<&Times> {
+        let (mut node, mut level) = (self.0.as_deref()?, 0);
+        loop {
+            match node {
+                Node::Leaf(own, times) => return (*own == block).then_some(times),
+                Node::Branch(children) => (node, level) = (children[digit(block, level)].0.as_deref()?, level + 1),
+            }
+        }
+    }
+
+    pub(super) fn join(&self, other: &Self) -> Self {
+        self.join_at(other, 0)
+    }
+
+    fn join_at(&self, other: &Self, level: u32) -> Self {
+        let node = match (self.0.as_deref(), other.0.as_deref()) {
+            (None, _) => return other.clone(),
+            _ if other.is_empty() || self.is(other) => return self.clone(),
+            (Some(Node::Leaf(block, own)), Some(Node::Leaf(same, more))) if block == same => {
+                if more.covers(own) {
+                    return other.clone();
+                } else if own.covers(more) {
+                    return self.clone();
+                }
+                let mut both = own.clone();
+                both.join(more);
+                Node::Leaf(*block, both)
+            }
+            _ => {
+                let children = std::array::from_fn(|i| self.child(i, level).join_at(other.child(i, level), level + 1));
+                let has_them =
+                    |side: &&Self| children.iter().enumerate().all(|(i, child)| child.is(side.child(i, level)));
+                match [other, self].into_iter().find(has_them) {
+                    Some(side) => return side.clone(),
+                    None => Node::Branch(children),
+                }
+            }
+        };
+        Self(Some(Arc::new(node)))
+    }
+
+    /// A leaf is its own child under its digit.
+    fn child(&self, i: usize, level: u32) -> &Self {
+        match self.0.as_deref() {
+            Some(Node::Branch(children)) => &children[i],
+            Some(Node::Leaf(block, _)) if digit(*block, level) == i => self,
+            _ => const { &Self(None) },
+        }
+    }
+}
+
+/// All that a thread has learnt from others.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Clock {
+    /// Of its own block.
+    pub(super) seen: Times,
+    /// The part of that which a fence has covered, so that a flag passes it on within the block.
+    pub(super) fenced: Times,
+    /// The part of that which a fence for the whole device has covered.
+    pub(super) published: Times,
+    /// Of other blocks.
+    pub(super) others: Blocks,
+}
+
+impl Clock {
+    pub(super) fn join(&mut self, other: &Self) {
+        self.seen.join(&other.seen);
+        self.fenced.join(&other.fenced);
+        self.published.join(&other.published);
+        self.others = self.others.join(&other.others);
+    }
+
+    pub(super) fn covers(&self, other: &Self) -> bool {
+        self.seen.covers(&other.seen)
+            && self.fenced.covers(&other.fenced)
+            && self.published.covers(&other.published)
+            && (other.others.is_empty() || self.others.is(&other.others))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::Xoshiro256PlusPlus;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+
+    #[test]
+    fn joining_takes_the_later_time_of_each_thread() {
+        let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
+        let blocks = [0, 1, 8, 9, 64, 4096, u32::MAX];
+        let mut pool = vec![(Blocks::default(), [[0; 4]; 7])];
+        for _ in 0..2000 {
+            let (block, lane, time) =
+                (random.random_range(0..7), random.random_range(0..4), random.random_range(0..50));
+            let (mut times, mut table) = (Times::default(), [[0; 4]; 7]);
+            if random.random_ratio(1, 4) {
+                times.raise_floor(time);
+                table[block] = [time; 4];
+            } else {
+                times.raise(Agent::Threads(3), Lanes::only(lane), &[time; LANES]);
+                table[block][lane] = time;
+            }
+            pool.push((Blocks::one(blocks[block], times), table));
+
+            let [(a, left), (b, right)] = [(); 2].map(|()| &pool[random.random_range(0..pool.len())]);
+            let (joined, table) =
+                (a.join(b), std::array::from_fn(|i| [0, 1, 2, 3].map(|j| left[i][j].max(right[i][j]))));
+            let known =
+                |block| [0, 1, 2, 3].map(|lane| joined.get(block).map_or(0, |times| times.of(Agent::Threads(3), lane)));
+            assert_eq!(blocks.map(known), table);
+            pool.push((joined, table));
+        }
+    }
+}

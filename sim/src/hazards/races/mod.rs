@@ -1,0 +1,283 @@
+//! Races and missing waits. The verdict comes from the kernel's synchronisation, and not from the order of this run.
+//!
+//! Two accesses are ordered if a chain of program order, barriers, waits and fenced flags leads from one to the other.
+//! `order` follows those chains, `shadow` remembers the accesses, and `within` and `between` compare the two.
+
+mod between;
+mod clock;
+mod conflict;
+mod findings;
+mod order;
+mod pipeline;
+mod shadow;
+mod within;
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use lanescope_isa::op::{self, Mbarrier, Op};
+use lanescope_isa::{Exchange, Instruction, LANES, Lanes, Space};
+use rustc_hash::FxHashMap;
+
+use self::between::Between;
+use self::clock::Blocks;
+use self::conflict::Conflicts;
+use self::order::Order;
+use self::shadow::{CELL_BYTES, Record, Shadow, Use};
+use self::within::{TOLD, Within};
+use crate::machine::Grid;
+use crate::memory::region_of;
+use crate::observer::{Meeting, Observer, Site, Touch};
+
+/// What the blocks of a launch have in common.
+struct Common {
+    warps: u32,
+    /// The regions of the buffers that no instruction can write. Reads of them need no records.
+    read_only: Vec<u64>,
+    wrote_read_only: AtomicBool,
+    /// Whether any instruction looks at a flag. If none does, flags need not pass anything on.
+    has_observers: bool,
+    /// What the strong writes to each global address pass on to other blocks. Only a warp that has its turn is here.
+    flags: Mutex<FxHashMap<u64, Blocks>>,
+}
+
+pub(crate) struct Races {
+    common: Arc<Common>,
+    conflicts: Conflicts,
+    /// Made at the block's first event.
+    order: Option<Box<Order>>,
+    shared: Shadow,
+    global: Shadow,
+    /// What the block's threads knew of other blocks, when they made the records that those have yet to hear of.
+    views: Vec<Blocks>,
+    /// For each word of shared memory, where its last `cp.async` read it.
+    sources: Vec<u64>,
+    /// The source addresses of the `cp.async` that is being executed.
+    copying: [u64; LANES],
+    /// Of the observer that the blocks' are absorbed into.
+    between: Between,
+}
+
+/// How an instruction uses the memory that it touches.
+fn use_of(instruction: &Instruction, writes: bool) -> Use {
+    match &instruction.op {
+        Op::CopyAsync(_) => [Use::CopyFrom, Use::CopyTo][usize::from(writes)],
+        Op::LoadMatrix(..) | Op::LoadTile(..) => Use::WarpRead,
+        Op::Atomic(..) if !instruction.outputs.is_empty() => Use::Update,
+        Op::Load(access) if access.order.is_strong() => Use::Poll,
+        Op::Store(access) | Op::Atomic(access, _) if access.order.is_strong() => Use::Signal,
+        Op::Mbarrier(_, Mbarrier::Test { .. }) => Use::Poll,
+        Op::Mbarrier(_, Mbarrier::Arrive { .. } | Mbarrier::ArriveAfterCopies { .. } | Mbarrier::Invalidate) => {
+            Use::Signal
+        }
+        _ => [Use::Read, Use::Write][usize::from(writes)],
+    }
+}
+
+/// The buffers that only parameters point to from which no address of a write is computed.
+fn read_only_regions(grid: &Grid) -> Vec<u64> {
+    let Some(written) = &grid.program.written_through else { return Vec::new() };
+    let mut bytes = vec![0; grid.parameters.bytes as usize];
+    grid.parameters.read(0, &mut bytes);
+    let regions =
+        (0..).step_by(8).zip(bytes.as_chunks().0).map(|(offset, &word)| (offset, region_of(u64::from_le_bytes(word))));
+    let (written, others): (Vec<_>, Vec<_>) = regions.partition(|(offset, _)| written.contains(offset));
+    let mut regions: Vec<_> = others.into_iter().map(|(_, region)| region).collect();
+    regions.retain(|region| written.iter().all(|(_, other)| other != region));
+    regions.sort_unstable();
+    regions
+}
+
+impl Common {
+    fn flags(&self) -> MutexGuard<'_, FxHashMap<u64, Blocks>> {
+        self.flags.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    }
+}
+
+/// An address that is the same however the instruction names it. Global ones lie above all shared ones.
+#[inline(always)]
+fn address_of(touch: &Touch, lane: usize) -> u64 {
+    if touch.space == Space::Shared { touch.addresses[lane] & u64::from(u32::MAX) } else { touch.addresses[lane] }
+}
+
+impl Races {
+    pub(crate) fn new(grid: &Grid) -> Self {
+        Self::with(Arc::new(Common {
+            warps: grid.warps(),
+            read_only: read_only_regions(grid),
+            wrote_read_only: AtomicBool::new(false),
+            has_observers: grid.program.code.iter().any(|instruction| {
+                !matches!(instruction.op, Op::Mbarrier(..)) && use_of(instruction, false).observes()
+            }),
+            flags: Mutex::default(),
+        }))
+    }
+
+    fn with(common: Arc<Common>) -> Self {
+        let (conflicts, order, shared, global, views, sources, copying, between) = Default::default();
+        Self { common, conflicts, order, shared, global, views, sources, copying, between }
+    }
+
+    fn order(&mut self) -> &mut Order {
+        self.order.get_or_insert_with(|| Box::new(Order::new(self.common.warps)))
+    }
+
+    /// Compares each lane's access with the earlier ones, and records it.
+    fn record(&mut self, site: Site, touch: &Touch, how: Use) {
+        let order = &**self.order.get_or_insert_with(|| Box::new(Order::new(self.common.warps)));
+        let own = &order.warps[site.warp as usize];
+        let blank = Record::new(site.warp, own.time, site.pc, how, touch.bytes);
+        let (block, space, sources, conflicts) = (site.block, touch.space, &self.sources[..], &mut self.conflicts);
+        let mut judge = Within {
+            order,
+            own,
+            block,
+            space,
+            sources,
+            conflicts,
+            counted: Default::default(),
+            new: blank,
+            lane: 0,
+            address: 0,
+        };
+        let shadow = if space == Space::Shared { &mut self.shared } else { &mut self.global };
+        for lane in touch.lanes.iter() {
+            let address = address_of(touch, lane);
+            let owner =
+                if space == Space::Shared { TOLD } else { view_number(&mut self.views, &own.clocks[lane].others) };
+            (judge.new, judge.lane, judge.address) = (blank.by(lane, address, owner), lane, address);
+            let data = touch.data.filter(|_| touch.writes);
+            let value = data.map(|data| (data(lane) << (8 * (address % CELL_BYTES))).to_le_bytes());
+            shadow.cell(address).enter(judge.new, value, &mut judge);
+        }
+    }
+
+    fn note_sources(&mut self, touch: &Touch) {
+        for lane in touch.lanes.iter() {
+            let (first, words) = (address_of(touch, lane) as usize / 4, touch.bytes / 4);
+            self.sources.resize(self.sources.len().max(first + words), 0);
+            let source = std::mem::take(&mut self.copying[lane]);
+            (0..words).for_each(|i| self.sources[first + i] = if source == 0 { 0 } else { source + 4 * i as u64 });
+        }
+    }
+
+    /// Lanes learn from the flag before their access, and tell it after.
+    fn strong_access(&mut self, site: Site, touch: &Touch, how: Use) {
+        let (common, block, is_global) = (self.common.clone(), site.block as u32, touch.space == Space::Global);
+        let mut rest = if how.observes() { touch.lanes } else { Lanes::NONE };
+        while let Some(flag) = rest.first().map(|lane| address_of(touch, lane)) {
+            let lanes = rest & Lanes::such_that(|lane| address_of(touch, lane) == flag);
+            let others = is_global.then(|| common.flags().get(&flag).cloned()).flatten();
+            self.order().observe(block, site.warp, lanes, flag, others);
+            rest &= !lanes;
+        }
+        if let Op::Store(access) | Op::Atomic(access, _) = &site.instruction.op
+            && let op::Order::Release(scope) | op::Order::AcquireRelease(scope) = access.order
+            && common.has_observers
+        {
+            self.order().fence(site.warp, touch.lanes, scope);
+        }
+        self.record(site, touch, how);
+        for lane in touch.lanes.iter().filter(|_| touch.writes && common.has_observers) {
+            let passed = self.order().signal(block, site.warp, lane, address_of(touch, lane));
+            if is_global && !passed.is_empty() {
+                let mut flags = common.flags();
+                let flag = flags.entry(address_of(touch, lane)).or_default();
+                *flag = flag.join(&passed);
+            }
+        }
+    }
+}
+
+/// The place of a view among the recent ones, where it is added if need be.
+#[inline(always)]
+fn view_number(views: &mut Vec<Blocks>, view: &Blocks) -> u32 {
+    let back = views.iter().rev().take(LANES).position(|other| other.is(view)).unwrap_or_else(|| {
+        views.push(view.clone());
+        0
+    });
+    (views.len() - 1 - back) as u32
+}
+
+impl Observer for Races {
+    fn fork(&self) -> Self {
+        Self::with(self.common.clone())
+    }
+
+    fn meet(&mut self, index: u64, block: &mut Self) {
+        self.between.meet(index, &mut block.global, &std::mem::take(&mut block.views), &mut block.conflicts);
+        if block.order.is_none() {
+            block.global = Shadow::default();
+        }
+    }
+
+    fn absorb(&mut self, block: Self) {
+        block.conflicts.all.into_iter().for_each(|conflict| self.conflicts.add(conflict));
+    }
+
+    fn execute(&mut self, site: Site, active: Lanes) {
+        match site.instruction.op {
+            Op::CommitGroup => self.order().commit(site.warp, active, site.pc),
+            Op::WaitGroup(allowed) => self.order().wait(site.warp, active, site.pc, allowed),
+            Op::Fence(scope) => self.order().fence(site.warp, active, scope),
+            _ => {}
+        }
+    }
+
+    fn access(&mut self, site: Site, touch: &Touch) {
+        let how = use_of(site.instruction, touch.writes);
+        match how {
+            Use::CopyFrom => touch.lanes.iter().for_each(|lane| self.copying[lane] = touch.addresses[lane]),
+            Use::CopyTo => self.note_sources(touch),
+            _ => {}
+        }
+        let region = || region_of(touch.addresses[touch.lanes.first().unwrap_or(0)]);
+        match touch.space {
+            Space::Global if self.common.read_only.binary_search(&region()).is_ok() && !touch.writes => {}
+            Space::Global | Space::Shared => {
+                if touch.space == Space::Global && self.common.read_only.binary_search(&region()).is_ok() {
+                    self.common.wrote_read_only.store(true, Relaxed);
+                }
+                if how.is_strong() { self.strong_access(site, touch, how) } else { self.record(site, touch, how) }
+            }
+            _ => {}
+        }
+    }
+
+    fn mbarrier(&mut self, site: Site, touch: &Touch, completes: bool) {
+        let (Op::Mbarrier(_, operation), Some(lane)) = (&site.instruction.op, touch.lanes.first()) else { return };
+        let address = address_of(touch, lane);
+        if matches!(operation, Mbarrier::Test { .. }) && completes {
+            self.order().pass_mbarrier(site.warp, touch.lanes, address);
+        }
+        self.record(site, touch, use_of(site.instruction, touch.writes));
+        match operation {
+            Mbarrier::Init | Mbarrier::Invalidate => self.order().reset_mbarrier(address),
+            Mbarrier::Test { .. } => {}
+            _ => {
+                let after_copies = matches!(operation, Mbarrier::ArriveAfterCopies { .. });
+                self.order().arrive_at_mbarrier(site.warp, touch.lanes, address, after_copies, completes);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn exchange(&mut self, warp: u32, meeting: &Meeting) {
+        if meeting.exchange == Exchange::Sync {
+            self.order().sync_warp(warp, meeting.mask);
+        }
+    }
+
+    fn arrive(&mut self, warp: u32, number: usize) {
+        self.order().arrive(warp, number);
+    }
+
+    fn open(&mut self, number: usize, waiting: u32, exited: u32) {
+        self.order().open(number, waiting, exited);
+    }
+
+    fn finish(&mut self) {
+        (self.order, self.shared, self.sources) = Default::default();
+    }
+}

@@ -1,0 +1,208 @@
+//! Which accesses of a block come before which: its barriers, fences, flags and waits.
+
+use std::sync::Arc;
+
+use lanescope_isa::op::Scope;
+use lanescope_isa::{LANES, Lanes, Pc};
+use rustc_hash::FxHashMap;
+
+use super::clock::{Agent, Blocks, Clock, Time};
+use super::pipeline::Pipeline;
+use crate::machine::BARRIERS;
+
+/// What a warp's threads have learnt from others, and what they know of themselves.
+#[derive(Clone)]
+pub(super) struct Warp {
+    /// Of its accesses from now on.
+    pub(super) time: Time,
+    pub(super) pipeline: Pipeline,
+    /// Mostly all lanes share one.
+    pub(super) clocks: [Arc<Clock>; LANES],
+    /// For each lane, the time of its last fence, and that of its last one for the whole device.
+    fenced: [Time; LANES],
+    published: [Time; LANES],
+}
+
+/// An `mbarrier`.
+#[derive(Default)]
+struct Phases {
+    arriving: Clock,
+    completed: Clock,
+}
+
+#[derive(Default)]
+pub(super) struct Order {
+    now: Time,
+    /// All threads know all accesses before this time.
+    pub(super) floor: Time,
+    pub(super) warps: Vec<Warp>,
+    barriers: [Clock; BARRIERS],
+    mbarriers: FxHashMap<u64, Phases>,
+    /// What the strong writes to each address pass on within the block.
+    flags: FxHashMap<u64, Clock>,
+}
+
+impl Warp {
+    /// Replaces the clocks of `lanes`, once for each run of lanes that share theirs. `None` keeps it.
+    fn update(&mut self, lanes: Lanes, change: impl Fn(&Clock) -> Option<Clock>) {
+        let mut last: Option<(Arc<Clock>, Arc<Clock>)> = None;
+        for lane in lanes.iter() {
+            let old = &self.clocks[lane];
+            if !last.as_ref().is_some_and(|(before, _)| Arc::ptr_eq(before, old)) {
+                last = Some((old.clone(), change(old).map_or_else(|| old.clone(), Arc::new)));
+            }
+            last.iter().for_each(|(_, new)| self.clocks[lane] = new.clone());
+        }
+    }
+
+    fn learn(&mut self, lanes: Lanes, more: &Clock) {
+        self.update(lanes, |own| {
+            (!own.covers(more)).then(|| {
+                let mut both = own.clone();
+                both.join(more);
+                both
+            })
+        });
+    }
+
+    /// Adds all that `lanes` know to a clock, with their own accesses up to now.
+    fn tell(&self, index: u32, lanes: Lanes, to: &mut Clock) {
+        let mut last = std::ptr::null();
+        for clock in lanes.iter().map(|lane| &self.clocks[lane]) {
+            if std::mem::replace(&mut last, Arc::as_ptr(clock)) != Arc::as_ptr(clock) {
+                to.join(clock);
+            }
+        }
+        let threads = Agent::Threads(index as u8);
+        to.seen.raise(threads, lanes, &[self.time; LANES]);
+        to.seen.raise(Agent::Copies(index as u8), lanes, &self.pipeline.landed);
+        to.fenced.raise(threads, lanes, &self.fenced);
+        to.published.raise(threads, lanes, &self.published);
+    }
+}
+
+impl Order {
+    pub(super) fn new(warps: u32) -> Self {
+        let nothing = Arc::new(Clock::default());
+        let clocks = std::array::from_fn(|_| nothing.clone());
+        let warp = Warp { time: 0, pipeline: Pipeline::default(), clocks, fenced: [0; LANES], published: [0; LANES] };
+        Self { warps: vec![warp; warps as usize], ..Self::default() }
+    }
+
+    /// Parts a warp's earlier accesses from its later ones.
+    fn tick(&mut self, warp: u32) -> &mut Warp {
+        self.now = self.now.saturating_add(1);
+        let warp = &mut self.warps[warp as usize];
+        warp.time = self.now;
+        warp
+    }
+
+    pub(super) fn sync_warp(&mut self, index: u32, lanes: Lanes) {
+        let (warp, mut common) = (self.tick(index), Clock::default());
+        warp.tell(index, lanes, &mut common);
+        let common = Arc::new(common);
+        lanes.iter().for_each(|lane| warp.clocks[lane] = common.clone());
+    }
+
+    /// Lanes that have exited arrive with the others.
+    pub(super) fn arrive(&mut self, index: u32, number: usize) {
+        self.tick(index);
+        self.warps[index as usize].tell(index, Lanes::ALL, &mut self.barriers[number]);
+    }
+
+    pub(super) fn open(&mut self, number: usize, waiting: u32, exited: u32) {
+        Lanes(exited).iter().for_each(|index| self.arrive(index as u32, number));
+        let mut common = std::mem::take(&mut self.barriers[number]);
+        if (waiting | exited).count_ones() as usize == self.warps.len() {
+            self.floor = self.now;
+            common.seen.raise_floor(self.now);
+        }
+        // Each warp that waits has put all it knew into the barrier.
+        let common = Arc::new(common);
+        for index in Lanes(waiting).iter() {
+            self.tick(index as u32).clocks.fill(common.clone());
+        }
+    }
+
+    pub(super) fn commit(&mut self, index: u32, lanes: Lanes, pc: Pc) {
+        let warp = self.tick(index);
+        warp.pipeline.commit(lanes, warp.time, pc);
+    }
+
+    pub(super) fn wait(&mut self, index: u32, lanes: Lanes, pc: Pc, allowed: u32) {
+        let warp = self.tick(index);
+        warp.pipeline.wait(lanes, warp.time, pc, allowed);
+    }
+
+    pub(super) fn fence(&mut self, index: u32, lanes: Lanes, scope: Scope) {
+        let warp = self.tick(index);
+        for lane in lanes.iter() {
+            warp.fenced[lane] = warp.time;
+            warp.published[lane] = if scope == Scope::Device { warp.time } else { warp.published[lane] };
+        }
+        warp.update(lanes, |clock| {
+            let published = if scope == Scope::Device { &clock.seen } else { &clock.published };
+            Some(Clock { fenced: clock.seen.clone(), published: published.clone(), ..clock.clone() })
+        });
+    }
+
+    /// A strong write: the flag takes on what has been fenced. Gives what other blocks may learn from it.
+    pub(super) fn signal(&mut self, block: u32, index: u32, lane: usize, flag: u64) -> Blocks {
+        let (warp, threads) = (&self.warps[index as usize], Agent::Threads(index as u8));
+        let clock = &warp.clocks[lane];
+        if warp.fenced[lane] == 0 && clock.fenced.is_empty() && clock.others.is_empty() {
+            return Blocks::default();
+        }
+        let mut passed = Clock { seen: clock.fenced.clone(), ..Clock::clone(clock) };
+        passed.seen.raise(threads, Lanes::only(lane), &warp.fenced);
+        if warp.fenced[lane] != 0 {
+            passed.seen.raise(Agent::Copies(index as u8), Lanes::only(lane), &warp.pipeline.landed);
+        }
+        passed.fenced.join(&passed.seen);
+        passed.published.raise(threads, Lanes::only(lane), &warp.published);
+        self.flags.entry(flag).or_default().join(&passed);
+        passed.others.join(&Blocks::one(block, passed.published))
+    }
+
+    /// A strong read of a flag, which other blocks have told `others`.
+    pub(super) fn observe(&mut self, block: u32, index: u32, lanes: Lanes, flag: u64, others: Option<Blocks>) {
+        let warp = &mut self.warps[index as usize];
+        self.flags.get(&flag).into_iter().for_each(|near| warp.learn(lanes, near));
+        if let Some(others) = others {
+            // What this block has published may come back by way of another.
+            let seen = others.get(block).cloned().unwrap_or_default();
+            warp.learn(lanes, &Clock { seen, others, ..Clock::default() });
+        }
+    }
+
+    pub(super) fn reset_mbarrier(&mut self, address: u64) {
+        self.mbarriers.remove(&address);
+    }
+
+    /// With `after_copies`, the arrival waits for all the copies that the lane has issued.
+    pub(super) fn arrive_at_mbarrier(
+        &mut self,
+        index: u32,
+        lanes: Lanes,
+        address: u64,
+        after_copies: bool,
+        completes: bool,
+    ) {
+        let time = self.tick(index).time;
+        let phases = self.mbarriers.entry(address).or_default();
+        self.warps[index as usize].tell(index, lanes, &mut phases.arriving);
+        if after_copies {
+            phases.arriving.seen.raise(Agent::Copies(index as u8), lanes, &[time; LANES]);
+        }
+        if completes {
+            phases.completed = phases.arriving.clone();
+        }
+    }
+
+    pub(super) fn pass_mbarrier(&mut self, index: u32, lanes: Lanes, address: u64) {
+        self.mbarriers
+            .get(&address)
+            .into_iter()
+            .for_each(|phases| self.warps[index as usize].learn(lanes, &phases.completed));
+    }
+}
