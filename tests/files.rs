@@ -27,7 +27,7 @@ fn check(path: &Path) {
         buffers = { out = { dtype = "u32", shape = [64] } }
     };
     launch.extend(settings.parse::<Table>().unwrap());
-    let (values, output) = (launch.remove("out"), launch.remove("output"));
+    let [values, output, help] = ["out", "output", "help"].map(|key| launch.remove(key));
 
     let scratch = TempDir::new().unwrap();
     assert!(text.contains("\nKERNEL {"));
@@ -50,6 +50,9 @@ fn check(path: &Path) {
     );
     assert_eq!(results.status, i32::from(found.iter().any(|&(_, kind)| kind != "bank-conflict")));
     assert_eq!(results.report["output"], output.as_ref().map_or("", |output| output.as_str().unwrap()));
+    if let Some(help) = help {
+        assert!(findings[0]["help"].as_str().unwrap().contains(help.as_str().unwrap()), "{findings:#?}");
+    }
     if let Some(values) = values {
         let expected: Vec<u32> = values.try_into().unwrap();
         let words = results.buffers["out"].as_chunks().0.iter().map(|&bytes| u32::from_le_bytes(bytes));

@@ -9,6 +9,10 @@ use common::{root, run, tensors};
 use libtest_mimic::{Arguments, Trial};
 use serde_json::Value;
 
+/// Cases that probe the hardware with what no right kernel does.
+const FAULTY: &[(&str, &str)] =
+    &[("kernels/collisions", "race"), ("merging/stores", "race"), ("merging/loads", "uninitialized-read")];
+
 fn folders(parent: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(parent).unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_dir())
 }
@@ -19,7 +23,13 @@ fn check(case: &Path) {
     let fused = Some(case.join("h100.fmad.safetensors")).filter(|path| path.exists());
     for (fmad, golden) in [("off", &as_written), ("on", fused.as_ref().unwrap_or(&as_written))] {
         let results = run(case.join("launch.toml"), &["--fmad", fmad]);
-        assert_eq!(results.status, 0, "{:#}", results.report["findings"]);
+        let findings = results.report["findings"].as_array().unwrap();
+        let mut errors: Vec<_> =
+            findings.iter().filter(|f| f["severity"] == "error").map(|f| f["kind"].clone()).collect();
+        errors.dedup();
+        let intended: Vec<_> = FAULTY.iter().filter(|(name, _)| case.ends_with(name)).map(|(_, kind)| *kind).collect();
+        assert_eq!(errors, intended, "{findings:#?}");
+        assert_eq!(results.status, i32::from(!intended.is_empty()));
         let golden = tensors(golden);
         assert!(!golden.is_empty());
         for (name, expected) in golden {

@@ -116,6 +116,8 @@ pub struct Access {
     pub order: Order,
     /// What `ptxas` makes of it: none where it is dropped or merged into another, and several where it is split.
     pub pieces: SmallVec<[Piece; 2]>,
+    /// Of a load: the guarded store that is all that its value can reach.
+    pub only_stored_by: Option<Pc>,
 }
 
 /// One access of the machine code.

@@ -70,7 +70,15 @@ impl<'a> Decoder<'_, 'a> {
         let used =
             self.statement.used_bytes.filter(|_| self.opcode == "ld").map(|used| used.next_multiple_of(ty.bytes()));
         let (element_bytes, bytes) = (ty.bytes() as u8, bytes as u8);
-        Ok(Access { address, element_bytes, bytes, used_bytes: used.map(|used| bytes.min(used as u8)), order, pieces })
+        Ok(Access {
+            address,
+            element_bytes,
+            bytes,
+            used_bytes: used.map(|used| bytes.min(used as u8)),
+            order,
+            pieces,
+            only_stored_by: None,
+        })
     }
 
     /// Loads a register from the frame, or stores a value there.

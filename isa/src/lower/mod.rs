@@ -84,7 +84,7 @@ impl Assembler {
         self.emit(body)
     }
 
-    fn emit(&mut self, body: Body) -> Result<Placed> {
+    fn emit(&mut self, mut body: Body) -> Result<Placed> {
         let flow = Flow::of(&body);
         let live_in = flow.live_in(&body)?;
         let (slots, count) = allocate::allocate(&body, &flow, &live_in);
@@ -105,6 +105,11 @@ impl Assembler {
             .collect();
         let start_of = |block: usize| pcs[flow.blocks[block].steps.start];
         let joins = flow.joins(&body);
+        for (load, store) in effects::sole_stores(&body) {
+            if let Action::Op(Op::Load(access)) = &mut body.steps[load].action {
+                access.only_stored_by = Some(pcs[store]);
+            }
+        }
 
         for (index, step) in body.steps.into_iter().enumerate() {
             let op = match step.action {

@@ -3,7 +3,7 @@
 //! Blocks run in parallel, so each keeps its own records of global memory. Between epochs these are compared with those
 //! of the whole grid, in block order, and so the findings do not depend on the host's threads.
 
-use lanescope_isa::{Lanes, Space};
+use lanescope_isa::{Lanes, Pc, Space};
 use rustc_hash::FxHashSet;
 
 use super::clock::{Agent, Blocks};
@@ -23,8 +23,9 @@ impl Between {
         let mut counted = FxHashSet::default();
         own.drain_dirty(|address, cell| {
             // A poll comes first, since a write may rely on what it saw.
+            let value = Some(cell.value());
             let others = cell.others.iter_mut().map(|record| (record, None));
-            for (record, value) in others.chain(cell.writes.iter_mut().map(|record| (record, Some(cell.value)))) {
+            for (record, value) in others.chain(cell.writes.iter_mut().map(|record| (record, value))) {
                 if let Some(view) = views.get(std::mem::replace(&mut record.owner, TOLD) as usize) {
                     let mut new = *record;
                     new.owner = block as u32;
@@ -42,7 +43,7 @@ struct Across<'a> {
     address: u64,
     conflicts: &'a mut Conflicts,
     /// The warp instructions that have been found to conflict, each with the other instruction.
-    counted: &'a mut FxHashSet<(u8, u32, [lanescope_isa::Pc; 2])>,
+    counted: &'a mut FxHashSet<(u8, u32, [Pc; 2])>,
 }
 
 impl Judge for Across<'_> {

@@ -48,6 +48,11 @@ impl Times {
         self.row(agent).map_or(0, |row| row[lane]).max(self.floor_of(agent))
     }
 
+    /// The time up to which all lanes are known.
+    pub(super) fn of_all(&self, agent: Agent) -> Time {
+        self.row(agent).and_then(|row| row.iter().copied().min()).unwrap_or(0).max(self.floor_of(agent))
+    }
+
     /// Those of `lanes` whose accesses at `time` are not known to be over.
     #[inline]
     pub(super) fn open(&self, agent: Agent, time: Time, lanes: Lanes) -> Lanes {

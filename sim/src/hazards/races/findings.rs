@@ -57,7 +57,7 @@ fn rank(conflict: &Conflict) -> impl Ord {
     (gap, conflict.needed_count(), a.warp == b.warp && a.block == b.block, a.block.max(b.block))
 }
 
-impl Races {
+impl Races<'_> {
     /// Those that are in a conflict.
     pub(in crate::hazards) fn instructions(&self) -> FxHashSet<Pc> {
         self.conflicts.all.iter().flat_map(|conflict| conflict.parties.map(|party| party.pc)).collect()

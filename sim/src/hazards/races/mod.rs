@@ -9,6 +9,7 @@ mod conflict;
 mod findings;
 mod order;
 mod pipeline;
+mod replicas;
 mod shadow;
 mod within;
 
@@ -17,13 +18,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use lanescope_isa::op::{self, Mbarrier, Op};
-use lanescope_isa::{Exchange, Instruction, LANES, Lanes, Space};
+use lanescope_isa::{Exchange, Instruction, LANES, Lanes, Program, Space};
 use rustc_hash::FxHashMap;
 
 use self::between::Between;
 use self::clock::Blocks;
 use self::conflict::Conflicts;
 use self::order::Order;
+use self::replicas::Replicas;
 use self::shadow::{CELL_BYTES, Record, Shadow, Use};
 use self::within::{TOLD, Within};
 use crate::machine::Grid;
@@ -31,7 +33,8 @@ use crate::memory::region_of;
 use crate::observer::{Meeting, Observer, Site, Touch};
 
 /// What the blocks of a launch have in common.
-struct Common {
+struct Common<'a> {
+    program: &'a Program,
     warps: u32,
     /// The regions of the buffers that no instruction can write. Reads of them need no records.
     read_only: Vec<u64>,
@@ -42,9 +45,10 @@ struct Common {
     flags: Mutex<FxHashMap<u64, Blocks>>,
 }
 
-pub(crate) struct Races {
-    common: Arc<Common>,
+pub(crate) struct Races<'a> {
+    common: Arc<Common<'a>>,
     conflicts: Conflicts,
+    replicas: Replicas,
     /// Made at the block's first event.
     order: Option<Box<Order>>,
     shared: Shadow,
@@ -89,7 +93,7 @@ fn read_only_regions(grid: &Grid) -> Vec<u64> {
     regions
 }
 
-impl Common {
+impl Common<'_> {
     fn flags(&self) -> MutexGuard<'_, FxHashMap<u64, Blocks>> {
         self.flags.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
     }
@@ -101,9 +105,10 @@ fn address_of(touch: &Touch, lane: usize) -> u64 {
     if touch.space == Space::Shared { touch.addresses[lane] & u64::from(u32::MAX) } else { touch.addresses[lane] }
 }
 
-impl Races {
-    pub(crate) fn new(grid: &Grid) -> Self {
+impl<'a> Races<'a> {
+    pub(crate) fn new(grid: &Grid<'a>) -> Self {
         Self::with(Arc::new(Common {
+            program: grid.program,
             warps: grid.warps(),
             read_only: read_only_regions(grid),
             wrote_read_only: AtomicBool::new(false),
@@ -114,9 +119,9 @@ impl Races {
         }))
     }
 
-    fn with(common: Arc<Common>) -> Self {
-        let (conflicts, order, shared, global, views, sources, copying, between) = Default::default();
-        Self { common, conflicts, order, shared, global, views, sources, copying, between }
+    fn with(common: Arc<Common<'a>>) -> Self {
+        let (conflicts, replicas, order, shared, global, views, sources, copying, between) = Default::default();
+        Self { common, conflicts, replicas, order, shared, global, views, sources, copying, between }
     }
 
     fn order(&mut self) -> &mut Order {
@@ -128,14 +133,16 @@ impl Races {
         let order = &**self.order.get_or_insert_with(|| Box::new(Order::new(self.common.warps)));
         let own = &order.warps[site.warp as usize];
         let blank = Record::new(site.warp, own.time, site.pc, how, touch.bytes);
-        let (block, space, sources, conflicts) = (site.block, touch.space, &self.sources[..], &mut self.conflicts);
+        let space = touch.space;
         let mut judge = Within {
+            program: self.common.program,
             order,
             own,
-            block,
+            block: site.block,
             space,
-            sources,
-            conflicts,
+            sources: &self.sources,
+            conflicts: &mut self.conflicts,
+            replicas: &mut self.replicas,
             counted: Default::default(),
             new: blank,
             lane: 0,
@@ -148,7 +155,7 @@ impl Races {
                 if space == Space::Shared { TOLD } else { view_number(&mut self.views, &own.clocks[lane].others) };
             (judge.new, judge.lane, judge.address) = (blank.by(lane, address, owner), lane, address);
             let data = touch.data.filter(|_| touch.writes);
-            let value = data.map(|data| (data(lane) << (8 * (address % CELL_BYTES))).to_le_bytes());
+            let value = data.map(|data| data(lane) << (8 * (address % CELL_BYTES)));
             shadow.cell(address).enter(judge.new, value, &mut judge);
         }
     }
@@ -200,7 +207,7 @@ fn view_number(views: &mut Vec<Blocks>, view: &Blocks) -> u32 {
     (views.len() - 1 - back) as u32
 }
 
-impl Observer for Races {
+impl Observer for Races<'_> {
     fn fork(&self) -> Self {
         Self::with(self.common.clone())
     }
@@ -232,15 +239,20 @@ impl Observer for Races {
             Use::CopyTo => self.note_sources(touch),
             _ => {}
         }
-        let region = || region_of(touch.addresses[touch.lanes.first().unwrap_or(0)]);
-        match touch.space {
-            Space::Global if self.common.read_only.binary_search(&region()).is_ok() && !touch.writes => {}
-            Space::Global | Space::Shared => {
-                if touch.space == Space::Global && self.common.read_only.binary_search(&region()).is_ok() {
-                    self.common.wrote_read_only.store(true, Relaxed);
-                }
-                if how.is_strong() { self.strong_access(site, touch, how) } else { self.record(site, touch, how) }
+        if touch.space == Space::Global {
+            let region = region_of(touch.addresses[touch.lanes.first().unwrap_or(0)]);
+            match (self.common.read_only.binary_search(&region).is_ok(), touch.writes) {
+                (true, false) => return,
+                (true, true) => self.common.wrote_read_only.store(true, Relaxed),
+                _ => {}
             }
+            if touch.writes && site.instruction.guard.is_some() {
+                self.replicas.store(site.pc, site.warp, touch.lanes);
+            }
+        }
+        match touch.space {
+            Space::Global | Space::Shared if how.is_strong() => self.strong_access(site, touch, how),
+            Space::Global | Space::Shared => self.record(site, touch, how),
             _ => {}
         }
     }
@@ -278,6 +290,7 @@ impl Observer for Races {
     }
 
     fn finish(&mut self) {
+        std::mem::take(&mut self.replicas).settle(&mut self.conflicts);
         (self.order, self.shared, self.sources) = Default::default();
     }
 }

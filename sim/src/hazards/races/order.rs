@@ -35,6 +35,8 @@ pub(super) struct Order {
     now: Time,
     /// All threads know all accesses before this time.
     pub(super) floor: Time,
+    /// For each warp: all threads know that its copies from before this time have landed.
+    pub(super) landed: [Time; LANES],
     pub(super) warps: Vec<Warp>,
     barriers: [Clock; BARRIERS],
     mbarriers: FxHashMap<u64, Phases>,
@@ -116,6 +118,9 @@ impl Order {
         if (waiting | exited).count_ones() as usize == self.warps.len() {
             self.floor = self.now;
             common.seen.raise_floor(self.now);
+            for (index, landed) in self.landed.iter_mut().enumerate().take(self.warps.len()) {
+                *landed = common.seen.of_all(Agent::Copies(index as u8));
+            }
         }
         // Each warp that waits has put all it knew into the barrier.
         let common = Arc::new(common);

@@ -1,6 +1,6 @@
 //! For each 16 bytes of memory, the accesses that a later one could still race with.
 //!
-//! An access replaces the earlier ones that are ordered before it, since whatever comes after it comes after them too.
+//! An access replaces the earlier ones of its kind that are ordered before it, since what follows it follows them too.
 //! So the records follow the bytes that were touched, and not the length of the run.
 
 use lanescope_isa::{Lanes, Pc};
@@ -67,6 +67,11 @@ impl Use {
 
     pub(super) fn writes(self) -> bool {
         self.is_in(WEAK_WRITES | STRONG_WRITES) || self == Self::Overwritten
+    }
+
+    /// Whoever reads a flag comes after the strong writes that it sees there, and takes their place.
+    fn sees(self) -> u16 {
+        if self.observes() { STRONG_WRITES } else { 0 }
     }
 
     /// The uses that it races with, besides weak writes.
@@ -145,7 +150,7 @@ pub(super) trait Judge {
     /// Whether `old` is needed for no more than the comparison with later accesses.
     fn may_replace(&self, old: &Record) -> bool;
 
-    /// Whether no access to come can be unordered with `old`.
+    /// Whether every access to come, by any thread, is known to be ordered after `old`.
     fn is_settled(&self, old: &Record) -> bool;
 
     fn conflict(&mut self, old: &Record, lanes: Lanes, bytes: Bytes);
@@ -156,7 +161,7 @@ type List = SmallVec<[Record; 1]>;
 #[derive(Default)]
 pub(super) struct Cell {
     /// What the `writes` wrote.
-    pub(super) value: [u8; CELL_BYTES as usize],
+    value: [u64; 2],
     /// The weak writes, which every access has to be compared with.
     pub(super) writes: List,
     pub(super) others: List,
@@ -191,12 +196,14 @@ fn push<J: Judge>(list: &mut List, new: Record, judge: &J) {
 }
 
 /// Drops the records of the same use that the new one stands for.
+#[inline(never)]
 fn make_room<J: Judge>(list: &mut List, new: &Record, judge: &J) {
     let is_alike = |old: &Record| {
         old.how == new.how || !(old.how.writes() || new.how.writes() || old.how.is_strong() || new.how.is_strong())
     };
     sift(list, new.bytes, |old, common| {
-        is_alike(old) && judge.may_replace(old) && judge.open(old, old.lanes_at(common)).is_empty()
+        judge.is_settled(old)
+            || is_alike(old) && judge.may_replace(old) && judge.open(old, old.lanes_at(common)).is_empty()
     });
     if list.len() >= J::CAPACITY {
         list.drain(J::CAPACITY / 4..list.len() - J::CAPACITY / 4);
@@ -205,51 +212,92 @@ fn make_room<J: Judge>(list: &mut List, new: &Record, judge: &J) {
     }
 }
 
+/// The bytes in which two values differ.
+fn differing(a: u128, b: u128) -> Bytes {
+    (a ^ b).to_le_bytes().iter().rfold(0, |bytes, &byte| bytes << 1 | Bytes::from(byte != 0))
+}
+
+/// All bits of these bytes.
+#[inline(always)]
+fn bits_of(bytes: Bytes) -> u128 {
+    let word = |i: u32| u128::from((u32::from(bytes >> (4 * i) & 0xf) * 0x20_4081 & 0x101_0101) * 0xff) << (32 * i);
+    word(0) | word(1) | word(2) | word(3)
+}
+
 impl Cell {
+    pub(super) fn value(&self) -> u128 {
+        bytemuck::cast(self.value)
+    }
+
     /// Compares an access with the records, and adds it. `value` has what it writes, in place, unless it is an atomic.
     #[inline(always)]
-    pub(super) fn enter<J: Judge>(&mut self, new: Record, value: Option<[u8; 16]>, judge: &mut J) {
+    pub(super) fn enter<J: Judge>(&mut self, new: Record, value: Option<u128>, judge: &mut J) {
         let replaces = new.how.is_in(WEAK_WRITES);
-        let differs = |i: usize, value: [u8; 16]| Bytes::from(value[i] != self.value[i]) << i;
-        let changed = value.map_or(!0, |value| (0..16).fold(0, |bytes, i| bytes | differs(i, value)));
+        // Nearly always, a barrier has settled all that was written.
+        if !self.writes.iter().all(|old| old.bytes & new.bytes == 0 || judge.is_settled(old)) {
+            self.compare_with_writes(&new, value, judge);
+        } else if replaces {
+            sift(&mut self.writes, new.bytes, |_, _| true);
+        }
+        if self.uses & (new.how.rivals() | new.how.sees()) != 0 {
+            if self.others.iter().all(|old| judge.is_settled(old)) {
+                self.others.clear();
+                self.uses = 0;
+            } else {
+                self.compare_with_others(&new, judge);
+            }
+        }
+        if replaces {
+            let (old, bits) = (self.value(), bits_of(new.bytes));
+            self.value = bytemuck::cast(old & !bits | value.unwrap_or(0) & bits);
+            push(&mut self.writes, new, judge);
+        } else {
+            self.add_other(new, judge);
+        }
+    }
+
+    #[inline(always)]
+    fn add_other(&mut self, new: Record, judge: &impl Judge) {
+        self.uses |= set(&[new.how]);
+        push(&mut self.others, new, judge);
+    }
+
+    #[inline(never)]
+    fn compare_with_writes(&mut self, new: &Record, value: Option<u128>, judge: &mut impl Judge) {
+        let (replaces, changed) =
+            (new.how.is_in(WEAK_WRITES), value.map_or(!0, |value| differing(value, self.value())));
         let mut overwritten = List::new();
         sift(&mut self.writes, new.bytes, |old, common| {
-            let open = judge.open(old, old.lanes_at(common));
-            if !open.is_empty() && common & changed != 0 {
-                judge.conflict(old, judge.open(old, old.lanes_at(common & changed)), common & changed);
-            } else if !open.is_empty() {
-                return false;
-            } else if replaces && common & changed != 0 && !judge.is_settled(old) {
-                overwritten.push(Record { how: Use::Overwritten, bytes: common & changed, ..*old });
-                return true;
+            let (is_ordered, changed) = (judge.open(old, old.lanes_at(common)).is_empty(), common & changed);
+            match (is_ordered, changed) {
+                // Equal writes do not race, and neither stands for the other.
+                (false, 0) => return false,
+                (false, _) => judge.conflict(old, judge.open(old, old.lanes_at(changed)), changed),
+                (true, 1..) if replaces && !judge.is_settled(old) => {
+                    overwritten.push(Record { how: Use::Overwritten, bytes: changed, ..*old });
+                    return true;
+                }
+                (true, _) => {}
             }
             replaces && judge.may_replace(old)
         });
-        // Whoever reads a flag comes after the strong writes that it sees there.
-        let seen = if new.how.observes() { STRONG_WRITES } else { 0 };
-        if self.uses & (new.how.rivals() | seen) != 0 {
-            sift(&mut self.others, new.bytes, |old, common| {
-                if !old.how.is_in(new.how.rivals()) {
-                    return old.how.is_in(seen);
-                }
-                let open = judge.open(old, old.lanes_at(common));
-                if !open.is_empty() {
-                    judge.conflict(old, open, common);
-                }
-                replaces && old.how != Use::Overwritten && judge.may_replace(old)
-                    || judge.is_settled(old) && open.is_empty()
-            });
-            self.uses = self.others.iter().fold(0, |uses, old| uses | set(&[old.how]));
-        }
-        for other in overwritten.into_iter().chain((!replaces).then_some(new)) {
-            self.uses |= set(&[other.how]);
-            push(&mut self.others, other, judge);
-        }
-        if replaces {
-            let value = value.unwrap_or_default();
-            (0..16).for_each(|i| self.value[i] = if new.bytes >> i & 1 == 1 { value[i] } else { self.value[i] });
-            push(&mut self.writes, new, judge);
-        }
+        overwritten.into_iter().for_each(|old| self.add_other(old, judge));
+    }
+
+    #[inline(never)]
+    fn compare_with_others(&mut self, new: &Record, judge: &mut impl Judge) {
+        sift(&mut self.others, new.bytes, |old, common| {
+            if judge.is_settled(old) || !old.how.is_in(new.how.rivals()) {
+                return judge.is_settled(old) || old.how.is_in(new.how.sees());
+            }
+            let open = judge.open(old, old.lanes_at(common));
+            if !open.is_empty() {
+                judge.conflict(old, open, common);
+            }
+            // A write cannot stand for it, since an equal write would pass the one and race with the other.
+            false
+        });
+        self.uses = self.others.iter().fold(0, |uses, old| uses | set(&[old.how]));
     }
 }
 

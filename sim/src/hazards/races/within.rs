@@ -1,12 +1,14 @@
 //! Races among the threads of one block.
 
-use lanescope_isa::{Lanes, Pc, Space};
+use lanescope_isa::op::Op;
+use lanescope_isa::{LANES, Lanes, Pc, Program, Space};
 use smallvec::SmallVec;
 
 use super::clock::{Agent, Time};
 use super::conflict::{Conflict, Conflicts, Copy, Party};
 use super::order::{Order, Warp};
 use super::pipeline::{Moment, gap};
+use super::replicas::Replicas;
 use super::shadow::{Bytes, CELL_BYTES, Judge, Record, Use};
 
 /// The owner of records that other blocks need not hear of: those of shared memory, and those that they have heard of.
@@ -14,6 +16,7 @@ pub(super) const TOLD: u32 = u32::MAX;
 
 /// Judges one warp instruction, lane by lane.
 pub(super) struct Within<'a> {
+    pub(super) program: &'a Program,
     pub(super) order: &'a Order,
     pub(super) own: &'a Warp,
     pub(super) block: u64,
@@ -21,7 +24,8 @@ pub(super) struct Within<'a> {
     /// For each word of shared memory, where its last `cp.async` read it.
     pub(super) sources: &'a [u64],
     pub(super) conflicts: &'a mut Conflicts,
-    /// The instructions and the warps that this one has been found to conflict with.
+    pub(super) replicas: &'a mut Replicas,
+    /// The instructions that this one has been found to conflict with, and whether that was within the warp.
     pub(super) counted: SmallVec<[(Pc, bool); 4]>,
     /// The present lane's access.
     pub(super) new: Record,
@@ -73,12 +77,13 @@ impl Judge for Within<'_> {
 
     #[inline(always)]
     fn may_replace(&self, old: &Record) -> bool {
-        old.owner == TOLD || old.owner == self.new.owner && (old.how == self.new.how || !old.how.is_strong())
+        old.owner == TOLD || old.owner == self.new.owner
     }
 
     #[inline(always)]
     fn is_settled(&self, old: &Record) -> bool {
-        old.owner == TOLD && old.time < self.order.floor
+        let floor = if old.how.is_copy() { self.order.landed[usize::from(old.warp) % LANES] } else { self.order.floor };
+        self.space == Space::Shared && old.time < floor
     }
 
     #[cold]
@@ -87,10 +92,18 @@ impl Judge for Within<'_> {
         if lanes.is_empty() || self.counted.contains(&rival) {
             return;
         }
-        self.counted.push(rival);
+
         let parties = [Party::new(self.block, old, lanes), Party::new(self.block, &self.new, Lanes::only(self.lane))];
         let address = self.address - self.address % CELL_BYTES + u64::from(bytes.trailing_zeros());
         let copy = self.copy(old, parties[0].lane, address);
-        self.conflicts.add(Conflict { parties, space: self.space, address, copy, is_signalled: false, count: 1 });
+        let conflict = Conflict { parties, space: self.space, address, copy, is_signalled: false, count: 1 };
+        let feeds_only = |load: Pc, store| matches!(&self.program[load].op, Op::Load(access) if access.only_stored_by == Some(store));
+        match (0..2).find(|&i| self.space == Space::Global && feeds_only(parties[i].pc, parties[1 - i].pc)) {
+            Some(reader) => self.replicas.doubt(conflict, reader, [lanes, Lanes::only(self.lane)][reader]),
+            None => {
+                self.counted.push(rival);
+                self.conflicts.add(conflict);
+            }
+        }
     }
 }

@@ -8,7 +8,7 @@ mod flow;
 mod store;
 
 use lanescope_isa::op::{BarrierKind, Mbarrier, Op};
-use lanescope_isa::{Instruction, LANES, Lanes, Pc, Program, Slot, Space};
+use lanescope_isa::{Instruction, LANES, Lanes, Pc, Program, SharedLayout, Slot, Space};
 use rustc_hash::FxHashMap;
 
 use self::flow::data_rows;
@@ -80,6 +80,8 @@ impl<'a> Unwritten<'a> {
             (0..LANES).for_each(|lane| registers.set(slot, lane, Garbage::FRESH));
         }
         self.registers = vec![registers; self.warps];
+        // Cooperative groups rely on what the system leaves in the reserved part.
+        (self.program.shared.base..SharedLayout::RESERVED).step_by(4).for_each(|address| self.shared.clean(address, 4));
     }
 
     fn memory(&mut self, space: Space, warp: u32, lane: usize) -> &mut Memory {

@@ -1,0 +1,176 @@
+//! The race check against its definition, on random programs.
+//!
+//! A program is a list of steps by a few threads. The definition is the transitive closure of program order and
+//! synchronisation, which is worked out here without any clock or shadow, and without running anything.
+
+use lanescope_sim::{Argument, Device, Gpu, Kind, Launch, Options};
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+
+/// Three lanes of one warp, and one of each of two others.
+const THREADS: [u32; 5] = [0, 1, 2, 32, 64];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum What {
+    Load,
+    /// With the value of every byte.
+    Store(u8),
+    Atomic,
+    /// Of bytes that are all 0xff.
+    Copy,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Step {
+    Access {
+        thread: usize,
+        what: What,
+        offset: u32,
+        bytes: u32,
+    },
+    Commit(usize),
+    Wait(usize, usize),
+    /// With the lanes of warp 0.
+    SyncWarp(u32),
+    /// The warps that wait, and those that only arrive.
+    Barrier(u32, u32),
+}
+
+fn random_step(random: &mut Xoshiro256PlusPlus, has_copies: bool) -> Step {
+    let thread = random.random_range(0..THREADS.len());
+    match random.random_range(0..if has_copies { 16 } else { 10 }) {
+        0..5 | 10 => {
+            let what = *[What::Load, What::Load, What::Store(1), What::Store(1), What::Store(2), What::Atomic]
+                .choose(random)
+                .unwrap();
+            let what = if has_copies && random.random_ratio(1, 3) { What::Copy } else { what };
+            let bytes = match what {
+                What::Atomic => 4,
+                What::Copy => 4 << random.random_range(0..3),
+                _ => 1 << random.random_range(0..5),
+            };
+            Step::Access { thread, what, offset: random.random_range(0..32 / bytes) * bytes, bytes }
+        }
+        5 => Step::SyncWarp(random.random_range(1..8)),
+        6 | 7 => Step::Barrier(7, 0),
+        8 | 9 => {
+            let waiting = random.random_range(1..8);
+            Step::Barrier(waiting, random.random_range(0..8) & !waiting)
+        }
+        11..14 => Step::Commit(thread),
+        _ => Step::Wait(thread, random.random_range(0..2)),
+    }
+}
+
+fn ptx(steps: &[Step], space: &str) -> String {
+    let (base, mut body, mut barrier) = (if space == "shared" { "tile" } else { "%out" }, String::new(), 0);
+    for step in steps {
+        let only = |thread: usize| format!("setp.eq.u32 %p, %t, {}; @%p", THREADS[thread]);
+        let among =
+            |set: u32, of: &str| format!("shr.u32 %r0, {set}, {of}; and.b32 %r0, %r0, 1; setp.eq.u32 %p, %r0, 1; @%p");
+        body += &match *step {
+            Step::Access { thread, what, offset, bytes } => {
+                let (count, ty) = (
+                    bytes.div_ceil(4) as usize,
+                    format!("{}.u{}", ["", ".v2", ".v4"][bytes as usize / 8], 8 * bytes.min(4)),
+                );
+                let (all, place) = (|item: &str| vec![item; count].join(", "), format!("[{base}+{offset}]"));
+                only(thread)
+                    + &match what {
+                        What::Load => format!(
+                            " ld.{space}{ty} {{{}}}, {place};",
+                            ["%r0", "%r1", "%r2", "%r3"][..count].join(", ")
+                        ),
+                        What::Store(byte) => format!(
+                            " st.{space}{ty} {place}, {{{}}};",
+                            all(&(u32::from(byte) * 0x101_0101 >> (32 - 8 * bytes.min(4))).to_string())
+                        ),
+                        What::Atomic => format!(" red.{space}.or.b32 {place}, 0;"),
+                        What::Copy => format!(" cp.async.ca.shared.global {place}, [%ones], {bytes};"),
+                    }
+            }
+            Step::Commit(thread) => only(thread) + " cp.async.commit_group;",
+            Step::Wait(thread, allowed) => format!("{} cp.async.wait_group {allowed};", only(thread)),
+            Step::SyncWarp(lanes) => format!("{} bar.warp.sync {lanes};", among(lanes, "%t")),
+            Step::Barrier(waiting, arriving) => {
+                // An arrival must not count towards an earlier use of the barrier.
+                barrier += 1;
+                let threads = 32 * (waiting | arriving).count_ones();
+                let (waits, arrives) = (among(waiting, "%w"), among(arriving, "%w"));
+                format!("{waits} bar.sync {barrier}, {threads}; {arrives} bar.arrive {barrier}, {threads};")
+            }
+        };
+        body += "\n";
+    }
+    format!(
+        ".version 8.0 .entry test(.param .u64 out, .param .u64 ones) {{
+            .shared .align 16 .b8 tile[32]; .reg .pred %p; .reg .b32 %r<4>, %t, %w; .reg .b64 %out, %ones;
+            ld.param.u64 %out, [out]; ld.param.u64 %ones, [ones]; mov.u32 %t, %tid.x; shr.u32 %w, %t, 5;
+            {body} }}"
+    )
+}
+
+/// Whether two accesses conflict and are unordered.
+fn has_race(steps: &[Step]) -> bool {
+    // For each thread, as bits: the accesses that are over. Its copies are over only after a wait.
+    let (mut over, mut open, mut groups) = ([0u32; 5], [0u32; 5], [(); 5].map(|()| Vec::new()));
+    for (index, step) in steps.iter().enumerate() {
+        let mut meet = |gives: &dyn Fn(u32) -> bool, gets: &dyn Fn(u32) -> bool| {
+            let all = (0..5).filter(|&i| gives(THREADS[i])).fold(0, |all, i| all | over[i]);
+            (0..5).filter(|&i| gets(THREADS[i])).for_each(|i| over[i] |= all);
+        };
+        match *step {
+            Step::SyncWarp(lanes) => meet(&|t| t < 32 && lanes >> t & 1 == 1, &|t| t < 32 && lanes >> t & 1 == 1),
+            Step::Barrier(waiting, arriving) => {
+                meet(&|t| (waiting | arriving) >> (t / 32) & 1 == 1, &|t| waiting >> (t / 32) & 1 == 1)
+            }
+            Step::Commit(thread) => groups[thread].push(std::mem::take(&mut open[thread])),
+            Step::Wait(thread, allowed) => {
+                groups[thread].iter().rev().skip(allowed).for_each(|group| over[thread] |= group)
+            }
+            Step::Access { thread, what, offset, bytes } => {
+                let conflicts = |earlier: &Step| match *earlier {
+                    Step::Access { what: other, offset: start, bytes: length, .. } => {
+                        other != what && start < offset + bytes && offset < start + length
+                    }
+                    _ => false,
+                };
+                if (0..index).any(|i| over[thread] >> i & 1 == 0 && conflicts(&steps[i])) {
+                    return true;
+                }
+                *(if what == What::Copy { &mut open[thread] } else { &mut over[thread] }) |= 1 << index;
+            }
+        }
+    }
+    false
+}
+
+#[test]
+fn the_verdict_is_that_of_the_definition() {
+    let (mut random, mut racy) = (Xoshiro256PlusPlus::seed_from_u64(1), 0);
+    let rounds = std::env::var("LANESCOPE_FUZZ_ROUNDS").map_or(100, |rounds| rounds.parse().unwrap()) * 20;
+    for round in 0..rounds {
+        // Most random programs race early on, so each grows only by steps that keep it right, but for its last.
+        let (space, mut steps) = (["shared", "shared", "global"][round % 3], Vec::new());
+        while steps.len() < 15 {
+            steps.push(random_step(&mut random, round % 3 == 0));
+            if has_race(&steps) && (steps.len() < 15 || round % 2 == 0)
+                || steps.len() == 15 && round % 2 == 1 && random.random_ratio(9, 10) && !has_race(&steps)
+            {
+                steps.pop();
+            }
+        }
+        let mut device = Device::new(&Gpu::SM_90);
+        let [out, ones] = ["out", "ones"].map(|name| device.allocate(name, 32).unwrap());
+        device.write(ones, &[0xff; 32]).unwrap();
+        let text = ptx(&steps, space);
+        let (module, launch) =
+            (device.load(&text).unwrap(), Launch::new([1; 3], [96, 1, 1], [out, ones].map(Argument::Address).into()));
+        let report = device.launch(&module, &launch, &Options::default()).unwrap();
+        let found = report.findings.iter().any(|finding| matches!(finding.kind, Kind::Race | Kind::AsyncHazard));
+        assert!(report.complete && found == has_race(&steps), "{space}: {steps:?}\n{:#?}", report.findings);
+        racy += usize::from(found);
+    }
+    assert!((rounds / 8..rounds / 2).contains(&racy), "{racy} of {rounds} programs race");
+}
