@@ -150,7 +150,10 @@ fn race(grid: &Grid, conflict: &Conflict) -> (Finding, Vec<(Pc, String)>) {
     let kind = if this.how.is_copy() || other.how.is_copy() { Kind::AsyncHazard } else { Kind::Race };
     let message = format!("this {name} races with another {whose}'s {other_name} on `{}`", memory_name(grid, conflict));
     let mut finding = Finding::new(kind, message);
-    let [a, b] = parties.map(|party| grid.thread_name(party.warp, party.lane));
+    let [a, b] = parties.map(|party| match conflict.is_between_blocks() {
+        true => grid.block_name(party.block),
+        false => grid.thread_name(party.warp, party.lane),
+    });
     let what = if this.how.writes() && other.how.writes() { "both write" } else { "both touch" };
     finding.notes.push(format!("{a} and {b} {what} {}, and nothing orders them", place_name(grid, conflict)));
     finding.help = Some(help.into());
