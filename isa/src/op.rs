@@ -75,23 +75,6 @@ pub enum Op {
     RestoreStack,
 }
 
-/// How an operation's outputs come from its inputs. Checks that follow values need to know no more.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum DataFlow {
-    /// No value passes.
-    None,
-    /// Bytes move unchanged, within a thread or between it and memory.
-    Bytes,
-    /// Values move unchanged between lanes.
-    Route,
-    /// An output is a function of the same lane's inputs.
-    Elementwise,
-    /// An output is a function of several lanes' inputs, and has no place of its own.
-    Reduction,
-    /// A matrix product.
-    Mma,
-}
-
 /// A state space and a constant, which an address in registers completes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Address {
@@ -290,27 +273,13 @@ impl Access {
 }
 
 impl Op {
-    /// How its outputs come from its inputs.
-    pub fn data_flow(&self) -> DataFlow {
-        match self {
-            Self::Compute(compute) => compute.flow,
-            Self::Load(_) | Self::Store(_) | Self::CopyAsync(_) | Self::Call(_) | Self::Return => DataFlow::Bytes,
-            Self::LoadMatrix(..) | Self::StoreMatrix(..) | Self::MoveMatrix(_) => DataFlow::Route,
-            Self::LoadTile(..) | Self::StoreTile(..) | Self::Exchange(Exchange::Shuffle(_)) => DataFlow::Route,
-            Self::Exchange(Exchange::Sync) => DataFlow::None,
-            Self::Barrier(Barrier { kind: BarrierKind::Arrive | BarrierKind::Sync, .. }) => DataFlow::None,
-            Self::Atomic(..) | Self::Exchange(_) | Self::Barrier(_) => DataFlow::Reduction,
-            Self::Mma(_) => DataFlow::Mma,
-            _ => DataFlow::None,
-        }
-    }
-
     /// Whether the whole warp must execute this very instruction together.
     pub fn is_aligned(&self) -> bool {
         match self {
             Self::Barrier(barrier) => barrier.aligned,
-            Self::Exchange(_) => false,
-            _ => matches!(self.data_flow(), DataFlow::Route | DataFlow::Mma),
+            Self::LoadMatrix(..) | Self::StoreMatrix(..) | Self::MoveMatrix(_) => true,
+            Self::LoadTile(..) | Self::StoreTile(..) | Self::Mma(_) => true,
+            _ => false,
         }
     }
 }

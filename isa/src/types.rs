@@ -1,6 +1,6 @@
 //! PTX's types and state spaces.
 
-use crate::float::Format;
+use crate::float::{Format, Rounding};
 
 /// A PTX type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -64,7 +64,7 @@ impl Type {
     }
 
     /// One half of a packed type; any other type itself.
-    pub(crate) const fn element(self) -> Self {
+    pub const fn element(self) -> Self {
         use Type::*;
         match self {
             U16x2 => U16,
@@ -77,7 +77,8 @@ impl Type {
         }
     }
 
-    pub(crate) const fn is_packed(self) -> bool {
+    /// Whether it is a pair.
+    pub const fn is_packed(self) -> bool {
         self.element().bits() != self.bits()
     }
 
@@ -108,6 +109,19 @@ impl Type {
     pub(crate) const fn integer(self, bits: u64) -> i128 {
         let unused = 64 - self.bits();
         if self.is_signed() { ((bits << unused) as i64 >> unused) as i128 } else { (bits << unused >> unused) as i128 }
+    }
+
+    /// The number in the low bits of `bits`, unless this is a type of mere bits. A tf32 lies in the high bits of 32.
+    pub fn number(self, bits: u64) -> Option<f64> {
+        use Type::*;
+        match (self.element(), self.format()) {
+            (B8 | B16 | B32 | B64 | B128, _) => None,
+            (ty, None) => Some(ty.integer(bits) as f64),
+            (ty, Some(format)) => {
+                let own = bits << (64 - ty.bits()) >> (64 - ty.bits()) >> if ty == Tf32 { 13 } else { 0 };
+                Some(f64::from_bits(Format::F64.encode(format.decode(own), Rounding::Nearest)))
+            }
+        }
     }
 
     /// The nearest integer that the type holds.

@@ -4,7 +4,9 @@ use lanescope_isa::op::{Op, Special};
 use lanescope_isa::{Gpu, Image, Kernel, Program, Space};
 
 use crate::banks::Banks;
+use crate::fragments::{Fragments, Survey};
 use crate::hazards::{self, Races, Unwritten};
+use crate::inspect::{self, Inspection, Query};
 use crate::machine::Grid;
 use crate::memory::{Allocation, GlobalMemory};
 use crate::{Checks, Error, Launch, Options, Report, schedule};
@@ -83,6 +85,28 @@ impl Device {
 
     /// Runs a kernel of a module that this device has loaded, to its end or to a fault.
     pub fn launch(&mut self, module: &Module, launch: &Launch, options: &Options) -> Result<Report, Error> {
+        self.with_grid(module, launch, options, |kernel, grid| run(kernel, grid, options))
+    }
+
+    /// Runs a kernel up to a breakpoint, or to its end for an element. The options' checks do not matter, and memory is
+    /// left as it was when the run stopped.
+    pub fn inspect(
+        &mut self,
+        module: &Module,
+        launch: &Launch,
+        options: &Options,
+        query: &Query,
+    ) -> Result<Inspection, Error> {
+        self.with_grid(module, launch, options, |kernel, grid| inspect::inspect(kernel, grid, options, query))
+    }
+
+    fn with_grid<T>(
+        &mut self,
+        module: &Module,
+        launch: &Launch,
+        options: &Options,
+        work: impl FnOnce(&Kernel, &Grid) -> Result<T, Error>,
+    ) -> Result<T, Error> {
         let kernel = module.kernel(launch.kernel.as_deref())?;
         let program = Program::compile(&module.image, &kernel.name, self.gpu, options.fmad).map_err(Error::Ptx)?;
         launch.check_shape(&kernel)?;
@@ -107,15 +131,22 @@ impl Device {
             workspace: self.workspace.unwrap_or(0),
             id: self.launches,
         };
-        let Checks { banks, hazards } = options.checks;
-        if !(banks || hazards) {
-            return Ok(Report::new(&kernel, &grid, options, schedule::run(&grid, options, &mut ())?));
-        }
-        let mut checks =
-            (banks.then(|| Banks::new(&program)), hazards.then(|| (Races::new(&grid), Unwritten::new(&grid))));
-        let mut report = Report::new(&kernel, &grid, options, schedule::run(&grid, options, &mut checks)?);
-        checks.1.into_iter().for_each(|(races, unwritten)| hazards::report(races, unwritten, &grid, &mut report));
-        checks.0.into_iter().for_each(|banks| banks.report(&grid, &mut report));
-        Ok(report)
+        work(&kernel, &grid)
     }
+}
+
+fn run(kernel: &Kernel, grid: &Grid, options: &Options) -> Result<Report, Error> {
+    let (Checks { banks, hazards, fragments }, survey) = (options.checks, Survey::new(grid)?);
+    let fragments = fragments && survey.has_products();
+    if !(banks || hazards || fragments) {
+        return Ok(Report::new(kernel, grid, options, schedule::run(grid, options, &mut ())?));
+    }
+    let hazards = hazards.then(|| (Races::new(grid), Unwritten::new(grid)));
+    let mut checks = (banks.then(|| Banks::new(grid.program)), (hazards, fragments.then(|| Fragments::new(&survey))));
+    let mut report = Report::new(kernel, grid, options, schedule::run(grid, options, &mut checks)?);
+    let (banks, (hazards, fragments)) = checks;
+    let racing = hazards.map(|(races, unwritten)| hazards::report(races, unwritten, grid, &mut report));
+    fragments.into_iter().for_each(|fragments| fragments.report(racing.as_ref(), &mut report));
+    banks.into_iter().for_each(|banks| banks.report(grid, &mut report));
+    Ok(report)
 }

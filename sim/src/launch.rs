@@ -25,6 +25,8 @@ pub struct Launch {
     pub arguments: Vec<Argument>,
     /// Shapes, so that findings can name elements.
     pub tensors: Vec<Tensor>,
+    /// Products of those tensors that the kernel is meant to compute, such as `C[m,n] = A[m,k] * B[n,k]`.
+    pub intents: Vec<String>,
 }
 
 /// The value of a kernel's parameter.
@@ -53,12 +55,14 @@ pub struct Tensor {
     pub element_bytes: u64,
     /// Extents, outermost first.
     pub shape: Vec<u64>,
+    /// Of its elements, so that an [`Inspection`](crate::inspect::Inspection) can show numbers.
+    pub ty: Option<Type>,
 }
 
 impl Tensor {
     /// A view of the memory at `address`.
     pub fn new(name: impl Into<String>, address: u64, element_bytes: u64, shape: Vec<u64>) -> Self {
-        Self { name: name.into(), address, element_bytes, shape }
+        Self { name: name.into(), address, element_bytes, shape, ty: None }
     }
 
     /// The element at an address, as `C[52, 0]`. The first coordinate may lie outside the shape.
@@ -83,7 +87,7 @@ fn refuse<T>(message: String) -> Result<T, Error> {
 impl Launch {
     /// A launch of a module's only kernel, without dynamic shared memory.
     pub fn new(grid: [u32; 3], block: [u32; 3], arguments: Vec<Argument>) -> Self {
-        Self { kernel: None, grid, block, shared: 0, arguments, tensors: Vec::new() }
+        Self { kernel: None, grid, block, shared: 0, arguments, tensors: Vec::new(), intents: Vec::new() }
     }
 
     pub(crate) fn threads(&self) -> u64 {

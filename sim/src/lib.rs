@@ -34,12 +34,15 @@
 mod banks;
 mod device;
 mod error;
+mod fragments;
 mod hazards;
+pub mod inspect;
 mod launch;
 mod machine;
 mod memory;
 mod observer;
 mod options;
+mod origins;
 mod report;
 mod schedule;
 
@@ -48,4 +51,7 @@ pub use error::Error;
 pub use lanescope_isa::{Gpu, Kernel, Parameter, Problem, PtxLine, Type};
 pub use launch::{Argument, Launch, Tensor};
 pub use options::{Checks, Options, Progress};
-pub use report::{Finding, Kind, Location, Report, Rewrites, Severity, SharedAccess, SharedLine, Text, Traffic};
+pub use report::{
+    Computed, Finding, Formula, Kind, Location, Operands, Report, Rewrites, Severity, SharedAccess, SharedLine, Text,
+    Traffic, Unchecked,
+};

@@ -1,6 +1,7 @@
 //! How checks see a run. The machine is generic over its observer, so a run without checks pays nothing for them.
 
-use lanescope_isa::{Exchange, Instruction, LANES, Lanes, Pc, Registers, Row, Space, Tile};
+use lanescope_isa::op::Op;
+use lanescope_isa::{Exchange, Instruction, LANES, Lanes, Pc, Registers, Row, Slot, Space, Tile};
 
 /// A warp at an instruction.
 #[derive(Clone, Copy)]
@@ -28,6 +29,40 @@ pub(crate) struct Touch<'a> {
     pub(crate) data: Option<Data<'a>>,
     /// For `wmma`, which takes several accesses: the first byte of the fragment that this one moves.
     pub(crate) position: usize,
+}
+
+/// Bytes that lie together both in a register and in a lane's bytes of memory.
+#[derive(Clone, Copy)]
+pub(crate) struct Part {
+    /// Among the outputs, or the [`data_rows`].
+    pub(crate) row: usize,
+    pub(crate) in_row: usize,
+    pub(crate) in_memory: usize,
+    pub(crate) bytes: usize,
+}
+
+impl Touch<'_> {
+    /// For a load, a store, an atomic or a part of a `wmma` tile.
+    pub(crate) fn parts(&self, op: &Op) -> impl Iterator<Item = Part> + use<> {
+        // A `wmma` fragment is packed, and else each element starts a row.
+        let (bytes, packed) = match op {
+            Op::Load(access) | Op::Store(access) | Op::Atomic(access, _) => (access.row_bytes(), None),
+            _ => (self.bytes.min(4), Some(self.position)),
+        };
+        (0..self.bytes).step_by(bytes).map(move |in_memory| {
+            let at = packed.map_or(in_memory / bytes * 4, |first| first + in_memory);
+            Part { row: at / 4, in_row: at % 4, in_memory, bytes }
+        })
+    }
+}
+
+/// The inputs that are written to memory.
+pub(crate) fn data_rows(instruction: &Instruction) -> &[Slot] {
+    match instruction.op {
+        Op::Store(_) | Op::Atomic(..) | Op::StoreMatrix(..) => &instruction.inputs[2..],
+        Op::StoreTile(..) => &instruction.inputs[3..],
+        _ => &[],
+    }
 }
 
 /// Lanes that exchange values.
@@ -122,7 +157,7 @@ events! {
     fn issue(site: Site, lanes: Lanes, active: Lanes, registers: &Registers);
 
     /// Lanes are about to execute an instruction that is no computation, jump, call, exchange or barrier.
-    fn execute(site: Site, active: Lanes);
+    fn execute(site: Site, active: Lanes, registers: &Registers);
 
     /// A load, a store or an atomic; either side of a `cp.async`; the rows of an `ldmatrix` or `stmatrix`; a part of a
     /// `wmma.load` or `wmma.store`.

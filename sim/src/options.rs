@@ -11,16 +11,18 @@ pub struct Checks {
     pub banks: bool,
     /// Find races, missing waits for `cp.async`, and reads of what nothing wrote.
     pub hazards: bool,
+    /// Follow where values came from, to find wrong fragments and to say what was computed.
+    pub fragments: bool,
 }
 
 impl Checks {
     /// Every check.
-    pub const ALL: Self = Self { banks: true, hazards: true };
+    pub const ALL: Self = Self { banks: true, hazards: true, fragments: true };
     /// None, which is fastest.
-    pub const NONE: Self = Self { banks: false, hazards: false };
+    pub const NONE: Self = Self { banks: false, hazards: false, fragments: false };
 
     pub(crate) fn names(self) -> Vec<&'static str> {
-        [(self.banks, "banks"), (self.hazards, "hazards")]
+        [(self.banks, "banks"), (self.hazards, "hazards"), (self.fragments, "fragments")]
             .into_iter()
             .filter_map(|(is_on, name)| is_on.then_some(name))
             .collect()

@@ -3,6 +3,7 @@
 #[cfg(target_arch = "x86_64")]
 mod avx2;
 mod mma;
+mod operand;
 #[cfg(target_arch = "x86_64")]
 mod plan;
 mod reference;
@@ -12,6 +13,7 @@ mod tile;
 
 pub use mma::{Field, Mma};
 pub(crate) use mma::{Form, Kind, Types};
+pub use operand::Matrix;
 pub use route::Route;
 pub(crate) use tile::Role;
 pub use tile::{Tile, TileAccess};

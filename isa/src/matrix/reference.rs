@@ -3,6 +3,7 @@
 use lanescope_layout::atom::{Fragment, MmaAtom, Shape};
 
 use super::mma::{Field, Form, Operands, Results, Sum, Types};
+use super::operand::Matrix;
 use super::sparse::Metadata;
 use crate::float::{Class, Format, Number, Rounding};
 use crate::gpu::Accumulation;
@@ -14,55 +15,11 @@ use crate::types::Type::{self, *};
 pub(super) struct Reference {
     form: Form,
     sum: Sum,
-    a: Matrix,
-    b: Matrix,
-    c: Matrix,
-    d: Matrix,
-    metadata: Option<Metadata>,
-}
-
-/// A fragment turned around: for each element, row by row, the lane and the value that hold it.
-#[derive(Debug)]
-struct Matrix {
-    columns: usize,
-    holders: Vec<(usize, usize)>,
-}
-
-impl Matrix {
-    fn new(fragment: &Fragment, rows: usize) -> Self {
-        let all = (0..fragment.values()).flat_map(|value| (0..fragment.lanes()).map(move |lane| (lane, value)));
-        let mut holders: Vec<_> = all.collect();
-        // Of an element's repeats, the first one counts.
-        holders.sort_by_key(|&(lane, value)| fragment.element(lane, value));
-        holders.dedup_by_key(|&mut (lane, value)| fragment.element(lane, value));
-        Self { columns: holders.len() / rows, holders }
-    }
-
-    /// The bits of an element, among rows that start at `first`.
-    fn fields(&self, element: usize, ty: Type, first: usize) -> impl Iterator<Item = Field> {
-        let ((lane, value), bits) = (self.holders[element], ty.bits() as usize);
-        let mask = !u32::MAX.unbounded_shl(bits as u32) << (value * bits % 32);
-        (0..ty.rows()).map(move |part| Field { row: first + value * bits / 32 + part, lane, mask })
-    }
-
-    fn read<T>(&self, registers: &Registers, slots: &[Slot], ty: Type, convert: impl Fn(u64) -> T) -> Vec<T> {
-        let bits = ty.bits() as usize;
-        let element = |&(lane, value): &(usize, usize)| match bits {
-            64 => registers.pair(&slots[2 * value..], lane),
-            _ => u64::from(registers[slots[value * bits / 32]][lane]) >> (value * bits % 32) & ((1 << bits) - 1),
-        };
-        self.holders.iter().map(element).map(convert).collect()
-    }
-
-    fn write(&self, results: &mut Results, ty: Type, element: impl Fn(usize, usize) -> u64) {
-        let bits = ty.bits() as usize;
-        for (index, &(lane, value)) in self.holders.iter().enumerate() {
-            let element = element(index / self.columns, index % self.columns);
-            for part in 0..ty.rows() {
-                results[value * bits / 32 + part][lane] |= ((element >> (32 * part)) as u32) << (value * bits % 32);
-            }
-        }
-    }
+    pub(super) a: Matrix,
+    pub(super) b: Matrix,
+    pub(super) c: Matrix,
+    pub(super) d: Matrix,
+    pub(super) metadata: Option<Metadata>,
 }
 
 /// An exact value, and the exponent with which it counts in a step.
@@ -127,9 +84,14 @@ fn term(bits: u64, ty: Type) -> Term {
 
 impl Reference {
     pub(super) fn new(form: Form, sum: Sum, atom: &MmaAtom, d: &Fragment, metadata: Option<Metadata>) -> Self {
-        let Shape { m, n, .. } = form.shape;
-        let [a, b, c, d] = [(&atom.a, m), (&atom.b, n), (&atom.c, m), (d, m)].map(|(f, rows)| Matrix::new(f, rows));
+        let (Shape { m, n, .. }, Types { d: result, a, b, c }) = (form.shape, form.types);
+        let [a, b, c, d] = [(&atom.a, m, a), (&atom.b, n, b), (&atom.c, m, c), (d, m, result)]
+            .map(|(fragment, rows, ty)| Matrix::new(fragment, rows, ty));
         Self { form, sum, a, b, c, d, metadata }
+    }
+
+    pub(super) fn products(&self) -> usize {
+        self.d.columns / self.form.shape.n
     }
 
     /// See [`Mma::dependents`](super::Mma::dependents). `first` has the first input row of A, B and C.
@@ -139,21 +101,20 @@ impl Reference {
         test: impl Fn(Field) -> Option<T>,
         mut visit: impl FnMut(Field, T),
     ) {
-        let (Types { d, a, b, c }, n) = (self.form.types, self.form.shape.n);
-        let products = self.d.columns / n;
-        let element = |matrix: &Matrix, i, ty, first| matrix.fields(i, ty, first).find_map(&test);
+        let (n, products) = (self.form.shape.n, self.products());
+        let element = |matrix: &Matrix, i, first| matrix.fields(i, first).find_map(&test);
         // For each row of each product, the first of its elements that passes.
-        let rows = |matrix: &Matrix, ty, first| -> Vec<Option<T>> {
+        let rows = |matrix: &Matrix, first| -> Vec<Option<T>> {
             let depth = matrix.columns / products;
-            let row = |start| (start..start + depth).find_map(|i| element(matrix, i, ty, first));
+            let row = |start| (start..start + depth).find_map(|i| element(matrix, i, first));
             (0..matrix.holders.len()).step_by(depth).map(row).collect()
         };
-        let (in_a, in_b) = (rows(&self.a, a, first[0]), rows(&self.b, b, first[1]));
+        let (in_a, in_b) = (rows(&self.a, first[0]), rows(&self.b, first[1]));
         for i in 0..self.d.holders.len() {
             let (row, product, column) = (i / self.d.columns, i % self.d.columns / n, i % n);
             let inputs = in_a[row * products + product].or(in_b[column * products + product]);
-            if let Some(found) = element(&self.c, i, c, first[2]).or(inputs) {
-                self.d.fields(i, d, 0).for_each(|field| visit(field, found));
+            if let Some(found) = element(&self.c, i, first[2]).or(inputs) {
+                self.d.fields(i, 0).for_each(|field| visit(field, found));
             }
         }
     }
@@ -226,13 +187,13 @@ impl Reference {
         output: impl Fn(Pairs<T>, u64) -> u64,
     ) {
         let (types, Shape { n, k, .. }) = (self.form.types, self.form.shape);
-        let a = self.a.read(registers, a, types.a, |bits| decode(bits, types.a));
-        let b = self.b.read(registers, b, types.b, |bits| decode(bits, types.b));
-        let c = self.c.read(registers, c, types.c, |bits| bits);
+        let a = self.a.read(registers, a, |bits| decode(bits, types.a));
+        let b = self.b.read(registers, b, |bits| decode(bits, types.b));
+        let c = self.c.read(registers, c, |bits| bits);
         let partners = self.partners(registers, metadata);
         let stored = self.a.columns * k / self.b.columns;
         *results = [Row::ZERO; 8];
-        self.d.write(results, types.d, |row, column| {
+        self.d.write(results, |row, column| {
             let (product, first) = (column / n, row * self.a.columns + column / n * stored);
             let b = &b[column % n * self.b.columns + product * k..][..k];
             output(

@@ -33,6 +33,22 @@ impl Route {
         Self { matrices: route.len() / 64, sources: Some(sources).filter(|&sources| sources != identity) }
     }
 
+    /// That of `movmatrix`.
+    pub fn transposition() -> Self {
+        Self::new(&MatrixCopy::movmatrix(), false, false)
+    }
+
+    /// Whether it has `.trans`.
+    pub fn transposes(&self) -> bool {
+        self.sources.is_some()
+    }
+
+    /// The source side's element that goes to an element of the destination side.
+    #[inline(always)]
+    pub fn source(&self, element: usize) -> usize {
+        self.sources.as_ref().map_or(element, |sources| sources[element % 256].into())
+    }
+
     /// The lanes that give the address of a row.
     pub fn address_lanes(&self) -> Lanes {
         Lanes::below(8 * self.matrices)

@@ -7,8 +7,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::dependence::Dependence;
+use super::passage::Passage;
 use crate::lanes::{LANES, Lanes, Registers, Row, Slot};
-use crate::op::DataFlow;
+
 use crate::simd::vectorized;
 
 const MAX_INPUTS: usize = 8;
@@ -114,7 +115,8 @@ type Body = dyn Fn(&mut Registers, &[Slot], &[Slot], Lanes) + Send + Sync;
 #[derive(Clone)]
 pub struct Compute {
     body: Arc<Body>,
-    pub(crate) flow: DataFlow,
+    /// How values pass through it.
+    pub passage: Passage,
     pub(super) dependence: Dependence,
 }
 
@@ -179,11 +181,7 @@ impl Compute {
     }
 
     fn of(body: impl Fn(&mut Registers, &[Slot], &[Slot], Lanes) + Send + Sync + 'static) -> Self {
-        Self { body: Arc::new(body), flow: DataFlow::Elementwise, dependence: Dependence::ALL }
-    }
-
-    pub(crate) fn flowing(self, flow: DataFlow) -> Self {
-        Self { flow, ..self }
+        Self { body: Arc::new(body), passage: Passage::ANY, dependence: Dependence::ALL }
     }
 
     /// The output rows for inputs that are the same in all lanes.
@@ -219,6 +217,6 @@ fn scatter<O: Value>(registers: &mut Registers, outputs: &[Slot], results: &[Row
 
 impl fmt::Debug for Compute {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Compute({:?})", self.flow)
+        write!(f, "Compute({:?})", self.passage)
     }
 }

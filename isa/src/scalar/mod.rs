@@ -12,12 +12,14 @@ pub(crate) mod float;
 pub(crate) mod integer;
 mod kernel;
 pub(crate) mod moves;
+mod passage;
 pub(crate) mod video;
 
 pub use kernel::Compute;
+pub use passage::{ByteSource, Mix, Passage};
 
 use self::dependence::Dependence;
-use crate::op::DataFlow;
+
 use crate::types::Type;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,7 +41,7 @@ impl Scalar {
     /// The effect, for an instruction with that many output rows.
     pub(crate) fn compute(self, outputs: usize) -> Compute {
         let mut compute = match self {
-            Self::Move(op) => op.compute(outputs).flowing(DataFlow::Bytes),
+            Self::Move(op) => op.compute(outputs),
             Self::Integer(op, ty) => op.compute(ty),
             Self::Bits(op, ty) => op.compute(ty),
             Self::Float(op) => op.compute(),
@@ -48,7 +50,7 @@ impl Scalar {
             Self::Convert(op) => op.compute(),
             Self::Video(op) => op.compute(),
         };
-        compute.dependence = Dependence::of(self, outputs);
+        (compute.dependence, compute.passage) = (Dependence::of(self, outputs), Passage::of(self));
         compute
     }
 }

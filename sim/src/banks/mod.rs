@@ -1,6 +1,7 @@
 //! The bank check: counts each shared-memory instruction's wavefronts, and keeps its worst request.
 
 mod findings;
+mod swizzle;
 
 use std::sync::Arc;
 
@@ -8,6 +9,7 @@ use lanescope_isa::op::Op;
 use lanescope_isa::{LANES, Lanes, Program, Row, Space, Tile};
 use lanescope_layout::banks::{Request, Service};
 
+pub(crate) use self::swizzle::Swizzle;
 use crate::Traffic;
 use crate::observer::{Observer, Site, Touch};
 
@@ -66,6 +68,12 @@ impl Banks {
         let places =
             program.code.iter().map(|instruction| op_name(&instruction.op).and_then(|_| numbers.next())).collect();
         Self { places, count: numbers.start as usize, tallies: Vec::new() }
+    }
+
+    pub(crate) fn total(&self) -> Traffic {
+        let mut total = Traffic::default();
+        self.tallies.iter().for_each(|tally| total += tally.traffic);
+        total
     }
 
     fn count(

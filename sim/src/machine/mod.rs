@@ -15,7 +15,7 @@ mod special;
 mod stray;
 mod warp;
 
-use lanescope_isa::{Gpu, LANES, Program};
+use lanescope_isa::{Gpu, LANES, Program, SharedVariable};
 
 pub(crate) use barrier::BARRIERS;
 pub(crate) use block::{Block, Remains};
@@ -70,9 +70,13 @@ impl Grid<'_> {
         u64::from(each * gpu.multiprocessors)
     }
 
+    pub(crate) fn block_coordinates(&self, block: u64) -> [u32; 3] {
+        coordinates(block, self.launch.grid)
+    }
+
     /// `block (1,0,0)`
     pub(crate) fn block_name(&self, block: u64) -> String {
-        let [x, y, z] = coordinates(block, self.launch.grid);
+        let [x, y, z] = self.block_coordinates(block);
         format!("block ({x},{y},{z})")
     }
 
@@ -95,9 +99,13 @@ impl Grid<'_> {
         })
     }
 
+    pub(crate) fn shared_variable(&self, address: u32) -> Option<&SharedVariable> {
+        self.program.shared.variables.iter().rfind(|variable| variable.address <= address)
+    }
+
     /// A shared address as `tile+0x40`.
     pub(crate) fn shared_name(&self, address: u32) -> String {
-        match self.program.shared.variables.iter().rfind(|variable| variable.address <= address) {
+        match self.shared_variable(address) {
             Some(variable) => format!("{}+{:#x}", plain_name(&variable.name), address - variable.address),
             None => format!("{address:#x}"),
         }

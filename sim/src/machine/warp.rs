@@ -216,7 +216,7 @@ impl<'a, O: Observer> Running<'a, O> {
     pub(super) fn execute(&mut self, pc: Pc, active: Lanes) -> Step<()> {
         let site = self.site(pc);
         let Instruction { op, outputs, inputs, .. } = site.instruction;
-        self.commons.observer.execute(site, active);
+        self.commons.observer.execute(site, active, &self.warp.registers);
         match op {
             Op::Mma(mma) => mma.run(&mut self.warp.registers, outputs, inputs),
             Op::Special(special) => self.special(*special, outputs, active),

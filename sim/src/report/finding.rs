@@ -8,6 +8,8 @@ use serde::{Serialize, Serializer};
 pub enum Kind {
     /// Shared-memory requests that take more wavefronts than they need.
     BankConflict,
+    /// An operand of an `mma` that holds the wrong elements, or a result in the wrong place.
+    WrongFragment,
     /// Two unordered accesses to the same bytes, of which one writes.
     Race,
     /// The same, where one is a `cp.async`.
@@ -34,6 +36,7 @@ impl Kind {
     /// Every kind.
     pub const ALL: &[Self] = &[
         Self::BankConflict,
+        Self::WrongFragment,
         Self::Race,
         Self::AsyncHazard,
         Self::UninitializedRead,
@@ -50,6 +53,7 @@ impl Kind {
     pub fn name(self) -> &'static str {
         match self {
             Self::BankConflict => "bank-conflict",
+            Self::WrongFragment => "wrong-fragment",
             Self::Race => "race",
             Self::AsyncHazard => "async-hazard",
             Self::UninitializedRead => "uninitialized-read",

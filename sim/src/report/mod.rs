@@ -1,16 +1,21 @@
 //! What a launch found. Its serialized form is the JSON report, and [`Text`] renders it for a terminal.
 
 mod finding;
+mod places;
+mod products;
 mod text;
 
 use std::ops::AddAssign;
 
 use lanescope_isa::op::{Op, Special};
-use lanescope_isa::{Kernel, Pc, Program};
+use lanescope_isa::{Kernel, Program};
 use serde::Serialize;
 
 pub use finding::{Finding, Kind, Location, Severity};
+pub(crate) use places::{Line, instruction_name, locate, locations, place_name};
+pub use products::{Computed, Formula, Operands, Unchecked};
 pub use text::Text;
+pub(crate) use text::aligned;
 
 use crate::Options;
 use crate::machine::{Fault, Grid, MAX_OUTPUT_BYTES};
@@ -48,6 +53,11 @@ pub struct Report {
     pub shared: Vec<SharedAccess>,
     /// The same for each source line, worst first.
     pub shared_lines: Vec<SharedLine>,
+    /// How far the `fragments` check could see.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub operands: Option<Operands>,
+    /// What that check found in each tensor that the kernel wrote.
+    pub computed: Vec<Computed>,
     /// The faults of the kernel, then the warnings, worst first.
     pub findings: Vec<Finding>,
 }
@@ -152,6 +162,8 @@ impl Report {
             output: outcome.output,
             shared: Vec::new(),
             shared_lines: Vec::new(),
+            operands: None,
+            computed: Vec::new(),
             findings: findings(program, outcome.faults),
         }
     }
@@ -187,29 +199,6 @@ fn findings(program: &Program, faults: Vec<Fault>) -> Vec<Finding> {
         ));
     }
     findings.into_iter().map(|(_, finding)| finding).collect()
-}
-
-/// Every frame of an instruction's place, innermost first. The label goes to the outermost, the author's own line.
-pub(crate) fn locations(program: &Program, pc: Pc, label: Option<String>) -> Vec<Location> {
-    let origin = program[pc].origin;
-    let bare = Location { ptx_line: origin.line.0, file: None, line: None, column: None, inlined: false, label: None };
-    let frames = program.source_lines(origin).map(|at| {
-        let column = Some(at.column).filter(|&column| column > 0);
-        Location { file: Some(at.file.into()), line: Some(at.line), column, inlined: true, ..bare.clone() }
-    });
-    let mut frames: Vec<_> = frames.collect();
-    let outermost = frames.pop().unwrap_or(bare);
-    frames.push(Location { inlined: false, label, ..outermost });
-    frames
-}
-
-/// `kernel.cu:57 (PTX line 412)`, or just the PTX line.
-pub(crate) fn place_name(program: &Program, pc: Pc) -> String {
-    let origin = program[pc].origin;
-    match program.source_lines(origin).last() {
-        Some(at) => format!("{}:{} (PTX line {})", at.file, at.line, origin.line),
-        None => format!("PTX line {}", origin.line),
-    }
 }
 
 /// `1,234,567`

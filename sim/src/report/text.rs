@@ -46,14 +46,6 @@ fn shortened(name: &str) -> String {
     if name.len() > 60 { format!("{name:.59}…") } else { name.into() }
 }
 
-/// `kernel.cu:57`, or `PTX line 412`.
-fn short_name(location: &Location) -> String {
-    match (&location.file, location.line) {
-        (Some(file), Some(line)) => format!("{}:{line}", file.rsplit(['/', '\\']).next().unwrap_or(file)),
-        _ => format!("PTX line {}", location.ptx_line),
-    }
-}
-
 impl<'a> Text<'a> {
     /// For the PTX at that path.
     pub fn new(ptx_path: &'a str, ptx: &'a str) -> Self {
@@ -102,6 +94,7 @@ impl<'a> Text<'a> {
             text += &(Renderer::styled().render(&[self.finding(finding)]) + "\n\n");
         }
 
+        text += &super::products::text(report);
         let mut notes = report.notes.clone();
         if let more @ 1.. = conflicts.len().saturating_sub(MAX_CONFLICTS) {
             notes.push(format!("`--json` has {} more", counted(more as u64, "bank conflict")));
@@ -125,6 +118,17 @@ impl<'a> Text<'a> {
         text + &summary(report)
     }
 
+    /// A title over a quoted place, and the PTX that it was compiled to.
+    pub(crate) fn place(&self, title: &str, locations: &[Location]) -> String {
+        let Some(own) = locations.last() else { return format!("{title}\n") };
+        let source = own.file.as_deref().and_then(|file| self.sources.get(file)).zip(own.line);
+        let quote = source.and_then(|(file, line)| file.quote(line, AnnotationKind::Primary, String::new()));
+        let origin = own.file.as_ref().zip(own.line).map(|(file, line)| Origin::path(file).line(line as usize).into());
+        let ptx = self.ptx.quote(own.ptx_line, AnnotationKind::Context, String::new());
+        let group = Level::NOTE.no_name().primary_title(title).elements(quote.or(origin).into_iter().chain(ptx));
+        Renderer::styled().render(&[group]) + "\n"
+    }
+
     fn finding<'b>(&'b self, finding: &'b Finding) -> Group<'b> {
         let level = if finding.severity == Severity::Error { Level::ERROR } else { Level::WARNING };
         let mut group = Group::with_title(level.primary_title(&finding.message).id(finding.kind.name()));
@@ -146,7 +150,7 @@ impl<'a> Text<'a> {
             }
             group = group.elements(quote.or_else(|| self.ptx.quote(own.ptx_line, kind, label)));
             if index == 0 && (is_quoted || !inlined.is_empty()) {
-                let way: String = inlined.iter().rev().map(|frame| short_name(frame) + " → ").collect();
+                let way: String = inlined.iter().rev().map(|frame| frame.short_name() + " → ").collect();
                 notes.push(format!("the instruction is at {way}{}:{}", self.ptx.path, own.ptx_line));
             }
         }
@@ -177,10 +181,10 @@ fn table(report: &Report) -> String {
                 continue;
             }
             [only] if only.file.is_none() && line.ptx_lines.len() > 1 => {
-                format!("{} and {} more", short_name(only), line.ptx_lines.len() - 1)
+                format!("{} and {} more", only.short_name(), line.ptx_lines.len() - 1)
             }
-            [.., _, called, own] => format!("{} → {}", short_name(own), short_name(called)),
-            frames => frames.last().map(short_name).unwrap_or_default(),
+            [.., _, called, own] => format!("{} → {}", own.short_name(), called.short_name()),
+            frames => frames.last().map(Location::short_name).unwrap_or_default(),
         };
         rows.push(row(place, line.op, line.traffic));
     }
@@ -189,15 +193,21 @@ fn table(report: &Report) -> String {
     }
     rows.push(row("total".into(), "", total));
 
-    let [a, b, c, d, e, f] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    let line = |[place, op, requests, wavefronts, ideal, excess]: &[String; 6]| {
-        format!("{place:a$}  {op:b$}  {requests:>c$}  {wavefronts:>d$}  {ideal:>e$}  {excess:>f$}")
-            .trim_end()
-            .to_owned()
-            + "\n"
+    aligned(rows.into_iter().map(Vec::from).collect(), |column| column > 1) + "\n"
+}
+
+/// A table whose columns are as wide as they need to be.
+pub(crate) fn aligned(rows: Vec<Vec<String>>, is_flush_right: impl Fn(usize) -> bool) -> String {
+    let width = |column: usize| rows.iter().filter_map(|row| Some(row.get(column)?.chars().count())).max();
+    let widths: Vec<_> = (0..).map_while(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().zip(&widths).enumerate().filter(|(_, (_, width))| **width > 0);
+        let cell = |(column, (text, &width))| {
+            if is_flush_right(column) { format!("{text:>width$}") } else { format!("{text:width$}") }
+        };
+        cells.map(cell).collect::<Vec<_>>().join("  ").trim_end().to_owned() + "\n"
     };
-    rows.iter().map(line).collect::<String>() + "\n"
+    rows.iter().map(line).collect()
 }
 
 fn summary(report: &Report) -> String {

@@ -99,6 +99,12 @@ impl<'a> Pending<'a> {
         written.map_err(|error| cannot("write", self.path, error)).map(|()| self)
     }
 
+    pub(crate) fn write_json(self, value: &impl serde::Serialize) -> Result<Self, String> {
+        self.write(|writer| {
+            serde_json::to_writer_pretty(&mut *writer, value).map_err(Into::into).and_then(|()| writeln!(writer))
+        })
+    }
+
     pub(crate) fn commit(self) -> Result<(), String> {
         let Some((temporary, target)) = self.temporary else { return Ok(()) };
         temporary.persist(target).map(drop).map_err(|error| cannot("write", self.path, error.error))

@@ -27,6 +27,14 @@ pub(crate) struct LaunchFile {
     args: Vec<Value>,
     #[serde(default)]
     buffers: BTreeMap<String, BufferSpec>,
+    intent: Option<Intents>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a product like \"C[m,n] = A[m,k] * B[n,k]\", or a list of them")]
+enum Intents {
+    One(String),
+    Several(Vec<String>),
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -112,10 +120,20 @@ impl LaunchFile {
         let buffers = self.buffers.iter().map(buffer).collect::<Result<Vec<_>, _>>()?;
         let argument = |(i, value)| argument(value, &buffers).map_err(|why| format!("argument {}: {why}", i + 1));
         let arguments = self.args.iter().enumerate().map(argument).collect::<Result<_, _>>()?;
-        let view = |b: &Buffer| lanescope_sim::Tensor::new(&b.name, b.address, b.dtype.bytes() as u64, b.shape.clone());
+        let view = |buffer: &Buffer| {
+            let Buffer { name, address, dtype, shape, .. } = buffer;
+            let mut view = lanescope_sim::Tensor::new(name, *address, dtype.bytes() as u64, shape.clone());
+            view.ty = Some(dtype.in_ptx());
+            view
+        };
         let mut launch = Launch::new(self.grid.0, self.block.0, arguments);
         (launch.kernel, launch.shared, launch.tensors) =
             (self.kernel.clone(), self.shared, buffers.iter().map(view).collect());
+        launch.intents = match &self.intent {
+            Some(Intents::One(intent)) => vec![intent.clone()],
+            Some(Intents::Several(intents)) => intents.clone(),
+            None => Vec::new(),
+        };
         Ok((launch, buffers))
     }
 }

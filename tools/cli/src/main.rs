@@ -3,7 +3,9 @@
 mod expect;
 mod files;
 mod init;
+mod inspect;
 mod launch_file;
+mod launching;
 mod layout;
 mod run;
 mod tensor;
@@ -24,6 +26,8 @@ use clap::builder::styling::AnsiColor;
 enum Command {
     /// Run a kernel, as a launch file describes it
     Run(run::Arguments),
+    /// Show an instruction's registers as tensor elements, or where an output came from
+    Inspect(inspect::Arguments),
     /// Print a launch file to fill in
     Init(init::Arguments),
     /// Evaluate an expression of CuTe's layout algebra, and explain or draw it
@@ -53,6 +57,7 @@ fn print(text: &str) -> Result<(), Failure> {
 fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Run(arguments) => run::run(&arguments),
+        Command::Inspect(arguments) => inspect::inspect(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Init(arguments) => init::init(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Layout(arguments) => layout::layout(&arguments),
         Command::Walkthrough(arguments) => walkthrough::walkthrough(&arguments),

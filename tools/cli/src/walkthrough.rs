@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use clap::builder::styling::{AnsiColor, Style};
 use lanescope_scenarios::walkthrough::{Check, Entry, Transcript, Walkthrough};
 
-use crate::run::one_of;
+use crate::launching::one_of;
 use crate::{Failure, print};
 
 const WIDTH: usize = 100;

@@ -2,6 +2,7 @@
 
 use lanescope_layout::atom::{Major, MmaAtom, Shape};
 
+use super::operand::Matrix;
 use super::reference::Reference;
 use super::sparse::Metadata;
 use crate::float::Rounding;
@@ -179,10 +180,34 @@ impl Mma {
         self.reference.dependents([0, self.rows[1], self.rows[1] + self.rows[2]], test, visit);
     }
 
-    fn operands<'a>(&self, registers: &'a Registers, inputs: &'a [Slot]) -> Operands<'a> {
+    /// A, B, C and D.
+    #[inline]
+    pub fn matrices(&self) -> [&Matrix; 4] {
+        let Reference { a, b, c, d, .. } = &self.reference;
+        [a, b, c, d]
+    }
+
+    /// The inputs that hold A, B and C.
+    #[inline]
+    pub fn split<'a>(&self, inputs: &'a [Slot]) -> [&'a [Slot]; 3] {
         let (a, rest) = inputs.split_at(self.rows[1]);
         let (b, rest) = rest.split_at(self.rows[2]);
-        let (c, metadata) = rest.split_at(self.rows[3]);
+        [a, b, &rest[..self.rows[3]]]
+    }
+
+    /// The independent products that it computes: four for `m8n8k4` on f16, and else one.
+    pub fn products(&self) -> usize {
+        self.reference.products()
+    }
+
+    /// If A is sparse: how many neighbouring stored elements stand for twice as many.
+    pub fn sparse_group(&self) -> Option<usize> {
+        self.reference.metadata.as_ref().map(|metadata| 2 * metadata.unit_bits / self.reference.a.ty.bits() as usize)
+    }
+
+    fn operands<'a>(&self, registers: &'a Registers, inputs: &'a [Slot]) -> Operands<'a> {
+        let [a, b, c] = self.split(inputs);
+        let metadata = &inputs[a.len() + b.len() + c.len()..];
         Operands { registers, a, b, c, metadata }
     }
 

@@ -10,9 +10,9 @@ use super::Races;
 use super::conflict::{Conflict, Copy, Party};
 use super::pipeline::{Gap, Wait};
 use super::shadow::Use;
-use crate::hazards::{Line, locate};
 use crate::machine::{Grid, name_of};
-use crate::report::counted;
+use crate::report::{Line, counted, locate};
+
 use crate::{Finding, Kind, Report};
 
 /// Conflicts that have one of these in common have one cause.

@@ -223,7 +223,7 @@ impl Observer for Races<'_> {
         block.conflicts.all.into_iter().for_each(|conflict| self.conflicts.add(conflict));
     }
 
-    fn execute(&mut self, site: Site, active: Lanes) {
+    fn execute(&mut self, site: Site, active: Lanes, _: &lanescope_isa::Registers) {
         match site.instruction.op {
             Op::CommitGroup => self.order().commit(site.warp, active, site.pc),
             Op::WaitGroup(allowed) => self.order().wait(site.warp, active, site.pc, allowed),

@@ -3,8 +3,8 @@
 use lanescope_isa::{Pc, Space};
 
 use super::{Escape, Sink, Unwritten};
-use crate::hazards::{Line, locate};
 use crate::machine::{Grid, name_of};
+use crate::report::{Line, locate};
 use crate::{Finding, Kind, Report};
 
 impl Unwritten<'_> {

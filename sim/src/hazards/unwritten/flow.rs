@@ -4,7 +4,7 @@ use lanescope_isa::op::Op;
 use lanescope_isa::{Compute, Exchange, Instruction, LANES, Lanes, Mma, Program, Route, Row, Slot, Space};
 
 use super::store::{Garbage, Memory, Registers};
-use crate::observer::{Meeting, Site, Touch};
+use crate::observer::{Meeting, Site, Touch, data_rows};
 
 /// A lane's bytes in memory, as up to four words.
 pub(super) type Words = [Garbage; 4];
@@ -137,16 +137,7 @@ impl Memory {
     }
 }
 
-/// The inputs that are written to memory.
-pub(super) fn data_rows(instruction: &Instruction) -> &[Slot] {
-    match instruction.op {
-        Op::Store(_) | Op::Atomic(..) | Op::StoreMatrix(..) => &instruction.inputs[2..],
-        Op::StoreTile(..) => &instruction.inputs[3..],
-        _ => &[],
-    }
-}
-
-/// Bits that lie together both in a register and in a lane's bytes of memory.
+/// A [`Part`](crate::observer::Part), in bits.
 struct Part {
     row: usize,
     in_row: usize,
@@ -156,14 +147,12 @@ struct Part {
 }
 
 fn parts(op: &Op, touch: &Touch) -> impl Iterator<Item = Part> {
-    // A `wmma` fragment is packed, and else each element starts a row.
-    let (unit, packed) = match op {
-        Op::Load(access) | Op::Store(access) | Op::Atomic(access, _) => (access.row_bytes(), None),
-        _ => (touch.bytes.min(4), Some(touch.position)),
-    };
-    (0..touch.bytes).step_by(unit).map(move |byte| {
-        let (row, in_row) = packed.map_or((byte / unit, 0), |first| ((first + byte) / 4, 8 * ((first + byte) % 4)));
-        Part { row, in_row, word: byte / 4, in_word: 8 * (byte % 4), mask: u32::MAX >> (32 - 8 * unit) }
+    touch.parts(op).map(|part| Part {
+        row: part.row,
+        in_row: 8 * part.in_row,
+        word: part.in_memory / 4,
+        in_word: 8 * (part.in_memory % 4),
+        mask: u32::MAX >> (32 - 8 * part.bytes),
     })
 }
 

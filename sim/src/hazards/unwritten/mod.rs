@@ -11,10 +11,9 @@ use lanescope_isa::op::{BarrierKind, Mbarrier, Op};
 use lanescope_isa::{Instruction, LANES, Lanes, Pc, Program, SharedLayout, Slot, Space};
 use rustc_hash::FxHashMap;
 
-use self::flow::data_rows;
 use self::store::{Garbage, Memory, Read, Registers};
 use crate::machine::Grid;
-use crate::observer::{Meeting, Observer, Site, StackChange, Touch};
+use crate::observer::{Meeting, Observer, Site, StackChange, Touch, data_rows};
 
 /// Where garbage does harm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -210,7 +209,7 @@ impl Observer for Unwritten<'_> {
     }
 
     #[inline]
-    fn execute(&mut self, site: Site, active: Lanes) {
+    fn execute(&mut self, site: Site, active: Lanes, _: &lanescope_isa::Registers) {
         let (Instruction { op, inputs, outputs, .. }, registers) =
             (site.instruction, &mut self.registers[site.warp as usize]);
         match op {

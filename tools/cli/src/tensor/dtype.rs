@@ -3,6 +3,7 @@
 use std::fmt;
 
 use half::{bf16, f16};
+use lanescope_sim::Type;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
@@ -31,6 +32,26 @@ impl DType {
             F32 | I32 | U32 => 4,
             F64 | I64 | U64 => 8,
         }
+    }
+
+    pub(crate) fn in_ptx(self) -> Type {
+        use Type as T;
+        [
+            T::F64,
+            T::F32,
+            T::F16,
+            T::Bf16,
+            T::E4m3,
+            T::E5m2,
+            T::S8,
+            T::U8,
+            T::S16,
+            T::U16,
+            T::S32,
+            T::U32,
+            T::S64,
+            T::U64,
+        ][self as usize]
     }
 
     pub(super) fn is_unsigned(self) -> bool {

@@ -1,0 +1,43 @@
+//! Swizzles of byte offsets that change only the bank.
+
+use std::fmt;
+
+/// The bits of an offset that lie within one row of banks.
+const ROW_BITS: u32 = 7;
+/// The highest bit of an offset that is tried as a source.
+const REACH: u32 = 13;
+
+/// CuTe's `Swizzle<B, M, S>`: `bits` bits from bit `base + shift` on are XORed into those from `base` on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Swizzle {
+    pub(crate) bits: u32,
+    pub(crate) base: u32,
+    pub(crate) shift: u32,
+}
+
+impl Swizzle {
+    /// Those that keep runs of that many bytes whole. The ones that keep more come first, then the simpler ones.
+    pub(crate) fn all(whole: u32) -> impl Iterator<Item = Self> {
+        let of_base = |base| {
+            let of_bits = move |bits| (bits..=REACH - base - bits).map(move |shift| Self { bits, base, shift });
+            (1..=ROW_BITS - base).flat_map(of_bits)
+        };
+        (whole.max(4).ilog2()..ROW_BITS).rev().flat_map(of_base)
+    }
+
+    #[inline]
+    pub(crate) fn apply(self, offset: u32) -> u32 {
+        offset ^ (offset >> self.shift & ((1 << self.bits) - 1) << self.base)
+    }
+
+    /// The same for indices of elements of that size.
+    pub(crate) fn in_elements(self, bytes: u32) -> Self {
+        Self { base: self.base.saturating_sub(bytes.max(1).ilog2()), ..self }
+    }
+}
+
+impl fmt::Display for Swizzle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Swizzle<{},{},{}>", self.bits, self.base, self.shift)
+    }
+}

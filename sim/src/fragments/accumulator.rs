@@ -1,0 +1,308 @@
+//! Adding a product to what an accumulator holds.
+
+use std::sync::Arc;
+
+use lanescope_isa::{Lanes, Mma, Slot};
+use smallvec::SmallVec;
+
+use super::Fragments;
+use super::excuses::Reason;
+use super::product::{LEAST_SLIP, Product};
+use super::verdicts::{Breach, Verdict};
+use crate::observer::Site;
+use crate::origins::{
+    Content, Form, Frame, Held, Marks, Operand, Origin, Place, Point, Points, Ranges, Reading, Step, Sum, Term, halves,
+    results,
+};
+
+/// What C holds.
+#[derive(Default)]
+pub(super) struct Start {
+    pub(super) sum: Option<Arc<Sum>>,
+    /// If its results are not each where that sum's `mma` left them: what they are.
+    pub(super) rearranged: Option<Points>,
+    marks: Marks,
+    /// For each element.
+    suspicions: Option<Arc<[u8]>>,
+}
+
+/// How a product's lines on one side differ from the accumulator's.
+#[derive(Clone, Copy, Default)]
+struct Change {
+    /// In axes that tell the tile's lines apart.
+    moved: u64,
+    /// In other axes, such as a batch or a filter's tap.
+    stepped: u64,
+    /// The lines that differ, as bits.
+    lines: u64,
+    /// Whether it has lines that the accumulator lacks.
+    is_richer: bool,
+}
+
+impl Start {
+    /// The axes along which k has run so far, in an operand of that family.
+    pub(super) fn k_axes(&self, side: usize, family: Option<usize>) -> Option<Point> {
+        let term = self.sum.as_ref()?.terms.iter().find(|term| term.frame.families[side] == family)?;
+        Some(term.frame.form.factors[side].k)
+    }
+}
+
+impl Product<'_> {
+    fn readings(&self) -> [Option<&Reading>; 2] {
+        self.operands.each_ref().map(|operand| operand.reading.as_ref())
+    }
+
+    /// Which of the accumulator's terms it adds to.
+    pub(super) fn term(&self) -> Option<usize> {
+        let (readings, operands) = (self.readings(), &self.operands);
+        let fits = |frame: &Frame, side: usize| {
+            frame.families[side] == readings[side].and(operands[side].family)
+                && frame.form.factors[side].k == readings[side].map_or(0, |reading| reading.factor.k)
+        };
+        self.start.sum.as_ref()?.terms.iter().position(|term| (0..2).all(|side| fits(&term.frame, side)))
+    }
+
+    pub(super) fn frame(&self, offset: i64) -> Frame {
+        let (readings, is_sparse) = (self.readings(), self.mma.sparse_group().is_some());
+        let mut factors = readings.map(|reading| reading.map(|reading| reading.factor.clone()).unwrap_or_default());
+        factors[0].extent <<= usize::from(is_sparse);
+        Frame {
+            form: Form { factors, is_loose: false, slides: false, is_sparse },
+            families: [0, 1].map(|side| readings[side].and(self.operands[side].family)),
+            lines: readings.map(|reading| reading?.lines.clone()),
+            spreads: readings.map(|reading| reading.map_or(0, |reading| reading.spread)),
+            keys: readings.map(|reading| reading.map_or(Origin::NONE, |reading| reading.key)),
+            offset,
+            pc: self.site.pc,
+            loads: self.operands.each_ref().map(|operand| operand.load),
+        }
+    }
+
+    /// B's k less A's, the k as `leader` counts it, and whether one comes twice. A lone operand's k proves nothing.
+    pub(super) fn k(&self, leader: usize) -> (i64, Option<Ranges>, bool) {
+        match self.compare() {
+            Some(Ok(agreement)) => (agreement.offset, Some(agreement.k[leader].0.clone()), agreement.k[leader].1),
+            _ if self.mma.sparse_group().is_some() => (0, None, false),
+            _ => (0, self.readings()[leader].map(|reading| reading.k.0.clone()), false),
+        }
+    }
+
+    /// Whether its operands may be one of several parts or functions of their elements.
+    fn has_parts(&self) -> bool {
+        let is_part = |operand: &Arc<Operand>| {
+            let marks = if operand.sum.is_some() { Marks::REMAINDER } else { Marks::ALTERED };
+            operand.marks.has(marks) || operand.is_doubtful() || operand.reading.is_none()
+        };
+        self.operands.iter().any(is_part)
+    }
+}
+
+impl Fragments<'_> {
+    pub(super) fn start(&mut self, site: Site, mma: &Mma, slots: &[Slot]) -> Start {
+        let (matrix, first) = (mma.matrices()[2], self.origins.held(site.warp, slots[0]));
+        let mut registers = slots.iter().map(|&slot| self.origins.held(site.warp, slot));
+        if let Content::Result(sum, _) = &first.content
+            && let own = results(self.origins.program, sum)
+            && (own.ty, own.rows, own.columns) == (matrix.ty, matrix.rows, matrix.columns)
+            && registers.clone().enumerate().all(|(position, held)| {
+                matches!(&held.content, Content::Result(other, register) if Arc::ptr_eq(sum, other) && *register == position)
+                    && held.marks.suspicion() == 0
+            })
+        {
+            let marks = registers.fold(sum.marks, |marks, held| marks | held.marks);
+            return Start { sum: Some(sum.clone()), rearranged: None, marks, suspicions: sum.suspicions.clone() };
+        }
+        if registers.all(Held::is_nothing) {
+            return Start::default();
+        }
+        let (rows, bits) = (slots.iter().map(|&slot| self.origins.bytes(site.warp, slot)), matrix.ty.bits() as usize);
+        let rows: Vec<_> = rows.collect();
+        let origin = |&(lane, value): &(usize, usize)| rows[value * bits / 32][lane][value * bits / 8 % 4];
+        let origins: Vec<Origin> = matrix.holders.iter().map(origin).collect();
+        let marks = origins.iter().fold(Marks::NONE, |marks, origin| marks | origin.marks());
+        let suspicions = (marks.suspicion() > 0).then(|| origins.iter().map(|o| o.marks().suspicion()).collect());
+        let places = origins.iter().enumerate().filter_map(|(element, origin)| match origin.place() {
+            Place::Result { sum, row, column } => Some((sum, row * matrix.columns + column == element)),
+            _ => None,
+        });
+        let Some((number, _)) = places.clone().next() else {
+            return Start { marks: Marks::ALTERED, suspicions, ..Start::default() };
+        };
+        let points = origins.iter().map(|&origin| match origin.place() {
+            Place::Result { .. } => self.origins.sums.point(origin),
+            _ => 0,
+        });
+        let is_in_place = places.clone().all(|place| place == (number, true));
+        let rearranged = (!is_in_place).then(|| Points { columns: matrix.columns, points: points.collect() });
+        Start { sum: Some(self.origins.sums.get(number).clone()), rearranged, marks, suspicions }
+    }
+
+    /// D is C, since an operand is all zeros.
+    pub(super) fn keep_accumulator(&mut self, site: Site, slots: &[Slot]) {
+        (0..2).for_each(|_| self.skip(site.pc, Reason::Zeros));
+        let outputs = &site.instruction.outputs;
+        let kept = |&slot: &Slot| {
+            if slots.len() == outputs.len() { self.origins.held(site.warp, slot).clone() } else { Held::default() }
+        };
+        let registers: SmallVec<[Held; 8]> = slots.iter().map(kept).collect();
+        for (position, &slot) in outputs.iter().enumerate() {
+            self.origins.set(site.warp, slot, Lanes::ALL, registers.get(position).cloned().unwrap_or_default());
+        }
+    }
+
+    /// `operands` are the product's, as they were in the registers.
+    pub(super) fn accumulate(&mut self, mut product: Product, operands: [Arc<Operand>; 2]) {
+        let (site, position) = (product.site, product.term());
+        let before = product.start.sum.clone();
+        let earlier = before.as_ref().filter(|_| product.start.rearranged.is_none());
+        let term = match earlier.zip(position) {
+            Some((sum, position)) => self.extend(&mut product, &sum.terms[position]),
+            None => self.begin(&mut product, before.as_ref().zip(position).map(|(sum, position)| &sum.terms[position])),
+        };
+        let doubts = (operands[0].marks | operands[1].marks).only(Marks::GATHERED | Marks::BLENDED);
+        let mut sum = Sum {
+            pc: site.pc,
+            terms: SmallVec::new(),
+            marks: product.start.marks.only(Marks::ALTERED | Marks::GATHERED | Marks::BLENDED) | doubts,
+            suspicions: suspicions(&product),
+            history: Vec::new(),
+        };
+        match (earlier, position) {
+            (Some(earlier), Some(position)) => {
+                sum.terms.extend(earlier.terms[..position].iter().cloned());
+                sum.terms.push(term);
+                sum.terms.extend(earlier.terms[position + 1..].iter().cloned());
+            }
+            (Some(earlier), None) => {
+                sum.terms.clone_from(&earlier.terms);
+                sum.push(term);
+            }
+            _ => sum.terms.push(term),
+        }
+        if self.survey.keeps_history {
+            let (earlier, depth) = Step::after(before.as_ref().map_or(&[], |sum| &sum.history));
+            sum.history =
+                vec![Arc::new(Step { pc: site.pc, warp: site.warp, number: self.mmas, operands, earlier, depth })];
+        }
+        let sum = Arc::new(sum);
+        for (register, &slot) in site.instruction.outputs.iter().enumerate() {
+            self.origins.set(site.warp, slot, Lanes::ALL, Held::new(Content::Result(sum.clone(), register)));
+        }
+    }
+
+    /// Marks these lines of the results, unless the breach has an excuse.
+    fn breach(&mut self, product: &mut Product, breach: Breach, side: usize, lines: u64) {
+        if let Verdict::Suspected(number) = self.verdict(product, breach) {
+            product.suspect(side, (0..product.mma.matrices()[side].rows).filter(|line| lines >> line & 1 == 1), number);
+        }
+    }
+
+    /// A new term. `rearranged` is an earlier one of its kind, whose results have since been moved about.
+    fn begin(&mut self, product: &mut Product, rearranged: Option<&Term>) -> Term {
+        let mut frame = product.frame(0);
+        let (offset, k, repeats) = product.k(frame.form.leader());
+        frame.offset = offset;
+        let has_parts = product.has_parts();
+        if repeats && !has_parts {
+            self.breach(product, Breach::Twice, 0, !0);
+        }
+        if let Some((earlier, points)) = rearranged.zip(product.start.rearranged.as_ref()) {
+            let differs = |side: usize, (element, &point): (usize, &Point)| {
+                let own = frame.point(element / points.columns, element % points.columns);
+                own != 0 && point != 0 && halves(own ^ point)[side].0 & frame.spreads[side] != 0
+            };
+            let side = (0..2).find(|&side| points.points.iter().enumerate().any(|cell| differs(side, cell)));
+            if let Some(side) = side.filter(|_| !earlier.frame.form.is_loose && !has_parts) {
+                self.breach(product, Breach::Moved(side), side, !0);
+            }
+        }
+        Term { frame: Arc::new(frame), k: k.filter(|_| rearranged.is_none()), has_parts }
+    }
+
+    fn extend(&mut self, product: &mut Product, term: &Term) -> Term {
+        let (mut frame, leader) = (term.frame.clone(), term.frame.form.leader());
+        let (offset, mut k, repeats) = product.k(leader);
+        let changes = [0, 1].map(|side| self.change(&frame, side, product.readings()[side]));
+        let (has_parts, shift) = (term.has_parts || product.has_parts(), offset - frame.offset);
+        let moved = (0..2).find(|&side| changes[side].moved != 0);
+        let has_stepped = changes.iter().any(|change| change.stepped != 0);
+        let is_free =
+            frame.form.is_loose || frame.known_sides() < 2 || product.operands.iter().any(|o| o.is_doubtful());
+        match moved {
+            None if !has_stepped && shift == 0 => {
+                let overlaps =
+                    k.as_ref().zip(term.k.as_ref()).is_some_and(|(new, old)| !new.common(old).pieces().is_empty());
+                if (repeats || overlaps) && !has_parts && !frame.form.is_loose {
+                    self.breach(product, Breach::Twice, 0, !0);
+                }
+            }
+            Some(side) if !is_free && !has_stepped && shift == 0 => {
+                self.breach(product, Breach::Moved(side), side, changes[side].lines);
+            }
+            Some(side) if !is_free && !has_stepped && self.follows_k(product, side, changes[side].moved) => {
+                self.breach(product, Breach::Transposed(side), side, !0);
+            }
+            None if !is_free && !has_stepped && shift.abs() >= LEAST_SLIP => {
+                self.breach(product, Breach::Offset, 0, !0)
+            }
+            // It sums over further axes too.
+            _ => {
+                let frame = Arc::make_mut(&mut frame);
+                (frame.form.is_loose, frame.form.slides) = (true, frame.form.slides || shift != 0);
+                k = k.filter(|_| shift == 0);
+                for (side, change) in changes.iter().enumerate() {
+                    frame.form.factors[side].summed |= change.stepped;
+                    let blank =
+                        |lines: Arc<[Origin]>| lines.iter().map(|line| Origin(line.0 & !change.stepped)).collect();
+                    frame.lines[side] =
+                        frame.lines[side].take().filter(|_| change.moved == 0 && !change.is_richer).map(blank);
+                }
+            }
+        }
+        for side in (0..2).filter(|&side| changes[side].is_richer) {
+            let (frame, reading) = (Arc::make_mut(&mut frame), product.readings()[side]);
+            let new = reading.and_then(|reading| reading.lines.as_ref()).filter(|_| !frame.form.is_loose);
+            let either = |(old, new): (&Origin, &Origin)| if old.is_none() { *new } else { *old };
+            frame.lines[side] =
+                frame.lines[side].take().zip(new).map(|(old, new)| old.iter().zip(&**new).map(either).collect());
+            frame.spreads[side] |= reading.map_or(0, |reading| reading.spread);
+        }
+        Term { frame, k: k.zip(term.k.as_ref()).and_then(|(new, old)| old.union(&new)), has_parts }
+    }
+
+    #[inline]
+    fn change(&self, frame: &Frame, side: usize, reading: Option<&Reading>) -> Change {
+        let lines = frame.lines[side].as_ref().zip(reading.and_then(|reading| reading.lines.as_ref()));
+        let Some((old, new)) = lines.filter(|(old, new)| old != new) else { return Change::default() };
+        let (mut change, mut bits, mut example) = (Change::default(), 0, 0);
+        for (line, (old, new)) in old.iter().zip(&**new).enumerate().filter(|(_, (_, new))| !new.is_none()) {
+            let difference = if old.is_none() { 0 } else { (old.0 ^ new.0) & !frame.form.factors[side].summed };
+            (bits, example, change.is_richer) = (bits | difference, new.0, change.is_richer || old.is_none());
+            change.lines |= u64::from(difference != 0) << line;
+        }
+        let axes = self.survey.atlas.widen(example.into(), bits.into()) as u64;
+        let spread = frame.spreads[side] | reading.map_or(0, |reading| reading.spread);
+        Change { moved: axes & spread, stepped: axes & !spread, ..change }
+    }
+
+    /// Whether an operand's lines have moved to where the other's k is, along an axis that is as long as k.
+    fn follows_k(&self, product: &Product, side: usize, moved: u64) -> bool {
+        let (Some(own), Some(other)) = (product.readings()[side], product.readings()[1 - side]) else { return false };
+        let line = own.lines.as_ref().map_or(0, |lines| lines[0].0.into());
+        let is_k =
+            |axis: crate::origins::Axis| axis.extent as i64 == other.factor.extent && axis.of(line) == other.ks[0];
+        self.survey.atlas.axes_in(line, moved.into()).any(is_k)
+    }
+}
+
+/// For each result, the earliest suspicion of its row of A, its row of B and its element of C.
+fn suspicions(product: &Product) -> Option<Arc<[u8]>> {
+    let ([rows, columns], old, matrix) = (&product.suspicions, &product.start.suspicions, product.mma.matrices()[3]);
+    if rows.is_empty() && columns.is_empty() {
+        return old.clone();
+    }
+    let of = |list: &[u8], index: usize| list.get(index).copied().unwrap_or(0);
+    let own =
+        |i| of(rows, i / matrix.columns).max(of(columns, i % matrix.columns)).max(of(old.as_deref().unwrap_or(&[]), i));
+    Some((0..matrix.holders.len()).map(own).collect())
+}

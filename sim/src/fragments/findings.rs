@@ -1,0 +1,303 @@
+//! The words of a finding about an `mma`: what a lane holds, what it should hold, how it got there, and the way out.
+
+use lanescope_isa::op::Op;
+use lanescope_isa::{LANES, Lanes, Matrix, Pc};
+
+use super::Fragments;
+use super::causes::{Cause, Diagnosis, position};
+use super::product::Product;
+use super::verdicts::{Breach, Charge};
+use crate::banks::Swizzle;
+use crate::machine::name_of;
+use crate::origins::{Atlas, Point, Points, Ranges, halves};
+use crate::report::{instruction_name, locate};
+use crate::{Finding, Kind};
+
+/// Tables that would be wider than this are turned on their side.
+const WIDTH: usize = 100;
+pub(crate) const OPERANDS: [&str; 4] = ["A", "B", "C", "D"];
+
+/// `a1`
+pub(crate) fn register_name(side: usize, register: usize) -> String {
+    format!("{}{register}", OPERANDS[side].to_lowercase())
+}
+
+/// What each register of a lane holds.
+pub(crate) fn contents(atlas: &Atlas, matrix: &Matrix, grid: &Points, blank: Point, lane: usize) -> Vec<String> {
+    let points: Vec<_> = (0..matrix.values()).map(|value| grid.points[matrix.element(lane, value)]).collect();
+    points.chunks((32 / matrix.ty.bits() as usize).max(1)).map(|run| atlas.name(run, blank)).collect()
+}
+
+/// Rows of registers with a heading each, aligned.
+pub(super) fn table(side: usize, rows: &[(String, Vec<String>)]) -> Vec<String> {
+    let widest = |cells: &mut dyn Iterator<Item = &String>| cells.map(|cell| cell.chars().count()).max().unwrap_or(0);
+    let heading = widest(&mut rows.iter().map(|row| &row.0));
+    let (cell, count) = (widest(&mut rows.iter().flat_map(|row| &row.1)), rows[0].1.len());
+    let line = |parts: Vec<String>| parts.join("  ").trim_end().to_owned();
+    if heading + count * (cell + 5) <= WIDTH {
+        let entry = |(register, text): (usize, &String)| format!("{} {text:cell$}", register_name(side, register));
+        let row = |(name, cells): &(String, Vec<String>)| {
+            line([format!("{name:heading$}")].into_iter().chain(cells.iter().enumerate().map(entry)).collect())
+        };
+        return rows.iter().map(row).collect();
+    }
+    let cell = cell.max(heading);
+    let turned = |first: String, pick: &dyn Fn(&(String, Vec<String>)) -> &String| {
+        line([first].into_iter().chain(rows.iter().map(|row| format!("{:cell$}", pick(row)))).collect())
+    };
+    let registers = (0..count).map(|register| turned(register_name(side, register), &|row| &row.1[register]));
+    vec![[turned("in".into(), &|row| &row.0)].into_iter().chain(registers).collect::<Vec<_>>().join("\n")]
+}
+
+/// `swap a1 and a2`, or `pass a2, a3, a0, a1 as a0, a1, a2, a3`.
+pub(super) fn reordering(side: usize, order: &[usize]) -> String {
+    let name = |register| register_name(side, register);
+    let moved = order.iter().copied().enumerate().filter(|(to, from)| to != from);
+    if moved.clone().all(|(to, from)| order[from] == to) {
+        let swaps = moved.filter(|(to, from)| to < from).map(|(to, from)| format!("{} and {}", name(to), name(from)));
+        return format!("swap {}", swaps.collect::<Vec<_>>().join(", and "));
+    }
+    let list = |registers: &mut dyn Iterator<Item = usize>| registers.map(name).collect::<Vec<_>>().join(", ");
+    format!("use {} as {}", list(&mut order.iter().copied()), list(&mut (0..order.len())))
+}
+
+impl Fragments<'_> {
+    /// `` `A` ``, or `` `Q`·`K` `` for results.
+    fn source_name(&self, point: Point) -> String {
+        let charts = halves(point).into_iter().filter_map(|half| self.survey.atlas.chart(half));
+        format!("`{}`", charts.map(|chart| chart.tensor.name.as_str()).collect::<Vec<_>>().join("·"))
+    }
+
+    pub(super) fn charge(&self, product: &Product, breach: Breach, diagnosis: &Diagnosis) -> Charge {
+        let (&Diagnosis { side, .. }, site, grid) = (diagnosis, product.site, self.survey.grid);
+        let (operand, matrix, atlas) = (&product.operands[side], product.mma.matrices()[side], &self.survey.atlas);
+        let mut finding = Finding::new(Kind::WrongFragment, self.headline(product, breach, diagnosis));
+
+        // The first value of the first lane that is not as it should be.
+        let repeated = self.repeated_k(product);
+        let is_wrong = |element: usize| match (&diagnosis.needs, &operand.reading) {
+            (Some(needs), _) => needs.points[element] != 0 && needs.points[element] != operand.grid.points[element],
+            (None, Some(reading)) if breach == Breach::Twice => {
+                let shift = if product.frame(0).form.leader() == 0 { 0 } else { product.k(0).0 };
+                let k = reading.ks[element % matrix.columns].saturating_add(shift);
+                repeated.pieces().iter().any(|piece| piece.contains(&k))
+            }
+            _ => operand.grid.points[element] != 0,
+        };
+        let mut values = (0..LANES).flat_map(|lane| (0..matrix.values()).map(move |value| (lane, value)));
+        let (lane, value) = values.find(|&(lane, value)| is_wrong(matrix.element(lane, value))).unwrap_or((0, 0));
+        let (element, register) = (matrix.element(lane, value), position(matrix, value).0);
+
+        let of = |grid: &Points| contents(atlas, matrix, grid, operand.blank(), lane);
+        match breach {
+            Breach::Moved(_) => finding.notes.extend(self.accumulator_table(product)),
+            _ => {
+                let needs = diagnosis.needs.iter().map(|needs| ("the mma needs".to_owned(), of(needs)));
+                let rows: Vec<_> =
+                    [(format!("lane {lane} holds"), of(&operand.grid))].into_iter().chain(needs).collect();
+                finding.notes.extend(table(side, &rows));
+            }
+        }
+        let [given, wanted] = diagnosis.addresses.get(element).copied().unwrap_or_default();
+        if matches!(breach, Breach::Order | Breach::Offset | Breach::Transposed(_)) {
+            let (other, matrix) = (&product.operands[1 - side], product.mma.matrices()[1 - side]);
+            let cells = contents(atlas, matrix, &other.grid, other.blank(), lane);
+            finding.notes.extend(table(1 - side, &[(format!("its operand {} is", OPERANDS[1 - side]), cells)]));
+        }
+        if !matches!(breach, Breach::Moved(_)) {
+            finding.notes.push(self.way(product, side, (lane, value), given));
+        }
+        if let Some((needs, address)) = diagnosis.needs.as_ref().zip(wanted) {
+            let name = atlas.name(&[needs.points[element]], operand.blank());
+            finding.notes.push(format!("{name}, which belongs there, is at {}", grid.shared_name(address)));
+        }
+        if diagnosis.is_tentative {
+            finding.notes.push(
+                "only tiles on the diagonal were seen, so the kernel might also mean the transposed matrix".into(),
+            );
+        }
+        finding.help = Some(self.help(product, breach, diagnosis));
+
+        let (mut further, load) = (Vec::new(), |side, register| self.via(product, side, register).map(|via| via.pc));
+        let verb = |pc: Pc| if matches!(grid.program[pc].op, Op::Compute(_)) { "packed" } else { "loaded" };
+        let loaded = |side: usize, pc: Pc| (pc, format!("operand {} is {} here", OPERANDS[side], verb(pc)));
+        if let Breach::Moved(_) = breach {
+            further.extend(product.start.sum.as_ref().map(|sum| (sum.pc, "the accumulator comes from here".into())));
+        }
+        further.extend(load(side, register).map(|pc| loaded(side, pc)));
+        further.extend(operand.sum.as_ref().map(|sum| (sum.pc, "and computed here".into())));
+        let writer =
+            given.and_then(|address| self.origins.writer(address)).filter(|_| !matches!(breach, Breach::Moved(_)));
+        further.extend(writer.map(|writer| (writer.pc, "from what is written here".into())));
+        if !matches!(breach, Breach::Mixed(_) | Breach::Moved(_)) {
+            further.extend(load(1 - side, 0).map(|pc| loaded(1 - side, pc)));
+        }
+        let who = format!("{}, warp {}", grid.block_name(site.block), site.warp);
+        locate(grid.program, &mut finding, vec![(site.pc, who)], further);
+        let loads = product.operands.iter().filter_map(|operand| operand.load).collect();
+        let rests_on = operand.family.filter(|_| diagnosis.cause.is_none());
+        Charge { finding, block: site.block, loads, rests_on, is_tentative: diagnosis.is_tentative }
+    }
+
+    /// The k that the accumulator has already, or else all of the product's.
+    fn repeated_k(&self, product: &Product) -> Ranges {
+        let new = product.k(product.frame(0).form.leader()).1.unwrap_or_default();
+        let old = product.term().zip(product.start.sum.as_ref()).and_then(|(term, sum)| sum.terms[term].k.as_ref());
+        old.map(|old| old.common(&new)).filter(|common| !common.pieces().is_empty()).unwrap_or(new)
+    }
+
+    fn headline(&self, product: &Product, breach: Breach, diagnosis: &Diagnosis) -> String {
+        let [own, other] = [diagnosis.side, 1 - diagnosis.side].map(|side| &product.operands[side]);
+        let [name, other_name] = [own, other].map(|operand| self.source_name(operand.grid.example()));
+        let (operand, k) = (OPERANDS[diagnosis.side], |operand: &crate::origins::Operand| {
+            operand.reading.as_ref().map(|reading| reading.k.0.to_string()).unwrap_or_default()
+        });
+        match (breach, &diagnosis.cause) {
+            (_, Some(Cause::Transposed)) => {
+                format!("this mma's operand {operand} has each 8×8 block of {name} transposed")
+            }
+            (_, Some(Cause::Exchanged { .. } | Cause::RowAddresses(..))) => {
+                format!("this mma's operand {operand} has the right elements of {name} in the wrong places")
+            }
+            (Breach::Mixed(_), _) => format!("this mma's operand {operand} holds the wrong elements of {name}"),
+            (Breach::Order, _) => {
+                format!("this mma's operands have their k in different orders: {name} is not as {other_name}")
+            }
+            (Breach::Offset, _) => {
+                format!("this mma multiplies k = {} of {name} by k = {} of {other_name}", k(own), k(other))
+            }
+            (Breach::Transposed(_), _) => format!("this mma's operand {operand} holds transposed tiles of {name}"),
+            (Breach::Moved(_), _) => "this mma adds to an accumulator that belongs to other results".into(),
+            _ => format!("this mma adds k = {} to its accumulator a second time", self.repeated_k(product)),
+        }
+    }
+
+    fn accumulator_table(&self, product: &Product) -> Vec<String> {
+        let (matrix, new) = (product.mma.matrices()[2], product.frame(0));
+        let grid = |frame: &crate::origins::Frame| {
+            let points = (0..matrix.holders.len()).map(|i| frame.point(i / matrix.columns, i % matrix.columns));
+            Points { columns: matrix.columns, points: points.collect() }
+        };
+        let in_place = product.term().zip(product.start.sum.as_ref()).map(|(term, sum)| grid(&sum.terms[term].frame));
+        let (old, added) = (product.start.rearranged.clone().or(in_place).unwrap_or_else(|| grid(&new)), grid(&new));
+        let differs = |i: usize| old.points[i] != added.points[i] && old.points[i] != 0 && added.points[i] != 0;
+        let lane = (0..matrix.holders.len()).filter(|&i| differs(i)).map(|i| matrix.holders[i].0).min().unwrap_or(0);
+        let of = |grid: &Points| contents(&self.survey.atlas, matrix, grid, new.form.blank(), lane);
+        table(2, &[(format!("lane {lane} holds"), of(&old)), ("the mma adds".into(), of(&added))])
+    }
+
+    /// From the tensor to a lane's value, which was read at `address`.
+    fn way(&self, product: &Product, side: usize, (lane, value): (usize, usize), address: Option<u32>) -> String {
+        let (operand, matrix, grid) = (&product.operands[side], product.mma.matrices()[side], self.survey.grid);
+        let (register, byte) = position(matrix, value);
+        let mut steps =
+            vec![self.survey.atlas.name(&[operand.grid.points[matrix.element(lane, value)]], operand.blank())];
+        steps.extend(operand.sum.as_ref().map(|sum| instruction_name(grid.program, sum.pc)));
+        if let Some(address) = address {
+            steps.extend(self.origins.writer(address).map(|writer| writer.name(grid)));
+            steps.push(grid.shared_name(address));
+        }
+        if let Some(via) =
+            self.via(product, side, register).filter(|via| !matches!(grid.program[via.pc].op, Op::Compute(_)))
+        {
+            let giver =
+                via.source(grid.program, lane, byte).filter(|_| matches!(grid.program[via.pc].op, Op::LoadMatrix(..)));
+            let detail = giver
+                .zip(via.register)
+                .map(|((_, giver), output)| format!(", from lane {giver}'s address into its register {output}"));
+            steps.push(instruction_name(grid.program, via.pc) + &detail.unwrap_or_default());
+        }
+        steps.push(format!("{} of lane {lane}", register_name(side, register)));
+        format!("the way there: {}", steps.join("\n→ "))
+    }
+
+    fn help(&self, product: &Product, breach: Breach, diagnosis: &Diagnosis) -> String {
+        let (side, program) = (diagnosis.side, self.origins.program);
+        let (operand, matrix) = (&product.operands[side], product.mma.matrices()[side]);
+        let vias: Vec<_> = (0..matrix.registers()).map(|register| self.via(product, side, register)).collect();
+        let load = vias[0].map(|via| &program[via.pc].op);
+        // The outputs of one `ldmatrix` that the registers are.
+        let outputs = vias.iter().map(|via| via.filter(|via| Some(via.pc) == vias[0].map(|first| first.pc))?.register);
+        let outputs: Option<Vec<_>> =
+            outputs.collect::<Option<_>>().filter(|_| matches!(load, Some(Op::LoadMatrix(..))));
+        let transposition = || match load {
+            Some(Op::LoadMatrix(_, route)) if route.transposes() => {
+                "remove `.trans` from the ldmatrix: this tile has k contiguous"
+            }
+            Some(Op::LoadMatrix(..)) => "add `.trans` to the ldmatrix: this tile does not have k contiguous",
+            _ => "transpose each 8×8 block, with `movmatrix` or by exchanging the roles of `lane / 4` and `lane % 4`",
+        };
+        let bytes = self.survey.atlas.chart(halves(operand.grid.example())[0]).filter(|_| operand.sum.is_none());
+        let bytes = bytes.map_or(matrix.ty.bits() / 8, |chart| chart.element_bytes() as u32);
+        match (&diagnosis.cause, breach) {
+            (Some(Cause::Transposed), _) => transposition().into(),
+            (Some(Cause::Exchanged { order, transposed }), _) => {
+                let swap = reordering(side, order);
+                let fix = match outputs {
+                    _ if operand.sum.is_some() && !matches!(load, Some(Op::LoadMatrix(..))) => {
+                        format!("the accumulators are repacked in the wrong order: {swap}")
+                    }
+                    Some(outputs) if outputs.windows(2).all(|pair| pair[0] + 1 == pair[1]) => {
+                        let lanes = |register: usize| Lanes(0xff << (8 * outputs[register]));
+                        let moved = order.iter().enumerate().filter(|(to, from)| to != *from);
+                        let moves =
+                            moved.map(|(to, &from)| format!("{} need the addresses of {}", lanes(to), lanes(from)));
+                        format!(
+                            "the ldmatrix's row addresses are misordered: {}; or {swap}",
+                            moves.collect::<Vec<_>>().join(", and ")
+                        )
+                    }
+                    _ => format!("the registers are exchanged: {swap}"),
+                };
+                if *transposed { format!("{}; and {fix}", transposition()) } else { fix }
+            }
+            (Some(Cause::Paired(wanted)), _) => {
+                let list = |outputs: &[usize]| outputs.iter().map(usize::to_string).collect::<Vec<_>>().join(" and ");
+                let given = outputs.map(|outputs| format!(", not {}", list(&outputs))).unwrap_or_default();
+                format!("the registers are exchanged: this mma needs registers {} of the ldmatrix{given}", list(wanted))
+            }
+            (Some(Cause::RowAddresses(own, other)), _) => format!(
+                "the ldmatrix's row addresses are misordered: lane {own} needs the address that lane {other} gives; \
+                 lanes 8i to 8i+7 give the eight rows of register i"
+            ),
+            (Some(Cause::Stage(distance)), _) => format!(
+                "the stage or the step of k is off: what the mma needs lies {} bytes {} what it reads",
+                distance.abs(),
+                if *distance < 0 { "before" } else { "after" }
+            ),
+            (Some(Cause::Swizzles(swizzles)), _) => {
+                let [writer, reader] = swizzles
+                    .map(|own| own.map_or("no swizzle".into(), |own: Swizzle| format!("`{}`", own.in_elements(bytes))));
+                format!("the tile is written with {writer} and read with {reader}: use the same in both places")
+            }
+            (Some(Cause::Pitches([writer, reader])), _) => {
+                format!(
+                    "the tile's rows are written {writer} bytes apart and read {reader} apart: pad them alike in both places"
+                )
+            }
+            (Some(Cause::Stride(given, own)), _) => format!(
+                "the kernel takes the rows of {} to be {given} elements apart, and they are {own}: check its leading \
+                 dimension, or the shape in the launch",
+                self.source_name(operand.grid.example())
+            ),
+            (None, Breach::Moved(_)) => {
+                "give each tile of results its own accumulator, the same one for every k".into()
+            }
+            (None, Breach::Twice) => "step through k once; where the last tile is short, fill its rest with zeros, \
+                                      or it keeps the data of an earlier tile"
+                .into(),
+            (None, Breach::Offset) => {
+                "the stage or the step of k is off: both operands must come from the same tile of k".into()
+            }
+            (None, Breach::Transposed(_)) => "exchange row-major and column-major where the operand is loaded".into(),
+            (None, _) if operand.sum.is_some() && vias[0].is_none_or(|via| via.shared.is_none()) => {
+                "the accumulators are repacked wrongly: each value must go where the operand has its row and its k"
+                    .into()
+            }
+            (None, _) => format!(
+                "check which element each lane's {} addresses; if the buffer is stored in an order of its own, declare it flat",
+                load.map_or("load", name_of)
+            ),
+        }
+    }
+}

@@ -1,0 +1,341 @@
+//! Looking at one instruction of one warp, or back from one element of an output: see
+//! [`Device::inspect`](crate::Device::inspect).
+
+mod stop;
+mod text;
+mod trace;
+mod views;
+
+use std::ops::ControlFlow;
+use std::sync::OnceLock;
+
+use lanescope_isa::op::Op;
+use lanescope_isa::{Kernel, LANES, Lanes, Passage, Pc, Program, Registers, Space, Tile};
+
+pub use self::views::{
+    Chunk, Departure, Holder, Inspection, Matrix, Operand, RouteRow, SharedTile, Step, Stop, TileRow, Trace, Value,
+};
+use crate::banks::Banks;
+use crate::fragments::{Fragments, Survey};
+use crate::machine::Grid;
+use crate::observer::{Meeting, Observer, Site, StackChange, Touch};
+use crate::report::{counted, locations};
+use crate::{Error, Options, Progress, schedule};
+
+/// The most stores of one element that are traced.
+const MAX_DEPARTURES: usize = 64;
+
+/// What to look at.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Query {
+    /// An instruction, before and after it is executed.
+    Stop(Breakpoint),
+    /// Where an element of a tensor came from.
+    Element {
+        /// The name of one of the launch's tensors.
+        tensor: String,
+        /// One for each axis.
+        coordinates: Vec<u64>,
+    },
+}
+
+/// Where to stop. Of a line's instructions only those of the most telling kind count: an `mma`, else one that moves a
+/// matrix, else any other access to memory, else any.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Breakpoint {
+    /// Counted from 1.
+    pub line: u32,
+    /// Whether it is a line of the PTX. It is so anyway if the PTX has no line information.
+    pub in_ptx: bool,
+    /// The end of the source file's path. Without it, the file is the kernel's own.
+    pub file: Option<String>,
+    /// In x, y and z.
+    pub block: [u32; 3],
+    /// Of that block.
+    pub warp: u32,
+    /// How many executions by that warp to pass first.
+    pub visit: u64,
+}
+
+impl Breakpoint {
+    /// The first visit of the first warp to a source line.
+    pub fn new(line: u32) -> Self {
+        Self { line, in_ptx: false, file: None, block: [0; 3], warp: 0, visit: 0 }
+    }
+
+    /// The instructions that count, in order.
+    fn instructions(&self, program: &Program) -> Result<Vec<Pc>, Error> {
+        let pcs = (0..program.code.len() as u32).map(Pc);
+        let in_ptx = self.in_ptx || self.file.is_none() && pcs.clone().all(|pc| program[pc].origin.source.is_none());
+        // The lines that an instruction can be asked for by.
+        let lines = |pc: Pc| -> Vec<u32> {
+            if in_ptx {
+                return vec![program[pc].origin.line.0];
+            }
+            let frames = || program.source_lines(program[pc].origin);
+            let is_wanted = |file: &str| match &self.file {
+                Some(wanted) => std::path::Path::new(file).ends_with(wanted),
+                None => frames().last().is_some_and(|own| own.file == file),
+            };
+            frames().filter(|at| is_wanted(at.file)).map(|at| at.line).collect()
+        };
+        let rank = |pc: Pc| match &program[pc].op {
+            Op::Mma(_) => 0,
+            Op::LoadMatrix(..) | Op::StoreMatrix(..) | Op::MoveMatrix(_) | Op::LoadTile(..) | Op::StoreTile(..) => 1,
+            Op::Store(_) | Op::Atomic(..) | Op::CopyAsync(_) => 2,
+            Op::Load(access) if access.address.space != Space::Param => 3,
+            Op::Exchange(_) => 4,
+            Op::Compute(compute) if matches!(compute.passage, Passage::Numbers(from, to, _) if from.is_float() || to.is_float()) => {
+                5
+            }
+            _ => 6,
+        };
+        let here: Vec<_> = pcs.clone().filter(|&pc| lines(pc).contains(&self.line)).collect();
+        let Some(best) = here.iter().map(|&pc| rank(pc)).min() else {
+            let nearest = pcs.flat_map(lines).min_by_key(|line| line.abs_diff(self.line));
+            let what = if in_ptx { "PTX line" } else { "line" };
+            return Err(Error::Launch(match nearest {
+                Some(nearest) => {
+                    format!("no instruction is left of {what} {}; the nearest with one is {nearest}", self.line)
+                }
+                None => format!("no instruction comes from a file `{}`", self.file.as_deref().unwrap_or_default()),
+            }));
+        };
+        Ok(here.into_iter().filter(|&pc| rank(pc) == best).collect())
+    }
+}
+
+/// A query, in terms of the machine.
+enum Target {
+    Stop { pcs: Vec<Pc>, block: u64, warp: u32, visit: u64, found: OnceLock<Stop> },
+    Element { address: u64, tensor: usize },
+}
+
+struct Inspector<'a> {
+    fragments: Fragments<'a>,
+    target: &'a Target,
+    /// Those of the target's warp, and the other warps of its block that have come to the line.
+    visits: u64,
+    visitors: Lanes,
+    /// From the stop until that warp's next instruction.
+    pending: Option<(Pc, Stop, Banks)>,
+    departures: Vec<(u64, Departure)>,
+    stores: u64,
+}
+
+pub(crate) fn inspect(kernel: &Kernel, grid: &Grid, options: &Options, query: &Query) -> Result<Inspection, Error> {
+    let mut survey = Survey::new(grid)?;
+    survey.keeps_history = matches!(query, Query::Element { .. });
+    let target = Target::new(&survey, query)?;
+    let is_found = || matches!(&target, Target::Stop { found, .. } if found.get().is_some());
+    let progress = |progress: Progress| match is_found() {
+        true => ControlFlow::Break(()),
+        false => options.progress.map_or(ControlFlow::Continue(()), |callback| callback(progress)),
+    };
+    let mut inspector = Inspector::new(&survey, &target);
+    let outcome = schedule::run(grid, &Options { progress: Some(&progress), ..*options }, &mut inspector);
+    let mut inspection = Inspection { schema: 1, kernel: kernel.name.clone(), stop: None, trace: None };
+    let ended = |outcome: schedule::Outcome| {
+        outcome.faults.first().map(|fault| format!("the run ended early: {}", fault.message))
+    };
+    match &target {
+        Target::Stop { found, block, warp, .. } => {
+            inspection.stop = found.get().cloned();
+            if inspection.stop.is_none() {
+                let others =
+                    Some(inspector.visitors).filter(|_| inspector.visits == 0 && !inspector.visitors.is_empty());
+                let others =
+                    others.map(|warps| format!("{} of the block did", warps.to_string().replace("lane", "warp")));
+                let (who, times) = (grid.block_name(*block), counted(inspector.visits, "time"));
+                let facts = [
+                    Some(format!("{who}, warp {warp} executed that line {times}, and visits count from 0")),
+                    others,
+                    ended(outcome?),
+                ];
+                return Err(Error::Launch(facts.into_iter().flatten().collect::<Vec<_>>().join("; ")));
+            }
+        }
+        Target::Element { address, .. } => {
+            let (element, stores, note) = (grid.global_name(*address), inspector.stores, ended(outcome?));
+            let departures = inspector.departures.into_iter().map(|(_, departure)| departure).collect();
+            inspection.trace = Some(Trace { element, stores, departures, note });
+        }
+    }
+    Ok(inspection)
+}
+
+impl Target {
+    fn new(survey: &Survey, query: &Query) -> Result<Self, Error> {
+        let (launch, refuse) = (survey.grid.launch, |message| Err(Error::Launch(message)));
+        match query {
+            Query::Stop(at @ Breakpoint { block, warp, visit, .. }) => {
+                if (0..3).any(|axis| block[axis] >= launch.grid[axis]) {
+                    return refuse(format!("the grid {:?} has no block {block:?}", launch.grid));
+                }
+                if *warp >= survey.grid.warps() {
+                    return refuse(format!(
+                        "a block has {}, so there is no warp {warp}",
+                        counted(survey.grid.warps().into(), "warp")
+                    ));
+                }
+                let block =
+                    (0..3).rfold(0, |index, axis| index * u64::from(launch.grid[axis]) + u64::from(block[axis]));
+                Ok(Self::Stop {
+                    pcs: at.instructions(survey.grid.program)?,
+                    block,
+                    warp: *warp,
+                    visit: *visit,
+                    found: OnceLock::new(),
+                })
+            }
+            Query::Element { tensor: name, coordinates } => {
+                let charts = &survey.atlas.charts;
+                let Some(tensor) = charts.iter().position(|chart| chart.tensor.name == *name) else {
+                    return refuse(format!("there is no tensor `{name}` with elements"));
+                };
+                let crate::Tensor { address, element_bytes, shape, .. } = charts[tensor].tensor;
+                if coordinates.len() != shape.len() || coordinates.iter().zip(shape).any(|(at, extent)| at >= extent) {
+                    return refuse(format!("`{name}` has the shape {shape:?}, and no element {coordinates:?}"));
+                }
+                let index = coordinates.iter().zip(shape).fold(0, |index, (at, extent)| index * extent + at);
+                Ok(Self::Element { address: address.wrapping_add(index * element_bytes), tensor })
+            }
+        }
+    }
+
+    /// Whether a block's origins matter.
+    fn concerns(&self, index: u64) -> bool {
+        !matches!(self, Self::Stop { block, .. } if *block != index)
+    }
+}
+
+impl<'a> Inspector<'a> {
+    fn new(survey: &'a Survey<'a>, target: &'a Target) -> Self {
+        let (visits, visitors, pending, departures, stores) = Default::default();
+        Self { fragments: Fragments::new(survey), target, visits, visitors, pending, departures, stores }
+    }
+
+    fn visit(&mut self, site: Site, active: Lanes, values: &Registers) {
+        let Target::Stop { pcs, warp, visit, .. } = self.target else { return };
+        if active.is_empty() || pcs.binary_search(&site.pc).is_err() {
+            return;
+        }
+        self.visitors |= Lanes::only(site.warp as usize);
+        self.visits += u64::from(site.warp == *warp);
+        if site.warp == *warp && self.visits - 1 == *visit {
+            let grid = self.fragments.survey.grid;
+            let stop = Stop {
+                op: crate::machine::name_of(&site.instruction.op),
+                locations: locations(grid.program, site.pc, None),
+                block: grid.block_coordinates(site.block),
+                warp: site.warp,
+                visit: *visit,
+                lanes: active.0,
+                operands: self.inputs(site, active, values),
+                route: Vec::new(),
+                tile: None,
+            };
+            self.pending = Some((site.pc, stop, Banks::new(grid.program)));
+        }
+    }
+
+    /// The stop, if this is its instruction.
+    fn stopped(&mut self, site: Site) -> Option<(&mut Stop, &mut Banks)> {
+        let (pc, stop, banks) = self.pending.as_mut()?;
+        (*pc == site.pc && stop.warp == site.warp).then_some((stop, banks))
+    }
+
+    /// Without `values`, the instruction has faulted.
+    fn conclude(&mut self, values: Option<&Registers>) {
+        let (Some((pc, mut stop, banks)), Target::Stop { found, .. }) = (self.pending.take(), self.target) else {
+            return;
+        };
+        stop.operands.extend(values.and_then(|values| self.outputs(pc, stop.warp, Lanes(stop.lanes), values)));
+        stop.tile.iter_mut().for_each(|tile| tile.traffic = banks.total());
+        _ = found.set(stop);
+    }
+}
+
+impl Observer for Inspector<'_> {
+    fn fork(&self) -> Self {
+        Self::new(self.fragments.survey, self.target)
+    }
+
+    fn absorb(&mut self, block: Self) {
+        (self.visits, self.visitors) = (self.visits + block.visits, self.visitors | block.visitors);
+        self.stores += block.stores;
+        self.departures.extend(block.departures);
+        self.departures.sort_by_key(|(block, _)| *block);
+        self.departures.truncate(MAX_DEPARTURES);
+    }
+
+    fn issue(&mut self, site: Site, lanes: Lanes, active: Lanes, values: &Registers) {
+        if !self.target.concerns(site.block) {
+            return;
+        }
+        self.fragments.origins.start(|| self.fragments.survey.grid.warps());
+        if self.pending.as_ref().is_some_and(|(_, stop, _)| stop.warp == site.warp) {
+            self.conclude(Some(values));
+        }
+        if matches!(
+            site.instruction.op,
+            Op::Compute(_) | Op::Branch { .. } | Op::Call(_) | Op::Return | Op::Exit | Op::Exchange(_) | Op::Barrier(_)
+        ) {
+            self.visit(site, active, values);
+        }
+        self.fragments.issue(site, lanes, active, values);
+    }
+
+    fn execute(&mut self, site: Site, active: Lanes, values: &Registers) {
+        if self.target.concerns(site.block) {
+            self.visit(site, active, values);
+            self.fragments.execute(site, active, values);
+        }
+    }
+
+    fn access(&mut self, site: Site, touch: &Touch) {
+        if !self.target.concerns(site.block) {
+            return;
+        }
+        if let (Target::Element { address, tensor }, Space::Global, true) = (self.target, touch.space, touch.writes) {
+            for lane in
+                touch.lanes.iter().filter(|&lane| address.wrapping_sub(touch.addresses[lane]) < touch.bytes as u64)
+            {
+                self.stores += 1;
+                if self.departures.len() < MAX_DEPARTURES {
+                    let departure =
+                        self.departure(site, touch, lane, (address - touch.addresses[lane]) as usize, *tensor);
+                    self.departures.push((site.block, departure));
+                }
+            }
+        }
+        self.fragments.access(site, touch);
+        if let Some((_, banks)) = self.stopped(site).filter(|_| touch.space == Space::Shared) {
+            banks.access(site, touch);
+            self.see_shared(site, touch);
+        }
+    }
+
+    fn tile(&mut self, site: Site, space: Space, starts: &[u64; LANES], tile: &Tile, strides: &[u32; LANES]) {
+        self.stopped(site).into_iter().for_each(|(_, banks)| banks.tile(site, space, starts, tile, strides));
+    }
+
+    fn exchange(&mut self, warp: u32, meeting: &Meeting) {
+        if self.fragments.origins.has_started() {
+            self.fragments.exchange(warp, meeting);
+        }
+    }
+
+    fn stack(&mut self, site: Site, lane: usize, change: StackChange) {
+        if self.target.concerns(site.block) {
+            self.fragments.stack(site, lane, change);
+        }
+    }
+
+    fn finish(&mut self) {
+        self.conclude(None);
+        self.fragments = self.fragments.fork();
+    }
+}

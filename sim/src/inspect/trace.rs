@@ -1,0 +1,90 @@
+//! From a stored element back to the `mma`s that made it.
+
+use std::collections::BTreeMap;
+
+use lanescope_isa::op::Op;
+
+use super::{Departure, Holder, Inspector, Step, Value};
+use crate::machine::name_of;
+use crate::observer::{Site, Touch, data_rows};
+use crate::origins::{self, Place, Sum};
+use crate::report::{instruction_name, locations};
+
+impl Inspector<'_> {
+    /// The element lies `offset` bytes into what the lane writes.
+    pub(super) fn departure(
+        &mut self,
+        site: Site,
+        touch: &Touch,
+        lane: usize,
+        offset: usize,
+        tensor: usize,
+    ) -> Departure {
+        let (grid, chart) = (self.fragments.survey.grid, &self.fragments.survey.atlas.charts[tensor]);
+        let bytes = chart.element_bytes().min(touch.bytes - offset);
+        let origin = self.fragments.origins.stored(site, touch)[lane][offset + bytes - 1];
+        let (origins, op) = (&self.fragments.origins, &site.instruction.op);
+        let value = match touch.data {
+            Some(data) => {
+                let bits = (data(lane) >> (8 * offset)) as u64 & u64::MAX >> (64 - 8 * bytes);
+                Value::new(bits, 8 * bytes as u32, chart.tensor.ty, origins.describe(&[origin]))
+            }
+            None => Value { bits: String::new(), number: None, origin: origins.describe(&[origin]) },
+        };
+
+        let mut way = Vec::new();
+        let part = touch.parts(op).find(|part| (part.in_memory..part.in_memory + part.bytes).contains(&offset));
+        let via = part.and_then(|part| origins.held(site.warp, *data_rows(site.instruction).get(part.row)?).via());
+        if let Some((part, via)) = part.zip(via).filter(|(_, via)| !matches!(grid.program[via.pc].op, Op::Compute(_))) {
+            way.push(instruction_name(grid.program, via.pc));
+            if let Some((address, _)) = via.source(grid.program, lane, part.in_row + offset - part.in_memory) {
+                way.push(grid.shared_name(address));
+                let is_still_there =
+                    origins.shared.get(address as usize).is_some_and(|own| own.bare() == origin.bare());
+                way.extend(origins.writer(address).filter(|_| is_still_there).map(|writer| writer.name(grid)));
+            }
+        }
+        let (steps, omitted) = match origin.place() {
+            Place::Result { sum, row, column } => self.steps(origins.sums.get(sum), [row, column]),
+            _ => Default::default(),
+        };
+        let (block, locations) = (grid.block_coordinates(site.block), locations(grid.program, site.pc, None));
+        Departure { op: name_of(op), locations, block, warp: site.warp, lane, value, way, steps, omitted }
+    }
+
+    fn steps(&self, sum: &Sum, position: [usize; 2]) -> (Vec<Step>, u64) {
+        let (mut all, mut open, mut omitted) = (BTreeMap::new(), Vec::from_iter(&sum.history), 0);
+        while let Some(step) = open.pop() {
+            if all.insert(step.number, step).is_none() {
+                open.extend(&step.earlier);
+                omitted += u64::from(step.depth - 1 - step.earlier.iter().map(|step| step.depth).max().unwrap_or(0));
+            }
+        }
+        (all.into_values().filter_map(|step| self.step(sum, step, position)).collect(), omitted)
+    }
+
+    fn step(&self, sum: &Sum, step: &origins::Step, position: [usize; 2]) -> Option<Step> {
+        let (program, atlas) = (self.fragments.origins.program, self.fragments.origins.atlas);
+        let Op::Mma(mma) = &program[step.pc].op else { return None };
+        // Partial sums that were added may have had their lines in other orders.
+        let row = |side: usize| {
+            let lines =
+                step.operands[side].reading.as_ref().and_then(|reading| reading.lines.as_deref()).unwrap_or_default();
+            let line = sum.frame().line(side, position[side]).filter(|line| lines.get(position[side]) != Some(line));
+            let moved =
+                line.filter(|_| sum.history.len() > 1).and_then(|line| lines.iter().position(|&own| own == line));
+            Some(moved.unwrap_or(position[side])).filter(|&row| row < mma.matrices()[side].rows)
+        };
+        let rows = [row(0)?, row(1)?];
+        let elements = [0, 1].map(|side| {
+            let operand = &step.operands[side];
+            atlas.name(operand.grid.rows().nth(rows[side]).unwrap_or_default(), operand.blank())
+        });
+        let holders = [0, 1].map(|side| {
+            let matrix = mma.matrices()[side];
+            (0..matrix.columns).map(|slot| Holder::of(matrix, rows[side] * matrix.columns + slot)).collect()
+        });
+        let result = Holder::of(mma.matrices()[3], rows[0] * mma.matrices()[3].columns + rows[1]);
+        Some(Step { locations: locations(program, step.pc, None), warp: step.warp, result, elements, holders })
+    }
+}

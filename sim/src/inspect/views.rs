@@ -1,0 +1,204 @@
+//! What an inspection shows. Its serialized form is the JSON of `lanescope inspect`.
+
+use serde::Serialize;
+
+use crate::{Location, Traffic};
+
+/// The answer to a [`Query`](super::Query). [`Text`](crate::Text) renders it for a terminal.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Inspection {
+    /// The version of this format.
+    pub schema: u32,
+    /// The kernel's name.
+    pub kernel: String,
+    /// For a breakpoint.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stop: Option<Stop>,
+    /// For an element.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace: Option<Trace>,
+}
+
+/// One execution of one instruction.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Stop {
+    /// Its kind, such as `mma`.
+    pub op: &'static str,
+    /// Every frame of its place, innermost first.
+    pub locations: Vec<Location>,
+    /// In x, y and z.
+    pub block: [u32; 3],
+    /// Of that block.
+    pub warp: u32,
+    /// Counted from 0.
+    pub visit: u64,
+    /// The lanes that execute it, as bits.
+    pub lanes: u32,
+    /// Its inputs before, then its outputs after.
+    pub operands: Vec<Operand>,
+    /// Of an `ldmatrix` or `stmatrix`: one for each lane that gives an address.
+    pub route: Vec<RouteRow>,
+    /// If it touches shared memory.
+    pub tile: Option<SharedTile>,
+}
+
+/// Some registers of a warp.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Operand {
+    /// `A`, `B`, `C` or `D` of an `mma`; else `address`, `source`, `data`, `inputs` or `outputs`.
+    pub name: &'static str,
+    /// Names by position, such as `a0`.
+    pub registers: Vec<String>,
+    /// For each lane and each register, the values in it, lowest first. A lane that takes no part has none.
+    pub lanes: Vec<Vec<Vec<Value>>>,
+    /// For each lane and each register, where those came from together, such as `A[0, 0..2]`.
+    pub origins: Vec<Vec<String>>,
+    /// Of an `mma`.
+    pub matrix: Option<Matrix>,
+    /// The load that its first register came through.
+    pub loaded_at: Vec<Location>,
+}
+
+/// A number in a register.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Value {
+    /// In hexadecimal.
+    pub bits: String,
+    /// If its type is known. JSON has `null` for infinities and NaN too.
+    pub number: Option<f64>,
+    /// An element such as `A[0, 8]`, a result such as `A[0, :]·B[:, 8]`, an address, or why it has no place.
+    pub origin: Option<String>,
+}
+
+/// An operand of an `mma` in rows and columns. A is M×K, B is N×K, and C and D are M×N.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Matrix {
+    /// What each row is, such as `A[0, :]`. Empty if the origins do not form a matrix.
+    pub rows: Vec<String>,
+    /// Likewise, the k of each column, or its coordinates in B's tensor.
+    pub columns: Vec<String>,
+    /// Row by row.
+    pub holders: Vec<Vec<Holder>>,
+}
+
+/// Where a value is among an [`Operand`]'s lanes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Holder {
+    /// The lane.
+    pub lane: usize,
+    /// The register's position.
+    pub register: usize,
+    /// The value's position in it.
+    pub part: usize,
+}
+
+/// One row of an 8×8 matrix, between shared memory and registers.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct RouteRow {
+    /// The lane that gives its address.
+    pub lane: usize,
+    /// As `tile+0x40`.
+    pub address: String,
+    /// The first of its four banks.
+    pub bank: u32,
+    /// Where its 16 bytes came from.
+    pub elements: String,
+    /// For each of its eight 16-bit parts, where that is in the registers.
+    pub holders: Vec<Holder>,
+}
+
+/// The rows of banks that an instruction touches.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct SharedTile {
+    /// By address.
+    pub rows: Vec<TileRow>,
+    /// What this one execution costs.
+    #[serde(flatten)]
+    pub traffic: Traffic,
+}
+
+/// 128 bytes of shared memory, from bank 0 to bank 31.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct TileRow {
+    /// In shared memory.
+    pub address: u32,
+    /// As `tile+0x80`.
+    pub name: String,
+    /// Eight, of four banks each.
+    pub chunks: Vec<Chunk>,
+}
+
+/// 16 bytes of shared memory.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Chunk {
+    /// Where they came from, after the instruction.
+    pub elements: String,
+    /// The first of those.
+    pub first: String,
+    /// The lanes that touch them, as bits.
+    pub lanes: u32,
+}
+
+/// Where an element came from.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Trace {
+    /// Such as `C[17, 3]`.
+    pub element: String,
+    /// How often it was written.
+    pub stores: u64,
+    /// The first 64 of those, in block order.
+    pub departures: Vec<Departure>,
+    /// Why the run ended early, if it did.
+    pub note: Option<String>,
+}
+
+/// One store of an element.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Departure {
+    /// `store`, `atomic` or `wmma.store`.
+    pub op: &'static str,
+    /// Every frame of its place.
+    pub locations: Vec<Location>,
+    /// In x, y and z.
+    pub block: [u32; 3],
+    /// Of that block.
+    pub warp: u32,
+    /// Of that warp.
+    pub lane: usize,
+    /// What was stored. An atomic's bits are not known.
+    pub value: Value,
+    /// The instructions and the shared address that it came through before, latest first.
+    pub way: Vec<String>,
+    /// The `mma`s that added to it, in their order.
+    pub steps: Vec<Step>,
+    /// How many before the last one are left out.
+    pub omitted: u64,
+}
+
+/// What one `mma` added to one result.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Step {
+    /// Every frame of its place.
+    pub locations: Vec<Location>,
+    /// That executed it.
+    pub warp: u32,
+    /// Where it left the result in D.
+    pub result: Holder,
+    /// The row of A and that of B, slot by slot.
+    pub elements: [String; 2],
+    /// Where those were in A and in B.
+    pub holders: [Vec<Holder>; 2],
+}

@@ -1,0 +1,148 @@
+//! The origins of one register, in all lanes.
+
+use std::sync::Arc;
+
+use lanescope_isa::op::Op;
+use lanescope_isa::{LANES, Matrix, Pc, Program, Row};
+
+use super::origin::{Marks, Origin};
+use super::sum::{Sum, Sums};
+
+/// For each lane, each byte.
+pub(crate) type Bytes = [[Origin; 4]; LANES];
+pub(super) const NO_BYTES: Bytes = [[Origin::NONE; 4]; LANES];
+
+/// Registers are not changed but replaced, so that a copy, or arithmetic with a constant, costs only a pointer.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Held {
+    pub(crate) content: Content,
+    /// For all its origins.
+    pub(crate) marks: Marks,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) enum Content {
+    #[default]
+    Nothing,
+    /// The same loss in every byte.
+    Lost(Origin),
+    /// Which register of D.
+    Result(Arc<Sum>, usize),
+    Cells(Arc<Cells>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Cells {
+    pub(crate) bytes: Bytes,
+    /// The bytes of each computed number, or 0 if it may hold anything else.
+    pub(super) width: usize,
+    /// Whether a shuffle has just moved values with places.
+    pub(super) is_shuffled: bool,
+    pub(crate) via: Option<Via>,
+}
+
+/// The load that a register's data last came through, or else the conversion that packed it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Via {
+    pub(crate) pc: Pc,
+    /// Which of its outputs this is, unless the data has been worked on since.
+    pub(crate) register: Option<usize>,
+    /// If it read shared memory: each lane's address, and what wrote the first lane's bytes.
+    pub(crate) shared: Option<(Row, Option<Pc>)>,
+}
+
+impl Via {
+    /// The shared address of a lane's byte of the register, and the lane that gave the address.
+    pub(crate) fn source(&self, program: &Program, lane: usize, byte: usize) -> Option<(u32, usize)> {
+        let (register, (addresses, _)) = self.register.zip(self.shared.as_ref())?;
+        let (giver, offset) = match &program[self.pc].op {
+            Op::LoadMatrix(_, route) => {
+                let half = route.source(2 * (register * LANES + lane) + byte / 2);
+                (half / 8, half % 8 * 2 + byte % 2)
+            }
+            Op::Load(access) => (lane, register * access.row_bytes() + byte),
+            _ => return None,
+        };
+        Some((addresses[giver].wrapping_add(offset as u32), giver))
+    }
+}
+
+/// The D of the `mma` that made a sum.
+pub(crate) fn results<'a>(program: &'a Program, sum: &Sum) -> &'a Matrix {
+    match &program[sum.pc].op {
+        Op::Mma(mma) => mma.matrices()[3],
+        op => unreachable!("{op:?} makes no sum"),
+    }
+}
+
+impl Held {
+    pub(crate) fn new(content: Content) -> Self {
+        Self { content, marks: Marks::NONE }
+    }
+
+    /// In its simplest form.
+    pub(crate) fn of(cells: Cells) -> Self {
+        let first = cells.bytes[0][0];
+        Self::new(match !first.is_placed() && cells.bytes.as_flattened().iter().all(|&origin| origin == first) {
+            true if first.is_none() => Content::Nothing,
+            true => Content::Lost(first),
+            false => Content::Cells(Arc::new(cells)),
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_nothing(&self) -> bool {
+        matches!(self.content, Content::Nothing)
+    }
+
+    pub(crate) fn cells(&self) -> Option<&Cells> {
+        if let Content::Cells(cells) = &self.content { Some(cells) } else { None }
+    }
+
+    pub(crate) fn via(&self) -> Option<&Via> {
+        self.cells()?.via.as_ref()
+    }
+
+    /// Whether the two are copies of each other.
+    #[inline]
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        self.marks == other.marks
+            && match (&self.content, &other.content) {
+                (Content::Nothing, Content::Nothing) => true,
+                (Content::Lost(a), Content::Lost(b)) => a == b,
+                (Content::Result(a, i), Content::Result(b, j)) => Arc::ptr_eq(a, b) && i == j,
+                (Content::Cells(a), Content::Cells(b)) => Arc::ptr_eq(a, b),
+                _ => false,
+            }
+    }
+
+    pub(crate) fn bytes(&self, program: &Program, sums: &mut Sums) -> Bytes {
+        match &self.content {
+            Content::Nothing => NO_BYTES,
+            Content::Lost(origin) => [[origin.marked(self.marks); 4]; LANES],
+            Content::Cells(cells) if self.marks == Marks::NONE => cells.bytes,
+            Content::Cells(cells) => cells.bytes.map(|word| word.map(|origin| origin.marked(self.marks))),
+            Content::Result(sum, register) => {
+                let (matrix, number, family) = (results(program, sum), sums.number(sum), sum.family());
+                let (width, shift) = (matrix.ty.bits() as usize / 8, matrix.columns.ilog2());
+                let mut bytes = NO_BYTES;
+                for first in (0..4).step_by(width) {
+                    let value = (4 * register + first) / width;
+                    for (lane, word) in bytes.iter_mut().enumerate() {
+                        let element = matrix.element(lane, value);
+                        let suspicion = sum.suspicions.as_ref().map_or(0, |all| all[element]);
+                        let origin = Origin::result(family, number, element >> shift, element & (matrix.columns - 1));
+                        word[first..].fill(origin.marked(self.marks | sum.marks | Marks::suspected(suspicion)));
+                    }
+                }
+                bytes
+            }
+        }
+    }
+}
+
+impl Cells {
+    pub(crate) fn new(bytes: Bytes, via: Option<Via>) -> Self {
+        Self { bytes, width: 0, is_shuffled: false, via }
+    }
+}

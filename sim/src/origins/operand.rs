@@ -1,0 +1,209 @@
+//! An `mma`'s operand as a matrix of points, and its reading as rows times k.
+//!
+//! In a right operand each coordinate depends only on the row, or only on the k slot. Any order of either will do:
+//!
+//! ```text
+//!           slot 0    slot 1    slot 2
+//! row 0     A[5, 8]   A[5, 9]   A[5, 0]        lines   A[5, :]  A[2, :]
+//! row 1     A[2, 8]   A[2, 9]   A[2, 0]        k       8  9  0
+//! ```
+
+use std::sync::Arc;
+
+use lanescope_isa::{Matrix, Pc};
+
+use super::{Atlas, Bytes, Factor, Held, Loss, Marks, Origin, Origins, Place, Point, Ranges, Source, Sum, halves};
+
+/// The k of a slot that holds no point.
+pub(crate) const ABSENT: i64 = i64::MIN;
+/// Products of products are followed this deep.
+const MAX_DEPTH: usize = 3;
+
+/// Points, row by row.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Grid {
+    pub(crate) columns: usize,
+    pub(crate) points: Vec<Point>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Operand {
+    pub(crate) grid: Grid,
+    /// Of its points.
+    pub(crate) family: Option<usize>,
+    pub(crate) marks: Marks,
+    /// If they are results: the sum of the first.
+    pub(crate) sum: Option<Arc<Sum>>,
+    /// Why some of its elements have no point.
+    pub(crate) loss: Option<Loss>,
+    /// For each row, if any has one.
+    pub(crate) suspicions: Vec<u8>,
+    pub(crate) load: Option<Pc>,
+    /// `None` if a coordinate depends on both the row and the slot, or none on the slot.
+    pub(crate) reading: Option<Reading>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Reading {
+    pub(crate) factor: Factor,
+    /// As in a [`Frame`](super::Frame).
+    pub(crate) lines: Option<Arc<[Origin]>>,
+    pub(crate) spread: u64,
+    pub(crate) key: Origin,
+    /// For each slot.
+    pub(crate) ks: Vec<i64>,
+    /// All of them, and whether one comes twice.
+    pub(crate) k: (Ranges, bool),
+    /// Whether k runs along one axis.
+    pub(crate) is_plain: bool,
+}
+
+impl Grid {
+    pub(crate) fn rows(&self) -> impl Iterator<Item = &[Point]> + Clone {
+        self.points.chunks(self.columns.max(1))
+    }
+
+    pub(crate) fn known(&self) -> impl Iterator<Item = Point> + Clone {
+        self.points.iter().copied().filter(|&point| point != 0)
+    }
+
+    /// Any of its points, or 0.
+    pub(crate) fn example(&self) -> Point {
+        self.known().next().unwrap_or(0)
+    }
+
+    /// The first point of each row and of each column, and the axes that vary from row to row and along a row.
+    pub(crate) fn survey(&self, atlas: &Atlas) -> ([Vec<Point>; 2], [Point; 2]) {
+        let (mut heads, mut tops, mut down, mut along) = (Vec::with_capacity(32), vec![0; self.columns], 0, 0);
+        for row in self.rows() {
+            let head = row.iter().copied().find(|&point| point != 0).unwrap_or(0);
+            for (&point, top) in row.iter().zip(&mut tops).filter(|(point, _)| **point != 0) {
+                *top = if *top == 0 { point } else { *top };
+                (down, along) = (down | point ^ *top, along | point ^ head);
+            }
+            heads.push(head);
+        }
+        ([heads, tops], [down, along].map(|bits| atlas.widen(self.example(), bits)))
+    }
+
+    /// Without the points at the (row, column) for which `drops` says so.
+    pub(crate) fn without(&self, drops: impl Fn(usize, usize) -> bool) -> Self {
+        let kept = |(i, &point): (usize, &Point)| if drops(i / self.columns, i % self.columns) { 0 } else { point };
+        Self { columns: self.columns, points: self.points.iter().enumerate().map(kept).collect() }
+    }
+}
+
+impl Operand {
+    /// The same with other points. Its k runs at least along the axes `k`.
+    pub(crate) fn with(&self, grid: Grid, atlas: &Atlas, k: Point) -> Self {
+        let mut operand =
+            Self { grid, reading: None, sum: self.sum.clone(), suspicions: self.suspicions.clone(), ..*self };
+        operand.reading = operand.read(atlas, k);
+        operand
+    }
+
+    /// The axes that are blank in its points.
+    pub(crate) fn blank(&self) -> Point {
+        self.sum.as_ref().map_or(0, |sum| sum.frame().form.blank())
+    }
+
+    /// Whether its coordinates may differ from those of the matrix that the kernel means.
+    pub(crate) fn is_doubtful(&self) -> bool {
+        self.marks.has(Marks::GATHERED | Marks::BLENDED)
+    }
+
+    fn read(&self, atlas: &Atlas, least: Point) -> Option<Reading> {
+        let (([heads, tops], [down, along]), example) = (self.grid.survey(atlas), self.grid.example());
+        let k = along | least;
+        if k == 0 || k & down != 0 || halves(k).iter().all(|half| !half.is_none()) {
+            return None;
+        }
+        let axes: Vec<_> = atlas.axes_in(example, k).collect();
+        let index = |point| axes.iter().fold(0, |index, axis| index * axis.extent as i64 + axis.of(point));
+        let ks: Vec<_> = tops.into_iter().map(|top| if top == 0 { ABSENT } else { index(top) }).collect();
+        let source = match &self.sum {
+            Some(sum) => {
+                Source::Product(Arc::new((sum.frame().form.clone(), sum.frame().offset, sum.terms[0].k.clone())))
+            }
+            None => Source::Tensor(self.family?),
+        };
+        let is_altered = self.marks.has(Marks::ALTERED) || self.sum.as_ref().is_some_and(|sum| sum.terms.len() > 1);
+        let extent = axes.iter().map(|axis| axis.extent as i64).product();
+        let factor = Factor { source, k, extent, summed: 0, is_altered };
+        // A result's line is the half that k does not run along.
+        let half = if self.sum.is_some() { 1 - factor.half() } else { 0 };
+        let lines: Arc<[Origin]> = heads.into_iter().map(|head| halves(head & !k)[half]).collect();
+        Some(Reading {
+            lines: lines.iter().any(|line| !line.is_none()).then_some(lines),
+            spread: halves(down)[half].0,
+            key: halves(example & !k)[1 - half],
+            k: Ranges::of(ks.iter().copied().filter(|&k| k != ABSENT)),
+            is_plain: axes.len() == 1,
+            factor,
+            ks,
+        })
+    }
+}
+
+impl Origins<'_> {
+    /// What these registers are as that matrix.
+    pub(crate) fn operand(&mut self, matrix: &Matrix, registers: &[Held]) -> Operand {
+        let rows: Vec<Bytes> = registers.iter().map(|held| held.bytes(self.program, &mut self.sums)).collect();
+        let load = registers.iter().find_map(Held::via).map(|via| via.pc);
+        Operand { load, ..self.operand_of(matrix, &rows) }
+    }
+
+    pub(crate) fn operand_of(&self, matrix: &Matrix, rows: &[Bytes]) -> Operand {
+        let (bits, mut operand) = (matrix.ty.bits() as usize, Operand::default());
+        let mut points = vec![0; matrix.holders.len()];
+        // What has been found out about the last element's marks and family, which are mostly those of the next.
+        let (mut usual, mut is_whole) = (None, false);
+        for (element, (&(lane, value), point)) in matrix.holders.iter().zip(&mut points).enumerate() {
+            let byte = |bit: usize| rows[bit / 32][lane % 32][bit / 8 % 4];
+            let origin = byte(value * bits + bits - 1);
+            if usual != Some(origin.0 >> super::origin::DETAIL_BITS) {
+                let is_widened = byte(value * bits).is_none();
+                is_whole = self.admit(&mut operand, origin, bits, is_widened);
+                usual = Some(origin.0 >> super::origin::DETAIL_BITS).filter(|_| origin.marks().suspicion() == 0);
+                if let suspicion @ 1.. = origin.marks().suspicion() {
+                    operand.suspicions.resize(matrix.rows, 0);
+                    operand.suspicions[element / matrix.columns] = suspicion;
+                }
+            }
+            *point = if is_whole { self.sums.point(origin) } else { 0 };
+        }
+        if operand.loss == Some(Loss::Packed) || points.iter().all(|&point| point == 0) {
+            points.fill(0);
+            (operand.family, operand.loss) = (None, operand.loss.or(operand.family.map(|_| Loss::Unnamed)));
+        }
+        operand.grid = Grid { columns: matrix.columns, points };
+        operand.reading = operand.read(self.atlas, 0);
+        operand
+    }
+
+    /// Whether an element of that width with this origin counts as a point of the operand.
+    fn admit(&self, operand: &mut Operand, origin: Origin, bits: usize, is_widened: bool) -> bool {
+        let loss = match origin.place() {
+            Place::Nowhere => return false,
+            Place::Lost(loss) => loss,
+            _ if operand.family.is_some_and(|family| family != origin.family()) => Loss::Mixed,
+            Place::Element { tensor } => match 8 * self.atlas.charts[tensor].element_bytes() {
+                own if own == bits || own < bits && is_widened => return self.take(operand, origin),
+                _ if bits >= 8 && origin.marks().has(Marks::COMPUTED) => return self.take(operand, origin),
+                _ => Loss::Packed,
+            },
+            Place::Result { sum, .. } if bits >= 8 && self.sums.get(sum).frame().form.depth() < MAX_DEPTH => {
+                operand.sum.get_or_insert_with(|| self.sums.get(sum).clone());
+                return self.take(operand, origin);
+            }
+            Place::Result { .. } => Loss::Mixed,
+        };
+        operand.loss = if operand.loss == Some(Loss::Packed) { operand.loss } else { Some(loss) };
+        false
+    }
+
+    fn take(&self, operand: &mut Operand, origin: Origin) -> bool {
+        (operand.family, operand.marks) = (Some(origin.family()), operand.marks | origin.marks());
+        true
+    }
+}

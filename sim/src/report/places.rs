@@ -1,0 +1,78 @@
+//! From instructions to places in the user's source.
+
+use lanescope_isa::{Pc, Program};
+
+use super::{Finding, Location};
+use crate::machine::name_of;
+
+/// The most further lines that a finding shows.
+const MAX_FURTHER_LINES: usize = 4;
+
+/// Every frame of an instruction's place, innermost first. The label goes to the outermost, the author's own line.
+pub(crate) fn locations(program: &Program, pc: Pc, label: Option<String>) -> Vec<Location> {
+    let origin = program[pc].origin;
+    let bare = Location { ptx_line: origin.line.0, file: None, line: None, column: None, inlined: false, label: None };
+    let frames = program.source_lines(origin).map(|at| {
+        let column = Some(at.column).filter(|&column| column > 0);
+        Location { file: Some(at.file.into()), line: Some(at.line), column, inlined: true, ..bare.clone() }
+    });
+    let mut frames: Vec<_> = frames.collect();
+    let outermost = frames.pop().unwrap_or(bare);
+    frames.push(Location { inlined: false, label, ..outermost });
+    frames
+}
+
+/// `kernel.cu:57 (PTX line 412)`, or just the PTX line.
+pub(crate) fn place_name(program: &Program, pc: Pc) -> String {
+    let origin = program[pc].origin;
+    match program.source_lines(origin).last() {
+        Some(at) => format!("{}:{} (PTX line {})", at.file, at.line, origin.line),
+        None => format!("PTX line {}", origin.line),
+    }
+}
+
+impl Location {
+    /// `kernel.cu:57`, or `PTX line 412`.
+    pub(crate) fn short_name(&self) -> String {
+        match (&self.file, self.line) {
+            (Some(file), Some(line)) => format!("{}:{line}", file.rsplit(['/', '\\']).next().unwrap_or(file)),
+            _ => format!("PTX line {}", self.ptx_line),
+        }
+    }
+}
+
+/// `ldmatrix at kernel.cu:57`
+pub(crate) fn instruction_name(program: &Program, pc: Pc) -> String {
+    let place = locations(program, pc, None).last().map(Location::short_name).unwrap_or_default();
+    format!("{} at {place}", name_of(&program[pc].op))
+}
+
+/// What users take for one place: the line of their own source. Without line information, all instructions of a kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Line<'a> {
+    Source(&'a str, u32),
+    Unknown(&'static str),
+}
+
+impl<'a> Line<'a> {
+    pub(crate) fn of(program: &'a Program, pc: Pc) -> Self {
+        let own = program.source_lines(program[pc].origin).last();
+        own.map_or(Self::Unknown(name_of(&program[pc].op)), |at| Self::Source(at.file, at.line))
+    }
+}
+
+/// Gives a finding its places, and then those of the `further` instructions that lie on other lines.
+pub(crate) fn locate(
+    program: &Program,
+    finding: &mut Finding,
+    places: Vec<(Pc, String)>,
+    further: impl IntoIterator<Item = (Pc, String)>,
+) {
+    let (most, mut shown) = (places.len() + MAX_FURTHER_LINES, places);
+    for (pc, label) in further {
+        if shown.len() < most && shown.iter().all(|(other, _)| Line::of(program, *other) != Line::of(program, pc)) {
+            shown.push((pc, label));
+        }
+    }
+    finding.locations = shown.into_iter().flat_map(|(pc, label)| locations(program, pc, Some(label))).collect();
+}

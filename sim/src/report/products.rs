@@ -1,0 +1,97 @@
+//! What the `fragments` check says besides its findings.
+
+use std::fmt::Write;
+
+use serde::Serialize;
+
+use super::{Location, Report, counted, thousands};
+
+/// Places that the text names for one reason.
+const SHOWN_PLACES: usize = 3;
+
+/// The A and B operands of all executed `mma`s.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Operands {
+    /// Two for each `mma` of each warp.
+    pub count: u64,
+    /// Those that were judged, right or wrong.
+    pub checked: u64,
+    /// The others, most first.
+    pub unchecked: Vec<Unchecked>,
+}
+
+/// Operands whose origins prove nothing, for one reason.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Unchecked {
+    /// A short name, such as `packed`.
+    pub reason: &'static str,
+    /// The reason in words.
+    pub message: &'static str,
+    /// How many.
+    pub count: u64,
+    /// One `mma` for each source line.
+    pub locations: Vec<Location>,
+}
+
+/// A tensor that the kernel wrote.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Computed {
+    /// Its name.
+    pub tensor: String,
+    /// How many it has.
+    pub elements: u64,
+    /// The products that were stored in it.
+    pub formulas: Vec<Formula>,
+    /// How many elements were never written.
+    pub unwritten: u64,
+    /// For each axis, the first coordinate of those and one past the last. Empty if there are none.
+    pub unwritten_within: Vec<[u64; 2]>,
+}
+
+/// What some elements of a tensor are.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Formula {
+    /// Such as `C[m, n] = Σ A[m, k] · B[k, n] over k in 0..192 of 232`.
+    pub text: String,
+    /// How many.
+    pub elements: u64,
+}
+
+impl Computed {
+    /// `1,536 of the 8,192 elements of C were never written, all within C[52..64, 0..128]`
+    pub(crate) fn gap(&self) -> String {
+        let (name, within) = (&self.tensor, self.unwritten_within.iter().map(|[from, to]| format!("{from}..{to}")));
+        let (unwritten, elements) = (thousands(self.unwritten), thousands(self.elements));
+        let within = within.collect::<Vec<_>>().join(", ");
+        format!("the kernel never wrote {unwritten} of the {elements} elements of {name}, all within {name}[{within}]")
+    }
+}
+
+pub(super) fn text(report: &Report) -> String {
+    let mut text = String::new();
+    for computed in &report.computed {
+        for Formula { text: formula, elements } in &computed.formulas {
+            let is_all = *elements + computed.unwritten == computed.elements;
+            let part = if is_all { String::new() } else { format!(", in {}", counted(*elements, "element")) };
+            _ = writeln!(text, "computed: {formula}{part}");
+        }
+        if computed.unwritten > 0 {
+            _ = writeln!(text, "note: {}", computed.gap());
+        }
+    }
+    if let Some(Operands { count, checked, unchecked }) = &report.operands {
+        _ = writeln!(text, "checked: {} of {}", thousands(*checked), counted(*count, "mma operand"));
+        for Unchecked { message, count, locations, .. } in unchecked {
+            let mut places: Vec<_> = locations.iter().filter(|at| !at.inlined).map(Location::short_name).collect();
+            if places.len() > SHOWN_PLACES {
+                places.splice(SHOWN_PLACES.., ["…".into()]);
+            }
+            _ = writeln!(text, "not checked: {} at {}: {message}", thousands(*count), places.join(", "));
+        }
+    }
+    text
+}

@@ -1,0 +1,92 @@
+//! `lanescope inspect`
+
+use std::path::PathBuf;
+
+use lanescope_sim::inspect::{Breakpoint, Query};
+
+use crate::files::Pending;
+use crate::launching::Flags;
+use crate::{Failure, print};
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("query").required(true))]
+pub(crate) struct Arguments {
+    /// Stop at this source line; without line information, at this line of the PTX
+    #[arg(long, value_name = "[FILE:]N", group = "query", value_parser = source_line)]
+    line: Option<Breakpoint>,
+    /// Stop at this line of the PTX
+    #[arg(long, value_name = "N", group = "query")]
+    ptx_line: Option<u32>,
+    /// Say where this element of an output came from, as in 'C[17,3]'
+    #[arg(long, group = "query", value_parser = element, conflicts_with_all = ["block", "warp", "visit", "operand"])]
+    element: Option<Query>,
+    /// The block to stop in
+    #[arg(long, value_name = "X[,Y[,Z]]", default_value = "0", value_parser = block)]
+    block: [u32; 3],
+    /// The warp of that block
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    warp: u32,
+    /// Which of that warp's executions of the line, counting from 0
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    visit: u64,
+    /// Show only these operands, as in A,B
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    operand: Vec<String>,
+    /// Write the same as JSON
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+fn source_line(text: &str) -> Result<Breakpoint, &'static str> {
+    let (file, line) = text.rsplit_once(':').map_or((None, text), |(file, line)| (Some(file.into()), line));
+    let mut breakpoint = Breakpoint::new(line.parse().map_err(|_| "expected a line like 57 or kernel.cu:57")?);
+    breakpoint.file = file;
+    Ok(breakpoint)
+}
+
+fn numbers<T: std::str::FromStr>(list: &str) -> Option<Vec<T>> {
+    list.split(',').map(|number| number.trim().parse().ok()).collect()
+}
+
+fn element(text: &str) -> Result<Query, &'static str> {
+    let parts = text.trim().strip_suffix(']').and_then(|text| text.rsplit_once('['));
+    let query =
+        parts.and_then(|(name, list)| Some(Query::Element { tensor: name.trim().into(), coordinates: numbers(list)? }));
+    query.ok_or("expected a buffer's name and coordinates, like C[17,3]")
+}
+
+fn block(text: &str) -> Result<[u32; 3], &'static str> {
+    let given = numbers(text.trim_matches(['(', ')']))
+        .filter(|given| given.len() <= 3)
+        .ok_or("expected one to three whole numbers, like 1,0")?;
+    Ok(std::array::from_fn(|axis| given.get(axis).copied().unwrap_or(0)))
+}
+
+pub(crate) fn inspect(arguments: &Arguments) -> Result<(), Failure> {
+    let query = arguments.element.clone().unwrap_or_else(|| {
+        let mut at = arguments.line.clone().unwrap_or(Breakpoint::new(arguments.ptx_line.unwrap_or(0)));
+        (at.in_ptx, at.block, at.warp, at.visit) =
+            (arguments.ptx_line.is_some(), arguments.block, arguments.warp, arguments.visit);
+        Query::Stop(at)
+    });
+    let mut prepared = arguments.flags.prepare(&[&arguments.json])?;
+    let mut inspection =
+        prepared.simulate(|device, module, launch, options| device.inspect(module, launch, &options, &query))?;
+    if let Some(stop) = inspection.stop.as_mut().filter(|_| !arguments.operand.is_empty()) {
+        let names: Vec<_> = stop.operands.iter().map(|operand| operand.name).collect();
+        if let Some(unknown) =
+            arguments.operand.iter().find(|given| !names.iter().any(|name| name.eq_ignore_ascii_case(given)))
+        {
+            return Err(format!("this {} has no operand `{unknown}`; it has {}", stop.op, names.join(", ")).into());
+        }
+        stop.operands.retain(|operand| arguments.operand.iter().any(|given| given.eq_ignore_ascii_case(operand.name)));
+    }
+
+    let json = arguments.json.as_ref().map(|path| Pending::new(path)?.write_json(&inspection)).transpose()?;
+    let stores = inspection.trace.iter().flat_map(|trace| &trace.departures).flat_map(|store| &store.locations);
+    let locations = inspection.stop.iter().flat_map(|stop| &stop.locations).chain(stores);
+    print(&prepared.render(locations, |text| text.inspection(&inspection)))?;
+    Ok(json.into_iter().try_for_each(Pending::commit)?)
+}
