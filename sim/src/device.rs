@@ -142,11 +142,11 @@ fn run(kernel: &Kernel, grid: &Grid, options: &Options) -> Result<Report, Error>
         return Ok(Report::new(kernel, grid, options, schedule::run(grid, options, &mut ())?));
     }
     let hazards = hazards.then(|| (Races::new(grid), Unwritten::new(grid)));
-    let mut checks = (banks.then(|| Banks::new(grid.program)), (hazards, fragments.then(|| Fragments::new(&survey))));
+    let mut checks = (banks.then(|| Banks::new(grid)), (hazards, fragments.then(|| Fragments::new(&survey))));
     let mut report = Report::new(kernel, grid, options, schedule::run(grid, options, &mut checks)?);
     let (banks, (hazards, fragments)) = checks;
     let racing = hazards.map(|(races, unwritten)| hazards::report(races, unwritten, grid, &mut report));
     fragments.into_iter().for_each(|fragments| fragments.report(racing.as_ref(), &mut report));
-    banks.into_iter().for_each(|banks| banks.report(grid, &mut report));
+    banks.into_iter().for_each(|banks| banks.report(&mut report));
     Ok(report)
 }

@@ -52,6 +52,6 @@ pub use lanescope_isa::{Gpu, Kernel, Parameter, Problem, PtxLine, Type};
 pub use launch::{Argument, Launch, Tensor};
 pub use options::{Checks, Options, Progress};
 pub use report::{
-    Computed, Finding, Formula, Kind, Location, Operands, Report, Rewrites, Severity, SharedAccess, SharedLine, Text,
-    Traffic, Unchecked,
+    Advice, Computed, Finding, Formula, Kind, Location, Operands, Remedy, Report, Rewrites, Severity, SharedAccess,
+    SharedLine, Text, Traffic, Unchecked,
 };

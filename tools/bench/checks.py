@@ -17,7 +17,7 @@ ROOT = Path(__file__).resolve().parents[2]
 def measure(program: Path, launch: Path, checks: str) -> tuple[float, int]:
     """Seconds, and the peak of resident memory in kilobytes."""
     start = time.perf_counter()
-    command = [program, "run", launch, "--checks", checks, "--threads", "1"]
+    command: list[str | Path] = [program, "run", launch, "--checks", checks, "--threads", "1"]
     _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
     if status != 0:
         raise SystemExit(f"{launch} does not run cleanly with --checks {checks}")
@@ -27,7 +27,7 @@ def measure(program: Path, launch: Path, checks: str) -> tuple[float, int]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("launches", nargs="*", type=Path)
-    parser.add_argument("--checks", default="banks,hazards")
+    parser.add_argument("--checks", default="all")
     parser.add_argument("--program", type=Path, default=ROOT / "target/release/lanescope")
     parser.add_argument("--runs", type=int, default=7)
     options = parser.parse_args()

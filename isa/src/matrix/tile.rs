@@ -14,7 +14,8 @@ pub(crate) enum Role {
 /// A fragment in memory.
 #[derive(Debug)]
 pub struct Tile {
-    element_bits: usize,
+    /// The width of an element.
+    pub element_bits: usize,
     /// The stride of a tile without padding, in elements.
     pub(crate) dense_stride: u32,
     /// Accesses of one width, whose bytes, one after the other, are a lane's fragment.

@@ -17,7 +17,7 @@ use super::{LANES, Lanes};
 pub(crate) const BANKS: u32 = 32;
 
 /// How the banks serve an instruction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Service {
     /// Lanes on one word share it, and wide loads may pair.

@@ -6,9 +6,10 @@ use std::collections::BTreeMap;
 use lanescope_isa::Pc;
 use lanescope_layout::banks::Service;
 
+use super::advice::regions;
 use super::{Banks, Tally, Worst, op_name};
 use crate::machine::{Grid, name_of};
-use crate::report::{counted, locations, thousands};
+use crate::report::{counted, instruction_name, locations, thousands};
 use crate::{Finding, Kind, Report, SharedAccess, SharedLine, Traffic};
 
 /// Lanes whose addresses a finding spells out.
@@ -23,12 +24,30 @@ struct Cause {
     worst: Option<Pc>,
 }
 
-impl Banks {
-    pub(crate) fn report(self, grid: &Grid, report: &mut Report) {
-        let program = grid.program;
-        let pcs = (0..).map(Pc).zip(self.places.iter()).filter_map(|(pc, place)| place.map(|_| pc));
+impl Banks<'_> {
+    pub(crate) fn report(self, report: &mut Report) {
+        let (grid, program, record) = (self.common.grid, self.common.grid.program, self.common.record());
+        let pcs: Vec<_> = (0..).map(Pc).zip(&self.common.places).filter_map(|(pc, place)| place.map(|_| pc)).collect();
+        let requests = |pc: &Pc| {
+            pcs.binary_search(pc)
+                .ok()
+                .and_then(|place| self.tallies.get(place))
+                .map_or(0, |tally| tally.traffic.requests)
+        };
+        // For each instruction, the advice on its region.
+        let mut advised = BTreeMap::new();
+        for region in regions(grid, &pcs, &record) {
+            if let Some(advice) = region.advise(grid, &record, region.pcs.iter().map(requests).sum()) {
+                advised.extend(region.pcs.iter().map(|&pc| (pc, report.advice.len())));
+                report.advice.push(advice);
+            }
+        }
+        let mut advised_at = BTreeMap::new();
+
         let (mut accesses, mut causes) = (BTreeMap::<_, Traffic>::new(), BTreeMap::<_, Cause>::new());
-        for (pc, tally) in pcs.zip(self.tallies).filter(|(_, tally)| tally.traffic.requests > 0) {
+        for (pc, tally) in
+            pcs.iter().copied().zip(self.tallies.iter().cloned()).filter(|(_, tally)| tally.traffic.requests > 0)
+        {
             let (origin, op, traffic) =
                 (program[pc].origin, op_name(&program[pc].op).unwrap_or_default(), tally.traffic);
             *accesses.entry((origin.line, op)).or_default() += traffic;
@@ -55,7 +74,19 @@ impl Banks {
             let mut ptx_lines: Vec<u32> = pcs.iter().map(|&pc| program[pc].origin.line.0).collect();
             ptx_lines.dedup();
             if let Some((pc, worst)) = worst.zip(tally.worst) {
-                report.findings.push(finding(grid, pc, &worst, tally.traffic, ptx_lines.len()));
+                let mut finding = finding(grid, pc, &worst, tally.traffic, ptx_lines.len());
+                if let Some(&index) = advised.get(&pc) {
+                    let (advice, first) = (&report.advice[index], *advised_at.entry(index).or_insert(pc));
+                    finding.help = Some(match finding.help.filter(|_| advice.remedies.is_empty()) {
+                        Some(help) => help,
+                        None if first == pc || advice.remedies.is_empty() => advice.words(),
+                        None => format!(
+                            "the change of layout for the {} covers this line too",
+                            instruction_name(program, first)
+                        ),
+                    });
+                }
+                report.findings.push(finding);
             }
             report.shared_lines.push(SharedLine {
                 op,
@@ -88,7 +119,7 @@ fn finding(
     (finding.count, finding.locations) = (traffic.requests, locations(grid.program, pc, Some(label)));
 
     let (taken, needed) = request.cost();
-    let (bytes, each) = (request.bytes, counted(request.bytes.into(), "byte"));
+    let each = counted(request.bytes.into(), "byte");
     finding.notes.push(format!(
         "the worst request, in {}, warp {warp}, takes {taken} wavefronts for {needed} ({each} a lane)",
         grid.block_name(*block)
@@ -99,14 +130,10 @@ fn finding(
         places.extend((collision.lanes.len() as usize > SHOWN_LANES).then(|| "…".into()));
         finding.notes.push(format!("{collision}, at {}", places.join(", ")));
     }
-    finding.help = Some(match request.service {
-        Service::Atomic => {
-            "lanes on one word of an atomic go one by one: reduce within the warp first, or spread the counters".into()
-        }
-        _ => format!(
-            "move these addresses to different banks: pad each row by {} bytes, or swizzle the tile",
-            bytes.max(4)
-        ),
+    finding.help = (request.service == Service::Atomic).then(|| {
+        "no swizzle and no padding helps. Lanes on one word of an atomic go one by one: reduce within the warp \
+         first, or spread the counters"
+            .into()
     });
     finding
 }

@@ -1,24 +1,43 @@
 //! The bank check: counts each shared-memory instruction's wavefronts, and keeps its worst request.
 
+mod advice;
 mod findings;
+mod record;
 mod swizzle;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use lanescope_isa::op::Op;
-use lanescope_isa::{LANES, Lanes, Program, Row, Space, Tile};
+use lanescope_isa::{LANES, Lanes, Row, Space, Tile};
 use lanescope_layout::banks::{Request, Service};
 
+use self::record::{Fact, Record};
 pub(crate) use self::swizzle::Swizzle;
 use crate::Traffic;
+use crate::machine::Grid;
 use crate::observer::{Observer, Site, Touch};
 
-pub(crate) struct Banks {
-    /// For each instruction, its place in `tallies`, if it can touch shared memory.
-    places: Arc<[Option<u32>]>,
+/// What the blocks of a launch have in common.
+struct Common<'a> {
+    grid: &'a Grid<'a>,
+    /// For each instruction, its place among the tallies, if it can touch shared memory.
+    places: Vec<Option<u32>>,
     count: usize,
+    /// Of the blocks that have ended. It is the same in whatever order they do.
+    record: Mutex<Record>,
+}
+
+pub(crate) struct Banks<'a> {
+    common: Arc<Common<'a>>,
     /// Empty until the first request.
     tallies: Vec<Tally>,
+    record: Record,
+}
+
+impl Common<'_> {
+    fn record(&self) -> MutexGuard<'_, Record> {
+        self.record.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 #[derive(Clone, Default)]
@@ -62,12 +81,15 @@ impl Tally {
     }
 }
 
-impl Banks {
-    pub(crate) fn new(program: &Program) -> Self {
-        let mut numbers = 0..;
-        let places =
-            program.code.iter().map(|instruction| op_name(&instruction.op).and_then(|_| numbers.next())).collect();
-        Self { places, count: numbers.start as usize, tallies: Vec::new() }
+impl<'a> Banks<'a> {
+    pub(crate) fn new(grid: &'a Grid<'a>) -> Self {
+        let (mut numbers, code) = (0.., grid.program.code.iter());
+        let places = code.map(|instruction| op_name(&instruction.op).and_then(|_| numbers.next())).collect();
+        Self::with(Arc::new(Common { grid, places, count: numbers.start as usize, record: Mutex::default() }))
+    }
+
+    fn with(common: Arc<Common<'a>>) -> Self {
+        Self { common, tallies: Vec::new(), record: Record::default() }
     }
 
     pub(crate) fn total(&self) -> Traffic {
@@ -85,11 +107,12 @@ impl Banks {
         addresses: &[u64; LANES],
         offset: i8,
     ) {
-        let Some(place) = self.places[site.pc.0 as usize] else { return };
+        let Some(place) = self.common.places[site.pc.0 as usize] else { return };
         let addresses = Row::from_fn(|lane| (addresses[lane] as u32).wrapping_add_signed(offset.into())).0;
         let request = Request::new(service, bytes as u32, lanes, addresses);
         let (wavefronts, ideal) = request.cost();
-        self.tallies.resize_with(self.count, Tally::default);
+        self.record.add(place, &request);
+        self.tallies.resize_with(self.common.count, Tally::default);
         let (tally, excess) = (&mut self.tallies[place as usize], wavefronts - ideal);
         tally.traffic += Traffic { requests: 1, wavefronts: wavefronts.into(), ideal: ideal.into() };
         if excess > tally.worst.as_ref().map_or(0, |worst| worst.excess) {
@@ -98,20 +121,25 @@ impl Banks {
     }
 }
 
-impl Observer for Banks {
+impl Observer for Banks<'_> {
     fn fork(&self) -> Self {
-        Self { places: Arc::clone(&self.places), count: self.count, tallies: Vec::new() }
+        Self::with(self.common.clone())
     }
 
     fn absorb(&mut self, block: Self) {
-        self.tallies.resize_with(self.count, Tally::default);
+        self.tallies.resize_with(self.common.count, Tally::default);
         self.tallies.iter_mut().zip(block.tallies).for_each(|(total, tally)| total.absorb(tally));
     }
 
-    fn access(&mut self, site: Site, &Touch { space, lanes, addresses, .. }: &Touch) {
-        if space != Space::Shared {
-            return;
+    fn access(&mut self, site: Site, touch @ &Touch { space, lanes, addresses, .. }: &Touch) {
+        if space == Space::Global && self.common.count > 0 {
+            self.record.elements.entry(site.pc).or_insert_with(|| {
+                let tensor = self.common.grid.tensor_at(addresses[lanes.first().unwrap_or(0)]);
+                tensor.map(|tensor| tensor.element_bytes.clamp(1, 16).next_power_of_two() as u32)
+            });
         }
+        let Some(place) = self.common.places[site.pc.0 as usize].filter(|_| space == Space::Shared) else { return };
+        self.record.touch(place, touch);
         match &site.instruction.op {
             op @ (Op::Load(access) | Op::Store(access) | Op::Atomic(access, _)) => {
                 for piece in &access.pieces {
@@ -134,6 +162,10 @@ impl Observer for Banks {
     }
 
     fn tile(&mut self, site: Site, space: Space, starts: &[u64; LANES], tile: &Tile, strides: &[u32; LANES]) {
+        let stride = Fact::Strides((u64::from(strides[0]) * tile.element_bits as u64 / 8) as u32);
+        self.record.facts.extend(
+            self.common.places[site.pc.0 as usize].filter(|_| space == Space::Shared).map(|place| (place, stride)),
+        );
         for request in tile.shared_requests.iter().filter(|_| space == Space::Shared) {
             let mut addresses = *starts;
             tile.locate(request, &mut addresses, strides);
@@ -147,5 +179,9 @@ impl Observer for Banks {
                 0,
             );
         }
+    }
+
+    fn finish(&mut self) {
+        self.common.record().absorb(std::mem::take(&mut self.record));
     }
 }

@@ -30,6 +30,20 @@ impl Swizzle {
         offset ^ (offset >> self.shift & ((1 << self.bits) - 1) << self.base)
     }
 
+    /// As C, of an index `i`.
+    pub(crate) fn expression(self) -> String {
+        format!("i ^ ((i >> {}) & {:#x})", self.shift, ((1u32 << self.bits) - 1) << self.base)
+    }
+
+    /// The same for rows of that length, if it takes bits of the row into the column.
+    pub(crate) fn by_rows(self, length: u32) -> Option<String> {
+        let bits = Some(length).filter(|length| length.is_power_of_two())?.ilog2();
+        let skipped = (self.base + self.shift).checked_sub(bits).filter(|_| self.base + self.bits <= bits)?;
+        let row = if skipped == 0 { "row".into() } else { format!("row / {}", 1 << skipped) };
+        let scale = if self.base == 0 { String::new() } else { format!(" * {}", 1 << self.base) };
+        Some(format!("row * {length} + (column ^ ({row} % {}{scale}))", 1 << self.bits))
+    }
+
     /// The same for indices of elements of that size.
     pub(crate) fn in_elements(self, bytes: u32) -> Self {
         Self { base: self.base.saturating_sub(bytes.max(1).ilog2()), ..self }

@@ -120,7 +120,7 @@ struct Inspector<'a> {
     visits: u64,
     visitors: Lanes,
     /// From the stop until that warp's next instruction.
-    pending: Option<(Pc, Stop, Banks)>,
+    pending: Option<(Pc, Stop, Banks<'a>)>,
     departures: Vec<(u64, Departure)>,
     stores: u64,
 }
@@ -237,12 +237,12 @@ impl<'a> Inspector<'a> {
                 route: Vec::new(),
                 tile: None,
             };
-            self.pending = Some((site.pc, stop, Banks::new(grid.program)));
+            self.pending = Some((site.pc, stop, Banks::new(grid)));
         }
     }
 
     /// The stop, if this is its instruction.
-    fn stopped(&mut self, site: Site) -> Option<(&mut Stop, &mut Banks)> {
+    fn stopped(&mut self, site: Site) -> Option<(&mut Stop, &mut Banks<'a>)> {
         let (pc, stop, banks) = self.pending.as_mut()?;
         (*pc == site.pc && stop.warp == site.warp).then_some((stop, banks))
     }

@@ -86,13 +86,17 @@ impl Grid<'_> {
         format!("thread ({x},{y},{z})")
     }
 
-    /// A global address as `C[52, 0]`, or else as `counter+0x4`.
-    pub(crate) fn global_name(&self, address: u64) -> String {
-        let holds = |tensor: &&Tensor| {
+    /// The first tensor that holds an address.
+    pub(crate) fn tensor_at(&self, address: u64) -> Option<&Tensor> {
+        self.launch.tensors.iter().find(|tensor| {
             let bytes = tensor.shape.iter().fold(tensor.element_bytes, |bytes, &extent| bytes.saturating_mul(extent));
             address.wrapping_sub(tensor.address) < bytes
-        };
-        let element = self.launch.tensors.iter().find(holds).and_then(|tensor| tensor.element_at(address));
+        })
+    }
+
+    /// A global address as `C[52, 0]`, or else as `counter+0x4`.
+    pub(crate) fn global_name(&self, address: u64) -> String {
+        let element = self.tensor_at(address).and_then(|tensor| tensor.element_at(address));
         element.unwrap_or_else(|| match self.global.near(address) {
             Some(buffer) => format!("{}+{:#x}", plain_name(&buffer.name), address.wrapping_sub(buffer.address)),
             None => format!("{address:#x}"),

@@ -1,5 +1,6 @@
 //! What a launch found. Its serialized form is the JSON report, and [`Text`] renders it for a terminal.
 
+mod advice;
 mod finding;
 mod places;
 mod products;
@@ -11,6 +12,7 @@ use lanescope_isa::op::{Op, Special};
 use lanescope_isa::{Kernel, Program};
 use serde::Serialize;
 
+pub use advice::{Advice, Remedy};
 pub use finding::{Finding, Kind, Location, Severity};
 pub(crate) use places::{Line, instruction_name, locate, locations, place_name};
 pub use products::{Computed, Formula, Operands, Unchecked};
@@ -53,6 +55,8 @@ pub struct Report {
     pub shared: Vec<SharedAccess>,
     /// The same for each source line, worst first.
     pub shared_lines: Vec<SharedLine>,
+    /// For each region of shared memory with conflicts.
+    pub advice: Vec<Advice>,
     /// How far the `fragments` check could see.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub operands: Option<Operands>,
@@ -162,6 +166,7 @@ impl Report {
             output: outcome.output,
             shared: Vec::new(),
             shared_lines: Vec::new(),
+            advice: Vec::new(),
             operands: None,
             computed: Vec::new(),
             findings: findings(program, outcome.faults),

@@ -41,10 +41,13 @@ impl Location {
     }
 }
 
-/// `ldmatrix at kernel.cu:57`
+/// `ldmatrix at kernel.cu:57`, or `ldmatrix at kernel.cu:20, called at kernel.cu:57` in a helper of the same file.
 pub(crate) fn instruction_name(program: &Program, pc: Pc) -> String {
-    let place = locations(program, pc, None).last().map(Location::short_name).unwrap_or_default();
-    format!("{} at {place}", name_of(&program[pc].op))
+    let frames = locations(program, pc, None);
+    let own = frames.iter().filter(|frame| frames.last().is_some_and(|last| last.file == frame.file));
+    let mut places: Vec<_> = own.clone().next().into_iter().chain(own.last()).map(Location::short_name).collect();
+    places.dedup();
+    format!("{} at {}", name_of(&program[pc].op), places.join(", called at "))
 }
 
 /// What users take for one place: the line of their own source. Without line information, all instructions of a kind.

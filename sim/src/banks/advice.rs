@@ -1,0 +1,242 @@
+//! The way out of a bank conflict: a swizzle or a padding, proved by replaying all accesses of a region under it.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use lanescope_isa::op::Op;
+use lanescope_isa::{LANES, Pc};
+use petgraph::unionfind::UnionFind;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Swizzle;
+use super::record::{Fact, Pattern, Record};
+use crate::machine::Grid;
+use crate::report::{Line, locations};
+use crate::{Advice, Remedy, Traffic};
+
+/// The bytes of one row of banks.
+const ROW_BYTES: u32 = 128;
+/// How many distances between lanes are tried as the length of a row.
+const PITCHES: usize = 4;
+
+/// Instructions that must change their layout together, with their requests.
+pub(super) struct Region<'a> {
+    pub(super) pcs: Vec<Pc>,
+    /// With how often each came, the costliest first.
+    patterns: Vec<(&'a Pattern, u64)>,
+    facts: Vec<Fact>,
+}
+
+/// The bytes of a request's lanes.
+fn spans(pattern: &Pattern) -> impl Iterator<Item = Range<u32>> + Clone {
+    let request = pattern.request(|address| address);
+    request.lanes.iter().map(move |lane| request.addresses[lane]..request.addresses[lane].saturating_add(request.bytes))
+}
+
+/// A writer and its readers are one region, and so are the instructions of one statement. So are two whose bytes lie
+/// among each other's. Bytes that are used again for other data, as by an epilogue, make a region of their own.
+pub(super) fn regions<'a>(grid: &Grid, pcs: &[Pc], record: &'a Record) -> Vec<Region<'a>> {
+    let (mut sets, mut statements) = (UnionFind::<u32>::new(pcs.len()), FxHashMap::default());
+    for (place, &pc) in (0..).zip(pcs) {
+        let lines: Vec<_> =
+            grid.program.source_lines(grid.program[pc].origin).map(|at| (at.file, at.line, at.column)).collect();
+        if !lines.is_empty() {
+            sets.union(place, *statements.entry(lines).or_insert(place));
+        }
+    }
+    for &(place, fact) in &record.facts {
+        if let Fact::Reads(writer) = fact {
+            sets.union(place, writer);
+        }
+    }
+    // For each row of banks, the words of it that each set touches.
+    let mut rows = BTreeMap::<u32, BTreeMap<u32, u32>>::new();
+    for pattern in record.patterns.keys() {
+        for span in spans(pattern) {
+            let words = ((1u64 << (span.len().div_ceil(4))) - 1) << (span.start % ROW_BYTES / 4);
+            *rows.entry(span.start / ROW_BYTES).or_default().entry(sets.find(pattern.place)).or_default() |=
+                words as u32;
+        }
+    }
+    let is_inside = |a: u32, b: u32| a & b == 0 && a.trailing_zeros() < b.ilog2() && b.trailing_zeros() < a.ilog2();
+    for row in rows.values() {
+        let pairs = row.iter().flat_map(|a| row.iter().take(LANES).map(move |b| (a, b)));
+        pairs.filter(|(a, b)| is_inside(*a.1, *b.1)).for_each(|(a, b)| _ = sets.union(*a.0, *b.0));
+    }
+
+    let mut regions = BTreeMap::<u32, Region>::new();
+    let blank = || Region { pcs: Vec::new(), patterns: Vec::new(), facts: Vec::new() };
+    (0..).zip(pcs).for_each(|(place, &pc)| regions.entry(sets.find(place)).or_insert_with(blank).pcs.push(pc));
+    for (pattern, &count) in &record.patterns {
+        regions.entry(sets.find(pattern.place)).and_modify(|region| region.patterns.push((pattern, count)));
+    }
+    record
+        .facts
+        .iter()
+        .for_each(|&(place, fact)| _ = regions.entry(sets.find(place)).and_modify(|region| region.facts.push(fact)));
+    let mut regions: Vec<_> = regions.into_values().collect();
+    regions.sort_by_key(|region| region.pcs[0]);
+    for region in &mut regions {
+        region
+            .patterns
+            .sort_by_cached_key(|&(pattern, count)| Reverse(u64::from(pattern.request(|at| at).cost().0) * count));
+    }
+    regions
+}
+
+impl Region<'_> {
+    /// The wavefronts with every address moved, unless they come to `limit` or more. `ideal` is the least possible.
+    fn replay(&self, moved: impl Fn(u32) -> u32, ideal: u64, limit: u64) -> Option<u64> {
+        self.patterns.iter().try_fold(ideal, |total, &(pattern, count)| {
+            let (wavefronts, ideal) = pattern.request(&moved).cost();
+            Some(total + u64::from(wavefronts - ideal) * count).filter(|&total| total < limit)
+        })
+    }
+
+    /// The first of the candidates that take the fewest wavefronts, if they save over a quarter of the excess. Less
+    /// than that is luck with these data.
+    fn best<T: Copy>(
+        &self,
+        before: Traffic,
+        candidates: impl Iterator<Item = T>,
+        moved: impl Fn(T, u32) -> u32,
+    ) -> Option<(T, u64)> {
+        let mut best = None;
+        for candidate in candidates {
+            let limit = best.map_or(before.wavefronts - before.excess() / 4, |(_, wavefronts)| wavefronts);
+            best = self
+                .replay(|address| moved(candidate, address), before.ideal, limit)
+                .map(|total| (candidate, total))
+                .or(best);
+        }
+        best
+    }
+
+    /// Distances between neighbouring lanes of requests with conflicts, the commonest first.
+    fn pitches(&self, whole: u32) -> Vec<u32> {
+        let mut counts = BTreeMap::<u32, u64>::new();
+        for &(pattern, count) in &self.patterns {
+            let request = pattern.request(|address| address);
+            let starts: Vec<_> = spans(pattern).map(|span| span.start).collect();
+            let distances =
+                starts.windows(2).map(|pair| pair[0].abs_diff(pair[1])).filter(|_| request.collision().is_some());
+            distances
+                .filter(|distance| *distance > whole && distance % whole == 0)
+                .for_each(|distance| *counts.entry(distance).or_default() += count);
+        }
+        let mut pitches: Vec<_> = counts.into_iter().collect();
+        pitches.sort_by_key(|&(_, count)| Reverse(count));
+        pitches.into_iter().take(PITCHES).map(|(pitch, _)| pitch).collect()
+    }
+
+    /// That of a tensor which one of its statements copies, or else the narrowest that an instruction or an `mma` has.
+    fn element_bytes(&self, grid: &Grid, record: &Record) -> u32 {
+        let statement = |pc: Pc| match (&grid.program[pc].op, Line::of(grid.program, pc)) {
+            (Op::Load(access) | Op::Store(access), line @ Line::Source(..)) => Ok((line, access.bytes)),
+            _ => Err(pc),
+        };
+        let statements: FxHashSet<_> = self.pcs.iter().map(|&pc| statement(pc)).collect();
+        let copied = record
+            .elements
+            .iter()
+            .filter(|(pc, _)| statements.contains(&statement(**pc)))
+            .filter_map(|(_, bytes)| *bytes);
+        let operands = grid.program.code.iter().filter_map(|instruction| match &instruction.op {
+            Op::Mma(mma) => Some(mma.matrices()[0].ty.bits().div_ceil(8)),
+            _ => None,
+        });
+        let own = self.pcs.iter().filter_map(|&pc| match &grid.program[pc].op {
+            Op::Load(access) | Op::Store(access) | Op::Atomic(access, _) => Some(access.element_bytes.into()),
+            Op::LoadMatrix(..) => Some(operands.clone().min().unwrap_or(2)),
+            Op::StoreMatrix(..) => Some(2),
+            Op::LoadTile(_, tile) | Op::StoreTile(_, tile) => Some(tile.element_bits.div_ceil(8) as u32),
+            _ => None,
+        });
+        copied.min().or(own.min()).unwrap_or(1)
+    }
+
+    /// `requests` is how many its instructions made. `None` if it has no conflict.
+    pub(super) fn advise(&self, grid: &Grid, record: &Record, requests: u64) -> Option<Advice> {
+        let mut before = Traffic::default();
+        for &(pattern, count) in &self.patterns {
+            let (wavefronts, ideal) = pattern.request(|address| address).cost();
+            before +=
+                Traffic { requests: count, wavefronts: u64::from(wavefronts) * count, ideal: u64::from(ideal) * count };
+        }
+        if before.excess() == 0 {
+            return None;
+        }
+        let spans = self.patterns.iter().flat_map(|(pattern, _)| spans(pattern));
+        let whole = spans.clone().map(|span| span.len() as u32).max()?;
+        let (start, end) =
+            (spans.clone().map(|span| span.start).min()? / whole * whole, spans.map(|span| span.end).max()?);
+        let (bytes, element) = (end - start, self.element_bytes(grid, record).min(whole));
+        let strides: Vec<_> = self
+            .facts
+            .iter()
+            .filter_map(|fact| if let Fact::Strides(bytes) = fact { Some(*bytes) } else { None })
+            .collect();
+        // `wmma` takes a stride, and so no swizzle, and only a multiple of 16 bytes.
+        let (pitches, unit) = match strides.iter().min() {
+            Some(&stride) => (
+                Vec::from_iter(Some(stride).filter(|_| stride > 0 && strides.iter().all(|&other| other == stride))),
+                16,
+            ),
+            None => ([self.pitches(whole), vec![ROW_BYTES]].concat(), whole.max(4)),
+        };
+
+        let within =
+            |address: u32, moved: &dyn Fn(u32) -> u32| start.wrapping_add(moved(address.saturating_sub(start)));
+        let swizzles = Swizzle::all(whole).filter(|_| strides.is_empty());
+        let swizzle = self.best(before, swizzles, |swizzle, address| within(address, &|offset| swizzle.apply(offset)));
+        let paddings =
+            pitches.iter().flat_map(|&pitch| (unit..ROW_BYTES).step_by(unit as usize).map(move |by| (pitch, by)));
+        let padding =
+            self.best(before, paddings, |(pitch, by), address| within(address, &|offset| offset + offset / pitch * by));
+
+        let swizzle = swizzle.map(|(swizzle, wavefronts)| {
+            let extra_bytes = bytes.next_multiple_of(1 << (swizzle.base + swizzle.bits)) - bytes;
+            let own = swizzle.in_elements(element);
+            let rows = pitches.first().and_then(|pitch| own.by_rows(pitch / element));
+            Remedy { kind: "swizzle", change: own.to_string(), index: own.expression(), rows, wavefronts, extra_bytes }
+        });
+        let padding = padding.map(|((pitch, by), wavefronts)| {
+            let (extra_bytes, [pitch, by]) = (bytes.div_ceil(pitch) * by, [pitch, by].map(|bytes| bytes / element));
+            let (change, index) = (
+                format!("{by} more after every {pitch}"),
+                format!("i + i / {pitch}{}", if by == 1 { String::new() } else { format!(" * {by}") }),
+            );
+            Remedy {
+                kind: "padding",
+                change,
+                index,
+                rows: Some(format!("row * {} + column", pitch + by)),
+                wavefronts,
+                extra_bytes,
+            }
+        });
+        let mut remedies: Vec<_> = swizzle.into_iter().chain(padding).collect();
+        let least = remedies.iter().map(|remedy| remedy.wavefronts).min();
+        remedies.retain(|remedy| Some(remedy.wavefronts) == least);
+
+        let mut places: Vec<Vec<_>> = Vec::new();
+        for frames in self.pcs.iter().map(|&pc| locations(grid.program, pc, None)) {
+            let line = |frames: &[crate::Location]| {
+                frames.iter().map(|at| (at.file.clone(), at.line.unwrap_or(at.ptx_line))).collect::<Vec<_>>()
+            };
+            if places.last().is_none_or(|last| line(last) != line(&frames)) {
+                places.push(frames);
+            }
+        }
+        Some(Advice {
+            start: grid.shared_name(start),
+            bytes,
+            element_bytes: element,
+            locations: places.concat(),
+            traffic: before,
+            is_sampled: before.requests < requests,
+            remedies,
+        })
+    }
+}
