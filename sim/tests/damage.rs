@@ -79,7 +79,8 @@ fn origins_never_panic_under_any_shapes() {
         for argument in file["args"].as_array().unwrap() {
             launch.arguments.push(argument.as_integer().map(|n| Argument::Integer(n.into())).unwrap_or_else(|| {
                 let (name, declared) = (argument.as_str().unwrap(), &file["buffers"][argument.as_str().unwrap()]);
-                let bits = declared.get("dtype").map(|dtype| dtype.as_str().unwrap().trim_start_matches(char::is_alphabetic));
+                let bits =
+                    declared.get("dtype").map(|dtype| dtype.as_str().unwrap().trim_start_matches(char::is_alphabetic));
                 let shape = declared.get("shape").filter(|_| random.random_bool(0.7));
                 let (bytes, shape) = match bits.and_then(|bits| bits.parse::<u64>().ok()).zip(shape) {
                     Some((bits, shape)) => (bits / 8, shape.clone().try_into().unwrap()),

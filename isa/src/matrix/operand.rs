@@ -17,6 +17,8 @@ pub struct Matrix {
     pub columns: usize,
     /// For each element, row by row: the lane and the value that hold it. Of several, the first.
     pub holders: Vec<(usize, usize)>,
+    /// If each register is eight rows of 16 bytes, as an `ldmatrix` fills it: the row and the column of its first element.
+    pub corners: Option<Vec<(usize, usize)>>,
     /// For each value and then each lane: the element.
     elements: Vec<usize>,
 }
@@ -30,7 +32,17 @@ impl Matrix {
         let columns = holders.len() / rows;
         let elements =
             all.map(|(lane, value)| fragment.element(lane, value)).map(|(row, column)| row * columns + column);
-        Self { ty, rows, columns, holders, elements: elements.collect() }
+        let each = 32 / ty.bits() as usize;
+        let corner = |first: usize| {
+            let (row, column) = fragment.element(0, first);
+            let mut parts = (0..fragment.lanes()).flat_map(|lane| (0..each).map(move |part| (lane, part)));
+            let fits = |(lane, part)| {
+                fragment.element(lane, first + part) == (row + lane / 4, column + lane % 4 * each + part)
+            };
+            parts.all(fits).then_some((row, column))
+        };
+        let corners = (each > 0).then(|| (0..fragment.values()).step_by(each).map(corner).collect()).flatten();
+        Self { ty, rows, columns, holders, corners, elements: elements.collect() }
     }
 
     /// The elements in each lane, repeats included.

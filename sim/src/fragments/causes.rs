@@ -65,7 +65,7 @@ pub(super) fn position(matrix: &Matrix, value: usize) -> (usize, usize) {
 }
 
 fn live_slots(operand: &Operand) -> usize {
-    (0..operand.grid.columns).filter(|&slot| operand.grid.rows().any(|row| row[slot] != 0)).count()
+    (0..operand.grid().columns).filter(|&slot| operand.grid().rows().any(|row| row[slot] != 0)).count()
 }
 
 impl Fragments<'_> {
@@ -125,11 +125,11 @@ impl Fragments<'_> {
         let tries = orders.iter().map(|order| (order, false)).skip(1);
         let tries = [(&orders[0], true)].into_iter().chain(tries.clone()).chain(tries.map(|(order, _)| (order, true)));
         let (atlas, own) = (&self.survey.atlas, &product.operands[side]);
-        let (_, [down, along]) = own.grid.survey(atlas);
+        let (_, [down, along]) = own.grid().survey(atlas);
         // If an axis is as long as the other operand's k, then k runs along such a one.
         let extent = other.reading.as_ref().map(|reading| reading.factor.extent);
         let fitting =
-            atlas.axes_in(own.grid.example(), down | along).filter(|axis| Some(axis.extent as i64) == extent).count();
+            atlas.axes_in(own.grid().example(), down | along).filter(|axis| Some(axis.extent as i64) == extent).count();
         let repairs = tries.filter_map(|(order, transposed)| {
             let rows: Vec<_> = order.iter().map(|&i| if transposed { turned[i] } else { plain[i] }).collect();
             let repaired = self.origins.operand_of(matrix, &rows);
@@ -145,10 +145,10 @@ impl Fragments<'_> {
             // By custom A has k as its last axis, and scores have their keys as columns.
             let is_customary = side == 0
                 && atlas
-                    .axes_in(own.grid.example(), down | along)
+                    .axes_in(own.grid().example(), down | along)
                     .last()
                     .is_some_and(|axis| axis.mask == reading.factor.k);
-            is_whole.then_some((!is_customary, cause, repaired.grid))
+            is_whole.then_some((!is_customary, cause, repaired.grid().clone()))
         });
         let (_, cause, needs) = repairs.min_by_key(|repair| repair.0)?;
         let least = |axis: Axis| needs.known().map(|point| axis.of(point)).min();
@@ -168,7 +168,7 @@ impl Fragments<'_> {
     fn wrong_stride(&self, product: &Product, side: usize) -> Option<Cause> {
         let (own, other, atlas) =
             (&product.operands[side], product.operands[1 - side].reading.as_ref()?, &self.survey.atlas);
-        let (grid, columns) = (&own.grid, own.grid.columns);
+        let (grid, columns) = (own.grid(), own.grid().columns);
         let mut axes =
             atlas.axes(grid.example()).filter(|_| own.sum.is_none() && !own.is_doubtful()).collect::<Vec<_>>();
         let (inner, outer) = axes.pop().zip(axes.pop())?;
@@ -192,12 +192,12 @@ impl Fragments<'_> {
     /// The axis that an operand means by k.
     fn k_axis(&self, own: &Operand, other: &Operand) -> Option<Axis> {
         let (atlas, other) = (&self.survey.atlas, other.reading.as_ref());
-        let (_, [down, along]) = own.grid.survey(atlas);
-        let first = own.grid.rows().find(|row| row.iter().any(|&point| point != 0))?;
-        atlas.axes_in(own.grid.example(), along).max_by_key(|axis| {
+        let (_, [down, along]) = own.grid().survey(atlas);
+        let first = own.grid().rows().find(|row| row.iter().any(|&point| point != 0))?;
+        atlas.axes_in(own.grid().example(), along).max_by_key(|axis| {
             let fits = other.is_some_and(|other| other.factor.extent == axis.extent as i64);
             let shared =
-                own.grid.known().filter(|&point| other.is_some_and(|other| other.ks.contains(&axis.of(point))));
+                own.grid().known().filter(|&point| other.is_some_and(|other| other.ks.contains(&axis.of(point))));
             let values =
                 first.iter().filter(|&&point| point != 0).map(|&point| axis.of(point)).collect::<FxHashSet<_>>();
             (fits, axis.mask & down == 0, shared.count(), values.len())
@@ -208,7 +208,7 @@ impl Fragments<'_> {
     fn candidates(&self, product: &Product, side: usize, breach: Breach) -> Vec<Points> {
         let (own, other, atlas) = (&product.operands[side], &product.operands[1 - side], &self.survey.atlas);
         let Some(axis) = self.k_axis(own, other) else { return Vec::new() };
-        let (([heads, tops], _), columns) = (own.grid.survey(atlas), own.grid.columns);
+        let (([heads, tops], _), columns) = (own.grid().survey(atlas), own.grid().columns);
         let first = tops.iter().position(|&top| top != 0).unwrap_or(0);
         let ks: Vec<i64> =
             match other.reading.as_ref().filter(|other| other.ks.len() == columns && other.ks[first] != ABSENT) {
@@ -229,11 +229,11 @@ impl Fragments<'_> {
                 points.filter(|&p| p != 0).map(|p| p & !axis.mask).collect::<std::collections::BTreeSet<_>>(),
             )
         };
-        let (all, known) = (sorted(&mut own.grid.known()), heads.iter().filter(|&&head| head != 0).count());
+        let (all, known) = (sorted(&mut own.grid().known()), heads.iter().filter(|&&head| head != 0).count());
         let across = atlas
             .axes(tops[first])
             .filter(|other| *other != axis)
-            .max_by_key(|other| own.grid.known().map(|point| other.of(point)).collect::<FxHashSet<_>>().len());
+            .max_by_key(|other| own.grid().known().map(|point| other.of(point)).collect::<FxHashSet<_>>().len());
         let counted = |row: usize| across.and_then(|across| across.moved(heads[0], across.of(heads[0]) + row as i64));
         let lists = [
             (sorted(&mut heads.iter().copied()).len() == known).then(|| heads.clone()),
@@ -248,7 +248,7 @@ impl Fragments<'_> {
     }
 
     pub(super) fn via(&self, product: &Product, side: usize, register: usize) -> Option<Via> {
-        self.origins.held(product.site.warp, product.slots[side][register]).via().copied()
+        self.origins.held(product.site.warp, product.slots[side][register]).via()
     }
 
     /// See [`Diagnosis::addresses`]. Of several copies of an element, the one nearest to the load counts.
@@ -257,9 +257,9 @@ impl Fragments<'_> {
         let near = self.via(product, side, 0).and_then(|via| via.shared).map(|(addresses, _)| addresses[0]);
         let Some(near) = near else { return vec![[None; 2]; matrix.holders.len()] };
         let mut found: FxHashMap<Point, Option<u32>> =
-            own.grid.known().chain(needs.known()).map(|p| (p, None)).collect();
+            own.grid().known().chain(needs.known()).map(|p| (p, None)).collect();
         let mut last = 0;
-        for (address, &origin) in (0u32..).zip(&origins.shared) {
+        for (address, origin) in origins.shared.iter() {
             let point = if Some(origin.family()) == own.family { origins.sums.point(origin) } else { 0 };
             if std::mem::replace(&mut last, point) != point
                 && let Some(known) = found.get_mut(&point)
@@ -272,7 +272,7 @@ impl Fragments<'_> {
         let element = |(element, &(lane, value)): (usize, &(usize, usize))| {
             let (register, byte) = position(matrix, value);
             let given = self.via(product, side, register).and_then(|via| via.source(origins.program, lane, byte));
-            [given.map(|given| given.0).or(look_up(own.grid.points.get(element))), look_up(needs.points.get(element))]
+            [given.map(|given| given.0).or(look_up(own.grid().points.get(element))), look_up(needs.points.get(element))]
         };
         matrix.holders.iter().enumerate().map(element).collect()
     }
@@ -334,7 +334,7 @@ impl Fragments<'_> {
         let output = |register: usize| {
             (0..outputs).find(|&output| {
                 of_register(register).all(|(&(lane, value), [_, wanted])| {
-                    let source = Via { register: Some(output), ..via }.source(program, lane, position(matrix, value).1);
+                    let source = via.output(output).source(program, lane, position(matrix, value).1);
                     source.map(|source| source.0) == *wanted
                 })
             })

@@ -135,13 +135,13 @@ impl Fragments<'_> {
             |side: usize| self.survey.intents.iter().any(|intent| intent.multiplies(operands[side].family));
         let is_prepacked = |side: usize| {
             let (operand, matrix) = (&operands[side], product.mma.matrices()[side]);
-            operand.sum.is_none() && !is_declared(side) && is_in_lane_order(atlas, &operand.grid, matrix)
+            operand.sum.is_none() && !is_declared(side) && is_in_lane_order(atlas, operand.grid(), matrix)
         };
         let is_explained = diagnosis.cause.as_ref().is_some_and(|cause| !matches!(cause, Cause::Stage(_)));
         let is_doubtful = operands.iter().any(|operand| operand.is_doubtful());
         match breach {
             Breach::Mixed(side) if is_prepacked(side) => {
-                let overlaps = distinct(operands[side].grid.known()) < operands[side].grid.known().count();
+                let overlaps = distinct(operands[side].grid().known()) < operands[side].grid().known().count();
                 Some((if overlaps { Reason::Window } else { Reason::Prepacked }, Some(side)))
             }
             Breach::Mixed(_) if matches!(diagnosis.cause, Some(Cause::Stride(..))) => None,
@@ -151,7 +151,7 @@ impl Fragments<'_> {
                 // Integer weights are interleaved so that they are quick to convert.
                 let is_widened = |side: usize| {
                     let bytes =
-                        atlas.chart(halves(operands[side].grid.example())[0]).map(|chart| chart.element_bytes());
+                        atlas.chart(halves(operands[side].grid().example())[0]).map(|chart| chart.element_bytes());
                     operands[side].sum.is_none() && bytes == Some(1) && operands[side].marks.has(Marks::COMPUTED)
                 };
                 let readings = operands[0].reading.as_ref().zip(operands[1].reading.as_ref());
@@ -170,7 +170,7 @@ impl Fragments<'_> {
 
     fn excuse_mixed(&self, product: &Product, side: usize, is_explained: bool) -> Option<Reason> {
         let (atlas, operand, other) = (&self.survey.atlas, &product.operands[side], &product.operands[1 - side]);
-        let (grid, example) = (&operand.grid, operand.grid.example());
+        let (grid, example) = (operand.grid(), operand.grid().example());
         if operand.sum.is_none() && atlas.chart(halves(example)[0]).is_some_and(|chart| chart.is_flat()) {
             return Some(Reason::Flat);
         }

@@ -76,13 +76,13 @@ impl Fragments<'_> {
         // The first value of the first lane that is not as it should be.
         let repeated = self.repeated_k(product);
         let is_wrong = |element: usize| match (&diagnosis.needs, &operand.reading) {
-            (Some(needs), _) => needs.points[element] != 0 && needs.points[element] != operand.grid.points[element],
+            (Some(needs), _) => needs.points[element] != 0 && needs.points[element] != operand.grid().points[element],
             (None, Some(reading)) if breach == Breach::Twice => {
                 let shift = if product.frame(0).form.leader() == 0 { 0 } else { product.k(0).0 };
                 let k = reading.ks[element % matrix.columns].saturating_add(shift);
                 repeated.pieces().iter().any(|piece| piece.contains(&k))
             }
-            _ => operand.grid.points[element] != 0,
+            _ => operand.grid().points[element] != 0,
         };
         let mut values = (0..LANES).flat_map(|lane| (0..matrix.values()).map(move |value| (lane, value)));
         let (lane, value) = values.find(|&(lane, value)| is_wrong(matrix.element(lane, value))).unwrap_or((0, 0));
@@ -94,14 +94,14 @@ impl Fragments<'_> {
             _ => {
                 let needs = diagnosis.needs.iter().map(|needs| ("the mma needs".to_owned(), of(needs)));
                 let rows: Vec<_> =
-                    [(format!("lane {lane} holds"), of(&operand.grid))].into_iter().chain(needs).collect();
+                    [(format!("lane {lane} holds"), of(operand.grid()))].into_iter().chain(needs).collect();
                 finding.notes.extend(table(side, &rows));
             }
         }
         let [given, wanted] = diagnosis.addresses.get(element).copied().unwrap_or_default();
         if matches!(breach, Breach::Order | Breach::Offset | Breach::Transposed(_)) {
             let (other, matrix) = (&product.operands[1 - side], product.mma.matrices()[1 - side]);
-            let cells = contents(atlas, matrix, &other.grid, other.blank(), lane);
+            let cells = contents(atlas, matrix, other.grid(), other.blank(), lane);
             finding.notes.extend(table(1 - side, &[(format!("its operand {} is", OPERANDS[1 - side]), cells)]));
         }
         if !matches!(breach, Breach::Moved(_)) {
@@ -126,8 +126,9 @@ impl Fragments<'_> {
         }
         further.extend(load(side, register).map(|pc| loaded(side, pc)));
         further.extend(operand.sum.as_ref().map(|sum| (sum.pc, "and computed here".into())));
-        let writer =
-            given.and_then(|address| self.origins.writer(address)).filter(|_| !matches!(breach, Breach::Moved(_)));
+        let writer = given
+            .and_then(|address| self.origins.shared.writer(address))
+            .filter(|_| !matches!(breach, Breach::Moved(_)));
         further.extend(writer.map(|writer| (writer.pc, "from what is written here".into())));
         if !matches!(breach, Breach::Mixed(_) | Breach::Moved(_)) {
             further.extend(load(1 - side, 0).map(|pc| loaded(1 - side, pc)));
@@ -148,7 +149,7 @@ impl Fragments<'_> {
 
     fn headline(&self, product: &Product, breach: Breach, diagnosis: &Diagnosis) -> String {
         let [own, other] = [diagnosis.side, 1 - diagnosis.side].map(|side| &product.operands[side]);
-        let [name, other_name] = [own, other].map(|operand| self.source_name(operand.grid.example()));
+        let [name, other_name] = [own, other].map(|operand| self.source_name(operand.grid().example()));
         let (operand, k) = (OPERANDS[diagnosis.side], |operand: &crate::origins::Operand| {
             operand.reading.as_ref().map(|reading| reading.k.0.to_string()).unwrap_or_default()
         });
@@ -191,10 +192,10 @@ impl Fragments<'_> {
         let (operand, matrix, grid) = (&product.operands[side], product.mma.matrices()[side], self.survey.grid);
         let (register, byte) = position(matrix, value);
         let mut steps =
-            vec![self.survey.atlas.name(&[operand.grid.points[matrix.element(lane, value)]], operand.blank())];
+            vec![self.survey.atlas.name(&[operand.grid().points[matrix.element(lane, value)]], operand.blank())];
         steps.extend(operand.sum.as_ref().map(|sum| instruction_name(grid.program, sum.pc)));
         if let Some(address) = address {
-            steps.extend(self.origins.writer(address).map(|writer| writer.name(grid)));
+            steps.extend(self.origins.shared.writer(address).map(|writer| writer.name(grid)));
             steps.push(grid.shared_name(address));
         }
         if let Some(via) =
@@ -227,7 +228,7 @@ impl Fragments<'_> {
             Some(Op::LoadMatrix(..)) => "add `.trans` to the ldmatrix: this tile does not have k contiguous",
             _ => "transpose each 8×8 block, with `movmatrix` or by exchanging the roles of `lane / 4` and `lane % 4`",
         };
-        let bytes = self.survey.atlas.chart(halves(operand.grid.example())[0]).filter(|_| operand.sum.is_none());
+        let bytes = self.survey.atlas.chart(halves(operand.grid().example())[0]).filter(|_| operand.sum.is_none());
         let bytes = bytes.map_or(matrix.ty.bits() / 8, |chart| chart.element_bytes() as u32);
         match (&diagnosis.cause, breach) {
             (Some(Cause::Transposed), _) => transposition().into(),
@@ -278,7 +279,7 @@ impl Fragments<'_> {
             (Some(Cause::Stride(given, own)), _) => format!(
                 "the kernel takes the rows of {} to be {given} elements apart, and they are {own}: check its leading \
                  dimension, or the shape in the launch",
-                self.source_name(operand.grid.example())
+                self.source_name(operand.grid().example())
             ),
             (None, Breach::Moved(_)) => {
                 "give each tile of results its own accumulator, the same one for every k".into()

@@ -127,7 +127,7 @@ impl Fragments<'_> {
                 .map(|reading| reading.factor.k)
                 .zip(product.start.k_axes(side, operand.family));
             if let Some((_, all)) = axes.filter(|&(own, all)| own != all && own & !all == 0) {
-                product.operands[side] = Arc::new(operand.with(operand.grid.clone(), &self.survey.atlas, all));
+                product.operands[side] = Arc::new(operand.with(operand.grid().clone(), &self.survey.atlas, all));
             }
         }
         if !matches!(product.compare(), Some(Ok(_))) && !self.reconcile(&mut product, values) {
@@ -168,7 +168,7 @@ impl Fragments<'_> {
         if !is_settled && !(0..2).any(is_open) {
             self.narrow(product, values);
         }
-        if is_known == [true; 2] && product.operands.iter().any(|operand| operand.grid.example() == 0) {
+        if is_known == [true; 2] && product.operands.iter().any(|operand| operand.grid().example() == 0) {
             return false;
         }
         let mut reasons = [0, 1].map(|side| self.judge_alone(product, side));
@@ -186,7 +186,7 @@ impl Fragments<'_> {
                 }
             };
             for side in (0..2).filter(|&own| dropped.is_none_or(|side| side == own)) {
-                product.operands[side] = Arc::new(Operand { reading: None, ..Operand::clone(&product.operands[side]) });
+                product.operands[side] = Arc::new(product.operands[side].without_reading());
             }
         }
         for side in 0..2 {
@@ -205,7 +205,7 @@ impl Fragments<'_> {
                 matrix.ty.number(matrix.bits(values, product.slots[side], lane, value)) == Some(0.0)
             };
             let may_drop = operand.marks.has(Marks::ALTERED) && !(0..matrix.holders.len()).all(is_zero);
-            operand.grid.without(|row, slot| may_drop && is_zero(row * matrix.columns + slot))
+            operand.grid().without(|row, slot| may_drop && is_zero(row * matrix.columns + slot))
         });
         for side in 0..2 {
             let (other, operand) = (&grids[1 - side], &product.operands[side]);
@@ -226,7 +226,7 @@ impl Fragments<'_> {
         if operand.reading.is_some() || operand.family.is_none() {
             return operand.reading.is_none().then(|| Reason::of(operand.loss));
         }
-        let (_, [down, along]) = operand.grid.survey(atlas);
+        let (_, [down, along]) = operand.grid().survey(atlas);
         if down & along == 0 {
             return Some(Reason::Broadcast);
         }
@@ -238,18 +238,18 @@ impl Fragments<'_> {
             Verdict::Suspected(number) => (None, number),
         };
         // The rows that are like the first may be all that is stored.
-        let first = operand.grid.rows().find(|row| row.iter().any(|&point| point != 0)).unwrap_or_default();
+        let first = operand.grid().rows().find(|row| row.iter().any(|&point| point != 0)).unwrap_or_default();
         let spread = |row: &[Point]| {
             let head = row.iter().copied().find(|&point| point != 0).unwrap_or(0);
             row.iter().filter(|&&point| point != 0).fold(0, |bits, point| bits | point ^ head)
         };
-        let k = atlas.widen(operand.grid.example(), spread(first));
+        let k = atlas.widen(operand.grid().example(), spread(first));
         let is_like_first = |row: &[Point]| {
             spread(row) & !k == 0
                 && row.iter().zip(first).all(|(&own, &first)| own == 0 || first != 0 && (own ^ first) & k == 0)
         };
-        let mut is_good: Vec<_> = operand.grid.rows().map(is_like_first).collect();
-        product.operands[side] = Arc::new(operand.with(operand.grid.without(|row, _| !is_good[row]), atlas, 0));
+        let mut is_good: Vec<_> = operand.grid().rows().map(is_like_first).collect();
+        product.operands[side] = Arc::new(operand.with(operand.grid().without(|row, _| !is_good[row]), atlas, 0));
         if !matches!(product.compare(), Some(Ok(_))) {
             is_good.fill(reason.is_some());
             product.operands[side] = operand;
@@ -261,7 +261,7 @@ impl Fragments<'_> {
     /// Whether some rows of an operand could be a matrix with the other's k.
     fn may_be_stale(&self, product: &Product, side: usize) -> bool {
         let extent = product.operands[1 - side].reading.as_ref().map(|reading| reading.factor.extent);
-        self.survey.atlas.axes(product.operands[side].grid.example()).any(|axis| Some(axis.extent as i64) == extent)
+        self.survey.atlas.axes(product.operands[side].grid().example()).any(|axis| Some(axis.extent as i64) == extent)
     }
 
     /// Looks into a breach, unless one like it has been.

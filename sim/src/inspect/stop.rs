@@ -209,13 +209,7 @@ impl Inspector<'_> {
         let (grid, origins) = (self.fragments.survey.grid, &self.fragments.origins);
         let Some((_, stop, _)) = &mut self.pending else { return };
         let chunk = |address: u32| {
-            let mut parts: Vec<_> = origins
-                .shared
-                .iter()
-                .skip(address as usize)
-                .take(CHUNK_BYTES as usize)
-                .map(|origin| origin.bare())
-                .collect();
+            let mut parts: Vec<_> = (address..address + CHUNK_BYTES).map(|at| origins.shared.get(at).bare()).collect();
             parts.dedup();
             let name = |parts: &[Origin]| origins.describe(parts).unwrap_or("-".into());
             Chunk { elements: name(&parts), first: name(&parts[..parts.len().min(1)]), lanes: 0 }

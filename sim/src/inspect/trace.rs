@@ -39,9 +39,8 @@ impl Inspector<'_> {
             way.push(instruction_name(grid.program, via.pc));
             if let Some((address, _)) = via.source(grid.program, lane, part.in_row + offset - part.in_memory) {
                 way.push(grid.shared_name(address));
-                let is_still_there =
-                    origins.shared.get(address as usize).is_some_and(|own| own.bare() == origin.bare());
-                way.extend(origins.writer(address).filter(|_| is_still_there).map(|writer| writer.name(grid)));
+                let is_still_there = origins.shared.get(address).bare() == origin.bare();
+                way.extend(origins.shared.writer(address).filter(|_| is_still_there).map(|writer| writer.name(grid)));
             }
         }
         let (steps, omitted) = match origin.place() {
@@ -78,7 +77,7 @@ impl Inspector<'_> {
         let rows = [row(0)?, row(1)?];
         let elements = [0, 1].map(|side| {
             let operand = &step.operands[side];
-            atlas.name(operand.grid.rows().nth(rows[side]).unwrap_or_default(), operand.blank())
+            atlas.name(operand.grid().rows().nth(rows[side]).unwrap_or_default(), operand.blank())
         });
         let holders = [0, 1].map(|side| {
             let matrix = mma.matrices()[side];

@@ -62,10 +62,16 @@ impl<'a> Chart<'a> {
         self.tensor.element_bytes as usize
     }
 
+    /// log₂ of that.
+    #[inline(always)]
+    pub(super) fn shift(&self) -> u32 {
+        self.tensor.element_bytes.trailing_zeros()
+    }
+
     /// The row-major index of the element at an address.
     #[inline]
     pub(crate) fn index_at(&self, address: u64) -> Option<u64> {
-        let index = address.wrapping_sub(self.tensor.address) >> self.tensor.element_bytes.trailing_zeros();
+        let index = address.wrapping_sub(self.tensor.address) >> self.shift();
         (index < self.elements).then_some(index)
     }
 
@@ -105,21 +111,46 @@ impl<'a> Atlas<'a> {
         self.find(address).map_or(Origin::lost(0, Loss::Unnamed), |(tensor, index)| self.element(tensor, index))
     }
 
+    /// The element at an address, if that many bytes from there on are whole elements of one row.
+    #[inline]
+    pub(super) fn run_at(&self, address: u64, bytes: usize) -> Option<Origin> {
+        let (tensor, index) = self.find(address)?;
+        let (first, Tensor { address: start, element_bytes, .. }) =
+            (self.element(tensor, index), self.charts[tensor].tensor);
+        (((address - start) | bytes as u64) & (element_bytes - 1) == 0 && self.has_room(first, bytes)).then_some(first)
+    }
+
+    #[inline(always)]
+    fn has_room(&self, first: Origin, bytes: usize) -> bool {
+        let fits =
+            |chart: &Chart, axis: &Axis| (first.0 & axis.mask as u64) + (bytes >> chart.shift()) as u64 <= axis.extent;
+        self.chart(first).is_some_and(|chart| chart.axes.last().is_some_and(|axis| fits(chart, axis)))
+    }
+
+    /// The origins of a run's bytes, after `skipped` of them.
+    #[inline(always)]
+    pub(super) fn spell(&self, run: Origin, skipped: usize, bytes: &mut [Origin]) {
+        let shift = self.charts[run.family()].shift();
+        (skipped as u64..).zip(bytes).for_each(|(i, byte)| *byte = Origin(run.0 + (i >> shift)));
+    }
+
+    pub(super) fn is_run(&self, bytes: &[Origin]) -> bool {
+        self.has_room(bytes[0], bytes.len()) && {
+            let shift = self.charts[bytes[0].family()].shift();
+            (0..).zip(bytes).all(|(i, byte)| byte.0 == bytes[0].0 + (i >> shift))
+        }
+    }
+
     /// The origins of the bytes from an address on.
     #[inline]
     pub(crate) fn read(&self, address: u64, bytes: &mut [Origin]) {
-        if let Some((tensor, index)) = self.find(address) {
-            let (chart, first) = (&self.charts[tensor], self.element(tensor, index));
-            let shift = chart.tensor.element_bytes.trailing_zeros();
-            let skipped = (address - chart.tensor.address) & (chart.tensor.element_bytes - 1);
-            let last = (skipped + bytes.len().saturating_sub(1) as u64) >> shift;
-            if chart.axes.last().is_some_and(|axis| axis.of(first.0.into()) as u64 + last < axis.extent) {
-                return (skipped..).zip(bytes).for_each(|(i, byte)| *byte = Origin(first.0 + (i >> shift)));
-            }
+        match self.run_at(address, bytes.len()) {
+            Some(run) => self.spell(run, 0, bytes),
+            None => (address..).zip(bytes).for_each(|(address, byte)| *byte = self.byte(address)),
         }
-        (address..).zip(bytes).for_each(|(address, byte)| *byte = self.byte(address));
     }
 
+    #[inline(always)]
     pub(crate) fn chart(&self, element: Origin) -> Option<&Chart<'a>> {
         if let Place::Element { tensor } = element.place() { self.charts.get(tensor) } else { None }
     }

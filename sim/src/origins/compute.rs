@@ -60,8 +60,7 @@ impl Origins<'_> {
             }
             Passage::Numbers(_, Type::Pred, _) => return self.clear(warp, outputs, active),
             Passage::Numbers(from, to, mix) => {
-                let result =
-                    self.unchanged(site, from, to, mix).unwrap_or_else(|| self.arithmetic(site, from, to, mix));
+                let result = self.uniform(site, from, to, mix).unwrap_or_else(|| self.arithmetic(site, from, to, mix));
                 outputs.iter().map(|_| result.clone()).collect()
             }
             Passage::Pack(ty) => [self.pack(site, ty)].into_iter().collect(),
@@ -71,25 +70,45 @@ impl Origins<'_> {
         outputs.iter().zip(results).for_each(|(&slot, held)| self.set(warp, slot, active, held));
     }
 
-    /// The result, if arithmetic leaves one register's places as they are.
-    fn unchanged(&self, site: Site, from: Type, to: Type, mix: Mix) -> Option<Held> {
-        let inputs = site.instruction.inputs.iter().map(|&slot| self.held(site.warp, slot));
-        let is_lost = |held: &&Held| matches!(held.content, Content::Lost(_));
-        let mut placed = inputs.clone().filter(|held| !held.is_nothing() && !is_lost(held));
-        let (only, width) = (placed.next()?, width_of(from));
-        let fits = match &only.content {
-            Content::Result(sum, _) => width_of(results(self.program, sum).ty) == width,
-            Content::Cells(cells) => cells.width == width && inputs.clone().all(|held| !is_lost(&held)),
-            _ => false,
-        };
-        let marks = inputs.filter(is_lost).try_fold(only.marks | marks_of(mix), |marks, held| match held.content {
-            Content::Lost(origin) if !matches!(mix, Mix::Sum | Mix::Extreme) => {
-                Some(marks | Marks::suspected(origin.marked(held.marks).marks().suspicion()))
+    /// The result of arithmetic on whole registers of results and of losses, which does in all lanes what it does in
+    /// the first. Likewise for one register of numbers and constants.
+    fn uniform(&mut self, site: Site, from: Type, to: Type, mix: Mix) -> Option<Held> {
+        let width =
+            Some(width_of(from)).filter(|&width| from.bits() == 32 && to.bits() == 32 && width_of(to) == width)?;
+        let inputs = site.instruction.inputs.iter().map(|&slot| self.index(site.warp, slot));
+        let inputs: SmallVec<[usize; 4]> = inputs.filter(|&index| !self.registers[index].is_nothing()).collect();
+        let fits = |held: &Held| match &held.content {
+            Content::Result(sum, _) => {
+                width_of(results(self.program, sum).ty) == width && (inputs.len() == 1 || sum.suspicions.is_none())
             }
-            _ => None,
-        })?;
-        let is_whole_row = from.bits() == 32 && to.bits() == 32 && width_of(to) == width;
-        (fits && is_whole_row && placed.next().is_none()).then(|| Held { content: only.content.clone(), marks })
+            Content::Cells(cells) => cells.width == width && inputs.len() == 1,
+            content => matches!(content, Content::Lost(_)),
+        };
+        if !inputs.iter().all(|&index| fits(&self.registers[index])) {
+            return None;
+        }
+        if let [only] = inputs[..] {
+            return Some(Held { marks: self.registers[only].marks | marks_of(mix), ..self.registers[only].clone() });
+        }
+        let (mut result, mut register) = (Origin::NONE, 0);
+        for index in inputs {
+            let (first, own) = self.registers[index].first(self.program, &mut self.sums);
+            let combined = self.combine(result, first, mix);
+            // Two results that are the same in the first lane need not be so in the others.
+            if let (Place::Result { sum, .. }, Place::Result { sum: other, .. }) = (result.place(), first.place())
+                && result.family() == first.family()
+                && combined.is_placed()
+                && (register != own || self.sums.get(sum).frame().lines != self.sums.get(other).frame().lines)
+            {
+                return None;
+            }
+            (result, register) = (combined, if combined.bare() == first.bare() { own } else { register });
+        }
+        let content = match result.place() {
+            Place::Result { sum, .. } => Content::Result(self.sums.get(sum).clone(), register),
+            _ => Content::Lost(result.bare()),
+        };
+        Some(Held { content, marks: result.marks() | marks_of(mix) })
     }
 
     /// The inputs that have origins, with their positions.
@@ -106,9 +125,13 @@ impl Origins<'_> {
     /// The way of the input that a result mostly comes from.
     fn inherited(&self, warp: u32, slots: &[Slot], result: &Bytes) -> Option<Via> {
         let family = |bytes: &Bytes| bytes.as_flattened().iter().find(|byte| !byte.is_none()).map(|byte| byte.family());
-        let mut inputs = slots.iter().filter_map(|&slot| self.held(warp, slot).cells());
-        let via = inputs.find(|cells| cells.via.is_some() && family(&cells.bytes) == family(result))?.via?;
-        Some(Via { register: None, ..via })
+        let is_source = |held: &&Held| match &held.content {
+            Content::Runs(runs, _) => Some(runs.firsts[0].family()) == family(result),
+            Content::Cells(cells) => cells.via.is_some() && family(&cells.bytes) == family(result),
+            _ => false,
+        };
+        let via = slots.iter().map(|&slot| self.held(warp, slot)).find(is_source)?.via()?;
+        Some(via.worked_on())
     }
 
     fn arithmetic(&mut self, site: Site, from: Type, to: Type, mix: Mix) -> Held {
@@ -262,7 +285,7 @@ impl Origins<'_> {
             if !self.held(warp, slot).is_nothing() {
                 let (own, all) = (self.bytes(warp, slot), given.get_or_insert(NO_BYTES));
                 lanes.iter().for_each(|lane| all[lane] = own[lane]);
-                via = self.held(warp, slot).via().map(|&via| Via { register: None, ..via });
+                via = self.held(warp, slot).via().map(Via::worked_on);
             }
         }
         let result = given.map_or(Held::default(), |given| match exchange {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use lanescope_isa::op::Op;
-use lanescope_isa::{LANES, Matrix, Pc, Program, Row};
+use lanescope_isa::{LANES, Matrix, Pc, Program};
 
 use super::origin::{Marks, Origin};
 use super::sum::{Sum, Sums};
@@ -28,7 +28,20 @@ pub(crate) enum Content {
     Lost(Origin),
     /// Which register of D.
     Result(Arc<Sum>, usize),
+    /// Which output of an `ldmatrix`.
+    Runs(Arc<Runs>, usize),
     Cells(Arc<Cells>),
+}
+
+/// What an `ldmatrix` has read, if each of its rows is a [run](super::shared).
+#[derive(Debug)]
+pub(crate) struct Runs {
+    /// For each lane that gave an address. They differ only in their coordinates.
+    pub(super) firsts: [Origin; LANES],
+    /// log₂ of the size of an element.
+    pub(super) shift: u32,
+    pub(super) is_transposed: bool,
+    pub(super) via: Via,
 }
 
 #[derive(Clone, Debug)]
@@ -48,10 +61,20 @@ pub(crate) struct Via {
     /// Which of its outputs this is, unless the data has been worked on since.
     pub(crate) register: Option<usize>,
     /// If it read shared memory: each lane's address, and what wrote the first lane's bytes.
-    pub(crate) shared: Option<(Row, Option<Pc>)>,
+    pub(crate) shared: Option<([u32; LANES], Option<Pc>)>,
 }
 
 impl Via {
+    pub(crate) fn output(mut self, register: usize) -> Self {
+        self.register = Some(register);
+        self
+    }
+
+    pub(super) fn worked_on(mut self) -> Self {
+        self.register = None;
+        self
+    }
+
     /// The shared address of a lane's byte of the register, and the lane that gave the address.
     pub(crate) fn source(&self, program: &Program, lane: usize, byte: usize) -> Option<(u32, usize)> {
         let (register, (addresses, _)) = self.register.zip(self.shared.as_ref())?;
@@ -99,8 +122,12 @@ impl Held {
         if let Content::Cells(cells) = &self.content { Some(cells) } else { None }
     }
 
-    pub(crate) fn via(&self) -> Option<&Via> {
-        self.cells()?.via.as_ref()
+    #[inline]
+    pub(crate) fn via(&self) -> Option<Via> {
+        match &self.content {
+            Content::Runs(runs, register) => Some(runs.via.output(*register)),
+            _ => self.cells()?.via,
+        }
     }
 
     /// Whether the two are copies of each other.
@@ -111,29 +138,60 @@ impl Held {
                 (Content::Nothing, Content::Nothing) => true,
                 (Content::Lost(a), Content::Lost(b)) => a == b,
                 (Content::Result(a, i), Content::Result(b, j)) => Arc::ptr_eq(a, b) && i == j,
+                (Content::Runs(a, i), Content::Runs(b, j)) => Arc::ptr_eq(a, b) && i == j,
                 (Content::Cells(a), Content::Cells(b)) => Arc::ptr_eq(a, b),
                 _ => false,
             }
     }
 
+    /// Of a result or a loss: the origin of the first lane's first byte, and which register of D it is.
+    pub(super) fn first(&self, program: &Program, sums: &mut Sums) -> (Origin, usize) {
+        match &self.content {
+            Content::Result(sum, register) => {
+                let matrix = results(program, sum);
+                let element = matrix.element(0, register * 32 / matrix.ty.bits() as usize);
+                let origin =
+                    Origin::result(sum.family(), sums.number(sum), element / matrix.columns, element % matrix.columns);
+                (origin.marked(self.marks | sum.marks), *register)
+            }
+            _ => (self.loss(), 0),
+        }
+    }
+
+    fn loss(&self) -> Origin {
+        if let Content::Lost(origin) = self.content { origin.marked(self.marks) } else { Origin::NONE }
+    }
+
     pub(crate) fn bytes(&self, program: &Program, sums: &mut Sums) -> Bytes {
         match &self.content {
-            Content::Nothing => NO_BYTES,
-            Content::Lost(origin) => [[origin.marked(self.marks); 4]; LANES],
+            Content::Nothing | Content::Lost(_) => [[self.loss(); 4]; LANES],
             Content::Cells(cells) if self.marks == Marks::NONE => cells.bytes,
             Content::Cells(cells) => cells.bytes.map(|word| word.map(|origin| origin.marked(self.marks))),
+            Content::Runs(runs, register) => {
+                let Op::LoadMatrix(_, route) = &program[runs.via.pc].op else {
+                    unreachable!("only `ldmatrix` makes runs")
+                };
+                let half = |i: usize| {
+                    let source = route.source(2 * LANES * register + i);
+                    let first = runs.firsts[source / 8 % LANES].marked(self.marks);
+                    [0, 1].map(|byte| Origin(first.0 + ((source as u64 % 8 * 2 + byte) >> runs.shift)))
+                };
+                bytemuck::cast(std::array::from_fn::<_, { 2 * LANES }, _>(half))
+            }
             Content::Result(sum, register) => {
                 let (matrix, number, family) = (results(program, sum), sums.number(sum), sum.family());
                 let (width, shift) = (matrix.ty.bits() as usize / 8, matrix.columns.ilog2());
-                let mut bytes = NO_BYTES;
-                for first in (0..4).step_by(width) {
-                    let value = (4 * register + first) / width;
-                    for (lane, word) in bytes.iter_mut().enumerate() {
-                        let element = matrix.element(lane, value);
-                        let suspicion = sum.suspicions.as_ref().map_or(0, |all| all[element]);
-                        let origin = Origin::result(family, number, element >> shift, element & (matrix.columns - 1));
-                        word[first..].fill(origin.marked(self.marks | sum.marks | Marks::suspected(suspicion)));
-                    }
+                let (mut bytes, marks) = (NO_BYTES, self.marks | sum.marks);
+                let corner = Origin::result(family, number, 0, 0).marked(marks);
+                for (lane, word) in bytes.iter_mut().enumerate() {
+                    let origin = |byte: usize| {
+                        let element = matrix.element(lane, (4 * register + byte) >> width.ilog2());
+                        let origin = corner.at(element >> shift, element & (matrix.columns - 1));
+                        sum.suspicions.as_ref().map_or(origin, |all| origin.marked(Marks::suspected(all[element])))
+                    };
+                    let low = origin(0);
+                    let high = if width == 2 { origin(2) } else { low };
+                    *word = [low, low, high, high];
                 }
                 bytes
             }

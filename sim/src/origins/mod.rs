@@ -18,40 +18,21 @@ mod held;
 mod operand;
 mod origin;
 mod ranges;
+mod shared;
 mod sum;
 mod transfer;
 
-use lanescope_isa::{LANES, Lanes, Pc, Program, Slot};
+use lanescope_isa::{LANES, Lanes, Program, Slot};
 
 pub(crate) use self::atlas::{Atlas, Axis, Chart, Point, halves};
 pub(crate) use self::held::{Bytes, Cells, Content, Held, Via, results};
 pub(crate) use self::operand::{ABSENT, Grid as Points, Operand, Reading};
 pub(crate) use self::origin::{Loss, Marks, Origin, Place, SUSPICIONS};
 pub(crate) use self::ranges::Ranges;
+use self::shared::Shared;
 pub(crate) use self::sum::{Factor, Form, Frame, Source, Step, Sum, Sums, Term};
 
 pub(crate) use self::transfer::permuted;
-use crate::machine::Grid;
-use crate::report::instruction_name;
-
-/// The thread and the instruction that last wrote a word of shared memory.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Writer {
-    pub(crate) pc: Pc,
-    pub(crate) warp: u8,
-    pub(crate) lane: u8,
-}
-
-impl Writer {
-    /// `cp.async at kernel.cu:36, by thread (1,0,0)`
-    pub(crate) fn name(self, grid: &Grid) -> String {
-        format!(
-            "{}, by {}",
-            instruction_name(grid.program, self.pc),
-            grid.thread_name(self.warp.into(), self.lane.into())
-        )
-    }
-}
 
 /// The origins in one block.
 pub(crate) struct Origins<'a> {
@@ -59,10 +40,8 @@ pub(crate) struct Origins<'a> {
     pub(crate) atlas: &'a Atlas<'a>,
     /// Warp after warp. They are made at the block's first instruction.
     registers: Vec<Held>,
-    /// Like the next two, it reaches as far as it has been written.
-    pub(crate) shared: Vec<Origin>,
-    writers: Vec<Option<Writer>>,
-    /// For each thread.
+    pub(crate) shared: Shared<'a>,
+    /// For each thread, as far as it has been written.
     local: Vec<Vec<Origin>>,
     pub(crate) sums: Sums,
     /// What each lane of the present `cp.async` reads: the address and the bytes.
@@ -71,8 +50,8 @@ pub(crate) struct Origins<'a> {
 
 impl<'a> Origins<'a> {
     pub(crate) fn new(program: &'a Program, atlas: &'a Atlas<'a>) -> Self {
-        let (registers, shared, writers, local, sums, copying) = Default::default();
-        Self { program, atlas, registers, shared, writers, local, sums, copying }
+        let (registers, local, sums, copying) = Default::default();
+        Self { program, atlas, registers, shared: Shared::new(atlas), local, sums, copying }
     }
 
     #[inline(always)]
@@ -122,7 +101,7 @@ impl<'a> Origins<'a> {
         let old = &self.registers[index];
         let (mut bytes, new) = (old.bytes(self.program, &mut self.sums), held.bytes(self.program, &mut self.sums));
         lanes.iter().for_each(|lane| bytes[lane] = new[lane]);
-        self.registers[index] = Held::of(Cells::new(bytes, held.via().or(old.via()).copied()));
+        self.registers[index] = Held::of(Cells::new(bytes, held.via().or(old.via())));
     }
 
     #[inline(always)]
@@ -132,10 +111,6 @@ impl<'a> Origins<'a> {
                 self.set(warp, slot, lanes, Held::default());
             }
         }
-    }
-
-    pub(crate) fn writer(&self, address: u32) -> Option<Writer> {
-        self.writers.get(address as usize / 4).copied().flatten()
     }
 
     /// A thread's local memory.
@@ -166,6 +141,6 @@ impl<'a> Origins<'a> {
     /// Forgets the sums that no origin refers to. Says, by their numbers, which stay.
     pub(crate) fn collect(&mut self) -> Vec<bool> {
         let cells = self.registers.iter().filter_map(Held::cells).flat_map(|cells| cells.bytes.as_flattened());
-        self.sums.keep(cells.chain(&self.shared).chain(self.local.iter().flatten()).copied())
+        self.sums.keep(cells.chain(&self.shared.bytes).chain(self.local.iter().flatten()).copied())
     }
 }

@@ -8,19 +8,26 @@
 //! row 1     A[2, 8]   A[2, 9]   A[2, 0]        k       8  9  0
 //! ```
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use lanescope_isa::{Matrix, Pc};
+use smallvec::SmallVec;
 
-use super::{Atlas, Bytes, Factor, Held, Loss, Marks, Origin, Origins, Place, Point, Ranges, Source, Sum, halves};
+use super::shared::RUN_BYTES;
+use super::{
+    Atlas, Bytes, Content, Factor, Held, Loss, Marks, Origin, Origins, Place, Point, Ranges, Source, Sum, halves,
+};
 
 /// The k of a slot that holds no point.
 pub(crate) const ABSENT: i64 = i64::MIN;
 /// Products of products are followed this deep.
 const MAX_DEPTH: usize = 3;
 
+/// The first point of each row and of each column, and the axes that vary from row to row and along a row.
+pub(crate) type Survey = ([Vec<Point>; 2], [Point; 2]);
+
 /// Points, row by row.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Grid {
     pub(crate) columns: usize,
     pub(crate) points: Vec<Point>,
@@ -28,7 +35,10 @@ pub(crate) struct Grid {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Operand {
-    pub(crate) grid: Grid,
+    /// If it was read from runs, it is only made when it is asked for.
+    grid: OnceLock<Grid>,
+    /// Its first column and its first row, which are all there is to it then.
+    edges: [Vec<Point>; 2],
     /// Of its points.
     pub(crate) family: Option<usize>,
     pub(crate) marks: Marks,
@@ -43,7 +53,7 @@ pub(crate) struct Operand {
     pub(crate) reading: Option<Reading>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Reading {
     pub(crate) factor: Factor,
     /// As in a [`Frame`](super::Frame).
@@ -72,8 +82,7 @@ impl Grid {
         self.known().next().unwrap_or(0)
     }
 
-    /// The first point of each row and of each column, and the axes that vary from row to row and along a row.
-    pub(crate) fn survey(&self, atlas: &Atlas) -> ([Vec<Point>; 2], [Point; 2]) {
+    pub(crate) fn survey(&self, atlas: &Atlas) -> Survey {
         let (mut heads, mut tops, mut down, mut along) = (Vec::with_capacity(32), vec![0; self.columns], 0, 0);
         for row in self.rows() {
             let head = row.iter().copied().find(|&point| point != 0).unwrap_or(0);
@@ -96,10 +105,21 @@ impl Grid {
 impl Operand {
     /// The same with other points. Its k runs at least along the axes `k`.
     pub(crate) fn with(&self, grid: Grid, atlas: &Atlas, k: Point) -> Self {
-        let mut operand =
-            Self { grid, reading: None, sum: self.sum.clone(), suspicions: self.suspicions.clone(), ..*self };
-        operand.reading = operand.read(atlas, k);
-        operand
+        let reading = self.read(atlas, &grid.survey(atlas), k);
+        let (sum, suspicions) = (self.sum.clone(), self.suspicions.clone());
+        Self { grid: grid.into(), edges: Default::default(), reading, sum, suspicions, ..*self }
+    }
+
+    pub(crate) fn without_reading(&self) -> Self {
+        Self { reading: None, ..self.clone() }
+    }
+
+    pub(crate) fn grid(&self) -> &Grid {
+        self.grid.get_or_init(|| {
+            let [heads, tops] = &self.edges;
+            let points = heads.iter().flat_map(|head| tops.iter().map(move |top| head ^ top ^ heads[0]));
+            Grid { columns: tops.len(), points: points.collect() }
+        })
     }
 
     /// The axes that are blank in its points.
@@ -112,15 +132,15 @@ impl Operand {
         self.marks.has(Marks::GATHERED | Marks::BLENDED)
     }
 
-    fn read(&self, atlas: &Atlas, least: Point) -> Option<Reading> {
-        let (([heads, tops], [down, along]), example) = (self.grid.survey(atlas), self.grid.example());
+    fn read(&self, atlas: &Atlas, &([ref heads, ref tops], [down, along]): &Survey, least: Point) -> Option<Reading> {
+        let example = heads.iter().copied().find(|&head| head != 0)?;
         let k = along | least;
         if k == 0 || k & down != 0 || halves(k).iter().all(|half| !half.is_none()) {
             return None;
         }
-        let axes: Vec<_> = atlas.axes_in(example, k).collect();
+        let axes: SmallVec<[_; 2]> = atlas.axes_in(example, k).collect();
         let index = |point| axes.iter().fold(0, |index, axis| index * axis.extent as i64 + axis.of(point));
-        let ks: Vec<_> = tops.into_iter().map(|top| if top == 0 { ABSENT } else { index(top) }).collect();
+        let ks: Vec<_> = tops.iter().map(|&top| if top == 0 { ABSENT } else { index(top) }).collect();
         let source = match &self.sum {
             Some(sum) => {
                 Source::Product(Arc::new((sum.frame().form.clone(), sum.frame().offset, sum.terms[0].k.clone())))
@@ -132,7 +152,7 @@ impl Operand {
         let factor = Factor { source, k, extent, summed: 0, is_altered };
         // A result's line is the half that k does not run along.
         let half = if self.sum.is_some() { 1 - factor.half() } else { 0 };
-        let lines: Arc<[Origin]> = heads.into_iter().map(|head| halves(head & !k)[half]).collect();
+        let lines: Arc<[Origin]> = heads.iter().map(|head| halves(head & !k)[half]).collect();
         Some(Reading {
             lines: lines.iter().any(|line| !line.is_none()).then_some(lines),
             spread: halves(down)[half].0,
@@ -148,9 +168,46 @@ impl Operand {
 impl Origins<'_> {
     /// What these registers are as that matrix.
     pub(crate) fn operand(&mut self, matrix: &Matrix, registers: &[Held]) -> Operand {
-        let rows: Vec<Bytes> = registers.iter().map(|held| held.bytes(self.program, &mut self.sums)).collect();
         let load = registers.iter().find_map(Held::via).map(|via| via.pc);
-        Operand { load, ..self.operand_of(matrix, &rows) }
+        let quick = self.operand_of_runs(matrix, registers);
+        let mut slow = || {
+            let rows: Vec<Bytes> = registers.iter().map(|held| held.bytes(self.program, &mut self.sums)).collect();
+            self.operand_of(matrix, &rows)
+        };
+        debug_assert!(quick.as_ref().is_none_or(|quick| {
+            let slow = slow();
+            (quick.grid(), &quick.reading, quick.marks) == (slow.grid(), &slow.reading, slow.marks)
+        }));
+        Operand { load, ..quick.unwrap_or_else(slow) }
+    }
+
+    /// The same from just the first element of each run, if the registers are runs that form a matrix.
+    fn operand_of_runs(&self, matrix: &Matrix, registers: &[Held]) -> Option<Operand> {
+        let Content::Runs(first, _) = &registers[0].content else { return None };
+        let (example, length) = (first.firsts[0].marked(registers[0].marks), RUN_BYTES >> first.shift);
+        if 8 << first.shift != matrix.ty.bits() || first.is_transposed && length != 8 {
+            return None;
+        }
+        // A run lies along a row of the operand, or if it was transposed down a column.
+        let [height, width] = if first.is_transposed { [length, 1] } else { [1, length] };
+        let mut grid = Grid { columns: matrix.columns / width, points: vec![0; matrix.holders.len() / length] };
+        for (held, &(row, column)) in registers.iter().zip(matrix.corners.as_ref()?) {
+            let Content::Runs(runs, register) = &held.content else { return None };
+            if runs.is_transposed != first.is_transposed || runs.firsts[0].marked(held.marks).class() != example.class()
+            {
+                return None;
+            }
+            let (corner, step) =
+                (row / height * grid.columns + column / width, if runs.is_transposed { 1 } else { grid.columns });
+            (0..8).for_each(|i| grid.points[corner + i * step] = runs.firsts[8 * register + i].bare().0.into());
+        }
+        let ((mut edges, mut axes), side) = (grid.survey(self.atlas), usize::from(!first.is_transposed));
+        edges[side] = edges[side].iter().flat_map(|&start| start..start + length as Point).collect();
+        axes[side] |= self.atlas.widen(edges[0][0], 1);
+        let mut operand = Operand { family: Some(example.family()), marks: example.marks(), ..Operand::default() };
+        let survey = (edges, axes);
+        operand.reading = Some(operand.read(self.atlas, &survey, 0)?);
+        Some(Operand { edges: survey.0, ..operand })
     }
 
     pub(crate) fn operand_of(&self, matrix: &Matrix, rows: &[Bytes]) -> Operand {
@@ -161,10 +218,10 @@ impl Origins<'_> {
         for (element, (&(lane, value), point)) in matrix.holders.iter().zip(&mut points).enumerate() {
             let byte = |bit: usize| rows[bit / 32][lane % 32][bit / 8 % 4];
             let origin = byte(value * bits + bits - 1);
-            if usual != Some(origin.0 >> super::origin::DETAIL_BITS) {
+            if usual != Some(origin.class()) {
                 let is_widened = byte(value * bits).is_none();
                 is_whole = self.admit(&mut operand, origin, bits, is_widened);
-                usual = Some(origin.0 >> super::origin::DETAIL_BITS).filter(|_| origin.marks().suspicion() == 0);
+                usual = Some(origin.class()).filter(|_| origin.marks().suspicion() == 0);
                 if let suspicion @ 1.. = origin.marks().suspicion() {
                     operand.suspicions.resize(matrix.rows, 0);
                     operand.suspicions[element / matrix.columns] = suspicion;
@@ -176,9 +233,8 @@ impl Origins<'_> {
             points.fill(0);
             (operand.family, operand.loss) = (None, operand.loss.or(operand.family.map(|_| Loss::Unnamed)));
         }
-        operand.grid = Grid { columns: matrix.columns, points };
-        operand.reading = operand.read(self.atlas, 0);
-        operand
+        let grid = Grid { columns: matrix.columns, points };
+        Operand { reading: operand.read(self.atlas, &grid.survey(self.atlas), 0), grid: grid.into(), ..operand }
     }
 
     /// Whether an element of that width with this origin counts as a point of the operand.

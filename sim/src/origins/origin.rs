@@ -107,7 +107,19 @@ impl Origin {
     }
 
     pub(super) fn result(family: usize, sum: usize, row: usize, column: usize) -> Self {
-        Self::new(2, family, (sum << 12 | row << 6 | column) as u64).marked(Marks::COMPUTED)
+        Self::new(2, family, (sum << 12) as u64).marked(Marks::COMPUTED).at(row, column)
+    }
+
+    /// Of the first result of a sum: another one.
+    #[inline(always)]
+    pub(super) fn at(self, row: usize, column: usize) -> Self {
+        Self(self.0 | (row << 6 | column) as u64)
+    }
+
+    /// All but which element or result it is.
+    #[inline(always)]
+    pub(super) fn class(self) -> u64 {
+        self.0 >> DETAIL_BITS
     }
 
     pub(super) fn lost(family: usize, loss: Loss) -> Self {

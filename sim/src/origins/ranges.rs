@@ -21,11 +21,16 @@ impl Ranges {
     }
 
     /// Whether some of them were there.
+    #[inline(always)]
     fn insert(&mut self, new: Range<i64>) -> bool {
         if let Some(last) = self.0.last_mut().filter(|last| last.end == new.start) {
             last.end = new.end;
             return false;
         }
+        self.merge(new)
+    }
+
+    fn merge(&mut self, new: Range<i64>) -> bool {
         let first = self.0.partition_point(|old| old.end < new.start);
         let end = self.0.partition_point(|old| old.start <= new.end);
         let overlaps = self.0[first..end].iter().any(|old| old.start < new.end && new.start < old.end);

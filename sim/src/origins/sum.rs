@@ -226,7 +226,7 @@ impl Sums {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn point(&self, origin: Origin) -> Point {
         match origin.place() {
             Place::Element { .. } => origin.bare().0.into(),

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use lanescope_isa::op::Op;
-use lanescope_isa::{Instruction, LANES, Lanes, Mix, Route, Row, Slot, Space};
+use lanescope_isa::{Instruction, LANES, Lanes, Mix, Route, Slot, Space};
 
-use super::held::NO_BYTES;
-use super::{Bytes, Cells, Content, Held, Loss, Marks, Origin, Origins, Via, Writer};
+use super::held::{NO_BYTES, Runs};
+use super::shared::{RUN_BYTES, Writer, read, room};
+use super::{Bytes, Cells, Content, Held, Loss, Marks, Origin, Origins, Via};
 use crate::observer::{Site, StackChange, Touch, data_rows};
 
 /// What one lane moves at most.
@@ -15,25 +16,6 @@ const NO_CHUNKS: [Chunk; LANES] = [[Origin::NONE; 16]; LANES];
 
 /// One side of a [`Route`].
 type Halves = [[Origin; 2]; 256];
-
-/// Memory that has not been written reads as from nowhere.
-#[inline(always)]
-fn read(memory: &[Origin], address: u32, bytes: &mut [Origin]) {
-    let known = memory.get(address as usize..).unwrap_or_default();
-    match known.get(..bytes.len()) {
-        Some(whole) => bytes.copy_from_slice(whole),
-        None => (0..).zip(bytes).for_each(|(i, byte)| *byte = known.get(i).copied().unwrap_or_default()),
-    }
-}
-
-#[inline(always)]
-fn room(memory: &mut Vec<Origin>, address: u32, bytes: usize) -> &mut [Origin] {
-    let end = address as usize + bytes;
-    if memory.len() < end {
-        memory.resize(end, Origin::NONE);
-    }
-    &mut memory[address as usize..end]
-}
 
 /// One register's worth of a route's destination side.
 #[inline(always)]
@@ -71,20 +53,10 @@ impl Origins<'_> {
 
     fn via(&self, site: Site, touch: &Touch) -> Via {
         let shared = (touch.space == Space::Shared).then(|| {
-            let addresses = Row::from_fn(|lane| touch.addresses[lane] as u32);
-            (addresses, self.writer(addresses[touch.lanes.first().unwrap_or(0)]).map(|writer| writer.pc))
+            let addresses = touch.addresses.map(|address| address as u32);
+            (addresses, self.shared.writer(addresses[touch.lanes.first().unwrap_or(0)]).map(|writer| writer.pc))
         });
         Via { pc: site.pc, register: None, shared }
-    }
-
-    #[inline(always)]
-    fn shared_room(&mut self, site: Site, lane: usize, address: u32, bytes: usize) -> &mut [Origin] {
-        let words = address as usize / 4..(address as usize + bytes).div_ceil(4);
-        if self.writers.len() < words.end {
-            self.writers.resize(words.end, None);
-        }
-        self.writers[words].fill(Some(Writer { pc: site.pc, warp: site.warp as u8, lane: lane as u8 }));
-        room(&mut self.shared, address, bytes)
     }
 
     fn local_memory(&mut self, warp: u32, lane: usize) -> &mut Vec<Origin> {
@@ -97,30 +69,40 @@ impl Origins<'_> {
         let (atlas, marks) = (self.atlas, self.steering(site.warp, &site.instruction.inputs[2..]));
         for lane in touch.lanes.iter() {
             let (source, bytes) = std::mem::take(&mut self.copying[lane]);
-            let (data, zeros) =
-                self.shared_room(site, lane, touch.addresses[lane] as u32, touch.bytes).split_at_mut(bytes);
-            atlas.read(source, data);
-            zeros.fill(Origin::NONE);
-            if marks != Marks::NONE {
-                data.iter_mut().for_each(|origin| *origin = origin.marked(marks));
+            let (writer, address) = (Writer::at(site, lane), touch.addresses[lane] as u32);
+            if let Some(run) = atlas.run_at(source, bytes).filter(|_| bytes == RUN_BYTES) {
+                self.shared.write_run(writer, address, run.marked(marks));
+                continue;
             }
+            let mut chunk = [Origin::NONE; RUN_BYTES];
+            atlas.read(source, &mut chunk[..bytes]);
+            self.shared.write(writer, address, &chunk.map(|origin| origin.marked(marks))[..touch.bytes]);
         }
     }
 
     fn load_matrix(&mut self, site: Site, touch: &Touch, route: &Route) {
-        let (mut rows, via) = (NO_CHUNKS, self.via(site, touch));
-        let marks = self.steering(site.warp, &site.instruction.inputs);
-        touch.lanes.iter().for_each(|lane| read(&self.shared, touch.addresses[lane] as u32, &mut rows[lane]));
-        for (register, &slot) in site.instruction.outputs.iter().enumerate() {
-            let bytes = routed(route, bytemuck::cast_ref(&rows), register);
-            let cells = Arc::new(Cells::new(bytes, Some(Via { register: Some(register), ..via })));
-            self.set(site.warp, slot, Lanes::ALL, Held { content: Content::Cells(cells), marks });
+        let (via, marks) = (self.via(site, touch), self.steering(site.warp, &site.instruction.inputs));
+        let outputs = site.instruction.outputs.iter().copied().enumerate();
+        let firsts = touch.addresses.map(|address| self.shared.run(address as u32));
+        if !firsts[0].is_none() && firsts[..8 * outputs.len()].iter().all(|first| first.class() == firsts[0].class()) {
+            let shift = self.atlas.charts[firsts[0].family()].shift();
+            let runs = Arc::new(Runs { firsts, shift, is_transposed: route.transposes(), via });
+            for (register, slot) in outputs {
+                self.set(site.warp, slot, Lanes::ALL, Held { content: Content::Runs(runs.clone(), register), marks });
+            }
+            return;
+        }
+        let mut rows = NO_CHUNKS;
+        touch.lanes.iter().for_each(|lane| self.shared.read(touch.addresses[lane] as u32, &mut rows[lane]));
+        for (register, slot) in outputs {
+            let cells = Cells::new(routed(route, bytemuck::cast_ref(&rows), register), Some(via.output(register)));
+            self.set(site.warp, slot, Lanes::ALL, Held { marks, ..Held::of(cells) });
         }
     }
 
     pub(crate) fn move_matrix(&mut self, site: Site, route: &Route) {
         let Instruction { inputs, outputs, .. } = site.instruction;
-        let via = self.held(site.warp, inputs[0]).via().map(|&via| Via { register: None, ..via });
+        let via = self.held(site.warp, inputs[0]).via().map(Via::worked_on);
         let moved = permuted(route, &self.bytes(site.warp, inputs[0]));
         self.set(site.warp, outputs[0], Lanes::ALL, Held::of(Cells::new(moved, via)));
     }
@@ -140,7 +122,7 @@ impl Origins<'_> {
         for lane in touch.lanes.iter() {
             let (address, bytes) = (touch.addresses[lane], &mut chunks[lane][..touch.bytes]);
             match touch.space {
-                Space::Shared => read(&self.shared, address as u32, bytes),
+                Space::Shared => self.shared.read(address as u32, bytes),
                 Space::Local => read(self.stack(site.warp, lane), address as u32, bytes),
                 Space::Global => self.atlas.read(address, bytes),
                 _ => bytes.fill(Origin::lost(0, Loss::Unnamed)),
@@ -154,7 +136,7 @@ impl Origins<'_> {
                     None => word[part.in_row..][..part.bytes].copy_from_slice(&chunk[part.in_memory..][..part.bytes]),
                 }
             }
-            let via = (touch.space != Space::Local).then_some(Via { register: Some(part.row), ..via });
+            let via = (touch.space != Space::Local).then_some(via.output(part.row));
             self.set(site.warp, outputs[part.row], touch.lanes, Held { marks, ..Held::of(Cells::new(bytes, via)) });
         }
     }
@@ -195,15 +177,17 @@ impl Origins<'_> {
             if let (Op::Atomic(_, atomic), Space::Shared) = (op, touch.space)
                 && !atomic.replaces()
             {
-                for (byte, new) in (address(lane) as usize..).zip(&mut chunk[..touch.bytes]) {
-                    *new = self.combine(self.shared.get(byte).copied().unwrap_or_default(), *new, Mix::Sum);
+                for (byte, new) in (address(lane)..).zip(&mut chunk[..touch.bytes]) {
+                    *new = self.combine(self.shared.get(byte), *new, Mix::Sum);
                 }
             }
-            let room = match touch.space {
-                Space::Shared => self.shared_room(site, lane, address(lane), touch.bytes),
-                _ => room(self.local_memory(site.warp, lane), address(lane), touch.bytes),
-            };
-            room.copy_from_slice(&chunk[..touch.bytes]);
+            let chunk = &chunk[..touch.bytes];
+            match touch.space {
+                Space::Shared => self.shared.write(Writer::at(site, lane), address(lane), chunk),
+                _ => {
+                    room(self.local_memory(site.warp, lane), address(lane) as usize, chunk.len()).copy_from_slice(chunk)
+                }
+            }
         }
     }
 
@@ -215,7 +199,7 @@ impl Origins<'_> {
             StackChange::Copied { from, to, bytes } if (from.min(to) as usize) < memory.len() => {
                 let mut copied = vec![Origin::NONE; bytes as usize];
                 read(memory, from, &mut copied);
-                room(memory, to, copied.len()).copy_from_slice(&copied);
+                room(memory, to as usize, copied.len()).copy_from_slice(&copied);
             }
             StackChange::Copied { .. } => {}
             // What they held before the call is not kept.
