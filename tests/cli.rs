@@ -112,7 +112,7 @@ fn the_swizzled_example_has_the_same_result_and_no_conflict() {
 fn the_json_report_has_every_inlined_frame() {
     let report = run(root().join("tests/cases/kernels/gemm/launch.toml"), &[]).report;
     let mut brief = report.clone();
-    for list in ["shared", "shared_lines", "findings"] {
+    for list in ["shared", "shared_lines", "advice", "findings"] {
         brief[list] = serde_json::json!([report[list][0]]);
     }
     assert_snapshot!(format!("{brief:#}"));

@@ -5,7 +5,7 @@ mod common;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use common::{root, run};
+use common::{lanescope, root, run};
 use libtest_mimic::{Arguments, Trial};
 use tempfile::TempDir;
 use toml::{Table, toml};
@@ -14,6 +14,17 @@ use toml::{Table, toml};
 const HEADER: &str = ".version 8.7 .target sm_90 .address_size 64 ";
 const PROLOGUE: &str = ".entry test(.param .u64 out) { .reg .pred %p<4>; .reg .b32 %r<16>, %t, %b; .reg .b64 %a<4>, %out; \
                         ld.param.u64 %out, [out]; mov.u32 %t, %tid.x; mov.u32 %b, %ctaid.x;";
+
+/// Files whose whole text is a snapshot.
+const SHOWN: &[&str] = &[
+    "async-count-too-high",
+    "async-no-commit",
+    "async-barrier-before-wait",
+    "async-overwrites-too-early",
+    "race-between-blocks",
+    "race-between-lanes",
+    "unwritten-shared",
+];
 
 fn check(path: &Path) {
     let text = fs::read_to_string(path).unwrap();
@@ -52,6 +63,10 @@ fn check(path: &Path) {
     assert_eq!(results.report["output"], output.as_ref().map_or("", |output| output.as_str().unwrap()));
     if let Some(help) = help {
         assert!(findings[0]["help"].as_str().unwrap().contains(help.as_str().unwrap()), "{findings:#?}");
+        let name = path.file_stem().unwrap().to_str().unwrap();
+        if SHOWN.contains(&name) {
+            insta::assert_snapshot!(name, lanescope(scratch.path(), &["run", "launch.toml"]).text);
+        }
     }
     if let Some(values) = values {
         let expected: Vec<u32> = values.try_into().unwrap();

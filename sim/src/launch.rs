@@ -128,7 +128,10 @@ impl Launch {
         fixed.checked_add(dynamic).filter(|&bytes| bytes <= gpu.shared_bytes).map_or_else(
             || {
                 let (limit, arch) = (gpu.shared_bytes, gpu.arch);
-                refuse(format!("too much shared memory: {dynamic} dynamic and {fixed} static bytes, and a block can have {limit} on {arch}"))
+                refuse(format!(
+                    "too much shared memory: {dynamic} dynamic and {fixed} static bytes, and a block can \
+                                have {limit} on {arch}"
+                ))
             },
             Ok,
         )

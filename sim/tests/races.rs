@@ -84,7 +84,7 @@ fn ptx(steps: &[Step], space: &str) -> String {
                         ),
                         What::Store(byte) => format!(
                             " st.{space}{ty} {place}, {{{}}};",
-                            all(&(u32::from(byte) * 0x101_0101 >> (32 - 8 * bytes.min(4))).to_string())
+                            all(&((u32::from(byte) * 0x101_0101) >> (32 - 8 * bytes.min(4))).to_string())
                         ),
                         What::Atomic => format!(" red.{space}.or.b32 {place}, 0;"),
                         What::Copy => format!(" cp.async.ca.shared.global {place}, [%ones], {bytes};"),

@@ -142,6 +142,7 @@ def pipelined_gemms() -> None:
     fault(nk, "swizzles-differ", "A is written with two bits of the row in its swizzle, and read with three.")
     fault(padded, "padding-differs", "A is written with rows of 72 and read with rows of 64; the padding is zeros.")
     fault(nk, "stage-off-by-one", "B is read from the stage after A's.")
+    fault(nk, "step-after-swizzle", "The step of k is added to A's address after the swizzle.")
     fault(nk, "accumulator-slip", "The last k tile adds to acc[j][i] in place of acc[i][j].")
     fault(ragged, "k-added-twice", "The last tile is moved back to end at K, so k = 224-255 are added twice.")
     fault(nk, "epilogue-registers", "The stores to C confuse c1 and c2.")
@@ -155,6 +156,7 @@ def small_gemms() -> None:
     kernel = Cuda("direct.cu", "gemm")
     direct = add(matmul("cuda-direct", "Fragments come straight from global memory.", kernel, plain()))
     fault(direct, "lane-formula", "B's column is taken as lane % 8 and its k from lane / 8.")
+    fault(direct, "wrong-stride", "A's rows are taken to be N apart.")
     about = "Built with nvcc -G: fragments pass through local memory and generic addresses."
     add(matmul("cuda-debug", about, replace(kernel, debug=True), plain()))
 
@@ -179,7 +181,8 @@ def small_gemms() -> None:
 
     about = "The wmma API, with accumulators that start from C."
     buffers = {"A": normal(M, K), "B": normal(K, N), "C": normal(M, N, dtype="f32"), "D": zeros(M, N)}
-    add(Case("cuda-wmma", about, Cuda("wmma.cu", "gemm"), (N // 16, M // 16), 32, buffers, (N, K), plus_c))
+    wmma = add(Case("cuda-wmma", about, Cuda("wmma.cu", "gemm"), (N // 16, M // 16), 32, buffers, (N, K), plus_c))
+    fault(wmma, "wmma-major", "B is stored [K, N] and loaded as col_major.")
 
     gemm = add(matmul("triton-gemm", "A pipelined f16 GEMM.", Triton("gemm"), plain("f16", "f16")))
     redeclared(gemm, "triton-flat", "A GEMM whose buffers are declared flat.")

@@ -17,7 +17,8 @@ pub struct Matrix {
     pub columns: usize,
     /// For each element, row by row: the lane and the value that hold it. Of several, the first.
     pub holders: Vec<(usize, usize)>,
-    /// If each register is eight rows of 16 bytes, as an `ldmatrix` fills it: the row and the column of its first element.
+    /// If each register is eight rows of 16 bytes, as an `ldmatrix` fills it: the row and the column of its first
+    /// element.
     pub corners: Option<Vec<(usize, usize)>>,
     /// For each value and then each lane: the element.
     elements: Vec<usize>,

@@ -35,6 +35,8 @@ struct Change {
     stepped: u64,
     /// The lines that differ, as bits.
     lines: u64,
+    /// Whether the first of them has moved by no multiple of 8.
+    is_slight: bool,
     /// Whether it has lines that the accumulator lacks.
     is_richer: bool,
 }
@@ -87,6 +89,16 @@ impl Product<'_> {
         }
     }
 
+    /// Whether an operand is the result of another product than before, as the scores of another head are.
+    fn has_other_inner(&self, frame: &Frame) -> bool {
+        let differs = |side: usize, own: &Reading| {
+            own.key != frame.keys[side] || own.factor.source != frame.form.factors[side].source
+        };
+        (0..2).any(|side| {
+            self.readings()[side].is_some_and(|own| self.operands[side].sum.is_some() && differs(side, own))
+        })
+    }
+
     /// Whether its operands may be one of several parts or functions of their elements.
     fn has_parts(&self) -> bool {
         let is_part = |operand: &Arc<Operand>| {
@@ -105,8 +117,8 @@ impl Fragments<'_> {
             && let own = results(self.origins.program, sum)
             && (own.ty, own.rows, own.columns) == (matrix.ty, matrix.rows, matrix.columns)
             && registers.clone().enumerate().all(|(position, held)| {
-                matches!(&held.content, Content::Result(other, register) if Arc::ptr_eq(sum, other) && *register == position)
-                    && held.marks.suspicion() == 0
+                let Content::Result(other, register) = &held.content else { return false };
+                Arc::ptr_eq(sum, other) && *register == position && held.marks.suspicion() == 0
             })
         {
             let marks = registers.fold(sum.marks, |marks, held| marks | held.marks);
@@ -211,8 +223,9 @@ impl Fragments<'_> {
                 let own = frame.point(element / points.columns, element % points.columns);
                 own != 0 && point != 0 && halves(own ^ point)[side].0 & frame.spreads[side] != 0
             };
+            let is_doubtful = product.operands.iter().any(|operand| operand.is_doubtful());
             let side = (0..2).find(|&side| points.points.iter().enumerate().any(|cell| differs(side, cell)));
-            if let Some(side) = side.filter(|_| !earlier.frame.form.is_loose && !has_parts) {
+            if let Some(side) = side.filter(|_| !earlier.frame.form.is_loose && !is_doubtful) {
                 self.breach(product, Breach::Moved(side), side, !0);
             }
         }
@@ -225,9 +238,14 @@ impl Fragments<'_> {
         let changes = [0, 1].map(|side| self.change(&frame, side, product.readings()[side]));
         let (has_parts, shift) = (term.has_parts || product.has_parts(), offset - frame.offset);
         let moved = (0..2).find(|&side| changes[side].moved != 0);
-        let has_stepped = changes.iter().any(|change| change.stepped != 0);
+        // An accumulator slips by whole tiles, and a filter's window by single rows.
+        let is_window = changes.iter().all(|change| change.moved != 0) && changes.iter().any(|change| change.is_slight);
+        let has_stepped =
+            is_window || changes.iter().any(|change| change.stepped != 0) || product.has_other_inner(&frame);
         let is_free =
             frame.form.is_loose || frame.known_sides() < 2 || product.operands.iter().any(|o| o.is_doubtful());
+        // Each element of the shorter operand may stand for several k.
+        let is_unpacked = has_parts && frame.form.factors[0].extent != frame.form.factors[1].extent;
         match moved {
             None if !has_stepped && shift == 0 => {
                 let overlaps =
@@ -242,7 +260,7 @@ impl Fragments<'_> {
             Some(side) if !is_free && !has_stepped && self.follows_k(product, side, changes[side].moved) => {
                 self.breach(product, Breach::Transposed(side), side, !0);
             }
-            None if !is_free && !has_stepped && shift.abs() >= LEAST_SLIP => {
+            None if !is_free && !has_stepped && shift.abs() >= LEAST_SLIP && !is_unpacked => {
                 self.breach(product, Breach::Offset, 0, !0)
             }
             // It sums over further axes too.
@@ -278,6 +296,10 @@ impl Fragments<'_> {
         for (line, (old, new)) in old.iter().zip(&**new).enumerate().filter(|(_, (_, new))| !new.is_none()) {
             let difference = if old.is_none() { 0 } else { (old.0 ^ new.0) & !frame.form.factors[side].summed };
             (bits, example, change.is_richer) = (bits | difference, new.0, change.is_richer || old.is_none());
+            if change.lines == 0 {
+                let mut axes = self.survey.atlas.axes_in(new.0.into(), difference.into());
+                change.is_slight = axes.any(|axis| axis.of(difference.into()) % 8 != 0);
+            }
             change.lines |= u64::from(difference != 0) << line;
         }
         let axes = self.survey.atlas.widen(example.into(), bits.into()) as u64;

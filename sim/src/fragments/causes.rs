@@ -28,6 +28,8 @@ pub(super) enum Cause {
     RowAddresses(usize, usize),
     /// What is needed lies this many bytes further on.
     Stage(i64),
+    /// This many bytes are added to a swizzled address, where they should go in before the swizzle.
+    AddedLate(u32),
     /// The writer's and the reader's.
     Swizzles([Option<Swizzle>; 2]),
     /// Likewise, the bytes from row to row.
@@ -186,7 +188,8 @@ impl Fragments<'_> {
         };
         let is_tiled = pitch < NARROW_TILE && inner.extent as i64 % pitch.max(1) == 0;
         let is_plain = pitch >= run as i64 && inner.extent >= run as u64 && k.extent as i64 == other.factor.extent;
-        (is_plain && !is_tiled).then_some(Cause::Stride(pitch, inner.extent))
+        // One more or one less than the true one is a band or a skew.
+        (is_plain && !is_tiled && pitch.abs_diff(inner.extent as i64) > 1).then_some(Cause::Stride(pitch, inner.extent))
     }
 
     /// The axis that an operand means by k.
@@ -300,7 +303,8 @@ impl Fragments<'_> {
         let distances = |which: usize, swizzle| {
             let at = |element: usize| Some(i64::from(plain(swizzle, addresses.get(element)?[which]?)));
             let neighbours = |i: usize| {
-                [(i + matrix.columns), if (i + 1) % matrix.columns > 0 { i + 1 } else { usize::MAX }].map(|j| (i, j))
+                [(i + matrix.columns), if !(i + 1).is_multiple_of(matrix.columns) { i + 1 } else { usize::MAX }]
+                    .map(|j| (i, j))
             };
             (0..addresses.len())
                 .flat_map(neighbours)
@@ -316,6 +320,12 @@ impl Fragments<'_> {
             |&writer: &Option<Swizzle>| Some([writer, *readers.iter().find(|&&reader| explains(writer, reader))?]);
         if let Some(pair) = swizzles.iter().find_map(pair) {
             return Some(Cause::Swizzles(pair));
+        }
+        let is_added = |step: &u32| {
+            pairs.iter().all(|&[given, wanted]| plain(None, given) == (plain(None, wanted) ^ step).wrapping_add(*step))
+        };
+        if let Some(step) = (16..128).step_by(16).find(is_added) {
+            return Some(Cause::AddedLate(step));
         }
         let pitch = |which| Some(distances(which, None)).filter(|all| all.len() == 2)?.into_iter().max();
         let (reader, writer) = pitch(0).zip(pitch(1))?;

@@ -121,6 +121,20 @@ fn is_shuffled_tile(atlas: &Atlas, grid: &Points, other: &Operand) -> bool {
     })
 }
 
+/// Whether it has a run from each of several rows of a tensor with the other's `extent` of k, and those start at
+/// columns that follow no line. That is what a swizzle leaves, and no view.
+fn is_jagged_tile(atlas: &Atlas, grid: &Points, extent: Option<i64>) -> bool {
+    let (example, (edges, [down, along])) = (grid.example(), grid.survey(atlas));
+    let Some(inner) = atlas.axes(example).last().filter(|inner| inner.mask == down & along) else { return false };
+    let is_across = along != inner.mask;
+    let starts: Vec<_> = edges[usize::from(is_across)].iter().copied().filter(|&start| start != 0).collect();
+    let k = if is_across { along & !inner.mask } else { inner.mask };
+    let steps = starts.windows(2).map(|pair| (inner.of(pair[1]) - inner.of(pair[0])) as Point);
+    atlas.axes(example).any(|axis| axis.mask == k && Some(axis.extent as i64) == extent)
+        && distinct(starts.iter().map(|start| start & !inner.mask)) == starts.len()
+        && distinct(steps) > 1
+}
+
 impl Fragments<'_> {
     /// The reason, and the operand that it concerns if not both.
     pub(super) fn excuse(
@@ -187,7 +201,8 @@ impl Fragments<'_> {
         let (_, [down, along]) = grid.survey(atlas);
         let extent = other.reading.as_ref().filter(|reading| reading.is_plain).map(|reading| reading.factor.extent);
         let has_channels = atlas.axes_in(example, along & !down).any(|axis| Some(axis.extent as i64) != extent);
-        let is_view = operand.sum.is_none() && is_strided(atlas, grid) && !is_shuffled_tile(atlas, grid, other);
+        let is_tile = is_shuffled_tile(atlas, grid, other) || is_jagged_tile(atlas, grid, extent);
+        let is_view = operand.sum.is_none() && !is_tile && is_strided(atlas, grid);
         (is_view || has_channels && operand.sum.is_none()).then_some(Reason::Window)
     }
 }

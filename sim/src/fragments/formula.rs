@@ -85,7 +85,7 @@ impl<'a> Scribe<'a> {
 
     fn outer_range(&self, term: usize, form: &Form, name: &str) -> String {
         let (all, extent) = (self.stored.ks(term), form.factors[form.leader()].extent);
-        let union = all.values().try_fold(Ranges::default(), |union, (k, _)| union.union((*k)?));
+        let union = all.keys().try_fold(Ranges::default(), |union, k| union.union((*k)?));
         let more = if form.is_loose { " and further axes" } else { "" };
         match union {
             Some(k) if all.len() == 1 => format!("{name} in {}{more}", range(&k, extent)),

@@ -153,7 +153,7 @@ impl Intent {
             Some(first) => first,
         };
         let (extent, ks) = (form.factors[form.leader()].extent, stored.ks(0));
-        let short = ks.values().filter_map(|(k, elements)| Some(((*k)?, elements))).find(|(k, _)| !k.is_all(extent));
+        let short = ks.iter().filter_map(|(k, elements)| Some(((*k)?, elements))).find(|(k, _)| !k.is_all(extent));
         match (judgement, short) {
             (Judgement::Holds, _) if form.is_loose || ks.contains_key(&None) => Judgement::Open,
             (Judgement::Holds, _) if *shift != 0 => {
@@ -195,11 +195,13 @@ impl Intent {
                     Some(Some(relation)) if relation.offsets == [0; 2] => {}
                     Some(Some(_)) => {
                         let note = format!(
-                            "the `{index}` of an output is not the `{index}` of the elements of `{name}` that it is made of"
+                            "the `{index}` of an output is not the `{index}` of the elements of `{name}` that \
+                             it is made of"
                         );
                         return Judgement::Fails(
                             note,
-                            "the epilogue's map is wrong: store each result at the coordinates of its operands, undoing any permutation of their loads",
+                            "the epilogue's map is wrong: store each result at the coordinates of its operands, \
+                             undoing any permutation of their loads",
                         );
                     }
                 }

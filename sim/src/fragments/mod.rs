@@ -5,7 +5,7 @@
 //! | Each coordinate of an operand depends only on the row, or only on the k slot. A's k is B's k. | `product` |
 //! | An accumulator keeps its place, and never adds the same k twice. | `accumulator` |
 //! | Each axis of the destination follows only the result's row, or only its column. | `stores` |
-//! | A row of results goes to one row of the destination, and a column to one column. | `outputs` |
+//! | A row of results goes to one row of the destination, and a column to one column. | `lines` |
 //!
 //! Right kernels break each of these, and `excuses` knows how. What has no excuse is only a *suspicion*, which marks
 //! the results, and becomes a finding when they reach an output: kernels multiply stale rows that they never store.
@@ -15,7 +15,9 @@ mod causes;
 mod excuses;
 mod findings;
 mod formula;
+mod help;
 mod intent;
+mod lines;
 mod outputs;
 mod product;
 mod stores;

@@ -7,10 +7,10 @@ use lanescope_isa::Pc;
 use rustc_hash::FxHashMap;
 
 use super::Survey;
+use super::lines::Lines;
 use super::stores::{Exit, Tile};
-use super::verdicts::{Breach, Charge, Verdicts};
+use super::verdicts::Verdicts;
 use crate::origins::{Atlas, Axis, Form, Marks, Origin, Point, Ranges};
-use crate::{Finding, Kind};
 
 /// The most different formulas that are kept apart.
 const MAX_PRODUCTS: usize = 64;
@@ -55,33 +55,10 @@ pub(super) struct Stored {
     pub(super) mma: Pc,
 }
 
-/// A line of results, with all else that tells its product from others.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct Line {
-    tensor: usize,
-    side: usize,
-    line: Origin,
-    /// The other side's line, less the axes that vary within a tile.
-    context: (u64, i64),
-}
-
-/// Where a line went.
-#[derive(Clone, Copy, Debug)]
-struct Spot {
-    place: Point,
-    axis: Axis,
-    blank: u64,
-    exit: Exit,
-    mma: Pc,
-    load: Option<Pc>,
-    /// Its position among the lines of its `mma`.
-    index: usize,
-}
-
 #[derive(Default)]
 pub(super) struct Outputs {
     pub(super) products: Vec<Stored>,
-    spots: FxHashMap<Line, Spot>,
+    lines: Lines,
 }
 
 impl Relation {
@@ -134,12 +111,9 @@ impl Stored {
     }
 
     /// For each k that some tiles of a term have: how many elements have it.
-    pub(super) fn ks(&self, term: usize) -> BTreeMap<Option<Vec<[i64; 2]>>, (Option<&Ranges>, u64)> {
+    pub(super) fn ks(&self, term: usize) -> BTreeMap<Option<&Ranges>, u64> {
         let mut all = BTreeMap::new();
-        for (elements, ks) in self.tiles.values() {
-            let key = ks[term].as_ref().map(|k| k.pieces().iter().map(|piece| [piece.start, piece.end]).collect());
-            all.entry(key).or_insert((ks[term].as_ref(), 0)).1 += elements;
-        }
+        self.tiles.values().for_each(|(elements, ks)| *all.entry(ks[term].as_ref()).or_default() += elements);
         all
     }
 }
@@ -193,49 +167,12 @@ impl Outputs {
             }
         }
         for side in (0..2).filter(|_| !tile.is_free()) {
-            self.place_lines(survey, tile, side, (&places[side], axes[side]), verdicts);
-        }
-    }
-
-    fn place_lines(
-        &mut self,
-        survey: &Survey,
-        tile: &Tile,
-        side: usize,
-        (places, axes): (&[Point], Point),
-        verdicts: &mut Verdicts,
-    ) {
-        let (atlas, frame) = (&survey.atlas, tile.sum.frame());
-        let mut axes = atlas.axes_in(tile.places.example(), axes);
-        let (Some(axis), None, false) = (axes.next(), axes.next(), frame.form.is_loose) else { return };
-        let other = (0..LINES).find_map(|index| frame.line(1 - side, index));
-        let Some(other) = other.map(|line| line.0 & !frame.spreads[1 - side]) else { return };
-        let blank = frame.form.factors[side].blank();
-        for (index, &place) in places.iter().enumerate().filter(|(_, place)| **place != 0) {
-            let Some(line) = frame.line(side, index) else { continue };
-            // A longer axis has room for copies.
-            if atlas.axes_in(line.0.into(), (!blank).into()).any(|own| own.extent == axis.extent) {
-                let spot = Spot { place, axis, blank, exit: tile.exit, mma: frame.pc, load: frame.loads[side], index };
-                self.place(
-                    survey,
-                    Line { tensor: tile.tensor, side, line, context: (other, frame.offset) },
-                    spot,
-                    verdicts,
-                );
-            }
-        }
-    }
-
-    fn place(&mut self, survey: &Survey, line: Line, spot: Spot, verdicts: &mut Verdicts) {
-        let known = *self.spots.entry(line).or_insert(spot);
-        if known.axis != spot.axis || (known.place ^ spot.place) & spot.axis.mask != 0 {
-            let key = spot.exit.key(survey, Breach::Repeated, line.tensor);
-            verdicts.convict(key, || two_places(survey, line, [known, spot]));
+            self.lines.add(survey, tile, side, (&places[side], axes[side]), verdicts);
         }
     }
 
     pub(super) fn absorb(&mut self, block: Self, survey: &Survey, verdicts: &mut Verdicts) {
-        block.spots.into_iter().for_each(|(line, spot)| self.place(survey, line, spot, verdicts));
+        self.lines.absorb(block.lines, survey, verdicts);
         for new in block.products {
             let count = self.products.len();
             match self.products.iter_mut().find(|known| known.tensor == new.tensor && known.terms == new.terms) {
@@ -254,33 +191,4 @@ impl Outputs {
             }
         }
     }
-}
-
-/// The most lines that an operand has.
-const LINES: usize = 32;
-
-fn two_places(survey: &Survey, Line { tensor, side, line, .. }: Line, spots: [Spot; 2]) -> Charge {
-    let (atlas, program, [first, second]) = (&survey.atlas, survey.grid.program, spots);
-    let (name, line) = (&atlas.charts[tensor].tensor.name, atlas.name(&[line.0.into()], first.blank.into()));
-    let [a, b] = spots.map(|spot| atlas.name(&[spot.place], atlas.widen(spot.place, !spot.axis.mask)));
-    let mut finding =
-        Finding::new(Kind::WrongFragment, format!("the results of {line} are stored in two places of `{name}`"));
-    let (operand, mut further) = (super::findings::OPERANDS[side], vec![(second.mma, "computed here".to_owned())]);
-    let noun = ["row", "column"][side];
-    let origin = |spot: Spot| format!("{noun} {} of an mma in {}", spot.index, survey.grid.block_name(spot.exit.block));
-    finding
-        .notes
-        .extend([(a, first), (b, second)].map(|(place, spot)| format!("{place} gets them from {}", origin(spot))));
-    further.extend(second.load.map(|pc| (pc, format!("operand {operand} is loaded here"))));
-    let is_ldmatrix = second.load.is_some_and(|pc| matches!(program[pc].op, lanescope_isa::op::Op::LoadMatrix(..)));
-    finding.help = Some(match (first.exit.block == second.exit.block, first.index == second.index) {
-        (true, false) if is_ldmatrix => format!(
-            "the ldmatrix's row addresses are misordered: {noun}s {} and {} of operand {operand} have the same address",
-            first.index, second.index
-        ),
-        (true, false) => format!("{noun}s {} and {} of operand {operand} are loaded from the same place", first.index, second.index),
-        (true, true) => "the epilogue's map is wrong, or two tiles load the same operand: give the load and the store the same offsets".into(),
-        (false, _) => "two blocks compute the same results: give the load and the store the same offset for the block".into(),
-    });
-    second.exit.charge(survey, finding, further, second.load.into_iter().collect())
 }

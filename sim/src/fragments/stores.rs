@@ -7,7 +7,8 @@ use rustc_hash::FxHashMap;
 
 use super::causes::orders;
 use super::excuses::{is_dense, is_in_lane_order};
-use super::findings::{contents, reordering, table};
+use super::findings::{contents, table};
+use super::help::reordering;
 use super::verdicts::{Breach, Charge, Key};
 use super::{Fragments, Survey};
 use crate::observer::{Site, Touch, data_rows};

@@ -153,7 +153,8 @@ fn tile(tile: &SharedTile) -> String {
     let names: BTreeSet<_> = chunks.map(|chunk| halves(&chunk.first)).filter(|name| !name.is_empty()).collect();
     let of = if names.is_empty() { String::new() } else { format!(" of {}", Vec::from_iter(names).join(", ")) };
     format!(
-        "\nshared memory: {}, of which {} would do\neach 16 bytes show their first element{of}, and ◂ the lanes that touch them\n{}",
+        "\nshared memory: {}, of which {} would do\neach 16 bytes show their first element{of}, and ◂ the lanes \
+         that touch them\n{}",
         counted(tile.traffic.wavefronts, "wavefront"),
         tile.traffic.ideal,
         aligned([header.collect()].into_iter().chain(rows).collect(), |_| false)

@@ -1,5 +1,6 @@
 //! Sets of k.
 
+use std::cmp::Ordering;
 use std::fmt;
 use std::ops::Range;
 
@@ -61,6 +62,19 @@ impl Ranges {
 
     pub(crate) fn is_all(&self, extent: i64) -> bool {
         self.0.len() == 1 && self.0[0] == (0..extent)
+    }
+}
+
+impl Ord for Ranges {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let ends = |range: &Range<i64>| (range.start, range.end);
+        self.0.iter().map(ends).cmp(other.0.iter().map(ends))
+    }
+}
+
+impl PartialOrd for Ranges {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
     }
 }
 

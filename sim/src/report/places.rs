@@ -44,8 +44,8 @@ impl Location {
 /// `ldmatrix at kernel.cu:57`, or `ldmatrix at kernel.cu:20, called at kernel.cu:57` in a helper of the same file.
 pub(crate) fn instruction_name(program: &Program, pc: Pc) -> String {
     let frames = locations(program, pc, None);
-    let own = frames.iter().filter(|frame| frames.last().is_some_and(|last| last.file == frame.file));
-    let mut places: Vec<_> = own.clone().next().into_iter().chain(own.last()).map(Location::short_name).collect();
+    let own = frames.iter().find(|frame| frames.last().is_some_and(|last| last.file == frame.file));
+    let mut places: Vec<_> = own.into_iter().chain(frames.last()).map(Location::short_name).collect();
     places.dedup();
     format!("{} at {}", name_of(&program[pc].op), places.join(", called at "))
 }

@@ -6,7 +6,11 @@ KERNEL gemm(const half* A, const half* B, float* C, int N, int K) {
   float acc[4] = {};
   ROLLED for (int k = 0; k < K; k += 16) {
     uint32_t a[4], b[2];
+#ifdef WRONG_STRIDE
+    load_a(a, A + m0 * N + k, N);  // fault: wrong-stride
+#else
     load_a(a, A + m0 * K + k, K);
+#endif
     UNROLLED for (int r = 0; r < 2; r++) {
 #ifdef LANE_FORMULA
       b[r] = word(B + (n0 + lane_id() % 8) * K + k + r * 8 + lane_id() / 8 * 2);  // fault: lane-formula

@@ -46,6 +46,8 @@ INLINE void read_a(uint32_t* a, int t, int s, int m) {
   ldmatrix(a, stage_a(t) + at(m + lane % 16, s * 2 + lane / 16));  // fault: swizzle-on-read-only
 #elif defined(SWIZZLES_DIFFER)
   ldmatrix(a, stage_a(t) + at(m + lane % 16, s * 2 + lane / 16));  // fault: swizzles-differ
+#elif defined(STEP_AFTER_SWIZZLE)
+  ldmatrix(a, stage_a(t) + at(m + lane % 16, lane / 16) + s * 16);  // fault: step-after-swizzle
 #elif defined(PADDING_DIFFERS)
   ldmatrix(a, stage_a(t) + (m + lane % 16) * 64 + (s * 2 + lane / 16) * 8);  // fault: padding-differs
 #else

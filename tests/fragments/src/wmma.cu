@@ -7,7 +7,11 @@ using namespace nvcuda::wmma;
 KERNEL gemm(const half* A, const half* B, const float* C, float* D, int N, int K) {
   int m0 = blockIdx.y * 16, n0 = blockIdx.x * 16;
   fragment<matrix_a, 16, 16, 16, half, row_major> a;
+#ifdef WMMA_MAJOR
+  fragment<matrix_b, 16, 16, 16, half, col_major> b;  // fault: wmma-major
+#else
   fragment<matrix_b, 16, 16, 16, half, row_major> b;
+#endif
   fragment<accumulator, 16, 16, 16, float> acc;
   load_matrix_sync(acc, C + m0 * N + n0, N, mem_row_major);
   ROLLED for (int k = 0; k < K; k += 16) {

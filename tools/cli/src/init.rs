@@ -55,6 +55,7 @@ pub(crate) fn init(arguments: &Arguments) -> Result<(), Failure> {
         };
         _ = writeln!(text, "    {value},  # {name}: {remark}");
     }
-    text += "]\n\n# A buffer starts as zeros, unless it has `fill = \"normal\"` or is `{ file = \"inputs.safetensors\" }`.\n[buffers]\n";
+    text += "]\n\n# A buffer starts as zeros, unless it has `fill = \"normal\"` or is `{ file = \
+             \"inputs.safetensors\" }`.\n[buffers]\n";
     print(&(text + &buffers))
 }

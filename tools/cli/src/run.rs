@@ -11,12 +11,14 @@ use crate::launching::{Flags, one_of};
 use crate::tensor::write_safetensors;
 use crate::{Failure, print};
 
+const CHECKS: [&str; 5] = ["all", "none", "banks", "hazards", "fragments"];
+
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     #[command(flatten)]
     flags: Flags,
     /// The optional checks, separated by commas
-    #[arg(long, value_name = "LIST", default_value = "all", value_delimiter = ',', value_parser = ["all", "none", "banks", "hazards", "fragments"])]
+    #[arg(long, value_name = "LIST", default_value = "all", value_delimiter = ',', value_parser = CHECKS)]
     checks: Vec<String>,
     /// Treat a kind of warning as an error
     #[arg(long, value_name = "KIND", value_delimiter = ',', value_parser = one_of(Kind::ALL, Kind::name))]

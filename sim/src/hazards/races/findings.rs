@@ -130,10 +130,12 @@ fn race(grid: &Grid, conflict: &Conflict) -> (Finding, Vec<(Pc, String)>) {
                 "the access comes after its block's last fence: move it, and a barrier, before the `__threadfence()`"
             }
             (true, _) => {
-                "give each block its own elements, combine them with atomics, or take a lock with `__threadfence()` before its release"
+                "give each block its own elements, combine them with atomics, or take a lock with `__threadfence()` \
+                 before its release"
             }
             (false, _) => {
-                "the writer needs `__threadfence()` and then an atomic that the reader waits for; or use a second launch"
+                "the writer needs `__threadfence()` and then an atomic that the reader waits for; or use a \
+                 second launch"
             }
         };
         ("block", help)

@@ -1,8 +1,9 @@
 //! Reads that race and cannot matter.
 //!
 //! Where a tensor has fewer elements than the block has threads, Triton has several threads load each element, and lets
-//! only one of them store the result. In `x += y`, that store races with the loads of the others, who throw their values
-//! away. So where a load feeds nothing but one guarded store, it races with that store only in threads that execute it.
+//! only one of them store the result. In `x += y`, that store races with the loads of the others, who throw their
+//! values away. So where a load feeds nothing but one guarded store, it races with that store only in threads that
+//! execute it.
 
 use lanescope_isa::{Lanes, Pc};
 use rustc_hash::FxHashMap;

@@ -220,7 +220,7 @@ fn differing(a: u128, b: u128) -> Bytes {
 /// All bits of these bytes.
 #[inline(always)]
 fn bits_of(bytes: Bytes) -> u128 {
-    let word = |i: u32| u128::from((u32::from(bytes >> (4 * i) & 0xf) * 0x20_4081 & 0x101_0101) * 0xff) << (32 * i);
+    let word = |i: u32| u128::from(((u32::from(bytes >> (4 * i) & 0xf) * 0x20_4081) & 0x101_0101) * 0xff) << (32 * i);
     word(0) | word(1) | word(2) | word(3)
 }
 

@@ -97,7 +97,10 @@ impl Judge for Within<'_> {
         let address = self.address - self.address % CELL_BYTES + u64::from(bytes.trailing_zeros());
         let copy = self.copy(old, parties[0].lane, address);
         let conflict = Conflict { parties, space: self.space, address, copy, is_signalled: false, count: 1 };
-        let feeds_only = |load: Pc, store| matches!(&self.program[load].op, Op::Load(access) if access.only_stored_by == Some(store));
+        let feeds_only = |load: Pc, store| match &self.program[load].op {
+            Op::Load(access) => access.only_stored_by == Some(store),
+            _ => false,
+        };
         match (0..2).find(|&i| self.space == Space::Global && feeds_only(parties[i].pc, parties[1 - i].pc)) {
             Some(reader) => self.replicas.doubt(conflict, reader, [lanes, Lanes::only(self.lane)][reader]),
             None => {
