@@ -17,7 +17,7 @@ pub(crate) struct Arguments {
     /// Stop at this line of the PTX
     #[arg(long, value_name = "N", group = "query")]
     ptx_line: Option<u32>,
-    /// Say where this element of an output came from, as in 'C[17,3]'
+    /// Say where this element of an output came from, as in `C[17,3]`
     #[arg(long, group = "query", value_parser = element, conflicts_with_all = ["block", "warp", "visit", "operand"])]
     element: Option<Query>,
     /// The block to stop in
