@@ -124,6 +124,18 @@ impl Type {
         }
     }
 
+    /// The bits of the nearest number that one element can be, as [`number`](Self::number) reads them. Ties go to even.
+    pub fn nearest(self, x: f64) -> Option<u64> {
+        use Type::*;
+        match (self.element(), self.format()) {
+            (Pred | B1 | B8 | B16 | B32 | B64 | B128, _) => None,
+            (ty, None) => Some(ty.saturate(x.round_ties_even() as i128) as u64 & u64::MAX >> (64 - ty.bits())),
+            (ty, Some(format)) => Some(
+                format.encode(Format::F64.decode(x.to_bits()), Rounding::Nearest) << if ty == Tf32 { 13 } else { 0 },
+            ),
+        }
+    }
+
     /// The nearest integer that the type holds.
     #[inline(always)]
     pub(crate) fn saturate(self, value: i128) -> i128 {

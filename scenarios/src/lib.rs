@@ -1,6 +1,12 @@
 //! Kernels that are built from layouts and run in the simulator.
+//!
+//! [`Design`] has a GEMM and flash attention, with their settings. They are made with the [`builder`], and so can others.
 
+pub mod builder;
+mod design;
 pub mod walkthrough;
+
+pub use design::{Design, Fault, Reference, Scenario, Setting};
 
 /// Why something could not be built or run.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -17,4 +23,13 @@ pub enum Error {
     Invalid(String),
 }
 
-pub(crate) type Result<T> = std::result::Result<T, Error>;
+/// What the builder and the scenarios return.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// Returns [`Error::Invalid`], with a formatted text.
+macro_rules! refuse {
+    ($($text:tt)+) => {
+        return Err($crate::Error::Invalid(format!($($text)+)))
+    };
+}
+use refuse;

@@ -55,6 +55,11 @@ impl Device {
         Self { gpu, memory: GlobalMemory::default(), workspace: None, launches: 0 }
     }
 
+    /// What it imitates.
+    pub fn gpu(&self) -> &'static Gpu {
+        self.gpu
+    }
+
     /// Gives the address of zeroed memory, a multiple of 256. Findings call it `name`.
     pub fn allocate(&mut self, name: &str, bytes: u64) -> Result<u64, Error> {
         self.memory.allocate(name, bytes)

@@ -255,6 +255,11 @@ impl Value {
         self.0.view().map(Tensor::without_engine)
     }
 
+    /// The swizzle that it is.
+    pub fn as_swizzle(&self) -> Option<Swizzle> {
+        if let Kind::Swizzle(swizzle) = self.0 { Some(swizzle) } else { None }
+    }
+
     /// The width in bits of the element type that it is.
     pub fn as_type(&self) -> Option<u32> {
         if let Kind::Type(bits) = self.0 { Some(bits) } else { None }

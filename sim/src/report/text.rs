@@ -118,6 +118,11 @@ impl<'a> Text<'a> {
         text + &summary(report)
     }
 
+    /// Rows of cells, in columns that are as wide as they need to be.
+    pub fn table(rows: Vec<Vec<String>>, is_flush_right: impl Fn(usize) -> bool) -> String {
+        aligned(rows, is_flush_right)
+    }
+
     /// A title over a quoted place, and the PTX that it was compiled to.
     pub(crate) fn place(&self, title: &str, locations: &[Location]) -> String {
         let Some(own) = locations.last() else { return format!("{title}\n") };

@@ -44,7 +44,7 @@ impl Ptx {
     pub(crate) fn explain(&self, error: Error) -> Failure {
         match error {
             Error::Ptx(problems) => {
-                Failure(Text::new(&self.path, &self.text).problems(&problems).trim_end().to_owned() + "\n")
+                Failure::Rendered(Text::new(&self.path, &self.text).problems(&problems).trim_end().to_owned() + "\n")
             }
             Error::Limit(message) => format!("{message}; `--max-instructions` raises it").into(),
             other => other.to_string().into(),
@@ -63,18 +63,18 @@ pub(crate) fn find_source(file: &str, folders: &[&Path]) -> Option<(String, Stri
 }
 
 /// A file's new contents, which replace the old only on [`Pending::commit`].
-pub(crate) struct Pending<'a> {
-    path: &'a Path,
+pub(crate) struct Pending {
+    path: PathBuf,
     /// With the path that it is renamed to. Devices and pipes are written directly.
     temporary: Option<(NamedTempFile, PathBuf)>,
 }
 
-impl<'a> Pending<'a> {
-    pub(crate) fn new(path: &'a Path) -> Result<Self, String> {
+impl Pending {
+    pub(crate) fn new(path: &Path) -> Result<Self, String> {
         let existing = fs::metadata(path).ok();
         match &existing {
             Some(existing) if existing.is_dir() => return Err(cannot("write", path, "it is a folder")),
-            Some(existing) if !existing.is_file() => return Ok(Self { path, temporary: None }),
+            Some(existing) if !existing.is_file() => return Ok(Self { path: path.into(), temporary: None }),
             _ => {}
         }
         let create = || {
@@ -84,7 +84,7 @@ impl<'a> Pending<'a> {
             let temporary =
                 tempfile::Builder::new().prefix(".lanescope").make_in(folder, |path| File::create_new(path))?;
             existing.map_or(Ok(()), |existing| temporary.as_file().set_permissions(existing.permissions()))?;
-            io::Result::Ok(Self { path, temporary: Some((temporary, target)) })
+            io::Result::Ok(Self { path: path.into(), temporary: Some((temporary, target)) })
         };
         create().map_err(|error| cannot("write", path, error))
     }
@@ -93,10 +93,10 @@ impl<'a> Pending<'a> {
         let file = self
             .temporary
             .as_ref()
-            .map_or_else(|| File::create(self.path), |(temporary, _)| temporary.as_file().try_clone());
+            .map_or_else(|| File::create(&self.path), |(temporary, _)| temporary.as_file().try_clone());
         let written =
             file.map(BufWriter::new).and_then(|mut writer| contents(&mut writer).and_then(|()| writer.flush()));
-        written.map_err(|error| cannot("write", self.path, error)).map(|()| self)
+        written.map_err(|error| cannot("write", &self.path, error)).map(|()| self)
     }
 
     pub(crate) fn write_json(self, value: &impl serde::Serialize) -> Result<Self, String> {
@@ -107,6 +107,6 @@ impl<'a> Pending<'a> {
 
     pub(crate) fn commit(self) -> Result<(), String> {
         let Some((temporary, target)) = self.temporary else { return Ok(()) };
-        temporary.persist(target).map(drop).map_err(|error| cannot("write", self.path, error.error))
+        temporary.persist(target).map(drop).map_err(|error| cannot("write", &self.path, error.error))
     }
 }

@@ -5,12 +5,16 @@ use std::path::PathBuf;
 use lanescope_sim::inspect::{Breakpoint, Query};
 
 use crate::files::Pending;
-use crate::launching::Flags;
+use crate::flags::Flags;
+use crate::prepared::Prepared;
 use crate::{Failure, print};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("query").required(true))]
 pub(crate) struct Arguments {
+    /// The launch file; `lanescope init` prints one
+    #[arg(value_name = "LAUNCH.toml")]
+    launch: PathBuf,
     /// Stop at this source line; without line information, at this line of the PTX
     #[arg(long, value_name = "[FILE:]N", group = "query", value_parser = source_line)]
     line: Option<Breakpoint>,
@@ -71,9 +75,11 @@ pub(crate) fn inspect(arguments: &Arguments) -> Result<(), Failure> {
             (arguments.ptx_line.is_some(), arguments.block, arguments.warp, arguments.visit);
         Query::Stop(at)
     });
-    let mut prepared = arguments.flags.prepare(&[&arguments.json])?;
-    let mut inspection =
-        prepared.simulate(|device, module, launch, options| device.inspect(module, launch, &options, &query))?;
+    arguments.json.iter().try_for_each(|path| Pending::new(path).map(drop))?;
+    let mut prepared = Prepared::from_file(&arguments.launch, arguments.flags.arch)?;
+    let mut inspection = prepared.simulate(&arguments.flags, |device, module, launch, options| {
+        device.inspect(module, launch, &options, &query)
+    })?;
     if let Some(stop) = inspection.stop.as_mut().filter(|_| !arguments.operand.is_empty()) {
         let names: Vec<_> = stop.operands.iter().map(|operand| operand.name).collect();
         if let Some(unknown) =

@@ -149,7 +149,7 @@ impl Desk {
         result.map_err(|Refusal { error, span, .. }| {
             let snippet = Snippet::source(text).annotation(AnnotationKind::Primary.span(span));
             let report = Level::ERROR.primary_title(error.to_string()).element(snippet);
-            Failure(Renderer::styled().render(&[report]) + "\n")
+            Failure::Rendered(Renderer::styled().render(&[report]) + "\n")
         })
     }
 

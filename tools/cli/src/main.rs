@@ -2,12 +2,14 @@
 
 mod expect;
 mod files;
+mod flags;
 mod init;
 mod inspect;
 mod launch_file;
-mod launching;
 mod layout;
+mod prepared;
 mod run;
+mod scenario;
 mod tensor;
 mod walkthrough;
 
@@ -28,6 +30,9 @@ enum Command {
     Run(run::Arguments),
     /// Show an instruction's registers as tensor elements, or where an output came from
     Inspect(inspect::Arguments),
+    /// Build a GEMM or flash attention from layouts, and run it
+    #[command(subcommand)]
+    Scenario(scenario::Arguments),
     /// Print a launch file to fill in
     Init(init::Arguments),
     /// Evaluate an expression of CuTe's layout algebra, and explain or draw it
@@ -36,13 +41,23 @@ enum Command {
     Walkthrough(walkthrough::Arguments),
 }
 
-/// Why a command could not run, ready to print.
-struct Failure(String);
+/// Why a command could not run.
+enum Failure {
+    /// To follow the word "error".
+    Message(String),
+    /// Ready to print.
+    Rendered(String),
+}
 
 impl From<String> for Failure {
     fn from(message: String) -> Self {
-        let style = AnsiColor::BrightRed.on_default().bold();
-        Self(format!("{style}error{style:#}: {}\n", message.trim_end()))
+        Self::Message(message)
+    }
+}
+
+impl From<lanescope_scenarios::Error> for Failure {
+    fn from(error: lanescope_scenarios::Error) -> Self {
+        error.to_string().into()
     }
 }
 
@@ -58,11 +73,17 @@ fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Run(arguments) => run::run(&arguments),
         Command::Inspect(arguments) => inspect::inspect(&arguments).map(|()| ExitCode::SUCCESS),
+        Command::Scenario(arguments) => scenario::scenario(&arguments),
         Command::Init(arguments) => init::init(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Layout(arguments) => layout::layout(&arguments),
         Command::Walkthrough(arguments) => walkthrough::walkthrough(&arguments),
     };
-    result.unwrap_or_else(|Failure(text)| {
+    result.unwrap_or_else(|failure| {
+        let style = AnsiColor::BrightRed.on_default().bold();
+        let text = match failure {
+            Failure::Message(message) => format!("{style}error{style:#}: {}\n", message.trim_end()),
+            Failure::Rendered(text) => text,
+        };
         _ = anstream::stderr().write_all(text.as_bytes());
         ExitCode::from(2)
     })

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use lanescope_sim::{Checks, Device, Error, Kind, Report};
+use lanescope_sim::{Checks, Kind, Report};
 
 use crate::files::Pending;
-use crate::launch_file::Buffer;
-use crate::launching::{Flags, one_of};
+use crate::flags::{Flags, one_of};
+use crate::prepared::Prepared;
 use crate::tensor::write_safetensors;
 use crate::{Failure, print};
 
@@ -15,8 +15,18 @@ const CHECKS: [&str; 5] = ["all", "none", "banks", "hazards", "fragments"];
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
+    /// The launch file; `lanescope init` prints one
+    #[arg(value_name = "LAUNCH.toml")]
+    launch: PathBuf,
     #[command(flatten)]
-    flags: Flags,
+    flags: RunFlags,
+}
+
+/// What to check, and where the results go.
+#[derive(clap::Args)]
+pub(crate) struct RunFlags {
+    #[command(flatten)]
+    pub(crate) machine: Flags,
     /// The optional checks, separated by commas
     #[arg(long, value_name = "LIST", default_value = "all", value_delimiter = ',', value_parser = CHECKS)]
     checks: Vec<String>,
@@ -25,53 +35,61 @@ pub(crate) struct Arguments {
     deny: Vec<Kind>,
     /// Write every buffer after the run, also when there are findings
     #[arg(long, value_name = "FILE.safetensors")]
-    out: Option<PathBuf>,
+    pub(crate) out: Option<PathBuf>,
     /// Write the report as JSON
     #[arg(long, value_name = "FILE")]
-    json: Option<PathBuf>,
+    pub(crate) json: Option<PathBuf>,
 }
 
-pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
-    let mut prepared = arguments.flags.prepare(&[&arguments.out, &arguments.json])?;
-    let mut report = prepared.simulate(|device, module, launch, mut options| {
-        let wants = |check: &str| arguments.checks.iter().any(|given| given == check || given == "all");
-        options.checks = Checks::NONE;
-        (options.checks.banks, options.checks.hazards) = (wants("banks"), wants("hazards"));
-        options.checks.fragments = wants("fragments");
-        device.launch(module, launch, &options)
-    })?;
-    let (device, buffers) = (&prepared.device, &prepared.buffers);
-    compare(device, buffers, &mut report).map_err(|error| prepared.explain(error))?;
-    arguments.deny.iter().for_each(|&kind| report.deny(kind));
-
-    // All are written before any takes the place of an existing file.
-    let out = arguments
-        .out
-        .as_ref()
-        .map(|path| Pending::new(path)?.write(|writer| write_safetensors(writer, device, buffers)));
-    let json = arguments.json.as_ref().map(|path| Pending::new(path)?.write_json(&report));
-    let written = out.into_iter().chain(json).collect::<Result<Vec<_>, _>>()?;
-    let text =
-        prepared.render(report.findings.iter().flat_map(|finding| &finding.locations), |text| text.report(&report));
-    let gap = if report.output.is_empty() || report.output.ends_with('\n') { "" } else { "\n" };
-    print(&format!("{}{gap}{text}", report.output))?;
-    written.into_iter().try_for_each(Pending::commit)?;
-    Ok(ExitCode::from(u8::from(report.has_errors())))
+pub(crate) fn run(Arguments { launch, flags }: &Arguments) -> Result<ExitCode, Failure> {
+    flags.try_outputs()?;
+    let mut prepared = Prepared::from_file(launch, flags.machine.arch)?;
+    let report = flags.simulate(&mut prepared)?;
+    flags.deliver(&prepared, &report, Vec::new())
 }
 
-/// Adds a `mismatch` for each buffer that differs from its expected tensor.
-fn compare(device: &Device, buffers: &[Buffer], report: &mut Report) -> Result<(), Error> {
-    for (buffer, expected) in buffers.iter().filter_map(|buffer| Some((buffer, buffer.expected.as_ref()?))) {
-        if !report.complete {
-            report.notes.push(format!("`{}` was not compared, since the run stopped early", buffer.name));
-            continue;
-        }
-        let mut data = vec![0; buffer.bytes];
-        device.read(buffer.address, &mut data)?;
-        match expected.compare(&buffer.name, buffer.dtype, &data) {
-            Some(finding) => report.findings.push(finding),
-            None => report.notes.push(format!("`{}` matches the expected tensor", buffer.name)),
-        }
+impl RunFlags {
+    /// A path that cannot be written should not cost the whole run.
+    pub(crate) fn try_outputs(&self) -> Result<(), String> {
+        [&self.out, &self.json].into_iter().flatten().try_for_each(|path| Pending::new(path).map(drop))
     }
-    Ok(())
+
+    pub(crate) fn checks(&self) -> Checks {
+        let wants = |check: &str| self.checks.iter().any(|given| given == check || given == "all");
+        let mut checks = Checks::NONE;
+        (checks.banks, checks.hazards, checks.fragments) = (wants("banks"), wants("hazards"), wants("fragments"));
+        checks
+    }
+
+    /// Runs the kernel, and compares its outputs with what is expected of them.
+    pub(crate) fn simulate(&self, prepared: &mut Prepared) -> Result<Report, Failure> {
+        let mut report = prepared.simulate(&self.machine, |device, module, launch, mut options| {
+            options.checks = self.checks();
+            device.launch(module, launch, &options)
+        })?;
+        prepared.verify(&mut report)?;
+        self.deny.iter().for_each(|&kind| report.deny(kind));
+        Ok(report)
+    }
+
+    /// Prints the report and writes the files. All are written before any takes the place of an existing one.
+    pub(crate) fn deliver(
+        &self,
+        prepared: &Prepared,
+        report: &Report,
+        mut files: Vec<Pending>,
+    ) -> Result<ExitCode, Failure> {
+        if let Some(path) = &self.out {
+            files.push(Pending::new(path)?.write(|to| write_safetensors(to, &prepared.buffers, prepared.reader()))?);
+        }
+        if let Some(path) = &self.json {
+            files.push(Pending::new(path)?.write_json(report)?);
+        }
+        let locations = report.findings.iter().flat_map(|finding| &finding.locations);
+        let text = prepared.render(locations, |text| text.report(report));
+        let gap = if report.output.is_empty() || report.output.ends_with('\n') { "" } else { "\n" };
+        print(&format!("{}{gap}{text}", report.output))?;
+        files.into_iter().try_for_each(Pending::commit)?;
+        Ok(ExitCode::from(u8::from(report.has_errors())))
+    }
 }

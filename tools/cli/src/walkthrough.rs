@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use clap::builder::styling::{AnsiColor, Style};
 use lanescope_scenarios::walkthrough::{Check, Entry, Transcript, Walkthrough};
 
-use crate::launching::one_of;
+use crate::flags::one_of;
 use crate::{Failure, print};
 
 const WIDTH: usize = 100;
@@ -22,7 +22,7 @@ pub(crate) fn walkthrough(arguments: &Arguments) -> Result<ExitCode, Failure> {
         let line = |walkthrough: &&Walkthrough| format!("{:17} {}\n", walkthrough.name, walkthrough.summary);
         return print(&Walkthrough::ALL.iter().map(line).collect::<String>()).map(|()| ExitCode::SUCCESS);
     };
-    let transcript = walkthrough.run().map_err(|error| error.to_string())?;
+    let transcript = walkthrough.run()?;
     print(&render(walkthrough, &transcript))?;
     Ok(if transcript.checks().all(|check| check.failure.is_none()) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -54,6 +54,11 @@ impl DType {
         ][self as usize]
     }
 
+    /// A tf32 is stored as an f32.
+    pub(crate) fn of(ty: Type) -> Self {
+        Self::ALL.into_iter().find(|dtype| dtype.in_ptx() == ty).unwrap_or(F32)
+    }
+
     pub(super) fn is_unsigned(self) -> bool {
         matches!(self, U8 | U16 | U32 | U64)
     }

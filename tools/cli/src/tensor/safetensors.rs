@@ -2,7 +2,6 @@
 
 use std::io::{self, Read, Seek, Write};
 
-use lanescope_sim::Device;
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 
@@ -56,7 +55,12 @@ pub(super) fn read(mut reader: impl Read + Seek, key: &str) -> Result<Tensor, St
     })
 }
 
-pub(crate) fn write(writer: &mut dyn Write, device: &Device, buffers: &[Buffer]) -> io::Result<()> {
+/// `read` gives a buffer's bytes from an offset on.
+pub(crate) fn write(
+    writer: &mut dyn Write,
+    buffers: &[Buffer],
+    read: impl Fn(&Buffer, usize, &mut [u8]) -> io::Result<()>,
+) -> io::Result<()> {
     // Widest first, so that every tensor is aligned.
     let mut buffers: Vec<&Buffer> = buffers.iter().collect();
     buffers.sort_by_key(|buffer| std::cmp::Reverse(buffer.dtype.bytes()));
@@ -79,7 +83,7 @@ pub(crate) fn write(writer: &mut dyn Write, device: &Device, buffers: &[Buffer])
     for buffer in buffers {
         for offset in (0..buffer.bytes).step_by(piece.len()) {
             let length = piece.len().min(buffer.bytes - offset);
-            device.read(buffer.address + offset as u64, &mut piece[..length]).map_err(io::Error::other)?;
+            read(buffer, offset, &mut piece[..length])?;
             writer.write_all(&piece[..length])?;
         }
     }

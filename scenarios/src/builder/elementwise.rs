@@ -1,0 +1,256 @@
+//! Evaluates formulas, and reduces rows.
+
+use std::collections::HashMap;
+
+use lanescope_layout::banks::LANES;
+use lanescope_layout::{self as layout, Operand, TiledMma};
+use lanescope_sim::Type;
+
+use super::code::{Class, Code, Guard};
+use super::registers::{Byte, bytes_of, whole_registers};
+use super::tensor::Place;
+use super::value::{Condition, Node};
+use super::{Int, Kernel, Tensor, Value};
+use crate::{Result, refuse};
+
+/// How the elements of a row become one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reduction {
+    /// Their sum.
+    Sum,
+    /// The largest.
+    Max,
+    /// The smallest.
+    Min,
+}
+
+/// A formula's value for one element.
+enum Scalar {
+    Index(Int),
+    /// An operand of type f32.
+    Float(String),
+}
+
+/// One assignment's work. No register that it reads changes before the last read, so equal instructions are shared.
+struct Evaluation<'a> {
+    code: &'a mut Code,
+    known: HashMap<String, String>,
+    /// For each leaf of the formula.
+    bytes: HashMap<*const Node, Vec<Byte>>,
+    places: HashMap<*const Node, Vec<Place>>,
+}
+
+fn float(x: f32) -> String {
+    format!("0f{:08X}", x.to_bits())
+}
+
+impl Value {
+    fn visit<'a>(&'a self, visit: &mut dyn FnMut(&'a Node) -> Result<()>) -> Result<()> {
+        match &*self.0 {
+            Node::Apply(_, operands) => operands.iter().try_for_each(|operand| operand.visit(visit)),
+            Node::Select(Condition(a, b), yes, no) => [a, b, yes, no].into_iter().try_for_each(|it| it.visit(visit)),
+            leaf => visit(leaf),
+        }
+    }
+}
+
+impl<'a> Evaluation<'a> {
+    fn new(code: &'a mut Code) -> Self {
+        Self { code, known: HashMap::new(), bytes: HashMap::new(), places: HashMap::new() }
+    }
+
+    fn compute(&mut self, class: Class, opcode: &str, operands: &[String]) -> String {
+        let operands = operands.join(", ");
+        let emit = || {
+            let result = self.code.temporary(class);
+            self.code.emit(format!("{opcode} {result}, {operands}"));
+            result
+        };
+        self.known.entry(format!("{opcode} {operands}")).or_insert_with(emit).clone()
+    }
+
+    fn widened(&mut self, ty: Type, bytes: &[Byte]) -> String {
+        let word = [self.code.gather(bytes, None)];
+        let mut compute = |class, opcode: &str, operand: [String; 1]| [self.compute(class, opcode, &operand)];
+        let [result] = match ty {
+            Type::F32 | Type::Tf32 => word,
+            Type::Bf16 => [self.compute(Class::Word, "shl.b32", &[word[0].clone(), "16".into()])],
+            Type::F16 | Type::E4m3 | Type::E5m2 => {
+                let mut half = compute(Class::Half, "cvt.u16.u32", word);
+                if ty != Type::F16 {
+                    let pair = compute(Class::Word, &format!("cvt.rn.f16x2.{}x2", ty.name()), half);
+                    half = compute(Class::Half, "cvt.u16.u32", pair);
+                }
+                compute(Class::Float, "cvt.f32.f16", half)
+            }
+            _ => compute(Class::Float, &format!("cvt.rn.f32.{}", ty.name()), word),
+        };
+        result
+    }
+
+    fn scalar(&mut self, value: &Value, index: usize) -> Result<Scalar> {
+        let leaf = std::ptr::from_ref(&*value.0);
+        Ok(Scalar::Float(match &*value.0 {
+            Node::Constant(x) => float(*x),
+            Node::Index(int) => return Ok(Scalar::Index(int.clone())),
+            Node::Coordinate(tensor, axis) => {
+                let places = &self.places[&leaf];
+                let Some(coordinate) = places[index % places.len()].coordinates.get(*axis) else {
+                    refuse!("`{}` has no axis {axis}", tensor.name())
+                };
+                return Ok(Scalar::Index(coordinate.clone()));
+            }
+            Node::Element(tensor) => {
+                let (all, width) = (&self.bytes[&leaf], tensor.bytes() as usize);
+                let bytes = all[index * width % all.len()..][..width].to_vec();
+                self.widened(tensor.ty(), &bytes)
+            }
+            Node::Apply(opcode, operands) => {
+                let operands = operands.iter().map(|it| self.float(it, index)).collect::<Result<Vec<_>>>()?;
+                self.compute(Class::Float, &format!("{opcode}.f32"), &operands)
+            }
+            Node::Select(Condition(a, b), yes, no) => {
+                let holds = match (self.scalar(a, index)?, self.scalar(b, index)?) {
+                    (Scalar::Index(a), Scalar::Index(b)) => match self.code.is_negative(&(a - b - 1))? {
+                        Guard::Always => return self.scalar(yes, index),
+                        Guard::Never => return self.scalar(no, index),
+                        Guard::When(predicate) => predicate.to_string(),
+                    },
+                    _ => {
+                        let operands = [self.float(a, index)?, self.float(b, index)?];
+                        self.compute(Class::Predicate, "setp.le.f32", &operands)
+                    }
+                };
+                let operands = [self.float(yes, index)?, self.float(no, index)?, holds];
+                self.compute(Class::Float, "selp.f32", &operands)
+            }
+        }))
+    }
+
+    fn float(&mut self, value: &Value, index: usize) -> Result<String> {
+        match self.scalar(value, index)? {
+            Scalar::Float(operand) => Ok(operand),
+            Scalar::Index(int) => {
+                let operand = self.code.int(&int)?.to_string();
+                Ok(self.compute(Class::Float, "cvt.rn.f32.s32", &[operand]))
+            }
+        }
+    }
+
+    /// Rounds to nearest. Narrow floats are converted in pairs, and 8-bit types saturate.
+    fn store(&mut self, values: &[String], ty: Type, to: &[Byte]) {
+        let (name, width) = (ty.name(), ty.bits() as usize / 8);
+        let (opcode, count) = match ty {
+            Type::F32 => ("mov.b32".into(), 1),
+            Type::Tf32 => ("cvt.rna.tf32.f32".into(), 1),
+            Type::F16 | Type::Bf16 => (format!("cvt.rn.{name}x2.f32"), 2),
+            Type::E4m3 | Type::E5m2 => (format!("cvt.rn.satfinite.{name}x2.f32"), 2),
+            _ => (format!("cvt.rni.{name}.f32"), 1),
+        };
+        let mut bytes = Vec::new();
+        for (values, to) in values.chunks(count).zip(to.chunks(count * width)) {
+            let operands: Vec<_> = values.iter().rev().cycle().take(count).cloned().collect();
+            let word = match whole_registers(to) {
+                Some(registers) => {
+                    self.code.emit(format!("{opcode} {}, {}", registers[0], operands.join(", ")));
+                    registers[0].clone()
+                }
+                None if count * width == 2 => {
+                    let pair = self.compute(Class::Half, &opcode, &operands);
+                    self.compute(Class::Word, "cvt.u32.u16", &[pair])
+                }
+                None => self.compute(Class::Word, &opcode, &operands),
+            };
+            bytes.extend(bytes_of(&word, to.len()));
+        }
+        self.code.scatter(&bytes, to);
+    }
+}
+
+impl Kernel {
+    /// Sets each element of the registers `to` to a formula's value, rounded to their type.
+    ///
+    /// The formula's tensors have the extents of `to`, or only the first ones. So a tensor of rows stands for each column
+    /// of a [matrix](Tensor::as_matrix). All elements are read before any is written.
+    #[track_caller]
+    pub fn assign(&mut self, to: &Tensor, value: impl Into<Value>) -> Result<()> {
+        let (value, extents, bytes) = (value.into(), to.extents(), to.register_bytes()?);
+        let mut leaves = Vec::new();
+        value.visit(&mut |leaf| {
+            if let Node::Element(tensor) | Node::Coordinate(tensor, _) = leaf {
+                leaves.push((leaf, tensor));
+            }
+            Ok(())
+        })?;
+        self.begin(leaves.iter().map(|(_, tensor)| *tensor).chain([to]))?;
+        let mut names: Vec<_> = leaves.iter().map(|(_, tensor)| tensor.name()).collect();
+        names.dedup();
+        self.code.comment(match *value.0 {
+            Node::Constant(x) => format!("{} = {x}", to.name()),
+            _ => format!("{} = f({})", to.name(), names.join(", ")),
+        });
+
+        let (mut evaluation, mut is_shuffled) = (Evaluation::new(&mut self.code), false);
+        for (leaf, tensor) in leaves {
+            if !extents.starts_with(&tensor.extents()) {
+                let (name, own) = (tensor.name(), tensor.extents());
+                refuse!("`{name}` has the extents {own:?}, which do not fit the {extents:?} of `{}`", to.name());
+            }
+            if let Node::Element(_) = leaf {
+                let own = tensor.register_bytes()?;
+                is_shuffled |= tensor.storage.home == to.storage.home && own != bytes;
+                evaluation.bytes.insert(leaf, own);
+            } else {
+                evaluation.places.insert(leaf, tensor.places()?);
+            }
+        }
+        let indices = 0..bytes.len() / to.bytes() as usize;
+        let mut values = indices.map(|index| evaluation.float(&value, index)).collect::<Result<Vec<_>>>()?;
+        if is_shuffled {
+            values = values.into_iter().map(|it| evaluation.compute(Class::Float, "mov.b32", &[it])).collect();
+        }
+        evaluation.store(&values, to.ty(), &bytes);
+        Ok(())
+    }
+
+    /// Reduces each row of a fragment of C [as a matrix](Tensor::as_matrix), in f32, across the lanes that share it. Each
+    /// of them gets the result. The rows must not be spread over several warps.
+    #[track_caller]
+    pub fn reduce_rows(&mut self, to: &Tensor, how: Reduction, matrix: &Tensor, mma: &TiledMma) -> Result<()> {
+        self.begin([to, matrix])?;
+        let (name, extents) = (matrix.name(), matrix.extents());
+        if extents.len() != 2 || to.extents() != extents[..1] {
+            refuse!("`{name}` is no matrix with a row for each element of `{}`", to.name());
+        }
+        if mma.thread_layout().extents()[2] > 1 {
+            refuse!("the rows of `{name}` are spread over several warps, since the MMA has more than one along N");
+        }
+        let tile = layout::Tensor::identity(mma.operand_tile(Operand::C))?;
+        let mut partners = Vec::new();
+        for distance in (0..LANES.ilog2()).map(|bit| 1 << bit) {
+            let row = mma.partition(Operand::C, &tile, distance)?.coordinate(0)?.leaves()[0];
+            partners.extend((row == 0).then_some(distance));
+        }
+        let opcode = ["add.rn.f32", "max.f32", "min.f32"][how as usize];
+        self.code.comment(format!("{} = {how:?} of each row of {name}", to.name()));
+
+        let (bytes, rows, mut evaluation) =
+            (matrix.register_bytes()?, extents[0] as usize, Evaluation::new(&mut self.code));
+        let mut results = Vec::<String>::new();
+        for (index, bytes) in bytes.chunks(matrix.bytes() as usize).enumerate() {
+            let element = evaluation.widened(matrix.ty(), bytes);
+            match results.get_mut(index % rows) {
+                Some(result) => *result = evaluation.compute(Class::Float, opcode, &[result.clone(), element]),
+                None => results.push(element),
+            }
+        }
+        for (distance, row) in partners.into_iter().flat_map(|distance| (0..rows).map(move |row| (distance, row))) {
+            let operands = [results[row].clone(), distance.to_string(), "31".into(), "0xffffffff".into()];
+            let other = evaluation.compute(Class::Float, "shfl.sync.bfly.b32", &operands);
+            results[row] = evaluation.compute(Class::Float, opcode, &[results[row].clone(), other]);
+        }
+        evaluation.store(&results, to.ty(), &to.register_bytes()?);
+        Ok(())
+    }
+}

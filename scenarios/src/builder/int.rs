@@ -1,0 +1,297 @@
+//! Integers that a kernel computes from its thread, its block and its loop counters.
+//!
+//! An [`Int`] is kept as a sum of multiples of terms, each with a known range. Division, remainders and swizzles take
+//! out whatever they cannot affect. With `t` a thread of 128 and `v < 8`, the offset `64·(t / 8) + 8·(t % 8) + v` under
+//! `Swizzle<3,3,3>` becomes `512·(t / 64) + 8·swizzle(…) + v`. So the sum itself proves that eight elements lie together
+//! and are aligned, and `v` ends up as the constant of an address.
+
+use std::collections::BTreeMap;
+use std::ops::{Add, Div, Mul, Rem, Sub};
+use std::sync::Arc;
+
+use lanescope_layout::{Layout, Swizzle};
+
+/// An integer that may be known only when the kernel runs. It has `+` and `-`, and `*`, `/` and `%` by constants, which
+/// round down. It costs no instruction until it is used, and then it is computed outside as many loops as possible.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Int {
+    /// With their factors, none of which is zero.
+    pub(super) terms: BTreeMap<Arc<Term>, i64>,
+    pub(super) constant: i64,
+}
+
+/// A number from 0 to `max`.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Term {
+    pub(super) form: Form,
+    max: i64,
+}
+
+/// No operand is ever negative.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Form {
+    /// A special register, or the address of a variable.
+    Given(&'static str),
+    /// The register of the loop with that scope.
+    Counter(String, usize),
+    Quotient(Int, i64),
+    Remainder(Int, i64),
+    /// With the mask of the bits that are read, and how far to the right they go.
+    Swizzled(Int, i64, i32),
+    Least(Int, i64),
+    /// The same number, within a branch that has narrowed its range.
+    Narrowed(Int),
+    /// Operators cannot fail, so the error waits for the first use.
+    Invalid(&'static str),
+}
+
+impl Int {
+    pub(super) fn term(form: Form, max: i64) -> Self {
+        Self { terms: (max > 0).then(|| (Arc::new(Term { form, max }), 1)).into_iter().collect(), constant: 0 }
+    }
+
+    fn invalid(why: &'static str) -> Self {
+        Self::term(Form::Invalid(why), i32::MAX.into())
+    }
+
+    fn combined(mut self, other: &Self, times: i64) -> Self {
+        let mut combine = || {
+            for (term, factor) in &other.terms {
+                let sum = factor.checked_mul(times)?.checked_add(self.terms.remove(term).unwrap_or(0))?;
+                self.terms.extend((sum != 0).then(|| (term.clone(), sum)));
+            }
+            self.constant = other.constant.checked_mul(times)?.checked_add(self.constant)?;
+            let (low, high) = self.range();
+            (low.unsigned_abs().max(high.unsigned_abs()) < 1 << 60).then_some(())
+        };
+        combine().map_or_else(|| Self::invalid("overflows"), |()| self)
+    }
+
+    /// The lowest and the highest value that it can have.
+    pub(super) fn range(&self) -> (i64, i64) {
+        self.terms.iter().fold((self.constant, self.constant), |(low, high), (term, factor)| {
+            let reach = factor.saturating_mul(term.max);
+            (low.saturating_add(reach.min(0)), high.saturating_add(reach.max(0)))
+        })
+    }
+
+    pub(super) fn as_constant(&self) -> Option<i64> {
+        self.terms.is_empty().then_some(self.constant)
+    }
+
+    pub(super) fn is_multiple_of(&self, n: i64) -> bool {
+        self.terms.values().chain([&self.constant]).all(|factor| factor % n == 0)
+    }
+
+    /// The smaller of the two.
+    pub fn at_most(&self, limit: i64) -> Self {
+        match self.range() {
+            (_, high) if high <= limit => self.clone(),
+            (low, _) if low >= limit => limit.into(),
+            (low, _) => Self::term(Form::Least(self - low, limit.saturating_sub(low)), limit.saturating_sub(low)) + low,
+        }
+    }
+
+    /// The same number, where it is known not to exceed `max`.
+    pub(super) fn narrowed(&self, max: i64) -> Self {
+        let (low, high) = self.range();
+        if high <= max { self.clone() } else { Self::term(Form::Narrowed(self - low), max - low) + low }
+    }
+
+    /// `(q, r)` with `self = n·q + r`, where `q` has the terms that `n` divides, and the lowest `r` is in `0..n`.
+    fn split(&self, n: i64) -> (Self, Self) {
+        let (mut whole, mut rest) = (Self::default(), Self::from(self.constant));
+        for (term, &factor) in &self.terms {
+            let (part, factor) = if factor % n == 0 { (&mut whole, factor / n) } else { (&mut rest, factor) };
+            part.terms.insert(term.clone(), factor);
+        }
+        let carried = rest.range().0.div_euclid(n);
+        (whole + carried, rest.combined(&carried.into(), -n))
+    }
+
+    /// `(g, q, r)` with `self = g·q + r` and `r` always below `g`, for the largest such divisor `g` of `n`.
+    fn split_exactly(&self, n: i64) -> (i64, Self, Self) {
+        let mut divisors: Vec<_> = self.terms.values().map(|&factor| gcd(factor, n)).collect();
+        divisors.sort_unstable();
+        let exact = |g: i64| Some(self.split(g)).filter(|(_, rest)| rest.range().1 < g).map(|(q, r)| (g, q, r));
+        [n].into_iter().chain(divisors.into_iter().rev()).find_map(exact).unwrap_or((1, self.clone(), 0.into()))
+    }
+
+    fn lone_form(&self) -> Option<&Form> {
+        let (term, &factor) = self.terms.first_key_value()?;
+        (self.terms.len() == 1 && factor == 1 && self.constant == 0).then_some(&term.form)
+    }
+
+    fn divided(&self, n: i64) -> (Self, Self) {
+        if n < 1 {
+            return [(); 2].map(|()| Self::invalid("is divided by a number below 1")).into();
+        }
+        let (whole, rest) = self.split(n);
+        let (g, upper, lower) = rest.split_exactly(n);
+        let (n, max) = (n / g, upper.range().1);
+        let (quotient, remainder) = match upper.lone_form() {
+            _ if max < n => (0.into(), upper),
+            Some(Form::Remainder(x, m)) if m % n == 0 => (x / n % (m / n), x % n),
+            Some(Form::Quotient(x, m)) => {
+                (Self::term(Form::Quotient(x.clone(), m * n), max / n), Self::term(Form::Remainder(upper, n), n - 1))
+            }
+            _ => (Self::term(Form::Quotient(upper.clone(), n), max / n), Self::term(Form::Remainder(upper, n), n - 1)),
+        };
+        (whole + quotient, remainder * g + lower)
+    }
+
+    /// A digit for each extent, the first fastest. The last takes all that is left.
+    pub(super) fn digits(&self, extents: &[i64]) -> Vec<Self> {
+        let mut below = 1;
+        let digit = |(i, &extent)| {
+            let upper = self / below;
+            below *= extent;
+            if i + 1 < extents.len() { upper % extent } else { upper }
+        };
+        extents.iter().enumerate().map(digit).collect()
+    }
+
+    /// `layout(self)`
+    pub(super) fn through(&self, layout: &Layout) -> Self {
+        let digits = self.digits(&layout.shape().leaves()).into_iter().zip(layout.stride().leaves());
+        digits.fold(Self::default(), |sum, (digit, stride)| sum.combined(&digit, stride))
+    }
+
+    /// `swizzle(self)`
+    pub(super) fn swizzled(&self, swizzle: Swizzle) -> Self {
+        let (bits, base, shift) = (swizzle.bits(), swizzle.base(), swizzle.shift());
+        let period = 1 << (base + bits + shift.unsigned_abs());
+        let (read, changed) = (((1 << bits) - 1) << base << shift.max(0), 1i64 << (base + bits) << -shift.min(0));
+        let (whole, rest) = self.split(period);
+        if let Some(constant) = rest.as_constant() {
+            return whole * period + swizzle.apply(constant);
+        }
+        if read == 0 || rest.range().1 < read & -read {
+            return self.clone();
+        }
+        let (g, upper, lower) = rest.split_exactly(1 << base);
+        let max = upper.range().1 | (changed / g - 1);
+        whole * period + Self::term(Form::Swizzled(upper, read / g, shift), max) * g + lower
+    }
+}
+
+pub(crate) fn gcd(a: i64, b: i64) -> i64 {
+    if b == 0 { a.abs() } else { gcd(b, a % b) }
+}
+
+impl From<i64> for Int {
+    fn from(constant: i64) -> Self {
+        Self { terms: BTreeMap::new(), constant }
+    }
+}
+
+impl From<&Int> for Int {
+    fn from(other: &Self) -> Self {
+        other.clone()
+    }
+}
+
+macro_rules! operators {
+    ($($type:ty),+) => {$(
+        impl<T: Into<Int>> Add<T> for $type {
+            type Output = Int;
+
+            fn add(self, other: T) -> Int {
+                Int::from(self).combined(&other.into(), 1)
+            }
+        }
+
+        impl<T: Into<Int>> Sub<T> for $type {
+            type Output = Int;
+
+            fn sub(self, other: T) -> Int {
+                Int::from(self).combined(&other.into(), -1)
+            }
+        }
+
+        impl Mul<i64> for $type {
+            type Output = Int;
+
+            fn mul(self, n: i64) -> Int {
+                Int::default().combined(&self, n)
+            }
+        }
+
+        impl Div<i64> for $type {
+            type Output = Int;
+
+            fn div(self, n: i64) -> Int {
+                self.divided(n).0
+            }
+        }
+
+        impl Rem<i64> for $type {
+            type Output = Int;
+
+            fn rem(self, n: i64) -> Int {
+                self.divided(n).1
+            }
+        }
+    )+};
+}
+
+operators!(Int, &Int);
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::Xoshiro256PlusPlus;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+
+    fn value(int: &Int, thread: i64) -> i64 {
+        let term = |term: &Term| {
+            let operand = |x: &Int| Some(value(x, thread)).filter(|&x| x >= 0).unwrap();
+            let result = match &term.form {
+                Form::Given(_) => thread,
+                Form::Quotient(x, n) => operand(x) / n,
+                Form::Remainder(x, n) => operand(x) % n,
+                Form::Least(x, n) => operand(x).min(*n),
+                Form::Swizzled(x, mask, shift) => operand(x) ^ ((operand(x) & mask) >> shift.max(&0) << -shift.min(&0)),
+                other => panic!("{other:?}"),
+            };
+            assert!((0..=term.max).contains(&result));
+            result
+        };
+        int.constant + int.terms.iter().map(|(t, factor)| term(t) * factor).sum::<i64>()
+    }
+
+    #[test]
+    fn simplifying_changes_no_value() {
+        let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
+        for _ in 0..1500 {
+            let mut made = vec![(Int::term(Form::Given("t"), 95), (0..96).collect::<Vec<i64>>())];
+            for _ in 0..7 {
+                let [(a, xs), (b, ys)] = [(); 2].map(|()| made[random.random_range(0..made.len())].clone());
+                let n = [1, 2, 3, 4, 6, 8, 16, 24, 64][random.random_range(0..9)];
+                let shift = [2, 3, -2][random.random_range(0..3)];
+                let swizzle = Swizzle::new(random.random_range(0..3), random.random_range(0..4), shift).unwrap();
+                let (int, plain): (Int, &dyn Fn(i64, i64) -> i64) = match random.random_range(0..7) {
+                    0 => (a * n + b, &|x, y| x * n + y),
+                    1 => (a - b + n, &|x, y| x - y + n),
+                    2 => (a * n, &|x, _| x * n),
+                    3 => (a / n, &|x, _| x.div_euclid(n)),
+                    4 => (a % n, &|x, _| x.rem_euclid(n)),
+                    5 => (a.at_most(n), &|x, _| x.min(n)),
+                    _ => (a.swizzled(swizzle), &|x, _| swizzle.apply(x)),
+                };
+                let expected: Vec<_> = xs.iter().zip(&ys).map(|(&x, &y)| plain(x, y)).collect();
+                assert_eq!((0..96).map(|thread| value(&int, thread)).collect::<Vec<_>>(), expected, "{int:?}");
+                made.push((int, expected));
+            }
+        }
+    }
+
+    #[test]
+    fn a_swizzled_vector_stays_together() {
+        let thread = Int::term(Form::Given("t"), 127);
+        let at = |v: i64| (&thread / 8 * 64 + &thread % 8 * 8 + v).swizzled(Swizzle::new(3, 3, 3).unwrap());
+        assert!(at(0).is_multiple_of(8));
+        assert_eq!([7, 8, 1024].map(|v| (at(v) - at(0)).as_constant()), [Some(7), None, Some(1024)]);
+    }
+}

@@ -1,0 +1,334 @@
+//! Builds a kernel from layouts, as CuTe does, and gives PTX.
+//!
+//! A [`Kernel`] hands out [`Tensor`]s in global memory, shared memory and registers. Tiles and partitions of them are
+//! views. The kernel's methods emit instructions, whose line information points at the Rust line that called them, so
+//! findings do too. Here one warp computes `C = A · Bᵀ` straight from global memory:
+//!
+//! ```
+//! use lanescope_layout::atom::MmaAtom;
+//! use lanescope_layout::{Layout, Operand, TiledMma};
+//! use lanescope_scenarios::builder::Kernel;
+//! use lanescope_sim::{Device, Gpu, Options, Type};
+//!
+//! let mma = TiledMma::new(&MmaAtom::named("SM80_16x8x16_F32F16F16F32_TN")?, &Layout::column_major((1, 1))?, ..)?;
+//! let mut k = Kernel::new("tiny", [1], 32)?;
+//! let (a, ra) = (k.global("A", Type::F16, [16, 32])?, k.fragment("a", Type::F16, &mma, Operand::A, [16, 32])?);
+//! let (b, rb) = (k.global("B", Type::F16, [8, 32])?, k.fragment("b", Type::F16, &mma, Operand::B, [8, 32])?);
+//! let (c, rc) = (k.global("C", Type::F32, [16, 8])?, k.fragment("c", Type::F32, &mma, Operand::C, [16, 8])?);
+//! k.copy(&a.partition(&mma, Operand::A)?, &ra)?;
+//! k.copy(&b.partition(&mma, Operand::B)?, &rb)?;
+//! k.assign(&rc, 0.0)?;
+//! k.gemm(&rc, &ra, &rb)?;
+//! k.copy(&rc, &c.partition(&mma, Operand::C)?)?;
+//!
+//! let mut device = Device::new(&Gpu::SM_90);
+//! let loaded = k.finish().load(&mut device)?;
+//! loaded.write(&mut device, "A", |index| (index / 32) as f64)?;
+//! loaded.write(&mut device, "B", |_| 0.5)?;
+//! let report = device.launch(&loaded.module, &loaded.launch, &Options::default())?;
+//! assert_eq!(report.computed[0].formulas[0].text, "C[m, n] = Σ A[m, k] · B[n, k] over k in 0..32");
+//! assert_eq!(loaded.read(&device, "C")?[3 * 8], 48.0);
+//! # Ok::<(), lanescope_scenarios::Error>(())
+//! ```
+//!
+//! Elements are `F32`, `Tf32`, `F16`, `Bf16`, `E4m3`, `E5m2`, `S32`, `S8` or `U8`. All extents are known when the kernel is
+//! built.
+
+mod code;
+mod copy;
+mod elementwise;
+mod gemm;
+mod int;
+mod program;
+mod registers;
+mod tensor;
+mod value;
+
+use std::fmt::Write;
+use std::panic::Location;
+use std::sync::Arc;
+
+pub use elementwise::Reduction;
+pub use int::Int;
+pub(crate) use int::gcd;
+use lanescope_layout::{self as layout, Layout, Operand, SwizzledLayout, TiledMma};
+use lanescope_sim::Type;
+pub use program::{Buffer, Loaded, Program};
+pub use tensor::Tensor;
+pub use value::{Condition, Value};
+
+use self::code::{Class, Code, Guard};
+use self::int::Form;
+use self::tensor::{Home, Storage, require_whole_tiles};
+use crate::{Result, refuse};
+
+const TYPES: [Type; 9] =
+    [Type::F32, Type::Tf32, Type::F16, Type::Bf16, Type::E4m3, Type::E5m2, Type::S32, Type::S8, Type::U8];
+/// Offsets are computed in 32 bits.
+const MAX_GLOBAL_BYTES: i64 = 1 << 30;
+/// Beyond any GPU. A launch checks the real limit.
+const MAX_SHARED_BYTES: i64 = 1 << 20;
+const MAX_REGISTERS: i64 = 4096;
+/// One row of banks, so that each tensor starts in bank 0.
+const SHARED_ALIGNMENT: i64 = 128;
+
+/// A kernel that is being built.
+#[derive(Debug)]
+pub struct Kernel {
+    name: String,
+    grid: [i64; 3],
+    /// Its tensors share it, which also tells them from those of other kernels.
+    thread: Arc<Int>,
+    /// The oldest architecture that has all its instructions.
+    target: u32,
+    buffers: Vec<Buffer>,
+    shared_bytes: i64,
+    /// Comments on shared memory, and named registers.
+    declarations: String,
+    prefixes: Vec<String>,
+    code: Code,
+}
+
+fn require_name(name: &str) -> Result<()> {
+    let is_word = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    if !is_word || !name.starts_with(|c: char| c.is_ascii_alphabetic()) {
+        refuse!("the name `{name}` must be a letter, followed by letters, digits and `_`");
+    }
+    Ok(())
+}
+
+impl Kernel {
+    /// A kernel for a grid of up to three extents, with that many threads in each block.
+    #[track_caller]
+    pub fn new<const N: usize>(name: &str, grid: [i64; N], threads: i64) -> Result<Self> {
+        require_name(name)?;
+        let limits = [i32::MAX.into(), 65535, 65535];
+        if N > 3 || grid.iter().zip(limits).any(|(extent, limit)| !(1..=limit).contains(extent)) {
+            refuse!("the grid is {grid:?}, but its extents must be from 1 to {limits:?}");
+        }
+        if !(1..=1024).contains(&threads) {
+            refuse!("a block has from 1 to 1024 threads, not {threads}");
+        }
+        Ok(Self {
+            name: name.into(),
+            grid: std::array::from_fn(|axis| grid.get(axis).copied().unwrap_or(1)),
+            thread: Int::term(Form::Given("%tid.x"), threads - 1).into(),
+            target: 80,
+            buffers: Vec::new(),
+            shared_bytes: 0,
+            declarations: String::new(),
+            prefixes: Vec::new(),
+            code: Code::new(Location::caller()),
+        })
+    }
+
+    /// The thread's index in its block.
+    pub fn thread(&self) -> Int {
+        Int::clone(&self.thread)
+    }
+
+    /// The block's index in x, y and z.
+    pub fn block(&self) -> [Int; 3] {
+        [0, 1, 2].map(|axis| Int::term(Form::Given(["%ctaid.x", "%ctaid.y", "%ctaid.z"][axis]), self.grid[axis] - 1))
+    }
+
+    fn tensor(&self, name: &str, ty: Type, home: Home, layout: SwizzledLayout) -> Result<Tensor> {
+        require_name(name)?;
+        if !TYPES.contains(&ty) {
+            refuse!("`{name}` cannot hold {}: the types are {}", ty.name(), TYPES.map(Type::name).join(", "));
+        }
+        Tensor::whole(Storage { name: name.into(), ty, home, layout, thread: self.thread.clone() })
+    }
+
+    /// A dense, row-major buffer, whose address is the kernel's next parameter.
+    pub fn global<const N: usize>(&mut self, name: &str, ty: Type, shape: [i64; N]) -> Result<Tensor> {
+        let (layout, home) = (Layout::row_major(shape)?, Home::Global(format!("{}_{name}", self.name)));
+        let tensor = self.tensor(name, ty, home, layout.clone().into())?;
+        if layout.size() > MAX_GLOBAL_BYTES / tensor.bytes() {
+            refuse!("`{name}` has the shape {shape:?}, but a tensor can take at most 1 GiB");
+        }
+        if self.buffers.iter().any(|buffer| buffer.name == name) {
+            refuse!("there is a buffer `{name}` already");
+        }
+        self.buffers.push(Buffer { name: name.into(), ty, shape: shape.map(|extent| extent as u64).into() });
+        Ok(tensor)
+    }
+
+    /// A tensor in shared memory, with a mode for each top-level mode of its layout. It starts in bank 0.
+    pub fn shared(&mut self, name: &str, ty: Type, layout: impl Into<SwizzledLayout>) -> Result<Tensor> {
+        let (layout, start) = (layout.into(), self.shared_bytes);
+        let tensor = self.tensor(name, ty, Home::Shared(start), layout.clone())?;
+        let limit = (MAX_SHARED_BYTES - start) / tensor.bytes();
+        let mut sorted = if layout.inner().size() <= limit { layout.offsets()? } else { vec![limit] };
+        sorted.sort_unstable();
+        match sorted[..] {
+            [.., last] if last >= limit => refuse!("`{name}` takes more shared memory than any GPU has"),
+            [..0, ..] => refuse!("the layout {layout} of `{name}` has negative offsets"),
+            _ if sorted.windows(2).any(|pair| pair[0] == pair[1]) => {
+                refuse!("the layout {layout} of `{name}` puts several elements at one offset")
+            }
+            _ => {}
+        }
+        let bytes = (sorted.last().unwrap_or(&0) + 1) * tensor.bytes();
+        self.shared_bytes += bytes + (-bytes).rem_euclid(SHARED_ALIGNMENT);
+        _ = writeln!(self.declarations, "    // {name}: {} at smem+{start}, {layout}", ty.name());
+        Ok(tensor)
+    }
+
+    /// The start of registers' names, which no other has. Its `_` parts it from their numbers.
+    fn prefix(&mut self, name: &str) -> String {
+        let mut candidates = (0..).map(|n| if n == 0 { format!("%{name}_") } else { format!("%{name}${n}_") });
+        let prefix = candidates.find(|prefix| !self.prefixes.contains(prefix)).unwrap_or_default();
+        self.prefixes.push(prefix.clone());
+        prefix
+    }
+
+    /// A tensor in each thread's registers. Narrow elements that follow each other share a register.
+    pub fn registers(&mut self, name: &str, ty: Type, layout: &Layout) -> Result<Tensor> {
+        let (size, prefix) = (layout.cosize()?, self.prefix(name));
+        let tensor = self.tensor(name, ty, Home::Registers(prefix.clone()), Layout::new(size, 1)?.into())?;
+        if size > MAX_REGISTERS * 4 / tensor.bytes() {
+            refuse!("`{name}` takes more than {MAX_REGISTERS} registers");
+        }
+        let count = (size * tensor.bytes() + 3) / 4;
+        _ = writeln!(self.declarations, "    .reg .b32 {prefix}<{count}>; // {}, {layout}", ty.name());
+        Ok(tensor.viewing(layout::Tensor::counting(layout.clone())))
+    }
+
+    /// The registers for a thread's [partition](Tensor::partition) of an operand with those extents.
+    pub fn fragment(
+        &mut self,
+        name: &str,
+        ty: Type,
+        mma: &TiledMma,
+        operand: Operand,
+        extents: [i64; 2],
+    ) -> Result<Tensor> {
+        require_whole_tiles(name, &extents, mma, operand)?;
+        let part = mma.partition(operand, &Layout::column_major(extents)?, 0)?;
+        self.registers(name, ty, &Layout::column_major(part.extents().into_iter().collect::<layout::IntTuple>())?)
+    }
+
+    /// A tensor without elements, whose views tell their [coordinates](Tensor::coordinate): for masks.
+    pub fn coordinates<const N: usize>(&self, shape: [i64; N]) -> Result<Tensor> {
+        self.tensor("coordinates", Type::S32, Home::Nowhere, Layout::row_major(shape)?.into())
+    }
+
+    /// Starts an operation on these tensors, at the caller's line.
+    #[track_caller]
+    fn begin<'a>(&mut self, tensors: impl IntoIterator<Item = &'a Tensor>) -> Result<()> {
+        self.code.caller = Location::caller();
+        match tensors.into_iter().find(|tensor| !Arc::ptr_eq(&tensor.storage.thread, &self.thread)) {
+            Some(foreign) => refuse!("`{}` belongs to another kernel", foreign.name()),
+            None => self.code.check_length(),
+        }
+    }
+
+    #[track_caller]
+    fn emit(&mut self, instruction: String) {
+        self.code.caller = Location::caller();
+        self.code.emit(instruction);
+    }
+
+    /// Waits for all threads of the block: `__syncthreads`.
+    #[track_caller]
+    pub fn barrier(&mut self) {
+        self.emit("bar.sync 0".into());
+    }
+
+    /// Makes a group of this thread's `cp.async`s since the last one.
+    #[track_caller]
+    pub fn commit_group(&mut self) {
+        self.emit("cp.async.commit_group".into());
+    }
+
+    /// Waits until at most `pending` of this thread's groups are in flight.
+    #[track_caller]
+    pub fn wait_group(&mut self, pending: u32) {
+        self.emit(format!("cp.async.wait_group {pending}"));
+    }
+
+    /// Opens a scope that only the threads of `guard` enter, and gives its number.
+    fn enter(&mut self, guard: Guard) -> (usize, Option<String>) {
+        let scope = self.code.open();
+        let Guard::When(predicate) = guard else { return (scope, None) };
+        let end = format!("$END{scope}");
+        self.code.emit(format!("@!{predicate} bra {end}"));
+        (scope, Some(end))
+    }
+
+    fn leave(&mut self, end: Option<String>) {
+        end.into_iter().for_each(|end| self.code.label(&end));
+        self.code.close();
+    }
+
+    /// A loop of the kernel, whose counter runs from 0 to below `count`. A loop of Rust around the builder is unrolled.
+    #[track_caller]
+    pub fn repeat(
+        &mut self,
+        name: &str,
+        count: impl Into<Int>,
+        body: impl FnOnce(&mut Self, Int) -> Result<()>,
+    ) -> Result<()> {
+        require_name(name).and(self.begin([]))?;
+        let (caller, count) = (self.code.caller, count.into());
+        let runs = self.code.is_negative(&(&count * -1))?;
+        if runs == Guard::Never {
+            return Ok(());
+        }
+        let (limit, counter) = (self.code.int(&count)?, self.prefix(name));
+        _ = writeln!(self.declarations, "    .reg .b32 {counter};");
+        let (scope, end) = self.enter(runs);
+        self.code.comment(format!("for {name} in 0..{limit}"));
+        self.code.emit(format!("mov.u32 {counter}, 0"));
+        self.code.label(&format!("$LOOP{scope}"));
+        let built = body(self, Int::term(Form::Counter(counter.clone(), scope), count.range().1 - 1));
+        self.code.caller = caller;
+        let more = self.code.temporary(Class::Predicate);
+        self.code.comment(format!("next {name}"));
+        self.code.emit(format!("add.s32 {counter}, {counter}, 1"));
+        self.code.emit(format!("setp.lt.s32 {more}, {counter}, {limit}"));
+        self.code.emit(format!("@{more} bra $LOOP{scope}"));
+        self.leave(end);
+        built
+    }
+
+    /// A branch for the threads where `index < limit`. `body` gets the index, now known to be in that range.
+    #[track_caller]
+    pub fn if_below(
+        &mut self,
+        index: impl Into<Int>,
+        limit: impl Into<Int>,
+        body: impl FnOnce(&mut Self, Int) -> Result<()>,
+    ) -> Result<()> {
+        self.begin([])?;
+        let (index, limit) = (index.into(), limit.into());
+        let (guard, max) = (self.code.is_negative(&(&index - &limit))?, limit.range().1.saturating_sub(1));
+        if guard == Guard::Never || index.range().0 > max {
+            return Ok(());
+        }
+        let (_, end) = self.enter(guard);
+        let built = body(self, index.narrowed(max));
+        self.leave(end);
+        built
+    }
+
+    /// The PTX, and its launch.
+    pub fn finish(self) -> Program {
+        let Self { name, target, declarations, .. } = &self;
+        let (threads, (code, files)) = (self.thread.range().1 + 1, self.code.text());
+        let parameters: Vec<_> =
+            self.buffers.iter().map(|it| format!("\n    .param .u64 {name}_{}", it.name)).collect();
+        let mut ptx = format!(
+            "// Built from layouts by lanescope.\n.version 8.4\n.target sm_{target}\n.address_size 64\n\n\
+             .extern .shared .align {SHARED_ALIGNMENT} .b8 smem[];\n\n\
+             .visible .entry {name}({}\n)\n.reqntid {threads}, 1, 1\n{{\n{declarations}{code}\n    ret;\n}}\n\n",
+            parameters.join(","),
+        );
+        for (number, file) in (1..).zip(files) {
+            _ = writeln!(ptx, ".file {number} \"{}\"", file.replace('\\', "/").replace('"', "'"));
+        }
+        let (grid, shared) = (self.grid.map(|extent| extent as u32), self.shared_bytes as u32);
+        Program { ptx, grid, threads: threads as u32, shared, buffers: self.buffers }
+    }
+}

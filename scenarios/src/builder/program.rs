@@ -1,0 +1,93 @@
+//! A finished kernel, with its launch.
+
+use lanescope_sim::{self as sim, Argument, Device, Launch, Module, Type};
+
+use crate::{Result, refuse};
+
+/// PTX, and all that it takes to launch it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Program {
+    /// The module, which has one kernel.
+    pub ptx: String,
+    /// Blocks in x, y and z.
+    pub grid: [u32; 3],
+    /// The threads of a block.
+    pub threads: u32,
+    /// Its dynamic shared memory, in bytes.
+    pub shared: u32,
+    /// One for each parameter.
+    pub buffers: Vec<Buffer>,
+}
+
+/// A dense, row-major tensor in global memory.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Buffer {
+    /// What findings call it.
+    pub name: String,
+    /// Of its elements.
+    pub ty: Type,
+    /// Extents, outermost first.
+    pub shape: Vec<u64>,
+}
+
+impl Buffer {
+    fn width(&self) -> usize {
+        self.ty.bits() as usize / 8
+    }
+
+    fn len(&self) -> usize {
+        self.shape.iter().product::<u64>() as usize
+    }
+}
+
+/// A program on a device, with its buffers.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Loaded {
+    /// For [`Device::launch`].
+    pub module: Module,
+    /// For [`Device::launch`]. Its tensors are the buffers.
+    pub launch: Launch,
+    buffers: Vec<Buffer>,
+}
+
+impl Program {
+    /// Loads the PTX, and allocates the buffers, which start as zeros.
+    pub fn load(&self, device: &mut Device) -> Result<Loaded> {
+        let (module, mut launch) = (device.load(&self.ptx)?, Launch::new(self.grid, [self.threads, 1, 1], Vec::new()));
+        launch.shared = self.shared;
+        for buffer in &self.buffers {
+            let address = device.allocate(&buffer.name, (buffer.len() * buffer.width()) as u64)?;
+            let mut tensor = sim::Tensor::new(&buffer.name, address, buffer.width() as u64, buffer.shape.clone());
+            tensor.ty = Some(buffer.ty);
+            launch.arguments.push(Argument::Address(address));
+            launch.tensors.push(tensor);
+        }
+        Ok(Loaded { module, launch, buffers: self.buffers.clone() })
+    }
+}
+
+impl Loaded {
+    fn buffer(&self, name: &str) -> Result<(&Buffer, u64)> {
+        let found = self.buffers.iter().zip(&self.launch.tensors).find(|(buffer, _)| buffer.name == name);
+        found.map_or_else(|| refuse!("there is no buffer `{name}`"), |(buffer, tensor)| Ok((buffer, tensor.address)))
+    }
+
+    /// Sets the element at each row-major index to the nearest value of its type.
+    pub fn write(&self, device: &mut Device, name: &str, value: impl FnMut(usize) -> f64) -> Result<()> {
+        let (buffer, address) = self.buffer(name)?;
+        let bytes = |x| buffer.ty.nearest(x).unwrap_or(0).to_le_bytes().into_iter().take(buffer.width());
+        Ok(device.write(address, &(0..buffer.len()).map(value).flat_map(bytes).collect::<Vec<_>>())?)
+    }
+
+    /// The elements, in row-major order.
+    pub fn read(&self, device: &Device, name: &str) -> Result<Vec<f64>> {
+        let (buffer, address) = self.buffer(name)?;
+        let mut bytes = vec![0; buffer.len() * buffer.width()];
+        device.read(address, &mut bytes)?;
+        let bits = |element: &[u8]| element.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte));
+        Ok(bytes.chunks(buffer.width()).map(|element| buffer.ty.number(bits(element)).unwrap_or(f64::NAN)).collect())
+    }
+}

@@ -1,0 +1,270 @@
+//! Views of memory and registers. They emit nothing.
+//!
+//! A view maps its own coordinates to those of the storage, as a view of CuTe's identity tensor does. Only an access
+//! applies the storage's layout. So any layout can be partitioned, and each access knows whether it can cross an edge.
+
+use std::sync::Arc;
+
+use lanescope_layout::{
+    self as layout, Coord, IntTuple, Layout, Operand, Side, SwizzledLayout, TiledCopy, TiledMma, Tiler, coalesce_by,
+    composition, flat_divide, left_inverse, right_inverse, slice,
+};
+use lanescope_sim::Type;
+
+use super::Int;
+use crate::{Result, refuse};
+
+/// The most elements that one operation handles in one thread.
+const MAX_ELEMENTS: i64 = 1 << 14;
+
+type View = layout::Tensor;
+
+/// A view of global memory, of shared memory or of each thread's registers. A clone is the same view.
+#[derive(Clone, Debug)]
+pub struct Tensor {
+    pub(super) storage: Arc<Storage>,
+    view: View,
+    /// For each axis of the storage, what is added to the view's coordinate.
+    origin: Vec<Int>,
+    /// For some axes, where the tile ends that a partition has overshot.
+    pub(super) ends: Vec<(usize, Int)>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Storage {
+    pub(super) name: String,
+    pub(super) ty: Type,
+    pub(super) home: Home,
+    pub(super) layout: SwizzledLayout,
+    /// The thread index of the kernel that owns it.
+    pub(super) thread: Arc<Int>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Home {
+    /// Behind that parameter.
+    Global(String),
+    /// From that byte on.
+    Shared(i64),
+    /// In the registers with that prefix.
+    Registers(String),
+    Nowhere,
+}
+
+/// Where one element is.
+#[derive(Clone)]
+pub(super) struct Place {
+    pub(super) coordinates: Vec<Int>,
+    /// In elements.
+    pub(super) offset: Int,
+}
+
+/// The same function, with as few leaves to divide by as each mode allows.
+fn simplest(layout: &SwizzledLayout) -> Result<SwizzledLayout> {
+    let modes = Layout::from_modes(layout.inner().modes())?;
+    let inner = coalesce_by(&modes, Tiler::from_iter(modes.modes().map(|_| 1)))?;
+    Ok(SwizzledLayout::new(layout.swizzle(), layout.offset(), inner))
+}
+
+fn each_mode(rank: usize) -> Coord {
+    if rank == 1 { Coord::Keep } else { (0..rank).map(|_| ..).collect() }
+}
+
+impl Tensor {
+    pub(super) fn whole(mut storage: Storage) -> Result<Self> {
+        storage.layout = simplest(&storage.layout)?;
+        let extents = storage.layout.inner().extents();
+        let view = View::identity(extents.iter().copied().collect::<IntTuple>())?;
+        Ok(Self { storage: storage.into(), view, origin: vec![0.into(); extents.len()], ends: Vec::new() })
+    }
+
+    pub(super) fn viewing(&self, view: View) -> Self {
+        Self { view, ..self.clone() }
+    }
+
+    /// The size of each mode.
+    pub fn extents(&self) -> Vec<i64> {
+        self.view.layout().inner().extents()
+    }
+
+    /// The type of the elements.
+    pub fn ty(&self) -> Type {
+        self.storage.ty
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.storage.name
+    }
+
+    pub(super) fn bytes(&self) -> i64 {
+        i64::from(self.ty().bits() / 8)
+    }
+
+    /// Any operation of the algebra, as in `tensor.view(|t| zipped_divide(t, 8))`.
+    pub fn view(&self, change: impl FnOnce(&layout::Tensor) -> layout::Result<layout::Tensor>) -> Result<Self> {
+        change(&self.view).map(|view| self.viewing(view)).or_else(|why| refuse!("`{}`: {why}", self.name()))
+    }
+
+    /// With the first two modes exchanged.
+    pub fn transposed(&self) -> Result<Self> {
+        let mut modes: Vec<_> = Layout::column_major(self.view.shape())?.modes().collect();
+        if modes.len() < 2 {
+            refuse!("`{}` has one mode, and cannot be transposed", self.name());
+        }
+        modes.swap(0, 1);
+        self.view(|view| composition(view, Layout::from_modes(modes)?))
+    }
+
+    /// Without one mode, which is fixed at `index`.
+    pub fn at(&self, mode: usize, index: impl Into<Int>) -> Result<Self> {
+        let (index, extents) = (index.into(), self.extents());
+        let Some(&extent) = extents.get(mode).filter(|_| extents.len() > 1) else {
+            refuse!("`{}` has rank {}, so its mode {mode} cannot be fixed", self.name(), extents.len())
+        };
+        let (low, high) = index.range();
+        if low < 0 || high >= extent {
+            refuse!("an index into `{}` runs from {low} to {high}, but must stay within 0..{extent}", self.name());
+        }
+        let (mut fixed, leaves) = (self.clone(), self.view.layout().inner().mode(mode)?.shape().leaves());
+        let (start, mut step) = (self.view.coordinate(0)?.leaves(), extents[..mode].iter().product::<i64>());
+        for (digit, extent) in index.digits(&leaves).into_iter().zip(leaves).filter(|(_, extent)| *extent > 1) {
+            for ((origin, to), from) in fixed.origin.iter_mut().zip(self.view.coordinate(step)?.leaves()).zip(&start) {
+                *origin = &*origin + &digit * (to - from);
+            }
+            step *= extent;
+        }
+        let kept = (0..extents.len()).map(|other| if other == mode { Coord::Int(0) } else { Coord::Keep });
+        fixed.view(|view| slice(view, kept.collect::<Coord>()))
+    }
+
+    /// The tile with that index in each of the first modes: CuTe's `local_tile`. It may reach beyond the edge.
+    pub fn tile<const N: usize>(&self, shape: [i64; N], index: [Int; N]) -> Result<Self> {
+        index.into_iter().try_fold(self.view(|view| flat_divide(view, shape))?, |tiles, index| tiles.at(N, index))
+    }
+
+    fn thread(&self, threads: i64) -> Result<&Int> {
+        let block = self.storage.thread.range().1 + 1;
+        if threads != block {
+            refuse!("`{}` is partitioned among {threads} threads, but the block has {block}", self.name());
+        }
+        Ok(&self.storage.thread)
+    }
+
+    /// This thread's part of an operand, as (values, rows, columns): CuTe's `partition_A` and its kin.
+    pub fn partition(&self, mma: &TiledMma, operand: Operand) -> Result<Self> {
+        require_whole_tiles(self.name(), &self.extents(), mma, operand)?;
+        let (vmnk, rank) = (mma.thread_layout(), self.extents().len());
+        let (inverse, extents) = (right_inverse(vmnk)?, vmnk.extents());
+        if inverse.size() != vmnk.size() {
+            refuse!("the thread layout {vmnk} does not number its threads from 0 without a gap");
+        }
+        let place = self.thread(vmnk.size())?.through(&inverse).digits(&extents);
+        let [row, column] = [[1, 3], [2, 3], [1, 2]][operand as usize];
+        let index = (&place[column] * extents[row] + &place[row]) * extents[0] + &place[0];
+        let all = self.view(|view| mma.thrfrg(operand, view))?;
+        all.at(0, index)?.view(|view| slice(view, ((.., each_mode(rank)),)))
+    }
+
+    /// What this thread reads in a copy, as (values, rows, columns): CuTe's `partition_S`. Where the copy's tile does
+    /// not divide the tensor, the threads beyond it do nothing.
+    pub fn partition_source(&self, copy: &TiledCopy) -> Result<Self> {
+        self.partition_side(copy, Side::Source)
+    }
+
+    /// What this thread writes in a copy: CuTe's `partition_D`.
+    pub fn partition_destination(&self, copy: &TiledCopy) -> Result<Self> {
+        self.partition_side(copy, Side::Destination)
+    }
+
+    fn partition_side(&self, copy: &TiledCopy, side: Side) -> Result<Self> {
+        let (extents, mut all) = (self.extents(), self.view(|view| copy.tidfrg(side, view))?);
+        if extents.iter().zip(copy.tile_shape()).any(|(extent, tile)| extent % tile != 0) {
+            if self.view.layout().inner().depth() > 1 {
+                refuse!("the copy's tile {:?} does not divide the nested view of `{}`", copy.tile_shape(), self.name());
+            }
+            let last = self.place(self.view.size() - 1)?;
+            all.ends.extend(last.coordinates.into_iter().map(|coordinate| coordinate + 1).enumerate());
+        }
+        all.at(0, self.thread(copy.threads())?)?.view(|view| slice(view, (.., each_mode(extents.len()))))
+    }
+
+    /// A fragment, regrouped to line up with the partitions of `copy`. No register moves.
+    pub fn retile(&self, copy: &TiledCopy) -> Result<Self> {
+        self.view(|view| copy.retile(view))
+    }
+
+    /// A fragment or a partition of C as (rows, columns), the shape for reducing rows and for broadcasting along them.
+    pub fn as_matrix(&self, mma: &TiledMma) -> Result<Self> {
+        let own = mma.partition(Operand::C, &View::identity(mma.operand_tile(Operand::C))?, 0)?;
+        let (values, extents) = (own.layout().inner().mode(0)?, self.extents());
+        if extents.len() != 3 || extents[0] != values.size() {
+            refuse!("`{}` has the extents {extents:?}, which no part of C has", self.name());
+        }
+        let (mut modes, mut step) = ([Vec::new(), Vec::new()], 1);
+        for extent in values.shape().leaves() {
+            modes[usize::from(own.coordinate(step)?.leaves()[0] == 0)].push(Layout::new(extent, step)?);
+            step *= extent;
+        }
+        modes[0].push(Layout::new(extents[1], step)?);
+        modes[1].push(Layout::new(extents[2], step * extents[1])?);
+        let [rows, columns] = modes.map(Layout::from_modes);
+        self.view(|view| composition(view, Layout::from_modes([rows?, columns?])?))
+    }
+
+    /// A fragment of C as the fragment of A of the same matrix, which has those extents. It is refused unless each
+    /// element is in the lane that needs it.
+    pub fn as_operand_a(&self, mma: &TiledMma, extents: [i64; 2]) -> Result<Self> {
+        [Operand::A, Operand::C].into_iter().try_for_each(|it| require_whole_tiles(self.name(), &extents, mma, it))?;
+        let matrix = View::counting(Layout::column_major(extents)?);
+        let part = |operand, thread| mma.partition(operand, &matrix, thread);
+        let (c, a) = (part(Operand::C, 0)?, part(Operand::A, 0)?);
+        if c.layout().inner().extents() != self.extents() {
+            refuse!("`{}` is no fragment of C with the extents {extents:?}", self.name());
+        }
+        let slots = composition(&left_inverse(c.layout().inner())?, a.layout().inner());
+        let mut stays = slots.as_ref().is_ok_and(|slots| {
+            slots.offsets().is_ok_and(|slots| {
+                slots.into_iter().zip(0..).all(|(slot, i)| slot < c.size() && c.offset(slot) == a.offset(i))
+            })
+        });
+        for thread in 0..mma.thread_layout().size() {
+            stays &= part(Operand::C, thread)?.offset(0)? == part(Operand::A, thread)?.offset(0)?;
+        }
+        if !stays {
+            refuse!("the elements of `{}` would have to leave their lanes to become operand A", self.name());
+        }
+        self.view(|view| composition(view, slots?))
+    }
+
+    /// The view of one who has forgotten the storage's swizzle, if it has one.
+    pub(crate) fn without_swizzle(&self) -> Option<Self> {
+        let storage = Storage { layout: self.storage.layout.inner().clone().into(), ..Storage::clone(&self.storage) };
+        (self.storage.layout.swizzle().bits() > 0).then(|| Self { storage: storage.into(), ..self.clone() })
+    }
+
+    fn place(&self, index: i64) -> Result<Place> {
+        let own = self.view.coordinate(index)?.leaves().into_iter().chain(std::iter::repeat(0));
+        let coordinates: Vec<_> = self.origin.iter().zip(own).map(|(origin, own)| origin + own).collect();
+        let layout = &self.storage.layout;
+        let parts = coordinates.iter().zip(layout.inner().modes()).map(|(coordinate, mode)| coordinate.through(&mode));
+        let offset = parts.fold(Int::from(layout.offset()), |sum, part| sum + part).swizzled(layout.swizzle());
+        Ok(Place { coordinates, offset })
+    }
+
+    /// In the order of the view.
+    pub(super) fn places(&self) -> Result<Vec<Place>> {
+        let size = self.view.size();
+        if size > MAX_ELEMENTS {
+            refuse!("each thread would handle {size} elements of `{}`: is a partition missing?", self.name());
+        }
+        (0..size).map(|index| self.place(index)).collect()
+    }
+}
+
+pub(super) fn require_whole_tiles(name: &str, extents: &[i64], mma: &TiledMma, operand: Operand) -> Result<()> {
+    let tile = mma.operand_tile(operand);
+    if extents.len() < 2 || extents.iter().zip(tile).any(|(extent, tile)| extent % tile != 0) {
+        refuse!("`{name}` has the extents {extents:?}, but the MMA's tile of {operand:?} is {tile:?}");
+    }
+    Ok(())
+}

@@ -1,0 +1,144 @@
+//! Formulas over the elements of tensors.
+
+use std::ops::{Add, Div, Mul, Neg, Sub};
+use std::sync::Arc;
+
+use super::{Int, Tensor};
+
+/// A formula that [`Kernel::assign`](super::Kernel::assign) evaluates for each element.
+///
+/// It is made of `f32`s, [`Int`]s and references to tensors in registers, with `+`, `-`, `*`, `/` and the methods here.
+/// Each operation is done in f32 and rounds once, so the bits do not depend on what `ptxas` would fuse.
+#[derive(Clone, Debug)]
+pub struct Value(pub(super) Arc<Node>);
+
+/// A comparison of two [`Value`]s.
+#[derive(Clone, Debug)]
+pub struct Condition(pub(super) Value, pub(super) Value);
+
+#[derive(Debug)]
+pub(super) enum Node {
+    Constant(f32),
+    Index(Int),
+    Element(Tensor),
+    Coordinate(Tensor, usize),
+    /// An opcode, without its type.
+    Apply(&'static str, Vec<Value>),
+    Select(Condition, Value, Value),
+}
+
+impl Value {
+    fn apply<const N: usize>(opcode: &'static str, operands: [Self; N]) -> Self {
+        Self(Node::Apply(opcode, operands.into()).into())
+    }
+
+    /// `self × factor + term`, rounded once.
+    pub fn mul_add(self, factor: impl Into<Self>, term: impl Into<Self>) -> Self {
+        Self::apply("fma.rn", [self, factor.into(), term.into()])
+    }
+
+    /// The larger one, or the one that is no NaN.
+    pub fn max(self, other: impl Into<Self>) -> Self {
+        Self::apply("max", [self, other.into()])
+    }
+
+    /// The smaller one, or the one that is no NaN.
+    pub fn min(self, other: impl Into<Self>) -> Self {
+        Self::apply("min", [self, other.into()])
+    }
+
+    /// The magnitude.
+    pub fn abs(self) -> Self {
+        Self::apply("abs", [self])
+    }
+
+    /// `1 / self`
+    pub fn recip(self) -> Self {
+        Self::apply("rcp.rn", [self])
+    }
+
+    /// The square root.
+    pub fn sqrt(self) -> Self {
+        Self::apply("sqrt.rn", [self])
+    }
+
+    /// `2^self`, as the special function unit approximates it.
+    pub fn exp2(self) -> Self {
+        Self::apply("ex2.approx.ftz", [self])
+    }
+
+    /// The binary logarithm, as the special function unit approximates it.
+    pub fn log2(self) -> Self {
+        Self::apply("lg2.approx.ftz", [self])
+    }
+
+    /// The hyperbolic tangent, as the special function unit approximates it.
+    pub fn tanh(self) -> Self {
+        Self::apply("tanh.approx", [self])
+    }
+
+    /// `self <= other`. Coordinates and [`Int`]s are compared exactly, and at no cost where their ranges decide.
+    pub fn is_at_most(self, other: impl Into<Self>) -> Condition {
+        Condition(self, other.into())
+    }
+}
+
+impl Condition {
+    /// The first where it holds, and else the second.
+    pub fn select(self, yes: impl Into<Value>, no: impl Into<Value>) -> Value {
+        Value(Node::Select(self, yes.into(), no.into()).into())
+    }
+}
+
+impl Tensor {
+    /// Each element.
+    pub fn value(&self) -> Value {
+        self.into()
+    }
+
+    /// Each element's coordinate along an axis of the whole tensor that this is a view of.
+    pub fn coordinate(&self, axis: usize) -> Value {
+        Value(Node::Coordinate(self.clone(), axis).into())
+    }
+}
+
+impl From<f32> for Value {
+    fn from(constant: f32) -> Self {
+        Self(Node::Constant(constant).into())
+    }
+}
+
+impl From<Int> for Value {
+    fn from(index: Int) -> Self {
+        Self(Node::Index(index).into())
+    }
+}
+
+impl From<&Tensor> for Value {
+    fn from(tensor: &Tensor) -> Self {
+        Self(Node::Element(tensor.clone()).into())
+    }
+}
+
+macro_rules! operators {
+    ($type:ty: $($trait:ident $method:ident $opcode:literal),+) => {
+        $(impl<T: Into<Value>> $trait<T> for $type {
+            type Output = Value;
+
+            fn $method(self, other: T) -> Value {
+                Value::apply($opcode, [self.into(), other.into()])
+            }
+        })+
+
+        impl Neg for $type {
+            type Output = Value;
+
+            fn neg(self) -> Value {
+                Value::apply("neg", [self.into()])
+            }
+        }
+    };
+}
+
+operators!(Value: Add add "add.rn", Sub sub "sub.rn", Mul mul "mul.rn", Div div "div.rn");
+operators!(&Tensor: Add add "add.rn", Sub sub "sub.rn", Mul mul "mul.rn", Div div "div.rn");

@@ -1,0 +1,101 @@
+//! The settings that all scenarios have, and the tiled MMA that follows from them.
+
+use lanescope_layout::atom::{MmaAtom, Shape};
+use lanescope_layout::banks::LANES;
+use lanescope_layout::{Layout, TiledMma};
+use lanescope_sim::Type;
+
+use super::fault::{DIRECT_GROUPING, Fault, Plant};
+use super::smem::Smem;
+use crate::{Result, refuse};
+
+const MAX_WARPS: i64 = 32;
+const MAX_STAGES: i64 = 16;
+const MAX_TILE: i64 = 1024;
+const THREAD_REGISTERS: i64 = 255;
+const BLOCK_REGISTERS: i64 = 65536;
+/// The reference keeps each element as an f64.
+const MAX_ELEMENTS: i64 = 1 << 26;
+const MAX_PRODUCTS: i64 = 1 << 37;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Common {
+    pub(super) ty: Type,
+    pub(super) warps: [i64; 3],
+    pub(super) stages: i64,
+    pub(super) smem: Smem,
+    pub(super) fault: Option<&'static Fault>,
+    pub(super) seed: u64,
+}
+
+/// The axis along which an operand's elements are neighbours.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Major {
+    K,
+    Mn,
+}
+
+impl Major {
+    /// From (M or N, K) to (rows, contiguous columns).
+    pub(super) fn in_memory<T>(self, [mn, k]: [T; 2]) -> [T; 2] {
+        if self == Self::K { [mn, k] } else { [k, mn] }
+    }
+}
+
+pub(super) fn tiles(extent: i64, tile: i64) -> i64 {
+    (extent - 1) / tile + 1
+}
+
+/// `products` are the factors of the number of multiplications, those of padding included.
+pub(super) fn require_size(shapes: &[&[i64]], products: &[i64]) -> Result<()> {
+    let size = |factors: &[i64]| factors.iter().copied().fold(1, i64::saturating_mul);
+    if shapes.iter().map(|shape| size(shape)).fold(0, i64::saturating_add) > MAX_ELEMENTS {
+        refuse!("the tensors would have more than 2^{} elements together", MAX_ELEMENTS.ilog2());
+    }
+    if size(products) > MAX_PRODUCTS {
+        refuse!("the kernel would do more than 2^{} multiplications", MAX_PRODUCTS.ilog2());
+    }
+    Ok(())
+}
+
+impl Common {
+    pub(super) fn new(warps: [i64; 3]) -> Self {
+        Self { ty: Type::F16, warps, stages: 2, smem: Smem::Swizzled, fault: None, seed: 0 }
+    }
+
+    /// The tiled MMA for products of these block tiles, whose accumulators are all live at once.
+    pub(super) fn tiled_mma(&self, tiles: &[[i64; 3]], plant: &Plant) -> Result<TiledMma> {
+        let ([down, across, along_k], bits) = (self.warps, self.ty.bits() as usize);
+        if along_k > 1 {
+            refuse!("warps along K would each hold a part of every sum, and this kernel does not add those up");
+        }
+        if down.saturating_mul(across) > MAX_WARPS {
+            refuse!("a block has at most {MAX_WARPS} warps, not {down}×{across}");
+        }
+        if self.stages > MAX_STAGES || tiles.as_flattened().iter().any(|&extent| extent > MAX_TILE) {
+            refuse!("there can be at most {MAX_STAGES} stages, and a tile's extents go up to {MAX_TILE}");
+        }
+        let shape = Shape::new(16, 8, 256 / bits);
+        let mut covered = [shape.m as i64 * down, shape.n as i64 * across, shape.k as i64];
+        // One `ldmatrix.x4` fills two fragments of B. It takes them along N, unless the mistake needs them along K.
+        if plant.fault == Some(&DIRECT_GROUPING) {
+            covered[2] *= 2;
+        } else if tiles.iter().all(|tile| tile[1] % (2 * covered[1]) == 0) {
+            covered[1] *= 2;
+        }
+        for (tile, axis) in tiles.iter().flat_map(|tile| (0..3).map(move |axis| (tile, axis))) {
+            let (extent, step, name) = (tile[axis], covered[axis], ["M", "N", "K"][axis]);
+            if extent % step != 0 {
+                refuse!("a tile has {extent} in {name}, but {down}×{across} warps of {shape} cover {step} at a time");
+            }
+        }
+        let threads = down * across * LANES as i64;
+        let needed = tiles.iter().map(|[m, n, _]| m * n).sum::<i64>() / threads;
+        let limit = THREAD_REGISTERS.min(BLOCK_REGISTERS / threads);
+        if needed >= limit {
+            refuse!("the accumulators alone take {needed} of a thread's {limit} registers: use a smaller tile");
+        }
+        let Some(atom) = MmaAtom::dense(shape, bits) else { refuse!("there is no mma for {}", self.ty.name()) };
+        Ok(TiledMma::new(&atom, &Layout::column_major((down, across))?, covered)?)
+    }
+}

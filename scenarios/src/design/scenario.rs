@@ -1,0 +1,80 @@
+//! A built kernel, with its inputs and its reference.
+
+use lanescope_sim::{Device, Gpu, Options, Report, Type};
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+use rand_distr::StandardNormal;
+
+use super::{Design, Problem, Reference, attention, gemm, pipeline};
+use crate::Result;
+use crate::builder::{Buffer, Loaded, Program};
+
+/// The kernel of a [`Design`]. Its last buffer is the output.
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    pub(super) design: Design,
+    pub(super) program: Program,
+}
+
+impl Scenario {
+    /// The PTX and its launch.
+    pub fn program(&self) -> &Program {
+        &self.program
+    }
+
+    /// The path and the text of each Rust file that the line information refers to.
+    pub fn sources(&self) -> Vec<(&'static str, &'static str)> {
+        let own = if matches!(self.design.problem, Problem::Gemm(_)) { gemm::SOURCE } else { attention::SOURCE };
+        vec![own, pipeline::SOURCE]
+    }
+
+    fn buffers(&self) -> (&Buffer, &[Buffer]) {
+        self.program.buffers.split_last().expect("each scenario has an output")
+    }
+
+    /// Loads the kernel and fills its inputs from the seed: floats are standard normal, and integers uniform.
+    pub fn load(&self, device: &mut Device) -> Result<Loaded> {
+        let mut loaded = self.program.load(device)?;
+        let mut random = Xoshiro256PlusPlus::seed_from_u64(self.design.common.seed);
+        for Buffer { name, ty, .. } in self.buffers().1 {
+            loaded.write(device, name, |_| match ty {
+                Type::S8 => random.random::<i8>().into(),
+                _ => random.sample(StandardNormal),
+            })?;
+        }
+        if let Problem::Gemm(gemm) = &self.design.problem {
+            loaded.launch.intents.push(gemm.intent());
+        }
+        Ok(loaded)
+    }
+
+    /// What the output should be, for the inputs that are on the device.
+    pub fn reference(&self, device: &Device, loaded: &Loaded) -> Result<Reference> {
+        let (read, ty) = (|name| loaded.read(device, name), self.design.common.ty);
+        Ok(match &self.design.problem {
+            Problem::Gemm(gemm) => Reference::gemm(gemm, ty, device.gpu().arch, [read("A")?, read("B")?]),
+            Problem::Attention(attention) => Reference::attention(attention, ty, [read("Q")?, read("K")?, read("V")?]),
+        })
+    }
+
+    /// Compares the output of a run with the reference, and adds the verdict to its report.
+    pub fn verify(&self, device: &Device, loaded: &Loaded, report: &mut Report) -> Result<()> {
+        let Buffer { name, shape, .. } = self.buffers().0;
+        match report.complete {
+            true => self.reference(device, loaded)?.judge(name, shape, &loaded.read(device, name)?, report),
+            false => report.notes.push(format!("`{name}` was not compared, since the run stopped early")),
+        }
+        if let Some(fault) = self.design.common.fault {
+            report.notes.push(format!("the planted fault is `{}`: {}", fault.name, fault.about));
+        }
+        Ok(())
+    }
+
+    /// Loads, launches and verifies, on a device of its own.
+    pub fn run(&self, gpu: &'static Gpu, options: &Options) -> Result<Report> {
+        let mut device = Device::new(gpu);
+        let loaded = self.load(&mut device)?;
+        let mut report = device.launch(&loaded.module, &loaded.launch, options)?;
+        self.verify(&device, &loaded, &mut report).map(|()| report)
+    }
+}

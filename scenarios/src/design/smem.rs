@@ -1,0 +1,129 @@
+//! Layouts for a tile in shared memory.
+
+use lanescope_layout::calc::Calculator;
+use lanescope_layout::{Layout, Swizzle, SwizzledLayout, tile_to_shape};
+
+use crate::builder::gcd;
+use crate::{Result, refuse};
+
+/// The widest `cp.async`, and a row of `ldmatrix`.
+pub(super) const CHUNK_BYTES: i64 = 16;
+/// One pass through all banks.
+const LINE_BYTES: i64 = 128;
+const MAX_PERIOD: i64 = 1 << 20;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Smem {
+    Plain,
+    Padded,
+    Swizzled,
+    /// With the text that it was read from.
+    Swizzle(Swizzle, String),
+    /// Of rows and contiguous columns. It is repeated to fill the tile.
+    Atom(SwizzledLayout, String),
+}
+
+/// How fragments are loaded.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Reader {
+    /// By `ldmatrix`: 16 bytes of each of eight rows.
+    Matrices,
+    /// One by one, where rows run along M or N: eight neighbours in each of four rows. Those rows are neighbours for
+    /// tf32, and four apart for bytes.
+    Elements,
+}
+
+/// One stage, as it lies in memory.
+#[derive(Clone, Copy)]
+pub(super) struct Tile {
+    pub(super) rows: i64,
+    pub(super) columns: i64,
+    pub(super) bytes: i64,
+    pub(super) reader: Reader,
+}
+
+impl Tile {
+    /// The columns of a swizzled band: a power of two, and at most a line.
+    pub(super) fn band(self) -> i64 {
+        gcd(LINE_BYTES / self.bytes, self.columns)
+    }
+
+    /// What one request reads of a row. Rows that are read together must be moved apart by that.
+    fn run_bytes(self) -> i64 {
+        if self.reader == Reader::Elements && self.bytes == 4 { 2 * CHUNK_BYTES } else { CHUNK_BYTES }
+    }
+
+    fn swizzled_atom(self) -> Result<SwizzledLayout> {
+        let [band, run, line, element] =
+            [self.band() * self.bytes, self.run_bytes(), LINE_BYTES, self.bytes].map(i64::ilog2);
+        // In bits of a byte's offset: how many change, and where those start that tell the rows apart.
+        let (bits, rows_from) = match (self.reader, self.bytes) {
+            (Reader::Elements, 1) => (2, band + 2),
+            _ => (band.saturating_sub(run), line),
+        };
+        let swizzle = Swizzle::new(bits, run - element, (rows_from - run) as i32)?;
+        Ok(SwizzledLayout::new(swizzle, 0, Layout::row_major((8, self.band()))?))
+    }
+}
+
+impl Smem {
+    pub(super) fn parse(text: &str) -> Result<Self> {
+        let value = match text {
+            "plain" => return Ok(Self::Plain),
+            "padded" => return Ok(Self::Padded),
+            "swizzled" => return Ok(Self::Swizzled),
+            _ => Calculator::default().evaluate(text).result,
+        };
+        let value = value.or_else(|why| refuse!("expected plain, padded, swizzled, a swizzle or a layout ({why})"))?;
+        if let Some(swizzle) = value.as_swizzle() {
+            return Ok(Self::Swizzle(swizzle, text.into()));
+        }
+        let Some(atom) = value.as_layout().filter(|layout| layout.inner().rank() == 2) else {
+            refuse!("expected a swizzle or a layout of rank 2, but that is {value}")
+        };
+        let mut modes: Vec<_> = atom.inner().modes().collect();
+        if modes[0].size() > 1 && modes[0].eval(1)? == 1 {
+            modes.reverse();
+        }
+        Ok(Self::Atom(SwizzledLayout::new(atom.swizzle(), atom.offset(), Layout::from_modes(modes)?), text.into()))
+    }
+
+    pub(super) fn name(&self) -> &str {
+        match self {
+            Self::Plain => "plain",
+            Self::Padded => "padded",
+            Self::Swizzled => "swizzled",
+            Self::Swizzle(_, text) | Self::Atom(_, text) => text,
+        }
+    }
+
+    /// (row, column, stage) → offset
+    pub(super) fn layout(&self, tile: Tile, stages: i64) -> Result<SwizzledLayout> {
+        let Tile { rows, columns, bytes, .. } = tile;
+        if columns * bytes % CHUNK_BYTES != 0 {
+            refuse!("a tile's rows have {} bytes, but they are copied in chunks of {CHUNK_BYTES}", columns * bytes);
+        }
+        let pitched = |pitch| Layout::new((rows, columns), (pitch, 1));
+        let stage: SwizzledLayout = match self {
+            Self::Plain => pitched(columns)?.into(),
+            Self::Padded => pitched(columns + tile.run_bytes() / bytes)?.into(),
+            Self::Swizzled => tile_to_shape(&tile.swizzled_atom()?, (rows, columns))?,
+            Self::Swizzle(swizzle, _) => SwizzledLayout::new(*swizzle, 0, pitched(columns)?),
+            Self::Atom(atom, _) => {
+                if [rows, columns].into_iter().zip(atom.inner().extents()).any(|(whole, part)| whole % part != 0) {
+                    refuse!("the layout {atom} does not divide a tile of {rows} rows and {columns} contiguous columns");
+                }
+                tile_to_shape(atom, (rows, columns))?
+            }
+        };
+        // Each stage starts where the swizzle and the banks do.
+        let (swizzle, span) = (stage.swizzle(), stage.inner().cosize()?);
+        let period = 1 << (swizzle.bits() + swizzle.base() + swizzle.shift().unsigned_abs());
+        if period.max(span) > MAX_PERIOD {
+            refuse!("the layout {stage} takes more shared memory than any GPU has");
+        }
+        let stride = span + (-span).rem_euclid(period.max(LINE_BYTES / bytes));
+        let modes = Layout::from_modes(stage.inner().modes().chain([Layout::new(stages, stride)?]))?;
+        Ok(SwizzledLayout::new(swizzle, stage.offset(), modes))
+    }
+}

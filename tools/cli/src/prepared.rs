@@ -1,0 +1,123 @@
+//! A launch that is ready to run, from a launch file or from a scenario.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use lanescope_scenarios::Scenario;
+use lanescope_scenarios::builder::Loaded;
+use lanescope_sim::{Device, Error, Gpu, Launch, Location, Module, Options, Report, Text};
+
+use crate::Failure;
+use crate::files::{Ptx, find_source};
+use crate::flags::Flags;
+use crate::launch_file::{Buffer, LaunchFile};
+use crate::tensor::DType;
+
+pub(crate) struct Prepared {
+    pub(crate) ptx: Ptx,
+    pub(crate) device: Device,
+    pub(crate) buffers: Vec<Buffer>,
+    pub(crate) origin: Origin,
+}
+
+pub(crate) enum Origin {
+    File { path: PathBuf, file: LaunchFile, module: Module, launch: Launch },
+    Scenario(Scenario, Loaded),
+}
+
+impl Origin {
+    fn kernel(&self) -> (&Module, &Launch) {
+        match self {
+            Self::File { module, launch, .. } | Self::Scenario(_, Loaded { module, launch, .. }) => (module, launch),
+        }
+    }
+}
+
+impl Prepared {
+    pub(crate) fn from_file(path: &Path, gpu: &'static Gpu) -> Result<Self, Failure> {
+        let file = LaunchFile::read(path)?;
+        let (ptx, mut device) = (Ptx::read(&file.ptx)?, Device::new(gpu));
+        let module = device.load(&ptx.text).map_err(|error| ptx.explain(error))?;
+        let (launch, buffers) = file.set_up(&mut device).map_err(|why| format!("{}: {why}", path.display()))?;
+        Ok(Self { ptx, device, buffers, origin: Origin::File { path: path.into(), file, module, launch } })
+    }
+
+    pub(crate) fn from_scenario(scenario: Scenario, gpu: &'static Gpu) -> Result<Self, Failure> {
+        let mut device = Device::new(gpu);
+        let (loaded, program) = (scenario.load(&mut device)?, scenario.program());
+        let buffers = program.buffers.iter().zip(&loaded.launch.tensors).map(|(buffer, tensor)| {
+            let (name, dtype, shape) = (buffer.name.clone(), DType::of(buffer.ty), buffer.shape.clone());
+            let bytes = shape.iter().product::<u64>() as usize * dtype.bytes();
+            Buffer { name, address: tensor.address, dtype, shape, bytes, expected: None }
+        });
+        let ptx = Ptx { path: "kernel.ptx".into(), text: program.ptx.clone() };
+        Ok(Self { ptx, device, buffers: buffers.collect(), origin: Origin::Scenario(scenario, loaded) })
+    }
+
+    pub(crate) fn simulate<T>(
+        &mut self,
+        flags: &Flags,
+        run: impl FnOnce(&mut Device, &Module, &Launch, Options) -> Result<T, Error>,
+    ) -> Result<T, Failure> {
+        let (module, launch) = self.origin.kernel();
+        flags
+            .with_options(|options| run(&mut self.device, module, launch, options))
+            .map_err(|error| self.explain(error))
+    }
+
+    /// Adds a `mismatch` for each buffer that differs from its expected tensor, or from the scenario's reference.
+    pub(crate) fn verify(&self, report: &mut Report) -> Result<(), Failure> {
+        if let Origin::Scenario(scenario, loaded) = &self.origin {
+            scenario.verify(&self.device, loaded, report)?;
+        }
+        for (buffer, expected) in self.buffers.iter().filter_map(|buffer| Some((buffer, buffer.expected.as_ref()?))) {
+            if !report.complete {
+                report.notes.push(format!("`{}` was not compared, since the run stopped early", buffer.name));
+                continue;
+            }
+            match expected.compare(&buffer.name, buffer.dtype, &self.contents(buffer)?) {
+                Some(finding) => report.findings.push(finding),
+                None => report.notes.push(format!("`{}` matches the expected tensor", buffer.name)),
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn contents(&self, buffer: &Buffer) -> Result<Vec<u8>, Failure> {
+        let mut data = vec![0; buffer.bytes];
+        self.device.read(buffer.address, &mut data).map(|()| data).map_err(|error| self.explain(error))
+    }
+
+    /// For [`write_safetensors`](crate::tensor::write_safetensors).
+    pub(crate) fn reader(&self) -> impl Fn(&Buffer, usize, &mut [u8]) -> io::Result<()> {
+        |buffer, offset, piece| self.device.read(buffer.address + offset as u64, piece).map_err(io::Error::other)
+    }
+
+    pub(crate) fn explain(&self, error: Error) -> Failure {
+        match (error, &self.origin) {
+            (Error::Launch(why), Origin::File { path, .. }) => format!("{}: {why}", path.display()).into(),
+            (other, _) => self.ptx.explain(other),
+        }
+    }
+
+    /// Calls `render` with a renderer that can quote the sources of these locations.
+    pub(crate) fn render<'a>(
+        &self,
+        locations: impl Iterator<Item = &'a Location>,
+        render: impl FnOnce(&Text) -> String,
+    ) -> String {
+        let files: BTreeSet<&str> = locations.filter(|at| !at.inlined).filter_map(|at| at.file.as_deref()).collect();
+        let find = |name: &str| match &self.origin {
+            Origin::File { file, .. } => find_source(name, &[file.ptx.parent().unwrap_or(&file.folder), &file.folder]),
+            Origin::Scenario(scenario, _) => {
+                let mut sources = scenario.sources().into_iter();
+                sources.find(|(path, _)| path.replace('\\', "/") == name).map(|(_, text)| (name.into(), text.into()))
+            }
+        };
+        let sources: Vec<_> = files.into_iter().filter_map(|file| Some((file, find(file)?))).collect();
+        let mut text = Text::new(&self.ptx.path, &self.ptx.text);
+        sources.iter().for_each(|(file, (path, source))| text.add_source(file, path, source));
+        render(&text)
+    }
+}

@@ -1,0 +1,60 @@
+//! Writes a scenario as a folder that `lanescope run` takes.
+
+use std::fmt::Write;
+use std::fs;
+use std::path::Path;
+
+use lanescope_scenarios::Design;
+
+use super::{Choices, describe};
+use crate::Failure;
+use crate::files::{Pending, cannot};
+use crate::launch_file::Buffer;
+use crate::prepared::{Origin, Prepared};
+use crate::tensor::{DType, write_safetensors};
+
+pub(super) fn emit(folder: &Path, name: &str, design: &Design, prepared: &Prepared) -> Result<Vec<Pending>, Failure> {
+    let (Origin::Scenario(scenario, loaded), [inputs @ .., output]) = (&prepared.origin, &prepared.buffers[..]) else {
+        return Ok(Vec::new());
+    };
+    let (launch, reference) = (&loaded.launch, scenario.reference(&prepared.device, loaded)?);
+    let names: Vec<_> = prepared.buffers.iter().map(|buffer| &buffer.name).collect();
+    let mut toml = format!(
+        "# {}\nptx    = \"kernel.ptx\"\ngrid   = {:?}\nblock  = {:?}\nshared = {}\nargs   = {names:?}\n",
+        describe(name, design, &Choices::new()).replace(['\n', '\r'], " "),
+        launch.grid,
+        launch.block,
+        launch.shared,
+    );
+    launch.intents.iter().for_each(|intent| _ = writeln!(toml, "intent = \"{intent}\""));
+    toml += "\n[buffers]\n";
+    inputs.iter().for_each(|input| _ = writeln!(toml, "{} = {{ file = \"inputs.safetensors\" }}", input.name));
+    let Buffer { name, dtype, shape, .. } = output;
+    let bound = reference.bounds.iter().copied().fold(0.0, f64::max);
+    let expect = format!("{{ file = \"reference.safetensors\", atol = {bound:.2e} }}");
+    _ = writeln!(toml, "{name} = {{ dtype = \"{dtype}\", shape = {shape:?}, expect = {expect} }}");
+
+    fs::create_dir_all(folder).map_err(|error| cannot("create", folder, error))?;
+    let file = |name: &str| Pending::new(&folder.join(name));
+    let values: Vec<u8> = reference.values.iter().flat_map(|value| value.to_le_bytes()).collect();
+    let in_f64 = Buffer {
+        name: name.clone(),
+        dtype: DType::F64,
+        shape: shape.clone(),
+        bytes: values.len(),
+        address: 0,
+        expected: None,
+    };
+    let read = |_: &Buffer, offset: usize, piece: &mut [u8]| std::io::Read::read_exact(&mut &values[offset..], piece);
+    let mut files = vec![
+        file("inputs.safetensors")?.write(|to| write_safetensors(to, inputs, prepared.reader()))?,
+        file("reference.safetensors")?.write(|to| write_safetensors(to, &[in_f64], read))?,
+    ];
+    // Findings quote the sources that they find beside the PTX.
+    for (path, text) in
+        [("kernel.ptx", &prepared.ptx.text[..]), ("launch.toml", &toml)].into_iter().chain(scenario.sources())
+    {
+        files.push(file(path.rsplit(['/', '\\']).next().unwrap_or(path))?.write(|to| to.write_all(text.as_bytes()))?);
+    }
+    Ok(files)
+}

@@ -1,0 +1,85 @@
+//! `lanescope scenario`
+
+mod emit;
+mod settings;
+mod sweep;
+
+use std::fmt::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use lanescope_scenarios::Design;
+
+use self::settings::{Choices, FlashAttention, Gemm, Kind, Settings};
+use crate::prepared::Prepared;
+use crate::run::RunFlags;
+use crate::{Failure, print};
+
+const SWEEPS: &str = "Several values for a setting, as in `--smem plain,swizzled --stages 2,3`, make a sweep.";
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Arguments {
+    /// C = A·B, with a pipeline of cp.async stages
+    #[command(after_help = SWEEPS)]
+    Gemm(Options<Gemm>),
+    /// Flash attention, forward
+    #[command(after_help = SWEEPS)]
+    FlashAttention(Options<FlashAttention>),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Options<K: Kind> {
+    /// A file of settings, as in `tile = "64x64x32"`; flags take precedence
+    #[arg(value_name = "SETTINGS.toml")]
+    file: Option<PathBuf>,
+    /// Write kernel.ptx, launch.toml and the inputs; in a sweep, a folder for each
+    #[arg(long, value_name = "FOLDER")]
+    emit: Option<PathBuf>,
+    #[command(flatten)]
+    flags: RunFlags,
+    #[command(flatten)]
+    settings: Settings<K>,
+}
+
+pub(crate) fn scenario(arguments: &Arguments) -> Result<ExitCode, Failure> {
+    match arguments {
+        Arguments::Gemm(options) => options.run(),
+        Arguments::FlashAttention(options) => options.run(),
+    }
+}
+
+impl<K: Kind> Options<K> {
+    fn run(&self) -> Result<ExitCode, Failure> {
+        let (Self { flags, emit, .. }, choices) = (self, self.settings.choices(self.file.as_deref())?);
+        if choices.get("fault").is_some_and(|values| values == &["list"]) {
+            return print(&list_faults(&K::design())).map(|()| ExitCode::SUCCESS);
+        }
+        flags.try_outputs()?;
+        let designs = sweep::combinations(K::design(), &choices)?;
+        let [design] = &designs[..] else { return sweep::sweep(K::NAME, &designs, &choices, flags, emit.as_deref()) };
+        let mut prepared = Prepared::from_scenario(design.build()?, flags.machine.arch)?;
+        let report = flags.simulate(&mut prepared)?;
+        let files = emit.as_ref().map_or(Ok(Vec::new()), |folder| emit::emit(folder, K::NAME, design, &prepared))?;
+        print(&format!("{}\n\n", describe(K::NAME, design, &Choices::new())))?;
+        flags.deliver(&prepared, &report, files)
+    }
+}
+
+/// The command that gives this design, without the settings that are `varied`.
+fn describe(name: &str, design: &Design, varied: &Choices) -> String {
+    let mut text = format!("lanescope scenario {name}");
+    for setting in design.settings().into_iter().filter(|it| varied.get(it.name).is_none_or(|values| values.len() < 2))
+    {
+        let quote = if setting.value.chars().all(|c| c.is_alphanumeric() || c == '-') { "" } else { "'" };
+        if setting.value != "none" {
+            _ = write!(text, " --{}={quote}{}{quote}", setting.name, setting.value);
+        }
+    }
+    text
+}
+
+fn list_faults(design: &Design) -> String {
+    let line =
+        |fault: &&lanescope_scenarios::Fault| format!("{:24}{:16}{}\n", fault.name, fault.kind.name(), fault.about);
+    design.faults().iter().map(line).collect()
+}

@@ -1,0 +1,120 @@
+//! Runs every combination of the settings' values, and ranks them.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::process::ExitCode;
+
+use lanescope_scenarios::Design;
+use lanescope_sim::{Report, Severity, Text};
+use serde::Serialize;
+
+use super::{Choices, describe, emit::emit};
+use crate::files::Pending;
+use crate::prepared::Prepared;
+use crate::run::RunFlags;
+use crate::{Failure, print};
+
+const MAX_COMBINATIONS: usize = 1024;
+
+#[derive(Serialize)]
+struct Row {
+    settings: BTreeMap<&'static str, String>,
+    #[serde(flatten)]
+    outcome: Outcome,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Outcome {
+    Ran { wavefronts: u64, conflicts: u64, shared_bytes: u32, report: Box<Report> },
+    Refused { refused: String },
+}
+
+pub(super) fn combinations(design: Design, choices: &Choices) -> Result<Vec<Design>, Failure> {
+    choices.iter().try_fold(vec![design], |designs, (name, values)| {
+        match designs.len().saturating_mul(values.len()) {
+            0 => return Err(format!("the list of `{name}` is empty").into()),
+            1..=MAX_COMBINATIONS => {}
+            _ => return Err(format!("a sweep can have at most {MAX_COMBINATIONS} combinations").into()),
+        }
+        let each = designs.iter().flat_map(|design| values.iter().map(|value| design.clone().with(name, value)));
+        Ok(each.collect::<Result<_, _>>()?)
+    })
+}
+
+impl Outcome {
+    fn rank(&self) -> (u8, u64, u32) {
+        match self {
+            Self::Ran { wavefronts, shared_bytes, report, .. } => {
+                (report.has_errors().into(), *wavefronts, *shared_bytes)
+            }
+            Self::Refused { .. } => (2, 0, 0),
+        }
+    }
+
+    fn cells(&self) -> Vec<String> {
+        match self {
+            Self::Ran { wavefronts, conflicts, shared_bytes, report } => {
+                let errors = report.findings.iter().filter(|finding| finding.severity == Severity::Error);
+                let mut kinds: Vec<_> = errors.map(|finding| finding.kind.name()).collect();
+                kinds.dedup();
+                let verdict = if kinds.is_empty() { "right".into() } else { kinds.join(", ") };
+                vec![wavefronts.to_string(), conflicts.to_string(), shared_bytes.to_string(), verdict]
+            }
+            Self::Refused { refused } => ["-", "-", "-", &format!("refused: {refused}")].map(String::from).into(),
+        }
+    }
+}
+
+pub(super) fn sweep(
+    name: &str,
+    designs: &[Design],
+    choices: &Choices,
+    flags: &RunFlags,
+    folder: Option<&Path>,
+) -> Result<ExitCode, Failure> {
+    if flags.out.is_some() || !flags.checks().banks {
+        return Err("a sweep needs the `banks` check, and has no single set of buffers for `--out`".to_owned().into());
+    }
+    let names = designs[0].settings().into_iter().map(|setting| setting.name);
+    let varied: Vec<_> = names.filter(|&name| choices.get(name).is_some_and(|values| values.len() > 1)).collect();
+    let mut rows = Vec::new();
+    for (number, design) in (1..).zip(designs) {
+        let settings: BTreeMap<_, _> = design.settings().into_iter().map(|it| (it.name, it.value)).collect();
+        let run = || {
+            let scenario = design.build()?;
+            let shared_bytes = scenario.program().shared;
+            let mut prepared = Prepared::from_scenario(scenario, flags.machine.arch)?;
+            Ok::<_, Failure>((flags.simulate(&mut prepared)?, shared_bytes, prepared))
+        };
+        let outcome = match run() {
+            Err(Failure::Message(refused)) => Outcome::Refused { refused },
+            Err(other) => return Err(other),
+            Ok((report, shared_bytes, prepared)) => {
+                if let Some(folder) = folder {
+                    let words = varied.iter().map(|name| settings[name].replace(|c: char| !c.is_alphanumeric(), ""));
+                    let own = words.fold(format!("{number:02}"), |own, word| format!("{own}-{word:.20}"));
+                    emit(&folder.join(own), name, design, &prepared)?.into_iter().try_for_each(Pending::commit)?;
+                }
+                let traffic = report.shared.iter().map(|line| line.traffic);
+                let (wavefronts, ideal) = traffic.fold((0, 0), |sum, it| (sum.0 + it.wavefronts, sum.1 + it.ideal));
+                Outcome::Ran { wavefronts, conflicts: wavefronts - ideal, shared_bytes, report: report.into() }
+            }
+        };
+        rows.push(Row { settings, outcome });
+    }
+    rows.sort_by_key(|row| row.outcome.rank());
+
+    let heads = varied.iter().copied().chain(["wavefronts", "conflicts", "shared bytes", "verdict"]).map(String::from);
+    let cells = |row: &Row| varied.iter().map(|name| row.settings[name].clone()).chain(row.outcome.cells()).collect();
+    let lines = [heads.collect()].into_iter().chain(rows.iter().map(cells)).collect();
+    let table = Text::table(lines, |column| (varied.len()..varied.len() + 3).contains(&column));
+    if matches!(rows[0].outcome, Outcome::Refused { .. }) {
+        return Err(format!("no combination can be run\n{table}").into());
+    }
+    let whole = serde_json::json!({ "schema": 1, "sweep": rows });
+    let json = flags.json.as_ref().map(|path| Pending::new(path)?.write_json(&whole)).transpose()?;
+    print(&format!("{}\n\n{table}", describe(name, &designs[0], choices)))?;
+    json.into_iter().try_for_each(Pending::commit)?;
+    Ok(ExitCode::from(u8::from(rows.iter().any(|row| row.outcome.rank().0 == 1))))
+}
