@@ -113,7 +113,7 @@ impl Smem {
                 if [rows, columns].into_iter().zip(atom.inner().extents()).any(|(whole, part)| whole % part != 0) {
                     refuse!("the layout {atom} does not divide a tile of {rows} rows and {columns} contiguous columns");
                 }
-                tile_to_shape(atom, (rows, columns))?
+                tile_to_shape(atom, (rows, columns)).or_else(|why| refuse!("the layout cannot be repeated: {why}"))?
             }
         };
         // Each stage starts where the swizzle and the banks do.

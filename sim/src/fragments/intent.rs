@@ -13,7 +13,7 @@ struct Indexed {
 }
 
 pub(super) struct Intent {
-    text: String,
+    pub(super) text: String,
     output: Indexed,
     factors: [Indexed; 2],
 }

@@ -101,7 +101,13 @@ impl<'a> Fragments<'a> {
         let survey = self.survey;
         let findings = self.verdicts.findings(|pc| racing.is_some_and(|racing| racing.contains(&pc)));
         report.computed = self.outputs.computed(survey, report.complete);
-        if findings.is_empty() && report.complete {
+        if racing.is_some_and(|racing| !racing.is_empty()) {
+            let skipped = survey
+                .intents
+                .iter()
+                .map(|it| format!("the intent `{}` was not checked, since the kernel races", it.text));
+            report.notes.extend(skipped);
+        } else if findings.is_empty() && report.complete {
             survey.intents.iter().for_each(|intent| intent.judge(survey, &self.outputs, report));
         }
         report.findings.extend(findings);
