@@ -2,15 +2,15 @@
 
 /// How a tensor core adds products: see [`crate::Mma`] for the step that these parameters describe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Accumulation {
+pub struct Accumulation {
     /// The most products in one step.
-    pub(crate) products: usize,
+    pub products: usize,
     /// The bits that each term keeps below the step's exponent.
-    pub(crate) kept_bits: i32,
+    pub kept_bits: i32,
     /// The lowest exponent of a step, with an f32 and with an f16 accumulator.
-    pub(crate) floors: (i32, i32),
+    pub floors: (i32, i32),
     /// The fraction bits of an f32 result.
-    pub(crate) result_bits: u32,
+    pub result_bits: u32,
 }
 
 /// How `mma.sync` treats fp8 operands.

@@ -9,6 +9,7 @@ use crate::hazards::{self, Races, Unwritten};
 use crate::inspect::{self, Inspection, Query};
 use crate::machine::Grid;
 use crate::memory::{Allocation, GlobalMemory};
+use crate::tap::Tap;
 use crate::{Checks, Error, Launch, Options, Report, schedule};
 
 /// A GPU with its memory. Allocations and module variables keep their addresses and contents across launches.
@@ -143,13 +144,14 @@ impl Device {
 fn run(kernel: &Kernel, grid: &Grid, options: &Options) -> Result<Report, Error> {
     let (Checks { banks, hazards, fragments }, survey) = (options.checks, Survey::new(grid)?);
     let fragments = fragments && survey.has_products();
-    if !(banks || hazards || fragments) {
+    if !(banks || hazards || fragments || options.tap.is_some()) {
         return Ok(Report::new(kernel, grid, options, schedule::run(grid, options, &mut ())?));
     }
     let hazards = hazards.then(|| (Races::new(grid), Unwritten::new(grid)));
-    let mut checks = (banks.then(|| Banks::new(grid)), (hazards, fragments.then(|| Fragments::new(&survey))));
+    let tap = options.tap.map(|listener| Tap::new(listener, grid.program));
+    let mut checks = ((banks.then(|| Banks::new(grid)), tap), (hazards, fragments.then(|| Fragments::new(&survey))));
     let mut report = Report::new(kernel, grid, options, schedule::run(grid, options, &mut checks)?);
-    let (banks, (hazards, fragments)) = checks;
+    let ((banks, _), (hazards, fragments)) = checks;
     let racing = hazards.map(|(races, unwritten)| hazards::report(races, unwritten, grid, &mut report));
     fragments.into_iter().for_each(|fragments| fragments.report(racing.as_ref(), &mut report));
     banks.into_iter().for_each(|banks| banks.report(&mut report));

@@ -45,6 +45,8 @@ mod options;
 mod origins;
 mod report;
 mod schedule;
+#[doc(hidden)]
+pub mod tap;
 
 pub use device::{Device, Module};
 pub use error::Error;
@@ -52,6 +54,6 @@ pub use lanescope_isa::{Gpu, Kernel, Parameter, Problem, PtxLine, Type};
 pub use launch::{Argument, Launch, Tensor};
 pub use options::{Checks, Options, Progress};
 pub use report::{
-    Advice, Computed, Finding, Formula, Kind, Location, Operands, Remedy, Report, Rewrites, Severity, SharedAccess,
-    SharedLine, Text, Traffic, Unchecked,
+    Advice, Comparison, Computed, Finding, Formula, Kind, Location, Operands, Remedy, Report, Rewrites, Severity,
+    SharedAccess, SharedLine, Text, Traffic, Ulps, Unchecked,
 };

@@ -54,10 +54,22 @@ pub struct Options<'a> {
     pub max_instructions: u64,
     /// Called often, from any thread. `Break` cancels the run.
     pub progress: Option<&'a (dyn Fn(Progress) -> ControlFlow<()> + Sync)>,
+    /// The most blocks that can be resident at once, where a real card is known to hold fewer than its description.
+    pub resident_blocks: Option<NonZero<u64>>,
+    #[doc(hidden)]
+    pub tap: Option<crate::tap::Listener<'a>>,
 }
 
 impl Default for Options<'_> {
     fn default() -> Self {
-        Self { fmad: true, checks: Checks::ALL, threads: None, max_instructions: 1_000_000_000, progress: None }
+        Self {
+            fmad: true,
+            checks: Checks::ALL,
+            threads: None,
+            max_instructions: 1_000_000_000,
+            progress: None,
+            resident_blocks: None,
+            tap: None,
+        }
     }
 }

@@ -69,7 +69,8 @@ pub(crate) fn run<O: Observer>(grid: &Grid, options: &Options, observer: &mut O)
 impl<O: Observer> Run<'_, O> {
     fn epochs(&self, observer: &mut O) -> Result<Outcome, Error> {
         let (blocks, bytes) = (self.grid.launch.blocks(), self.grid.block_bytes());
-        let most = self.grid.resident_blocks().min(MAX_RESIDENT_BYTES / bytes).max(1);
+        let held = self.options.resident_blocks.map_or(self.grid.resident_blocks(), u64::from);
+        let most = held.min(MAX_RESIDENT_BYTES / bytes).max(1);
         let mut window = (RESIDENT_BYTES / bytes).clamp(1, most);
         let (mut residents, mut admitted, mut waited) = (Vec::new(), 0, 0);
         let (mut ledger, mut stopped) = (Ledger::default(), false);

@@ -11,8 +11,7 @@ mod route;
 mod sparse;
 mod tile;
 
-pub use mma::{Field, Mma};
-pub(crate) use mma::{Form, Kind, Types};
+pub use mma::{Field, Form, Kind, Mma, Sum, Types};
 pub use operand::Matrix;
 pub use route::Route;
 pub(crate) use tile::Role;

@@ -13,8 +13,8 @@ use crate::types::Type::{self, *};
 
 #[derive(Debug)]
 pub(super) struct Reference {
-    form: Form,
-    sum: Sum,
+    pub(super) form: Form,
+    pub(super) sum: Sum,
     pub(super) a: Matrix,
     pub(super) b: Matrix,
     pub(super) c: Matrix,

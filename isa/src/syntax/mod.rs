@@ -8,11 +8,13 @@ mod declaration;
 mod expression;
 mod lexer;
 mod module;
+mod text;
 
 pub(crate) use declaration::{Storage, Variable};
 pub(crate) use expression::{Constant, Symbol};
 pub(crate) use module::Function;
 pub use module::{Kernel, Module, Parameter};
+pub use text::{essence, with_explicit_rounding};
 
 use crate::error::{PtxLine, Result};
 

@@ -1,6 +1,7 @@
 //! What a launch found. Its serialized form is the JSON report, and [`Text`] renders it for a terminal.
 
 mod advice;
+mod comparison;
 mod finding;
 mod places;
 mod products;
@@ -13,6 +14,7 @@ use lanescope_isa::{Kernel, Program};
 use serde::Serialize;
 
 pub use advice::{Advice, Remedy};
+pub use comparison::{Comparison, Ulps};
 pub use finding::{Finding, Kind, Location, Severity};
 pub(crate) use places::{Line, instruction_name, locate, locations, place_name};
 pub use products::{Computed, Formula, Operands, Unchecked};
@@ -62,6 +64,9 @@ pub struct Report {
     pub operands: Option<Operands>,
     /// What that check found in each tensor that the kernel wrote.
     pub computed: Vec<Computed>,
+    /// With real hardware, or with a golden file.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub comparisons: Vec<Comparison>,
     /// The faults of the kernel, then the warnings, worst first.
     pub findings: Vec<Finding>,
 }
@@ -169,6 +174,7 @@ impl Report {
             advice: Vec::new(),
             operands: None,
             computed: Vec::new(),
+            comparisons: Vec::new(),
             findings: findings(program, outcome.faults),
         }
     }

@@ -91,10 +91,11 @@ impl<'a> Text<'a> {
             report.findings.iter().partition(|finding| finding.kind == Kind::BankConflict);
         let mut text = table(report);
         for finding in conflicts.iter().take(MAX_CONFLICTS).chain(&others) {
-            text += &(Renderer::styled().render(&[self.finding(finding)]) + "\n\n");
+            text += &self.finding(finding);
         }
 
         text += &super::products::text(report);
+        report.comparisons.iter().for_each(|comparison| _ = writeln!(text, "{comparison}"));
         let mut notes = report.notes.clone();
         if let more @ 1.. = conflicts.len().saturating_sub(MAX_CONFLICTS) {
             notes.push(format!("`--json` has {} more", counted(more as u64, "bank conflict")));
@@ -123,6 +124,11 @@ impl<'a> Text<'a> {
         aligned(rows, is_flush_right)
     }
 
+    /// A count with its thousands set off, as in `1,234,567`.
+    pub fn count(count: u64) -> String {
+        thousands(count)
+    }
+
     /// A title over a quoted place, and the PTX that it was compiled to.
     pub(crate) fn place(&self, title: &str, locations: &[Location]) -> String {
         let Some(own) = locations.last() else { return format!("{title}\n") };
@@ -134,7 +140,8 @@ impl<'a> Text<'a> {
         Renderer::styled().render(&[group]) + "\n"
     }
 
-    fn finding<'b>(&'b self, finding: &'b Finding) -> Group<'b> {
+    /// One finding, and an empty line.
+    pub fn finding(&self, finding: &Finding) -> String {
         let level = if finding.severity == Severity::Error { Level::ERROR } else { Level::WARNING };
         let mut group = Group::with_title(level.primary_title(&finding.message).id(finding.kind.name()));
         let mut notes = Vec::new();
@@ -160,7 +167,8 @@ impl<'a> Text<'a> {
             }
         }
         let notes = finding.notes.iter().cloned().chain(notes).map(|note| Level::NOTE.no_name().message(note));
-        group.elements(notes).elements(finding.help.as_ref().map(|help| Level::HELP.message(help)))
+        let help = finding.help.as_ref().map(|help| Level::HELP.message(help));
+        Renderer::styled().render(&[group.elements(notes).elements(help)]) + "\n\n"
     }
 }
 

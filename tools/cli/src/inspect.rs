@@ -76,7 +76,7 @@ pub(crate) fn inspect(arguments: &Arguments) -> Result<(), Failure> {
         Query::Stop(at)
     });
     arguments.json.iter().try_for_each(|path| Pending::new(path).map(drop))?;
-    let mut prepared = Prepared::from_file(&arguments.launch, arguments.flags.arch)?;
+    let mut prepared = Prepared::from_file(&arguments.launch, arguments.flags.gpu())?;
     let mut inspection = prepared.simulate(&arguments.flags, |device, module, launch, options| {
         device.inspect(module, launch, &options, &query)
     })?;

@@ -76,6 +76,9 @@ struct StructSpec {
     pointers: BTreeMap<String, String>,
 }
 
+/// Of buffers, by their names.
+type Addresses<'a> = BTreeMap<&'a str, u64>;
+
 /// A buffer on the device.
 pub(crate) struct Buffer {
     pub(crate) name: String,
@@ -118,23 +121,36 @@ impl LaunchFile {
             spec.create(name, &self.folder, device).map_err(|why| format!("buffer `{name}`: {why}"))
         };
         let buffers = self.buffers.iter().map(buffer).collect::<Result<Vec<_>, _>>()?;
-        let argument = |(i, value)| argument(value, &buffers).map_err(|why| format!("argument {}: {why}", i + 1));
-        let arguments = self.args.iter().enumerate().map(argument).collect::<Result<_, _>>()?;
-        let view = |buffer: &Buffer| {
-            let Buffer { name, address, dtype, shape, .. } = buffer;
-            let mut view = lanescope_sim::Tensor::new(name, *address, dtype.bytes() as u64, shape.clone());
-            view.ty = Some(dtype.in_ptx());
-            view
-        };
+        let arguments = self.arguments(&buffers.iter().map(|buffer| (&buffer.name[..], buffer.address)).collect())?;
         let mut launch = Launch::new(self.grid.0, self.block.0, arguments);
         (launch.kernel, launch.shared, launch.tensors) =
-            (self.kernel.clone(), self.shared, buffers.iter().map(view).collect());
+            (self.kernel.clone(), self.shared, buffers.iter().map(Buffer::view).collect());
         launch.intents = match &self.intent {
             Some(Intents::One(intent)) => vec![intent.clone()],
             Some(Intents::Several(intents)) => intents.clone(),
             None => Vec::new(),
         };
         Ok((launch, buffers))
+    }
+
+    pub(crate) fn arguments(&self, buffers: &Addresses) -> Result<Vec<Argument>, String> {
+        let argument = |(i, value)| argument(value, buffers).map_err(|why| format!("argument {}: {why}", i + 1));
+        self.args.iter().enumerate().map(argument).collect()
+    }
+}
+
+impl Buffer {
+    /// Describes a tensor that is only written to a file.
+    pub(crate) fn on_host(name: &str, dtype: DType, shape: Vec<u64>) -> Self {
+        let bytes = shape.iter().product::<u64>() as usize * dtype.bytes();
+        Self { name: name.into(), address: 0, dtype, shape, bytes, expected: None }
+    }
+
+    pub(crate) fn view(&self) -> lanescope_sim::Tensor {
+        let mut view =
+            lanescope_sim::Tensor::new(&self.name, self.address, self.dtype.bytes() as u64, self.shape.clone());
+        view.ty = Some(self.dtype.in_ptx());
+        view
     }
 }
 
@@ -169,14 +185,12 @@ impl BufferSpec {
     }
 }
 
-fn address_of(name: &str, buffers: &[Buffer]) -> Result<u64, String> {
-    let found = buffers.iter().find(|buffer| buffer.name == name).map(|buffer| buffer.address);
-    found.ok_or_else(|| {
-        format!("there is no buffer `{name}` in `[buffers]`{}", choices(buffers.iter().map(|b| b.name.as_str())))
-    })
+fn address_of(name: &str, buffers: &Addresses) -> Result<u64, String> {
+    let missing = || format!("there is no buffer `{name}` in `[buffers]`{}", choices(buffers.keys().copied()));
+    buffers.get(name).copied().ok_or_else(missing)
 }
 
-fn argument(value: &Value, buffers: &[Buffer]) -> Result<Argument, String> {
+fn argument(value: &Value, buffers: &Addresses) -> Result<Argument, String> {
     Ok(match value {
         Value::String(name) => Argument::Address(address_of(name, buffers)?),
         Value::Integer(n) => Argument::Integer((*n).into()),
@@ -190,7 +204,7 @@ fn argument(value: &Value, buffers: &[Buffer]) -> Result<Argument, String> {
 }
 
 impl StructSpec {
-    fn encode(&self, buffers: &[Buffer]) -> Result<Vec<u8>, String> {
+    fn encode(&self, buffers: &Addresses) -> Result<Vec<u8>, String> {
         let digits: Option<Vec<u32>> =
             self.bytes.chars().filter(|c| !c.is_whitespace()).map(|c| c.to_digit(16)).collect();
         let digits =

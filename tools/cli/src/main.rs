@@ -1,5 +1,6 @@
 //! The `lanescope` command.
 
+mod crosscheck;
 mod expect;
 mod files;
 mod flags;
@@ -8,6 +9,7 @@ mod inspect;
 mod launch_file;
 mod layout;
 mod prepared;
+mod progress;
 mod run;
 mod scenario;
 mod tensor;
@@ -33,6 +35,8 @@ enum Command {
     /// Build a GEMM or flash attention from layouts, and run it
     #[command(subcommand)]
     Scenario(scenario::Arguments),
+    /// Compare the simulator with a real GPU, through CUDA or wgpu
+    Crosscheck(crosscheck::Arguments),
     /// Print a launch file to fill in
     Init(init::Arguments),
     /// Evaluate an expression of CuTe's layout algebra, and explain or draw it
@@ -45,6 +49,8 @@ enum Command {
 enum Failure {
     /// To follow the word "error".
     Message(String),
+    /// The same, from a driver. It ends a sweep, where another message refuses only one combination.
+    Hardware(String),
     /// Ready to print.
     Rendered(String),
 }
@@ -61,6 +67,12 @@ impl From<lanescope_scenarios::Error> for Failure {
     }
 }
 
+impl From<lanescope_crosscheck::Error> for Failure {
+    fn from(error: lanescope_crosscheck::Error) -> Self {
+        Self::Hardware(error.to_string())
+    }
+}
+
 /// Prints to standard output. A reader that has gone away, like `head`, is no failure.
 fn print(text: &str) -> Result<(), Failure> {
     match anstream::stdout().write_all(text.as_bytes()) {
@@ -74,6 +86,7 @@ fn main() -> ExitCode {
         Command::Run(arguments) => run::run(&arguments),
         Command::Inspect(arguments) => inspect::inspect(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Scenario(arguments) => scenario::scenario(&arguments),
+        Command::Crosscheck(arguments) => crosscheck::crosscheck(&arguments),
         Command::Init(arguments) => init::init(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Layout(arguments) => layout::layout(&arguments),
         Command::Walkthrough(arguments) => walkthrough::walkthrough(&arguments),
@@ -81,7 +94,9 @@ fn main() -> ExitCode {
     result.unwrap_or_else(|failure| {
         let style = AnsiColor::BrightRed.on_default().bold();
         let text = match failure {
-            Failure::Message(message) => format!("{style}error{style:#}: {}\n", message.trim_end()),
+            Failure::Message(message) | Failure::Hardware(message) => {
+                format!("{style}error{style:#}: {}\n", message.trim_end())
+            }
             Failure::Rendered(text) => text,
         };
         _ = anstream::stderr().write_all(text.as_bytes());

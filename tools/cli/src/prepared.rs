@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use lanescope_scenarios::Scenario;
 use lanescope_scenarios::builder::Loaded;
-use lanescope_sim::{Device, Error, Gpu, Launch, Location, Module, Options, Report, Text};
+use lanescope_sim::{Argument, Device, Error, Gpu, Launch, Location, Module, Options, Report, Text};
 
 use crate::Failure;
 use crate::files::{Ptx, find_source};
@@ -27,7 +27,7 @@ pub(crate) enum Origin {
 }
 
 impl Origin {
-    fn kernel(&self) -> (&Module, &Launch) {
+    pub(crate) fn kernel(&self) -> (&Module, &Launch) {
         match self {
             Self::File { module, launch, .. } | Self::Scenario(_, Loaded { module, launch, .. }) => (module, launch),
         }
@@ -46,13 +46,24 @@ impl Prepared {
     pub(crate) fn from_scenario(scenario: Scenario, gpu: &'static Gpu) -> Result<Self, Failure> {
         let mut device = Device::new(gpu);
         let (loaded, program) = (scenario.load(&mut device)?, scenario.program());
-        let buffers = program.buffers.iter().zip(&loaded.launch.tensors).map(|(buffer, tensor)| {
-            let (name, dtype, shape) = (buffer.name.clone(), DType::of(buffer.ty), buffer.shape.clone());
-            let bytes = shape.iter().product::<u64>() as usize * dtype.bytes();
-            Buffer { name, address: tensor.address, dtype, shape, bytes, expected: None }
+        let buffers = program.buffers.iter().zip(&loaded.launch.tensors).map(|(buffer, tensor)| Buffer {
+            address: tensor.address,
+            ..Buffer::on_host(&buffer.name, DType::of(buffer.ty), buffer.shape.clone())
         });
         let ptx = Ptx { path: "kernel.ptx".into(), text: program.ptx.clone() };
         Ok(Self { ptx, device, buffers: buffers.collect(), origin: Origin::Scenario(scenario, loaded) })
+    }
+
+    /// The launch as it would be with the buffers at other addresses.
+    pub(crate) fn launch_at(&self, addresses: &[u64]) -> Result<Launch, String> {
+        let mut launch = self.origin.kernel().1.clone();
+        launch.arguments = match &self.origin {
+            Origin::File { file, .. } => {
+                file.arguments(&self.buffers.iter().map(|it| &it.name[..]).zip(addresses.iter().copied()).collect())?
+            }
+            Origin::Scenario(..) => addresses.iter().copied().map(Argument::Address).collect(),
+        };
+        Ok(launch)
     }
 
     pub(crate) fn simulate<T>(

@@ -1,10 +1,13 @@
 //! `lanescope run`
 
-use std::path::PathBuf;
+use std::num::NonZero;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use lanescope_sim::{Checks, Kind, Report};
+use lanescope_sim::tap::Listener;
+use lanescope_sim::{Checks, Kind, Options, Report};
 
+use crate::crosscheck::Against;
 use crate::files::Pending;
 use crate::flags::{Flags, one_of};
 use crate::prepared::Prepared;
@@ -18,12 +21,15 @@ pub(crate) struct Arguments {
     /// The launch file; `lanescope init` prints one
     #[arg(value_name = "LAUNCH.toml")]
     launch: PathBuf,
+    /// Compare every buffer with a recording from `crosscheck --record`
+    #[arg(long, value_name = "FILE")]
+    golden: Option<PathBuf>,
     #[command(flatten)]
     flags: RunFlags,
 }
 
 /// What to check, and where the results go.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub(crate) struct RunFlags {
     #[command(flatten)]
     pub(crate) machine: Flags,
@@ -41,14 +47,19 @@ pub(crate) struct RunFlags {
     pub(crate) json: Option<PathBuf>,
 }
 
-pub(crate) fn run(Arguments { launch, flags }: &Arguments) -> Result<ExitCode, Failure> {
+pub(crate) fn run(Arguments { launch, golden, flags }: &Arguments) -> Result<ExitCode, Failure> {
     flags.try_outputs()?;
-    let mut prepared = Prepared::from_file(launch, flags.machine.arch)?;
-    let report = flags.simulate(&mut prepared)?;
-    flags.deliver(&prepared, &report, Vec::new())
+    let against = Against::golden(golden.as_deref())?;
+    against.settle(flags)?.run_file(launch, &against)
 }
 
 impl RunFlags {
+    pub(crate) fn run_file(&self, launch: &Path, against: &Against) -> Result<ExitCode, Failure> {
+        let mut prepared = Prepared::from_file(launch, self.machine.gpu())?;
+        let (report, files) = against.run(self, &mut prepared)?;
+        self.deliver(&prepared, &report, files)
+    }
+
     /// A path that cannot be written should not cost the whole run.
     pub(crate) fn try_outputs(&self) -> Result<(), String> {
         [&self.out, &self.json].into_iter().flatten().try_for_each(|path| Pending::new(path).map(drop))
@@ -62,9 +73,15 @@ impl RunFlags {
     }
 
     /// Runs the kernel, and compares its outputs with what is expected of them.
-    pub(crate) fn simulate(&self, prepared: &mut Prepared) -> Result<Report, Failure> {
-        let mut report = prepared.simulate(&self.machine, |device, module, launch, mut options| {
-            options.checks = self.checks();
+    pub(crate) fn simulate(
+        &self,
+        prepared: &mut Prepared,
+        resident_blocks: Option<NonZero<u64>>,
+        tap: Option<Listener>,
+    ) -> Result<Report, Failure> {
+        let mut report = prepared.simulate(&self.machine, |device, module, launch, options| {
+            let mut options: Options = options;
+            (options.checks, options.resident_blocks, options.tap) = (self.checks(), resident_blocks, tap);
             device.launch(module, launch, &options)
         })?;
         prepared.verify(&mut report)?;
@@ -80,7 +97,10 @@ impl RunFlags {
         mut files: Vec<Pending>,
     ) -> Result<ExitCode, Failure> {
         if let Some(path) = &self.out {
-            files.push(Pending::new(path)?.write(|to| write_safetensors(to, &prepared.buffers, prepared.reader()))?);
+            files.push(
+                Pending::new(path)?
+                    .write(|to| write_safetensors(to, &prepared.buffers, [].into(), prepared.reader()))?,
+            );
         }
         if let Some(path) = &self.json {
             files.push(Pending::new(path)?.write_json(report)?);

@@ -1,58 +1,14 @@
 //! One form of `mma.sync`, `mma.sp` or `wmma.mma`, ready to run.
 
-use lanescope_layout::atom::{Major, MmaAtom, Shape};
+mod form;
 
+use self::form::UNKNOWN;
+pub use self::form::{Form, Kind, Sum, Types};
 use super::operand::Matrix;
 use super::reference::Reference;
 use super::sparse::Metadata;
-use crate::float::Rounding;
-use crate::gpu::{Accumulation, Fp8, Gpu};
+use crate::gpu::Gpu;
 use crate::lanes::{Registers, Row, Slot};
-use crate::types::Type::{self, *};
-
-/// What the instruction's modifiers say.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Form {
-    pub(crate) kind: Kind,
-    pub(crate) shape: Shape,
-    pub(crate) majors: (Major, Major),
-    pub(crate) types: Types,
-    /// For f64.
-    pub(crate) rounding: Rounding,
-    /// For integers.
-    pub(crate) saturate: bool,
-    /// For bits: `.xor` in place of `.and`.
-    pub(crate) xor: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Kind {
-    Dense,
-    Sparse { selector: usize },
-    Wmma,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Types {
-    pub(crate) d: Type,
-    pub(crate) a: Type,
-    pub(crate) b: Type,
-    pub(crate) c: Type,
-}
-
-/// How the products of one output are added.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Sum {
-    /// In steps with k ascending, each result being the next one's C.
-    Steps(Accumulation),
-    /// As f16: a step over k mod 4 < 2 from zero, one over the rest, and an IEEE addition of C.
-    WidenedFp8(Accumulation),
-    /// `m8n8k4` on f16, which runs without tensor cores in IEEE f32.
-    Emulated,
-    /// A chain of f64 fused multiply-adds with k ascending.
-    Chain,
-    Exact,
-}
 
 /// A warp-wide matrix product.
 ///
@@ -99,54 +55,9 @@ pub(super) struct Operands<'a> {
 /// D has at most eight rows.
 pub(super) type Results = [Row; 8];
 
-impl Form {
-    fn is_emulated(&self) -> bool {
-        self.kind == Kind::Dense && self.types.a == F16 && self.shape == Shape::new(8, 8, 4)
-    }
-
-    /// The fragments, for an accumulator of that type.
-    fn atom(&self, accumulator: Type) -> Option<MmaAtom> {
-        let (shape, bits) = (self.shape, self.types.a.bits() as usize);
-        match self.kind {
-            _ if self.is_emulated() => MmaAtom::quad_pairs(self.majors.0, self.majors.1, accumulator.bits() as usize),
-            Kind::Wmma if bits >= 8 => MmaAtom::wmma(shape, bits, self.types.a == F16),
-            _ if self.majors != (Major::Row, Major::Col) => None,
-            Kind::Wmma => MmaAtom::wmma(shape, bits, false),
-            Kind::Dense => MmaAtom::dense(shape, bits),
-            Kind::Sparse { selector } => MmaAtom::sparse(shape, bits)
-                .filter(|atom| atom.metadata.as_ref().is_some_and(|metadata| metadata.lanes() * selector < 32)),
-        }
-    }
-
-    fn sum(&self, gpu: &Gpu) -> Result<Sum, &'static str> {
-        let Types { d, a, b, c } = self.types;
-        let mixes = self.kind == Kind::Wmma || self.is_emulated() && d == F32;
-        Ok(match (a, b, c, d) {
-            (F16, F16, F16 | F32, F16 | F32) if c != d && !mixes => return Err(UNKNOWN),
-            (F16, F16, F16 | F32, F16 | F32) if self.is_emulated() => Sum::Emulated,
-            (F16, F16, F16 | F32, F16 | F32) | (Bf16, Bf16, F32, F32) => Sum::Steps(gpu.halves),
-            // `ptxas` makes two m16n8k4 of wmma's k = 8.
-            (Tf32, Tf32, F32, F32) if self.kind == Kind::Wmma => Sum::Steps(Accumulation { products: 4, ..gpu.tf32 }),
-            (Tf32, Tf32, F32, F32) => Sum::Steps(gpu.tf32),
-            (E4m3 | E5m2, E4m3 | E5m2, F16 | F32, _) if c == d && self.kind != Kind::Wmma && self.shape.m == 16 => {
-                match gpu.fp8 {
-                    Fp8::Absent => return Err("this GPU has no fp8 `mma`: run with `--arch sm_89` or `--arch sm_90`"),
-                    Fp8::Native(accumulation) => Sum::Steps(accumulation),
-                    Fp8::Widened => Sum::WidenedFp8(gpu.halves),
-                }
-            }
-            (F64, F64, F64, F64) => Sum::Chain,
-            (S8 | U8, S8 | U8, S32, S32) | (S4 | U4, S4 | U4, S32, S32) | (B1, B1, S32, S32) => Sum::Exact,
-            _ => return Err(UNKNOWN),
-        })
-    }
-}
-
-const UNKNOWN: &str = "sm_80 to sm_90 have no form with this shape, layout, selector and types";
-
 impl Mma {
     /// The error is the way out.
-    pub(crate) fn new(form: Form, gpu: &Gpu) -> Result<Self, &'static str> {
+    pub fn new(form: Form, gpu: &Gpu) -> Result<Self, &'static str> {
         let Types { d, a, b, c } = form.types;
         let sum = form.sum(gpu)?;
         let (atom, result) = form.atom(c).zip(form.atom(d)).ok_or(UNKNOWN)?;
@@ -161,6 +72,16 @@ impl Mma {
             plan: super::plan::Plan::new(&form, sum, &atom, metadata.clone()),
             reference: Reference::new(form, sum, &atom, &result.c, metadata),
         })
+    }
+
+    /// Which instruction it is.
+    pub fn form(&self) -> Form {
+        self.reference.form
+    }
+
+    /// How it adds.
+    pub fn sum(&self) -> Sum {
+        self.reference.sum
     }
 
     /// Runs it for the whole warp. Outputs may be inputs too.

@@ -1,7 +1,11 @@
+use lanescope_layout::atom::{Major, Shape};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
 use super::*;
+use crate::float::Rounding;
+use crate::gpu::Fp8;
+use crate::types::Type::{self, *};
 
 fn form(kind: Kind, (m, n, k): (usize, usize, usize), [d, a, b, c]: [Type; 4]) -> Form {
     let (shape, types) = (Shape::new(m, n, k), Types { d, a, b, c });

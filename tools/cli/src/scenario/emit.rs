@@ -11,7 +11,7 @@ use crate::Failure;
 use crate::files::{Pending, cannot};
 use crate::launch_file::Buffer;
 use crate::prepared::{Origin, Prepared};
-use crate::tensor::{DType, write_safetensors};
+use crate::tensor::{DType, reader_of, write_safetensors};
 
 pub(super) fn emit(folder: &Path, name: &str, design: &Design, prepared: &Prepared) -> Result<Vec<Pending>, Failure> {
     let (Origin::Scenario(scenario, loaded), [inputs @ .., output]) = (&prepared.origin, &prepared.buffers[..]) else {
@@ -37,18 +37,11 @@ pub(super) fn emit(folder: &Path, name: &str, design: &Design, prepared: &Prepar
     fs::create_dir_all(folder).map_err(|error| cannot("create", folder, error))?;
     let file = |name: &str| Pending::new(&folder.join(name));
     let values: Vec<u8> = reference.values.iter().flat_map(|value| value.to_le_bytes()).collect();
-    let in_f64 = Buffer {
-        name: name.clone(),
-        dtype: DType::F64,
-        shape: shape.clone(),
-        bytes: values.len(),
-        address: 0,
-        expected: None,
-    };
-    let read = |_: &Buffer, offset: usize, piece: &mut [u8]| std::io::Read::read_exact(&mut &values[offset..], piece);
+    let (in_f64, values) = ([Buffer::on_host(name, DType::F64, shape.clone())], [values]);
     let mut files = vec![
-        file("inputs.safetensors")?.write(|to| write_safetensors(to, inputs, prepared.reader()))?,
-        file("reference.safetensors")?.write(|to| write_safetensors(to, &[in_f64], read))?,
+        file("inputs.safetensors")?.write(|to| write_safetensors(to, inputs, [].into(), prepared.reader()))?,
+        file("reference.safetensors")?
+            .write(|to| write_safetensors(to, &in_f64, [].into(), reader_of(&in_f64, &values)))?,
     ];
     // Findings quote the sources that they find beside the PTX.
     for (path, text) in

@@ -11,6 +11,7 @@ use std::process::ExitCode;
 use lanescope_scenarios::Design;
 
 use self::settings::{Choices, FlashAttention, Gemm, Kind, Settings};
+use crate::crosscheck::{Against, Backend, HardwareFlags};
 use crate::prepared::Prepared;
 use crate::run::RunFlags;
 use crate::{Failure, print};
@@ -35,8 +36,16 @@ pub(crate) struct Options<K: Kind> {
     /// Write kernel.ptx, launch.toml and the inputs; in a sweep, a folder for each
     #[arg(long, value_name = "FOLDER")]
     emit: Option<PathBuf>,
+    /// Compare with real hardware, as `lanescope crosscheck` does
+    #[arg(long, value_name = "BACKEND")]
+    crosscheck: Option<Backend>,
+    /// Compare every buffer with a recording from `--record`
+    #[arg(long, value_name = "FILE", conflicts_with = "crosscheck")]
+    golden: Option<PathBuf>,
     #[command(flatten)]
     flags: RunFlags,
+    #[command(flatten)]
+    hardware: HardwareFlags,
     #[command(flatten)]
     settings: Settings<K>,
 }
@@ -56,10 +65,22 @@ impl<K: Kind> Options<K> {
         }
         flags.try_outputs()?;
         let designs = sweep::combinations(K::design(), &choices)?;
-        let [design] = &designs[..] else { return sweep::sweep(K::NAME, &designs, &choices, flags, emit.as_deref()) };
-        let mut prepared = Prepared::from_scenario(design.build()?, flags.machine.arch)?;
-        let report = flags.simulate(&mut prepared)?;
-        let files = emit.as_ref().map_or(Ok(Vec::new()), |folder| emit::emit(folder, K::NAME, design, &prepared))?;
+        if designs.len() > 1 && (self.golden.is_some() || self.hardware.record.is_some()) {
+            return Err("a sweep has no single set of buffers for a golden file".to_owned().into());
+        }
+        let against = match Against::hardware(self.crosscheck, &self.hardware)? {
+            Against::Nothing => Against::golden(self.golden.as_deref())?,
+            hardware => hardware,
+        };
+        let flags = against.settle(flags)?;
+        let [design] = &designs[..] else {
+            return sweep::sweep(K::NAME, &designs, &choices, &flags, &against, emit.as_deref());
+        };
+        let mut prepared = Prepared::from_scenario(design.build()?, flags.machine.gpu())?;
+        let (report, mut files) = against.run(&flags, &mut prepared)?;
+        if let Some(folder) = emit {
+            files.extend(emit::emit(folder, K::NAME, design, &prepared)?);
+        }
         print(&format!("{}\n\n", describe(K::NAME, design, &Choices::new())))?;
         flags.deliver(&prepared, &report, files)
     }

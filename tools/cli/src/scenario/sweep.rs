@@ -9,6 +9,7 @@ use lanescope_sim::{Report, Severity, Text};
 use serde::Serialize;
 
 use super::{Choices, describe, emit::emit};
+use crate::crosscheck::Against;
 use crate::files::Pending;
 use crate::prepared::Prepared;
 use crate::run::RunFlags;
@@ -58,7 +59,10 @@ impl Outcome {
                 let errors = report.findings.iter().filter(|finding| finding.severity == Severity::Error);
                 let mut kinds: Vec<_> = errors.map(|finding| finding.kind.name()).collect();
                 kinds.dedup();
-                let verdict = if kinds.is_empty() { "right".into() } else { kinds.join(", ") };
+                let mut verdict = if kinds.is_empty() { "right".into() } else { kinds.join(", ") };
+                for comparison in report.comparisons.iter().filter(|comparison| comparison.agrees) {
+                    verdict += &format!(", agrees with {}", comparison.backend);
+                }
                 vec![wavefronts.to_string(), conflicts.to_string(), shared_bytes.to_string(), verdict]
             }
             Self::Refused { refused } => ["-", "-", "-", &format!("refused: {refused}")].map(String::from).into(),
@@ -71,6 +75,7 @@ pub(super) fn sweep(
     designs: &[Design],
     choices: &Choices,
     flags: &RunFlags,
+    against: &Against,
     folder: Option<&Path>,
 ) -> Result<ExitCode, Failure> {
     if flags.out.is_some() || !flags.checks().banks {
@@ -81,16 +86,16 @@ pub(super) fn sweep(
     let mut rows = Vec::new();
     for (number, design) in (1..).zip(designs) {
         let settings: BTreeMap<_, _> = design.settings().into_iter().map(|it| (it.name, it.value)).collect();
-        let run = || {
+        let prepare = || {
             let scenario = design.build()?;
-            let shared_bytes = scenario.program().shared;
-            let mut prepared = Prepared::from_scenario(scenario, flags.machine.arch)?;
-            Ok::<_, Failure>((flags.simulate(&mut prepared)?, shared_bytes, prepared))
+            Ok::<_, Failure>((scenario.program().shared, Prepared::from_scenario(scenario, flags.machine.gpu())?))
         };
-        let outcome = match run() {
+        let run = |(shared_bytes, mut prepared)| Ok((against.run(flags, &mut prepared)?, shared_bytes, prepared));
+        let outcome = match prepare().and_then(run) {
             Err(Failure::Message(refused)) => Outcome::Refused { refused },
             Err(other) => return Err(other),
-            Ok((report, shared_bytes, prepared)) => {
+            Ok(((report, files), shared_bytes, prepared)) => {
+                files.into_iter().try_for_each(Pending::commit)?;
                 if let Some(folder) = folder {
                     let words = varied.iter().map(|name| settings[name].replace(|c: char| !c.is_alphanumeric(), ""));
                     let own = words.fold(format!("{number:02}"), |own, word| format!("{own}-{word:.20}"));

@@ -9,7 +9,7 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 pub(crate) use dtype::DType;
-pub(crate) use safetensors::write as write_safetensors;
+pub(crate) use safetensors::{read_metadata, reader_of, write as write_safetensors};
 
 use crate::files::cannot;
 

@@ -1,11 +1,15 @@
 //! `.safetensors` files. Only the tensor that is wanted is read, and buffers are written a piece at a time.
 
+use std::collections::BTreeMap;
+use std::fs::File;
 use std::io::{self, Read, Seek, Write};
+use std::path::Path;
 
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 
 use super::{DType, Tensor, choices, read_bytes};
+use crate::files::cannot;
 use crate::launch_file::Buffer;
 
 /// The format's own limit.
@@ -30,12 +34,20 @@ fn stored_as(dtype: DType) -> Dtype {
     }
 }
 
+fn read_header(mut reader: impl Read) -> Result<Metadata, String> {
+    let length = read_bytes(&mut reader, 8)?.iter().rfold(0, |length, &byte| length << 8 | u64::from(byte));
+    let header = read_bytes(reader, length.min(MAX_HEADER_BYTES) as usize)?;
+    serde_json::from_slice(&header).map_err(|error| format!("its header is damaged: {error}"))
+}
+
+/// The free text of a file's header.
+pub(crate) fn read_metadata(path: &Path) -> Result<BTreeMap<String, String>, String> {
+    let header = File::open(path).map_err(|error| error.to_string()).and_then(read_header);
+    Ok(header.map_err(|why| cannot("read", path, why))?.metadata().clone().into_iter().flatten().collect())
+}
+
 pub(super) fn read(mut reader: impl Read + Seek, key: &str) -> Result<Tensor, String> {
-    let mut length = [0; 8];
-    reader.read_exact(&mut length).map_err(|error| error.to_string())?;
-    let header = read_bytes(&mut reader, u64::from_le_bytes(length).min(MAX_HEADER_BYTES) as usize)?;
-    let header: Metadata =
-        serde_json::from_slice(&header).map_err(|error| format!("its header is damaged: {error}"))?;
+    let header = read_header(&mut reader)?;
     let Some(TensorInfo { dtype: stored, shape, data_offsets: (start, end) }) = header.info(key) else {
         return Err(format!(
             "there is no tensor `{key}` in the file{}",
@@ -55,10 +67,22 @@ pub(super) fn read(mut reader: impl Read + Seek, key: &str) -> Result<Tensor, St
     })
 }
 
+/// For [`write()`], where each buffer's contents are at hand.
+pub(crate) fn reader_of(
+    buffers: &[Buffer],
+    contents: &[Vec<u8>],
+) -> impl Fn(&Buffer, usize, &mut [u8]) -> io::Result<()> {
+    |wanted, offset, piece| {
+        let found = buffers.iter().zip(contents.iter()).find(|(buffer, _)| buffer.name == wanted.name);
+        found.map_or(&[][..], |(_, bytes)| &bytes[offset..]).read_exact(piece)
+    }
+}
+
 /// `read` gives a buffer's bytes from an offset on.
 pub(crate) fn write(
     writer: &mut dyn Write,
     buffers: &[Buffer],
+    metadata: BTreeMap<String, String>,
     read: impl Fn(&Buffer, usize, &mut [u8]) -> io::Result<()>,
 ) -> io::Result<()> {
     // Widest first, so that every tensor is aligned.
@@ -73,8 +97,9 @@ pub(crate) fn write(
             TensorInfo { dtype: stored_as(buffer.dtype), shape, data_offsets: (end - buffer.bytes, end) },
         )
     };
+    let metadata = (!metadata.is_empty()).then(|| metadata.into_iter().collect());
     let mut header =
-        serde_json::to_vec(&Metadata::new(None, buffers.iter().map(entry).collect()).map_err(io::Error::other)?)?;
+        serde_json::to_vec(&Metadata::new(metadata, buffers.iter().map(entry).collect()).map_err(io::Error::other)?)?;
     header.resize(header.len().next_multiple_of(8), b' ');
     writer.write_all(&(header.len() as u64).to_le_bytes())?;
     writer.write_all(&header)?;

@@ -1,0 +1,182 @@
+//! The forms of the matrix product: which exist, how each adds, and what it is called.
+
+use std::fmt;
+
+use lanescope_layout::atom::{Major, MmaAtom, Shape};
+
+use crate::float::Rounding;
+use crate::gpu::{Accumulation, Fp8, Gpu};
+use crate::scalar::float::ROUNDINGS;
+use crate::types::Type::{self, *};
+
+/// What the instruction's modifiers say.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Form {
+    /// Which instruction.
+    pub kind: Kind,
+    /// M, N and K.
+    pub shape: Shape,
+    pub(crate) majors: (Major, Major),
+    /// Of the elements.
+    pub types: Types,
+    /// For f64.
+    pub(crate) rounding: Rounding,
+    /// For integers.
+    pub saturate: bool,
+    /// For bits: `.xor` in place of `.and`.
+    pub xor: bool,
+}
+
+/// The three instructions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    /// `mma.sync`
+    Dense,
+    /// `mma.sp`
+    Sparse {
+        /// Which lanes of each four hold the metadata.
+        selector: usize,
+    },
+    /// `wmma.mma`
+    Wmma,
+}
+
+/// The types of the four matrices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub struct Types {
+    pub d: Type,
+    pub a: Type,
+    pub b: Type,
+    pub c: Type,
+}
+
+/// How the products of one output are added.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sum {
+    /// In steps with k ascending, each result being the next one's C.
+    Steps(Accumulation),
+    /// As f16: a step over k mod 4 < 2 from zero, one over the rest, and an IEEE addition of C.
+    WidenedFp8(Accumulation),
+    /// `m8n8k4` on f16, which runs without tensor cores in IEEE f32.
+    Emulated,
+    /// A chain of f64 fused multiply-adds with k ascending.
+    Chain,
+    /// Integers, without any rounding.
+    Exact,
+}
+
+impl Form {
+    /// Every form that can be run on a GPU. A `wmma` counts once, since its layouts change only how it is loaded.
+    pub fn all(gpu: &Gpu) -> Vec<Self> {
+        fn vary<T: Copy>(forms: Vec<Form>, values: &[T], with: impl Fn(Form, T) -> Option<Form>) -> Vec<Form> {
+            forms
+                .iter()
+                .flat_map(|&form| values.iter().map(move |&value| (form, value)))
+                .filter_map(|(form, value)| with(form, value))
+                .collect()
+        }
+        let inputs = [F16, Bf16, Tf32, F64, E4m3, E5m2, S8, U8, S4, U4, B1];
+        let (majors, accumulators) = ([Major::Row, Major::Col], [F32, F16, F64, S32]);
+        let kinds = [Kind::Dense, Kind::Wmma].into_iter().chain((0..4).map(|selector| Kind::Sparse { selector }));
+        let first = |kind| Self {
+            kind,
+            shape: Shape::new(16, 8, 16),
+            majors: (Major::Row, Major::Col),
+            types: Types { d: F32, a: F16, b: F16, c: F32 },
+            rounding: Rounding::Nearest,
+            saturate: false,
+            xor: false,
+        };
+        let typed = |form, types| Some(Self { types, ..form });
+        let shaped = |form, shape| Some(Self { shape, ..form });
+        let mut all = kinds.map(first).collect();
+        all = vary(all, &inputs, |it, a| typed(it, Types { a, ..it.types }));
+        all = vary(all, &inputs, |it, b| typed(it, Types { b, ..it.types }).filter(|_| b.bits() == it.types.a.bits()));
+        all = vary(all, &accumulators, |it, d| typed(it, Types { d, ..it.types }));
+        all = vary(all, &accumulators, |it, c| typed(it, Types { c, ..it.types }));
+        all = vary(all, &[(8, 8), (16, 8), (16, 16), (32, 8), (8, 32)], |it, (m, n)| shaped(it, Shape::new(m, n, 0)));
+        all = vary(all, &[4, 8, 16, 32, 64, 128, 256], |it, k| {
+            shaped(it, Shape::new(it.shape.m, it.shape.n, k))
+                .filter(|it| it.sum(gpu).is_ok() && it.atom(it.types.c).is_some())
+        });
+        all = vary(all, &majors.map(|a| majors.map(|b| (a, b))).concat(), |it, majors| {
+            (it.is_emulated() || majors == it.majors).then_some(Self { majors, ..it })
+        });
+        all = vary(all, ROUNDINGS, |it, (_, rounding)| {
+            (it.types.a == F64 || rounding == it.rounding).then_some(Self { rounding, ..it })
+        });
+        vary(all, &[false, true], |it, on| match it.types {
+            Types { a: B1, .. } => Some(Self { xor: on, ..it }),
+            Types { d: S32, .. } => Some(Self { saturate: on, ..it }),
+            _ => (!on).then_some(it),
+        })
+    }
+
+    fn is_emulated(&self) -> bool {
+        self.kind == Kind::Dense && self.types.a == F16 && self.shape == Shape::new(8, 8, 4)
+    }
+
+    /// The fragments, for an accumulator of that type.
+    pub(super) fn atom(&self, accumulator: Type) -> Option<MmaAtom> {
+        let (shape, bits) = (self.shape, self.types.a.bits() as usize);
+        match self.kind {
+            _ if self.is_emulated() => MmaAtom::quad_pairs(self.majors.0, self.majors.1, accumulator.bits() as usize),
+            Kind::Wmma if bits >= 8 => MmaAtom::wmma(shape, bits, self.types.a == F16),
+            _ if self.majors != (Major::Row, Major::Col) => None,
+            Kind::Wmma => MmaAtom::wmma(shape, bits, false),
+            Kind::Dense => MmaAtom::dense(shape, bits),
+            Kind::Sparse { selector } => MmaAtom::sparse(shape, bits)
+                .filter(|atom| atom.metadata.as_ref().is_some_and(|metadata| metadata.lanes() * selector < 32)),
+        }
+    }
+
+    pub(super) fn sum(&self, gpu: &Gpu) -> Result<Sum, &'static str> {
+        let Types { d, a, b, c } = self.types;
+        let mixes = self.kind == Kind::Wmma || self.is_emulated() && d == F32;
+        Ok(match (a, b, c, d) {
+            (F16, F16, F16 | F32, F16 | F32) if c != d && !mixes => return Err(UNKNOWN),
+            (F16, F16, F16 | F32, F16 | F32) if self.is_emulated() => Sum::Emulated,
+            (F16, F16, F16 | F32, F16 | F32) | (Bf16, Bf16, F32, F32) => Sum::Steps(gpu.halves),
+            // `ptxas` makes two m16n8k4 of wmma's k = 8.
+            (Tf32, Tf32, F32, F32) if self.kind == Kind::Wmma => Sum::Steps(Accumulation { products: 4, ..gpu.tf32 }),
+            (Tf32, Tf32, F32, F32) => Sum::Steps(gpu.tf32),
+            (E4m3 | E5m2, ..) if matches!(self.kind, Kind::Sparse { .. }) && (self.shape.k, d) != (64, F32) => {
+                return Err(UNKNOWN);
+            }
+            (E4m3 | E5m2, E4m3 | E5m2, F16 | F32, _) if c == d && self.kind != Kind::Wmma && self.shape.m == 16 => {
+                match gpu.fp8 {
+                    Fp8::Absent => return Err("this GPU has no fp8 `mma`: run with `--arch sm_89` or `--arch sm_90`"),
+                    Fp8::Native(accumulation) => Sum::Steps(accumulation),
+                    Fp8::Widened => Sum::WidenedFp8(gpu.halves),
+                }
+            }
+            (F64, F64, F64, F64) => Sum::Chain,
+            _ if self.kind == Kind::Wmma && a != b => return Err(UNKNOWN),
+            (S8 | U8, S8 | U8, S32, S32) | (S4 | U4, S4 | U4, S32, S32) | (B1, B1, S32, S32) => Sum::Exact,
+            _ => return Err(UNKNOWN),
+        })
+    }
+}
+
+pub(super) const UNKNOWN: &str = "sm_80 to sm_90 have no form with this shape, layout, selector and types";
+
+/// The opcode with its modifiers, as PTX has it.
+impl fmt::Display for Form {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Shape { m, n, k, .. }, Types { d, a, b, c }) = (self.shape, self.types);
+        let name = |major| if major == Major::Row { "row" } else { "col" };
+        let (shape, majors) = (format!("m{m}n{n}k{k}"), format!("{}.{}", name(self.majors.0), name(self.majors.1)));
+        let types = if self.kind == Kind::Wmma && a == F16 { &[d, c][..] } else { &[d, a, b, c] };
+        let types: String = types.iter().flat_map(|ty| [".", ty.name()]).collect();
+        let rounding = ROUNDINGS.iter().find(|it| a == F64 && it.1 == self.rounding);
+        let rounding = rounding.map_or(String::new(), |(name, _)| format!(".{name}"));
+        let saturate = if self.saturate { ".satfinite" } else { "" };
+        let bits = if a == B1 { [".and.popc", ".xor.popc"][usize::from(self.xor)] } else { "" };
+        match self.kind {
+            Kind::Wmma => write!(f, "wmma.mma{bits}.sync.aligned.{majors}.{shape}{rounding}{types}{saturate}"),
+            Kind::Dense => write!(f, "mma.sync.aligned.{shape}.{majors}{saturate}{types}{rounding}{bits}"),
+            Kind::Sparse { .. } => write!(f, "mma.sp.sync.aligned.{shape}.{majors}{saturate}{types}"),
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! Work on PTX as a row of tokens, for those who hand the text on.
+
+use super::lexer::{Kind, Tokens};
+use crate::error::PtxLine;
+use crate::scalar::float::ROUNDINGS;
+use crate::types::Type;
+
+/// The tokens that decide what the PTX does: no comments, white space, line information or debug sections.
+pub fn essence(ptx: &str) -> impl Iterator<Item = &str> {
+    let mut tokens = Tokens::new(ptx, PtxLine(1));
+    std::iter::from_fn(move || {
+        while tokens.kind != Kind::End {
+            match tokens.text {
+                ".loc" | ".file" => tokens.skip_line(tokens.line),
+                ".section" => while tokens.kind != Kind::End && tokens.advance() != "}" {},
+                _ => return Some(tokens.advance()),
+            }
+        }
+        None
+    })
+}
+
+/// The PTX with `.rn` on each floating-point `mul`, `add` and `sub` that names no rounding, so that `ptxas` may not
+/// fuse them, and the number of those.
+pub fn with_explicit_rounding(ptx: &str) -> (String, usize) {
+    let (mut tokens, mut ends) = (Tokens::new(ptx, PtxLine(1)), Vec::new());
+    while tokens.kind != Kind::End {
+        let end = tokens.offset + tokens.text.len();
+        if matches!(tokens.advance(), "mul" | "add" | "sub") {
+            let modifiers: Vec<_> = std::iter::from_fn(|| Some(&tokens.take(Kind::Dotted)?[1..])).collect();
+            let is_float = modifiers.iter().any(|modifier| Type::named(modifier).is_some_and(Type::is_float));
+            if is_float && !ROUNDINGS.iter().any(|(name, _)| modifiers.contains(name)) {
+                ends.push(end);
+            }
+        }
+    }
+    let starts = [0].into_iter().chain(ends.iter().copied());
+    let pieces: Vec<_> = starts.zip(ends.iter().copied().chain([ptx.len()])).map(|(from, to)| &ptx[from..to]).collect();
+    (pieces.join(".rn"), ends.len())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_unrounded_floating_point_arithmetic_gets_a_rounding() {
+        let kept = "add.s32 a,b,c; mul.rz.f32 a,b,c; atom.add.f32 a,[b],c; // add.f32\nadd: mul.wide.u16 a,add,c;";
+        let (text, count) = with_explicit_rounding(&format!("{kept} @p mul.ftz.f32 a,b,c; {{sub.bf16x2 a,b,c;}}"));
+        assert_eq!((text, count), (format!("{kept} @p mul.rn.ftz.f32 a,b,c; {{sub.rn.bf16x2 a,b,c;}}"), 2));
+    }
+
+    #[test]
+    fn the_essence_has_no_trace_of_where_the_source_was() {
+        let ptx = ".file 1 \"/a.cu\"\r\n.loc 1 2 3\n ret; // end\n.section .debug_str { .b8 97 }\n.local";
+        assert_eq!(essence(ptx).collect::<Vec<_>>(), ["ret", ";", ".local"]);
+    }
+}

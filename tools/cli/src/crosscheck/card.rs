@@ -1,0 +1,86 @@
+//! Runs a launch in the simulator and then, if that is safe, on a card.
+
+use std::path::Path;
+
+use lanescope_crosscheck::{Card, Distances, Memory, Witness};
+use lanescope_sim::{Comparison, Kind, Report};
+
+use super::golden::Stamp;
+use crate::Failure;
+use crate::files::Pending;
+use crate::launch_file::Buffer;
+use crate::prepared::Prepared;
+use crate::run::RunFlags;
+
+/// With any other kind of finding, a kernel may hang or trap. Unwritten bytes may steer an address or a loop.
+const HARMLESS: [Kind; 5] = [Kind::BankConflict, Kind::WrongFragment, Kind::Race, Kind::AsyncHazard, Kind::Mismatch];
+
+pub(super) fn run(
+    card: &Card,
+    record: Option<&Path>,
+    flags: &RunFlags,
+    prepared: &mut Prepared,
+) -> Result<(Report, Vec<Pending>), Failure> {
+    let (fmad, (module, launch)) = (flags.machine.fmad(), prepared.origin.kernel());
+    let kernel = module.kernel(launch.kernel.as_deref()).map_err(|error| prepared.explain(error))?;
+    let loaded = card.load(&prepared.ptx.text, &kernel, fmad)?;
+    // The simulator has the better words for a launch that does not fit, so it speaks first.
+    let resident = loaded.resident_blocks(launch);
+    let upload = |buffer| Ok(card.upload(&prepared.contents(buffer)?)?);
+    let memories = prepared.buffers.iter().map(upload).collect::<Result<Vec<_>, Failure>>()?;
+    let stamp = record.map(|path| Stamp::of(prepared).map(|stamp| (path, stamp))).transpose()?;
+
+    let mut report = flags.simulate(prepared, resident.clone().ok(), None)?;
+    let mut comparison = card.describe();
+    if let Some(finding) = report.findings.iter().find(|finding| !HARMLESS.contains(&finding.kind)) {
+        let (kind, device) = (finding.kind.name(), comparison.device);
+        report
+            .notes
+            .push(format!("the kernel was not launched on the {device}, which its `{kind}` could hang or trap"));
+        return Ok((report, Vec::new()));
+    }
+    resident?;
+    loaded.launch(&prepared.launch_at(&memories.iter().map(Memory::address).collect::<Vec<_>>())?)?;
+
+    let results = memories.iter().map(Memory::download).collect::<Result<Vec<_>, _>>()?;
+    comparison.method.clone_from(&loaded.method);
+    let gpu = card.gpu()?;
+    let golden = stamp.map(|(path, stamp)| stamp.record(path, &comparison, gpu, fmad, &prepared.buffers, &results));
+    if gpu.arch != card.arch() {
+        report.notes.push(format!("there is no description of {}; the nearest is {}", card.arch(), gpu.arch));
+    }
+    compare(prepared, &mut report, comparison, gpu.arch, |index, _| Ok(results[index].clone()))?;
+    Ok((report, golden.into_iter().collect::<Result<_, _>>()?))
+}
+
+/// Sets every buffer beside what a card of that architecture made of it.
+pub(super) fn compare(
+    prepared: &Prepared,
+    report: &mut Report,
+    mut comparison: Comparison,
+    arch: &str,
+    theirs: impl Fn(usize, &Buffer) -> Result<Vec<u8>, String>,
+) -> Result<(), Failure> {
+    let races = report.findings.iter().any(|finding| matches!(finding.kind, Kind::Race | Kind::AsyncHazard));
+    let help = match () {
+        () if report.arch != arch => format!("this run imitates {}, and the card is {arch}", report.arch),
+        () if races => "the kernel has a race, so its results may differ from one launch to the next".into(),
+        () if report.rewrites.fused > 0 => {
+            "`ptxas` may fuse other instructions than its model does: `--fmad off` takes that out of the comparison"
+                .into()
+        }
+        () => "stored addresses, clocks and the order of atomics are the card's own; anything else is a bug of ours"
+            .into(),
+    };
+    let mut distances = Distances::default();
+    for (index, buffer) in prepared.buffers.iter().enumerate() {
+        let (ours, theirs) = (prepared.contents(buffer)?, theirs(index, buffer)?);
+        if let Some(mut finding) = distances.compare(&buffer.view(), &ours, &theirs, &comparison.device) {
+            finding.help = Some(help.clone());
+            report.findings.push(finding);
+        }
+    }
+    comparison.method = format!("every buffer, with the kernel {}", comparison.method);
+    report.comparisons.push(distances.summarize(comparison));
+    Ok(())
+}

@@ -1,0 +1,176 @@
+//! `lanescope crosscheck`, and what `--crosscheck` and `--golden` add to other commands.
+
+mod card;
+mod case;
+mod golden;
+mod suite;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use lanescope_crosscheck::{Adapter, Card, Mode, Replay, Shader, Witness};
+use lanescope_sim::{Gpu, Report};
+
+use self::golden::Golden;
+use crate::Failure;
+use crate::files::Pending;
+use crate::flags::one_of;
+use crate::prepared::Prepared;
+use crate::run::RunFlags;
+
+const DEFAULT_SAMPLE: usize = 50_000;
+/// A sample is held in memory, at up to 5 KB a tile.
+const MAX_SAMPLE: usize = 500_000;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub(crate) enum Backend {
+    /// The whole launch on an NVIDIA card
+    Cuda,
+    /// Its mma tiles in compute shaders, on any adapter
+    Wgpu,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// The launch file; `lanescope init` prints one
+    #[arg(value_name = "LAUNCH.toml", required_unless_present = "suite")]
+    launch: Option<PathBuf>,
+    /// What to compare with
+    #[arg(long, default_value = "cuda")]
+    backend: Backend,
+    #[command(flatten)]
+    suite: suite::SuiteFlags,
+    #[command(flatten)]
+    flags: RunFlags,
+    #[command(flatten)]
+    hardware: HardwareFlags,
+}
+
+#[derive(clap::Args, Default, PartialEq)]
+#[command(next_help_heading = "Hardware")]
+pub(crate) struct HardwareFlags {
+    /// With cuda: keep the card's buffers as a golden file, for `run --golden`
+    #[arg(long, value_name = "FILE")]
+    pub(crate) record: Option<PathBuf>,
+    /// With wgpu: how the shaders multiply [default: both, where the adapter can]
+    #[arg(long, value_delimiter = ',', value_parser = one_of(Mode::ALL, Mode::name))]
+    mode: Vec<Mode>,
+    /// With wgpu: a part of the adapter's name [default: the best one]
+    #[arg(long, value_name = "NAME")]
+    adapter: Option<String>,
+    /// With wgpu: how many of the run's mma tiles to compare [default: 50000]
+    #[arg(long, value_name = "N|all", value_parser = sample)]
+    sample: Option<Sample>,
+    /// Where a tile that differs is saved, as a launch of its own [default: lanescope-mismatch]
+    #[arg(long, value_name = "FOLDER")]
+    save: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Sample(Option<usize>);
+
+fn sample(text: &str) -> Result<Sample, String> {
+    match text.parse() {
+        _ if text == "all" => Ok(Sample(None)),
+        Ok(tiles @ 1..=MAX_SAMPLE) => Ok(Sample(Some(tiles))),
+        _ => Err(format!("expected `all`, or a number from 1 to {MAX_SAMPLE}")),
+    }
+}
+
+/// What a run's results are compared with.
+pub(crate) enum Against<'a> {
+    Nothing,
+    Golden(Golden),
+    Card(Card, &'a HardwareFlags),
+    Adapter(Box<Adapter>, &'a HardwareFlags),
+}
+
+pub(crate) fn crosscheck(arguments: &Arguments) -> Result<ExitCode, Failure> {
+    arguments.flags.try_outputs()?;
+    let against = Against::hardware(Some(arguments.backend), &arguments.hardware)?;
+    let flags = against.settle(&arguments.flags)?;
+    match &arguments.launch {
+        Some(launch) => flags.run_file(launch, &against),
+        None => arguments.suite.run(&flags, &against),
+    }
+}
+
+impl HardwareFlags {
+    /// One for each mode that is wanted, and a note if one was left out.
+    fn shaders<'a>(&self, adapter: &'a Adapter) -> Result<(Vec<Shader<'a>>, Option<String>), Failure> {
+        let (mut shaders, mut note) = (Vec::new(), None);
+        for &mode in Mode::ALL.iter().filter(|mode| self.mode.is_empty() || self.mode.contains(mode)) {
+            match Shader::new(adapter, mode) {
+                Ok(shader) => shaders.push(shader),
+                Err(why) if self.mode.is_empty() => note = Some(format!("the {} mode did not run: {why}", mode.name())),
+                Err(why) => return Err(why.into()),
+            }
+        }
+        Ok((shaders, note))
+    }
+}
+
+impl<'a> Against<'a> {
+    pub(crate) fn golden(path: Option<&Path>) -> Result<Self, Failure> {
+        Ok(path.map(Golden::read).transpose()?.map_or(Self::Nothing, Self::Golden))
+    }
+
+    pub(crate) fn hardware(backend: Option<Backend>, flags: &'a HardwareFlags) -> Result<Self, Failure> {
+        let for_wgpu = !flags.mode.is_empty() || flags.adapter.is_some() || flags.sample.is_some();
+        flags.record.iter().try_for_each(|path| Pending::new(path).map(drop))?;
+        let why = match backend {
+            None if *flags == HardwareFlags::default() => return Ok(Self::Nothing),
+            None => "`--record`, `--mode`, `--adapter`, `--sample` and `--save` need `--crosscheck`",
+            Some(Backend::Cuda) if for_wgpu => "`--mode`, `--adapter` and `--sample` are for the wgpu back end",
+            Some(Backend::Cuda) => return Ok(Self::Card(Card::open()?, flags)),
+            Some(Backend::Wgpu) if flags.record.is_some() => {
+                "`--record` needs the cuda back end, which runs whole kernels"
+            }
+            Some(Backend::Wgpu) => return Ok(Self::Adapter(Adapter::open(flags.adapter.as_deref())?.into(), flags)),
+        };
+        Err(why.to_owned().into())
+    }
+
+    /// The flags, with what the other side says in place of those that were not given.
+    pub(crate) fn settle(&self, flags: &RunFlags) -> Result<RunFlags, Failure> {
+        let mut flags = flags.clone();
+        let machine = &mut flags.machine;
+        match self {
+            Self::Golden(golden) => golden.settle(machine)?,
+            Self::Card(card, _) => _ = machine.arch.get_or_insert(card.gpu()?),
+            // Vulkan does not name NVIDIA's generations, but CUDA does.
+            Self::Adapter(adapter, _) if machine.arch.is_none() && adapter.is_nvidia() => {
+                let card = Card::open().ok().filter(|card| card.describe().device == adapter.name());
+                machine.arch = card.and_then(|card| card.gpu().ok());
+            }
+            Self::Adapter(..) | Self::Nothing => {}
+        }
+        Ok(flags)
+    }
+
+    /// Simulates and compares. The files are a recording, or the cases that reproduce mismatches.
+    pub(crate) fn run(&self, flags: &RunFlags, prepared: &mut Prepared) -> Result<(Report, Vec<Pending>), Failure> {
+        match self {
+            Self::Nothing => Ok((flags.simulate(prepared, None, None)?, Vec::new())),
+            Self::Golden(golden) => Ok((golden.run(flags, prepared)?, Vec::new())),
+            Self::Card(card, hardware) => card::run(card, hardware.record.as_deref(), flags, prepared),
+            Self::Adapter(adapter, hardware) => replay(adapter, hardware, flags, prepared),
+        }
+    }
+}
+
+fn replay(
+    adapter: &Adapter,
+    hardware: &HardwareFlags,
+    flags: &RunFlags,
+    prepared: &mut Prepared,
+) -> Result<(Report, Vec<Pending>), Failure> {
+    let ((shaders, note), gpu): (_, &Gpu) = (hardware.shaders(adapter)?, flags.machine.gpu());
+    let sample = hardware.sample.map_or(Some(DEFAULT_SAMPLE), |sample| sample.0);
+    let replay = Replay::new(shaders.iter().map(|shader| shader as &dyn Witness).collect(), gpu, sample);
+    let mut report = flags.simulate(prepared, None, Some(&|product| replay.listen(product)))?;
+    let (before, cases) = (report.findings.len(), replay.finish(&mut report)?);
+    report.notes.extend(note);
+    let files = case::save(hardware.save.as_deref(), gpu, report.findings[before..].iter_mut().zip(&cases).collect())?;
+    Ok((report, files))
+}

@@ -1,0 +1,129 @@
+//! How far apart two sets of results are.
+
+use lanescope_sim::{Comparison, Finding, Kind, Tensor, Text, Type, Ulps};
+
+const BARS: [(&str, u128); 7] =
+    [("sign of zero", 0), ("1", 1), ("2", 2), ("3-4", 4), ("5-16", 16), ("17-256", 256), ("more", u128::MAX)];
+const SHOWN: usize = 8;
+
+/// A histogram of the distances between pairs of elements, in units of the last place.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Distances {
+    pub(crate) compared: u64,
+    /// For each of the [`BARS`], and then for pairs with a NaN.
+    bars: [u64; BARS.len() + 1],
+}
+
+/// An element's position among all values of its type, unless it is a NaN.
+fn rank(ty: Type, bits: u64) -> Option<i128> {
+    let (sign, number) = (1 << (ty.bits() - 1), ty.number(bits).unwrap_or(0.0));
+    match (ty.is_float(), number < 0.0) {
+        _ if number.is_nan() => None,
+        (true, true) => Some(-i128::from(bits & !sign)),
+        (true, false) => Some((bits & !sign).into()),
+        (false, true) => Some(i128::from(bits) - 2 * i128::from(sign)),
+        (false, false) => Some(bits.into()),
+    }
+}
+
+/// A number with its bits.
+pub(crate) fn show(ty: Type, bits: u64) -> String {
+    let hex = format!("{bits:#0width$x}", width = 2 + ty.bits().div_ceil(4) as usize);
+    match (ty.number(bits), rank(ty, bits)) {
+        (Some(x), _) if ty == Type::F64 => format!("{x:?} ({hex})"),
+        (Some(x), _) if ty.is_float() => format!("{:?} ({hex})", x as f32),
+        (Some(_), Some(n)) => n.to_string(),
+        _ => hex,
+    }
+}
+
+impl Distances {
+    /// Counts a pair, and says whether it differs.
+    #[inline]
+    pub(crate) fn add(&mut self, ty: Type, ours: u64, theirs: u64) -> bool {
+        self.compared += 1;
+        if ours != theirs {
+            let ulps = rank(ty, ours).zip(rank(ty, theirs)).map(|(m, n)| m.abs_diff(n));
+            self.bars[ulps.and_then(|ulps| BARS.iter().position(|bar| ulps <= bar.1)).unwrap_or(BARS.len())] += 1;
+        }
+        ours != theirs
+    }
+
+    pub(crate) fn merge(&mut self, other: Self) {
+        self.compared += other.compared;
+        self.bars.iter_mut().zip(other.bars).for_each(|(own, other)| *own += other);
+    }
+
+    pub(crate) fn differing(&self) -> u64 {
+        self.bars.iter().sum()
+    }
+
+    fn ulps(&self) -> Vec<Ulps> {
+        let names = BARS.iter().map(|bar| bar.0).chain(["NaN"]);
+        let bar = |pair| {
+            let mut bar = Ulps::default();
+            (bar.distance, bar.count) = pair;
+            bar
+        };
+        names.zip(self.bars).filter(|pair| pair.1 > 0).map(bar).collect()
+    }
+
+    /// A `mismatch` with the counts and the histogram. `what` follows "3 of 128".
+    pub(crate) fn finding(&self, what: &str) -> Finding {
+        let counts = [self.differing(), self.compared].map(Text::count);
+        let mut finding = Finding::new(Kind::Mismatch, format!("{} of {} {what}", counts[0], counts[1]));
+        let ulps: Vec<_> = self.ulps().iter().map(Ulps::to_string).collect();
+        finding.notes.push(format!("by distance in ulps: {}", ulps.join(", ")));
+        finding
+    }
+
+    /// Counts the elements of a tensor, as simulated and as `device` has them. Gives a finding if any differ.
+    pub fn compare(&mut self, tensor: &Tensor, ours: &[u8], theirs: &[u8], device: &str) -> Option<Finding> {
+        let (ty, width) = (tensor.ty.unwrap_or(Type::B8), tensor.element_bytes as usize);
+        let bits = |bytes: &[u8]| bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte));
+        let (mut own, mut first) = (Self::default(), Vec::new());
+        for (index, (x, y)) in ours.chunks(width).map(bits).zip(theirs.chunks(width).map(bits)).enumerate() {
+            if own.add(ty, x, y) && first.len() < SHOWN {
+                let element = tensor.element_at(tensor.address + (index * width) as u64);
+                let element = element.unwrap_or_else(|| tensor.name.clone());
+                first.push(format!("{element} is {} here, and {} there", show(ty, x), show(ty, y)));
+            }
+        }
+        self.merge(own);
+        (own.differing() > 0).then(|| {
+            let mut finding = own.finding(&format!("elements of `{}` differ from those of the {device}", tensor.name));
+            finding.count = own.differing();
+            finding.notes.extend(first);
+            finding
+        })
+    }
+
+    /// Fills in the figures of a comparison, which agrees if nothing differs.
+    pub fn summarize(&self, mut comparison: Comparison) -> Comparison {
+        (comparison.compared, comparison.differing, comparison.ulps) = (self.compared, self.differing(), self.ulps());
+        comparison.agrees = comparison.differing == 0;
+        comparison
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn distances_count_across_zero_and_set_nans_apart() {
+        let bar = |ty, x, y| {
+            let mut distances = Distances::default();
+            distances.add(ty, x, y);
+            distances.ulps().first().map(|bar| bar.distance)
+        };
+        assert_eq!(bar(Type::F32, 0x7fff_ffff, 0x7fff_ffff), None);
+        assert_eq!(bar(Type::F32, 0x7fff_ffff, 0x7fc0_0000), Some("NaN"));
+        assert_eq!(bar(Type::F16, 0x8000, 0), Some("sign of zero"));
+        assert_eq!(bar(Type::F16, 0x8001, 1), Some("2"));
+        assert_eq!(bar(Type::Bf16, 0xbf7f, 0xbf80), Some("1"));
+        assert_eq!(bar(Type::S8, 0xff, 2), Some("3-4"));
+        assert_eq!(bar(Type::U8, 0xff, 2), Some("17-256"));
+        assert_eq!(bar(Type::S64, 1 << 63, u64::MAX >> 1), Some("more"));
+    }
+}

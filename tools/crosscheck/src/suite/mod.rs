@@ -1,0 +1,192 @@
+//! Seeded hard inputs for every `mma` form, the lane routes and the approximate instructions.
+
+mod hard;
+mod probes;
+
+use std::num::NonZero;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use lanescope_isa::{Row, Type};
+use lanescope_sim::{Comparison, Finding, Gpu};
+use rand::{RngExt, SeedableRng};
+use serde::Serialize;
+
+use self::hard::Random;
+use crate::distance::Distances;
+use crate::probe::Probe;
+use crate::verdict::{BOUND, Case, Verdict, Witness};
+use crate::{Error, Result};
+
+/// The tiles that go to a witness at once.
+const BATCH: usize = 4096;
+
+/// What to try.
+pub struct Suite<'a> {
+    /// What the simulator imitates.
+    pub gpu: &'static Gpu,
+    /// For each instruction.
+    pub tiles: usize,
+    /// Of the inputs.
+    pub seed: u64,
+    /// Of the host; by default one for each core.
+    pub threads: Option<NonZero<usize>>,
+    /// Called after each instruction, from any thread, with the number of all.
+    pub progress: &'a (dyn Fn(usize) + Sync),
+}
+
+/// What one witness has made of the suite.
+#[derive(Serialize)]
+pub struct Trial {
+    /// The totals.
+    #[serde(flatten)]
+    pub comparison: Comparison,
+    /// How many of the compared elements came from an `mma`.
+    pub mma_outputs: u64,
+    /// In the order of the table.
+    pub families: Vec<Family>,
+    /// One for each family that disagrees.
+    pub findings: Vec<Finding>,
+    /// One for each finding.
+    #[serde(skip)]
+    pub cases: Vec<Case>,
+}
+
+/// Instructions that differ in their shapes or their modifiers.
+#[derive(Default, Serialize)]
+pub struct Family {
+    pub name: String,
+    /// Those that ran.
+    pub forms: usize,
+    pub compared: u64,
+    pub differing: u64,
+    /// The others, each with its reason.
+    pub left_out: Vec<(String, String)>,
+}
+
+/// For a probe that is no `mma`. Half of the f32 are moderate, where the functions are neither constant nor exact.
+fn plain_tile(random: &mut Random, probe: &Probe, number: usize) -> Vec<Row> {
+    let mut word = |_| match (probe.ty, number % 2) {
+        (Type::F32, 0) => random.random::<u32>() & 0x807f_ffff | random.random_range(120..135) << 23,
+        _ => random.random(),
+    };
+    (0..probe.inputs).map(|_| Row::from_fn(&mut word)).collect()
+}
+
+impl Suite<'_> {
+    /// Fails if the witness can run none of the instructions.
+    pub fn run(&self, witness: &dyn Witness) -> Result<Trial> {
+        let probes = probes::all(self.gpu);
+        let verdicts = self.in_parallel(probes.len(), |index| {
+            let random = Random::seed_from_u64(self.seed.wrapping_mul(1 << 16).wrapping_add(index as u64));
+            self.judge(witness, &probes[index].1, random).inspect(|_| (self.progress)(probes.len()))
+        })?;
+
+        let (mut groups, mut total, mut mma_outputs) = (Vec::<(Family, Verdict)>::new(), Distances::default(), 0);
+        for ((name, probe), verdict) in probes.into_iter().zip(verdicts) {
+            let index = groups.iter().position(|group| group.0.name == name).unwrap_or(groups.len());
+            groups.resize_with(groups.len().max(index + 1), Default::default);
+            let (family, sum) = &mut groups[index];
+            family.name = name;
+            match verdict {
+                Err(why) => family.left_out.push((probe.name, why)),
+                Ok(verdict) => {
+                    total.merge(verdict.distances);
+                    mma_outputs += probe.mma.map_or(0, |_| verdict.distances.compared);
+                    sum.merge(verdict);
+                    family.forms += 1;
+                    (family.compared, family.differing) = (sum.distances.compared, sum.distances.differing());
+                }
+            }
+        }
+        let (families, sums): (Vec<_>, Vec<_>) = groups.into_iter().unzip();
+        if let Some((_, why)) =
+            families.iter().flat_map(|family| &family.left_out).next().filter(|_| total.compared == 0)
+        {
+            return Err(Error(format!("nothing was compared: {why}")));
+        }
+        let explain = |(family, sum): (&Family, Verdict)| {
+            let (_, case) = sum.first?;
+            Some((case.finding(&sum.distances, &format!("results of {} differ", family.name)), case))
+        };
+        let (findings, cases): (Vec<_>, _) = families.iter().zip(sums).filter_map(explain).unzip();
+        let mut comparison = total.summarize(witness.describe());
+        let bound = if witness.is_exact() { String::new() } else { format!("; the bound is {BOUND}") };
+        let Self { gpu, tiles, seed, .. } = self;
+        comparison.method =
+            format!("{tiles} tiles a form from seed {seed} against {}, {}{bound}", gpu.arch, comparison.method);
+        comparison.agrees = findings.is_empty();
+        Ok(Trial { comparison, mma_outputs, families, findings, cases })
+    }
+
+    /// On plain threads. A worker of rayon's would start the next job while it waits for a launch, on the same stack.
+    fn in_parallel<T: Send + Sync>(&self, jobs: usize, work: impl Fn(usize) -> Result<T> + Sync) -> Result<Vec<T>> {
+        let (next, results) = (AtomicUsize::new(0), (0..jobs).map(|_| OnceLock::new()).collect::<Vec<_>>());
+        let worker = || {
+            for job in std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|&job| job < jobs) {
+                if results[job].get_or_init(|| work(job)).is_err() {
+                    next.store(jobs, Relaxed);
+                }
+            }
+        };
+        let threads = self.threads.or(std::thread::available_parallelism().ok()).map_or(1, usize::from).min(jobs);
+        std::thread::scope(|scope| {
+            // If a thread cannot be had, the others do its work.
+            (1..threads).for_each(|_| _ = std::thread::Builder::new().spawn_scoped(scope, worker));
+            worker();
+        });
+        results.into_iter().filter_map(OnceLock::into_inner).collect()
+    }
+
+    fn judge(
+        &self,
+        witness: &dyn Witness,
+        probe: &Probe,
+        mut random: Random,
+    ) -> Result<std::result::Result<Verdict, String>> {
+        let mut sum = Verdict::default();
+        for first in (0..self.tiles).step_by(BATCH) {
+            let tile = |number| match &probe.mma {
+                Some(mma) => hard::tile(&mut random, mma, number),
+                None => plain_tile(&mut random, probe, number),
+            };
+            let operands: Vec<_> = (first..self.tiles.min(first + BATCH)).flat_map(tile).collect();
+            match Verdict::of(witness, probe, self.gpu, &operands, &probe.simulate(self.gpu, &operands)?)? {
+                Ok(verdict) => sum.merge(verdict),
+                cannot => return Ok(cannot),
+            }
+        }
+        Ok(Ok(sum))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::verdict::Answer;
+
+    /// The simulator as another GPU.
+    struct Other(&'static Gpu);
+
+    impl Witness for Other {
+        fn describe(&self) -> Comparison {
+            Comparison::default()
+        }
+
+        fn execute(&self, probe: &Probe, operands: &[Row]) -> Result<Answer> {
+            probe.simulate(self.0, operands).map(Answer::Results)
+        }
+    }
+
+    #[test]
+    fn the_inputs_tell_the_generations_apart() {
+        let trial = Suite { gpu: &Gpu::SM_89, tiles: 14, seed: 0, threads: None, progress: &drop }
+            .run(&Other(&Gpu::SM_90))
+            .unwrap();
+        for Family { name, differing, .. } in &trial.families {
+            let is_in_steps = ["f16 →", "tf32", "fp8"].iter().any(|ty| name.contains(ty));
+            assert_eq!(*differing > 0, is_in_steps, "{name}");
+        }
+        assert!(!trial.comparison.agrees && trial.families.len() > 40);
+    }
+}

@@ -1,0 +1,198 @@
+//! Sets a witness's results beside the simulator's, and explains the first that differs.
+
+use lanescope_isa::{LANES, Matrix, Mma, Row, Type};
+use lanescope_sim::{Comparison, Finding, Gpu};
+
+use crate::Result;
+use crate::distance::{Distances, show};
+use crate::probe::{Probe, operand_rows, unpack};
+
+/// Something other than the simulator that can execute single instructions.
+pub trait Witness: Sync {
+    /// A comparison without figures.
+    fn describe(&self) -> Comparison;
+
+    /// The results for some tiles.
+    fn execute(&self, probe: &Probe, operands: &[Row]) -> Result<Answer>;
+
+    /// False for tensor cores that the simulator does not imitate. Their results have to lie within a bound.
+    fn is_exact(&self) -> bool {
+        true
+    }
+}
+
+pub enum Answer {
+    Results(Vec<Row>),
+    /// With the reason.
+    Cannot(String),
+}
+
+/// One tile on which the two sides disagree, as the files of a launch that reproduces it.
+pub struct Case {
+    /// Its parameters are the operands and the results.
+    pub ptx: String,
+    /// The registers that go in, as `[register, lane]`.
+    pub operands: Vec<u8>,
+    /// Those that come out of the simulator.
+    pub simulated: Vec<u8>,
+    /// Those that come out of the witness.
+    pub witnessed: Vec<u8>,
+    /// Of the elements in the results.
+    pub ty: Type,
+    /// The instruction and the witness.
+    pub about: String,
+    /// The first element that differs, with its operands.
+    notes: Vec<String>,
+}
+
+/// What a witness has made of some tiles.
+#[derive(Default)]
+pub(crate) struct Verdict {
+    pub(crate) distances: Distances,
+    /// The first tile that is not acceptable, with its index.
+    pub(crate) first: Option<(usize, Case)>,
+}
+
+/// What [`bound`] is, for the report.
+pub(crate) const BOUND: &str = "(K + 1) × 2 ulps of |C| + Σ|A·B|";
+
+/// The rows of A and B, and the element of C, that make an element of D.
+fn terms(mma: &Mma, operands: &[Row], element: usize) -> [Vec<u64>; 3] {
+    let ([a, b, c, d], [in_a, in_b, in_c], n) = (mma.matrices(), operand_rows(mma), mma.form().shape.n);
+    let (row, product, column) = (element / d.columns, element % d.columns / n, element % n);
+    let line = |matrix: &Matrix, rows, index: usize| {
+        let depth = matrix.columns / mma.products();
+        unpack(matrix, &operands[rows])[index * matrix.columns + product * depth..][..depth].to_vec()
+    };
+    [line(a, in_a, row), line(b, in_b, column), vec![unpack(c, &operands[in_c])[element]]]
+}
+
+/// Each of K + 1 additions may be off by an ulp of the sum of magnitudes, on either side, in whatever order.
+fn bound(mma: &Mma, operands: &[Row], element: usize) -> f64 {
+    let ([a, b, c], types) = (terms(mma, operands, element), mma.form().types);
+    let size = |ty: Type, bits: u64| ty.number(bits).unwrap_or_default().abs();
+    let products: f64 = a.iter().zip(&b).map(|(&x, &y)| size(types.a, x) * size(types.b, y)).sum();
+    let (epsilon, smallest_normal) = if types.d == Type::F16 { (-10, -14) } else { (-23, -126) };
+    2.0 * (a.len() + 1) as f64 * (products + size(types.c, c[0])).max(2f64.powi(smallest_normal)) * 2f64.powi(epsilon)
+}
+
+fn is_within_bound(mma: &Mma, operands: &[Row], element: usize, results: [u64; 2]) -> bool {
+    let [x, y] = results.map(|bits| mma.form().types.d.number(bits).unwrap_or_default());
+    x == y
+        || x.is_nan() && y.is_nan()
+        || x.is_finite() && y.is_finite() && (x - y).abs() <= bound(mma, operands, element)
+}
+
+fn explain(probe: &Probe, operands: &[Row], element: usize, [ours, theirs]: [u64; 2]) -> Vec<String> {
+    let both = format!("is {} here, and {} there", show(probe.ty, ours), show(probe.ty, theirs));
+    let Some(mma) = &probe.mma else {
+        let (value, lane) = (element / LANES, element % LANES);
+        let inputs: Vec<_> = operands.iter().map(|row| format!("{:#010x}", row[lane])).collect();
+        return vec![
+            format!("value {value} of lane {lane} {both}"),
+            format!("its registers were {}", inputs.join(" ")),
+        ];
+    };
+    let (matrices, terms) = (mma.matrices(), terms(mma, operands, element));
+    let (row, column) = (element / matrices[3].columns, element % matrices[3].columns);
+    let names = [format!("A[{row}, :]"), format!("B[:, {column}]"), format!("C[{row}, {column}]")];
+    let line = |((name, matrix), bits): ((String, &Matrix), Vec<u64>)| {
+        let number = |bits| matrix.ty.number(bits).unwrap_or_default();
+        let text = |x: f64| {
+            if matrix.ty.is_float() && matrix.ty != Type::F64 { format!("{:?}", x as f32) } else { format!("{x:?}") }
+        };
+        format!("{name} = {}", bits.into_iter().map(number).map(text).collect::<Vec<_>>().join(" "))
+    };
+    let operands = names.into_iter().zip(matrices).zip(terms).map(line);
+    [format!("D[{row}, {column}] {both}")].into_iter().chain(operands).collect()
+}
+
+impl Verdict {
+    pub(crate) fn merge(&mut self, later: Self) {
+        self.distances.merge(later.distances);
+        self.first = self.first.take().or(later.first);
+    }
+
+    /// The inner error is why the witness cannot run the instruction.
+    pub(crate) fn of(
+        witness: &dyn Witness,
+        probe: &Probe,
+        gpu: &Gpu,
+        operands: &[Row],
+        simulated: &[Row],
+    ) -> Result<std::result::Result<Self, String>> {
+        let witnessed = match witness.execute(probe, operands)? {
+            Answer::Results(rows) => rows,
+            Answer::Cannot(why) => return Ok(Err(why)),
+        };
+        let (mut verdict, bounded) = (Self::default(), probe.mma.as_ref().filter(|_| !witness.is_exact()));
+        let results = simulated.chunks(probe.outputs).zip(witnessed.chunks(probe.outputs));
+        for (tile, (operands, (ours, theirs))) in operands.chunks(probe.inputs).zip(results).enumerate() {
+            for (element, (x, y)) in probe.elements(ours).into_iter().zip(probe.elements(theirs)).enumerate() {
+                if verdict.distances.add(probe.ty, x, y)
+                    && verdict.first.is_none()
+                    && bounded.is_none_or(|mma| !is_within_bound(mma, operands, element, [x, y]))
+                {
+                    let notes = explain(probe, operands, element, [x, y]);
+                    let about = format!("{} on the {}", probe.name, witness.describe().device);
+                    let [operands, simulated, witnessed] = [operands, ours, theirs].map(bytemuck::pod_collect_to_vec);
+                    let case = Case { ptx: probe.ptx(gpu), operands, simulated, witnessed, ty: probe.ty, about, notes };
+                    verdict.first = Some((tile, case));
+                }
+            }
+        }
+        Ok(Ok(verdict))
+    }
+}
+
+impl Case {
+    /// The finding of which it is the first example.
+    pub(crate) fn finding(&self, distances: &Distances, what: &str) -> Finding {
+        let mut finding = distances.finding(what);
+        finding.notes.push(format!("the first is from {}:", self.about));
+        finding.notes.extend(self.notes.iter().cloned());
+        finding
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use lanescope_isa::Form;
+
+    use super::*;
+
+    /// Adds some ulps to each result.
+    struct Foreign(u32);
+
+    impl Witness for Foreign {
+        fn describe(&self) -> Comparison {
+            Comparison::default()
+        }
+
+        fn execute(&self, probe: &Probe, operands: &[Row]) -> Result<Answer> {
+            let rows = probe.simulate(&Gpu::SM_90, operands)?;
+            Ok(Answer::Results(rows.iter().map(|row| Row::from_fn(|lane| row[lane] + self.0)).collect()))
+        }
+
+        fn is_exact(&self) -> bool {
+            false
+        }
+    }
+
+    #[test]
+    fn foreign_tensor_cores_are_held_to_the_bound() {
+        let gpu = &Gpu::SM_90;
+        let is_wanted = |form: &Form| form.to_string() == "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32";
+        let probe = Probe::of(&Arc::new(Mma::new(Form::all(gpu).into_iter().find(is_wanted).unwrap(), gpu).unwrap()));
+        // Sixteen products of ones make 16, whose bound is 34 ulps.
+        let operands = [&[Row::splat(0x3c00_3c00); 6][..], &[Row::ZERO; 4]].concat();
+        let simulated = probe.simulate(gpu, &operands).unwrap();
+        let judge = |ulps| Verdict::of(&Foreign(ulps), &probe, gpu, &operands, &simulated).unwrap().unwrap();
+        assert_eq!(
+            [34, 35].map(|ulps| (judge(ulps).distances.differing(), judge(ulps).first.is_some())),
+            [(128, false), (128, true)]
+        );
+    }
+}
