@@ -4,15 +4,27 @@ mod common;
 
 use std::fs;
 
-use common::{Finished, lanescope, run, tensors};
+use common::{Finished, lanescope, root, run, tensors};
 use insta::assert_snapshot;
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
 const SMALL: &str = "gemm --m 64 --n 64 --k 128 --tile 64x64x64";
 
 fn scenario(folder: &TempDir, arguments: &str) -> Finished {
     lanescope(folder.path(), &["scenario"].into_iter().chain(arguments.split(' ')).collect::<Vec<_>>())
+}
+
+#[test]
+fn outputs_have_the_bits_that_an_h100_gave() {
+    let (folder, recorded) = (TempDir::new().unwrap(), root().join("tests/hardware/scenarios.txt"));
+    for (hash, settings) in fs::read_to_string(recorded).unwrap().lines().map(|line| line.split_once(' ').unwrap()) {
+        assert_eq!(scenario(&folder, &format!("{settings} --checks none --out out.safetensors")).status, 0);
+        let buffers = tensors(&folder.path().join("out.safetensors"));
+        let ours = Sha256::digest(buffers.get("C").or(buffers.get("O")).unwrap());
+        assert_eq!(ours[..16].iter().map(|byte| format!("{byte:02x}")).collect::<String>(), hash, "{settings}");
+    }
 }
 
 #[test]

@@ -26,8 +26,17 @@ pub(crate) fn lanescope(folder: &Path, arguments: &[&str]) -> Finished {
 pub(crate) fn lanescope_reading(folder: &Path, arguments: &[&str], input: &[u8]) -> Finished {
     let mut stdin = tempfile::tempfile().unwrap();
     stdin.write_all(input).and_then(|()| stdin.rewind()).unwrap();
+    finish(command(folder, arguments).stdin(stdin))
+}
+
+pub(crate) fn command(folder: &Path, arguments: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_lanescope"));
-    let output = command.current_dir(folder).args(arguments).env("NO_COLOR", "1").stdin(stdin).output().unwrap();
+    command.current_dir(folder).args(arguments).env("NO_COLOR", "1");
+    command
+}
+
+pub(crate) fn finish(command: &mut Command) -> Finished {
+    let output = command.output().unwrap();
     let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap().replace('\\', "/");
     Finished { status: output.status.code().unwrap(), text }
 }

@@ -20,7 +20,7 @@ pub(super) enum Smem {
     /// With the text that it was read from.
     Swizzle(Swizzle, String),
     /// Of rows and contiguous columns. It is repeated to fill the tile.
-    Atom(SwizzledLayout, String),
+    Atom(Box<SwizzledLayout>, String),
 }
 
 /// How fragments are loaded.
@@ -85,7 +85,8 @@ impl Smem {
         if modes[0].size() > 1 && modes[0].eval(1)? == 1 {
             modes.reverse();
         }
-        Ok(Self::Atom(SwizzledLayout::new(atom.swizzle(), atom.offset(), Layout::from_modes(modes)?), text.into()))
+        let atom = SwizzledLayout::new(atom.swizzle(), atom.offset(), Layout::from_modes(modes)?);
+        Ok(Self::Atom(atom.into(), text.into()))
     }
 
     pub(super) fn name(&self) -> &str {
@@ -113,7 +114,8 @@ impl Smem {
                 if [rows, columns].into_iter().zip(atom.inner().extents()).any(|(whole, part)| whole % part != 0) {
                     refuse!("the layout {atom} does not divide a tile of {rows} rows and {columns} contiguous columns");
                 }
-                tile_to_shape(atom, (rows, columns)).or_else(|why| refuse!("the layout cannot be repeated: {why}"))?
+                tile_to_shape(&**atom, (rows, columns))
+                    .or_else(|why| refuse!("the layout cannot be repeated: {why}"))?
             }
         };
         // Each stage starts where the swizzle and the banks do.

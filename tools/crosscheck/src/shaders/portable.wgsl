@@ -43,7 +43,7 @@ fn accumulate(place: vec2u, start: u32, step: u32) -> u32 {
     let sum = Number(special, sums.y > sums.x, max(sums.x, sums.y) - min(sums.x, sums.y), largest, KEPT_BITS);
     var bits = encode(sum, WIDE, WIDE.bits == 16u);
     if special == 0u && WIDE.bits == 32u {
-        bits &= ~0u << (23u - RESULT_BITS);
+        bits -= bits % (1u << (23u - RESULT_BITS));
     }
     return select(bits, 0u, is_zero(decode(bits, WIDE)));
 }
