@@ -29,12 +29,12 @@ mod warp;
 
 pub use atomic::Atomic;
 pub use error::{Problem, PtxLine};
-pub use gpu::{Accumulation, Gpu};
+pub use gpu::{Accumulation, Cost, Gpu, Speeds};
 pub use image::Image;
 pub use lanes::{LANES, Lanes, Registers, Row, Slot};
-pub use lower::Rewrites;
+pub use lower::{Rewrites, listing};
 pub use matrix::{Field, Form, Kind as FormKind, Matrix, Mma, Route, Sum, Tile, TileAccess, Types};
-pub use program::{Frame, Function, Instruction, Origin, Pc, Program, Span};
+pub use program::{Frame, Function, Instruction, Lowering, Origin, Pc, Program, Span};
 pub use scalar::{ByteSource, Compute, Mix, Passage};
 pub use shared::{SharedLayout, SharedVariable};
 pub use simd::vectorized;

@@ -101,6 +101,19 @@ pub struct Access {
     pub pieces: SmallVec<[Piece; 2]>,
     /// Of a load: the guarded store that is all that its value can reach.
     pub only_stored_by: Option<Pc>,
+    /// What else the PTX says of it.
+    pub purpose: Purpose,
+}
+
+/// What matters to the speed of an access, and not to its effect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// Nothing.
+    Plain,
+    /// `ld.global.nc`, which may pass any store.
+    ReadOnly,
+    /// An argument or a result of a call, which the machine code passes in registers.
+    Argument,
 }
 
 /// One access of the machine code.

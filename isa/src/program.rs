@@ -7,6 +7,7 @@ use crate::error::{Problem, PtxLine};
 use crate::gpu::Gpu;
 use crate::image::{Image, function_address};
 use crate::lanes::{Registers, Slot};
+use crate::lower::listing::{Listing, Selector};
 use crate::lower::{Assembler, Optimization, Placed, Rewrites};
 use crate::op::Op;
 use crate::reach::Reached;
@@ -101,13 +102,28 @@ pub struct Program {
     /// The offsets of the 8-byte words of the parameters from which the addresses of writes to global memory are
     /// computed. `None` if the code does not show, because it loads pointers.
     pub written_through: Option<Vec<u64>>,
+    /// If it was asked for.
+    pub listing: Option<Listing>,
+    /// Whether `ptxas` would leave it as it is, for a debugger.
+    pub is_debug: bool,
     sources: Sources,
 }
 
+/// How to compile.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Lowering {
+    /// `ptxas --fmad`
+    pub fuse: bool,
+    /// Whether to make a [`Listing`].
+    pub listing: bool,
+    /// Of a thread, if they are known.
+    pub registers: Option<u32>,
+}
+
 impl Program {
-    /// Decodes and lowers a kernel of the image. `fuse` is `ptxas --fmad`. The error lists every problem, by line.
-    pub fn compile(image: &Image, kernel: &str, gpu: &Gpu, fuse: bool) -> Result<Self, Vec<Problem>> {
-        let module = image.module();
+    /// Decodes and lowers a kernel of the image. The error lists every problem, by line.
+    pub fn compile(image: &Image, kernel: &str, gpu: &Gpu, lowering: Lowering) -> Result<Self, Vec<Problem>> {
+        let (module, Lowering { fuse, .. }) = (image.module(), lowering);
         let Some(&root) = module.function_index.get(kernel) else {
             return Err(vec![Problem::new(PtxLine(1), format!("there is no kernel `{kernel}`"))]);
         };
@@ -138,6 +154,7 @@ impl Program {
 
         let optimization = if module.is_debug { Optimization::Off } else { Optimization::On { fuse } };
         let (mut assembler, mut functions) = (Assembler::default(), Vec::new());
+        assembler.selector = lowering.listing.then(|| Selector::new(gpu.speeds));
         for (index, function) in decoded {
             let Placed { entry, slots, unwritten } =
                 assembler.lower(function.body, optimization).map_err(|problem| vec![problem])?;
@@ -149,9 +166,20 @@ impl Program {
                 address: function_address(index),
             });
         }
-        let Assembler { code, registers, rewrites, written_through, .. } = assembler;
+        let Assembler { code, registers, rewrites, written_through, selector, .. } = assembler;
+        let listing = selector.map(|selector| selector.finish(module.functions[root].allowance(lowering.registers)));
         let written_through = written_through.into_iter().collect::<Option<Vec<_>>>().map(|each| each.concat());
-        Ok(Self { code, functions, registers, shared, rewrites, written_through, sources })
+        Ok(Self {
+            code,
+            functions,
+            registers,
+            shared,
+            rewrites,
+            written_through,
+            listing,
+            is_debug: module.is_debug,
+            sources,
+        })
     }
 
     /// The index of the device function that a pointer points to.

@@ -1,7 +1,7 @@
 //! The simulated GPU, which every front end drives.
 
 use lanescope_isa::op::{Op, Special};
-use lanescope_isa::{Gpu, Image, Kernel, Program, Space};
+use lanescope_isa::{Gpu, Image, Kernel, Lowering, Program, Space};
 
 use crate::banks::Banks;
 use crate::fragments::{Fragments, Survey};
@@ -10,6 +10,7 @@ use crate::inspect::{self, Inspection, Query};
 use crate::machine::Grid;
 use crate::memory::{Allocation, GlobalMemory};
 use crate::tap::Tap;
+use crate::timing::Tracer;
 use crate::{Checks, Error, Launch, Options, Report, schedule};
 
 /// A GPU with its memory. Allocations and module variables keep their addresses and contents across launches.
@@ -114,8 +115,10 @@ impl Device {
         work: impl FnOnce(&Kernel, &Grid) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let kernel = module.kernel(launch.kernel.as_deref())?;
-        let program = Program::compile(&module.image, &kernel.name, self.gpu, options.fmad).map_err(Error::Ptx)?;
-        launch.check_shape(&kernel)?;
+        let lowering =
+            Lowering { fuse: options.fmad, listing: options.timing || options.timeline, registers: launch.registers };
+        let program = Program::compile(&module.image, &kernel.name, self.gpu, lowering).map_err(Error::Ptx)?;
+        launch.check_shape(&kernel, self.gpu)?;
         let arguments = launch.parameter_bytes(&kernel)?;
         let parameters = Allocation::new("the kernel's parameters", 0, arguments.len() as u64)?;
         parameters.write(0, &arguments);
@@ -144,16 +147,19 @@ impl Device {
 fn run(kernel: &Kernel, grid: &Grid, options: &Options) -> Result<Report, Error> {
     let (Checks { banks, hazards, fragments }, survey) = (options.checks, Survey::new(grid)?);
     let fragments = fragments && survey.has_products();
-    if !(banks || hazards || fragments || options.tap.is_some()) {
+    let tracer = Tracer::new(grid);
+    if !(banks || hazards || fragments || options.tap.is_some() || tracer.is_some()) {
         return Ok(Report::new(kernel, grid, options, schedule::run(grid, options, &mut ())?));
     }
     let hazards = hazards.then(|| (Races::new(grid), Unwritten::new(grid)));
     let tap = options.tap.map(|listener| Tap::new(listener, grid.program));
-    let mut checks = ((banks.then(|| Banks::new(grid)), tap), (hazards, fragments.then(|| Fragments::new(&survey))));
+    let mut checks =
+        ((banks.then(|| Banks::new(grid)), (tap, tracer)), (hazards, fragments.then(|| Fragments::new(&survey))));
     let mut report = Report::new(kernel, grid, options, schedule::run(grid, options, &mut checks)?);
-    let ((banks, _), (hazards, fragments)) = checks;
+    let ((banks, (_, tracer)), (hazards, fragments)) = checks;
     let racing = hazards.map(|(races, unwritten)| hazards::report(races, unwritten, grid, &mut report));
     fragments.into_iter().for_each(|fragments| fragments.report(racing.as_ref(), &mut report));
     banks.into_iter().for_each(|banks| banks.report(&mut report));
+    tracer.into_iter().for_each(|tracer| tracer.report(options.timeline, &mut report));
     Ok(report)
 }

@@ -1,5 +1,6 @@
 //! What to run, and whether it fits the kernel and the GPU.
 
+use lanescope_isa::listing::MAX_REGISTERS;
 use lanescope_isa::{Gpu, Kernel, Parameter, Program, SharedLayout, Type};
 
 use crate::Error;
@@ -21,6 +22,8 @@ pub struct Launch {
     pub block: [u32; 3],
     /// Dynamic shared memory, in bytes.
     pub shared: u32,
+    /// The registers of a thread, as `ptxas -v` gives them. The cycle model estimates them otherwise.
+    pub registers: Option<u32>,
     /// One for each parameter.
     pub arguments: Vec<Argument>,
     /// Shapes, so that findings can name elements.
@@ -87,7 +90,16 @@ fn refuse<T>(message: String) -> Result<T, Error> {
 impl Launch {
     /// A launch of a module's only kernel, without dynamic shared memory.
     pub fn new(grid: [u32; 3], block: [u32; 3], arguments: Vec<Argument>) -> Self {
-        Self { kernel: None, grid, block, shared: 0, arguments, tensors: Vec::new(), intents: Vec::new() }
+        Self {
+            kernel: None,
+            grid,
+            block,
+            shared: 0,
+            registers: None,
+            arguments,
+            tensors: Vec::new(),
+            intents: Vec::new(),
+        }
     }
 
     pub(crate) fn threads(&self) -> u64 {
@@ -98,7 +110,7 @@ impl Launch {
         self.grid.iter().copied().map(u64::from).product()
     }
 
-    pub(crate) fn check_shape(&self, kernel: &Kernel) -> Result<(), Error> {
+    pub(crate) fn check_shape(&self, kernel: &Kernel, gpu: &Gpu) -> Result<(), Error> {
         let (name, block, threads) = (&kernel.name, self.block, self.threads());
         if threads > MAX_THREADS {
             return refuse(format!(
@@ -110,6 +122,14 @@ impl Launch {
                 let (axis, limit) = (["x", "y", "z"][axis], limits[axis]);
                 return refuse(format!("the {what} is {extents:?}, but its {axis} extent must be from 1 to {limit}"));
             }
+        }
+        let most = (1..=MAX_REGISTERS)
+            .rfind(|&registers| gpu.speeds.warps_with(registers) * 32 >= threads as u32)
+            .unwrap_or(1);
+        if let Some(registers) = self.registers.filter(|registers| !(1..=most).contains(registers)) {
+            return refuse(format!(
+                "`registers` is {registers}, but in a block of {threads} threads it must be from 1 to {most}"
+            ));
         }
         match (kernel.required_block, kernel.max_threads) {
             (Some(required), _) if required != block => {

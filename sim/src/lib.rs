@@ -47,6 +47,7 @@ mod report;
 mod schedule;
 #[doc(hidden)]
 pub mod tap;
+mod timing;
 
 pub use device::{Device, Module};
 pub use error::Error;
@@ -54,6 +55,6 @@ pub use lanescope_isa::{Gpu, Kernel, Parameter, Problem, PtxLine, Type};
 pub use launch::{Argument, Launch, Tensor};
 pub use options::{Checks, Options, Progress};
 pub use report::{
-    Advice, Comparison, Computed, Finding, Formula, Kind, Location, Operands, Remedy, Report, Rewrites, Severity,
-    SharedAccess, SharedLine, Text, Traffic, Ulps, Unchecked,
+    Advice, Busy, Comparison, Computed, Finding, Formula, Kind, Location, Operands, Price, Remedy, Report, Rewrites,
+    Severity, SharedAccess, SharedLine, Stalls, Text, Timeline, Timing, Traffic, Ulps, Unchecked, Uncoalesced,
 };

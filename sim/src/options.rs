@@ -47,6 +47,10 @@ pub struct Options<'a> {
     pub fmad: bool,
     /// The optional checks.
     pub checks: Checks,
+    /// Whether to estimate cycles, for [`Report::timing`](crate::Report::timing).
+    pub timing: bool,
+    /// The same, with a [`Timeline`](crate::Timeline).
+    pub timeline: bool,
     /// Host threads; by default one for each core. Results do not depend on it.
     pub threads: Option<NonZero<usize>>,
     /// The most warp instructions that one block may execute. Blocks that have not ended may have four times as many
@@ -65,6 +69,8 @@ impl Default for Options<'_> {
         Self {
             fmad: true,
             checks: Checks::ALL,
+            timing: false,
+            timeline: false,
             threads: None,
             max_instructions: 1_000_000_000,
             progress: None,

@@ -5,7 +5,7 @@ use super::dispatch::COMPILE_FOR_SM_80;
 use crate::atomic::{Atomic, Update};
 use crate::error::{Problem, Result};
 use crate::ir::Input;
-use crate::op::{Access, Address, AsyncCopy, Mbarrier, Op, Order, Piece, Scope};
+use crate::op::{Access, Address, AsyncCopy, Mbarrier, Op, Order, Piece, Purpose, Scope};
 use crate::program::Span;
 use crate::scalar::Scalar;
 use crate::scalar::compare::Compare;
@@ -78,12 +78,14 @@ impl<'a> Decoder<'_, 'a> {
             order,
             pieces,
             only_stored_by: None,
+            purpose: Purpose::Plain,
         })
     }
 
     /// Loads a register from the frame, or stores a value there.
     pub(super) fn transfer(&mut self, operand: &Operand<'a>, ty: Type, span: Span, load: bool) -> Result<()> {
         let access = self.access(Address { space: Space::Local, offset: span.offset.into() }, ty, 1, Order::Weak)?;
+        let access = Access { purpose: Purpose::Argument, ..access };
         self.inputs.extend([self.function.frame_pointer, Input::ZERO]);
         if load {
             self.outputs = self.write(operand, ty)?;
@@ -99,15 +101,21 @@ fn data_type(d: &mut Decoder) -> Result<(Type, usize)> {
     Ok((d.ty(&[WORDS, &[B8, U8, S8, B128]].concat())?, d.vector_length()))
 }
 
+fn purpose(written: Space, address: Address) -> Purpose {
+    if (written, address.space) == (Space::Param, Space::Local) { Purpose::Argument } else { Purpose::Plain }
+}
+
 pub(super) fn load(d: &mut Decoder) -> Result<()> {
     let uncached = d.choice(&[("cg", true), ("cv", true), ("ca", false), ("cs", false), ("lu", false)]);
     let order = d.order().unwrap_or(if uncached == Some(true) { Order::Uncached } else { Order::Weak });
-    d.allow(&["weak", "nc"]);
+    d.allow(&["weak"]);
+    let is_read_only = d.flag("nc");
     let (space, (ty, count)) = (d.space(), data_type(d)?);
     d.push_outputs(count, ty)?;
     let address = d.address(space)?;
     d.cache_hints()?;
-    d.op(Op::Load(d.access(address, ty, count, order)?))
+    let purpose = if is_read_only { Purpose::ReadOnly } else { purpose(space, address) };
+    d.op(Op::Load(Access { purpose, ..d.access(address, ty, count, order)? }))
 }
 
 pub(super) fn store(d: &mut Decoder) -> Result<()> {
@@ -119,7 +127,7 @@ pub(super) fn store(d: &mut Decoder) -> Result<()> {
     }
     d.push_inputs(count, ty)?;
     d.cache_hints()?;
-    d.op(Op::Store(d.access(address, ty, count, order)?))
+    d.op(Op::Store(Access { purpose: purpose(space, address), ..d.access(address, ty, count, order)? }))
 }
 
 pub(super) fn update(d: &mut Decoder) -> Result<Update> {

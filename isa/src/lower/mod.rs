@@ -9,6 +9,7 @@ mod effects;
 mod flow;
 mod fold;
 mod fuse;
+pub mod listing;
 mod merge;
 mod values;
 
@@ -17,6 +18,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use self::flow::Flow;
+use self::listing::Selector;
 use self::values::Values;
 use crate::error::{Problem, Result};
 use crate::ir::{Action, Body, Input, Reg, Step};
@@ -58,6 +60,8 @@ pub(crate) struct Assembler {
     pub(crate) rewrites: Rewrites,
     /// See [`Program::written_through`](crate::Program::written_through); one entry for each function.
     pub(crate) written_through: Vec<Option<Vec<u64>>>,
+    /// If a listing is wanted.
+    pub(crate) selector: Option<Selector>,
     immediates: FxHashMap<u32, Slot>,
 }
 
@@ -87,6 +91,7 @@ impl Assembler {
     fn emit(&mut self, mut body: Body) -> Result<Placed> {
         let flow = Flow::of(&body);
         let live_in = flow.live_in(&body)?;
+        self.selector.iter_mut().for_each(|selector| selector.add_function(&body, &flow, &live_in));
         let (slots, count) = allocate::allocate(&body, &flow, &live_in);
         let own = self.registers.0.len()..self.registers.0.len() + count;
         self.registers.0.resize(own.end.min(MAX_ROWS + 1), Row::ZERO);

@@ -21,8 +21,8 @@ pub(crate) enum Convert {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Conversion {
-    pub(super) to: Type,
-    pub(super) from: Type,
+    pub(crate) to: Type,
+    pub(crate) from: Type,
     rounding: Rounding,
     /// `.rni` and the like.
     integral: bool,

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use super::lexer::{Kind, Tokens};
 use super::{Item, Storage, Variable};
 use crate::error::{Problem, PtxLine, Result};
+use crate::listing::{Allowance, MAX_REGISTERS};
 use crate::types::{Space, Type};
 
 /// Lines are counted in 32 bits, and real modules stay far below this.
@@ -34,6 +35,10 @@ pub(crate) struct Function {
     pub(crate) parameters: Vec<Variable>,
     required_block: Option<[u32; 3]>,
     max_block: Option<[u32; 3]>,
+    /// `.minnctapersm`
+    min_blocks: u32,
+    /// `.maxnreg`
+    max_registers: u32,
     /// The line of a directive that asks for clusters.
     pub(crate) cluster: Option<PtxLine>,
     /// The text between the braces and its first line. A mere declaration has none.
@@ -178,6 +183,11 @@ impl Function {
         self.body.is_some()
     }
 
+    pub(crate) fn allowance(&self, given: Option<u32>) -> Allowance {
+        let threads = self.required_block.or(self.max_block).into_iter().flatten().fold(1, u32::saturating_mul);
+        Allowance { given, threads, blocks: self.min_blocks, most: self.max_registers }
+    }
+
     pub(crate) fn signature(&self) -> Kernel {
         let mut end = 0u64;
         let place = |parameter: &Variable| {
@@ -209,6 +219,8 @@ impl Tokens<'_> {
             parameters,
             required_block: None,
             max_block: None,
+            min_blocks: 1,
+            max_registers: MAX_REGISTERS,
             cluster: None,
             body: None,
         };
@@ -221,13 +233,11 @@ impl Tokens<'_> {
                     self.extents()?;
                     function.cluster = Some(line);
                 }
-                ".minnctapersm"
-                | ".maxnctapersm"
-                | ".maxnreg"
-                | ".maxclusterrank"
-                | ".noreturn"
-                | ".abi_preserve"
-                | ".abi_preserve_control" => _ = self.extents()?,
+                ".minnctapersm" => function.min_blocks = self.extents()?[0],
+                ".maxnreg" => function.max_registers = self.extents()?[0],
+                ".maxnctapersm" | ".maxclusterrank" | ".noreturn" | ".abi_preserve" | ".abi_preserve_control" => {
+                    _ = self.extents()?
+                }
                 ".pragma" => self.skip_statement(),
                 _ => break,
             }

@@ -3,13 +3,14 @@
 mod advice;
 mod findings;
 mod record;
+pub(crate) mod requests;
 mod swizzle;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use lanescope_isa::op::Op;
-use lanescope_isa::{LANES, Lanes, Row, Space, Tile};
-use lanescope_layout::banks::{Request, Service};
+use lanescope_isa::{LANES, Space, Tile};
+use lanescope_layout::banks::Request;
 
 use self::record::{Fact, Record};
 pub(crate) use self::swizzle::Swizzle;
@@ -98,18 +99,7 @@ impl<'a> Banks<'a> {
         total
     }
 
-    fn count(
-        &mut self,
-        site: Site,
-        service: Service,
-        bytes: usize,
-        lanes: Lanes,
-        addresses: &[u64; LANES],
-        offset: i8,
-    ) {
-        let Some(place) = self.common.places[site.pc.0 as usize] else { return };
-        let addresses = Row::from_fn(|lane| (addresses[lane] as u32).wrapping_add_signed(offset.into())).0;
-        let request = Request::new(service, bytes as u32, lanes, addresses);
+    fn count(&mut self, site: Site, place: u32, request: Request) {
         let (wavefronts, ideal) = request.cost();
         self.record.add(place, &request);
         self.tallies.resize_with(self.common.count, Tally::default);
@@ -140,45 +130,14 @@ impl Observer for Banks<'_> {
         }
         let Some(place) = self.common.places[site.pc.0 as usize].filter(|_| space == Space::Shared) else { return };
         self.record.touch(place, touch);
-        match &site.instruction.op {
-            op @ (Op::Load(access) | Op::Store(access) | Op::Atomic(access, _)) => {
-                for piece in &access.pieces {
-                    let service = match op {
-                        Op::Load(_) => Service::Load,
-                        Op::Atomic(..) if !piece.combined => Service::Atomic,
-                        _ => Service::Shared,
-                    };
-                    self.count(site, service, piece.bytes.into(), lanes, addresses, piece.offset);
-                }
-            }
-            Op::CopyAsync(copy) => {
-                let service = if copy.bypasses_l1 { Service::Bypass } else { Service::Shared };
-                self.count(site, service, copy.bytes.into(), lanes, addresses, 0);
-            }
-            Op::LoadTile(..) | Op::StoreTile(..) => {}
-            // The eight rows of a matrix are a phase of 16-byte accesses.
-            _ => self.count(site, Service::Shared, 16, lanes, addresses, 0),
-        }
+        requests::of_touch(&site.instruction.op, touch, |request| self.count(site, place, request));
     }
 
     fn tile(&mut self, site: Site, space: Space, starts: &[u64; LANES], tile: &Tile, strides: &[u32; LANES]) {
+        let Some(place) = self.common.places[site.pc.0 as usize].filter(|_| space == Space::Shared) else { return };
         let stride = Fact::Strides((u64::from(strides[0]) * tile.element_bits as u64 / 8) as u32);
-        self.record.facts.extend(
-            self.common.places[site.pc.0 as usize].filter(|_| space == Space::Shared).map(|place| (place, stride)),
-        );
-        for request in tile.shared_requests.iter().filter(|_| space == Space::Shared) {
-            let mut addresses = *starts;
-            tile.locate(request, &mut addresses, strides);
-            let pairs = matches!(site.instruction.op, Op::LoadTile(..)) && !request.matrix_rows;
-            self.count(
-                site,
-                if pairs { Service::Load } else { Service::Shared },
-                request.bytes,
-                request.lanes(),
-                &addresses,
-                0,
-            );
-        }
+        self.record.facts.insert((place, stride));
+        requests::of_tile(&site.instruction.op, starts, tile, strides, |request| self.count(site, place, request));
     }
 
     fn finish(&mut self) {

@@ -6,6 +6,8 @@ mod finding;
 mod places;
 mod products;
 mod text;
+pub(crate) mod timeline;
+mod timing;
 
 use std::ops::AddAssign;
 
@@ -20,6 +22,8 @@ pub(crate) use places::{Line, instruction_name, locate, locations, place_name};
 pub use products::{Computed, Formula, Operands, Unchecked};
 pub use text::Text;
 pub(crate) use text::aligned;
+pub use timeline::Timeline;
+pub use timing::{Busy, Price, Stalls, Timing, Uncoalesced};
 
 use crate::Options;
 use crate::machine::{Fault, Grid, MAX_OUTPUT_BYTES};
@@ -64,6 +68,9 @@ pub struct Report {
     pub operands: Option<Operands>,
     /// What that check found in each tensor that the kernel wrote.
     pub computed: Vec<Computed>,
+    /// If it was asked for, and the run is complete.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timing: Option<Timing>,
     /// With real hardware, or with a golden file.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub comparisons: Vec<Comparison>,
@@ -174,6 +181,7 @@ impl Report {
             advice: Vec::new(),
             operands: None,
             computed: Vec::new(),
+            timing: None,
             comparisons: Vec::new(),
             findings: findings(program, outcome.faults),
         }

@@ -94,6 +94,7 @@ impl<'a> Text<'a> {
             text += &self.finding(finding);
         }
 
+        text.extend(report.timing.as_ref().map(super::timing::text));
         text += &super::products::text(report);
         report.comparisons.iter().for_each(|comparison| _ = writeln!(text, "{comparison}"));
         let mut notes = report.notes.clone();
@@ -172,6 +173,17 @@ impl<'a> Text<'a> {
     }
 }
 
+/// A source line in the first column of a table.
+pub(super) fn row_name(locations: &[Location], ptx_lines: &[u32]) -> String {
+    match locations {
+        [only] if only.file.is_none() && ptx_lines.len() > 1 => {
+            format!("{} and {} more", only.short_name(), ptx_lines.len() - 1)
+        }
+        [.., _, called, own] => format!("{} → {}", own.short_name(), called.short_name()),
+        frames => frames.last().map(Location::short_name).unwrap_or_default(),
+    }
+}
+
 fn table(report: &Report) -> String {
     if report.shared_lines.is_empty() {
         return String::new();
@@ -188,18 +200,11 @@ fn table(report: &Report) -> String {
     let (mut total, mut rest) = (Traffic::default(), Traffic::default());
     for (index, line) in report.shared_lines.iter().enumerate() {
         total += line.traffic;
-        let place = match &line.locations[..] {
-            _ if index >= MAX_TABLE_ROWS => {
-                rest += line.traffic;
-                continue;
-            }
-            [only] if only.file.is_none() && line.ptx_lines.len() > 1 => {
-                format!("{} and {} more", only.short_name(), line.ptx_lines.len() - 1)
-            }
-            [.., _, called, own] => format!("{} → {}", own.short_name(), called.short_name()),
-            frames => frames.last().map(Location::short_name).unwrap_or_default(),
-        };
-        rows.push(row(place, line.op, line.traffic));
+        if index < MAX_TABLE_ROWS {
+            rows.push(row(row_name(&line.locations, &line.ptx_lines), line.op, line.traffic));
+        } else {
+            rest += line.traffic;
+        }
     }
     if let more @ 1.. = report.shared_lines.len().saturating_sub(MAX_TABLE_ROWS) {
         rows.push(row(counted(more as u64, "more line"), "", rest));

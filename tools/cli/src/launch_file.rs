@@ -23,6 +23,7 @@ pub(crate) struct LaunchFile {
     block: Extents,
     #[serde(default)]
     shared: u32,
+    registers: Option<u32>,
     #[serde(default)]
     args: Vec<Value>,
     #[serde(default)]
@@ -125,6 +126,7 @@ impl LaunchFile {
         let mut launch = Launch::new(self.grid.0, self.block.0, arguments);
         (launch.kernel, launch.shared, launch.tensors) =
             (self.kernel.clone(), self.shared, buffers.iter().map(Buffer::view).collect());
+        launch.registers = self.registers;
         launch.intents = match &self.intent {
             Some(Intents::One(intent)) => vec![intent.clone()],
             Some(Intents::Several(intents)) => intents.clone(),

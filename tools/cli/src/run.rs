@@ -36,6 +36,12 @@ pub(crate) struct RunFlags {
     /// The optional checks, separated by commas
     #[arg(long, value_name = "LIST", default_value = "all", value_delimiter = ',', value_parser = CHECKS)]
     checks: Vec<String>,
+    /// Estimate cycles, what bounds them, and where warps stall
+    #[arg(long)]
+    timing: bool,
+    /// Write a timeline of warps, pipes and copies that Perfetto opens; implies --timing
+    #[arg(long, value_name = "FILE.json")]
+    pub(crate) trace: Option<PathBuf>,
     /// Treat a kind of warning as an error
     #[arg(long, value_name = "KIND", value_delimiter = ',', value_parser = one_of(Kind::ALL, Kind::name))]
     deny: Vec<Kind>,
@@ -62,7 +68,7 @@ impl RunFlags {
 
     /// A path that cannot be written should not cost the whole run.
     pub(crate) fn try_outputs(&self) -> Result<(), String> {
-        [&self.out, &self.json].into_iter().flatten().try_for_each(|path| Pending::new(path).map(drop))
+        [&self.out, &self.json, &self.trace].into_iter().flatten().try_for_each(|path| Pending::new(path).map(drop))
     }
 
     pub(crate) fn checks(&self) -> Checks {
@@ -82,6 +88,7 @@ impl RunFlags {
         let mut report = prepared.simulate(&self.machine, |device, module, launch, options| {
             let mut options: Options = options;
             (options.checks, options.resident_blocks, options.tap) = (self.checks(), resident_blocks, tap);
+            (options.timing, options.timeline) = (self.timing, self.trace.is_some());
             device.launch(module, launch, &options)
         })?;
         prepared.verify(&mut report)?;
@@ -104,6 +111,9 @@ impl RunFlags {
         }
         if let Some(path) = &self.json {
             files.push(Pending::new(path)?.write_json(report)?);
+        }
+        if let Some((path, timing)) = self.trace.as_ref().zip(report.timing.as_ref()) {
+            files.push(Pending::new(path)?.write(|to| Ok(serde_json::to_writer(to, &timing.timeline)?))?);
         }
         let locations = report.findings.iter().flat_map(|finding| &finding.locations);
         let text = prepared.render(locations, |text| text.report(report));

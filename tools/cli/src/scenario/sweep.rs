@@ -44,13 +44,17 @@ pub(super) fn combinations(design: Design, choices: &Choices) -> Result<Vec<Desi
 }
 
 impl Outcome {
-    fn rank(&self) -> (u8, u64, u32) {
+    fn rank(&self) -> (u8, Option<u64>, u64, u32) {
         match self {
             Self::Ran { wavefronts, shared_bytes, report, .. } => {
-                (report.has_errors().into(), *wavefronts, *shared_bytes)
+                (report.has_errors().into(), self.cycles(), *wavefronts, *shared_bytes)
             }
-            Self::Refused { .. } => (2, 0, 0),
+            Self::Refused { .. } => (2, None, 0, 0),
         }
+    }
+
+    fn cycles(&self) -> Option<u64> {
+        if let Self::Ran { report, .. } = self { report.timing.as_ref().map(|timing| timing.cycles) } else { None }
     }
 
     fn cells(&self) -> Vec<String> {
@@ -78,8 +82,10 @@ pub(super) fn sweep(
     against: &Against,
     folder: Option<&Path>,
 ) -> Result<ExitCode, Failure> {
-    if flags.out.is_some() || !flags.checks().banks {
-        return Err("a sweep needs the `banks` check, and has no single set of buffers for `--out`".to_owned().into());
+    if flags.out.is_some() || flags.trace.is_some() || !flags.checks().banks {
+        return Err("a sweep needs the `banks` check, and has no single run for `--out` or `--trace`"
+            .to_owned()
+            .into());
     }
     let names = designs[0].settings().into_iter().map(|setting| setting.name);
     let varied: Vec<_> = names.filter(|&name| choices.get(name).is_some_and(|values| values.len() > 1)).collect();
@@ -110,10 +116,15 @@ pub(super) fn sweep(
     }
     rows.sort_by_key(|row| row.outcome.rank());
 
-    let heads = varied.iter().copied().chain(["wavefronts", "conflicts", "shared bytes", "verdict"]).map(String::from);
-    let cells = |row: &Row| varied.iter().map(|name| row.settings[name].clone()).chain(row.outcome.cells()).collect();
+    let is_timed = rows.iter().any(|row| row.outcome.cycles().is_some());
+    let figures = &["cycles", "wavefronts", "conflicts", "shared bytes"][usize::from(!is_timed)..];
+    let heads = varied.iter().chain(figures).chain(&["verdict"]).map(|&head| head.into());
+    let cells = |row: &Row| {
+        let cycles = is_timed.then(|| row.outcome.cycles().map_or("-".into(), |cycles| cycles.to_string()));
+        varied.iter().map(|name| row.settings[name].clone()).chain(cycles).chain(row.outcome.cells()).collect()
+    };
     let lines = [heads.collect()].into_iter().chain(rows.iter().map(cells)).collect();
-    let table = Text::table(lines, |column| (varied.len()..varied.len() + 3).contains(&column));
+    let table = Text::table(lines, |column| (varied.len()..varied.len() + figures.len()).contains(&column));
     if matches!(rows[0].outcome, Outcome::Refused { .. }) {
         return Err(format!("no combination can be run\n{table}").into());
     }

@@ -1,5 +1,10 @@
 //! The GPUs that can be imitated, as data.
 
+mod h100;
+mod speeds;
+
+pub use speeds::{Cost, Speeds};
+
 /// How a tensor core adds products: see [`crate::Mma`] for the step that these parameters describe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Accumulation {
@@ -25,7 +30,7 @@ pub(crate) enum Fp8 {
 }
 
 /// A GPU's description.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Gpu {
     /// The architecture, as `--arch` names it.
@@ -42,11 +47,16 @@ pub struct Gpu {
     pub resident_blocks: u32,
     /// The most shared memory of one block, in bytes.
     pub shared_bytes: u32,
+    #[doc(hidden)]
+    pub speeds: &'static Speeds,
 
     pub(crate) halves: Accumulation,
     pub(crate) tf32: Accumulation,
     pub(crate) fp8: Fp8,
 }
+
+// No speed is a NaN.
+impl Eq for Gpu {}
 
 const HOPPER: Accumulation = Accumulation { products: 16, kept_bits: 25, floors: (-133, -21), result_bits: 23 };
 /// As published with MMA-Sim (Microsoft, `mmasim` 2.1.1), like the fp8 parameters of `sm_89`.
@@ -62,6 +72,7 @@ impl Gpu {
         resident_warps: 64,
         resident_blocks: 32,
         shared_bytes: 227 * 1024,
+        speeds: &h100::H100,
 
         halves: HOPPER,
         tf32: Accumulation { products: 8, ..HOPPER },
@@ -76,6 +87,7 @@ impl Gpu {
         resident_warps: 48,
         resident_blocks: 24,
         shared_bytes: 99 * 1024,
+        speeds: &speeds::RTX_4090,
         fp8: Fp8::Native(Accumulation { products: 16, kept_bits: 13, result_bits: 13, ..AMPERE }),
         ..Self::SM_80
     };
@@ -89,6 +101,7 @@ impl Gpu {
         resident_warps: 64,
         resident_blocks: 32,
         shared_bytes: 163 * 1024,
+        speeds: &speeds::A100,
 
         halves: AMPERE,
         tf32: Accumulation { products: 4, ..AMPERE },

@@ -1,0 +1,143 @@
+//! What the busiest multiprocessor does when, in the Trace Event Format.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
+
+use super::Location;
+
+/// The warps, pipes and copies of the busiest multiprocessor over time.
+///
+/// It serializes to the JSON that Perfetto opens. One nanosecond there stands for one cycle.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Timeline {
+    pub(crate) block_warps: u32,
+    /// What each warp does or waits for.
+    pub(crate) warps: Vec<Span>,
+    pub(crate) copies: Vec<Span>,
+    pub(crate) loads: Vec<Load>,
+    /// The cycles of each of a load's shares.
+    pub(crate) bin: u64,
+    /// The cycle at which the spans end, if there would be too many.
+    pub(crate) cut: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Span {
+    /// The warp's place in the multiprocessor. Those of one block lie together.
+    pub(crate) seat: u32,
+    /// Counted on this multiprocessor.
+    pub(crate) block: u32,
+    pub(crate) name: &'static str,
+    pub(crate) place: Option<Location>,
+    pub(crate) cycles: Range<u64>,
+}
+
+/// How busy a pipe is over time.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Load {
+    pub(crate) name: &'static str,
+    pub(crate) shares: Vec<f32>,
+}
+
+/// The format's processes, which Perfetto shows as groups of tracks.
+const GROUPS: [&str; 3] = ["pipes (1 ns is 1 cycle)", "warps", "copies in flight"];
+const PIPES: u32 = 1;
+const WARPS: u32 = 2;
+const COPIES: u32 = 3;
+
+#[derive(Serialize)]
+struct Event {
+    /// The phase: `M` names a track, `C` is a counter, `X` a span, and `b` and `e` are the ends of one that may overlap.
+    ph: char,
+    name: String,
+    pid: u32,
+    tid: u32,
+    /// In microseconds.
+    ts: f64,
+    #[serde(flatten)]
+    extent: Option<Extent>,
+    args: Arguments,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Extent {
+    Whole { dur: f64 },
+    End { cat: &'static str, id: usize },
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Arguments {
+    Name { name: String },
+    Counter { percent: f32 },
+    Place { block: u32, line: Option<String>, ptx_line: Option<u32> },
+}
+
+fn microseconds(cycles: u64) -> f64 {
+    cycles as f64 / 1e3
+}
+
+impl Span {
+    fn event(&self, ph: char, name: String, pid: u32, at: u64, extent: Extent) -> Event {
+        let (line, ptx_line) = self.place.as_ref().map(|place| (place.short_name(), place.ptx_line)).unzip();
+        let args = Arguments::Place { block: self.block, line, ptx_line };
+        Event { ph, name, pid, tid: FIRST_THREAD + self.seat, ts: microseconds(at), extent: Some(extent), args }
+    }
+}
+
+/// Thread numbers must not be those of processes.
+const FIRST_THREAD: u32 = 100;
+
+impl Timeline {
+    fn seat_name(&self, seat: u32) -> String {
+        format!("slot {} warp {}", seat / self.block_warps, seat % self.block_warps)
+    }
+
+    fn events(&self) -> impl Iterator<Item = Event> {
+        let title = |kind: &str, pid, tid, name| Event {
+            ph: 'M',
+            name: kind.into(),
+            pid,
+            tid,
+            ts: 0.0,
+            extent: None,
+            args: Arguments::Name { name },
+        };
+        let groups = (PIPES..).zip(GROUPS).map(move |(pid, name)| title("process_name", pid, pid, name.into()));
+        let seats: BTreeSet<_> = self.warps.iter().map(|span| span.seat).collect();
+        let seats =
+            seats.into_iter().map(move |seat| title("thread_name", WARPS, FIRST_THREAD + seat, self.seat_name(seat)));
+        let counters = self.loads.iter().flat_map(|load| {
+            (0..).zip(load.shares.iter().chain(&[0.0])).map(|(bin, share)| {
+                let (ts, args) =
+                    (microseconds(bin * self.bin), Arguments::Counter { percent: (share * 100.0).round().min(100.0) });
+                Event { ph: 'C', name: load.name.into(), pid: PIPES, tid: PIPES, ts, extent: None, args }
+            })
+        });
+        let warps = self.warps.iter().map(|span| {
+            let dur = microseconds(span.cycles.end - span.cycles.start);
+            span.event('X', span.name.into(), WARPS, span.cycles.start, Extent::Whole { dur })
+        });
+        let copies = self.copies.iter().enumerate().flat_map(|(id, span)| {
+            let end = |(ph, at)| Event {
+                tid: COPIES,
+                ..span.event(ph, self.seat_name(span.seat), COPIES, at, Extent::End { cat: span.name, id })
+            };
+            [('b', span.cycles.start), ('e', span.cycles.end)].map(end)
+        });
+        groups.chain(seats).chain(counters).chain(warps).chain(copies)
+    }
+}
+
+impl Serialize for Timeline {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("displayTimeUnit", "ns")?;
+        map.serialize_entry("traceEvents", &self.events().collect::<Vec<_>>())?;
+        map.end()
+    }
+}

@@ -1,0 +1,155 @@
+"""Prints `isa/src/gpu/h100.rs`: the constants of the cycle model, from the measurements in `h100.csv`.
+
+With `--check`, it fails instead if that file says anything else.
+"""
+
+import csv
+import sys
+from pathlib import Path
+
+from kernel import ROOT
+from memory import MIB, MULTIPROCESSORS
+from suite import BENCHES
+
+ROWS = {row["name"]: row for row in csv.DictReader(Path(__file__).with_name("h100.csv").read_text().splitlines())}
+SCHEDULERS = 4
+# From NVIDIA's whitepaper on the H100 and its data sheet.
+PUBLISHED = {"megahertz": "1980.0", "schedulers": str(SCHEDULERS), "registers": "65536", "l1_bytes": "256 << 10"}
+L2_MIB = 50
+
+
+def total(name: str) -> float:
+    return float(ROWS[name]["cycles"])
+
+
+def each(name: str) -> float:
+    """The cycles that one warp takes for one of the measured things."""
+    return (total(name) - total("first-parameter")) / (BENCHES[name].each * BENCHES[name].trips)
+
+
+def gap(name: str) -> float:
+    """The cycles between two of them in one multiprocessor."""
+    return each(name) / BENCHES[name].warps
+
+
+def cost(name: str, less: float = 0, slots: float = 1) -> str:
+    """`less` is the latency of the other instructions in the chain."""
+    latency, interval = each(f"{name}-latency") - less, SCHEDULERS * gap(f"{name}-interval")
+    return f"Cost {{ latency: {latency:.1f}, interval: {interval:.1f}, slots: {slots:.1f} }}"
+
+
+def routine(name: str) -> str:
+    bench = BENCHES[f"{name}-latency"]
+    return cost(name, slots=int(ROWS[bench.name]["instructions"]) / (bench.each * bench.trips))
+
+
+def arithmetic() -> dict[str, str | float]:
+    step = each("logic-latency")
+    crossing = each("float-and-logic-latency") / 2 - step
+    guard = each("guard-latency") - each("float-and-logic-latency")
+    jump = each("logic-alone") * 128 - 2 * 128
+    branch = each("branch-not-taken") - step - crossing - guard
+    # Eight instructions of two cycles each, of which the last overlaps the product by one.
+    slots = SCHEDULERS * gap("mma-beside-logic-16-warps") - 8 * 2 + 1
+    per_warp = (each("barrier-32-warps") - each("barrier-4-warps")) / 28
+    fetch = each("fetch-looped-4096")
+    return {
+        **{name: cost(name) for name in ["float", "half", "double", "multiply", "logic", "special"]},
+        "vote": f"Cost {{ latency: {each('vote-latency') - step:.1f}, interval: 2.0, slots: 1.0 }}",
+        "reduce": cost("redux", less=2 * step),
+        "register": f"Cost {{ latency: {each('register-latency') - jump - 4 * step:.1f}, interval: 1.0, slots: 1.0 }}",
+        **{name.replace("-", "_"): routine(name) for name in ["divide-f32", "divide-f64", "divide-64"]},
+        "mma": cost("mma-f16", slots=slots),
+        "short_mma": cost("mma-f16-k8", slots=slots / 2),
+        "sparse_mma": cost("mma-sparse", slots=slots),
+        "double_mma": cost("mma-f64"),
+        "int4_mma": routine("mma-int4"),
+        "crossing": crossing,
+        "guard": guard,
+        "branch": branch,
+        "jump": jump,
+        "call": (each("call") - step) / 2,
+        "divergence": (each("branch-parted") - 13 * step - branch) / 2,
+        "barrier": each("barrier-4-warps") - 4 * per_warp,
+        "barrier_per_warp": per_warp,
+        # The loop has an addition, a comparison and a branch besides.
+        "release": each("shared-store-again") - 2 * (step + crossing) - guard - jump,
+        "block_fence": each("fence-block"),
+        "device_fence": each("fence"),
+        # Between the longest loop that runs at full speed and the shortest that does not.
+        "cached_instructions": (BENCHES["fetch-looped-1024"].each * BENCHES["fetch-looped-4096"].each) ** 0.5,
+        "fetch": fetch,
+        "fetch_latency": (total("fetch-jump") - total("first-parameter")) / 16 - each("branch-taken"),
+    }
+
+
+def memory() -> dict[str, str | float]:
+    step = each("logic-latency") + 1
+    wavefront = (each("shared-b32-128-latency") - each("shared-b32-4-latency")) / 31
+    overlapped = 4 * 48 * 32 - (each("queue-48-4-warps") - each("queue-0-1-warps"))
+    l2_latency = each("l2-latency") - 3 * step
+    sector_out = gap("store-16-rows-of-128") / 16
+    l2_writes = 512 * MULTIPROCESSORS / gap("store-16-on-132")
+    dram = 192 * MIB / (total("stream-256") - total("stream-64"))
+
+    def missed(size: int) -> str:
+        """Nothing, where writing the second half to the L2 cache explains most of the time."""
+        cycles = total(f"stream-{size}") - total("first-load")
+        share = min(1.0, cycles * dram / (size * MIB)) if cycles > 1.5 * size * MIB / 2 / l2_writes else 0.0
+        return f"({size / L2_MIB:.2f}, {share:.2f})"
+
+    return {
+        "shared_latency": each("shared-b32-4-latency") - step,
+        "shuffle_latency": each("shuffle-latency"),
+        "request_interval": each("shared-store-b32-1-warps"),
+        "wavefront_interval": wavefront,
+        "request_gap": each("shared-matrix-16-1-warps") - 4 * wavefront,
+        "queue": overlapped / 32,
+        "constant_latency": each("constant-latency") - step,
+        "constant_replay": (each("constant-scattered-latency") - each("constant-latency")) / 31,
+        "constant_miss": total("first-parameter") - total("empty-1-warps") - each("guard-latency") - 2 * step,
+        "l1_latency": each("l1-latency") - 3 * step,
+        "l2_latency": l2_latency,
+        "l2_distance": each("l2-latency-on-132") - each("l2-latency"),
+        "dram_latency": each("dram-latency") - 3 * step,
+        "atomic_latency": each("atomic-latency") - 3 * step,
+        "atomic_interval": gap("reduce-one-word") / MULTIPROCESSORS,
+        # Copies, since loads have too few registers to keep enough in flight.
+        "sector_in": gap("copy-16-rows-of-128") / 16,
+        "copy": (gap("copy-beside-matrix") * 8 - 16 * gap("shared-matrix-16-16-warps")) / 8,
+        "copy_pass": gap("copy-16-rows-of-64") / 8,
+        "cached_copy": gap("copy-4-rows-of-128"),
+        "sector_out": sector_out,
+        "partial_sector_out": gap("store-4-rows-of-4") / 32,
+        "line_out": gap("store-8-rows-of-32") / 8,
+        "store_buffer": total("first-store") + 4 * 64 * 16 * sector_out - total("store-burst-64"),
+        "l2_reads": 512 * MULTIPROCESSORS / gap("load-16-on-132"),
+        "l2_common_reads": 512 * MULTIPROCESSORS / gap("copy-16-on-132"),
+        "l2_writes": l2_writes,
+        "l2_misses": f"[{', '.join(map(missed, [4, 8, 16, 32, 64]))}]",
+        "dram": dram,
+    }
+
+
+def launches() -> dict[str, str | float]:
+    def per_block(warps: int) -> float:
+        return (total(f"empty-waves-{warps}-warps") - total(f"empty-{warps}-warps")) / 63
+
+    per_warp = (per_block(32) - per_block(1)) / 31
+    return {"launch": total("empty-1-warps"), "block_launch": per_block(1) - per_warp, "warp_launch": per_warp}
+
+
+def source() -> str:
+    fields = {**PUBLISHED, "l2_bytes": f"{L2_MIB} << 20", **arithmetic(), **memory(), **launches()}
+    lines = (f"    {name}: {x if isinstance(x, str) else round(x, 2)},\n" for name, x in fields.items())
+    return (
+        "//! Written by `tools/bench/micro/constants.py`. The first five figures are published, and the rest measured.\n\n"
+        f"use super::{{Cost, Speeds}};\n\npub(super) const H100: Speeds = Speeds {{\n{''.join(lines)}}};\n"
+    )
+
+
+if __name__ == "__main__":
+    if sys.argv[1:] != ["--check"]:
+        print(source(), end="")
+    elif (ROOT / "isa/src/gpu/h100.rs").read_text() != source():
+        sys.exit("isa/src/gpu/h100.rs is not what the measurements give")
