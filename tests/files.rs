@@ -44,8 +44,12 @@ fn check(path: &Path) {
     assert!(text.contains("\nKERNEL {"));
     fs::write(scratch.path().join("test.ptx"), HEADER.to_owned() + &text.replacen("KERNEL {", PROLOGUE, 1)).unwrap();
     fs::write(scratch.path().join("launch.toml"), launch.to_string()).unwrap();
-    let results = run(scratch.path().join("launch.toml"), &["--threads", "1"]);
-    assert_eq!(results, run(scratch.path().join("launch.toml"), &["--threads", "5"]), "the number of threads shows");
+    let results = run(scratch.path().join("launch.toml"), &["--timing", "--threads", "1"]);
+    assert_eq!(
+        results,
+        run(scratch.path().join("launch.toml"), &["--timing", "--threads", "5"]),
+        "the number of threads shows"
+    );
 
     let marks = (1..).zip(text.lines()).filter_map(|(number, line)| Some((number, line.split_once("// expect: ")?.1)));
     let findings = results.report["findings"].as_array().unwrap();

@@ -33,7 +33,7 @@ fn damaged(random: &mut Xoshiro256PlusPlus, kernel: &str, numbers: &[&str]) -> S
 
 fn options() -> Options<'static> {
     let mut options = Options::default();
-    options.max_instructions = 20_000;
+    (options.max_instructions, options.timeline) = (20_000, true);
     options
 }
 

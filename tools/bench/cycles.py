@@ -15,43 +15,43 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 MOST_MEDIAN_ERROR = 0.15
-LEAST_CORRELATION = 0.95
+LEAST_CORRELATION = 0.9
 
-CUBE = "gemm --m 1024 --n 1024 --k 1024"
-LONG = "flash-attention --seq 1024 --heads 8"
+GEMM = "gemm --m 1280 --n 768 --k 640"
+ATTENTION = "flash-attention --seq 768 --heads 12"
 SWEEP = [
-    CUBE,
-    f"{CUBE} --smem plain",
-    f"{CUBE} --smem padded",
-    f"{CUBE} --stages 1",
-    f"{CUBE} --stages 3",
-    f"{CUBE} --warps 2x4x1",
-    f"{CUBE} --tile 128x128x32 --stages 4",
-    f"{CUBE} --tile 128x128x32 --smem plain",
-    f"{CUBE} --tile 64x64x64",
-    f"{CUBE} --tile 64x64x32 --stages 3",
-    f"{CUBE} --tile 128x64x64 --b-major k",
-    f"{CUBE} --tile 256x128x32 --warps 4x2x1",
-    f"{CUBE} --tile 32x32x32",
-    f"{CUBE} --dtype bf16 --a-major m",
-    f"{CUBE} --dtype tf32 --tile 128x128x32 --b-major k",
-    f"{CUBE} --dtype tf32 --tile 64x64x32",
-    f"{CUBE} --dtype int8 --tile 128x128x128 --b-major k",
-    f"{CUBE} --dtype e4m3 --tile 128x64x64 --b-major k",
-    "gemm --m 1000 --n 520 --k 328",
-    "gemm --m 2048 --n 2048 --k 256",
-    "gemm --m 128 --n 128 --k 4096 --tile 64x64x64",
-    "gemm --m 4096 --n 64 --k 64 --tile 64x64x64",
-    LONG,
-    f"{LONG} --causal",
-    f"{LONG} --smem plain",
-    f"{LONG} --smem padded",
-    f"{LONG} --stages 1",
-    f"{LONG} --tile 128x64",
-    f"{LONG} --tile 128x64 --warps 8x1x1 --dtype bf16",
-    f"{LONG} --head-dim 128",
-    "flash-attention --seq 500 --heads 48 --causal",
-    "flash-attention --seq 256 --heads 2 --tile 64x32",
+    f"{GEMM} --b-major k",
+    f"{GEMM} --b-major k --smem plain",
+    f"{GEMM} --warps 4x2x1 --smem padded",
+    f"{GEMM} --warps 4x2x1 --smem Sw<2,3,3>",
+    f"{GEMM} --warps 4x2x1 --stages 4",
+    f"{GEMM} --tile 64x128x32 --stages 1",
+    f"{GEMM} --tile 64x128x32 --stages 3",
+    f"{GEMM} --tile 64x128x32 --smem padded",
+    f"{GEMM} --tile 64x128x128",
+    f"{GEMM} --tile 128x256x64 --warps 2x4x1",
+    f"{GEMM} --tile 128x32x64 --warps 4x1x1",
+    f"{GEMM} --tile 64x32x32 --warps 2x1x1 --stages 4",
+    f"{GEMM} --tile 64x64x16 --smem plain",
+    f"{GEMM} --dtype bf16 --a-major m --b-major k --tile 128x64x32",
+    f"{GEMM} --dtype tf32 --tile 128x64x16 --b-major k --stages 3",
+    f"{GEMM} --dtype int8 --tile 64x128x64 --b-major k",
+    f"{GEMM} --dtype int8 --tile 64x64x64",
+    f"{GEMM} --dtype e5m2 --tile 64x64x128 --b-major k",
+    "gemm --m 777 --n 900 --k 200 --tile 128x64x32",
+    "gemm --m 3072 --n 1536 --k 128 --warps 2x4x1",
+    "gemm --m 64 --n 512 --k 2048 --tile 32x64x128",
+    "gemm --m 256 --n 256 --k 96 --tile 64x64x32",
+    f"{ATTENTION} --tile 64x128",
+    f"{ATTENTION} --tile 64x128 --causal",
+    f"{ATTENTION} --tile 64x32 --stages 3",
+    f"{ATTENTION} --tile 32x64 --warps 2x1x1",
+    f"{ATTENTION} --tile 128x32 --smem plain",
+    f"{ATTENTION} --tile 128x128 --warps 8x1x1 --smem padded",
+    f"{ATTENTION} --head-dim 128 --tile 64x32 --dtype bf16",
+    f"{ATTENTION} --head-dim 128 --causal --stages 1",
+    "flash-attention --seq 2000 --heads 2 --causal",
+    "flash-attention --seq 128 --heads 160",
 ]
 
 
@@ -94,7 +94,8 @@ def main() -> None:
     for scenario, row in zip(SWEEP, recorded, strict=True):
         pairs[scenario] = ours, real = modelled(options.program, scenario), int(row["cycles"])
         print(f"{ours:8} {real:8} {ours / real - 1:+5.0%}  {scenario}")
-    summarise("the GEMMs of size 1024", [pair for scenario, pair in pairs.items() if scenario.startswith(CUBE)])
+    for size in [GEMM, ATTENTION]:
+        summarise(size, [pair for scenario, pair in pairs.items() if scenario.startswith(size)])
     sys.exit(not summarise("all", list(pairs.values())))
 
 

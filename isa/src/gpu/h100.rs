@@ -63,7 +63,6 @@ pub(super) const H100: Speeds = Speeds {
     line_out: 1.34,
     store_buffer: 151.62,
     l2_reads: 4260.31,
-    l2_common_reads: 10194.6,
     l2_writes: 2058.98,
     l2_misses: [(0.08, 0.00), (0.16, 0.65), (0.32, 0.86), (0.64, 0.89), (1.28, 1.00)],
     dram: 1548.28,

@@ -144,8 +144,6 @@ pub struct Speeds {
     pub store_buffer: f32,
     /// Bytes a cycle that the L2 cache gives.
     pub l2_reads: f32,
-    /// The same when multiprocessors ask for the same lines, and their requests are combined.
-    pub l2_common_reads: f32,
     /// Bytes a cycle that it takes.
     pub l2_writes: f32,
     /// For a kernel that touches so much of [`Self::l2_bytes`]: the share of it that comes from DRAM in a warm run.

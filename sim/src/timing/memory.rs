@@ -73,8 +73,6 @@ impl<'a> Memory<'a> {
     pub(super) fn new(speeds: &'a Speeds, cache_bytes: u32, around: Surroundings, crowding: f64) -> Self {
         let per_sector = |bytes_per_cycle: f32| around.rivals * f64::from(SECTOR_BYTES) / f64::from(bytes_per_cycle);
         let hit = f64::from(speeds.l2_latency) + f64::from(speeds.l2_distance) * crowding * around.private;
-        let read_time =
-            per_sector(speeds.l2_reads) * around.private + per_sector(speeds.l2_common_reads) * (1.0 - around.private);
         let schedulers = speeds.schedulers as usize;
         Self {
             speeds,
@@ -87,7 +85,7 @@ impl<'a> Memory<'a> {
             dram: 0.0,
             cache: vec![Entry::default(); (cache_bytes / LINE_BYTES).max(1) as usize],
             latency: hit + around.missing * (f64::from(speeds.dram_latency) - hit),
-            read_time: read_time.max(speeds.sector_in.into()),
+            read_time: per_sector(speeds.l2_reads).max(speeds.sector_in.into()),
             write_time: per_sector(speeds.l2_writes),
             dram_time: per_sector(speeds.dram) * around.missing,
             sectors: 0,

@@ -124,7 +124,6 @@ def memory() -> dict[str, str | float]:
         "line_out": gap("store-8-rows-of-32") / 8,
         "store_buffer": total("first-store") + 4 * 64 * 16 * sector_out - total("store-burst-64"),
         "l2_reads": 512 * MULTIPROCESSORS / gap("load-16-on-132"),
-        "l2_common_reads": 512 * MULTIPROCESSORS / gap("copy-16-on-132"),
         "l2_writes": l2_writes,
         "l2_misses": f"[{', '.join(map(missed, [4, 8, 16, 32, 64]))}]",
         "dram": dram,

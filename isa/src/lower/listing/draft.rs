@@ -8,10 +8,12 @@ use super::schedule::Graph;
 use super::{Listing, Place, Region, loops};
 use crate::gpu::Speeds;
 
-/// Registers that hold no value of ours: the stack pointer, and the gaps that aligned pairs and quads leave.
-const OVERHEAD: u32 = 6;
-/// `ptxas` always finds room for one more load in flight, by computing other values again where they are used.
-const HEADROOM: u32 = 4;
+/// Registers that hold no value of ours, like the stack pointer.
+const RESERVED: u32 = 2;
+/// What aligned pairs and quads leave unused when there is room.
+const GAPS: u32 = 6;
+/// `ptxas` always finds a little room, by computing some values again where they are used.
+const HEADROOM: u32 = 2;
 
 /// What [`Selector`](super::Selector) makes.
 #[derive(Default)]
@@ -79,17 +81,17 @@ impl Draft {
         let graph =
             |(index, region): (usize, &mut Region)| Graph::new(std::mem::take(&mut region.code), index, &lifetimes);
         let graphs: Vec<_> = self.regions.iter_mut().enumerate().map(graph).collect();
-        let needed = graphs.iter().map(Graph::peak).max().unwrap_or(0) + OVERHEAD;
-        let target = allowance.target(speeds, needed);
-        let (budget, mut used, mut address) = (target.max(needed + HEADROOM), 0, 0u32);
+        let needed = graphs.iter().map(Graph::peak).max().unwrap_or(0);
+        let target = allowance.target(speeds, needed + RESERVED);
+        let (budget, mut used, mut address) = (target.saturating_sub(RESERVED + GAPS).max(needed + HEADROOM), 0, 0u32);
         for (region, graph) in self.regions.iter_mut().zip(graphs) {
             let peak;
-            (region.code, peak) = graph.schedule(speeds, budget - OVERHEAD);
+            (region.code, peak) = graph.schedule(speeds, budget);
             for op in &mut region.code {
                 op.address = address.saturating_add(region.instructions);
                 region.instructions = region.instructions.saturating_add(op.instructions());
             }
-            (used, address) = (used.max(peak + OVERHEAD), address.saturating_add(region.instructions));
+            (used, address) = (used.max(peak + RESERVED + GAPS), address.saturating_add(region.instructions));
         }
         let (values, registers) = (self.renumber(), allowance.given.unwrap_or(used.min(target)));
         Listing { regions: self.regions, places: self.places, values, registers, spills: needed > target + target / 2 }

@@ -30,11 +30,10 @@ impl Speeds {
 }
 
 impl Allowance {
-    /// `ptxas` spends registers on a better order until one more would mean a block fewer. It gets by with a little less
-    /// than our frugal order has `needed`.
+    /// `ptxas` spends registers on a better order until one more would mean a block fewer.
     pub(super) fn target(self, speeds: &Speeds, needed: u32) -> u32 {
         let fit = |registers| speeds.warps_with(registers) / self.threads.div_ceil(LANES as u32).max(1);
-        let blocks = fit((needed * 9 / 10).clamp(FEWEST, MAX_REGISTERS)).max(self.blocks).max(1);
+        let blocks = fit(needed.clamp(FEWEST, MAX_REGISTERS)).max(self.blocks).max(1);
         let most = (FEWEST..=MAX_REGISTERS).rfind(|&registers| fit(registers) >= blocks).unwrap_or(FEWEST);
         self.given.unwrap_or(most.min(self.most))
     }

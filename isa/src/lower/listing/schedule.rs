@@ -13,7 +13,7 @@ use crate::gpu::Speeds;
 /// How many instructions a load may overtake, and with it what it needs.
 const WINDOW: usize = 384;
 /// The same for other instructions that take long.
-const SLOW_WINDOW: usize = 24;
+const SLOW_WINDOW: usize = 48;
 /// The same for plain arithmetic, which `ptxas` leaves close to the order of the PTX.
 const NEAR_WINDOW: usize = 8;
 

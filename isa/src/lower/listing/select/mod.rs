@@ -240,12 +240,13 @@ impl Selector {
         let is_predicate = matches!(scalar, Scalar::Compare(..) | Scalar::Bits(_, Type::Pred));
         let is_integer = matches!(scalar, Scalar::Integer(..) | Scalar::Bits(..) | Scalar::Convert(Convert::Extend(_)));
         let is_uniform = is_integer && values_of(inputs).iter().all(|value| self.draft.sizes[value.index()] == 0);
-        self.uniform_if(is_predicate || is_uniform, results)
+        // Predicates, and integers that are the same in all lanes, have registers of their own.
+        if is_predicate || is_uniform { self.weightless(results) } else { results }
     }
 
-    /// Predicates, and integers that are the same in all lanes, have registers of their own.
-    fn uniform_if(&mut self, is_uniform: bool, results: Operands) -> Operands {
-        values_of(&results).iter().filter(|_| is_uniform).for_each(|value| self.draft.sizes[value.index()] = 0);
+    /// Notes that values take none of a thread's registers.
+    fn weightless(&mut self, results: Operands) -> Operands {
+        values_of(&results).iter().for_each(|value| self.draft.sizes[value.index()] = 0);
         results
     }
 

@@ -49,7 +49,7 @@ impl Selector {
             Op::Special(Special::Clock(_) | Special::Timer(_)) => Kind::Either,
             Op::Special(special) => {
                 let results = pure(Kind::Register, speeds.register);
-                return self.uniform_if(matches!(special, Special::Block(_)), results);
+                return if matches!(special, Special::Block(_)) { self.weightless(results) } else { results };
             }
             Op::Load(access) | Op::Store(access) | Op::Atomic(access, _) => {
                 return self.access(op, access, inputs, outputs);
@@ -213,6 +213,8 @@ impl Selector {
         for half in [3, 4] {
             sum.extend(factors.iter().map(|&factor| self.part(half, &[Class::Logic], &[factor])));
             sum = self.emit((Kind::Compute(Pipe::Tensor), self.speeds.mma), Effect::default(), &sum, outputs);
+            // `ptxas` overlaps several of these chains whatever that takes, so their sums do not count as registers.
+            sum = self.weightless(sum);
         }
         let add = |(&sum, &start): (&Operand, &Operand)| self.chain(&[Class::Float], &[sum, start], 1)[0];
         sum.iter().zip(start.iter().cycle()).map(add).collect()
