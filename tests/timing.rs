@@ -81,7 +81,10 @@ fn a_chain_is_bound_by_latency_until_warps_fill_the_pipe() {
     assert_near(trip("block = 1024", &products), 64.0 * 8.0 * 6.0, 0.03);
     let (alone, full) = (timing("", 64, &products), timing("block = 1024", 64, &products));
     assert_eq!((&alone["bound"], worst_stall(&alone)), (&json!("latency"), "mma result"));
-    assert_eq!((&full["bound"], worst_stall(&full)), (&json!("tensor"), "tensor pipe"));
+    assert_eq!(full["bound"], "tensor");
+    // The four oldest warps of each scheduler fill its pipe, so the other four wait for half of the time.
+    let waiting = full["stalls"][0]["reasons"]["tensor pipe"].as_f64().unwrap();
+    assert_near(waiting, 16.0 * full["cycles"].as_f64().unwrap() / 2.0, 0.1);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 """Compares the cycle model with an H100 on a sweep of scenarios that had no part in building it.
 
-    cycles.py                  prints each error, their median and the rank correlation, and fails if they are poor
-    cycles.py --emit FOLDER    writes the cases, for `micro/record.py FOLDER/* > cycles.csv` on an H100
+cycles.py                  prints each error, their median and the rank correlation, and fails if they are poor
+cycles.py --emit FOLDER    writes the cases, for `micro/record.py FOLDER/* > cycles.csv` on an H100
 """
 
 import argparse

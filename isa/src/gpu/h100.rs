@@ -1,4 +1,4 @@
-//! Written by `tools/bench/micro/constants.py`. The first five figures are published, and the rest measured.
+//! Written by `tools/bench/micro/constants.py`. The first five figures are published, the rest measured.
 
 use super::{Cost, Speeds};
 

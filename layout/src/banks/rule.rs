@@ -111,12 +111,13 @@ impl Request {
         if banks.count_ones() == phase.len() || self.service == Service::Bypass {
             return (1, first);
         }
-        // For each bank, the lanes that count so far.
-        let (mut counted, mut worst) = ([Lanes::NONE; BANKS as usize], (1, first));
+        // For each bank: the lanes that count so far, and their highest word. Most conflicts come in rising order.
+        let (mut counted, mut worst) = ([(Lanes::NONE, 0); BANKS as usize], (1, first));
         for lane in phase.iter() {
-            let rivals = &mut counted[(word(lane) % BANKS) as usize];
-            if self.service == Service::Atomic || rivals.iter().all(|rival| word(rival) != word(lane)) {
-                *rivals |= Lanes::only(lane);
+            let (rivals, highest) = &mut counted[(word(lane) % BANKS) as usize];
+            let is_new = word(lane) > *highest || rivals.iter().all(|rival| word(rival) != word(lane));
+            if is_new || self.service == Service::Atomic {
+                (*rivals, *highest) = (*rivals | Lanes::only(lane), word(lane).max(*highest));
                 worst = if rivals.len() > worst.0 { (rivals.len(), lane) } else { worst };
             }
         }

@@ -66,7 +66,13 @@ struct Event {
 #[serde(untagged)]
 enum Extent {
     Whole { dur: f64 },
-    End { cat: &'static str, id: usize },
+    End { cat: &'static str, id2: Id },
+}
+
+/// Within a process.
+#[derive(Serialize)]
+struct Id {
+    local: usize,
 }
 
 #[derive(Serialize)]
@@ -125,7 +131,13 @@ impl Timeline {
         let copies = self.copies.iter().enumerate().flat_map(|(id, span)| {
             let end = |(ph, at)| Event {
                 tid: COPIES,
-                ..span.event(ph, self.seat_name(span.seat), COPIES, at, Extent::End { cat: span.name, id })
+                ..span.event(
+                    ph,
+                    self.seat_name(span.seat),
+                    COPIES,
+                    at,
+                    Extent::End { cat: span.name, id2: Id { local: id } },
+                )
             };
             [('b', span.cycles.start), ('e', span.cycles.end)].map(end)
         });

@@ -157,25 +157,24 @@ fn uncoalesced(lines: &[Uncoalesced]) -> String {
 
 pub(super) fn text(timing: &Timing) -> String {
     let Timing { cycles, microseconds, bound, registers, occupancy_limit, waves, .. } = timing;
-    let mut rows = vec![
-        ["time", &format!("{} cycles, {microseconds:.1} µs", thousands(*cycles))].map(String::from),
-        ["bound by", bound].map(String::from),
-        ["busy", &shares(timing.pipes.iter().map(|pipe| (pipe.name, pipe.share)))].map(String::from),
-        [
-            "occupancy",
-            &format!(
-                "{} a multiprocessor, limited by {occupancy_limit}; {registers} registers a thread; {waves} waves on {}",
-                counted(timing.resident_blocks.into(), "block"),
-                counted(timing.multiprocessors.into(), "multiprocessor")
-            ),
-        ]
-        .map(String::from),
-    ];
+    let mut time = format!("{} cycles, {microseconds:.1} µs", thousands(*cycles));
     if timing.cycles_without_conflicts < *cycles {
-        rows[0][1] += &format!("; {} without bank conflicts", thousands(timing.cycles_without_conflicts));
+        time += &format!("; {} without bank conflicts", thousands(timing.cycles_without_conflicts));
     }
-    uncoalesced(&timing.uncoalesced)
-        + &stalls(timing)
-        + &aligned(rows.into_iter().map(Vec::from).collect(), |_| false)
-        + "\n"
+    let resident = counted(timing.resident_blocks.into(), "block");
+    let waves = if *waves > 1.0 { format!("{waves} waves") } else { "one wave".into() };
+    let rows = [
+        ("time", time),
+        ("bound by", bound.to_string()),
+        ("busy", shares(timing.pipes.iter().map(|pipe| (pipe.name, pipe.share)))),
+        (
+            "occupancy",
+            format!(
+                "room for {resident} a multiprocessor, limited by {occupancy_limit}; {registers} registers a thread"
+            ),
+        ),
+        ("grid", format!("{waves} on {}", counted(timing.multiprocessors.into(), "multiprocessor"))),
+    ];
+    let rows = rows.map(|(name, value)| vec![name.into(), value]).into();
+    uncoalesced(&timing.uncoalesced) + &stalls(timing) + &aligned(rows, |_| false) + "\n"
 }

@@ -151,7 +151,7 @@ impl<'a> Memory<'a> {
         let mut back = at + f64::from(speeds.l1_latency);
         for line in lines {
             let tag = line.tag ^ salt;
-            let index = (u64::from(hash(tag)) * self.cache.len() as u64 >> 32) as usize;
+            let index = ((u64::from(hash(tag)) * self.cache.len() as u64) >> 32) as usize;
             let held =
                 Some(self.cache[index]).filter(|entry| way == Way::Cached && entry.tag == tag).unwrap_or_default();
             let (mut filled, wanted) = (held.filled, (line.sectors & !held.sectors).count_ones());

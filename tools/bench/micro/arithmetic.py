@@ -107,4 +107,6 @@ def benches() -> Iterator[Bench]:
         yield Bench(f"fetch-once-{count}", code, count, trips=1)
         yield Bench(f"fetch-looped-{count}", code, count, trips=16, warps=4)
     far = repeat(INSTRUCTIONS["float"], 128, 8)
-    yield Bench("fetch-jump", repeat(skip.format("ne.u32", far), 16, stride=-1000).replace("%trip, 0;", "%trip, 9;"), 16, 1)
+    yield Bench(
+        "fetch-jump", repeat(skip.format("ne.u32", far), 16, stride=-1000).replace("%trip, 0;", "%trip, 9;"), 16, 1
+    )

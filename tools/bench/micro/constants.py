@@ -142,7 +142,7 @@ def source() -> str:
     fields = {**PUBLISHED, "l2_bytes": f"{L2_MIB} << 20", **arithmetic(), **memory(), **launches()}
     lines = (f"    {name}: {x if isinstance(x, str) else round(x, 2)},\n" for name, x in fields.items())
     return (
-        "//! Written by `tools/bench/micro/constants.py`. The first five figures are published, and the rest measured.\n\n"
+        "//! Written by `tools/bench/micro/constants.py`. The first five figures are published, the rest measured.\n\n"
         f"use super::{{Cost, Speeds}};\n\npub(super) const H100: Speeds = Speeds {{\n{''.join(lines)}}};\n"
     )
 

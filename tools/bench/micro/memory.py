@@ -110,8 +110,12 @@ def rates() -> Iterator[Bench]:
         """Each trip has eight accesses, and moves on through 4 MiB, where each block starts at a place of its own."""
         size = 32 * warps * width // row * 1024
         moves = f"add.u32 %u2, %b, %trip; mul.lo.u32 %u2, %u2, {size}; and.b32 %u2, %u2, {4 * MIB - 1}; "
-        body = moves + "mad.wide.u32 %to, %u2, 1, %at;\n" + "\n".join(
-            text.replace("X", f"%x{i}").replace("AT", str(128 * i)).replace("TO", str(8192 * i)) for i in range(8)
+        body = (
+            moves
+            + "mad.wide.u32 %to, %u2, 1, %at;\n"
+            + "\n".join(
+                text.replace("X", f"%x{i}").replace("AT", str(128 * i)).replace("TO", str(8192 * i)) for i in range(8)
+            )
         )
         return Bench(name, body + more, 8, 64, warps, blocks, in_rows(row, width, 1024), data=4 * MIB, shared=65536)
 

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import arithmetic
 import memory
+from kernel import Bench
 
-BENCHES = {bench.name: bench for family in [arithmetic, memory] for bench in family.benches()}
+BENCHES: dict[str, Bench] = {bench.name: bench for family in [arithmetic, memory] for bench in family.benches()}
 
 
 def write_all(parent: Path) -> list[Path]:
