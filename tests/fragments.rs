@@ -46,6 +46,43 @@ fn right_kernels_raise_no_alarm_and_say_what_they_compute() {
 }
 
 #[test]
+fn inferred_shapes_raise_no_alarm_and_find_most_faults() {
+    let inferring = |(name, folder): (String, PathBuf)| {
+        let report = run(folder.join("launch.toml"), &["--infer-shapes", "--checks", "fragments"]).report;
+        report["findings"].as_array().unwrap().iter().any(|finding| finding["kind"] == "wrong-fragment").then_some(name)
+    };
+    assert_eq!(cases("right").into_iter().chain(cases("other")).filter_map(inferring).collect::<Vec<_>>(), [""; 0]);
+    // These need declared shapes.
+    let missed: Vec<_> =
+        cases("wrong").into_iter().filter(|case| inferring(case.clone()).is_none()).map(|it| it.0).collect();
+    let want = "accumulator-slip epilogue-registers epilogue-swizzle epilogue-tiles repack rows-repeated wmma-major wrong-stride";
+    assert_eq!(missed.join(" "), want);
+}
+
+#[test]
+fn reading_every_other_row_is_not_taken_for_the_pitch() {
+    // A lane has rows 2g and 2g + 1 of A, where it would usually have g and g + 8.
+    let ptx = ".version 8.0
+        .entry k(.param .u64 A, .param .u64 B, .param .u64 C) {
+        .reg .b32 %t, %g, %q, %a<4>, %b<2>, %c<4>; .reg .b64 %A, %B, %C;
+        ld.param.u64 %A, [A]; ld.param.u64 %B, [B]; ld.param.u64 %C, [C];
+        mov.u32 %t, %tid.x; shr.u32 %g, %t, 2; and.b32 %q, %t, 3;
+        mad.wide.u32 %A, %g, 256, %A; mad.wide.u32 %A, %q, 4, %A; mad.wide.u32 %B, %g, 128, %B; mad.wide.u32 %B, %q, 4, %B;
+        ld.global.b32 %a0, [%A]; ld.global.b32 %a1, [%A+128]; ld.global.b32 %a2, [%A+16]; ld.global.b32 %a3, [%A+144];
+        ld.global.b32 %b0, [%B]; ld.global.b32 %b1, [%B+16];
+        mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%c0,%c1,%c2,%c3}, {%a0,%a1,%a2,%a3}, {%b0,%b1}, {0,0,0,0};
+        mad.wide.u32 %C, %t, 16, %C; st.global.v4.b32 [%C], {%c0,%c1,%c2,%c3};
+        }";
+    let launch = "ptx = 'kernel.ptx'\ngrid = 1\nblock = 32\nargs = ['A', 'B', 'C']\n[buffers]
+        A = { dtype = 'u8', shape = [2048] }\nB = { dtype = 'u8', shape = [1024] }\nC = { dtype = 'u8', shape = [512] }";
+    let scratch = TempDir::new().unwrap();
+    fs::write(scratch.path().join("kernel.ptx"), ptx).unwrap();
+    fs::write(scratch.path().join("launch.toml"), launch).unwrap();
+    let results = run(scratch.path().join("launch.toml"), &["--infer-shapes"]);
+    assert_eq!((results.status, results.report["operands"]["checked"].as_u64()), (0, Some(2)), "{}", results.report);
+}
+
+#[test]
 fn each_wrong_kernel_has_one_finding_with_its_cause() {
     for (name, folder) in cases("wrong") {
         let results = run(folder.join("launch.toml"), &["--threads", "1"]);

@@ -71,6 +71,13 @@ impl Image {
         self.constant_bytes
     }
 
+    /// The space, the address and the size of a `.global` or `.const` variable.
+    pub fn variable(&self, name: &str) -> Option<(Space, u64, u64)> {
+        let index = *self.variable_index.get(name)?;
+        let Variable { storage: Storage::Memory(space), bytes, .. } = self.module.variables[index] else { return None };
+        Some((space, self.addresses[index]?, bytes))
+    }
+
     /// Hands over the variables' initial bytes, each run with its space and its address there.
     pub fn initialize(&self, mut write: impl FnMut(Space, u64, &[u8])) -> Result<()> {
         for (variable, &address) in self.module.variables.iter().zip(&self.addresses) {

@@ -11,7 +11,7 @@ use crate::machine::Grid;
 use crate::memory::{Allocation, GlobalMemory};
 use crate::tap::Tap;
 use crate::timing::Tracer;
-use crate::{Checks, Error, Launch, Options, Report, schedule};
+use crate::{Checks, Error, Launch, Options, Report, Resources, Tensor, names, schedule, shapes};
 
 /// A GPU with its memory. Allocations and module variables keep their addresses and contents across launches.
 #[derive(Debug)]
@@ -36,18 +36,15 @@ impl Module {
         self.image.module().kernels().collect()
     }
 
-    /// The kernel of that name, or without a name the only one.
+    /// The kernel of that name, or without a name the only one. A C++ name may be demangled, and may leave out its
+    /// parameters, template arguments and namespaces if only one kernel fits.
     pub fn kernel(&self, name: Option<&str>) -> Result<Kernel, Error> {
-        let kernels = self.kernels();
-        let names = || kernels.iter().map(|kernel| format!("`{}`", kernel.name)).collect::<Vec<_>>().join(", ");
-        let found = kernels.iter().find(|kernel| name.map_or(kernels.len() == 1, |name| kernel.name == name));
-        found.cloned().ok_or_else(|| {
-            Error::Launch(match name {
-                _ if kernels.is_empty() => "the PTX has no kernel (`.entry`)".into(),
-                Some(name) => format!("the PTX has no kernel `{name}`; it has {}", names()),
-                None => format!("the PTX has several kernels, so name one of them: {}", names()),
-            })
-        })
+        names::choose(self.kernels(), name).map_err(Error::Launch)
+    }
+
+    /// The size of a `.global` or `.const` variable, and the address of a global one.
+    pub fn variable(&self, name: &str) -> Option<(u64, Option<u64>)> {
+        self.image.variable(name).map(|(space, address, bytes)| (bytes, (space == Space::Global).then_some(address)))
     }
 }
 
@@ -67,6 +64,11 @@ impl Device {
         self.memory.allocate(name, bytes)
     }
 
+    /// Gives back what [`allocate`](Self::allocate) gave. A kernel that touches it afterwards is out of bounds.
+    pub fn free(&mut self, address: u64) -> Result<(), Error> {
+        self.memory.free(address)
+    }
+
     /// Copies to the device.
     pub fn write(&mut self, address: u64, data: &[u8]) -> Result<(), Error> {
         self.memory.locate(address, data.len()).map(|(allocation, offset)| allocation.write(offset, data))
@@ -75,6 +77,37 @@ impl Device {
     /// Copies from the device.
     pub fn read(&self, address: u64, data: &mut [u8]) -> Result<(), Error> {
         self.memory.locate(address, data.len()).map(|(allocation, offset)| allocation.read(offset, data))
+    }
+
+    /// Copies to a module's `.global` or `.const` variable, from an offset on.
+    pub fn write_variable(&mut self, module: &Module, name: &str, offset: u64, data: &[u8]) -> Result<(), Error> {
+        self.locate(module, name, offset, data.len()).map(|(allocation, offset)| allocation.write(offset, data))
+    }
+
+    /// Copies from one.
+    pub fn read_variable(&self, module: &Module, name: &str, offset: u64, data: &mut [u8]) -> Result<(), Error> {
+        self.locate(module, name, offset, data.len()).map(|(allocation, offset)| allocation.read(offset, data))
+    }
+
+    fn locate<'a>(
+        &'a self,
+        module: &'a Module,
+        name: &str,
+        offset: u64,
+        bytes: usize,
+    ) -> Result<(&'a Allocation, usize), Error> {
+        match module.image.variable(name).filter(|variable| offset.saturating_add(bytes as u64) <= variable.2) {
+            Some((Space::Global, address, _)) => self.memory.locate(address + offset, bytes),
+            Some((_, address, _)) => Ok((&module.constants, (address + offset) as usize)),
+            None => Err(Error::Memory(format!("there is no variable `{name}` with {bytes} bytes at offset {offset}"))),
+        }
+    }
+
+    /// What a kernel takes of a multiprocessor.
+    pub fn resources(&self, module: &Module, kernel: Option<&str>) -> Result<Resources, Error> {
+        let lowering = Lowering { fuse: true, listing: true, registers: None };
+        let program = Program::compile(&module.image, &module.kernel(kernel)?.name, self.gpu, lowering);
+        program.map(|program| Resources::of(&program)).map_err(Error::Ptx)
     }
 
     /// Parses PTX and sets up its variables. A kernel's instructions are looked at only when it is launched.
@@ -105,6 +138,21 @@ impl Device {
         query: &Query,
     ) -> Result<Inspection, Error> {
         self.with_grid(module, launch, options, |kernel, grid| inspect::inspect(kernel, grid, options, query))
+    }
+
+    /// The shapes of the matrices that a launch multiplies, as far as its accesses prove them: see `docs/fragments.md`.
+    /// That takes runs, whose writes are undone.
+    pub fn infer_tensors(&mut self, module: &Module, launch: &Launch, options: &Options) -> Result<Vec<Tensor>, Error> {
+        let options = Options {
+            checks: Checks { fragments: true, ..Checks::NONE },
+            timing: false,
+            timeline: false,
+            tap: None,
+            ..*options
+        };
+        self.with_grid(module, launch, &options, |kernel, grid| {
+            shapes::infer(grid, &options, |grid| run(kernel, grid, &options))
+        })
     }
 
     fn with_grid<T>(

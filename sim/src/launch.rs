@@ -60,12 +60,14 @@ pub struct Tensor {
     pub shape: Vec<u64>,
     /// Of its elements, so that an [`Inspection`](crate::inspect::Inspection) can show numbers.
     pub ty: Option<Type>,
+    /// Then its rows may be those of several matrices.
+    pub(crate) is_inferred: bool,
 }
 
 impl Tensor {
     /// A view of the memory at `address`.
     pub fn new(name: impl Into<String>, address: u64, element_bytes: u64, shape: Vec<u64>) -> Self {
-        Self { name: name.into(), address, element_bytes, shape, ty: None }
+        Self { name: name.into(), address, element_bytes, shape, ty: None, is_inferred: false }
     }
 
     /// The element at an address, as `C[52, 0]`. The first coordinate may lie outside the shape.

@@ -40,11 +40,13 @@ pub mod inspect;
 mod launch;
 mod machine;
 mod memory;
+mod names;
 mod observer;
 mod options;
 mod origins;
 mod report;
 mod schedule;
+mod shapes;
 #[doc(hidden)]
 pub mod tap;
 mod timing;
@@ -53,8 +55,10 @@ pub use device::{Device, Module};
 pub use error::Error;
 pub use lanescope_isa::{Gpu, Kernel, Parameter, Problem, PtxLine, Type};
 pub use launch::{Argument, Launch, Tensor};
+pub use names::demangled;
 pub use options::{Checks, Options, Progress};
 pub use report::{
     Advice, Busy, Comparison, Computed, Finding, Formula, Kind, Location, Operands, Price, Remedy, Report, Rewrites,
     Severity, SharedAccess, SharedLine, Stalls, Text, Timeline, Timing, Traffic, Ulps, Unchecked, Uncoalesced,
 };
+pub use timing::Resources;

@@ -4,6 +4,7 @@
 //! host threads, and even a kernel with a race is no race in Rust.
 
 use std::cell::Cell;
+use std::collections::VecDeque;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -14,6 +15,9 @@ use crate::Error;
 const REGION_BITS: u32 = 36;
 const FIRST_REGION: u64 = 0x100;
 const MAX_BYTES: u64 = 1 << (REGION_BITS - 1);
+/// Freed regions stay unused until there are so many in all.
+const FRESH_REGIONS: usize = 1024;
+const MAX_UNDONE_BYTES: u64 = 1 << 30;
 
 /// A number that all addresses of one allocation share, and no other has.
 #[inline(always)]
@@ -108,13 +112,42 @@ impl Allocation {
 #[derive(Debug, Default)]
 pub(crate) struct GlobalMemory {
     allocations: Vec<Allocation>,
+    /// The regions that were freed, the oldest first.
+    freed: VecDeque<usize>,
 }
 
 impl GlobalMemory {
     pub(crate) fn allocate(&mut self, name: &str, bytes: u64) -> Result<u64, Error> {
-        let address = ((FIRST_REGION + self.allocations.len() as u64) << REGION_BITS) + MAX_BYTES;
-        self.allocations.push(Allocation::new(name, address, bytes)?);
+        let reused = self.freed.front().copied().filter(|_| self.allocations.len() >= FRESH_REGIONS);
+        let index = reused.unwrap_or(self.allocations.len());
+        let address = ((FIRST_REGION + index as u64) << REGION_BITS) + MAX_BYTES;
+        let allocation = Allocation::new(name, address, bytes)?;
+        match reused.and_then(|_| self.freed.pop_front()) {
+            Some(index) => self.allocations[index] = allocation,
+            None => self.allocations.push(allocation),
+        }
         Ok(address)
+    }
+
+    /// Leaves an empty allocation, so that a later access is out of bounds under a telling name.
+    pub(crate) fn free(&mut self, address: u64) -> Result<(), Error> {
+        let index = region_of(address).wrapping_sub(FIRST_REGION) as usize;
+        match self.allocations.get_mut(index).filter(|it| it.address == address && !self.freed.contains(&index)) {
+            Some(allocation) => *allocation = Allocation::new(&format!("{} (freed)", allocation.name), address, 0)?,
+            None => return Err(Error::Memory(format!("no allocation starts at {address:#x}"))),
+        }
+        self.freed.push_back(index);
+        Ok(())
+    }
+
+    /// Runs `work`, and then undoes what it wrote. None if memory is too large for that.
+    pub(crate) fn try_out<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
+        let words = || self.allocations.iter().flat_map(|allocation| &allocation.words);
+        let is_small = self.allocations.iter().map(|allocation| allocation.bytes).sum::<u64>() <= MAX_UNDONE_BYTES;
+        let before: Vec<u32> = is_small.then(|| words().map(Word::get).collect())?;
+        let result = work();
+        words().zip(before).for_each(|(word, before)| word.set(before));
+        Some(result)
     }
 
     /// The allocation in whose region an address lies, inside it or not.
@@ -127,7 +160,7 @@ impl GlobalMemory {
     pub(crate) fn locate(&self, address: u64, bytes: usize) -> Result<(&Allocation, usize), Error> {
         let found = self.near(address).and_then(|allocation| {
             let offset = address.checked_sub(allocation.address)?;
-            (offset + bytes as u64 <= allocation.bytes).then_some((allocation, offset as usize))
+            (offset.checked_add(bytes as u64)? <= allocation.bytes).then_some((allocation, offset as usize))
         });
         found.ok_or_else(|| Error::Memory(format!("the {bytes} bytes at {address:#x} are not within one allocation")))
     }

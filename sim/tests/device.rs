@@ -40,3 +40,36 @@ fn the_progress_callback_can_cancel() {
     let endless = Launch::new([i32::MAX as u32, 65535, 65535], [1, 1, 1], vec![Argument::Address(out)]);
     assert_eq!(device.launch(&module, &endless, &options), Err(Error::Cancelled));
 }
+
+#[test]
+fn variables_are_copied_within_their_bounds() {
+    let mut device = Device::new(&Gpu::SM_90);
+    let (module, mut bytes) = (device.load(&format!("{COUNTER} .const .b8 table[3] = {{1, 2, 3}};")).unwrap(), [0; 3]);
+    device.write_variable(&module, "table", 1, &[7]).unwrap();
+    device.read_variable(&module, "table", 0, &mut bytes).unwrap();
+    assert_eq!((bytes, module.variable("table")), ([1, 7, 3], Some((3, None))));
+    assert!(device.write_variable(&module, "total", 2, &bytes).is_err());
+}
+
+#[test]
+fn freed_memory_is_out_of_bounds_until_its_address_is_needed() {
+    let mut device = Device::new(&Gpu::SM_90);
+    let (module, out) = (device.load(COUNTER).unwrap(), device.allocate("out", 4).unwrap());
+    device.free(out).unwrap();
+    assert!(device.free(out).is_err() && device.allocate("other", 4) != Ok(out));
+    let report =
+        device.launch(&module, &Launch::new([1; 3], [1; 3], vec![Argument::Address(out)]), &Options::default());
+    assert!(report.unwrap().findings[0].message.contains("`out (freed)`"));
+    assert!((0..2000).any(|_| device.allocate("more", 4) == Ok(out)));
+}
+
+#[test]
+fn kernels_have_their_demangled_names() {
+    let names = ["_ZN4demo4fillILi1EEEvPi", "_ZN4demo4fillILi2EEEvPi", "_Z3addPf", "_Z3addPd", "_ZN4demo4copyEv"];
+    let ptx = names.iter().fold(".version 8.0\n".to_owned(), |ptx, name| format!("{ptx}.entry {name}() {{}}"));
+    let module = Device::new(&Gpu::SM_90).load(&ptx).unwrap();
+    let found =
+        |name| module.kernel(Some(name)).map(|kernel| names.iter().position(|&name| name == kernel.name).unwrap()).ok();
+    let given = ["demo::fill<2>", "void demo::fill<(int)1>(int *)", "add(double*)", "copy", "add", "fill", "demo"];
+    assert_eq!(given.map(found), [Some(1), Some(0), Some(3), Some(4), None, None, None]);
+}

@@ -97,8 +97,11 @@ impl<'a> Fragments<'a> {
     }
 
     /// What an instruction that is `racing` has read depends on our order of threads, so it proves nothing.
-    pub(crate) fn report(self, racing: Option<&FxHashSet<Pc>>, report: &mut Report) {
+    pub(crate) fn report(mut self, racing: Option<&FxHashSet<Pc>>, report: &mut Report) {
         let survey = self.survey;
+        if survey.grid.launch.tensors.iter().any(|tensor| tensor.is_inferred) {
+            self.verdicts.allow_planes();
+        }
         let findings = self.verdicts.findings(|pc| racing.is_some_and(|racing| racing.contains(&pc)));
         report.computed = self.outputs.computed(survey, report.complete);
         if racing.is_some_and(|racing| !racing.is_empty()) {

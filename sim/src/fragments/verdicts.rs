@@ -143,6 +143,11 @@ impl Verdicts {
         }
     }
 
+    /// Where planes are not known, results from other rows may be the same results from another plane.
+    pub(super) fn allow_planes(&mut self) {
+        self.cases.retain(|case| !matches!(case.key.breach, Breach::Moved(_)));
+    }
+
     /// One for each cause. A load that breaks one rule mostly breaks others too, elsewhere in its loop.
     pub(super) fn findings(mut self, is_racing: impl Fn(Pc) -> bool) -> Vec<Finding> {
         self.cases.retain(|Case { charge, .. }| {

@@ -41,9 +41,9 @@ impl<'a> File<'a> {
     }
 }
 
-/// Mangled names can run to thousands of characters.
+/// The names of templates can run to thousands of characters.
 fn shortened(name: &str) -> String {
-    if name.len() > 60 { format!("{name:.59}…") } else { name.into() }
+    if name.chars().count() > 60 { format!("{name:.59}…") } else { name.into() }
 }
 
 impl<'a> Text<'a> {
@@ -236,7 +236,7 @@ fn summary(report: &Report) -> String {
     let [blocks, threads] = [report.grid, report.block].map(|extents| extents.into_iter().map(u64::from).product());
     format!(
         "{}: {} of {} on {}, {}: {}\n",
-        shortened(&report.kernel),
+        shortened(&crate::demangled(&report.kernel)),
         counted(blocks, "block"),
         counted(threads, "thread"),
         report.arch,

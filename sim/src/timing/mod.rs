@@ -22,6 +22,7 @@ mod trace;
 mod tracer;
 mod warp;
 
+pub use occupancy::Resources;
 pub(crate) use tracer::Tracer;
 
 /// About the most machine instructions of one replay. Longer work is extrapolated.

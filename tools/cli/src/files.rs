@@ -1,10 +1,11 @@
 //! Reading the PTX and the sources, and writing results without putting existing files at risk.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
-use lanescope_sim::{Error, Text};
+use lanescope_sim::{Error, Location, Text};
 use tempfile::NamedTempFile;
 
 use crate::Failure;
@@ -39,6 +40,24 @@ impl Ptx {
             return Err(format!("`{}` is machine code, not PTX: compile with `nvcc -ptx`", path.display()));
         }
         Ok(Self { path: path.display().to_string(), text })
+    }
+
+    pub(crate) fn folder(&self) -> &Path {
+        Path::new(&self.path).parent().unwrap_or(Path::new(""))
+    }
+
+    /// Calls `render` with a renderer that can quote the sources of these locations. `find` gives a path and a text.
+    pub(crate) fn render<'a>(
+        &self,
+        locations: impl Iterator<Item = &'a Location>,
+        find: impl Fn(&str) -> Option<(String, String)>,
+        render: impl FnOnce(&Text) -> String,
+    ) -> String {
+        let files: BTreeSet<&str> = locations.filter(|at| !at.inlined).filter_map(|at| at.file.as_deref()).collect();
+        let sources: Vec<_> = files.into_iter().filter_map(|file| Some((file, find(file)?))).collect();
+        let mut text = Text::new(&self.path, &self.text);
+        sources.iter().for_each(|(file, (path, source))| text.add_source(file, path, source));
+        render(&text)
     }
 
     pub(crate) fn explain(&self, error: Error) -> Failure {

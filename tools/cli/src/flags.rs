@@ -2,6 +2,8 @@
 
 use std::num::NonZero;
 use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use lanescope_sim::{Gpu, Options, Progress};
@@ -22,6 +24,9 @@ pub(crate) struct Flags {
     /// Give up on a block after this many warp instructions
     #[arg(long, value_name = "N", default_value_t = Options::default().max_instructions)]
     max_instructions: u64,
+    /// Lets another thread stop the run. There is no progress bar then.
+    #[arg(skip)]
+    pub(crate) cancelled: Option<Arc<AtomicBool>>,
 }
 
 pub(crate) fn one_of<T: Copy + Send + Sync>(
@@ -47,14 +52,15 @@ impl Flags {
 
     /// Calls `run` with the options that the flags give, under a progress bar.
     pub(crate) fn with_options<T>(&self, run: impl FnOnce(Options) -> T) -> T {
-        let bar = Bar::new("blocks");
+        let bar = Bar::new("blocks").filter(|_| self.cancelled.is_none());
         let show = |Progress { finished, blocks, .. }| {
             bar.iter().for_each(|bar| bar.show(finished, blocks));
-            ControlFlow::Continue(())
+            let is_cancelled = self.cancelled.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed));
+            if is_cancelled { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         };
         let mut options = Options::default();
         (options.fmad, options.threads, options.max_instructions) = (self.fmad(), self.threads, self.max_instructions);
-        options.progress = bar.is_some().then_some(&show);
+        options.progress = (bar.is_some() || self.cancelled.is_some()).then_some(&show);
         run(options)
     }
 }

@@ -1,19 +1,19 @@
 //! `lanescope init`
 
 use std::fmt::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use lanescope_sim::{Device, Gpu, Parameter};
+use lanescope_sim::{Device, Gpu, Kernel, Parameter, demangled};
 
 use crate::files::Ptx;
-use crate::{Failure, print};
+use crate::{Failure, nvcc, print};
 
 /// Longer structs than CUDA allows are refused at launch, and not worth spelling out.
 const MAX_STRUCT_BYTES: u64 = 1 << 15;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
-    /// The compiler's output
+    /// The compiler's output, or a .cu file for nvcc
     #[arg(value_name = "KERNEL.ptx")]
     ptx: PathBuf,
     /// The kernel, if there are several [default: the first]
@@ -22,7 +22,10 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn init(arguments: &Arguments) -> Result<(), Failure> {
-    let ptx = Ptx::read(&arguments.ptx)?;
+    let (key, ptx) = match nvcc::is_source(&arguments.ptx) {
+        true => ("source", nvcc::compile(Path::new(""), &arguments.ptx, &[], &[], &Gpu::SM_90)?),
+        false => ("ptx   ", Ptx::read(&arguments.ptx)?),
+    };
     let module = Device::new(&Gpu::SM_90).load(&ptx.text).map_err(|error| ptx.explain(error))?;
     let kernels = module.kernels();
     let name = arguments.kernel.as_ref().or(kernels.first().map(|kernel| &kernel.name));
@@ -30,10 +33,15 @@ pub(crate) fn init(arguments: &Arguments) -> Result<(), Failure> {
     let block = kernel.required_block.unwrap_or([kernel.max_threads.unwrap_or(128).min(1024), 1, 1]);
     let quoted = |text: &str| toml::Value::from(text).to_string();
 
-    let mut text =
-        format!("ptx    = {}  # relative to this file\nkernel = {}\n", quoted(&ptx.path), quoted(&kernel.name));
+    let name_of = |kernel: &Kernel| {
+        let plain = demangled(&kernel.name);
+        quoted(if module.kernel(Some(&plain)).as_ref() == Ok(kernel) { &plain } else { &kernel.name })
+    };
+
+    let path = quoted(&arguments.ptx.display().to_string());
+    let mut text = format!("{key} = {path}  # relative to this file\nkernel = {}\n", name_of(&kernel));
     for other in kernels.iter().filter(|other| other.name != kernel.name) {
-        _ = writeln!(text, "# or     {}", quoted(&other.name));
+        _ = writeln!(text, "# or     {}", name_of(other));
     }
     _ = writeln!(
         text,

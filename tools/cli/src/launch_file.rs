@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use lanescope_sim::{Argument, Device, Launch};
+use lanescope_sim::{Argument, Device, Gpu, Launch};
 use serde::Deserialize;
 use toml::Value;
 
 use crate::expect::Expected;
-use crate::files::read_text;
+use crate::files::{Ptx, read_text};
+use crate::nvcc;
 use crate::tensor::{DType, Tensor, byte_count, choices};
 
 #[derive(Deserialize)]
@@ -17,7 +18,12 @@ pub(crate) struct LaunchFile {
     /// What the other paths are relative to.
     #[serde(skip)]
     pub(crate) folder: PathBuf,
-    pub(crate) ptx: PathBuf,
+    ptx: Option<PathBuf>,
+    source: Option<PathBuf>,
+    #[serde(default)]
+    flags: Vec<String>,
+    #[serde(default)]
+    include: Vec<PathBuf>,
     kernel: Option<String>,
     grid: Extents,
     block: Extents,
@@ -105,15 +111,29 @@ impl TryFrom<Value> for Extents {
 
 impl LaunchFile {
     pub(crate) fn read(path: &Path) -> Result<Self, String> {
-        if path.extension().is_some_and(|extension| extension == "ptx") {
+        if path.extension().is_some_and(|extension| extension == "ptx" || extension == "cu") {
             return Err(format!(
                 "`run` takes a launch file; `lanescope init {}` prints one to fill in",
                 path.display()
             ));
         }
         let file: Self = toml::from_str(&read_text(path)?).map_err(|error| format!("{}: {error}", path.display()))?;
-        let folder = path.parent().unwrap_or(path).to_owned();
-        Ok(Self { ptx: folder.join(&file.ptx), folder, ..file })
+        let why = match (&file.ptx, &file.source) {
+            (None, None) => "it needs a `ptx` or a `source`",
+            (Some(_), Some(_)) => "it has both a `ptx` and a `source`",
+            (Some(_), None) if !(file.flags.is_empty() && file.include.is_empty()) => {
+                "`flags` and `include` need a `source`"
+            }
+            _ => return Ok(Self { folder: path.parent().unwrap_or(path).to_owned(), ..file }),
+        };
+        Err(format!("{}: {why}", path.display()))
+    }
+
+    pub(crate) fn ptx(&self, gpu: &Gpu) -> Result<Ptx, String> {
+        match &self.source {
+            Some(source) => nvcc::compile(&self.folder, source, &self.flags, &self.include, gpu),
+            None => Ptx::read(&self.folder.join(self.ptx.clone().unwrap_or_default())),
+        }
     }
 
     /// Puts the buffers on the device.

@@ -2,15 +2,14 @@
 
 use std::io::{self, BufRead, Read, Write};
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
-use clap::builder::styling::{AnsiColor, Style};
+use clap::builder::styling::Style;
 use lanescope_layout::calc::{Answer, Calculator, Call, FUNCTIONS, Refusal, Value, constant_names};
 use lanescope_layout::{IntTuple, picture};
 
 use crate::files::Pending;
-use crate::{Failure, print};
+use crate::{Failure, Status, print};
 
 /// The most bytes of an expression, or of a line of a batch.
 const MAX_TEXT: u64 = 1 << 20;
@@ -54,7 +53,7 @@ pub(crate) struct Arguments {
     list: bool,
 }
 
-pub(crate) fn layout(arguments: &Arguments) -> Result<ExitCode, Failure> {
+pub(crate) fn layout(arguments: &Arguments) -> Result<Status, Failure> {
     match arguments.expression.as_deref() {
         Some("-") => {
             let mut bytes = Vec::new();
@@ -62,8 +61,8 @@ pub(crate) fn layout(arguments: &Arguments) -> Result<ExitCode, Failure> {
             single(arguments, &decode(&bytes)?)
         }
         Some(text) => single(arguments, text),
-        None if arguments.batch => batch().map(|()| ExitCode::SUCCESS),
-        None => print(&list()).map(|()| ExitCode::SUCCESS),
+        None if arguments.batch => batch().map(|()| 0),
+        None => print(&list()).map(|()| 0),
     }
 }
 
@@ -79,10 +78,7 @@ fn decode(bytes: &[u8]) -> Result<String, String> {
 }
 
 fn warn(place: &str, warnings: &[String]) {
-    let style = AnsiColor::Yellow.on_default().bold();
-    for warning in warnings {
-        _ = writeln!(anstream::stderr(), "{style}warning{style:#}: {place}{warning}");
-    }
+    warnings.iter().for_each(|warning| crate::warn(&format!("{place}{warning}")));
 }
 
 fn one_line(text: &str) -> String {
@@ -146,11 +142,7 @@ impl Desk {
             print(&calls.iter().map(|call| explanation(text, call)).collect::<String>())?;
         }
         warn("", &warnings);
-        result.map_err(|Refusal { error, span, .. }| {
-            let snippet = Snippet::source(text).annotation(AnnotationKind::Primary.span(span));
-            let report = Level::ERROR.primary_title(error.to_string()).element(snippet);
-            Failure::Rendered(Renderer::styled().render(&[report]) + "\n")
-        })
+        result.map_err(|refusal| refused(text, refusal))
     }
 
     fn option<T>(
@@ -166,6 +158,12 @@ impl Desk {
     }
 }
 
+pub(crate) fn refused(text: &str, Refusal { error, span, .. }: Refusal) -> Failure {
+    let snippet = Snippet::source(text).annotation(AnnotationKind::Primary.span(span));
+    let report = Level::ERROR.primary_title(error.to_string()).element(snippet);
+    Failure::Rendered(Renderer::styled().render(&[report]) + "\n")
+}
+
 fn explanation(text: &str, call: &Call) -> String {
     let (bold, mut lines) = (Style::new().bold(), String::new());
     lines += &format!("{bold}{}{bold:#}\n", one_line(&text[call.span.clone()]));
@@ -177,7 +175,7 @@ fn explanation(text: &str, call: &Call) -> String {
     lines + "\n"
 }
 
-fn single(arguments: &Arguments, text: &str) -> Result<ExitCode, Failure> {
+fn single(arguments: &Arguments, text: &str) -> Result<Status, Failure> {
     let mut desk = Desk { calculator: Calculator::default(), explain: arguments.explain };
     let value = desk.evaluate(text)?;
     let mut output = format!("{value}\n");
@@ -186,7 +184,7 @@ fn single(arguments: &Arguments, text: &str) -> Result<ExitCode, Failure> {
         Some(Err(error)) => warn("there is no table: ", &[error.to_string()]),
         None => {}
     }
-    let mut status = ExitCode::SUCCESS;
+    let mut status = 0;
     if let Some(smem) = &arguments.smem {
         let not_a_copy = || format!("--smem needs a tiled copy, but the expression is {}", value.noun());
         let copy = value.as_tiled_copy().ok_or_else(not_a_copy)?;
@@ -195,7 +193,7 @@ fn single(arguments: &Arguments, text: &str) -> Result<ExitCode, Failure> {
         for &side in copy.atom().op().shared_sides() {
             let report = copy.on_shared(side, &layout).map_err(|error| error.to_string())?;
             output += &format!("{report}\n");
-            status = if report.cost.is_ok() { status } else { ExitCode::FAILURE };
+            status = if report.cost.is_ok() { status } else { 1 };
         }
     }
     if let Some(path) = &arguments.svg {

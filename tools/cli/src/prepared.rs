@@ -1,6 +1,5 @@
 //! A launch that is ready to run, from a launch file or from a scenario.
 
-use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -22,14 +21,22 @@ pub(crate) struct Prepared {
 }
 
 pub(crate) enum Origin {
-    File { path: PathBuf, file: LaunchFile, module: Module, launch: Launch },
+    File {
+        path: PathBuf,
+        file: LaunchFile,
+        module: Module,
+        launch: Launch,
+    },
     Scenario(Scenario, Loaded),
+    /// From Python.
+    Host(Module, Launch),
 }
 
 impl Origin {
     pub(crate) fn kernel(&self) -> (&Module, &Launch) {
         match self {
             Self::File { module, launch, .. } | Self::Scenario(_, Loaded { module, launch, .. }) => (module, launch),
+            Self::Host(module, launch) => (module, launch),
         }
     }
 }
@@ -37,7 +44,7 @@ impl Origin {
 impl Prepared {
     pub(crate) fn from_file(path: &Path, gpu: &'static Gpu) -> Result<Self, Failure> {
         let file = LaunchFile::read(path)?;
-        let (ptx, mut device) = (Ptx::read(&file.ptx)?, Device::new(gpu));
+        let (ptx, mut device) = (file.ptx(gpu)?, Device::new(gpu));
         let module = device.load(&ptx.text).map_err(|error| ptx.explain(error))?;
         let (launch, buffers) = file.set_up(&mut device).map_err(|why| format!("{}: {why}", path.display()))?;
         Ok(Self { ptx, device, buffers, origin: Origin::File { path: path.into(), file, module, launch } })
@@ -62,6 +69,7 @@ impl Prepared {
                 file.arguments(&self.buffers.iter().map(|it| &it.name[..]).zip(addresses.iter().copied()).collect())?
             }
             Origin::Scenario(..) => addresses.iter().copied().map(Argument::Address).collect(),
+            Origin::Host(..) => return Err("a launch from Python cannot be moved to a card".into()),
         };
         Ok(launch)
     }
@@ -112,23 +120,28 @@ impl Prepared {
         }
     }
 
+    /// What the kernel printed, and the report.
+    pub(crate) fn text(&self, report: &Report) -> String {
+        let text =
+            self.render(report.findings.iter().flat_map(|finding| &finding.locations), |text| text.report(report));
+        let gap = if report.output.is_empty() || report.output.ends_with('\n') { "" } else { "\n" };
+        format!("{}{gap}{text}", report.output)
+    }
+
     /// Calls `render` with a renderer that can quote the sources of these locations.
     pub(crate) fn render<'a>(
         &self,
         locations: impl Iterator<Item = &'a Location>,
         render: impl FnOnce(&Text) -> String,
     ) -> String {
-        let files: BTreeSet<&str> = locations.filter(|at| !at.inlined).filter_map(|at| at.file.as_deref()).collect();
         let find = |name: &str| match &self.origin {
-            Origin::File { file, .. } => find_source(name, &[file.ptx.parent().unwrap_or(&file.folder), &file.folder]),
+            Origin::File { file, .. } => find_source(name, &[self.ptx.folder(), &file.folder]),
+            Origin::Host(..) => find_source(name, &[self.ptx.folder()]),
             Origin::Scenario(scenario, _) => {
                 let mut sources = scenario.sources().into_iter();
                 sources.find(|(path, _)| path.replace('\\', "/") == name).map(|(_, text)| (name.into(), text.into()))
             }
         };
-        let sources: Vec<_> = files.into_iter().filter_map(|file| Some((file, find(file)?))).collect();
-        let mut text = Text::new(&self.ptx.path, &self.ptx.text);
-        sources.iter().for_each(|(file, (path, source))| text.add_source(file, path, source));
-        render(&text)
+        self.ptx.render(locations, find, render)
     }
 }

@@ -2,17 +2,16 @@
 
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use lanescope_sim::tap::Listener;
-use lanescope_sim::{Checks, Kind, Options, Report};
+use lanescope_sim::{Checks, Device, Error, Kind, Launch, Module, Options, Report};
 
 use crate::crosscheck::Against;
 use crate::files::Pending;
 use crate::flags::{Flags, one_of};
 use crate::prepared::Prepared;
 use crate::tensor::write_safetensors;
-use crate::{Failure, print};
+use crate::{Failure, Status, print};
 
 const CHECKS: [&str; 5] = ["all", "none", "banks", "hazards", "fragments"];
 
@@ -28,23 +27,33 @@ pub(crate) struct Arguments {
     flags: RunFlags,
 }
 
-/// What to check, and where the results go.
+/// What to check.
 #[derive(Clone, clap::Args)]
-pub(crate) struct RunFlags {
-    #[command(flatten)]
-    pub(crate) machine: Flags,
+pub(crate) struct CheckFlags {
     /// The optional checks, separated by commas
     #[arg(long, value_name = "LIST", default_value = "all", value_delimiter = ',', value_parser = CHECKS)]
     checks: Vec<String>,
     /// Estimate cycles, what bounds them, and where warps stall
     #[arg(long)]
     timing: bool,
-    /// Write a timeline of warps, pipes and copies that Perfetto opens; implies --timing
-    #[arg(long, value_name = "FILE.json")]
-    pub(crate) trace: Option<PathBuf>,
     /// Treat a kind of warning as an error
     #[arg(long, value_name = "KIND", value_delimiter = ',', value_parser = one_of(Kind::ALL, Kind::name))]
     deny: Vec<Kind>,
+}
+
+/// How to run one launch, and where the results go.
+#[derive(Clone, clap::Args)]
+pub(crate) struct RunFlags {
+    #[command(flatten)]
+    pub(crate) machine: Flags,
+    #[command(flatten)]
+    pub(crate) checking: CheckFlags,
+    /// Take shapes from the kernel's accesses, as `exec` does, and not from the buffers
+    #[arg(long)]
+    infer_shapes: bool,
+    /// Write a timeline of warps, pipes and copies that Perfetto opens; implies --timing
+    #[arg(long, value_name = "FILE.json")]
+    pub(crate) trace: Option<PathBuf>,
     /// Write every buffer after the run, also when there are findings
     #[arg(long, value_name = "FILE.safetensors")]
     pub(crate) out: Option<PathBuf>,
@@ -53,14 +62,36 @@ pub(crate) struct RunFlags {
     pub(crate) json: Option<PathBuf>,
 }
 
-pub(crate) fn run(Arguments { launch, golden, flags }: &Arguments) -> Result<ExitCode, Failure> {
+pub(crate) fn run(Arguments { launch, golden, flags }: &Arguments) -> Result<Status, Failure> {
     flags.try_outputs()?;
     let against = Against::golden(golden.as_deref())?;
     against.settle(flags)?.run_file(launch, &against)
 }
 
+impl CheckFlags {
+    pub(crate) fn checks(&self) -> Checks {
+        let wants = |check: &str| self.checks.iter().any(|given| given == check || given == "all");
+        let mut checks = Checks::NONE;
+        (checks.banks, checks.hazards, checks.fragments) = (wants("banks"), wants("hazards"), wants("fragments"));
+        checks
+    }
+
+    pub(crate) fn launch(
+        &self,
+        device: &mut Device,
+        module: &Module,
+        launch: &Launch,
+        mut options: Options,
+    ) -> Result<Report, Error> {
+        (options.checks, options.timing) = (self.checks(), self.timing);
+        let mut report = device.launch(module, launch, &options)?;
+        self.deny.iter().for_each(|&kind| report.deny(kind));
+        Ok(report)
+    }
+}
+
 impl RunFlags {
-    pub(crate) fn run_file(&self, launch: &Path, against: &Against) -> Result<ExitCode, Failure> {
+    pub(crate) fn run_file(&self, launch: &Path, against: &Against) -> Result<Status, Failure> {
         let mut prepared = Prepared::from_file(launch, self.machine.gpu())?;
         let (report, files) = against.run(self, &mut prepared)?;
         self.deliver(&prepared, &report, files)
@@ -69,13 +100,6 @@ impl RunFlags {
     /// A path that cannot be written should not cost the whole run.
     pub(crate) fn try_outputs(&self) -> Result<(), String> {
         [&self.out, &self.json, &self.trace].into_iter().flatten().try_for_each(|path| Pending::new(path).map(drop))
-    }
-
-    pub(crate) fn checks(&self) -> Checks {
-        let wants = |check: &str| self.checks.iter().any(|given| given == check || given == "all");
-        let mut checks = Checks::NONE;
-        (checks.banks, checks.hazards, checks.fragments) = (wants("banks"), wants("hazards"), wants("fragments"));
-        checks
     }
 
     /// Runs the kernel, and compares its outputs with what is expected of them.
@@ -87,22 +111,20 @@ impl RunFlags {
     ) -> Result<Report, Failure> {
         let mut report = prepared.simulate(&self.machine, |device, module, launch, options| {
             let mut options: Options = options;
-            (options.checks, options.resident_blocks, options.tap) = (self.checks(), resident_blocks, tap);
-            (options.timing, options.timeline) = (self.timing, self.trace.is_some());
-            device.launch(module, launch, &options)
+            let mut launch = launch.clone();
+            options.resident_blocks = resident_blocks;
+            if self.infer_shapes {
+                (launch.intents, launch.tensors) = (Vec::new(), device.infer_tensors(module, &launch, &options)?);
+            }
+            (options.timeline, options.tap) = (self.trace.is_some(), tap);
+            self.checking.launch(device, module, &launch, options)
         })?;
-        prepared.verify(&mut report)?;
-        self.deny.iter().for_each(|&kind| report.deny(kind));
-        Ok(report)
+        prepared.verify(&mut report).map(|()| report)
     }
 
-    /// Prints the report and writes the files. All are written before any takes the place of an existing one.
-    pub(crate) fn deliver(
-        &self,
-        prepared: &Prepared,
-        report: &Report,
-        mut files: Vec<Pending>,
-    ) -> Result<ExitCode, Failure> {
+    /// Writes the files that the flags ask for.
+    pub(crate) fn outputs(&self, prepared: &Prepared, report: &Report) -> Result<Vec<Pending>, Failure> {
+        let mut files = Vec::new();
         if let Some(path) = &self.out {
             files.push(
                 Pending::new(path)?
@@ -115,11 +137,19 @@ impl RunFlags {
         if let Some((path, timing)) = self.trace.as_ref().zip(report.timing.as_ref()) {
             files.push(Pending::new(path)?.write(|to| Ok(serde_json::to_writer(to, &timing.timeline)?))?);
         }
-        let locations = report.findings.iter().flat_map(|finding| &finding.locations);
-        let text = prepared.render(locations, |text| text.report(report));
-        let gap = if report.output.is_empty() || report.output.ends_with('\n') { "" } else { "\n" };
-        print(&format!("{}{gap}{text}", report.output))?;
+        Ok(files)
+    }
+
+    /// Prints the report and writes the files. All are written before any takes the place of an existing one.
+    pub(crate) fn deliver(
+        &self,
+        prepared: &Prepared,
+        report: &Report,
+        mut files: Vec<Pending>,
+    ) -> Result<Status, Failure> {
+        files.extend(self.outputs(prepared, report)?);
+        print(&prepared.text(report))?;
         files.into_iter().try_for_each(Pending::commit)?;
-        Ok(ExitCode::from(u8::from(report.has_errors())))
+        Ok(u8::from(report.has_errors()))
     }
 }

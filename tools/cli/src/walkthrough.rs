@@ -1,12 +1,10 @@
 //! `lanescope walkthrough`
 
-use std::process::ExitCode;
-
 use clap::builder::styling::{AnsiColor, Style};
 use lanescope_scenarios::walkthrough::{Check, Entry, Transcript, Walkthrough};
 
 use crate::flags::one_of;
-use crate::{Failure, print};
+use crate::{Failure, Status, print};
 
 const WIDTH: usize = 100;
 
@@ -17,14 +15,14 @@ pub(crate) struct Arguments {
     name: Option<&'static Walkthrough>,
 }
 
-pub(crate) fn walkthrough(arguments: &Arguments) -> Result<ExitCode, Failure> {
+pub(crate) fn walkthrough(arguments: &Arguments) -> Result<Status, Failure> {
     let Some(walkthrough) = arguments.name else {
         let line = |walkthrough: &&Walkthrough| format!("{:17} {}\n", walkthrough.name, walkthrough.summary);
-        return print(&Walkthrough::ALL.iter().map(line).collect::<String>()).map(|()| ExitCode::SUCCESS);
+        return print(&Walkthrough::ALL.iter().map(line).collect::<String>()).map(|()| 0);
     };
     let transcript = walkthrough.run()?;
     print(&render(walkthrough, &transcript))?;
-    Ok(if transcript.checks().all(|check| check.failure.is_none()) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if transcript.checks().all(|check| check.failure.is_none()) { 0 } else { 1 })
 }
 
 fn render(walkthrough: &Walkthrough, transcript: &Transcript) -> String {

@@ -6,17 +6,16 @@ mod golden;
 mod suite;
 
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use lanescope_crosscheck::{Adapter, Card, Mode, Replay, Shader, Witness};
 use lanescope_sim::{Gpu, Report};
 
 use self::golden::Golden;
-use crate::Failure;
 use crate::files::Pending;
 use crate::flags::one_of;
 use crate::prepared::Prepared;
 use crate::run::RunFlags;
+use crate::{Failure, Status};
 
 const DEFAULT_SAMPLE: usize = 50_000;
 /// A sample is held in memory, at up to 5 KB a tile.
@@ -85,7 +84,7 @@ pub(crate) enum Against<'a> {
     Adapter(Box<Adapter>, &'a HardwareFlags),
 }
 
-pub(crate) fn crosscheck(arguments: &Arguments) -> Result<ExitCode, Failure> {
+pub(crate) fn crosscheck(arguments: &Arguments) -> Result<Status, Failure> {
     arguments.flags.try_outputs()?;
     let against = Against::hardware(Some(arguments.backend), &arguments.hardware)?;
     let flags = against.settle(&arguments.flags)?;

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
-use std::process::ExitCode;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use lanescope_crosscheck::{Suite, Trial, Witness};
@@ -12,7 +11,7 @@ use super::{Against, case};
 use crate::files::Pending;
 use crate::progress::Bar;
 use crate::run::RunFlags;
-use crate::{Failure, print};
+use crate::{Failure, Status, print};
 
 #[derive(clap::Args)]
 pub(super) struct SuiteFlags {
@@ -28,7 +27,7 @@ pub(super) struct SuiteFlags {
 }
 
 impl SuiteFlags {
-    pub(super) fn run(&self, flags: &RunFlags, against: &Against) -> Result<ExitCode, Failure> {
+    pub(super) fn run(&self, flags: &RunFlags, against: &Against) -> Result<Status, Failure> {
         let gpu = flags.machine.gpu();
         let try_on = |witness: &dyn Witness| {
             let (bar, finished) = (Bar::new("instructions"), AtomicU64::new(0));
@@ -53,7 +52,7 @@ impl SuiteFlags {
         let texts: Vec<_> = trials.iter().map(text).chain(note.map(|note| format!("note: {note}\n"))).collect();
         print(&texts.join("\n"))?;
         files.into_iter().try_for_each(Pending::commit)?;
-        Ok(ExitCode::from(u8::from(trials.iter().any(|trial| !trial.comparison.agrees))))
+        Ok(u8::from(trials.iter().any(|trial| !trial.comparison.agrees)))
     }
 }
 

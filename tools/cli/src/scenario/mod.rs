@@ -6,7 +6,6 @@ mod sweep;
 
 use std::fmt::Write;
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use lanescope_scenarios::Design;
 
@@ -14,7 +13,7 @@ use self::settings::{Choices, FlashAttention, Gemm, Kind, Settings};
 use crate::crosscheck::{Against, Backend, HardwareFlags};
 use crate::prepared::Prepared;
 use crate::run::RunFlags;
-use crate::{Failure, print};
+use crate::{Failure, Status, print};
 
 const SWEEPS: &str = "Several values for a setting, as in `--smem plain,swizzled --stages 2,3`, make a sweep.";
 
@@ -50,7 +49,7 @@ pub(crate) struct Options<K: Kind> {
     settings: Settings<K>,
 }
 
-pub(crate) fn scenario(arguments: &Arguments) -> Result<ExitCode, Failure> {
+pub(crate) fn scenario(arguments: &Arguments) -> Result<Status, Failure> {
     match arguments {
         Arguments::Gemm(options) => options.run(),
         Arguments::FlashAttention(options) => options.run(),
@@ -58,10 +57,10 @@ pub(crate) fn scenario(arguments: &Arguments) -> Result<ExitCode, Failure> {
 }
 
 impl<K: Kind> Options<K> {
-    fn run(&self) -> Result<ExitCode, Failure> {
+    fn run(&self) -> Result<Status, Failure> {
         let (Self { flags, emit, .. }, choices) = (self, self.settings.choices(self.file.as_deref())?);
         if choices.get("fault").is_some_and(|values| values == &["list"]) {
-            return print(&list_faults(&K::design())).map(|()| ExitCode::SUCCESS);
+            return print(&list_faults(&K::design())).map(|()| 0);
         }
         flags.try_outputs()?;
         let designs = sweep::combinations(K::design(), &choices)?;

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::process::ExitCode;
 
 use lanescope_scenarios::Design;
 use lanescope_sim::{Report, Severity, Text};
@@ -13,7 +12,7 @@ use crate::crosscheck::Against;
 use crate::files::Pending;
 use crate::prepared::Prepared;
 use crate::run::RunFlags;
-use crate::{Failure, print};
+use crate::{Failure, Status, print};
 
 const MAX_COMBINATIONS: usize = 1024;
 
@@ -81,8 +80,8 @@ pub(super) fn sweep(
     flags: &RunFlags,
     against: &Against,
     folder: Option<&Path>,
-) -> Result<ExitCode, Failure> {
-    if flags.out.is_some() || flags.trace.is_some() || !flags.checks().banks {
+) -> Result<Status, Failure> {
+    if flags.out.is_some() || flags.trace.is_some() || !flags.checking.checks().banks {
         return Err("a sweep needs the `banks` check, and has no single run for `--out` or `--trace`"
             .to_owned()
             .into());
@@ -132,5 +131,5 @@ pub(super) fn sweep(
     let json = flags.json.as_ref().map(|path| Pending::new(path)?.write_json(&whole)).transpose()?;
     print(&format!("{}\n\n{table}", describe(name, &designs[0], choices)))?;
     json.into_iter().try_for_each(Pending::commit)?;
-    Ok(ExitCode::from(u8::from(rows.iter().any(|row| row.outcome.rank().0 == 1))))
+    Ok(u8::from(rows.iter().any(|row| row.outcome.rank().0 == 1)))
 }

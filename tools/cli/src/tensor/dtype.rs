@@ -59,6 +59,10 @@ impl DType {
         Self::ALL.into_iter().find(|dtype| dtype.in_ptx() == ty).unwrap_or(F32)
     }
 
+    pub(crate) fn unsigned(bytes: usize) -> Option<Self> {
+        Self::ALL.into_iter().find(|dtype| dtype.is_unsigned() && dtype.bytes() == bytes)
+    }
+
     pub(super) fn is_unsigned(self) -> bool {
         matches!(self, U8 | U16 | U32 | U64)
     }

@@ -1,0 +1,77 @@
+//! The names of kernels as C++ has them.
+
+use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
+use lanescope_isa::Kernel;
+
+/// CUTLASS nests templates deeper than the demangler allows by default.
+const MAX_DEPTH: u32 = 256;
+/// Substitutions can make a name grow exponentially.
+const MAX_BYTES: usize = 1 << 20;
+
+struct Bounded(String);
+
+impl std::fmt::Write for Bounded {
+    fn write_str(&mut self, text: &str) -> std::fmt::Result {
+        self.0.push_str(text);
+        if self.0.len() > MAX_BYTES { Err(std::fmt::Error) } else { Ok(()) }
+    }
+}
+
+fn demangle(name: &str, options: DemangleOptions) -> String {
+    let symbol = Symbol::new_with_options(name, &ParseOptions::default().recursion_limit(MAX_DEPTH)).ok();
+    let (mut text, options) = (Bounded(String::new()), options.no_return_type().recursion_limit(MAX_DEPTH));
+    let symbol = symbol.filter(|_| name.starts_with("_Z"));
+    symbol.and_then(|symbol| symbol.structured_demangle(&mut text, &options).ok()).map_or(name.into(), |()| text.0)
+}
+
+/// `gemm<128>` for `_Z4gemmILi128EEvPf`. A name that is not mangled stays as it is.
+pub fn demangled(name: &str) -> String {
+    demangle(name, DemangleOptions::new().no_params())
+}
+
+/// Without white space, and without the casts and suffixes by which demanglers differ.
+fn normal(name: &str) -> String {
+    let name = ["(int)", "(unsigned int)", "(long)", "(unsigned long)"]
+        .iter()
+        .fold(name.to_owned(), |name, cast| name.replace(cast, ""));
+    name.strip_prefix("void ").unwrap_or(&name).split_whitespace().collect()
+}
+
+/// The ways to name a kernel, from the most exact to the least.
+fn spellings(name: &str) -> [String; 4] {
+    let plain = demangled(name);
+    let bare = plain.split('<').next().unwrap_or(&plain);
+    [&demangle(name, DemangleOptions::new()), &plain, bare, bare.rsplit("::").next().unwrap_or(bare)].map(normal)
+}
+
+pub(crate) fn choose(mut kernels: Vec<Kernel>, name: Option<&str>) -> Result<Kernel, String> {
+    if let Some(exact) = kernels.iter().position(|kernel| name.map_or(kernels.len() == 1, |name| kernel.name == name)) {
+        return Ok(kernels.swap_remove(exact));
+    }
+    let list = |kernels: &[Kernel]| {
+        kernels
+            .iter()
+            .map(|kernel| format!("`{}`", demangle(&kernel.name, DemangleOptions::new())))
+            .collect::<Vec<_>>()
+            .join(", ")
+    };
+    let name = match name {
+        _ if kernels.is_empty() => return Err("the PTX has no kernel (`.entry`)".into()),
+        None => return Err(format!("the PTX has several kernels, so name one of them: {}", list(&kernels))),
+        Some(name) => name,
+    };
+    let (wanted, spelled): (_, Vec<_>) = (normal(name), kernels.iter().map(|kernel| spellings(&kernel.name)).collect());
+    let fits = |way: usize| {
+        kernels
+            .iter()
+            .zip(&spelled)
+            .filter(|(_, own)| own[way] == wanted)
+            .map(|(kernel, _)| kernel.clone())
+            .collect::<Vec<_>>()
+    };
+    match (0..4).map(fits).find(|fitting| !fitting.is_empty()).as_deref() {
+        Some([only]) => Ok(only.clone()),
+        Some(several) => Err(format!("several kernels are called `{name}`, so name one of them: {}", list(several))),
+        None => Err(format!("the PTX has no kernel `{name}`; it has {}", list(&kernels))),
+    }
+}

@@ -1,0 +1,54 @@
+//! `--tensor 1=A:f16[256,128]`
+
+use std::str::FromStr;
+
+use serde::Deserialize;
+use serde::de::value::{Error, StrDeserializer};
+
+use crate::launch_file::Buffer;
+use crate::tensor::{DType, byte_count};
+
+#[derive(Clone)]
+pub(super) struct Declared {
+    pub(super) number: u64,
+    pub(super) name: String,
+    dtype: DType,
+    shape: Vec<u64>,
+}
+
+impl FromStr for Declared {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parts = || {
+            let (number, rest) = text.split_once('=')?;
+            let (name, rest) = rest.split_once(':')?;
+            let (dtype, shape) = rest.trim_end().strip_suffix(']')?.split_once('[')?;
+            let shape = shape.split(',').map(|extent| extent.trim().parse().ok()).collect::<Option<Vec<u64>>>()?;
+            let is_name = !name.trim().is_empty() && name.trim().chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+            is_name.then_some((
+                number.trim().parse().ok().filter(|&number| number > 0)?,
+                name.trim(),
+                dtype.trim(),
+                shape,
+            ))
+        };
+        let (number, name, dtype, shape) = parts().ok_or("expected something like 1=A:f16[256,128]")?;
+        let dtype = DType::deserialize(StrDeserializer::<Error>::new(dtype)).map_err(|error| error.to_string())?;
+        byte_count(dtype, &shape).map(|_| Self { number, name: name.into(), dtype, shape })
+    }
+}
+
+impl Declared {
+    /// For an allocation of so many bytes.
+    pub(super) fn buffer(&self, address: u64, bytes: u64) -> Result<Buffer, String> {
+        let (Self { number, name, .. }, buffer) = (self, Buffer::on_host(&self.name, self.dtype, self.shape.clone()));
+        if buffer.bytes as u64 > bytes {
+            return Err(format!(
+                "`--tensor` gives `{name}` {} bytes, but allocation {number} has {bytes}",
+                buffer.bytes
+            ));
+        }
+        Ok(Buffer { address, ..buffer })
+    }
+}

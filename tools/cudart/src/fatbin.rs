@@ -1,0 +1,118 @@
+//! Fat binaries, in which `nvcc` packs a file's PTX and machine code. The layout is as CUDA 12 and 13 write it.
+//!
+//! | offset | the header | an entry's header |
+//! | --- | --- | --- |
+//! | 0 | u32 magic | u16 kind: 1 for PTX |
+//! | 4 | u16 version, u16 size of the header | u32 size of the header |
+//! | 8 | u64 size of the entries | u64 size of the contents, with padding |
+//! | 16 | | u32 size of compressed contents |
+//! | 28 | | u32 architecture |
+//! | 40 | | u64 flags |
+//! | 56 | | u64 size before compression |
+
+use std::io::Read;
+
+pub(crate) const HEADER_BYTES: u64 = 16;
+const MAGIC: u64 = 0xba55_ed50;
+const PTX: u64 = 1;
+const LZ4: u64 = 0x2000;
+const ZSTD: u64 = 0x8000;
+const MAX_BYTES: u64 = 1 << 30;
+const DAMAGED: &str = "its fat binary is damaged, or of a format that is not known";
+
+fn field(bytes: &[u8], offset: usize, width: usize) -> Option<u64> {
+    Some(bytes.get(offset..offset + width)?.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte)))
+}
+
+/// Of the whole, from its header.
+pub(crate) fn size(header: &[u8]) -> Result<u64, &'static str> {
+    let size = || field(header, 6, 2)?.checked_add(field(header, 8, 8)?);
+    size().filter(|&size| field(header, 0, 4) == Some(MAGIC) && size <= MAX_BYTES).ok_or(DAMAGED)
+}
+
+struct Entry<'a> {
+    header: &'a [u8],
+    contents: &'a [u8],
+}
+
+fn entries(fatbin: &[u8]) -> Option<Vec<Entry<'_>>> {
+    let (mut rest, mut entries) = (fatbin.get(field(fatbin, 6, 2)? as usize..)?, Vec::new());
+    while !rest.is_empty() {
+        let header = rest.split_off(..field(rest, 4, 4)? as usize)?;
+        entries.push(Entry { header, contents: rest.split_off(..field(header, 8, 8)? as usize)? });
+    }
+    Some(entries)
+}
+
+impl Entry<'_> {
+    fn text(&self) -> Option<String> {
+        let (flags, size) = (field(self.header, 40, 8)?, field(self.header, 56, 8).filter(|&size| size <= MAX_BYTES)?);
+        let (packed, mut bytes) = (self.contents.get(..field(self.header, 16, 4)? as usize), Vec::new());
+        match flags & (LZ4 | ZSTD) {
+            0 => bytes.extend(self.contents),
+            LZ4 => bytes = lz4_flex::block::decompress(packed?, size as usize).ok()?,
+            _ => _ = ruzstd::decoding::StreamingDecoder::new(packed?).ok()?.take(size).read_to_end(&mut bytes).ok()?,
+        }
+        Some(String::from_utf8_lossy(&bytes).trim_end_matches('\0').into())
+    }
+}
+
+/// The PTX that a driver would take for an architecture like 90, and the architecture that it is for.
+pub(crate) fn ptx(fatbin: &[u8], arch: u64) -> Result<(String, u64), &'static str> {
+    let entries = entries(fatbin).ok_or(DAMAGED)?;
+    let texts = entries.iter().filter(|entry| field(entry.header, 0, 2) == Some(PTX));
+    let targets = texts.filter_map(|entry| Some((entry, field(entry.header, 28, 4)?)));
+    // PTX for sm_90 may have `wgmma`, so any for sm_80 to sm_89 comes first.
+    let rank = |&(_, own): &(_, u64)| (own > arch, !(80..90).contains(&own), own.abs_diff(arch));
+    let missing = "it has only machine code. Compile it with PTX: `-arch=sm_80`, or `-gencode arch=compute_80,code=compute_80`, and without `-rdc`";
+    let (entry, target) = targets.min_by_key(rank).ok_or(missing)?;
+    Ok((entry.text().ok_or(DAMAGED)?, target))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn entry(kind: u8, arch: u8, flags: u64, text: &str) -> Vec<u8> {
+        let mut contents = match flags {
+            LZ4 => lz4_flex::block::compress(text.as_bytes()),
+            ZSTD => ruzstd::encoding::compress_to_vec(text.as_bytes(), ruzstd::encoding::CompressionLevel::Fastest),
+            _ => text.into(),
+        };
+        let (packed, arch) = (contents.len() as u64, u64::from(arch) << 32);
+        contents.resize(contents.len().next_multiple_of(8), 0);
+        let header = [u64::from(kind) | 64 << 32, contents.len() as u64, packed, arch, 0, flags, 0, text.len() as u64];
+        [header.map(u64::to_le_bytes).as_flattened(), &contents].concat()
+    }
+
+    fn fatbin(entries: &[Vec<u8>]) -> Vec<u8> {
+        let header = [MAGIC | 1 << 32 | HEADER_BYTES << 48, entries.concat().len() as u64];
+        [header.map(u64::to_le_bytes).as_flattened(), &entries.concat()].concat()
+    }
+
+    #[test]
+    fn the_nearest_ptx_below_hopper_is_taken() {
+        let all = fatbin(&[
+            entry(2, 89, 0, "code"),
+            entry(1, 75, 0, "75"),
+            entry(1, 80, LZ4, "80"),
+            entry(1, 89, ZSTD, "89"),
+            entry(1, 90, 0, "90"),
+        ]);
+        assert_eq!(size(&all), Ok(all.len() as u64));
+        assert_eq!([80, 89, 90].map(|arch| ptx(&all, arch).unwrap().0), ["80", "89", "89"]);
+        assert!(ptx(&fatbin(&[entry(2, 90, 0, "code")]), 90).unwrap_err().contains("only machine code"));
+    }
+
+    #[test]
+    fn damage_is_refused_or_harmless() {
+        for flags in [0, LZ4, ZSTD] {
+            let whole = fatbin(&[entry(1, 80, flags, &".version 8.0\n".repeat(9))]);
+            assert!((0..whole.len()).all(|end| ptx(&whole[..end], 90).is_err()));
+            for (at, byte) in (0..whole.len()).flat_map(|at| [0, 0x20, 0xff].map(|byte| (at, byte))) {
+                let damaged = [&whole[..at], &[byte], &whole[at + 1..]].concat();
+                assert!(ptx(&damaged, 90).map_or(true, |(text, _)| text.len() < 1 << 20));
+            }
+        }
+    }
+}

@@ -1,0 +1,94 @@
+"""What a run found."""
+
+import html
+import json
+from dataclasses import dataclass, fields
+from typing import Any, Literal
+
+from . import _native
+from ._options import Options, flags
+
+
+@dataclass(frozen=True)
+class Location:
+    """A PTX line, and one of the source lines that it comes from."""
+
+    ptx_line: int
+    file: str | None
+    line: int | None
+    inlined: bool
+    label: str | None
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One cause, however often it struck."""
+
+    kind: str
+    severity: Literal["warning", "error"]
+    message: str
+    count: int
+    locations: tuple[Location, ...]
+    notes: tuple[str, ...]
+    help: str | None
+
+    @property
+    def location(self) -> Location | None:
+        """The guilty line of the kernel itself, not of what was inlined there."""
+        return next((location for location in self.locations if not location.inlined), None)
+
+
+def _finding(given: dict[str, Any]) -> Finding:
+    locations = (
+        Location(**{field.name: at.get(field.name) for field in fields(Location)}) for at in given["locations"]
+    )
+    own = {field.name: given[field.name] for field in fields(Finding)}
+    own.update(locations=tuple(locations), notes=tuple(given["notes"]))
+    return Finding(**own)
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """The account of one launch. `data` is the JSON report, and `text` what the command prints."""
+
+    data: dict[str, Any]
+    text: str
+
+    @property
+    def kernel(self) -> str:
+        return str(self.data["kernel"])
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [_finding(finding) for finding in self.data["findings"]]
+
+    @property
+    def errors(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.severity == "error"]
+
+    @property
+    def ok(self) -> bool:
+        """Whether no finding is an error."""
+        return not self.errors
+
+    @property
+    def cycles(self) -> int | None:
+        """With `timing=True`."""
+        return int(self.data["timing"]["cycles"]) if "timing" in self.data else None
+
+    def __str__(self) -> str:
+        return self.text.rstrip("\n")
+
+    def __repr__(self) -> str:
+        return f"<Report {str(self).splitlines()[-1]}>"
+
+    def _repr_html_(self) -> str:
+        *body, summary = str(self).splitlines()
+        details = html.escape("\n".join(body))
+        opening = "<details>" if self.ok and not self.findings else "<details open>"
+        return f"{opening}<summary><b>{html.escape(summary)}</b></summary><pre>{details}</pre></details>"
+
+
+def simulate(job: dict[str, Any], options: Options, memory: list[bytes]) -> tuple[Report, list[bytes]]:
+    data, text, after = _native.run(json.dumps(job), flags(options), memory)
+    return Report(json.loads(data), text), after

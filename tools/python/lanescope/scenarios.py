@@ -1,0 +1,33 @@
+"""GEMM and flash attention, as `lanescope scenario` builds them.
+
+A keyword is a setting, as in `gemm(m=512, tile=(64, 64, 32), b_major="k")`, or one of the `Options`.
+"""
+
+from typing import Any, cast
+
+from ._options import Options
+from ._report import Report, simulate
+
+__all__ = ["flash_attention", "gemm"]
+
+
+def _text(value: object) -> str:
+    if isinstance(value, tuple | list):
+        return "x".join(map(str, value))
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
+
+
+def _run(kind: str, keywords: dict[str, Any]) -> Report:
+    options = {name: value for name, value in keywords.items() if name in Options.__annotations__}
+    settings = {name.replace("_", "-"): _text(value) for name, value in keywords.items() if name not in options}
+    return simulate({kind: settings}, cast(Options, options), [])[0]
+
+
+def gemm(**keywords: Any) -> Report:
+    """C = A·B, with a pipeline of `cp.async` stages."""
+    return _run("gemm", keywords)
+
+
+def flash_attention(**keywords: Any) -> Report:
+    """Flash attention, forward."""
+    return _run("flash_attention", keywords)

@@ -1,0 +1,119 @@
+"""`lanescope exec`"""
+
+import importlib.util
+import json
+import os
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from safetensors.numpy import load_file
+
+
+@pytest.fixture(scope="module")
+def runtime(build):
+    return build("runtime.cu", "-arch=sm_80")
+
+
+@pytest.fixture(scope="module")
+def product(build):
+    return build("product.cu", "-arch=sm_80")
+
+
+def marked(name, mark):
+    lines = (Path(__file__).parent / "cuda" / name).read_text().splitlines()
+    return f"{name}:{next(number for number, line in enumerate(lines, 1) if line.endswith('// ' + mark))}"
+
+
+def test_a_program_gets_what_cuda_would_give(command, runtime):
+    done = command("exec", "--", runtime)
+    assert done.returncode == 0, done.stdout
+    assert "before\nblock 0 of 2\nblock 1 of 2\nafter 7\nall is well\n" in done.stdout
+    assert "scale<7>: 4 blocks of 256 threads" in done.stdout and "need `cudaFuncSetAttribute`" in done.stdout
+
+
+@pytest.mark.parametrize("flags", [["--no-compress"], ["--compress-mode=speed"], ["--default-stream", "per-thread"]])
+def test_other_builds(command, build, flags):
+    done = command("exec", build("runtime.cu", "-arch=sm_80", *flags))
+    assert done.returncode == 0 and "all is well" in done.stdout, done.stdout
+
+
+@pytest.mark.skipif("CUDA_12" not in os.environ, reason="CUDA_12 names no toolkit")
+def test_cuda_12(command, tmp_path):
+    cuda, source = Path(os.environ["CUDA_12"]), Path(__file__).parent / "cuda/runtime.cu"
+    flags = ["-arch=sm_80", "-cudart", "shared", f"-I{cuda}/targets/x86_64-linux/include", f"-L{cuda}/lib"]
+    subprocess.run([cuda / "bin/nvcc", *flags, source, "-o", tmp_path / "program"], check=True)
+    done = command("exec", "./program")
+    assert b"libcudart.so.12" in (tmp_path / "program").read_bytes()
+    assert done.returncode == 0 and "all is well" in done.stdout, done.stdout
+
+
+def test_a_fault_is_named_once_for_all_launches(command, runtime, tmp_path):
+    done = command("exec", "--json", "report.json", "--", "sh", "-c", f"{runtime} race; {runtime} race")
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert done.returncode == 1 and marked("runtime.cu", "race") in done.stdout
+    assert (report["status"], report["kernels"][0]["launches"]) == (0, 6)
+    assert [finding["kind"] for finding in report["findings"]] == ["race"]
+
+
+@pytest.mark.parametrize(("way", "name"), [("overrun", "`alloc1`"), ("freed", "`alloc1 (freed)`")])
+def test_a_bad_address_fails_later_calls(command, runtime, way, name):
+    done = command("exec", runtime, way)
+    assert done.returncode == 1 and done.stdout.startswith("cudaErrorIllegalAddress\n")
+    assert f"past the end of {name}" in done.stdout and marked("runtime.cu", "out-of-bounds") in done.stdout
+
+
+def test_a_program_that_fails_gives_1(command, runtime):
+    done = command("exec", runtime, "fail")
+    assert done.returncode == 1 and "exit status: 7" in done.stdout
+
+
+def test_what_cannot_run_says_what_to_do(command, build, runtime):
+    static = build("product.cu", "-arch=sm_80", runtime=[])
+    bare = build("product.cu", "-gencode", "arch=compute_80,code=sm_80")
+    for words, advice in [
+        ([static], "-cudart shared"),
+        ([bare], "Compile it with PTX"),
+        ([runtime, "graph"], "`cudaGraphCreate`, which lanescope's runtime does not have; launch the kernels directly"),
+        (["--tensor", "1=A:f32[65]", runtime, "race"], "allocation 1 has 256"),
+        (["./absent"], "cannot run `./absent`"),
+    ]:
+        done = command("exec", *words)
+        assert done.returncode == 2 and advice in done.stdout, done.stdout
+
+
+def test_shapes_are_inferred_or_declared(command, product):
+    right, wrong = command("exec", product), command("exec", product, "exchange")
+    assert right.returncode == 0 and "`alloc1` [16, 64], `alloc2` [8, 64]" in right.stdout
+    assert wrong.returncode == 1 and "wrong-fragment" in wrong.stdout and marked("product.cu", "mma") in wrong.stdout
+    declared = command("exec", "--tensor=1=A:f16[16,64]", "--tensor=2=B:f16[8,64]", "--tensor=3=C:f32[16,8]", product)
+    assert "C[m, n] = Σ A[m, k] · B[n, k] over k in 0..64" in declared.stdout
+
+
+def test_captured_launches_run_again(command, product, runtime, tmp_path):
+    command("exec", "--capture", "wrong", product, "exchange")
+    again = command("run", "wrong/0001-product/launch.toml")
+    assert again.returncode == 1 and "wrong-fragment" in again.stdout
+
+    command("exec", "--capture", "all", runtime)
+    assert command("run", "all/0001-scale/launch.toml", "--out", "out.safetensors").returncode == 0
+    # `factors` is a variable of the module, and is not captured.
+    assert list(load_file(tmp_path / "out.safetensors")["alloc3"].view("i4")[988:992]) == [7, 7, -1, -1]
+
+
+def test_cutlass_examples_run_without_an_alarm(command, build):
+    source = Path(importlib.util.find_spec("cutlass_library").origin).parent / "source"
+    include = [f"-I{source / folder}" for folder in ["include", "tools/util/include", "examples/common"]]
+    flags = ["-arch=sm_80", "-std=c++17", "--expt-relaxed-constexpr", *include]
+    examples = ["cute/tutorial/sgemm_sm80.cu", "14_ampere_tf32_tensorop_gemm/ampere_tf32_tensorop_gemm.cu"]
+    cute, tf32 = ThreadPoolExecutor().map(lambda example: build(source / "examples" / example, *flags), examples)
+
+    # The example has no f16 kernel for its default layouts, N and T, and says so with an assertion of its own.
+    done = command("exec", "--", cute, "256", "256", "128")
+    assert done.returncode == 1 and "Not implemented" in done.stdout and "error[" not in done.stdout, done.stdout
+    done = command("exec", "--", cute, "256", "256", "128", "T", "N")
+    assert "checked: 8,192 of 8,192 mma operands" in done.stdout, done.stdout
+    assert done.returncode == 0 and "CUTE_GEMM:" in done.stdout and "those of 101 launches" in done.stdout, done.stdout
+    done = command("exec", "--", tf32, "--m=256", "--n=128", "--k=96", "--iterations=2")
+    assert done.returncode == 0 and "Passed" in done.stdout, done.stdout

@@ -1,0 +1,105 @@
+"""Launches, reports, scenarios and layouts."""
+
+import pickle
+import signal
+import threading
+import time
+
+import numpy as np
+import pytest
+import torch
+
+import lanescope
+from lanescope import layout
+
+COPY = """.version 8.0
+.target sm_80
+.entry copy(.param .u64 to, .param .u64 from, .param .s32 step, .param .f32 spin) {
+    .reg .pred %p; .reg .b32 %t, %step, %x; .reg .b64 %to, %from;
+    mov.pred %p, 0;
+    ld.param.u64 %to, [to]; ld.param.u64 %from, [from]; ld.param.s32 %step, [step]; ld.param.f32 %x, [spin];
+    again: @%p add.u32 %step, %step, 1; setp.gt.f32 %p, %x, 0.0; @%p bra again;
+    mov.u32 %t, %tid.x; mad.wide.s32 %to, %t, 1, %to; mad.wide.s32 %from, %t, %step, %from;
+    ld.global.u8 %x, [%from];
+    st.global.u8 [%to], %x;
+}"""
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2, torch.int64])
+def test_tensors_of_any_type_are_changed_in_place(dtype):
+    source, target = torch.arange(16).to(dtype), torch.zeros(16).to(dtype)
+    assert lanescope.launch(COPY, 1, source.nbytes, [target, source, 1, 0.0]).ok
+    assert target.float().tolist() == source.float().tolist()
+
+
+def test_views_share_their_storage():
+    data = np.arange(16, dtype=np.uint8)
+    assert lanescope.launch(COPY, 1, 4, [data[1:5], data[:7:-2], np.int32(-2), np.float32(0)]).ok
+    assert list(data[:6]) == [0, 15, 13, 11, 9, 5]
+    report = lanescope.launch(
+        COPY, 1, 64, {"to": (data := np.arange(96, dtype=np.uint8))[32:], "from": data[:64], "step": 1, "spin": 0}
+    )
+    assert [finding.kind for finding in report.errors] == ["race"]
+
+
+def test_a_report_names_elements_and_pickles():
+    arguments = {"out": np.zeros((2, 3), np.uint8), "x": np.zeros(9, np.uint8), "step": 1, "spin": 0.0}
+    report = pickle.loads(pickle.dumps(lanescope.launch(COPY, 1, 7, arguments)))
+    [finding] = report.findings
+    assert (report.ok, finding.kind, finding.location.ptx_line) == (False, "out-of-bounds", 10)
+    assert "out[2, 0]" in str(report) and "\x1b" not in str(report) and "1 error" in repr(report)
+    assert "--&gt; kernel.ptx:10" in report._repr_html_()
+
+
+def test_errors_have_the_words_of_the_command(command, tmp_path):
+    (tmp_path / "launch.toml").write_text("ptx = 'absent.ptx'\ngrid = 1\nblock = 1")
+    with pytest.raises(lanescope.Error) as raised:
+        lanescope.run(tmp_path / "launch.toml")
+    assert command("run", tmp_path / "launch.toml").stdout == f"error: {pickle.loads(pickle.dumps(raised.value))}\n"
+
+    data, frozen = np.ones(4, np.uint8), np.frombuffer(bytes(4), np.uint8)
+    for arguments, options, words in [
+        ([data], {}, "too few arguments"),
+        ([frozen, data, 1, 0], {}, "`arg0`, which is read-only"),
+        ([data, "data", 1, 0], {}, "`arg1` is a str"),
+        ([data, data, 1, 0], {"arch": "sm_70"}, "invalid value 'sm_70'"),
+        ([data, data, 1, 1.0], {"max_instructions": 1000}, "does not seem to end"),
+    ]:
+        with pytest.raises(lanescope.Error, match=words):
+            lanescope.launch(COPY, 1, 4, arguments, **options)
+
+
+def test_other_threads_run_and_ctrl_c_stops():
+    data, start = np.ones(4, np.uint8), time.monotonic()
+    threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        lanescope.launch(COPY, 1, 4, [data, data, 1, 1.0], max_instructions=1 << 60)
+    assert time.monotonic() - start >= 0.3
+
+
+def test_scenarios_take_settings_and_options():
+    plain, swizzled = (
+        lanescope.scenarios.gemm(m=64, n=64, tile=(64, 64, 64), smem=smem, timing=True)
+        for smem in ["plain", "swizzled"]
+    )
+    assert plain.ok and plain.findings[0].kind == "bank-conflict" and plain.cycles > 1.5 * swizzled.cycles
+    faulty = lanescope.scenarios.flash_attention(
+        seq=64, causal=True, head_dim=64, fault="missing-trans", checks=["fragments"]
+    )
+    assert "wrong-fragment" in [finding.kind for finding in faulty.errors]
+    with pytest.raises(lanescope.Error, match="there is no setting `size`"):
+        lanescope.scenarios.gemm(size=3)
+
+
+def test_layouts():
+    tile = layout.Layout((8, 64), (64, 1))
+    assert (tile(1, 2), tile.shape, tile.stride, layout.size(tile)) == (66, (8, 64), (64, 1), 512)
+    assert layout.composition(layout.Swizzle(3, 3, 3), tile)(1, 0) == 72
+    assert tile(None, 3) == layout.Layout((8,), (64,)) == pickle.loads(pickle.dumps(layout.Layout("(_8):(_64)")))
+    assert layout.zipped_divide(tile, (4, layout.Layout(8, 2))).shape == ((4, 8), (2, (2, 4)))
+    mma = layout.make_tiled_mma("SM80_16x8x16_F32F16F16F32_TN", layout.Layout((2, 2, 1)))
+    assert layout.size(mma) == 128 and mma._repr_svg_().startswith("<svg")
+    with pytest.warns(UserWarning):
+        layout.evaluate("composition((4,4):(1,10), 4:3)")
+    with pytest.raises(lanescope.Error, match="compose"):
+        layout.compose(tile, tile)
