@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use crate::machine::Grid;
 use crate::memory::{Allocation, region_of};
 use crate::observer::{Observer, Site, Touch};
-use crate::{Error, Kind, Launch, Options, Report, Tensor, schedule};
+use crate::{Error, Kind, Launch, Operands, Options, Report, Tensor, schedule};
 
 /// Runs that are closer together may well be parts of one row.
 const MIN_PITCH: u64 = 64;
@@ -128,8 +128,11 @@ pub(crate) fn infer(
         let Some(report) = grid.global.try_out(|| check(&Grid { launch: &launch, ..*grid })).transpose()? else {
             break;
         };
-        let checked = report.operands.map_or(0, |operands| operands.checked);
-        if checked >= *most.get_or_insert(checked) && report.findings.iter().all(|it| it.kind != Kind::WrongFragment) {
+        let Some(Operands { checked, unchecked, .. }) = report.operands else { break };
+        // Too long a pitch makes a tile look like a convolution's window, if not wrong.
+        let is_plain = unchecked.iter().all(|it| it.reason != "window")
+            && report.findings.iter().all(|it| it.kind != Kind::WrongFragment);
+        if checked >= *most.get_or_insert(checked) && is_plain {
             return Ok(launch.tensors);
         }
     }

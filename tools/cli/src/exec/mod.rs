@@ -22,7 +22,7 @@ pub(crate) struct Arguments {
     /// A program that is linked with `-cudart shared`, and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
-    /// Name and shape the program's Nth allocation, counted from 1, as in '1=A:f16[256,128]'
+    /// Name and shape the program's Nth allocation, counted from 1, as in `1=A:f16[256,128]`
     #[arg(long, value_name = "N=NAME:TYPE[SHAPE]")]
     tensor: Vec<Declared>,
     /// Save each launch as a launch file, with its PTX and its inputs
