@@ -3,7 +3,6 @@
 import pickle
 import signal
 import threading
-import time
 
 import numpy as np
 import pytest
@@ -70,11 +69,13 @@ def test_errors_have_the_words_of_the_command(command, tmp_path):
 
 
 def test_other_threads_run_and_ctrl_c_stops():
-    data, start = np.ones(4, np.uint8), time.monotonic()
+    # A job in the background starts with the signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    data = np.ones(4, np.uint8)
     threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
-    with pytest.raises(KeyboardInterrupt):
-        lanescope.launch(COPY, 1, 4, [data, data, 1, 1.0], max_instructions=1 << 60)
-    assert time.monotonic() - start >= 0.3
+    with pytest.raises(KeyboardInterrupt) as raised:
+        lanescope.launch(COPY, 1, 4, [data, data, 1, 1.0])
+    assert raised.traceback[-1].name == "simulate" and raised.value.__context__ is None
 
 
 def test_scenarios_take_settings_and_options():
