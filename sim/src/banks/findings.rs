@@ -9,7 +9,7 @@ use lanescope_layout::banks::Service;
 use super::advice::regions;
 use super::{Banks, Tally, Worst, op_name};
 use crate::machine::{Grid, name_of};
-use crate::report::{counted, instruction_name, locations, thousands};
+use crate::report::{counted, instruction_name, locations, ptx_lines, thousands};
 use crate::{Finding, Kind, Report, SharedAccess, SharedLine, Traffic};
 
 /// Lanes whose addresses a finding spells out.
@@ -71,8 +71,7 @@ impl Banks<'_> {
             (Reverse(cause.tally.traffic.excess()), Reverse(cause.tally.traffic.wavefronts), cause.pcs[0])
         });
         for (op, Cause { pcs, tally, worst }) in causes {
-            let mut ptx_lines: Vec<u32> = pcs.iter().map(|&pc| program[pc].origin.line.0).collect();
-            ptx_lines.dedup();
+            let ptx_lines = ptx_lines(program, &pcs);
             if let Some((pc, worst)) = worst.zip(tally.worst) {
                 let mut finding = finding(grid, pc, &worst, tally.traffic, ptx_lines.len());
                 if let Some(&index) = advised.get(&pc) {

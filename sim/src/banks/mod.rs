@@ -17,6 +17,7 @@ pub(crate) use self::swizzle::Swizzle;
 use crate::Traffic;
 use crate::machine::Grid;
 use crate::observer::{Observer, Site, Touch};
+use crate::report::access_name;
 
 /// What the blocks of a launch have in common.
 struct Common<'a> {
@@ -57,17 +58,7 @@ struct Worst {
 
 /// The report's name for an instruction that can touch shared memory.
 fn op_name(op: &Op) -> Option<&'static str> {
-    let (name, space) = match op {
-        Op::Load(access) => ("ld", access.address.space),
-        Op::Store(access) => ("st", access.address.space),
-        Op::Atomic(access, _) => ("atom", access.address.space),
-        Op::CopyAsync(copy) => ("cp.async", copy.to.space),
-        Op::LoadMatrix(address, _) => ("ldmatrix", address.space),
-        Op::StoreMatrix(address, _) => ("stmatrix", address.space),
-        Op::LoadTile(address, _) => ("wmma.load", address.space),
-        Op::StoreTile(address, _) => ("wmma.store", address.space),
-        _ => return None,
-    };
+    let (name, space) = access_name(op)?;
     matches!(space, Space::Shared | Space::Generic).then_some(name)
 }
 

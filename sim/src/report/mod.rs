@@ -18,7 +18,7 @@ use serde::Serialize;
 pub use advice::{Advice, Remedy};
 pub use comparison::{Comparison, Ulps};
 pub use finding::{Finding, Kind, Location, Severity};
-pub(crate) use places::{Line, instruction_name, locate, locations, place_name};
+pub(crate) use places::{Line, access_name, instruction_name, locate, locations, place_name, ptx_lines};
 pub use products::{Computed, Formula, Operands, Unchecked};
 pub use text::Text;
 pub(crate) use text::aligned;

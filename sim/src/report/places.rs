@@ -1,6 +1,7 @@
 //! From instructions to places in the user's source.
 
-use lanescope_isa::{Pc, Program};
+use lanescope_isa::op::Op;
+use lanescope_isa::{Pc, Program, Space};
 
 use super::{Finding, Location};
 use crate::machine::name_of;
@@ -20,6 +21,28 @@ pub(crate) fn locations(program: &Program, pc: Pc, label: Option<String>) -> Vec
     let outermost = frames.pop().unwrap_or(bare);
     frames.push(Location { inlined: false, label, ..outermost });
     frames
+}
+
+/// The PTX lines of instructions that are in order, each once.
+pub(crate) fn ptx_lines(program: &Program, pcs: &[Pc]) -> Vec<u32> {
+    let mut lines: Vec<_> = pcs.iter().map(|&pc| program[pc].origin.line.0).collect();
+    lines.dedup();
+    lines
+}
+
+/// The report's name for an access to memory, and its space. That of a copy is where it goes.
+pub(crate) fn access_name(op: &Op) -> Option<(&'static str, Space)> {
+    Some(match op {
+        Op::Load(access) => ("ld", access.address.space),
+        Op::Store(access) => ("st", access.address.space),
+        Op::Atomic(access, _) => ("atom", access.address.space),
+        Op::CopyAsync(copy) => ("cp.async", copy.to.space),
+        Op::LoadMatrix(address, _) => ("ldmatrix", address.space),
+        Op::StoreMatrix(address, _) => ("stmatrix", address.space),
+        Op::LoadTile(address, _) => ("wmma.load", address.space),
+        Op::StoreTile(address, _) => ("wmma.store", address.space),
+        _ => return None,
+    })
 }
 
 /// `kernel.cu:57 (PTX line 412)`, or just the PTX line.

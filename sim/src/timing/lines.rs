@@ -3,12 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use lanescope_isa::op::Op;
 use lanescope_isa::{Pc, Program};
 
 use super::census::{Sectors, Tallies};
 use super::ledger::{Reason, Time};
-use crate::report::locations;
+use crate::report::{access_name, locations, ptx_lines};
 use crate::{Stalls, Uncoalesced};
 
 /// Groups instructions by their source line with the calls that it was inlined through, or else by their PTX line.
@@ -23,12 +22,6 @@ fn by_line(
         groups.entry((lines.is_empty().then_some(program[pc].origin.line), lines, kind(pc))).or_default().push(pc);
     }
     groups.into_values().collect::<Vec<_>>().into_iter()
-}
-
-fn ptx_lines(program: &Program, pcs: &[Pc]) -> Vec<u32> {
-    let mut lines: Vec<_> = pcs.iter().map(|&pc| program[pc].origin.line.0).collect();
-    lines.dedup();
-    lines
 }
 
 pub(super) fn stalls(program: &Program, of_pc: &[[Time; Reason::NAMES.len()]], scale: f64) -> Vec<Stalls> {
@@ -52,14 +45,7 @@ pub(super) fn stalls(program: &Program, of_pc: &[[Time; Reason::NAMES.len()]], s
 }
 
 pub(super) fn uncoalesced(program: &Program, tallies: &Tallies) -> Vec<Uncoalesced> {
-    let op = |pc: Pc| match program[pc].op {
-        Op::Load(_) => "ld",
-        Op::Store(_) => "st",
-        Op::CopyAsync(_) => "cp.async",
-        Op::LoadTile(..) => "wmma.load",
-        Op::StoreTile(..) => "wmma.store",
-        _ => "atom",
-    };
+    let op = |pc: Pc| access_name(&program[pc].op).map_or("", |(name, _)| name);
     let line = |pcs: Vec<Pc>| {
         let mut sum = Sectors::default();
         pcs.iter().for_each(|pc| sum += tallies.accesses[pc]);

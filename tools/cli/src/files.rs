@@ -16,6 +16,10 @@ pub(crate) fn cannot(verb: &str, path: &Path, error: impl std::fmt::Display) -> 
     format!("cannot {verb} `{}`: {error}", path.display())
 }
 
+pub(crate) fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 pub(crate) fn read_text(path: &Path) -> Result<String, String> {
     let mut bytes = Vec::new();
     File::open(path)

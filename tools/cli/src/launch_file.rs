@@ -111,7 +111,7 @@ impl TryFrom<Value> for Extents {
 
 impl LaunchFile {
     pub(crate) fn read(path: &Path) -> Result<Self, String> {
-        if path.extension().is_some_and(|extension| extension == "ptx" || extension == "cu") {
+        if path.extension().is_some_and(|extension| extension == "ptx") || nvcc::is_source(path) {
             return Err(format!(
                 "`run` takes a launch file; `lanescope init {}` prints one to fill in",
                 path.display()

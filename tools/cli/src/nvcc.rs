@@ -13,7 +13,7 @@ use std::sync::OnceLock;
 use lanescope_sim::Gpu;
 use sha2::{Digest, Sha256};
 
-use crate::files::{Pending, Ptx, cannot, read_text};
+use crate::files::{Pending, Ptx, cannot, hex, read_text};
 
 const DEPENDS: &str = "\n// depends on ";
 const FIND_IN_PIP: &str =
@@ -41,7 +41,7 @@ fn find() -> Option<PathBuf> {
 }
 
 fn hash(bytes: impl AsRef<[u8]>) -> String {
-    Sha256::digest(bytes)[..16].iter().map(|byte| format!("{byte:02x}")).collect()
+    hex(&Sha256::digest(bytes)[..16])
 }
 
 fn cache_folder() -> Option<PathBuf> {

@@ -32,6 +32,11 @@ pub(crate) enum Origin {
     Host(Module, Launch),
 }
 
+/// For [`write_safetensors`](crate::tensor::write_safetensors).
+pub(crate) fn device_reader(device: &Device) -> impl Fn(&Buffer, usize, &mut [u8]) -> io::Result<()> {
+    |buffer, offset, piece| device.read(buffer.address + offset as u64, piece).map_err(io::Error::other)
+}
+
 impl Origin {
     pub(crate) fn kernel(&self) -> (&Module, &Launch) {
         match self {
@@ -108,9 +113,8 @@ impl Prepared {
         self.device.read(buffer.address, &mut data).map(|()| data).map_err(|error| self.explain(error))
     }
 
-    /// For [`write_safetensors`](crate::tensor::write_safetensors).
     pub(crate) fn reader(&self) -> impl Fn(&Buffer, usize, &mut [u8]) -> io::Result<()> {
-        |buffer, offset, piece| self.device.read(buffer.address + offset as u64, piece).map_err(io::Error::other)
+        device_reader(&self.device)
     }
 
     pub(crate) fn explain(&self, error: Error) -> Failure {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::Failure;
-use crate::files::{Pending, cannot};
+use crate::files::{Pending, cannot, hex};
 use crate::flags::{Flags, switch};
 use crate::launch_file::Buffer;
 use crate::prepared::Prepared;
@@ -55,7 +55,7 @@ impl Hasher {
     }
 
     fn finish(self) -> String {
-        self.0.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
+        hex(&self.0.finalize())
     }
 }
 

@@ -2,16 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
+use std::fs;
 use std::path::Path;
-use std::{fs, io};
 
 use lanescope_cudart::Request;
 use lanescope_sim::{Argument, Launch, demangled};
 
-use super::session::words;
-use crate::files::{Pending, cannot};
+use crate::files::{Pending, cannot, hex};
 use crate::launch_file::Buffer;
+use crate::prepared::device_reader;
 use crate::tensor::{DType, write_safetensors};
+
+/// Each aligned word of an argument, with its offset. Some are pointers.
+fn words(argument: &Argument) -> impl Iterator<Item = (usize, u64)> {
+    let bytes = if let Argument::Bytes(bytes) = argument { &bytes[..] } else { &[] };
+    (0..).step_by(8).zip(bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes))
+}
 
 /// The allocation that a word points into, or just behind, as a buffer with the shape that the launch has for it.
 fn buffer(request: &Request, word: u64) -> Option<Buffer> {
@@ -39,7 +45,7 @@ fn argument(request: &Request, argument: &Argument, buffers: &mut BTreeMap<u64, 
         pointers.push((offset, buffer.name.clone()));
         buffers.insert(buffer.address, buffer);
     }
-    let digits: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
+    let digits = hex(&bytes);
     match &pointers[..] {
         [] => format!("{{ bytes = \"{digits}\" }}"),
         [(_, name)] if bytes == [0; 8] => format!("\"{name}\""),
@@ -65,9 +71,7 @@ pub(super) fn save(parent: &Path, number: u64, request: &Request) -> Result<(), 
     let folder = parent.join(format!("{number:04}-{:.60}", short.replace(|c: char| !c.is_alphanumeric(), "_")));
     fs::create_dir_all(&folder).map_err(|error| cannot("create", &folder, error))?;
     let file = |name: &str| Pending::new(&folder.join(name));
-    let read = |buffer: &Buffer, offset, piece: &mut [u8]| {
-        request.device.read(buffer.address + offset as u64, piece).map_err(io::Error::other)
-    };
+    let read = device_reader(request.device);
     let files = [
         file("inputs.safetensors")?.write(|to| write_safetensors(to, &buffers, [].into(), read))?,
         file("kernel.ptx")?.write(|to| to.write_all(request.ptx.as_bytes()))?,

@@ -4,10 +4,10 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use lanescope_cudart::{Host, Refusal, Request};
-use lanescope_sim::{Argument, Error, Gpu, Report, Tensor};
+use lanescope_sim::{Error, Gpu, Report, Tensor};
 
 use super::summary::Summary;
-use super::{Arguments, capture};
+use super::{Arguments, Declared, capture};
 use crate::launch_file::Buffer;
 
 pub(super) struct Session<'a> {
@@ -24,12 +24,6 @@ struct State {
     inferred: HashMap<String, Vec<Tensor>>,
 }
 
-/// Each aligned word of an argument, with its offset. Some are pointers.
-pub(super) fn words(argument: &Argument) -> impl Iterator<Item = (usize, u64)> {
-    let bytes = if let Argument::Bytes(bytes) = argument { &bytes[..] } else { &[] };
-    (0..).step_by(8).zip(bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes))
-}
-
 impl<'a> Session<'a> {
     pub(super) fn new(arguments: &'a Arguments) -> Self {
         Self { arguments, state: Mutex::default() }
@@ -43,9 +37,13 @@ impl<'a> Session<'a> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    fn declaration(&self, number: u64) -> Option<&Declared> {
+        self.arguments.tensor.iter().rfind(|declared| declared.number == number)
+    }
+
     fn declared(&self, request: &Request) -> Result<Vec<Buffer>, String> {
         let buffer = |(&address, allocation): (&u64, &lanescope_cudart::Allocation)| {
-            let declared = self.arguments.tensor.iter().rfind(|declared| declared.number == allocation.number)?;
+            let declared = self.declaration(allocation.number)?;
             Some(declared.buffer(address, allocation.bytes))
         };
         request.allocations.iter().filter_map(buffer).collect()
@@ -70,8 +68,7 @@ impl Host for Session<'_> {
     }
 
     fn name(&self, number: u64) -> String {
-        let declared = self.arguments.tensor.iter().rfind(|declared| declared.number == number);
-        declared.map_or_else(|| format!("alloc{number}"), |declared| declared.name.clone())
+        self.declaration(number).map_or_else(|| format!("alloc{number}"), |declared| declared.name.clone())
     }
 
     fn launch(&self, mut request: Request) -> Result<Report, Refusal> {
