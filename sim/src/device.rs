@@ -147,6 +147,7 @@ impl Device {
             checks: Checks { fragments: true, ..Checks::NONE },
             timing: false,
             timeline: false,
+            html: false,
             tap: None,
             ..*options
         };
@@ -163,8 +164,8 @@ impl Device {
         work: impl FnOnce(&Kernel, &Grid) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let kernel = module.kernel(launch.kernel.as_deref())?;
-        let lowering =
-            Lowering { fuse: options.fmad, listing: options.timing || options.timeline, registers: launch.registers };
+        let listing = options.timing || options.timeline || options.html;
+        let lowering = Lowering { fuse: options.fmad, listing, registers: launch.registers };
         let program = Program::compile(&module.image, &kernel.name, self.gpu, lowering).map_err(Error::Ptx)?;
         launch.check_shape(&kernel, self.gpu)?;
         let arguments = launch.parameter_bytes(&kernel)?;
@@ -193,21 +194,23 @@ impl Device {
 }
 
 fn run(kernel: &Kernel, grid: &Grid, options: &Options) -> Result<Report, Error> {
-    let (Checks { banks, hazards, fragments }, survey) = (options.checks, Survey::new(grid)?);
+    let (Checks { banks, hazards, fragments }, survey) = (options.checks, Survey::new(grid, options.html)?);
     let fragments = fragments && survey.has_products();
     let tracer = Tracer::new(grid);
     if !(banks || hazards || fragments || options.tap.is_some() || tracer.is_some()) {
         return Ok(Report::new(kernel, grid, options, schedule::run(grid, options, &mut ())?));
     }
-    let hazards = hazards.then(|| (Races::new(grid), Unwritten::new(grid)));
+    let hazards = hazards.then(|| (Races::new(grid, options.html.then_some(&survey.lines)), Unwritten::new(grid)));
     let tap = options.tap.map(|listener| Tap::new(listener, grid.program));
-    let mut checks =
-        ((banks.then(|| Banks::new(grid)), (tap, tracer)), (hazards, fragments.then(|| Fragments::new(&survey))));
+    let mut checks = (
+        (banks.then(|| Banks::new(grid, options.html)), (tap, tracer)),
+        (hazards, fragments.then(|| Fragments::new(&survey))),
+    );
     let mut report = Report::new(kernel, grid, options, schedule::run(grid, options, &mut checks)?);
     let ((banks, (_, tracer)), (hazards, fragments)) = checks;
     let racing = hazards.map(|(races, unwritten)| hazards::report(races, unwritten, grid, &mut report));
     fragments.into_iter().for_each(|fragments| fragments.report(racing.as_ref(), &mut report));
     banks.into_iter().for_each(|banks| banks.report(&mut report));
-    tracer.into_iter().for_each(|tracer| tracer.report(options.timeline, &mut report));
+    tracer.into_iter().for_each(|tracer| tracer.report(options.timeline || options.html, &mut report));
     Ok(report)
 }

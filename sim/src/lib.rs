@@ -36,6 +36,7 @@ mod device;
 mod error;
 mod fragments;
 mod hazards;
+mod html;
 pub mod inspect;
 mod launch;
 mod machine;
@@ -53,6 +54,7 @@ mod timing;
 
 pub use device::{Device, Module};
 pub use error::Error;
+pub use html::Html;
 pub use lanescope_isa::{Gpu, Kernel, Parameter, Problem, PtxLine, Type};
 pub use launch::{Argument, Launch, Tensor};
 pub use names::demangled;

@@ -51,6 +51,8 @@ pub struct Options<'a> {
     pub timing: bool,
     /// The same, with a [`Timeline`](crate::Timeline).
     pub timeline: bool,
+    /// The same, and the report keeps the samples that [`Html`](crate::Html) draws.
+    pub html: bool,
     /// Host threads; by default one for each core. Results do not depend on it.
     pub threads: Option<NonZero<usize>>,
     /// The most warp instructions that one block may execute. Blocks that have not ended may have four times as many
@@ -71,6 +73,7 @@ impl Default for Options<'_> {
             checks: Checks::ALL,
             timing: false,
             timeline: false,
+            html: false,
             threads: None,
             max_instructions: 1_000_000_000,
             progress: None,

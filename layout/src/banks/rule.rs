@@ -105,7 +105,7 @@ impl Request {
     }
 
     /// The wavefronts of a phase, and a lane in the banks that take that many.
-    fn wavefronts(&self, phase: Lanes) -> (u32, usize) {
+    fn depth(&self, phase: Lanes) -> (u32, usize) {
         let (word, first) = (|lane: usize| self.addresses[lane] / 4, phase.first().unwrap_or(0));
         let banks = phase.iter().fold(0u32, |banks, lane| banks | 1 << (word(lane) % BANKS));
         if banks.count_ones() == phase.len() || self.service == Service::Bypass {
@@ -126,12 +126,31 @@ impl Request {
 
     /// The wavefronts that it takes, and the ideal number.
     pub fn cost(&self) -> (u32, u32) {
-        self.phases().fold((0, 0), |(wavefronts, ideal), phase| (wavefronts + self.wavefronts(phase).0, ideal + 1))
+        self.phases().fold((0, 0), |(wavefronts, ideal), phase| (wavefronts + self.depth(phase).0, ideal + 1))
+    }
+
+    /// The lanes that each wavefront serves. Their number is measured; that a bank serves lower lanes first is a model.
+    pub fn wavefronts(&self) -> Vec<Lanes> {
+        let (word, mut wavefronts) = (|lane: usize| self.addresses[lane] / 4, Vec::new());
+        for mut waiting in self.phases() {
+            while !waiting.is_empty() {
+                let fits = |served: Lanes, lane: usize| {
+                    let shares = |other: usize| word(other) == word(lane) && self.service != Service::Atomic;
+                    let mut rivals = served.iter().filter(|&other| word(other) % BANKS == word(lane) % BANKS);
+                    self.service == Service::Bypass || rivals.all(shares)
+                };
+                let add = |served, lane| if fits(served, lane) { served | Lanes::only(lane) } else { served };
+                let served = waiting.iter().fold(Lanes::NONE, add);
+                wavefronts.push(served);
+                waiting &= !served;
+            }
+        }
+        wavefronts
     }
 
     /// Where the first of the worst phases loses its time, if any takes more than one wavefront.
     pub fn collision(&self) -> Option<Collision> {
-        let phases = self.phases().map(|phase| (self.wavefronts(phase), phase));
+        let phases = self.phases().map(|phase| (self.depth(phase), phase));
         let ((wavefronts, lane), phase) = phases.min_by_key(|&((wavefronts, _), _)| Reverse(wavefronts))?;
         let banks = self.banks(lane);
         (wavefronts > 1)
@@ -145,8 +164,22 @@ mod tests {
     use super::*;
 
     fn cost(service: Service, bytes: u32, lanes: u32, address: impl Fn(u32) -> u32) -> (u32, u32) {
-        Request { service, bytes, lanes: Lanes(lanes), addresses: std::array::from_fn(|lane| address(lane as u32)) }
-            .cost()
+        let request = Request::new(service, bytes, Lanes(lanes), std::array::from_fn(|lane| address(lane as u32)));
+        let wavefronts = request.wavefronts();
+        assert_eq!(wavefronts.len() as u32, request.cost().0);
+        assert_eq!(wavefronts.iter().map(|lanes| u64::from(lanes.0)).sum::<u64>(), lanes.into(), "each lane once");
+        request.cost()
+    }
+
+    #[test]
+    fn wavefronts_are_as_many_as_the_cost_says() {
+        for (service, bytes) in [Load, Shared, Atomic, Bypass].into_iter().flat_map(|it| [1, 4, 8, 16].map(|n| (it, n)))
+        {
+            for seed in 1..200u32 {
+                let scatter = |n: u32| n.wrapping_mul(seed).wrapping_mul(0x9e37_79b9);
+                cost(service, bytes, scatter(7) | scatter(11), |lane| (scatter(lane / (1 + seed % 2)) >> 25) * bytes);
+            }
+        }
     }
 
     #[test]

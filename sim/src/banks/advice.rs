@@ -8,6 +8,7 @@ use lanescope_isa::op::Op;
 use lanescope_isa::{LANES, Pc};
 use petgraph::unionfind::UnionFind;
 use rustc_hash::{FxHashMap, FxHashSet};
+use serde::Serialize;
 
 use super::Swizzle;
 use super::record::{Fact, Pattern, Record};
@@ -16,7 +17,7 @@ use crate::report::{Line, locations};
 use crate::{Advice, Remedy, Traffic};
 
 /// The bytes of one row of banks.
-const ROW_BYTES: u32 = 128;
+pub(super) const ROW_BYTES: u32 = 128;
 /// How many distances between lanes are tried as the length of a row.
 const PITCHES: usize = 4;
 
@@ -26,6 +27,37 @@ pub(super) struct Region<'a> {
     /// With how often each came, the costliest first.
     patterns: Vec<(&'a Pattern, u64)>,
     facts: Vec<Fact>,
+}
+
+/// A change of the offsets in a region, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+pub(crate) enum Move {
+    Swizzle(Swizzle),
+    Padding { pitch: u32, by: u32 },
+}
+
+/// What an [`Advice`] says in words.
+pub(super) struct Plan {
+    /// Its position in the report.
+    pub(super) advice: usize,
+    pub(super) start: u32,
+    /// The bytes from row to row.
+    pub(super) pitch: u32,
+    /// For each remedy.
+    pub(super) moves: Vec<Move>,
+}
+
+impl Move {
+    /// For an address of the region that begins at `start`.
+    #[inline]
+    pub(super) fn apply(self, start: u32, address: u32) -> u32 {
+        let offset = address.saturating_sub(start);
+        start.wrapping_add(match self {
+            Self::Swizzle(swizzle) => swizzle.apply(offset),
+            Self::Padding { pitch, by } => offset.wrapping_add((offset / pitch).wrapping_mul(by)),
+        })
+    }
 }
 
 /// The bytes of a request's lanes.
@@ -96,19 +128,12 @@ impl Region<'_> {
 
     /// The first of the candidates that take the fewest wavefronts, if they save over a quarter of the excess. Less
     /// than that is luck with these data.
-    fn best<T: Copy>(
-        &self,
-        before: Traffic,
-        candidates: impl Iterator<Item = T>,
-        moved: impl Fn(T, u32) -> u32,
-    ) -> Option<(T, u64)> {
+    fn best(&self, before: Traffic, start: u32, candidates: impl Iterator<Item = Move>) -> Option<(Move, u64)> {
         let mut best = None;
         for candidate in candidates {
             let limit = best.map_or(before.wavefronts - before.excess() / 4, |(_, wavefronts)| wavefronts);
-            best = self
-                .replay(|address| moved(candidate, address), before.ideal, limit)
-                .map(|total| (candidate, total))
-                .or(best);
+            let total = self.replay(|address| candidate.apply(start, address), before.ideal, limit);
+            best = total.map(|total| (candidate, total)).or(best);
         }
         best
     }
@@ -156,8 +181,8 @@ impl Region<'_> {
         copied.min().or(own.min()).unwrap_or(1)
     }
 
-    /// `requests` is how many its instructions made. `None` if it has no conflict.
-    pub(super) fn advise(&self, grid: &Grid, record: &Record, requests: u64) -> Option<Advice> {
+    /// Adds to `all`, if it has a conflict. `requests` is how many its instructions made.
+    pub(super) fn advise(&self, grid: &Grid, record: &Record, requests: u64, all: &mut Vec<Advice>) -> Option<Plan> {
         let mut before = Traffic::default();
         for &(pattern, count) in &self.patterns {
             let (wavefronts, ideal) = pattern.request(|address| address).cost();
@@ -186,39 +211,36 @@ impl Region<'_> {
             None => ([self.pitches(whole), vec![ROW_BYTES]].concat(), whole.max(4)),
         };
 
-        let within =
-            |address: u32, moved: &dyn Fn(u32) -> u32| start.wrapping_add(moved(address.saturating_sub(start)));
-        let swizzles = Swizzle::all(whole).filter(|_| strides.is_empty());
-        let swizzle = self.best(before, swizzles, |swizzle, address| within(address, &|offset| swizzle.apply(offset)));
-        let paddings =
-            pitches.iter().flat_map(|&pitch| (unit..ROW_BYTES).step_by(unit as usize).map(move |by| (pitch, by)));
-        let padding =
-            self.best(before, paddings, |(pitch, by), address| within(address, &|offset| offset + offset / pitch * by));
-
-        let swizzle = swizzle.map(|(swizzle, wavefronts)| {
-            let extra_bytes = bytes.next_multiple_of(1 << (swizzle.base + swizzle.bits)) - bytes;
-            let own = swizzle.in_elements(element);
-            let rows = pitches.first().and_then(|pitch| own.by_rows(pitch / element));
-            Remedy { kind: "swizzle", change: own.to_string(), index: own.expression(), rows, wavefronts, extra_bytes }
-        });
-        let padding = padding.map(|((pitch, by), wavefronts)| {
-            let (extra_bytes, [pitch, by]) = (bytes.div_ceil(pitch) * by, [pitch, by].map(|bytes| bytes / element));
-            let (change, index) = (
-                format!("{by} more after every {pitch}"),
-                format!("i + i / {pitch}{}", if by == 1 { String::new() } else { format!(" * {by}") }),
-            );
-            Remedy {
-                kind: "padding",
-                change,
-                index,
-                rows: Some(format!("row * {} + column", pitch + by)),
-                wavefronts,
-                extra_bytes,
+        let swizzles = Swizzle::all(whole).filter(|_| strides.is_empty()).map(Move::Swizzle);
+        let paddings = pitches
+            .iter()
+            .flat_map(|&pitch| (unit..ROW_BYTES).step_by(unit as usize).map(move |by| Move::Padding { pitch, by }));
+        let mut best: Vec<_> =
+            self.best(before, start, swizzles).into_iter().chain(self.best(before, start, paddings)).collect();
+        let least = best.iter().map(|best| best.1).min();
+        best.retain(|best| Some(best.1) == least);
+        let remedy = |&(change, wavefronts): &(Move, u64)| match change {
+            Move::Swizzle(swizzle) => {
+                let extra_bytes = bytes.next_multiple_of(1 << (swizzle.base + swizzle.bits)) - bytes;
+                let own = swizzle.in_elements(element);
+                let rows = pitches.first().and_then(|pitch| own.by_rows(pitch / element));
+                Remedy {
+                    kind: "swizzle",
+                    change: own.to_string(),
+                    index: own.expression(),
+                    rows,
+                    wavefronts,
+                    extra_bytes,
+                }
             }
-        });
-        let mut remedies: Vec<_> = swizzle.into_iter().chain(padding).collect();
-        let least = remedies.iter().map(|remedy| remedy.wavefronts).min();
-        remedies.retain(|remedy| Some(remedy.wavefronts) == least);
+            Move::Padding { pitch, by } => {
+                let (extra_bytes, [pitch, by]) = (bytes.div_ceil(pitch) * by, [pitch, by].map(|bytes| bytes / element));
+                let change = format!("{by} more after every {pitch}");
+                let index = format!("i + i / {pitch}{}", if by == 1 { String::new() } else { format!(" * {by}") });
+                let rows = Some(format!("row * {} + column", pitch + by));
+                Remedy { kind: "padding", change, index, rows, wavefronts, extra_bytes }
+            }
+        };
 
         let mut places: Vec<Vec<_>> = Vec::new();
         for frames in self.pcs.iter().map(|&pc| locations(grid.program, pc, None)) {
@@ -229,14 +251,16 @@ impl Region<'_> {
                 places.push(frames);
             }
         }
-        Some(Advice {
+        all.push(Advice {
             start: grid.shared_name(start),
             bytes,
             element_bytes: element,
             locations: places.concat(),
             traffic: before,
             is_sampled: before.requests < requests,
-            remedies,
-        })
+            remedies: best.iter().map(remedy).collect(),
+        });
+        let (pitch, moves) = (pitches.first().copied().unwrap_or(ROW_BYTES), best.iter().map(|best| best.0).collect());
+        Some(Plan { advice: all.len() - 1, start, pitch, moves })
     }
 }

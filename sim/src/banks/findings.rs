@@ -7,7 +7,7 @@ use lanescope_isa::Pc;
 use lanescope_layout::banks::Service;
 
 use super::advice::regions;
-use super::{Banks, Tally, Worst, op_name};
+use super::{Banks, Tally, Worst, exhibits, op_name};
 use crate::machine::{Grid, name_of};
 use crate::report::{counted, instruction_name, locations, ptx_lines, thousands};
 use crate::{Finding, Kind, Report, SharedAccess, SharedLine, Traffic};
@@ -28,21 +28,17 @@ impl Banks<'_> {
     pub(crate) fn report(self, report: &mut Report) {
         let (grid, program, record) = (self.common.grid, self.common.grid.program, self.common.record());
         let pcs: Vec<_> = (0..).map(Pc).zip(&self.common.places).filter_map(|(pc, place)| place.map(|_| pc)).collect();
-        let requests = |pc: &Pc| {
-            pcs.binary_search(pc)
-                .ok()
-                .and_then(|place| self.tallies.get(place))
-                .map_or(0, |tally| tally.traffic.requests)
-        };
-        // For each instruction, the advice on its region.
-        let mut advised = BTreeMap::new();
+        let tally = |pc: &Pc| self.tallies.get(pcs.binary_search(pc).ok()?);
+        // For each instruction, the position of the plan for its region.
+        let (mut advised, mut plans) = (BTreeMap::new(), Vec::new());
         for region in regions(grid, &pcs, &record) {
-            if let Some(advice) = region.advise(grid, &record, region.pcs.iter().map(requests).sum()) {
-                advised.extend(region.pcs.iter().map(|&pc| (pc, report.advice.len())));
-                report.advice.push(advice);
+            let requests = region.pcs.iter().filter_map(tally).map(|tally| tally.traffic.requests).sum();
+            if let Some(plan) = region.advise(grid, &record, requests, &mut report.advice) {
+                advised.extend(region.pcs.iter().map(|&pc| (pc, plans.len())));
+                plans.push(plan);
             }
         }
-        let mut advised_at = BTreeMap::new();
+        let (mut advised_at, mut lines) = (BTreeMap::new(), Vec::new());
 
         let (mut accesses, mut causes) = (BTreeMap::<_, Traffic>::new(), BTreeMap::<_, Cause>::new());
         for (pc, tally) in
@@ -70,9 +66,15 @@ impl Banks<'_> {
         causes.sort_by_key(|(_, cause)| {
             (Reverse(cause.tally.traffic.excess()), Reverse(cause.tally.traffic.wavefronts), cause.pcs[0])
         });
+        let sample = |pc: &Pc| Some((*pc, tally(pc)?.worst.as_deref()?, advised.get(pc).map(|&index| &plans[index])));
         for (op, Cause { pcs, tally, worst }) in causes {
-            let ptx_lines = ptx_lines(program, &pcs);
-            if let Some((pc, worst)) = worst.zip(tally.worst) {
+            let (ptx_lines, has_conflict) = (ptx_lines(program, &pcs), tally.traffic.excess() > 0);
+            lines.push(exhibits::Line {
+                position: report.shared_lines.len(),
+                finding: has_conflict.then_some(report.findings.len()),
+                requests: pcs.iter().filter_map(sample).collect(),
+            });
+            if let Some((pc, worst)) = worst.zip(tally.worst).filter(|_| has_conflict) {
                 let mut finding = finding(grid, pc, &worst, tally.traffic, ptx_lines.len());
                 if let Some(&index) = advised.get(&pc) {
                     let (advice, first) = (&report.advice[index], *advised_at.entry(index).or_insert(pc));
@@ -93,6 +95,9 @@ impl Banks<'_> {
                 ptx_lines,
                 traffic: tally.traffic,
             });
+        }
+        if let Some(all) = &mut report.exhibits {
+            exhibits::add(grid, lines, all);
         }
     }
 }
@@ -120,8 +125,8 @@ fn finding(
     let (taken, needed) = request.cost();
     let each = counted(request.bytes.into(), "byte");
     finding.notes.push(format!(
-        "the worst request, in {}, warp {warp}, takes {taken} wavefronts for {needed} ({each} a lane)",
-        grid.block_name(*block)
+        "the worst request, in {}, takes {taken} wavefronts for {needed} ({each} a lane)",
+        grid.warp_name(*block, *warp)
     ));
     if let Some(collision) = request.collision() {
         let mut places: Vec<_> =

@@ -1,6 +1,7 @@
 //! The bank check: counts each shared-memory instruction's wavefronts, and keeps its worst request.
 
 mod advice;
+mod exhibits;
 mod findings;
 mod record;
 pub(crate) mod requests;
@@ -12,6 +13,7 @@ use lanescope_isa::op::Op;
 use lanescope_isa::{LANES, Space, Tile};
 use lanescope_layout::banks::Request;
 
+pub(crate) use self::advice::Move;
 use self::record::{Fact, Record};
 pub(crate) use self::swizzle::Swizzle;
 use crate::Traffic;
@@ -25,6 +27,8 @@ struct Common<'a> {
     /// For each instruction, its place among the tallies, if it can touch shared memory.
     places: Vec<Option<u32>>,
     count: usize,
+    /// Whether an instruction without a conflict keeps a request too.
+    keeps_all: bool,
     /// Of the blocks that have ended. It is the same in whatever order they do.
     record: Mutex<Record>,
 }
@@ -74,10 +78,16 @@ impl Tally {
 }
 
 impl<'a> Banks<'a> {
-    pub(crate) fn new(grid: &'a Grid<'a>) -> Self {
+    pub(crate) fn new(grid: &'a Grid<'a>, keeps_all: bool) -> Self {
         let (mut numbers, code) = (0.., grid.program.code.iter());
         let places = code.map(|instruction| op_name(&instruction.op).and_then(|_| numbers.next())).collect();
-        Self::with(Arc::new(Common { grid, places, count: numbers.start as usize, record: Mutex::default() }))
+        Self::with(Arc::new(Common {
+            grid,
+            places,
+            count: numbers.start as usize,
+            keeps_all,
+            record: Mutex::default(),
+        }))
     }
 
     fn with(common: Arc<Common<'a>>) -> Self {
@@ -96,7 +106,7 @@ impl<'a> Banks<'a> {
         self.tallies.resize_with(self.common.count, Tally::default);
         let (tally, excess) = (&mut self.tallies[place as usize], wavefronts - ideal);
         tally.traffic += Traffic { requests: 1, wavefronts: wavefronts.into(), ideal: ideal.into() };
-        if excess > tally.worst.as_ref().map_or(0, |worst| worst.excess) {
+        if tally.worst.as_ref().map_or(excess > 0 || self.common.keeps_all, |worst| excess > worst.excess) {
             tally.worst = Some(Box::new(Worst { excess, block: site.block, warp: site.warp, request }));
         }
     }

@@ -2,13 +2,15 @@
 
 use std::fmt;
 
+use serde::Serialize;
+
 /// The bits of an offset that lie within one row of banks.
 const ROW_BITS: u32 = 7;
 /// The highest bit of an offset that is tried as a source.
 const REACH: u32 = 13;
 
 /// CuTe's `Swizzle<B, M, S>`: `bits` bits from bit `base + shift` on are XORed into those from `base` on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub(crate) struct Swizzle {
     pub(crate) bits: u32,
     pub(crate) base: u32,

@@ -56,7 +56,8 @@ impl Fragments<'_> {
         format!("`{}`", charts.map(|chart| chart.tensor.name.as_str()).collect::<Vec<_>>().join("·"))
     }
 
-    pub(super) fn charge(&self, product: &Product, breach: Breach, diagnosis: &Diagnosis) -> Charge {
+    pub(super) fn charge(&mut self, product: &Product, breach: Breach, diagnosis: &Diagnosis) -> Charge {
+        let mut picture = self.survey.quota.is_some().then(|| Box::new(self.picture(product)));
         let (&Diagnosis { side, .. }, site, grid) = (diagnosis, product.site, self.survey.grid);
         let (operand, matrix, atlas) = (&product.operands[side], product.mma.matrices()[side], &self.survey.atlas);
         let mut finding = Finding::new(Kind::WrongFragment, self.headline(product, breach, diagnosis));
@@ -72,6 +73,9 @@ impl Fragments<'_> {
             }
             _ => operand.grid().points[element] != 0,
         };
+        if let Some(picture) = &mut picture {
+            self.mark(picture, product, breach, diagnosis, is_wrong);
+        }
         let mut values = (0..LANES).flat_map(|lane| (0..matrix.values()).map(move |value| (lane, value)));
         let (lane, value) = values.find(|&(lane, value)| is_wrong(matrix.element(lane, value))).unwrap_or((0, 0));
         let (element, register) = (matrix.element(lane, value), position(matrix, value).0);
@@ -121,11 +125,10 @@ impl Fragments<'_> {
         if !matches!(breach, Breach::Mixed(_) | Breach::Moved(_)) {
             further.extend(load(1 - side, 0).map(|pc| loaded(1 - side, pc)));
         }
-        let who = format!("{}, warp {}", grid.block_name(site.block), site.warp);
-        locate(grid.program, &mut finding, vec![(site.pc, who)], further);
+        locate(grid.program, &mut finding, vec![(site.pc, grid.warp_name(site.block, site.warp))], further);
         let loads = product.operands.iter().filter_map(|operand| operand.load).collect();
         let rests_on = operand.family.filter(|_| diagnosis.cause.is_none());
-        Charge { finding, block: site.block, loads, rests_on, is_tentative: diagnosis.is_tentative }
+        Charge { finding, picture, block: site.block, loads, rests_on, is_tentative: diagnosis.is_tentative }
     }
 
     /// The k that the accumulator has already, or else all of the product's.

@@ -13,6 +13,7 @@
 mod accumulator;
 mod causes;
 mod excuses;
+mod exhibits;
 mod findings;
 mod formula;
 mod help;
@@ -31,12 +32,13 @@ use lanescope_isa::{Lanes, Pc, Registers, Space};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::excuses::Reason;
+use self::exhibits::{Quota, Samples};
 pub(crate) use self::findings::{OPERANDS, register_name};
 use self::intent::Intent;
 use self::outputs::Outputs;
 use self::product::Recent;
 use self::stores::Tiles;
-use self::verdicts::Verdicts;
+use self::verdicts::{Breach, Verdicts};
 use self::written::Written;
 use crate::machine::{Grid, name_of};
 use crate::observer::{Meeting, Observer, Site, StackChange, Touch};
@@ -49,11 +51,13 @@ pub(crate) struct Survey<'a> {
     pub(crate) grid: &'a Grid<'a>,
     pub(crate) atlas: Atlas<'a>,
     /// For each instruction, the first one of its kind on its source line.
-    lines: Vec<Pc>,
+    pub(crate) lines: Vec<Pc>,
     intents: Vec<Intent>,
     written: Written,
     /// Whether results remember their `mma`s.
     pub(crate) keeps_history: bool,
+    /// If there are to be pictures.
+    quota: Option<Quota>,
 }
 
 pub(crate) struct Fragments<'a> {
@@ -63,19 +67,22 @@ pub(crate) struct Fragments<'a> {
     verdicts: Verdicts,
     tiles: Tiles,
     outputs: Outputs,
+    samples: Samples,
     mmas: u64,
     /// Operands, by the line of the `mma`.
     unchecked: FxHashMap<(Reason, Pc), u64>,
 }
 
 impl<'a> Survey<'a> {
-    pub(crate) fn new(grid: &'a Grid<'a>) -> Result<Self, Error> {
+    pub(crate) fn new(grid: &'a Grid<'a>, draws: bool) -> Result<Self, Error> {
         let (atlas, mut firsts) = (Atlas::new(&grid.launch.tensors), FxHashMap::default());
         let intents = grid.launch.intents.iter().map(|text| Intent::parse(text, &atlas)).collect::<Result<_, _>>()?;
         let pcs = (0..grid.program.code.len() as u32).map(Pc);
         let line = |pc| (Line::of(grid.program, pc), name_of(&grid.program[pc].op));
         let lines = pcs.map(|pc| *firsts.entry(line(pc)).or_insert(pc)).collect();
-        Ok(Self { grid, written: Written::new(&atlas), atlas, lines, intents, keeps_history: false })
+        let written = Written::new(&atlas);
+        let survey = Self { grid, written, atlas, lines, intents, keeps_history: false, quota: None };
+        Ok(Self { quota: draws.then(|| Quota::new(&survey)), ..survey })
     }
 
     /// Whether there is anything to check.
@@ -91,9 +98,9 @@ impl<'a> Survey<'a> {
 
 impl<'a> Fragments<'a> {
     pub(crate) fn new(survey: &'a Survey<'a>) -> Self {
-        let (recent, verdicts, tiles, outputs, mmas, unchecked) = Default::default();
+        let (recent, verdicts, tiles, outputs, samples, mmas, unchecked) = Default::default();
         let origins = Origins::new(survey.grid.program, &survey.atlas);
-        Self { survey, origins, recent, verdicts, tiles, outputs, mmas, unchecked }
+        Self { survey, origins, recent, verdicts, tiles, outputs, samples, mmas, unchecked }
     }
 
     /// What an instruction that is `racing` has read depends on our order of threads, so it proves nothing.
@@ -102,7 +109,7 @@ impl<'a> Fragments<'a> {
         if survey.grid.launch.tensors.iter().any(|tensor| tensor.is_inferred) {
             self.verdicts.allow_planes();
         }
-        let findings = self.verdicts.findings(|pc| racing.is_some_and(|racing| racing.contains(&pc)));
+        let charges = self.verdicts.charges(|pc| racing.is_some_and(|racing| racing.contains(&pc)));
         report.computed = self.outputs.computed(survey, report.complete);
         if racing.is_some_and(|racing| !racing.is_empty()) {
             let skipped = survey
@@ -110,10 +117,21 @@ impl<'a> Fragments<'a> {
                 .iter()
                 .map(|it| format!("the intent `{}` was not checked, since the kernel races", it.text));
             report.notes.extend(skipped);
-        } else if findings.is_empty() && report.complete {
+        } else if charges.is_empty() && report.complete {
             survey.intents.iter().for_each(|intent| intent.judge(survey, &self.outputs, report));
         }
-        report.findings.extend(findings);
+        let mut pictures = Vec::new();
+        for (breach, charge) in charges {
+            let repeats = || self.samples.of_repeats(survey, &charge.finding).filter(|_| breach == Breach::Repeated);
+            if let Some(mut picture) = charge.picture.map(|picture| *picture).or_else(repeats) {
+                picture.occasion.finding = Some(report.findings.len());
+                pictures.push(picture);
+            }
+            report.findings.push(charge.finding);
+        }
+        if let Some(exhibits) = &mut report.exhibits {
+            self.samples.add(survey, pictures, exhibits);
+        }
 
         let mut reasons = BTreeMap::new();
         for ((reason, pc), count) in BTreeMap::from_iter(self.unchecked) {
@@ -141,6 +159,7 @@ impl Observer for Fragments<'_> {
 
     fn absorb(&mut self, block: Self) {
         self.mmas += block.mmas;
+        self.samples.absorb(block.samples);
         block.unchecked.into_iter().for_each(|(key, count)| *self.unchecked.entry(key).or_default() += count);
         self.verdicts.absorb(block.verdicts);
         self.outputs.absorb(block.outputs, self.survey, &mut self.verdicts);

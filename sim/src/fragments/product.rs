@@ -22,6 +22,7 @@ pub(super) struct Product<'a> {
     pub(super) mma: &'a Mma,
     /// Of A, B and C.
     pub(super) slots: [&'a [Slot]; 3],
+    pub(super) values: &'a Registers,
     /// Less what turns out not to count.
     pub(super) operands: [Arc<Operand>; 2],
     pub(super) start: Start,
@@ -118,7 +119,7 @@ impl Fragments<'_> {
             return self.keep_accumulator(site, slots[2]);
         }
         let (start, suspicions) = (self.start(site, mma, slots[2]), operands.each_ref().map(|o| o.suspicions.clone()));
-        let mut product = Product { site, mma, slots, operands: operands.clone(), start, suspicions };
+        let mut product = Product { site, mma, slots, values, operands: operands.clone(), start, suspicions };
         for (side, operand) in operands.iter().enumerate() {
             // The last tile of a k that runs along two axes may show only one.
             let axes = operand
@@ -130,9 +131,10 @@ impl Fragments<'_> {
                 product.operands[side] = Arc::new(operand.with(operand.grid().clone(), &self.survey.atlas, all));
             }
         }
-        if !matches!(product.compare(), Some(Ok(_))) && !self.reconcile(&mut product, values) {
+        if !matches!(product.compare(), Some(Ok(_))) && !self.reconcile(&mut product) {
             return self.keep_accumulator(site, slots[2]);
         }
+        self.sample(&product);
         self.accumulate(product, operands);
     }
 
@@ -159,14 +161,14 @@ impl Fragments<'_> {
     /// Deals with operands that do not agree as they are. Afterwards they do, or one has no reading. False if they
     /// add nothing.
     #[cold]
-    fn reconcile(&mut self, product: &mut Product, values: &Registers) -> bool {
+    fn reconcile(&mut self, product: &mut Product) -> bool {
         let is_excused =
             |side| matches!(self.verdicts.get(self.key(product, Breach::Mixed(side))), Some(Verdict::Excused(..)));
         let is_open = |side: usize| product.operands[side].reading.is_none() && is_excused(side);
         let is_known = product.operands.each_ref().map(|operand| operand.family.is_some());
         let is_settled = (0..2).any(|side| !is_known[side] && product.operands[1 - side].reading.is_some());
         if !is_settled && !(0..2).any(is_open) {
-            self.narrow(product, values);
+            self.narrow(product);
         }
         if is_known == [true; 2] && product.operands.iter().any(|operand| operand.grid().example() == 0) {
             return false;
@@ -197,12 +199,12 @@ impl Fragments<'_> {
     }
 
     /// Drops what is multiplied by nothing, and zeros that were computed: a masked score has no place that matters.
-    fn narrow(&self, product: &mut Product, values: &Registers) {
+    fn narrow(&self, product: &mut Product) {
         let grids = [0, 1].map(|side| {
             let (operand, matrix) = (&product.operands[side], product.mma.matrices()[side]);
             let is_zero = |element: usize| {
                 let (lane, value) = matrix.holders[element];
-                matrix.ty.number(matrix.bits(values, product.slots[side], lane, value)) == Some(0.0)
+                matrix.ty.number(matrix.bits(product.values, product.slots[side], lane, value)) == Some(0.0)
             };
             let may_drop = operand.marks.has(Marks::ALTERED) && !(0..matrix.holders.len()).all(is_zero);
             operand.grid().without(|row, slot| may_drop && is_zero(row * matrix.columns + slot))

@@ -10,7 +10,7 @@ use super::excuses::{is_dense, is_in_lane_order};
 use super::findings::{contents, table};
 use super::help::reordering;
 use super::verdicts::{Breach, Charge, Key};
-use super::{Fragments, Survey};
+use super::{Fragments, Survey, exhibits};
 use crate::observer::{Site, Touch, data_rows};
 use crate::origins::{Atlas, Marks, Place, Point, Points, Source, Sum, results};
 use crate::report::locate;
@@ -57,10 +57,11 @@ impl Exit {
     ) -> Charge {
         let (load, writer) = (self.staging.map(|staging| staging.0), self.staging.and_then(|staging| staging.1));
         let staged = [writer.map(|pc| (pc, "staged here".into())), load.map(|pc| (pc, "read back here".into()))];
-        let who = format!("{}, warp {}", survey.grid.block_name(self.block), self.warp);
+        let who = survey.grid.warp_name(self.block, self.warp);
         locate(survey.grid.program, &mut finding, vec![(self.store, who)], staged.into_iter().flatten().chain(further));
         Charge {
             finding,
+            picture: None,
             block: self.block,
             loads: loads.into_iter().chain(load).collect(),
             rests_on: None,
@@ -216,7 +217,8 @@ fn stored_twice(survey: &Survey, tile: &Tile, element: usize, again: Point) -> C
     let [first, second] = [tile.places.points[element], again].map(|place| atlas.name(&[place], 0));
     finding.notes.push(format!("value {value} of lane {lane}, which is {result}, goes to both {first} and {second}"));
     finding.help = Some("the epilogue's map is wrong: store each of a lane's values once".into());
-    tile.exit.charge(survey, finding, computed_here(tile), Vec::new())
+    let picture = exhibits::stored(survey, tile, |own| (own == element).then_some(None));
+    Charge { picture, ..tile.exit.charge(survey, finding, computed_here(tile), Vec::new()) }
 }
 
 fn scattered(survey: &Survey, tile: &Tile, repair: Option<(Points, Vec<usize>)>) -> Charge {
@@ -229,12 +231,17 @@ fn scattered(survey: &Survey, tile: &Tile, repair: Option<(Points, Vec<usize>)>)
     // Without a repair, the first result is taken to be in its place, and the first lane that does not fit it is shown.
     let first = tile.places.example();
     let mixed = tile.places.survey(atlas).1.into_iter().fold(!0, |both, axes| both & axes);
-    let strays = |lane: usize| {
-        (0..matrix.values()).map(|value| matrix.element(lane, value)).any(|element| {
-            let (own, top) = (tile.places.points[element], tile.places.points[element % matrix.columns]);
-            own != 0 && top != 0 && element >= matrix.columns && atlas.widen(first, own ^ top) & mixed != 0
-        })
+    let is_stray = |element: usize| {
+        let (own, top) = (tile.places.points[element], tile.places.points[element % matrix.columns]);
+        own != 0 && top != 0 && element >= matrix.columns && atlas.widen(first, own ^ top) & mixed != 0
     };
+    let strays = |lane: usize| (0..matrix.values()).any(|value| is_stray(matrix.element(lane, value)));
+    let picture = exhibits::stored(survey, tile, |element| match &repair {
+        Some((places, _)) => {
+            (places.points[element] != tile.places.points[element]).then_some(Some(places.points[element]))
+        }
+        None => is_stray(element).then_some(None),
+    });
     let lane = if repair.is_some() { 0 } else { (0..LANES).find(|&lane| strays(lane)).unwrap_or(0) };
     let of = |grid: &Points, blank, lane| contents(atlas, matrix, grid, blank, lane);
     let mut rows = Vec::new();
@@ -258,5 +265,5 @@ fn scattered(survey: &Survey, tile: &Tile, repair: Option<(Points, Vec<usize>)>)
                 .into()
         }
     });
-    tile.exit.charge(survey, finding, computed_here(tile), Vec::new())
+    Charge { picture, ..tile.exit.charge(survey, finding, computed_here(tile), Vec::new()) }
 }

@@ -6,6 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::excuses::Reason;
 use crate::Finding;
 use crate::origins::{Marks, SUSPICIONS};
+use crate::report::exhibits;
 
 /// A suspicion that is never reported. It marks results that no formula accounts for.
 pub(super) const UNFOLLOWED: u8 = 1;
@@ -52,6 +53,8 @@ pub(super) enum Verdict {
 #[derive(Clone, Debug)]
 pub(super) struct Charge {
     pub(super) finding: Finding,
+    /// For the HTML page.
+    pub(super) picture: Option<Box<exhibits::Product>>,
     pub(super) block: u64,
     /// The loads that the data came through.
     pub(super) loads: Vec<Pc>,
@@ -149,7 +152,7 @@ impl Verdicts {
     }
 
     /// One for each cause. A load that breaks one rule mostly breaks others too, elsewhere in its loop.
-    pub(super) fn findings(mut self, is_racing: impl Fn(Pc) -> bool) -> Vec<Finding> {
+    pub(super) fn charges(mut self, is_racing: impl Fn(Pc) -> bool) -> Vec<(Breach, Charge)> {
         self.cases.retain(|Case { charge, .. }| {
             !charge.loads.iter().any(|&pc| is_racing(pc))
                 && !charge.rests_on.is_some_and(|family| self.irregular.contains(&family))
@@ -163,6 +166,6 @@ impl Verdicts {
                 kept.push(case);
             }
         }
-        kept.into_iter().map(|case| case.charge.finding).collect()
+        kept.into_iter().map(|case| (case.key.breach, case.charge)).collect()
     }
 }

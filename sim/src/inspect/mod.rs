@@ -40,7 +40,7 @@ struct Inspector<'a> {
 }
 
 pub(crate) fn inspect(kernel: &Kernel, grid: &Grid, options: &Options, query: &Query) -> Result<Inspection, Error> {
-    let mut survey = Survey::new(grid)?;
+    let mut survey = Survey::new(grid, false)?;
     survey.keeps_history = matches!(query, Query::Element { .. });
     let target = Target::new(&survey, query)?;
     let is_found = || matches!(&target, Target::Stop { found, .. } if found.get().is_some());
@@ -106,7 +106,7 @@ impl<'a> Inspector<'a> {
                 route: Vec::new(),
                 tile: None,
             };
-            self.pending = Some((site.pc, stop, Banks::new(grid)));
+            self.pending = Some((site.pc, stop, Banks::new(grid, false)));
         }
     }
 

@@ -80,6 +80,11 @@ impl Grid<'_> {
         format!("block ({x},{y},{z})")
     }
 
+    /// `block (1,0,0), warp 3`
+    pub(crate) fn warp_name(&self, block: u64, warp: u32) -> String {
+        format!("{}, warp {warp}", self.block_name(block))
+    }
+
     /// `thread (5,0,0)`
     pub(crate) fn thread_name(&self, warp: u32, lane: usize) -> String {
         let [x, y, z] = coordinates(u64::from(warp) * LANES as u64 + lane as u64, self.launch.block);

@@ -2,6 +2,7 @@
 
 mod advice;
 mod comparison;
+pub(crate) mod exhibits;
 mod finding;
 mod places;
 mod products;
@@ -25,6 +26,7 @@ pub(crate) use text::aligned;
 pub use timeline::Timeline;
 pub use timing::{Busy, Price, Stalls, Timing, Uncoalesced};
 
+use self::exhibits::Exhibits;
 use crate::Options;
 use crate::machine::{Fault, Grid, MAX_OUTPUT_BYTES};
 use crate::schedule::Outcome;
@@ -76,6 +78,8 @@ pub struct Report {
     pub comparisons: Vec<Comparison>,
     /// The faults of the kernel, then the warnings, worst first.
     pub findings: Vec<Finding>,
+    #[serde(skip)]
+    pub(crate) exhibits: Option<Box<Exhibits>>,
 }
 
 /// How many PTX instructions the model of `ptxas` changed.
@@ -184,6 +188,7 @@ impl Report {
             timing: None,
             comparisons: Vec::new(),
             findings: findings(program, outcome.faults),
+            exhibits: options.html.then(|| Box::new(Exhibits::new(program))),
         }
     }
 

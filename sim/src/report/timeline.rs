@@ -1,12 +1,16 @@
 //! What the busiest multiprocessor does when, in the Trace Event Format.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
-use super::Location;
+use super::exhibits::{self, Chart, Exhibits, Track};
+use super::{Location, thousands};
+
+/// Of the HTML page's chart.
+const MAX_CHART_SPANS: usize = 40_000;
 
 /// The warps, pipes and copies of the busiest multiprocessor over time.
 ///
@@ -101,6 +105,36 @@ const FIRST_THREAD: u32 = 100;
 impl Timeline {
     fn seat_name(&self, seat: u32) -> String {
         format!("slot {} warp {}", seat / self.block_warps, seat % self.block_warps)
+    }
+
+    /// As a chart, after those of hazards.
+    pub(crate) fn add_to(&self, exhibits: &mut Exhibits) {
+        let mut starts: Vec<_> = self.warps.iter().chain(&self.copies).map(|span| span.cycles.start).collect();
+        let cut = (starts.len() > MAX_CHART_SPANS).then(|| *starts.select_nth_unstable(MAX_CHART_SPANS).1).or(self.cut);
+        exhibits.omissions.extend(cut.map(|cut| format!("Pipeline's cycles end at {}", thousands(cut))));
+        let end = cut.unwrap_or(u64::MAX);
+
+        let mut tracks = BTreeMap::new();
+        let spans = self.warps.iter().map(|span| (span, false)).chain(self.copies.iter().map(|span| (span, true)));
+        for (Span { seat, name, place, cycles, .. }, is_copy) in spans.filter(|(span, _)| span.cycles.start < end) {
+            let track = tracks.entry(seat).or_insert_with(|| Track { name: self.seat_name(*seat), ..Track::default() });
+            let span =
+                exhibits::Span(cycles.start, cycles.end.min(end), (*name).into(), place.as_ref().map(|at| at.ptx_line));
+            if is_copy { &mut track.copies } else { &mut track.spans }.push(span);
+        }
+        let percents = |load: &Load| {
+            let shares = load.shares.iter().take(end.div_ceil(self.bin) as usize);
+            (load.name, shares.map(|share| (share * 100.0).round().min(100.0) as u8).collect())
+        };
+        let chart = Chart {
+            title: "Cycles of the busiest multiprocessor".into(),
+            is_timed: true,
+            tracks: tracks.into_values().collect(),
+            loads: self.loads.iter().map(percents).collect(),
+            bin: self.bin,
+            hazard: None,
+        };
+        exhibits.charts.insert(exhibits.charts.partition_point(|chart| chart.hazard.is_some()), chart);
     }
 
     fn events(&self) -> impl Iterator<Item = Event> {

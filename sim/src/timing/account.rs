@@ -99,6 +99,9 @@ impl Run<'_> {
             uncoalesced: lines::uncoalesced(grid.program, &census.total),
             timeline: ledger.recorder.map(|recorder| recorder.finish(grid.program, grid.warps())),
         };
+        if let Some(exhibits) = &mut report.exhibits {
+            exhibits.stalls = lines::ptx_stalls(grid.program, &ledger.stalls, plan.scale);
+        }
         report.notes.extend(plan.notes(&timing));
         report.timing = Some(timing);
     }

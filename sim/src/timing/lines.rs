@@ -44,6 +44,17 @@ pub(super) fn stalls(program: &Program, of_pc: &[[Time; Reason::NAMES.len()]], s
     lines
 }
 
+/// Warp cycles, by PTX line.
+pub(super) fn ptx_stalls(program: &Program, of_pc: &[[Time; Reason::NAMES.len()]], scale: f64) -> BTreeMap<u32, u64> {
+    let mut lines = BTreeMap::new();
+    for (instruction, own) in program.code.iter().zip(of_pc) {
+        if let cycles @ 1.. = (own.iter().sum::<Time>() * scale).round() as u64 {
+            *lines.entry(instruction.origin.line.0).or_default() += cycles;
+        }
+    }
+    lines
+}
+
 pub(super) fn uncoalesced(program: &Program, tallies: &Tallies) -> Vec<Uncoalesced> {
     let op = |pc: Pc| access_name(&program[pc].op).map_or("", |(name, _)| name);
     let line = |pcs: Vec<Pc>| {

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
-use lanescope_sim::{Error, Location, Text};
+use lanescope_sim::{Error, Html, Location, Report, Text};
 use tempfile::NamedTempFile;
 
 use crate::Failure;
@@ -64,6 +64,11 @@ impl Ptx {
         render(&text)
     }
 
+    /// Puts a launch of this PTX on a page.
+    pub(crate) fn add_to(&self, html: &mut Html, report: &Report, find: impl Fn(&str) -> Option<(String, String)>) {
+        html.add(report, &self.path, &self.text, |file| find(file).map(|(_, text)| text));
+    }
+
     pub(crate) fn explain(&self, error: Error) -> Failure {
         match error {
             Error::Ptx(problems) => {
@@ -120,6 +125,10 @@ impl Pending {
         let written =
             file.map(BufWriter::new).and_then(|mut writer| contents(&mut writer).and_then(|()| writer.flush()));
         written.map_err(|error| cannot("write", &self.path, error)).map(|()| self)
+    }
+
+    pub(crate) fn write_text(self, text: &str) -> Result<Self, String> {
+        self.write(|to| to.write_all(text.as_bytes()))
     }
 
     pub(crate) fn write_json(self, value: &impl serde::Serialize) -> Result<Self, String> {

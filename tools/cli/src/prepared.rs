@@ -138,14 +138,18 @@ impl Prepared {
         locations: impl Iterator<Item = &'a Location>,
         render: impl FnOnce(&Text) -> String,
     ) -> String {
-        let find = |name: &str| match &self.origin {
+        self.ptx.render(locations, |name| self.source(name), render)
+    }
+
+    /// The path and the text of a source that the PTX names.
+    pub(crate) fn source(&self, name: &str) -> Option<(String, String)> {
+        match &self.origin {
             Origin::File { file, .. } => find_source(name, &[self.ptx.folder(), &file.folder]),
             Origin::Host(..) => find_source(name, &[self.ptx.folder()]),
             Origin::Scenario(scenario, _) => {
                 let mut sources = scenario.sources().into_iter();
                 sources.find(|(path, _)| path.replace('\\', "/") == name).map(|(_, text)| (name.into(), text.into()))
             }
-        };
-        self.ptx.render(locations, find, render)
+        }
     }
 }

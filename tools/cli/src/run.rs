@@ -4,7 +4,7 @@ use std::num::NonZero;
 use std::path::{Path, PathBuf};
 
 use lanescope_sim::tap::Listener;
-use lanescope_sim::{Checks, Device, Error, Kind, Launch, Module, Options, Report};
+use lanescope_sim::{Checks, Device, Error, Html, Kind, Launch, Module, Options, Report};
 
 use crate::crosscheck::Against;
 use crate::files::Pending;
@@ -36,6 +36,9 @@ pub(crate) struct CheckFlags {
     /// Estimate cycles, what bounds them, and where warps stall
     #[arg(long)]
     timing: bool,
+    /// Write the report as one interactive page, with pictures of banks, fragments and waits; implies --timing
+    #[arg(long, value_name = "FILE")]
+    pub(crate) html: Option<PathBuf>,
     /// Treat a kind of warning as an error
     #[arg(long, value_name = "KIND", value_delimiter = ',', value_parser = one_of(Kind::ALL, Kind::name))]
     deny: Vec<Kind>,
@@ -83,7 +86,7 @@ impl CheckFlags {
         launch: &Launch,
         mut options: Options,
     ) -> Result<Report, Error> {
-        (options.checks, options.timing) = (self.checks(), self.timing);
+        (options.checks, options.timing, options.html) = (self.checks(), self.timing, self.html.is_some());
         let mut report = device.launch(module, launch, &options)?;
         self.deny.iter().for_each(|&kind| report.deny(kind));
         Ok(report)
@@ -99,7 +102,10 @@ impl RunFlags {
 
     /// A path that cannot be written should not cost the whole run.
     pub(crate) fn try_outputs(&self) -> Result<(), String> {
-        [&self.out, &self.json, &self.trace].into_iter().flatten().try_for_each(|path| Pending::new(path).map(drop))
+        [&self.out, &self.json, &self.trace, &self.checking.html]
+            .into_iter()
+            .flatten()
+            .try_for_each(|path| Pending::new(path).map(drop))
     }
 
     /// Runs the kernel, and compares its outputs with what is expected of them.
@@ -136,6 +142,11 @@ impl RunFlags {
         }
         if let Some((path, timing)) = self.trace.as_ref().zip(report.timing.as_ref()) {
             files.push(Pending::new(path)?.write(|to| Ok(serde_json::to_writer(to, &timing.timeline)?))?);
+        }
+        if let Some(path) = &self.checking.html {
+            let mut html = Html::default();
+            prepared.ptx.add_to(&mut html, report, |name| prepared.source(name));
+            files.push(Pending::new(path)?.write_text(&html.page())?);
         }
         Ok(files)
     }

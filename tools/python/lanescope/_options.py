@@ -16,6 +16,7 @@ class Options(TypedDict, total=False):
     threads: int
     max_instructions: int
     json: str | os.PathLike[str]
+    html: str | os.PathLike[str]
     trace: str | os.PathLike[str]
     out: str | os.PathLike[str]
 

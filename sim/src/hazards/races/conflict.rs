@@ -3,6 +3,7 @@
 use lanescope_isa::{Lanes, Pc, Space};
 use rustc_hash::FxHashMap;
 
+use super::clock::Time;
 use super::pipeline::Gap;
 use super::shadow::{Record, Use};
 
@@ -13,12 +14,14 @@ pub(super) struct Party {
     pub(super) warp: u32,
     pub(super) lane: usize,
     pub(super) pc: Pc,
+    pub(super) time: Time,
     pub(super) how: Use,
 }
 
 impl Party {
     pub(super) fn new(block: u64, record: &Record, lanes: Lanes) -> Self {
-        Self { block, warp: record.warp.into(), lane: lanes.first().unwrap_or(0), pc: record.pc, how: record.how }
+        let Record { warp, pc, time, how, .. } = *record;
+        Self { block, warp: warp.into(), lane: lanes.first().unwrap_or(0), pc, time, how }
     }
 }
 

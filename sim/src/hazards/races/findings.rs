@@ -38,7 +38,7 @@ fn clues<'a>(grid: &Grid<'a>, conflict: &Conflict) -> [Clue<'a>; 2] {
     })
 }
 
-fn place_name(grid: &Grid, conflict: &Conflict) -> String {
+pub(super) fn place_name(grid: &Grid, conflict: &Conflict) -> String {
     match conflict.space {
         Space::Shared => grid.shared_name(conflict.address as u32),
         _ => grid.global_name(conflict.address),
@@ -80,6 +80,10 @@ impl Races<'_> {
         let mut groups: Vec<_> = groups.into_values().collect();
         groups.iter_mut().for_each(|group| group.sort_by_key(|conflict| rank(conflict)));
         groups.sort_by_key(|group| (group[0].parties.map(|party| party.pc), group[0].address));
+        if let Some(exhibits) = &mut report.exhibits {
+            let examples: Vec<_> = groups.iter().map(|group| group[0]).collect();
+            self.stories.add(grid, &examples, report.findings.len(), exhibits);
+        }
         report.findings.extend(groups.iter().map(|group| finding(grid, group)));
         if self.common.wrote_read_only.load(Relaxed) {
             let note = "the kernel writes a buffer through a pointer that its code does not show, so races of reads of \
@@ -101,7 +105,7 @@ fn finding(grid: &Grid, group: &[&Conflict]) -> Finding {
     finding
 }
 
-fn verb(party: Party) -> &'static str {
+pub(super) fn verb(party: Party) -> &'static str {
     match party.how {
         Use::CopyTo => "copies",
         Use::Update => "updates",
@@ -112,7 +116,7 @@ fn verb(party: Party) -> &'static str {
 
 /// `block (0,0,0), warp 1, lane 3 writes`
 fn doing(grid: &Grid, party: Party) -> (Pc, String) {
-    (party.pc, format!("{}, warp {}, lane {} {}", grid.block_name(party.block), party.warp, party.lane, verb(party)))
+    (party.pc, format!("{}, lane {} {}", grid.warp_name(party.block, party.warp), party.lane, verb(party)))
 }
 
 fn race(grid: &Grid, conflict: &Conflict) -> (Finding, Vec<(Pc, String)>) {

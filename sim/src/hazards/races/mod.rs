@@ -6,11 +6,13 @@
 mod between;
 mod clock;
 mod conflict;
+mod exhibits;
 mod findings;
 mod order;
 mod pipeline;
 mod replicas;
 mod shadow;
+mod story;
 mod within;
 
 use std::sync::atomic::AtomicBool;
@@ -18,15 +20,17 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use lanescope_isa::op::{self, Mbarrier, Op};
-use lanescope_isa::{Exchange, Instruction, LANES, Lanes, Program, Space};
+use lanescope_isa::{Exchange, Instruction, LANES, Lanes, Pc, Program, Registers, Space};
 use rustc_hash::FxHashMap;
 
 use self::between::Between;
 use self::clock::Blocks;
 use self::conflict::Conflicts;
+use self::exhibits::Stories;
 use self::order::Order;
 use self::replicas::Replicas;
 use self::shadow::{CELL_BYTES, Record, Shadow, Use};
+use self::story::Story;
 use self::within::{TOLD, Within};
 use crate::machine::Grid;
 use crate::memory::region_of;
@@ -43,6 +47,8 @@ struct Common<'a> {
     has_observers: bool,
     /// What the strong writes to each global address pass on to other blocks. Only a warp that has its turn is here.
     flags: Mutex<FxHashMap<u64, Blocks>>,
+    /// If blocks are to keep their stories: for each instruction, the first of its kind on its source line.
+    lines: Option<&'a [Pc]>,
 }
 
 pub(crate) struct Races<'a> {
@@ -61,6 +67,8 @@ pub(crate) struct Races<'a> {
     copying: [u64; LANES],
     /// Of the observer that the blocks' are absorbed into.
     between: Between,
+    story: Option<Box<Story<'a>>>,
+    stories: Stories<'a>,
 }
 
 /// How an instruction uses the memory that it touches.
@@ -106,7 +114,7 @@ fn address_of(touch: &Touch, lane: usize) -> u64 {
 }
 
 impl<'a> Races<'a> {
-    pub(crate) fn new(grid: &Grid<'a>) -> Self {
+    pub(crate) fn new(grid: &Grid<'a>, lines: Option<&'a [Pc]>) -> Self {
         Self::with(Arc::new(Common {
             program: grid.program,
             warps: grid.warps(),
@@ -116,16 +124,27 @@ impl<'a> Races<'a> {
                 !matches!(instruction.op, Op::Mbarrier(..)) && use_of(instruction, false).observes()
             }),
             flags: Mutex::default(),
+            lines,
         }))
     }
 
     fn with(common: Arc<Common<'a>>) -> Self {
         let (conflicts, replicas, order, shared, global, views, sources, copying, between) = Default::default();
-        Self { common, conflicts, replicas, order, shared, global, views, sources, copying, between }
+        let (story, stories) = Default::default();
+        Self { common, conflicts, replicas, order, shared, global, views, sources, copying, between, story, stories }
     }
 
     fn order(&mut self) -> &mut Order {
         self.order.get_or_insert_with(|| Box::new(Order::new(self.common.warps)))
+    }
+
+    /// Gives the warp's present instruction a step in the story, if there is one.
+    #[inline]
+    fn beat(&mut self, warp: u32) -> Option<&mut Story<'a>> {
+        let story = self.story.as_deref_mut()?;
+        story.has_conflict = !self.conflicts.all.is_empty();
+        story.beat(warp, self.order.as_ref().map_or(0, |order| order.warps[warp as usize].time));
+        Some(story)
     }
 
     /// Compares each lane's access with the earlier ones, and records it.
@@ -220,20 +239,45 @@ impl Observer for Races<'_> {
     }
 
     fn absorb(&mut self, block: Self) {
+        if let Some(mut story) = block.story {
+            story.has_conflict = !block.conflicts.all.is_empty();
+            self.stories.offer(*story);
+        }
         block.conflicts.all.into_iter().for_each(|conflict| self.conflicts.add(conflict));
     }
 
-    fn execute(&mut self, site: Site, active: Lanes, _: &lanescope_isa::Registers) {
+    #[inline(always)]
+    fn issue(&mut self, site: Site, _: Lanes, _: Lanes, _: &Registers) {
+        if let Some(lines) = self.common.lines {
+            let story = self.story.get_or_insert_with(|| Box::new(Story::new(site.block, self.common.warps, lines)));
+            story.issue(site.warp, site.pc);
+        }
+    }
+
+    fn execute(&mut self, site: Site, active: Lanes, _: &Registers) {
         match site.instruction.op {
-            Op::CommitGroup => self.order().commit(site.warp, active, site.pc),
-            Op::WaitGroup(allowed) => self.order().wait(site.warp, active, site.pc, allowed),
-            Op::Fence(scope) => self.order().fence(site.warp, active, scope),
+            Op::CommitGroup => {
+                self.beat(site.warp).into_iter().for_each(|story| story.commit(site.warp));
+                self.order().commit(site.warp, active, site.pc);
+            }
+            Op::WaitGroup(allowed) => {
+                self.beat(site.warp).into_iter().for_each(|story| story.wait(site.warp, allowed));
+                self.order().wait(site.warp, active, site.pc, allowed);
+            }
+            Op::Fence(scope) => {
+                self.beat(site.warp);
+                self.order().fence(site.warp, active, scope);
+            }
+            Op::Mma(_) => _ = self.beat(site.warp),
             _ => {}
         }
     }
 
     fn access(&mut self, site: Site, touch: &Touch) {
         let how = use_of(site.instruction, touch.writes);
+        if matches!(touch.space, Space::Global | Space::Shared) {
+            self.beat(site.warp).filter(|_| how.is_copy()).into_iter().for_each(|story| story.copy(site.warp));
+        }
         match how {
             Use::CopyFrom => touch.lanes.iter().for_each(|lane| self.copying[lane] = touch.addresses[lane]),
             Use::CopyTo => self.note_sources(touch),
@@ -260,6 +304,12 @@ impl Observer for Races<'_> {
     fn mbarrier(&mut self, site: Site, touch: &Touch, completes: bool) {
         let (Op::Mbarrier(_, operation), Some(lane)) = (&site.instruction.op, touch.lanes.first()) else { return };
         let address = address_of(touch, lane);
+        let after_copies = matches!(operation, Mbarrier::ArriveAfterCopies { .. });
+        match (self.beat(site.warp), operation) {
+            (Some(story), Mbarrier::Test { .. }) if completes => story.pass_mbarrier(site.warp, address),
+            (_, Mbarrier::Test { .. }) | (None, _) => {}
+            (Some(story), _) => story.arrive_at_mbarrier(site.warp, address, after_copies),
+        }
         if matches!(operation, Mbarrier::Test { .. }) && completes {
             self.order().pass_mbarrier(site.warp, touch.lanes, address);
         }
@@ -267,25 +317,26 @@ impl Observer for Races<'_> {
         match operation {
             Mbarrier::Init | Mbarrier::Invalidate => self.order().reset_mbarrier(address),
             Mbarrier::Test { .. } => {}
-            _ => {
-                let after_copies = matches!(operation, Mbarrier::ArriveAfterCopies { .. });
-                self.order().arrive_at_mbarrier(site.warp, touch.lanes, address, after_copies, completes);
-            }
+            _ => self.order().arrive_at_mbarrier(site.warp, touch.lanes, address, after_copies, completes),
         }
     }
 
     #[inline(always)]
     fn exchange(&mut self, warp: u32, meeting: &Meeting) {
         if meeting.exchange == Exchange::Sync {
+            self.beat(warp);
             self.order().sync_warp(warp, meeting.mask);
         }
     }
 
     fn arrive(&mut self, warp: u32, number: usize) {
+        let program = self.common.program;
+        self.beat(warp).into_iter().for_each(|story| story.arrive(program, warp, number));
         self.order().arrive(warp, number);
     }
 
     fn open(&mut self, number: usize, waiting: u32, exited: u32) {
+        self.story.iter_mut().for_each(|story| story.open(number, waiting));
         self.order().open(number, waiting, exited);
     }
 

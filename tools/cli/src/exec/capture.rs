@@ -74,8 +74,8 @@ pub(super) fn save(parent: &Path, number: u64, request: &Request) -> Result<(), 
     let read = device_reader(request.device);
     let files = [
         file("inputs.safetensors")?.write(|to| write_safetensors(to, &buffers, [].into(), read))?,
-        file("kernel.ptx")?.write(|to| to.write_all(request.ptx.as_bytes()))?,
-        file("launch.toml")?.write(|to| to.write_all(toml.as_bytes()))?,
+        file("kernel.ptx")?.write_text(request.ptx)?,
+        file("launch.toml")?.write_text(&toml)?,
     ];
     files.into_iter().try_for_each(Pending::commit)
 }

@@ -38,13 +38,17 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn exec(arguments: &Arguments) -> Result<Status, Failure> {
-    let (json, session) = (arguments.json.as_deref().map(Pending::new).transpose()?, Session::new(arguments));
+    let (json, html) = (arguments.json.as_deref(), arguments.checking.html.as_deref());
+    [json, html].into_iter().flatten().try_for_each(|path| Pending::new(path).map(drop))?;
+    let session = Session::new(arguments);
     let (status, refusal) = process::run(&arguments.command, &session)?;
     let summary = session.into_summary();
     print(&summary.text(status))?;
     if let Some(refusal) = refusal {
         return Err(summary::explain(refusal));
     }
-    json.map(|file| file.write_json(&summary.json(status))?.commit()).transpose()?;
+    let json = json.map(|path| Pending::new(path)?.write_json(&summary.json(status))).transpose()?;
+    let html = html.map(|path| Pending::new(path)?.write_text(&summary.html())).transpose()?;
+    json.into_iter().chain(html).try_for_each(Pending::commit)?;
     Ok(u8::from(summary.has_errors() || !status.success()))
 }

@@ -4,7 +4,7 @@ use std::process::ExitStatus;
 use std::sync::Arc;
 
 use lanescope_cudart::Refusal;
-use lanescope_sim::{Finding, Report, Text};
+use lanescope_sim::{Finding, Html, Report, Text};
 use serde_json::json;
 
 use crate::Failure;
@@ -24,6 +24,19 @@ struct Merged {
 
 fn file(ptx: &str) -> Ptx {
     Ptx { path: "kernel.ptx".into(), text: ptx.into() }
+}
+
+fn source(name: &str) -> Option<(String, String)> {
+    find_source(name, &["".as_ref()])
+}
+
+impl Merged {
+    fn annotated(&self) -> Report {
+        let (mut report, launches) = (self.report.clone(), Text::count(self.launches));
+        let note = format!("the findings are those of {launches} launches, and the figures those of one");
+        report.notes.extend((self.launches > 1).then_some(note));
+        report
+    }
 }
 
 pub(super) fn explain(refusal: Refusal) -> Failure {
@@ -62,18 +75,17 @@ impl Summary {
         self.kernels.iter().any(|kernel| kernel.report.has_errors())
     }
 
+    pub(super) fn html(&self) -> String {
+        let mut html = Html::default();
+        self.kernels.iter().for_each(|kernel| file(&kernel.ptx).add_to(&mut html, &kernel.annotated(), source));
+        html.page()
+    }
+
     pub(super) fn text(&self, status: ExitStatus) -> String {
-        let section = |Merged { ptx, launches, report }: &Merged| {
-            let mut report = report.clone();
-            if *launches > 1 {
-                report.notes.push(format!(
-                    "the findings are those of {} launches, and the figures those of one",
-                    Text::count(*launches)
-                ));
-            }
+        let section = |kernel: &Merged| {
+            let report = kernel.annotated();
             let locations = report.findings.iter().flat_map(|finding| &finding.locations);
-            "\n".to_owned()
-                + &file(ptx).render(locations, |name| find_source(name, &["".as_ref()]), |text| text.report(&report))
+            "\n".to_owned() + &file(&kernel.ptx).render(locations, source, |text| text.report(&report))
         };
         let end = (!status.success()).then(|| format!("\nthe program ended with {status}\n"));
         self.kernels.iter().map(section).chain(end).collect()

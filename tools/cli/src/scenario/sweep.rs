@@ -81,8 +81,8 @@ pub(super) fn sweep(
     against: &Against,
     folder: Option<&Path>,
 ) -> Result<Status, Failure> {
-    if flags.out.is_some() || flags.trace.is_some() || !flags.checking.checks().banks {
-        return Err("a sweep needs the `banks` check, and has no single run for `--out` or `--trace`"
+    if flags.out.is_some() || flags.trace.is_some() || flags.checking.html.is_some() || !flags.checking.checks().banks {
+        return Err("a sweep needs the `banks` check, and has no single run for `--out`, `--trace` or `--html`"
             .to_owned()
             .into());
     }

@@ -1,0 +1,152 @@
+// The overview: the findings, what was computed, and where the time goes.
+
+import { bar, lineLink, linkTo, panel } from "./controls.js";
+import { html, total } from "./dom.js";
+import { findingCard } from "./finding.js";
+import { counted, mainReasons, percent, placeName, prose, ratio, thousands } from "./words.js";
+
+const TABLE_ROWS = 10;
+
+/** @param {Launch} launch */
+export function overview(launch) {
+  const { report } = launch;
+  const findings = report.findings.map((finding, index) => ({ finding, index }));
+  findings.sort((a, b) => Number(b.finding.severity === "error") - Number(a.finding.severity === "error"));
+  const checks = report.checks.length ? `the checks of ${report.checks.join(", ")}` : "the checks that always run";
+  const cards = findings.length
+    ? findings.map(({ index }) => findingCard(launch, index))
+    : html("p", { class: "panel clean" }, `✓ Nothing was found by ${checks}.`);
+  const output = report.output && panel("What the kernel printed", null, html("pre", {}, report.output));
+  return html(
+    "div",
+    { class: "overview" },
+    html("dl", { class: "figures" }, figures(report)),
+    html("section", { class: "stack", "aria-label": "Findings" }, cards, output),
+    html(
+      "div",
+      { class: "stack" },
+      computed(report),
+      report.timing && time(report.timing),
+      sharedTable(launch),
+      report.timing && timeTables(launch, report.timing),
+      comparisons(report),
+      list("Notes", report.notes),
+      list("What this page leaves out", ["it holds samples, not the whole run", ...launch.omissions]),
+    ),
+  );
+}
+
+/** @param {RunReport} report */
+function figures({ timing, shared, operands, complete, warp_instructions }) {
+  /** @type {(name: string, value: string, detail: string) => HTMLElement} */
+  const figure = (name, value, detail) =>
+    html("div", { class: "panel" }, html("dt", {}, name), html("dd", {}, html("b", {}, value), detail));
+  const [wavefronts, ideal] = [total(shared.map((line) => line.wavefronts)), total(shared.map((line) => line.ideal))];
+  const mended = timing && timing.cycles_without_conflicts < timing.cycles && timing.cycles_without_conflicts;
+  const busiest = timing?.pipes[0];
+  return [
+    timing &&
+      figure(
+        "Cycles, modelled",
+        thousands(timing.cycles),
+        mended ? `${thousands(mended)} without bank conflicts` : `${timing.microseconds.toFixed(1)} µs`,
+      ),
+    timing && figure("Bound by", timing.bound, busiest ? `${busiest.name} is ${percent(busiest.share)} busy` : ""),
+    ideal > 0 &&
+      figure("Shared-memory wavefronts", thousands(wavefronts), wavefronts > ideal ? `${ratio(wavefronts, ideal)} the ideal` : "the ideal"),
+    operands && figure("mma operands checked", thousands(operands.checked), `of ${thousands(operands.count)}`),
+    figure("Warp instructions", thousands(warp_instructions), complete ? "to the end" : "until the run stopped early"),
+  ];
+}
+
+/**
+ * @param {string} title
+ * @param {string[]} items
+ */
+function list(title, items) {
+  const rows = items.map((item) => html("li", {}, prose(item)));
+  return rows.length > 0 && panel(title, null, html("ul", { class: "notes" }, rows));
+}
+
+/** @param {RunReport} report */
+function computed(report) {
+  const lines = report.computed.flatMap(({ tensor, elements, unwritten, formulas }) => [
+    ...formulas.map((formula) => {
+      const part = formula.elements + unwritten < elements && html("small", {}, ` in ${counted(formula.elements, "element")}`);
+      return html("p", { class: "formula" }, html("code", {}, formula.text), part);
+    }),
+    ...(unwritten ? [html("p", {}, `${thousands(unwritten)} of the ${thousands(elements)} elements of ${tensor} were never written.`)] : []),
+  ]);
+  for (const { count, message } of report.operands?.unchecked ?? []) {
+    lines.push(html("p", { class: "hint" }, `Not checked: ${counted(count, "operand")}: `, prose(message)));
+  }
+  return lines.length > 0 && panel("What was computed", null, lines);
+}
+
+/** @param {RunReport} report */
+function comparisons(report) {
+  const texts = (report.comparisons ?? []).map(
+    (it) => `${it.backend} on ${it.device}: ${thousands(it.differing)} of ${counted(it.compared, "element")} differ; ${it.method}`,
+  );
+  return list("Compared with hardware", texts);
+}
+
+/**
+ * The first rows of a table. Headings that start with `#` are those of figures.
+ * @param {string[]} headings
+ * @param {Content[][]} rows
+ */
+function figureTable(headings, rows) {
+  const classes = headings.map((heading) => heading.startsWith("#") && "number");
+  const head = headings.map((heading, i) => html("th", { scope: "col", class: classes[i] }, heading.replace("#", "")));
+  /** @param {Content[]} row */
+  const cells = (row) => row.map((cell, i) => html("td", { class: classes[i] }, cell));
+  const body = rows.slice(0, TABLE_ROWS).map((row) => html("tr", {}, cells(row)));
+  const table = html("table", { class: "figure-table" }, html("thead", {}, html("tr", {}, head)), html("tbody", {}, body));
+  const more = rows.length > TABLE_ROWS && html("p", { class: "hint" }, `and ${counted(rows.length - TABLE_ROWS, "more line")}`);
+  return [html("div", { class: "scroller" }, table), more];
+}
+
+/**
+ * The author's line, and what it calls.
+ * @param {Launch} launch
+ * @param {Lines} lines
+ */
+function rowName(launch, { locations, ptx_lines }) {
+  return lineLink(launch, ptx_lines[0], locations.slice(-2).reverse().map(placeName).join(" → "));
+}
+
+/** @param {Timing} timing */
+function time(timing) {
+  const waves = timing.waves > 1 ? `${timing.waves} waves` : "One wave";
+  const hint =
+    `${timing.microseconds.toFixed(1)} µs. ${waves} on ${counted(timing.multiprocessors, "multiprocessor")}, each with ` +
+    `room for ${counted(timing.resident_blocks, "block")}, limited by ${timing.occupancy_limit}. ` +
+    `${timing.registers} registers a thread.`;
+  const rows = timing.pipes.filter((pipe, i) => i === 0 || pipe.share >= 0.02).map((pipe) => [pipe.name, percent(pipe.share), bar(pipe.share)]);
+  return panel("What bounds the time", hint, figureTable(["pipe", "#busy", ""], rows));
+}
+
+/** @param {Launch} launch */
+function sharedTable(launch) {
+  const rows = launch.report.shared_lines.map((line, index) => {
+    const [sample, cost] = [launch.requests.findIndex((request) => request.line === index), ratio(line.wavefronts, line.ideal)];
+    const link = sample < 0 ? cost : html("a", { href: linkTo("banks", sample), class: line.wavefronts > line.ideal && "costly" }, cost);
+    return [rowName(launch, line), line.op, thousands(line.requests), thousands(line.wavefronts), link];
+  });
+  return rows.length > 0 && panel("Shared memory", null, figureTable(["line", "access", "#requests", "#wavefronts", "#cost"], rows));
+}
+
+/**
+ * @param {Launch} launch
+ * @param {Timing} timing
+ */
+function timeTables(launch, { stalls, uncoalesced }) {
+  const all = total(stalls.map((line) => line.cycles));
+  const waits = stalls.map((line) => [rowName(launch, line), percent(line.cycles / all), mainReasons(line.reasons)]);
+  const gaps = uncoalesced.map((line) => [rowName(launch, line), line.op, thousands(line.sectors), ratio(line.sectors, line.ideal)]);
+  return [
+    waits.length > 0 && panel("Stalls", null, figureTable(["line", "#share", "waiting for"], waits)),
+    gaps.length > 0 && panel("Uncoalesced global accesses", null, figureTable(["line", "access", "#sectors", "#cost"], gaps)),
+  ];
+}

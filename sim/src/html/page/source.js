@@ -1,0 +1,154 @@
+// The source beside its PTX.
+
+import { menu, readout, toggle } from "./controls.js";
+import { fill, html, total } from "./dom.js";
+import { badge, findingCard } from "./finding.js";
+import { listing } from "./listing.js";
+import { counted, fileName, framesOf, mainReasons, ratio, thousands } from "./words.js";
+
+const SHADES = ["excess wavefronts", "stall cycles"];
+
+/**
+ * @param {Launch} launch
+ * @param {number} wanted A PTX line, or 0 for the one that matters most.
+ */
+export function sourceView(launch, wanted) {
+  const { report } = launch;
+  const instructions = Object.keys(launch.places).map(Number);
+  const ptxCosts = [new Map(), new Map(Object.entries(launch.stalls).map(([line, cycles]) => [Number(line), cycles]))];
+  for (const { ptx_line, wavefronts, ideal } of report.shared) {
+    ptxCosts[0].set(ptx_line, (ptxCosts[0].get(ptx_line) ?? 0) + wavefronts - ideal);
+  }
+  let shade = report.timing && report.shared.every((line) => line.wavefronts === line.ideal) ? 1 : 0;
+  let file = -1;
+  /** @type {ReturnType<typeof listing> | undefined} */
+  let source;
+  const [status, sourcePane, fileMenu] = [readout(), html("div", { class: "pane" }), html("div")];
+
+  /** @param {number[]} lines */
+  const costliest = (lines) => lines.reduce((a, b) => ((ptxCosts[shade].get(b) ?? 0) > (ptxCosts[shade].get(a) ?? 0) ? b : a), lines[0]);
+
+  /** @param {number} line */
+  const chooseSource = (line) => {
+    const lines = instructions.filter((own) => framesOf(launch, own).some(([at, n]) => at === file && n === line));
+    source?.show([line], line);
+    ptx.show(lines, costliest(lines));
+    fill(status, html("b", {}, `${fileName(launch.sources[file].path)}:${line}`), lineFacts(launch, file, line, lines.length));
+  };
+
+  /** @param {number} line */
+  const choosePtx = (line) => {
+    const frames = framesOf(launch, line);
+    const own = frames.findLast(([at]) => at === file) ?? frames.at(-1);
+    if (own) showFile(own[0]);
+    source?.show(frames.filter(([at]) => at === file).map(([, n]) => n), own?.[1] ?? 0);
+    ptx.show([line], line);
+    const calls = frames.map(([at, n]) => `${fileName(launch.sources[at].path)}:${n}`).reverse();
+    const costs = ptxCosts.map((costs, i) => costs.get(line) && `${thousands(costs.get(line))} ${SHADES[i]}`);
+    fill(status, html("b", {}, `PTX line ${line}`), [calls.join(" → "), ...costs].map((fact) => fact && html("span", {}, fact)));
+  };
+
+  /** @param {number} index */
+  const showFile = (index) => {
+    if (index === file) return;
+    file = index;
+    const excerpt = launch.sources[file];
+    const live = new Set(launch.chains.flat().flatMap(([at, line]) => (at === file ? [line] : [])));
+    const after = (/** @type {number} */ line) => findingsAt(launch, (place) => place.file === excerpt.path && place.line === line);
+    source = listing({ excerpt, isPtx: false, live, after, choose: chooseSource });
+    source.shade(sourceCosts(launch, file, shade));
+    const lack = Object.keys(excerpt.lines).length === 0 && " (its text is not in this page)";
+    fill(sourcePane, html("h2", {}, excerpt.path, lack), source.element);
+    const select = fileMenu.querySelector("select");
+    if (select) select.value = String(file);
+  };
+
+  // A finding stands once: beside its source line if it has one.
+  const after = (/** @type {number} */ line) =>
+    findingsAt(launch, (place) => place.ptx_line === line && !place.inlined, framesOf(launch, line).length > 0);
+  const ptx = listing({ excerpt: launch.ptx, isPtx: true, live: new Set(instructions), after, choose: choosePtx });
+  ptx.shade(ptxCosts[shade]);
+
+  if (launch.sources.length > 1) {
+    const files = launch.sources.map((excerpt) => ({ name: fileName(excerpt.path) }));
+    fill(fileMenu, menu("File", files, 0, showFile));
+  }
+  const shades = toggle("Shade by", report.timing ? SHADES : SHADES.slice(0, 1), shade, (index) => {
+    shade = index;
+    ptx.shade(ptxCosts[shade]);
+    source?.shade(sourceCosts(launch, file, shade));
+  });
+  const advice = launch.sources.length === 0 && html("p", { class: "hint" }, "To see your own source here, compile with line information (nvcc -lineinfo).");
+  const ptxPane = html("div", { class: "pane" }, html("h2", {}, launch.ptx.path), ptx.element);
+
+  // Lines can be scrolled to only once they are in the document.
+  const first = wanted || (report.findings[0]?.locations[0]?.ptx_line ?? costliest(instructions));
+  if (launch.sources.length > 0) showFile(framesOf(launch, first).at(-1)?.[0] ?? 0);
+  queueMicrotask(() => instructions.length > 0 && choosePtx(first));
+  return html(
+    "div",
+    { class: "source" },
+    html("div", { class: "toolbar" }, shades, fileMenu, advice, status),
+    html("div", { class: "panes" }, launch.sources.length > 0 && sourcePane, ptxPane),
+  );
+}
+
+/**
+ * The findings with such a place: a card at the guilty one, and a mark at the others.
+ * @param {Launch} launch
+ * @param {(place: Place) => boolean} isHere
+ */
+function findingsAt(launch, isHere, isMarkEnough = false) {
+  return launch.report.findings.map((finding, index) => {
+    const place = finding.locations.find(isHere);
+    if (!place) return null;
+    const guilty = finding.locations.find((own) => !own.inlined);
+    if (guilty && isHere(guilty) && !isMarkEnough) return findingCard(launch, index, true);
+    return html("p", { class: "mark" }, badge(finding), place.label ?? "inlined into the finding's line");
+  });
+}
+
+/**
+ * The lines of a file that some instructions come from, or were inlined through.
+ * @param {Launch} launch
+ * @param {number} file
+ * @param {Lines} lines
+ */
+function linesIn(launch, file, { locations }) {
+  return new Set(locations.flatMap((place) => (place.file === launch.sources[file].path ? [place.line ?? 0] : [])));
+}
+
+/**
+ * @param {Launch} launch
+ * @param {number} file
+ * @param {number} shade
+ */
+function sourceCosts(launch, file, shade) {
+  /** @type {Map<number, number>} */
+  const costs = new Map();
+  for (const entry of shade ? (launch.report.timing?.stalls ?? []) : launch.report.shared_lines) {
+    const cost = "cycles" in entry ? entry.cycles : entry.wavefronts - entry.ideal;
+    for (const line of linesIn(launch, file, entry)) costs.set(line, (costs.get(line) ?? 0) + cost);
+  }
+  return costs;
+}
+
+/**
+ * @param {Launch} launch
+ * @param {number} file
+ * @param {number} line
+ * @param {number} instructions
+ */
+function lineFacts(launch, file, line, instructions) {
+  const isHere = (/** @type {Lines} */ entry) => linesIn(launch, file, entry).has(line);
+  const [shared, stalls] = [launch.report.shared_lines.filter(isHere), launch.report.timing?.stalls.filter(isHere) ?? []];
+  const [wavefronts, ideal] = [total(shared.map((it) => it.wavefronts)), total(shared.map((it) => it.ideal))];
+  /** @type {Record<string, number>} */
+  const reasons = {};
+  for (const [name, cycles] of stalls.flatMap((it) => Object.entries(it.reasons))) reasons[name] = (reasons[name] ?? 0) + cycles;
+  return [
+    counted(instructions, "PTX instruction"),
+    wavefronts > 0 && `${counted(wavefronts, "wavefront")} (${ratio(wavefronts, ideal)})`,
+    stalls.length > 0 && `${counted(total(Object.values(reasons)), "stall cycle")}: ${mainReasons(reasons)}`,
+  ].map((fact) => fact && html("span", {}, fact));
+}

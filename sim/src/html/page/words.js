@@ -1,0 +1,84 @@
+// Numbers, places and messages as people read them.
+
+import { html } from "./dom.js";
+
+/** @param {number} count */
+export function thousands(count) {
+  return count.toLocaleString("en-US");
+}
+
+/**
+ * `1 block`, `2 blocks`
+ * @param {number} count
+ * @param {string} noun
+ */
+export function counted(count, noun) {
+  return `${thousands(count)} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+/** @param {number} share */
+export function percent(share) {
+  return `${Math.round(100 * share)}%`;
+}
+
+/**
+ * `8.0×`, or `ideal`
+ * @param {number} taken
+ * @param {number} ideal
+ */
+export function ratio(taken, ideal) {
+  return taken === ideal ? "ideal" : `${(taken / ideal).toFixed(1)}×`;
+}
+
+/**
+ * A message, with what it has in backquotes set as code.
+ * @param {string} text
+ */
+export function prose(text) {
+  return text.split(/`([^`\n]*)`/).map((part, index) => (index % 2 ? html("code", {}, part) : part));
+}
+
+/** @param {string} path */
+export function fileName(path) {
+  return path.split(/[/\\]/).at(-1) ?? path;
+}
+
+/**
+ * `kernel.cu:57`, or `PTX line 412`
+ * @param {Place} place
+ */
+export function placeName(place) {
+  return place.file === undefined ? `PTX line ${place.ptx_line}` : `${fileName(place.file)}:${place.line}`;
+}
+
+/**
+ * The frames of a PTX line, innermost first.
+ * @param {Launch} launch
+ * @param {number} ptxLine
+ */
+export function framesOf(launch, ptxLine) {
+  return launch.chains[launch.places[ptxLine]] ?? [];
+}
+
+/**
+ * The author's own line that a PTX line comes from, and its text. Without that text, the PTX's.
+ * @param {Launch} launch
+ * @param {number} ptxLine
+ */
+export function ownLine(launch, ptxLine) {
+  const [file, line] = framesOf(launch, ptxLine).at(-1) ?? [-1, 0];
+  const source = launch.sources[file];
+  const name = source ? `${fileName(source.path)}:${line}` : `PTX line ${ptxLine}`;
+  return { name, text: (source?.lines[line] ?? launch.ptx.lines[ptxLine] ?? "").trim() };
+}
+
+/**
+ * `barrier 61%, cp.async 20%`
+ * @param {Record<string, number>} reasons
+ */
+export function mainReasons(reasons) {
+  const all = Object.values(reasons).reduce((sum, cycles) => sum + cycles, 0);
+  const worst = Object.entries(reasons).sort((a, b) => b[1] - a[1]);
+  const notable = worst.filter(([, cycles], index) => index === 0 || cycles >= all / 10);
+  return notable.map(([name, cycles]) => `${name} ${percent(cycles / all)}`).join(", ");
+}
