@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use lanescope_isa::op::Op;
 use lanescope_isa::{LANES, Matrix, Pc};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::causes::{Diagnosis, position};
 use super::product::Product;
@@ -20,6 +20,8 @@ use crate::report::{counted, locations};
 
 /// The source lines with an `mma` have equal shares of these, and one sample each at least.
 const CELLS: usize = 6144;
+/// Without line information all are on one line, and only their tensors tell the products of a kernel apart.
+const LEAST_SHARES: usize = 3;
 const MAX_SAMPLES: usize = 24;
 const MAX_WRONG: usize = 12;
 
@@ -35,6 +37,8 @@ pub(super) struct Quota {
 pub(super) struct Samples {
     block: u64,
     taken: Vec<(Pc, exhibits::Product)>,
+    /// The cells so far, for each source line and pair of families.
+    cells: FxHashMap<(Pc, [Option<usize>; 2]), usize>,
 }
 
 fn mmas<'a>(survey: &'a Survey) -> impl Iterator<Item = Pc> + 'a {
@@ -44,7 +48,7 @@ fn mmas<'a>(survey: &'a Survey) -> impl Iterator<Item = Pc> + 'a {
 impl Quota {
     pub(super) fn new(survey: &Survey) -> Self {
         let lines: FxHashSet<_> = mmas(survey).map(|pc| survey.line(pc)).collect();
-        Self { lowest: u64::MAX.into(), cells_of_a_line: CELLS.div_ceil(lines.len().max(1)) }
+        Self { lowest: u64::MAX.into(), cells_of_a_line: CELLS.div_ceil(lines.len().max(LEAST_SHARES)) }
     }
 }
 
@@ -55,7 +59,7 @@ impl Samples {
         }
     }
 
-    /// For a finding that has no picture of its own: a sample from one of its lines, with repeated elements marked.
+    /// A sample from one of the lines of a finding that holds some elements twice, with those marked.
     pub(super) fn of_repeats(&self, survey: &Survey, finding: &Finding) -> Option<exhibits::Product> {
         let is_named = |pc: Pc| {
             let own = locations(survey.grid.program, pc, None).pop();
@@ -138,11 +142,13 @@ impl Fragments<'_> {
         let Some(quota) = survey.quota.as_ref().filter(|quota| site.block <= quota.lowest.load(Relaxed)) else {
             return;
         };
-        let of_line = taken.iter().filter(|(pc, _)| survey.line(*pc) == survey.line(site.pc));
-        let cells: usize = of_line.flat_map(|(_, sample)| &sample.operands).map(|operand| operand.cells.len()).sum();
-        if taken.len() < MAX_SAMPLES && cells < quota.cells_of_a_line && taken.iter().all(|it| it.0 != site.pc) {
+        let share = (survey.line(site.pc), product.operands.each_ref().map(|operand| operand.family));
+        let has_room = self.samples.cells.get(&share).is_none_or(|&cells| cells < quota.cells_of_a_line);
+        if has_room && taken.len() < MAX_SAMPLES && taken.iter().all(|(pc, _)| *pc != site.pc) {
             quota.lowest.fetch_min(site.block, Relaxed);
             let picture = self.picture(product);
+            *self.samples.cells.entry(share).or_default() +=
+                picture.operands.iter().map(|it| it.cells.len()).sum::<usize>();
             self.samples.block = site.block;
             self.samples.taken.push((site.pc, picture));
         }

@@ -4,10 +4,10 @@ use lanescope_isa::Pc;
 use lanescope_isa::op::Op;
 use rustc_hash::FxHashMap;
 
-use super::Survey;
 use super::findings::OPERANDS;
 use super::stores::{Exit, Tile};
 use super::verdicts::{Breach, Charge, Verdicts};
+use super::{Survey, exhibits};
 use crate::origins::{Axis, Origin, Point};
 use crate::{Finding, Kind};
 
@@ -58,26 +58,28 @@ impl Lines {
             // A longer axis has room for copies.
             if atlas.axes_in(line.0.into(), (!blank).into()).any(|own| own.extent == axis.extent) {
                 let spot = Spot { place, axis, blank, exit: tile.exit, mma: frame.pc, load: frame.loads[side], index };
-                self.place(
-                    survey,
-                    Line { tensor: tile.tensor, side, line, context: (other, frame.offset) },
-                    spot,
-                    verdicts,
-                );
+                let line = Line { tensor: tile.tensor, side, line, context: (other, frame.offset) };
+                self.place(survey, line, spot, Some(tile), verdicts);
             }
         }
     }
 
-    fn place(&mut self, survey: &Survey, line: Line, spot: Spot, verdicts: &mut Verdicts) {
+    /// The `tile` of the spot is gone once its block has ended.
+    fn place(&mut self, survey: &Survey, line: Line, spot: Spot, tile: Option<&Tile>, verdicts: &mut Verdicts) {
         let known = *self.0.entry(line).or_insert(spot);
         if known.axis != spot.axis || (known.place ^ spot.place) & spot.axis.mask != 0 {
+            let picture = |tile: &Tile| {
+                let index = |element: usize| [element / tile.places.columns, element % tile.places.columns][line.side];
+                exhibits::stored(survey, tile, |element| (index(element) == spot.index).then_some(None))
+            };
             let key = spot.exit.key(survey, Breach::Repeated, line.tensor);
-            verdicts.convict(key, || two_places(survey, line, [known, spot]));
+            verdicts
+                .convict(key, || Charge { picture: tile.and_then(picture), ..two_places(survey, line, [known, spot]) });
         }
     }
 
     pub(super) fn absorb(&mut self, block: Self, survey: &Survey, verdicts: &mut Verdicts) {
-        block.0.into_iter().for_each(|(line, spot)| self.place(survey, line, spot, verdicts));
+        block.0.into_iter().for_each(|(line, spot)| self.place(survey, line, spot, None, verdicts));
     }
 }
 
@@ -100,11 +102,9 @@ fn two_places(survey: &Survey, Line { tensor, side, line, .. }: Line, spots: [Sp
             "the ldmatrix's row addresses are misordered: {noun}s {} and {} of operand {operand} have the same address",
             first.index, second.index
         ),
-        (true, false) => format!(
-            "{noun}s {} and {} of operand {operand} are loaded from \
-                                  the same place",
-            first.index, second.index
-        ),
+        (true, false) => {
+            format!("{noun}s {} and {} of operand {operand} are loaded from the same place", first.index, second.index)
+        }
         (true, true) => "the epilogue's map is wrong, or two tiles load the same operand: give the load and the \
                          store the same offsets"
             .into(),

@@ -122,8 +122,8 @@ impl<'a> Fragments<'a> {
         }
         let mut pictures = Vec::new();
         for (breach, charge) in charges {
-            let repeats = || self.samples.of_repeats(survey, &charge.finding).filter(|_| breach == Breach::Repeated);
-            if let Some(mut picture) = charge.picture.map(|picture| *picture).or_else(repeats) {
+            let repeats = self.samples.of_repeats(survey, &charge.finding).filter(|_| breach == Breach::Repeated);
+            if let Some(mut picture) = repeats.or(charge.picture.map(|picture| *picture)) {
                 picture.occasion.finding = Some(report.findings.len());
                 pictures.push(picture);
             }

@@ -12,7 +12,7 @@
 use std::collections::VecDeque;
 
 use lanescope_isa::op::{BarrierKind, Op};
-use lanescope_isa::{Lanes, Pc, Program};
+use lanescope_isa::{Lanes, Pc, Program, Space};
 use rustc_hash::FxHashMap;
 
 use super::clock::Time;
@@ -195,6 +195,9 @@ fn beat_name(op: &Op, end: u64) -> String {
         Op::Fence(_) => "fence".into(),
         Op::Mbarrier(..) => "mbarrier".into(),
         Op::Barrier(_) if end == NOT_YET => "barrier that never opens".into(),
+        Op::Load(access) | Op::Store(access) if access.address.space != Space::Generic => {
+            format!("{} {}", access.address.space.name(), name_of(op))
+        }
         op => name_of(op).into(),
     }
 }

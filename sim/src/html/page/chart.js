@@ -39,9 +39,20 @@ function spanKind(name) {
 /** Each kind has a texture besides its colour. */
 export function textures() {
   /** @type {[string, string][]} */
-  const strokes = [["meet", "M-1 7L7 -1"], ["wait", "M-1 -1L7 7"], ["copy", "M3 2.5v1"], ["data", "M3 0v6"], ["math", "M0 3h6"]];
+  const strokes = [
+    ["meet", "M-1 7L7 -1"],
+    ["wait", "M-1 -1L7 7"],
+    ["copy", "M3 2.5v1"],
+    ["data", "M3 0v6"],
+    ["math", "M0 3h6"],
+  ];
   const patterns = strokes.map(([kind, d]) =>
-    svg("pattern", { id: `texture-${kind}`, class: kind, width: 6, height: 6, patternUnits: "userSpaceOnUse" }, svg("rect", { width: 6, height: 6 }), svg("path", { d })),
+    svg(
+      "pattern",
+      { id: `texture-${kind}`, class: kind, width: 6, height: 6, patternUnits: "userSpaceOnUse" },
+      svg("rect", { width: 6, height: 6 }),
+      svg("path", { d }),
+    ),
   );
   return svg("svg", { class: "textures", "aria-hidden": "true" }, patterns);
 }
@@ -105,7 +116,8 @@ function drawStrip(strip, view) {
     const { x, y, width, height } = spanBox(view, strip, span);
     const [kind, drawn] = [strip.isCopies ? "flight" : spanKind(span[2]), (width > 6 ? width - 1 : width).toFixed(2)];
     paths.set(kind, `${paths.get(kind) ?? ""}M${x.toFixed(2)} ${y}h${drawn}v${height}h-${drawn}z`);
-    if (height > 10 && width > span[2].length * LETTER_WIDTH + 6) labels.push(svg("text", { x: x + 4, y: y + height / 2 + 3.5 }, span[2]));
+    if (height > 10 && width > span[2].length * LETTER_WIDTH + 6)
+      labels.push(svg("text", { x: x + 4, y: y + height / 2 + 3.5 }, span[2]));
   }
   const shapes = [...paths].map(([kind, d]) => svg("path", { class: `span ${kind}`, d }));
   return svg("g", { class: strip.isCopies ? "copies" : "warp", "data-track": strip.track }, shapes, labels);
@@ -125,7 +137,10 @@ function drawAxis(chart, view, height) {
     "g",
     { class: "axis" },
     svg("text", { x: view.left - 8, y: 14, "text-anchor": "end" }, chart.is_timed ? "cycle" : "step"),
-    ticks.map((time) => [svg("path", { d: `M${xOf(view, time)} 4V${height}` }), xOf(view, time) < view.width - 50 && svg("text", { x: xOf(view, time) + 4, y: 14 }, thousands(time))]),
+    ticks.map((time) => [
+      svg("path", { d: `M${xOf(view, time)} 4V${height}` }),
+      xOf(view, time) < view.width - 50 && svg("text", { x: xOf(view, time) + 4, y: 14 }, thousands(time)),
+    ]),
   );
 }
 
@@ -137,7 +152,12 @@ function drawLoads(chart, view) {
   return busyLoads(chart).map(([name, percents], index) => {
     const base = AXIS_HEIGHT + (index + 1) * (LOAD_HEIGHT + 3);
     const [first, end] = [Math.floor(view.from / chart.bin), Math.ceil(view.to / chart.bin)];
-    const steps = percents.slice(first, end).map((share, i) => `V${base - (share * LOAD_HEIGHT) / 100}H${xOf(view, Math.min((first + i + 1) * chart.bin, view.to))}`);
+    const steps = percents
+      .slice(first, end)
+      .map(
+        (share, i) =>
+          `V${base - (share * LOAD_HEIGHT) / 100}H${xOf(view, Math.min((first + i + 1) * chart.bin, view.to))}`,
+      );
     const label = svg("text", { class: "name", x: view.left - 8, y: base - 6, "text-anchor": "end" }, name);
     return [svg("path", { class: "load", d: `M${view.left} ${base}${steps.join("")}V${base}z` }), label];
   });
@@ -166,7 +186,9 @@ function drawHazard({ accesses, place }, strips, view) {
   const frames = ends.map(({ access, own, x, y, width, height }, index) => {
     // A copy is open to the hazard for as long as its group is in flight.
     const isCopy = own[0].spans.some(([from, , name]) => from === access.step && name === "cp.async");
-    const flights = own.slice(1).flatMap((strip) => strip.spans.filter(([from]) => from <= access.step).map((span) => ({ strip, span })));
+    const flights = own
+      .slice(1)
+      .flatMap((strip) => strip.spans.filter(([from]) => from <= access.step).map((span) => ({ strip, span })));
     const flight = isCopy && flights.sort((p, q) => p.span[0] - q.span[0]).at(-1);
     return [
       flight && svg("rect", { class: "open", ...spanBox(view, flight.strip, flight.span) }),
@@ -177,7 +199,7 @@ function drawHazard({ accesses, place }, strips, view) {
   });
   return svg(
     "g",
-    { class: "hazard", style: `clip-path: view-box inset(0 0 0 ${view.left}px)` },
+    { class: "hazard", style: `clip-path: view-box inset(0 -8px 0 ${view.left - 2}px)` },
     svg("path", { d: `M${a.middle} ${aY}C${a.middle} ${bend} ${b.middle} ${bend} ${b.middle} ${bY}` }),
     frames,
     svg("rect", { class: "tag", x: centre - half, y: y - 9, width: 2 * half, height: 18, rx: 9 }),
@@ -202,10 +224,21 @@ export function namesWidth(chart) {
  */
 export function drawChart(chart, strips, view, height) {
   const names = strips.map((strip, index) => {
-    const name = strip.isCopies ? !chart.is_timed && !strips[index - 1].isCopies && "in flight" : chart.tracks[strip.track].name;
+    const name = strip.isCopies
+      ? !chart.is_timed && !strips[index - 1].isCopies && "in flight"
+      : chart.tracks[strip.track].name;
     const y = strip.y + strip.height / 2 + 3.5;
-    return name && svg("text", { class: strip.isCopies ? "name minor" : "name", x: view.left - 8, y, "text-anchor": "end" }, name);
+    return (
+      name &&
+      svg("text", { class: strip.isCopies ? "name minor" : "name", x: view.left - 8, y, "text-anchor": "end" }, name)
+    );
   });
   const rows = strips.map((strip) => drawStrip(strip, view));
-  return [drawAxis(chart, view, height), drawLoads(chart, view), names, rows, chart.hazard && drawHazard(chart.hazard, strips, view)];
+  return [
+    drawAxis(chart, view, height),
+    drawLoads(chart, view),
+    names,
+    rows,
+    chart.hazard && drawHazard(chart.hazard, strips, view),
+  ];
 }

@@ -75,7 +75,12 @@ export function sampleMenu(label, options, chosen) {
  */
 export function toggle(label, options, chosen, choose) {
   const buttons = options.map((name, index) => {
-    const input = html("input", { type: "radio", name: label, checked: index === chosen, onchange: () => choose(index) });
+    const input = html("input", {
+      type: "radio",
+      name: label,
+      checked: index === chosen,
+      onchange: () => choose(index),
+    });
     return html("label", {}, input, name);
   });
   const group = html("div", { class: "toggle", role: "radiogroup", "aria-label": label }, buttons);

@@ -53,7 +53,8 @@ type RunReport = {
 };
 
 type Occasion = { ptx_line: number; who: string; finding: number | null };
-type Move = { kind: "swizzle"; bits: number; base: number; shift: number } | { kind: "padding"; pitch: number; by: number };
+type Move =
+  { kind: "swizzle"; bits: number; base: number; shift: number } | { kind: "padding"; pitch: number; by: number };
 type BankLayout = { change: Move | null; addresses: number[]; wavefronts: number[] };
 
 type BankRequest = Occasion & {

@@ -11,17 +11,21 @@ import { counted, ownLine } from "./words.js";
  * `3,8` for `A[1, 3, 8]`, and for `Q[3, :]·K[8, :]`.
  * @param {string | null | undefined} name
  */
-function coordinates(name) {
-  const halves = [...(name ?? "").matchAll(/\[([\d:, ]+)\](?=·|$)/g)].map((match) => match[1].split(", ").filter((it) => it !== ":"));
-  return halves.flatMap((half) => half.slice(halves.length > 1 ? -1 : -2)).join(",") || "–";
+function coordinates(name, otherwise = "–") {
+  const halves = [...(name ?? "").matchAll(/\[([\d:, ]+)\](?=·|$)/g)].map((match) =>
+    match[1].split(", ").filter((it) => it !== ":"),
+  );
+  return halves.flatMap((half) => half.slice(halves.length > 1 ? -1 : -2)).join(",") || otherwise;
 }
 
 /** @type {Record<string, (cell: Cell, operand: Operand) => string>} */
 const CELL_LABELS = {
   lane: (cell) => String(cell.holder[0]),
   register: (cell, operand) => operand.name.toLowerCase() + cell.holder[1],
-  element: (cell, { name }) => coordinates(name === "D" ? cell.target : (cell.at && cell.holds) || cell.target),
-  value: ({ value }) => (Number.isFinite(Number(value)) ? String(Number(Number(value).toPrecision(2))) : (value ?? "–")),
+  element: (cell, { name }) =>
+    coordinates(name === "D" ? cell.target : (cell.at && cell.holds) || cell.target, cell.value === "0" ? "0" : "–"),
+  value: ({ value }) =>
+    Number.isFinite(Number(value)) ? String(Number(Number(value).toPrecision(2))) : (value ?? "–"),
 };
 
 /**
@@ -33,12 +37,19 @@ export function fragmentsView(launch, item) {
   const product = products[item] ?? products[0];
   if (!product) {
     if (!report.checks.includes("fragments")) return nothing("The fragments check did not run.");
-    return nothing(report.operands?.count ? "No mma can be drawn: each is an m8n8k4 of four products, or has an operand of zeros." : "The kernel executed no mma.");
+    return nothing(
+      report.operands?.count
+        ? "No mma can be drawn: each is an m8n8k4 of four products, or has an operand of zeros."
+        : "The kernel executed no mma.",
+    );
   }
-  const options = products.map(({ ptx_line, who, finding, operands }) => ({
-    group: finding === null ? ownLine(launch, ptx_line).name : "wrong fragments",
-    name: `${finding === null ? "" : "✕ "}${operands.length > 1 ? "mma" : "store"} at PTX line ${ptx_line}, ${who}`,
-  }));
+  const options = products.map(({ ptx_line, finding, operands }) => {
+    const corners = operands.slice(0, 2).map(({ cells }) => (cells[0].at ? cells[0].holds : "?"));
+    const line = launch.sources.length > 0 ? ownLine(launch, ptx_line).name : "samples";
+    const name = `${operands.length > 1 ? "mma" : "store"} at PTX line ${ptx_line}`;
+    if (finding !== null) return { group: "wrong fragments", name: `✕ ${name}` };
+    return { group: line, name: `${name}, from ${corners.join(" and ")}` };
+  });
   const [view, status, maps] = [html("div", { class: "fragments stack" }), readout(), html("div", { class: "maps" })];
   /** @type {Map<Cell, HTMLTableCellElement>} */
   const inGrids = new Map();
@@ -62,13 +73,21 @@ export function fragmentsView(launch, item) {
     const [row, column] = [Math.floor(element / operand.columns), element % operand.columns];
     markOnly(view, "lit", [inGrids.get(cell), ...(inMaps.get(cell) ?? [])]);
     markOnly(view, "factor", operand.name === "C" ? factors(product, row, column).map((own) => inGrids.get(own)) : []);
-    const where = operand.name === "B" ? `k ${column}, column ${row}` : `row ${row}, ${operand.name === "A" ? "k" : "column"} ${column}`;
-    fill(status, html("h2", {}, cell.fault && html("span", { class: "wrong-sign" }, "✕ "), `${operand.name}: ${where}`), waySteps(launch, operand, cell));
+    const where =
+      operand.name === "B"
+        ? `k ${column}, column ${row}`
+        : `row ${row}, ${operand.name === "A" ? "k" : "column"} ${column}`;
+    fill(
+      status,
+      html("h2", {}, cell.fault && html("span", { class: "wrong-sign" }, "✕ "), `${operand.name}: ${where}`),
+      waySteps(launch, operand, cell),
+    );
   };
 
   const label = (/** @type {number} */ index) => {
     for (const operand of product.operands) {
-      for (const cell of operand.cells.filter((own) => !own.fault)) inGrids.get(cell)?.replaceChildren(Object.values(CELL_LABELS)[index](cell, operand));
+      for (const cell of operand.cells.filter((own) => !own.fault))
+        inGrids.get(cell)?.replaceChildren(Object.values(CELL_LABELS)[index](cell, operand));
     }
   };
   const grids = product.operands.map((operand) => operandGrid(operand, inGrids, (cell) => point(operand, cell)));
@@ -77,10 +96,16 @@ export function fragmentsView(launch, item) {
   const labels = Object.keys(CELL_LABELS).slice(0, product.operands.length > 1 ? 4 : 3);
   fill(
     view,
-    html("div", { class: "toolbar" }, sampleMenu("Instruction", options, item), toggle("Cells show", labels, faulty ? 2 : 0, label), quote(launch, product.ptx_line)),
+    html(
+      "div",
+      { class: "toolbar" },
+      sampleMenu("Instruction", options, item),
+      toggle("Cells show", labels, faulty ? 2 : 0, label),
+      quote(launch, product.ptx_line, product.who),
+    ),
     product.finding !== null && findingCard(launch, product.finding, true),
     html("div", { class: faulty ? "panel operands faulty" : "panel operands" }, grids),
-    html("section", { class: "panel", "aria-label": "The way of a cell" }, status, maps),
+    html("section", { class: "panel whole-way", "aria-label": "The way of a cell" }, status, maps),
   );
   label(faulty ? 2 : 0);
   point(first, first.cells.find((cell) => cell.fault) ?? first.cells[0]);
@@ -93,7 +118,9 @@ export function fragmentsView(launch, item) {
  * @param {...number} lines
  */
 function factors({ operands }, ...lines) {
-  return lines.flatMap((line, side) => operands[side].cells.slice(line * operands[side].columns, (line + 1) * operands[side].columns));
+  return lines.flatMap((line, side) =>
+    operands[side].cells.slice(line * operands[side].columns, (line + 1) * operands[side].columns),
+  );
 }
 
 /**
@@ -110,14 +137,33 @@ function operandGrid(operand, elements, point) {
     cells: range(width).map((column) => {
       const cell = cells[name === "B" ? column * columns + row : row * columns + column];
       const held = coordinates(name === "D" ? cell.target : cell.holds);
-      const fault = cell.fault && [html("span", {}, held), html("b", {}, cell.fault.needs ? `→${coordinates(cell.fault.needs)}` : "✕")];
-      const element = html("td", { class: fault ? "tint wrong" : "tint", style: laneColour(cell.holder[0]), "data-lane": cell.holder[0] }, fault);
+      const fault = cell.fault && [
+        html("span", {}, held),
+        html("b", {}, cell.fault.needs ? `→${coordinates(cell.fault.needs)}` : "✕"),
+      ];
+      const element = html(
+        "td",
+        { class: fault ? "tint wrong" : "tint", style: laneColour(cell.holder[0]), "data-lane": cell.holder[0] },
+        fault,
+      );
       elements.set(cell, element);
       return { element, point: () => point(cell) };
     }),
   }));
   const wrong = cells.filter((cell) => cell.fault).length;
-  const key = wrong > 0 && html("span", { class: "wrong-sign" }, `✕ ${counted(wrong, "wrong cell")}`, cells.some((cell) => cell.fault?.needs) && (name === "D" ? ": stored in → belongs in" : ": held → needed"));
+  const key =
+    wrong > 0 &&
+    html(
+      "span",
+      { class: "wrong-sign" },
+      `✕ ${counted(wrong, "wrong cell")}`,
+      cells.some((cell) => cell.fault?.needs) && (name === "D" ? ": stored in → belongs in" : ": held → needed"),
+    );
   const caption = html("figcaption", {}, html("b", {}, name), ` ${height}×${width} ${operand.ty} `, key);
-  return html("figure", { class: `operand operand-${name.toLowerCase()}` }, caption, cellGrid(`Operand ${name}`, range(width).map(String), rows));
+  return html(
+    "figure",
+    { class: columns > 16 ? "operand long" : "operand" },
+    caption,
+    cellGrid(`Operand ${name}`, range(width).map(String), rows),
+  );
 }

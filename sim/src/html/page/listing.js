@@ -29,13 +29,21 @@ export function listing({ excerpt, isPtx, live, after, choose }) {
   const element = html("div", { class: "listing", role: "group", "aria-label": isPtx ? "PTX" : "Source" });
   /** @type {Map<number, HTMLElement>} */
   const rows = new Map();
-  const numbers = [...new Set([...Object.keys(excerpt.lines).map(Number), ...(isPtx ? [] : live)])].sort((a, b) => a - b);
+  const numbers = [...new Set([...Object.keys(excerpt.lines).map(Number), ...(isPtx ? [] : live)])].sort(
+    (a, b) => a - b,
+  );
   numbers.forEach((line, index) => {
     // The PTX has short gaps all over, where its `.loc` lines were.
     const gap = line - (numbers[index - 1] ?? 0) - 1;
     if (gap > (isPtx ? 24 : 0)) element.append(html("div", { class: "gap" }, `${counted(gap, "line")} left out`));
     const text = html("code", {}, highlighted(excerpt.lines[line] ?? "", isPtx ? PTX_TOKENS : SOURCE_TOKENS));
-    const row = html("div", { class: "line", "data-line": line }, html("span", { class: "cost" }), html("span", { class: "at" }, String(line)), text);
+    const row = html(
+      "div",
+      { class: "line", "data-line": line },
+      html("span", { class: "cost" }),
+      html("span", { class: "at" }, String(line)),
+      text,
+    );
     if (live.has(line)) {
       row.tabIndex = rows.size ? -1 : 0;
       rows.set(line, row);
@@ -73,14 +81,19 @@ export function listing({ excerpt, isPtx, live, after, choose }) {
      * @param {number} main
      */
     show(lines, main) {
-      markOnly(element, "chosen", lines.map((line) => rows.get(line)));
+      markOnly(
+        element,
+        "chosen",
+        lines.map((line) => rows.get(line)),
+      );
       const row = rows.get(main);
       if (!row) return;
       for (const other of element.querySelectorAll('.line[tabindex="0"]')) other.setAttribute("tabindex", "-1");
       row.tabIndex = 0;
       const top = row.offsetTop - element.scrollTop;
       const isInSight = top >= 0 && top + row.offsetHeight <= element.clientHeight;
-      if (!isInSight && !element.contains(document.activeElement)) element.scrollTop = row.offsetTop - element.clientHeight / 3;
+      if (!isInSight && !element.contains(document.activeElement))
+        element.scrollTop = row.offsetTop - element.clientHeight / 3;
     },
   };
 }

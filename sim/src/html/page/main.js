@@ -23,7 +23,10 @@ const VIEWS = [
 
 /** @param {RunReport} report */
 function verdictOf({ findings }) {
-  const counts = ["error", "warning"].map((severity) => ({ severity, count: findings.filter((it) => it.severity === severity).length }));
+  const counts = ["error", "warning"].map((severity) => ({
+    severity,
+    count: findings.filter((it) => it.severity === severity).length,
+  }));
   const some = counts.filter(({ count }) => count > 0);
   const severity = some[0]?.severity ?? "good";
   const sign = { error: "✕", warning: "▲" }[severity] ?? "✓";
@@ -46,8 +49,19 @@ function masthead(launch, shown) {
   const [blocks, threads] = [grid, block].map((extents) => extents.reduce((a, b) => a * b));
   const tabs = VIEWS.map((view, index) => {
     const [id, count] = [view.name.toLowerCase(), findings.filter((it) => view.kinds.includes(it.kind)).length];
-    const attributes = { id: `tab-${id}`, href: linkTo(id), "aria-current": view === shown && "page", "aria-keyshortcuts": index + 1 };
-    return html("a", attributes, html("kbd", { "aria-hidden": "true" }, String(index + 1)), view.name, count > 0 && html("span", { class: "count", title: counted(count, "finding") }, String(count)));
+    const attributes = {
+      id: `tab-${id}`,
+      href: linkTo(id),
+      "aria-current": view === shown && "page",
+      "aria-keyshortcuts": index + 1,
+    };
+    return html(
+      "a",
+      attributes,
+      html("kbd", { "aria-hidden": "true" }, String(index + 1)),
+      view.name,
+      count > 0 && html("span", { class: "count", title: counted(count, "finding") }, String(count)),
+    );
   });
   const kernels = LAUNCHES.map(({ name, report }) => ({ name: `${name.slice(0, 80)}: ${verdictOf(report).words}` }));
   const choose = (/** @type {number} */ index) => location.assign(linkTo(route().view, 0, index));
@@ -77,7 +91,8 @@ function render() {
   fill(document.body, masthead(launch, shown), main);
   document.title = `${launch.name.slice(0, 80)}: ${verdictOf(launch.report).words} · lanescope`;
   // A menu that has just been used keeps the focus, and a link hands it to the view that it leads to.
-  if (focused && focused !== document.body) (document.getElementById(focused.id) ?? main).focus({ preventScroll: true });
+  if (focused && focused !== document.body)
+    (document.getElementById(focused.id) ?? main).focus({ preventScroll: true });
   scrollTo(0, 0);
 }
 

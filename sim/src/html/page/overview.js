@@ -53,7 +53,11 @@ function figures({ timing, shared, operands, complete, warp_instructions }) {
       ),
     timing && figure("Bound by", timing.bound, busiest ? `${busiest.name} is ${percent(busiest.share)} busy` : ""),
     ideal > 0 &&
-      figure("Shared-memory wavefronts", thousands(wavefronts), wavefronts > ideal ? `${ratio(wavefronts, ideal)} the ideal` : "the ideal"),
+      figure(
+        "Shared-memory wavefronts",
+        thousands(wavefronts),
+        wavefronts > ideal ? `${ratio(wavefronts, ideal)} the ideal` : "the ideal",
+      ),
     operands && figure("mma operands checked", thousands(operands.checked), `of ${thousands(operands.count)}`),
     figure("Warp instructions", thousands(warp_instructions), complete ? "to the end" : "until the run stopped early"),
   ];
@@ -72,10 +76,19 @@ function list(title, items) {
 function computed(report) {
   const lines = report.computed.flatMap(({ tensor, elements, unwritten, formulas }) => [
     ...formulas.map((formula) => {
-      const part = formula.elements + unwritten < elements && html("small", {}, ` in ${counted(formula.elements, "element")}`);
+      const part =
+        formula.elements + unwritten < elements && html("small", {}, ` in ${counted(formula.elements, "element")}`);
       return html("p", { class: "formula" }, html("code", {}, formula.text), part);
     }),
-    ...(unwritten ? [html("p", {}, `${thousands(unwritten)} of the ${thousands(elements)} elements of ${tensor} were never written.`)] : []),
+    ...(unwritten
+      ? [
+          html(
+            "p",
+            {},
+            `${thousands(unwritten)} of the ${thousands(elements)} elements of ${tensor} were never written.`,
+          ),
+        ]
+      : []),
   ]);
   for (const { count, message } of report.operands?.unchecked ?? []) {
     lines.push(html("p", { class: "hint" }, `Not checked: ${counted(count, "operand")}: `, prose(message)));
@@ -86,7 +99,8 @@ function computed(report) {
 /** @param {RunReport} report */
 function comparisons(report) {
   const texts = (report.comparisons ?? []).map(
-    (it) => `${it.backend} on ${it.device}: ${thousands(it.differing)} of ${counted(it.compared, "element")} differ; ${it.method}`,
+    (it) =>
+      `${it.backend} on ${it.device}: ${thousands(it.differing)} of ${counted(it.compared, "element")} differ; ${it.method}`,
   );
   return list("Compared with hardware", texts);
 }
@@ -102,8 +116,14 @@ function figureTable(headings, rows) {
   /** @param {Content[]} row */
   const cells = (row) => row.map((cell, i) => html("td", { class: classes[i] }, cell));
   const body = rows.slice(0, TABLE_ROWS).map((row) => html("tr", {}, cells(row)));
-  const table = html("table", { class: "figure-table" }, html("thead", {}, html("tr", {}, head)), html("tbody", {}, body));
-  const more = rows.length > TABLE_ROWS && html("p", { class: "hint" }, `and ${counted(rows.length - TABLE_ROWS, "more line")}`);
+  const table = html(
+    "table",
+    { class: "figure-table" },
+    html("thead", {}, html("tr", {}, head)),
+    html("tbody", {}, body),
+  );
+  const more =
+    rows.length > TABLE_ROWS && html("p", { class: "hint" }, `and ${counted(rows.length - TABLE_ROWS, "more line")}`);
   return [html("div", { class: "scroller" }, table), more];
 }
 
@@ -123,18 +143,29 @@ function time(timing) {
     `${timing.microseconds.toFixed(1)} µs. ${waves} on ${counted(timing.multiprocessors, "multiprocessor")}, each with ` +
     `room for ${counted(timing.resident_blocks, "block")}, limited by ${timing.occupancy_limit}. ` +
     `${timing.registers} registers a thread.`;
-  const rows = timing.pipes.filter((pipe, i) => i === 0 || pipe.share >= 0.02).map((pipe) => [pipe.name, percent(pipe.share), bar(pipe.share)]);
+  const rows = timing.pipes
+    .filter((pipe, i) => i === 0 || pipe.share >= 0.02)
+    .map((pipe) => [pipe.name, percent(pipe.share), bar(pipe.share)]);
   return panel("What bounds the time", hint, figureTable(["pipe", "#busy", ""], rows));
 }
 
 /** @param {Launch} launch */
 function sharedTable(launch) {
   const rows = launch.report.shared_lines.map((line, index) => {
-    const [sample, cost] = [launch.requests.findIndex((request) => request.line === index), ratio(line.wavefronts, line.ideal)];
-    const link = sample < 0 ? cost : html("a", { href: linkTo("banks", sample), class: line.wavefronts > line.ideal && "costly" }, cost);
+    const [sample, cost] = [
+      launch.requests.findIndex((request) => request.line === index),
+      ratio(line.wavefronts, line.ideal),
+    ];
+    const link =
+      sample < 0
+        ? cost
+        : html("a", { href: linkTo("banks", sample), class: line.wavefronts > line.ideal && "costly" }, cost);
     return [rowName(launch, line), line.op, thousands(line.requests), thousands(line.wavefronts), link];
   });
-  return rows.length > 0 && panel("Shared memory", null, figureTable(["line", "access", "#requests", "#wavefronts", "#cost"], rows));
+  return (
+    rows.length > 0 &&
+    panel("Shared memory", null, figureTable(["line", "access", "#requests", "#wavefronts", "#cost"], rows))
+  );
 }
 
 /**
@@ -144,9 +175,15 @@ function sharedTable(launch) {
 function timeTables(launch, { stalls, uncoalesced }) {
   const all = total(stalls.map((line) => line.cycles));
   const waits = stalls.map((line) => [rowName(launch, line), percent(line.cycles / all), mainReasons(line.reasons)]);
-  const gaps = uncoalesced.map((line) => [rowName(launch, line), line.op, thousands(line.sectors), ratio(line.sectors, line.ideal)]);
+  const gaps = uncoalesced.map((line) => [
+    rowName(launch, line),
+    line.op,
+    thousands(line.sectors),
+    ratio(line.sectors, line.ideal),
+  ]);
   return [
     waits.length > 0 && panel("Stalls", null, figureTable(["line", "#share", "waiting for"], waits)),
-    gaps.length > 0 && panel("Uncoalesced global accesses", null, figureTable(["line", "access", "#sectors", "#cost"], gaps)),
+    gaps.length > 0 &&
+      panel("Uncoalesced global accesses", null, figureTable(["line", "access", "#sectors", "#cost"], gaps)),
   ];
 }

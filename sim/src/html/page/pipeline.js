@@ -19,16 +19,37 @@ export function pipelineView(launch, item) {
   const options = launch.charts.map(({ title, hazard }) => ({ name: hazard ? `✕ ${title}` : title }));
   const [status, hazard] = [readout(), chart.hazard];
   const { picture, zoom } = interactiveChart(chart, (strip, [from, to, name, line]) => {
-    const when = chart.is_timed ? `cycles ${thousands(from)} to ${thousands(to)}` : `step ${from}${to > from + 1 ? ` to ${to - 1}` : ""}`;
-    const what = strip.isCopies ? `${name} in flight` : chart.is_timed && name !== "running" ? `waits for ${name}` : name;
-    const place = line !== null && html("span", {}, lineLink(launch, line), " ", html("code", {}, ownLine(launch, line).text));
+    const when = chart.is_timed
+      ? `cycles ${thousands(from)} to ${thousands(to)}`
+      : `step ${from}${to > from + 1 ? ` to ${to - 1}` : ""}`;
+    const what = strip.isCopies
+      ? `${name} in flight`
+      : chart.is_timed && name !== "running"
+        ? `waits for ${name}`
+        : name;
+    const place =
+      line !== null && html("span", {}, lineLink(launch, line), " ", html("code", {}, ownLine(launch, line).text));
     fill(status, html("b", {}, chart.tracks[strip.track].name), html("span", {}, what), html("span", {}, when), place);
   });
-  fill(status, html("span", { class: "hint" }, "Point at a span, or use the arrow keys. Drag to move; + and −, or Ctrl and the wheel, zoom."));
+  fill(
+    status,
+    html(
+      "span",
+      { class: "hint" },
+      "Point at a span, or use the arrow keys. Drag to move; + and −, or Ctrl and the wheel, zoom.",
+    ),
+  );
 
   /** @type {(name: string, sign: string, factor: number) => HTMLElement} */
-  const button = (name, sign, factor) => html("button", { type: "button", "aria-label": name, onclick: () => zoom(factor) }, sign);
-  const buttons = html("div", { class: "control" }, button("Zoom in", "+", 0.5), button("Zoom out", "−", 2), button("Show all", "all", Infinity));
+  const button = (name, sign, factor) =>
+    html("button", { type: "button", "aria-label": name, onclick: () => zoom(factor) }, sign);
+  const buttons = html(
+    "div",
+    { class: "control" },
+    button("Zoom in", "+", 0.5),
+    button("Zoom out", "−", 2),
+    button("Show all", "all", Infinity),
+  );
   const accesses = hazard?.accesses.map((access, index) => {
     const line = quote(launch, access.ptx_line, `${chart.tracks[access.track].name}, ${access.label}`);
     line.prepend(html("span", { class: "numeral" }, String(index + 1)));
@@ -52,7 +73,16 @@ function legend(chart) {
   const kinds = SPAN_KINDS.map(([kind, , timed, ordered]) => [kind, chart.is_timed ? timed : ordered]);
   const entries = [...kinds.filter(([, name]) => name), ["flight", "copies in flight"]].map(([kind, name]) => {
     const [y, height] = kind === "flight" ? [4, 4] : [0, 12];
-    return html("li", {}, svg("svg", { width: 24, height: 12, "aria-hidden": "true" }, svg("rect", { class: `span ${kind}`, y, width: 24, height })), name);
+    return html(
+      "li",
+      {},
+      svg(
+        "svg",
+        { width: 24, height: 12, "aria-hidden": "true" },
+        svg("rect", { class: `span ${kind}`, y, width: 24, height }),
+      ),
+      name,
+    );
   });
   return html("ul", { class: "legend" }, entries);
 }
@@ -71,7 +101,13 @@ function interactiveChart(chart, describe) {
   const [drawing, cursor] = [svg("g"), svg("rect", { class: "cursor" })];
   const canvas = svg("svg", { width: "100%", height }, drawing, cursor);
   const picture = html("div", { class: "chart", tabindex: 0, role: "application", "aria-label": chart.title }, canvas);
-  let [row, column] = [Math.max(0, strips.findIndex((strip) => strip.track === chart.hazard?.accesses[0].track)), -1];
+  let [row, column] = [
+    Math.max(
+      0,
+      strips.findIndex((strip) => strip.track === chart.hazard?.accesses[0].track),
+    ),
+    -1,
+  ];
 
   const placeCursor = () => {
     const span = strips[row]?.spans[column];
@@ -103,7 +139,15 @@ function interactiveChart(chart, describe) {
 
   picture.addEventListener("keydown", (event) => {
     const factor = { "+": 0.5, "=": 0.5, "-": 2 }[event.key];
-    const [down, along] = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1], Home: [0, -Infinity], End: [0, Infinity] }[event.key] ?? [];
+    const [down, along] =
+      {
+        ArrowUp: [-1, 0],
+        ArrowDown: [1, 0],
+        ArrowLeft: [0, -1],
+        ArrowRight: [0, 1],
+        Home: [0, -Infinity],
+        End: [0, Infinity],
+      }[event.key] ?? [];
     if (event.ctrlKey || event.metaKey || event.altKey || !strips.length || (!factor && down === undefined)) return;
     event.preventDefault();
     const time = Math.max(strips[row].spans[column]?.[0] ?? 0, view.from);
@@ -114,7 +158,8 @@ function interactiveChart(chart, describe) {
     if (to <= view.from || from >= view.to) look(from - (view.to - view.from) / 2, view.to - view.from);
   });
   /** @param {MouseEvent} event */
-  const shareAt = (event) => (event.clientX - canvas.getBoundingClientRect().left - view.left) / (view.width - view.left);
+  const shareAt = (event) =>
+    (event.clientX - canvas.getBoundingClientRect().left - view.left) / (view.width - view.left);
   picture.addEventListener("pointermove", (event) => {
     const length = view.to - view.from;
     if (event.buttons & 1) return look(view.from - (event.movementX * length) / (view.width - view.left), length);

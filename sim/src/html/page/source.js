@@ -26,14 +26,19 @@ export function sourceView(launch, wanted) {
   const [status, sourcePane, fileMenu] = [readout(), html("div", { class: "pane" }), html("div")];
 
   /** @param {number[]} lines */
-  const costliest = (lines) => lines.reduce((a, b) => ((ptxCosts[shade].get(b) ?? 0) > (ptxCosts[shade].get(a) ?? 0) ? b : a), lines[0]);
+  const costliest = (lines) =>
+    lines.reduce((a, b) => ((ptxCosts[shade].get(b) ?? 0) > (ptxCosts[shade].get(a) ?? 0) ? b : a), lines[0]);
 
   /** @param {number} line */
   const chooseSource = (line) => {
     const lines = instructions.filter((own) => framesOf(launch, own).some(([at, n]) => at === file && n === line));
     source?.show([line], line);
     ptx.show(lines, costliest(lines));
-    fill(status, html("b", {}, `${fileName(launch.sources[file].path)}:${line}`), lineFacts(launch, file, line, lines.length));
+    fill(
+      status,
+      html("b", {}, `${fileName(launch.sources[file].path)}:${line}`),
+      lineFacts(launch, file, line, lines.length),
+    );
   };
 
   /** @param {number} line */
@@ -41,11 +46,18 @@ export function sourceView(launch, wanted) {
     const frames = framesOf(launch, line);
     const own = frames.findLast(([at]) => at === file) ?? frames.at(-1);
     if (own) showFile(own[0]);
-    source?.show(frames.filter(([at]) => at === file).map(([, n]) => n), own?.[1] ?? 0);
+    source?.show(
+      frames.filter(([at]) => at === file).map(([, n]) => n),
+      own?.[1] ?? 0,
+    );
     ptx.show([line], line);
     const calls = frames.map(([at, n]) => `${fileName(launch.sources[at].path)}:${n}`).reverse();
     const costs = ptxCosts.map((costs, i) => costs.get(line) && `${thousands(costs.get(line))} ${SHADES[i]}`);
-    fill(status, html("b", {}, `PTX line ${line}`), [calls.join(" → "), ...costs].map((fact) => fact && html("span", {}, fact)));
+    fill(
+      status,
+      html("b", {}, `PTX line ${line}`),
+      [calls.join(" → "), ...costs].map((fact) => fact && html("span", {}, fact)),
+    );
   };
 
   /** @param {number} index */
@@ -54,7 +66,8 @@ export function sourceView(launch, wanted) {
     file = index;
     const excerpt = launch.sources[file];
     const live = new Set(launch.chains.flat().flatMap(([at, line]) => (at === file ? [line] : [])));
-    const after = (/** @type {number} */ line) => findingsAt(launch, (place) => place.file === excerpt.path && place.line === line);
+    const after = (/** @type {number} */ line) =>
+      findingsAt(launch, (place) => place.file === excerpt.path && place.line === line);
     source = listing({ excerpt, isPtx: false, live, after, choose: chooseSource });
     source.shade(sourceCosts(launch, file, shade));
     const lack = Object.keys(excerpt.lines).length === 0 && " (its text is not in this page)";
@@ -78,7 +91,9 @@ export function sourceView(launch, wanted) {
     ptx.shade(ptxCosts[shade]);
     source?.shade(sourceCosts(launch, file, shade));
   });
-  const advice = launch.sources.length === 0 && html("p", { class: "hint" }, "To see your own source here, compile with line information (nvcc -lineinfo).");
+  const advice =
+    launch.sources.length === 0 &&
+    html("p", { class: "hint" }, "To see your own source here, compile with line information (nvcc -lineinfo).");
   const ptxPane = html("div", { class: "pane" }, html("h2", {}, launch.ptx.path), ptx.element);
 
   // Lines can be scrolled to only once they are in the document.
@@ -141,11 +156,15 @@ function sourceCosts(launch, file, shade) {
  */
 function lineFacts(launch, file, line, instructions) {
   const isHere = (/** @type {Lines} */ entry) => linesIn(launch, file, entry).has(line);
-  const [shared, stalls] = [launch.report.shared_lines.filter(isHere), launch.report.timing?.stalls.filter(isHere) ?? []];
+  const [shared, stalls] = [
+    launch.report.shared_lines.filter(isHere),
+    launch.report.timing?.stalls.filter(isHere) ?? [],
+  ];
   const [wavefronts, ideal] = [total(shared.map((it) => it.wavefronts)), total(shared.map((it) => it.ideal))];
   /** @type {Record<string, number>} */
   const reasons = {};
-  for (const [name, cycles] of stalls.flatMap((it) => Object.entries(it.reasons))) reasons[name] = (reasons[name] ?? 0) + cycles;
+  for (const [name, cycles] of stalls.flatMap((it) => Object.entries(it.reasons)))
+    reasons[name] = (reasons[name] ?? 0) + cycles;
   return [
     counted(instructions, "PTX instruction"),
     wavefronts > 0 && `${counted(wavefronts, "wavefront")} (${ratio(wavefronts, ideal)})`,

@@ -17,7 +17,8 @@ export function bankOf(address) {
  * @param {number} offset
  */
 function moved(change, offset) {
-  if (change?.kind === "swizzle") return offset ^ ((offset >> change.shift) & (((1 << change.bits) - 1) << change.base));
+  if (change?.kind === "swizzle")
+    return offset ^ ((offset >> change.shift) & (((1 << change.bits) - 1) << change.base));
   return change ? offset + Math.floor(offset / change.pitch) * change.by : offset;
 }
 
@@ -43,19 +44,35 @@ function stretch(needed, room, end) {
 export function tileGrid(request, layout, lanes, laneCell) {
   const [{ start, pitch }, unit] = [request.tile, Math.max(request.bytes, 4)];
   const offsets = lanes.map((lane) => request.layouts[0].addresses[lane] - start);
-  const rows = stretch(offsets.map((offset) => Math.floor(offset / pitch)), TILE_ROWS, Infinity);
-  const columns = stretch(offsets.map((offset) => Math.floor((offset % pitch) / unit)), unit > 4 ? TILE_COLUMNS / 2 : TILE_COLUMNS, Math.ceil(pitch / unit));
+  const rows = stretch(
+    offsets.map((offset) => Math.floor(offset / pitch)),
+    TILE_ROWS,
+    Infinity,
+  );
+  const columns = stretch(
+    offsets.map((offset) => Math.floor((offset % pitch) / unit)),
+    unit > 4 ? TILE_COLUMNS / 2 : TILE_COLUMNS,
+    Math.ceil(pitch / unit),
+  );
   const body = rows.map((row) => {
     const cells = columns.map((column) => {
       const offset = row * pitch + column * unit;
       const bank = bankOf(start + moved(layout.change, offset));
       const own = lanes.filter((_, index) => offsets[index] >= offset && offsets[index] < offset + unit);
-      const element = html("td", { class: own.length ? "tint touched" : "tint", style: bankColour(bank) }, String(bank));
+      const element = html(
+        "td",
+        { class: own.length ? "tint touched" : "tint", style: bankColour(bank) },
+        String(bank),
+      );
       return own.length ? laneCell(element, own) : { element };
     });
     return { name: String(row), cells };
   });
-  const grid = cellGrid("The tile by bank", columns.map((column, i) => (unit > 4 || i % 4 === 0 ? String(column * unit) : "")), body);
+  const grid = cellGrid(
+    "The tile by bank",
+    columns.map((column, i) => (unit > 4 || i % 4 === 0 ? String(column * unit) : "")),
+    body,
+  );
   grid.classList.add(unit > 4 ? "wide-tile" : "tile");
   return grid;
 }

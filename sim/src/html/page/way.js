@@ -23,9 +23,16 @@ export function waySteps(launch, operand, cell) {
   const { holder, shared, route, fault, load } = cell;
   const [lane, register, part] = holder;
   const bits = elementBits(operand);
-  const piece = bits === 16 ? `${part ? "high" : "low"} half` : bits < 32 ? `bits ${part * bits}-${(part + 1) * bits - 1}` : "all of it";
+  const piece =
+    bits === 16 ? `${part ? "high" : "low"} half` : bits < 32 ? `bits ${part * bits}-${(part + 1) * bits - 1}` : "";
   /** @type {(name: string, main: string, ...rest: Content[]) => Content} */
-  const step = (name, main, ...rest) => html("div", { "data-step": name }, html("dt", {}, name), html("dd", {}, html("b", {}, main), html("span", {}, rest)));
+  const step = (name, main, ...rest) =>
+    html(
+      "div",
+      { "data-step": name },
+      html("dt", {}, name),
+      html("dd", {}, html("b", {}, main), html("span", {}, rest)),
+    );
   const at = (/** @type {number | undefined} */ line) => line !== undefined && [" at ", lineLink(launch, line)];
   const isStored = operand.name === "D";
   const wrong = fault?.needs ?? (isStored ? "another place" : "another element");
@@ -33,10 +40,19 @@ export function waySteps(launch, operand, cell) {
     "dl",
     { class: "way" },
     step(isStored ? "result" : "holds", cell.holds ?? "no element of a tensor", cell.value && `= ${cell.value}`),
-    shared && step("shared", shared.name, `bank ${bankOf(shared.address)}`, shared.writer && [`, from thread ${shared.writer[1]}`, at(shared.writer[0])]),
-    route ? step("ldmatrix", `row ${route[0] % 8} of matrix ${route[0] >> 3}`, `lane ${route[0]}'s address,`, at(load)) : load !== undefined && step("comes through", launch.ptx.lines[load]?.match(/[a-z][\w.:]*(?=\s)/)?.[0] ?? "", at(load)),
+    shared &&
+      step(
+        "shared",
+        shared.name,
+        `bank ${bankOf(shared.address)}`,
+        shared.writer && [`, from thread ${shared.writer[1]}`, at(shared.writer[0])],
+      ),
+    route
+      ? step("ldmatrix", `row ${route[0] % 8} of matrix ${route[0] >> 3}`, `lane ${route[0]}'s address,`, at(load))
+      : load !== undefined &&
+          step("comes through", launch.ptx.lines[load]?.match(/[a-z][\w.:]*(?=\s)/)?.[0] ?? "", at(load)),
     step("register", `${operand.name.toLowerCase()}${register} of lane ${lane}`, piece),
-    cell.target && step(isStored ? "stored in" : "gets", cell.target),
+    cell.target && (isStored || !fault) && step(isStored ? "stored in" : "gets", cell.target),
     fault && step(isStored ? "belongs in" : "needs", wrong, fault.found_at && `which is at ${fault.found_at}`),
   );
 }
@@ -60,8 +76,14 @@ function stages(operand) {
   const parts = 32 / elementBits(operand);
   const bytes = Math.max(1, 4 / parts);
   const rowStart = (/** @type {number} */ row) => {
-    const { address, name } = cells.find((cell) => cell.shared && cell.shared.address >> 7 === row)?.shared ?? { address: 0, name: "" };
-    return name.replace(/.*0x([\da-f]+)$/, (_, hex) => `+0x${Math.max(0, Number.parseInt(hex, 16) - (address % 128)).toString(16)}`);
+    const { address, name } = cells.find((cell) => cell.shared && cell.shared.address >> 7 === row)?.shared ?? {
+      address: 0,
+      name: "",
+    };
+    return name.replace(
+      /.*0x([\da-f]+)$/,
+      (_, hex) => `+0x${Math.max(0, Number.parseInt(hex, 16) - (address % 128)).toString(16)}`,
+    );
   };
   const variable = cells.find((cell) => cell.shared)?.shared?.name.replace(/\+0x[\da-f]+$/, "");
   return [
@@ -120,8 +142,13 @@ export function wayMaps(operand, tie) {
       "svg",
       { width: left + step * columns.length + 8, height: top + height * rows.length + 2, "aria-hidden": "true" },
       svg("rect", { class: "ground", x: left, y: top, width: step * columns.length, height: height * rows.length }),
-      columns.map((column, i) => i % Math.max(every, 1) === 0 && svg("text", { x: left + step * i + 1, y: top - 3 }, stage.columnName(column))),
-      rows.map((row, i) => svg("text", { x: left - 4, y: top + height * (i + 0.5) + 3, "text-anchor": "end" }, stage.rowName(row))),
+      columns.map(
+        (column, i) =>
+          i % Math.max(every, 1) === 0 && svg("text", { x: left + step * i + 1, y: top - 3 }, stage.columnName(column)),
+      ),
+      rows.map((row, i) =>
+        svg("text", { x: left - 4, y: top + height * (i + 0.5) + 3, "text-anchor": "end" }, stage.rowName(row)),
+      ),
       placed.map(({ cell, row, column }) => {
         const [x, y] = [left + step * columns.indexOf(column), top + height * rows.indexOf(row)];
         const rect = svg("rect", { class: "tint", style: laneColour(cell.holder[0]), x, y, width: step, height });
@@ -129,6 +156,11 @@ export function wayMaps(operand, tie) {
         return rect;
       }),
     );
-    return html("figure", { class: "map" }, html("figcaption", {}, stage.title), html("div", { class: "scroller" }, picture));
+    return html(
+      "figure",
+      { class: "map" },
+      html("figcaption", {}, stage.title),
+      html("div", { class: "scroller" }, picture),
+    );
   });
 }

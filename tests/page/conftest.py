@@ -1,0 +1,93 @@
+"""Opens reports in headless Chromium. Every test fails on a console message, an exception or a request."""
+
+import json
+import os
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import Page, sync_playwright
+
+ROOT = Path(__file__).parents[2]
+LANESCOPE = Path(os.environ.get("LANESCOPE", ROOT / "target/debug/lanescope")).resolve()
+
+
+@dataclass
+class Opened:
+    page: Page
+    report: dict
+    path: Path
+
+    def view(self, name):
+        self.page.get_by_role("navigation").get_by_role("link", name=name).click()
+        self.page.locator(f"#tab-{name.lower()}[aria-current]").wait_for()
+        return self.page.locator("main")
+
+    def follow(self, link):
+        self.page.get_by_role("link", name=link).first.click()
+        self.page.locator(".overview").wait_for(state="detached")
+        return self.page.locator("main")
+
+
+def command(*arguments):
+    done = subprocess.run([LANESCOPE, *map(str, arguments)], cwd=ROOT, capture_output=True, text=True, check=False)
+    assert done.returncode in (0, 1), done.stderr
+
+
+@pytest.fixture(scope="session")
+def lanescope():
+    return command
+
+
+@pytest.fixture(scope="session")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@pytest.fixture(scope="session")
+def written(tmp_path_factory):
+    paths = {}
+
+    def write(*arguments):
+        if arguments not in paths:
+            path = tmp_path_factory.mktemp("report") / "report.html"
+            command(*arguments, "--html", path, "--json", path.with_suffix(".json"))
+            paths[arguments] = path
+        return paths[arguments]
+
+    return write
+
+
+@pytest.fixture
+def open_report(browser, written):
+    complaints, pages = [], []
+
+    def open_(*arguments, scheme="light"):
+        path = written(*arguments)
+        page = browser.new_page(viewport={"width": 1440, "height": 900}, color_scheme=scheme, offline=True)
+        pages.append(page)
+        page.set_default_timeout(15_000)
+        page.on("console", lambda message: complaints.append(message.text))
+        page.on("pageerror", lambda error: complaints.append(error.stack))
+        page.on("dialog", lambda dialog: complaints.append(dialog.message))
+        page.on("request", lambda request: request.url == path.as_uri() or complaints.append(request.url))
+        page.goto(path.as_uri())
+        return Opened(page, json.loads(path.with_suffix(".json").read_text()), path)
+
+    yield open_
+    for page in pages:
+        page.close()
+    assert not complaints
+
+
+@pytest.fixture
+def clean(open_report):
+    return open_report("run", "scenarios/examples/gemm/swizzled.toml")
+
+
+@pytest.fixture
+def conflict(open_report):
+    return open_report("run", "scenarios/examples/gemm/launch.toml")
