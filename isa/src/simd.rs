@@ -34,6 +34,31 @@ impl Avx2 {
     }
 }
 
+/// Transposes an 8×8 matrix of 16-bit elements.
+#[inline(always)]
+pub(crate) fn transpose(matrix: &mut [[u16; 8]; 8]) {
+    #[cfg(target_arch = "x86_64")]
+    {
+        use std::arch::x86_64::{__m128i, _mm_unpackhi_epi16, _mm_unpacklo_epi16};
+        let mut rows: [__m128i; 8] = bytemuck::cast(*matrix);
+        // Each round shifts the six bits of an element's index round by one.
+        for _ in 0..3 {
+            let before = rows;
+            for i in 0..4 {
+                let (a, b) = (before[i], before[i + 4]);
+                // SAFETY: every x86-64 CPU has SSE2.
+                [rows[2 * i], rows[2 * i + 1]] = unsafe { [_mm_unpacklo_epi16(a, b), _mm_unpackhi_epi16(a, b)] };
+            }
+        }
+        *matrix = bytemuck::cast(rows);
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    {
+        let swap = usize::from(cfg!(target_endian = "big"));
+        *matrix = std::array::from_fn(|row| std::array::from_fn(|column| matrix[column ^ swap][row ^ swap]));
+    }
+}
+
 /// Runs `work`, compiled for the widest vectors that this CPU has. That reaches as far as inlining does, so mark the
 /// closure and what it calls `#[inline(always)]`.
 #[inline(always)]

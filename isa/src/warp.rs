@@ -49,13 +49,14 @@ impl Shuffle {
     pub fn source(self, lane: usize, b: u32, c: u32) -> Option<usize> {
         let (lane, b, segment) = (lane as i32, b as i32 & 31, (c >> 8) as i32 & 31);
         let (first, bound) = (lane & segment, lane & segment | c as i32 & 31 & !segment);
-        let source = match self {
-            Self::Up => lane - b,
-            Self::Down => lane + b,
-            Self::Butterfly => lane ^ b,
-            Self::Index => first | b & !segment,
-        };
-        (if self == Self::Up { source >= bound } else { source <= bound }).then_some(source as usize)
+        // Without branches, a loop over the lanes becomes vector code.
+        let of = |mode: Self, source: i32| source & -i32::from(self == mode);
+        let source = of(Self::Up, lane - b)
+            | of(Self::Down, lane + b)
+            | of(Self::Butterfly, lane ^ b)
+            | of(Self::Index, first | b & !segment);
+        let beyond = of(Self::Up, 2 * (bound - source)) + source - bound;
+        (beyond <= 0).then_some(source as usize)
     }
 }
 

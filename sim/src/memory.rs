@@ -78,6 +78,12 @@ pub(crate) fn set(words: &[impl Word], offset: usize, bytes: usize, value: u32) 
     }
 }
 
+/// Four words as one number, the first lowest.
+#[inline(always)]
+pub(crate) fn joined(words: [u32; 4]) -> u128 {
+    words.iter().rfold(0, |value, &word| value << 32 | u128::from(word))
+}
+
 /// A piece of global, constant or parameter memory.
 #[derive(Debug)]
 pub(crate) struct Allocation {

@@ -1,5 +1,7 @@
 //! How checks see a run. The machine is generic over its observer, so a run without checks pays nothing for them.
 
+use std::cell::Cell;
+
 use lanescope_isa::op::Op;
 use lanescope_isa::{Exchange, Instruction, LANES, Lanes, Pc, Registers, Row, Slot, Space, Tile};
 
@@ -29,6 +31,8 @@ pub(crate) struct Touch<'a> {
     pub(crate) data: Option<Data<'a>>,
     /// For `wmma`, which takes several accesses: the first byte of the fragment that this one moves.
     pub(crate) position: usize,
+    /// All of the block's shared memory, from its [`base`](lanescope_isa::SharedLayout::base) on.
+    pub(crate) shared: &'a [Cell<u32>],
 }
 
 /// Bytes that lie together both in a register and in a lane's bytes of memory.

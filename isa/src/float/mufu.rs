@@ -42,11 +42,12 @@ impl Table {
 /// r² / 2^19 as the hardware's squarer has it, which drops the low bits of each partial product.
 #[inline(always)]
 fn square(r: i32) -> i32 {
-    let mut sum = 0;
-    for bit in 1..17 {
-        sum += (r << (31 - bit) >> 31) & (r >> (18 - bit));
+    // All of it fits 16 bits, so that a vector takes twice as many lanes.
+    let (bits, high, mut sum) = ((r >> 1) as i16, (r >> 2) as u16, 0u16);
+    for bit in 2..17 {
+        sum = sum.wrapping_add((bits << (16 - bit) >> 15) as u16 & high >> (16 - bit));
     }
-    sum >> 1
+    i32::from(sum >> 1)
 }
 
 static EX2: Table = Table::parse(include_bytes!("mufu/ex2.csv"));

@@ -3,6 +3,7 @@
 use lanescope_layout::atom::{Fragment, MatrixCopy};
 
 use crate::lanes::{LANES, Lanes, Row};
+use crate::simd::transpose;
 
 /// Where each 16-bit element of up to four 8×8 matrices goes.
 ///
@@ -54,15 +55,36 @@ impl Route {
         Lanes::below(8 * self.matrices)
     }
 
-    /// Turns the source side into the destination side.
+    /// Turns the source side into the destination side. Every route that moves anything transposes each matrix.
     #[inline(always)]
     pub fn apply(&self, rows: &mut [Row; 4]) {
-        let Some(sources) = &self.sources else { return };
-        let from: [u16; 256] = bytemuck::cast(*rows);
-        let swap = usize::from(cfg!(target_endian = "big"));
-        let to: &mut [u16; 256] = bytemuck::cast_mut(rows);
-        for (i, &source) in sources.iter().enumerate().take(64 * self.matrices) {
-            to[i ^ swap] = from[usize::from(source) ^ swap];
+        if self.transposes() {
+            for row in &mut rows[..self.matrices] {
+                transpose(bytemuck::cast_mut(row));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn applying_a_route_gives_what_its_table_says() {
+        let loads = [1, 2, 4].into_iter().flat_map(|count| [false, true].map(|trans| (count, trans)));
+        let routes = loads.flat_map(|(count, trans)| {
+            [(MatrixCopy::ldmatrix(count, trans), true), (MatrixCopy::stmatrix(count, trans), false)]
+                .map(|(atom, loads)| Route::new(&atom.unwrap(), loads, !loads))
+        });
+        for route in routes.chain([Route::transposition()]) {
+            let mut rows =
+                [0, 1, 2, 3].map(|row| Row::from_fn(|lane| (row * LANES + lane) as u32 * 0x2_0002 + 0x1_0000));
+            route.apply(&mut rows);
+            for element in 0..64 * route.matrices {
+                let moved = rows[element / 64][element / 2 % LANES] >> (element % 2 * 16) & 0xffff;
+                assert_eq!(moved as usize, route.source(element), "{route:?}");
+            }
         }
     }
 }

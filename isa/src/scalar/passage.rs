@@ -18,6 +18,8 @@ pub enum Passage {
     Select,
     /// Bits of the first rows, so many of them, move to other places: see [`Compute::byte_sources`].
     Shift(usize),
+    /// The low halves of two rows make one, the first one's below.
+    Join,
     /// Bits stay in their places, and some may be lost: see [`Compute::byte_sources`].
     Mask,
     /// Bits stay in their places, and none is lost.
@@ -63,6 +65,7 @@ impl Passage {
             Scalar::Move(Move::Copy) => Self::Copy,
             Scalar::Move(Move::Select) => Self::Select,
             Scalar::Move(Move::Permute(_)) => Self::Shift(2),
+            Scalar::Move(Move::Pack { parts: 2 }) => Self::Join,
             Scalar::Move(_) | Scalar::Convert(Convert::Extend(_)) | Scalar::Bits(Bits::Reverse, _) => Self::Shift(4),
             Scalar::Bits(Bits::And | Bits::Or | Bits::Lop3(_), _) => Self::Mask,
             Scalar::Bits(Bits::Xor, _) => Self::Flip,

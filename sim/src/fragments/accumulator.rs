@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use lanescope_isa::{Lanes, Mma, Slot};
+use lanescope_isa::{Lanes, Matrix, Mma, Slot};
 use smallvec::SmallVec;
 
 use super::Fragments;
@@ -110,18 +110,54 @@ impl Product<'_> {
 }
 
 impl Fragments<'_> {
+    /// If these registers are the D of one `mma`, each in its place: its sum, and all their marks.
+    #[inline]
+    fn whole_sum(&self, warp: u32, matrix: &Matrix, slots: &[Slot]) -> Option<(&Arc<Sum>, Marks)> {
+        let Content::Result(sum, _) = &self.origins.held(warp, slots[0]).content else { return None };
+        let (own, mut marks) = (results(self.origins.program, sum), sum.marks);
+        for (position, held) in slots.iter().map(|&slot| self.origins.held(warp, slot)).enumerate() {
+            let Content::Result(other, register) = &held.content else { return None };
+            if !Arc::ptr_eq(sum, other) || *register != position || held.marks.suspicion() > 0 {
+                return None;
+            }
+            marks = marks | held.marks;
+        }
+        ((own.ty, own.rows, own.columns) == (matrix.ty, matrix.rows, matrix.columns)).then_some((sum, marks))
+    }
+
+    /// What [`Self::accumulate`] does with nearly every `mma`: the same lines of two tensors as before, and the next k.
+    #[inline]
+    pub(super) fn continue_sum(&mut self, site: Site, mma: &Mma, slots: [&[Slot]; 3]) -> bool {
+        let continued = || {
+            let (sum, marks) = self.whole_sum(site.warp, mma.matrices()[2], slots[2])?;
+            let ([term], operands) = (&sum.terms[..], self.recent.operands(slots)) else { return None };
+            let reading = |side: usize| {
+                let (operand, frame) = (operands[side], &term.frame);
+                let is_plain = operand.marks == Marks::NONE && operand.family == frame.families[side];
+                let is_same =
+                    |it: &&Reading| it.factor.k == frame.form.factors[side].k && it.lines == frame.lines[side];
+                operand.reading.as_ref().filter(is_same).filter(|_| is_plain)
+            };
+            let (a, b) = (reading(0)?, reading(1)?);
+            let k = term.k.as_ref()?.continued(&a.k.0).filter(|_| a.ks == b.ks && !a.k.1 && term.frame.offset == 0)?;
+            let term = Term { frame: term.frame.clone(), k: Some(k), has_parts: term.has_parts };
+            let (terms, suspicions) = (SmallVec::from_buf([term]), sum.suspicions.clone());
+            Some(Sum { pc: site.pc, terms, marks: inherited(marks), suspicions, history: Vec::new() })
+        };
+        let is_ordinary = !self.survey.keeps_history && !self.wants_sample(site) && mma.sparse_group().is_none();
+        is_ordinary.then(continued).flatten().map(|sum| self.deliver(site, sum)).is_some()
+    }
+
+    fn deliver(&mut self, site: Site, sum: Sum) {
+        let sum = Arc::new(sum);
+        for (register, &slot) in site.instruction.outputs.iter().enumerate() {
+            self.origins.set(site.warp, slot, Lanes::ALL, Held::new(Content::Result(sum.clone(), register)));
+        }
+    }
+
     pub(super) fn start(&mut self, site: Site, mma: &Mma, slots: &[Slot]) -> Start {
-        let (matrix, first) = (mma.matrices()[2], self.origins.held(site.warp, slots[0]));
-        let mut registers = slots.iter().map(|&slot| self.origins.held(site.warp, slot));
-        if let Content::Result(sum, _) = &first.content
-            && let own = results(self.origins.program, sum)
-            && (own.ty, own.rows, own.columns) == (matrix.ty, matrix.rows, matrix.columns)
-            && registers.clone().enumerate().all(|(position, held)| {
-                let Content::Result(other, register) = &held.content else { return false };
-                Arc::ptr_eq(sum, other) && *register == position && held.marks.suspicion() == 0
-            })
-        {
-            let marks = registers.fold(sum.marks, |marks, held| marks | held.marks);
+        let (matrix, mut registers) = (mma.matrices()[2], slots.iter().map(|&slot| self.origins.held(site.warp, slot)));
+        if let Some((sum, marks)) = self.whole_sum(site.warp, matrix, slots) {
             return Start { sum: Some(sum.clone()), rearranged: None, marks, suspicions: sum.suspicions.clone() };
         }
         if registers.all(Held::is_nothing) {
@@ -175,7 +211,7 @@ impl Fragments<'_> {
         let mut sum = Sum {
             pc: site.pc,
             terms: SmallVec::new(),
-            marks: product.start.marks.only(Marks::ALTERED | Marks::GATHERED | Marks::BLENDED) | doubts,
+            marks: inherited(product.start.marks) | doubts,
             suspicions: suspicions(&product),
             history: Vec::new(),
         };
@@ -196,10 +232,7 @@ impl Fragments<'_> {
             sum.history =
                 vec![Arc::new(Step { pc: site.pc, warp: site.warp, number: self.mmas, operands, earlier, depth })];
         }
-        let sum = Arc::new(sum);
-        for (register, &slot) in site.instruction.outputs.iter().enumerate() {
-            self.origins.set(site.warp, slot, Lanes::ALL, Held::new(Content::Result(sum.clone(), register)));
-        }
+        self.deliver(site, sum);
     }
 
     /// Marks these lines of the results, unless the breach has an excuse.
@@ -315,6 +348,11 @@ impl Fragments<'_> {
             |axis: crate::origins::Axis| axis.extent as i64 == other.factor.extent && axis.of(line) == other.ks[0];
         self.survey.atlas.axes_in(line, moved.into()).any(is_k)
     }
+}
+
+/// The marks of C that D has too.
+fn inherited(marks: Marks) -> Marks {
+    marks.only(Marks::ALTERED | Marks::GATHERED | Marks::BLENDED)
 }
 
 /// For each result, the earliest suspicion of its row of A, its row of B and its element of C.

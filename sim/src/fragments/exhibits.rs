@@ -14,6 +14,7 @@ use super::stores::Tile;
 use super::verdicts::Breach;
 use super::{Fragments, OPERANDS, Survey};
 use crate::Finding;
+use crate::observer::Site;
 use crate::origins::{Atlas, Origin, Point, results};
 use crate::report::exhibits::{self, Cell, Exhibits, Fault, Occasion, Operand, Shared};
 use crate::report::{counted, locations};
@@ -136,12 +137,15 @@ pub(super) fn stored(
 }
 
 impl Fragments<'_> {
+    #[inline]
+    pub(super) fn wants_sample(&self, site: Site) -> bool {
+        self.survey.quota.as_ref().is_some_and(|quota| site.block <= quota.lowest.load(Relaxed))
+    }
+
     /// Keeps this `mma`, if there is room for it.
     pub(super) fn sample(&mut self, product: &Product) {
         let (survey, site, taken) = (self.survey, product.site, &self.samples.taken);
-        let Some(quota) = survey.quota.as_ref().filter(|quota| site.block <= quota.lowest.load(Relaxed)) else {
-            return;
-        };
+        let Some(quota) = survey.quota.as_ref().filter(|_| self.wants_sample(site)) else { return };
         let share = (survey.line(site.pc), product.operands.each_ref().map(|operand| operand.family));
         let has_room = self.samples.cells.get(&share).is_none_or(|&cells| cells < quota.cells_of_a_line);
         if has_room && taken.len() < MAX_SAMPLES && taken.iter().all(|(pc, _)| *pc != site.pc) {

@@ -38,15 +38,26 @@ pub(super) struct Agreement<'a> {
     pub(super) k: [Cow<'a, (Ranges, bool)>; 2],
 }
 
-/// Operands that have been read, by their first register. Most are used by several `mma`s.
+/// Operands A and B that have been read, by their first register. Most are used by several `mma`s.
 #[derive(Default)]
-pub(super) struct Recent([Option<Remembered>; 32]);
+pub(super) struct Recent(Vec<[Option<Remembered>; 2]>);
 
 struct Remembered {
     /// The address of the matrix.
     form: usize,
     registers: SmallVec<[Held; 4]>,
     operand: Arc<Operand>,
+}
+
+impl Recent {
+    /// A prime, since first registers tend to be evenly spaced.
+    const PLACES: usize = 31;
+
+    /// Those of an `mma` that has just been [read](Fragments::read).
+    pub(super) fn operands(&self, slots: [&[Slot]; 3]) -> [&Arc<Operand>; 2] {
+        let known = |side: usize| &self.0[slots[side][0].0 as usize % Self::PLACES][side];
+        [0, 1].map(|side| &known(side).as_ref().expect("the operand has been read").operand)
+    }
 }
 
 /// A's k for each slot of B.
@@ -110,7 +121,11 @@ impl Fragments<'_> {
             (0..2).for_each(|_| self.skip(site.pc, Reason::QuadPairs));
             return self.origins.clear(site.warp, outputs, lanescope_isa::Lanes::ALL);
         }
-        let operands = [0, 1].map(|side| self.operand(site.warp, mma.matrices()[side], slots[side]));
+        (0..2).for_each(|side| self.read(site.warp, side, mma.matrices()[side], slots[side]));
+        if self.continue_sum(site, mma, slots) {
+            return;
+        }
+        let operands = self.recent.operands(slots).map(Arc::clone);
         let is_zero = |side: usize| {
             let (operand, mut rows) = (&operands[side], slots[side].iter().map(|&slot| &values[slot]));
             operand.family.is_none() && operand.loss != Some(Loss::Packed) && rows.all(|row| *row == Row::ZERO)
@@ -138,17 +153,20 @@ impl Fragments<'_> {
         self.accumulate(product, operands);
     }
 
-    pub(crate) fn operand(&mut self, warp: u32, matrix: &Matrix, slots: &[Slot]) -> Arc<Operand> {
-        let (form, place) = (std::ptr::from_ref(matrix).addr(), slots[0].0 as usize % 31);
+    /// Sees to it that an operand is among the recent ones.
+    #[inline]
+    fn read(&mut self, warp: u32, side: usize, matrix: &Matrix, slots: &[Slot]) {
+        self.recent.0.resize_with(Recent::PLACES, Default::default);
+        let (form, known) =
+            (std::ptr::from_ref(matrix).addr(), &mut self.recent.0[slots[0].0 as usize % Recent::PLACES][side]);
         let registers = slots.iter().map(|&slot| self.origins.held(warp, slot));
-        if let Some(known) = self.recent.0[place].as_ref().filter(|known| known.form == form)
-            && known.registers.iter().zip(registers.clone()).all(|(known, held)| known.is(held))
-        {
-            return known.operand.clone();
+        let is_it =
+            |known: &Remembered| known.registers.iter().zip(registers.clone()).all(|(known, held)| known.is(held));
+        if !known.as_ref().is_some_and(|known| known.form == form && is_it(known)) {
+            let registers: SmallVec<_> = registers.cloned().collect();
+            let operand = Arc::new(self.origins.operand(matrix, &registers));
+            *known = Some(Remembered { form, registers, operand });
         }
-        let registers: SmallVec<_> = registers.cloned().collect();
-        let operand = Arc::new(self.origins.operand(matrix, &registers));
-        self.recent.0[place].insert(Remembered { form, registers, operand }).operand.clone()
     }
 
     pub(super) fn key(&self, product: &Product, breach: Breach) -> Key {

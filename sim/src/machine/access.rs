@@ -25,13 +25,16 @@ pub(super) use spaces;
 #[inline(always)]
 pub(super) fn read_row(region: Region, addresses: &Addresses, skip: usize, bytes: usize, lanes: Lanes, row: &mut Row) {
     with_words!(words = region.words => match bytes {
+        4 if is_contiguous(addresses, lanes) => {
+            let words = &words[(region.offset(addresses[0]) + skip) / 4..][..LANES];
+            row.0.iter_mut().zip(words).for_each(|(own, word)| *own = word.get());
+        }
         4 => each_lane(lanes, |lane| row[lane] = words[(region.offset(addresses[lane]) + skip) / 4].get()),
         _ => each_lane(lanes, |lane| row[lane] = memory::get(words, region.offset(addresses[lane]) + skip, bytes)),
     });
 }
 
-/// Writes `bytes` of the `width` bytes that each lane has. An H100 writes 128 bytes' worth of lanes at a time, and of
-/// those that write the same bytes the lowest wins.
+/// Writes `bytes` of the `width` bytes that each lane has.
 #[inline(always)]
 pub(super) fn write_row(
     region: Region,
@@ -42,17 +45,53 @@ pub(super) fn write_row(
     lanes: Lanes,
     row: &Row,
 ) {
-    let last = 128 / width.max(4) - 1;
-    let order = (0..LANES).map(|i| (i ^ last) % LANES).filter(|&lane| lanes.has(lane));
     with_words!(words = region.words => match bytes {
-        4 => order.for_each(|lane| words[(region.offset(addresses[lane]) + skip) / 4].set(row[lane])),
-        _ => order.for_each(|lane| memory::set(words, region.offset(addresses[lane]) + skip, bytes, row[lane])),
+        4 if is_contiguous(addresses, lanes) => {
+            let words = &words[(region.offset(addresses[0]) + skip) / 4..][..LANES];
+            words.iter().zip(row.0).for_each(|(word, value)| word.set(value));
+        }
+        4 => each_writer(lanes, width, |lane| words[(region.offset(addresses[lane]) + skip) / 4].set(row[lane])),
+        _ => each_writer(lanes, width, |lane| memory::set(words, region.offset(addresses[lane]) + skip, bytes, row[lane])),
     });
 }
 
+/// Reads 16 bytes for each lane.
 #[inline(always)]
-fn each_lane(lanes: Lanes, work: impl FnMut(usize)) {
-    if lanes == Lanes::ALL { (0..LANES).for_each(work) } else { lanes.iter().for_each(work) }
+pub(super) fn read_quads(region: Region, addresses: &Addresses, lanes: Lanes, quads: &mut [[u32; 4]; LANES]) {
+    with_words!(words = region.words => each_lane(lanes, #[inline(always)] |lane| {
+        let [a, b, c, d] = &words.as_chunks().0[region.offset(addresses[lane]) / 16];
+        quads[lane] = [a.get(), b.get(), c.get(), d.get()];
+    }));
+}
+
+/// Whether all lanes take part, each a word after the one before.
+#[inline(always)]
+fn is_contiguous(addresses: &Addresses, lanes: Lanes) -> bool {
+    let gaps =
+        || (0..).zip(addresses).fold(0, |gaps, (lane, address)| gaps | address ^ addresses[0].wrapping_add(4 * lane));
+    lanes == Lanes::ALL && addresses[1] == addresses[0].wrapping_add(4) && gaps() == 0
+}
+
+/// An H100 writes 128 bytes' worth of lanes at a time, and of those that write the same bytes the lowest wins.
+#[inline(always)]
+fn each_writer(lanes: Lanes, width: usize, mut work: impl FnMut(usize)) {
+    let last = (128 >> width.max(4).ilog2()) - 1;
+    for lane in (0..LANES).map(|i| (i ^ last) % LANES) {
+        if lanes.has(lane) {
+            work(lane);
+        }
+    }
+}
+
+#[inline(always)]
+fn each_lane(lanes: Lanes, mut work: impl FnMut(usize)) {
+    if lanes == Lanes::ALL {
+        for lane in 0..LANES {
+            work(lane);
+        }
+    } else {
+        lanes.iter().for_each(work);
+    }
 }
 
 impl<O: Observer> Running<'_, O> {
@@ -112,7 +151,11 @@ impl<O: Observer> Running<'_, O> {
         let part = |value: u128, &slot: &Slot, lane| {
             value << (8 * bytes) | u128::from(registers[slot][lane] & u32::MAX >> (32 - 8 * bytes))
         };
-        let data = |lane| inputs[2..].iter().rfold(0, |value, slot| part(value, slot, lane));
+        let data = |lane| match &inputs[2..] {
+            [only] => part(0, only, lane),
+            slots if bytes == 4 => registers.element(slots, lane),
+            slots => slots.iter().rfold(0, |value, slot| part(value, slot, lane)),
+        };
         let want = Want::storing(access.address.space, access.bytes.into(), &data);
         let result = vectorized(
             #[inline(always)]
@@ -184,8 +227,8 @@ impl<O: Observer> Running<'_, O> {
             #[inline(always)]
             || {
                 let (to, from) = (addresses(registers, inputs, copy.to), addresses(registers, &inputs[2..], copy.from));
-                let (sizes, mut data) = (&registers[inputs[4]], [Row::ZERO; 4]);
-                let (data, want) = (&mut data[..bytes / 4], Want::reading(Space::Global, bytes));
+                let (sizes, mut data, want) =
+                    (&registers[inputs[4]], [[0; 4]; LANES], Want::reading(Space::Global, bytes));
                 let whole = active & Lanes::such_that(|lane| sizes[lane] as usize >= bytes);
                 spaces.each(
                     site,
@@ -194,20 +237,24 @@ impl<O: Observer> Running<'_, O> {
                     whole,
                     observer,
                     #[inline(always)]
-                    |region, lanes| {
-                        data.iter_mut().enumerate().for_each(|(i, row)| read_row(region, &from, 4 * i, 4, lanes, row));
+                    |region, lanes| match bytes {
+                        16 => read_quads(region, &from, lanes, &mut data),
+                        _ => with_words!(words = region.words => for lane in lanes.iter() {
+                            let words = &words[region.offset(from[lane]) / 4..][..bytes / 4];
+                            data[lane].iter_mut().zip(words).for_each(|(own, word)| *own = word.get());
+                        }),
                     },
                 )?;
                 // A lane that reads nothing may have any source address.
                 for lane in (active & !whole).iter().filter(|&lane| sizes[lane] > 0) {
                     let want = Want { bytes: sizes[lane] as usize, ..want };
                     let region = spaces.one(site, want, from[lane], lane)?;
-                    observer.access(site, &want.touch(region.space, Lanes::only(lane), &from));
+                    observer.access(site, &spaces.touch(want, region.space, Lanes::only(lane), &from));
                     for i in 0..sizes[lane] as usize {
-                        data[i / 4][lane] |= (region.get(from[lane] + i as u64, 1) as u32) << (8 * (i % 4));
+                        data[lane][i / 4] |= (region.get(from[lane] + i as u64, 1) as u32) << (8 * (i % 4));
                     }
                 }
-                let copied = |lane| data.iter().rfold(0, |value, row| value << 32 | u128::from(row[lane]));
+                let copied = |lane: usize| memory::joined(data[lane]);
                 spaces.each(
                     site,
                     Want::storing(Space::Shared, bytes, &copied),
@@ -216,9 +263,13 @@ impl<O: Observer> Running<'_, O> {
                     observer,
                     #[inline(always)]
                     |region, lanes| {
-                        data.iter()
-                            .enumerate()
-                            .for_each(|(i, row)| write_row(region, &to, 4 * i, bytes, 4, lanes, row));
+                        with_words!(words = region.words => each_writer(lanes, bytes, #[inline(always)] |lane| {
+                            let first = region.offset(to[lane]) / 4;
+                            match bytes {
+                                16 => (0..4).for_each(|i| words.as_chunks::<4>().0[first / 4][i].set(data[lane][i])),
+                                _ => (0..bytes / 4).for_each(|i| words[first + i].set(data[lane][i])),
+                            }
+                        }));
                     },
                 )
             },

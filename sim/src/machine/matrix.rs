@@ -3,11 +3,11 @@
 use lanescope_isa::op::Address;
 use lanescope_isa::{Instruction, Lanes, Route, Row, Space, Tile, vectorized};
 
-use super::access::{read_row, spaces, write_row};
+use super::access::{read_quads, read_row, spaces, write_row};
 use super::fault::Step;
 use super::regions::{Want, addresses, with_words};
 use super::warp::Running;
-use crate::memory::Word;
+use crate::memory::{self, Word};
 use crate::observer::{Observer, Site};
 
 /// The 16 bytes of each address lane, one after the other.
@@ -29,12 +29,7 @@ impl<O: Observer> Running<'_, O> {
                     route.address_lanes(),
                     &mut self.commons.observer,
                     #[inline(always)]
-                    |region, lanes| {
-                        with_words!(words = region.words => for lane in lanes.iter() {
-                            let row = &words.as_chunks::<4>().0[region.offset(addresses[lane]) / 16];
-                            matrix_rows(&mut rows)[lane] = row.each_ref().map(Word::get);
-                        });
-                    },
+                    |region, lanes| read_quads(region, &addresses, lanes, matrix_rows(&mut rows)),
                 )?;
                 route.apply(&mut rows);
                 outputs.iter().zip(&rows).for_each(|(&slot, row)| self.warp.registers[slot] = *row);
@@ -48,7 +43,7 @@ impl<O: Observer> Running<'_, O> {
         rows.iter_mut().zip(&inputs[2..]).for_each(|(row, &slot)| *row = self.warp.registers[slot]);
         route.apply(&mut rows);
         let rows = *matrix_rows(&mut rows);
-        let data = |lane: usize| rows[lane].iter().rfold(0, |value, &word| value << 32 | u128::from(word));
+        let data = |lane: usize| memory::joined(rows[lane]);
         let (addresses, want) =
             (addresses(&self.warp.registers, inputs, address), Want::storing(address.space, 16, &data).in_shared());
         spaces!(self).each(

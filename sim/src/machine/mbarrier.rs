@@ -67,7 +67,8 @@ impl<O: Observer> Running<'_, O> {
         let (addresses, want) =
             (addresses(&self.warp.registers, inputs, address), Want::writing(address.space, 8).in_shared());
         for lane in active.iter() {
-            let (region, registers) = (spaces!(self).one(site, want, addresses[lane], lane)?, &mut self.warp.registers);
+            let spaces = spaces!(self);
+            let (region, registers) = (spaces.one(site, want, addresses[lane], lane)?, &mut self.warp.registers);
             let operand = registers.element(&inputs[2..], lane) as u64;
             let before = Object::from_bits(region.get(addresses[lane], 8) as u64);
             let (object, result) = before.apply(operation, operand).map_err(|why| {
@@ -75,8 +76,8 @@ impl<O: Observer> Running<'_, O> {
                 Fault::new(Kind::DivergentSync, why).by(Lanes::only(lane)).note(note)
             })?;
             let (bits, is_test) = (|_| object.to_bits().into(), matches!(operation, Mbarrier::Test { .. }));
-            let touch =
-                Want { writes: !is_test, data: Some(&bits), ..want }.touch(region.space, Lanes::only(lane), &addresses);
+            let want = Want { writes: !is_test, data: Some(&bits), ..want };
+            let touch = spaces.touch(want, region.space, Lanes::only(lane), &addresses);
             self.commons.observer.mbarrier(
                 site,
                 &touch,

@@ -100,11 +100,6 @@ impl<'a> Want<'a> {
         Self { data: Some(data), ..Self::writing(space, bytes) }
     }
 
-    pub(super) fn touch(self, space: Space, lanes: Lanes, addresses: &'a Addresses) -> Touch<'a> {
-        let Self { bytes, writes, data, position, .. } = self;
-        Touch { space, lanes, addresses, bytes, writes, data, position }
-    }
-
     pub(super) fn in_shared(self) -> Self {
         Self { only_shared: true, ..self }
     }
@@ -141,6 +136,18 @@ impl<'a> Spaces<'a> {
         })
     }
 
+    #[inline(always)]
+    pub(super) fn touch<'b>(
+        &'b self,
+        want: Want<'b>,
+        space: Space,
+        lanes: Lanes,
+        addresses: &'b Addresses,
+    ) -> Touch<'b> {
+        let Want { bytes, writes, data, position, .. } = want;
+        Touch { space, lanes, addresses, bytes, writes, data, position, shared: self.shared }
+    }
+
     /// Tells the observer of each region that the lanes touch, and calls `visit` with it and the lanes that touch it.
     /// Mostly there is just one.
     #[inline(always)]
@@ -163,7 +170,7 @@ impl<'a> Spaces<'a> {
             );
             match region {
                 Some(region) if inside.has(lane) => {
-                    observer.access(site, &want.touch(region.space, inside, addresses));
+                    observer.access(site, &self.touch(want, region.space, inside, addresses));
                     visit(region, inside);
                 }
                 _ => return Err(self.fault(site, want, addresses, lane, rest)),
@@ -196,7 +203,12 @@ pub(super) fn fits(region: &Region, want: Want, address: u64) -> bool {
 
 #[inline(always)]
 fn fitting(region: &Region, want: Want, addresses: &Addresses) -> Lanes {
-    match addresses.iter().fold(true, |all, &address| all & fits(region, want, address)) {
+    // Offsets and the room left after them are all far below 2^63, unless an address lies outside.
+    let (last, mut outside, mut bits) = (region.bytes.wrapping_sub(want.bytes as u64), 0, 0);
+    for offset in addresses.iter().map(|address| address.wrapping_sub(region.address)) {
+        (outside, bits) = (outside | last.wrapping_sub(offset), bits | offset);
+    }
+    match (outside | bits) >> 63 == 0 && (bits | region.address) & (want.align as u64 - 1) == 0 {
         true => Lanes::ALL,
         false => Lanes::such_that(|lane| fits(region, want, addresses[lane])),
     }

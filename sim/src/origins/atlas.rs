@@ -40,6 +40,8 @@ pub(crate) struct Chart<'a> {
     pub(crate) tensor: &'a Tensor,
     pub(crate) axes: Vec<Axis>,
     pub(crate) elements: u64,
+    /// Whether an element's index is its coordinates already, as it is with extents that are powers of two.
+    is_binary: bool,
 }
 
 pub(crate) struct Atlas<'a> {
@@ -55,7 +57,9 @@ impl<'a> Chart<'a> {
             axes.insert(0, Axis { shift, extent, mask: ((1 << bits) - 1) << shift });
             (shift, elements) = (Some(shift + bits).filter(|&end| end <= DETAIL_BITS)?, elements * extent);
         }
-        (elements > 0 && matches!(tensor.element_bytes, 1 | 2 | 4 | 8)).then_some(Self { tensor, axes, elements })
+        let is_binary = axes.iter().skip(1).all(|axis| axis.extent.is_power_of_two());
+        let is_usable = elements > 0 && matches!(tensor.element_bytes, 1 | 2 | 4 | 8);
+        is_usable.then_some(Self { tensor, axes, elements, is_binary })
     }
 
     pub(crate) fn element_bytes(&self) -> usize {
@@ -77,7 +81,7 @@ impl<'a> Chart<'a> {
 
     #[inline]
     pub(crate) fn coordinates(&self, mut index: u64) -> u64 {
-        let Some((outermost, inner)) = self.axes.split_first() else { return 0 };
+        let Some((outermost, inner)) = self.axes.split_first().filter(|_| !self.is_binary) else { return index };
         let inner = inner.iter().rev().fold(0, |packed, axis| {
             let coordinate = index % axis.extent;
             index /= axis.extent;
@@ -112,8 +116,8 @@ impl<'a> Atlas<'a> {
     }
 
     /// The element at an address, if that many bytes from there on are whole elements of one row.
-    #[inline]
-    pub(super) fn run_at(&self, address: u64, bytes: usize) -> Option<Origin> {
+    #[inline(always)]
+    pub(crate) fn run_at(&self, address: u64, bytes: usize) -> Option<Origin> {
         let (tensor, index) = self.find(address)?;
         let (first, Tensor { address: start, element_bytes, .. }) =
             (self.element(tensor, index), self.charts[tensor].tensor);

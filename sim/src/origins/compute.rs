@@ -1,12 +1,13 @@
 //! How origins pass through computations and shuffles.
 
+use std::sync::Arc;
+
 use lanescope_isa::{
     ByteSource, Compute, Exchange, Instruction, LANES, Lanes, Mix, Passage, Registers, Row, Slot, Type,
 };
 use smallvec::SmallVec;
 
 use super::held::NO_BYTES;
-
 use super::{Bytes, Cells, Content, Held, Loss, Marks, Origin, Origins, Place, Via, results};
 use crate::observer::{Meeting, Site};
 
@@ -45,6 +46,7 @@ impl Origins<'_> {
         let (Instruction { inputs, outputs, .. }, warp) = (site.instruction, site.warp);
         let held = |row: usize| inputs.get(row).map(|&slot| self.held(warp, slot).clone()).unwrap_or_default();
         let results: SmallVec<[Held; 4]> = match compute.passage {
+            Passage::Copy if outputs.len() == 1 => return self.set(warp, outputs[0], active, held(0)),
             Passage::Copy => (0..outputs.len()).map(held).collect(),
             Passage::Select => {
                 let (rows, first) = (outputs.len(), values[inputs[inputs.len() - 1]].truth());
@@ -60,9 +62,16 @@ impl Origins<'_> {
             }
             Passage::Numbers(_, Type::Pred, _) => return self.clear(warp, outputs, active),
             Passage::Numbers(from, to, mix) => {
-                let result = self.uniform(site, from, to, mix).unwrap_or_else(|| self.arithmetic(site, from, to, mix));
-                outputs.iter().map(|_| result.clone()).collect()
+                let quick = self.narrowed(site, from, to).or_else(|| self.uniform(site, from, to, mix));
+                let result = quick.unwrap_or_else(|| self.arithmetic(site, from, to, mix));
+                let Some((&first, others)) = outputs.split_first() else { return };
+                others.iter().for_each(|&slot| self.set(warp, slot, active, result.clone()));
+                return self.set(warp, first, active, result);
             }
+            Passage::Join => match self.joined(site) {
+                Some(result) => [result].into_iter().collect(),
+                None => self.bitwise(site, compute, inputs, values),
+            },
             Passage::Pack(ty) => [self.pack(site, ty)].into_iter().collect(),
             Passage::Shift(rows) => self.bitwise(site, compute, &inputs[..rows.min(inputs.len())], values),
             Passage::Mask | Passage::Flip => self.bitwise(site, compute, &inputs[..inputs.len().min(4)], values),
@@ -70,18 +79,55 @@ impl Origins<'_> {
         outputs.iter().zip(results).for_each(|(&slot, held)| self.set(warp, slot, active, held));
     }
 
+    /// One or two whole registers of one D, converted to 16 bits.
+    #[inline]
+    fn narrowed(&self, site: Site, from: Type, to: Type) -> Option<Held> {
+        let result = |slot: Slot| match self.held(site.warp, slot) {
+            Held { content: Content::Result(sum, register), marks } if results(self.program, sum).ty == from => {
+                Some((sum, *register as u8, *marks))
+            }
+            _ => None,
+        };
+        let (low, high) = match (from, to, &site.instruction.inputs[..]) {
+            (Type::F32, Type::F16 | Type::Bf16, &[only]) => (result(only)?, None),
+            // `cvt` to a pair takes the upper number first.
+            (Type::F32, Type::F16x2 | Type::Bf16x2, &[high, low]) => (result(low)?, Some(result(high)?)),
+            _ => return None,
+        };
+        let content = || Content::Narrow(low.0.clone(), (low.1, high.map(|high| high.1)), high.map(|_| site.pc));
+        high.is_none_or(|high| Arc::ptr_eq(low.0, high.0) && low.2 == high.2)
+            .then(|| Held { content: content(), marks: low.2 })
+    }
+
+    /// Two of those that have only a low half, side by side.
+    fn joined(&self, site: Site) -> Option<Held> {
+        let [low, high] = [0, 1].map(|i| self.held(site.warp, site.instruction.inputs[i]));
+        match (&low.content, &high.content) {
+            (Content::Narrow(sum, (own, None), _), Content::Narrow(same, (other, None), _))
+                if Arc::ptr_eq(sum, same) && low.marks == high.marks =>
+            {
+                Some(Held { content: Content::Narrow(sum.clone(), (*own, Some(*other)), None), marks: low.marks })
+            }
+            _ => None,
+        }
+    }
+
     /// The result of arithmetic on whole registers of results and of losses, which does in all lanes what it does in
     /// the first. Likewise for one register of numbers and constants.
     fn uniform(&mut self, site: Site, from: Type, to: Type, mix: Mix) -> Option<Held> {
         let width =
             Some(width_of(from)).filter(|&width| from.bits() == 32 && to.bits() == 32 && width_of(to) == width)?;
-        let inputs = site.instruction.inputs.iter().map(|&slot| self.index(site.warp, slot));
-        let inputs: SmallVec<[usize; 4]> = inputs.filter(|&index| !self.registers[index].is_nothing()).collect();
+        let (mut indices, mut count) = ([0; 4], 0);
+        for &slot in site.instruction.inputs.iter().filter(|&&slot| !self.held(site.warp, slot).is_nothing()) {
+            (*indices.get_mut(count)?, count) = (self.index(site.warp, slot), count + 1);
+        }
+        let inputs = &indices[..count];
         let fits = |held: &Held| match &held.content {
             Content::Result(sum, _) => {
                 width_of(results(self.program, sum).ty) == width && (inputs.len() == 1 || sum.suspicions.is_none())
             }
             Content::Cells(cells) => cells.width == width && inputs.len() == 1,
+            Content::Narrow(_, (_, high), _) => width == 2 && high.is_some() && inputs.len() == 1,
             content => matches!(content, Content::Lost(_)),
         };
         if !inputs.iter().all(|&index| fits(&self.registers[index])) {
@@ -91,7 +137,7 @@ impl Origins<'_> {
             return Some(Held { marks: self.registers[only].marks | marks_of(mix), ..self.registers[only].clone() });
         }
         let (mut result, mut register) = (Origin::NONE, 0);
-        for index in inputs {
+        for &index in inputs {
             let (first, own) = self.registers[index].first(self.program, &mut self.sums);
             let combined = self.combine(result, first, mix);
             // Two results that are the same in the first lane need not be so in the others.
@@ -128,6 +174,7 @@ impl Origins<'_> {
         let is_source = |held: &&Held| match &held.content {
             Content::Runs(runs, _) => Some(runs.firsts[0].family()) == family(result),
             Content::Cells(cells) => cells.via.is_some() && family(&cells.bytes) == family(result),
+            Content::Narrow(sum, _, packer) => packer.is_some() && Some(sum.family()) == family(result),
             _ => false,
         };
         let via = slots.iter().map(|&slot| self.held(warp, slot)).find(is_source)?.via()?;
@@ -159,7 +206,7 @@ impl Origins<'_> {
             }
         }
         let width = if to.is_packed() { to_width } else { filled };
-        let packed = (to.is_packed() && !from.is_packed()).then_some(Via { pc: site.pc, register: None, shared: None });
+        let packed = (to.is_packed() && !from.is_packed()).then_some(Via::packed(site.pc));
         Held::of(Cells { width, ..Cells::new(bytes, self.inherited(site.warp, inputs, &bytes).or(packed)) })
     }
 
@@ -192,7 +239,7 @@ impl Origins<'_> {
                     }
                     ByteSource::Bits => {
                         let (first, step, within) = match compute.passage {
-                            Passage::Shift(_) => (0, 1, 0..4),
+                            Passage::Shift(_) | Passage::Join => (0, 1, 0..4),
                             _ => (output, outputs.len(), byte..byte + 1),
                         };
                         let givers = rows.iter().skip(first).step_by(step).flat_map(|row| &row[lane][within.clone()]);

@@ -28,6 +28,9 @@ pub(crate) enum Content {
     Lost(Origin),
     /// Which register of D.
     Result(Arc<Sum>, usize),
+    /// Registers of an f32 D, converted to 16 bits: one in the low half, and perhaps one in the high. If one
+    /// instruction has converted both, that.
+    Narrow(Arc<Sum>, (u8, Option<u8>), Option<Pc>),
     /// Which output of an `ldmatrix`.
     Runs(Arc<Runs>, usize),
     Cells(Arc<Cells>),
@@ -65,6 +68,10 @@ pub(crate) struct Via {
 }
 
 impl Via {
+    pub(super) fn packed(pc: Pc) -> Self {
+        Self { pc, register: None, shared: None }
+    }
+
     pub(crate) fn output(mut self, register: usize) -> Self {
         self.register = Some(register);
         self
@@ -126,6 +133,7 @@ impl Held {
     pub(crate) fn via(&self) -> Option<Via> {
         match &self.content {
             Content::Runs(runs, register) => Some(runs.via.output(*register)),
+            Content::Narrow(_, _, packer) => packer.map(Via::packed),
             _ => self.cells()?.via,
         }
     }
@@ -138,6 +146,7 @@ impl Held {
                 (Content::Nothing, Content::Nothing) => true,
                 (Content::Lost(a), Content::Lost(b)) => a == b,
                 (Content::Result(a, i), Content::Result(b, j)) => Arc::ptr_eq(a, b) && i == j,
+                (Content::Narrow(a, i, p), Content::Narrow(b, j, q)) => Arc::ptr_eq(a, b) && (i, p) == (j, q),
                 (Content::Runs(a, i), Content::Runs(b, j)) => Arc::ptr_eq(a, b) && i == j,
                 (Content::Cells(a), Content::Cells(b)) => Arc::ptr_eq(a, b),
                 _ => false,
@@ -179,23 +188,30 @@ impl Held {
                 bytemuck::cast(std::array::from_fn::<_, { 2 * LANES }, _>(half))
             }
             Content::Result(sum, register) => {
-                let (matrix, number, family) = (results(program, sum), sums.number(sum), sum.family());
-                let (width, shift) = (matrix.ty.bits() as usize / 8, matrix.columns.ilog2());
-                let (mut bytes, marks) = (NO_BYTES, self.marks | sum.marks);
-                let corner = Origin::result(family, number, 0, 0).marked(marks);
-                for (lane, word) in bytes.iter_mut().enumerate() {
-                    let origin = |byte: usize| {
-                        let element = matrix.element(lane, (4 * register + byte) >> width.ilog2());
-                        let origin = corner.at(element >> shift, element & (matrix.columns - 1));
-                        sum.suspicions.as_ref().map_or(origin, |all| origin.marked(Marks::suspected(all[element])))
-                    };
-                    let low = origin(0);
-                    let high = if width == 2 { origin(2) } else { low };
-                    *word = [low, low, high, high];
-                }
-                bytes
+                let each = 32 / results(program, sum).ty.bits() as usize;
+                self.results(program, sums, sum, [Some(each * register), Some(each * register + each - 1)])
+            }
+            Content::Narrow(sum, (low, high), _) => {
+                self.results(program, sums, sum, [Some(*low), *high].map(|register| register.map(usize::from)))
             }
         }
+    }
+
+    /// A register whose halves have the origins of these values of D.
+    fn results(&self, program: &Program, sums: &mut Sums, sum: &Arc<Sum>, values: [Option<usize>; 2]) -> Bytes {
+        let (matrix, mut bytes) = (results(program, sum), NO_BYTES);
+        let corner = Origin::result(sum.family(), sums.number(sum), 0, 0).marked(self.marks | sum.marks);
+        let shift = matrix.columns.ilog2();
+        for (lane, word) in bytes.iter_mut().enumerate() {
+            let origin = |value: usize| {
+                let element = matrix.element(lane, value);
+                let origin = corner.at(element >> shift, element & (matrix.columns - 1));
+                sum.suspicions.as_ref().map_or(origin, |all| origin.marked(Marks::suspected(all[element])))
+            };
+            let (low, high) = (values[0].map_or(Origin::NONE, origin), values[1].map_or(Origin::NONE, origin));
+            *word = [low, low, high, high];
+        }
+        bytes
     }
 }
 

@@ -10,7 +10,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use lanescope_isa::{Matrix, Pc};
+use lanescope_isa::{LANES, Matrix, Pc};
 use smallvec::SmallVec;
 
 use super::shared::RUN_BYTES;
@@ -35,10 +35,8 @@ pub(crate) struct Grid {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Operand {
-    /// If it was read from runs, it is only made when it is asked for.
+    /// If it was read from runs, it is only made when it is asked for, from the reading.
     grid: OnceLock<Grid>,
-    /// Its first column and its first row, which are all there is to it then.
-    edges: [Vec<Point>; 2],
     /// Of its points.
     pub(crate) family: Option<usize>,
     pub(crate) marks: Marks,
@@ -61,7 +59,7 @@ pub(crate) struct Reading {
     pub(crate) spread: u64,
     pub(crate) key: Origin,
     /// For each slot.
-    pub(crate) ks: Vec<i64>,
+    pub(crate) ks: SmallVec<[i64; 16]>,
     /// All of them, and whether one comes twice.
     pub(crate) k: (Ranges, bool),
     /// Whether k runs along one axis.
@@ -107,18 +105,19 @@ impl Operand {
     pub(crate) fn with(&self, grid: Grid, atlas: &Atlas, k: Point) -> Self {
         let reading = self.read(atlas, &grid.survey(atlas), k);
         let (sum, suspicions) = (self.sum.clone(), self.suspicions.clone());
-        Self { grid: grid.into(), edges: Default::default(), reading, sum, suspicions, ..*self }
+        Self { grid: grid.into(), reading, sum, suspicions, ..*self }
     }
 
     pub(crate) fn without_reading(&self) -> Self {
-        Self { reading: None, ..self.clone() }
+        Self { grid: self.grid().clone().into(), reading: None, ..self.clone() }
     }
 
     pub(crate) fn grid(&self) -> &Grid {
         self.grid.get_or_init(|| {
-            let [heads, tops] = &self.edges;
-            let points = heads.iter().flat_map(|head| tops.iter().map(move |top| head ^ top ^ heads[0]));
-            Grid { columns: tops.len(), points: points.collect() }
+            let Some(Reading { lines: Some(lines), ks, factor, .. }) = &self.reading else { return Grid::default() };
+            let shift = factor.k.trailing_zeros();
+            let points = lines.iter().flat_map(|line| ks.iter().map(move |&k| (line.0 | (k as u64) << shift).into()));
+            Grid { columns: ks.len(), points: points.collect() }
         })
     }
 
@@ -140,7 +139,7 @@ impl Operand {
         }
         let axes: SmallVec<[_; 2]> = atlas.axes_in(example, k).collect();
         let index = |point| axes.iter().fold(0, |index, axis| index * axis.extent as i64 + axis.of(point));
-        let ks: Vec<_> = tops.iter().map(|&top| if top == 0 { ABSENT } else { index(top) }).collect();
+        let ks: SmallVec<_> = tops.iter().map(|&top| if top == 0 { ABSENT } else { index(top) }).collect();
         let source = match &self.sum {
             Some(sum) => {
                 Source::Product(Arc::new((sum.frame().form.clone(), sum.frame().offset, sum.terms[0].k.clone())))
@@ -168,7 +167,10 @@ impl Operand {
 impl Origins<'_> {
     /// What these registers are as that matrix.
     pub(crate) fn operand(&mut self, matrix: &Matrix, registers: &[Held]) -> Operand {
-        let load = registers.iter().find_map(Held::via).map(|via| via.pc);
+        let load = registers.iter().find_map(|held| match &held.content {
+            Content::Runs(runs, _) => Some(runs.via.pc),
+            _ => held.via().map(|via| via.pc),
+        });
         let quick = self.operand_of_runs(matrix, registers);
         let mut slow = || {
             let rows: Vec<Bytes> = registers.iter().map(|held| held.bytes(self.program, &mut self.sums)).collect();
@@ -188,26 +190,47 @@ impl Origins<'_> {
         if 8 << first.shift != matrix.ty.bits() || first.is_transposed && length != 8 {
             return None;
         }
-        // A run lies along a row of the operand, or if it was transposed down a column.
-        let [height, width] = if first.is_transposed { [length, 1] } else { [1, length] };
-        let mut grid = Grid { columns: matrix.columns / width, points: vec![0; matrix.holders.len() / length] };
+        // A run lies along a row of the operand, or if it was transposed down a column. So there is one for each
+        // place `across` the runs and each `piece` of their way.
+        let (across, pieces) = match first.is_transposed {
+            true => (matrix.columns, matrix.rows / length),
+            false => (matrix.rows, matrix.columns / length),
+        };
+        let mut starts = [0; 2 * LANES];
+        let starts = starts.get_mut(..across * pieces)?;
         for (held, &(row, column)) in registers.iter().zip(matrix.corners.as_ref()?) {
             let Content::Runs(runs, register) = &held.content else { return None };
             if runs.is_transposed != first.is_transposed || runs.firsts[0].marked(held.marks).class() != example.class()
             {
                 return None;
             }
-            let (corner, step) =
-                (row / height * grid.columns + column / width, if runs.is_transposed { 1 } else { grid.columns });
-            (0..8).for_each(|i| grid.points[corner + i * step] = runs.firsts[8 * register + i].bare().0.into());
+            let (place, offset) = if first.is_transposed { (column, row) } else { (row, column) };
+            let own = &mut starts[(offset >> length.ilog2()) * across + place..][..8];
+            own.iter_mut().zip(&runs.firsts[8 * register..][..8]).for_each(|(start, first)| *start = first.bare().0);
         }
-        let ((mut edges, mut axes), side) = (grid.survey(self.atlas), usize::from(!first.is_transposed));
-        edges[side] = edges[side].iter().flat_map(|&start| start..start + length as Point).collect();
-        axes[side] |= self.atlas.widen(edges[0][0], 1);
-        let mut operand = Operand { family: Some(example.family()), marks: example.marks(), ..Operand::default() };
-        let survey = (edges, axes);
-        operand.reading = Some(operand.read(self.atlas, &survey, 0)?);
-        Some(Operand { edges: survey.0, ..operand })
+        let (mut between, mut within) = (0, 1);
+        for piece in starts.chunks_exact(across) {
+            for (start, first) in piece.iter().zip(&*starts) {
+                (between, within) = (between | start ^ piece[0], within | start ^ first);
+            }
+        }
+        let axes = &self.atlas.chart(example)?.axes;
+        let widen = |bits: u64| axes.iter().map(|axis| axis.mask as u64).filter(|mask| mask & bits != 0).sum::<u64>();
+        let [spread, k] = if first.is_transposed { [within, between] } else { [between, within] }.map(widen);
+        let axis = axes.iter().find(|axis| axis.mask == k.into()).filter(|_| k != 0 && k & spread == 0)?;
+
+        let along = (0..pieces * length).map(|i| starts[(i >> length.ilog2()) * across] + (i & (length - 1)) as u64);
+        let (line, index) = (|point: u64| Origin(point & !k), |point: u64| ((point & k) >> k.trailing_zeros()) as i64);
+        let (lines, ks): (Arc<[_]>, SmallVec<_>) = match first.is_transposed {
+            true => (along.map(line).collect(), starts[..across].iter().copied().map(index).collect()),
+            false => (starts[..across].iter().copied().map(line).collect(), along.map(index).collect()),
+        };
+        let (family, marks) = (example.family(), example.marks());
+        let (source, is_altered) = (Source::Tensor(family), marks.has(Marks::ALTERED));
+        let factor = Factor { source, k: k.into(), extent: axis.extent as i64, summed: 0, is_altered };
+        let k = Ranges::of(ks.iter().copied());
+        let reading = Reading { factor, lines: Some(lines), spread, key: Origin::NONE, ks, k, is_plain: true };
+        Some(Operand { family: Some(family), marks, reading: Some(reading), ..Operand::default() })
     }
 
     pub(crate) fn operand_of(&self, matrix: &Matrix, rows: &[Bytes]) -> Operand {

@@ -16,19 +16,26 @@ pub(crate) struct Ranges(SmallVec<[Range<i64>; 1]>);
 impl Ranges {
     /// The set, and whether a number came twice.
     pub(crate) fn of(numbers: impl IntoIterator<Item = i64>) -> (Self, bool) {
-        let mut set = Self::default();
-        let repeats = numbers.into_iter().fold(false, |repeats, number| set.insert(number..number + 1) | repeats);
+        let (mut set, mut repeats, mut numbers) = (Self::default(), false, numbers.into_iter().peekable());
+        while let Some(start) = numbers.next() {
+            let mut end = start + 1;
+            while numbers.next_if_eq(&end).is_some() {
+                end += 1;
+            }
+            repeats |= set.insert(start..end);
+        }
         (set, repeats)
     }
 
     /// Whether some of them were there.
     #[inline(always)]
     fn insert(&mut self, new: Range<i64>) -> bool {
-        if let Some(last) = self.0.last_mut().filter(|last| last.end == new.start) {
-            last.end = new.end;
-            return false;
+        match self.0.last_mut() {
+            None => self.0.push(new),
+            Some(last) if last.end == new.start => last.end = new.end,
+            Some(_) => return self.merge(new),
         }
-        self.merge(new)
+        false
     }
 
     fn merge(&mut self, new: Range<i64>) -> bool {
@@ -45,6 +52,13 @@ impl Ranges {
         let mut all = self.clone();
         other.0.iter().for_each(|range| _ = all.insert(range.clone()));
         (all.0.len() <= MAX_PIECES).then_some(all)
+    }
+
+    /// The union, if both are one range and the other starts where this one ends.
+    #[inline]
+    pub(crate) fn continued(&self, other: &Self) -> Option<Self> {
+        let ([own], [next]) = (&self.0[..], &other.0[..]) else { return None };
+        (own.end == next.start).then(|| Self(SmallVec::from_buf([Range { start: own.start, end: next.end }])))
     }
 
     #[inline]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use lanescope_isa::op::Op;
-use lanescope_isa::{Instruction, LANES, Lanes, Mix, Route, Slot, Space};
+use lanescope_isa::{Instruction, LANES, Lanes, Mix, Route, Row, Slot, Space};
 
 use super::held::{NO_BYTES, Runs};
 use super::shared::{RUN_BYTES, Writer, read, room};
@@ -53,7 +53,7 @@ impl Origins<'_> {
 
     fn via(&self, site: Site, touch: &Touch) -> Via {
         let shared = (touch.space == Space::Shared).then(|| {
-            let addresses = touch.addresses.map(|address| address as u32);
+            let Row(addresses) = Row::from_fn(|lane| touch.addresses[lane] as u32);
             (addresses, self.shared.writer(addresses[touch.lanes.first().unwrap_or(0)]).map(|writer| writer.pc))
         });
         Via { pc: site.pc, register: None, shared }
@@ -83,8 +83,12 @@ impl Origins<'_> {
     fn load_matrix(&mut self, site: Site, touch: &Touch, route: &Route) {
         let (via, marks) = (self.via(site, touch), self.steering(site.warp, &site.instruction.inputs));
         let outputs = site.instruction.outputs.iter().copied().enumerate();
-        let firsts = touch.addresses.map(|address| self.shared.run(address as u32));
-        if !firsts[0].is_none() && firsts[..8 * outputs.len()].iter().all(|first| first.class() == firsts[0].class()) {
+        let (mut firsts, mut differences) = ([Origin::NONE; LANES], 0);
+        for lane in 0..8 * outputs.len() {
+            firsts[lane] = self.shared.run(touch.addresses[lane] as u32);
+            differences |= firsts[lane].0 ^ firsts[0].0;
+        }
+        if !firsts[0].is_none() && Origin(differences).class() == 0 {
             let shift = self.atlas.charts[firsts[0].family()].shift();
             let runs = Arc::new(Runs { firsts, shift, is_transposed: route.transposes(), via });
             for (register, slot) in outputs {

@@ -18,6 +18,13 @@ pub(super) struct Between {
 }
 
 impl Between {
+    /// Before the last [`Self::meet`] of a block: what no other block has come near needs no comparing.
+    pub(super) fn inherit(&mut self, block: u64, own: &mut Shadow) {
+        self.shadow.adopt(own, |_, cell| {
+            cell.writes.iter_mut().chain(&mut cell.others).for_each(|record| record.owner = block as u32);
+        });
+    }
+
     /// Enters the new records of a block, whose owners say which of its `views` they were made under.
     pub(super) fn meet(&mut self, block: u64, own: &mut Shadow, views: &[Blocks], conflicts: &mut Conflicts) {
         let mut counted = FxHashSet::default();

@@ -10,9 +10,10 @@
 //! copies of warp 0       4 … 4   its copies from before time 4 have landed; no floor stands for these
 //! ```
 
+use std::ops::Index;
 use std::sync::Arc;
 
-use lanescope_isa::{LANES, Lanes};
+use lanescope_isa::{LANES, Lanes, Row};
 
 pub(super) type Time = u32;
 
@@ -64,7 +65,12 @@ impl Times {
     }
 
     pub(super) fn raise(&mut self, agent: Agent, lanes: Lanes, times: &[Time; LANES]) {
-        let times: [Time; LANES] = std::array::from_fn(|lane| if lanes.has(lane) { times[lane] } else { 0 });
+        if *times == [0; LANES] {
+            return;
+        }
+        let mut masked = Row::ZERO;
+        masked.assign(&Row(*times), lanes);
+        let Row(times) = masked;
         match self.rows.binary_search_by_key(&agent, |row| row.0) {
             Ok(at) => self.rows[at].1.iter_mut().zip(times).for_each(|(own, time)| *own = time.max(*own)),
             Err(_) if times.iter().all(|&time| time <= self.floor_of(agent)) => {}
@@ -184,6 +190,49 @@ pub(super) struct Clock {
     pub(super) published: Times,
     /// Of other blocks.
     pub(super) others: Blocks,
+}
+
+/// The clock of each lane of a warp. Mostly all share one.
+#[derive(Clone)]
+pub(super) enum Clocks {
+    Common(Arc<Clock>),
+    Own(Box<[Arc<Clock>; LANES]>),
+}
+
+impl Clocks {
+    pub(super) fn set(&mut self, lanes: Lanes, clock: Arc<Clock>) {
+        match self {
+            _ if lanes == Lanes::ALL => *self = Self::Common(clock),
+            Self::Common(old) => {
+                *self = Self::Own(Box::new(std::array::from_fn(|lane| {
+                    if lanes.has(lane) { &clock } else { &*old }.clone()
+                })));
+            }
+            Self::Own(clocks) => lanes.iter().for_each(|lane| clocks[lane] = clock.clone()),
+        }
+    }
+
+    /// The first clock among `lanes`, and those of them that have it.
+    #[inline]
+    pub(super) fn first(&self, lanes: Lanes) -> Option<(&Arc<Clock>, Lanes)> {
+        let first = lanes.first()?;
+        Some(match self {
+            Self::Common(clock) => (clock, lanes),
+            Self::Own(all) => (&all[first], lanes & Lanes::such_that(|lane| Arc::ptr_eq(&all[lane], &all[first]))),
+        })
+    }
+}
+
+impl Index<usize> for Clocks {
+    type Output = Clock;
+
+    #[inline(always)]
+    fn index(&self, lane: usize) -> &Clock {
+        match self {
+            Self::Common(clock) => clock,
+            Self::Own(clocks) => &clocks[lane],
+        }
+    }
 }
 
 impl Clock {

@@ -11,6 +11,7 @@ mod findings;
 mod order;
 mod pipeline;
 mod replicas;
+mod screen;
 mod shadow;
 mod story;
 mod within;
@@ -20,26 +21,31 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use lanescope_isa::op::{self, Mbarrier, Op};
-use lanescope_isa::{Exchange, Instruction, LANES, Lanes, Pc, Program, Registers, Space};
+use lanescope_isa::{Exchange, Instruction, LANES, Lanes, Pc, Program, Registers, Row, Space};
 use rustc_hash::FxHashMap;
 
 use self::between::Between;
 use self::clock::Blocks;
 use self::conflict::Conflicts;
 use self::exhibits::Stories;
-use self::order::Order;
+use self::order::{Order, Warp};
 use self::replicas::Replicas;
+use self::screen::{Access, Screen};
 use self::shadow::{CELL_BYTES, Record, Shadow, Use};
 use self::story::Story;
 use self::within::{TOLD, Within};
 use crate::machine::Grid;
-use crate::memory::region_of;
+use crate::memory::{self, region_of};
 use crate::observer::{Meeting, Observer, Site, Touch};
 
 /// What the blocks of a launch have in common.
 struct Common<'a> {
     program: &'a Program,
     warps: u32,
+    /// The address after the last byte of shared memory.
+    shared_end: u32,
+    /// Stands for a warp whose access gets its record late, when the warp knows more than it did.
+    stranger: Warp,
     /// The regions of the buffers that no instruction can write. Reads of them need no records.
     read_only: Vec<u64>,
     wrote_read_only: AtomicBool,
@@ -57,6 +63,7 @@ pub(crate) struct Races<'a> {
     replicas: Replicas,
     /// Made at the block's first event.
     order: Option<Box<Order>>,
+    screen: Screen,
     shared: Shadow,
     global: Shadow,
     /// What the block's threads knew of other blocks, when they made the records that those have yet to hear of.
@@ -118,6 +125,8 @@ impl<'a> Races<'a> {
         Self::with(Arc::new(Common {
             program: grid.program,
             warps: grid.warps(),
+            shared_end: grid.program.shared.dynamic + grid.launch.shared,
+            stranger: Warp::new(),
             read_only: read_only_regions(grid),
             wrote_read_only: AtomicBool::new(false),
             has_observers: grid.program.code.iter().any(|instruction| {
@@ -130,12 +139,30 @@ impl<'a> Races<'a> {
 
     fn with(common: Arc<Common<'a>>) -> Self {
         let (conflicts, replicas, order, shared, global, views, sources, copying, between) = Default::default();
-        let (story, stories) = Default::default();
-        Self { common, conflicts, replicas, order, shared, global, views, sources, copying, between, story, stories }
+        let (screen, story, stories) = Default::default();
+        Self {
+            common,
+            conflicts,
+            replicas,
+            order,
+            screen,
+            shared,
+            global,
+            views,
+            sources,
+            copying,
+            between,
+            story,
+            stories,
+        }
     }
 
+    #[inline]
     fn order(&mut self) -> &mut Order {
-        self.order.get_or_insert_with(|| Box::new(Order::new(self.common.warps)))
+        self.order.get_or_insert_with(|| {
+            self.screen = Screen::new(self.common.shared_end);
+            Box::new(Order::new(self.common.warps))
+        })
     }
 
     /// Gives the warp's present instruction a step in the story, if there is one.
@@ -149,15 +176,47 @@ impl<'a> Races<'a> {
 
     /// Compares each lane's access with the earlier ones, and records it.
     fn record(&mut self, site: Site, touch: &Touch, how: Use) {
-        let order = &**self.order.get_or_insert_with(|| Box::new(Order::new(self.common.warps)));
-        let own = &order.warps[site.warp as usize];
-        let blank = Record::new(site.warp, own.time, site.pc, how, touch.bytes);
-        let space = touch.space;
+        let record = Record::new(site.warp, self.order().warps[site.warp as usize].time, site.pc, how, touch.bytes);
+        if touch.space == Space::Shared {
+            let addresses = Row::from_fn(|lane| touch.addresses[lane] as u32).0;
+            let may_wait = !how.is_strong() && !matches!(site.instruction.op, Op::Mbarrier(..));
+            let is_held = self.screen.hold(&Access { record, lanes: touch.lanes, addresses }, may_wait, &self.copying);
+            let copying = how.is_copy().then(|| std::mem::take(&mut self.copying));
+            if is_held {
+                return;
+            }
+            let mut screen = std::mem::take(&mut self.screen);
+            screen.release(|access, sources| self.enter_late(site.block, access, sources, touch));
+            self.screen = screen;
+            copying.inspect(|sources| self.note_sources(touch, sources));
+        }
+        self.enter(site.block, touch, record, false);
+    }
+
+    /// An access that was held. What it wrote is still in the memory that the `present` one sees.
+    fn enter_late(&mut self, block: u64, access: &Access, sources: Option<&[u64; LANES]>, present: &Touch) {
+        let (base, bytes) = (self.common.program.shared.base, access.record.bytes.count_ones() as usize);
+        let data = |lane: usize| {
+            let offset = (access.addresses[lane] - base) as usize;
+            let word = |i: usize| present.shared.get(offset / 4 + i).map_or(0, |word| word.get());
+            memory::joined([word(0), word(1), word(2), word(3)]) >> (8 * (offset % 4)) & u128::MAX >> (128 - 8 * bytes)
+        };
+        let (addresses, writes) = (&access.addresses.map(u64::from), access.record.how.writes());
+        let touch = Touch { lanes: access.lanes, addresses, bytes, writes, data: Some(&data), ..*present };
+        sources.inspect(|sources| self.note_sources(&touch, sources));
+        self.enter(block, &touch, access.record, true);
+    }
+
+    /// `blank` is the record for no lane yet.
+    fn enter(&mut self, block: u64, touch: &Touch, blank: Record, is_late: bool) {
+        let Some(order) = self.order.as_deref() else { return };
+        let (own, space) =
+            (if is_late { &self.common.stranger } else { &order.warps[usize::from(blank.warp)] }, touch.space);
         let mut judge = Within {
             program: self.common.program,
             order,
             own,
-            block: site.block,
+            block,
             space,
             sources: &self.sources,
             conflicts: &mut self.conflicts,
@@ -168,22 +227,31 @@ impl<'a> Races<'a> {
             address: 0,
         };
         let shadow = if space == Space::Shared { &mut self.shared } else { &mut self.global };
-        for lane in touch.lanes.iter() {
-            let address = address_of(touch, lane);
-            let owner =
-                if space == Space::Shared { TOLD } else { view_number(&mut self.views, &own.clocks[lane].others) };
-            (judge.new, judge.lane, judge.address) = (blank.by(lane, address, owner), lane, address);
-            let data = touch.data.filter(|_| touch.writes);
-            let value = data.map(|data| data(lane) << (8 * (address % CELL_BYTES)));
-            shadow.cell(address).enter(judge.new, value, &mut judge);
+        let (data, mut rest) = (touch.data.filter(|_| touch.writes), touch.lanes);
+        while let Some((clock, mut sharing)) = own.clocks.first(rest) {
+            let owner = if space == Space::Shared { TOLD } else { view_number(&mut self.views, &clock.others) };
+            rest &= !sharing;
+            while let Some(lane) = sharing.first() {
+                let address = address_of(touch, lane);
+                let (cell, new) = (shadow.cell(address), blank.by(lane, address, owner));
+                let value = |lane| data.map(|data| data(lane) << (8 * (touch.addresses[lane] % CELL_BYTES)));
+                if let Some(filling) = filling_lanes(touch, lane, sharing).filter(|_| cell.is_empty()) {
+                    cell.start(new.filling(), filling.iter().filter_map(value).fold(0, |all, part| all | part));
+                    sharing &= !filling;
+                } else {
+                    (judge.new, judge.lane, judge.address) = (new, lane, address);
+                    cell.enter(new, value(lane), &mut judge);
+                    sharing &= !Lanes::only(lane);
+                }
+            }
         }
     }
 
-    fn note_sources(&mut self, touch: &Touch) {
+    /// Of a copy into shared memory.
+    fn note_sources(&mut self, touch: &Touch, sources: &[u64; LANES]) {
         for lane in touch.lanes.iter() {
-            let (first, words) = (address_of(touch, lane) as usize / 4, touch.bytes / 4);
+            let (first, words, source) = (address_of(touch, lane) as usize / 4, touch.bytes / 4, sources[lane]);
             self.sources.resize(self.sources.len().max(first + words), 0);
-            let source = std::mem::take(&mut self.copying[lane]);
             (0..words).for_each(|i| self.sources[first + i] = if source == 0 { 0 } else { source + 4 * i as u64 });
         }
     }
@@ -216,6 +284,16 @@ impl<'a> Races<'a> {
     }
 }
 
+/// The lanes from this one on that fill a cell side by side, if they are all `among` these.
+#[inline(always)]
+fn filling_lanes(touch: &Touch, first: usize, among: Lanes) -> Option<Lanes> {
+    let (start, count) = (touch.addresses[first], CELL_BYTES as usize >> touch.bytes.ilog2());
+    let mut addresses = (0..).zip(touch.addresses.get(first..first + count)?);
+    let lanes = Lanes(Lanes::below(count).0 << first);
+    let fills = start % CELL_BYTES == 0 && touch.bytes.is_power_of_two() && among.covers(lanes);
+    (fills && addresses.all(|(i, &address)| address == start + i * touch.bytes as u64)).then_some(lanes)
+}
+
 /// The place of a view among the recent ones, where it is added if need be.
 #[inline(always)]
 fn view_number(views: &mut Vec<Blocks>, view: &Blocks) -> u32 {
@@ -232,6 +310,9 @@ impl Observer for Races<'_> {
     }
 
     fn meet(&mut self, index: u64, block: &mut Self) {
+        if block.order.is_none() {
+            self.between.inherit(index, &mut block.global);
+        }
         self.between.meet(index, &mut block.global, &std::mem::take(&mut block.views), &mut block.conflicts);
         if block.order.is_none() {
             block.global = Shadow::default();
@@ -279,8 +360,8 @@ impl Observer for Races<'_> {
             self.beat(site.warp).filter(|_| how.is_copy()).into_iter().for_each(|story| story.copy(site.warp));
         }
         match how {
+            Use::CopyFrom if touch.lanes == Lanes::ALL => self.copying = *touch.addresses,
             Use::CopyFrom => touch.lanes.iter().for_each(|lane| self.copying[lane] = touch.addresses[lane]),
-            Use::CopyTo => self.note_sources(touch),
             _ => {}
         }
         if touch.space == Space::Global {
@@ -337,11 +418,15 @@ impl Observer for Races<'_> {
 
     fn open(&mut self, number: usize, waiting: u32, exited: u32) {
         self.story.iter_mut().for_each(|story| story.open(number, waiting));
-        self.order().open(number, waiting, exited);
+        if self.order().open(number, waiting, exited)
+            && let Some(order) = &self.order
+        {
+            self.screen.settle(|record| order.has_settled(record));
+        }
     }
 
     fn finish(&mut self) {
         std::mem::take(&mut self.replicas).settle(&mut self.conflicts);
-        (self.order, self.shared, self.sources) = Default::default();
+        (self.order, self.screen, self.shared, self.sources) = Default::default();
     }
 }

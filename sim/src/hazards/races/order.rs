@@ -6,8 +6,9 @@ use lanescope_isa::op::Scope;
 use lanescope_isa::{LANES, Lanes, Pc};
 use rustc_hash::FxHashMap;
 
-use super::clock::{Agent, Blocks, Clock, Time};
+use super::clock::{Agent, Blocks, Clock, Clocks, Time};
 use super::pipeline::Pipeline;
+use super::shadow::Record;
 use crate::machine::BARRIERS;
 
 /// What a warp's threads have learnt from others, and what they know of themselves.
@@ -16,8 +17,7 @@ pub(super) struct Warp {
     /// Of its accesses from now on.
     pub(super) time: Time,
     pub(super) pipeline: Pipeline,
-    /// Mostly all lanes share one.
-    pub(super) clocks: [Arc<Clock>; LANES],
+    pub(super) clocks: Clocks,
     /// For each lane, the time of its last fence, and that of its last one for the whole device.
     fenced: [Time; LANES],
     published: [Time; LANES],
@@ -36,7 +36,7 @@ pub(super) struct Order {
     /// All threads know all accesses before this time.
     pub(super) floor: Time,
     /// For each warp: all threads know that its copies from before this time have landed.
-    pub(super) landed: [Time; LANES],
+    landed: [Time; LANES],
     pub(super) warps: Vec<Warp>,
     barriers: [Clock; BARRIERS],
     mbarriers: FxHashMap<u64, Phases>,
@@ -45,15 +45,17 @@ pub(super) struct Order {
 }
 
 impl Warp {
-    /// Replaces the clocks of `lanes`, once for each run of lanes that share theirs. `None` keeps it.
-    fn update(&mut self, lanes: Lanes, change: impl Fn(&Clock) -> Option<Clock>) {
-        let mut last: Option<(Arc<Clock>, Arc<Clock>)> = None;
-        for lane in lanes.iter() {
-            let old = &self.clocks[lane];
-            if !last.as_ref().is_some_and(|(before, _)| Arc::ptr_eq(before, old)) {
-                last = Some((old.clone(), change(old).map_or_else(|| old.clone(), Arc::new)));
-            }
-            last.iter().for_each(|(_, new)| self.clocks[lane] = new.clone());
+    /// A warp that knows nothing.
+    pub(super) fn new() -> Self {
+        let clocks = Clocks::Common(Arc::default());
+        Self { time: 0, pipeline: Pipeline::default(), clocks, fenced: [0; LANES], published: [0; LANES] }
+    }
+
+    /// Replaces the clocks of `lanes`, once for all lanes that share theirs. `None` keeps it.
+    fn update(&mut self, mut lanes: Lanes, change: impl Fn(&Clock) -> Option<Clock>) {
+        while let Some((old, sharing)) = self.clocks.first(lanes) {
+            change(old).into_iter().for_each(|new| self.clocks.set(sharing, Arc::new(new)));
+            lanes &= !sharing;
         }
     }
 
@@ -69,11 +71,10 @@ impl Warp {
 
     /// Adds all that `lanes` know to a clock, with their own accesses up to now.
     fn tell(&self, index: u32, lanes: Lanes, to: &mut Clock) {
-        let mut last = std::ptr::null();
-        for clock in lanes.iter().map(|lane| &self.clocks[lane]) {
-            if std::mem::replace(&mut last, Arc::as_ptr(clock)) != Arc::as_ptr(clock) {
-                to.join(clock);
-            }
+        let mut rest = lanes;
+        while let Some((clock, sharing)) = self.clocks.first(rest) {
+            to.join(clock);
+            rest &= !sharing;
         }
         let threads = Agent::Threads(index as u8);
         to.seen.raise(threads, lanes, &[self.time; LANES]);
@@ -85,10 +86,13 @@ impl Warp {
 
 impl Order {
     pub(super) fn new(warps: u32) -> Self {
-        let nothing = Arc::new(Clock::default());
-        let clocks = std::array::from_fn(|_| nothing.clone());
-        let warp = Warp { time: 0, pipeline: Pipeline::default(), clocks, fenced: [0; LANES], published: [0; LANES] };
-        Self { warps: vec![warp; warps as usize], ..Self::default() }
+        Self { warps: vec![Warp::new(); warps as usize], ..Self::default() }
+    }
+
+    /// Whether every access to come is known to be ordered after this one.
+    #[inline(always)]
+    pub(super) fn has_settled(&self, record: &Record) -> bool {
+        record.time < if record.how.is_copy() { self.landed[usize::from(record.warp) % LANES] } else { self.floor }
     }
 
     /// Parts a warp's earlier accesses from its later ones.
@@ -102,8 +106,7 @@ impl Order {
     pub(super) fn sync_warp(&mut self, index: u32, lanes: Lanes) {
         let (warp, mut common) = (self.tick(index), Clock::default());
         warp.tell(index, lanes, &mut common);
-        let common = Arc::new(common);
-        lanes.iter().for_each(|lane| warp.clocks[lane] = common.clone());
+        warp.clocks.set(lanes, Arc::new(common));
     }
 
     /// Lanes that have exited arrive with the others.
@@ -112,10 +115,12 @@ impl Order {
         self.warps[index as usize].tell(index, Lanes::ALL, &mut self.barriers[number]);
     }
 
-    pub(super) fn open(&mut self, number: usize, waiting: u32, exited: u32) {
+    /// Says whether all threads have met.
+    pub(super) fn open(&mut self, number: usize, waiting: u32, exited: u32) -> bool {
         Lanes(exited).iter().for_each(|index| self.arrive(index as u32, number));
         let mut common = std::mem::take(&mut self.barriers[number]);
-        if (waiting | exited).count_ones() as usize == self.warps.len() {
+        let is_whole = (waiting | exited).count_ones() as usize == self.warps.len();
+        if is_whole {
             self.floor = self.now;
             common.seen.raise_floor(self.now);
             for (index, landed) in self.landed.iter_mut().enumerate().take(self.warps.len()) {
@@ -125,8 +130,9 @@ impl Order {
         // Each warp that waits has put all it knew into the barrier.
         let common = Arc::new(common);
         for index in Lanes(waiting).iter() {
-            self.tick(index as u32).clocks.fill(common.clone());
+            self.tick(index as u32).clocks = Clocks::Common(common.clone());
         }
+        is_whole
     }
 
     pub(super) fn commit(&mut self, index: u32, lanes: Lanes, pc: Pc) {

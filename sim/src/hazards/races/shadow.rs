@@ -3,6 +3,8 @@
 //! An access replaces the earlier ones of its kind that are ordered before it, since what follows it follows them too.
 //! So the records follow the bytes that were touched, and not the length of the run.
 
+use std::collections::hash_map::Entry;
+
 use lanescope_isa::{Lanes, Pc};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -13,7 +15,8 @@ use super::clock::Time;
 pub(super) type Bytes = u16;
 
 pub(super) const CELL_BYTES: u64 = 16;
-const PAGE_CELLS: usize = 32;
+/// A tile of an output has short rows, and its block should not pay for what lies between them.
+const PAGE_CELLS: usize = 8;
 
 /// What an access does to its bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -113,6 +116,12 @@ impl Record {
     pub(super) fn by(self, lane: usize, address: u64, owner: u32) -> Self {
         let offset = (address % CELL_BYTES) as u32;
         Self { lanes: (1u32 << lane).rotate_right(offset >> self.shift), bytes: self.bytes << offset, owner, ..self }
+    }
+
+    /// The same for as many lanes from this one on as fill its cell.
+    #[inline(always)]
+    pub(super) fn filling(self) -> Self {
+        Self { bytes: !0, ..self }
     }
 
     /// The lanes that touched any of these bytes.
@@ -227,6 +236,23 @@ fn bits_of(bytes: Bytes) -> u128 {
 impl Cell {
     pub(super) fn value(&self) -> u128 {
         bytemuck::cast(self.value)
+    }
+
+    #[inline(always)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.writes.is_empty() && self.others.is_empty()
+    }
+
+    /// What [`Self::enter`] does to an empty cell.
+    #[inline(always)]
+    pub(super) fn start(&mut self, new: Record, value: u128) {
+        if new.how.is_in(WEAK_WRITES) {
+            self.value = bytemuck::cast(value);
+            self.writes.push(new);
+        } else {
+            self.uses = set(&[new.how]);
+            self.others.push(new);
+        }
     }
 
     /// Compares an access with the records, and adds it. `value` has what it writes, in place, unless it is an atomic.
@@ -344,11 +370,32 @@ impl Shadow {
     /// Visits each cell that may have changed since the last time, with its address.
     pub(super) fn drain_dirty(&mut self, mut visit: impl FnMut(u64, &mut Cell)) {
         for place in self.dirty.drain(..) {
-            let page = &mut self.pages[place];
-            page.is_dirty = false;
-            (page.number * PAGE_CELLS as u64..)
-                .zip(&mut page.cells[..])
-                .for_each(|(index, cell)| visit(index * CELL_BYTES, cell));
+            self.pages[place].is_dirty = false;
+            self.pages[place].each(&mut visit);
         }
+    }
+
+    /// Takes over the pages of another shadow that it does not have, once `adapt` has seen their cells. The other
+    /// keeps only those that are left and may have changed.
+    pub(super) fn adopt(&mut self, other: &mut Self, mut adapt: impl FnMut(u64, &mut Cell)) {
+        let mut pages: Vec<_> = std::mem::take(&mut other.pages).into_iter().map(Some).collect();
+        for mut page in std::mem::take(other).dirty.into_iter().filter_map(|place| pages[place].take()) {
+            if let Entry::Vacant(entry) = self.places.entry(page.number) {
+                page.each(&mut adapt);
+                entry.insert(self.pages.len());
+                self.pages.push(Page { is_dirty: false, ..page });
+            } else {
+                other.dirty.push(other.pages.len());
+                other.pages.push(page);
+            }
+        }
+    }
+}
+
+impl Page {
+    #[inline]
+    fn each(&mut self, visit: &mut impl FnMut(u64, &mut Cell)) {
+        let cells = (self.number * PAGE_CELLS as u64..).zip(&mut self.cells[..]);
+        cells.for_each(|(index, cell)| visit(index * CELL_BYTES, cell));
     }
 }

@@ -1,7 +1,7 @@
 //! Races among the threads of one block.
 
 use lanescope_isa::op::Op;
-use lanescope_isa::{LANES, Lanes, Pc, Program, Space};
+use lanescope_isa::{Lanes, Pc, Program, Space};
 use smallvec::SmallVec;
 
 use super::clock::{Agent, Time};
@@ -82,8 +82,7 @@ impl Judge for Within<'_> {
 
     #[inline(always)]
     fn is_settled(&self, old: &Record) -> bool {
-        let floor = if old.how.is_copy() { self.order.landed[usize::from(old.warp) % LANES] } else { self.order.floor };
-        self.space == Space::Shared && old.time < floor
+        self.space == Space::Shared && self.order.has_settled(old)
     }
 
     #[cold]

@@ -65,6 +65,9 @@ impl Registers {
         let mut given = [[Garbage::NONE; 2]; LANES];
         for (pc, lane) in places.iter().flat_map(|&(pc, lanes)| lanes.iter().map(move |lane| (pc, lane))) {
             let operands = &program[pc].inputs[1..];
+            if !self.dirty(operands).has(lane) {
+                continue;
+            }
             let (value, selectors) =
                 operands.split_at(if matches!(exchange, Exchange::Shuffle(_)) { 1 } else { operands.len() });
             given[lane] = [self.first(value, lane, pc), self.first(selectors, lane, pc)];

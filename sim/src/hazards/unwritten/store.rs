@@ -2,6 +2,9 @@
 
 use lanescope_isa::{LANES, Lanes, Pc, Row, Slot, Space};
 
+/// The words that a memory grows by.
+const GROWTH: usize = 64;
+
 /// A read of something unwritten.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Read {
@@ -81,7 +84,9 @@ impl Registers {
     pub(super) fn set(&mut self, slot: Slot, lane: usize, garbage: Garbage) {
         self.clean(&[slot], Lanes::only(lane));
         if garbage.bits != 0 {
-            self.rows.resize(self.dirty.len(), None);
+            if self.rows.is_empty() {
+                self.rows = vec![None; self.dirty.len()];
+            }
             self.rows[slot.0 as usize].get_or_insert_default()[lane] = garbage;
             self.dirty[slot.0 as usize] |= Lanes::only(lane);
         }
@@ -104,8 +109,12 @@ impl Memory {
     /// Whether all the words that these bytes lie in are.
     #[inline(always)]
     pub(super) fn is_clean(&self, address: u32, bytes: usize) -> bool {
-        let words = self.bits.get(address as usize / 4..(address as usize + bytes).div_ceil(4));
-        words.is_some_and(|words| words.iter().fold(0, |any, word| any | word) == 0)
+        let words = self.bits.get(address as usize / 4..).unwrap_or_default();
+        match bytes {
+            ..=4 => words.first() == Some(&0),
+            16 => words.first_chunk() == Some(&[0; 4]),
+            _ => words.get(..bytes.div_ceil(4)).is_some_and(|words| words.iter().all(|&word| word == 0)),
+        }
     }
 
     /// Up to four bytes within a word, without counting as a read of them.
@@ -125,7 +134,9 @@ impl Memory {
 
     pub(super) fn set(&mut self, address: u32, bytes: usize, garbage: Garbage) {
         let (word, shift, mask) = field(address, bytes);
-        self.bits.resize(self.bits.len().max(word + 1), !0);
+        if word >= self.bits.len() {
+            self.bits.resize((word + 1).next_multiple_of(GROWTH), !0);
+        }
         self.bits[word] = self.bits[word] & !(mask << shift) | (garbage.bits & mask) << shift;
         if garbage.bits & mask != 0 {
             self.reads.resize(self.reads.len().max(word + 1), None);
@@ -136,8 +147,9 @@ impl Memory {
     #[inline(always)]
     pub(super) fn clean(&mut self, address: u32, bytes: usize) {
         match self.bits.get_mut(address as usize / 4..(address as usize + bytes) / 4).filter(|_| bytes >= 4) {
-            Some(words) => words.fill(0),
-            None => (0..bytes as u32).step_by(4).for_each(|i| self.set(address + i, bytes, Garbage::NONE)),
+            Some([word]) => *word = 0,
+            Some([a, b, c, d]) => [*a, *b, *c, *d] = [0; 4],
+            _ => (0..bytes as u32).step_by(4).for_each(|i| self.set(address + i, bytes, Garbage::NONE)),
         }
     }
 
