@@ -1,0 +1,142 @@
+"""Times lanescope and its peers side by side on ../shared/cases/speed, and prints each ratio beside its target.
+
+    python3 tools/bench/speed [--program PATH] [--runs N] [PART...]
+
+It needs NumPy, PyTorch, Triton and mmasim. lanescope is timed as a whole process, and a peer as the call alone. The
+sides of a ratio take turns, and each one's best time counts. The exit status is 1 if a target is missed.
+"""
+
+import argparse
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import launches
+import peers
+from launches import CASES, SHARED, Launch
+from timer import Timer
+
+GEMM = Launch(CASES / "gemm-1024/launch.toml")
+GEMM_MACS = 1024**3
+MEGABYTE = 1e6
+# Of memory: what a run may take besides a multiple of its buffers.
+ALLOWANCE = 200 * MEGABYTE
+
+
+@dataclass
+class Row:
+    work: str
+    sides: str
+    ratio: float
+    least: float | None = None
+    most: float | None = None
+
+    def holds(self) -> bool:
+        return (self.least or 0) <= self.ratio <= (self.most or self.ratio)
+
+    def __str__(self) -> str:
+        target = f">= {self.least:g}" if self.least else f"<= {self.most:g}" if self.most else ""
+        return (
+            f"{self.work:58} {self.sides:22} {self.ratio:7.2f}  {target:8}{'' if self.holds() else 'MISSED'}".rstrip()
+        )
+
+
+def compare(work: str, a: float, b: float, least: float | None = None, most: float | None = None) -> Row:
+    return Row(work, f"{a:7.3f} s {b:7.3f} s", a / b, least, most)
+
+
+def cases() -> list[Launch]:
+    return [Launch(path) for path in sorted(CASES.glob("*/launch.toml"))]
+
+
+def products(timer: Timer, folder: Path) -> Iterator[Row]:
+    attention = Launch(CASES / "attention-1024/launch.toml")
+    types = {name: launches.retyped(GEMM, name, folder) for name in launches.MMA_FORMS}
+    others = [timer.run(launch) for launch in [attention, *types.values()]]
+    gemm, sgemm, slower, *retyped = timer.best(timer.run(GEMM), peers.sgemm(1024), *others)
+    yield compare("gemm-1024 / NumPy's sgemm", gemm, sgemm, most=8)
+    yield compare("mmasim, for as many MACs / gemm-1024", GEMM_MACS / peers.mmasim_rate(), gemm)
+    yield compare("attention-1024 / gemm-1024", slower, gemm, most=2.5)
+    yield from (
+        compare(f"gemm-1024 in {name} / in f16", own, gemm, most=2) for name, own in zip(types, retyped, strict=True)
+    )
+
+
+def triton(timer: Timer, _: Path) -> Iterator[Row]:
+    matmul, softmax = (Launch(CASES / f"{name}/launch.toml") for name in ["triton-matmul-512", "softmax-4096"])
+    theirs, bare, checked = timer.best(peers.interpreter(matmul), timer.run(matmul), timer.run(matmul, "all"))
+    yield compare("Triton's interpreter / triton-matmul-512", theirs, bare, least=25)
+    yield compare("Triton's interpreter / triton-matmul-512, all checks", theirs, checked, least=5)
+    theirs, bare = timer.best(peers.interpreter(softmax), timer.run(softmax))
+    yield compare("Triton's interpreter / softmax-4096", theirs, bare, least=40)
+
+
+def checks(timer: Timer, _: Path) -> Iterator[Row]:
+    for launch in cases():
+        bare, checked, timed = timer.best(
+            timer.run(launch), timer.run(launch, "all"), timer.run(launch, flags=["--timing"])
+        )
+        yield compare(f"{launch.name}: all checks / none", checked, bare, most=5)
+        yield compare(f"{launch.name}: --timing / without", timed, bare)
+
+
+def threads(timer: Timer, _: Path) -> Iterator[Row]:
+    for launch in cases():
+        for which in ["none", "all"]:
+            one, two = timer.best(timer.run(launch, which), timer.run(launch, which, threads=2))
+            yield compare(f"{launch.name}, checks {which}: one thread / two", one, two, least=1.8)
+    alone, together = timer.best(timer.run(GEMM), timer.run(GEMM, copies=2))
+    yield compare("this machine's limit: two processes in turn / at once", 2 * alone, together)
+
+
+def decoding(timer: Timer, _: Path) -> Iterator[Row]:
+    launch = Launch(SHARED / "cases/kernels/cutlass-gemm/launch.toml")
+    for which in ["none", "all"]:
+        # This limit ends the run as soon as it has begun.
+        stopped = timer.run(launch, which, flags=["--max-instructions=1"], status=2)
+        started, decoded, whole = timer.best(timer.command(["--version"]), stopped, timer.run(launch, which))
+        yield compare(f"cutlass-gemm, checks {which}: reading and decoding / run", decoded - started, whole, most=0.2)
+
+
+def growth(timer: Timer, folder: Path) -> Iterator[Row]:
+    for small in cases():
+        large = launches.tenfold(small, folder)
+        for which, multiple in [("none", 2), ("all", 10)]:
+            work = timer.run(large, which)
+            tenfold, once = timer.best(work, timer.run(small, which), runs=3)
+            yield compare(f"{small.name}, checks {which}: ten times the work / once", tenfold, once, most=12)
+            allowed = multiple * large.buffer_bytes() + ALLOWANCE
+            sides = f"{work.peak / MEGABYTE:6.0f} MB {allowed / MEGABYTE:6.0f} MB"
+            yield Row(
+                f"  its peak memory / {multiple} times the buffers and 200 MB", sides, work.peak / allowed, most=1
+            )
+
+
+# A child counts the memory of its parent too, so memory is measured before the peers are loaded.
+PARTS: dict[str, Callable[[Timer, Path], Iterator[Row]]] = {
+    part.__name__: part for part in [growth, checks, threads, decoding, products, triton]
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; by default all")
+    parser.add_argument("--program", type=Path, default=launches.ROOT / "target/release/lanescope")
+    parser.add_argument("--runs", type=int, default=7)
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(PARTS):
+        parser.error(f"there is no part {min(unknown)}")
+
+    missed = 0
+    with tempfile.TemporaryDirectory() as folder:
+        for part in (part for part in PARTS if part in (options.parts or PARTS)):
+            for row in PARTS[part](Timer(options.program, options.runs), Path(folder)):
+                print(row, flush=True)
+                missed += not row.holds()
+    return int(missed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

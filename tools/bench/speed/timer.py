@@ -1,0 +1,61 @@
+"""Whole processes of lanescope, and the best times of things that take turns."""
+
+import os
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from launches import Launch
+
+# A side that has taken this many seconds in all sits the remaining turns out.
+PATIENCE = 15
+
+
+@dataclass
+class Process:
+    command: list[str]
+    status: int = 0
+    copies: int = 1
+    # In bytes, of the last run.
+    peak: int = 0
+
+    def __call__(self) -> None:
+        quiet = subprocess.DEVNULL
+        for process in [subprocess.Popen(self.command, stdout=quiet, stderr=quiet) for _ in range(self.copies)]:
+            _, status, usage = os.wait4(process.pid, 0)
+            process.returncode, self.peak = os.waitstatus_to_exitcode(status), 1024 * usage.ru_maxrss
+            if process.returncode != self.status:
+                raise SystemExit(f"{' '.join(self.command)} ended with status {process.returncode}")
+
+
+@dataclass
+class Timer:
+    program: Path
+    runs: int
+
+    def command(self, arguments: Sequence[str]) -> Process:
+        return Process([str(self.program), *arguments])
+
+    def run(
+        self,
+        launch: Launch,
+        checks: str = "none",
+        threads: int = 1,
+        flags: Sequence[str] = (),
+        status: int = 0,
+        copies: int = 1,
+    ) -> Process:
+        arguments = ["run", str(launch.path), f"--checks={checks}", f"--threads={threads}", *flags]
+        return Process(self.command(arguments).command, status, copies)
+
+    def best(self, *sides: Callable[[], object], runs: int | None = None) -> list[float]:
+        times: list[list[float]] = [[] for _ in sides]
+        for _ in range(runs or self.runs):
+            for side, own in zip(sides, times, strict=True):
+                if sum(own) < PATIENCE:
+                    start = time.perf_counter()
+                    side()
+                    own.append(time.perf_counter() - start)
+        return [min(own) for own in times]
