@@ -64,3 +64,8 @@ pub use report::{
     Severity, SharedAccess, SharedLine, Stalls, Text, Timeline, Timing, Traffic, Ulps, Unchecked, Uncoalesced,
 };
 pub use timing::Resources;
+
+/// A thread that panics ends the run anyway, so what it left half done does not matter.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

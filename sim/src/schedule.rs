@@ -10,14 +10,15 @@
 //! Most kernels have none, and their blocks end in the first phase.
 
 use std::collections::BTreeMap;
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use rayon::prelude::*;
 
 use crate::machine::{Block, Fault, Grid, MAX_OUTPUT_BYTES, Remains};
 use crate::observer::Observer;
-use crate::{Error, Options, Progress};
+use crate::{Error, Options, Progress, lock};
 
 /// The memory that resident blocks may take before any of them has had to wait.
 const RESIDENT_BYTES: u64 = 128 << 20;
@@ -73,27 +74,21 @@ impl<O: Observer> Run<'_, O> {
         let most = held.min(MAX_RESIDENT_BYTES / bytes).max(1);
         let mut window = (RESIDENT_BYTES / bytes).clamp(1, most);
         let (mut residents, mut admitted, mut waited) = (Vec::new(), 0, 0);
-        let (mut ledger, mut stopped) = (Ledger::default(), false);
-        while !stopped && (admitted < blocks || !residents.is_empty()) {
+        let mut ledger = Ledger::new(observer);
+        while ledger.outcome.complete && (admitted < blocks || !residents.is_empty()) {
             let more = (window - residents.len() as u64).min(blocks - admitted);
             residents.extend((admitted..admitted + more).map(Resident::Admitted));
             admitted += more;
 
-            let failures: Vec<_> =
-                residents.par_iter_mut().filter_map(|resident| self.advance(resident, false).err()).collect();
-            if let Some(error) = failures.into_iter().min_by_key(|error| *error == Error::Cancelled) {
-                return Err(error);
-            }
+            let mut progressed = self.in_parallel(&mut residents, &mut ledger)?;
             for resident in &mut residents {
                 self.advance(resident, true)?;
-                resident.observer().into_iter().for_each(|(index, own)| observer.meet(index, own));
+                resident.observer().into_iter().for_each(|(index, own)| ledger.observer.meet(index, own));
             }
-
-            let mut progressed = false;
             for ended in residents.extract_if(.., |resident| matches!(resident, Resident::Ended(_))) {
                 if let Resident::Ended(remains) = ended {
-                    (progressed, stopped) = (true, stopped || !remains.complete);
-                    ledger.add(remains, observer);
+                    progressed = true;
+                    ledger.add(remains);
                 }
             }
             let mut running: Vec<_> = residents.iter_mut().filter_map(Resident::running).collect();
@@ -105,7 +100,7 @@ impl<O: Observer> Run<'_, O> {
                 window = most.min(2 * window);
             } else if running.iter().all(|block| block.repeats_itself()) {
                 running.iter_mut().for_each(|block| block.give_up(self.grid, blocks - admitted));
-                stopped = true;
+                ledger.outcome.complete = false;
             } else {
                 waited += WAITING_COST * running.len() as u64;
             }
@@ -118,8 +113,40 @@ impl<O: Observer> Run<'_, O> {
                 return Err(self.endless(block));
             }
         }
-        residents.iter_mut().filter_map(Resident::running).for_each(|block| ledger.add(block.remains(), observer));
-        Ok(ledger.close(!stopped))
+        residents.iter_mut().filter_map(Resident::running).for_each(|block| ledger.add(block.remains()));
+        Ok(ledger.close())
+    }
+
+    /// The first phase. Blocks that end with all before them need no second, so a thread with time to spare takes them
+    /// in at once, while their memory is still in the caches. Says if there were any.
+    fn in_parallel(&self, residents: &mut Vec<Resident<O>>, ledger: &mut Ledger<O>) -> Result<bool, Error> {
+        let places: Vec<_> = residents.drain(..).map(|resident| Mutex::new(Some(resident))).collect();
+        let (next, front) = (AtomicUsize::new(0), Mutex::new((0, ledger)));
+        let take_in = || {
+            let Ok(mut front) = front.try_lock() else { return };
+            while let Some(Ok(mut place)) = places.get(front.0).map(Mutex::try_lock)
+                && let Some(Resident::Ended(mut remains)) = place.take_if(|it| matches!(it, Resident::Ended(_)))
+            {
+                front.1.observer.meet(remains.index, &mut remains.observer);
+                front.1.add(remains);
+                front.0 += 1;
+            }
+        };
+        let work = |_| loop {
+            let index = next.fetch_add(1, Relaxed);
+            let result = lock(places.get(index)?).as_mut().map(|resident| self.advance(resident, false));
+            if let Some(Err(error)) = result {
+                return Some((index, error));
+            }
+            take_in();
+        };
+        let failures: Vec<_> = (0..rayon::current_num_threads()).into_par_iter().filter_map(work).collect();
+        if let Some((_, error)) = failures.into_iter().min_by_key(|(index, error)| (*error == Error::Cancelled, *index))
+        {
+            return Err(error);
+        }
+        residents.extend(places.iter().filter_map(|place| lock(place).take()));
+        Ok(residents.len() < places.len())
     }
 
     /// Runs a block's part of the parallel phase, or gives it its turn.
@@ -178,16 +205,22 @@ impl<O: Observer> Resident<O> {
 }
 
 /// Collects what blocks leave. They end in an order of their own, which is the same in every run.
-#[derive(Default)]
-struct Ledger {
+struct Ledger<'a, O> {
+    observer: &'a mut O,
     outcome: Outcome,
     outputs: BTreeMap<u64, Vec<u8>>,
     output_bytes: usize,
 }
 
-impl Ledger {
-    fn add<O: Observer>(&mut self, remains: Remains<O>, observer: &mut O) {
-        observer.absorb(remains.observer);
+impl<'a, O: Observer> Ledger<'a, O> {
+    fn new(observer: &'a mut O) -> Self {
+        let outcome = Outcome { complete: true, ..Outcome::default() };
+        Self { observer, outcome, outputs: BTreeMap::new(), output_bytes: 0 }
+    }
+
+    fn add(&mut self, remains: Remains<O>) {
+        self.observer.absorb(remains.observer);
+        self.outcome.complete &= remains.complete;
         self.outcome.instructions += remains.instructions;
         for fault in remains.faults {
             fault.add_to(&mut self.outcome.faults);
@@ -199,9 +232,9 @@ impl Ledger {
         }
     }
 
-    fn close(mut self, complete: bool) -> Outcome {
+    fn close(mut self) -> Outcome {
         self.outcome.faults.sort_by_key(|fault| fault.block);
         let output = self.outputs.values().map(|text| String::from_utf8_lossy(text)).collect();
-        Outcome { output, complete, ..self.outcome }
+        Outcome { output, ..self.outcome }
     }
 }

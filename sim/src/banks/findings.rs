@@ -10,7 +10,7 @@ use super::advice::regions;
 use super::{Banks, Tally, Worst, exhibits, op_name};
 use crate::machine::{Grid, name_of};
 use crate::report::{counted, instruction_name, locations, ptx_lines, thousands};
-use crate::{Finding, Kind, Report, SharedAccess, SharedLine, Traffic};
+use crate::{Finding, Kind, Report, SharedAccess, SharedLine, Traffic, lock};
 
 /// Lanes whose addresses a finding spells out.
 const SHOWN_LANES: usize = 4;
@@ -26,7 +26,7 @@ struct Cause {
 
 impl Banks<'_> {
     pub(crate) fn report(self, report: &mut Report) {
-        let (grid, program, record) = (self.common.grid, self.common.grid.program, self.common.record());
+        let (grid, program, record) = (self.common.grid, self.common.grid.program, lock(&self.common.record));
         let pcs: Vec<_> = (0..).map(Pc).zip(&self.common.places).filter_map(|(pc, place)| place.map(|_| pc)).collect();
         let tally = |pc: &Pc| self.tallies.get(pcs.binary_search(pc).ok()?);
         // For each instruction, the position of the plan for its region.

@@ -7,7 +7,7 @@ mod record;
 pub(crate) mod requests;
 mod swizzle;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use lanescope_isa::op::Op;
 use lanescope_isa::{LANES, Space, Tile};
@@ -16,10 +16,10 @@ use lanescope_layout::banks::Request;
 pub(crate) use self::advice::Move;
 use self::record::{Fact, Record};
 pub(crate) use self::swizzle::Swizzle;
-use crate::Traffic;
 use crate::machine::Grid;
 use crate::observer::{Observer, Site, Touch};
 use crate::report::access_name;
+use crate::{Traffic, lock};
 
 /// What the blocks of a launch have in common.
 struct Common<'a> {
@@ -38,12 +38,6 @@ pub(crate) struct Banks<'a> {
     /// Empty until the first request.
     tallies: Vec<Tally>,
     record: Record,
-}
-
-impl Common<'_> {
-    fn record(&self) -> MutexGuard<'_, Record> {
-        self.record.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 #[derive(Clone, Default)]
@@ -142,6 +136,6 @@ impl Observer for Banks<'_> {
     }
 
     fn finish(&mut self) {
-        self.common.record().absorb(std::mem::take(&mut self.record));
+        lock(&self.common.record).absorb(std::mem::take(&mut self.record));
     }
 }

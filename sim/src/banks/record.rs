@@ -10,6 +10,8 @@ use crate::observer::Touch;
 
 /// The most distinct requests that are kept.
 const CAPACITY: usize = 1 << 15;
+/// The words that the table of writers grows by.
+const GROWTH: usize = 256;
 
 /// A request of one instruction, which is named by its place among the tallies.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -83,19 +85,26 @@ impl Record {
     /// Ties a reader to the writers of its words, or notes a writer.
     #[inline]
     pub(super) fn touch(&mut self, place: u32, touch: &Touch) {
-        let mut last = 0;
+        let (reads, mut last) = (!touch.writes || touch.data.is_none(), 0);
         for lane in touch.lanes.iter() {
             let first = touch.addresses[lane] as u32 as usize / 4;
             let words = first..first + touch.bytes.div_ceil(4);
             if self.writers.len() < words.end {
-                self.writers.resize(words.end, 0);
+                self.writers.resize(words.end.next_multiple_of(GROWTH), 0);
             }
-            for writer in &mut self.writers[words] {
-                if (!touch.writes || touch.data.is_none()) && *writer != last && *writer != 0 {
-                    last = *writer;
-                    self.facts.insert((place, Fact::Reads(last - 1)));
+            match &mut self.writers[words] {
+                [only] if !reads => *only = place + 1,
+                [a, b, c, d] if !reads => [*a, *b, *c, *d] = [place + 1; 4],
+                &mut [a, b, c, d] if !touch.writes && [a, b, c, d] == [last; 4] => {}
+                writers => {
+                    for writer in writers {
+                        if reads && *writer != last && *writer != 0 {
+                            last = *writer;
+                            self.facts.insert((place, Fact::Reads(last - 1)));
+                        }
+                        *writer = if touch.writes { place + 1 } else { *writer };
+                    }
                 }
-                *writer = if touch.writes { place + 1 } else { *writer };
             }
         }
     }

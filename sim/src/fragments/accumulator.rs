@@ -89,24 +89,15 @@ impl Product<'_> {
         }
     }
 
-    /// Whether an operand is the result of another product than before, as the scores of another head are.
-    fn has_other_inner(&self, frame: &Frame) -> bool {
-        let differs = |side: usize, own: &Reading| {
-            own.key != frame.keys[side] || own.factor.source != frame.form.factors[side].source
-        };
-        (0..2).any(|side| {
-            self.readings()[side].is_some_and(|own| self.operands[side].sum.is_some() && differs(side, own))
-        })
-    }
-
-    /// Whether its operands may be one of several parts or functions of their elements.
     fn has_parts(&self) -> bool {
-        let is_part = |operand: &Arc<Operand>| {
-            let marks = if operand.sum.is_some() { Marks::REMAINDER } else { Marks::ALTERED };
-            operand.marks.has(marks) || operand.is_doubtful() || operand.reading.is_none()
-        };
-        self.operands.iter().any(is_part)
+        self.operands.iter().any(|operand| operand.is_part())
     }
+}
+
+/// Whether an operand is the result of another product than before, as the scores of another head are.
+fn has_other_inner(operand: &Operand, frame: &Frame, side: usize) -> bool {
+    let differs = |own: &Reading| own.key != frame.keys[side] || own.factor.source != frame.form.factors[side].source;
+    operand.sum.is_some() && operand.reading.as_ref().is_some_and(differs)
 }
 
 impl Fragments<'_> {
@@ -125,7 +116,7 @@ impl Fragments<'_> {
         ((own.ty, own.rows, own.columns) == (matrix.ty, matrix.rows, matrix.columns)).then_some((sum, marks))
     }
 
-    /// What [`Self::accumulate`] does with nearly every `mma`: the same lines of two tensors as before, and the next k.
+    /// What [`Self::accumulate`] does with nearly every `mma`: the same lines as before, and the next k.
     #[inline]
     pub(super) fn continue_sum(&mut self, site: Site, mma: &Mma, slots: [&[Slot]; 3]) -> bool {
         let continued = || {
@@ -133,9 +124,11 @@ impl Fragments<'_> {
             let ([term], operands) = (&sum.terms[..], self.recent.operands(slots)) else { return None };
             let reading = |side: usize| {
                 let (operand, frame) = (operands[side], &term.frame);
-                let is_plain = operand.marks == Marks::NONE && operand.family == frame.families[side];
-                let is_same =
-                    |it: &&Reading| it.factor.k == frame.form.factors[side].k && it.lines == frame.lines[side];
+                let is_plain = !operand.is_part() && operand.suspicions.is_empty();
+                let is_same = |own: &&Reading| {
+                    let is_alike = operand.family == frame.families[side] && own.factor.k == frame.form.factors[side].k;
+                    is_alike && own.lines == frame.lines[side] && !has_other_inner(operand, frame, side)
+                };
                 operand.reading.as_ref().filter(is_same).filter(|_| is_plain)
             };
             let (a, b) = (reading(0)?, reading(1)?);
@@ -273,8 +266,9 @@ impl Fragments<'_> {
         let moved = (0..2).find(|&side| changes[side].moved != 0);
         // An accumulator slips by whole tiles, and a filter's window by single rows.
         let is_window = changes.iter().all(|change| change.moved != 0) && changes.iter().any(|change| change.is_slight);
-        let has_stepped =
-            is_window || changes.iter().any(|change| change.stepped != 0) || product.has_other_inner(&frame);
+        let has_stepped = is_window
+            || changes.iter().any(|change| change.stepped != 0)
+            || (0..2).any(|side| has_other_inner(&product.operands[side], &frame, side));
         let is_free =
             frame.form.is_loose || frame.known_sides() < 2 || product.operands.iter().any(|o| o.is_doubtful());
         // Each element of the shorter operand may stand for several k.

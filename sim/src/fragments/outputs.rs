@@ -10,7 +10,7 @@ use super::Survey;
 use super::lines::Lines;
 use super::stores::{Exit, Tile};
 use super::verdicts::Verdicts;
-use crate::origins::{Atlas, Axis, Form, Marks, Origin, Point, Ranges};
+use crate::origins::{Atlas, Form, Marks, Origin, Point, Ranges, halves};
 
 /// The most different formulas that are kept apart.
 const MAX_PRODUCTS: usize = 64;
@@ -62,10 +62,20 @@ pub(super) struct Outputs {
 }
 
 impl Relation {
-    fn new(own: Axis, line: Point, to: i64) -> Self {
-        let value = own.of(line);
-        let divisors = [to / (value + 1) + 1, if value == 0 { i64::MAX } else { to / value }];
-        Self { values: [value; 2], offsets: [value - to; 2], divisors, wraps: to % own.extent as i64 == value }
+    /// Before any result.
+    const OPEN: Self =
+        Self { values: [i64::MAX, i64::MIN], offsets: [i64::MAX, i64::MIN], divisors: [0, i64::MAX], wraps: true };
+
+    /// A coordinate has this `value` where the destination's is `to`. It divides only if that changes something.
+    #[inline]
+    fn see(&mut self, value: i64, extent: u64, to: i64) {
+        let [least, most] = self.divisors;
+        let divisors = [
+            if least.saturating_mul(value + 1) > to { least } else { to / (value + 1) + 1 },
+            if most.saturating_mul(value) <= to { most } else { to / value },
+        ];
+        let wraps = self.wraps && (to == value || to % extent as i64 == value);
+        *self = self.join(Self { values: [value; 2], offsets: [value - to; 2], divisors, wraps });
     }
 
     fn join(self, other: Self) -> Self {
@@ -81,8 +91,14 @@ impl Relation {
 
 impl Role {
     fn see(&mut self, atlas: &Atlas, line: Origin, place: Point) {
-        let pairs = atlas.axes(line.0.into()).flat_map(|own| atlas.axes(place).map(move |axis| (own, axis)));
-        self.join(pairs.map(|(own, axis)| Relation::new(own, line.0.into(), axis.of(place))));
+        let (Some(own), Some(other)) = (atlas.chart(line), atlas.chart(halves(place)[0])) else { return };
+        if self.relations.is_empty() {
+            self.relations = vec![Relation::OPEN; own.axes.len() * other.axes.len()];
+        }
+        for (own, relations) in own.axes.iter().zip(self.relations.chunks_mut(other.axes.len().max(1))) {
+            let value = own.of(line.0.into());
+            relations.iter_mut().zip(&other.axes).for_each(|(it, axis)| it.see(value, own.extent, axis.of(place)));
+        }
     }
 
     fn join(&mut self, relations: impl Iterator<Item = Relation>) {

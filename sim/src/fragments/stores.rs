@@ -12,7 +12,7 @@ use super::help::reordering;
 use super::verdicts::{Breach, Charge, Key};
 use super::{Fragments, Survey, exhibits};
 use crate::observer::{Site, Touch, data_rows};
-use crate::origins::{Atlas, Marks, Place, Point, Points, Source, Sum, results};
+use crate::origins::{Atlas, Marks, Origin, Place, Point, Points, Source, Sum, results};
 use crate::report::locate;
 use crate::{Finding, Kind};
 
@@ -110,16 +110,15 @@ impl Fragments<'_> {
         let exit = Exit { block: site.block, warp: site.warp, store: site.pc, staging };
         let (chunks, steering) =
             (self.origins.stored(site, touch), self.origins.steering(site.warp, &site.instruction.inputs));
-        let (mut places, mut last) = ([crate::origins::Origin::NONE; 16], None);
+        let (mut places, mut last) = ([Origin::NONE; 16], None);
         for lane in touch.lanes.iter() {
             let chunk = &chunks[lane][..touch.bytes];
             chunk.iter().for_each(|origin| self.verdicts.confirm(origin.marks()));
             atlas.read(touch.addresses[lane], &mut places[..touch.bytes]);
-            let Some((tensor, bytes)) = atlas.chart(places[0]).map(|chart| (places[0].family(), chart.element_bytes()))
-            else {
-                continue;
-            };
-            for (value, place) in chunk.chunks_exact(bytes).zip(places.iter().step_by(bytes)) {
+            let Some(chart) = atlas.chart(places[0]) else { continue };
+            let (tensor, bytes) = (places[0].family(), chart.element_bytes());
+            for first in (0..touch.bytes >> chart.shift()).map(|element| element * bytes) {
+                let (value, place) = (&chunk[first..][..bytes], places[first]);
                 let origin = value[bytes - 1];
                 let Place::Result { sum, row, column } = origin.place() else { continue };
                 if origin.marks().suspicion() > 0 || value[0].bare() != origin.bare() || place.family() != tensor {

@@ -16,19 +16,28 @@ impl Written {
     }
 
     pub(super) fn mark(&self, atlas: &Atlas, touch: &Touch) {
+        // Neighbouring lanes mostly share a word.
+        let mut pending: Option<(&AtomicU64, u64)> = None;
+        let flush = |pending: Option<(&AtomicU64, u64)>| {
+            let new = pending.filter(|(word, bits)| word.load(Relaxed) & bits != *bits);
+            new.into_iter().for_each(|(word, bits)| _ = word.fetch_or(bits, Relaxed));
+        };
         for address in touch.lanes.iter().map(|lane| touch.addresses[lane]) {
             let Some((tensor, first)) = atlas.find(address) else { continue };
             let chart = &atlas.charts[tensor];
             let words = self.0[tensor].get_or_init(|| {
                 bytemuck::try_zeroed_slice_box(chart.elements.div_ceil(64) as usize).unwrap_or_default()
             });
-            let bits = ((1u128 << touch.bytes.div_ceil(chart.element_bytes())) - 1) << (first % 64);
+            let bits = ((1u128 << (((touch.bytes - 1) >> chart.shift()) + 1)) - 1) << (first % 64);
             for (word, bits) in words.iter().skip(first as usize / 64).zip([bits as u64, (bits >> 64) as u64]) {
-                if word.load(Relaxed) & bits != bits {
-                    word.fetch_or(bits, Relaxed);
+                match &mut pending {
+                    _ if bits == 0 => {}
+                    Some((known, all)) if std::ptr::eq(*known, word) => *all |= bits,
+                    _ => flush(pending.replace((word, bits))),
                 }
             }
         }
+        flush(pending);
     }
 
     pub(super) fn is_touched(&self, tensor: usize) -> bool {

@@ -68,7 +68,7 @@ impl<'a> Chart<'a> {
 
     /// log₂ of that.
     #[inline(always)]
-    pub(super) fn shift(&self) -> u32 {
+    pub(crate) fn shift(&self) -> u32 {
         self.tensor.element_bytes.trailing_zeros()
     }
 
@@ -79,7 +79,7 @@ impl<'a> Chart<'a> {
         (index < self.elements).then_some(index)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn coordinates(&self, mut index: u64) -> u64 {
         let Some((outermost, inner)) = self.axes.split_first().filter(|_| !self.is_binary) else { return index };
         let inner = inner.iter().rev().fold(0, |packed, axis| {
@@ -107,6 +107,7 @@ impl<'a> Atlas<'a> {
         self.charts.iter().enumerate().find_map(|(tensor, chart)| Some((tensor, chart.index_at(address)?)))
     }
 
+    #[inline(always)]
     pub(crate) fn element(&self, tensor: usize, index: u64) -> Origin {
         Origin::element(tensor, self.charts[tensor].coordinates(index))
     }
@@ -117,7 +118,7 @@ impl<'a> Atlas<'a> {
 
     /// The element at an address, if that many bytes from there on are whole elements of one row.
     #[inline(always)]
-    pub(crate) fn run_at(&self, address: u64, bytes: usize) -> Option<Origin> {
+    pub(super) fn run_at(&self, address: u64, bytes: usize) -> Option<Origin> {
         let (tensor, index) = self.find(address)?;
         let (first, Tensor { address: start, element_bytes, .. }) =
             (self.element(tensor, index), self.charts[tensor].tensor);

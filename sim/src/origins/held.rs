@@ -188,8 +188,8 @@ impl Held {
                 bytemuck::cast(std::array::from_fn::<_, { 2 * LANES }, _>(half))
             }
             Content::Result(sum, register) => {
-                let each = 32 / results(program, sum).ty.bits() as usize;
-                self.results(program, sums, sum, [Some(each * register), Some(each * register + each - 1)])
+                let bits = results(program, sum).ty.bits() as usize;
+                self.results(program, sums, sum, [0, 16].map(|half| Some((32 * register + half) / bits)))
             }
             Content::Narrow(sum, (low, high), _) => {
                 self.results(program, sums, sum, [Some(*low), *high].map(|register| register.map(usize::from)))

@@ -16,6 +16,7 @@ use smallvec::SmallVec;
 use super::shared::RUN_BYTES;
 use super::{
     Atlas, Bytes, Content, Factor, Held, Loss, Marks, Origin, Origins, Place, Point, Ranges, Source, Sum, halves,
+    results,
 };
 
 /// The k of a slot that holds no point.
@@ -131,6 +132,12 @@ impl Operand {
         self.marks.has(Marks::GATHERED | Marks::BLENDED)
     }
 
+    /// Whether it may be one of several parts or functions of its elements.
+    pub(crate) fn is_part(&self) -> bool {
+        let marks = if self.sum.is_some() { Marks::REMAINDER } else { Marks::ALTERED };
+        self.marks.has(marks) || self.is_doubtful() || self.reading.is_none()
+    }
+
     fn read(&self, atlas: &Atlas, &([ref heads, ref tops], [down, along]): &Survey, least: Point) -> Option<Reading> {
         let example = heads.iter().copied().find(|&head| head != 0)?;
         let k = along | least;
@@ -171,7 +178,7 @@ impl Origins<'_> {
             Content::Runs(runs, _) => Some(runs.via.pc),
             _ => held.via().map(|via| via.pc),
         });
-        let quick = self.operand_of_runs(matrix, registers);
+        let quick = self.operand_of_runs(matrix, registers).or_else(|| self.operand_of_results(matrix, registers));
         let mut slow = || {
             let rows: Vec<Bytes> = registers.iter().map(|held| held.bytes(self.program, &mut self.sums)).collect();
             self.operand_of(matrix, &rows)
@@ -231,6 +238,38 @@ impl Origins<'_> {
         let k = Ranges::of(ks.iter().copied());
         let reading = Reading { factor, lines: Some(lines), spread, key: Origin::NONE, ks, k, is_plain: true };
         Some(Operand { family: Some(family), marks, reading: Some(reading), ..Operand::default() })
+    }
+
+    /// The same without an origin for each byte, if the registers are pairs of results that nothing is amiss with.
+    fn operand_of_results(&self, matrix: &Matrix, registers: &[Held]) -> Option<Operand> {
+        let Content::Narrow(first, ..) = &registers[0].content else { return None };
+        let (family, marks) = (first.family(), registers[0].marks | first.marks);
+        if matrix.ty.bits() != 16 || matrix.holders.len() != 2 * LANES * registers.len() || marks.suspicion() > 0 {
+            return None;
+        }
+        let mut points = vec![0; matrix.holders.len()];
+        for (register, held) in registers.iter().enumerate() {
+            let Content::Narrow(sum, (low, Some(high)), _) = &held.content else { return None };
+            let (frame, results) = (sum.frame(), results(self.program, sum));
+            let [Some(rows), Some(columns)] = &frame.lines else { return None };
+            let is_alike = sum.family() == family && held.marks | sum.marks == marks && sum.suspicions.is_none();
+            if !is_alike || frame.form.depth() >= MAX_DEPTH || rows.iter().chain(&**columns).any(|line| line.is_none())
+            {
+                return None;
+            }
+            let shift = results.columns.ilog2();
+            for (part, value) in [*low, *high].into_iter().enumerate() {
+                for lane in 0..LANES {
+                    let element = results.element(lane, value.into());
+                    let (row, column) = (rows.get(element >> shift)?, columns.get(element & (results.columns - 1))?);
+                    points[matrix.element(lane, 2 * register + part)] =
+                        Point::from(row.0) | Point::from(column.0) << 64;
+                }
+            }
+        }
+        let (grid, marks) = (Grid { columns: matrix.columns, points }, marks | Marks::COMPUTED);
+        let operand = Operand { family: Some(family), marks, sum: Some(first.clone()), ..Operand::default() };
+        Some(Operand { reading: operand.read(self.atlas, &grid.survey(self.atlas), 0), grid: grid.into(), ..operand })
     }
 
     pub(crate) fn operand_of(&self, matrix: &Matrix, rows: &[Bytes]) -> Operand {

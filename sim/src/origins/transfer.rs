@@ -156,7 +156,10 @@ impl Origins<'_> {
         for part in touch.parts(op) {
             let bytes = data.get(part.row).map_or(NO_BYTES, |&slot| self.bytes(site.warp, slot));
             for (chunk, word) in chunks.iter_mut().zip(&bytes) {
-                chunk[part.in_memory..][..part.bytes].copy_from_slice(&word[part.in_row..][..part.bytes]);
+                match chunk[part.in_memory..].first_chunk_mut().filter(|_| part.bytes == 4) {
+                    Some(whole) => *whole = *word,
+                    None => chunk[part.in_memory..][..part.bytes].copy_from_slice(&word[part.in_row..][..part.bytes]),
+                }
             }
         }
         chunks

@@ -1,6 +1,6 @@
 //! The observer that traces each block.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use lanescope_isa::listing::Listing;
 use lanescope_isa::op::{Mbarrier, Op};
@@ -13,10 +13,10 @@ use super::occupancy::Occupancy;
 use super::samples::Samples;
 use super::trace::{BlockTrace, Request, SECTOR_BYTES, Target, Visit, WarpTrace, coalesce, passes};
 use super::{MAX_REPLAYED, account};
-use crate::Report;
 use crate::banks::requests;
 use crate::machine::{BARRIERS, Grid};
 use crate::observer::{Observer, Site, Touch};
+use crate::{Report, lock};
 
 /// For the traces of all blocks that can be resident.
 const MAX_TRACE_BYTES: u64 = 512 << 20;
@@ -86,7 +86,7 @@ impl<'a> Tracer<'a> {
 
     pub(crate) fn report(self, wants_timeline: bool, report: &mut Report) {
         let Common { grid, listing, occupancy, ref samples, .. } = *self.common;
-        let samples = samples.lock().unwrap_or_else(PoisonError::into_inner);
+        let samples = lock(samples);
         account::Run { grid, listing, occupancy, samples: &samples, census: &self.census }
             .report(wants_timeline, report);
     }
@@ -245,7 +245,7 @@ impl Observer for Tracer<'_> {
     }
 
     fn finish(&mut self) {
-        let mut samples = self.common.samples.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut samples = lock(&self.common.samples);
         samples.offer(self.block, self.tallies.weight, std::mem::take(&mut self.trace));
     }
 }

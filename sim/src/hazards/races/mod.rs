@@ -18,7 +18,7 @@ mod within;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 
 use lanescope_isa::op::{self, Mbarrier, Op};
 use lanescope_isa::{Exchange, Instruction, LANES, Lanes, Pc, Program, Registers, Row, Space};
@@ -34,6 +34,7 @@ use self::screen::{Access, Screen};
 use self::shadow::{CELL_BYTES, Record, Shadow, Use};
 use self::story::Story;
 use self::within::{TOLD, Within};
+use crate::lock;
 use crate::machine::Grid;
 use crate::memory::{self, region_of};
 use crate::observer::{Meeting, Observer, Site, Touch};
@@ -106,12 +107,6 @@ fn read_only_regions(grid: &Grid) -> Vec<u64> {
     regions.retain(|region| written.iter().all(|(_, other)| other != region));
     regions.sort_unstable();
     regions
-}
-
-impl Common<'_> {
-    fn flags(&self) -> MutexGuard<'_, FxHashMap<u64, Blocks>> {
-        self.flags.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-    }
 }
 
 /// An address that is the same however the instruction names it. Global ones lie above all shared ones.
@@ -262,7 +257,7 @@ impl<'a> Races<'a> {
         let mut rest = if how.observes() { touch.lanes } else { Lanes::NONE };
         while let Some(flag) = rest.first().map(|lane| address_of(touch, lane)) {
             let lanes = rest & Lanes::such_that(|lane| address_of(touch, lane) == flag);
-            let others = is_global.then(|| common.flags().get(&flag).cloned()).flatten();
+            let others = is_global.then(|| lock(&common.flags).get(&flag).cloned()).flatten();
             self.order().observe(block, site.warp, lanes, flag, others);
             rest &= !lanes;
         }
@@ -276,7 +271,7 @@ impl<'a> Races<'a> {
         for lane in touch.lanes.iter().filter(|_| touch.writes && common.has_observers) {
             let passed = self.order().signal(block, site.warp, lane, address_of(touch, lane));
             if is_global && !passed.is_empty() {
-                let mut flags = common.flags();
+                let mut flags = lock(&common.flags);
                 let flag = flags.entry(address_of(touch, lane)).or_default();
                 *flag = flag.join(&passed);
             }
