@@ -5,6 +5,7 @@
 use smallvec::SmallVec;
 
 use crate::error::PtxLine;
+use crate::limits::Limits;
 use crate::op::Op;
 use crate::program::Origin;
 use crate::scalar::Scalar;
@@ -51,6 +52,7 @@ pub(crate) struct Body {
     pub(crate) steps: Vec<Step>,
     pub(crate) registers: u32,
     pub(crate) labels: u32,
+    pub(crate) limits: Limits,
 }
 
 impl Reg {

@@ -106,6 +106,8 @@ pub struct Program {
     pub listing: Option<Listing>,
     /// Whether `ptxas` would leave it as it is, for a debugger.
     pub is_debug: bool,
+    /// What calls and `alloca` may add to a thread's stack.
+    pub max_stack_bytes: u64,
     sources: Sources,
 }
 
@@ -138,7 +140,8 @@ impl Program {
 
         let mut sources = Sources::default();
         sources.files = module.files.clone();
-        let mut context = Context { image, gpu, shared: &shared, sources, matrices: Default::default(), problems };
+        let mut context =
+            Context { image, gpu, shared: &shared, sources, matrices: Default::default(), problems, registers: 0 };
         let mut decoded = Vec::new();
         for (index, items) in &reached.functions {
             match decode_function(&mut context, *index, items) {
@@ -178,6 +181,7 @@ impl Program {
             written_through,
             listing,
             is_debug: module.is_debug,
+            max_stack_bytes: module.limits.stack_bytes,
             sources,
         })
     }

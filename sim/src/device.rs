@@ -1,7 +1,7 @@
 //! The simulated GPU, which every front end drives.
 
 use lanescope_isa::op::{Op, Special};
-use lanescope_isa::{Gpu, Image, Kernel, Lowering, Program, Space};
+use lanescope_isa::{Gpu, Image, Kernel, Limits, Lowering, Program, Space};
 
 use crate::banks::Banks;
 use crate::fragments::{Fragments, Survey};
@@ -17,7 +17,10 @@ use crate::{Checks, Error, Launch, Options, Report, Resources, Tensor, names, sc
 #[derive(Debug)]
 pub struct Device {
     gpu: &'static Gpu,
+    limits: Limits,
     memory: GlobalMemory,
+    /// The bytes of all allocations.
+    allocated: u64,
     /// The grid barrier of cooperative groups, which a driver would provide.
     workspace: Option<u64>,
     launches: u64,
@@ -51,7 +54,12 @@ impl Module {
 impl Device {
     /// A device with no memory in use.
     pub fn new(gpu: &'static Gpu) -> Self {
-        Self { gpu, memory: GlobalMemory::default(), workspace: None, launches: 0 }
+        Self::with_limits(gpu, Limits::default())
+    }
+
+    /// The same, accepting more or less than by default.
+    pub fn with_limits(gpu: &'static Gpu, limits: Limits) -> Self {
+        Self { gpu, limits, memory: GlobalMemory::default(), allocated: 0, workspace: None, launches: 0 }
     }
 
     /// What it imitates.
@@ -61,12 +69,19 @@ impl Device {
 
     /// Gives the address of zeroed memory, a multiple of 256. Findings call it `name`.
     pub fn allocate(&mut self, name: &str, bytes: u64) -> Result<u64, Error> {
-        self.memory.allocate(name, bytes)
+        let most = self.limits.buffer_bytes;
+        if bytes > most - self.allocated {
+            return Err(Error::Memory(format!(
+                "the {bytes} bytes of `{name}` take the buffers past {most} bytes; `--max-buffer-memory` raises the limit"
+            )));
+        }
+        self.memory.allocate(name, bytes).inspect(|_| self.allocated += bytes)
     }
 
     /// Gives back what [`allocate`](Self::allocate) gave. A kernel that touches it afterwards is out of bounds.
     pub fn free(&mut self, address: u64) -> Result<(), Error> {
-        self.memory.free(address)
+        let bytes = self.memory.near(address).map_or(0, |allocation| allocation.bytes);
+        self.memory.free(address).map(|()| self.allocated -= bytes)
     }
 
     /// Copies to the device.
@@ -112,8 +127,9 @@ impl Device {
 
     /// Parses PTX and sets up its variables. A kernel's instructions are looked at only when it is launched.
     pub fn load(&mut self, ptx: &str) -> Result<Module, Error> {
-        let allocate = |name: &str, bytes| self.memory.allocate(name, bytes).map_err(|error| error.to_string());
-        let image = Image::new(lanescope_isa::Module::parse(ptx)?, allocate)?;
+        let module = lanescope_isa::Module::parse_within(ptx, self.limits)?;
+        let allocate = |name: &str, bytes| self.allocate(name, bytes).map_err(|error| error.to_string());
+        let image = Image::new(module, allocate)?;
         let constants = Allocation::new("constant memory", 0, image.constant_bytes())?;
         let mut written = Ok(());
         image.initialize(|space, address, bytes| match space {

@@ -55,7 +55,7 @@ mod timing;
 pub use device::{Device, Module};
 pub use error::Error;
 pub use html::Html;
-pub use lanescope_isa::{Gpu, Kernel, Parameter, Problem, PtxLine, Type};
+pub use lanescope_isa::{Gpu, Kernel, Limits, Parameter, Problem, PtxLine, Type};
 pub use launch::{Argument, Launch, Tensor};
 pub use names::demangled;
 pub use options::{Checks, Options, Progress};

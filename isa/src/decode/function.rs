@@ -8,6 +8,7 @@ use crate::error::{Problem, PtxLine, Result};
 use crate::gpu::Gpu;
 use crate::image::Image;
 use crate::ir::{Action, Body, Input, Label, Reg, Rows, Step};
+use crate::limits::{Limits, RAISE_NESTING, RAISE_REGISTERS};
 use crate::op::{Op, Special};
 use crate::program::{Frame, Origin, Span};
 use crate::shared::SharedLayout;
@@ -15,8 +16,6 @@ use crate::source::Sources;
 use crate::syntax::{Function, Item, Operand, Statement, Storage, Variable};
 use crate::types::{Space, Type};
 
-const MAX_REGISTERS: u64 = 1 << 22;
-const MAX_SCOPES: usize = 256;
 /// A thread's local memory on the GPU.
 const MAX_FRAME_BYTES: u64 = 512 << 10;
 
@@ -28,6 +27,8 @@ pub(crate) struct Context<'a> {
     pub(crate) sources: Sources,
     pub(crate) matrices: MatrixCache,
     pub(crate) problems: Vec<Problem>,
+    /// Of the functions that are decoded already.
+    pub(crate) registers: u64,
 }
 
 pub(crate) struct Decoded {
@@ -47,6 +48,8 @@ pub(super) struct FunctionState<'a> {
     frame_top: u64,
     frame_bytes: u64,
     frame_align: u32,
+    /// Of the other functions.
+    registers_before: u64,
 }
 
 impl<'a> FunctionState<'a> {
@@ -82,8 +85,10 @@ impl<'a> FunctionState<'a> {
                 let register = Register { first: Reg(self.body.registers), ty, vector: variable.vector };
                 let end = u64::from(self.body.registers)
                     + u64::from(register.rows()) * u64::from(variable.numbered.unwrap_or(1));
-                if end > MAX_REGISTERS {
-                    return refuse(&format!("a function may declare at most {MAX_REGISTERS} registers"));
+                let most = self.body.limits.registers;
+                if self.registers_before + end > most {
+                    return refuse(&format!("a kernel and its functions may declare at most {most} registers"))
+                        .map_err(|problem| problem.with_help(RAISE_REGISTERS));
                 }
                 self.body.registers = end as u32;
                 match (variable.numbered, self.scopes.last_mut()) {
@@ -199,7 +204,8 @@ impl<'a> FunctionState<'a> {
 /// Decodes function `index` of the module. Problems in its statements go to the context, so that all are found.
 pub(crate) fn decode_function<'a>(context: &mut Context<'a>, index: usize, items: &'a [Item<'a>]) -> Result<Decoded> {
     let function: &'a Function = &context.image.module().functions[index];
-    let mut body = Body { line: function.line, ..Body::default() };
+    let limits @ Limits { nesting, .. } = context.image.module().limits;
+    let mut body = Body { line: function.line, limits, ..Body::default() };
     let (end, carry, frame_pointer) = (body.label(), body.register(), body.register());
     let mut state = FunctionState {
         body,
@@ -211,6 +217,7 @@ pub(crate) fn decode_function<'a>(context: &mut Context<'a>, index: usize, items
         frame_top: 0,
         frame_bytes: 0,
         frame_align: 16,
+        registers_before: context.registers,
     };
     let mut origin = Origin { line: function.line, source: None };
     let (mut parameters, mut results) = (Vec::new(), Vec::new());
@@ -228,8 +235,9 @@ pub(crate) fn decode_function<'a>(context: &mut Context<'a>, index: usize, items
     let mut inlined = FxHashMap::default();
     for (position, item) in items.iter().enumerate() {
         match item {
-            Item::Open if state.scopes.len() > MAX_SCOPES => {
-                return Err(Problem::new(origin.line, format!("braces are nested more than {MAX_SCOPES} deep")));
+            Item::Open if state.scopes.len() as u64 > nesting + 1 => {
+                let message = format!("braces are nested more than {nesting} deep");
+                return Err(Problem::new(origin.line, message).with_help(RAISE_NESTING));
             }
             Item::Open => state.open(&items[position + 1..], &mut context.problems),
             Item::Close => state.frame_top = state.scopes.pop().map_or(0, |scope| scope.frame_start),
@@ -267,6 +275,7 @@ pub(crate) fn decode_function<'a>(context: &mut Context<'a>, index: usize, items
     state.transfer(context, &function.results, &results, false)?;
     state.push(Action::Op(if function.is_entry { Op::Exit } else { Op::Return }), &[], origin);
     let frame = Frame { bytes: state.frame_bytes as u32, align: state.frame_align, parameters, results };
+    context.registers += u64::from(state.body.registers);
     Ok(Decoded { body: state.body, frame })
 }
 

@@ -146,7 +146,7 @@ impl Tokens<'_> {
         if sizes.len() > 1 && self.eat("{") {
             let mut next = offset;
             self.list("}", |tokens| tokens.initializer(variable, &sizes[1..], next).map(|end| next = end))?;
-            return Ok(next.max(offset + sizes[0]));
+            return Ok(next.max(offset + sizes[0]).min(2 * MAX_BYTES));
         }
         let mut value = if self.kind == Kind::Name { Constant::Signed(0) } else { self.constant()? };
         // `0xff00(…)` picks one byte of what it encloses.

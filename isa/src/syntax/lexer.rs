@@ -3,6 +3,7 @@
 use logos::Logos;
 
 use crate::error::{Problem, PtxLine, Result};
+use crate::limits::RAISE_NESTING;
 
 #[derive(Logos, Clone, Copy, Debug, PartialEq, Eq)]
 #[logos(skip r"[ \t\r\n\f\x00\u{feff}]+")]
@@ -24,6 +25,9 @@ pub(super) enum Kind {
     Text,
     #[regex(r"[-+*/%(){}\[\],;:@!~&|^?<>=]|<<|>>|<=|>=|==|!=|&&|\|\|")]
     Punctuation,
+    /// A comment or a text that is never closed is one token, or each further opening would be followed to the end.
+    #[regex(r"/\*([^*]|\*+[^*/])*\**")]
+    #[regex(r#""([^"\\\n]|\\[^\n])*"#)]
     Invalid,
     End,
 }
@@ -37,13 +41,13 @@ pub(super) struct Tokens<'a> {
     /// Where the current token starts.
     pub(super) offset: usize,
     depth: u32,
+    max_depth: u32,
 }
 
-const MAX_NESTING: u32 = 100;
-
 impl<'a> Tokens<'a> {
-    pub(super) fn new(source: &'a str, line: PtxLine) -> Self {
-        let mut tokens = Self { lexer: Kind::lexer(source), kind: Kind::End, text: "", line, offset: 0, depth: 0 };
+    pub(super) fn new(source: &'a str, line: PtxLine, nesting: u64) -> Self {
+        let (lexer, max_depth) = (Kind::lexer(source), nesting as u32);
+        let mut tokens = Self { lexer, kind: Kind::End, text: "", line, offset: 0, depth: 0, max_depth };
         tokens.advance();
         tokens
     }
@@ -89,14 +93,17 @@ impl<'a> Tokens<'a> {
     pub(super) fn expected<T>(&self, what: &str) -> Result<T> {
         match self.kind {
             Kind::End => self.problem(format!("expected {what}, found the end")),
-            _ => self.problem(format!("expected {what}, found `{:.40}`", self.text.escape_debug().to_string())),
+            Kind::Invalid if self.text.starts_with("/*") => self.problem("this comment is never closed"),
+            _ => self
+                .problem(format!("expected {what}, found `{}`", String::from_iter(self.text.escape_debug().take(40)))),
         }
     }
 
     /// Runs a parser that may recurse, within a bound that keeps the stack small.
     pub(super) fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        if self.depth == MAX_NESTING {
-            return self.problem(format!("brackets or operators are nested more than {MAX_NESTING} deep"));
+        if self.depth > self.max_depth {
+            let message = format!("brackets or operators are nested more than {} deep", self.max_depth);
+            return Err(Problem::new(self.line, message).with_help(RAISE_NESTING));
         }
         self.depth += 1;
         let result = parse(self);

@@ -7,11 +7,9 @@ use rustc_hash::FxHashMap;
 use super::lexer::{Kind, Tokens};
 use super::{Item, Storage, Variable};
 use crate::error::{Problem, PtxLine, Result};
+use crate::limits::{Limits, RAISE_PTX_BYTES};
 use crate::listing::{Allowance, MAX_REGISTERS};
 use crate::types::{Space, Type};
-
-/// Lines are counted in 32 bits, and real modules stay far below this.
-const MAX_TEXT_BYTES: usize = 1 << 30;
 
 /// A parsed PTX file.
 #[derive(Debug)]
@@ -24,6 +22,7 @@ pub struct Module {
     pub(crate) function_index: FxHashMap<String, usize>,
     /// Whether it was compiled with `-G`, which `ptxas` assembles without optimising.
     pub(crate) is_debug: bool,
+    pub(crate) limits: Limits,
 }
 
 #[derive(Debug)]
@@ -76,10 +75,17 @@ pub struct Parameter {
 impl Module {
     /// Parses everything but the functions' bodies.
     pub fn parse(text: &str) -> Result<Self> {
-        let mut tokens = Tokens::new(text, PtxLine(1));
-        if text.len() > MAX_TEXT_BYTES {
-            return tokens.problem("the PTX is larger than 1 GiB");
+        Self::parse_within(text, Limits::default())
+    }
+
+    /// The same with other limits, which also hold when its kernels are compiled.
+    pub fn parse_within(text: &str, limits: Limits) -> Result<Self> {
+        let limits = limits.clamped();
+        if text.len() as u64 > limits.ptx_bytes {
+            let message = format!("the PTX is larger than {} bytes", limits.ptx_bytes);
+            return Err(Problem::new(PtxLine(1), message).with_help(RAISE_PTX_BYTES));
         }
+        let mut tokens = Tokens::new(text, PtxLine(1), limits.nesting);
         if !tokens.eat(".version") {
             return tokens
                 .expected("`.version`")
@@ -93,6 +99,7 @@ impl Module {
             files: FxHashMap::default(),
             function_index: FxHashMap::default(),
             is_debug: false,
+            limits,
         };
         let mut aliases = Vec::new();
         while tokens.kind != Kind::End {
@@ -140,7 +147,7 @@ impl Module {
             else {
                 return tokens.expected("a path in quotes");
             };
-            self.files.insert(index, path.replace(r"\\", r"\"));
+            self.files.insert(index, unescaped(&path));
             tokens.skip_line(line);
         } else if tokens.eat(".section") {
             tokens.advance();
@@ -174,7 +181,22 @@ impl Module {
 
     pub(crate) fn body(&self, function: &Function, problems: &mut Vec<Problem>) -> Vec<Item<'_>> {
         let Some((range, line)) = function.body.clone() else { return Vec::new() };
-        Tokens::new(&self.text[range], line).body(problems)
+        Tokens::new(&self.text[range], line, self.limits.nesting).body(problems)
+    }
+}
+
+/// Compilers double a backslash, and write bytes outside ASCII in octal. Any other backslash is taken as Windows's.
+fn unescaped(path: &str) -> String {
+    let (mut rest, mut bytes) = (path.as_bytes(), Vec::new());
+    loop {
+        let (byte, after) = match *rest {
+            [] => return String::from_utf8_lossy(&bytes).into(),
+            [b'\\', byte @ (b'\\' | b'"'), ..] => (byte, 2),
+            [b'\\', a @ b'2'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', ..] => ((a & 3) << 6 | (b & 7) << 3 | c & 7, 4),
+            [byte, ..] => (byte, 1),
+        };
+        bytes.push(byte);
+        rest = &rest[after..];
     }
 }
 
