@@ -8,10 +8,8 @@ use petgraph::visit::{Dfs, DfsPostOrder, Walker};
 
 use crate::error::{Problem, Result};
 use crate::ir::{Action, Body, Label, Reg, Step};
+use crate::limits::RAISE_REGISTERS;
 use crate::op::Op;
-
-/// Bounds the memory and the time of the analyses, at some hundred times what the largest real kernels need.
-const MAX_LIVE_PAIRS: usize = 1 << 24;
 
 pub(super) struct Block {
     pub(super) steps: Range<usize>,
@@ -143,11 +141,12 @@ impl Flow {
                     pairs += predecessors.len();
                 }
             }
-            if pairs > MAX_LIVE_PAIRS {
+            if pairs > body.limits.live_pairs() {
                 return Err(Problem::new(
                     body.line,
                     "this function has too many registers that are live across too many branches",
-                ));
+                )
+                .with_help(RAISE_REGISTERS));
             }
         }
         Ok(live)

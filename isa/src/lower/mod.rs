@@ -23,6 +23,7 @@ use self::values::Values;
 use crate::error::{Problem, Result};
 use crate::ir::{Action, Body, Input, Reg, Step};
 use crate::lanes::{Registers, Row, Slot};
+use crate::limits::RAISE_REGISTERS;
 use crate::op::Op;
 use crate::program::{Instruction, Pc};
 use crate::scalar::Scalar;
@@ -30,9 +31,6 @@ use crate::scalar::approximate::Function;
 use crate::scalar::float::Arithmetic;
 use crate::scalar::integer::Integer;
 use crate::types::Type;
-
-/// 4 MiB a warp. A GPU thread has 255 registers.
-const MAX_ROWS: usize = 1 << 15;
 
 /// How many PTX instructions the model of `ptxas` changed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -89,12 +87,12 @@ impl Assembler {
     }
 
     fn emit(&mut self, mut body: Body) -> Result<Placed> {
-        let flow = Flow::of(&body);
+        let (flow, max_rows) = (Flow::of(&body), body.limits.rows());
         let live_in = flow.live_in(&body)?;
         self.selector.iter_mut().for_each(|selector| selector.add_function(&body, &flow, &live_in));
         let (slots, count) = allocate::allocate(&body, &flow, &live_in);
         let own = self.registers.0.len()..self.registers.0.len() + count;
-        self.registers.0.resize(own.end.min(MAX_ROWS + 1), Row::ZERO);
+        self.registers.0.resize(own.end.min(max_rows + 1), Row::ZERO);
         let slot = |reg: Reg| Slot(own.start as u32 + slots[reg.index()]);
 
         let entry = Pc(self.code.len() as u32);
@@ -133,11 +131,12 @@ impl Assembler {
             let (inputs, outputs) = (inputs.collect(), step.outputs.into_iter().map(slot).collect());
             let guard = step.guard.map(|(reg, negated)| (slot(reg), negated));
             self.code.push(Instruction { op, guard, outputs, inputs, origin: step.origin });
-            if self.registers.0.len() > MAX_ROWS {
+            if self.registers.0.len() > max_rows {
                 return Err(Problem::new(
                     body.line,
-                    format!("the kernel needs more than {MAX_ROWS} registers and constants at once"),
-                ));
+                    format!("the kernel needs more than {max_rows} registers and constants at once"),
+                )
+                .with_help(RAISE_REGISTERS));
             }
         }
         Ok(Placed { entry, unwritten: live_in[0].iter().map(|&reg| slot(reg)).collect(), slots: own })

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::hash::{Hash, Hasher};
 
 use lanescope_isa::op::{Call, Callee, Op};
-use lanescope_isa::{Instruction, LANES, Lanes, Pc, Span};
+use lanescope_isa::{Instruction, LANES, Lanes, Pc, Program, Span};
 
 use super::fault::{Fault, Step};
 use super::paths::Path;
@@ -13,9 +13,6 @@ use super::warp::Running;
 use crate::Kind;
 use crate::memory;
 use crate::observer::{Observer, Site, StackChange};
-
-/// What calls and `alloca` may add to a thread's stack. CUDA's default is 1 KiB.
-const MAX_GROWTH: u64 = 256 << 10;
 
 /// A thread's local memory, and the calls that have not returned.
 #[derive(Clone)]
@@ -54,15 +51,16 @@ impl Stack {
         self.activations.iter().rev().map(|activation| activation.call)
     }
 
-    /// Gives the address of more room. The kernel's own frame is `base` bytes.
-    fn grow(&mut self, bytes: u64, align: u32, base: u32) -> Step<u32> {
+    /// Gives the address of more room.
+    fn grow(&mut self, bytes: u64, align: u32, program: &Program) -> Step<u32> {
+        let (base, most) = (program.functions[0].frame.bytes, program.max_stack_bytes);
         let start = self.top().next_multiple_of(align);
         let (end, hidden) =
             (u64::from(start).saturating_add(bytes), 4 * self.saved.len() + 16 * self.activations.len());
-        if end.saturating_add(hidden as u64) > u64::from(base) + MAX_GROWTH {
-            let message =
-                format!("the stack overflows its {} KiB, {} calls deep", MAX_GROWTH >> 10, self.activations.len());
-            return Err(Fault::new(Kind::OutOfBounds, message).help("check that the recursion ends"));
+        if end.saturating_add(hidden as u64) > u64::from(base) + most {
+            let message = format!("the stack overflows its {} KiB, {} calls deep", most >> 10, self.activations.len());
+            return Err(Fault::new(Kind::OutOfBounds, message)
+                .help("check that the recursion ends; `--max-stack-size` raises the limit"));
         }
         self.words.resize(end.div_ceil(4) as usize, Cell::new(0));
         Ok(start)
@@ -123,7 +121,7 @@ impl<O: Observer> Running<'_, O> {
         };
         let (function, stack) = (&program.functions[index], &mut self.warp.stacks[lane]);
         let (caller, top_before) = (stack.frame(), stack.top());
-        let frame = stack.grow(function.frame.bytes.into(), function.frame.align, program.functions[0].frame.bytes)?;
+        let frame = stack.grow(function.frame.bytes.into(), function.frame.align, program)?;
         let mut tell = |change| self.commons.observer.stack(site, lane, change);
         tell(StackChange::Entered { top: top_before, function: index });
         stack.copy((caller, &call.arguments), (frame, &function.frame.parameters), tell);
@@ -164,7 +162,7 @@ impl<O: Observer> Running<'_, O> {
             let stack = &mut stacks[lane];
             if let Op::Allocate(align) = *op {
                 self.commons.observer.stack(site, lane, StackChange::Grown { top: stack.top() });
-                let address = stack.grow(registers.pair(inputs, lane), align, functions[0].frame.bytes);
+                let address = stack.grow(registers.pair(inputs, lane), align, self.grid.program);
                 let address = address.map_err(|fault| fault.by(Lanes::only(lane)))?;
                 outputs.iter().zip([address, 0]).for_each(|(&slot, value)| registers[slot][lane] = value);
             } else {
