@@ -75,7 +75,7 @@ impl Default for Options<'_> {
             timeline: false,
             html: false,
             threads: None,
-            max_instructions: 1_000_000_000,
+            max_instructions: 100_000_000,
             progress: None,
             resident_blocks: None,
             tap: None,
