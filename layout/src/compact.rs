@@ -2,7 +2,7 @@
 
 use crate::error::{Result, refuse};
 use crate::leaf::{Axis, Leaf};
-use crate::tuple::check_depth;
+use crate::limits::check_depth;
 use crate::{IntTuple, Layout, View, tiled_product};
 
 impl Layout {

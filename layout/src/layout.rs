@@ -5,10 +5,7 @@ use std::fmt;
 use crate::IntTuple;
 use crate::error::{Result, product, refuse, sum};
 use crate::leaf::{Axis, Leaf, Leaves};
-use crate::tuple::check_depth;
-
-/// The most leaves of a layout. At most 62 of them can have an extent above 1.
-pub(crate) const MAX_LEAVES: usize = 1024;
+use crate::limits::{check_count, check_depth};
 
 /// A function from coordinates to offsets: the inner product of a coordinate with the stride.
 ///
@@ -211,14 +208,6 @@ impl Layout {
         }
         if self.leaves.is_empty() { f.write_str("()") } else { repeat(f, ")", open) }
     }
-}
-
-#[inline]
-pub(crate) fn check_count(leaves: usize) -> Result<()> {
-    if leaves > MAX_LEAVES {
-        refuse!(TooLarge, "a tuple has more than {MAX_LEAVES} leaves");
-    }
-    Ok(())
 }
 
 impl Clone for Layout {

@@ -6,10 +6,7 @@ use std::fmt;
 use std::ops::RangeFull;
 
 use crate::Layout;
-use crate::error::{Result, refuse};
-
-/// The most tuples that anything may lie in.
-pub(crate) const MAX_DEPTH: usize = 64;
+use crate::limits::MAX_DEPTH;
 
 /// An integer, or a tuple of such: a shape, a stride or a coordinate. `(8,)` is a tuple of one, and differs from `8`.
 ///
@@ -49,13 +46,6 @@ pub enum Tiler {
     Layout(Layout),
     /// A tiler for each of the first modes.
     Tuple(Vec<Tiler>),
-}
-
-pub(crate) fn check_depth(depth: usize) -> Result<()> {
-    if depth > MAX_DEPTH {
-        refuse!(TooLarge, "tuples are nested more than {MAX_DEPTH} deep");
-    }
-    Ok(())
 }
 
 /// What the three have in common.

@@ -29,7 +29,7 @@ pub(crate) use slice::slice_for_thread;
 
 use crate::error::{Result, refuse};
 use crate::leaf::Leaves;
-use crate::tuple::check_depth;
+use crate::limits::check_depth;
 use crate::{Layout, Tiler};
 
 /// What becomes of the modes that a tuple of tilers does not reach.

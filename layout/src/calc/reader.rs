@@ -13,9 +13,8 @@ use super::{Call, Kind, Refusal, Value, constants, functions};
 use crate::Layout;
 use crate::error::{Error, Result, refuse};
 use crate::explain::explain;
-use crate::layout::check_count;
 use crate::leaf::{Axis, Leaf};
-use crate::tuple::check_depth;
+use crate::limits::{check_count, check_depth, check_kept};
 
 pub(super) type Read<T = Kind> = Result<T, Refusal>;
 
@@ -81,7 +80,9 @@ impl<'a> Reader<'a> {
             }
             let value = self.expression()?;
             if let (Some(name), Some(names)) = (name, &mut self.names) {
-                names.insert(name.into(), value.clone());
+                let room = check_kept(names.len() + usize::from(!names.contains_key(name)), "names");
+                let defined = room.map(|()| _ = names.insert(name.into(), value.clone()));
+                self.since(start, defined)?;
             }
             let more = self.names.is_some() && self.eat(";");
             match self.peek() {
@@ -196,6 +197,7 @@ impl<'a> Reader<'a> {
     }
 
     fn call(&mut self, start: usize, is_listed: bool, work: impl FnOnce() -> Result<Kind>) -> Read {
+        self.since(start, check_kept(self.calls.len() + 1, "calls in the expression"))?;
         let (result, explanation) = explain(work);
         explanation.warnings.into_iter().for_each(|warning| self.warn(warning));
         if is_listed {

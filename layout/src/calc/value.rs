@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use crate::atom::{CopyAtom, CopyOp, Major};
 use crate::error::{Result, refuse};
-use crate::layout::check_count;
 use crate::leaf::Axis;
 
+use crate::limits::{check_count, check_depth};
 use crate::tiled::MmaTables;
-use crate::tuple::check_depth;
 use crate::{Coord, IntTuple, Layout, Operand, Swizzle, SwizzledLayout, Tensor, TiledCopy, TiledMma, Tiler};
 
 /// The value of an expression. It prints as in CuTe, without underscores, and that text reads back as the same value.
