@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use lanescope_sim::{Gpu, Options, Progress};
+use lanescope_sim::{Device, Gpu, Limits, Options, Progress};
 
+use crate::limits::{HEADING, LimitFlags};
 use crate::progress::Bar;
 
 #[derive(Clone, clap::Args)]
@@ -22,8 +23,10 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "N")]
     pub(crate) threads: Option<NonZero<usize>>,
     /// Give up on a block after this many warp instructions
-    #[arg(long, value_name = "N", default_value_t = Options::default().max_instructions)]
+    #[arg(long, value_name = "N", help_heading = HEADING, default_value_t = Options::default().max_instructions)]
     max_instructions: u64,
+    #[command(flatten)]
+    limits: LimitFlags,
     /// Lets another thread stop the run. There is no progress bar then.
     #[arg(skip)]
     pub(crate) cancelled: Option<Arc<AtomicBool>>,
@@ -44,6 +47,14 @@ pub(crate) fn switch(is_on: bool) -> &'static str {
 impl Flags {
     pub(crate) fn gpu(&self) -> &'static Gpu {
         self.arch.unwrap_or(Gpu::ALL[0])
+    }
+
+    pub(crate) fn limits(&self) -> Limits {
+        self.limits.get()
+    }
+
+    pub(crate) fn device(&self) -> Device {
+        Device::with_limits(self.gpu(), self.limits())
     }
 
     pub(crate) fn fmad(&self) -> bool {

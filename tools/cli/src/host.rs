@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use clap::Parser;
 use lanescope_layout::calc::{Answer, Calculator, Value};
 use lanescope_scenarios::Design;
-use lanescope_sim::{Argument, Device, Gpu, Launch};
+use lanescope_sim::{Argument, Error, Launch};
 use serde::Deserialize;
 
 use crate::files::{Pending, Ptx};
+use crate::flags::Flags;
 use crate::launch_file::Buffer;
 use crate::prepared::{Origin, Prepared};
 use crate::run::RunFlags;
@@ -99,16 +100,16 @@ fn message(failure: Failure) -> String {
 }
 
 impl Direct {
-    fn prepare(self, memory: Vec<Vec<u8>>, gpu: &'static Gpu) -> Result<Prepared, Failure> {
-        let ptx = match self.code {
+    fn prepare(self, memory: Vec<Vec<u8>>, machine: &Flags) -> Result<Prepared, Failure> {
+        let mut ptx = match self.code {
             Code::Text { path, text } => Ptx { path, text },
             Code::File { path, flags } if nvcc::is_source(&path) => {
-                nvcc::compile("".as_ref(), &path, &flags, &[], gpu)?
+                nvcc::compile("".as_ref(), &path, &flags, &[], machine.gpu())?
             }
-            Code::File { path, .. } => Ptx::read(&path)?,
+            Code::File { path, .. } => Ptx::read(&path, machine.limits())?,
         };
-        let mut device = Device::new(gpu);
-        let module = device.load(&ptx.text).map_err(|error| ptx.explain(error))?;
+        let mut device = machine.device();
+        let module = ptx.load(&mut device, machine.limits(), self.kernel.as_deref())?;
         let allocate = |(name, data): (&String, Vec<u8>)| {
             let address = device.allocate(name, data.len() as u64)?;
             device.write(address, &data)?;
@@ -139,15 +140,15 @@ impl Direct {
 }
 
 impl Job {
-    fn prepare(self, memory: Vec<Vec<u8>>, gpu: &'static Gpu) -> Result<Prepared, Failure> {
+    fn prepare(self, memory: Vec<Vec<u8>>, machine: &Flags) -> Result<Prepared, Failure> {
         let (design, settings) = match self {
-            Self::File(path) => return Prepared::from_file(&path, gpu),
-            Self::Launch(direct) => return direct.prepare(memory, gpu),
+            Self::File(path) => return Prepared::from_file(&path, machine),
+            Self::Launch(direct) => return direct.prepare(memory, machine),
             Self::Gemm(settings) => (Design::gemm(), settings),
             Self::FlashAttention(settings) => (Design::flash_attention(), settings),
         };
         let design = settings.iter().try_fold(design, |design, (name, value)| design.with(name, value))?;
-        Prepared::from_scenario(design.build()?, gpu)
+        Prepared::from_scenario(design.build()?, machine.device())
     }
 }
 
@@ -157,12 +158,16 @@ pub fn run(job: &str, flags: &[String], memory: Vec<Vec<u8>>, cancelled: Arc<Ato
         |error: clap::Error| Failure::Rendered(error.to_string().split("\n\n").next().unwrap_or_default().into());
     let work = || {
         let Options { mut flags } = Options::try_parse_from(flags).map_err(refused)?;
-        flags.machine.cancelled = Some(cancelled);
+        flags.machine.cancelled = Some(cancelled.clone());
         flags.try_outputs()?;
         let (job, count): (Job, _) = (serde_json::from_str(job).map_err(|error| error.to_string())?, memory.len());
-        let mut prepared = job.prepare(memory, flags.machine.gpu())?;
+        let mut prepared = job.prepare(memory, &flags.machine)?;
         let report = flags.simulate(&mut prepared, None, None)?;
-        flags.outputs(&prepared, &report)?.into_iter().try_for_each(Pending::commit)?;
+        let files = flags.outputs(&prepared, &report)?;
+        if cancelled.load(Ordering::Relaxed) {
+            return Err(prepared.explain(Error::Cancelled));
+        }
+        Pending::commit(files)?;
         let memory =
             prepared.buffers.iter().take(count).map(|buffer| prepared.contents(buffer)).collect::<Result<_, _>>()?;
         let json = serde_json::to_string(&report).map_err(|error| error.to_string())?;

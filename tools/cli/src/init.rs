@@ -3,13 +3,16 @@
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
-use lanescope_sim::{Device, Gpu, Kernel, Parameter, demangled};
+use lanescope_sim::{Device, Gpu, Kernel, Module, Parameter, demangled};
 
 use crate::files::Ptx;
+use crate::limits::LimitFlags;
 use crate::{Failure, nvcc, print};
 
 /// Longer structs than CUDA allows are refused at launch, and not worth spelling out.
 const MAX_STRUCT_BYTES: u64 = 1 << 15;
+/// With more kernels, names stay mangled: each demangled one would be compared with all.
+const MAX_COMPARED: usize = 256;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -19,23 +22,32 @@ pub(crate) struct Arguments {
     /// The kernel, if there are several [default: the first]
     #[arg(long, value_name = "NAME")]
     kernel: Option<String>,
+    #[command(flatten)]
+    limits: LimitFlags,
 }
 
 pub(crate) fn init(arguments: &Arguments) -> Result<(), Failure> {
-    let (key, ptx) = match nvcc::is_source(&arguments.ptx) {
+    let limits = arguments.limits.get();
+    let (key, mut ptx) = match nvcc::is_source(&arguments.ptx) {
         true => ("source", nvcc::compile(Path::new(""), &arguments.ptx, &[], &[], &Gpu::SM_90)?),
-        false => ("ptx   ", Ptx::read(&arguments.ptx)?),
+        false => ("ptx   ", Ptx::read(&arguments.ptx, limits)?),
     };
-    let module = Device::new(&Gpu::SM_90).load(&ptx.text).map_err(|error| ptx.explain(error))?;
-    let kernels = module.kernels();
-    let name = arguments.kernel.as_ref().or(kernels.first().map(|kernel| &kernel.name));
-    let kernel = module.kernel(name.map(String::as_str)).map_err(|error| ptx.explain(error))?;
+    let mut device = Device::with_limits(&Gpu::SM_90, limits);
+    let chosen = |module: &Module| arguments.kernel.clone().or_else(|| Some(module.kernels().first()?.name.clone()));
+    // The kernels of a dump lie in several modules.
+    let all = ptx.dump(&device, limits)?.map(|dump| dump.names);
+    let module = ptx.load(&mut device, limits, all.as_ref().and_then(chosen).as_deref())?;
+    let all = all.as_ref().unwrap_or(&module);
+    let kernels = all.kernels();
+    let kernel = module.kernel(chosen(all).as_deref()).map_err(|error| ptx.explain(error))?;
     let block = kernel.required_block.unwrap_or([kernel.max_threads.unwrap_or(128).min(1024), 1, 1]);
     let quoted = |text: &str| toml::Value::from(text).to_string();
 
     let name_of = |kernel: &Kernel| {
         let plain = demangled(&kernel.name);
-        quoted(if module.kernel(Some(&plain)).as_ref() == Ok(kernel) { &plain } else { &kernel.name })
+        let is_enough =
+            kernels.len() <= MAX_COMPARED && all.kernel(Some(&plain)).is_ok_and(|it| it.name == kernel.name);
+        quoted(if is_enough { &plain } else { &kernel.name })
     };
 
     let path = quoted(&arguments.ptx.display().to_string());

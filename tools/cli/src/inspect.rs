@@ -76,7 +76,7 @@ pub(crate) fn inspect(arguments: &Arguments) -> Result<(), Failure> {
         Query::Stop(at)
     });
     arguments.json.iter().try_for_each(|path| Pending::new(path).map(drop))?;
-    let mut prepared = Prepared::from_file(&arguments.launch, arguments.flags.gpu())?;
+    let mut prepared = Prepared::from_file(&arguments.launch, &arguments.flags)?;
     let mut inspection = prepared.simulate(&arguments.flags, |device, module, launch, options| {
         device.inspect(module, launch, &options, &query)
     })?;
@@ -94,5 +94,5 @@ pub(crate) fn inspect(arguments: &Arguments) -> Result<(), Failure> {
     let stores = inspection.trace.iter().flat_map(|trace| &trace.departures).flat_map(|store| &store.locations);
     let locations = inspection.stop.iter().flat_map(|stop| &stop.locations).chain(stores);
     print(&prepared.render(locations, |text| text.inspection(&inspection)))?;
-    Ok(json.into_iter().try_for_each(Pending::commit)?)
+    Ok(Pending::commit(json)?)
 }

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use lanescope_sim::{Argument, Device, Gpu, Launch};
+use lanescope_sim::{Argument, Device, Gpu, Launch, Limits};
 use serde::Deserialize;
 use toml::Value;
 
 use crate::expect::Expected;
-use crate::files::{Ptx, read_text};
+use crate::files::{Ptx, read_toml};
 use crate::nvcc;
 use crate::tensor::{DType, Tensor, byte_count, choices};
 
@@ -24,7 +24,7 @@ pub(crate) struct LaunchFile {
     flags: Vec<String>,
     #[serde(default)]
     include: Vec<PathBuf>,
-    kernel: Option<String>,
+    pub(crate) kernel: Option<String>,
     grid: Extents,
     block: Extents,
     #[serde(default)]
@@ -117,7 +117,7 @@ impl LaunchFile {
                 path.display()
             ));
         }
-        let file: Self = toml::from_str(&read_text(path)?).map_err(|error| format!("{}: {error}", path.display()))?;
+        let file: Self = read_toml(path)?;
         let why = match (&file.ptx, &file.source) {
             (None, None) => "it needs a `ptx` or a `source`",
             (Some(_), Some(_)) => "it has both a `ptx` and a `source`",
@@ -129,17 +129,17 @@ impl LaunchFile {
         Err(format!("{}: {why}", path.display()))
     }
 
-    pub(crate) fn ptx(&self, gpu: &Gpu) -> Result<Ptx, String> {
+    pub(crate) fn ptx(&self, gpu: &Gpu, limits: Limits) -> Result<Ptx, String> {
         match &self.source {
             Some(source) => nvcc::compile(&self.folder, source, &self.flags, &self.include, gpu),
-            None => Ptx::read(&self.folder.join(self.ptx.clone().unwrap_or_default())),
+            None => Ptx::read(&self.folder.join(self.ptx.clone().unwrap_or_default()), limits),
         }
     }
 
     /// Puts the buffers on the device.
-    pub(crate) fn set_up(&self, device: &mut Device) -> Result<(Launch, Vec<Buffer>), String> {
+    pub(crate) fn set_up(&self, device: &mut Device, limits: Limits) -> Result<(Launch, Vec<Buffer>), String> {
         let buffer = |(name, spec): (&String, &BufferSpec)| {
-            spec.create(name, &self.folder, device).map_err(|why| format!("buffer `{name}`: {why}"))
+            spec.create(name, &self.folder, device, limits).map_err(|why| format!("buffer `{name}`: {why}"))
         };
         let buffers = self.buffers.iter().map(buffer).collect::<Result<Vec<_>, _>>()?;
         let arguments = self.arguments(&buffers.iter().map(|buffer| (&buffer.name[..], buffer.address)).collect())?;
@@ -177,8 +177,10 @@ impl Buffer {
 }
 
 impl BufferSpec {
-    fn create(&self, name: &str, folder: &Path, device: &mut Device) -> Result<Buffer, String> {
-        let read = |file: &Path, key: &Option<String>| Tensor::read(&folder.join(file), key.as_deref().unwrap_or(name));
+    fn create(&self, name: &str, folder: &Path, device: &mut Device, limits: Limits) -> Result<Buffer, String> {
+        let read = |file: &Path, key: &Option<String>| {
+            Tensor::read(&folder.join(file), key.as_deref().unwrap_or(name), limits.buffer_bytes)
+        };
         let (dtype, shape, data) = match (&self.file, self.dtype, &self.shape) {
             _ if name == "__metadata__" => return Err("safetensors files reserve this name".into()),
             _ if self.seed.is_some() && self.fill.is_none() => return Err("`seed` needs a `fill`".into()),
@@ -192,7 +194,11 @@ impl BufferSpec {
             _ => return Err("it needs a `file`, or a `dtype` and a `shape`".into()),
         };
         let bytes = byte_count(dtype, &shape)?;
-        let address = device.allocate(name, bytes as u64).map_err(|error| error.to_string())?;
+        #[cfg(unix)]
+        let address = crate::guard::recoverable(|| device.allocate(name, bytes as u64));
+        #[cfg(not(unix))]
+        let address = device.allocate(name, bytes as u64);
+        let address = address.map_err(|error| error.to_string())?;
         let mut write =
             |offset: usize, data: &[u8]| device.write(address + offset as u64, data).map_err(|error| error.to_string());
         match self.fill {

@@ -6,13 +6,13 @@ use std::path::PathBuf;
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use clap::builder::styling::Style;
 use lanescope_layout::calc::{Answer, Calculator, Call, FUNCTIONS, Refusal, Value, constant_names};
-use lanescope_layout::{IntTuple, picture};
+use lanescope_layout::{IntTuple, picture, with_max_leaves};
 
-use crate::files::Pending;
+use crate::files::{self, Pending};
 use crate::{Failure, Status, print};
 
-/// The most bytes of an expression, or of a line of a batch.
-const MAX_TEXT: u64 = 1 << 20;
+/// An expression, or a line of a batch, may have so many bytes for each leaf that a layout may have.
+const TEXT_PER_LEAF: u64 = 1024;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -51,30 +51,34 @@ pub(crate) struct Arguments {
     /// List the functions, atoms and types
     #[arg(long)]
     list: bool,
+    /// The most leaves of a layout or a tuple; the limits on an expression grow with it
+    #[arg(long, value_name = "N", default_value_t = 1024, value_parser = clap::value_parser!(u32).range(1024..=65536))]
+    max_leaves: u32,
 }
 
 pub(crate) fn layout(arguments: &Arguments) -> Result<Status, Failure> {
-    match arguments.expression.as_deref() {
+    let max_text = TEXT_PER_LEAF * u64::from(arguments.max_leaves);
+    with_max_leaves(arguments.max_leaves as usize, || match arguments.expression.as_deref() {
         Some("-") => {
             let mut bytes = Vec::new();
-            io::stdin().take(MAX_TEXT + 1).read_to_end(&mut bytes).map_err(cannot_read)?;
-            single(arguments, &decode(&bytes)?)
+            io::stdin().take(max_text + 1).read_to_end(&mut bytes).map_err(cannot_read)?;
+            single(arguments, &decode(&bytes, max_text)?)
         }
         Some(text) => single(arguments, text),
-        None if arguments.batch => batch().map(|()| 0),
+        None if arguments.batch => batch(max_text).map(|()| 0),
         None => print(&list()).map(|()| 0),
-    }
+    })
 }
 
 fn cannot_read(error: io::Error) -> String {
     format!("cannot read standard input: {error}")
 }
 
-fn decode(bytes: &[u8]) -> Result<String, String> {
-    if bytes.len() as u64 > MAX_TEXT {
-        return Err("the expression is longer than 1 MiB".into());
+fn decode(bytes: &[u8], max_text: u64) -> Result<String, String> {
+    if bytes.len() as u64 > max_text {
+        return Err(format!("the expression is longer than {} MiB; `--max-leaves` raises the limit", max_text >> 20));
     }
-    Ok(String::from_utf8_lossy(bytes).trim_start_matches('\u{feff}').trim_end().into())
+    Ok(files::decode(bytes).trim_end().into())
 }
 
 fn warn(place: &str, warnings: &[String]) {
@@ -86,17 +90,17 @@ fn one_line(text: &str) -> String {
 }
 
 /// Each answer is written at once, so that another program can hold a dialogue.
-fn batch() -> Result<(), Failure> {
+fn batch(max_text: u64) -> Result<(), Failure> {
     let (mut calculator, mut input, mut bytes) = (Calculator::default(), io::stdin().lock(), Vec::new());
     for line in 1u64.. {
         bytes.clear();
-        if input.by_ref().take(MAX_TEXT + 1).read_until(b'\n', &mut bytes).map_err(cannot_read)? == 0 {
+        if input.by_ref().take(max_text + 1).read_until(b'\n', &mut bytes).map_err(cannot_read)? == 0 {
             break;
         }
-        if bytes.len() as u64 > MAX_TEXT && !bytes.ends_with(b"\n") {
+        if bytes.len() as u64 > max_text && !bytes.ends_with(b"\n") {
             input.skip_until(b'\n').map_err(cannot_read)?;
         }
-        let value = decode(&bytes).and_then(|text| {
+        let value = decode(&bytes, max_text).and_then(|text| {
             let Answer { result, warnings, .. } = calculator.evaluate(&text);
             warn(&format!("line {line}: "), &warnings);
             result.map_err(|refusal| refusal.to_string())
@@ -198,7 +202,7 @@ fn single(arguments: &Arguments, text: &str) -> Result<Status, Failure> {
     }
     if let Some(path) = &arguments.svg {
         let svg = value.picture(&picture_options(arguments, &mut desk)?).map_err(|error| error.to_string())?;
-        Pending::new(path)?.write(|file| file.write_all(svg.as_bytes()))?.commit()?;
+        Pending::commit([Pending::new(path)?.write_text(&svg)?])?;
     }
     print(&output).map(|()| status)
 }

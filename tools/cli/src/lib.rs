@@ -4,13 +4,17 @@ mod crosscheck;
 #[cfg(target_os = "linux")]
 mod exec;
 mod expect;
+mod failure;
 mod files;
 mod flags;
+#[cfg(unix)]
+mod guard;
 pub mod host;
 mod init;
 mod inspect;
 mod launch_file;
 mod layout;
+mod limits;
 mod nvcc;
 mod prepared;
 mod progress;
@@ -24,6 +28,8 @@ use std::io::Write;
 
 use clap::Parser;
 use clap::builder::styling::AnsiColor;
+
+use self::failure::Failure;
 
 /// Runs PTX kernels on a CPU, bit for bit as an H100 does, and reports what they do wrong at their source lines.
 #[derive(Parser)]
@@ -53,22 +59,6 @@ enum Command {
     Walkthrough(walkthrough::Arguments),
 }
 
-/// Why a command could not run.
-enum Failure {
-    /// To follow the word "error".
-    Message(String),
-    /// The same, from a driver. It ends a sweep, where another message refuses only one combination.
-    Hardware(String),
-    /// Ready to print.
-    Rendered(String),
-}
-
-impl From<String> for Failure {
-    fn from(message: String) -> Self {
-        Self::Message(message)
-    }
-}
-
 impl From<lanescope_scenarios::Error> for Failure {
     fn from(error: lanescope_scenarios::Error) -> Self {
         error.to_string().into()
@@ -92,26 +82,15 @@ fn print(text: &str) -> Result<(), Failure> {
 /// The exit status of a command that could run.
 type Status = u8;
 
-impl Failure {
-    /// With ANSI styles.
-    fn text(self) -> String {
-        let style = AnsiColor::BrightRed.on_default().bold();
-        match self {
-            Self::Message(message) | Self::Hardware(message) => {
-                format!("{style}error{style:#}: {}\n", message.trim_end())
-            }
-            Self::Rendered(text) => text,
-        }
-    }
-}
-
 fn warn(warning: &str) {
     let style = AnsiColor::Yellow.on_default().bold();
     _ = writeln!(anstream::stderr(), "{style}warning{style:#}: {warning}");
 }
 
-/// Carries out a command line, and gives its exit status.
+/// Carries out a command line, and gives its exit status. From then on, signals and a want of memory end the process.
 pub fn main(arguments: Vec<OsString>) -> u8 {
+    #[cfg(unix)]
+    guard::install();
     let result = match Command::parse_from(arguments) {
         #[cfg(target_os = "linux")]
         Command::Exec(arguments) => exec::exec(&arguments),

@@ -10,9 +10,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
 
-use lanescope_sim::Gpu;
+use lanescope_sim::{Gpu, Limits};
 use sha2::{Digest, Sha256};
 
+use crate::files::litter::Litter;
 use crate::files::{Pending, Ptx, cannot, hex, read_text};
 
 const DEPENDS: &str = "\n// depends on ";
@@ -88,20 +89,23 @@ pub(crate) fn compile(
     let surroundings = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CPATH"].map(env::var_os);
     let key = hash(format!("{nvcc:?} {installed:?} {folder:?} {arguments:?} {surroundings:?}"));
     let path = cache_folder().map(|cache| cache.join(key).with_extension("ptx"));
-    let cached = path.as_ref().and_then(|path| Ptx::read(path).ok()).filter(|entry| is_current(&entry.text, &folder));
+    let cached = path
+        .as_ref()
+        .and_then(|path| Ptx::read(path, Limits::HIGHEST).ok())
+        .filter(|entry| is_current(&entry.text, &folder));
     cached.map(Ok).unwrap_or_else(|| {
         let text = run(Command::new(&nvcc).args(arguments), &folder).map_err(|why| cannot("compile", &shown, why))?;
         // A cache that cannot be written only costs time.
         let store = |path: &PathBuf| {
             fs::create_dir_all(path.parent().unwrap_or(path)).is_ok()
-                && Pending::new(path).and_then(|file| file.write(|to| to.write_all(text.as_bytes()))?.commit()).is_ok()
+                && Pending::new(path).and_then(|file| Pending::commit([file.write_text(&text)?])).is_ok()
         };
         Ok(Ptx { path: path.filter(store).unwrap_or(shown.with_extension("ptx")).display().to_string(), text })
     })
 }
 
 fn run(nvcc: &mut Command, folder: &Path) -> Result<String, String> {
-    let scratch = tempfile::tempdir().map_err(|error| error.to_string())?;
+    let scratch = Litter::folder().map_err(|error| cannot("write to", &env::temp_dir(), error))?;
     let (ptx, rule) = (scratch.path().join("kernel.ptx"), scratch.path().join("kernel.d"));
     let output = nvcc.arg("-o").arg(&ptx).args(["-MD", "-MF"]).arg(&rule).current_dir(folder).output();
     let output = output.map_err(|error| format!("nvcc does not start: {error}"))?;
@@ -109,5 +113,7 @@ fn run(nvcc: &mut Command, folder: &Path) -> Result<String, String> {
         return Err(format!("nvcc says\n{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat())));
     }
     let depends = |path: String| format!("{DEPENDS}{} {path}", hash(fs::read(folder.join(&path)).unwrap_or_default()));
-    Ok(read_text(&ptx)? + &prerequisites(&read_text(&rule)?).map(depends).collect::<String>() + "\n")
+    Ok(Ptx::read(&ptx, Limits::HIGHEST)?.text
+        + &prerequisites(&read_text(&rule)?).map(depends).collect::<String>()
+        + "\n")
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use lanescope_scenarios::Scenario;
 use lanescope_scenarios::builder::Loaded;
-use lanescope_sim::{Argument, Device, Error, Gpu, Launch, Location, Module, Options, Report, Text};
+use lanescope_sim::{Argument, Device, Error, Launch, Location, Module, Options, Report, Text};
 
 use crate::Failure;
 use crate::files::{Ptx, find_source};
@@ -47,16 +47,16 @@ impl Origin {
 }
 
 impl Prepared {
-    pub(crate) fn from_file(path: &Path, gpu: &'static Gpu) -> Result<Self, Failure> {
+    pub(crate) fn from_file(path: &Path, flags: &Flags) -> Result<Self, Failure> {
         let file = LaunchFile::read(path)?;
-        let (ptx, mut device) = (file.ptx(gpu)?, Device::new(gpu));
-        let module = device.load(&ptx.text).map_err(|error| ptx.explain(error))?;
-        let (launch, buffers) = file.set_up(&mut device).map_err(|why| format!("{}: {why}", path.display()))?;
+        let (mut device, limits) = (flags.device(), flags.limits());
+        let mut ptx = file.ptx(flags.gpu(), limits)?;
+        let module = ptx.load(&mut device, limits, file.kernel.as_deref())?;
+        let (launch, buffers) = file.set_up(&mut device, limits).map_err(|why| format!("{}: {why}", path.display()))?;
         Ok(Self { ptx, device, buffers, origin: Origin::File { path: path.into(), file, module, launch } })
     }
 
-    pub(crate) fn from_scenario(scenario: Scenario, gpu: &'static Gpu) -> Result<Self, Failure> {
-        let mut device = Device::new(gpu);
+    pub(crate) fn from_scenario(scenario: Scenario, mut device: Device) -> Result<Self, Failure> {
         let (loaded, program) = (scenario.load(&mut device)?, scenario.program());
         let buffers = program.buffers.iter().zip(&loaded.launch.tensors).map(|(buffer, tensor)| Buffer {
             address: tensor.address,

@@ -95,7 +95,7 @@ impl CheckFlags {
 
 impl RunFlags {
     pub(crate) fn run_file(&self, launch: &Path, against: &Against) -> Result<Status, Failure> {
-        let mut prepared = Prepared::from_file(launch, self.machine.gpu())?;
+        let mut prepared = Prepared::from_file(launch, &self.machine)?;
         let (report, files) = against.run(self, &mut prepared)?;
         self.deliver(&prepared, &report, files)
     }
@@ -160,7 +160,7 @@ impl RunFlags {
     ) -> Result<Status, Failure> {
         files.extend(self.outputs(prepared, report)?);
         print(&prepared.text(report))?;
-        files.into_iter().try_for_each(Pending::commit)?;
+        Pending::commit(files)?;
         Ok(u8::from(report.has_errors()))
     }
 }

@@ -17,8 +17,12 @@ const MAGIC: u64 = 0xba55_ed50;
 const PTX: u64 = 1;
 const LZ4: u64 = 0x2000;
 const ZSTD: u64 = 0x8000;
-const MAX_BYTES: u64 = 1 << 30;
+/// A linker cannot make a larger section.
+const MAX_BYTES: u64 = 1 << 32;
+/// LZ4 cannot pack more bytes into one.
+const MAX_LZ4_RATIO: u64 = 255;
 const DAMAGED: &str = "its fat binary is damaged, or of a format that is not known";
+const TOO_LARGE: &str = "its PTX is larger than the limit; `--max-ptx-size` raises it";
 
 fn field(bytes: &[u8], offset: usize, width: usize) -> Option<u64> {
     Some(bytes.get(offset..offset + width)?.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte)))
@@ -45,11 +49,18 @@ fn entries(fatbin: &[u8]) -> Option<Vec<Entry<'_>>> {
 }
 
 impl Entry<'_> {
+    /// What it claims to hold, which is all that is unpacked.
+    fn size(&self) -> Option<u64> {
+        let is_packed = field(self.header, 40, 8)? & (LZ4 | ZSTD) != 0;
+        if is_packed { field(self.header, 56, 8) } else { Some(self.contents.len() as u64) }
+    }
+
     fn text(&self) -> Option<String> {
-        let (flags, size) = (field(self.header, 40, 8)?, field(self.header, 56, 8).filter(|&size| size <= MAX_BYTES)?);
+        let (flags, size) = (field(self.header, 40, 8)?, self.size()?);
         let (packed, mut bytes) = (self.contents.get(..field(self.header, 16, 4)? as usize), Vec::new());
         match flags & (LZ4 | ZSTD) {
             0 => bytes.extend(self.contents),
+            LZ4 if size > MAX_LZ4_RATIO * packed?.len() as u64 => return None,
             LZ4 => bytes = lz4_flex::block::decompress(packed?, size as usize).ok()?,
             _ => _ = ruzstd::decoding::StreamingDecoder::new(packed?).ok()?.take(size).read_to_end(&mut bytes).ok()?,
         }
@@ -58,7 +69,7 @@ impl Entry<'_> {
 }
 
 /// The PTX that a driver would take for an architecture like 90, and the architecture that it is for.
-pub(crate) fn ptx(fatbin: &[u8], arch: u64) -> Result<(String, u64), &'static str> {
+pub(crate) fn ptx(fatbin: &[u8], arch: u64, max_bytes: u64) -> Result<(String, u64), &'static str> {
     let entries = entries(fatbin).ok_or(DAMAGED)?;
     let texts = entries.iter().filter(|entry| field(entry.header, 0, 2) == Some(PTX));
     let targets = texts.filter_map(|entry| Some((entry, field(entry.header, 28, 4)?)));
@@ -66,6 +77,9 @@ pub(crate) fn ptx(fatbin: &[u8], arch: u64) -> Result<(String, u64), &'static st
     let rank = |&(_, own): &(_, u64)| (own > arch, !(80..90).contains(&own), own.abs_diff(arch));
     let missing = "it has only machine code. Compile it with PTX: `-arch=sm_80`, or `-gencode arch=compute_80,code=compute_80`, and without `-rdc`";
     let (entry, target) = targets.min_by_key(rank).ok_or(missing)?;
+    if entry.size().ok_or(DAMAGED)? > max_bytes {
+        return Err(TOO_LARGE);
+    }
     Ok((entry.text().ok_or(DAMAGED)?, target))
 }
 
@@ -100,18 +114,27 @@ mod tests {
             entry(1, 90, 0, "90"),
         ]);
         assert_eq!(size(&all), Ok(all.len() as u64));
-        assert_eq!([80, 89, 90].map(|arch| ptx(&all, arch).unwrap().0), ["80", "89", "89"]);
-        assert!(ptx(&fatbin(&[entry(2, 90, 0, "code")]), 90).unwrap_err().contains("only machine code"));
+        assert_eq!([80, 89, 90].map(|arch| ptx(&all, arch, MAX_BYTES).unwrap().0), ["80", "89", "89"]);
+        assert!(ptx(&fatbin(&[entry(2, 90, 0, "code")]), 90, MAX_BYTES).unwrap_err().contains("only machine code"));
+    }
+
+    #[test]
+    fn no_more_than_the_limit_is_unpacked() {
+        for flags in [0, LZ4, ZSTD] {
+            let whole = fatbin(&[entry(1, 80, flags, &" ".repeat(1 << 20))]);
+            assert_eq!(ptx(&whole, 90, 1 << 20).map(|(text, _)| text.len()), Ok(1 << 20));
+            assert_eq!(ptx(&whole, 90, (1 << 20) - 1), Err(TOO_LARGE));
+        }
     }
 
     #[test]
     fn damage_is_refused_or_harmless() {
         for flags in [0, LZ4, ZSTD] {
             let whole = fatbin(&[entry(1, 80, flags, &".version 8.0\n".repeat(9))]);
-            assert!((0..whole.len()).all(|end| ptx(&whole[..end], 90).is_err()));
+            assert!((0..whole.len()).all(|end| ptx(&whole[..end], 90, MAX_BYTES).is_err()));
             for (at, byte) in (0..whole.len()).flat_map(|at| [0, 0x20, 0xff].map(|byte| (at, byte))) {
                 let damaged = [&whole[..at], &[byte], &whole[at + 1..]].concat();
-                assert!(ptx(&damaged, 90).map_or(true, |(text, _)| text.len() < 1 << 20));
+                assert!(ptx(&damaged, 90, MAX_BYTES).map_or(true, |(text, _)| text.len() < 1 << 20));
             }
         }
     }

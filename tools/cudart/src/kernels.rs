@@ -106,8 +106,8 @@ impl Runtime<'_> {
         let unusable =
             |why| Stop::Refused(Refusal::Message(format!("`{:.200}` cannot be simulated: {why}", demangled(name))));
         let size = fatbin::size(&self.program.read(*address, fatbin::HEADER_BYTES)?).map_err(unusable)?;
-        let (ptx, target) =
-            fatbin::ptx(&self.program.read(*address, size)?, properties::arch(self.host.gpu())).map_err(unusable)?;
+        let (arch, max_bytes) = (properties::arch(self.host.gpu()), self.host.limits().ptx_bytes);
+        let (ptx, target) = fatbin::ptx(&self.program.read(*address, size)?, arch, max_bytes).map_err(unusable)?;
         let ptx: Arc<str> = ptx.into();
         let module = self.device.load(&ptx).map_err(|error| Stop::Refused(Refusal::Simulator(ptx.clone(), error)))?;
         Ok((loaded.insert(Rc::new(Loaded { module, ptx, target })).clone(), name.clone()))

@@ -21,7 +21,7 @@ mod runtime;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use lanescope_sim::{Device, Error, Gpu, Launch, Module, Report};
+use lanescope_sim::{Device, Error, Gpu, Launch, Limits, Module, Report};
 pub use runtime::serve;
 
 /// The files to preload, with their names.
@@ -71,6 +71,9 @@ pub enum Refusal {
 pub trait Host {
     /// What the program sees.
     fn gpu(&self) -> &'static Gpu;
+
+    /// What its device accepts.
+    fn limits(&self) -> Limits;
 
     /// What findings call an allocation.
     fn name(&self, number: u64) -> String;

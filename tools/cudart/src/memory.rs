@@ -49,7 +49,10 @@ impl Runtime<'_> {
             return self.program.put_word(result, 0);
         }
         let (number, name) = (self.allocated + 1, self.host.name(self.allocated + 1));
-        let address = self.device.allocate(&name, bytes).map_err(|_| OUT_OF_MEMORY)?;
+        let address = self.device.allocate(&name, bytes).map_err(|error| {
+            self.host.warn(&error.to_string());
+            OUT_OF_MEMORY
+        })?;
         if is_mapped && self.program.ask(Verb::Map, &[address, bytes])? == 0 {
             return self.device.free(address).map_err(Stop::from).and(Err(OUT_OF_MEMORY.into()));
         }

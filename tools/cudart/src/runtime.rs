@@ -45,7 +45,7 @@ pub fn serve(stream: UnixStream, host: &dyn Host) -> std::result::Result<(), Ref
     let mut runtime = Runtime {
         host,
         program: Program(stream),
-        device: Device::new(host.gpu()),
+        device: Device::with_limits(host.gpu(), host.limits()),
         registry: Registry::default(),
         allocations: BTreeMap::new(),
         allocated: 0,

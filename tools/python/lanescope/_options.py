@@ -15,6 +15,11 @@ class Options(TypedDict, total=False):
     timing: bool
     threads: int
     max_instructions: int
+    max_ptx_size: int | str
+    max_nesting: int
+    max_registers: int
+    max_stack_size: int | str
+    max_buffer_memory: int | str
     json: str | os.PathLike[str]
     html: str | os.PathLike[str]
     trace: str | os.PathLike[str]

@@ -20,6 +20,9 @@ __all__ = ["Layout", "Value", "evaluate"]
 
 IntTuple: TypeAlias = "int | tuple[IntTuple, ...]"
 
+max_leaves: int = 1024
+"""Set it as `--max-leaves`."""
+
 
 class Value:
     """A swizzle, a tensor, an atom, a tiled MMA or a tiled copy. It prints as CuTe does."""
@@ -44,7 +47,7 @@ class Value:
         return _call("slice" if re.search(r"\b_\b", _expression(where)) else "crd2idx", self, where)
 
     def svg(self) -> str:
-        return _native.svg(self._expression)
+        return _native.svg(self._expression, max_leaves)
 
     def _repr_svg_(self) -> str | None:
         try:
@@ -85,7 +88,7 @@ def _call(function: str, *arguments: Any) -> Any:
 
 def evaluate(expression: str) -> Any:
     """An integer, a tuple of them, a `Layout`, or another `Value`."""
-    text, remarks = _native.evaluate(expression)
+    text, remarks = _native.evaluate(expression, max_leaves)
     for remark in remarks:
         warnings.warn(remark, stacklevel=2)
     plain = re.sub(r"_(?=-?\d)", "", text)

@@ -8,7 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use lanescope::host;
-use lanescope_layout::picture;
+use lanescope_layout::{picture, with_max_leaves};
 use pyo3::exceptions::{PyException, PyRuntimeError};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
@@ -48,14 +48,18 @@ fn run(
 }
 
 #[pyfunction]
-fn evaluate(expression: &str) -> PyResult<(String, Vec<String>)> {
-    host::evaluate(expression).map(|(value, warnings)| (value.to_string(), warnings)).map_err(Error::new_err)
+fn evaluate(expression: &str, max_leaves: usize) -> PyResult<(String, Vec<String>)> {
+    with_max_leaves(max_leaves, || host::evaluate(expression))
+        .map(|(value, warnings)| (value.to_string(), warnings))
+        .map_err(Error::new_err)
 }
 
 #[pyfunction]
-fn svg(expression: &str) -> PyResult<String> {
-    let (value, _) = host::evaluate(expression).map_err(Error::new_err)?;
-    value.picture(&picture::Options::default()).map_err(|error| Error::new_err(error.to_string()))
+fn svg(expression: &str, max_leaves: usize) -> PyResult<String> {
+    with_max_leaves(max_leaves, || {
+        let (value, _) = host::evaluate(expression).map_err(Error::new_err)?;
+        value.picture(&picture::Options::default()).map_err(|error| Error::new_err(error.to_string()))
+    })
 }
 
 #[pyfunction]

@@ -63,6 +63,9 @@ def test_errors_have_the_words_of_the_command(command, tmp_path):
         ([data, "data", 1, 0], {}, "`arg1` is a str"),
         ([data, data, 1, 0], {"arch": "sm_70"}, "invalid value 'sm_70'"),
         ([data, data, 1, 1.0], {"max_instructions": 1000}, "does not seem to end"),
+        ([data, data, 1, 0], {"max_ptx_size": 100}, "--max-ptx-size"),
+        ([data, data, 1, 0], {"max_registers": 4}, "--max-registers"),
+        ([data, data, 1, 0], {"max_buffer_memory": "3", "max_stack_size": "1M", "max_nesting": 9}, "--max-buffer"),
     ]:
         with pytest.raises(lanescope.Error, match=words):
             lanescope.launch(COPY, 1, 4, arguments, **options)
@@ -90,6 +93,13 @@ def test_scenarios_take_settings_and_options():
     assert "wrong-fragment" in [finding.kind for finding in faulty.errors]
     with pytest.raises(lanescope.Error, match="there is no setting `size`"):
         lanescope.scenarios.gemm(size=3)
+
+
+def test_the_limit_on_leaves_can_be_raised(monkeypatch: pytest.MonkeyPatch) -> None:
+    with pytest.raises(lanescope.Error, match="--max-leaves"):
+        layout.Layout((1,) * 2000)
+    monkeypatch.setattr(layout, "max_leaves", 2000)
+    assert layout.size(layout.Layout((1,) * 2000)) == 1
 
 
 def test_layouts():

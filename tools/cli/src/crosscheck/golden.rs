@@ -150,7 +150,7 @@ impl Golden {
         (comparison.backend, comparison.method) = ("golden", header.method.clone());
         (comparison.device, comparison.driver) = (header.device.clone(), header.driver.clone());
         let recorded = |_, buffer: &Buffer| {
-            let data = Some(Tensor::read(path, &buffer.name)?.data).filter(|data| data.len() == buffer.bytes);
+            let data = Some(Tensor::read(path, &buffer.name, u64::MAX)?.data).filter(|data| data.len() == buffer.bytes);
             data.ok_or_else(|| {
                 cannot("read", path, format!("its `{}` has another size than the launch's", buffer.name))
             })

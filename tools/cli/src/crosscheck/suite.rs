@@ -51,7 +51,7 @@ impl SuiteFlags {
         files.extend(flags.json.as_ref().map(|path| Pending::new(path)?.write_json(&whole)).transpose()?);
         let texts: Vec<_> = trials.iter().map(text).chain(note.map(|note| format!("note: {note}\n"))).collect();
         print(&texts.join("\n"))?;
-        files.into_iter().try_for_each(Pending::commit)?;
+        Pending::commit(files)?;
         Ok(u8::from(trials.iter().any(|trial| !trial.comparison.agrees)))
     }
 }

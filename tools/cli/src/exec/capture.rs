@@ -77,5 +77,5 @@ pub(super) fn save(parent: &Path, number: u64, request: &Request) -> Result<(), 
         file("kernel.ptx")?.write_text(request.ptx)?,
         file("launch.toml")?.write_text(&toml)?,
     ];
-    files.into_iter().try_for_each(Pending::commit)
+    Pending::commit(files)
 }

@@ -49,6 +49,6 @@ pub(crate) fn exec(arguments: &Arguments) -> Result<Status, Failure> {
     }
     let json = json.map(|path| Pending::new(path)?.write_json(&summary.json(status))).transpose()?;
     let html = html.map(|path| Pending::new(path)?.write_text(&summary.html())).transpose()?;
-    json.into_iter().chain(html).try_for_each(Pending::commit)?;
+    Pending::commit(json.into_iter().chain(html))?;
     Ok(u8::from(summary.has_errors() || !status.success()))
 }

@@ -12,6 +12,7 @@ use lanescope_cudart::{Host, LIBRARIES, Refusal, SOCKET_VARIABLE, serve};
 use memchr::memmem;
 
 use crate::files::cannot;
+use crate::files::litter::Litter;
 use crate::warn;
 
 /// As that of a main thread. Demangling and parsing recurse.
@@ -55,7 +56,7 @@ fn install(folder: &Path) -> io::Result<OsString> {
 /// How the program ended, and why, if we had to end it.
 pub(super) fn run(command: &[OsString], host: &(impl Host + Sync)) -> Result<(ExitStatus, Option<Refusal>), String> {
     check_linking(&command[0])?;
-    let folder = tempfile::tempdir().map_err(|error| cannot("write to", &env::temp_dir(), error))?;
+    let folder = Litter::folder().map_err(|error| cannot("write to", &env::temp_dir(), error))?;
     let (socket, has_ended) = (folder.path().join("socket"), AtomicBool::new(false));
     let prepared = install(folder.path()).and_then(|preload| Ok((preload, UnixListener::bind(&socket)?)));
     let (preload, listener) = prepared.map_err(|error| cannot("put the runtime in", folder.path(), error))?;

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use lanescope_cudart::{Host, Refusal, Request};
-use lanescope_sim::{Error, Gpu, Report, Tensor};
+use lanescope_sim::{Error, Gpu, Limits, Report, Tensor};
 
 use super::summary::Summary;
 use super::{Arguments, Declared, capture};
@@ -65,6 +65,10 @@ impl<'a> Session<'a> {
 impl Host for Session<'_> {
     fn gpu(&self) -> &'static Gpu {
         self.arguments.machine.gpu()
+    }
+
+    fn limits(&self) -> Limits {
+        self.arguments.machine.limits()
     }
 
     fn name(&self, number: u64) -> String {

@@ -75,7 +75,7 @@ impl<K: Kind> Options<K> {
         let [design] = &designs[..] else {
             return sweep::sweep(K::NAME, &designs, &choices, &flags, &against, emit.as_deref());
         };
-        let mut prepared = Prepared::from_scenario(design.build()?, flags.machine.gpu())?;
+        let mut prepared = Prepared::from_scenario(design.build()?, flags.machine.device())?;
         let (report, mut files) = against.run(&flags, &mut prepared)?;
         if let Some(folder) = emit {
             files.extend(emit::emit(folder, K::NAME, design, &prepared)?);

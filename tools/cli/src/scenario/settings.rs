@@ -8,7 +8,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command};
 use lanescope_scenarios::{Design, Setting};
 use toml::Value;
 
-use crate::files::read_text;
+use crate::files::read_toml;
 
 /// For each setting that was given, its values.
 pub(super) type Choices = BTreeMap<String, Vec<String>>;
@@ -97,8 +97,7 @@ fn from_toml(name: &str, value: &Value) -> Vec<String> {
 impl<K> Settings<K> {
     /// Those of the file, and over them those of the flags.
     pub(super) fn choices(&self, file: Option<&Path>) -> Result<Choices, String> {
-        let read = |path: &Path| read_text(path)?.parse().map_err(|error| format!("{}: {error}", path.display()));
-        let table: toml::Table = file.map(read).transpose()?.unwrap_or_default();
+        let table: toml::Table = file.map(read_toml).transpose()?.unwrap_or_default();
         let from_file = table.iter().map(|(name, value)| (name.replace('_', "-"), from_toml(name, value)));
         Ok(from_file.chain(self.0.clone()).collect())
     }

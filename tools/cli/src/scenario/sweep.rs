@@ -93,18 +93,18 @@ pub(super) fn sweep(
         let settings: BTreeMap<_, _> = design.settings().into_iter().map(|it| (it.name, it.value)).collect();
         let prepare = || {
             let scenario = design.build()?;
-            Ok::<_, Failure>((scenario.program().shared, Prepared::from_scenario(scenario, flags.machine.gpu())?))
+            Ok::<_, Failure>((scenario.program().shared, Prepared::from_scenario(scenario, flags.machine.device())?))
         };
         let run = |(shared_bytes, mut prepared)| Ok((against.run(flags, &mut prepared)?, shared_bytes, prepared));
         let outcome = match prepare().and_then(run) {
             Err(Failure::Message(refused)) => Outcome::Refused { refused },
             Err(other) => return Err(other),
             Ok(((report, files), shared_bytes, prepared)) => {
-                files.into_iter().try_for_each(Pending::commit)?;
+                Pending::commit(files)?;
                 if let Some(folder) = folder {
                     let words = varied.iter().map(|name| settings[name].replace(|c: char| !c.is_alphanumeric(), ""));
                     let own = words.fold(format!("{number:02}"), |own, word| format!("{own}-{word:.20}"));
-                    emit(&folder.join(own), name, design, &prepared)?.into_iter().try_for_each(Pending::commit)?;
+                    Pending::commit(emit(&folder.join(own), name, design, &prepared)?)?;
                 }
                 let traffic = report.shared.iter().map(|line| line.traffic);
                 let (wavefronts, ideal) = traffic.fold((0, 0), |sum, it| (sum.0 + it.wavefronts, sum.1 + it.ideal));
@@ -130,6 +130,6 @@ pub(super) fn sweep(
     let whole = serde_json::json!({ "schema": 1, "sweep": rows });
     let json = flags.json.as_ref().map(|path| Pending::new(path)?.write_json(&whole)).transpose()?;
     print(&format!("{}\n\n{table}", describe(name, &designs[0], choices)))?;
-    json.into_iter().try_for_each(Pending::commit)?;
+    Pending::commit(json)?;
     Ok(u8::from(rows.iter().any(|row| row.outcome.rank().0 == 1)))
 }

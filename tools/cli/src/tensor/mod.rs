@@ -5,7 +5,7 @@ mod npy;
 mod safetensors;
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read, Seek};
 use std::path::Path;
 
 pub(crate) use dtype::DType;
@@ -20,9 +20,18 @@ pub(crate) struct Tensor {
     pub(crate) data: Vec<u8>,
 }
 
+/// As in NumPy.
+const MAX_AXES: usize = 64;
+
+/// The extents other than 0 must have a product that fits, so that no stride overflows.
 pub(crate) fn byte_count(dtype: DType, shape: &[u64]) -> Result<usize, String> {
-    let bytes = shape.iter().try_fold(dtype.bytes(), |bytes, &extent| bytes.checked_mul(extent.try_into().ok()?));
-    bytes.ok_or_else(|| format!("the shape {shape:?} is too large"))
+    if shape.len() > MAX_AXES {
+        return Err(format!("the shape has more than {MAX_AXES} axes"));
+    }
+    let bytes =
+        shape.iter().try_fold(dtype.bytes(), |bytes, &extent| bytes.checked_mul(extent.max(1).try_into().ok()?));
+    let bytes = bytes.ok_or_else(|| format!("the shape {shape:?} is too large"))?;
+    Ok(if shape.contains(&0) { 0 } else { bytes })
 }
 
 /// The names that there are, to follow a place in which one was not found.
@@ -44,17 +53,27 @@ fn read_bytes(reader: impl Read, count: usize) -> Result<Vec<u8>, String> {
     if bytes.len() == count { Ok(bytes) } else { Err("the file is cut short".into()) }
 }
 
+/// The elements, unless they are more than any buffer may hold.
+fn read_data(reader: impl Read, dtype: DType, shape: &[u64], max_bytes: u64) -> Result<Vec<u8>, String> {
+    match byte_count(dtype, shape)? {
+        bytes if bytes as u64 <= max_bytes => read_bytes(reader, bytes),
+        bytes => Err(format!("its {bytes} bytes are more than {max_bytes}; `--max-buffer-memory` raises the limit")),
+    }
+}
+
 impl Tensor {
+    pub(crate) fn read(path: &Path, key: &str, max_bytes: u64) -> Result<Self, String> {
+        let file = File::open(path).map_err(|error| cannot("read", path, error))?;
+        Self::parse(BufReader::new(file), key, max_bytes).map_err(|why| cannot("read", path, why))
+    }
+
     /// Reads an `.npy` file, or the tensor `key` of a `.safetensors` file. The contents tell which it is.
-    pub(crate) fn read(path: &Path, key: &str) -> Result<Self, String> {
-        let mut reader = BufReader::new(File::open(path).map_err(|error| cannot("read", path, error))?);
-        let start = reader.fill_buf().map_err(|error| cannot("read", path, error))?;
-        match start {
-            [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => npy::read(reader),
-            [_, _, _, _, _, _, _, _, b'{', ..] => safetensors::read(reader, key),
+    pub(crate) fn parse(mut reader: impl BufRead + Seek, key: &str, max_bytes: u64) -> Result<Self, String> {
+        match reader.fill_buf().map_err(|error| error.to_string())? {
+            [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => npy::read(reader, max_bytes),
+            [_, _, _, _, _, _, _, _, b'{', ..] => safetensors::read(reader, key, max_bytes),
             _ => Err("it is neither a `.safetensors` nor an `.npy` file".into()),
         }
-        .map_err(|why| cannot("read", path, why))
     }
 
     /// With another shape of as many elements, or unsigned integers as the bits of another type of their width.

@@ -4,10 +4,35 @@ use std::io::Read;
 
 use npyz::{Endianness, NpyHeader, Order, TypeChar};
 
-use super::{DType, Tensor, byte_count, read_bytes};
+use super::{DType, Tensor, read_bytes, read_data};
 
-pub(super) fn read(mut reader: impl Read) -> Result<Tensor, String> {
-    let header = NpyHeader::from_reader(&mut reader).map_err(|error| format!("its header is damaged: {error}"))?;
+/// As in NumPy.
+const MAX_HEADER_BYTES: usize = 10_000;
+
+/// `npyz` trusts the header's length and its extents, and takes exponential time over nested brackets. So it gets only
+/// what a plain array's header can be.
+fn read_header(mut reader: impl Read) -> Result<NpyHeader, String> {
+    let magic = read_bytes(&mut reader, 8)?;
+    let length = read_bytes(&mut reader, if magic[6] == 1 { 2 } else { 4 })?;
+    let bytes = length.iter().rfold(0, |bytes, &byte| bytes << 8 | usize::from(byte));
+    if bytes > MAX_HEADER_BYTES {
+        return Err(format!("its header is longer than {MAX_HEADER_BYTES} bytes"));
+    }
+    let header = read_bytes(reader, bytes)?;
+    let text = String::from_utf8_lossy(&header);
+    if text.matches(['{', '(', '[']).count() > 3 || text.contains(['+', '-']) {
+        return Err("its header is damaged, or has a dtype with fields, which is not supported".into());
+    }
+    let words = text.split(|c: char| !c.is_alphanumeric() && c != '_');
+    let mut numbers = words.filter(|word| word.starts_with(|c: char| c.is_ascii_digit()));
+    let product = numbers.try_fold(1u64, |product, word| product.checked_mul(word.parse::<u64>().ok()?.max(1)));
+    product.ok_or("its shape is damaged or too large")?;
+    NpyHeader::from_reader(&[magic, length, header].concat()[..])
+        .map_err(|error| format!("its header is damaged: {error}"))
+}
+
+pub(super) fn read(mut reader: impl Read, max_bytes: u64) -> Result<Tensor, String> {
+    let header = read_header(&mut reader)?;
     let unsupported = || format!("its dtype {} is not supported", header.dtype().descr());
     let npyz::DType::Plain(plain) = header.dtype() else { return Err(unsupported()) };
     let fits = |dtype: &DType| match plain.type_char() {
@@ -23,7 +48,7 @@ pub(super) fn read(mut reader: impl Read) -> Result<Tensor, String> {
         .find(|dtype| dtype.bytes() as u64 == plain.size_field())
         .ok_or_else(unsupported)?;
     let shape = header.shape().to_vec();
-    let mut data = read_bytes(reader, byte_count(dtype, &shape)?)?;
+    let mut data = read_data(reader, dtype, &shape, max_bytes)?;
     if plain.endianness() == Endianness::Big {
         data.chunks_mut(dtype.bytes()).for_each(<[u8]>::reverse);
     }

@@ -8,7 +8,7 @@ use std::path::Path;
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 
-use super::{DType, Tensor, choices, read_bytes};
+use super::{DType, Tensor, choices, read_bytes, read_data};
 use crate::files::cannot;
 use crate::launch_file::Buffer;
 
@@ -46,9 +46,9 @@ pub(crate) fn read_metadata(path: &Path) -> Result<BTreeMap<String, String>, Str
     Ok(header.map_err(|why| cannot("read", path, why))?.metadata().clone().into_iter().flatten().collect())
 }
 
-pub(super) fn read(mut reader: impl Read + Seek, key: &str) -> Result<Tensor, String> {
+pub(super) fn read(mut reader: impl Read + Seek, key: &str, max_bytes: u64) -> Result<Tensor, String> {
     let header = read_header(&mut reader)?;
-    let Some(TensorInfo { dtype: stored, shape, data_offsets: (start, end) }) = header.info(key) else {
+    let Some(TensorInfo { dtype: stored, shape, data_offsets: (start, _) }) = header.info(key) else {
         return Err(format!(
             "there is no tensor `{key}` in the file{}",
             choices(header.tensors().keys().map(String::as_str))
@@ -60,11 +60,8 @@ pub(super) fn read(mut reader: impl Read + Seek, key: &str) -> Result<Tensor, St
         .or((*stored == Dtype::BOOL).then_some(DType::U8));
     let dtype = dtype.ok_or_else(|| format!("the dtype {stored} of `{key}` is not supported"))?;
     reader.seek_relative(i64::try_from(*start).unwrap_or(i64::MAX)).map_err(|error| error.to_string())?;
-    Ok(Tensor {
-        dtype,
-        shape: shape.iter().map(|&extent| extent as u64).collect(),
-        data: read_bytes(reader, end - start)?,
-    })
+    let shape: Vec<u64> = shape.iter().map(|&extent| extent as u64).collect();
+    Ok(Tensor { dtype, data: read_data(reader, dtype, &shape, max_bytes)?, shape })
 }
 
 /// For [`write()`], where each buffer's contents are at hand.
