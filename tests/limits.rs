@@ -59,6 +59,12 @@ fn the_size_of_ptx() {
 }
 
 #[test]
+fn the_number_of_statements() {
+    assert_raises(&project(&kernel("", &";".repeat(2_200_000)), LAUNCH), "--max-ptx-size", "512M");
+    assert_refused(run(&project(&kernel(&";".repeat(2_200_000), ""), LAUNCH), &[]), "too many statements");
+}
+
+#[test]
 fn nesting() {
     let kernels = |depth: usize| {
         [

@@ -6,7 +6,7 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Limits {
-    /// The text of a module.
+    /// The text of a module. Above the default, it also raises the number of statements that a kernel may have.
     pub ptx_bytes: u64,
     /// Levels of brackets and operators in an expression, and of braces in a function.
     pub nesting: u64,
@@ -38,6 +38,12 @@ impl Limits {
             stack_bytes: self.stack_bytes.min(Self::HIGHEST.stack_bytes),
             ..self
         }
+    }
+
+    /// The statements, labels and declarations of a kernel with its functions, or of a module outside its functions.
+    /// Each takes up to some KiB, however short its text.
+    pub(crate) fn items(self) -> usize {
+        (self.ptx_bytes.max(Self::default().ptx_bytes) / 128) as usize
     }
 
     /// The rows of a warp: 4 MiB by default. A GPU thread has 255 registers.

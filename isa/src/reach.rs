@@ -32,6 +32,7 @@ impl<'a> Reached<'a> {
         let module = image.module();
         let mut reached = Self { functions: Vec::new(), names: FxHashSet::default() };
         let (mut pending, mut parsed) = (vec![module.functions[kernel].name.as_str()], FxHashSet::default());
+        let mut room = module.limits.items();
         while let Some(name) = pending.pop() {
             if !reached.names.insert(name) {
                 continue;
@@ -42,7 +43,7 @@ impl<'a> Reached<'a> {
             let Some(&index) = module.function_index.get(name) else { continue };
             let function = &module.functions[index];
             if function.is_defined() && (index == kernel || !function.is_entry) && parsed.insert(index) {
-                let items = module.body(function, problems);
+                let items = module.body(function, &mut room, problems);
                 pending.extend(items.iter().flat_map(names_in));
                 reached.functions.push((index, items));
             }

@@ -7,9 +7,13 @@ use crate::error::{Problem, Result};
 
 impl<'a> Tokens<'a> {
     /// Parses to the end. After a problem it goes on with the next statement, so that all are reported at once.
-    pub(super) fn body(mut self, problems: &mut Vec<Problem>) -> Vec<Item<'a>> {
+    pub(super) fn body(&mut self, problems: &mut Vec<Problem>) -> Vec<Item<'a>> {
         let (mut items, mut used_bytes) = (Vec::new(), None);
         while self.kind != Kind::End {
+            if let Err(problem) = self.take_room() {
+                problems.push(problem);
+                return Vec::new();
+            }
             if let Err(problem) = self.item(&mut items, &mut used_bytes) {
                 problems.push(problem);
                 self.skip_statement();

@@ -105,6 +105,7 @@ impl Tokens<'_> {
     }
 
     fn declarator(&mut self, mut variable: Variable) -> Result<Variable> {
+        self.take_room()?;
         variable.name = self.name()?.into();
         if self.eat("<") {
             variable.numbered = Some(self.count()?);

@@ -3,7 +3,7 @@
 use logos::Logos;
 
 use crate::error::{Problem, PtxLine, Result};
-use crate::limits::RAISE_NESTING;
+use crate::limits::{Limits, RAISE_NESTING, RAISE_PTX_BYTES};
 
 #[derive(Logos, Clone, Copy, Debug, PartialEq, Eq)]
 #[logos(skip r"[ \t\r\n\f\x00\u{feff}]+")]
@@ -42,12 +42,14 @@ pub(super) struct Tokens<'a> {
     pub(super) offset: usize,
     depth: u32,
     max_depth: u32,
+    /// How many more statements, labels and declarations there may be.
+    pub(super) room: usize,
 }
 
 impl<'a> Tokens<'a> {
-    pub(super) fn new(source: &'a str, line: PtxLine, nesting: u64) -> Self {
-        let (lexer, max_depth) = (Kind::lexer(source), nesting as u32);
-        let mut tokens = Self { lexer, kind: Kind::End, text: "", line, offset: 0, depth: 0, max_depth };
+    pub(super) fn new(source: &'a str, line: PtxLine, limits: Limits) -> Self {
+        let (lexer, max_depth, room) = (Kind::lexer(source), limits.nesting as u32, limits.items());
+        let mut tokens = Self { lexer, kind: Kind::End, text: "", line, offset: 0, depth: 0, max_depth, room };
         tokens.advance();
         tokens
     }
@@ -109,6 +111,14 @@ impl<'a> Tokens<'a> {
         let result = parse(self);
         self.depth -= 1;
         result
+    }
+
+    /// Counts something that will be kept.
+    pub(super) fn take_room(&mut self) -> Result<()> {
+        let full =
+            || Problem::new(self.line, "there are too many statements and declarations").with_help(RAISE_PTX_BYTES);
+        self.room = self.room.checked_sub(1).ok_or_else(full)?;
+        Ok(())
     }
 
     /// Items separated by commas, up to and including `close`.

@@ -85,7 +85,7 @@ impl Module {
             let message = format!("the PTX is larger than {} bytes", limits.ptx_bytes);
             return Err(Problem::new(PtxLine(1), message).with_help(RAISE_PTX_BYTES));
         }
-        let mut tokens = Tokens::new(text, PtxLine(1), limits.nesting);
+        let mut tokens = Tokens::new(text, PtxLine(1), limits);
         if !tokens.eat(".version") {
             return tokens
                 .expected("`.version`")
@@ -103,6 +103,7 @@ impl Module {
         };
         let mut aliases = Vec::new();
         while tokens.kind != Kind::End {
+            tokens.take_room()?;
             if tokens.eat(".alias") {
                 aliases.push(tokens.list(";", Tokens::name)?);
             } else {
@@ -179,9 +180,12 @@ impl Module {
         self.functions.iter().filter(|function| function.is_entry && function.is_defined()).map(Function::signature)
     }
 
-    pub(crate) fn body(&self, function: &Function, problems: &mut Vec<Problem>) -> Vec<Item<'_>> {
+    /// `room` is how many items it may have, and is left with the rest.
+    pub(crate) fn body(&self, function: &Function, room: &mut usize, problems: &mut Vec<Problem>) -> Vec<Item<'_>> {
         let Some((range, line)) = function.body.clone() else { return Vec::new() };
-        Tokens::new(&self.text[range], line, self.limits.nesting).body(problems)
+        let mut tokens = Tokens::new(&self.text[range], line, self.limits);
+        tokens.room = *room;
+        (tokens.body(problems), *room = tokens.room).0
     }
 }
 

@@ -2,12 +2,13 @@
 
 use super::lexer::{Kind, Tokens};
 use crate::error::PtxLine;
+use crate::limits::Limits;
 use crate::scalar::float::ROUNDINGS;
 use crate::types::Type;
 
 /// The tokens that decide what the PTX does: no comments, white space, line information or debug sections.
 pub fn essence(ptx: &str) -> impl Iterator<Item = &str> {
-    let mut tokens = Tokens::new(ptx, PtxLine(1), 0);
+    let mut tokens = Tokens::new(ptx, PtxLine(1), Limits::default());
     std::iter::from_fn(move || {
         while tokens.kind != Kind::End {
             match tokens.text {
@@ -23,7 +24,7 @@ pub fn essence(ptx: &str) -> impl Iterator<Item = &str> {
 /// The PTX with `.rn` on each floating-point `mul`, `add` and `sub` that names no rounding, so that `ptxas` may not
 /// fuse them, and the number of those.
 pub fn with_explicit_rounding(ptx: &str) -> (String, usize) {
-    let (mut tokens, mut ends) = (Tokens::new(ptx, PtxLine(1), 0), Vec::new());
+    let (mut tokens, mut ends) = (Tokens::new(ptx, PtxLine(1), Limits::default()), Vec::new());
     while tokens.kind != Kind::End {
         let end = tokens.offset + tokens.text.len();
         if matches!(tokens.advance(), "mul" | "add" | "sub") {
