@@ -1,0 +1,103 @@
+"""Statements in which each lane computes on its own registers."""
+
+from .instructions import Form, catalogue
+from .scope import Scope, kind_of
+from .values import BITS, FLOATING, NUMBERS, constant
+
+SPECIALS = ("%tid.x", "%ntid.x", "%ctaid.x", "%nctaid.x", "%laneid", "%lanemask_lt", "%lanemask_ge", "%tid.y")
+
+
+def operand(scope: Scope, kind: str, inline: bool) -> str:
+    rng = scope.rng
+    if kind in ("count", "position"):
+        if scope.chance(0.5):
+            return str(
+                rng.choice([0, 1, 8, 16, 24, 31, 32, 63, 64, 255, *(rng.randrange(n) for n in (16, 32, 70) * 3)])
+            )
+        limit = rng.choice([15, 31, 31, 63, 127, 255, -1 if kind == "count" else 7])
+        return scope.compute("i32", "and.b32", scope.register("i32"), limit)
+    if kind.startswith("divisor"):
+        kind = kind.split()[1]
+        if scope.chance(0.4):
+            return scope.immediate(kind, constant(rng, kind) or 7)
+        divisor = scope.register(kind)
+        is_zero = scope.compute("pred", f"setp.eq.b{BITS[kind]}", divisor, 0)
+        return scope.compute(kind, f"selp.b{BITS[kind]}", 3, divisor, is_zero)
+    return scope.operand(kind, inline)
+
+
+def apply(scope: Scope, form: Form, given: str | None = None) -> str:
+    """One instruction, of which `given` is an operand if its kind fits."""
+    guard = scope.guard()
+    fitting = [i for i, kind in enumerate(form.operands) if given and kind == kind_of(given)]
+    place = scope.rng.choice(fitting or [-1])
+    inline = not form.opcode.startswith(("v", "cvt")) and not form.opcode.endswith("x2")
+    result = scope.destination(form.result, guarded=bool(guard))
+    operands = [
+        scope.use(given) if given and i == place else operand(scope, kind, inline)
+        for i, kind in enumerate(form.operands)
+    ]
+    scope.emit(guard + form.line(result, [*map(scope.bits, operands)] if form.shows_nan else operands))
+    scope.finish(result)
+    return result
+
+
+def instruction(scope: Scope) -> None:
+    """Often one that can take a result that is still unused, so that chains form."""
+    rng, families = scope.rng, scope.style.families
+    wanted = rng.choice(scope.unused) if scope.unused and scope.chance(0.6) else None
+    for _ in range(12):
+        (family,) = rng.choices(list(families), list(families.values()))
+        form = rng.choice(rng.choice(catalogue()[family]))
+        if wanted is None or kind_of(wanted) in form.operands:
+            break
+    apply(scope, form, wanted)
+
+
+def product_and_sum(scope: Scope) -> None:
+    kind = scope.rng.choice([*FLOATING, "f32", "f32", "f32"])
+    suffix = ".ftz" * (kind in ("f32", "f16", "f16x2") and scope.chance(0.2)) + f".{kind}"
+    product = apply(scope, Form(f"mul{suffix}", kind, (kind, kind)))
+    if scope.chance(0.3):
+        instruction(scope)
+    apply(scope, Form(scope.rng.choice(["add", "sub"]) + suffix, kind, (kind, kind)), product)
+
+
+def carry_chain(scope: Scope) -> None:
+    rng, bits = scope.rng, scope.rng.choice([32, 32, 64])
+    opcodes = rng.choice([["sub"], ["add"], ["add", "mad.lo", "mad.hi"]])
+    length, results = rng.randint(2, 4), []
+    chain = [rng.choice(opcodes) for _ in range(length)]
+    operands = [[scope.operand(f"i{bits}") for _ in range(3 if "mad" in opcode else 2)] for opcode in chain]
+    for index, opcode in enumerate(chain):
+        name = opcode[:3] + "c" * (index > 0) + opcode[3:] + ".cc" * (index < length - 1)
+        results.append(scope.compute(f"i{bits}", f"{name}.{rng.choice('us')}{bits}", *operands[index]))
+    scope.finish(*results)
+
+
+def move(scope: Scope) -> None:
+    """A copy, a constant, a special register, or the bits of another kind."""
+    kind = scope.rng.choice(NUMBERS)
+    result = scope.destination(kind)
+    if BITS[kind] == 32 and scope.chance(0.3):
+        source = scope.rng.choice(SPECIALS)
+    elif scope.chance(0.5):
+        source = scope.operand(kind, inline=False)
+    else:
+        source = scope.bits(scope.register(scope.rng.choice([k for k in NUMBERS if BITS[k] == BITS[kind]])))
+    scope.emit(f"mov.b{BITS[kind]} {result}, {source};")
+    scope.finish(result)
+
+
+def pack(scope: Scope) -> None:
+    whole, part = scope.rng.choice(
+        [("i32", "i16"), ("i64", "i32"), ("i64", "i16"), ("f16x2", "f16"), ("bf16x2", "bf16"), ("f64", "i32")]
+    )
+    count, opcode = BITS[whole] // BITS[part], f"mov.b{BITS[whole]}"
+    if scope.chance(0.5):
+        parts = [scope.operand(part, inline=False) for _ in range(count)]
+        scope.finish(scope.compute(whole, opcode, f"{{{', '.join(parts)}}}"))
+    else:
+        parts = [scope.new(part) for _ in range(count)]
+        scope.emit(f"{opcode} {{{', '.join(parts)}}}, {scope.bits(scope.register(whole))};")
+        scope.finish(*parts)
