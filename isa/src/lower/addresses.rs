@@ -102,7 +102,7 @@ impl<'a> Addresses<'a> {
         let (of, shift) = (|i| zeros(operand(i)), |i| self.values.as_constant(operand(i)).unwrap_or(0).min(ALL_ZEROS));
         ALL_ZEROS.min(match scalar {
             Scalar::Integer(Integer::Add | Integer::Sub | Integer::Rem, _) => of(0).min(of(1)),
-            Scalar::Bits(Bits::Or | Bits::Xor, _) | Scalar::Move(Move::Select) => of(0).min(of(1)),
+            Scalar::Bits(Bits::Or | Bits::Xor, _) | Scalar::Move(Move::Select | Move::SelectF32) => of(0).min(of(1)),
             Scalar::Integer(Integer::Mad(Part::Low | Part::Wide), _) => (of(0) + of(1)).min(of(2)),
             Scalar::Integer(Integer::Neg, _) | Scalar::Convert(Convert::Extend(_)) => of(0),
             Scalar::Bits(Bits::And, _) => of(0).max(of(1)),

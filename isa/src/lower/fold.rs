@@ -1,26 +1,23 @@
 //! Constants, copies and dead code.
 //!
 //! Most of this changes no bit, and only lets the later rules see what `ptxas` sees. What does change bits: the
-//! approximate instructions of a constant are correctly rounded, `rcp.approx.ftz` undoes itself, and a
-//! multiplication by one that may be fused is dropped, which keeps a NaN's payload.
+//! approximate instructions of a constant are correctly rounded, and the [`identities`] keep a NaN's payload.
 
 use super::values::{Value, Values};
-use super::{Pins, flow, fuse};
+use super::{flow, identities};
 use crate::error::Result;
 use crate::ir::{Body, Input, Rows};
 use crate::scalar::Scalar;
-use crate::scalar::approximate::{Approximate, Function};
-use crate::types::Type;
 
 /// A round that settles a branch can make more constants. Real code needs two or three.
 const MAX_ROUNDS: usize = 8;
 
 /// Gives the number of changes that can show in the bits.
-pub(super) fn fold(body: &mut Body, fuse: bool) -> Result<u32> {
+pub(super) fn fold(body: &mut Body) -> Result<u32> {
     let mut count = 0;
     for _ in 0..MAX_ROUNDS {
         let mut values = Values::of(body)?;
-        if let changes @ 1.. = rewrite(body, &values, fuse) {
+        if let changes @ 1.. = identities::rewrite(body, &values) {
             count += changes;
             values = Values::of(body)?;
         }
@@ -32,32 +29,6 @@ pub(super) fn fold(body: &mut Body, fuse: bool) -> Result<u32> {
         }
     }
     Ok(count)
-}
-
-/// Replaces `x × 1` and `rcp(rcp(x))` with `x`.
-fn rewrite(body: &mut Body, values: &Values, fuse: bool) -> u32 {
-    let reciprocal = Some(Scalar::Approximate(Approximate { function: Function::Rcp, ty: Type::F32, ftz: true }));
-    let (mut pins, mut count) = (Pins::default(), 0);
-    for index in 0..body.steps.len() {
-        let step = &body.steps[index];
-        let kept: Vec<Input> = if step.scalar() == reciprocal {
-            match values.producer(values.input(index, 0)) {
-                Some((inner, _)) if body.steps[inner].scalar() == reciprocal => pins.inputs(body, values, inner),
-                _ => continue,
-            }
-        } else {
-            match fuse::scaling(body, values, index) {
-                Some((multiply, side, 1.0)) if fuse && !multiply.ftz => {
-                    step.inputs[side * multiply.ty.rows()..][..multiply.ty.rows()].to_vec()
-                }
-                _ => continue,
-            }
-        };
-        body.steps[index] = body.steps[index].computing(Scalar::COPY, &body.steps[index].outputs, &kept);
-        count += 1;
-    }
-    pins.insert(body);
-    count
 }
 
 /// Makes each operand a constant or the register that first held its value, where it can, and drops what is then

@@ -18,11 +18,12 @@ use super::values::{Source, Value, Values};
 use super::{Pins, regions};
 use crate::error::Result;
 use crate::float::{Format, Rounding};
-use crate::ir::{Body, Step};
+use crate::ir::{Action, Body, Step};
 use crate::op::Op;
 use crate::scalar::Scalar;
 use crate::scalar::float::{Arithmetic, Clamp, Float};
 use crate::types::{Space, Type};
+use crate::warp::Exchange;
 
 /// An addition that can take a product in.
 #[derive(Clone, Copy)]
@@ -44,13 +45,18 @@ fn multiplication(step: &Step) -> Option<Float> {
 
 /// For such a multiplication by a constant: it, the side of the other operand, and the constant.
 pub(super) fn scaling(body: &Body, values: &Values, index: usize) -> Option<(Float, usize, f64)> {
-    let multiply = multiplication(&body.steps[index]).filter(|float| matches!(float.ty, Type::F32 | Type::F64))?;
+    by_constant(multiplication(&body.steps[index]).filter(|float| !float.ty.is_packed())?, values, index)
+}
+
+fn by_constant(multiply: Float, values: &Values, index: usize) -> Option<(Float, usize, f64)> {
     let rows = multiply.ty.rows();
     let constant = |side: usize| {
         let bits = (0..rows).try_rfold(0, |bits, row| {
             Some(bits << 32 | u64::from(values.as_constant(values.input(index, side * rows + row))?))
         })?;
-        Some(f64::from_bits(Format::F64.encode(multiply.ty.format()?.decode(bits), Rounding::Nearest)))
+        Some(f64::from_bits(
+            Format::F64.encode(multiply.ty.format()?.decode(multiply.ty.integer(bits) as u64), Rounding::Nearest),
+        ))
     };
     (0..2).find_map(|side| Some((multiply, side, constant(1 - side)?)))
 }
@@ -67,7 +73,13 @@ struct Analysis<'a> {
 impl<'a> Analysis<'a> {
     fn new(body: &'a Body, values: &'a Values) -> Self {
         let (mut readers, needed) = (FxHashMap::<_, Vec<_>>::default(), values.needed(body));
-        for (index, step) in body.steps.iter().enumerate().filter(|(_, step)| step.scalar() != Some(Scalar::COPY)) {
+        // A shuffle whose result is not used stays only as a synchronisation.
+        let is_idle = |index: usize, step: &Step| {
+            matches!(step.op(), Some(Op::Exchange(Exchange::Shuffle(_))))
+                && (0..step.outputs.len()).all(|row| !needed[values.output(index, row).0])
+        };
+        let reads = |&(index, step): &(usize, &Step)| step.scalar() != Some(Scalar::COPY) && !is_idle(index, step);
+        for (index, step) in body.steps.iter().enumerate().filter(reads) {
             (0..step.inputs.len())
                 .for_each(|row| readers.entry(values.input(index, row)).or_default().push(Some(index)));
         }
@@ -180,13 +192,28 @@ impl<'a> Analysis<'a> {
         chosen
     }
 
-    /// `(a × b) × 2^k` for k from −3 to 3 is one instruction. Gives the inner multiplication and k.
+    /// `(a × b) × 2^k` for k from −3 to 3 is one instruction, with the `.ftz` and `.sat` of the outer multiplication.
+    /// Gives the inner one and k.
     fn scaled(&self, index: usize) -> Option<(usize, i32)> {
-        let (outer, side, factor) = scaling(self.body, self.values, index)?;
+        let takes_in = |outer: &Float| {
+            (outer.op, outer.ty, outer.rounding.unwrap_or_default()) == (Arithmetic::Mul, Type::F32, Rounding::Nearest)
+        };
+        let (_, side, factor) = by_constant(float_of(&self.body.steps[index]).filter(takes_in)?, self.values, index)?;
         let scale = [-3, -2, -1, 1, 2, 3].into_iter().find(|&scale| 2f64.powi(scale) == factor)?;
         let (inner, _) = self.values.producer(self.values.input(index, side))?;
-        let fits = outer.ty == Type::F32 && multiplication(&self.body.steps[inner]) == Some(outer);
+        let fits = multiplication(&self.body.steps[inner]).is_some_and(|float| float.ty == Type::F32);
         (fits && self.operands_from(inner)?.len() == 1).then_some((inner, scale))
+    }
+}
+
+/// `--fmad off`: every addition and multiplication counts as one that names its rounding.
+pub(super) fn forbid(body: &mut Body) {
+    for step in &mut body.steps {
+        if let Action::Scalar(Scalar::Float(float)) = &mut step.action
+            && matches!(float.op, Arithmetic::Add | Arithmetic::Sub | Arithmetic::Mul)
+        {
+            float.rounding.get_or_insert(Rounding::Nearest);
+        }
     }
 }
 

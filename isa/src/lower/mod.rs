@@ -5,10 +5,12 @@
 
 mod addresses;
 mod allocate;
+mod constants;
 mod effects;
 mod flow;
 mod fold;
 mod fuse;
+mod identities;
 pub mod listing;
 mod merge;
 mod values;
@@ -38,7 +40,7 @@ use crate::types::Type;
 pub struct Rewrites {
     /// Additions, and multiplications by a power of two, that took in the multiplication before them.
     pub fused: u32,
-    /// Approximate instructions that were worked out beforehand, and multiplications by one that were dropped.
+    /// Approximate instructions that were worked out beforehand, and float instructions that were dropped.
     pub folded: u32,
     /// Shared-memory accesses that were merged, narrowed, combined or dropped.
     pub merged: u32,
@@ -75,10 +77,11 @@ impl Assembler {
     pub(crate) fn lower(&mut self, mut body: Body, optimization: Optimization) -> Result<Placed> {
         flow::tidy(&mut body);
         if let Optimization::On { fuse } = optimization {
-            self.rewrites.folded += fold::fold(&mut body, fuse)?;
-            if fuse {
-                self.rewrites.fused += fuse::fuse(&mut body)?;
+            if !fuse {
+                fuse::forbid(&mut body);
             }
+            self.rewrites.folded += fold::fold(&mut body)?;
+            self.rewrites.fused += fuse::fuse(&mut body)?;
             self.rewrites.merged += merge::merge(&mut body)?;
         }
         effects::drop_unused_results(&mut body);
@@ -185,7 +188,10 @@ fn regions(body: &Body, flow: &Flow) -> Vec<usize> {
 
 /// Copies of operands that are to be used later than their own step, when their registers may have changed.
 #[derive(Default)]
-struct Pins(FxHashMap<usize, Step>);
+struct Pins {
+    copies: FxHashMap<usize, Step>,
+    others: FxHashMap<usize, Vec<Step>>,
+}
 
 impl Pins {
     /// The inputs of step `index`, as they are when it runs.
@@ -194,15 +200,22 @@ impl Pins {
         if step.inputs.iter().filter_map(|input| input.reg()).all(|reg| values.is_written_once(reg)) {
             return step.inputs.to_vec();
         }
-        let copy = self.0.entry(index).or_insert_with(|| {
+        let copy = self.copies.entry(index).or_insert_with(|| {
             let copies: Vec<Reg> = step.inputs.iter().map(|_| body.register()).collect();
             step.computing(Scalar::COPY, &copies, &step.inputs)
         });
         copy.outputs.iter().map(|&reg| reg.into()).collect()
     }
 
+    /// Another step that reads the inputs of step `index` as they are when it runs.
+    fn before(&mut self, index: usize, step: Step) {
+        self.others.entry(index).or_default().push(step);
+    }
+
     fn insert(mut self, body: &mut Body) {
         let steps = std::mem::take(&mut body.steps).into_iter().enumerate();
-        body.steps = steps.flat_map(|(index, step)| self.0.remove(&index).into_iter().chain([step])).collect();
+        let mut added =
+            |index| self.copies.remove(&index).into_iter().chain(self.others.remove(&index).unwrap_or_default());
+        body.steps = steps.flat_map(|(index, step)| added(index).chain([step])).collect();
     }
 }

@@ -3,8 +3,8 @@
 
 use rustc_hash::FxHashMap;
 
+use super::constants;
 use super::flow::Flow;
-use super::is_subroutine;
 use crate::error::Result;
 use crate::ir::{Body, Input, Reg, Rows, Step};
 use crate::op::Op;
@@ -149,7 +149,7 @@ impl Values {
         let bits = match scalar {
             Scalar::Move(Move::Copy) => return Some(input(row)),
             Scalar::Convert(Convert::Extend(ty)) if row < ty.bits() as usize / 32 => return Some(input(row)),
-            Scalar::Move(Move::Select) => {
+            Scalar::Move(Move::Select | Move::SelectF32) => {
                 let (a, b, by) = (input(row), input(step.outputs.len() + row), known(step.inputs.len() - 1));
                 return by.map(|by| if by != 0 { a } else { b }).or((a == b).then_some(a));
             }
@@ -168,10 +168,9 @@ impl Values {
                 },
                 _ => op.of_constant(f32::from_bits(known(step.inputs.len() - 1)?))?.to_bits(),
             },
-            _ if is_subroutine(step) => return None,
             _ => {
                 let inputs = (0..step.inputs.len()).map(known).collect::<Option<Rows<u32>>>()?;
-                scalar.compute(step.outputs.len()).evaluate(&inputs, step.outputs.len())[row]
+                constants::evaluate(scalar, &inputs, step.outputs.len())?[row]
             }
         };
         Some(self.constant(bits))

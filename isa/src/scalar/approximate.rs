@@ -96,7 +96,7 @@ impl Approximate {
                 #[inline(always)]
                 move |(a, b): (f32, f32)| {
                     let k = self.scale(b);
-                    (a * k, mufu::rcp(b * k))
+                    (if k == 1.0 { a } else { a * k }, mufu::rcp(b * k))
                 },
             ),
             (Ex2, _) => Compute::new(

@@ -91,7 +91,7 @@ pub(crate) fn slct(d: &mut Decoder) -> Result<()> {
     let c = d.signature(ty, &[ty, ty])?.input(by)?[0];
     let [holds] = d.temporary(Scalar::Compare(order, by), &[c, Input::ZERO]);
     d.inputs.push(holds.into());
-    d.scalar(Scalar::Move(Move::Select))
+    d.scalar(Scalar::Move(Move::select(ty)))
 }
 
 pub(crate) fn testp(d: &mut Decoder) -> Result<()> {

@@ -23,12 +23,12 @@ pub(crate) enum Convert {
 pub(crate) struct Conversion {
     pub(crate) to: Type,
     pub(crate) from: Type,
-    rounding: Rounding,
+    pub(crate) rounding: Rounding,
     /// `.rni` and the like.
     integral: bool,
     ftz: bool,
-    clamp: Clamp,
-    finite: bool,
+    pub(crate) clamp: Clamp,
+    pub(crate) finite: bool,
 }
 
 const INTEGRAL: &[(&str, Rounding)] =

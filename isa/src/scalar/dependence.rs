@@ -46,7 +46,7 @@ impl Dependence {
     pub(super) fn of(scalar: Scalar, outputs: usize) -> Self {
         let bitwise = |data: usize, control| Self::Bitwise { data: data as u8, control };
         match scalar {
-            Scalar::Move(Move::Select) => bitwise(2 * outputs, 1),
+            Scalar::Move(Move::Select | Move::SelectF32) => bitwise(2 * outputs, 1),
             Scalar::Move(Move::Permute(_)) => bitwise(2, 0xffff),
             Scalar::Move(_) | Scalar::Convert(Convert::Extend(_)) => bitwise(4, 0),
             Scalar::Bits(Bits::And | Bits::Or | Bits::Xor | Bits::Lop3(_) | Bits::Reverse, _) => bitwise(4, 0),

@@ -12,6 +12,8 @@ pub(crate) enum Move {
     Copy,
     /// `a` if the predicate after it and `b` holds, else `b`.
     Select,
+    /// The same on f32, where `ptxas` takes a `neg` or an `abs` in.
+    SelectF32,
     /// One row from two halves or four bytes, lowest first.
     Pack {
         parts: usize,
@@ -89,7 +91,7 @@ impl<'a> Decoder<'_, 'a> {
 
 pub(crate) fn selp(d: &mut Decoder) -> Result<()> {
     let ty = d.ty(WORDS)?;
-    d.signature(ty, &[ty, ty, Pred])?.scalar(Scalar::Move(Move::Select))
+    d.signature(ty, &[ty, ty, Pred])?.scalar(Scalar::Move(Move::select(ty)))
 }
 
 pub(crate) fn prmt(d: &mut Decoder) -> Result<()> {
@@ -107,13 +109,19 @@ pub(crate) fn prmt(d: &mut Decoder) -> Result<()> {
 }
 
 impl Move {
+    pub(super) fn select(ty: Type) -> Self {
+        if ty == F32 { Self::SelectF32 } else { Self::Select }
+    }
+
     pub(super) fn compute(self, outputs: usize) -> Compute {
         type Four = (u32, u32, u32, u32);
         match (self, outputs) {
             (Self::Copy, 1) => Compute::new(|a: u32| a),
             (Self::Copy, 2) => Compute::new(|a: (u32, u32)| a),
             (Self::Copy, _) => Compute::new(|a: Four| a),
-            (Self::Select, 1) => Compute::new(|(a, b, p): (u32, u32, bool)| if p { a } else { b }),
+            (Self::Select, 1) | (Self::SelectF32, _) => {
+                Compute::new(|(a, b, p): (u32, u32, bool)| if p { a } else { b })
+            }
             (Self::Select, _) => Compute::new(|(a, b, p): ((u32, u32), (u32, u32), bool)| if p { a } else { b }),
             (Self::Pack { parts: 2 }, _) => Compute::new(|(a, b): (u32, u32)| a & 0xffff | b << 16),
             (Self::Pack { .. }, _) => {

@@ -63,7 +63,7 @@ impl Passage {
         let within = |ty, mix| Self::Numbers(ty, ty, mix);
         match scalar {
             Scalar::Move(Move::Copy) => Self::Copy,
-            Scalar::Move(Move::Select) => Self::Select,
+            Scalar::Move(Move::Select | Move::SelectF32) => Self::Select,
             Scalar::Move(Move::Permute(_)) => Self::Shift(2),
             Scalar::Move(Move::Pack { parts: 2 }) => Self::Join,
             Scalar::Move(_) | Scalar::Convert(Convert::Extend(_)) | Scalar::Bits(Bits::Reverse, _) => Self::Shift(4),
