@@ -13,35 +13,50 @@ import multiprocessing
 import sys
 import tempfile
 from collections import Counter
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from dataclasses import asdict
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 from programs.bench import Bench, write_case, write_inputs
-from programs.compare import Outcome, compare, explain
+from programs.compare import Outcome, compare, explain, worth_reducing
 from programs.control import generate
+from programs.gpu import Gpu, Sharing
 from programs.instructions import catalogue
 from programs.mutate import mutate
 
-
-@cache
-def bench(lanescope: Path, scratch: str) -> Bench:
-    """One for each worker process."""
-    return Bench(lanescope, Path(tempfile.mkdtemp(dir=scratch)))
+# Each worker process has its own.
+bench: Bench
 
 
-def compare_seed(lanescope: Path, scratch: str, seed: int) -> Outcome:
-    return compare(bench(lanescope, scratch), seed)
+def start_worker(lanescope: Path, scratch: str, gpu: Gpu | None) -> None:
+    global bench
+    bench = Bench(lanescope, Path(tempfile.mkdtemp(dir=scratch)), gpu)
 
 
-def explain_outcome(lanescope: Path, scratch: str, folder: Path, outcome: Outcome) -> None:
-    explain(bench(lanescope, scratch), outcome, folder)
+@contextmanager
+def workers(lanescope: Path, gpu: Gpu | None) -> Iterator[ProcessPoolExecutor]:
+    catalogue()  # Once, before they are forked.
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        ProcessPoolExecutor(None, multiprocessing.get_context("fork"), start_worker, (lanescope, scratch, gpu)) as pool,
+    ):
+        yield pool
 
 
-def mutant_shows(lanescope: Path, scratch: str, seed: int) -> bool:
-    program, simulate = generate(seed), bench(lanescope, scratch).simulate
-    return simulate(program, "off").out != simulate(mutate(program), "off").out
+def compare_seed(seed: int) -> Outcome:
+    return compare(bench, seed)
+
+
+def explain_outcome(folder: Path, outcome: Outcome) -> None:
+    explain(bench, outcome, folder)
+
+
+def mutant_shows(seed: int) -> bool:
+    program = generate(seed)
+    return bench.simulate(program, "off").out != bench.simulate(mutate(program), "off").out
 
 
 def summarize(outcomes: list[Outcome]) -> None:
@@ -76,22 +91,21 @@ def main() -> int:
             write_case(options.folder / str(seed), generate(seed))
         return 0
 
-    catalogue()  # Once, before the workers are forked.
-    context = multiprocessing.get_context("fork")
-    with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(mp_context=context) as pool:
-        if options.command == "mutants":
-            shown = sum(pool.map(partial(mutant_shows, options.lanescope, scratch), seeds))
-            print(f"{shown:,} of {len(seeds):,} mutants change the output")
-            return 0
-        write_inputs(options.folder)
-        outcomes = list(pool.map(partial(compare_seed, options.lanescope, scratch), seeds))
-        (options.folder / "outcomes.jsonl").write_text("".join(json.dumps(asdict(one)) + "\n" for one in outcomes))
+    if options.command == "mutants":
+        with workers(options.lanescope, None) as pool:
+            print(f"{sum(pool.map(mutant_shows, seeds)):,} of {len(seeds):,} mutants change the output")
+        return 0
+
+    write_inputs(options.folder)
+    with Sharing() as sharing, workers(options.lanescope, sharing.gpu()) as pool:
+        outcomes = []
+        with (options.folder / "outcomes.jsonl").open("w") as log:
+            for outcome in pool.map(compare_seed, seeds):
+                outcomes.append(outcome)
+                print(json.dumps(asdict(outcome)), file=log, flush=True)
         summarize(outcomes)
-        differing = [outcome for outcome in outcomes if outcome.differences]
-        list(
-            pool.map(partial(explain_outcome, options.lanescope, scratch, options.folder), differing[: options.reduce])
-        )
-    return int(bool(differing))
+        list(pool.map(partial(explain_outcome, options.folder), worth_reducing(outcomes)[: options.reduce]))
+    return int(any(outcome.differences for outcome in outcomes))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""Statements in which each lane computes on its own registers."""
+"""Statements in which each lane computes on its own registers.
+
+A comment that names a file of `tests/files` marks where a fault of `ptxas` is avoided, which that file shows.
+"""
 
 from .instructions import Form, catalogue
 from .scope import Scope, kind_of
@@ -7,28 +10,37 @@ from .values import BITS, FLOATING, NUMBERS, constant
 SPECIALS = ("%tid.x", "%ntid.x", "%ctaid.x", "%nctaid.x", "%laneid", "%lanemask_lt", "%lanemask_ge", "%tid.y")
 
 
-def operand(scope: Scope, kind: str, inline: bool) -> str:
+def amount(scope: Scope, role: str) -> str:
+    """A shift count, or the position or length of a bit field, which the manual limits to 255."""
     rng = scope.rng
-    if kind in ("count", "position"):
-        if scope.chance(0.5):
-            return str(
-                rng.choice([0, 1, 8, 16, 24, 31, 32, 63, 64, 255, *(rng.randrange(n) for n in (16, 32, 70) * 3)])
-            )
-        limit = rng.choice([15, 31, 31, 63, 127, 255, -1 if kind == "count" else 7])
-        return scope.compute("i32", "and.b32", scope.register("i32"), limit)
-    if kind.startswith("divisor"):
-        kind = kind.split()[1]
-        if scope.chance(0.4):
-            return scope.immediate(kind, constant(rng, kind) or 7)
-        divisor = scope.register(kind)
-        is_zero = scope.compute("pred", f"setp.eq.b{BITS[kind]}", divisor, 0)
-        return scope.compute(kind, f"selp.b{BITS[kind]}", 3, divisor, is_zero)
-    return scope.operand(kind, inline)
+    if scope.chance(0.5):
+        number = rng.choice([0, 1, 8, 16, 24, 31, 32, 63, 64, 255, *(rng.randrange(n) for n in (16, 32, 70) * 3)])
+        return str(number % 32 if role == "position32" else number)  # ptxas-bit-fields.ptx
+    limit = rng.choice([15, 31, 31, 63, 127, 255, -1 if role == "count" else 7])
+    return scope.compute("i32", "and.b32", scope.register("i32"), limit)
+
+
+def divisor(scope: Scope, kind: str) -> str:
+    """The manual leaves a division by zero open."""
+    if scope.chance(0.4):
+        return scope.immediate(kind, constant(scope.rng, kind) or 7)
+    register = scope.register(kind)
+    is_zero = scope.compute("pred", f"setp.eq.b{BITS[kind]}", register, 0)
+    return scope.compute(kind, f"selp.b{BITS[kind]}", 3, register, is_zero)
+
+
+def operand(scope: Scope, wanted: str, inline: bool) -> str:
+    role, _, kind = wanted.rpartition(" ")
+    if role == "negatable":
+        return scope.compute(kind, "max.s16", scope.operand(kind), -32767)  # ptxas-negated-s16.ptx
+    if role == "divisor":
+        return divisor(scope, kind)
+    return amount(scope, role) if role else scope.operand(kind, inline)
 
 
 def apply(scope: Scope, form: Form, given: str | None = None) -> str:
     """One instruction, of which `given` is an operand if its kind fits."""
-    guard = scope.guard()
+    guard = "" if form.opcode.startswith(("set.", "testp.", "v")) else scope.guard()  # ptxas-lost-guards.ptx
     fitting = [i for i, kind in enumerate(form.operands) if given and kind == kind_of(given)]
     place = scope.rng.choice(fitting or [-1])
     inline = not form.opcode.startswith(("v", "cvt")) and not form.opcode.endswith("x2")

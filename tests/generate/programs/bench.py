@@ -3,7 +3,6 @@
 import json
 import subprocess
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 from cases import HEADER
@@ -41,13 +40,9 @@ class Simulated:
 
 
 class Bench:
-    def __init__(self, lanescope: Path, scratch: Path) -> None:
-        self.lanescope, self.folder = lanescope.resolve(), scratch / "case"
+    def __init__(self, lanescope: Path, scratch: Path, gpu: Gpu | None) -> None:
+        self.lanescope, self.folder, self.gpu = lanescope.resolve(), scratch / "case", gpu
         write_inputs(scratch)
-
-    @cached_property
-    def gpu(self) -> Gpu:
-        return Gpu()
 
     def simulate(self, program: Program, mode: str) -> Simulated:
         write_case(self.folder, program, HEADER.replace("sm_90", "sm_90, debug") if mode == "plain" else HEADER)
@@ -73,6 +68,7 @@ class Bench:
         return (self.folder / "kernel.cubin").read_bytes()
 
     def launch(self, program: Program, mode: str) -> bytes | str:
+        assert self.gpu
         cubin = self.assemble(program, mode)
         return cubin if isinstance(cubin, str) else self.gpu.launch(cubin, program.blocks, program.threads)
 

@@ -12,7 +12,16 @@ from .reduce import reduce
 from .tree import CHECKSUM, ROW_BYTES, Program
 from .values import FLOATING
 
-REDUCING_SECONDS = 40
+REDUCING_SECONDS = 30
+# Reducing a fault would launch many more faulty kernels.
+REDUCIBLE = (
+    "lanescope fails",
+    "values, also at -O0",
+    "values, not at -O0",
+    "bits of a NaN",
+    "values, only with fusing",
+    "ptxas fails",
+)
 
 
 @dataclass(frozen=True)
@@ -23,6 +32,9 @@ class Outcome:
     # For each `--fmad`: a hash of the GPU's output, and the kind of difference if there is one.
     hashes: dict[str, str]
     differences: dict[str, str]
+
+    def first_difference(self) -> tuple[str, str]:
+        return next(iter(self.differences.items()))
 
 
 def digest(out: bytes | str) -> str:
@@ -49,6 +61,8 @@ def without_nan_bits(program: Program) -> Program:
 def classify(bench: Bench, program: Program, mode: str) -> str:
     if not check(bench, without_nan_bits(program), mode):
         return "bits of a NaN"
+    if mode == "on" and not check(bench, without_nan_bits(program), "off"):
+        return "values, only with fusing"
     return "values, also at -O0" if check(bench, without_nan_bits(program), "plain") else "values, not at -O0"
 
 
@@ -76,9 +90,15 @@ def describe(ours: bytes | str, theirs: bytes | str) -> list[str]:
     return [f"{len(wrong)} words differ", *wrong[:4]]
 
 
+def worth_reducing(outcomes: list[Outcome]) -> list[Outcome]:
+    """Those that are most likely a fault of ours come first."""
+    differing = [outcome for outcome in outcomes if outcome.differences]
+    return [outcome for kind in REDUCIBLE for outcome in differing if outcome.first_difference()[1] == kind]
+
+
 def explain(bench: Bench, outcome: Outcome, folder: Path) -> None:
     """Writes a reduced case, with what each side gave in `difference.json`."""
-    (mode, kind), program = next(iter(outcome.differences.items())), generate(outcome.seed)
+    (mode, kind), program = outcome.first_difference(), generate(outcome.seed)
     program = without_nan_bits(program) if kind.startswith("values") else program
     wanted, deadline = check(bench, program, mode), time.monotonic() + REDUCING_SECONDS
     program = reduce(program, lambda less: time.monotonic() < deadline and check(bench, less, mode) == wanted)

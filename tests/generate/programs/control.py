@@ -40,7 +40,7 @@ def inherit(scope: Scope, mask: str | None) -> str:
 
 def branch(scope: Scope) -> None:
     other, end, is_uniform = scope.label(), scope.label(), scope.in_kernel and scope.chance(0.15)
-    taken = scope.compute("pred", "setp.ne.u32", uniform(scope, 3), 0) if is_uniform else scope.register("pred")
+    taken = scope.compute("pred", "setp.ne.u32", uniform(scope, 3), 0) if is_uniform else scope.branch_predicate()
     masks = [scope.mask if is_uniform else None] * scope.rng.randint(1, 2)
     if scope.mask and not is_uniform and scope.chance(0.6):
         masks = [scope.compute("i32", "vote.sync.ballot.b32", "!" * i + taken, scope.mask) for i in range(len(masks))]
@@ -79,16 +79,20 @@ def loop(scope: Scope) -> None:
     else:
         inner = [scope.inner(None, False, (*scope.targets, again, end)) for _ in range(1 + scope.chance(0.2))]
         if inner[1:]:
-            text = [f"@{scope.condition()} bra {middle};\n{text[0]}", f"{middle}:"]
+            scope.emit(
+                f"mov.u32 {counter}, %laneid; and.b32 {counter}, {counter}, 1;"
+            )  # ptxas-loop-with-two-entries.ptx
+            text = [f"@{scope.branch_predicate()} bra {middle};\n{text[0]}", f"{middle}:"]
     for one in inner:
         one.visible.append(counter)
+        one.in_loop = True
     bare = (f"mov.u32 {counter}, 0; {inherit(scope, mask)}", f"{again}:\n{end}:")
     nest(scope, inner, [*text, f"{latch}@{more} bra {top};\n{end}:"], [bare] * len(inner), {again, end})
 
 
 def jump(scope: Scope) -> None:
     """`break`, `continue`, `return` or `exit`."""
-    target, condition = scope.rng.choice(scope.targets), scope.condition()
+    target, condition = scope.rng.choice(scope.targets), "!" * scope.chance(0.3) + scope.branch_predicate()
     if target == "DONE" and scope.in_kernel and scope.chance(0.5):
         scope.emit(f"@{condition} {STORE_CHECKSUM}\n@{condition} exit;")
     else:
@@ -146,7 +150,7 @@ STATEMENTS: list[tuple[Need, dict[Callable[[Scope], None], float]]] = [
     (lambda s: s.depth < MAX_DEPTH, {branch: 6, switch: 0.7, loop: 3.5}),
     (lambda s: s.targets and s.depth, {jump: 5}),
     (lambda s: s.whole_block and s.mask and not s.depth, {leave: 0.4}),
-    (lambda s: s.style.functions and s.depth < 3, {call: 3}),
+    (lambda s: s.style.functions and (s.depth < 3 if s.in_kernel else not s.in_loop), {call: 3}),
 ]
 
 

@@ -2,12 +2,18 @@
 
 import ctypes
 import multiprocessing
+import threading
+from collections.abc import Callable
 from multiprocessing.connection import Connection
+from multiprocessing.managers import BaseManager
 
 from .tree import ROW_BYTES
 from .values import MAX_THREADS, inputs
 
-PATIENCE_SECONDS = 30
+# Programs take milliseconds, unless `ptxas` has assembled one wrongly.
+PATIENCE_SECONDS = 3
+# The driver cannot know what a recursion needs, and its 1,024 bytes are too few for some programs.
+STACK_BYTES = 4096
 
 
 class Driver:
@@ -16,6 +22,7 @@ class Driver:
         self.call("cuInit", 0)
         self.call("cuDevicePrimaryCtxRetain", ctypes.byref(context), 0)
         self.call("cuCtxSetCurrent", context)
+        self.call("cuCtxSetLimit", 0, ctypes.c_size_t(STACK_BYTES))
         self.inputs, self.out, table = ctypes.c_uint64(), ctypes.c_uint64(), inputs().tobytes()
         self.call("cuMemAlloc_v2", ctypes.byref(self.inputs), ctypes.c_size_t(len(table)))
         self.call("cuMemAlloc_v2", ctypes.byref(self.out), ctypes.c_size_t(ROW_BYTES * MAX_THREADS))
@@ -42,6 +49,7 @@ class Driver:
 
 def serve(parent: Connection) -> None:
     driver = Driver()
+    parent.send("ready")
     try:
         while True:
             parent.send(driver.launch(*parent.recv()))
@@ -52,7 +60,10 @@ def serve(parent: Connection) -> None:
 
 
 class Gpu:
+    """Launches one program at a time. All workers share one, since contexts that take turns are slow."""
+
     def __init__(self) -> None:
+        self.turn = threading.Lock()
         self.start()
 
     def start(self) -> None:
@@ -60,16 +71,25 @@ class Gpu:
         self.pipe, theirs = context.Pipe()
         self.child = context.Process(target=serve, args=(theirs,), daemon=True)
         self.child.start()
-
-    def stop(self) -> None:
-        self.child.kill()
-        self.child.join()
+        theirs.close()
+        self.pipe.recv()
 
     def launch(self, cubin: bytes, blocks: int, threads: int) -> bytes | str:
         """The buffer `out`, or what went wrong."""
-        self.pipe.send((cubin, blocks, threads))
-        result: bytes | str = self.pipe.recv() if self.pipe.poll(PATIENCE_SECONDS) else "no end"
-        if isinstance(result, str):
-            self.stop()
-            self.start()
+        with self.turn:
+            self.pipe.send((cubin, blocks, threads))
+            result: bytes | str = self.pipe.recv() if self.pipe.poll(PATIENCE_SECONDS) else "no end"
+            if isinstance(result, str):
+                self.child.kill()
+                self.child.join()
+                self.start()
         return result
+
+
+class Sharing(BaseManager):
+    """Keeps the `Gpu` in a process of its own, and hands out proxies."""
+
+    gpu: Callable[[], Gpu]
+
+
+Sharing.register("gpu", Gpu)

@@ -12,7 +12,7 @@ from .values import BITS, FLOATING
 
 @dataclass(frozen=True)
 class Form:
-    """Besides the kinds of values, an operand can be a shift `count`, a bit `position`, or a `divisor` of a kind."""
+    """An operand is a kind of value, with or without a role that limits it, as in `divisor i16` or `count i32`."""
 
     opcode: str
     result: str
@@ -31,7 +31,7 @@ class Form:
 
 
 def kind(name: str) -> str:
-    return name if name in (*FLOATING, "pred", "count", "position") or " " in name else f"i{width(name)}"
+    return name if name in (*FLOATING, "pred") or " " in name else f"i{width(name)}"
 
 
 def form(words: list[str], result: str, *operands: str, suffix: str = "") -> Form:
@@ -47,7 +47,7 @@ def integer() -> Iterator[Form]:
     for w in names("div|rem", INTEGERS):
         yield form(w, w[1], w[1], f"divisor {kind(w[1])}")
     for w in names("neg|abs", INTEGERS):
-        yield form(w, w[1], w[1])
+        yield form(w, w[1], "negatable i16" if w[1] == "s16" else w[1])
     for w in names("sad", INTEGERS):
         yield form(w, w[1], w[1], w[1], w[1])
     for w in names("dp4a|dp2a.lo|dp2a.hi", "u32|s32", "u32|s32"):
@@ -62,15 +62,15 @@ def bits() -> Iterator[Form]:
     for w in names("popc|clz|bfind|bfind.shiftamt", "b32|b64|" + INTEGERS):
         yield form(w, "u32", w[1])
     for w in names("shl|shr|szext.clamp|szext.wrap", "b16|b32|b64|" + INTEGERS):
-        yield form(w, w[1], w[1], "count")
+        yield form(w, w[1], w[1], "count i32")
     for w in names("bfe", INTEGERS):
-        yield form(w, w[1], w[1], "position", "position")
+        yield form(w, w[1], w[1], *[f"position{width(w[1])} i32"] * 2)
     for w in names("bfi", "b32|b64"):
-        yield form(w, w[1], w[1], w[1], "position", "position")
+        yield form(w, w[1], w[1], w[1], *[f"position{width(w[1])} i32"] * 2)
     for w in names("bmsk", "clamp|wrap", "b32"):
-        yield form(w, "b32", "count", "count")
+        yield form(w, "b32", "count i32", "count i32")
     for w in names("shf", "l|r", "clamp|wrap", "b32"):
-        yield form(w, "b32", "b32", "b32", "count")
+        yield form(w, "b32", "b32", "b32", "count i32")
     for w in names("prmt.b32", "|f4e|b4e|rc8|ecl|ecr|rc16"):
         yield form(w, "b32", "b32", "b32", "b32")
     for table in range(256):

@@ -8,7 +8,9 @@ from .tree import Body, Statement
 from .values import BITS, FLOATING, NUMBERS, constant, literal
 
 # Registers of each kind that are written again and again, and so carry values around loops and out of branches.
-VARIABLES = {**dict.fromkeys(NUMBERS, 1), "i32": 3, "f32": 2, "pred": 2}
+VARIABLES = {**dict.fromkeys(NUMBERS, 1), "i32": 3, "f32": 2, "pred": 3}
+# The one predicate that loops write. No branch tests it: see ptxas-predicate-in-loop.ptx.
+CARRIED = "%pred_0"
 
 
 def kind_of(register: str) -> str:
@@ -38,6 +40,7 @@ class Scope:
     # Whether all live threads of the block get here.
     whole_block: bool
     depth: int = 0
+    in_loop: bool = False
     # The labels that a jump may go to, and those that one went to.
     targets: tuple[str, ...] = ()
     jumps: set[str] = field(default_factory=set)
@@ -101,7 +104,7 @@ class Scope:
     def destination(self, kind: str, guarded: bool = False) -> str:
         if not guarded and self.chance(0.75):
             return self.new(kind)
-        variable = self.variable(kind)
+        variable = CARRIED if kind == "pred" and self.in_loop else self.variable(kind)
         if variable in self.unused:
             self.watch(variable)
         return variable
@@ -135,6 +138,11 @@ class Scope:
     def condition(self) -> str:
         return "!" * self.chance(0.3) + self.register("pred")
 
+    def branch_predicate(self) -> str:
+        while (predicate := self.register("pred")) == CARRIED:
+            self.unused += [CARRIED] * (CARRIED not in self.unused)
+        return predicate
+
     def guard(self, probability: float = 0.12) -> str:
         return f"@{self.condition()} " if self.chance(probability) else ""
 
@@ -149,11 +157,11 @@ class Scope:
         if kind == "pred":
             words = [self.compute("i32", "selp.b32", 1, 0, register)]
         elif BITS[kind] == 16:
-            words = [self.compute("i32", "cvt.u32.u16", *words)]
+            words = [self.compute("i32", "mov.b32", f"{{{words[0]}, 0}}")]
         elif BITS[kind] == 64:
             whole, words = words[0], [self.new("i32"), self.new("i32")]
             self.emit(f"mov.b64 {{{', '.join(words)}}}, {whole};")
         for index, word in enumerate(words):
-            self.emit(f"shf.l.wrap.b32 %h{index}, %h{index}, %h{index}, 7; add.u32 %h{index}, %h{index}, {word};")
+            self.emit(f"shf.l.wrap.b32 %h{index}, %h{index}, %h{index}, 7; xor.b32 %h{index}, %h{index}, {word};")
         self.pending = [" ".join(self.pending)]
         self.finish()
