@@ -6,8 +6,9 @@
 use super::values::{Value, Values};
 use super::{flow, identities};
 use crate::error::Result;
-use crate::ir::{Body, Input, Rows};
+use crate::ir::{Body, Input, Rows, Step};
 use crate::scalar::Scalar;
+use crate::scalar::moves::Move;
 
 /// A round that settles a branch can make more constants. Real code needs two or three.
 const MAX_ROUNDS: usize = 8;
@@ -66,9 +67,24 @@ fn substitute(body: &mut Body, values: &mut Values) -> (u32, bool) {
             values.reads[index].drain(..step.inputs.len());
             *step = step.computing(Scalar::COPY, &step.outputs, &results);
         }
+        settle_select(step, values, index);
     }
     let mut is_kept = values.needed_steps(body);
     never.into_iter().for_each(|index| is_kept[index] = false);
     body.retain(&is_kept);
     (count, settled_guard)
+}
+
+/// Makes a select whose outcome is certain a copy, so that its other operands count as used no longer.
+fn settle_select(step: &mut Step, values: &mut Values, index: usize) {
+    let rows = step.outputs.len();
+    let is_chosen =
+        |first: &usize| (0..rows).all(|row| values.root(values.output(index, row)) == values.input(index, first + row));
+    if matches!(step.scalar(), Some(Scalar::Move(Move::Select | Move::SelectF32)))
+        && let Some(first) = [0, rows].into_iter().find(is_chosen)
+    {
+        values.reads[index].drain(first + rows..step.inputs.len());
+        values.reads[index].drain(..first);
+        *step = step.computing(Scalar::COPY, &step.outputs, &step.inputs[first..][..rows]);
+    }
 }

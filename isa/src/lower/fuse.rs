@@ -18,7 +18,7 @@ use super::values::{Source, Value, Values};
 use super::{Pins, regions};
 use crate::error::Result;
 use crate::float::{Format, Rounding};
-use crate::ir::{Action, Body, Step};
+use crate::ir::{Action, Body, Input, Step};
 use crate::op::Op;
 use crate::scalar::Scalar;
 use crate::scalar::float::{Arithmetic, Clamp, Float};
@@ -192,6 +192,16 @@ impl<'a> Analysis<'a> {
         chosen
     }
 
+    /// If the product is ±2 times the addition's other operand: that factor. `2x − x` becomes `x`, even for −0 and ∞.
+    fn doubling(&self, product: usize, one: Use) -> Option<f64> {
+        let (multiply, side, factor) = scaling(self.body, self.values, product)?;
+        let rows = multiply.ty.rows();
+        let is_same = |row| {
+            self.values.input(product, side * rows + row) == self.values.input(one.step, (1 - one.side) * rows + row)
+        };
+        (factor.abs() == 2.0 && (0..rows).all(is_same)).then_some(factor)
+    }
+
     /// `(a × b) × 2^k` for k from −3 to 3 is one instruction, with the `.ftz` and `.sat` of the outer multiplication.
     /// Gives the inner one and k.
     fn scaled(&self, index: usize) -> Option<(usize, i32)> {
@@ -204,6 +214,17 @@ impl<'a> Analysis<'a> {
         let fits = multiplication(&self.body.steps[inner]).is_some_and(|float| float.ty == Type::F32);
         (fits && self.operands_from(inner)?.len() == 1).then_some((inner, scale))
     }
+}
+
+/// ±`operand`, with the `.ftz` and `.sat` of the addition `step`.
+fn signed(step: &Step, operand: &[Input], negative: bool) -> Step {
+    let Some((float, format)) = float_of(step).and_then(|float| Some((float, float.ty.format()?))) else {
+        return step.clone();
+    };
+    let one = format.one() | if negative { format.sign() } else { 0 };
+    let factor = [one as u32, (one >> 32) as u32].map(Input::Immediate);
+    let multiply = Float { op: Arithmetic::Mul, rounding: Some(Rounding::Nearest), ..float };
+    step.computing(Scalar::Float(multiply), &step.outputs, &[operand, &factor[..operand.len()]].concat())
 }
 
 /// `--fmad off`: every addition and multiplication counts as one that names its rounding.
@@ -235,6 +256,9 @@ pub(super) fn fuse(body: &mut Body) -> Result<u32> {
         }
     }
 
+    let doubling = |&(product, one): &(usize, Use)| Some(((product, one.step), analysis.doubling(product, one)?));
+    let doublings: FxHashMap<_, _> = chosen.iter().filter_map(doubling).collect();
+
     let mut pins = Pins::default();
     let mut replace = |body: &mut Body, product: usize, index: usize, op: Arithmetic, addend: &[_]| {
         let (factors, step) = (pins.inputs(body, &values, product), &body.steps[index]);
@@ -245,11 +269,15 @@ pub(super) fn fuse(body: &mut Body) -> Result<u32> {
     for &(product, Use { step: index, side, negated }) in &chosen {
         let step = body.steps[index].clone();
         let (subtracts, rows) = (float_of(&step).is_some_and(|float| float.op == Arithmetic::Sub), step.outputs.len());
-        let op = Arithmetic::Fma {
-            negate_product: negated != (subtracts && side == 1),
-            negate_addend: subtracts && side == 0,
-        };
-        replace(body, product, index, op, &step.inputs[(1 - side) * rows..][..rows]);
+        let (negate_product, negate_addend) = (negated != (subtracts && side == 1), subtracts && side == 0);
+        let addend = &step.inputs[(1 - side) * rows..][..rows];
+        if let Some(&factor) = doublings.get(&(product, index))
+            && ((factor < 0.0) != negate_product) != negate_addend
+        {
+            body.steps[index] = signed(&step, addend, !negate_addend);
+        } else {
+            replace(body, product, index, Arithmetic::Fma { negate_product, negate_addend }, addend);
+        }
     }
     scaled.iter().for_each(|&(inner, index, scale)| replace(body, inner, index, Arithmetic::ScaledMul { scale }, &[]));
     pins.insert(body);

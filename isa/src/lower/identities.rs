@@ -9,6 +9,7 @@
 //! | `x × 1`, where it may be fused | `x` |
 //! | `neg` of `neg`; `min` or `max` of `x` and `x` | `x` |
 //! | `neg.f32` or `abs.f32` with a guard, or as an operand of `selp.f32` | a modifier of `FSEL`, on the sign bit |
+//! | `x × −1` in f32 with a guard, where it may be fused | likewise |
 
 use super::values::{Value, Values};
 use super::{Pins, fuse};
@@ -33,6 +34,12 @@ pub(super) fn rewrite(body: &mut Body, values: &Values) -> u32 {
             changed.push((index, step.computing(Scalar::COPY, &step.outputs, &inputs[side * rows..][..rows])));
         } else if let Some((logic, mask)) = on_sign_bit(&step).filter(|_| step.guard.is_some()) {
             changed.push((index, step.computing(logic, &step.outputs, &[step.inputs[0], mask])));
+        } else if let Some((Float { ty: Type::F32, ftz: false, .. }, side, -1.0)) = fuse::scaling(body, values, index)
+            && step.guard.is_some()
+        {
+            let negation = Scalar::Bits(Bits::Xor, Type::B32);
+            changed
+                .push((index, step.computing(negation, &step.outputs, &[step.inputs[side], Input::Immediate(SIGN)])));
         } else if step.scalar() == Some(Scalar::Move(Move::SelectF32)) {
             let mut select = step.clone();
             for side in 0..2 {

@@ -157,7 +157,7 @@ impl Assembler {
 fn is_subroutine(step: &Step) -> bool {
     match step.scalar() {
         Some(Scalar::Float(float)) => matches!(float.op, Arithmetic::Div | Arithmetic::Rcp | Arithmetic::Sqrt),
-        Some(Scalar::Integer(Integer::Div | Integer::Rem, ty)) => ty.bits() == 64,
+        Some(Scalar::Integer(Integer::Div | Integer::Rem, ty)) => ty.bits() != 32,
         Some(Scalar::Approximate(op)) => (op.function, op.ty, op.ftz) == (Function::Rsqrt, Type::F64, false),
         _ => matches!(step.op(), Some(Op::Call(_))),
     }

@@ -3,8 +3,8 @@
 
 use rustc_hash::FxHashMap;
 
-use super::constants;
 use super::flow::Flow;
+use super::{constants, is_subroutine};
 use crate::error::Result;
 use crate::ir::{Body, Input, Reg, Rows, Step};
 use crate::op::Op;
@@ -233,6 +233,7 @@ impl Values {
     }
 }
 
+/// `ptxas` calls its own routines even if nothing needs the result, and so they still end a basic block.
 fn is_pure(step: &Step) -> bool {
-    step.scalar().is_some() || matches!(step.op(), Some(Op::Special(_)))
+    step.scalar().is_some() && !is_subroutine(step) || matches!(step.op(), Some(Op::Special(_)))
 }

@@ -12,6 +12,7 @@ from .values import MAX_THREADS, inputs
 
 # Programs take milliseconds, unless `ptxas` has assembled one wrongly.
 PATIENCE_SECONDS = 3
+NO_END = "the kernel does not end"
 # The driver cannot know what a recursion needs, and its 1,024 bytes are too few for some programs.
 STACK_BYTES = 4096
 
@@ -78,7 +79,7 @@ class Gpu:
         """The buffer `out`, or what went wrong."""
         with self.turn:
             self.pipe.send((cubin, blocks, threads))
-            result: bytes | str = self.pipe.recv() if self.pipe.poll(PATIENCE_SECONDS) else "no end"
+            result: bytes | str = self.pipe.recv() if self.pipe.poll(PATIENCE_SECONDS) else NO_END
             if isinstance(result, str):
                 self.child.kill()
                 self.child.join()
