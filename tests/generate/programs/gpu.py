@@ -10,9 +10,23 @@ from multiprocessing.managers import BaseManager
 from .tree import ROW_BYTES
 from .values import MAX_THREADS, inputs
 
-# Programs take milliseconds, unless `ptxas` has assembled one wrongly.
-PATIENCE_SECONDS = 3
 NO_END = "the kernel does not end"
+# Every program ends within milliseconds, but `ptxas` has faults. So this runs beside each, and if `done` is not set
+# after a second, it sets `late` and traps, which ends all kernels of the context.
+WATCHDOG = b""".version 8.0
+.target sm_80
+.address_size 64
+.visible .entry watchdog(.param .u64 flags) {
+    .reg .pred %p; .reg .b32 %done; .reg .b64 %flags, %now, %deadline;
+    ld.param.u64 %flags, [flags]; mov.u64 %deadline, %globaltimer; add.u64 %deadline, %deadline, 1000000000;
+POLL:
+    ld.volatile.u32 %done, [%flags]; setp.ne.u32 %p, %done, 0; @%p ret;
+    mov.u64 %now, %globaltimer; setp.lt.u64 %p, %now, %deadline; @%p bra POLL;
+    st.volatile.u32 [%flags+4], 1; fence.sys;
+    trap;
+}"""
+DONE, LATE = 0, 1
+NON_BLOCKING = 1
 # The driver cannot know what a recursion needs, and its 1,024 bytes are too few for some programs.
 STACK_BYTES = 4096
 
@@ -28,6 +42,10 @@ class Driver:
         self.call("cuMemAlloc_v2", ctypes.byref(self.inputs), ctypes.c_size_t(len(table)))
         self.call("cuMemAlloc_v2", ctypes.byref(self.out), ctypes.c_size_t(ROW_BYTES * MAX_THREADS))
         self.call("cuMemcpyHtoD_v2", self.inputs, table, ctypes.c_size_t(len(table)))
+        self.watchdog, self.aside = self.load(WATCHDOG, b"watchdog")[1], ctypes.c_void_p()
+        self.call("cuStreamCreate", ctypes.byref(self.aside), NON_BLOCKING)
+        self.flags = ctypes.pointer(ctypes.c_uint32())
+        self.call("cuMemAllocHost_v2", ctypes.byref(self.flags), ctypes.c_size_t(8))
 
     def call(self, function: str, *arguments: object) -> None:
         if code := getattr(self.library, function)(*arguments):
@@ -35,15 +53,24 @@ class Driver:
             self.library.cuGetErrorName(code, ctypes.byref(name))
             raise RuntimeError((name.value or b"").decode())
 
-    def launch(self, cubin: bytes, blocks: int, threads: int) -> bytes:
+    def load(self, image: bytes, name: bytes) -> tuple[ctypes.c_void_p, ctypes.c_void_p]:
         module, kernel = ctypes.c_void_p(), ctypes.c_void_p()
+        self.call("cuModuleLoadData", ctypes.byref(module), image)
+        self.call("cuModuleGetFunction", ctypes.byref(kernel), module, name)
+        return module, kernel
+
+    def launch(self, cubin: bytes, blocks: int, threads: int) -> bytes:
+        self.flags[DONE] = self.flags[LATE] = 0
+        module, kernel = self.load(cubin, b"program")
         host = ctypes.create_string_buffer(ROW_BYTES * blocks * threads)
-        self.call("cuModuleLoadData", ctypes.byref(module), cubin)
-        self.call("cuModuleGetFunction", ctypes.byref(kernel), module, b"program")
         self.call("cuMemcpyHtoD_v2", self.out, host, ctypes.c_size_t(len(host)))
+        flags = (ctypes.c_void_p * 1)(ctypes.addressof(self.flags))
+        self.call("cuLaunchKernel", self.watchdog, 1, 1, 1, 1, 1, 1, 0, self.aside, flags, None)
         arguments = (ctypes.c_void_p * 2)(ctypes.addressof(self.inputs), ctypes.addressof(self.out))
         self.call("cuLaunchKernel", kernel, blocks, 1, 1, threads, 1, 1, 0, None, arguments, None)
         self.call("cuMemcpyDtoH_v2", host, self.out, ctypes.c_size_t(len(host)))
+        self.flags[DONE] = 1
+        self.call("cuCtxSynchronize")
         self.call("cuModuleUnload", module)
         return host.raw
 
@@ -55,7 +82,7 @@ def serve(parent: Connection) -> None:
         while True:
             parent.send(driver.launch(*parent.recv()))
     except RuntimeError as error:
-        parent.send(str(error))
+        parent.send(NO_END if driver.flags[LATE] else str(error))
     except EOFError:
         pass
 
@@ -79,9 +106,8 @@ class Gpu:
         """The buffer `out`, or what went wrong."""
         with self.turn:
             self.pipe.send((cubin, blocks, threads))
-            result: bytes | str = self.pipe.recv() if self.pipe.poll(PATIENCE_SECONDS) else NO_END
+            result: bytes | str = self.pipe.recv()
             if isinstance(result, str):
-                self.child.kill()
                 self.child.join()
                 self.start()
         return result
