@@ -1,5 +1,9 @@
 //! From an opcode to its family's decoder, and what to say about the rest.
 
+use std::sync::LazyLock;
+
+use rustc_hash::FxHashMap;
+
 use super::{Decoder, control, matrix, memory, sync};
 use crate::error::{Problem, Result};
 use crate::op::Op;
@@ -8,75 +12,86 @@ use crate::scalar::integer::{self, Integer};
 use crate::scalar::{approximate, compare, convert, float, moves, video};
 use crate::types::Type;
 
+type Decode = fn(&mut Decoder) -> Result<()>;
+
+/// Opcodes, separated by spaces, and their decoder. A test holds `docs/ptx.md` against this table.
+const DECODERS: &[(&str, Decode)] = &[
+    ("add sub", |d| float_or(d, integer::add_or_sub)),
+    ("mul mad", |d| float_or(d, integer::multiply)),
+    ("min max", |d| float_or(d, integer::min_or_max)),
+    ("neg", |d| float_or(d, |d| integer::plain(d, Integer::Neg, 1))),
+    ("abs", |d| float_or(d, |d| integer::plain(d, Integer::Abs, 1))),
+    ("div", |d| approximate_or(d, |d| float_or(d, |d| integer::plain(d, Integer::Div, 2)))),
+    ("rcp sqrt", |d| approximate_or(d, float::decode)),
+    ("fma copysign", float::decode),
+    ("ex2 lg2 rsqrt sin cos tanh", approximate::decode),
+    ("addc subc", integer::add_or_sub),
+    ("madc mul24 mad24", integer::multiply),
+    ("rem", |d| integer::plain(d, Integer::Rem, 2)),
+    ("sad", |d| integer::plain(d, Integer::Sad, 3)),
+    ("dp4a dp2a", integer::dot),
+    ("and", |d| bits::logic(d, Bits::And)),
+    ("or", |d| bits::logic(d, Bits::Or)),
+    ("xor", |d| bits::logic(d, Bits::Xor)),
+    ("not", bits::not),
+    ("lop3", bits::lop3),
+    ("cnot shl shr shf popc clz brev bfind fns bfe bfi bmsk szext", bits::decode),
+    ("setp", compare::setp),
+    ("set", compare::set),
+    ("slct", compare::slct),
+    ("testp", compare::testp),
+    ("mov", moves::mov),
+    ("selp", moves::selp),
+    ("prmt", moves::prmt),
+    ("cvt", convert::decode),
+    ("vadd vsub vabsdiff vmin vmax vset", |d| video::decode(d, 1)),
+    ("vadd2 vsub2 vavrg2 vabsdiff2 vmin2 vmax2 vset2", |d| video::decode(d, 2)),
+    ("vadd4 vsub4 vavrg4 vabsdiff4 vmin4 vmax4 vset4", |d| video::decode(d, 4)),
+    ("ld ldu", memory::load),
+    ("st", memory::store),
+    ("atom red", memory::atomic),
+    ("cp", |d| if d.has("async") && !d.has("bulk") { memory::copy_async(d) } else { unsupported(d) }),
+    ("cvta", memory::cvta),
+    ("isspacep", memory::isspacep),
+    ("createpolicy prefetch prefetchu applypriority discard pmevent", memory::hint),
+    ("ldmatrix stmatrix movmatrix", matrix::copy),
+    ("mma", matrix::mma),
+    ("wmma", matrix::wmma),
+    ("bar barrier", |d| if d.has("cluster") { unsupported(d) } else { sync::barrier(d) }),
+    ("shfl vote match redux", sync::exchange),
+    ("activemask", sync::activemask),
+    ("mbarrier", sync::mbarrier),
+    ("fence membar", sync::fence),
+    ("nanosleep", sync::nanosleep),
+    ("bra brx", control::branch),
+    ("call", control::call),
+    ("ret", control::ret),
+    ("exit", |d| d.op(Op::Exit)),
+    ("trap brkpt", |d| d.op(Op::Trap)),
+    ("alloca stacksave stackrestore", control::stack),
+];
+
+/// Each opcode that is accepted in some form.
+pub(super) fn decoders() -> impl Iterator<Item = (&'static str, Decode)> {
+    DECODERS.iter().flat_map(|&(opcodes, decode)| opcodes.split(' ').map(move |opcode| (opcode, decode)))
+}
+
 pub(super) fn decode(d: &mut Decoder) -> Result<()> {
-    let is_float = d.next_type().is_some_and(Type::is_float);
-    match d.opcode {
-        "div" | "rcp" | "sqrt" if d.has("approx") || d.has("full") => approximate::decode(d),
-        "ex2" | "lg2" | "rsqrt" | "sin" | "cos" | "tanh" => approximate::decode(d),
-        "add" | "sub" | "mul" | "mad" | "div" | "neg" | "abs" | "min" | "max" if is_float => float::decode(d),
-        "fma" | "rcp" | "sqrt" | "copysign" => float::decode(d),
+    static BY_OPCODE: LazyLock<FxHashMap<&str, Decode>> = LazyLock::new(|| decoders().collect());
+    BY_OPCODE.get(d.opcode).copied().unwrap_or(unsupported)(d)
+}
 
-        "add" | "sub" | "addc" | "subc" => integer::add_or_sub(d),
-        "mul" | "mad" | "madc" | "mul24" | "mad24" => integer::multiply(d),
-        "min" | "max" => integer::min_or_max(d),
-        "neg" => integer::plain(d, Integer::Neg, 1),
-        "abs" => integer::plain(d, Integer::Abs, 1),
-        "div" => integer::plain(d, Integer::Div, 2),
-        "rem" => integer::plain(d, Integer::Rem, 2),
-        "sad" => integer::plain(d, Integer::Sad, 3),
-        "dp4a" | "dp2a" => integer::dot(d),
+fn float_or(d: &mut Decoder, other: Decode) -> Result<()> {
+    if d.next_type().is_some_and(Type::is_float) { float::decode(d) } else { other(d) }
+}
 
-        "and" => bits::logic(d, Bits::And),
-        "or" => bits::logic(d, Bits::Or),
-        "xor" => bits::logic(d, Bits::Xor),
-        "not" => bits::not(d),
-        "lop3" => bits::lop3(d),
-        "cnot" | "shl" | "shr" | "shf" | "popc" | "clz" | "brev" | "bfind" | "fns" | "bfe" | "bfi" | "bmsk"
-        | "szext" => bits::decode(d),
+fn approximate_or(d: &mut Decoder, other: Decode) -> Result<()> {
+    if d.has("approx") || d.has("full") { approximate::decode(d) } else { other(d) }
+}
 
-        "setp" => compare::setp(d),
-        "set" => compare::set(d),
-        "slct" => compare::slct(d),
-        "testp" => compare::testp(d),
-        "mov" => moves::mov(d),
-        "selp" => moves::selp(d),
-        "prmt" => moves::prmt(d),
-        "cvt" => convert::decode(d),
-
-        "ld" | "ldu" => memory::load(d),
-        "st" => memory::store(d),
-        "atom" | "red" => memory::atomic(d),
-        "cp" if d.has("async") && !d.has("bulk") => memory::copy_async(d),
-        "cvta" => memory::cvta(d),
-        "isspacep" => memory::isspacep(d),
-        "createpolicy" | "prefetch" | "prefetchu" | "applypriority" | "discard" | "pmevent" => memory::hint(d),
-
-        "ldmatrix" | "stmatrix" | "movmatrix" => matrix::copy(d),
-        "mma" => matrix::mma(d),
-        "wmma" => matrix::wmma(d),
-
-        "bar" | "barrier" if !d.has("cluster") => sync::barrier(d),
-        "shfl" | "vote" | "match" | "redux" => sync::exchange(d),
-        "activemask" => sync::activemask(d),
-        "mbarrier" => sync::mbarrier(d),
-        "fence" | "membar" => sync::fence(d),
-        "nanosleep" => sync::nanosleep(d),
-
-        "bra" | "brx" => control::branch(d),
-        "call" => control::call(d),
-        "ret" => control::ret(d),
-        "exit" => d.op(Op::Exit),
-        "trap" | "brkpt" => d.op(Op::Trap),
-        "alloca" | "stacksave" | "stackrestore" => control::stack(d),
-
-        opcode => match video::split_opcode(opcode) {
-            Some((name, parts)) => video::decode(d, name, parts),
-            None => {
-                let help = way_out(opcode).or_else(|| d.later_modifier().and_then(way_out));
-                Err(Problem { help, ..Problem::new(d.statement.line, format!("`{}` is not supported", d.name())) })
-            }
-        },
-    }
+fn unsupported(d: &mut Decoder) -> Result<()> {
+    let help = way_out(d.opcode).or_else(|| d.later_modifier().and_then(way_out));
+    Err(Problem { help, ..Problem::new(d.statement.line, format!("`{}` is not supported", d.name())) })
 }
 
 pub(super) const COMPILE_FOR_SM_80: &str = "it needs sm_90 or later: compile for sm_80 or sm_89";

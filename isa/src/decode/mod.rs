@@ -12,6 +12,8 @@ mod operands;
 mod scope;
 mod special;
 mod sync;
+#[cfg(test)]
+mod tests;
 
 use smallvec::SmallVec;
 

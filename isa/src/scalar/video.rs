@@ -50,16 +50,9 @@ impl Place {
     }
 }
 
-/// Splits `vadd4` into its operation's name and its number of parts.
-pub(crate) fn split_opcode(opcode: &str) -> Option<(&str, u32)> {
-    let name = opcode.strip_prefix('v')?;
-    let (name, parts) =
-        [("4", 4), ("2", 2), ("", 1)].into_iter().find_map(|(end, n)| Some((name.strip_suffix(end)?, n)))?;
-    matches!(name, "add" | "sub" | "avrg" | "absdiff" | "min" | "max" | "set").then_some((name, parts))
-}
-
-pub(crate) fn decode(d: &mut Decoder, name: &str, parts: u32) -> Result<()> {
+pub(crate) fn decode(d: &mut Decoder, parts: u32) -> Result<()> {
     use Operation::*;
+    let name = d.opcode[1..].trim_end_matches(['2', '4']);
     let op = match name {
         "add" => Add,
         "sub" => Sub,
