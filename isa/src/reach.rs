@@ -18,7 +18,11 @@ pub(crate) struct Reached<'a> {
 fn names_in<'a>(item: &Item<'a>) -> impl Iterator<Item = &'a str> {
     let operands =
         if let Item::Statement(statement) = item { statement.operands.as_deref().unwrap_or(&[]) } else { &[] };
-    operands.iter().filter_map(|operand| match *operand {
+    let elements = operands.iter().flat_map(|operand| match operand {
+        Operand::Vector(elements) => elements,
+        single => std::slice::from_ref(single),
+    });
+    elements.filter_map(|operand| match *operand {
         Operand::Name(name, _)
         | Operand::Offset(name, _)
         | Operand::Element(name, _)
@@ -66,5 +70,18 @@ impl<'a> Reached<'a> {
         variables.sort_by_key(|&(rank, ..)| rank);
         let used: Vec<_> = variables.into_iter().map(|(_, declared, variable)| (declared, variable)).collect();
         SharedLayout::new(gpu, &used, self.names.iter().any(|name| SharedLayout::reserved_offset(name).is_some()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{Gpu, Image, Lowering, Module, Program};
+
+    #[test]
+    fn a_shared_variable_that_only_a_vector_names_gets_a_place() {
+        let ptx = ".version 8.4 .entry k() { .reg .b64 d; .shared .b32 unused, used; mov.b64 d, {used, 0}; }";
+        let image = Image::new(Module::parse(ptx).unwrap(), |_, _| Ok(0)).unwrap();
+        let program = Program::compile(&image, "k", &Gpu::SM_90, Lowering::default()).unwrap();
+        assert_eq!(program.shared.variables.iter().map(|it| &it.name).collect::<Vec<_>>(), ["used"]);
     }
 }
