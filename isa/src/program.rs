@@ -140,8 +140,16 @@ impl Program {
 
         let mut sources = Sources::default();
         sources.files = module.files.clone();
-        let mut context =
-            Context { image, gpu, shared: &shared, sources, matrices: Default::default(), problems, registers: 0 };
+        let mut context = Context {
+            image,
+            gpu,
+            shared: &shared,
+            sources,
+            matrices: Default::default(),
+            problems,
+            registers: 0,
+            branch_targets: 0,
+        };
         let mut decoded = Vec::new();
         for (index, items) in &reached.functions {
             match decode_function(&mut context, *index, items) {

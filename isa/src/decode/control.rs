@@ -4,6 +4,7 @@ use super::Decoder;
 use super::scope::Symbol;
 use crate::error::{Problem, Result};
 use crate::ir::{Action, Input};
+use crate::limits::RAISE_PTX_BYTES;
 use crate::op::{Call, Callee, Op, Special};
 use crate::program::Span;
 use crate::syntax::{Constant, Operand};
@@ -20,7 +21,15 @@ pub(super) fn branch(d: &mut Decoder) -> Result<()> {
     let Operand::Name(name, None) = d.operand()? else { return d.missing("a label") };
     match d.function.find(name) {
         Some(Symbol::Label(label)) if !indexed => d.finish(Action::Branch(vec![label])),
-        Some(Symbol::Targets(labels)) if indexed && !labels.is_empty() => d.finish(Action::Branch(labels)),
+        Some(Symbol::Targets(labels)) if indexed && !labels.is_empty() => {
+            d.context.branch_targets += labels.len();
+            let most = d.function.body.limits.items();
+            if d.context.branch_targets > most {
+                let message = format!("all `brx.idx` of a kernel and its functions may have {most} targets together");
+                return Err(Problem::new(d.statement.line, message).with_help(RAISE_PTX_BYTES));
+            }
+            d.finish(Action::Branch(labels.to_vec()))
+        }
         _ => d.problem(format!(
             "`{name}` is no {} of this function",
             if indexed { "`.branchtargets` list" } else { "label" }

@@ -29,6 +29,8 @@ pub(crate) struct Context<'a> {
     pub(crate) problems: Vec<Problem>,
     /// Of the functions that are decoded already.
     pub(crate) registers: u64,
+    /// Of all `brx.idx` so far. Each has a copy of its list, however short its text.
+    pub(crate) branch_targets: usize,
 }
 
 pub(crate) struct Decoded {

@@ -1,5 +1,7 @@
 //! What names mean inside a function's nested braces.
 
+use std::rc::Rc;
+
 use rustc_hash::FxHashMap;
 
 use crate::ir::{Label, Reg};
@@ -28,7 +30,7 @@ pub(super) enum Symbol {
     Register(Register),
     Variable(Place),
     Label(Label),
-    Targets(Vec<Label>),
+    Targets(Rc<[Label]>),
 }
 
 impl Register {

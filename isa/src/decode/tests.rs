@@ -1,4 +1,4 @@
-//! Holds the two tables of `docs/ptx.md` against the decoder. Each of their words has a sample statement here.
+//! What the decoder takes and what it refuses. Each word in the two tables of `docs/ptx.md` has a sample here.
 
 use std::collections::BTreeSet;
 
@@ -190,4 +190,10 @@ fn each_opcode_has_one_decoder_and_is_on_the_page() {
     let decoded: BTreeSet<_> = decoders().map(|(opcode, _)| opcode).collect();
     assert_eq!(decoded.symmetric_difference(&on_page).collect::<Vec<_>>(), [&""; 0]);
     assert_eq!(decoded.len(), decoders().count());
+}
+
+#[test]
+fn a_long_list_of_targets_cannot_be_multiplied() {
+    let branches = format!("many: .branchtargets end{}{}", ",end".repeat(9_999), "; brx.idx r,many".repeat(300));
+    assert!(compile(&branches).unwrap_err()[0].message.contains("2097152 targets together"));
 }
