@@ -1,6 +1,6 @@
 //! PTX's types and state spaces.
 
-use crate::float::{Format, Rounding};
+use crate::float::{Format, Rounding, TF32_SHIFT};
 
 /// A PTX type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -118,7 +118,7 @@ impl Type {
             (B8 | B16 | B32 | B64 | B128, _) => None,
             (ty, None) => Some(ty.integer(bits) as f64),
             (ty, Some(format)) => {
-                let own = bits << (64 - ty.bits()) >> (64 - ty.bits()) >> if ty == Tf32 { 13 } else { 0 };
+                let own = bits << (64 - ty.bits()) >> (64 - ty.bits()) >> if ty == Tf32 { TF32_SHIFT } else { 0 };
                 Some(f64::from_bits(Format::F64.encode(format.decode(own), Rounding::Nearest)))
             }
         }
@@ -131,7 +131,8 @@ impl Type {
             (Pred | B1 | B8 | B16 | B32 | B64 | B128, _) => None,
             (ty, None) => Some(ty.saturate(x.round_ties_even() as i128) as u64 & u64::MAX >> (64 - ty.bits())),
             (ty, Some(format)) => Some(
-                format.encode(Format::F64.decode(x.to_bits()), Rounding::Nearest) << if ty == Tf32 { 13 } else { 0 },
+                format.encode(Format::F64.decode(x.to_bits()), Rounding::Nearest)
+                    << if ty == Tf32 { TF32_SHIFT } else { 0 },
             ),
         }
     }

@@ -14,6 +14,7 @@ use crate::{IntTuple, Layout};
 /// // Rows of 64 halves: each row's first 16-byte chunk moves to other banks.
 /// let swizzle = Swizzle::new(3, 3, 3)?;
 /// assert_eq!([0, 64, 128, 192].map(|offset| swizzle.apply(offset)), [0, 64 + 8, 128 + 16, 192 + 24]);
+/// assert_eq!(swizzle.apply(64 + swizzle.period()), 64 + 8 + 512);
 /// # Ok::<(), lanescope_layout::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -61,6 +62,11 @@ impl Swizzle {
     /// `S`: the distance from the bits that change up to those that they are XORed with.
     pub fn shift(self) -> i32 {
         self.shift
+    }
+
+    /// After how many offsets it repeats: `apply(offset + period) == apply(offset) + period`.
+    pub fn period(self) -> i64 {
+        1 << (self.base + self.bits + self.shift.unsigned_abs())
     }
 
     /// The bits that are read, and the bits that change.

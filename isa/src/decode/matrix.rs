@@ -24,8 +24,6 @@ pub(crate) struct MatrixCache {
 }
 
 const MAJORS: &[(&str, Major)] = &[("row", Major::Row), ("col", Major::Col)];
-const INPUTS: &[Type] = &[F16, Bf16, Tf32, F64, E4m3, E5m2, S8, U8, S4, U4, B1];
-const ACCUMULATORS: &[Type] = &[F16, F32, F64, S32];
 
 impl Decoder<'_, '_> {
     fn sync_aligned(&mut self) -> Result<()> {
@@ -98,9 +96,10 @@ fn product(d: &mut Decoder, kind: Kind) -> Result<()> {
     let (shape, majors) = (d.shape()?, (d.required(MAJORS)?, d.required(MAJORS)?));
     // `wmma` on f16 names only the types of D and C.
     let names_inputs = d.modifiers.iter().filter_map(|modifier| Type::named(modifier)).count() > 2;
-    let result = d.ty(ACCUMULATORS)?;
-    let (a, b) = if kind == Kind::Wmma && !names_inputs { (F16, F16) } else { (d.ty(INPUTS)?, d.ty(INPUTS)?) };
-    let types = Types { d: result, a, b, c: d.ty(ACCUMULATORS)? };
+    let result = d.ty(Form::ACCUMULATORS)?;
+    let (a, b) =
+        if kind == Kind::Wmma && !names_inputs { (F16, F16) } else { (d.ty(Form::INPUTS)?, d.ty(Form::INPUTS)?) };
+    let types = Types { d: result, a, b, c: d.ty(Form::ACCUMULATORS)? };
     let rounding = if a == F64 { d.choice(ROUNDINGS).unwrap_or_default() } else { Default::default() };
     let saturate = result == S32 && a != B1 && d.flag("satfinite");
     let xor = a == B1 && d.demand("popc").and_then(|()| d.required(&[("xor", true), ("and", false)]))?;
@@ -133,7 +132,7 @@ pub(super) fn wmma(d: &mut Decoder) -> Result<()> {
     let role = d.required(if loads { &roles[..3] } else { &roles[3..] })?;
     d.sync_aligned()?;
     let (shape, major, space) = (d.shape()?, d.required(MAJORS)?, d.space());
-    let ty = d.ty(if role == Role::Accumulator { ACCUMULATORS } else { INPUTS })?;
+    let ty = d.ty(if role == Role::Accumulator { Form::ACCUMULATORS } else { Form::INPUTS })?;
     let bits = ty.bits() as usize;
     let atom = || match role {
         Role::Accumulator => [16, 32, 64, 4, 1].into_iter().find_map(|bits| MmaAtom::wmma(shape, bits, false)),

@@ -37,6 +37,9 @@ impl Rounding {
     }
 }
 
+/// A tf32 is the upper 19 bits of its register.
+pub(crate) const TF32_SHIFT: u32 = 13;
+
 /// A format: a sign, a biased exponent and a fraction, in the low bits of a `u64`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Format {
@@ -47,7 +50,6 @@ pub(crate) struct Format {
 impl Format {
     pub(crate) const F64: Self = Self { exponent_bits: 11, fraction_bits: 52 };
     pub(crate) const F32: Self = Self { exponent_bits: 8, fraction_bits: 23 };
-    /// The upper 19 bits of its register.
     pub(crate) const TF32: Self = Self { exponent_bits: 8, fraction_bits: 10 };
     pub(crate) const BF16: Self = Self { exponent_bits: 8, fraction_bits: 7 };
     pub(crate) const F16: Self = Self { exponent_bits: 5, fraction_bits: 10 };

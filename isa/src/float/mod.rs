@@ -7,4 +7,4 @@ pub(crate) mod mufu;
 pub(crate) mod narrow;
 
 pub(crate) use exact::{Class, Number};
-pub(crate) use format::{Format, Rounding};
+pub(crate) use format::{Format, Rounding, TF32_SHIFT};

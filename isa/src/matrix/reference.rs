@@ -5,7 +5,7 @@ use lanescope_layout::atom::{Fragment, MmaAtom, Shape};
 use super::mma::{Field, Form, Operands, Results, Sum, Types};
 use super::operand::Matrix;
 use super::sparse::Metadata;
-use crate::float::{Class, Format, Number, Rounding};
+use crate::float::{Class, Format, Number, Rounding, TF32_SHIFT};
 use crate::gpu::Accumulation;
 use crate::lanes::{Registers, Row, Slot};
 use crate::scalar::float::{Arithmetic, Float};
@@ -79,7 +79,7 @@ pub(super) fn convert(bits: u64, from: Type, to: Type) -> u64 {
 
 fn term(bits: u64, ty: Type) -> Term {
     // tf32 loses its low bits without rounding.
-    Term::new(ty.format().unwrap_or(Format::F32), if ty == Tf32 { bits >> 13 } else { bits })
+    Term::new(ty.format().unwrap_or(Format::F32), if ty == Tf32 { bits >> TF32_SHIFT } else { bits })
 }
 
 impl Reference {

@@ -6,7 +6,7 @@ use super::{Compute, Scalar};
 use crate::decode::Decoder;
 use crate::error::Result;
 use crate::float::narrow::{self, Half};
-use crate::float::{Class, Format, Number, Rounding};
+use crate::float::{Class, Format, Number, Rounding, TF32_SHIFT};
 use crate::ir::Input;
 use crate::types::Type::{self, *};
 
@@ -34,8 +34,6 @@ pub(crate) struct Conversion {
 const INTEGRAL: &[(&str, Rounding)] =
     &[("rni", Rounding::Nearest), ("rzi", Rounding::Zero), ("rmi", Rounding::Down), ("rpi", Rounding::Up)];
 const SCALARS: &[Type] = &[U8, U16, U32, U64, S8, S16, S32, S64, F16, Bf16, F32, F64];
-/// tf32 is the upper 19 bits of its register.
-const TF32_SHIFT: u32 = 13;
 
 pub(crate) fn decode(d: &mut Decoder) -> Result<()> {
     if d.flag("pack") {

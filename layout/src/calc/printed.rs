@@ -119,7 +119,7 @@ impl Reader<'_> {
                 "{swizzle} of a pointer acts on bytes, so it is taken as {in_elements} of {bits}-bit elements"
             ));
         }
-        let within = address % (1 << (swizzle.base() + swizzle.bits() + swizzle.shift().unsigned_abs()));
+        let within = address % swizzle.period() as u64;
         let offset = (u128::from(within) * 8 / u128::from(bits)) as i64;
         let storage = match address {
             0 => Engine::None,

@@ -21,7 +21,7 @@ pub struct Options {
 /// As many rows of 128 bytes as it takes for the swizzle to repeat, and at least eight.
 fn period(swizzle: Swizzle, element_bits: u32) -> Result<SwizzledLayout> {
     let row = (1024 / i64::from(element_bits.max(1))).max(1);
-    let rows = (1 << (swizzle.base() + swizzle.bits() + swizzle.shift().unsigned_abs())) / row;
+    let rows = swizzle.period() / row;
     Ok(SwizzledLayout::new(swizzle, 0, Layout::row_major((rows.max(8), row))?))
 }
 

@@ -160,7 +160,7 @@ impl Int {
     /// `swizzle(self)`
     pub(super) fn swizzled(&self, swizzle: Swizzle) -> Self {
         let (bits, base, shift) = (swizzle.bits(), swizzle.base(), swizzle.shift());
-        let period = 1 << (base + bits + shift.unsigned_abs());
+        let period = swizzle.period();
         let (read, changed) = (((1 << bits) - 1) << base << shift.max(0), 1i64 << (base + bits) << -shift.min(0));
         let (whole, rest) = self.split(period);
         if let Some(constant) = rest.as_constant() {

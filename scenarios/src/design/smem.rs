@@ -120,7 +120,7 @@ impl Smem {
         };
         // Each stage starts where the swizzle and the banks do.
         let (swizzle, span) = (stage.swizzle(), stage.inner().cosize()?);
-        let period = 1 << (swizzle.bits() + swizzle.base() + swizzle.shift().unsigned_abs());
+        let period = swizzle.period();
         if period.max(span) > MAX_PERIOD {
             refuse!("the layout {stage} takes more shared memory than any GPU has");
         }

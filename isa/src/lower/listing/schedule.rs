@@ -72,13 +72,16 @@ fn is_lazy(op: &MachineOp) -> bool {
     op.effect.writes == 0 && (is_integer || matches!(op.kind, Kind::Load | Kind::Register | Kind::Parameter(_)))
 }
 
+/// Whether the instruction stays at the end of its region.
+fn is_late(op: &MachineOp) -> bool {
+    matches!(op.kind, Kind::Rename | Kind::Branch | Kind::Call)
+}
+
 fn frugal_order(code: &[MachineOp], needs: &[SmallVec<[(usize, f32); 4]>]) -> Vec<usize> {
-    let body = code.iter().take_while(|op| !matches!(op.kind, Kind::Rename | Kind::Branch | Kind::Call)).count();
-    let is_late = |index: usize| index >= body && matches!(code[index].kind, Kind::Rename | Kind::Branch | Kind::Call);
     let all = || 0..code.len();
-    let roots = all().filter(|&index| !is_lazy(&code[index]) && !is_late(index));
+    let roots = all().filter(|&index| !is_lazy(&code[index]) && !is_late(&code[index]));
     let (mut order, mut is_placed) = (Vec::with_capacity(code.len()), vec![false; code.len()]);
-    for root in roots.chain(all().filter(|&index| !is_late(index))).chain(all()) {
+    for root in roots.chain(all().filter(|&index| !is_late(&code[index]))).chain(all()) {
         let mut path = vec![(root, 0)];
         while let Some((index, next)) = path.pop().filter(|_| !is_placed[root]) {
             match needs[index].get(next) {
@@ -200,8 +203,8 @@ impl Graph {
     /// The order of issue within a budget of registers, and the most that it uses.
     pub(super) fn schedule(mut self, speeds: &Speeds, budget: u32) -> (Vec<MachineOp>, u32) {
         let (heights, reaches, count) = (self.heights(), self.reaches(), self.nodes.len());
-        let is_late = |node: &Node| matches!(node.op.kind, Kind::Rename | Kind::Branch | Kind::Call);
-        let body = count - self.nodes.iter().rev().take_while(|node| is_late(node)).count();
+
+        let body = count - self.nodes.iter().rev().take_while(|node| is_late(&node.op)).count();
         let mut followers = vec![SmallVec::<[(usize, f32); 2]>::new(); count];
         for (index, node) in self.nodes.iter().enumerate() {
             node.needs.iter().for_each(|&(needed, ahead)| followers[needed].push((index, ahead)));

@@ -67,6 +67,11 @@ pub enum Sum {
 }
 
 impl Form {
+    /// The types that A and B can have.
+    pub(crate) const INPUTS: &[Type] = &[F16, Bf16, Tf32, F64, E4m3, E5m2, S8, U8, S4, U4, B1];
+    /// Those of C and D.
+    pub(crate) const ACCUMULATORS: &[Type] = &[F32, F16, F64, S32];
+
     /// Every form that can be run on a GPU. A `wmma` counts once, since its layouts change only how it is loaded.
     pub fn all(gpu: &Gpu) -> Vec<Self> {
         fn vary<T: Copy>(forms: Vec<Form>, values: &[T], with: impl Fn(Form, T) -> Option<Form>) -> Vec<Form> {
@@ -76,8 +81,7 @@ impl Form {
                 .filter_map(|(form, value)| with(form, value))
                 .collect()
         }
-        let inputs = [F16, Bf16, Tf32, F64, E4m3, E5m2, S8, U8, S4, U4, B1];
-        let (majors, accumulators) = ([Major::Row, Major::Col], [F32, F16, F64, S32]);
+        let majors = [Major::Row, Major::Col];
         let kinds = [Kind::Dense, Kind::Wmma].into_iter().chain((0..4).map(|selector| Kind::Sparse { selector }));
         let first = |kind| Self {
             kind,
@@ -91,10 +95,12 @@ impl Form {
         let typed = |form, types| Some(Self { types, ..form });
         let shaped = |form, shape| Some(Self { shape, ..form });
         let mut all = kinds.map(first).collect();
-        all = vary(all, &inputs, |it, a| typed(it, Types { a, ..it.types }));
-        all = vary(all, &inputs, |it, b| typed(it, Types { b, ..it.types }).filter(|_| b.bits() == it.types.a.bits()));
-        all = vary(all, &accumulators, |it, d| typed(it, Types { d, ..it.types }));
-        all = vary(all, &accumulators, |it, c| typed(it, Types { c, ..it.types }));
+        all = vary(all, Self::INPUTS, |it, a| typed(it, Types { a, ..it.types }));
+        all = vary(all, Self::INPUTS, |it, b| {
+            typed(it, Types { b, ..it.types }).filter(|_| b.bits() == it.types.a.bits())
+        });
+        all = vary(all, Self::ACCUMULATORS, |it, d| typed(it, Types { d, ..it.types }));
+        all = vary(all, Self::ACCUMULATORS, |it, c| typed(it, Types { c, ..it.types }));
         all = vary(all, &[(8, 8), (16, 8), (16, 16), (32, 8), (8, 32)], |it, (m, n)| shaped(it, Shape::new(m, n, 0)));
         all = vary(all, &[4, 8, 16, 32, 64, 128, 256], |it, k| {
             shaped(it, Shape::new(it.shape.m, it.shape.n, k))
@@ -164,9 +170,9 @@ pub(super) const UNKNOWN: &str = "sm_80 to sm_90 have no form with this shape, l
 /// The opcode with its modifiers, as PTX has it.
 impl fmt::Display for Form {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Shape { m, n, k, .. }, Types { d, a, b, c }) = (self.shape, self.types);
+        let (shape, Types { d, a, b, c }) = (self.shape, self.types);
         let name = |major| if major == Major::Row { "row" } else { "col" };
-        let (shape, majors) = (format!("m{m}n{n}k{k}"), format!("{}.{}", name(self.majors.0), name(self.majors.1)));
+        let majors = format!("{}.{}", name(self.majors.0), name(self.majors.1));
         let types = if self.kind == Kind::Wmma && a == F16 { &[d, c][..] } else { &[d, a, b, c] };
         let types: String = types.iter().flat_map(|ty| [".", ty.name()]).collect();
         let rounding = ROUNDINGS.iter().find(|it| a == F64 && it.1 == self.rounding);
