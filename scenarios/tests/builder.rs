@@ -150,10 +150,16 @@ fn a_finding_points_at_the_line_that_called_the_builder() -> Result<()> {
 #[test]
 fn mistakes_are_refused_in_words() {
     type Mistake = fn(&mut Kernel, Tensor, Tensor) -> Result<()>;
-    let cases: [(Mistake, &str); 12] = [
+    let cases: [(Mistake, &str); 18] = [
         (|k, x, r| k.copy(&x, &r), "512 elements of `X` cannot be copied to 8 of `r`"),
         (|k, x, r| k.copy(&x.at(0, k.thread() + 1)?, &r), "runs from 1 to 64, but must stay within 0..64"),
-        (|k, x, r| k.copy(&x.at(0, k.thread() / 0)?, &r), "must stay within"),
+        (|k, x, r| k.copy(&x.at(0, k.thread() / 0)?, &r), "an index is divided by a number below 1"),
+        (|k, _, r| k.assign(&r, k.thread() / 0 - k.thread() % 0), "below 1"),
+        (|k, _, r| k.assign(&r, (k.thread() / 0).at_most(0) / (1 << 40)), "below 1"),
+        (|k, _, _| k.if_below(k.thread(), i64::MAX, |_, _| Ok(())), "an index overflows"),
+        (|k, _, _| k.repeat("i", i64::MAX, |_, _| Ok(())), "an index overflows"),
+        (|k, _, r| k.assign(&r, (0..100_000).fold(k.thread(), |x, _| (x * 5 + 3) % 97)), "too many divisions"),
+        (|k, _, r| k.assign(&r, (0..100).fold(k.thread(), |x, _| &x * 7 % 97 + x * 5 % 89)), "too many divisions"),
         (|k, _, r| k.assign(&r, k.thread() * i64::MAX), "an index overflows"),
         (|k, _, r| k.assign(&r, k.thread() * (1 << 40)), "does not fit 32 bits"),
         (|k, x, r| k.assign(&r, &x.at(0, 0)?), "`X` is not in registers"),

@@ -216,6 +216,7 @@ impl Code {
     }
 
     pub(super) fn is_negative(&mut self, int: &Int) -> Result<Guard> {
+        int.require_valid()?;
         Ok(match int.range() {
             (_, ..0) => Guard::Always,
             (0.., _) => Guard::Never,

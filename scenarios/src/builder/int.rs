@@ -11,6 +11,12 @@ use std::sync::Arc;
 
 use lanescope_layout::{Layout, Swizzle};
 
+use super::MAX_DEPTH;
+use crate::{Result, refuse};
+
+/// Terms share their operands, so one of little depth can still be huge to compare and to emit.
+const MAX_SIZE: usize = 1 << 14;
+
 /// An integer that may be known only when the kernel runs. It has `+` and `-`, and `*`, `/` and `%` by constants, which
 /// round down. It costs no instruction until it is used, and then it is computed outside as many loops as possible.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,6 +31,9 @@ pub struct Int {
 pub(super) struct Term {
     pub(super) form: Form,
     max: i64,
+    /// The terms in it, each as often as it occurs.
+    size: usize,
+    depth: usize,
 }
 
 /// No operand is ever negative.
@@ -41,20 +50,50 @@ pub(super) enum Form {
     Least(Int, i64),
     /// The same number, within a branch that has narrowed its range.
     Narrowed(Int),
-    /// Operators cannot fail, so the error waits for the first use.
+    /// Operators cannot fail, so the error passes through them and waits for the first use. It has no other term
+    /// beside it.
     Invalid(&'static str),
 }
 
 impl Int {
     pub(super) fn term(form: Form, max: i64) -> Self {
-        Self { terms: (max > 0).then(|| (Arc::new(Term { form, max }), 1)).into_iter().collect(), constant: 0 }
+        let (size, depth) = match &form {
+            Form::Given(_) | Form::Counter(..) | Form::Invalid(_) => (1, 0),
+            Form::Quotient(x, _)
+            | Form::Remainder(x, _)
+            | Form::Swizzled(x, ..)
+            | Form::Least(x, _)
+            | Form::Narrowed(x) => {
+                if x.error().is_some() {
+                    return x.clone();
+                }
+                x.terms.keys().fold((1, 1), |(size, depth), term| (size + term.size, depth.max(term.depth + 1)))
+            }
+        };
+        if size > MAX_SIZE || depth > MAX_DEPTH {
+            return Self::invalid("has too many divisions within each other");
+        }
+        let term = (max > 0).then(|| (Arc::new(Term { form, max, size, depth }), 1));
+        Self { terms: term.into_iter().collect(), constant: 0 }
     }
 
     fn invalid(why: &'static str) -> Self {
         Self::term(Form::Invalid(why), i32::MAX.into())
     }
 
+    fn error(&self) -> Option<&'static str> {
+        if let Form::Invalid(why) = self.lone_form()? { Some(why) } else { None }
+    }
+
+    /// The range of an invalid number means nothing, so this comes before any decision by it.
+    pub(super) fn require_valid(&self) -> Result<()> {
+        self.error().map_or(Ok(()), |why| refuse!("an index {why}"))
+    }
+
     fn combined(mut self, other: &Self, times: i64) -> Self {
+        if let Some(why) = self.error().or(other.error()) {
+            return Self::invalid(why);
+        }
         let mut combine = || {
             for (term, factor) in &other.terms {
                 let sum = factor.checked_mul(times)?.checked_add(self.terms.remove(term).unwrap_or(0))?;
@@ -86,6 +125,7 @@ impl Int {
     /// The smaller of the two.
     pub fn at_most(&self, limit: i64) -> Self {
         match self.range() {
+            _ if self.error().is_some() => self.clone(),
             (_, high) if high <= limit => self.clone(),
             (low, _) if low >= limit => limit.into(),
             (low, _) => Self::term(Form::Least(self - low, limit.saturating_sub(low)), limit.saturating_sub(low)) + low,
@@ -127,6 +167,9 @@ impl Int {
             return [(); 2].map(|()| Self::invalid("is divided by a number below 1")).into();
         }
         let (whole, rest) = self.split(n);
+        if let Some(why) = self.error().or(rest.error()) {
+            return [(); 2].map(|()| Self::invalid(why)).into();
+        }
         let (g, upper, lower) = rest.split_exactly(n);
         let (n, max) = (n / g, upper.range().1);
         let (quotient, remainder) = match upper.lone_form() {

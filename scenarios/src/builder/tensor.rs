@@ -121,6 +121,7 @@ impl Tensor {
         let Some(&extent) = extents.get(mode).filter(|_| extents.len() > 1) else {
             refuse!("`{}` has rank {}, so its mode {mode} cannot be fixed", self.name(), extents.len())
         };
+        index.require_valid()?;
         let (low, high) = index.range();
         if low < 0 || high >= extent {
             refuse!("an index into `{}` runs from {low} to {high}, but must stay within 0..{extent}", self.name());
