@@ -64,6 +64,13 @@ fn formulas_mean_what_they_say() -> Result<()> {
 }
 
 #[test]
+fn a_part_of_a_formula_is_evaluated_once_however_often_it_is_used() -> Result<()> {
+    let newton = |x: &Tensor| Ok((0..85).fold(x.value(), |root, _| (root.clone() + x / root) * 0.5));
+    assert_eq!(map(Type::F32, Type::F32, &[0.25, 16.0], newton)?, [0.5, 4.0]);
+    Ok(())
+}
+
+#[test]
 fn all_elements_are_read_before_any_is_written() -> Result<()> {
     for ty in [Type::F32, Type::F16, Type::S8] {
         let transposed = |x: &Tensor| Ok(x.view(|x| composition(x, Layout::new(((2, 3),), ((3, 1),))?))?.value());
@@ -150,7 +157,7 @@ fn a_finding_points_at_the_line_that_called_the_builder() -> Result<()> {
 #[test]
 fn mistakes_are_refused_in_words() {
     type Mistake = fn(&mut Kernel, Tensor, Tensor) -> Result<()>;
-    let cases: [(Mistake, &str); 18] = [
+    let cases: [(Mistake, &str); 19] = [
         (|k, x, r| k.copy(&x, &r), "512 elements of `X` cannot be copied to 8 of `r`"),
         (|k, x, r| k.copy(&x.at(0, k.thread() + 1)?, &r), "runs from 1 to 64, but must stay within 0..64"),
         (|k, x, r| k.copy(&x.at(0, k.thread() / 0)?, &r), "an index is divided by a number below 1"),
@@ -164,6 +171,7 @@ fn mistakes_are_refused_in_words() {
         (|k, _, r| k.assign(&r, k.thread() * (1 << 40)), "does not fit 32 bits"),
         (|k, x, r| k.assign(&r, &x.at(0, 0)?), "`X` is not in registers"),
         (|k, _, r| k.assign(&r.tile([1], [k.thread() % 8])?, 0.0), "known only at run time"),
+        (|k, _, r| k.assign(&r, (0..100_000).fold(r.value(), |x, _| x + 1.0)), "nested more than 256 deep"),
         (|k, _, r| k.gemm(&r, &r, &r), "make no product"),
         (
             |_, x, _| x.partition(&mma((1, 1), (16, 8, 16))?, Operand::C).map(drop),

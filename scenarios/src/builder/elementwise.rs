@@ -1,6 +1,6 @@
 //! Evaluates formulas, and reduces rows.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use lanescope_layout::banks::LANES;
 use lanescope_layout::{self as layout, Operand, TiledMma};
@@ -10,7 +10,7 @@ use super::code::{Class, Code, Guard};
 use super::registers::{Byte, bytes_of, whole_registers};
 use super::tensor::Place;
 use super::value::{Condition, Node};
-use super::{Int, Kernel, Tensor, Value};
+use super::{Int, Kernel, MAX_DEPTH, Tensor, Value};
 use crate::{Result, refuse};
 
 /// How the elements of a row become one.
@@ -26,6 +26,7 @@ pub enum Reduction {
 }
 
 /// A formula's value for one element.
+#[derive(Clone)]
 enum Scalar {
     Index(Int),
     /// An operand of type f32.
@@ -39,6 +40,8 @@ struct Evaluation<'a> {
     /// For each leaf of the formula.
     bytes: HashMap<*const Node, Vec<Byte>>,
     places: HashMap<*const Node, Vec<Place>>,
+    /// Of the element at hand. A formula may use a part many times.
+    scalars: HashMap<*const Node, Scalar>,
 }
 
 fn float(x: f32) -> String {
@@ -46,18 +49,23 @@ fn float(x: f32) -> String {
 }
 
 impl Value {
-    fn visit<'a>(&'a self, visit: &mut dyn FnMut(&'a Node) -> Result<()>) -> Result<()> {
-        match &*self.0 {
-            Node::Apply(_, operands) => operands.iter().try_for_each(|operand| operand.visit(visit)),
-            Node::Select(Condition(a, b), yes, no) => [a, b, yes, no].into_iter().try_for_each(|it| it.visit(visit)),
-            leaf => visit(leaf),
+    /// The leaves that stand for tensors, from left to right and each once.
+    fn tensors(&self) -> Vec<(&Node, &Tensor)> {
+        let (mut leaves, mut seen, mut open) = (Vec::new(), HashSet::new(), vec![self]);
+        while let Some(Value { node, .. }) = open.pop() {
+            match &**node {
+                node if !seen.insert(std::ptr::from_ref(node)) => {}
+                leaf @ (Node::Element(tensor) | Node::Coordinate(tensor, _)) => leaves.push((leaf, tensor)),
+                node => open.extend(node.operands().into_iter().rev()),
+            }
         }
+        leaves
     }
 }
 
 impl<'a> Evaluation<'a> {
     fn new(code: &'a mut Code) -> Self {
-        Self { code, known: HashMap::new(), bytes: HashMap::new(), places: HashMap::new() }
+        Self { code, known: HashMap::new(), bytes: HashMap::new(), places: HashMap::new(), scalars: HashMap::new() }
     }
 
     fn compute(&mut self, class: Class, opcode: &str, operands: &[String]) -> String {
@@ -89,9 +97,25 @@ impl<'a> Evaluation<'a> {
         result
     }
 
+    fn element(&mut self, formula: &Value, index: usize) -> Result<String> {
+        self.code.check_length()?;
+        self.scalars.clear();
+        self.float(formula, index)
+    }
+
     fn scalar(&mut self, value: &Value, index: usize) -> Result<Scalar> {
-        let leaf = std::ptr::from_ref(&*value.0);
-        Ok(Scalar::Float(match &*value.0 {
+        let node = std::ptr::from_ref(&*value.node);
+        if !self.scalars.contains_key(&node) {
+            let scalar = self.evaluate(&value.node, index)?;
+            self.scalars.insert(node, scalar);
+        }
+        Ok(self.scalars[&node].clone())
+    }
+
+    fn evaluate(&mut self, node: &Node, index: usize) -> Result<Scalar> {
+        let leaf = std::ptr::from_ref(node);
+        Ok(Scalar::Float(match node {
+            Node::TooDeep => refuse!("a formula is nested more than {MAX_DEPTH} deep: assign a part of it first"),
             Node::Constant(x) => float(*x),
             Node::Index(int) => return Ok(Scalar::Index(int.clone())),
             Node::Coordinate(tensor, axis) => {
@@ -176,17 +200,11 @@ impl Kernel {
     #[track_caller]
     pub fn assign(&mut self, to: &Tensor, value: impl Into<Value>) -> Result<()> {
         let (value, extents, bytes) = (value.into(), to.extents(), to.register_bytes()?);
-        let mut leaves = Vec::new();
-        value.visit(&mut |leaf| {
-            if let Node::Element(tensor) | Node::Coordinate(tensor, _) = leaf {
-                leaves.push((leaf, tensor));
-            }
-            Ok(())
-        })?;
+        let leaves = value.tensors();
         self.begin(leaves.iter().map(|(_, tensor)| *tensor).chain([to]))?;
         let mut names: Vec<_> = leaves.iter().map(|(_, tensor)| tensor.name()).collect();
         names.dedup();
-        self.code.comment(match *value.0 {
+        self.code.comment(match *value.node {
             Node::Constant(x) => format!("{} = {x}", to.name()),
             _ => format!("{} = f({})", to.name(), names.join(", ")),
         });
@@ -206,7 +224,7 @@ impl Kernel {
             }
         }
         let indices = 0..bytes.len() / to.bytes() as usize;
-        let mut values = indices.map(|index| evaluation.float(&value, index)).collect::<Result<Vec<_>>>()?;
+        let mut values = indices.map(|index| evaluation.element(&value, index)).collect::<Result<Vec<_>>>()?;
         if is_shuffled {
             values = values.into_iter().map(|it| evaluation.compute(Class::Float, "mov.b32", &[it])).collect();
         }

@@ -3,14 +3,18 @@
 use std::ops::{Add, Div, Mul, Neg, Sub};
 use std::sync::Arc;
 
-use super::{Int, Tensor};
+use super::{Int, MAX_DEPTH, Tensor};
 
 /// A formula that [`Kernel::assign`](super::Kernel::assign) evaluates for each element.
 ///
 /// It is made of `f32`s, [`Int`]s and references to tensors in registers, with `+`, `-`, `*`, `/` and the methods here.
-/// Each operation is done in f32 and rounds once, so the bits do not depend on what `ptxas` would fuse.
+/// Each operation is done in f32 and rounds once, so the bits do not depend on what `ptxas` would fuse. Operations may
+/// be nested 256 deep.
 #[derive(Clone, Debug)]
-pub struct Value(pub(super) Arc<Node>);
+pub struct Value {
+    pub(super) node: Arc<Node>,
+    depth: usize,
+}
 
 /// A comparison of two [`Value`]s.
 #[derive(Clone, Debug)]
@@ -25,11 +29,28 @@ pub(super) enum Node {
     /// An opcode, without its type.
     Apply(&'static str, Vec<Value>),
     Select(Condition, Value, Value),
+    /// Operators cannot fail, so the error waits for the assignment.
+    TooDeep,
+}
+
+impl Node {
+    pub(super) fn operands(&self) -> Vec<&Value> {
+        match self {
+            Self::Apply(_, operands) => operands.iter().collect(),
+            Self::Select(Condition(a, b), yes, no) => vec![a, b, yes, no],
+            _ => Vec::new(),
+        }
+    }
 }
 
 impl Value {
+    fn new(node: Node) -> Self {
+        let depth = node.operands().iter().map(|operand| operand.depth + 1).max().unwrap_or(0);
+        Self { node: Arc::new(if depth > MAX_DEPTH { Node::TooDeep } else { node }), depth }
+    }
+
     fn apply<const N: usize>(opcode: &'static str, operands: [Self; N]) -> Self {
-        Self(Node::Apply(opcode, operands.into()).into())
+        Self::new(Node::Apply(opcode, operands.into()))
     }
 
     /// `self × factor + term`, rounded once.
@@ -86,7 +107,7 @@ impl Value {
 impl Condition {
     /// The first where it holds, and else the second.
     pub fn select(self, yes: impl Into<Value>, no: impl Into<Value>) -> Value {
-        Value(Node::Select(self, yes.into(), no.into()).into())
+        Value::new(Node::Select(self, yes.into(), no.into()))
     }
 }
 
@@ -98,25 +119,25 @@ impl Tensor {
 
     /// Each element's coordinate along an axis of the whole tensor that this is a view of.
     pub fn coordinate(&self, axis: usize) -> Value {
-        Value(Node::Coordinate(self.clone(), axis).into())
+        Value::new(Node::Coordinate(self.clone(), axis))
     }
 }
 
 impl From<f32> for Value {
     fn from(constant: f32) -> Self {
-        Self(Node::Constant(constant).into())
+        Self::new(Node::Constant(constant))
     }
 }
 
 impl From<Int> for Value {
     fn from(index: Int) -> Self {
-        Self(Node::Index(index).into())
+        Self::new(Node::Index(index))
     }
 }
 
 impl From<&Tensor> for Value {
     fn from(tensor: &Tensor) -> Self {
-        Self(Node::Element(tensor.clone()).into())
+        Self::new(Node::Element(tensor.clone()))
     }
 }
 
