@@ -71,6 +71,14 @@ fn a_part_of_a_formula_is_evaluated_once_however_often_it_is_used() -> Result<()
 }
 
 #[test]
+fn a_name_can_be_given_to_many_registers() -> Result<()> {
+    let (mut k, one) = (Kernel::new("many", [1], 1)?, Layout::column_major(1)?);
+    (0..10_000).try_for_each(|_| k.registers("r", Type::F32, &one).map(drop))?;
+    assert!(k.finish().ptx.contains("%r$9999_<1>"));
+    Ok(())
+}
+
+#[test]
 fn all_elements_are_read_before_any_is_written() -> Result<()> {
     for ty in [Type::F32, Type::F16, Type::S8] {
         let transposed = |x: &Tensor| Ok(x.view(|x| composition(x, Layout::new(((2, 3),), ((3, 1),))?))?.value());
@@ -157,7 +165,7 @@ fn a_finding_points_at_the_line_that_called_the_builder() -> Result<()> {
 #[test]
 fn mistakes_are_refused_in_words() {
     type Mistake = fn(&mut Kernel, Tensor, Tensor) -> Result<()>;
-    let cases: [(Mistake, &str); 19] = [
+    let cases: [(Mistake, &str); 20] = [
         (|k, x, r| k.copy(&x, &r), "512 elements of `X` cannot be copied to 8 of `r`"),
         (|k, x, r| k.copy(&x.at(0, k.thread() + 1)?, &r), "runs from 1 to 64, but must stay within 0..64"),
         (|k, x, r| k.copy(&x.at(0, k.thread() / 0)?, &r), "an index is divided by a number below 1"),
@@ -172,6 +180,7 @@ fn mistakes_are_refused_in_words() {
         (|k, x, r| k.assign(&r, &x.at(0, 0)?), "`X` is not in registers"),
         (|k, _, r| k.assign(&r.tile([1], [k.thread() % 8])?, 0.0), "known only at run time"),
         (|k, _, r| k.assign(&r, (0..100_000).fold(r.value(), |x, _| x + 1.0)), "nested more than 256 deep"),
+        (|_, _, _| Kernel::new("smem", [1], 1).map(drop), "is taken"),
         (|k, _, r| k.gemm(&r, &r, &r), "make no product"),
         (
             |_, x, _| x.partition(&mma((1, 1), (16, 8, 16))?, Operand::C).map(drop),

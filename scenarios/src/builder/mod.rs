@@ -44,6 +44,7 @@ mod registers;
 mod tensor;
 mod value;
 
+use std::collections::HashMap;
 use std::fmt::Write;
 use std::panic::Location;
 use std::sync::Arc;
@@ -87,7 +88,8 @@ pub struct Kernel {
     shared_bytes: i64,
     /// Comments on shared memory, and named registers.
     declarations: String,
-    prefixes: Vec<String>,
+    /// For each name of registers, how often it has been given again.
+    prefixes: HashMap<String, usize>,
     code: Code,
 }
 
@@ -104,6 +106,9 @@ impl Kernel {
     #[track_caller]
     pub fn new<const N: usize>(name: &str, grid: [i64; N], threads: i64) -> Result<Self> {
         require_name(name)?;
+        if name == "smem" {
+            refuse!("the name `smem` is taken by the kernel's shared memory");
+        }
         let limits = [i32::MAX.into(), 65535, 65535];
         if N > 3 || grid.iter().zip(limits).any(|(extent, limit)| !(1..=limit).contains(extent)) {
             refuse!("the grid is {grid:?}, but its extents must be from 1 to {limits:?}");
@@ -119,7 +124,7 @@ impl Kernel {
             buffers: Vec::new(),
             shared_bytes: 0,
             declarations: String::new(),
-            prefixes: Vec::new(),
+            prefixes: HashMap::new(),
             code: Code::new(Location::caller()),
         })
     }
@@ -179,10 +184,10 @@ impl Kernel {
 
     /// The start of registers' names, which no other has. Its `_` parts it from their numbers.
     fn prefix(&mut self, name: &str) -> String {
-        let mut candidates = (0..).map(|n| if n == 0 { format!("%{name}_") } else { format!("%{name}${n}_") });
-        let prefix = candidates.find(|prefix| !self.prefixes.contains(prefix)).unwrap_or_default();
-        self.prefixes.push(prefix.clone());
-        prefix
+        match *self.prefixes.entry(name.into()).and_modify(|uses| *uses += 1).or_default() {
+            0 => format!("%{name}_"),
+            n => format!("%{name}${n}_"),
+        }
     }
 
     /// A tensor in each thread's registers. Narrow elements that follow each other share a register.
