@@ -70,6 +70,14 @@ fn overflow_and_absurd_sizes_are_refused() {
 }
 
 #[test]
+fn an_atom_whose_shape_was_set_to_zero_is_not_tiled() {
+    let mut atom = atom::MmaAtom::named("SM80_16x8x16_F32F16F16F32_TN").unwrap();
+    atom.shape.m = 0;
+    let (mma, _) = explain(|| TiledMma::new(&atom, &Layout::column_major(1)?, ..));
+    assert!(mma.unwrap_err().to_string().contains("m0n8k16"));
+}
+
+#[test]
 fn parsing_a_type_takes_no_calls() {
     for text in ["", "4", "(4,2):1", "(4,2:(1,4)", "4:1 x", "coalesce(4:1)", "Sw<3,3,3> o 0 o 8:1", "4:1;"] {
         assert!(text.parse::<Layout>().is_err(), "{text}");

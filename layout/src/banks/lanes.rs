@@ -34,7 +34,7 @@ impl Lanes {
         Self((0..LANES).fold(0, |bits, lane| bits | u32::from(test(lane)) << lane))
     }
 
-    /// Whether the lane is in the set.
+    /// Whether the lane, which is below 32, is in the set.
     #[inline(always)]
     pub const fn has(self, lane: usize) -> bool {
         self.0 & (1 << lane) != 0

@@ -47,6 +47,9 @@ impl MmaTables {
             refuse!(Invalid, "only an atom that computes one dense product can be tiled");
         }
         let Shape { m, n, k } = atom.shape;
+        if [m, n, k].iter().any(|&extent| extent as i64 <= 0) {
+            refuse!(Invalid, "the atom's shape {} has an extent that is out of range", atom.shape);
+        }
         let tables = [&atom.a, &atom.b, &atom.c].map(|fragment| fragment.layout().clone());
         Ok(Self { threads: Layout::leaf(LANES as i64, 1)?, shape: [m, n, k].map(|extent| extent as i64), tables })
     }
