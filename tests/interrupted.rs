@@ -1,6 +1,7 @@
 //! Signals, full disks and limits on memory end a run clearly, keep existing files, and leave no others.
 #![cfg(target_os = "linux")]
 
+#[expect(dead_code, reason = "these tests start the command themselves")]
 mod common;
 
 use std::fs;

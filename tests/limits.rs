@@ -1,5 +1,6 @@
 //! Each limit refuses with the name of its flag, and that flag raises it. What fuzzing has found is here too.
 
+#[expect(dead_code, reason = "these tests read no tensors")]
 mod common;
 
 use std::fs;

@@ -2,6 +2,8 @@
 
 use crate::ir::{Action, Body, Input, Reg, Step};
 use crate::op::{Access, Op};
+use crate::scalar::Scalar;
+use crate::scalar::integer::{Integer, Part};
 use crate::types::Space;
 
 /// Sweeps that carry facts around loops. If they do not settle, nothing is claimed.
@@ -37,10 +39,11 @@ pub(super) fn written_through(body: &Body) -> Option<Vec<u64>> {
         body.steps.iter().enumerate().flat_map(|(index, step)| step.outputs.iter().map(move |&reg| (reg, index)));
     let mut writers: Vec<(Reg, usize)> = writes.collect();
     writers.sort_unstable();
-    let mut pending: Vec<Reg> = body.steps.iter().flat_map(target).filter_map(|input| input.reg()).collect();
-    let (mut seen, mut offsets) = (vec![false; body.registers as usize], Vec::new());
-    while let Some(reg) = pending.pop() {
-        if std::mem::replace(&mut seen[reg.index()], true) {
+    // With each register comes whether it may be the upper half of a pointer, which no index is.
+    let mut pending: Vec<_> = body.steps.iter().flat_map(|step| halves(target(step), |row| row == 1)).collect();
+    let (mut seen, mut offsets) = (vec![[false; 2]; body.registers as usize], Vec::new());
+    while let Some((reg, is_upper)) = pending.pop() {
+        if std::mem::replace(&mut seen[reg.index()][usize::from(is_upper)], true) {
             continue;
         }
         let own =
@@ -54,13 +57,28 @@ pub(super) fn written_through(body: &Body) -> Option<Vec<u64>> {
                     let offset = u64::from(base).wrapping_add_signed(access.address.offset);
                     offsets.push(offset.wrapping_add((row * access.row_bytes()) as u64) & !7);
                 }
-                (Action::Op(Op::Load(access) | Op::Atomic(access, _)), _) if access.element_bytes >= 8 => return None,
-                (Action::Op(Op::Load(_) | Op::Atomic(..)), _) => {}
-                _ => pending.extend(step.inputs.iter().filter_map(|input| input.reg())),
+                (Action::Op(Op::Load(access) | Op::Atomic(access, _)), _) => {
+                    if access.element_bytes >= 8 || is_upper {
+                        return None;
+                    }
+                }
+                _ => pending.extend(halves(&step.inputs, |row| is_upper && passes_upper(step, row))),
             }
         }
     }
     Some(offsets)
+}
+
+fn halves(inputs: &[Input], is_upper: impl Fn(usize) -> bool) -> impl Iterator<Item = (Reg, bool)> {
+    inputs.iter().enumerate().filter_map(move |(row, input)| Some((input.reg()?, is_upper(row))))
+}
+
+/// Whether an input may become the upper half of a pointer that the step gives.
+fn passes_upper(step: &Step, row: usize) -> bool {
+    match step.scalar() {
+        Some(Scalar::Integer(Integer::Mad(Part::Wide), _)) => row == 3,
+        _ => step.outputs.len() != 2 || row % 2 == 1,
+    }
 }
 
 /// What a value can come to matter for.

@@ -10,7 +10,7 @@ use crate::ir::{Body, Input, Rows, Step};
 use crate::scalar::Scalar;
 use crate::scalar::moves::Move;
 
-/// A round that settles a branch can make more constants. Real code needs two or three.
+/// A round that settles a branch or drops an instruction can make more constants. Real code needs two or three.
 const MAX_ROUNDS: usize = 8;
 
 /// Gives the number of changes that can show in the bits.
@@ -18,14 +18,14 @@ pub(super) fn fold(body: &mut Body) -> Result<u32> {
     let mut count = 0;
     for _ in 0..MAX_ROUNDS {
         let mut values = Values::of(body)?;
-        if let changes @ 1.. = identities::rewrite(body, &values) {
-            count += changes;
+        let changes = identities::rewrite(body, &values);
+        if changes > 0 {
             values = Values::of(body)?;
         }
         let (folded, settled_guard) = substitute(body, &mut values);
-        count += folded;
+        count += changes + folded;
         flow::tidy(body);
-        if !settled_guard {
+        if !settled_guard && changes == 0 {
             break;
         }
     }

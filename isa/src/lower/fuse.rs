@@ -49,16 +49,14 @@ pub(super) fn scaling(body: &Body, values: &Values, index: usize) -> Option<(Flo
 }
 
 fn by_constant(multiply: Float, values: &Values, index: usize) -> Option<(Float, usize, f64)> {
-    let rows = multiply.ty.rows();
-    let constant = |side: usize| {
-        let bits = (0..rows).try_rfold(0, |bits, row| {
-            Some(bits << 32 | u64::from(values.as_constant(values.input(index, side * rows + row))?))
-        })?;
-        Some(f64::from_bits(
-            Format::F64.encode(multiply.ty.format()?.decode(multiply.ty.integer(bits) as u64), Rounding::Nearest),
-        ))
-    };
-    (0..2).find_map(|side| Some((multiply, side, constant(1 - side)?)))
+    (0..2).find_map(|side| Some((multiply, side, constant(multiply.ty, values, index, 1 - side)?)))
+}
+
+/// An operand of a step on floats of this type, if it is a constant.
+pub(super) fn constant(ty: Type, values: &Values, index: usize, side: usize) -> Option<f64> {
+    let row = |row| values.as_constant(values.input(index, side * ty.rows() + row));
+    let bits = (0..ty.rows()).try_rfold(0, |bits, i| Some(bits << 32 | u64::from(row(i)?)))?;
+    Some(f64::from_bits(Format::F64.encode(ty.format()?.decode(ty.integer(bits) as u64), Rounding::Nearest)))
 }
 
 struct Analysis<'a> {

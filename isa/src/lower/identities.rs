@@ -6,7 +6,7 @@
 //! | PTX | becomes |
 //! | --- | --- |
 //! | `rcp.approx.ftz` of itself | `x` |
-//! | `x × 1`, where it may be fused | `x` |
+//! | `x × 1`, where it may be fused and `x` is no constant NaN | `x` |
 //! | `neg` of `neg`; `min` or `max` of `x` and `x` | `x` |
 //! | `neg.f32` or `abs.f32` with a guard, or as an operand of `selp.f32` | a modifier of `FSEL`, on the sign bit |
 //! | `x × −1` in f32 with a guard, where it may be fused | likewise |
@@ -73,7 +73,9 @@ fn kept_operand(body: &Body, values: &Values, index: usize) -> Option<(usize, us
                 (0..rows).all(|row| values.input(index, row) == values.input(index, rows + row)).then_some((index, 0))
             }
             _ => match fuse::scaling(body, values, index)? {
-                (_, side, 1.0) => Some((index, side)),
+                (_, side, 1.0) if !fuse::constant(ty, values, index, side).is_some_and(f64::is_nan) => {
+                    Some((index, side))
+                }
                 _ => None,
             },
         },

@@ -12,6 +12,7 @@ use crate::scalar::Scalar;
 use crate::scalar::approximate::Function;
 use crate::scalar::convert::Convert;
 use crate::scalar::moves::Move;
+use crate::warp::Exchange;
 
 /// Values are numbered so that only a merge refers to later ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -144,8 +145,13 @@ impl Values {
     /// A simpler value that an output equals.
     fn equal(&mut self, body: &Body, index: usize, row: usize) -> Option<Value> {
         let step = &body.steps[index];
-        let (scalar, input) = (step.scalar()?, |i| self.input(index, i));
+        let input = |i| self.input(index, i);
         let known = |i| self.as_constant(input(i));
+        if let (Some(Op::Exchange(Exchange::Shuffle(_))), 0) = (step.op(), row) {
+            // The first input is the member mask.
+            return known(1).map(|_| input(1));
+        }
+        let scalar = step.scalar()?;
         let bits = match scalar {
             Scalar::Move(Move::Copy) => return Some(input(row)),
             Scalar::Convert(Convert::Extend(ty)) if row < ty.bits() as usize / 32 => return Some(input(row)),

@@ -33,6 +33,8 @@ def operand(scope: Scope, wanted: str, inline: bool) -> str:
     role, _, kind = wanted.rpartition(" ")
     if role == "negatable":
         return scope.compute(kind, "max.s16", scope.operand(kind), -32767)  # ptxas-negated-s16.ptx
+    if role == "unknown":
+        return scope.input(kind)
     if role == "divisor":
         return divisor(scope, kind)
     return amount(scope, role) if role else scope.operand(kind, inline)
@@ -54,6 +56,13 @@ def apply(scope: Scope, form: Form, given: str | None = None) -> str:
     return result
 
 
+def apply_aside(scope: Scope, form: Form) -> None:
+    """The result goes into the checksum, and nowhere else."""
+    result = scope.compute(form.result, form.opcode, *(operand(scope, kind, False) for kind in form.operands))
+    scope.finish()
+    scope.watch(result)
+
+
 def instruction(scope: Scope) -> None:
     """Often one that can take a result that is still unused, so that chains form."""
     rng, families = scope.rng, scope.style.families
@@ -63,7 +72,10 @@ def instruction(scope: Scope) -> None:
         form = rng.choice(rng.choice(catalogue()[family]))
         if wanted is None or kind_of(wanted) in form.operands:
             break
-    apply(scope, form, wanted)
+    if form.opcode.startswith("cvt") and form.opcode.endswith((".f16.bf16", ".bf16.f16")):
+        apply_aside(scope, form)  # ptxas-dropped-conversion.ptx
+    else:
+        apply(scope, form, wanted)
 
 
 def product_and_sum(scope: Scope) -> None:

@@ -77,11 +77,11 @@ def loop(scope: Scope) -> None:
         latch += f"vote.sync.ballot.b32 {mask}, {more}, {mask};\n" * (trips == "own")
         inner = [scope.inner(mask, scope.whole_block and trips != "own", (again,))]
     else:
-        inner = [scope.inner(None, False, (*scope.targets, again, end)) for _ in range(1 + scope.chance(0.2))]
+        # ptxas-loop-with-two-entries.ptx: no counter around or in such a loop may be the same in all lanes.
+        entries = 1 + (scope.in_kernel and not scope.in_loop and scope.chance(0.25))
+        inner = [scope.inner(None, False, (*scope.targets, again, end)) for _ in range(entries)]
         if inner[1:]:
-            scope.emit(
-                f"mov.u32 {counter}, %laneid; and.b32 {counter}, {counter}, 1;"
-            )  # ptxas-loop-with-two-entries.ptx
+            scope.emit(f"mov.u32 {counter}, %laneid; and.b32 {counter}, {counter}, 1;")
             text = [f"@{scope.branch_predicate()} bra {middle};\n{text[0]}", f"{middle}:"]
     for one in inner:
         one.visible.append(counter)

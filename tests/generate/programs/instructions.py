@@ -91,7 +91,7 @@ def floating() -> Iterator[Form]:
     for w in names("neg|abs|rcp|sqrt", ROUNDINGS, "|ftz", ALL_FLOATS):
         yield form(w, w[-1], w[-1])
     for w in names("min|max|copysign", "|ftz", "|NaN", "|xorsign.abs", ALL_FLOATS):
-        yield form(w, w[-1], w[-1], w[-1])
+        yield form(w, w[-1], w[-1], "unknown " * bool(w[3]) + w[-1])  # ptxas-lost-negation.ptx
 
 
 def approximate() -> Iterator[Form]:
@@ -112,7 +112,7 @@ def compare() -> Iterator[Form]:
     for w in names("selp", f"b16|b32|b64|{INTEGERS}|f32|f64"):
         yield form(w, w[1], w[1], w[1], "pred")
     for w in names("slct", "|ftz", "b16|u32|s64|f32|f64", "s32|f32"):
-        yield form(w, w[-2], w[-2], w[-2], w[-1])
+        yield form(w, w[-2], w[-2], w[-2], "unknown f32" if w[-1] == "f32" else "s32")  # ptxas-never-negative.ptx
 
 
 def resize() -> Iterator[Form]:

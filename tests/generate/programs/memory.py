@@ -92,12 +92,18 @@ def load_input(scope: Scope) -> None:
     scope.finish(result)
 
 
+def may_be_shared(scope: Scope, operation: str) -> bool:
+    """In shared memory, all but the atomics on 32-bit integers are loops: see ptxas-atomic-in-loop.ptx."""
+    return not scope.in_loop or operation.endswith(("u32", "s32", "b32"))
+
+
 def own_atomic(scope: Scope) -> None:
     """No other thread touches the cell, so the result is defined."""
     operation = scope.rng.choice(ATOMICS + FLOAT_ATOMICS)
     name = operation.split(".")[-1]
     kind = name if operation in FLOAT_ATOMICS else f"i{name[1:]}"
-    named, place = address(scope, scope.rng.choice(["shared", "global"]), BITS[kind] // 8)
+    space = "shared" if may_be_shared(scope, operation) and scope.chance(0.5) else "global"
+    named, place = address(scope, space, BITS[kind] // 8)
     operands = [scope.operand(kind) for _ in range(2 if "cas" in operation else 1)]
     results = [scope.compute(kind, f"atom{named}.{operation}", place, *operands)]
     if operation in FLOAT_ATOMICS:
@@ -112,7 +118,7 @@ def tally(scope: Scope) -> None:
     # `inc` commutes only with itself at the same limit.
     value = "37" if operation == "inc.u32" else scope.operand(kind)
     space, place = "global", f"[%out+{ROW_BYTES * index + TALLY}]"
-    if scope.chance(0.7):
+    if may_be_shared(scope, operation) and scope.chance(0.7):
         space, place = "shared", f"[tallies+{16 * index}]"
         if scope.chance(0.5):
             which = scope.compute("i32", "and.b32", scope.register("i32"), 8)

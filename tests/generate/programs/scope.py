@@ -116,6 +116,9 @@ class Scope:
                 return self.use(self.rng.choice(fitting[-5:]))
         if self.chance(0.6):
             return self.use(self.variable(kind))
+        return self.input(kind)
+
+    def input(self, kind: str) -> str:
         name = self.new(kind)
         self.defined.remove(name)
         return name
