@@ -46,6 +46,7 @@ impl Module {
     }
 
     /// The size of a `.global` or `.const` variable, and the address of a global one.
+    #[doc(hidden)]
     pub fn variable(&self, name: &str) -> Option<(u64, Option<u64>)> {
         self.image.variable(name).map(|(space, address, bytes)| (bytes, (space == Space::Global).then_some(address)))
     }
@@ -119,6 +120,7 @@ impl Device {
     }
 
     /// What a kernel takes of a multiprocessor.
+    #[doc(hidden)]
     pub fn resources(&self, module: &Module, kernel: Option<&str>) -> Result<Resources, Error> {
         let lowering = Lowering { fuse: true, listing: true, registers: None };
         let program = Program::compile(&module.image, &module.kernel(kernel)?.name, self.gpu, lowering);

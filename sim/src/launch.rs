@@ -71,6 +71,7 @@ impl Tensor {
     }
 
     /// The element at an address, as `C[52, 0]`. The first coordinate may lie outside the shape.
+    #[doc(hidden)]
     pub fn element_at(&self, address: u64) -> Option<String> {
         let mut index =
             i128::from(address.wrapping_sub(self.address) as i64).checked_div_euclid(self.element_bytes.into())?;
@@ -160,6 +161,7 @@ impl Launch {
     }
 
     /// The contents of the parameter space, as a driver would fill it.
+    #[doc(hidden)]
     pub fn parameter_bytes(&self, kernel: &Kernel) -> Result<Vec<u8>, Error> {
         let (name, wanted, given) = (&kernel.name, kernel.parameters.len(), self.arguments.len());
         if wanted != given {

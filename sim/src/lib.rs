@@ -30,6 +30,8 @@
 //! ```
 //!
 //! A fault in the kernel is a [`Finding`] in the report. Input that cannot be run is an [`Error`].
+//!
+//! What this documentation does not show is public only for lanescope's own tools, and may change at any time.
 
 mod banks;
 mod device;
@@ -63,6 +65,7 @@ pub use report::{
     Advice, Busy, Comparison, Computed, Finding, Formula, Kind, Location, Operands, Price, Remedy, Report, Rewrites,
     Severity, SharedAccess, SharedLine, Stalls, Text, Timeline, Timing, Traffic, Ulps, Unchecked, Uncoalesced,
 };
+#[doc(hidden)]
 pub use timing::Resources;
 
 /// A thread that panics ends the run anyway, so what it left half done does not matter.

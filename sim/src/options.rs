@@ -49,9 +49,9 @@ pub struct Options<'a> {
     pub checks: Checks,
     /// Whether to estimate cycles, for [`Report::timing`](crate::Report::timing).
     pub timing: bool,
-    /// The same, with a [`Timeline`](crate::Timeline).
+    /// Whether that estimate has a [`Timeline`](crate::Timeline). It implies `timing`.
     pub timeline: bool,
-    /// The same, and the report keeps the samples that [`Html`](crate::Html) draws.
+    /// Whether the report keeps the samples that [`Html`](crate::Html) draws. It implies `timeline`.
     pub html: bool,
     /// Host threads; by default one for each core. Results do not depend on it.
     pub threads: Option<NonZero<usize>>,
@@ -61,6 +61,7 @@ pub struct Options<'a> {
     /// Called often, from any thread. `Break` cancels the run.
     pub progress: Option<&'a (dyn Fn(Progress) -> ControlFlow<()> + Sync)>,
     /// The most blocks that can be resident at once, where a real card is known to hold fewer than its description.
+    #[doc(hidden)]
     pub resident_blocks: Option<NonZero<u64>>,
     #[doc(hidden)]
     pub tap: Option<crate::tap::Listener<'a>>,

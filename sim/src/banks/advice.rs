@@ -257,7 +257,7 @@ impl Region<'_> {
             element_bytes: element,
             locations: places.concat(),
             traffic: before,
-            is_sampled: before.requests < requests,
+            sampled: before.requests < requests,
             remedies: best.iter().map(remedy).collect(),
         });
         let (pitch, moves) = (pitches.first().copied().unwrap_or(ROW_BYTES), best.iter().map(|best| best.0).collect());

@@ -8,7 +8,7 @@ use super::{Location, Traffic, counted, thousands};
 const SHOWN_LINES: usize = 6;
 
 /// A region of shared memory with conflicts, and what would remove them.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Advice {
     /// Its first byte, as `tile+0x0`. Indices count from there.
@@ -23,14 +23,13 @@ pub struct Advice {
     #[serde(flatten)]
     pub traffic: Traffic,
     /// Whether there were so many different requests that all counts here are of a sample.
-    #[serde(rename = "sampled")]
-    pub is_sampled: bool,
+    pub sampled: bool,
     /// The best swizzle or the best padding, or both if they are equally good. Empty if neither helps.
     pub remedies: Vec<Remedy>,
 }
 
 /// Another layout for a region.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Remedy {
     /// `swizzle` or `padding`.
@@ -62,7 +61,7 @@ impl Advice {
         if lines.len() > SHOWN_LINES {
             lines.splice(SHOWN_LINES.., ["…".into()]);
         }
-        let sample = if self.is_sampled { "a sample of its requests takes" } else { "its requests take" };
+        let sample = if self.sampled { "a sample of its requests takes" } else { "its requests take" };
         let head = format!(
             "change the layout of {region}, at {}; {sample} {} wavefronts",
             lines.join(", "),

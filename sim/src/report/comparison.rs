@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::{counted, thousands};
 
 /// Results that were set beside those of a GPU, or of a golden file that recorded one.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Comparison {
     /// `cuda`, `golden`, `wgpu-tensor-cores` or `wgpu-portable`.
@@ -29,7 +29,7 @@ pub struct Comparison {
 }
 
 /// A bar of a histogram of distances in units of the last place.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Ulps {
     /// `1`, `2`, `3-4`, `5-16`, `17-256` or `more`; `sign of zero`; or `NaN` where either side is one.

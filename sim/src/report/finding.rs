@@ -86,7 +86,7 @@ pub enum Severity {
 }
 
 /// One cause, however often it struck.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Finding {
     /// What sort of thing it is.
@@ -95,7 +95,7 @@ pub struct Finding {
     pub severity: Severity,
     /// The headline.
     pub message: String,
-    /// How often it was seen: faults, warp instructions that were involved, or elements that differ.
+    /// How often it was seen: faults, warp instructions or requests that were involved, or elements that differ.
     pub count: u64,
     /// Each place that is involved, the guilty one first, with every frame of its `inlined_at` chain.
     pub locations: Vec<Location>,
@@ -129,6 +129,7 @@ pub struct Location {
 
 impl Finding {
     /// A finding that was seen once, with its kind's usual severity and no place.
+    #[doc(hidden)]
     pub fn new(kind: Kind, message: String) -> Self {
         let severity = if kind == Kind::BankConflict { Severity::Warning } else { Severity::Error };
         Self { kind, severity, message, count: 1, locations: Vec::new(), notes: Vec::new(), help: None }

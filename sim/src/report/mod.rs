@@ -107,7 +107,7 @@ pub struct Traffic {
 }
 
 /// The shared-memory traffic of one PTX line.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct SharedAccess {
     /// The line of the opcode, counted from 1.
@@ -120,7 +120,7 @@ pub struct SharedAccess {
 }
 
 /// The shared-memory traffic of one source line. Without line information: of PTX lines that fare alike.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct SharedLine {
     /// As in [`SharedAccess::op`].

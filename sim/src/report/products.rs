@@ -10,7 +10,7 @@ use super::{Location, Report, counted, thousands};
 const SHOWN_PLACES: usize = 3;
 
 /// The A and B operands of all executed `mma`s.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Operands {
     /// Two for each `mma` of each warp.
@@ -22,7 +22,7 @@ pub struct Operands {
 }
 
 /// Operands whose origins prove nothing, for one reason.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Unchecked {
     /// A short name, such as `packed`.
@@ -36,7 +36,7 @@ pub struct Unchecked {
 }
 
 /// A tensor that the kernel wrote.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Computed {
     /// Its name.
@@ -52,7 +52,7 @@ pub struct Computed {
 }
 
 /// What some elements of a tensor are.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Formula {
     /// Such as `C[m, n] = Σ A[m, k] · B[k, n] over k in 0..192 of 232`.

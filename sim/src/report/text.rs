@@ -121,11 +121,13 @@ impl<'a> Text<'a> {
     }
 
     /// Rows of cells, in columns that are as wide as they need to be.
+    #[doc(hidden)]
     pub fn table(rows: Vec<Vec<String>>, is_flush_right: impl Fn(usize) -> bool) -> String {
         aligned(rows, is_flush_right)
     }
 
     /// A count with its thousands set off, as in `1,234,567`.
+    #[doc(hidden)]
     pub fn count(count: u64) -> String {
         thousands(count)
     }

@@ -42,7 +42,7 @@ pub struct Timing {
     pub stalls: Vec<Stalls>,
     /// If no request had a bank conflict.
     pub cycles_without_conflicts: u64,
-    /// For each `bank-conflict` finding, in their order.
+    /// For each `bank-conflict` finding, in their order. A long kernel has only the first ones, and a note says so.
     pub conflicts: Vec<Price>,
     /// Source lines that touch more of global memory than they use, worst first.
     pub uncoalesced: Vec<Uncoalesced>,
@@ -62,7 +62,7 @@ pub struct Busy {
 }
 
 /// How long warps wait at one source line.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Stalls {
     /// The line, then those of the calls that it was inlined through.
@@ -76,7 +76,7 @@ pub struct Stalls {
 }
 
 /// What a bank conflict costs.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Price {
     /// As in [`SharedAccess::op`](super::SharedAccess::op).
@@ -90,7 +90,7 @@ pub struct Price {
 }
 
 /// The accesses of one source line to global memory.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Uncoalesced {
     /// As in [`SharedAccess::op`](super::SharedAccess::op).
