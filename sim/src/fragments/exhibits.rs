@@ -8,7 +8,8 @@ use lanescope_isa::op::Op;
 use lanescope_isa::{LANES, Matrix, Pc};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::causes::{Diagnosis, position};
+use super::addresses::position;
+use super::causes::Diagnosis;
 use super::product::Product;
 use super::stores::Tile;
 use super::verdicts::Breach;

@@ -4,7 +4,8 @@ use lanescope_isa::op::Op;
 use lanescope_isa::{LANES, Matrix, Pc};
 
 use super::Fragments;
-use super::causes::{Cause, Diagnosis, position};
+use super::addresses::position;
+use super::causes::{Cause, Diagnosis};
 use super::product::Product;
 use super::verdicts::{Breach, Charge};
 use crate::origins::{Atlas, Point, Points, Ranges, halves};

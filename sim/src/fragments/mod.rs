@@ -3,7 +3,7 @@
 //! | rule | file |
 //! | --- | --- |
 //! | Each coordinate of an operand depends only on the row, or only on the k slot. A's k is B's k. | `product` |
-//! | An accumulator keeps its place, and never adds the same k twice. | `accumulator` |
+//! | An accumulator keeps its place, and never adds the same k twice. | `terms` |
 //! | Each axis of the destination follows only the result's row, or only its column. | `stores` |
 //! | A row of results goes to one row of the destination, and a column to one column. | `lines` |
 //!
@@ -11,6 +11,7 @@
 //! the results, and becomes a finding when they reach an output: kernels multiply stale rows that they never store.
 
 mod accumulator;
+mod addresses;
 mod causes;
 mod excuses;
 mod exhibits;
@@ -22,6 +23,7 @@ mod lines;
 mod outputs;
 mod product;
 mod stores;
+mod terms;
 mod verdicts;
 mod written;
 

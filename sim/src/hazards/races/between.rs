@@ -6,9 +6,11 @@
 use lanescope_isa::{Lanes, Pc, Space};
 use rustc_hash::FxHashSet;
 
+use super::cell::Judge;
 use super::clock::{Agent, Blocks};
 use super::conflict::{Conflict, Conflicts, Party};
-use super::shadow::{Bytes, Judge, Record, Shadow};
+use super::record::{Bytes, Record};
+use super::shadow::Shadow;
 use super::within::TOLD;
 
 /// The accesses of all blocks to global memory. A record's owner is its block.

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::clock::Time;
 use super::pipeline::Gap;
-use super::shadow::{Record, Use};
+use super::record::{Record, Use};
 
 /// One side of a conflict.
 #[derive(Clone, Copy, Debug)]

@@ -9,10 +9,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Races;
 use super::conflict::{Conflict, Copy, Party};
 use super::pipeline::{Gap, Wait};
-use super::shadow::Use;
+use super::record::Use;
 use crate::machine::{Grid, name_of};
 use crate::report::{Line, counted, locate};
-
 use crate::{Finding, Kind, Report};
 
 /// Conflicts that have one of these in common have one cause.

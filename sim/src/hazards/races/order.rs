@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::clock::{Agent, Blocks, Clock, Clocks, Time};
 use super::pipeline::Pipeline;
-use super::shadow::Record;
+use super::record::Record;
 use crate::machine::BARRIERS;
 
 /// What a warp's threads have learnt from others, and what they know of themselves.

@@ -6,7 +6,7 @@
 
 use lanescope_isa::{LANES, Lanes};
 
-use super::shadow::{Bytes, CELL_BYTES, Record};
+use super::record::{Bytes, CELL_BYTES, Record};
 
 /// The most accesses that are held, and the most copies in flight.
 const CAPACITY: usize = 4096;

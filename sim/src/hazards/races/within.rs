@@ -4,12 +4,13 @@ use lanescope_isa::op::Op;
 use lanescope_isa::{Lanes, Pc, Program, Space};
 use smallvec::SmallVec;
 
+use super::cell::Judge;
 use super::clock::{Agent, Time};
 use super::conflict::{Conflict, Conflicts, Copy, Party};
 use super::order::{Order, Warp};
 use super::pipeline::{Moment, gap};
+use super::record::{Bytes, CELL_BYTES, Record, Use};
 use super::replicas::Replicas;
-use super::shadow::{Bytes, CELL_BYTES, Judge, Record, Use};
 
 /// The owner of records that other blocks need not hear of: those of shared memory, and those that they have heard of.
 pub(super) const TOLD: u32 = u32::MAX;
