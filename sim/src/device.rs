@@ -73,7 +73,8 @@ impl Device {
         let most = self.limits.buffer_bytes;
         if bytes > most - self.allocated {
             return Err(Error::Memory(format!(
-                "the {bytes} bytes of `{name}` take the buffers past {most} bytes; `--max-buffer-memory` raises the limit"
+                "the {bytes} bytes of `{name}` take the buffers past {most} bytes; \
+                 `--max-buffer-memory` raises the limit"
             )));
         }
         self.memory.allocate(name, bytes).inspect(|_| self.allocated += bytes)

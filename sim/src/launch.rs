@@ -148,16 +148,13 @@ impl Launch {
     /// The size of a block's shared memory.
     pub(crate) fn shared_bytes(&self, program: &Program, gpu: &Gpu) -> Result<u32, Error> {
         let (fixed, dynamic) = (program.shared.dynamic - SharedLayout::RESERVED, self.shared);
-        fixed.checked_add(dynamic).filter(|&bytes| bytes <= gpu.shared_bytes).map_or_else(
-            || {
-                let (limit, arch) = (gpu.shared_bytes, gpu.arch);
-                refuse(format!(
-                    "too much shared memory: {dynamic} dynamic and {fixed} static bytes, and a block can \
-                                have {limit} on {arch}"
-                ))
-            },
-            Ok,
-        )
+        let (limit, arch) = (gpu.shared_bytes, gpu.arch);
+        fixed.checked_add(dynamic).filter(|&bytes| bytes <= limit).ok_or_else(|| {
+            Error::Launch(format!(
+                "too much shared memory: {dynamic} dynamic and {fixed} static bytes, and a block can have {limit} \
+                 on {arch}"
+            ))
+        })
     }
 
     /// The contents of the parameter space, as a driver would fill it.

@@ -16,7 +16,7 @@ use super::verdicts::Breach;
 use super::{Fragments, OPERANDS, Survey};
 use crate::Finding;
 use crate::observer::Site;
-use crate::origins::{Atlas, Origin, Point, results};
+use crate::origins::{Atlas, Origin, Point, results, top_byte};
 use crate::report::exhibits::{self, Cell, Exhibits, Fault, Occasion, Operand, Shared};
 use crate::report::{counted, locations};
 
@@ -202,11 +202,7 @@ impl Fragments<'_> {
         let (matrix, slots, warp) = (product.mma.matrices()[side], product.slots[side], product.site.warp);
         let rows: Vec<_> = slots.iter().map(|&slot| self.origins.bytes(warp, slot)).collect();
         let (origins, grid, bits) = (&self.origins, self.survey.grid, matrix.ty.bits() as usize);
-        let top = |&(lane, value): &(usize, usize)| {
-            let bit = value * bits + bits - 1;
-            rows[bit / 32][lane][bit / 8 % 4]
-        };
-        let held: Vec<Origin> = matrix.holders.iter().map(top).collect();
+        let held: Vec<Origin> = matrix.holders.iter().map(|&holder| top_byte(&rows, bits, holder)).collect();
         let points: Vec<_> = held.iter().map(|&origin| origins.sums.point(origin)).collect();
         let blank = held.iter().map(|&origin| origins.sums.blank(origin)).find(|&blank| blank != 0).unwrap_or(0);
 

@@ -22,7 +22,7 @@ pub(crate) fn register_name(side: usize, register: usize) -> String {
 }
 
 /// What each register of a lane holds.
-pub(crate) fn contents(atlas: &Atlas, matrix: &Matrix, grid: &Points, blank: Point, lane: usize) -> Vec<String> {
+pub(super) fn contents(atlas: &Atlas, matrix: &Matrix, grid: &Points, blank: Point, lane: usize) -> Vec<String> {
     let points: Vec<_> = (0..matrix.values()).map(|value| grid.points[matrix.element(lane, value)]).collect();
     points.chunks((32 / matrix.ty.bits() as usize).max(1)).map(|run| atlas.name(run, blank)).collect()
 }
@@ -167,12 +167,10 @@ impl Fragments<'_> {
 
     fn accumulator_table(&self, product: &Product) -> Vec<String> {
         let (matrix, new) = (product.mma.matrices()[2], product.frame(0));
-        let grid = |frame: &crate::origins::Frame| {
-            let points = (0..matrix.holders.len()).map(|i| frame.point(i / matrix.columns, i % matrix.columns));
-            Points { columns: matrix.columns, points: points.collect() }
-        };
-        let in_place = product.term().zip(product.start.sum.as_ref()).map(|(term, sum)| grid(&sum.terms[term].frame));
-        let (old, added) = (product.start.rearranged.clone().or(in_place).unwrap_or_else(|| grid(&new)), grid(&new));
+        let in_place =
+            product.term().zip(product.start.sum.as_ref()).map(|(term, sum)| sum.terms[term].frame.points(matrix));
+        let added = new.points(matrix);
+        let old = product.start.rearranged.clone().or(in_place).unwrap_or_else(|| added.clone());
         let differs = |i: usize| old.points[i] != added.points[i] && old.points[i] != 0 && added.points[i] != 0;
         let lane = (0..matrix.holders.len()).filter(|&i| differs(i)).map(|i| matrix.holders[i].0).min().unwrap_or(0);
         let of = |grid: &Points| contents(&self.survey.atlas, matrix, grid, new.form.blank(), lane);

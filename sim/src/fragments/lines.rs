@@ -50,8 +50,7 @@ impl Lines {
         let (atlas, frame) = (&survey.atlas, tile.sum.frame());
         let mut axes = atlas.axes_in(tile.places.example(), axes);
         let (Some(axis), None, false) = (axes.next(), axes.next(), frame.form.is_loose) else { return };
-        let other = frame.lines[1 - side].iter().flat_map(|lines| lines.iter()).find(|line| !line.is_none());
-        let Some(other) = other.map(|line| line.0 & !frame.spreads[1 - side]) else { return };
+        let Some(other) = frame.first_line(1 - side).map(|line| line.0 & !frame.spreads[1 - side]) else { return };
         let blank = frame.form.factors[side].blank();
         for (index, &place) in places.iter().enumerate().filter(|(_, place)| **place != 0) {
             let Some(line) = frame.line(side, index) else { continue };

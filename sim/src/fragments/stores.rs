@@ -92,8 +92,7 @@ impl Tile {
     fn is_tight(&self, atlas: &Atlas, axes: Point) -> bool {
         let frame = self.sum.frame();
         let own = |side: usize| {
-            let line = frame.lines[side].iter().flat_map(|lines| lines.iter()).find(|line| !line.is_none());
-            atlas.axes_in(line.map_or(0, |line| line.0.into()), frame.spreads[side].into())
+            atlas.axes_in(frame.first_line(side).map_or(0, |line| line.0.into()), frame.spreads[side].into())
         };
         atlas.axes_in(self.places.example(), axes).all(|axis| own(0).chain(own(1)).any(|own| own.extent == axis.extent))
     }
@@ -225,8 +224,7 @@ fn scattered(survey: &Survey, tile: &Tile, repair: Option<(Points, Vec<usize>)>)
     let name = &atlas.charts[tile.tensor].tensor.name;
     let message = format!("this store puts results in the wrong places of `{name}`, mixing their rows and columns");
     let mut finding = Finding::new(Kind::WrongFragment, message);
-    let points = (0..matrix.holders.len()).map(|i| frame.point(i / matrix.columns, i % matrix.columns));
-    let held = Points { columns: matrix.columns, points: points.collect() };
+    let held = frame.points(matrix);
     // Without a repair, the first result is taken to be in its place, and the first lane that does not fit it is shown.
     let first = tile.places.example();
     let mixed = tile.places.survey(atlas).1.into_iter().fold(!0, |both, axes| both & axes);
@@ -256,7 +254,7 @@ fn scattered(survey: &Survey, tile: &Tile, repair: Option<(Points, Vec<usize>)>)
         }
         (None, Some(_)) => {
             "the epilogue's map is wrong: write the tile in shared memory and read it back with the same \
-                            layout and swizzle"
+             layout and swizzle"
                 .into()
         }
         _ => {

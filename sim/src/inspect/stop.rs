@@ -6,7 +6,7 @@ use lanescope_isa::{Instruction, LANES, Lanes, Passage, Pc, Registers, Route, Sl
 use super::{Chunk, Holder, Inspector, Matrix, Operand, RouteRow, SharedTile, TileRow, Value};
 use crate::fragments::{OPERANDS, register_name};
 use crate::observer::{Site, Touch, data_rows};
-use crate::origins::{Bytes, Marks, Origin, Place, Points, halves, results};
+use crate::origins::{Bytes, Marks, Origin, Place, Points, halves, results, top_byte};
 use crate::report::locations;
 
 /// The bytes of one row of banks, and of one chunk of it.
@@ -167,10 +167,7 @@ impl Inspector<'_> {
     fn fragment(&mut self, sheet: &Sheet, side: usize, matrix: &lanescope_isa::Matrix, slots: &[Slot]) -> Operand {
         let (rows, bits) = (self.bytes(sheet, slots), matrix.ty.bits() as usize);
         let (origins, each) = (&self.fragments.origins, (32 / bits).max(1));
-        let origin = |lane: usize, value: usize| {
-            let top = value * bits + bits - 1;
-            rows[top / 32][lane][top / 8 % 4]
-        };
+        let origin = |lane: usize, value: usize| top_byte(&rows, bits, (lane, value));
         let names = (0..matrix.values() / each).map(|register| register_name(side, register)).collect();
         let mut operand = sheet.operand(OPERANDS[side], names, |lane, register| {
             let parts: Vec<_> = (0..each).map(|part| origin(lane, register * each + part)).collect();

@@ -97,6 +97,13 @@ impl Via {
     }
 }
 
+/// The origin of a lane's value in these registers. Its highest byte tells, since a widened value has no low ones.
+#[inline(always)]
+pub(crate) fn top_byte(rows: &[Bytes], bits: usize, (lane, value): (usize, usize)) -> Origin {
+    let top = value * bits + bits - 1;
+    rows[top / 32][lane][top / 8 % 4]
+}
+
 /// The D of the `mma` that made a sum.
 pub(crate) fn results<'a>(program: &'a Program, sum: &Sum) -> &'a Matrix {
     match &program[sum.pc].op {

@@ -25,13 +25,12 @@ mod transfer;
 use lanescope_isa::{LANES, Lanes, Program, Slot};
 
 pub(crate) use self::atlas::{Atlas, Axis, Chart, Point, halves};
-pub(crate) use self::held::{Bytes, Cells, Content, Held, Via, results};
-pub(crate) use self::operand::{ABSENT, Grid as Points, Operand, Reading};
+pub(crate) use self::held::{Bytes, Cells, Content, Held, Via, results, top_byte};
+pub(crate) use self::operand::{ABSENT, Operand, Points, Reading};
 pub(crate) use self::origin::{Loss, Marks, Origin, Place, SUSPICIONS};
 pub(crate) use self::ranges::Ranges;
 use self::shared::Shared;
 pub(crate) use self::sum::{Factor, Form, Frame, Source, Step, Sum, Sums, Term};
-
 pub(crate) use self::transfer::permuted;
 
 /// The origins in one block.

@@ -29,7 +29,7 @@ pub(crate) type Survey = ([Vec<Point>; 2], [Point; 2]);
 
 /// Points, row by row.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Grid {
+pub(crate) struct Points {
     pub(crate) columns: usize,
     pub(crate) points: Vec<Point>,
 }
@@ -37,7 +37,7 @@ pub(crate) struct Grid {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Operand {
     /// If it was read from runs, it is only made when it is asked for, from the reading.
-    grid: OnceLock<Grid>,
+    grid: OnceLock<Points>,
     /// Of its points.
     pub(crate) family: Option<usize>,
     pub(crate) marks: Marks,
@@ -67,7 +67,7 @@ pub(crate) struct Reading {
     pub(crate) is_plain: bool,
 }
 
-impl Grid {
+impl Points {
     pub(crate) fn rows(&self) -> impl Iterator<Item = &[Point]> + Clone {
         self.points.chunks(self.columns.max(1))
     }
@@ -103,7 +103,7 @@ impl Grid {
 
 impl Operand {
     /// The same with other points. Its k runs at least along the axes `k`.
-    pub(crate) fn with(&self, grid: Grid, atlas: &Atlas, k: Point) -> Self {
+    pub(crate) fn with(&self, grid: Points, atlas: &Atlas, k: Point) -> Self {
         let reading = self.read(atlas, &grid.survey(atlas), k);
         let (sum, suspicions) = (self.sum.clone(), self.suspicions.clone());
         Self { grid: grid.into(), reading, sum, suspicions, ..*self }
@@ -113,12 +113,12 @@ impl Operand {
         Self { grid: self.grid().clone().into(), reading: None, ..self.clone() }
     }
 
-    pub(crate) fn grid(&self) -> &Grid {
+    pub(crate) fn grid(&self) -> &Points {
         self.grid.get_or_init(|| {
-            let Some(Reading { lines: Some(lines), ks, factor, .. }) = &self.reading else { return Grid::default() };
+            let Some(Reading { lines: Some(lines), ks, factor, .. }) = &self.reading else { return Points::default() };
             let shift = factor.k.trailing_zeros();
             let points = lines.iter().flat_map(|line| ks.iter().map(move |&k| (line.0 | (k as u64) << shift).into()));
-            Grid { columns: ks.len(), points: points.collect() }
+            Points { columns: ks.len(), points: points.collect() }
         })
     }
 
@@ -267,7 +267,7 @@ impl Origins<'_> {
                 }
             }
         }
-        let (grid, marks) = (Grid { columns: matrix.columns, points }, marks | Marks::COMPUTED);
+        let (grid, marks) = (Points { columns: matrix.columns, points }, marks | Marks::COMPUTED);
         let operand = Operand { family: Some(family), marks, sum: Some(first.clone()), ..Operand::default() };
         Some(Operand { reading: operand.read(self.atlas, &grid.survey(self.atlas), 0), grid: grid.into(), ..operand })
     }
@@ -295,7 +295,7 @@ impl Origins<'_> {
             points.fill(0);
             (operand.family, operand.loss) = (None, operand.loss.or(operand.family.map(|_| Loss::Unnamed)));
         }
-        let grid = Grid { columns: matrix.columns, points };
+        let grid = Points { columns: matrix.columns, points };
         Operand { reading: operand.read(self.atlas, &grid.survey(self.atlas), 0), grid: grid.into(), ..operand }
     }
 

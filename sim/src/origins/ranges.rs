@@ -27,7 +27,7 @@ impl Ranges {
         (set, repeats)
     }
 
-    /// Whether some of them were there.
+    /// Says whether some of the new numbers were there already.
     #[inline(always)]
     fn insert(&mut self, new: Range<i64>) -> bool {
         match self.0.last_mut() {

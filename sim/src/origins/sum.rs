@@ -3,17 +3,17 @@
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use lanescope_isa::Pc;
+use lanescope_isa::{Matrix, Pc};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
 use super::atlas::Point;
-use super::operand::Operand;
+use super::operand::{Operand, Points};
 use super::origin::{Marks, Origin, Place, TENSORS};
 use super::ranges::Ranges;
 
 /// The most different products that one sum tells apart.
-pub(crate) const MAX_TERMS: usize = 4;
+const MAX_TERMS: usize = 4;
 /// The most `mma`s that a result's history goes back through.
 const MAX_HISTORY: u32 = 1024;
 /// Fewer sums than this are not worth a search for the dead ones.
@@ -165,6 +165,16 @@ impl Frame {
         let half =
             |side: usize, index| if self.lines[side].is_some() { self.line(side, index) } else { Some(Origin::NONE) };
         half(0, row).zip(half(1, column)).map_or(0, |(row, column)| Point::from(row.0) | Point::from(column.0) << 64)
+    }
+
+    /// The point of each result of a tile with that matrix's shape.
+    pub(crate) fn points(&self, &Matrix { rows, columns, .. }: &Matrix) -> Points {
+        Points { columns, points: (0..rows * columns).map(|i| self.point(i / columns, i % columns)).collect() }
+    }
+
+    /// The first line that is known on a side.
+    pub(crate) fn first_line(&self, side: usize) -> Option<Origin> {
+        self.lines[side].as_ref()?.iter().copied().find(|line| !line.is_none())
     }
 
     /// The offset, unless it [slides](Form::slides).

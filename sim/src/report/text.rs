@@ -132,11 +132,14 @@ impl<'a> Text<'a> {
         thousands(count)
     }
 
+    fn quote_source(&self, at: &Location, kind: AnnotationKind, label: String) -> Option<Element<'a>> {
+        self.sources.get(at.file.as_deref()?)?.quote(at.line?, kind, label)
+    }
+
     /// A title over a quoted place, and the PTX that it was compiled to.
     pub(crate) fn place(&self, title: &str, locations: &[Location]) -> String {
         let Some(own) = locations.last() else { return format!("{title}\n") };
-        let source = own.file.as_deref().and_then(|file| self.sources.get(file)).zip(own.line);
-        let quote = source.and_then(|(file, line)| file.quote(line, AnnotationKind::Primary, String::new()));
+        let quote = self.quote_source(own, AnnotationKind::Primary, String::new());
         let origin = own.file.as_ref().zip(own.line).map(|(file, line)| Origin::path(file).line(line as usize).into());
         let ptx = self.ptx.quote(own.ptx_line, AnnotationKind::Context, String::new());
         let group = Level::NOTE.no_name().primary_title(title).elements(quote.or(origin).into_iter().chain(ptx));
@@ -157,8 +160,7 @@ impl<'a> Text<'a> {
             if index == 0 && finding.count > 1 && finding.kind != Kind::BankConflict {
                 label += &format!(", and {}", counted(finding.count - 1, "more time"));
             }
-            let source = own.file.as_deref().and_then(|file| self.sources.get(file)).zip(own.line);
-            let quote = source.and_then(|(file, line)| file.quote(line, kind, label.clone()));
+            let quote = self.quote_source(own, kind, label.clone());
             let is_quoted = quote.is_some();
             if let Some((file, line)) = own.file.as_ref().zip(own.line).filter(|_| !is_quoted) {
                 group = group.element(Origin::path(file).line(line as usize));

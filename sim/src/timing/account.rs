@@ -198,14 +198,33 @@ impl<'a> Plan<'a> {
         let notes = [
             Some(match blocks {
                 1 => "the cycles are modelled".into(),
-                _ => format!("the cycles are modelled, from the traces of {sampled} of {} on the busiest multiprocessor", counted(blocks, "block")),
+                _ => format!(
+                    "the cycles are modelled, from the traces of {sampled} of {} on the \
+                     busiest multiprocessor",
+                    counted(blocks, "block")
+                ),
             }),
             (!is_whole).then(|| format!("they are extrapolated from {:.1}% of its work", 100.0 / self.scale)),
-            grid.launch.registers.is_none().then(|| "the registers are estimated; `registers` in a launch file gives what `ptxas -v` says".into()),
+            grid.launch
+                .registers
+                .is_none()
+                .then(|| "the registers are estimated; `registers` in a launch file gives what `ptxas -v` says".into()),
             listing.spills.then(|| "the kernel may spill registers, which the cycles leave out".into()),
-            grid.program.is_debug.then(|| "the cycles are those of optimised code, and a debug build takes many times as long".into()),
-            (!gpu.measured).then(|| format!("the model has some published rates of the {}, and else an H100's; it was not compared with that card", gpu.card)),
-            timing.timeline.as_ref().and_then(|timeline| timeline.cut).map(|cut| format!("the timeline's warps end at cycle {}", thousands(cut))),
+            grid.program
+                .is_debug
+                .then(|| "the cycles are those of optimised code, and a debug build takes many times as long".into()),
+            (!gpu.measured).then(|| {
+                format!(
+                    "the model has some published rates of the {}, and else an H100's; \
+                     it was not compared with that card",
+                    gpu.card
+                )
+            }),
+            timing
+                .timeline
+                .as_ref()
+                .and_then(|timeline| timeline.cut)
+                .map(|cut| format!("the timeline's warps end at cycle {}", thousands(cut))),
         ];
         notes.into_iter().flatten()
     }

@@ -5,7 +5,8 @@
 //!               └─ census: all blocks, dealt out ──────┘
 //! ```
 //!
-//! A replay follows the traces through the program's [`Listing`](lanescope_isa::listing::Listing), and computes no value.
+//! A replay follows the traces through the program's [`Listing`](lanescope_isa::listing::Listing), and computes no
+//! value.
 
 mod account;
 mod census;

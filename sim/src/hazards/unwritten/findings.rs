@@ -27,8 +27,8 @@ fn finding(grid: &Grid, group: &[Escape]) -> Finding {
         Some((Space::Shared, address)) => (
             "shared memory",
             format!("nothing in the block has written {}", grid.shared_name(address)),
-            "write these bytes first, with zeros where there is no data (`cp.async` does that with a source size of 0), or \
-             keep what comes of them from being used",
+            "write these bytes first, with zeros where there is no data (`cp.async` does that with a source size of 0), \
+             or keep what comes of them from being used",
         ),
         Some((_, address)) => (
             "local memory",

@@ -106,7 +106,7 @@ fn field(address: u32, bytes: usize) -> (usize, u32, u32) {
 }
 
 impl Memory {
-    /// Whether all the words that these bytes lie in are.
+    /// Whether the words that these bytes lie in have no garbage.
     #[inline(always)]
     pub(super) fn is_clean(&self, address: u32, bytes: usize) -> bool {
         let words = self.bits.get(address as usize / 4..).unwrap_or_default();
