@@ -1,8 +1,8 @@
-//! The library's interface: what a device keeps between launches, and cancelling.
+//! The library's interface: what a device keeps between launches, cancelling, and names.
 
 use std::ops::ControlFlow;
 
-use lanescope_sim::{Argument, Device, Error, Gpu, Launch, Options, Progress};
+use lanescope_sim::{Argument, Device, Error, Gpu, Launch, Options, Progress, Text};
 
 const COUNTER: &str = "
     .version 8.0
@@ -72,4 +72,22 @@ fn kernels_have_their_demangled_names() {
         |name| module.kernel(Some(name)).map(|kernel| names.iter().position(|&name| name == kernel.name).unwrap()).ok();
     let given = ["demo::fill<2>", "void demo::fill<(int)1>(int *)", "add(double*)", "copy", "add", "fill", "demo"];
     assert_eq!(given.map(found), [Some(1), Some(0), Some(3), Some(4), None, None, None]);
+}
+
+#[test]
+fn a_table_has_room_for_any_file_name() {
+    let name = "k".repeat(70_000);
+    let ptx = format!(
+        ".version 8.0
+        .file 1 \"{name}\"
+        .entry store() {{
+            .shared .b32 word;
+            .loc 1 7 1
+            st.shared.u32 [word], 1;
+        }}"
+    );
+    let mut device = Device::new(&Gpu::SM_90);
+    let module = device.load(&ptx).unwrap();
+    let report = device.launch(&module, &Launch::new([1; 3], [1; 3], Vec::new()), &Options::default()).unwrap();
+    assert!(Text::new("kernel.ptx", &ptx).report(&report).contains(&format!("{name}:7  st")));
 }

@@ -9,7 +9,7 @@ use super::causes::{Cause, Diagnosis};
 use super::product::Product;
 use super::verdicts::{Breach, Charge};
 use crate::origins::{Atlas, Point, Points, Ranges, halves};
-use crate::report::{instruction_name, locate};
+use crate::report::{instruction_name, locate, padded};
 use crate::{Finding, Kind};
 
 /// Tables that would be wider than this are turned on their side.
@@ -36,15 +36,16 @@ pub(super) fn table(side: usize, rows: &[Row]) -> Vec<String> {
     let (cell, count) = (widest(&mut rows.iter().flat_map(|row| &row.1)), rows[0].1.len());
     let line = |parts: Vec<String>| parts.join("  ").trim_end().to_owned();
     if heading + count * (cell + 5) <= WIDTH {
-        let entry = |(register, text): (usize, &String)| format!("{} {text:cell$}", register_name(side, register));
+        let entry =
+            |(register, text): (usize, &String)| format!("{} {}", register_name(side, register), padded(text, cell));
         let row = |(name, cells): &Row| {
-            line([format!("{name:heading$}")].into_iter().chain(cells.iter().enumerate().map(entry)).collect())
+            line([padded(name, heading)].into_iter().chain(cells.iter().enumerate().map(entry)).collect())
         };
         return rows.iter().map(row).collect();
     }
     let cell = cell.max(heading);
     let turned = |first: String, pick: &dyn Fn(&Row) -> &String| {
-        line([first].into_iter().chain(rows.iter().map(|row| format!("{:cell$}", pick(row)))).collect())
+        line([first].into_iter().chain(rows.iter().map(|row| padded(pick(row), cell))).collect())
     };
     let registers = (0..count).map(|register| turned(register_name(side, register), &|row| &row.1[register]));
     vec![[turned("in".into(), &|row| &row.0)].into_iter().chain(registers).collect::<Vec<_>>().join("\n")]
@@ -200,5 +201,16 @@ impl Fragments<'_> {
         }
         steps.push(format!("{} of lane {lane}", register_name(side, register)));
         format!("the way there: {}", steps.join("\n→ "))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_table_has_room_for_any_name() {
+        let name = "A".repeat(70_000);
+        assert!(table(0, &[("lane 0 holds".into(), vec![name.clone()])])[0].ends_with(&name));
     }
 }

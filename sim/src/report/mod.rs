@@ -22,7 +22,7 @@ pub use finding::{Finding, Kind, Location, Severity};
 pub(crate) use places::{Line, access_name, instruction_name, locate, locations, place_name, ptx_lines};
 pub use products::{Computed, Formula, Operands, Unchecked};
 pub use text::Text;
-pub(crate) use text::aligned;
+pub(crate) use text::{aligned, padded};
 pub use timeline::Timeline;
 pub use timing::{Busy, Price, Stalls, Timing, Uncoalesced};
 

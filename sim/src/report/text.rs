@@ -218,14 +218,24 @@ fn table(report: &Report) -> String {
     aligned(rows.into_iter().map(Vec::from).collect(), |column| column > 1) + "\n"
 }
 
+/// The spaces that fill a column. A width in `format!` panics beyond 65,535, and a name in the input may be longer.
+fn padding(text: &str, width: usize) -> String {
+    " ".repeat(width.saturating_sub(text.chars().count()))
+}
+
+/// Flush left in a column.
+pub(crate) fn padded(text: &str, width: usize) -> String {
+    text.to_owned() + &padding(text, width)
+}
+
 /// A table whose columns are as wide as they need to be.
 pub(crate) fn aligned(rows: Vec<Vec<String>>, is_flush_right: impl Fn(usize) -> bool) -> String {
     let width = |column: usize| rows.iter().filter_map(|row| Some(row.get(column)?.chars().count())).max();
     let widths: Vec<_> = (0..).map_while(width).collect();
     let line = |row: &Vec<String>| {
         let cells = row.iter().zip(&widths).enumerate().filter(|(_, (_, width))| **width > 0);
-        let cell = |(column, (text, &width))| {
-            if is_flush_right(column) { format!("{text:>width$}") } else { format!("{text:width$}") }
+        let cell = |(column, (text, &width)): (usize, (&String, &usize))| {
+            if is_flush_right(column) { padding(text, width) + text } else { padded(text, width) }
         };
         cells.map(cell).collect::<Vec<_>>().join("  ").trim_end().to_owned() + "\n"
     };
