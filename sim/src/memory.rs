@@ -91,13 +91,14 @@ pub(crate) struct Allocation {
     pub(crate) address: u64,
     pub(crate) bytes: u64,
     pub(crate) words: Box<[AtomicU32]>,
+    is_freed: bool,
 }
 
 impl Allocation {
     pub(crate) fn new(name: &str, address: u64, bytes: u64) -> Result<Self, Error> {
         let count = usize::try_from(bytes.div_ceil(4)).ok().filter(|_| bytes <= MAX_BYTES);
         match count.map(bytemuck::try_zeroed_slice_box) {
-            Some(Ok(words)) => Ok(Self { name: name.into(), address, bytes, words }),
+            Some(Ok(words)) => Ok(Self { name: name.into(), address, bytes, words, is_freed: false }),
             _ => Err(Error::Memory(format!("there is no room for the {bytes} bytes of `{name}`"))),
         }
     }
@@ -138,8 +139,11 @@ impl GlobalMemory {
     /// Leaves an empty allocation, so that a later access is out of bounds under a telling name.
     pub(crate) fn free(&mut self, address: u64) -> Result<(), Error> {
         let index = region_of(address).wrapping_sub(FIRST_REGION) as usize;
-        match self.allocations.get_mut(index).filter(|it| it.address == address && !self.freed.contains(&index)) {
-            Some(allocation) => *allocation = Allocation::new(&format!("{} (freed)", allocation.name), address, 0)?,
+        match self.allocations.get_mut(index).filter(|it| it.address == address && !it.is_freed) {
+            Some(allocation) => {
+                let name = format!("{} (freed)", allocation.name);
+                *allocation = Allocation { name, address, bytes: 0, words: Box::default(), is_freed: true };
+            }
             None => return Err(Error::Memory(format!("no allocation starts at {address:#x}"))),
         }
         self.freed.push_back(index);

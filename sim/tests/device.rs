@@ -63,6 +63,16 @@ fn freed_memory_is_out_of_bounds_until_its_address_is_needed() {
     assert!((0..2000).any(|_| device.allocate("more", 4) == Ok(out)));
 }
 
+/// It would take minutes if each `free` looked through the earlier ones.
+#[test]
+fn a_million_buffers_can_be_freed() {
+    let mut device = Device::new(&Gpu::SM_90);
+    let addresses: Vec<_> = (0..1_000_000).map(|_| device.allocate("", 0).unwrap()).collect();
+    assert!(addresses.iter().all(|&address| device.free(address).is_ok()));
+    assert!(device.free(addresses[0]).is_err());
+    assert_eq!(device.allocate("again", 4).and_then(|address| device.free(address)), Ok(()));
+}
+
 #[test]
 fn kernels_have_their_demangled_names() {
     let names = ["_ZN4demo4fillILi1EEEvPi", "_ZN4demo4fillILi2EEEvPi", "_Z3addPf", "_Z3addPd", "_ZN4demo4copyEv"];
