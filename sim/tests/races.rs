@@ -174,3 +174,33 @@ fn the_verdict_is_that_of_the_definition() {
     }
     assert!((rounds / 8..rounds / 2).contains(&racy), "{racy} of {rounds} programs race");
 }
+
+/// The lanes of warp 0 copy, take these steps and meet. Then one of them sets a flag, for which warp 1 waits.
+fn handed_over(steps: &str) -> Vec<Kind> {
+    let text = format!(
+        ".version 8.0 .entry test(.param .u64 in) {{
+            .shared .b32 tile[32], flag; .reg .pred %p; .reg .b32 %t, %at, %r; .reg .b64 %in;
+            ld.param.u64 %in, [in]; mov.u32 %t, %tid.x; mov.u32 %at, tile;
+            and.b32 %r, %t, 31; mad.lo.u32 %at, %r, 4, %at;
+            st.shared.u32 [flag], 0; bar.sync 0;
+            setp.ge.u32 %p, %t, 32; @%p bra WAIT;
+            cp.async.ca.shared.global [%at], [%in], 4; cp.async.commit_group;
+            {steps} bar.warp.sync -1;
+            setp.eq.u32 %p, %t, 0; @%p st.volatile.shared.u32 [flag], 1;
+            ret;
+        WAIT:
+            ld.volatile.shared.u32 %r, [flag]; setp.eq.u32 %p, %r, 0; @%p bra WAIT;
+            ld.shared.u32 %r, [%at]; }}"
+    );
+    let mut device = Device::new(&Gpu::SM_90);
+    let (module, input) = (device.load(&text).unwrap(), device.allocate("in", 4).unwrap());
+    let launch = Launch::new([1; 3], [64, 1, 1], vec![Argument::Address(input)]);
+    device.launch(&module, &launch, &Options::default()).unwrap().findings.iter().map(|finding| finding.kind).collect()
+}
+
+#[test]
+fn a_flag_passes_on_the_copies_that_other_lanes_waited_for_and_fenced() {
+    assert_eq!(handed_over("cp.async.wait_group 0; membar.cta;"), []);
+    assert_eq!(handed_over("membar.cta; cp.async.wait_group 0;"), [Kind::AsyncHazard]);
+    assert_eq!(handed_over("cp.async.wait_group 0;"), [Kind::AsyncHazard]);
+}

@@ -21,6 +21,8 @@ pub(super) struct Warp {
     /// For each lane, the time of its last fence, and that of its last one for the whole device.
     fenced: [Time; LANES],
     published: [Time; LANES],
+    /// For each lane: its copies from before this time had landed by its last fence.
+    fenced_copies: [Time; LANES],
 }
 
 /// An `mbarrier`.
@@ -47,8 +49,8 @@ pub(super) struct Order {
 impl Warp {
     /// A warp that knows nothing.
     pub(super) fn new() -> Self {
-        let clocks = Clocks::Common(Arc::default());
-        Self { time: 0, pipeline: Pipeline::default(), clocks, fenced: [0; LANES], published: [0; LANES] }
+        let (clocks, [fenced, published, fenced_copies]) = (Clocks::Common(Arc::default()), [[0; LANES]; 3]);
+        Self { time: 0, pipeline: Pipeline::default(), clocks, fenced, published, fenced_copies }
     }
 
     /// Replaces the clocks of `lanes`, once for all lanes that share theirs. `None` keeps it.
@@ -76,10 +78,11 @@ impl Warp {
             to.join(clock);
             rest &= !sharing;
         }
-        let threads = Agent::Threads(index as u8);
+        let (threads, copies) = (Agent::Threads(index as u8), Agent::Copies(index as u8));
         to.seen.raise(threads, lanes, &[self.time; LANES]);
-        to.seen.raise(Agent::Copies(index as u8), lanes, &self.pipeline.landed);
+        to.seen.raise(copies, lanes, &self.pipeline.landed);
         to.fenced.raise(threads, lanes, &self.fenced);
+        to.fenced.raise(copies, lanes, &self.fenced_copies);
         to.published.raise(threads, lanes, &self.published);
     }
 }
@@ -148,7 +151,7 @@ impl Order {
     pub(super) fn fence(&mut self, index: u32, lanes: Lanes, scope: Scope) {
         let warp = self.tick(index);
         for lane in lanes.iter() {
-            warp.fenced[lane] = warp.time;
+            (warp.fenced[lane], warp.fenced_copies[lane]) = (warp.time, warp.pipeline.landed[lane]);
             warp.published[lane] = if scope == Scope::Device { warp.time } else { warp.published[lane] };
         }
         warp.update(lanes, |clock| {

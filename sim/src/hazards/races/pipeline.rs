@@ -119,21 +119,44 @@ pub(super) enum Gap {
 /// since all threads of a pipeline commit and wait alike.
 pub(super) fn gap(copy: Moment, access: Moment, known: Option<Time>) -> Gap {
     let (group, own_wait) = (copy.group(), access.last_wait());
-    let too_short = |wait: Wait| if group < wait.committed { Gap::Count(wait) } else { Gap::Commit(wait) };
+    let gap_at = |wait: Wait| match group < wait.committed {
+        true if wait.covers(group) => Gap::Barrier(wait),
+        true => Gap::Count(wait),
+        false => Gap::Commit(wait),
+    };
     let issue_is_known = known.filter(|&time| time > copy.time);
     match (issue_is_known, own_wait) {
         (_, Some(wait)) if wait.covers(group) && known != Some(Time::MAX) => Gap::Barrier(wait),
         // The accessing thread copies nothing itself.
         _ if access.pipeline.groups[access.lane] == 0 && known.is_some() && copy.pipeline.groups[copy.lane] > 0 => {
             let last = Moment { time: Time::MAX, ..copy }.last_wait().filter(|wait| wait.time > copy.time);
-            copy.covering_wait().map(Gap::Barrier).or(last.map(too_short)).unwrap_or(Gap::Wait)
+            copy.covering_wait().map(Gap::Barrier).or(last.map(gap_at)).unwrap_or(Gap::Wait)
         }
         (Some(time), _) => {
             let known_wait = Moment { time, ..copy }.last_wait().filter(|wait| wait.time > copy.time);
-            known_wait.or(own_wait.filter(|wait| wait.time > copy.time)).map_or(Gap::Wait, too_short)
+            known_wait.or(own_wait.filter(|wait| wait.time > copy.time)).map_or(Gap::Wait, gap_at)
         }
         (None, Some(wait)) if group < wait.committed => Gap::Count(wait),
         (None, _) if group < access.group() || known.is_some() && access.group() == 0 => Gap::Wait,
         (None, _) => Gap::Overwrite,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wait_that_covers_the_copy_is_not_blamed_for_its_count() {
+        let (mut copier, idle) = (Pipeline::default(), Pipeline::default());
+        (1..=2).for_each(|time| copier.commit(Lanes::ALL, time, Pc(0)));
+        copier.wait(Lanes::ALL, 3, Pc(1), 0);
+        let mut reader = idle.clone();
+        reader.commit(Lanes::ALL, 4, Pc(0));
+        for pipeline in [&idle, &reader] {
+            let (copy, access) =
+                (Moment { pipeline: &copier, lane: 0, time: 0 }, Moment { pipeline, lane: 0, time: 5 });
+            assert!(matches!(gap(copy, access, Some(4)), Gap::Barrier(_)));
+        }
     }
 }
