@@ -47,7 +47,7 @@ pub struct Report {
     pub block: [u32; 3],
     /// Whether `mul` and `add` were fused.
     pub fmad: bool,
-    /// The optional checks that ran.
+    /// The optional checks that were on.
     pub checks: Vec<&'static str>,
     /// False if a finding ended the run early.
     pub complete: bool,
