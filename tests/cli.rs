@@ -70,6 +70,11 @@ impl Project {
         self
     }
 
+    #[cfg(unix)]
+    fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.0.path().join(name)).unwrap()
+    }
+
     fn edit(&self, old: &str, new: &str) -> &Self {
         assert!(LAUNCH.contains(old));
         self.file("launch.toml", LAUNCH.replace(old, new))
@@ -207,13 +212,83 @@ fn a_wrong_launch_file_names_the_cause_and_harms_no_file() {
     for (old, new) in edits {
         let Finished { status, text } = project.edit(old, new).run(&flags);
         assert_eq!(status, 2, "{new}: {text}");
-        // The last case quotes a binary file.
-        messages += &if new == "x.npy" { text.lines().next().unwrap().to_owned() } else { text };
+        messages += &text;
     }
     assert_eq!(project.edit("24", "0").run(&["--out", "out.safetensors", "--json", "nowhere/report.json"]).status, 2);
     assert!(files() == before);
     assert_eq!(fs::read_dir(project.0.path()).unwrap().count(), 5);
     assert_snapshot!(messages);
+}
+
+#[cfg(unix)]
+#[test]
+fn a_name_that_no_file_can_have_is_refused_before_any_is_replaced() {
+    let project = Project::new();
+    for name in ["new/", &"long".repeat(100)] {
+        assert_eq!(project.file("out", "earlier").run(&["--out", "out", "--json", name]).status, 2);
+        assert_eq!(project.read("out"), "earlier");
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn an_output_goes_where_its_link_leads() {
+    let (project, link) = (Project::new(), "latest.json");
+    std::os::unix::fs::symlink("report.json", project.0.path().join(link)).unwrap();
+    for _new_then_existing in 0..2 {
+        assert_eq!(project.run(&["--json", link]).status, 0);
+        assert!(project.0.path().join(link).is_symlink() && project.read("report.json").starts_with('{'));
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn standard_output_keeps_its_file_and_gets_the_report_too() {
+    // As `/dev/stdout`, which a failure must not replace.
+    let project = Project::new();
+    std::os::unix::fs::symlink("/proc/self/fd/1", project.0.path().join("stdout")).unwrap();
+    let log = fs::File::options().append(true).open(project.file("log", "earlier\n").0.path().join("log")).unwrap();
+    let mut command = common::command(project.0.path(), &["run", "launch.toml", "--json", "stdout"]);
+    assert_eq!(common::finish(command.stdout(log)).status, 0);
+    let log = project.read("log");
+    assert!(log.starts_with("earlier\n{") && log.ends_with(&project.run(&[]).text), "{log}");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_signal_that_also_ends_the_program_keeps_the_old_report() {
+    use std::os::unix::process::{CommandExt, ExitStatusExt};
+
+    // The two processes race to their ends.
+    let project = Project::new();
+    for _ in 0..100 {
+        let arguments = ["exec", "--json", "out", "--", "sh", "-c", "kill -s TERM 0"];
+        let ended = common::command(project.file("out", "earlier").0.path(), &arguments).process_group(0).output();
+        assert_eq!((ended.unwrap().status.signal(), &project.read("out")[..]), (Some(15), "earlier"));
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_source_that_is_saved_while_it_compiles_is_compiled_again() {
+    // It is called as `nvcc … SOURCE -o PTX -MD -MF RULE`.
+    let nvcc = r#"echo >> calls; shift $(($# - 6)); cp kernel.ptx "$3"; echo "x : $1" > "$6"
+                  grep -q new "$1" || { sleep 0.1; echo new > "$1"; }"#;
+    let project = Project::new();
+    project.edit(r#"ptx = "kernel.ptx""#, r#"source = "kernel.cu""#).file("kernel.cu", "old").file("script", nvcc);
+    // A program that this process had open for writing could be busy in a child of another test.
+    let install = "{ echo '#!/bin/sh'; cat script; } > nvcc; chmod +x nvcc";
+    assert_eq!(
+        common::finish(std::process::Command::new("sh").args(["-c", install]).current_dir(&project.0)).status,
+        0
+    );
+    let path = format!("{}:{}", project.0.path().display(), std::env::var("PATH").unwrap());
+    for calls in [1, 2, 2] {
+        let mut command = common::command(project.0.path(), &["run", "launch.toml"]);
+        let Finished { status, text } =
+            common::finish(command.env("PATH", &path).env("XDG_CACHE_HOME", project.0.path()));
+        assert_eq!((status, project.read("calls").len()), (0, calls), "{text}");
+    }
 }
 
 #[test]

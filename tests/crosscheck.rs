@@ -83,6 +83,13 @@ fn missing_hardware_is_an_error_and_no_pass() {
     }
 }
 
+fn the_suite_refuses_the_flags_of_a_launch() {
+    for flag in ["--timing", "--infer-shapes", "--fmad=off"] {
+        let (status, text, _) = ask(&format!("crosscheck --suite {flag}"));
+        assert!(status == 2 && text.contains("cannot be used with"), "{text}");
+    }
+}
+
 fn the_portable_shader_agrees_on_every_form() {
     for arch in ["sm_90", "sm_89"] {
         let (status, text, json) =
@@ -122,7 +129,8 @@ fn main() {
         a_golden_file_agrees_anywhere_and_can_disagree,
         a_stale_golden_file_is_refused,
         a_saved_tile_reproduces_its_mismatch,
-        missing_hardware_is_an_error_and_no_pass
+        missing_hardware_is_an_error_and_no_pass,
+        the_suite_refuses_the_flags_of_a_launch
     ];
     let on_adapter = named![
         the_portable_shader_agrees_on_every_form,

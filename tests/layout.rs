@@ -88,6 +88,15 @@ fn the_manual_has_the_pictures_that_are_drawn_and_a_refusal_harms_none() {
     }
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn a_result_that_cannot_be_printed_leaves_no_picture() {
+    let folder = TempDir::new().unwrap();
+    let mut command = common::command(folder.path(), &["layout", "8:1", "--svg", "out.svg"]);
+    let full = fs::File::options().write(true).open("/dev/full").unwrap();
+    assert!(common::finish(command.stdout(full)).status == 2 && !folder.path().join("out.svg").exists());
+}
+
 #[test]
 fn walkthroughs_are_listed_and_read_well() {
     assert_snapshot!(

@@ -75,7 +75,7 @@ pub(crate) fn inspect(arguments: &Arguments) -> Result<(), Failure> {
             (arguments.ptx_line.is_some(), arguments.block, arguments.warp, arguments.visit);
         Query::Stop(at)
     });
-    arguments.json.iter().try_for_each(|path| Pending::new(path).map(drop))?;
+    Pending::try_paths([&arguments.json])?;
     let mut prepared = Prepared::from_file(&arguments.launch, &arguments.flags)?;
     let mut inspection = prepared.simulate(&arguments.flags, |device, module, launch, options| {
         device.inspect(module, launch, &options, &query)

@@ -200,11 +200,14 @@ fn single(arguments: &Arguments, text: &str) -> Result<Status, Failure> {
             status = if report.cost.is_ok() { status } else { 1 };
         }
     }
+    let mut file = None;
     if let Some(path) = &arguments.svg {
         let svg = value.picture(&picture_options(arguments, &mut desk)?).map_err(|error| error.to_string())?;
-        Pending::commit([Pending::new(path)?.write_text(&svg)?])?;
+        file = Some(Pending::new(path)?.write_text(&svg)?);
     }
-    print(&output).map(|()| status)
+    print(&output)?;
+    Pending::commit(file)?;
+    Ok(status)
 }
 
 fn picture_options(arguments: &Arguments, desk: &mut Desk) -> Result<picture::Options, Failure> {

@@ -9,6 +9,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
+use std::time::SystemTime;
 
 use lanescope_sim::{Gpu, Limits};
 use sha2::{Digest, Sha256};
@@ -104,15 +105,22 @@ pub(crate) fn compile(
     })
 }
 
+/// If the file has been saved since `start`, the compiler may have read another text, so no hash will match this.
+fn hash_as_of(start: SystemTime, path: &Path) -> String {
+    let (bytes, saved) = (fs::read(path).unwrap_or_default(), fs::metadata(path).and_then(|it| it.modified()));
+    if saved.is_ok_and(|saved| (start..=SystemTime::now()).contains(&saved)) { "changed".into() } else { hash(bytes) }
+}
+
 fn run(nvcc: &mut Command, folder: &Path) -> Result<String, String> {
     let scratch = Litter::folder().map_err(|error| cannot("write to", &env::temp_dir(), error))?;
     let (ptx, rule) = (scratch.path().join("kernel.ptx"), scratch.path().join("kernel.d"));
+    let start = SystemTime::now();
     let output = nvcc.arg("-o").arg(&ptx).args(["-MD", "-MF"]).arg(&rule).current_dir(folder).output();
     let output = output.map_err(|error| format!("nvcc does not start: {error}"))?;
     if !output.status.success() {
         return Err(format!("nvcc says\n{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat())));
     }
-    let depends = |path: String| format!("{DEPENDS}{} {path}", hash(fs::read(folder.join(&path)).unwrap_or_default()));
+    let depends = |path: String| format!("{DEPENDS}{} {path}", hash_as_of(start, &folder.join(&path)));
     Ok(Ptx::read(&ptx, Limits::HIGHEST)?.text
         + &prerequisites(&read_text(&rule)?).map(depends).collect::<String>()
         + "\n")

@@ -100,12 +100,8 @@ impl RunFlags {
         self.deliver(&prepared, &report, files)
     }
 
-    /// A path that cannot be written should not cost the whole run.
     pub(crate) fn try_outputs(&self) -> Result<(), String> {
-        [&self.out, &self.json, &self.trace, &self.checking.html]
-            .into_iter()
-            .flatten()
-            .try_for_each(|path| Pending::new(path).map(drop))
+        Pending::try_paths([&self.out, &self.json, &self.trace, &self.checking.html])
     }
 
     /// Runs the kernel, and compares its outputs with what is expected of them.

@@ -16,7 +16,6 @@ mod verdict;
 
 pub use cuda::{Card, Loaded, Memory};
 pub use distance::Distances;
-pub use lanescope_isa::essence;
 pub use replay::Replay;
 pub use shaders::{Adapter, Mode, Shader};
 pub use suite::{Suite, Trial};

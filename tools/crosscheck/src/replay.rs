@@ -9,7 +9,7 @@ use lanescope_sim::{Gpu, Location, Report, Text};
 
 use crate::distance::Distances;
 use crate::probe::Probe;
-use crate::verdict::{BOUND, Case, Verdict, Witness};
+use crate::verdict::{Case, Verdict, Witness, tolerance};
 use crate::{Error, Result};
 
 /// The tiles that go to a witness at once.
@@ -141,7 +141,7 @@ impl<'a> Replay<'a> {
             let (tiles, all) = (Text::count(tally.tiles), Text::count(seen));
             let sampled =
                 if self.sample.is_some_and(|sample| seen > sample as u64) { ", a pseudo-random sample" } else { "" };
-            let bound = if witness.is_exact() { String::new() } else { format!("; the bound is {BOUND}") };
+            let bound = tolerance(*witness);
             comparison.method = format!("{tiles} of {all} mma tiles{sampled}, {}{bound}", comparison.method);
             comparison.agrees = tally.first.is_none();
             if let Some(((block, warp, ordinal), pc, case)) = tally.first {

@@ -53,8 +53,10 @@ pub(crate) struct Verdict {
     pub(crate) first: Option<(usize, Case)>,
 }
 
-/// What [`bound`] is, for the report.
-pub(crate) const BOUND: &str = "(K + 1) × 2 ulps of |C| + Σ|A·B|";
+/// To end a comparison's method: what [`bound`] is, if the witness is held to it.
+pub(crate) fn tolerance(witness: &dyn Witness) -> &'static str {
+    if witness.is_exact() { "" } else { "; the bound is (K + 1) × 2 ulps of |C| + Σ|A·B|" }
+}
 
 /// The rows of A and B, and the element of C, that make an element of D.
 fn terms(mma: &Mma, operands: &[Row], element: usize) -> [Vec<u64>; 3] {

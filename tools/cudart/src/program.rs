@@ -1,6 +1,7 @@
 //! The program at the other end of the socket.
 
 use std::io::{Read, Write};
+use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 
 use crate::codes::{INVALID_VALUE, Result};
@@ -15,6 +16,13 @@ pub(crate) struct Call {
     pub(crate) name: String,
     /// Of an argument narrower than a word, only the low bits count.
     pub(crate) arguments: [u64; ARGUMENTS],
+}
+
+/// Also after a panic, the program must not wait for an answer, whoever else has the socket.
+impl Drop for Program {
+    fn drop(&mut self) {
+        _ = self.0.shutdown(Shutdown::Both);
+    }
 }
 
 impl Program {

@@ -3,7 +3,9 @@
 import importlib.util
 import json
 import os
+import re
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -91,6 +93,33 @@ def test_shapes_are_inferred_or_declared(command, product):
     assert "C[m, n] = Σ A[m, k] · B[n, k] over k in 0..64" in declared.stdout
 
 
+def test_programs_whose_launches_look_alike_keep_their_own_shapes(command, build, product, tmp_path):
+    source = (Path(__file__).parent / "cuda/product.cu").read_text()
+    (tmp_path / "narrow.cu").write_text(source.replace("m * K", "m * 32").replace("k < K", "k < 32"))
+    done = command("exec", "--", "sh", "-c", f"{product}; {build(tmp_path / 'narrow.cu', '-arch=sm_80')}")
+    assert done.returncode == 0 and "`alloc1` [16, 64]" in done.stdout and "`alloc1` [32, 32]" in done.stdout
+
+
+def test_a_script_may_start_more_processes_than_files_can_be_open(product):
+    script = 'ulimit -n 32; exec "$0" exec -- sh -c "for i in $(seq -s " " 50); do $1 || exit; done"'
+    words = ["sh", "-c", script, Path(sys.executable).with_name("lanescope"), product]
+    done = subprocess.run(words, text=True, capture_output=True, timeout=120)
+    assert done.returncode == 0 and "those of 50 launches" in done.stdout, done.stdout + done.stderr
+
+
+def test_the_page_has_each_kernel_with_its_findings_and_its_source(command, product, runtime, tmp_path):
+    done = command("exec", "--html", "page.html", "--", "sh", "-c", f"{product}; {product} exchange; {runtime} race")
+    page = (tmp_path / "page.html").read_text()
+    first, second = json.loads(re.search(r'id="data">(.*?)</script>', page)[1])
+    kinds = [[finding["kind"] for finding in kernel["report"]["findings"]] for kernel in [first, second]]
+    assert done.returncode == 1 and first["name"] == "product" and kinds == [["wrong-fragment"], ["race"]]
+    assert "those of 2 launches" in first["report"]["notes"][-1] and first["report"]["timing"]["cycles"] > 0
+    assert "unsigned below = word(A, row + 8, k)" in page
+
+    assert command("exec", "--html", "page.html", runtime, "graph").returncode == 2
+    assert (tmp_path / "page.html").read_text() == page
+
+
 def test_captured_launches_run_again(command, product, runtime, tmp_path):
     command("exec", "--capture", "wrong", product, "exchange")
     again = command("run", "wrong/0001-product/launch.toml")
@@ -100,6 +129,13 @@ def test_captured_launches_run_again(command, product, runtime, tmp_path):
     assert command("run", "all/0001-scale/launch.toml", "--out", "out.safetensors").returncode == 0
     # `factors` is a variable of the module, and is not captured.
     assert list(load_file(tmp_path / "out.safetensors")["alloc3"].view("i4")[988:992]) == [7, 7, -1, -1]
+
+
+def test_a_capture_tells_allocations_of_one_name_apart(command, product):
+    tensors = ["--tensor=1=A:f16[16,64]", "--tensor=2=A:f16[8,64]", "--tensor=3=__metadata__:f32[16,8]"]
+    assert command("exec", "--capture", "all", *tensors, product).returncode == 0
+    again = command("run", "all/0001-product/launch.toml")
+    assert again.returncode == 0 and "__metadata__-3[m, n] = Σ A-1[m, k] · A-2[n, k]" in again.stdout, again.stdout
 
 
 def test_cutlass_examples_run_without_an_alarm(command, build):

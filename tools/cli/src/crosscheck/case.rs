@@ -60,8 +60,8 @@ fn write(folder: &Path, gpu: &Gpu, case: &Case) -> Result<[Pending; 3], String> 
     );
     let file = |name: &str| Pending::new(&folder.join(name));
     Ok([
-        file("kernel.ptx")?.write(|to| to.write_all(case.ptx.as_bytes()))?,
-        file("launch.toml")?.write(|to| to.write_all(launch.as_bytes()))?,
+        file("kernel.ptx")?.write_text(&case.ptx)?,
+        file("launch.toml")?.write_text(&launch)?,
         file("tile.safetensors")?
             .write(|to| write_safetensors(to, &buffers, [].into(), reader_of(&buffers, &contents)))?,
     ])

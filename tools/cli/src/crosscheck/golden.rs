@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use lanescope_crosscheck::essence;
+use lanescope_isa::essence;
 use lanescope_sim::{Comparison, Gpu, Report};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};

@@ -116,7 +116,7 @@ impl<'a> Against<'a> {
 
     pub(crate) fn hardware(backend: Option<Backend>, flags: &'a HardwareFlags) -> Result<Self, Failure> {
         let for_wgpu = !flags.mode.is_empty() || flags.adapter.is_some() || flags.sample.is_some();
-        flags.record.iter().try_for_each(|path| Pending::new(path).map(drop))?;
+        Pending::try_paths([&flags.record])?;
         let why = match backend {
             None if *flags == HardwareFlags::default() => return Ok(Self::Nothing),
             None => "`--record`, `--mode`, `--adapter`, `--sample` and `--save` need `--crosscheck`",

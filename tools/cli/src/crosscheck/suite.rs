@@ -16,7 +16,7 @@ use crate::{Failure, Status, print};
 #[derive(clap::Args)]
 pub(super) struct SuiteFlags {
     /// In place of a launch: try hard inputs on every mma form, the lane routes and the approximate instructions
-    #[arg(long, conflicts_with_all = ["launch", "record", "sample", "out", "html", "trace", "fmad", "deny", "checks"])]
+    #[arg(long, conflicts_with_all = ["launch", "record", "sample", "out", "html", "trace", "timing", "infer_shapes", "fmad", "deny", "checks"])]
     suite: bool,
     /// With --suite: the tiles for each instruction
     #[arg(long, value_name = "N", default_value_t = 4000, value_parser = clap::value_parser!(u32).range(1..), conflicts_with = "launch")]

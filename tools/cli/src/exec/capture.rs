@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::fs;
 use std::path::Path;
 
-use lanescope_cudart::Request;
+use lanescope_cudart::{Allocation, Request};
 use lanescope_sim::{Argument, Launch, demangled};
 
 use crate::files::{Pending, cannot, hex};
@@ -19,19 +19,23 @@ fn words(argument: &Argument) -> impl Iterator<Item = (usize, u64)> {
     (0..).step_by(8).zip(bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes))
 }
 
+/// `--tensor` can give a name that another allocation has too, or that safetensors files reserve. It cannot give a dash.
+fn unique_name(request: &Request, Allocation { name, number, .. }: &Allocation) -> String {
+    let is_shared = request.allocations.values().any(|other| other.name == *name && other.number != *number);
+    if is_shared || name == "__metadata__" { format!("{name}-{number}") } else { name.clone() }
+}
+
 /// The allocation that a word points into, or just behind, as a buffer with the shape that the launch has for it.
 fn buffer(request: &Request, word: u64) -> Option<Buffer> {
     let (&address, allocation) =
         request.allocations.range(..=word).next_back().filter(|(start, own)| word - **start <= own.bytes)?;
+    let name = unique_name(request, allocation);
     let shaped = request.launch.tensors.iter().find(|tensor| tensor.address == address).and_then(|tensor| {
         let dtype = tensor.ty.map(DType::of).or(DType::unsigned(tensor.element_bytes as usize))?;
-        Some(Buffer::on_host(&allocation.name, dtype, tensor.shape.clone()))
+        Some(Buffer::on_host(&name, dtype, tensor.shape.clone()))
     });
     let whole = shaped.filter(|buffer| buffer.bytes as u64 == allocation.bytes);
-    Some(Buffer {
-        address,
-        ..whole.unwrap_or_else(|| Buffer::on_host(&allocation.name, DType::U8, vec![allocation.bytes]))
-    })
+    Some(Buffer { address, ..whole.unwrap_or_else(|| Buffer::on_host(&name, DType::U8, vec![allocation.bytes])) })
 }
 
 /// As an item of `args`. It adds the buffers that it points to.

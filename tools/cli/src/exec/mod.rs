@@ -14,7 +14,7 @@ use self::session::Session;
 use crate::files::Pending;
 use crate::flags::Flags;
 use crate::run::CheckFlags;
-use crate::{Failure, Status, print};
+use crate::{Failure, Status, guard, print};
 
 #[derive(clap::Args)]
 #[command(after_help = "Exit status: 1 with an error in a kernel or if the program fails, 2 if it could not run.")]
@@ -38,17 +38,18 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn exec(arguments: &Arguments) -> Result<Status, Failure> {
-    let (json, html) = (arguments.json.as_deref(), arguments.checking.html.as_deref());
-    [json, html].into_iter().flatten().try_for_each(|path| Pending::new(path).map(drop))?;
+    let (json, html) = (&arguments.json, &arguments.checking.html);
+    Pending::try_paths([json, html])?;
     let session = Session::new(arguments);
     let (status, refusal) = process::run(&arguments.command, &session)?;
+    guard::give_way_to_signal();
     let summary = session.into_summary();
     print(&summary.text(status))?;
     if let Some(refusal) = refusal {
         return Err(summary::explain(refusal));
     }
-    let json = json.map(|path| Pending::new(path)?.write_json(&summary.json(status))).transpose()?;
-    let html = html.map(|path| Pending::new(path)?.write_text(&summary.html())).transpose()?;
+    let json = json.as_ref().map(|path| Pending::new(path)?.write_json(&summary.json(status))).transpose()?;
+    let html = html.as_ref().map(|path| Pending::new(path)?.write_text(&summary.html())).transpose()?;
     Pending::commit(json.into_iter().chain(html))?;
     Ok(u8::from(summary.has_errors() || !status.success()))
 }

@@ -6,7 +6,8 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{env, fs, io, thread};
+use std::thread::{self, ScopedJoinHandle};
+use std::{env, fs, io};
 
 use lanescope_cudart::{Host, LIBRARIES, Refusal, SOCKET_VARIABLE, serve};
 use memchr::memmem;
@@ -75,21 +76,30 @@ pub(super) fn run(command: &[OsString], host: &(impl Host + Sync)) -> Result<(Ex
             let (own, builder) = (stream.try_clone().ok()?, thread::Builder::new().stack_size(STACK_BYTES));
             Some((own, builder.spawn_scoped(scope, move || serve(stream, host)).ok()?))
         };
-        let streams = listener.incoming().take_while(|_| !has_ended.load(Ordering::SeqCst));
-        let servers: Vec<_> = streams.filter_map(|stream| start(stream.ok()?)).collect();
-        if servers.is_empty() {
+        let (mut servers, mut refusal) = (Vec::new(), None);
+        let mut end = |(stream, server): (UnixStream, _)| {
+            _ = stream.shutdown(Shutdown::Both);
+            let served: Result<(), Refusal> = joined(server);
+            refusal = refusal.take().or(served.err());
+        };
+        let mut was_called = false;
+        for stream in listener.incoming().take_while(|_| !has_ended.load(Ordering::SeqCst)) {
+            // A script may start more processes than there are file descriptors.
+            servers
+                .extract_if(.., |(_, server): &mut (_, ScopedJoinHandle<_>)| server.is_finished())
+                .for_each(&mut end);
+            servers.extend(stream.ok().and_then(start));
+            was_called = true;
+        }
+        if !was_called {
             warn(&format!("the program made no call to the CUDA runtime. If it has kernels, {RELINK}"));
         }
         // Processes that outlive the program are not waited for.
-        servers.iter().for_each(|(stream, _)| _ = stream.shutdown(Shutdown::Both));
-        let refusals: Vec<_> = servers.into_iter().filter_map(|(_, server)| joined(server).err()).collect();
-        Ok((
-            joined(waiter).map_err(|error| cannot("wait for", command[0].as_ref(), error))?,
-            refusals.into_iter().next(),
-        ))
+        servers.into_iter().for_each(end);
+        Ok((joined(waiter).map_err(|error| cannot("wait for", command[0].as_ref(), error))?, refusal))
     })
 }
 
-fn joined<T>(thread: thread::ScopedJoinHandle<T>) -> T {
+fn joined<T>(thread: ScopedJoinHandle<T>) -> T {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

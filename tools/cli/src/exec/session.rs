@@ -1,7 +1,7 @@
 //! What becomes of each launch: it gets shapes, is captured, is run, and is added to the summary.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use lanescope_cudart::{Host, Refusal, Request};
 use lanescope_sim::{Error, Gpu, Limits, Report, Tensor};
@@ -9,6 +9,9 @@ use lanescope_sim::{Error, Gpu, Limits, Report, Tensor};
 use super::summary::Summary;
 use super::{Arguments, Declared, capture};
 use crate::launch_file::Buffer;
+
+/// A program whose arguments keep changing would otherwise fill the memory with them.
+const MAX_REMEMBERED: usize = 4096;
 
 pub(super) struct Session<'a> {
     arguments: &'a Arguments,
@@ -20,8 +23,8 @@ struct State {
     summary: Summary,
     launches: u64,
     warnings: BTreeSet<String>,
-    /// By all that a launch is given, since programs repeat theirs.
-    inferred: HashMap<String, Vec<Tensor>>,
+    /// By the PTX, the launch and the allocations, since programs repeat their launches.
+    inferred: HashMap<(Arc<str>, String), Vec<Tensor>>,
 }
 
 impl<'a> Session<'a> {
@@ -51,14 +54,19 @@ impl<'a> Session<'a> {
 
     fn inferred(
         &self,
-        Request { device, module, launch, allocations, .. }: &mut Request,
+        Request { device, module, ptx, launch, allocations }: &mut Request,
     ) -> Result<Vec<Tensor>, Error> {
-        let key = format!("{launch:?} {:?}", allocations.values().map(|it| it.number).max());
+        let memory: Vec<_> = allocations.iter().map(|(address, it)| (address, it.number, it.bytes)).collect();
+        let key = (Arc::clone(ptx), format!("{launch:?} {memory:?}"));
         if let Some(known) = self.state().inferred.get(&key) {
             return Ok(known.clone());
         }
         let tensors = self.arguments.machine.with_options(|options| device.infer_tensors(module, launch, &options))?;
-        Ok(self.state().inferred.entry(key).or_insert(tensors).clone())
+        let known = &mut self.state().inferred;
+        if known.len() == MAX_REMEMBERED {
+            known.clear();
+        }
+        Ok(known.entry(key).or_insert(tensors).clone())
     }
 }
 

@@ -10,17 +10,20 @@ use std::path::{Path, PathBuf};
 use super::cannot;
 use super::litter::{self, Litter};
 
+/// As many as Linux follows.
+const MAX_LINKS: usize = 40;
+
 /// A file's new contents, which replace the old only on [`Pending::commit`].
 pub(crate) struct Pending {
     path: PathBuf,
-    /// Devices and pipes are written directly.
+    /// What has no name to replace is written directly: devices, pipes, and the files behind `/dev/stdout`.
     staged: Option<Staged>,
 }
 
 struct Staged {
     file: File,
     name: Option<Litter>,
-    /// The path without links.
+    /// Where the path's links lead.
     target: PathBuf,
 }
 
@@ -63,7 +66,51 @@ fn folder_of(target: &Path) -> &Path {
     target.parent().unwrap_or(target)
 }
 
+/// Unlike `canonicalize`, it also follows a link to a file that is yet to be made.
+fn target_of(path: &Path) -> io::Result<PathBuf> {
+    let follow = |link: &PathBuf| Some(folder_of(link).join(fs::read_link(link).ok()?));
+    let chain = std::iter::successors(Some(std::path::absolute(path)?), follow);
+    Ok(chain.take(MAX_LINKS + 1).last().unwrap_or_default())
+}
+
+/// Standard output or standard error, if the path leads there. Opened anew, it would lose what it has.
+#[cfg(unix)]
+fn stream_at(path: &Path) -> Option<File> {
+    use std::os::fd::AsFd;
+    use std::os::unix::fs::MetadataExt;
+
+    let identity = |metadata: io::Result<fs::Metadata>| metadata.ok().map(|it| (it.dev(), it.ino()));
+    let wanted = identity(fs::metadata(path))?;
+    let streams = [io::stdout().as_fd().try_clone_to_owned(), io::stderr().as_fd().try_clone_to_owned()];
+    streams.into_iter().flatten().map(File::from).find(|stream| identity(stream.metadata()) == Some(wanted))
+}
+
+#[cfg(not(unix))]
+fn stream_at(_: &Path) -> Option<File> {
+    None
+}
+
 impl Staged {
+    /// `None` if the path is to be written directly.
+    fn at(path: &Path) -> io::Result<Option<Self>> {
+        let existing = match fs::metadata(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            other => Some(other?),
+        };
+        if existing.as_ref().map_or(path.to_string_lossy().ends_with(std::path::is_separator), fs::Metadata::is_dir) {
+            return Err(io::Error::other("it is a folder"));
+        }
+        // The link of a deleted file in `/dev/fd` names no file.
+        let target = target_of(path)?;
+        if existing.is_some() && (!target.is_file() || stream_at(path).is_some()) {
+            return Ok(None);
+        }
+        let nameless = nameless::create(folder_of(&target));
+        let staged = Self::new(target, nameless)?;
+        existing.map_or(Ok(()), |existing| staged.file.set_permissions(existing.permissions()))?;
+        Ok(Some(staged))
+    }
+
     fn new(target: PathBuf, nameless: Option<File>) -> io::Result<Self> {
         if let Some(file) = nameless {
             return Ok(Self { file, name: None, target });
@@ -86,24 +133,19 @@ impl Staged {
 
 impl Pending {
     pub(crate) fn new(path: &Path) -> Result<Self, String> {
-        let existing = fs::metadata(path).ok();
-        match &existing {
-            Some(existing) if existing.is_dir() => return Err(cannot("write", path, "it is a folder")),
-            Some(existing) if !existing.is_file() => return Ok(Self { path: path.into(), staged: None }),
-            _ => {}
-        }
-        let create = || {
-            let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
-            let nameless = nameless::create(folder_of(&target));
-            let staged = Staged::new(target, nameless)?;
-            existing.map_or(Ok(()), |existing| staged.file.set_permissions(existing.permissions()))?;
-            io::Result::Ok(Self { path: path.into(), staged: Some(staged) })
-        };
-        create().map_err(|error| cannot("write", path, error))
+        Ok(Self { path: path.into(), staged: Staged::at(path).map_err(|error| cannot("write", path, error))? })
+    }
+
+    /// Before a run, so that a path that cannot be written does not cost all of it.
+    pub(crate) fn try_paths<'a>(paths: impl IntoIterator<Item = &'a Option<PathBuf>>) -> Result<(), String> {
+        paths.into_iter().flatten().try_for_each(|path| Self::new(path).map(drop))
     }
 
     pub(crate) fn write(self, contents: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<Self, String> {
-        let file = self.staged.as_ref().map_or_else(|| File::create(&self.path), |staged| staged.file.try_clone());
+        let file = match &self.staged {
+            Some(staged) => staged.file.try_clone(),
+            None => stream_at(&self.path).map_or_else(|| File::create(&self.path), Ok),
+        };
         let written =
             file.map(BufWriter::new).and_then(|mut writer| contents(&mut writer).and_then(|()| writer.flush()));
         written.map_err(|error| cannot("write", &self.path, error)).map(|()| self)

@@ -5,18 +5,21 @@ mod system;
 
 use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Once, mpsc};
+use std::sync::{Arc, LazyLock, Once, mpsc};
 use std::time::Duration;
 use std::{io, panic, thread};
 
 pub(crate) use allocator::recoverable;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
-use signal_hook::low_level;
+use signal_hook::{flag, low_level};
 
 use crate::files::litter;
 
 const WATCHER_STACK_BYTES: usize = 256 << 10;
+
+/// Set by the handler itself, so before the watcher wakes.
+static IS_SIGNALLED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
 /// For a process that does nothing but run the command.
 pub(crate) fn install() {
@@ -41,8 +44,12 @@ fn watch_signals() {
     let (ready, is_ready) = mpsc::channel::<()>();
     let watch = move || {
         // What the parent ignores stays ignored, as under `nohup`.
-        let wanted = [SIGHUP, SIGINT, SIGTERM, SIGXFSZ].into_iter().filter(|&signal| !system::is_ignored(signal));
-        let Ok(mut signals) = Signals::new(wanted) else { return };
+        let wanted: Vec<_> =
+            [SIGHUP, SIGINT, SIGTERM, SIGXFSZ].into_iter().filter(|&signal| !system::is_ignored(signal)).collect();
+        let Ok(mut signals) = Signals::new(&wanted) else { return };
+        for signal in wanted.into_iter().filter(|&signal| signal != SIGXFSZ) {
+            _ = flag::register(signal, Arc::clone(&IS_SIGNALLED));
+        }
         drop(ready);
         // A write past `ulimit -f` fails by itself, once its signal is caught.
         if let Some(signal) = signals.forever().find(|&signal| signal != SIGXFSZ) {
@@ -53,6 +60,14 @@ fn watch_signals() {
     };
     _ = thread::Builder::new().stack_size(WATCHER_STACK_BYTES).spawn(watch);
     _ = is_ready.recv();
+}
+
+/// Does not return if a signal is about to end the process. Ctrl-C reaches a child too, which may be quicker to end.
+#[cfg(target_os = "linux")]
+pub(crate) fn give_way_to_signal() {
+    while IS_SIGNALLED.load(Ordering::SeqCst) {
+        thread::park();
+    }
 }
 
 fn end_if_exhausted() {

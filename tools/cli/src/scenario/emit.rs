@@ -47,7 +47,7 @@ pub(super) fn emit(folder: &Path, name: &str, design: &Design, prepared: &Prepar
     for (path, text) in
         [("kernel.ptx", &prepared.ptx.text[..]), ("launch.toml", &toml)].into_iter().chain(scenario.sources())
     {
-        files.push(file(path.rsplit(['/', '\\']).next().unwrap_or(path))?.write(|to| to.write_all(text.as_bytes()))?);
+        files.push(file(path.rsplit(['/', '\\']).next().unwrap_or(path))?.write_text(text)?);
     }
     Ok(files)
 }

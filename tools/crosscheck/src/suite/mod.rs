@@ -15,7 +15,7 @@ use serde::Serialize;
 use self::hard::Random;
 use crate::distance::Distances;
 use crate::probe::Probe;
-use crate::verdict::{BOUND, Case, Verdict, Witness};
+use crate::verdict::{Case, Verdict, Witness, tolerance};
 use crate::{Error, Result};
 
 /// The tiles that go to a witness at once.
@@ -111,7 +111,7 @@ impl Suite<'_> {
         };
         let (findings, cases): (Vec<_>, _) = families.iter().zip(sums).filter_map(explain).unzip();
         let mut comparison = total.summarize(witness.describe());
-        let bound = if witness.is_exact() { String::new() } else { format!("; the bound is {BOUND}") };
+        let bound = tolerance(witness);
         let Self { gpu, tiles, seed, .. } = self;
         comparison.method =
             format!("{tiles} tiles a form from seed {seed} against {}, {}{bound}", gpu.arch, comparison.method);
