@@ -1,12 +1,13 @@
 """Runs GPU kernels on a CPU, bit for bit as an H100 does, and reports their faults at their source lines."""
 
+from . import _native
 from . import layout as layout
 from . import scenarios as scenarios
 from . import triton as triton
 from ._launch import launch, run
-from ._native import VERSION, Error
+from ._native import Error
 from ._options import Options
 from ._report import Finding, Location, Report
 
 __all__ = ["Error", "Finding", "Location", "Options", "Report", "launch", "run"]
-__version__ = VERSION
+__version__ = _native.VERSION

@@ -1,6 +1,7 @@
 """Launches on the caller's arrays, and launch files."""
 
 import os
+import re
 import struct
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -67,7 +68,7 @@ def launch(
     `code` is PTX, or the path of a `.ptx` file, or of a `.cu` file that nvcc compiles with `flags`. If `args` is a
     mapping, in the order of the parameters, findings use its names. The rest is as in a launch file.
     """
-    is_text = isinstance(code, str) and ".version" in code
+    is_text = isinstance(code, str) and re.search(r"\.version\s", code)
     source = {"text": {"path": "kernel.ptx", "text": code}}
     description = {
         "code": source if is_text else {"file": {"path": os.fspath(code), "flags": list(flags)}},

@@ -98,7 +98,8 @@ class Allocation:
 class Memory:
     def __init__(self, views: Iterable[View]) -> None:
         given, self.allocations = list(views), list[Allocation]()
-        for view in sorted(given, key=lambda view: view.span().start):
+        # Empty views come last, so that none stands between two that overlap.
+        for view in sorted(given, key=lambda view: (not view.span(), view.span().start)):
             span, last = view.span(), self.allocations[-1] if self.allocations else None
             if last and span and span.start < last.span.stop:
                 last.views.append(view)

@@ -31,8 +31,10 @@ def flags(options: Mapping[str, object]) -> list[str]:
     for name, value in options.items():
         if name not in Options.__annotations__:
             raise TypeError(f"there is no option `{name}`; there are {', '.join(Options.__annotations__)}")
-        if name == "fmad":
+        if name == "fmad" and not isinstance(value, str | None):
             value = "on" if value else "off"
+        elif isinstance(value, os.PathLike):
+            value = os.fspath(value)
         elif isinstance(value, list | tuple):
             value = ",".join(value) or ("none" if name == "checks" else None)
         if value is not None and value is not False:

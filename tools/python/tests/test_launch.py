@@ -1,7 +1,10 @@
 """Launches, reports, scenarios and layouts."""
 
+import os
 import pickle
 import signal
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -39,6 +42,22 @@ def test_views_share_their_storage():
         COPY, 1, 64, {"to": (data := np.arange(96, dtype=np.uint8))[32:], "from": data[:64], "step": 1, "spin": 0}
     )
     assert [finding.kind for finding in report.errors] == ["race"]
+
+
+def test_an_empty_view_does_not_part_two_that_overlap():
+    data, ptx = np.zeros(96, np.uint8), COPY.replace(".f32 spin", ".f32 spin, .param .u64 unused")
+    report = lanescope.launch(ptx, 1, 64, [data[32:], data[:64], 1, 0.0, data[:0]])
+    assert [finding.kind for finding in report.errors] == ["race"]
+
+
+def test_paths_and_options_come_in_any_form(tmp_path):
+    (tmp_path / "page.html").touch()
+    [page] = os.scandir(tmp_path)
+    (path := tmp_path / "copy.version2.ptx").write_text(COPY)
+    arguments = [np.zeros(4, np.uint8), np.ones(4, np.uint8), 1, 0.0]
+    for fmad, fuses in [(True, True), (False, False), ("on", True), ("off", False), (None, True)]:
+        assert lanescope.launch(str(path), 1, 4, arguments, fmad=fmad, html=page).data["fmad"] == fuses
+    assert '"name":"copy"' in (tmp_path / "page.html").read_text()
 
 
 def test_a_report_names_elements_and_pickles():
@@ -79,6 +98,11 @@ def test_other_threads_run_and_ctrl_c_stops():
     with pytest.raises(KeyboardInterrupt) as raised:
         lanescope.launch(COPY, 1, 4, [data, data, 1, 1.0])
     assert raised.traceback[-1].name == "simulate" and raised.value.__context__ is None
+
+
+def test_the_command_ignores_ctrl_c_if_its_parent_does():
+    script = """trap '' INT; exec "$0" -m lanescope exec -- sh -c 'kill -s INT $PPID; sleep 0.2'"""
+    assert subprocess.run(["sh", "-c", script, sys.executable], capture_output=True).returncode == 0
 
 
 def test_scenarios_take_settings_and_options():
