@@ -87,7 +87,7 @@ impl Device {
     }
 
     /// Copies to the device.
-    pub fn write(&mut self, address: u64, data: &[u8]) -> Result<(), Error> {
+    pub fn write(&self, address: u64, data: &[u8]) -> Result<(), Error> {
         self.memory.locate(address, data.len()).map(|(allocation, offset)| allocation.write(offset, data))
     }
 

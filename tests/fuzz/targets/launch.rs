@@ -46,7 +46,7 @@ fn run(path: &Path) -> Result<(), Failure> {
     let (file, limits) = (launch_file::LaunchFile::read(path)?, limits::limits());
     let (mut ptx, mut device) = (file.ptx(&Gpu::SM_90, limits)?, Device::with_limits(&Gpu::SM_90, limits));
     let module = ptx.load(&mut device, limits, file.kernel.as_deref())?;
-    let (launch, buffers) = file.set_up(&mut device, limits)?;
+    let (launch, buffers) = file.set_up(&mut device, limits, std::num::NonZero::new(1))?;
     let mut options = limits::options();
     options.timing = launch.registers.is_some();
     let report = device.launch(&module, &launch, &options).map_err(|error| ptx.explain(error))?;

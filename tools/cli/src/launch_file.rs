@@ -1,6 +1,7 @@
 //! Launch files: see `docs/launch-files.md`.
 
 use std::collections::BTreeMap;
+use std::num::NonZero;
 use std::path::{Path, PathBuf};
 
 use lanescope_sim::{Argument, Device, Gpu, Launch, Limits};
@@ -10,7 +11,7 @@ use toml::Value;
 use crate::expect::Expected;
 use crate::files::{Ptx, read_toml};
 use crate::nvcc;
-use crate::tensor::{DType, Tensor, byte_count, choices};
+use crate::tensor::{DType, Tensor, byte_count, choices, fill_normal};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -137,9 +138,14 @@ impl LaunchFile {
     }
 
     /// Puts the buffers on the device.
-    pub(crate) fn set_up(&self, device: &mut Device, limits: Limits) -> Result<(Launch, Vec<Buffer>), String> {
+    pub(crate) fn set_up(
+        &self,
+        device: &mut Device,
+        limits: Limits,
+        threads: Option<NonZero<usize>>,
+    ) -> Result<(Launch, Vec<Buffer>), String> {
         let buffer = |(name, spec): (&String, &BufferSpec)| {
-            spec.create(name, &self.folder, device, limits).map_err(|why| format!("buffer `{name}`: {why}"))
+            spec.create(name, &self.folder, device, limits, threads).map_err(|why| format!("buffer `{name}`: {why}"))
         };
         let buffers = self.buffers.iter().map(buffer).collect::<Result<Vec<_>, _>>()?;
         let arguments = self.arguments(&buffers.iter().map(|buffer| (&buffer.name[..], buffer.address)).collect())?;
@@ -177,7 +183,14 @@ impl Buffer {
 }
 
 impl BufferSpec {
-    fn create(&self, name: &str, folder: &Path, device: &mut Device, limits: Limits) -> Result<Buffer, String> {
+    fn create(
+        &self,
+        name: &str,
+        folder: &Path,
+        device: &mut Device,
+        limits: Limits,
+        threads: Option<NonZero<usize>>,
+    ) -> Result<Buffer, String> {
         let read = |file: &Path, key: &Option<String>| {
             Tensor::read(&folder.join(file), key.as_deref().unwrap_or(name), limits.buffer_bytes)
         };
@@ -199,10 +212,10 @@ impl BufferSpec {
         #[cfg(not(unix))]
         let address = device.allocate(name, bytes as u64);
         let address = address.map_err(|error| error.to_string())?;
-        let mut write =
+        let write =
             |offset: usize, data: &[u8]| device.write(address + offset as u64, data).map_err(|error| error.to_string());
         match self.fill {
-            Some(Fill::Normal) => dtype.fill_normal(bytes, self.seed.unwrap_or(0), write)?,
+            Some(Fill::Normal) => fill_normal(dtype, bytes, self.seed.unwrap_or(0), threads, write)?,
             None => write(0, &data)?,
         }
         let expected = self

@@ -52,7 +52,8 @@ impl Prepared {
         let (mut device, limits) = (flags.device(), flags.limits());
         let mut ptx = file.ptx(flags.gpu(), limits)?;
         let module = ptx.load(&mut device, limits, file.kernel.as_deref())?;
-        let (launch, buffers) = file.set_up(&mut device, limits).map_err(|why| format!("{}: {why}", path.display()))?;
+        let (launch, buffers) =
+            file.set_up(&mut device, limits, flags.threads).map_err(|why| format!("{}: {why}", path.display()))?;
         Ok(Self { ptx, device, buffers, origin: Origin::File { path: path.into(), file, module, launch } })
     }
 

@@ -4,9 +4,6 @@ use std::fmt;
 
 use half::{bf16, f16};
 use lanescope_sim::Type;
-use rand::rngs::Xoshiro256PlusPlus;
-use rand::{RngExt, SeedableRng};
-use rand_distr::StandardNormal;
 use serde::Deserialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -96,44 +93,6 @@ impl DType {
             _ => self.integer(element).unwrap_or_default() as f64,
         }
     }
-
-    /// The bits of the value nearest to a moderate `x`. Unsigned types take its magnitude.
-    fn nearest(self, x: f32) -> u64 {
-        match self {
-            F64 => f64::from(x).to_bits(),
-            F32 => x.to_bits().into(),
-            F16 => f16::from_f32(x).to_bits().into(),
-            Bf16 => bf16::from_f32(x).to_bits().into(),
-            E4m3 | E5m2 => {
-                // A search for the last code whose lower midpoint is not above `x`.
-                let reaches = |code: u8| self.value(&[code - 1]) + self.value(&[code]) <= 2.0 * f64::from(x.abs());
-                let code =
-                    (0..7).rev().fold(0, |code, bit| if reaches(code | 1 << bit) { code | 1 << bit } else { code });
-                u64::from(code) | u64::from(x < 0.0) << 7
-            }
-            _ if self.is_signed() => x.round() as i64 as u64,
-            _ => x.abs().round() as u64,
-        }
-    }
-
-    /// Hands over `bytes` bytes of standard normal values, piece by piece with their offsets.
-    pub(crate) fn fill_normal<E>(
-        self,
-        bytes: usize,
-        seed: u64,
-        mut write: impl FnMut(usize, &[u8]) -> Result<(), E>,
-    ) -> Result<(), E> {
-        const PIECE: usize = 1 << 16;
-        let (mut random, mut piece) = (Xoshiro256PlusPlus::seed_from_u64(seed), vec![0; PIECE + 8]);
-        (0..bytes).step_by(PIECE).try_for_each(|offset| {
-            let length = PIECE.min(bytes - offset);
-            // Each element's spare bytes are overwritten by the next.
-            for at in (0..length).step_by(self.bytes()) {
-                piece[at..at + 8].copy_from_slice(&self.nearest(random.sample(StandardNormal)).to_le_bytes());
-            }
-            write(offset, &piece[..length])
-        })
-    }
 }
 
 fn bits_of(element: &[u8]) -> u64 {
@@ -145,23 +104,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn normal_fills_have_mean_0_and_variance_1() {
-        for dtype in [F64, F32, F16, Bf16, E4m3, E5m2] {
-            let mut data = Vec::new();
-            dtype
-                .fill_normal(70_000 * dtype.bytes(), 1, |_, piece| std::io::Write::write_all(&mut data, piece))
-                .unwrap();
-            let moment = |power| {
-                data.chunks(dtype.bytes()).map(|element| dtype.value(element).powi(power)).sum::<f64>() / 70_000.0
-            };
-            assert!(moment(1).abs() < 0.02 && (moment(2) - 1.0).abs() < 0.03, "{dtype}: {} {}", moment(1), moment(2));
-        }
-    }
-
-    #[test]
     fn fp8_codes_have_their_values() {
         assert_eq!([0x01, 0x38, 0xfe].map(|code| E4m3.value(&[code])), [2f64.powi(-9), 1.0, -448.0]);
         assert_eq!([0x01, 0x3c, 0x7b].map(|code| E5m2.value(&[code])), [2f64.powi(-16), 1.0, 57344.0]);
-        assert_eq!([1.06, 1.07, -3.0].map(|x| E4m3.nearest(x)), [0x38, 0x39, 0xc4]);
     }
 }

@@ -1,6 +1,7 @@
 //! Tensors on the host, and their files.
 
 mod dtype;
+mod normal;
 mod npy;
 mod safetensors;
 
@@ -9,6 +10,7 @@ use std::io::{BufRead, BufReader, Read, Seek};
 use std::path::Path;
 
 pub(crate) use dtype::DType;
+pub(crate) use normal::fill_normal;
 pub(crate) use safetensors::{read_metadata, reader_of, write as write_safetensors};
 
 use crate::files::cannot;
