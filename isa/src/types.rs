@@ -64,6 +64,7 @@ impl Type {
     }
 
     /// One half of a packed type; any other type itself.
+    #[doc(hidden)]
     pub const fn element(self) -> Self {
         use Type::*;
         match self {
@@ -78,6 +79,7 @@ impl Type {
     }
 
     /// Whether it is a pair.
+    #[doc(hidden)]
     pub const fn is_packed(self) -> bool {
         self.element().bits() != self.bits()
     }
@@ -112,6 +114,7 @@ impl Type {
     }
 
     /// The number in the low bits of `bits`, unless this is a type of mere bits. A tf32 lies in the high bits of 32.
+    #[doc(hidden)]
     pub fn number(self, bits: u64) -> Option<f64> {
         use Type::*;
         match (self.element(), self.format()) {
@@ -125,6 +128,7 @@ impl Type {
     }
 
     /// The bits of the nearest number that one element can be, as [`number`](Self::number) reads them. Ties go to even.
+    #[doc(hidden)]
     pub fn nearest(self, x: f64) -> Option<u64> {
         use Type::*;
         match (self.element(), self.format()) {

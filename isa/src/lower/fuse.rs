@@ -157,7 +157,8 @@ impl<'a> Analysis<'a> {
     fn needs_no_register(&self, value: Value) -> bool {
         self.values.as_constant(value).is_some()
             || self.values.producer(value).is_some_and(|(step, _)| {
-                matches!(self.body.steps[step].op(), Some(Op::Load(access)) if matches!(access.address.space, Space::Param | Space::Const))
+                let Some(Op::Load(access)) = self.body.steps[step].op() else { return false };
+                matches!(access.address.space, Space::Param | Space::Const)
                     && self.values.as_constant(self.values.input(step, 0)).is_some()
             })
     }

@@ -80,7 +80,10 @@ struct Merger<'a> {
 
 /// Gives the number of accesses that changed.
 pub(super) fn merge(body: &mut Body) -> Result<u32> {
-    let accesses = |step: &Step| matches!(step.op(), Some(Op::Load(a) | Op::Store(a) | Op::Atomic(a, _)) if may_be_shared(a.address.space));
+    let accesses = |step: &Step| match step.op() {
+        Some(Op::Load(a) | Op::Store(a) | Op::Atomic(a, _)) => may_be_shared(a.address.space),
+        _ => false,
+    };
     if !body.steps.iter().any(accesses) {
         return Ok(0);
     }

@@ -195,8 +195,8 @@ impl<'a> Evaluation<'a> {
 impl Kernel {
     /// Sets each element of the registers `to` to a formula's value, rounded to their type.
     ///
-    /// The formula's tensors have the extents of `to`, or only the first ones. So a tensor of rows stands for each column
-    /// of a [matrix](Tensor::as_matrix). All elements are read before any is written.
+    /// The formula's tensors have the extents of `to`, or only the first ones. So a tensor of rows stands for each
+    /// column of a [matrix](Tensor::as_matrix). All elements are read before any is written.
     #[track_caller]
     pub fn assign(&mut self, to: &Tensor, value: impl Into<Value>) -> Result<()> {
         let (value, extents, bytes) = (value.into(), to.extents(), to.register_bytes()?);
@@ -232,8 +232,8 @@ impl Kernel {
         Ok(())
     }
 
-    /// Reduces each row of a fragment of C [as a matrix](Tensor::as_matrix), in f32, across the lanes that share it. Each
-    /// of them gets the result. The rows must not be spread over several warps.
+    /// Reduces each row of a fragment of C [as a matrix](Tensor::as_matrix), in f32, across the lanes that share it.
+    /// Each of them gets the result. The rows must not be spread over several warps.
     #[track_caller]
     pub fn reduce_rows(&mut self, to: &Tensor, how: Reduction, matrix: &Tensor, mma: &TiledMma) -> Result<()> {
         self.begin([to, matrix])?;

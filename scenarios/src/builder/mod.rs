@@ -31,8 +31,8 @@
 //! # Ok::<(), lanescope_scenarios::Error>(())
 //! ```
 //!
-//! Elements are `F32`, `Tf32`, `F16`, `Bf16`, `E4m3`, `E5m2`, `S32`, `S8` or `U8`. All extents are known when the kernel is
-//! built.
+//! Elements are `F32`, `Tf32`, `F16`, `Bf16`, `E4m3`, `E5m2`, `S32`, `S8` or `U8`. All extents are known when the
+//! kernel is built.
 
 mod code;
 mod copy;

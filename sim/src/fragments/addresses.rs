@@ -22,7 +22,8 @@ impl Fragments<'_> {
         self.origins.held(product.site.warp, product.slots[side][register]).via()
     }
 
-    /// See [`Diagnosis::addresses`](super::causes::Diagnosis::addresses). Of several copies of an element, the one nearest to the load counts.
+    /// See [`Diagnosis::addresses`](super::causes::Diagnosis::addresses). Of several copies of an element, the one
+    /// nearest to the load counts.
     pub(super) fn addresses(&self, product: &Product, side: usize, needs: &Points) -> Vec<[Option<u32>; 2]> {
         let (matrix, own, origins) = (product.mma.matrices()[side], &product.operands[side], &self.origins);
         let near = self.via(product, side, 0).and_then(|via| via.shared).map(|(addresses, _)| addresses[0]);

@@ -51,7 +51,9 @@ pub(super) fn write_row(
             words.iter().zip(row.0).for_each(|(word, value)| word.set(value));
         }
         4 => each_writer(lanes, width, |lane| words[(region.offset(addresses[lane]) + skip) / 4].set(row[lane])),
-        _ => each_writer(lanes, width, |lane| memory::set(words, region.offset(addresses[lane]) + skip, bytes, row[lane])),
+        _ => each_writer(lanes, width, |lane| {
+            memory::set(words, region.offset(addresses[lane]) + skip, bytes, row[lane]);
+        }),
     });
 }
 

@@ -62,13 +62,15 @@ impl Region<'_> {
 
     /// Up to 16 bytes that are aligned to their size.
     pub(super) fn get(&self, address: u64, bytes: usize) -> u128 {
-        let word = |i: usize| with_words!(words = self.words => memory::get(words, self.offset(address) + 4 * i, bytes.min(4)));
+        let start = self.offset(address);
+        let word = |i: usize| with_words!(words = self.words => memory::get(words, start + 4 * i, bytes.min(4)));
         (0..bytes.div_ceil(4)).fold(0, |value, i| value | u128::from(word(i)) << (32 * i))
     }
 
     pub(super) fn set(&self, address: u64, bytes: usize, value: u128) {
         for i in 0..bytes.div_ceil(4) {
-            with_words!(words = self.words => memory::set(words, self.offset(address) + 4 * i, bytes.min(4), (value >> (32 * i)) as u32));
+            let (offset, word) = (self.offset(address) + 4 * i, (value >> (32 * i)) as u32);
+            with_words!(words = self.words => memory::set(words, offset, bytes.min(4), word));
         }
     }
 }
@@ -166,7 +168,10 @@ impl<'a> Spaces<'a> {
             let inside = region.map_or(
                 Lanes::NONE,
                 #[inline(always)]
-                |region| if region.space == Space::Local { Lanes::only(lane) } else { rest } & fitting(&region, want, addresses),
+                |region| {
+                    let sharing = if region.space == Space::Local { Lanes::only(lane) } else { rest };
+                    sharing & fitting(&region, want, addresses)
+                },
             );
             match region {
                 Some(region) if inside.has(lane) => {

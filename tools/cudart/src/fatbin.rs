@@ -75,7 +75,8 @@ pub(crate) fn ptx(fatbin: &[u8], arch: u64, max_bytes: u64) -> Result<(String, u
     let targets = texts.filter_map(|entry| Some((entry, field(entry.header, 28, 4)?)));
     // PTX for sm_90 may have `wgmma`, so any for sm_80 to sm_89 comes first.
     let rank = |&(_, own): &(_, u64)| (own > arch, !(80..90).contains(&own), own.abs_diff(arch));
-    let missing = "it has only machine code. Compile it with PTX: `-arch=sm_80`, or `-gencode arch=compute_80,code=compute_80`, and without `-rdc`";
+    let missing = "it has only machine code. Compile it with PTX: `-arch=sm_80`, or \
+                   `-gencode arch=compute_80,code=compute_80`, and without `-rdc`";
     let (entry, target) = targets.min_by_key(rank).ok_or(missing)?;
     if entry.size().ok_or(DAMAGED)? > max_bytes {
         return Err(TOO_LARGE);

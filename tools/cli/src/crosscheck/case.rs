@@ -53,7 +53,8 @@ fn write(folder: &Path, gpu: &Gpu, case: &Case) -> Result<[Pending; 3], String> 
         "# {}, where it differs from {}.\n# Each row of a buffer is a register, lane by lane.\n\
          ptx   = \"kernel.ptx\"\ngrid  = 1\nblock = 32\nargs  = [\"operands\", \"results\"]\n\n[buffers]\n\
          operands = {{ file = \"tile.safetensors\" }}\n\
-         results  = {{ dtype = \"{dtype}\", shape = {:?}, expect = {{ file = \"tile.safetensors\", key = \"hardware\" }} }}\n",
+         results  = {{ dtype = \"{dtype}\", shape = {:?}, \
+         expect = {{ file = \"tile.safetensors\", key = \"hardware\" }} }}\n",
         case.about.replace(char::is_control, " "),
         gpu.arch,
         buffers[2].shape,

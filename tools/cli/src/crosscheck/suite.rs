@@ -16,10 +16,12 @@ use crate::{Failure, Status, print};
 #[derive(clap::Args)]
 pub(super) struct SuiteFlags {
     /// In place of a launch: try hard inputs on every mma form, the lane routes and the approximate instructions
-    #[arg(long, conflicts_with_all = ["launch", "record", "sample", "out", "html", "trace", "timing", "infer_shapes", "fmad", "deny", "checks"])]
+    #[arg(long, conflicts_with_all = ["launch", "record", "sample", "out", "html", "trace"])]
+    #[arg(conflicts_with_all = ["timing", "infer_shapes", "fmad", "deny", "checks"])]
     suite: bool,
     /// With --suite: the tiles for each instruction
-    #[arg(long, value_name = "N", default_value_t = 4000, value_parser = clap::value_parser!(u32).range(1..), conflicts_with = "launch")]
+    #[arg(long, value_name = "N", default_value_t = 4000, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(conflicts_with = "launch")]
     tiles: u32,
     /// With --suite: the seed of the inputs
     #[arg(long, value_name = "N", default_value_t = 0, conflicts_with = "launch")]
