@@ -70,7 +70,9 @@ class Bench:
     def launch(self, program: Program, mode: str) -> bytes | str:
         assert self.gpu
         cubin = self.assemble(program, mode)
-        return cubin if isinstance(cubin, str) else self.gpu.launch(cubin, program.blocks, program.threads)
+        return (
+            cubin if isinstance(cubin, str) else self.gpu.launch(program.seed, cubin, program.blocks, program.threads)
+        )
 
     def results(self, program: Program, mode: str) -> tuple[Simulated, bytes | str]:
         """Ours and the GPU's. Only what lanescope has run to its end without an error is launched."""

@@ -8,13 +8,11 @@ from pathlib import Path
 
 from .bench import Bench, write_case
 from .control import generate
-from .gpu import NO_END
 from .reduce import reduce
 from .tree import CHECKSUM, ROW_BYTES, Program
 from .values import FLOATING
 
 REDUCING_SECONDS = 30
-# A kernel that did not end is never launched again.
 REDUCIBLE = (
     "lanescope fails",
     "values, also at -O0",
@@ -47,7 +45,7 @@ def symptom(ours: bytes | str, theirs: bytes | str) -> str | None:
     if isinstance(ours, str):
         return "lanescope fails"
     if isinstance(theirs, str):
-        return "ptxas fails" if theirs.startswith("ptxas") else theirs if theirs == NO_END else "the GPU faults"
+        return "ptxas fails" if theirs.startswith("ptxas") else "the GPU faults"
     return "values" if ours != theirs else None
 
 

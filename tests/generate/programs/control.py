@@ -3,6 +3,7 @@
 Every program ends. Jumps go forward, except at the end of a loop, whose counter and limit nothing else writes. A call
 from a function lowers a depth that starts at 2 or less. A member mask comes from a vote before the lanes part, and
 after a jump that it cannot follow, no statement gets a mask or a barrier until the lanes are sure to have met again.
+Faults of `ptxas` must not change that, so counters, limits and the conditions that make masks are `Scope.hidden`.
 """
 
 import random
@@ -43,6 +44,7 @@ def branch(scope: Scope) -> None:
     taken = scope.compute("pred", "setp.ne.u32", uniform(scope, 3), 0) if is_uniform else scope.branch_predicate()
     masks = [scope.mask if is_uniform else None] * scope.rng.randint(1, 2)
     if scope.mask and not is_uniform and scope.chance(0.6):
+        taken = scope.hidden(taken)
         masks = [scope.compute("i32", "vote.sync.ballot.b32", "!" * i + taken, scope.mask) for i in range(len(masks))]
     inner = [scope.inner(mask, scope.whole_block and is_uniform, (*scope.targets, end)) for mask in masks]
     text = [f"@!{taken} bra {other};", f"bra {end};\n{other}:", f"{end}:"]
@@ -52,7 +54,7 @@ def branch(scope: Scope) -> None:
 
 def switch(scope: Scope) -> None:
     table, end, arms = scope.label(), scope.label(), [scope.label() for _ in range(scope.rng.randint(2, 3))]
-    index = scope.compute("i32", "and.b32", scope.register("i32"), 3)
+    index = scope.index(3)
     entries = scope.rng.sample([*arms, *scope.rng.choices([*arms, end], k=4 - len(arms))], 4)
     mask = scope.compute("i32", "match.any.sync.b32", index, scope.mask) if scope.mask and scope.chance(0.5) else None
     text = [f"{table}: .branchtargets {', '.join(entries)};\nbrx.idx {index}, {table};\n{arms[0]}:"]
@@ -66,10 +68,10 @@ def loop(scope: Scope) -> None:
     rng, (top, middle, again, end) = scope.rng, (scope.label() for _ in range(4))
     trips = rng.choice(["constant", "own", "own", *["uniform"] * scope.in_kernel])
     if trips == "own":
-        limit = scope.compute("i32", "and.b32", scope.register("i32"), rng.choice([3, 3, 7]))
+        limit = scope.index(rng.choice([3, 3, 7]))
     else:
         limit = uniform(scope, 3) if trips == "uniform" else str(rng.randint(1, 4))
-    counter = scope.compute("i32", "mov.u32", 0)
+    counter = scope.hidden("0")
     more, mask, text = scope.new("pred"), None, [f"{top}:" + ' .pragma "nounroll";' * scope.chance(0.3)]
     latch = f"{again}:\nsetp.lt.u32 {more}, {counter}, {limit}; add.u32 {counter}, {counter}, 1;\n"
     if scope.mask and scope.chance(0.5):
@@ -77,11 +79,9 @@ def loop(scope: Scope) -> None:
         latch += f"vote.sync.ballot.b32 {mask}, {more}, {mask};\n" * (trips == "own")
         inner = [scope.inner(mask, scope.whole_block and trips != "own", (again,))]
     else:
-        # ptxas-loop-with-two-entries.ptx: no counter around or in such a loop may be the same in all lanes.
         entries = 1 + (scope.in_kernel and not scope.in_loop and scope.chance(0.25))
         inner = [scope.inner(None, False, (*scope.targets, again, end)) for _ in range(entries)]
         if inner[1:]:
-            scope.emit(f"mov.u32 {counter}, %laneid; and.b32 {counter}, {counter}, 1;")
             text = [f"@{scope.branch_predicate()} bra {middle};\n{text[0]}", f"{middle}:"]
     for one in inner:
         one.visible.append(counter)
@@ -104,7 +104,7 @@ def jump(scope: Scope) -> None:
 
 def leave(scope: Scope) -> None:
     """Some threads exit, and the others go on with barriers and warp operations."""
-    stays = scope.compute("pred", "or.pred", scope.register("pred"), scope.register("pred"))
+    stays = scope.hidden(scope.compute("pred", "or.pred", scope.register("pred"), scope.register("pred")))
     memory.barrier(scope)
     scope.emit(f"vote.sync.ballot.b32 %lanes, {stays}, %lanes;\n@!{stays} {STORE_CHECKSUM}\n@!{stays} exit;")
     scope.finish()

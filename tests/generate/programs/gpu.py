@@ -92,6 +92,7 @@ class Gpu:
 
     def __init__(self) -> None:
         self.turn = threading.Lock()
+        self.endless_seed: int | None = None
         self.start()
 
     def start(self) -> None:
@@ -102,15 +103,19 @@ class Gpu:
         theirs.close()
         self.pipe.recv()
 
-    def launch(self, cubin: bytes, blocks: int, threads: int) -> bytes | str:
-        """The buffer `out`, or what went wrong."""
+    def launch(self, seed: int, cubin: bytes, blocks: int, threads: int) -> bytes | str:
+        """The buffer `out`, or what went wrong. Once the watchdog has had to end a kernel, nothing is launched."""
         with self.turn:
-            self.pipe.send((cubin, blocks, threads))
-            result: bytes | str = self.pipe.recv()
-            if isinstance(result, str):
-                self.child.join()
-                self.start()
-        return result
+            if self.endless_seed is None:
+                self.pipe.send((cubin, blocks, threads))
+                result: bytes | str = self.pipe.recv()
+                if result != NO_END:
+                    if isinstance(result, str):
+                        self.child.join()
+                        self.start()
+                    return result
+                self.endless_seed = seed
+            raise RuntimeError(f"seed {self.endless_seed}: {NO_END}; find out why before running it again")
 
 
 class Sharing(BaseManager):

@@ -22,7 +22,7 @@ def address(scope: Scope, space: str, size: int, base: str | None = None) -> tup
     base, bits, room = base or f"%{space}", 32 if space == "shared" else 64, CELL_BYTES[space]
     offset = scope.rng.randrange(0, room, size)
     if scope.chance(0.35):
-        index = scope.compute("i32", "and.b32", scope.register("i32"), room // size - 1)
+        index = scope.index(room // size - 1)
         base, offset = scope.compute(f"i{bits}", "mad.lo.u32" if bits == 32 else "mad.wide.u32", index, size, base), 0
     if scope.chance(0.85):
         return f".{space}", f"[{base}+{offset}]"
@@ -121,7 +121,7 @@ def tally(scope: Scope) -> None:
     if may_be_shared(scope, operation) and scope.chance(0.7):
         space, place = "shared", f"[tallies+{16 * index}]"
         if scope.chance(0.5):
-            which = scope.compute("i32", "and.b32", scope.register("i32"), 8)
+            which = scope.index(8)
             base = scope.compute("i32", "add.u32", scope.compute("i32", "mov.u32", "tallies"), which)
             place = f"[{base}+{16 * index}]"
     start = f"red.{space}.{operation}" if scope.chance(0.5) else f"atom.{space}.{operation} {scope.new(kind)},"

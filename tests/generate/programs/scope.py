@@ -146,6 +146,17 @@ class Scope:
             self.unused += [CARRIED] * (CARRIED not in self.unused)
         return predicate
 
+    def hidden(self, operand: str) -> str:
+        """The same i32 or predicate by way of memory, so that `ptxas` knows nothing of it and evaluates it once."""
+        if operand.startswith("%pred"):
+            return self.compute("pred", "setp.ne.u32", self.hidden(self.compute("i32", "selp.b32", 1, 0, operand)), 0)
+        self.emit(f"st.volatile.global.b32 [%hide], {operand};")
+        return self.compute("i32", "ld.volatile.global.b32", "[%hide]")
+
+    def index(self, mask: int) -> str:
+        """A number with no bits but those of `mask`, even if `ptxas` is wrong about the range of its source."""
+        return self.compute("i32", "and.b32", self.hidden(self.register("i32")), mask)
+
     def guard(self, probability: float = 0.12) -> str:
         return f"@{self.condition()} " if self.chance(probability) else ""
 

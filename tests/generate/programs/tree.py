@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from .values import BITS, input_offset
+from .values import BITS, MAX_THREADS, input_offset
 
 # Each thread has a row of `out`: a cell of global memory, its checksum, and a word for atomics.
 ROW_BYTES, CHECKSUM, TALLY = 32, 16, 24
@@ -74,7 +74,7 @@ class Program:
         parts += [f".func {SIGNATURE.format(name)}\n{text}" for name, text in zip(called, functions, strict=False)]
         text = "\n".join([*parts, f".visible .entry program(.param .u64 inputs, .param .u64 out)\n{kernel}\n"])
         table = f".const .align 8 .b64 table[{len(self.constants)}] = {{{', '.join(map(hex, self.constants))}}};\n"
-        return table * ("[table" in text) + text
+        return table * ("[table" in text) + f".global .b32 hide[{MAX_THREADS}];\n" * ("[%hide" in text) + text
 
     def instructions(self) -> int:
         return len(re.findall(r"(?m)(?:^|;) *(?:@\S+ )?[a-z][^;:\n]*(?=;)", self.ptx()))
@@ -85,6 +85,7 @@ class Program:
         code = re.sub(r"BITS\.(\w+) (\S+), (\S+);", lambda m: expose(m[1], m[2], m[3], self.canonical), code)
         start = list(self.kernel_start(code) if is_kernel else self.function_start())
         start += self.cell("local") if "%local" in code else []
+        start += self.hiding_place() if "%hide" in code else []
         end = STORE_CHECKSUM if is_kernel else "st.param.v4.b32 [result], {%h0, %h1, %i32_0, %f32_0};"
         named = dict.fromkeys(REGISTER.findall(code + end))
         defined = {name for statement in walk(body) for name in statement.defines}
@@ -94,7 +95,7 @@ class Program:
         declarations = [
             " ".join(f".reg .{f'b{BITS[k]}' if k in BITS else k} %{k}_<{count}>;" for k, count in counts.items()),
             ".reg .pred %nan; .reg .b32 %h0, %h1, %w, %thread, %shared, %lanes, %depth;",
-            ".reg .b64 %x, %in, %inputs, %out, %global, %local;",
+            ".reg .b64 %x, %in, %inputs, %out, %global, %local, %hide;",
         ]
         return "\n".join(["{", *declarations, *start, "mov.b32 %h0, 0; mov.b32 %h1, 0;", code, "DONE:", end, "ret;\n}"])
 
@@ -110,6 +111,10 @@ class Program:
         for offset in range(0, CELL_BYTES[space], 8):
             source = input_offset("i64", self.seed + offset)
             yield f"ld.global.b64 %x, [%in+{source}]; st.{space}.b64 [%{space}+{offset}], %x;"
+
+    def hiding_place(self) -> Iterator[str]:
+        yield f"mov.u32 %thread, %tid.x; mov.u32 %w, %ctaid.x; mad.lo.u32 %w, %w, {self.threads}, %thread;"
+        yield "mov.u64 %hide, hide; mad.wide.u32 %hide, %w, 4, %hide;"
 
     def kernel_start(self, code: str) -> Iterator[str]:
         yield f"mov.u32 %thread, %tid.x; mov.u32 %w, %ctaid.x; mad.lo.u32 %w, %w, {self.threads}, %thread;"
