@@ -92,12 +92,11 @@ impl Approximate {
             (_, F64) => Compute::by_lane(rsqrt_f64),
             (_, F16 | F16x2) => halves(move |x| truncated_f16(unit(narrow::F16::widen(x)))),
             (_, Bf16 | Bf16x2) => halves(move |x| (unit(narrow::Bf16::widen(x)).to_bits() >> 16) as u16),
-            (Divisor { .. }, _) => Compute::new(
+            (Divisor { .. }, _) => Compute::prepared(
                 #[inline(always)]
-                move |(a, b): (f32, f32)| {
-                    let k = self.scale(b);
-                    (if k == 1.0 { a } else { a * k }, mufu::rcp(b * k))
-                },
+                move |b| (self.scale(b), mufu::rcp(b * self.scale(b))),
+                #[inline(always)]
+                |a, (k, reciprocal)| (if k == 1.0 { a } else { a * k }, reciprocal),
             ),
             (Ex2, _) => Compute::new(
                 #[inline(always)]
@@ -269,6 +268,21 @@ mod tests {
     fn sampled_checksums_match_the_h100() {
         for (function, sampled, _) in CHECKSUMS {
             assert_eq!(checksum(function, 257), sampled, "{function:?}");
+        }
+    }
+
+    #[test]
+    fn a_divisor_gives_the_same_whether_or_not_all_lanes_share_it() {
+        let compute = Approximate { function: Divisor { full: true }, ty: F32, ftz: false }.compute();
+        let slots = [Slot(0), Slot(1)];
+        for divisor in [3.0, -1e-40, 2e38, 0.0, f32::NAN].map(f32::to_bits) {
+            let [shared, own] = [divisor, 1].map(|last| {
+                let divisors = Row::from_fn(|lane| if lane < 31 { divisor } else { last });
+                let mut registers = Registers(vec![Row::from_fn(|lane| (lane as f32).to_bits()), divisors]);
+                compute.run(&mut registers, &slots, &slots, Lanes::ALL);
+                slots.map(|slot| registers[slot].0)
+            });
+            assert!(shared[0][..31] == own[0][..31] && shared[1][..31] == own[1][..31] && shared[1][31] != own[1][31]);
         }
     }
 

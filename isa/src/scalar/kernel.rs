@@ -180,6 +180,33 @@ impl Compute {
         })
     }
 
+    /// `effect` takes the first operand and `prepare` of the second, which is worked out once if all lanes share it.
+    pub(crate) fn prepared<T: Copy, O: Value>(
+        prepare: impl Fn(f32) -> T + Copy + Send + Sync + 'static,
+        effect: impl Fn(f32, T) -> O + Copy + Send + Sync + 'static,
+    ) -> Self {
+        let in_each_lane = Self::new(
+            #[inline(always)]
+            move |(a, b)| effect(a, prepare(b)),
+        );
+        Self::of(move |registers, outputs, inputs, active| {
+            vectorized(
+                #[inline(always)]
+                || {
+                    let [a, b, ..] = gather::<(f32, f32)>(registers, inputs);
+                    if b.0.iter().fold(0, |differences, bits| differences | bits ^ b[0]) != 0 {
+                        return in_each_lane.run(registers, outputs, inputs, active);
+                    }
+                    let (shared, mut results) = (prepare(f32::from_bits(b[0])), [Row::ZERO; MAX_OUTPUTS]);
+                    for lane in 0..LANES {
+                        effect(f32::from_bits(a[lane]), shared).write(&mut results, lane);
+                    }
+                    scatter::<O>(registers, outputs, &results, active);
+                },
+            );
+        })
+    }
+
     fn of(body: impl Fn(&mut Registers, &[Slot], &[Slot], Lanes) + Send + Sync + 'static) -> Self {
         Self { body: Arc::new(body), passage: Passage::ANY, dependence: Dependence::ALL }
     }
