@@ -36,22 +36,12 @@ pub(super) fn multiply<'a>(
     operands: Operands,
     results: &mut Results,
 ) -> bool {
-    let (Operands { registers, c, .. }, types, count) = (operands, plan.types, plan.blocks.len());
-    let start = |index: usize, block: &mut Block| {
-        if types.c == F32 {
-            *block = [cast(registers[c[2 * index]]), cast(registers[c[2 * index + 1]])];
-        } else {
-            let [even, odd] = cast_mut::<_, [[[f32; 8]; 4]; 2]>(block);
-            for (i, words) in cast::<_, [__m256i; 4]>(registers[c[index]]).into_iter().enumerate() {
-                [even[i], odd[i]] = cast(widened(words));
-            }
-        }
-    };
+    let (types, count) = (plan.types, plan.blocks.len());
     // With f32 results the blocks are D as it is.
     let (blocks, widens) = (&mut cast_mut::<_, [Block; 4]>(results)[..count], matches!(plan.sum, Sum::WidenedFp8(_)));
     if !widens {
         for (index, block) in blocks.iter_mut().enumerate() {
-            start(index, block);
+            start(operands, types.c, index, block);
         }
     }
     let mut done = match types.a {
@@ -63,7 +53,7 @@ pub(super) fn multiply<'a>(
     if widens {
         let mut c = Block::zeroed();
         for (index, block) in blocks.iter_mut().enumerate() {
-            start(index, &mut c);
+            start(operands, types.c, index, &mut c);
             for (sum, c) in cast_mut::<_, [f32; 64]>(block).iter_mut().zip(cast_ref::<_, [f32; 64]>(&c)) {
                 *sum += c;
                 done &= !sum.is_nan();
@@ -79,6 +69,22 @@ pub(super) fn multiply<'a>(
         }
     }
     done
+}
+
+/// Makes the block that of C with this index.
+#[inline]
+#[target_feature(enable = "avx2,f16c")]
+fn start(Operands { registers, c, .. }: Operands, ty: Type, index: usize, block: &mut Block) {
+    if ty == F32 {
+        for (half, &slot) in block.iter_mut().zip(&c[2 * index..]) {
+            *half = cast(registers[slot]);
+        }
+    } else {
+        let [even, odd] = cast_mut::<_, [[[f32; 8]; 4]; 2]>(block);
+        for (i, words) in cast::<_, [__m256i; 4]>(registers[c[index]]).into_iter().enumerate() {
+            [even[i], odd[i]] = cast(widened(words));
+        }
+    }
 }
 
 #[inline]
@@ -151,7 +157,8 @@ fn step<const N: usize, const PACKING: Packing, const NARROW: bool>(
     let (a, b, splat) = (&a[..N], &b[..N], |x| _mm256_set1_epi32(x));
     let floor = PRODUCT_BIAS + if NARROW { unit.floors.1 } else { SAFE.0 };
 
-    // The exponents first, for all rows: the two passes then have few enough operands each to keep in registers.
+    // Exponents, sums and rounding each go through all rows. A pass then has few enough operands to keep in
+    // registers, and chains of dependences short enough for the CPU to overlap those of several rows.
     let (mut largest, mut highest, mut lowest) = ([splat(0); 8], splat(0), splat(-1));
     for (row, largest) in largest.iter_mut().enumerate() {
         let mut pairs = splat(0);
@@ -176,8 +183,8 @@ fn step<const N: usize, const PACKING: Packing, const NARROW: bool>(
         *largest = _mm256_slli_epi32::<23>(_mm256_max_epi32(e, splat(floor)));
     }
 
-    let mut peak = splat(0);
-    for (row, &e) in largest.iter().enumerate() {
+    let mut sums = largest;
+    for (row, (&e, total)) in largest.iter().zip(&mut sums).enumerate() {
         let scale: __m256 = cast(_mm256_sub_epi32(splat((127 + unit.kept_bits) << 23), e));
         let cut = |term| _mm256_cvttps_epi32(_mm256_mul_ps(term, scale));
         let mut sum = cut(cast([block[0][row], block[1][row]]));
@@ -191,6 +198,11 @@ fn step<const N: usize, const PACKING: Packing, const NARROW: bool>(
                 );
             }
         }
+        *total = sum;
+    }
+
+    let mut peak = splat(0);
+    for (row, (&e, &sum)) in largest.iter().zip(&sums).enumerate() {
         let magnitude = _mm256_abs_epi32(sum);
         peak = _mm256_max_epu32(peak, magnitude);
 

@@ -8,7 +8,8 @@ use super::operand::Matrix;
 use super::reference::Reference;
 use super::sparse::Metadata;
 use crate::gpu::Gpu;
-use crate::lanes::{Registers, Row, Slot};
+use crate::lanes::{Lanes, Registers, Row, Slot};
+use crate::simd::vectorized;
 
 /// A warp-wide matrix product.
 ///
@@ -90,9 +91,10 @@ impl Mma {
         if !self.run_vectorized(operands, &mut results) {
             self.reference.run(operands, &mut results);
         }
-        for (&slot, result) in outputs.iter().zip(&results) {
-            registers[slot] = *result;
-        }
+        vectorized(
+            #[inline(always)]
+            || registers.assign(outputs, &results, Lanes::ALL),
+        );
     }
 
     /// Visits each element of D that is computed from an element of A, B or C that passes `test`, with what the test

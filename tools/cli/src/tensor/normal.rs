@@ -6,9 +6,9 @@ use std::thread;
 
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
+use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
-use rand::{RngExt, SeedableRng};
-use rand_distr::StandardNormal;
+use rand_distr::{Distribution, StandardNormal};
 
 use super::DType;
 
@@ -30,7 +30,7 @@ pub(crate) fn fill_normal<E: Send>(
         let mut random = Xoshiro256PlusPlus::seed_from_u64(seed.wrapping_add((span as u64) << 40));
         let (mut piece, end) = (vec![0; BATCH * dtype.bytes()], bytes.min((span + 1) * SPAN));
         (span * SPAN..end).step_by(piece.len()).try_for_each(|offset| {
-            encode(dtype, std::array::from_fn(|_| random.sample(StandardNormal)), &mut piece);
+            encode(dtype, draw(&mut random), &mut piece);
             write(offset, &piece[..piece.len().min(end - offset)])
         })
     };
@@ -44,6 +44,16 @@ pub(crate) fn fill_normal<E: Send>(
         work()?;
         others.into_iter().try_for_each(|other| other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     })
+}
+
+fn draw(random: &mut Xoshiro256PlusPlus) -> [f32; BATCH] {
+    // A copy of the generator stays in registers.
+    let (mut own, mut values) = (random.clone(), [0.0; BATCH]);
+    for value in &mut values {
+        *value = StandardNormal.sample(&mut own);
+    }
+    *random = own;
+    values
 }
 
 /// Rounds moderate values to a type. Unsigned types take their magnitudes.
