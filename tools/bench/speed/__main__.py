@@ -2,8 +2,9 @@
 
     python3 tools/bench/speed [--program PATH] [--runs N] [PART...]
 
-It needs NumPy, PyTorch, Triton and mmasim. lanescope is timed as a whole process, and a peer as the call alone. The
-sides of a ratio take turns, and each one's best time counts. The exit status is 1 if a target is missed.
+It needs PyTorch, Triton, mmasim, ninja, and a NumPy below 2.4 for Triton's interpreter. lanescope is timed as a whole
+process, and a peer as the call alone. The sides of a ratio take turns, and each one's best time counts. The exit status
+is 1 if a target is missed.
 """
 
 import argparse
