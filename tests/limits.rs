@@ -136,6 +136,33 @@ fn a_spin_with_a_counter_ends_under_the_default_limit() {
 }
 
 #[test]
+fn many_spinning_warps_do_not_delay_the_end() {
+    let run_with = |body: &str, block: &str| {
+        let launch = LAUNCH.replace("grid = 1\nblock = 32", &format!("grid = 64\nblock = {block}"));
+        run(&project(&kernel("", body), &launch), &["--max-instructions", "400000"])
+    };
+    let Finished { status, text } =
+        run_with("L: ld.volatile.global.u32 %r, [%x]; setp.eq.u32 %p, %r, 0; @%p bra L;", "256");
+    assert!(status == 1 && text.contains("error[deadlock]"), "{status}: {text}");
+
+    let gives_up = ".reg .b32 %n; mov.u32 %n, 0; L: ld.volatile.global.u32 %r, [%x]; add.u32 %n, %n, 1; \
+                    setp.lt.u32 %p, %n, 300; @%p bra L;";
+    assert_eq!(run_with(gives_up, "32").status, 0);
+    assert_refused(run_with(gives_up, "256"), "`--max-instructions` raises");
+}
+
+#[test]
+fn loops_that_wait_for_parked_lanes_are_no_deadlock() {
+    let body = ".shared .u32 flag; mov.u32 %r, %tid.x; setp.gt.u32 %p, %r, 1; @%p bra JOIN; \
+                setp.eq.u32 %p, %r, 1; @%p bra B; \
+                A: ld.shared.u32 %r, [flag]; setp.eq.u32 %p, %r, 0; @%p bra A; bra JOIN; \
+                B: ld.shared.u32 %r, [flag]; setp.ne.u32 %p, %r, 1; @%p bra B; \
+                JOIN: st.shared.u32 [flag], 1;";
+    let Finished { status, text } = run(&project(&kernel("", body), LAUNCH), &["--checks", "none"]);
+    assert_eq!(status, 0, "{text}");
+}
+
+#[test]
 fn what_is_never_closed_is_read_once() {
     let start = Instant::now();
     for opening in ["/* ", "\"\\"] {

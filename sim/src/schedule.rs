@@ -24,8 +24,8 @@ use crate::{Error, Options, Progress, lock};
 const RESIDENT_BYTES: u64 = 128 << 20;
 /// The memory that they may take at all.
 const MAX_RESIDENT_BYTES: u64 = 4 << 30;
-/// What a fruitless epoch counts against the limit of instructions, and what each block adds. The default limit must
-/// leave a full GPU the some 600 epochs in which a deadlock is proved.
+/// What a fruitless epoch counts against the limit of instructions, and what each active warp adds. The default
+/// limit leaves a full GPU some 500 epochs. Most deadlocks are proved in 16.
 const EPOCH_COST: u64 = 1024;
 const WAITING_COST: u64 = 24;
 
@@ -104,7 +104,7 @@ impl<O: Observer> Run<'_, O> {
                 running.iter_mut().for_each(|block| block.give_up(self.grid, blocks - admitted));
                 ledger.outcome.complete = false;
             } else {
-                waited += EPOCH_COST + WAITING_COST * running.len() as u64;
+                waited += EPOCH_COST + WAITING_COST * running.iter().map(|block| block.active_warps()).sum::<u64>();
             }
             // Blocks that wait for each other's turns grow old together, so they have a limit together.
             let (spent, limit) =

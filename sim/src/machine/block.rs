@@ -19,6 +19,8 @@ use crate::report::place_name;
 
 /// A block's state is hashed once in this many rounds, once it has gone four times as many without writing.
 const SAMPLING: u64 = 64;
+/// A block that waits for others is also hashed at each power of two from this round on.
+const FIRST_WAITING_SAMPLE: u64 = 8;
 
 pub(crate) struct Block<O> {
     warps: Vec<Warp>,
@@ -86,7 +88,7 @@ impl<O: Observer> Block<O> {
             self.wrote_global = true;
             self.forget_past();
         } else if !turn {
-            self.remember();
+            self.remember(!goes_on && !self.has_ended());
         }
         goes_on && !turn && !self.past.recurred
     }
@@ -144,15 +146,18 @@ impl<O: Observer> Block<O> {
         fault.add_to(&mut self.commons.faults);
     }
 
-    fn remember(&mut self) {
+    fn remember(&mut self, waits: bool) {
         self.past.rounds += 1;
-        if self.past.rounds.is_multiple_of(SAMPLING) && self.past.rounds >= 4 * SAMPLING {
+        let rounds = self.past.rounds;
+        if rounds.is_multiple_of(SAMPLING) && rounds >= 4 * SAMPLING
+            || waits && rounds.is_power_of_two() && rounds >= FIRST_WAITING_SAMPLE
+        {
             let mut hasher = FxHasher::default();
             self.warps.iter().for_each(|warp| warp.fingerprint(&mut hasher));
             self.commons.shared.iter().for_each(|word| hasher.write_u32(word.get()));
             self.barriers.hash(&mut hasher);
             self.past.recurred |= self.past.fingerprint == Some(hasher.finish());
-            if self.past.rounds.is_power_of_two() {
+            if rounds.is_power_of_two() {
                 self.past.fingerprint = Some(hasher.finish());
             }
         }
@@ -177,6 +182,11 @@ impl<O: Observer> Block<O> {
 
     pub(crate) fn has_ended(&self) -> bool {
         self.live == 0 || self.faulted
+    }
+
+    /// How many warps have not exited and are not at a barrier.
+    pub(crate) fn active_warps(&self) -> u64 {
+        (self.live & !self.blocked).count_ones().into()
     }
 
     pub(crate) fn instructions(&self) -> u64 {

@@ -112,7 +112,7 @@ impl Warp {
     /// Hashes all that decides what the warp does next.
     pub(super) fn fingerprint(&self, hasher: &mut impl Hasher) {
         hasher.write(bytemuck::cast_slice(&self.registers.0));
-        (&self.paths, &self.stacks, self.time_read).hash(hasher);
+        (&self.paths, &self.stacks, self.time_read, self.polls, self.overdue).hash(hasher);
     }
 
     pub(super) fn run<O: Observer>(&mut self, grid: &Grid, commons: &mut Commons<O>, turn: bool) -> Step<Pause> {
