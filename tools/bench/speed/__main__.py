@@ -17,7 +17,7 @@ from pathlib import Path
 import launches
 import peers
 from launches import CASES, SHARED, Launch
-from timer import Timer
+from timer import Timer, repeated
 
 GEMM = Launch(CASES / "gemm-1024/launch.toml")
 GEMM_MACS = 1024**3
@@ -106,8 +106,9 @@ def growth(timer: Timer, folder: Path) -> Iterator[Row]:
         large = launches.tenfold(small, folder)
         for which, multiple in [("none", 2), ("all", 10)]:
             work = timer.run(large, which)
-            tenfold, once = timer.best(work, timer.run(small, which), runs=3)
-            yield compare(f"{small.name}, checks {which}: ten times the work / once", tenfold, once, most=12)
+            # The sides last equally long, since a short one would more often find the machine quiet.
+            tenfold, ten = timer.best(work, repeated(timer.run(small, which), 10), runs=3)
+            yield compare(f"{small.name}, checks {which}: ten times the work / once", tenfold, ten / 10, most=12)
             allowed = multiple * large.buffer_bytes() + ALLOWANCE
             sides = f"{work.peak / MEGABYTE:6.0f} MB {allowed / MEGABYTE:6.0f} MB"
             yield Row(

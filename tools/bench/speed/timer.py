@@ -30,6 +30,10 @@ class Process:
                 raise SystemExit(f"{' '.join(self.command)} ended with status {process.returncode}")
 
 
+def repeated(side: Callable[[], object], count: int) -> Callable[[], object]:
+    return lambda: [side() for _ in range(count)]
+
+
 @dataclass
 class Timer:
     program: Path
