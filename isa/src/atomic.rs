@@ -31,6 +31,11 @@ impl Atomic {
         self.op == Update::Exchange
     }
 
+    /// Whether it is a compare-and-swap.
+    pub fn compares(self) -> bool {
+        self.op == Update::CompareAndSwap
+    }
+
     /// The value that replaces `old` in memory of `space`. Only `cas` has the operand `c`.
     pub fn apply(self, space: Space, old: u128, b: u128, c: u128) -> u128 {
         let ty = self.ty;

@@ -71,6 +71,12 @@ impl Image {
         self.constant_bytes
     }
 
+    /// The names of the `.global` and `.const` variables.
+    pub fn variable_names(&self) -> impl Iterator<Item = &str> {
+        let variables = self.module.variables.iter().zip(&self.addresses);
+        variables.filter(|(_, address)| address.is_some()).map(|(variable, _)| variable.name.as_str())
+    }
+
     /// The space, the address and the size of a `.global` or `.const` variable.
     pub fn variable(&self, name: &str) -> Option<(Space, u64, u64)> {
         let index = *self.variable_index.get(name)?;

@@ -2,11 +2,12 @@
 //!
 //! Every operand is a 32-bit row: a 64-bit register is two, and a vector is its elements' rows in order.
 
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::error::PtxLine;
 use crate::limits::Limits;
-use crate::op::Op;
+use crate::op::{Op, Roots};
 use crate::program::Origin;
 use crate::scalar::Scalar;
 
@@ -53,6 +54,10 @@ pub(crate) struct Body {
     pub(crate) registers: u32,
     pub(crate) labels: u32,
     pub(crate) limits: Limits,
+    /// The steps that take the address of a variable. Like the next, it holds until lowering moves steps.
+    pub(crate) named_variables: FxHashMap<usize, Roots>,
+    /// The steps that pass an argument or a result, each with its offset in the frame.
+    pub(crate) frame_offsets: FxHashMap<usize, u32>,
 }
 
 impl Reg {

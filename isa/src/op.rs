@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use crate::atomic::Atomic;
 use crate::matrix::{Mma, Route, Tile};
@@ -51,7 +51,7 @@ pub enum Op {
     /// Address, then the operand.
     Mbarrier(Address, Mbarrier),
     /// `fence` and `membar`.
-    Fence(Scope),
+    Fence(Fence),
     /// `nanosleep`: nanoseconds.
     Sleep,
     /// With several targets, the index. Lanes that part here meet again at `join`.
@@ -82,7 +82,15 @@ pub struct Address {
     pub space: Space,
     /// The constant.
     pub offset: i64,
+    /// The [variables](crate::Program::variables) that the address may be derived from.
+    pub variables: Roots,
+    /// The 8-byte words of the kernel's parameters that it may be derived from.
+    pub parameters: Roots,
 }
+
+/// The things that a pointer may be derived from, by their indices modulo 64. It is empty if the code does not show.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Roots(pub u64);
 
 /// A load, a store or an atomic.
 #[derive(Clone, Debug)]
@@ -99,10 +107,21 @@ pub struct Access {
     pub order: Order,
     /// What `ptxas` makes of it: none where it is dropped or merged into another, and several where it is split.
     pub pieces: SmallVec<[Piece; 2]>,
-    /// Of a load: the guarded store that is all that its value can reach.
-    pub only_stored_by: Option<Pc>,
+    /// What the code does with the value of a load.
+    pub role: Role,
     /// What else the PTX says of it.
     pub purpose: Purpose,
+}
+
+/// What a load's value is for, which decides whether the load is meant to meet other threads' writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// The thread computes with it.
+    Data,
+    /// It is volatile, and the thread waits on it or only branches on it.
+    Flag,
+    /// It is the expected value of a compare-and-swap, which fails if the value is out of date.
+    Expected,
 }
 
 /// What matters to the speed of an access, and not to its effect.
@@ -134,7 +153,9 @@ pub enum Order {
     Weak,
     /// Weak, but past the L1 cache (`.cg`, `.cv`), which some kernels rely on to poll.
     Uncached,
-    /// `.relaxed`, `.volatile` and plain atomics.
+    /// `.volatile`, which the PTX manual treats as `.relaxed.sys`.
+    Volatile,
+    /// `.relaxed`, and atomics that name no order.
     Relaxed(Scope),
     /// `.acquire`
     Acquire(Scope),
@@ -149,8 +170,21 @@ pub enum Order {
 pub enum Scope {
     /// `.cta`, and `.cluster`, since a cluster is one block here.
     Block,
-    /// `.gpu` and `.sys`.
+    /// `.gpu`
     Device,
+    /// `.sys`, which takes in the host's threads.
+    System,
+}
+
+/// A fence. `fence.proxy` neither acquires nor releases.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fence {
+    /// The threads that it can synchronise with.
+    pub scope: Scope,
+    /// Whether it completes an acquire pattern with the strong reads before it.
+    pub acquires: bool,
+    /// Whether it starts a release pattern with the strong writes after it.
+    pub releases: bool,
 }
 
 /// A `cp.async`.
@@ -201,6 +235,8 @@ pub enum Mbarrier {
     Arrive {
         /// Whether later phases expect that many fewer.
         drop: bool,
+        /// Whether it is `.relaxed`, and so is no release.
+        relaxed: bool,
     },
     /// `cp.async.mbarrier.arrive`: arrives when the thread's copies have landed.
     ArriveAfterCopies {
@@ -211,6 +247,8 @@ pub enum Mbarrier {
     Test {
         /// Whether the operand is a parity.
         parity: bool,
+        /// Whether it is `.relaxed`, and so is no acquire.
+        relaxed: bool,
     },
 }
 
@@ -274,7 +312,52 @@ pub enum Callee {
 impl Order {
     /// Whether the access is meant to meet those of other threads.
     pub fn is_strong(self) -> bool {
-        !matches!(self, Self::Weak | Self::Uncached)
+        self.scope().is_some()
+    }
+
+    /// A weak access has no scope.
+    pub fn scope(self) -> Option<Scope> {
+        match self {
+            Self::Weak | Self::Uncached => None,
+            Self::Volatile => Some(Scope::System),
+            Self::Relaxed(scope) | Self::Acquire(scope) | Self::Release(scope) | Self::AcquireRelease(scope) => {
+                Some(scope)
+            }
+        }
+    }
+
+    /// Whether it is `.acquire` or `.acq_rel`.
+    pub fn acquires(self) -> bool {
+        matches!(self, Self::Acquire(_) | Self::AcquireRelease(_))
+    }
+
+    /// Whether it is `.release` or `.acq_rel`.
+    pub fn releases(self) -> bool {
+        matches!(self, Self::Release(_) | Self::AcquireRelease(_))
+    }
+}
+
+impl Roots {
+    /// The set of one index.
+    pub fn only(index: usize) -> Self {
+        Self(1 << (index % 64))
+    }
+
+    /// Whether the code does not show where the pointer comes from.
+    pub fn is_unknown(self) -> bool {
+        self.0 == 0
+    }
+
+    /// Whether the pointer may be derived from the thing with that index.
+    pub fn may_be(self, index: usize) -> bool {
+        self.is_unknown() || self.0 & Self::only(index).0 != 0
+    }
+}
+
+impl Address {
+    /// An address whose roots are unknown.
+    pub fn new(space: Space, offset: i64) -> Self {
+        Self { space, offset, variables: Roots::default(), parameters: Roots::default() }
     }
 }
 
@@ -286,6 +369,36 @@ impl Access {
 }
 
 impl Op {
+    /// Its addresses in the order of its inputs, where each takes two rows.
+    pub(crate) fn addresses_mut(&mut self) -> SmallVec<[&mut Address; 2]> {
+        match self {
+            Self::Load(access) | Self::Store(access) | Self::Atomic(access, _) => smallvec![&mut access.address],
+            Self::CopyAsync(copy) => smallvec![&mut copy.to, &mut copy.from],
+            Self::LoadMatrix(address, _)
+            | Self::StoreMatrix(address, _)
+            | Self::LoadTile(address, _)
+            | Self::StoreTile(address, _)
+            | Self::Mbarrier(address, _) => smallvec![address],
+            Self::Compute(_)
+            | Self::Special(_)
+            | Self::CommitGroup
+            | Self::WaitGroup(_)
+            | Self::MoveMatrix(_)
+            | Self::Mma(_)
+            | Self::Exchange(_)
+            | Self::Barrier(_)
+            | Self::Fence(_)
+            | Self::Sleep
+            | Self::Branch { .. }
+            | Self::Call(_)
+            | Self::Return
+            | Self::Exit
+            | Self::Trap
+            | Self::Allocate(_)
+            | Self::RestoreStack => SmallVec::new(),
+        }
+    }
+
     /// Whether the whole warp must execute this very instruction together.
     pub fn is_aligned(&self) -> bool {
         match self {

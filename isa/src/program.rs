@@ -1,5 +1,7 @@
 //! A kernel with all that it calls, ready to run.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
 use crate::decode::{Context, decode_function};
@@ -8,11 +10,12 @@ use crate::gpu::Gpu;
 use crate::image::{Image, function_address};
 use crate::lanes::{Registers, Slot};
 use crate::lower::listing::{Listing, Selector};
-use crate::lower::{Assembler, Optimization, Placed, Rewrites};
+use crate::lower::{Assembler, Optimization, Placed, Rewrites, find_roots};
 use crate::op::Op;
 use crate::reach::Reached;
 use crate::shared::SharedLayout;
-use crate::source::{SourceId, SourceLine, Sources};
+use crate::source::{SourceFiles, SourceId, SourceLine, Sources};
+use crate::variable::Variable;
 
 /// The index of an instruction in a [`Program`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -97,6 +100,10 @@ pub struct Program {
     pub registers: Registers,
     /// The shared variables.
     pub shared: SharedLayout,
+    /// The shared, constant and local variables that the code names.
+    pub variables: Vec<Variable>,
+    /// What the kernel was written in.
+    pub language: Language,
     /// What the model of `ptxas` changed.
     pub rewrites: Rewrites,
     /// The offsets of the 8-byte words of the parameters from which the addresses of writes to global memory are
@@ -106,13 +113,28 @@ pub struct Program {
     pub listing: Option<Listing>,
     /// Whether `ptxas` would leave it as it is, for a debugger.
     pub is_debug: bool,
+    /// Whether its `.target` is one like `sm_90a`, which lifts the limit on static shared memory.
+    pub is_architecture_specific: bool,
+    /// Whether the PTX limits a thread's registers, so that `ptxas` makes them fit the block.
+    pub has_register_bound: bool,
     /// What calls and `alloca` may add to a thread's stack.
     pub max_stack_bytes: u64,
+    /// Where its source is.
+    pub source_files: Arc<SourceFiles>,
     sources: Sources,
 }
 
+/// What a kernel was written in, as far as its PTX shows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Language {
+    /// Its author programs threads.
+    Cuda,
+    /// Its author programs blocks, and the compiler maps tiles to threads.
+    Triton,
+}
+
 /// How to compile.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Lowering {
     /// `ptxas --fmad`
     pub fuse: bool,
@@ -149,20 +171,24 @@ impl Program {
             problems,
             registers: 0,
             branch_targets: 0,
+            variables: Default::default(),
+            function: 0,
         };
         let mut decoded = Vec::new();
-        for (index, items) in &reached.functions {
+        for (position, (index, items)) in reached.functions.iter().enumerate() {
+            context.function = position;
             match decode_function(&mut context, *index, items) {
                 Ok(function) => decoded.push((*index, function)),
                 Err(problem) => context.problems.push(problem),
             }
         }
-        let Context { sources, mut problems, .. } = context;
+        let Context { sources, mut problems, variables, .. } = context;
         if !problems.is_empty() {
             problems.sort_by_key(|problem| problem.line);
             return Err(problems);
         }
 
+        find_roots(&mut decoded);
         let optimization = if module.is_debug { Optimization::Off } else { Optimization::On { fuse } };
         let (mut assembler, mut functions) = (Assembler::default(), Vec::new());
         assembler.selector = lowering.listing.then(|| Selector::new(gpu.speeds));
@@ -185,11 +211,16 @@ impl Program {
             functions,
             registers,
             shared,
+            variables: variables.all,
+            language: module.language_of(root),
             rewrites,
             written_through,
             listing,
             is_debug: module.is_debug,
+            is_architecture_specific: module.is_architecture_specific,
+            has_register_bound: module.functions[root].allowance(None).threads > 1,
             max_stack_bytes: module.limits.stack_bytes,
+            source_files: Arc::new(sources.own_files()),
             sources,
         })
     }

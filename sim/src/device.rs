@@ -1,17 +1,42 @@
 //! The simulated GPU, which every front end drives.
 
+use std::ops::Range;
+use std::sync::Arc;
+
+use lanescope_isa::listing::MAX_REGISTERS;
 use lanescope_isa::op::{Op, Special};
 use lanescope_isa::{Gpu, Image, Kernel, Limits, Lowering, Program, Space};
 
-use crate::banks::Banks;
-use crate::fragments::{Fragments, Survey};
-use crate::hazards::{self, Races, Unwritten};
+use crate::admission::Registers;
 use crate::inspect::{self, Inspection, Query};
-use crate::machine::Grid;
-use crate::memory::{Allocation, GlobalMemory};
-use crate::tap::Tap;
-use crate::timing::Tracer;
-use crate::{Checks, Error, Launch, Options, Report, Resources, Tensor, names, schedule, shapes};
+use crate::machine::{Bounds, Grid};
+use crate::memory::{Allocation, GlobalMemory, Journal};
+use crate::module::Code;
+use crate::{Checks, Error, Gap, Launch, Mapping, Module, Options, Report, Resources, Tensor, checks, shapes};
+
+const FOR_RESOURCES: Lowering = Lowering { fuse: true, listing: true, registers: None };
+
+/// A launch that a GPU would take.
+struct Admitted {
+    kernel: Kernel,
+    program: Arc<Program>,
+    shared_bytes: u32,
+    /// The bytes of the parameter space.
+    arguments: Vec<u8>,
+    gaps: Vec<Gap>,
+}
+
+/// An allocation, a mapping or a module's `.global` variable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Extent<'a> {
+    /// What findings call it.
+    pub name: &'a str,
+    /// The device's address of its first byte.
+    pub address: u64,
+    /// Its size.
+    pub bytes: u64,
+}
 
 /// A GPU with its memory. Allocations and module variables keep their addresses and contents across launches.
 #[derive(Debug)]
@@ -19,37 +44,9 @@ pub struct Device {
     gpu: &'static Gpu,
     limits: Limits,
     memory: GlobalMemory,
-    /// The bytes of all allocations.
+    /// The bytes of all allocations that it owns.
     allocated: u64,
-    /// The grid barrier of cooperative groups, which a driver would provide.
-    workspace: Option<u64>,
     launches: u64,
-}
-
-/// PTX that is loaded on a device.
-#[derive(Debug)]
-pub struct Module {
-    image: Image,
-    constants: Allocation,
-}
-
-impl Module {
-    /// The kernels, in the order of the text.
-    pub fn kernels(&self) -> Vec<Kernel> {
-        self.image.module().kernels().collect()
-    }
-
-    /// The kernel of that name, or without a name the only one. A C++ name may be demangled, and may leave out its
-    /// parameters, template arguments and namespaces if only one kernel fits.
-    pub fn kernel(&self, name: Option<&str>) -> Result<Kernel, Error> {
-        names::choose(self.kernels(), name).map_err(Error::Launch)
-    }
-
-    /// The size of a `.global` or `.const` variable, and the address of a global one.
-    #[doc(hidden)]
-    pub fn variable(&self, name: &str) -> Option<(u64, Option<u64>)> {
-        self.image.variable(name).map(|(space, address, bytes)| (bytes, (space == Space::Global).then_some(address)))
-    }
 }
 
 impl Device {
@@ -60,7 +57,7 @@ impl Device {
 
     /// The same, accepting more or less than by default.
     pub fn with_limits(gpu: &'static Gpu, limits: Limits) -> Self {
-        Self { gpu, limits, memory: GlobalMemory::default(), allocated: 0, workspace: None, launches: 0 }
+        Self { gpu, limits, memory: GlobalMemory::default(), allocated: 0, launches: 0 }
     }
 
     /// What it imitates.
@@ -68,22 +65,74 @@ impl Device {
         self.gpu
     }
 
+    /// A device with the allocations that this one has now, for a launch on another thread. They share their contents.
+    #[doc(hidden)]
+    pub fn share(&mut self) -> Self {
+        self.launches += 1;
+        Self { memory: self.memory.clone(), launches: self.launches - 1, ..*self }
+    }
+
     /// Gives the address of zeroed memory, a multiple of 256. Findings call it `name`.
     pub fn allocate(&mut self, name: &str, bytes: u64) -> Result<u64, Error> {
+        self.allocate_with(name, bytes, Allocation::new)
+    }
+
+    /// The same, but as with `cudaMalloc` the memory counts as never written.
+    pub fn allocate_unwritten(&mut self, name: &str, bytes: u64) -> Result<u64, Error> {
+        self.allocate_with(name, bytes, Allocation::unwritten)
+    }
+
+    fn allocate_with(
+        &mut self,
+        name: &str,
+        bytes: u64,
+        create: fn(&str, u64, u64) -> Result<Allocation, Error>,
+    ) -> Result<u64, Error> {
         let most = self.limits.buffer_bytes;
-        if bytes > most - self.allocated {
+        if bytes > self.free_bytes() {
             return Err(Error::Memory(format!(
                 "the {bytes} bytes of `{name}` take the buffers past {most} bytes; \
                  `--max-buffer-memory` raises the limit"
             )));
         }
-        self.memory.allocate(name, bytes).inspect(|_| self.allocated += bytes)
+        self.memory.insert(|address| create(name, address, bytes)).inspect(|_| self.allocated += bytes)
     }
 
-    /// Gives back what [`allocate`](Self::allocate) gave. A kernel that touches it afterwards is out of bounds.
+    /// How much more may be allocated.
+    pub fn free_bytes(&self) -> u64 {
+        self.limits.buffer_bytes - self.allocated
+    }
+
+    /// Gives an address for memory of the host's, which kernels then read and write in place. A launch that ends with an
+    /// [`Error`] leaves that memory as it was.
+    pub fn map(&mut self, name: &str, mapping: Mapping) -> Result<u64, Error> {
+        self.memory.insert(|address| Allocation::mapped(name, address, mapping))
+    }
+
+    /// Gives back an allocation or a mapping. A kernel that touches it afterwards is out of bounds.
     pub fn free(&mut self, address: u64) -> Result<(), Error> {
-        let bytes = self.memory.near(address).map_or(0, |allocation| allocation.bytes);
-        self.memory.free(address).map(|()| self.allocated -= bytes)
+        let freed = self.memory.free(address)?;
+        self.allocated -= if freed.host_memory().is_some() { 0 } else { freed.bytes };
+        Ok(())
+    }
+
+    /// What an address points into or just behind, and its offset there. It may be a host's address of mapped memory.
+    pub fn find(&self, address: u64) -> Option<(Extent<'_>, u64)> {
+        let (allocation, offset) =
+            self.memory.locate(address, 0).ok().filter(|(allocation, _)| allocation.bytes > 0)?;
+        Some((Extent { name: &allocation.name, address: allocation.address, bytes: allocation.bytes }, offset as u64))
+    }
+
+    /// The runs of so many bytes from an address on that count as never written, by their offsets from it.
+    pub fn unwritten(&self, address: u64, bytes: usize) -> Result<Vec<Range<usize>>, Error> {
+        let (allocation, offset) = self.memory.locate(address, bytes)?;
+        let runs = allocation.unwritten_runs(offset..offset + bytes).into_iter();
+        Ok(runs.map(|run| run.start - offset..run.end - offset).collect())
+    }
+
+    /// Makes bytes count as never written again, if they are from [`allocate_unwritten`](Self::allocate_unwritten).
+    pub fn forget(&self, address: u64, bytes: usize) -> Result<(), Error> {
+        self.memory.locate(address, bytes).map(|(allocation, offset)| allocation.forget(offset..offset + bytes))
     }
 
     /// Copies to the device.
@@ -113,7 +162,7 @@ impl Device {
         offset: u64,
         bytes: usize,
     ) -> Result<(&'a Allocation, usize), Error> {
-        match module.image.variable(name).filter(|variable| offset.saturating_add(bytes as u64) <= variable.2) {
+        match module.code.image.variable(name).filter(|variable| offset.saturating_add(bytes as u64) <= variable.2) {
             Some((Space::Global, address, _)) => self.memory.locate(address + offset, bytes),
             Some((_, address, _)) => Ok((&module.constants, (address + offset) as usize)),
             None => Err(Error::Memory(format!("there is no variable `{name}` with {bytes} bytes at offset {offset}"))),
@@ -123,9 +172,8 @@ impl Device {
     /// What a kernel takes of a multiprocessor.
     #[doc(hidden)]
     pub fn resources(&self, module: &Module, kernel: Option<&str>) -> Result<Resources, Error> {
-        let lowering = Lowering { fuse: true, listing: true, registers: None };
-        let program = Program::compile(&module.image, &module.kernel(kernel)?.name, self.gpu, lowering);
-        program.map(|program| Resources::of(&program)).map_err(Error::Ptx)
+        let program = module.code.program(&module.kernel(kernel)?, FOR_RESOURCES)?;
+        Ok(Resources::of(&program))
     }
 
     /// Parses PTX and sets up its variables. A kernel's instructions are looked at only when it is launched.
@@ -133,18 +181,43 @@ impl Device {
         let module = lanescope_isa::Module::parse_within(ptx, self.limits)?;
         let allocate = |name: &str, bytes| self.allocate(name, bytes).map_err(|error| error.to_string());
         let image = Image::new(module, allocate)?;
-        let constants = Allocation::new("constant memory", 0, image.constant_bytes())?;
+        self.initialize(Arc::new(Code::new(image, self.gpu)))
+    }
+
+    /// Loads a module anew without parsing or lowering it again. It must be the first thing on both of its devices.
+    pub fn load_again(&mut self, module: &Module) -> Result<Module, Error> {
+        let mut is_alike = module.code.gpu.arch == self.gpu.arch;
+        for name in module.variables() {
+            if let Some((bytes, Some(address))) = module.variable(name) {
+                is_alike &= self.allocate(name, bytes)? == address;
+            }
+        }
+        if !is_alike {
+            return Err(Error::Memory("a module can be loaded again only at the same addresses".into()));
+        }
+        self.initialize(module.code.clone())
+    }
+
+    fn initialize(&self, code: Arc<Code>) -> Result<Module, Error> {
+        let constants = Allocation::new("constant memory", 0, code.image.constant_bytes())?;
         let mut written = Ok(());
-        image.initialize(|space, address, bytes| match space {
+        code.image.initialize(|space, address, bytes| match space {
             Space::Const => constants.write(address as usize, bytes),
             _ => written = written.clone().and(self.write(address, bytes)),
         })?;
-        written.map(|()| Module { image, constants })
+        written.map(|()| Module { code, constants })
     }
 
     /// Runs a kernel of a module that this device has loaded, to its end or to a fault.
     pub fn launch(&mut self, module: &Module, launch: &Launch, options: &Options) -> Result<Report, Error> {
-        self.with_grid(module, launch, options, |kernel, grid| run(kernel, grid, options))
+        self.with_grid(module, launch, options, |kernel, grid, gaps| {
+            let mut report = checks::run(kernel, grid, options)?;
+            report.unchecked.extend(gaps);
+            if options.undo_if.is_some_and(|undo_if| undo_if(&report)) {
+                grid.journal.undo(grid.global);
+            }
+            Ok(report)
+        })
     }
 
     /// Runs a kernel up to a breakpoint, or to its end for an element. The options' checks do not matter, and memory is
@@ -156,7 +229,7 @@ impl Device {
         options: &Options,
         query: &Query,
     ) -> Result<Inspection, Error> {
-        self.with_grid(module, launch, options, |kernel, grid| inspect::inspect(kernel, grid, options, query))
+        self.with_grid(module, launch, options, |kernel, grid, _| inspect::inspect(kernel, grid, options, query))
     }
 
     /// The shapes of the matrices that a launch multiplies, as far as its accesses prove them: see `docs/fragments.md`.
@@ -168,68 +241,93 @@ impl Device {
             timeline: false,
             html: false,
             tap: None,
+            footprint: false,
+            waiting: None,
             ..*options
         };
-        self.with_grid(module, launch, &options, |kernel, grid| {
-            shapes::infer(grid, &options, |grid| run(kernel, grid, &options))
+        self.with_grid(module, launch, &options, |kernel, grid, _| {
+            shapes::infer(grid, &options, |grid| checks::run(kernel, grid, &options))
         })
     }
 
+    /// Registers are estimated only where they could be too many.
+    fn registers(&self, module: &Module, kernel: &Kernel, launch: &Launch, rows: usize) -> Result<Registers, Error> {
+        if let Some(count) = launch.registers {
+            return Ok(Registers::Known(count));
+        }
+        let most = launch.max_registers(self.gpu);
+        if launch.cooperative != Some(true) && (most == MAX_REGISTERS || rows < most as usize) {
+            return Ok(Registers::Estimated(1));
+        }
+        Ok(Registers::Estimated(Resources::of(&*module.code.program(kernel, FOR_RESOURCES)?).registers))
+    }
+
+    /// Gives the error that [`launch`](Self::launch) would give before it runs anything.
+    pub fn check(&self, module: &Module, launch: &Launch, options: &Options) -> Result<(), Error> {
+        self.admit(module, launch, options).map(drop)
+    }
+
+    fn admit(&self, module: &Module, launch: &Launch, options: &Options) -> Result<Admitted, Error> {
+        let kernel = module.kernel(launch.kernel.as_deref())?;
+        let listing = options.timing || options.timeline || options.html;
+        let lowering = Lowering { fuse: options.fmad, listing, registers: launch.registers.filter(|_| listing) };
+        let program = module.code.program(&kernel, lowering)?;
+        launch.check_extents(&kernel)?;
+        let rows = if program.has_register_bound { 0 } else { program.functions.iter().map(|it| it.slots.len()).sum() };
+        let registers = self.registers(module, &kernel, launch, rows)?;
+        launch.check_registers(self.gpu, registers)?;
+        let shared_bytes = launch.shared_bytes(&program, self.gpu)?;
+        let mut gaps = Vec::new();
+        if launch.cooperative == Some(true) {
+            gaps.extend(launch.check_residency(&program, self.gpu, registers)?);
+        }
+        if let (Registers::Estimated(estimate), limit) = (registers, launch.max_registers(self.gpu))
+            && estimate > limit
+        {
+            gaps.push(Gap::Registers { estimate, limit });
+        }
+        let arguments = launch.parameter_bytes(&kernel)?;
+        Ok(Admitted { kernel, program, shared_bytes, arguments, gaps })
+    }
+
+    /// Checks a launch and sets it up. `work` also gets what those checks had to leave open.
     fn with_grid<T>(
         &mut self,
         module: &Module,
         launch: &Launch,
         options: &Options,
-        work: impl FnOnce(&Kernel, &Grid) -> Result<T, Error>,
+        work: impl FnOnce(&Kernel, &Grid, Vec<Gap>) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let kernel = module.kernel(launch.kernel.as_deref())?;
-        let listing = options.timing || options.timeline || options.html;
-        let lowering = Lowering { fuse: options.fmad, listing, registers: launch.registers };
-        let program = Program::compile(&module.image, &kernel.name, self.gpu, lowering).map_err(Error::Ptx)?;
-        launch.check_shape(&kernel, self.gpu)?;
-        let arguments = launch.parameter_bytes(&kernel)?;
+        let Admitted { kernel, program, shared_bytes, arguments, gaps } = self.admit(module, launch, options)?;
+        let has_grid_barrier = program.code.iter().any(|it| matches!(it.op, Op::Special(Special::Workspace(_))));
         let parameters = Allocation::new("the kernel's parameters", 0, arguments.len() as u64)?;
         parameters.write(0, &arguments);
-        if program.code.iter().any(|instruction| matches!(instruction.op, Op::Special(Special::Workspace(_)))) {
-            let workspace = self.workspace.map_or_else(|| self.allocate("the grid barrier", 8), Ok)?;
-            self.write(workspace, &[0; 8])?;
-            self.workspace = Some(workspace);
-        }
+        let (global, workspace) = match has_grid_barrier && launch.cooperative != Some(false) {
+            true => self.memory.with_grid_barrier()?,
+            false => (self.memory.clone(), 0),
+        };
         self.launches += 1;
-
+        let journal = Journal::new(&global, options.checks.hazards || options.dry_run);
         let grid = Grid {
             gpu: self.gpu,
             program: &program,
             launch,
-            global: &self.memory,
+            global: &global,
+            journal: &journal,
+            bounds: &Bounds::new(&program, launch, &global, &arguments),
+            selected: None,
             constants: &module.constants,
             parameters: &parameters,
-            shared_bytes: launch.shared_bytes(&program, self.gpu)?,
-            workspace: self.workspace.unwrap_or(0),
+            shared_bytes,
+            workspace,
             id: self.launches,
         };
-        work(&kernel, &grid)
+        let result = work(&kernel, &grid, gaps);
+        if result.is_err() || options.dry_run {
+            journal.undo(&global);
+        } else {
+            journal.commit(&global);
+        }
+        result
     }
-}
-
-fn run(kernel: &Kernel, grid: &Grid, options: &Options) -> Result<Report, Error> {
-    let (Checks { banks, hazards, fragments }, survey) = (options.checks, Survey::new(grid, options.html)?);
-    let fragments = fragments && survey.has_products();
-    let tracer = Tracer::new(grid);
-    if !(banks || hazards || fragments || options.tap.is_some() || tracer.is_some()) {
-        return Ok(Report::new(kernel, grid, options, schedule::run(grid, options, &mut ())?));
-    }
-    let hazards = hazards.then(|| (Races::new(grid, options.html.then_some(&survey.lines)), Unwritten::new(grid)));
-    let tap = options.tap.map(|listener| Tap::new(listener, grid.program));
-    let mut checks = (
-        (banks.then(|| Banks::new(grid, options.html)), (tap, tracer)),
-        (hazards, fragments.then(|| Fragments::new(&survey))),
-    );
-    let mut report = Report::new(kernel, grid, options, schedule::run(grid, options, &mut checks)?);
-    let ((banks, (_, tracer)), (hazards, fragments)) = checks;
-    let racing = hazards.map(|(races, unwritten)| hazards::report(races, unwritten, grid, &mut report));
-    fragments.into_iter().for_each(|fragments| fragments.report(racing.as_ref(), &mut report));
-    banks.into_iter().for_each(|banks| banks.report(&mut report));
-    tracer.into_iter().for_each(|tracer| tracer.report(options.timeline || options.html, &mut report));
-    Ok(report)
 }

@@ -9,9 +9,12 @@ pub enum Error {
     /// PTX that is malformed or not supported: every such line that the kernel can reach.
     #[error("{}", .0.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n"))]
     Ptx(Vec<Problem>),
-    /// A launch that does not fit the kernel or the GPU.
+    /// A launch that does not fit the kernel.
     #[error("{0}")]
     Launch(String),
+    /// A launch that a GPU would reject.
+    #[error("{1}")]
+    Rejected(Rejection, String),
     /// Memory that cannot be had, or an address outside it.
     #[error("{0}")]
     Memory(String),
@@ -21,6 +24,25 @@ pub enum Error {
     /// The progress callback asked to stop.
     #[error("the run was cancelled")]
     Cancelled,
+}
+
+/// What a GPU rejects a launch for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Rejection {
+    /// The extents of the grid or the block.
+    Extents,
+    /// A block that the kernel was not compiled for.
+    LaunchBounds,
+    /// More registers than a multiprocessor has.
+    Registers,
+    /// More shared memory than a block can have.
+    SharedMemory,
+    /// A program that has no code for the GPU's architecture.
+    NoKernelImage,
+    /// More blocks in a cooperative launch than can be resident.
+    CooperativeGrid,
 }
 
 impl From<Problem> for Error {

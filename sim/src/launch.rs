@@ -1,13 +1,9 @@
-//! What to run, and whether it fits the kernel and the GPU.
+//! What to run, and whether its arguments fit the kernel.
 
-use lanescope_isa::listing::MAX_REGISTERS;
-use lanescope_isa::{Gpu, Kernel, Parameter, Program, SharedLayout, Type};
+use lanescope_isa::{Kernel, Parameter, Type};
 
-use crate::Error;
+use crate::{Error, View};
 
-const MAX_THREADS: u64 = 1024;
-const MAX_BLOCK: [u32; 3] = [1024, 1024, 64];
-const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65535, 65535];
 const MAX_PARAMETER_BYTES: u64 = 32764;
 
 /// One launch of a kernel.
@@ -28,6 +24,10 @@ pub struct Launch {
     pub arguments: Vec<Argument>,
     /// Shapes, so that findings can name elements.
     pub tensors: Vec<Tensor>,
+    /// The arrays whose elements do not fill their allocations, and those that share one with them.
+    pub views: Vec<View>,
+    /// Whether all blocks are promised to be resident at once. With `None`, they are if the kernel has a grid barrier.
+    pub cooperative: Option<bool>,
     /// Products of those tensors that the kernel is meant to compute, such as `C[m,n] = A[m,k] * B[n,k]`.
     pub intents: Vec<String>,
 }
@@ -40,7 +40,7 @@ pub enum Argument {
     Address(u64),
     /// Stored at the parameter's width, or converted if the parameter is `.f32` or `.f64`.
     Integer(i128),
-    /// Stored as the float of the parameter's width.
+    /// Stored as the float of the parameter's width. A parameter of an integer type takes only a whole number.
     Float(f64),
     /// The very bytes, as for a struct.
     Bytes(Vec<u8>),
@@ -101,6 +101,8 @@ impl Launch {
             registers: None,
             arguments,
             tensors: Vec::new(),
+            views: Vec::new(),
+            cooperative: None,
             intents: Vec::new(),
         }
     }
@@ -111,50 +113,6 @@ impl Launch {
 
     pub(crate) fn blocks(&self) -> u64 {
         self.grid.iter().copied().map(u64::from).product()
-    }
-
-    pub(crate) fn check_shape(&self, kernel: &Kernel, gpu: &Gpu) -> Result<(), Error> {
-        let (name, block, threads) = (&kernel.name, self.block, self.threads());
-        if threads > MAX_THREADS {
-            return refuse(format!(
-                "the block {block:?} has {threads} threads, and a block can have at most {MAX_THREADS}"
-            ));
-        }
-        for (what, extents, limits) in [("grid", self.grid, MAX_GRID), ("block", block, MAX_BLOCK)] {
-            if let Some(axis) = (0..3).find(|&axis| !(1..=limits[axis]).contains(&extents[axis])) {
-                let (axis, limit) = (["x", "y", "z"][axis], limits[axis]);
-                return refuse(format!("the {what} is {extents:?}, but its {axis} extent must be from 1 to {limit}"));
-            }
-        }
-        let most = (1..=MAX_REGISTERS)
-            .rfind(|&registers| gpu.speeds.warps_with(registers) * 32 >= threads as u32)
-            .unwrap_or(1);
-        if let Some(registers) = self.registers.filter(|registers| !(1..=most).contains(registers)) {
-            return refuse(format!(
-                "`registers` is {registers}, but in a block of {threads} threads it must be from 1 to {most}"
-            ));
-        }
-        match (kernel.required_block, kernel.max_threads) {
-            (Some(required), _) if required != block => {
-                refuse(format!("the block is {block:?}, but `{name}` was compiled for {required:?} (`.reqntid`)"))
-            }
-            (_, Some(most)) if threads > most.into() => refuse(format!(
-                "the block has {threads} threads, but `{name}` was compiled for at most {most} (`.maxntid`)"
-            )),
-            _ => Ok(()),
-        }
-    }
-
-    /// The size of a block's shared memory.
-    pub(crate) fn shared_bytes(&self, program: &Program, gpu: &Gpu) -> Result<u32, Error> {
-        let (fixed, dynamic) = (program.shared.dynamic - SharedLayout::RESERVED, self.shared);
-        let (limit, arch) = (gpu.shared_bytes, gpu.arch);
-        fixed.checked_add(dynamic).filter(|&bytes| bytes <= limit).ok_or_else(|| {
-            Error::Launch(format!(
-                "too much shared memory: {dynamic} dynamic and {fixed} static bytes, and a block can have {limit} \
-                 on {arch}"
-            ))
-        })
     }
 
     /// The contents of the parameter space, as a driver would fill it.
@@ -195,6 +153,7 @@ impl Argument {
     /// The error says what the argument is.
     fn encode(&self, parameter: &Parameter) -> Result<Vec<u8>, String> {
         let (bytes, is_float) = (parameter.bytes as usize, parameter.ty.is_some_and(Type::is_float));
+        let is_integer = parameter.ty.is_some_and(|ty| ty.name().starts_with(['u', 's']));
         let fits =
             |n: i128| bytes == 16 || (1..=8).contains(&bytes) && (-1 << (8 * bytes - 1)..1 << (8 * bytes)).contains(&n);
         match *self {
@@ -205,6 +164,10 @@ impl Argument {
             Self::Integer(n) if is_float => Self::Float(n as f64).encode(parameter),
             Self::Integer(n) if fits(n) => Ok(n.to_le_bytes()[..bytes].into()),
             Self::Integer(n) => Err(format!("the integer {n}")),
+            Self::Float(x) if is_integer && x.fract() == 0.0 && fits(x as i128) => {
+                Self::Integer(x as i128).encode(parameter)
+            }
+            Self::Float(x) if is_integer => Err(format!("the float {x}")),
             Self::Float(x) if bytes == 8 => Ok(x.to_le_bytes().into()),
             Self::Float(x) if bytes == 4 => Ok((x as f32).to_le_bytes().into()),
             Self::Float(x) if bytes == 2 => Ok(half::f16::from_f64(x).to_le_bytes().into()),

@@ -33,9 +33,14 @@
 //!
 //! What this documentation does not show is public only for lanescope's own tools, and may change at any time.
 
+mod admission;
 mod banks;
+mod checks;
+mod coverage;
 mod device;
 mod error;
+#[doc(hidden)]
+pub mod footprint;
 mod fragments;
 mod hazards;
 mod html;
@@ -43,27 +48,32 @@ pub mod inspect;
 mod launch;
 mod machine;
 mod memory;
+mod module;
 mod names;
 mod observer;
 mod options;
 mod origins;
 mod report;
 mod schedule;
+mod shadow;
 mod shapes;
 #[doc(hidden)]
 pub mod tap;
 mod timing;
 
-pub use device::{Device, Module};
-pub use error::Error;
+pub use device::{Device, Extent};
+pub use error::{Error, Rejection};
 pub use html::Html;
 pub use lanescope_isa::{Gpu, Kernel, Limits, Parameter, Problem, PtxLine, Type};
 pub use launch::{Argument, Launch, Tensor};
-pub use names::demangled;
-pub use options::{Checks, Options, Progress};
+pub use memory::{HostMemory, Mapping, View};
+pub use module::Module;
+pub use names::{demangled, short_name};
+pub use options::{Checks, Options, Progress, SourceReader, Waiting};
 pub use report::{
-    Advice, Busy, Comparison, Computed, Finding, Formula, Kind, Location, Operands, Price, Remedy, Report, Rewrites,
-    Severity, SharedAccess, SharedLine, Stalls, Text, Timeline, Timing, Traffic, Ulps, Unchecked, Uncoalesced,
+    Advice, Busy, Comparison, Computed, Detail, Finding, Formula, Gap, Kind, Location, Operands, Price, Remedy, Report,
+    Rewrites, Severity, SharedAccess, SharedLine, Stalls, Text, Timeline, Timing, Traffic, Ulps, Unchecked,
+    Uncoalesced, Verdict, Waiver, Waivers,
 };
 #[doc(hidden)]
 pub use timing::Resources;

@@ -44,6 +44,25 @@ fn spellings(name: &str) -> [String; 4] {
     [&demangle(name, DemangleOptions::new()), &plain, bare, bare.rsplit("::").next().unwrap_or(bare)].map(normal)
 }
 
+/// Whether a kernel may be given by that name.
+pub(crate) fn is_called(kernel: &str, name: &str) -> bool {
+    kernel == name || spellings(kernel).contains(&normal(name))
+}
+
+/// A kernel's name within a line of text. The names of templates can run to thousands of characters, and may differ only
+/// in the middle, so a name that is cut keeps both of its ends and gets a hash of the whole.
+pub fn short_name(name: &str) -> String {
+    const HEAD: usize = 40;
+    const TAIL: usize = 20;
+    let plain: Vec<char> = demangled(name).chars().collect();
+    if plain.len() <= HEAD + TAIL + 10 {
+        return plain.into_iter().collect();
+    }
+    // FNV-1a, which is the same on every host.
+    let hash = name.bytes().fold(0x811c_9dc5u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x100_0193));
+    format!("{}…{} #{hash:08x}", String::from_iter(&plain[..HEAD]), String::from_iter(&plain[plain.len() - TAIL..]))
+}
+
 pub(crate) fn choose(mut kernels: Vec<Kernel>, name: Option<&str>) -> Result<Kernel, String> {
     if let Some(exact) = kernels.iter().position(|kernel| name.map_or(kernels.len() == 1, |name| kernel.name == name)) {
         return Ok(kernels.swap_remove(exact));

@@ -17,6 +17,13 @@ pub(crate) struct Site<'a> {
 /// The bytes that a lane writes, lowest first.
 pub(crate) type Data<'a> = &'a dyn Fn(usize) -> u128;
 
+/// What each lane of a copy reads in global memory. It fills the rest of its destination with zeros.
+#[derive(Clone)]
+pub(crate) struct CopySource {
+    pub(crate) addresses: [u64; LANES],
+    pub(crate) bytes: Row,
+}
+
 /// Lanes that are about to touch one piece of memory, within its bounds.
 pub(crate) struct Touch<'a> {
     /// Never the generic space.
@@ -31,6 +38,8 @@ pub(crate) struct Touch<'a> {
     pub(crate) data: Option<Data<'a>>,
     /// For `wmma`, which takes several accesses: the first byte of the fragment that this one moves.
     pub(crate) position: usize,
+    /// For the destination of a copy.
+    pub(crate) source: Option<&'a CopySource>,
     /// All of the block's shared memory, from its [`base`](lanescope_isa::SharedLayout::base) on.
     pub(crate) shared: &'a [Cell<u32>],
 }
@@ -76,8 +85,21 @@ pub(crate) struct Meeting<'a> {
     pub(crate) mask: Lanes,
     /// The instructions at which the others are.
     pub(crate) places: &'a [(Pc, Lanes)],
-    /// Of a shuffle: the lane operand and the clamp.
-    pub(crate) selectors: [&'a Row; 2],
+    /// Each lane's own. Those of a shuffle are the value, the lane operand and the clamp.
+    pub(crate) operands: [&'a Row; 3],
+}
+
+impl Meeting<'_> {
+    /// The lanes that take part.
+    #[inline]
+    pub(crate) fn members(&self) -> Lanes {
+        self.places.iter().fold(Lanes::NONE, |members, &(_, lanes)| members | lanes)
+    }
+
+    /// Each of them, with its instruction.
+    pub(crate) fn lanes(&self) -> impl Iterator<Item = (Pc, usize)> {
+        self.places.iter().flat_map(|&(pc, lanes)| lanes.iter().map(move |lane| (pc, lane)))
+    }
 }
 
 /// What calls and `alloca` do to a thread's local memory and registers.

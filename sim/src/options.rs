@@ -2,6 +2,8 @@
 
 use std::num::NonZero;
 use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::Duration;
 
 /// Which optional checks run. Bad addresses and broken synchronisation are always found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,10 +23,12 @@ impl Checks {
     /// None, which is fastest.
     pub const NONE: Self = Self { banks: false, hazards: false, fragments: false };
 
-    pub(crate) fn names(self) -> Vec<&'static str> {
+    /// The names of the checks that are on, or of those that are off.
+    #[doc(hidden)]
+    pub fn names(self, on: bool) -> Vec<&'static str> {
         [(self.banks, "banks"), (self.hazards, "hazards"), (self.fragments, "fragments")]
             .into_iter()
-            .filter_map(|(is_on, name)| is_on.then_some(name))
+            .filter_map(|(is_on, name)| (is_on == on).then_some(name))
             .collect()
     }
 }
@@ -38,6 +42,21 @@ pub struct Progress {
     /// Blocks in the grid.
     pub blocks: u64,
 }
+
+/// A kernel that seems to wait for something outside its launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Waiting {
+    /// Whether it can do nothing until memory changes.
+    pub is_stuck: bool,
+    /// Whether it has made strong accesses to the host's memory.
+    pub on_host: bool,
+    /// For how many rounds of the scheduler it has changed nothing in global memory.
+    pub fruitless_epochs: u64,
+}
+
+/// Gives the text of a source file that the PTX names, if it may be read.
+pub type SourceReader<'a> = &'a (dyn Fn(&str) -> Option<Arc<str>> + Sync);
 
 /// How to run a launch. Start from the default, and set fields.
 #[derive(Clone, Copy)]
@@ -55,9 +74,25 @@ pub struct Options<'a> {
     pub html: bool,
     /// Host threads; by default one for each core. Results do not depend on it.
     pub threads: Option<NonZero<usize>>,
-    /// The most warp instructions that one block may execute. Blocks that have not ended may have four times as many
-    /// together.
+    /// The most warp instructions that one block may execute while the launch makes no progress: no block ends, and
+    /// none touches global memory that is new to the launch.
     pub max_instructions: u64,
+    /// How long the launch may go without progress. With `None` there is no limit on time, progress does not count, and
+    /// blocks that have not ended may have four times `max_instructions` together.
+    pub patience: Option<Duration>,
+    /// Whether to undo the kernel's writes afterwards.
+    pub dry_run: bool,
+    /// Whether to undo what it has written to the host's memory, given how it went.
+    #[doc(hidden)]
+    pub undo_if: Option<&'a (dyn Fn(&crate::Report) -> bool + Sync)>,
+    /// It lets advice speak of arrays as they are declared.
+    pub sources: Option<SourceReader<'a>>,
+    /// Whether the report says which bytes of global memory the kernel touched.
+    #[doc(hidden)]
+    pub footprint: bool,
+    /// Says whether the kernel should go on waiting, and may block for a while.
+    #[doc(hidden)]
+    pub waiting: Option<&'a (dyn Fn(Waiting) -> bool + Sync)>,
     /// Called often, from any thread. `Break` cancels the run.
     pub progress: Option<&'a (dyn Fn(Progress) -> ControlFlow<()> + Sync)>,
     /// The most blocks that can be resident at once, where a real card is known to hold fewer than its description.
@@ -77,6 +112,12 @@ impl Default for Options<'_> {
             html: false,
             threads: None,
             max_instructions: 100_000_000,
+            patience: Some(Duration::from_secs(45)),
+            dry_run: false,
+            undo_if: None,
+            sources: None,
+            footprint: false,
+            waiting: None,
             progress: None,
             resident_blocks: None,
             tap: None,

@@ -1,15 +1,15 @@
 //! A function's body: its scopes, its frame, its line information and its statements.
 
-use rustc_hash::FxHashMap;
-
-use super::scope::{Place, Register, Scope, Symbol};
+use super::inlining::Inlining;
+use super::scope::{Place, PlaceKind, Register, Scope, Symbol};
+use super::variables::{VariableTable, depot_offsets};
 use super::{Decoder, MatrixCache};
 use crate::error::{Problem, PtxLine, Result};
 use crate::gpu::Gpu;
 use crate::image::Image;
 use crate::ir::{Action, Body, Input, Label, Reg, Rows, Step};
-use crate::limits::{Limits, RAISE_NESTING, RAISE_REGISTERS};
-use crate::op::{Op, Special};
+use crate::limits::RAISE_REGISTERS;
+use crate::op::{Op, Roots, Special};
 use crate::program::{Frame, Origin, Span};
 use crate::shared::SharedLayout;
 use crate::source::Sources;
@@ -31,6 +31,9 @@ pub(crate) struct Context<'a> {
     pub(crate) registers: u64,
     /// Of all `brx.idx` so far. Each has a copy of its list, however short its text.
     pub(crate) branch_targets: usize,
+    pub(crate) variables: VariableTable,
+    /// The position in the program of the function that is being decoded.
+    pub(crate) function: usize,
 }
 
 pub(crate) struct Decoded {
@@ -46,6 +49,10 @@ pub(super) struct FunctionState<'a> {
     pub(super) carry: Reg,
     /// The local address of the frame.
     pub(super) frame_pointer: Input,
+    /// Where the objects in its `__local_depot` start, in order.
+    pub(super) depot_offsets: Vec<u64>,
+    /// That variable's name and place, once it is declared.
+    pub(super) depot: Option<(&'a str, Place)>,
     scopes: Vec<Scope<'a>>,
     frame_top: u64,
     frame_bytes: u64,
@@ -104,6 +111,9 @@ impl<'a> FunctionState<'a> {
             (Storage::Memory(Space::Local | Space::Param), _) => {
                 let span = self.reserve(variable.bytes, variable.align, variable.line)?;
                 self.place(variable, Space::Local, span.offset.into());
+                if variable.name.starts_with("__local_depot") {
+                    self.depot = Some((&variable.name, variable.at(Space::Local, span.offset.into())));
+                }
             }
             _ => return refuse("`.global` and `.const` variables are supported only outside functions"),
         }
@@ -154,6 +164,8 @@ impl<'a> FunctionState<'a> {
             guard: None,
             origin: Origin { line: statement.line, ..origin },
             afterwards: Vec::new(),
+            named: Roots::default(),
+            frame_offset: None,
             function: self,
             context,
         }
@@ -206,7 +218,7 @@ impl<'a> FunctionState<'a> {
 /// Decodes function `index` of the module. Problems in its statements go to the context, so that all are found.
 pub(crate) fn decode_function<'a>(context: &mut Context<'a>, index: usize, items: &'a [Item<'a>]) -> Result<Decoded> {
     let function: &'a Function = &context.image.module().functions[index];
-    let limits @ Limits { nesting, .. } = context.image.module().limits;
+    let limits = context.image.module().limits;
     let mut body = Body { line: function.line, limits, ..Body::default() };
     let (end, carry, frame_pointer) = (body.label(), body.register(), body.register());
     let mut state = FunctionState {
@@ -215,6 +227,8 @@ pub(crate) fn decode_function<'a>(context: &mut Context<'a>, index: usize, items
         end,
         carry,
         frame_pointer: if function.is_entry { Input::ZERO } else { frame_pointer.into() },
+        depot_offsets: depot_offsets(items),
+        depot: None,
         scopes: vec![Scope::default()],
         frame_top: 0,
         frame_bytes: 0,
@@ -234,13 +248,9 @@ pub(crate) fn decode_function<'a>(context: &mut Context<'a>, index: usize, items
     }
 
     state.open(items, &mut context.problems);
-    let mut inlined = FxHashMap::default();
+    let mut inlining = Inlining::default();
     for (position, item) in items.iter().enumerate() {
         match item {
-            Item::Open if state.scopes.len() as u64 > nesting + 1 => {
-                let message = format!("braces are nested more than {nesting} deep");
-                return Err(Problem::new(origin.line, message).with_help(RAISE_NESTING));
-            }
             Item::Open => state.open(&items[position + 1..], &mut context.problems),
             Item::Close => state.frame_top = state.scopes.pop().map_or(0, |scope| scope.frame_start),
             Item::Label(name, line) => match state.label(name) {
@@ -256,23 +266,19 @@ pub(crate) fn decode_function<'a>(context: &mut Context<'a>, index: usize, items
                 };
                 state.define(name, Symbol::Targets(labels));
             }
-            Item::Location(at, inlined_at) => {
-                // `inlined_at` names a position that an earlier `.loc` has given, with a chain of its own.
-                let sources = &mut context.sources;
-                let caller =
-                    inlined_at.map(|caller| *inlined.entry(caller).or_insert_with(|| sources.intern(caller, None)));
-                origin.source = Some(sources.intern(*at, caller));
-                inlined.extend(origin.source.map(|source| (*at, source)));
-            }
+            Item::Location(location) => origin.source = Some(inlining.enter(location, &mut context.sources)),
             Item::Statement(statement) => {
                 origin.line = statement.line;
+                let first_step = state.body.steps.len();
                 if let Err(problem) = state.decoder(context, statement, origin).run() {
                     context.problems.push(problem);
                 }
+                inlining.add_steps(&state.body, first_step);
             }
         }
     }
 
+    inlining.resolve(&mut state.body);
     state.push(Action::Label(end), &[], origin);
     state.transfer(context, &function.results, &results, false)?;
     state.push(Action::Op(if function.is_entry { Op::Exit } else { Op::Return }), &[], origin);
@@ -283,6 +289,11 @@ pub(crate) fn decode_function<'a>(context: &mut Context<'a>, index: usize, items
 
 impl Variable {
     pub(crate) fn at(&self, space: Space, address: u64) -> Place {
-        Place { space, address, bytes: self.bytes, element_bytes: self.ty.map_or(8, Type::bytes) * self.vector }
+        let kind = match self.storage {
+            Storage::Memory(Space::Param) => PlaceKind::Parameter,
+            _ if self.is_extern => PlaceKind::Dynamic,
+            _ => PlaceKind::Sized,
+        };
+        Place { space, address, bytes: self.bytes, element_bytes: self.ty.map_or(8, Type::bytes) * self.vector, kind }
     }
 }

@@ -5,7 +5,7 @@ use super::dispatch::COMPILE_FOR_SM_80;
 use crate::atomic::{Atomic, Update};
 use crate::error::{Problem, Result};
 use crate::ir::Input;
-use crate::op::{Access, Address, AsyncCopy, Mbarrier, Op, Order, Piece, Purpose, Scope};
+use crate::op::{Access, Address, AsyncCopy, Mbarrier, Op, Order, Piece, Purpose, Role, Scope};
 use crate::program::Span;
 use crate::scalar::Scalar;
 use crate::scalar::compare::Compare;
@@ -16,7 +16,7 @@ use crate::types::Space;
 use crate::types::Type::{self, *};
 
 pub(super) const SCOPES: &[(&str, Scope)] =
-    &[("cta", Scope::Block), ("cluster", Scope::Block), ("gpu", Scope::Device), ("sys", Scope::Device)];
+    &[("cta", Scope::Block), ("cluster", Scope::Block), ("gpu", Scope::Device), ("sys", Scope::System)];
 
 impl<'a> Decoder<'_, 'a> {
     pub(super) fn space(&mut self) -> Space {
@@ -37,7 +37,7 @@ impl<'a> Decoder<'_, 'a> {
     pub(super) fn order(&mut self) -> Option<Order> {
         self.allow(&["mmio"]);
         let order = self.choice::<fn(Scope) -> Order>(&[
-            ("volatile", Order::Relaxed),
+            ("volatile", |_| Order::Volatile),
             ("relaxed", Order::Relaxed),
             ("acquire", Order::Acquire),
             ("release", Order::Release),
@@ -77,16 +77,17 @@ impl<'a> Decoder<'_, 'a> {
             used_bytes: used.map(|used| bytes.min(used as u8)),
             order,
             pieces,
-            only_stored_by: None,
+            role: Role::Data,
             purpose: Purpose::Plain,
         })
     }
 
     /// Loads a register from the frame, or stores a value there.
     pub(super) fn transfer(&mut self, operand: &Operand<'a>, ty: Type, span: Span, load: bool) -> Result<()> {
-        let access = self.access(Address { space: Space::Local, offset: span.offset.into() }, ty, 1, Order::Weak)?;
+        let access = self.access(Address::new(Space::Local, span.offset.into()), ty, 1, Order::Weak)?;
         let access = Access { purpose: Purpose::Argument, ..access };
         self.inputs.extend([self.function.frame_pointer, Input::ZERO]);
+        self.frame_offset = Some(span.offset);
         if load {
             self.outputs = self.write(operand, ty)?;
             return self.op(Op::Load(access));

@@ -6,6 +6,7 @@
 mod control;
 mod dispatch;
 mod function;
+mod inlining;
 mod matrix;
 mod memory;
 mod operands;
@@ -14,17 +15,18 @@ mod special;
 mod sync;
 #[cfg(test)]
 mod tests;
+mod variables;
 
 use smallvec::SmallVec;
 
-pub(crate) use function::{Context, decode_function};
+pub(crate) use function::{Context, Decoded, decode_function};
 pub(crate) use matrix::MatrixCache;
 pub(crate) use scope::Place;
 
 use self::function::FunctionState;
 use crate::error::{Problem, Result};
 use crate::ir::{Action, Input, Reg, Rows, Step};
-use crate::op::Op;
+use crate::op::{Op, Roots};
 use crate::program::Origin;
 use crate::scalar::Scalar;
 use crate::scalar::bits::Bits;
@@ -44,6 +46,10 @@ pub(crate) struct Decoder<'d, 'a> {
     origin: Origin,
     /// Steps that follow the statement's own.
     afterwards: Vec<Step>,
+    /// The variables whose addresses it takes as values.
+    named: Roots,
+    /// Where in the frame it passes an argument or a result.
+    frame_offset: Option<u32>,
     function: &'d mut FunctionState<'a>,
     context: &'d mut Context<'a>,
 }
@@ -152,7 +158,14 @@ impl<'d, 'a> Decoder<'d, 'a> {
 
     fn finish(&mut self, action: Action) -> Result<()> {
         let (outputs, inputs) = (std::mem::take(&mut self.outputs), std::mem::take(&mut self.inputs));
-        self.function.body.steps.push(Step { action, guard: self.guard, outputs, inputs, origin: self.origin });
+        let index = self.function.body.steps.len();
+        let named = self.depot_object().unwrap_or(self.named);
+        let body = &mut self.function.body;
+        if !named.is_unknown() && matches!(action, Action::Scalar(_)) {
+            body.named_variables.insert(index, named);
+        }
+        body.frame_offsets.extend(self.frame_offset.take().map(|offset| (index, offset)));
+        body.steps.push(Step { action, guard: self.guard, outputs, inputs, origin: self.origin });
         Ok(())
     }
 

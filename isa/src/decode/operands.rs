@@ -3,11 +3,11 @@
 use std::ops::RangeInclusive;
 
 use super::Decoder;
-use super::scope::{Place, Register, Symbol};
+use super::scope::{Place, PlaceKind, Register, Symbol};
 use crate::error::Result;
 use crate::image::function_address;
 use crate::ir::{Action, Input, Reg, Rows};
-use crate::op::Address;
+use crate::op::{Address, Roots};
 use crate::scalar::Scalar;
 use crate::scalar::convert::Convert;
 use crate::scalar::integer::Integer;
@@ -205,6 +205,7 @@ impl<'d, 'a> Decoder<'d, 'a> {
             return Ok((Space::Generic, constant(function_address(index))));
         }
         let place = self.variable(name)?;
+        self.named = self.root_of(name, place);
         let mut rows = constant(place.address.wrapping_add_signed(offset));
         if place.space == Space::Local {
             let inputs = [self.function.frame_pointer, rows[0]];
@@ -224,7 +225,7 @@ impl<'d, 'a> Decoder<'d, 'a> {
         };
         // The parameters of device functions lie in their frames.
         let mut space = if space == Space::Param && !self.function.is_kernel { Space::Local } else { space };
-        let mut rows = [Input::ZERO; 2];
+        let (mut rows, mut variables) = ([Input::ZERO; 2], Roots::default());
         if let Some(name) = base {
             let operand = Operand::Name(name, None);
             if let Some(register) = self.register(&operand) {
@@ -237,10 +238,16 @@ impl<'d, 'a> Decoder<'d, 'a> {
                     return self.problem(format!("`{name}` is not in the {} space", space.name()));
                 }
                 space = own;
+                variables = std::mem::take(&mut self.named);
+                if let Ok(place) = self.variable(name)
+                    && (place.space, place.kind) == (Space::Local, PlaceKind::Parameter)
+                {
+                    self.frame_offset = Some(place.address.wrapping_add_signed(offset) as u32);
+                }
             }
         }
         self.inputs
             .extend([rows[0], if matches!(space, Space::Generic | Space::Global) { rows[1] } else { Input::ZERO }]);
-        Ok(Address { space, offset })
+        Ok(Address { variables, ..Address::new(space, offset) })
     }
 }

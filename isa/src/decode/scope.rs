@@ -15,6 +15,15 @@ pub(crate) struct Place {
     pub(crate) address: u64,
     pub(crate) bytes: u64,
     pub(crate) element_bytes: u32,
+    pub(crate) kind: PlaceKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum PlaceKind {
+    Sized,
+    /// An `.extern .shared` array, which is as long as the launch says.
+    Dynamic,
+    Parameter,
 }
 
 /// A register, or a vector of them, in consecutive rows.

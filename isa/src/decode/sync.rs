@@ -5,7 +5,7 @@ use super::memory::{SCOPES, update};
 use crate::atomic::{Atomic, Update};
 use crate::error::Result;
 use crate::ir::Input;
-use crate::op::{Barrier, BarrierKind, Mbarrier, Op, Scope, Special};
+use crate::op::{Barrier, BarrierKind, Fence, Mbarrier, Op, Order, Scope, Special};
 use crate::scalar::Scalar;
 use crate::scalar::bits::Bits;
 use crate::syntax::Operand;
@@ -96,15 +96,15 @@ pub(super) fn mbarrier(d: &mut Decoder) -> Result<()> {
         return d.scalar(Scalar::Bits(Bits::And, B32));
     }
     let parity = d.flag("parity");
+    let relaxed = matches!(d.order(), Some(Order::Relaxed(_))) && d.statement.modifiers.contains(&"relaxed");
     let op = d.required(&[
         ("init", Mbarrier::Init),
         ("inval", Mbarrier::Invalidate),
-        ("arrive", Mbarrier::Arrive { drop: false }),
-        ("arrive_drop", Mbarrier::Arrive { drop: true }),
-        ("test_wait", Mbarrier::Test { parity }),
-        ("try_wait", Mbarrier::Test { parity }),
+        ("arrive", Mbarrier::Arrive { drop: false, relaxed }),
+        ("arrive_drop", Mbarrier::Arrive { drop: true, relaxed }),
+        ("test_wait", Mbarrier::Test { parity, relaxed }),
+        ("try_wait", Mbarrier::Test { parity, relaxed }),
     ])?;
-    d.order();
     d.allow(&["noComplete"]);
     match op {
         Mbarrier::Arrive { .. } => d.outputs = d.output(B64)?,
@@ -116,7 +116,7 @@ pub(super) fn mbarrier(d: &mut Decoder) -> Result<()> {
     match op {
         Mbarrier::Invalidate => {}
         Mbarrier::Arrive { .. } if !d.has_operand() => d.inputs.push(Input::Immediate(1)),
-        Mbarrier::Test { parity } => {
+        Mbarrier::Test { parity, .. } => {
             d.push_input(if parity { B32 } else { B64 })?;
             if d.has_operand() {
                 d.input(U32)?; // how long `try_wait` may suspend the thread
@@ -128,13 +128,13 @@ pub(super) fn mbarrier(d: &mut Decoder) -> Result<()> {
 }
 
 pub(super) fn fence(d: &mut Decoder) -> Result<()> {
-    // No memory has two virtual addresses here, so a fence between aliases is an ordinary one.
     if d.flag("alias") && d.flag("proxy") {
-        return d.op(Op::Fence(Scope::Device));
+        return d.op(Op::Fence(Fence { scope: Scope::Device, acquires: false, releases: false }));
     }
-    d.allow(&["sc", "acq_rel", "acquire", "release"]);
+    d.allow(&["sc", "acq_rel"]);
+    let (acquires, releases) = (!d.flag("release"), !d.flag("acquire"));
     let scope = if d.flag("gl") { Scope::Device } else { d.required(SCOPES)? };
-    d.op(Op::Fence(scope))
+    d.op(Op::Fence(Fence { scope, acquires, releases }))
 }
 
 pub(super) fn nanosleep(d: &mut Decoder) -> Result<()> {

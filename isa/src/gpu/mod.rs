@@ -63,6 +63,11 @@ const HOPPER: Accumulation = Accumulation { products: 16, kept_bits: 25, floors:
 const AMPERE: Accumulation = Accumulation { products: 8, kept_bits: 24, floors: (-132, -20), result_bits: 23 };
 
 impl Gpu {
+    /// Its compute capability, as in 90 for `sm_90`.
+    pub fn capability(&self) -> u32 {
+        self.arch.trim_start_matches("sm_").parse().unwrap_or(0)
+    }
+
     /// Hopper, measured on an H100.
     pub const SM_90: Self = Self {
         arch: "sm_90",

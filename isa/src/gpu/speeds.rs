@@ -66,6 +66,8 @@ pub struct Speeds {
     pub double_mma: Cost,
     /// `m16n8k64` of int4.
     pub int4_mma: Cost,
+    /// The share of its interval that an `mma` takes if its sums are f16 or integers. GeForce cards halve the rate of f32.
+    pub narrow_sums: f32,
     /// What a result takes longer to reach another pipe.
     pub crossing: f32,
     /// What a predicate takes longer as a guard.
@@ -181,6 +183,8 @@ pub(super) const A100: Speeds = Speeds {
 pub(super) const RTX_4090: Speeds = Speeds {
     megahertz: 2520.0,
     l1_bytes: 128 << 10,
+    half: Cost { interval: 2.0, ..H100.half },
+    narrow_sums: 0.5,
     double: Cost { interval: 64.0, latency: 64.0, ..H100.double },
     double_mma: Cost { interval: 512.0, latency: 512.0, ..H100.double_mma },
     l2_bytes: 72 << 20,

@@ -6,9 +6,6 @@ use crate::scalar::Scalar;
 use crate::scalar::integer::{Integer, Part};
 use crate::types::Space;
 
-/// Sweeps that carry facts around loops. If they do not settle, nothing is claimed.
-const MAX_SWEEPS: usize = 8;
-
 /// Makes each `atom` whose result nothing reads a `red`, as `ptxas` does.
 pub(super) fn drop_unused_results(body: &mut Body) {
     let mut is_read = vec![false; body.registers as usize];
@@ -79,53 +76,4 @@ fn passes_upper(step: &Step, row: usize) -> bool {
         Some(Scalar::Integer(Integer::Mad(Part::Wide), _)) => row == 3,
         _ => step.outputs.len() != 2 || row % 2 == 1,
     }
-}
-
-/// What a value can come to matter for.
-#[derive(Clone, Copy, PartialEq)]
-enum Fate {
-    Nothing,
-    /// Only the data of the guarded store with this index.
-    Stored(usize),
-    Anything,
-}
-
-impl Fate {
-    fn or(self, other: Self) -> Self {
-        match (self, other) {
-            (Self::Nothing, only) | (only, Self::Nothing) => only,
-            _ if self == other => self,
-            _ => Self::Anything,
-        }
-    }
-}
-
-/// The loads whose values reach nothing but one guarded store, each with that store.
-pub(super) fn sole_stores(body: &Body) -> Vec<(usize, usize)> {
-    let mut fates = vec![Fate::Nothing; body.registers as usize];
-    let of_outputs =
-        |fates: &[Fate], step: &Step| step.outputs.iter().fold(Fate::Nothing, |fate, reg| fate.or(fates[reg.index()]));
-    for _ in 0..MAX_SWEEPS {
-        let before = fates.clone();
-        for (index, step) in body.steps.iter().enumerate().rev() {
-            let passed = if step.scalar().is_some() { of_outputs(&fates, step) } else { Fate::Anything };
-            let is_stored = |position| position >= 2 && step.guard.is_some() && matches!(step.op(), Some(Op::Store(_)));
-            let inputs = step
-                .inputs
-                .iter()
-                .enumerate()
-                .filter_map(|(position, input)| Some((input.reg()?, is_stored(position))));
-            for (reg, is_stored) in inputs.chain(step.guard.map(|(reg, _)| (reg, false))) {
-                fates[reg.index()] = fates[reg.index()].or(if is_stored { Fate::Stored(index) } else { passed });
-            }
-        }
-        if fates == before {
-            let loads = body.steps.iter().enumerate().filter(|(_, step)| matches!(step.op(), Some(Op::Load(_))));
-            let sole = |(index, step)| {
-                if let Fate::Stored(store) = of_outputs(&fates, step) { Some((index, store)) } else { None }
-            };
-            return loads.filter_map(sole).collect();
-        }
-    }
-    Vec::new()
 }

@@ -13,6 +13,8 @@ mod fuse;
 mod identities;
 pub mod listing;
 mod merge;
+mod provenance;
+mod roles;
 mod values;
 
 use std::ops::Range;
@@ -21,6 +23,7 @@ use rustc_hash::FxHashMap;
 
 use self::flow::Flow;
 use self::listing::Selector;
+pub(crate) use self::provenance::find_roots;
 use self::values::Values;
 use crate::error::{Problem, Result};
 use crate::ir::{Action, Body, Input, Reg, Step};
@@ -85,11 +88,12 @@ impl Assembler {
             self.rewrites.merged += merge::merge(&mut body)?;
         }
         effects::drop_unused_results(&mut body);
+        roles::assign_roles(&mut body);
         self.written_through.push(effects::written_through(&body));
         self.emit(body)
     }
 
-    fn emit(&mut self, mut body: Body) -> Result<Placed> {
+    fn emit(&mut self, body: Body) -> Result<Placed> {
         let (flow, max_rows) = (Flow::of(&body), body.limits.rows());
         let live_in = flow.live_in(&body)?;
         self.selector.iter_mut().for_each(|selector| selector.add_function(&body, &flow, &live_in));
@@ -111,11 +115,6 @@ impl Assembler {
             .collect();
         let start_of = |block: usize| pcs[flow.blocks[block].steps.start];
         let joins = flow.joins(&body);
-        for (load, store) in effects::sole_stores(&body) {
-            if let Action::Op(Op::Load(access)) = &mut body.steps[load].action {
-                access.only_stored_by = Some(pcs[store]);
-            }
-        }
 
         for (index, step) in body.steps.into_iter().enumerate() {
             let op = match step.action {

@@ -2,7 +2,7 @@
 
 use super::expression::integer_literal;
 use super::lexer::{Kind, Tokens};
-use super::{Item, Operand, Position, Statement, Storage};
+use super::{Item, Location, Operand, Position, Statement, Storage};
 use crate::error::{Problem, Result};
 
 impl<'a> Tokens<'a> {
@@ -28,7 +28,7 @@ impl<'a> Tokens<'a> {
             items.push(Item::Open);
         } else if self.eat("}") {
             items.push(Item::Close);
-        } else if self.eat(".loc") {
+        } else if self.text == ".loc" {
             items.push(self.location()?);
         } else if self.eat(".pragma") {
             let mask = self.text.trim_matches('"').strip_prefix("used_bytes_mask ").and_then(integer_literal);
@@ -47,17 +47,18 @@ impl<'a> Tokens<'a> {
     }
 
     fn location(&mut self) -> Result<Item<'a>> {
-        let (position, mut inlined_at) = (self.position()?, None);
+        let comment = self.rest_of_line().split_once("//").map_or("", |(_, comment)| comment);
+        self.advance();
+        let (position, mut function, mut call) = (self.position()?, ("", 0), None);
         while self.eat(",") {
             if self.eat("inlined_at") {
-                inlined_at = Some(self.position()?);
+                call = Some(self.position()?);
             } else {
                 self.expect("function_name")?;
-                self.advance();
-                self.displacement()?;
+                function = (self.advance(), self.displacement()?);
             }
         }
-        Ok(Item::Location(position, inlined_at))
+        Ok(Item::Location(Location { position, inlined: call.map(|call| (function, call)), comment }))
     }
 
     fn label_or_statement(&mut self, used_bytes: Option<u32>) -> Result<Option<Item<'a>>> {

@@ -5,6 +5,9 @@ use logos::Logos;
 use crate::error::{Problem, PtxLine, Result};
 use crate::limits::{Limits, RAISE_NESTING, RAISE_PTX_BYTES};
 
+/// A comment is not looked for on longer lines, so that a file of one line is not read once for each statement.
+const MAX_LINE_BYTES: usize = 4096;
+
 #[derive(Logos, Clone, Copy, Debug, PartialEq, Eq)]
 #[logos(skip r"[ \t\r\n\f\x00\u{feff}]+")]
 #[logos(skip(r"//[^\n]*", allow_greedy = true))]
@@ -66,6 +69,13 @@ impl<'a> Tokens<'a> {
         }
         self.offset = start;
         passed
+    }
+
+    /// The text from the start of the current token to the end of its line, with any comment.
+    pub(super) fn rest_of_line(&self) -> &'a str {
+        let rest = &self.lexer.source()[self.offset..];
+        let end = rest.bytes().take(MAX_LINE_BYTES).position(|byte| byte == b'\n');
+        &rest[..end.unwrap_or(0)]
     }
 
     pub(super) fn eat(&mut self, text: &str) -> bool {
@@ -148,9 +158,13 @@ impl<'a> Tokens<'a> {
     pub(super) fn skip_braces(&mut self) -> Result<std::ops::Range<usize>> {
         let (line, start) = (self.line, self.offset + 1);
         self.expect("{")?;
-        let mut depth = 1usize;
+        let mut depth = 1;
         while self.kind != Kind::End {
             let end = self.offset;
+            if self.text == "{" && depth > self.max_depth {
+                let message = format!("braces are nested more than {} deep", self.max_depth);
+                return Err(Problem::new(self.line, message).with_help(RAISE_NESTING));
+            }
             match self.advance() {
                 "{" => depth += 1,
                 "}" if depth == 1 => return Ok(start..end),

@@ -27,9 +27,18 @@ pub(crate) enum Item<'a> {
     Declaration(Variable),
     /// `name: .branchtargets a, b, …`
     Targets(&'a str, Vec<&'a str>),
-    /// `.loc`, and the position that it is inlined at.
-    Location(Position, Option<Position>),
+    Location(Location<'a>),
     Statement(Statement<'a>),
+}
+
+/// A `.loc` directive.
+#[derive(Debug)]
+pub(crate) struct Location<'a> {
+    pub(crate) position: Position,
+    /// The label of the inlined function's name with its offset, and the position of the call.
+    pub(crate) inlined: Option<((&'a str, i64), Position)>,
+    /// LLVM's comment on the line, which is where Triton has the callers: `a.py:3:7 @[ b.py:9:2 ]`.
+    pub(crate) comment: &'a str,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

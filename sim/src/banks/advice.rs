@@ -11,10 +11,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
 use super::Swizzle;
+use super::declaration;
 use super::record::{Fact, Pattern, Record};
+use super::remedy::Array;
 use crate::machine::Grid;
 use crate::report::{Line, locations};
-use crate::{Advice, Remedy, Traffic};
+use crate::{Advice, SourceReader, Traffic};
 
 /// The bytes of one row of banks.
 pub(super) const ROW_BYTES: u32 = 128;
@@ -34,7 +36,16 @@ pub(super) struct Region<'a> {
 #[serde(tag = "kind", rename_all = "lowercase")]
 pub(crate) enum Move {
     Swizzle(Swizzle),
-    Padding { pitch: u32, by: u32 },
+    Padding {
+        pitch: u32,
+        by: u32,
+    },
+    /// Rows that are `pitch` bytes apart and `width` long lose their padding, and may then be swizzled.
+    Unpadding {
+        pitch: u32,
+        width: u32,
+        swizzle: Option<Swizzle>,
+    },
 }
 
 /// What an [`Advice`] says in words.
@@ -56,6 +67,10 @@ impl Move {
         start.wrapping_add(match self {
             Self::Swizzle(swizzle) => swizzle.apply(offset),
             Self::Padding { pitch, by } => offset.wrapping_add((offset / pitch).wrapping_mul(by)),
+            Self::Unpadding { pitch, width, swizzle } => {
+                let dense = offset / pitch * width + offset % pitch;
+                swizzle.map_or(dense, |swizzle| swizzle.apply(dense))
+            }
         })
     }
 }
@@ -155,6 +170,18 @@ impl Region<'_> {
         pitches.into_iter().take(PITCHES).map(|(pitch, _)| pitch).collect()
     }
 
+    /// The pitch and the width of its rows, if they are padded: no request touches the end of any row.
+    fn padding(&self, start: u32, pitches: &[u32]) -> Option<(u32, u32)> {
+        let width_at = |pitch: u32| {
+            let spans = self.patterns.iter().flat_map(|(pattern, _)| spans(pattern));
+            spans.map(|span| (span.start - start) % pitch + span.len() as u32).max().map(u32::next_power_of_two)
+        };
+        // A wider gap is more likely a part of the array that this launch does not use.
+        pitches
+            .iter()
+            .find_map(|&pitch| Some((pitch, width_at(pitch).filter(|&width| width < pitch && pitch < 2 * width)?)))
+    }
+
     /// That of a tensor which one of its statements copies, or else the narrowest that an instruction or an `mma` has.
     fn element_bytes(&self, grid: &Grid, record: &Record) -> u32 {
         let statement = |pc: Pc| match (&grid.program[pc].op, Line::of(grid.program, pc)) {
@@ -182,7 +209,14 @@ impl Region<'_> {
     }
 
     /// Adds to `all`, if it has a conflict. `requests` is how many its instructions made.
-    pub(super) fn advise(&self, grid: &Grid, record: &Record, requests: u64, all: &mut Vec<Advice>) -> Option<Plan> {
+    pub(super) fn advise(
+        &self,
+        grid: &Grid,
+        sources: Option<SourceReader>,
+        record: &Record,
+        requests: u64,
+        all: &mut Vec<Advice>,
+    ) -> Option<Plan> {
         let mut before = Traffic::default();
         for &(pattern, count) in &self.patterns {
             let (wavefronts, ideal) = pattern.request(|address| address).cost();
@@ -196,7 +230,14 @@ impl Region<'_> {
         let whole = spans.clone().map(|span| span.len() as u32).max()?;
         let (start, end) =
             (spans.clone().map(|span| span.start).min()? / whole * whole, spans.map(|span| span.end).max()?);
-        let (bytes, element) = (end - start, self.element_bytes(grid, record).min(whole));
+        let declared = sources.and_then(|sources| declaration::find(grid, sources, self.pcs[0], start..end));
+        let declared =
+            declared.filter(|array| array.row_bytes.is_multiple_of(whole) && array.start.is_multiple_of(whole));
+        let (start, element) = match declared {
+            Some(array) => (start - (start - array.start) % array.row_bytes, array.element_bytes.min(whole)),
+            None => (start, self.element_bytes(grid, record).min(whole)),
+        };
+        let bytes = end - start;
         let strides: Vec<_> = self
             .facts
             .iter()
@@ -208,39 +249,37 @@ impl Region<'_> {
                 Vec::from_iter(Some(stride).filter(|_| stride > 0 && strides.iter().all(|&other| other == stride))),
                 16,
             ),
-            None => ([self.pitches(whole), vec![ROW_BYTES]].concat(), whole.max(4)),
+            None => {
+                let mut pitches: Vec<_> =
+                    declared.iter().map(|array| array.row_bytes).chain(self.pitches(whole)).collect();
+                // Lanes may skip rows, so the shortest distance that divides the commonest is the likeliest row.
+                let divisors = pitches.iter().filter(|&&pitch| declared.is_none() && pitches[0].is_multiple_of(pitch));
+                pitches.splice(..0, divisors.min().copied());
+                pitches.push(ROW_BYTES);
+                (pitches, whole.max(4))
+            }
         };
 
         let swizzles = Swizzle::all(whole).filter(|_| strides.is_empty()).map(Move::Swizzle);
         let paddings = pitches
             .iter()
             .flat_map(|&pitch| (unit..ROW_BYTES).step_by(unit as usize).map(move |by| Move::Padding { pitch, by }));
-        let mut best: Vec<_> =
-            self.best(before, start, swizzles).into_iter().chain(self.best(before, start, paddings)).collect();
+        let padded = self.padding(start, &pitches).filter(|_| strides.is_empty());
+        let unpaddings = padded.into_iter().flat_map(|(pitch, width)| {
+            let swizzles = [None].into_iter().chain(Swizzle::all(whole).map(Some));
+            swizzles.map(move |swizzle| Move::Unpadding { pitch, width, swizzle })
+        });
+        let best = [
+            self.best(before, start, unpaddings),
+            self.best(before, start, swizzles),
+            self.best(before, start, paddings),
+        ];
+        let mut best: Vec<_> = best.into_iter().flatten().collect();
         let least = best.iter().map(|best| best.1).min();
         best.retain(|best| Some(best.1) == least);
-        let remedy = |&(change, wavefronts): &(Move, u64)| match change {
-            Move::Swizzle(swizzle) => {
-                let extra_bytes = bytes.next_multiple_of(1 << (swizzle.base + swizzle.bits)) - bytes;
-                let own = swizzle.in_elements(element);
-                let rows = pitches.first().and_then(|pitch| own.by_rows(pitch / element));
-                Remedy {
-                    kind: "swizzle",
-                    change: own.to_string(),
-                    index: own.expression(),
-                    rows,
-                    wavefronts,
-                    extra_bytes,
-                }
-            }
-            Move::Padding { pitch, by } => {
-                let (extra_bytes, [pitch, by]) = (bytes.div_ceil(pitch) * by, [pitch, by].map(|bytes| bytes / element));
-                let change = format!("{by} more after every {pitch}");
-                let index = format!("i + i / {pitch}{}", if by == 1 { String::new() } else { format!(" * {by}") });
-                let rows = Some(format!("row * {} + column", pitch + by));
-                Remedy { kind: "padding", change, index, rows, wavefronts, extra_bytes }
-            }
-        };
+        best.truncate(2);
+        let array = Array { bytes, element_bytes: element, row_bytes: pitches.first().copied().unwrap_or(ROW_BYTES) };
+        let remedy = |&(change, wavefronts): &(Move, u64)| array.remedy(change, wavefronts);
 
         let mut places: Vec<Vec<_>> = Vec::new();
         for frames in self.pcs.iter().map(|&pc| locations(grid.program, pc, None)) {
@@ -255,12 +294,13 @@ impl Region<'_> {
             start: grid.shared_name(start),
             bytes,
             element_bytes: element,
+            row_elements: array.row_bytes / element,
             locations: places.concat(),
             traffic: before,
             sampled: before.requests < requests,
             remedies: best.iter().map(remedy).collect(),
         });
-        let (pitch, moves) = (pitches.first().copied().unwrap_or(ROW_BYTES), best.iter().map(|best| best.0).collect());
-        Some(Plan { advice: all.len() - 1, start, pitch, moves })
+        let moves = best.iter().map(|best| best.0).collect();
+        Some(Plan { advice: all.len() - 1, start, pitch: array.row_bytes, moves })
     }
 }

@@ -10,7 +10,7 @@ use super::advice::regions;
 use super::{Banks, Tally, Worst, exhibits, op_name};
 use crate::machine::{Grid, name_of};
 use crate::report::{counted, instruction_name, locations, ptx_lines, thousands};
-use crate::{Finding, Kind, Report, SharedAccess, SharedLine, Traffic, lock};
+use crate::{Finding, Kind, Report, SharedAccess, SharedLine, SourceReader, Traffic, lock};
 
 /// Lanes whose addresses a finding spells out.
 const SHOWN_LANES: usize = 4;
@@ -25,7 +25,7 @@ struct Cause {
 }
 
 impl Banks<'_> {
-    pub(crate) fn report(self, report: &mut Report) {
+    pub(crate) fn report(self, sources: Option<SourceReader>, report: &mut Report) {
         let (grid, program, record) = (self.common.grid, self.common.grid.program, lock(&self.common.record));
         let pcs: Vec<_> = (0..).map(Pc).zip(&self.common.places).filter_map(|(pc, place)| place.map(|_| pc)).collect();
         let tally = |pc: &Pc| self.tallies.get(pcs.binary_search(pc).ok()?);
@@ -33,7 +33,7 @@ impl Banks<'_> {
         let (mut advised, mut plans) = (BTreeMap::new(), Vec::new());
         for region in regions(grid, &pcs, &record) {
             let requests = region.pcs.iter().filter_map(tally).map(|tally| tally.traffic.requests).sum();
-            if let Some(plan) = region.advise(grid, &record, requests, &mut report.advice) {
+            if let Some(plan) = region.advise(grid, sources, &record, requests, &mut report.advice) {
                 advised.extend(region.pcs.iter().map(|&pc| (pc, plans.len())));
                 plans.push(plan);
             }

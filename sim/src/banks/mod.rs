@@ -1,9 +1,11 @@
 //! The bank check: counts each shared-memory instruction's wavefronts, and keeps its worst request.
 
 mod advice;
+mod declaration;
 mod exhibits;
 mod findings;
 mod record;
+mod remedy;
 pub(crate) mod requests;
 mod swizzle;
 

@@ -32,9 +32,9 @@ impl Swizzle {
         offset ^ (offset >> self.shift & ((1 << self.bits) - 1) << self.base)
     }
 
-    /// As C, of an index `i`.
-    pub(crate) fn expression(self) -> String {
-        format!("i ^ ((i >> {}) & {:#x})", self.shift, ((1u32 << self.bits) - 1) << self.base)
+    /// The swizzled index as C.
+    pub(crate) fn expression(self, index: &str) -> String {
+        format!("{index} ^ (({index} >> {}) & {:#x})", self.shift, ((1u32 << self.bits) - 1) << self.base)
     }
 
     /// The same for rows of that length, if it takes bits of the row into the column.

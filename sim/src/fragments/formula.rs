@@ -2,8 +2,9 @@
 
 use super::Survey;
 use super::outputs::{Outputs, Relation, Stored};
+use crate::memory::region_of;
 use crate::origins::{Atlas, Axis, Factor, Form, Point, Ranges, Source, halves};
-use crate::{Computed, Formula};
+use crate::{Computed, Formula, Tensor, View, coverage};
 
 /// The most formulas that are given for one tensor.
 const MAX_FORMULAS: usize = 4;
@@ -216,10 +217,20 @@ impl Outputs {
     /// What was never written is known only if the run is `complete`.
     pub(super) fn computed(&self, survey: &Survey, complete: bool) -> Vec<Computed> {
         let charts = survey.atlas.charts.iter().enumerate();
-        let is_output =
-            |tensor| survey.written.is_touched(tensor) || survey.intents.iter().any(|intent| intent.output() == tensor);
+        let describe_gaps = |chart: &crate::origins::Chart| {
+            let Tensor { name, address, element_bytes, shape, .. } = chart.tensor;
+            coverage::of(survey.grid, &View::row_major(name, *address, *element_bytes, shape))
+                .map(|(_, skipped)| skipped)
+        };
+        let written: Vec<_> =
+            survey.grid.journal.written_allocations(survey.grid.global).map(|it| it.address).collect();
         let describe = |(tensor, chart): (usize, &crate::origins::Chart)| {
             let names = survey.intents.iter().find(|intent| intent.output() == tensor).map(|intent| intent.names());
+            let may_be_written = written.iter().any(|&address| region_of(address) == region_of(chart.tensor.address));
+            let skipped = (may_be_written || names.is_some()).then(|| describe_gaps(chart))??;
+            if skipped.count == chart.elements && names.is_none() {
+                return None;
+            }
             let mut formulas = Vec::<Formula>::new();
             for stored in self.products.iter().filter(|stored| stored.tensor == tensor && stored.is_known()) {
                 let text = Scribe::new(&survey.atlas, stored, names.clone()).text();
@@ -232,16 +243,11 @@ impl Outputs {
             formulas.sort_by_key(|formula| std::cmp::Reverse(formula.elements));
             formulas.truncate(MAX_FORMULAS);
             let (unwritten, unwritten_within) =
-                if complete { survey.written.gaps(tensor, chart) } else { (0, Vec::new()) };
-            Computed {
-                tensor: chart.tensor.name.clone(),
-                elements: chart.elements,
-                formulas,
-                unwritten,
-                unwritten_within,
-            }
+                if complete { (skipped.count, skipped.within) } else { (0, Vec::new()) };
+            let (tensor, elements) = (chart.tensor.name.clone(), chart.elements);
+            Some(Computed { tensor, elements, in_bytes: false, formulas, unwritten, unwritten_within })
         };
-        charts.filter(|&(tensor, _)| is_output(tensor)).map(describe).collect()
+        charts.filter_map(describe).collect()
     }
 }
 

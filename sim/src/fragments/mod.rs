@@ -25,7 +25,6 @@ mod product;
 mod stores;
 mod terms;
 mod verdicts;
-mod written;
 
 use std::collections::BTreeMap;
 
@@ -41,12 +40,11 @@ use self::outputs::Outputs;
 use self::product::Recent;
 use self::stores::Tiles;
 use self::verdicts::{Breach, Verdicts};
-use self::written::Written;
 use crate::machine::{Grid, name_of};
 use crate::observer::{Meeting, Observer, Site, StackChange, Touch};
 use crate::origins::{Atlas, Origins};
 use crate::report::{Line, locations};
-use crate::{Error, Operands, Report, Unchecked};
+use crate::{Error, Gap, Operands, Report, Unchecked};
 
 /// What the blocks of a launch have in common.
 pub(crate) struct Survey<'a> {
@@ -55,7 +53,6 @@ pub(crate) struct Survey<'a> {
     /// For each instruction, the first one of its kind on its source line.
     pub(crate) lines: Vec<Pc>,
     intents: Vec<Intent>,
-    written: Written,
     /// Whether results remember their `mma`s.
     pub(crate) keeps_history: bool,
     /// If there are to be pictures.
@@ -82,8 +79,7 @@ impl<'a> Survey<'a> {
         let pcs = (0..grid.program.code.len() as u32).map(Pc);
         let line = |pc| (Line::of(grid.program, pc), name_of(&grid.program[pc].op));
         let lines = pcs.map(|pc| *firsts.entry(line(pc)).or_insert(pc)).collect();
-        let written = Written::new(&atlas);
-        let survey = Self { grid, written, atlas, lines, intents, keeps_history: false, quota: None };
+        let survey = Self { grid, atlas, lines, intents, keeps_history: false, quota: None };
         Ok(Self { quota: draws.then(|| Quota::new(&survey)), ..survey })
     }
 
@@ -145,7 +141,9 @@ impl<'a> Fragments<'a> {
         }
         let mut unchecked: Vec<_> = reasons.into_values().collect();
         unchecked.sort_by_key(|unchecked| std::cmp::Reverse(unchecked.count));
-        let checked = 2 * self.mmas - unchecked.iter().map(|unchecked| unchecked.count).sum::<u64>();
+        let skipped = unchecked.iter().map(|unchecked| unchecked.count).sum::<u64>();
+        let checked = 2 * self.mmas - skipped;
+        report.unchecked.extend((skipped > 0).then_some(Gap::Operands { count: skipped, of: 2 * self.mmas }));
         report.operands = Some(Operands { count: 2 * self.mmas, checked, unchecked });
     }
 
@@ -194,7 +192,6 @@ impl Observer for Fragments<'_> {
 
     fn access(&mut self, site: Site, touch: &Touch) {
         if touch.writes && touch.space == Space::Global {
-            self.survey.written.mark(&self.survey.atlas, touch);
             self.store(site, touch);
         }
         self.origins.access(site, touch);

@@ -4,10 +4,10 @@ use lanescope_isa::op::{Access, AsyncCopy, Order};
 use lanescope_isa::{Atomic, Instruction, LANES, Lanes, Row, Slot, Space, vectorized};
 
 use super::fault::Step;
-use super::regions::{Addresses, Region, Spaces, Want, addresses, with_words};
+use super::regions::{Addresses, Region, Request, Spaces, with_words};
 use super::warp::Running;
 use crate::memory::{self, Word};
-use crate::observer::{Observer, Site};
+use crate::observer::{CopySource, Observer, Site};
 
 /// The memory of a [`Running`] warp, borrowed so that its registers and its observer stay free.
 macro_rules! spaces {
@@ -16,6 +16,7 @@ macro_rules! spaces {
             grid: $running.grid,
             shared: &$running.commons.shared,
             stacks: &$running.warp.stacks,
+            has_progressed: &$running.commons.has_progressed,
         }
     };
 }
@@ -97,16 +98,14 @@ fn each_lane(lanes: Lanes, mut work: impl FnMut(usize)) {
 }
 
 impl<O: Observer> Running<'_, O> {
-    /// Whether the access has to wait for the warp's turn.
-    pub(super) fn is_ordered(&self, access: &Access, instruction: &Instruction, active: Lanes) -> bool {
-        access.order.is_strong()
-            && match access.address.space {
-                Space::Generic => {
-                    let addresses = addresses(&self.warp.registers, &instruction.inputs, access.address);
-                    active.iter().any(|lane| Space::of(addresses[lane]) == Space::Global)
-                }
-                space => space == Space::Global,
-            }
+    /// The first global address of a strong access. Such an access has to wait for the warp's turn.
+    pub(super) fn ordered_address(&self, access: &Access, instruction: &Instruction, active: Lanes) -> Option<u64> {
+        if !access.order.is_strong() || !matches!(access.address.space, Space::Generic | Space::Global) {
+            return None;
+        }
+        let addresses = self.grid.addresses(&self.warp.registers, &instruction.inputs, access.address);
+        let mut own = active.iter().map(|lane| addresses[lane]);
+        own.find(|&address| access.address.space == Space::Global || Space::of(address) == Space::Global)
     }
 
     pub(super) fn wrote_to(&mut self, space: Space) {
@@ -118,27 +117,24 @@ impl<O: Observer> Running<'_, O> {
 
     pub(super) fn load(&mut self, site: Site, access: &Access, active: Lanes) -> Step<()> {
         let Instruction { outputs, inputs, .. } = site.instruction;
-        let want = Want {
-            bytes: access.used_bytes.unwrap_or(access.bytes).into(),
-            ..Want::reading(access.address.space, access.bytes.into())
-        };
+        let request = Request::of(access);
         let bytes = access.row_bytes();
         vectorized(
             #[inline(always)]
             || {
-                let addresses = addresses(&self.warp.registers, inputs, access.address);
+                let addresses = self.grid.addresses(&self.warp.registers, inputs, access.address);
                 if access.order != Order::Weak {
-                    self.warp.polled(site.pc, addresses[active.first().unwrap_or(0)]);
+                    self.poll(site, addresses[active.first().unwrap_or(0)]);
                 }
                 spaces!(self).each(
                     site,
-                    want,
+                    request,
                     &addresses,
                     active,
                     &mut self.commons.observer,
                     #[inline(always)]
                     |region, lanes| {
-                        for (i, &slot) in outputs.iter().enumerate().take_while(|(i, _)| i * bytes < want.bytes) {
+                        for (i, &slot) in outputs.iter().enumerate().take_while(|(i, _)| i * bytes < request.bytes) {
                             read_row(region, &addresses, i * bytes, bytes, lanes, &mut self.warp.registers[slot]);
                         }
                     },
@@ -158,14 +154,14 @@ impl<O: Observer> Running<'_, O> {
             slots if bytes == 4 => registers.element(slots, lane),
             slots => slots.iter().rfold(0, |value, slot| part(value, slot, lane)),
         };
-        let want = Want::storing(access.address.space, access.bytes.into(), &data);
+        let request = Request::of(access).storing(&data);
         let result = vectorized(
             #[inline(always)]
             || {
-                let addresses = addresses(&self.warp.registers, inputs, access.address);
+                let addresses = self.grid.addresses(&self.warp.registers, inputs, access.address);
                 spaces!(self).each(
                     site,
-                    want,
+                    request,
                     &addresses,
                     active,
                     &mut self.commons.observer,
@@ -177,7 +173,7 @@ impl<O: Observer> Running<'_, O> {
                                 region,
                                 &addresses,
                                 i * bytes,
-                                want.bytes,
+                                request.bytes,
                                 bytes,
                                 lanes,
                                 &self.warp.registers[slot],
@@ -191,31 +187,52 @@ impl<O: Observer> Running<'_, O> {
         result
     }
 
+    /// Notes a look at memory that another thread may change.
+    fn poll(&mut self, site: Site, address: u64) {
+        self.warp.polled(site.pc, address);
+        if let Some(value) = self.grid.word_at(address) {
+            self.warp.watch(site.pc, address, value);
+        }
+    }
+
     /// Lanes take effect in order, lowest first. In global memory the warp has its turn, so no other thread runs.
     pub(super) fn atomic(&mut self, site: Site, access: &Access, atomic: Atomic, active: Lanes) -> Step<()> {
         let (Instruction { outputs, inputs, .. }, bytes) = (site.instruction, usize::from(access.element_bytes));
-        let (addresses, rows) = (addresses(&self.warp.registers, inputs, access.address), bytes.div_ceil(4));
-        let (count, mut written) = (usize::from(access.bytes) / bytes, Space::Local);
-        let want = Want::writing(access.address.space, access.bytes.into());
-        spaces!(self).each(site, want, &addresses, active, &mut self.commons.observer, |region, lanes| {
+        let (addresses, rows) = (self.grid.addresses(&self.warp.registers, inputs, access.address), bytes.div_ceil(4));
+        let (count, unused) = (usize::from(access.bytes) / bytes, 128 - 8 * bytes);
+        let request = Request { may_overhang: atomic.compares() && bytes == 4, ..Request::of(access).writing() };
+        let (spaces, mut written, mut strayed): (Spaces, _, _) = (spaces!(self), Space::Local, None);
+        spaces.each(site, request, &addresses, active, &mut self.commons.observer, |region, lanes| {
             let registers = &mut self.warp.registers;
             for (lane, i) in lanes.iter().flat_map(|lane| (0..count).map(move |i| (lane, i))) {
                 let operand = |i: usize| {
                     inputs.get(2 + i * rows..2 + (i + 1) * rows).map_or(0, |slots| registers.element(slots, lane))
                 };
-                let (address, unused) = (addresses[lane] + (i * bytes) as u64, 128 - 8 * bytes);
-                let old = region.get(address, bytes);
-                let new = atomic.apply(region.space, old, operand(i), operand(count + i));
-                if new << unused != old << unused {
-                    region.set(address, bytes, new);
-                    written = widest(written, region.space);
-                }
+                let address = addresses[lane] + (i * bytes) as u64;
+                let old = loop {
+                    let old = region.get(address, bytes);
+                    let new = atomic.apply(region.space, old, operand(i), operand(count + i)) << unused >> unused;
+                    if new == old {
+                        break old;
+                    } else if request.may_overhang
+                        && (new ^ old) as u32 & !spaces.bytes_in_bounds(&region, request, address) != 0
+                    {
+                        strayed = strayed.or(Some(lane));
+                        break old;
+                    } else if region.replace(address, bytes, old, new) {
+                        written = widest(written, region.space);
+                        break old;
+                    }
+                };
                 for (row, &slot) in outputs.iter().skip(i * rows).take(rows).enumerate() {
                     registers[slot][lane] = (old >> (32 * row)) as u32;
                 }
             }
         })?;
-        self.warp.polled(site.pc, addresses[active.first().unwrap_or(0)]);
+        if let Some(lane) = strayed {
+            return Err(spaces.fault(site, Request { may_overhang: false, ..request }, &addresses, lane, active));
+        }
+        self.poll(site, addresses[active.first().unwrap_or(0)]);
         self.wrote_to(written);
         Ok(())
     }
@@ -228,13 +245,16 @@ impl<O: Observer> Running<'_, O> {
         vectorized(
             #[inline(always)]
             || {
-                let (to, from) = (addresses(registers, inputs, copy.to), addresses(registers, &inputs[2..], copy.from));
-                let (sizes, mut data, want) =
-                    (&registers[inputs[4]], [[0; 4]; LANES], Want::reading(Space::Global, bytes));
+                let (to, from) = (
+                    self.grid.addresses(registers, inputs, copy.to),
+                    self.grid.addresses(registers, &inputs[2..], copy.from),
+                );
+                let (sizes, mut data, request) =
+                    (&registers[inputs[4]], [[0; 4]; LANES], Request::reading(copy.from, bytes));
                 let whole = active & Lanes::such_that(|lane| sizes[lane] as usize >= bytes);
                 spaces.each(
                     site,
-                    want,
+                    request,
                     &from,
                     whole,
                     observer,
@@ -249,17 +269,18 @@ impl<O: Observer> Running<'_, O> {
                 )?;
                 // A lane that reads nothing may have any source address.
                 for lane in (active & !whole).iter().filter(|&lane| sizes[lane] > 0) {
-                    let want = Want { bytes: sizes[lane] as usize, ..want };
-                    let region = spaces.one(site, want, from[lane], lane)?;
-                    observer.access(site, &spaces.touch(want, region.space, Lanes::only(lane), &from));
-                    for i in 0..sizes[lane] as usize {
-                        data[lane][i / 4] |= (region.get(from[lane] + i as u64, 1) as u32) << (8 * (i % 4));
-                    }
+                    let request = Request { bytes: sizes[lane] as usize, ..request };
+                    spaces.each(site, request, &from, Lanes::only(lane), observer, |region, _| {
+                        for i in 0..request.bytes {
+                            data[lane][i / 4] |= (region.get(from[lane] + i as u64, 1) as u32) << (8 * (i % 4));
+                        }
+                    })?;
                 }
+                let source = CopySource { addresses: from, bytes: Row::from_fn(|lane| sizes[lane].min(bytes as u32)) };
                 let copied = |lane: usize| memory::joined(data[lane]);
                 spaces.each(
                     site,
-                    Want::storing(Space::Shared, bytes, &copied),
+                    Request { source: Some(&source), ..Request::reading(copy.to, bytes).storing(&copied) },
                     &to,
                     active,
                     observer,

@@ -68,7 +68,15 @@ impl<O: Observer> Block<O> {
         Self {
             warps: (0..grid.warps()).map(|index| Warp::new(grid, index)).collect(),
             barriers: Barriers::default(),
-            commons: Commons { block: index, shared, output, faults: Vec::new(), wrote_global: false, observer },
+            commons: Commons {
+                block: index,
+                shared,
+                output,
+                faults: Vec::new(),
+                wrote_global: false,
+                has_progressed: Cell::new(false),
+                observer,
+            },
             live: Lanes::below(grid.warps() as usize).0,
             blocked: 0,
             faulted: false,
@@ -86,6 +94,7 @@ impl<O: Observer> Block<O> {
         });
         if std::mem::take(&mut self.commons.wrote_global) {
             self.wrote_global = true;
+            self.warps.iter_mut().for_each(|warp| warp.watched.clear());
             self.forget_past();
         } else if !turn {
             self.remember(!goes_on && !self.has_ended());
@@ -97,7 +106,7 @@ impl<O: Observer> Block<O> {
         let (mut progressed, mut needs_turn) = (false, false);
         for index in 0..self.warps.len() {
             let (warp, bit) = (&mut self.warps[index], 1 << index);
-            if self.live & !self.blocked & bit == 0 || turn && !warp.wants_turn {
+            if self.live & !self.blocked & bit == 0 || turn && warp.next_ordered.is_none() {
                 continue;
             }
             let pause = warp.run(grid, &mut self.commons, turn)?;
@@ -172,12 +181,37 @@ impl<O: Observer> Block<O> {
         self.past.recurred
     }
 
+    /// Whether all its warps that want a turn want it to repeat a poll.
+    pub(crate) fn is_polling(&self) -> bool {
+        let mut ready = members(self.live & !self.blocked).map(|index| &self.warps[index]).peekable();
+        ready.peek().is_some() && ready.all(Warp::polls_again)
+    }
+
+    /// Whether a word that it polls has another value than when it last looked.
+    pub(crate) fn has_news(&self, grid: &Grid) -> bool {
+        let mut watched = members(self.live & !self.blocked).flat_map(|index| &self.warps[index].watched);
+        watched.any(|watched| grid.word_at(watched.address) != Some(watched.value))
+    }
+
+    /// Whether it has polled global memory, which something outside the launch may change.
+    pub(crate) fn watches_global(&self) -> bool {
+        self.warps.iter().any(|warp| !warp.watched.is_empty())
+    }
+
+    pub(crate) fn take_progress(&mut self) -> bool {
+        self.commons.has_progressed.take()
+    }
+
     pub(crate) fn take_wrote_global(&mut self) -> bool {
         std::mem::take(&mut self.wrote_global)
     }
 
     pub(crate) fn observer(&mut self) -> (u64, &mut O) {
         (self.commons.block, &mut self.commons.observer)
+    }
+
+    pub(crate) fn index(&self) -> u64 {
+        self.commons.block
     }
 
     pub(crate) fn has_ended(&self) -> bool {

@@ -46,6 +46,12 @@ impl Stack {
         self.activations.last().map_or(0, |activation| activation.frame)
     }
 
+    /// The local addresses of a function's frames. The kernel is function 0.
+    pub(super) fn frames_of(&self, function: usize) -> impl Iterator<Item = u32> {
+        let called = self.activations.iter().filter(move |activation| activation.function == function);
+        called.map(|activation| activation.frame).chain((function == 0).then_some(0))
+    }
+
     /// Innermost first.
     pub(super) fn callers(&self) -> impl Iterator<Item = Pc> {
         self.activations.iter().rev().map(|activation| activation.call)

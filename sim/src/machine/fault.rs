@@ -6,7 +6,7 @@ use lanescope_isa::{Exchange, Lanes, Pc};
 use super::Grid;
 use super::paths::Path;
 use super::warp::Running;
-use crate::Kind;
+use crate::{Detail, Kind};
 
 /// The result of executing something.
 pub(super) type Step<T> = Result<T, Box<Fault>>;
@@ -23,6 +23,7 @@ pub(crate) struct Fault {
     pub(crate) places: Vec<(Pc, String)>,
     pub(crate) notes: Vec<String>,
     pub(crate) help: Option<&'static str>,
+    pub(crate) detail: Option<Detail>,
     pub(crate) block: u64,
     pub(crate) count: u64,
     lanes: Lanes,
@@ -37,6 +38,7 @@ impl Fault {
             places,
             notes,
             help: None,
+            detail: None,
             block: 0,
             count: 1,
             lanes: Lanes::NONE,

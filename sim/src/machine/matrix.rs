@@ -5,7 +5,7 @@ use lanescope_isa::{Instruction, Lanes, Route, Row, Space, Tile, vectorized};
 
 use super::access::{read_quads, read_row, spaces, write_row};
 use super::fault::Step;
-use super::regions::{Want, addresses, with_words};
+use super::regions::{Request, with_words};
 use super::warp::Running;
 use crate::memory::{self, Word};
 use crate::observer::{Observer, Site};
@@ -21,10 +21,11 @@ impl<O: Observer> Running<'_, O> {
         vectorized(
             #[inline(always)]
             || {
-                let (addresses, mut rows) = (addresses(&self.warp.registers, inputs, address), [Row::ZERO; 4]);
+                let (addresses, mut rows) =
+                    (self.grid.addresses(&self.warp.registers, inputs, address), [Row::ZERO; 4]);
                 spaces!(self).each(
                     site,
-                    Want::reading(address.space, 16).in_shared(),
+                    Request::reading(address, 16).in_shared(),
                     &addresses,
                     route.address_lanes(),
                     &mut self.commons.observer,
@@ -44,11 +45,13 @@ impl<O: Observer> Running<'_, O> {
         route.apply(&mut rows);
         let rows = *matrix_rows(&mut rows);
         let data = |lane: usize| memory::joined(rows[lane]);
-        let (addresses, want) =
-            (addresses(&self.warp.registers, inputs, address), Want::storing(address.space, 16, &data).in_shared());
+        let (addresses, request) = (
+            self.grid.addresses(&self.warp.registers, inputs, address),
+            Request::reading(address, 16).storing(&data).in_shared(),
+        );
         spaces!(self).each(
             site,
-            want,
+            request,
             &addresses,
             route.address_lanes(),
             &mut self.commons.observer,
@@ -73,7 +76,7 @@ impl<O: Observer> Running<'_, O> {
     pub(super) fn move_tile(&mut self, site: Site, address: Address, tile: &Tile) -> Step<()> {
         let (Instruction { outputs, inputs, .. }, spaces) = (site.instruction, spaces!(self));
         let (registers, writes) = (&mut self.warp.registers, outputs.is_empty());
-        let (starts, strides) = (addresses(registers, inputs, address), registers[inputs[2]].0);
+        let (starts, strides) = (self.grid.addresses(registers, inputs, address), registers[inputs[2]].0);
         let located = |access| {
             let mut addresses = starts;
             tile.locate(access, &mut addresses, &strides);
@@ -81,9 +84,9 @@ impl<O: Observer> Running<'_, O> {
         };
         let space = if address.space == Space::Generic { Space::of(starts[0]) } else { address.space };
         if space == Space::Shared {
-            for request in &tile.shared_requests {
-                let want = Want { writes, ..Want::reading(address.space, request.bytes) };
-                spaces.each(site, want, &located(request), request.lanes(), &mut (), |_, _| {})?;
+            for access in &tile.shared_requests {
+                let request = Request { writes, ..Request::reading(address, access.bytes) };
+                spaces.each(site, request, &located(access), access.lanes(), &mut (), |_, _| {})?;
             }
         }
 
@@ -96,8 +99,8 @@ impl<O: Observer> Running<'_, O> {
             let rows = &stored[position / 4..][..access.bytes.div_ceil(4)];
             let data =
                 |lane| rows.iter().rfold(0, |value, row| value << 32 | u128::from(row[lane])) >> (8 * (position % 4));
-            let want = Want { writes, position, ..Want::storing(address.space, access.bytes, &data) };
-            spaces.each(site, want, &addresses, Lanes::ALL, &mut self.commons.observer, |region, lanes| {
+            let request = Request { writes, position, ..Request::reading(address, access.bytes).storing(&data) };
+            spaces.each(site, request, &addresses, Lanes::ALL, &mut self.commons.observer, |region, lanes| {
                 for skip in (0..access.bytes).step_by(4) {
                     let position = position + skip;
                     let (row, shift) = (&mut fragment[position / 4], 8 * (position % 4));

@@ -5,7 +5,7 @@ use lanescope_isa::{Instruction, Lanes, Space};
 
 use super::access::spaces;
 use super::fault::{Fault, Step};
-use super::regions::{Want, addresses};
+use super::regions::Request;
 use super::warp::Running;
 use crate::Kind;
 use crate::observer::{Observer, Site};
@@ -52,11 +52,11 @@ impl Object {
             Mbarrier::Init => (Self { pending: count, expected: count, valid: true, phase: false }, 0),
             _ if !self.valid => return Err("this mbarrier has not been initialised".into()),
             Mbarrier::Invalidate => (Self::from_bits(0), 0),
-            Mbarrier::Arrive { drop } => (self.arrive(count, drop)?, self.to_bits()),
+            Mbarrier::Arrive { drop, .. } => (self.arrive(count, drop)?, self.to_bits()),
             // The thread's copies have landed already.
             Mbarrier::ArriveAfterCopies { counted } => (if counted { self.arrive(1, false)? } else { self }, 0),
-            Mbarrier::Test { parity: true } => (self, (self.phase != (count & 1 == 1)).into()),
-            Mbarrier::Test { parity: false } => (self, (self.phase != Self::from_bits(operand).phase).into()),
+            Mbarrier::Test { parity: true, .. } => (self, (self.phase != (count & 1 == 1)).into()),
+            Mbarrier::Test { parity: false, .. } => (self, (self.phase != Self::from_bits(operand).phase).into()),
         })
     }
 }
@@ -64,11 +64,13 @@ impl Object {
 impl<O: Observer> Running<'_, O> {
     pub(super) fn mbarrier(&mut self, site: Site, address: Address, operation: Mbarrier, active: Lanes) -> Step<()> {
         let Instruction { outputs, inputs, .. } = site.instruction;
-        let (addresses, want) =
-            (addresses(&self.warp.registers, inputs, address), Want::writing(address.space, 8).in_shared());
+        let (addresses, request) = (
+            self.grid.addresses(&self.warp.registers, inputs, address),
+            Request::reading(address, 8).writing().in_shared(),
+        );
         for lane in active.iter() {
             let spaces = spaces!(self);
-            let (region, registers) = (spaces.one(site, want, addresses[lane], lane)?, &mut self.warp.registers);
+            let (region, registers) = (spaces.one(site, request, addresses[lane], lane)?, &mut self.warp.registers);
             let operand = registers.element(&inputs[2..], lane) as u64;
             let before = Object::from_bits(region.get(addresses[lane], 8) as u64);
             let (object, result) = before.apply(operation, operand).map_err(|why| {
@@ -76,8 +78,8 @@ impl<O: Observer> Running<'_, O> {
                 Fault::new(Kind::DivergentSync, why).by(Lanes::only(lane)).note(note)
             })?;
             let (bits, is_test) = (|_| object.to_bits().into(), matches!(operation, Mbarrier::Test { .. }));
-            let want = Want { writes: !is_test, data: Some(&bits), ..want };
-            let touch = spaces.touch(want, region.space, Lanes::only(lane), &addresses);
+            let request = Request { writes: !is_test, data: Some(&bits), ..request };
+            let touch = spaces.touch(request, region.space, Lanes::only(lane), &addresses);
             self.commons.observer.mbarrier(
                 site,
                 &touch,

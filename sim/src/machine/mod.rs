@@ -3,6 +3,7 @@
 mod access;
 mod barrier;
 mod block;
+mod bounds;
 mod calls;
 mod fault;
 mod matrix;
@@ -19,18 +20,24 @@ use lanescope_isa::{Gpu, LANES, Program, SharedVariable};
 
 pub(crate) use barrier::BARRIERS;
 pub(crate) use block::{Block, Remains};
+pub(crate) use bounds::Bounds;
 pub(crate) use fault::{Fault, name_of};
 pub(crate) use printf::MAX_OUTPUT_BYTES;
 
-use crate::memory::{Allocation, GlobalMemory};
+use crate::memory::{Allocation, GlobalMemory, Journal, Word};
 use crate::{Launch, Tensor};
 
 /// What all blocks of a launch share.
+#[derive(Clone, Copy)]
 pub(crate) struct Grid<'a> {
     pub(crate) gpu: &'a Gpu,
     pub(crate) program: &'a Program,
     pub(crate) launch: &'a Launch,
     pub(crate) global: &'a GlobalMemory,
+    pub(crate) journal: &'a Journal,
+    pub(crate) bounds: &'a Bounds<'a>,
+    /// The blocks that run, in order, if not all do.
+    pub(crate) selected: Option<&'a [u64]>,
     pub(crate) constants: &'a Allocation,
     pub(crate) parameters: &'a Allocation,
     /// Of each block, static and dynamic.
@@ -38,6 +45,13 @@ pub(crate) struct Grid<'a> {
     pub(crate) workspace: u64,
     /// `%gridid`
     pub(crate) id: u64,
+}
+
+/// A pointer among the kernel's arguments.
+pub(crate) struct Pointer {
+    pub(crate) address: u64,
+    /// Whether the address of any write is computed from it. `None` if the code does not show.
+    pub(crate) is_written: Option<bool>,
 }
 
 /// The coordinates of a linear index, with x fastest.
@@ -68,6 +82,31 @@ impl Grid<'_> {
         let each =
             gpu.resident_blocks.min(gpu.resident_warps / self.warps()).min(gpu.shared_bytes / self.shared_bytes.max(1));
         u64::from(each * gpu.multiprocessors)
+    }
+
+    /// The 8 aligned bytes around a global address, as far as its allocation has them.
+    pub(crate) fn word_at(&self, address: u64) -> Option<u64> {
+        let allocation = self.global.near(address)?;
+        let words = allocation.words().get(address.checked_sub(allocation.origin())? as usize / 8 * 2..)?;
+        Some(words.iter().take(2).rfold(0, |value, word| value << 32 | u64::from(word.get())))
+    }
+
+    /// Runs `work` on the same launch, and then undoes what it wrote.
+    pub(crate) fn try_out<T>(&self, work: impl FnOnce(&Grid) -> T) -> T {
+        let journal = Journal::new(self.global, true);
+        let result = work(&Grid { journal: &journal, ..*self });
+        journal.undo(self.global);
+        result
+    }
+
+    /// The 8-byte words of the parameters that point into or near an allocation.
+    pub(crate) fn pointers(&self) -> impl Iterator<Item = Pointer> {
+        let words = self.parameters.words().as_chunks().0.iter();
+        let pointers = (0..).step_by(8).zip(words).map(|(offset, [low, high])| Pointer {
+            address: self.global.translate(u64::from(high.get()) << 32 | u64::from(low.get())),
+            is_written: self.program.written_through.as_ref().map(|offsets| offsets.contains(&offset)),
+        });
+        pointers.filter(|pointer| self.global.near(pointer.address).is_some())
     }
 
     pub(crate) fn block_coordinates(&self, block: u64) -> [u32; 3] {
@@ -122,7 +161,7 @@ impl Grid<'_> {
 }
 
 /// The source's name of a variable inside a C++ function, which is mangled as `_ZZ…E4tile`.
-fn plain_name(name: &str) -> &str {
+pub(crate) fn plain_name(name: &str) -> &str {
     let after_scope = |(at, _): (usize, &str)| {
         let rest = &name[at + 1..];
         let plain = rest.trim_start_matches(|c: char| c.is_ascii_digit());

@@ -1,29 +1,37 @@
 //! From lanes' addresses to the memory that they lie in.
 
 use std::cell::Cell;
+use std::ops::Range;
 use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
-use lanescope_isa::op::Address;
-use lanescope_isa::{LANES, Lanes, Registers, Slot, Space};
+use lanescope_isa::op::{Access, Address, Role};
+use lanescope_isa::{LANES, Lanes, Registers, Slot, Space, Variable};
 
 use super::Grid;
 use super::calls::Stack;
 use super::fault::Step;
-use crate::memory::{self, Allocation};
-use crate::observer::{Data, Observer, Site, Touch};
+use crate::memory::{self, Allocation, Word};
+use crate::observer::{CopySource, Data, Observer, Site, Touch};
 
 pub(super) type Addresses = [u64; LANES];
 
-/// Each lane's address from the two rows at the start of `inputs`.
-#[inline(always)]
-pub(super) fn addresses(registers: &Registers, inputs: &[Slot], address: Address) -> Addresses {
-    let (low, high) = (&registers[inputs[0]], &registers[inputs[1]]);
-    let mask = if matches!(address.space, Space::Global | Space::Generic) { u64::MAX } else { u32::MAX.into() };
-    let mut addresses = [0; LANES];
-    for (lane, sum) in addresses.iter_mut().enumerate() {
-        *sum = (u64::from(low[lane]) | u64::from(high[lane]) << 32).wrapping_add_signed(address.offset) & mask;
+impl Grid<'_> {
+    /// Each lane's address from the two rows at the start of `inputs`. A host's address becomes the device's own.
+    #[inline(always)]
+    pub(super) fn addresses(&self, registers: &Registers, inputs: &[Slot], address: Address) -> Addresses {
+        let (low, high) = (&registers[inputs[0]], &registers[inputs[1]]);
+        let is_wide = matches!(address.space, Space::Global | Space::Generic);
+        let mask = if is_wide { u64::MAX } else { u32::MAX.into() };
+        let mut addresses = [0; LANES];
+        for (lane, sum) in addresses.iter_mut().enumerate() {
+            *sum = (u64::from(low[lane]) | u64::from(high[lane]) << 32).wrapping_add_signed(address.offset) & mask;
+        }
+        if is_wide && self.global.has_host_addresses() {
+            self.global.translate_all(&mut addresses);
+        }
+        addresses
     }
-    addresses
 }
 
 #[derive(Clone, Copy)]
@@ -44,20 +52,25 @@ macro_rules! with_words {
 }
 pub(super) use with_words;
 
-/// One buffer, a block's shared memory, or one thread's stack.
+/// One buffer or one variable, or else all of a block's shared memory or of a thread's stack.
 #[derive(Clone, Copy)]
 pub(super) struct Region<'a> {
     pub(super) space: Space,
     pub(super) words: Words<'a>,
-    /// Of its first byte, as the instruction sees it.
+    /// The address of the first word. Like the next, it is as the instruction sees it.
+    origin: u64,
+    /// The address of the first byte that is in bounds.
     pub(super) address: u64,
     pub(super) bytes: u64,
+    /// In global memory.
+    pub(super) allocation: Option<&'a Allocation>,
+    pub(super) variable: Option<&'a Variable>,
 }
 
 impl Region<'_> {
     #[inline(always)]
     pub(super) fn offset(&self, address: u64) -> usize {
-        (address - self.address) as usize
+        (address - self.origin) as usize
     }
 
     /// Up to 16 bytes that are aligned to their size.
@@ -73,33 +86,78 @@ impl Region<'_> {
             with_words!(words = self.words => memory::set(words, offset, bytes.min(4), word));
         }
     }
+
+    /// Sets bytes, unless a thread of the host has changed them from `old` meanwhile. Says whether it did.
+    pub(super) fn replace(&self, address: u64, bytes: usize, old: u128, new: u128) -> bool {
+        let (offset, host) = (self.offset(address), self.allocation.and_then(Allocation::host_memory));
+        let replaced = host.and_then(|host| match bytes {
+            ..=4 => {
+                let (word, shift) = (&host.words()[offset / 4], 8 * (offset % 4));
+                let mask = u32::MAX >> (32 - 8 * bytes) << shift;
+                let others = word.get() & !mask;
+                Some(word.replace(others | (old as u32) << shift, others | (new as u32) << shift & mask))
+            }
+            8 => host.replace_pair(offset / 4, old as u64, new as u64),
+            _ => None,
+        });
+        replaced.unwrap_or_else(|| {
+            self.set(address, bytes, new);
+            true
+        })
+    }
 }
 
-/// What each lane of an instruction wants at its address.
+/// What each lane of an instruction asks for at its address.
 #[derive(Clone, Copy)]
-pub(super) struct Want<'a> {
-    pub(super) space: Space,
+pub(super) struct Request<'a> {
+    pub(super) address: Address,
     pub(super) bytes: usize,
     pub(super) align: usize,
     pub(super) writes: bool,
+    /// Whether it is strong towards the host's threads too.
+    pub(super) reaches_host: bool,
     /// Whether a generic address has to be a shared one.
     pub(super) only_shared: bool,
-    /// For observers: see [`Touch`].
+    /// Whether it is enough that one of the bytes is in bounds. Compilers make an atomic on one or two bytes from a
+    /// compare-and-swap on the word around them.
+    pub(super) may_overhang: bool,
+    /// For observers, like the next two: see [`Touch`].
     pub(super) data: Option<Data<'a>>,
     pub(super) position: usize,
+    pub(super) source: Option<&'a CopySource>,
 }
 
-impl<'a> Want<'a> {
-    pub(super) fn reading(space: Space, bytes: usize) -> Self {
-        Self { space, bytes, align: bytes, writes: false, only_shared: false, data: None, position: 0 }
+impl<'a> Request<'a> {
+    pub(super) fn reading(address: Address, bytes: usize) -> Self {
+        Self {
+            address,
+            bytes,
+            align: bytes,
+            writes: false,
+            reaches_host: false,
+            only_shared: false,
+            may_overhang: false,
+            data: None,
+            position: 0,
+            source: None,
+        }
     }
 
-    pub(super) fn writing(space: Space, bytes: usize) -> Self {
-        Self { writes: true, ..Self::reading(space, bytes) }
+    pub(super) fn of(access: &Access) -> Self {
+        Self {
+            bytes: access.used_bytes.unwrap_or(access.bytes).into(),
+            reaches_host: access.order.scope() == Some(lanescope_isa::op::Scope::System),
+            may_overhang: access.role == Role::Expected && access.bytes == 4,
+            ..Self::reading(access.address, access.bytes.into())
+        }
     }
 
-    pub(super) fn storing(space: Space, bytes: usize, data: Data<'a>) -> Self {
-        Self { data: Some(data), ..Self::writing(space, bytes) }
+    pub(super) fn writing(self) -> Self {
+        Self { writes: true, ..self }
+    }
+
+    pub(super) fn storing(self, data: Data<'a>) -> Self {
+        Self { data: Some(data), ..self.writing() }
     }
 
     pub(super) fn in_shared(self) -> Self {
@@ -113,41 +171,114 @@ pub(super) struct Spaces<'a> {
     pub(super) grid: &'a Grid<'a>,
     pub(super) shared: &'a [Cell<u32>],
     pub(super) stacks: &'a [Stack],
+    /// It is set when the block touches global memory that is new to the launch.
+    pub(super) has_progressed: &'a Cell<bool>,
 }
 
 impl<'a> Spaces<'a> {
     /// The region that an address lies in or near.
     #[inline(always)]
-    pub(super) fn region(&self, seen_from: Space, address: u64, lane: usize) -> Option<Region<'a>> {
-        let space = if seen_from == Space::Generic { Space::of(address) } else { seen_from };
-        let of = |allocation: &'a Allocation| (Words::Global(&allocation.words), allocation.address, allocation.bytes);
-        let (words, start, bytes) = match space {
-            Space::Shared => {
-                (Words::Own(self.shared), self.grid.program.shared.base.into(), self.grid.shared_extent().into())
-            }
-            Space::Local => self.stacks.get(lane).map(|stack| (Words::Own(&stack.words), 0, stack.top().into()))?,
-            Space::Const => of(self.grid.constants),
-            Space::Param => of(self.grid.parameters),
-            Space::Global | Space::Generic => of(self.grid.global.near(address)?),
+    pub(super) fn region(&self, site: Site, via: Address, address: u64, lane: usize) -> Option<Region<'a>> {
+        let space = if via.space == Space::Generic { Space::of(address) } else { via.space };
+        let window = if via.space == Space::Generic { space.window() } else { 0 };
+        let whole = |words, start: u64, bytes| {
+            let origin = window + start;
+            Region { space, words, origin, address: origin, bytes, allocation: None, variable: None }
         };
-        Some(Region {
-            space,
-            words,
-            address: start + if seen_from == Space::Generic { space.window() } else { 0 },
-            bytes,
+        let of = |allocation: &'a Allocation| whole(Words::Global(allocation.words()), 0, allocation.bytes);
+        let region = match space {
+            Space::Shared => {
+                whole(Words::Own(self.shared), self.grid.program.shared.base.into(), self.grid.shared_extent().into())
+            }
+            Space::Local => {
+                self.stacks.get(lane).map(|stack| whole(Words::Own(&stack.words), 0, stack.top().into()))?
+            }
+            Space::Const => of(self.grid.constants),
+            Space::Param => return Some(of(self.grid.parameters)),
+            Space::Global | Space::Generic => {
+                let own = self.grid.global.near(address)?;
+                return Some(Region { origin: own.origin(), address: own.address, allocation: Some(own), ..of(own) });
+            }
+        };
+        Some(match self.variable(space, via, address - window, lane) {
+            Some((variable, extent)) => {
+                // `stackrestore` can take a frame's top away.
+                let end = (window + extent.end).min(region.address + region.bytes);
+                let (address, variable) = (window + extent.start, Some(variable));
+                Region { address, bytes: end.saturating_sub(address), variable, ..region }
+            }
+            None => {
+                self.grid.bounds.note_untraced(space, address - window, site);
+                region
+            }
         })
+    }
+
+    /// Of the variables that a pointer may be derived from, the nearest to an address, with its extent.
+    #[inline(always)]
+    fn variable(&self, space: Space, via: Address, address: u64, lane: usize) -> Option<(&'a Variable, Range<u64>)> {
+        let (bounds, mut nearest, mut least) = (self.grid.bounds, None, u64::MAX);
+        let mut compare = |variable, extent: Range<u64>| {
+            let distance = extent.start.saturating_sub(address) + (address + 1).saturating_sub(extent.end);
+            if distance < least {
+                (nearest, least) = (Some((variable, extent)), distance);
+            }
+        };
+        for variable in bounds.candidates(space, via.variables) {
+            if space == Space::Local {
+                for frame in self.stacks[lane].frames_of(variable.function) {
+                    compare(variable, bounds.extent(variable, frame));
+                }
+            } else {
+                compare(variable, bounds.extent(variable, 0));
+            }
+        }
+        nearest
+    }
+
+    /// Those of `lanes` whose bytes are in bounds and aligned.
+    #[inline(always)]
+    pub(super) fn fitting(&self, region: &Region, request: Request, addresses: &Addresses, lanes: Lanes) -> Lanes {
+        let inside = self.wholly_fitting(region, request, addresses, lanes);
+        if request.may_overhang && inside != lanes {
+            return inside | self.overhanging(region, request, addresses, lanes & !inside);
+        }
+        inside
+    }
+
+    #[inline(always)]
+    fn wholly_fitting(&self, region: &Region, request: Request, addresses: &Addresses, lanes: Lanes) -> Lanes {
+        let inside = lanes & within(region, request, addresses);
+        if region.space == Space::Global && self.grid.bounds.has_views() {
+            return self.grid.bounds.within_views(request.address.parameters, addresses, inside, request.bytes);
+        }
+        inside
+    }
+
+    #[cold]
+    fn overhanging(&self, region: &Region, request: Request, addresses: &Addresses, lanes: Lanes) -> Lanes {
+        let overhangs = |lane: usize| self.bytes_in_bounds(region, request, addresses[lane]) != 0;
+        lanes & Lanes::such_that(|lane| lanes.has(lane) && addresses[lane].is_multiple_of(4) && overhangs(lane))
+    }
+
+    /// The bits of the word at an address that lie in bounds.
+    pub(super) fn bytes_in_bounds(&self, region: &Region, request: Request, address: u64) -> u32 {
+        let each_byte = std::array::from_fn(|byte| address.wrapping_add(byte as u64));
+        let inside =
+            self.wholly_fitting(region, Request { bytes: 1, align: 1, ..request }, &each_byte, Lanes::below(4));
+        inside.iter().fold(0, |bits, byte| bits | 0xff << (8 * byte))
     }
 
     #[inline(always)]
     pub(super) fn touch<'b>(
         &'b self,
-        want: Want<'b>,
+        request: Request<'b>,
         space: Space,
         lanes: Lanes,
-        addresses: &'b Addresses,
+        at: &'b Addresses,
     ) -> Touch<'b> {
-        let Want { bytes, writes, data, position, .. } = want;
-        Touch { space, lanes, addresses, bytes, writes, data, position, shared: self.shared }
+        let Request { bytes, writes, data, position, source, .. } = request;
+        Touch { space, lanes, addresses: at, bytes, writes, data, position, source, shared: self.shared }
     }
 
     /// Tells the observer of each region that the lanes touch, and calls `visit` with it and the lanes that touch it.
@@ -156,7 +287,7 @@ impl<'a> Spaces<'a> {
     pub(super) fn each(
         &self,
         site: Site,
-        want: Want,
+        request: Request,
         addresses: &Addresses,
         lanes: Lanes,
         observer: &mut impl Observer,
@@ -164,57 +295,65 @@ impl<'a> Spaces<'a> {
     ) -> Step<()> {
         let mut rest = lanes;
         while let Some(lane) = rest.first() {
-            let region = self.region(want.space, addresses[lane], lane).filter(|region| permits(region, want));
-            let inside = region.map_or(
-                Lanes::NONE,
-                #[inline(always)]
-                |region| {
-                    let sharing = if region.space == Space::Local { Lanes::only(lane) } else { rest };
-                    sharing & fitting(&region, want, addresses)
-                },
-            );
-            match region {
-                Some(region) if inside.has(lane) => {
-                    observer.access(site, &self.touch(want, region.space, inside, addresses));
-                    visit(region, inside);
-                }
-                _ => return Err(self.fault(site, want, addresses, lane, rest)),
+            let region = self.region(site, request.address, addresses[lane], lane);
+            let Some(region) = region.filter(|region| permits(region, request)) else {
+                return Err(self.fault(site, request, addresses, lane, rest));
+            };
+            let sharing = if region.space == Space::Local { Lanes::only(lane) } else { rest };
+            let inside = self.fitting(&region, request, addresses, sharing);
+            if !inside.has(lane) {
+                return Err(self.fault(site, request, addresses, lane, rest));
             }
+            let host = region.allocation.and_then(Allocation::host_memory);
+            if let Some(host) = host.filter(|host| host.is_copy()) {
+                let offsets = inside.iter().map(|lane| region.offset(addresses[lane]));
+                offsets.for_each(|offset| host.prepare(offset..offset + request.bytes, request.writes));
+            }
+            if host.is_some() && request.reaches_host {
+                self.grid.journal.is_talking_to_host.store(true, Relaxed);
+            }
+            observer.access(site, &self.touch(request, region.space, inside, addresses));
+            if let Some(allocation) = region.allocation {
+                let is_new = match request.writes {
+                    true => self.grid.journal.write(allocation, addresses, inside, request.bytes),
+                    false => self.grid.journal.read(allocation, addresses[lane]),
+                };
+                self.has_progressed.set(self.has_progressed.get() | is_new);
+            }
+            visit(region, inside);
             rest &= !inside;
         }
         Ok(())
     }
 
-    /// The region of one lane's access.
-    pub(super) fn one(&self, site: Site, want: Want, address: u64, lane: usize) -> Step<Region<'a>> {
-        let region = self
-            .region(want.space, address, lane)
-            .filter(|region| permits(region, want) && fits(region, want, address));
-        region.ok_or_else(|| self.fault(site, want, &[address; LANES], lane, Lanes::only(lane)))
+    /// The region of one lane's access, which no observer hears of.
+    pub(super) fn one(&self, site: Site, request: Request, address: u64, lane: usize) -> Step<Region<'a>> {
+        let mut found = None;
+        self.each(site, request, &[address; LANES], Lanes::only(lane), &mut (), |region, _| found = Some(region))?;
+        Ok(found.expect("an access without a fault has a region"))
     }
 }
 
 #[inline(always)]
-pub(super) fn permits(region: &Region, want: Want) -> bool {
-    !(want.writes && matches!(region.space, Space::Const | Space::Param)
-        || want.only_shared && region.space != Space::Shared)
+pub(super) fn permits(region: &Region, request: Request) -> bool {
+    let is_read_only =
+        matches!(region.space, Space::Const | Space::Param) || region.allocation.is_some_and(|it| !it.is_writable);
+    !(request.writes && is_read_only || request.only_shared && region.space != Space::Shared)
 }
 
+/// The lanes whose bytes are aligned and lie between the region's ends.
 #[inline(always)]
-pub(super) fn fits(region: &Region, want: Want, address: u64) -> bool {
-    let room = (region.bytes + 1).saturating_sub(want.bytes as u64);
-    (address.wrapping_sub(region.address) < room) & (address & (want.align as u64 - 1) == 0)
-}
-
-#[inline(always)]
-fn fitting(region: &Region, want: Want, addresses: &Addresses) -> Lanes {
+fn within(region: &Region, request: Request, addresses: &Addresses) -> Lanes {
     // Offsets and the room left after them are all far below 2^63, unless an address lies outside.
-    let (last, mut outside, mut bits) = (region.bytes.wrapping_sub(want.bytes as u64), 0, 0);
-    for offset in addresses.iter().map(|address| address.wrapping_sub(region.address)) {
-        (outside, bits) = (outside | last.wrapping_sub(offset), bits | offset);
+    let (last, misaligned) = (region.bytes.wrapping_sub(request.bytes as u64), request.align as u64 - 1);
+    let (mut outside, mut bits) = (last, 0);
+    for &address in addresses {
+        let offset = address.wrapping_sub(region.address);
+        (outside, bits) = (outside | offset | last.wrapping_sub(offset), bits | address);
     }
-    match (outside | bits) >> 63 == 0 && (bits | region.address) & (want.align as u64 - 1) == 0 {
-        true => Lanes::ALL,
-        false => Lanes::such_that(|lane| fits(region, want, addresses[lane])),
+    if outside >> 63 == 0 && bits & misaligned == 0 {
+        return Lanes::ALL;
     }
+    let room = (region.bytes + 1).saturating_sub(request.bytes as u64);
+    Lanes::such_that(|lane| (addresses[lane].wrapping_sub(region.address) < room) & (addresses[lane] & misaligned == 0))
 }

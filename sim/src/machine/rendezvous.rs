@@ -26,10 +26,10 @@ impl<O: Observer> Running<'_, O> {
                     return false;
                 }
                 let results = exchange.apply([input(1), input(2), input(3)], path.lanes);
-                let (places, selectors) = (&[(path.pc, path.lanes)], [input(2), input(3)]);
+                let (places, operands) = (&[(path.pc, path.lanes)], [input(1), input(2), input(3)]);
                 self.commons
                     .observer
-                    .exchange(self.warp.index, &Meeting { exchange, mask: Lanes(mask), places, selectors });
+                    .exchange(self.warp.index, &Meeting { exchange, mask: Lanes(mask), places, operands });
                 registers.assign(&instruction.outputs, &results, path.lanes);
                 true
             },
@@ -97,7 +97,7 @@ impl<O: Observer> Running<'_, O> {
                 let places = &places.filter(|(_, lanes)| !lanes.is_empty()).collect::<Vec<_>>();
                 self.commons
                     .observer
-                    .exchange(self.warp.index, &Meeting { exchange, mask, places, selectors: [&b, &c] });
+                    .exchange(self.warp.index, &Meeting { exchange, mask, places, operands: [&a, &b, &c] });
             }
             rest &= !group;
         }

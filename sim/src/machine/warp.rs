@@ -5,6 +5,7 @@ use std::hash::{Hash, Hasher};
 
 use lanescope_isa::op::Op;
 use lanescope_isa::{Instruction, LANES, Lanes, Pc, Registers, Slot, vectorized};
+use smallvec::SmallVec;
 
 use super::Grid;
 use super::barrier::Arrival;
@@ -21,6 +22,8 @@ const LAPS: u32 = 256;
 const PATIENCE: u32 = 4;
 /// A turn ends with a lap that has gone this many instructions without an ordered access.
 const TURN_REACH: u64 = 64;
+/// The most polls of one loop that are remembered.
+const MAX_WATCHED: usize = 4;
 
 pub(super) struct Warp {
     pub(super) index: u32,
@@ -33,7 +36,10 @@ pub(super) struct Warp {
     pub(super) slept: u64,
     /// The time that it last read. A loop that waits for the clock is not endless.
     pub(super) time_read: u64,
-    pub(super) wants_turn: bool,
+    /// The strong access to global memory at which it stands, with its first address.
+    pub(super) next_ordered: Option<(Pc, u64)>,
+    /// The words of global memory that it has polled since its block last wrote any.
+    pub(super) watched: SmallVec<[Watched; 2]>,
     /// Since it last began to run.
     pub(super) has_written: bool,
     /// An aligned instruction at which lanes wait, and the lanes that went past it to their join.
@@ -45,6 +51,15 @@ pub(super) struct Warp {
     overdue: u32,
 }
 
+/// A word of global memory that a warp may be waiting on.
+#[derive(Clone, Copy)]
+pub(super) struct Watched {
+    pub(super) pc: Pc,
+    pub(super) address: u64,
+    /// What it held when the warp last looked.
+    pub(super) value: u64,
+}
+
 /// What the warps of a block share.
 pub(super) struct Commons<O> {
     pub(super) block: u64,
@@ -53,6 +68,8 @@ pub(super) struct Commons<O> {
     /// Faults that did not stop the block.
     pub(super) faults: Vec<Fault>,
     pub(super) wrote_global: bool,
+    /// Whether the block has touched global memory that is new to the launch, since the scheduler last asked.
+    pub(super) has_progressed: Cell<bool>,
     pub(super) observer: O,
 }
 
@@ -89,7 +106,8 @@ impl Warp {
             instructions: 0,
             slept: 0,
             time_read: 0,
-            wants_turn: false,
+            next_ordered: None,
+            watched: SmallVec::new(),
             has_written: false,
             bypassed: None,
             polls: [(Pc(u32::MAX), 0); 4],
@@ -104,6 +122,19 @@ impl Warp {
         self.repeated_polls += u32::from(last == (pc, address));
     }
 
+    pub(super) fn watch(&mut self, pc: Pc, address: u64, value: u64) {
+        self.watched.retain(|watched| watched.pc != pc);
+        if self.watched.len() == MAX_WATCHED {
+            self.watched.remove(0);
+        }
+        self.watched.push(Watched { pc, address, value });
+    }
+
+    /// Whether it stands at a poll that it has made before.
+    pub(super) fn polls_again(&self) -> bool {
+        self.watched.iter().any(|watched| Some((watched.pc, watched.address)) == self.next_ordered)
+    }
+
     /// Notes a change to memory that other threads can see.
     pub(super) fn wrote(&mut self) {
         (self.repeated_polls, self.has_written) = (0, true);
@@ -116,7 +147,7 @@ impl Warp {
     }
 
     pub(super) fn run<O: Observer>(&mut self, grid: &Grid, commons: &mut Commons<O>, turn: bool) -> Step<Pause> {
-        (self.wants_turn, self.has_written, self.repeated_polls) = (false, false, 0);
+        (self.next_ordered, self.has_written, self.repeated_polls) = (None, false, 0);
         let mut running = Running { grid, turn: turn.then_some(self.instructions), warp: self, commons, laps: 0 };
         loop {
             if let Some(mut path) = running.warp.paths.take_ready() {
@@ -193,12 +224,16 @@ impl<'a, O: Observer> Running<'a, O> {
                     }
                 }
                 op if active != Lanes::ALL && op.is_aligned() => return self.wait(*path, State::Gathering),
-                Op::Load(access) | Op::Store(access) | Op::Atomic(access, _)
-                    if self.is_ordered(access, instruction, active) && !self.use_turn() =>
-                {
-                    (self.warp.instructions, self.warp.wants_turn) = (self.warp.instructions - 1, true);
-                    self.warp.paths.add(*path);
-                    return Ok(Some(Pause::NeedsTurn));
+                Op::Load(access) | Op::Store(access) | Op::Atomic(access, _) => {
+                    if let Some(address) = self.ordered_address(access, instruction, active)
+                        && !self.use_turn()
+                    {
+                        self.warp.instructions -= 1;
+                        self.warp.next_ordered = Some((path.pc, address));
+                        self.warp.paths.add(*path);
+                        return Ok(Some(Pause::NeedsTurn));
+                    }
+                    self.execute(path.pc, active)?;
                 }
                 _ => self.execute(path.pc, active)?,
             }

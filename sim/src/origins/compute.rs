@@ -325,7 +325,7 @@ impl Origins<'_> {
         chosen.marked(suspicion)
     }
 
-    pub(crate) fn exchange(&mut self, warp: u32, &Meeting { exchange, places, selectors: [b, c], .. }: &Meeting) {
+    pub(crate) fn exchange(&mut self, warp: u32, &Meeting { exchange, places, operands: [_, b, c], .. }: &Meeting) {
         let (program, mut given, mut via) = (self.program, None, None);
         for &(pc, lanes) in places.iter().filter(|_| matches!(exchange, Exchange::Shuffle(_) | Exchange::Reduce(_))) {
             let slot = program[pc].inputs[1];

@@ -43,14 +43,12 @@ pub(crate) struct Origins<'a> {
     /// For each thread, as far as it has been written.
     local: Vec<Vec<Origin>>,
     pub(crate) sums: Sums,
-    /// What each lane of the present `cp.async` reads: the address and the bytes.
-    copying: [(u64, usize); LANES],
 }
 
 impl<'a> Origins<'a> {
     pub(crate) fn new(program: &'a Program, atlas: &'a Atlas<'a>) -> Self {
-        let (registers, local, sums, copying) = Default::default();
-        Self { program, atlas, registers, shared: Shared::new(atlas), local, sums, copying }
+        let (registers, local, sums) = Default::default();
+        Self { program, atlas, registers, shared: Shared::new(atlas), local, sums }
     }
 
     #[inline(always)]

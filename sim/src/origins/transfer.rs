@@ -34,9 +34,6 @@ impl Origins<'_> {
     pub(crate) fn access(&mut self, site: Site, touch: &Touch) {
         let Instruction { op, outputs, .. } = site.instruction;
         match (op, touch.space) {
-            (Op::CopyAsync(_), Space::Global) => {
-                touch.lanes.iter().for_each(|lane| self.copying[lane] = (touch.addresses[lane], touch.bytes));
-            }
             (Op::CopyAsync(_), _) => self.copy(site, touch),
             (Op::LoadMatrix(_, route), _) => self.load_matrix(site, touch, route),
             (_, Space::Param) => self.clear(site.warp, outputs, touch.lanes),
@@ -67,8 +64,9 @@ impl Origins<'_> {
 
     fn copy(&mut self, site: Site, touch: &Touch) {
         let (atlas, marks) = (self.atlas, self.steering(site.warp, &site.instruction.inputs[2..]));
+        let Some(from) = touch.source else { return };
         for lane in touch.lanes.iter() {
-            let (source, bytes) = std::mem::take(&mut self.copying[lane]);
+            let (source, bytes) = (from.addresses[lane], from.bytes[lane] as usize);
             let (writer, address) = (Writer::at(site, lane), touch.addresses[lane] as u32);
             if let Some(run) = atlas.run_at(source, bytes).filter(|_| bytes == RUN_BYTES) {
                 self.shared.write_run(writer, address, run.marked(marks));

@@ -17,6 +17,8 @@ pub struct Advice {
     pub bytes: u32,
     /// The size of the elements that the remedies count in.
     pub element_bytes: u32,
+    /// The elements from one of its rows to the next, which is what `row` and `column` refer to in the remedies.
+    pub row_elements: u32,
     /// Its writers and readers, which all have to change.
     pub locations: Vec<Location>,
     /// Their cost now.
@@ -24,7 +26,7 @@ pub struct Advice {
     pub traffic: Traffic,
     /// Whether there were so many different requests that all counts here are of a sample.
     pub sampled: bool,
-    /// The best swizzle or the best padding, or both if they are equally good. Empty if neither helps.
+    /// The best change, or two of different kinds if they are equally good. Empty if none helps.
     pub remedies: Vec<Remedy>,
 }
 
@@ -32,7 +34,7 @@ pub struct Advice {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Remedy {
-    /// `swizzle` or `padding`.
+    /// `swizzle`, `padding`, or `unpadding` for dropping one.
     pub kind: &'static str,
     /// Such as `Swizzle<3,3,3>`, or `8 more after every 64`.
     pub change: String,
@@ -44,6 +46,8 @@ pub struct Remedy {
     pub wavefronts: u64,
     /// The shared memory that it adds.
     pub extra_bytes: u32,
+    /// The shared memory that it frees.
+    pub saved_bytes: u32,
 }
 
 impl Advice {
@@ -70,6 +74,9 @@ impl Advice {
         let remedy = |remedy: &Remedy| {
             let what = match remedy.kind {
                 "swizzle" => format!("`{}` on its {}-byte elements", remedy.change, self.element_bytes),
+                "unpadding" => {
+                    format!("dropping the padding, with {} on its {}-byte elements,", remedy.change, self.element_bytes)
+                }
                 _ => format!("padding its {}-byte elements with {}", self.element_bytes, remedy.change),
             };
             let rest = if remedy.wavefronts == ideal {
@@ -77,7 +84,9 @@ impl Advice {
             } else {
                 format!("where {} is ideal", thousands(ideal))
             };
-            let cost = if remedy.extra_bytes == 0 {
+            let cost = if remedy.saved_bytes > 0 {
+                format!("{} less", counted(remedy.saved_bytes.into(), "byte"))
+            } else if remedy.extra_bytes == 0 {
                 "no more memory".into()
             } else {
                 counted(remedy.extra_bytes.into(), "more byte")

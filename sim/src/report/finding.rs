@@ -2,6 +2,8 @@
 
 use serde::{Serialize, Serializer};
 
+use crate::Rejection;
+
 /// What sort of thing a finding is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -30,6 +32,12 @@ pub enum Kind {
     Trap,
     /// An output that differs from what was expected.
     Mismatch,
+    /// A launch that a GPU would reject, or a copy that it would refuse.
+    InvalidLaunch,
+    /// Something that was left unchecked, where that is denied.
+    Unchecked,
+    /// A waiver that matches no finding.
+    UnusedWaiver,
 }
 
 impl Kind {
@@ -47,6 +55,9 @@ impl Kind {
         Self::Assertion,
         Self::Trap,
         Self::Mismatch,
+        Self::InvalidLaunch,
+        Self::Unchecked,
+        Self::UnusedWaiver,
     ];
 
     /// The name in reports and on the command line.
@@ -64,7 +75,15 @@ impl Kind {
             Self::Assertion => "assertion",
             Self::Trap => "trap",
             Self::Mismatch => "mismatch",
+            Self::InvalidLaunch => "invalid-launch",
+            Self::Unchecked => "unchecked",
+            Self::UnusedWaiver => "unused-waiver",
         }
+    }
+
+    /// The kind with that name.
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|kind| kind.name() == name)
     }
 }
 
@@ -79,7 +98,9 @@ impl Serialize for Kind {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Severity {
-    /// The kernel is slower than it has to be.
+    /// The user has accepted it.
+    Waived,
+    /// The kernel is slower than it has to be, or something else is worth a look.
     Warning,
     /// The kernel is wrong.
     Error,
@@ -103,6 +124,33 @@ pub struct Finding {
     pub notes: Vec<String>,
     /// The way out.
     pub help: Option<String>,
+    /// Facts that a program can act on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detail: Option<Detail>,
+}
+
+/// The facts of a finding as data.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "cause", rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Detail {
+    /// An access to an address that lies in no allocation and near none.
+    UnknownAddress {
+        /// The address.
+        address: u64,
+    },
+    /// A write to memory that the host has mapped for reading only.
+    ReadOnly {
+        /// Its name.
+        allocation: String,
+    },
+    /// A read of an allocation that nothing has written any of, whose values reach only outputs.
+    UnfilledInput,
+    /// A launch that a GPU would reject.
+    Rejected {
+        /// What for.
+        reason: Rejection,
+    },
 }
 
 /// A PTX line, and one of the source lines that it comes from.
@@ -131,7 +179,8 @@ impl Finding {
     /// A finding that was seen once, with its kind's usual severity and no place.
     #[doc(hidden)]
     pub fn new(kind: Kind, message: String) -> Self {
-        let severity = if kind == Kind::BankConflict { Severity::Warning } else { Severity::Error };
-        Self { kind, severity, message, count: 1, locations: Vec::new(), notes: Vec::new(), help: None }
+        let severity =
+            if matches!(kind, Kind::BankConflict | Kind::UnusedWaiver) { Severity::Warning } else { Severity::Error };
+        Self { kind, severity, message, count: 1, locations: Vec::new(), notes: Vec::new(), help: None, detail: None }
     }
 }

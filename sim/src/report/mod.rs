@@ -9,27 +9,33 @@ mod products;
 mod text;
 pub(crate) mod timeline;
 mod timing;
+mod verdict;
+mod waiver;
 
 use std::ops::AddAssign;
+use std::sync::Arc;
 
 use lanescope_isa::op::{Op, Special};
-use lanescope_isa::{Kernel, Program};
+use lanescope_isa::{Gpu, Kernel, Program, SourceFiles};
 use serde::Serialize;
 
 pub use advice::{Advice, Remedy};
 pub use comparison::{Comparison, Ulps};
-pub use finding::{Finding, Kind, Location, Severity};
+pub use finding::{Detail, Finding, Kind, Location, Severity};
 pub(crate) use places::{Line, access_name, instruction_name, locate, locations, place_name, ptx_lines};
 pub use products::{Computed, Formula, Operands, Unchecked};
 pub use text::Text;
 pub(crate) use text::{aligned, padded};
 pub use timeline::Timeline;
 pub use timing::{Busy, Price, Stalls, Timing, Uncoalesced};
+pub use verdict::{Gap, Verdict};
+pub use waiver::{Waiver, Waivers};
 
 use self::exhibits::Exhibits;
-use crate::Options;
+use crate::footprint::Accesses;
 use crate::machine::{Fault, Grid, MAX_OUTPUT_BYTES};
 use crate::schedule::Outcome;
+use crate::{Launch, Options, Rejection};
 
 /// The account of one launch.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -39,6 +45,9 @@ pub struct Report {
     pub schema: u32,
     /// The kernel's name.
     pub kernel: String,
+    /// The settings that an autotuner was trying.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub configuration: Option<String>,
     /// The GPU that was imitated.
     pub arch: &'static str,
     /// Blocks in x, y and z.
@@ -68,7 +77,7 @@ pub struct Report {
     /// How far the `fragments` check could see.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub operands: Option<Operands>,
-    /// What that check found in each tensor that the kernel wrote.
+    /// For each output: what was never written of it, and what that check found in it.
     pub computed: Vec<Computed>,
     /// If it was asked for, and the run is complete.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -78,12 +87,19 @@ pub struct Report {
     pub comparisons: Vec<Comparison>,
     /// The faults of the kernel, then the warnings, worst first.
     pub findings: Vec<Finding>,
+    /// What the run has not judged.
+    pub unchecked: Vec<Gap>,
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub footprint: Option<Vec<Accesses>>,
+    #[serde(skip)]
+    pub(crate) source_lines: Arc<SourceFiles>,
     #[serde(skip)]
     pub(crate) exhibits: Option<Box<Exhibits>>,
 }
 
 /// How many PTX instructions the model of `ptxas` changed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Rewrites {
     /// Instructions that took in the multiplication before them.
@@ -167,19 +183,39 @@ impl Report {
                 .then(|| format!("some `printf` output was dropped: a launch keeps {} MiB", MAX_OUTPUT_BYTES >> 20)),
         ];
         let lanescope_isa::Rewrites { fused, folded, merged, .. } = program.rewrites;
+        let mut report = Self::blank(&kernel.name, gpu, grid.launch, options);
+        report.unchecked.extend((!outcome.complete).then_some(Gap::Rest));
+        report.unchecked.extend(grid.bounds.untraced().map(|pc| {
+            Gap::Variable(locations(program, pc, None).last().map(Location::short_name).unwrap_or_default())
+        }));
         Self {
-            schema: 1,
-            kernel: kernel.name.clone(),
-            arch: gpu.arch,
-            grid: grid.launch.grid,
-            block: grid.launch.block,
-            fmad: options.fmad,
-            checks: options.checks.names(),
             complete: outcome.complete,
             warp_instructions: outcome.instructions,
             rewrites: Rewrites { fused, folded, merged },
             notes: notes.into_iter().flatten().collect(),
             output: outcome.output,
+            findings: findings(program, outcome.faults),
+            source_lines: program.source_files.clone(),
+            exhibits: options.html.then(|| Box::new(Exhibits::new(program))),
+            ..report
+        }
+    }
+
+    fn blank(kernel: &str, gpu: &Gpu, launch: &Launch, options: &Options) -> Self {
+        Self {
+            schema: 1,
+            kernel: kernel.into(),
+            configuration: None,
+            arch: gpu.arch,
+            grid: launch.grid,
+            block: launch.block,
+            fmad: options.fmad,
+            checks: options.checks.names(true),
+            complete: false,
+            warp_instructions: 0,
+            rewrites: Rewrites::default(),
+            notes: Vec::new(),
+            output: String::new(),
             shared: Vec::new(),
             shared_lines: Vec::new(),
             advice: Vec::new(),
@@ -187,17 +223,43 @@ impl Report {
             computed: Vec::new(),
             timing: None,
             comparisons: Vec::new(),
-            findings: findings(program, outcome.faults),
-            exhibits: options.html.then(|| Box::new(Exhibits::new(program))),
+            findings: Vec::new(),
+            unchecked: options.checks.names(false).into_iter().map(Gap::Check).collect(),
+            footprint: None,
+            source_lines: Arc::default(),
+            exhibits: None,
         }
     }
 
-    /// Makes every finding of that kind an error.
+    /// The report of a launch that ended with [`Error::Rejected`](crate::Error::Rejected), for a caller that goes on.
+    pub fn rejected(gpu: &Gpu, launch: &Launch, options: &Options, reason: Rejection, why: &str) -> Self {
+        let mut finding = Finding::new(Kind::InvalidLaunch, format!("a GPU rejects this launch: {why}"));
+        finding.detail = Some(Detail::Rejected { reason });
+        let gap = Gap::Other { reason: "rejected", message: format!("a launch that is rejected ({why})") };
+        let report = Self::blank(launch.kernel.as_deref().unwrap_or_default(), gpu, launch, options);
+        Self { findings: vec![finding], unchecked: vec![gap], ..report }
+    }
+
+    /// Adds to what the run has not judged, unless that is there already.
+    pub fn leave_unchecked(&mut self, gap: Gap) {
+        if !self.unchecked.contains(&gap) {
+            self.unchecked.push(gap);
+        }
+    }
+
+    /// What it has found and what it has left out.
+    pub fn verdict(&self) -> Verdict<'_> {
+        Verdict { findings: &self.findings, checks: &self.checks, unchecked: &self.unchecked }
+    }
+
+    /// Makes every warning of that kind an error. [`Kind::Unchecked`] adds one if anything was left unchecked.
     pub fn deny(&mut self, kind: Kind) {
-        self.findings
-            .iter_mut()
-            .filter(|finding| finding.kind == kind)
-            .for_each(|finding| finding.severity = Severity::Error);
+        if kind == Kind::Unchecked && self.findings.iter().all(|finding| finding.kind != kind) {
+            self.findings.extend(self.verdict().denial());
+        }
+        for finding in self.findings.iter_mut().filter(|it| (it.kind, it.severity) == (kind, Severity::Warning)) {
+            finding.severity = Severity::Error;
+        }
     }
 
     /// Whether any finding is an error.
@@ -209,7 +271,7 @@ impl Report {
 /// One finding for each kind and source line.
 fn findings(program: &Program, faults: Vec<Fault>) -> Vec<Finding> {
     let mut findings = Vec::<(_, Finding)>::new();
-    for Fault { kind, message, places, notes, help, count, .. } in faults {
+    for Fault { kind, message, places, notes, help, detail, count, .. } in faults {
         let origin = program[places[0].0].origin;
         let cause = (kind, origin.source.ok_or(origin.line));
         if let Some((_, known)) = findings.iter_mut().find(|known| known.0 == cause) {
@@ -219,7 +281,7 @@ fn findings(program: &Program, faults: Vec<Fault>) -> Vec<Finding> {
         let locations = places.into_iter().flat_map(|(pc, label)| locations(program, pc, Some(label))).collect();
         findings.push((
             cause,
-            Finding { count, locations, notes, help: help.map(Into::into), ..Finding::new(kind, message) },
+            Finding { count, locations, notes, detail, help: help.map(Into::into), ..Finding::new(kind, message) },
         ));
     }
     findings.into_iter().map(|(_, finding)| finding).collect()
@@ -232,5 +294,15 @@ pub(crate) fn thousands(n: u64) -> String {
 
 /// `1 block`, `2 blocks`
 pub(crate) fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", thousands(count), if count == 1 { "" } else { "s" })
+    format!(
+        "{} {noun}{}",
+        thousands(count),
+        if count == 1 {
+            ""
+        } else if noun.ends_with("ch") {
+            "es"
+        } else {
+            "s"
+        }
+    )
 }

@@ -43,6 +43,9 @@ pub struct Computed {
     pub tensor: String,
     /// How many it has.
     pub elements: u64,
+    /// Whether it is an allocation without a shape, whose bytes are counted in place of elements.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub in_bytes: bool,
     /// The products that were stored in it.
     pub formulas: Vec<Formula>,
     /// How many elements were never written.
@@ -67,7 +70,8 @@ impl Computed {
         let (name, within) = (&self.tensor, self.unwritten_within.iter().map(|[from, to]| format!("{from}..{to}")));
         let (unwritten, elements) = (thousands(self.unwritten), thousands(self.elements));
         let within = within.collect::<Vec<_>>().join(", ");
-        format!("the kernel never wrote {unwritten} of the {elements} elements of {name}, all within {name}[{within}]")
+        let unit = if self.in_bytes { "bytes" } else { "elements" };
+        format!("the kernel never wrote {unwritten} of the {elements} {unit} of {name}, all within {name}[{within}]")
     }
 }
 

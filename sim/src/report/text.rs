@@ -41,11 +41,6 @@ impl<'a> File<'a> {
     }
 }
 
-/// The names of templates can run to thousands of characters.
-fn shortened(name: &str) -> String {
-    if name.chars().count() > 60 { format!("{name:.59}…") } else { name.into() }
-}
-
 impl<'a> Text<'a> {
     /// For the PTX at that path.
     pub fn new(ptx_path: &'a str, ptx: &'a str) -> Self {
@@ -88,7 +83,7 @@ impl<'a> Text<'a> {
     /// The findings, the shared-memory table and a summary. What the kernel printed is not part of it.
     pub fn report(&self, report: &Report) -> String {
         let (conflicts, others): (Vec<_>, Vec<_>) =
-            report.findings.iter().partition(|finding| finding.kind == Kind::BankConflict);
+            report.findings.iter().partition(|it| it.kind == Kind::BankConflict && it.severity != Severity::Waived);
         let mut text = table(report);
         for finding in conflicts.iter().take(MAX_CONFLICTS).chain(&others) {
             text += &self.finding(finding);
@@ -132,6 +127,12 @@ impl<'a> Text<'a> {
         thousands(count)
     }
 
+    /// The same with a noun, as in `2 blocks`.
+    #[doc(hidden)]
+    pub fn counted(count: u64, noun: &str) -> String {
+        counted(count, noun)
+    }
+
     fn quote_source(&self, at: &Location, kind: AnnotationKind, label: String) -> Option<Element<'a>> {
         self.sources.get(at.file.as_deref()?)?.quote(at.line?, kind, label)
     }
@@ -148,6 +149,11 @@ impl<'a> Text<'a> {
 
     /// One finding, and an empty line.
     pub fn finding(&self, finding: &Finding) -> String {
+        if finding.severity == Severity::Waived {
+            let own = finding.locations.iter().find(|frame| !frame.inlined);
+            let place = own.map(|own| format!(" at {}", own.short_name())).unwrap_or_default();
+            return format!("waived[{}]{place}: {}\n\n", finding.kind.name(), finding.message);
+        }
         let level = if finding.severity == Severity::Error { Level::ERROR } else { Level::WARNING };
         let mut group = Group::with_title(level.primary_title(&finding.message).id(finding.kind.name()));
         let mut notes = Vec::new();
@@ -243,18 +249,19 @@ pub(crate) fn aligned(rows: Vec<Vec<String>>, is_flush_right: impl Fn(usize) -> 
 }
 
 fn summary(report: &Report) -> String {
-    let count = |severity| report.findings.iter().filter(|finding| finding.severity == severity).count() as u64;
-    let counts = [(count(Severity::Error), "error"), (count(Severity::Warning), "warning")];
-    let verdict: Vec<_> =
-        counts.into_iter().filter(|&(count, _)| count > 0).map(|(count, noun)| counted(count, noun)).collect();
-    let [blocks, threads] = [report.grid, report.block].map(|extents| extents.into_iter().map(u64::from).product());
+    let product = |extents: [u32; 3]| extents.into_iter().fold(1u64, |product, it| product.saturating_mul(it.into()));
     format!(
-        "{}: {} of {} on {}, {}: {}\n",
-        shortened(&crate::demangled(&report.kernel)),
-        counted(blocks, "block"),
-        counted(threads, "thread"),
+        "{}{}: {} of {} on {}, {}, {}\n",
+        crate::short_name(&report.kernel),
+        report.configuration.as_ref().map(|settings| format!(" with {settings}")).unwrap_or_default(),
+        counted(product(report.grid), "block"),
+        counted(product(report.block), "thread"),
         report.arch,
-        if report.complete { counted(report.warp_instructions, "warp instruction") } else { "stopped early".into() },
-        if verdict.is_empty() { "no findings".into() } else { verdict.join(", ") },
+        match report.warp_instructions {
+            count if report.complete => counted(count, "warp instruction"),
+            0 if report.findings.iter().any(|finding| finding.kind == Kind::InvalidLaunch) => "rejected".into(),
+            _ => "stopped early".into(),
+        },
+        report.verdict(),
     )
 }

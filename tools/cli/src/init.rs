@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 
 use lanescope_sim::{Device, Gpu, Kernel, Module, Parameter, demangled};
 
-use crate::files::Ptx;
-use crate::limits::LimitFlags;
-use crate::{Failure, nvcc, print};
+use crate::{Failure, print};
+use lanescope_session::files::{Inputs, Ptx};
+use lanescope_session::limits::LimitFlags;
+use lanescope_session::nvcc;
 
 /// Longer structs than CUDA allows are refused at launch, and not worth spelling out.
 const MAX_STRUCT_BYTES: u64 = 1 << 15;
@@ -24,12 +25,24 @@ pub(crate) struct Arguments {
     kernel: Option<String>,
     #[command(flatten)]
     limits: LimitFlags,
+    /// For a .cu file: the flags for nvcc, as in `-std=c++17 -DTILE=64 -Iinclude`
+    #[arg(value_name = "NVCC FLAGS", trailing_var_arg = true, allow_hyphen_values = true)]
+    flags: Vec<String>,
 }
 
 pub(crate) fn init(arguments: &Arguments) -> Result<(), Failure> {
     let limits = arguments.limits.get();
     let (key, mut ptx) = match nvcc::is_source(&arguments.ptx) {
-        true => ("source", nvcc::compile(Path::new(""), &arguments.ptx, &[], &[], &Gpu::SM_90)?),
+        true => {
+            let (here, inputs) = (Path::new(""), Inputs::default());
+            let flags = nvcc::Flags::from_anyone(here, arguments.flags.clone(), &inputs)?;
+            ("source", nvcc::compile(here, &arguments.ptx, &flags, &Gpu::SM_90, &inputs)?)
+        }
+        false if !arguments.flags.is_empty() => {
+            return Err(
+                format!("`{}` is no flag of `init`, and nvcc's flags need a .cu file", arguments.flags[0]).into()
+            );
+        }
         false => ("ptx   ", Ptx::read(&arguments.ptx, limits)?),
     };
     let mut device = Device::with_limits(&Gpu::SM_90, limits);
@@ -51,7 +64,11 @@ pub(crate) fn init(arguments: &Arguments) -> Result<(), Failure> {
     };
 
     let path = quoted(&arguments.ptx.display().to_string());
-    let mut text = format!("{key} = {path}  # relative to this file\nkernel = {}\n", name_of(&kernel));
+    let mut text = format!("{key} = {path}  # relative to this file\n");
+    if !arguments.flags.is_empty() {
+        _ = writeln!(text, "flags  = {}", toml::Value::from(arguments.flags.clone()));
+    }
+    _ = writeln!(text, "kernel = {}", name_of(&kernel));
     for other in kernels.iter().filter(|other| other.name != kernel.name) {
         _ = writeln!(text, "# or     {}", name_of(other));
     }
@@ -68,14 +85,17 @@ pub(crate) fn init(arguments: &Arguments) -> Result<(), Failure> {
             ),
             Some(ty) if ty.is_float() => ("0.0".into(), ty.name()),
             Some(_) if *bytes == 8 => {
-                _ = writeln!(buffers, "arg{index} = {{ dtype = \"f32\", shape = [1024] }}");
+                _ = writeln!(
+                    buffers,
+                    "arg{index} = {{ dtype = \"f32\", shape = [1024], fill = \"normal\", seed = {index} }}"
+                );
                 (format!("\"arg{index}\""), "a buffer, or a number if it is no pointer")
             }
             Some(ty) => ("0".into(), ty.name()),
         };
         _ = writeln!(text, "    {value},  # {name}: {remark}");
     }
-    text += "]\n\n# A buffer starts as zeros, unless it has `fill = \"normal\"` or is `{ file = \
-             \"inputs.safetensors\" }`.\n[buffers]\n";
+    text += "]\n\n# Random data shows faults that zeros hide. Without `fill` a buffer starts as zeros, as counters and\n\
+             # indices should. It may also be `{ file = \"inputs.safetensors\" }`.\n[buffers]\n";
     print(&(text + &buffers))
 }

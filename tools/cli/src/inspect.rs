@@ -4,10 +4,11 @@ use std::path::PathBuf;
 
 use lanescope_sim::inspect::{Breakpoint, Query};
 
-use crate::files::Pending;
-use crate::flags::Flags;
-use crate::prepared::Prepared;
-use crate::{Failure, print};
+use crate::{Failure, show};
+use lanescope_session::config::Machine;
+use lanescope_session::files::Pending;
+use lanescope_session::prepared::Prepared;
+use lanescope_session::{Config, Session};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("query").required(true))]
@@ -40,7 +41,7 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
     #[command(flatten)]
-    flags: Flags,
+    flags: Machine,
 }
 
 fn source_line(text: &str) -> Result<Breakpoint, &'static str> {
@@ -75,11 +76,14 @@ pub(crate) fn inspect(arguments: &Arguments) -> Result<(), Failure> {
             (arguments.ptx_line.is_some(), arguments.block, arguments.warp, arguments.visit);
         Query::Stop(at)
     });
-    Pending::try_paths([&arguments.json])?;
-    let mut prepared = Prepared::from_file(&arguments.launch, &arguments.flags)?;
-    let mut inspection = prepared.simulate(&arguments.flags, |device, module, launch, options| {
-        device.inspect(module, launch, &options, &query)
-    })?;
+    let mut config = Config { machine: arguments.flags.clone(), ..Config::default() };
+    config.checking.json = arguments.json.clone();
+    let session = Session::new(config)?;
+    let mut prepared = session.prepare_file(&arguments.launch)?;
+    let Prepared { device, origin, sources, .. } = &mut prepared;
+    let (module, launch) = origin.kernel();
+    let inspection = session.with_options(sources, None, |options| device.inspect(module, launch, &options, &query));
+    let mut inspection = inspection.map_err(|error| prepared.explain(error))?;
     if let Some(stop) = inspection.stop.as_mut().filter(|_| !arguments.operand.is_empty()) {
         let names: Vec<_> = stop.operands.iter().map(|operand| operand.name).collect();
         if let Some(unknown) =
@@ -93,6 +97,6 @@ pub(crate) fn inspect(arguments: &Arguments) -> Result<(), Failure> {
     let json = arguments.json.as_ref().map(|path| Pending::new(path)?.write_json(&inspection)).transpose()?;
     let stores = inspection.trace.iter().flat_map(|trace| &trace.departures).flat_map(|store| &store.locations);
     let locations = inspection.stop.iter().flat_map(|stop| &stop.locations).chain(stores);
-    print(&prepared.render(locations, |text| text.inspection(&inspection)))?;
-    Ok(Pending::commit(json)?)
+    show(&session, &prepared.ptx.render(locations, &prepared.sources, |text| text.inspection(&inspection)))?;
+    Ok(session.commit(json)?)
 }

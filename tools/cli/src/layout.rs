@@ -8,8 +8,8 @@ use clap::builder::styling::Style;
 use lanescope_layout::calc::{Answer, Calculator, Call, FUNCTIONS, Refusal, Value, constant_names};
 use lanescope_layout::{IntTuple, picture, with_max_leaves};
 
-use crate::files::{self, Pending};
 use crate::{Failure, Status, print};
+use lanescope_session::files::{self, Pending};
 
 /// An expression, or a line of a batch, may have so many bytes for each leaf that a layout may have.
 const TEXT_PER_LEAF: u64 = 1024;

@@ -3,24 +3,13 @@
 mod crosscheck;
 #[cfg(target_os = "linux")]
 mod exec;
-mod expect;
-mod failure;
-mod files;
-mod flags;
 #[cfg(unix)]
 mod guard;
-pub mod host;
 mod init;
 mod inspect;
-mod launch_file;
 mod layout;
-mod limits;
-mod nvcc;
-mod prepared;
-mod progress;
 mod run;
 mod scenario;
-mod tensor;
 mod walkthrough;
 
 use std::ffi::OsString;
@@ -28,8 +17,8 @@ use std::io::Write;
 
 use clap::Parser;
 use clap::builder::styling::AnsiColor;
-
-use self::failure::Failure;
+use lanescope_layout::calc::{Answer, Calculator, Value};
+use lanescope_session::{Failure, Session};
 
 /// Runs PTX kernels on a CPU, bit for bit as an H100 does, and reports what they do wrong at their source lines.
 #[derive(Parser)]
@@ -59,24 +48,31 @@ enum Command {
     Walkthrough(walkthrough::Arguments),
 }
 
-impl From<lanescope_scenarios::Error> for Failure {
-    fn from(error: lanescope_scenarios::Error) -> Self {
-        error.to_string().into()
-    }
+fn hardware_failure(error: lanescope_crosscheck::Error) -> Failure {
+    Failure::Hardware(error.to_string())
 }
 
-impl From<lanescope_crosscheck::Error> for Failure {
-    fn from(error: lanescope_crosscheck::Error) -> Self {
-        Self::Hardware(error.to_string())
-    }
-}
-
-/// Prints to standard output. A reader that has gone away, like `head`, is no failure.
-fn print(text: &str) -> Result<(), Failure> {
-    match anstream::stdout().write_all(text.as_bytes()) {
+/// A reader that has gone away, like `head`, is no failure.
+fn write_to(mut stream: impl Write, text: &str) -> Result<(), Failure> {
+    match stream.write_all(text.as_bytes()) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(format!("cannot print: {error}").into()),
         _ => Ok(()),
     }
+}
+
+fn print(text: &str) -> Result<(), Failure> {
+    write_to(anstream::stdout(), text)
+}
+
+/// Prints to standard error if one of the run's outputs has standard output.
+fn show(session: &Session, text: &str) -> Result<(), Failure> {
+    if session.claims_stdout() { write_to(anstream::stderr(), text) } else { print(text) }
+}
+
+/// The value of an expression of the layout algebra, and its warnings.
+pub fn evaluate(text: &str) -> Result<(Value, Vec<String>), String> {
+    let Answer { result, warnings, .. } = Calculator::default().evaluate(text);
+    result.map(|value| (value, warnings)).map_err(|refusal| layout::refused(text, refusal).message())
 }
 
 /// The exit status of a command that could run.

@@ -4,23 +4,26 @@ import ctypes
 import math
 import struct
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 from triton import knobs
 from triton.backends.compiler import GPUTarget
 from triton.runtime import driver
-from triton.runtime.cache import get_cache_manager
 
-from ._launch import launch_described
+from . import _native
+from ._hooks import active_driver, setting, state
+from ._launch import Job, Tuning, launch_job
 from ._native import Error
-from ._options import Options
+from ._options import Options, open_session
 from ._report import Report
 
-# Multiprocessors, and the shared memory of a block.
-SIZES = {"sm_90": (132, 227 << 10), "sm_89": (128, 99 << 10), "sm_80": (108, 163 << 10)}
+BUS_BITS = 5120
+# What emptying the cache counts as. `do_bench` repeats a call for 100 ms by default, and one call tells a modelled time.
+CLEARING_MILLISECONDS = 10_000.0
 
 
 class Scratch:
@@ -40,92 +43,129 @@ def parameters(name: str, kind: Any, value: Any) -> Iterator[tuple[str, Any]]:
         extents = [*value.shape, *value.strides]
         yield name, value.base
         yield from ((f"{name}.{i}", item) for i, item in enumerate([*extents, value.padding == "nan", *extents]))
-    elif kind == "bf16":
-        yield name, struct.pack("<f", value)[2:]
+    elif kind in ("fp16", "bf16", "fp32", "f32", "fp64"):
+        yield name, packed(kind, float(value))
     elif kind != "constexpr":
-        yield name, float(value) if kind.startswith("fp") else value
+        yield name, value
+
+
+def packed(kind: str, value: float) -> bytes:
+    """As Triton's launcher has it: a bf16 is the upper half of the f32, and what is too large is infinite."""
+    single = bytes(ctypes.c_float(value))
+    if kind == "fp16":
+        return struct.pack("<e", math.copysign(math.inf, value) if abs(value) >= 65520 else value)
+    return {"bf16": single[2:], "fp64": struct.pack("<d", value)}.get(kind, single)
 
 
 class Launcher:
     def __init__(self, source: Any, metadata: Any) -> None:
-        files = get_cache_manager(metadata.hash).get_group(f"{source.name[:150]}.json") or {}
-        path = next((path for name, path in files.items() if name.endswith(".ptx")), None)
-        if path is None:
+        if "ptx" not in state.kernel.asm:
             raise Error(f"Triton has kept no PTX of `{metadata.name}`; is TRITON_STORE_BINARY_ONLY set?")
-        self.code = {"text": {"path": path, "text": Path(path).read_text()}}
+        self.job = Job(
+            path=next(path for name, path in state.kernel.metadata_group.items() if name.endswith(".ptx")),
+            text=state.kernel.asm["ptx"],
+            kernel=metadata.name,
+            grid=[1, 1, 1],
+            block=[32 * metadata.num_warps, 1, 1],
+            shared=metadata.shared,
+            cooperative=metadata.launch_cooperative_grid,
+            is_compiled_here=True,
+        )
         self.signature, self.metadata = source.signature, metadata
 
     def __call__(self, x: int, y: int, z: int, stream: int, function: Any, packed: Any, *rest: Any) -> None:
         (described, enter, leave, *values), metadata, grid = rest, self.metadata, [int(x), int(y), int(z)]
+        if not all(0 <= extent < 1 << 32 for extent in grid):
+            raise Error(f"the grid is {grid}: expected whole numbers that are not negative")
         if 0 in grid:
             return
         given = zip(self.signature.items(), values, strict=True)
-        arguments = dict(pair for (name, kind), value in given for pair in parameters(str(name), kind, value))
+        arguments = [pair for (name, kind), value in given for pair in parameters(str(name), kind, value)]
         for name in ["global_scratch", "profile_scratch"]:
-            size = getattr(metadata, f"{name}_size", None)
-            arguments |= {} if size is None else {f"triton.{name}": Scratch(size * math.prod(grid)) if size else None}
-        shape = {"grid": grid, "block": [32 * metadata.num_warps, 1, 1], "shared": metadata.shared}
-        description = {"code": self.code, "kernel": metadata.name, "intents": [], **shape}
+            if (size := getattr(metadata, f"{name}_size", None)) is not None:
+                arguments.append((f"triton.{name}", Scratch(size * math.prod(grid)) if size else None))
         if enter:
             enter(described)
-        driver.active.launch(description, arguments, metadata.enable_fp_fusion)
+        driver.active.launch(replace(self.job, grid=grid), arguments, metadata.enable_fp_fusion)
         if leave:
             leave(described)
 
 
 def benchmark(call: Callable[[], None], quantiles: list[float] | None = None, **more: Any) -> Any:
-    """Milliseconds, by the cycle model. An autotuner keeps this function, also after the simulation has ended."""
-    own = driver.active
-    if not isinstance(own, Driver):
-        return own.get_benchmarker()(call, quantiles=quantiles, **more)
-    own.trials = trials = list[Report]()
-    try:
+    """Milliseconds, by the cycle model. An autotuner may keep this function after the simulation has ended."""
+    if not isinstance(driver.active, Driver):
+        return driver.active.get_benchmarker()(call, quantiles=quantiles, **more)
+    with setting("times", times := list[float]()):
         call()
-    finally:
-        own.trials = None
-    time = sum(trial.data["timing"]["microseconds"] / 1e3 if trial.cycles else math.inf for trial in trials)
-    return time if quantiles is None else [time] * len(quantiles)
+    return sum(times) if quantiles is None else [sum(times)] * len(quantiles)
+
+
+class Event:
+    """As `torch.cuda.Event`, in modelled time."""
+
+    def __init__(self, enable_timing: bool = False) -> None:
+        self.time = 0.0
+
+    def record(self, stream: Any = None) -> None:
+        self.time, driver.active.is_timed = driver.active.time, True
+
+    def synchronize(self) -> None:
+        """Each launch is over when it returns."""
+
+    def elapsed_time(self, end: "Event") -> float:
+        return end.time - self.time
 
 
 class Driver:
-    launcher_cls = Launcher
+    launcher_cls, Event, is_simulated = Launcher, Event, True
 
     def __init__(self, target: int, options: Options) -> None:
-        self.target, self.options, self.utils = target, options, self
+        self.target, self.session, self.utils = target, open_session(options), self
+        self.arch = options.get("arch") or "sm_90"
         self.runs: list[Report] = []
-        # While an autotuner times a configuration.
-        self.trials: list[Report] | None = None
+        # Launches add their modelled milliseconds once an event has been recorded.
+        self.time, self.is_timed = 0.0, False
 
     @contextmanager
     def installed(self) -> Iterator[list[Report]]:
         if knobs.runtime.interpret:
             raise Error("TRITON_INTERPRET is set, so Triton compiles nothing that could be simulated")
-        # `driver.active` would look for a GPU.
-        before = driver._active
+        before = active_driver()
         driver.set_active(self)
         try:
             yield self.runs
         finally:
             driver.set_active(before)
+        for message, is_error in self.session.unused_waivers():
+            if is_error:
+                raise Error(message)
+            warnings.warn(message, stacklevel=5)
 
-    def launch(self, description: dict[str, Any], arguments: dict[str, Any], fuses: bool) -> None:
-        options: Options = {"fmad": fuses, **self.options}
-        if self.trials is not None:
-            options = {**options, "checks": "none", "timing": True}
-            self.trials.append(launch_described(description, arguments, options, keeps_writes=False))
+    def launch(self, job: Job, arguments: list[tuple[str, Any]], fuses: bool) -> None:
+        is_trial, config = state.times is not None, state.trying or getattr(state.tuner, "best_config", None)
+        settings = config and ", ".join(f"{name}={value}" for name, value in config.all_kwargs().items())
+        report = launch_job(self.session, job, arguments, Tuning(fuses, self.is_timed, is_trial, settings))
+        time = report.data.get("timing", {}).get("microseconds", 0) / 1e3
+        if state.times is None:
+            self.time += time
+            sys.stdout.write(report.data["output"])
         else:
-            self.runs.append(launch_described(description, arguments, options))
-            sys.stdout.write(self.runs[-1].data["output"])
+            state.times.append(time if report.ok and report.cycles else math.inf)
+        if not is_trial or any(finding.severity != "warning" for finding in report.findings):
+            self.runs.append(report)
 
     def get_current_device(self) -> str:
         """Triton keeps compiled kernels by device, so those for a real GPU stay apart."""
-        return f"lanescope {self.options.get('arch', 'sm_90')} {self.target}"
+        return f"lanescope {self.arch} {self.target}"
 
-    def get_current_stream(self, device: str | None = None) -> int:
+    def get_current_stream(self, device: Any = None) -> int:
         return 0
 
     def get_current_target(self) -> Any:
         return GPUTarget("cuda", self.target, 32)
+
+    def get_device_capability(self, device: Any = None) -> tuple[int, int]:
+        return divmod(self.target, 10)
 
     def get_active_torch_device(self) -> Any:
         import torch
@@ -135,13 +175,32 @@ class Driver:
     def get_benchmarker(self) -> Callable[..., Any]:
         return benchmark
 
-    def get_device_properties(self, device: str | None = None) -> dict[str, int]:
-        multiprocessors, shared = SIZES.get(self.options.get("arch", "sm_90"), SIZES["sm_90"])
+    def get_device_interface(self) -> "Driver":
+        """What stands in for `torch.cuda`: `Event` and `synchronize`."""
+        return self
+
+    def synchronize(self, device: Any = None) -> None:
+        """Each launch is over when it returns."""
+
+    def get_empty_cache_for_benchmark(self) -> None:
+        """Each modelled launch starts with an empty cache."""
+
+    def clear_cache(self, cache: None) -> None:
+        self.time += CLEARING_MILLISECONDS
+
+    def get_device_properties(self, device: Any = None) -> dict[str, int]:
+        gpu = _native.gpu(self.arch)
+        assert gpu, "the session has accepted the architecture"
+        multiprocessors, shared, megahertz, bytes_per_cycle = gpu
         return {
             "max_shared_mem": shared,
             "multiprocessor_count": multiprocessors,
             "max_num_regs": 65536,
             "warpSize": 32,
+            "sm_clock_rate": round(megahertz * 1e3),
+            # In kHz, as a bus of that width at double data rate would have it.
+            "mem_clock_rate": round(bytes_per_cycle * megahertz * 1e3 * 8 / (2 * BUS_BITS)),
+            "mem_bus_width": BUS_BITS,
         }
 
     def load_binary(self, name: str, cubin: bytes, shared: int, device: str) -> tuple[str, str, int, int, int]:

@@ -2,19 +2,59 @@
 
 import os
 import re
-import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from ._live import live_views
 from ._memory import Memory, View
-from ._native import Error
-from ._options import Options
-from ._report import Report, simulate
+from ._native import Error, Session
+from ._options import Options, open_session
+from ._report import Report, report_of
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 Extents = int | Sequence[int]
+
+
+@dataclass(frozen=True)
+class Job:
+    """All of a launch that does not follow from its arguments."""
+
+    path: str
+    # The PTX, unless it is to be read from the path.
+    text: str | None
+    kernel: str | None
+    grid: list[int]
+    block: list[int]
+    shared: int
+    registers: int | None = None
+    cooperative: bool | None = None
+    intents: Sequence[str] = ()
+    flags: Sequence[str] = ()
+    # Whether this process has made the PTX, so that the sources that it names may be quoted wherever they are.
+    is_compiled_here: bool = False
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What a launch of Triton's has besides."""
+
+    fuses: bool
+    is_timed: bool
+    # Whether an autotuner is only trying it, so that its writes are dropped.
+    is_trial: bool
+    configuration: str | None
+
+
+@dataclass(frozen=True)
+class Arguments:
+    allocations: list[tuple[str, int, int, bool]]
+    views: list[tuple[Any, ...]]
+    # A pair is a place in an allocation.
+    values: list[tuple[int, int] | int | float | bytes]
+    has_host_addresses: bool
 
 
 def _extents(what: str, given: Extents) -> list[int]:
@@ -24,30 +64,47 @@ def _extents(what: str, given: Extents) -> list[int]:
     return [*extents, 1, 1][:3]
 
 
-def _scalar(name: str, value: Any) -> dict[str, Any]:
-    if value is None or isinstance(value, int):
-        return {"integer": int(value or 0)}
+def _count(what: str, given: int) -> int:
+    if not 0 <= given < 1 << 32:
+        raise Error(f"`{what}` is {given}: expected a whole number that is not negative")
+    return int(given)
+
+
+def _value(name: str, value: Any) -> View | int | float | bytes:
+    if view := View.of(name, value):
+        return view
     if isinstance(value, float):
-        return {"float": int.from_bytes(struct.pack("<d", value), "little")}
-    if hasattr(value, "__index__"):
-        return {"integer": value.__index__()}
+        return value
+    if value is None or hasattr(value, "__index__"):
+        integer = int(value or 0)
+        if integer.bit_length() > 127:
+            raise Error(f"`{name}` is {integer}, which fits no parameter")
+        return integer
+    if hasattr(value, "data_ptr"):
+        return int(value.data_ptr())
     try:
-        return {"bytes": list(value.tobytes() if hasattr(value, "tobytes") else memoryview(value).tobytes())}
+        return bytes(value.tobytes() if hasattr(value, "tobytes") else memoryview(value))
     except TypeError:
         raise Error(f"`{name}` is a {type(value).__name__}: expected an array, a tensor, a number or bytes") from None
 
 
-def launch_described(
-    description: dict[str, Any], arguments: Mapping[str, Any], options: Options, keeps_writes: bool = True
+def launch_job(
+    session: Session, job: Job, arguments: Iterable[tuple[str, Any]], tuning: Tuning | None = None
 ) -> Report:
-    """The description has all of the job that does not follow from the arguments."""
-    views = {name: view for name, value in arguments.items() if (view := View.of(name, value))}
-    memory = Memory(views.values())
-    given = [{"address": memory.place(views[n])} if n in views else _scalar(n, value) for n, value in arguments.items()]
-    report, after = simulate({"launch": description | memory.describe() | {"arguments": given}}, options, memory.before)
-    if keeps_writes:
-        memory.update(after)
-    return report
+    values = [_value(name, value) for name, value in arguments]
+    views, has_host_addresses = [value for value in values if isinstance(value, View)], False
+    while True:
+        memory = Memory(views)
+        given = [memory.places[value] if isinstance(value, View) else value for value in values]
+        with memory.claimed():
+            outcome = session.launch(
+                job, Arguments(memory.mappings(), memory.arrays(), given, has_host_addresses), tuning
+            )
+        if outcome:
+            return report_of(outcome)
+        # The kernel has followed a pointer that was no argument, so it runs again with all that it could point to.
+        owners = {id(view.owner) for view in views}
+        views, has_host_addresses = views + [view for view in live_views() if id(view.owner) not in owners], True
 
 
 def launch(
@@ -59,6 +116,7 @@ def launch(
     kernel: str | None = None,
     shared: int = 0,
     registers: int | None = None,
+    cooperative: bool | None = None,
     intent: str | Sequence[str] = (),
     flags: Sequence[str] = (),
     **options: "Unpack[Options]",
@@ -68,19 +126,23 @@ def launch(
     `code` is PTX, or the path of a `.ptx` file, or of a `.cu` file that nvcc compiles with `flags`. If `args` is a
     mapping, in the order of the parameters, findings use its names. The rest is as in a launch file.
     """
-    is_text = isinstance(code, str) and re.search(r"\.version\s", code)
-    source = {"text": {"path": "kernel.ptx", "text": code}}
-    description = {
-        "code": source if is_text else {"file": {"path": os.fspath(code), "flags": list(flags)}},
-        "grid": _extents("grid", grid),
-        "block": _extents("block", block),
-        "intents": [intent] if isinstance(intent, str) else list(intent),
-        **{"kernel": kernel, "shared": int(shared), "registers": registers},
-    }
-    named = args if isinstance(args, Mapping) else {f"arg{index}": value for index, value in enumerate(args)}
-    return launch_described(description, named, options)
+    text = code if isinstance(code, str) and re.search(r"\.version\s", code) else None
+    job = Job(
+        path="kernel.ptx" if text else os.fspath(code),
+        text=text,
+        kernel=kernel,
+        grid=_extents("grid", grid),
+        block=_extents("block", block),
+        shared=_count("shared", shared),
+        registers=None if registers is None else _count("registers", registers),
+        cooperative=cooperative,
+        intents=[intent] if isinstance(intent, str) else list(intent),
+        flags=list(flags),
+    )
+    named = args.items() if isinstance(args, Mapping) else ((f"arg{index}", value) for index, value in enumerate(args))
+    return launch_job(open_session(options), job, named)
 
 
 def run(launch_file: str | os.PathLike[str], **options: "Unpack[Options]") -> Report:
     """As `lanescope run`."""
-    return simulate({"file": os.fspath(launch_file)}, options, [])[0]
+    return report_of(open_session(options).run_file(os.fspath(launch_file)))

@@ -1,14 +1,13 @@
 """Arrays and tensors as device memory. Those that overlap share one allocation, as they share their storage."""
 
-import ctypes
-from collections.abc import Iterable
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from ._native import Error
 
-# Compilers assume this much of an address's alignment, so it is kept.
-ALIGNMENT = 16
 # By the names of NumPy, ml_dtypes, PyTorch and Triton.
 TYPES = {
     **{f"{long}{bits}": f"f{bits}" for long in ["float", "fp"] for bits in [16, 32, 64]},
@@ -18,7 +17,7 @@ TYPES = {
 }
 
 
-@dataclass
+@dataclass(eq=False)
 class View:
     name: str
     address: int
@@ -28,6 +27,8 @@ class View:
     # In bytes.
     strides: tuple[int, ...]
     is_writable: bool
+    # It keeps the memory alive.
+    owner: Any
 
     @staticmethod
     def of(name: str, value: Any) -> "View | None":
@@ -37,14 +38,13 @@ class View:
             if getattr(getattr(value, "device", None), "type", "cpu") != "cpu":
                 raise Error(f"`{name}` is on the device {value.device}, and lanescope takes CPU tensors")
             size = value.element_size()
-            return View(
-                name, value.data_ptr(), dtype, size, tuple(value.shape), tuple(s * size for s in value.stride()), True
-            )
+            strides = tuple(stride * size for stride in value.stride())
+            return View(name, value.data_ptr(), dtype, size, tuple(value.shape), strides, True, value)
         if hasattr(value, "ctypes") and hasattr(value, "strides"):
             if value.dtype.hasobject or not value.dtype.isnative:
                 raise Error(f"`{name}` has the type {value.dtype}, which a GPU does not")
             return View(
-                name, value.ctypes.data, dtype, value.itemsize, value.shape, value.strides, value.flags.writeable
+                name, value.ctypes.data, dtype, value.itemsize, value.shape, value.strides, value.flags.writeable, value
             )
         return None
 
@@ -84,22 +84,17 @@ class Allocation:
     views: list[View]
     span: range
 
-    @property
-    def padding(self) -> int:
-        return self.span.start % ALIGNMENT
 
-    def read(self) -> bytes:
-        return bytes(self.padding) + bytes((ctypes.c_char * len(self.span)).from_address(self.span.start))
-
-    def write(self, data: bytes) -> None:
-        ctypes.memmove(self.span.start, data[self.padding :], len(self.span))
+# The spans that launches are using, and the condition on which others wait for them.
+_in_use: list[list[range]] = []
+_released = threading.Condition()
 
 
 class Memory:
     def __init__(self, views: Iterable[View]) -> None:
-        given, self.allocations = list(views), list[Allocation]()
+        positions, self.allocations = {view: index for index, view in enumerate(views)}, list[Allocation]()
         # Empty views come last, so that none stands between two that overlap.
-        for view in sorted(given, key=lambda view: (not view.span(), view.span().start)):
+        for view in sorted(positions, key=lambda view: (not view.span(), view.span().start)):
             span, last = view.span(), self.allocations[-1] if self.allocations else None
             if last and span and span.start < last.span.stop:
                 last.views.append(view)
@@ -107,27 +102,44 @@ class Memory:
             else:
                 self.allocations.append(Allocation([view], span))
         # Reports must not depend on where the host has put things.
-        self.allocations.sort(key=lambda allocation: given.index(allocation.views[0]))
-        self.before = [allocation.read() for allocation in self.allocations]
-
-    def place(self, view: View) -> tuple[int, int]:
-        """Its allocation's index, and its offset there."""
-        index, own = next((index, own) for index, own in enumerate(self.allocations) if view in own.views)
-        return index, own.padding + view.address - own.span.start
-
-    def describe(self) -> dict[str, Any]:
-        views = [
-            {"name": dense[0], "shape": dense[1], "dtype": view.dtype, "place": self.place(view)}
-            for allocation in self.allocations
+        self.allocations.sort(key=lambda allocation: min(map(positions.__getitem__, allocation.views)))
+        # For each view: its allocation's index, and its offset there.
+        self.places = {
+            view: (index, view.address - allocation.span.start)
+            for index, allocation in enumerate(self.allocations)
             for view in allocation.views
-            if view.dtype and view.span() and (dense := view.dense())
-        ]
-        return {"names": [allocation.views[0].name for allocation in self.allocations], "views": views}
+        }
 
-    def update(self, after: list[bytes]) -> None:
-        changed = [(own, new) for own, old, new in zip(self.allocations, self.before, after, strict=True) if old != new]
-        for allocation, _ in changed:
-            if not any(view.is_writable for view in allocation.views):
-                raise Error(f"the kernel writes to `{allocation.views[0].name}`, which is read-only")
-        for allocation, data in changed:
-            allocation.write(data)
+    def mappings(self) -> list[tuple[str, int, int, bool]]:
+        """For each allocation: its name, its address, its size, and whether it may be written."""
+        return [
+            (own.views[0].name, own.span.start, len(own.span), any(view.is_writable for view in own.views))
+            for own in self.allocations
+        ]
+
+    def arrays(self) -> list[tuple[Any, ...]]:
+        """For each view: its name, its place, the size of an element, its axes, and its row-major tensor."""
+        arrays = []
+        for view, place in self.places.items():
+            dense = view.dense() if view.dtype and view.span() else None
+            axes = list(zip(view.shape, view.strides, strict=True))
+            arrays.append((view.name, place, view.element_bytes, axes, dense and (dense[0], view.dtype, dense[1])))
+        return arrays
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Launches on the same memory take turns, as in one stream."""
+        own = [allocation.span for allocation in self.allocations]
+
+        def is_free() -> bool:
+            return not any(a.start < b.stop and b.start < a.stop for spans in _in_use for a in spans for b in own)
+
+        with _released:
+            _released.wait_for(is_free)
+            _in_use.append(own)
+        try:
+            yield
+        finally:
+            with _released:
+                _in_use.remove(own)
+                _released.notify_all()

@@ -4,6 +4,8 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Literal, TypedDict
 
+from ._native import Session
+
 
 class Options(TypedDict, total=False):
     """Each is the flag of that name."""
@@ -12,6 +14,8 @@ class Options(TypedDict, total=False):
     fmad: bool
     checks: str | Sequence[str]
     deny: str | Sequence[str]
+    allow: str | Sequence[str]
+    sources: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
     timing: bool
     threads: int
     max_instructions: int
@@ -26,17 +30,17 @@ class Options(TypedDict, total=False):
     out: str | os.PathLike[str]
 
 
-def flags(options: Mapping[str, object]) -> list[str]:
-    words = []
+def open_session(options: Mapping[str, object]) -> Session:
+    keywords: list[tuple[str, str | None]] = []
     for name, value in options.items():
         if name not in Options.__annotations__:
             raise TypeError(f"there is no option `{name}`; there are {', '.join(Options.__annotations__)}")
         if name == "fmad" and not isinstance(value, str | None):
             value = "on" if value else "off"
-        elif isinstance(value, os.PathLike):
-            value = os.fspath(value)
-        elif isinstance(value, list | tuple):
-            value = ",".join(value) or ("none" if name == "checks" else None)
-        if value is not None and value is not False:
-            words.append(f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}"))
-    return words
+        items = list(value) if isinstance(value, list | tuple | set | frozenset) else [value]
+        for item in items or ["none"] * (name == "checks"):
+            if item is not None and item is not False:
+                keywords.append(
+                    (name, None if item is True else str(os.fspath(item) if isinstance(item, os.PathLike) else item))
+                )
+    return Session(keywords)

@@ -5,9 +5,6 @@ import json
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
-from . import _native
-from ._options import Options, flags
-
 
 @dataclass(frozen=True)
 class Location:
@@ -25,7 +22,7 @@ class Finding:
     """One cause, however often it struck."""
 
     kind: str
-    severity: Literal["warning", "error"]
+    severity: Literal["waived", "warning", "error"]
     message: str
     count: int
     locations: tuple[Location, ...]
@@ -72,6 +69,16 @@ class Report:
         return not self.errors
 
     @property
+    def unchecked(self) -> list[str]:
+        """What the run has not judged."""
+        return [gap["message"] for gap in self.data["unchecked"]]
+
+    @property
+    def configuration(self) -> str | None:
+        """The settings that an autotuner tried or chose."""
+        return self.data.get("configuration")
+
+    @property
     def cycles(self) -> int | None:
         """With `timing=True`."""
         return int(self.data["timing"]["cycles"]) if "timing" in self.data else None
@@ -89,6 +96,5 @@ class Report:
         return f"{opening}<summary><b>{html.escape(summary)}</b></summary><pre>{details}</pre></details>"
 
 
-def simulate(job: dict[str, Any], options: Options, memory: list[bytes]) -> tuple[Report, list[bytes]]:
-    data, text, after = _native.run(json.dumps(job), flags(options), memory)
-    return Report(json.loads(data), text), after
+def report_of(outcome: tuple[str, str]) -> Report:
+    return Report(json.loads(outcome[0]), outcome[1])

@@ -3,10 +3,10 @@
 A keyword is a setting, as in `gemm(m=512, tile=(64, 64, 32), b_major="k")`, or one of the `Options`.
 """
 
-from typing import Any, cast
+from typing import Any
 
-from ._options import Options
-from ._report import Report, simulate
+from ._options import Options, open_session
+from ._report import Report, report_of
 
 __all__ = ["flash_attention", "gemm"]
 
@@ -20,7 +20,7 @@ def _text(value: object) -> str:
 def _run(kind: str, keywords: dict[str, Any]) -> Report:
     options = {name: value for name, value in keywords.items() if name in Options.__annotations__}
     settings = {name.replace("_", "-"): _text(value) for name, value in keywords.items() if name not in options}
-    return simulate({kind: settings}, cast(Options, options), [])[0]
+    return report_of(open_session(options).run_scenario(kind, list(settings.items())))
 
 
 def gemm(**keywords: Any) -> Report:

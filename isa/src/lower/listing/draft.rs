@@ -94,6 +94,13 @@ impl Draft {
             (used, address) = (used.max(peak + RESERVED + GAPS), address.saturating_add(region.instructions));
         }
         let (values, registers) = (self.renumber(), allowance.given.unwrap_or(used.min(target)));
-        Listing { regions: self.regions, places: self.places, values, registers, spills: needed > target + target / 2 }
+        Listing {
+            regions: self.regions,
+            places: self.places,
+            values,
+            registers,
+            needed_registers: needed,
+            spills: needed > target + target / 2,
+        }
     }
 }

@@ -162,6 +162,8 @@ pub struct Listing {
     pub values: usize,
     /// Of a thread.
     pub registers: u32,
+    /// What a thread needs in the order of the PTX, whatever the kernel allows it.
+    pub needed_registers: u32,
     /// Whether the code seems to need more than that.
     pub spills: bool,
 }

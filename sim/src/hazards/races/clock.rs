@@ -1,8 +1,8 @@
-//! What a thread knows to be over: vector clocks, in a form that is small for real kernels.
+//! Vector clocks, in a form that is small for real kernels.
 //!
-//! Time is counted in each block, and moves on at each synchronisation. Knowing a thread "up to 7" means that all its
-//! accesses before time 7 are over. After a `__syncthreads()` at time 7 and a `__syncwarp()` of warp 2 at time 9, a
-//! lane of that warp has:
+//! Time is the number of instructions that a block has issued. An entry of 7 for a thread means that its accesses before
+//! time 7 happen before the clock's owner's next one. After a `__syncthreads()` at time 7 and a `__syncwarp()` of warp 2
+//! at time 9, a lane of that warp has:
 //!
 //! ```text
 //! floor                  7       every thread of the block
@@ -24,7 +24,7 @@ pub(super) enum Agent {
     Threads(u8),
 }
 
-/// Knowledge of one block.
+/// The entries for the threads of one block.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Times {
     floor: Time,
@@ -54,9 +54,9 @@ impl Times {
         self.row(agent).and_then(|row| row.iter().copied().min()).unwrap_or(0).max(self.floor_of(agent))
     }
 
-    /// Those of `lanes` whose accesses at `time` are not known to be over.
+    /// Those of `lanes` whose accesses at `time` the entries do not cover.
     #[inline]
-    pub(super) fn open(&self, agent: Agent, time: Time, lanes: Lanes) -> Lanes {
+    pub(super) fn unordered(&self, agent: Agent, time: Time, lanes: Lanes) -> Lanes {
         if time < self.floor_of(agent) {
             return Lanes::NONE;
         }
@@ -99,8 +99,8 @@ impl Times {
     }
 }
 
-/// Knowledge of many blocks, as a tree by the digits of their numbers. Copies share their nodes, so a counter that ten
-/// thousand blocks have added to holds one leaf for each, and passing its knowledge on costs nothing.
+/// The entries for many blocks, as a tree by the digits of their numbers. Copies share their nodes, so a counter that ten
+/// thousand blocks have added to holds one leaf for each, and passing its clock on costs nothing.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Blocks(Option<Arc<Node>>);
 
@@ -179,17 +179,39 @@ impl Blocks {
     }
 }
 
-/// All that a thread has learnt from others.
+/// Accesses of the whole grid.
+#[derive(Clone, Debug, Default)]
+pub(super) struct VectorClock {
+    /// Those of the owner's block.
+    pub(super) block: Times,
+    pub(super) others: Blocks,
+}
+
+impl VectorClock {
+    pub(super) fn is_empty(&self) -> bool {
+        self.block.is_empty() && self.others.is_empty()
+    }
+
+    pub(super) fn join(&mut self, other: &Self) {
+        self.block.join(&other.block);
+        self.others = self.others.join(&other.others);
+    }
+
+    /// It may say no where the answer is yes.
+    fn covers(&self, other: &Self) -> bool {
+        self.block.covers(&other.block) && (other.others.is_empty() || self.others.is(&other.others))
+    }
+}
+
+/// All that a thread has from other threads. Each pair is for the scopes `.cta` and `.gpu`.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Clock {
-    /// Of its own block.
-    pub(super) seen: Times,
-    /// The part of that which a fence has covered, so that a flag passes it on within the block.
-    pub(super) fenced: Times,
-    /// The part of that which a fence for the whole device has covered.
-    pub(super) published: Times,
-    /// Of other blocks.
-    pub(super) others: Blocks,
+    /// The accesses that happen before the thread's next one.
+    pub(super) acquired: VectorClock,
+    /// What was released to the strong reads before it, and what a fence of that scope would acquire.
+    pub(super) observed: [VectorClock; 2],
+    /// What a fence of that scope has covered, so that a strong write releases it.
+    pub(super) fenced: [VectorClock; 2],
 }
 
 /// The clock of each lane of a warp. Mostly all share one.
@@ -236,18 +258,17 @@ impl Index<usize> for Clocks {
 }
 
 impl Clock {
+    fn parts(&self) -> impl Iterator<Item = &VectorClock> {
+        [&self.acquired].into_iter().chain(&self.observed).chain(&self.fenced)
+    }
+
     pub(super) fn join(&mut self, other: &Self) {
-        self.seen.join(&other.seen);
-        self.fenced.join(&other.fenced);
-        self.published.join(&other.published);
-        self.others = self.others.join(&other.others);
+        let own = [&mut self.acquired].into_iter().chain(&mut self.observed).chain(&mut self.fenced);
+        own.zip(other.parts()).filter(|(_, other)| !other.is_empty()).for_each(|(own, other)| own.join(other));
     }
 
     pub(super) fn covers(&self, other: &Self) -> bool {
-        self.seen.covers(&other.seen)
-            && self.fenced.covers(&other.fenced)
-            && self.published.covers(&other.published)
-            && (other.others.is_empty() || self.others.is(&other.others))
+        self.parts().zip(other.parts()).all(|(own, other)| own.covers(other))
     }
 }
 

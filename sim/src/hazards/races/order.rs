@@ -1,28 +1,34 @@
-//! Which accesses of a block come before which: its barriers, fences, flags and waits.
+//! The happens-before order within a block: its barriers, fences, waits, and releases and acquires.
+//!
+//! The terms are those of the PTX manual's chapter "Memory Consistency Model". A *release pattern* is a release
+//! operation, or a fence and then a strong write. An *acquire pattern* is an acquire operation, or a strong read and then
+//! a fence. A barrier may lie between the fence and the access, and they may then be those of different threads.
 
 use std::sync::Arc;
 
-use lanescope_isa::op::Scope;
+use lanescope_isa::op::{Fence, Scope};
 use lanescope_isa::{LANES, Lanes, Pc};
 use rustc_hash::FxHashMap;
 
-use super::clock::{Agent, Blocks, Clock, Clocks, Time};
+use super::clock::{Agent, Clock, Clocks, Time, VectorClock};
 use super::pipeline::Pipeline;
 use super::record::Record;
 use crate::machine::BARRIERS;
 
-/// What a warp's threads have learnt from others, and what they know of themselves.
+/// For the scopes `.cta` and `.gpu`: what a strong write passes on, or a strong read gets.
+pub(super) type Released = [VectorClock; 2];
+
+/// A warp's clocks. What a lane's own program order adds is kept beside them, so that lanes can share a clock.
 #[derive(Clone)]
 pub(super) struct Warp {
-    /// Of its accesses from now on.
-    pub(super) time: Time,
+    /// The time after its last synchronisation.
+    pub(super) synchronised: Time,
     pub(super) pipeline: Pipeline,
     pub(super) clocks: Clocks,
-    /// For each lane, the time of its last fence, and that of its last one for the whole device.
-    fenced: [Time; LANES],
-    published: [Time; LANES],
-    /// For each lane: its copies from before this time had landed by its last fence.
-    fenced_copies: [Time; LANES],
+    /// For each scope and each lane, the time of its last fence.
+    fenced: [[Time; LANES]; 2],
+    /// For each scope and each lane: its copies from before this time had landed by that fence.
+    fenced_copies: [[Time; LANES]; 2],
 }
 
 /// An `mbarrier`.
@@ -32,36 +38,50 @@ struct Phases {
     completed: Clock,
 }
 
+/// What an arrival at an `mbarrier` releases.
+#[derive(Clone, Copy)]
+pub(super) enum Arrival {
+    All,
+    /// It is `.relaxed`.
+    Fenced,
+    /// `cp.async.mbarrier.arrive` waits for the lane's copies, and orders nothing else.
+    Copies,
+}
+
 #[derive(Default)]
 pub(super) struct Order {
-    now: Time,
-    /// All threads know all accesses before this time.
+    /// The accesses before this time happen before all that any thread will make.
     pub(super) floor: Time,
     /// For each warp: all threads know that its copies from before this time have landed.
     landed: [Time; LANES],
     pub(super) warps: Vec<Warp>,
     barriers: [Clock; BARRIERS],
     mbarriers: FxHashMap<u64, Phases>,
-    /// What the strong writes to each address pass on within the block.
-    flags: FxHashMap<u64, Clock>,
+}
+
+/// The positions in a pair of clocks that a scope includes.
+fn included(scope: Scope) -> std::ops::Range<usize> {
+    if scope != Scope::Block { 0..2 } else { 0..1 }
 }
 
 impl Warp {
-    /// A warp that knows nothing.
+    /// A warp that has synchronised with no other.
     pub(super) fn new() -> Self {
-        let (clocks, [fenced, published, fenced_copies]) = (Clocks::Common(Arc::default()), [[0; LANES]; 3]);
-        Self { time: 0, pipeline: Pipeline::default(), clocks, fenced, published, fenced_copies }
+        let (clocks, [fenced, fenced_copies]) = (Clocks::Common(Arc::default()), [[[0; LANES]; 2]; 2]);
+        Self { synchronised: 0, pipeline: Pipeline::default(), clocks, fenced, fenced_copies }
     }
 
     /// Replaces the clocks of `lanes`, once for all lanes that share theirs. `None` keeps it.
     fn update(&mut self, mut lanes: Lanes, change: impl Fn(&Clock) -> Option<Clock>) {
         while let Some((old, sharing)) = self.clocks.first(lanes) {
-            change(old).into_iter().for_each(|new| self.clocks.set(sharing, Arc::new(new)));
+            if let Some(new) = change(old) {
+                self.clocks.set(sharing, Arc::new(new));
+            }
             lanes &= !sharing;
         }
     }
 
-    fn learn(&mut self, lanes: Lanes, more: &Clock) {
+    fn acquire(&mut self, lanes: Lanes, more: &Clock) {
         self.update(lanes, |own| {
             (!own.covers(more)).then(|| {
                 let mut both = own.clone();
@@ -71,152 +91,160 @@ impl Warp {
         });
     }
 
-    /// Adds all that `lanes` know to a clock, with their own accesses up to now.
-    fn tell(&self, index: u32, lanes: Lanes, to: &mut Clock) {
+    /// Adds the lanes' own accesses before `time`, and their copies that have landed.
+    fn add_own(&self, index: u32, lanes: Lanes, time: Time, to: &mut VectorClock) {
+        to.block.raise(Agent::Threads(index as u8), lanes, &[time; LANES]);
+        to.block.raise(Agent::Copies(index as u8), lanes, &self.pipeline.landed);
+    }
+
+    /// Adds those of them that the lanes have fenced.
+    fn add_own_fenced(&self, index: u32, lanes: Lanes, to: &mut Released) {
+        for (scope, to) in to.iter_mut().enumerate() {
+            to.block.raise(Agent::Threads(index as u8), lanes, &self.fenced[scope]);
+            to.block.raise(Agent::Copies(index as u8), lanes, &self.fenced_copies[scope]);
+        }
+    }
+
+    /// Adds the lanes' clocks to that of a barrier.
+    fn release(&self, index: u32, lanes: Lanes, time: Time, to: &mut Clock) {
         let mut rest = lanes;
         while let Some((clock, sharing)) = self.clocks.first(rest) {
             to.join(clock);
             rest &= !sharing;
         }
-        let (threads, copies) = (Agent::Threads(index as u8), Agent::Copies(index as u8));
-        to.seen.raise(threads, lanes, &[self.time; LANES]);
-        to.seen.raise(copies, lanes, &self.pipeline.landed);
-        to.fenced.raise(threads, lanes, &self.fenced);
-        to.fenced.raise(copies, lanes, &self.fenced_copies);
-        to.published.raise(threads, lanes, &self.published);
+        self.add_own(index, lanes, time, &mut to.acquired);
+        self.add_own_fenced(index, lanes, &mut to.fenced);
     }
 }
 
+/// Each `time` is the one after the instruction's own.
 impl Order {
     pub(super) fn new(warps: u32) -> Self {
         Self { warps: vec![Warp::new(); warps as usize], ..Self::default() }
     }
 
-    /// Whether every access to come is known to be ordered after this one.
+    /// Whether this access happens before every access to come.
     #[inline(always)]
     pub(super) fn has_settled(&self, record: &Record) -> bool {
         record.time < if record.how.is_copy() { self.landed[usize::from(record.warp) % LANES] } else { self.floor }
     }
 
-    /// Parts a warp's earlier accesses from its later ones.
-    fn tick(&mut self, warp: u32) -> &mut Warp {
-        self.now = self.now.saturating_add(1);
+    fn synchronising(&mut self, warp: u32, time: Time) -> &mut Warp {
         let warp = &mut self.warps[warp as usize];
-        warp.time = self.now;
+        warp.synchronised = time;
         warp
     }
 
-    pub(super) fn sync_warp(&mut self, index: u32, lanes: Lanes) {
-        let (warp, mut common) = (self.tick(index), Clock::default());
-        warp.tell(index, lanes, &mut common);
+    pub(super) fn sync_warp(&mut self, index: u32, lanes: Lanes, time: Time) {
+        let (warp, mut common) = (self.synchronising(index, time), Clock::default());
+        warp.release(index, lanes, time, &mut common);
         warp.clocks.set(lanes, Arc::new(common));
     }
 
     /// Lanes that have exited arrive with the others.
-    pub(super) fn arrive(&mut self, index: u32, number: usize) {
-        self.tick(index);
-        self.warps[index as usize].tell(index, Lanes::ALL, &mut self.barriers[number]);
+    pub(super) fn arrive(&mut self, index: u32, number: usize, time: Time) {
+        self.synchronising(index, time);
+        self.warps[index as usize].release(index, Lanes::ALL, time, &mut self.barriers[number]);
     }
 
     /// Says whether all threads have met.
-    pub(super) fn open(&mut self, number: usize, waiting: u32, exited: u32) -> bool {
-        Lanes(exited).iter().for_each(|index| self.arrive(index as u32, number));
+    pub(super) fn open(&mut self, number: usize, waiting: u32, exited: u32, time: Time) -> bool {
+        Lanes(exited).iter().for_each(|index| self.arrive(index as u32, number, time));
         let mut common = std::mem::take(&mut self.barriers[number]);
         let is_whole = (waiting | exited).count_ones() as usize == self.warps.len();
         if is_whole {
-            self.floor = self.now;
-            common.seen.raise_floor(self.now);
+            self.floor = time;
+            common.acquired.block.raise_floor(time);
             for (index, landed) in self.landed.iter_mut().enumerate().take(self.warps.len()) {
-                *landed = common.seen.of_all(Agent::Copies(index as u8));
+                *landed = common.acquired.block.of_all(Agent::Copies(index as u8));
             }
         }
-        // Each warp that waits has put all it knew into the barrier.
+        // Each warp that waits has put its whole clock into the barrier's.
         let common = Arc::new(common);
         for index in Lanes(waiting).iter() {
-            self.tick(index as u32).clocks = Clocks::Common(common.clone());
+            self.synchronising(index as u32, time).clocks = Clocks::Common(common.clone());
         }
         is_whole
     }
 
-    pub(super) fn commit(&mut self, index: u32, lanes: Lanes, pc: Pc) {
-        let warp = self.tick(index);
-        warp.pipeline.commit(lanes, warp.time, pc);
+    pub(super) fn commit(&mut self, index: u32, lanes: Lanes, pc: Pc, time: Time) {
+        self.synchronising(index, time).pipeline.commit(lanes, time, pc);
     }
 
-    pub(super) fn wait(&mut self, index: u32, lanes: Lanes, pc: Pc, allowed: u32) {
-        let warp = self.tick(index);
-        warp.pipeline.wait(lanes, warp.time, pc, allowed);
+    pub(super) fn wait(&mut self, index: u32, lanes: Lanes, pc: Pc, allowed: u32, time: Time) {
+        self.synchronising(index, time).pipeline.wait(lanes, time, pc, allowed);
     }
 
-    pub(super) fn fence(&mut self, index: u32, lanes: Lanes, scope: Scope) {
-        let warp = self.tick(index);
-        for lane in lanes.iter() {
-            (warp.fenced[lane], warp.fenced_copies[lane]) = (warp.time, warp.pipeline.landed[lane]);
-            warp.published[lane] = if scope == Scope::Device { warp.time } else { warp.published[lane] };
+    pub(super) fn fence(&mut self, index: u32, lanes: Lanes, fence: Fence, time: Time) {
+        let warp = self.synchronising(index, time);
+        for scope in included(fence.scope).filter(|_| fence.releases) {
+            for lane in lanes.iter() {
+                (warp.fenced[scope][lane], warp.fenced_copies[scope][lane]) = (time, warp.pipeline.landed[lane]);
+            }
         }
         warp.update(lanes, |clock| {
-            let published = if scope == Scope::Device { &clock.seen } else { &clock.published };
-            Some(Clock { fenced: clock.seen.clone(), published: published.clone(), ..clock.clone() })
+            let mut clock = clock.clone();
+            for scope in included(fence.scope).filter(|_| fence.acquires) {
+                clock.acquired.join(&std::mem::take(&mut clock.observed[scope]));
+            }
+            for scope in included(fence.scope).filter(|_| fence.releases) {
+                clock.fenced[scope].join(&clock.acquired);
+            }
+            Some(clock)
         });
     }
 
-    /// A strong write: the flag takes on what has been fenced. Gives what other blocks may learn from it.
-    pub(super) fn signal(&mut self, block: u32, index: u32, lane: usize, flag: u64) -> Blocks {
-        let (warp, threads) = (&self.warps[index as usize], Agent::Threads(index as u8));
-        let clock = &warp.clocks[lane];
-        if warp.fenced[lane] == 0 && clock.fenced.is_empty() && clock.others.is_empty() {
-            return Blocks::default();
-        }
-        let mut passed = Clock { seen: clock.fenced.clone(), ..Clock::clone(clock) };
-        passed.seen.raise(threads, Lanes::only(lane), &warp.fenced);
-        if warp.fenced[lane] != 0 {
-            passed.seen.raise(Agent::Copies(index as u8), Lanes::only(lane), &warp.pipeline.landed);
-        }
-        passed.fenced.join(&passed.seen);
-        passed.published.raise(threads, Lanes::only(lane), &warp.published);
-        self.flags.entry(flag).or_default().join(&passed);
-        passed.others.join(&Blocks::one(block, passed.published))
+    /// What a strong write by `lane` releases after the fences before it. `own` are the lanes in its program order.
+    pub(super) fn fenced(&self, index: u32, lane: usize, own: Lanes) -> Released {
+        let warp = &self.warps[index as usize];
+        let mut released = warp.clocks[lane].fenced.clone();
+        warp.add_own_fenced(index, own, &mut released);
+        released
     }
 
-    /// A strong read of a flag, which other blocks have told `others`.
-    pub(super) fn observe(&mut self, block: u32, index: u32, lanes: Lanes, flag: u64, others: Option<Blocks>) {
-        let warp = &mut self.warps[index as usize];
-        self.flags.get(&flag).into_iter().for_each(|near| warp.learn(lanes, near));
-        if let Some(others) = others {
-            // What this block has published may come back by way of another.
-            let seen = others.get(block).cloned().unwrap_or_default();
-            warp.learn(lanes, &Clock { seen, others, ..Clock::default() });
+    /// What a release operation of that scope releases by itself.
+    pub(super) fn released(&self, index: u32, lane: usize, own: Lanes, scope: Scope, time: Time) -> Released {
+        let warp = &self.warps[index as usize];
+        let mut all = warp.clocks[lane].acquired.clone();
+        warp.add_own(index, own, time, &mut all);
+        [all.clone(), if scope != Scope::Block { all } else { VectorClock::default() }]
+    }
+
+    /// A strong read, which is an acquire operation if it has a scope here.
+    pub(super) fn observe(&mut self, index: u32, lanes: Lanes, released: Released, acquires: Option<Scope>) {
+        let mut more = Clock { observed: released, ..Clock::default() };
+        for scope in acquires.into_iter().flat_map(included) {
+            more.acquired.join(&std::mem::take(&mut more.observed[scope]));
         }
+        self.warps[index as usize].acquire(lanes, &more);
     }
 
     pub(super) fn reset_mbarrier(&mut self, address: u64) {
         self.mbarriers.remove(&address);
     }
 
-    /// With `after_copies`, the arrival waits for all the copies that the lane has issued.
-    pub(super) fn arrive_at_mbarrier(
-        &mut self,
-        index: u32,
-        lanes: Lanes,
-        address: u64,
-        after_copies: bool,
-        completes: bool,
-    ) {
-        let time = self.tick(index).time;
-        let phases = self.mbarriers.entry(address).or_default();
-        self.warps[index as usize].tell(index, lanes, &mut phases.arriving);
-        if after_copies {
-            phases.arriving.seen.raise(Agent::Copies(index as u8), lanes, &[time; LANES]);
-        }
-        if completes {
-            phases.completed = phases.arriving.clone();
+    pub(super) fn arrive_at_mbarrier(&mut self, index: u32, lanes: Lanes, address: u64, arrival: Arrival, time: Time) {
+        self.synchronising(index, time);
+        let fenced = matches!(arrival, Arrival::Fenced).then(|| self.fenced(index, lanes.first().unwrap_or(0), lanes));
+        let arriving = &mut self.mbarriers.entry(address).or_default().arriving;
+        match arrival {
+            Arrival::All => self.warps[index as usize].release(index, lanes, time, arriving),
+            Arrival::Fenced => arriving.acquired.join(&fenced.unwrap_or_default()[0]),
+            Arrival::Copies => arriving.acquired.block.raise(Agent::Copies(index as u8), lanes, &[time; LANES]),
         }
     }
 
-    pub(super) fn pass_mbarrier(&mut self, index: u32, lanes: Lanes, address: u64) {
-        self.mbarriers
-            .get(&address)
-            .into_iter()
-            .for_each(|phases| self.warps[index as usize].learn(lanes, &phases.completed));
+    pub(super) fn complete_phase(&mut self, address: u64) {
+        self.mbarriers.entry(address).and_modify(|phases| phases.completed = phases.arriving.clone());
+    }
+
+    /// A wait that has found its phase over.
+    pub(super) fn pass_mbarrier(&mut self, index: u32, lanes: Lanes, address: u64, acquires: bool) {
+        let Some(Phases { completed, .. }) = self.mbarriers.get(&address) else { return };
+        if acquires {
+            self.warps[index as usize].acquire(lanes, completed);
+        } else {
+            self.observe(index, lanes, [completed.acquired.clone(), VectorClock::default()], None);
+        }
     }
 }

@@ -7,6 +7,7 @@
 use lanescope_isa::{LANES, Lanes};
 
 use super::record::{Bytes, CELL_BYTES, Record};
+use crate::observer::CopySource;
 
 /// The most accesses that are held, and the most copies in flight.
 const CAPACITY: usize = 4096;
@@ -26,7 +27,7 @@ pub(super) struct Screen {
     marks: Vec<[Bytes; 2]>,
     held: Vec<Access>,
     /// For each of those that is a copy, the addresses that it read.
-    sources: Vec<[u64; LANES]>,
+    sources: Vec<CopySource>,
     /// Held or not. A barrier need not settle them.
     copies: Vec<Access>,
     /// Whether there have been too many of those to keep track of.
@@ -54,9 +55,9 @@ impl Screen {
         Self { marks: vec![[0; 2]; end.div_ceil(CELL_BYTES as u32) as usize], ..Self::default() }
     }
 
-    /// Marks the bytes of an access, and holds it if it `may_wait` and meets no other. A copy has read `sources`.
+    /// Marks the bytes of an access, and holds it if it `may_wait` and meets no other. A copy has a `source`.
     #[inline]
-    pub(super) fn hold(&mut self, access: &Access, may_wait: bool, sources: &[u64; LANES]) -> bool {
+    pub(super) fn hold(&mut self, access: &Access, may_wait: bool, source: Option<&CopySource>) -> bool {
         let (how, marks, mut met) = (access.record.how, &mut self.marks[..], 0);
         match how.writes() {
             true => access.each(|cell, bytes| {
@@ -75,14 +76,14 @@ impl Screen {
         let holds = may_wait && met == 0 && !self.is_blind && self.held.len() < CAPACITY;
         if holds {
             self.held.push(access.clone());
-            self.sources.extend(how.is_copy().then_some(sources));
+            self.sources.extend(source.cloned());
         }
         holds
     }
 
     /// Gives up each access that is held, in their order, with its sources if it is a copy.
     #[inline]
-    pub(super) fn release(&mut self, mut enter: impl FnMut(&Access, Option<&[u64; LANES]>)) {
+    pub(super) fn release(&mut self, mut enter: impl FnMut(&Access, Option<&CopySource>)) {
         let mut sources = self.sources.iter();
         self.held
             .drain(..)

@@ -146,8 +146,10 @@ impl<'a> Story<'a> {
 
     /// The step of an access, if it is remembered.
     pub(super) fn step(&self, warp: u32, time: Time, pc: Pc) -> Option<u64> {
-        let is_it = |beat: &&Beat| (beat.time, beat.line) == (time, self.lines[pc.0 as usize]);
-        self.warps[warp as usize].beats.iter().find(is_it).map(|beat| beat.from)
+        let beats = &self.warps[warp as usize].beats;
+        let synchronised = beats.iter().map(|beat| beat.time).take_while(|&since| since <= time).last()?;
+        let is_it = |beat: &&Beat| (beat.time, beat.line) == (synchronised, self.lines[pc.0 as usize]);
+        beats.iter().find(is_it).map(|beat| beat.from)
     }
 
     /// The first step that all warps remember, and the one after the last.

@@ -6,6 +6,9 @@ import { bankColour, cellGrid } from "./grid.js";
 import { bankOf, tileGrid } from "./tile.js";
 import { counted, ownLine, ratio, thousands } from "./words.js";
 
+/** @type {Record<string, string>} */
+const REMEDY_PREFIXES = { padding: "padded: ", unpadding: "unpadded: " };
+
 const BANK_NAMES = range(32).map((bank) => (bank % 4 ? "" : String(bank)));
 
 /**
@@ -32,8 +35,7 @@ export function banksView(launch, item) {
   const body = html("div", { class: "stack" });
   const show = (/** @type {number} */ index) => fill(body, requestPictures(request, index, advice));
   show(0);
-  const remedies =
-    advice?.remedies.map(({ kind, change }) => (kind === "swizzle" ? change : `padded: ${change}`)) ?? [];
+  const remedies = advice?.remedies.map(({ kind, change }) => (REMEDY_PREFIXES[kind] ?? "") + change) ?? [];
   return html(
     "div",
     { class: "banks stack" },

@@ -6,7 +6,7 @@ type Lines = { locations: Place[]; ptx_lines: number[] };
 
 type Finding = {
   kind: string;
-  severity: "warning" | "error";
+  severity: "waived" | "warning" | "error";
   message: string;
   count: number;
   locations: Place[];
@@ -38,6 +38,7 @@ type RunReport = {
   grid: number[];
   block: number[];
   checks: string[];
+  unchecked: { message: string }[];
   complete: boolean;
   warp_instructions: number;
   notes: string[];
@@ -53,8 +54,11 @@ type RunReport = {
 };
 
 type Occasion = { ptx_line: number; who: string; finding: number | null };
+type Swizzle = { bits: number; base: number; shift: number };
 type Move =
-  { kind: "swizzle"; bits: number; base: number; shift: number } | { kind: "padding"; pitch: number; by: number };
+  | ({ kind: "swizzle" } & Swizzle)
+  | { kind: "padding"; pitch: number; by: number }
+  | { kind: "unpadding"; pitch: number; width: number; swizzle: Swizzle | null };
 type BankLayout = { change: Move | null; addresses: number[]; wavefronts: number[] };
 
 type BankRequest = Occasion & {

@@ -22,15 +22,17 @@ const VIEWS = [
 ];
 
 /** @param {RunReport} report */
-function verdictOf({ findings }) {
-  const counts = ["error", "warning"].map((severity) => ({
+function verdictOf({ findings, unchecked }) {
+  const counts = ["error", "warning", "waived"].map((severity) => ({
     severity,
+    noun: severity === "waived" ? "waived finding" : severity,
     count: findings.filter((it) => it.severity === severity).length,
   }));
   const some = counts.filter(({ count }) => count > 0);
-  const severity = some[0]?.severity ?? "good";
-  const sign = { error: "✕", warning: "▲" }[severity] ?? "✓";
-  return { severity, words: `${sign} ${some.map((it) => counted(it.count, it.severity)).join(", ") || "no findings"}` };
+  const severity = some[0]?.severity ?? (unchecked.length > 0 ? "partial" : "good");
+  const sign = { error: "✕", warning: "▲", waived: "○", partial: "○" }[severity] ?? "✓";
+  const found = some.map((it) => counted(it.count, it.noun)).join(", ") || "no findings";
+  return { severity, words: `${sign} ${found}${unchecked.length > 0 ? ", partly checked" : ""}` };
 }
 
 function switchTheme() {

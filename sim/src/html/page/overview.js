@@ -25,6 +25,10 @@ export function overview(launch) {
     html(
       "div",
       { class: "stack" },
+      list(
+        "Not checked",
+        report.unchecked.map((gap) => gap.message),
+      ),
       computed(report),
       report.timing && time(report.timing),
       sharedTable(launch),

@@ -15,8 +15,13 @@ export function bankOf(address) {
  * What `Move::apply` does to an offset.
  * @param {Move | null} change
  * @param {number} offset
+ * @returns {number}
  */
 function moved(change, offset) {
+  if (change?.kind === "unpadding") {
+    const dense = Math.floor(offset / change.pitch) * change.width + (offset % change.pitch);
+    return moved(change.swizzle && { kind: "swizzle", ...change.swizzle }, dense);
+  }
   if (change?.kind === "swizzle")
     return offset ^ ((offset >> change.shift) & (((1 << change.bits) - 1) << change.base));
   return change ? offset + Math.floor(offset / change.pitch) * change.by : offset;

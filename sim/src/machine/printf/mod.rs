@@ -3,12 +3,12 @@
 mod format;
 
 use lanescope_isa::Space;
-use lanescope_isa::op::{Call, Callee};
+use lanescope_isa::op::{Address, Call, Callee};
 
 use self::format::Arguments;
 use super::access::spaces;
 use super::fault::{Fault, Step};
-use super::regions::{Spaces, Want};
+use super::regions::{Request, Spaces};
 use super::warp::Running;
 use crate::Kind;
 use crate::observer::{Observer, Site, StackChange};
@@ -42,7 +42,10 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn read(&self, space: Space, address: u64, bytes: usize) -> Step<u64> {
-        Ok(self.spaces.one(self.site, Want::reading(space, bytes), address, self.lane)?.get(address, bytes) as u64)
+        Ok(self
+            .spaces
+            .one(self.site, Request::reading(Address::new(space, 0), bytes), address, self.lane)?
+            .get(address, bytes) as u64)
     }
 }
 
@@ -79,7 +82,7 @@ impl<O: Observer> Running<'_, O> {
         if let Some(result) = call.results.first() {
             self.commons.observer.stack(site, lane, StackChange::Written { to: frame + result.offset });
             let address = (frame + result.offset).into();
-            reader.spaces.one(site, Want::writing(Space::Local, 4), address, lane)?.set(
+            reader.spaces.one(site, Request::reading(Address::new(Space::Local, 0), 4).writing(), address, lane)?.set(
                 address,
                 4,
                 reader.taken.into(),

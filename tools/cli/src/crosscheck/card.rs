@@ -6,11 +6,11 @@ use lanescope_crosscheck::{Card, Distances, Memory, Witness};
 use lanescope_sim::{Comparison, Kind, Report};
 
 use super::golden::Stamp;
-use crate::Failure;
-use crate::files::Pending;
-use crate::launch_file::Buffer;
-use crate::prepared::Prepared;
-use crate::run::RunFlags;
+use crate::{Failure, hardware_failure};
+use lanescope_session::files::Pending;
+use lanescope_session::launch_file::Buffer;
+use lanescope_session::prepared::Prepared;
+use lanescope_session::{Extras, Session};
 
 /// With any other kind of finding, a kernel may hang or trap. Unwritten bytes may steer an address or a loop.
 const HARMLESS: [Kind; 5] = [Kind::BankConflict, Kind::WrongFragment, Kind::Race, Kind::AsyncHazard, Kind::Mismatch];
@@ -18,19 +18,20 @@ const HARMLESS: [Kind; 5] = [Kind::BankConflict, Kind::WrongFragment, Kind::Race
 pub(super) fn run(
     card: &Card,
     record: Option<&Path>,
-    flags: &RunFlags,
+    session: &Session,
     prepared: &mut Prepared,
 ) -> Result<(Report, Vec<Pending>), Failure> {
-    let (fmad, (module, launch)) = (flags.machine.fmad(), prepared.origin.kernel());
+    let (fmad, (module, launch)) = (session.config.machine.fmad(), prepared.origin.kernel());
     let kernel = module.kernel(launch.kernel.as_deref()).map_err(|error| prepared.explain(error))?;
-    let loaded = card.load(&prepared.ptx.text, &kernel, fmad)?;
+    let loaded = card.load(&prepared.ptx.text, &kernel, fmad).map_err(hardware_failure)?;
     // The simulator has the better words for a launch that does not fit, so it speaks first.
     let resident = loaded.resident_blocks(launch);
-    let upload = |buffer| Ok(card.upload(&prepared.contents(buffer)?)?);
+    let upload = |buffer| card.upload(&prepared.contents(buffer)?).map_err(hardware_failure);
     let memories = prepared.buffers.iter().map(upload).collect::<Result<Vec<_>, Failure>>()?;
     let stamp = record.map(|path| Stamp::of(prepared).map(|stamp| (path, stamp))).transpose()?;
 
-    let mut report = flags.simulate(prepared, resident.clone().ok(), None)?;
+    let mut report =
+        session.simulate(prepared, Extras { resident_blocks: resident.clone().ok(), ..Extras::default() })?;
     let mut comparison = card.describe();
     if let Some(finding) = report.findings.iter().find(|finding| !HARMLESS.contains(&finding.kind)) {
         let (kind, device) = (finding.kind.name(), comparison.device);
@@ -39,12 +40,14 @@ pub(super) fn run(
             .push(format!("the kernel was not launched on the {device}, which its `{kind}` could hang or trap"));
         return Ok((report, Vec::new()));
     }
-    resident?;
-    loaded.launch(&prepared.launch_at(&memories.iter().map(Memory::address).collect::<Vec<_>>())?)?;
+    resident.map_err(hardware_failure)?;
+    loaded
+        .launch(&prepared.launch_at(&memories.iter().map(Memory::address).collect::<Vec<_>>())?)
+        .map_err(hardware_failure)?;
 
-    let results = memories.iter().map(Memory::download).collect::<Result<Vec<_>, _>>()?;
+    let results = memories.iter().map(Memory::download).collect::<Result<Vec<_>, _>>().map_err(hardware_failure)?;
     comparison.method.clone_from(&loaded.method);
-    let gpu = card.gpu()?;
+    let gpu = card.gpu().map_err(hardware_failure)?;
     let golden = stamp.map(|(path, stamp)| stamp.record(path, &comparison, gpu, fmad, &prepared.buffers, &results));
     if gpu.arch != card.arch() {
         report.notes.push(format!("there is no description of {}; the nearest is {}", card.arch(), gpu.arch));

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use lanescope_crosscheck::Case;
 use lanescope_sim::{Finding, Gpu};
 
-use crate::files::{Pending, cannot};
-use crate::launch_file::Buffer;
-use crate::tensor::{DType, reader_of, write_safetensors};
+use lanescope_session::files::{Pending, cannot};
+use lanescope_session::launch_file::Buffer;
+use lanescope_session::tensor::{DType, reader_of, write_safetensors};
 
 /// The first of `stem`, `stem-2` and so on that does not exist.
 fn fresh(stem: &Path) -> PathBuf {

@@ -9,12 +9,12 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::Failure;
-use crate::files::{Pending, cannot, hex};
-use crate::flags::{Flags, switch};
-use crate::launch_file::Buffer;
-use crate::prepared::Prepared;
-use crate::run::RunFlags;
-use crate::tensor::{Tensor, read_metadata, reader_of, write_safetensors};
+use lanescope_session::config::{Machine, switch};
+use lanescope_session::files::{Pending, cannot, hex};
+use lanescope_session::launch_file::Buffer;
+use lanescope_session::prepared::Prepared;
+use lanescope_session::tensor::{Tensor, read_metadata, reader_of, write_safetensors};
+use lanescope_session::{Extras, Session};
 
 const FORMAT: &str = "lanescope-golden";
 const VERSION: &str = "1";
@@ -40,7 +40,7 @@ struct Header {
 }
 
 pub(crate) struct Golden {
-    path: PathBuf,
+    pub(super) path: PathBuf,
     header: Header,
 }
 
@@ -115,7 +115,7 @@ impl Golden {
         header.map(|header| Self { path: path.into(), header }).map_err(|why| cannot("read", path, why))
     }
 
-    pub(super) fn settle(&self, flags: &mut Flags) -> Result<(), String> {
+    pub(super) fn settle(&self, flags: &mut Machine) -> Result<(), String> {
         let Header { arch, fmad, .. } = &self.header;
         if switch(*flags.fmad.get_or_insert(fmad != "off")) != fmad {
             return Err(format!("`{}` was recorded with `--fmad {fmad}`", self.path.display()));
@@ -125,7 +125,7 @@ impl Golden {
         flags.arch.map(drop).ok_or_else(unknown)
     }
 
-    pub(super) fn run(&self, flags: &RunFlags, prepared: &mut Prepared) -> Result<Report, Failure> {
+    pub(super) fn run(&self, session: &Session, prepared: &mut Prepared) -> Result<Report, Failure> {
         let (Self { path, header }, now) = (self, Stamp::of(prepared)?);
         let changed = match (now.ptx_sha256 == header.stamp.ptx_sha256, now.inputs_sha256 == header.stamp.inputs_sha256)
         {
@@ -141,7 +141,7 @@ impl Golden {
             );
         }
 
-        let mut report = flags.simulate(prepared, None, None)?;
+        let mut report = session.simulate(prepared, Extras::default())?;
         if !report.complete {
             report.notes.push("the golden file was not compared, since the run stopped early".into());
             return Ok(report);

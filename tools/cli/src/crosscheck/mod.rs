@@ -8,14 +8,16 @@ mod suite;
 use std::path::{Path, PathBuf};
 
 use lanescope_crosscheck::{Adapter, Card, Mode, Replay, Shader, Witness};
+use lanescope_sim::tap::Product;
 use lanescope_sim::{Gpu, Report};
 
 use self::golden::Golden;
-use crate::files::Pending;
-use crate::flags::one_of;
-use crate::prepared::Prepared;
-use crate::run::RunFlags;
-use crate::{Failure, Status};
+use crate::run::run_file;
+use crate::{Failure, Status, hardware_failure};
+use lanescope_session::config::one_of;
+use lanescope_session::files::Pending;
+use lanescope_session::prepared::Prepared;
+use lanescope_session::{Config, Extras, Session};
 
 const DEFAULT_SAMPLE: usize = 50_000;
 /// A sample is held in memory, at up to 5 KB a tile.
@@ -40,7 +42,7 @@ pub(crate) struct Arguments {
     #[command(flatten)]
     suite: suite::SuiteFlags,
     #[command(flatten)]
-    flags: RunFlags,
+    flags: Config,
     #[command(flatten)]
     hardware: HardwareFlags,
 }
@@ -85,12 +87,11 @@ pub(crate) enum Against<'a> {
 }
 
 pub(crate) fn crosscheck(arguments: &Arguments) -> Result<Status, Failure> {
-    arguments.flags.try_outputs()?;
     let against = Against::hardware(Some(arguments.backend), &arguments.hardware)?;
-    let flags = against.settle(&arguments.flags)?;
+    let session = against.session(&arguments.flags)?;
     match &arguments.launch {
-        Some(launch) => flags.run_file(launch, &against),
-        None => arguments.suite.run(&flags, &against),
+        Some(launch) => run_file(&session, launch, &against),
+        None => arguments.suite.run(&session, &against),
     }
 }
 
@@ -102,7 +103,7 @@ impl HardwareFlags {
             match Shader::new(adapter, mode) {
                 Ok(shader) => shaders.push(shader),
                 Err(why) if self.mode.is_empty() => note = Some(format!("the {} mode did not run: {why}", mode.name())),
-                Err(why) => return Err(why.into()),
+                Err(why) => return Err(hardware_failure(why)),
             }
         }
         Ok((shaders, note))
@@ -116,27 +117,32 @@ impl<'a> Against<'a> {
 
     pub(crate) fn hardware(backend: Option<Backend>, flags: &'a HardwareFlags) -> Result<Self, Failure> {
         let for_wgpu = !flags.mode.is_empty() || flags.adapter.is_some() || flags.sample.is_some();
-        Pending::try_paths([&flags.record])?;
+        Pending::try_paths(&flags.record)?;
         let why = match backend {
             None if *flags == HardwareFlags::default() => return Ok(Self::Nothing),
             None => "`--record`, `--mode`, `--adapter`, `--sample` and `--save` need `--crosscheck`",
             Some(Backend::Cuda) if for_wgpu => "`--mode`, `--adapter` and `--sample` are for the wgpu back end",
-            Some(Backend::Cuda) => return Ok(Self::Card(Card::open()?, flags)),
+            Some(Backend::Cuda) => return Ok(Self::Card(Card::open().map_err(hardware_failure)?, flags)),
             Some(Backend::Wgpu) if flags.record.is_some() => {
                 "`--record` needs the cuda back end, which runs whole kernels"
             }
-            Some(Backend::Wgpu) => return Ok(Self::Adapter(Adapter::open(flags.adapter.as_deref())?.into(), flags)),
+            Some(Backend::Wgpu) => {
+                return Ok(Self::Adapter(
+                    Adapter::open(flags.adapter.as_deref()).map_err(hardware_failure)?.into(),
+                    flags,
+                ));
+            }
         };
         Err(why.to_owned().into())
     }
 
-    /// The flags, with what the other side says in place of those that were not given.
-    pub(crate) fn settle(&self, flags: &RunFlags) -> Result<RunFlags, Failure> {
-        let mut flags = flags.clone();
-        let machine = &mut flags.machine;
+    /// A session with these options, and with what the other side says in place of those that were not given.
+    pub(crate) fn session(&self, config: &Config) -> Result<Session, Failure> {
+        let mut config = config.clone();
+        let machine = &mut config.machine;
         match self {
             Self::Golden(golden) => golden.settle(machine)?,
-            Self::Card(card, _) => _ = machine.arch.get_or_insert(card.gpu()?),
+            Self::Card(card, _) => _ = machine.arch.get_or_insert(card.gpu().map_err(hardware_failure)?),
             // Vulkan does not name NVIDIA's generations, but CUDA does.
             Self::Adapter(adapter, _) if machine.arch.is_none() && adapter.is_nvidia() => {
                 let card = Card::open().ok().filter(|card| card.describe().device == adapter.name());
@@ -144,16 +150,22 @@ impl<'a> Against<'a> {
             }
             Self::Adapter(..) | Self::Nothing => {}
         }
-        Ok(flags)
+        let session = Session::new(config)?;
+        match self {
+            Self::Golden(golden) => session.inputs.add(&golden.path),
+            Self::Card(_, hardware) => Pending::try_paths(session.config.outputs().chain(&hardware.record))?,
+            Self::Adapter(..) | Self::Nothing => {}
+        }
+        Ok(session)
     }
 
     /// Simulates and compares. The files are a recording, or the cases that reproduce mismatches.
-    pub(crate) fn run(&self, flags: &RunFlags, prepared: &mut Prepared) -> Result<(Report, Vec<Pending>), Failure> {
+    pub(crate) fn run(&self, session: &Session, prepared: &mut Prepared) -> Result<(Report, Vec<Pending>), Failure> {
         match self {
-            Self::Nothing => Ok((flags.simulate(prepared, None, None)?, Vec::new())),
-            Self::Golden(golden) => Ok((golden.run(flags, prepared)?, Vec::new())),
-            Self::Card(card, hardware) => card::run(card, hardware.record.as_deref(), flags, prepared),
-            Self::Adapter(adapter, hardware) => replay(adapter, hardware, flags, prepared),
+            Self::Nothing => Ok((session.simulate(prepared, Extras::default())?, Vec::new())),
+            Self::Golden(golden) => Ok((golden.run(session, prepared)?, Vec::new())),
+            Self::Card(card, hardware) => card::run(card, hardware.record.as_deref(), session, prepared),
+            Self::Adapter(adapter, hardware) => replay(adapter, hardware, session, prepared),
         }
     }
 }
@@ -161,14 +173,15 @@ impl<'a> Against<'a> {
 fn replay(
     adapter: &Adapter,
     hardware: &HardwareFlags,
-    flags: &RunFlags,
+    session: &Session,
     prepared: &mut Prepared,
 ) -> Result<(Report, Vec<Pending>), Failure> {
-    let ((shaders, note), gpu): (_, &Gpu) = (hardware.shaders(adapter)?, flags.machine.gpu());
+    let ((shaders, note), gpu): (_, &Gpu) = (hardware.shaders(adapter)?, session.config.machine.gpu());
     let sample = hardware.sample.map_or(Some(DEFAULT_SAMPLE), |sample| sample.0);
     let replay = Replay::new(shaders.iter().map(|shader| shader as &dyn Witness).collect(), gpu, sample);
-    let mut report = flags.simulate(prepared, None, Some(&|product| replay.listen(product)))?;
-    let (before, cases) = (report.findings.len(), replay.finish(&mut report)?);
+    let listen = |product: Product| replay.listen(product);
+    let mut report = session.simulate(prepared, Extras { tap: Some(&listen), ..Extras::default() })?;
+    let (before, cases) = (report.findings.len(), replay.finish(&mut report).map_err(hardware_failure)?);
     report.notes.extend(note);
     let files = case::save(hardware.save.as_deref(), gpu, report.findings[before..].iter_mut().zip(&cases).collect())?;
     Ok((report, files))

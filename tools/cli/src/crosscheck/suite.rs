@@ -8,10 +8,10 @@ use lanescope_crosscheck::{Suite, Trial, Witness};
 use lanescope_sim::Text;
 
 use super::{Against, case};
-use crate::files::Pending;
-use crate::progress::Bar;
-use crate::run::RunFlags;
-use crate::{Failure, Status, print};
+use crate::{Failure, Status, hardware_failure, show};
+use lanescope_session::Session;
+use lanescope_session::files::Pending;
+use lanescope_session::progress::Bar;
 
 #[derive(clap::Args)]
 pub(super) struct SuiteFlags {
@@ -29,14 +29,14 @@ pub(super) struct SuiteFlags {
 }
 
 impl SuiteFlags {
-    pub(super) fn run(&self, flags: &RunFlags, against: &Against) -> Result<Status, Failure> {
-        let gpu = flags.machine.gpu();
+    pub(super) fn run(&self, session: &Session, against: &Against) -> Result<Status, Failure> {
+        let gpu = session.config.machine.gpu();
         let try_on = |witness: &dyn Witness| {
             let (bar, finished) = (Bar::new("instructions"), AtomicU64::new(0));
             let progress =
                 |all| bar.iter().for_each(|bar| bar.show(finished.fetch_add(1, Ordering::Relaxed) + 1, all as u64));
-            let (tiles, threads) = (self.tiles as usize, flags.machine.threads);
-            Suite { gpu, tiles, seed: self.seed, threads, progress: &progress }.run(witness)
+            let (tiles, threads) = (self.tiles as usize, session.config.machine.threads);
+            Suite { gpu, tiles, seed: self.seed, threads, progress: &progress }.run(witness).map_err(hardware_failure)
         };
         let (mut trials, note, hardware) = match against {
             Against::Card(card, hardware) => (vec![try_on(card)?], None, hardware),
@@ -50,10 +50,12 @@ impl SuiteFlags {
         let cases = trials.iter_mut().flat_map(|trial| trial.findings.iter_mut().zip(&trial.cases)).collect();
         let mut files = case::save(hardware.save.as_deref(), gpu, cases)?;
         let whole = serde_json::json!({ "schema": 1, "arch": gpu.arch, "suite": trials });
-        files.extend(flags.json.as_ref().map(|path| Pending::new(path)?.write_json(&whole)).transpose()?);
+        files.extend(
+            session.config.checking.json.as_ref().map(|path| Pending::new(path)?.write_json(&whole)).transpose()?,
+        );
         let texts: Vec<_> = trials.iter().map(text).chain(note.map(|note| format!("note: {note}\n"))).collect();
-        print(&texts.join("\n"))?;
-        Pending::commit(files)?;
+        show(session, &texts.join("\n"))?;
+        session.commit(files)?;
         Ok(u8::from(trials.iter().any(|trial| !trial.comparison.agrees)))
     }
 }

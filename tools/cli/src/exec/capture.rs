@@ -1,85 +1,164 @@
-//! Saves a launch as a folder that `lanescope run` takes.
+//! Saves a launch as a folder that `lanescope run` takes: its arguments, its module's variables, and all memory that
+//! those lead to. Any aligned 8 bytes that hold an address in an allocation, or just behind one, count as a pointer.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::fs;
 use std::path::Path;
 
-use lanescope_cudart::{Allocation, Request};
-use lanescope_sim::{Argument, Launch, demangled};
+use lanescope_cuda::Request;
+use lanescope_session::Session;
+use lanescope_session::files::{Pending, cannot, hex};
+use lanescope_session::launch_file::Buffer;
+use lanescope_session::tensor::{DType, write_safetensors};
+use lanescope_sim::{Argument, Extent, Launch, demangled};
 
-use crate::files::{Pending, cannot, hex};
-use crate::launch_file::Buffer;
-use crate::prepared::device_reader;
-use crate::tensor::{DType, write_safetensors};
+const INPUTS: &str = "file = \"inputs.safetensors\"";
 
-/// Each aligned word of an argument, with its offset. Some are pointers.
-fn words(argument: &Argument) -> impl Iterator<Item = (usize, u64)> {
+/// Each aligned word of an argument, with its offset.
+pub(super) fn words(argument: &Argument) -> impl Iterator<Item = (usize, u64)> {
     let bytes = if let Argument::Bytes(bytes) = argument { &bytes[..] } else { &[] };
     (0..).step_by(8).zip(bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes))
 }
 
-/// `--tensor` can give a name that another allocation has too, or that safetensors files reserve. It cannot give a dash.
-fn unique_name(request: &Request, Allocation { name, number, .. }: &Allocation) -> String {
-    let is_shared = request.allocations.values().any(|other| other.name == *name && other.number != *number);
-    if is_shared || name == "__metadata__" { format!("{name}-{number}") } else { name.clone() }
+/// A buffer or a variable, whose pointers have been made offsets.
+struct Saved {
+    buffer: Buffer,
+    data: Vec<u8>,
+    /// The keys of its entry.
+    keys: String,
+    is_variable: bool,
 }
 
-/// The allocation that a word points into, or just behind, as a buffer with the shape that the launch has for it.
-fn buffer(request: &Request, word: u64) -> Option<Buffer> {
-    let (&address, allocation) =
-        request.allocations.range(..=word).next_back().filter(|(start, own)| word - **start <= own.bytes)?;
-    let name = unique_name(request, allocation);
-    let shaped = request.launch.tensors.iter().find(|tensor| tensor.address == address).and_then(|tensor| {
-        let dtype = tensor.ty.map(DType::of).or(DType::unsigned(tensor.element_bytes as usize))?;
-        Some(Buffer::on_host(&name, dtype, tensor.shape.clone()))
-    });
-    let whole = shaped.filter(|buffer| buffer.bytes as u64 == allocation.bytes);
-    Some(Buffer { address, ..whole.unwrap_or_else(|| Buffer::on_host(&name, DType::U8, vec![allocation.bytes])) })
+struct Capture<'a> {
+    request: &'a Request<'a>,
+    /// By their addresses on the device.
+    names: BTreeMap<u64, String>,
+    /// The allocations that have a name, and have not been saved.
+    reached: Vec<Extent<'a>>,
 }
 
-/// As an item of `args`. It adds the buffers that it points to.
-fn argument(request: &Request, argument: &Argument, buffers: &mut BTreeMap<u64, Buffer>) -> String {
-    let (mut bytes, mut pointers) =
-        (if let Argument::Bytes(bytes) = argument { bytes.clone() } else { Vec::new() }, Vec::new());
-    for (offset, word, buffer) in
-        words(argument).filter_map(|(offset, word)| Some((offset, word, buffer(request, word)?)))
-    {
-        bytes[offset..][..8].copy_from_slice(&(word - buffer.address).to_le_bytes());
-        pointers.push((offset, buffer.name.clone()));
-        buffers.insert(buffer.address, buffer);
+fn quoted(text: &str) -> String {
+    toml::Value::from(text).to_string()
+}
+
+impl Capture<'_> {
+    /// `--tensor` can give a name that something else has too, or that safetensors files reserve. It cannot give a dash.
+    fn unique(&self, name: &str) -> String {
+        let is_taken = !self.request.named.is_empty() && self.names.values().any(|other| other == name);
+        let is_reserved = name == "__metadata__" || self.request.module.variable(name).is_some();
+        if is_taken || is_reserved { format!("{name}-{}", self.names.len() + 1) } else { name.into() }
     }
-    let digits = hex(&bytes);
-    match &pointers[..] {
-        [] => format!("{{ bytes = \"{digits}\" }}"),
-        [(_, name)] if bytes == [0; 8] => format!("\"{name}\""),
-        _ => {
-            let pointers: Vec<_> = pointers.iter().map(|(offset, name)| format!("{offset} = \"{name}\"")).collect();
-            format!("{{ bytes = \"{digits}\", pointers = {{ {} }} }}", pointers.join(", "))
+
+    /// Makes each pointer in some bytes an offset, and gives the `pointers` key that says so.
+    fn relocate(&mut self, data: &mut [u8]) -> Vec<(usize, String)> {
+        let mut pointers = Vec::new();
+        for (offset, word) in (0..).step_by(8).zip(data.as_chunks_mut().0) {
+            let Some((extent, within)) = self.request.device.find(u64::from_le_bytes(*word)) else { continue };
+            if !self.names.contains_key(&extent.address) {
+                self.names.insert(extent.address, self.unique(extent.name));
+                self.reached.push(extent);
+            }
+            *word = within.to_le_bytes();
+            pointers.push((offset, self.names[&extent.address].clone()));
+        }
+        pointers
+    }
+
+    /// As an item of `args`.
+    fn argument(&mut self, argument: &Argument) -> String {
+        let mut bytes = if let Argument::Bytes(bytes) = argument { bytes.clone() } else { Vec::new() };
+        match &self.relocate(&mut bytes)[..] {
+            [(_, name)] if bytes == [0; 8] => quoted(name),
+            pointers => format!("{{ bytes = \"{}\"{} }}", hex(&bytes), pointers_key(pointers)),
         }
     }
+
+    fn variable(&mut self, name: &str) -> Result<Saved, lanescope_sim::Error> {
+        let Request { device, module, .. } = self.request;
+        let mut data = vec![0; module.variable(name).map_or(0, |(bytes, _)| bytes as usize)];
+        device.read_variable(module, name, 0, &mut data)?;
+        let (keys, buffer) =
+            (pointers_key(&self.relocate(&mut data)), Buffer::on_host(name, DType::U8, vec![data.len() as u64]));
+        Ok(Saved { buffer, data, keys, is_variable: true })
+    }
+
+    /// It has the shape that the launch has for it, if that fills it.
+    fn allocation(&mut self, Extent { address, bytes, .. }: Extent) -> Result<Saved, lanescope_sim::Error> {
+        let (Request { device, launch, .. }, name) = (self.request, self.names[&address].clone());
+        let shaped = launch.tensors.iter().find(|tensor| tensor.address == address).and_then(|tensor| {
+            let dtype = tensor.ty.map(DType::of).or(DType::unsigned(tensor.element_bytes as usize))?;
+            Some(Buffer::on_host(&name, dtype, tensor.shape.clone())).filter(|buffer| buffer.bytes as u64 == bytes)
+        });
+        let mut data = vec![0; bytes as usize];
+        device.read(address, &mut data)?;
+        let mut keys = pointers_key(&self.relocate(&mut data));
+        let unwritten: Vec<_> =
+            device.unwritten(address, data.len())?.into_iter().map(|run| [run.start, run.end]).collect();
+        keys.extend((!unwritten.is_empty()).then(|| format!(", unwritten = {unwritten:?}")));
+        Ok(Saved {
+            buffer: shaped.unwrap_or_else(|| Buffer::on_host(&name, DType::U8, vec![bytes])),
+            data,
+            keys,
+            is_variable: false,
+        })
+    }
+
+    fn memory(&mut self) -> Result<Vec<Saved>, lanescope_sim::Error> {
+        let mut saved =
+            self.request.module.variables().map(|name| self.variable(name)).collect::<Result<Vec<_>, _>>()?;
+        while let Some(extent) = self.reached.pop() {
+            saved.push(self.allocation(extent)?);
+        }
+        saved.sort_by(|a, b| a.buffer.name.cmp(&b.buffer.name));
+        // The reader of the file's contents finds them by this.
+        (0..).zip(&mut saved).for_each(|(position, own)| own.buffer.address = position);
+        Ok(saved)
+    }
 }
 
-pub(super) fn save(parent: &Path, number: u64, request: &Request) -> Result<(), String> {
-    let Launch { kernel, grid, block, shared, arguments, .. } = &request.launch;
-    let (kernel, mut buffers) = (kernel.as_deref().unwrap_or_default(), BTreeMap::new());
-    let mut toml = format!("ptx    = \"kernel.ptx\"\nkernel = {}\n", toml::Value::from(kernel));
-    _ = writeln!(toml, "grid   = {grid:?}\nblock  = {block:?}\nshared = {shared}\nargs   = [");
-    arguments.iter().for_each(|own| _ = writeln!(toml, "    {},", argument(request, own, &mut buffers)));
-    toml += "]\n\n# Shapes that `--tensor` did not give are inferred, and may lack outer axes.\n[buffers]\n";
-    let buffers: Vec<_> = buffers.into_values().collect();
-    buffers.iter().for_each(|buffer| _ = writeln!(toml, "{} = {{ file = \"inputs.safetensors\" }}", buffer.name));
+fn pointers_key(pointers: &[(usize, String)]) -> String {
+    let entries: Vec<_> = pointers.iter().map(|(offset, name)| format!("{offset} = {}", quoted(name))).collect();
+    if entries.is_empty() { String::new() } else { format!(", pointers = {{ {} }}", entries.join(", ")) }
+}
+
+pub(super) fn save(parent: &Path, number: u64, request: &Request, session: &Session) -> Result<(), String> {
+    let (Launch { kernel, grid, block, shared, arguments, cooperative, .. }, module) =
+        (&request.launch, request.module);
+    let names = module.variables().filter_map(|name| Some((module.variable(name)?.1?, name.to_owned()))).collect();
+    let (kernel, mut capture) =
+        (kernel.as_deref().unwrap_or_default(), Capture { request, names, reached: Vec::new() });
+    let mut toml = format!("ptx    = \"kernel.ptx\"\nkernel = {}\n", quoted(kernel));
+    _ = writeln!(toml, "grid   = {grid:?}\nblock  = {block:?}\nshared = {shared}");
+    _ = writeln!(toml, "cooperative = {}\nargs   = [", cooperative.unwrap_or(false));
+    arguments.iter().for_each(|own| _ = writeln!(toml, "    {},", capture.argument(own)));
+    toml += "]\n\n# Shapes that `--tensor` did not give are inferred, and may lack outer axes.";
+    let saved = capture.memory().map_err(|error| error.to_string())?;
+    for (table, of_variables) in [("buffers", false), ("variables", true)] {
+        _ = writeln!(toml, "\n[{table}]");
+        for Saved { buffer, keys, .. } in saved.iter().filter(|own| own.is_variable == of_variables) {
+            let is_bare = buffer.name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+            _ = writeln!(
+                toml,
+                "{} = {{ {INPUTS}{keys} }}",
+                if is_bare { buffer.name.clone() } else { quoted(&buffer.name) }
+            );
+        }
+    }
 
     let plain = demangled(kernel);
     let short = plain.split('<').next().and_then(|name| name.rsplit("::").next()).unwrap_or_default();
     let folder = parent.join(format!("{number:04}-{:.60}", short.replace(|c: char| !c.is_alphanumeric(), "_")));
     fs::create_dir_all(&folder).map_err(|error| cannot("create", &folder, error))?;
     let file = |name: &str| Pending::new(&folder.join(name));
-    let read = device_reader(request.device);
-    let files = [
+    let (buffers, data): (Vec<_>, Vec<_>) = saved.into_iter().map(|own| (own.buffer, own.data)).unzip();
+    let read = |buffer: &Buffer, offset: usize, piece: &mut [u8]| {
+        piece.copy_from_slice(&data[buffer.address as usize][offset..][..piece.len()]);
+        Ok(())
+    };
+    session.commit([
         file("inputs.safetensors")?.write(|to| write_safetensors(to, &buffers, [].into(), read))?,
         file("kernel.ptx")?.write_text(request.ptx)?,
         file("launch.toml")?.write_text(&toml)?,
-    ];
-    Pending::commit(files)
+    ])
 }

@@ -2,11 +2,8 @@
 
 use std::str::FromStr;
 
-use serde::Deserialize;
-use serde::de::value::{Error, StrDeserializer};
-
-use crate::launch_file::Buffer;
-use crate::tensor::{DType, byte_count};
+use lanescope_session::launch_file::Buffer;
+use lanescope_session::tensor::{DType, byte_count};
 
 #[derive(Clone)]
 pub(super) struct Declared {
@@ -34,7 +31,7 @@ impl FromStr for Declared {
             ))
         };
         let (number, name, dtype, shape) = parts().ok_or("expected something like 1=A:f16[256,128]")?;
-        let dtype = DType::deserialize(StrDeserializer::<Error>::new(dtype)).map_err(|error| error.to_string())?;
+        let dtype = dtype.parse()?;
         byte_count(dtype, &shape).map(|_| Self { number, name: name.into(), dtype, shape })
     }
 }

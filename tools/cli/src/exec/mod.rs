@@ -2,19 +2,21 @@
 
 mod capture;
 mod declared;
+mod host;
 mod process;
-mod session;
 mod summary;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use lanescope_session::config::{Checking, Machine};
+use lanescope_session::files::Pending;
+use lanescope_session::{Config, Failure, Session};
 
 use self::declared::Declared;
-use self::session::Session;
-use crate::files::Pending;
-use crate::flags::Flags;
-use crate::run::CheckFlags;
-use crate::{Failure, Status, guard, print};
+use self::host::Simulator;
+use crate::{Status, guard, show};
 
 #[derive(clap::Args)]
 #[command(after_help = "Exit status: 1 with an error in a kernel or if the program fails, 2 if it could not run.")]
@@ -29,27 +31,33 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "FOLDER")]
     capture: Option<PathBuf>,
     #[command(flatten)]
-    machine: Flags,
+    machine: Machine,
     #[command(flatten)]
-    checking: CheckFlags,
-    /// Write the reports as JSON
-    #[arg(long, value_name = "FILE")]
-    json: Option<PathBuf>,
+    checking: Checking,
 }
 
 pub(crate) fn exec(arguments: &Arguments) -> Result<Status, Failure> {
-    let (json, html) = (&arguments.json, &arguments.checking.html);
-    Pending::try_paths([json, html])?;
-    let session = Session::new(arguments);
-    let (status, refusal) = process::run(&arguments.command, &session)?;
-    guard::give_way_to_signal();
-    let summary = session.into_summary();
-    print(&summary.text(status))?;
-    if let Some(refusal) = refusal {
+    let Arguments { command, tensor, capture, machine, checking } = arguments;
+    let session = Session::new(Config { machine: machine.clone(), checking: checking.clone(), ..Config::default() })?;
+    let program = process::find(&command[0]);
+    program.iter().map(PathBuf::as_path).chain(command.iter().map(Path::new)).for_each(|path| session.inputs.add(path));
+    session.protect_inputs()?;
+
+    let simulator = Arc::new(Simulator::new(session, tensor.clone(), capture.clone()));
+    let Simulator { session, sources, .. } = &*simulator;
+    let ending = process::run(command, simulator.clone(), session.claims_stdout())?;
+    let summary = simulator.conclude(ending.refusal.is_some() || ending.signal.is_some());
+    let shown = show(session, &summary.text(&command[0], ending.status, sources));
+    if let Some(signal) = ending.signal {
+        guard::die_of(signal);
+    }
+    if let Some(refusal) = ending.refusal {
         return Err(summary::explain(refusal));
     }
-    let json = json.as_ref().map(|path| Pending::new(path)?.write_json(&summary.json(status))).transpose()?;
-    let html = html.as_ref().map(|path| Pending::new(path)?.write_text(&summary.html())).transpose()?;
-    Pending::commit(json.into_iter().chain(html))?;
-    Ok(u8::from(summary.has_errors() || !status.success()))
+    let json =
+        checking.json.as_ref().map(|path| Pending::new(path)?.write_json(&summary.json(ending.status))).transpose()?;
+    let html = checking.html.as_ref().map(|path| Pending::new(path)?.write_text(&summary.html(sources))).transpose()?;
+    shown?;
+    session.commit(json.into_iter().chain(html))?;
+    Ok(u8::from(summary.has_errors() || !ending.status.success()))
 }

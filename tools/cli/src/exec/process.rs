@@ -3,31 +3,51 @@
 use std::ffi::{OsStr, OsString};
 use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::Arc;
 use std::thread::{self, ScopedJoinHandle};
+use std::time::{Duration, Instant};
 use std::{env, fs, io};
 
-use lanescope_cudart::{Host, LIBRARIES, Refusal, SOCKET_VARIABLE, serve};
+use lanescope_cuda::{Host, LIBRARIES, Refusal, SOCKET_VARIABLE, Server};
+use lanescope_session::files::cannot;
+use lanescope_session::files::litter::Litter;
 use memchr::memmem;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use crate::files::cannot;
-use crate::files::litter::Litter;
-use crate::warn;
+use crate::{guard, warn};
 
+/// How soon the end of the program is noticed.
+const LOOK_PERIOD: Timespec = Timespec { tv_sec: 0, tv_nsec: 5_000_000 };
+/// After this long, we say that we are waiting for processes that outlive the program.
+const QUIET_WAIT: Duration = Duration::from_secs(5);
 /// As that of a main thread. Demangling and parsing recurse.
 const STACK_BYTES: usize = 8 << 20;
 const RELINK: &str =
     "link it with `nvcc -cudart shared`, or with pip's nvcc `-cudart none -L…/nvidia/cu13/lib -l:libcudart.so.13`";
 
-/// Refuses a program that has kernels, and a runtime that ours cannot take the place of.
-fn check_linking(program: &OsStr) -> Result<(), String> {
+/// How the program ended.
+pub(super) struct Ending {
+    pub(super) status: ExitStatus,
+    /// Why we had to end it.
+    pub(super) refusal: Option<Refusal>,
+    /// The signal that was sent to us, and that it died of.
+    pub(super) signal: Option<i32>,
+}
+
+/// The file that a command's first word stands for.
+pub(super) fn find(program: &OsStr) -> Option<PathBuf> {
     let (given, folders) = (Path::new(program), env::var_os("PATH").unwrap_or_default());
     let folders =
         if given.components().count() > 1 { vec![PathBuf::new()] } else { env::split_paths(&folders).collect() };
-    let file = folders.into_iter().map(|folder| folder.join(given)).find(|path| path.is_file());
-    let bytes = file.and_then(|path| fs::read(path).ok()).unwrap_or_default();
+    folders.into_iter().map(|folder| folder.join(given)).find(|path| path.is_file())
+}
+
+/// Refuses a program that has kernels, and a runtime that ours cannot take the place of.
+fn check_linking(program: &OsStr) -> Result<(), String> {
+    let bytes = find(program).and_then(|path| fs::read(path).ok()).unwrap_or_default();
     let has = |text: &str| memmem::find(&bytes, text.as_bytes()).is_some();
     if !bytes.starts_with(b"\x7fELF") || !has(".nvFatBinSegment") || LIBRARIES.iter().any(|(name, _)| has(name)) {
         return Ok(());
@@ -37,7 +57,7 @@ fn check_linking(program: &OsStr) -> Result<(), String> {
     } else {
         "has the CUDA runtime linked in"
     };
-    Err(format!("`{}` {what}, so lanescope cannot take its place; {RELINK}", given.display()))
+    Err(format!("`{}` {what}, so lanescope cannot take its place; {RELINK}", program.display()))
 }
 
 /// Gives what to preload.
@@ -54,49 +74,56 @@ fn install(folder: &Path) -> io::Result<OsString> {
     Ok(preload)
 }
 
-/// How the program ended, and why, if we had to end it.
-pub(super) fn run(command: &[OsString], host: &(impl Host + Sync)) -> Result<(ExitStatus, Option<Refusal>), String> {
+/// It returns when the program has ended, and each of its processes that uses the runtime.
+pub(super) fn run(command: &[OsString], host: Arc<dyn Host>, keeps_stdout_free: bool) -> Result<Ending, String> {
     check_linking(&command[0])?;
     let folder = Litter::folder().map_err(|error| cannot("write to", &env::temp_dir(), error))?;
-    let (socket, has_ended) = (folder.path().join("socket"), AtomicBool::new(false));
-    let prepared = install(folder.path()).and_then(|preload| Ok((preload, UnixListener::bind(&socket)?)));
+    let (socket, server) = (folder.path().join("socket"), &Server::new(host));
+    let listen = || UnixListener::bind(&socket).and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
+    let prepared = install(folder.path()).and_then(|preload| Ok((preload, listen()?)));
     let (preload, listener) = prepared.map_err(|error| cannot("put the runtime in", folder.path(), error))?;
     let mut program = Command::new(&command[0]);
     program.args(&command[1..]).env("LD_PRELOAD", preload).env(SOCKET_VARIABLE, &socket);
-    let mut program = program.spawn().map_err(|error| cannot("run", command[0].as_ref(), error))?;
+    if keeps_stdout_free {
+        program.stdout(io::stderr());
+    }
+    let mut program = guard::start(&mut program).map_err(|error| cannot("run", command[0].as_ref(), error))?;
 
     thread::scope(|scope| {
-        let waiter = scope.spawn(|| {
-            let status = program.wait();
-            has_ended.store(true, Ordering::SeqCst);
-            _ = UnixStream::connect(&socket);
-            status
-        });
         let start = |stream: UnixStream| {
             let (own, builder) = (stream.try_clone().ok()?, thread::Builder::new().stack_size(STACK_BYTES));
-            Some((own, builder.spawn_scoped(scope, move || serve(stream, host)).ok()?))
+            Some((own, builder.spawn_scoped(scope, move || server.serve(stream)).ok()?))
         };
-        let (mut servers, mut refusal) = (Vec::new(), None);
-        let mut end = |(stream, server): (UnixStream, _)| {
-            _ = stream.shutdown(Shutdown::Both);
-            let served: Result<(), Refusal> = joined(server);
-            refusal = refusal.take().or(served.err());
+        let (mut connections, mut refusal, mut was_called) =
+            (Vec::<(UnixStream, ScopedJoinHandle<Result<(), Refusal>>)>::new(), None, false);
+        let (mut ended, mut notice) = (None, None);
+        let (status, signal) = loop {
+            if ended.is_none() {
+                let status = program.try_wait().map_err(|error| cannot("wait for", command[0].as_ref(), error))?;
+                ended = status.map(|status| (status, guard::take_back(status.signal())));
+                notice = status.map(|_| Instant::now() + QUIET_WAIT);
+            }
+            for (_, served) in connections.extract_if(.., |(_, served)| served.is_finished()) {
+                refusal = refusal.or(joined(served).err());
+            }
+            // A child of `fork` has connected before its parent's connection closes, so this comes last.
+            let new: Vec<_> = listener.incoming().map_while(Result::ok).filter_map(start).collect();
+            was_called |= !new.is_empty();
+            connections.extend(new);
+            match ended {
+                Some(ended) if connections.is_empty() => break ended,
+                Some((_, Some(_))) => connections.iter().for_each(|(stream, _)| _ = stream.shutdown(Shutdown::Both)),
+                _ if notice.take_if(|time| *time < Instant::now()).is_some() => {
+                    warn("the program has ended, and a process or a kernel that it started has not; waiting for that");
+                }
+                _ => {}
+            }
+            _ = poll(&mut [PollFd::new(&listener, PollFlags::IN)], Some(&LOOK_PERIOD));
         };
-        let mut was_called = false;
-        for stream in listener.incoming().take_while(|_| !has_ended.load(Ordering::SeqCst)) {
-            // A script may start more processes than there are file descriptors.
-            servers
-                .extract_if(.., |(_, server): &mut (_, ScopedJoinHandle<_>)| server.is_finished())
-                .for_each(&mut end);
-            servers.extend(stream.ok().and_then(start));
-            was_called = true;
-        }
-        if !was_called {
+        if !was_called && signal.is_none() {
             warn(&format!("the program made no call to the CUDA runtime. If it has kernels, {RELINK}"));
         }
-        // Processes that outlive the program are not waited for.
-        servers.into_iter().for_each(end);
-        Ok((joined(waiter).map_err(|error| cannot("wait for", command[0].as_ref(), error))?, refusal))
+        Ok(Ending { status, refusal, signal })
     })
 }
 

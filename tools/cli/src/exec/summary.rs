@@ -1,33 +1,42 @@
-//! One report for each kernel, with the findings of all its launches.
+//! One report for each kernel, with the findings of all its launches, and one verdict on the whole program.
 
+use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::process::ExitStatus;
 use std::sync::Arc;
 
-use lanescope_cudart::Refusal;
-use lanescope_sim::{Finding, Html, Report, Text};
+use lanescope_cuda::{KernelName, Refusal};
+use lanescope_session::files::{Ptx, Sources};
+use lanescope_session::{Failure, Session};
+use lanescope_sim::{Detail, Finding, Gap, Html, Kind, Report, Severity, Text, Verdict};
 use serde_json::json;
 
-use crate::Failure;
-use crate::files::{Ptx, find_source};
+/// So many gaps of one reason are listed, and so many findings of one kind that have no place.
+const MAX_ALIKE: usize = 4;
 
 #[derive(Default)]
 pub(super) struct Summary {
     kernels: Vec<Merged>,
+    /// The positions of the kernels with each name.
+    positions: HashMap<String, Vec<usize>>,
+    /// Those that belong to no kernel.
+    findings: Vec<Finding>,
+    /// Once it is concluded, those of the kernels too.
+    unchecked: Vec<Gap>,
+    checks: Vec<&'static str>,
+    /// Whether the host can have seen anything that a kernel computed.
+    pub(super) has_read_results: bool,
 }
 
 struct Merged {
-    ptx: Arc<str>,
+    ptx: Ptx,
     launches: u64,
-    /// Of the first launch that has an error, or else of the first. The findings are those of all.
+    /// Of the first launch that has an error, or else of the first. The findings and the gaps are those of all.
     report: Report,
 }
 
-fn file(ptx: &str) -> Ptx {
-    Ptx { path: "kernel.ptx".into(), text: ptx.into() }
-}
-
-fn source(name: &str) -> Option<(String, String)> {
-    find_source(name, &["".as_ref()])
+fn file(ptx: &Arc<str>) -> Ptx {
+    Ptx { path: "kernel.ptx".into(), text: ptx.clone() }
 }
 
 impl Merged {
@@ -49,52 +58,129 @@ pub(super) fn explain(refusal: Refusal) -> Failure {
 /// The kind, and the guilty source line with its calls, or else the PTX line.
 fn cause(finding: &Finding) -> impl PartialEq {
     let place = finding.locations.split_inclusive(|frame| !frame.inlined).next().unwrap_or_default();
-    (finding.kind, place.iter().map(|frame| (&frame.file, frame.line.unwrap_or(frame.ptx_line))).collect::<Vec<_>>())
+    let lines: Vec<_> = place.iter().map(|frame| (&frame.file, frame.line.unwrap_or(frame.ptx_line))).collect();
+    (finding.kind, finding.severity, finding.detail == Some(Detail::UnfilledInput), lines)
+}
+
+fn merge_finding(all: &mut Vec<Finding>, finding: Finding) {
+    let alike: Vec<usize> = (0..all.len()).filter(|&index| cause(&all[index]) == cause(&finding)).collect();
+    let may_differ = finding.locations.is_empty() && finding.kind != Kind::Unchecked && alike.len() < MAX_ALIKE;
+    match alike.into_iter().rfind(|&index| !may_differ || all[index].message == finding.message) {
+        Some(same) => all[same].count += finding.count,
+        None => all.push(finding),
+    }
+}
+
+fn merge_gap(all: &mut Vec<Gap>, gap: Gap) {
+    let mut alike: Vec<_> = all.iter_mut().filter(|known| known.reason() == gap.reason()).collect();
+    match (&mut alike[..], &gap) {
+        ([Gap::Operands { count, of }], Gap::Operands { count: more, of: of_more }) => {
+            (*count, *of) = (*count + more, *of + of_more);
+        }
+        (alike, _) if alike.len() == MAX_ALIKE || alike.iter().any(|known| **known == gap) => {}
+        _ => all.push(gap),
+    }
 }
 
 impl Summary {
-    pub(super) fn add(&mut self, ptx: &Arc<str>, report: &Report) {
-        let is_same = |known: &&mut Merged| known.report.kernel == report.kernel && known.ptx == *ptx;
-        let Some(known) = self.kernels.iter_mut().find(is_same) else {
-            return self.kernels.push(Merged { ptx: ptx.clone(), launches: 1, report: report.clone() });
+    fn position(&self, ptx: &Arc<str>, name: &str) -> Option<usize> {
+        let is_same = |&position: &usize| {
+            Arc::ptr_eq(&self.kernels[position].ptx.text, ptx) || self.kernels[position].ptx.text == *ptx
         };
+        self.positions.get(name)?.iter().copied().find(is_same)
+    }
+
+    pub(super) fn add(&mut self, ptx: &Arc<str>, report: &Report) {
         let mut other = report.clone();
+        let Some(known) = self.position(ptx, &report.kernel).map(|position| &mut self.kernels[position]) else {
+            self.positions.entry(report.kernel.clone()).or_default().push(self.kernels.len());
+            return self.kernels.push(Merged { ptx: file(ptx), launches: 1, report: other });
+        };
         if report.has_errors() && !known.report.has_errors() {
             std::mem::swap(&mut known.report, &mut other);
         }
         known.launches += 1;
-        for finding in other.findings {
-            match known.report.findings.iter_mut().find(|known| cause(known) == cause(&finding)) {
-                Some(same) => same.count += finding.count,
-                None => known.report.findings.push(finding),
+        other.findings.into_iter().for_each(|finding| merge_finding(&mut known.report.findings, finding));
+        other.unchecked.into_iter().for_each(|gap| merge_gap(&mut known.report.unchecked, gap));
+    }
+
+    pub(super) fn add_finding(&mut self, finding: Finding, kernel: Option<KernelName>) {
+        match kernel.and_then(|kernel| self.position(&kernel.ptx, &kernel.name)) {
+            Some(position) => merge_finding(&mut self.kernels[position].report.findings, finding),
+            None => merge_finding(&mut self.findings, finding),
+        }
+    }
+
+    pub(super) fn leave_unchecked(&mut self, gap: Gap) {
+        merge_gap(&mut self.unchecked, gap);
+    }
+
+    /// Adds what can be said only at the end.
+    pub(super) fn conclude(&mut self, session: &Session, is_cut_short: bool) {
+        let gap = |reason, message: &str| Gap::Other { reason, message: message.into() };
+        self.unchecked.extend(is_cut_short.then(|| gap("unfinished", "the rest of the program")));
+        self.unchecked.extend(
+            (self.kernels.is_empty() && !is_cut_short).then(|| gap("no-launch", "any kernel, since none was launched")),
+        );
+        self.checks = session.config.checking.checks().names(true);
+        let own = Verdict { findings: &[], checks: &[], unchecked: &self.unchecked };
+        self.findings.extend(own.denial().filter(|_| session.denies(Kind::Unchecked)));
+        self.findings.extend(session.unused_waivers().into_iter().filter(|_| !is_cut_short));
+        for Merged { report, .. } in &mut self.kernels {
+            report.unchecked.iter().for_each(|gap| merge_gap(&mut self.unchecked, gap.clone()));
+            // Benchmarks leave their inputs unfilled on purpose.
+            let is_harmless = !self.has_read_results && !session.denies(Kind::UninitializedRead);
+            for finding in
+                report.findings.iter_mut().filter(|it| is_harmless && it.detail == Some(Detail::UnfilledInput))
+            {
+                finding.severity =
+                    if finding.severity == Severity::Error { Severity::Warning } else { finding.severity };
+                finding.notes.push("this is only a warning, since the program never looks at a result".into());
             }
         }
     }
 
-    pub(super) fn has_errors(&self) -> bool {
-        self.kernels.iter().any(|kernel| kernel.report.has_errors())
+    fn all_findings(&self) -> impl Iterator<Item = &Finding> {
+        self.kernels.iter().flat_map(|kernel| &kernel.report.findings).chain(&self.findings)
     }
 
-    pub(super) fn html(&self) -> String {
+    pub(super) fn has_errors(&self) -> bool {
+        self.all_findings().any(|finding| finding.severity == Severity::Error)
+    }
+
+    /// The page has no place for the program as a whole, so what belongs to no kernel is shown with the first.
+    pub(super) fn html(&self, sources: &Sources) -> String {
         let mut html = Html::default();
-        self.kernels.iter().for_each(|kernel| file(&kernel.ptx).add_to(&mut html, &kernel.annotated(), source));
+        for (position, kernel) in self.kernels.iter().enumerate() {
+            let mut report = kernel.annotated();
+            if position == 0 {
+                report.findings.extend(self.findings.clone());
+                report.unchecked.clone_from(&self.unchecked);
+            }
+            kernel.ptx.add_to(&mut html, &report, sources);
+        }
         html.page()
     }
 
-    pub(super) fn text(&self, status: ExitStatus) -> String {
-        let section = |kernel: &Merged| {
-            let report = kernel.annotated();
-            let locations = report.findings.iter().flat_map(|finding| &finding.locations);
-            "\n".to_owned() + &file(&kernel.ptx).render(locations, source, |text| text.report(&report))
-        };
-        let end = (!status.success()).then(|| format!("\nthe program ended with {status}\n"));
-        self.kernels.iter().map(section).chain(end).collect()
+    pub(super) fn text(&self, program: &OsStr, status: ExitStatus, sources: &Sources) -> String {
+        let mut text: String =
+            self.kernels.iter().map(|it| "\n".to_owned() + &it.ptx.report(&it.annotated(), sources)).collect();
+        let locations = self.findings.iter().flat_map(|finding| &finding.locations);
+        text += "\n";
+        text += &file(&"".into())
+            .render(locations, sources, |text| self.findings.iter().map(|it| text.finding(it)).collect());
+        text.extend((!status.success()).then(|| format!("the program ended with {status}\n")));
+        let findings: Vec<_> = self.all_findings().cloned().collect();
+        let verdict = Verdict { findings: &findings, checks: &self.checks, unchecked: &self.unchecked };
+        let launches = Text::counted(self.kernels.iter().map(|kernel| kernel.launches).sum(), "launch");
+        let (program, kernels) = (program.to_string_lossy(), Text::counted(self.kernels.len() as u64, "kernel"));
+        text + &format!("{}: {launches} of {kernels}, {verdict}\n", program.escape_debug())
     }
 
     pub(super) fn json(&self, status: ExitStatus) -> serde_json::Value {
         let kernels: Vec<_> =
             self.kernels.iter().map(|it| json!({ "launches": it.launches, "report": it.report })).collect();
-        let findings: Vec<_> = self.kernels.iter().flat_map(|kernel| &kernel.report.findings).collect();
-        json!({ "schema": 1, "status": status.code(), "kernels": kernels, "findings": findings })
+        let findings: Vec<_> = self.all_findings().collect();
+        json!({ "schema": 1, "status": status.code(), "kernels": kernels, "findings": findings, "unchecked": self.unchecked })
     }
 }

@@ -2,7 +2,6 @@
 #![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 struct Allocator;
@@ -13,18 +12,8 @@ static ALLOCATOR: Allocator = Allocator;
 /// Inside a Python program, the process is not ours to end.
 static IS_ARMED: AtomicBool = AtomicBool::new(false);
 
-thread_local! {
-    static IS_RECOVERABLE: Cell<bool> = const { Cell::new(false) };
-}
-
 pub(super) fn arm() {
     IS_ARMED.store(true, Ordering::Relaxed);
-}
-
-/// Runs `work`, which asks for zeroed memory in a way that can fail, and has a better message.
-pub(crate) fn recoverable<T>(work: impl FnOnce() -> T) -> T {
-    let before = IS_RECOVERABLE.replace(true);
-    (work(), IS_RECOVERABLE.set(before)).0
 }
 
 #[inline]
@@ -47,7 +36,8 @@ unsafe impl GlobalAlloc for Allocator {
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promises are those that `System` needs.
         let memory = unsafe { System.alloc_zeroed(layout) };
-        if memory.is_null() && IS_RECOVERABLE.get() { memory } else { checked(memory) }
+        // Only buffers are this large, and the caller has a better message for those.
+        if layout.size() >= 1 << 30 { memory } else { checked(memory) }
     }
 
     #[inline]

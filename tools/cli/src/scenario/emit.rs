@@ -8,10 +8,10 @@ use lanescope_scenarios::Design;
 
 use super::{Choices, describe};
 use crate::Failure;
-use crate::files::{Pending, cannot};
-use crate::launch_file::Buffer;
-use crate::prepared::{Origin, Prepared};
-use crate::tensor::{DType, reader_of, write_safetensors};
+use lanescope_session::files::{Pending, cannot};
+use lanescope_session::launch_file::Buffer;
+use lanescope_session::prepared::{Origin, Prepared};
+use lanescope_session::tensor::{DType, reader_of, write_safetensors};
 
 pub(super) fn emit(folder: &Path, name: &str, design: &Design, prepared: &Prepared) -> Result<Vec<Pending>, Failure> {
     let (Origin::Scenario(scenario, loaded), [inputs @ .., output]) = (&prepared.origin, &prepared.buffers[..]) else {

@@ -11,9 +11,9 @@ use lanescope_scenarios::Design;
 
 use self::settings::{Choices, FlashAttention, Gemm, Kind, Settings};
 use crate::crosscheck::{Against, Backend, HardwareFlags};
-use crate::prepared::Prepared;
-use crate::run::RunFlags;
-use crate::{Failure, Status, print};
+use crate::run::deliver;
+use crate::{Failure, Status, print, show};
+use lanescope_session::Config;
 
 const SWEEPS: &str = "Several values for a setting, as in `--smem plain,swizzled --stages 2,3`, make a sweep.";
 
@@ -42,7 +42,7 @@ pub(crate) struct Options<K: Kind> {
     #[arg(long, value_name = "FILE", conflicts_with = "crosscheck")]
     golden: Option<PathBuf>,
     #[command(flatten)]
-    flags: RunFlags,
+    flags: Config,
     #[command(flatten)]
     hardware: HardwareFlags,
     #[command(flatten)]
@@ -62,7 +62,6 @@ impl<K: Kind> Options<K> {
         if choices.get("fault").is_some_and(|values| values == &["list"]) {
             return print(&list_faults(&K::design())).map(|()| 0);
         }
-        flags.try_outputs()?;
         let designs = sweep::combinations(K::design(), &choices)?;
         if designs.len() > 1 && (self.golden.is_some() || self.hardware.record.is_some()) {
             return Err("a sweep has no single set of buffers for a golden file".to_owned().into());
@@ -71,17 +70,20 @@ impl<K: Kind> Options<K> {
             Against::Nothing => Against::golden(self.golden.as_deref())?,
             hardware => hardware,
         };
-        let flags = against.settle(flags)?;
+        let session = against.session(flags)?;
+        if let Some(file) = &self.file {
+            session.inputs.add(file);
+        }
         let [design] = &designs[..] else {
-            return sweep::sweep(K::NAME, &designs, &choices, &flags, &against, emit.as_deref());
+            return sweep::sweep(K::NAME, &designs, &choices, &session, &against, emit.as_deref());
         };
-        let mut prepared = Prepared::from_scenario(design.build()?, flags.machine.device())?;
-        let (report, mut files) = against.run(&flags, &mut prepared)?;
+        let mut prepared = session.prepare_scenario(design.build()?)?;
+        let (report, mut files) = against.run(&session, &mut prepared)?;
         if let Some(folder) = emit {
             files.extend(emit::emit(folder, K::NAME, design, &prepared)?);
         }
-        print(&format!("{}\n\n", describe(K::NAME, design, &Choices::new())))?;
-        flags.deliver(&prepared, &report, files)
+        show(&session, &format!("{}\n\n", describe(K::NAME, design, &Choices::new())))?;
+        deliver(&session, &prepared, report, files)
     }
 }
 

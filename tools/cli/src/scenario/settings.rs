@@ -8,7 +8,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command};
 use lanescope_scenarios::{Design, Setting};
 use toml::Value;
 
-use crate::files::read_toml;
+use lanescope_session::files::read_toml;
 
 /// For each setting that was given, its values.
 pub(super) type Choices = BTreeMap<String, Vec<String>>;

@@ -9,10 +9,9 @@ use serde::Serialize;
 
 use super::{Choices, describe, emit::emit};
 use crate::crosscheck::Against;
-use crate::files::Pending;
-use crate::prepared::Prepared;
-use crate::run::RunFlags;
-use crate::{Failure, Status, print};
+use crate::{Failure, Status, show};
+use lanescope_session::files::Pending;
+use lanescope_session::{Config, Session};
 
 const MAX_COMBINATIONS: usize = 1024;
 
@@ -77,11 +76,12 @@ pub(super) fn sweep(
     name: &str,
     designs: &[Design],
     choices: &Choices,
-    flags: &RunFlags,
+    session: &Session,
     against: &Against,
     folder: Option<&Path>,
 ) -> Result<Status, Failure> {
-    if flags.out.is_some() || flags.trace.is_some() || flags.checking.html.is_some() || !flags.checking.checks().banks {
+    let Config { checking, single, .. } = &session.config;
+    if single.out.is_some() || single.trace.is_some() || checking.html.is_some() || !checking.checks().banks {
         return Err("a sweep needs the `banks` check, and has no single run for `--out`, `--trace` or `--html`"
             .to_owned()
             .into());
@@ -93,18 +93,19 @@ pub(super) fn sweep(
         let settings: BTreeMap<_, _> = design.settings().into_iter().map(|it| (it.name, it.value)).collect();
         let prepare = || {
             let scenario = design.build()?;
-            Ok::<_, Failure>((scenario.program().shared, Prepared::from_scenario(scenario, flags.machine.device())?))
+            Ok::<_, Failure>((scenario.program().shared, session.prepare_scenario(scenario)?))
         };
-        let run = |(shared_bytes, mut prepared)| Ok((against.run(flags, &mut prepared)?, shared_bytes, prepared));
+        let run = |(shared_bytes, mut prepared)| Ok((against.run(session, &mut prepared)?, shared_bytes, prepared));
         let outcome = match prepare().and_then(run) {
-            Err(Failure::Message(refused)) => Outcome::Refused { refused },
+            Err(Failure::Message(refused) | Failure::Rejected(_, refused)) => Outcome::Refused { refused },
             Err(other) => return Err(other),
-            Ok(((report, files), shared_bytes, prepared)) => {
-                Pending::commit(files)?;
+            Ok(((mut report, files), shared_bytes, prepared)) => {
+                session.judge(&mut report, &prepared.sources);
+                session.commit(files)?;
                 if let Some(folder) = folder {
                     let words = varied.iter().map(|name| settings[name].replace(|c: char| !c.is_alphanumeric(), ""));
                     let own = words.fold(format!("{number:02}"), |own, word| format!("{own}-{word:.20}"));
-                    Pending::commit(emit(&folder.join(own), name, design, &prepared)?)?;
+                    session.commit(emit(&folder.join(own), name, design, &prepared)?)?;
                 }
                 let traffic = report.shared.iter().map(|line| line.traffic);
                 let (wavefronts, ideal) = traffic.fold((0, 0), |sum, it| (sum.0 + it.wavefronts, sum.1 + it.ideal));
@@ -128,8 +129,12 @@ pub(super) fn sweep(
         return Err(format!("no combination can be run\n{table}").into());
     }
     let whole = serde_json::json!({ "schema": 1, "sweep": rows });
-    let json = flags.json.as_ref().map(|path| Pending::new(path)?.write_json(&whole)).transpose()?;
-    print(&format!("{}\n\n{table}", describe(name, &designs[0], choices)))?;
-    Pending::commit(json)?;
-    Ok(u8::from(rows.iter().any(|row| row.outcome.rank().0 == 1)))
+    let json = checking.json.as_ref().map(|path| Pending::new(path)?.write_json(&whole)).transpose()?;
+    let unused = session.unused_waivers();
+    let warnings: String = unused.iter().map(|finding| Text::new("", "").finding(finding)).collect();
+    show(session, &format!("{}\n\n{warnings}{table}", describe(name, &designs[0], choices)))?;
+    session.commit(json)?;
+    Ok(u8::from(
+        rows.iter().any(|row| row.outcome.rank().0 == 1) || unused.iter().any(|it| it.severity == Severity::Error),
+    ))
 }

@@ -57,7 +57,7 @@ impl Card {
 
     /// The newest description that is not newer than the card.
     pub fn gpu(&self) -> Result<&'static Gpu> {
-        let capability = |gpu: &Gpu| gpu.arch.trim_start_matches("sm_").parse().unwrap_or(u32::MAX);
+        let capability = Gpu::capability;
         let fitting = Gpu::ALL.iter().copied().filter(|gpu| capability(gpu) <= self.capability);
         let too_old = || Error(format!("the {} is {}, and the simulator starts at sm_80", self.name, self.arch()));
         fitting.max_by_key(|gpu| capability(gpu)).ok_or_else(too_old)

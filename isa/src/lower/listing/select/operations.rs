@@ -85,7 +85,7 @@ impl Selector {
             Op::Barrier(barrier) => meet(true, barrier.kind != BarrierKind::Arrive, false),
             Op::Mbarrier(_, Mbarrier::Test { .. }) => meet(false, true, false),
             Op::Mbarrier(_, operation) => meet(true, false, matches!(operation, Mbarrier::ArriveAfterCopies { .. })),
-            Op::Fence(scope) => Kind::Fence(*scope),
+            Op::Fence(fence) => Kind::Fence(fence.scope),
             Op::Call(_) | Op::Return => Kind::Call,
             Op::Branch { .. } | Op::Exit | Op::Trap => Kind::Branch,
         };
@@ -147,7 +147,7 @@ impl Selector {
             *effect = match (access.order, access.purpose) {
                 (Order::Weak | Order::Uncached, op::Purpose::ReadOnly) => Effect::default(),
                 (Order::Weak | Order::Uncached, _) => *effect,
-                (Order::Relaxed(_), _) => Effect { writes: effect.reads, ..*effect },
+                (Order::Volatile | Order::Relaxed(_), _) => Effect { writes: effect.reads, ..*effect },
                 _ => Effect::ALL,
             };
         }
@@ -197,6 +197,9 @@ impl Selector {
             _ if work < 1.0 => (speeds.short_mma, 1.0),
             _ => (speeds.mma, work),
         };
+        let share = if matches!(form.types.d, Type::F32 | Type::F64) { 1.0 } else { speeds.narrow_sums };
+        let saved = cost.interval * (1.0 - share);
+        let cost = Cost { interval: cost.interval - saved, latency: cost.latency - saved, ..cost };
         // Each instruction has its share of the accumulators, or if there are too few of those, of the sum.
         let shares = (count as usize).clamp(1, outputs.div_ceil(4).max(1));
         let factors = [factors, &inputs[a + b + c..]].concat();

@@ -1,0 +1,121 @@
+//! Whether a GPU would take a launch: its extents, its registers, its shared memory and its number of blocks.
+
+use lanescope_isa::listing::MAX_REGISTERS;
+use lanescope_isa::{Gpu, Kernel, Program, SharedLayout};
+
+use crate::{Error, Gap, Launch, Rejection, Resources};
+
+const MAX_THREADS: u64 = 1024;
+const MAX_BLOCK: [u32; 3] = [1024, 1024, 64];
+const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65535, 65535];
+/// More has to be dynamic.
+const MAX_STATIC_SHARED_BYTES: u32 = 48 << 10;
+
+fn reject<T>(reason: Rejection, message: String) -> Result<T, Error> {
+    Err(Error::Rejected(reason, message))
+}
+
+/// What a thread's registers can be said to be.
+#[derive(Clone, Copy)]
+pub(crate) enum Registers {
+    /// From `ptxas`.
+    Known(u32),
+    /// From the model of `ptxas`, which can be a third off.
+    Estimated(u32),
+}
+
+impl Registers {
+    fn at_least(self) -> u32 {
+        match self {
+            Self::Known(count) => count,
+            Self::Estimated(count) => count * 2 / 3,
+        }
+    }
+}
+
+impl Launch {
+    pub(crate) fn check_extents(&self, kernel: &Kernel) -> Result<(), Error> {
+        let (name, block, threads) = (&kernel.name, self.block, self.threads());
+        if threads > MAX_THREADS {
+            let message =
+                format!("the block {block:?} has {threads} threads, and a block can have at most {MAX_THREADS}");
+            return reject(Rejection::Extents, message);
+        }
+        for (what, extents, limits) in [("grid", self.grid, MAX_GRID), ("block", block, MAX_BLOCK)] {
+            if let Some(axis) = (0..3).find(|&axis| !(1..=limits[axis]).contains(&extents[axis])) {
+                let (axis, limit) = (["x", "y", "z"][axis], limits[axis]);
+                let message = format!("the {what} is {extents:?}, but its {axis} extent must be from 1 to {limit}");
+                return reject(Rejection::Extents, message);
+            }
+        }
+        let message = match (kernel.required_block, kernel.max_threads) {
+            (Some(required), _) if required != block => {
+                format!("the block is {block:?}, but `{name}` was compiled for {required:?} (`.reqntid`)")
+            }
+            (_, Some(most)) if threads > most.into() => {
+                format!("the block has {threads} threads, but `{name}` was compiled for at most {most} (`.maxntid`)")
+            }
+            _ => return Ok(()),
+        };
+        reject(Rejection::LaunchBounds, message)
+    }
+
+    /// The most registers that each thread of such a block can have.
+    pub(crate) fn max_registers(&self, gpu: &Gpu) -> u32 {
+        let fits = |&registers: &u32| u64::from(gpu.speeds.warps_with(registers)) * 32 >= self.threads();
+        (1..=MAX_REGISTERS).rfind(fits).unwrap_or(1)
+    }
+
+    pub(crate) fn check_registers(&self, gpu: &Gpu, registers: Registers) -> Result<(), Error> {
+        let (most, threads) = (self.max_registers(gpu), self.threads());
+        let message = match registers {
+            Registers::Known(count) if !(1..=most).contains(&count) => {
+                format!(
+                    "a thread has {count} registers, but in a block of {threads} threads it can have from 1 to {most}"
+                )
+            }
+            Registers::Estimated(count) if registers.at_least() > most => format!(
+                "a thread needs about {count} registers, but in a block of {threads} threads it can have at most {most}"
+            ),
+            _ => return Ok(()),
+        };
+        reject(Rejection::Registers, message)
+    }
+
+    /// The size of a block's shared memory.
+    pub(crate) fn shared_bytes(&self, program: &Program, gpu: &Gpu) -> Result<u32, Error> {
+        let (fixed, dynamic) = (program.shared.dynamic - SharedLayout::RESERVED, self.shared);
+        let (limit, arch) = (gpu.shared_bytes, gpu.arch);
+        let message = match fixed.checked_add(dynamic).filter(|&bytes| bytes <= limit) {
+            _ if fixed > MAX_STATIC_SHARED_BYTES && !program.is_architecture_specific => format!(
+                "too much shared memory: {fixed} static bytes, and a kernel can have {MAX_STATIC_SHARED_BYTES}; more has \
+                 to be dynamic"
+            ),
+            Some(bytes) => return Ok(bytes),
+            None => format!(
+                "too much shared memory: {dynamic} dynamic and {fixed} static bytes, and a block can have {limit} on {arch}"
+            ),
+        };
+        reject(Rejection::SharedMemory, message)
+    }
+
+    /// All blocks of a cooperative launch have to be resident at once. It gives a gap if that depends on the estimate.
+    pub(crate) fn check_residency(
+        &self,
+        program: &Program,
+        gpu: &Gpu,
+        registers: Registers,
+    ) -> Result<Option<Gap>, Error> {
+        let held_with = |registers: u32| {
+            let resources = Resources { registers, ..Resources::of(program) };
+            u64::from(resources.resident_blocks(gpu, self.threads() as u32, self.shared) * gpu.multiprocessors)
+        };
+        let (blocks, most, arch) = (self.blocks(), held_with(registers.at_least()), gpu.arch);
+        if blocks > most {
+            let message =
+                format!("too many blocks in cooperative launch: {blocks}, and {arch} can hold {most} of them");
+            return reject(Rejection::CooperativeGrid, message);
+        }
+        Ok(matches!(registers, Registers::Estimated(count) if blocks > held_with(count)).then_some(Gap::Residency))
+    }
+}

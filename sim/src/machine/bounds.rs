@@ -1,0 +1,115 @@
+//! The bounds within a memory: those of each variable, and those of the elements of each view.
+
+use std::ops::Range;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use lanescope_isa::op::{Op, Purpose, Roots};
+use lanescope_isa::{LANES, Lanes, Pc, Program, SharedLayout, Space, Variable};
+use rustc_hash::FxHashMap;
+
+use crate::memory::{Elements, GlobalMemory, region_of};
+use crate::observer::Site;
+use crate::{Launch, View};
+
+pub(crate) struct Bounds<'a> {
+    variables: &'a [Variable],
+    /// The size of dynamic shared memory.
+    dynamic_bytes: u32,
+    /// Whether shared, constant and local memory each have more than one variable.
+    has_several: [bool; 3],
+    /// The views of each allocation, by its region. An allocation that one view fills is left out.
+    views: FxHashMap<u64, Vec<BoundView<'a>>>,
+    /// The first instruction that accessed a variable which its code does not show.
+    first_untraced: AtomicU32,
+}
+
+pub(super) struct BoundView<'a> {
+    pub(super) view: &'a View,
+    elements: Elements,
+    /// The words of the parameters that point at it.
+    parameters: Roots,
+}
+
+fn position_of(space: Space) -> usize {
+    usize::from(space == Space::Const) + 2 * usize::from(space == Space::Local)
+}
+
+impl<'a> Bounds<'a> {
+    /// `parameters` are the bytes of the parameter space.
+    pub(crate) fn new(program: &'a Program, launch: &'a Launch, memory: &GlobalMemory, parameters: &[u8]) -> Self {
+        let mut views = FxHashMap::<u64, Vec<BoundView>>::default();
+        for (view, elements) in launch.views.iter().filter_map(|view| Some((view, Elements::of(view)?))) {
+            let words = parameters.as_chunks().0.iter().enumerate();
+            let pointing = words.filter(|(_, word)| u64::from_le_bytes(**word) == view.address);
+            let parameters = Roots(pointing.fold(0, |roots, (index, _)| roots | Roots::only(index).0));
+            views.entry(region_of(view.address)).or_default().push(BoundView { view, elements, parameters });
+        }
+        let fills = |it: &BoundView| memory.near(it.view.address).is_some_and(|own| own.bytes == it.elements.run_bytes);
+        views.retain(|_, views| !views.iter().all(fills));
+        let has_several = [Space::Shared, Space::Const, Space::Local].map(|space| {
+            let mut starts =
+                program.variables.iter().filter(|it| it.space == space).map(|it| (it.function, it.address));
+            starts.next().is_some_and(|first| starts.any(|other| other != first))
+        });
+        let (variables, first_untraced) = (&program.variables[..], AtomicU32::new(u32::MAX));
+        Self { variables, dynamic_bytes: launch.shared, has_several, views, first_untraced }
+    }
+
+    /// The variables in a space that a pointer with these roots may point into.
+    #[inline(always)]
+    pub(super) fn candidates(&self, space: Space, roots: Roots) -> impl Iterator<Item = &'a Variable> {
+        let indices = std::iter::successors(Some(roots.0), |bits| Some(bits & bits.wrapping_sub(1)));
+        let firsts = indices.take_while(|&bits| bits != 0).map(|bits| bits.trailing_zeros() as usize);
+        let variables = self.variables;
+        firsts.flat_map(move |first| variables.iter().skip(first).step_by(64)).filter(move |it| it.space == space)
+    }
+
+    /// A variable's addresses in its space. A local one's frame starts at `frame`.
+    #[inline(always)]
+    pub(super) fn extent(&self, variable: &Variable, frame: u32) -> Range<u64> {
+        let start = u64::from(frame) + u64::from(variable.address);
+        start..start + u64::from(variable.bytes.unwrap_or(self.dynamic_bytes))
+    }
+
+    /// Notes an access that could be checked only against all of its space.
+    #[inline]
+    pub(super) fn note_untraced(&self, space: Space, address: u64, site: Site) {
+        let is_the_systems = match &site.instruction.op {
+            Op::Load(access) | Op::Store(access) if access.purpose == Purpose::Argument => true,
+            Op::Call(_) => true,
+            _ => space == Space::Shared && address < SharedLayout::RESERVED.into(),
+        };
+        if self.has_several[position_of(space)] && !is_the_systems && site.pc.0 < self.first_untraced.load(Relaxed) {
+            self.first_untraced.fetch_min(site.pc.0, Relaxed);
+        }
+    }
+
+    /// An instruction that may have left its variable unnoticed.
+    pub(crate) fn untraced(&self) -> Option<Pc> {
+        Some(Pc(self.first_untraced.load(Relaxed))).filter(|pc| pc.0 != u32::MAX)
+    }
+
+    #[inline(always)]
+    pub(super) fn has_views(&self) -> bool {
+        !self.views.is_empty()
+    }
+
+    /// The views around an address that a pointer with these roots may point into.
+    pub(super) fn views(&self, address: u64, roots: Roots) -> impl Iterator<Item = &BoundView<'a>> + Clone {
+        let all = self.views.get(&region_of(address)).map_or(&[][..], Vec::as_slice);
+        let is_root = move |view: &BoundView| view.parameters.0 & roots.0 != 0;
+        let has_root = all.iter().any(is_root);
+        all.iter().filter(move |view| !has_root || is_root(view))
+    }
+
+    /// Those of `lanes` whose bytes belong to the elements of a view. All addresses lie in one allocation.
+    pub(super) fn within_views(&self, roots: Roots, addresses: &[u64; LANES], lanes: Lanes, bytes: usize) -> Lanes {
+        let views = self.views(addresses[lanes.first().unwrap_or(0)], roots);
+        if views.clone().next().is_none() {
+            return lanes;
+        }
+        let is_inside = |lane: usize| views.clone().any(|it| it.elements.contains(addresses[lane], bytes as u64));
+        lanes.iter().filter(|&lane| is_inside(lane)).fold(Lanes::NONE, |inside, lane| inside | Lanes::only(lane))
+    }
+}

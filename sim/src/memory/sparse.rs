@@ -1,0 +1,33 @@
+//! A table whose entries are made when any thread first needs them, so that untouched ones cost next to nothing.
+
+use std::sync::OnceLock;
+
+const CHUNK: usize = 128;
+
+type Chunk<T> = Box<[OnceLock<Box<T>>; CHUNK]>;
+
+pub(super) struct Sparse<T>(Box<[OnceLock<Chunk<T>>]>);
+
+impl<T> Sparse<T> {
+    pub(super) fn new(length: usize) -> Self {
+        Self((0..length.div_ceil(CHUNK)).map(|_| OnceLock::new()).collect())
+    }
+
+    #[inline(always)]
+    pub(super) fn get(&self, index: usize) -> Option<&T> {
+        self.0.get(index / CHUNK)?.get()?[index % CHUNK].get().map(Box::as_ref)
+    }
+
+    #[inline(always)]
+    pub(super) fn get_or_insert(&self, index: usize, create: impl FnOnce() -> T) -> &T {
+        let chunk = self.0[index / CHUNK].get_or_init(|| Box::new([const { OnceLock::new() }; CHUNK]));
+        chunk[index % CHUNK].get_or_init(|| Box::new(create()))
+    }
+
+    /// The entries that have been made, in order, with their indices.
+    pub(super) fn iter(&self) -> impl Iterator<Item = (usize, &T)> {
+        let chunks = self.0.iter().enumerate().filter_map(|(number, chunk)| Some((number * CHUNK, chunk.get()?)));
+        chunks
+            .flat_map(|(first, chunk)| (first..).zip(&chunk[..]).filter_map(|(index, it)| Some((index, &**it.get()?))))
+    }
+}

@@ -1,0 +1,108 @@
+//! Strided views, whose elements need not fill the span around them.
+
+use std::ops::Range;
+
+/// The elements of an array that a kernel is given. In an allocation that has views, no other byte is in bounds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct View {
+    /// What findings call it.
+    pub name: String,
+    /// Of the element whose coordinates are all 0.
+    pub address: u64,
+    /// The size of an element.
+    pub element_bytes: u64,
+    /// For each axis, its extent and its stride in bytes.
+    pub axes: Vec<(u64, i64)>,
+}
+
+impl View {
+    /// A view of the memory around `address`.
+    pub fn new(name: impl Into<String>, address: u64, element_bytes: u64, axes: Vec<(u64, i64)>) -> Self {
+        Self { name: name.into(), address, element_bytes, axes }
+    }
+
+    /// A view without gaps, whose last axis is the fastest.
+    pub(crate) fn row_major(name: &str, address: u64, element_bytes: u64, shape: &[u64]) -> Self {
+        let mut stride = element_bytes as i64;
+        let mut axes = vec![(0, 0); shape.len()];
+        for (axis, &extent) in axes.iter_mut().zip(shape).rev() {
+            *axis = (extent, stride);
+            stride = stride.saturating_mul(extent.try_into().unwrap_or(i64::MAX));
+        }
+        Self::new(name, address, element_bytes, axes)
+    }
+}
+
+/// A view as runs of neighbouring elements.
+///
+/// `whole[:, :100]` of a matrix of 8 × 128 floats has runs of 400 bytes, and one outer axis of 8 runs that are 512 apart.
+#[derive(Debug)]
+pub(crate) struct Elements {
+    /// From its lowest byte to its highest.
+    pub(crate) span: Range<u64>,
+    pub(crate) run_bytes: u64,
+    /// The axes that lead from run to run, the longest stride first.
+    pub(crate) outer: Vec<Axis>,
+    /// The axes within a run, the shortest stride first.
+    pub(crate) inner: Vec<Axis>,
+    /// Whether no two elements share a byte, and no run lies between the elements of another.
+    pub(crate) is_regular: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Axis {
+    /// Among the view's axes.
+    pub(crate) position: usize,
+    pub(crate) extent: u64,
+    /// Without its sign.
+    pub(crate) stride: u64,
+    pub(crate) is_reversed: bool,
+}
+
+impl Elements {
+    /// `None` if the view is empty, or reaches past the ends of the address space.
+    pub(crate) fn of(view: &View) -> Option<Self> {
+        let axes = view.axes.iter().enumerate().filter(|(_, (extent, stride))| *extent != 1 && *stride != 0);
+        let axis = |(position, &(extent, stride)): (usize, &(u64, i64))| Axis {
+            position,
+            extent,
+            stride: stride.unsigned_abs(),
+            is_reversed: stride < 0,
+        };
+        let mut axes: Vec<_> = axes.map(axis).collect();
+        axes.sort_by_key(|axis| axis.stride);
+        if view.element_bytes == 0 || view.axes.iter().any(|&(extent, _)| extent == 0) {
+            return None;
+        }
+        let (mut start, mut reach) = (view.address, view.element_bytes);
+        let mut elements =
+            Self { span: 0..0, run_bytes: reach, outer: Vec::new(), inner: Vec::new(), is_regular: true };
+        for axis in axes {
+            let length = axis.stride.checked_mul(axis.extent - 1)?;
+            start = start.checked_sub(if axis.is_reversed { length } else { 0 })?;
+            let overlaps = axis.stride < reach;
+            let continues = axis.stride == reach && elements.outer.is_empty();
+            reach = reach.checked_add(length)?;
+            if overlaps || continues {
+                // Where elements interleave, all of the span counts as theirs.
+                elements.is_regular &= continues;
+                elements.inner.extend(elements.outer.drain(..).rev().chain([axis]));
+                elements.run_bytes = reach;
+            } else {
+                elements.outer.insert(0, axis);
+            }
+        }
+        Some(Self { span: start..start.checked_add(reach)?, ..elements })
+    }
+
+    /// Whether all of these bytes belong to elements.
+    #[inline]
+    pub(crate) fn contains(&self, address: u64, bytes: u64) -> bool {
+        let mut offset = address.wrapping_sub(self.span.start);
+        for axis in &self.outer {
+            offset -= (offset / axis.stride).min(axis.extent - 1) * axis.stride;
+        }
+        offset < self.run_bytes && bytes <= self.run_bytes - offset
+    }
+}

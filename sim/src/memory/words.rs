@@ -1,0 +1,75 @@
+//! Memory as 32-bit words.
+//!
+//! Global memory is made of relaxed atomics, which cost what plain loads and stores do. So blocks share it across
+//! host threads, and even a kernel with a race is no race in Rust.
+
+use std::cell::Cell;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+pub(crate) trait Word {
+    fn get(&self) -> u32;
+    fn set(&self, value: u32);
+    /// Inverts some bits, and leaves the others to whoever else writes them.
+    fn flip(&self, bits: u32);
+    /// Sets the word if it still has the value `old`, and says whether it did.
+    fn replace(&self, old: u32, new: u32) -> bool;
+}
+
+impl Word for AtomicU32 {
+    #[inline(always)]
+    fn get(&self) -> u32 {
+        self.load(Relaxed)
+    }
+    #[inline(always)]
+    fn set(&self, value: u32) {
+        self.store(value, Relaxed);
+    }
+    #[inline(always)]
+    fn flip(&self, bits: u32) {
+        self.fetch_xor(bits, Relaxed);
+    }
+    fn replace(&self, old: u32, new: u32) -> bool {
+        self.compare_exchange(old, new, Relaxed, Relaxed).is_ok()
+    }
+}
+
+impl Word for Cell<u32> {
+    #[inline(always)]
+    fn get(&self) -> u32 {
+        Cell::get(self)
+    }
+    #[inline(always)]
+    fn set(&self, value: u32) {
+        Cell::set(self, value);
+    }
+    #[inline(always)]
+    fn flip(&self, bits: u32) {
+        Cell::set(self, Cell::get(self) ^ bits);
+    }
+    fn replace(&self, old: u32, new: u32) -> bool {
+        Cell::replace(self, new) == old
+    }
+}
+
+/// The 1, 2 or 4 bytes at an offset that is a multiple of their number.
+#[inline(always)]
+pub(crate) fn get(words: &[impl Word], offset: usize, bytes: usize) -> u32 {
+    words[offset / 4].get() >> (8 * (offset % 4)) & (u32::MAX >> (32 - 8 * bytes))
+}
+
+#[inline(always)]
+pub(crate) fn set(words: &[impl Word], offset: usize, bytes: usize, value: u32) {
+    match bytes {
+        4 => words[offset / 4].set(value),
+        _ => {
+            words[offset / 4].flip((get(words, offset, bytes) ^ value & ((1 << (8 * bytes)) - 1)) << (8 * (offset % 4)))
+        }
+    }
+}
+
+/// Four words as one number, the first lowest.
+#[inline(always)]
+pub(crate) fn joined(words: [u32; 4]) -> u128 {
+    words.iter().rfold(0, |value, &word| value << 32 | u128::from(word))
+}

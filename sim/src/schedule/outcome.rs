@@ -1,0 +1,54 @@
+//! What the blocks of a run leave.
+
+use std::collections::BTreeMap;
+
+use crate::machine::{Fault, MAX_OUTPUT_BYTES, Remains};
+use crate::observer::Observer;
+
+/// What a run leaves, in block order.
+#[derive(Default)]
+pub(crate) struct Outcome {
+    pub(crate) faults: Vec<Fault>,
+    pub(crate) output: String,
+    pub(crate) output_is_cut: bool,
+    pub(crate) instructions: u64,
+    /// Whether every thread ran to its end.
+    pub(crate) complete: bool,
+    /// Whether the kernel may have heard from the host or from another launch, so that it cannot be run again.
+    pub(crate) has_waited: bool,
+}
+
+/// Collects what blocks leave. They end in an order of their own, which is the same in every run.
+pub(super) struct Collector<'a, O> {
+    pub(super) observer: &'a mut O,
+    pub(super) outcome: Outcome,
+    outputs: BTreeMap<u64, Vec<u8>>,
+    output_bytes: usize,
+}
+
+impl<'a, O: Observer> Collector<'a, O> {
+    pub(super) fn new(observer: &'a mut O) -> Self {
+        let outcome = Outcome { complete: true, ..Outcome::default() };
+        Self { observer, outcome, outputs: BTreeMap::new(), output_bytes: 0 }
+    }
+
+    pub(super) fn add(&mut self, remains: Remains<O>) {
+        self.observer.absorb(remains.observer);
+        self.outcome.complete &= remains.complete;
+        self.outcome.instructions += remains.instructions;
+        for fault in remains.faults {
+            fault.add_to(&mut self.outcome.faults);
+        }
+        self.output_bytes = self.output_bytes.saturating_add(remains.output.text.len());
+        self.outcome.output_is_cut |= remains.output.is_cut || self.output_bytes > MAX_OUTPUT_BYTES;
+        if !remains.output.text.is_empty() && self.output_bytes <= MAX_OUTPUT_BYTES {
+            self.outputs.insert(remains.index, remains.output.text);
+        }
+    }
+
+    pub(super) fn close(mut self) -> Outcome {
+        self.outcome.faults.sort_by_key(|fault| fault.block);
+        let output = self.outputs.values().map(|text| String::from_utf8_lossy(text)).collect();
+        Outcome { output, ..self.outcome }
+    }
+}

@@ -1,0 +1,142 @@
+//! One process's device, with its modules, memory and streams. It knows nothing of how a call's arguments are passed.
+
+mod clock;
+mod copies;
+mod guards;
+mod history;
+mod host_memory;
+mod launch;
+mod memory;
+mod modules;
+mod queue;
+mod streams;
+
+use std::collections::HashMap;
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use lanescope_sim::{Device, Gap};
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+pub(crate) use self::copies::{Direction, Rows};
+pub(crate) use self::launch::Shape;
+pub(crate) use self::memory::Kind;
+pub(crate) use self::modules::Registry;
+pub(crate) use self::streams::{LEGACY, PER_THREAD};
+use crate::codes::{Code, Result, Stop};
+use crate::program::Program;
+use crate::{Event, Host, Refusal};
+
+/// What the threads that serve one process share.
+pub(crate) struct Process {
+    pub(crate) context: Mutex<Context>,
+    /// It is signalled whenever a command ends or stalls.
+    changed: Condvar,
+    /// Whether the process has ended while a kernel was running for it.
+    cancelled: AtomicBool,
+}
+
+pub(crate) struct Context {
+    pub(crate) host: Arc<dyn Host>,
+    /// The system's number of the process.
+    pid: i32,
+    device: Device,
+    pub(crate) registry: Registry,
+    memory: memory::Memory,
+    streams: streams::Streams,
+    queue: queue::Queue,
+    history: history::History,
+    guards: guards::Guards,
+    /// The milliseconds of all launches so far.
+    time: f64,
+    /// What kernels have printed since the last call.
+    output: String,
+    /// What a kernel's fault makes every later call return.
+    pub(crate) fault: Option<Code>,
+    /// Why a command could not be carried out.
+    refusal: Option<Refusal>,
+    /// By `cudaLimit`.
+    pub(crate) limits: HashMap<u32, u64>,
+}
+
+/// A context for the time of one call. It is locked except while the call waits.
+pub(crate) struct Caller<'a> {
+    process: &'a Arc<Process>,
+    context: MutexGuard<'a, Context>,
+    pub(crate) program: &'a Program,
+}
+
+impl Process {
+    pub(crate) fn new(host: Arc<dyn Host>, pid: i32) -> Self {
+        let context = Context {
+            device: Device::with_limits(host.gpu(), host.limits()),
+            host,
+            pid,
+            registry: Registry::default(),
+            memory: Default::default(),
+            streams: Default::default(),
+            queue: Default::default(),
+            history: Default::default(),
+            guards: Default::default(),
+            time: 0.0,
+            output: String::new(),
+            fault: None,
+            refusal: None,
+            limits: [(0, 1 << 10), (1, 1 << 20), (2, 8 << 20)].into(),
+        };
+        Self { context: Mutex::new(context), changed: Condvar::new(), cancelled: AtomicBool::new(false) }
+    }
+
+    pub(crate) fn enter<'a>(self: &'a Arc<Self>, program: &'a Program) -> Caller<'a> {
+        Caller { process: self, context: self.context.lock(), program }
+    }
+}
+
+impl Context {
+    fn checks_hazards(&self) -> bool {
+        self.host.options().checks.hazards
+    }
+
+    fn leave_unchecked(&self, reason: &'static str, message: String) {
+        self.host.hear(Event::Unchecked(Gap::Other { reason, message }));
+    }
+}
+
+impl Caller<'_> {
+    /// Passes on to the program what commands have left for it.
+    pub(crate) fn leave(mut self) -> Result {
+        if let Some(refusal) = self.refusal.take() {
+            return Err(Stop::Refused(refusal));
+        }
+        self.protect_pages()?;
+        match std::mem::take(&mut self.output) {
+            output if output.is_empty() => Ok(()),
+            output => self.program.print(&output),
+        }
+    }
+
+    /// `cudaDeviceReset`
+    pub(crate) fn reset(&mut self) -> Result {
+        self.wait_for_all()?;
+        self.fault = None;
+        self.free_all()?;
+        self.registry.unload();
+        self.device = Device::with_limits(self.host.gpu(), self.host.limits());
+        Ok(())
+    }
+}
+
+impl Deref for Caller<'_> {
+    type Target = Context;
+
+    fn deref(&self) -> &Context {
+        &self.context
+    }
+}
+
+impl DerefMut for Caller<'_> {
+    fn deref_mut(&mut self) -> &mut Context {
+        &mut self.context
+    }
+}

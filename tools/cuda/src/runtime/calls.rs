@@ -1,0 +1,364 @@
+//! The runtime's calls: how each one's arguments are passed, and what they mean to the context.
+
+use super::properties;
+use crate::codes::{INVALID_DEVICE, INVALID_DIRECTION, INVALID_VALUE, Result, refuse};
+use crate::context::{Caller, Direction, Kind, LEGACY, PER_THREAD, Rows, Shape};
+use crate::program::Call;
+
+/// Of the rows of `cudaMallocPitch`.
+const PITCH_UNIT: u64 = 512;
+const DRIVER_VERSION: u64 = 13_000;
+/// `cudaFuncAttributeMaxDynamicSharedMemorySize`
+const MAX_DYNAMIC_SHARED: u32 = 8;
+/// `cudaLaunchAttributeCooperative`
+const COOPERATIVE: u32 = 2;
+/// `cudaLaunchAttributeClusterDimension`
+const CLUSTER: u32 = 4;
+const LAUNCH_ATTRIBUTE_BYTES: u64 = 72;
+/// `cudaHostRegisterReadOnly`
+const READ_ONLY: u64 = 8;
+/// The calls that move bytes. Findings name them, and the program's own strings do not live long enough.
+const TRANSFERS: [&str; 12] = [
+    "cudaMemcpy",
+    "cudaMemcpyAsync",
+    "cudaMemcpy2D",
+    "cudaMemcpy2DAsync",
+    "cudaMemcpyToSymbol",
+    "cudaMemcpyToSymbolAsync",
+    "cudaMemcpyFromSymbol",
+    "cudaMemcpyFromSymbolAsync",
+    "cudaMemset",
+    "cudaMemsetAsync",
+    "cudaMemset2D",
+    "cudaMemset2DAsync",
+];
+
+pub(super) struct Table<'a, 'b> {
+    pub(super) caller: &'a mut Caller<'b>,
+    pub(super) call: &'a Call,
+}
+
+/// A `dim3` that is passed as two words.
+fn extents(xy: u64, z: u64) -> [u32; 3] {
+    [xy as u32, (xy >> 32) as u32, z as u32]
+}
+
+fn only_device(ordinal: u64) -> Result {
+    if ordinal as u32 == 0 { Ok(()) } else { Err(INVALID_DEVICE.into()) }
+}
+
+impl Table<'_, '_> {
+    fn put_word(&self, address: u64, word: u64) -> Result {
+        self.caller.write(address, &word.to_ne_bytes())
+    }
+
+    fn put_int(&self, address: u64, int: u64) -> Result {
+        self.caller.write(address, &(int as u32).to_ne_bytes())
+    }
+
+    /// A program that was compiled with `--default-stream per-thread` calls other names.
+    fn stream(&self, handle: u64) -> Result<u64> {
+        let default = if self.call.name.contains("_pt") { PER_THREAD } else { LEGACY };
+        self.caller.stream(if handle == 0 { default } else { handle }, self.call.thread)
+    }
+
+    pub(super) fn call(&mut self, name: &str) -> Result {
+        if let Some(name) = TRANSFERS.into_iter().find(|&own| own == name) {
+            return self.transfer(name);
+        }
+        for family in [Self::device, Self::memory, Self::kernels, Self::streams] {
+            if family(self, name)? {
+                return Ok(());
+            }
+        }
+        refuse(format!("the program calls `{name}`, which lanescope's runtime does not have; {}", way_out(name)))
+    }
+
+    /// Like the next three, it says whether it knows the call.
+    fn device(&mut self, name: &str) -> Result<bool> {
+        let (gpu, major, (free, memory)) = (self.caller.host.gpu(), self.call.major, self.caller.room());
+        match (name, self.call.arguments) {
+            ("cudaGetDeviceCount", [result, ..]) => self.put_int(result, 1)?,
+            (
+                "cudaGetDevice"
+                | "cudaGetDeviceFlags"
+                | "cudaDeviceGetCacheConfig"
+                | "cudaDeviceCanAccessPeer"
+                | "cudaChooseDevice",
+                [result, ..],
+            ) => self.put_int(result, 0)?,
+            ("cudaSetDevice" | "cudaInitDevice", [device, ..]) => only_device(device)?,
+            ("cudaGetDeviceProperties", [result, device, ..]) => {
+                only_device(device)?;
+                self.caller.write(result, &properties::of_device(gpu, memory, major))?;
+            }
+            ("cudaDeviceGetAttribute", [result, attribute, device, ..]) => {
+                only_device(device)?;
+                self.put_int(result, properties::attribute(gpu, attribute as u32).ok_or(INVALID_VALUE)?)?;
+            }
+            ("cudaDriverGetVersion", [result, ..]) => self.put_int(result, DRIVER_VERSION)?,
+            ("cudaRuntimeGetVersion", [result, ..]) => self.put_int(result, 1000 * major)?,
+            ("cudaDeviceGetLimit", [result, limit, ..]) => {
+                self.put_word(result, self.caller.limits.get(&(limit as u32)).copied().unwrap_or(0))?;
+            }
+            ("cudaDeviceSetLimit", [limit, value, ..]) => _ = self.caller.limits.insert(limit as u32, value),
+            ("cudaMemGetInfo", [for_free, for_all, ..]) => {
+                self.put_word(for_free, free).and(self.put_word(for_all, memory))?
+            }
+            // These change only how fast a GPU is.
+            (
+                "cudaSetDeviceFlags"
+                | "cudaDeviceSetCacheConfig"
+                | "cudaFuncSetCacheConfig"
+                | "cudaMemAdvise"
+                | "cudaMemPrefetchAsync"
+                | "cudaDeviceSetSharedMemConfig"
+                | "cudaFuncSetSharedMemConfig"
+                | "cudaStreamAttachMemAsync"
+                | "cudaStreamSetAttribute"
+                | "cudaProfilerStart"
+                | "cudaProfilerStop"
+                | "cudaCtxResetPersistingL2Cache",
+                _,
+            ) => {}
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    fn allocate(&mut self, result: u64, bytes: u64, kind: Kind) -> Result {
+        self.put_word(result, 0)?;
+        let address = self.caller.allocate(bytes, kind)?;
+        self.put_word(result, address)
+    }
+
+    fn memory(&mut self, name: &str) -> Result<bool> {
+        match (name, self.call.arguments) {
+            ("cudaMalloc" | "cudaMallocAsync", [result, bytes, ..]) => self.allocate(result, bytes, Kind::Device)?,
+            ("cudaMallocManaged", [result, bytes, ..]) => self.allocate(result, bytes, Kind::Managed)?,
+            ("cudaMallocHost" | "cudaHostAlloc", [result, bytes, ..]) => self.allocate(result, bytes, Kind::Pinned)?,
+            ("cudaMallocPitch", [result, for_pitch, width, height, ..]) => {
+                let pitch = width.checked_next_multiple_of(PITCH_UNIT).ok_or(INVALID_VALUE)?;
+                self.put_word(for_pitch, pitch)?;
+                self.allocate(result, pitch.saturating_mul(height), Kind::Device)?;
+            }
+            ("cudaFree", [address, ..]) => self.caller.free(address, &[Kind::Device, Kind::Managed])?,
+            ("cudaFreeHost", [address, ..]) => self.caller.free(address, &[Kind::Pinned])?,
+            ("cudaFreeAsync", [address, stream, ..]) => self.caller.free_in_stream(address, self.stream(stream)?)?,
+            ("cudaHostRegister", [address, bytes, flags, ..]) => {
+                self.caller.register(address, bytes, flags & READ_ONLY == 0)?
+            }
+            ("cudaHostUnregister", [address, ..]) => self.caller.unregister(address)?,
+            ("cudaHostGetDevicePointer", [result, address, ..]) => {
+                self.caller.kind_at(address).filter(|&kind| kind != Kind::Device).ok_or(INVALID_VALUE)?;
+                self.put_word(result, address)?;
+            }
+            ("cudaPointerGetAttributes", [result, address, ..]) => {
+                // The `cudaMemoryType`, then the pointers for the device and the host.
+                let words = match self.caller.kind_at(address) {
+                    None => [0, 0, address],
+                    Some(Kind::Pinned | Kind::Registered { .. }) => [1, address, address],
+                    Some(Kind::Device) => [2, address, 0],
+                    Some(Kind::Managed) => [3, address, address],
+                };
+                self.caller.write(result, words.map(u64::to_ne_bytes).as_flattened())?;
+            }
+            ("cudaGetSymbolSize", [result, symbol, ..]) => {
+                let (bytes, _) = self.caller.variable(symbol)?;
+                self.put_word(result, bytes)?;
+            }
+            ("cudaGetSymbolAddress", [result, symbol, ..]) => match self.caller.variable(symbol)? {
+                (_, Some(address)) => self.put_word(result, address)?,
+                _ => refuse(
+                    "the program takes the address of a `__constant__` variable; use `cudaMemcpyToSymbol`".into(),
+                )?,
+            },
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    fn transfer(&mut self, call: &'static str) -> Result {
+        let plain = call.trim_end_matches("Async");
+        // Only the `Async` calls have that last argument.
+        let stream = |table: &Self, handle: u64| table.stream(if plain == call { 0 } else { handle });
+        let (to, from, handle) = match (plain, self.call.arguments) {
+            ("cudaMemset", [start, byte, bytes, handle, ..]) => {
+                return self.caller.fill(call, Rows::one(start, bytes), byte as u8, stream(self, handle)?);
+            }
+            ("cudaMemset2D", [start, pitch, byte, width, count, handle, ..]) => {
+                return self.caller.fill(call, Rows { start, pitch, width, count }, byte as u8, stream(self, handle)?);
+            }
+            ("cudaMemcpyToSymbol", [symbol, from, bytes, offset, kind, handle, ..]) => {
+                let direction = Direction::of(kind)?;
+                (direction.is_to_device() || direction == Direction::Inferred)
+                    .then_some(())
+                    .ok_or(INVALID_DIRECTION)?;
+                let from = self.caller.end(call, Rows::one(from, bytes), direction.is_from_device())?;
+                (self.caller.end_in_variable(call, symbol, offset, bytes)?, from, handle)
+            }
+            ("cudaMemcpyFromSymbol", [to, symbol, bytes, offset, kind, handle, ..]) => {
+                let direction = Direction::of(kind)?;
+                (direction.is_from_device() || direction == Direction::Inferred)
+                    .then_some(())
+                    .ok_or(INVALID_DIRECTION)?;
+                let to = self.caller.end(call, Rows::one(to, bytes), direction.is_to_device())?;
+                (to, self.caller.end_in_variable(call, symbol, offset, bytes)?, handle)
+            }
+            (_, arguments) => {
+                let (to, from, kind, handle) = match arguments {
+                    [to, from, bytes, kind, handle, ..] if plain == "cudaMemcpy" => {
+                        (Rows::one(to, bytes), Rows::one(from, bytes), kind, handle)
+                    }
+                    [start, pitch, from, from_pitch, width, count, kind, handle, ..] => {
+                        let to = Rows { start, pitch, width, count };
+                        (to, Rows { start: from, pitch: from_pitch, ..to }, kind, handle)
+                    }
+                };
+                let direction = Direction::of(kind)?;
+                let to = self.caller.end(call, to, direction.is_to_device())?;
+                (to, self.caller.end(call, from, direction.is_from_device())?, handle)
+            }
+        };
+        self.caller.copy(call, to, from, stream(self, handle)?)
+    }
+
+    /// From a `cudaLaunchConfig_t`.
+    fn configured_shape(&self, configuration: u64) -> Result<Shape> {
+        let [grid, middle, block, shared, stream, attributes, count] = self.caller.words(configuration)?;
+        let mut is_cooperative = false;
+        for index in 0..u64::from(count as u32) {
+            let [id, value, more] = self.caller.words(attributes.wrapping_add(index * LAUNCH_ATTRIBUTE_BYTES))?;
+            is_cooperative |= id as u32 == COOPERATIVE && value as u32 != 0;
+            if id as u32 == CLUSTER && extents(value, more) != [1; 3] {
+                return refuse("the program launches clusters, which are not supported; try `--arch sm_80`".into());
+            }
+        }
+        let (grid, block) = (extents(grid, middle), extents(middle >> 32 | block << 32, block >> 32));
+        Ok(Shape { grid, block, shared, stream: self.stream(stream)?, is_cooperative })
+    }
+
+    fn kernels(&mut self, name: &str) -> Result<bool> {
+        match (name, self.call.arguments) {
+            (
+                "cudaLaunchKernel" | "__cudaLaunchKernel" | "cudaLaunchCooperativeKernel",
+                [function, grid_xy, grid_z, block_xy, block_z, arguments, shared, stream, ..],
+            ) => {
+                let (grid, block) = (extents(grid_xy, grid_z), extents(block_xy, block_z));
+                let shape = Shape {
+                    grid,
+                    block,
+                    shared,
+                    stream: self.stream(stream)?,
+                    is_cooperative: name.contains("Cooperative"),
+                };
+                self.caller.launch(function, shape, arguments)?;
+            }
+            ("cudaLaunchKernelExC", [configuration, function, arguments, ..]) => {
+                self.caller.launch(function, self.configured_shape(configuration)?, arguments)?;
+            }
+            // The rest of a `cudaFuncAttributes` is about clusters, and is zero.
+            ("cudaFuncGetAttributes", [result, function, ..]) => {
+                let own = self.caller.attributes(function)?;
+                let sizes = [own.resources.shared_bytes, 0, own.resources.local_bytes]
+                    .map(|bytes| u64::from(bytes).to_ne_bytes());
+                let (ptx, binary) = (own.ptx_version as u32, self.caller.host.gpu().capability());
+                let ints = [own.max_threads, own.resources.registers, ptx, binary, 0, own.max_dynamic_bytes, u32::MAX];
+                self.caller.write(
+                    result,
+                    &[sizes.as_flattened(), ints.map(u32::to_ne_bytes).as_flattened(), &[0; 92]].concat(),
+                )?;
+            }
+            ("cudaFuncSetAttribute", [function, attribute, value, ..]) if attribute as u32 == MAX_DYNAMIC_SHARED => {
+                self.caller.allow_bytes(function, value as u32)?;
+            }
+            ("cudaFuncSetAttribute", _) => {}
+            (
+                "cudaOccupancyMaxActiveBlocksPerMultiprocessor"
+                | "cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags",
+                [result, function, threads, dynamic_bytes, ..],
+            ) => {
+                let blocks = self.caller.occupancy(function, threads as u32, dynamic_bytes)?;
+                self.put_int(result, blocks.into())?;
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    fn create_stream(&mut self, result: u64, flags: u64, priority: u64) -> Result {
+        let stream = self.caller.create_stream(flags as u32, priority as i32)?;
+        self.put_word(result, stream)
+    }
+
+    fn streams(&mut self, name: &str) -> Result<bool> {
+        match (name, self.call.arguments) {
+            ("cudaStreamCreate", [result, ..]) => self.create_stream(result, 0, 0)?,
+            ("cudaStreamCreateWithFlags", [result, flags, ..]) => self.create_stream(result, flags, 0)?,
+            ("cudaStreamCreateWithPriority", [result, flags, priority, ..]) => {
+                self.create_stream(result, flags, priority)?
+            }
+            ("cudaStreamDestroy", [stream, ..]) => self.caller.destroy_stream(stream)?,
+            ("cudaStreamGetFlags", [stream, result, ..]) => {
+                self.put_int(result, self.caller.flags_and_priority(self.stream(stream)?).0.into())?;
+            }
+            ("cudaStreamGetPriority", [stream, result, ..]) => {
+                self.put_int(result, self.caller.flags_and_priority(self.stream(stream)?).1 as u64)?;
+            }
+            ("cudaStreamIsCapturing" | "cudaStreamGetCaptureInfo" | "cudaStreamGetDevice", [_, result, ..]) => {
+                self.put_int(result, 0)?
+            }
+            ("cudaDeviceGetStreamPriorityRange", [least, greatest, ..]) => {
+                [least, greatest].into_iter().filter(|&to| to != 0).try_for_each(|to| self.put_int(to, 0))?;
+            }
+            ("cudaLaunchHostFunc", [stream, function, data, ..]) => {
+                self.caller.add_host_function(self.stream(stream)?, [function, data, 0, 0])?;
+            }
+            ("cudaStreamAddCallback", [stream, function, data, ..]) => {
+                self.caller.add_host_function(self.stream(stream)?, [function, stream, 0, data])?;
+            }
+            ("cudaEventCreate" | "cudaEventCreateWithFlags", [result, flags, ..]) => {
+                let event = self.caller.create_event(if name == "cudaEventCreate" { 0 } else { flags as u32 });
+                self.put_word(result, event)?;
+            }
+            ("cudaEventDestroy", [event, ..]) => self.caller.destroy_event(event)?,
+            ("cudaEventRecord" | "cudaEventRecordWithFlags", [event, stream, ..]) => {
+                self.caller.record_event(event, self.stream(stream)?)?;
+            }
+            ("cudaEventElapsedTime", [result, start, end, ..]) => {
+                let milliseconds = self.caller.elapsed(start, end)?;
+                self.caller.write(result, &(milliseconds as f32).to_ne_bytes())?;
+            }
+            ("cudaStreamWaitEvent", [stream, event, ..]) => {
+                self.caller.make_stream_wait(self.stream(stream)?, event)?
+            }
+            ("cudaDeviceSynchronize" | "cudaThreadSynchronize", _) => {
+                self.caller.wait_for_all()?;
+                self.caller.fault.map_or(Ok(()), Err)?;
+            }
+            ("cudaStreamSynchronize" | "cudaStreamQuery" | "cudaEventSynchronize" | "cudaEventQuery", [handle, ..]) => {
+                let clock = match name.contains("Stream") {
+                    true => self.caller.before_stream(self.stream(handle)?),
+                    false => self.caller.before_event(handle)?,
+                };
+                if name.ends_with("Query") { self.caller.query(&clock) } else { self.caller.wait_for(&clock) }?;
+                self.caller.fault.map_or(Ok(()), Err)?;
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+}
+
+fn way_out(call: &str) -> &'static str {
+    let is_about = |words: &[&str]| words.iter().any(|word| call.contains(word));
+    match () {
+        () if is_about(&["Graph", "Capture"]) => "launch the kernels directly",
+        () if is_about(&["ManagedVar", "InitModule"]) => "use `cudaMallocManaged` in place of `__managed__` variables",
+        () if is_about(&["Texture", "Surface", "Array"]) => "use plain global memory",
+        () if is_about(&["DriverEntryPoint", "ExportTable", "Library"]) => {
+            "there is no driver, so build without the libraries that need one"
+        }
+        () => "leave that call out, or run the kernel from a launch file",
+    }
+}

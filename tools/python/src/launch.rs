@@ -1,0 +1,94 @@
+//! A launch as the package describes it: see `Job` in `lanescope/_launch.py`.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use lanescope_session::host::{Array, Code, Given, HostLaunch, Place};
+use lanescope_sim::{Argument, Launch, Mapping};
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+
+use crate::memory::Borrowed;
+
+#[derive(FromPyObject)]
+pub(crate) struct Job {
+    path: PathBuf,
+    text: Option<String>,
+    is_compiled_here: bool,
+    flags: Vec<String>,
+    kernel: Option<String>,
+    grid: [u32; 3],
+    block: [u32; 3],
+    shared: u32,
+    registers: Option<u32>,
+    cooperative: Option<bool>,
+    intents: Vec<String>,
+}
+
+/// Its name, its address, its size, and whether it may be written.
+type Allocation = (String, u64, u64, bool);
+/// Its name, its allocation and its offset there, the size of an element, its axes, and its row-major tensor.
+type View = (String, (usize, u64), u64, Vec<(u64, i64)>, Option<(String, String, Vec<u64>)>);
+
+#[derive(FromPyObject)]
+enum Value {
+    Address(usize, u64),
+    Integer(i128),
+    Float(f64),
+    Bytes(PyBackedBytes),
+}
+
+#[derive(FromPyObject)]
+pub(crate) struct Arguments {
+    allocations: Vec<Allocation>,
+    views: Vec<View>,
+    values: Vec<Value>,
+    /// Whether kernels reach the allocations by the host's addresses too.
+    pub(crate) has_host_addresses: bool,
+}
+
+impl Job {
+    pub(crate) fn with(
+        self,
+        Arguments { allocations, views, values, has_host_addresses }: Arguments,
+    ) -> Result<HostLaunch, String> {
+        let code = match self.text {
+            Some(text) => Code::Text { path: self.path.display().to_string(), text, is_own: self.is_compiled_here },
+            None => Code::File { path: self.path, flags: self.flags },
+        };
+        let mut launch = Launch::new(self.grid, self.block, Vec::new());
+        (launch.kernel, launch.shared, launch.registers) = (self.kernel, self.shared, self.registers);
+        (launch.cooperative, launch.intents) = (self.cooperative, self.intents);
+        let mapping = |(name, host_address, bytes, is_writable): Allocation| {
+            let memory = Arc::new(Borrowed::new(host_address, bytes));
+            (
+                name,
+                Mapping {
+                    memory,
+                    host_address,
+                    bytes,
+                    is_writable,
+                    has_host_addresses: has_host_addresses && bytes > 0,
+                },
+            )
+        };
+        let given = |value| match value {
+            Value::Address(index, offset) => Given::Address(Place(index, offset)),
+            Value::Integer(integer) => Given::Value(Argument::Integer(integer)),
+            Value::Float(float) => Given::Value(Argument::Float(float)),
+            Value::Bytes(bytes) => Given::Value(Argument::Bytes(bytes.to_vec())),
+        };
+        let array = |(name, (index, offset), element_bytes, axes, dense): View| {
+            let dense =
+                dense.map(|(name, dtype, shape)| dtype.parse().map(|dtype| (name, dtype, shape))).transpose()?;
+            Ok(Array { name, place: Place(index, offset), element_bytes, axes, dense })
+        };
+        Ok(HostLaunch {
+            code,
+            launch,
+            mappings: allocations.into_iter().map(mapping).collect(),
+            arguments: values.into_iter().map(given).collect(),
+            arrays: views.into_iter().map(array).collect::<Result<_, String>>()?,
+        })
+    }
+}

@@ -1,0 +1,183 @@
+//! Runs with one set of options, for Python.
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
+use lanescope_scenarios::Design;
+use lanescope_session::prepared::Prepared;
+use lanescope_session::{Config, Extras, Failure};
+use lanescope_sim::{Detail, Report, Severity};
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::prelude::*;
+
+use crate::Error;
+use crate::launch::{Arguments, Job};
+
+/// How often a run looks for Ctrl-C.
+const PATIENCE: Duration = Duration::from_millis(50);
+/// As that of a main thread. Demangling and parsing recurse.
+const STACK_BYTES: usize = 8 << 20;
+/// Where a host's arrays can be.
+const HOST_ADDRESSES: Range<u64> = 1 << 16..1 << 48;
+
+/// The report as JSON, and as the command prints it.
+type Outcome = (String, String);
+
+#[pyclass(frozen)]
+pub(crate) struct Session(lanescope_session::Session);
+
+/// What a Triton launch has besides: see `Tuning` in `lanescope/_launch.py`.
+#[derive(Default, FromPyObject)]
+struct Triton {
+    fuses: bool,
+    is_timed: bool,
+    is_trial: bool,
+    configuration: Option<String>,
+}
+
+/// Python handles signals only on its main thread, so the work goes to another. That has ended when this returns.
+fn interruptibly<T: Send>(py: Python, work: impl FnOnce(&AtomicBool) -> Result<T, Failure> + Send) -> PyResult<T> {
+    let cancelled = &AtomicBool::new(false);
+    let wait = |receiver: mpsc::Receiver<Result<T, Failure>>| loop {
+        match receiver.recv_timeout(PATIENCE) {
+            Ok(result) => return result.map_err(|failure| Error::new_err(failure.message())),
+            Err(RecvTimeoutError::Timeout) => Python::attach(|py| py.check_signals())?,
+            Err(_) => return Err(PyRuntimeError::new_err("lanescope panicked, which is a bug of its own")),
+        }
+    };
+    py.detach(|| {
+        thread::scope(|scope| {
+            let (sender, receiver) = mpsc::channel();
+            let worker = thread::Builder::new()
+                .stack_size(STACK_BYTES)
+                .spawn_scoped(scope, move || _ = sender.send(work(cancelled)))?;
+            let result = wait(receiver);
+            cancelled.store(true, Ordering::Relaxed);
+            _ = worker.join();
+            result
+        })
+    })
+}
+
+fn details(report: &Report) -> impl Iterator<Item = &Detail> {
+    report.findings.iter().filter_map(|finding| finding.detail.as_ref())
+}
+
+fn read_only_array(report: &Report) -> Option<&str> {
+    details(report)
+        .find_map(|detail| if let Detail::ReadOnly { allocation } = detail { Some(&allocation[..]) } else { None })
+}
+
+fn uses_host_address(report: &Report) -> bool {
+    details(report)
+        .any(|detail| matches!(detail, Detail::UnknownAddress { address } if HOST_ADDRESSES.contains(address)))
+}
+
+fn outcome(prepared: &Prepared, report: &Report) -> Result<Outcome, Failure> {
+    let json = serde_json::to_string(report).map_err(|error| error.to_string())?;
+    Ok((json, anstream::adapter::strip_str(&prepared.text(report)).to_string()))
+}
+
+impl Session {
+    fn write_files(&self, prepared: &Prepared, report: &Report, cancelled: &AtomicBool) -> Result<(), Failure> {
+        let files = self.0.outputs(prepared, report)?;
+        if cancelled.load(Ordering::Relaxed) {
+            return Err(prepared.explain(lanescope_sim::Error::Cancelled));
+        }
+        Ok(self.0.commit(files)?)
+    }
+
+    fn run(&self, mut prepared: Prepared, cancelled: &AtomicBool) -> Result<Outcome, Failure> {
+        let mut report = self.0.simulate(&mut prepared, Extras { cancelled: Some(cancelled), ..Extras::default() })?;
+        self.0.conclude(&mut report, &prepared.sources);
+        self.write_files(&prepared, &report, cancelled)?;
+        outcome(&prepared, &report)
+    }
+
+    fn launch_on(
+        &self,
+        job: Job,
+        arguments: Arguments,
+        triton: Option<Triton>,
+        cancelled: &AtomicBool,
+    ) -> Result<Option<Outcome>, Failure> {
+        let (is_first_try, is_alone) = (!arguments.has_host_addresses, triton.is_none());
+        let needs_more = |report: &Report| is_first_try && uses_host_address(report);
+        let undo_if = |report: &Report| needs_more(report) || read_only_array(report).is_some();
+        let fmad = triton.as_ref().map(|triton| triton.fuses);
+        let Triton { is_timed, is_trial, configuration, .. } = triton.unwrap_or_default();
+        let (timing, dry_run) = (is_timed || is_trial, is_trial);
+        let extras =
+            Extras { cancelled: Some(cancelled), fmad, timing, dry_run, undo_if: Some(&undo_if), ..Extras::default() };
+        let mut prepared = job.with(arguments)?.prepare(&self.0)?;
+        let mut report = match self.0.simulate(&mut prepared, extras) {
+            Err(Failure::Rejected(reason, why)) if !is_alone => Report::rejected(
+                prepared.device.gpu(),
+                prepared.origin.kernel().1,
+                &self.0.config.options(),
+                reason,
+                &why,
+            ),
+            other => other?,
+        };
+        if let Some(array) = read_only_array(&report) {
+            return Err(format!("the kernel writes to `{array}`, which is read-only").into());
+        }
+        if needs_more(&report) {
+            return Ok(None);
+        }
+        if let Some(settings) = &configuration {
+            let note = format!("the autotuner {} {settings}", if is_trial { "tries" } else { "has chosen" });
+            report.findings.iter_mut().for_each(|finding| finding.notes.push(note.clone()));
+        }
+        report.configuration = configuration;
+        if is_alone {
+            self.0.conclude(&mut report, &prepared.sources)
+        } else {
+            self.0.judge(&mut report, &prepared.sources)
+        }
+        if !is_trial {
+            self.write_files(&prepared, &report, cancelled)?;
+        }
+        outcome(&prepared, &report).map(Some)
+    }
+}
+
+#[pymethods]
+impl Session {
+    #[new]
+    fn new(keywords: Vec<(String, Option<String>)>) -> PyResult<Self> {
+        let session = Config::from_keywords(&keywords).and_then(lanescope_session::Session::new);
+        let mut session = session.map_err(|failure| Error::new_err(failure.message()))?;
+        session.shows_progress = false;
+        Ok(Self(session))
+    }
+
+    fn run_file(&self, py: Python, path: PathBuf) -> PyResult<Outcome> {
+        interruptibly(py, |cancelled| self.run(self.0.prepare_file(&path)?, cancelled))
+    }
+
+    fn run_scenario(&self, py: Python, kind: &str, settings: Vec<(String, String)>) -> PyResult<Outcome> {
+        interruptibly(py, |cancelled| {
+            let design = if kind == "gemm" { Design::gemm() } else { Design::flash_attention() };
+            let design = settings.iter().try_fold(design, |design, (name, value)| design.with(name, value))?;
+            self.run(self.0.prepare_scenario(design.build()?)?, cancelled)
+        })
+    }
+
+    fn launch(&self, py: Python, job: Job, arguments: Arguments, triton: Option<Triton>) -> PyResult<Option<Outcome>> {
+        interruptibly(py, |cancelled| self.launch_on(job, arguments, triton, cancelled))
+    }
+
+    fn unused_waivers(&self) -> Vec<(String, bool)> {
+        let describe = |finding: lanescope_sim::Finding| {
+            let place = finding.locations.first().and_then(|at| Some(format!("{}:{}: ", at.file.as_ref()?, at.line?)));
+            (place.unwrap_or_default() + &finding.message, finding.severity == Severity::Error)
+        };
+        self.0.unused_waivers().into_iter().map(describe).collect()
+    }
+}

@@ -1,0 +1,181 @@
+//! The options of a run. Each is declared here once, as a flag; Python takes the same names as keywords.
+
+use std::num::NonZero;
+use std::path::PathBuf;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, Command, FromArgMatches};
+use lanescope_sim::{Checks, Device, Gpu, Kind, Limits, Options, Waiver};
+
+use crate::Failure;
+use crate::limits::{HEADING, LimitFlags};
+
+const CHECKS: [&str; 5] = ["all", "none", "banks", "hazards", "fragments"];
+
+/// What to simulate, and within which limits.
+#[derive(Clone, Default, Args)]
+pub struct Machine {
+    /// The GPU to imitate, whatever the PTX's .target [default: sm_90, or the one that is compared with]
+    #[arg(long, value_parser = one_of(Gpu::ALL, |gpu| gpu.arch))]
+    pub arch: Option<&'static Gpu>,
+    /// Fuse mul and add as ptxas does by default, or run the PTX as written [default: on]
+    #[arg(long, value_parser = one_of(&[true, false], switch))]
+    pub fmad: Option<bool>,
+    /// Host threads; results do not depend on them [default: one for each core]
+    #[arg(long, value_name = "N")]
+    pub threads: Option<NonZero<usize>>,
+    /// Also quote kernel sources from this folder, and not only from those of the launch file and the PTX
+    #[arg(long, value_name = "FOLDER")]
+    pub sources: Vec<PathBuf>,
+    /// Give up on a block after this many warp instructions [default: after 100000000, or 45 s, without progress]
+    #[arg(long, value_name = "N", help_heading = HEADING)]
+    max_instructions: Option<u64>,
+    #[command(flatten)]
+    limits: LimitFlags,
+}
+
+/// What to check, and what counts as an error.
+#[derive(Clone, Default, Args)]
+pub struct Checking {
+    /// The optional checks, separated by commas
+    #[arg(long, value_name = "LIST", default_value = "all", value_delimiter = ',', value_parser = CHECKS)]
+    checks: Vec<String>,
+    /// Estimate cycles, what bounds them, and where warps stall
+    #[arg(long)]
+    pub timing: bool,
+    /// Treat a kind of warning as an error; `unchecked` fails a run that left anything unchecked
+    #[arg(long, value_name = "KIND", value_delimiter = ',', value_parser = one_of(Kind::ALL, Kind::name))]
+    pub deny: Vec<Kind>,
+    /// Accept findings: those of a kind, of a kernel or at FILE:LINE, or as in race@kernel.cu:57
+    #[arg(long, value_name = "WAIVER", value_parser = waivers)]
+    allow: Vec<WaiverList>,
+    /// Write the report as JSON; `-` is standard output
+    #[arg(long, value_name = "FILE")]
+    pub json: Option<PathBuf>,
+    /// Write the report as one interactive page, with pictures of banks, fragments and waits; implies --timing
+    #[arg(long, value_name = "FILE")]
+    pub html: Option<PathBuf>,
+}
+
+/// What only a single launch has.
+#[derive(Clone, Default, Args)]
+pub struct Single {
+    /// Take shapes from the kernel's accesses, as `exec` does, and not from the buffers
+    #[arg(long)]
+    pub infer_shapes: bool,
+    /// Write a timeline of warps, pipes and copies that Perfetto opens; implies --timing
+    #[arg(long, value_name = "FILE.json")]
+    pub trace: Option<PathBuf>,
+    /// Write every buffer after the run, also when there are findings
+    #[arg(long, value_name = "FILE.safetensors")]
+    pub out: Option<PathBuf>,
+}
+
+/// All options.
+#[derive(Clone, Default, Args)]
+pub struct Config {
+    #[command(flatten)]
+    pub machine: Machine,
+    #[command(flatten)]
+    pub checking: Checking,
+    #[command(flatten)]
+    pub single: Single,
+}
+
+#[derive(Clone)]
+struct WaiverList(Vec<Waiver>);
+
+/// Commas separate waivers, except within a kernel's template arguments or parameters.
+fn waivers(text: &str) -> Result<WaiverList, String> {
+    let mut depth = 0;
+    let separates = |c: char| {
+        depth += i32::from("<(".contains(c)) - i32::from(">)".contains(c));
+        c == ',' && depth == 0
+    };
+    text.split(separates).map(str::parse).collect::<Result<_, _>>().map(WaiverList)
+}
+
+pub fn one_of<T: Copy + Send + Sync>(
+    values: &'static [T],
+    name: fn(T) -> &'static str,
+) -> impl TypedValueParser<Value = T> {
+    let named = move |given: String| values.iter().copied().find(|&value| name(value) == given).ok_or("unknown");
+    PossibleValuesParser::new(values.iter().map(|&value| name(value))).try_map(named)
+}
+
+pub fn switch(is_on: bool) -> &'static str {
+    if is_on { "on" } else { "off" }
+}
+
+impl Machine {
+    pub fn gpu(&self) -> &'static Gpu {
+        self.arch.unwrap_or(Gpu::ALL[0])
+    }
+
+    pub fn limits(&self) -> Limits {
+        self.limits.get()
+    }
+
+    pub fn device(&self) -> Device {
+        Device::with_limits(self.gpu(), self.limits())
+    }
+
+    pub fn fmad(&self) -> bool {
+        self.fmad.unwrap_or(true)
+    }
+}
+
+impl Checking {
+    pub fn checks(&self) -> Checks {
+        let wants = |check: &str| self.checks.iter().any(|given| given == check || given == "all");
+        let mut checks = Checks::NONE;
+        (checks.banks, checks.hazards, checks.fragments) = (wants("banks"), wants("hazards"), wants("fragments"));
+        checks
+    }
+
+    pub fn waivers(&self) -> Vec<Waiver> {
+        self.allow.iter().flat_map(|list| list.0.clone()).collect()
+    }
+}
+
+impl Config {
+    fn command() -> Command {
+        Self::augment_args(Command::new("lanescope").no_binary_name(true).disable_help_flag(true))
+    }
+
+    /// The names of the options, as keywords.
+    pub fn keywords() -> Vec<String> {
+        Self::command().get_arguments().map(|argument| argument.get_id().to_string()).collect()
+    }
+
+    /// From keywords and the texts of their values. A keyword may come several times, and a switch has no value.
+    pub fn from_keywords(keywords: &[(String, Option<String>)]) -> Result<Self, Failure> {
+        let flag = |(name, value): &(String, Option<String>)| {
+            format!(
+                "--{}{}",
+                name.replace('_', "-"),
+                value.as_ref().map(|value| format!("={value}")).unwrap_or_default()
+            )
+        };
+        let config =
+            Self::command().try_get_matches_from(keywords.iter().map(flag)).and_then(|it| Self::from_arg_matches(&it));
+        config.map_err(|error| Failure::Rendered(error.to_string().split("\n\n").next().unwrap_or_default().into()))
+    }
+
+    /// The simulator's options, without callbacks.
+    pub fn options<'a>(&self) -> Options<'a> {
+        let (Self { machine, checking, single }, mut options) = (self, Options::default());
+        (options.fmad, options.threads) = (machine.fmad(), machine.threads);
+        if let Some(limit) = machine.max_instructions {
+            (options.max_instructions, options.patience) = (limit, None);
+        }
+        (options.checks, options.timing) = (checking.checks(), checking.timing);
+        (options.html, options.timeline) = (checking.html.is_some(), single.trace.is_some());
+        options
+    }
+
+    /// The files that it asks for.
+    pub fn outputs(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.single.out, &self.checking.json, &self.single.trace, &self.checking.html].into_iter().flatten()
+    }
+}

@@ -1,0 +1,109 @@
+//! Compares a buffer with the tensor that it should hold.
+
+use lanescope_sim::{Finding, Kind};
+
+use crate::tensor::{DType, Tensor};
+
+const SHOWN: usize = 8;
+
+pub struct Expected {
+    tensor: Tensor,
+    /// Absolute and relative. Without one, tensors of one type must agree bit for bit.
+    tolerance: Option<(f64, f64)>,
+}
+
+impl Expected {
+    pub fn new(
+        mut tensor: Tensor,
+        dtype: DType,
+        shape: &[u64],
+        atol: Option<f64>,
+        rtol: Option<f64>,
+    ) -> Result<Self, String> {
+        if tensor.shape != shape {
+            return Err(format!("its shape is {shape:?}, but that of the expected tensor is {:?}", tensor.shape));
+        }
+        if [atol, rtol].into_iter().flatten().any(|tolerance| tolerance.is_nan() || tolerance < 0.0) {
+            return Err("`atol` and `rtol` cannot be negative".into());
+        }
+        if tensor.dtype.holds_bits_of(dtype) {
+            tensor.dtype = dtype;
+        }
+        Ok(Self { tensor, tolerance: atol.or(rtol).map(|_| (atol.unwrap_or(0.0), rtol.unwrap_or(0.0))) })
+    }
+
+    /// How far an element is off, if it is off by too much.
+    fn error(&self, dtype: DType, actual: &[u8], expected: &[u8]) -> Option<f64> {
+        let (x, y) = (dtype.value(actual), self.tensor.dtype.value(expected));
+        let distance = match dtype.integer(actual).zip(self.tensor.dtype.integer(expected)) {
+            Some((m, n)) => m.abs_diff(n) as f64,
+            None if x == y || x.is_nan() && y.is_nan() => 0.0,
+            None => (x - y).abs().min(f64::INFINITY),
+        };
+        let agrees = match self.tolerance {
+            None if dtype == self.tensor.dtype => actual == expected,
+            Some((atol, rtol)) if y.is_finite() => distance <= atol + rtol * y.abs(),
+            _ => distance == 0.0,
+        };
+        (!agrees).then_some(distance)
+    }
+
+    fn coordinates(&self, index: usize) -> Vec<u64> {
+        let mut rest = index as u64;
+        let mut coordinates: Vec<u64> =
+            self.tensor.shape.iter().rev().map(|extent| (rest % extent, rest /= extent).0).collect();
+        coordinates.reverse();
+        coordinates
+    }
+
+    pub fn compare(&self, name: &str, dtype: DType, data: &[u8]) -> Option<Finding> {
+        let pairs = || data.chunks(dtype.bytes()).zip(self.tensor.data.chunks(self.tensor.dtype.bytes()));
+        let (mut count, mut first, mut worst) = (0, Vec::new(), (0.0, 0));
+        let mut ranges = vec![(u64::MAX, 0); self.tensor.shape.len()];
+        for (index, (actual, expected)) in pairs().enumerate() {
+            let Some(error) = self.error(dtype, actual, expected) else { continue };
+            count += 1;
+            first.extend((first.len() < SHOWN).then_some(index));
+            worst = if error > worst.0 || count == 1 { (error, index) } else { worst };
+            ranges
+                .iter_mut()
+                .zip(self.coordinates(index))
+                .for_each(|(range, at)| *range = (range.0.min(at), range.1.max(at)));
+        }
+        let describe = |index: usize| {
+            let (actual, expected) = pairs().nth(index).unwrap_or_default();
+            let (actual, expected) = (self.show(dtype, actual), self.show(self.tensor.dtype, expected));
+            format!("{name}{:?} is {actual}, expected {expected}", self.coordinates(index))
+        };
+        let how =
+            self.tolerance.map_or(String::new(), |(atol, rtol)| format!(" by more than {atol} + {rtol} × |expected|"));
+        let mut finding = Finding::new(
+            Kind::Mismatch,
+            format!("{count} of {} elements of `{name}` differ from the expected tensor{how}", pairs().len()),
+        );
+        (finding.count, finding.notes) = (count, first.into_iter().map(describe).collect());
+        if count as usize > SHOWN {
+            let ranges: Vec<_> = ranges.iter().map(|(low, high)| format!("{low}..{}", high + 1)).collect();
+            finding.notes.push(format!(
+                "all lie within {name}[{}]; the worst: {}",
+                ranges.join(", "),
+                describe(worst.1)
+            ));
+        }
+        (count > 0).then_some(finding)
+    }
+
+    fn show(&self, dtype: DType, element: &[u8]) -> String {
+        let bits: String = element.iter().rev().map(|byte| format!("{byte:02x}")).collect();
+        let value = if dtype == DType::F64 {
+            format!("{:?}", dtype.value(element))
+        } else {
+            format!("{:?}", dtype.value(element) as f32)
+        };
+        match dtype.integer(element) {
+            Some(n) => n.to_string(),
+            None if self.tolerance.is_none() => format!("{value} (0x{bits})"),
+            None => value,
+        }
+    }
+}

@@ -1,0 +1,26 @@
+//! Reading the PTX and the sources, and writing results without putting existing files at risk.
+
+mod dump;
+mod inputs;
+pub mod litter;
+mod pending;
+mod ptx;
+mod recognise;
+mod sources;
+mod text;
+
+use std::path::Path;
+
+pub use inputs::Inputs;
+pub use pending::Pending;
+pub use ptx::Ptx;
+pub use sources::Sources;
+pub use text::{decode, read_text, read_toml};
+
+pub fn cannot(verb: &str, path: &Path, error: impl std::fmt::Display) -> String {
+    format!("cannot {verb} `{}`: {error}", path.display())
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}

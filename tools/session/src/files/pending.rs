@@ -1,0 +1,231 @@
+//! Output files, which appear whole or not at all.
+//!
+//! On Linux the new contents have no name until they are complete, so nothing is left even of a process that is killed.
+//! Elsewhere, and on file systems such as NFS, they are [`Litter`] beside their target.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use same_file::Handle;
+
+use super::cannot;
+use super::litter::{self, Litter};
+
+/// As many as Linux follows.
+const MAX_LINKS: usize = 40;
+
+/// A file's new contents, which replace the old only on [`Pending::commit`].
+pub struct Pending {
+    path: PathBuf,
+    /// What has no name to replace is written directly: devices, pipes, and the files behind `/dev/stdout`.
+    staged: Option<Staged>,
+}
+
+struct Staged {
+    file: File,
+    name: Option<Litter>,
+    /// Where the path's links lead.
+    target: PathBuf,
+}
+
+#[cfg(target_os = "linux")]
+mod nameless {
+    use std::os::fd::AsRawFd;
+
+    use rustix::fs::{AtFlags, CWD, OFlags, linkat, open};
+
+    use super::{File, Path, io};
+
+    fn handle(file: &File) -> String {
+        format!("/proc/self/fd/{}", file.as_raw_fd())
+    }
+
+    pub(super) fn create(folder: &Path) -> Option<File> {
+        let file = open(folder, OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC, 0o666.into()).ok()?;
+        Some(file.into()).filter(|file| Path::new(&handle(file)).exists())
+    }
+
+    pub(super) fn link(file: &File, path: &Path) -> io::Result<()> {
+        Ok(linkat(CWD, handle(file), CWD, path, AtFlags::SYMLINK_FOLLOW)?)
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod nameless {
+    use super::{File, Path, io};
+
+    pub(super) fn create(_: &Path) -> Option<File> {
+        None
+    }
+
+    pub(super) fn link(_: &File, _: &Path) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+}
+
+fn folder_of(target: &Path) -> &Path {
+    target.parent().unwrap_or(target)
+}
+
+/// Unlike `canonicalize`, it also follows a link to a file that is yet to be made.
+fn target_of(path: &Path) -> io::Result<PathBuf> {
+    let follow = |link: &PathBuf| Some(folder_of(link).join(fs::read_link(link).ok()?));
+    let chain = std::iter::successors(Some(std::path::absolute(path)?), follow);
+    Ok(chain.take(MAX_LINKS + 1).last().unwrap_or_default())
+}
+
+/// Standard output or standard error, if the path leads there. Opened anew, it would lose what it has.
+#[cfg(unix)]
+fn stream_at(path: &Path) -> Option<File> {
+    use std::os::fd::AsFd;
+    use std::os::unix::fs::MetadataExt;
+
+    let identity = |metadata: io::Result<fs::Metadata>| metadata.ok().map(|it| (it.dev(), it.ino()));
+    let wanted = identity(fs::metadata(path))?;
+    let streams = [io::stdout().as_fd().try_clone_to_owned(), io::stderr().as_fd().try_clone_to_owned()];
+    streams.into_iter().flatten().map(File::from).find(|stream| identity(stream.metadata()) == Some(wanted))
+}
+
+#[cfg(not(unix))]
+fn stream_at(_: &Path) -> Option<File> {
+    None
+}
+
+fn is_dash(path: &Path) -> bool {
+    path.as_os_str() == "-"
+}
+
+impl Staged {
+    /// `None` if the path is to be written directly.
+    fn at(path: &Path) -> io::Result<Option<Self>> {
+        let existing = match fs::metadata(path) {
+            _ if is_dash(path) => return Ok(None),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            other => Some(other?),
+        };
+        if existing.as_ref().map_or(path.to_string_lossy().ends_with(std::path::is_separator), fs::Metadata::is_dir) {
+            return Err(io::Error::other("it is a folder"));
+        }
+        // The link of a deleted file in `/dev/fd` names no file.
+        let target = target_of(path)?;
+        if existing.is_some() && (!target.is_file() || stream_at(path).is_some()) {
+            return Ok(None);
+        }
+        let nameless = nameless::create(folder_of(&target));
+        let staged = Self::new(target, nameless)?;
+        existing.map_or(Ok(()), |existing| staged.file.set_permissions(existing.permissions()))?;
+        Ok(Some(staged))
+    }
+
+    fn new(target: PathBuf, nameless: Option<File>) -> io::Result<Self> {
+        if let Some(file) = nameless {
+            return Ok(Self { file, name: None, target });
+        }
+        fs::metadata(folder_of(&target))?;
+        let (file, name) = Litter::make(folder_of(&target), |path| File::create_new(path))?;
+        Ok(Self { file, name: Some(name), target })
+    }
+
+    /// All that can fail for want of room. It gives the name to rename, and the target.
+    fn finish(self) -> io::Result<(Litter, PathBuf)> {
+        let name = match self.name {
+            // A file server may tell of a full disk only now.
+            Some(name) => self.file.sync_data().map(|()| name)?,
+            None => Litter::make(folder_of(&self.target), |path| nameless::link(&self.file, path))?.1,
+        };
+        Ok((name, self.target))
+    }
+}
+
+impl Pending {
+    pub fn new(path: &Path) -> Result<Self, String> {
+        Ok(Self { path: path.into(), staged: Staged::at(path).map_err(|error| cannot("write", path, error))? })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Whether the path is `-`, or leads to the same file as standard output.
+    pub fn is_stdout(path: &Path) -> bool {
+        let is_stream = || stream_at(path).and_then(|stream| Handle::from_file(stream).ok());
+        is_dash(path)
+            || path != Path::new("/dev/null")
+                && is_stream().is_some_and(|own| Handle::stdout().is_ok_and(|it| it == own))
+    }
+
+    /// Before a run, so that a path that cannot be written does not cost all of it. No two may lead to one file.
+    pub fn try_paths<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Result<(), String> {
+        let mut targets = Vec::new();
+        for path in paths {
+            let real = |target: PathBuf| Some(folder_of(&target).canonicalize().ok()?.join(target.file_name()?));
+            let target = Self::new(path)?.staged.and_then(|staged| real(staged.target));
+            let target = target.or(Self::is_stdout(path).then(|| "-".into()));
+            if target.as_ref().is_some_and(|target| targets.contains(target)) {
+                return Err(cannot("write", path, "another output of this run goes there too"));
+            }
+            targets.extend(target);
+        }
+        Ok(())
+    }
+
+    pub fn write(self, contents: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<Self, String> {
+        let boxed = |file: File| Box::new(file) as Box<dyn Write>;
+        let sink = match &self.staged {
+            Some(staged) => staged.file.try_clone().map(boxed),
+            None if is_dash(&self.path) => Ok(Box::new(io::stdout()) as Box<dyn Write>),
+            None => stream_at(&self.path).map_or_else(|| File::create(&self.path), Ok).map(boxed),
+        };
+        let written =
+            sink.map(BufWriter::new).and_then(|mut writer| contents(&mut writer).and_then(|()| writer.flush()));
+        written.map_err(|error| cannot("write", &self.path, error)).map(|()| self)
+    }
+
+    pub fn write_text(self, text: &str) -> Result<Self, String> {
+        self.write(|to| to.write_all(text.as_bytes()))
+    }
+
+    pub fn write_json(self, value: &impl serde::Serialize) -> Result<Self, String> {
+        self.write(|writer| {
+            serde_json::to_writer_pretty(&mut *writer, value).map_err(Into::into).and_then(|()| writeln!(writer))
+        })
+    }
+
+    /// Puts the files in their places. Neither a full disk nor a signal comes between two of them.
+    pub fn commit(files: impl IntoIterator<Item = Self>) -> Result<(), String> {
+        let mut finished = Vec::new();
+        for Self { path, staged } in files {
+            let names = staged.map(Staged::finish).transpose().map_err(|error| cannot("write", &path, error))?;
+            finished.extend(names.map(|names| (path, names)));
+        }
+        let _signals_wait = litter::hold();
+        finished.iter().try_for_each(|(path, (name, target))| {
+            fs::rename(name.path(), target).map_err(|error| cannot("write", path, error))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_needs_a_name_is_litter_until_it_is_committed() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("out");
+        fs::write(&path, "old").unwrap();
+        let staged = || Some(Staged::new(path.clone(), None).unwrap());
+        let pending = || Pending { path: path.clone(), staged: staged() }.write_text("new").unwrap();
+        let state = || {
+            let listed = litter::hold().iter().filter(|it| it.starts_with(folder.path())).count();
+            (fs::read_to_string(&path).unwrap(), fs::read_dir(folder.path()).unwrap().count(), listed)
+        };
+        let abandoned = pending();
+        assert_eq!(state(), ("old".into(), 2, 1));
+        drop(abandoned);
+        assert_eq!(state(), ("old".into(), 1, 0));
+        Pending::commit([pending()]).unwrap();
+        assert_eq!(state(), ("new".into(), 1, 0));
+    }
+}

@@ -1,0 +1,103 @@
+//! A PTX file: reading it, loading it, and quoting it.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+
+use lanescope_sim::{Device, Error, Html, Limits, Location, Module, Report, Text};
+
+use super::Sources;
+use super::dump::Dump;
+use super::recognise::{self, Format};
+use super::text::{Contents, read};
+use crate::Failure;
+
+#[derive(Clone)]
+pub struct Ptx {
+    pub path: String,
+    pub text: Arc<str>,
+}
+
+fn not_ptx(path: &str, Format { name, way_out }: Format) -> String {
+    format!("`{path}` is {name}, not PTX; {way_out}")
+}
+
+impl Ptx {
+    pub fn read(file: &Path, Limits { ptx_bytes, .. }: Limits) -> Result<Self, String> {
+        let path = file.display().to_string();
+        match read(file, ptx_bytes)? {
+            Contents::Text(text) => Ok(Self { path, text: text.into() }),
+            Contents::Binary(format) => Err(not_ptx(&path, format)),
+            Contents::TooLarge => {
+                Err(format!("`{path}` is larger than {ptx_bytes} bytes; `--max-ptx-size` raises the limit"))
+            }
+        }
+    }
+
+    /// Of the output of `cuobjdump`, only the section that has the kernel is kept and loaded.
+    pub fn load(&mut self, device: &mut Device, limits: Limits, kernel: Option<&str>) -> Result<Module, Failure> {
+        if let Some(dump) = self.dump(device, limits)? {
+            self.text = dump.section_with(kernel).map_err(|error| self.explain(error))?.into();
+        }
+        let foreign = || recognise::text(&self.text).map(|format| not_ptx(&self.path, format).into());
+        device.load(&self.text).map_err(|error| match foreign() {
+            Some(failure) => failure,
+            // A launch file can name any file, so one that is no PTX is not quoted.
+            None if !self.text.contains(".version") && !self.text.contains(".entry") => {
+                not_ptx(&self.path, Format { name: "text without a `.version`", way_out: "`nvcc -ptx` writes PTX" })
+                    .into()
+            }
+            None => self.explain(error),
+        })
+    }
+
+    /// If it is the output of `cuobjdump`.
+    pub fn dump(&self, device: &Device, limits: Limits) -> Result<Option<Dump<'_>>, Failure> {
+        Dump::of(&self.text, device.gpu(), limits).map_err(|error| self.explain(error))
+    }
+
+    pub fn folder(&self) -> &Path {
+        Path::new(&self.path).parent().unwrap_or(Path::new(""))
+    }
+
+    /// Calls `render` with a renderer that can quote the sources of these locations.
+    pub fn render<'a>(
+        &self,
+        locations: impl Iterator<Item = &'a Location>,
+        sources: &Sources,
+        render: impl FnOnce(&Text) -> String,
+    ) -> String {
+        let files: BTreeSet<&str> = locations.filter(|at| !at.inlined).filter_map(|at| at.file.as_deref()).collect();
+        let found: Vec<_> = files.into_iter().filter_map(|file| Some((file, sources.find(file)?))).collect();
+        let mut text = Text::new(&self.path, &self.text);
+        found.iter().for_each(|(file, source)| text.add_source(file, &source.path, &source.text));
+        render(&text)
+    }
+
+    /// A launch of this PTX as text.
+    pub fn report(&self, report: &Report, sources: &Sources) -> String {
+        let locations = || report.findings.iter().flat_map(|finding| &finding.locations);
+        let withheld =
+            locations().filter(|at| !at.inlined).filter_map(|at| at.file.as_deref()).find(|it| sources.is_withheld(it));
+        let note = withheld.map(|file| {
+            format!("note: {file:?} is not quoted, since it is no kernel's source within the launch's folder or `--sources`\n\n")
+        });
+        note.unwrap_or_default() + &self.render(locations(), sources, |text| text.report(report))
+    }
+
+    /// Puts a launch of this PTX on a page.
+    pub fn add_to(&self, html: &mut Html, report: &Report, sources: &Sources) {
+        html.add(report, &self.path, &self.text, |file| sources.text(file).map(|text| text.to_string()));
+    }
+
+    pub fn explain(&self, error: Error) -> Failure {
+        match error {
+            Error::Ptx(problems) => {
+                Failure::Rendered(Text::new(&self.path, &self.text).problems(&problems).trim_end().to_owned() + "\n")
+            }
+            Error::Limit(message) => format!("{message}; `--max-instructions` raises it").into(),
+            Error::Rejected(reason, message) => Failure::Rejected(reason, message),
+            other => other.to_string().into(),
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! A launch on arrays in the caller's own memory, which are mapped and not copied.
+
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use lanescope_sim::{Argument, Device, Error, Gpu, Launch, Limits, Mapping, Module, View};
+
+use crate::files::{Ptx, Sources};
+use crate::launch_file::Buffer;
+use crate::prepared::{Origin, Prepared};
+use crate::tensor::DType;
+use crate::{Failure, Session, nvcc};
+
+/// So many modules are kept, with their lowered kernels.
+const MAX_MODULES: usize = 128;
+
+/// The latest comes first.
+static MODULES: Mutex<VecDeque<Loaded>> = Mutex::new(VecDeque::new());
+
+struct Loaded {
+    text: Arc<str>,
+    gpu: &'static Gpu,
+    limits: Limits,
+    module: Module,
+}
+
+pub enum Code {
+    /// With the path to show. `is_own` says that the caller has just compiled it.
+    Text { path: String, text: String, is_own: bool },
+    /// PTX, or CUDA with the flags for `nvcc`.
+    File { path: PathBuf, flags: Vec<String> },
+}
+
+/// The position of a mapping, and an offset in it.
+#[derive(Clone, Copy)]
+pub struct Place(pub usize, pub u64);
+
+pub enum Given {
+    Address(Place),
+    Value(Argument),
+}
+
+pub struct Array {
+    pub name: String,
+    pub place: Place,
+    pub element_bytes: u64,
+    /// For each axis, its extent and its stride in bytes.
+    pub axes: Vec<(u64, i64)>,
+    /// The row-major tensor that it is a part of, if there is one, and its type is known.
+    pub dense: Option<(String, DType, Vec<u64>)>,
+}
+
+pub struct HostLaunch {
+    pub code: Code,
+    /// Without arguments, tensors and views.
+    pub launch: Launch,
+    /// With their names. Those that the arguments point into come first.
+    pub mappings: Vec<(String, Mapping)>,
+    pub arguments: Vec<Given>,
+    pub arrays: Vec<Array>,
+}
+
+/// Each launch has a device of its own, on which the module's variables start anew. Only its code is kept.
+fn load(ptx: &mut Ptx, device: &mut Device, limits: Limits, kernel: Option<&str>) -> Result<Module, Failure> {
+    let modules = || MODULES.lock().unwrap_or_else(PoisonError::into_inner);
+    let gpu = device.gpu();
+    let is_same = |known: &Loaded| (known.gpu.arch, known.limits) == (gpu.arch, limits) && known.text == ptx.text;
+    let known = {
+        let mut modules = modules();
+        modules.iter().position(is_same).and_then(|position| modules.remove(position))
+    };
+    let loaded = match known {
+        Some(known) => known,
+        None => {
+            let module = ptx.load(&mut Device::with_limits(gpu, limits), limits, kernel)?;
+            Loaded { text: ptx.text.clone(), gpu, limits, module }
+        }
+    };
+    let module = device.load_again(&loaded.module).map_err(|error| ptx.explain(error));
+    let mut modules = modules();
+    modules.push_front(loaded);
+    modules.truncate(MAX_MODULES);
+    module
+}
+
+impl Code {
+    fn read(self, session: &Session) -> Result<(Ptx, Sources), Failure> {
+        let (machine, inputs) = (&session.config.machine, &session.inputs);
+        let (path, flags) = match self {
+            Self::Text { path, text, is_own } => {
+                let sources = if is_own { Sources::trusted } else { Sources::within };
+                return Ok((Ptx { path, text: text.into() }, sources(machine.sources.clone(), inputs)));
+            }
+            Self::File { path, flags } => (path, flags),
+        };
+        inputs.add(&path);
+        let ptx = match nvcc::is_source(&path) {
+            true => {
+                let flags = nvcc::Flags::from_user(Path::new(""), flags, inputs)?;
+                nvcc::compile(Path::new(""), &path, &flags, machine.gpu(), inputs)?
+            }
+            false => Ptx::read(&path, machine.limits())?,
+        };
+        let folder = path.parent().unwrap_or(&path).to_owned();
+        Ok((ptx, Sources::within([&[folder], &machine.sources[..]].concat(), inputs)))
+    }
+}
+
+impl HostLaunch {
+    pub fn prepare(self, session: &Session) -> Result<Prepared, Failure> {
+        let (Self { code, mut launch, mappings, arguments, arrays }, machine) = (self, &session.config.machine);
+        let places = arguments
+            .iter()
+            .filter_map(|given| if let Given::Address(Place(index, _)) = given { Some(index + 1) } else { None });
+        let argument_mappings = places.max().unwrap_or(0);
+        let ((mut ptx, sources), mut device) = (code.read(session)?, machine.device());
+        let module = load(&mut ptx, &mut device, machine.limits(), launch.kernel.as_deref())?;
+        session.protect_inputs()?;
+        let (bytes, most) =
+            (mappings.iter().take(argument_mappings).map(|it| it.1.bytes).sum::<u64>(), machine.limits().buffer_bytes);
+        if bytes > most {
+            return Err(format!(
+                "the arrays have {bytes} bytes, more than {most}; `--max-buffer-memory` raises the limit"
+            )
+            .into());
+        }
+        let map = |(name, mapping): (String, Mapping)| {
+            let buffer = Buffer::on_host(&name, DType::U8, vec![mapping.bytes]);
+            Ok(Buffer { address: device.map(&name, mapping)?, ..buffer })
+        };
+        let buffers: Vec<_> =
+            mappings.into_iter().map(map).collect::<Result<_, Error>>().map_err(|it| ptx.explain(it))?;
+        let address = |Place(index, offset)| buffers.get(index).map_or(0, |buffer| buffer.address + offset);
+        let argument = |given| match given {
+            Given::Address(place) => Argument::Address(address(place)),
+            Given::Value(value) => value,
+        };
+        launch.arguments = arguments.into_iter().map(argument).collect();
+        for Array { name, place, element_bytes, axes, dense } in arrays {
+            launch.views.push(View::new(name, address(place), element_bytes, axes));
+            if let Some((name, dtype, shape)) = dense {
+                launch.tensors.push(Buffer { address: address(place), ..Buffer::on_host(&name, dtype, shape) }.view());
+            }
+        }
+        let buffers = buffers.into_iter().take(argument_mappings).collect();
+        Ok(Prepared { ptx, sources, device, buffers, origin: Origin::Host(module, launch) })
+    }
+}

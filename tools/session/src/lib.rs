@@ -1,0 +1,23 @@
+//! The library behind each of lanescope's front ends: the command, `exec` and Python. It may change at any time.
+//!
+//! ```text
+//! options ─▶ Config ─▶ Session ─ prepares ─▶ Prepared ─ simulate ─▶ Report ─ judge ─▶ text and files
+//! ```
+#![expect(missing_docs, reason = "only lanescope's own front ends use it, and most names say enough")]
+
+pub mod config;
+mod error;
+mod expect;
+pub mod files;
+pub mod host;
+pub mod launch_file;
+pub mod limits;
+pub mod nvcc;
+pub mod prepared;
+pub mod progress;
+mod session;
+pub mod tensor;
+
+pub use config::Config;
+pub use error::Failure;
+pub use session::{Extras, Session};

@@ -1,0 +1,136 @@
+//! Compiles a `.cu` file to PTX, and caches the result.
+//!
+//! An entry is named after the compiler and its arguments, and ends with a hash of the preprocessed source. So the
+//! preprocessor runs each time, and whatever it would find differently makes the entry stale.
+
+mod flags;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::OnceLock;
+use std::{env, fs};
+
+use lanescope_sim::{Gpu, Limits};
+use sha2::{Digest, Sha256};
+
+pub use self::flags::Flags;
+use crate::files::litter::Litter;
+use crate::files::{Inputs, Pending, Ptx, cannot, hex};
+
+/// `-c` puts the current folder on the path, where anyone's `nvidia.py` or `glob.py` may lie.
+const FIND_IN_PIP: &str = "import sys\nsys.path = [p for p in sys.path if p]\nimport glob, nvidia\n\
+    for p in nvidia.__path__: print(*glob.glob(glob.escape(p) + '/*/bin/nvcc*'), sep='\\n')";
+const MISSING: &str = "there is no `nvcc` on the PATH or among Python's packages. It needs no GPU:\n  \
+    pip install nvidia-cuda-nvcc nvidia-cuda-runtime nvidia-cuda-crt nvidia-nvvm nvidia-cuda-cccl";
+
+/// The interpreter whose packages may have `nvcc`, if it is not `python3`.
+pub static PYTHON: OnceLock<PathBuf> = OnceLock::new();
+
+pub fn is_source(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "cu")
+}
+
+fn find() -> Option<PathBuf> {
+    let name = format!("nvcc{}", env::consts::EXE_SUFFIX);
+    let on_path = env::split_paths(&env::var_os("PATH").unwrap_or_default())
+        .filter(|folder| folder.is_absolute())
+        .map(|folder| folder.join(&name))
+        .find(|path| path.is_file());
+    let found = on_path.or_else(|| {
+        let output = Command::new(PYTHON.get_or_init(|| "python3".into())).args(["-c", FIND_IN_PIP]).output().ok()?;
+        String::from_utf8(output.stdout).ok()?.lines().map(PathBuf::from).filter(|path| path.ends_with(&name)).max()
+    });
+    std::path::absolute(found?).ok()
+}
+
+fn hash(bytes: impl AsRef<[u8]>) -> String {
+    hex(&Sha256::digest(bytes)[..16])
+}
+
+fn cache_folder() -> Option<PathBuf> {
+    let given = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    Some(given("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")))?.join("lanescope"))
+}
+
+/// Whether a shell sees nothing in a path that is in double quotes.
+fn is_inert(path: &Path) -> bool {
+    path.to_string_lossy().chars().all(|c| !c.is_ascii() || c.is_ascii_alphanumeric() || "/._-+ ".contains(c))
+}
+
+struct Compiler {
+    nvcc: PathBuf,
+    /// It runs there.
+    folder: PathBuf,
+    flags: Vec<OsString>,
+    scratch: Litter,
+    /// The source, or a file in the scratch folder that includes it.
+    input: PathBuf,
+}
+
+impl Compiler {
+    /// Runs a phase, and gives the path of its output.
+    fn run(&self, phase: &str) -> Result<PathBuf, String> {
+        let result = self.scratch.path().join("result");
+        let mut nvcc = Command::new(&self.nvcc);
+        nvcc.arg(phase).args(&self.flags).arg(&self.input).arg("-o").arg(&result).current_dir(&self.folder);
+        // A relative entry would find programs in the source's folder.
+        let path = env::var_os("PATH").unwrap_or_default();
+        nvcc.env("PATH", env::join_paths(env::split_paths(&path).filter(|it| it.is_absolute())).unwrap_or_default());
+        let output = nvcc.output().map_err(|error| format!("nvcc does not start: {error}"))?;
+        if !output.status.success() {
+            return Err(format!("nvcc says\n{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat())));
+        }
+        Ok(result)
+    }
+
+    /// The comment that ends an entry of the cache. It notes the files that were read.
+    fn stamp(&self, inputs: &Inputs) -> Result<String, String> {
+        let bytes = fs::read(self.run("-E")?).map_err(|error| error.to_string())?;
+        let text = String::from_utf8_lossy(&bytes).replace(&*self.scratch.path().to_string_lossy(), "");
+        for marker in text.lines().filter(|line| line.starts_with("# 1 ")) {
+            inputs.add(&self.folder.join(marker.split('"').nth(1).unwrap_or_default()));
+        }
+        Ok(format!("\n// preprocessed source {}\n", hash(text)))
+    }
+}
+
+/// Paths are relative to `folder`, in which `nvcc` runs.
+pub fn compile(folder: &Path, source: &Path, flags: &Flags, gpu: &Gpu, inputs: &Inputs) -> Result<Ptx, String> {
+    let shown = folder.join(source);
+    fs::metadata(&shown).map_err(|error| cannot("read", &shown, error))?;
+    let (nvcc, folder) =
+        (find().ok_or(MISSING)?, std::path::absolute(folder.join(".")).map_err(|error| error.to_string())?);
+    // For sm_90, libraries would choose instructions that are not supported.
+    let arch = (!flags.name_an_architecture()).then(|| format!("-arch={}", gpu.arch.min("sm_89")));
+    let own = flags.0.iter().filter(|flag| !matches!(flag.as_str(), "-ptx" | "--ptx")).cloned();
+    let flags: Vec<OsString> = ["-lineinfo".to_owned()].into_iter().chain(arch).chain(own).map(Into::into).collect();
+
+    let (source, installed) = (folder.join(source), fs::metadata(&nvcc).and_then(|it| it.modified()).ok());
+    let surroundings = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN"].map(env::var_os);
+    let key = hash(format!("{nvcc:?} {installed:?} {folder:?} {flags:?} {source:?} {surroundings:?}"));
+    let entry = cache_folder().map(|cache| cache.join(key).with_extension("ptx"));
+
+    let scratch = Litter::folder().map_err(|error| cannot("write to", &env::temp_dir(), error))?;
+    let input = if is_inert(&source) { source.clone() } else { scratch.path().join("kernel.cu") };
+    if input != source {
+        let name = source.to_str().filter(|name| !name.contains(['"', '\n', '\r']));
+        let name = name.ok_or_else(|| cannot("compile", &shown, "its path has a quote or a line break"))?;
+        fs::write(&input, format!("#include \"{name}\"\n")).map_err(|error| cannot("write", &input, error))?;
+    }
+    let (compiler, failed) = (Compiler { nvcc, folder, flags, scratch, input }, |why| cannot("compile", &shown, why));
+    let stamp = compiler.stamp(inputs).map_err(failed)?;
+    let cached = entry.as_ref().and_then(|entry| Ptx::read(entry, Limits::HIGHEST).ok());
+    if let Some(cached) = cached.filter(|cached| cached.text.ends_with(&stamp)) {
+        return Ok(cached);
+    }
+    let text = format!("{}{stamp}", Ptx::read(&compiler.run("-ptx").map_err(failed)?, Limits::HIGHEST)?.text);
+    // A file may have been saved meanwhile. A cache that cannot be written only costs time.
+    let store = |entry: &PathBuf| {
+        compiler.stamp(inputs).is_ok_and(|now| now == stamp)
+            && fs::create_dir_all(entry.parent().unwrap_or(entry)).is_ok()
+            && Pending::new(entry).and_then(|file| Pending::commit([file.write_text(&text)?])).is_ok()
+    };
+    let path = entry.filter(store).unwrap_or(shown.with_extension("ptx")).display().to_string();
+    Ok(Ptx { path, text: text.into() })
+}

@@ -1,0 +1,133 @@
+//! A launch that is ready to run, from a launch file or from a scenario.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use lanescope_scenarios::Scenario;
+use lanescope_scenarios::builder::Loaded;
+use lanescope_sim::{Argument, Device, Error, Launch, Module, Report};
+
+use crate::files::{Ptx, Sources};
+use crate::launch_file::{Buffer, LaunchFile};
+use crate::tensor::DType;
+use crate::{Failure, Session};
+
+pub struct Prepared {
+    pub ptx: Ptx,
+    pub sources: Sources,
+    pub device: Device,
+    pub buffers: Vec<Buffer>,
+    pub origin: Origin,
+}
+
+pub enum Origin {
+    File {
+        path: PathBuf,
+        file: LaunchFile,
+        module: Module,
+        launch: Launch,
+    },
+    Scenario(Scenario, Loaded),
+    /// From Python.
+    Host(Module, Launch),
+}
+
+/// For [`write_safetensors`](crate::tensor::write_safetensors).
+pub fn device_reader(device: &Device) -> impl Fn(&Buffer, usize, &mut [u8]) -> io::Result<()> {
+    |buffer, offset, piece| device.read(buffer.address + offset as u64, piece).map_err(io::Error::other)
+}
+
+impl Origin {
+    pub fn kernel(&self) -> (&Module, &Launch) {
+        match self {
+            Self::File { module, launch, .. } | Self::Scenario(_, Loaded { module, launch, .. }) => (module, launch),
+            Self::Host(module, launch) => (module, launch),
+        }
+    }
+}
+
+impl Prepared {
+    pub(crate) fn from_file(path: &Path, session: &Session) -> Result<Self, Failure> {
+        let (machine, inputs, file) = (&session.config.machine, &session.inputs, LaunchFile::read(path)?);
+        inputs.add(path);
+        let (mut device, limits) = (machine.device(), machine.limits());
+        let (mut ptx, code_folder) = file.ptx(machine, inputs)?;
+        let module = ptx.load(&mut device, limits, file.kernel.as_deref())?;
+        let set_up = file.set_up(&mut device, &module, machine, inputs);
+        let (launch, buffers) = set_up.map_err(|why| format!("{}: {why}", path.display()))?;
+        let sources = Sources::within([&[code_folder, file.folder.clone()], &machine.sources[..]].concat(), inputs);
+        Ok(Self { ptx, sources, device, buffers, origin: Origin::File { path: path.into(), file, module, launch } })
+    }
+
+    pub(crate) fn from_scenario(scenario: Scenario, session: &Session) -> Result<Self, Failure> {
+        let (mut device, sources) = (session.config.machine.device(), Sources::within(Vec::new(), &session.inputs));
+        scenario.sources().into_iter().for_each(|(path, text)| sources.insert(path.replace('\\', "/"), text));
+        let (loaded, program) = (scenario.load(&mut device)?, scenario.program());
+        let buffers = program.buffers.iter().zip(&loaded.launch.tensors).map(|(buffer, tensor)| Buffer {
+            address: tensor.address,
+            ..Buffer::on_host(&buffer.name, DType::of(buffer.ty), buffer.shape.clone())
+        });
+        let ptx = Ptx { path: "kernel.ptx".into(), text: program.ptx.as_str().into() };
+        Ok(Self { ptx, sources, device, buffers: buffers.collect(), origin: Origin::Scenario(scenario, loaded) })
+    }
+
+    /// The launch as it would be with the buffers at other addresses.
+    pub fn launch_at(&self, addresses: &[u64]) -> Result<Launch, String> {
+        let mut launch = self.origin.kernel().1.clone();
+        launch.arguments = match &self.origin {
+            Origin::File { file, .. } if file.needs_addresses() => {
+                return Err(
+                    "a launch with `[variables]`, or with `pointers` in a buffer, cannot be moved to a card".into()
+                );
+            }
+            Origin::File { file, .. } => {
+                file.arguments(&self.buffers.iter().map(|it| &it.name[..]).zip(addresses.iter().copied()).collect())?
+            }
+            Origin::Scenario(..) => addresses.iter().copied().map(Argument::Address).collect(),
+            Origin::Host(..) => return Err("a launch from Python cannot be moved to a card".into()),
+        };
+        Ok(launch)
+    }
+
+    /// Adds a `mismatch` for each buffer that differs from its expected tensor, or from the scenario's reference.
+    pub fn verify(&self, report: &mut Report) -> Result<(), Failure> {
+        if let Origin::Scenario(scenario, loaded) = &self.origin {
+            scenario.verify(&self.device, loaded, report)?;
+        }
+        for (buffer, expected) in self.buffers.iter().filter_map(|buffer| Some((buffer, buffer.expected.as_ref()?))) {
+            if !report.complete {
+                report.notes.push(format!("`{}` was not compared, since the run stopped early", buffer.name));
+                continue;
+            }
+            match expected.compare(&buffer.name, buffer.dtype, &self.contents(buffer)?) {
+                Some(finding) => report.findings.push(finding),
+                None => report.notes.push(format!("`{}` matches the expected tensor", buffer.name)),
+            }
+        }
+        Ok(())
+    }
+
+    pub fn contents(&self, buffer: &Buffer) -> Result<Vec<u8>, Failure> {
+        let mut data = vec![0; buffer.bytes];
+        self.device.read(buffer.address, &mut data).map(|()| data).map_err(|error| self.explain(error))
+    }
+
+    pub fn reader(&self) -> impl Fn(&Buffer, usize, &mut [u8]) -> io::Result<()> {
+        device_reader(&self.device)
+    }
+
+    pub fn explain(&self, error: Error) -> Failure {
+        match (error, &self.origin) {
+            (Error::Launch(why) | Error::Rejected(_, why), Origin::File { path, .. }) => {
+                format!("{}: {why}", path.display()).into()
+            }
+            (other, _) => self.ptx.explain(other),
+        }
+    }
+
+    /// What the kernel printed, and the report.
+    pub fn text(&self, report: &Report) -> String {
+        let gap = if report.output.is_empty() || report.output.ends_with('\n') { "" } else { "\n" };
+        format!("{}{gap}{}", report.output, self.ptx.report(report, &self.sources))
+    }
+}

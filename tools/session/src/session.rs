@@ -1,0 +1,181 @@
+//! One run of a front end: its options, the files that it has read, and its waivers.
+
+use std::num::NonZero;
+use std::ops::ControlFlow;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use lanescope_scenarios::Scenario;
+use lanescope_sim::tap::Listener;
+use lanescope_sim::{Finding, Html, Kind, Options, Progress, Report, Severity, Waivers};
+
+use crate::files::{Inputs, Pending, Sources};
+use crate::prepared::Prepared;
+use crate::progress::Bar;
+use crate::tensor::write_safetensors;
+use crate::{Config, Failure};
+
+pub struct Session {
+    pub config: Config,
+    /// No output may replace one of these.
+    pub inputs: Arc<Inputs>,
+    /// Whether a long launch gets a progress bar on a terminal.
+    pub shows_progress: bool,
+    waivers: Mutex<Waivers>,
+}
+
+/// What one launch has besides the session's options.
+#[derive(Clone, Copy, Default)]
+pub struct Extras<'a> {
+    /// Lets another thread stop the run.
+    pub cancelled: Option<&'a AtomicBool>,
+    /// Whether to fuse, unless the options say.
+    pub fmad: Option<bool>,
+    pub timing: bool,
+    /// Whether to undo the kernel's writes.
+    pub dry_run: bool,
+    /// Whether to undo those to the caller's memory, given how it went.
+    pub undo_if: Option<&'a (dyn Fn(&Report) -> bool + Sync)>,
+    /// The most blocks that a real card holds at once.
+    pub resident_blocks: Option<NonZero<u64>>,
+    pub tap: Option<Listener<'a>>,
+}
+
+impl Session {
+    /// It tries the paths of the outputs first, so that one that cannot be written does not cost a whole run.
+    pub fn new(config: Config) -> Result<Self, Failure> {
+        Pending::try_paths(config.outputs())?;
+        let waivers = Mutex::new(Waivers::new(&config.checking.waivers()));
+        Ok(Self { config, inputs: Arc::default(), shows_progress: true, waivers })
+    }
+
+    fn waivers(&self) -> MutexGuard<'_, Waivers> {
+        self.waivers.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn prepare_file(&self, path: &Path) -> Result<Prepared, Failure> {
+        let prepared = Prepared::from_file(path, self)?;
+        Ok(self.protect_inputs().map(|()| prepared)?)
+    }
+
+    /// Refuses outputs that would replace an input, as far as those are known.
+    pub fn protect_inputs(&self) -> Result<(), String> {
+        self.config.outputs().try_for_each(|output| self.inputs.protect_from(output))
+    }
+
+    pub fn prepare_scenario(&self, scenario: Scenario) -> Result<Prepared, Failure> {
+        Prepared::from_scenario(scenario, self)
+    }
+
+    /// Calls `run` with the simulator's options. Another thread may cancel the run.
+    pub fn with_options<T>(
+        &self,
+        sources: &Sources,
+        cancelled: Option<&AtomicBool>,
+        run: impl FnOnce(Options) -> T,
+    ) -> T {
+        let bar = Bar::new("blocks").filter(|_| self.shows_progress);
+        let show = |Progress { finished, blocks, .. }| {
+            if let Some(bar) = &bar {
+                bar.show(finished, blocks);
+            }
+            let is_cancelled = cancelled.is_some_and(|flag| flag.load(Ordering::Relaxed));
+            if is_cancelled { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        };
+        let read = |file: &str| sources.text(file);
+        let mut options = self.config.options();
+        options.progress = (bar.is_some() || cancelled.is_some()).then_some(&show);
+        options.sources = Some(&read);
+        run(options)
+    }
+
+    /// Runs the kernel, and compares its outputs with what is expected of them.
+    pub fn simulate(&self, prepared: &mut Prepared, extras: Extras) -> Result<Report, Failure> {
+        let Prepared { device, origin, sources, .. } = prepared;
+        let (module, launch) = origin.kernel();
+        let result = self.with_options(sources, extras.cancelled, |options| {
+            let (mut options, mut launch): (Options, _) = (options, launch.clone());
+            (options.resident_blocks, options.tap, options.undo_if) =
+                (extras.resident_blocks, extras.tap, extras.undo_if);
+            options.fmad = self.config.machine.fmad.or(extras.fmad).unwrap_or(options.fmad);
+            (options.timing, options.dry_run) = (options.timing || extras.timing, extras.dry_run);
+            if self.config.single.infer_shapes {
+                (launch.intents, launch.tensors) = (Vec::new(), device.infer_tensors(module, &launch, &options)?);
+            }
+            device.launch(module, &launch, &options)
+        });
+        let mut report = result.map_err(|error| prepared.explain(error))?;
+        prepared.verify(&mut report).map(|()| report)
+    }
+
+    /// Applies `--deny` and the waivers to a launch's findings.
+    pub fn judge(&self, report: &mut Report, sources: &Sources) {
+        self.config.checking.deny.iter().for_each(|&kind| report.deny(kind));
+        self.waivers().apply(report, &|file| sources.text(file));
+    }
+
+    /// The same for a finding that belongs to no single launch.
+    pub fn judge_finding(&self, finding: &mut Finding, kernel: &str, sources: &Sources) {
+        self.deny(finding);
+        self.waivers().apply_to(finding, kernel, &|file| sources.text(file));
+    }
+
+    fn deny(&self, finding: &mut Finding) {
+        if self.denies(finding.kind) {
+            finding.severity = Severity::Error;
+        }
+    }
+
+    pub fn denies(&self, kind: Kind) -> bool {
+        self.config.checking.deny.contains(&kind)
+    }
+
+    /// A finding for each waiver that has matched nothing in any launch so far.
+    pub fn unused_waivers(&self) -> Vec<Finding> {
+        let mut findings = self.waivers().unused();
+        findings.iter_mut().for_each(|finding| self.deny(finding));
+        findings
+    }
+
+    /// Judges the report of a run's only launch.
+    pub fn conclude(&self, report: &mut Report, sources: &Sources) {
+        self.judge(report, sources);
+        report.findings.extend(self.unused_waivers());
+    }
+
+    /// Writes the files that the options ask for. They take their places on [`Self::commit`].
+    pub fn outputs(&self, prepared: &Prepared, report: &Report) -> Result<Vec<Pending>, Failure> {
+        let (Config { checking, single, .. }, mut files) = (&self.config, Vec::new());
+        if let Some(path) = &single.out {
+            files.push(
+                Pending::new(path)?
+                    .write(|to| write_safetensors(to, &prepared.buffers, [].into(), prepared.reader()))?,
+            );
+        }
+        if let Some(path) = &checking.json {
+            files.push(Pending::new(path)?.write_json(report)?);
+        }
+        if let Some((path, timing)) = single.trace.as_ref().zip(report.timing.as_ref()) {
+            files.push(Pending::new(path)?.write(|to| Ok(serde_json::to_writer(to, &timing.timeline)?))?);
+        }
+        if let Some(path) = &checking.html {
+            let mut html = Html::default();
+            prepared.ptx.add_to(&mut html, report, &prepared.sources);
+            files.push(Pending::new(path)?.write_text(&html.page())?);
+        }
+        Ok(files)
+    }
+
+    /// Puts files in their places, unless one of them would replace an input.
+    pub fn commit(&self, files: impl IntoIterator<Item = Pending>) -> Result<(), String> {
+        let files: Vec<_> = files.into_iter().collect();
+        files.iter().try_for_each(|file| self.inputs.protect_from(file.path()))?;
+        Pending::commit(files)
+    }
+
+    /// Whether an output goes to standard output, so that nothing else may.
+    pub fn claims_stdout(&self) -> bool {
+        self.config.outputs().any(|path| Pending::is_stdout(path))
+    }
+}

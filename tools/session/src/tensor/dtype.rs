@@ -1,0 +1,168 @@
+//! Element types.
+
+use std::fmt;
+use std::str::FromStr;
+
+use half::{bf16, f16};
+use lanescope_sim::Type;
+use serde::Deserialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+#[rustfmt::skip]
+pub enum DType { F64, F32, F16, Bf16, E4m3, E5m2, I8, U8, I16, U16, I32, U32, I64, U64 }
+
+use DType::*;
+
+impl fmt::Display for DType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// The names that NumPy, PyTorch, Triton, PTX, CUDA and CUTLASS have, without their prefixes and a final `_t`.
+const ALIASES: [(DType, &[&str]); 14] = [
+    (F64, &["float64", "fp64", "double"]),
+    (F32, &["float32", "fp32", "float", "single"]),
+    (F16, &["float16", "fp16", "half"]),
+    (Bf16, &["bfloat16"]),
+    (E4m3, &["float8_e4m3fn", "fp8_e4m3", "float_e4m3", "fp8e4nv", "float8e4nv", "f8_e4m3"]),
+    (E5m2, &["float8_e5m2", "fp8_e5m2", "float_e5m2", "fp8e5", "float8e5", "f8_e5m2"]),
+    (I8, &["int8", "s8", "char", "signed char"]),
+    (U8, &["uint8", "unsigned char", "uchar", "bool"]),
+    (I16, &["int16", "s16", "short"]),
+    (U16, &["uint16", "unsigned short", "ushort"]),
+    (I32, &["int32", "s32", "int"]),
+    (U32, &["uint32", "unsigned", "unsigned int"]),
+    (I64, &["int64", "s64", "long", "long long"]),
+    (U64, &["uint64", "unsigned long", "unsigned long long", "size"]),
+];
+
+impl FromStr for DType {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let lower = text.trim().to_lowercase();
+        let (prefix, name) = lower.rsplit_once(['.', ':']).unwrap_or(("", &lower));
+        let name = name.trim_start_matches('_').trim_start_matches("nv_").trim_end_matches("_t");
+        // These are 32 bits wide in C and in PyTorch, and 64 in NumPy.
+        if matches!((prefix, name), ("np" | "numpy", "float" | "int")) {
+            return Err(format!("`{text}` does not say its width; write `{name}32` or `{name}64`"));
+        }
+        let found = ALIASES.iter().find(|(dtype, names)| dtype.to_string() == name || names.contains(&name));
+        found.map(|&(dtype, _)| dtype).ok_or_else(|| {
+            let names = Self::ALL.map(|dtype| dtype.to_string()).join(", ");
+            format!("unknown type `{text}`, expected one of {names}, or its name in NumPy, PyTorch or CUDA")
+        })
+    }
+}
+
+impl TryFrom<String> for DType {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl DType {
+    pub(super) const ALL: [Self; 14] = [F64, F32, F16, Bf16, E4m3, E5m2, I8, U8, I16, U16, I32, U32, I64, U64];
+
+    pub fn bytes(self) -> usize {
+        match self {
+            E4m3 | E5m2 | I8 | U8 => 1,
+            F16 | Bf16 | I16 | U16 => 2,
+            F32 | I32 | U32 => 4,
+            F64 | I64 | U64 => 8,
+        }
+    }
+
+    pub fn in_ptx(self) -> Type {
+        use Type as T;
+        [
+            T::F64,
+            T::F32,
+            T::F16,
+            T::Bf16,
+            T::E4m3,
+            T::E5m2,
+            T::S8,
+            T::U8,
+            T::S16,
+            T::U16,
+            T::S32,
+            T::U32,
+            T::S64,
+            T::U64,
+        ][self as usize]
+    }
+
+    /// A tf32 is stored as an f32.
+    pub fn of(ty: Type) -> Self {
+        Self::ALL.into_iter().find(|dtype| dtype.in_ptx() == ty).unwrap_or(F32)
+    }
+
+    pub fn unsigned(bytes: usize) -> Option<Self> {
+        Self::ALL.into_iter().find(|dtype| dtype.is_unsigned() && dtype.bytes() == bytes)
+    }
+
+    pub(super) fn is_unsigned(self) -> bool {
+        matches!(self, U8 | U16 | U32 | U64)
+    }
+
+    pub(super) fn is_signed(self) -> bool {
+        matches!(self, I8 | I16 | I32 | I64)
+    }
+
+    /// NumPy has no bf16 or fp8, so people store their bits as unsigned integers.
+    pub fn holds_bits_of(self, other: Self) -> bool {
+        self == other || self.is_unsigned() && self.bytes() == other.bytes()
+    }
+
+    /// The value of an integer element.
+    pub fn integer(self, element: &[u8]) -> Option<i128> {
+        let (bits, unused) = (bits_of(element), 64 - 8 * element.len());
+        let signed = self.is_signed().then_some(((bits << unused) as i64 >> unused).into());
+        signed.or(self.is_unsigned().then_some(bits.into()))
+    }
+
+    pub fn value(self, element: &[u8]) -> f64 {
+        let (bits, half) = (bits_of(element), |bits: u64| f16::from_bits(bits as u16).to_f64());
+        match self {
+            F64 => f64::from_bits(bits),
+            F32 => f32::from_bits(bits as u32).into(),
+            F16 => half(bits),
+            Bf16 => bf16::from_bits(bits as u16).to_f64(),
+            E5m2 => half(bits << 8),
+            E4m3 if bits & 0x7f == 0x7f => f64::NAN,
+            E4m3 => 256.0 * half((bits & 0x80) << 8 | (bits & 0x7f) << 7),
+            _ => self.integer(element).unwrap_or_default() as f64,
+        }
+    }
+}
+
+fn bits_of(element: &[u8]) -> u64 {
+    element.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn types_have_the_names_of_each_library() {
+        let halves =
+            ["f16", "float16", "half", "__half", "torch.half", "np.float16", "tl.float16", "cutlass::half_t", "FP16"];
+        assert_eq!(halves.map(str::parse), [const { Ok(F16) }; 9]);
+        let others =
+            ["torch.bfloat16", "__nv_bfloat16", "__nv_fp8_e4m3", "torch.float8_e5m2", "uint8_t", "unsigned int"];
+        assert_eq!(others.map(str::parse), [Bf16, Bf16, E4m3, E5m2, U8, U32].map(Ok));
+        assert!(["np.float", "float8_e4m3fnuz", "complex64"].iter().all(|name| name.parse::<DType>().is_err()));
+    }
+
+    #[test]
+    fn fp8_codes_have_their_values() {
+        assert_eq!([0x01, 0x38, 0xfe].map(|code| E4m3.value(&[code])), [2f64.powi(-9), 1.0, -448.0]);
+        assert_eq!([0x01, 0x3c, 0x7b].map(|code| E5m2.value(&[code])), [2f64.powi(-16), 1.0, 57344.0]);
+    }
+}
