@@ -141,8 +141,22 @@ fn an_output_file_can_be_the_next_input() {
     let project = Project::new();
     assert_eq!(project.run(&["--out", "first.safetensors"]).status, 0);
     project.edit(r#"file = "x.npy""#, r#"file = "first.safetensors", key = "y""#);
-    assert_eq!(project.run(&["--out", "first.safetensors"]).status, 0);
-    assert_eq!(tensors(&project.0.path().join("first.safetensors"))["y"], floats(&VALUES));
+    assert_eq!(project.run(&["--out", "second.safetensors"]).status, 0);
+    assert_eq!(tensors(&project.0.path().join("second.safetensors"))["y"], floats(&VALUES));
+}
+
+#[test]
+fn no_output_replaces_an_input() {
+    let project = Project::new();
+    fs::hard_link(project.0.path().join("x.npy"), project.0.path().join("alias")).unwrap();
+    for input in ["launch.toml", "./kernel.ptx", "x.npy", "alias"] {
+        let before = fs::read(project.0.path().join(input)).unwrap();
+        for flag in ["--out", "--json", "--html", "--trace"] {
+            let Finished { status, text } = project.run(&[flag, input]);
+            assert!(status == 2 && text.contains("an input of this run"), "{flag} {input}: {text}");
+            assert!(fs::read(project.0.path().join(input)).unwrap() == before);
+        }
+    }
 }
 
 #[test]
@@ -185,7 +199,7 @@ fn a_wrong_launch_file_names_the_cause_and_harms_no_file() {
     let edits = [
         ("grid", "gird"),
         ("dtype", "type"),
-        ("f32", "float"),
+        ("f32", "f33"),
         ("[1]", "[1, 1, 1, 1]"),
         ("[1]", "[0]"),
         ("[64]", "[64, 32]"),
@@ -243,7 +257,7 @@ fn an_output_goes_where_its_link_leads() {
 
 #[cfg(target_os = "linux")]
 #[test]
-fn standard_output_keeps_its_file_and_gets_the_report_too() {
+fn standard_output_keeps_its_file_and_gets_only_the_json() {
     // As `/dev/stdout`, which a failure must not replace.
     let project = Project::new();
     std::os::unix::fs::symlink("/proc/self/fd/1", project.0.path().join("stdout")).unwrap();
@@ -251,7 +265,10 @@ fn standard_output_keeps_its_file_and_gets_the_report_too() {
     let mut command = common::command(project.0.path(), &["run", "launch.toml", "--json", "stdout"]);
     assert_eq!(common::finish(command.stdout(log)).status, 0);
     let log = project.read("log");
-    assert!(log.starts_with("earlier\n{") && log.ends_with(&project.run(&[]).text), "{log}");
+    let dashed = common::command(project.0.path(), &["run", "launch.toml", "--json", "-"]).output().unwrap();
+    assert_eq!(log.strip_prefix("earlier\n").unwrap().as_bytes(), dashed.stdout);
+    assert_eq!(serde_json::from_slice::<serde_json::Value>(&dashed.stdout).unwrap()["kernel"], "copy");
+    assert_eq!(String::from_utf8(dashed.stderr).unwrap(), project.run(&[]).text);
 }
 
 #[cfg(target_os = "linux")]
@@ -271,9 +288,9 @@ fn a_signal_that_also_ends_the_program_keeps_the_old_report() {
 #[cfg(unix)]
 #[test]
 fn a_source_that_is_saved_while_it_compiles_is_compiled_again() {
-    // It is called as `nvcc … SOURCE -o PTX -MD -MF RULE`.
-    let nvcc = r#"echo >> calls; shift $(($# - 6)); cp kernel.ptx "$3"; echo "x : $1" > "$6"
-                  grep -q new "$1" || { sleep 0.1; echo new > "$1"; }"#;
+    // It is called as `nvcc PHASE … SOURCE -o RESULT`.
+    let nvcc = r#"phase=$1; shift $(($# - 3)); [ $phase = -E ] && exec cp "$1" "$3"
+                  echo >> calls; cp kernel.ptx "$3"; echo new > "$1""#;
     let project = Project::new();
     project.edit(r#"ptx = "kernel.ptx""#, r#"source = "kernel.cu""#).file("kernel.cu", "old").file("script", nvcc);
     // A program that this process had open for writing could be busy in a child of another test.

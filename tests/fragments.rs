@@ -32,12 +32,34 @@ fn with_intent(case: &str, intent: &str) -> Finished {
     edited(case, |launch| format!("intent = {intent:?}\n{launch}"))
 }
 
+/// The right kernels of which no operand can be judged. That they raise no alarm proves only that the report says so.
+const UNCHECKED: [&str; 10] = [
+    "cuda-flat",
+    "cuda-flat-attention",
+    "cuda-fragment-order",
+    "cuda-fragment-order-nk",
+    "cuda-int4",
+    "triton-flat",
+    "triton-int4",
+    "triton-int4-halves",
+    "triton-pretiled-nk",
+    "triton-rope",
+];
+
+/// The operands that a report's text says were checked.
+fn checked(text: &str) -> u64 {
+    let count = text.lines().find_map(|line| line.strip_prefix("checked: ")?.split(' ').next());
+    count.unwrap().replace(',', "").parse().unwrap()
+}
+
 #[test]
 fn right_kernels_raise_no_alarm_and_say_what_they_compute() {
     let mut summary = String::new();
     for (name, folder) in cases("right").into_iter().chain(cases("other")) {
         let Finished { status, text } = lanescope(&folder, &["run", "launch.toml"]);
         assert_eq!(status, 0, "{name}: {text}");
+        assert_eq!(checked(&text) == 0, UNCHECKED.contains(&&name[..]), "{name}: {text}");
+        assert!(checked(&text) > 0 || text.lines().last().unwrap().contains("partly checked"), "{name}: {text}");
         let is_summary =
             |line: &&str| ["computed:", "checked:", "not checked:", "note: the"].iter().any(|s| line.starts_with(s));
         _ = writeln!(summary, "{name}\n    {}", text.lines().filter(is_summary).collect::<Vec<_>>().join("\n    "));
@@ -47,14 +69,21 @@ fn right_kernels_raise_no_alarm_and_say_what_they_compute() {
 
 #[test]
 fn inferred_shapes_raise_no_alarm_and_find_most_faults() {
-    let inferring = |(name, folder): (String, PathBuf)| {
+    let inferred = |folder: &PathBuf| {
         let report = run(folder.join("launch.toml"), &["--infer-shapes", "--checks", "fragments"]).report;
-        report["findings"].as_array().unwrap().iter().any(|finding| finding["kind"] == "wrong-fragment").then_some(name)
+        let has_alarm =
+            report["findings"].as_array().unwrap().iter().any(|finding| finding["kind"] == "wrong-fragment");
+        (has_alarm, report["operands"].clone())
     };
-    assert_eq!(cases("right").into_iter().chain(cases("other")).filter_map(inferring).collect::<Vec<_>>(), [""; 0]);
+    let mut counts = String::new();
+    for (name, folder) in cases("right").into_iter().chain(cases("other")) {
+        let (has_alarm, operands) = inferred(&folder);
+        assert!(!has_alarm, "{name}");
+        _ = writeln!(counts, "{name}: {} of {}", operands["checked"], operands["count"]);
+    }
+    assert_snapshot!(counts);
     // These need declared shapes.
-    let missed: Vec<_> =
-        cases("wrong").into_iter().filter(|case| inferring(case.clone()).is_none()).map(|it| it.0).collect();
+    let missed: Vec<_> = cases("wrong").into_iter().filter(|case| !inferred(&case.1).0).map(|it| it.0).collect();
     let want = "accumulator-slip epilogue-registers epilogue-swizzle epilogue-tiles repack rows-repeated wmma-major wrong-stride";
     assert_eq!(missed.join(" "), want);
 }
@@ -94,7 +123,10 @@ fn each_wrong_kernel_has_one_finding_with_its_cause() {
             run(folder.join("launch.toml"), &["--threads", "3"]),
             "{name}: the number of threads shows"
         );
-        assert_snapshot!(name, lanescope(&folder, &["run", "launch.toml", "--checks", "fragments"]).text);
+        assert_snapshot!(
+            name,
+            lanescope(&folder, &["run", "launch.toml", "--checks", "fragments", "--sources", "../../src"]).text
+        );
     }
 }
 
@@ -112,6 +144,13 @@ fn verdicts_need_no_data() {
             };
             let Finished { status, text } = edited(&format!("{group}/{name}"), zeros);
             assert_eq!(status, expected, "{name}: {text}");
+            if group == "right" {
+                assert_eq!(
+                    checked(&text),
+                    checked(&edited(&format!("{group}/{name}"), |launch| launch).text),
+                    "{name}"
+                );
+            }
         }
     }
 }

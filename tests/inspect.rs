@@ -18,7 +18,8 @@ fn line(file: &str, text: &str) -> String {
 fn inspect(case: &str, flags: &[&str]) -> (Finished, Value) {
     let scratch = TempDir::new().unwrap();
     let json = scratch.path().join("inspection.json");
-    let arguments = [&["inspect", "launch.toml", "--json", json.to_str().unwrap()], flags].concat();
+    let arguments =
+        [&["inspect", "launch.toml", "--sources", "../../src", "--json", json.to_str().unwrap()], flags].concat();
     let finished = lanescope(&root().join("tests/fragments").join(case), &arguments);
     (finished, fs::read(json).map_or(Value::Null, |bytes| serde_json::from_slice(&bytes).unwrap()))
 }

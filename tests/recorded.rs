@@ -10,8 +10,12 @@ use libtest_mimic::{Arguments, Trial};
 use serde_json::Value;
 
 /// Cases that probe the hardware with what no right kernel does.
-const FAULTY: &[(&str, &str)] =
-    &[("kernels/collisions", "race"), ("merging/stores", "race"), ("merging/loads", "uninitialized-read")];
+const FAULTY: &[(&str, &str)] = &[
+    ("kernels/collisions", "race"),
+    ("kernels/lanes", "uninitialized-read"),
+    ("merging/stores", "race"),
+    ("merging/loads", "uninitialized-read"),
+];
 
 fn folders(parent: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(parent).unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_dir())
@@ -33,6 +37,7 @@ fn check(case: &Path) {
         let golden = tensors(golden);
         assert!(!golden.is_empty());
         for (name, expected) in golden {
+            assert_eq!(results.buffers[&name].len(), expected.len(), "the bytes of `{name}`");
             let difference = results.buffers[&name].iter().zip(&expected).position(|(ours, theirs)| ours != theirs);
             assert_eq!(difference, None, "the first byte of `{name}` that differs with --fmad {fmad}");
         }

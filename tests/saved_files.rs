@@ -102,7 +102,8 @@ fn the_section_of_a_dump_is_chosen_by_kernel_and_architecture_and_keeps_its_line
     let section = |arch: &str, name: &str| banner("ptx", arch) + &PTX.replace("stray", name);
     assert_eq!(line(&(banner("elf", "sm_80") + &section("sm_80", "stray") + &banner("elf", "sm_90")), LAUNCH, &[]), 29);
     let archs = ["sm_90a", "sm_80", "sm_89"].map(|arch| section(arch, "stray")).concat();
-    assert_eq!((line(&archs, LAUNCH, &[]), line(&archs, LAUNCH, &["--arch", "sm_80"])), (61, 40));
+    assert_eq!((line(&archs, LAUNCH, &[]), line(&archs, LAUNCH, &["--arch", "sm_80"])), (19, 40));
+    assert_eq!(line(&archs, LAUNCH, &["--arch", "sm_89"]), 61);
 
     let library = format!("member l.a:a.o:\n{}member l.a:b.o:\n{}", section("sm_80", "a"), section("sm_80", "_Z1bPi"));
     assert_eq!(["a", "b"].map(|name| line(&library, &format!("kernel = '{name}'\n{LAUNCH}"), &[])), [20, 42]);
@@ -111,7 +112,7 @@ fn the_section_of_a_dump_is_chosen_by_kernel_and_architecture_and_keeps_its_line
     let Finished { text, .. } = lanescope(project(&library, "", "").path(), &["init", "größe 核.ptx"]);
     assert!(text.contains("kernel = \"a\"\n# or     \"b\""), "{text}");
 
-    assert!(run(archs.replace(".address_size", ".adress"), LAUNCH, &[]).text.contains("größe 核.ptx:55"));
+    assert!(run(archs.replace(".address_size", ".adress"), LAUNCH, &[]).text.contains("größe 核.ptx:13"));
     assert!(run(banner("elf", "sm_80"), LAUNCH, &[]).text.contains("has no PTX"));
 }
 

@@ -179,7 +179,7 @@ fn blocks_beyond_the_occupancy_come_in_waves() {
     );
     let Finished { status, text } =
         lanescope(kernel("block = 1024\nregisters = 65", 1, "").path(), &["run", "launch.toml"]);
-    assert!(status == 2 && text.contains("must be from 1 to 64"), "{text}");
+    assert!(status == 2 && text.contains("can have from 1 to 64"), "{text}");
 }
 
 #[test]

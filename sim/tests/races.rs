@@ -1,4 +1,4 @@
-//! The race check against its definition, on random programs.
+//! The race check within a block against its definition, on random programs. `memory_model.rs` has several blocks.
 //!
 //! A program is a list of steps by a few threads. The definition is the transitive closure of program order and
 //! synchronisation, which is worked out here without any clock or shadow, and without running anything.
@@ -76,18 +76,23 @@ fn ptx(steps: &[Step], space: &str) -> String {
                     format!("{}.u{}", ["", ".v2", ".v4"][bytes as usize / 8], 8 * bytes.min(4)),
                 );
                 let (all, place) = (|item: &str| vec![item; count].join(", "), format!("[{base}+{offset}]"));
+                let registers = &["%r0", "%r1", "%r2", "%r3"][..count];
                 only(thread)
                     + &match what {
                         What::Load => format!(
-                            " ld.{space}{ty} {{{}}}, {place};",
-                            ["%r0", "%r1", "%r2", "%r3"][..count].join(", ")
+                            " ld.{space}{ty} {{{}}}, {place}; {}",
+                            registers.join(", "),
+                            registers
+                                .iter()
+                                .map(|it| format!("setp.eq.and.u32 %q, {it}, 77, %p; @%q trap;"))
+                                .collect::<String>()
                         ),
                         What::Store(byte) => format!(
                             " st.{space}{ty} {place}, {{{}}};",
                             all(&((u32::from(byte) * 0x101_0101) >> (32 - 8 * bytes.min(4))).to_string())
                         ),
                         What::Atomic => format!(" red.{space}.or.b32 {place}, 0;"),
-                        What::Copy => format!(" cp.async.ca.shared.global {place}, [%ones], {bytes};"),
+                        What::Copy => format!(" cp.async.ca.shared.global {place}, [%ones+{offset}], {bytes};"),
                     }
             }
             Step::Commit(thread) => only(thread) + " cp.async.commit_group;",
@@ -105,7 +110,7 @@ fn ptx(steps: &[Step], space: &str) -> String {
     }
     format!(
         ".version 8.0 .entry test(.param .u64 out, .param .u64 ones) {{
-            .shared .align 16 .b8 tile[32]; .reg .pred %p; .reg .b32 %r<4>, %t, %w; .reg .b64 %out, %ones;
+            .shared .align 16 .b8 tile[32]; .reg .pred %p, %q; .reg .b32 %r<4>, %t, %w; .reg .b64 %out, %ones;
             ld.param.u64 %out, [out]; ld.param.u64 %ones, [ones]; mov.u32 %t, %tid.x; shr.u32 %w, %t, 5;
             {body} }}"
     )
@@ -190,7 +195,7 @@ fn handed_over(steps: &str) -> Vec<Kind> {
             ret;
         WAIT:
             ld.volatile.shared.u32 %r, [flag]; setp.eq.u32 %p, %r, 0; @%p bra WAIT;
-            ld.shared.u32 %r, [%at]; }}"
+            membar.cta; ld.shared.u32 %r, [%at]; setp.eq.u32 %p, %r, 77; @%p trap; }}"
     );
     let mut device = Device::new(&Gpu::SM_90);
     let (module, input) = (device.load(&text).unwrap(), device.allocate("in", 4).unwrap());

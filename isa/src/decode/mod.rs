@@ -175,8 +175,11 @@ impl<'d, 'a> Decoder<'d, 'a> {
 
     /// Emits one of several computations of the statement.
     pub(crate) fn emit_scalar(&mut self, scalar: Scalar, outputs: &[Reg], inputs: &[Input]) {
-        let step = self.step(Action::Scalar(scalar), outputs, inputs);
-        self.function.body.steps.push(step);
+        let (step, body) = (self.step(Action::Scalar(scalar), outputs, inputs), &mut self.function.body);
+        if !self.named.is_unknown() {
+            body.named_variables.insert(body.steps.len(), self.named);
+        }
+        body.steps.push(step);
     }
 
     /// Computes into new registers. Nothing else sees them, so this needs no guard.

@@ -189,7 +189,6 @@ pub(super) fn row_name(locations: &[Location], ptx_lines: &[u32]) -> String {
         [only] if only.file.is_none() && ptx_lines.len() > 1 => {
             format!("{} and {} more", only.short_name(), ptx_lines.len() - 1)
         }
-        [.., _, called, own] => format!("{} → {}", own.short_name(), called.short_name()),
         frames => frames.last().map(Location::short_name).unwrap_or_default(),
     }
 }

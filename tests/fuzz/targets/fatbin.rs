@@ -1,14 +1,14 @@
 //! The reader of the fat binaries that `exec` finds in a program.
 #![no_main]
 
-#[path = "../../../tools/cudart/src/fatbin.rs"]
+#[path = "../../../tools/cuda/src/fatbin.rs"]
 mod fatbin;
 
 const MAX_BYTES: u64 = 1 << 20;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     _ = fatbin::size(bytes.get(..fatbin::HEADER_BYTES as usize).unwrap_or(bytes));
-    if let Ok((text, _)) = fatbin::ptx(bytes, 90, MAX_BYTES) {
-        assert!(text.chars().count() as u64 <= MAX_BYTES);
+    if let Ok(Some(image)) = fatbin::image(bytes, 90, MAX_BYTES) {
+        assert!(image.ptx.chars().count() as u64 <= MAX_BYTES);
     }
 });

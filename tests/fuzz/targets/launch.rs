@@ -1,7 +1,6 @@
 //! A launch file, from its text to the run of its kernel and the writing of its buffers.
 #![no_main]
 
-include!("common/command.rs");
 #[path = "common/limits.rs"]
 mod limits;
 #[path = "common/words.rs"]
@@ -10,7 +9,8 @@ mod words;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use lanescope_sim::{Device, Gpu, Text};
+use lanescope_session::prepared::Prepared;
+use lanescope_session::{Config, Failure, Session, files, tensor};
 use toml::Value;
 
 libfuzzer_sys::fuzz_mutator!(|data: &mut [u8], size: usize, max_size: usize, seed: u32| {
@@ -32,8 +32,9 @@ fn has_separator(value: &Value) -> bool {
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    // No file outside the folder is to be read.
-    if !files::decode(bytes).parse().is_ok_and(|table| has_separator(&Value::Table(table))) {
+    // No file outside the folder is to be read, and `nvcc` is not to run.
+    let is_unsafe = |table: toml::Table| table.contains_key("source") || has_separator(&Value::Table(table));
+    if !files::decode(bytes).parse().is_ok_and(is_unsafe) {
         let path = folder().join("launch.toml");
         // Some file systems flush a file that is overwritten.
         _ = fs::remove_file(&path);
@@ -43,22 +44,21 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
 });
 
 fn run(path: &Path) -> Result<(), Failure> {
-    let (file, limits) = (launch_file::LaunchFile::read(path)?, limits::limits());
-    let (mut ptx, mut device) = (file.ptx(&Gpu::SM_90, limits)?, Device::with_limits(&Gpu::SM_90, limits));
-    let module = ptx.load(&mut device, limits, file.kernel.as_deref())?;
-    let (launch, buffers) = file.set_up(&mut device, limits, std::num::NonZero::new(1))?;
-    let mut options = limits::options();
+    let limits = limits::limits();
+    let keywords = [
+        ("max_registers", limits.registers.to_string()),
+        ("max_stack_size", limits.stack_bytes.to_string()),
+        ("max_buffer_memory", limits.buffer_bytes.to_string()),
+        ("threads", "1".into()),
+    ];
+    let session = Session::new(Config::from_keywords(&keywords.map(|(name, value)| (name.into(), Some(value))))?)?;
+    let mut prepared = session.prepare_file(path)?;
+    let Prepared { device, origin, .. } = &mut prepared;
+    let ((module, launch), mut options) = (origin.kernel(), limits::options());
     options.timing = launch.registers.is_some();
-    let report = device.launch(&module, &launch, &options).map_err(|error| ptx.explain(error))?;
-    Text::new(&ptx.path, &ptx.text).report(&report);
-    let read = |buffer: &launch_file::Buffer, offset: usize, piece: &mut [u8]| {
-        device.read(buffer.address + offset as u64, piece).map_err(io::Error::other)
-    };
-    tensor::write_safetensors(&mut io::sink(), &buffers, [].into(), read).unwrap();
-    for (buffer, expected) in buffers.iter().filter_map(|buffer| Some((buffer, buffer.expected.as_ref()?))) {
-        let mut data = vec![0; buffer.bytes];
-        read(buffer, 0, &mut data).unwrap();
-        expected.compare(&buffer.name, buffer.dtype, &data);
-    }
+    let mut report = device.launch(module, launch, &options).map_err(|error| prepared.explain(error))?;
+    prepared.verify(&mut report)?;
+    prepared.text(&report);
+    tensor::write_safetensors(&mut io::sink(), &prepared.buffers, [].into(), prepared.reader()).unwrap();
     Ok(())
 }

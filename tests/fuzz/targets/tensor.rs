@@ -1,21 +1,20 @@
-//! The readers of `.npy` and `.safetensors` files. What they accept must survive being written and read again.
+//! The readers of `.npy`, `.npz` and `.safetensors` files. What they accept must survive being written and read again.
 #![no_main]
-
-include!("common/command.rs");
 
 use std::io::Cursor;
 
-use launch_file::Buffer;
-use tensor::{Tensor, reader_of, write_safetensors};
+use lanescope_session::expect::Expected;
+use lanescope_session::launch_file::Buffer;
+use lanescope_session::tensor::{Tensor, reader_of, write_safetensors};
 
 const MAX_BYTES: u64 = 1 << 20;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let Ok(Tensor { dtype, shape, data }) = Tensor::parse(Cursor::new(bytes), "x", MAX_BYTES) else { return };
+    let Ok(Some(Tensor { dtype, shape, data })) = Tensor::parse(Cursor::new(bytes), "x", MAX_BYTES) else { return };
     let (buffers, contents, mut file) = ([Buffer::on_host("x", dtype, shape.clone())], [data], Vec::new());
     write_safetensors(&mut file, &buffers, [].into(), reader_of(&buffers, &contents)).unwrap();
-    let again = Tensor::parse(Cursor::new(file), "x", MAX_BYTES).unwrap();
+    let again = Tensor::parse(Cursor::new(file), "x", MAX_BYTES).unwrap().unwrap();
     assert!((again.dtype, &again.shape, &again.data) == (dtype, &shape, &contents[0]));
-    let expected = expect::Expected::new(again, dtype, &shape, None, None).unwrap();
+    let expected = Expected::new(again, dtype, &shape, None, None).unwrap();
     expected.compare("x", dtype, &vec![0; contents[0].len()]);
 });

@@ -32,7 +32,7 @@ def test_a_program_gets_what_cuda_would_give(command, runtime):
     done = command("exec", "--", runtime)
     assert done.returncode == 0, done.stdout
     assert "before\nblock 0 of 2\nblock 1 of 2\nafter 7\nall is well\n" in done.stdout
-    assert "scale<7>: 4 blocks of 256 threads" in done.stdout and "need `cudaFuncSetAttribute`" in done.stdout
+    assert "scale<7>: 4 blocks of 256 threads" in done.stdout and "a GPU refuses this `cudaMemset`" in done.stdout
 
 
 @pytest.mark.parametrize("flags", [["--no-compress"], ["--compress-mode=speed"], ["--default-stream", "per-thread"]])
@@ -127,8 +127,7 @@ def test_captured_launches_run_again(command, product, runtime, tmp_path):
 
     command("exec", "--capture", "all", runtime)
     assert command("run", "all/0001-scale/launch.toml", "--out", "out.safetensors").returncode == 0
-    # `factors` is a variable of the module, and is not captured.
-    assert list(load_file(tmp_path / "out.safetensors")["alloc3"].view("i4")[988:992]) == [7, 7, -1, -1]
+    assert list(load_file(tmp_path / "out.safetensors")["alloc3"].view("i4")[988:992]) == [7, 993 * 2 + 7, -1, -1]
 
 
 def test_a_capture_tells_allocations_of_one_name_apart(command, product):

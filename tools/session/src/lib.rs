@@ -7,7 +7,7 @@
 
 pub mod config;
 mod error;
-mod expect;
+pub mod expect;
 pub mod files;
 pub mod host;
 pub mod launch_file;

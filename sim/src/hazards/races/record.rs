@@ -29,7 +29,7 @@ pub(super) enum Use {
     Write,
     /// The destination of a `cp.async`.
     CopyTo,
-    /// A volatile store. It is a flag to a poll, and data to any other access.
+    /// A volatile store. It is strong towards strong accesses, and data to any other.
     VolatileWrite,
     /// A relaxed or acquire load, or a volatile load of a flag.
     Poll,
@@ -114,8 +114,7 @@ impl Use {
     pub(super) fn rivals(self) -> u16 {
         match self {
             Self::Write | Self::CopyTo | Self::Overwritten => !0,
-            Self::VolatileWrite => WEAK_WRITES | DATA_READS | set(&[Self::VolatileWrite]),
-            Self::Signal | Self::Update => WEAK_WRITES | DATA_READS,
+            Self::Signal | Self::Update | Self::VolatileWrite => WEAK_WRITES | DATA_READS,
             Self::Poll | Self::Expected => WEAK_WRITES,
             // The write that has changed an overwritten one stands for it.
             Self::Read | Self::WarpRead | Self::CopyFrom | Self::ReadOnly | Self::VolatileRead => {

@@ -17,7 +17,7 @@ pub fn limits() -> Limits {
 #[allow(dead_code)]
 pub fn options() -> Options<'static> {
     let mut options = Options::default();
-    (options.max_instructions, options.threads) = (3000, NonZero::new(1));
+    (options.max_instructions, options.patience, options.threads) = (3000, None, NonZero::new(1));
     options.progress = Some(&|Progress { finished, .. }| match finished > MAX_BLOCKS {
         true => ControlFlow::Break(()),
         false => ControlFlow::Continue(()),

@@ -169,12 +169,14 @@ impl Process {
             (context.host.clone(), context.device.share(), context.memory.named())
         };
         let (start, has_stalled) = (Instant::now(), AtomicBool::new(false));
-        let last_write = parking_lot::Mutex::new(start);
+        let (last_write, is_last_look) = (parking_lot::Mutex::new(start), AtomicBool::new(false));
         let waiting = |waiting: Waiting| {
             if !has_stalled.swap(true, Relaxed) || waiting.fruitless_epochs == 0 {
                 *last_write.lock() = Instant::now();
             }
-            self.stall(waiting, *last_write.lock())
+            let may_wait = self.stall(waiting, *last_write.lock());
+            // A host thread may have written just before it ended, so the kernel gets one more look.
+            !is_last_look.swap(!may_wait, Relaxed) || may_wait
         };
         let name = KernelName { ptx: loaded.ptx.clone(), name: launch.kernel.clone().unwrap_or_default() };
         let Loaded { module, ptx, .. } = &*loaded;

@@ -74,24 +74,30 @@ void attributes_and_errors() {
   EXPECT(value == 232448 && device.sharedMemPerBlockOptin == 232448 && device.maxGridSize[1] == 65535);
   OK(cudaFuncGetAttributes(&attributes, rotate));
   EXPECT(attributes.sharedSizeBytes == 256 && attributes.ptxVersion == 80);
-  OK(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&value, reverse, 128, 100000));
-  EXPECT(value == 2);
+  OK(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&value, reverse, 128, 80000));
+  EXPECT(value == 0);
 
   OK(cudaMallocManaged(&managed, 80000));
   for (int i = 0; i < 20000; i++) managed[i] = i;
-  reverse<<<1, 128, 80000>>>(managed, 20000);
+  cudaMemset(nullptr, 0, 1);
   EXPECT(cudaPeekAtLastError() == cudaErrorInvalidValue && cudaGetLastError() == cudaErrorInvalidValue);
   OK(cudaGetLastError());
   OK(cudaFuncSetAttribute(reverse, cudaFuncAttributeMaxDynamicSharedMemorySize, 80000));
+  OK(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&value, reverse, 128, 80000));
+  EXPECT(value == 2);
   cudaLaunchConfig_t configuration = {dim3(1), dim3(128), 80000};
   OK(cudaLaunchKernelEx(&configuration, reverse, managed, 20000));
   OK(cudaDeviceSynchronize());
   EXPECT(managed[0] == 19999 && managed[19999] == 0);
 
-  count<<<1, 2048>>>();
+  cudaSetDevice(1);
   std::thread([] { OK(cudaGetLastError()); }).join();
-  EXPECT(strcmp(cudaGetErrorName(cudaGetLastError()), "cudaErrorInvalidConfiguration") == 0);
-  EXPECT(cudaSetDevice(1) == cudaErrorInvalidDevice && cudaFree(&value) == cudaErrorInvalidValue);
+  EXPECT(strcmp(cudaGetErrorName(cudaGetLastError()), "cudaErrorInvalidDevice") == 0);
+  EXPECT(cudaFree(&value) == cudaErrorInvalidValue && cudaFreeHost(managed) == cudaErrorInvalidValue);
+  EXPECT(cudaMemcpy(&value, managed, 4, cudaMemcpyKind(9)) == cudaErrorInvalidMemcpyDirection);
+  EXPECT(cudaMemcpy2D(managed, 4, &device, 8, 8, 2, cudaMemcpyHostToDevice) == cudaErrorInvalidPitchValue);
+  EXPECT(cudaDeviceGetAttribute(&value, cudaDeviceAttr(9999), 0) == cudaErrorInvalidValue);
+  OK(cudaMemcpy(nullptr, nullptr, 0, cudaMemcpyHostToDevice));
 }
 
 void streams_and_events() {
@@ -118,6 +124,7 @@ int main(int argc, char** argv) {
   auto is = [&](const char* way) { return argc > 1 && strcmp(argv[1], way) == 0; };
   int* data;
   OK(cudaMalloc(&data, 256));
+  OK(cudaMemset(data, 0, 256));
   if (is("race")) {
     for (int i = 0; i < 3; i++) rotate<<<1, 64>>>(data);
   } else if (is("overrun") || is("freed")) {

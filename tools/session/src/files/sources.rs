@@ -12,9 +12,10 @@ use super::{Inputs, read_text};
 /// No system opens a longer path.
 const MAX_PATH_BYTES: usize = 4096;
 /// The extensions of each language, and words of which its device code has at least one.
-const LANGUAGES: [(&[&str], &[&str]); 3] = [
+const LANGUAGES: [(&[&str], &[&str]); 4] = [
+    (&["cu", "cuh"], &[""]),
     (
-        &["cu", "cuh", "h", "hh", "hpp", "hxx", "inl", "inc", "c", "cc", "cpp", "cxx"],
+        &["h", "hh", "hpp", "hxx", "inl", "inc", "c", "cc", "cpp", "cxx"],
         &["__global__", "__device__", "_DEVICE", "_GLOBAL"],
     ),
     (&["py"], &["@triton.", ".jit", "@jit", "@cute.", "prim_func"]),
