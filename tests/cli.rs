@@ -160,6 +160,16 @@ fn no_output_replaces_an_input() {
 }
 
 #[test]
+fn types_may_be_spelt_as_other_tools_do_and_a_whole_float_is_its_integer() {
+    let project = Project::new();
+    for name in ["float32", "float", "torch.float32", "np.float32"] {
+        assert_eq!(project.edit("f32", name).y(), floats(&VALUES), "{name}");
+    }
+    assert_eq!(project.edit("24", "24.0").y(), floats(&VALUES));
+    assert_eq!(project.edit("24", "24.5").run(&[]).status, 2);
+}
+
+#[test]
 fn a_struct_argument_gets_its_pointers() {
     let project = Project::new();
     project.edit(r#""x", "y", 24"#, r#"{ bytes = "04000000 00000000", pointers = { 0 = "x" } }, "y", 20"#);

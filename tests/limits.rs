@@ -197,3 +197,17 @@ fn a_tensor_files_header_is_not_trusted() {
 fn an_error_in_a_long_line_of_a_launch_file_is_short() {
     assert_refused(run(&project("", &format!("args = {}", nested("[", "", "]", 100_000))), &[]), "launch.toml");
 }
+
+#[test]
+fn deep_braces_are_refused_at_the_line_that_passes_the_limit() {
+    let folder = project(&kernel("", &nested("{\n", "", "}", 500_000)), LAUNCH);
+    assert_refused(run(&folder, &[]), "k.ptx:257");
+}
+
+#[test]
+fn a_launch_that_a_gpu_rejects_does_not_run() {
+    let shared = kernel(".shared .b8 tile[49156];", "st.shared.u8 [tile], 1;");
+    assert_refused(run(&project(&shared, LAUNCH), &[]), "more has to be dynamic");
+    let cooperative = LAUNCH.replace("grid = 1", "grid = 4225\ncooperative = true");
+    assert_refused(run(&project(&kernel("", ""), &cooperative), &[]), "sm_90 can hold 4224");
+}

@@ -101,3 +101,43 @@ fn a_table_has_room_for_any_file_name() {
     let report = device.launch(&module, &Launch::new([1; 3], [1; 3], Vec::new()), &Options::default()).unwrap();
     assert!(Text::new("kernel.ptx", &ptx).report(&report).contains(&format!("{name}:7  st")));
 }
+
+/// One thread writes the first `count` words, in turn, and stays on the last for `extra` more rounds.
+fn persistent(count: u32, extra: u32) -> Result<u64, Error> {
+    let ptx = format!(
+        ".version 8.0 .entry work(.param .u64 out) {{ .reg .pred %p; .reg .b32 %i, %at; .reg .b64 %out, %a;
+            ld.param.u64 %out, [out]; mov.u32 %i, 0;
+        NEXT:
+            min.u32 %at, %i, {count} - 1; mad.wide.u32 %a, %at, 4, %out; st.global.u32 [%a], %i;
+            add.u32 %i, %i, 1; setp.lt.u32 %p, %i, {count} + {extra}; @%p bra NEXT; }}"
+    );
+    let (mut device, mut options) = (Device::new(&Gpu::SM_90), Options::default());
+    let (module, out) = (device.load(&ptx)?, device.allocate("out", 4 * u64::from(count))?);
+    options.max_instructions = 20_000;
+    Ok(device.launch(&module, &Launch::new([1; 3], [1; 3], vec![Argument::Address(out)]), &options)?.warp_instructions)
+}
+
+#[test]
+fn the_limit_on_instructions_counts_only_those_without_progress() {
+    assert!(persistent(100_000, 0).is_ok_and(|instructions| instructions > 500_000));
+    assert!(matches!(persistent(10, 100_000), Err(Error::Limit(_))));
+}
+
+#[test]
+fn a_spin_lock_costs_about_its_number_of_takers() {
+    let ptx = ".version 8.0 .entry take(.param .u64 data) { .reg .pred %p; .reg .b32 %r; .reg .b64 %a;
+            ld.param.u64 %a, [data];
+        LOCK:
+            atom.acquire.gpu.global.cas.b32 %r, [%a], 0, 1; setp.ne.u32 %p, %r, 0; @%p bra LOCK;
+            ld.global.u32 %r, [%a+4]; add.u32 %r, %r, 1; st.global.u32 [%a+4], %r;
+            st.release.gpu.global.u32 [%a], 0; }";
+    let [few, many] = [100, 1000].map(|blocks| {
+        let mut device = Device::new(&Gpu::SM_90);
+        let (module, data) = (device.load(ptx).unwrap(), device.allocate("data", 8).unwrap());
+        let launch = Launch::new([blocks, 1, 1], [1; 3], vec![Argument::Address(data)]);
+        let report = device.launch(&module, &launch, &Options::default()).unwrap();
+        assert_eq!(report.findings, []);
+        report.warp_instructions
+    });
+    assert!(many < 15 * few, "{few} and {many} instructions");
+}

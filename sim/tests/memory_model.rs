@@ -134,8 +134,15 @@ fn has_race_given(steps: &[Step], has_observation_order: bool) -> bool {
             }
             Action::Barrier => {
                 let block = || (0..THREADS.len()).filter(|&thread| THREADS[thread].0 == THREADS[party.0].0);
-                let all = block().fold(0, |all, thread| all | threads[thread].before);
-                block().for_each(|thread| threads[thread].before = all);
+                // Beyond the manual, as on a GPU: the two halves of a pattern may be in two threads with a barrier between.
+                let mut all = Thread::default();
+                for own in block().map(|thread| &threads[thread]) {
+                    all.before |= own.before;
+                    all.fences.extend(own.fences.iter().filter(|it| !all.fences.contains(it)).collect::<Vec<_>>());
+                    all.observed
+                        .extend(own.observed.iter().filter(|it| !all.observed.contains(it)).collect::<Vec<_>>());
+                }
+                block().for_each(|thread| threads[thread] = all.clone());
             }
             _ => {}
         }
@@ -145,14 +152,21 @@ fn has_race_given(steps: &[Step], has_observation_order: bool) -> bool {
 
 fn random_step(random: &mut Xoshiro256PlusPlus, steps: &[Step]) -> Step {
     let scope = if random.random_ratio(1, 4) { Scope::Block } else { Scope::Gpu };
-    // A thread often goes on, as it has to for a pattern.
-    let last = steps.last().filter(|_| random.random_bool(0.5)).map(|step| step.0.0);
+    // Steps often follow as in a handover, in which only the wait is another thread's.
+    let previous = steps.last().filter(|_| random.random_bool(0.7));
+    let choice = match previous.map(|step| step.1) {
+        Some(Action::Signal { .. } | Action::Relay { .. }) => random.random_range(9..14),
+        Some(Action::Await { .. }) => random.random_range(0..7),
+        Some(Action::Load(_) | Action::Store(_) | Action::Atomic(_)) => *[5, 8, 15, 15].choose(random).unwrap(),
+        _ => random.random_range(0..16),
+    };
+    let last = previous.filter(|_| !(9..14).contains(&choice)).map(|step| step.0.0);
     let (thread, word) = (last.unwrap_or(random.random_range(0..THREADS.len())), random.random_range(0..WORDS));
     let signals: Vec<_> = (0..steps.len()).filter(|&at| matches!(steps[at].1, Action::Signal { .. })).collect();
     let flag = signals[signals.len().saturating_sub(2)..].choose(random).copied();
     let is_used =
         |flag: usize| (flag + 1..steps.len()).any(|at| access(at, steps[at].1).is_some_and(|it| it.0 == WORDS + flag));
-    let action = match (random.random_range(0..16), flag) {
+    let action = match (choice, flag) {
         (0..2, _) => Action::Load(word),
         (2..4, _) => Action::Store(word),
         (4, _) => Action::Atomic(word),
@@ -233,7 +247,7 @@ fn the_verdict_is_that_of_the_memory_model() {
         let found = report.findings.iter().any(|finding| finding.kind == Kind::Race);
         assert!(report.complete && found == has_race(&steps), "round {round}: {text}\n{:#?}", report.findings);
         racy += usize::from(found);
-        ordered += usize::from(!found && needs_order(&steps));
+        ordered += usize::from(!found && (1..=STEPS).any(|end| needs_order(&steps[..end])));
     }
     assert!(
         racy > rounds / 4 && ordered > rounds / 20,

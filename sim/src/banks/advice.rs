@@ -153,14 +153,16 @@ impl Region<'_> {
         best
     }
 
-    /// Distances between neighbouring lanes of requests with conflicts, the commonest first.
-    fn pitches(&self, whole: u32) -> Vec<u32> {
+    /// Distances between neighbouring lanes of all requests or of those with conflicts, the commonest first.
+    fn pitches(&self, whole: u32, of_all: bool) -> Vec<u32> {
         let mut counts = BTreeMap::<u32, u64>::new();
         for &(pattern, count) in &self.patterns {
             let request = pattern.request(|address| address);
             let starts: Vec<_> = spans(pattern).map(|span| span.start).collect();
-            let distances =
-                starts.windows(2).map(|pair| pair[0].abs_diff(pair[1])).filter(|_| request.collision().is_some());
+            let distances = starts
+                .windows(2)
+                .map(|pair| pair[0].abs_diff(pair[1]))
+                .filter(|_| of_all || request.collision().is_some());
             distances
                 .filter(|distance| *distance > whole && distance % whole == 0)
                 .for_each(|distance| *counts.entry(distance).or_default() += count);
@@ -251,7 +253,7 @@ impl Region<'_> {
             ),
             None => {
                 let mut pitches: Vec<_> =
-                    declared.iter().map(|array| array.row_bytes).chain(self.pitches(whole)).collect();
+                    declared.iter().map(|array| array.row_bytes).chain(self.pitches(whole, false)).collect();
                 // Lanes may skip rows, so the shortest distance that divides the commonest is the likeliest row.
                 let divisors = pitches.iter().filter(|&&pitch| declared.is_none() && pitches[0].is_multiple_of(pitch));
                 pitches.splice(..0, divisors.min().copied());
@@ -264,7 +266,8 @@ impl Region<'_> {
         let paddings = pitches
             .iter()
             .flat_map(|&pitch| (unit..ROW_BYTES).step_by(unit as usize).map(move |by| Move::Padding { pitch, by }));
-        let padded = self.padding(start, &pitches).filter(|_| strides.is_empty());
+        let padded =
+            self.padding(start, &[&pitches[..], &self.pitches(whole, true)].concat()).filter(|_| strides.is_empty());
         let unpaddings = padded.into_iter().flat_map(|(pitch, width)| {
             let swizzles = [None].into_iter().chain(Swizzle::all(whole).map(Some));
             swizzles.map(move |swizzle| Move::Unpadding { pitch, width, swizzle })
@@ -278,7 +281,10 @@ impl Region<'_> {
         let least = best.iter().map(|best| best.1).min();
         best.retain(|best| Some(best.1) == least);
         best.truncate(2);
-        let array = Array { bytes, element_bytes: element, row_bytes: pitches.first().copied().unwrap_or(ROW_BYTES) };
+        let unpadded =
+            padded.filter(|_| declared.is_none() && matches!(best.first(), Some((Move::Unpadding { .. }, _))));
+        let row_bytes = unpadded.map(|(pitch, _)| pitch).or(pitches.first().copied()).unwrap_or(ROW_BYTES);
+        let array = Array { bytes, element_bytes: element, row_bytes };
         let remedy = |&(change, wavefronts): &(Move, u64)| array.remedy(change, wavefronts);
 
         let mut places: Vec<Vec<_>> = Vec::new();

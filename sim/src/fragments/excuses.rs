@@ -1,6 +1,6 @@
 //! The ways in which right kernels break the rules. A false alarm costs more trust than a miss.
 
-use lanescope_isa::{LANES, Matrix};
+use lanescope_isa::{LANES, Language, Matrix};
 use rustc_hash::FxHashSet;
 
 use super::Fragments;
@@ -153,6 +153,12 @@ impl Fragments<'_> {
         };
         let is_explained = diagnosis.cause.as_ref().is_some_and(|cause| !matches!(cause, Cause::Stage(_)));
         let is_doubtful = operands.iter().any(|operand| operand.is_doubtful());
+        // Triton's compiler makes the fragments, so what looks like such a slip is its author's `join` or `reshape`.
+        let is_slip_of_lanes =
+            matches!(diagnosis.cause, Some(Cause::Exchanged { .. } | Cause::Paired(_) | Cause::RowAddresses(..)));
+        if is_slip_of_lanes && self.survey.grid.program.language == Language::Triton {
+            return Some((Reason::Window, Some(diagnosis.side)));
+        }
         match breach {
             Breach::Mixed(side) if is_prepacked(side) => {
                 let overlaps = distinct(operands[side].grid().known()) < operands[side].grid().known().count();

@@ -227,8 +227,13 @@ impl Outputs {
         let describe = |(tensor, chart): (usize, &crate::origins::Chart)| {
             let names = survey.intents.iter().find(|intent| intent.output() == tensor).map(|intent| intent.names());
             let may_be_written = written.iter().any(|&address| region_of(address) == region_of(chart.tensor.address));
-            let skipped = (may_be_written || names.is_some()).then(|| describe_gaps(chart))??;
-            if skipped.count == chart.elements && names.is_none() {
+            let skipped = (may_be_written || names.is_some()).then(|| describe_gaps(chart))?;
+            // The tensor around a view may reach past the view's memory. Its gaps are then left to the view.
+            let is_untouched = skipped.as_ref().map_or_else(
+                || self.products.iter().all(|stored| stored.tensor != tensor),
+                |skipped| skipped.count == chart.elements,
+            );
+            if is_untouched && names.is_none() {
                 return None;
             }
             let mut formulas = Vec::<Formula>::new();
@@ -243,7 +248,7 @@ impl Outputs {
             formulas.sort_by_key(|formula| std::cmp::Reverse(formula.elements));
             formulas.truncate(MAX_FORMULAS);
             let (unwritten, unwritten_within) =
-                if complete { (skipped.count, skipped.within) } else { (0, Vec::new()) };
+                skipped.filter(|_| complete).map(|skipped| (skipped.count, skipped.within)).unwrap_or_default();
             let (tensor, elements) = (chart.tensor.name.clone(), chart.elements);
             Some(Computed { tensor, elements, in_bytes: false, formulas, unwritten, unwritten_within })
         };

@@ -3,6 +3,7 @@
 //! Loads, stores, copies, matrix routes, shuffles and calls only move bits, so they are handled here, once. A [`Domain`]
 //! says where marks come from, what a computation makes of them, and where they matter.
 
+mod branches;
 mod marks;
 mod moves;
 mod taint;
@@ -10,6 +11,7 @@ mod taint;
 use lanescope_isa::op::{Callee, Mbarrier, Op};
 use lanescope_isa::{Compute, Exchange, Instruction, LANES, Lanes, Mma, Program, SharedLayout, Slot, Space};
 
+use self::branches::Branches;
 use self::marks::Memory;
 pub(crate) use self::marks::{Cause, Mark, Registers, Source, Words};
 pub(crate) use self::taint::{Escape, Sink, Taint, TaintSource};
@@ -37,6 +39,9 @@ pub(crate) type LaneWords = [Words; LANES];
 pub(crate) trait Domain: Send + Sync {
     /// Whether what the PTX manual leaves undefined is marked: fresh registers and memory, and shuffles from absent lanes.
     const MARKS_UNDEFINED: bool;
+
+    /// Whether a branch that only chooses between computations passes the marks of its condition on to their results.
+    const FOLLOWS_BRANCHES: bool = false;
 
     fn fork(&self) -> Self;
 
@@ -77,6 +82,7 @@ pub(crate) struct Shadow<'a, D> {
     shared: Memory,
     /// For each thread, once any has used its own.
     local: Vec<Memory>,
+    branches: Branches,
 }
 
 impl<'a, D: Domain> Shadow<'a, D> {
@@ -86,7 +92,16 @@ impl<'a, D: Domain> Shadow<'a, D> {
 
     fn with(program: &'a Program, warps: usize, domain: D) -> Self {
         let shared = Memory::new(D::MARKS_UNDEFINED);
-        Self { domain, program, warps, time: 0, registers: Vec::new(), shared, local: Vec::new() }
+        Self {
+            domain,
+            program,
+            warps,
+            time: 0,
+            registers: Vec::new(),
+            shared,
+            local: Vec::new(),
+            branches: Branches::default(),
+        }
     }
 
     #[cold]
@@ -182,12 +197,15 @@ impl<D: Domain> Observer for Shadow<'_, D> {
             self.start(site.block);
         }
         let Some(registers) = self.registers.get_mut(site.warp as usize) else { return };
+        self.branches.advance(registers, site, lanes);
         let Instruction { op, inputs, outputs, guard, .. } = site.instruction;
         let undecided = guard.map_or(Lanes::NONE, |(slot, _)| registers.dirty(&[slot]));
         let is_marked = !(registers.dirty(inputs) & active | undecided & lanes).is_empty();
         match op {
             Op::Compute(compute) if is_marked => self.domain.compute(registers, site, compute, [lanes, active], values),
             Op::Compute(_) => registers.clean(outputs, active),
+            Op::Branch { .. }
+                if is_marked && D::FOLLOWS_BRANCHES && self.branches.enter(self.program, registers, site, lanes) => {}
             _ => {
                 if is_marked {
                     self.domain.issue(registers, site, [lanes, active], values);
@@ -292,6 +310,6 @@ impl<D: Domain> Observer for Shadow<'_, D> {
     }
 
     fn finish(&mut self) {
-        (self.registers, self.shared, self.local) = Default::default();
+        (self.registers, self.shared, self.local, self.branches) = Default::default();
     }
 }

@@ -108,6 +108,7 @@ impl<S> Taint<S> {
 
 impl<S: TaintSource> Domain for Taint<S> {
     const MARKS_UNDEFINED: bool = S::MARKS_UNDEFINED;
+    const FOLLOWS_BRANCHES: bool = true;
 
     fn fork(&self) -> Self {
         Self::new(self.source.clone())

@@ -22,7 +22,7 @@ from ._options import Options, open_session
 from ._report import Report
 
 BUS_BITS = 5120
-# What emptying the cache counts as. `do_bench` repeats a call for 100 ms by default, and one call tells a modelled time.
+# What emptying the cache counts as. `do_bench` repeats a call for 100 ms, though once tells a modelled time.
 CLEARING_MILLISECONDS = 10_000.0
 
 

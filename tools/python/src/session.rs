@@ -63,15 +63,6 @@ fn interruptibly<T: Send>(py: Python, work: impl FnOnce(&AtomicBool) -> Result<T
     })
 }
 
-fn details(report: &Report) -> impl Iterator<Item = &Detail> {
-    report.findings.iter().filter_map(|finding| finding.detail.as_ref())
-}
-
-fn read_only_array(report: &Report) -> Option<&str> {
-    details(report)
-        .find_map(|detail| if let Detail::ReadOnly { allocation } = detail { Some(&allocation[..]) } else { None })
-}
-
 fn uses_host_address(report: &Report) -> bool {
     details(report)
         .any(|detail| matches!(detail, Detail::UnknownAddress { address } if HOST_ADDRESSES.contains(address)))
@@ -107,12 +98,17 @@ impl Session {
     ) -> Result<Option<Outcome>, Failure> {
         let (is_first_try, is_alone) = (!arguments.has_host_addresses, triton.is_none());
         let needs_more = |report: &Report| is_first_try && uses_host_address(report);
-        let undo_if = |report: &Report| needs_more(report) || read_only_array(report).is_some();
         let fmad = triton.as_ref().map(|triton| triton.fuses);
         let Triton { is_timed, is_trial, configuration, .. } = triton.unwrap_or_default();
         let (timing, dry_run) = (is_timed || is_trial, is_trial);
-        let extras =
-            Extras { cancelled: Some(cancelled), fmad, timing, dry_run, undo_if: Some(&undo_if), ..Extras::default() };
+        let extras = Extras {
+            cancelled: Some(cancelled),
+            fmad,
+            timing,
+            dry_run,
+            undo_if: Some(&needs_more),
+            ..Extras::default()
+        };
         let mut prepared = job.with(arguments)?.prepare(&self.0)?;
         let mut report = match self.0.simulate(&mut prepared, extras) {
             Err(Failure::Rejected(reason, why)) if !is_alone => Report::rejected(
@@ -124,9 +120,6 @@ impl Session {
             ),
             other => other?,
         };
-        if let Some(array) = read_only_array(&report) {
-            return Err(format!("the kernel writes to `{array}`, which is read-only").into());
-        }
         if needs_more(&report) {
             return Ok(None);
         }

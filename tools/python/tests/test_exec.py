@@ -134,7 +134,7 @@ def test_a_capture_tells_allocations_of_one_name_apart(command, product):
     tensors = ["--tensor=1=A:f16[16,64]", "--tensor=2=A:f16[8,64]", "--tensor=3=__metadata__:f32[16,8]"]
     assert command("exec", "--capture", "all", *tensors, product).returncode == 0
     again = command("run", "all/0001-product/launch.toml")
-    assert again.returncode == 0 and "__metadata__-3[m, n] = Σ A-1[m, k] · A-2[n, k]" in again.stdout, again.stdout
+    assert again.returncode == 0 and "__metadata__-3[m, n] = Σ A[m, k] · A-2[n, k]" in again.stdout, again.stdout
 
 
 def test_cutlass_examples_run_without_an_alarm(command, build):

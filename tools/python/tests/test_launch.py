@@ -1,5 +1,7 @@
 """Launches, reports, scenarios and layouts."""
 
+import ctypes
+import mmap
 import os
 import pickle
 import signal
@@ -7,9 +9,11 @@ import subprocess
 import sys
 import threading
 
+import ml_dtypes
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 
 import lanescope
 from lanescope import layout
@@ -48,6 +52,43 @@ def test_an_empty_view_does_not_part_two_that_overlap():
     data, ptx = np.zeros(96, np.uint8), COPY.replace(".f32 spin", ".f32 spin, .param .u64 unused")
     report = lanescope.launch(ptx, 1, 64, [data[32:], data[:64], 1, 0.0, data[:0]])
     assert [finding.kind for finding in report.errors] == ["race"]
+
+
+def test_the_gaps_of_a_view_are_out_of_bounds_and_stay_as_they_are():
+    data, ones = np.zeros((2, 8), np.uint8), np.ones(16, np.uint8)
+    [finding] = lanescope.launch(COPY, 1, 8, {"to": data[:, :6], "from": ones, "step": 1, "spin": 0}).errors
+    assert finding.kind == "out-of-bounds" and not data[:, 6:].any()
+
+
+def test_a_launch_touches_only_the_bytes_that_its_kernel_does():
+    untouchable = mmap.mmap(-1, 1 << 28)
+    data = np.frombuffer(untouchable, np.uint8)
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(data.ctypes.data + (1 << 16)), (1 << 28) - (1 << 16), 0) == 0
+    report = lanescope.launch(COPY, 1, 4, [data, np.ones(4, np.uint8), 1, 0.0])
+    assert report.ok and list(data[:5]) == [1, 1, 1, 1, 0]
+    assert report.data["computed"][0]["unwritten"] == (1 << 28) - 4
+
+
+def test_each_option_of_the_command_is_a_keyword():
+    assert set(lanescope._native.KEYWORDS) - {"infer_shapes"} == set(lanescope.Options.__annotations__)
+
+
+def test_files_of_numpy_and_pytorch(tmp_path):
+    (tmp_path / "copy.ptx").write_text(COPY)
+    np.savez_compressed(tmp_path / "x.npz", x=np.arange(4, dtype=np.uint8), other=np.zeros(9))
+    np.save(tmp_path / "x.npy", np.arange(4, dtype=np.uint8).view(ml_dtypes.float8_e5m2))
+    torch.save(torch.zeros(4), tmp_path / "x.pt")
+
+    def run(name):
+        buffers = f"x = {{ file = '{name}' }}\ny = {{ dtype = 'torch.uint8', shape = [4] }}"
+        launch = f"ptx = 'copy.ptx'\ngrid = 1\nblock = 4\nargs = ['y', 'x', 1, 0.0]\n[buffers]\n{buffers}"
+        (tmp_path / "launch.toml").write_text(launch)
+        lanescope.run(tmp_path / "launch.toml", out=tmp_path / "out.safetensors")
+        return load_file(tmp_path / "out.safetensors")
+
+    assert run("x.npz")["y"].tolist() == [0, 1, 2, 3] and run("x.npy")["x"].dtype == torch.float8_e5m2
+    with pytest.raises(lanescope.Error, match="torch.load"):
+        run("x.pt")
 
 
 def test_paths_and_options_come_in_any_form(tmp_path):
@@ -97,7 +138,7 @@ def test_other_threads_run_and_ctrl_c_stops():
     threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt) as raised:
         lanescope.launch(COPY, 1, 4, [data, data, 1, 1.0])
-    assert raised.traceback[-1].name == "simulate" and raised.value.__context__ is None
+    assert raised.traceback[-1].name == "launch_job" and raised.value.__context__ is None
 
 
 def test_the_command_ignores_ctrl_c_if_its_parent_does():

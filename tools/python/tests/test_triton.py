@@ -1,14 +1,18 @@
 """Triton kernels, through `kernel[grid](...)`."""
 
 import importlib.util
+import os
 import re
+import threading
 import tomllib
+from pathlib import Path
 
 import pytest
 import torch
 import triton
 import triton.language as tl
 from safetensors.torch import load_file
+from triton.language.extra import libdevice
 
 import lanescope
 
@@ -99,6 +103,131 @@ def test_tensor_descriptors():
     with lanescope.triton.simulate():
         double_tile[(1,)](*(TensorDescriptor.from_tensor(tensor, [16, 32]) for tensor in [x, y]))
     assert torch.equal(y[:8], 2 * x[8:]) and not y[8:].any()
+
+
+@triton.jit
+def copy(x, y, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + at, tl.load(x + at))
+
+
+def test_each_configuration_is_checked_and_no_time_reaches_the_disk():
+    tuned = triton.autotune([triton.Config({"BLOCK": size}) for size in [128, 64]], ["n"], cache_results=True)(copy)
+    x, y = torch.randn(192), torch.zeros(192)
+    with lanescope.triton.simulate() as runs:
+        tuned[lambda meta: (triton.cdiv(192, meta["BLOCK"]),)](x, y, 192)
+    tried, chosen = runs
+    assert tried.errors[0].kind == "out-of-bounds" and "tries BLOCK=128" in tried.errors[0].notes[-1]
+    assert chosen.ok and chosen.configuration.startswith("BLOCK=64") and torch.equal(x, y)
+    assert not list(Path(os.environ["TRITON_CACHE_DIR"]).rglob("*.autotune.json"))
+
+
+def test_one_threads_trials_do_not_swallow_anothers_launches():
+    x, y = torch.ones(32), torch.zeros(32)
+
+    def launch_meanwhile(arguments):
+        thread = threading.Thread(target=lambda: copy[(1,)](x, y, 32, BLOCK=32))
+        thread.start(), thread.join()
+
+    configurations = [triton.Config({"BLOCK": 64}, pre_hook=launch_meanwhile), triton.Config({"BLOCK": 128})]
+    with lanescope.triton.simulate() as runs:
+        triton.autotune(configurations, [])(copy)[lambda meta: (1,)](torch.ones(128), torch.zeros(128), 128)
+    assert y.all() and runs[0].configuration is None
+
+
+def test_do_bench_gives_the_modelled_time():
+    x = torch.zeros(64)
+    with lanescope.triton.simulate() as runs:
+        milliseconds = triton.testing.do_bench(lambda: copy[(1,)](x, x.clone(), 64, BLOCK=64))
+    assert milliseconds == pytest.approx(runs[-1].data["timing"]["microseconds"] / 1e3) and len(runs) < 10
+
+
+@triton.jit
+def gather(table, y, count, n):
+    x, at = tl.load(table + tl.program_id(0)).to(tl.pointer_type(tl.float32)), tl.arange(0, 32)
+    tl.atomic_add(count, 1)
+    tl.atomic_add(y + at, tl.load(x + at, at < n, 0.0))
+
+
+def test_pointers_from_a_table_have_the_bounds_of_their_tensors():
+    parts, y, count = [torch.ones(20), torch.full([20], 2.0)], torch.zeros(32), torch.zeros(1, dtype=torch.int32)
+    table = torch.tensor([part.data_ptr() for part in parts])
+    with lanescope.triton.simulate() as runs:
+        gather[(2,)](table, y, count, 20)
+        assert runs[0].ok and y.sum() == 60 and count == 2
+        gather[(1,)](table, y, count, 21)
+    assert "past the end of `parts[0]`" in runs[1].errors[0].message
+
+
+@triton.jit
+def squash(x, WIDTH: tl.constexpr):
+    at = tl.arange(0, WIDTH)
+    tl.store(x + at, libdevice.tanh(tl.load(x + at)) + libdevice.sin(tl.load(x + at)))
+
+
+@triton.jit
+def rotate(x, WIDTH: tl.constexpr):
+    at = tl.arange(0, WIDTH)
+    tl.store(x + at, tl.load(x + (at + 1) % WIDTH))  # lanescope: allow deadlock
+
+
+@triton.jit
+def dots(x, w, y):
+    rows, columns = tl.arange(0, 8)[None, :], tl.arange(0, 64)[:, None]
+    tl.store(y + tl.arange(0, 64), tl.sum(tl.load(x + rows * 64 + columns) * tl.load(w + rows), 1))
+
+
+@triton.jit
+def square_joined(x, y):
+    halves = tl.load(x + 16 * tl.arange(0, 32)[:, None] + tl.arange(0, 16)[None, :])
+    whole = tl.reshape(tl.join(halves, 2 * halves), (32, 32))
+    tl.store(y + 32 * tl.arange(0, 32)[:, None] + tl.arange(0, 32)[None, :], tl.dot(whole, whole))
+
+
+def test_tritons_own_layouts_raise_no_alarm():
+    with lanescope.triton.simulate() as runs:
+        dots[(1,)](torch.randn(8, 64), torch.randn(8), torch.zeros(64), num_warps=1)
+        square_joined[(1,)](torch.randn(32, 16), torch.zeros(32, 32))
+    assert [run.errors for run in runs] == [[], []]
+    assert runs[1].data["operands"]["checked"] < 64 and runs[1].unchecked
+
+
+@triton.jit
+def add_half(x):
+    tl.atomic_add(x + tl.arange(0, 4), 1.0, tl.arange(0, 4) < 3)
+
+
+def test_what_the_compiler_does_is_no_error_and_what_the_author_does_is():
+    odd = torch.zeros(3, dtype=torch.bfloat16)
+    with pytest.warns(match="matches no finding"), lanescope.triton.simulate() as runs:
+        squash[(1,)](torch.randn(8), WIDTH=8)
+        add_half[(5,)](odd)
+        rotate[(1,)](torch.randn(128), WIDTH=128)
+    assert [[finding.kind for finding in run.errors] for run in runs] == [[], [], ["race"]]
+    assert odd.tolist() == [5, 5, 5] and [run.unchecked for run in runs] == [[]] * 3
+
+
+@triton.jit
+def total(x, y):
+    tl.store(y, tl.sum(tl.load(x + tl.arange(0, 1024))))  # the sum
+
+
+def test_a_line_of_tritons_library_is_named_by_its_caller():
+    with lanescope.triton.simulate() as runs:
+        total[(1,)](torch.ones(1024), torch.zeros(1))
+    line = next(
+        number for number, text in enumerate(Path(__file__).read_text().splitlines(), 1) if text.endswith("# the sum")
+    )
+    assert {(row["locations"][-1]["file"], row["locations"][-1]["line"]) for row in runs[0].data["shared_lines"]} == {
+        (__file__, line)
+    }
+
+
+def test_a_cooperative_grid_has_to_fit():
+    x = torch.zeros(1 << 20)
+    with lanescope.triton.simulate() as runs:
+        copy[(1 << 15,)](x, x.clone(), 0, BLOCK=32, launch_cooperative_grid=True)
+    assert [finding.kind for finding in runs[0].errors] == ["invalid-launch"]
 
 
 def test_the_fixture_fails_a_test_on_an_error(pytester):

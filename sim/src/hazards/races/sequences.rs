@@ -14,6 +14,9 @@ use super::clock::{Blocks, VectorClock};
 use super::order::Released;
 use crate::lock;
 
+/// The identity of a sequence, and what one block has released in it.
+type BlockRelease = ((u32, u64), VectorClock);
+
 /// The sequence of some bytes of a word.
 struct Sequence {
     /// As bits.
@@ -46,7 +49,7 @@ pub(super) struct BlockSequences {
     /// Those of shared memory, which no other block sees.
     shared: Sequences,
     /// For each word: what the block's threads have released to each other in each of its sequences.
-    to_block: FxHashMap<u64, SmallVec<[((u32, u64), VectorClock); 1]>>,
+    to_block: FxHashMap<u64, SmallVec<[BlockRelease; 1]>>,
     started: u64,
 }
 

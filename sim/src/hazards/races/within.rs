@@ -10,6 +10,9 @@ use super::order::{Order, Warp};
 use super::pipeline::{Moment, gap};
 use super::record::{Bytes, CELL_BYTES, Record, Use};
 
+/// The other instruction, whether that is of the same warp, and whether the two write the same value.
+type ConflictKey = (Pc, bool, bool);
+
 /// The owner of records that the grid's shadow does not need: those of shared memory, and those that it has already.
 pub(super) const MERGED: u32 = u32::MAX;
 
@@ -24,9 +27,8 @@ pub(super) struct Within<'a> {
     /// For each word of shared memory, where its last `cp.async` read it.
     pub(super) sources: &'a [u64],
     pub(super) conflicts: &'a mut Conflicts,
-    /// The positions of the conflicts that this instruction has: by the other instruction, whether that is of the same
-    /// warp, and whether the two write the same value.
-    pub(super) counted: SmallVec<[((Pc, bool, bool), usize); 4]>,
+    /// The positions of the conflicts that this instruction has.
+    pub(super) counted: SmallVec<[(ConflictKey, usize); 4]>,
     /// The present lane's access.
     pub(super) new: Record,
     pub(super) lane: usize,

@@ -16,7 +16,7 @@ use lanescope_session::{Config, Failure, Session};
 
 use self::declared::Declared;
 use self::host::Simulator;
-use crate::{Status, guard, show};
+use crate::{Status, guard, show, write_to};
 
 #[derive(clap::Args)]
 #[command(after_help = "Exit status: 1 with an error in a kernel or if the program fails, 2 if it could not run.")]
@@ -47,7 +47,9 @@ pub(crate) fn exec(arguments: &Arguments) -> Result<Status, Failure> {
     let Simulator { session, sources, .. } = &*simulator;
     let ending = process::run(command, simulator.clone(), session.claims_stdout())?;
     let summary = simulator.conclude(ending.refusal.is_some() || ending.signal.is_some());
-    let shown = show(session, &summary.text(&command[0], ending.status, sources));
+    let text = summary.text(&command[0], ending.status, sources);
+    // A command without kernels, such as a build, keeps its standard output to itself.
+    let shown = if summary.is_empty() { write_to(anstream::stderr(), &text) } else { show(session, &text) };
     if let Some(signal) = ending.signal {
         guard::die_of(signal);
     }

@@ -144,6 +144,10 @@ impl Summary {
         self.kernels.iter().flat_map(|kernel| &kernel.report.findings).chain(&self.findings)
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.kernels.is_empty() && self.findings.is_empty()
+    }
+
     pub(super) fn has_errors(&self) -> bool {
         self.all_findings().any(|finding| finding.severity == Severity::Error)
     }

@@ -187,7 +187,8 @@ impl Process {
         let report = match result {
             Err(Refusal::Simulator(_, Error::Cancelled)) => {
                 let message = format!("a launch of `{}` that the program did not outlive", short_name(&name.name));
-                return Ok(context.leave_unchecked("unfinished", message));
+                context.leave_unchecked("unfinished", message);
+                return Ok(());
             }
             other => other?,
         };

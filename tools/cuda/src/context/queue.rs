@@ -92,7 +92,7 @@ impl Context {
 
     /// `cudaStreamQuery` and `cudaEventQuery`
     pub(crate) fn query(&mut self, clock: &Clock) -> Result {
-        if self.queue.is_over(clock) { Ok(self.awaited(clock)) } else { Err(NOT_READY.into()) }
+        Ok(self.queue.is_over(clock).then(|| self.awaited(clock)).ok_or(NOT_READY)?)
     }
 }
 

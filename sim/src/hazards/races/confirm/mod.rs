@@ -7,8 +7,8 @@
 mod loads;
 mod other_data;
 
-use lanescope_isa::Space;
 use lanescope_isa::op::Op;
+use lanescope_isa::{Language, Space};
 
 use self::loads::RacingSource;
 use self::other_data::OtherData;
@@ -57,6 +57,15 @@ fn replay<O: Observer>(
     }
 }
 
+/// Whether one instruction of Triton's compiler stores the copies of a tile that several threads have to shared memory.
+/// It takes them to be equal, though a fused reduction may round them differently.
+fn stores_copies(grid: &Grid, Conflict { parties: [first, second], space, .. }: &Conflict) -> bool {
+    grid.program.language == Language::Triton
+        && *space == Space::Shared
+        && first.pc == second.pc
+        && !first.how.is_copy()
+}
+
 /// `causes` has a number for each conflict, which those of one finding share. Without `options` nothing can be run, and
 /// every racing load counts.
 pub(super) fn confirm(
@@ -65,7 +74,11 @@ pub(super) fn confirm(
     conflicts: &mut [Conflict],
     causes: &[usize],
 ) -> Result<Vec<Outcome>, Error> {
+    for conflict in conflicts.iter_mut().filter(|conflict| stores_copies(grid, conflict)) {
+        conflict.proof = Proof::Given;
+    }
     let first = |conflict: &Conflict| match conflict.proof {
+        _ if stores_copies(grid, conflict) => Outcome::Harmless,
         Proof::Given => Outcome::Confirmed(None),
         Proof::Loads { .. } if options.is_none() => Outcome::Confirmed(None),
         _ => Outcome::Open,
