@@ -64,7 +64,10 @@ fn interruptibly<T: Send>(py: Python, work: impl FnOnce(&AtomicBool) -> Result<T
 }
 
 fn uses_host_address(report: &Report) -> bool {
-    details(report)
+    report
+        .findings
+        .iter()
+        .filter_map(|finding| finding.detail.as_ref())
         .any(|detail| matches!(detail, Detail::UnknownAddress { address } if HOST_ADDRESSES.contains(address)))
 }
 
