@@ -8,11 +8,12 @@ use lanescope_isa::op::{Op, Special};
 use lanescope_isa::{Gpu, Image, Kernel, Limits, Lowering, Program, Space};
 
 use crate::admission::Registers;
+use crate::checks::fragments::shapes;
 use crate::inspect::{self, Inspection, Query};
 use crate::machine::{Bounds, Grid};
 use crate::memory::{Allocation, GlobalMemory, Journal};
 use crate::module::Code;
-use crate::{Checks, Error, Gap, Launch, Mapping, Module, Options, Report, Resources, Tensor, checks, shapes};
+use crate::{Checks, Error, Gap, Launch, Mapping, Module, Options, Report, Resources, Tensor, run};
 
 const FOR_RESOURCES: Lowering = Lowering { fuse: true, listing: true, registers: None };
 
@@ -211,7 +212,7 @@ impl Device {
     /// Runs a kernel of a module that this device has loaded, to its end or to a fault.
     pub fn launch(&mut self, module: &Module, launch: &Launch, options: &Options) -> Result<Report, Error> {
         self.with_grid(module, launch, options, |kernel, grid, gaps| {
-            let mut report = checks::run(kernel, grid, options)?;
+            let mut report = run::run(kernel, grid, options)?;
             report.unchecked.extend(gaps);
             if options.undo_if.is_some_and(|undo_if| undo_if(&report)) {
                 grid.journal.undo(grid.global);
@@ -246,7 +247,7 @@ impl Device {
             ..*options
         };
         self.with_grid(module, launch, &options, |kernel, grid, _| {
-            shapes::infer(grid, &options, |grid| checks::run(kernel, grid, &options))
+            shapes::infer(grid, &options, |grid| run::run(kernel, grid, &options))
         })
     }
 

@@ -33,46 +33,62 @@
 //!
 //! What this documentation does not show is public only for lanescope's own tools, and may change at any time.
 
-mod admission;
-mod banks;
-mod checks;
-mod coverage;
-mod device;
+// From the bottom up: each module imports only those before it, which `tests/layers.rs` checks.
 mod error;
-#[doc(hidden)]
-pub mod footprint;
-mod fragments;
-mod hazards;
-mod html;
-pub mod inspect;
-mod launch;
-mod machine;
-mod memory;
-mod module;
+
 mod names;
-mod observer;
-mod options;
-mod origins;
+
+mod swizzle;
+
 mod report;
-mod schedule;
-mod shadow;
-mod shapes;
+
+mod render;
+
+mod memory;
+
+mod launch;
+
+mod module;
+
+mod events;
+
 #[doc(hidden)]
 pub mod tap;
+
+mod options;
+
+mod machine;
+
+mod schedule;
+
+mod shadow;
+
+mod checks;
+
 mod timing;
+
+mod admission;
+
+pub mod inspect;
+
+mod run;
+
+mod device;
 
 pub use device::{Device, Extent};
 pub use error::{Error, Rejection};
-pub use html::Html;
 pub use lanescope_isa::{Gpu, Kernel, Limits, Parameter, Problem, PtxLine, Type};
 pub use launch::{Argument, Launch, Tensor};
 pub use memory::{HostMemory, Mapping, View};
 pub use module::Module;
 pub use names::{demangled, short_name};
-pub use options::{Checks, Options, Progress, SourceReader, Waiting};
+pub use options::{Checks, Options, Progress, Waiting};
+pub use render::{Html, Text};
+#[doc(hidden)]
+pub use report::Accesses;
 pub use report::{
     Advice, Busy, Comparison, Computed, Detail, Finding, Formula, Gap, Kind, Location, Operands, Price, Remedy, Report,
-    Rewrites, Severity, SharedAccess, SharedLine, Stalls, Text, Timeline, Timing, Traffic, Ulps, Unchecked,
+    Rewrites, Severity, SharedAccess, SharedLine, SourceReader, Stalls, Timeline, Timing, Traffic, Ulps, Unchecked,
     Uncoalesced, Verdict, Waiver, Waivers,
 };
 #[doc(hidden)]

@@ -2,8 +2,9 @@
 
 use std::num::NonZero;
 use std::ops::ControlFlow;
-use std::sync::Arc;
 use std::time::Duration;
+
+use crate::SourceReader;
 
 /// Which optional checks run. Bad addresses and broken synchronisation are always found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,9 +55,6 @@ pub struct Waiting {
     /// For how many rounds of the scheduler it has changed nothing in global memory.
     pub fruitless_epochs: u64,
 }
-
-/// Gives the text of a source file that the PTX names, if it may be read.
-pub type SourceReader<'a> = &'a (dyn Fn(&str) -> Option<Arc<str>> + Sync);
 
 /// How to run a launch. Start from the default, and set fields.
 #[derive(Clone, Copy)]

@@ -7,7 +7,7 @@ use lanescope_isa::op::Op;
 use lanescope_isa::{Lanes, Mma, Pc, Program, Registers, Slot};
 
 use crate::Location;
-use crate::observer::{Observer, Site};
+use crate::events::{Observer, Site};
 use crate::report::locations;
 
 /// An `mma` that a warp is about to execute.

@@ -17,10 +17,10 @@ pub use self::query::{Breakpoint, Query};
 pub use self::views::{
     Chunk, Departure, Holder, Inspection, Matrix, Operand, RouteRow, SharedTile, Step, Stop, TileRow, Trace, Value,
 };
-use crate::banks::Banks;
-use crate::fragments::{Fragments, Survey};
+use crate::checks::banks::Banks;
+use crate::checks::fragments::{FragmentContext, Fragments};
+use crate::events::{Meeting, Observer, Site, StackChange, Touch};
 use crate::machine::Grid;
-use crate::observer::{Meeting, Observer, Site, StackChange, Touch};
 use crate::report::{counted, locations};
 use crate::{Error, Options, Progress, schedule};
 
@@ -40,15 +40,15 @@ struct Inspector<'a> {
 }
 
 pub(crate) fn inspect(kernel: &Kernel, grid: &Grid, options: &Options, query: &Query) -> Result<Inspection, Error> {
-    let mut survey = Survey::new(grid, false)?;
-    survey.keeps_history = matches!(query, Query::Element { .. });
-    let target = Target::new(&survey, query)?;
+    let mut context = FragmentContext::new(grid, false)?;
+    context.keeps_history = matches!(query, Query::Element { .. });
+    let target = Target::new(&context, query)?;
     let is_found = || matches!(&target, Target::Stop { found, .. } if found.get().is_some());
     let progress = |progress: Progress| match is_found() {
         true => ControlFlow::Break(()),
         false => options.progress.map_or(ControlFlow::Continue(()), |callback| callback(progress)),
     };
-    let mut inspector = Inspector::new(&survey, &target);
+    let mut inspector = Inspector::new(&context, &target);
     let outcome = schedule::run(grid, &Options { progress: Some(&progress), ..*options }, &mut inspector);
     let mut inspection = Inspection { schema: 1, kernel: kernel.name.clone(), stop: None, trace: None };
     let ended = |outcome: schedule::Outcome| {
@@ -81,9 +81,9 @@ pub(crate) fn inspect(kernel: &Kernel, grid: &Grid, options: &Options, query: &Q
 }
 
 impl<'a> Inspector<'a> {
-    fn new(survey: &'a Survey<'a>, target: &'a Target) -> Self {
+    fn new(context: &'a FragmentContext<'a>, target: &'a Target) -> Self {
         let (visits, visitors, pending, departures, stores) = Default::default();
-        Self { fragments: Fragments::new(survey), target, visits, visitors, pending, departures, stores }
+        Self { fragments: Fragments::new(context), target, visits, visitors, pending, departures, stores }
     }
 
     fn visit(&mut self, site: Site, active: Lanes, values: &Registers) {
@@ -94,9 +94,9 @@ impl<'a> Inspector<'a> {
         self.visitors |= Lanes::only(site.warp as usize);
         self.visits += u64::from(site.warp == *warp);
         if site.warp == *warp && self.visits - 1 == *visit {
-            let grid = self.fragments.survey.grid;
+            let grid = self.fragments.context.grid;
             let stop = Stop {
-                op: crate::machine::name_of(&site.instruction.op),
+                op: crate::report::name_of(&site.instruction.op),
                 locations: locations(grid.program, site.pc, None),
                 block: grid.block_coordinates(site.block),
                 warp: site.warp,
@@ -129,7 +129,7 @@ impl<'a> Inspector<'a> {
 
 impl Observer for Inspector<'_> {
     fn fork(&self) -> Self {
-        Self::new(self.fragments.survey, self.target)
+        Self::new(self.fragments.context, self.target)
     }
 
     fn absorb(&mut self, block: Self) {
@@ -144,7 +144,7 @@ impl Observer for Inspector<'_> {
         if !self.target.concerns(site.block) {
             return;
         }
-        self.fragments.origins.start(|| self.fragments.survey.grid.warps());
+        self.fragments.origins.start(|| self.fragments.context.grid.warps());
         if self.pending.as_ref().is_some_and(|(_, stop, _)| stop.warp == site.warp) {
             self.conclude(Some(values));
         }

@@ -7,7 +7,7 @@ use lanescope_isa::{Passage, Pc, Program, Space};
 
 use super::Stop;
 use crate::Error;
-use crate::fragments::Survey;
+use crate::checks::fragments::FragmentContext;
 use crate::report::counted;
 
 /// What to look at.
@@ -100,23 +100,23 @@ pub(super) enum Target {
 }
 
 impl Target {
-    pub(super) fn new(survey: &Survey, query: &Query) -> Result<Self, Error> {
-        let (launch, refuse) = (survey.grid.launch, |message| Err(Error::Launch(message)));
+    pub(super) fn new(context: &FragmentContext, query: &Query) -> Result<Self, Error> {
+        let (launch, refuse) = (context.grid.launch, |message| Err(Error::Launch(message)));
         match query {
             Query::Stop(at @ Breakpoint { block, warp, visit, .. }) => {
                 if (0..3).any(|axis| block[axis] >= launch.grid[axis]) {
                     return refuse(format!("the grid {:?} has no block {block:?}", launch.grid));
                 }
-                if *warp >= survey.grid.warps() {
+                if *warp >= context.grid.warps() {
                     return refuse(format!(
                         "a block has {}, so there is no warp {warp}",
-                        counted(survey.grid.warps().into(), "warp")
+                        counted(context.grid.warps().into(), "warp")
                     ));
                 }
                 let block =
                     (0..3).rfold(0, |index, axis| index * u64::from(launch.grid[axis]) + u64::from(block[axis]));
                 Ok(Self::Stop {
-                    pcs: at.instructions(survey.grid.program)?,
+                    pcs: at.instructions(context.grid.program)?,
                     block,
                     warp: *warp,
                     visit: *visit,
@@ -124,7 +124,7 @@ impl Target {
                 })
             }
             Query::Element { tensor: name, coordinates } => {
-                let charts = &survey.atlas.charts;
+                let charts = &context.atlas.charts;
                 let Some(tensor) = charts.iter().position(|chart| chart.tensor.name == *name) else {
                     return refuse(format!("there is no tensor `{name}` with elements"));
                 };

@@ -4,9 +4,9 @@ use lanescope_isa::op::{Address, Op};
 use lanescope_isa::{Instruction, LANES, Lanes, Passage, Pc, Registers, Route, Slot, Space, Type};
 
 use super::{Chunk, Holder, Inspector, Matrix, Operand, RouteRow, SharedTile, TileRow, Value};
-use crate::fragments::{OPERANDS, register_name};
-use crate::observer::{Site, Touch, data_rows};
-use crate::origins::{Bytes, Marks, Origin, Place, Points, halves, results, top_byte};
+use crate::checks::fragments::origins::{Bytes, Marks, Origin, Place, Points, halves, results, top_byte};
+use crate::checks::fragments::{OPERANDS, register_name};
+use crate::events::{Site, Touch, data_rows};
 use crate::report::locations;
 
 /// The bytes of one row of banks, and of one chunk of it.
@@ -94,7 +94,7 @@ impl Inspector<'_> {
     }
 
     fn address(&self, sheet: &Sheet, name: &'static str, slots: &[Slot], address: Address) -> Operand {
-        let grid = self.fragments.survey.grid;
+        let grid = self.fragments.context.grid;
         sheet.operand(name, vec![name.into()], |lane, _| {
             let (space, at) = located(sheet, slots, address, lane);
             let place = match space {
@@ -108,7 +108,7 @@ impl Inspector<'_> {
 
     /// Of the tensor that the first lane's address lies in.
     fn type_at(&self, sheet: &Sheet, slots: &[Slot], address: Address) -> Option<Type> {
-        let (atlas, (_, at)) = (&self.fragments.survey.atlas, located(sheet, slots, address, sheet.lanes.first()?));
+        let (atlas, (_, at)) = (&self.fragments.context.atlas, located(sheet, slots, address, sheet.lanes.first()?));
         atlas.charts[atlas.find(at)?.0].tensor.ty
     }
 
@@ -183,7 +183,7 @@ impl Inspector<'_> {
         let grid =
             Points { columns: matrix.columns, points: all.iter().map(|&origin| origins.sums.point(origin)).collect() };
         let blank = all.iter().map(|&origin| origins.sums.blank(origin)).find(|&blank| blank != 0).unwrap_or(0);
-        let ([heads, tops], [down, along]) = grid.survey(atlas);
+        let ([heads, tops], [down, along]) = grid.outline(atlas);
         let mut families = all.iter().filter(|origin| origin.is_placed()).map(|origin| origin.family());
         let is_one_family = families.next().is_some_and(|first| families.all(|family| family == first));
         let is_matrix = down & along == 0 && along != 0 && is_one_family;
@@ -203,7 +203,7 @@ impl Inspector<'_> {
 
     /// Adds an access to shared memory to the stop, after it has been made.
     pub(super) fn see_shared(&mut self, site: Site, touch: &Touch) {
-        let (grid, origins) = (self.fragments.survey.grid, &self.fragments.origins);
+        let (grid, origins) = (self.fragments.context.grid, &self.fragments.origins);
         let Some((_, stop, _)) = &mut self.pending else { return };
         let chunk = |address: u32| {
             let mut parts: Vec<_> = (address..address + CHUNK_BYTES).map(|at| origins.shared.get(at).bare()).collect();

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use lanescope_isa::op::Op;
 
 use super::{Departure, Holder, Inspector, Step, Value};
-use crate::machine::name_of;
-use crate::observer::{Site, Touch, data_rows};
-use crate::origins::{self, Place, Sum};
+use crate::checks::fragments::origins::{self, Place, Sum};
+use crate::events::{Site, Touch, data_rows};
+use crate::report::name_of;
 use crate::report::{instruction_name, locations};
 
 impl Inspector<'_> {
@@ -20,7 +20,7 @@ impl Inspector<'_> {
         offset: usize,
         tensor: usize,
     ) -> Departure {
-        let (grid, chart) = (self.fragments.survey.grid, &self.fragments.survey.atlas.charts[tensor]);
+        let (grid, chart) = (self.fragments.context.grid, &self.fragments.context.atlas.charts[tensor]);
         let bytes = chart.element_bytes().min(touch.bytes - offset);
         let origin = self.fragments.origins.stored(site, touch)[lane][offset + bytes - 1];
         let (origins, op) = (&self.fragments.origins, &site.instruction.op);

@@ -6,8 +6,8 @@ use lanescope_isa::{Atomic, Instruction, LANES, Lanes, Row, Slot, Space, vectori
 use super::fault::Step;
 use super::regions::{Addresses, Region, Request, Spaces, with_words};
 use super::warp::Running;
+use crate::events::{CopySource, Observer, Site};
 use crate::memory::{self, Word};
-use crate::observer::{CopySource, Observer, Site};
 
 /// The memory of a [`Running`] warp, borrowed so that its registers and its observer stay free.
 macro_rules! spaces {

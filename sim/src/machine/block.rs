@@ -14,7 +14,7 @@ use super::paths::State;
 use super::printf::Output;
 use super::warp::{Commons, Pause, Warp};
 use crate::Kind;
-use crate::observer::Observer;
+use crate::events::Observer;
 use crate::report::place_name;
 
 /// A block's state is hashed once in this many rounds, once it has gone four times as many without writing.

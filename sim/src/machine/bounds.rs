@@ -8,8 +8,8 @@ use lanescope_isa::op::{Op, Purpose, Roots};
 use lanescope_isa::{LANES, Lanes, Pc, Program, SharedLayout, Space, Variable};
 use rustc_hash::FxHashMap;
 
+use crate::events::Site;
 use crate::memory::{Elements, GlobalMemory, region_of};
-use crate::observer::Site;
 use crate::{Launch, View};
 
 pub(crate) struct Bounds<'a> {

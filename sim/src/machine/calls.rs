@@ -11,8 +11,8 @@ use super::fault::{Fault, Step};
 use super::paths::Path;
 use super::warp::Running;
 use crate::Kind;
+use crate::events::{Observer, Site, StackChange};
 use crate::memory;
-use crate::observer::{Observer, Site, StackChange};
 
 /// A thread's local memory, and the calls that have not returned.
 #[derive(Clone)]

@@ -1,7 +1,6 @@
 //! A fault in the kernel, as a value.
 
-use lanescope_isa::op::Op;
-use lanescope_isa::{Exchange, Lanes, Pc};
+use lanescope_isa::{Lanes, Pc};
 
 use super::Grid;
 use super::paths::Path;
@@ -101,30 +100,5 @@ impl<O> Running<'_, O> {
         callers.dedup();
         fault.places.extend(callers.into_iter().take(MAX_CALLERS).map(|pc| (pc, "called from here".into())));
         fault.at(self.grid, self.commons.block, who, path.pc)
-    }
-}
-
-/// What a message calls an instruction.
-pub(crate) fn name_of(op: &Op) -> &'static str {
-    match op {
-        Op::Load(_) => "load",
-        Op::Store(_) => "store",
-        Op::Atomic(..) => "atomic",
-        Op::CopyAsync(_) => "cp.async",
-        Op::LoadMatrix(..) => "ldmatrix",
-        Op::StoreMatrix(..) => "stmatrix",
-        Op::MoveMatrix(_) => "movmatrix",
-        Op::LoadTile(..) => "wmma.load",
-        Op::StoreTile(..) => "wmma.store",
-        Op::Mma(_) => "mma",
-        Op::Barrier(_) => "barrier",
-        Op::Mbarrier(..) => "mbarrier operation",
-        Op::Call(_) => "call",
-        Op::Exchange(Exchange::Sync) => "warp barrier",
-        Op::Exchange(Exchange::Shuffle(_)) => "shuffle",
-        Op::Exchange(Exchange::Vote(_)) => "vote",
-        Op::Exchange(Exchange::Reduce(_)) => "redux",
-        Op::Exchange(_) => "match",
-        _ => "instruction",
     }
 }

@@ -7,8 +7,8 @@ use super::access::{read_quads, read_row, spaces, write_row};
 use super::fault::Step;
 use super::regions::{Request, with_words};
 use super::warp::Running;
+use crate::events::{Observer, Site};
 use crate::memory::{self, Word};
-use crate::observer::{Observer, Site};
 
 /// The 16 bytes of each address lane, one after the other.
 fn matrix_rows(rows: &mut [Row; 4]) -> &mut [[u32; 4]; 32] {

@@ -8,7 +8,7 @@ use super::fault::{Fault, Step};
 use super::regions::Request;
 use super::warp::Running;
 use crate::Kind;
-use crate::observer::{Observer, Site};
+use crate::events::{Observer, Site};
 
 /// The low word is the pending count. The high word has the phase's parity on top, then whether the object is
 /// valid, and the expected count below. A state is the object as it was before the arrival.

@@ -21,7 +21,7 @@ use lanescope_isa::{Gpu, LANES, Program, SharedVariable};
 pub(crate) use barrier::BARRIERS;
 pub(crate) use block::{Block, Remains};
 pub(crate) use bounds::Bounds;
-pub(crate) use fault::{Fault, name_of};
+pub(crate) use fault::Fault;
 pub(crate) use printf::MAX_OUTPUT_BYTES;
 
 use crate::memory::{Allocation, GlobalMemory, Journal, Word};

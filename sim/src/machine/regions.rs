@@ -11,8 +11,8 @@ use lanescope_isa::{LANES, Lanes, Registers, Slot, Space, Variable};
 use super::Grid;
 use super::calls::Stack;
 use super::fault::Step;
+use crate::events::{CopySource, Data, Observer, Site, Touch};
 use crate::memory::{self, Allocation, Word};
-use crate::observer::{CopySource, Data, Observer, Site, Touch};
 
 pub(super) type Addresses = [u64; LANES];
 

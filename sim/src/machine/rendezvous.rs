@@ -4,11 +4,12 @@ use lanescope_isa::op::Op;
 use lanescope_isa::{Exchange, Lanes, Row, vectorized};
 
 use super::barrier::Arrival;
-use super::fault::{Fault, Step, name_of};
+use super::fault::{Fault, Step};
 use super::paths::{Path, State, lanes_of};
 use super::warp::Running;
 use crate::Kind;
-use crate::observer::{Meeting, Observer};
+use crate::events::{Meeting, Observer};
+use crate::report::name_of;
 
 impl<O: Observer> Running<'_, O> {
     /// The usual case of an exchange: one path, with one mask that names just its lanes.

@@ -2,11 +2,12 @@
 
 use lanescope_isa::{Lanes, Space};
 
-use super::fault::{Fault, name_of};
+use super::fault::Fault;
 use super::plain_name;
 use super::regions::{Addresses, Region, Request, Spaces, permits};
-use crate::observer::Site;
+use crate::events::Site;
 use crate::report::counted;
+use crate::report::name_of;
 use crate::{Detail, Kind, Tensor, View};
 
 impl Spaces<'_> {

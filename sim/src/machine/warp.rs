@@ -14,7 +14,7 @@ use super::fault::{Fault, Step};
 use super::paths::{Path, Paths, State};
 use super::printf::Output;
 use crate::Kind;
-use crate::observer::{Observer, Site};
+use crate::events::{Observer, Site};
 
 /// Backward branches and calls that a warp may take before others get to run.
 const LAPS: u32 = 256;

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use lanescope_isa::{LANES, Program};
 use serde::Serialize;
 
-use crate::banks::Move;
+use crate::swizzle::Relayout;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub(crate) struct Exhibits {
@@ -65,7 +65,7 @@ pub(crate) struct Tile {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub(crate) struct Layout {
     /// What becomes of an offset in the tile.
-    pub(crate) change: Option<Move>,
+    pub(crate) change: Option<Relayout>,
     pub(crate) addresses: [u32; LANES],
     /// The lanes of each, as bits.
     pub(crate) wavefronts: Vec<u32>,

@@ -1,41 +1,37 @@
-//! What a launch found. Its serialized form is the JSON report, and [`Text`] renders it for a terminal.
+//! What a launch found. Its serialized form is the JSON report, and [`Text`](crate::Text) renders it for a terminal.
 
 mod advice;
 mod comparison;
 pub(crate) mod exhibits;
 mod finding;
+mod footprint;
 mod places;
 mod products;
-mod text;
 pub(crate) mod timeline;
 mod timing;
 mod verdict;
 mod waiver;
+mod words;
 
 use std::ops::AddAssign;
 use std::sync::Arc;
 
-use lanescope_isa::op::{Op, Special};
-use lanescope_isa::{Gpu, Kernel, Program, SourceFiles};
+use lanescope_isa::SourceFiles;
 use serde::Serialize;
 
 pub use advice::{Advice, Remedy};
 pub use comparison::{Comparison, Ulps};
 pub use finding::{Detail, Finding, Kind, Location, Severity};
-pub(crate) use places::{Line, access_name, instruction_name, locate, locations, place_name, ptx_lines};
+pub use footprint::Accesses;
+pub(crate) use places::{Line, access_name, instruction_name, locate, locations, name_of, place_name, ptx_lines};
 pub use products::{Computed, Formula, Operands, Unchecked};
-pub use text::Text;
-pub(crate) use text::{aligned, padded};
 pub use timeline::Timeline;
 pub use timing::{Busy, Price, Stalls, Timing, Uncoalesced};
 pub use verdict::{Gap, Verdict};
-pub use waiver::{Waiver, Waivers};
+pub use waiver::{SourceReader, Waiver, Waivers};
+pub(crate) use words::{aligned, counted, padded, thousands};
 
 use self::exhibits::Exhibits;
-use crate::footprint::Accesses;
-use crate::machine::{Fault, Grid, MAX_OUTPUT_BYTES};
-use crate::schedule::Outcome;
-use crate::{Launch, Options, Rejection};
 
 /// The account of one launch.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -165,81 +161,6 @@ impl AddAssign for Traffic {
 }
 
 impl Report {
-    pub(crate) fn new(kernel: &Kernel, grid: &Grid, options: &Options, outcome: Outcome) -> Self {
-        let (gpu, program) = (grid.gpu, grid.program);
-        let guessed = |op: &Op| {
-            matches!(op, Op::Special(Special::Clock(_) | Special::Timer(_) | Special::Multiprocessor | Special::Warp))
-        };
-        let notes = [
-            (!gpu.measured).then(|| {
-                format!("{}'s `mma` follows published parameters; all else is as measured on an H100", gpu.arch)
-            }),
-            program.code.iter().any(|instruction| guessed(&instruction.op)).then(|| {
-                "the kernel reads a clock, `%smid` or `%warpid`, whose values are modelled and differ from a GPU's"
-                    .into()
-            }),
-            outcome
-                .output_is_cut
-                .then(|| format!("some `printf` output was dropped: a launch keeps {} MiB", MAX_OUTPUT_BYTES >> 20)),
-        ];
-        let lanescope_isa::Rewrites { fused, folded, merged, .. } = program.rewrites;
-        let mut report = Self::blank(&kernel.name, gpu, grid.launch, options);
-        report.unchecked.extend((!outcome.complete).then_some(Gap::Rest));
-        report.unchecked.extend(grid.bounds.untraced().map(|pc| {
-            Gap::Variable(locations(program, pc, None).last().map(Location::short_name).unwrap_or_default())
-        }));
-        Self {
-            complete: outcome.complete,
-            warp_instructions: outcome.instructions,
-            rewrites: Rewrites { fused, folded, merged },
-            notes: notes.into_iter().flatten().collect(),
-            output: outcome.output,
-            findings: findings(program, outcome.faults),
-            source_lines: program.source_files.clone(),
-            exhibits: options.html.then(|| Box::new(Exhibits::new(program))),
-            ..report
-        }
-    }
-
-    fn blank(kernel: &str, gpu: &Gpu, launch: &Launch, options: &Options) -> Self {
-        Self {
-            schema: 1,
-            kernel: kernel.into(),
-            configuration: None,
-            arch: gpu.arch,
-            grid: launch.grid,
-            block: launch.block,
-            fmad: options.fmad,
-            checks: options.checks.names(true),
-            complete: false,
-            warp_instructions: 0,
-            rewrites: Rewrites::default(),
-            notes: Vec::new(),
-            output: String::new(),
-            shared: Vec::new(),
-            shared_lines: Vec::new(),
-            advice: Vec::new(),
-            operands: None,
-            computed: Vec::new(),
-            timing: None,
-            comparisons: Vec::new(),
-            findings: Vec::new(),
-            unchecked: options.checks.names(false).into_iter().map(Gap::Check).collect(),
-            footprint: None,
-            source_lines: Arc::default(),
-            exhibits: None,
-        }
-    }
-
-    /// The report of a launch that ended with [`Error::Rejected`](crate::Error::Rejected), for a caller that goes on.
-    pub fn rejected(gpu: &Gpu, launch: &Launch, options: &Options, reason: Rejection, why: &str) -> Self {
-        let mut finding = Finding::new(Kind::InvalidLaunch, format!("a GPU rejects this launch: {why}"));
-        finding.detail = Some(Detail::Rejected { reason });
-        let gap = Gap::Other { reason: "rejected", message: format!("a launch that is rejected ({why})") };
-        let report = Self::blank(launch.kernel.as_deref().unwrap_or_default(), gpu, launch, options);
-        Self { findings: vec![finding], unchecked: vec![gap], ..report }
-    }
-
     /// Adds to what the run has not judged, unless that is there already.
     pub fn leave_unchecked(&mut self, gap: Gap) {
         if !self.unchecked.contains(&gap) {
@@ -266,43 +187,4 @@ impl Report {
     pub fn has_errors(&self) -> bool {
         self.findings.iter().any(|finding| finding.severity == Severity::Error)
     }
-}
-
-/// One finding for each kind and source line.
-fn findings(program: &Program, faults: Vec<Fault>) -> Vec<Finding> {
-    let mut findings = Vec::<(_, Finding)>::new();
-    for Fault { kind, message, places, notes, help, detail, count, .. } in faults {
-        let origin = program[places[0].0].origin;
-        let cause = (kind, origin.source.ok_or(origin.line));
-        if let Some((_, known)) = findings.iter_mut().find(|known| known.0 == cause) {
-            known.count += count;
-            continue;
-        }
-        let locations = places.into_iter().flat_map(|(pc, label)| locations(program, pc, Some(label))).collect();
-        findings.push((
-            cause,
-            Finding { count, locations, notes, detail, help: help.map(Into::into), ..Finding::new(kind, message) },
-        ));
-    }
-    findings.into_iter().map(|(_, finding)| finding).collect()
-}
-
-/// `1,234,567`
-pub(crate) fn thousands(n: u64) -> String {
-    if n < 1000 { n.to_string() } else { format!("{},{:03}", thousands(n / 1000), n % 1000) }
-}
-
-/// `1 block`, `2 blocks`
-pub(crate) fn counted(count: u64, noun: &str) -> String {
-    format!(
-        "{} {noun}{}",
-        thousands(count),
-        if count == 1 {
-            ""
-        } else if noun.ends_with("ch") {
-            "es"
-        } else {
-            "s"
-        }
-    )
 }

@@ -1,10 +1,9 @@
 //! From instructions to places in the user's source.
 
 use lanescope_isa::op::Op;
-use lanescope_isa::{Pc, Program, Space};
+use lanescope_isa::{Exchange, Pc, Program, Space};
 
 use super::{Finding, Location};
-use crate::machine::name_of;
 
 /// The most further lines that a finding shows.
 const MAX_FURTHER_LINES: usize = 4;
@@ -101,4 +100,29 @@ pub(crate) fn locate(
         }
     }
     finding.locations = shown.into_iter().flat_map(|(pc, label)| locations(program, pc, Some(label))).collect();
+}
+
+/// What a message calls an instruction.
+pub(crate) fn name_of(op: &Op) -> &'static str {
+    match op {
+        Op::Load(_) => "load",
+        Op::Store(_) => "store",
+        Op::Atomic(..) => "atomic",
+        Op::CopyAsync(_) => "cp.async",
+        Op::LoadMatrix(..) => "ldmatrix",
+        Op::StoreMatrix(..) => "stmatrix",
+        Op::MoveMatrix(_) => "movmatrix",
+        Op::LoadTile(..) => "wmma.load",
+        Op::StoreTile(..) => "wmma.store",
+        Op::Mma(_) => "mma",
+        Op::Barrier(_) => "barrier",
+        Op::Mbarrier(..) => "mbarrier operation",
+        Op::Call(_) => "call",
+        Op::Exchange(Exchange::Sync) => "warp barrier",
+        Op::Exchange(Exchange::Shuffle(_)) => "shuffle",
+        Op::Exchange(Exchange::Vote(_)) => "vote",
+        Op::Exchange(Exchange::Reduce(_)) => "redux",
+        Op::Exchange(_) => "match",
+        _ => "instruction",
+    }
 }

@@ -1,13 +1,8 @@
 //! What the `fragments` check says besides its findings.
 
-use std::fmt::Write;
-
 use serde::Serialize;
 
-use super::{Location, Report, counted, thousands};
-
-/// Places that the text names for one reason.
-const SHOWN_PLACES: usize = 3;
+use super::{Location, thousands};
 
 /// The A and B operands of all executed `mma`s.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -73,29 +68,4 @@ impl Computed {
         let unit = if self.in_bytes { "bytes" } else { "elements" };
         format!("the kernel never wrote {unwritten} of the {elements} {unit} of {name}, all within {name}[{within}]")
     }
-}
-
-pub(super) fn text(report: &Report) -> String {
-    let mut text = String::new();
-    for computed in &report.computed {
-        for Formula { text: formula, elements } in &computed.formulas {
-            let is_all = *elements + computed.unwritten == computed.elements;
-            let part = if is_all { String::new() } else { format!(", in {}", counted(*elements, "element")) };
-            _ = writeln!(text, "computed: {formula}{part}");
-        }
-        if computed.unwritten > 0 {
-            _ = writeln!(text, "note: {}", computed.gap());
-        }
-    }
-    if let Some(Operands { count, checked, unchecked }) = &report.operands {
-        _ = writeln!(text, "checked: {} of {}", thousands(*checked), counted(*count, "mma operand"));
-        for Unchecked { message, count, locations, .. } in unchecked {
-            let mut places: Vec<_> = locations.iter().filter(|at| !at.inlined).map(Location::short_name).collect();
-            if places.len() > SHOWN_PLACES {
-                places.splice(SHOWN_PLACES.., ["…".into()]);
-            }
-            _ = writeln!(text, "not checked: {} at {}: {message}", thousands(*count), places.join(", "));
-        }
-    }
-    text
 }

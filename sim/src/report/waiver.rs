@@ -3,9 +3,13 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use super::{Finding, Kind, Location, Report, Severity};
-use crate::{SourceReader, names};
+use crate::names;
+
+/// Gives the text of a source file that the PTX names, if it may be read.
+pub type SourceReader<'a> = &'a (dyn Fn(&str) -> Option<Arc<str>> + Sync);
 
 /// What starts a waiver in a comment.
 const MARKER: &str = "lanescope: allow";

@@ -23,8 +23,8 @@ use self::limit::{Allowance, Limit};
 use self::outcome::Collector;
 pub(crate) use self::outcome::Outcome;
 use self::polling::Waker;
+use crate::events::Observer;
 use crate::machine::{Block, Grid, Remains};
-use crate::observer::Observer;
 use crate::{Error, Options, Progress, Waiting, lock};
 
 /// The memory that resident blocks may take before any of them has had to wait.

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::events::Observer;
 use crate::machine::{Fault, MAX_OUTPUT_BYTES, Remains};
-use crate::observer::Observer;
 
 /// What a run leaves, in block order.
 #[derive(Default)]

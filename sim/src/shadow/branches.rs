@@ -8,7 +8,7 @@ use lanescope_isa::{LANES, Lanes, Language, Pc, Program, Slot, Space};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Mark, Registers};
-use crate::observer::Site;
+use crate::events::Site;
 
 /// A longer region counts as having effects.
 const MAX_INSTRUCTIONS: usize = 1024;

@@ -15,8 +15,8 @@ use self::branches::Branches;
 use self::marks::Memory;
 pub(crate) use self::marks::{Cause, Mark, Registers, Source, Words};
 pub(crate) use self::taint::{Escape, Sink, Taint, TaintSource};
+use crate::events::{Meeting, Observer, Site, StackChange, Touch, data_rows};
 use crate::machine::Grid;
-use crate::observer::{Meeting, Observer, Site, StackChange, Touch, data_rows};
 
 /// The values in a warp's registers.
 pub(crate) type Values = lanescope_isa::Registers;

@@ -4,7 +4,7 @@ use lanescope_isa::op::Op;
 use lanescope_isa::{Instruction, LANES, Program, Route, Row, Shuffle, Slot, Space};
 
 use super::marks::{Mark, Memory, Registers, Source, Words};
-use crate::observer::{Meeting, Site, Touch, data_rows};
+use crate::events::{Meeting, Site, Touch, data_rows};
 
 impl Registers {
     pub(crate) fn set_rows(&mut self, slots: &[Slot], words: &[Mark]) {
@@ -96,7 +96,7 @@ impl Memory {
     }
 }
 
-/// A [`Part`](crate::observer::Part), in bits.
+/// A [`Part`](crate::events::Part), in bits.
 struct Part {
     row: usize,
     in_row: usize,

@@ -8,7 +8,7 @@ use lanescope_isa::{Compute, Exchange, Instruction, LANES, Lanes, Mma, Pc, Progr
 use rustc_hash::FxHashMap;
 
 use super::{Cause, Domain, LaneWords, Mark, Read, Registers, Source, Values};
-use crate::observer::{Meeting, Site, Touch};
+use crate::events::{Meeting, Site, Touch};
 
 /// Which reads give tainted bits.
 pub(crate) trait TaintSource: Clone + Send + Sync {

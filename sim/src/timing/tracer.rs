@@ -13,9 +13,11 @@ use super::occupancy::Occupancy;
 use super::samples::Samples;
 use super::trace::{BlockTrace, Request, SECTOR_BYTES, Target, Visit, WarpTrace, coalesce, passes};
 use super::{MAX_REPLAYED, account};
-use crate::banks::requests;
+use crate::Error;
+use crate::checks::banks::requests;
+use crate::checks::{Check, Draft, Subject};
+use crate::events::{Observer, Site, Touch};
 use crate::machine::{BARRIERS, Grid};
-use crate::observer::{Observer, Site, Touch};
 use crate::{Report, lock};
 
 /// For the traces of all blocks that can be resident.
@@ -247,5 +249,16 @@ impl Observer for Tracer<'_> {
     fn finish(&mut self) {
         let mut samples = lock(&self.common.samples);
         samples.offer(self.block, self.tallies.weight, std::mem::take(&mut self.trace));
+    }
+}
+
+impl<'a> Check<'a> for Tracer<'a> {
+    fn start(subject: &Subject<'a>) -> Option<Self> {
+        Self::new(subject.grid)
+    }
+
+    fn conclude(self, subject: &Subject, draft: &mut Draft) -> Result<(), Error> {
+        self.report(subject.options.timeline || subject.options.html, &mut draft.report);
+        Ok(())
     }
 }

@@ -11,7 +11,7 @@ use super::fault::{Fault, Step};
 use super::regions::{Request, Spaces};
 use super::warp::Running;
 use crate::Kind;
-use crate::observer::{Observer, Site, StackChange};
+use crate::events::{Observer, Site, StackChange};
 
 /// The most that a launch prints.
 pub(crate) const MAX_OUTPUT_BYTES: usize = 64 << 20;

@@ -4,7 +4,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use lanescope_sim::footprint::Accesses;
+use lanescope_sim::Accesses;
 use lanescope_sim::{Finding, Kind as FindingKind};
 
 use super::clock::Clock;

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
-use lanescope_sim::footprint::Accesses;
+use lanescope_sim::Accesses;
 use lanescope_sim::{Finding, Kind, Location, short_name};
 
 use super::clock::{Clock, Stamp};

@@ -1,0 +1,214 @@
+//! A product that the launch declares, such as `C[m,n] = A[m,k] * B[n,k]`, and whether the kernel computes it.
+
+use super::FragmentContext;
+use super::formula::Scribe;
+use super::outputs::{Outputs, Stored};
+use crate::checks::fragments::origins::{Atlas, Source};
+use crate::{Error, Finding, Kind, Report};
+
+/// A tensor with a name for each axis.
+struct Indexed {
+    tensor: usize,
+    indices: Vec<String>,
+}
+
+pub(super) struct Intent {
+    pub(super) text: String,
+    output: Indexed,
+    factors: [Indexed; 2],
+}
+
+enum Judgement {
+    Holds,
+    Open,
+    /// With the difference, and the way out.
+    Fails(String, &'static str),
+}
+
+impl Indexed {
+    fn parse(text: &str, atlas: &Atlas) -> Result<Self, String> {
+        let parts = text.trim().strip_suffix(']').and_then(|text| text.split_once('['));
+        let (name, indices) =
+            parts.ok_or_else(|| format!("`{}` is no tensor with indices, like `A[m,k]`", text.trim()))?;
+        let (name, indices) =
+            (name.trim(), indices.split(',').map(|index| index.trim().to_owned()).collect::<Vec<_>>());
+        let tensor = atlas.charts.iter().position(|chart| chart.tensor.name == name);
+        let tensor = tensor.ok_or_else(|| format!("there is no tensor `{name}` with elements"))?;
+        let is_name = |index: &str| {
+            index.starts_with(char::is_alphabetic) && index.chars().all(|c| c.is_alphanumeric() || c == '_')
+        };
+        let shape = &atlas.charts[tensor].tensor.shape;
+        match indices.iter().enumerate().find(|&(i, index)| !is_name(index) || indices[..i].contains(index)) {
+            Some((_, index)) => Err(format!("`{name}` has the index `{index}`, but each must be a name of its own")),
+            None if indices.len() != shape.len() => {
+                Err(format!("`{name}` has the shape {shape:?}, so it needs {} indices", shape.len()))
+            }
+            None => Ok(Self { tensor, indices }),
+        }
+    }
+
+    fn position(&self, index: &String) -> Option<usize> {
+        self.indices.iter().position(|own| own == index)
+    }
+}
+
+impl Intent {
+    pub(super) fn parse(text: &str, atlas: &Atlas) -> Result<Self, Error> {
+        let parse = || {
+            let shape = || "it must be a product of two tensors, like `C[m,n] = A[m,k] * B[n,k]`".to_owned();
+            let (output, product) = text.split_once('=').ok_or_else(shape)?;
+            let &[a, b] = &product.split(['*', '·']).collect::<Vec<_>>()[..] else { return Err(shape()) };
+            let (output, [a, b]) =
+                (Indexed::parse(output, atlas)?, [Indexed::parse(a, atlas)?, Indexed::parse(b, atlas)?]);
+            let count = |index: &String| [&output, &a, &b].iter().filter(|own| own.position(index).is_some()).count();
+            if let Some(index) = [&output, &a, &b].iter().flat_map(|own| &own.indices).find(|index| count(index) < 2) {
+                return Err(format!("the index `{index}` occurs only once"));
+            }
+            if a.indices.iter().all(|index| output.position(index).is_some()) {
+                return Err("no index is summed over".into());
+            }
+            Ok(Self { text: text.trim().into(), output, factors: [a, b] })
+        };
+        parse().map_err(|why| Error::Launch(format!("the intent `{text}` cannot be read: {why}")))
+    }
+
+    pub(super) fn output(&self) -> usize {
+        self.output.tensor
+    }
+
+    pub(super) fn names(&self) -> Vec<String> {
+        self.output.indices.clone()
+    }
+
+    pub(super) fn multiplies(&self, family: Option<usize>) -> bool {
+        self.factors.iter().any(|factor| Some(factor.tensor) == family)
+    }
+
+    /// Adds a finding, or a note on whether the intent was borne out.
+    pub(super) fn judge(&self, context: &FragmentContext, outputs: &Outputs, report: &mut Report) {
+        let (atlas, name) = (&context.atlas, &context.atlas.charts[self.output()].tensor.name);
+        let products: Vec<_> = outputs.products.iter().filter(|stored| stored.tensor == self.output()).collect();
+        let Some(computed) = report.computed.iter().find(|computed| computed.tensor == *name) else { return };
+        let traced: u64 = products.iter().flat_map(|stored| stored.tiles.values()).map(|tile| tile.0).sum();
+        let (mut is_open, mut failure) = (traced + computed.unwritten < computed.elements, None);
+        for &stored in &products {
+            // The parts of a split k may have different forms, and then no part has all of k.
+            match self.compare(atlas, stored, traced <= computed.elements) {
+                Judgement::Holds => {}
+                Judgement::Open => is_open = true,
+                Judgement::Fails(note, help) => _ = failure.get_or_insert((Some(stored), note, help)),
+            }
+        }
+        if computed.unwritten > 0 && self.fills_output(atlas) {
+            failure.get_or_insert((
+                products.first().copied(),
+                computed.gap(),
+                "check the grid, and the guards of the stores",
+            ));
+        }
+        let Some((stored, note, help)) = failure else {
+            let verdict =
+                if is_open { "could not be checked: not all of it was traced to one product" } else { "holds" };
+            return report.notes.push(format!("the intent `{}` {verdict}", self.text));
+        };
+        let mut finding =
+            Finding::new(Kind::WrongFragment, format!("`{name}` is not the product that the launch declares"));
+        finding.notes.push(format!("declared  {}", self.text));
+        finding.notes.extend(
+            stored.map(|stored| format!("computed  {}", Scribe::new(atlas, stored, Some(self.names())).text())),
+        );
+        finding.notes.push(note);
+        finding.help = Some(help.into());
+        report.findings.push(match stored {
+            Some(stored) => {
+                stored.exit.charge(context, finding, vec![(stored.mma, "computed here".into())], Vec::new()).finding
+            }
+            None => finding,
+        });
+    }
+
+    /// Whether no axis of the output is longer than the factors'.
+    fn fills_output(&self, atlas: &Atlas) -> bool {
+        let extent = |of: &Indexed, index| Some(atlas.charts[of.tensor].axes[of.position(index)?].extent);
+        let fits = |index| {
+            self.factors
+                .iter()
+                .all(|factor| extent(factor, index).is_none_or(|own| Some(own) >= extent(&self.output, index)))
+        };
+        self.output.indices.iter().all(fits)
+    }
+
+    fn compare(&self, atlas: &Atlas, stored: &Stored, is_whole: bool) -> Judgement {
+        let [(form, shift)] = &stored.terms[..] else { return Judgement::Open };
+        let [Source::Tensor(a), Source::Tensor(b)] = form.factors.each_ref().map(|factor| &factor.source) else {
+            return Judgement::Open;
+        };
+        let orders = [[0, 1], [1, 0]].into_iter().filter(|order| order.map(|i| self.factors[i].tensor) == [*a, *b]);
+        let mut judgements = orders.map(|order| self.compare_axes(atlas, stored, order));
+        let judgement = match judgements.next() {
+            None => Judgement::Fails("it multiplies other tensors".into(), "check the order of the kernel's arguments"),
+            Some(first @ Judgement::Fails(..)) => {
+                judgements.find(|other| !matches!(other, Judgement::Fails(..))).unwrap_or(first)
+            }
+            Some(first) => first,
+        };
+        let (extent, ks) = (form.factors[form.leader()].extent, stored.ks(0));
+        let short = ks.iter().filter_map(|(k, elements)| Some(((*k)?, elements))).find(|(k, _)| !k.is_all(extent));
+        match (judgement, short) {
+            (Judgement::Holds, _) if form.is_loose || ks.contains_key(&None) => Judgement::Open,
+            (Judgement::Holds, _) if *shift != 0 => {
+                Judgement::Fails(format!("the two k differ by {}", shift.abs()), "start both at the same k")
+            }
+            (Judgement::Holds, Some(_)) if !is_whole => Judgement::Open,
+            (Judgement::Holds, Some((k, elements))) => Judgement::Fails(
+                format!(
+                    "{} only the terms for k in {k}, of {extent}",
+                    match elements {
+                        1 => "1 element has".into(),
+                        _ => format!("{} elements have", crate::report::thousands(*elements)),
+                    }
+                ),
+                "cover all of k: round the number of tiles up, and fill the rest of the last one with zeros",
+            ),
+            (judgement, _) => judgement,
+        }
+    }
+
+    /// `order` has the declared factor that each operand is.
+    fn compare_axes(&self, atlas: &Atlas, stored: &Stored, order: [usize; 2]) -> Judgement {
+        let (scribe, mut judgement) = (Scribe::new(atlas, stored, Some(self.names())), Judgement::Holds);
+        for (side, declared) in order.map(|i| &self.factors[i]).into_iter().enumerate() {
+            let (factor, chart) = (&stored.terms[0].0.factors[side], &atlas.charts[declared.tensor]);
+            for (position, (axis, index)) in
+                chart.axes.iter().zip(&declared.indices).enumerate().filter(|(_, (axis, _))| axis.extent > 1)
+            {
+                let (name, is_summed) = (&chart.tensor.name, axis.mask & (factor.k | u128::from(factor.summed)) != 0);
+                let relation =
+                    self.output.position(index).map(|to| scribe.relations(0, side, position).map(|all| all[to]));
+                match relation {
+                    None if is_summed => {}
+                    None => return Judgement::Fails(format!("`{name}` is not summed over `{index}`"), WRONG_AXIS),
+                    Some(_) if is_summed => {
+                        return Judgement::Fails(format!("`{name}` is summed over `{index}`"), WRONG_AXIS);
+                    }
+                    Some(None) => judgement = Judgement::Open,
+                    Some(Some(relation)) if relation.offsets == [0; 2] => {}
+                    Some(Some(_)) => {
+                        let note = format!(
+                            "the `{index}` of an output is not the `{index}` of the elements of `{name}` that \
+                             it is made of"
+                        );
+                        return Judgement::Fails(
+                            note,
+                            "the epilogue's map is wrong: store each result at the coordinates of its operands, \
+                             undoing any permutation of their loads",
+                        );
+                    }
+                }
+            }
+        }
+        judgement
+    }
+}
+
+const WRONG_AXIS: &str = "the operand is read transposed: check its strides, and `.trans`";

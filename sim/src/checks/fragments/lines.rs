@@ -1,0 +1,125 @@
+//! Each row of results goes to one row of the destination, and each column to one column, in all tiles and blocks.
+
+use lanescope_isa::Pc;
+use lanescope_isa::op::Op;
+use rustc_hash::FxHashMap;
+
+use super::findings::OPERANDS;
+use super::stores::{Exit, Tile};
+use super::verdicts::{Breach, Charge, Verdicts};
+use super::{FragmentContext, exhibits};
+use crate::checks::fragments::origins::{Axis, Origin, Point};
+use crate::{Finding, Kind};
+
+/// A line of results, with all else that tells its product from others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Line {
+    tensor: usize,
+    side: usize,
+    line: Origin,
+    /// The other side's line, less the axes that vary within a tile.
+    context: (u64, i64),
+}
+
+/// Where a line went.
+#[derive(Clone, Copy, Debug)]
+struct Spot {
+    place: Point,
+    axis: Axis,
+    blank: u64,
+    exit: Exit,
+    mma: Pc,
+    load: Option<Pc>,
+    /// Its position among the lines of its `mma`.
+    index: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Lines(FxHashMap<Line, Spot>);
+
+impl Lines {
+    /// `places` has the first place of each line on that side, which differ in `axes`.
+    pub(super) fn add(
+        &mut self,
+        context: &FragmentContext,
+        tile: &Tile,
+        side: usize,
+        (places, axes): (&[Point], Point),
+        verdicts: &mut Verdicts,
+    ) {
+        let (atlas, frame) = (&context.atlas, tile.sum.frame());
+        let mut axes = atlas.axes_in(tile.places.example(), axes);
+        let (Some(axis), None, false) = (axes.next(), axes.next(), frame.form.is_loose) else { return };
+        let Some(other) = frame.first_line(1 - side).map(|line| line.0 & !frame.spreads[1 - side]) else { return };
+        let blank = frame.form.factors[side].blank();
+        for (index, &place) in places.iter().enumerate().filter(|(_, place)| **place != 0) {
+            let Some(line) = frame.line(side, index) else { continue };
+            // A longer axis has room for copies.
+            if atlas.axes_in(line.0.into(), (!blank).into()).any(|own| own.extent == axis.extent) {
+                let spot = Spot { place, axis, blank, exit: tile.exit, mma: frame.pc, load: frame.loads[side], index };
+                let line = Line { tensor: tile.tensor, side, line, context: (other, frame.offset) };
+                self.place(context, line, spot, Some(tile), verdicts);
+            }
+        }
+    }
+
+    /// The `tile` of the spot is gone once its block has ended.
+    fn place(
+        &mut self,
+        context: &FragmentContext,
+        line: Line,
+        spot: Spot,
+        tile: Option<&Tile>,
+        verdicts: &mut Verdicts,
+    ) {
+        let known = *self.0.entry(line).or_insert(spot);
+        if known.axis != spot.axis || (known.place ^ spot.place) & spot.axis.mask != 0 {
+            let picture = |tile: &Tile| {
+                let index = |element: usize| [element / tile.places.columns, element % tile.places.columns][line.side];
+                exhibits::stored(context, tile, |element| (index(element) == spot.index).then_some(None))
+            };
+            let key = spot.exit.key(context, Breach::Repeated, line.tensor);
+            verdicts.convict(key, || Charge {
+                picture: tile.and_then(picture),
+                ..two_places(context, line, [known, spot])
+            });
+        }
+    }
+
+    pub(super) fn absorb(&mut self, block: Self, context: &FragmentContext, verdicts: &mut Verdicts) {
+        block.0.into_iter().for_each(|(line, spot)| self.place(context, line, spot, None, verdicts));
+    }
+}
+
+fn two_places(context: &FragmentContext, Line { tensor, side, line, .. }: Line, spots: [Spot; 2]) -> Charge {
+    let (atlas, program, [first, second]) = (&context.atlas, context.grid.program, spots);
+    let (name, line) = (&atlas.charts[tensor].tensor.name, atlas.name(&[line.0.into()], first.blank.into()));
+    let [a, b] = spots.map(|spot| atlas.name(&[spot.place], atlas.widen(spot.place, !spot.axis.mask)));
+    let mut finding =
+        Finding::new(Kind::WrongFragment, format!("the results of {line} are stored in two places of `{name}`"));
+    let (operand, mut further) = (OPERANDS[side], vec![(second.mma, "computed here".to_owned())]);
+    let noun = ["row", "column"][side];
+    let origin =
+        |spot: Spot| format!("{noun} {} of an mma in {}", spot.index, context.grid.block_name(spot.exit.block));
+    finding
+        .notes
+        .extend([(a, first), (b, second)].map(|(place, spot)| format!("{place} gets them from {}", origin(spot))));
+    further.extend(second.load.map(|pc| (pc, format!("operand {operand} is loaded here"))));
+    let is_ldmatrix = second.load.is_some_and(|pc| matches!(program[pc].op, Op::LoadMatrix(..)));
+    finding.help = Some(match (first.exit.block == second.exit.block, first.index == second.index) {
+        (true, false) if is_ldmatrix => format!(
+            "the ldmatrix's row addresses are misordered: {noun}s {} and {} of operand {operand} have the same address",
+            first.index, second.index
+        ),
+        (true, false) => {
+            format!("{noun}s {} and {} of operand {operand} are loaded from the same place", first.index, second.index)
+        }
+        (true, true) => "the epilogue's map is wrong, or two tiles load the same operand: give the load and the \
+                         store the same offsets"
+            .into(),
+        (false, _) => "two blocks compute the same results: give the load and the store the same offset \
+                       for the block"
+            .into(),
+    });
+    second.exit.charge(context, finding, further, second.load.into_iter().collect())
+}

@@ -1,0 +1,228 @@
+//! The `fragments` check: contradictions in where an `mma`'s operands came from, and in where its results go.
+//!
+//! | rule | file |
+//! | --- | --- |
+//! | Each coordinate of an operand depends only on the row, or only on the k slot. A's k is B's k. | `product` |
+//! | An accumulator keeps its place, and never adds the same k twice. | `terms` |
+//! | Each axis of the destination follows only the result's row, or only its column. | `stores` |
+//! | A row of results goes to one row of the destination, and a column to one column. | `lines` |
+//!
+//! Right kernels break each of these, and `excuses` knows how. What has no excuse is only a *suspicion*, which marks
+//! the results, and becomes a finding when they reach an output: kernels multiply stale rows that they never store.
+
+mod accumulator;
+mod addresses;
+mod causes;
+mod excuses;
+mod exhibits;
+mod findings;
+mod formula;
+mod help;
+mod intent;
+mod lines;
+pub(crate) mod origins;
+mod outputs;
+mod product;
+pub(crate) mod shapes;
+mod stores;
+mod terms;
+mod verdicts;
+
+use std::collections::BTreeMap;
+
+use lanescope_isa::op::{Callee, Op};
+use lanescope_isa::{Lanes, Pc, Registers, Space};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use self::excuses::Reason;
+use self::exhibits::{Quota, Samples};
+pub(crate) use self::findings::{OPERANDS, register_name};
+use self::intent::Intent;
+use self::outputs::Outputs;
+use self::product::Recent;
+use self::stores::Tiles;
+use self::verdicts::{Breach, Verdicts};
+use crate::checks::fragments::origins::{Atlas, Origins};
+use crate::checks::{Check, Draft, Subject};
+use crate::events::{Meeting, Observer, Site, StackChange, Touch};
+use crate::machine::Grid;
+use crate::report::name_of;
+use crate::report::{Line, locations};
+use crate::{Error, Gap, Operands, Report, Unchecked};
+
+/// What the blocks of a launch have in common.
+pub(crate) struct FragmentContext<'a> {
+    pub(crate) grid: &'a Grid<'a>,
+    pub(crate) atlas: Atlas<'a>,
+    /// For each instruction, the first one of its kind on its source line.
+    pub(crate) lines: Vec<Pc>,
+    intents: Vec<Intent>,
+    /// Whether results remember their `mma`s.
+    pub(crate) keeps_history: bool,
+    /// If there are to be pictures.
+    quota: Option<Quota>,
+}
+
+pub(crate) struct Fragments<'a> {
+    pub(crate) context: &'a FragmentContext<'a>,
+    pub(crate) origins: Origins<'a>,
+    recent: Recent,
+    verdicts: Verdicts,
+    tiles: Tiles,
+    outputs: Outputs,
+    samples: Samples,
+    mmas: u64,
+    /// Operands, by the line of the `mma`.
+    unchecked: FxHashMap<(Reason, Pc), u64>,
+}
+
+impl<'a> FragmentContext<'a> {
+    pub(crate) fn new(grid: &'a Grid<'a>, draws: bool) -> Result<Self, Error> {
+        let (atlas, mut firsts) = (Atlas::new(&grid.launch.tensors), FxHashMap::default());
+        let intents = grid.launch.intents.iter().map(|text| Intent::parse(text, &atlas)).collect::<Result<_, _>>()?;
+        let pcs = (0..grid.program.code.len() as u32).map(Pc);
+        let line = |pc| (Line::of(grid.program, pc), name_of(&grid.program[pc].op));
+        let lines = pcs.map(|pc| *firsts.entry(line(pc)).or_insert(pc)).collect();
+        let context = Self { grid, atlas, lines, intents, keeps_history: false, quota: None };
+        Ok(Self { quota: draws.then(|| Quota::new(&context)), ..context })
+    }
+
+    /// Whether there is anything to check.
+    pub(crate) fn has_products(&self) -> bool {
+        !self.intents.is_empty()
+            || self.grid.program.code.iter().any(|instruction| matches!(instruction.op, Op::Mma(_)))
+    }
+
+    fn line(&self, pc: Pc) -> Pc {
+        self.lines[pc.0 as usize]
+    }
+}
+
+impl<'a> Fragments<'a> {
+    pub(crate) fn new(context: &'a FragmentContext<'a>) -> Self {
+        let (recent, verdicts, tiles, outputs, samples, mmas, unchecked) = Default::default();
+        let origins = Origins::new(context.grid.program, &context.atlas);
+        Self { context, origins, recent, verdicts, tiles, outputs, samples, mmas, unchecked }
+    }
+
+    /// What an instruction that is `racing` has read depends on our order of threads, so it proves nothing.
+    pub(crate) fn report(mut self, racing: Option<&FxHashSet<Pc>>, report: &mut Report) {
+        let context = self.context;
+        if context.grid.launch.tensors.iter().any(|tensor| tensor.is_inferred) {
+            self.verdicts.allow_planes();
+        }
+        let charges = self.verdicts.charges(|pc| racing.is_some_and(|racing| racing.contains(&pc)));
+        report.computed = self.outputs.computed(context, report.complete);
+        if racing.is_some_and(|racing| !racing.is_empty()) {
+            let skipped = context
+                .intents
+                .iter()
+                .map(|it| format!("the intent `{}` was not checked, since the kernel races", it.text));
+            report.notes.extend(skipped);
+        } else if charges.is_empty() && report.complete {
+            context.intents.iter().for_each(|intent| intent.judge(context, &self.outputs, report));
+        }
+        let mut pictures = Vec::new();
+        for (breach, charge) in charges {
+            let repeats = self.samples.of_repeats(context, &charge.finding).filter(|_| breach == Breach::Repeated);
+            if let Some(mut picture) = repeats.or(charge.picture.map(|picture| *picture)) {
+                picture.occasion.finding = Some(report.findings.len());
+                pictures.push(picture);
+            }
+            report.findings.push(charge.finding);
+        }
+        if let Some(exhibits) = &mut report.exhibits {
+            self.samples.add(context, pictures, exhibits);
+        }
+
+        let mut reasons = BTreeMap::new();
+        for ((reason, pc), count) in BTreeMap::from_iter(self.unchecked) {
+            let (name, message) = reason.words();
+            let blank = Unchecked { reason: name, message, count: 0, locations: Vec::new() };
+            let unchecked = reasons.entry(reason).or_insert(blank);
+            unchecked.count += count;
+            unchecked.locations.extend(locations(context.grid.program, pc, None));
+        }
+        let mut unchecked: Vec<_> = reasons.into_values().collect();
+        unchecked.sort_by_key(|unchecked| std::cmp::Reverse(unchecked.count));
+        let skipped = unchecked.iter().map(|unchecked| unchecked.count).sum::<u64>();
+        let checked = 2 * self.mmas - skipped;
+        report.unchecked.extend((skipped > 0).then_some(Gap::Operands { count: skipped, of: 2 * self.mmas }));
+        report.operands = Some(Operands { count: 2 * self.mmas, checked, unchecked });
+    }
+
+    fn skip(&mut self, pc: Pc, reason: Reason) {
+        *self.unchecked.entry((reason, self.context.line(pc))).or_default() += 1;
+    }
+}
+
+impl Observer for Fragments<'_> {
+    fn fork(&self) -> Self {
+        Self::new(self.context)
+    }
+
+    fn absorb(&mut self, block: Self) {
+        self.mmas += block.mmas;
+        self.samples.absorb(block.samples);
+        block.unchecked.into_iter().for_each(|(key, count)| *self.unchecked.entry(key).or_default() += count);
+        self.verdicts.absorb(block.verdicts);
+        self.outputs.absorb(block.outputs, self.context, &mut self.verdicts);
+    }
+
+    #[inline(always)]
+    fn issue(&mut self, site: Site, _: Lanes, active: Lanes, values: &Registers) {
+        self.origins.start(|| self.context.grid.warps());
+        match &site.instruction.op {
+            _ if active.is_empty() => {}
+            Op::Compute(compute) => self.origins.compute(site, compute, active, values),
+            Op::Barrier(_) => self.origins.clear(site.warp, &site.instruction.outputs, active),
+            Op::Call(call) if call.callee == Callee::Print => {
+                let printed = active.iter().flat_map(|lane| self.origins.stack(site.warp, lane));
+                printed.for_each(|origin| self.verdicts.confirm(origin.marks()));
+            }
+            _ => {}
+        }
+    }
+
+    #[inline]
+    fn execute(&mut self, site: Site, active: Lanes, values: &Registers) {
+        match &site.instruction.op {
+            Op::Mma(mma) => self.multiply(site, mma, values),
+            Op::MoveMatrix(route) => self.origins.move_matrix(site, route),
+            Op::Load(_) | Op::Atomic(..) | Op::LoadMatrix(..) | Op::LoadTile(..) => {}
+            _ => self.origins.clear(site.warp, &site.instruction.outputs, active),
+        }
+    }
+
+    fn access(&mut self, site: Site, touch: &Touch) {
+        if touch.writes && touch.space == Space::Global {
+            self.store(site, touch);
+        }
+        self.origins.access(site, touch);
+    }
+
+    fn exchange(&mut self, warp: u32, meeting: &Meeting) {
+        self.origins.exchange(warp, meeting);
+    }
+
+    fn stack(&mut self, site: Site, lane: usize, change: StackChange) {
+        self.origins.change_stack(site.warp, lane, change);
+    }
+
+    fn finish(&mut self) {
+        self.settle(|_| true);
+        (self.origins, self.recent) = (Origins::new(self.context.grid.program, &self.context.atlas), Recent::default());
+        self.tiles = Tiles::default();
+    }
+}
+
+impl<'a> Check<'a> for Fragments<'a> {
+    fn start(subject: &Subject<'a>) -> Option<Self> {
+        (subject.options.checks.fragments && subject.context.has_products()).then(|| Self::new(subject.context))
+    }
+
+    fn conclude(self, _: &Subject, draft: &mut Draft) -> Result<(), Error> {
+        self.report(draft.racing.as_ref(), &mut draft.report);
+        Ok(())
+    }
+}

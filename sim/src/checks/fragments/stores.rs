@@ -1,0 +1,271 @@
+//! Where each accumulator's results go in global memory.
+
+use std::sync::Arc;
+
+use lanescope_isa::{LANES, Pc};
+use rustc_hash::FxHashMap;
+
+use super::causes::orders;
+use super::excuses::{is_dense, is_in_lane_order};
+use super::findings::{contents, table};
+use super::help::reordering;
+use super::verdicts::{Breach, Charge, Key};
+use super::{FragmentContext, Fragments, exhibits};
+use crate::checks::fragments::origins::{Atlas, Marks, Origin, Place, Point, Points, Source, Sum, results};
+use crate::events::{Site, Touch, data_rows};
+use crate::report::locate;
+use crate::{Finding, Kind};
+
+/// The instructions that results last went through.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Exit {
+    pub(super) block: u64,
+    pub(super) warp: u32,
+    pub(super) store: Pc,
+    /// If they were staged in shared memory: the load, and the store before it.
+    pub(super) staging: Option<(Pc, Option<Pc>)>,
+}
+
+/// The results of one `mma`, as far as they have been stored in one tensor.
+pub(super) struct Tile {
+    number: usize,
+    pub(super) sum: Arc<Sum>,
+    pub(super) tensor: usize,
+    /// For each result, where it went first.
+    pub(super) places: Points,
+    /// One that went to another place too.
+    again: Option<(usize, Point)>,
+    pub(super) marks: Marks,
+    pub(super) exit: Exit,
+}
+
+#[derive(Default)]
+pub(super) struct Tiles {
+    open: Vec<Tile>,
+    /// By the numbers of the sum and the tensor.
+    positions: FxHashMap<(usize, usize), usize>,
+}
+
+impl Exit {
+    /// A finding with these places, and then `further` ones.
+    pub(super) fn charge(
+        self,
+        context: &FragmentContext,
+        mut finding: Finding,
+        further: Vec<(Pc, String)>,
+        loads: Vec<Pc>,
+    ) -> Charge {
+        let (load, writer) = (self.staging.map(|staging| staging.0), self.staging.and_then(|staging| staging.1));
+        let staged = [writer.map(|pc| (pc, "staged here".into())), load.map(|pc| (pc, "read back here".into()))];
+        let who = context.grid.warp_name(self.block, self.warp);
+        locate(
+            context.grid.program,
+            &mut finding,
+            vec![(self.store, who)],
+            staged.into_iter().flatten().chain(further),
+        );
+        Charge {
+            finding,
+            picture: None,
+            block: self.block,
+            loads: loads.into_iter().chain(load).collect(),
+            rests_on: None,
+            is_tentative: false,
+        }
+    }
+
+    pub(super) fn key(self, context: &FragmentContext, breach: Breach, tensor: usize) -> Key {
+        // However many lines store it, an epilogue has one map.
+        Key {
+            breach,
+            lines: [self.staging.map(|staging| context.line(staging.0)), None],
+            families: [Some(tensor), None],
+        }
+    }
+}
+
+impl Tile {
+    /// Whether a result may rightly go to several places, or to one that its coordinates do not tell.
+    pub(super) fn is_free(&self) -> bool {
+        let [a, b] = &self.sum.frame().form.factors;
+        let is_symmetric = matches!(a.source, Source::Tensor(_)) && a.source == b.source;
+        is_symmetric || self.marks.has(Marks::GATHERED | Marks::BLENDED)
+    }
+
+    /// Whether each of these axes of the destination is as long as one that tells the results apart, so that it has
+    /// room for each once.
+    fn is_tight(&self, atlas: &Atlas, axes: Point) -> bool {
+        let frame = self.sum.frame();
+        let own = |side: usize| {
+            atlas.axes_in(frame.first_line(side).map_or(0, |line| line.0.into()), frame.spreads[side].into())
+        };
+        atlas.axes_in(self.places.example(), axes).all(|axis| own(0).chain(own(1)).any(|own| own.extent == axis.extent))
+    }
+}
+
+impl Fragments<'_> {
+    pub(super) fn store(&mut self, site: Site, touch: &Touch) {
+        let (data, atlas) = (data_rows(site.instruction), &self.context.atlas);
+        if self.origins.are_nothing(site.warp, data) {
+            return;
+        }
+        let via = data.iter().find_map(|&slot| self.origins.held(site.warp, slot).via());
+        let staging = via.and_then(|via| Some((via.pc, via.shared?.1)));
+        let exit = Exit { block: site.block, warp: site.warp, store: site.pc, staging };
+        let (chunks, steering) =
+            (self.origins.stored(site, touch), self.origins.steering(site.warp, &site.instruction.inputs));
+        let (mut places, mut last) = ([Origin::NONE; 16], None);
+        for lane in touch.lanes.iter() {
+            let chunk = &chunks[lane][..touch.bytes];
+            chunk.iter().for_each(|origin| self.verdicts.confirm(origin.marks()));
+            atlas.read(touch.addresses[lane], &mut places[..touch.bytes]);
+            let Some(chart) = atlas.chart(places[0]) else { continue };
+            let (tensor, bytes) = (places[0].family(), chart.element_bytes());
+            for first in (0..touch.bytes >> chart.shift()).map(|element| element * bytes) {
+                let (value, place) = (&chunk[first..][..bytes], places[first]);
+                let origin = value[bytes - 1];
+                let Place::Result { sum, row, column } = origin.place() else { continue };
+                if origin.marks().suspicion() > 0 || value[0].bare() != origin.bare() || place.family() != tensor {
+                    continue;
+                }
+                let position = match last {
+                    Some((known, position)) if known == (sum, tensor) => position,
+                    _ => last.insert(((sum, tensor), self.tile(sum, tensor, exit))).1,
+                };
+                let tile = &mut self.tiles.open[position];
+                let (element, place) = (row * tile.places.columns + column, Point::from(place.0));
+                match tile.places.points[element] {
+                    0 => tile.places.points[element] = place,
+                    known if known != place => _ = tile.again.get_or_insert((element, place)),
+                    _ => {}
+                }
+                tile.marks = tile.marks | origin.marks() | steering;
+            }
+        }
+    }
+
+    fn tile(&mut self, number: usize, tensor: usize, exit: Exit) -> usize {
+        *self.tiles.positions.entry((number, tensor)).or_insert_with(|| {
+            let sum = self.origins.sums.get(number).clone();
+            let matrix = results(self.origins.program, &sum);
+            let places = Points { columns: matrix.columns, points: vec![0; matrix.holders.len()] };
+            self.tiles.open.push(Tile { number, sum, tensor, places, again: None, marks: Marks::NONE, exit });
+            self.tiles.open.len() - 1
+        })
+    }
+
+    /// Judges the tiles of the sums that will not be stored any more.
+    pub(super) fn settle(&mut self, is_over: impl Fn(usize) -> bool) {
+        for tile in self.tiles.open.extract_if(.., |tile| is_over(tile.number)).collect::<Vec<_>>() {
+            self.judge_tile(&tile);
+        }
+        self.tiles.positions =
+            (self.tiles.open.iter().zip(0..)).map(|(tile, i)| ((tile.number, tile.tensor), i)).collect();
+    }
+
+    fn judge_tile(&mut self, tile: &Tile) {
+        let (context, atlas, matrix) = (self.context, &self.context.atlas, results(self.origins.program, &tile.sum));
+        let (heads, [down, along]) = tile.places.outline(atlas);
+        if down & along == 0 {
+            if let Some((element, again)) = tile.again.filter(|_| !tile.is_free()) {
+                let axes = atlas.widen(again, again ^ tile.places.points[element]);
+                if axes & !(down | along) == 0 && tile.is_tight(atlas, axes) {
+                    let key = tile.exit.key(context, Breach::Repeated, tile.tensor);
+                    return self.verdicts.convict(key, || stored_twice(context, tile, element, again));
+                }
+            }
+            return self.outputs.add(context, tile, Some((heads, [down, along])), &mut self.verdicts);
+        }
+        // Value `i` of each lane goes where value `order[i]` went.
+        let reordered = |order: &Vec<usize>| {
+            let points =
+                matrix.holders.iter().map(|&(lane, value)| tile.places.points[matrix.element(lane, order[value])]);
+            Points { columns: matrix.columns, points: points.collect() }
+        };
+        let is_coherent = |places: &Points| {
+            let (_, [down, along]) = places.outline(atlas);
+            down & along == 0 && down != 0 && along != 0
+        };
+        let is_declared = context.intents.iter().any(|intent| intent.output() == tile.tensor);
+        let is_prepacked = || {
+            tile.exit.staging.is_none() && is_in_lane_order(atlas, &tile.places, matrix)
+                || is_dense(atlas, &tile.places)
+        };
+        let repair =
+            || (matrix.values() == 4).then(|| orders(4).into_iter().find(|order| is_coherent(&reordered(order))))?;
+        let key = tile.exit.key(context, Breach::Scattered, tile.tensor);
+        let is_excused = self.verdicts.get(key).is_some()
+            || !is_declared
+                && (atlas.charts[tile.tensor].is_flat()
+                    || is_prepacked()
+                    || (tile.is_free() || !tile.is_tight(atlas, down & along)) && repair().is_none());
+        if is_excused {
+            self.verdicts.excuse(key, super::excuses::Reason::Prepacked, None);
+            return self.outputs.add(context, tile, None, &mut self.verdicts);
+        }
+        self.verdicts.convict(key, || scattered(context, tile, repair().map(|order| (reordered(&order), order))));
+    }
+}
+
+fn computed_here(tile: &Tile) -> Vec<(Pc, String)> {
+    vec![(tile.sum.pc, "computed here".into())]
+}
+
+fn stored_twice(context: &FragmentContext, tile: &Tile, element: usize, again: Point) -> Charge {
+    let (atlas, frame, columns) = (&context.atlas, tile.sum.frame(), tile.places.columns);
+    let name = &atlas.charts[tile.tensor].tensor.name;
+    let mut finding = Finding::new(Kind::WrongFragment, format!("one result is stored in two places of `{name}`"));
+    let (lane, value) = results(context.grid.program, &tile.sum).holders[element];
+    let result = atlas.name(&[frame.point(element / columns, element % columns)], frame.form.blank());
+    let [first, second] = [tile.places.points[element], again].map(|place| atlas.name(&[place], 0));
+    finding.notes.push(format!("value {value} of lane {lane}, which is {result}, goes to both {first} and {second}"));
+    finding.help = Some("the epilogue's map is wrong: store each of a lane's values once".into());
+    let picture = exhibits::stored(context, tile, |own| (own == element).then_some(None));
+    Charge { picture, ..tile.exit.charge(context, finding, computed_here(tile), Vec::new()) }
+}
+
+fn scattered(context: &FragmentContext, tile: &Tile, repair: Option<(Points, Vec<usize>)>) -> Charge {
+    let (atlas, frame, matrix) = (&context.atlas, tile.sum.frame(), results(context.grid.program, &tile.sum));
+    let name = &atlas.charts[tile.tensor].tensor.name;
+    let message = format!("this store puts results in the wrong places of `{name}`, mixing their rows and columns");
+    let mut finding = Finding::new(Kind::WrongFragment, message);
+    let held = frame.points(matrix);
+    // Without a repair, the first result is taken to be in its place, and the first lane that does not fit it is shown.
+    let first = tile.places.example();
+    let mixed = tile.places.outline(atlas).1.into_iter().fold(!0, |both, axes| both & axes);
+    let is_stray = |element: usize| {
+        let (own, top) = (tile.places.points[element], tile.places.points[element % matrix.columns]);
+        own != 0 && top != 0 && element >= matrix.columns && atlas.widen(first, own ^ top) & mixed != 0
+    };
+    let strays = |lane: usize| (0..matrix.values()).any(|value| is_stray(matrix.element(lane, value)));
+    let picture = exhibits::stored(context, tile, |element| match &repair {
+        Some((places, _)) => {
+            (places.points[element] != tile.places.points[element]).then_some(Some(places.points[element]))
+        }
+        None => is_stray(element).then_some(None),
+    });
+    let lane = if repair.is_some() { 0 } else { (0..LANES).find(|&lane| strays(lane)).unwrap_or(0) };
+    let of = |grid: &Points, blank, lane| contents(atlas, matrix, grid, blank, lane);
+    let mut rows = Vec::new();
+    for lane in [0, lane].into_iter().skip(usize::from(lane == 0)) {
+        rows.push((format!("lane {lane} holds"), of(&held, frame.form.blank(), lane)));
+        rows.push(("which go to".into(), of(&tile.places, 0, lane)));
+    }
+    rows.extend(repair.as_ref().map(|(places, _)| ("and belong in".into(), of(places, 0, lane))));
+    finding.notes = rows.chunks(if repair.is_some() { 3 } else { 2 }).flat_map(|rows| table(2, rows)).collect();
+    finding.help = Some(match (repair, tile.exit.staging) {
+        (Some((_, order)), _) if matrix.registers() == 4 => {
+            format!("the epilogue's map is wrong: {}", reordering(2, &order))
+        }
+        (None, Some(_)) => {
+            "the epilogue's map is wrong: write the tile in shared memory and read it back with the same \
+             layout and swizzle"
+                .into()
+        }
+        _ => {
+            "the epilogue's map is wrong: a lane has columns `lane % 4 * 2` and the next, of rows `lane / 4` and 8 more"
+                .into()
+        }
+    });
+    Charge { picture, ..tile.exit.charge(context, finding, computed_here(tile), Vec::new()) }
+}

@@ -1,0 +1,171 @@
+//! What has been made of each contradiction: an excuse, a suspicion or a finding.
+
+use lanescope_isa::Pc;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::excuses::Reason;
+use crate::Finding;
+use crate::checks::fragments::origins::{Marks, SUSPICIONS};
+use crate::report::exhibits;
+
+/// A suspicion that is never reported. It marks results that no formula accounts for.
+pub(super) const UNFOLLOWED: u8 = 1;
+/// How often a block looks into one breach while its cause is in doubt.
+const MAX_LOOKS: u64 = 64;
+
+/// The rule that is broken, and how.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Breach {
+    /// A coordinate of this operand depends on both the row and the slot.
+    Mixed(usize),
+    /// The operands have their k in different orders.
+    Order,
+    /// They have different ranges of k.
+    Offset,
+    /// The accumulator belongs to other lines of this operand.
+    Moved(usize),
+    /// This operand's tiles are read transposed.
+    Transposed(usize),
+    Twice,
+    /// An axis of the destination follows both a result's row and its column.
+    Scattered,
+    /// A result, or a line of them, goes to two places.
+    Repeated,
+}
+
+/// Breaches with the same key have the same cause, so only the first is looked into.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Key {
+    pub(super) breach: Breach,
+    /// The lines of the instructions that are to blame, and the families of their data.
+    pub(super) lines: [Option<Pc>; 2],
+    pub(super) families: [Option<usize>; 2],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    /// With the operand that is to blame, if that is known.
+    Excused(Reason, Option<usize>),
+    /// With the suspicion's number.
+    Suspected(u8),
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Charge {
+    pub(super) finding: Finding,
+    /// For the HTML page.
+    pub(super) picture: Option<Box<exhibits::Product>>,
+    pub(super) block: u64,
+    /// The loads that the data came through.
+    pub(super) loads: Vec<Pc>,
+    /// If no known cause bears it out: the family whose layout it takes for granted.
+    pub(super) rests_on: Option<usize>,
+    /// Whether a later breach may tell more of the cause.
+    pub(super) is_tentative: bool,
+}
+
+impl Charge {
+    /// Keeps the better example of the two, and both counts.
+    fn merge(&mut self, other: Self) {
+        let count = self.finding.count + other.finding.count;
+        if (other.is_tentative, other.block) < (self.is_tentative, self.block) {
+            *self = other;
+        }
+        self.finding.count = count;
+    }
+}
+
+struct Case {
+    key: Key,
+    charge: Charge,
+    is_confirmed: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Verdicts {
+    known: FxHashMap<Key, Verdict>,
+    /// Suspicions, by their numbers from the top.
+    suspicions: Vec<Case>,
+    cases: Vec<Case>,
+    /// Families that are laid out in some way of their own.
+    irregular: FxHashSet<usize>,
+}
+
+impl Verdicts {
+    pub(super) fn get(&self, key: Key) -> Option<Verdict> {
+        self.known.get(&key).copied()
+    }
+
+    /// Counts one more breach with a verdict. False if it is worth looking into again, and then it is not counted.
+    pub(super) fn repeat(&mut self, verdict: Verdict) -> bool {
+        let Verdict::Suspected(number) = verdict else { return true };
+        let charge = &mut self.suspicions[SUSPICIONS - usize::from(number)].charge;
+        let is_closed = !charge.is_tentative || charge.finding.count >= MAX_LOOKS;
+        charge.finding.count += u64::from(is_closed);
+        is_closed
+    }
+
+    pub(super) fn excuse(&mut self, key: Key, reason: Reason, side: Option<usize>) -> Verdict {
+        self.irregular.extend(side.and_then(|side| key.families[side]).filter(|_| reason.is_layout()));
+        *self.known.entry(key).or_insert(Verdict::Excused(reason, side))
+    }
+
+    /// When the numbers have run out, the last suspicion stands for further ones.
+    pub(super) fn suspect(&mut self, key: Key, charge: Charge) -> Verdict {
+        if let Some(Verdict::Suspected(number)) = self.get(key) {
+            self.suspicions[SUSPICIONS - usize::from(number)].charge.merge(charge);
+        } else if self.suspicions.len() < SUSPICIONS - usize::from(UNFOLLOWED) {
+            self.suspicions.push(Case { key, charge, is_confirmed: false });
+        }
+        *self.known.entry(key).or_insert(Verdict::Suspected((SUSPICIONS + 1 - self.suspicions.len()) as u8))
+    }
+
+    /// A value with these marks has reached an output.
+    #[inline]
+    pub(super) fn confirm(&mut self, marks: Marks) {
+        if let Some(case) = self.suspicions.get_mut(SUSPICIONS - usize::from(marks.suspicion())) {
+            case.is_confirmed = true;
+        }
+    }
+
+    /// A breach at an output, which needs no confirming.
+    pub(super) fn convict(&mut self, key: Key, charge: impl FnOnce() -> Charge) {
+        match self.cases.iter_mut().find(|case| case.key == key) {
+            Some(case) => case.charge.finding.count += 1,
+            None => self.cases.push(Case { key, charge: charge(), is_confirmed: true }),
+        }
+    }
+
+    pub(super) fn absorb(&mut self, block: Self) {
+        self.irregular.extend(block.irregular);
+        for case in block.suspicions.into_iter().chain(block.cases).filter(|case| case.is_confirmed) {
+            match self.cases.iter_mut().find(|known| known.key == case.key) {
+                Some(known) => known.charge.merge(case.charge),
+                None => self.cases.push(case),
+            }
+        }
+    }
+
+    /// Where planes are not known, results from other rows may be the same results from another plane.
+    pub(super) fn allow_planes(&mut self) {
+        self.cases.retain(|case| !matches!(case.key.breach, Breach::Moved(_)));
+    }
+
+    /// One for each cause. A load that breaks one rule mostly breaks others too, elsewhere in its loop.
+    pub(super) fn charges(mut self, is_racing: impl Fn(Pc) -> bool) -> Vec<(Breach, Charge)> {
+        self.cases.retain(|Case { charge, .. }| {
+            !charge.loads.iter().any(|&pc| is_racing(pc))
+                && !charge.rests_on.is_some_and(|family| self.irregular.contains(&family))
+        });
+        self.cases.sort_by_key(|case| (case.charge.rests_on.is_some(), case.charge.block));
+        let mut kept = Vec::<Case>::new();
+        for case in self.cases {
+            let shares_line =
+                |known: &Case| case.key.lines.iter().flatten().any(|&pc| known.key.lines.contains(&Some(pc)));
+            if !kept.iter().any(shares_line) {
+                kept.push(case);
+            }
+        }
+        kept.into_iter().map(|case| (case.key.breach, case.charge)).collect()
+    }
+}

@@ -1,0 +1,75 @@
+//! Taints the bytes that racing loads read.
+
+use lanescope_isa::Space;
+use rustc_hash::FxHashMap;
+
+use crate::checks::races::conflict::{Proof, RacingLoads};
+use crate::checks::races::record::CELL_BYTES;
+use crate::shadow::{LaneWords, Mark, Read, Source, TaintSource};
+
+/// By the address of the cell: the loads, each with the position of its conflict.
+type BlockLoads = FxHashMap<u64, Vec<(u32, RacingLoads)>>;
+
+/// The loads of these conflicts, by their blocks.
+pub(super) fn index<'a>(proofs: impl Iterator<Item = (usize, &'a Proof)>) -> FxHashMap<u64, BlockLoads> {
+    let mut blocks = FxHashMap::<u64, BlockLoads>::default();
+    for (position, proof) in proofs {
+        let Proof::Loads { loads, .. } = proof else { continue };
+        for loads in loads {
+            blocks
+                .entry(loads.block)
+                .or_default()
+                .entry(loads.cell)
+                .or_default()
+                .push((position as u32, loads.clone()));
+        }
+    }
+    // Those that end last come last, so that a load can skip those that have ended.
+    blocks.values_mut().flat_map(BlockLoads::values_mut).for_each(|all| all.sort_by_key(|(_, it)| *it.times.end()));
+    blocks
+}
+
+#[derive(Clone)]
+pub(super) struct RacingSource<'a> {
+    blocks: &'a FxHashMap<u64, BlockLoads>,
+    own: Option<&'a BlockLoads>,
+}
+
+impl<'a> RacingSource<'a> {
+    pub(super) fn new(blocks: &'a FxHashMap<u64, BlockLoads>) -> Self {
+        Self { blocks, own: None }
+    }
+}
+
+/// The most stretches of time that one load is compared with.
+const MAX_COMPARED: usize = 256;
+
+impl TaintSource for RacingSource<'_> {
+    const MARKS_UNDEFINED: bool = false;
+
+    fn start(&mut self, block: u64) -> bool {
+        self.own = self.blocks.get(&block);
+        self.own.is_some()
+    }
+
+    fn read(&self, read: &Read) -> Option<Box<LaneWords>> {
+        let own = self.own.filter(|_| matches!(read.space, Space::Shared | Space::Global))?;
+        let (time, mut marks) = (u32::try_from(read.time).ok()?, None::<Box<LaneWords>>);
+        for lane in read.lanes.iter() {
+            let address =
+                if read.space == Space::Shared { read.addresses[lane] & 0xffff_ffff } else { read.addresses[lane] };
+            let Some(all) = own.get(&(address - address % CELL_BYTES)) else { continue };
+            for (position, loads) in
+                all[all.partition_point(|(_, it)| *it.times.end() < time)..].iter().take(MAX_COMPARED)
+            {
+                let bytes = loads.bytes >> (address % CELL_BYTES) & ((1u32 << read.bytes) - 1) as u16;
+                if bytes != 0 && loads.warp == read.site.warp && loads.lanes.has(lane) && loads.times.contains(&time) {
+                    let new = Mark::of_bytes(bytes, read.site.pc, Source::Numbered(*position));
+                    let known = &mut marks.get_or_insert_default()[lane];
+                    *known = std::array::from_fn(|word| known[word].or(new[word]));
+                }
+            }
+        }
+        marks
+    }
+}

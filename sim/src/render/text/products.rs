@@ -1,0 +1,34 @@
+//! What a launch has computed, as text.
+
+use std::fmt::Write;
+
+use crate::report::{counted, thousands};
+use crate::{Formula, Location, Operands, Report, Unchecked};
+
+/// Places that the text names for one reason.
+const SHOWN_PLACES: usize = 3;
+
+pub(super) fn text(report: &Report) -> String {
+    let mut text = String::new();
+    for computed in &report.computed {
+        for Formula { text: formula, elements } in &computed.formulas {
+            let is_all = *elements + computed.unwritten == computed.elements;
+            let part = if is_all { String::new() } else { format!(", in {}", counted(*elements, "element")) };
+            _ = writeln!(text, "computed: {formula}{part}");
+        }
+        if computed.unwritten > 0 {
+            _ = writeln!(text, "note: {}", computed.gap());
+        }
+    }
+    if let Some(Operands { count, checked, unchecked }) = &report.operands {
+        _ = writeln!(text, "checked: {} of {}", thousands(*checked), counted(*count, "mma operand"));
+        for Unchecked { message, count, locations, .. } in unchecked {
+            let mut places: Vec<_> = locations.iter().filter(|at| !at.inlined).map(Location::short_name).collect();
+            if places.len() > SHOWN_PLACES {
+                places.splice(SHOWN_PLACES.., ["…".into()]);
+            }
+            _ = writeln!(text, "not checked: {} at {}: {message}", thousands(*count), places.join(", "));
+        }
+    }
+    text
+}

@@ -1,0 +1,26 @@
+//! Which bytes a launch has touched, for a front end that looks for races between launches.
+
+use std::ops::Range;
+
+use super::Location;
+
+/// The accesses of one kind on one source line.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Accesses {
+    /// Such as `load`.
+    pub instruction: &'static str,
+    /// Of the first of them.
+    pub locations: Vec<Location>,
+    /// Whether they write.
+    pub writes: bool,
+    /// Whether they are strong towards all threads of the device: atomic, volatile, or with an order.
+    pub is_strong: bool,
+    /// Whether they are strong towards the host's threads too.
+    pub reaches_host: bool,
+    /// Whether they read, modify and write.
+    pub is_atomic: bool,
+    /// Whether they are strong and the kernel uses what they read, so that it may wait on them.
+    pub observes: bool,
+    /// The device's addresses of the bytes, in order. Those of constant memory are offsets in the module's.
+    pub runs: Vec<Range<u64>>,
+}

@@ -1,0 +1,45 @@
+//! Numbers and tables as they stand in messages.
+
+/// `1,234,567`
+pub(crate) fn thousands(n: u64) -> String {
+    if n < 1000 { n.to_string() } else { format!("{},{:03}", thousands(n / 1000), n % 1000) }
+}
+
+/// `1 block`, `2 blocks`
+pub(crate) fn counted(count: u64, noun: &str) -> String {
+    format!(
+        "{} {noun}{}",
+        thousands(count),
+        if count == 1 {
+            ""
+        } else if noun.ends_with("ch") {
+            "es"
+        } else {
+            "s"
+        }
+    )
+}
+
+/// The spaces that fill a column. A width in `format!` panics beyond 65,535, and a name in the input may be longer.
+fn padding(text: &str, width: usize) -> String {
+    " ".repeat(width.saturating_sub(text.chars().count()))
+}
+
+/// Flush left in a column.
+pub(crate) fn padded(text: &str, width: usize) -> String {
+    text.to_owned() + &padding(text, width)
+}
+
+/// A table whose columns are as wide as they need to be.
+pub(crate) fn aligned(rows: Vec<Vec<String>>, is_flush_right: impl Fn(usize) -> bool) -> String {
+    let width = |column: usize| rows.iter().filter_map(|row| Some(row.get(column)?.chars().count())).max();
+    let widths: Vec<_> = (0..).map_while(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().zip(&widths).enumerate().filter(|(_, (_, width))| **width > 0);
+        let cell = |(column, (text, &width)): (usize, (&String, &usize))| {
+            if is_flush_right(column) { padding(text, width) + text } else { padded(text, width) }
+        };
+        cells.map(cell).collect::<Vec<_>>().join("  ").trim_end().to_owned() + "\n"
+    };
+    rows.iter().map(line).collect()
+}

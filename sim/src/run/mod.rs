@@ -1,0 +1,48 @@
+//! Runs a grid under the checks that the options ask for, and puts their results in one report.
+
+mod report;
+
+use lanescope_isa::Kernel;
+
+use crate::checks::fragments::FragmentContext;
+use crate::checks::{Check, Draft, Subject, banks, coverage, footprint, fragments, races, unwritten};
+use crate::machine::Grid;
+use crate::{Detail, Error, Options, Report, schedule, tap, timing};
+
+/// One type for several checks, so that the machine calls each of them directly.
+macro_rules! list {
+    () => { () };
+    ($first:ty, $($rest:ty,)*) => { (Option<$first>, Option<list!($($rest,)*)>) };
+}
+
+/// They conclude in this order, which is that of their findings.
+type Checks<'a> = list!(
+    races::Races<'a>,
+    unwritten::UnwrittenReads<'a>,
+    fragments::Fragments<'a>,
+    banks::Banks<'a>,
+    timing::Tracer<'a>,
+    footprint::Recorder<'a>,
+    tap::Tap<'a>,
+);
+
+pub(crate) fn run(kernel: &Kernel, grid: &Grid, options: &Options) -> Result<Report, Error> {
+    let subject = Subject { grid, options, context: &FragmentContext::new(grid, options.html)? };
+    let mut report = match Checks::start(&subject) {
+        None => Report::new(kernel, grid, options, schedule::run(grid, options, &mut ())?),
+        Some(mut checks) => {
+            let outcome = schedule::run(grid, options, &mut checks)?;
+            let can_replay = !outcome.has_waited;
+            let mut draft = Draft { report: Report::new(kernel, grid, options, outcome), can_replay, racing: None };
+            checks.conclude(&subject, &mut draft)?;
+            draft.report
+        }
+    };
+    for finding in &report.findings {
+        if let Some(Detail::ReadOnly { allocation }) = &finding.detail {
+            return Err(Error::Memory(format!("the kernel writes to `{allocation}`, which is read-only")));
+        }
+    }
+    coverage::add(grid, &mut report);
+    Ok(report)
+}

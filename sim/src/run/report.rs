@@ -1,0 +1,108 @@
+//! The part of a report that needs no check: the launch, its faults, and what is only modelled in it.
+
+use std::sync::Arc;
+
+use lanescope_isa::op::{Op, Special};
+use lanescope_isa::{Gpu, Kernel, Program};
+
+use crate::machine::{Fault, Grid, MAX_OUTPUT_BYTES};
+use crate::report::exhibits::Exhibits;
+use crate::report::locations;
+use crate::schedule::Outcome;
+use crate::{Detail, Finding, Gap, Kind, Launch, Location, Options, Rejection, Report, Rewrites};
+
+impl Report {
+    pub(crate) fn new(kernel: &Kernel, grid: &Grid, options: &Options, outcome: Outcome) -> Self {
+        let (gpu, program) = (grid.gpu, grid.program);
+        let guessed = |op: &Op| {
+            matches!(op, Op::Special(Special::Clock(_) | Special::Timer(_) | Special::Multiprocessor | Special::Warp))
+        };
+        let notes = [
+            (!gpu.measured).then(|| {
+                format!("{}'s `mma` follows published parameters; all else is as measured on an H100", gpu.arch)
+            }),
+            program.code.iter().any(|instruction| guessed(&instruction.op)).then(|| {
+                "the kernel reads a clock, `%smid` or `%warpid`, whose values are modelled and differ from a GPU's"
+                    .into()
+            }),
+            outcome
+                .output_is_cut
+                .then(|| format!("some `printf` output was dropped: a launch keeps {} MiB", MAX_OUTPUT_BYTES >> 20)),
+        ];
+        let lanescope_isa::Rewrites { fused, folded, merged, .. } = program.rewrites;
+        let mut report = Self::blank(&kernel.name, gpu, grid.launch, options);
+        report.unchecked.extend((!outcome.complete).then_some(Gap::Rest));
+        report.unchecked.extend(grid.bounds.untraced().map(|pc| {
+            Gap::Variable(locations(program, pc, None).last().map(Location::short_name).unwrap_or_default())
+        }));
+        Self {
+            complete: outcome.complete,
+            warp_instructions: outcome.instructions,
+            rewrites: Rewrites { fused, folded, merged },
+            notes: notes.into_iter().flatten().collect(),
+            output: outcome.output,
+            findings: findings(program, outcome.faults),
+            source_lines: program.source_files.clone(),
+            exhibits: options.html.then(|| Box::new(Exhibits::new(program))),
+            ..report
+        }
+    }
+
+    fn blank(kernel: &str, gpu: &Gpu, launch: &Launch, options: &Options) -> Self {
+        Self {
+            schema: 1,
+            kernel: kernel.into(),
+            configuration: None,
+            arch: gpu.arch,
+            grid: launch.grid,
+            block: launch.block,
+            fmad: options.fmad,
+            checks: options.checks.names(true),
+            complete: false,
+            warp_instructions: 0,
+            rewrites: Rewrites::default(),
+            notes: Vec::new(),
+            output: String::new(),
+            shared: Vec::new(),
+            shared_lines: Vec::new(),
+            advice: Vec::new(),
+            operands: None,
+            computed: Vec::new(),
+            timing: None,
+            comparisons: Vec::new(),
+            findings: Vec::new(),
+            unchecked: options.checks.names(false).into_iter().map(Gap::Check).collect(),
+            footprint: None,
+            source_lines: Arc::default(),
+            exhibits: None,
+        }
+    }
+
+    /// The report of a launch that ended with [`Error::Rejected`](crate::Error::Rejected), for a caller that goes on.
+    pub fn rejected(gpu: &Gpu, launch: &Launch, options: &Options, reason: Rejection, why: &str) -> Self {
+        let mut finding = Finding::new(Kind::InvalidLaunch, format!("a GPU rejects this launch: {why}"));
+        finding.detail = Some(Detail::Rejected { reason });
+        let gap = Gap::Other { reason: "rejected", message: format!("a launch that is rejected ({why})") };
+        let report = Self::blank(launch.kernel.as_deref().unwrap_or_default(), gpu, launch, options);
+        Self { findings: vec![finding], unchecked: vec![gap], ..report }
+    }
+}
+
+/// One finding for each kind and source line.
+fn findings(program: &Program, faults: Vec<Fault>) -> Vec<Finding> {
+    let mut findings = Vec::<(_, Finding)>::new();
+    for Fault { kind, message, places, notes, help, detail, count, .. } in faults {
+        let origin = program[places[0].0].origin;
+        let cause = (kind, origin.source.ok_or(origin.line));
+        if let Some((_, known)) = findings.iter_mut().find(|known| known.0 == cause) {
+            known.count += count;
+            continue;
+        }
+        let locations = places.into_iter().flat_map(|(pc, label)| locations(program, pc, Some(label))).collect();
+        findings.push((
+            cause,
+            Finding { count, locations, notes, detail, help: help.map(Into::into), ..Finding::new(kind, message) },
+        ));
+    }
+    findings.into_iter().map(|(_, finding)| finding).collect()
+}
