@@ -40,12 +40,12 @@ fn options() -> Options<'static> {
 #[test]
 fn damaged_ptx_never_panics() {
     let kernels = [
-        include_str!("../../tests/cases/kernels/barriers/kernel.ptx"),
-        include_str!("../../tests/cases/kernels/calls/kernel.ptx"),
-        include_str!("../../tests/cases/kernels/corners/kernel.ptx"),
-        include_str!("../../tests/cases/kernels/lanes/kernel.ptx"),
-        include_str!("../../tests/cases/kernels/sgemm/kernel.ptx"),
-        include_str!("../../tests/cases/kernels/wmma/kernel.ptx"),
+        include_str!("../../tests/data/cases/kernels/barriers/kernel.ptx"),
+        include_str!("../../tests/data/cases/kernels/calls/kernel.ptx"),
+        include_str!("../../tests/data/cases/kernels/corners/kernel.ptx"),
+        include_str!("../../tests/data/cases/kernels/lanes/kernel.ptx"),
+        include_str!("../../tests/data/cases/kernels/sgemm/kernel.ptx"),
+        include_str!("../../tests/data/cases/kernels/wmma/kernel.ptx"),
     ];
     let extremes = ["0", "-1", "33", "4294967295", "9223372036854775807", "_", "{", "}", ""];
     let (mut random, mut reports) = (Xoshiro256PlusPlus::seed_from_u64(1), 0);
@@ -62,7 +62,7 @@ fn damaged_ptx_never_panics() {
 /// Some tensors have nothing to do with what the kernels mean, so that every rule and every excuse is tried.
 #[test]
 fn origins_never_panic_under_any_shapes() {
-    let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fragments");
+    let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/data/fragments");
     let cases = ["right", "wrong"].iter().flat_map(|group| std::fs::read_dir(folder.join(group)).unwrap());
     let mut cases: Vec<_> = cases.map(|entry| entry.unwrap().path()).collect();
     cases.sort();

@@ -12,7 +12,7 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
 MAX_BYTES = 32768
 BANNER = "\nFatbin ptx code:\n================\narch = sm_{}\ncompressed\n\n"
-# As in `tests/files.rs`.
+# As in `tests/suites/files.rs`.
 HEADER = ".version 8.7 .target sm_90 .address_size 64\n"
 PROLOGUE = """.entry test(.param .u64 out) { .reg .pred %p<4>; .reg .b32 %r<16>, %t, %b; .reg .b64 %a<4>, %out;
 ld.param.u64 %out, [out]; mov.u32 %t, %tid.x; mov.u32 %b, %ctaid.x;"""
@@ -42,7 +42,13 @@ C = { dtype = "f32", shape = [16, 8], expect = { file = "x.safetensors", key = "
 
 
 def files(pattern: str) -> list[Path]:
-    folders = ["tests/cases", "tests/files", "tests/fragments", "tests/advice", "scenarios/examples"]
+    folders = [
+        "tests/data/cases",
+        "tests/data/files",
+        "tests/data/fragments",
+        "tests/data/advice",
+        "scenarios/examples",
+    ]
     return sorted(path for folder in folders for path in (ROOT / folder).rglob(pattern))
 
 

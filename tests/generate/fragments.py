@@ -21,7 +21,7 @@ import safetensors
 from fragments_cases import CASES, Array, Buffer, Case, Cuda, Triton
 from safetensors.numpy import save_file
 
-ROOT = Path(__file__).resolve().parent.parent / "fragments"
+ROOT = Path(__file__).resolve().parent.parent / "data/fragments"
 SOURCES = ROOT / "src"
 
 

@@ -1,4 +1,4 @@
-"""Runs a spread of scenarios on a GPU, and prints `../hardware/scenarios.txt`: each output's hash, and the settings.
+"""Runs a spread of scenarios on a GPU, and prints `../data/hardware/scenarios.txt`: outputs' hashes, and settings.
 
 scenarios.py LANESCOPE
 """

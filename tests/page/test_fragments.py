@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-WRONG = Path(__file__).parents[1] / "fragments/wrong"
+WRONG = Path(__file__).parents[1] / "data/fragments/wrong"
 
 
 def cell(main, operand, row, column):

@@ -124,11 +124,11 @@ impl Target {
                 })
             }
             Query::Element { tensor: name, coordinates } => {
-                let charts = &context.atlas.charts;
-                let Some(tensor) = charts.iter().position(|chart| chart.tensor.name == *name) else {
+                let infos = &context.tensor_table.infos;
+                let Some(tensor) = infos.iter().position(|info| info.tensor.name == *name) else {
                     return refuse(format!("there is no tensor `{name}` with elements"));
                 };
-                let crate::Tensor { address, element_bytes, shape, .. } = charts[tensor].tensor;
+                let crate::Tensor { address, element_bytes, shape, .. } = infos[tensor].tensor;
                 if coordinates.len() != shape.len() || coordinates.iter().zip(shape).any(|(at, extent)| at >= extent) {
                     return refuse(format!("`{name}` has the shape {shape:?}, and no element {coordinates:?}"));
                 }

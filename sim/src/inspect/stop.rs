@@ -108,8 +108,9 @@ impl Inspector<'_> {
 
     /// Of the tensor that the first lane's address lies in.
     fn type_at(&self, sheet: &Sheet, slots: &[Slot], address: Address) -> Option<Type> {
-        let (atlas, (_, at)) = (&self.fragments.context.atlas, located(sheet, slots, address, sheet.lanes.first()?));
-        atlas.charts[atlas.find(at)?.0].tensor.ty
+        let (tensor_table, (_, at)) =
+            (&self.fragments.context.tensor_table, located(sheet, slots, address, sheet.lanes.first()?));
+        tensor_table.infos[tensor_table.find(at)?.0].tensor.ty
     }
 
     fn bytes(&mut self, sheet: &Sheet, slots: &[Slot]) -> Vec<Bytes> {
@@ -130,7 +131,9 @@ impl Inspector<'_> {
         let rows = self.bytes(sheet, slots);
         let (origins, letter) = (&self.fragments.origins, if name == "outputs" { "d" } else { "r" });
         let own_type = |origin: Origin| match origin.place() {
-            Place::Element { tensor } if !origin.marks().has(Marks::COMPUTED) => origins.atlas.charts[tensor].tensor.ty,
+            Place::Element { tensor } if !origin.marks().has(Marks::COMPUTED) => {
+                origins.tensor_table.infos[tensor].tensor.ty
+            }
             Place::Result { sum, .. } if !origin.marks().has(Marks::ALTERED) => {
                 Some(results(origins.program, origins.sums.get(sum)).ty)
             }
@@ -178,19 +181,20 @@ impl Inspector<'_> {
             (parts.iter().enumerate().map(value).collect(), origins.describe(&parts).unwrap_or_default())
         });
 
-        let atlas = origins.atlas;
+        let tensor_table = origins.tensor_table;
         let all: Vec<_> = matrix.holders.iter().map(|&(lane, value)| origin(lane, value)).collect();
         let grid =
             Points { columns: matrix.columns, points: all.iter().map(|&origin| origins.sums.point(origin)).collect() };
         let blank = all.iter().map(|&origin| origins.sums.blank(origin)).find(|&blank| blank != 0).unwrap_or(0);
-        let ([heads, tops], [down, along]) = grid.outline(atlas);
+        let ([heads, tops], [down, along]) = grid.outline(tensor_table);
         let mut families = all.iter().filter(|origin| origin.is_placed()).map(|origin| origin.family());
         let is_one_family = families.next().is_some_and(|first| families.all(|family| family == first));
         let is_matrix = down & along == 0 && along != 0 && is_one_family;
         // A result's row is named by one of its halves, and its column by the other.
         let half = usize::from(halves(along)[1].is_none() && !halves(grid.example())[1].is_none());
-        let row = |&head: &u128| atlas.name(&[halves(head)[half].0.into()], halves(blank | along)[half].0.into());
-        let column = |&top: &u128| if top == 0 { "-".into() } else { atlas.index(top, along).to_string() };
+        let row =
+            |&head: &u128| tensor_table.name(&[halves(head)[half].0.into()], halves(blank | along)[half].0.into());
+        let column = |&top: &u128| if top == 0 { "-".into() } else { tensor_table.index(top, along).to_string() };
         let holders = (0..matrix.rows)
             .map(|row| (0..matrix.columns).map(|i| Holder::of(matrix, row * matrix.columns + i)).collect());
         operand.matrix = Some(Matrix {

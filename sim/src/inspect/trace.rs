@@ -20,14 +20,14 @@ impl Inspector<'_> {
         offset: usize,
         tensor: usize,
     ) -> Departure {
-        let (grid, chart) = (self.fragments.context.grid, &self.fragments.context.atlas.charts[tensor]);
-        let bytes = chart.element_bytes().min(touch.bytes - offset);
+        let (grid, info) = (self.fragments.context.grid, &self.fragments.context.tensor_table.infos[tensor]);
+        let bytes = info.element_bytes().min(touch.bytes - offset);
         let origin = self.fragments.origins.stored(site, touch)[lane][offset + bytes - 1];
         let (origins, op) = (&self.fragments.origins, &site.instruction.op);
         let value = match touch.data {
             Some(data) => {
                 let bits = (data(lane) >> (8 * offset)) as u64 & u64::MAX >> (64 - 8 * bytes);
-                Value::new(bits, 8 * bytes as u32, chart.tensor.ty, origins.describe(&[origin]))
+                Value::new(bits, 8 * bytes as u32, info.tensor.ty, origins.describe(&[origin]))
             }
             None => Value { bits: String::new(), number: None, origin: origins.describe(&[origin]) },
         };
@@ -62,8 +62,8 @@ impl Inspector<'_> {
         (all.into_values().filter_map(|step| self.step(sum, step, position)).collect(), omitted)
     }
 
-    fn step(&self, sum: &Sum, step: &origins::Step, position: [usize; 2]) -> Option<Step> {
-        let (program, atlas) = (self.fragments.origins.program, self.fragments.origins.atlas);
+    fn step(&self, sum: &Sum, step: &origins::ExecutedMma, position: [usize; 2]) -> Option<Step> {
+        let (program, tensor_table) = (self.fragments.origins.program, self.fragments.origins.tensor_table);
         let Op::Mma(mma) = &program[step.pc].op else { return None };
         // Partial sums that were added may have had their lines in other orders.
         let row = |side: usize| {
@@ -77,7 +77,7 @@ impl Inspector<'_> {
         let rows = [row(0)?, row(1)?];
         let elements = [0, 1].map(|side| {
             let operand = &step.operands[side];
-            atlas.name(operand.grid().rows().nth(rows[side]).unwrap_or_default(), operand.blank())
+            tensor_table.name(operand.grid().rows().nth(rows[side]).unwrap_or_default(), operand.blank())
         });
         let holders = [0, 1].map(|side| {
             let matrix = mma.matrices()[side];

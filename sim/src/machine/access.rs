@@ -3,7 +3,7 @@
 use lanescope_isa::op::{Access, AsyncCopy, Order};
 use lanescope_isa::{Atomic, Instruction, LANES, Lanes, Row, Slot, Space, vectorized};
 
-use super::fault::Step;
+use super::fault::Execution;
 use super::regions::{Addresses, Region, Request, Spaces, with_words};
 use super::warp::Running;
 use crate::events::{CopySource, Observer, Site};
@@ -14,9 +14,9 @@ macro_rules! spaces {
     ($running:expr) => {
         $crate::machine::regions::Spaces {
             grid: $running.grid,
-            shared: &$running.commons.shared,
+            shared: &$running.block_state.shared,
             stacks: &$running.warp.stacks,
-            has_progressed: &$running.commons.has_progressed,
+            has_progressed: &$running.block_state.has_progressed,
         }
     };
 }
@@ -110,12 +110,12 @@ impl<O: Observer> Running<'_, O> {
 
     pub(super) fn wrote_to(&mut self, space: Space) {
         if space != Space::Local {
-            self.commons.wrote_global |= space == Space::Global;
+            self.block_state.wrote_global |= space == Space::Global;
             self.warp.wrote();
         }
     }
 
-    pub(super) fn load(&mut self, site: Site, access: &Access, active: Lanes) -> Step<()> {
+    pub(super) fn load(&mut self, site: Site, access: &Access, active: Lanes) -> Execution<()> {
         let Instruction { outputs, inputs, .. } = site.instruction;
         let request = Request::of(access);
         let bytes = access.row_bytes();
@@ -131,7 +131,7 @@ impl<O: Observer> Running<'_, O> {
                     request,
                     &addresses,
                     active,
-                    &mut self.commons.observer,
+                    &mut self.block_state.observer,
                     #[inline(always)]
                     |region, lanes| {
                         for (i, &slot) in outputs.iter().enumerate().take_while(|(i, _)| i * bytes < request.bytes) {
@@ -143,7 +143,7 @@ impl<O: Observer> Running<'_, O> {
         )
     }
 
-    pub(super) fn store(&mut self, site: Site, access: &Access, active: Lanes) -> Step<()> {
+    pub(super) fn store(&mut self, site: Site, access: &Access, active: Lanes) -> Execution<()> {
         let (inputs, mut written) = (&site.instruction.inputs, Space::Local);
         let (registers, bytes) = (&self.warp.registers, access.row_bytes());
         let part = |value: u128, &slot: &Slot, lane| {
@@ -164,7 +164,7 @@ impl<O: Observer> Running<'_, O> {
                     request,
                     &addresses,
                     active,
-                    &mut self.commons.observer,
+                    &mut self.block_state.observer,
                     #[inline(always)]
                     |region, lanes| {
                         written = widest(written, region.space);
@@ -196,13 +196,13 @@ impl<O: Observer> Running<'_, O> {
     }
 
     /// Lanes take effect in order, lowest first. In global memory the warp has its turn, so no other thread runs.
-    pub(super) fn atomic(&mut self, site: Site, access: &Access, atomic: Atomic, active: Lanes) -> Step<()> {
+    pub(super) fn atomic(&mut self, site: Site, access: &Access, atomic: Atomic, active: Lanes) -> Execution<()> {
         let (Instruction { outputs, inputs, .. }, bytes) = (site.instruction, usize::from(access.element_bytes));
         let (addresses, rows) = (self.grid.addresses(&self.warp.registers, inputs, access.address), bytes.div_ceil(4));
         let (count, unused) = (usize::from(access.bytes) / bytes, 128 - 8 * bytes);
         let request = Request { may_overhang: atomic.compares() && bytes == 4, ..Request::of(access).writing() };
         let (spaces, mut written, mut strayed): (Spaces, _, _) = (spaces!(self), Space::Local, None);
-        spaces.each(site, request, &addresses, active, &mut self.commons.observer, |region, lanes| {
+        spaces.each(site, request, &addresses, active, &mut self.block_state.observer, |region, lanes| {
             let registers = &mut self.warp.registers;
             for (lane, i) in lanes.iter().flat_map(|lane| (0..count).map(move |i| (lane, i))) {
                 let operand = |i: usize| {
@@ -238,10 +238,10 @@ impl<O: Observer> Running<'_, O> {
     }
 
     /// The bytes land at once, which no kernel that waits properly can tell.
-    pub(super) fn copy_async(&mut self, site: Site, copy: &AsyncCopy, active: Lanes) -> Step<()> {
+    pub(super) fn copy_async(&mut self, site: Site, copy: &AsyncCopy, active: Lanes) -> Execution<()> {
         let (inputs, bytes) = (&site.instruction.inputs, usize::from(copy.bytes));
         let (spaces, registers, observer): (Spaces, _, _) =
-            (spaces!(self), &self.warp.registers, &mut self.commons.observer);
+            (spaces!(self), &self.warp.registers, &mut self.block_state.observer);
         vectorized(
             #[inline(always)]
             || {

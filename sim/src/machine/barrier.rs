@@ -3,7 +3,7 @@
 use lanescope_isa::op::BarrierKind;
 use lanescope_isa::{LANES, Pc};
 
-use super::fault::{Fault, Step};
+use super::fault::{Execution, Fault};
 use crate::Kind;
 
 pub(crate) const BARRIERS: usize = 16;
@@ -54,7 +54,7 @@ impl Barrier {
 }
 
 impl Barriers {
-    pub(super) fn arrive(&mut self, warp: u32, arrival: Arrival, block_warps: u32) -> Step<()> {
+    pub(super) fn arrive(&mut self, warp: u32, arrival: Arrival, block_warps: u32) -> Execution<()> {
         let Arrival { number, threads, .. } = arrival;
         let Some(barrier) = self.0.get_mut(number as usize) else {
             return Err(Fault::new(

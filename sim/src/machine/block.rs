@@ -9,10 +9,10 @@ use rustc_hash::FxHasher;
 
 use super::Grid;
 use super::barrier::Barriers;
-use super::fault::{Fault, Step};
+use super::fault::{Execution, Fault};
 use super::paths::State;
 use super::printf::Output;
-use super::warp::{Commons, Pause, Warp};
+use super::warp::{BlockState, Pause, Warp};
 use crate::Kind;
 use crate::events::Observer;
 use crate::report::place_name;
@@ -25,17 +25,17 @@ const FIRST_WAITING_SAMPLE: u64 = 8;
 pub(crate) struct Block<O> {
     warps: Vec<Warp>,
     barriers: Barriers,
-    commons: Commons<O>,
+    block_state: BlockState<O>,
     /// As bits: the warps that have not exited, and those of them that wait at a barrier.
     live: u32,
     blocked: u32,
     faulted: bool,
     wrote_global: bool,
-    past: Past,
+    cycles: CycleDetector,
 }
 
 /// What is left of a block.
-pub(crate) struct Remains<O> {
+pub(crate) struct EndedBlock<O> {
     pub(crate) index: u64,
     pub(crate) complete: bool,
     pub(crate) faults: Vec<Fault>,
@@ -46,7 +46,7 @@ pub(crate) struct Remains<O> {
 
 /// Brent's cycle detection. A block whose state recurs while global memory stays the same will loop for ever.
 #[derive(Default)]
-struct Past {
+struct CycleDetector {
     rounds: u64,
     fingerprint: Option<u64>,
     recurred: bool,
@@ -68,7 +68,7 @@ impl<O: Observer> Block<O> {
         Self {
             warps: (0..grid.warps()).map(|index| Warp::new(grid, index)).collect(),
             barriers: Barriers::default(),
-            commons: Commons {
+            block_state: BlockState {
                 block: index,
                 shared,
                 output,
@@ -81,7 +81,7 @@ impl<O: Observer> Block<O> {
             blocked: 0,
             faulted: false,
             wrote_global: false,
-            past: Past::default(),
+            cycles: CycleDetector::default(),
         }
     }
 
@@ -92,31 +92,32 @@ impl<O: Observer> Block<O> {
             self.stop(*fault);
             false
         });
-        if std::mem::take(&mut self.commons.wrote_global) {
+        if std::mem::take(&mut self.block_state.wrote_global) {
             self.wrote_global = true;
             self.warps.iter_mut().for_each(|warp| warp.watched.clear());
-            self.forget_past();
+            self.forget_states();
         } else if !turn {
             self.remember(!goes_on && !self.has_ended());
         }
-        goes_on && !turn && !self.past.recurred
+        goes_on && !turn && !self.cycles.recurred
     }
 
-    fn run_warps(&mut self, grid: &Grid, turn: bool) -> Step<bool> {
+    fn run_warps(&mut self, grid: &Grid, turn: bool) -> Execution<bool> {
         let (mut progressed, mut needs_turn) = (false, false);
         for index in 0..self.warps.len() {
             let (warp, bit) = (&mut self.warps[index], 1 << index);
             if self.live & !self.blocked & bit == 0 || turn && warp.next_ordered.is_none() {
                 continue;
             }
-            let pause = warp.run(grid, &mut self.commons, turn)?;
+            let pause = warp.run(grid, &mut self.block_state, turn)?;
             progressed |= warp.has_written || !matches!(pause, Pause::Spinning);
             match pause {
                 Pause::Exited => self.live &= !bit,
                 Pause::Barrier(arrival) => {
                     let arrived = self.barriers.arrive(warp.index, arrival, grid.warps());
-                    arrived.map_err(|fault| fault.at(grid, self.commons.block, format!("warp {index}"), arrival.pc))?;
-                    self.commons.observer.arrive(warp.index, arrival.number as usize);
+                    arrived
+                        .map_err(|fault| fault.at(grid, self.block_state.block, format!("warp {index}"), arrival.pc))?;
+                    self.block_state.observer.arrive(warp.index, arrival.number as usize);
                     match arrival.kind {
                         BarrierKind::Arrive => warp.paths.pass(Lanes::ALL),
                         _ => self.blocked |= bit,
@@ -136,7 +137,7 @@ impl<O: Observer> Block<O> {
     fn open_barriers(&mut self, grid: &Grid) {
         while let Some((number, barrier)) = self.barriers.take_complete(self.live.count_ones()) {
             let exited = if barrier.threads == 0 { Lanes::below(self.warps.len()).0 & !self.live } else { 0 };
-            self.commons.observer.open(number, barrier.waiting, exited);
+            self.block_state.observer.open(number, barrier.waiting, exited);
             self.blocked &= !barrier.waiting;
             for index in members(barrier.waiting) {
                 let warp = &mut self.warps[index];
@@ -152,33 +153,33 @@ impl<O: Observer> Block<O> {
 
     fn stop(&mut self, fault: Fault) {
         self.faulted = true;
-        fault.add_to(&mut self.commons.faults);
+        fault.add_to(&mut self.block_state.faults);
     }
 
     fn remember(&mut self, waits: bool) {
-        self.past.rounds += 1;
-        let rounds = self.past.rounds;
+        self.cycles.rounds += 1;
+        let rounds = self.cycles.rounds;
         if rounds.is_multiple_of(SAMPLING) && rounds >= 4 * SAMPLING
             || waits && rounds.is_power_of_two() && rounds >= FIRST_WAITING_SAMPLE
         {
             let mut hasher = FxHasher::default();
             self.warps.iter().for_each(|warp| warp.fingerprint(&mut hasher));
-            self.commons.shared.iter().for_each(|word| hasher.write_u32(word.get()));
+            self.block_state.shared.iter().for_each(|word| hasher.write_u32(word.get()));
             self.barriers.hash(&mut hasher);
-            self.past.recurred |= self.past.fingerprint == Some(hasher.finish());
+            self.cycles.recurred |= self.cycles.fingerprint == Some(hasher.finish());
             if rounds.is_power_of_two() {
-                self.past.fingerprint = Some(hasher.finish());
+                self.cycles.fingerprint = Some(hasher.finish());
             }
         }
     }
 
     /// Global memory has changed, so what the block did before says nothing about what it will do.
-    pub(crate) fn forget_past(&mut self) {
-        self.past = Past::default();
+    pub(crate) fn forget_states(&mut self) {
+        self.cycles = CycleDetector::default();
     }
 
     pub(crate) fn repeats_itself(&self) -> bool {
-        self.past.recurred
+        self.cycles.recurred
     }
 
     /// Whether all its warps that want a turn want it to repeat a poll.
@@ -199,7 +200,7 @@ impl<O: Observer> Block<O> {
     }
 
     pub(crate) fn take_progress(&mut self) -> bool {
-        self.commons.has_progressed.take()
+        self.block_state.has_progressed.take()
     }
 
     pub(crate) fn take_wrote_global(&mut self) -> bool {
@@ -207,11 +208,11 @@ impl<O: Observer> Block<O> {
     }
 
     pub(crate) fn observer(&mut self) -> (u64, &mut O) {
-        (self.commons.block, &mut self.commons.observer)
+        (self.block_state.block, &mut self.block_state.observer)
     }
 
     pub(crate) fn index(&self) -> u64 {
-        self.commons.block
+        self.block_state.block
     }
 
     pub(crate) fn has_ended(&self) -> bool {
@@ -227,16 +228,16 @@ impl<O: Observer> Block<O> {
         self.warps.iter().map(|warp| warp.instructions).sum()
     }
 
-    pub(crate) fn remains(&mut self) -> Remains<O> {
-        let unused = self.commons.observer.fork();
-        self.commons.observer.finish();
-        Remains {
-            index: self.commons.block,
+    pub(crate) fn ended(&mut self) -> EndedBlock<O> {
+        let unused = self.block_state.observer.fork();
+        self.block_state.observer.finish();
+        EndedBlock {
+            index: self.block_state.block,
             complete: self.live == 0,
-            faults: std::mem::take(&mut self.commons.faults),
-            output: std::mem::take(&mut self.commons.output),
+            faults: std::mem::take(&mut self.block_state.faults),
+            output: std::mem::take(&mut self.block_state.output),
             instructions: self.instructions(),
-            observer: std::mem::replace(&mut self.commons.observer, unused),
+            observer: std::mem::replace(&mut self.block_state.observer, unused),
         }
     }
 
@@ -256,7 +257,7 @@ impl<O: Observer> Block<O> {
 
     pub(crate) fn whereabouts(&self, grid: &Grid) -> String {
         let place = self.places().first().map_or("its end".into(), |&(pc, _)| place_name(grid.program, pc));
-        format!("{} is at {place}", grid.block_name(self.commons.block))
+        format!("{} is at {place}", grid.block_name(self.block_state.block))
     }
 
     /// A deadlock, with all the places at which warps stand.
@@ -280,7 +281,7 @@ impl<O: Observer> Block<O> {
         if let exited @ 1.. = Lanes::below(self.warps.len()).0 & !self.live {
             fault = fault.note(format!("exited: {}", warp_names(exited)));
         }
-        fault.at(grid, self.commons.block, warp_names(places[0].1), places[0].0)
+        fault.at(grid, self.block_state.block, warp_names(places[0].1), places[0].0)
     }
 
     fn deadlock(&self, grid: &Grid) -> Box<Fault> {

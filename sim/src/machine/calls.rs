@@ -7,7 +7,7 @@ use std::hash::{Hash, Hasher};
 use lanescope_isa::op::{Call, Callee, Op};
 use lanescope_isa::{Instruction, LANES, Lanes, Pc, Program, Span};
 
-use super::fault::{Fault, Step};
+use super::fault::{Execution, Fault};
 use super::paths::Path;
 use super::warp::Running;
 use crate::Kind;
@@ -58,7 +58,7 @@ impl Stack {
     }
 
     /// Gives the address of more room.
-    fn grow(&mut self, bytes: u64, align: u32, program: &Program) -> Step<u32> {
+    fn grow(&mut self, bytes: u64, align: u32, program: &Program) -> Execution<u32> {
         let (base, most) = (program.functions[0].frame.bytes, program.max_stack_bytes);
         let start = self.top().next_multiple_of(align);
         let (end, hidden) =
@@ -94,7 +94,7 @@ impl Hash for Stack {
 
 impl<O: Observer> Running<'_, O> {
     /// Executes the path's instruction, and hands its lanes back to the warp's paths.
-    pub(super) fn call_or_return(&mut self, path: Path) -> Step<()> {
+    pub(super) fn call_or_return(&mut self, path: Path) -> Execution<()> {
         let (site, mut destinations) = (self.site(path.pc), [path.pc.next(); LANES]);
         for lane in path.lanes.iter() {
             let destination = match &site.instruction.op {
@@ -116,7 +116,7 @@ impl<O: Observer> Running<'_, O> {
         Ok(())
     }
 
-    fn call(&mut self, site: Site, call: &Call, lane: usize) -> Step<Pc> {
+    fn call(&mut self, site: Site, call: &Call, lane: usize) -> Execution<Pc> {
         let (program, registers) = (self.grid.program, &self.warp.registers);
         let address = registers.pair(&site.instruction.inputs, lane);
         let Some(index) = program.function_at(address) else {
@@ -128,7 +128,7 @@ impl<O: Observer> Running<'_, O> {
         let (function, stack) = (&program.functions[index], &mut self.warp.stacks[lane]);
         let (caller, top_before) = (stack.frame(), stack.top());
         let frame = stack.grow(function.frame.bytes.into(), function.frame.align, program)?;
-        let mut tell = |change| self.commons.observer.stack(site, lane, change);
+        let mut tell = |change| self.block_state.observer.stack(site, lane, change);
         tell(StackChange::Entered { top: top_before, function: index });
         stack.copy((caller, &call.arguments), (frame, &function.frame.parameters), tell);
         let is_recursive = stack.activations.iter().rev().any(|outer| outer.function == index);
@@ -143,7 +143,7 @@ impl<O: Observer> Running<'_, O> {
         let (program, stack) = (self.grid.program, &mut self.warp.stacks[lane]);
         let activation = stack.activations.pop().expect("only a function that was called has a `Return`");
         let function = &program.functions[activation.function];
-        let mut tell = |change| self.commons.observer.stack(site, lane, change);
+        let mut tell = |change| self.block_state.observer.stack(site, lane, change);
         if let Op::Call(call) = &program[activation.call].op {
             stack.copy((activation.frame, &function.frame.results), (stack.frame(), &call.results), &mut tell);
         }
@@ -160,14 +160,14 @@ impl<O: Observer> Running<'_, O> {
     }
 
     /// `alloca` and `stackrestore`.
-    pub(super) fn resize_stacks(&mut self, site: Site, active: Lanes) -> Step<()> {
+    pub(super) fn resize_stacks(&mut self, site: Site, active: Lanes) -> Execution<()> {
         let (Instruction { op, outputs, inputs, .. }, functions) = (site.instruction, &self.grid.program.functions);
         let (registers, stacks) = (&mut self.warp.registers, &mut self.warp.stacks);
         stacks.resize_with(LANES, || Stack::new(0));
         for lane in active.iter() {
             let stack = &mut stacks[lane];
             if let Op::Allocate(align) = *op {
-                self.commons.observer.stack(site, lane, StackChange::Grown { top: stack.top() });
+                self.block_state.observer.stack(site, lane, StackChange::Grown { top: stack.top() });
                 let address = stack.grow(registers.pair(inputs, lane), align, self.grid.program);
                 let address = address.map_err(|fault| fault.by(Lanes::only(lane)))?;
                 outputs.iter().zip([address, 0]).for_each(|(&slot, value)| registers[slot][lane] = value);

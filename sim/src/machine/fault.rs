@@ -8,7 +8,7 @@ use super::warp::Running;
 use crate::{Detail, Kind};
 
 /// The result of executing something.
-pub(super) type Step<T> = Result<T, Box<Fault>>;
+pub(super) type Execution<T> = Result<T, Box<Fault>>;
 
 /// Call sites shown for a fault inside a device function.
 const MAX_CALLERS: usize = 8;
@@ -99,6 +99,6 @@ impl<O> Running<'_, O> {
         let mut callers: Vec<Pc> = self.warp.stacks.get(lane).into_iter().flat_map(|stack| stack.callers()).collect();
         callers.dedup();
         fault.places.extend(callers.into_iter().take(MAX_CALLERS).map(|pc| (pc, "called from here".into())));
-        fault.at(self.grid, self.commons.block, who, path.pc)
+        fault.at(self.grid, self.block_state.block, who, path.pc)
     }
 }

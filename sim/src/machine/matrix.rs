@@ -4,7 +4,7 @@ use lanescope_isa::op::Address;
 use lanescope_isa::{Instruction, Lanes, Route, Row, Space, Tile, vectorized};
 
 use super::access::{read_quads, read_row, spaces, write_row};
-use super::fault::Step;
+use super::fault::Execution;
 use super::regions::{Request, with_words};
 use super::warp::Running;
 use crate::events::{Observer, Site};
@@ -16,7 +16,7 @@ fn matrix_rows(rows: &mut [Row; 4]) -> &mut [[u32; 4]; 32] {
 }
 
 impl<O: Observer> Running<'_, O> {
-    pub(super) fn load_matrix(&mut self, site: Site, address: Address, route: &Route) -> Step<()> {
+    pub(super) fn load_matrix(&mut self, site: Site, address: Address, route: &Route) -> Execution<()> {
         let Instruction { outputs, inputs, .. } = site.instruction;
         vectorized(
             #[inline(always)]
@@ -28,7 +28,7 @@ impl<O: Observer> Running<'_, O> {
                     Request::reading(address, 16).in_shared(),
                     &addresses,
                     route.address_lanes(),
-                    &mut self.commons.observer,
+                    &mut self.block_state.observer,
                     #[inline(always)]
                     |region, lanes| read_quads(region, &addresses, lanes, matrix_rows(&mut rows)),
                 )?;
@@ -39,7 +39,7 @@ impl<O: Observer> Running<'_, O> {
         )
     }
 
-    pub(super) fn store_matrix(&mut self, site: Site, address: Address, route: &Route) -> Step<()> {
+    pub(super) fn store_matrix(&mut self, site: Site, address: Address, route: &Route) -> Execution<()> {
         let (inputs, mut rows) = (&site.instruction.inputs, [Row::ZERO; 4]);
         rows.iter_mut().zip(&inputs[2..]).for_each(|(row, &slot)| *row = self.warp.registers[slot]);
         route.apply(&mut rows);
@@ -54,7 +54,7 @@ impl<O: Observer> Running<'_, O> {
             request,
             &addresses,
             route.address_lanes(),
-            &mut self.commons.observer,
+            &mut self.block_state.observer,
             |region, lanes| {
                 with_words!(words = region.words => for lane in lanes.iter() {
                     let row = words[region.offset(addresses[lane]) / 4..].iter();
@@ -73,7 +73,7 @@ impl<O: Observer> Running<'_, O> {
     }
 
     /// Loads a fragment if the instruction has outputs, and else stores one.
-    pub(super) fn move_tile(&mut self, site: Site, address: Address, tile: &Tile) -> Step<()> {
+    pub(super) fn move_tile(&mut self, site: Site, address: Address, tile: &Tile) -> Execution<()> {
         let (Instruction { outputs, inputs, .. }, spaces) = (site.instruction, spaces!(self));
         let (registers, writes) = (&mut self.warp.registers, outputs.is_empty());
         let (starts, strides) = (self.grid.addresses(registers, inputs, address), registers[inputs[2]].0);
@@ -100,7 +100,7 @@ impl<O: Observer> Running<'_, O> {
             let data =
                 |lane| rows.iter().rfold(0, |value, row| value << 32 | u128::from(row[lane])) >> (8 * (position % 4));
             let request = Request { writes, position, ..Request::reading(address, access.bytes).storing(&data) };
-            spaces.each(site, request, &addresses, Lanes::ALL, &mut self.commons.observer, |region, lanes| {
+            spaces.each(site, request, &addresses, Lanes::ALL, &mut self.block_state.observer, |region, lanes| {
                 for skip in (0..access.bytes).step_by(4) {
                     let position = position + skip;
                     let (row, shift) = (&mut fragment[position / 4], 8 * (position % 4));
@@ -123,7 +123,7 @@ impl<O: Observer> Running<'_, O> {
             })?;
         }
         outputs.iter().zip(&fragment).for_each(|(&slot, row)| registers[slot] = *row);
-        self.commons.observer.tile(site, space, &starts, tile, &strides);
+        self.block_state.observer.tile(site, space, &starts, tile, &strides);
         if writes {
             self.wrote_to(space);
         }

@@ -4,7 +4,7 @@ use lanescope_isa::op::{Address, Mbarrier};
 use lanescope_isa::{Instruction, Lanes, Space};
 
 use super::access::spaces;
-use super::fault::{Fault, Step};
+use super::fault::{Execution, Fault};
 use super::regions::Request;
 use super::warp::Running;
 use crate::Kind;
@@ -62,7 +62,13 @@ impl Object {
 }
 
 impl<O: Observer> Running<'_, O> {
-    pub(super) fn mbarrier(&mut self, site: Site, address: Address, operation: Mbarrier, active: Lanes) -> Step<()> {
+    pub(super) fn mbarrier(
+        &mut self,
+        site: Site,
+        address: Address,
+        operation: Mbarrier,
+        active: Lanes,
+    ) -> Execution<()> {
         let Instruction { outputs, inputs, .. } = site.instruction;
         let (addresses, request) = (
             self.grid.addresses(&self.warp.registers, inputs, address),
@@ -80,7 +86,7 @@ impl<O: Observer> Running<'_, O> {
             let (bits, is_test) = (|_| object.to_bits().into(), matches!(operation, Mbarrier::Test { .. }));
             let request = Request { writes: !is_test, data: Some(&bits), ..request };
             let touch = spaces.touch(request, region.space, Lanes::only(lane), &addresses);
-            self.commons.observer.mbarrier(
+            self.block_state.observer.mbarrier(
                 site,
                 &touch,
                 if is_test { result != 0 } else { object.phase != before.phase },

@@ -19,7 +19,7 @@ mod warp;
 use lanescope_isa::{Gpu, LANES, Program, SharedVariable};
 
 pub(crate) use barrier::BARRIERS;
-pub(crate) use block::{Block, Remains};
+pub(crate) use block::{Block, EndedBlock};
 pub(crate) use bounds::Bounds;
 pub(crate) use fault::Fault;
 pub(crate) use printf::MAX_OUTPUT_BYTES;

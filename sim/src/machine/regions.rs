@@ -10,7 +10,7 @@ use lanescope_isa::{LANES, Lanes, Registers, Slot, Space, Variable};
 
 use super::Grid;
 use super::calls::Stack;
-use super::fault::Step;
+use super::fault::Execution;
 use crate::events::{CopySource, Data, Observer, Site, Touch};
 use crate::memory::{self, Allocation, Word};
 
@@ -292,7 +292,7 @@ impl<'a> Spaces<'a> {
         lanes: Lanes,
         observer: &mut impl Observer,
         mut visit: impl FnMut(Region<'a>, Lanes),
-    ) -> Step<()> {
+    ) -> Execution<()> {
         let mut rest = lanes;
         while let Some(lane) = rest.first() {
             let region = self.region(site, request.address, addresses[lane], lane);
@@ -327,7 +327,7 @@ impl<'a> Spaces<'a> {
     }
 
     /// The region of one lane's access, which no observer hears of.
-    pub(super) fn one(&self, site: Site, request: Request, address: u64, lane: usize) -> Step<Region<'a>> {
+    pub(super) fn one(&self, site: Site, request: Request, address: u64, lane: usize) -> Execution<Region<'a>> {
         let mut found = None;
         self.each(site, request, &[address; LANES], Lanes::only(lane), &mut (), |region, _| found = Some(region))?;
         Ok(found.expect("an access without a fault has a region"))

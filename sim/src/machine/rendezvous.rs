@@ -4,7 +4,7 @@ use lanescope_isa::op::Op;
 use lanescope_isa::{Exchange, Lanes, Row, vectorized};
 
 use super::barrier::Arrival;
-use super::fault::{Fault, Step};
+use super::fault::{Execution, Fault};
 use super::paths::{Path, State, lanes_of};
 use super::warp::Running;
 use crate::Kind;
@@ -28,7 +28,7 @@ impl<O: Observer> Running<'_, O> {
                 }
                 let results = exchange.apply([input(1), input(2), input(3)], path.lanes);
                 let (places, operands) = (&[(path.pc, path.lanes)], [input(1), input(2), input(3)]);
-                self.commons
+                self.block_state
                     .observer
                     .exchange(self.warp.index, &Meeting { exchange, mask: Lanes(mask), places, operands });
                 registers.assign(&instruction.outputs, &results, path.lanes);
@@ -48,7 +48,7 @@ impl<O: Observer> Running<'_, O> {
     }
 
     /// Executes each instruction at which all the lanes that it needs have gathered.
-    pub(super) fn rendezvous(&mut self) -> Step<Option<Arrival>> {
+    pub(super) fn rendezvous(&mut self) -> Execution<Option<Arrival>> {
         let mut tried = Lanes::NONE;
         loop {
             let Some(path) = self.warp.paths.in_state(State::Gathering).find(|path| !tried.covers(path.lanes)) else {
@@ -77,7 +77,7 @@ impl<O: Observer> Running<'_, O> {
         self.warp.paths.in_state(State::Gathering).filter(move |path| lanes.covers(path.lanes))
     }
 
-    fn exchange(&mut self, exchange: Exchange, present: Lanes) -> Step<()> {
+    fn exchange(&mut self, exchange: Exchange, present: Lanes) -> Execution<()> {
         let [masks, a, b, c] = self.gather(self.paths_of(present));
         let (mut rest, mut done, mut results) = (present, Lanes::NONE, [Row::ZERO; 2]);
         while let Some(lane) = rest.first() {
@@ -96,7 +96,7 @@ impl<O: Observer> Running<'_, O> {
                 done |= group;
                 let places = self.paths_of(present).map(|path| (path.pc, path.lanes & group));
                 let places = &places.filter(|(_, lanes)| !lanes.is_empty()).collect::<Vec<_>>();
-                self.commons
+                self.block_state
                     .observer
                     .exchange(self.warp.index, &Meeting { exchange, mask, places, operands: [&a, &b, &c] });
             }
@@ -110,7 +110,7 @@ impl<O: Observer> Running<'_, O> {
     }
 
     /// An instruction for the whole warp, at which all its live lanes are.
-    fn together(&mut self, path: Path, present: Lanes) -> Step<Option<Arrival>> {
+    fn together(&mut self, path: Path, present: Lanes) -> Execution<Option<Arrival>> {
         let (op, bypassed) = (&self.grid.program[path.pc].op, self.warp.bypassed.take());
         let Op::Barrier(barrier) = op else {
             if present != Lanes::ALL {
@@ -131,7 +131,7 @@ impl<O: Observer> Running<'_, O> {
                 fault.note(format!("went past it and ran to their end: {}", lanes & !present)).help(UNIFORM),
                 path,
             );
-            fault.add_to(&mut self.commons.faults);
+            fault.add_to(&mut self.block_state.faults);
         }
         let [numbers, counts, predicates] = self.gather(self.paths_of(present));
         let lane = path.lanes.first().unwrap_or(0);
@@ -152,7 +152,7 @@ impl<O: Observer> Running<'_, O> {
     }
 
     /// No path is ready. Either parked lanes can go on, or the warp is stuck for good.
-    pub(super) fn unblock(&mut self) -> Step<()> {
+    pub(super) fn unblock(&mut self) -> Execution<()> {
         let program = self.grid.program;
         let Some((released, awaited)) = self.warp.paths.release() else { return Err(self.stuck()) };
         let left_behind = self.paths_of(awaited).find(|path| program[path.pc].op.is_aligned());

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::Grid;
 use super::barrier::Arrival;
 use super::calls::Stack;
-use super::fault::{Fault, Step};
+use super::fault::{Execution, Fault};
 use super::paths::{Path, Paths, State};
 use super::printf::Output;
 use crate::Kind;
@@ -61,7 +61,7 @@ pub(super) struct Watched {
 }
 
 /// What the warps of a block share.
-pub(super) struct Commons<O> {
+pub(super) struct BlockState<O> {
     pub(super) block: u64,
     pub(super) shared: Vec<Cell<u32>>,
     pub(super) output: Output,
@@ -87,7 +87,7 @@ pub(super) enum Pause {
 pub(super) struct Running<'a, O> {
     pub(super) grid: &'a Grid<'a>,
     pub(super) warp: &'a mut Warp,
-    pub(super) commons: &'a mut Commons<O>,
+    pub(super) block_state: &'a mut BlockState<O>,
     /// While it has its turn: its instruction count at its last ordered access.
     turn: Option<u64>,
     laps: u32,
@@ -146,9 +146,14 @@ impl Warp {
         (&self.paths, &self.stacks, self.time_read, self.polls, self.overdue).hash(hasher);
     }
 
-    pub(super) fn run<O: Observer>(&mut self, grid: &Grid, commons: &mut Commons<O>, turn: bool) -> Step<Pause> {
+    pub(super) fn run<O: Observer>(
+        &mut self,
+        grid: &Grid,
+        block_state: &mut BlockState<O>,
+        turn: bool,
+    ) -> Execution<Pause> {
         (self.next_ordered, self.has_written, self.repeated_polls) = (None, false, 0);
-        let mut running = Running { grid, turn: turn.then_some(self.instructions), warp: self, commons, laps: 0 };
+        let mut running = Running { grid, turn: turn.then_some(self.instructions), warp: self, block_state, laps: 0 };
         loop {
             if let Some(mut path) = running.warp.paths.take_ready() {
                 let result = running.follow(&mut path);
@@ -170,11 +175,11 @@ impl Warp {
 
 impl<'a, O: Observer> Running<'a, O> {
     pub(super) fn site(&self, pc: Pc) -> Site<'a> {
-        Site { block: self.commons.block, warp: self.warp.index, pc, instruction: &self.grid.program[pc] }
+        Site { block: self.block_state.block, warp: self.warp.index, pc, instruction: &self.grid.program[pc] }
     }
 
     /// Runs a path until it parts, waits or ends, and hands its lanes back to the warp's paths.
-    fn follow(&mut self, path: &mut Path) -> Step<Option<Pause>> {
+    fn follow(&mut self, path: &mut Path) -> Execution<Option<Pause>> {
         let (program, join) = (self.grid.program, self.warp.paths.join_of(*path));
         loop {
             if Some(path.pc) == join {
@@ -185,7 +190,7 @@ impl<'a, O: Observer> Running<'a, O> {
             let active = instruction.guard.map_or(path.lanes, |guard| path.lanes & self.holds(guard));
             self.warp.instructions += 1;
             let site = self.site(path.pc);
-            self.commons.observer.issue(site, path.lanes, active, &self.warp.registers);
+            self.block_state.observer.issue(site, path.lanes, active, &self.warp.registers);
             let mut next = path.pc.next();
             match &instruction.op {
                 _ if active.is_empty() => {}
@@ -248,10 +253,10 @@ impl<'a, O: Observer> Running<'a, O> {
     }
 
     /// An operation that leaves the lanes on their path.
-    pub(super) fn execute(&mut self, pc: Pc, active: Lanes) -> Step<()> {
+    pub(super) fn execute(&mut self, pc: Pc, active: Lanes) -> Execution<()> {
         let site = self.site(pc);
         let Instruction { op, outputs, inputs, .. } = site.instruction;
-        self.commons.observer.execute(site, active, &self.warp.registers);
+        self.block_state.observer.execute(site, active, &self.warp.registers);
         match op {
             Op::Mma(mma) => mma.run(&mut self.warp.registers, outputs, inputs),
             Op::Special(special) => self.special(*special, outputs, active),
@@ -293,7 +298,7 @@ impl<'a, O: Observer> Running<'a, O> {
         if negated { !truth } else { truth }
     }
 
-    fn wait(&mut self, path: Path, state: State) -> Step<Option<Pause>> {
+    fn wait(&mut self, path: Path, state: State) -> Execution<Option<Pause>> {
         self.warp.paths.add(Path { state, ..path });
         Ok(None)
     }
@@ -310,7 +315,7 @@ impl<'a, O: Observer> Running<'a, O> {
         instruction: &Instruction,
         targets: &[Pc],
         join: Option<Pc>,
-    ) -> Step<()> {
+    ) -> Execution<()> {
         let index =
             |lane: usize| instruction.inputs.first().map_or(0, |&slot| self.warp.registers[slot][lane] as usize);
         let mut destinations = [path.pc.next(); LANES];

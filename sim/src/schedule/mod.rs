@@ -24,7 +24,7 @@ use self::outcome::Collector;
 pub(crate) use self::outcome::Outcome;
 use self::polling::Waker;
 use crate::events::Observer;
-use crate::machine::{Block, Grid, Remains};
+use crate::machine::{Block, EndedBlock, Grid};
 use crate::{Error, Options, Progress, Waiting, lock};
 
 /// The memory that resident blocks may take before any of them has had to wait.
@@ -45,7 +45,7 @@ static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallel
 enum Resident<O> {
     Admitted(u64),
     Running(Box<Block<O>>, Allowance),
-    Ended(Box<Remains<O>>),
+    Ended(Box<EndedBlock<O>>),
 }
 
 struct Run<'a, O> {
@@ -109,9 +109,9 @@ impl<O: Observer> Run<'_, O> {
                 }
             }
             for ended in residents.extract_if(.., |resident| matches!(resident, Resident::Ended(_))) {
-                if let Resident::Ended(remains) = ended {
+                if let Resident::Ended(ended) = ended {
                     has_changed = true;
-                    collector.add(*remains);
+                    collector.add(*ended);
                 }
             }
             let mut running: Vec<_> = residents.iter_mut().filter_map(Resident::running).collect();
@@ -132,7 +132,7 @@ impl<O: Observer> Run<'_, O> {
                 waited = 0;
             }
             if has_changed || waits && is_stuck {
-                running.iter_mut().for_each(|block| block.forget_past());
+                running.iter_mut().for_each(|block| block.forget_states());
                 waited = 0;
             } else if can_admit {
                 // They may be waiting for a block that has not started.
@@ -149,7 +149,7 @@ impl<O: Observer> Run<'_, O> {
                 return Err(self.limit.error(excess, block.whereabouts(self.grid)));
             }
         }
-        residents.iter_mut().filter_map(Resident::running).for_each(|block| collector.add(block.remains()));
+        residents.iter_mut().filter_map(Resident::running).for_each(|block| collector.add(block.ended()));
         Ok(collector.close())
     }
 
@@ -165,10 +165,10 @@ impl<O: Observer> Run<'_, O> {
         let take_in = || {
             let Ok(mut front) = front.try_lock() else { return };
             while let Some(Ok(mut place)) = places.get(front.0).map(Mutex::try_lock)
-                && let Some(Resident::Ended(mut remains)) = place.take_if(|it| matches!(it, Resident::Ended(_)))
+                && let Some(Resident::Ended(mut ended)) = place.take_if(|it| matches!(it, Resident::Ended(_)))
             {
-                front.1.observer.meet(remains.index, &mut remains.observer);
-                front.1.add(*remains);
+                front.1.observer.meet(ended.index, &mut ended.observer);
+                front.1.add(*ended);
                 front.0 += 1;
             }
         };
@@ -216,7 +216,7 @@ impl<O: Observer> Run<'_, O> {
             self.check_in()?;
         }
         if block.has_ended() {
-            *resident = Resident::Ended(Box::new(block.remains()));
+            *resident = Resident::Ended(Box::new(block.ended()));
         }
         Ok(())
     }
@@ -235,7 +235,7 @@ impl<O: Observer> Resident<O> {
         match self {
             Self::Admitted(_) => None,
             Self::Running(block, _) => Some(block.observer()),
-            Self::Ended(remains) => Some((remains.index, &mut remains.observer)),
+            Self::Ended(ended) => Some((ended.index, &mut ended.observer)),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::events::Observer;
-use crate::machine::{Fault, MAX_OUTPUT_BYTES, Remains};
+use crate::machine::{EndedBlock, Fault, MAX_OUTPUT_BYTES};
 
 /// What a run leaves, in block order.
 #[derive(Default)]
@@ -32,17 +32,17 @@ impl<'a, O: Observer> Collector<'a, O> {
         Self { observer, outcome, outputs: BTreeMap::new(), output_bytes: 0 }
     }
 
-    pub(super) fn add(&mut self, remains: Remains<O>) {
-        self.observer.absorb(remains.observer);
-        self.outcome.complete &= remains.complete;
-        self.outcome.instructions += remains.instructions;
-        for fault in remains.faults {
+    pub(super) fn add(&mut self, ended: EndedBlock<O>) {
+        self.observer.absorb(ended.observer);
+        self.outcome.complete &= ended.complete;
+        self.outcome.instructions += ended.instructions;
+        for fault in ended.faults {
             fault.add_to(&mut self.outcome.faults);
         }
-        self.output_bytes = self.output_bytes.saturating_add(remains.output.text.len());
-        self.outcome.output_is_cut |= remains.output.is_cut || self.output_bytes > MAX_OUTPUT_BYTES;
-        if !remains.output.text.is_empty() && self.output_bytes <= MAX_OUTPUT_BYTES {
-            self.outputs.insert(remains.index, remains.output.text);
+        self.output_bytes = self.output_bytes.saturating_add(ended.output.text.len());
+        self.outcome.output_is_cut |= ended.output.is_cut || self.output_bytes > MAX_OUTPUT_BYTES;
+        if !ended.output.text.is_empty() && self.output_bytes <= MAX_OUTPUT_BYTES {
+            self.outputs.insert(ended.index, ended.output.text);
         }
     }
 

@@ -6,7 +6,7 @@ use lanescope_isa::op::{Op, Order, Scope};
 use super::census::hash;
 use super::ledger::{Listener, Reason, Time, Unit};
 use super::memory::Way;
-use super::replay::{Meeting, Multiprocessor};
+use super::replay::{BarrierState, Multiprocessor};
 use super::trace::Target;
 use super::warp::Due;
 
@@ -116,14 +116,14 @@ impl<L: Listener> Multiprocessor<'_, L> {
     fn meet(&mut self, seat: usize, op: &MachineOp, arrival: Option<Time>, waits: bool) -> Due {
         let (request, warps, speeds) =
             (self.warps[seat].request(self.work.listing, op.pc), self.block_warps(), self.work.speeds);
-        if request.target != Target::Meeting {
+        if request.target != Target::BarrierState {
             return Due::default();
         }
-        let meeting = &mut self.residents[seat / warps].meetings[request.index as usize];
+        let meeting = &mut self.residents[seat / warps].barriers[request.index as usize];
         if let Some(arrival) = arrival {
             (meeting.missing, meeting.latest) = (meeting.missing.saturating_sub(1), meeting.latest.max(arrival));
         }
-        let Meeting { missing, size, latest } = *meeting;
+        let BarrierState { missing, size, latest } = *meeting;
         let opens = latest + f64::from(speeds.barrier + speeds.barrier_per_warp * size as f32);
         if missing == 0 {
             let is_here = |other: &mut (usize, u32)| (other.0 / warps, other.1) == (seat / warps, request.index);

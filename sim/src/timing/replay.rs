@@ -41,11 +41,11 @@ pub(super) struct Scheduler {
 pub(super) struct Resident {
     running: usize,
     end: Time,
-    pub(super) meetings: Vec<Meeting>,
+    pub(super) barriers: Vec<BarrierState>,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Meeting {
+pub(super) struct BarrierState {
     pub(super) missing: u32,
     pub(super) size: u32,
     /// The last arrival so far.
@@ -58,7 +58,7 @@ pub(super) struct Multiprocessor<'a, L> {
     /// By seat. Those of one block lie together.
     pub(super) warps: Vec<Warp<'a>>,
     pub(super) residents: Vec<Resident>,
-    /// The warps that wait for others: their seats, and the meetings of their blocks.
+    /// The warps that wait for others: their seats, and the barriers of their blocks.
     pub(super) waiting: Vec<(usize, u32)>,
     pub(super) memory: Memory<'a>,
     pub(super) fetcher: Fetcher<'a>,
@@ -211,9 +211,9 @@ impl<'a, L: Listener> Multiprocessor<'a, L> {
         let (block, count) = (self.started, trace.warps.len());
         let delay = if block == 0 { speeds.launch } else { speeds.block_launch + speeds.warp_launch * count as f32 };
         (self.started, self.launcher) = (block + 1, self.launcher.max(free) + f64::from(delay));
-        let meetings = trace.meetings.iter().map(|&size| Meeting { missing: size, size, latest: 0.0 }).collect();
+        let barriers = trace.barriers.iter().map(|&size| BarrierState { missing: size, size, latest: 0.0 }).collect();
         self.residents.resize_with(self.residents.len().max(place + 1), Resident::default);
-        self.residents[place] = Resident { running: count, end: 0.0, meetings };
+        self.residents[place] = Resident { running: count, end: 0.0, barriers };
         for (index, trace) in (place * count..).zip(&trace.warps) {
             let warp = Warp::new(Seat { index, block }, trace, self.work.listing, self.launcher);
             self.warps.splice(index..self.warps.len().min(index + 1), [warp]);

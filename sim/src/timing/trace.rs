@@ -10,7 +10,7 @@ pub(super) const LINE_BYTES: u32 = 128;
 pub(super) struct BlockTrace {
     pub(super) warps: Vec<WarpTrace>,
     /// For each use of a barrier, and each phase of an `mbarrier`: the arrivals that the warps' traces hold.
-    pub(super) meetings: Vec<u32>,
+    pub(super) barriers: Vec<u32>,
 }
 
 #[derive(Clone, Default)]
@@ -53,7 +53,7 @@ pub(super) enum Target {
     /// No lane took part.
     #[default]
     Nothing,
-    Meeting,
+    BarrierState,
     Constant,
     Shared,
     Local,

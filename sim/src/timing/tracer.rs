@@ -26,7 +26,7 @@ const MAX_TRACE_BYTES: u64 = 512 << 20;
 const MAX_BLOCK_BYTES: u64 = 16 << 20;
 
 /// What the blocks of a launch have in common.
-struct Common<'a> {
+struct LaunchState<'a> {
     grid: &'a Grid<'a>,
     listing: &'a Listing,
     occupancy: Occupancy,
@@ -36,11 +36,11 @@ struct Common<'a> {
 }
 
 pub(crate) struct Tracer<'a> {
-    common: Arc<Common<'a>>,
+    common: Arc<LaunchState<'a>>,
     block: u64,
     trace: BlockTrace,
     cursors: Vec<Cursor>,
-    /// The meetings that are not complete yet.
+    /// The barriers that are not complete yet.
     barriers: [Option<u32>; BARRIERS],
     /// By address: the meeting of the current phase, and that of the one before.
     mbarriers: FxHashMap<u32, [Option<u32>; 2]>,
@@ -69,10 +69,10 @@ impl<'a> Tracer<'a> {
         let bytes = (MAX_TRACE_BYTES / grid.resident_blocks().clamp(1, blocks)).min(MAX_BLOCK_BYTES);
         let together = blocks.div_ceil(grid.gpu.multiprocessors.into()).min(occupancy.blocks.into());
         let limits = ((bytes / warps) as usize, MAX_REPLAYED / (warps * together));
-        Some(Self::with(Arc::new(Common { grid, listing, occupancy, limits, samples: Mutex::default() })))
+        Some(Self::with(Arc::new(LaunchState { grid, listing, occupancy, limits, samples: Mutex::default() })))
     }
 
-    fn with(common: Arc<Common<'a>>) -> Self {
+    fn with(common: Arc<LaunchState<'a>>) -> Self {
         Self {
             common,
             block: 0,
@@ -87,7 +87,7 @@ impl<'a> Tracer<'a> {
     }
 
     pub(crate) fn report(self, wants_timeline: bool, report: &mut Report) {
-        let Common { grid, listing, occupancy, ref samples, .. } = *self.common;
+        let LaunchState { grid, listing, occupancy, ref samples, .. } = *self.common;
         let samples = lock(samples);
         account::Run { grid, listing, occupancy, samples: &samples, census: &self.census }
             .report(wants_timeline, report);
@@ -164,8 +164,8 @@ impl<'a> Tracer<'a> {
         let Some(slot) = self.slot(warp, self.cursors[warp as usize].pc) else { return };
         let request = &mut self.trace.warps[warp as usize].requests[slot];
         if request.target == Target::Nothing {
-            *request = Request { target: Target::Meeting, index: meeting, ..*request };
-            self.trace.meetings[meeting as usize] += u32::from(arrives);
+            *request = Request { target: Target::BarrierState, index: meeting, ..*request };
+            self.trace.barriers[meeting as usize] += u32::from(arrives);
         }
     }
 
@@ -173,8 +173,8 @@ impl<'a> Tracer<'a> {
     fn meeting(&mut self, warp: u32, open: Option<u32>) -> Option<u32> {
         open.or_else(|| {
             self.cursors[warp as usize].requests?;
-            self.trace.meetings.push(0);
-            Some(self.trace.meetings.len() as u32 - 1)
+            self.trace.barriers.push(0);
+            Some(self.trace.barriers.len() as u32 - 1)
         })
     }
 }

@@ -1,6 +1,6 @@
 """Statements in which each lane computes on its own registers.
 
-A comment that names a file of `tests/files` marks where a fault of `ptxas` is avoided, which that file shows.
+A comment that names a file of `tests/data/files` marks where a fault of `ptxas` is avoided, which that file shows.
 """
 
 from .instructions import Form, catalogue

@@ -3,13 +3,13 @@
 mod crosscheck;
 #[cfg(target_os = "linux")]
 mod exec;
-#[cfg(unix)]
-mod guard;
 mod init;
 mod inspect;
 mod layout;
 mod run;
 mod scenario;
+#[cfg(unix)]
+mod signals;
 mod walkthrough;
 
 use std::ffi::OsString;
@@ -24,6 +24,7 @@ use lanescope_session::{Failure, Session};
 #[derive(Parser)]
 #[command(
     name = "lanescope",
+    bin_name = "lanescope",
     version,
     after_help = "Exit status: 0 with no findings or only warnings, 1 with an error, 2 if it could not run."
 )]
@@ -83,10 +84,10 @@ fn warn(warning: &str) {
     _ = writeln!(anstream::stderr(), "{style}warning{style:#}: {warning}");
 }
 
-/// Carries out a command line, and gives its exit status. From then on, signals and a want of memory end the process.
+/// Carries out a command line, and gives its exit status. From then on, signals end the process.
 pub fn main(arguments: Vec<OsString>) -> u8 {
     #[cfg(unix)]
-    guard::install();
+    signals::install();
     let result = match Command::parse_from(arguments) {
         #[cfg(target_os = "linux")]
         Command::Exec(arguments) => exec::exec(&arguments),

@@ -8,7 +8,7 @@ use lanescope_sim::{Argument, Device, Error, Gpu, Launch, Limits, Mapping, Modul
 
 use crate::files::{Ptx, Sources};
 use crate::launch_file::Buffer;
-use crate::prepared::{Origin, Prepared};
+use crate::prepared::{LaunchSource, Prepared};
 use crate::tensor::DType;
 use crate::{Failure, Session, nvcc};
 
@@ -144,6 +144,6 @@ impl HostLaunch {
             }
         }
         let buffers = buffers.into_iter().take(argument_mappings).collect();
-        Ok(Prepared { ptx, sources, device, buffers, origin: Origin::Host(module, launch) })
+        Ok(Prepared { ptx, sources, device, buffers, origin: LaunchSource::Host(module, launch) })
     }
 }

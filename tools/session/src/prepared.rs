@@ -17,10 +17,10 @@ pub struct Prepared {
     pub sources: Sources,
     pub device: Device,
     pub buffers: Vec<Buffer>,
-    pub origin: Origin,
+    pub origin: LaunchSource,
 }
 
-pub enum Origin {
+pub enum LaunchSource {
     File {
         path: PathBuf,
         file: LaunchFile,
@@ -37,7 +37,7 @@ pub fn device_reader(device: &Device) -> impl Fn(&Buffer, usize, &mut [u8]) -> i
     |buffer, offset, piece| device.read(buffer.address + offset as u64, piece).map_err(io::Error::other)
 }
 
-impl Origin {
+impl LaunchSource {
     pub fn kernel(&self) -> (&Module, &Launch) {
         match self {
             Self::File { module, launch, .. } | Self::Scenario(_, Loaded { module, launch, .. }) => (module, launch),
@@ -56,7 +56,13 @@ impl Prepared {
         let set_up = file.set_up(&mut device, &module, machine, inputs);
         let (launch, buffers) = set_up.map_err(|why| format!("{}: {why}", path.display()))?;
         let sources = Sources::within([&[code_folder, file.folder.clone()], &machine.sources[..]].concat(), inputs);
-        Ok(Self { ptx, sources, device, buffers, origin: Origin::File { path: path.into(), file, module, launch } })
+        Ok(Self {
+            ptx,
+            sources,
+            device,
+            buffers,
+            origin: LaunchSource::File { path: path.into(), file, module, launch },
+        })
     }
 
     pub(crate) fn from_scenario(scenario: Scenario, session: &Session) -> Result<Self, Failure> {
@@ -68,30 +74,30 @@ impl Prepared {
             ..Buffer::on_host(&buffer.name, DType::of(buffer.ty), buffer.shape.clone())
         });
         let ptx = Ptx { path: "kernel.ptx".into(), text: program.ptx.as_str().into() };
-        Ok(Self { ptx, sources, device, buffers: buffers.collect(), origin: Origin::Scenario(scenario, loaded) })
+        Ok(Self { ptx, sources, device, buffers: buffers.collect(), origin: LaunchSource::Scenario(scenario, loaded) })
     }
 
     /// The launch as it would be with the buffers at other addresses.
     pub fn launch_at(&self, addresses: &[u64]) -> Result<Launch, String> {
         let mut launch = self.origin.kernel().1.clone();
         launch.arguments = match &self.origin {
-            Origin::File { file, .. } if file.needs_addresses() => {
+            LaunchSource::File { file, .. } if file.needs_addresses() => {
                 return Err(
                     "a launch with `[variables]`, or with `pointers` in a buffer, cannot be moved to a card".into()
                 );
             }
-            Origin::File { file, .. } => {
+            LaunchSource::File { file, .. } => {
                 file.arguments(&self.buffers.iter().map(|it| &it.name[..]).zip(addresses.iter().copied()).collect())?
             }
-            Origin::Scenario(..) => addresses.iter().copied().map(Argument::Address).collect(),
-            Origin::Host(..) => return Err("a launch from Python cannot be moved to a card".into()),
+            LaunchSource::Scenario(..) => addresses.iter().copied().map(Argument::Address).collect(),
+            LaunchSource::Host(..) => return Err("a launch from Python cannot be moved to a card".into()),
         };
         Ok(launch)
     }
 
     /// Adds a `mismatch` for each buffer that differs from its expected tensor, or from the scenario's reference.
     pub fn verify(&self, report: &mut Report) -> Result<(), Failure> {
-        if let Origin::Scenario(scenario, loaded) = &self.origin {
+        if let LaunchSource::Scenario(scenario, loaded) = &self.origin {
             scenario.verify(&self.device, loaded, report)?;
         }
         for (buffer, expected) in self.buffers.iter().filter_map(|buffer| Some((buffer, buffer.expected.as_ref()?))) {
@@ -118,7 +124,7 @@ impl Prepared {
 
     pub fn explain(&self, error: Error) -> Failure {
         match (error, &self.origin) {
-            (Error::Launch(why) | Error::Rejected(_, why), Origin::File { path, .. }) => {
+            (Error::Launch(why) | Error::Rejected(_, why), LaunchSource::File { path, .. }) => {
                 format!("{}: {why}", path.display()).into()
             }
             (other, _) => self.ptx.explain(other),

@@ -23,7 +23,7 @@ use crate::report::access_name;
 use crate::{Traffic, lock};
 
 /// What the blocks of a launch have in common.
-struct Common<'a> {
+struct LaunchState<'a> {
     grid: &'a Grid<'a>,
     /// For each instruction, its place among the tallies, if it can touch shared memory.
     places: Vec<Option<u32>>,
@@ -35,7 +35,7 @@ struct Common<'a> {
 }
 
 pub(crate) struct Banks<'a> {
-    common: Arc<Common<'a>>,
+    common: Arc<LaunchState<'a>>,
     /// Empty until the first request.
     tallies: Vec<Tally>,
     record: Record,
@@ -76,7 +76,7 @@ impl<'a> Banks<'a> {
     pub(crate) fn new(grid: &'a Grid<'a>, keeps_all: bool) -> Self {
         let (mut numbers, code) = (0.., grid.program.code.iter());
         let places = code.map(|instruction| op_name(&instruction.op).and_then(|_| numbers.next())).collect();
-        Self::with(Arc::new(Common {
+        Self::with(Arc::new(LaunchState {
             grid,
             places,
             count: numbers.start as usize,
@@ -85,7 +85,7 @@ impl<'a> Banks<'a> {
         }))
     }
 
-    fn with(common: Arc<Common<'a>>) -> Self {
+    fn with(common: Arc<LaunchState<'a>>) -> Self {
         Self { common, tallies: Vec::new(), record: Record::default() }
     }
 

@@ -10,7 +10,7 @@ use super::excuses::Reason;
 use super::product::Product;
 use super::terms::has_other_inner;
 use crate::checks::fragments::origins::{
-    Content, Held, Marks, Operand, Origin, Place, Point, Points, Reading, Step, Sum, Term, results,
+    Content, ExecutedMma, Held, Marks, Operand, Origin, Place, Point, Points, Reading, Sum, Term, results,
 };
 use crate::events::Site;
 
@@ -154,9 +154,15 @@ impl Fragments<'_> {
             _ => sum.terms.push(term),
         }
         if self.context.keeps_history {
-            let (earlier, depth) = Step::after(before.as_ref().map_or(&[], |sum| &sum.history));
-            sum.history =
-                vec![Arc::new(Step { pc: site.pc, warp: site.warp, number: self.mmas, operands, earlier, depth })];
+            let (earlier, depth) = ExecutedMma::after(before.as_ref().map_or(&[], |sum| &sum.history));
+            sum.history = vec![Arc::new(ExecutedMma {
+                pc: site.pc,
+                warp: site.warp,
+                number: self.mmas,
+                operands,
+                earlier,
+                depth,
+            })];
         }
         self.deliver(site, sum);
     }

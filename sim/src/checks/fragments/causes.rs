@@ -119,12 +119,14 @@ impl Fragments<'_> {
         let orders = if plain.len() <= 4 { orders(plain.len()) } else { vec![(0..plain.len()).collect()] };
         let tries = orders.iter().map(|order| (order, false)).skip(1);
         let tries = [(&orders[0], true)].into_iter().chain(tries.clone()).chain(tries.map(|(order, _)| (order, true)));
-        let (atlas, own) = (&self.context.atlas, &product.operands[side]);
-        let (_, [down, along]) = own.grid().outline(atlas);
+        let (tensor_table, own) = (&self.context.tensor_table, &product.operands[side]);
+        let (_, [down, along]) = own.grid().outline(tensor_table);
         // If an axis is as long as the other operand's k, then k runs along such a one.
         let extent = other.reading.as_ref().map(|reading| reading.factor.extent);
-        let fitting =
-            atlas.axes_in(own.grid().example(), down | along).filter(|axis| Some(axis.extent as i64) == extent).count();
+        let fitting = tensor_table
+            .axes_in(own.grid().example(), down | along)
+            .filter(|axis| Some(axis.extent as i64) == extent)
+            .count();
         let repairs = tries.filter_map(|(order, transposed)| {
             let rows: Vec<_> = order.iter().map(|&i| if transposed { turned[i] } else { plain[i] }).collect();
             let repaired = self.origins.operand_of(matrix, &rows);
@@ -139,7 +141,7 @@ impl Fragments<'_> {
             };
             // By custom A has k as its last axis, and scores have their keys as columns.
             let is_customary = side == 0
-                && atlas
+                && tensor_table
                     .axes_in(own.grid().example(), down | along)
                     .last()
                     .is_some_and(|axis| axis.mask == reading.factor.k);
@@ -147,7 +149,7 @@ impl Fragments<'_> {
         });
         let (_, cause, needs) = repairs.min_by_key(|repair| repair.0)?;
         let least = |axis: Axis| needs.known().map(|point| axis.of(point)).min();
-        let corners: FxHashSet<_> = atlas.axes_in(needs.example(), down | along).map(least).collect();
+        let corners: FxHashSet<_> = tensor_table.axes_in(needs.example(), down | along).map(least).collect();
         let is_tentative = down & along != 0 && fitting != 1 && corners.len() == 1;
         Some(Diagnosis {
             side,
@@ -161,17 +163,18 @@ impl Fragments<'_> {
     /// Whether the operand is a plain tile of its tensor under another leading dimension. A narrow one that divides
     /// the true one is left alone, since a tensor that is stored tile by tile looks the same.
     fn wrong_stride(&self, product: &Product, side: usize) -> Option<Cause> {
-        let (own, other, atlas) =
-            (&product.operands[side], product.operands[1 - side].reading.as_ref()?, &self.context.atlas);
+        let (own, other, tensor_table) =
+            (&product.operands[side], product.operands[1 - side].reading.as_ref()?, &self.context.tensor_table);
         let (grid, columns) = (own.grid(), own.grid().columns);
         let mut axes =
-            atlas.axes(grid.example()).filter(|_| own.sum.is_none() && !own.is_doubtful()).collect::<Vec<_>>();
+            tensor_table.axes(grid.example()).filter(|_| own.sum.is_none() && !own.is_doubtful()).collect::<Vec<_>>();
         let (inner, outer) = axes.pop().zip(axes.pop())?;
         let steps = |by: usize| {
             let pairs =
                 grid.points.iter().zip(&grid.points[by..]).enumerate().filter(|(i, _)| by > 1 || (i + 1) % columns > 0);
             let known = pairs.filter(|(_, (a, b))| **a != 0 && **b != 0);
-            let steps: FxHashSet<_> = known.map(|(_, (&a, &b))| atlas.index(b, !0) - atlas.index(a, !0)).collect();
+            let steps: FxHashSet<_> =
+                known.map(|(_, (&a, &b))| tensor_table.index(b, !0) - tensor_table.index(a, !0)).collect();
             steps.iter().next().copied().filter(|_| steps.len() == 1)
         };
         let (pitch, run, k) = match (steps(columns)?, steps(1)?) {
@@ -187,10 +190,10 @@ impl Fragments<'_> {
 
     /// The axis that an operand means by k.
     fn k_axis(&self, own: &Operand, other: &Operand) -> Option<Axis> {
-        let (atlas, other) = (&self.context.atlas, other.reading.as_ref());
-        let (_, [down, along]) = own.grid().outline(atlas);
+        let (tensor_table, other) = (&self.context.tensor_table, other.reading.as_ref());
+        let (_, [down, along]) = own.grid().outline(tensor_table);
         let first = own.grid().rows().find(|row| row.iter().any(|&point| point != 0))?;
-        atlas.axes_in(own.grid().example(), along).max_by_key(|axis| {
+        tensor_table.axes_in(own.grid().example(), along).max_by_key(|axis| {
             let fits = other.is_some_and(|other| other.factor.extent == axis.extent as i64);
             let shared =
                 own.grid().known().filter(|&point| other.is_some_and(|other| other.ks.contains(&axis.of(point))));
@@ -202,9 +205,10 @@ impl Fragments<'_> {
 
     /// What the operand may be meant to hold: the other's k, in its own rows as best they can be made out.
     fn candidates(&self, product: &Product, side: usize, breach: Breach) -> Vec<Points> {
-        let (own, other, atlas) = (&product.operands[side], &product.operands[1 - side], &self.context.atlas);
+        let (own, other, tensor_table) =
+            (&product.operands[side], &product.operands[1 - side], &self.context.tensor_table);
         let Some(axis) = self.k_axis(own, other) else { return Vec::new() };
-        let (([heads, tops], _), columns) = (own.grid().outline(atlas), own.grid().columns);
+        let (([heads, tops], _), columns) = (own.grid().outline(tensor_table), own.grid().columns);
         let first = tops.iter().position(|&top| top != 0).unwrap_or(0);
         let ks: Vec<i64> =
             match other.reading.as_ref().filter(|other| other.ks.len() == columns && other.ks[first] != ABSENT) {
@@ -226,7 +230,7 @@ impl Fragments<'_> {
             )
         };
         let (all, known) = (sorted(&mut own.grid().known()), heads.iter().filter(|&&head| head != 0).count());
-        let across = atlas
+        let across = tensor_table
             .axes(tops[first])
             .filter(|other| *other != axis)
             .max_by_key(|other| own.grid().known().map(|point| other.of(point)).collect::<FxHashSet<_>>().len());

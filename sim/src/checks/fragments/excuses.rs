@@ -7,7 +7,7 @@ use super::Fragments;
 use super::causes::{Cause, Diagnosis};
 use super::product::{Product, are_alike};
 use super::verdicts::Breach;
-use crate::checks::fragments::origins::{ABSENT, Atlas, Loss, Marks, Operand, Point, Points, halves};
+use crate::checks::fragments::origins::{ABSENT, Loss, Marks, Operand, Point, Points, TensorTable, halves};
 
 /// Why an operand was not checked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -68,28 +68,29 @@ fn distinct(values: impl Iterator<Item = Point>) -> usize {
 }
 
 /// Whether each lane's elements lie at one distance from those of the lane before.
-pub(super) fn is_in_lane_order(atlas: &Atlas, grid: &Points, matrix: &Matrix) -> bool {
-    let index =
-        |lane, value| Some(grid.points[matrix.element(lane, value)]).filter(|&p| p != 0).map(|p| atlas.index(p, !0));
+pub(super) fn is_in_lane_order(tensor_table: &TensorTable, grid: &Points, matrix: &Matrix) -> bool {
+    let index = |lane, value| {
+        Some(grid.points[matrix.element(lane, value)]).filter(|&p| p != 0).map(|p| tensor_table.index(p, !0))
+    };
     let pairs = (0..matrix.values()).flat_map(|value| (1..LANES).map(move |lane| (lane, value)));
     let steps = pairs.filter_map(|(lane, value)| Some(index(lane, value)?.wrapping_sub(index(lane - 1, value)?)));
     steps.clone().count() >= LANES / 2 && distinct(steps.map(|step| step as Point)) == 1
 }
 
 /// Whether the points lie in a few long runs, where a tile of the tensor would have many short ones.
-pub(super) fn is_dense(atlas: &Atlas, grid: &Points) -> bool {
-    let inner = atlas.axes(grid.example()).filter(|axis| axis.extent > 1).last().map_or(0, |axis| axis.mask);
-    let extents = grid.outline(atlas).0.map(|lines| lines.iter().filter(|&&point| point != 0).count());
+pub(super) fn is_dense(tensor_table: &TensorTable, grid: &Points) -> bool {
+    let inner = tensor_table.axes(grid.example()).filter(|axis| axis.extent > 1).last().map_or(0, |axis| axis.mask);
+    let extents = grid.outline(tensor_table).0.map(|lines| lines.iter().filter(|&&point| point != 0).count());
     let [runs, length] = [!inner, inner].map(|mask| distinct(grid.known().map(|point| point & mask)));
     runs < extents[0].min(extents[1]).min(8) && length > extents[0].max(extents[1])
 }
 
 /// Whether each index is the sum of a term for its row and one for its column, as in any strided view.
-fn is_strided(atlas: &Atlas, grid: &Points) -> bool {
+fn is_strided(tensor_table: &TensorTable, grid: &Points) -> bool {
     let (mut rows, mut columns) = (vec![None; grid.rows().count()], vec![None; grid.columns]);
     let known = grid.points.iter().enumerate().filter(|(_, point)| **point != 0);
     let mut open: Vec<_> =
-        known.map(|(i, &point)| (i / grid.columns, i % grid.columns, atlas.index(point, !0))).collect();
+        known.map(|(i, &point)| (i / grid.columns, i % grid.columns, tensor_table.index(point, !0))).collect();
     while let Some(&(first, ..)) = open.first() {
         let (before, mut agrees) = (open.len(), true);
         open.retain(|&(row, column, index)| {
@@ -112,10 +113,10 @@ fn is_strided(atlas: &Atlas, grid: &Points) -> bool {
 }
 
 /// Whether it holds a whole tile with the other operand's very k, only in other places.
-fn is_shuffled_tile(atlas: &Atlas, grid: &Points, other: &Operand) -> bool {
+fn is_shuffled_tile(tensor_table: &TensorTable, grid: &Points, other: &Operand) -> bool {
     let Some(other) = &other.reading else { return false };
     let ks: FxHashSet<_> = other.ks.iter().copied().filter(|&k| k != ABSENT).collect();
-    atlas.axes(grid.example()).filter(|axis| axis.extent as i64 == other.factor.extent).any(|axis| {
+    tensor_table.axes(grid.example()).filter(|axis| axis.extent as i64 == other.factor.extent).any(|axis| {
         grid.known().map(|point| axis.of(point)).collect::<FxHashSet<_>>() == ks
             && distinct(grid.known()) == ks.len() * distinct(grid.known().map(|point| point & !axis.mask))
     })
@@ -123,14 +124,16 @@ fn is_shuffled_tile(atlas: &Atlas, grid: &Points, other: &Operand) -> bool {
 
 /// Whether it has a run from each of several rows of a tensor with the other's `extent` of k, and those start at
 /// columns that follow no line. That is what a swizzle leaves, and no view.
-fn is_jagged_tile(atlas: &Atlas, grid: &Points, extent: Option<i64>) -> bool {
-    let (example, (edges, [down, along])) = (grid.example(), grid.outline(atlas));
-    let Some(inner) = atlas.axes(example).last().filter(|inner| inner.mask == down & along) else { return false };
+fn is_jagged_tile(tensor_table: &TensorTable, grid: &Points, extent: Option<i64>) -> bool {
+    let (example, (edges, [down, along])) = (grid.example(), grid.outline(tensor_table));
+    let Some(inner) = tensor_table.axes(example).last().filter(|inner| inner.mask == down & along) else {
+        return false;
+    };
     let is_across = along != inner.mask;
     let starts: Vec<_> = edges[usize::from(is_across)].iter().copied().filter(|&start| start != 0).collect();
     let k = if is_across { along & !inner.mask } else { inner.mask };
     let steps = starts.windows(2).map(|pair| (inner.of(pair[1]) - inner.of(pair[0])) as Point);
-    atlas.axes(example).any(|axis| axis.mask == k && Some(axis.extent as i64) == extent)
+    tensor_table.axes(example).any(|axis| axis.mask == k && Some(axis.extent as i64) == extent)
         && distinct(starts.iter().map(|start| start & !inner.mask)) == starts.len()
         && distinct(steps) > 1
 }
@@ -143,13 +146,13 @@ impl Fragments<'_> {
         breach: Breach,
         diagnosis: &Diagnosis,
     ) -> Option<(Reason, Option<usize>)> {
-        let (atlas, operands) = (&self.context.atlas, &product.operands);
+        let (tensor_table, operands) = (&self.context.tensor_table, &product.operands);
         // A tensor of which the launch says what it means is laid out as it says.
         let is_declared =
             |side: usize| self.context.intents.iter().any(|intent| intent.multiplies(operands[side].family));
         let is_prepacked = |side: usize| {
             let (operand, matrix) = (&operands[side], product.mma.matrices()[side]);
-            operand.sum.is_none() && !is_declared(side) && is_in_lane_order(atlas, operand.grid(), matrix)
+            operand.sum.is_none() && !is_declared(side) && is_in_lane_order(tensor_table, operand.grid(), matrix)
         };
         let is_explained = diagnosis.cause.as_ref().is_some_and(|cause| !matches!(cause, Cause::Stage(_)));
         let is_doubtful = operands.iter().any(|operand| operand.is_doubtful());
@@ -171,7 +174,7 @@ impl Fragments<'_> {
                 // Integer weights are interleaved so that they are quick to convert.
                 let is_widened = |side: usize| {
                     let bytes =
-                        atlas.chart(halves(operands[side].grid().example())[0]).map(|chart| chart.element_bytes());
+                        tensor_table.info(halves(operands[side].grid().example())[0]).map(|info| info.element_bytes());
                     operands[side].sum.is_none() && bytes == Some(1) && operands[side].marks.has(Marks::COMPUTED)
                 };
                 let readings = operands[0].reading.as_ref().zip(operands[1].reading.as_ref());
@@ -189,12 +192,13 @@ impl Fragments<'_> {
     }
 
     fn excuse_mixed(&self, product: &Product, side: usize, is_explained: bool) -> Option<Reason> {
-        let (atlas, operand, other) = (&self.context.atlas, &product.operands[side], &product.operands[1 - side]);
+        let (tensor_table, operand, other) =
+            (&self.context.tensor_table, &product.operands[side], &product.operands[1 - side]);
         let (grid, example) = (operand.grid(), operand.grid().example());
-        if operand.sum.is_none() && atlas.chart(halves(example)[0]).is_some_and(|chart| chart.is_flat()) {
+        if operand.sum.is_none() && tensor_table.info(halves(example)[0]).is_some_and(|info| info.is_flat()) {
             return Some(Reason::Flat);
         }
-        if operand.sum.is_none() && is_dense(atlas, grid) {
+        if operand.sum.is_none() && is_dense(tensor_table, grid) {
             return Some(Reason::Prepacked);
         }
         if is_explained {
@@ -204,11 +208,11 @@ impl Fragments<'_> {
             return Some(Reason::Gathered);
         }
         // In a convolution the channel follows only the slot, and is just a part of k.
-        let (_, [down, along]) = grid.outline(atlas);
+        let (_, [down, along]) = grid.outline(tensor_table);
         let extent = other.reading.as_ref().filter(|reading| reading.is_plain).map(|reading| reading.factor.extent);
-        let has_channels = atlas.axes_in(example, along & !down).any(|axis| Some(axis.extent as i64) != extent);
-        let is_tile = is_shuffled_tile(atlas, grid, other) || is_jagged_tile(atlas, grid, extent);
-        let is_view = operand.sum.is_none() && !is_tile && is_strided(atlas, grid);
+        let has_channels = tensor_table.axes_in(example, along & !down).any(|axis| Some(axis.extent as i64) != extent);
+        let is_tile = is_shuffled_tile(tensor_table, grid, other) || is_jagged_tile(tensor_table, grid, extent);
+        let is_view = operand.sum.is_none() && !is_tile && is_strided(tensor_table, grid);
         (is_view || has_channels && operand.sum.is_none()).then_some(Reason::Window)
     }
 }

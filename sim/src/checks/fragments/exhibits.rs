@@ -15,7 +15,7 @@ use super::stores::Tile;
 use super::verdicts::Breach;
 use super::{FragmentContext, Fragments, OPERANDS};
 use crate::Finding;
-use crate::checks::fragments::origins::{Atlas, Origin, Point, results, top_byte};
+use crate::checks::fragments::origins::{Origin, Point, TensorTable, results, top_byte};
 use crate::events::Site;
 use crate::report::exhibits::{self, Cell, Exhibits, Fault, Occasion, Operand, Shared};
 use crate::report::{counted, locations};
@@ -96,14 +96,14 @@ impl Samples {
 }
 
 /// An operand whose cells hold these points, and nothing else is known of.
-fn operand(atlas: &Atlas, side: usize, matrix: &Matrix, points: &[Point], blank: Point) -> Operand {
-    let last_axis = |point: Point| atlas.axes(point).filter(|axis| axis.mask & blank == 0).last();
+fn operand(tensor_table: &TensorTable, side: usize, matrix: &Matrix, points: &[Point], blank: Point) -> Operand {
+    let last_axis = |point: Point| tensor_table.axes(point).filter(|axis| axis.mask & blank == 0).last();
     let line = |point: Point| last_axis(point).map(|axis| (point & !axis.mask, axis.mask));
     let lines = Vec::from_iter(points.iter().filter_map(|&point| line(point)).collect::<BTreeSet<_>>());
     let each = (32 / matrix.ty.bits() as usize).max(1);
     let cell = |(&point, &(lane, value)): (&Point, &(usize, usize))| Cell {
         holder: [lane, value / each, value % each],
-        holds: (point != 0).then(|| atlas.name(&[point], blank)),
+        holds: (point != 0).then(|| tensor_table.name(&[point], blank)),
         at: line(point).and_then(|line| lines.binary_search(&line).ok()).zip(last_axis(point).map(|it| it.of(point))),
         ..Cell::default()
     };
@@ -112,7 +112,7 @@ fn operand(atlas: &Atlas, side: usize, matrix: &Matrix, points: &[Point], blank:
         ty: matrix.ty.name(),
         columns: matrix.columns,
         cells: points.iter().zip(&matrix.holders).map(cell).collect(),
-        lines: lines.iter().map(|&(line, along)| atlas.name(&[line], blank | along)).collect(),
+        lines: lines.iter().map(|&(line, along)| tensor_table.name(&[line], blank | along)).collect(),
     }
 }
 
@@ -123,12 +123,13 @@ pub(super) fn stored(
     fault: impl Fn(usize) -> Option<Option<Point>>,
 ) -> Option<Box<exhibits::Product>> {
     context.quota.as_ref()?;
-    let (FragmentContext { grid, atlas, .. }, frame) = (context, tile.sum.frame());
+    let (FragmentContext { grid, tensor_table, .. }, frame) = (context, tile.sum.frame());
     let (matrix, name) =
-        (results(grid.program, &tile.sum), |point: Point| (point != 0).then(|| atlas.name(&[point], 0)));
-    let mut operand = operand(atlas, 3, matrix, &tile.places.points, 0);
+        (results(grid.program, &tile.sum), |point: Point| (point != 0).then(|| tensor_table.name(&[point], 0)));
+    let mut operand = operand(tensor_table, 3, matrix, &tile.places.points, 0);
     for (element, cell) in operand.cells.iter_mut().enumerate() {
-        let result = atlas.name(&[frame.point(element / matrix.columns, element % matrix.columns)], frame.form.blank());
+        let result =
+            tensor_table.name(&[frame.point(element / matrix.columns, element % matrix.columns)], frame.form.blank());
         cell.target = cell.holds.replace(result);
         cell.fault = fault(element).map(|needs| Fault { needs: needs.and_then(name), found_at: None });
     }
@@ -167,7 +168,7 @@ impl Fragments<'_> {
         let is_known = frame.lines.iter().all(Option::is_some);
         for (element, cell) in operands[2].cells.iter_mut().enumerate().filter(|_| is_known) {
             let point = Some(frame.point(element / columns, element % columns)).filter(|&point| point != 0);
-            cell.target = point.map(|point| self.context.atlas.name(&[point], frame.form.blank()));
+            cell.target = point.map(|point| self.context.tensor_table.name(&[point], frame.form.blank()));
         }
         let (ptx_line, who) = (site.instruction.origin.line.0, grid.warp_name(site.block, site.warp));
         exhibits::Product { occasion: Occasion { ptx_line, who, finding: None }, operands }
@@ -189,10 +190,10 @@ impl Fragments<'_> {
             }
             return;
         }
-        let (FragmentContext { grid, atlas, .. }, blank) = (self.context, product.operands[*side].blank());
+        let (FragmentContext { grid, tensor_table, .. }, blank) = (self.context, product.operands[*side].blank());
         for (element, cell) in picture.operands[*side].cells.iter_mut().enumerate().filter(|(i, _)| is_wrong(*i)) {
             cell.fault = Some(Fault {
-                needs: needs.as_ref().map(|needs| atlas.name(&[needs.points[element]], blank)),
+                needs: needs.as_ref().map(|needs| tensor_table.name(&[needs.points[element]], blank)),
                 found_at: addresses.get(element).and_then(|[_, wanted]| *wanted).map(|at| grid.shared_name(at)),
             });
         }
@@ -206,7 +207,7 @@ impl Fragments<'_> {
         let points: Vec<_> = held.iter().map(|&origin| origins.sums.point(origin)).collect();
         let blank = held.iter().map(|&origin| origins.sums.blank(origin)).find(|&blank| blank != 0).unwrap_or(0);
 
-        let mut operand = operand(origins.atlas, side, matrix, &points, blank);
+        let mut operand = operand(origins.tensor_table, side, matrix, &points, blank);
         for ((cell, &(lane, value)), origin) in operand.cells.iter_mut().zip(&matrix.holders).zip(held) {
             let own = matrix.bits(product.values, slots, lane, value);
             cell.value = Some(matrix.ty.number(own).map_or_else(|| format!("{own:#x}"), short));

@@ -7,8 +7,8 @@ use super::Fragments;
 use super::addresses::position;
 use super::causes::{Cause, Diagnosis};
 use super::product::Product;
-use super::verdicts::{Breach, Charge};
-use crate::checks::fragments::origins::{Atlas, Point, Points, Ranges, halves};
+use super::verdicts::{Breach, PendingFinding};
+use crate::checks::fragments::origins::{Point, Points, Ranges, TensorTable, halves};
 use crate::report::{instruction_name, locate, padded};
 use crate::{Finding, Kind};
 
@@ -22,9 +22,15 @@ pub(crate) fn register_name(side: usize, register: usize) -> String {
 }
 
 /// What each register of a lane holds.
-pub(super) fn contents(atlas: &Atlas, matrix: &Matrix, grid: &Points, blank: Point, lane: usize) -> Vec<String> {
+pub(super) fn contents(
+    tensor_table: &TensorTable,
+    matrix: &Matrix,
+    grid: &Points,
+    blank: Point,
+    lane: usize,
+) -> Vec<String> {
     let points: Vec<_> = (0..matrix.values()).map(|value| grid.points[matrix.element(lane, value)]).collect();
-    points.chunks((32 / matrix.ty.bits() as usize).max(1)).map(|run| atlas.name(run, blank)).collect()
+    points.chunks((32 / matrix.ty.bits() as usize).max(1)).map(|run| tensor_table.name(run, blank)).collect()
 }
 
 /// A heading, and a text for each register.
@@ -54,14 +60,20 @@ pub(super) fn table(side: usize, rows: &[Row]) -> Vec<String> {
 impl Fragments<'_> {
     /// `` `A` ``, or `` `Q`·`K` `` for results.
     pub(super) fn source_name(&self, point: Point) -> String {
-        let charts = halves(point).into_iter().filter_map(|half| self.context.atlas.chart(half));
-        format!("`{}`", charts.map(|chart| chart.tensor.name.as_str()).collect::<Vec<_>>().join("·"))
+        let infos = halves(point).into_iter().filter_map(|half| self.context.tensor_table.info(half));
+        format!("`{}`", infos.map(|info| info.tensor.name.as_str()).collect::<Vec<_>>().join("·"))
     }
 
-    pub(super) fn charge(&mut self, product: &Product, breach: Breach, diagnosis: &Diagnosis) -> Charge {
+    pub(super) fn pending_finding(
+        &mut self,
+        product: &Product,
+        breach: Breach,
+        diagnosis: &Diagnosis,
+    ) -> PendingFinding {
         let mut picture = self.context.quota.is_some().then(|| Box::new(self.picture(product)));
         let (&Diagnosis { side, .. }, site, grid) = (diagnosis, product.site, self.context.grid);
-        let (operand, matrix, atlas) = (&product.operands[side], product.mma.matrices()[side], &self.context.atlas);
+        let (operand, matrix, tensor_table) =
+            (&product.operands[side], product.mma.matrices()[side], &self.context.tensor_table);
         let mut finding = Finding::new(Kind::WrongFragment, self.headline(product, breach, diagnosis));
 
         // The first value of the first lane that is not as it should be.
@@ -82,7 +94,7 @@ impl Fragments<'_> {
         let (lane, value) = values.find(|&(lane, value)| is_wrong(matrix.element(lane, value))).unwrap_or((0, 0));
         let (element, register) = (matrix.element(lane, value), position(matrix, value).0);
 
-        let of = |grid: &Points| contents(atlas, matrix, grid, operand.blank(), lane);
+        let of = |grid: &Points| contents(tensor_table, matrix, grid, operand.blank(), lane);
         match breach {
             Breach::Moved(_) => finding.notes.extend(self.accumulator_table(product)),
             _ => {
@@ -95,14 +107,14 @@ impl Fragments<'_> {
         let [given, wanted] = diagnosis.addresses.get(element).copied().unwrap_or_default();
         if matches!(breach, Breach::Order | Breach::Offset | Breach::Transposed(_)) {
             let (other, matrix) = (&product.operands[1 - side], product.mma.matrices()[1 - side]);
-            let cells = contents(atlas, matrix, other.grid(), other.blank(), lane);
+            let cells = contents(tensor_table, matrix, other.grid(), other.blank(), lane);
             finding.notes.extend(table(1 - side, &[(format!("its operand {} is", OPERANDS[1 - side]), cells)]));
         }
         if !matches!(breach, Breach::Moved(_)) {
             finding.notes.push(self.way(product, side, (lane, value), given));
         }
         if let Some((needs, address)) = diagnosis.needs.as_ref().zip(wanted) {
-            let name = atlas.name(&[needs.points[element]], operand.blank());
+            let name = tensor_table.name(&[needs.points[element]], operand.blank());
             finding.notes.push(format!("{name}, which belongs there, is at {}", grid.shared_name(address)));
         }
         if diagnosis.is_tentative {
@@ -130,7 +142,7 @@ impl Fragments<'_> {
         locate(grid.program, &mut finding, vec![(site.pc, grid.warp_name(site.block, site.warp))], further);
         let loads = product.operands.iter().filter_map(|operand| operand.load).collect();
         let rests_on = operand.family.filter(|_| diagnosis.cause.is_none());
-        Charge { finding, picture, block: site.block, loads, rests_on, is_tentative: diagnosis.is_tentative }
+        PendingFinding { finding, picture, block: site.block, loads, rests_on, is_tentative: diagnosis.is_tentative }
     }
 
     /// The k that the accumulator has already, or else all of the product's.
@@ -174,7 +186,7 @@ impl Fragments<'_> {
         let old = product.start.rearranged.clone().or(in_place).unwrap_or_else(|| added.clone());
         let differs = |i: usize| old.points[i] != added.points[i] && old.points[i] != 0 && added.points[i] != 0;
         let lane = (0..matrix.holders.len()).filter(|&i| differs(i)).map(|i| matrix.holders[i].0).min().unwrap_or(0);
-        let of = |grid: &Points| contents(&self.context.atlas, matrix, grid, new.form.blank(), lane);
+        let of = |grid: &Points| contents(&self.context.tensor_table, matrix, grid, new.form.blank(), lane);
         table(2, &[(format!("lane {lane} holds"), of(&old)), ("the mma adds".into(), of(&added))])
     }
 
@@ -182,8 +194,9 @@ impl Fragments<'_> {
     fn way(&self, product: &Product, side: usize, (lane, value): (usize, usize), address: Option<u32>) -> String {
         let (operand, matrix, grid) = (&product.operands[side], product.mma.matrices()[side], self.context.grid);
         let (register, byte) = position(matrix, value);
-        let mut steps =
-            vec![self.context.atlas.name(&[operand.grid().points[matrix.element(lane, value)]], operand.blank())];
+        let mut steps = vec![
+            self.context.tensor_table.name(&[operand.grid().points[matrix.element(lane, value)]], operand.blank()),
+        ];
         steps.extend(operand.sum.as_ref().map(|sum| instruction_name(grid.program, sum.pc)));
         if let Some(address) = address {
             steps.extend(self.origins.shared.writer(address).map(|writer| writer.name(grid)));

@@ -3,7 +3,7 @@
 use super::FragmentContext;
 use super::outputs::{Outputs, Relation, Stored};
 use crate::checks::coverage;
-use crate::checks::fragments::origins::{Atlas, Axis, Factor, Form, Point, Ranges, Source, halves};
+use crate::checks::fragments::origins::{Axis, Factor, Form, Point, Ranges, Source, TensorTable, halves};
 use crate::memory::region_of;
 use crate::{Computed, Formula, Tensor, View};
 
@@ -11,8 +11,8 @@ use crate::{Computed, Formula, Tensor, View};
 const MAX_FORMULAS: usize = 4;
 
 /// Writes one [`Stored`] down.
-pub(super) struct Scribe<'a> {
-    atlas: &'a Atlas<'a>,
+pub(super) struct FormulaWriter<'a> {
+    tensor_table: &'a TensorTable<'a>,
     stored: &'a Stored,
     /// Of the destination's axes.
     names: Vec<String>,
@@ -47,17 +47,17 @@ fn range(k: &Ranges, extent: i64) -> String {
     if k.is_all(extent) { k.to_string() } else { format!("{k} of {extent}") }
 }
 
-impl<'a> Scribe<'a> {
+impl<'a> FormulaWriter<'a> {
     /// Without `names`, the axes that vary within a tile are m and n, and the others b, h and so on.
-    pub(super) fn new(atlas: &'a Atlas<'a>, stored: &'a Stored, names: Option<Vec<String>>) -> Self {
-        let axes = &atlas.charts[stored.tensor].axes;
+    pub(super) fn new(tensor_table: &'a TensorTable<'a>, stored: &'a Stored, names: Option<Vec<String>>) -> Self {
+        let axes = &tensor_table.infos[stored.tensor].axes;
         let tiled = stored.axes[0] | stored.axes[1];
         let is_tiled = |axis: &Axis| axis.mask & tiled != 0 || axes.len() <= 2;
         let count = axes.iter().filter(|axis| is_tiled(axis)).count();
         let letters = |letters: &'static str| letters.chars().map(String::from).chain((0..).map(|i| format!("x{i}")));
         let (mut inner, mut outer) = (letters(&"pqmn"[4 - count.min(4)..]), letters("bhgc"));
         let own = axes.iter().flat_map(|axis| if is_tiled(axis) { inner.next() } else { outer.next() });
-        Self { atlas, stored, names: names.unwrap_or_else(|| own.collect()) }
+        Self { tensor_table, stored, names: names.unwrap_or_else(|| own.collect()) }
     }
 
     pub(super) fn text(&self) -> String {
@@ -71,7 +71,7 @@ impl<'a> Scribe<'a> {
         }
         let sum = if stored.is_altered { format!("f({})", terms.join(" + ")) } else { terms.join(" + ") };
         let indices = if stored.is_irregular { "…".into() } else { self.names.join(", ") };
-        let name = &self.atlas.charts[stored.tensor].tensor.name;
+        let name = &self.tensor_table.infos[stored.tensor].tensor.name;
         let is_open = |(form, _): &(Form, i64)| form.factors.iter().any(|factor| factor.source == Source::Unknown);
         if terms.len() > 1 && stored.terms.iter().any(is_open) {
             return format!("{name}[{indices}] = a sum of several products, not all of which could be followed");
@@ -153,7 +153,7 @@ impl<'a> Scribe<'a> {
     }
 
     fn leaf(&self, tensor: usize, context: &Context) -> String {
-        let chart = &self.atlas.charts[tensor];
+        let info = &self.tensor_table.infos[tensor];
         let label = |(position, axis): (usize, &Axis)| match context
             .bound
             .iter()
@@ -161,7 +161,7 @@ impl<'a> Scribe<'a> {
         {
             Some((mask, name)) if name != "*" => {
                 // One k may run along several axes.
-                let others = chart.axes.iter().filter(|other| other.mask & Point::from(*mask) != 0);
+                let others = info.axes.iter().filter(|other| other.mask & Point::from(*mask) != 0);
                 let step: u64 =
                     others.clone().filter(|other| other.mask < axis.mask).map(|other| other.extent).product();
                 let is_inner = others.clone().any(|other| other.mask > axis.mask);
@@ -175,7 +175,7 @@ impl<'a> Scribe<'a> {
             None if axis.extent == 1 => "0".into(),
             None => context.role.and_then(|role| self.free(context.term, role, position, axis)).unwrap_or("?".into()),
         };
-        format!("{}[{}]", chart.tensor.name, chart.axes.iter().enumerate().map(label).collect::<Vec<_>>().join(", "))
+        format!("{}[{}]", info.tensor.name, info.axes.iter().enumerate().map(label).collect::<Vec<_>>().join(", "))
     }
 
     /// How an axis of a factor follows each axis of the destination.
@@ -191,7 +191,7 @@ impl<'a> Scribe<'a> {
     fn free(&self, term: usize, role: usize, position: usize, own: &Axis) -> Option<String> {
         let (stored, relations) = (self.stored, self.relations(term, role, position)?);
         let foreign = if role < 2 { stored.axes[1 - role] } else { stored.axes[0] | stored.axes[1] };
-        let axes = self.atlas.charts[stored.tensor].axes.iter().zip(relations).zip(&self.names);
+        let axes = self.tensor_table.infos[stored.tensor].axes.iter().zip(relations).zip(&self.names);
         let axes =
             axes.map(|((axis, relation), name)| (axis, relation, name)).filter(|(axis, ..)| axis.mask & foreign == 0);
         let [least, most] = relations.first()?.values;
@@ -217,29 +217,29 @@ impl<'a> Scribe<'a> {
 impl Outputs {
     /// What was never written is known only if the run is `complete`.
     pub(super) fn computed(&self, context: &FragmentContext, complete: bool) -> Vec<Computed> {
-        let charts = context.atlas.charts.iter().enumerate();
-        let describe_gaps = |chart: &crate::checks::fragments::origins::Chart| {
-            let Tensor { name, address, element_bytes, shape, .. } = chart.tensor;
+        let infos = context.tensor_table.infos.iter().enumerate();
+        let describe_gaps = |info: &crate::checks::fragments::origins::TensorInfo| {
+            let Tensor { name, address, element_bytes, shape, .. } = info.tensor;
             coverage::of(context.grid, &View::row_major(name, *address, *element_bytes, shape))
                 .map(|(_, skipped)| skipped)
         };
         let written: Vec<_> =
             context.grid.journal.written_allocations(context.grid.global).map(|it| it.address).collect();
-        let describe = |(tensor, chart): (usize, &crate::checks::fragments::origins::Chart)| {
+        let describe = |(tensor, info): (usize, &crate::checks::fragments::origins::TensorInfo)| {
             let names = context.intents.iter().find(|intent| intent.output() == tensor).map(|intent| intent.names());
-            let may_be_written = written.iter().any(|&address| region_of(address) == region_of(chart.tensor.address));
-            let skipped = (may_be_written || names.is_some()).then(|| describe_gaps(chart))?;
+            let may_be_written = written.iter().any(|&address| region_of(address) == region_of(info.tensor.address));
+            let skipped = (may_be_written || names.is_some()).then(|| describe_gaps(info))?;
             // The tensor around a view may reach past the view's memory. Its gaps are then left to the view.
             let is_untouched = skipped.as_ref().map_or_else(
                 || self.products.iter().all(|stored| stored.tensor != tensor),
-                |skipped| skipped.count == chart.elements,
+                |skipped| skipped.count == info.elements,
             );
             if is_untouched && names.is_none() {
                 return None;
             }
             let mut formulas = Vec::<Formula>::new();
             for stored in self.products.iter().filter(|stored| stored.tensor == tensor && stored.is_known()) {
-                let text = Scribe::new(&context.atlas, stored, names.clone()).text();
+                let text = FormulaWriter::new(&context.tensor_table, stored, names.clone()).text();
                 let elements = stored.tiles.values().map(|tile| tile.0).sum();
                 match formulas.iter_mut().find(|known| known.text == text) {
                     Some(known) => known.elements += elements,
@@ -250,10 +250,10 @@ impl Outputs {
             formulas.truncate(MAX_FORMULAS);
             let (unwritten, unwritten_within) =
                 skipped.filter(|_| complete).map(|skipped| (skipped.count, skipped.within)).unwrap_or_default();
-            let (tensor, elements) = (chart.tensor.name.clone(), chart.elements);
+            let (tensor, elements) = (info.tensor.name.clone(), info.elements);
             Some(Computed { tensor, elements, in_bytes: false, formulas, unwritten, unwritten_within })
         };
-        charts.filter_map(describe).collect()
+        infos.filter_map(describe).collect()
     }
 }
 

@@ -41,8 +41,9 @@ impl Fragments<'_> {
             Some(Op::LoadMatrix(..)) => "add `.trans` to the ldmatrix: this tile does not have k contiguous",
             _ => "transpose each 8×8 block, with `movmatrix` or by exchanging the roles of `lane / 4` and `lane % 4`",
         };
-        let bytes = self.context.atlas.chart(halves(operand.grid().example())[0]).filter(|_| operand.sum.is_none());
-        let bytes = bytes.map_or(matrix.ty.bits() / 8, |chart| chart.element_bytes() as u32);
+        let bytes =
+            self.context.tensor_table.info(halves(operand.grid().example())[0]).filter(|_| operand.sum.is_none());
+        let bytes = bytes.map_or(matrix.ty.bits() / 8, |info| info.element_bytes() as u32);
         match (&diagnosis.cause, breach) {
             (Some(Cause::Transposed), _) => transposition().into(),
             (Some(Cause::Exchanged { order, transposed }), _) => {

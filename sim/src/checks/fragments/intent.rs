@@ -1,9 +1,9 @@
 //! A product that the launch declares, such as `C[m,n] = A[m,k] * B[n,k]`, and whether the kernel computes it.
 
 use super::FragmentContext;
-use super::formula::Scribe;
+use super::formula::FormulaWriter;
 use super::outputs::{Outputs, Stored};
-use crate::checks::fragments::origins::{Atlas, Source};
+use crate::checks::fragments::origins::{Source, TensorTable};
 use crate::{Error, Finding, Kind, Report};
 
 /// A tensor with a name for each axis.
@@ -26,18 +26,18 @@ enum Judgement {
 }
 
 impl Indexed {
-    fn parse(text: &str, atlas: &Atlas) -> Result<Self, String> {
+    fn parse(text: &str, tensor_table: &TensorTable) -> Result<Self, String> {
         let parts = text.trim().strip_suffix(']').and_then(|text| text.split_once('['));
         let (name, indices) =
             parts.ok_or_else(|| format!("`{}` is no tensor with indices, like `A[m,k]`", text.trim()))?;
         let (name, indices) =
             (name.trim(), indices.split(',').map(|index| index.trim().to_owned()).collect::<Vec<_>>());
-        let tensor = atlas.charts.iter().position(|chart| chart.tensor.name == name);
+        let tensor = tensor_table.infos.iter().position(|info| info.tensor.name == name);
         let tensor = tensor.ok_or_else(|| format!("there is no tensor `{name}` with elements"))?;
         let is_name = |index: &str| {
             index.starts_with(char::is_alphabetic) && index.chars().all(|c| c.is_alphanumeric() || c == '_')
         };
-        let shape = &atlas.charts[tensor].tensor.shape;
+        let shape = &tensor_table.infos[tensor].tensor.shape;
         match indices.iter().enumerate().find(|&(i, index)| !is_name(index) || indices[..i].contains(index)) {
             Some((_, index)) => Err(format!("`{name}` has the index `{index}`, but each must be a name of its own")),
             None if indices.len() != shape.len() => {
@@ -53,13 +53,15 @@ impl Indexed {
 }
 
 impl Intent {
-    pub(super) fn parse(text: &str, atlas: &Atlas) -> Result<Self, Error> {
+    pub(super) fn parse(text: &str, tensor_table: &TensorTable) -> Result<Self, Error> {
         let parse = || {
             let shape = || "it must be a product of two tensors, like `C[m,n] = A[m,k] * B[n,k]`".to_owned();
             let (output, product) = text.split_once('=').ok_or_else(shape)?;
             let &[a, b] = &product.split(['*', '·']).collect::<Vec<_>>()[..] else { return Err(shape()) };
-            let (output, [a, b]) =
-                (Indexed::parse(output, atlas)?, [Indexed::parse(a, atlas)?, Indexed::parse(b, atlas)?]);
+            let (output, [a, b]) = (
+                Indexed::parse(output, tensor_table)?,
+                [Indexed::parse(a, tensor_table)?, Indexed::parse(b, tensor_table)?],
+            );
             let count = |index: &String| [&output, &a, &b].iter().filter(|own| own.position(index).is_some()).count();
             if let Some(index) = [&output, &a, &b].iter().flat_map(|own| &own.indices).find(|index| count(index) < 2) {
                 return Err(format!("the index `{index}` occurs only once"));
@@ -86,20 +88,20 @@ impl Intent {
 
     /// Adds a finding, or a note on whether the intent was borne out.
     pub(super) fn judge(&self, context: &FragmentContext, outputs: &Outputs, report: &mut Report) {
-        let (atlas, name) = (&context.atlas, &context.atlas.charts[self.output()].tensor.name);
+        let (tensor_table, name) = (&context.tensor_table, &context.tensor_table.infos[self.output()].tensor.name);
         let products: Vec<_> = outputs.products.iter().filter(|stored| stored.tensor == self.output()).collect();
         let Some(computed) = report.computed.iter().find(|computed| computed.tensor == *name) else { return };
         let traced: u64 = products.iter().flat_map(|stored| stored.tiles.values()).map(|tile| tile.0).sum();
         let (mut is_open, mut failure) = (traced + computed.unwritten < computed.elements, None);
         for &stored in &products {
             // The parts of a split k may have different forms, and then no part has all of k.
-            match self.compare(atlas, stored, traced <= computed.elements) {
+            match self.compare(tensor_table, stored, traced <= computed.elements) {
                 Judgement::Holds => {}
                 Judgement::Open => is_open = true,
                 Judgement::Fails(note, help) => _ = failure.get_or_insert((Some(stored), note, help)),
             }
         }
-        if computed.unwritten > 0 && self.fills_output(atlas) {
+        if computed.unwritten > 0 && self.fills_output(tensor_table) {
             failure.get_or_insert((
                 products.first().copied(),
                 computed.gap(),
@@ -114,22 +116,25 @@ impl Intent {
         let mut finding =
             Finding::new(Kind::WrongFragment, format!("`{name}` is not the product that the launch declares"));
         finding.notes.push(format!("declared  {}", self.text));
-        finding.notes.extend(
-            stored.map(|stored| format!("computed  {}", Scribe::new(atlas, stored, Some(self.names())).text())),
-        );
+        finding.notes.extend(stored.map(|stored| {
+            format!("computed  {}", FormulaWriter::new(tensor_table, stored, Some(self.names())).text())
+        }));
         finding.notes.push(note);
         finding.help = Some(help.into());
         report.findings.push(match stored {
             Some(stored) => {
-                stored.exit.charge(context, finding, vec![(stored.mma, "computed here".into())], Vec::new()).finding
+                stored
+                    .exit
+                    .pending_finding(context, finding, vec![(stored.mma, "computed here".into())], Vec::new())
+                    .finding
             }
             None => finding,
         });
     }
 
     /// Whether no axis of the output is longer than the factors'.
-    fn fills_output(&self, atlas: &Atlas) -> bool {
-        let extent = |of: &Indexed, index| Some(atlas.charts[of.tensor].axes[of.position(index)?].extent);
+    fn fills_output(&self, tensor_table: &TensorTable) -> bool {
+        let extent = |of: &Indexed, index| Some(tensor_table.infos[of.tensor].axes[of.position(index)?].extent);
         let fits = |index| {
             self.factors
                 .iter()
@@ -138,13 +143,13 @@ impl Intent {
         self.output.indices.iter().all(fits)
     }
 
-    fn compare(&self, atlas: &Atlas, stored: &Stored, is_whole: bool) -> Judgement {
+    fn compare(&self, tensor_table: &TensorTable, stored: &Stored, is_whole: bool) -> Judgement {
         let [(form, shift)] = &stored.terms[..] else { return Judgement::Open };
         let [Source::Tensor(a), Source::Tensor(b)] = form.factors.each_ref().map(|factor| &factor.source) else {
             return Judgement::Open;
         };
         let orders = [[0, 1], [1, 0]].into_iter().filter(|order| order.map(|i| self.factors[i].tensor) == [*a, *b]);
-        let mut judgements = orders.map(|order| self.compare_axes(atlas, stored, order));
+        let mut judgements = orders.map(|order| self.compare_axes(tensor_table, stored, order));
         let judgement = match judgements.next() {
             None => Judgement::Fails("it multiplies other tensors".into(), "check the order of the kernel's arguments"),
             Some(first @ Judgement::Fails(..)) => {
@@ -175,16 +180,16 @@ impl Intent {
     }
 
     /// `order` has the declared factor that each operand is.
-    fn compare_axes(&self, atlas: &Atlas, stored: &Stored, order: [usize; 2]) -> Judgement {
-        let (scribe, mut judgement) = (Scribe::new(atlas, stored, Some(self.names())), Judgement::Holds);
+    fn compare_axes(&self, tensor_table: &TensorTable, stored: &Stored, order: [usize; 2]) -> Judgement {
+        let (writer, mut judgement) = (FormulaWriter::new(tensor_table, stored, Some(self.names())), Judgement::Holds);
         for (side, declared) in order.map(|i| &self.factors[i]).into_iter().enumerate() {
-            let (factor, chart) = (&stored.terms[0].0.factors[side], &atlas.charts[declared.tensor]);
+            let (factor, info) = (&stored.terms[0].0.factors[side], &tensor_table.infos[declared.tensor]);
             for (position, (axis, index)) in
-                chart.axes.iter().zip(&declared.indices).enumerate().filter(|(_, (axis, _))| axis.extent > 1)
+                info.axes.iter().zip(&declared.indices).enumerate().filter(|(_, (axis, _))| axis.extent > 1)
             {
-                let (name, is_summed) = (&chart.tensor.name, axis.mask & (factor.k | u128::from(factor.summed)) != 0);
+                let (name, is_summed) = (&info.tensor.name, axis.mask & (factor.k | u128::from(factor.summed)) != 0);
                 let relation =
-                    self.output.position(index).map(|to| scribe.relations(0, side, position).map(|all| all[to]));
+                    self.output.position(index).map(|to| writer.relations(0, side, position).map(|all| all[to]));
                 match relation {
                     None if is_summed => {}
                     None => return Judgement::Fails(format!("`{name}` is not summed over `{index}`"), WRONG_AXIS),

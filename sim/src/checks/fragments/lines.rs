@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::findings::OPERANDS;
 use super::stores::{Exit, Tile};
-use super::verdicts::{Breach, Charge, Verdicts};
+use super::verdicts::{Breach, PendingFinding, Verdicts};
 use super::{FragmentContext, exhibits};
 use crate::checks::fragments::origins::{Axis, Origin, Point};
 use crate::{Finding, Kind};
@@ -47,15 +47,15 @@ impl Lines {
         (places, axes): (&[Point], Point),
         verdicts: &mut Verdicts,
     ) {
-        let (atlas, frame) = (&context.atlas, tile.sum.frame());
-        let mut axes = atlas.axes_in(tile.places.example(), axes);
+        let (tensor_table, frame) = (&context.tensor_table, tile.sum.frame());
+        let mut axes = tensor_table.axes_in(tile.places.example(), axes);
         let (Some(axis), None, false) = (axes.next(), axes.next(), frame.form.is_loose) else { return };
         let Some(other) = frame.first_line(1 - side).map(|line| line.0 & !frame.spreads[1 - side]) else { return };
         let blank = frame.form.factors[side].blank();
         for (index, &place) in places.iter().enumerate().filter(|(_, place)| **place != 0) {
             let Some(line) = frame.line(side, index) else { continue };
             // A longer axis has room for copies.
-            if atlas.axes_in(line.0.into(), (!blank).into()).any(|own| own.extent == axis.extent) {
+            if tensor_table.axes_in(line.0.into(), (!blank).into()).any(|own| own.extent == axis.extent) {
                 let spot = Spot { place, axis, blank, exit: tile.exit, mma: frame.pc, load: frame.loads[side], index };
                 let line = Line { tensor: tile.tensor, side, line, context: (other, frame.offset) };
                 self.place(context, line, spot, Some(tile), verdicts);
@@ -79,7 +79,7 @@ impl Lines {
                 exhibits::stored(context, tile, |element| (index(element) == spot.index).then_some(None))
             };
             let key = spot.exit.key(context, Breach::Repeated, line.tensor);
-            verdicts.convict(key, || Charge {
+            verdicts.convict(key, || PendingFinding {
                 picture: tile.and_then(picture),
                 ..two_places(context, line, [known, spot])
             });
@@ -91,10 +91,11 @@ impl Lines {
     }
 }
 
-fn two_places(context: &FragmentContext, Line { tensor, side, line, .. }: Line, spots: [Spot; 2]) -> Charge {
-    let (atlas, program, [first, second]) = (&context.atlas, context.grid.program, spots);
-    let (name, line) = (&atlas.charts[tensor].tensor.name, atlas.name(&[line.0.into()], first.blank.into()));
-    let [a, b] = spots.map(|spot| atlas.name(&[spot.place], atlas.widen(spot.place, !spot.axis.mask)));
+fn two_places(context: &FragmentContext, Line { tensor, side, line, .. }: Line, spots: [Spot; 2]) -> PendingFinding {
+    let (tensor_table, program, [first, second]) = (&context.tensor_table, context.grid.program, spots);
+    let (name, line) =
+        (&tensor_table.infos[tensor].tensor.name, tensor_table.name(&[line.0.into()], first.blank.into()));
+    let [a, b] = spots.map(|spot| tensor_table.name(&[spot.place], tensor_table.widen(spot.place, !spot.axis.mask)));
     let mut finding =
         Finding::new(Kind::WrongFragment, format!("the results of {line} are stored in two places of `{name}`"));
     let (operand, mut further) = (OPERANDS[side], vec![(second.mma, "computed here".to_owned())]);
@@ -121,5 +122,5 @@ fn two_places(context: &FragmentContext, Line { tensor, side, line, .. }: Line, 
                        for the block"
             .into(),
     });
-    second.exit.charge(context, finding, further, second.load.into_iter().collect())
+    second.exit.pending_finding(context, finding, further, second.load.into_iter().collect())
 }

@@ -42,7 +42,7 @@ use self::outputs::Outputs;
 use self::product::Recent;
 use self::stores::Tiles;
 use self::verdicts::{Breach, Verdicts};
-use crate::checks::fragments::origins::{Atlas, Origins};
+use crate::checks::fragments::origins::{Origins, TensorTable};
 use crate::checks::{Check, Draft, Subject};
 use crate::events::{Meeting, Observer, Site, StackChange, Touch};
 use crate::machine::Grid;
@@ -53,7 +53,7 @@ use crate::{Error, Gap, Operands, Report, Unchecked};
 /// What the blocks of a launch have in common.
 pub(crate) struct FragmentContext<'a> {
     pub(crate) grid: &'a Grid<'a>,
-    pub(crate) atlas: Atlas<'a>,
+    pub(crate) tensor_table: TensorTable<'a>,
     /// For each instruction, the first one of its kind on its source line.
     pub(crate) lines: Vec<Pc>,
     intents: Vec<Intent>,
@@ -78,12 +78,13 @@ pub(crate) struct Fragments<'a> {
 
 impl<'a> FragmentContext<'a> {
     pub(crate) fn new(grid: &'a Grid<'a>, draws: bool) -> Result<Self, Error> {
-        let (atlas, mut firsts) = (Atlas::new(&grid.launch.tensors), FxHashMap::default());
-        let intents = grid.launch.intents.iter().map(|text| Intent::parse(text, &atlas)).collect::<Result<_, _>>()?;
+        let (tensor_table, mut firsts) = (TensorTable::new(&grid.launch.tensors), FxHashMap::default());
+        let intents =
+            grid.launch.intents.iter().map(|text| Intent::parse(text, &tensor_table)).collect::<Result<_, _>>()?;
         let pcs = (0..grid.program.code.len() as u32).map(Pc);
         let line = |pc| (Line::of(grid.program, pc), name_of(&grid.program[pc].op));
         let lines = pcs.map(|pc| *firsts.entry(line(pc)).or_insert(pc)).collect();
-        let context = Self { grid, atlas, lines, intents, keeps_history: false, quota: None };
+        let context = Self { grid, tensor_table, lines, intents, keeps_history: false, quota: None };
         Ok(Self { quota: draws.then(|| Quota::new(&context)), ..context })
     }
 
@@ -101,7 +102,7 @@ impl<'a> FragmentContext<'a> {
 impl<'a> Fragments<'a> {
     pub(crate) fn new(context: &'a FragmentContext<'a>) -> Self {
         let (recent, verdicts, tiles, outputs, samples, mmas, unchecked) = Default::default();
-        let origins = Origins::new(context.grid.program, &context.atlas);
+        let origins = Origins::new(context.grid.program, &context.tensor_table);
         Self { context, origins, recent, verdicts, tiles, outputs, samples, mmas, unchecked }
     }
 
@@ -111,7 +112,7 @@ impl<'a> Fragments<'a> {
         if context.grid.launch.tensors.iter().any(|tensor| tensor.is_inferred) {
             self.verdicts.allow_planes();
         }
-        let charges = self.verdicts.charges(|pc| racing.is_some_and(|racing| racing.contains(&pc)));
+        let pending_findings = self.verdicts.pending_findings(|pc| racing.is_some_and(|racing| racing.contains(&pc)));
         report.computed = self.outputs.computed(context, report.complete);
         if racing.is_some_and(|racing| !racing.is_empty()) {
             let skipped = context
@@ -119,17 +120,18 @@ impl<'a> Fragments<'a> {
                 .iter()
                 .map(|it| format!("the intent `{}` was not checked, since the kernel races", it.text));
             report.notes.extend(skipped);
-        } else if charges.is_empty() && report.complete {
+        } else if pending_findings.is_empty() && report.complete {
             context.intents.iter().for_each(|intent| intent.judge(context, &self.outputs, report));
         }
         let mut pictures = Vec::new();
-        for (breach, charge) in charges {
-            let repeats = self.samples.of_repeats(context, &charge.finding).filter(|_| breach == Breach::Repeated);
-            if let Some(mut picture) = repeats.or(charge.picture.map(|picture| *picture)) {
+        for (breach, pending_finding) in pending_findings {
+            let repeats =
+                self.samples.of_repeats(context, &pending_finding.finding).filter(|_| breach == Breach::Repeated);
+            if let Some(mut picture) = repeats.or(pending_finding.picture.map(|picture| *picture)) {
                 picture.occasion.finding = Some(report.findings.len());
                 pictures.push(picture);
             }
-            report.findings.push(charge.finding);
+            report.findings.push(pending_finding.finding);
         }
         if let Some(exhibits) = &mut report.exhibits {
             self.samples.add(context, pictures, exhibits);
@@ -211,7 +213,8 @@ impl Observer for Fragments<'_> {
 
     fn finish(&mut self) {
         self.settle(|_| true);
-        (self.origins, self.recent) = (Origins::new(self.context.grid.program, &self.context.atlas), Recent::default());
+        (self.origins, self.recent) =
+            (Origins::new(self.context.grid.program, &self.context.tensor_table), Recent::default());
         self.tiles = Tiles::default();
     }
 }

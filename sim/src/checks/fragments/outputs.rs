@@ -10,7 +10,7 @@ use super::FragmentContext;
 use super::lines::Lines;
 use super::stores::{Exit, Tile};
 use super::verdicts::Verdicts;
-use crate::checks::fragments::origins::{Atlas, Form, Marks, Origin, Point, Ranges, halves};
+use crate::checks::fragments::origins::{Form, Marks, Origin, Point, Ranges, TensorTable, halves};
 
 /// The most different formulas that are kept apart.
 const MAX_PRODUCTS: usize = 64;
@@ -90,8 +90,8 @@ impl Relation {
 }
 
 impl Role {
-    fn see(&mut self, atlas: &Atlas, line: Origin, place: Point) {
-        let (Some(own), Some(other)) = (atlas.chart(line), atlas.chart(halves(place)[0])) else { return };
+    fn see(&mut self, tensor_table: &TensorTable, line: Origin, place: Point) {
+        let (Some(own), Some(other)) = (tensor_table.info(line), tensor_table.info(halves(place)[0])) else { return };
         if self.relations.is_empty() {
             self.relations = vec![Relation::OPEN; own.axes.len() * other.axes.len()];
         }
@@ -143,7 +143,7 @@ impl Outputs {
         layout: Option<([Vec<Point>; 2], [Point; 2])>,
         verdicts: &mut Verdicts,
     ) {
-        let (atlas, terms) = (&context.atlas, &tile.sum.terms);
+        let (tensor_table, terms) = (&context.tensor_table, &tile.sum.terms);
         let is_same = |stored: &Stored| {
             (stored.tensor, stored.terms.len()) == (tile.tensor, terms.len())
                 && stored
@@ -177,9 +177,12 @@ impl Outputs {
                 stored.axes[side] |= axes[side];
                 roles[side].spread |= term.frame.spreads[side];
                 for (index, &place) in places[side].iter().enumerate().filter(|(_, place)| **place != 0) {
-                    term.frame.line(side, index).into_iter().for_each(|line| roles[side].see(atlas, line, place));
+                    term.frame
+                        .line(side, index)
+                        .into_iter()
+                        .for_each(|line| roles[side].see(tensor_table, line, place));
                 }
-                roles[2 + side].see(atlas, term.frame.keys[side], first);
+                roles[2 + side].see(tensor_table, term.frame.keys[side], first);
             }
         }
         for side in (0..2).filter(|_| !tile.is_free()) {

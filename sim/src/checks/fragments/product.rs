@@ -143,7 +143,8 @@ impl Fragments<'_> {
                 .map(|reading| reading.factor.k)
                 .zip(product.start.k_axes(side, operand.family));
             if let Some((_, all)) = axes.filter(|&(own, all)| own != all && own & !all == 0) {
-                product.operands[side] = Arc::new(operand.with(operand.grid().clone(), &self.context.atlas, all));
+                product.operands[side] =
+                    Arc::new(operand.with(operand.grid().clone(), &self.context.tensor_table, all));
             }
         }
         if !matches!(product.compare(), Some(Ok(_))) && !self.reconcile(&mut product) {
@@ -236,17 +237,17 @@ impl Fragments<'_> {
             let is_single = grid.rows().all(|row| row.iter().filter(|&&point| point != 0).count() < 2);
             let known = operand.reading.as_ref().map(|reading| reading.factor.k);
             let k = known.or(product.start.k_axes(side, operand.family).filter(|_| is_single)).unwrap_or(0);
-            product.operands[side] = Arc::new(operand.with(grid, &self.context.atlas, k));
+            product.operands[side] = Arc::new(operand.with(grid, &self.context.tensor_table, k));
         }
     }
 
     /// The first rule. Gives the reason why the operand cannot be checked, if there is one.
     fn judge_alone(&mut self, product: &mut Product, side: usize) -> Option<Reason> {
-        let (operand, atlas) = (product.operands[side].clone(), &self.context.atlas);
+        let (operand, tensor_table) = (product.operands[side].clone(), &self.context.tensor_table);
         if operand.reading.is_some() || operand.family.is_none() {
             return operand.reading.is_none().then(|| Reason::of(operand.loss));
         }
-        let (_, [down, along]) = operand.grid().outline(atlas);
+        let (_, [down, along]) = operand.grid().outline(tensor_table);
         if down & along == 0 {
             return Some(Reason::Broadcast);
         }
@@ -263,13 +264,14 @@ impl Fragments<'_> {
             let head = row.iter().copied().find(|&point| point != 0).unwrap_or(0);
             row.iter().filter(|&&point| point != 0).fold(0, |bits, point| bits | point ^ head)
         };
-        let k = atlas.widen(operand.grid().example(), spread(first));
+        let k = tensor_table.widen(operand.grid().example(), spread(first));
         let is_like_first = |row: &[Point]| {
             spread(row) & !k == 0
                 && row.iter().zip(first).all(|(&own, &first)| own == 0 || first != 0 && (own ^ first) & k == 0)
         };
         let mut is_good: Vec<_> = operand.grid().rows().map(is_like_first).collect();
-        product.operands[side] = Arc::new(operand.with(operand.grid().without(|row, _| !is_good[row]), atlas, 0));
+        product.operands[side] =
+            Arc::new(operand.with(operand.grid().without(|row, _| !is_good[row]), tensor_table, 0));
         if !matches!(product.compare(), Some(Ok(_))) {
             is_good.fill(reason.is_some());
             product.operands[side] = operand;
@@ -281,7 +283,10 @@ impl Fragments<'_> {
     /// Whether some rows of an operand could be a matrix with the other's k.
     fn may_be_stale(&self, product: &Product, side: usize) -> bool {
         let extent = product.operands[1 - side].reading.as_ref().map(|reading| reading.factor.extent);
-        self.context.atlas.axes(product.operands[side].grid().example()).any(|axis| Some(axis.extent as i64) == extent)
+        self.context
+            .tensor_table
+            .axes(product.operands[side].grid().example())
+            .any(|axis| Some(axis.extent as i64) == extent)
     }
 
     /// Looks into a breach, unless one like it has been.
@@ -295,8 +300,8 @@ impl Fragments<'_> {
         match self.excuse(product, breach, &diagnosis).filter(|_| known.is_none()) {
             Some((reason, side)) => self.verdicts.excuse(key, reason, side),
             None => {
-                let charge = self.charge(product, breach, &diagnosis);
-                self.verdicts.suspect(key, charge)
+                let pending_finding = self.pending_finding(product, breach, &diagnosis);
+                self.verdicts.suspect(key, pending_finding)
             }
         }
     }

@@ -9,9 +9,9 @@ use super::causes::orders;
 use super::excuses::{is_dense, is_in_lane_order};
 use super::findings::{contents, table};
 use super::help::reordering;
-use super::verdicts::{Breach, Charge, Key};
+use super::verdicts::{Breach, Key, PendingFinding};
 use super::{FragmentContext, Fragments, exhibits};
-use crate::checks::fragments::origins::{Atlas, Marks, Origin, Place, Point, Points, Source, Sum, results};
+use crate::checks::fragments::origins::{Marks, Origin, Place, Point, Points, Source, Sum, TensorTable, results};
 use crate::events::{Site, Touch, data_rows};
 use crate::report::locate;
 use crate::{Finding, Kind};
@@ -48,13 +48,13 @@ pub(super) struct Tiles {
 
 impl Exit {
     /// A finding with these places, and then `further` ones.
-    pub(super) fn charge(
+    pub(super) fn pending_finding(
         self,
         context: &FragmentContext,
         mut finding: Finding,
         further: Vec<(Pc, String)>,
         loads: Vec<Pc>,
-    ) -> Charge {
+    ) -> PendingFinding {
         let (load, writer) = (self.staging.map(|staging| staging.0), self.staging.and_then(|staging| staging.1));
         let staged = [writer.map(|pc| (pc, "staged here".into())), load.map(|pc| (pc, "read back here".into()))];
         let who = context.grid.warp_name(self.block, self.warp);
@@ -64,7 +64,7 @@ impl Exit {
             vec![(self.store, who)],
             staged.into_iter().flatten().chain(further),
         );
-        Charge {
+        PendingFinding {
             finding,
             picture: None,
             block: self.block,
@@ -94,18 +94,20 @@ impl Tile {
 
     /// Whether each of these axes of the destination is as long as one that tells the results apart, so that it has
     /// room for each once.
-    fn is_tight(&self, atlas: &Atlas, axes: Point) -> bool {
+    fn is_tight(&self, tensor_table: &TensorTable, axes: Point) -> bool {
         let frame = self.sum.frame();
         let own = |side: usize| {
-            atlas.axes_in(frame.first_line(side).map_or(0, |line| line.0.into()), frame.spreads[side].into())
+            tensor_table.axes_in(frame.first_line(side).map_or(0, |line| line.0.into()), frame.spreads[side].into())
         };
-        atlas.axes_in(self.places.example(), axes).all(|axis| own(0).chain(own(1)).any(|own| own.extent == axis.extent))
+        tensor_table
+            .axes_in(self.places.example(), axes)
+            .all(|axis| own(0).chain(own(1)).any(|own| own.extent == axis.extent))
     }
 }
 
 impl Fragments<'_> {
     pub(super) fn store(&mut self, site: Site, touch: &Touch) {
-        let (data, atlas) = (data_rows(site.instruction), &self.context.atlas);
+        let (data, tensor_table) = (data_rows(site.instruction), &self.context.tensor_table);
         if self.origins.are_nothing(site.warp, data) {
             return;
         }
@@ -118,10 +120,10 @@ impl Fragments<'_> {
         for lane in touch.lanes.iter() {
             let chunk = &chunks[lane][..touch.bytes];
             chunk.iter().for_each(|origin| self.verdicts.confirm(origin.marks()));
-            atlas.read(touch.addresses[lane], &mut places[..touch.bytes]);
-            let Some(chart) = atlas.chart(places[0]) else { continue };
-            let (tensor, bytes) = (places[0].family(), chart.element_bytes());
-            for first in (0..touch.bytes >> chart.shift()).map(|element| element * bytes) {
+            tensor_table.read(touch.addresses[lane], &mut places[..touch.bytes]);
+            let Some(info) = tensor_table.info(places[0]) else { continue };
+            let (tensor, bytes) = (places[0].family(), info.element_bytes());
+            for first in (0..touch.bytes >> info.shift()).map(|element| element * bytes) {
                 let (value, place) = (&chunk[first..][..bytes], places[first]);
                 let origin = value[bytes - 1];
                 let Place::Result { sum, row, column } = origin.place() else { continue };
@@ -164,12 +166,13 @@ impl Fragments<'_> {
     }
 
     fn judge_tile(&mut self, tile: &Tile) {
-        let (context, atlas, matrix) = (self.context, &self.context.atlas, results(self.origins.program, &tile.sum));
-        let (heads, [down, along]) = tile.places.outline(atlas);
+        let (context, tensor_table, matrix) =
+            (self.context, &self.context.tensor_table, results(self.origins.program, &tile.sum));
+        let (heads, [down, along]) = tile.places.outline(tensor_table);
         if down & along == 0 {
             if let Some((element, again)) = tile.again.filter(|_| !tile.is_free()) {
-                let axes = atlas.widen(again, again ^ tile.places.points[element]);
-                if axes & !(down | along) == 0 && tile.is_tight(atlas, axes) {
+                let axes = tensor_table.widen(again, again ^ tile.places.points[element]);
+                if axes & !(down | along) == 0 && tile.is_tight(tensor_table, axes) {
                     let key = tile.exit.key(context, Breach::Repeated, tile.tensor);
                     return self.verdicts.convict(key, || stored_twice(context, tile, element, again));
                 }
@@ -183,22 +186,22 @@ impl Fragments<'_> {
             Points { columns: matrix.columns, points: points.collect() }
         };
         let is_coherent = |places: &Points| {
-            let (_, [down, along]) = places.outline(atlas);
+            let (_, [down, along]) = places.outline(tensor_table);
             down & along == 0 && down != 0 && along != 0
         };
         let is_declared = context.intents.iter().any(|intent| intent.output() == tile.tensor);
         let is_prepacked = || {
-            tile.exit.staging.is_none() && is_in_lane_order(atlas, &tile.places, matrix)
-                || is_dense(atlas, &tile.places)
+            tile.exit.staging.is_none() && is_in_lane_order(tensor_table, &tile.places, matrix)
+                || is_dense(tensor_table, &tile.places)
         };
         let repair =
             || (matrix.values() == 4).then(|| orders(4).into_iter().find(|order| is_coherent(&reordered(order))))?;
         let key = tile.exit.key(context, Breach::Scattered, tile.tensor);
         let is_excused = self.verdicts.get(key).is_some()
             || !is_declared
-                && (atlas.charts[tile.tensor].is_flat()
+                && (tensor_table.infos[tile.tensor].is_flat()
                     || is_prepacked()
-                    || (tile.is_free() || !tile.is_tight(atlas, down & along)) && repair().is_none());
+                    || (tile.is_free() || !tile.is_tight(tensor_table, down & along)) && repair().is_none());
         if is_excused {
             self.verdicts.excuse(key, super::excuses::Reason::Prepacked, None);
             return self.outputs.add(context, tile, None, &mut self.verdicts);
@@ -211,31 +214,32 @@ fn computed_here(tile: &Tile) -> Vec<(Pc, String)> {
     vec![(tile.sum.pc, "computed here".into())]
 }
 
-fn stored_twice(context: &FragmentContext, tile: &Tile, element: usize, again: Point) -> Charge {
-    let (atlas, frame, columns) = (&context.atlas, tile.sum.frame(), tile.places.columns);
-    let name = &atlas.charts[tile.tensor].tensor.name;
+fn stored_twice(context: &FragmentContext, tile: &Tile, element: usize, again: Point) -> PendingFinding {
+    let (tensor_table, frame, columns) = (&context.tensor_table, tile.sum.frame(), tile.places.columns);
+    let name = &tensor_table.infos[tile.tensor].tensor.name;
     let mut finding = Finding::new(Kind::WrongFragment, format!("one result is stored in two places of `{name}`"));
     let (lane, value) = results(context.grid.program, &tile.sum).holders[element];
-    let result = atlas.name(&[frame.point(element / columns, element % columns)], frame.form.blank());
-    let [first, second] = [tile.places.points[element], again].map(|place| atlas.name(&[place], 0));
+    let result = tensor_table.name(&[frame.point(element / columns, element % columns)], frame.form.blank());
+    let [first, second] = [tile.places.points[element], again].map(|place| tensor_table.name(&[place], 0));
     finding.notes.push(format!("value {value} of lane {lane}, which is {result}, goes to both {first} and {second}"));
     finding.help = Some("the epilogue's map is wrong: store each of a lane's values once".into());
     let picture = exhibits::stored(context, tile, |own| (own == element).then_some(None));
-    Charge { picture, ..tile.exit.charge(context, finding, computed_here(tile), Vec::new()) }
+    PendingFinding { picture, ..tile.exit.pending_finding(context, finding, computed_here(tile), Vec::new()) }
 }
 
-fn scattered(context: &FragmentContext, tile: &Tile, repair: Option<(Points, Vec<usize>)>) -> Charge {
-    let (atlas, frame, matrix) = (&context.atlas, tile.sum.frame(), results(context.grid.program, &tile.sum));
-    let name = &atlas.charts[tile.tensor].tensor.name;
+fn scattered(context: &FragmentContext, tile: &Tile, repair: Option<(Points, Vec<usize>)>) -> PendingFinding {
+    let (tensor_table, frame, matrix) =
+        (&context.tensor_table, tile.sum.frame(), results(context.grid.program, &tile.sum));
+    let name = &tensor_table.infos[tile.tensor].tensor.name;
     let message = format!("this store puts results in the wrong places of `{name}`, mixing their rows and columns");
     let mut finding = Finding::new(Kind::WrongFragment, message);
     let held = frame.points(matrix);
     // Without a repair, the first result is taken to be in its place, and the first lane that does not fit it is shown.
     let first = tile.places.example();
-    let mixed = tile.places.outline(atlas).1.into_iter().fold(!0, |both, axes| both & axes);
+    let mixed = tile.places.outline(tensor_table).1.into_iter().fold(!0, |both, axes| both & axes);
     let is_stray = |element: usize| {
         let (own, top) = (tile.places.points[element], tile.places.points[element % matrix.columns]);
-        own != 0 && top != 0 && element >= matrix.columns && atlas.widen(first, own ^ top) & mixed != 0
+        own != 0 && top != 0 && element >= matrix.columns && tensor_table.widen(first, own ^ top) & mixed != 0
     };
     let strays = |lane: usize| (0..matrix.values()).any(|value| is_stray(matrix.element(lane, value)));
     let picture = exhibits::stored(context, tile, |element| match &repair {
@@ -245,7 +249,7 @@ fn scattered(context: &FragmentContext, tile: &Tile, repair: Option<(Points, Vec
         None => is_stray(element).then_some(None),
     });
     let lane = if repair.is_some() { 0 } else { (0..LANES).find(|&lane| strays(lane)).unwrap_or(0) };
-    let of = |grid: &Points, blank, lane| contents(atlas, matrix, grid, blank, lane);
+    let of = |grid: &Points, blank, lane| contents(tensor_table, matrix, grid, blank, lane);
     let mut rows = Vec::new();
     for lane in [0, lane].into_iter().skip(usize::from(lane == 0)) {
         rows.push((format!("lane {lane} holds"), of(&held, frame.form.blank(), lane)));
@@ -267,5 +271,5 @@ fn scattered(context: &FragmentContext, tile: &Tile, repair: Option<(Points, Vec
                 .into()
         }
     });
-    Charge { picture, ..tile.exit.charge(context, finding, computed_here(tile), Vec::new()) }
+    PendingFinding { picture, ..tile.exit.pending_finding(context, finding, computed_here(tile), Vec::new()) }
 }

@@ -171,12 +171,12 @@ impl Fragments<'_> {
             let difference = if old.is_none() { 0 } else { (old.0 ^ new.0) & !frame.form.factors[side].summed };
             (bits, example, change.is_richer) = (bits | difference, new.0, change.is_richer || old.is_none());
             if change.lines == 0 {
-                let mut axes = self.context.atlas.axes_in(new.0.into(), difference.into());
+                let mut axes = self.context.tensor_table.axes_in(new.0.into(), difference.into());
                 change.is_slight = axes.any(|axis| axis.of(difference.into()) % 8 != 0);
             }
             change.lines |= u64::from(difference != 0) << line;
         }
-        let axes = self.context.atlas.widen(example.into(), bits.into()) as u64;
+        let axes = self.context.tensor_table.widen(example.into(), bits.into()) as u64;
         let spread = frame.spreads[side] | reading.map_or(0, |reading| reading.spread);
         Change { moved: axes & spread, stepped: axes & !spread, ..change }
     }
@@ -186,6 +186,6 @@ impl Fragments<'_> {
         let (Some(own), Some(other)) = (product.readings()[side], product.readings()[1 - side]) else { return false };
         let line = own.lines.as_ref().map_or(0, |lines| lines[0].0.into());
         let is_k = |axis: Axis| axis.extent as i64 == other.factor.extent && axis.of(line) == other.ks[0];
-        self.context.atlas.axes_in(line, moved.into()).any(is_k)
+        self.context.tensor_table.axes_in(line, moved.into()).any(is_k)
     }
 }

@@ -51,7 +51,7 @@ pub(super) enum Verdict {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Charge {
+pub(super) struct PendingFinding {
     pub(super) finding: Finding,
     /// For the HTML page.
     pub(super) picture: Option<Box<exhibits::Product>>,
@@ -64,7 +64,7 @@ pub(super) struct Charge {
     pub(super) is_tentative: bool,
 }
 
-impl Charge {
+impl PendingFinding {
     /// Keeps the better example of the two, and both counts.
     fn merge(&mut self, other: Self) {
         let count = self.finding.count + other.finding.count;
@@ -77,7 +77,7 @@ impl Charge {
 
 struct Case {
     key: Key,
-    charge: Charge,
+    pending_finding: PendingFinding,
     is_confirmed: bool,
 }
 
@@ -99,9 +99,9 @@ impl Verdicts {
     /// Counts one more breach with a verdict. False if it is worth looking into again, and then it is not counted.
     pub(super) fn repeat(&mut self, verdict: Verdict) -> bool {
         let Verdict::Suspected(number) = verdict else { return true };
-        let charge = &mut self.suspicions[SUSPICIONS - usize::from(number)].charge;
-        let is_closed = !charge.is_tentative || charge.finding.count >= MAX_LOOKS;
-        charge.finding.count += u64::from(is_closed);
+        let pending_finding = &mut self.suspicions[SUSPICIONS - usize::from(number)].pending_finding;
+        let is_closed = !pending_finding.is_tentative || pending_finding.finding.count >= MAX_LOOKS;
+        pending_finding.finding.count += u64::from(is_closed);
         is_closed
     }
 
@@ -111,11 +111,11 @@ impl Verdicts {
     }
 
     /// When the numbers have run out, the last suspicion stands for further ones.
-    pub(super) fn suspect(&mut self, key: Key, charge: Charge) -> Verdict {
+    pub(super) fn suspect(&mut self, key: Key, pending_finding: PendingFinding) -> Verdict {
         if let Some(Verdict::Suspected(number)) = self.get(key) {
-            self.suspicions[SUSPICIONS - usize::from(number)].charge.merge(charge);
+            self.suspicions[SUSPICIONS - usize::from(number)].pending_finding.merge(pending_finding);
         } else if self.suspicions.len() < SUSPICIONS - usize::from(UNFOLLOWED) {
-            self.suspicions.push(Case { key, charge, is_confirmed: false });
+            self.suspicions.push(Case { key, pending_finding, is_confirmed: false });
         }
         *self.known.entry(key).or_insert(Verdict::Suspected((SUSPICIONS + 1 - self.suspicions.len()) as u8))
     }
@@ -129,10 +129,10 @@ impl Verdicts {
     }
 
     /// A breach at an output, which needs no confirming.
-    pub(super) fn convict(&mut self, key: Key, charge: impl FnOnce() -> Charge) {
+    pub(super) fn convict(&mut self, key: Key, pending_finding: impl FnOnce() -> PendingFinding) {
         match self.cases.iter_mut().find(|case| case.key == key) {
-            Some(case) => case.charge.finding.count += 1,
-            None => self.cases.push(Case { key, charge: charge(), is_confirmed: true }),
+            Some(case) => case.pending_finding.finding.count += 1,
+            None => self.cases.push(Case { key, pending_finding: pending_finding(), is_confirmed: true }),
         }
     }
 
@@ -140,7 +140,7 @@ impl Verdicts {
         self.irregular.extend(block.irregular);
         for case in block.suspicions.into_iter().chain(block.cases).filter(|case| case.is_confirmed) {
             match self.cases.iter_mut().find(|known| known.key == case.key) {
-                Some(known) => known.charge.merge(case.charge),
+                Some(known) => known.pending_finding.merge(case.pending_finding),
                 None => self.cases.push(case),
             }
         }
@@ -152,12 +152,12 @@ impl Verdicts {
     }
 
     /// One for each cause. A load that breaks one rule mostly breaks others too, elsewhere in its loop.
-    pub(super) fn charges(mut self, is_racing: impl Fn(Pc) -> bool) -> Vec<(Breach, Charge)> {
-        self.cases.retain(|Case { charge, .. }| {
-            !charge.loads.iter().any(|&pc| is_racing(pc))
-                && !charge.rests_on.is_some_and(|family| self.irregular.contains(&family))
+    pub(super) fn pending_findings(mut self, is_racing: impl Fn(Pc) -> bool) -> Vec<(Breach, PendingFinding)> {
+        self.cases.retain(|Case { pending_finding, .. }| {
+            !pending_finding.loads.iter().any(|&pc| is_racing(pc))
+                && !pending_finding.rests_on.is_some_and(|family| self.irregular.contains(&family))
         });
-        self.cases.sort_by_key(|case| (case.charge.rests_on.is_some(), case.charge.block));
+        self.cases.sort_by_key(|case| (case.pending_finding.rests_on.is_some(), case.pending_finding.block));
         let mut kept = Vec::<Case>::new();
         for case in self.cases {
             let shares_line =
@@ -166,6 +166,6 @@ impl Verdicts {
                 kept.push(case);
             }
         }
-        kept.into_iter().map(|case| (case.key.breach, case.charge)).collect()
+        kept.into_iter().map(|case| (case.key.breach, case.pending_finding)).collect()
     }
 }

@@ -1,13 +1,13 @@
-//! One warp's access: past the screen, into the shadow, and through the release sequences if it is strong.
+//! One warp's access: past the filter, into the shadow, and through the release sequences if it is strong.
 
 use lanescope_isa::op::{self, Op, Scope};
 use lanescope_isa::{Lanes, Row, Space};
 
 use super::Races;
-use super::between::View;
+use super::between::ClockView;
+use super::filter::Access;
 use super::order::Released;
 use super::record::{CELL_BYTES, OBSERVERS, Record, Use};
-use super::screen::Access;
 use super::sequences::WordAccess;
 use super::within::{MERGED, Within};
 use crate::events::{CopySource, Site, Touch};
@@ -34,12 +34,12 @@ impl Races<'_> {
         if touch.space == Space::Shared {
             let addresses = Row::from_fn(|lane| touch.addresses[lane] as u32).0;
             let may_wait = !how.synchronises() && !matches!(site.instruction.op, Op::Mbarrier(..));
-            if self.screen.hold(&Access { record, lanes: touch.lanes, addresses }, may_wait, touch.source) {
+            if self.access_filter.hold(&Access { record, lanes: touch.lanes, addresses }, may_wait, touch.source) {
                 return;
             }
-            let mut screen = std::mem::take(&mut self.screen);
-            screen.release(|access, source| self.enter_late(site.block, access, source, touch));
-            self.screen = screen;
+            let mut access_filter = std::mem::take(&mut self.access_filter);
+            access_filter.release(|access, source| self.enter_late(site.block, access, source, touch));
+            self.access_filter = access_filter;
             self.note_sources(touch);
         } else {
             record.has_block_scope = order_of(&site.instruction.op).scope() == Some(Scope::Block);
@@ -81,7 +81,7 @@ impl Races<'_> {
         let shadow = if touch.space == Space::Shared { &mut self.shared } else { &mut self.global };
         let (data, mut rest) = (touch.data.filter(|_| touch.writes), touch.lanes);
         while let Some((clock, mut sharing)) = own.clocks.first(rest) {
-            let owner = if touch.space == Space::Shared { MERGED } else { View::number(&mut self.views, clock) };
+            let owner = if touch.space == Space::Shared { MERGED } else { ClockView::number(&mut self.views, clock) };
             rest &= !sharing;
             while let Some(lane) = sharing.first() {
                 let address = address_of(touch, lane);

@@ -7,19 +7,19 @@ use lanescope_isa::{LANES, Lanes, Pc, Space};
 use rustc_hash::FxHashMap;
 
 use super::cell::Judge;
+use super::cell_map::CellMap;
 use super::clock::{Blocks, Clock, Time};
 use super::conflict::{Conflict, Conflicts, EqualWrites, Missing, Party, Proof, RacingLoads};
 use super::record::{Bytes, Record, Use};
-use super::shadow::Shadow;
 use super::within::{MERGED, first_uncovered, uncovered};
 
 /// A thread's clock as far as it concerns other blocks, at the time of an access.
-pub(super) struct View {
+pub(super) struct ClockView {
     acquired: Blocks,
     observed: [Blocks; 2],
 }
 
-impl View {
+impl ClockView {
     /// The position of a clock's view among the recent ones, where it is added if need be.
     #[inline(always)]
     pub(super) fn number(views: &mut Vec<Self>, clock: &Clock) -> u32 {
@@ -36,22 +36,22 @@ impl View {
 /// The accesses of all blocks to global memory. A record's owner is its block.
 #[derive(Default)]
 pub(super) struct Between {
-    shadow: Shadow,
+    shadow: CellMap,
 }
 
 /// The records that a block has made since it was last merged into the grid's.
 pub(super) struct News<'a> {
     pub(super) block: u64,
     /// Their owners are positions among the views.
-    pub(super) shadow: &'a mut Shadow,
-    pub(super) views: &'a [View],
+    pub(super) shadow: &'a mut CellMap,
+    pub(super) views: &'a [ClockView],
     /// The time of the first.
     pub(super) since: Time,
 }
 
 impl Between {
     /// Before the last [`Self::merge`] of a block: what no other block has come near needs no comparing.
-    pub(super) fn inherit(&mut self, block: u64, own: &mut Shadow) {
+    pub(super) fn inherit(&mut self, block: u64, own: &mut CellMap) {
         self.shadow.adopt(own, |_, cell| {
             cell.writes.iter_mut().chain(&mut cell.others).for_each(|record| record.owner = block as u32);
         });
@@ -79,7 +79,7 @@ impl Between {
 
 struct Across<'a> {
     new: Record,
-    view: &'a View,
+    view: &'a ClockView,
     since: Time,
     address: u64,
     conflicts: &'a mut Conflicts,

@@ -217,15 +217,15 @@ pub(super) struct Clock {
 /// The clock of each lane of a warp. Mostly all share one.
 #[derive(Clone)]
 pub(super) enum Clocks {
-    Common(Arc<Clock>),
+    LaunchState(Arc<Clock>),
     Own(Box<[Arc<Clock>; LANES]>),
 }
 
 impl Clocks {
     pub(super) fn set(&mut self, lanes: Lanes, clock: Arc<Clock>) {
         match self {
-            _ if lanes == Lanes::ALL => *self = Self::Common(clock),
-            Self::Common(old) => {
+            _ if lanes == Lanes::ALL => *self = Self::LaunchState(clock),
+            Self::LaunchState(old) => {
                 *self = Self::Own(Box::new(std::array::from_fn(|lane| {
                     if lanes.has(lane) { &clock } else { &*old }.clone()
                 })));
@@ -239,7 +239,7 @@ impl Clocks {
     pub(super) fn first(&self, lanes: Lanes) -> Option<(&Arc<Clock>, Lanes)> {
         let first = lanes.first()?;
         Some(match self {
-            Self::Common(clock) => (clock, lanes),
+            Self::LaunchState(clock) => (clock, lanes),
             Self::Own(all) => (&all[first], lanes & Lanes::such_that(|lane| Arc::ptr_eq(&all[lane], &all[first]))),
         })
     }
@@ -251,7 +251,7 @@ impl Index<usize> for Clocks {
     #[inline(always)]
     fn index(&self, lane: usize) -> &Clock {
         match self {
-            Self::Common(clock) => clock,
+            Self::LaunchState(clock) => clock,
             Self::Own(clocks) => &clocks[lane],
         }
     }

@@ -7,7 +7,7 @@ use lanescope_isa::{Lanes, Pc, Space};
 use rustc_hash::FxHashMap;
 
 use super::clock::Time;
-use super::pipeline::Gap;
+use super::pipeline::MissingWait;
 use super::record::{Bytes, Record, Use};
 
 /// The most racing loads that a launch keeps for its replay.
@@ -40,7 +40,7 @@ pub(super) struct Copy {
     /// Which of the parties it is.
     pub(super) party: usize,
     pub(super) group: u32,
-    pub(super) gap: Gap,
+    pub(super) gap: MissingWait,
     /// The global address of the byte that it brings.
     pub(super) source: Option<u64>,
 }
@@ -104,7 +104,7 @@ pub(super) struct Conflict {
 }
 
 /// The two instructions, whether they are of different blocks, what a copy lacks, and the kind of proof.
-type Cause = ([Pc; 2], bool, Option<Discriminant<Gap>>, Discriminant<Proof>);
+type Cause = ([Pc; 2], bool, Option<Discriminant<MissingWait>>, Discriminant<Proof>);
 
 /// The first example of each cause, in the order in which they were found.
 #[derive(Default)]
@@ -135,7 +135,7 @@ impl Conflict {
     /// The `wait_group` count that would cover the copy, if the count is what is wrong.
     pub(super) fn needed_count(&self) -> Option<u32> {
         match self.copy? {
-            Copy { gap: Gap::Count(wait), group, .. } => Some(wait.committed - 1 - group),
+            Copy { gap: MissingWait::Count(wait), group, .. } => Some(wait.committed - 1 - group),
             _ => None,
         }
     }

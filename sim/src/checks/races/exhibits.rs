@@ -2,7 +2,7 @@
 
 use super::conflict::{Conflict, Party};
 use super::findings::{place_name, verb};
-use super::story::Story;
+use super::history::History;
 use crate::machine::Grid;
 use crate::report::counted;
 use crate::report::exhibits::{Access, Chart, Exhibits, Hazard, Span, Track};
@@ -12,23 +12,23 @@ const MAX_CHARTS: usize = 12;
 /// The steps before and after a conflict, and those of a chart without one.
 const CONTEXT: u64 = 24;
 const PLAIN_STEPS: u64 = 200;
-/// A race between blocks is mostly shown on the first ones, and their stories are kept in case.
+/// A race between blocks is mostly shown on the first ones, and their histories are kept in case.
 const FIRST_BLOCKS: u64 = 16;
 const MAX_STORIES: usize = 64;
 
 /// Of the blocks that have ended.
 #[derive(Default)]
-pub(super) struct Stories<'a>(Vec<Story<'a>>);
+pub(super) struct Histories<'a>(Vec<History<'a>>);
 
-impl<'a> Stories<'a> {
-    pub(super) fn offer(&mut self, story: Story<'a>) {
-        if story.block < FIRST_BLOCKS || story.has_conflict && self.0.len() < MAX_STORIES {
-            self.0.push(story);
+impl<'a> Histories<'a> {
+    pub(super) fn offer(&mut self, history: History<'a>) {
+        if history.block < FIRST_BLOCKS || history.has_conflict && self.0.len() < MAX_STORIES {
+            self.0.push(history);
         }
     }
 
-    fn of(&self, block: u64) -> Option<&Story<'a>> {
-        self.0.iter().find(|story| story.block == block)
+    fn of(&self, block: u64) -> Option<&History<'a>> {
+        self.0.iter().find(|history| history.block == block)
     }
 
     /// `conflicts` are those of the findings from the position `first` on.
@@ -38,8 +38,8 @@ impl<'a> Stories<'a> {
         if let more @ 1.. = conflicts.len().saturating_sub(MAX_CHARTS) {
             exhibits.omissions.push(format!("Pipeline leaves out {}", counted(more as u64, "hazard")));
         }
-        if let Some(story) = self.of(0) {
-            let ([start, end], block) = (story.steps(), grid.block_name(0));
+        if let Some(history) = self.of(0) {
+            let ([start, end], block) = (history.steps(), grid.block_name(0));
             // A run that stops early is of interest where it does.
             let steps = [start.max(end.saturating_sub(PLAIN_STEPS)), end + 1];
             if steps[0] > 0 {
@@ -47,7 +47,7 @@ impl<'a> Stories<'a> {
                     .omissions
                     .push(format!("Pipeline has the last {} of the {end} steps of {block}", end - steps[0]));
             }
-            let tracks = story.tracks(grid.program, steps).collect();
+            let tracks = history.tracks(grid.program, steps).collect();
             exhibits.charts.push(Chart { title: format!("Program order of {block}"), tracks, ..Chart::default() });
         }
     }
@@ -60,12 +60,12 @@ impl<'a> Stories<'a> {
         let mut access = |index: usize| {
             let (party, block) = (parties[index], grid.block_name(parties[index].block));
             let (name, ptx_line) = (grid.warp_name(party.block, party.warp), grid.program[party.pc].origin.line.0);
-            if let Some(story) = self.of(party.block).filter(|_| known[index].is_some())
+            if let Some(history) = self.of(party.block).filter(|_| known[index].is_some())
                 && tracks.iter().all(|track| track.name != name)
             {
-                let steps = [low.saturating_sub(CONTEXT), (high + CONTEXT).min(story.steps()[1]) + 1];
+                let steps = [low.saturating_sub(CONTEXT), (high + CONTEXT).min(history.steps()[1]) + 1];
                 let named = |track: Track| Track { name: format!("{block}, {}", track.name), ..track };
-                tracks.extend(story.tracks(grid.program, steps).map(named));
+                tracks.extend(history.tracks(grid.program, steps).map(named));
             }
             let step = known[index].unwrap_or(low + 2 * index as u64);
             let track = known[index].and(tracks.iter().position(|track| track.name == name)).unwrap_or_else(|| {

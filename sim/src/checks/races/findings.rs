@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Races;
 use super::confirm::{Outcome, confirm};
 use super::conflict::{Conflict, Copy, Missing, Party, Proof};
-use super::pipeline::{Gap, Wait};
+use super::pipeline::{MissingWait, Wait};
 use super::record::Use;
 use crate::machine::Grid;
 use crate::report::name_of;
@@ -34,9 +34,9 @@ fn clues<'a>(grid: &Grid<'a>, conflict: &Conflict) -> [Clue<'a>; 2] {
     let line = |pc| Line::of(grid.program, pc);
     conflict.parties.map(|party| match conflict.copy.map(|copy| copy.gap) {
         None => Clue::Race(line(party.pc), memory_name(grid, conflict), conflict.is_between_blocks()),
-        Some(Gap::Count(wait) | Gap::Commit(wait)) => Clue::ShortWait(line(wait.pc)),
-        Some(Gap::Wait) => Clue::NoWait(line(party.pc)),
-        Some(Gap::Barrier(_) | Gap::Overwrite) => Clue::NoBarrier(line(party.pc)),
+        Some(MissingWait::Count(wait) | MissingWait::Commit(wait)) => Clue::ShortWait(line(wait.pc)),
+        Some(MissingWait::Wait) => Clue::NoWait(line(party.pc)),
+        Some(MissingWait::Barrier(_) | MissingWait::Overwrite) => Clue::NoBarrier(line(party.pc)),
     })
 }
 
@@ -55,7 +55,7 @@ fn memory_name(grid: &Grid, conflict: &Conflict) -> String {
 /// The lower, the better a conflict stands for its cause.
 fn rank(conflict: &Conflict) -> impl Ord {
     let [a, b] = conflict.parties;
-    let gap = conflict.copy.map(|copy| (copy.gap == Gap::Overwrite, a.how.writes() && b.how.writes()));
+    let gap = conflict.copy.map(|copy| (copy.gap == MissingWait::Overwrite, a.how.writes() && b.how.writes()));
     (gap, conflict.needed_count(), a.warp == b.warp && a.block == b.block, a.block.max(b.block))
 }
 
@@ -102,7 +102,7 @@ impl Races<'_> {
         groups.sort_by_key(|group| (group[0].0.parties.map(|party| party.pc), group[0].0.address));
         if let Some(exhibits) = &mut report.exhibits {
             let examples: Vec<_> = groups.iter().map(|group| group[0].0).collect();
-            self.stories.add(grid, &examples, report.findings.len(), exhibits);
+            self.histories.add(grid, &examples, report.findings.len(), exhibits);
         }
         report.findings.extend(groups.iter().map(|group| finding(grid, group)));
         if self.common.wrote_read_only.load(Relaxed) {
@@ -259,7 +259,7 @@ fn hazard(grid: &Grid, conflict: &Conflict, Copy { party, group, gap, source }: 
         if other.how.writes() { "writes" } else { "reads" }
     );
     let (message, wait, help) = match gap {
-        Gap::Count(wait) => {
+        MissingWait::Count(wait) => {
             let needed = wait.committed - 1 - group;
             let more = counted((wait.allowed - needed).into(), "more group");
             (
@@ -268,24 +268,24 @@ fn hazard(grid: &Grid, conflict: &Conflict, Copy { party, group, gap, source }: 
                 format!("wait with `cp.async.wait_group {needed}`, or commit {more} before the wait, even if empty"),
             )
         }
-        Gap::Commit(wait) => (
+        MissingWait::Commit(wait) => (
             early,
             Some(wait),
             "a wait covers only committed copies: add `cp.async.commit_group` after the copy".into(),
         ),
-        Gap::Wait => {
+        MissingWait::Wait => {
             let barrier = if is_alone { "" } else { " and a `__syncthreads()`" };
             let commit = "end the copy's group with `cp.async.commit_group`";
             (early, None, format!("{commit}, and put a `cp.async.wait_group`{barrier} before the {name}"))
         }
-        Gap::Barrier(wait) => (
+        MissingWait::Barrier(wait) => (
             format!("this {name} does not wait for another thread's cp.async"),
             Some(wait),
             format!(
                 "a wait covers only its own thread's copies: put a `__syncthreads()` after the wait, before the {name}"
             ),
         ),
-        Gap::Overwrite => (
+        MissingWait::Overwrite => (
             format!("this cp.async may overwrite bytes before another thread's {name} is done with them"),
             None,
             format!("put a `__syncthreads()` between the {name} and the copy, or copy into another stage"),
@@ -302,7 +302,7 @@ fn hazard(grid: &Grid, conflict: &Conflict, Copy { party, group, gap, source }: 
         what + &place
     };
     finding.notes.push(match gap {
-        Gap::Commit(_) => format!("{thread} copies {what}, and has committed no group since"),
+        MissingWait::Commit(_) => format!("{thread} copies {what}, and has committed no group since"),
         _ => format!("{thread} copies {what} in its group {group}, counting from 0"),
     });
     finding.notes.extend(wait.map(|wait| {
@@ -315,7 +315,7 @@ fn hazard(grid: &Grid, conflict: &Conflict, Copy { party, group, gap, source }: 
     }));
     finding.help = Some(help);
     let mut places = vec![doing(grid, other), doing(grid, copy)];
-    if gap == Gap::Overwrite {
+    if gap == MissingWait::Overwrite {
         places.reverse();
     }
     places.extend(wait.map(|wait| (wait.pc, "the wait".into())));

@@ -2,24 +2,24 @@
 //! not from the order of this run.
 //!
 //! `order` and `sequences` keep each thread's vector `clock`. `access` enters a `record` of each access in the `cell`s of
-//! a `shadow`, where `within` and `between` compare it with those that are there. `confirm` decides which of the
+//! a `cell_map`, where `within` and `between` compare it with those that are there. `confirm` decides which of the
 //! resulting `conflict`s matter.
 
 mod access;
 mod between;
 mod cell;
+mod cell_map;
 mod clock;
 mod confirm;
 mod conflict;
 mod exhibits;
+mod filter;
 mod findings;
+mod history;
 mod order;
 mod pipeline;
 mod record;
-mod screen;
 mod sequences;
-mod shadow;
-mod story;
 mod within;
 
 use std::sync::Arc;
@@ -31,16 +31,16 @@ use lanescope_isa::{Exchange, Lanes, Language, Pc, Program, Registers, Space};
 use rustc_hash::FxHashMap;
 
 use self::access::address_of;
-use self::between::{Between, News, View};
+use self::between::{Between, ClockView, News};
+use self::cell_map::CellMap;
 use self::clock::Time;
 use self::conflict::Conflicts;
-use self::exhibits::Stories;
+use self::exhibits::Histories;
+use self::filter::AccessFilter;
+use self::history::History;
 use self::order::{Arrival, Order, Released, Warp};
 use self::record::{OBSERVERS, Use};
-use self::screen::Screen;
 use self::sequences::{BlockSequences, Sequences};
-use self::shadow::Shadow;
-use self::story::Story;
 use crate::Error;
 use crate::checks::{Check, Draft, Subject};
 use crate::events::{Meeting, Observer, Site, Touch};
@@ -51,7 +51,7 @@ use crate::memory::region_of;
 const LAST_TIME: Time = Time::MAX - 2;
 
 /// What the blocks of a launch have in common.
-struct Common<'a> {
+struct LaunchState<'a> {
     program: &'a Program,
     warps: u32,
     /// The address after the last byte of shared memory.
@@ -70,12 +70,12 @@ struct Common<'a> {
     has_relaxed_writes: bool,
     /// Those of global memory. Only a warp that has its turn is here.
     sequences: Sequences,
-    /// If blocks are to keep their stories: for each instruction, the first of its kind on its source line.
+    /// If blocks are to keep their histories: for each instruction, the first of its kind on its source line.
     lines: Option<&'a [Pc]>,
 }
 
 pub(crate) struct Races<'a> {
-    common: Arc<Common<'a>>,
+    common: Arc<LaunchState<'a>>,
     conflicts: Conflicts,
     /// How many instructions the block has issued, and how many it had when its records were last merged.
     time: Time,
@@ -85,17 +85,17 @@ pub(crate) struct Races<'a> {
     sequences: BlockSequences,
     /// What each thread has released with its last release operation on each address, by the address, warp and lane.
     last_releases: FxHashMap<(u64, u32, Option<usize>), Released>,
-    screen: Screen,
-    shared: Shadow,
-    global: Shadow,
+    access_filter: AccessFilter,
+    shared: CellMap,
+    global: CellMap,
     /// The clocks under which the records were made that have yet to be merged.
-    views: Vec<View>,
+    views: Vec<ClockView>,
     /// For each word of shared memory, where its last `cp.async` read it.
     sources: Vec<u64>,
     /// Of the observer that the blocks' are absorbed into.
     between: Between,
-    story: Option<Box<Story<'a>>>,
-    stories: Stories<'a>,
+    history: Option<Box<History<'a>>>,
+    histories: Histories<'a>,
 }
 
 /// The buffers that only parameters point to from which no address of a write is computed.
@@ -107,7 +107,7 @@ fn read_only_regions(grid: &Grid) -> Vec<u64> {
     regions
 }
 
-impl Common<'_> {
+impl LaunchState<'_> {
     /// The lanes whose accesses are in the program order of these.
     fn program_order(&self, lanes: Lanes) -> Lanes {
         if self.is_lockstep { Lanes::ALL } else { lanes }
@@ -119,7 +119,7 @@ impl<'a> Races<'a> {
         let code = || grid.program.code.iter();
         let is_relaxed_write =
             |op: &Op| matches!(op, Op::Store(it) | Op::Atomic(it, _) if it.order.is_strong() && !it.order.releases());
-        Self::with(Arc::new(Common {
+        Self::with(Arc::new(LaunchState {
             program: grid.program,
             warps: grid.warps(),
             shared_end: grid.program.shared.dynamic + grid.launch.shared,
@@ -134,7 +134,7 @@ impl<'a> Races<'a> {
         }))
     }
 
-    fn with(common: Arc<Common<'a>>) -> Self {
+    fn with(common: Arc<LaunchState<'a>>) -> Self {
         Self {
             common,
             conflicts: Conflicts::default(),
@@ -143,32 +143,32 @@ impl<'a> Races<'a> {
             order: None,
             sequences: BlockSequences::default(),
             last_releases: FxHashMap::default(),
-            screen: Screen::default(),
-            shared: Shadow::default(),
-            global: Shadow::default(),
+            access_filter: AccessFilter::default(),
+            shared: CellMap::default(),
+            global: CellMap::default(),
             views: Vec::new(),
             sources: Vec::new(),
             between: Between::default(),
-            story: None,
-            stories: Stories::default(),
+            history: None,
+            histories: Histories::default(),
         }
     }
 
     #[inline]
     fn order(&mut self) -> &mut Order {
         self.order.get_or_insert_with(|| {
-            self.screen = Screen::new(self.common.shared_end);
+            self.access_filter = AccessFilter::new(self.common.shared_end);
             Box::new(Order::new(self.common.warps))
         })
     }
 
-    /// Gives the warp's present instruction a step in the story, if there is one.
+    /// Gives the warp's present instruction a step in the history, if there is one.
     #[inline]
-    fn beat(&mut self, warp: u32) -> Option<&mut Story<'a>> {
-        let story = self.story.as_deref_mut()?;
-        story.has_conflict = !self.conflicts.all.is_empty();
-        story.beat(warp, self.order.as_ref().map_or(0, |order| order.warps[warp as usize].synchronised));
-        Some(story)
+    fn activity(&mut self, warp: u32) -> Option<&mut History<'a>> {
+        let history = self.history.as_deref_mut()?;
+        history.has_conflict = !self.conflicts.all.is_empty();
+        history.activity(warp, self.order.as_ref().map_or(0, |order| order.warps[warp as usize].synchronised));
+        Some(history)
     }
 }
 
@@ -187,14 +187,14 @@ impl Observer for Races<'_> {
         self.between
             .merge(News { block: index, shadow: &mut block.global, views: &views, since }, &mut block.conflicts);
         if block.order.is_none() {
-            block.global = Shadow::default();
+            block.global = CellMap::default();
         }
     }
 
     fn absorb(&mut self, block: Self) {
-        if let Some(mut story) = block.story {
-            story.has_conflict = !block.conflicts.all.is_empty();
-            self.stories.offer(*story);
+        if let Some(mut history) = block.history {
+            history.has_conflict = !block.conflicts.all.is_empty();
+            self.histories.offer(*history);
         }
         self.conflicts.absorb(block.conflicts);
     }
@@ -203,8 +203,9 @@ impl Observer for Races<'_> {
     fn issue(&mut self, site: Site, _: Lanes, _: Lanes, _: &Registers) {
         self.time = (self.time + 1).min(LAST_TIME);
         if let Some(lines) = self.common.lines {
-            let story = self.story.get_or_insert_with(|| Box::new(Story::new(site.block, self.common.warps, lines)));
-            story.issue(site.warp, site.pc);
+            let history =
+                self.history.get_or_insert_with(|| Box::new(History::new(site.block, self.common.warps, lines)));
+            history.issue(site.warp, site.pc);
         }
     }
 
@@ -212,23 +213,23 @@ impl Observer for Races<'_> {
         let time = self.time + 1;
         match site.instruction.op {
             Op::CommitGroup => {
-                if let Some(story) = self.beat(site.warp) {
-                    story.commit(site.warp);
+                if let Some(history) = self.activity(site.warp) {
+                    history.commit(site.warp);
                 }
                 self.order().commit(site.warp, active, site.pc, time);
             }
             Op::WaitGroup(allowed) => {
-                if let Some(story) = self.beat(site.warp) {
-                    story.wait(site.warp, allowed);
+                if let Some(history) = self.activity(site.warp) {
+                    history.wait(site.warp, allowed);
                 }
                 self.order().wait(site.warp, active, site.pc, allowed, time);
             }
             Op::Fence(fence) => {
-                self.beat(site.warp);
+                self.activity(site.warp);
                 let lanes = self.common.program_order(active);
                 self.order().fence(site.warp, lanes, fence, time);
             }
-            Op::Mma(_) => _ = self.beat(site.warp),
+            Op::Mma(_) => _ = self.activity(site.warp),
             _ => {}
         }
     }
@@ -241,8 +242,8 @@ impl Observer for Races<'_> {
             return;
         }
         let how = Use::of(site.instruction, touch.writes);
-        if let Some(story) = self.beat(site.warp).filter(|_| how.is_copy()) {
-            story.copy(site.warp);
+        if let Some(history) = self.activity(site.warp).filter(|_| how.is_copy()) {
+            history.copy(site.warp);
         }
         if touch.space == Space::Global {
             let region = region_of(touch.addresses[touch.lanes.first().unwrap_or(0)]);
@@ -259,10 +260,10 @@ impl Observer for Races<'_> {
         let (Op::Mbarrier(_, operation), Some(lane)) = (&site.instruction.op, touch.lanes.first()) else { return };
         let (address, time) = (address_of(touch, lane), self.time + 1);
         let after_copies = matches!(operation, Mbarrier::ArriveAfterCopies { .. });
-        match (self.beat(site.warp), operation) {
-            (Some(story), Mbarrier::Test { .. }) if completes => story.pass_mbarrier(site.warp, address),
+        match (self.activity(site.warp), operation) {
+            (Some(history), Mbarrier::Test { .. }) if completes => history.pass_mbarrier(site.warp, address),
             (_, Mbarrier::Test { .. }) | (None, _) => {}
-            (Some(story), _) => story.arrive_at_mbarrier(site.warp, address, after_copies),
+            (Some(history), _) => history.arrive_at_mbarrier(site.warp, address, after_copies),
         }
         let own = self.common.program_order(touch.lanes);
         if let Mbarrier::Test { relaxed, .. } = operation
@@ -290,33 +291,34 @@ impl Observer for Races<'_> {
     fn exchange(&mut self, warp: u32, meeting: &Meeting) {
         if meeting.exchange == Exchange::Sync {
             let time = self.time + 1;
-            self.beat(warp);
+            self.activity(warp);
             self.order().sync_warp(warp, meeting.mask, time);
         }
     }
 
     fn arrive(&mut self, warp: u32, number: usize) {
         let (program, time) = (self.common.program, self.time + 1);
-        if let Some(story) = self.beat(warp) {
-            story.arrive(program, warp, number);
+        if let Some(history) = self.activity(warp) {
+            history.arrive(program, warp, number);
         }
         self.order().arrive(warp, number, time);
     }
 
     fn open(&mut self, number: usize, waiting: u32, exited: u32) {
-        if let Some(story) = &mut self.story {
-            story.open(number, waiting);
+        if let Some(history) = &mut self.history {
+            history.open(number, waiting);
         }
         let time = self.time + 1;
         if self.order().open(number, waiting, exited, time)
             && let Some(order) = &self.order
         {
-            self.screen.settle(|record| order.has_settled(record));
+            self.access_filter.settle(|record| order.has_settled(record));
         }
     }
 
     fn finish(&mut self) {
-        (self.order, self.screen, self.shared, self.sources, self.sequences, self.last_releases) = Default::default();
+        (self.order, self.access_filter, self.shared, self.sources, self.sequences, self.last_releases) =
+            Default::default();
     }
 }
 

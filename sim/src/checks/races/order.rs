@@ -67,7 +67,7 @@ fn included(scope: Scope) -> std::ops::Range<usize> {
 impl Warp {
     /// A warp that has synchronised with no other.
     pub(super) fn new() -> Self {
-        let (clocks, [fenced, fenced_copies]) = (Clocks::Common(Arc::default()), [[[0; LANES]; 2]; 2]);
+        let (clocks, [fenced, fenced_copies]) = (Clocks::LaunchState(Arc::default()), [[[0; LANES]; 2]; 2]);
         Self { synchronised: 0, pipeline: Pipeline::default(), clocks, fenced, fenced_copies }
     }
 
@@ -162,7 +162,7 @@ impl Order {
         // Each warp that waits has put its whole clock into the barrier's.
         let common = Arc::new(common);
         for index in Lanes(waiting).iter() {
-            self.synchronising(index as u32, time).clocks = Clocks::Common(common.clone());
+            self.synchronising(index as u32, time).clocks = Clocks::LaunchState(common.clone());
         }
         is_whole
     }

@@ -99,7 +99,7 @@ impl Moment<'_> {
 
 /// What is missing between a copy and another access.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Gap {
+pub(super) enum MissingWait {
     /// The wait leaves the copy's group in flight.
     Count(Wait),
     /// The copy is in no group at the wait.
@@ -117,28 +117,28 @@ pub(super) enum Gap {
 ///
 /// Which of two unordered threads ran first says nothing about their author's intent. Their own counts of groups do,
 /// since all threads of a pipeline commit and wait alike.
-pub(super) fn gap(copy: Moment, access: Moment, known: Option<Time>) -> Gap {
+pub(super) fn gap(copy: Moment, access: Moment, known: Option<Time>) -> MissingWait {
     let (group, own_wait) = (copy.group(), access.last_wait());
     let gap_at = |wait: Wait| match group < wait.committed {
-        true if wait.covers(group) => Gap::Barrier(wait),
-        true => Gap::Count(wait),
-        false => Gap::Commit(wait),
+        true if wait.covers(group) => MissingWait::Barrier(wait),
+        true => MissingWait::Count(wait),
+        false => MissingWait::Commit(wait),
     };
     let issue_is_known = known.filter(|&time| time > copy.time);
     match (issue_is_known, own_wait) {
-        (_, Some(wait)) if wait.covers(group) && known != Some(Time::MAX) => Gap::Barrier(wait),
+        (_, Some(wait)) if wait.covers(group) && known != Some(Time::MAX) => MissingWait::Barrier(wait),
         // The accessing thread copies nothing itself.
         _ if access.pipeline.groups[access.lane] == 0 && known.is_some() && copy.pipeline.groups[copy.lane] > 0 => {
             let last = Moment { time: Time::MAX, ..copy }.last_wait().filter(|wait| wait.time > copy.time);
-            copy.covering_wait().map(Gap::Barrier).or(last.map(gap_at)).unwrap_or(Gap::Wait)
+            copy.covering_wait().map(MissingWait::Barrier).or(last.map(gap_at)).unwrap_or(MissingWait::Wait)
         }
         (Some(time), _) => {
             let known_wait = Moment { time, ..copy }.last_wait().filter(|wait| wait.time > copy.time);
-            known_wait.or(own_wait.filter(|wait| wait.time > copy.time)).map_or(Gap::Wait, gap_at)
+            known_wait.or(own_wait.filter(|wait| wait.time > copy.time)).map_or(MissingWait::Wait, gap_at)
         }
-        (None, Some(wait)) if group < wait.committed => Gap::Count(wait),
-        (None, _) if group < access.group() || known.is_some() && access.group() == 0 => Gap::Wait,
-        (None, _) => Gap::Overwrite,
+        (None, Some(wait)) if group < wait.committed => MissingWait::Count(wait),
+        (None, _) if group < access.group() || known.is_some() && access.group() == 0 => MissingWait::Wait,
+        (None, _) => MissingWait::Overwrite,
     }
 }
 
@@ -156,7 +156,7 @@ mod tests {
         for pipeline in [&idle, &reader] {
             let (copy, access) =
                 (Moment { pipeline: &copier, lane: 0, time: 0 }, Moment { pipeline, lane: 0, time: 5 });
-            assert!(matches!(gap(copy, access, Some(4)), Gap::Barrier(_)));
+            assert!(matches!(gap(copy, access, Some(4)), MissingWait::Barrier(_)));
         }
     }
 }

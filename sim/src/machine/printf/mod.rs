@@ -7,7 +7,7 @@ use lanescope_isa::op::{Address, Call, Callee};
 
 use self::format::Arguments;
 use super::access::spaces;
-use super::fault::{Fault, Step};
+use super::fault::{Execution, Fault};
 use super::regions::{Request, Spaces};
 use super::warp::Running;
 use crate::Kind;
@@ -41,7 +41,7 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn read(&self, space: Space, address: u64, bytes: usize) -> Step<u64> {
+    fn read(&self, space: Space, address: u64, bytes: usize) -> Execution<u64> {
         Ok(self
             .spaces
             .one(self.site, Request::reading(Address::new(space, 0), bytes), address, self.lane)?
@@ -52,13 +52,13 @@ impl Reader<'_> {
 impl Arguments for Reader<'_> {
     type Error = Box<Fault>;
 
-    fn take(&mut self, bytes: usize) -> Step<u64> {
+    fn take(&mut self, bytes: usize) -> Execution<u64> {
         let address = self.next.wrapping_add(bytes as u64 - 1) & !(bytes as u64 - 1);
         (self.next, self.taken) = (address.wrapping_add(bytes as u64), self.taken + 1);
         self.read(Space::Generic, address, bytes)
     }
 
-    fn string(&self, address: u64, limit: Option<usize>) -> Step<Vec<u8>> {
+    fn string(&self, address: u64, limit: Option<usize>) -> Execution<Vec<u8>> {
         let count = limit.map_or(MAX_STRING_BYTES, |limit| MAX_STRING_BYTES.min(limit as u64));
         let bytes = (0..count).map(|i| self.read(Space::Generic, address.wrapping_add(i), 1).map(|byte| byte as u8));
         bytes.take_while(|byte| !matches!(byte, Ok(0))).collect()
@@ -66,7 +66,7 @@ impl Arguments for Reader<'_> {
 }
 
 impl<O: Observer> Running<'_, O> {
-    pub(super) fn call_runtime(&mut self, site: Site, call: &Call, lane: usize) -> Step<()> {
+    pub(super) fn call_runtime(&mut self, site: Site, call: &Call, lane: usize) -> Execution<()> {
         let frame = self.warp.stacks.get(lane).map_or(0, |stack| stack.frame());
         let mut reader = Reader { spaces: spaces!(self), site, lane, next: 0, taken: 0 };
         let argument = |i: usize, bytes| reader.read(Space::Local, (frame + call.arguments[i].offset).into(), bytes);
@@ -80,7 +80,7 @@ impl<O: Observer> Running<'_, O> {
         (pattern, reader.next) = (reader.string(argument(0, 8)?, None)?, argument(1, 8)?);
         let text = format::format(&pattern, &mut reader)?;
         if let Some(result) = call.results.first() {
-            self.commons.observer.stack(site, lane, StackChange::Written { to: frame + result.offset });
+            self.block_state.observer.stack(site, lane, StackChange::Written { to: frame + result.offset });
             let address = (frame + result.offset).into();
             reader.spaces.one(site, Request::reading(Address::new(Space::Local, 0), 4).writing(), address, lane)?.set(
                 address,
@@ -88,7 +88,7 @@ impl<O: Observer> Running<'_, O> {
                 reader.taken.into(),
             );
         }
-        let output = &mut self.commons.output;
+        let output = &mut self.block_state.output;
         output.is_cut |= output.text.len() + text.len() > output.limit;
         if !output.is_cut {
             output.text.extend(text);

@@ -16,7 +16,7 @@ use lanescope_session::{Config, Failure, Session};
 
 use self::declared::Declared;
 use self::host::Simulator;
-use crate::{Status, guard, show, write_to};
+use crate::{Status, show, signals, write_to};
 
 #[derive(clap::Args)]
 #[command(after_help = "Exit status: 1 with an error in a kernel or if the program fails, 2 if it could not run.")]
@@ -51,7 +51,7 @@ pub(crate) fn exec(arguments: &Arguments) -> Result<Status, Failure> {
     // A command without kernels, such as a build, keeps its standard output to itself.
     let shown = if summary.is_empty() { write_to(anstream::stderr(), &text) } else { show(session, &text) };
     if let Some(signal) = ending.signal {
-        guard::die_of(signal);
+        signals::die_of(signal);
     }
     if let Some(refusal) = ending.refusal {
         return Err(summary::explain(refusal));

@@ -13,11 +13,11 @@ use std::{env, fs, io};
 
 use lanescope_cuda::{Host, LIBRARIES, Refusal, SOCKET_VARIABLE, Server};
 use lanescope_session::files::cannot;
-use lanescope_session::files::litter::Litter;
+use lanescope_session::files::temporary::Temporary;
 use memchr::memmem;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use crate::{guard, warn};
+use crate::{signals, warn};
 
 /// How soon the end of the program is noticed.
 const LOOK_PERIOD: Timespec = Timespec { tv_sec: 0, tv_nsec: 5_000_000 };
@@ -77,7 +77,7 @@ fn install(folder: &Path) -> io::Result<OsString> {
 /// It returns when the program has ended, and each of its processes that uses the runtime.
 pub(super) fn run(command: &[OsString], host: Arc<dyn Host>, keeps_stdout_free: bool) -> Result<Ending, String> {
     check_linking(&command[0])?;
-    let folder = Litter::folder().map_err(|error| cannot("write to", &env::temp_dir(), error))?;
+    let folder = Temporary::folder().map_err(|error| cannot("write to", &env::temp_dir(), error))?;
     let (socket, server) = (folder.path().join("socket"), &Server::new(host));
     let listen = || UnixListener::bind(&socket).and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
     let prepared = install(folder.path()).and_then(|preload| Ok((preload, listen()?)));
@@ -87,7 +87,7 @@ pub(super) fn run(command: &[OsString], host: Arc<dyn Host>, keeps_stdout_free: 
     if keeps_stdout_free {
         program.stdout(io::stderr());
     }
-    let mut program = guard::start(&mut program).map_err(|error| cannot("run", command[0].as_ref(), error))?;
+    let mut program = signals::start(&mut program).map_err(|error| cannot("run", command[0].as_ref(), error))?;
 
     thread::scope(|scope| {
         let start = |stream: UnixStream| {
@@ -100,7 +100,7 @@ pub(super) fn run(command: &[OsString], host: Arc<dyn Host>, keeps_stdout_free: 
         let (status, signal) = loop {
             if ended.is_none() {
                 let status = program.try_wait().map_err(|error| cannot("wait for", command[0].as_ref(), error))?;
-                ended = status.map(|status| (status, guard::take_back(status.signal())));
+                ended = status.map(|status| (status, signals::take_back(status.signal())));
                 notice = status.map(|_| Instant::now() + QUIET_WAIT);
             }
             for (_, served) in connections.extract_if(.., |(_, served)| served.is_finished()) {

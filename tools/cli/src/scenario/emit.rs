@@ -10,11 +10,12 @@ use super::{Choices, describe};
 use crate::Failure;
 use lanescope_session::files::{Pending, cannot};
 use lanescope_session::launch_file::Buffer;
-use lanescope_session::prepared::{Origin, Prepared};
+use lanescope_session::prepared::{LaunchSource, Prepared};
 use lanescope_session::tensor::{DType, reader_of, write_safetensors};
 
 pub(super) fn emit(folder: &Path, name: &str, design: &Design, prepared: &Prepared) -> Result<Vec<Pending>, Failure> {
-    let (Origin::Scenario(scenario, loaded), [inputs @ .., output]) = (&prepared.origin, &prepared.buffers[..]) else {
+    let (LaunchSource::Scenario(scenario, loaded), [inputs @ .., output]) = (&prepared.origin, &prepared.buffers[..])
+    else {
         return Ok(Vec::new());
     };
     let (launch, reference) = (&loaded.launch, scenario.reference(&prepared.device, loaded)?);

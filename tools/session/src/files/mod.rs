@@ -2,11 +2,11 @@
 
 mod dump;
 mod inputs;
-pub mod litter;
 mod pending;
 mod ptx;
 mod recognise;
 mod sources;
+pub mod temporary;
 mod text;
 
 use std::path::Path;

@@ -1,7 +1,6 @@
 //! Output files, which appear whole or not at all.
 //!
-//! On Linux the new contents have no name until they are complete, so nothing is left even of a process that is killed.
-//! Elsewhere, and on file systems such as NFS, they are [`Litter`] beside their target.
+//! The new contents are a [`Temporary`] file beside their target until they are complete.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
@@ -10,7 +9,7 @@ use std::path::{Path, PathBuf};
 use same_file::Handle;
 
 use super::cannot;
-use super::litter::{self, Litter};
+use super::temporary::{self, Temporary};
 
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;
@@ -24,44 +23,9 @@ pub struct Pending {
 
 struct Staged {
     file: File,
-    name: Option<Litter>,
+    name: Temporary,
     /// Where the path's links lead.
     target: PathBuf,
-}
-
-#[cfg(target_os = "linux")]
-mod nameless {
-    use std::os::fd::AsRawFd;
-
-    use rustix::fs::{AtFlags, CWD, OFlags, linkat, open};
-
-    use super::{File, Path, io};
-
-    fn handle(file: &File) -> String {
-        format!("/proc/self/fd/{}", file.as_raw_fd())
-    }
-
-    pub(super) fn create(folder: &Path) -> Option<File> {
-        let file = open(folder, OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC, 0o666.into()).ok()?;
-        Some(file.into()).filter(|file| Path::new(&handle(file)).exists())
-    }
-
-    pub(super) fn link(file: &File, path: &Path) -> io::Result<()> {
-        Ok(linkat(CWD, handle(file), CWD, path, AtFlags::SYMLINK_FOLLOW)?)
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-mod nameless {
-    use super::{File, Path, io};
-
-    pub(super) fn create(_: &Path) -> Option<File> {
-        None
-    }
-
-    pub(super) fn link(_: &File, _: &Path) -> io::Result<()> {
-        Err(io::ErrorKind::Unsupported.into())
-    }
 }
 
 fn folder_of(target: &Path) -> &Path {
@@ -112,29 +76,15 @@ impl Staged {
         if existing.is_some() && (!target.is_file() || stream_at(path).is_some()) {
             return Ok(None);
         }
-        let nameless = nameless::create(folder_of(&target));
-        let staged = Self::new(target, nameless)?;
-        existing.map_or(Ok(()), |existing| staged.file.set_permissions(existing.permissions()))?;
-        Ok(Some(staged))
-    }
-
-    fn new(target: PathBuf, nameless: Option<File>) -> io::Result<Self> {
-        if let Some(file) = nameless {
-            return Ok(Self { file, name: None, target });
-        }
         fs::metadata(folder_of(&target))?;
-        let (file, name) = Litter::make(folder_of(&target), |path| File::create_new(path))?;
-        Ok(Self { file, name: Some(name), target })
+        let (file, name) = Temporary::make(folder_of(&target), |path| File::create_new(path))?;
+        existing.map_or(Ok(()), |existing| file.set_permissions(existing.permissions()))?;
+        Ok(Some(Self { file, name, target }))
     }
 
-    /// All that can fail for want of room. It gives the name to rename, and the target.
-    fn finish(self) -> io::Result<(Litter, PathBuf)> {
-        let name = match self.name {
-            // A file server may tell of a full disk only now.
-            Some(name) => self.file.sync_data().map(|()| name)?,
-            None => Litter::make(folder_of(&self.target), |path| nameless::link(&self.file, path))?.1,
-        };
-        Ok((name, self.target))
+    /// Gives the name to rename, and the target. A file server may tell of a full disk only now.
+    fn finish(self) -> io::Result<(Temporary, PathBuf)> {
+        self.file.sync_data().map(|()| (self.name, self.target))
     }
 }
 
@@ -199,7 +149,7 @@ impl Pending {
             let names = staged.map(Staged::finish).transpose().map_err(|error| cannot("write", &path, error))?;
             finished.extend(names.map(|names| (path, names)));
         }
-        let _signals_wait = litter::hold();
+        let _signals_wait = temporary::hold();
         finished.iter().try_for_each(|(path, (name, target))| {
             fs::rename(name.path(), target).map_err(|error| cannot("write", path, error))
         })
@@ -211,14 +161,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_file_that_needs_a_name_is_litter_until_it_is_committed() {
+    fn new_contents_are_a_temporary_file_until_it_is_committed() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("out");
         fs::write(&path, "old").unwrap();
-        let staged = || Some(Staged::new(path.clone(), None).unwrap());
-        let pending = || Pending { path: path.clone(), staged: staged() }.write_text("new").unwrap();
+        let pending = || Pending::new(&path).unwrap().write_text("new").unwrap();
         let state = || {
-            let listed = litter::hold().iter().filter(|it| it.starts_with(folder.path())).count();
+            let listed = temporary::hold().iter().filter(|it| it.starts_with(folder.path())).count();
             (fs::read_to_string(&path).unwrap(), fs::read_dir(folder.path()).unwrap().count(), listed)
         };
         let abandoned = pending();

@@ -15,7 +15,7 @@ use lanescope_sim::{Gpu, Limits};
 use sha2::{Digest, Sha256};
 
 pub use self::flags::Flags;
-use crate::files::litter::Litter;
+use crate::files::temporary::Temporary;
 use crate::files::{Inputs, Pending, Ptx, cannot, hex};
 
 /// `-c` puts the current folder on the path, where anyone's `nvidia.py` or `glob.py` may lie.
@@ -63,7 +63,7 @@ struct Compiler {
     /// It runs there.
     folder: PathBuf,
     flags: Vec<OsString>,
-    scratch: Litter,
+    scratch: Temporary,
     /// The source, or a file in the scratch folder that includes it.
     input: PathBuf,
 }
@@ -111,7 +111,7 @@ pub fn compile(folder: &Path, source: &Path, flags: &Flags, gpu: &Gpu, inputs: &
     let key = hash(format!("{nvcc:?} {installed:?} {folder:?} {flags:?} {source:?} {surroundings:?}"));
     let entry = cache_folder().map(|cache| cache.join(key).with_extension("ptx"));
 
-    let scratch = Litter::folder().map_err(|error| cannot("write to", &env::temp_dir(), error))?;
+    let scratch = Temporary::folder().map_err(|error| cannot("write to", &env::temp_dir(), error))?;
     let input = if is_inert(&source) { source.clone() } else { scratch.path().join("kernel.cu") };
     if input != source {
         let name = source.to_str().filter(|name| !name.contains(['"', '\n', '\r']));

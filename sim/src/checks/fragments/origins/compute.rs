@@ -271,7 +271,7 @@ impl Origins<'_> {
         let Some(&top) = known.next() else { return Origin::NONE };
         let (same, all) = (1 + known.clone().filter(|byte| byte.bare() == top.bare()).count(), 1 + known.count());
         let needed =
-            self.atlas.chart(top).filter(|_| !top.marks().has(Marks::COMPUTED)).map_or(1, |c| c.element_bytes());
+            self.tensor_table.info(top).filter(|_| !top.marks().has(Marks::COMPUTED)).map_or(1, |c| c.element_bytes());
         // An f32 without its low bits is still that element.
         let is_cut = needed == 4 && matches!(bytes, &[_, _, high, highest] if high == top && highest == top);
         match same == all && same >= needed.min(4) || is_cut {
@@ -289,7 +289,7 @@ impl Origins<'_> {
     fn choose(&mut self, x: Origin, y: Origin, mix: Mix) -> Origin {
         let suspicion = Marks::suspected((x.marks() | y.marks()).suspicion());
         let (is_kin, lost) = (x.family() == y.family(), Origin::lost(x.family(), loss_of(mix)));
-        let size = |origin: Origin| self.atlas.charts.get(origin.family()).map_or(u64::MAX, |chart| chart.elements);
+        let size = |origin: Origin| self.tensor_table.infos.get(origin.family()).map_or(u64::MAX, |info| info.elements);
         let chosen = match (x.place(), y.place()) {
             (Place::Lost(a), Place::Lost(b)) => {
                 [x, y][usize::from(a != Loss::Packed && matches!(b, Loss::Packed | Loss::Sum))]
@@ -316,7 +316,7 @@ impl Origins<'_> {
             // Weights are larger than their scales.
             (Place::Element { .. }, Place::Element { .. }) => {
                 let (winner, loser) = if size(y) > size(x) { (y, x) } else { (x, y) };
-                let is_vector = self.atlas.chart(loser).is_some_and(|chart| chart.is_flat());
+                let is_vector = self.tensor_table.info(loser).is_some_and(|info| info.is_flat());
                 winner.marked(if is_vector { Marks::NONE } else { Marks::BLENDED })
             }
             _ => x,

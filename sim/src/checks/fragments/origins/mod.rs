@@ -12,7 +12,6 @@
 //!
 //! This module only follows. What an `mma` makes of its operands is up to [`crate::checks::fragments`].
 
-mod atlas;
 mod compute;
 mod held;
 mod operand;
@@ -20,23 +19,24 @@ mod origin;
 mod ranges;
 mod shared;
 mod sum;
+mod tensors;
 mod transfer;
 
 use lanescope_isa::{LANES, Lanes, Program, Slot};
 
-pub(crate) use self::atlas::{Atlas, Axis, Chart, Point, halves};
 pub(crate) use self::held::{Bytes, Cells, Content, Held, Via, results, top_byte};
 pub(crate) use self::operand::{ABSENT, Operand, Points, Reading};
 pub(crate) use self::origin::{Loss, Marks, Origin, Place, SUSPICIONS};
 pub(crate) use self::ranges::Ranges;
 use self::shared::Shared;
-pub(crate) use self::sum::{Factor, Form, Frame, Source, Step, Sum, Sums, Term};
+pub(crate) use self::sum::{ExecutedMma, Factor, Form, Frame, Source, Sum, Sums, Term};
+pub(crate) use self::tensors::{Axis, Point, TensorInfo, TensorTable, halves};
 pub(crate) use self::transfer::permuted;
 
 /// The origins in one block.
 pub(crate) struct Origins<'a> {
     pub(crate) program: &'a Program,
-    pub(crate) atlas: &'a Atlas<'a>,
+    pub(crate) tensor_table: &'a TensorTable<'a>,
     /// Warp after warp. They are made at the block's first instruction.
     registers: Vec<Held>,
     pub(crate) shared: Shared<'a>,
@@ -46,9 +46,9 @@ pub(crate) struct Origins<'a> {
 }
 
 impl<'a> Origins<'a> {
-    pub(crate) fn new(program: &'a Program, atlas: &'a Atlas<'a>) -> Self {
+    pub(crate) fn new(program: &'a Program, tensor_table: &'a TensorTable<'a>) -> Self {
         let (registers, local, sums) = Default::default();
-        Self { program, atlas, registers, shared: Shared::new(atlas), local, sums }
+        Self { program, tensor_table, registers, shared: Shared::new(tensor_table), local, sums }
     }
 
     #[inline(always)]
@@ -120,7 +120,8 @@ impl<'a> Origins<'a> {
         let points: Vec<_> = origins.iter().map(|&origin| self.sums.point(origin)).collect();
         if points.iter().any(|&point| point != 0) {
             return Some(
-                self.atlas.name(&points, origins.iter().fold(0, |blank, &origin| blank | self.sums.blank(origin))),
+                self.tensor_table
+                    .name(&points, origins.iter().fold(0, |blank, &origin| blank | self.sums.blank(origin))),
             );
         }
         let words = |origin: &Origin| match origin.place() {

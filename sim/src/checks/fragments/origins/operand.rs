@@ -15,7 +15,7 @@ use smallvec::SmallVec;
 
 use super::shared::RUN_BYTES;
 use super::{
-    Atlas, Bytes, Content, Factor, Held, Loss, Marks, Origin, Origins, Place, Point, Ranges, Source, Sum, halves,
+    Bytes, Content, Factor, Held, Loss, Marks, Origin, Origins, Place, Point, Ranges, Source, Sum, TensorTable, halves,
     results,
 };
 
@@ -81,7 +81,7 @@ impl Points {
         self.known().next().unwrap_or(0)
     }
 
-    pub(crate) fn outline(&self, atlas: &Atlas) -> Outline {
+    pub(crate) fn outline(&self, tensor_table: &TensorTable) -> Outline {
         let (mut heads, mut tops, mut down, mut along) = (Vec::with_capacity(32), vec![0; self.columns], 0, 0);
         for row in self.rows() {
             let head = row.iter().copied().find(|&point| point != 0).unwrap_or(0);
@@ -91,7 +91,7 @@ impl Points {
             }
             heads.push(head);
         }
-        ([heads, tops], [down, along].map(|bits| atlas.widen(self.example(), bits)))
+        ([heads, tops], [down, along].map(|bits| tensor_table.widen(self.example(), bits)))
     }
 
     /// Without the points at the (row, column) for which `drops` says so.
@@ -103,8 +103,8 @@ impl Points {
 
 impl Operand {
     /// The same with other points. Its k runs at least along the axes `k`.
-    pub(crate) fn with(&self, grid: Points, atlas: &Atlas, k: Point) -> Self {
-        let reading = self.read(atlas, &grid.outline(atlas), k);
+    pub(crate) fn with(&self, grid: Points, tensor_table: &TensorTable, k: Point) -> Self {
+        let reading = self.read(tensor_table, &grid.outline(tensor_table), k);
         let (sum, suspicions) = (self.sum.clone(), self.suspicions.clone());
         Self { grid: grid.into(), reading, sum, suspicions, ..*self }
     }
@@ -138,13 +138,18 @@ impl Operand {
         self.marks.has(marks) || self.is_doubtful() || self.reading.is_none()
     }
 
-    fn read(&self, atlas: &Atlas, &([ref heads, ref tops], [down, along]): &Outline, least: Point) -> Option<Reading> {
+    fn read(
+        &self,
+        tensor_table: &TensorTable,
+        &([ref heads, ref tops], [down, along]): &Outline,
+        least: Point,
+    ) -> Option<Reading> {
         let example = heads.iter().copied().find(|&head| head != 0)?;
         let k = along | least;
         if k == 0 || k & down != 0 || halves(k).iter().all(|half| !half.is_none()) {
             return None;
         }
-        let axes: SmallVec<[_; 2]> = atlas.axes_in(example, k).collect();
+        let axes: SmallVec<[_; 2]> = tensor_table.axes_in(example, k).collect();
         let index = |point| axes.iter().fold(0, |index, axis| index * axis.extent as i64 + axis.of(point));
         let ks: SmallVec<_> = tops.iter().map(|&top| if top == 0 { ABSENT } else { index(top) }).collect();
         let source = match &self.sum {
@@ -221,7 +226,7 @@ impl Origins<'_> {
                 (between, within) = (between | start ^ piece[0], within | start ^ first);
             }
         }
-        let axes = &self.atlas.chart(example)?.axes;
+        let axes = &self.tensor_table.info(example)?.axes;
         let widen = |bits: u64| axes.iter().map(|axis| axis.mask as u64).filter(|mask| mask & bits != 0).sum::<u64>();
         let [spread, k] = if first.is_transposed { [within, between] } else { [between, within] }.map(widen);
         let axis = axes.iter().find(|axis| axis.mask == k.into()).filter(|_| k != 0 && k & spread == 0)?;
@@ -269,7 +274,11 @@ impl Origins<'_> {
         }
         let (grid, marks) = (Points { columns: matrix.columns, points }, marks | Marks::COMPUTED);
         let operand = Operand { family: Some(family), marks, sum: Some(first.clone()), ..Operand::default() };
-        Some(Operand { reading: operand.read(self.atlas, &grid.outline(self.atlas), 0), grid: grid.into(), ..operand })
+        Some(Operand {
+            reading: operand.read(self.tensor_table, &grid.outline(self.tensor_table), 0),
+            grid: grid.into(),
+            ..operand
+        })
     }
 
     pub(crate) fn operand_of(&self, matrix: &Matrix, rows: &[Bytes]) -> Operand {
@@ -296,7 +305,11 @@ impl Origins<'_> {
             (operand.family, operand.loss) = (None, operand.loss.or(operand.family.map(|_| Loss::Unnamed)));
         }
         let grid = Points { columns: matrix.columns, points };
-        Operand { reading: operand.read(self.atlas, &grid.outline(self.atlas), 0), grid: grid.into(), ..operand }
+        Operand {
+            reading: operand.read(self.tensor_table, &grid.outline(self.tensor_table), 0),
+            grid: grid.into(),
+            ..operand
+        }
     }
 
     /// Whether an element of that width with this origin counts as a point of the operand.
@@ -305,7 +318,7 @@ impl Origins<'_> {
             Place::Nowhere => return false,
             Place::Lost(loss) => loss,
             _ if operand.family.is_some_and(|family| family != origin.family()) => Loss::Mixed,
-            Place::Element { tensor } => match 8 * self.atlas.charts[tensor].element_bytes() {
+            Place::Element { tensor } => match 8 * self.tensor_table.infos[tensor].element_bytes() {
                 own if own == bits || own < bits && is_widened => return self.take(operand, origin),
                 _ if bits >= 8 && origin.marks().has(Marks::COMPUTED) => return self.take(operand, origin),
                 _ => Loss::Packed,

@@ -23,7 +23,7 @@ pub(crate) struct Origin(pub(crate) u64);
 pub(crate) enum Place {
     /// A constant, an index, or garbage.
     Nowhere,
-    /// Of a tensor. The detail has its coordinates, as the [`Atlas`](super::Atlas) packs them.
+    /// Of a tensor. The detail has its coordinates, as the [`TensorTable`](super::TensorTable) packs them.
     Element {
         tensor: usize,
     },

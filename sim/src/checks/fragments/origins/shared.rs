@@ -5,7 +5,7 @@
 
 use lanescope_isa::Pc;
 
-use super::{Atlas, Marks, Origin};
+use super::{Marks, Origin, TensorTable};
 use crate::events::Site;
 use crate::machine::Grid;
 use crate::report::instruction_name;
@@ -22,7 +22,7 @@ pub(crate) struct Writer {
 
 /// Each list reaches as far as it has been written. Beyond it all is from nowhere.
 pub(crate) struct Shared<'a> {
-    atlas: &'a Atlas<'a>,
+    tensor_table: &'a TensorTable<'a>,
     /// For each 16 bytes. Where it has none, `bytes` counts.
     runs: Vec<Origin>,
     pub(super) bytes: Vec<Origin>,
@@ -65,8 +65,8 @@ pub(super) fn room<T: Clone + Default>(list: &mut Vec<T>, start: usize, length: 
 }
 
 impl<'a> Shared<'a> {
-    pub(super) fn new(atlas: &'a Atlas<'a>) -> Self {
-        Self { atlas, runs: Vec::new(), bytes: Vec::new(), writers: Vec::new() }
+    pub(super) fn new(tensor_table: &'a TensorTable<'a>) -> Self {
+        Self { tensor_table, runs: Vec::new(), bytes: Vec::new(), writers: Vec::new() }
     }
 
     /// Of the 16 bytes that an address lies in, if they are one.
@@ -80,7 +80,7 @@ impl<'a> Shared<'a> {
     pub(crate) fn read(&self, address: u32, bytes: &mut [Origin]) {
         match self.run(address) {
             Origin::NONE => read(&self.bytes, address, bytes),
-            run => self.atlas.spell(run, address as usize % RUN_BYTES, bytes),
+            run => self.tensor_table.spell(run, address as usize % RUN_BYTES, bytes),
         }
     }
 
@@ -107,12 +107,12 @@ impl<'a> Shared<'a> {
 
     /// Bytes within one aligned 16.
     pub(super) fn write(&mut self, writer: Writer, address: u32, bytes: &[Origin]) {
-        if bytes.len() == RUN_BYTES && !bytes[0].marks().has(Marks::COMPUTED) && self.atlas.is_run(bytes) {
+        if bytes.len() == RUN_BYTES && !bytes[0].marks().has(Marks::COMPUTED) && self.tensor_table.is_run(bytes) {
             return self.write_run(writer, address, bytes[0]);
         }
         let (start, run) = (address as usize, self.run(address));
         if !run.is_none() {
-            self.atlas.spell(run, 0, room(&mut self.bytes, start / RUN_BYTES * RUN_BYTES, RUN_BYTES));
+            self.tensor_table.spell(run, 0, room(&mut self.bytes, start / RUN_BYTES * RUN_BYTES, RUN_BYTES));
             self.runs[start / RUN_BYTES] = Origin::NONE;
         }
         room(&mut self.bytes, start, bytes.len()).copy_from_slice(bytes);

@@ -7,10 +7,10 @@ use lanescope_isa::{Matrix, Pc};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
-use super::atlas::Point;
 use super::operand::{Operand, Points};
 use super::origin::{Marks, Origin, Place, TENSORS};
 use super::ranges::Ranges;
+use super::tensors::Point;
 
 /// The most different products that one sum tells apart.
 const MAX_TERMS: usize = 4;
@@ -90,23 +90,23 @@ pub(crate) struct Sum {
     /// For each result, row by row.
     pub(crate) suspicions: Option<Arc<[u8]>>,
     /// Only `inspect` keeps it. Partial sums that were added have one each.
-    pub(crate) history: Vec<Arc<Step>>,
+    pub(crate) history: Vec<Arc<ExecutedMma>>,
 }
 
 /// An `mma` that was executed.
 #[derive(Debug)]
-pub(crate) struct Step {
+pub(crate) struct ExecutedMma {
     pub(crate) pc: Pc,
     pub(crate) warp: u32,
     /// Among the `mma`s of its block.
     pub(crate) number: u64,
     pub(crate) operands: [Arc<Operand>; 2],
-    pub(crate) earlier: Vec<Arc<Step>>,
+    pub(crate) earlier: Vec<Arc<ExecutedMma>>,
     /// Of the longest way back. The steps before that of [`MAX_HISTORY`] stand for all up to the last.
     pub(crate) depth: u32,
 }
 
-impl Step {
+impl ExecutedMma {
     /// The steps that a new one comes after, and its depth.
     pub(crate) fn after(history: &[Arc<Self>]) -> (Vec<Arc<Self>>, u32) {
         let depth = history.iter().map(|step| step.depth).max().unwrap_or(0).saturating_add(1);

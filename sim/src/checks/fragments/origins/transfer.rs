@@ -63,17 +63,17 @@ impl Origins<'_> {
     }
 
     fn copy(&mut self, site: Site, touch: &Touch) {
-        let (atlas, marks) = (self.atlas, self.steering(site.warp, &site.instruction.inputs[2..]));
+        let (tensor_table, marks) = (self.tensor_table, self.steering(site.warp, &site.instruction.inputs[2..]));
         let Some(from) = touch.source else { return };
         for lane in touch.lanes.iter() {
             let (source, bytes) = (from.addresses[lane], from.bytes[lane] as usize);
             let (writer, address) = (Writer::at(site, lane), touch.addresses[lane] as u32);
-            if let Some(run) = atlas.run_at(source, bytes).filter(|_| bytes == RUN_BYTES) {
+            if let Some(run) = tensor_table.run_at(source, bytes).filter(|_| bytes == RUN_BYTES) {
                 self.shared.write_run(writer, address, run.marked(marks));
                 continue;
             }
             let mut chunk = [Origin::NONE; RUN_BYTES];
-            atlas.read(source, &mut chunk[..bytes]);
+            tensor_table.read(source, &mut chunk[..bytes]);
             self.shared.write(writer, address, &chunk.map(|origin| origin.marked(marks))[..touch.bytes]);
         }
     }
@@ -87,7 +87,7 @@ impl Origins<'_> {
             differences |= firsts[lane].0 ^ firsts[0].0;
         }
         if !firsts[0].is_none() && Origin(differences).class() == 0 {
-            let shift = self.atlas.charts[firsts[0].family()].shift();
+            let shift = self.tensor_table.infos[firsts[0].family()].shift();
             let runs = Arc::new(Runs { firsts, shift, is_transposed: route.transposes(), via });
             for (register, slot) in outputs {
                 self.set(site.warp, slot, Lanes::ALL, Held { content: Content::Runs(runs.clone(), register), marks });
@@ -126,7 +126,7 @@ impl Origins<'_> {
             match touch.space {
                 Space::Shared => self.shared.read(address as u32, bytes),
                 Space::Local => read(self.stack(site.warp, lane), address as u32, bytes),
-                Space::Global => self.atlas.read(address, bytes),
+                Space::Global => self.tensor_table.read(address, bytes),
                 _ => bytes.fill(Origin::lost(0, Loss::Unnamed)),
             }
         }

@@ -1,0 +1,248 @@
+//! `--timing` and `--trace`
+
+mod common;
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use common::{Finished, lanescope, root, run};
+use insta::assert_snapshot;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+const TIMING: [&str; 3] = ["--checks", "none", "--timing"];
+
+/// A loop around `body`. `%at` is the thread's word of the buffer, and `%s` its word of shared memory.
+fn kernel(launch: &str, trips: u32, body: &str) -> TempDir {
+    let ptx = format!(
+        ".version 8.0\n.target sm_90\n.extern .shared .align 128 .b8 tile[];
+        .entry k(.param .u64 data) {{
+        .reg .pred %p, %q; .reg .b32 %t, %b, %i, %s, %u, %x<8>; .reg .b64 %data, %at, %to, %state;
+        ld.param.u64 %data, [data]; mov.u32 %t, %tid.x; mov.u32 %b, %ctaid.x; mov.u32 %i, 0; mov.u32 %x0, %t;
+        mad.wide.u32 %at, %t, 4, %data; mov.u32 %s, tile; mad.lo.u32 %s, %t, 4, %s;
+        again:
+        {body}
+        add.u32 %i, %i, 1; setp.lt.u32 %p, %i, {trips}; @%p bra again;
+        setp.eq.u32 %p, %x0, 123456789; @%p st.global.u32 [%at], %x0;
+        }}"
+    );
+    let mut keys: toml::Table = "grid = 1\nblock = 32\nshared = 8192".parse().unwrap();
+    keys.extend(launch.parse::<toml::Table>().unwrap());
+    let rest = "ptx = 'kernel.ptx'\nargs = ['data']\n[buffers]\ndata = { dtype = 'u32', shape = [262144] }";
+    let folder = TempDir::new().unwrap();
+    fs::write(folder.path().join("kernel.ptx"), ptx).unwrap();
+    fs::write(folder.path().join("launch.toml"), format!("{keys}{rest}")).unwrap();
+    folder
+}
+
+fn timing(launch: &str, trips: u32, body: &str) -> Value {
+    run(kernel(launch, trips, body).path().join("launch.toml"), &TIMING).report["timing"].take()
+}
+
+/// The cycles of one more trip.
+fn trip(launch: &str, body: &str) -> f64 {
+    let cycles = |trips| timing(launch, trips, body)["cycles"].as_f64().unwrap();
+    (cycles(48) - cycles(16)) / 32.0
+}
+
+#[track_caller]
+fn assert_near(got: f64, want: f64, tolerance: f64) {
+    assert!((got / want - 1.0).abs() <= tolerance, "{got} is not within {tolerance} of {want}");
+}
+
+fn worst_stall(timing: &Value) -> &str {
+    timing["stalls"][0]["reasons"].as_object().unwrap().iter().max_by_key(|(_, cycles)| cycles.as_u64()).unwrap().0
+}
+
+const CHAIN: &str = "fma.rn.f32 %x0, %x0, %x0, %t;";
+const MMA: &str =
+    "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%x0,%x1,%x2,%x3}, {%t,%t,%t,%t}, {%t,%t}, {%x0,%x1,%x2,%x3};";
+
+#[test]
+fn cycles_are_near_those_of_an_h100() {
+    let recorded = fs::read_to_string(root().join("tests/data/hardware/cycles.csv")).unwrap();
+    let error = |row: &str| {
+        let cells: Vec<_> = row.split(',').collect();
+        let report = run(root().join("tests/data/fragments/right").join(cells[0]).join("launch.toml"), &TIMING).report;
+        let error = (report["timing"]["cycles"].as_f64().unwrap() / cells[1].parse::<f64>().unwrap() - 1.0).abs();
+        assert!(error <= 0.4, "{} is off by {error}", cells[0]);
+        error
+    };
+    let mut errors: Vec<_> = recorded.lines().skip(1).map(error).collect();
+    errors.sort_by(f64::total_cmp);
+    assert!(errors.len() > 50 && errors[errors.len() / 2] <= 0.1, "{errors:?}");
+}
+
+#[test]
+fn a_chain_is_bound_by_latency_until_warps_fill_the_pipe() {
+    let products = MMA.repeat(64);
+    assert_near(trip("", &products), 64.0 * 24.0, 0.03);
+    assert_near(trip("block = 256", &products), 64.0 * 24.0, 0.03);
+    assert_near(trip("block = 1024", &products), 64.0 * 8.0 * 6.0, 0.03);
+    let (alone, full) = (timing("", 64, &products), timing("block = 1024", 64, &products));
+    assert_eq!((&alone["bound"], worst_stall(&alone)), (&json!("latency"), "mma result"));
+    assert_eq!(full["bound"], "tensor");
+    // The four oldest warps of each scheduler fill its pipe, so the other four wait for half of the time.
+    let waiting = full["stalls"][0]["reasons"]["tensor pipe"].as_f64().unwrap();
+    assert_near(waiting, 16.0 * full["cycles"].as_f64().unwrap() / 2.0, 0.1);
+}
+
+#[test]
+fn unused_and_repeated_instructions_cost_nothing() {
+    let waste = "mul.lo.u32 %x5, %x0, %x0; mov.u32 %x6, %x5; mul.lo.u32 %x7, %x0, %x0;".repeat(20);
+    assert_eq!(trip("", &format!("{CHAIN}{waste}")), trip("", CHAIN));
+}
+
+#[test]
+fn shared_memory_takes_a_cycle_for_each_wavefront() {
+    for (stride, wavefronts) in [(4, 2.0), (28, 8.0), (124, 32.0)] {
+        let load = format!("and.b32 %u, %t, 31; mad.lo.u32 %u, %u, {stride}, %s;")
+            + &"st.volatile.shared.u32 [%u], %i;".repeat(16);
+        assert_near(trip("block = 512", &load), 16.0 * 16.0 * wavefronts, 0.05);
+    }
+}
+
+#[test]
+fn the_price_of_a_conflict_is_what_the_swizzle_saves() {
+    let [plain, swizzled] = ["launch", "swizzled"]
+        .map(|name| run(root().join(format!("scenarios/examples/gemm/{name}.toml")), &["--timing"]).report);
+    let (timing, want) = (&plain["timing"], swizzled["timing"]["cycles"].as_f64().unwrap());
+    assert_near(timing["cycles_without_conflicts"].as_f64().unwrap(), want, 0.1);
+    assert_eq!(timing["conflicts"].as_array().unwrap().len(), plain["findings"].as_array().unwrap().len());
+    let worst = timing["conflicts"][0]["cycles_without"].as_u64();
+    assert!(timing["cycles_without_conflicts"].as_u64() <= worst && worst < timing["cycles"].as_u64());
+    assert_eq!(swizzled["timing"]["cycles_without_conflicts"], swizzled["timing"]["cycles"]);
+}
+
+#[test]
+fn loads_hit_in_l1_unless_they_pass_it() {
+    let chase = |cache| format!("mad.wide.u32 %to, %x0, 4, %at; ld.global.{cache}.u32 %x0, [%to];").repeat(8);
+    assert_near(trip("", &chase("ca")) / 8.0, 40.0, 0.1);
+    assert_near(trip("", &chase("cg")) / 8.0, 290.0, 0.05);
+}
+
+#[test]
+fn uncoalesced_accesses_are_listed_with_their_sectors() {
+    let body = "mad.wide.u32 %to, %t, 64, %data;\nst.global.u32 [%to], %i;\nst.global.u32 [%at+4096], %i;";
+    let listed = timing("", 10, body)["uncoalesced"].take();
+    let want = json!([{"op": "st", "ptx_lines": [10], "requests": 10, "sectors": 320, "ideal": 40,
+        "locations": [{"ptx_line": 10, "inlined": false}]}]);
+    assert_eq!(listed, want);
+}
+
+#[test]
+fn groups_in_flight_hide_the_latency_of_copies() {
+    let stage = |groups| {
+        let addresses = "mad.wide.u32 %to, %t, 12, %at; mad.lo.u32 %u, %t, 12, %s;";
+        format!(
+            "{addresses} cp.async.cg.shared.global [%u], [%to], 16; cp.async.commit_group; cp.async.wait_group {groups};"
+        )
+    };
+    assert_eq!(worst_stall(&timing("", 16, &stage(0))), "cp.async");
+    assert_near(trip("", &stage(0)) / trip("", &stage(3)), 4.0, 0.1);
+}
+
+#[test]
+fn a_barrier_makes_warps_take_turns() {
+    let work = CHAIN.repeat(100);
+    let turns = |between: &str| {
+        let half = |test, label| format!("setp.{test}.u32 %q, %t, 32; @%q bra {label}; {work} {label}: {between}");
+        trip("block = 64", &(half("lt", "first") + &half("ge", "second")))
+    };
+    assert_near(turns("bar.sync 0;") / turns(""), 2.0, 0.1);
+}
+
+#[test]
+fn an_mbarrier_makes_a_warp_wait_for_another() {
+    let body = format!(
+        "setp.eq.u32 %q, %t, 0; @%q mbarrier.init.shared.b64 [tile], 64; bar.sync 0;
+        setp.lt.u32 %q, %t, 32; @%q bra arrive; {} arrive: mbarrier.arrive.shared.b64 %state, [tile];
+        wait: mbarrier.try_wait.shared.b64 %p, [tile], %state; @!%p bra wait;
+        @!%q bra end; {0} end:",
+        CHAIN.repeat(500)
+    );
+    assert_near(timing("block = 64", 1, &body)["cycles"].as_f64().unwrap(), 2.0 * 500.0 * 4.1 + 400.0, 0.1);
+}
+
+#[test]
+fn blocks_beyond_the_occupancy_come_in_waves() {
+    let of = |launch: &str| timing(launch, 20, &CHAIN.repeat(100));
+    let (one, three) = (of("grid = 132\nshared = 200000"), of("grid = 265\nshared = 200000"));
+    assert_eq!((&three["resident_blocks"], &three["occupancy_limit"]), (&json!(1), &json!("shared memory")));
+    assert_near(three["cycles"].as_f64().unwrap(), 3.0 * one["cycles"].as_f64().unwrap(), 0.03);
+    assert_near(of("grid = 265")["cycles"].as_f64().unwrap(), one["cycles"].as_f64().unwrap(), 0.03);
+
+    let given = timing("block = 256\nregisters = 130", 1, CHAIN);
+    assert_eq!(
+        [&given["registers"], &given["resident_blocks"], &given["occupancy_limit"]],
+        [&json!(130), &json!(1), &json!("registers")]
+    );
+    let Finished { status, text } =
+        lanescope(kernel("block = 1024\nregisters = 65", 1, "").path(), &["run", "launch.toml"]);
+    assert!(status == 2 && text.contains("can have from 1 to 64"), "{text}");
+}
+
+#[test]
+fn the_longest_block_counts_wherever_it_is() {
+    let body = format!("setp.ne.u32 %q, %b, 77; @%q bra skip; {} skip:", CHAIN.repeat(100));
+    let uneven = timing("grid = 100", 20, &body);
+    assert_eq!(uneven["sampled_blocks"], json!([77]));
+    assert_near(uneven["cycles"].as_f64().unwrap(), 20.0 * 100.0 * 4.1 + 1000.0, 0.1);
+}
+
+#[test]
+fn long_work_is_extrapolated_and_says_so() {
+    let body = format!("{} bar.sync 0;", CHAIN.repeat(100));
+    let report = run(kernel("block = 64", 30_000, &body).path().join("launch.toml"), &TIMING).report;
+    assert_near(report["timing"]["cycles"].as_f64().unwrap(), 30_000.0 * trip("block = 64", &body), 0.01);
+    assert!(report["notes"].to_string().contains("extrapolated"), "{}", report["notes"]);
+}
+
+#[test]
+fn a_run_that_stops_early_is_not_timed() {
+    let report = run(kernel("", 1, "trap;").path().join("launch.toml"), &TIMING).report;
+    assert!(report.get("timing").is_none() && report["notes"].to_string().contains("not timed"));
+}
+
+#[test]
+fn the_text_says_what_bounds_the_kernel() {
+    assert_snapshot!(
+        lanescope(&root().join("scenarios/examples/gemm"), &["run", "launch.toml", "--checks", "none", "--timing"])
+            .text
+    );
+}
+
+#[test]
+fn a_sweep_is_ranked_by_cycles() {
+    let sweep = "scenario gemm --m 128 --n 128 --smem plain,swizzled --stages 1,2 --timing";
+    assert_snapshot!(lanescope(root(), &sweep.split(' ').collect::<Vec<_>>()).text);
+}
+
+#[test]
+fn the_trace_has_warps_pipes_and_copies() {
+    let (folder, arguments) = (TempDir::new().unwrap(), "scenario gemm --trace trace.json --json report.json");
+    assert_eq!(lanescope(folder.path(), &arguments.split(' ').collect::<Vec<_>>()).status, 0);
+    let read = |name| serde_json::from_slice::<Value>(&fs::read(folder.path().join(name)).unwrap()).unwrap();
+    let (trace, timing) = (read("trace.json"), read("report.json")["timing"].take());
+    let phase =
+        |phase: &'static str| trace["traceEvents"].as_array().unwrap().iter().filter(move |event| event["ph"] == phase);
+    let cycles = |time: &Value| (time.as_f64().unwrap() * 1e3).round();
+
+    let mut ends = BTreeMap::new();
+    for span in phase("X") {
+        let before = ends.insert(span["tid"].as_u64(), cycles(&span["ts"]) + cycles(&span["dur"]));
+        assert!(before.unwrap_or(0.0) <= cycles(&span["ts"]), "{span} overlaps the span before it");
+    }
+    assert_eq!(ends.len(), 4);
+    assert_near(ends.into_values().fold(0.0, f64::max), timing["cycles"].as_f64().unwrap(), 0.1);
+    // Each of 4 warps copies 4 tiles.
+    assert!(
+        phase("b").count() == 16
+            && phase("b").zip(phase("e")).all(|(b, e)| cycles(&e["ts"]) - cycles(&b["ts"]) > 280.0)
+    );
+
+    let tensor: Vec<_> = phase("C").filter(|it| it["name"] == "tensor").collect();
+    let busy =
+        tensor.iter().map(|it| it["args"]["percent"].as_f64().unwrap() / 100.0).sum::<f64>() * cycles(&tensor[1]["ts"]);
+    assert_near(busy, (128 * 128 * 256 / (16 * 8 * 16)) as f64 * 6.0 / 4.0, 0.02);
+}

@@ -1,0 +1,95 @@
+//! Signals: they go to the program that `exec` runs, or else end the command without leaving temporary files.
+
+use std::process::{Child, Command};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock, Mutex, Once, PoisonError, mpsc};
+use std::{io, mem, ptr, thread};
+
+use lanescope_session::files::temporary;
+use rustix::process::{Pid, Signal, kill_process};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
+use signal_hook::iterator::SignalsInfo;
+use signal_hook::iterator::exfiltrator::WithRawSiginfo;
+use signal_hook::{flag, low_level};
+
+const WATCHER_STACK_BYTES: usize = 256 << 10;
+/// The `si_code` of a signal that the terminal has sent to all of its job.
+const FROM_TERMINAL: i32 = 0x80;
+
+/// The latest signal. It is set by the handler itself, so before the watcher wakes.
+static SIGNAL: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
+/// The program that takes the signals in our place.
+static PROGRAM: Mutex<Program> = Mutex::new(Program::None);
+
+#[derive(Clone, Copy)]
+#[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+enum Program {
+    None,
+    Running(Pid),
+    /// It has died of this signal, and so will we once the report is out.
+    Killed(i32),
+}
+
+/// For a process that does nothing but run the command.
+pub(crate) fn install() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(watch_signals);
+}
+
+#[expect(unsafe_code, reason = "no safe call tells a signal's action")]
+fn is_ignored(signal: i32) -> bool {
+    // SAFETY: zeros are a valid `sigaction`, and without a new action the call only fills in the old one.
+    unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        libc::sigaction(signal, ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+fn watch_signals() {
+    let (ready, is_ready) = mpsc::channel::<()>();
+    let watch = move || {
+        // What the parent ignores stays ignored, as under `nohup`.
+        let all = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ];
+        let wanted: Vec<_> = all.into_iter().filter(|&signal| !is_ignored(signal)).collect();
+        let Ok(mut signals) = SignalsInfo::<WithRawSiginfo>::new(&wanted) else { return };
+        for signal in wanted {
+            _ = flag::register_usize(signal, Arc::clone(&SIGNAL), signal as usize);
+        }
+        drop(ready);
+        // A write past `ulimit -f` fails by itself, once its signal is caught.
+        for information in signals.forever().filter(|information| information.si_signo != SIGXFSZ) {
+            let mut program = PROGRAM.lock().unwrap_or_else(PoisonError::into_inner);
+            match (*program, Signal::from_named_raw(information.si_signo)) {
+                (Program::Running(_), _) if information.si_code == FROM_TERMINAL => {}
+                (Program::Running(pid), Some(signal)) => _ = kill_process(pid, signal),
+                // Ctrl-C reaches the program too, which may be quicker to end.
+                (Program::Killed(signal), _) if signal == information.si_signo => *program = Program::None,
+                _ => die_of(information.si_signo),
+            }
+        }
+    };
+    _ = thread::Builder::new().stack_size(WATCHER_STACK_BYTES).spawn(watch);
+    _ = is_ready.recv();
+}
+
+pub(crate) fn die_of(signal: i32) -> ! {
+    let paths = temporary::hold();
+    paths.iter().for_each(|path| temporary::remove(path));
+    _ = low_level::emulate_default_handler(signal);
+    low_level::exit(128 + signal)
+}
+
+/// Starts a program that gets our signals from now on.
+#[cfg(target_os = "linux")]
+pub(crate) fn start(command: &mut Command) -> io::Result<Child> {
+    let mut program = PROGRAM.lock().unwrap_or_else(PoisonError::into_inner);
+    command.spawn().inspect(|child| *program = Program::Running(Pid::from_child(child)))
+}
+
+/// Takes the signals back once that program has ended. If it has died of one that we got too, it gives that one.
+#[cfg(target_os = "linux")]
+pub(crate) fn take_back(fatal: Option<i32>) -> Option<i32> {
+    let fatal = fatal.filter(|&signal| signal as usize == SIGNAL.load(Ordering::SeqCst));
+    *PROGRAM.lock().unwrap_or_else(PoisonError::into_inner) = fatal.map_or(Program::None, Program::Killed);
+    fatal
+}
