@@ -165,6 +165,28 @@ fn an_mbarrier_makes_a_warp_wait_for_another() {
 }
 
 #[test]
+fn the_rtx_4090_has_its_published_dense_rates() {
+    const CYCLES_OF_ALL_MULTIPROCESSORS: f64 = 128.0 * 2.52e9;
+    let mma =
+        |form: &str, sums: &str| format!("mma.sync.aligned.{form} {{{sums}}}, {{%t,%t,%t,%t}}, {{%t,%t}}, {{{sums}}};");
+    for (instruction, multiplications, rate) in [
+        (MMA.into(), 16 * 8 * 16, 165e12),
+        (mma("m16n8k16.row.col.f16.f16.f16.f16", "%x0,%x1"), 16 * 8 * 16, 330e12),
+        (mma("m16n8k32.row.col.s32.s8.s8.s32", "%x0,%x1,%x2,%x3"), 16 * 8 * 32, 661e12),
+        (mma("m16n8k64.row.col.s32.s4.s4.s32", "%x0,%x1,%x2,%x3"), 16 * 8 * 64, 1321e12),
+        ("fma.rn.f16x2 %x0, %x0, %x0, %t;".into(), 32 * 2, 83e12),
+    ] {
+        let cycles = |trips| {
+            let folder = kernel("block = 1024", trips, &instruction.repeat(64));
+            let flags = [&TIMING[..], &["--arch", "sm_89"]].concat();
+            run(folder.path().join("launch.toml"), &flags).report["timing"]["cycles"].as_f64().unwrap()
+        };
+        let operations = f64::from(2 * multiplications * 64 * 32 * 4);
+        assert_near(operations / (cycles(6) - cycles(2)) * CYCLES_OF_ALL_MULTIPROCESSORS, rate, 0.05);
+    }
+}
+
+#[test]
 fn blocks_beyond_the_occupancy_come_in_waves() {
     let of = |launch: &str| timing(launch, 20, &CHAIN.repeat(100));
     let (one, three) = (of("grid = 132\nshared = 200000"), of("grid = 265\nshared = 200000"));

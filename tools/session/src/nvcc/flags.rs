@@ -75,7 +75,8 @@ fn is_safe(name: &str, value: &str) -> bool {
     let is_word = || value.chars().all(|c| c.is_ascii_alphanumeric() || "+-_=,.[]".contains(c));
     if QUOTED.contains(&name) {
         // GCC reads options from a file whose name follows an `@`.
-        let is_macro = matches!(name, "D" | "define-macro");
+        // A macro may be a string, as long as that would be one word outside its quotes too.
+        let is_macro = matches!(name, "D" | "define-macro") && !value.contains(|c| " ;&|<>()#'*?~{}".contains(c));
         let acts = |c: char| c.is_control() || "$`\\".contains(c) || c == '"' && !is_macro;
         !value.contains(acts) && !value.split(',').any(|part| part.trim_start_matches([' ', '"']).starts_with('@'))
     } else if let Some((_, starts)) = PASSED.iter().find(|(own, _)| *own == name) {
@@ -149,6 +150,7 @@ mod tests {
             "-Xcompiler=-fplugin=x.so",
             "-Xcompiler -O2;id",
             "-Ia\"b",
+            "-DA=\";id;\"",
             "--run",
             "other.cu",
             "-o x",
