@@ -1,14 +1,14 @@
 //! From the bytes of a PTX file to decoded kernels, or to the text of the refusal.
 #![no_main]
 
-include!("common/command.rs");
 #[path = "common/limits.rs"]
 mod limits;
 
+use lanescope_session::files;
 use lanescope_sim::{Device, Gpu, demangled};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let mut ptx = files::Ptx { path: "kernel.ptx".into(), text: files::decode(bytes) };
+    let mut ptx = files::Ptx { path: "kernel.ptx".into(), text: files::decode(bytes).into() };
     lanescope_isa::essence(&ptx.text).for_each(drop);
     lanescope_isa::with_explicit_rounding(&ptx.text);
     let mut device = Device::with_limits(&Gpu::SM_90, limits::limits());

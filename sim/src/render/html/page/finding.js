@@ -6,7 +6,11 @@ import { counted, prose } from "./words.js";
 
 /** @param {Finding} finding */
 export function badge({ severity, kind }) {
-  const sign = html("span", { role: "img", "aria-label": severity }, { error: "✕", warning: "▲", waived: "○" }[severity]);
+  const sign = html(
+    "span",
+    { role: "img", "aria-label": severity },
+    { error: "✕", warning: "▲", waived: "○" }[severity],
+  );
   return html("span", { class: `badge ${severity}` }, sign, kind);
 }
 
