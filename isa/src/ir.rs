@@ -32,7 +32,7 @@ pub(crate) enum Action {
     /// Anything else that lowering passes on as it is.
     Op(Op),
     Label(Label),
-    /// To the label that the input picks; without an input, to the only one.
+    /// A jump to the label that the input picks; without an input, to the only one.
     Branch(Vec<Label>),
 }
 

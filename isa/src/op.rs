@@ -54,7 +54,7 @@ pub enum Op {
     Fence(Fence),
     /// `nanosleep`: nanoseconds.
     Sleep,
-    /// With several targets, the index. Lanes that part here meet again at `join`.
+    /// A jump. With several targets it takes an index. Lanes that diverge here reconverge at `join`.
     Branch {
         /// Where lanes may go.
         targets: SmallVec<[Pc; 2]>,
@@ -138,7 +138,7 @@ pub enum Purpose {
 /// One access of the machine code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Piece {
-    /// From the PTX instruction's address.
+    /// Its offset from the PTX instruction's address.
     pub offset: i8,
     /// For each lane.
     pub bytes: u8,
@@ -190,9 +190,9 @@ pub struct Fence {
 /// A `cp.async`.
 #[derive(Clone, Copy, Debug)]
 pub struct AsyncCopy {
-    /// In shared memory.
+    /// The destination, in shared memory.
     pub to: Address,
-    /// In global memory.
+    /// The source, in global memory.
     pub from: Address,
     /// For each lane: 4, 8 or 16.
     pub bytes: u8,
@@ -227,11 +227,11 @@ pub enum BarrierKind {
 /// An operation on an `mbarrier` object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mbarrier {
-    /// With the count.
+    /// `mbarrier.init`, which takes the count.
     Init,
     /// Ends its life.
     Invalidate,
-    /// With a count. Gives the state.
+    /// An arrival. It takes a count, and gives the state.
     Arrive {
         /// Whether later phases expect that many fewer.
         drop: bool,
@@ -243,7 +243,7 @@ pub enum Mbarrier {
         /// Whether the arrival counts against the expected ones (`.noinc`).
         counted: bool,
     },
-    /// With a state, or a parity. Gives whether that phase is over.
+    /// A test. It takes a state or a parity, and gives whether that phase is over.
     Test {
         /// Whether the operand is a parity.
         parity: bool,
@@ -256,7 +256,7 @@ pub enum Mbarrier {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
 pub enum Special {
-    /// With the axis, like the next three.
+    /// `%tid`. Like the next three, it has the axis.
     Thread(usize),
     BlockSize(usize),
     Block(usize),
@@ -274,7 +274,7 @@ pub enum Special {
     Multiprocessor,
     Multiprocessors,
     Grid,
-    /// From that bit up, like the next two.
+    /// The clock. Like the next two, it has the lowest bit that is read.
     Clock(u32),
     Timer(u32),
     /// The address at which cooperative groups keep their grid barrier.
@@ -292,9 +292,9 @@ pub enum Special {
 pub struct Call {
     /// What is called.
     pub callee: Callee,
-    /// In order.
+    /// The arguments, in order.
     pub arguments: Vec<Span>,
-    /// In order.
+    /// The results, in order.
     pub results: Vec<Span>,
 }
 

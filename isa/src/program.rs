@@ -55,7 +55,7 @@ pub struct Instruction {
 /// Bytes of a frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Span {
-    /// From the start of the frame.
+    /// Its offset from the start of the frame.
     pub offset: u32,
     /// The size.
     pub bytes: u32,
@@ -109,7 +109,7 @@ pub struct Program {
     /// The offsets of the 8-byte words of the parameters from which the addresses of writes to global memory are
     /// computed. `None` if the code does not show, because it loads pointers.
     pub written_through: Option<Vec<u64>>,
-    /// If it was asked for.
+    /// The likely machine code, if it was asked for.
     pub listing: Option<Listing>,
     /// Whether `ptxas` would leave it as it is, for a debugger.
     pub is_debug: bool,
@@ -140,7 +140,7 @@ pub struct Lowering {
     pub fuse: bool,
     /// Whether to make a [`Listing`].
     pub listing: bool,
-    /// Of a thread, if they are known.
+    /// The registers of a thread, if they are known.
     pub registers: Option<u32>,
 }
 

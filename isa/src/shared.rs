@@ -16,7 +16,7 @@ pub struct SharedLayout {
     pub base: u32,
     /// The address at which the launch's dynamic bytes start.
     pub dynamic: u32,
-    /// By address.
+    /// The variables, ordered by address.
     pub variables: Vec<SharedVariable>,
     addresses: FxHashMap<Declared, u32>,
 }

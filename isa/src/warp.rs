@@ -11,13 +11,13 @@ use crate::types::Space;
 pub enum Exchange {
     /// `bar.warp.sync`
     Sync,
-    /// From the value, the lane operand and the clamp: the value, and whether its lane was in range.
+    /// It takes the value, the lane operand and the clamp, and gives the value and whether its lane was in range.
     Shuffle(Shuffle),
-    /// From a predicate.
+    /// It takes a predicate.
     Vote(Vote),
-    /// From a value in two rows: the lanes that have the same.
+    /// It takes a value in two rows, and gives the lanes that have the same.
     MatchAny,
-    /// From a value in two rows: the members if all have the same, else 0; and whether they do.
+    /// It takes a value in two rows. It gives the members if all have the same, else 0, and whether they do.
     MatchAll,
     /// `redux`
     Reduce(Atomic),

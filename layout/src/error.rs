@@ -57,7 +57,7 @@ pub(crate) fn sum(a: i64, b: i64) -> Result<i64> {
     a.checked_add(b).filter(|&n| n != i64::MIN).ok_or_else(|| overflow(a, '+', b))
 }
 
-/// For positive numbers.
+/// Divides positive numbers, and rounds up.
 #[inline]
 pub(crate) fn ceil_div(a: i64, b: i64) -> i64 {
     (a - 1) / b + 1

@@ -79,7 +79,7 @@ impl Layout {
         check_count(tuple.len())
     }
 
-    /// From leaves that are nested already, and have positive extents.
+    /// Makes a layout from leaves that are nested already, and have positive extents.
     #[inline]
     pub(crate) fn checked(leaves: Leaves) -> Result<Self> {
         let (mut size, mut depth) = (1, 0);

@@ -18,7 +18,8 @@ const REMARKS: &[&str] = &[
     "make_tiled_copy_A produces",
 ];
 
-/// Without CuTe's marks of compile-time integers, the row numbers of tables, and the choice of spaces, `:` or `=`.
+/// The line without CuTe's marks of compile-time integers, the row numbers of tables, and the choice of spaces, `:` or
+/// `=`.
 fn plain(line: &str) -> String {
     let line = line.split_once('│').map_or(line, |(_, row)| row).replace(" = ", ": ");
     let unmarked = (0..10).fold(line, |line, digit| line.replace(&format!("_{digit}"), &digit.to_string()));

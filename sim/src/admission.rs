@@ -18,9 +18,9 @@ fn reject<T>(reason: Rejection, message: String) -> Result<T, Error> {
 /// What a thread's registers can be said to be.
 #[derive(Clone, Copy)]
 pub(crate) enum Registers {
-    /// From `ptxas`.
+    /// A count from `ptxas`.
     Known(u32),
-    /// From the model of `ptxas`, which can be a third off.
+    /// A count from the model of `ptxas`, which can be a third off.
     Estimated(u32),
 }
 

@@ -29,16 +29,16 @@ pub(crate) struct Touch<'a> {
     /// Never the generic space.
     pub(crate) space: Space,
     pub(crate) lanes: Lanes,
-    /// In that space, or generic; the low 32 bits are the same either way.
+    /// Each lane's address, in that space, or generic; the low 32 bits are the same either way.
     pub(crate) addresses: &'a [u64; LANES],
     /// For each lane. They lie within one aligned run of 16.
     pub(crate) bytes: usize,
     pub(crate) writes: bool,
-    /// If it writes, and is no atomic.
+    /// What it writes, if it writes and is no atomic.
     pub(crate) data: Option<Data<'a>>,
     /// For `wmma`, which takes several accesses: the first byte of the fragment that this one moves.
     pub(crate) position: usize,
-    /// For the destination of a copy.
+    /// What is read, if this is the destination of a copy.
     pub(crate) source: Option<&'a CopySource>,
     /// All of the block's shared memory, from its [`base`](lanescope_isa::SharedLayout::base) on.
     pub(crate) shared: &'a [Cell<u32>],
@@ -47,7 +47,7 @@ pub(crate) struct Touch<'a> {
 /// Bytes that lie together both in a register and in a lane's bytes of memory.
 #[derive(Clone, Copy)]
 pub(crate) struct Part {
-    /// Among the outputs, or the [`data_rows`].
+    /// Its position among the outputs, or the [`data_rows`].
     pub(crate) row: usize,
     pub(crate) in_row: usize,
     pub(crate) in_memory: usize,
@@ -55,7 +55,7 @@ pub(crate) struct Part {
 }
 
 impl Touch<'_> {
-    /// For a load, a store, an atomic or a part of a `wmma` tile.
+    /// The parts of a load, a store, an atomic or a piece of a `wmma` tile.
     pub(crate) fn parts(&self, op: &Op) -> impl Iterator<Item = Part> + use<> {
         // A `wmma` fragment is packed, and else each element starts a row.
         let (bytes, packed) = match op {
@@ -126,7 +126,7 @@ macro_rules! events {
             fn fork(&self) -> Self;
 
             /// Takes in what a block has done to others so far. Blocks come in an order that is the same in every run,
-            /// and a block comes after those whose ordered accesses it has seen.
+            /// and a block comes after those whose strong accesses it has seen.
             fn meet(&mut self, _index: u64, _block: &mut Self) {}
 
             fn absorb(&mut self, block: Self);

@@ -52,15 +52,15 @@ pub enum Argument {
 pub struct Tensor {
     /// What findings call it.
     pub name: String,
-    /// Of its first element.
+    /// The address of its first element.
     pub address: u64,
     /// The size of an element.
     pub element_bytes: u64,
     /// Extents, outermost first.
     pub shape: Vec<u64>,
-    /// Of its elements, so that an [`Inspection`](crate::inspect::Inspection) can show numbers.
+    /// The type of its elements, so that an [`Inspection`](crate::inspect::Inspection) can show numbers.
     pub ty: Option<Type>,
-    /// Then its rows may be those of several matrices.
+    /// Whether its shape was inferred, so that its rows may be those of several matrices.
     pub(crate) is_inferred: bool,
 }
 

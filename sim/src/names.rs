@@ -29,7 +29,7 @@ pub fn demangled(name: &str) -> String {
     demangle(name, DemangleOptions::new().no_params())
 }
 
-/// Without white space, and without the casts and suffixes by which demanglers differ.
+/// A name without white space, and without the casts and suffixes by which demanglers differ.
 fn normal(name: &str) -> String {
     let name = ["(int)", "(unsigned int)", "(long)", "(unsigned long)"]
         .iter()

@@ -76,7 +76,7 @@ pub(crate) enum Relayout {
 }
 
 impl Relayout {
-    /// For an address of the region that begins at `start`.
+    /// Moves an address of the region that begins at `start`.
     #[inline]
     pub(crate) fn apply(self, start: u32, address: u32) -> u32 {
         let offset = address.saturating_sub(start);

@@ -14,11 +14,11 @@ use crate::report::locations;
 pub struct Product<'a> {
     /// The linear index of the block.
     pub block: u64,
-    /// Within the block.
+    /// The warp's index in its block.
     pub warp: u32,
     /// How many the warp has executed before.
     pub ordinal: u64,
-    /// Of the instruction.
+    /// The position of the instruction.
     pub pc: Pc,
     /// What it computes.
     pub mma: &'a Arc<Mma>,

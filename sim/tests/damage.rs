@@ -13,7 +13,7 @@ fn pick<T: Copy>(random: &mut Xoshiro256PlusPlus, choices: &[T]) -> T {
     choices[random.random_range(0..choices.len())]
 }
 
-/// With some words exchanged, and one number replaced by one of `numbers`.
+/// The kernel with some words exchanged, and one number replaced by one of `numbers`.
 fn damaged(random: &mut Xoshiro256PlusPlus, kernel: &str, numbers: &[&str]) -> String {
     let mut words: Vec<&str> = kernel.split_inclusive([' ', '\t', '\n', ',', ';', '.', '[', ']', '+']).collect();
     let original = words.clone();

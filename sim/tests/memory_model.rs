@@ -28,11 +28,11 @@ type Accesses = u32;
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Action {
     Load(usize),
-    /// Of a value that no other step stores.
+    /// A store of a value that no other step stores.
     Store(usize),
     Atomic(usize),
     Fence,
-    /// Of the thread's block.
+    /// A barrier of the thread's block.
     Barrier,
     /// It sets the flag that has its own position.
     Signal {

@@ -14,10 +14,10 @@ const THREADS: [u32; 5] = [0, 1, 2, 32, 64];
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum What {
     Load,
-    /// With the value of every byte.
+    /// A store, with the value of every byte.
     Store(u8),
     Atomic,
-    /// Of bytes that are all 0xff.
+    /// A copy of bytes that are all 0xff.
     Copy,
 }
 
@@ -31,7 +31,7 @@ enum Step {
     },
     Commit(usize),
     Wait(usize, usize),
-    /// With the lanes of warp 0.
+    /// A `__syncwarp` with the lanes of warp 0.
     SyncWarp(u32),
     /// The warps that wait, and those that only arrive.
     Barrier(u32, u32),

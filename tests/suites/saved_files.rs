@@ -48,7 +48,7 @@ fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
     format!("\u{feff}{text}").encode_utf16().flat_map(bytes).collect()
 }
 
-/// As `cuobjdump` 12.8 prints it: 10 lines.
+/// A section's banner, as `cuobjdump` 12.8 prints it: 10 lines.
 fn banner(kind: &str, arch: &str) -> String {
     format!(
         "\nFatbin {kind} code:\n================\narch = {arch}\ncode version = [9,0]\nhost = linux\n\

@@ -27,9 +27,9 @@ pub(crate) struct Context<'a> {
     pub(crate) sources: Sources,
     pub(crate) matrices: MatrixCache,
     pub(crate) problems: Vec<Problem>,
-    /// Of the functions that are decoded already.
+    /// The registers of the functions that are decoded already.
     pub(crate) registers: u64,
-    /// Of all `brx.idx` so far. Each has a copy of its list, however short its text.
+    /// The targets of all `brx.idx` so far. Each has a copy of its list, however short its text.
     pub(crate) branch_targets: usize,
     pub(crate) variables: VariableTable,
     /// The position in the program of the function that is being decoded.
@@ -57,7 +57,7 @@ pub(super) struct FunctionState<'a> {
     frame_top: u64,
     frame_bytes: u64,
     frame_align: u32,
-    /// Of the other functions.
+    /// The registers of the other functions.
     registers_before: u64,
 }
 

@@ -130,7 +130,7 @@ impl<'d, 'a> Decoder<'d, 'a> {
         self.read_as(operand, ty, false)
     }
 
-    /// As `st` and `cvt` read: the register may be wider than the type.
+    /// Reads an operand as `st` and `cvt` do: the register may be wider than the type.
     pub(crate) fn read_low(&mut self, operand: &Operand<'a>, ty: Type) -> Result<Rows<Input>> {
         self.read_as(operand, ty, true)
     }
@@ -171,7 +171,7 @@ impl<'d, 'a> Decoder<'d, 'a> {
         }
     }
 
-    /// As `ld` and `cvt` write: a register that is wider than the type gets the value extended.
+    /// Writes an operand as `ld` and `cvt` do: a register that is wider than the type gets the value extended.
     pub(crate) fn write_extended(&mut self, operand: &Operand<'a>, ty: Type) -> Result<Rows<Reg>> {
         let Some(register) =
             self.register(operand).filter(|register| (ty.bits() + 1..=64).contains(&register.ty.bits()))

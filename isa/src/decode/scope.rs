@@ -11,7 +11,7 @@ use crate::types::{Space, Type};
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Place {
     pub(crate) space: Space,
-    /// In the local space, from the start of the function's frame.
+    /// The address in its space. A local one counts from the start of the function's frame.
     pub(crate) address: u64,
     pub(crate) bytes: u64,
     pub(crate) element_bytes: u32,

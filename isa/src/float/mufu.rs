@@ -10,7 +10,7 @@ const NAN: f32 = f32::from_bits(0x7fff_ffff);
 struct Table([[f64; 3]; 128]);
 
 impl Table {
-    /// From a header and lines of `segment,c0,c1,c2,scale`.
+    /// Reads a table from a header and lines of `segment,c0,c1,c2,scale`.
     const fn parse(csv: &[u8]) -> Self {
         let (mut table, mut fields, mut field, mut sign, mut i) = ([[0.0; 3]; 128], [0i64; 5], 0, 1, 0);
         while i < csv.len() {

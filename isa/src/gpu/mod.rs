@@ -23,7 +23,7 @@ pub struct Accumulation {
 pub(crate) enum Fp8 {
     /// It does not.
     Absent,
-    /// On fp8 tensor cores.
+    /// The products are made on fp8 tensor cores.
     Native(Accumulation),
     /// `ptxas` widens them to f16, and emits two f16 instructions and an addition.
     Widened,
@@ -59,7 +59,7 @@ pub struct Gpu {
 impl Eq for Gpu {}
 
 const HOPPER: Accumulation = Accumulation { products: 16, kept_bits: 25, floors: (-133, -21), result_bits: 23 };
-/// As published with MMA-Sim (Microsoft, `mmasim` 2.1.1), like the fp8 parameters of `sm_89`.
+/// Ampere's accumulation, as published with MMA-Sim (Microsoft, `mmasim` 2.1.1), like the fp8 parameters of `sm_89`.
 const AMPERE: Accumulation = Accumulation { products: 8, kept_bits: 24, floors: (-132, -20), result_bits: 23 };
 
 impl Gpu {

@@ -5,16 +5,16 @@ use super::h100::H100;
 /// What one machine instruction of one warp takes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Cost {
-    /// Until an instruction on the same pipe can use its result.
+    /// The cycles until an instruction on the same pipe can use its result.
     pub latency: f32,
-    /// Until its scheduler's pipe takes the next.
+    /// The cycles until its scheduler's pipe takes the next.
     pub interval: f32,
-    /// Until its scheduler can issue anything else.
+    /// The cycles until its scheduler can issue anything else.
     pub slots: f32,
 }
 
 impl Cost {
-    /// Of no instruction.
+    /// The cost of no instruction.
     pub(crate) const FREE: Self = Self { latency: 0.0, interval: 0.0, slots: 0.0 };
 }
 
@@ -73,15 +73,15 @@ pub struct Speeds {
     /// What a predicate takes longer as a guard.
     pub guard: f32,
 
-    /// From a branch that is not taken to the next instruction.
+    /// The cycles from a branch that is not taken to the next instruction.
     pub branch: f32,
     /// The same if it is taken.
     pub jump: f32,
     /// The same for a call or a return.
     pub call: f32,
-    /// For a warp to go on with other lanes.
+    /// The cycles for a warp to go on with other lanes.
     pub divergence: f32,
-    /// From the last arrival at a barrier to its opening.
+    /// The cycles from the last arrival at a barrier to its opening.
     pub barrier: f32,
     /// What each of its warps adds to that.
     pub barrier_per_warp: f32,
@@ -96,9 +96,9 @@ pub struct Speeds {
     /// After a jump to one.
     pub fetch_latency: f32,
 
-    /// Of a shared load with one wavefront. The pipe takes one wavefront a cycle.
+    /// The latency of a shared load with one wavefront. The pipe takes one wavefront a cycle.
     pub shared_latency: f32,
-    /// Of a shuffle.
+    /// The latency of a shuffle.
     pub shuffle_latency: f32,
     /// Between one scheduler's memory instructions.
     pub request_interval: f32,
@@ -106,25 +106,25 @@ pub struct Speeds {
     pub wavefront_interval: f32,
     /// What each of its requests adds to those.
     pub request_gap: f32,
-    /// Until the registers of a store can be written again.
+    /// The cycles until the registers of a store can be written again.
     pub release: f32,
     /// The memory instructions that may wait in a multiprocessor.
     pub queue: f32,
-    /// Of the constant cache.
+    /// The latency of the constant cache.
     pub constant_latency: f32,
     /// For each further address of a warp.
     pub constant_replay: f32,
-    /// Of the first look at a line of parameters.
+    /// The latency of the first look at a line of parameters.
     pub constant_miss: f32,
-    /// Of a hit in the L1 cache.
+    /// The latency of a hit in the L1 cache.
     pub l1_latency: f32,
-    /// Of a hit in the L2 cache.
+    /// The latency of a hit in the L2 cache.
     pub l2_latency: f32,
     /// What that takes longer when all multiprocessors read data of their own, some of it from the far partition.
     pub l2_distance: f32,
-    /// Of a miss there.
+    /// The latency of a miss in the L2 cache.
     pub dram_latency: f32,
-    /// Of a global atomic.
+    /// The latency of a global atomic.
     pub atomic_latency: f32,
     /// Between atomics on one line, from anywhere.
     pub atomic_interval: f32,
@@ -153,9 +153,9 @@ pub struct Speeds {
     /// Bytes a cycle to and from DRAM.
     pub dram: f32,
 
-    /// From a launch to its first instruction.
+    /// The cycles from a launch to its first instruction.
     pub launch: f32,
-    /// For a multiprocessor to start a block.
+    /// The cycles for a multiprocessor to start a block.
     pub block_launch: f32,
     /// What each of its warps adds to that.
     pub warp_launch: f32,

@@ -84,7 +84,7 @@ impl Flow {
         simple_fast(&self.graph, 0.into())
     }
 
-    /// For each block, where lanes that part at its end meet again: its immediate post-dominator.
+    /// For each block, where lanes that diverge at its end meet again: its immediate post-dominator.
     ///
     /// Ways that end in a `trap` do not count. A loop that is only left through a guarded `exit` counts as if its
     /// last block left it.

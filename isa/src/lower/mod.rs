@@ -63,7 +63,7 @@ pub(crate) struct Assembler {
     pub(crate) rewrites: Rewrites,
     /// See [`Program::written_through`](crate::Program::written_through); one entry for each function.
     pub(crate) written_through: Vec<Option<Vec<u64>>>,
-    /// If a listing is wanted.
+    /// It selects the likely machine code, if a listing is wanted.
     pub(crate) selector: Option<Selector>,
     immediates: FxHashMap<u32, Slot>,
 }

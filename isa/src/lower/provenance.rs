@@ -32,7 +32,7 @@ struct Derivation {
     may_be_rootless: bool,
 }
 
-/// For variables, and for parameters.
+/// The derivation from variables, and that from parameters.
 type Provenance = [Derivation; 2];
 
 const ROOTLESS: Derivation = Derivation { roots: 0, may_be_rootless: true };
@@ -47,13 +47,13 @@ impl Derivation {
     }
 }
 
-/// Of a value that is one or the other.
+/// The provenance of a value that is one or the other.
 fn either(a: Provenance, b: Provenance) -> Provenance {
     let may_be_rootless = |i: usize| a[i].may_be_rootless || b[i].may_be_rootless;
     [0, 1].map(|i| Derivation { roots: a[i].roots | b[i].roots, may_be_rootless: may_be_rootless(i) })
 }
 
-/// Of a value that is computed from both.
+/// The provenance of a value that is computed from both.
 fn both(a: Provenance, b: Provenance) -> Provenance {
     let may_be_rootless = |i: usize| a[i].may_be_rootless && b[i].may_be_rootless;
     [0, 1].map(|i| Derivation { roots: a[i].roots | b[i].roots, may_be_rootless: may_be_rootless(i) })

@@ -9,7 +9,7 @@ use crate::types::Type;
 /// One of an `mma`'s four matrices. As in the atom table, A is M×K and B is N×K.
 #[derive(Debug)]
 pub struct Matrix {
-    /// Of its elements.
+    /// The type of its elements.
     pub ty: Type,
     /// M or N.
     pub rows: usize,

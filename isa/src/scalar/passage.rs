@@ -48,11 +48,11 @@ pub enum Mix {
 /// Where a byte of a result comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ByteSource {
-    /// From no byte that is followed, or just from the sign of one.
+    /// The byte comes from no byte that is followed, or just from the sign of one.
     Nowhere,
     /// It is this byte of the inputs, counted through their rows.
     Byte(u8),
-    /// From some bits of the bytes that are followed.
+    /// The byte comes from some bits of the bytes that are followed.
     Bits,
 }
 

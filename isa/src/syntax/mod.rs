@@ -54,7 +54,7 @@ pub(crate) struct Statement<'a> {
     /// The predicate's name, and whether it is negated.
     pub(crate) guard: Option<(&'a str, bool)>,
     pub(crate) opcode: &'a str,
-    /// Without their dots.
+    /// The modifiers, without their dots.
     pub(crate) modifiers: Vec<&'a str>,
     /// From a `used_bytes_mask` pragma before it: how many bytes of a load, from its first, the compiler wants.
     pub(crate) used_bytes: Option<u32>,

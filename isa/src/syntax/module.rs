@@ -52,7 +52,7 @@ pub(crate) struct Function {
 pub struct Kernel {
     /// The name in the PTX, which is mangled for C++.
     pub name: String,
-    /// In order.
+    /// The parameters, in order.
     pub parameters: Vec<Parameter>,
     /// `.reqntid`: the only block that it may be launched with.
     pub required_block: Option<[u32; 3]>,

@@ -48,7 +48,7 @@ pub(super) fn compose(a: &Layout, b: &Layout) -> Result<Layout> {
     compose_unchecked(a, b).inspect(|result| warn_if(|| laws::composition(a, b, result)))
 }
 
-/// For callers that have a law of their own.
+/// Composes without checking the law, for callers that have a law of their own.
 pub(super) fn compose_unchecked(a: &Layout, b: &Layout) -> Result<Layout> {
     let (mut whole, mut result) = (Leaves::new(), Leaves::new());
     unbounded(a, &mut whole)?;

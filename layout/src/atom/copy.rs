@@ -174,7 +174,7 @@ impl CopyAtom {
     }
 }
 
-/// As CuTe prints it.
+/// It is shown as CuTe prints it.
 impl fmt::Display for CopyAtom {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [threads, _] = Self::counts(self.reference());

@@ -47,7 +47,7 @@ pub struct Cost {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Worst {
-    /// Of the block.
+    /// The warp's index in its block.
     pub warp: usize,
     /// Which of the warp's accesses it is, from 0.
     pub access: usize,

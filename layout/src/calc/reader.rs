@@ -22,7 +22,7 @@ pub(super) struct Reader<'a> {
     text: &'a str,
     at: usize,
     depth: usize,
-    /// Without them it reads only what CuTe prints.
+    /// The names that are defined. Without them it reads only what CuTe prints.
     names: Option<&'a mut HashMap<String, Kind>>,
     pub(super) calls: Vec<Call>,
     pub(super) warnings: Vec<String>,

@@ -62,7 +62,7 @@ impl Colour {
         Self([0xff; 3]).towards(Self(strongest), 0.34 + 0.17 * strength as f64)
     }
 
-    /// From sand for 0, through green, to blue for 1.
+    /// A colour from sand for 0, through green, to blue for 1.
     pub(super) fn ramp(share: f64) -> Self {
         let (sand, green, blue) = (Self([0xff, 0xf6, 0xd6]), Self([0xa9, 0xdd, 0xc0]), Self([0x78, 0xaa, 0xe6]));
         if share < 0.5 { sand.towards(green, 2.0 * share) } else { green.towards(blue, 2.0 * share - 1.0) }

@@ -25,7 +25,7 @@ pub(super) struct Grid {
     pub(super) heading: String,
     /// Row by row. There is at least one.
     pub(super) cells: Vec<Vec<Cell>>,
-    /// Of the rows, and of the columns.
+    /// The labels of the rows, and of the columns.
     pub(super) labels: [Vec<String>; 2],
     /// A line is drawn after every so many rows, and columns.
     pub(super) blocks: [i64; 2],
@@ -48,12 +48,12 @@ impl Grid {
         }
     }
 
-    /// From the grid's corner to that of its first cell.
+    /// The distance from the grid's corner to that of its first cell.
     pub(super) fn inset(&self) -> Point {
         [self.labels[0].iter().map(|label| Text::Label.width(label)).max().unwrap_or(0).max(20) + 6, TOP]
     }
 
-    /// From the grid's corner to that of a cell.
+    /// The distance from the grid's corner to that of a cell.
     pub(super) fn place(&self, row: usize, column: usize) -> Point {
         [self.inset()[0] + column as i64 * self.pitch[0], TOP + row as i64 * self.pitch[1]]
     }

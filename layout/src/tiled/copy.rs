@@ -176,7 +176,7 @@ impl TiledCopy {
     }
 }
 
-/// As CuTe prints it.
+/// It is shown as CuTe prints it.
 impl fmt::Display for TiledCopy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "TiledCopy\n  Tiler_MN:       {}\n  TiledLayout_TV: {}\n{}", self.tiler(), self.tv, self.atom)

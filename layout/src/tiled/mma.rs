@@ -73,7 +73,7 @@ impl MmaTables {
 pub struct TiledMma {
     pub(crate) atom: MmaTables,
     vmnk: Layout,
-    /// As they were given.
+    /// The permutations, as they were given.
     permutations: [Tiler; 3],
     tile: [i64; 3],
 }
@@ -226,7 +226,7 @@ impl TiledMma {
     }
 }
 
-/// As CuTe prints it.
+/// It is shown as CuTe prints it.
 impl fmt::Display for MmaTables {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let ([m, n, k], [a, b, c]) = (self.shape, &self.tables);
@@ -235,7 +235,7 @@ impl fmt::Display for MmaTables {
     }
 }
 
-/// As CuTe prints it.
+/// It is shown as CuTe prints it.
 impl fmt::Display for TiledMma {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [m, n, k] = &self.permutations;

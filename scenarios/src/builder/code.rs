@@ -45,7 +45,7 @@ impl fmt::Display for Fixed {
     }
 }
 
-/// In which threads something holds.
+/// The threads in which something holds.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Guard {
     Always,

@@ -40,7 +40,7 @@ struct Evaluation<'a> {
     /// For each leaf of the formula.
     bytes: HashMap<*const Node, Vec<Byte>>,
     places: HashMap<*const Node, Vec<Place>>,
-    /// Of the element at hand. A formula may use a part many times.
+    /// The values of the element at hand. A formula may use a part many times.
     scalars: HashMap<*const Node, Scalar>,
 }
 

@@ -21,7 +21,7 @@ const MAX_SIZE: usize = 1 << 14;
 /// round down. It costs no instruction until it is used, and then it is computed outside as many loops as possible.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Int {
-    /// With their factors, none of which is zero.
+    /// The terms, with their factors, none of which is zero.
     pub(super) terms: BTreeMap<Arc<Term>, i64>,
     pub(super) constant: i64,
 }
@@ -45,7 +45,7 @@ pub(super) enum Form {
     Counter(String, usize),
     Quotient(Int, i64),
     Remainder(Int, i64),
-    /// With the mask of the bits that are read, and how far to the right they go.
+    /// A swizzled index, with the mask of the bits that are read, and how far to the right they go.
     Swizzled(Int, i64, i32),
     Least(Int, i64),
     /// The same number, within a branch that has narrowed its range.

@@ -70,7 +70,7 @@ const MAX_GLOBAL_BYTES: i64 = 1 << 30;
 /// Beyond any GPU. A launch checks the real limit.
 const MAX_SHARED_BYTES: i64 = 1 << 20;
 const MAX_REGISTERS: i64 = 4096;
-/// Of an index or a formula, which are emitted and dropped by recursion.
+/// The greatest depth of an index or a formula, which are emitted and dropped by recursion.
 const MAX_DEPTH: usize = 256;
 /// One row of banks, so that each tensor starts in bank 0.
 const SHARED_ALIGNMENT: i64 = 128;

@@ -26,7 +26,7 @@ pub struct Program {
 pub struct Buffer {
     /// What findings call it.
     pub name: String,
-    /// Of its elements.
+    /// The type of its elements.
     pub ty: Type,
     /// Extents, outermost first.
     pub shape: Vec<u64>,

@@ -44,9 +44,9 @@ pub(super) struct Storage {
 pub(super) enum Home {
     /// Behind that parameter.
     Global(String),
-    /// From that byte on.
+    /// It lies in shared memory, from that byte on.
     Shared(i64),
-    /// In the registers with that prefix.
+    /// It lies in the registers with that prefix.
     Registers(String),
     Nowhere,
 }
@@ -55,7 +55,7 @@ pub(super) enum Home {
 #[derive(Clone)]
 pub(super) struct Place {
     pub(super) coordinates: Vec<Int>,
-    /// In elements.
+    /// The offset, in elements.
     pub(super) offset: Int,
 }
 
@@ -105,7 +105,7 @@ impl Tensor {
         change(&self.view).map(|view| self.viewing(view)).or_else(|why| refuse!("`{}`: {why}", self.name()))
     }
 
-    /// With the first two modes exchanged.
+    /// The tensor with the first two modes exchanged.
     pub fn transposed(&self) -> Result<Self> {
         let mut modes: Vec<_> = Layout::column_major(self.view.shape())?.modes().collect();
         if modes.len() < 2 {
@@ -115,7 +115,7 @@ impl Tensor {
         self.view(|view| composition(view, Layout::from_modes(modes)?))
     }
 
-    /// Without one mode, which is fixed at `index`.
+    /// The tensor without one mode, which is fixed at `index`.
     pub fn at(&self, mode: usize, index: impl Into<Int>) -> Result<Self> {
         let (index, extents) = (index.into(), self.extents());
         let Some(&extent) = extents.get(mode).filter(|_| extents.len() > 1) else {
@@ -252,7 +252,7 @@ impl Tensor {
         Ok(Place { coordinates, offset })
     }
 
-    /// In the order of the view.
+    /// The places of its elements, in the order of the view.
     pub(super) fn places(&self) -> Result<Vec<Place>> {
         let size = self.view.size();
         if size > MAX_ELEMENTS {

@@ -36,7 +36,7 @@ pub(super) enum Major {
 }
 
 impl Major {
-    /// From (M or N, K) to (rows, contiguous columns).
+    /// Reorders (M or N, K) to (rows, contiguous columns).
     pub(super) fn in_memory<T>(self, [mn, k]: [T; 2]) -> [T; 2] {
         if self == Self::K { [mn, k] } else { [k, mn] }
     }

@@ -95,7 +95,7 @@ impl Design {
         self.clone().fields().into_iter().map(setting).collect()
     }
 
-    /// With another value for one setting. Whether the settings go together shows in [`build`](Self::build).
+    /// The design with another value for one setting. Whether the settings go together shows in [`build`](Self::build).
     pub fn with(mut self, name: &str, value: impl ToString) -> Result<Self> {
         let (value, fields) = (value.to_string(), self.fields());
         let names: Vec<_> = fields.iter().map(|(name, ..)| *name).collect();

@@ -24,7 +24,7 @@ const TYPES: [(&str, Type); 9] = [
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Setting {
-    /// As a flag has it, without the dashes.
+    /// The name, as a flag has it, without the dashes.
     pub name: &'static str,
     /// What it means.
     pub about: &'static str,
@@ -36,10 +36,11 @@ pub(super) enum Field<'a> {
     Count(&'a mut i64),
     Seed(&'a mut u64),
     Switch(&'a mut bool),
-    /// With how many of the extents must be given. The others are 1.
+    /// A shape, with how many of the extents must be given. The others are 1.
     Shape(&'a mut [i64], usize),
     Type(&'a mut Type),
-    /// With the names of the operand's other axis, and of the order that has K contiguous.
+    /// An operand's order in memory, with the names of the operand's other axis, and of the order that has K
+    /// contiguous.
     Major(&'a mut Major, &'static str, &'static str),
     Smem(&'a mut Smem),
     Fault(&'a mut Option<&'static Fault>),

@@ -17,16 +17,16 @@ pub(super) enum Smem {
     Plain,
     Padded,
     Swizzled,
-    /// With the text that it was read from.
+    /// A swizzle, with the text that it was read from.
     Swizzle(Swizzle, String),
-    /// Of rows and contiguous columns. It is repeated to fill the tile.
+    /// A layout of rows and contiguous columns. It is repeated to fill the tile.
     Atom(Box<SwizzledLayout>, String),
 }
 
 /// How fragments are loaded.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Reader {
-    /// By `ldmatrix`: 16 bytes of each of eight rows.
+    /// `ldmatrix` reads it: 16 bytes of each of eight rows.
     Matrices,
     /// One by one, where rows run along M or N: eight neighbours in each of four rows. Those rows are neighbours for
     /// tf32, and four apart for bytes.

@@ -23,9 +23,9 @@ pub(super) struct Staged<'a> {
     major: Major,
     /// M or N, and K.
     tile: [i64; 2],
-    /// As it lies in memory: rows, and columns that are contiguous.
+    /// The operand as it lies in memory: rows, and columns that are contiguous.
     global: Tensor,
-    /// Likewise, and then the stages.
+    /// The tile in shared memory: rows, contiguous columns, and stages.
     shared: Tensor,
     copy: TiledCopy,
     reader: Reader,

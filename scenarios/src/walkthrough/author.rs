@@ -167,12 +167,12 @@ impl Parts {
         [self.0.len() as i64, self.part(0).size()]
     }
 
-    /// For a tensor of offsets.
+    /// The offset that a thread has at a coordinate of a tensor of offsets.
     pub(super) fn offset(&self, thread: i64, at: impl Into<IntTuple>) -> Result<i64> {
         Ok(self.part(thread).offset(at)?)
     }
 
-    /// For an identity tensor.
+    /// The element that a thread has at a coordinate of an identity tensor.
     pub(super) fn element(&self, thread: i64, at: impl Into<IntTuple>) -> Result<Element> {
         match *self.part(thread).coordinate(at)?.modes() {
             [IntTuple::Int(row), IntTuple::Int(column)] => Ok((row, column)),

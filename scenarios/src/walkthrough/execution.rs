@@ -109,7 +109,7 @@ pub(super) struct Gemm {
 }
 
 impl Gemm {
-    /// From what the walkthrough has defined as `mma`, `sA` and `sB`, `g2s`, and `ca` and `cb`.
+    /// Builds the GEMM from what the walkthrough has defined as `mma`, `sA` and `sB`, `g2s`, and `ca` and `cb`.
     pub(super) fn new(w: &mut Author, accumulator: Type) -> Result<Self> {
         let (mma, g2s) = (w.mma("mma")?, w.copy("g2s")?);
         let mut kernel = Kernel::new(g2s.threads());

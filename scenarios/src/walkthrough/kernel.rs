@@ -26,7 +26,7 @@ pub(super) enum Type {
 pub(super) struct Registers {
     first: i64,
     ty: Type,
-    /// From a coordinate to a slot, which is a place for one element.
+    /// It leads from a coordinate to a slot, which is a place for one element.
     pub(super) layout: Layout,
 }
 
@@ -83,7 +83,7 @@ pub(super) struct Kernel {
     body: String,
     places: Vec<u32>,
     registers: i64,
-    /// In elements.
+    /// The size of its shared memory, in elements.
     shared: i64,
     /// The (rows, columns) of the input matrices, which lie row by row, one after the other.
     inputs: Vec<[i64; 2]>,

@@ -34,7 +34,7 @@ pub struct Walkthrough {
 }
 
 impl Walkthrough {
-    /// In the order in which to read them.
+    /// All walkthroughs, in the order in which to read them.
     pub const ALL: &[&Self] = &[
         &Self {
             name: "layout-basics",
@@ -79,7 +79,7 @@ impl Walkthrough {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Transcript {
-    /// In order.
+    /// The entries, in order.
     pub entries: Vec<Entry>,
 }
 
@@ -105,7 +105,7 @@ pub enum Entry {
     Value {
         /// What it is.
         label: String,
-        /// As printed.
+        /// The value, as printed.
         value: String,
     },
     /// Lines whose columns line up: a table, or PTX.
@@ -120,7 +120,7 @@ pub enum Entry {
 pub struct Check {
     /// What should hold.
     pub claim: String,
-    /// At how many points it was tested.
+    /// The number of points at which it was tested.
     pub count: u64,
     /// Whether it is about a run of the simulator, and not about the algebra alone.
     pub executed: bool,

@@ -22,7 +22,7 @@ pub(crate) struct Recorder<'a> {
     grid: &'a Grid<'a>,
     /// For each instruction, the first of its kind on its source line.
     lines: &'a [Pc],
-    /// By that instruction, the access's reach, and the chunk's address.
+    /// The bytes that were touched, by the line's first instruction, the access's reach, and the chunk's address.
     chunks: FxHashMap<(Pc, Reach, u64), Chunk>,
 }
 

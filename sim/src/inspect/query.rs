@@ -36,9 +36,9 @@ pub struct Breakpoint {
     pub in_ptx: bool,
     /// The end of the source file's path. Without it, the file is the kernel's own.
     pub file: Option<String>,
-    /// In x, y and z.
+    /// The block's index in x, y and z.
     pub block: [u32; 3],
-    /// Of that block.
+    /// The warp's index in that block.
     pub warp: u32,
     /// How many executions by that warp to pass first.
     pub visit: u64,

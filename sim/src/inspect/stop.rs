@@ -106,7 +106,7 @@ impl Inspector<'_> {
         })
     }
 
-    /// Of the tensor that the first lane's address lies in.
+    /// The type of the tensor that the first lane's address lies in.
     fn type_at(&self, sheet: &Sheet, slots: &[Slot], address: Address) -> Option<Type> {
         let (tensor_table, (_, at)) =
             (&self.fragments.context.tensor_table, located(sheet, slots, address, sheet.lanes.first()?));
@@ -251,7 +251,7 @@ fn located(sheet: &Sheet, slots: &[Slot], address: Address, lane: usize) -> (Spa
     (space, if space == Space::Global { at } else { at & u64::from(u32::MAX) })
 }
 
-/// Of a computation's inputs and its outputs.
+/// The types of a computation's inputs and its outputs.
 fn types(op: &Op) -> Option<[Type; 2]> {
     match op {
         Op::Compute(compute) => match compute.passage {

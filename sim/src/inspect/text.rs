@@ -12,7 +12,7 @@ use crate::{Location, Text};
 /// The most `mma`s that are listed for one store.
 const SHOWN_STEPS: usize = 32;
 
-/// With three or four digits.
+/// A number with three or four digits.
 fn number(value: &Value) -> String {
     match value.number {
         None => value.bits.clone(),

@@ -12,10 +12,10 @@ pub struct Inspection {
     pub schema: u32,
     /// The kernel's name.
     pub kernel: String,
-    /// For a breakpoint.
+    /// The answer for a breakpoint.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stop: Option<Stop>,
-    /// For an element.
+    /// The answer for an element.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trace: Option<Trace>,
 }
@@ -28,9 +28,9 @@ pub struct Stop {
     pub op: &'static str,
     /// Every frame of its place, innermost first.
     pub locations: Vec<Location>,
-    /// In x, y and z.
+    /// The block's index in x, y and z.
     pub block: [u32; 3],
-    /// Of that block.
+    /// The warp's index in that block.
     pub warp: u32,
     /// Counted from 0.
     pub visit: u64,
@@ -38,9 +38,9 @@ pub struct Stop {
     pub lanes: u32,
     /// Its inputs before, then its outputs after.
     pub operands: Vec<Operand>,
-    /// Of an `ldmatrix` or `stmatrix`: one for each lane that gives an address.
+    /// The rows of an `ldmatrix` or `stmatrix`: one for each lane that gives an address.
     pub route: Vec<RouteRow>,
-    /// If it touches shared memory.
+    /// The tile of shared memory that it touches, if any.
     pub tile: Option<SharedTile>,
 }
 
@@ -56,7 +56,7 @@ pub struct Operand {
     pub lanes: Vec<Vec<Vec<Value>>>,
     /// For each lane and each register, where those came from together, such as `A[0, 0..2]`.
     pub origins: Vec<Vec<String>>,
-    /// Of an `mma`.
+    /// The operand as a matrix, if the instruction is an `mma`.
     pub matrix: Option<Matrix>,
     /// The load that its first register came through.
     pub loaded_at: Vec<Location>,
@@ -66,9 +66,9 @@ pub struct Operand {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Value {
-    /// In hexadecimal.
+    /// Its bits, in hexadecimal.
     pub bits: String,
-    /// If its type is known. JSON has `null` for infinities and NaN too.
+    /// Its value, if its type is known. JSON has `null` for infinities and NaN too.
     pub number: Option<f64>,
     /// An element such as `A[0, 8]`, a result such as `A[0, :]·B[:, 8]`, an address, or why it has no place.
     pub origin: Option<String>,
@@ -80,7 +80,7 @@ pub struct Value {
 pub struct Matrix {
     /// What each row is, such as `A[0, :]`. Empty if the origins do not form a matrix.
     pub rows: Vec<String>,
-    /// Likewise, the k of each column, or its coordinates in B's tensor.
+    /// The k of each column, or its coordinates in B's tensor.
     pub columns: Vec<String>,
     /// Row by row.
     pub holders: Vec<Vec<Holder>>,
@@ -104,7 +104,7 @@ pub struct Holder {
 pub struct RouteRow {
     /// The lane that gives its address.
     pub lane: usize,
-    /// As `tile+0x40`.
+    /// The address, as `tile+0x40`.
     pub address: String,
     /// The first of its four banks.
     pub bank: u32,
@@ -118,7 +118,7 @@ pub struct RouteRow {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct SharedTile {
-    /// By address.
+    /// The rows, ordered by address.
     pub rows: Vec<TileRow>,
     /// What this one execution costs.
     #[serde(flatten)]
@@ -129,9 +129,9 @@ pub struct SharedTile {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct TileRow {
-    /// In shared memory.
+    /// Its address in shared memory.
     pub address: u32,
-    /// As `tile+0x80`.
+    /// Its address, as `tile+0x80`.
     pub name: String,
     /// Eight, of four banks each.
     pub chunks: Vec<Chunk>,
@@ -171,11 +171,11 @@ pub struct Departure {
     pub op: &'static str,
     /// Every frame of its place.
     pub locations: Vec<Location>,
-    /// In x, y and z.
+    /// The block's index in x, y and z.
     pub block: [u32; 3],
-    /// Of that block.
+    /// The warp's index in that block.
     pub warp: u32,
-    /// Of that warp.
+    /// The lane in that warp.
     pub lane: usize,
     /// What was stored. An atomic's bits are not known.
     pub value: Value,

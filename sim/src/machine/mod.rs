@@ -40,7 +40,7 @@ pub(crate) struct Grid<'a> {
     pub(crate) selected: Option<&'a [u64]>,
     pub(crate) constants: &'a Allocation,
     pub(crate) parameters: &'a Allocation,
-    /// Of each block, static and dynamic.
+    /// The shared memory of each block, static and dynamic.
     pub(crate) shared_bytes: u32,
     pub(crate) workspace: u64,
     /// `%gridid`

@@ -18,11 +18,11 @@ use lanescope_isa::{Lanes, Pc};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum State {
     Ready,
-    /// At its join.
+    /// It waits at its point of reconvergence.
     Parked,
-    /// At a synchronising instruction, waiting for other lanes of the warp.
+    /// It is at a synchronising instruction, waiting for other lanes of the warp.
     Gathering,
-    /// At a barrier with the whole warp, waiting for other warps.
+    /// It is at a barrier with the whole warp, waiting for other warps.
     AtBarrier,
 }
 

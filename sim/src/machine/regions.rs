@@ -62,7 +62,7 @@ pub(super) struct Region<'a> {
     /// The address of the first byte that is in bounds.
     pub(super) address: u64,
     pub(super) bytes: u64,
-    /// In global memory.
+    /// The allocation, if it lies in global memory.
     pub(super) allocation: Option<&'a Allocation>,
     pub(super) variable: Option<&'a Variable>,
 }
@@ -121,7 +121,7 @@ pub(super) struct Request<'a> {
     /// Whether it is enough that one of the bytes is in bounds. Compilers make an atomic on one or two bytes from a
     /// compare-and-swap on the word around them.
     pub(super) may_overhang: bool,
-    /// For observers, like the next two: see [`Touch`].
+    /// What is stored. Like the next two, it is for observers: see [`Touch`].
     pub(super) data: Option<Data<'a>>,
     pub(super) position: usize,
     pub(super) source: Option<&'a CopySource>,

@@ -49,7 +49,7 @@ enum Storage {
 
 pub(crate) struct Allocation {
     pub(crate) name: String,
-    /// Of its first byte.
+    /// The address of its first byte.
     pub(crate) address: u64,
     pub(crate) bytes: u64,
     pub(crate) is_writable: bool,

@@ -17,7 +17,7 @@ use super::{Allocation, GlobalMemory, Word, get, set, slot_of};
 const PAGE_BYTES: usize = 4096;
 
 pub(crate) struct Journal {
-    /// By their slots.
+    /// The allocations' entries, by their slots.
     allocations: Sparse<Entry>,
     /// Whether writes to the device's own memory can be undone. Those to the host's always can.
     keeps_contents: bool,
@@ -25,7 +25,7 @@ pub(crate) struct Journal {
     pub(crate) is_talking_to_host: AtomicBool,
 }
 
-/// Of one allocation. Offsets count from its first word.
+/// What a launch has done to one allocation. Offsets count from its first word.
 struct Entry {
     /// A bit for each page.
     read: Box<[AtomicU64]>,

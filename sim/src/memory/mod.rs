@@ -62,7 +62,7 @@ pub(crate) struct GlobalMemory {
 
 #[derive(Clone, Debug, Default)]
 struct Table {
-    /// From slot 1 on.
+    /// The allocations, from slot 1 on.
     allocations: Vec<Arc<Allocation>>,
     /// The slots that were freed, the oldest first.
     freed: VecDeque<usize>,

@@ -8,7 +8,7 @@ use std::ops::Range;
 pub struct View {
     /// What findings call it.
     pub name: String,
-    /// Of the element whose coordinates are all 0.
+    /// The address of the element whose coordinates are all 0.
     pub address: u64,
     /// The size of an element.
     pub element_bytes: u64,
@@ -39,7 +39,7 @@ impl View {
 /// `whole[:, :100]` of a matrix of 8 × 128 floats has runs of 400 bytes, and one outer axis of 8 runs that are 512 apart.
 #[derive(Debug)]
 pub(crate) struct Elements {
-    /// From its lowest byte to its highest.
+    /// Its addresses, from its lowest byte to its highest.
     pub(crate) span: Range<u64>,
     pub(crate) run_bytes: u64,
     /// The axes that lead from run to run, the longest stride first.
@@ -52,10 +52,10 @@ pub(crate) struct Elements {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Axis {
-    /// Among the view's axes.
+    /// Its position among the view's axes.
     pub(crate) position: usize,
     pub(crate) extent: u64,
-    /// Without its sign.
+    /// The stride in bytes, without its sign.
     pub(crate) stride: u64,
     pub(crate) is_reversed: bool,
 }

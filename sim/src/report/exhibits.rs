@@ -42,20 +42,20 @@ pub(crate) struct Request {
     pub(crate) occasion: Occasion,
     /// Its position in [`Report::shared_lines`](crate::Report::shared_lines).
     pub(crate) line: usize,
-    /// Of each lane.
+    /// The bytes of each lane.
     pub(crate) bytes: u32,
     pub(crate) ideal: u32,
     pub(crate) tile: Tile,
     /// The position of the advice on its region.
     pub(crate) advice: Option<usize>,
-    /// As written, then under each of that advice's remedies.
+    /// The layout as written, then under each of that advice's remedies.
     pub(crate) layouts: Vec<Layout>,
 }
 
 /// The shared memory around a request, in rows.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub(crate) struct Tile {
-    /// Of its first byte, as `tile+0x0`.
+    /// The name of its first byte, as `tile+0x0`.
     pub(crate) name: String,
     pub(crate) start: u32,
     /// The bytes from row to row.

@@ -165,7 +165,7 @@ pub struct Location {
     /// Counted from 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub line: Option<u32>,
-    /// As the compiler gave it.
+    /// The column, as the compiler gave it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub column: Option<u32>,
     /// Whether this frame was inlined into the next location.

@@ -9,7 +9,7 @@ use super::Location;
 pub struct Accesses {
     /// Such as `load`.
     pub instruction: &'static str,
-    /// Of the first of them.
+    /// The place of the first of them.
     pub locations: Vec<Location>,
     /// Whether they write.
     pub writes: bool,

@@ -75,10 +75,10 @@ pub struct Report {
     pub operands: Option<Operands>,
     /// For each output: what was never written of it, and what that check found in it.
     pub computed: Vec<Computed>,
-    /// If it was asked for, and the run is complete.
+    /// The estimate of its time, if it was asked for, and the run is complete.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timing: Option<Timing>,
-    /// With real hardware, or with a golden file.
+    /// The comparisons with real hardware, or with a golden file.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub comparisons: Vec<Comparison>,
     /// The faults of the kernel, then the warnings, worst first.
@@ -135,7 +135,7 @@ pub struct SharedAccess {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct SharedLine {
-    /// As in [`SharedAccess::op`].
+    /// The instruction, as in [`SharedAccess::op`].
     pub op: &'static str,
     /// The line, then those of the calls that it was inlined through.
     pub locations: Vec<Location>,

@@ -9,7 +9,7 @@ use serde::{Serialize, Serializer};
 use super::exhibits::{self, Chart, Exhibits, Track};
 use super::{Location, thousands};
 
-/// Of the HTML page's chart.
+/// The most spans of the HTML page's chart.
 const MAX_CHART_SPANS: usize = 40_000;
 
 /// The warps, pipes and copies of the busiest multiprocessor over time.
@@ -59,7 +59,7 @@ struct Event {
     name: String,
     pid: u32,
     tid: u32,
-    /// In microseconds.
+    /// The time, in microseconds.
     ts: f64,
     #[serde(flatten)]
     extent: Option<Extent>,
@@ -73,7 +73,7 @@ enum Extent {
     End { cat: &'static str, id2: Id },
 }
 
-/// Within a process.
+/// A track's number within its process.
 #[derive(Serialize)]
 struct Id {
     local: usize,
@@ -107,7 +107,7 @@ impl Timeline {
         format!("slot {} warp {}", seat / self.block_warps, seat % self.block_warps)
     }
 
-    /// As a chart, after those of hazards.
+    /// Adds it to the page's pictures as a chart, after those of hazards.
     pub(crate) fn add_to(&self, exhibits: &mut Exhibits) {
         let mut starts: Vec<_> = self.warps.iter().chain(&self.copies).map(|span| span.cycles.start).collect();
         let cut = (starts.len() > MAX_CHART_SPANS).then(|| *starts.select_nth_unstable(MAX_CHART_SPANS).1).or(self.cut);

@@ -10,17 +10,17 @@ use super::{Location, Timeline};
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Timing {
-    /// Of the busiest multiprocessor, like Nsight Compute's `sm__cycles_active.max`.
+    /// The cycles of the busiest multiprocessor, like Nsight Compute's `sm__cycles_active.max`.
     pub cycles: u64,
-    /// At the boost clock.
+    /// The time at the boost clock.
     pub microseconds: f64,
     /// The name of a pipe that is busy for most of the time, or else `latency`.
     pub bound: &'static str,
     /// Those that are used, the busiest first.
     pub pipes: Vec<Busy>,
-    /// Of the machine code, in all blocks, counted once for a warp.
+    /// The instructions of the machine code, in all blocks, counted once for a warp.
     pub instructions: u64,
-    /// Of a thread.
+    /// The registers of a thread.
     pub registers: u32,
     /// The blocks that one multiprocessor can hold.
     pub resident_blocks: u32,
@@ -34,13 +34,13 @@ pub struct Timing {
     pub sampled_blocks: Vec<u64>,
     /// For each source line, worst first.
     pub stalls: Vec<Stalls>,
-    /// If no request had a bank conflict.
+    /// The cycles if no request had a bank conflict.
     pub cycles_without_conflicts: u64,
     /// For each `bank-conflict` finding, in their order. A long kernel has only the first ones, and a note says so.
     pub conflicts: Vec<Price>,
     /// Source lines that touch more of global memory than they use, worst first.
     pub uncoalesced: Vec<Uncoalesced>,
-    /// If it was asked for. It is no part of the JSON report.
+    /// The timeline, if it was asked for. It is no part of the JSON report.
     #[serde(skip)]
     pub timeline: Option<Timeline>,
 }
@@ -49,9 +49,9 @@ pub struct Timing {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Busy {
-    /// As in `docs/timing.md`.
+    /// The pipe's name, as in `docs/timing.md`.
     pub name: &'static str,
-    /// Of the cycles, from 0 to 1.
+    /// Its share of the cycles, from 0 to 1.
     pub share: f64,
 }
 
@@ -73,13 +73,13 @@ pub struct Stalls {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Price {
-    /// As in [`SharedAccess::op`](super::SharedAccess::op).
+    /// The instruction, as in [`SharedAccess::op`](super::SharedAccess::op).
     pub op: &'static str,
     /// The line, then those of the calls that it was inlined through.
     pub locations: Vec<Location>,
     /// The instructions that it was compiled to.
     pub ptx_lines: Vec<u32>,
-    /// Of the launch, if only this line had no conflicts.
+    /// The cycles of the launch, if only this line had no conflicts.
     pub cycles_without: u64,
 }
 
@@ -87,7 +87,7 @@ pub struct Price {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Uncoalesced {
-    /// As in [`SharedAccess::op`](super::SharedAccess::op).
+    /// The instruction, as in [`SharedAccess::op`](super::SharedAccess::op).
     pub op: &'static str,
     /// The line, then those of the calls that it was inlined through.
     pub locations: Vec<Location>,

@@ -95,7 +95,7 @@ impl Serialize for Gap {
 /// The end of a report's last line.
 #[derive(Clone, Copy, Debug)]
 pub struct Verdict<'a> {
-    /// Of one launch or of many.
+    /// The findings of one launch or of many.
     pub findings: &'a [Finding],
     /// The optional checks that were on.
     pub checks: &'a [&'static str],

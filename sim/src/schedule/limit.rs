@@ -45,7 +45,7 @@ impl Limit {
         }
     }
 
-    /// For a block that has executed so many instructions in all.
+    /// The limit that a block has passed, if any, after so many instructions in all.
     pub(super) fn of_block(&self, allowance: &mut Allowance, instructions: u64) -> Option<Excess> {
         let steps = self.steps.load(Relaxed);
         if steps != allowance.steps {

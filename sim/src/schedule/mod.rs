@@ -6,7 +6,7 @@
 //!    acquire or release access, in global memory.
 //! 2. In block order, on one thread, each warp that stands at such an access takes its turn.
 //!
-//! Blocks of a kernel without a race affect each other only through ordered accesses, so nothing depends on timing.
+//! Blocks of a kernel without a race affect each other only through strong accesses, so nothing depends on timing.
 //! Most kernels have none, and their blocks end in the first phase.
 
 mod limit;

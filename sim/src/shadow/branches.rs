@@ -65,7 +65,7 @@ impl Region {
 }
 
 impl Branches {
-    /// For a branch with marks in its guard. It says whether those are taken care of.
+    /// Notes a branch with marks in its guard, and says whether those are taken care of.
     #[cold]
     pub(super) fn enter(&mut self, program: &Program, registers: &Registers, site: Site, lanes: Lanes) -> bool {
         let Some((guard, _)) = site.instruction.guard.filter(|_| site.instruction.inputs.is_empty()) else {

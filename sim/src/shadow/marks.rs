@@ -38,7 +38,7 @@ impl Mark {
     pub(crate) const NONE: Self = Self { bits: 0, cause: None };
     pub(crate) const FRESH: Self = Self { bits: !0, cause: None };
 
-    /// As an instruction gets it, which may be the first to look.
+    /// The mark as an instruction gets it, which may be the first to look.
     fn seen(self, pc: Pc, source: Source) -> Self {
         Self { cause: self.cause.or(Some(Cause { pc, source })), ..self }
     }
@@ -122,7 +122,7 @@ pub(crate) struct Memory {
     bits: Vec<u32>,
     /// The bits of each word beyond the end of `bits`.
     fresh: u32,
-    /// For words that marks have been stored in. It is empty in most kernels.
+    /// The causes of the words that marks have been stored in. It is empty in most kernels.
     causes: Vec<Option<Cause>>,
 }
 

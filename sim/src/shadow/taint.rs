@@ -30,7 +30,7 @@ pub(crate) struct Taint<S> {
 /// Where tainted bits do harm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Sink {
-    /// With the global address.
+    /// An output, with the global address.
     Output(u64),
     Print,
     Address,
@@ -58,7 +58,7 @@ fn key_of(cause: Cause, pc: Pc) -> (Pc, Option<u32>, Pc) {
 }
 
 impl Escapes {
-    /// In the order of the code.
+    /// All escapes, in the order of the code.
     pub(crate) fn into_sorted(self) -> Vec<Escape> {
         let mut all: Vec<_> = self.0.into_iter().collect();
         all.sort_by_key(|&(key, _)| key);

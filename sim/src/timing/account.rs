@@ -20,7 +20,7 @@ use crate::{Busy, Kind, Price, Report, Timing};
 
 /// A unit that is busy for this share of the time is what bounds a kernel. Below it, latency does.
 const SATURATED: f64 = 0.6;
-/// For all the replays that price bank conflicts.
+/// The most instructions of all the replays that price bank conflicts.
 const MAX_PRICING: u64 = 16 * MAX_REPLAYED;
 
 /// What a run has left.
@@ -38,7 +38,7 @@ struct Plan<'a> {
     run: Run<'a>,
     share: &'a Share,
     blocks: Vec<&'a Sample>,
-    /// Of the machine code, in those blocks' traces.
+    /// The instructions of the machine code, in those blocks' traces.
     instructions: u64,
     /// The multiprocessor's whole work, in units of what is replayed.
     scale: f64,
@@ -154,7 +154,7 @@ impl<'a> Plan<'a> {
         self.run.census.total.hottest_line() as f64 * f64::from(self.run.grid.gpu.speeds.atomic_interval)
     }
 
-    /// Of the whole launch.
+    /// The cycles of the whole launch.
     fn cycles(&self, mended: &dyn Fn(Pc) -> bool, listener: &mut impl Listener) -> u64 {
         let launch = f64::from(self.run.grid.gpu.speeds.launch);
         (launch + ((self.replay(mended, listener).0 - launch) * self.scale).max(self.contention())).round() as u64

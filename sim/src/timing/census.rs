@@ -14,12 +14,12 @@ const ATOMIC_BITS: u32 = 12;
 /// The most blocks of one multiprocessor that are replayed.
 const MAX_BLOCKS: usize = 256;
 
-/// Of one block, or of many.
+/// The counts of one block, or of many.
 #[derive(Default)]
 pub(super) struct Tallies {
-    /// Of the machine code.
+    /// The instructions of the machine code.
     pub(super) instructions: u64,
-    /// As [`WarpTrace::weight`](super::trace::WarpTrace::weight).
+    /// Its weight, as [`WarpTrace::weight`](super::trace::WarpTrace::weight).
     pub(super) weight: u64,
     pub(super) accesses: FxHashMap<Pc, Sectors>,
     /// The sectors that were touched, of a sample of the lines.
@@ -27,7 +27,7 @@ pub(super) struct Tallies {
     atomics: FxHashMap<u32, u64>,
 }
 
-/// Of accesses to global memory.
+/// The sectors of accesses to global memory.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Sectors {
     pub(super) requests: u64,

@@ -27,7 +27,7 @@ pub(super) enum Reason {
 }
 
 impl Reason {
-    /// In the order of the variants.
+    /// The names, in the order of the variants.
     pub(super) const NAMES: [&str; 14] = [
         "arithmetic result",
         "mma result",
@@ -59,7 +59,7 @@ pub(super) enum Unit {
 }
 
 impl Unit {
-    /// By [`Self::index`].
+    /// The names, by [`Self::index`].
     pub(super) const NAMES: [&str; 12] = [
         "tensor",
         "float",
@@ -92,7 +92,7 @@ impl Unit {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Seat {
     pub(super) index: usize,
-    /// Among those that are replayed.
+    /// The block's position among those that are replayed.
     pub(super) block: usize,
 }
 

@@ -20,11 +20,11 @@ pub(super) struct Occupancy {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Resources {
-    /// Of a thread, as the cycle model estimates them.
+    /// The registers of a thread, as the cycle model estimates them.
     pub registers: u32,
-    /// Of a block, without dynamic shared memory.
+    /// The shared memory of a block, without dynamic shared memory.
     pub shared_bytes: u32,
-    /// Of a thread, without the functions that it calls.
+    /// The local memory of a thread, without the functions that it calls.
     pub local_bytes: u32,
 }
 

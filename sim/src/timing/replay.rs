@@ -15,7 +15,7 @@ pub(super) struct Work<'a> {
     pub(super) program: &'a Program,
     pub(super) listing: &'a Listing,
     pub(super) speeds: &'a Speeds,
-    /// In the order in which they start.
+    /// The blocks, in the order in which they start.
     pub(super) blocks: &'a [&'a BlockTrace],
     /// How many of them fit at once.
     pub(super) resident: usize,
@@ -55,7 +55,7 @@ pub(super) struct BarrierState {
 pub(super) struct Multiprocessor<'a, L> {
     pub(super) work: Work<'a>,
     pub(super) schedulers: Vec<Scheduler>,
-    /// By seat. Those of one block lie together.
+    /// The warps, by seat. Those of one block lie together.
     pub(super) warps: Vec<Warp<'a>>,
     pub(super) residents: Vec<Resident>,
     /// The warps that wait for others: their seats, and the barriers of their blocks.

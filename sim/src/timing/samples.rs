@@ -17,7 +17,7 @@ pub(super) struct Samples {
 
 pub(super) struct Sample {
     pub(super) block: u64,
-    /// Of the whole block, also where its trace ends early.
+    /// The weight of the whole block, also where its trace ends early.
     pub(super) weight: u64,
     pub(super) trace: BlockTrace,
 }
@@ -42,7 +42,7 @@ impl Samples {
         }
     }
 
-    /// For the weight of a block that was offered.
+    /// The sample that stands for the weight of a block that was offered.
     pub(super) fn like(&self, weight: u64) -> Option<&Sample> {
         self.by_class.get(&self.class(weight))
     }

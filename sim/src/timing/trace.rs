@@ -65,7 +65,7 @@ pub(super) enum Target {
 pub(super) struct Line {
     /// The low bits of the line's number.
     pub(super) tag: u32,
-    /// As bits.
+    /// The sectors that it touches, as bits.
     pub(super) sectors: u8,
     /// Those of which it leaves some bytes out.
     pub(super) partial: u8,

@@ -20,9 +20,9 @@ use crate::events::{Observer, Site, Touch};
 use crate::machine::{BARRIERS, Grid};
 use crate::{Report, lock};
 
-/// For the traces of all blocks that can be resident.
+/// The most bytes for the traces of all blocks that can be resident.
 const MAX_TRACE_BYTES: u64 = 512 << 20;
-/// For that of one block.
+/// The most bytes for the trace of one block.
 const MAX_BLOCK_BYTES: u64 = 16 << 20;
 
 /// What the blocks of a launch have in common.
@@ -44,10 +44,10 @@ pub(crate) struct Tracer<'a> {
     barriers: [Option<u32>; BARRIERS],
     /// By address: the meeting of the current phase, and that of the one before.
     mbarriers: FxHashMap<u32, [Option<u32>; 2]>,
-    /// Of the last `cp.async.cg`.
+    /// The source addresses of the last `cp.async.cg`.
     sources: [u64; LANES],
     tallies: Tallies,
-    /// Of the blocks that were absorbed.
+    /// The census of the blocks that were absorbed.
     census: Census,
 }
 
@@ -62,7 +62,7 @@ struct Cursor {
 }
 
 impl<'a> Tracer<'a> {
-    /// If the program has a listing.
+    /// A tracer, if the program has a listing.
     pub(crate) fn new(grid: &'a Grid<'a>) -> Option<Self> {
         let (listing, warps) = (grid.program.listing.as_ref()?, u64::from(grid.warps()));
         let (occupancy, blocks) = (Occupancy::of(grid, listing.registers), grid.launch.blocks());

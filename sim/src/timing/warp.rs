@@ -104,7 +104,7 @@ impl<'a> Warp<'a> {
             .unwrap_or_default()
     }
 
-    /// From a branch to the instruction after it.
+    /// The cycles from a branch to the instruction after it.
     pub(super) fn branch_time(&self, speeds: &Speeds) -> f32 {
         match &self.trace.visits[self.visits - 1..] {
             [_, next, ..] if next.switches => speeds.divergence,

@@ -30,7 +30,7 @@ enum Program {
     Killed(i32),
 }
 
-/// For a process that does nothing but run the command.
+/// Takes over the signals, in a process that does nothing but run the command.
 pub(crate) fn install() {
     static ONCE: Once = Once::new();
     ONCE.call_once(watch_signals);

@@ -17,7 +17,7 @@ pub struct Probe {
     pub(crate) body: String,
     pub(crate) inputs: usize,
     pub(crate) outputs: usize,
-    /// Of the elements in the outputs.
+    /// The type of the elements in the outputs.
     pub(crate) ty: Type,
     pub(crate) mma: Option<Arc<Mma>>,
 }

@@ -37,7 +37,8 @@ struct Tally {
 #[derive(Default)]
 struct State {
     seen: u64,
-    /// By a hash of the visit. A sample is the first few, so it does not depend on the order in which blocks run.
+    /// The tiles, by a hash of the visit. A sample is the first few, so it does not depend on the order in which blocks
+    /// run.
     kept: BTreeMap<(u64, Visit), Tile>,
     places: BTreeMap<Pc, Vec<Location>>,
     tallies: Vec<Tally>,
@@ -73,7 +74,7 @@ impl Tile {
 }
 
 impl<'a> Replay<'a> {
-    /// For a sample of so many tiles, or for all.
+    /// A replay for a sample of so many tiles, or for all.
     pub fn new(witnesses: Vec<&'a dyn Witness>, gpu: &'static Gpu, sample: Option<usize>) -> Self {
         let state = State { tallies: witnesses.iter().map(|_| Tally::default()).collect(), ..State::default() };
         Self { witnesses, gpu, sample, state: Mutex::new(state) }

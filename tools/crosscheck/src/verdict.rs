@@ -23,7 +23,7 @@ pub trait Witness: Sync {
 
 pub enum Answer {
     Results(Vec<Row>),
-    /// With the reason.
+    /// The witness cannot do it, for this reason.
     Cannot(String),
 }
 
@@ -37,7 +37,7 @@ pub struct Case {
     pub simulated: Vec<u8>,
     /// Those that come out of the witness.
     pub witnessed: Vec<u8>,
-    /// Of the elements in the results.
+    /// The type of the elements in the results.
     pub ty: Type,
     /// The instruction and the witness.
     pub about: String,
@@ -53,7 +53,7 @@ pub(crate) struct Verdict {
     pub(crate) first: Option<(usize, Case)>,
 }
 
-/// To end a comparison's method: what [`bound`] is, if the witness is held to it.
+/// What [`bound`] is, if the witness is held to it. These words end a comparison's method.
 pub(crate) fn tolerance(witness: &dyn Witness) -> &'static str {
     if witness.is_exact() { "" } else { "; the bound is (K + 1) × 2 ulps of |C| + Σ|A·B|" }
 }

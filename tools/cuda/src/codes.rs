@@ -72,7 +72,7 @@ impl From<std::io::Error> for Stop {
     }
 }
 
-/// Of a copy.
+/// A copy that the device refuses has an invalid value.
 impl From<lanescope_sim::Error> for Stop {
     fn from(_: lanescope_sim::Error) -> Self {
         INVALID_VALUE.into()

@@ -29,7 +29,7 @@ fn field(bytes: &[u8], offset: usize, width: usize) -> Option<u64> {
     Some(bytes.get(offset..offset + width)?.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte)))
 }
 
-/// Of the whole, from its header.
+/// The size of a whole fat binary, from its header.
 pub(crate) fn size(header: &[u8]) -> Result<u64, &'static str> {
     let size = || field(header, 6, 2)?.checked_add(field(header, 8, 8)?);
     size().filter(|&size| field(header, 0, 4) == Some(MAGIC) && size <= MAX_BYTES).ok_or(DAMAGED)

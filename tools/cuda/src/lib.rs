@@ -44,7 +44,7 @@ pub struct Named {
 pub struct KernelName {
     /// The text of its module.
     pub ptx: Arc<str>,
-    /// As in the PTX.
+    /// The name, as in the PTX.
     pub name: String,
 }
 
@@ -56,9 +56,9 @@ pub struct Request<'a> {
     pub module: &'a Module,
     /// Its text.
     pub ptx: &'a Arc<str>,
-    /// Without tensors.
+    /// The launch, without tensors.
     pub launch: Launch,
-    /// By their numbers.
+    /// The named allocations, by their numbers.
     pub named: &'a [Named],
     /// For [`Options::waiting`].
     pub waiting: &'a (dyn Fn(Waiting) -> bool + Sync),
@@ -68,7 +68,7 @@ pub struct Request<'a> {
 
 /// Why the program cannot go on.
 pub enum Refusal {
-    /// With the way out.
+    /// A message, with the way out.
     Message(String),
     /// About this PTX.
     Simulator(Arc<str>, Error),

@@ -40,7 +40,7 @@ impl Program {
         Some(sockopt::socket_peercred(&self.0).ok()?.pid.as_raw_pid())
     }
 
-    /// For the time of a call, when the program has nothing to say.
+    /// Whether the program has ended. It may be asked only during a call, when the program has nothing to say.
     pub(crate) fn has_ended(&self) -> bool {
         matches!(recv(&self.0, &mut [0; 1], RecvFlags::PEEK | RecvFlags::DONTWAIT), Ok((0, _)))
     }

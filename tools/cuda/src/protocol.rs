@@ -22,26 +22,26 @@ pub(crate) const SPAWNED: &str = "spawned";
 pub(crate) enum Verb {
     /// The call's result.
     Return,
-    /// At an address, so many bytes, which it sends.
+    /// The shim sends so many bytes from an address.
     Read,
     /// The same, with bytes that follow.
     Write,
-    /// At an address. It answers with the length.
+    /// The shim answers with the length of the string at an address.
     Measure,
-    /// So many bytes that are never freed. It answers with their address.
+    /// The shim allocates so many bytes for good, and answers with their address.
     Allocate,
     /// A process, a file that it has open, and so many bytes of that. It answers with their address, or 0.
     Map,
     Unmap,
-    /// At an address, so many bytes, with a protection for `mprotect`. It answers with 1 if it could.
+    /// The shim gives so many bytes at an address a protection of `mprotect`, and answers with 1 if it could.
     Protect,
     /// A function, with three arguments. It answers when that has returned.
     Call,
     /// A thread. It answers with 1 if it could.
     Spawn,
-    /// So many bytes, which follow, through the program's own `stdout`.
+    /// The shim prints so many bytes, which follow, through the program's own `stdout`.
     Print,
-    /// With a status.
+    /// The shim ends the program with a status.
     Exit,
 }
 

@@ -19,7 +19,7 @@ use crate::launch::{Arguments, Job};
 
 /// How often a run looks for Ctrl-C.
 const PATIENCE: Duration = Duration::from_millis(50);
-/// As that of a main thread. Demangling and parsing recurse.
+/// The stack of a main thread, since demangling and parsing recurse.
 const STACK_BYTES: usize = 8 << 20;
 /// Where a host's arrays can be.
 const HOST_ADDRESSES: Range<u64> = 1 << 16..1 << 48;

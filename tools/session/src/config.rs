@@ -148,7 +148,8 @@ impl Config {
         Self::command().get_arguments().map(|argument| argument.get_id().to_string()).collect()
     }
 
-    /// From keywords and the texts of their values. A keyword may come several times, and a switch has no value.
+    /// Reads the options from keywords and the texts of their values. A keyword may come several times, and a switch
+    /// has no value.
     pub fn from_keywords(keywords: &[(String, Option<String>)]) -> Result<Self, Failure> {
         let flag = |(name, value): &(String, Option<String>)| {
             format!(

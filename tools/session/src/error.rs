@@ -4,7 +4,7 @@ use clap::builder::styling::AnsiColor;
 use lanescope_sim::Rejection;
 
 pub enum Failure {
-    /// To follow the word "error".
+    /// A message to follow the word "error".
     Message(String),
     /// The same, from a driver. It ends a sweep, where another message refuses only one combination.
     Hardware(String),
@@ -27,13 +27,13 @@ impl From<lanescope_scenarios::Error> for Failure {
 }
 
 impl Failure {
-    /// Without styles, and without the word "error".
+    /// The text without styles, and without the word "error".
     pub fn message(self) -> String {
         let text = anstream::adapter::strip_str(&self.text()).to_string();
         text.strip_prefix("error: ").unwrap_or(&text).trim_end().into()
     }
 
-    /// With ANSI styles.
+    /// The text with ANSI styles.
     pub fn text(self) -> String {
         let style = AnsiColor::BrightRed.on_default().bold();
         match self {

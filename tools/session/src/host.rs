@@ -26,7 +26,7 @@ struct Loaded {
 }
 
 pub enum Code {
-    /// With the path to show. `is_own` says that the caller has just compiled it.
+    /// PTX, with the path to show. `is_own` says that the caller has just compiled it.
     Text { path: String, text: String, is_own: bool },
     /// PTX, or CUDA with the flags for `nvcc`.
     File { path: PathBuf, flags: Vec<String> },
@@ -53,9 +53,9 @@ pub struct Array {
 
 pub struct HostLaunch {
     pub code: Code,
-    /// Without arguments, tensors and views.
+    /// The launch, without arguments, tensors and views.
     pub launch: Launch,
-    /// With their names. Those that the arguments point into come first.
+    /// The mappings, with their names. Those that the arguments point into come first.
     pub mappings: Vec<(String, Mapping)>,
     pub arguments: Vec<Given>,
     pub arrays: Vec<Array>,

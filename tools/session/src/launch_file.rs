@@ -106,7 +106,7 @@ struct StructSpec {
     pointers: Pointers,
 }
 
-/// Of buffers, by their names.
+/// The addresses of buffers, by their names.
 type Addresses<'a> = BTreeMap<&'a str, u64>;
 
 /// A buffer on the device.
@@ -152,7 +152,7 @@ impl LaunchFile {
         Err(format!("{}: {why}", path.display()))
     }
 
-    /// With the folder that its code lies in.
+    /// The PTX, with the folder that its code lies in.
     pub(crate) fn ptx(&self, machine: &Machine, inputs: &Inputs) -> Result<(Ptx, PathBuf), String> {
         let path = self.folder.join(self.source.as_ref().or(self.ptx.as_ref()).unwrap_or(&self.folder));
         inputs.add(&path);

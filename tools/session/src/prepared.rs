@@ -28,7 +28,7 @@ pub enum LaunchSource {
         launch: Launch,
     },
     Scenario(Scenario, Loaded),
-    /// From Python.
+    /// A launch from Python.
     Host(Module, Launch),
 }
 

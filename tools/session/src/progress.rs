@@ -17,7 +17,7 @@ pub struct Bar {
 }
 
 impl Bar {
-    /// Only a terminal gets one.
+    /// A progress bar, if standard error is a terminal.
     pub fn new(unit: &'static str) -> Option<Self> {
         std::io::stderr().is_terminal().then(|| Self { unit, start: Instant::now(), shown: OnceLock::new() })
     }

@@ -25,7 +25,7 @@ use crate::gpu::Cost;
 use crate::op::Scope;
 use crate::program::Pc;
 
-/// Of a thread.
+/// The most registers of a thread.
 pub const MAX_REGISTERS: u32 = 255;
 
 /// An arithmetic pipe of a scheduler.
@@ -59,7 +59,7 @@ pub enum Kind {
     Load,
     /// Any store.
     Store,
-    /// With or without a result.
+    /// An atomic, with or without a result.
     Atomic,
     /// `cp.async`
     Copy,
@@ -132,7 +132,7 @@ impl Effect {
 /// Code that is entered at its start and left at its end.
 #[derive(Debug, Default)]
 pub struct Region {
-    /// In the order of issue.
+    /// The instructions, in the order of issue.
     pub code: Vec<MachineOp>,
     /// How many of its operations have a [`Place::request`].
     pub requests: u32,
@@ -154,13 +154,13 @@ pub struct Place {
 /// A likely machine code for a program.
 #[derive(Debug)]
 pub struct Listing {
-    /// In the order of the program.
+    /// The regions, in the order of the program.
     pub regions: Vec<Region>,
     /// For each [`Pc`].
     pub places: Vec<Place>,
     /// How many [`Value`]s there are.
     pub values: usize,
-    /// Of a thread.
+    /// The registers of a thread.
     pub registers: u32,
     /// What a thread needs in the order of the PTX, whatever the kernel allows it.
     pub needed_registers: u32,
@@ -176,7 +176,7 @@ impl Kind {
 }
 
 impl Value {
-    /// For tables.
+    /// Its position in a table of values.
     pub fn index(self) -> usize {
         self.0 as usize
     }

@@ -17,7 +17,7 @@ pub(super) enum Class {
     Add,
     Logic,
     Multiply,
-    /// With a result of 64 bits, which takes two passes.
+    /// An instruction with a result of 64 bits, which takes two passes.
     Wide,
     Float,
     Half,
@@ -41,7 +41,7 @@ pub(super) enum Shape {
     Scale,
     /// `x × y`
     Product,
-    /// From 32 bits to 64.
+    /// A conversion from 32 bits to 64.
     Widening,
     /// A function of the bits of up to three operands.
     Bitwise,
@@ -50,7 +50,7 @@ pub(super) enum Shape {
     Sign,
     /// Arithmetic whose operands may have those.
     Signed,
-    /// From f32 to 16 bits.
+    /// A conversion from f32 to 16 bits.
     Narrowing,
     /// Two halves in a register.
     Pair,

@@ -15,7 +15,7 @@ const MAX_GUARDED: usize = 12;
 const MAX_SKIPPED: usize = 64;
 
 pub(super) struct Regions {
-    /// Of steps, in order.
+    /// The range of steps of each region, in order.
     pub(super) spans: Vec<Range<usize>>,
     /// For each step, whether it lies between a branch that became a guard and its target, or is that branch.
     pub(super) is_guarded: Vec<bool>,

@@ -12,7 +12,7 @@ const FEWEST: u32 = 32;
 /// What is known of a kernel's registers.
 #[derive(Clone, Copy)]
 pub(crate) struct Allowance {
-    /// By the user.
+    /// The number of registers that the user has given.
     pub(crate) given: Option<u32>,
     /// `.reqntid` or `.maxntid`, or else 1.
     pub(crate) threads: u32,

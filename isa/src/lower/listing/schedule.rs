@@ -36,7 +36,7 @@ struct Node {
 }
 
 pub(super) struct Graph {
-    /// In the frugal order.
+    /// The nodes, in the frugal order.
     nodes: Vec<Node>,
     tenants: Vec<Tenant>,
     at_entry: i32,

@@ -36,7 +36,7 @@ fn multiply<'a>(plan: &Plan, a: impl Fn(usize, usize) -> &'a Row, operands: Oper
     })
 }
 
-/// From a row in each quad of lanes to a vector for each of its four words.
+/// Turns a row in each quad of lanes into a vector for each of its four words.
 #[inline]
 #[target_feature(enable = "avx2")]
 fn transposed(row: &Row) -> [__m256i; 4] {

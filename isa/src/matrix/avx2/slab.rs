@@ -36,7 +36,7 @@ pub(super) struct Reader<const PACKING: Packing> {
 }
 
 impl Slab {
-    /// Of A: the low or the high half of a word.
+    /// Gives the low or the high half of a word of A.
     #[inline(always)]
     pub(super) fn value<const PACKING: Packing>(&self, word: usize, half: usize) -> f32 {
         cast_ref::<_, [f32; 64]>(&self.values)[if PACKING <= FP8 { 2 * word + half } else { 32 * half + word }]

@@ -17,13 +17,13 @@ pub struct Form {
     /// M, N and K.
     pub shape: Shape,
     pub(crate) majors: (Major, Major),
-    /// Of the elements.
+    /// The types of the elements.
     pub types: Types,
-    /// For f64.
+    /// The rounding of an f64 form.
     pub(crate) rounding: Rounding,
-    /// For integers.
+    /// Whether an integer form saturates.
     pub saturate: bool,
-    /// For bits: `.xor` in place of `.and`.
+    /// Whether a form on bits has `.xor` in place of `.and`.
     pub xor: bool,
 }
 
@@ -54,9 +54,10 @@ pub struct Types {
 /// How the products of one output are added.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sum {
-    /// In steps with k ascending, each result being the next one's C.
+    /// The products are added in steps with k ascending, each result being the next one's C.
     Steps(Accumulation),
-    /// As f16: a step over k mod 4 < 2 from zero, one over the rest, and an IEEE addition of C.
+    /// The fp8 values are added as f16: a step over k mod 4 < 2 from zero, one over the rest, and an IEEE addition of
+    /// C.
     WidenedFp8(Accumulation),
     /// `m8n8k4` on f16, which runs without tensor cores in IEEE f32.
     Emulated,

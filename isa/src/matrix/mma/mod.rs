@@ -37,7 +37,7 @@ pub struct Mma {
 pub struct Field {
     /// Which of its rows.
     pub row: usize,
-    /// In which lane.
+    /// The lane that holds it.
     pub lane: usize,
     /// Which bits.
     pub mask: u32,

@@ -25,7 +25,7 @@ const PITCHES: usize = 4;
 /// Instructions that must change their layout together, with their requests.
 pub(super) struct Region<'a> {
     pub(super) pcs: Vec<Pc>,
-    /// With how often each came, the costliest first.
+    /// The requests, with how often each came, the costliest first.
     patterns: Vec<(&'a Pattern, u64)>,
     facts: Vec<Fact>,
 }

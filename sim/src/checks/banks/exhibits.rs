@@ -19,7 +19,7 @@ pub(super) struct Line<'a> {
     /// Its position in the report's table.
     pub(super) position: usize,
     pub(super) finding: Option<usize>,
-    /// With the plan for each one's region.
+    /// The requests, with the plan for each one's region.
     pub(super) requests: Vec<(Pc, &'a Worst, Option<&'a Plan>)>,
 }
 

@@ -30,7 +30,7 @@ struct LaunchState<'a> {
     count: usize,
     /// Whether an instruction without a conflict keeps a request too.
     keeps_all: bool,
-    /// Of the blocks that have ended. It is the same in whatever order they do.
+    /// The record of the blocks that have ended. It is the same in whatever order they do.
     record: Mutex<Record>,
 }
 

@@ -47,7 +47,7 @@ pub(super) struct Record {
 }
 
 impl Pattern {
-    /// With each address moved.
+    /// The request with each address moved.
     pub(super) fn request(&self, moved: impl Fn(u32) -> u32) -> Request {
         Request::new(self.service, self.bytes, Lanes(self.lanes), self.addresses.map(moved))
     }

@@ -8,7 +8,7 @@ use crate::swizzle::Relayout;
 pub(super) struct Array {
     pub(super) bytes: u32,
     pub(super) element_bytes: u32,
-    /// From one row to the next. `row` and `column` mean the same in all remedies.
+    /// The bytes from one row to the next. `row` and `column` mean the same in all remedies.
     pub(super) row_bytes: u32,
 }
 

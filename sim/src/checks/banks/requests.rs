@@ -10,7 +10,7 @@ fn low_words(addresses: &[u64; LANES], offset: i8) -> [u32; LANES] {
     Row::from_fn(|lane| (addresses[lane] as u32).wrapping_add_signed(offset.into())).0
 }
 
-/// For a touch of shared memory. Those of `wmma` come from [`of_tile`].
+/// Gives the requests of an access to shared memory. Those of `wmma` come from [`of_tile`].
 #[inline]
 pub(crate) fn of_touch(op: &Op, &Touch { lanes, addresses, .. }: &Touch, mut each: impl FnMut(Request)) {
     let mut make =
@@ -33,7 +33,7 @@ pub(crate) fn of_touch(op: &Op, &Touch { lanes, addresses, .. }: &Touch, mut eac
     }
 }
 
-/// For a tile in shared memory.
+/// Gives the requests for a tile in shared memory.
 pub(crate) fn of_tile(
     op: &Op,
     starts: &[u64; LANES],

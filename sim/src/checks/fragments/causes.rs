@@ -31,7 +31,7 @@ pub(super) enum Cause {
     AddedLate(u32),
     /// The writer's and the reader's.
     Swizzles([Option<Swizzle>; 2]),
-    /// Likewise, the bytes from row to row.
+    /// The writer's and the reader's bytes from row to row.
     Pitches([i64; 2]),
     /// The tensor is walked with this many elements from row to row, and has that many.
     Stride(i64, u64),

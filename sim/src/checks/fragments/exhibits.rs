@@ -227,7 +227,7 @@ impl Fragments<'_> {
     }
 }
 
-/// With the fewest digits that tell it from other numbers of its type.
+/// A number with the fewest digits that tell it from other numbers of its type.
 fn short(number: f64) -> String {
     match number as f32 {
         _ if number.fract() == 0.0 && number.abs() < 1e15 => number.to_string(),

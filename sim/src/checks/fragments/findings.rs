@@ -190,7 +190,7 @@ impl Fragments<'_> {
         table(2, &[(format!("lane {lane} holds"), of(&old)), ("the mma adds".into(), of(&added))])
     }
 
-    /// From the tensor to a lane's value, which was read at `address`.
+    /// The data path from the tensor to a lane's value, which was read at `address`.
     fn way(&self, product: &Product, side: usize, (lane, value): (usize, usize), address: Option<u32>) -> String {
         let (operand, matrix, grid) = (&product.operands[side], product.mma.matrices()[side], self.context.grid);
         let (register, byte) = position(matrix, value);

@@ -14,7 +14,7 @@ const MAX_FORMULAS: usize = 4;
 pub(super) struct FormulaWriter<'a> {
     tensor_table: &'a TensorTable<'a>,
     stored: &'a Stored,
-    /// Of the destination's axes.
+    /// The names of the destination's axes.
     names: Vec<String>,
 }
 

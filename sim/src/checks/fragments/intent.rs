@@ -21,7 +21,7 @@ pub(super) struct Intent {
 enum Judgement {
     Holds,
     Open,
-    /// With the difference, and the way out.
+    /// The intent does not hold. It has the difference, and the way out.
     Fails(String, &'static str),
 }
 

@@ -59,7 +59,7 @@ pub(crate) struct FragmentContext<'a> {
     intents: Vec<Intent>,
     /// Whether results remember their `mma`s.
     pub(crate) keeps_history: bool,
-    /// If there are to be pictures.
+    /// How many samples to take, if there are to be pictures.
     quota: Option<Quota>,
 }
 

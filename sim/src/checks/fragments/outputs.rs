@@ -40,7 +40,7 @@ pub(super) struct Role {
 #[derive(Clone, Debug)]
 pub(super) struct Stored {
     pub(super) tensor: usize,
-    /// With B's k less A's.
+    /// The terms, with B's k less A's.
     pub(super) terms: Vec<(Form, i64)>,
     /// For each term: the lines of its rows and of its columns, and the keys of its two factors.
     pub(super) roles: Vec<[Role; 4]>,
@@ -62,7 +62,7 @@ pub(super) struct Outputs {
 }
 
 impl Relation {
-    /// Before any result.
+    /// The relation before any result.
     const OPEN: Self =
         Self { values: [i64::MAX, i64::MIN], offsets: [i64::MAX, i64::MIN], divisors: [0, i64::MAX], wraps: true };
 

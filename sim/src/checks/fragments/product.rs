@@ -20,7 +20,7 @@ pub(super) const LEAST_SLIP: i64 = 4;
 pub(super) struct Product<'a> {
     pub(super) site: Site<'a>,
     pub(super) mma: &'a Mma,
-    /// Of A, B and C.
+    /// The registers of A, B and C.
     pub(super) slots: [&'a [Slot]; 3],
     pub(super) values: &'a Registers,
     /// Less what turns out not to count.

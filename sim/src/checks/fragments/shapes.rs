@@ -16,7 +16,7 @@ use crate::{Error, Kind, Launch, Operands, Options, Report, Tensor, schedule};
 
 /// Runs that are closer together may well be parts of one row.
 const MIN_PITCH: u64 = 64;
-/// Of one allocation, in one block and in all.
+/// The most runs of one allocation, in one block and in all.
 const MAX_RUNS: usize = 1 << 12;
 /// The most choices of pitches that are tried.
 const MAX_TRIALS: usize = 27;

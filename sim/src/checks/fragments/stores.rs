@@ -42,7 +42,7 @@ pub(super) struct Tile {
 #[derive(Default)]
 pub(super) struct Tiles {
     open: Vec<Tile>,
-    /// By the numbers of the sum and the tensor.
+    /// The positions of the tiles, by the numbers of the sum and the tensor.
     positions: FxHashMap<(usize, usize), usize>,
 }
 

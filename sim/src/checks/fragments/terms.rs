@@ -10,9 +10,9 @@ use crate::checks::fragments::origins::{Axis, Form, Frame, Operand, Origin, Poin
 /// How a product's lines on one side differ from the accumulator's.
 #[derive(Clone, Copy, Default)]
 struct Change {
-    /// In axes that tell the tile's lines apart.
+    /// The change in axes that tell the tile's lines apart.
     moved: u64,
-    /// In other axes, such as a batch or a filter's tap.
+    /// The change in other axes, such as a batch or a filter's tap.
     stepped: u64,
     /// The lines that differ, as bits.
     lines: u64,

@@ -44,16 +44,16 @@ pub(super) struct Key {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Verdict {
-    /// With the operand that is to blame, if that is known.
+    /// It is not judged. It has the reason, and the operand that is to blame if that is known.
     Excused(Reason, Option<usize>),
-    /// With the suspicion's number.
+    /// It is suspected. It has the suspicion's number.
     Suspected(u8),
 }
 
 #[derive(Clone, Debug)]
 pub(super) struct PendingFinding {
     pub(super) finding: Finding,
-    /// For the HTML page.
+    /// The sample for the HTML page.
     pub(super) picture: Option<Box<exhibits::Product>>,
     pub(super) block: u64,
     /// The loads that the data came through.

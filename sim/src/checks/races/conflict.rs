@@ -92,7 +92,7 @@ pub(super) enum Proof {
 
 #[derive(Clone, Debug)]
 pub(super) struct Conflict {
-    /// In the order of this run.
+    /// The two accesses, in the order of this run.
     pub(super) parties: [Party; 2],
     pub(super) space: Space,
     pub(super) address: u64,
@@ -117,7 +117,7 @@ pub(super) struct Conflicts {
 }
 
 impl Proof {
-    /// For a conflict between accesses with these uses, which has no examples yet.
+    /// The proof for a conflict between accesses with these uses, which has no examples yet.
     pub(super) fn needed_by(uses: [Use; 2], are_equal: bool) -> Self {
         match uses {
             _ if are_equal => Self::EqualWrites(vec![Vec::new()]),

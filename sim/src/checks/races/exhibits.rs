@@ -16,7 +16,7 @@ const PLAIN_STEPS: u64 = 200;
 const FIRST_BLOCKS: u64 = 16;
 const MAX_STORIES: usize = 64;
 
-/// Of the blocks that have ended.
+/// The histories of the blocks that have ended.
 #[derive(Default)]
 pub(super) struct Histories<'a>(Vec<History<'a>>);
 

@@ -15,7 +15,7 @@ const CAPACITY: usize = 4096;
 /// One warp instruction.
 #[derive(Clone)]
 pub(super) struct Access {
-    /// For no lane yet.
+    /// Its record, for no lane yet.
     pub(super) record: Record,
     pub(super) lanes: Lanes,
     pub(super) addresses: [u32; LANES],
@@ -50,7 +50,7 @@ impl Access {
 }
 
 impl AccessFilter {
-    /// For shared memory that ends at an address.
+    /// A filter for shared memory that ends at an address.
     pub(super) fn new(end: u32) -> Self {
         Self { marks: vec![[0; 2]; end.div_ceil(CELL_BYTES as u32) as usize], ..Self::default() }
     }

@@ -38,7 +38,7 @@ struct Activity {
 #[derive(Clone, Copy)]
 struct Flight {
     pc: Pc,
-    /// Until it is committed, the number that it will have.
+    /// Its group. Until it is committed, that is the number which the group will have.
     group: u32,
     /// That is told when it lands.
     mbarrier: Option<u64>,
@@ -100,7 +100,7 @@ impl<'a> History<'a> {
         own.step += 1;
     }
 
-    /// After the activity of a `cp.async`.
+    /// Notes a `cp.async`, whose activity has been added.
     pub(super) fn copy(&mut self, warp: u32) {
         let own = &mut self.warps[warp as usize];
         let is_open = |last: &Flight| last.group == own.groups && last.mbarrier.is_none() && last.to == NOT_YET;
@@ -123,7 +123,7 @@ impl<'a> History<'a> {
         landed.for_each(|flight| flight.to = flight.to.min(own.step));
     }
 
-    /// After the activity of a barrier.
+    /// Notes an arrival at a barrier, whose activity has been added.
     pub(super) fn arrive(&mut self, program: &Program, warp: u32, number: usize) {
         let own = &mut self.warps[warp as usize];
         let waits =

@@ -92,7 +92,7 @@ pub(crate) struct Races<'a> {
     views: Vec<ClockView>,
     /// For each word of shared memory, where its last `cp.async` read it.
     sources: Vec<u64>,
-    /// Of the observer that the blocks' are absorbed into.
+    /// The records of all blocks. Only the observer that the blocks' are absorbed into has them.
     between: Between,
     history: Option<Box<History<'a>>>,
     histories: Histories<'a>,

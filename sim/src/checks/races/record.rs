@@ -155,7 +155,7 @@ pub(super) struct Record {
 }
 
 impl Record {
-    /// For no lane yet.
+    /// A record for no lane yet.
     pub(super) fn new(warp: u32, time: Time, pc: Pc, how: Use, size: usize) -> Self {
         let shift = size.next_power_of_two().ilog2() as u8;
         let (bytes, warp) = (((1u32 << size) - 1) as Bytes, warp as u8);

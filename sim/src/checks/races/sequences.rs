@@ -19,7 +19,7 @@ type BlockRelease = ((u32, u64), VectorClock);
 
 /// The sequence of some bytes of a word.
 struct Sequence {
-    /// As bits.
+    /// The bytes of the word that it covers, as bits.
     bytes: u8,
     /// The block and the count of the write that started it.
     id: (u32, u64),
@@ -30,7 +30,8 @@ struct Sequence {
     to_device: Blocks,
 }
 
-/// By the address of each word. A location has no entry as long as nothing has been released through it.
+/// The release sequences, by the address of each word. A location has no entry as long as nothing has been released
+/// through it.
 #[derive(Default)]
 pub(super) struct Sequences(Mutex<FxHashMap<u64, SmallVec<[Sequence; 1]>>>);
 

@@ -8,7 +8,7 @@ use crate::Report;
 use crate::report::{counted, thousands};
 
 const MAX_PTX_BYTES: usize = 1 << 20;
-/// For all sources together.
+/// The most bytes for all sources together.
 const MAX_SOURCE_BYTES: usize = 1 << 20;
 /// A source that is longer, or that is only inlined, is shown around the lines that matter.
 const MAX_WHOLE_BYTES: usize = 128 << 10;

@@ -12,7 +12,7 @@ use crate::Report;
 use crate::report::exhibits::Exhibits;
 use crate::report::thousands;
 
-/// Of what a kernel printed.
+/// The most characters of what a kernel printed.
 const MAX_OUTPUT_CHARS: usize = 1 << 16;
 
 const PAGE: &str = include_str!("page/index.html");
@@ -48,7 +48,7 @@ const MODULES: [&str; 15] = [
 /// Its pictures need a launch with [`Options::html`](crate::Options::html).
 #[derive(Debug, Default)]
 pub struct Html {
-    /// As JSON.
+    /// Each launch, as JSON.
     launches: Vec<String>,
 }
 

@@ -46,7 +46,7 @@ impl<'a> File<'a> {
 }
 
 impl<'a> Text<'a> {
-    /// For the PTX at that path.
+    /// A renderer for the PTX at that path.
     pub fn new(ptx_path: &'a str, ptx: &'a str) -> Self {
         Self { ptx: File::new(ptx_path, ptx), sources: BTreeMap::new() }
     }

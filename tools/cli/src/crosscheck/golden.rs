@@ -60,7 +60,7 @@ impl Hasher {
 }
 
 impl Stamp {
-    /// Before the run.
+    /// Takes the stamp of a launch before it runs.
     pub(super) fn of(prepared: &Prepared) -> Result<Self, Failure> {
         let (mut ptx, mut inputs) = (Hasher::default(), Hasher::default());
         essence(&prepared.ptx.text).for_each(|token| ptx.add(token));

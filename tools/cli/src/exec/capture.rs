@@ -32,7 +32,7 @@ struct Saved {
 
 struct Capture<'a> {
     request: &'a Request<'a>,
-    /// By their addresses on the device.
+    /// The names of the allocations and variables, by their addresses on the device.
     names: BTreeMap<u64, String>,
     /// The allocations that have a name, and have not been saved.
     reached: Vec<Extent<'a>>,
@@ -65,7 +65,7 @@ impl Capture<'_> {
         pointers
     }
 
-    /// As an item of `args`.
+    /// The argument as an item of `args`.
     fn argument(&mut self, argument: &Argument) -> String {
         let mut bytes = if let Argument::Bytes(bytes) = argument { bytes.clone() } else { Vec::new() };
         match &self.relocate(&mut bytes)[..] {

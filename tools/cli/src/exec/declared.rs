@@ -37,7 +37,7 @@ impl FromStr for Declared {
 }
 
 impl Declared {
-    /// For an allocation of so many bytes.
+    /// The buffer for an allocation of so many bytes.
     pub(super) fn buffer(&self, address: u64, bytes: u64) -> Result<Buffer, String> {
         let (Self { number, name, .. }, buffer) = (self, Buffer::on_host(&self.name, self.dtype, self.shape.clone()));
         if buffer.bytes as u64 > bytes {

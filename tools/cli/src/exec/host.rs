@@ -29,7 +29,8 @@ struct State {
     summary: Summary,
     captured: u64,
     warnings: BTreeSet<String>,
-    /// By the launch and what its arguments point to, since programs repeat their launches. Each has its PTX.
+    /// The inferred shapes, by the launch and what its arguments point to, since programs repeat their launches. Each
+    /// has its PTX.
     inferred: HashMap<String, (Arc<str>, Vec<Tensor>)>,
 }
 
@@ -45,7 +46,7 @@ impl Simulator {
         }
     }
 
-    /// For when the program has ended, perhaps before its time.
+    /// Completes the summary when the program has ended, perhaps before its time.
     pub(super) fn conclude(&self, is_cut_short: bool) -> Summary {
         let mut summary = std::mem::take(&mut self.state().summary);
         summary.conclude(&self.session, is_cut_short);

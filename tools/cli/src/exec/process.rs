@@ -23,7 +23,7 @@ use crate::{signals, warn};
 const LOOK_PERIOD: Timespec = Timespec { tv_sec: 0, tv_nsec: 5_000_000 };
 /// After this long, we say that we are waiting for processes that outlive the program.
 const QUIET_WAIT: Duration = Duration::from_secs(5);
-/// As that of a main thread. Demangling and parsing recurse.
+/// The stack of a main thread, since demangling and parsing recurse.
 const STACK_BYTES: usize = 8 << 20;
 const RELINK: &str =
     "link it with `nvcc -cudart shared`, or with pip's nvcc `-cudart none -L…/nvidia/cu13/lib -l:libcudart.so.13`";

@@ -31,7 +31,8 @@ pub(super) struct Summary {
 struct Merged {
     ptx: Ptx,
     launches: u64,
-    /// Of the first launch that has an error, or else of the first. The findings and the gaps are those of all.
+    /// The report of the first launch that has an error, or else of the first. The findings and the gaps are those of
+    /// all.
     report: Report,
 }
 

@@ -70,7 +70,7 @@ impl<K: Kind> clap::FromArgMatches for Settings<K> {
     }
 }
 
-/// At the commas that are in no brackets.
+/// Splits a list at the commas that are in no brackets.
 fn split(list: &str) -> Vec<String> {
     let mut depth = 0;
     let is_separator = |c| {

@@ -156,7 +156,7 @@ impl Drop for Function {
 }
 
 impl Memory {
-    /// On the card.
+    /// Its address on the card.
     pub fn address(&self) -> u64 {
         self.address
     }

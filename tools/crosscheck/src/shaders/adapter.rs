@@ -19,7 +19,7 @@ pub struct Adapter {
     pub(super) matrices: Vec<wgpu::CooperativeMatrixProperties>,
     device: wgpu::Device,
     queue: wgpu::Queue,
-    /// By their source.
+    /// The pipelines, by their source.
     pipelines: Mutex<HashMap<String, wgpu::ComputePipeline>>,
 }
 
@@ -64,7 +64,7 @@ impl Adapter {
         Ok(Self { info, matrices, device, queue, pipelines: Mutex::default() })
     }
 
-    /// As its driver gives it.
+    /// Its name, as its driver gives it.
     pub fn name(&self) -> &str {
         &self.info.name
     }

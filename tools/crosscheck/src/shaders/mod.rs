@@ -15,9 +15,9 @@ use crate::{Error, Result};
 /// How a shader multiplies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
-    /// With cooperative matrices.
+    /// The shader multiplies with cooperative matrices.
     TensorCores,
-    /// With integers, by rules that share no code with the simulator's.
+    /// The shader multiplies with integers, by rules that share no code with the simulator's.
     Portable,
 }
 
@@ -25,7 +25,7 @@ impl Mode {
     /// Both.
     pub const ALL: &[Self] = &[Self::TensorCores, Self::Portable];
 
-    /// On the command line.
+    /// Its name on the command line.
     pub fn name(self) -> &'static str {
         ["tensor-cores", "portable"][self as usize]
     }

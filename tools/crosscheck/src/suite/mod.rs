@@ -27,9 +27,9 @@ pub struct Suite<'a> {
     pub gpu: &'static Gpu,
     /// For each instruction.
     pub tiles: usize,
-    /// Of the inputs.
+    /// The seed of the inputs.
     pub seed: u64,
-    /// Of the host; by default one for each core.
+    /// The threads of the host; by default one for each core.
     pub threads: Option<NonZero<usize>>,
     /// Called after each instruction, from any thread, with the number of all.
     pub progress: &'a (dyn Fn(usize) + Sync),
@@ -43,7 +43,7 @@ pub struct Trial {
     pub comparison: Comparison,
     /// How many of the compared elements came from an `mma`.
     pub mma_outputs: u64,
-    /// In the order of the table.
+    /// The families, in the order of the table.
     pub families: Vec<Family>,
     /// One for each family that disagrees.
     pub findings: Vec<Finding>,
@@ -64,7 +64,8 @@ pub struct Family {
     pub left_out: Vec<(String, String)>,
 }
 
-/// For a probe that is no `mma`. Half of the f32 are moderate, where the functions are neither constant nor exact.
+/// The inputs for a probe that is no `mma`. Half of the f32 are moderate, where the functions are neither constant nor
+/// exact.
 fn plain_tile(random: &mut Random, probe: &Probe, number: usize) -> Vec<Row> {
     let mut word = |_| match (probe.ty, number % 2) {
         (Type::F32, 0) => random.random::<u32>() & 0x807f_ffff | random.random_range(120..135) << 23,
@@ -119,7 +120,8 @@ impl Suite<'_> {
         Ok(Trial { comparison, mma_outputs, families, findings, cases })
     }
 
-    /// On plain threads. A worker of rayon's would start the next job while it waits for a launch, on the same stack.
+    /// Runs the jobs on plain threads. A worker of rayon's would start the next job while it waits for a launch, on the
+    /// same stack.
     fn in_parallel<T: Send + Sync>(&self, jobs: usize, work: impl Fn(usize) -> Result<T> + Sync) -> Result<Vec<T>> {
         let (next, results) = (AtomicUsize::new(0), (0..jobs).map(|_| OnceLock::new()).collect::<Vec<_>>());
         let worker = || {

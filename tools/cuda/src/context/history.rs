@@ -39,7 +39,8 @@ pub(super) struct Use {
 
 #[derive(Default)]
 pub(super) struct History {
-    /// By the allocation's address on the device, or a module's handle for its constants, and by stream, in order.
+    /// The uses, by the allocation's address on the device, or a module's handle for its constants, and by stream, in
+    /// order.
     uses: HashMap<u64, BTreeMap<u64, Vec<Use>>>,
     runs: usize,
     published: Clock,
@@ -59,7 +60,7 @@ impl Use {
         if let Author::Kernel { name, .. } = &*self.author { Some(name) } else { None }
     }
 
-    /// As in "`fill` in stream 1".
+    /// The command and its stream, as in "`fill` in stream 1".
     pub(super) fn who(&self) -> String {
         let name = match &*self.author {
             Author::Kernel { name, .. } => short_name(&name.name),
@@ -147,7 +148,7 @@ impl History {
 }
 
 impl Context {
-    /// As in "bytes 0..128 of `alloc1`".
+    /// A range of bytes, as in "bytes 0..128 of `alloc1`".
     pub(super) fn bytes_name(&self, bytes: &Range<u64>) -> String {
         let (place, offset) = match self.device.find(bytes.start) {
             Some((own, offset)) => (format!("`{}`", own.name), offset),

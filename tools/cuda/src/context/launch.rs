@@ -17,7 +17,7 @@ use super::{Caller, Context, Process};
 use crate::codes::{self, Code, Result, Stop};
 use crate::{Event, KernelName, Refusal, Request};
 
-/// As that of a main thread. Demangling and parsing recurse.
+/// The stack of a main thread, since demangling and parsing recurse.
 const STACK_BYTES: usize = 8 << 20;
 /// How long a kernel that can do nothing sleeps before it looks at memory again.
 const NAP: Duration = Duration::from_millis(1);

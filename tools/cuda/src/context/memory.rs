@@ -27,7 +27,7 @@ pub(crate) enum Kind {
 #[derive(Clone)]
 pub(super) struct Allocation {
     pub(super) kind: Kind,
-    /// As the program knows them.
+    /// Its addresses, as the program knows them.
     pub(super) addresses: Range<u64>,
     /// The device's address of the first byte.
     pub(super) on_device: u64,
@@ -36,7 +36,7 @@ pub(super) struct Allocation {
 
 #[derive(Default)]
 pub(super) struct Memory {
-    /// By the program's addresses.
+    /// The allocations, by the program's addresses.
     allocations: BTreeMap<u64, Allocation>,
     /// For those that the host reaches too, the program's address by the device's.
     host_addresses: HashMap<u64, u64>,
@@ -44,7 +44,7 @@ pub(super) struct Memory {
     named: BTreeMap<u64, Named>,
     /// How many allocations there have been, and how many registrations.
     counts: [u64; 2],
-    /// Of pinned and managed memory.
+    /// The bytes of pinned and managed memory.
     shared_bytes: u64,
 }
 

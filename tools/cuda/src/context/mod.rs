@@ -56,7 +56,7 @@ pub(crate) struct Context {
     pub(crate) fault: Option<Code>,
     /// Why a command could not be carried out.
     refusal: Option<Refusal>,
-    /// By `cudaLimit`.
+    /// The limits, by `cudaLimit`.
     pub(crate) limits: HashMap<u32, u64>,
 }
 

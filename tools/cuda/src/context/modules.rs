@@ -17,7 +17,7 @@ const MAX_THREADS: u32 = 1024;
 pub(crate) struct Registry {
     /// The address of each fat binary in the program. Its handle is its position, counted from 1.
     binaries: Vec<(u64, Option<Arc<Loaded>>)>,
-    /// By the address that the program knows it by.
+    /// Each kernel and variable, by the address that the program knows it by.
     symbols: HashMap<u64, Symbol>,
 }
 

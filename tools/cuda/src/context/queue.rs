@@ -122,7 +122,7 @@ impl Process {
         }
     }
 
-    /// For when the last connection has closed. It waits for the kernels that are running.
+    /// Ends the process once its last connection has closed. It waits for the kernels that are running.
     pub(crate) fn end(&self) -> Option<Refusal> {
         let mut context = self.context.lock();
         let queue = &mut context.queue;

@@ -156,7 +156,7 @@ impl Context {
         self.streams.before_next(stream)
     }
 
-    /// In milliseconds.
+    /// The milliseconds between two events.
     pub(crate) fn elapsed(&mut self, start: u64, end: u64) -> Result<f64> {
         let record = |event| self.streams.events.get(event).filter(|event| event.has_timing)?.record.clone();
         let (start, end) = record(&start).zip(record(&end)).ok_or(INVALID_HANDLE)?;

@@ -5,7 +5,7 @@ use crate::codes::{INVALID_DEVICE, INVALID_DIRECTION, INVALID_VALUE, Result, ref
 use crate::context::{Caller, Direction, Kind, LEGACY, PER_THREAD, Rows, Shape};
 use crate::program::Call;
 
-/// Of the rows of `cudaMallocPitch`.
+/// The alignment of the rows of `cudaMallocPitch`.
 const PITCH_UNIT: u64 = 512;
 const DRIVER_VERSION: u64 = 13_000;
 /// `cudaFuncAttributeMaxDynamicSharedMemorySize`
@@ -223,7 +223,7 @@ impl Table<'_, '_> {
         self.caller.copy(call, to, from, stream(self, handle)?)
     }
 
-    /// From a `cudaLaunchConfig_t`.
+    /// Reads a launch's shape from a `cudaLaunchConfig_t`.
     fn configured_shape(&self, configuration: u64) -> Result<Shape> {
         let [grid, middle, block, shared, stream, attributes, count] = self.caller.words(configuration)?;
         let mut is_cooperative = false;

@@ -18,7 +18,7 @@ use crate::{Host, Refusal};
 /// It serves all processes of a program.
 pub struct Server {
     host: Arc<dyn Host>,
-    /// By their tokens, each with the number of its connections.
+    /// The processes, by their tokens, each with the number of its connections.
     clients: Mutex<HashMap<u64, (Arc<Client>, usize)>>,
 }
 

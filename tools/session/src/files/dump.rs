@@ -83,7 +83,7 @@ impl<'a> Dump<'a> {
         Ok(Some(Self { text, names: Device::with_limits(gpu, Limits::HIGHEST).load(&names)?, homes }))
     }
 
-    /// On the lines that it has in the file.
+    /// The section that has a kernel, on the lines that it has in the file.
     pub(super) fn section_with(&self, kernel: Option<&str>) -> Result<String, Error> {
         let section = &self.homes[&self.names.kernel(kernel)?.name];
         Ok("\n".repeat(section.lines_before) + &self.text[section.bytes.clone()])

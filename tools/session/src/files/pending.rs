@@ -11,7 +11,7 @@ use same_file::Handle;
 use super::cannot;
 use super::temporary::{self, Temporary};
 
-/// As many as Linux follows.
+/// The most symbolic links that are followed, as in Linux.
 const MAX_LINKS: usize = 40;
 
 /// A file's new contents, which replace the old only on [`Pending::commit`].
@@ -105,7 +105,8 @@ impl Pending {
                 && is_stream().is_some_and(|own| Handle::stdout().is_ok_and(|it| it == own))
     }
 
-    /// Before a run, so that a path that cannot be written does not cost all of it. No two may lead to one file.
+    /// Tries the paths before a run, so that a path that cannot be written does not cost all of it. No two may lead to
+    /// one file.
     pub fn try_paths<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Result<(), String> {
         let mut targets = Vec::new();
         for path in paths {

@@ -51,7 +51,7 @@ impl Ptx {
         })
     }
 
-    /// If it is the output of `cuobjdump`.
+    /// Its sections, if it is the output of `cuobjdump`.
     pub fn dump(&self, device: &Device, limits: Limits) -> Result<Option<Dump<'_>>, Failure> {
         Dump::of(&self.text, device.gpu(), limits).map_err(|error| self.explain(error))
     }

@@ -1,7 +1,7 @@
 //! What people give in place of PTX, and how to get the PTX from it.
 
 pub(super) struct Format {
-    /// To follow "it is".
+    /// Its name, to follow "it is".
     pub(super) name: &'static str,
     pub(super) way_out: &'static str,
 }
@@ -16,7 +16,7 @@ const ASK_TRITON: &str =
 /// `EM_CUDA`
 const CUDA_MACHINE: [u8; 2] = 190u16.to_le_bytes();
 
-/// From the first bytes of a file.
+/// Tells a binary format from the first bytes of a file.
 pub(super) fn binary(start: &[u8]) -> Option<Format> {
     let (name, way_out) = match start {
         [0x7f, b'E', b'L', b'F', ..] => match start.get(16..20) {

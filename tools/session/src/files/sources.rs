@@ -25,7 +25,7 @@ const LANGUAGES: [(&[&str], &[&str]); 4] = [
 
 #[derive(Clone)]
 pub struct Source {
-    /// As it is shown.
+    /// The path, as it is shown.
     pub path: String,
     pub text: Arc<str>,
 }
@@ -54,12 +54,12 @@ fn has_device_code(path: &Path, text: &str) -> bool {
 }
 
 impl Sources {
-    /// For PTX from anywhere.
+    /// The sources for PTX from anywhere.
     pub fn within(folders: Vec<PathBuf>, inputs: &Arc<Inputs>) -> Self {
         Self { folders, is_trusted: false, inputs: inputs.clone(), known: Mutex::default() }
     }
 
-    /// For the PTX of a program that the user runs anyway.
+    /// The sources for the PTX of a program that the user runs anyway.
     pub fn trusted(folders: Vec<PathBuf>, inputs: &Arc<Inputs>) -> Self {
         Self { is_trusted: true, ..Self::within(folders, inputs) }
     }

@@ -8,11 +8,11 @@ use serde::de::DeserializeOwned;
 
 use super::{cannot, recognise};
 
-/// Of a launch file, a file of settings, or a source that is to be quoted.
+/// The most bytes of a launch file, a file of settings, or a source that is to be quoted.
 const MAX_TEXT_BYTES: u64 = 16 << 20;
 /// Enough to tell a binary format.
 const START_BYTES: u64 = 64;
-/// Of a line that an error quotes.
+/// The most characters of a line that an error quotes.
 const MAX_LINE_CHARS: usize = 400;
 
 /// UTF-8, or what a byte-order mark says. Bytes of other encodings can only be in comments, and are replaced.

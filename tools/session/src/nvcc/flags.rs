@@ -87,12 +87,12 @@ fn is_safe(name: &str, value: &str) -> bool {
 }
 
 impl Flags {
-    /// From the user's own program, which could run anything anyway.
+    /// Takes flags from the user's own program, which could run anything anyway.
     pub fn from_user(folder: &Path, flags: Vec<String>, inputs: &Inputs) -> Result<Self, String> {
         expanded(folder, flags, MAX_DEPTH, inputs).map(Self)
     }
 
-    /// From a launch file.
+    /// Takes flags from a launch file.
     pub fn from_anyone(folder: &Path, flags: Vec<String>, inputs: &Inputs) -> Result<Self, String> {
         let all = expanded(folder, flags, MAX_DEPTH, inputs)?;
         let mut words = all.iter();

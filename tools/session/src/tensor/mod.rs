@@ -23,7 +23,7 @@ pub struct Tensor {
     pub data: Vec<u8>,
 }
 
-/// As in NumPy.
+/// The most axes, as in NumPy.
 const MAX_AXES: usize = 64;
 
 /// The extents other than 0 must have a product that fits, so that no stride overflows.
@@ -84,7 +84,8 @@ impl Tensor {
         }
     }
 
-    /// With another shape of as many elements, or unsigned integers as the bits of another type of their width.
+    /// The tensor with another shape of as many elements, or unsigned integers as the bits of another type of their
+    /// width.
     pub fn viewed_as(self, dtype: Option<DType>, shape: Option<&[u64]>) -> Result<Self, String> {
         let (dtype, shape) = (dtype.unwrap_or(self.dtype), shape.unwrap_or(&self.shape).to_vec());
         if !self.dtype.holds_bits_of(dtype) {

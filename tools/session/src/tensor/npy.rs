@@ -6,7 +6,7 @@ use npyz::{Endianness, NpyHeader, Order, TypeChar};
 
 use super::{DType, Tensor, read_bytes, read_data};
 
-/// As in NumPy.
+/// The most bytes of a header, as in NumPy.
 const MAX_HEADER_BYTES: usize = 10_000;
 
 /// `npyz` trusts the header's length and its extents, and takes exponential time over nested brackets. So it gets only

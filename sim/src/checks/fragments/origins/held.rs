@@ -16,7 +16,7 @@ pub(super) const NO_BYTES: Bytes = [[Origin::NONE; 4]; LANES];
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Held {
     pub(crate) content: Content,
-    /// For all its origins.
+    /// The marks for all its origins.
     pub(crate) marks: Marks,
 }
 
@@ -117,7 +117,7 @@ impl Held {
         Self { content, marks: Marks::NONE }
     }
 
-    /// In its simplest form.
+    /// Makes it in its simplest form.
     pub(crate) fn of(cells: Cells) -> Self {
         let first = cells.bytes[0][0];
         Self::new(match !first.is_placed() && cells.bytes.as_flattened().iter().all(|&origin| origin == first) {

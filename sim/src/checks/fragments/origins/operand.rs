@@ -38,7 +38,7 @@ pub(crate) struct Points {
 pub(crate) struct Operand {
     /// If it was read from runs, it is only made when it is asked for, from the reading.
     grid: OnceLock<Points>,
-    /// Of its points.
+    /// The family of its points.
     pub(crate) family: Option<usize>,
     pub(crate) marks: Marks,
     /// If they are results: the sum of the first.
@@ -55,7 +55,7 @@ pub(crate) struct Operand {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Reading {
     pub(crate) factor: Factor,
-    /// As in a [`Frame`](super::Frame).
+    /// The origins of its lines, as in a [`Frame`](super::Frame).
     pub(crate) lines: Option<Arc<[Origin]>>,
     pub(crate) spread: u64,
     pub(crate) key: Origin,
@@ -94,7 +94,7 @@ impl Points {
         ([heads, tops], [down, along].map(|bits| tensor_table.widen(self.example(), bits)))
     }
 
-    /// Without the points at the (row, column) for which `drops` says so.
+    /// The grid without the points at the (row, column) for which `drops` says so.
     pub(crate) fn without(&self, drops: impl Fn(usize, usize) -> bool) -> Self {
         let kept = |(i, &point): (usize, &Point)| if drops(i / self.columns, i % self.columns) { 0 } else { point };
         Self { columns: self.columns, points: self.points.iter().enumerate().map(kept).collect() }

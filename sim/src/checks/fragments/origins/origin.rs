@@ -23,7 +23,7 @@ pub(crate) struct Origin(pub(crate) u64);
 pub(crate) enum Place {
     /// A constant, an index, or garbage.
     Nowhere,
-    /// Of a tensor. The detail has its coordinates, as the [`TensorTable`](super::TensorTable) packs them.
+    /// An element of a tensor. The detail has its coordinates, as the [`TensorTable`](super::TensorTable) packs them.
     Element {
         tensor: usize,
     },
@@ -57,9 +57,9 @@ impl Marks {
     pub(crate) const NONE: Self = Self(0);
     /// It is a number that was worked out, and no longer the element's own bytes.
     pub(crate) const COMPUTED: Self = Self(1 << 54);
-    /// By more than a conversion.
+    /// It was changed by more than a conversion.
     pub(crate) const ALTERED: Self = Self(1 << 55);
-    /// By a difference from itself, as the low part of 3×TF32 is.
+    /// It was changed by a difference from itself, as the low part of 3×TF32 is.
     pub(crate) const REMAINDER: Self = Self(1 << 56);
     /// Its address was computed from loaded data.
     pub(crate) const GATHERED: Self = Self(1 << 57);

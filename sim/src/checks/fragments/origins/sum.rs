@@ -36,7 +36,7 @@ pub(crate) enum Source {
     #[default]
     Unknown,
     Tensor(usize),
-    /// With B's k less A's, and its k.
+    /// A product, with B's k less A's, and its k.
     Product(Arc<(Form, i64, Option<Ranges>)>),
 }
 
@@ -56,7 +56,7 @@ pub(crate) struct Form {
 #[derive(Clone, Debug)]
 pub(crate) struct Frame {
     pub(crate) form: Form,
-    /// Of the operands' origins.
+    /// The families of the operands' origins.
     pub(crate) families: [Option<usize>; 2],
     /// The *line* of each row and of each column: its element of A or B, with the summed axes blank.
     pub(crate) lines: [Option<Arc<[Origin]>>; 2],
@@ -74,7 +74,7 @@ pub(crate) struct Frame {
 #[derive(Clone, Debug)]
 pub(crate) struct Term {
     pub(crate) frame: Arc<Frame>,
-    /// As the [`leader`](Form::leader) counts it. `None` if it is not known.
+    /// The range of k, as the [`leader`](Form::leader) counts it. `None` if it is not known.
     pub(crate) k: Option<Ranges>,
     /// Whether its operands were parts of elements, so that a k may come again.
     pub(crate) has_parts: bool,
@@ -98,11 +98,11 @@ pub(crate) struct Sum {
 pub(crate) struct ExecutedMma {
     pub(crate) pc: Pc,
     pub(crate) warp: u32,
-    /// Among the `mma`s of its block.
+    /// Its position among the `mma`s of its block.
     pub(crate) number: u64,
     pub(crate) operands: [Arc<Operand>; 2],
     pub(crate) earlier: Vec<Arc<ExecutedMma>>,
-    /// Of the longest way back. The steps before that of [`MAX_HISTORY`] stand for all up to the last.
+    /// The length of the longest way back. The steps before that of [`MAX_HISTORY`] stand for all up to the last.
     pub(crate) depth: u32,
 }
 
@@ -215,9 +215,9 @@ impl Sum {
 pub(crate) struct Sums {
     table: Vec<Option<Arc<Sum>>>,
     free: Vec<usize>,
-    /// By the sum's address.
+    /// The numbers of the sums, by the sum's address.
     numbers: FxHashMap<usize, usize>,
-    /// Of the sums of two partial sums.
+    /// The numbers of the sums of two partial sums.
     totals: FxHashMap<[usize; 2], usize>,
     survivors: usize,
 }

@@ -27,7 +27,7 @@ pub(super) enum Outcome {
     Harmless,
     /// It could not be decided.
     Open,
-    /// With where a loaded value escapes, if that is what shows it.
+    /// It matters. It has where a loaded value escapes, if that is what shows it.
     Confirmed(Option<Escape>),
 }
 
