@@ -44,7 +44,7 @@ fn a_golden_file_agrees_anywhere_and_can_disagree() {
 
 fn a_stale_golden_file_is_refused() {
     let ptx = fs::read_to_string(root().join("scenarios/examples/gemm/kernel.ptx")).unwrap();
-    let launch = fs::read_to_string(gemm()).unwrap().replace("../../../../scenarios/examples/gemm/", "");
+    let launch = fs::read_to_string(gemm()).unwrap().replace("../../../../../scenarios/examples/gemm/", "");
     let verdict = |ptx: &str, launch: &str, flags: &[&str]| {
         let folder = TempDir::new().unwrap();
         fs::copy(gemm().with_file_name("inputs.safetensors"), folder.path().join("inputs.safetensors")).unwrap();

@@ -1,10 +1,11 @@
 //! Branches that only choose between computations, as within `tanh`. Such a branch is a select: marks in its condition go
-//! into all that is computed before the lanes meet again, and do no harm by themselves.
+//! into all that is computed before the lanes meet again, and do no harm by themselves. A look-up in a
+//! table of Triton's math library is a select too.
 
 use std::sync::Arc;
 
-use lanescope_isa::op::Op;
-use lanescope_isa::{LANES, Lanes, Language, Pc, Program, Slot, Space};
+use lanescope_isa::op::{Access, Callee, Op, Purpose};
+use lanescope_isa::{Instruction, LANES, Lanes, Language, Pc, Program, Slot, Space};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Mark, Registers};
@@ -16,6 +17,8 @@ const MAX_INSTRUCTIONS: usize = 1024;
 /// The instructions between a branch and its post-dominator.
 struct Region {
     instructions: FxHashSet<Pc>,
+    /// If it has calls, where the functions start. They all belong to it.
+    functions: Option<Pc>,
     outputs: Vec<Slot>,
 }
 
@@ -34,23 +37,57 @@ pub(super) struct Branches {
     entered: Vec<Entered>,
 }
 
+/// Whether an instruction changes nothing but its lane's own values. In Triton, only the math library has local arrays,
+/// and only it stores through generic pointers, which point to those.
+fn is_pure(instruction: &Instruction, is_triton: bool) -> bool {
+    match &instruction.op {
+        Op::Compute(_) | Op::Special(_) | Op::Branch { .. } => true,
+        Op::Load(access) => !access.order.is_strong(),
+        Op::Store(access) => is_triton && matches!(access.address.space, Space::Local | Space::Generic),
+        _ => false,
+    }
+}
+
+/// Where the functions of a Triton kernel start, if they only compute, as the slow path of an f64 `sin` does.
+fn pure_functions(program: &Program) -> Option<Pc> {
+    let first = program.functions.get(1).filter(|_| program.language == Language::Triton)?.entry;
+    let only_computes = |instruction: &Instruction| match &instruction.op {
+        Op::Call(call) => call.callee == Callee::Function,
+        Op::Return => true,
+        _ => is_pure(instruction, true),
+    };
+    program.code[first.0 as usize..].iter().all(only_computes).then_some(first)
+}
+
+/// Whether an access is to a table or a local array of Triton's math library. `tl.load` gives neither kind.
+fn is_of_library(program: &Program, Access { address, purpose, .. }: &Access) -> bool {
+    let is_table = *purpose == Purpose::ReadOnly && address.parameters.is_unknown();
+    program.language == Language::Triton && (is_table || address.space == Space::Local)
+}
+
 impl Region {
+    fn contains(&self, pc: Pc) -> bool {
+        self.instructions.contains(&pc) || self.functions.is_some_and(|first| pc >= first)
+    }
+
     fn of(program: &Program, branch: Pc) -> Option<Self> {
         let Op::Branch { join: Some(join), .. } = program[branch].op else { return None };
-        // Triton's authors have no local arrays, and only `sin` and the like have loops within a lane's own branch.
+        // In Triton, only `sin` and the like have loops within a lane's own branch.
         let is_triton = program.language == Language::Triton;
         let (mut instructions, mut outputs, mut open) = (FxHashSet::default(), Vec::new(), vec![branch]);
+        let mut functions = None;
         while let Some(pc) = open.pop() {
             let instruction = program.code.get(pc.0 as usize).filter(|_| instructions.len() < MAX_INSTRUCTIONS)?;
             let mut next = vec![Pc(pc.0 + 1)];
             match &instruction.op {
-                Op::Compute(_) | Op::Special(_) => {}
-                Op::Load(access) if !access.order.is_strong() => {}
-                Op::Store(access) if is_triton && access.address.space == Space::Local => {}
+                Op::Call(call) if call.callee == Callee::Function => {
+                    functions = Some(pure_functions(program).filter(|&first| branch < first)?);
+                }
                 Op::Branch { targets, .. } => {
                     next.retain(|_| instruction.guard.is_some());
                     next.extend(targets);
                 }
+                _ if is_pure(instruction, is_triton) => {}
                 _ => return None,
             }
             // How long a loop runs is an effect.
@@ -60,7 +97,7 @@ impl Region {
             outputs.extend(&instruction.outputs);
             open.extend(next.into_iter().filter(|&next| next != join && instructions.insert(next)));
         }
-        Some(Self { instructions, outputs })
+        Some(Self { instructions, functions, outputs })
     }
 }
 
@@ -90,6 +127,24 @@ impl Branches {
         true
     }
 
+    /// Notes an access with marks in its inputs, and says whether those in its address are taken care of.
+    #[cold]
+    pub(super) fn look_up(&mut self, program: &Program, registers: &Registers, site: Site, active: Lanes) -> bool {
+        let Instruction { op, inputs, outputs, guard, .. } = site.instruction;
+        let is_decided = guard.is_none_or(|(slot, _)| registers.dirty(&[slot]).is_empty());
+        if !is_decided || !matches!(op, Op::Load(access) | Op::Store(access) if is_of_library(program, access)) {
+            return false;
+        }
+        let region = Region { instructions: FxHashSet::default(), functions: None, outputs: outputs.to_vec() };
+        self.entered.push(Entered {
+            warp: site.warp,
+            lanes: active & registers.dirty(inputs),
+            region: Arc::new(region),
+            marks: std::array::from_fn(|lane| registers.first(inputs, lane, site.pc).with_bits(!0)),
+        });
+        true
+    }
+
     /// Marks what the regions have computed for those of `lanes` that have left them.
     #[inline(always)]
     pub(super) fn advance(&mut self, registers: &mut Registers, site: Site, lanes: Lanes) {
@@ -101,7 +156,7 @@ impl Branches {
     #[cold]
     fn leave(&mut self, registers: &mut Registers, site: Site, lanes: Lanes) {
         self.entered.retain_mut(|own| {
-            if own.warp == site.warp && !own.region.instructions.contains(&site.pc) {
+            if own.warp == site.warp && !own.region.contains(site.pc) {
                 for lane in (own.lanes & lanes).iter() {
                     own.region.outputs.iter().for_each(|&slot| registers.set(slot, lane, own.marks[lane]));
                 }

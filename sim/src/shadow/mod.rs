@@ -206,6 +206,9 @@ impl<D: Domain> Observer for Shadow<'_, D> {
             Op::Compute(_) => registers.clean(outputs, active),
             Op::Branch { .. }
                 if is_marked && D::FOLLOWS_BRANCHES && self.branches.enter(self.program, registers, site, lanes) => {}
+            Op::Load(_) | Op::Store(_)
+                if is_marked && D::FOLLOWS_BRANCHES && self.branches.look_up(self.program, registers, site, active) => {
+            }
             _ => {
                 if is_marked {
                     self.domain.issue(registers, site, [lanes, active], values);

@@ -208,6 +208,22 @@ def test_what_the_compiler_does_is_no_error_and_what_the_author_does_is():
 
 
 @triton.jit
+def special(x, WIDTH: tl.constexpr, SHIFT: tl.constexpr):
+    at = tl.arange(0, WIDTH)
+    value = tl.load(x + (at + SHIFT) % WIDTH)
+    tl.store(x + at, libdevice.cos(value) + libdevice.tan(value) + libdevice.lgamma(value))
+
+
+@pytest.mark.parametrize("scale", [3, 1e12])
+def test_calls_and_tables_of_the_math_library_neither_raise_nor_hide_a_race(scale):
+    with lanescope.triton.simulate() as runs:
+        special[(1,)](torch.linspace(-1, 2, 16).double() * scale, WIDTH=16, SHIFT=0)
+        special[(1,)](torch.linspace(-1, 2, 128).double() * scale, WIDTH=128, SHIFT=1)
+    assert [[finding.kind for finding in run.errors] for run in runs] == [[], ["race"]]
+    assert runs[0].unchecked == []
+
+
+@triton.jit
 def total(x, y):
     tl.store(y, tl.sum(tl.load(x + tl.arange(0, 1024))))  # the sum
 
