@@ -130,8 +130,11 @@ fn confirm_loads(
     causes: &[usize],
     outcomes: &mut [Outcome],
 ) -> Result<bool, Error> {
-    let confirmed = (0..conflicts.len()).filter(|&index| matches!(outcomes[index], Outcome::Confirmed(_)));
-    let settled: Vec<_> = confirmed.map(|index| causes[index]).collect();
+    // A write that meets a copy in flight does not settle its cause: a read that comes too early explains it better.
+    let overwrites_copy = |it: &Conflict| it.copy.is_some() && it.parties.iter().all(|party| party.how.writes());
+    let settles =
+        |&index: &usize| matches!(outcomes[index], Outcome::Confirmed(_)) && !overwrites_copy(&conflicts[index]);
+    let settled: Vec<_> = (0..conflicts.len()).filter(settles).map(|index| causes[index]).collect();
     let is_open =
         |&index: &usize| matches!(conflicts[index].proof, Proof::Loads { .. }) && !settled.contains(&causes[index]);
     let open: Vec<_> = (0..conflicts.len()).filter(is_open).collect();
