@@ -132,6 +132,10 @@ impl Conflict {
         self.parties[0].block != self.parties[1].block
     }
 
+    pub(super) fn both_write(&self) -> bool {
+        self.parties.iter().all(|party| party.how.writes())
+    }
+
     /// The `wait_group` count that would cover the copy, if the count is what is wrong.
     pub(super) fn needed_count(&self) -> Option<u32> {
         match self.copy? {

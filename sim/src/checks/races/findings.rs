@@ -55,7 +55,7 @@ fn memory_name(grid: &Grid, conflict: &Conflict) -> String {
 /// The lower, the better a conflict stands for its cause.
 fn rank(conflict: &Conflict) -> impl Ord {
     let [a, b] = conflict.parties;
-    let gap = conflict.copy.map(|copy| (copy.gap == MissingWait::Overwrite, a.how.writes() && b.how.writes()));
+    let gap = conflict.copy.map(|copy| (copy.gap == MissingWait::Overwrite, conflict.both_write()));
     (gap, conflict.needed_count(), a.warp == b.warp && a.block == b.block, a.block.max(b.block))
 }
 
@@ -158,7 +158,7 @@ fn doing(grid: &Grid, party: Party) -> (Pc, String) {
 fn race_help(grid: &Grid, conflict: &Conflict, [this, other]: [Party; 2]) -> &'static str {
     let is_triton = grid.program.language == Language::Triton;
     let is_volatile = this.how.is_volatile_data() || other.how.is_volatile_data();
-    let overwrites = this.how.writes() && other.how.writes() || this.pc > other.pc && this.how.writes();
+    let overwrites = conflict.both_write() || this.pc > other.pc && this.how.writes();
     match conflict.missing {
         Missing::Coherence => {
             "read it with a plain load: `__ldg` and `const __restrict__` promise that the kernel never writes the data"
@@ -221,7 +221,7 @@ fn race(grid: &Grid, conflict: &Conflict) -> (Finding, Vec<(Pc, String)>) {
         true => grid.block_name(party.block),
         false => grid.thread_name(party.warp, party.lane),
     });
-    let what = if this.how.writes() && other.how.writes() { "both write" } else { "both touch" };
+    let what = if conflict.both_write() { "both write" } else { "both touch" };
     let (message, note) = match conflict.missing {
         Missing::Coherence => (
             format!("this {name} reads `{memory}` through the read-only cache, and the kernel writes it"),

@@ -131,7 +131,7 @@ fn confirm_loads(
     outcomes: &mut [Outcome],
 ) -> Result<bool, Error> {
     // A write that meets a copy in flight does not settle its cause: a read that comes too early explains it better.
-    let overwrites_copy = |it: &Conflict| it.copy.is_some() && it.parties.iter().all(|party| party.how.writes());
+    let overwrites_copy = |it: &Conflict| it.copy.is_some() && it.both_write();
     let settles =
         |&index: &usize| matches!(outcomes[index], Outcome::Confirmed(_)) && !overwrites_copy(&conflicts[index]);
     let settled: Vec<_> = (0..conflicts.len()).filter(settles).map(|index| causes[index]).collect();
