@@ -25,7 +25,8 @@ fn cases(text: &str, name: &str) -> Vec<(Layout, Tiler)> {
 fn time(text: &str, name: &str, function: impl Fn(&Layout, &Tiler) -> Result<Layout>) {
     let cases = cases(text, name);
     let round = || {
-        let (start, mut calls) = (Instant::now(), 0);
+        let start = Instant::now();
+        let mut calls = 0;
         while start.elapsed() < ROUND {
             for (layout, tiler) in &cases {
                 black_box(&function(black_box(layout), black_box(tiler)));

@@ -34,19 +34,19 @@ impl Layout {
     /// equal order start at the same stride.
     pub fn ordered(shape: impl Into<IntTuple>, order: impl Into<IntTuple>) -> Result<Self> {
         let layout = Self::column_major(shape)?;
-        let mut places = Vec::new();
-        layout.assign_order(&order.into(), &mut places)?;
-        layout.compact(|before, leaf| {
-            places[before].0 < places[leaf].0 || places[before] == places[leaf] && before < leaf
-        })
+        let mut keys = Vec::new();
+        layout.assign_order(&order.into(), &mut keys)?;
+        layout.compact(|before, leaf| keys[before].0 < keys[leaf].0 || keys[before] == keys[leaf] && before < leaf)
     }
 
-    /// For each leaf: its entry of `order`, and the first leaf that shares that entry.
-    fn assign_order(&self, order: &IntTuple, places: &mut Vec<(i64, usize)>) -> Result<()> {
+    /// Appends a key for each leaf: its entry of `order`, and the index of the first leaf that this entry covers.
+    fn assign_order(&self, order: &IntTuple, keys: &mut Vec<(i64, usize)>) -> Result<()> {
         match order {
-            &IntTuple::Int(entry) => places.resize(places.len() + self.leaves().len(), (entry, places.len())),
+            &IntTuple::Int(entry) => keys.resize(keys.len() + self.leaves().len(), (entry, keys.len())),
             IntTuple::Tuple(parts) if self.is_tuple() && self.rank() == parts.len() => {
-                self.modes().zip(parts).try_for_each(|(mode, part)| mode.assign_order(part, places))?;
+                for (mode, part) in self.modes().zip(parts) {
+                    mode.assign_order(part, keys)?;
+                }
             }
             _ => refuse!(Invalid, "the order {order} does not fit the shape {}", self.shape()),
         }
@@ -56,11 +56,12 @@ impl Layout {
     /// The layout that maps each coordinate to itself: CuTe's `make_identity_layout`.
     pub(crate) fn identity(shape: &IntTuple, depth: usize) -> Result<Self> {
         check_depth(depth)?;
-        let inside =
-            |(i, mode)| Self::identity(mode, depth + 1)?.map_leaves(|l| Ok(Leaf { axis: l.axis.inside(i)?, ..l }));
+        let identity_of_mode = |(i, mode)| {
+            Self::identity(mode, depth + 1)?.map_leaves(|leaf| Ok(Leaf { axis: leaf.axis.inside(i)?, ..leaf }))
+        };
         match shape {
             &IntTuple::Int(extent) => Self::leaf(extent, 1),
-            IntTuple::Tuple(modes) => Self::try_from_modes(modes.iter().enumerate().map(inside)),
+            IntTuple::Tuple(modes) => Self::try_from_modes(modes.iter().enumerate().map(identity_of_mode)),
         }
     }
 
@@ -71,7 +72,8 @@ impl Layout {
 
     /// The same shape, where a leaf's stride is the product of the extents of the leaves that precede it.
     fn compact(&self, precedes: impl Fn(usize, usize) -> bool) -> Result<Self> {
-        let (leaves, mut positions) = (self.leaves(), 0..);
+        let leaves = self.leaves();
+        let mut positions = 0..;
         self.map_leaves(|Leaf { extent, .. }| {
             let position = positions.next().unwrap_or_default();
             let before = (0..leaves.len()).filter(|&other| precedes(other, position));
@@ -105,6 +107,6 @@ pub fn make_fragment_like(a: &impl View) -> Result<Layout> {
     })?;
     let rests = Layout::from_modes(a.modes().skip(1))?;
     rests.require_offsets()?;
-    let order = |position, leaf: &Leaf| if leaf.run_time { (true, position as i64) } else { (false, leaf.stride) };
+    let order = |position, leaf: &Leaf| if leaf.is_dynamic { (true, position as i64) } else { (false, leaf.stride) };
     tiled_product(&values, rests.compact_by(order)?)
 }

@@ -24,7 +24,7 @@ pub enum Error {
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
-    /// Says where it happened.
+    /// Puts `place` in front of the message.
     #[cold]
     pub(crate) fn within(mut self, place: impl fmt::Display) -> Self {
         let (Self::Syntax(text) | Self::Invalid(text) | Self::Indivisible(text) | Self::TooLarge(text)) = &mut self;
@@ -46,14 +46,14 @@ fn overflow(a: i64, operator: char, b: i64) -> Error {
     Error::TooLarge(format!("{a} {operator} {b} overflows 64 bits"))
 }
 
-/// `i64::MIN` counts as an overflow, so that every number here has a negation.
+/// Multiplies. `i64::MIN` counts as an overflow, so that every number in this crate can be negated.
 #[inline]
-pub(crate) fn product(a: i64, b: i64) -> Result<i64> {
+pub(crate) fn checked_product(a: i64, b: i64) -> Result<i64> {
     a.checked_mul(b).filter(|&n| n != i64::MIN).ok_or_else(|| overflow(a, '×', b))
 }
 
 #[inline]
-pub(crate) fn sum(a: i64, b: i64) -> Result<i64> {
+pub(crate) fn checked_sum(a: i64, b: i64) -> Result<i64> {
     a.checked_add(b).filter(|&n| n != i64::MIN).ok_or_else(|| overflow(a, '+', b))
 }
 

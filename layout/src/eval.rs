@@ -1,11 +1,11 @@
 //! A layout as a function.
 
-use crate::error::{Result, product, refuse, sum};
+use crate::error::{Result, checked_product, checked_sum, refuse};
 use crate::leaf::{Leaf, digits};
 use crate::{IntTuple, Layout};
 
-/// The most offsets that are listed.
-const MAX_TABLE: i64 = 1 << 26;
+/// The limit on the length of [`Layout::offsets`].
+const MAX_OFFSETS: i64 = 1 << 26;
 
 impl Layout {
     /// The offset of a coordinate: CuTe's `a(c)` and `crd2idx`.
@@ -23,14 +23,15 @@ impl Layout {
         self.require_offsets()?;
         let mut offset = 0;
         self.walk(&coordinate.into(), &mut |leaf, digit| {
-            sum(offset, product(digit, leaf.stride)?).map(|n| offset = n)
+            offset = checked_sum(offset, checked_product(digit, leaf.stride)?)?;
+            Ok(())
         })?;
         Ok(offset)
     }
 
     /// `origin` plus the value at a coordinate, whether the strides move offsets or coordinates.
     pub(crate) fn eval_from(&self, mut origin: IntTuple, coordinate: &IntTuple) -> Result<IntTuple> {
-        self.walk(coordinate, &mut |leaf, digit| leaf.axis.advance(&mut origin, product(digit, leaf.stride)?))?;
+        self.walk(coordinate, &mut |leaf, digit| leaf.axis.advance(&mut origin, checked_product(digit, leaf.stride)?))?;
         Ok(origin)
     }
 
@@ -38,7 +39,7 @@ impl Layout {
     fn walk(&self, coordinate: &IntTuple, visit: &mut dyn FnMut(&Leaf, i64) -> Result<()>) -> Result<()> {
         match coordinate {
             &IntTuple::Int(index) => {
-                digits(self.leaves(), product(index, 1)?).try_for_each(|(leaf, digit)| visit(leaf, digit))
+                digits(self.leaves(), checked_product(index, 1)?).try_for_each(|(leaf, digit)| visit(leaf, digit))
             }
             IntTuple::Tuple(parts) => {
                 self.require_modes(parts.len(), coordinate)?;
@@ -57,15 +58,17 @@ impl Layout {
 
     /// The offsets of the coordinates `0..size`, for layouts of up to 2<sup>26</sup> coordinates.
     pub fn offsets(&self) -> Result<Vec<i64>> {
-        if self.size() > MAX_TABLE {
-            refuse!(TooLarge, "{self} has {} offsets, and at most {MAX_TABLE} are listed", self.size());
+        if self.size() > MAX_OFFSETS {
+            refuse!(TooLarge, "{self} has {} offsets, and at most {MAX_OFFSETS} are listed", self.size());
         }
         self.cosize()?;
         let mut offsets = Vec::with_capacity(self.size() as usize);
         offsets.push(0);
         for leaf in self.leaves() {
             let block = offsets.len();
-            (block..block * leaf.extent as usize).for_each(|i| offsets.push(offsets[i - block] + leaf.stride));
+            for i in block..block * leaf.extent as usize {
+                offsets.push(offsets[i - block] + leaf.stride);
+            }
         }
         Ok(offsets)
     }
@@ -81,7 +84,7 @@ impl Layout {
     /// ```
     pub fn coordinate_of(&self, offset: i64) -> Result<Vec<i64>> {
         self.require_offsets()?;
-        let offset = product(offset, 1)?;
+        let offset = checked_product(offset, 1)?;
         let digit = |leaf: &Leaf| match leaf.stride {
             _ if leaf.extent == 1 => Ok(0),
             0 => refuse!(Invalid, "all of the mode {leaf} of {self} has one offset, so that has no single coordinate"),

@@ -1,6 +1,6 @@
 //! A record of how results came about, and of those that break their laws.
 //!
-//! The record belongs to the thread, so that the operations keep the signatures of the algebra.
+//! The record is thread-local, so that the operations need no extra parameter.
 
 use std::cell::RefCell;
 use std::fmt;
@@ -11,15 +11,15 @@ use crate::error::Result;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Step {
-    /// What later steps call it. Tiled operations use the names of CuTe's source.
+    /// The name by which later formulas refer to the result. Tiled operations use the names of CuTe's source.
     pub name: String,
-    /// How it is computed.
+    /// The expression that computes the result.
     pub formula: String,
-    /// What it is, as printed.
+    /// The result, as printed.
     pub value: String,
 }
 
-/// What [`explain`] saw.
+/// The steps and warnings that [`explain`] records.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Explanation {
@@ -30,8 +30,8 @@ pub struct Explanation {
 }
 
 struct Record {
-    seen: Explanation,
-    /// Within a step, the steps that it is made of are left out.
+    explanation: Explanation,
+    /// Whether a step is being computed. Steps that are nested in it are not recorded.
     in_step: bool,
 }
 
@@ -39,7 +39,8 @@ thread_local! {
     static RECORD: RefCell<Option<Record>> = const { RefCell::new(None) };
 }
 
-/// Runs `work`, notes its steps, and holds its results against their laws. Outside of it, neither costs anything.
+/// Runs `work`, records its steps, and checks its results against their laws. Outside `explain`, nothing is recorded or
+/// checked.
 ///
 /// ```
 /// # use lanescope_layout::*;
@@ -51,14 +52,14 @@ thread_local! {
 /// ```
 pub fn explain<T>(work: impl FnOnce() -> T) -> (T, Explanation) {
     /// Puts an enclosing record back, also after a panic.
-    struct Enclosing(Option<Record>);
-    impl Drop for Enclosing {
+    struct RestoreOnDrop(Option<Record>);
+    impl Drop for RestoreOnDrop {
         fn drop(&mut self) {
             RECORD.set(self.0.take());
         }
     }
-    let _enclosing = Enclosing(RECORD.replace(Some(Record { seen: Explanation::default(), in_step: false })));
-    (work(), RECORD.take().map(|record| record.seen).unwrap_or_default())
+    let _restore = RestoreOnDrop(RECORD.replace(Some(Record { explanation: Explanation::default(), in_step: false })));
+    (work(), RECORD.take().map(|record| record.explanation).unwrap_or_default())
 }
 
 #[inline]
@@ -70,7 +71,7 @@ fn with_record<T>(change: impl FnOnce(&mut Record) -> T) -> Option<T> {
     RECORD.with_borrow_mut(|record| record.as_mut().map(change))
 }
 
-/// Computes an intermediate result. A refusal says which one it was.
+/// Computes and records an intermediate result. An error is prefixed with the step's name and formula.
 #[inline]
 pub(crate) fn step<T: fmt::Display>(
     name: &str,
@@ -80,27 +81,32 @@ pub(crate) fn step<T: fmt::Display>(
     let outermost = with_record(|record| !std::mem::replace(&mut record.in_step, true)) == Some(true);
     let result = compute();
     if outermost {
-        let done = |value: &T| Step { name: name.into(), formula: formula.to_string(), value: value.to_string() };
-        let step = result.as_ref().ok().map(done);
-        with_record(|record| (record.in_step = false, record.seen.steps.extend(step)));
+        let describe = |value: &T| Step { name: name.into(), formula: formula.to_string(), value: value.to_string() };
+        let step = result.as_ref().ok().map(describe);
+        with_record(|record| {
+            record.in_step = false;
+            if let Some(step) = step {
+                record.explanation.steps.push(step);
+            }
+        });
     }
     result.map_err(|error| error.within(format_args!("in {name} = {formula}")))
 }
 
-/// Notes a result whose own steps have been noted already.
-pub(crate) fn noted<T: fmt::Display>(name: &str, formula: impl fmt::Display, value: T) -> Result<T> {
+/// Records a result that is computed already, so that the steps that led to it are recorded too.
+pub(crate) fn record_step<T: fmt::Display>(name: &str, formula: impl fmt::Display, value: T) -> Result<T> {
     step(name, formula, || Ok(value))
 }
 
-/// Runs a check, if anyone is listening. It gives the warning, or nothing.
+/// Runs `check` only within [`explain`], and records the warning that it returns, if any.
 #[inline]
 pub(crate) fn warn_if(check: impl FnOnce() -> Option<String>) {
     if is_recording()
         && let Some(warning) = check()
     {
-        with_record(|Record { seen, .. }| {
-            if !seen.warnings.contains(&warning) {
-                seen.warnings.push(warning);
+        with_record(|Record { explanation, .. }| {
+            if !explanation.warnings.contains(&warning) {
+                explanation.warnings.push(warning);
             }
         });
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::IntTuple;
-use crate::error::{Result, product, refuse, sum};
+use crate::error::{Result, checked_product, checked_sum, refuse};
 use crate::leaf::{Axis, Leaf, Leaves};
 use crate::limits::{check_count, check_depth};
 
@@ -22,14 +22,15 @@ use crate::limits::{check_count, check_depth};
 /// ```
 #[derive(PartialEq, Eq, Hash)]
 pub struct Layout {
-    /// Their extents are positive, with a product that fits. None at all is `():()`.
+    /// All extents are positive, and their product fits 64 bits. An empty list is the layout `():()`.
     leaves: Leaves,
 }
 
 impl Layout {
     /// `shape:stride`. The two must be nested alike, extents must be positive, and the size must fit 64 bits.
     pub fn new(shape: impl Into<IntTuple>, stride: impl Into<IntTuple>) -> Result<Self> {
-        let (shape, stride) = (shape.into(), stride.into());
+        let shape = shape.into();
+        let stride = stride.into();
         Self::zipped(&shape, &stride, 0).map_err(|error| error.within(format_args!("in {shape}:{stride}")))
     }
 
@@ -38,19 +39,21 @@ impl Layout {
         match (shape, stride) {
             (&IntTuple::Int(extent), &IntTuple::Int(stride)) => Self::leaf(extent, stride),
             (IntTuple::Tuple(shapes), IntTuple::Tuple(strides)) if shapes.len() == strides.len() => {
-                Self::try_from_modes(shapes.iter().zip(strides).map(|(s, d)| Self::zipped(s, d, depth + 1)))
+                Self::try_from_modes(
+                    shapes.iter().zip(strides).map(|(shape, stride)| Self::zipped(shape, stride, depth + 1)),
+                )
             }
             _ => refuse!(Invalid, "the shape {shape} and the stride {stride} are nested differently"),
         }
     }
 
-    /// `extent:stride`
+    /// The layout `extent:stride`.
     #[inline]
     pub(crate) fn leaf(extent: i64, stride: i64) -> Result<Self> {
         if extent < 1 {
             refuse!(Invalid, "the extent {extent} is not positive");
         }
-        Ok(Self { leaves: Leaves::from_slice(&[Leaf::new(extent, product(stride, 1)?)]) })
+        Ok(Self { leaves: Leaves::from_slice(&[Leaf::new(extent, checked_product(stride, 1)?)]) })
     }
 
     /// The layout whose top-level modes are `modes`: CuTe's `make_layout(a, b, …)`.
@@ -74,7 +77,11 @@ impl Layout {
             refuse!(Invalid, "an empty tuple cannot be a mode");
         }
         for leaf in &self.leaves {
-            tuple.push(Leaf { depth: leaf.depth + 1, shared: leaf.shared + u8::from(!tuple.is_empty()), ..*leaf });
+            tuple.push(Leaf {
+                depth: leaf.depth + 1,
+                common_depth: leaf.common_depth + u8::from(!tuple.is_empty()),
+                ..*leaf
+            });
         }
         check_count(tuple.len())
     }
@@ -82,12 +89,15 @@ impl Layout {
     /// Makes a layout from leaves that are nested already, and have positive extents.
     #[inline]
     pub(crate) fn checked(leaves: Leaves) -> Result<Self> {
-        let (mut size, mut depth) = (1, 0);
+        let mut size = 1;
+        let mut depth = 0;
         for leaf in &leaves {
-            (size, depth) =
-                (product(size, leaf.extent).map_err(|error| error.within("the size"))?, leaf.depth.max(depth));
+            size = checked_product(size, leaf.extent).map_err(|error| error.within("the size"))?;
+            depth = leaf.depth.max(depth);
         }
-        check_count(leaves.len()).and(check_depth(depth.into())).map(|()| Self { leaves })
+        check_count(leaves.len())?;
+        check_depth(depth.into())?;
+        Ok(Self { leaves })
     }
 
     /// A flat layout, as CuTe writes it: `1:0` for no leaf, and no brackets around one.
@@ -98,14 +108,16 @@ impl Layout {
         }
         let depth = u8::from(leaves.len() > 1);
         for (i, leaf) in leaves.iter_mut().enumerate() {
-            (leaf.depth, leaf.shared) = (depth, u8::from(i > 0));
+            leaf.depth = depth;
+            leaf.common_depth = u8::from(i > 0);
         }
         Self::checked(leaves)
     }
 
     /// The same nesting, with each leaf changed.
     pub(crate) fn map_leaves(&self, mut change: impl FnMut(Leaf) -> Result<Leaf>) -> Result<Self> {
-        let changed = |&leaf: &Leaf| change(leaf).map(|new| Leaf { depth: leaf.depth, shared: leaf.shared, ..new });
+        let changed =
+            |&leaf: &Leaf| change(leaf).map(|new| Leaf { depth: leaf.depth, common_depth: leaf.common_depth, ..new });
         Self::checked(self.leaves.iter().map(changed).collect::<Result<_>>()?)
     }
 
@@ -138,9 +150,10 @@ impl Layout {
     }
 
     fn nested(&self, part: fn(&Leaf) -> i64) -> IntTuple {
-        match self.is_tuple() {
-            true => self.modes().map(|mode| mode.nested(part)).collect(),
-            false => IntTuple::Int(part(&self.leaves[0])),
+        if self.is_tuple() {
+            self.modes().map(|mode| mode.nested(part)).collect()
+        } else {
+            IntTuple::Int(part(&self.leaves[0]))
         }
     }
 
@@ -153,12 +166,14 @@ impl Layout {
     /// The length of the memory that it spans: 1 + Σ (extent − 1) · |stride|.
     pub fn cosize(&self) -> Result<i64> {
         self.require_offsets()?;
-        self.leaves.iter().try_fold(1, |span, leaf| sum(span, product(leaf.extent - 1, leaf.stride.abs())?))
+        self.leaves
+            .iter()
+            .try_fold(1, |span, leaf| checked_sum(span, checked_product(leaf.extent - 1, leaf.stride.abs())?))
     }
 
     /// The number of top-level modes.
     pub fn rank(&self) -> usize {
-        self.leaves.iter().filter(|leaf| leaf.shared <= 1).count()
+        self.leaves.iter().filter(|leaf| leaf.common_depth <= 1).count()
     }
 
     /// How deep its tuples are nested: 0 for `8:1`, and 1 for `(8):(1)`.
@@ -166,11 +181,12 @@ impl Layout {
         self.leaves.iter().map(|leaf| leaf.depth).max().unwrap_or(1).into()
     }
 
-    /// The top-level modes, each as a layout. One that is no tuple is its own only mode.
+    /// The top-level modes, each as a layout. A layout that is not a tuple has one mode: itself.
     #[inline]
     pub fn modes(&self) -> impl Iterator<Item = Layout> + '_ {
-        let lifted = |leaf: &Leaf| Leaf { depth: leaf.depth.max(1) - 1, shared: leaf.shared.max(1) - 1, ..*leaf };
-        let modes = self.leaves.chunk_by(|_, next| next.shared > 1);
+        let lifted =
+            |leaf: &Leaf| Leaf { depth: leaf.depth.max(1) - 1, common_depth: leaf.common_depth.max(1) - 1, ..*leaf };
+        let modes = self.leaves.chunk_by(|_, next| next.common_depth > 1);
         modes.map(move |mode| Self { leaves: mode.iter().map(lifted).collect() })
     }
 
@@ -200,9 +216,9 @@ impl Layout {
         let repeat = |f: &mut fmt::Formatter<'_>, text, times| (0..times).try_for_each(|_| f.write_str(text));
         let mut open = 0;
         for (i, leaf) in self.leaves.iter().enumerate() {
-            repeat(f, ")", open - leaf.shared)?;
+            repeat(f, ")", open - leaf.common_depth)?;
             repeat(f, ",", u8::from(i > 0))?;
-            repeat(f, "(", leaf.depth - leaf.shared)?;
+            repeat(f, "(", leaf.depth - leaf.common_depth)?;
             part(f, leaf)?;
             open = leaf.depth;
         }

@@ -1,10 +1,10 @@
 //! How layouts are stored: as a list of leaves, each of which knows its place in the nesting.
 //!
 //! ```text
-//! ((2,3),4):((1,8),2)     extent  stride  depth  shared
-//!                              2       1      2       0
-//!                              3       8      2       2     in both tuples of the leaf before
-//!                              4       2      1       1     only in the outer one
+//! ((2,3),4):((1,8),2)     extent  stride  depth  common_depth
+//!                              2       1      2             0
+//!                              3       8      2             2     in both tuples of the leaf before
+//!                              4       2      1             1     only in the outer one
 //! ```
 //!
 //! Most of the algebra is a loop over leaves, and a layout of usual size needs no allocation.
@@ -15,7 +15,7 @@ use std::hash::{Hash, Hasher};
 use smallvec::SmallVec;
 
 use crate::IntTuple;
-use crate::error::{Result, refuse, sum};
+use crate::error::{Result, checked_sum, refuse};
 
 pub(crate) type Leaves = SmallVec<[Leaf; 8]>;
 
@@ -25,38 +25,39 @@ pub(crate) struct Leaf {
     pub(crate) extent: i64,
     pub(crate) stride: i64,
     pub(crate) axis: Axis,
-    /// Whether a kernel would learn the stride only from its thread index. CuTe then cannot merge or order by it.
-    pub(crate) run_time: bool,
+    /// Whether the stride depends on the thread index, and so is no compile-time constant. CuTe cannot merge or sort by
+    /// such a stride.
+    pub(crate) is_dynamic: bool,
     /// The number of tuples around the leaf.
     pub(crate) depth: u8,
-    /// How many of them are around the leaf before it too.
-    pub(crate) shared: u8,
+    /// The number of tuples that enclose both this leaf and the one before it.
+    pub(crate) common_depth: u8,
 }
 
 impl Leaf {
-    /// `1:0`
+    /// The leaf `1:0`.
     pub(crate) const UNIT: Self = Self::new(1, 0);
 
     pub(crate) const fn new(extent: i64, stride: i64) -> Self {
-        Self { extent, stride, axis: Axis::NONE, run_time: false, depth: 0, shared: 0 }
+        Self { extent, stride, axis: Axis::NONE, is_dynamic: false, depth: 0, common_depth: 0 }
     }
 
     /// Whether `next` goes on where this leaf ends, so that the two are one.
     pub(crate) fn is_continued_by(&self, next: &Self) -> bool {
         self.extent.checked_mul(self.stride) == Some(next.stride)
             && self.axis == next.axis
-            && !(self.run_time || next.run_time)
+            && !(self.is_dynamic || next.is_dynamic)
     }
 
-    /// What is printed of it.
-    fn visible(&self) -> (i64, i64, Axis, u8, u8) {
-        (self.extent, self.stride, self.axis, self.depth, self.shared)
+    /// The fields that show when the leaf is printed. Only they count for equality.
+    fn printed_fields(&self) -> (i64, i64, Axis, u8, u8) {
+        (self.extent, self.stride, self.axis, self.depth, self.common_depth)
     }
 }
 
 impl PartialEq for Leaf {
     fn eq(&self, other: &Self) -> bool {
-        self.visible() == other.visible()
+        self.printed_fields() == other.printed_fields()
     }
 }
 
@@ -64,7 +65,7 @@ impl Eq for Leaf {}
 
 impl Hash for Leaf {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.visible().hash(state);
+        self.printed_fields().hash(state);
     }
 }
 
@@ -108,7 +109,7 @@ impl Axis {
             entry = &mut entries[index];
         }
         match entry {
-            IntTuple::Int(n) => *n = sum(*n, distance)?,
+            IntTuple::Int(n) => *n = checked_sum(*n, distance)?,
             IntTuple::Tuple(_) if distance == 0 => {}
             IntTuple::Tuple(_) => refuse!(Invalid, "cannot add {distance}{self} to the coordinate {entry}"),
         }

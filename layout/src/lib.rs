@@ -32,8 +32,8 @@
 //! | --- | --- |
 //! | regroup | [`flatten`], [`group`], [`zip`], [`coalesce`], [`filter`], [`slice()`] |
 //! | compose and invert | [`composition`], [`complement`], [`right_inverse`], [`left_inverse`] |
-//! | cut into tiles | [`logical_divide`] and its kin, [`local_tile`], [`local_partition`] |
-//! | repeat | [`logical_product`] and its kin, [`blocked_product`], [`raked_product`], [`tile_to_shape`] |
+//! | cut into tiles | [`logical_divide`] and its variants, [`local_tile`], [`local_partition`] |
+//! | repeat | [`logical_product`] and its variants, [`blocked_product`], [`raked_product`], [`tile_to_shape`] |
 //! | change the element | [`upcast`], [`downcast`], [`recast`], [`max_common_vector`] |
 //! | give each thread its part | [`TiledMma`], [`TiledCopy`], and the tables of [`atom`] |
 //! | count bank conflicts | [`TiledCopy::on_shared`], [`banks`] |
@@ -41,7 +41,7 @@
 //!
 //! Where CuTe would stop at a static assertion, an operation gives an [`Error`]. So it does on overflow, beyond 64
 //! levels of nesting and beyond 1,024 leaves. Each function states its law. In the few places where CuTe's answer
-//! breaks that law, the function gives CuTe's answer, and [`explain()`] tells.
+//! breaks that law, the function gives CuTe's answer, and [`explain()`] warns.
 
 mod algebra;
 pub mod atom;

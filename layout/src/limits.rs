@@ -4,14 +4,14 @@ use std::cell::Cell;
 
 use crate::error::{Result, refuse};
 
-/// The most tuples that anything may lie in. A leaf keeps its depth in a byte, so this cannot be raised.
+/// The deepest nesting of tuples. A leaf keeps its depth in a byte, so this cannot be raised.
 pub(crate) const MAX_DEPTH: usize = 64;
 /// At most 62 leaves of a layout can have an extent above 1.
 const DEFAULT_LEAVES: usize = 1024;
 const HIGHEST_LEAVES: usize = 1 << 16;
 
 thread_local! {
-    /// It belongs to the thread, so that the operations keep the signatures of the algebra.
+    /// The limit is thread-local, so that the operations need no extra parameter.
     static MAX_LEAVES: Cell<usize> = const { Cell::new(DEFAULT_LEAVES) };
 }
 
@@ -24,15 +24,15 @@ thread_local! {
 /// ```
 pub fn with_max_leaves<T>(leaves: usize, work: impl FnOnce() -> T) -> T {
     /// Puts the enclosing limit back, also after a panic.
-    struct Enclosing(usize);
+    struct RestoreOnDrop(usize);
 
-    impl Drop for Enclosing {
+    impl Drop for RestoreOnDrop {
         fn drop(&mut self) {
             MAX_LEAVES.set(self.0);
         }
     }
 
-    let _enclosing = Enclosing(MAX_LEAVES.replace(leaves.clamp(DEFAULT_LEAVES, HIGHEST_LEAVES)));
+    let _restore = RestoreOnDrop(MAX_LEAVES.replace(leaves.clamp(DEFAULT_LEAVES, HIGHEST_LEAVES)));
     work()
 }
 
@@ -51,8 +51,8 @@ pub(crate) fn check_count(leaves: usize) -> Result<()> {
     Ok(())
 }
 
-/// For the calculator's names, and the calls of one expression. Each keeps a value, however short its text.
-pub(crate) fn check_kept(count: usize, what: &str) -> Result<()> {
+/// Limits the calculator's names, and the calls of one expression. Each of them stores a value, however short its text.
+pub(crate) fn check_stored_values(count: usize, what: &str) -> Result<()> {
     let most = 8 * MAX_LEAVES.get();
     if count > most {
         refuse!(TooLarge, "there are more than {most} {what}; `--max-leaves` raises the limit");

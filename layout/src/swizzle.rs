@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::error::{Result, refuse, sum};
+use crate::error::{Result, checked_sum, refuse};
 use crate::{IntTuple, Layout};
 
 /// CuTe's `Swizzle<B,M,S>`: `B` bits of an offset, from bit `M` up, are XORed with the bits `S` places above them.
@@ -25,7 +25,7 @@ pub struct Swizzle {
 }
 
 impl Swizzle {
-    /// Changes nothing.
+    /// The swizzle that changes no offset.
     pub const NONE: Self = Self { bits: 0, base: 0, shift: 0 };
 
     /// `Swizzle<bits, base, shift>`. With a negative shift the lower field is XORed into the upper one.
@@ -42,7 +42,8 @@ impl Swizzle {
 
     /// The swizzle that XORs the bits of the mask `source` into those of `target`.
     pub(crate) fn from_masks(source: i64, target: i64) -> Result<Self> {
-        let (from, to) = (source.trailing_zeros() % 64, target.trailing_zeros() % 64);
+        let from = source.trailing_zeros() % 64;
+        let to = target.trailing_zeros() % 64;
         match Self::new(source.count_ones(), from.min(to), from as i32 - to as i32) {
             Ok(swizzle) if swizzle.masks() == (source, target) => Ok(swizzle),
             _ => refuse!(Indivisible, "no swizzle XORs the bits {source:#b} into the bits {target:#b}"),
@@ -87,24 +88,24 @@ impl fmt::Display for Swizzle {
     }
 }
 
-/// The `swizzle o offset o` in front of a layout.
+/// The `swizzle o offset o` of a [`SwizzledLayout`], which is applied to the result of its inner layout.
 #[derive(Clone, Copy, Debug)]
-pub struct Front {
+pub struct OuterSwizzle {
     pub(crate) swizzle: Swizzle,
     pub(crate) offset: i64,
-    /// The bits of the offset that a kernel would learn only from its thread index.
-    pub(crate) run_time: i64,
+    /// The mask of the offset's bits that depend on the thread index, as in CuTe's `MixedBits`.
+    pub(crate) dynamic_bits: i64,
 }
 
-impl Front {
-    pub(crate) const NONE: Self = Self { swizzle: Swizzle::NONE, offset: 0, run_time: 0 };
+impl OuterSwizzle {
+    pub(crate) const NONE: Self = Self { swizzle: Swizzle::NONE, offset: 0, dynamic_bits: 0 };
 
     pub(crate) fn is_none(self) -> bool {
-        self.swizzle == Swizzle::NONE && self.offset == 0 && self.run_time == 0
+        self.swizzle == Swizzle::NONE && self.offset == 0 && self.dynamic_bits == 0
     }
 
     pub(crate) fn apply(self, offset: i64) -> Result<i64> {
-        sum(self.offset, offset).map(|offset| self.swizzle.apply(offset))
+        checked_sum(self.offset, offset).map(|offset| self.swizzle.apply(offset))
     }
 }
 
@@ -124,7 +125,7 @@ impl Front {
 /// ```
 #[derive(Clone)]
 pub struct SwizzledLayout {
-    pub(crate) front: Front,
+    pub(crate) outer: OuterSwizzle,
     pub(crate) layout: Layout,
 }
 
@@ -132,43 +133,43 @@ impl SwizzledLayout {
     /// The three parts, in the order in which CuTe prints them. A swizzle of no bits at offset 0 is left out.
     pub fn new(swizzle: Swizzle, offset: i64, layout: Layout) -> Self {
         let swizzle = if swizzle.bits == 0 && offset == 0 { Swizzle::NONE } else { swizzle };
-        Self { front: Front { swizzle, offset, run_time: 0 }, layout }
+        Self { outer: OuterSwizzle { swizzle, offset, dynamic_bits: 0 }, layout }
     }
 
-    /// What is applied last.
+    /// The swizzle, which is applied last.
     pub fn swizzle(&self) -> Swizzle {
-        self.front.swizzle
+        self.outer.swizzle
     }
 
-    /// What is added before the swizzle.
+    /// The offset that is added before the swizzle.
     pub fn offset(&self) -> i64 {
-        self.front.offset
+        self.outer.offset
     }
 
-    /// What is applied first. It has the shape, the size and the cosize of the whole.
+    /// The layout that is applied first. It has the shape, the size and the cosize of the whole.
     pub fn inner(&self) -> &Layout {
         &self.layout
     }
 
-    /// The inner layout, if that is all there is.
+    /// The inner layout, if there is neither a swizzle nor an offset.
     pub fn as_plain(&self) -> Option<&Layout> {
-        self.front.is_none().then_some(&self.layout)
+        self.outer.is_none().then_some(&self.layout)
     }
 
     /// The swizzled offset of a coordinate.
     pub fn eval(&self, coordinate: impl Into<IntTuple>) -> Result<i64> {
-        self.front.apply(self.layout.eval(coordinate)?)
+        self.outer.apply(self.layout.eval(coordinate)?)
     }
 
     /// The swizzled offsets of the coordinates `0..size`, within the limit of [`Layout::offsets`].
     pub fn offsets(&self) -> Result<Vec<i64>> {
-        self.layout.offsets()?.into_iter().map(|offset| self.front.apply(offset)).collect()
+        self.layout.offsets()?.into_iter().map(|offset| self.outer.apply(offset)).collect()
     }
 }
 
 impl From<Layout> for SwizzledLayout {
     fn from(layout: Layout) -> Self {
-        Self { front: Front::NONE, layout }
+        Self { outer: OuterSwizzle::NONE, layout }
     }
 }
 
@@ -182,8 +183,8 @@ impl Eq for SwizzledLayout {}
 
 impl fmt::Display for SwizzledLayout {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if !self.front.is_none() {
-            write!(f, "{} o {} o ", self.front.swizzle, self.front.offset)?;
+        if !self.outer.is_none() {
+            write!(f, "{} o {} o ", self.outer.swizzle, self.outer.offset)?;
         }
         write!(f, "{}", self.layout)
     }

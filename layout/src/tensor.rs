@@ -2,10 +2,10 @@
 
 use bytemuck::Pod;
 
-use crate::error::{Result, ceil_div, product, refuse, sum};
+use crate::error::{Result, ceil_div, checked_product, checked_sum, refuse};
 use crate::leaf::Axis;
-use crate::swizzle::Front;
-use crate::view::Parts;
+use crate::swizzle::OuterSwizzle;
+use crate::view::ViewParts;
 use crate::{IntTuple, Layout, SwizzledLayout, View, recast};
 
 /// A view of some storage: the element at `c` lies at `origin + layout(c)`.
@@ -26,7 +26,7 @@ use crate::{IntTuple, Layout, SwizzledLayout, View, recast};
 /// # Ok::<(), Error>(())
 /// ```
 ///
-/// Without storage, a tensor tells where elements are. [`Tensor::counting`] gives offsets, and [`Tensor::identity`]
+/// Without storage, a tensor only says where elements are. [`Tensor::counting`] gives offsets, and [`Tensor::identity`]
 /// gives coordinates, which is how a kernel finds out what lies beyond the edge of a matrix.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tensor<S = ()> {
@@ -79,13 +79,13 @@ impl<S> Tensor<S> {
 
     /// Where in the storage an element lies.
     pub fn offset(&self, coordinate: impl Into<IntTuple>) -> Result<i64> {
-        sum(self.start()?, self.layout.eval(coordinate)?)
+        checked_sum(self.start()?, self.layout.eval(coordinate)?)
     }
 
     /// Where each element lies, within the limit of [`Layout::offsets`].
     pub fn offsets(&self) -> Result<Vec<i64>> {
         let start = self.start()?;
-        self.layout.offsets()?.into_iter().map(|offset| sum(start, offset)).collect()
+        self.layout.offsets()?.into_iter().map(|offset| checked_sum(start, offset)).collect()
     }
 
     /// An element of a view of an identity tensor: its coordinate in the whole. For other tensors it is the offset.
@@ -102,9 +102,10 @@ impl<S> Tensor<S> {
         // A wide element starts at its lowest part, which for a negative stride is not its first.
         let mut start = self.start()?;
         for (old, new) in self.layout.inner().leaves().iter().zip(layout.inner().leaves()) {
-            start = sum(start, product(ceil_div(old.extent, new.extent) - 1, old.stride)?.min(0))?;
+            start = checked_sum(start, checked_product(ceil_div(old.extent, new.extent) - 1, old.stride)?.min(0))?;
         }
-        let (bit, width) = (product(start, from_bits.into())?, i64::from(to_bits));
+        let bit = checked_product(start, from_bits.into())?;
+        let width = i64::from(to_bits);
         if bit % width != 0 {
             refuse!(Indivisible, "the tensor starts at element {start}, which is within an element of {to_bits} bits");
         }
@@ -147,17 +148,21 @@ impl<'a, T> Tensor<&'a [T]> {
 
 impl<S: Clone> View for Tensor<S> {}
 
-impl<S: Clone> Parts for Tensor<S> {
+impl<S: Clone> ViewParts for Tensor<S> {
     fn inner(&self) -> &Layout {
         self.layout.inner()
     }
 
-    fn front(&self) -> Front {
-        self.layout.front
+    fn outer(&self) -> OuterSwizzle {
+        self.layout.outer
     }
 
-    fn rebuilt(&self, front: Front, inner: Layout) -> Self {
-        Self { storage: self.storage.clone(), origin: self.origin.clone(), layout: self.layout.rebuilt(front, inner) }
+    fn with_layout(&self, outer: OuterSwizzle, inner: Layout) -> Self {
+        Self {
+            storage: self.storage.clone(),
+            origin: self.origin.clone(),
+            layout: self.layout.with_layout(outer, inner),
+        }
     }
 
     fn advance(&mut self, axis: Axis, distance: i64) -> Result<()> {

@@ -40,7 +40,7 @@ pub enum Coord {
 pub enum Tiler {
     /// Leaves the mode as it is: `..` in Rust, `_` in CuTe.
     Keep,
-    /// The first so many elements.
+    /// The first `n` elements, for the integer `n`.
     Int(i64),
     /// The elements at this layout's offsets.
     Layout(Layout),
@@ -48,11 +48,11 @@ pub enum Tiler {
     Tuple(Vec<Tiler>),
 }
 
-/// What the three have in common.
+/// Implements what [`IntTuple`], [`Coord`] and [`Tiler`] have in common.
 macro_rules! nested {
     ($name:ident, $($leaf:pat => $text:expr),+) => {
         impl $name {
-            /// The top-level modes. What is no tuple is its own only mode.
+            /// The top-level modes. A value that is not a tuple has one mode: itself.
             pub fn modes(&self) -> &[Self] {
                 match self {
                     Self::Tuple(modes) => modes,
@@ -127,11 +127,12 @@ nested!(Tiler, Self::Keep => "_", Self::Int(n) => n, Self::Layout(layout) => lay
 impl IntTuple {
     /// The integers, left to right.
     pub fn leaves(&self) -> Vec<i64> {
-        let (mut leaves, mut open) = (Vec::new(), vec![self]);
-        while let Some(next) = open.pop() {
+        let mut leaves = Vec::new();
+        let mut pending = vec![self];
+        while let Some(next) = pending.pop() {
             match next {
                 Self::Int(n) => leaves.push(*n),
-                Self::Tuple(modes) => open.extend(modes.iter().rev()),
+                Self::Tuple(modes) => pending.extend(modes.iter().rev()),
             }
         }
         leaves
@@ -139,7 +140,7 @@ impl IntTuple {
 }
 
 impl Coord {
-    /// Keeps each of `rank` modes on its own. Like CuTe's `repeat`, it makes no tuple of one.
+    /// A coordinate with a `_` for each of `rank` modes. Like CuTe's `repeat`, it makes no tuple of one.
     pub(crate) fn keep_each(rank: usize) -> Self {
         if rank == 1 { Self::Keep } else { Self::Tuple(vec![Self::Keep; rank]) }
     }

@@ -1,24 +1,24 @@
-//! What the algebra applies to. An operation changes the inner layout, and what stands in front of it stays.
+//! The types that the algebra applies to. An operation changes the inner layout, and keeps the swizzle and the storage.
 
 use crate::error::Result;
 use crate::leaf::Axis;
-use crate::swizzle::Front;
+use crate::swizzle::OuterSwizzle;
 use crate::{Layout, SwizzledLayout};
 
 /// A [`Layout`], a [`SwizzledLayout`] or a [`Tensor`](crate::Tensor). An operation gives back the type that it took.
-pub trait View: Parts {}
+pub trait View: ViewParts {}
 
-/// A [`Layout`] or a [`SwizzledLayout`]: a view without storage, whose elements can therefore be changed for others.
+/// A [`Layout`] or a [`SwizzledLayout`]. It has no storage, so products, inverses and casts apply to it.
 pub trait AnyLayout: View {}
 
-/// Not exported, so that the two traits are sealed.
-pub trait Parts: Sized {
+/// The parts of a view. The trait is not exported, which seals [`View`] and [`AnyLayout`].
+pub trait ViewParts: Sized {
     fn inner(&self) -> &Layout;
 
-    fn front(&self) -> Front;
+    fn outer(&self) -> OuterSwizzle;
 
-    /// The same storage and origin under another layout. A plain layout is only ever given an empty front.
-    fn rebuilt(&self, front: Front, inner: Layout) -> Self;
+    /// The same storage and origin under another layout. A plain layout is only ever given `OuterSwizzle::NONE`.
+    fn with_layout(&self, outer: OuterSwizzle, inner: Layout) -> Self;
 
     /// Moves the origin, if there is one.
     fn advance(&mut self, _axis: Axis, _distance: i64) -> Result<()> {
@@ -27,23 +27,23 @@ pub trait Parts: Sized {
 
     #[inline]
     fn map(&self, change: impl FnOnce(&Layout) -> Result<Layout>) -> Result<Self> {
-        change(self.inner()).map(|inner| self.rebuilt(self.front(), inner))
+        change(self.inner()).map(|inner| self.with_layout(self.outer(), inner))
     }
 }
 
 impl View for Layout {}
 impl AnyLayout for Layout {}
 
-impl Parts for Layout {
+impl ViewParts for Layout {
     fn inner(&self) -> &Layout {
         self
     }
 
-    fn front(&self) -> Front {
-        Front::NONE
+    fn outer(&self) -> OuterSwizzle {
+        OuterSwizzle::NONE
     }
 
-    fn rebuilt(&self, _: Front, inner: Layout) -> Self {
+    fn with_layout(&self, _: OuterSwizzle, inner: Layout) -> Self {
         inner
     }
 
@@ -56,16 +56,16 @@ impl Parts for Layout {
 impl View for SwizzledLayout {}
 impl AnyLayout for SwizzledLayout {}
 
-impl Parts for SwizzledLayout {
+impl ViewParts for SwizzledLayout {
     fn inner(&self) -> &Layout {
         &self.layout
     }
 
-    fn front(&self) -> Front {
-        self.front
+    fn outer(&self) -> OuterSwizzle {
+        self.outer
     }
 
-    fn rebuilt(&self, front: Front, inner: Layout) -> Self {
-        Self { front, layout: inner }
+    fn with_layout(&self, outer: OuterSwizzle, inner: Layout) -> Self {
+        Self { outer, layout: inner }
     }
 }

@@ -1,4 +1,4 @@
-//! The atom table's own consistency. The recorded cases hold it against the hardware.
+//! The atom table is consistent in itself. The recorded cases compare it with the hardware.
 
 use std::collections::HashSet;
 

@@ -28,12 +28,12 @@ fn pair(a: &Layout, b: &Layout) -> Layout {
 }
 
 /// The result, and whether it came with a warning.
-fn watched<T>(work: impl FnOnce() -> Result<T>) -> Option<(T, bool)> {
+fn with_warning<T>(work: impl FnOnce() -> Result<T>) -> Option<(T, bool)> {
     let (result, explanation) = explain(work);
     result.ok().map(|result| (result, !explanation.warnings.is_empty()))
 }
 
-/// These leaves, of which some neighbours may be grouped.
+/// A layout of these leaves, in which some neighbours may be grouped.
 fn nested(leaves: impl Strategy<Value = Vec<(i64, i64)>>) -> impl Strategy<Value = Layout> {
     (leaves, 0..4usize, 0..4usize).prop_map(|(leaves, first, count)| {
         let flat =
@@ -48,7 +48,8 @@ fn any_layout() -> impl Strategy<Value = Layout> {
     nested(prop::collection::vec((select(&[1, 2, 2, 3, 4, 4, 6, 8][..]), strides), 1..5))
 }
 
-/// Injective: leaves in any order, with these extents and these factors between them.
+/// An injective layout with its leaves in any order. `gaps` are the factors between the end of a leaf and the next
+/// stride.
 fn packed(extents: &'static [i64], gaps: &'static [i64]) -> impl Strategy<Value = Layout> {
     let leaves = prop::collection::vec((select(extents), select(gaps)), 1..5).prop_map(|leaves| {
         let mut end = 1;
@@ -65,8 +66,8 @@ fn injective() -> impl Strategy<Value = Layout> {
     packed(&[1, 2, 3, 4], &[1, 1, 2, 3])
 }
 
-/// Everything divides among these.
-fn binary() -> impl Strategy<Value = Layout> {
+/// Layouts of powers of two, among which every divisibility condition holds.
+fn powers_of_two() -> impl Strategy<Value = Layout> {
     packed(&[1, 2, 4], &[1, 1, 2])
 }
 
@@ -85,9 +86,12 @@ fn tiled_mma() -> impl Strategy<Value = TiledMma> {
         |(name, warps, order, permuted)| {
             let atom = MmaAtom::named(&name).unwrap();
             let covered = |i: usize| [atom.shape.m, atom.shape.n, atom.shape.k][i] as i64 * warps[i];
-            let permutation = |i| match permuted[i] {
-                true => Tiler::from(Layout::new((covered(i), 2), (2, 1)).unwrap()),
-                false => Tiler::Int(2 * covered(i)),
+            let permutation = |i: usize| {
+                if permuted[i] {
+                    Tiler::from(Layout::new((covered(i), 2), (2, 1)).unwrap())
+                } else {
+                    Tiler::Int(2 * covered(i))
+                }
             };
             let warps = Layout::ordered(warps, IntTuple::from_iter(order)).unwrap();
             TiledMma::new(&atom, &warps, [0, 1, 2].map(permutation)).unwrap()
@@ -117,7 +121,8 @@ proptest! {
 
     #[test]
     fn a_coordinate_is_its_index(a in injective(), i in 0..256i64) {
-        let (i, compact) = (i % a.size(), Layout::column_major(a.shape())?);
+        let i = i % a.size();
+        let compact = Layout::column_major(a.shape())?;
         let coordinate = IntTuple::from_iter(a.coordinate_of(at(&a, i))?);
         prop_assert_eq!((compact.eval(&coordinate)?, a.eval(&coordinate)?), (i, at(&a, i)));
         prop_assert_eq!(compact.eval(Tensor::identity(a.shape())?.coordinate(i)?)?, i);
@@ -141,7 +146,7 @@ proptest! {
     }
 
     #[test]
-    fn zip_is_its_own_inverse(a in binary(), b in binary()) {
+    fn zip_is_its_own_inverse(a in powers_of_two(), b in powers_of_two()) {
         let square = pair(&pair(&a, &b), &pair(&b, &a.mode(0)?));
         prop_assert_eq!(zip(&square)?.mode(1)?, pair(&b, &a.mode(0)?));
         prop_assert_eq!(zip(&zip(&square)?)?, square);
@@ -156,7 +161,7 @@ proptest! {
     }
 
     #[test]
-    fn composition_is_one_function_after_the_other(a in binary(), b in binary()) {
+    fn composition_is_one_function_after_the_other(a in powers_of_two(), b in powers_of_two()) {
         let result = composition(&a, &b)?;
         prop_assert_eq!(result.offsets()?, b.offsets()?.into_iter().map(|i| at(&a, i)).collect::<Vec<_>>());
         prop_assert_eq!(result.extents(), b.extents());
@@ -164,15 +169,16 @@ proptest! {
 
     #[test]
     fn composition_warns_exactly_where_it_is_not(a in any_layout(), b in any_layout()) {
-        if let Some((result, warned)) = watched(|| composition(&a, &b)) {
+        if let Some((result, warned)) = with_warning(|| composition(&a, &b)) {
             prop_assert_eq!(warned, (0..b.size()).any(|i| at(&result, i) != at(&a, at(&b, i))));
         }
     }
 
     #[test]
-    fn composition_is_associative_and_goes_mode_by_mode(a in binary(), b in binary(), c in bijective()) {
+    fn composition_is_associative_and_goes_mode_by_mode(a in powers_of_two(), b in powers_of_two(), c in bijective()) {
         let b = pair(&b, &complement_to(&b, 256 * b.cosize()?)?);
-        let (left, right) = (composition(&composition(&a, &b)?, &c)?, composition(&a, composition(&b, &c)?)?);
+        let left = composition(&composition(&a, &b)?, &c)?;
+        let right = composition(&a, composition(&b, &c)?)?;
         prop_assert_eq!(left.offsets()?, right.offsets()?);
         prop_assert_eq!(composition(&pair(&a, &b), (.., &c))?, pair(&a, &composition(&b, &c)?));
     }
@@ -187,7 +193,7 @@ proptest! {
 
     #[test]
     fn the_complement_warns_exactly_where_gaps_stay(a in any_layout()) {
-        if let Some((rest, warned)) = watched(|| complement(&a)) {
+        if let Some((rest, warned)) = with_warning(|| complement(&a)) {
             let both = set(&pair(&a, &rest));
             prop_assert_eq!(both.len() as i64, filter(&a)?.size() * rest.size());
             prop_assert_eq!(warned, !both.iter().copied().eq(0..both.len() as i64));
@@ -205,13 +211,13 @@ proptest! {
     fn the_left_inverse_inverts(a in injective(), b in any_layout()) {
         let inverse = left_inverse(&a)?;
         prop_assert!((0..a.size()).all(|i| at(&inverse, at(&a, i)) == i));
-        if let Some((inverse, warned)) = watched(|| left_inverse(&b)) {
+        if let Some((inverse, warned)) = with_warning(|| left_inverse(&b)) {
             prop_assert_eq!(warned, (0..b.size()).any(|i| at(&b, at(&inverse, at(&b, i))) != at(&b, i)));
         }
     }
 
     #[test]
-    fn a_divide_starts_with_the_tile_and_permutes_the_elements(a in binary(), tile in binary()) {
+    fn a_divide_starts_with_the_tile_and_permutes_the_elements(a in powers_of_two(), tile in powers_of_two()) {
         let divided = logical_divide(&a, &tile)?;
         prop_assert_eq!(divided.mode(0)?, composition(&a, &tile)?);
         if pair(&tile, &complement(&tile)?).size() <= a.size() {
@@ -221,7 +227,8 @@ proptest! {
 
     #[test]
     fn the_divides_differ_only_in_their_brackets(m in 1..20i64, n in 1..20i64, rows in 1..6i64, columns in 1..6i64) {
-        let (a, tile) = (Layout::new((m, n), (100, 1))?, (rows, columns));
+        let a = Layout::new((m, n), (100, 1))?;
+        let tile = (rows, columns);
         let zipped = zipped_divide(&a, tile)?;
         prop_assert_eq!(&zipped, &zip(&logical_divide(&a, tile)?)?);
         prop_assert_eq!(&zipped, &group(&tiled_divide(&a, tile)?, 1..3)?);
@@ -230,7 +237,7 @@ proptest! {
     }
 
     #[test]
-    fn a_product_repeats_without_overlap(a in binary(), b in binary()) {
+    fn a_product_repeats_without_overlap(a in powers_of_two(), b in powers_of_two()) {
         let product = logical_product(&a, &b)?;
         prop_assert_eq!((product.mode(0)?, product.mode(1)?.extents()), (a.clone(), b.extents()));
         prop_assert_eq!(set(&product).len() as i64, a.size() * b.size());
@@ -241,7 +248,8 @@ proptest! {
 
     #[test]
     fn blocked_and_raked_products_hold_the_block_in_each_mode(a in bijective(), b in bijective()) {
-        let (blocked, raked) = (zip(&blocked_product(&a, &b)?)?, zip(&raked_product(&a, &b)?)?);
+        let blocked = zip(&blocked_product(&a, &b)?)?;
+        let raked = zip(&raked_product(&a, &b)?)?;
         prop_assert_eq!(blocked.mode(0)?.offsets()?, a.offsets()?);
         prop_assert!(b.offsets()?.iter().map(|block| block * a.size()).eq(blocked.mode(1)?.offsets()?));
         prop_assert_eq!(pair(&raked.mode(1)?, &raked.mode(0)?), blocked);
@@ -257,7 +265,8 @@ proptest! {
 
     #[test]
     fn casts_keep_the_memory(a in bijective(), swizzle in swizzle(), power in 0..4u32) {
-        let (a, factor) = (SwizzledLayout::new(swizzle, 0, a), 1 << power);
+        let a = SwizzledLayout::new(swizzle, 0, a);
+        let factor = 1 << power;
         let narrow = downcast(&a, factor)?;
         let parts = a.offsets()?.into_iter().flat_map(|offset| factor * offset..factor * (offset + 1));
         prop_assert_eq!(sorted(narrow.offsets()?), sorted(parts.collect()));
@@ -267,14 +276,15 @@ proptest! {
 
     #[test]
     fn upcast_divides_the_offsets_or_warns(a in any_layout(), factor in select(&[2, 4, 8][..])) {
-        if let Some((wide, warned)) = watched(|| upcast(&a, factor)) {
+        if let Some((wide, warned)) = with_warning(|| upcast(&a, factor)) {
             prop_assert_eq!(warned, set(&wide) != set(&a).iter().map(|offset| offset / factor).collect());
         }
     }
 
     #[test]
-    fn a_common_vector_is_contiguous_in_both_and_ends(a in binary(), b in bijective()) {
-        let (count, inverse) = (max_common_vector(&a, &b)?, right_inverse(&b)?);
+    fn a_common_vector_is_contiguous_in_both_and_ends(a in powers_of_two(), b in bijective()) {
+        let count = max_common_vector(&a, &b)?;
+        let inverse = right_inverse(&b)?;
         prop_assert_eq!(count, (0..b.size()).take_while(|&i| at(&a, at(&inverse, i)) == i).count() as i64);
     }
 
@@ -285,11 +295,15 @@ proptest! {
     }
 
     #[test]
-    fn a_slice_of_a_tensor_has_its_elements(a in binary(), swizzle in prop::option::of(swizzle()), i in 0..256i64) {
+    fn a_slice_of_a_tensor_has_its_elements(
+        a in powers_of_two(), swizzle in prop::option::of(swizzle()), i in 0..256i64,
+    ) {
         let rows = pair(&a.mode(0)?, &Layout::from_modes(a.modes().skip(1).chain([Layout::new(1, 0)?]))?);
         let tensor = Tensor::new((), 7, SwizzledLayout::new(swizzle.unwrap_or(Swizzle::NONE), 0, rows.clone()));
-        let (row, column) = (i % rows.extents()[0], i % rows.extents()[1]);
-        let (across, down) = (slice(&tensor, (row, ..))?, slice(&tensor, (.., column))?);
+        let row = i % rows.extents()[0];
+        let column = i % rows.extents()[1];
+        let across = slice(&tensor, (row, ..))?;
+        let down = slice(&tensor, (.., column))?;
         prop_assert!((0..across.size()).all(|j| across.offset(j) == tensor.offset((row, j))));
         prop_assert!((0..down.size()).all(|j| down.offset(j) == tensor.offset((j, column))));
     }
@@ -299,14 +313,15 @@ proptest! {
         a in any_layout(), b in any_layout(), swizzle in swizzle(), offset in 0..9i64,
     ) {
         let tensor = Tensor::counting(SwizzledLayout::new(swizzle, offset, pair(&a, &b)));
-        if let Some((row, warned)) = watched(|| slice(&tensor, (a.size() - 1, ..))) {
+        if let Some((row, warned)) = with_warning(|| slice(&tensor, (a.size() - 1, ..))) {
             prop_assert_eq!(warned, (0..b.size()).any(|j| row.offset(j) != tensor.offset((a.size() - 1, j))));
         }
     }
 
     #[test]
     fn tiles_and_threads_find_their_elements(tile in [1..9i64, 1..9i64], which in [0..3i64, 0..3i64], i in 0..64i64) {
-        let (matrix, [m, n]) = (Tensor::identity((17, 24))?, [i % tile[0], i / 8 % tile[1]]);
+        let matrix = Tensor::identity((17, 24))?;
+        let [m, n] = [i % tile[0], i / 8 % tile[1]];
         let element = IntTuple::from((which[0] * tile[0] + m, which[1] * tile[1] + n));
         prop_assert_eq!(&local_tile(&matrix, tile, which)?.coordinate((m, n))?, &element);
         let part = local_partition(&matrix, &Layout::row_major(tile)?, m * tile[1] + n)?;
@@ -319,7 +334,8 @@ proptest! {
 
     #[test]
     fn partitions_of_an_mma_are_its_thread_value_layout(mma in tiled_mma(), operand in operand(), thread in 0..256i64) {
-        let ((tv, warned), tile) = (watched(|| mma.layout_tv(operand)).unwrap(), mma.operand_tile(operand));
+        let (tv, warned) = with_warning(|| mma.layout_tv(operand)).unwrap();
+        let tile = mma.operand_tile(operand);
         prop_assert_eq!(warned, !set(&tv).into_iter().eq(0..tile[0] * tile[1]));
         let thread = thread % mma.thread_layout().size();
         let part = mma.partition(operand, &Tensor::counting(Layout::column_major(tile)?), thread)?;
@@ -345,7 +361,7 @@ proptest! {
         thread in 0..32i64,
     ) {
         let atom = CopyAtom::new(CopyOp::LoadMatrix { matrices, transposed }, 16)?;
-        if let Some((copy, false)) = watched(|| TiledCopy::for_operand(atom, &mma, operand)) {
+        if let Some((copy, false)) = with_warning(|| TiledCopy::for_operand(atom, &mma, operand)) {
             let tile = Tensor::identity(mma.operand_tile(operand).map(|extent| 2 * extent))?;
             let retiled = copy.retile(&mma.partition(operand, &tile, thread)?)?;
             let delivered = copy.partition(Side::Destination, &tile, thread)?;

@@ -19,7 +19,9 @@ fn draw(expression: &str, change: impl FnOnce(&mut Options)) -> (Vec<Cell>, usiz
     let document = roxmltree::Document::parse(&svg).unwrap();
     let number =
         |node: roxmltree::Node, name| node.attribute(name).map_or(0, |text: &str| text.parse::<i64>().unwrap());
-    let (page, mut cells, mut arrows) = (document.root_element(), Vec::<Cell>::new(), 0);
+    let page = document.root_element();
+    let mut cells = Vec::<Cell>::new();
+    let mut arrows = 0;
     for node in page.children().find(|node| node.has_tag_name("g")).unwrap().children().filter(|node| node.is_element())
     {
         for (start, length) in [("x", "width"), ("y", "height")] {

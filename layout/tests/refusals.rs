@@ -94,14 +94,16 @@ fn a_tensor_stays_within_its_storage() {
     assert_eq!([backwards.get(0), backwards.get(1)], [Ok(&[3, 4]), Ok(&[1, 2])]);
 }
 
-/// Everything that can be done with a value.
+/// Evaluates `text`, prints the value, and with `draws` also draws it. It returns whether there was a value.
 fn exercise(calculator: &mut Calculator, text: &str, draws: bool) -> bool {
     let Ok(value) = calculator.evaluate(text).result else { return false };
     assert!(!value.to_string().is_empty());
     if draws {
         let mut options = Options::default();
-        (_, _) = (value.table(), value.picture(&options));
-        (options.element_bits, options.thread) = (Some(4), 33);
+        _ = value.table();
+        _ = value.picture(&options);
+        options.element_bits = Some(4);
+        options.thread = 33;
         _ = value.picture(&options);
         if let Some(copy) = value.as_tiled_copy() {
             _ = copy.on_shared(copy.atom().op().shared_sides()[0], &"(64,64):(4611686018427387,-1)".parse().unwrap());
@@ -137,7 +139,8 @@ fn damaged_expressions_never_panic() {
     let cases = include_str!("data/reference.jsonl").lines().chain(include_str!("data/generated.jsonl").lines());
     let mut texts: Vec<_> = cases.map(|line| line.split('"').nth(3).unwrap()).collect();
     texts.extend(include_str!("data/printed.txt").split("----").flat_map(|text| [text; 20]));
-    let (mut random, mut answered) = (Xoshiro256PlusPlus::seed_from_u64(1), 0);
+    let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
+    let mut answered = 0;
     for round in 0..100 * rounds() {
         let text = texts.choose(&mut random).unwrap();
         let is_number = |c: &u8| c.is_ascii_digit();
@@ -145,10 +148,9 @@ fn damaged_expressions_never_panic() {
         for _ in 0..random.random_range(1..3) {
             let numbers: Vec<_> =
                 (0..tokens.len()).filter(|&i| round % 9 == 0 || tokens[i].first().is_some_and(is_number)).collect();
-            numbers
-                .choose(&mut random)
-                .into_iter()
-                .for_each(|&i| tokens[i] = EXTREMES.choose(&mut random).unwrap().as_bytes());
+            if let Some(&i) = numbers.choose(&mut random) {
+                tokens[i] = EXTREMES.choose(&mut random).unwrap().as_bytes();
+            }
         }
         answered += usize::from(exercise(
             &mut Calculator::default(),

@@ -1,4 +1,4 @@
-//! What a tiled copy costs in shared memory. The walkthroughs hold such counts against the simulator's.
+//! What a tiled copy costs in shared memory. The walkthroughs compare such counts with the simulator's.
 
 use lanescope_layout::Side;
 use lanescope_layout::banks::SharedCopy;

@@ -49,7 +49,8 @@ fn build(m: i64, n: i64, depth: i64) -> Result<Program> {
 }
 
 fn main() -> Result<()> {
-    let (program, mut device) = (build(100, 72, 200)?, Device::new(&Gpu::SM_90));
+    let program = build(100, 72, 200)?;
+    let mut device = Device::new(&Gpu::SM_90);
     let loaded = program.load(&mut device)?;
     loaded.write(&mut device, "A", |index| (index / 200) as f64)?;
     loaded.write(&mut device, "B", |_| 0.125)?;

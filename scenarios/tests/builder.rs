@@ -27,8 +27,11 @@ fn mma(warps: (i64, i64), tile: (i64, i64, i64)) -> Result<TiledMma> {
 
 /// One thread computes `Y = formula(X)` in registers.
 fn map(from: Type, to: Type, xs: &[f64], formula: impl FnOnce(&Tensor) -> Result<Value>) -> Result<Vec<f64>> {
-    let (mut k, count) = (Kernel::new("map", [1], 1)?, xs.len() as i64);
-    let (x, y, layout) = (k.global("X", from, [count])?, k.global("Y", to, [count])?, Layout::column_major(count)?);
+    let mut k = Kernel::new("map", [1], 1)?;
+    let count = xs.len() as i64;
+    let x = k.global("X", from, [count])?;
+    let y = k.global("Y", to, [count])?;
+    let layout = Layout::column_major(count)?;
     let rx = k.registers("x", from, &layout)?;
     let ry = if from == to { rx.clone() } else { k.registers("y", to, &layout)? };
     k.copy(&x, &rx)?;
@@ -72,8 +75,11 @@ fn a_part_of_a_formula_is_evaluated_once_however_often_it_is_used() -> Result<()
 
 #[test]
 fn a_name_can_be_given_to_many_registers() -> Result<()> {
-    let (mut k, one) = (Kernel::new("many", [1], 1)?, Layout::column_major(1)?);
-    (0..10_000).try_for_each(|_| k.registers("r", Type::F32, &one).map(drop))?;
+    let mut k = Kernel::new("many", [1], 1)?;
+    let one = Layout::column_major(1)?;
+    for _ in 0..10_000 {
+        k.registers("r", Type::F32, &one)?;
+    }
     assert!(k.finish().ptx.contains("%r$9999_<1>"));
     Ok(())
 }
@@ -95,13 +101,15 @@ fn rows_are_reduced_across_their_lanes_and_broadcast() -> Result<()> {
         (Reduction::Max, f64::max),
         (Reduction::Min, f64::min),
     ];
-    for (how, fold) in folds {
-        let (mut k, mma) = (Kernel::new("rows", [1], 64)?, mma((2, 1), (32, 8, 16))?);
+    for (reduction, fold) in folds {
+        let mut k = Kernel::new("rows", [1], 64)?;
+        let mma = mma((2, 1), (32, 8, 16))?;
         let [from, to] = ["X", "Y"].map(|name| k.global(name, Type::F32, [64, 24])?.partition(&mma, Operand::C));
         let fragment = k.fragment("x", Type::F32, &mma, Operand::C, [64, 24])?;
-        let (matrix, rows) = (fragment.as_matrix(&mma)?, k.registers("rows", Type::F32, &Layout::column_major(4)?)?);
+        let matrix = fragment.as_matrix(&mma)?;
+        let rows = k.registers("rows", Type::F32, &Layout::column_major(4)?)?;
         k.copy(&from?, &fragment)?;
-        k.reduce_rows(&rows, how, &matrix, &mma)?;
+        k.reduce_rows(&rows, reduction, &matrix, &mma)?;
         k.assign(&matrix, &rows - &matrix)?;
         k.copy(&fragment, &to?)?;
         let expected = (0..64 * 24).map(|i| (i / 24 * 24..).take(24).map(x).reduce(fold).unwrap() - x(i));
@@ -112,13 +120,14 @@ fn rows_are_reduced_across_their_lanes_and_broadcast() -> Result<()> {
 
 #[test]
 fn a_fragment_leaves_through_stmatrix_and_a_copy_that_overshoots_its_tile() -> Result<()> {
-    let (mut k, mma) = (Kernel::new("transpose", [2], 32)?, mma((1, 1), (16, 16, 16))?);
-    let (x, y) = (k.global("X", Type::F16, [16, 30])?, k.global("Y", Type::F16, [30, 16])?);
-    let ([block, ..], zero) = (k.block(), Int::from(0));
-    let (fragment, shared) = (
-        k.fragment("x", Type::F16, &mma, Operand::C, [16, 16])?,
-        k.shared("s", Type::F16, Layout::row_major((16, 16))?)?,
-    );
+    let mut k = Kernel::new("transpose", [2], 32)?;
+    let mma = mma((1, 1), (16, 16, 16))?;
+    let x = k.global("X", Type::F16, [16, 30])?;
+    let y = k.global("Y", Type::F16, [30, 16])?;
+    let [block, ..] = k.block();
+    let zero = Int::from(0);
+    let fragment = k.fragment("x", Type::F16, &mma, Operand::C, [16, 16])?;
+    let shared = k.shared("s", Type::F16, Layout::row_major((16, 16))?)?;
     k.copy(&x.tile([16, 16], [zero.clone(), block.clone()])?.partition(&mma, Operand::C)?, &fragment)?;
     let stmatrix = CopyAtom::new(CopyOp::StoreMatrix { matrices: 4, transposed: true }, 16)?;
     let store = TiledCopy::for_operand(stmatrix.clone(), &mma, Operand::C)?;
@@ -138,7 +147,8 @@ fn a_fragment_leaves_through_stmatrix_and_a_copy_that_overshoots_its_tile() -> R
 #[test]
 fn loops_and_branches_follow_the_thread() -> Result<()> {
     let mut k = Kernel::new("triangle", [1], 8)?;
-    let (_, y) = (k.global("X", Type::F32, [1])?, k.global("Y", Type::F32, [6, 1])?);
+    _ = k.global("X", Type::F32, [1])?;
+    let y = k.global("Y", Type::F32, [6, 1])?;
     let sum = k.registers("sum", Type::F32, &Layout::column_major(1)?)?;
     k.assign(&sum, 0.0)?;
     k.repeat("i", k.thread(), |k, i| k.repeat("i", 2, |k, j| k.assign(&sum, &sum + (i * 10 + j))))?;
@@ -150,8 +160,10 @@ fn loops_and_branches_follow_the_thread() -> Result<()> {
 #[test]
 fn a_finding_points_at_the_line_that_called_the_builder() -> Result<()> {
     let mut k = Kernel::new("race", [1], 64)?;
-    let (x, y) = (k.global("X", Type::F32, [64, 1])?, k.global("Y", Type::F32, [64, 1])?);
-    let (shared, thread) = (k.shared("s", Type::F32, Layout::row_major((64, 1))?)?, k.thread());
+    let x = k.global("X", Type::F32, [64, 1])?;
+    let y = k.global("Y", Type::F32, [64, 1])?;
+    let shared = k.shared("s", Type::F32, Layout::row_major((64, 1))?)?;
+    let thread = k.thread();
     let lines = [line!() + 1, line!() + 2];
     k.copy(&x.at(0, &thread)?, &shared.at(0, &thread)?)?;
     k.copy(&shared.at(0, (&thread + 32) % 64)?, &y.at(0, thread)?)?;

@@ -21,14 +21,14 @@ fn kinds(report: &Report) -> Vec<Kind> {
     report.findings.iter().map(|finding| finding.kind).collect()
 }
 
-struct Dice(Xoshiro256PlusPlus);
+struct RandomSettings(Xoshiro256PlusPlus);
 
-impl Dice {
+impl RandomSettings {
     fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
         choices[self.0.random_range(0..choices.len())]
     }
 
-    /// Small, aligned or ragged.
+    /// An extent of a matrix, which is small, aligned or ragged.
     fn extent(&mut self) -> i64 {
         let (unit, most) = self.pick(&[(1, 4), (1, 150), (2, 70), (8, 20), (32, 5)]);
         unit * self.0.random_range(1..=most)
@@ -42,23 +42,31 @@ impl Dice {
     fn gemm(&mut self) -> String {
         let (dtype, step) =
             self.pick(&[("f16", 16), ("bf16", 16), ("tf32", 8), ("int8", 32), ("e4m3", 32), ("e5m2", 32)]);
-        let [down, across] = [(); 2].map(|()| self.pick(&[1, 2, 2, 3]));
-        let [m, n, k] = [16 * down, 8 * across, step].map(|unit| unit * self.pick(&[1, 2, 2, 3, 4]));
+        let [warps_m, warps_n] = [(); 2].map(|()| self.pick(&[1, 2, 2, 3]));
+        let [m, n, k] = [16 * warps_m, 8 * warps_n, step].map(|unit| unit * self.pick(&[1, 2, 2, 3, 4]));
         let [rows, columns, depth] = [(); 3].map(|()| self.extent());
-        let (a, b, common) = (self.pick(&["k", "m"]), self.pick(&["k", "n"]), self.common());
+        let a = self.pick(&["k", "m"]);
+        let b = self.pick(&["k", "n"]);
+        let common = self.common();
         format!(
-            "m={rows} n={columns} k={depth} dtype={dtype} a-major={a} b-major={b} tile={m}x{n}x{k} warps={down}x{across} {common}"
+            "m={rows} n={columns} k={depth} dtype={dtype} a-major={a} b-major={b} tile={m}x{n}x{k} \
+             warps={warps_m}x{warps_n} {common}"
         )
     }
 
     fn attention(&mut self) -> String {
-        let (dtype, warps, d) =
-            (self.pick(&["f16", "bf16"]), self.pick(&[1, 2, 3, 4]), self.pick(&[16, 48, 64, 64, 128]));
-        let (queries, keys) = (16 * warps * self.pick(&[1, 1, 2]), 16 * self.pick(&[1, 2, 3, 4]));
-        let (seq, heads, causal, common) =
-            (self.extent(), self.pick(&[1, 2]), self.pick(&[true, false]), self.common());
+        let dtype = self.pick(&["f16", "bf16"]);
+        let warps = self.pick(&[1, 2, 3, 4]);
+        let d = self.pick(&[16, 48, 64, 64, 128]);
+        let queries = 16 * warps * self.pick(&[1, 1, 2]);
+        let keys = 16 * self.pick(&[1, 2, 3, 4]);
+        let seq = self.extent();
+        let heads = self.pick(&[1, 2]);
+        let causal = self.pick(&[true, false]);
+        let common = self.common();
         format!(
-            "seq={seq} heads={heads} head-dim={d} causal={causal} dtype={dtype} tile={queries}x{keys} warps={warps} {common}"
+            "seq={seq} heads={heads} head-dim={d} causal={causal} dtype={dtype} tile={queries}x{keys} \
+             warps={warps} {common}"
         )
     }
 }
@@ -66,13 +74,20 @@ impl Dice {
 #[test]
 fn random_configurations_are_right_and_the_swizzled_ones_have_no_conflicts() {
     let rounds = std::env::var("LANESCOPE_FUZZ_ROUNDS").map_or(120, |rounds| rounds.parse().unwrap());
-    let (mut dice, mut ran, mut failures) = (Dice(Xoshiro256PlusPlus::seed_from_u64(6)), 0, Vec::new());
+    let mut random = RandomSettings(Xoshiro256PlusPlus::seed_from_u64(6));
+    let mut ran = 0;
+    let mut failures = Vec::new();
     for round in 0..rounds {
-        let (design, settings) =
-            if round % 3 == 0 { (Design::flash_attention(), dice.attention()) } else { (Design::gemm(), dice.gemm()) };
+        let (design, settings) = if round % 3 == 0 {
+            (Design::flash_attention(), random.attention())
+        } else {
+            (Design::gemm(), random.gemm())
+        };
         let scenario = match with(design, &settings).build() {
             Ok(scenario) => scenario,
-            Err(why) if ["chunks of 16", "does not divide a tile"].iter().any(|it| why.to_string().contains(it)) => {
+            Err(why)
+                if ["chunks of 16", "does not divide a tile"].iter().any(|reason| why.to_string().contains(reason)) =>
+            {
                 continue;
             }
             Err(why) => panic!("{settings}: {why}"),
@@ -115,8 +130,8 @@ fn a_plain_layout_conflicts_and_its_advice_can_be_pasted() {
 fn each_fault_gives_its_finding_at_a_line_of_the_scenario() {
     let gemms = ["m=128 n=128 k=128", "m=70 n=88 k=200 dtype=bf16 a-major=m tile=64x64x32 stages=3"];
     let attentions = ["seq=128 heads=1", "seq=100 heads=1 causal=true dtype=bf16 head-dim=128 stages=1"];
-    let designs = gemms.map(|it| with(Design::gemm(), it)).into_iter();
-    for design in designs.chain(attentions.map(|it| with(Design::flash_attention(), it))) {
+    let designs = gemms.map(|settings| with(Design::gemm(), settings)).into_iter();
+    for design in designs.chain(attentions.map(|settings| with(Design::flash_attention(), settings))) {
         for fault in design.faults() {
             let scenario = design.clone().with("fault", fault.name).unwrap().build().unwrap();
             let report = scenario.run(&Gpu::SM_90, &Options::default()).unwrap();
@@ -142,7 +157,8 @@ fn the_bounds_hold_on_every_gpu_and_notice_one_wrong_element() {
         assert_eq!(kinds(&with(small.clone(), settings).build().unwrap().run(gpu, &options).unwrap()), []);
     }
     for (design, output, error) in [(small, "C", 0.05), (with(Design::flash_attention(), "seq=64"), "O", 0.002)] {
-        let (scenario, mut device) = (design.build().unwrap(), Device::new(&Gpu::SM_90));
+        let scenario = design.build().unwrap();
+        let mut device = Device::new(&Gpu::SM_90);
         let loaded = scenario.load(&mut device).unwrap();
         let mut report = device.launch(&loaded.module, &loaded.launch, &options).unwrap();
         let values = loaded.read(&device, output).unwrap();
@@ -154,7 +170,8 @@ fn the_bounds_hold_on_every_gpu_and_notice_one_wrong_element() {
 
 #[test]
 fn impossible_configurations_are_refused_with_their_reason() {
-    let (gemm, attention) = (Design::gemm, Design::flash_attention);
+    let gemm = Design::gemm;
+    let attention = Design::flash_attention;
     for (design, settings, reason) in [
         (gemm(), "tile=100x128x64", "a tile has 100 in M, but 2×2 warps of m16n8k16 cover 32 at a time"),
         (gemm(), "dtype=int8 tile=64x64x16", "a tile has 16 in K"),

@@ -20,7 +20,7 @@ const REMARKS: &[&str] = &[
 
 /// The line without CuTe's marks of compile-time integers, the row numbers of tables, and the choice of spaces, `:` or
 /// `=`.
-fn plain(line: &str) -> String {
+fn normalised(line: &str) -> String {
     let line = line.split_once('│').map_or(line, |(_, row)| row).replace(" = ", ": ");
     let unmarked = (0..10).fold(line, |line, digit| line.replace(&format!("_{digit}"), &digit.to_string()));
     unmarked.split_whitespace().collect::<Vec<_>>().join(" ")
@@ -28,8 +28,8 @@ fn plain(line: &str) -> String {
 
 fn lines(transcript: &Transcript) -> impl Iterator<Item = String> {
     transcript.entries.iter().flat_map(|entry| match entry {
-        Entry::Value { label, value, .. } => vec![plain(&format!("{label}: {value}"))],
-        Entry::Lines(lines) => lines.lines().map(plain).collect(),
+        Entry::Value { label, value, .. } => vec![normalised(&format!("{label}: {value}"))],
+        Entry::Lines(lines) => lines.lines().map(normalised).collect(),
         _ => Vec::new(),
     })
 }
@@ -42,7 +42,7 @@ fn check(name: &str, trace: &str, counts: &[&[u64]], named: &[(&str, u64)], exec
     let mut ours = lines(&transcript);
     for line in trace.lines().filter(|line| !line.is_empty() && !REMARKS.iter().any(|remark| line.starts_with(remark)))
     {
-        assert!(ours.any(|ours| ours == plain(line)), "{name} lacks, or has out of order: {line}");
+        assert!(ours.any(|ours| ours == normalised(line)), "{name} lacks, or has out of order: {line}");
     }
     let (mut made, mut expected): (Vec<_>, _) =
         (transcript.checks().filter(|check| !check.executed).map(|check| check.count).collect(), counts.concat());
@@ -59,7 +59,8 @@ fn check(name: &str, trace: &str, counts: &[&[u64]], named: &[(&str, u64)], exec
     assert_eq!(transcript.checks().filter(|check| check.executed).map(|check| check.count).sum::<u64>(), executed);
 
     // A reader who pastes the statements gets the values that are shown.
-    let (mut calculator, mut last) = (Calculator::default(), String::new());
+    let mut calculator = Calculator::default();
+    let mut last = String::new();
     for entry in &transcript.entries {
         match entry {
             Entry::Statement(statement) => last = calculator.evaluate(statement).result.unwrap().to_string(),
@@ -71,8 +72,8 @@ fn check(name: &str, trace: &str, counts: &[&[u64]], named: &[(&str, u64)], exec
 
 #[test]
 fn layout_basics() {
-    let (trace, counts) =
-        (include_str!("traces/layout-basics.txt"), [48, 4, 24, 3, 5, 24, 1, 8, 2, 24, 4, 8, 3, 1, 16, 8, 512, 256]);
+    let trace = include_str!("traces/layout-basics.txt");
+    let counts = [48, 4, 24, 3, 5, 24, 1, 8, 2, 24, 4, 8, 3, 1, 16, 8, 512, 256];
     assert!(trace.contains(&format!("Verified {} checks", counts.iter().sum::<u64>())));
     check("layout-basics", trace, &[&counts], &[], 256 + 128 + 1 + 128);
 }

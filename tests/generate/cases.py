@@ -35,8 +35,9 @@ def write_case(
 
 
 def accepted(prologue: str, lines: Sequence[str]) -> list[str]:
-    """Those of `lines` that `ptxas` assembles in a kernel that starts with `prologue`."""
-    kept, first = list(lines), (HEADER + prologue).count("\n") + 1
+    """The `lines` that `ptxas` assembles in a kernel that starts with `prologue`."""
+    kept = list(lines)
+    first = (HEADER + prologue).count("\n") + 1
     with tempfile.TemporaryDirectory() as scratch:
         source = Path(scratch, "forms.ptx")
         while True:

@@ -38,7 +38,10 @@ def translate(tokens: list[str]) -> str:
     """Takes one expression from the end of `tokens`, which are reversed."""
     token = tokens.pop()
     if token.startswith("Sw<"):
-        _, offset, _, inner = tokens.pop(), translate(tokens), tokens.pop(), translate(tokens)
+        _ = tokens.pop()
+        offset = translate(tokens)
+        _ = tokens.pop()
+        inner = translate(tokens)
         return f"composition(Swizzle{token[2:]}{{}}, {offset}, {inner})"
     if token in "(<":
         value = f"make_tuple({', '.join(arguments(tokens))})"
@@ -66,10 +69,14 @@ def arguments(tokens: list[str]) -> list[str]:
 
 def compile_batch(expressions: list[str], folder: Path, compiler: list[str]) -> dict[str, str]:
     """The answers of the expressions that compile. A template fails only once in a file, so this takes rounds."""
-    source, program = folder / "batch.cpp", folder / "batch"
+    source = folder / "batch.cpp"
+    program = folder / "batch"
     while True:
         tokens = (re.findall(r"\w+<[^>]*>|-?\w+|\S", expression)[::-1] for expression in expressions)
-        lines = [f'void line{i}() {{ print({translate(each)}); print("\\n"); }}' for i, each in enumerate(tokens)]
+        lines = [
+            f'void line{i}() {{ print({translate(line_tokens)}); print("\\n"); }}'
+            for i, line_tokens in enumerate(tokens)
+        ]
         calls = "".join(f"line{i}();" for i in range(len(lines)))
         source.write_text("\n".join([*lines, f"int main() {{ {calls} }}"]))
         command = [*compiler, "-include-pch", str(folder / "header.pch"), str(source), "-o", str(program)]

@@ -20,25 +20,25 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
-from programs.bench import Bench, write_case, write_inputs
 from programs.compare import Outcome, compare, explain, worth_reducing
 from programs.control import generate
-from programs.gpu import Gpu, Sharing
+from programs.gpu import Gpu, GpuManager
 from programs.instructions import catalogue
 from programs.mutate import mutate
+from programs.runner import Runner, write_case, write_inputs
 
-# Each worker process has its own.
-bench: Bench
+# Each worker process has its own runner.
+runner: Runner
 
 
 def start_worker(lanescope: Path, scratch: str, gpu: Gpu | None) -> None:
-    global bench
-    bench = Bench(lanescope, Path(tempfile.mkdtemp(dir=scratch)), gpu)
+    global runner
+    runner = Runner(lanescope, Path(tempfile.mkdtemp(dir=scratch)), gpu)
 
 
 @contextmanager
 def workers(lanescope: Path, gpu: Gpu | None) -> Iterator[ProcessPoolExecutor]:
-    catalogue()  # Once, before they are forked.
+    catalogue()  # It is cached, so computing it before the fork saves each worker the time.
     with (
         tempfile.TemporaryDirectory() as scratch,
         ProcessPoolExecutor(None, multiprocessing.get_context("fork"), start_worker, (lanescope, scratch, gpu)) as pool,
@@ -47,16 +47,16 @@ def workers(lanescope: Path, gpu: Gpu | None) -> Iterator[ProcessPoolExecutor]:
 
 
 def compare_seed(seed: int) -> Outcome:
-    return compare(bench, seed)
+    return compare(runner, seed)
 
 
 def explain_outcome(folder: Path, outcome: Outcome) -> None:
-    explain(bench, outcome, folder)
+    explain(runner, outcome, folder)
 
 
 def mutant_shows(seed: int) -> bool:
     program = generate(seed)
-    return bench.simulate(program, "off").out != bench.simulate(mutate(program), "off").out
+    return runner.simulate(program, "off").out != runner.simulate(mutate(program), "off").out
 
 
 def summarize(outcomes: list[Outcome]) -> None:
@@ -97,7 +97,7 @@ def main() -> int:
         return 0
 
     write_inputs(options.folder)
-    with Sharing() as sharing, workers(options.lanescope, sharing.gpu()) as pool:
+    with GpuManager() as manager, workers(options.lanescope, manager.gpu()) as pool:
         outcomes = []
         with (options.folder / "outcomes.jsonl").open("w") as log:
             for outcome in pool.map(compare_seed, seeds):

@@ -31,7 +31,7 @@ def compile_cuda(kernel: Cuda) -> str:
     with tempfile.TemporaryDirectory() as scratch:
         ptx = Path(scratch, "kernel.ptx")
         subprocess.run([*command, kernel.file, "-o", str(ptx)], cwd=SOURCES, check=True)
-        # A file may hold several kernels, and a case keeps its own.
+        # A file may hold several kernels, and the case keeps only the one that it launches.
         others = rf"(?ms)^\.visible \.entry (?!{kernel.name}\().*?(?=^\t// \.globl|^\t\.file)"
         return re.sub(others, "", ptx.read_text())
 
@@ -79,7 +79,8 @@ def declaration(buffer: Buffer, seed: int) -> str:
 def build(case: Case, folder: Path) -> None:
     args: list[str | int] = [*case.buffers, *case.sizes]
     if isinstance(case.kernel, Cuda):
-        ptx, shared = compile_cuda(case.kernel), case.kernel.shared
+        ptx = compile_cuda(case.kernel)
+        shared = case.kernel.shared
     else:
         ptx, shared = compile_triton(case.kernel, case)
         args += [0, 0]
@@ -90,7 +91,9 @@ def build(case: Case, folder: Path) -> None:
     lines = [f"# {case.about}", 'ptx = "kernel.ptx"', f"grid = {list(case.grid)}", f"block = [{case.threads}]"]
     lines += [f"shared = {shared}"] if shared else []
     lines += [f"args = {json.dumps(args)}", "", "[buffers]"]
-    lines += [f"{name} = {{ {declaration(it, seed)} }}" for seed, (name, it) in enumerate(case.buffers.items(), 1)]
+    lines += [
+        f"{name} = {{ {declaration(buffer, seed)} }}" for seed, (name, buffer) in enumerate(case.buffers.items(), 1)
+    ]
     (folder / "launch.toml").write_text("\n".join(lines) + "\n")
 
 
@@ -105,16 +108,17 @@ def decode(dtype: str, data: bytes) -> Array:
 
 
 def check(case: Case, folder: Path, lanescope: str) -> list[str]:
-    """What is amiss with a built case."""
+    """Runs a built case, and lists its problems."""
     with tempfile.TemporaryDirectory() as scratch:
-        out, report = Path(scratch, "out.safetensors"), Path(scratch, "report.json")
+        out = Path(scratch, "out.safetensors")
+        report = Path(scratch, "report.json")
         command = [lanescope, "run", str(folder / "launch.toml"), "--out", str(out), "--json", str(report)]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         if not out.exists():
             return [done.stderr]
         kinds = {finding["kind"] for finding in json.loads(report.read_text())["findings"]}
         stored = safetensors.deserialize(out.read_bytes())  # type: ignore[no-untyped-call]
-    tensors = {name: decode(it["dtype"], it["data"]).reshape(it["shape"]) for name, it in stored}
+    tensors = {name: decode(tensor["dtype"], tensor["data"]).reshape(tensor["shape"]) for name, tensor in stored}
     problems = sorted(kinds - {"bank-conflict"} - ({"wrong-fragment"} if case.group == "wrong" else set()))
     error = np.max(
         [
@@ -124,7 +128,9 @@ def check(case: Case, folder: Path, lanescope: str) -> list[str]:
     )
     if not (error <= case.tolerance if case.group == "right" else error > 0.1):
         problems.append(f"the largest error is {error:.2g} of the largest value")
-    if case.group != "right" and not any(f"// fault: {case.name}\n" in it.read_text() for it in SOURCES.glob("*.cu")):
+    if case.group != "right" and not any(
+        f"// fault: {case.name}\n" in source.read_text() for source in SOURCES.glob("*.cu")
+    ):
         problems.append("no line is marked as the fault")
     return problems
 

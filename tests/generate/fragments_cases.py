@@ -160,7 +160,8 @@ def small_gemms() -> None:
     about = "Built with nvcc -G: fragments pass through local memory and generic addresses."
     add(matmul("cuda-debug", about, replace(kernel, debug=True), plain()))
 
-    about, kernel = "An int8 GEMM, whose bytes ldmatrix moves in pairs.", Cuda("int8.cu", "gemm")
+    about = "An int8 GEMM, whose bytes ldmatrix moves in pairs."
+    kernel = Cuda("int8.cu", "gemm")
     int8 = add(Case("cuda-int8", about, kernel, (3, 2), 32, plain("i8", "i32", 32, 48, 256), (48, 256), a_bt, 0))
     fault(int8, "int8-extra-trans", "A is stored [M, K] but is loaded with .trans.")
     fault(int8, "int8-rows-misordered", "A's row addresses follow B's formula, which exchanges a1 and a2.")
@@ -172,7 +173,8 @@ def small_gemms() -> None:
     fault(tf32, "tf32-registers-exchanged", "a1 and a2 are loaded in each other's place.")
     fault(tf32, "tf32-padding-differs", "A is written with rows of 16 and read with rows of 20, which run into B.")
     fault(tf32, "tf32-lane-formula", "B is loaded as for f16, with neighbouring k in a lane.")
-    about, kernel = "3xTF32 adds each k three times.", Cuda("tf32.cu", "gemm", ("THREE_PRODUCTS",))
+    about = "3xTF32 adds each k three times."
+    kernel = Cuda("tf32.cu", "gemm", ("THREE_PRODUCTS",))
     add(replace(matmul("cuda-tf32x3", about, kernel, floats, a_b), tolerance=1e-5))
     add(replace(matmul("triton-tf32x3", about, Triton("tf32x3"), floats, a_b), tolerance=1e-5))
 
@@ -219,7 +221,8 @@ def packed_weights() -> None:
     reference = with_weights(lambda t: scaled(np.hstack([t["W"] & 15, t["W"] >> 4]), t["scales"]))
     add(matmul("triton-int4-halves", about, Triton("int4_halves"), buffers, reference))
 
-    about, kernel = "f16 weights stored in fragment order.", Cuda("weights.cu", "fragment_order")
+    about = "f16 weights stored in fragment order."
+    kernel = Cuda("weights.cu", "fragment_order")
     buffers = {"A": normal(M, K), "W": normal(N // 8, K // 16, 32, 4), "C": zeros(M, N)}
     reference = with_weights(lambda t: t["W"].reshape(N // 8, K // 16, 8, 4, 2, 2).transpose(0, 2, 1, 4, 3, 5))
     base = add(matmul("cuda-fragment-order", about, kernel, buffers, reference))
@@ -252,7 +255,9 @@ def packed_weights() -> None:
 
 
 def convolutions() -> None:
-    height, width, filters = 8, 6, 32
+    height = 8
+    width = 6
+    filters = 32
 
     def convolve(x: Array, taps: Array) -> Tensors:
         windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)]), (3, 3), (1, 2))
@@ -272,7 +277,8 @@ def convolutions() -> None:
         return convolve(t["X"], t["F"])
 
     for c in (32, 8):
-        cuda, sizes = Cuda("conv.cu", "conv", (f"CHANNELS={c}",)), (height, width, filters)
+        cuda = Cuda("conv.cu", "conv", (f"CHANNELS={c}",))
+        sizes = (height, width, filters)
         inputs = buffers(c, normal(filters, 3, 3, c))
         add(Case(f"cuda-conv-c{c}", about(c), cuda, (2, 6), 32, inputs, sizes, filters_first))
     for c in (32, 4):
@@ -282,7 +288,8 @@ def convolutions() -> None:
 
 
 def splits_and_batches() -> None:
-    about, kernel = "Four warps share K and add their tiles in shared memory.", Cuda("split_k.cu", "through_shared")
+    about = "Four warps share K and add their tiles in shared memory."
+    kernel = Cuda("split_k.cu", "through_shared")
     add(replace(matmul("cuda-split-k-shared", about, kernel, plain()), threads=128))
 
     about = "Blocks share K and add to C with atomics."
@@ -300,10 +307,12 @@ def splits_and_batches() -> None:
     def einsum(formula: str) -> Callable[[Tensors], Tensors]:
         return lambda t: {"C": np.einsum(formula, t["A"], t["B"])}
 
-    about, kernel = "Batch and head axes, with A's heads inside its rows.", Cuda("unusual.cu", "batched")
+    about = "Batch and head axes, with A's heads inside its rows."
+    kernel = Cuda("unusual.cu", "batched")
     buffers = {"A": normal(2, 32, 3, 48), "B": normal(2, 3, 48, 16), "C": zeros(2, 3, 32, 16)}
     add(Case("cuda-batched", about, kernel, (2, 2, 6), 32, buffers, (3, 32, 16, 48), einsum("bmhk,bhkn->bhmn")))
-    about, sizes = "Batch and head axes; the batch shares B, and C's heads lie inside its rows.", (3, 64, 32, 96)
+    about = "Batch and head axes; the batch shares B, and C's heads lie inside its rows."
+    sizes = (3, 64, 32, 96)
     buffers = {"A": normal(2, 3, 64, 96), "B": normal(3, 32, 96), "C": zeros(2, 64, 3, 32)}
     add(Case("triton-batched", about, Triton("batched"), (1, 2, 6), 64, buffers, sizes, einsum("bhmk,hnk->bmhn")))
 
@@ -317,7 +326,8 @@ def attend(q: Array, k: Array, v: Array, causal: bool = False) -> Array:
 
 
 def attentions() -> None:
-    s, d = 64, 32
+    s = 64
+    d = 32
 
     def heads(queries: int, keys: int) -> dict[str, Buffer]:
         out = zeros(queries, s, d, dtype="f16")
@@ -329,11 +339,13 @@ def attentions() -> None:
     def causal(t: Tensors) -> Tensors:
         return {"O": attend(t["Q"], t["K"], t["V"], causal=True)}
 
-    about, kernel = "An online softmax: accumulators become A operands.", Cuda("attention.cu", "attention")
+    about = "An online softmax: accumulators become A operands."
+    kernel = Cuda("attention.cu", "attention")
     base = add(Case("cuda-attention", about, kernel, (2, 2), 64, heads(2, 2), (s, 1), full))
     fault(base, "repack", "The weights are packed in pairs from rows 8 apart, not from neighbouring keys.")
     redeclared(base, "cuda-flat-attention", "Attention whose buffers are declared flat.")
-    about, kernel = "Causal attention where three query heads share a key head.", replace(kernel, defines=("CAUSAL",))
+    about = "Causal attention where three query heads share a key head."
+    kernel = replace(kernel, defines=("CAUSAL",))
     add(Case("cuda-gqa-causal", about, kernel, (2, 6), 64, heads(6, 2), (s, 3), causal))
     add(Case("triton-gqa-causal", about, Triton("gqa_causal"), (2, 6), 64, heads(6, 2), (s, 3), causal))
 
@@ -390,21 +402,25 @@ def fusions() -> None:
     add(matmul("triton-swiglu", about, Triton("swiglu"), buffers, lambda t: gated(t["A"], t["W"][:N], t["W"][N:])))
 
     about = "SwiGLU with alternating rows of W: two neighbouring columns of one product make each result."
-    kernel, buffers = Cuda("unusual.cu", "interleaved_gate"), buffers | {"W": normal(N, K), "C": zeros(M, N // 2)}
+    kernel = Cuda("unusual.cu", "interleaved_gate")
+    buffers = buffers | {"W": normal(N, K), "C": zeros(M, N // 2)}
     add(matmul("cuda-swiglu-interleaved", about, kernel, buffers, lambda t: gated(t["A"], t["W"][::2], t["W"][1::2])))
 
     about = "A persistent kernel with M = 41: rows past M hold stale data of another k, and are not stored."
     add(Case("cuda-persistent", about, Cuda("unusual.cu", "persistent"), (5,), 32, plain(m=41), (41, N, K), a_bt))
 
-    about, kernel = "A second mma takes row sums against an operand of ones.", Cuda("unusual.cu", "zero_point")
+    about = "A second mma takes row sums against an operand of ones."
+    kernel = Cuda("unusual.cu", "zero_point")
     add(matmul("cuda-zero-point", about, kernel, plain(), lambda t: {"C": t["A"] @ (t["B"] - 3).T}))
 
-    about, kernel = "Every column of the second operand is the same vector.", Cuda("unusual.cu", "matrix_vector")
+    about = "Every column of the second operand is the same vector."
+    kernel = Cuda("unusual.cu", "matrix_vector")
     buffers = {"A": normal(M, K), "x": normal(K), "y": zeros(M)}
     add(Case("cuda-matrix-vector", about, kernel, (M // 16,), 32, buffers, (K,), lambda t: {"y": t["A"] @ t["x"]}))
 
     about = "C = A A^T: tiles below the diagonal are stored a second time, transposed."
-    buffers, triton = {"A": normal(N, K), "C": zeros(N, N)}, Triton("mirrored")
+    buffers = {"A": normal(N, K), "C": zeros(N, N)}
+    triton = Triton("mirrored")
     add(Case("triton-mirrored", about, triton, (3, 3), 64, buffers, (N, K), lambda t: {"C": t["A"] @ t["A"].T}))
 
     def routed(t: Tensors) -> Tensors:
@@ -412,7 +428,8 @@ def fusions() -> None:
         return {"C": np.einsum("tk,tenk,te->ten", t["A"], t["W"][expert], t["gates"])}
 
     about = "A mixture of experts: rows are gathered and scattered through loaded indices, and each token goes twice."
-    slots, expert = given(RNG.permutation(64).astype(np.int32)), given(np.array([2, 0], np.int32))
+    slots = given(RNG.permutation(64).astype(np.int32))
+    expert = given(np.array([2, 0], np.int32))
     buffers = {"A": normal(32, K), "W": normal(3, N, K), "slots": slots, "expert": expert}
     buffers |= {"gates": normal(32, 2, dtype="f32"), "C": zeros(32, 2, N)}
     add(matmul("triton-experts", about, Triton("experts"), buffers, routed))

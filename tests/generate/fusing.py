@@ -13,7 +13,8 @@ import numpy as np
 from cases import write_case
 from numpy.typing import NDArray
 
-RESULTS, INPUTS = 8, 5
+RESULTS = 8
+INPUTS = 5
 TYPES = {"f32": 32, "f64": 64, "f16": 16, "f16x2": 32, "bf16": 16, "bf16x2": 32}
 CONSTANTS = {
     "f32": ["0f40490FDB", "0f3F000000", "0f40800000", "0fBF800000", "0f3F800000"],
@@ -23,7 +24,7 @@ CONSTANTS = {
     "bf16": ["0x4049"],
     "bf16x2": ["0x4049402E"],
 }
-OBSTACLES = [
+STATEMENTS_BETWEEN = [
     "bar.sync 0;",
     "@%odd st.global.b32 [%scratch], %lane;",
     "@%odd bra SKIP; st.volatile.global.b32 [%scratch], %lane; SKIP:",
@@ -37,8 +38,11 @@ OBSTACLES = [
 
 
 def graph(rng: random.Random, kind: str, index: int) -> list[str]:
-    bits, ftz = TYPES[kind], ".ftz" if kind in ("f32", "f16") and rng.random() < 0.2 else ""
-    values, products, unused = [f"%x{i}" for i in range(INPUTS)], list[str](), list[str]()
+    bits = TYPES[kind]
+    ftz = ".ftz" if kind in ("f32", "f16") and rng.random() < 0.2 else ""
+    values = [f"%x{i}" for i in range(INPUTS)]
+    products = list[str]()
+    unused = list[str]()
     lines = [f".reg .b{bits} %x<{INPUTS}>, %v<{RESULTS}>, %c;", f"mov.b{bits} %c, {rng.choice(CONSTANTS[kind])};"]
     lines += [f"ld.volatile.global.b{bits} %x{i}, [%in+{256 * ((index + 7 * i) % 32)}];" for i in range(INPUTS)]
     seen = set[frozenset[str]]()
@@ -49,7 +53,8 @@ def graph(rng: random.Random, kind: str, index: int) -> list[str]:
         op = op if products else "mul"
         multiplies = op.startswith(("mul", "div"))
         pool = values[:INPUTS] * 3 + values + ["%c"] * 4 if multiplies else values + products * 6
-        a, b = rng.choice(products if op == "neg" else [v for v in pool if v != "%c"]), rng.choice(pool)
+        a = rng.choice(products if op == "neg" else [v for v in pool if v != "%c"])
+        b = rng.choice(pool)
         if a == b or frozenset((op[:3], a, b)) in seen:
             continue
         seen.add(frozenset((op[:3], a, b)))
@@ -60,7 +65,7 @@ def graph(rng: random.Random, kind: str, index: int) -> list[str]:
         values.append(name)
         products += [name] * (multiplies or op == "neg")
         if rng.random() < 0.12:
-            lines.append(f"{{ {rng.choice(OBSTACLES)} }}")
+            lines.append(f"{{ {rng.choice(STATEMENTS_BETWEEN)} }}")
     stored = [value for value in values[INPUTS:] if value in unused or rng.random() < 0.05]
     first = RESULTS * index
     return lines + [
@@ -80,9 +85,11 @@ def inputs_for(kind: str) -> NDArray[np.uint64]:
 
 
 def main() -> None:
-    folder, count = Path(sys.argv[1]), int(sys.argv[2]) if len(sys.argv) > 2 else 16
+    folder = Path(sys.argv[1])
+    count = int(sys.argv[2]) if len(sys.argv) > 2 else 16
     for kind in TYPES:
-        rng, graphs = random.Random(kind), count * (4 if kind == "f32" else 1)
+        rng = random.Random(kind)
+        graphs = count * (4 if kind == "f32" else 1)
         lines = [
             ".visible .entry fusing(.param .u64 inputs, .param .u64 out)\n{",
             ".reg .pred %odd, %more; .reg .b32 %lane, %i, %j; .reg .b64 %in, %out, %scratch;",

@@ -17,7 +17,7 @@ Leaves = list[tuple[int, int]]
 EXTENTS = [1, 2, 2, 2, 3, 4, 4, 4, 5, 6, 8, 8, 16]
 DIVIDES = ["composition", "logical_divide", "zipped_divide", "tiled_divide", "flat_divide"]
 PRODUCTS = ["logical_product", "zipped_product", "tiled_product", "flat_product"]
-# With the width of A in bits.
+# Each atom, with the width of A in bits.
 ATOMS = {
     "SM75_16x8x8_F32F16F16F32_TN": 16,
     "SM80_16x8x16_F32BF16BF16F32_TN": 16,
@@ -47,7 +47,8 @@ def nested(leaves: Leaves, bare: float = 0.85) -> tuple[str, str]:
 
 
 def strided(extents: list[int], gaps: list[int]) -> Leaves:
-    strides, stride = [0] * len(extents), 1
+    strides = [0] * len(extents)
+    stride = 1
     for i in random.sample(range(len(extents)), len(extents)):
         strides[i] = stride * pick(gaps)
         stride = strides[i] * extents[i]
@@ -76,7 +77,8 @@ def split(shape: str) -> list[str]:
 
 
 def algebra() -> str:
-    a, signed = layout(), layout(signed=True)
+    a = layout()
+    signed = layout(signed=True)
     target = brackets([str(pick([12, 16, 48, 64, 96])) for _ in range(random.randint(1, 3))])
     order = brackets([str(random.randrange(3)) for _ in target.split(",")])
     return pick(
@@ -125,7 +127,8 @@ def swizzles() -> str:
 
 
 def tensors() -> str:
-    m, n = pick([8, 16, 24, 100]), pick([8, 32, 64])
+    m = pick([8, 16, 24, 100])
+    n = pick([8, 32, 64])
     tensor = pick(
         [
             f"make_identity_tensor(({m},{n}))",
@@ -147,7 +150,7 @@ def tensors() -> str:
 
 
 def tiled_mma() -> tuple[str, list[int], int, int]:
-    """With its tile, the width of A, and one of its threads."""
+    """The expression of a tiled MMA, its tile, the width of A, and one of its threads."""
     atom = pick(list(ATOMS))
     warps = strided([pick([1, 2, 2, 4, 3]), pick([1, 2, 2]), pick([1, 1, 1, 2])], [1, 1, 1, 1, 1, 2])
     tile = [int(e) * w * pick([1, 2, 2]) for e, (w, _) in zip(atom.split("_")[1].split("x"), warps, strict=True)]
@@ -158,7 +161,8 @@ def tiled_mma() -> tuple[str, list[int], int, int]:
 
 
 def data(rows: int, columns: int) -> str:
-    rows, columns = math.lcm(rows * pick([1, 2]), 8), math.lcm(columns * pick([1, 2, 4]), 8)
+    rows = math.lcm(rows * pick([1, 2]), 8)
+    columns = math.lcm(columns * pick([1, 2, 4]), 8)
     wide = math.gcd(columns, 64)
     stages = pick(["", "", ",3"])
     swizzled = [
@@ -171,7 +175,8 @@ def data(rows: int, columns: int) -> str:
 def tiled() -> str:
     mma, (m, n, k), bits, thread = tiled_mma()
     operand, tile = pick([("A", (m, k)), ("B", (n, k)), ("C", (m, n))])
-    count, side = pick([1, 2, 4]), pick("SD")
+    count = pick([1, 2, 4])
+    side = pick("SD")
     matrix = pick(["SM75_U32x{n}_LDSM_N", "SM75_U16x{t}_LDSM_T", "SM90_U32x{n}_STSM_N", "SM90_U16x{t}_STSM_T"])
     op = pick([matrix.format(n=count, t=2 * count)] * 4 + ["DefaultCopy", "UniversalCopy<u32>"])
     matched = f"make_tiled_copy_{operand}(Copy_Atom({op}, {TYPES[bits]}), {mma})"

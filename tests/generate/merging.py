@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from cases import write_case
 
-OBSTACLES = [
+STATEMENTS_BETWEEN = [
     "st.global.b32 [%out], %sum;",
     "@%odd st.global.b32 [%out], %sum;",
     "shfl.sync.bfly.b32 %sum, %sum, 1, 31, -1;",
@@ -22,13 +22,15 @@ OBSTACLES = [
 
 def run(rng: random.Random, index: int, loads: bool) -> list[str]:
     size = rng.choice([2, 4, 4, 4, 8])
-    pitch, bits = size * rng.choice([1, 2, 3, 4, 4, 6, 8, 8, 12, 16]), 8 * size
+    pitch = size * rng.choice([1, 2, 3, 4, 4, 6, 8, 8, 12, 16])
+    bits = 8 * size
     lines = [
         f".reg .b32 %at, %row; .reg .b{bits} %v<32>;",
         f"ld.volatile.global.u32 %row, [%in+{128 * (index % 8)}];",
         f"mov.u32 %at, tile; mad.lo.u32 %at, %row, {pitch}, %at;",
     ]
-    first, length = rng.choice([0, 0, 0, 1, 2]), rng.choice([2, 3, 4, 4, 6, 8])
+    first = rng.choice([0, 0, 0, 1, 2])
+    length = rng.choice([2, 3, 4, 4, 6, 8])
     count = 2 if rng.random() < 0.25 and pitch % (2 * size) == 0 else 1
     places = [count * (first + i) for i in range(length) if rng.random() < 0.9]
     if rng.random() < 0.2:
@@ -44,14 +46,15 @@ def run(rng: random.Random, index: int, loads: bool) -> list[str]:
             lines.append(f"st.shared.{kind} [%at+{size * place}], {data};")
             used += names
         if rng.random() < 0.08:
-            lines.append(rng.choice(OBSTACLES))
+            lines.append(rng.choice(STATEMENTS_BETWEEN))
     if loads:
         return lines + [f"st.volatile.global.b{bits} [%out], {name};" for name in used]
     return [*lines[:3], *(f"ld.volatile.global.b{bits} {name}, [%out];" for name in used), *lines[3:]]
 
 
 def main() -> None:
-    folder, count = Path(sys.argv[1]), int(sys.argv[2]) if len(sys.argv) > 2 else 60
+    folder = Path(sys.argv[1])
+    count = int(sys.argv[2]) if len(sys.argv) > 2 else 60
     rows = np.array(
         [np.random.default_rng(seed).permutation(32) if seed else range(32) for seed in range(8)], np.uint32
     )

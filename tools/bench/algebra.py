@@ -82,7 +82,8 @@ def main() -> None:
 
     print(f"{'':15} {'cases':>5} {'lanescope':>12} {'pycute':>12} {'ratio':>6}")
     for name in FUNCTIONS:
-        fast, slow = min(ours[name]), min(theirs[name])
+        fast = min(ours[name])
+        slow = min(theirs[name])
         print(f"{name:15} {len(cases[name]):5} {fast:9.0f} ns {slow:9.0f} ns {slow / fast:6.0f}")
 
 

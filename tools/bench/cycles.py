@@ -14,8 +14,8 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-MOST_MEDIAN_ERROR = 0.15
-LEAST_CORRELATION = 0.9
+MAX_MEDIAN_ERROR = 0.15
+MIN_CORRELATION = 0.9
 
 GEMM = "gemm --m 1280 --n 768 --k 640"
 ATTENTION = "flash-attention --seq 768 --heads 12"
@@ -76,7 +76,7 @@ def summarise(name: str, pairs: list[tuple[int, int]]) -> bool:
     median = statistics.median(errors)
     correlation = statistics.correlation(ranks([ours for ours, _ in pairs]), ranks([real for _, real in pairs]))
     print(f"{name}: {len(pairs)} cases, median error {median:.1%}, worst {max(errors):.1%}, Spearman {correlation:.3f}")
-    return median <= MOST_MEDIAN_ERROR and correlation >= LEAST_CORRELATION
+    return median <= MAX_MEDIAN_ERROR and correlation >= MIN_CORRELATION
 
 
 def main() -> None:

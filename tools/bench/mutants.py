@@ -24,12 +24,12 @@ Edit = Callable[[str, random.Random], str]
 def exchange(group: int) -> Edit:
     """Exchanges two registers within that pair of braces."""
 
-    def edit(line: str, chance: random.Random) -> str:
+    def edit(line: str, rng: random.Random) -> str:
         found = list(re.finditer(r"\{([^{}]*%[^{}]*)\}", line))[group : group + 1]
         names = [name.strip() for name in found[0][1].split(",")] if found else []
         if len(names) < 2:
             return line
-        i, j = chance.sample(range(len(names)), 2)
+        i, j = rng.sample(range(len(names)), 2)
         names[i], names[j] = names[j], names[i]
         return line[: found[0].start(1)] + ", ".join(names) + line[found[0].end(1) :]
 
@@ -40,14 +40,14 @@ def toggle_trans(line: str, _: random.Random) -> str:
     return line.replace(".trans", "") if ".trans" in line else line.replace(".shared", ".trans.shared")
 
 
-def move_address(line: str, chance: random.Random) -> str:
-    by = chance.choice([16, 32, 128, 1024])
+def move_address(line: str, rng: random.Random) -> str:
+    by = rng.choice([16, 32, 128, 1024])
     return re.sub(
         r"\[\s*(%\w+)\s*(?:\+\s*(-?\d+))?\s*\]", lambda at: f"[{at[1]}+{int(at[2] or 0) + by}]", line, count=1
     )
 
 
-SLIPS: dict[str, tuple[str, Edit]] = {
+MUTATIONS: dict[str, tuple[str, Edit]] = {
     "registers of A exchanged": (r"\bmma\.sync", exchange(1)),
     "registers of B exchanged": (r"\bmma\.sync", exchange(2)),
     "registers of D exchanged": (r"\bmma\.sync", exchange(0)),
@@ -59,12 +59,13 @@ SLIPS: dict[str, tuple[str, Edit]] = {
 
 def run(program: Path, launch: Path) -> tuple[bytes, set[str]]:
     """The buffers, and the kinds of errors."""
-    out, report = launch.with_name("out.safetensors"), launch.with_name("report.json")
+    out = launch.with_name("out.safetensors")
+    report = launch.with_name("report.json")
     done = subprocess.run([program, "run", launch, "--out", out, "--json", report], capture_output=True, check=False)
     if done.returncode > 1:
         raise SystemExit(done.stderr.decode())
     return out.read_bytes(), {
-        it["kind"] for it in json.loads(report.read_text())["findings"] if it["severity"] == "error"
+        finding["kind"] for finding in json.loads(report.read_text())["findings"] if finding["severity"] == "error"
     }
 
 
@@ -76,28 +77,31 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
 
-    chance, counts = random.Random(options.seed), Counter[tuple[str, str]]()
+    rng = random.Random(options.seed)
+    counts = Counter[tuple[str, str]]()
     for original in options.launches:
         with tempfile.TemporaryDirectory() as scratch:
             launch = shutil.copytree(original.parent, Path(scratch, "case")) / original.name
             for data in original.parent.parent.glob("*.safetensors"):
                 shutil.copy(data, scratch)
             ptx = launch.with_name("kernel.ptx")
-            lines, (right, _) = ptx.read_text().split("\n"), run(options.program, launch)
-            for slip, (pattern, edit) in SLIPS.items():
+            lines = ptx.read_text().split("\n")
+            right, _ = run(options.program, launch)
+            for mutation, (pattern, edit) in MUTATIONS.items():
                 places = [number for number, line in enumerate(lines) if re.search(pattern, line) and ";" in line]
-                for number in chance.sample(places, min(options.each, len(places))):
-                    ptx.write_text("\n".join([*lines[:number], edit(lines[number], chance), *lines[number + 1 :]]))
+                for number in rng.sample(places, min(options.each, len(places))):
+                    ptx.write_text("\n".join([*lines[:number], edit(lines[number], rng), *lines[number + 1 :]]))
                     buffers, kinds = run(options.program, launch)
                     verdict = "found" if "wrong-fragment" in kinds else "other error" if kinds else "missed"
                     if buffers != right:
-                        counts[slip, verdict] += 1
+                        counts[mutation, verdict] += 1
                     if verdict == ("found" if buffers == right else "missed"):
                         what = "false alarm" if buffers == right else "missed"
-                        print(f"{what}: {original.parent.name}:{number + 1}, {slip}")
+                        print(f"{what}: {original.parent.name}:{number + 1}, {mutation}")
     print(f"{'':36}  found  other error  missed")
-    for slip in SLIPS:
-        print(f"{slip:36} {counts[slip, 'found']:6} {counts[slip, 'other error']:12} {counts[slip, 'missed']:7}")
+    for mutation in MUTATIONS:
+        found, other, missed = (counts[mutation, verdict] for verdict in ["found", "other error", "missed"])
+        print(f"{mutation:36} {found:6} {other:12} {missed:7}")
 
 
 if __name__ == "__main__":

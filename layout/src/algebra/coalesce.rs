@@ -1,16 +1,17 @@
-//! The same function with fewer modes.
+//! Coalescing and filtering, which give a layout fewer modes.
 
-use super::{Others, by_mode};
-use crate::error::{Result, product};
+use super::{ExtraModes, by_mode};
+use crate::error::{Result, checked_product};
 use crate::leaf::{Axis, Leaf, Leaves};
 use crate::{Layout, Tiler, View};
 
-/// Adds a leaf to coalesced ones: drops it if its extent is 1, and joins it to the last if it continues that.
+/// Appends `leaf` to coalesced `leaves`. It is dropped if its extent is 1, and merged with the last leaf if it
+/// continues that.
 #[inline]
 pub(super) fn merge_into(leaves: &mut Leaves, leaf: Leaf) -> Result<()> {
     match leaves.last_mut() {
         _ if leaf.extent == 1 => {}
-        Some(last) if last.is_continued_by(&leaf) => last.extent = product(last.extent, leaf.extent)?,
+        Some(last) if last.is_continued_by(&leaf) => last.extent = checked_product(last.extent, leaf.extent)?,
         _ => leaves.push(leaf),
     }
     Ok(())
@@ -19,7 +20,10 @@ pub(super) fn merge_into(leaves: &mut Leaves, leaf: Leaf) -> Result<()> {
 #[inline]
 pub(super) fn merged<'a>(leaves: impl IntoIterator<Item = &'a Leaf>) -> Result<Leaves> {
     let mut result = Leaves::new();
-    leaves.into_iter().try_for_each(|&leaf| merge_into(&mut result, leaf)).map(|()| result)
+    for &leaf in leaves {
+        merge_into(&mut result, leaf)?;
+    }
+    Ok(result)
 }
 
 /// The coalesced leaves that move the offset.
@@ -43,7 +47,7 @@ pub fn coalesce<A: View>(a: &A) -> Result<A> {
 
 /// [`coalesce`] within each mode that has an integer in `profile`. Modes beyond the profile stay as they are.
 pub fn coalesce_by<A: View>(a: &A, profile: impl Into<Tiler>) -> Result<A> {
-    a.map(|a| by_mode(a, &profile.into(), Others::Kept, |mode, _| Layout::flat(merged(mode.leaves())?)))
+    a.map(|a| by_mode(a, &profile.into(), ExtraModes::Kept, |mode, _| Layout::flat(merged(mode.leaves())?)))
 }
 
 /// [`coalesce`] after dropping the leaves of stride 0: `filter(a)` has the offsets of `a`.
@@ -59,5 +63,5 @@ pub fn filter<A: View>(a: &A) -> Result<A> {
 
 /// [`filter`] within each mode that has an integer in `profile`. Modes beyond the profile stay as they are.
 pub fn filter_by<A: View>(a: &A, profile: impl Into<Tiler>) -> Result<A> {
-    a.map(|a| by_mode(a, &profile.into(), Others::Kept, |mode, _| Layout::flat(filtered(mode)?)))
+    a.map(|a| by_mode(a, &profile.into(), ExtraModes::Kept, |mode, _| Layout::flat(filtered(mode)?)))
 }

@@ -2,7 +2,7 @@
 
 use super::coalesce::{filtered, merge_into};
 use super::laws;
-use crate::error::{Result, ceil_div, product, refuse};
+use crate::error::{Result, ceil_div, checked_product, refuse};
 use crate::explain::warn_if;
 use crate::leaf::{Leaf, Leaves};
 use crate::{IntTuple, Layout};
@@ -27,22 +27,22 @@ pub fn complement(a: &Layout) -> Result<Layout> {
 pub fn complement_to(a: &Layout, target: impl Into<IntTuple>) -> Result<Layout> {
     let target = Layout::column_major(target)?;
     warn_if(|| laws::complement(a));
-    fill(a, target.leaves())
+    complement_unchecked(a, target.leaves())
 }
 
 /// The leaves of `a` that move the offset, by rising stride.
 #[inline]
 pub(super) fn ascending(a: &Layout) -> Result<Leaves> {
     a.require_offsets()?;
-    filtered(a).map(|mut leaves| {
-        leaves.sort_by_key(|leaf| leaf.stride);
-        leaves
-    })
+    let mut leaves = filtered(a)?;
+    leaves.sort_by_key(|leaf| leaf.stride);
+    Ok(leaves)
 }
 
-/// Only the extents of `target` count.
-pub(super) fn fill(a: &Layout, target: &[Leaf]) -> Result<Layout> {
-    let (mut gaps, mut covered) = (Leaves::new(), 1);
+/// The complement of `a`, without a check of its law. Only the extents of `target` count.
+pub(super) fn complement_unchecked(a: &Layout, target: &[Leaf]) -> Result<Layout> {
+    let mut gaps = Leaves::new();
+    let mut covered = 1;
     for leaf in &ascending(a)? {
         if leaf.stride < 0 {
             refuse!(Invalid, "{a} has no complement: its mode {leaf} has a negative stride");
@@ -54,11 +54,13 @@ pub(super) fn fill(a: &Layout, target: &[Leaf]) -> Result<Layout> {
             );
         }
         merge_into(&mut gaps, Leaf::new(leaf.stride / covered, covered))?;
-        covered = product(leaf.stride, leaf.extent)?;
+        covered = checked_product(leaf.stride, leaf.extent)?;
     }
-    let (mut repeats, mut divisor) = (1, covered);
+    let mut repeats = 1;
+    let mut divisor = covered;
     for &Leaf { extent, .. } in target {
-        (repeats, divisor) = (repeats * ceil_div(extent, divisor), ceil_div(divisor, extent));
+        repeats *= ceil_div(extent, divisor);
+        divisor = ceil_div(divisor, extent);
     }
     merge_into(&mut gaps, Leaf::new(repeats, covered))?;
     Layout::flat(gaps)

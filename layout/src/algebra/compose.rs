@@ -9,8 +9,8 @@
 //! ```
 
 use super::coalesce::merge_into;
-use super::{Others, by_mode, laws};
-use crate::error::{Result, ceil_div, product, refuse};
+use super::{ExtraModes, by_mode, laws};
+use crate::error::{Result, ceil_div, checked_product, refuse};
 use crate::explain::warn_if;
 use crate::leaf::{Axis, Leaf, Leaves};
 use crate::{Layout, Tiler, View};
@@ -19,7 +19,7 @@ use crate::{Layout, Tiler, View};
 ///
 /// A tuple applies mode by mode, and drops the modes of `a` beyond it. The last leaf of `a` has no bound.
 ///
-/// Like CuTe, it takes each leaf of `b` on its own, and lets a stride that is smaller than an extent of `a` pass
+/// Like CuTe, it composes with each leaf of `b` separately, and accepts a stride that is smaller than an extent of `a`
 /// without dividing it. The law holds where the strides divide and the leaves of `b` do not overlap. Elsewhere
 /// [`explain`](crate::explain()) warns.
 ///
@@ -36,7 +36,7 @@ pub fn composition<A: View>(a: &A, tiler: impl Into<Tiler>) -> Result<A> {
 }
 
 fn compose_by_mode(a: &Layout, tiler: &Tiler) -> Result<Layout> {
-    by_mode(a, tiler, Others::Dropped, |mode, tiler| match tiler {
+    by_mode(a, tiler, ExtraModes::Dropped, |mode, tiler| match tiler {
         Tiler::Layout(b) => compose(mode, b),
         &Tiler::Int(extent) => compose(mode, &Layout::leaf(extent, 1)?),
         _ => Ok(mode.clone()),
@@ -50,30 +50,37 @@ pub(super) fn compose(a: &Layout, b: &Layout) -> Result<Layout> {
 
 /// Composes without checking the law, for callers that have a law of their own.
 pub(super) fn compose_unchecked(a: &Layout, b: &Layout) -> Result<Layout> {
-    let (mut whole, mut result) = (Leaves::new(), Leaves::new());
-    unbounded(a, &mut whole)?;
+    let mut a_leaves = Leaves::new();
+    let mut result = Leaves::new();
+    coalesce_unbounded(a, &mut a_leaves)?;
     for leaf in b.leaves() {
         let first = result.len();
         if leaf.axis == Axis::NONE {
-            take(&whole, leaf, &mut result)?;
+            compose_leaf(&a_leaves, leaf, &mut result)?;
         } else {
             let mut mode = Leaves::new();
-            unbounded(&a.descend(leaf.axis.path())?, &mut mode).and_then(|()| take(&mode, leaf, &mut result))?;
+            coalesce_unbounded(&a.descend(leaf.axis.path())?, &mut mode)?;
+            compose_leaf(&mode, leaf, &mut result)?;
         }
-        // What the leaf has become takes its place: as it is, or as a tuple.
+        // The new leaves take the place of `leaf` in the nesting. Several of them form a tuple.
         let taken = &mut result[first..];
         let depth = leaf.depth + u8::from(taken.len() > 1);
-        taken.iter_mut().for_each(|taken| (taken.depth, taken.shared) = (depth, depth));
-        taken[0].shared = leaf.shared;
+        for new_leaf in taken.iter_mut() {
+            new_leaf.depth = depth;
+            new_leaf.common_depth = depth;
+        }
+        taken[0].common_depth = leaf.common_depth;
     }
     Layout::checked(result)
 }
 
 /// Coalesces `a` as a function of all integers: the last leaf stays, even if its extent is 1.
 #[inline]
-fn unbounded(a: &Layout, leaves: &mut Leaves) -> Result<()> {
+fn coalesce_unbounded(a: &Layout, leaves: &mut Leaves) -> Result<()> {
     let (last, inner) = a.leaves().split_last().unwrap_or((&Leaf::UNIT, &[]));
-    inner.iter().try_for_each(|&leaf| merge_into(leaves, leaf))?;
+    for &leaf in inner {
+        merge_into(leaves, leaf)?;
+    }
     if !leaves.last().is_some_and(|before| before.is_continued_by(last)) {
         leaves.push(*last);
     }
@@ -82,19 +89,20 @@ fn unbounded(a: &Layout, leaves: &mut Leaves) -> Result<()> {
 
 /// Takes every `b.stride`-th element of `a`, until there are `b.extent` of them. It adds at least one leaf.
 #[inline]
-fn take(a: &[Leaf], b: &Leaf, taken: &mut Leaves) -> Result<()> {
+fn compose_leaf(a: &[Leaf], b: &Leaf, taken: &mut Leaves) -> Result<()> {
     let Some((last, inner)) = a.split_last().filter(|_| b.stride != 0) else {
         taken.push(Leaf::new(b.extent, 0));
         return Ok(());
     };
-    let part = |of: &Leaf, extent, step: i64| {
-        let stride = product(step * b.stride.signum(), of.stride)?;
-        Ok(Leaf { extent, stride, run_time: of.run_time || b.run_time && stride != 0, ..*of })
+    let part = |source: &Leaf, extent, step: i64| {
+        let stride = checked_product(step * b.stride.signum(), source.stride)?;
+        Ok(Leaf { extent, stride, is_dynamic: source.is_dynamic || b.is_dynamic && stride != 0, ..*source })
     };
-    let (mut wanted, mut step) = (b.extent, b.stride.abs());
+    let mut remaining = b.extent;
+    let mut step = b.stride.abs();
     for leaf in inner {
         if step >= leaf.extent {
-            // CuTe's test passes every negative stride.
+            // CuTe's divisibility check accepts every negative stride.
             if b.stride > 0 && step % leaf.extent != 0 {
                 refuse!(
                     Indivisible,
@@ -104,22 +112,23 @@ fn take(a: &[Leaf], b: &Leaf, taken: &mut Leaves) -> Result<()> {
             }
             step = ceil_div(step, leaf.extent);
         } else {
-            let count = ceil_div(leaf.extent, step).min(wanted);
-            if wanted % count != 0 {
+            let count = ceil_div(leaf.extent, step).min(remaining);
+            if remaining % count != 0 {
                 refuse!(
                     Indivisible,
                     "cannot take {b} from the mode {leaf}: it gives {count} elements, which do not divide the \
-                     {wanted} wanted"
+                     {remaining} wanted"
                 );
             }
             if count > 1 {
                 taken.push(part(leaf, count, step)?);
             }
-            (wanted, step) = (wanted / count, 1);
+            remaining /= count;
+            step = 1;
         }
     }
-    if wanted > 1 || b.extent == 1 {
-        taken.push(part(last, wanted, step)?);
+    if remaining > 1 || b.extent == 1 {
+        taken.push(part(last, remaining, step)?);
     }
     Ok(())
 }

@@ -1,12 +1,12 @@
 //! Cutting a layout into tiles.
 
 use super::coalesce::merged;
-use super::complement::fill;
+use super::complement::complement_unchecked;
 use super::compose::compose;
-use super::regroup::{spread, unzip};
+use super::regroup::{unpack_modes, unzip};
 use super::{laws, tile_by_mode};
 use crate::error::Result;
-use crate::explain::{is_recording, noted, step, warn_if};
+use crate::explain::{is_recording, record_step, step, warn_if};
 use crate::leaf::Leaves;
 use crate::{Coord, Layout, Tiler, View, coalesce, slice};
 
@@ -34,7 +34,7 @@ fn divide_by_mode(a: &Layout, tiler: &Tiler) -> Result<Layout> {
 }
 
 fn rest(a: &Layout, tile: &Layout) -> Result<Layout> {
-    fill(tile, &merged(a.leaves())?)
+    complement_unchecked(tile, &merged(a.leaves())?)
 }
 
 fn divide(a: &Layout, tile: &Layout) -> Result<Layout> {
@@ -55,18 +55,21 @@ fn divide_in_steps(a: &Layout, tile: &Layout) -> Result<Layout> {
 pub fn zipped_divide<A: View>(a: &A, tiler: impl Into<Tiler>) -> Result<A> {
     let tiler = tiler.into();
     a.map(|a| {
-        unzip(&noted("logical", format_args!("logical_divide({a}, {tiler})"), divide_by_mode(a, &tiler)?)?, &tiler)
+        unzip(
+            &record_step("logical", format_args!("logical_divide({a}, {tiler})"), divide_by_mode(a, &tiler)?)?,
+            &tiler,
+        )
     })
 }
 
 /// The [`logical_divide`] as ((tiles), rests…).
 pub fn tiled_divide<A: View>(a: &A, tiler: impl Into<Tiler>) -> Result<A> {
-    a.map(|a| spread(&zipped_divide(a, tiler)?, 1))
+    a.map(|a| unpack_modes(&zipped_divide(a, tiler)?, 1))
 }
 
 /// The [`logical_divide`] as (tiles…, rests…).
 pub fn flat_divide<A: View>(a: &A, tiler: impl Into<Tiler>) -> Result<A> {
-    a.map(|a| spread(&zipped_divide(a, tiler)?, 0))
+    a.map(|a| unpack_modes(&zipped_divide(a, tiler)?, 0))
 }
 
 /// The tile at `coordinate`, followed by the modes of the rest that the coordinate keeps or does not reach.
@@ -98,11 +101,11 @@ pub fn local_tile<A: View>(a: &A, tiler: impl Into<Tiler>, coordinate: impl Into
 /// ```
 pub fn local_partition<A: View>(a: &A, threads: &Layout, thread: i64) -> Result<A> {
     let (tiled, [_, rest_rank]) = into_tiles(a, threads.extents().into_iter().collect())?;
-    let place = Coord::from_iter(threads.coordinate_of(thread)?);
-    super::slice_for_thread(&tiled, &(place, Coord::keep_each(rest_rank)).into())
+    let thread_coordinate = Coord::from_iter(threads.coordinate_of(thread)?);
+    super::slice_for_thread(&tiled, &(thread_coordinate, Coord::keep_each(rest_rank)).into())
 }
 
-/// The zipped divide, and the ranks of its two modes.
+/// The zipped divide of `a`, with the ranks of its tile mode and its rest mode.
 fn into_tiles<A: View>(a: &A, tiler: Tiler) -> Result<(A, [usize; 2])> {
     let tiled = a.map(|a| step("tiled", format_args!("zipped_divide({a}, {tiler})"), || zipped_divide(a, &tiler)))?;
     let ranks = [tiled.inner().mode(0)?.rank(), tiled.inner().mode(1)?.rank()];

@@ -1,4 +1,4 @@
-//! From offsets back to coordinates.
+//! Inverses, which lead from offsets back to coordinates.
 
 use smallvec::SmallVec;
 
@@ -8,12 +8,12 @@ use super::laws;
 use crate::error::{Result, refuse};
 use crate::explain::{step, warn_if};
 use crate::leaf::{Leaf, Leaves};
-use crate::swizzle::Front;
+use crate::swizzle::OuterSwizzle;
 use crate::{AnyLayout, Layout, Swizzle, View, coalesce};
 
-/// A coalesced leaf, with what one step in it adds to the coordinate.
+/// A coalesced leaf. Its `weight` is what one step in it adds to the 1-D coordinate.
 #[derive(Clone, Copy)]
-struct Weighted {
+struct WeightedLeaf {
     extent: i64,
     stride: i64,
     weight: i64,
@@ -21,16 +21,16 @@ struct Weighted {
 
 /// The coalesced leaves of `a` by rising stride. Strides that depend on the thread index have no place in that order.
 #[inline]
-fn by_stride(a: &Layout, sorted: &mut SmallVec<[Weighted; 8]>) -> Result<()> {
+fn sort_by_stride(a: &Layout, sorted: &mut SmallVec<[WeightedLeaf; 8]>) -> Result<()> {
     a.require_offsets()?;
     let mut weight = 1;
-    for &Leaf { extent, stride, run_time, .. } in &merged(a.leaves())? {
-        if !run_time {
-            sorted.push(Weighted { extent, stride, weight });
+    for &Leaf { extent, stride, is_dynamic, .. } in &merged(a.leaves())? {
+        if !is_dynamic {
+            sorted.push(WeightedLeaf { extent, stride, weight });
         }
         weight *= extent;
     }
-    // Which of two equal strides comes first shows in the answer. In CuTe that is up to an exchange sort.
+    // The order of equal strides shows in the result, so this is the same exchange sort as CuTe's.
     let mut rest = sorted.as_mut_slice();
     while let [least, others @ ..] = rest {
         for other in others.iter_mut() {
@@ -54,15 +54,17 @@ fn by_stride(a: &Layout, sorted: &mut SmallVec<[Weighted; 8]>) -> Result<()> {
 /// ```
 #[inline]
 pub fn right_inverse<A: AnyLayout>(a: &A) -> Result<A> {
-    if a.front().is_none() {
+    if a.outer().is_none() {
         return a.map(invert_right);
     }
     swizzled_inverse(a, invert_right(a.inner())?).inspect(|inverse| warn_if(|| laws::right_inverse(a, inverse)))
 }
 
 fn invert_right(a: &Layout) -> Result<Layout> {
-    let (mut sorted, mut inverse, mut reached) = (SmallVec::new(), Leaves::new(), 1);
-    by_stride(a, &mut sorted)?;
+    let mut sorted = SmallVec::new();
+    let mut inverse = Leaves::new();
+    let mut reached = 1;
+    sort_by_stride(a, &mut sorted)?;
     for leaf in &sorted {
         if leaf.stride == reached {
             merge_into(&mut inverse, Leaf::new(leaf.extent, leaf.weight))?;
@@ -85,16 +87,18 @@ pub fn left_inverse<A: AnyLayout>(a: &A) -> Result<A> {
 }
 
 fn invert_left(a: &Layout) -> Result<Layout> {
-    if let Some(leaf) = a.leaves().iter().find(|leaf| leaf.run_time && leaf.extent > 1) {
+    if let Some(leaf) = a.leaves().iter().find(|leaf| leaf.is_dynamic && leaf.extent > 1) {
         refuse!(Invalid, "{a} has no left inverse: the stride of its mode {leaf} depends on the thread index");
     }
-    let (mut sorted, mut inverse) = (SmallVec::new(), Leaves::new());
-    by_stride(a, &mut sorted)?;
+    let mut sorted = SmallVec::new();
+    let mut inverse = Leaves::new();
+    sort_by_stride(a, &mut sorted)?;
     // Each stride is a digit of the offset, which ends where the next stride begins.
-    let mut digit = Weighted { extent: a.size(), stride: 1, weight: 0 };
+    let mut digit = WeightedLeaf { extent: a.size(), stride: 1, weight: 0 };
     for &leaf in sorted.iter().filter(|leaf| leaf.stride != 0) {
         if leaf.stride < 0 || leaf.stride % digit.stride != 0 {
-            let (mode, below) = (Leaf::new(leaf.extent, leaf.stride), digit.stride);
+            let mode = Leaf::new(leaf.extent, leaf.stride);
+            let below = digit.stride;
             refuse!(
                 Indivisible,
                 "{a} has no left inverse: the stride of its mode {mode} is no positive multiple of {below}"
@@ -107,15 +111,16 @@ fn invert_left(a: &Layout) -> Result<Layout> {
     Layout::flat(inverse)
 }
 
-/// The inverse of `a` is `inverse` after the swizzle. That is `inverse` before a swizzle of the bits that those map to.
+/// Adds the swizzle of `a` to the `inverse` of its inner layout. The swizzle would be applied first, but a layout can
+/// only end in one, so it moves to the bits that `inverse` maps its bits to.
 fn swizzled_inverse<A: AnyLayout>(a: &A, inverse: Layout) -> Result<A> {
-    let Front { swizzle, offset, run_time } = a.front();
-    if offset | run_time != 0 {
+    let OuterSwizzle { swizzle, offset, dynamic_bits } = a.outer();
+    if offset | dynamic_bits != 0 {
         refuse!(Invalid, "a swizzled layout has an inverse only at offset 0");
     }
     let (source, target) = swizzle.masks();
     let swizzle = Swizzle::from_masks(inverse.eval(source)?, inverse.eval(target)?)?;
-    Ok(a.rebuilt(Front { swizzle, ..Front::NONE }, inverse))
+    Ok(a.with_layout(OuterSwizzle { swizzle, ..OuterSwizzle::NONE }, inverse))
 }
 
 /// How many elements from offset 0 on lie one after the other, in the same order, in both `a` and `b`.
@@ -130,19 +135,20 @@ fn swizzled_inverse<A: AnyLayout>(a: &A, inverse: Layout) -> Result<A> {
 /// # Ok::<(), Error>(())
 /// ```
 pub fn max_common_vector(a: &impl View, b: &impl View) -> Result<i64> {
-    let fronts = [a.front(), b.front()];
+    let outers = [a.outer(), b.outer()];
     // CuTe inverts the one without a swizzle.
     let (a, b) =
-        if fronts[0].is_none() && !fronts[1].is_none() { (b.inner(), a.inner()) } else { (a.inner(), b.inner()) };
+        if outers[0].is_none() && !outers[1].is_none() { (b.inner(), a.inner()) } else { (a.inner(), b.inner()) };
     a.require_offsets()?;
     let inverse = step("inverse", format_args!("right_inverse({b})"), || invert_right(b))?;
     let common = step("common", format_args!("coalesce(composition({a}, inverse))"), || {
         coalesce(&compose_unchecked(a, &inverse)?)
     })?;
-    let run = common.leaves().first().filter(|leaf| leaf.stride == 1 && !leaf.run_time).map_or(1, |leaf| leaf.extent);
+    let run = common.leaves().first().filter(|leaf| leaf.stride == 1 && !leaf.is_dynamic).map_or(1, |leaf| leaf.extent);
     warn_if(|| laws::common_vector(a, &inverse, run));
 
-    let are_alike = fronts[0].swizzle == fronts[1].swizzle && !fronts.iter().any(|front| front.is_none());
-    let limits = fronts.iter().filter(|front| !front.is_none() && !are_alike).map(|front| 1 << front.swizzle.base());
+    let have_same_swizzle = outers[0].swizzle == outers[1].swizzle && !outers.iter().any(|outer| outer.is_none());
+    let limits =
+        outers.iter().filter(|outer| !outer.is_none() && !have_same_swizzle).map(|outer| 1 << outer.swizzle.base());
     Ok(limits.fold(run, i64::min))
 }

@@ -1,29 +1,34 @@
 //! Finds where an answer of CuTe's breaks the law of its operation. Each function gives the warning, or nothing.
 //!
-//! A layout may have 2⁶² coordinates, so only some are tried. Two sums of products differ, if anywhere, where a digit
-//! first counts or a sum carries, and those are the ones. Every warning names a coordinate at which the law does fail.
+//! A layout may have 2⁶² coordinates, so only some are tried: those at which a digit first becomes nonzero or a sum
+//! carries. If two layouts differ, they differ at one of these. Every warning names a coordinate at which the law does
+//! fail.
 
 use super::coalesce::filtered;
 use super::complement::ascending;
+use super::slice::FixedMode;
 use crate::leaf::{Axis, digits};
-use crate::swizzle::Front;
+use crate::swizzle::OuterSwizzle;
 use crate::{IntTuple, Layout, Swizzle, SwizzledLayout, View};
 
-/// So many of the first coordinates are all tried, which makes for small examples.
-const FIRST: i64 = 256;
+/// Every coordinate below this is tried first, so that a warning gives a small example.
+const LOW_COORDINATES: i64 = 256;
 
-/// Coordinates of `layout`: the first ones, then the ends of each leaf, alone, in pairs, and with all below it full.
+/// The coordinates to try: the lowest ones, then the second and the last position of each leaf. Each position is tried
+/// alone, with such a position of an earlier leaf, and with all earlier leaves at their last.
 fn probes(layout: &Layout) -> impl Iterator<Item = i64> {
-    let (mut weight, mut ends, mut probes) = (1, Vec::new(), Vec::new());
+    let mut weight = 1;
+    let mut ends = Vec::new();
+    let mut probes = Vec::new();
     for leaf in layout.leaves().iter().filter(|leaf| leaf.extent > 1) {
-        let own = [weight, weight * (leaf.extent - 1)];
-        probes.extend(
-            own.iter().flat_map(|end| [0, weight - 1].iter().chain(&ends).map(|other| end + other).collect::<Vec<_>>()),
-        );
-        ends.extend(own);
+        let leaf_ends = [weight, weight * (leaf.extent - 1)];
+        for end in leaf_ends {
+            probes.extend([0, weight - 1].iter().chain(&ends).map(|other| end + other));
+        }
+        ends.extend(leaf_ends);
         weight *= leaf.extent;
     }
-    (0..weight.min(FIRST)).chain(probes)
+    (0..weight.min(LOW_COORDINATES)).chain(probes)
 }
 
 /// The offset of an index. For an identity tensor it is a number that stands for the coordinate.
@@ -34,15 +39,15 @@ fn fingerprint(a: &Layout, index: i64) -> i64 {
     terms.fold(0, i64::wrapping_add)
 }
 
-fn at(a: &impl View, index: i64) -> Option<i64> {
-    a.front().apply(a.inner().eval(index).ok()?).ok()
+fn offset_at(a: &impl View, index: i64) -> Option<i64> {
+    a.outer().apply(a.inner().eval(index).ok()?).ok()
 }
 
 pub(super) fn composition(a: &Layout, b: &Layout, result: &Layout) -> Option<String> {
     b.cosize().ok()?;
     let i = probes(result).find(|&i| fingerprint(result, i) != fingerprint(a, fingerprint(b, i)))?;
     let value = |layout: &Layout, index: i64| layout.eval_from(IntTuple::Int(0), &index.into()).ok();
-    let middle = at(b, i)?;
+    let middle = offset_at(b, i)?;
     Some(format!(
         "CuTe composes A = {a} and B = {b} to {result}, which is not A after B: at {i} it gives {}, but A(B({i})) = \
          A({middle}) = {}",
@@ -54,7 +59,8 @@ pub(super) fn composition(a: &Layout, b: &Layout, result: &Layout) -> Option<Str
 pub(super) fn complement(a: &Layout) -> Option<String> {
     let leaves = ascending(a).ok()?;
     leaves.windows(2).find_map(|pair| {
-        let (covered, next) = (pair[0].extent.checked_mul(pair[0].stride).filter(|&n| n > 0)?, pair[1]);
+        let covered = pair[0].extent.checked_mul(pair[0].stride).filter(|&n| n > 0)?;
+        let next = pair[1];
         let missed = next.stride - next.stride % covered;
         (0 < missed && missed < next.stride).then(|| {
             format!(
@@ -66,24 +72,24 @@ pub(super) fn complement(a: &Layout) -> Option<String> {
 }
 
 pub(super) fn right_inverse<A: View>(a: &A, inverse: &A) -> Option<String> {
-    let back = |i| at(a, at(inverse, i)?);
-    let i = probes(inverse.inner()).find(|&i| back(i).is_some_and(|back| back != i))?;
-    Some(format!("CuTe's answer R is no right inverse: A(R({i})) = {}", back(i)?))
+    let round_trip = |i| offset_at(a, offset_at(inverse, i)?);
+    let i = probes(inverse.inner()).find(|&i| round_trip(i).is_some_and(|round_trip| round_trip != i))?;
+    Some(format!("CuTe's answer R is no right inverse: A(R({i})) = {}", round_trip(i)?))
 }
 
 pub(super) fn left_inverse<A: View>(a: &A, inverse: &A) -> Option<String> {
     probes(a.inner()).find_map(|i| {
-        let offset = at(a, i)?;
-        let found = at(inverse, offset)?;
-        let back = at(a, found).filter(|&back| back != offset)?;
+        let offset = offset_at(a, i)?;
+        let found = offset_at(inverse, offset)?;
+        let actual = offset_at(a, found).filter(|&actual| actual != offset)?;
         Some(format!(
-            "CuTe's answer L is no left inverse: A({i}) = {offset} and L({offset}) = {found}, but A({found}) = {back}"
+            "CuTe's answer L is no left inverse: A({i}) = {offset} and L({offset}) = {found}, but A({found}) = {actual}"
         ))
     })
 }
 
 pub(super) fn common_vector(a: &Layout, inverse: &Layout, run: i64) -> Option<String> {
-    let offset = |i| at(a, at(inverse, i)?);
+    let offset = |i| offset_at(a, offset_at(inverse, i)?);
     let i = probes(inverse).chain([run - 1]).find(|&i| i < run && offset(i).is_some_and(|offset| offset != i))?;
     Some(format!(
         "CuTe's answer is too large: what lies at offset {i} in one layout lies at {} in the other",
@@ -91,16 +97,18 @@ pub(super) fn common_vector(a: &Layout, inverse: &Layout, run: i64) -> Option<St
     ))
 }
 
-/// Leaves that each stay within a wide element may leave it together.
+/// Leaves that each stay within one wide element may reach beyond it when their offsets are added.
 pub(super) fn upcast(narrow: &Layout, wide: &Layout, factor: i64) -> Option<String> {
-    let (last, reached) = ((narrow.cosize().ok()? - 1) / factor, wide.cosize().ok()? - 1);
+    let last = (narrow.cosize().ok()? - 1) / factor;
+    let reached = wide.cosize().ok()? - 1;
     (last != reached)
         .then(|| format!("CuTe's answer {wide} spans {} wide elements, but {narrow} spans {}", reached + 1, last + 1))
 }
 
 pub(super) fn same_memory(narrow: &Layout, wide: &Layout, factor: i64) -> Option<String> {
     let count = |layout| Some(filtered(layout).ok()?.iter().map(|leaf| leaf.extent).product::<i64>());
-    let (parts, wholes) = (count(narrow)?, count(wide)?);
+    let parts = count(narrow)?;
+    let wholes = count(wide)?;
     (wholes.checked_mul(factor) != Some(parts)).then(|| {
         format!(
             "CuTe's answer is not the same memory: {narrow} has {parts} elements, and {wide} has {wholes} of \
@@ -116,20 +124,21 @@ pub(super) fn swizzled_cast(swizzle: Swizzle, factor: i64) -> Option<String> {
 }
 
 pub(super) fn slice(
-    front: Front,
+    outer: OuterSwizzle,
     kept: &Layout,
-    fixed: &[(Layout, i64)],
+    fixed: &[FixedMode],
     result: &SwizzledLayout,
     origin: i64,
 ) -> Option<String> {
-    let start = fixed.iter().try_fold(0i64, |start, (mode, index)| start.checked_add(at(mode, *index)?))?;
+    let start =
+        fixed.iter().try_fold(0i64, |start, FixedMode { mode, index }| start.checked_add(offset_at(mode, *index)?))?;
     probes(result.inner()).find_map(|i| {
-        let expected = front.apply(start.checked_add(at(kept, i)?)?).ok()?;
-        let given = origin.checked_add(at(result, i)?).filter(|&given| given != expected)?;
+        let expected = outer.apply(start.checked_add(offset_at(kept, i)?)?).ok()?;
+        let given = origin.checked_add(offset_at(result, i)?).filter(|&given| given != expected)?;
         Some(format!(
             "CuTe slices {} wrongly here: element {i} of the slice lies at offset {expected}, but {origin} + \
              {result} puts it at {given}",
-            front.swizzle
+            outer.swizzle
         ))
     })
 }

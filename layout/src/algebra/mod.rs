@@ -34,7 +34,7 @@ use crate::{Layout, Tiler};
 
 /// What becomes of the modes that a tuple of tilers does not reach.
 #[derive(Clone, Copy, PartialEq)]
-enum Others {
+enum ExtraModes {
     Kept,
     Dropped,
 }
@@ -44,11 +44,11 @@ enum Others {
 fn by_mode(
     a: &Layout,
     tiler: &Tiler,
-    others: Others,
+    extra_modes: ExtraModes,
     apply: impl Fn(&Layout, &Tiler) -> Result<Layout>,
 ) -> Result<Layout> {
     match tiler {
-        Tiler::Tuple(tilers) => each_mode(a, tilers, others, &apply, 1),
+        Tiler::Tuple(tilers) => each_mode(a, tilers, extra_modes, &apply, 1),
         _ => apply(a, tiler),
     }
 }
@@ -56,7 +56,7 @@ fn by_mode(
 fn each_mode(
     a: &Layout,
     tilers: &[Tiler],
-    others: Others,
+    extra_modes: ExtraModes,
     apply: &impl Fn(&Layout, &Tiler) -> Result<Layout>,
     depth: usize,
 ) -> Result<Layout> {
@@ -73,9 +73,9 @@ fn each_mode(
     let mut leaves = Leaves::new();
     for (i, mode) in a.modes().enumerate() {
         let changed = match tilers.get(i) {
-            Some(Tiler::Tuple(inner)) => each_mode(&mode, inner, others, apply, depth + 1),
+            Some(Tiler::Tuple(inner)) => each_mode(&mode, inner, extra_modes, apply, depth + 1),
             Some(tiler) => apply(&mode, tiler),
-            None if others == Others::Kept => Ok(mode),
+            None if extra_modes == ExtraModes::Kept => Ok(mode),
             None => break,
         };
         match changed {
@@ -86,10 +86,10 @@ fn each_mode(
     Layout::checked(leaves)
 }
 
-/// A divide or a product, mode by mode. There an integer tiler is the compact layout of that size.
+/// Applies a divide or a product mode by mode. An integer tiler stands for the compact layout of that size.
 #[inline]
 fn tile_by_mode(a: &Layout, tiler: &Tiler, apply: impl Fn(&Layout, &Layout) -> Result<Layout>) -> Result<Layout> {
-    by_mode(a, tiler, Others::Kept, |mode, tiler| match tiler {
+    by_mode(a, tiler, ExtraModes::Kept, |mode, tiler| match tiler {
         Tiler::Layout(tile) => apply(mode, tile),
         &Tiler::Int(extent) => apply(mode, &Layout::column_major(extent)?),
         _ => Ok(mode.clone()),

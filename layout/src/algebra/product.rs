@@ -1,19 +1,20 @@
 //! Repeating a layout.
 
-use super::complement::fill;
+use super::complement::complement_unchecked;
 use super::compose::compose;
-use super::regroup::{padded, spread, unzip};
+use super::regroup::{padded, unpack_modes, unzip};
 use super::tile_by_mode;
-use crate::error::{Result, product, refuse};
-use crate::explain::{noted, step};
+use crate::error::{Result, checked_product, refuse};
+use crate::explain::{record_step, step};
 use crate::leaf::Leaf;
 use crate::{AnyLayout, IntTuple, Layout, Tiler, zip};
 
 /// Where the copies of `a` start, if they are arranged as the elements of `b` are.
 fn repetition(a: &Layout, b: &Layout) -> Result<Layout> {
-    let target = product(a.size(), b.cosize()?)?;
-    let places = step("places", format_args!("complement({a}, {target})"), || fill(a, &[Leaf::new(target, 1)]))?;
-    step("repetition", format_args!("composition({places}, {b})"), || compose(&places, b))
+    let target = checked_product(a.size(), b.cosize()?)?;
+    let starts =
+        step("places", format_args!("complement({a}, {target})"), || complement_unchecked(a, &[Leaf::new(target, 1)]))?;
+    step("repetition", format_args!("composition({starts}, {b})"), || compose(&starts, b))
 }
 
 /// (`a`, its repetition): a copy of `a` for each element of the tiler. If both are injective, no two copies meet.
@@ -35,18 +36,21 @@ pub fn logical_product<A: AnyLayout>(a: &A, tiler: impl Into<Tiler>) -> Result<A
 pub fn zipped_product<A: AnyLayout>(a: &A, tiler: impl Into<Tiler>) -> Result<A> {
     let tiler = tiler.into();
     a.map(|a| {
-        unzip(&noted("logical", format_args!("logical_product({a}, {tiler})"), logical_product(a, &tiler)?)?, &tiler)
+        unzip(
+            &record_step("logical", format_args!("logical_product({a}, {tiler})"), logical_product(a, &tiler)?)?,
+            &tiler,
+        )
     })
 }
 
 /// The [`logical_product`] as ((modes of `a`), repetitions…).
 pub fn tiled_product<A: AnyLayout>(a: &A, tiler: impl Into<Tiler>) -> Result<A> {
-    a.map(|a| spread(&zipped_product(a, tiler)?, 1))
+    a.map(|a| unpack_modes(&zipped_product(a, tiler)?, 1))
 }
 
 /// The [`logical_product`] as (modes of `a`…, repetitions…).
 pub fn flat_product<A: AnyLayout>(a: &A, tiler: impl Into<Tiler>) -> Result<A> {
-    a.map(|a| spread(&zipped_product(a, tiler)?, 0))
+    a.map(|a| unpack_modes(&zipped_product(a, tiler)?, 0))
 }
 
 /// `a` and its repetition by `b`, both at the higher of the two ranks.
@@ -88,7 +92,8 @@ pub fn tile_to_shape<A: AnyLayout>(a: &A, shape: impl Into<IntTuple>) -> Result<
 
 /// [`tile_to_shape`], where the mode with the smallest entry of `order` is repeated first.
 pub fn tile_to_shape_ordered<A: AnyLayout>(a: &A, shape: impl Into<IntTuple>, order: impl Into<IntTuple>) -> Result<A> {
-    let (shape, order) = (shape.into(), order.into());
+    let shape = shape.into();
+    let order = order.into();
     let target = Layout::column_major(&shape)?;
     if a.inner().rank() > target.rank() {
         refuse!(Invalid, "the block {} has more modes than the shape {shape}", a.inner());

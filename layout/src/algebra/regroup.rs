@@ -1,4 +1,4 @@
-//! Other brackets around the same leaves.
+//! Operations that change only how the leaves are nested.
 
 use std::iter;
 use std::ops::Range;
@@ -17,7 +17,7 @@ use crate::{Layout, Tiler, View};
 /// # Ok::<(), Error>(())
 /// ```
 pub fn flatten<A: View>(a: &A) -> Result<A> {
-    let lifted = |leaf: &Leaf| Leaf { depth: leaf.depth.min(1), shared: leaf.shared.min(1), ..*leaf };
+    let lifted = |leaf: &Leaf| Leaf { depth: leaf.depth.min(1), common_depth: leaf.common_depth.min(1), ..*leaf };
     a.map(|a| Layout::checked(a.leaves().iter().map(lifted).collect::<Leaves>()))
 }
 
@@ -50,8 +50,8 @@ pub fn zip<A: View>(a: &A) -> Result<A> {
         if !first.is_tuple() {
             return if a.is_tuple() { Layout::from_modes([a.clone()]) } else { Ok(first) };
         }
-        if let Some(odd) = a.modes().find(|mode| !mode.is_tuple() || mode.rank() != first.rank()) {
-            refuse!(Invalid, "cannot zip {first} with {odd}, which is no tuple of rank {}", first.rank());
+        if let Some(mismatched) = a.modes().find(|mode| !mode.is_tuple() || mode.rank() != first.rank()) {
+            refuse!(Invalid, "cannot zip {first} with {mismatched}, which is no tuple of rank {}", first.rank());
         }
         Layout::try_from_modes((0..first.rank()).map(|i| Layout::try_from_modes(a.modes().map(|mode| mode.mode(i)))))
     })
@@ -72,7 +72,7 @@ pub(super) fn unzip(a: &Layout, tiler: &Tiler) -> Result<Layout> {
 }
 
 /// Unpacks the modes from `first` on by one level. A tuple of one stays, as in CuTe.
-pub(super) fn spread(a: &Layout, first: usize) -> Result<Layout> {
+pub(super) fn unpack_modes(a: &Layout, first: usize) -> Result<Layout> {
     let parts =
         |(i, mode): (usize, Layout)| if i < first || mode.rank() == 1 { vec![mode] } else { mode.modes().collect() };
     Layout::from_modes(a.modes().enumerate().flat_map(parts))

@@ -15,33 +15,33 @@ use crate::{Layout, Side, coalesce};
 pub enum CopyOp {
     /// `ldmatrix`: CuTe's `SM75_…_LDSM_N` and `_T`.
     LoadMatrix {
-        /// 1, 2 or 4.
+        /// The number of 8×8 matrices: 1, 2 or 4.
         matrices: usize,
-        /// `.trans`
+        /// Whether the instruction has `.trans`.
         transposed: bool,
     },
     /// `stmatrix`: CuTe's `SM90_…_STSM_N` and `_T`.
     StoreMatrix {
-        /// 1, 2 or 4.
+        /// The number of 8×8 matrices: 1, 2 or 4.
         matrices: usize,
-        /// `.trans`
+        /// Whether the instruction has `.trans`.
         transposed: bool,
     },
     /// `cp.async`: CuTe's `SM80_CP_ASYNC_CACHEALWAYS` and `…CACHEGLOBAL`.
     Async {
-        /// What one thread moves.
+        /// The number of bits that one thread moves.
         bits: u32,
-        /// `.cg`, and not `.ca`.
+        /// Whether the cache operator is `.cg` rather than `.ca`.
         bypasses_l1: bool,
     },
     /// A load and a store: CuTe's `UniversalCopy`.
     Universal {
-        /// What one thread moves.
+        /// The number of bits that one thread moves.
         bits: u32,
     },
     /// One element at a time, which may be widened: CuTe's `AutoVectorizingCopyWithAssumedAlignment`.
     AutoVectorizing {
-        /// The widest access.
+        /// The width of the widest access.
         bits: u32,
     },
 }
@@ -82,7 +82,8 @@ impl CopyOp {
     }
 }
 
-/// A fragment of 16-bit elements, for a whole warp: lanes whose addresses are not used repeat those that are.
+/// Converts a fragment of 16-bit elements to (lane, bit) → bit for all 32 lanes. Lanes whose addresses are not used
+/// repeat the lanes whose addresses are.
 fn in_bits(fragment: &Fragment) -> Result<Layout> {
     let layout = fragment.layout().map_leaves(|leaf| Ok(Leaf { stride: 16 * leaf.stride, ..leaf }))?;
     let lanes = Layout::from_modes([layout.mode(0)?, Layout::leaf((LANES / fragment.lanes()) as i64, 0)?])?;
@@ -90,12 +91,15 @@ fn in_bits(fragment: &Fragment) -> Result<Layout> {
     Layout::from_modes([coalesce(&lanes)?, coalesce(&values)?])
 }
 
-/// CuTe's name for it.
+/// Writes CuTe's name for the operation.
 impl fmt::Display for CopyOp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut matrix = |arch, verb, matrices: usize, transposed| match transposed {
-            false => write!(f, "{arch}_U32x{matrices}_{verb}_N"),
-            true => write!(f, "{arch}_U16x{}_{verb}_T", matrices.saturating_mul(2)),
+        let mut matrix = |arch, verb, matrices: usize, transposed| {
+            if transposed {
+                write!(f, "{arch}_U16x{}_{verb}_T", matrices.saturating_mul(2))
+            } else {
+                write!(f, "{arch}_U32x{matrices}_{verb}_N")
+            }
         };
         match *self {
             Self::LoadMatrix { matrices, transposed } => matrix("SM75", "LDSM", matrices, transposed),
@@ -110,8 +114,8 @@ impl fmt::Display for CopyOp {
 
 /// A copy instruction on elements of one width: CuTe's `Copy_Atom`.
 ///
-/// Its layouts map (thread, value) to a number that names the element, so what has one number on both sides is what
-/// travels from the one place to the other.
+/// Its layouts map (thread, value) to the number of an element. Each element is copied from the source position with
+/// its number to the destination position with the same number.
 ///
 /// ```
 /// use lanescope_layout::Side;
@@ -131,7 +135,7 @@ pub struct CopyAtom {
 }
 
 impl CopyAtom {
-    /// It is refused if the instruction would split an element between threads.
+    /// The atom of `op` for elements of that width. It fails if the instruction would split an element between threads.
     pub fn new(op: CopyOp, element_bits: u32) -> Result<Self> {
         if element_bits == 0 {
             refuse!(Invalid, "an element cannot have 0 bits");
@@ -162,22 +166,23 @@ impl CopyAtom {
         &self.layouts[side as usize]
     }
 
-    /// The side in whose terms a tiled copy is written: for `ldmatrix` and `stmatrix`, the registers.
+    /// CuTe's `ValLayoutRef`, which a tiled copy's thread-value layout refers to. For `ldmatrix` and `stmatrix` it is
+    /// the side in registers.
     pub fn reference(&self) -> &Layout {
         self.layout(if matches!(self.op, CopyOp::LoadMatrix { .. }) { Side::Destination } else { Side::Source })
     }
-
-    /// The number of threads that take part, and of the values that each has on that side.
-    pub(crate) fn counts(layout: &Layout) -> [i64; 2] {
-        let extents = layout.extents();
-        [extents[0], extents[1]]
-    }
 }
 
-/// It is shown as CuTe prints it.
+/// The number of threads of a thread-value layout, and the number of values of each.
+pub(crate) fn thread_value_counts(layout: &Layout) -> [i64; 2] {
+    let extents = layout.extents();
+    [extents[0], extents[1]]
+}
+
+/// Writes the same text as `cute::print`.
 impl fmt::Display for CopyAtom {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [threads, _] = Self::counts(self.reference());
+        let [threads, _] = thread_value_counts(self.reference());
         writeln!(f, "Copy_Atom\n  ThrID:        {threads}:{}", i64::from(threads > 1))?;
         writeln!(f, "  ValLayoutSrc: {}\n  ValLayoutDst: {}", self.layouts[0], self.layouts[1])?;
         write!(f, "  ValLayoutRef: {}\n  ValueType:    {}b", self.reference(), self.element_bits)

@@ -3,15 +3,15 @@
 use super::Fragment;
 use crate::{Layout, composition, right_inverse};
 
-/// A warp-wide copy of 8×8 matrices of 16-bit elements: who gives each element, and who gets it.
+/// A warp-wide copy of 8×8 matrices of 16-bit elements: which lane supplies each element, and which lane receives it.
 ///
 /// In both fragments a *column* is 16 bytes that lie together in memory, and the matrices stand side by side.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct MatrixCopy {
-    /// For `ldmatrix`, the eight elements at each lane's address.
+    /// What is read. For `ldmatrix` it is the eight elements at each lane's address.
     pub source: Fragment,
-    /// For `ldmatrix`, the halves of each lane's registers.
+    /// What is written. For `ldmatrix` it is the halves of each lane's registers.
     pub destination: Fragment,
 }
 
@@ -20,9 +20,10 @@ fn in_memory(matrices: usize) -> Fragment {
 }
 
 fn in_registers(matrices: usize, transposed: bool) -> Fragment {
-    match transposed {
-        false => Fragment::new(8, &[(32, (2, 0))], &[(2, (1, 0)), (matrices, (0, 8))]),
-        true => Fragment::new(8, &[(4, (0, 2)), (8, (1, 0))], &[(2, (0, 1)), (matrices, (0, 8))]),
+    if transposed {
+        Fragment::new(8, &[(4, (0, 2)), (8, (1, 0))], &[(2, (0, 1)), (matrices, (0, 8))])
+    } else {
+        Fragment::new(8, &[(32, (2, 0))], &[(2, (1, 0)), (matrices, (0, 8))])
     }
 }
 

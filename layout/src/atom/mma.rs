@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use super::{Fragment, Step};
+use super::{Fragment, FragmentMode};
 
-const DOWN_8: Step = (2, (8, 0));
-const DOWN_16: Step = (2, (16, 0));
-const RIGHT_8: Step = (2, (0, 8));
+const DOWN_8: FragmentMode = (2, (8, 0));
+const DOWN_16: FragmentMode = (2, (16, 0));
+const RIGHT_8: FragmentMode = (2, (0, 8));
 
 /// The extents of a product: an M×K matrix times a K×N one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -52,23 +52,24 @@ pub struct MmaAtom {
     pub shape: Shape,
     /// How many independent products the warp computes. Their matrices stand side by side in each fragment.
     pub products: usize,
-    /// M×K; if sparse, the M×K/2 stored elements.
+    /// The M×K operand. A sparse atom holds only the M×K/2 stored elements.
     pub a: Fragment,
-    /// N×K.
+    /// The N×K operand.
     pub b: Fragment,
-    /// M×N, for C and D.
+    /// The M×N accumulator, whose layout is the same for C and D.
     pub c: Fragment,
-    /// If sparse: (lane, 2-bit field) → (row, stored position) of the index that the field holds.
+    /// The sparsity metadata of `mma.sp`: (lane, 2-bit field) → (row, stored position) of the index that the field
+    /// holds.
     pub metadata: Option<Fragment>,
 }
 
 /// Nearly every fragment is made of tiles of eight rows, where four neighbouring lanes share a row and each holds
 /// `run` neighbouring elements of it. `tiles` says where the further tiles lie.
-fn tiled(rows: usize, run: usize, tiles: &[Step]) -> Fragment {
+fn tiled(rows: usize, run: usize, tiles: &[FragmentMode]) -> Fragment {
     Fragment::new(rows, &[(4, (0, run)), (8, (1, 0))], &[&[(run, (0, 1))], tiles].concat())
 }
 
-/// A or B with one register to a tile, going down first and then along k.
+/// The fragment of A or B. Each tile takes one register, and the tiles go down first and then along k.
 fn operand(rows: usize, k: usize, bits: usize) -> Fragment {
     let run = (32 / bits).max(1);
     tiled(rows, run, &[(rows / 8, (8, 0)), (k / (4 * run), (0, 4 * run))])
@@ -79,12 +80,17 @@ fn accumulator(Shape { m, n, .. }: Shape) -> Fragment {
 }
 
 impl MmaAtom {
-    fn of(shape: Shape, a: Fragment, b: Fragment, c: Fragment) -> Self {
+    fn from_fragments(shape: Shape, a: Fragment, b: Fragment, c: Fragment) -> Self {
         Self { shape, products: 1, a, b, c, metadata: None }
     }
 
-    fn plain(shape: Shape, bits: usize) -> Self {
-        Self::of(shape, operand(shape.m, shape.k, bits), operand(shape.n, shape.k, bits), accumulator(shape))
+    fn standard(shape: Shape, bits: usize) -> Self {
+        Self::from_fragments(
+            shape,
+            operand(shape.m, shape.k, bits),
+            operand(shape.n, shape.k, bits),
+            accumulator(shape),
+        )
     }
 
     /// `mma.sync` on inputs of `bits` bits. For `m8n8k4` on f16, see [`MmaAtom::quad_pairs`].
@@ -96,35 +102,39 @@ impl MmaAtom {
                 | (8, 8, 256, 64)
                 | (16, 8, 256 | 512 | 1024, 64)
         );
-        exists.then(|| Self::plain(shape, bits))
+        exists.then(|| Self::standard(shape, bits))
     }
 
     /// `mma.sp` on inputs of `bits` bits.
     ///
-    /// An index picks one of four positions, of 16 bits for f16, bf16 and tf32 and of 8 bits otherwise. Of each four
-    /// lanes, the metadata names the first one, two or four; a sparsity selector moves on by that many.
+    /// A metadata index picks one of four positions, of 16 bits for f16, bf16 and tf32 and of 8 bits otherwise. The
+    /// fragment describes sparsity selector 0, where the first one, two or four lanes of each quad supply the metadata.
+    /// Each higher selector moves on by that many lanes.
     pub fn sparse(shape: Shape, bits: usize) -> Option<Self> {
         let row_bits = shape.k.checked_mul(bits)?;
         if !matches!((shape.m, shape.n, row_bits, bits), (16, 8, 256 | 512, 4 | 8 | 16 | 32)) {
             return None;
         }
-        let along = row_bits / 256;
+        let lanes_along_k = row_bits / 256;
         let metadata = match bits {
-            16.. => Fragment::new(16, &[(along, (0, 8)), (8, (1, 0))], &[(8, (0, 1)), DOWN_8]),
-            _ => Fragment::new(16, &[DOWN_8, (along, (0, 16)), (8, (1, 0))], &[(16, (0, 1))]),
+            16.. => Fragment::new(16, &[(lanes_along_k, (0, 8)), (8, (1, 0))], &[(8, (0, 1)), DOWN_8]),
+            _ => Fragment::new(16, &[DOWN_8, (lanes_along_k, (0, 16)), (8, (1, 0))], &[(16, (0, 1))]),
         };
-        Some(Self { a: operand(16, shape.k / 2, bits), metadata: Some(metadata), ..Self::plain(shape, bits) })
+        Some(Self { a: operand(16, shape.k / 2, bits), metadata: Some(metadata), ..Self::standard(shape, bits) })
     }
 
     /// `mma.m8n8k4` on f16: four products, each by a quad of lanes and the quad 16 lanes above it.
     pub fn quad_pairs(a: Major, b: Major, accumulator_bits: usize) -> Option<Self> {
-        let row_each = |width| Fragment::new(8, &[(4, (1, 0)), (4, (0, width)), (2, (4, 0))], &[(width, (0, 1))]);
-        let input = |along_k: bool| match along_k {
-            true => row_each(4),
-            false => Fragment::new(8, &[(4, (0, 1)), (4, (0, 4)), (2, (4, 0))], &[(4, (1, 0))]),
+        let one_row_a_lane = |width| Fragment::new(8, &[(4, (1, 0)), (4, (0, width)), (2, (4, 0))], &[(width, (0, 1))]);
+        let input = |along_k: bool| {
+            if along_k {
+                one_row_a_lane(4)
+            } else {
+                Fragment::new(8, &[(4, (0, 1)), (4, (0, 4)), (2, (4, 0))], &[(4, (1, 0))])
+            }
         };
         let c = match accumulator_bits {
-            16 => row_each(8),
+            16 => one_row_a_lane(8),
             32 => Fragment::new(
                 8,
                 &[(2, (1, 0)), (2, (0, 2)), (4, (0, 8)), (2, (4, 0))],
@@ -132,7 +142,10 @@ impl MmaAtom {
             ),
             _ => return None,
         };
-        Some(Self { products: 4, ..Self::of(Shape::new(8, 8, 4), input(a == Major::Row), input(b == Major::Col), c) })
+        Some(Self {
+            products: 4,
+            ..Self::from_fragments(Shape::new(8, 8, 4), input(a == Major::Row), input(b == Major::Col), c)
+        })
     }
 
     /// `wmma` on inputs of `bits` bits. PTX leaves these fragments unspecified; this is what an H100 does.
@@ -140,14 +153,14 @@ impl MmaAtom {
     /// f16 fragments are `repeated` until A and B have 16 values a lane, the size that they had on Volta.
     pub fn wmma(shape: Shape, bits: usize, repeated: bool) -> Option<Self> {
         let Shape { m, n, k } = shape;
-        let halves = |rows: usize, tiles: &[Step]| {
+        let f16_operand = |rows: usize, tiles: &[FragmentMode]| {
             let copies = if repeated { 32 / rows } else { 1 };
             tiled(rows, 2, &[tiles, &[(copies, (0, 0))]].concat())
         };
         let (a, b) = match (m, n, k, bits) {
-            (16, 16, 16, 16) => (halves(m, &[DOWN_8, RIGHT_8]), halves(n, &[RIGHT_8, DOWN_8])),
-            (32, 8, 16, 16) => (halves(m, &[DOWN_8, RIGHT_8, DOWN_16]), halves(n, &[RIGHT_8])),
-            (8, 32, 16, 16) => (halves(m, &[RIGHT_8]), halves(n, &[DOWN_8, RIGHT_8, DOWN_16])),
+            (16, 16, 16, 16) => (f16_operand(m, &[DOWN_8, RIGHT_8]), f16_operand(n, &[RIGHT_8, DOWN_8])),
+            (32, 8, 16, 16) => (f16_operand(m, &[DOWN_8, RIGHT_8, DOWN_16]), f16_operand(n, &[RIGHT_8])),
+            (8, 32, 16, 16) => (f16_operand(m, &[RIGHT_8]), f16_operand(n, &[DOWN_8, RIGHT_8, DOWN_16])),
             _ if repeated => return None,
             (16, 16, 8, 32) => (operand(m, k, bits), tiled(n, 1, &[(2, (0, 4)), DOWN_8])),
             (16, 16, 16, 8) | (32, 8, 16, 8) | (8, 32, 16, 8) | (8, 8, 32, 4) | (8, 8, 128, 1) | (8, 8, 4, 64) => {
@@ -160,6 +173,6 @@ impl MmaAtom {
             32 => Fragment::new(m, &[(4, (2, 0)), (8, (0, 1))], &[(2, (1, 0)), (4, (0, 8))]),
             _ => accumulator(shape),
         };
-        Some(Self::of(shape, a, b, c))
+        Some(Self::from_fragments(shape, a, b, c))
     }
 }

@@ -26,6 +26,7 @@ mod matrix_copy;
 mod mma;
 mod names;
 
+pub(crate) use copy::thread_value_counts;
 pub use copy::{CopyAtom, CopyOp};
 pub use matrix_copy::MatrixCopy;
 pub use mma::{Major, MmaAtom, Shape};
@@ -39,23 +40,23 @@ pub struct Fragment {
     rows: usize,
     lanes: usize,
     layout: Layout,
-    /// The layout's offsets.
-    table: Vec<i64>,
+    /// The layout's value at each `lane + lanes * value`.
+    offsets: Vec<i64>,
 }
 
 /// A mode of a thread-value layout: its extent, and the (rows, columns) that one step in it moves.
-type Step = (usize, (usize, usize));
+type FragmentMode = (usize, (usize, usize));
 
 impl Fragment {
-    fn new(rows: usize, lanes: &[Step], values: &[Step]) -> Self {
-        let mode = |steps: &[Step]| {
-            let leaf = |&(extent, (down, right)): &Step| Leaf::new(extent as i64, (down + rows * right) as i64);
-            Layout::flat(steps.iter().filter(|step| step.0 > 1).map(leaf).collect())
+    fn new(rows: usize, lanes: &[FragmentMode], values: &[FragmentMode]) -> Self {
+        let mode = |modes: &[FragmentMode]| {
+            let leaf = |&(extent, (down, right)): &FragmentMode| Leaf::new(extent as i64, (down + rows * right) as i64);
+            Layout::flat(modes.iter().filter(|&&(extent, _)| extent > 1).map(leaf).collect())
         };
         let build = || {
             let layout = Layout::from_modes([mode(lanes)?, mode(values)?])?;
-            let lanes = lanes.iter().map(|step| step.0).product();
-            Ok::<_, crate::Error>(Self { rows, lanes, table: layout.offsets()?, layout })
+            let lanes = lanes.iter().map(|&(extent, _)| extent).product();
+            Ok::<_, crate::Error>(Self { rows, lanes, offsets: layout.offsets()?, layout })
         };
         build().expect("the table's layouts are small and well formed")
     }
@@ -72,7 +73,7 @@ impl Fragment {
 
     /// The number of elements in each lane, repeats included.
     pub fn values(&self) -> usize {
-        self.table.len() / self.lanes
+        self.offsets.len() / self.lanes
     }
 
     /// The (row, column) of a lane's value.
@@ -81,7 +82,7 @@ impl Fragment {
     /// If there is no such lane or value.
     pub fn element(&self, lane: usize, value: usize) -> (usize, usize) {
         assert!(lane < self.lanes, "the fragment has no lane {lane}");
-        let index = self.table[lane + self.lanes * value] as usize;
+        let index = self.offsets[lane + self.lanes * value] as usize;
         (index % self.rows, index / self.rows)
     }
 }

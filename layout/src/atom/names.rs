@@ -10,7 +10,7 @@ type Family = (&'static str, &'static [(usize, usize)], usize, &'static [&'stati
 
 const SATURATE: &[&str] = &["", "_SATURATE"];
 
-/// A shape is (m, k), for n is always 8.
+/// Each shape is given as (m, k), since n is always 8.
 #[rustfmt::skip]
 const FAMILIES: &[Family] = &[
     ("SM75", &[(16, 8)], 16, &["F32F16F16F32"], &[""]),
@@ -30,7 +30,9 @@ fn all() -> impl Iterator<Item = (String, Shape, usize)> {
     FAMILIES.iter().flat_map(|&(arch, shapes, bits, types, suffixes)| {
         let choices = shapes.iter().flat_map(move |shape| types.iter().map(move |types| (shape, types)));
         choices.flat_map(move |(&(m, k), types)| {
-            suffixes.iter().map(move |end| (format!("{arch}_{m}x8x{k}_{types}_TN{end}"), Shape::new(m, 8, k), bits))
+            suffixes
+                .iter()
+                .map(move |suffix| (format!("{arch}_{m}x8x{k}_{types}_TN{suffix}"), Shape::new(m, 8, k), bits))
         })
     })
 }
@@ -41,7 +43,8 @@ impl MmaAtom {
         all().map(|(name, ..)| name)
     }
 
-    /// The atom that CuTe calls `name`, as the hardware has it. Two tables of CuTe 4.2.0 are faulty, and differ.
+    /// The atom that CuTe calls `name`, as the hardware has it. That differs from CuTe 4.2.0 in two tables, which are
+    /// faulty there.
     pub fn named(name: &str) -> Result<Self> {
         let found = all().find(|(known, ..)| known == name);
         let Some((mut atom, bits)) = found.and_then(|(_, shape, bits)| Some((Self::dense(shape, bits)?, bits))) else {
@@ -56,7 +59,8 @@ impl MmaAtom {
 }
 
 impl Fragment {
-    /// CuTe writes one register of 4-bit values as `(8)`, and that shows in what is derived from it.
+    /// CuTe writes the value mode of a single register of 4-bit values as the tuple `(8)`. The brackets show in every
+    /// layout that is derived from it.
     fn bracket_lone_values(&mut self) -> Result<()> {
         if !self.layout.mode(1)?.is_tuple() {
             self.layout = group::<Layout>(&self.layout, 1..2)?;

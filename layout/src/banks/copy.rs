@@ -3,14 +3,14 @@
 use std::fmt;
 
 use super::{Collision, LANES, Lanes, Request, Service};
-use crate::atom::{CopyAtom, CopyOp};
-use crate::error::{Result, product, refuse};
+use crate::atom::{CopyOp, thread_value_counts};
+use crate::error::{Result, checked_product, refuse};
 use crate::{Side, SwizzledLayout, TiledCopy};
 
-/// The most values of all threads together. Shared memory holds fewer than a million 4-bit elements.
+/// The limit on the values of all threads together. Shared memory holds fewer than a million 4-bit elements.
 const MAX_VALUES: i64 = 1 << 24;
 const WIDEST_BITS: i64 = 128;
-/// All 32 banks. Alignment beyond that makes no difference.
+/// The width of all 32 banks together. Alignment beyond that makes no difference.
 const ROW_BITS: i64 = 1024;
 
 /// One side of a tiled copy, on a tile in shared memory that starts in bank 0.
@@ -19,41 +19,41 @@ const ROW_BITS: i64 = 1024;
 pub struct SharedCopy {
     /// The PTX instruction.
     pub instruction: String,
-    /// What a lane moves at its address.
+    /// The number of bits that a lane moves at its address.
     pub access_bits: i64,
     /// The widest access, up to 128 bits, that the layout would allow every thread: contiguous and aligned.
     pub vector_bits: i64,
-    /// What all addresses are multiples of, up to 1,024 bits.
+    /// The largest power of two that divides all addresses, up to 1,024 bits.
     pub alignment_bits: i64,
     /// The traffic of one pass over the layout, or why the instruction cannot be used on it.
     pub cost: Result<Cost, String>,
 }
 
-/// Requests, with what they take.
+/// The shared-memory traffic of a copy.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Cost {
-    /// Warp-wide accesses.
+    /// The number of warp-wide accesses.
     pub requests: u64,
-    /// What they take.
+    /// The wavefronts that the requests take.
     pub wavefronts: u64,
-    /// What they would take without conflicts.
+    /// The wavefronts that the requests would take without bank conflicts.
     pub ideal: u64,
-    /// The first of the requests that lose most, if any does.
-    pub worst: Option<Worst>,
+    /// The first request with the most excess wavefronts, if any has a bank conflict.
+    pub worst: Option<WorstRequest>,
 }
 
-/// A request with a conflict.
+/// The request of a copy that has the worst bank conflict.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Worst {
+pub struct WorstRequest {
     /// The warp's index in its block.
     pub warp: usize,
-    /// Which of the warp's accesses it is, from 0.
+    /// The index of the request among the warp's requests, from 0.
     pub access: usize,
-    /// Its addresses, in bytes from the start of the tile.
+    /// The request, with addresses in bytes from the start of the tile.
     pub request: Request,
-    /// Where they meet.
+    /// The lanes and banks that conflict.
     pub collision: Collision,
 }
 
@@ -78,12 +78,13 @@ impl Offsets {
     }
 
     /// Why vectors of `width` values cannot be accessed, if so.
-    fn obstacle(&self, width: usize) -> Option<String> {
+    fn why_not_vectorizable(&self, width: usize) -> Option<String> {
         if !self.values().is_multiple_of(width) {
             return Some(format!("a thread's {} values are no multiple of {width}", self.values()));
         }
         self.vectors(width).find_map(|(thread, first)| {
-            let (start, last) = (self.at(thread, first), first + width - 1);
+            let start = self.at(thread, first);
+            let last = first + width - 1;
             match (1..width).find(|&i| self.at(thread, first + i).checked_sub(start) != Some(i as i64)) {
                 Some(i) => Some(format!(
                     "values {first} to {last} of thread {thread} must be contiguous, but value {first} lies at \
@@ -101,9 +102,10 @@ impl Offsets {
         })
     }
 
-    /// `lanes` give the addresses of a full warp.
+    /// The cost of accessing vectors of `width` values. `lanes` are the lanes of a full warp that supply an address.
     fn cost(&self, width: usize, element_bits: i64, service: Service, lanes: Lanes) -> Cost {
-        let (mut cost, mut most) = (Cost::default(), 0);
+        let mut cost = Cost::default();
+        let mut most_excess = 0;
         let bytes = (width as u32 * element_bits as u32).div_ceil(8);
         for (thread, value) in self.vectors(width).filter(|(thread, _)| thread % LANES == 0) {
             let lanes = lanes & Lanes::below(LANES.min(self.threads - thread));
@@ -114,21 +116,29 @@ impl Offsets {
             cost.requests += 1;
             cost.wavefronts += u64::from(wavefronts);
             cost.ideal += u64::from(ideal);
-            if let Some(collision) = request.collision().filter(|_| wavefronts - ideal > most) {
-                most = wavefronts - ideal;
-                cost.worst = Some(Worst { warp: thread / LANES, access: value / width, request, collision });
+            if let Some(collision) = request.collision().filter(|_| wavefronts - ideal > most_excess) {
+                most_excess = wavefronts - ideal;
+                cost.worst = Some(WorstRequest { warp: thread / LANES, access: value / width, request, collision });
             }
         }
         cost
     }
 }
 
-/// The instruction's name, how it is served, and the lanes that give addresses.
-fn instruction(op: CopyOp, side: Side, bits: i64) -> Result<(String, Service, Lanes)> {
+/// The instruction with which a copy accesses shared memory.
+struct Instruction {
+    name: String,
+    service: Service,
+    /// The lanes that supply an address.
+    lanes: Lanes,
+}
+
+fn instruction(op: CopyOp, side: Side, bits: i64) -> Result<Instruction> {
     let matrix = |verb, matrices: usize, transposed| {
         let name = format!("{verb}matrix.x{matrices}{}", if transposed { ".trans" } else { "" });
-        (name, Service::Shared, Lanes::below(8 * matrices))
+        Instruction { name, service: Service::Shared, lanes: Lanes::below(8 * matrices) }
     };
+    let per_lane = |name: &str, service| Instruction { name: name.into(), service, lanes: Lanes::ALL };
     Ok(match op {
         _ if !op.shared_sides().contains(&side) => refuse!(Invalid, "that side of {op} is not in shared memory"),
         _ if bits > WIDEST_BITS || bits.count_ones() != 1 => {
@@ -136,10 +146,10 @@ fn instruction(op: CopyOp, side: Side, bits: i64) -> Result<(String, Service, La
         }
         CopyOp::LoadMatrix { matrices, transposed } => matrix("ld", matrices, transposed),
         CopyOp::StoreMatrix { matrices, transposed } => matrix("st", matrices, transposed),
-        CopyOp::Async { bypasses_l1: false, .. } => ("cp.async.ca".into(), Service::Shared, Lanes::ALL),
-        CopyOp::Async { bypasses_l1: true, .. } => ("cp.async.cg".into(), Service::Bypass, Lanes::ALL),
-        _ if side == Side::Source => ("ld.shared".into(), Service::Load, Lanes::ALL),
-        _ => ("st.shared".into(), Service::Shared, Lanes::ALL),
+        CopyOp::Async { bypasses_l1: false, .. } => per_lane("cp.async.ca", Service::Shared),
+        CopyOp::Async { bypasses_l1: true, .. } => per_lane("cp.async.cg", Service::Bypass),
+        _ if side == Side::Source => per_lane("ld.shared", Service::Load),
+        _ => per_lane("st.shared", Service::Shared),
     })
 }
 
@@ -175,31 +185,36 @@ impl TiledCopy {
             }
         }
         let offsets = Offsets { threads: self.threads() as usize, table: all.offsets()? };
-        let (op, element_bits) = (self.atom().op(), i64::from(self.atom().element_bits()));
+        let op = self.atom().op();
+        let element_bits = i64::from(self.atom().element_bits());
         let widths = (1..=7).map(|power| 1 << power).take_while(|&width| width * element_bits <= WIDEST_BITS);
-        let widest = widths.take_while(|&width| offsets.obstacle(width as usize).is_none()).last().unwrap_or(1);
+        let widest =
+            widths.take_while(|&width| offsets.why_not_vectorizable(width as usize).is_none()).last().unwrap_or(1);
         let width = match op {
             CopyOp::AutoVectorizing { bits } => widest.min(1 << (i64::from(bits) / element_bits).max(1).ilog2()),
-            _ => CopyAtom::counts(self.atom().layout(side))[1],
+            _ => thread_value_counts(self.atom().layout(side))[1],
         };
-        let access_bits = product(width, element_bits)?;
-        let (instruction, service, lanes) = instruction(op, side, access_bits)?;
+        let access_bits = checked_product(width, element_bits)?;
+        let Instruction { name, service, lanes } = instruction(op, side, access_bits)?;
 
         let width = width as usize;
-        let starts =
-            offsets.vectors(width).fold(ROW_BITS, |all, (t, v)| all | offsets.at(t, v).wrapping_mul(element_bits));
+        let address_bits = offsets
+            .vectors(width)
+            .fold(ROW_BITS, |bits, (thread, value)| bits | offsets.at(thread, value).wrapping_mul(element_bits));
         Ok(SharedCopy {
-            instruction,
+            instruction: name,
             access_bits,
             vector_bits: widest * element_bits,
-            alignment_bits: 1 << starts.trailing_zeros(),
-            cost: offsets.obstacle(width).map_or_else(|| Ok(offsets.cost(width, element_bits, service, lanes)), Err),
+            alignment_bits: 1 << address_bits.trailing_zeros(),
+            cost: offsets
+                .why_not_vectorizable(width)
+                .map_or_else(|| Ok(offsets.cost(width, element_bits, service, lanes)), Err),
         })
     }
 }
 
-/// `16 bytes`, or `4 bits`.
-fn amount(bits: i64) -> String {
+/// Writes a size as `16 bytes` or `4 bits`.
+fn format_size(bits: i64) -> String {
     match bits {
         1 => "1 bit".into(),
         8 => "1 byte".into(),
@@ -208,18 +223,17 @@ fn amount(bits: i64) -> String {
     }
 }
 
-/// A short report.
 impl fmt::Display for SharedCopy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{}, {} a lane", self.instruction, amount(self.access_bits))?;
-        writeln!(f, "  vector width  {}", amount(self.vector_bits))?;
-        writeln!(f, "  alignment     {}", amount(self.alignment_bits))?;
+        writeln!(f, "{}, {} a lane", self.instruction, format_size(self.access_bits))?;
+        writeln!(f, "  vector width  {}", format_size(self.vector_bits))?;
+        writeln!(f, "  alignment     {}", format_size(self.alignment_bits))?;
         let Cost { requests, wavefronts, ideal, worst } = match &self.cost {
             Ok(cost) => cost,
             Err(why) => return write!(f, "  impossible    {why}"),
         };
         writeln!(f, "  requests      {requests}")?;
-        let Some(Worst { warp, access, request, collision }) = worst else {
+        let Some(WorstRequest { warp, access, request, collision }) = worst else {
             return write!(f, "  wavefronts    {wavefronts}, which is ideal");
         };
         writeln!(
@@ -227,9 +241,11 @@ impl fmt::Display for SharedCopy {
             "  wavefronts    {wavefronts} where {ideal} would do ({:.1}×)",
             *wavefronts as f64 / *ideal as f64
         )?;
-        let mut places: Vec<_> =
+        let mut addresses: Vec<_> =
             collision.lanes.iter().take(4).map(|lane| request.addresses[lane].to_string()).collect();
-        places.extend((collision.lanes.len() > 4).then(|| "…".into()));
-        write!(f, "  worst         warp {warp}, access {access}: {collision}, at bytes {}", places.join(", "))
+        if collision.lanes.len() > 4 {
+            addresses.push("…".into());
+        }
+        write!(f, "  worst         warp {warp}, access {access}: {collision}, at bytes {}", addresses.join(", "))
     }
 }

@@ -16,7 +16,7 @@ impl Lanes {
     /// The whole warp.
     pub const ALL: Self = Self(u32::MAX);
 
-    /// Just that lane, which is below 32.
+    /// The set that holds only `lane`, which must be below 32.
     #[inline]
     pub const fn only(lane: usize) -> Self {
         Self(1 << lane)
@@ -109,7 +109,7 @@ impl BitOrAssign for Lanes {
     }
 }
 
-/// `lane 3`, or `lanes 0-7, 12`.
+/// Writes `lane 3`, or `lanes 0-7, 12`.
 impl fmt::Display for Lanes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let starts = Self(self.0 & !(self.0 << 1)).iter();

@@ -4,7 +4,7 @@ mod copy;
 mod lanes;
 mod rule;
 
-pub use copy::{Cost, SharedCopy, Worst};
+pub use copy::{Cost, SharedCopy, WorstRequest};
 pub use lanes::{LANES, Lanes};
 pub(crate) use rule::BANKS;
 pub use rule::{Collision, Request, Service};

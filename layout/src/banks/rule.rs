@@ -20,11 +20,12 @@ pub(crate) const BANKS: u32 = 32;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Service {
-    /// Lanes on one word share it, and wide loads may pair.
+    /// Lanes on the same word take one wavefront together. In a load of 8 or 16 bytes a phase has twice as many lanes
+    /// if pairs of lanes have the same address.
     Load,
-    /// Lanes on one word share it.
+    /// Lanes on the same word take one wavefront together.
     Shared,
-    /// Every lane counts.
+    /// Each lane in a bank takes a wavefront, even on the same word as another.
     Atomic,
     /// `cp.async.cg` writes past the banks' arbiter: the hardware counts no conflict for it.
     Bypass,
@@ -42,7 +43,7 @@ pub enum Service {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Request {
-    /// How it is served.
+    /// How the banks serve the instruction.
     pub service: Service,
     /// What each lane moves: 1, 2, 4, 8 or 16 bytes.
     pub bytes: u32,
@@ -52,13 +53,13 @@ pub struct Request {
     pub addresses: [u32; LANES],
 }
 
-/// The lanes that meet in the fullest banks of a request.
+/// The worst bank conflict of a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Collision {
-    /// They are in one phase.
+    /// The conflicting lanes, which all belong to one phase.
     pub lanes: Lanes,
-    /// The first and the last bank that each of them touches.
+    /// The first and the last bank that each conflicting lane touches.
     pub banks: (u32, u32),
 }
 
@@ -78,22 +79,23 @@ impl Request {
         Self { service, bytes, lanes, addresses }
     }
 
-    /// The bytes that a lane keeps others from: whole words.
-    fn span(&self) -> u32 {
+    /// The bytes of the banks that one lane occupies, which are whole words.
+    fn occupied_bytes(&self) -> u32 {
         self.bytes.clamp(4, 16).next_power_of_two()
     }
 
     /// Whether throughout the warp, each lane has the address of its neighbour at distance 1, or each at distance 2.
     fn is_paired(&self) -> bool {
-        let agrees =
+        let has_same_address =
             |lane: usize, other: usize| !self.lanes.has(other) || self.addresses[lane] == self.addresses[other];
         self.service == Service::Load
-            && [1, 2].into_iter().any(|step| self.lanes.iter().all(|lane| agrees(lane, lane ^ step)))
+            && [1, 2].into_iter().any(|step| self.lanes.iter().all(|lane| has_same_address(lane, lane ^ step)))
     }
 
     /// The active lanes of each phase that has any.
     fn phases(&self) -> impl Iterator<Item = Lanes> {
-        let width = (4 * BANKS / self.span()) as usize * if self.bytes > 4 && self.is_paired() { 2 } else { 1 };
+        let width =
+            (4 * BANKS / self.occupied_bytes()) as usize * if self.bytes > 4 && self.is_paired() { 2 } else { 1 };
         let phase = move |first: usize| self.lanes & Lanes(Lanes::below(width).0 << first);
         (0..LANES).step_by(width).map(phase).filter(|lanes| !lanes.is_empty())
     }
@@ -101,43 +103,51 @@ impl Request {
     /// The first and the last bank of a lane.
     fn banks(&self, lane: usize) -> (u32, u32) {
         let first = self.addresses[lane] / 4 % BANKS;
-        (first, first + self.span() / 4 - 1)
+        (first, first + self.occupied_bytes() / 4 - 1)
     }
 
     /// The wavefronts of a phase, and a lane in the banks that take that many.
-    fn depth(&self, phase: Lanes) -> (u32, usize) {
-        let (word, first) = (|lane: usize| self.addresses[lane] / 4, phase.first().unwrap_or(0));
+    fn phase_wavefronts(&self, phase: Lanes) -> (u32, usize) {
+        let word = |lane: usize| self.addresses[lane] / 4;
+        let first = phase.first().unwrap_or(0);
         let banks = phase.iter().fold(0u32, |banks, lane| banks | 1 << (word(lane) % BANKS));
         if banks.count_ones() == phase.len() || self.service == Service::Bypass {
             return (1, first);
         }
-        // For each bank: the lanes that count so far, and their highest word. Most conflicts come in rising order.
-        let (mut counted, mut worst) = ([(Lanes::NONE, 0); BANKS as usize], (1, first));
+        // For each bank: the lanes that need a separate wavefront so far, and their highest word. Addresses mostly rise
+        // with the lane, so the highest word often saves the search.
+        let mut counted = [(Lanes::NONE, 0); BANKS as usize];
+        let mut worst = (1, first);
         for lane in phase.iter() {
-            let (rivals, highest) = &mut counted[(word(lane) % BANKS) as usize];
-            let is_new = word(lane) > *highest || rivals.iter().all(|rival| word(rival) != word(lane));
+            let (same_bank, highest) = &mut counted[(word(lane) % BANKS) as usize];
+            let is_new = word(lane) > *highest || same_bank.iter().all(|other| word(other) != word(lane));
             if is_new || self.service == Service::Atomic {
-                (*rivals, *highest) = (*rivals | Lanes::only(lane), word(lane).max(*highest));
-                worst = if rivals.len() > worst.0 { (rivals.len(), lane) } else { worst };
+                *same_bank |= Lanes::only(lane);
+                *highest = word(lane).max(*highest);
+                if same_bank.len() > worst.0 {
+                    worst = (same_bank.len(), lane);
+                }
             }
         }
         worst
     }
 
-    /// The wavefronts that it takes, and the ideal number.
+    /// The number of wavefronts that the request takes, and the number without bank conflicts.
     pub fn cost(&self) -> (u32, u32) {
-        self.phases().fold((0, 0), |(wavefronts, ideal), phase| (wavefronts + self.depth(phase).0, ideal + 1))
+        self.phases()
+            .fold((0, 0), |(wavefronts, ideal), phase| (wavefronts + self.phase_wavefronts(phase).0, ideal + 1))
     }
 
     /// The lanes that each wavefront serves. Their number is measured; that a bank serves lower lanes first is a model.
     pub fn wavefronts(&self) -> Vec<Lanes> {
-        let (word, mut wavefronts) = (|lane: usize| self.addresses[lane] / 4, Vec::new());
+        let word = |lane: usize| self.addresses[lane] / 4;
+        let mut wavefronts = Vec::new();
         for mut waiting in self.phases() {
             while !waiting.is_empty() {
                 let fits = |served: Lanes, lane: usize| {
                     let shares = |other: usize| word(other) == word(lane) && self.service != Service::Atomic;
-                    let mut rivals = served.iter().filter(|&other| word(other) % BANKS == word(lane) % BANKS);
-                    self.service == Service::Bypass || rivals.all(shares)
+                    let mut same_bank = served.iter().filter(|&other| word(other) % BANKS == word(lane) % BANKS);
+                    self.service == Service::Bypass || same_bank.all(shares)
                 };
                 let add = |served, lane| if fits(served, lane) { served | Lanes::only(lane) } else { served };
                 let served = waiting.iter().fold(Lanes::NONE, add);
@@ -148,9 +158,9 @@ impl Request {
         wavefronts
     }
 
-    /// Where the first of the worst phases loses its time, if any takes more than one wavefront.
+    /// The conflict in the first of the slowest phases, if any phase takes more than one wavefront.
     pub fn collision(&self) -> Option<Collision> {
-        let phases = self.phases().map(|phase| (self.depth(phase), phase));
+        let phases = self.phases().map(|phase| (self.phase_wavefronts(phase), phase));
         let ((wavefronts, lane), phase) = phases.min_by_key(|&((wavefronts, _), _)| Reverse(wavefronts))?;
         let banks = self.banks(lane);
         (wavefronts > 1)
@@ -173,7 +183,8 @@ mod tests {
 
     #[test]
     fn wavefronts_are_as_many_as_the_cost_says() {
-        for (service, bytes) in [Load, Shared, Atomic, Bypass].into_iter().flat_map(|it| [1, 4, 8, 16].map(|n| (it, n)))
+        for (service, bytes) in
+            [Load, Shared, Atomic, Bypass].into_iter().flat_map(|service| [1, 4, 8, 16].map(|n| (service, n)))
         {
             for seed in 1..200u32 {
                 let scatter = |n: u32| n.wrapping_mul(seed).wrapping_mul(0x9e37_79b9);

@@ -1,6 +1,6 @@
 //! The arguments of a call, each as the type that the function wants.
 
-use super::value::Fault;
+use super::value::FaultyTable;
 use super::{Engine, Function, Kind};
 use crate::atom::CopyAtom;
 use crate::error::{Result, refuse};
@@ -10,17 +10,18 @@ use crate::{Coord, IntTuple, Layout, Operand, Side, SwizzledLayout, Tensor, Tile
 
 pub(super) struct Arguments<'a> {
     pub(super) function: &'a Function,
-    /// What stands in the name for its `?`.
+    /// The letter that the called name has in the place of `{A,B,C}` or the like, or a space if it has none.
     pub(super) letter: char,
     pub(super) values: &'a [Kind],
 }
 
 impl<'a> Arguments<'a> {
-    pub(super) fn get<T>(&self, i: usize, what: &str, convert: impl FnOnce(&'a Kind) -> Option<T>) -> Result<T> {
+    pub(super) fn get<T>(&self, i: usize, expected: &str, convert: impl FnOnce(&'a Kind) -> Option<T>) -> Result<T> {
         let Some(converted) = convert(&self.values[i]) else {
             let parameter = self.function.parameters.split(", ").take(i + 1).last().unwrap_or_default();
-            let (parameter, found) = (parameter.trim_matches(['[', ']', '…']), self.values[i].noun());
-            refuse!(Invalid, "argument {} ({parameter}) must be {what}, but is {found}", i + 1)
+            let parameter = parameter.trim_matches(['[', ']', '…']);
+            let found = self.values[i].noun();
+            refuse!(Invalid, "argument {} ({parameter}) must be {expected}, but is {found}", i + 1)
         };
         Ok(converted)
     }
@@ -65,7 +66,8 @@ impl<'a> Arguments<'a> {
         self.get(i, "a type, such as f16", |value| if let Kind::Type(bits) = value { Some(*bits) } else { None })
     }
 
-    /// A layout or a tensor. What is derived from a thread-value layout need not be one.
+    /// A layout or a tensor. The mark of a thread-value layout is dropped, since a layout that is derived from it need
+    /// not be one.
     pub(super) fn view(&self, i: usize) -> Result<Tensor<Engine>> {
         let view = self.get(i, "a layout", Kind::view)?;
         Ok(match view.storage {
@@ -82,7 +84,7 @@ impl<'a> Arguments<'a> {
         self.get(i, "a layout without a swizzle", Kind::plain)
     }
 
-    /// What has the shape of argument 0, at the mode that the further arguments name.
+    /// A layout with the shape of argument 0, or of its mode that the further arguments name.
     pub(super) fn domain(&self) -> Result<Layout> {
         let whole = match &self.values[0] {
             Kind::Mma(mma, _) => mma.thread_layout().clone(),
@@ -102,21 +104,20 @@ impl<'a> Arguments<'a> {
     }
 
     /// Warns if the function is about an operand whose table is faulty.
-    fn mind(&self, fault: Option<Fault>) {
-        warn_if(|| {
-            fault.filter(|(faulty, _)| self.letter != ' ' && *faulty == self.operand()).map(|(_, text)| text.into())
-        });
+    fn warn_of_faulty_table(&self, fault: Option<FaultyTable>) {
+        let applies = |fault: &FaultyTable| self.letter != ' ' && fault.operand == self.operand();
+        warn_if(|| fault.filter(applies).map(|fault| fault.warning.into()));
     }
 
-    pub(super) fn mma_atom(&self, i: usize) -> Result<(&'a MmaTables, Option<Fault>)> {
+    pub(super) fn mma_atom(&self, i: usize) -> Result<(&'a MmaTables, Option<FaultyTable>)> {
         let atom =
             |value: &'a Kind| if let Kind::MmaAtom(atom, fault) = value { Some((&**atom, *fault)) } else { None };
-        self.get(i, "an MMA atom", atom).inspect(|&(_, fault)| self.mind(fault))
+        self.get(i, "an MMA atom", atom).inspect(|&(_, fault)| self.warn_of_faulty_table(fault))
     }
 
     pub(super) fn mma(&self, i: usize) -> Result<&'a TiledMma> {
         let mma = |value: &'a Kind| if let Kind::Mma(mma, fault) = value { Some((&**mma, *fault)) } else { None };
-        self.get(i, "a tiled MMA", mma).inspect(|&(_, fault)| self.mind(fault)).map(|(mma, _)| mma)
+        self.get(i, "a tiled MMA", mma).inspect(|&(_, fault)| self.warn_of_faulty_table(fault)).map(|(mma, _)| mma)
     }
 
     pub(super) fn copy_atom(&self, i: usize) -> Result<CopyAtom> {

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use super::Kind;
+use super::value::FaultyTable;
 use crate::atom::{CopyOp, Major, MmaAtom};
 use crate::error::Result;
 use crate::leaf::Leaf;
 use crate::tiled::MmaTables;
 use crate::{Layout, Operand};
 
-/// Only the width of a type matters.
+/// The names of the element types, by width in bits. Nothing else about a type matters to a layout.
 const TYPES: &[(u32, &str)] = &[
     (1, "u1 uint1_t"),
     (4, "i4 u4 int4_t uint4_t"),
@@ -20,7 +21,7 @@ const TYPES: &[(u32, &str)] = &[
     (128, "u128 uint128_t"),
 ];
 
-fn simple() -> impl Iterator<Item = (String, Kind)> {
+fn non_mma_constants() -> impl Iterator<Item = (String, Kind)> {
     let types = TYPES.iter().flat_map(|&(bits, names)| names.split(' ').map(move |name| (name, Kind::Type(bits))));
     let others = [
         ("X", Kind::Keep),
@@ -37,29 +38,30 @@ fn simple() -> impl Iterator<Item = (String, Kind)> {
 
 /// The types, orders, copy operations and MMA atoms that the calculator knows.
 pub fn constant_names() -> impl Iterator<Item = String> {
-    simple().map(|(name, _)| name).chain(MmaAtom::names())
+    non_mma_constants().map(|(name, _)| name).chain(MmaAtom::names())
 }
 
 pub(super) fn find(name: &str) -> Option<Result<Kind>> {
-    let simple = simple().find(|(known, _)| known == name).map(|(_, value)| Ok(value));
-    simple.or_else(|| MmaAtom::named(name).ok().map(|atom| as_in_cute(&atom)))
+    let non_mma_constants = non_mma_constants().find(|(known, _)| known == name).map(|(_, value)| Ok(value));
+    non_mma_constants.or_else(|| MmaAtom::named(name).ok().map(|atom| as_in_cute(&atom)))
 }
 
 /// The atom with the faults of CuTe 4.2.0, so that the calculator shows what a kernel built on that really does.
 fn as_in_cute(atom: &MmaAtom) -> Result<Kind> {
     let mut tables = MmaTables::new(atom)?;
     let fault = match (tables.shape, atom.b.layout().leaves()[0].stride) {
-        // 4-bit operands, where the lanes of a quad are 8 columns apart.
+        // Only in the 4-bit atoms of this shape are the lanes of a quad 8 columns of B apart.
         ([16, 8, 32], 64) => {
             let b = &tables.tables[Operand::B as usize];
             let lanes = Layout::flat([Leaf::new(4, 32), b.leaves()[1]].into_iter().collect())?;
             tables.tables[Operand::B as usize] = Layout::from_modes([lanes, b.mode(1)?])?;
-            let text = "this is CuTe 4.2.0's B table of the 4-bit 16x8x32 atoms, which is faulty: its lane stride is \
-                        32 where the hardware's is 64, so that lanes overlap";
-            Some((Operand::B, text))
+            let warning = "this is CuTe 4.2.0's B table of the 4-bit 16x8x32 atoms, which is faulty: its lane stride \
+                           is 32 where the hardware's is 64, so that lanes overlap";
+            Some(FaultyTable { operand: Operand::B, warning })
         }
         ([16, 8, 128], _) => {
-            Some((Operand::A, "CuTe 4.2.0's A table of the 16x8x128 atoms does not compile, so this is the hardware's"))
+            let warning = "CuTe 4.2.0's A table of the 16x8x128 atoms does not compile, so this is the hardware's";
+            Some(FaultyTable { operand: Operand::A, warning })
         }
         _ => None,
     };

@@ -15,8 +15,8 @@
 mod arguments;
 mod constants;
 mod functions;
+mod parser;
 mod printed;
-mod reader;
 mod value;
 
 use std::collections::HashMap;
@@ -28,7 +28,7 @@ pub use functions::{FUNCTIONS, Function};
 pub use value::Value;
 pub(crate) use value::{Engine, Kind};
 
-use self::reader::Reader;
+use self::parser::Parser;
 use crate::error::{Error, Result, refuse};
 use crate::{Coord, IntTuple, Layout, Step, SwizzledLayout, Tiler};
 
@@ -38,7 +38,7 @@ pub struct Calculator {
     names: HashMap<String, Kind>,
 }
 
-/// What became of an expression.
+/// The outcome of [`Calculator::evaluate`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Answer {
@@ -54,40 +54,40 @@ pub struct Answer {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Call {
-    /// Its bytes in the text.
+    /// The byte range of the call in the text.
     pub span: Range<usize>,
     /// Its intermediate results.
     pub steps: Vec<Step>,
-    /// `None` if it was refused.
+    /// The result of the call, or `None` if it failed.
     pub value: Option<Value>,
 }
 
-/// An error, with its place.
+/// An error, with its position in the text.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{error}")]
 #[non_exhaustive]
 pub struct Refusal {
     /// What is wrong.
     pub error: Error,
-    /// The bytes of the text that it is about.
+    /// The byte range of the text that the error is about.
     pub span: Range<usize>,
 }
 
 impl Calculator {
     /// Evaluates expressions that are separated by `;`. Each may start with `name =`.
     pub fn evaluate(&mut self, text: &str) -> Answer {
-        let mut reader = Reader::new(text, Some(&mut self.names));
-        let result = reader.statements().map(Value);
-        if let Ok(Value(Kind::MmaAtom(_, Some((_, fault))) | Kind::Mma(_, Some((_, fault))))) = result {
-            reader.warn(fault.into());
+        let mut parser = Parser::new(text, Some(&mut self.names));
+        let result = parser.statements().map(Value);
+        if let Ok(Value(Kind::MmaAtom(_, Some(fault)) | Kind::Mma(_, Some(fault)))) = result {
+            parser.warn(fault.warning.into());
         }
-        Answer { result, calls: reader.calls, warnings: reader.warnings }
+        Answer { result, calls: parser.calls, warnings: parser.warnings }
     }
 }
 
 /// Reads what CuTe prints, without calls.
 fn literal<T>(text: &str, what: &str, convert: impl FnOnce(&Kind) -> Option<T>) -> Result<T> {
-    let value = Reader::new(text, None).statements().map_err(|refusal| refusal.error)?;
+    let value = Parser::new(text, None).statements().map_err(|refusal| refusal.error)?;
     let Some(converted) = convert(&value) else { refuse!(Syntax, "expected {what}, found {}", value.noun()) };
     Ok(converted)
 }

@@ -2,17 +2,16 @@
 
 use std::sync::Arc;
 
-use super::reader::{Read, Reader};
+use super::parser::{Parsed, Parser};
 use super::{Engine, Kind};
 use crate::atom::{CopyAtom, CopyOp};
 use crate::error::{Error, Result, refuse};
-
 use crate::tiled::MmaTables;
 use crate::{IntTuple, Layout, Side, Swizzle, SwizzledLayout, Tensor, TiledCopy, TiledMma};
 
-impl Reader<'_> {
-    /// Reads on after `name`, if that starts one of these.
-    pub(super) fn printed(&mut self, start: usize, name: &str) -> Read<Option<Kind>> {
+impl Parser<'_> {
+    /// Parses the rest of a printed pointer, iterator, atom or tiled operation, if `name` starts one.
+    pub(super) fn printed(&mut self, start: usize, name: &str) -> Parsed<Option<Kind>> {
         let next = self.peek();
         let value = match name {
             _ if name.starts_with("M_") && next.starts_with('|') => self.mixed_bits(start, &name[2..])?,
@@ -21,12 +20,13 @@ impl Reader<'_> {
                 self.tensor(pointer, 0.into())?
             }
             "counting_iter" => {
-                let origin = self.expect("(").and_then(|()| self.integer())?;
+                self.expect("(")?;
+                let origin = self.integer()?;
                 self.expect(")")?;
                 self.tensor(Engine::Counting, origin.into())?
             }
             "ArithTuple" => {
-                let origin = self.typed("a coordinate", Kind::ints)?;
+                let origin = self.expression_as("a coordinate", Kind::ints)?;
                 self.tensor(Engine::Counting, origin)?
             }
             "MMA_Atom" if next.starts_with("ThrID") => Kind::MmaAtom(Arc::new(self.mma_atom()?), None),
@@ -41,65 +41,68 @@ impl Reader<'_> {
         Ok(Some(value))
     }
 
-    fn typed<T>(&mut self, what: &str, convert: impl FnOnce(&Kind) -> Option<T>) -> Read<T> {
+    fn expression_as<T>(&mut self, what: &str, convert: impl FnOnce(&Kind) -> Option<T>) -> Parsed<T> {
         let start = self.start();
         let value = self.expression()?;
-        self.since(
+        self.spanned(
             start,
             convert(&value).ok_or_else(|| Error::Invalid(format!("expected {what}, found {}", value.noun()))),
         )
     }
 
-    /// `M_0|(64&448)=64`: the known bits, then the run-time bits with their mask, then the whole.
-    fn mixed_bits(&mut self, start: usize, known: &str) -> Read {
+    /// Parses CuTe's `MixedBits`, such as `M_0|(64&448)=64`: the static bits, the dynamic bits with their mask, and the
+    /// whole value.
+    fn mixed_bits(&mut self, start: usize, static_bits: &str) -> Parsed {
         let mut numbers = [0; 3];
         for (number, before) in numbers.iter_mut().zip(["|(", "&", ")="]) {
-            *number = self.expect(before).and_then(|()| self.integer())?;
+            self.expect(before)?;
+            *number = self.integer()?;
         }
-        let [bits, run_time, offset] = numbers;
-        let adds_up = known.parse::<i64>().is_ok_and(|known| known | (bits & run_time) == offset);
-        let front = adds_up.then_some(Kind::Offset { value: offset, run_time });
-        self.since(start, front.ok_or_else(|| Error::Syntax(format!("these bits do not make {offset}"))))
+        let [bits, dynamic_bits, offset] = numbers;
+        let adds_up = static_bits.parse::<i64>().is_ok_and(|static_bits| static_bits | (bits & dynamic_bits) == offset);
+        let parsed = adds_up.then_some(Kind::Offset { value: offset, dynamic_bits });
+        self.spanned(start, parsed.ok_or_else(|| Error::Syntax(format!("these bits do not make {offset}"))))
     }
 
-    /// `[16b](0x7f00)`, or with `(nil)` or `unset` for the address.
-    fn pointer(&mut self, name: &str) -> Read<Engine> {
+    /// Parses `[16b](0x7f00)`. The address may also be `(nil)` or `unset`.
+    fn pointer(&mut self, name: &str) -> Parsed<Engine> {
         self.expect("[")?;
         let Some(bits) = u32::try_from(self.integer()?).ok().filter(|&bits| bits > 0) else {
             return self.expected("a width");
         };
         self.expect("b](")?;
-        let address = match self.eat("unset") || self.eat("(nil)") {
-            true => Ok(0),
-            false => u64::from_str_radix(self.take_while(|c| c.is_ascii_alphanumeric()).trim_start_matches("0x"), 16),
+        let address = if self.eat("unset") || self.eat("(nil)") {
+            Ok(0)
+        } else {
+            u64::from_str_radix(self.take_while(|c| c.is_ascii_alphanumeric()).trim_start_matches("0x"), 16)
         };
         let Ok(address) = address else { return self.expected("an address") };
         self.expect(")").map(|()| Engine::Pointer { name: name.into(), bits, address })
     }
 
-    fn tensor(&mut self, storage: Engine, origin: IntTuple) -> Read {
+    fn tensor(&mut self, storage: Engine, origin: IntTuple) -> Parsed {
         self.expect("o")?;
-        let layout = self.typed("a layout", |value| Some(value.view()?.layout.clone()))?;
+        let layout = self.expression_as("a layout", |value| Some(value.view()?.layout.clone()))?;
         Ok(Tensor { storage, origin, layout }.into())
     }
 
-    /// `o offset o layout`, `o layout`, or a swizzled pointer. A swizzle alone stays what it is.
-    pub(super) fn after_swizzle(&mut self, start: usize, swizzle: Swizzle) -> Read {
+    /// Parses what follows a swizzle: `o offset o layout`, `o layout`, a pointer with its layout, or nothing.
+    pub(super) fn after_swizzle(&mut self, start: usize, swizzle: Swizzle) -> Parsed {
         if !self.eat("o") && !self.eat("_") {
             return Ok(Kind::Swizzle(swizzle));
         }
-        let (offset, run_time) = match self.expression()? {
+        let (offset, dynamic_bits) = match self.expression()? {
             Kind::Int(offset) => (offset, 0),
-            Kind::Offset { value, run_time } => (value, run_time),
+            Kind::Offset { value, dynamic_bits } => (value, dynamic_bits),
             value => {
                 let swizzled = self.swizzled(swizzle, &value);
-                return self.since(start, swizzled);
+                return self.spanned(start, swizzled);
             }
         };
         self.expect("o")?;
-        let layout = self.typed("a layout without a swizzle", |value| value.plain().cloned())?;
+        let layout = self.expression_as("a layout without a swizzle", |value| value.plain().cloned())?;
         let mut swizzled = SwizzledLayout::new(swizzle, offset, layout);
-        swizzled.front.run_time = run_time;
+        swizzled.outer.dynamic_bits = dynamic_bits;
         Ok(swizzled.into())
     }
 
@@ -128,33 +131,36 @@ impl Reader<'_> {
         Ok(Tensor::new(storage, 0, SwizzledLayout::new(in_elements, offset, layout.clone())).into())
     }
 
-    fn field<T>(&mut self, label: &str, convert: impl FnOnce(&Kind) -> Option<T>) -> Read<T> {
+    fn field<T>(&mut self, label: &str, convert: impl FnOnce(&Kind) -> Option<T>) -> Parsed<T> {
         self.expect(&format!("{label}:"))?;
-        self.typed(&format!("the {label}"), convert)
+        self.expression_as(&format!("the {label}"), convert)
     }
 
-    fn layout_field(&mut self, label: &str) -> Read<Layout> {
+    fn layout_field(&mut self, label: &str) -> Parsed<Layout> {
         self.field(label, |value| value.plain().cloned())
     }
 
-    fn mma_atom(&mut self) -> Read<MmaTables> {
+    fn mma_atom(&mut self) -> Parsed<MmaTables> {
         let threads = self.layout_field("ThrID")?;
         let shape = self.field("Shape_MNK", |value| extents(value)?.try_into().ok())?;
         let mut table = |label| self.field(label, |value| value.plain().filter(|table| table.rank() == 2).cloned());
         Ok(MmaTables { threads, shape, tables: [table("LayoutA_TV")?, table("LayoutB_TV")?, table("LayoutC_TV")?] })
     }
 
-    fn tiled_mma(&mut self, start: usize) -> Read {
-        let (vmnk, permutations) = (self.layout_field("ThrLayoutVMNK")?, self.field("PermutationMNK", Kind::tiler)?);
-        let atom = self.expect("MMA_Atom").and_then(|()| self.mma_atom())?;
-        self.since(start, TiledMma::from_parts(atom, vmnk, &permutations).map(|mma| Kind::Mma(Arc::new(mma), None)))
+    fn tiled_mma(&mut self, start: usize) -> Parsed {
+        let vmnk = self.layout_field("ThrLayoutVMNK")?;
+        let permutations = self.field("PermutationMNK", Kind::tiler)?;
+        self.expect("MMA_Atom")?;
+        let atom = self.mma_atom()?;
+        self.spanned(start, TiledMma::from_parts(atom, vmnk, &permutations).map(|mma| Kind::Mma(Arc::new(mma), None)))
     }
 
-    /// The print does not name the instruction, so it is told by its layouts. A `cp.async` looks like a plain copy.
-    fn copy_atom(&mut self) -> Read<CopyAtom> {
+    /// CuTe does not print the instruction, so it is identified by its layouts. A `cp.async` looks like a plain copy.
+    fn copy_atom(&mut self) -> Parsed<CopyAtom> {
         let start = self.start();
         self.layout_field("ThrID")?;
-        let (source, destination) = (self.layout_field("ValLayoutSrc")?, self.layout_field("ValLayoutDst")?);
+        let source = self.layout_field("ValLayoutSrc")?;
+        let destination = self.layout_field("ValLayoutDst")?;
         let reference = self.layout_field("ValLayoutRef")?;
         let bits = self.field("ValueType", |value| u32::try_from(value.int()?).ok())?;
         self.expect("b")?;
@@ -167,13 +173,15 @@ impl Reader<'_> {
             atoms.find(|atom| [atom.layout(Side::Source), atom.layout(Side::Destination), atom.reference()] == layouts);
         let unknown =
             || Error::Invalid("these are not the layouts of ldmatrix, stmatrix or a copy by one thread".into());
-        self.since(start, found.ok_or_else(unknown))
+        self.spanned(start, found.ok_or_else(unknown))
     }
 
-    fn tiled_copy(&mut self, start: usize) -> Read {
-        let (tile, tv) = (self.field("Tiler_MN", extents)?, self.layout_field("TiledLayout_TV")?);
-        let atom = self.expect("Copy_Atom").and_then(|()| self.copy_atom())?;
-        self.since(start, TiledCopy::from_tv(atom, tv, tile).map(Kind::from))
+    fn tiled_copy(&mut self, start: usize) -> Parsed {
+        let tile = self.field("Tiler_MN", extents)?;
+        let tv = self.layout_field("TiledLayout_TV")?;
+        self.expect("Copy_Atom")?;
+        let atom = self.copy_atom()?;
+        self.spanned(start, TiledCopy::from_tv(atom, tv, tile).map(Kind::from))
     }
 }
 

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use crate::atom::{CopyAtom, CopyOp, Major};
 use crate::error::{Result, refuse};
 use crate::leaf::Axis;
-
 use crate::limits::{check_count, check_depth};
 use crate::tiled::MmaTables;
 use crate::{Coord, IntTuple, Layout, Operand, Swizzle, SwizzledLayout, Tensor, TiledCopy, TiledMma, Tiler};
@@ -23,7 +22,7 @@ pub(crate) enum Kind {
     /// An offset such as `M_0|(64&448)=64`, with the mask of its run-time bits.
     Offset {
         value: i64,
-        run_time: i64,
+        dynamic_bits: i64,
     },
     Keep,
     Tuple(Vec<Kind>),
@@ -37,19 +36,23 @@ pub(crate) enum Kind {
     CopyOp(CopyOp),
     CopyAtom(Arc<CopyAtom>),
     Copy(Arc<TiledCopy>),
-    MmaAtom(Arc<MmaTables>, Option<Fault>),
-    Mma(Arc<TiledMma>, Option<Fault>),
+    MmaAtom(Arc<MmaTables>, Option<FaultyTable>),
+    Mma(Arc<TiledMma>, Option<FaultyTable>),
 }
 
-/// A table of CuTe's that does not describe the hardware, and the warning for those who use it.
-pub(crate) type Fault = (Operand, &'static str);
+/// An operand whose table in CuTe does not describe the hardware, with the warning for those who use it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct FaultyTable {
+    pub(super) operand: Operand,
+    pub(super) warning: &'static str,
+}
 
-/// What stands in front of a layout's `o`.
+/// CuTe's engine of a tensor, which it prints before the layout.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Engine {
-    /// Nothing: it is a layout, and its origin is dropped.
+    /// The value is a layout, so it has no engine, and its origin is dropped.
     None,
-    /// Nothing either, but the layout is known to map (thread, value) into a tile of this shape.
+    /// The value is a layout that is known to map (thread, value) into a tile of this shape.
     ThreadValue(Vec<i64>),
     /// `counting_iter(…)`, or for coordinates `ArithTuple(…)`.
     Counting,
@@ -58,7 +61,8 @@ pub(crate) enum Engine {
 }
 
 impl Tensor<Engine> {
-    /// Offsets count from the pointer, and a layout's origin is 0 whatever slices have added to it.
+    /// The same view as a tensor of offsets or coordinates. Only a counting engine keeps its origin: a pointer's
+    /// offsets count from the pointer, and a layout has no origin.
     pub(crate) fn without_engine(&self) -> Tensor {
         let origin = if self.storage == Engine::Counting { self.origin.clone() } else { 0.into() };
         Tensor { storage: (), origin, layout: self.layout.clone() }
@@ -67,21 +71,22 @@ impl Tensor<Engine> {
 
 impl Kind {
     pub(super) fn tuple(items: Vec<Self>) -> Result<Self> {
-        if let Some(item) = items.iter().find(|item| item.measure().is_none()) {
+        if let Some(item) = items.iter().find(|item| item.leaves_and_depth().is_none()) {
             refuse!(Invalid, "a tuple holds integers, layouts, tuples and `_`, and not {}", item.noun());
         }
         let tuple = Self::Tuple(items);
-        let (leaves, depth) = tuple.measure().unwrap_or_default();
+        let (leaves, depth) = tuple.leaves_and_depth().unwrap_or_default();
         check_count(leaves).and(check_depth(depth)).map(|()| tuple)
     }
 
-    /// The leaves and the depth of what can be in a tuple. An empty tuple counts as a leaf.
-    fn measure(&self) -> Option<(usize, usize)> {
+    /// The number of leaves and the depth, or `None` for a value that a tuple cannot hold. An empty tuple counts as a
+    /// leaf.
+    fn leaves_and_depth(&self) -> Option<(usize, usize)> {
         match self {
             Self::Int(_) | Self::Scaled(..) | Self::Keep => Some((1, 0)),
             Self::Tuple(items) if items.is_empty() => Some((1, 1)),
             Self::Tuple(items) => items.iter().try_fold((0, 0), |(leaves, depth), item| {
-                item.measure().map(|(more, inner)| (leaves + more, depth.max(inner + 1)))
+                item.leaves_and_depth().map(|(more, inner)| (leaves + more, depth.max(inner + 1)))
             }),
             _ => self.plain().map(|layout| (layout.leaves().len().max(1), 0)),
         }
@@ -229,47 +234,47 @@ impl fmt::Display for Value {
 }
 
 impl Value {
-    /// What it is, for a message: "a layout", "a tiled copy" and so on.
+    /// The kind of value, for a message: "a layout", "a tiled copy" and so on.
     pub fn noun(&self) -> &'static str {
         self.0.noun()
     }
 
-    /// The integer that it is.
+    /// The value, if it is an integer.
     pub fn as_int(&self) -> Option<i64> {
         self.0.int()
     }
 
-    /// The integer or the tuple of integers that it is.
+    /// The value, if it is an integer or a tuple of integers.
     pub fn as_int_tuple(&self) -> Option<IntTuple> {
         self.0.ints()
     }
 
-    /// The layout that it is, or that of the tensor that it is.
+    /// The value if it is a layout, or its layout if it is a tensor.
     pub fn as_layout(&self) -> Option<&SwizzledLayout> {
         self.0.view().map(Tensor::layout)
     }
 
-    /// The layout or the tensor that it is, as a tensor of offsets or of coordinates.
+    /// The value as a tensor of offsets or of coordinates, if it is a layout or a tensor.
     pub fn as_tensor(&self) -> Option<Tensor> {
         self.0.view().map(Tensor::without_engine)
     }
 
-    /// The swizzle that it is.
+    /// The value, if it is a swizzle.
     pub fn as_swizzle(&self) -> Option<Swizzle> {
         if let Kind::Swizzle(swizzle) = self.0 { Some(swizzle) } else { None }
     }
 
-    /// The width in bits of the element type that it is.
+    /// The width in bits, if the value is an element type.
     pub fn as_type(&self) -> Option<u32> {
         if let Kind::Type(bits) = self.0 { Some(bits) } else { None }
     }
 
-    /// The tiled MMA that it is.
+    /// The value, if it is a tiled MMA.
     pub fn as_tiled_mma(&self) -> Option<&TiledMma> {
         if let Kind::Mma(mma, _) = &self.0 { Some(mma) } else { None }
     }
 
-    /// The tiled copy that it is.
+    /// The value, if it is a tiled copy.
     pub fn as_tiled_copy(&self) -> Option<&TiledCopy> {
         if let Kind::Copy(copy) = &self.0 { Some(copy) } else { None }
     }

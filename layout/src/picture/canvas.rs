@@ -3,7 +3,7 @@
 use std::fmt::{self, Write};
 
 const MARGIN: i64 = 24;
-const INK: &str = "#1f2430";
+const ARROW_COLOUR: &str = "#1f2430";
 const STYLE: &str = "\
 text{font-family:'DejaVu Sans Mono',Menlo,Consolas,monospace;fill:#1f2430}\
 .title{font-size:15px;font-weight:bold}\
@@ -17,16 +17,15 @@ rect{stroke:#fff}.outline{fill:none;stroke:#1f2430;stroke-width:2}\
 /// A position or a size, in pixels.
 pub(super) type Point = [i64; 2];
 
+/// A style of text. A title, a heading or a note starts at its position, a label ends there, and the rest are centred.
 #[derive(Clone, Copy)]
 pub(super) enum Text {
     Title,
     Heading,
     Note,
-    /// Centred, like the next two.
     Value,
     Detail,
     Index,
-    /// It ends at its position.
     Label,
 }
 
@@ -59,17 +58,19 @@ impl Colour {
     pub(super) fn of(hue: i64, strength: i64) -> Self {
         const HUES: [u32; 8] = [0x5aa9e6, 0xf7a04b, 0x63c58a, 0xef7b8b, 0xa78bdb, 0xe6cf4a, 0x4cc9c6, 0xbd9b7c];
         let [_, strongest @ ..] = HUES[hue.rem_euclid(8) as usize].to_be_bytes();
-        Self([0xff; 3]).towards(Self(strongest), 0.34 + 0.17 * strength as f64)
+        Self([0xff; 3]).blend(Self(strongest), 0.34 + 0.17 * strength as f64)
     }
 
     /// A colour from sand for 0, through green, to blue for 1.
-    pub(super) fn ramp(share: f64) -> Self {
-        let (sand, green, blue) = (Self([0xff, 0xf6, 0xd6]), Self([0xa9, 0xdd, 0xc0]), Self([0x78, 0xaa, 0xe6]));
-        if share < 0.5 { sand.towards(green, 2.0 * share) } else { green.towards(blue, 2.0 * share - 1.0) }
+    pub(super) fn ramp(fraction: f64) -> Self {
+        let sand = Self([0xff, 0xf6, 0xd6]);
+        let green = Self([0xa9, 0xdd, 0xc0]);
+        let blue = Self([0x78, 0xaa, 0xe6]);
+        if fraction < 0.5 { sand.blend(green, 2.0 * fraction) } else { green.blend(blue, 2.0 * fraction - 1.0) }
     }
 
-    fn towards(self, other: Self, share: f64) -> Self {
-        Self([0, 1, 2].map(|i| (f64::from(self.0[i]) * (1.0 - share) + f64::from(other.0[i]) * share) as u8))
+    fn blend(self, other: Self, fraction: f64) -> Self {
+        Self([0, 1, 2].map(|i| (f64::from(self.0[i]) * (1.0 - fraction) + f64::from(other.0[i]) * fraction) as u8))
     }
 }
 
@@ -112,7 +113,7 @@ impl Canvas {
         writeln!(self.body, "{element}").expect("writing to a string cannot fail");
     }
 
-    /// `y` is the baseline.
+    /// Draws text whose baseline is at `y`.
     pub(super) fn text(&mut self, [x, y]: Point, kind: Text, text: &str) {
         let right = x + if matches!(kind, Text::Title | Text::Heading | Text::Note) { kind.width(text) } else { 0 };
         self.add(
@@ -121,10 +122,10 @@ impl Canvas {
         );
     }
 
-    fn rectangle(&mut self, [x, y]: Point, [width, height]: Point, look: fmt::Arguments) {
+    fn rectangle(&mut self, [x, y]: Point, [width, height]: Point, attributes: fmt::Arguments) {
         self.add(
             [x + width, y + height],
-            format_args!(r#"<rect x="{x}" y="{y}" width="{width}" height="{height}" {look}/>"#),
+            format_args!(r#"<rect x="{x}" y="{y}" width="{width}" height="{height}" {attributes}/>"#),
         );
     }
 
@@ -140,7 +141,7 @@ impl Canvas {
         self.add([to_x, to_y], format_args!(r#"<path d="M{x} {y}L{to_x} {to_y}" class="rule"/>"#));
     }
 
-    /// A curve that leaves and arrives level.
+    /// Draws a curved arrow that is horizontal at both ends.
     pub(super) fn arrow(&mut self, [x, y]: Point, [to_x, to_y]: Point) {
         let middle = (x + to_x) / 2;
         self.add(
@@ -150,14 +151,15 @@ impl Canvas {
     }
 
     pub(super) fn finish(self) -> String {
-        let (Self { title, body, .. }, [width, height]) = (&self, self.size.map(|length| length + 2 * MARGIN));
+        let Self { title, body, .. } = &self;
+        let [width, height] = self.size.map(|length| length + 2 * MARGIN);
         format!(
             r##"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}"
 viewBox="0 0 {width} {height}" role="img">
 <title>{title}</title>
 <style>{STYLE}</style>
 <marker id="head" viewBox="0 0 8 8" refX="8" refY="4" markerWidth="6" markerHeight="6" orient="auto">
-<path d="M0 0L8 4L0 8z" fill="{INK}"/></marker>
+<path d="M0 0L8 4L0 8z" fill="{ARROW_COLOUR}"/></marker>
 <rect width="{width}" height="{height}" fill="#fff"/>
 <g transform="translate({MARGIN} {MARGIN})">
 {body}</g>

@@ -2,8 +2,8 @@
 
 use super::canvas::{Canvas, Colour, Point, Text};
 
-/// The room for the heading and the columns' labels.
-const TOP: i64 = 36;
+/// The height of the heading and the columns' labels, in pixels.
+const HEADER_HEIGHT: i64 = 36;
 
 #[derive(Clone)]
 pub(super) struct Cell {
@@ -23,7 +23,7 @@ impl Cell {
 
 pub(super) struct Grid {
     pub(super) heading: String,
-    /// Row by row. There is at least one.
+    /// The cells, row by row. There is at least one.
     pub(super) cells: Vec<Vec<Cell>>,
     /// The labels of the rows, and of the columns.
     pub(super) labels: [Vec<String>; 2],
@@ -50,12 +50,12 @@ impl Grid {
 
     /// The distance from the grid's corner to that of its first cell.
     pub(super) fn inset(&self) -> Point {
-        [self.labels[0].iter().map(|label| Text::Label.width(label)).max().unwrap_or(0).max(20) + 6, TOP]
+        [self.labels[0].iter().map(|label| Text::Label.width(label)).max().unwrap_or(0).max(20) + 6, HEADER_HEIGHT]
     }
 
     /// The distance from the grid's corner to that of a cell.
     pub(super) fn place(&self, row: usize, column: usize) -> Point {
-        [self.inset()[0] + column as i64 * self.pitch[0], TOP + row as i64 * self.pitch[1]]
+        [self.inset()[0] + column as i64 * self.pitch[0], HEADER_HEIGHT + row as i64 * self.pitch[1]]
     }
 
     pub(super) fn size(&self) -> Point {
@@ -64,10 +64,12 @@ impl Grid {
     }
 
     pub(super) fn draw(&self, canvas: &mut Canvas, [left, top]: Point) {
-        let ([width, height], [first_x, first_y]) = (self.pitch, self.inset());
+        let [width, height] = self.pitch;
+        let [first_x, first_y] = self.inset();
         let place =
             |row: usize, column: usize| [left + first_x + column as i64 * width, top + first_y + row as i64 * height];
-        let (rows, columns) = (self.cells.len(), self.cells[0].len());
+        let rows = self.cells.len();
+        let columns = self.cells[0].len();
         canvas.text([left, top + 12], Text::Heading, &self.heading);
         for (row, label) in self.labels[0].iter().enumerate() {
             canvas.text([left + first_x - 6, place(row, 0)[1] + height / 2 + 4], Text::Label, label);
@@ -76,7 +78,9 @@ impl Grid {
             canvas.text([place(0, column)[0] + width / 2, top + first_y - 6], Text::Index, label);
         }
         for (row, cells) in self.cells.iter().enumerate() {
-            cells.iter().enumerate().for_each(|(column, cell)| cell.draw(canvas, place(row, column), self.pitch));
+            for (column, cell) in cells.iter().enumerate() {
+                cell.draw(canvas, place(row, column), self.pitch);
+            }
         }
         for row in (0..rows).step_by(self.blocks[0].max(1) as usize).chain([rows]) {
             canvas.rule(place(row, 0), place(row, columns));

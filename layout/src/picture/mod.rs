@@ -32,27 +32,28 @@ struct Window {
 }
 
 impl Window {
-    fn new(whole: [i64; 2], most: [i64; 2]) -> Self {
-        Self { whole, shown: [0, 1].map(|i| whole[i].min(most[i])) }
+    fn new(whole: [i64; 2], limit: [i64; 2]) -> Self {
+        Self { whole, shown: [0, 1].map(|i| whole[i].min(limit[i])) }
     }
 
-    /// Rank 1 is a single row.
-    fn of(layout: &Layout, most: [i64; 2]) -> Self {
+    /// The window onto `layout`. A layout of rank 1 is shown as a single row.
+    fn of(layout: &Layout, limit: [i64; 2]) -> Self {
         let rows = if layout.rank() > 1 { layout.extents()[0] } else { 1 };
-        Self::new([rows, layout.size() / rows], most)
+        Self::new([rows, layout.size() / rows], limit)
     }
 
     fn index(&self, row: i64, column: i64) -> i64 {
         row + self.whole[0] * column
     }
 
-    /// Something for each cell, row by row.
+    /// Calls `cell` with the index of each element that is shown, row by row.
     fn cells<T>(&self, cell: impl Fn(i64) -> crate::Result<T>) -> crate::Result<Vec<Vec<T>>> {
         (0..self.shown[0]).map(|row| (0..self.shown[1]).map(|column| cell(self.index(row, column))).collect()).collect()
     }
 
     fn note(&self) -> Option<String> {
-        let ([rows, columns], [all_rows, all_columns]) = (self.shown, self.whole);
+        let [rows, columns] = self.shown;
+        let [all_rows, all_columns] = self.whole;
         (self.shown != self.whole)
             .then(|| format!("Only the first {rows}×{columns} of {all_rows}×{all_columns} are shown."))
     }

@@ -4,7 +4,7 @@ use super::Window;
 use super::canvas::{Canvas, Colour};
 use super::grid::{Cell, Grid, arrange};
 use crate::banks::BANKS;
-use crate::error::{Result, product, refuse};
+use crate::error::{Result, checked_product, refuse};
 use crate::{IntTuple, Layout, SwizzledLayout, Tensor};
 
 fn notes(layout: &Layout, window: &Window) -> impl Iterator<Item = String> {
@@ -22,7 +22,7 @@ fn blocks(layout: &Layout) -> Result<[i64; 2]> {
     })
 }
 
-/// The offset of each element, with a colour that follows the offsets. Lines part the blocks of nested modes.
+/// The offset of each element, with a colour that follows the offsets. Lines separate the blocks of nested modes.
 pub fn layout<S>(tensor: &Tensor<S>) -> Result<String> {
     let layout = tensor.layout().inner();
     let window = Window::of(layout, [128, 128]);
@@ -46,8 +46,8 @@ pub fn layout<S>(tensor: &Tensor<S>) -> Result<String> {
 }
 
 /// The largest run of (rows, columns), up to `most` elements, that is contiguous and aligned throughout the tables.
-fn chunk(tables: &[Vec<Vec<i64>>], most: usize) -> [usize; 2] {
-    let holds = |&[down, across]: &[usize; 2]| {
+fn largest_vector(tables: &[Vec<Vec<i64>>], most: usize) -> [usize; 2] {
+    let is_vector = |&[down, across]: &[usize; 2]| {
         tables.iter().all(|table| {
             let mut cells = (0..table.len()).flat_map(|row| (0..table[0].len()).map(move |column| (row, column)));
             table.len() % down == 0
@@ -60,10 +60,10 @@ fn chunk(tables: &[Vec<Vec<i64>>], most: usize) -> [usize; 2] {
         })
     };
     let runs = (1..=most.max(1).ilog2()).rev().flat_map(|power| [[1, 1 << power], [1 << power, 1]]);
-    runs.into_iter().find(holds).unwrap_or([1, 1])
+    runs.into_iter().find(is_vector).unwrap_or([1, 1])
 }
 
-fn span(first: i64, last: i64) -> String {
+fn format_range(first: i64, last: i64) -> String {
     if first == last { first.to_string() } else { format!("{first}–{last}") }
 }
 
@@ -72,7 +72,8 @@ pub fn banks(layout: &SwizzledLayout, element_bits: u32) -> Result<String> {
     if element_bits == 0 {
         refuse!(Invalid, "an element cannot have 0 bits");
     }
-    let (inner, bits) = (layout.inner(), i64::from(element_bits));
+    let inner = layout.inner();
+    let bits = i64::from(element_bits);
     let window = Window::of(inner, [128, 256]);
     let mut tables = vec![window.cells(|index| inner.eval(index))?];
     let mut headings = vec!["Offsets and banks".to_owned()];
@@ -80,18 +81,23 @@ pub fn banks(layout: &SwizzledLayout, element_bits: u32) -> Result<String> {
         tables.push(window.cells(|index| layout.eval(index))?);
         headings = vec!["Without the swizzle".into(), format!("With {}", layout.swizzle())];
     }
-    let [down, across] = chunk(&tables, (128 / bits) as usize);
+    let [down, across] = largest_vector(&tables, (128 / bits) as usize);
     let count = (down * across) as i64;
     let cell = |&offset: &i64| {
-        let bit = product(offset, bits)?;
+        let bit = checked_product(offset, bits)?;
         let [first, last] = [bit, bit.saturating_add(count * bits - 1)].map(|bit| (bit >> 5).rem_euclid(BANKS.into()));
         let colour = Colour::of(first / 4, if count * bits >= 128 { 2 } else { first % 4 });
-        Ok(Cell::new(colour, span(offset, offset.saturating_add(count - 1)), format!("b{}", span(first, last))))
+        Ok(Cell::new(
+            colour,
+            format_range(offset, offset.saturating_add(count - 1)),
+            format!("b{}", format_range(first, last)),
+        ))
     };
     let grid = |(table, heading): (&Vec<Vec<i64>>, String)| {
         let cells = table.iter().step_by(down).map(|row| row.iter().step_by(across).map(cell).collect());
-        let labels =
-            |extent: i64, step: usize| (0..extent).step_by(step).map(|i| span(i, i + step as i64 - 1)).collect();
+        let labels = |extent: i64, step: usize| {
+            (0..extent).step_by(step).map(|i| format_range(i, i + step as i64 - 1)).collect()
+        };
         let labels = [labels(window.shown[0], down), labels(window.shown[1], across)];
         Ok(Grid { labels, ..Grid::new(heading, cells.collect::<Result<_>>()?) })
     };

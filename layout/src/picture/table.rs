@@ -16,7 +16,11 @@ pub fn table<S>(tensor: &Tensor<S>) -> Result<String> {
         format!("{label:>margin$} │{}\n", row.iter().map(|cell| format!(" {cell:>width$}")).collect::<String>())
     };
     let mut text = line("", &header) + &"─".repeat(margin + 1) + "┼" + &"─".repeat(header.len() * (width + 1)) + "\n";
-    text.extend(cells.iter().enumerate().map(|(i, row)| line(&i.to_string(), row)));
-    text.extend(window.note().map(|note| note + "\n"));
+    for (i, row) in cells.iter().enumerate() {
+        text += &line(&i.to_string(), row);
+    }
+    if let Some(note) = window.note() {
+        text += &(note + "\n");
+    }
     Ok(text)
 }

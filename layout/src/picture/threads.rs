@@ -3,15 +3,15 @@
 use super::Window;
 use super::canvas::{Canvas, Colour};
 use super::grid::{Cell, Grid, arrange};
-use crate::atom::CopyAtom;
+use crate::atom::thread_value_counts;
 use crate::banks::LANES;
-use crate::error::{Result, product, refuse};
+use crate::error::{Result, checked_product, refuse};
 use crate::{Layout, Operand, TiledMma};
 
 const MAX_VALUES: i64 = 1 << 22;
 const WARP: i64 = LANES as i64;
 
-/// A thread-value layout, turned around.
+/// The inverse of a thread-value layout: which thread holds each element of a tile.
 pub(super) struct Holders {
     window: Window,
     threads: i64,
@@ -22,7 +22,7 @@ pub(super) struct Holders {
 }
 
 impl Holders {
-    /// `is_used` tells the threads from the gaps between them.
+    /// Inverts `tv`. `is_used` is false for the thread indices that fall into gaps of the thread layout.
     pub(super) fn new(tv: &Layout, tile: [i64; 2], thread: i64, is_used: impl Fn(i64) -> bool) -> Result<Self> {
         if tv.rank() != 2 || tile.iter().any(|&extent| extent < 1) {
             refuse!(
@@ -30,21 +30,30 @@ impl Holders {
                 "a thread-value layout has rank 2 and a tile with positive extents, unlike {tv} on {tile:?}"
             );
         }
-        let ([threads, _], elements) = (CopyAtom::counts(tv), product(tile[0], tile[1])?);
+        let [threads, _] = thread_value_counts(tv);
+        let elements = checked_product(tile[0], tile[1])?;
         if tv.size().max(elements) > MAX_VALUES {
             refuse!(TooLarge, "{tv} on a tile of {tile:?} is too large to draw");
         }
         if !(0..threads).contains(&thread) || !is_used(thread) {
             refuse!(Invalid, "there is no thread {thread} in {tv}");
         }
-        let (mut holders, mut values) = (vec![None; elements as usize], 0);
+        let mut holders = vec![None; elements as usize];
+        let mut values = 0;
         for (i, index) in (0..).zip(tv.offsets()?).filter(|(i, _)| is_used(i % threads)) {
-            let own = (i % threads, i / threads);
+            let candidate = (i % threads, i / threads);
             let Some(holder) = usize::try_from(index).ok().and_then(|index| holders.get_mut(index)) else {
-                refuse!(Invalid, "value {} of thread {} is element {index}, outside a tile of {tile:?}", own.1, own.0)
+                refuse!(
+                    Invalid,
+                    "value {} of thread {} is element {index}, outside a tile of {tile:?}",
+                    candidate.1,
+                    candidate.0
+                )
             };
             let rank = |(t, v): (i64, i64)| (t != thread, t, v);
-            *holder = Some(own).filter(|&own| holder.is_none_or(|held| rank(own) < rank(held))).or(*holder);
+            if holder.is_none_or(|held| rank(candidate) < rank(held)) {
+                *holder = Some(candidate);
+            }
             values += 1;
         }
         Ok(Self { window: Window::new(tile, [128, 128]), threads, thread, holders, values })
@@ -63,9 +72,10 @@ impl Holders {
     pub(super) fn grid(&self, heading: &str, transposed: bool) -> Grid {
         let [rows, columns] = self.window.shown;
         let cell = |row, column| self.cell(self.window.index(row, column));
-        let cells = match transposed {
-            false => (0..rows).map(|row| (0..columns).map(|column| cell(row, column)).collect()).collect(),
-            true => (0..columns).map(|column| (0..rows).map(|row| cell(row, column)).collect()).collect(),
+        let cells = if transposed {
+            (0..columns).map(|column| (0..rows).map(|row| cell(row, column)).collect()).collect()
+        } else {
+            (0..rows).map(|row| (0..columns).map(|column| cell(row, column)).collect()).collect()
         };
         Grid::new(heading, cells)
     }
@@ -109,8 +119,12 @@ pub fn tiled_mma(mma: &TiledMma, thread: i64) -> Result<String> {
     let holders = |operand| {
         Holders::new(&mma.layout_tv(operand)?, mma.operand_tile(operand), thread, |t| threads.binary_search(&t).is_ok())
     };
-    let (a, b, c) = (holders(Operand::A)?, holders(Operand::B)?, holders(Operand::C)?);
-    let ([m, n, k], [atom_m, atom_n, atom_k], warps) = (mma.tile_shape(), mma.atom.shape, vmnk.extents());
+    let a = holders(Operand::A)?;
+    let b = holders(Operand::B)?;
+    let c = holders(Operand::C)?;
+    let [m, n, k] = mma.tile_shape();
+    let [atom_m, atom_n, atom_k] = mma.atom.shape;
+    let warps = vmnk.extents();
     let title =
         format!("{m}×{n}×{k} from {atom_m}×{atom_n}×{atom_k} atoms, on {}×{}×{} warps", warps[1], warps[2], warps[3]);
     let notes = [c.legend()].into_iter().chain(a.notes("A")).chain(b.notes("B")).chain(c.notes("C"));
@@ -122,7 +136,9 @@ pub fn tiled_mma(mma: &TiledMma, thread: i64) -> Result<String> {
         Grid { blocks: [atom_m, atom_n], ..c.grid("C (m, n)", false) },
     ];
     let pitch = grids.iter().map(|grid| grid.pitch).max().unwrap_or_default();
-    grids.iter_mut().for_each(|grid| grid.pitch = pitch);
+    for grid in &mut grids {
+        grid.pitch = pitch;
+    }
     let [a, b, c] = grids;
     let right = a.size()[0] + 24;
     let above = canvas.below()[1];

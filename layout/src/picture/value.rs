@@ -36,17 +36,17 @@ impl Value {
         let Options { element_bits, tile, thread } = *options;
         match &self.0 {
             Kind::View(view) => {
-                let (own_tile, own_bits) = match &view.storage {
+                let (known_tile, pointer_bits) = match &view.storage {
                     Engine::ThreadValue(tile) if tile.len() == 1 => (Some([1, tile[0]]), None),
                     Engine::ThreadValue(tile) => (Some([tile[0], tile[1..].iter().product()]), None),
                     Engine::Pointer { bits, .. } => (None, Some(*bits)),
                     _ => (None, None),
                 };
-                match (view.layout.as_plain(), tile.or(own_tile), element_bits) {
+                match (view.layout.as_plain(), tile.or(known_tile), element_bits) {
                     (Some(tv), Some(tile), _) => thread_values(tv, tile, thread),
                     (None, Some(_), _) => refuse!(Invalid, "a thread-value layout cannot be swizzled"),
                     (Some(_), None, None) => layout(&view.without_engine()),
-                    _ => banks(&view.layout, element_bits.or(own_bits).unwrap_or(16)),
+                    _ => banks(&view.layout, element_bits.or(pointer_bits).unwrap_or(16)),
                 }
             }
             Kind::Swizzle(swizzle) => {
@@ -60,7 +60,8 @@ impl Value {
             Kind::Copy(copy) => tiled_copy(copy, thread),
             Kind::CopyAtom(atom) => {
                 // The rows in memory, one below the other.
-                let (side, tv) = (atom.op().shared_sides()[0], atom.reference());
+                let side = atom.op().shared_sides()[0];
+                let tv = atom.reference();
                 let columns = atom.layout(side).mode(1)?.size();
                 let tile = [tv.size() / columns, columns];
                 let rows = crate::composition(&crate::right_inverse(&Layout::row_major(tile)?)?, tv)?;

@@ -5,8 +5,8 @@ use std::iter::once;
 
 use super::{require_rank, require_thread};
 use crate::algebra::{slice_for_thread, widen};
-use crate::atom::CopyAtom;
-use crate::error::{Result, product, refuse};
+use crate::atom::{CopyAtom, thread_value_counts};
+use crate::error::{Result, checked_product, refuse};
 use crate::explain::{step, warn_if};
 use crate::{
     Coord, IntTuple, Layout, Operand, TiledMma, Tiler, View, coalesce_by, composition, logical_product, raked_product,
@@ -59,7 +59,7 @@ impl TiledCopy {
         Self::from_tv(atom, tv, mn.extents())
     }
 
-    /// The copy whose registers are those of an MMA's operand: CuTe's `make_tiled_copy_A` and its kin.
+    /// The copy whose registers are those of an MMA's operand: CuTe's `make_tiled_copy_A`, `_B` and `_C`.
     pub fn for_operand(atom: CopyAtom, mma: &TiledMma, operand: Operand) -> Result<Self> {
         Self::from_tv(atom, mma.layout_tv(operand)?, mma.operand_tile(operand))
     }
@@ -71,17 +71,18 @@ impl TiledCopy {
         if copy.tv.rank() != 2 {
             refuse!(Invalid, "the thread-value layout {} must have rank 2", copy.tv);
         }
-        let counts = CopyAtom::counts(&copy.tv).into_iter().zip(CopyAtom::counts(copy.atom.reference()));
+        let counts = thread_value_counts(&copy.tv).into_iter().zip(thread_value_counts(copy.atom.reference()));
         for ((given, needed), what) in counts.zip(["threads", "values a thread"]) {
             if given % needed != 0 {
-                let (op, tile) = (copy.atom.op(), copy.tiler());
+                let op = copy.atom.op();
+                let tile = copy.tiler();
                 refuse!(Indivisible, "{op} needs a multiple of {needed} {what}, but the tile {tile} has {given}");
             }
         }
         Ok(copy)
     }
 
-    /// What is repeated.
+    /// The atom that is repeated.
     pub fn atom(&self) -> &CopyAtom {
         &self.atom
     }
@@ -91,14 +92,14 @@ impl TiledCopy {
         &self.tile
     }
 
-    /// What it was made from: CuTe's `TiledLayout_TV`.
+    /// The thread-value layout on the atom's reference side: CuTe's `TiledLayout_TV`.
     pub fn reference_tv(&self) -> &Layout {
         &self.tv
     }
 
     /// The number of threads.
     pub fn threads(&self) -> i64 {
-        CopyAtom::counts(&self.tv)[0]
+        thread_value_counts(&self.tv)[0]
     }
 
     fn tiler(&self) -> Tiler {
@@ -111,10 +112,12 @@ impl TiledCopy {
 
     /// (thread, (the atom's values, further values)) → column-major index in the tile.
     fn side_tv(&self, side: Side) -> Result<Layout> {
-        let (reference, own) = (self.atom.reference(), self.atom.layout(side));
-        let formula = format_args!("composition(right_inverse({reference}), {own})");
-        let to_ref = step("to_ref", formula, || composition(&right_inverse(reference)?, own))?;
-        let (tv, counts) = (&self.tv, Tiler::from(CopyAtom::counts(reference)));
+        let reference = self.atom.reference();
+        let side_layout = self.atom.layout(side);
+        let formula = format_args!("composition(right_inverse({reference}), {side_layout})");
+        let to_ref = step("to_ref", formula, || composition(&right_inverse(reference)?, side_layout))?;
+        let tv = &self.tv;
+        let counts = Tiler::from(thread_value_counts(reference));
         let atoms =
             step("atom_layout_TV", format_args!("zipped_divide({tv}, {counts})"), || zipped_divide(tv, &counts))?;
         let target =
@@ -130,7 +133,8 @@ impl TiledCopy {
     /// `a` for all threads, as (thread, (the atom's values, further values), (rests…)).
     pub fn tidfrg<A: View>(&self, side: Side, a: &A) -> Result<A> {
         require_rank(a.inner(), self.tile.len())?;
-        let (tv, tiler) = (self.side_tv(side)?, self.tiler());
+        let tv = self.side_tv(side)?;
+        let tiler = self.tiler();
         a.map(|a| {
             let tiled = step("tiled", format_args!("zipped_divide({a}, {tiler})"), || zipped_divide(a, &tiler))?;
             let formula = "slice(composition(tiled, (thrval2mn,_)), ((_,_),_))";
@@ -151,32 +155,37 @@ impl TiledCopy {
     pub fn retile<A: View>(&self, fragment: &A) -> Result<A> {
         fragment.map(|fragment| {
             require_rank(fragment, 1 + self.tile.len())?;
-            let (values, tv, tile) = (fragment.mode(0)?.size(), &self.tv, self.tile_layout()?);
+            let values = fragment.mode(0)?.size();
+            let tv = &self.tv;
+            let tile = self.tile_layout()?;
             let formula = format_args!("composition(right_inverse({tv}), {tile})");
             let inverse = step("inverse", formula, || composition(&right_inverse(tv)?, &tile))?;
 
             // Where in the tile the fragments lie that one copy fills, and in which order it fills them.
-            let factor = product(self.threads(), values)?;
+            let factor = checked_product(self.threads(), values)?;
             let mn = step("frg_layout_mn", format_args!("upcast(inverse, {factor})"), || widen(&inverse, factor))?;
             let gather = step("gather", "right_inverse(frg_layout_mn)", || right_inverse(&mn))?;
-            let one = Layout::column_major(values)?;
-            let all =
-                step("product", format_args!("logical_product({one}, gather)"), || logical_product(&one, gather))?;
-            let [_, each] = CopyAtom::counts(self.atom.reference());
-            let by_atom =
-                step("frg_layout_v", format_args!("zipped_divide(product, {each})"), || zipped_divide(&all, each))?;
+            let one_fragment = Layout::column_major(values)?;
+            let all = step("product", format_args!("logical_product({one_fragment}, gather)"), || {
+                logical_product(&one_fragment, gather)
+            })?;
+            let [_, atom_values] = thread_value_counts(self.atom.reference());
+            let by_atom = step("frg_layout_v", format_args!("zipped_divide(product, {atom_values})"), || {
+                zipped_divide(&all, atom_values)
+            })?;
 
             let tiler = Tiler::from_iter(once(values).chain(mn.extents()));
-            let t = step("t_tensor", format_args!("zipped_divide({fragment}, {tiler})"), || {
+            let t_tensor = step("t_tensor", format_args!("zipped_divide({fragment}, {tiler})"), || {
                 zipped_divide(fragment, &tiler)
             })?;
-            let v = step("v_tensor", "composition(t_tensor, (frg_layout_v,_))", || composition(&t, (by_atom, ..)))?;
-            slice(&v, (.., Coord::Int(0).padded(fragment.rank())))
+            let v_tensor =
+                step("v_tensor", "composition(t_tensor, (frg_layout_v,_))", || composition(&t_tensor, (by_atom, ..)))?;
+            slice(&v_tensor, (.., Coord::Int(0).padded(fragment.rank())))
         })
     }
 }
 
-/// It is shown as CuTe prints it.
+/// Writes the same text as `cute::print`.
 impl fmt::Display for TiledCopy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "TiledCopy\n  Tiler_MN:       {}\n  TiledLayout_TV: {}\n{}", self.tiler(), self.tv, self.atom)

@@ -6,8 +6,8 @@ use super::{require_rank, require_thread};
 use crate::algebra::{padded, slice_for_thread};
 use crate::atom::{MmaAtom, Shape};
 use crate::banks::LANES;
-use crate::error::{Result, product, refuse};
-use crate::explain::{noted, step, warn_if};
+use crate::error::{Result, checked_product, refuse};
+use crate::explain::{record_step, step, warn_if};
 use crate::{
     Coord, Layout, Tiler, View, complement, composition, logical_divide, make_fragment_like, right_inverse,
     tiled_product, zipped_divide,
@@ -16,17 +16,17 @@ use crate::{
 /// An operand of `C += A · Bᵀ`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Operand {
-    /// M×K.
+    /// The M×K operand.
     A,
-    /// N×K.
+    /// The N×K operand.
     B,
-    /// M×N.
+    /// The M×N accumulator.
     C,
 }
 
 impl Operand {
-    /// Which of M, N and K its rows and its columns are.
-    pub(crate) fn directions(self) -> [usize; 2] {
+    /// The indices into (M, N, K) of the operand's rows and columns.
+    pub(crate) fn mnk_indices(self) -> [usize; 2] {
         [[0, 2], [1, 2], [0, 1]][self as usize]
     }
 }
@@ -91,7 +91,8 @@ impl TiledMma {
         if warps.rank() > 3 {
             refuse!(Invalid, "the warp layout {warps} has more modes than M, N and K");
         }
-        let (lanes, warps) = (&atom.threads, padded(warps, 3)?);
+        let lanes = &atom.threads;
+        let warps = padded(warps, 3)?;
         let vmnk = step("VMNK", format_args!("tiled_product({lanes}, {warps})"), || tiled_product(lanes, &warps))?;
         Self::from_parts(atom, vmnk, permutations)
     }
@@ -106,7 +107,7 @@ impl TiledMma {
         let permutations = [0, 1, 2].map(|i| given.modes().get(i).cloned().unwrap_or(Tiler::Keep));
         let mut tile = [0; 3];
         for (i, name) in ["M", "N", "K"].into_iter().enumerate() {
-            let covered = product(atom.shape[i], vmnk.extents()[i + 1])?;
+            let covered = checked_product(atom.shape[i], vmnk.extents()[i + 1])?;
             tile[i] = match &permutations[i] {
                 Tiler::Keep => covered,
                 &Tiler::Int(extent) if extent > 0 => extent,
@@ -137,7 +138,7 @@ impl TiledMma {
 
     /// The rows and columns of one operand's tile.
     pub fn operand_tile(&self, operand: Operand) -> [i64; 2] {
-        operand.directions().map(|i| self.tile[i])
+        operand.mnk_indices().map(|i| self.tile[i])
     }
 
     fn warps(&self, direction: usize) -> i64 {
@@ -147,35 +148,38 @@ impl TiledMma {
     /// `a` for all threads, as ((lane, (warp row, warp column)), (value, (rest row, rest column, …))).
     pub fn thrfrg<A: View>(&self, operand: Operand, a: &A) -> Result<A> {
         let compact = |extents: [i64; 2]| extents.map(Layout::column_major).into_iter().collect::<Result<Tiler>>();
-        let t_tile = Tiler::from(operand.directions().map(|i| match &self.permutations[i] {
+        let t_tile = Tiler::from(operand.mnk_indices().map(|i| match &self.permutations[i] {
             Tiler::Keep => Tiler::Int(self.tile[i]),
             given => given.clone(),
         }));
-        let a_tile = compact(operand.directions().map(|i| self.atom.shape[i]))?;
+        let a_tile = compact(operand.mnk_indices().map(|i| self.atom.shape[i]))?;
         let tv_tile = Tiler::from((&self.atom.tables[operand as usize], ..));
-        let thr_tile = Tiler::from((.., compact(operand.directions().map(|i| self.warps(i)))?));
+        let thr_tile = Tiler::from((.., compact(operand.mnk_indices().map(|i| self.warps(i)))?));
         a.map(|a| {
             require_rank(a, 2)?;
-            let t = step("t_tensor", format_args!("logical_divide({a}, {t_tile})"), || logical_divide(a, &t_tile))?;
-            let a = step("a_tensor", format_args!("zipped_divide(t_tensor, {a_tile})"), || zipped_divide(&t, &a_tile))?;
+            let t_tensor =
+                step("t_tensor", format_args!("logical_divide({a}, {t_tile})"), || logical_divide(a, &t_tile))?;
+            let a = step("a_tensor", format_args!("zipped_divide(t_tensor, {a_tile})"), || {
+                zipped_divide(&t_tensor, &a_tile)
+            })?;
             let tv = step("tv_tensor", format_args!("composition(a_tensor, {tv_tile})"), || composition(&a, &tv_tile))?;
             step("thrfrg", format_args!("zipped_divide(tv_tensor, {thr_tile})"), || zipped_divide(&tv, &thr_tile))
         })
     }
 
-    /// (thread, value) → the column-major index in the operand's tile: CuTe's `get_layoutA_TV` and its kin.
+    /// (thread, value) → the column-major index in the operand's tile: CuTe's `get_layoutA_TV`, likewise for B and C.
     ///
     /// It agrees with [`partition`](Self::partition), except that CuTe's answer for C is wrong with several warps along
     /// both N and K. There [`explain`](crate::explain()) warns.
     pub fn layout_tv(&self, operand: Operand) -> Result<Layout> {
         let mut tv = self.thrfrg(operand, &Layout::column_major(self.operand_tile(operand))?)?;
-        let mut last = "thrfrg";
+        let mut last_step = "thrfrg";
         // The warps along N all hold the same A, and those along M the same B.
         if let Some(strides) = [(1, 0), (0, 1)].get(operand as usize) {
-            let sharing = Layout::new((self.warps(0), self.warps(1)), *strides)?;
-            let tile = Tiler::from(((.., (sharing, ..)), ..));
+            let broadcast = Layout::new((self.warps(0), self.warps(1)), *strides)?;
+            let tile = Tiler::from(((.., (broadcast, ..)), ..));
             tv = step("all_warps", format_args!("composition(thrfrg, {tile})"), || composition(&tv, &tile))?;
-            last = "all_warps";
+            last_step = "all_warps";
         }
         // Without the complement, the inverse would end at the first gap among the warps.
         let formula = "right_inverse(make_layout(VMNK, complement(VMNK)))";
@@ -185,7 +189,8 @@ impl TiledMma {
         let project = Layout::new((self.vmnk.size(), 1), (1, 0))?;
         let ids =
             step("thridx_2_thrid", format_args!("composition({project}, inverse)"), || composition(&project, inverse))?;
-        let tv = step("TV", format_args!("composition({last}, (thridx_2_thrid,_))"), || composition(&tv, (ids, ..)))?;
+        let tv =
+            step("TV", format_args!("composition({last_step}, (thridx_2_thrid,_))"), || composition(&tv, (ids, ..)))?;
         warn_if(|| {
             let thread = self.vmnk.eval((0, 0, 0, 1)).ok().filter(|_| operand == Operand::C && self.warps(2) > 1)?;
             let index = tv.eval((thread, 0)).ok().filter(|&index| index != 0)?;
@@ -203,39 +208,41 @@ impl TiledMma {
     /// thread, those strides therefore never merge.
     pub fn partition<A: View>(&self, operand: Operand, a: &A, thread: i64) -> Result<A> {
         require_thread(thread)?;
-        let place = self.vmnk.coordinate_of(thread)?;
+        let vmnk_coordinate = self.vmnk.coordinate_of(thread)?;
         warn_if(|| {
-            let twin = self.vmnk.eval(place.iter().copied().collect::<crate::IntTuple>()).ok()?;
-            (twin != thread)
-                .then(|| format!("thread {thread} is not in {}, and CuTe treats it as thread {twin}", self.vmnk))
+            let treated_as = self.vmnk.eval(vmnk_coordinate.iter().copied().collect::<crate::IntTuple>()).ok()?;
+            (treated_as != thread)
+                .then(|| format!("thread {thread} is not in {}, and CuTe treats it as thread {treated_as}", self.vmnk))
         });
         let all = self.thrfrg(operand, a)?;
         let rests = Coord::keep_each(all.inner().descend([1, 1])?.rank());
-        let coordinate = Coord::from(((place[0], operand.directions().map(|i| place[i + 1])), (.., rests)));
+        let coordinate =
+            Coord::from(((vmnk_coordinate[0], operand.mnk_indices().map(|i| vmnk_coordinate[i + 1])), (.., rests)));
         slice_for_thread(
             &all,
-            noted("place", format_args!("thread {thread} in VMNK, as a slice of thrfrg"), &coordinate)?,
+            record_step("place", format_args!("thread {thread} in VMNK, as a slice of thrfrg"), &coordinate)?,
         )
     }
 
     /// The registers for a thread's [`partition`](Self::partition). Those of A and B follow the order of its strides.
     pub fn partition_fragment(&self, operand: Operand, a: &impl View, thread: i64) -> Result<Layout> {
         let part = self.partition(operand, a, thread)?;
-        let part = noted("part", format_args!("thrfrg at thread {thread}"), part.inner())?;
+        let part = record_step("part", format_args!("thrfrg at thread {thread}"), part.inner())?;
         if operand == Operand::C { Layout::column_major(part.shape()) } else { make_fragment_like(part) }
     }
 }
 
-/// It is shown as CuTe prints it.
+/// Writes the same text as `cute::print`.
 impl fmt::Display for MmaTables {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let ([m, n, k], [a, b, c]) = (self.shape, &self.tables);
+        let [m, n, k] = self.shape;
+        let [a, b, c] = &self.tables;
         writeln!(f, "MMA_Atom\n  ThrID:      {}\n  Shape_MNK:  ({m},{n},{k})", self.threads)?;
         write!(f, "  LayoutA_TV: {a}\n  LayoutB_TV: {b}\n  LayoutC_TV: {c}")
     }
 }
 
-/// It is shown as CuTe prints it.
+/// Writes the same text as `cute::print`.
 impl fmt::Display for TiledMma {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [m, n, k] = &self.permutations;

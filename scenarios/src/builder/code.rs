@@ -5,7 +5,7 @@ use std::fmt::{self, Write};
 use std::panic::Location;
 use std::sync::Arc;
 
-use super::int::{Form, Int, Term};
+use super::int::{Int, Term, TermKind};
 use crate::{Result, refuse};
 
 const MAX_LINES: usize = 1 << 20;
@@ -15,7 +15,7 @@ pub(super) type Caller = &'static Location<'static>;
 
 /// A kind of temporary register.
 #[derive(Clone, Copy)]
-pub(super) enum Class {
+pub(super) enum RegisterClass {
     Predicate,
     Half,
     Word,
@@ -23,38 +23,38 @@ pub(super) enum Class {
     Pointer,
 }
 
-/// The name and the type of each class.
+/// The register prefix and the PTX type of each [`RegisterClass`].
 const CLASSES: [(&str, &str); 5] = [("p", "pred"), ("h", "b16"), ("r", "b32"), ("f", "f32"), ("rd", "b64")];
 
-/// A constant, or a register whose value stays the same throughout the scope at `depth`.
+/// An operand that is a constant, or a register whose value stays the same throughout the scope at `depth`.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Fixed {
+pub(super) struct Invariant {
     text: String,
     depth: usize,
 }
 
-impl<T: ToString + Copy> From<T> for Fixed {
+impl<T: ToString + Copy> From<T> for Invariant {
     fn from(constant: T) -> Self {
         Self { text: constant.to_string(), depth: 0 }
     }
 }
 
-impl fmt::Display for Fixed {
+impl fmt::Display for Invariant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.text)
     }
 }
 
-/// The threads in which something holds.
+/// The guard predicate of an instruction. It may be known already when the kernel is built.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Guard {
     Always,
     Never,
-    When(Fixed),
+    When(Invariant),
 }
 
 impl Guard {
-    /// What to put before an instruction, unless that never runs.
+    /// The `@p` to put before an instruction, or `None` if the instruction never runs.
     pub(super) fn prefix(&self) -> Option<String> {
         match self {
             Self::Always => Some(String::new()),
@@ -71,37 +71,44 @@ enum Line {
     Label(String),
 }
 
-/// The kernel's body, a loop's or a branch's.
+/// The body of the kernel, of a loop or of a branch.
 #[derive(Debug, Default)]
 struct Scope {
     id: usize,
     lines: Vec<Line>,
-    /// Each instruction without its result, and that result.
-    known: HashMap<String, Fixed>,
+    /// The result of each instruction without side effects that is emitted here, by its opcode and operands.
+    results: HashMap<String, Invariant>,
 }
 
 #[derive(Debug)]
 pub(super) struct Code {
     pub(super) caller: Caller,
-    /// Outermost first. What an inner scope does not change is added to an outer one, and so comes before the inner.
+    /// The open scopes, outermost first. An instruction whose operands an inner scope does not change is hoisted into
+    /// an outer one.
     scopes: Vec<Scope>,
-    opened: usize,
+    scopes_opened: usize,
     temporaries: [usize; CLASSES.len()],
-    lines: usize,
+    line_count: usize,
 }
 
 impl Code {
     pub(super) fn new(caller: Caller) -> Self {
-        Self { caller, scopes: vec![Scope::default()], opened: 0, temporaries: [0; CLASSES.len()], lines: 0 }
+        Self {
+            caller,
+            scopes: vec![Scope::default()],
+            scopes_opened: 0,
+            temporaries: [0; CLASSES.len()],
+            line_count: 0,
+        }
     }
 
-    pub(super) fn temporary(&mut self, class: Class) -> String {
+    pub(super) fn temporary(&mut self, class: RegisterClass) -> String {
         self.temporaries[class as usize] += 1;
         format!("%{}{}", CLASSES[class as usize].0, self.temporaries[class as usize] - 1)
     }
 
     fn push(&mut self, line: Line) {
-        self.lines += 1;
+        self.line_count += 1;
         self.scopes.last_mut().expect("the kernel's own scope stays open").lines.push(line);
     }
 
@@ -118,17 +125,17 @@ impl Code {
     }
 
     pub(super) fn check_length(&self) -> Result<()> {
-        if self.lines > MAX_LINES {
+        if self.line_count > MAX_LINES {
             refuse!("the kernel has more than {MAX_LINES} instructions");
         }
         Ok(())
     }
 
-    /// Gives the new scope's number.
+    /// Opens a scope, and returns its id.
     pub(super) fn open(&mut self) -> usize {
-        self.opened += 1;
-        self.scopes.push(Scope { id: self.opened, ..Scope::default() });
-        self.opened
+        self.scopes_opened += 1;
+        self.scopes.push(Scope { id: self.scopes_opened, ..Scope::default() });
+        self.scopes_opened
     }
 
     pub(super) fn close(&mut self) {
@@ -138,47 +145,54 @@ impl Code {
         }
     }
 
-    /// An instruction without effects. It is emitted once, in the outermost scope that has its operands.
-    pub(super) fn pure<const N: usize>(&mut self, class: Class, opcode: &str, operands: [Fixed; N]) -> Fixed {
+    /// Returns the result of an instruction without side effects. It is emitted once, in the outermost scope that has
+    /// its operands.
+    pub(super) fn pure<const N: usize>(
+        &mut self,
+        class: RegisterClass,
+        opcode: &str,
+        operands: [Invariant; N],
+    ) -> Invariant {
         let depth = operands.iter().map(|operand| operand.depth).max().unwrap_or(0);
         let operands = operands.map(|operand| operand.text).join(", ");
         let key = format!("{opcode} {operands}");
-        if let Some(known) = self.scopes[depth].known.get(&key) {
-            return known.clone();
+        if let Some(results) = self.scopes[depth].results.get(&key) {
+            return results.clone();
         }
-        let result = Fixed { text: self.temporary(class), depth };
+        let result = Invariant { text: self.temporary(class), depth };
         self.scopes[depth].lines.push(Line::Instruction(self.caller, format!("{opcode} {result}, {operands}")));
-        self.scopes[depth].known.insert(key, result.clone());
+        self.scopes[depth].results.insert(key, result.clone());
         result
     }
 
-    fn word<const N: usize>(&mut self, opcode: &str, operands: [Fixed; N]) -> Fixed {
-        self.pure(Class::Word, opcode, operands)
+    fn word<const N: usize>(&mut self, opcode: &str, operands: [Invariant; N]) -> Invariant {
+        self.pure(RegisterClass::Word, opcode, operands)
     }
 
-    fn shifted_right(&mut self, x: Fixed, distance: i32) -> Fixed {
+    fn shifted_right(&mut self, x: Invariant, distance: i32) -> Invariant {
         self.word(if distance < 0 { "shl.b32" } else { "shr.u32" }, [x, distance.abs().into()])
     }
 
-    fn form(&mut self, form: &Form) -> Result<Fixed> {
-        let (x, n) = match form {
-            Form::Given(name) => return Ok(self.word("mov.u32", [(*name).into()])),
-            Form::Counter(name, scope) => match self.scopes.iter().position(|open| open.id == *scope) {
-                Some(depth) => return Ok(Fixed { text: name.clone(), depth }),
+    fn term(&mut self, kind: &TermKind) -> Result<Invariant> {
+        let (x, n) = match kind {
+            TermKind::Symbol(name) => return Ok(self.word("mov.u32", [(*name).into()])),
+            TermKind::Counter(name, scope) => match self.scopes.iter().position(|open| open.id == *scope) {
+                Some(depth) => return Ok(Invariant { text: name.clone(), depth }),
                 None => refuse!("the counter `{name}` is used outside its loop"),
             },
-            Form::Invalid(why) => refuse!("an index {why}"),
-            Form::Narrowed(x) => return self.int(x),
-            Form::Quotient(x, n) | Form::Remainder(x, n) | Form::Least(x, n) | Form::Swizzled(x, n, _) => {
-                (self.int(x)?, *n)
-            }
+            TermKind::Invalid(why) => refuse!("an index {why}"),
+            TermKind::Narrowed(x) => return self.int(x),
+            TermKind::Quotient(x, n)
+            | TermKind::Remainder(x, n)
+            | TermKind::Min(x, n)
+            | TermKind::Swizzled(x, n, _) => (self.int(x)?, *n),
         };
-        Ok(match form {
-            Form::Quotient(..) if n.count_ones() == 1 => self.shifted_right(x, n.ilog2() as i32),
-            Form::Quotient(..) => self.word("div.u32", [x, n.into()]),
-            Form::Remainder(..) if n.count_ones() == 1 => self.word("and.b32", [x, (n - 1).into()]),
-            Form::Remainder(..) => self.word("rem.u32", [x, n.into()]),
-            &Form::Swizzled(_, _, shift) => {
+        Ok(match kind {
+            TermKind::Quotient(..) if n.count_ones() == 1 => self.shifted_right(x, n.ilog2() as i32),
+            TermKind::Quotient(..) => self.word("div.u32", [x, n.into()]),
+            TermKind::Remainder(..) if n.count_ones() == 1 => self.word("and.b32", [x, (n - 1).into()]),
+            TermKind::Remainder(..) => self.word("rem.u32", [x, n.into()]),
+            &TermKind::Swizzled(_, _, shift) => {
                 let read = self.word("and.b32", [x.clone(), (n as u32).into()]);
                 let flips = self.shifted_right(read, shift);
                 self.word("xor.b32", [x, flips])
@@ -187,10 +201,10 @@ impl Code {
         })
     }
 
-    /// The sum without its constant, if there is any other term.
-    pub(super) fn terms(&mut self, int: &Int) -> Result<Option<Fixed>> {
-        let term = |(term, &factor): (&Arc<Term>, _)| Ok((self.form(&term.form)?, factor));
-        let mut terms = int.terms.iter().map(term).collect::<Result<Vec<(Fixed, i64)>>>()?;
+    /// Emits the sum of the terms of `int` without its constant. It returns `None` if there is no term.
+    pub(super) fn terms(&mut self, int: &Int) -> Result<Option<Invariant>> {
+        let term = |(term, &factor): (&Arc<Term>, _)| Ok((self.term(&term.kind)?, factor));
+        let mut terms = int.terms.iter().map(term).collect::<Result<Vec<(Invariant, i64)>>>()?;
         let (low, high) = int.range();
         let ends = [low, high, low.saturating_sub(int.constant), high.saturating_sub(int.constant), int.constant];
         if let Some(end) = ends.into_iter().find(|&end| i32::try_from(end).is_err()) {
@@ -207,7 +221,7 @@ impl Code {
         }))
     }
 
-    pub(super) fn int(&mut self, int: &Int) -> Result<Fixed> {
+    pub(super) fn int(&mut self, int: &Int) -> Result<Invariant> {
         Ok(match (self.terms(int)?, int.constant) {
             (None, constant) => constant.into(),
             (Some(sum), 0) => sum,
@@ -222,7 +236,7 @@ impl Code {
             (0.., _) => Guard::Never,
             _ => {
                 let sum = self.terms(int)?.unwrap_or(0.into());
-                Guard::When(self.pure(Class::Predicate, "setp.lt.s32", [sum, (-int.constant).into()]))
+                Guard::When(self.pure(RegisterClass::Predicate, "setp.lt.s32", [sum, (-int.constant).into()]))
             }
         })
     }
@@ -230,14 +244,19 @@ impl Code {
     pub(super) fn both(&mut self, a: Guard, b: Guard) -> Guard {
         match (a, b) {
             (Guard::Never, _) | (_, Guard::Never) => Guard::Never,
-            (Guard::When(a), Guard::When(b)) if a != b => Guard::When(self.pure(Class::Predicate, "and.pred", [a, b])),
+            (Guard::When(a), Guard::When(b)) if a != b => {
+                Guard::When(self.pure(RegisterClass::Predicate, "and.pred", [a, b]))
+            }
             (Guard::Always, other) | (other, _) => other,
         }
     }
 
-    /// The declarations of the temporaries and the instructions, and the source files that these refer to by number.
+    /// The PTX of the body, starting with the declarations of the temporaries, and the source files that its `.loc`
+    /// lines refer to by number.
     pub(super) fn text(&self) -> (String, Vec<&'static str>) {
-        let (mut text, mut files, mut last) = (String::new(), Vec::new(), None);
+        let mut text = String::new();
+        let mut files = Vec::new();
+        let mut last_caller = None;
         for ((name, ty), count) in CLASSES.into_iter().zip(self.temporaries).filter(|(_, count)| *count > 0) {
             _ = writeln!(text, "    .reg .{ty} %{name}<{count}>;");
         }
@@ -246,9 +265,11 @@ impl Code {
                 Line::Comment(comment) => writeln!(text, "\n    // {comment}"),
                 Line::Label(name) => writeln!(text, "{name}:"),
                 Line::Instruction(caller, instruction) => {
-                    if last.replace(caller) != Some(caller) {
+                    if last_caller.replace(caller) != Some(caller) {
                         let file = files.iter().position(|&file| file == caller.file()).unwrap_or(files.len());
-                        files.extend((file == files.len()).then_some(caller.file()));
+                        if file == files.len() {
+                            files.push(caller.file());
+                        }
                         _ = writeln!(text, "    .loc {} {} {}", file + 1, caller.line(), caller.column());
                     }
                     writeln!(text, "    {instruction};")

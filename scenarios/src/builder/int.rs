@@ -29,26 +29,26 @@ pub struct Int {
 /// A number from 0 to `max`.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Term {
-    pub(super) form: Form,
+    pub(super) kind: TermKind,
     max: i64,
-    /// The terms in it, each as often as it occurs.
+    /// The number of terms that it is made of, counting each as often as it occurs.
     size: usize,
     depth: usize,
 }
 
-/// No operand is ever negative.
+/// How a [`Term`] is computed. No operand is ever negative.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Form {
+pub(super) enum TermKind {
     /// A special register, or the address of a variable.
-    Given(&'static str),
-    /// The register of the loop with that scope.
+    Symbol(&'static str),
+    /// The register of a loop counter, and the id of the loop's scope.
     Counter(String, usize),
     Quotient(Int, i64),
     Remainder(Int, i64),
     /// A swizzled index, with the mask of the bits that are read, and how far to the right they go.
     Swizzled(Int, i64, i32),
-    Least(Int, i64),
-    /// The same number, within a branch that has narrowed its range.
+    Min(Int, i64),
+    /// A number whose range an enclosing branch has narrowed.
     Narrowed(Int),
     /// Operators cannot fail, so the error passes through them and waits for the first use. It has no other term
     /// beside it.
@@ -56,14 +56,14 @@ pub(super) enum Form {
 }
 
 impl Int {
-    pub(super) fn term(form: Form, max: i64) -> Self {
-        let (size, depth) = match &form {
-            Form::Given(_) | Form::Counter(..) | Form::Invalid(_) => (1, 0),
-            Form::Quotient(x, _)
-            | Form::Remainder(x, _)
-            | Form::Swizzled(x, ..)
-            | Form::Least(x, _)
-            | Form::Narrowed(x) => {
+    pub(super) fn term(kind: TermKind, max: i64) -> Self {
+        let (size, depth) = match &kind {
+            TermKind::Symbol(_) | TermKind::Counter(..) | TermKind::Invalid(_) => (1, 0),
+            TermKind::Quotient(x, _)
+            | TermKind::Remainder(x, _)
+            | TermKind::Swizzled(x, ..)
+            | TermKind::Min(x, _)
+            | TermKind::Narrowed(x) => {
                 if x.error().is_some() {
                     return x.clone();
                 }
@@ -73,16 +73,16 @@ impl Int {
         if size > MAX_SIZE || depth > MAX_DEPTH {
             return Self::invalid("has too many divisions within each other");
         }
-        let term = (max > 0).then(|| (Arc::new(Term { form, max, size, depth }), 1));
+        let term = (max > 0).then(|| (Arc::new(Term { kind, max, size, depth }), 1));
         Self { terms: term.into_iter().collect(), constant: 0 }
     }
 
     fn invalid(why: &'static str) -> Self {
-        Self::term(Form::Invalid(why), i32::MAX.into())
+        Self::term(TermKind::Invalid(why), i32::MAX.into())
     }
 
     fn error(&self) -> Option<&'static str> {
-        if let Form::Invalid(why) = self.lone_form()? { Some(why) } else { None }
+        if let TermKind::Invalid(why) = self.single_term()? { Some(why) } else { None }
     }
 
     /// The range of an invalid number means nothing, so this comes before any decision by it.
@@ -90,14 +90,16 @@ impl Int {
         self.error().map_or(Ok(()), |why| refuse!("an index {why}"))
     }
 
-    fn combined(mut self, other: &Self, times: i64) -> Self {
+    fn add_multiple(mut self, other: &Self, times: i64) -> Self {
         if let Some(why) = self.error().or(other.error()) {
             return Self::invalid(why);
         }
         let mut combine = || {
             for (term, factor) in &other.terms {
                 let sum = factor.checked_mul(times)?.checked_add(self.terms.remove(term).unwrap_or(0))?;
-                self.terms.extend((sum != 0).then(|| (term.clone(), sum)));
+                if sum != 0 {
+                    self.terms.insert(term.clone(), sum);
+                }
             }
             self.constant = other.constant.checked_mul(times)?.checked_add(self.constant)?;
             let (low, high) = self.range();
@@ -122,31 +124,34 @@ impl Int {
         self.terms.values().chain([&self.constant]).all(|factor| factor % n == 0)
     }
 
-    /// The smaller of the two.
+    /// The smaller of this number and `limit`.
     pub fn at_most(&self, limit: i64) -> Self {
         match self.range() {
             _ if self.error().is_some() => self.clone(),
             (_, high) if high <= limit => self.clone(),
             (low, _) if low >= limit => limit.into(),
-            (low, _) => Self::term(Form::Least(self - low, limit.saturating_sub(low)), limit.saturating_sub(low)) + low,
+            (low, _) => {
+                Self::term(TermKind::Min(self - low, limit.saturating_sub(low)), limit.saturating_sub(low)) + low
+            }
         }
     }
 
-    /// The same number, where it is known not to exceed `max`.
+    /// This number, with its range cut off at `max`. The caller knows that it does not exceed that.
     pub(super) fn narrowed(&self, max: i64) -> Self {
         let (low, high) = self.range();
-        if high <= max { self.clone() } else { Self::term(Form::Narrowed(self - low), max - low) + low }
+        if high <= max { self.clone() } else { Self::term(TermKind::Narrowed(self - low), max - low) + low }
     }
 
     /// `(q, r)` with `self = n·q + r`, where `q` has the terms that `n` divides, and the lowest `r` is in `0..n`.
     fn split(&self, n: i64) -> (Self, Self) {
-        let (mut whole, mut rest) = (Self::default(), Self::from(self.constant));
+        let mut whole = Self::default();
+        let mut rest = Self::from(self.constant);
         for (term, &factor) in &self.terms {
             let (part, factor) = if factor % n == 0 { (&mut whole, factor / n) } else { (&mut rest, factor) };
             part.terms.insert(term.clone(), factor);
         }
         let carried = rest.range().0.div_euclid(n);
-        (whole + carried, rest.combined(&carried.into(), -n))
+        (whole + carried, rest.add_multiple(&carried.into(), -n))
     }
 
     /// `(g, q, r)` with `self = g·q + r` and `r` always below `g`, for the largest such divisor `g` of `n`.
@@ -157,9 +162,9 @@ impl Int {
         [n].into_iter().chain(divisors.into_iter().rev()).find_map(exact).unwrap_or((1, self.clone(), 0.into()))
     }
 
-    fn lone_form(&self) -> Option<&Form> {
+    fn single_term(&self) -> Option<&TermKind> {
         let (term, &factor) = self.terms.first_key_value()?;
-        (self.terms.len() == 1 && factor == 1 && self.constant == 0).then_some(&term.form)
+        (self.terms.len() == 1 && factor == 1 && self.constant == 0).then_some(&term.kind)
     }
 
     fn divided(&self, n: i64) -> (Self, Self) {
@@ -171,14 +176,19 @@ impl Int {
             return [(); 2].map(|()| Self::invalid(why)).into();
         }
         let (g, upper, lower) = rest.split_exactly(n);
-        let (n, max) = (n / g, upper.range().1);
-        let (quotient, remainder) = match upper.lone_form() {
+        let n = n / g;
+        let max = upper.range().1;
+        let (quotient, remainder) = match upper.single_term() {
             _ if max < n => (0.into(), upper),
-            Some(Form::Remainder(x, m)) if m % n == 0 => (x / n % (m / n), x % n),
-            Some(Form::Quotient(x, m)) => {
-                (Self::term(Form::Quotient(x.clone(), m * n), max / n), Self::term(Form::Remainder(upper, n), n - 1))
-            }
-            _ => (Self::term(Form::Quotient(upper.clone(), n), max / n), Self::term(Form::Remainder(upper, n), n - 1)),
+            Some(TermKind::Remainder(x, m)) if m % n == 0 => (x / n % (m / n), x % n),
+            Some(TermKind::Quotient(x, m)) => (
+                Self::term(TermKind::Quotient(x.clone(), m * n), max / n),
+                Self::term(TermKind::Remainder(upper, n), n - 1),
+            ),
+            _ => (
+                Self::term(TermKind::Quotient(upper.clone(), n), max / n),
+                Self::term(TermKind::Remainder(upper, n), n - 1),
+            ),
         };
         (whole + quotient, remainder * g + lower)
     }
@@ -194,17 +204,20 @@ impl Int {
         extents.iter().enumerate().map(digit).collect()
     }
 
-    /// `layout(self)`
-    pub(super) fn through(&self, layout: &Layout) -> Self {
+    /// The offset that `layout` has at this index.
+    pub(super) fn apply_layout(&self, layout: &Layout) -> Self {
         let digits = self.digits(&layout.shape().leaves()).into_iter().zip(layout.stride().leaves());
-        digits.fold(Self::default(), |sum, (digit, stride)| sum.combined(&digit, stride))
+        digits.fold(Self::default(), |sum, (digit, stride)| sum.add_multiple(&digit, stride))
     }
 
-    /// `swizzle(self)`
+    /// This offset after `swizzle`.
     pub(super) fn swizzled(&self, swizzle: Swizzle) -> Self {
-        let (bits, base, shift) = (swizzle.bits(), swizzle.base(), swizzle.shift());
+        let bits = swizzle.bits();
+        let base = swizzle.base();
+        let shift = swizzle.shift();
         let period = swizzle.period();
-        let (read, changed) = (((1 << bits) - 1) << base << shift.max(0), 1i64 << (base + bits) << -shift.min(0));
+        let read = ((1 << bits) - 1) << base << shift.max(0);
+        let changed = 1i64 << (base + bits) << -shift.min(0);
         let (whole, rest) = self.split(period);
         if let Some(constant) = rest.as_constant() {
             return whole * period + swizzle.apply(constant);
@@ -214,7 +227,7 @@ impl Int {
         }
         let (g, upper, lower) = rest.split_exactly(1 << base);
         let max = upper.range().1 | (changed / g - 1);
-        whole * period + Self::term(Form::Swizzled(upper, read / g, shift), max) * g + lower
+        whole * period + Self::term(TermKind::Swizzled(upper, read / g, shift), max) * g + lower
     }
 }
 
@@ -240,7 +253,7 @@ macro_rules! operators {
             type Output = Int;
 
             fn add(self, other: T) -> Int {
-                Int::from(self).combined(&other.into(), 1)
+                Int::from(self).add_multiple(&other.into(), 1)
             }
         }
 
@@ -248,7 +261,7 @@ macro_rules! operators {
             type Output = Int;
 
             fn sub(self, other: T) -> Int {
-                Int::from(self).combined(&other.into(), -1)
+                Int::from(self).add_multiple(&other.into(), -1)
             }
         }
 
@@ -256,7 +269,7 @@ macro_rules! operators {
             type Output = Int;
 
             fn mul(self, n: i64) -> Int {
-                Int::default().combined(&self, n)
+                Int::default().add_multiple(&self, n)
             }
         }
 
@@ -290,12 +303,14 @@ mod tests {
     fn value(int: &Int, thread: i64) -> i64 {
         let term = |term: &Term| {
             let operand = |x: &Int| Some(value(x, thread)).filter(|&x| x >= 0).unwrap();
-            let result = match &term.form {
-                Form::Given(_) => thread,
-                Form::Quotient(x, n) => operand(x) / n,
-                Form::Remainder(x, n) => operand(x) % n,
-                Form::Least(x, n) => operand(x).min(*n),
-                Form::Swizzled(x, mask, shift) => operand(x) ^ ((operand(x) & mask) >> shift.max(&0) << -shift.min(&0)),
+            let result = match &term.kind {
+                TermKind::Symbol(_) => thread,
+                TermKind::Quotient(x, n) => operand(x) / n,
+                TermKind::Remainder(x, n) => operand(x) % n,
+                TermKind::Min(x, n) => operand(x).min(*n),
+                TermKind::Swizzled(x, mask, shift) => {
+                    operand(x) ^ ((operand(x) & mask) >> shift.max(&0) << -shift.min(&0))
+                }
                 other => panic!("{other:?}"),
             };
             assert!((0..=term.max).contains(&result));
@@ -308,9 +323,9 @@ mod tests {
     fn simplifying_changes_no_value() {
         let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
         for _ in 0..1500 {
-            let mut made = vec![(Int::term(Form::Given("t"), 95), (0..96).collect::<Vec<i64>>())];
+            let mut samples = vec![(Int::term(TermKind::Symbol("t"), 95), (0..96).collect::<Vec<i64>>())];
             for _ in 0..7 {
-                let [(a, xs), (b, ys)] = [(); 2].map(|()| made[random.random_range(0..made.len())].clone());
+                let [(a, xs), (b, ys)] = [(); 2].map(|()| samples[random.random_range(0..samples.len())].clone());
                 let n = [1, 2, 3, 4, 6, 8, 16, 24, 64][random.random_range(0..9)];
                 let shift = [2, 3, -2][random.random_range(0..3)];
                 let swizzle = Swizzle::new(random.random_range(0..3), random.random_range(0..4), shift).unwrap();
@@ -325,14 +340,14 @@ mod tests {
                 };
                 let expected: Vec<_> = xs.iter().zip(&ys).map(|(&x, &y)| plain(x, y)).collect();
                 assert_eq!((0..96).map(|thread| value(&int, thread)).collect::<Vec<_>>(), expected, "{int:?}");
-                made.push((int, expected));
+                samples.push((int, expected));
             }
         }
     }
 
     #[test]
     fn a_swizzled_vector_stays_together() {
-        let thread = Int::term(Form::Given("t"), 127);
+        let thread = Int::term(TermKind::Symbol("t"), 127);
         let at = |v: i64| (&thread / 8 * 64 + &thread % 8 * 8 + v).swizzled(Swizzle::new(3, 3, 3).unwrap());
         assert!(at(0).is_multiple_of(8));
         assert_eq!([7, 8, 1024].map(|v| (at(v) - at(0)).as_constant()), [Some(7), None, Some(1024)]);

@@ -12,9 +12,12 @@
 //!
 //! let mma = TiledMma::new(&MmaAtom::named("SM80_16x8x16_F32F16F16F32_TN")?, &Layout::column_major((1, 1))?, ..)?;
 //! let mut k = Kernel::new("tiny", [1], 32)?;
-//! let (a, ra) = (k.global("A", Type::F16, [16, 32])?, k.fragment("a", Type::F16, &mma, Operand::A, [16, 32])?);
-//! let (b, rb) = (k.global("B", Type::F16, [8, 32])?, k.fragment("b", Type::F16, &mma, Operand::B, [8, 32])?);
-//! let (c, rc) = (k.global("C", Type::F32, [16, 8])?, k.fragment("c", Type::F32, &mma, Operand::C, [16, 8])?);
+//! let a = k.global("A", Type::F16, [16, 32])?;
+//! let ra = k.fragment("a", Type::F16, &mma, Operand::A, [16, 32])?;
+//! let b = k.global("B", Type::F16, [8, 32])?;
+//! let rb = k.fragment("b", Type::F16, &mma, Operand::B, [8, 32])?;
+//! let c = k.global("C", Type::F32, [16, 8])?;
+//! let rc = k.fragment("c", Type::F32, &mma, Operand::C, [16, 8])?;
 //! k.copy(&a.partition(&mma, Operand::A)?, &ra)?;
 //! k.copy(&b.partition(&mma, Operand::B)?, &rb)?;
 //! k.assign(&rc, 0.0)?;
@@ -58,16 +61,16 @@ pub use program::{Buffer, Loaded, Program};
 pub use tensor::Tensor;
 pub use value::{Condition, Value};
 
-use self::code::{Class, Code, Guard};
-use self::int::Form;
-use self::tensor::{Home, Storage, require_whole_tiles};
+use self::code::{Code, Guard, RegisterClass};
+use self::int::TermKind;
+use self::tensor::{StateSpace, Storage, require_whole_tiles};
 use crate::{Result, refuse};
 
 const TYPES: [Type; 9] =
     [Type::F32, Type::Tf32, Type::F16, Type::Bf16, Type::E4m3, Type::E5m2, Type::S32, Type::S8, Type::U8];
 /// Offsets are computed in 32 bits.
 const MAX_GLOBAL_BYTES: i64 = 1 << 30;
-/// Beyond any GPU. A launch checks the real limit.
+/// This is more than any GPU has. A launch checks the real limit.
 const MAX_SHARED_BYTES: i64 = 1 << 20;
 const MAX_REGISTERS: i64 = 4096;
 /// The greatest depth of an index or a formula, which are emitted and dropped by recursion.
@@ -80,16 +83,17 @@ const SHARED_ALIGNMENT: i64 = 128;
 pub struct Kernel {
     name: String,
     grid: [i64; 3],
-    /// Its tensors share it, which also tells them from those of other kernels.
+    /// The thread index. The kernel's tensors share this `Arc`, which distinguishes them from the tensors of other
+    /// kernels.
     thread: Arc<Int>,
     /// The oldest architecture that has all its instructions.
     target: u32,
     buffers: Vec<Buffer>,
     shared_bytes: i64,
-    /// Comments on shared memory, and named registers.
+    /// The declarations of the named registers, and a comment for each tensor in shared memory.
     declarations: String,
-    /// For each name of registers, how often it has been given again.
-    prefixes: HashMap<String, usize>,
+    /// How often each register name has been reused.
+    name_reuses: HashMap<String, usize>,
     code: Code,
 }
 
@@ -119,12 +123,12 @@ impl Kernel {
         Ok(Self {
             name: name.into(),
             grid: std::array::from_fn(|axis| grid.get(axis).copied().unwrap_or(1)),
-            thread: Int::term(Form::Given("%tid.x"), threads - 1).into(),
+            thread: Int::term(TermKind::Symbol("%tid.x"), threads - 1).into(),
             target: 80,
             buffers: Vec::new(),
             shared_bytes: 0,
             declarations: String::new(),
-            prefixes: HashMap::new(),
+            name_reuses: HashMap::new(),
             code: Code::new(Location::caller()),
         })
     }
@@ -136,21 +140,23 @@ impl Kernel {
 
     /// The block's index in x, y and z.
     pub fn block(&self) -> [Int; 3] {
-        [0, 1, 2].map(|axis| Int::term(Form::Given(["%ctaid.x", "%ctaid.y", "%ctaid.z"][axis]), self.grid[axis] - 1))
+        [0, 1, 2]
+            .map(|axis| Int::term(TermKind::Symbol(["%ctaid.x", "%ctaid.y", "%ctaid.z"][axis]), self.grid[axis] - 1))
     }
 
-    fn tensor(&self, name: &str, ty: Type, home: Home, layout: SwizzledLayout) -> Result<Tensor> {
+    fn tensor(&self, name: &str, ty: Type, space: StateSpace, layout: SwizzledLayout) -> Result<Tensor> {
         require_name(name)?;
         if !TYPES.contains(&ty) {
             refuse!("`{name}` cannot hold {}: the types are {}", ty.name(), TYPES.map(Type::name).join(", "));
         }
-        Tensor::whole(Storage { name: name.into(), ty, home, layout, thread: self.thread.clone() })
+        Tensor::whole(Storage { name: name.into(), ty, space, layout, thread: self.thread.clone() })
     }
 
     /// A dense, row-major buffer, whose address is the kernel's next parameter.
     pub fn global<const N: usize>(&mut self, name: &str, ty: Type, shape: [i64; N]) -> Result<Tensor> {
-        let (layout, home) = (Layout::row_major(shape)?, Home::Global(format!("{}_{name}", self.name)));
-        let tensor = self.tensor(name, ty, home, layout.clone().into())?;
+        let layout = Layout::row_major(shape)?;
+        let space = StateSpace::Global(format!("{}_{name}", self.name));
+        let tensor = self.tensor(name, ty, space, layout.clone().into())?;
         if layout.size() > MAX_GLOBAL_BYTES / tensor.bytes() {
             refuse!("`{name}` has the shape {shape:?}, but a tensor can take at most 1 GiB");
         }
@@ -163,8 +169,9 @@ impl Kernel {
 
     /// A tensor in shared memory, with a mode for each top-level mode of its layout. It starts in bank 0.
     pub fn shared(&mut self, name: &str, ty: Type, layout: impl Into<SwizzledLayout>) -> Result<Tensor> {
-        let (layout, start) = (layout.into(), self.shared_bytes);
-        let tensor = self.tensor(name, ty, Home::Shared(start), layout.clone())?;
+        let layout = layout.into();
+        let start = self.shared_bytes;
+        let tensor = self.tensor(name, ty, StateSpace::Shared(start), layout.clone())?;
         let limit = (MAX_SHARED_BYTES - start) / tensor.bytes();
         let mut sorted = if layout.inner().size() <= limit { layout.offsets()? } else { vec![limit] };
         sorted.sort_unstable();
@@ -182,9 +189,10 @@ impl Kernel {
         Ok(tensor)
     }
 
-    /// The start of registers' names, which no other has. Its `_` parts it from their numbers.
+    /// A prefix for register names that is unique in the kernel. It ends in `_`, which separates it from the registers'
+    /// numbers.
     fn prefix(&mut self, name: &str) -> String {
-        match *self.prefixes.entry(name.into()).and_modify(|uses| *uses += 1).or_default() {
+        match *self.name_reuses.entry(name.into()).and_modify(|uses| *uses += 1).or_default() {
             0 => format!("%{name}_"),
             n => format!("%{name}${n}_"),
         }
@@ -192,14 +200,15 @@ impl Kernel {
 
     /// A tensor in each thread's registers. Narrow elements that follow each other share a register.
     pub fn registers(&mut self, name: &str, ty: Type, layout: &Layout) -> Result<Tensor> {
-        let (size, prefix) = (layout.cosize()?, self.prefix(name));
-        let tensor = self.tensor(name, ty, Home::Registers(prefix.clone()), Layout::new(size, 1)?.into())?;
+        let size = layout.cosize()?;
+        let prefix = self.prefix(name);
+        let tensor = self.tensor(name, ty, StateSpace::Registers(prefix.clone()), Layout::new(size, 1)?.into())?;
         if size > MAX_REGISTERS * 4 / tensor.bytes() {
             refuse!("`{name}` takes more than {MAX_REGISTERS} registers");
         }
         let count = (size * tensor.bytes() + 3) / 4;
         _ = writeln!(self.declarations, "    .reg .b32 {prefix}<{count}>; // {}, {layout}", ty.name());
-        Ok(tensor.viewing(layout::Tensor::counting(layout.clone())))
+        Ok(tensor.with_view(layout::Tensor::counting(layout.clone())))
     }
 
     /// The registers for a thread's [partition](Tensor::partition) of an operand with those extents.
@@ -216,9 +225,9 @@ impl Kernel {
         self.registers(name, ty, &Layout::column_major(part.extents().into_iter().collect::<layout::IntTuple>())?)
     }
 
-    /// A tensor without elements, whose views tell their [coordinates](Tensor::coordinate): for masks.
+    /// A tensor without elements, for masks. Its views give their [coordinates](Tensor::coordinate).
     pub fn coordinates<const N: usize>(&self, shape: [i64; N]) -> Result<Tensor> {
-        self.tensor("coordinates", Type::S32, Home::Nowhere, Layout::row_major(shape)?.into())
+        self.tensor("coordinates", Type::S32, StateSpace::None, Layout::row_major(shape)?.into())
     }
 
     /// Starts an operation on these tensors, at the caller's line.
@@ -255,7 +264,8 @@ impl Kernel {
         self.emit(format!("cp.async.wait_group {pending}"));
     }
 
-    /// Opens a scope that only the threads of `guard` enter, and gives its number.
+    /// Opens a scope that only the threads of `guard` enter. It returns the scope's id, and the label to which the
+    /// other threads branch.
     fn enter(&mut self, guard: Guard) -> (usize, Option<String>) {
         let scope = self.code.open();
         let Guard::When(predicate) = guard else { return (scope, None) };
@@ -265,7 +275,9 @@ impl Kernel {
     }
 
     fn leave(&mut self, end: Option<String>) {
-        end.into_iter().for_each(|end| self.code.label(&end));
+        if let Some(end) = end {
+            self.code.label(&end);
+        }
         self.code.close();
     }
 
@@ -278,20 +290,22 @@ impl Kernel {
         body: impl FnOnce(&mut Self, Int) -> Result<()>,
     ) -> Result<()> {
         require_name(name).and(self.begin([]))?;
-        let (caller, count) = (self.code.caller, count.into());
+        let caller = self.code.caller;
+        let count = count.into();
         let runs = self.code.is_negative(&(&count * -1))?;
         if runs == Guard::Never {
             return Ok(());
         }
-        let (limit, counter) = (self.code.int(&count)?, self.prefix(name));
+        let limit = self.code.int(&count)?;
+        let counter = self.prefix(name);
         _ = writeln!(self.declarations, "    .reg .b32 {counter};");
         let (scope, end) = self.enter(runs);
         self.code.comment(format!("for {name} in 0..{limit}"));
         self.code.emit(format!("mov.u32 {counter}, 0"));
         self.code.label(&format!("$LOOP{scope}"));
-        let built = body(self, Int::term(Form::Counter(counter.clone(), scope), count.range().1 - 1));
+        let built = body(self, Int::term(TermKind::Counter(counter.clone(), scope), count.range().1 - 1));
         self.code.caller = caller;
-        let more = self.code.temporary(Class::Predicate);
+        let more = self.code.temporary(RegisterClass::Predicate);
         self.code.comment(format!("next {name}"));
         self.code.emit(format!("add.s32 {counter}, {counter}, 1"));
         self.code.emit(format!("setp.lt.s32 {more}, {counter}, {limit}"));
@@ -309,8 +323,10 @@ impl Kernel {
         body: impl FnOnce(&mut Self, Int) -> Result<()>,
     ) -> Result<()> {
         self.begin([])?;
-        let (index, limit) = (index.into(), limit.into());
-        let (guard, max) = (self.code.is_negative(&(&index - &limit))?, limit.range().1.saturating_sub(1));
+        let index = index.into();
+        let limit = limit.into();
+        let guard = self.code.is_negative(&(&index - &limit))?;
+        let max = limit.range().1.saturating_sub(1);
         if guard == Guard::Never || index.range().0 > max {
             return Ok(());
         }
@@ -320,12 +336,13 @@ impl Kernel {
         built
     }
 
-    /// The PTX, and its launch.
+    /// Ends the kernel, and returns its PTX with its launch configuration.
     pub fn finish(self) -> Program {
         let Self { name, target, declarations, .. } = &self;
-        let (threads, (code, files)) = (self.thread.range().1 + 1, self.code.text());
+        let threads = self.thread.range().1 + 1;
+        let (code, files) = self.code.text();
         let parameters: Vec<_> =
-            self.buffers.iter().map(|it| format!("\n    .param .u64 {name}_{}", it.name)).collect();
+            self.buffers.iter().map(|buffer| format!("\n    .param .u64 {name}_{}", buffer.name)).collect();
         let mut ptx = format!(
             "// Built from layouts by lanescope.\n.version 8.4\n.target sm_{target}\n.address_size 64\n\n\
              .extern .shared .align {SHARED_ALIGNMENT} .b8 smem[];\n\n\
@@ -335,7 +352,8 @@ impl Kernel {
         for (number, file) in (1..).zip(files) {
             _ = writeln!(ptx, ".file {number} \"{}\"", file.replace('\\', "/").replace('"', "'"));
         }
-        let (grid, shared) = (self.grid.map(|extent| extent as u32), self.shared_bytes as u32);
+        let grid = self.grid.map(|extent| extent as u32);
+        let shared = self.shared_bytes as u32;
         Program { ptx, grid, threads: threads as u32, shared, buffers: self.buffers }
     }
 }

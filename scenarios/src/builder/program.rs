@@ -10,13 +10,13 @@ use crate::{Result, refuse};
 pub struct Program {
     /// The module, which has one kernel.
     pub ptx: String,
-    /// Blocks in x, y and z.
+    /// The number of blocks in x, y and z.
     pub grid: [u32; 3],
     /// The threads of a block.
     pub threads: u32,
     /// Its dynamic shared memory, in bytes.
     pub shared: u32,
-    /// One for each parameter.
+    /// The buffers, one for each parameter of the kernel.
     pub buffers: Vec<Buffer>,
 }
 
@@ -24,11 +24,11 @@ pub struct Program {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Buffer {
-    /// What findings call it.
+    /// The name that findings use for the buffer.
     pub name: String,
     /// The type of its elements.
     pub ty: Type,
-    /// Extents, outermost first.
+    /// The extents, outermost first.
     pub shape: Vec<u64>,
 }
 
@@ -46,9 +46,9 @@ impl Buffer {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Loaded {
-    /// For [`Device::launch`].
+    /// The module, to pass to [`Device::launch`].
     pub module: Module,
-    /// For [`Device::launch`]. Its tensors are the buffers.
+    /// The launch, to pass to [`Device::launch`]. Its tensors are the buffers.
     pub launch: Launch,
     buffers: Vec<Buffer>,
 }
@@ -56,7 +56,8 @@ pub struct Loaded {
 impl Program {
     /// Loads the PTX, and allocates the buffers, which start as zeros.
     pub fn load(&self, device: &mut Device) -> Result<Loaded> {
-        let (module, mut launch) = (device.load(&self.ptx)?, Launch::new(self.grid, [self.threads, 1, 1], Vec::new()));
+        let module = device.load(&self.ptx)?;
+        let mut launch = Launch::new(self.grid, [self.threads, 1, 1], Vec::new());
         launch.shared = self.shared;
         for buffer in &self.buffers {
             let address = device.allocate(&buffer.name, (buffer.len() * buffer.width()) as u64)?;

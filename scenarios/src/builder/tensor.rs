@@ -26,59 +26,61 @@ pub struct Tensor {
     view: View,
     /// For each axis of the storage, what is added to the view's coordinate.
     origin: Vec<Int>,
-    /// For some axes, where the tile ends that a partition has overshot.
-    pub(super) ends: Vec<(usize, Int)>,
+    /// The end of the tile along each axis, if a partition reaches beyond the tile.
+    pub(super) tile_ends: Vec<(usize, Int)>,
 }
 
 #[derive(Clone, Debug)]
 pub(super) struct Storage {
     pub(super) name: String,
     pub(super) ty: Type,
-    pub(super) home: Home,
+    pub(super) space: StateSpace,
     pub(super) layout: SwizzledLayout,
     /// The thread index of the kernel that owns it.
     pub(super) thread: Arc<Int>,
 }
 
+/// The state space that holds a tensor's elements.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Home {
-    /// Behind that parameter.
+pub(super) enum StateSpace {
+    /// Global memory, at the address in the kernel parameter of this name.
     Global(String),
-    /// It lies in shared memory, from that byte on.
+    /// Shared memory, from this byte on.
     Shared(i64),
-    /// It lies in the registers with that prefix.
+    /// The registers whose names have this prefix.
     Registers(String),
-    Nowhere,
+    /// A tensor of coordinates has no elements.
+    None,
 }
 
 /// Where one element is.
 #[derive(Clone)]
-pub(super) struct Place {
+pub(super) struct Position {
     pub(super) coordinates: Vec<Int>,
     /// The offset, in elements.
     pub(super) offset: Int,
 }
 
-/// The same function, with as few leaves to divide by as each mode allows.
-fn simplest(layout: &SwizzledLayout) -> Result<SwizzledLayout> {
+/// Coalesces each mode, so that evaluating the layout takes as few divisions as possible.
+fn coalesce_each_mode(layout: &SwizzledLayout) -> Result<SwizzledLayout> {
     let modes = Layout::from_modes(layout.inner().modes())?;
     let inner = coalesce_by(&modes, Tiler::from_iter(modes.modes().map(|_| 1)))?;
     Ok(SwizzledLayout::new(layout.swizzle(), layout.offset(), inner))
 }
 
-fn each_mode(rank: usize) -> Coord {
+fn keep_each_mode(rank: usize) -> Coord {
     if rank == 1 { Coord::Keep } else { (0..rank).map(|_| ..).collect() }
 }
 
 impl Tensor {
     pub(super) fn whole(mut storage: Storage) -> Result<Self> {
-        storage.layout = simplest(&storage.layout)?;
+        storage.layout = coalesce_each_mode(&storage.layout)?;
         let extents = storage.layout.inner().extents();
         let view = View::identity(extents.iter().copied().collect::<IntTuple>())?;
-        Ok(Self { storage: storage.into(), view, origin: vec![0.into(); extents.len()], ends: Vec::new() })
+        Ok(Self { storage: storage.into(), view, origin: vec![0.into(); extents.len()], tile_ends: Vec::new() })
     }
 
-    pub(super) fn viewing(&self, view: View) -> Self {
+    pub(super) fn with_view(&self, view: View) -> Self {
         Self { view, ..self.clone() }
     }
 
@@ -102,7 +104,7 @@ impl Tensor {
 
     /// Any operation of the algebra, as in `tensor.view(|t| zipped_divide(t, 8))`.
     pub fn view(&self, change: impl FnOnce(&layout::Tensor) -> layout::Result<layout::Tensor>) -> Result<Self> {
-        change(&self.view).map(|view| self.viewing(view)).or_else(|why| refuse!("`{}`: {why}", self.name()))
+        change(&self.view).map(|view| self.with_view(view)).or_else(|why| refuse!("`{}`: {why}", self.name()))
     }
 
     /// The tensor with the first two modes exchanged.
@@ -117,7 +119,8 @@ impl Tensor {
 
     /// The tensor without one mode, which is fixed at `index`.
     pub fn at(&self, mode: usize, index: impl Into<Int>) -> Result<Self> {
-        let (index, extents) = (index.into(), self.extents());
+        let index = index.into();
+        let extents = self.extents();
         let Some(&extent) = extents.get(mode).filter(|_| extents.len() > 1) else {
             refuse!("`{}` has rank {}, so its mode {mode} cannot be fixed", self.name(), extents.len())
         };
@@ -126,8 +129,10 @@ impl Tensor {
         if low < 0 || high >= extent {
             refuse!("an index into `{}` runs from {low} to {high}, but must stay within 0..{extent}", self.name());
         }
-        let (mut fixed, leaves) = (self.clone(), self.view.layout().inner().mode(mode)?.shape().leaves());
-        let (start, mut step) = (self.view.coordinate(0)?.leaves(), extents[..mode].iter().product::<i64>());
+        let mut fixed = self.clone();
+        let leaves = self.view.layout().inner().mode(mode)?.shape().leaves();
+        let start = self.view.coordinate(0)?.leaves();
+        let mut step = extents[..mode].iter().product::<i64>();
         for (digit, extent) in index.digits(&leaves).into_iter().zip(leaves).filter(|(_, extent)| *extent > 1) {
             for ((origin, to), from) in fixed.origin.iter_mut().zip(self.view.coordinate(step)?.leaves()).zip(&start) {
                 *origin = &*origin + &digit * (to - from);
@@ -151,19 +156,22 @@ impl Tensor {
         Ok(&self.storage.thread)
     }
 
-    /// This thread's part of an operand, as (values, rows, columns): CuTe's `partition_A` and its kin.
+    /// This thread's part of an operand, as (values, rows, columns): CuTe's `partition_A`, `_B` and `_C`.
     pub fn partition(&self, mma: &TiledMma, operand: Operand) -> Result<Self> {
         require_whole_tiles(self.name(), &self.extents(), mma, operand)?;
-        let (vmnk, rank) = (mma.thread_layout(), self.extents().len());
-        let (inverse, extents) = (right_inverse(vmnk)?, vmnk.extents());
+        let vmnk = mma.thread_layout();
+        let rank = self.extents().len();
+        let inverse = right_inverse(vmnk)?;
+        let extents = vmnk.extents();
         if inverse.size() != vmnk.size() {
             refuse!("the thread layout {vmnk} does not number its threads from 0 without a gap");
         }
-        let place = self.thread(vmnk.size())?.through(&inverse).digits(&extents);
+        let vmnk_coordinate = self.thread(vmnk.size())?.apply_layout(&inverse).digits(&extents);
         let [row, column] = [[1, 3], [2, 3], [1, 2]][operand as usize];
-        let index = (&place[column] * extents[row] + &place[row]) * extents[0] + &place[0];
+        let index =
+            (&vmnk_coordinate[column] * extents[row] + &vmnk_coordinate[row]) * extents[0] + &vmnk_coordinate[0];
         let all = self.view(|view| mma.thrfrg(operand, view))?;
-        all.at(0, index)?.view(|view| slice(view, ((.., each_mode(rank)),)))
+        all.at(0, index)?.view(|view| slice(view, ((.., keep_each_mode(rank)),)))
     }
 
     /// What this thread reads in a copy, as (values, rows, columns): CuTe's `partition_S`. Where the copy's tile does
@@ -178,15 +186,16 @@ impl Tensor {
     }
 
     fn partition_side(&self, copy: &TiledCopy, side: Side) -> Result<Self> {
-        let (extents, mut all) = (self.extents(), self.view(|view| copy.tidfrg(side, view))?);
+        let extents = self.extents();
+        let mut all = self.view(|view| copy.tidfrg(side, view))?;
         if extents.iter().zip(copy.tile_shape()).any(|(extent, tile)| extent % tile != 0) {
             if self.view.layout().inner().depth() > 1 {
                 refuse!("the copy's tile {:?} does not divide the nested view of `{}`", copy.tile_shape(), self.name());
             }
-            let last = self.place(self.view.size() - 1)?;
-            all.ends.extend(last.coordinates.into_iter().map(|coordinate| coordinate + 1).enumerate());
+            let last = self.position(self.view.size() - 1)?;
+            all.tile_ends.extend(last.coordinates.into_iter().map(|coordinate| coordinate + 1).enumerate());
         }
-        all.at(0, self.thread(copy.threads())?)?.view(|view| slice(view, (.., each_mode(extents.len()))))
+        all.at(0, self.thread(copy.threads())?)?.view(|view| slice(view, (.., keep_each_mode(extents.len()))))
     }
 
     /// A fragment, regrouped to line up with the partitions of `copy`. No register moves.
@@ -196,14 +205,16 @@ impl Tensor {
 
     /// A fragment or a partition of C as (rows, columns), the shape for reducing rows and for broadcasting along them.
     pub fn as_matrix(&self, mma: &TiledMma) -> Result<Self> {
-        let own = mma.partition(Operand::C, &View::identity(mma.operand_tile(Operand::C))?, 0)?;
-        let (values, extents) = (own.layout().inner().mode(0)?, self.extents());
+        let part = mma.partition(Operand::C, &View::identity(mma.operand_tile(Operand::C))?, 0)?;
+        let values = part.layout().inner().mode(0)?;
+        let extents = self.extents();
         if extents.len() != 3 || extents[0] != values.size() {
             refuse!("`{}` has the extents {extents:?}, which no part of C has", self.name());
         }
-        let (mut modes, mut step) = ([Vec::new(), Vec::new()], 1);
+        let mut modes = [Vec::new(), Vec::new()];
+        let mut step = 1;
         for extent in values.shape().leaves() {
-            modes[usize::from(own.coordinate(step)?.leaves()[0] == 0)].push(Layout::new(extent, step)?);
+            modes[usize::from(part.coordinate(step)?.leaves()[0] == 0)].push(Layout::new(extent, step)?);
             step *= extent;
         }
         modes[0].push(Layout::new(extents[1], step)?);
@@ -215,50 +226,54 @@ impl Tensor {
     /// A fragment of C as the fragment of A of the same matrix, which has those extents. It is refused unless each
     /// element is in the lane that needs it.
     pub fn as_operand_a(&self, mma: &TiledMma, extents: [i64; 2]) -> Result<Self> {
-        [Operand::A, Operand::C].into_iter().try_for_each(|it| require_whole_tiles(self.name(), &extents, mma, it))?;
+        require_whole_tiles(self.name(), &extents, mma, Operand::A)?;
+        require_whole_tiles(self.name(), &extents, mma, Operand::C)?;
         let matrix = View::counting(Layout::column_major(extents)?);
         let part = |operand, thread| mma.partition(operand, &matrix, thread);
-        let (c, a) = (part(Operand::C, 0)?, part(Operand::A, 0)?);
+        let c = part(Operand::C, 0)?;
+        let a = part(Operand::A, 0)?;
         if c.layout().inner().extents() != self.extents() {
             refuse!("`{}` is no fragment of C with the extents {extents:?}", self.name());
         }
         let slots = composition(&left_inverse(c.layout().inner())?, a.layout().inner());
-        let mut stays = slots.as_ref().is_ok_and(|slots| {
+        let mut stays_in_lane = slots.as_ref().is_ok_and(|slots| {
             slots.offsets().is_ok_and(|slots| {
                 slots.into_iter().zip(0..).all(|(slot, i)| slot < c.size() && c.offset(slot) == a.offset(i))
             })
         });
         for thread in 0..mma.thread_layout().size() {
-            stays &= part(Operand::C, thread)?.offset(0)? == part(Operand::A, thread)?.offset(0)?;
+            stays_in_lane &= part(Operand::C, thread)?.offset(0)? == part(Operand::A, thread)?.offset(0)?;
         }
-        if !stays {
+        if !stays_in_lane {
             refuse!("the elements of `{}` would have to leave their lanes to become operand A", self.name());
         }
         self.view(|view| composition(view, slots?))
     }
 
-    /// The view of one who has forgotten the storage's swizzle, if it has one.
+    /// The same view with the storage's swizzle left out, to plant a fault. It is `None` if there is no swizzle.
     pub(crate) fn without_swizzle(&self) -> Option<Self> {
         let storage = Storage { layout: self.storage.layout.inner().clone().into(), ..Storage::clone(&self.storage) };
         (self.storage.layout.swizzle().bits() > 0).then(|| Self { storage: storage.into(), ..self.clone() })
     }
 
-    fn place(&self, index: i64) -> Result<Place> {
-        let own = self.view.coordinate(index)?.leaves().into_iter().chain(std::iter::repeat(0));
-        let coordinates: Vec<_> = self.origin.iter().zip(own).map(|(origin, own)| origin + own).collect();
+    fn position(&self, index: i64) -> Result<Position> {
+        let relative = self.view.coordinate(index)?.leaves().into_iter().chain(std::iter::repeat(0));
+        let coordinates: Vec<_> =
+            self.origin.iter().zip(relative).map(|(origin, relative)| origin + relative).collect();
         let layout = &self.storage.layout;
-        let parts = coordinates.iter().zip(layout.inner().modes()).map(|(coordinate, mode)| coordinate.through(&mode));
+        let parts =
+            coordinates.iter().zip(layout.inner().modes()).map(|(coordinate, mode)| coordinate.apply_layout(&mode));
         let offset = parts.fold(Int::from(layout.offset()), |sum, part| sum + part).swizzled(layout.swizzle());
-        Ok(Place { coordinates, offset })
+        Ok(Position { coordinates, offset })
     }
 
     /// The places of its elements, in the order of the view.
-    pub(super) fn places(&self) -> Result<Vec<Place>> {
+    pub(super) fn positions(&self) -> Result<Vec<Position>> {
         let size = self.view.size();
         if size > MAX_ELEMENTS {
             refuse!("each thread would handle {size} elements of `{}`: is a partition missing?", self.name());
         }
-        (0..size).map(|index| self.place(index)).collect()
+        (0..size).map(|index| self.position(index)).collect()
     }
 }
 

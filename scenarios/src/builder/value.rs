@@ -26,7 +26,7 @@ pub(super) enum Node {
     Index(Int),
     Element(Tensor),
     Coordinate(Tensor, usize),
-    /// An opcode, without its type.
+    /// An instruction with its operands. The opcode lacks its `.f32`.
     Apply(&'static str, Vec<Value>),
     Select(Condition, Value, Value),
     /// Operators cannot fail, so the error waits for the assignment.
@@ -37,7 +37,7 @@ impl Node {
     pub(super) fn operands(&self) -> Vec<&Value> {
         match self {
             Self::Apply(_, operands) => operands.iter().collect(),
-            Self::Select(Condition(a, b), yes, no) => vec![a, b, yes, no],
+            Self::Select(Condition(a, b), if_true, if_false) => vec![a, b, if_true, if_false],
             _ => Vec::new(),
         }
     }
@@ -58,12 +58,12 @@ impl Value {
         Self::apply("fma.rn", [self, factor.into(), term.into()])
     }
 
-    /// The larger one, or the one that is no NaN.
+    /// The larger of the two values. If one is a NaN, it is the other.
     pub fn max(self, other: impl Into<Self>) -> Self {
         Self::apply("max", [self, other.into()])
     }
 
-    /// The smaller one, or the one that is no NaN.
+    /// The smaller of the two values. If one is a NaN, it is the other.
     pub fn min(self, other: impl Into<Self>) -> Self {
         Self::apply("min", [self, other.into()])
     }
@@ -73,7 +73,7 @@ impl Value {
         Self::apply("abs", [self])
     }
 
-    /// `1 / self`
+    /// The reciprocal, `1 / self`.
     pub fn recip(self) -> Self {
         Self::apply("rcp.rn", [self])
     }
@@ -105,14 +105,14 @@ impl Value {
 }
 
 impl Condition {
-    /// The first where it holds, and else the second.
-    pub fn select(self, yes: impl Into<Value>, no: impl Into<Value>) -> Value {
-        Value::new(Node::Select(self, yes.into(), no.into()))
+    /// `if_true` where the condition holds, and `if_false` elsewhere.
+    pub fn select(self, if_true: impl Into<Value>, if_false: impl Into<Value>) -> Value {
+        Value::new(Node::Select(self, if_true.into(), if_false.into()))
     }
 }
 
 impl Tensor {
-    /// Each element.
+    /// The formula that stands for each element of this tensor.
     pub fn value(&self) -> Value {
         self.into()
     }

@@ -5,8 +5,8 @@ use lanescope_layout::banks::LANES;
 use lanescope_layout::{Layout, TiledMma};
 use lanescope_sim::Type;
 
-use super::fault::{DIRECT_GROUPING, Fault, Plant};
-use super::smem::Smem;
+use super::fault::{DIRECT_GROUPING, Fault, FaultInjector};
+use super::smem::SmemLayout;
 use crate::{Result, refuse};
 
 const MAX_WARPS: i64 = 32;
@@ -19,16 +19,16 @@ const MAX_ELEMENTS: i64 = 1 << 26;
 const MAX_PRODUCTS: i64 = 1 << 37;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Common {
+pub(super) struct CommonSettings {
     pub(super) ty: Type,
     pub(super) warps: [i64; 3],
     pub(super) stages: i64,
-    pub(super) smem: Smem,
+    pub(super) smem: SmemLayout,
     pub(super) fault: Option<&'static Fault>,
     pub(super) seed: u64,
 }
 
-/// The axis along which an operand's elements are neighbours.
+/// The axis along which an operand is contiguous in memory.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Major {
     K,
@@ -42,11 +42,12 @@ impl Major {
     }
 }
 
-pub(super) fn tiles(extent: i64, tile: i64) -> i64 {
+pub(super) fn tile_count(extent: i64, tile: i64) -> i64 {
     (extent - 1) / tile + 1
 }
 
-/// `products` are the factors of the number of multiplications, those of padding included.
+/// Refuses a problem that is too large. `products` are the factors of the number of multiplications, those of padding
+/// included.
 pub(super) fn require_size(shapes: &[&[i64]], products: &[i64]) -> Result<()> {
     let size = |factors: &[i64]| factors.iter().copied().fold(1, i64::saturating_mul);
     if shapes.iter().map(|shape| size(shape)).fold(0, i64::saturating_add) > MAX_ELEMENTS {
@@ -58,44 +59,49 @@ pub(super) fn require_size(shapes: &[&[i64]], products: &[i64]) -> Result<()> {
     Ok(())
 }
 
-impl Common {
+impl CommonSettings {
     pub(super) fn new(warps: [i64; 3]) -> Self {
-        Self { ty: Type::F16, warps, stages: 2, smem: Smem::Swizzled, fault: None, seed: 0 }
+        Self { ty: Type::F16, warps, stages: 2, smem: SmemLayout::Swizzled, fault: None, seed: 0 }
     }
 
     /// The tiled MMA for products of these block tiles, whose accumulators are all live at once.
-    pub(super) fn tiled_mma(&self, tiles: &[[i64; 3]], plant: &Plant) -> Result<TiledMma> {
-        let ([down, across, along_k], bits) = (self.warps, self.ty.bits() as usize);
-        if along_k > 1 {
+    pub(super) fn tiled_mma(&self, tiles: &[[i64; 3]], injector: &FaultInjector) -> Result<TiledMma> {
+        let [warps_m, warps_n, warps_k] = self.warps;
+        let bits = self.ty.bits() as usize;
+        if warps_k > 1 {
             refuse!("warps along K would each hold a part of every sum, and this kernel does not add those up");
         }
-        if down.saturating_mul(across) > MAX_WARPS {
-            refuse!("a block has at most {MAX_WARPS} warps, not {down}×{across}");
+        if warps_m.saturating_mul(warps_n) > MAX_WARPS {
+            refuse!("a block has at most {MAX_WARPS} warps, not {warps_m}×{warps_n}");
         }
         if self.stages > MAX_STAGES || tiles.as_flattened().iter().any(|&extent| extent > MAX_TILE) {
             refuse!("there can be at most {MAX_STAGES} stages, and a tile's extents go up to {MAX_TILE}");
         }
         let shape = Shape::new(16, 8, 256 / bits);
-        let mut covered = [shape.m as i64 * down, shape.n as i64 * across, shape.k as i64];
+        let mut covered = [shape.m as i64 * warps_m, shape.n as i64 * warps_n, shape.k as i64];
         // One `ldmatrix.x4` fills two fragments of B. It takes them along N, unless the mistake needs them along K.
-        if plant.fault == Some(&DIRECT_GROUPING) {
+        if injector.fault == Some(&DIRECT_GROUPING) {
             covered[2] *= 2;
         } else if tiles.iter().all(|tile| tile[1] % (2 * covered[1]) == 0) {
             covered[1] *= 2;
         }
         for (tile, axis) in tiles.iter().flat_map(|tile| (0..3).map(move |axis| (tile, axis))) {
-            let (extent, step, name) = (tile[axis], covered[axis], ["M", "N", "K"][axis]);
+            let extent = tile[axis];
+            let step = covered[axis];
+            let name = ["M", "N", "K"][axis];
             if extent % step != 0 {
-                refuse!("a tile has {extent} in {name}, but {down}×{across} warps of {shape} cover {step} at a time");
+                refuse!(
+                    "a tile has {extent} in {name}, but {warps_m}×{warps_n} warps of {shape} cover {step} at a time"
+                );
             }
         }
-        let threads = down * across * LANES as i64;
+        let threads = warps_m * warps_n * LANES as i64;
         let needed = tiles.iter().map(|[m, n, _]| m * n).sum::<i64>() / threads;
         let limit = THREAD_REGISTERS.min(BLOCK_REGISTERS / threads);
         if needed >= limit {
             refuse!("the accumulators alone take {needed} of a thread's {limit} registers: use a smaller tile");
         }
         let Some(atom) = MmaAtom::dense(shape, bits) else { refuse!("there is no mma for {}", self.ty.name()) };
-        Ok(TiledMma::new(&atom, &Layout::column_major((down, across))?, covered)?)
+        Ok(TiledMma::new(&atom, &Layout::column_major((warps_m, warps_n))?, covered)?)
     }
 }

@@ -1,4 +1,4 @@
-//! Classic mistakes, to plant.
+//! Classic mistakes that can be planted in a kernel.
 
 use std::cell::Cell;
 
@@ -13,13 +13,13 @@ use crate::{Result, refuse};
 #[derive(Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Fault {
-    /// The setting's value.
+    /// The value of the setting `fault` that selects it.
     pub name: &'static str,
     /// The finding that it gives.
     pub kind: Kind,
     /// What is done wrong.
     pub about: &'static str,
-    /// What a configuration must have for it.
+    /// What a configuration must have for the fault to be planted, for the error message.
     needs: &'static str,
 }
 
@@ -83,26 +83,30 @@ pub(super) static ALL: [&Fault; 8] = [
 ];
 
 /// The fault to plant in one kernel, and whether that has happened.
-pub(super) struct Plant {
+pub(super) struct FaultInjector {
     pub(super) fault: Option<&'static Fault>,
     is_planted: Cell<bool>,
     has_async_copy: Cell<bool>,
 }
 
-impl Plant {
+impl FaultInjector {
     pub(super) fn new(fault: Option<&'static Fault>) -> Self {
         Self { fault, is_planted: false.into(), has_async_copy: false.into() }
     }
 
-    /// Whether to make this mistake, asked where it can be made.
-    pub(super) fn wants(&self, fault: &Fault) -> bool {
-        let wants = self.fault == Some(fault) && (fault.kind != Kind::AsyncHazard || self.has_async_copy.get());
-        self.is_planted.set(self.is_planted.get() || wants);
-        wants
+    /// Whether to plant `fault`. Call it only where the fault can be planted, since `true` also records that it was.
+    pub(super) fn injects(&self, fault: &Fault) -> bool {
+        let is_wanted = self.fault == Some(fault) && (fault.kind != Kind::AsyncHazard || self.has_async_copy.get());
+        if is_wanted {
+            self.is_planted.set(true);
+        }
+        is_wanted
     }
 
     pub(super) fn note_copy(&self, op: CopyOp) {
-        self.has_async_copy.set(self.has_async_copy.get() || matches!(op, CopyOp::Async { .. }));
+        if matches!(op, CopyOp::Async { .. }) {
+            self.has_async_copy.set(true);
+        }
     }
 
     pub(super) fn require_planted(&self) -> Result<()> {
@@ -114,7 +118,7 @@ impl Plant {
 }
 
 pub(super) fn swap_a1_and_a2(fragment: &Tensor) -> Result<Tensor> {
-    let each = fragment.extents()[0] / 4;
-    let order = Layout::new((each, 2, 2), (1, 2 * each, each))?;
+    let per_register = fragment.extents()[0] / 4;
+    let order = Layout::new((per_register, 2, 2), (1, 2 * per_register, per_register))?;
     fragment.view(|view| composition(view, (order, .., ..)))
 }

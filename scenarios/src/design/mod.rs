@@ -9,7 +9,7 @@ mod reference;
 mod scenario;
 mod setting;
 mod smem;
-mod staged;
+mod staging;
 
 pub use fault::Fault;
 pub use reference::Reference;
@@ -17,8 +17,8 @@ pub use scenario::Scenario;
 pub use setting::Setting;
 
 use self::attention::Attention;
-use self::common::Common;
-use self::fault::{Plant, WRONG_SCORE_REPACK};
+use self::common::CommonSettings;
+use self::fault::{FaultInjector, WRONG_SCORE_REPACK};
 use self::gemm::Gemm;
 use self::setting::Field;
 use crate::{Result, refuse};
@@ -38,7 +38,7 @@ use crate::{Result, refuse};
 #[derive(Clone, Debug, PartialEq)]
 pub struct Design {
     problem: Problem,
-    common: Common,
+    common: CommonSettings,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -50,16 +50,16 @@ enum Problem {
 impl Design {
     /// `C = A · B`: 2×2 warps on a 32×32×16 tiled MMA, with a block tile of 128×128×64.
     pub fn gemm() -> Self {
-        Self { problem: Problem::Gemm(Gemm::default()), common: Common::new([2, 2, 1]) }
+        Self { problem: Problem::Gemm(Gemm::default()), common: CommonSettings::new([2, 2, 1]) }
     }
 
     /// Flash attention, forward: 4×1×1 warps on a 64×16×16 tiled MMA, with tiles of 64×64.
     pub fn flash_attention() -> Self {
-        Self { problem: Problem::Attention(Attention::default()), common: Common::new([4, 1, 1]) }
+        Self { problem: Problem::Attention(Attention::default()), common: CommonSettings::new([4, 1, 1]) }
     }
 
     fn fields(&mut self) -> Vec<(&'static str, &'static str, Field<'_>)> {
-        let Common { ty, warps, stages, smem, fault, seed } = &mut self.common;
+        let CommonSettings { ty, warps, stages, smem, fault, seed } = &mut self.common;
         let mut fields = match &mut self.problem {
             Problem::Gemm(Gemm { extents: [m, n, k], majors: [a, b], tile }) => vec![
                 ("m", "Rows of A and C", Field::Count(m)),
@@ -97,7 +97,8 @@ impl Design {
 
     /// The design with another value for one setting. Whether the settings go together shows in [`build`](Self::build).
     pub fn with(mut self, name: &str, value: impl ToString) -> Result<Self> {
-        let (value, fields) = (value.to_string(), self.fields());
+        let value = value.to_string();
+        let fields = self.fields();
         let names: Vec<_> = fields.iter().map(|(name, ..)| *name).collect();
         let Some((.., field)) = fields.into_iter().find(|(known, ..)| *known == name) else {
             refuse!("there is no setting `{name}`; there are {}", names.join(", "))
@@ -114,11 +115,12 @@ impl Design {
 
     /// The kernel, or the reason why there is none.
     pub fn build(&self) -> Result<Scenario> {
-        let plant = Plant::new(self.common.fault);
+        let injector = FaultInjector::new(self.common.fault);
         let program = match &self.problem {
-            Problem::Gemm(gemm) => gemm.build(&self.common, &plant),
-            Problem::Attention(attention) => attention.build(&self.common, &plant),
+            Problem::Gemm(gemm) => gemm.build(&self.common, &injector),
+            Problem::Attention(attention) => attention.build(&self.common, &injector),
         }?;
-        plant.require_planted().map(|()| Scenario { design: self.clone(), program })
+        injector.require_planted()?;
+        Ok(Scenario { design: self.clone(), program })
     }
 }

@@ -1,6 +1,6 @@
 //! The main loop: while one stage of shared memory is used, copies into the others are in flight.
 
-use super::fault::{MISSING_BARRIER, MISSING_WAIT, Plant};
+use super::fault::{FaultInjector, MISSING_BARRIER, MISSING_WAIT};
 use crate::Result;
 use crate::builder::{Int, Kernel};
 
@@ -12,7 +12,7 @@ pub(super) fn pipeline(
     k: &mut Kernel,
     steps: Int,
     stages: i64,
-    plant: &Plant,
+    injector: &FaultInjector,
     fill: impl Fn(&mut Kernel, &Int, &Int) -> Result<()>,
     compute: impl FnOnce(&mut Kernel, &Int, &Int) -> Result<()>,
 ) -> Result<()> {
@@ -22,17 +22,19 @@ pub(super) fn pipeline(
         k.commit_group();
         Result::Ok(())
     };
-    (0..stages - 1).try_for_each(|step| prefetch(k, step.into()))?;
+    for step in 0..stages - 1 {
+        prefetch(k, step.into())?;
+    }
     k.repeat("step", &steps, |k, step| {
         if stages == 1 {
             k.barrier();
             prefetch(k, step.clone())?;
         }
-        if !plant.wants(&MISSING_WAIT) {
+        if !injector.injects(&MISSING_WAIT) {
             k.wait_group((stages - 2).max(0) as u32);
         }
         // All threads' copies of this step have landed, and all have finished with the stage of the step before.
-        if !plant.wants(&MISSING_BARRIER) {
+        if !injector.injects(&MISSING_BARRIER) {
             k.barrier();
         }
         if stages > 1 {

@@ -24,11 +24,12 @@ impl Scenario {
 
     /// The path and the text of each Rust file that the line information refers to.
     pub fn sources(&self) -> Vec<(&'static str, &'static str)> {
-        let own = if matches!(self.design.problem, Problem::Gemm(_)) { gemm::SOURCE } else { attention::SOURCE };
-        vec![own, pipeline::SOURCE]
+        let kernel_source =
+            if matches!(self.design.problem, Problem::Gemm(_)) { gemm::SOURCE } else { attention::SOURCE };
+        vec![kernel_source, pipeline::SOURCE]
     }
 
-    fn buffers(&self) -> (&Buffer, &[Buffer]) {
+    fn output_and_inputs(&self) -> (&Buffer, &[Buffer]) {
         self.program.buffers.split_last().expect("each scenario has an output")
     }
 
@@ -36,7 +37,7 @@ impl Scenario {
     pub fn load(&self, device: &mut Device) -> Result<Loaded> {
         let mut loaded = self.program.load(device)?;
         let mut random = Xoshiro256PlusPlus::seed_from_u64(self.design.common.seed);
-        for Buffer { name, ty, .. } in self.buffers().1 {
+        for Buffer { name, ty, .. } in self.output_and_inputs().1 {
             loaded.write(device, name, |_| match ty {
                 Type::S8 => random.random::<i8>().into(),
                 _ => random.sample(StandardNormal),
@@ -50,7 +51,8 @@ impl Scenario {
 
     /// What the output should be, for the inputs that are on the device.
     pub fn reference(&self, device: &Device, loaded: &Loaded) -> Result<Reference> {
-        let (read, ty) = (|name| loaded.read(device, name), self.design.common.ty);
+        let read = |name| loaded.read(device, name);
+        let ty = self.design.common.ty;
         Ok(match &self.design.problem {
             Problem::Gemm(gemm) => Reference::gemm(gemm, ty, device.gpu().arch, [read("A")?, read("B")?]),
             Problem::Attention(attention) => Reference::attention(attention, ty, [read("Q")?, read("K")?, read("V")?]),
@@ -59,10 +61,11 @@ impl Scenario {
 
     /// Compares the output of a run with the reference, and adds the verdict to its report.
     pub fn verify(&self, device: &Device, loaded: &Loaded, report: &mut Report) -> Result<()> {
-        let Buffer { name, shape, .. } = self.buffers().0;
-        match report.complete {
-            true => self.reference(device, loaded)?.judge(name, shape, &loaded.read(device, name)?, report),
-            false => report.notes.push(format!("`{name}` was not compared, since the run stopped early")),
+        let Buffer { name, shape, .. } = self.output_and_inputs().0;
+        if report.complete {
+            self.reference(device, loaded)?.judge(name, shape, &loaded.read(device, name)?, report);
+        } else {
+            report.notes.push(format!("`{name}` was not compared, since the run stopped early"));
         }
         if let Some(fault) = self.design.common.fault {
             report.notes.push(format!("the planted fault is `{}`: {}", fault.name, fault.about));
@@ -75,6 +78,7 @@ impl Scenario {
         let mut device = Device::new(gpu);
         let loaded = self.load(&mut device)?;
         let mut report = device.launch(&loaded.module, &loaded.launch, options)?;
-        self.verify(&device, &loaded, &mut report).map(|()| report)
+        self.verify(&device, &loaded, &mut report)?;
+        Ok(report)
     }
 }

@@ -4,7 +4,7 @@ use lanescope_sim::Type;
 
 use super::common::Major;
 use super::fault::{self, Fault};
-use super::smem::Smem;
+use super::smem::SmemLayout;
 use crate::{Result, refuse};
 
 /// The first name of a type is the one that is shown.
@@ -26,12 +26,13 @@ const TYPES: [(&str, Type); 9] = [
 pub struct Setting {
     /// The name, as a flag has it, without the dashes.
     pub name: &'static str,
-    /// What it means.
+    /// One line of help.
     pub about: &'static str,
-    /// Its value now.
+    /// The current value, as text.
     pub value: String,
 }
 
+/// The place in a [`Design`](super::Design) that a setting reads and writes.
 pub(super) enum Field<'a> {
     Count(&'a mut i64),
     Seed(&'a mut u64),
@@ -39,10 +40,10 @@ pub(super) enum Field<'a> {
     /// A shape, with how many of the extents must be given. The others are 1.
     Shape(&'a mut [i64], usize),
     Type(&'a mut Type),
-    /// An operand's order in memory, with the names of the operand's other axis, and of the order that has K
-    /// contiguous.
+    /// An operand's order in memory. The strings are the name of its axis other than K, and the word (`row` or `col`)
+    /// for the order in which K is contiguous.
     Major(&'a mut Major, &'static str, &'static str),
-    Smem(&'a mut Smem),
+    Smem(&'a mut SmemLayout),
     Fault(&'a mut Option<&'static Fault>),
 }
 
@@ -76,7 +77,7 @@ impl Field<'_> {
                 *field =
                     choose(text, &[("k", Major::K), (axis, Major::Mn), (k_order, Major::K), (mn_order, Major::Mn)])?;
             }
-            Self::Smem(field) => *field = Smem::parse(text)?,
+            Self::Smem(field) => *field = SmemLayout::parse(text)?,
             Self::Fault(field) => {
                 let faults = fault::ALL.map(|fault| (fault.name, Some(fault)));
                 *field = choose(text, &[&[("none", None)], &faults[..]].concat())?;

@@ -8,12 +8,13 @@ use crate::{Result, refuse};
 
 /// The widest `cp.async`, and a row of `ldmatrix`.
 pub(super) const CHUNK_BYTES: i64 = 16;
-/// One pass through all banks.
+/// The width of all 32 banks together.
 const LINE_BYTES: i64 = 128;
 const MAX_PERIOD: i64 = 1 << 20;
 
+/// The value of the setting `smem`.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Smem {
+pub(super) enum SmemLayout {
     Plain,
     Padded,
     Swizzled,
@@ -25,12 +26,12 @@ pub(super) enum Smem {
 
 /// How fragments are loaded.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Reader {
-    /// `ldmatrix` reads it: 16 bytes of each of eight rows.
-    Matrices,
-    /// One by one, where rows run along M or N: eight neighbours in each of four rows. Those rows are neighbours for
-    /// tf32, and four apart for bytes.
-    Elements,
+pub(super) enum FragmentLoad {
+    /// `ldmatrix` loads 16 bytes of each of eight rows.
+    Ldmatrix,
+    /// `ld.shared` loads single elements, where rows run along M or N. One request reads eight neighbours in each of
+    /// four rows. Those rows are neighbours for tf32, and four apart for 8-bit types.
+    Scalar,
 }
 
 /// One stage, as it lies in memory.
@@ -39,34 +40,35 @@ pub(super) struct Tile {
     pub(super) rows: i64,
     pub(super) columns: i64,
     pub(super) bytes: i64,
-    pub(super) reader: Reader,
+    pub(super) load: FragmentLoad,
 }
 
 impl Tile {
-    /// The columns of a swizzled band: a power of two, and at most a line.
-    pub(super) fn band(self) -> i64 {
+    /// The columns of the swizzle atom: a power of two that spans at most all banks.
+    pub(super) fn atom_columns(self) -> i64 {
         gcd(LINE_BYTES / self.bytes, self.columns)
     }
 
-    /// What one request reads of a row. Rows that are read together must be moved apart by that.
+    /// The bytes that one request reads of a row. Rows that are read together must be moved apart by that much.
     fn run_bytes(self) -> i64 {
-        if self.reader == Reader::Elements && self.bytes == 4 { 2 * CHUNK_BYTES } else { CHUNK_BYTES }
+        if self.load == FragmentLoad::Scalar && self.bytes == 4 { 2 * CHUNK_BYTES } else { CHUNK_BYTES }
     }
 
     fn swizzled_atom(self) -> Result<SwizzledLayout> {
-        let [band, run, line, element] =
-            [self.band() * self.bytes, self.run_bytes(), LINE_BYTES, self.bytes].map(i64::ilog2);
-        // In bits of a byte's offset: how many change, and where those start that tell the rows apart.
-        let (bits, rows_from) = match (self.reader, self.bytes) {
-            (Reader::Elements, 1) => (2, band + 2),
-            _ => (band.saturating_sub(run), line),
+        let [atom_columns, run, line, element] =
+            [self.atom_columns() * self.bytes, self.run_bytes(), LINE_BYTES, self.bytes].map(i64::ilog2);
+        // `bits` is the number of address bits that the swizzle changes. `rows_from` is the lowest address bit in which
+        // the rows of one request differ.
+        let (bits, rows_from) = match (self.load, self.bytes) {
+            (FragmentLoad::Scalar, 1) => (2, atom_columns + 2),
+            _ => (atom_columns.saturating_sub(run), line),
         };
         let swizzle = Swizzle::new(bits, run - element, (rows_from - run) as i32)?;
-        Ok(SwizzledLayout::new(swizzle, 0, Layout::row_major((8, self.band()))?))
+        Ok(SwizzledLayout::new(swizzle, 0, Layout::row_major((8, self.atom_columns()))?))
     }
 }
 
-impl Smem {
+impl SmemLayout {
     pub(super) fn parse(text: &str) -> Result<Self> {
         let value = match text {
             "plain" => return Ok(Self::Plain),
@@ -98,7 +100,7 @@ impl Smem {
         }
     }
 
-    /// (row, column, stage) → offset
+    /// The layout of all stages: (row, column, stage) → offset.
     pub(super) fn layout(&self, tile: Tile, stages: i64) -> Result<SwizzledLayout> {
         let Tile { rows, columns, bytes, .. } = tile;
         if columns * bytes % CHUNK_BYTES != 0 {
@@ -118,8 +120,9 @@ impl Smem {
                     .or_else(|why| refuse!("the layout cannot be repeated: {why}"))?
             }
         };
-        // Each stage starts where the swizzle and the banks do.
-        let (swizzle, span) = (stage.swizzle(), stage.inner().cosize()?);
+        // Each stage starts in bank 0, at a multiple of the swizzle's period.
+        let swizzle = stage.swizzle();
+        let span = stage.inner().cosize()?;
         let period = swizzle.period();
         if period.max(span) > MAX_PERIOD {
             refuse!("the layout {stage} takes more shared memory than any GPU has");

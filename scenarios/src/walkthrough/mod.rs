@@ -10,7 +10,6 @@
 //! # Ok::<(), lanescope_scenarios::Error>(())
 //! ```
 
-mod author;
 mod execution;
 mod flash_attention;
 mod kernel;
@@ -18,19 +17,20 @@ mod layout_basics;
 mod ldmatrix_route;
 mod retile_k_gather;
 mod tiled_copy;
+mod writer;
 
-use self::author::Author;
+use self::writer::TranscriptWriter;
 use crate::Result;
 
 /// One of the walkthroughs.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Walkthrough {
-    /// What the command line calls it.
+    /// The name on the command line.
     pub name: &'static str,
-    /// What it shows.
+    /// One line that says what the walkthrough shows.
     pub summary: &'static str,
-    write: fn(&mut Author) -> Result<()>,
+    write: fn(&mut TranscriptWriter) -> Result<()>,
 }
 
 impl Walkthrough {
@@ -63,19 +63,20 @@ impl Walkthrough {
         },
     ];
 
-    /// The one of that name.
+    /// The walkthrough of that name.
     pub fn named(name: &str) -> Option<&'static Self> {
         Self::ALL.iter().copied().find(|walkthrough| walkthrough.name == name)
     }
 
-    /// Derives, checks and executes it. A claim that does not hold is no error: its [`Check`] says so.
+    /// Derives, checks and executes the walkthrough. A claim that does not hold is no error: its [`Check`] says so.
     pub fn run(&self) -> Result<Transcript> {
-        let mut author = Author::default();
-        (self.write)(&mut author).map(|()| Transcript { entries: author.entries })
+        let mut writer = TranscriptWriter::default();
+        (self.write)(&mut writer)?;
+        Ok(Transcript { entries: writer.entries })
     }
 }
 
-/// What a walkthrough has to say.
+/// The output of a walkthrough.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Transcript {
@@ -103,7 +104,7 @@ pub enum Entry {
     /// What the calculator answered.
     #[non_exhaustive]
     Value {
-        /// What it is.
+        /// The caption of the value.
         label: String,
         /// The value, as printed.
         value: String,

@@ -21,7 +21,7 @@ def amount(scope: Scope, role: str) -> str:
 
 
 def divisor(scope: Scope, kind: str) -> str:
-    """The manual leaves a division by zero open."""
+    """A divisor that is never zero, since the manual leaves that result unspecified."""
     if scope.chance(0.4):
         return scope.immediate(kind, constant(scope.rng, kind) or 7)
     register = scope.register(kind)
@@ -56,16 +56,17 @@ def apply(scope: Scope, form: Form, given: str | None = None) -> str:
     return result
 
 
-def apply_aside(scope: Scope, form: Form) -> None:
-    """The result goes into the checksum, and nowhere else."""
+def apply_for_checksum(scope: Scope, form: Form) -> None:
+    """One instruction whose result goes into the checksum, and nowhere else."""
     result = scope.compute(form.result, form.opcode, *(operand(scope, kind, False) for kind in form.operands))
     scope.finish()
-    scope.watch(result)
+    scope.add_to_checksum(result)
 
 
 def instruction(scope: Scope) -> None:
-    """Often one that can take a result that is still unused, so that chains form."""
-    rng, families = scope.rng, scope.style.families
+    """A random instruction. It often takes a result that is still unused, so that chains form."""
+    rng = scope.rng
+    families = scope.style.families
     wanted = rng.choice(scope.unused) if scope.unused and scope.chance(0.6) else None
     for _ in range(12):
         (family,) = rng.choices(list(families), list(families.values()))
@@ -73,7 +74,7 @@ def instruction(scope: Scope) -> None:
         if wanted is None or kind_of(wanted) in form.operands:
             break
     if form.opcode.startswith("cvt") and form.opcode.endswith((".f16.bf16", ".bf16.f16")):
-        apply_aside(scope, form)  # ptxas-dropped-conversion.ptx
+        apply_for_checksum(scope, form)  # ptxas-dropped-conversion.ptx
     else:
         apply(scope, form, wanted)
 
@@ -88,9 +89,11 @@ def product_and_sum(scope: Scope) -> None:
 
 
 def carry_chain(scope: Scope) -> None:
-    rng, bits = scope.rng, scope.rng.choice([32, 32, 64])
+    rng = scope.rng
+    bits = scope.rng.choice([32, 32, 64])
     opcodes = rng.choice([["sub"], ["add"], ["add", "mad.lo", "mad.hi"]])
-    length, results = rng.randint(2, 4), []
+    length = rng.randint(2, 4)
+    results = []
     chain = [rng.choice(opcodes) for _ in range(length)]
     operands = [[scope.operand(f"i{bits}") for _ in range(3 if "mad" in opcode else 2)] for opcode in chain]
     for index, opcode in enumerate(chain):
@@ -117,7 +120,8 @@ def pack(scope: Scope) -> None:
     whole, part = scope.rng.choice(
         [("i32", "i16"), ("i64", "i32"), ("i64", "i16"), ("f16x2", "f16"), ("bf16x2", "bf16"), ("f64", "i32")]
     )
-    count, opcode = BITS[whole] // BITS[part], f"mov.b{BITS[whole]}"
+    count = BITS[whole] // BITS[part]
+    opcode = f"mov.b{BITS[whole]}"
     if scope.chance(0.5):
         parts = [scope.operand(part, inline=False) for _ in range(count)]
         scope.finish(scope.compute(whole, opcode, f"{{{', '.join(parts)}}}"))

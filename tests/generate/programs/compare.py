@@ -6,10 +6,10 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from .bench import Bench, write_case
 from .control import generate
 from .reduce import reduce
-from .tree import CHECKSUM, ROW_BYTES, Program
+from .runner import Runner, write_case
+from .tree import CHECKSUM_OFFSET, ROW_BYTES, Program
 from .values import FLOATING
 
 REDUCING_SECONDS = 30
@@ -49,8 +49,8 @@ def symptom(ours: bytes | str, theirs: bytes | str) -> str | None:
     return "values" if ours != theirs else None
 
 
-def check(bench: Bench, program: Program, mode: str) -> str | None:
-    ours, theirs = bench.results(program, mode)
+def check(runner: Runner, program: Program, mode: str) -> str | None:
+    ours, theirs = runner.results(program, mode)
     return symptom(ours.out, theirs)
 
 
@@ -58,21 +58,23 @@ def without_nan_bits(program: Program) -> Program:
     return replace(program, canonical=FLOATING)
 
 
-def classify(bench: Bench, program: Program, mode: str) -> str:
-    if not check(bench, without_nan_bits(program), mode):
+def classify(runner: Runner, program: Program, mode: str) -> str:
+    if not check(runner, without_nan_bits(program), mode):
         return "bits of a NaN"
-    if mode == "on" and not check(bench, without_nan_bits(program), "off"):
+    if mode == "on" and not check(runner, without_nan_bits(program), "off"):
         return "values, only with fusing"
-    return "values, also at -O0" if check(bench, without_nan_bits(program), "plain") else "values, not at -O0"
+    return "values, also at -O0" if check(runner, without_nan_bits(program), "plain") else "values, not at -O0"
 
 
-def compare(bench: Bench, seed: int) -> Outcome:
-    program, hashes, differences = generate(seed), {}, {}
+def compare(runner: Runner, seed: int) -> Outcome:
+    program = generate(seed)
+    hashes = {}
+    differences = {}
     for mode in ("off", "on"):
-        ours, theirs = bench.results(program, mode)
+        ours, theirs = runner.results(program, mode)
         hashes[mode] = digest(theirs)
         if kind := symptom(ours.out, theirs):
-            differences[mode] = classify(bench, program, mode) if kind == "values" else kind
+            differences[mode] = classify(runner, program, mode) if kind == "values" else kind
     return Outcome(seed, program.instructions(), ours.warp_instructions, hashes, differences)
 
 
@@ -82,7 +84,7 @@ def describe(ours: bytes | str, theirs: bytes | str) -> list[str]:
         return [ours if isinstance(ours, str) else str(theirs)]
     words = [(at, ours[at : at + 8], theirs[at : at + 8]) for at in range(0, len(ours), 8)]
     wrong = [
-        f"thread {at // ROW_BYTES}, {'checksum' if at % ROW_BYTES == CHECKSUM else f'byte {at % ROW_BYTES}'}: "
+        f"thread {at // ROW_BYTES}, {'checksum' if at % ROW_BYTES == CHECKSUM_OFFSET else f'byte {at % ROW_BYTES}'}: "
         f"lanescope {a[::-1].hex()}, GPU {b[::-1].hex()}"
         for at, a, b in words
         if a != b
@@ -91,24 +93,26 @@ def describe(ours: bytes | str, theirs: bytes | str) -> list[str]:
 
 
 def worth_reducing(outcomes: list[Outcome]) -> list[Outcome]:
-    """Those that are most likely a fault of ours come first."""
+    """The outcomes that differ. Those that are most likely a fault of lanescope come first."""
     differing = [outcome for outcome in outcomes if outcome.differences]
     return [outcome for kind in REDUCIBLE for outcome in differing if outcome.first_difference()[1] == kind]
 
 
-def explain(bench: Bench, outcome: Outcome, folder: Path) -> None:
+def explain(runner: Runner, outcome: Outcome, folder: Path) -> None:
     """Writes a reduced case, with what each side gave in `difference.json`."""
-    (mode, kind), program = outcome.first_difference(), generate(outcome.seed)
+    mode, kind = outcome.first_difference()
+    program = generate(outcome.seed)
     program = without_nan_bits(program) if kind.startswith("values") else program
-    wanted, deadline = check(bench, program, mode), time.monotonic() + REDUCING_SECONDS
-    program = reduce(program, lambda less: time.monotonic() < deadline and check(bench, less, mode) == wanted)
-    ours, theirs = bench.results(program, mode)
+    wanted = check(runner, program, mode)
+    deadline = time.monotonic() + REDUCING_SECONDS
+    program = reduce(program, lambda smaller: time.monotonic() < deadline and check(runner, smaller, mode) == wanted)
+    ours, theirs = runner.results(program, mode)
     write_case(folder / str(outcome.seed), program)
     found = {
         "fmad": mode,
         "kind": kind,
         "shows": describe(ours.out, theirs),
-        "at -O0": check(bench, program, "plain") or "agrees",
+        "at -O0": check(runner, program, "plain") or "agrees",
         "out": theirs if isinstance(theirs, str) else theirs.hex(),
     }
     (folder / str(outcome.seed) / "difference.json").write_text(json.dumps(found, indent=1) + "\n")

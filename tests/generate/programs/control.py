@@ -1,9 +1,9 @@
 """Branches, loops and calls, and whole programs.
 
 Every program ends. Jumps go forward, except at the end of a loop, whose counter and limit nothing else writes. A call
-from a function lowers a depth that starts at 2 or less. A member mask comes from a vote before the lanes part, and
-after a jump that it cannot follow, no statement gets a mask or a barrier until the lanes are sure to have met again.
-Faults of `ptxas` must not change that, so counters, limits and the conditions that make masks are `Scope.hidden`.
+from a function lowers a depth that starts at 2 or less. A member mask comes from a vote before the lanes diverge, and
+after a jump that it cannot follow, no statement gets a mask or a barrier until the lanes are sure to have reconverged.
+Faults of `ptxas` must not change that, so counters, limits and the conditions that make masks are `Scope.opaque`.
 """
 
 import random
@@ -25,86 +25,96 @@ def uniform(scope: Scope, limit: int) -> str:
     return scope.compute("i32", "and.b32", word, limit)
 
 
-def nest(scope: Scope, inner: list[Scope], text: list[str], bare: list[tuple[str, str]], own: set[str]) -> None:
-    """Ends a statement around the inner scopes. Its `own` labels catch jumps, and other jumps take lanes away."""
+def nest(scope: Scope, inner: list[Scope], text: list[str], bare: list[tuple[str, str]], labels: set[str]) -> None:
+    """Ends a statement around the inner scopes. After a jump to none of `labels`, the active lanes are unknown."""
     head, defined = scope.take()
-    bodies = tuple(fill(one, scope.rng.randint(1, 7 - scope.depth)) for one in inner)
+    bodies = tuple(fill(child, scope.rng.randint(1, 7 - scope.depth)) for child in inner)
     scope.statements.append(Statement((f"{head}\n{text[0]}".strip(), *text[1:]), defined, bodies, tuple(bare)))
-    if escapes := {label for one in inner for label in one.jumps} - own:
+    if escapes := {label for child in inner for label in child.jumps} - labels:
         scope.jumps |= escapes
-        scope.mask, scope.whole_block = None, False
+        scope.mask = None
+        scope.whole_block = False
 
 
-def inherit(scope: Scope, mask: str | None) -> str:
+def copy_mask(scope: Scope, mask: str | None) -> str:
     return f"mov.b32 {mask}, {scope.mask};" if mask and mask != scope.mask else ""
 
 
 def branch(scope: Scope) -> None:
-    other, end, is_uniform = scope.label(), scope.label(), scope.in_kernel and scope.chance(0.15)
+    other = scope.label()
+    end = scope.label()
+    is_uniform = scope.in_kernel and scope.chance(0.15)
     taken = scope.compute("pred", "setp.ne.u32", uniform(scope, 3), 0) if is_uniform else scope.branch_predicate()
     masks = [scope.mask if is_uniform else None] * scope.rng.randint(1, 2)
     if scope.mask and not is_uniform and scope.chance(0.6):
-        taken = scope.hidden(taken)
+        taken = scope.opaque(taken)
         masks = [scope.compute("i32", "vote.sync.ballot.b32", "!" * i + taken, scope.mask) for i in range(len(masks))]
     inner = [scope.inner(mask, scope.whole_block and is_uniform, (*scope.targets, end)) for mask in masks]
     text = [f"@!{taken} bra {other};", f"bra {end};\n{other}:", f"{end}:"]
     text = text if masks[1:] else [f"@!{taken} bra {end};", f"{end}:"]
-    nest(scope, inner, text, [(inherit(scope, mask), f"{end}:") for mask in masks], {end})
+    nest(scope, inner, text, [(copy_mask(scope, mask), f"{end}:") for mask in masks], {end})
 
 
 def switch(scope: Scope) -> None:
-    table, end, arms = scope.label(), scope.label(), [scope.label() for _ in range(scope.rng.randint(2, 3))]
+    table = scope.label()
+    end = scope.label()
+    arms = [scope.label() for _ in range(scope.rng.randint(2, 3))]
     index = scope.index(3)
     entries = scope.rng.sample([*arms, *scope.rng.choices([*arms, end], k=4 - len(arms))], 4)
     mask = scope.compute("i32", "match.any.sync.b32", index, scope.mask) if scope.mask and scope.chance(0.5) else None
     text = [f"{table}: .branchtargets {', '.join(entries)};\nbrx.idx {index}, {table};\n{arms[0]}:"]
     text += [f"bra {end};\n" * (bool(mask) or scope.chance(0.7)) + f"{arm}:" for arm in arms[1:]] + [f"{end}:"]
     inner = [scope.inner(mask, False, (*scope.targets, end)) for _ in arms]
-    nest(scope, inner, text, [(inherit(scope, mask), f"{end}:")] * len(arms), {end})
+    nest(scope, inner, text, [(copy_mask(scope, mask), f"{end}:")] * len(arms), {end})
 
 
 def loop(scope: Scope) -> None:
-    """Its lanes either stay known, so that `continue` is its only jump, or they leave it and enter it anywhere."""
-    rng, (top, middle, again, end) = scope.rng, (scope.label() for _ in range(4))
-    trips = rng.choice(["constant", "own", "own", *["uniform"] * scope.in_kernel])
-    if trips == "own":
+    """A loop. Either its active lanes stay known and `continue` is its only jump, or lanes leave and enter anywhere."""
+    rng = scope.rng
+    top, middle, again, end = (scope.label() for _ in range(4))
+    trips = rng.choice(["constant", "per-lane", "per-lane", *["uniform"] * scope.in_kernel])
+    if trips == "per-lane":
         limit = scope.index(rng.choice([3, 3, 7]))
     else:
         limit = uniform(scope, 3) if trips == "uniform" else str(rng.randint(1, 4))
-    counter = scope.hidden("0")
-    more, mask, text = scope.new("pred"), None, [f"{top}:" + ' .pragma "nounroll";' * scope.chance(0.3)]
+    counter = scope.opaque("0")
+    more = scope.new("pred")
+    mask = None
+    text = [f"{top}:" + ' .pragma "nounroll";' * scope.chance(0.3)]
     latch = f"{again}:\nsetp.lt.u32 {more}, {counter}, {limit}; add.u32 {counter}, {counter}, 1;\n"
     if scope.mask and scope.chance(0.5):
-        mask = scope.compute("i32", "mov.b32", scope.mask) if trips == "own" else scope.mask
-        latch += f"vote.sync.ballot.b32 {mask}, {more}, {mask};\n" * (trips == "own")
-        inner = [scope.inner(mask, scope.whole_block and trips != "own", (again,))]
+        mask = scope.compute("i32", "mov.b32", scope.mask) if trips == "per-lane" else scope.mask
+        latch += f"vote.sync.ballot.b32 {mask}, {more}, {mask};\n" * (trips == "per-lane")
+        inner = [scope.inner(mask, scope.whole_block and trips != "per-lane", (again,))]
     else:
         entries = 1 + (scope.in_kernel and not scope.in_loop and scope.chance(0.25))
         inner = [scope.inner(None, False, (*scope.targets, again, end)) for _ in range(entries)]
         if inner[1:]:
             text = [f"@{scope.branch_predicate()} bra {middle};\n{text[0]}", f"{middle}:"]
-    for one in inner:
-        one.visible.append(counter)
-        one.in_loop = True
-    bare = (f"mov.u32 {counter}, 0; {inherit(scope, mask)}", f"{again}:\n{end}:")
+    for child in inner:
+        child.visible.append(counter)
+        child.in_loop = True
+    bare = (f"mov.u32 {counter}, 0; {copy_mask(scope, mask)}", f"{again}:\n{end}:")
     nest(scope, inner, [*text, f"{latch}@{more} bra {top};\n{end}:"], [bare] * len(inner), {again, end})
 
 
 def jump(scope: Scope) -> None:
     """`break`, `continue`, `return` or `exit`."""
-    target, condition = scope.rng.choice(scope.targets), "!" * scope.chance(0.3) + scope.branch_predicate()
+    target = scope.rng.choice(scope.targets)
+    condition = "!" * scope.chance(0.3) + scope.branch_predicate()
     if target == "DONE" and scope.in_kernel and scope.chance(0.5):
         scope.emit(f"@{condition} {STORE_CHECKSUM}\n@{condition} exit;")
     else:
         scope.emit(f"@{condition} bra {target};")
     scope.finish()
     scope.jumps.add(target)
-    scope.mask, scope.whole_block = None, False
+    scope.mask = None
+    scope.whole_block = False
 
 
-def leave(scope: Scope) -> None:
+def exit_some_threads(scope: Scope) -> None:
     """Some threads exit, and the others go on with barriers and warp operations."""
-    stays = scope.hidden(scope.compute("pred", "or.pred", scope.register("pred"), scope.register("pred")))
+    stays = scope.opaque(scope.compute("pred", "or.pred", scope.register("pred"), scope.register("pred")))
     memory.barrier(scope)
     scope.emit(f"vote.sync.ballot.b32 %lanes, {stays}, %lanes;\n@!{stays} {STORE_CHECKSUM}\n@!{stays} exit;")
     scope.finish()
@@ -113,19 +123,20 @@ def leave(scope: Scope) -> None:
 
 def call(scope: Scope) -> None:
     rng = scope.rng
-    target, prototype = f"function{rng.randrange(scope.style.functions)}", ""
-    mask, arguments = scope.mask, [scope.operand(kind, inline=False) for kind in ARGUMENTS]
+    target = f"function{rng.randrange(scope.style.functions)}"
+    prototype = ""
+    mask = scope.mask
+    arguments = [scope.operand(kind, inline=False) for kind in ARGUMENTS]
     if scope.chance(0.25):
         names = (target, f"function{rng.randrange(scope.style.functions)}")
         pointers = [scope.compute("i64", "mov.u64", name) for name in names]
-        target, prototype, mask = (
-            scope.compute("i64", "selp.b64", *pointers, scope.register("pred")),
-            scope.label(),
-            None,
-        )
+        target = scope.compute("i64", "selp.b64", *pointers, scope.register("pred"))
+        prototype = scope.label()
+        mask = None
         scope.emit(f"{prototype}: .callprototype {SIGNATURE.format('_')};")
     mask = scope.compute("i32", "mov.u32", mask or "%lanemask_eq")
-    results, skip = [scope.compute(kind, "mov.b32", "%h0") for kind in ("i32", "i32", *ARGUMENTS)], scope.label()
+    results = [scope.compute(kind, "mov.b32", "%h0") for kind in ("i32", "i32", *ARGUMENTS)]
+    skip = scope.label()
     if scope.in_kernel:
         depth = scope.compute("i32", "mov.u32", rng.randrange(3))
     else:
@@ -138,26 +149,26 @@ def call(scope: Scope) -> None:
     scope.finish(*results)
 
 
-Need = Callable[[Scope], object]
-# What each statement needs of its place, and its usual weight.
-STATEMENTS: list[tuple[Need, dict[Callable[[Scope], None], float]]] = [
+Precondition = Callable[[Scope], object]
+# What each group of statements requires of its scope, and the usual weight of each statement.
+STATEMENTS: list[tuple[Precondition, dict[Callable[[Scope], None], float]]] = [
     (lambda s: True, {arithmetic.instruction: 55, arithmetic.product_and_sum: 3, arithmetic.carry_chain: 1.5}),
     (lambda s: True, {arithmetic.move: 3, arithmetic.pack: 2, memory.load_input: 3, memory.load: 3, memory.store: 4}),
-    (lambda s: s.in_kernel, {memory.own_atomic: 1, memory.tally: 2}),
+    (lambda s: s.in_kernel, {memory.private_atomic: 1, memory.update_tally: 2}),
     (lambda s: s.whole_block, {memory.exchange: 3, memory.read_tallies: 1, memory.reducing_barrier: 1}),
     (lambda s: s.mask, {warps.shuffle: 4, warps.vote: 2, warps.match: 1.5, warps.redux: 2}),
     (lambda s: s.mask and s.in_kernel, {warps.warp_exchange: 1}),
     (lambda s: s.depth < MAX_DEPTH, {branch: 6, switch: 0.7, loop: 3.5}),
     (lambda s: s.targets and s.depth, {jump: 5}),
-    (lambda s: s.whole_block and s.mask and not s.depth, {leave: 0.4}),
+    (lambda s: s.whole_block and s.mask and not s.depth, {exit_some_threads: 0.4}),
     (lambda s: s.style.functions and (s.depth < 3 if s.in_kernel else not s.in_loop), {call: 3}),
 ]
 
 
 def fill(scope: Scope, count: int) -> Body:
     for _ in range(count):
-        allowed = [statement for need, group in STATEMENTS if need(scope) for statement in group]
-        scope.rng.choices(allowed, [scope.style.statements[one.__name__] for one in allowed])[0](scope)
+        allowed = [statement for precondition, group in STATEMENTS if precondition(scope) for statement in group]
+        scope.rng.choices(allowed, [scope.style.statements[statement.__name__] for statement in allowed])[0](scope)
     return scope.close()
 
 
@@ -168,10 +179,10 @@ def routine(scope: Scope, count: int) -> Body:
         memory.read_tallies(scope)
     scope.targets = ("DONE",)
     text = "\n".join(lines(fill(scope, count // 3)))
-    memory.watch_cells(scope, text)
+    memory.add_cells_to_checksum(scope, text)
     for name in (f"%{kind}_{n}" for kind, variables in VARIABLES.items() for n in range(variables)):
         if name in text:
-            scope.watch(name)
+            scope.add_to_checksum(name)
     return scope.close()
 
 
@@ -184,7 +195,7 @@ def generate(seed: int) -> Program:
         families={family.__name__: weight * rng.choice([0.1, 1, 1, 4]) for family, weight in FAMILIES.items()},
         statements={s.__name__: w * rng.choice([0.3, 1, 1, 2]) for _, group in STATEMENTS for s, w in group.items()},
         immediates=rng.choice([0.05, 0.15, 0.3]),
-        watched=rng.choice([0.1, 0.3, 0.8]),
+        checksum_chance=rng.choice([0.1, 0.3, 0.8]),
     )
     bodies = [routine(Scope(rng, style, False, "%lanes", False), 6) for _ in range(style.functions)]
     kernel = Scope(rng, style, True, "%lanes" if threads % 32 else warps.FULL, True)

@@ -1,4 +1,4 @@
-"""Launches programs through the CUDA driver. A fault spoils a whole process, so that is a child."""
+"""Launches programs through the CUDA driver. A fault makes a process's context unusable, so a child launches them."""
 
 import ctypes
 import multiprocessing
@@ -33,17 +33,21 @@ STACK_BYTES = 4096
 
 class Driver:
     def __init__(self) -> None:
-        self.library, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+        self.library = ctypes.CDLL("libcuda.so.1")
+        context = ctypes.c_void_p()
         self.call("cuInit", 0)
         self.call("cuDevicePrimaryCtxRetain", ctypes.byref(context), 0)
         self.call("cuCtxSetCurrent", context)
         self.call("cuCtxSetLimit", 0, ctypes.c_size_t(STACK_BYTES))
-        self.inputs, self.out, table = ctypes.c_uint64(), ctypes.c_uint64(), inputs().tobytes()
+        self.inputs = ctypes.c_uint64()
+        self.out = ctypes.c_uint64()
+        table = inputs().tobytes()
         self.call("cuMemAlloc_v2", ctypes.byref(self.inputs), ctypes.c_size_t(len(table)))
         self.call("cuMemAlloc_v2", ctypes.byref(self.out), ctypes.c_size_t(ROW_BYTES * MAX_THREADS))
         self.call("cuMemcpyHtoD_v2", self.inputs, table, ctypes.c_size_t(len(table)))
-        self.watchdog, self.aside = self.load(WATCHDOG, b"watchdog")[1], ctypes.c_void_p()
-        self.call("cuStreamCreate", ctypes.byref(self.aside), NON_BLOCKING)
+        self.watchdog = self.load(WATCHDOG, b"watchdog")[1]
+        self.watchdog_stream = ctypes.c_void_p()
+        self.call("cuStreamCreate", ctypes.byref(self.watchdog_stream), NON_BLOCKING)
         self.flags = ctypes.pointer(ctypes.c_uint32())
         self.call("cuMemAllocHost_v2", ctypes.byref(self.flags), ctypes.c_size_t(8))
 
@@ -54,7 +58,8 @@ class Driver:
             raise RuntimeError((name.value or b"").decode())
 
     def load(self, image: bytes, name: bytes) -> tuple[ctypes.c_void_p, ctypes.c_void_p]:
-        module, kernel = ctypes.c_void_p(), ctypes.c_void_p()
+        module = ctypes.c_void_p()
+        kernel = ctypes.c_void_p()
         self.call("cuModuleLoadData", ctypes.byref(module), image)
         self.call("cuModuleGetFunction", ctypes.byref(kernel), module, name)
         return module, kernel
@@ -65,7 +70,7 @@ class Driver:
         host = ctypes.create_string_buffer(ROW_BYTES * blocks * threads)
         self.call("cuMemcpyHtoD_v2", self.out, host, ctypes.c_size_t(len(host)))
         flags = (ctypes.c_void_p * 1)(ctypes.addressof(self.flags))
-        self.call("cuLaunchKernel", self.watchdog, 1, 1, 1, 1, 1, 1, 0, self.aside, flags, None)
+        self.call("cuLaunchKernel", self.watchdog, 1, 1, 1, 1, 1, 1, 0, self.watchdog_stream, flags, None)
         arguments = (ctypes.c_void_p * 2)(ctypes.addressof(self.inputs), ctypes.addressof(self.out))
         self.call("cuLaunchKernel", kernel, blocks, 1, 1, threads, 1, 1, 0, None, arguments, None)
         self.call("cuMemcpyDtoH_v2", host, self.out, ctypes.c_size_t(len(host)))
@@ -91,21 +96,21 @@ class Gpu:
     """Launches one program at a time. All workers share one, since contexts that take turns are slow."""
 
     def __init__(self) -> None:
-        self.turn = threading.Lock()
+        self.lock = threading.Lock()
         self.endless_seed: int | None = None
         self.start()
 
     def start(self) -> None:
         context = multiprocessing.get_context("spawn")
-        self.pipe, theirs = context.Pipe()
-        self.child = context.Process(target=serve, args=(theirs,), daemon=True)
+        self.pipe, child_end = context.Pipe()
+        self.child = context.Process(target=serve, args=(child_end,), daemon=True)
         self.child.start()
-        theirs.close()
+        child_end.close()
         self.pipe.recv()
 
     def launch(self, seed: int, cubin: bytes, blocks: int, threads: int) -> bytes | str:
         """The buffer `out`, or what went wrong. Once the watchdog has had to end a kernel, nothing is launched."""
-        with self.turn:
+        with self.lock:
             if self.endless_seed is None:
                 self.pipe.send((cubin, blocks, threads))
                 result: bytes | str = self.pipe.recv()
@@ -118,10 +123,10 @@ class Gpu:
             raise RuntimeError(f"seed {self.endless_seed}: {NO_END}; find out why before running it again")
 
 
-class Sharing(BaseManager):
+class GpuManager(BaseManager):
     """Keeps the `Gpu` in a process of its own, and hands out proxies."""
 
     gpu: Callable[[], Gpu]
 
 
-Sharing.register("gpu", Gpu)
+GpuManager.register("gpu", Gpu)

@@ -1,29 +1,32 @@
 """Statements on memory, free of races by construction.
 
-A thread writes only its own cells. Others read its shared cell between two barriers. A tally is updated by one
-commutative atomic whose result is not used, and read between two barriers.
+A thread writes only its own cells. Others read its shared cell between two barriers. A tally is a word that all
+threads update with one commutative atomic whose result is not used. It is read between two barriers.
 """
 
 from .scope import Scope
-from .tree import CELL_BYTES, ROW_BYTES, TALLY
+from .tree import CELL_BYTES, ROW_BYTES, TALLY_OFFSET
 from .values import BITS, NUMBERS, input_offset
 
-# Tally i takes the i-th of these.
-TALLIES = (
+# Tally i is updated only by the i-th of these operations.
+TALLY_OPERATIONS = (
     *("add.u32", "add.u64", "min.s32", "max.u32", "min.s64", "max.u64"),
     *("and.b32", "or.b32", "xor.b32", "or.b64", "xor.b64", "inc.u32"),
 )
-ATOMICS = (*TALLIES, "dec.u32", "exch.b32", "exch.b64", "cas.b32", "cas.b64", "cas.b16")
+ATOMICS = (*TALLY_OPERATIONS, "dec.u32", "exch.b32", "exch.b64", "cas.b32", "cas.b64", "cas.b16")
 FLOAT_ATOMICS = ("add.f32", "add.f64", "add.noftz.f16", "add.noftz.f16x2", "add.noftz.bf16", "add.noftz.bf16x2")
 
 
 def address(scope: Scope, space: str, size: int, base: str | None = None) -> tuple[str, str]:
     """The space as an instruction names it, and an aligned place in a cell."""
-    base, bits, room = base or f"%{space}", 32 if space == "shared" else 64, CELL_BYTES[space]
+    base = base or f"%{space}"
+    bits = 32 if space == "shared" else 64
+    room = CELL_BYTES[space]
     offset = scope.rng.randrange(0, room, size)
     if scope.chance(0.35):
         index = scope.index(room // size - 1)
-        base, offset = scope.compute(f"i{bits}", "mad.lo.u32" if bits == 32 else "mad.wide.u32", index, size, base), 0
+        base = scope.compute(f"i{bits}", "mad.lo.u32" if bits == 32 else "mad.wide.u32", index, size, base)
+        offset = 0
     if scope.chance(0.85):
         return f".{space}", f"[{base}+{offset}]"
     base = scope.compute("i64", f"cvta.{space}.u64", scope.compute("i64", "cvt.u64.u32", base) if bits == 32 else base)
@@ -44,31 +47,33 @@ def vector(registers: list[str]) -> str:
     return f"{{{', '.join(registers)}}}" if len(registers) > 1 else registers[0]
 
 
-def own_space(scope: Scope) -> str:
+def private_space(scope: Scope) -> str:
     return scope.rng.choice(["shared", "shared", "local", "global"]) if scope.in_kernel else "local"
 
 
 def read(scope: Scope, space: str, base: str | None = None) -> list[str]:
     kind, count, suffix, size = shape(scope)
-    named, place = address(scope, space, size, base)
+    qualifier, place = address(scope, space, size, base)
     results = [scope.new(kind) for _ in range(count)]
-    scope.emit(f"ld{'.volatile' * (space != 'local' and scope.chance(0.1))}{named}{suffix} {vector(results)}, {place};")
+    scope.emit(
+        f"ld{'.volatile' * (space != 'local' and scope.chance(0.1))}{qualifier}{suffix} {vector(results)}, {place};"
+    )
     return results
 
 
 def load(scope: Scope) -> None:
-    scope.finish(*read(scope, own_space(scope)))
+    scope.finish(*read(scope, private_space(scope)))
 
 
 def store(scope: Scope) -> None:
     kind, count, suffix, size = shape(scope)
-    named, place = address(scope, own_space(scope), size)
+    qualifier, place = address(scope, private_space(scope), size)
     values = [scope.bits(scope.operand(kind, inline=False)) for _ in range(count)]
-    scope.emit(f"{scope.guard(0.2)}st{named}{suffix} {place}, {vector(values)};")
+    scope.emit(f"{scope.guard(0.2)}st{qualifier}{suffix} {place}, {vector(values)};")
     scope.finish()
 
 
-def watch_cells(scope: Scope, text: str) -> None:
+def add_cells_to_checksum(scope: Scope, text: str) -> None:
     """Adds what is left in the cells that `text` names to the checksum."""
     for space in ("shared", "local"):
         for offset in range(0, CELL_BYTES[space] * (f"%{space}" in text), 16):
@@ -79,8 +84,10 @@ def watch_cells(scope: Scope, text: str) -> None:
 
 def load_input(scope: Scope) -> None:
     """A thread's own input, or one that is the same in all lanes and so goes to the uniform registers."""
-    rng, kind = scope.rng, scope.rng.choice(NUMBERS)
-    guard, offset = scope.guard(), input_offset(kind, rng.randrange(1000))
+    rng = scope.rng
+    kind = scope.rng.choice(NUMBERS)
+    guard = scope.guard()
+    offset = input_offset(kind, rng.randrange(1000))
     result = scope.destination(kind, guarded=bool(guard))
     sources = [
         ("global", f"%in+{offset}"),
@@ -97,29 +104,32 @@ def may_be_shared(scope: Scope, operation: str) -> bool:
     return not scope.in_loop or operation.endswith(("u32", "s32", "b32"))
 
 
-def own_atomic(scope: Scope) -> None:
+def private_atomic(scope: Scope) -> None:
     """No other thread touches the cell, so the result is defined."""
     operation = scope.rng.choice(ATOMICS + FLOAT_ATOMICS)
     name = operation.split(".")[-1]
     kind = name if operation in FLOAT_ATOMICS else f"i{name[1:]}"
     space = "shared" if may_be_shared(scope, operation) and scope.chance(0.5) else "global"
-    named, place = address(scope, space, BITS[kind] // 8)
+    qualifier, place = address(scope, space, BITS[kind] // 8)
     operands = [scope.operand(kind) for _ in range(2 if "cas" in operation else 1)]
-    results = [scope.compute(kind, f"atom{named}.{operation}", place, *operands)]
+    results = [scope.compute(kind, f"atom{qualifier}.{operation}", place, *operands)]
     if operation in FLOAT_ATOMICS:
-        results.append(scope.compute(kind, f"ld{named}.b{BITS[kind]}", place))
-        scope.emit(f"st{named}.b{BITS[kind]} {place}, {scope.bits(results[1])};")
+        results.append(scope.compute(kind, f"ld{qualifier}.b{BITS[kind]}", place))
+        scope.emit(f"st{qualifier}.b{BITS[kind]} {place}, {scope.bits(results[1])};")
     scope.finish(*results)
 
 
-def tally(scope: Scope) -> None:
-    index = scope.rng.randrange(len(TALLIES))
-    operation, kind = TALLIES[index], f"i{TALLIES[index][-2:]}"
+def update_tally(scope: Scope) -> None:
+    index = scope.rng.randrange(len(TALLY_OPERATIONS))
+    operation = TALLY_OPERATIONS[index]
+    kind = f"i{TALLY_OPERATIONS[index][-2:]}"
     # `inc` commutes only with itself at the same limit.
     value = "37" if operation == "inc.u32" else scope.operand(kind)
-    space, place = "global", f"[%out+{ROW_BYTES * index + TALLY}]"
+    space = "global"
+    place = f"[%out+{ROW_BYTES * index + TALLY_OFFSET}]"
     if may_be_shared(scope, operation) and scope.chance(0.7):
-        space, place = "shared", f"[tallies+{16 * index}]"
+        space = "shared"
+        place = f"[tallies+{16 * index}]"
         if scope.chance(0.5):
             which = scope.index(8)
             base = scope.compute("i32", "add.u32", scope.compute("i32", "mov.u32", "tallies"), which)
@@ -135,7 +145,7 @@ def barrier(scope: Scope) -> None:
 
 def read_tallies(scope: Scope) -> None:
     barrier(scope)
-    index = scope.compute("i32", "rem.u32", "%thread", 2 * len(TALLIES))
+    index = scope.compute("i32", "rem.u32", "%thread", 2 * len(TALLY_OPERATIONS))
     place = scope.compute("i32", "mad.lo.u32", index, 8, scope.compute("i32", "mov.u32", "tallies"))
     result = scope.compute("i64", "ld.shared.b64", f"[{place}]")
     barrier(scope)

@@ -18,17 +18,18 @@ def result(statement: Statement) -> re.Match[str] | None:
 
 def mutate(program: Program) -> Program:
     """Flips the lowest bit of one of the kernel's results, the least that a wrong instruction could do."""
-    results = [(one, register) for one in walk(program.bodies[-1]) if (register := result(one))]
-    victim, register = random.Random(program.seed).choice(results)
-    name, kind = register[0], register[1]
+    results = [(statement, register) for statement in walk(program.bodies[-1]) if (register := result(statement))]
+    mutated, register = random.Random(program.seed).choice(results)
+    name = register[0]
+    kind = register[1]
     flip = f"not.pred {name}, {name};" if kind == "pred" else f"xor.b{BITS[kind]} {name}, {name}, 1;"
 
     def visit(body: Body) -> Body:
         return tuple(
-            replace(one, text=(f"{one.text[0]}\n{flip}",))
-            if one is victim
-            else replace(one, bodies=tuple(map(visit, one.bodies)))
-            for one in body
+            replace(statement, text=(f"{statement.text[0]}\n{flip}",))
+            if statement is mutated
+            else replace(statement, bodies=tuple(map(visit, statement.bodies)))
+            for statement in body
         )
 
     return replace(program, bodies=(*program.bodies[:-1], visit(program.bodies[-1])))

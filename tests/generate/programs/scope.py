@@ -19,7 +19,7 @@ def kind_of(register: str) -> str:
 
 @dataclass(frozen=True)
 class Style:
-    """What one program has much or little of."""
+    """The sizes and the weights that are drawn once for each program."""
 
     threads: int
     functions: int
@@ -27,7 +27,7 @@ class Style:
     statements: dict[str, float]
     immediates: float
     # The chance that a result goes into the checksum even if something else uses it.
-    watched: float
+    checksum_chance: float
 
 
 @dataclass
@@ -44,7 +44,7 @@ class Scope:
     # The labels that a jump may go to, and those that one went to.
     targets: tuple[str, ...] = ()
     jumps: set[str] = field(default_factory=set)
-    # Results that are defined on every way here, and those of this scope that nothing has used yet.
+    # Results that are defined on every path to here, and those of this scope that nothing has used yet.
     visible: list[str] = field(default_factory=list)
     unused: list[str] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=lambda: Counter(VARIABLES))
@@ -69,7 +69,8 @@ class Scope:
     def take(self) -> tuple[str, frozenset[str]]:
         """The lines and the definitions of the statement that is being written."""
         taken = "\n".join(self.pending), frozenset(self.defined)
-        self.pending, self.defined = [], set()
+        self.pending = []
+        self.defined = set()
         return taken
 
     def finish(self, *results: str) -> None:
@@ -79,12 +80,12 @@ class Scope:
         for result in results:
             self.visible.append(result)
             self.unused += [result] * (result not in self.unused)
-            if self.chance(self.style.watched):
-                self.watch(result)
+            if self.chance(self.style.checksum_chance):
+                self.add_to_checksum(result)
 
     def close(self) -> Body:
         while self.unused:
-            self.watch(self.unused[0])
+            self.add_to_checksum(self.unused[0])
         return tuple(self.statements)
 
     def new(self, kind: str) -> str:
@@ -106,7 +107,7 @@ class Scope:
             return self.new(kind)
         variable = CARRIED if kind == "pred" and self.in_loop else self.variable(kind)
         if variable in self.unused:
-            self.watch(variable)
+            self.add_to_checksum(variable)
         return variable
 
     def register(self, kind: str) -> str:
@@ -146,34 +147,36 @@ class Scope:
             self.unused += [CARRIED] * (CARRIED not in self.unused)
         return predicate
 
-    def hidden(self, operand: str) -> str:
-        """The same i32 or predicate by way of memory, so that `ptxas` knows nothing of it and evaluates it once."""
+    def opaque(self, operand: str) -> str:
+        """Passes an i32 or a predicate through memory, so that `ptxas` knows nothing of it and evaluates it once."""
         if operand.startswith("%pred"):
-            return self.compute("pred", "setp.ne.u32", self.hidden(self.compute("i32", "selp.b32", 1, 0, operand)), 0)
+            return self.compute("pred", "setp.ne.u32", self.opaque(self.compute("i32", "selp.b32", 1, 0, operand)), 0)
         self.emit(f"st.volatile.global.b32 [%hide], {operand};")
         return self.compute("i32", "ld.volatile.global.b32", "[%hide]")
 
     def index(self, mask: int) -> str:
         """A number with no bits but those of `mask`, even if `ptxas` is wrong about the range of its source."""
-        return self.compute("i32", "and.b32", self.hidden(self.register("i32")), mask)
+        return self.compute("i32", "and.b32", self.opaque(self.register("i32")), mask)
 
     def guard(self, probability: float = 0.12) -> str:
         return f"@{self.condition()} " if self.chance(probability) else ""
 
     def bits(self, operand: str) -> str:
-        """The operand for an instruction that tells NaNs apart."""
+        """The operand for an instruction whose result depends on the bits of a NaN."""
         kind = kind_of(operand)
         return self.compute(kind, f"BITS.{kind}", operand) if kind in FLOATING else operand
 
-    def watch(self, register: str) -> None:
+    def add_to_checksum(self, register: str) -> None:
         """Adds a register to the thread's checksum. Each step is invertible, so no single wrong value is lost."""
-        words, kind = [self.bits(self.use(register))], kind_of(register)
+        words = [self.bits(self.use(register))]
+        kind = kind_of(register)
         if kind == "pred":
             words = [self.compute("i32", "selp.b32", 1, 0, register)]
         elif BITS[kind] == 16:
             words = [self.compute("i32", "mov.b32", f"{{{words[0]}, 0}}")]
         elif BITS[kind] == 64:
-            whole, words = words[0], [self.new("i32"), self.new("i32")]
+            whole = words[0]
+            words = [self.new("i32"), self.new("i32")]
             self.emit(f"mov.b64 {{{', '.join(words)}}}, {whole};")
         for index, word in enumerate(words):
             self.emit(f"shf.l.wrap.b32 %h{index}, %h{index}, %h{index}, 7; xor.b32 %h{index}, %h{index}, {word};")

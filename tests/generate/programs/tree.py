@@ -11,10 +11,12 @@ from dataclasses import dataclass
 from .values import BITS, MAX_THREADS, input_offset
 
 # Each thread has a row of `out`: a cell of global memory, its checksum, and a word for atomics.
-ROW_BYTES, CHECKSUM, TALLY = 32, 16, 24
+ROW_BYTES = 32
+CHECKSUM_OFFSET = 16
+TALLY_OFFSET = 24
 CELL_BYTES = {"shared": 32, "local": 32, "global": 16}
-STORE_CHECKSUM = f"st.global.v2.b32 [%global+{CHECKSUM}], {{%h0, %h1}};"
-# A function gets the thread's inputs, its member mask, the depth of calls still allowed, and these.
+STORE_CHECKSUM = f"st.global.v2.b32 [%global+{CHECKSUM_OFFSET}], {{%h0, %h1}};"
+# A function gets the thread's inputs, its member mask, the depth of calls still allowed, and values of these kinds.
 ARGUMENTS = ("i32", "f32")
 SIGNATURE = "(.param .align 16 .b8 result[16]) {}(.param .b64 in, .param .align 16 .b8 given[16])"
 REGISTER = re.compile(r"%(pred|i\d\d|b?f\d\d(?:x2)?)_(\d+)")
@@ -22,7 +24,10 @@ REGISTER = re.compile(r"%(pred|i\d\d|b?f\d\d(?:x2)?)_(\d+)")
 
 @dataclass(frozen=True)
 class Statement:
-    """`text[0]`, `bodies[0]`, `text[1]` and so on. Between `bare[i]`, body i can take the whole statement's place."""
+    """Its PTX is `text[0]`, `bodies[0]`, `text[1]` and so on.
+
+    The reducer may replace the whole statement by body i, between the two texts of `bare[i]`.
+    """
 
     text: tuple[str, ...]
     defines: frozenset[str] = frozenset()
@@ -80,12 +85,13 @@ class Program:
         return len(re.findall(r"(?m)(?:^|;) *(?:@\S+ )?[a-z][^;:\n]*(?=;)", self.ptx()))
 
     def routine(self, index: int) -> str:
-        body, is_kernel = self.bodies[index], index == len(self.bodies) - 1
+        body = self.bodies[index]
+        is_kernel = index == len(self.bodies) - 1
         code = "\n".join(lines(body))
         code = re.sub(r"BITS\.(\w+) (\S+), (\S+);", lambda m: expose(m[1], m[2], m[3], self.canonical), code)
         start = list(self.kernel_start(code) if is_kernel else self.function_start())
         start += self.cell("local") if "%local" in code else []
-        start += self.hiding_place() if "%hide" in code else []
+        start += self.opaque_word_address() if "%hide" in code else []
         end = STORE_CHECKSUM if is_kernel else "st.param.v4.b32 [result], {%h0, %h1, %i32_0, %f32_0};"
         named = dict.fromkeys(REGISTER.findall(code + end))
         defined = {name for statement in walk(body) for name in statement.defines}
@@ -112,7 +118,7 @@ class Program:
             source = input_offset("i64", self.seed + offset)
             yield f"ld.global.b64 %x, [%in+{source}]; st.{space}.b64 [%{space}+{offset}], %x;"
 
-    def hiding_place(self) -> Iterator[str]:
+    def opaque_word_address(self) -> Iterator[str]:
         yield f"mov.u32 %thread, %tid.x; mov.u32 %w, %ctaid.x; mad.lo.u32 %w, %w, {self.threads}, %thread;"
         yield "mov.u64 %hide, hide; mad.wide.u32 %hide, %w, 4, %hide;"
 

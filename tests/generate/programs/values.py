@@ -12,7 +12,7 @@ FLOATING = ("f16", "bf16", "f16x2", "bf16x2", "f32", "f64")
 NUMBERS = INTEGERS + FLOATING
 BITS = {kind: POOLS[kind] for kind in NUMBERS}
 MAX_THREADS = 128
-# Inputs of each kind. A register reads a window of them, one for each thread.
+# The number of inputs of each kind. A register reads a window of them, one for each thread.
 COLUMNS = 512
 
 
@@ -34,7 +34,7 @@ def value(rng: random.Random, kind: str) -> int:
 
 
 def constant(rng: random.Random, kind: str) -> int:
-    """Often one of those for which a compiler has identities."""
+    """A constant. It is often one such as 0, 1 or a power of two, for which a compiler has algebraic identities."""
     if rng.random() < 0.6:
         return value(rng, kind)
     if kind.endswith("x2"):

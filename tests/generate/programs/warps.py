@@ -25,7 +25,9 @@ def distance(scope: Scope, mask: str, opcode: str) -> str:
 
 
 def shuffle(scope: Scope) -> None:
-    rng, mask, kind = scope.rng, members(scope), scope.rng.choice(["i32", "i32", "f32", "f16x2"])
+    rng = scope.rng
+    mask = members(scope)
+    kind = scope.rng.choice(["i32", "i32", "f32", "f16x2"])
     mode = rng.choice(["up", "down", "bfly", "idx"])
     clamp = rng.choice([0, 0, 16, 24, 28]) << 8 | (0 if mode == "up" else 31)
     if mask == FULL:
@@ -34,7 +36,8 @@ def shuffle(scope: Scope) -> None:
     else:
         lane = distance(scope, mask, {"up": "sub.u32", "down": "add.u32"}.get(mode, "xor.b32"))
         if mode == "idx":
-            lane, clamp = scope.compute("i32", "xor.b32", scope.compute("i32", "mov.u32", "%laneid"), lane), 31
+            lane = scope.compute("i32", "xor.b32", scope.compute("i32", "mov.u32", "%laneid"), lane)
+            clamp = 31
     source = scope.operand(kind, inline=False)
     results = [scope.new(kind), *([scope.new("pred")] if scope.chance(0.3) else [])]
     scope.emit(f"shfl.sync.{mode}.b32 {'|'.join(results)}, {source}, {lane}, {clamp:#x}, {mask};")
@@ -47,7 +50,8 @@ def vote(scope: Scope) -> None:
 
 
 def match(scope: Scope) -> None:
-    bits, mask = scope.rng.choice([32, 64]), members(scope)
+    bits = scope.rng.choice([32, 64])
+    mask = members(scope)
     keep = scope.rng.choice([-1, 3, 1 << bits - 1, 1 << bits - 2 | 1])
     value = scope.compute(f"i{bits}", f"and.b{bits}", scope.register(f"i{bits}"), keep)
     results = [scope.new("i32"), *([scope.new("pred")] if scope.chance(0.4) else [])]

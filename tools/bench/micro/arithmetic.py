@@ -32,7 +32,7 @@ INSTRUCTIONS = {
     "movmatrix": "movmatrix.sync.aligned.m8n8.trans.b16 X, X;",
 }
 
-# With the registers of A, B and C.
+# Each opcode, with the numbers of registers of A, B and C.
 PRODUCTS = {
     "f16": ("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32", 4, 2, 4),
     "f16-k8": ("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32", 2, 1, 4),
@@ -54,7 +54,8 @@ def registers(first: int, count: int) -> str:
 def product(kind: str, chain: int) -> str:
     """Eight chains make a warp tile of two fragments of A by four of B."""
     opcode, a, b, c = PRODUCTS[kind]
-    sums, metadata = registers(4 * chain, c), ", %kept, 0" if kind == "sparse" else ""
+    sums = registers(4 * chain, c)
+    metadata = ", %kept, 0" if kind == "sparse" else ""
     return (
         f"{opcode} {sums}, {registers(32 + chain // 4 * 4, a)}, {registers(40 + chain % 4 * 4, b)}, {sums}{metadata};"
     )
@@ -79,7 +80,7 @@ def benches() -> Iterator[Bench]:
     yield Bench("mma-f64-interval", "\n".join([repeat(double, 6)] * 8), 48, warps=16)
     for warps in [4, 8]:
         yield Bench(f"mma-f16-{warps}-warps", "\n".join(product("f16", i % 8) for i in range(64)), 64, warps=warps)
-    # What an mma leaves of its scheduler's issue slots.
+    # These measure how many of its scheduler's issue slots an mma leaves free.
     for name, warps in [("float", 4), ("float", 16), ("logic", 16)]:
         others = [INSTRUCTIONS[name].replace("X", f"%x{56 + i}") for i in range(8)]
         body = "\n".join(line for i in range(32) for line in [product("f16", i % 8), *others])
@@ -90,10 +91,10 @@ def benches() -> Iterator[Bench]:
     long = "fma.rn.f32 %x0, %x0, %y, %z; " * 12
     yield Bench("branch-taken", repeat(skip.format("ne.u32", long), 16, stride=-1000), 16)
     leave = "setp.eq.u32 %p, %trip, X; @%p bra out#;"
-    ways = "bra on;\n" + repeat("out#: st.global.u32 [%data+AT], %t; bar.sync 0; exit;", 16, stride=4) + "\non:"
-    yield Bench("branch-not-taken", repeat(leave, 16, 16) + ways, 16)
-    parted = f"setp.lt.u32 %p, %lane, 1#; @%p bra skip#; st.volatile.shared.u32 [%tile], %t; {long}skip#:"
-    yield Bench("branch-parted", repeat(parted, 8), 8)
+    exits = "bra on;\n" + repeat("out#: st.global.u32 [%data+AT], %t; bar.sync 0; exit;", 16, stride=4) + "\non:"
+    yield Bench("branch-not-taken", repeat(leave, 16, 16) + exits, 16)
+    divergent = f"setp.lt.u32 %p, %lane, 1#; @%p bra skip#; st.volatile.shared.u32 [%tile], %t; {long}skip#:"
+    yield Bench("branch-parted", repeat(divergent, 8), 8)
     function = (
         ".func (.param .b32 r) next(.param .b32 a)\n{\n.reg .b32 %v;\nld.param.b32 %v, [a];\n"
         "mul.lo.u32 %v, %v, %v;\nst.param.b32 [r], %v;\nret;\n}"

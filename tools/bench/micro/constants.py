@@ -22,42 +22,44 @@ def total(name: str) -> float:
     return float(ROWS[name]["cycles"])
 
 
-def each(name: str) -> float:
-    """The cycles that one warp takes for one of the measured things."""
-    return (total(name) - total("first-parameter")) / (BENCHES[name].each * BENCHES[name].trips)
+def cycles_each(name: str) -> float:
+    """The cycles that one warp takes for one measured operation."""
+    return (total(name) - total("first-parameter")) / (BENCHES[name].operations * BENCHES[name].trips)
 
 
 def gap(name: str) -> float:
-    """The cycles between two of them in one multiprocessor."""
-    return each(name) / BENCHES[name].warps
+    """The cycles between two measured operations in one multiprocessor."""
+    return cycles_each(name) / BENCHES[name].warps
 
 
-def cost(name: str, less: float = 0, slots: float = 1) -> str:
-    """`less` is the latency of the other instructions in the chain."""
-    latency, interval = each(f"{name}-latency") - less, SCHEDULERS * gap(f"{name}-interval")
+def cost(name: str, other_latency: float = 0, slots: float = 1) -> str:
+    """The `Cost` of an instruction. `other_latency` is the latency of the other instructions in the chain."""
+    latency = cycles_each(f"{name}-latency") - other_latency
+    interval = SCHEDULERS * gap(f"{name}-interval")
     return f"Cost {{ latency: {latency:.1f}, interval: {interval:.1f}, slots: {slots:.1f} }}"
 
 
 def routine(name: str) -> str:
     bench = BENCHES[f"{name}-latency"]
-    return cost(name, slots=int(ROWS[bench.name]["instructions"]) / (bench.each * bench.trips))
+    return cost(name, slots=int(ROWS[bench.name]["instructions"]) / (bench.operations * bench.trips))
 
 
 def arithmetic() -> dict[str, str | float]:
-    step = each("logic-latency")
-    crossing = each("float-and-logic-latency") / 2 - step
-    guard = each("guard-latency") - each("float-and-logic-latency")
-    jump = each("logic-alone") * 128 - 2 * 128
-    branch = each("branch-not-taken") - step - crossing - guard
+    step = cycles_each("logic-latency")
+    crossing = cycles_each("float-and-logic-latency") / 2 - step
+    guard = cycles_each("guard-latency") - cycles_each("float-and-logic-latency")
+    jump = cycles_each("logic-alone") * 128 - 2 * 128
+    branch = cycles_each("branch-not-taken") - step - crossing - guard
     # Eight instructions of two cycles each, of which the last overlaps the product by one.
     slots = SCHEDULERS * gap("mma-beside-logic-16-warps") - 8 * 2 + 1
-    per_warp = (each("barrier-32-warps") - each("barrier-4-warps")) / 28
-    fetch = each("fetch-looped-4096")
+    per_warp = (cycles_each("barrier-32-warps") - cycles_each("barrier-4-warps")) / 28
+    register = cycles_each("register-latency") - jump - 4 * step
+    fetch = cycles_each("fetch-looped-4096")
     return {
         **{name: cost(name) for name in ["float", "half", "double", "multiply", "logic", "special"]},
-        "vote": f"Cost {{ latency: {each('vote-latency') - step:.1f}, interval: 2.0, slots: 1.0 }}",
-        "reduce": cost("redux", less=2 * step),
-        "register": f"Cost {{ latency: {each('register-latency') - jump - 4 * step:.1f}, interval: 1.0, slots: 1.0 }}",
+        "vote": f"Cost {{ latency: {cycles_each('vote-latency') - step:.1f}, interval: 2.0, slots: 1.0 }}",
+        "reduce": cost("redux", other_latency=2 * step),
+        "register": f"Cost {{ latency: {register:.1f}, interval: 1.0, slots: 1.0 }}",
         **{name.replace("-", "_"): routine(name) for name in ["divide-f32", "divide-f64", "divide-64"]},
         "mma": cost("mma-f16", slots=slots),
         "short_mma": cost("mma-f16-k8", slots=slots / 2),
@@ -69,51 +71,52 @@ def arithmetic() -> dict[str, str | float]:
         "guard": guard,
         "branch": branch,
         "jump": jump,
-        "call": (each("call") - step) / 2,
-        "divergence": (each("branch-parted") - 13 * step - branch) / 2,
-        "barrier": each("barrier-4-warps") - 4 * per_warp,
+        "call": (cycles_each("call") - step) / 2,
+        "divergence": (cycles_each("branch-parted") - 13 * step - branch) / 2,
+        "barrier": cycles_each("barrier-4-warps") - 4 * per_warp,
         "barrier_per_warp": per_warp,
         # The loop has an addition, a comparison and a branch besides.
-        "release": each("shared-store-again") - 2 * (step + crossing) - guard - jump,
-        "block_fence": each("fence-block"),
-        "device_fence": each("fence"),
+        "release": cycles_each("shared-store-again") - 2 * (step + crossing) - guard - jump,
+        "block_fence": cycles_each("fence-block"),
+        "device_fence": cycles_each("fence"),
         # Between the longest loop that runs at full speed and the shortest that does not.
-        "cached_instructions": (BENCHES["fetch-looped-1024"].each * BENCHES["fetch-looped-4096"].each) ** 0.5,
+        "cached_instructions": (BENCHES["fetch-looped-1024"].operations * BENCHES["fetch-looped-4096"].operations)
+        ** 0.5,
         "fetch": fetch,
-        "fetch_latency": (total("fetch-jump") - total("first-parameter")) / 16 - each("branch-taken"),
+        "fetch_latency": (total("fetch-jump") - total("first-parameter")) / 16 - cycles_each("branch-taken"),
     }
 
 
 def memory() -> dict[str, str | float]:
-    step = each("logic-latency") + 1
-    wavefront = (each("shared-b32-128-latency") - each("shared-b32-4-latency")) / 31
-    overlapped = 4 * 48 * 32 - (each("queue-48-4-warps") - each("queue-0-1-warps"))
-    l2_latency = each("l2-latency") - 3 * step
+    step = cycles_each("logic-latency") + 1
+    wavefront = (cycles_each("shared-b32-128-latency") - cycles_each("shared-b32-4-latency")) / 31
+    overlapped = 4 * 48 * 32 - (cycles_each("queue-48-4-warps") - cycles_each("queue-0-1-warps"))
+    l2_latency = cycles_each("l2-latency") - 3 * step
     sector_out = gap("store-16-rows-of-128") / 16
     l2_writes = 512 * MULTIPROCESSORS / gap("store-16-on-132")
     dram = 192 * MIB / (total("stream-256") - total("stream-64"))
 
     def missed(size: int) -> str:
-        """Nothing, where writing the second half to the L2 cache explains most of the time."""
+        """(size / L2 size, miss rate). The rate is 0 if writing the second half to L2 explains most of the time."""
         cycles = total(f"stream-{size}") - total("first-load")
         share = min(1.0, cycles * dram / (size * MIB)) if cycles > 1.5 * size * MIB / 2 / l2_writes else 0.0
         return f"({size / L2_MIB:.2f}, {share:.2f})"
 
     return {
-        "shared_latency": each("shared-b32-4-latency") - step,
-        "shuffle_latency": each("shuffle-latency"),
-        "request_interval": each("shared-store-b32-1-warps"),
+        "shared_latency": cycles_each("shared-b32-4-latency") - step,
+        "shuffle_latency": cycles_each("shuffle-latency"),
+        "request_interval": cycles_each("shared-store-b32-1-warps"),
         "wavefront_interval": wavefront,
-        "request_gap": each("shared-matrix-16-1-warps") - 4 * wavefront,
+        "request_gap": cycles_each("shared-matrix-16-1-warps") - 4 * wavefront,
         "queue": overlapped / 32,
-        "constant_latency": each("constant-latency") - step,
-        "constant_replay": (each("constant-scattered-latency") - each("constant-latency")) / 31,
-        "constant_miss": total("first-parameter") - total("empty-1-warps") - each("guard-latency") - 2 * step,
-        "l1_latency": each("l1-latency") - 3 * step,
+        "constant_latency": cycles_each("constant-latency") - step,
+        "constant_replay": (cycles_each("constant-scattered-latency") - cycles_each("constant-latency")) / 31,
+        "constant_miss": total("first-parameter") - total("empty-1-warps") - cycles_each("guard-latency") - 2 * step,
+        "l1_latency": cycles_each("l1-latency") - 3 * step,
         "l2_latency": l2_latency,
-        "l2_distance": each("l2-latency-on-132") - each("l2-latency"),
-        "dram_latency": each("dram-latency") - 3 * step,
-        "atomic_latency": each("atomic-latency") - 3 * step,
+        "l2_distance": cycles_each("l2-latency-on-132") - cycles_each("l2-latency"),
+        "dram_latency": cycles_each("dram-latency") - 3 * step,
+        "atomic_latency": cycles_each("atomic-latency") - 3 * step,
         "atomic_interval": gap("reduce-one-word") / MULTIPROCESSORS,
         # Copies, since loads have too few registers to keep enough in flight.
         "sector_in": gap("copy-16-rows-of-128") / 16,

@@ -67,8 +67,8 @@ ret;
 class Bench:
     name: str
     body: str
-    # How many of the measured things one trip of one warp has.
-    each: int = 1
+    # The number of measured operations in one trip of one warp.
+    operations: int = 1
     trips: int = 64
     warps: int = 1
     blocks: int = 1
@@ -76,7 +76,7 @@ class Bench:
     functions: str = ""
     data: int = 4096
     shared: int = 32768
-    # Without the loop and the registers.
+    # Whether the body runs once in `BARE`, without the loop and the prepared registers of `FRAME`.
     bare: bool = False
 
     def ptx(self) -> str:
@@ -107,10 +107,10 @@ class Bench:
 def repeat(template: str, count: int, chains: int = 1, stride: int = 0) -> str:
     """`X` and `W` become the registers of a chain, `V` four of them, and `AT` a multiple of the stride."""
 
-    def one(index: int) -> str:
+    def instantiate(index: int) -> str:
         chain = index % chains
         vector = "{" + ", ".join(f"%x{(4 * chain + i) % 64}" for i in range(4)) + "}"
         text = template.replace("AT", str(index * stride)).replace("V", vector)
         return text.replace("X", f"%x{chain}").replace("W", f"%w{chain}").replace("#", str(index))
 
-    return "\n".join(map(one, range(count)))
+    return "\n".join(map(instantiate, range(count)))

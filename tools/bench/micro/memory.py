@@ -62,7 +62,7 @@ def shared() -> Iterator[Bench]:
         body += "bar.sync 0;"
         yield Bench(f"queue-{count}-{warps}-warps", body, 1, 16, warps, setup=in_tile(128))
 
-    # Whether loads and products overlap, when neither waits for the other.
+    # These measure whether loads and products overlap when neither waits for the other.
     for warps in [4, 16]:
         steps = [f"{MATRIX} {{%x56, %x57, %x58, %x59}}, [%s+{512 * i}]; xor.b32 %sum, %sum, %x56;" for i in range(16)]
         body = "\n".join(
@@ -80,7 +80,8 @@ def latencies() -> Iterator[Bench]:
         sizes = {"trips": 16, "blocks": 1} | more
         return Bench(name, body, 16, sizes["trips"], 1, sizes["blocks"], setup, data=4096 + 16 * sizes["trips"] * step)
 
-    word, vector = "ld.global.cg.u32 X, [%at];", "ld.global.cg.v4.u32 V, [%at]; lop3.b32 %x0, %x0, %x1, %x3, 0x96;"
+    word = "ld.global.cg.u32 X, [%at];"
+    vector = "ld.global.cg.v4.u32 V, [%at]; lop3.b32 %x0, %x0, %x1, %x3, 0x96;"
     yield chase("l1-latency", "ld.global.ca.u32 X, [%at];", 4, 0, trips=128)
     yield chase("l2-latency", word, 4, 4224)
     yield chase("l2-wide-latency", vector, 16, 4224)
@@ -99,10 +100,10 @@ def latencies() -> Iterator[Bench]:
         yield Bench(
             f"{name}-latency", repeat("ld.const.u32 X, [%at]; mad.wide.u32 %at, X, 1, %at;", 32), 32, setup=setup
         )
-    own = ".local .align 4 .b8 own[256]; mov.u64 %at, own; mad.wide.u32 %at, %t, %zero, %at;"
+    local_array = ".local .align 4 .b8 own[256]; mov.u64 %at, own; mad.wide.u32 %at, %t, %zero, %at;"
     swap = "st.local.u32 [%at], %zero; mad.wide.u32 %to, %zero, 4, %at; "
     swap += "ld.local.u32 X, [%to]; mad.wide.u32 %at, X, 1, %at;"
-    yield Bench("local-latency", repeat(swap, 16), 16, setup=own)
+    yield Bench("local-latency", repeat(swap, 16), 16, setup=local_array)
 
 
 def rates() -> Iterator[Bench]:
@@ -122,7 +123,8 @@ def rates() -> Iterator[Bench]:
     word = "ld.global.{}.u32 X, [%to+AT]; xor.b32 %sum, %sum, X;"
     vector = "ld.global.cg.v4.u32 {%x0, %x1, %x2, %x3}, [%to+AT]; "
     vector += "lop3.b32 %sum, %sum, %x0, %x1, 0x96; lop3.b32 %sum, %sum, %x2, %x3, 0x96;"
-    copy, wait = "cp.async.cg.shared.global [%s+TO], [%to+AT], 16;", "\ncp.async.commit_group; cp.async.wait_group 2;"
+    copy = "cp.async.cg.shared.global [%s+TO], [%to+AT], 16;"
+    wait = "\ncp.async.commit_group; cp.async.wait_group 2;"
     accesses = {
         "load-4": (word.format("cg"), 4, [128, 32, 4]),
         "load-16": (vector, 16, [128, 32]),
@@ -168,10 +170,10 @@ def launches() -> Iterator[Bench]:
         "ld.param.u64 %data, [data];\nmov.u32 %t, %tid.x;\nmov.u32 %b, %ctaid.x;\nmov.u32 %x9, %ntid.x;\n"
         "mad.lo.u32 %t, %b, %x9, %t;\nmad.wide.u32 %at, %t, 16, %data;\n"
     )
-    unless = "setp.eq.u32 %p, %x0, 123456789;\n@%p st.global.u32 [%at], %t;"
-    yield bare("first-parameter", f"{address}cvt.u32.u64 %x0, %at;\n{unless}")
-    yield bare("first-load", f"{address}ld.global.u32 %x0, [%at];\n{unless}")
-    yield bare("first-load-all", f"{address}ld.global.u32 %x0, [%at];\n{unless}", 1, MULTIPROCESSORS, data=MIB)
+    unlikely_store = "setp.eq.u32 %p, %x0, 123456789;\n@%p st.global.u32 [%at], %t;"
+    yield bare("first-parameter", f"{address}cvt.u32.u64 %x0, %at;\n{unlikely_store}")
+    yield bare("first-load", f"{address}ld.global.u32 %x0, [%at];\n{unlikely_store}")
+    yield bare("first-load-all", f"{address}ld.global.u32 %x0, [%at];\n{unlikely_store}", 1, MULTIPROCESSORS, data=MIB)
     store = f"{address}st.global.u32 [%at], %t;"
     yield bare("first-store", store)
     yield bare("store-waves-in-turn", store, 4, 64 * MULTIPROCESSORS, shared=200 * 1024, data=32 * MIB)

@@ -22,7 +22,7 @@ from timer import Timer, repeated
 GEMM = Launch(CASES / "gemm-1024/launch.toml")
 GEMM_MACS = 1024**3
 MEGABYTE = 1e6
-# Of memory: what a run may take besides a multiple of its buffers.
+# The memory that a run may take besides a multiple of its buffers.
 ALLOWANCE = 200 * MEGABYTE
 
 
@@ -31,21 +31,21 @@ class Row:
     work: str
     sides: str
     ratio: float
-    least: float | None = None
-    most: float | None = None
+    at_least: float | None = None
+    at_most: float | None = None
 
     def holds(self) -> bool:
-        return (self.least or 0) <= self.ratio <= (self.most or self.ratio)
+        return (self.at_least or 0) <= self.ratio <= (self.at_most or self.ratio)
 
     def __str__(self) -> str:
-        target = f">= {self.least:g}" if self.least else f"<= {self.most:g}" if self.most else ""
+        target = f">= {self.at_least:g}" if self.at_least else f"<= {self.at_most:g}" if self.at_most else ""
         return (
             f"{self.work:58} {self.sides:22} {self.ratio:7.2f}  {target:8}{'' if self.holds() else 'MISSED'}".rstrip()
         )
 
 
-def compare(work: str, a: float, b: float, least: float | None = None, most: float | None = None) -> Row:
-    return Row(work, f"{a:7.3f} s {b:7.3f} s", a / b, least, most)
+def compare(work: str, a: float, b: float, at_least: float | None = None, at_most: float | None = None) -> Row:
+    return Row(work, f"{a:7.3f} s {b:7.3f} s", a / b, at_least, at_most)
 
 
 def cases() -> list[Launch]:
@@ -57,21 +57,22 @@ def products(timer: Timer, folder: Path) -> Iterator[Row]:
     types = {name: launches.retyped(GEMM, name, folder) for name in launches.MMA_FORMS}
     others = [timer.run(launch) for launch in [attention, *types.values()]]
     gemm, sgemm, slower, *retyped = timer.best(timer.run(GEMM), peers.sgemm(1024), *others)
-    yield compare("gemm-1024 / NumPy's sgemm", gemm, sgemm, most=8)
+    yield compare("gemm-1024 / NumPy's sgemm", gemm, sgemm, at_most=8)
     yield compare("mmasim, for as many MACs / gemm-1024", GEMM_MACS / peers.mmasim_rate(), gemm)
-    yield compare("attention-1024 / gemm-1024", slower, gemm, most=2.5)
+    yield compare("attention-1024 / gemm-1024", slower, gemm, at_most=2.5)
     yield from (
-        compare(f"gemm-1024 in {name} / in f16", own, gemm, most=2) for name, own in zip(types, retyped, strict=True)
+        compare(f"gemm-1024 in {name} / in f16", seconds, gemm, at_most=2)
+        for name, seconds in zip(types, retyped, strict=True)
     )
 
 
 def triton(timer: Timer, _: Path) -> Iterator[Row]:
     matmul, softmax = (Launch(CASES / f"{name}/launch.toml") for name in ["triton-matmul-512", "softmax-4096"])
     theirs, bare, checked = timer.best(peers.interpreter(matmul), timer.run(matmul), timer.run(matmul, "all"))
-    yield compare("Triton's interpreter / triton-matmul-512", theirs, bare, least=25)
-    yield compare("Triton's interpreter / triton-matmul-512, all checks", theirs, checked, least=5)
+    yield compare("Triton's interpreter / triton-matmul-512", theirs, bare, at_least=25)
+    yield compare("Triton's interpreter / triton-matmul-512, all checks", theirs, checked, at_least=5)
     theirs, bare = timer.best(peers.interpreter(softmax), timer.run(softmax))
-    yield compare("Triton's interpreter / softmax-4096", theirs, bare, least=40)
+    yield compare("Triton's interpreter / softmax-4096", theirs, bare, at_least=40)
 
 
 def checks(timer: Timer, _: Path) -> Iterator[Row]:
@@ -79,7 +80,7 @@ def checks(timer: Timer, _: Path) -> Iterator[Row]:
         bare, checked, timed = timer.best(
             timer.run(launch), timer.run(launch, "all"), timer.run(launch, flags=["--timing"])
         )
-        yield compare(f"{launch.name}: all checks / none", checked, bare, most=5)
+        yield compare(f"{launch.name}: all checks / none", checked, bare, at_most=5)
         yield compare(f"{launch.name}: --timing / without", timed, bare)
 
 
@@ -87,7 +88,7 @@ def threads(timer: Timer, _: Path) -> Iterator[Row]:
     for launch in cases():
         for which in ["none", "all"]:
             one, two = timer.best(timer.run(launch, which), timer.run(launch, which, threads=2))
-            yield compare(f"{launch.name}, checks {which}: one thread / two", one, two, least=1.8)
+            yield compare(f"{launch.name}, checks {which}: one thread / two", one, two, at_least=1.8)
     alone, together = timer.best(timer.run(GEMM), timer.run(GEMM, copies=2))
     yield compare("this machine's limit: two processes in turn / at once", 2 * alone, together)
 
@@ -98,7 +99,9 @@ def decoding(timer: Timer, _: Path) -> Iterator[Row]:
         # This limit ends the run as soon as it has begun.
         stopped = timer.run(launch, which, flags=["--max-instructions=1"], status=2)
         started, decoded, whole = timer.best(timer.command(["--version"]), stopped, timer.run(launch, which))
-        yield compare(f"cutlass-gemm, checks {which}: reading and decoding / run", decoded - started, whole, most=0.2)
+        yield compare(
+            f"cutlass-gemm, checks {which}: reading and decoding / run", decoded - started, whole, at_most=0.2
+        )
 
 
 def growth(timer: Timer, folder: Path) -> Iterator[Row]:
@@ -108,11 +111,11 @@ def growth(timer: Timer, folder: Path) -> Iterator[Row]:
             work = timer.run(large, which)
             # The sides last equally long, since a short one would more often find the machine quiet.
             tenfold, ten = timer.best(work, repeated(timer.run(small, which), 10), runs=3)
-            yield compare(f"{small.name}, checks {which}: ten times the work / once", tenfold, ten / 10, most=12)
+            yield compare(f"{small.name}, checks {which}: ten times the work / once", tenfold, ten / 10, at_most=12)
             allowed = multiple * large.buffer_bytes() + ALLOWANCE
             sides = f"{work.peak / MEGABYTE:6.0f} MB {allowed / MEGABYTE:6.0f} MB"
             yield Row(
-                f"  its peak memory / {multiple} times the buffers and 200 MB", sides, work.peak / allowed, most=1
+                f"  its peak memory / {multiple} times the buffers and 200 MB", sides, work.peak / allowed, at_most=1
             )
 
 

@@ -12,7 +12,7 @@ CASES = SHARED / "cases/speed"
 
 ELEMENT_BYTES = {"f32": 4, "i32": 4, "f16": 2, "bf16": 2, "e4m3": 1, "i8": 1}
 F16_FORM = "m16n8k16.row.col.f32.f16.f16.f32"
-# These take as many registers. With each come the types of A and B, and of C.
+# These forms take as many registers as `F16_FORM`. With each come the type of A and B, and that of C.
 MMA_FORMS = {
     "bf16": ("m16n8k16.row.col.f32.bf16.bf16.f32", "bf16", "f32"),
     "tf32": ("m16n8k8.row.col.f32.tf32.tf32.f32", "f32", "f32"),
@@ -37,14 +37,17 @@ def inline(value: object) -> str:
 
 class Launch:
     def __init__(self, path: Path) -> None:
-        self.path, self.name = path, path.parent.name
+        self.path = path
+        self.name = path.parent.name
 
     def keys(self) -> dict[str, Any]:
         keys = tomllib.loads(self.path.read_text())
         return keys | {"ptx": str((self.path.parent / keys["ptx"]).resolve())}
 
     def buffer_bytes(self) -> int:
-        return sum(math.prod(it["shape"]) * ELEMENT_BYTES[it["dtype"]] for it in self.keys()["buffers"].values())
+        return sum(
+            math.prod(buffer["shape"]) * ELEMENT_BYTES[buffer["dtype"]] for buffer in self.keys()["buffers"].values()
+        )
 
 
 def written(path: Path, keys: dict[str, Any]) -> Launch:
@@ -54,7 +57,9 @@ def written(path: Path, keys: dict[str, Any]) -> Launch:
 
 def retyped(gemm: Launch, name: str, folder: Path) -> Launch:
     """The same kernel and sizes with another mma. The kernel goes on counting K in units of two bytes."""
-    (form, operands, results), keys, ptx = MMA_FORMS[name], gemm.keys(), folder / f"{name}.ptx"
+    form, operands, results = MMA_FORMS[name]
+    keys = gemm.keys()
+    ptx = folder / f"{name}.ptx"
     text = Path(keys["ptx"]).read_text().replace(F16_FORM, form).replace(".reg .f32", ".reg .b32")
     ptx.write_text(text.replace(".target sm_80", ".target sm_90"))
     keys["args"][5] = keys["args"][5] * ELEMENT_BYTES[operands] // 2
@@ -65,10 +70,12 @@ def retyped(gemm: Launch, name: str, folder: Path) -> Launch:
 
 def tenfold(launch: Launch, folder: Path) -> Launch:
     keys = launch.keys()
-    [(axis, arguments, buffers)] = (how for kernel, how in GROWTH.items() if kernel in Path(keys["ptx"]).parent.name)
+    [(axis, arguments, buffers)] = (
+        growth for kernel, growth in GROWTH.items() if kernel in Path(keys["ptx"]).parent.name
+    )
     keys["grid"][axis] *= 10
     for argument in arguments:
         keys["args"][argument] *= 10
-    for name, own in buffers.items():
-        keys["buffers"][name]["shape"][own] *= 10
+    for name, buffer_axis in buffers.items():
+        keys["buffers"][name]["shape"][buffer_axis] *= 10
     return written(folder / f"{launch.name}.toml", keys)

@@ -16,7 +16,7 @@ if platform.machine() == "x86_64":
     os.environ.setdefault("OPENBLAS_CORETYPE", "Haswell")
     os.environ.setdefault("MKL_ENABLE_INSTRUCTIONS", "AVX2")
 
-# With which the kernels' PTX was compiled.
+# The constants with which the kernels' PTX was compiled.
 CONSTANTS = {"matmul": {"BM": 64, "BN": 128, "BK": 32, "GROUP": 3}, "softmax": {"BLOCK": 1024}}
 
 
@@ -33,7 +33,9 @@ def mmasim_rate() -> float:
     from mmasim.nv_ptx.sim import MMA
 
     def rate(outputs: int) -> float:
-        a, b, c = torch.randn(outputs, 16).half(), torch.randn(outputs, 16).half(), torch.randn(outputs)
+        a = torch.randn(outputs, 16).half()
+        b = torch.randn(outputs, 16).half()
+        c = torch.randn(outputs)
         return 16 * outputs / min(timeit.repeat(lambda: step(a, b, c), number=1, repeat=5))
 
     step = MMA("Hopper", "m16n8k16.f32.f16.f16.f32").arithmetic_op.dpa
@@ -48,7 +50,9 @@ def interpreter(launch: Launch) -> Callable[[], object]:
     source = runpy.run_path(str(Path(keys["ptx"]).with_suffix(".py")))
     [name] = CONSTANTS.keys() & source.keys()
     dtypes = {"f16": torch.float16, "f32": torch.float32}
-    tensors = {name: torch.randn(it["shape"]).to(dtypes[it["dtype"]]) for name, it in keys["buffers"].items()}
+    tensors = {
+        name: torch.randn(buffer["shape"]).to(dtypes[buffer["dtype"]]) for name, buffer in keys["buffers"].items()
+    }
     # The last two arguments are Triton's own scratch pointers.
     arguments = [tensors.get(argument, argument) for argument in keys["args"][:-2]]
     return lambda: source[name][tuple(keys["grid"])](*arguments, **CONSTANTS[name])

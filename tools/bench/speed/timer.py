@@ -9,8 +9,8 @@ from pathlib import Path
 
 from launches import Launch
 
-# A side that has taken this many seconds in all sits the remaining turns out.
-PATIENCE = 15
+# A side that has taken this many seconds in all is not run again.
+MAX_SECONDS = 15
 
 
 @dataclass
@@ -18,14 +18,15 @@ class Process:
     command: list[str]
     status: int = 0
     copies: int = 1
-    # In bytes, of the last run.
+    # The peak memory of the last run, in bytes.
     peak: int = 0
 
     def __call__(self) -> None:
         quiet = subprocess.DEVNULL
         for process in [subprocess.Popen(self.command, stdout=quiet, stderr=quiet) for _ in range(self.copies)]:
             _, status, usage = os.wait4(process.pid, 0)
-            process.returncode, self.peak = os.waitstatus_to_exitcode(status), 1024 * usage.ru_maxrss
+            process.returncode = os.waitstatus_to_exitcode(status)
+            self.peak = 1024 * usage.ru_maxrss
             if process.returncode != self.status:
                 raise SystemExit(f"{' '.join(self.command)} ended with status {process.returncode}")
 
@@ -57,9 +58,9 @@ class Timer:
     def best(self, *sides: Callable[[], object], runs: int | None = None) -> list[float]:
         times: list[list[float]] = [[] for _ in sides]
         for _ in range(runs or self.runs):
-            for side, own in zip(sides, times, strict=True):
-                if sum(own) < PATIENCE:
+            for side, side_times in zip(sides, times, strict=True):
+                if sum(side_times) < MAX_SECONDS:
                     start = time.perf_counter()
                     side()
-                    own.append(time.perf_counter() - start)
-        return [min(own) for own in times]
+                    side_times.append(time.perf_counter() - start)
+        return [min(side_times) for side_times in times]

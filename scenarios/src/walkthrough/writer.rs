@@ -1,4 +1,4 @@
-//! What a walkthrough is written with: a calculator, a transcript, and a way to test claims.
+//! Writes the transcript of a walkthrough: evaluates its statements in a calculator, and tests its claims.
 
 use lanescope_layout::calc::{Calculator, Value};
 use lanescope_layout::{IntTuple, Layout, Operand, Side, SwizzledLayout, Tensor, TiledCopy, TiledMma, picture};
@@ -10,24 +10,26 @@ use crate::{Error, Result};
 pub(super) type Element = (i64, i64);
 
 #[derive(Default)]
-pub(super) struct Author {
+pub(super) struct TranscriptWriter {
     calculator: Calculator,
     pub(super) entries: Vec<Entry>,
     /// Whether the claims from here on are about the simulator.
     pub(super) executing: bool,
 }
 
-impl Author {
+impl TranscriptWriter {
     pub(super) fn heading(&mut self, heading: &str) {
         self.entries.push(Entry::Heading(heading.into()));
     }
 
-    pub(super) fn say(&mut self, prose: &str) {
+    pub(super) fn paragraph(&mut self, prose: &str) {
         self.entries.push(Entry::Text(prose.split_whitespace().collect::<Vec<_>>().join(" ")));
     }
 
     pub(super) fn lines(&mut self, lines: impl IntoIterator<Item = Result<String>>) -> Result<()> {
-        lines.into_iter().collect::<Result<Vec<_>>>().map(|lines| self.entries.push(Entry::Lines(lines.join("\n"))))
+        let lines = lines.into_iter().collect::<Result<Vec<_>>>()?;
+        self.entries.push(Entry::Lines(lines.join("\n")));
+        Ok(())
     }
 
     pub(super) fn table(&mut self, expression: &str) -> Result<()> {
@@ -58,7 +60,7 @@ impl Author {
         Ok(())
     }
 
-    /// The value of an expression, without a word.
+    /// Evaluates an expression, and adds nothing to the transcript.
     fn get<T>(&mut self, expression: &str, convert: impl FnOnce(&Value) -> Option<T>) -> Result<T> {
         let value = self.evaluate(expression)?;
         convert(&value).ok_or_else(|| Error::Invalid(format!("{expression} is {}", value.noun())))
@@ -120,7 +122,9 @@ impl Author {
     pub(super) fn check_cover(
         &mut self,
         claim: &str,
-        (bounds, tile, times): ([i64; 2], [i64; 2], usize),
+        bounds: [i64; 2],
+        tile: [i64; 2],
+        times: usize,
         element: impl Fn(i64, i64) -> Result<Element>,
     ) -> Result<()> {
         let mut reached = points(bounds).map(|[t, v]| element(t, v)).collect::<Result<Vec<_>>>()?;
@@ -139,9 +143,9 @@ pub(super) fn points<const N: usize>(bounds: [i64; N]) -> impl Iterator<Item = [
 }
 
 /// Each thread's part of a tensor.
-pub(super) struct Parts(Vec<Tensor>);
+pub(super) struct Partitions(Vec<Tensor>);
 
-impl Parts {
+impl Partitions {
     fn new(threads: i64, part: impl Fn(i64) -> lanescope_layout::Result<Tensor>) -> Result<Self> {
         Ok(Self((0..threads).map(part).collect::<lanescope_layout::Result<_>>()?))
     }
@@ -187,12 +191,12 @@ mod tests {
 
     #[test]
     fn a_false_claim_fails_at_its_first_point() {
-        let mut author = Author::default();
-        author.check("", [2, 3], |[i, j]| Ok(i + j < 2)).unwrap();
-        author.check_cover("", ([2, 2], [2, 2], 1), |t, v| Ok((t, t * v))).unwrap();
+        let mut writer = TranscriptWriter::default();
+        writer.check("", [2, 3], |[i, j]| Ok(i + j < 2)).unwrap();
+        writer.check_cover("", [2, 2], [2, 2], 1, |t, v| Ok((t, t * v))).unwrap();
         let failure = |count, at: [i64; 2]| {
             Entry::Check(Check { claim: "".into(), count, executed: false, failure: Some(at.into()) })
         };
-        assert_eq!(author.entries, [failure(6, [0, 2]), failure(4, [0, 0])]);
+        assert_eq!(writer.entries, [failure(6, [0, 2]), failure(4, [0, 0])]);
     }
 }

@@ -34,14 +34,16 @@ def write_case(folder: Path, program: Program, header: str = HEADER) -> None:
 
 @dataclass(frozen=True)
 class Simulated:
-    # The buffer, or the first error.
+    # The bytes of the buffer `out`, or the first error.
     out: bytes | str
     warp_instructions: int = 0
 
 
-class Bench:
+class Runner:
     def __init__(self, lanescope: Path, scratch: Path, gpu: Gpu | None) -> None:
-        self.lanescope, self.folder, self.gpu = lanescope.resolve(), scratch / "case", gpu
+        self.lanescope = lanescope.resolve()
+        self.folder = scratch / "case"
+        self.gpu = gpu
         write_inputs(scratch)
 
     def simulate(self, program: Program, mode: str) -> Simulated:
@@ -52,7 +54,11 @@ class Bench:
         if done.returncode not in (0, 1):
             return Simulated(done.stderr)
         report = json.loads((self.folder / "report.json").read_text())
-        errors = [f"{one['kind']}: {one['message']}" for one in report["findings"] if one["severity"] == "error"]
+        errors = [
+            f"{finding['kind']}: {finding['message']}"
+            for finding in report["findings"]
+            if finding["severity"] == "error"
+        ]
         out = errors[0] if errors else load_file(self.folder / "out.safetensors")["out"].tobytes()
         return Simulated(out, report["warp_instructions"])
 
@@ -75,6 +81,6 @@ class Bench:
         )
 
     def results(self, program: Program, mode: str) -> tuple[Simulated, bytes | str]:
-        """Ours and the GPU's. Only what lanescope has run to its end without an error is launched."""
+        """The results of lanescope and of the GPU. A program is launched only if lanescope ran it without an error."""
         ours = self.simulate(program, mode)
         return ours, "not launched" if isinstance(ours.out, str) else self.launch(program, mode)
