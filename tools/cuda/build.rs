@@ -13,11 +13,15 @@ fn run(command: &mut Command) {
 
 fn main() -> std::io::Result<()> {
     println!("cargo::rerun-if-changed=shim\ncargo::rerun-if-changed=src/protocol.rs");
-    let (variable, calls) = (|name| env::var(name).unwrap_or_default(), fs::read_to_string("shim/calls.txt")?);
-    let (out, names) = (PathBuf::from(variable("OUT_DIR")), calls.split_whitespace().collect::<Vec<_>>());
+    let variable = |name| env::var(name).unwrap_or_default();
+    let calls = fs::read_to_string("shim/calls.txt")?;
+    let out = PathBuf::from(variable("OUT_DIR"));
+    let names = calls.split_whitespace().collect::<Vec<_>>();
     fs::write(out.join("calls.rs"), format!("calls!({});", names.join(" ")))?;
     for major in ["12", "13"].into_iter().filter(|_| variable("CARGO_CFG_TARGET_OS") == "linux") {
-        let (name, archive, script) = (format!("libcudart.so.{major}"), out.join("shim.a"), out.join("versions"));
+        let name = format!("libcudart.so.{major}");
+        let archive = out.join("shim.a");
+        let script = out.join("versions");
         let flags =
             ["--edition=2024", "--crate-type=staticlib", "-Copt-level=s", "-Cpanic=abort", "-Clto", "shim/lib.rs"];
         run(Command::new(variable("RUSTC"))

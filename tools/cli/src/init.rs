@@ -32,18 +32,15 @@ pub(crate) struct Arguments {
 
 pub(crate) fn init(arguments: &Arguments) -> Result<(), Failure> {
     let limits = arguments.limits.get();
-    let (key, mut ptx) = match nvcc::is_source(&arguments.ptx) {
-        true => {
-            let (here, inputs) = (Path::new(""), Inputs::default());
-            let flags = nvcc::Flags::from_anyone(here, arguments.flags.clone(), &inputs)?;
-            ("source", nvcc::compile(here, &arguments.ptx, &flags, &Gpu::SM_90, &inputs)?)
-        }
-        false if !arguments.flags.is_empty() => {
-            return Err(
-                format!("`{}` is no flag of `init`, and nvcc's flags need a .cu file", arguments.flags[0]).into()
-            );
-        }
-        false => ("ptx   ", Ptx::read(&arguments.ptx, limits)?),
+    let (key, mut ptx) = if nvcc::is_source(&arguments.ptx) {
+        let folder = Path::new("");
+        let inputs = Inputs::default();
+        let flags = nvcc::Flags::untrusted(folder, arguments.flags.clone(), &inputs)?;
+        ("source", nvcc::compile(folder, &arguments.ptx, &flags, &Gpu::SM_90, &inputs)?)
+    } else if let Some(flag) = arguments.flags.first() {
+        return Err(format!("`{flag}` is no flag of `init`, and nvcc's flags need a .cu file").into());
+    } else {
+        ("ptx   ", Ptx::read(&arguments.ptx, limits)?)
     };
     let mut device = Device::with_limits(&Gpu::SM_90, limits);
     let chosen = |module: &Module| arguments.kernel.clone().or_else(|| Some(module.kernels().first()?.name.clone()));
@@ -58,9 +55,9 @@ pub(crate) fn init(arguments: &Arguments) -> Result<(), Failure> {
 
     let name_of = |kernel: &Kernel| {
         let plain = demangled(&kernel.name);
-        let is_enough =
-            kernels.len() <= MAX_COMPARED && all.kernel(Some(&plain)).is_ok_and(|it| it.name == kernel.name);
-        quoted(if is_enough { &plain } else { &kernel.name })
+        let is_unambiguous =
+            kernels.len() <= MAX_COMPARED && all.kernel(Some(&plain)).is_ok_and(|found| found.name == kernel.name);
+        quoted(if is_unambiguous { &plain } else { &kernel.name })
     };
 
     let path = quoted(&arguments.ptx.display().to_string());

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use lanescope_sim::inspect::{Breakpoint, Query};
 
 use crate::{Failure, show};
-use lanescope_session::config::Machine;
-use lanescope_session::files::Pending;
+use lanescope_session::config::MachineOptions;
+use lanescope_session::files::PendingFile;
 use lanescope_session::prepared::Prepared;
 use lanescope_session::{Config, Session};
 
@@ -41,7 +41,7 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
     #[command(flatten)]
-    flags: Machine,
+    flags: MachineOptions,
 }
 
 fn source_line(text: &str) -> Result<Breakpoint, &'static str> {
@@ -72,8 +72,10 @@ fn block(text: &str) -> Result<[u32; 3], &'static str> {
 pub(crate) fn inspect(arguments: &Arguments) -> Result<(), Failure> {
     let query = arguments.element.clone().unwrap_or_else(|| {
         let mut at = arguments.line.clone().unwrap_or(Breakpoint::new(arguments.ptx_line.unwrap_or(0)));
-        (at.in_ptx, at.block, at.warp, at.visit) =
-            (arguments.ptx_line.is_some(), arguments.block, arguments.warp, arguments.visit);
+        at.in_ptx = arguments.ptx_line.is_some();
+        at.block = arguments.block;
+        at.warp = arguments.warp;
+        at.visit = arguments.visit;
         Query::Stop(at)
     });
     let mut config = Config { machine: arguments.flags.clone(), ..Config::default() };
@@ -94,7 +96,7 @@ pub(crate) fn inspect(arguments: &Arguments) -> Result<(), Failure> {
         stop.operands.retain(|operand| arguments.operand.iter().any(|given| given.eq_ignore_ascii_case(operand.name)));
     }
 
-    let json = arguments.json.as_ref().map(|path| Pending::new(path)?.write_json(&inspection)).transpose()?;
+    let json = arguments.json.as_ref().map(|path| PendingFile::new(path)?.write_json(&inspection)).transpose()?;
     let stores = inspection.trace.iter().flat_map(|trace| &trace.departures).flat_map(|store| &store.locations);
     let locations = inspection.stop.iter().flat_map(|stop| &stop.locations).chain(stores);
     show(&session, &prepared.ptx.render(locations, &prepared.sources, |text| text.inspection(&inspection)))?;

@@ -9,9 +9,9 @@ use lanescope_layout::calc::{Answer, Calculator, Call, FUNCTIONS, Refusal, Value
 use lanescope_layout::{IntTuple, picture, with_max_leaves};
 
 use crate::{Failure, Status, print};
-use lanescope_session::files::{self, Pending};
+use lanescope_session::files::{self, PendingFile};
 
-/// An expression, or a line of a batch, may have so many bytes for each leaf that a layout may have.
+/// An expression, or a line of a batch, may have this many bytes for each leaf that a layout may have.
 const TEXT_PER_LEAF: u64 = 1024;
 
 const EXAMPLES: &str = "\
@@ -62,9 +62,9 @@ pub(crate) fn layout(arguments: &Arguments) -> Result<Status, Failure> {
         Some("-") => {
             let mut bytes = Vec::new();
             io::stdin().take(max_text + 1).read_to_end(&mut bytes).map_err(cannot_read)?;
-            single(arguments, &decode(&bytes, max_text)?)
+            evaluate_one(arguments, &decode(&bytes, max_text)?)
         }
-        Some(text) => single(arguments, text),
+        Some(text) => evaluate_one(arguments, text),
         None if arguments.batch => batch(max_text).map(|()| 0),
         None => print(&list()).map(|()| 0),
     })
@@ -82,16 +82,20 @@ fn decode(bytes: &[u8], max_text: u64) -> Result<String, String> {
 }
 
 fn warn(place: &str, warnings: &[String]) {
-    warnings.iter().for_each(|warning| crate::warn(&format!("{place}{warning}")));
+    for warning in warnings {
+        crate::warn(&format!("{place}{warning}"));
+    }
 }
 
 fn one_line(text: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-/// Each answer is written at once, so that another program can hold a dialogue.
+/// Evaluates one expression a line. Each answer is written at once, so that another program can wait for it.
 fn batch(max_text: u64) -> Result<(), Failure> {
-    let (mut calculator, mut input, mut bytes) = (Calculator::default(), io::stdin().lock(), Vec::new());
+    let mut calculator = Calculator::default();
+    let mut input = io::stdin().lock();
+    let mut bytes = Vec::new();
     for line in 1u64.. {
         bytes.clear();
         if input.by_ref().take(max_text + 1).read_until(b'\n', &mut bytes).map_err(cannot_read)? == 0 {
@@ -118,13 +122,16 @@ fn batch(max_text: u64) -> Result<(), Failure> {
 }
 
 fn list() -> String {
-    let (bold, mut text) = (Style::new().bold(), String::new());
+    let bold = Style::new().bold();
+    let mut text = String::new();
     for (topic, functions) in FUNCTIONS {
         text += &format!("{bold}{topic}{bold:#}\n");
         for function in *functions {
             let (name, others) = function.names.split_once(' ').unwrap_or((function.names, ""));
             text += &format!("  {:46} {}\n", format!("{name}({})", function.parameters), function.summary);
-            text.extend((!others.is_empty()).then(|| format!("    also {}\n", others.replace(' ', ", "))));
+            if !others.is_empty() {
+                text += &format!("    also {}\n", others.replace(' ', ", "));
+            }
         }
         text += "\n";
     }
@@ -133,13 +140,13 @@ fn list() -> String {
     text + "\n" + &textwrap::indent(&textwrap::fill(&names, 110), "  ") + "\n"
 }
 
-/// The calculator, as the arguments of one command share it.
-struct Desk {
+/// A calculator that all arguments of one command share, so that a flag can use the expression's variables.
+struct Evaluator {
     calculator: Calculator,
     explain: bool,
 }
 
-impl Desk {
+impl Evaluator {
     fn evaluate(&mut self, text: &str) -> Result<Value, Failure> {
         let Answer { result, calls, warnings, .. } = self.calculator.evaluate(text);
         if self.explain {
@@ -169,19 +176,22 @@ pub(crate) fn refused(text: &str, Refusal { error, span, .. }: Refusal) -> Failu
 }
 
 fn explanation(text: &str, call: &Call) -> String {
-    let (bold, mut lines) = (Style::new().bold(), String::new());
+    let bold = Style::new().bold();
+    let mut lines = String::new();
     lines += &format!("{bold}{}{bold:#}\n", one_line(&text[call.span.clone()]));
     let width = call.steps.iter().map(|step| step.name.len()).max().unwrap_or(0);
     for step in &call.steps {
         lines += &format!("  {:width$} = {}\n  {:width$} = {}\n", step.name, step.formula, "", step.value);
     }
-    lines.extend(call.value.iter().map(|value| format!("  → {}\n", value.to_string().replace('\n', "\n    "))));
+    if let Some(value) = &call.value {
+        lines += &format!("  → {}\n", value.to_string().replace('\n', "\n    "));
+    }
     lines + "\n"
 }
 
-fn single(arguments: &Arguments, text: &str) -> Result<Status, Failure> {
-    let mut desk = Desk { calculator: Calculator::default(), explain: arguments.explain };
-    let value = desk.evaluate(text)?;
+fn evaluate_one(arguments: &Arguments, text: &str) -> Result<Status, Failure> {
+    let mut evaluator = Evaluator { calculator: Calculator::default(), explain: arguments.explain };
+    let value = evaluator.evaluate(text)?;
     let mut output = format!("{value}\n");
     match value.table() {
         Some(Ok(table)) => output += &format!("\n{table}"),
@@ -192,25 +202,27 @@ fn single(arguments: &Arguments, text: &str) -> Result<Status, Failure> {
     if let Some(smem) = &arguments.smem {
         let not_a_copy = || format!("--smem needs a tiled copy, but the expression is {}", value.noun());
         let copy = value.as_tiled_copy().ok_or_else(not_a_copy)?;
-        let layout = desk.option("--smem", smem, "a layout", |value| value.as_layout().cloned())?;
+        let layout = evaluator.option("--smem", smem, "a layout", |value| value.as_layout().cloned())?;
         output += &format!("\nOn {layout}\n");
         for &side in copy.atom().op().shared_sides() {
             let report = copy.on_shared(side, &layout).map_err(|error| error.to_string())?;
             output += &format!("{report}\n");
-            status = if report.cost.is_ok() { status } else { 1 };
+            if report.cost.is_err() {
+                status = 1;
+            }
         }
     }
     let mut file = None;
     if let Some(path) = &arguments.svg {
-        let svg = value.picture(&picture_options(arguments, &mut desk)?).map_err(|error| error.to_string())?;
-        file = Some(Pending::new(path)?.write_text(&svg)?);
+        let svg = value.picture(&picture_options(arguments, &mut evaluator)?).map_err(|error| error.to_string())?;
+        file = Some(PendingFile::new(path)?.write_text(&svg)?);
     }
     print(&output)?;
-    Pending::commit(file)?;
+    PendingFile::commit(file)?;
     Ok(status)
 }
 
-fn picture_options(arguments: &Arguments, desk: &mut Desk) -> Result<picture::Options, Failure> {
+fn picture_options(arguments: &Arguments, evaluator: &mut Evaluator) -> Result<picture::Options, Failure> {
     let pair = |value: &Value| match value.as_int_tuple()?.modes() {
         &[IntTuple::Int(rows), IntTuple::Int(columns)] => Some([rows, columns]),
         _ => None,
@@ -218,10 +230,10 @@ fn picture_options(arguments: &Arguments, desk: &mut Desk) -> Result<picture::Op
     let mut options = picture::Options::default();
     options.thread = arguments.thread.unwrap_or(0).into();
     if let Some(dtype) = &arguments.dtype {
-        options.element_bits = Some(desk.option("--dtype", dtype, "a type such as f16", Value::as_type)?);
+        options.element_bits = Some(evaluator.option("--dtype", dtype, "a type such as f16", Value::as_type)?);
     }
     if let Some(tile) = &arguments.tile {
-        options.tile = Some(desk.option("--tile", tile, "(rows, columns)", pair)?);
+        options.tile = Some(evaluator.option("--tile", tile, "(rows, columns)", pair)?);
     }
     Ok(options)
 }

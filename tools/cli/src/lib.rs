@@ -65,9 +65,9 @@ fn print(text: &str) -> Result<(), Failure> {
     write_to(anstream::stdout(), text)
 }
 
-/// Prints to standard error if one of the run's outputs has standard output.
+/// Prints to standard output, or to standard error if one of the run's files is written to standard output.
 fn show(session: &Session, text: &str) -> Result<(), Failure> {
-    if session.claims_stdout() { write_to(anstream::stderr(), text) } else { print(text) }
+    if session.writes_to_stdout() { write_to(anstream::stderr(), text) } else { print(text) }
 }
 
 /// The value of an expression of the layout algebra, and its warnings.

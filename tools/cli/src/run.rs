@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use lanescope_session::files::Pending;
+use lanescope_session::files::PendingFile;
 use lanescope_session::prepared::Prepared;
 use lanescope_session::{Config, Session};
 use lanescope_sim::Report;
 
-use crate::crosscheck::Against;
+use crate::crosscheck::Baseline;
 use crate::{Failure, Status, show};
 
 #[derive(clap::Args)]
@@ -23,22 +23,22 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn run(Arguments { launch, golden, config }: &Arguments) -> Result<Status, Failure> {
-    let against = Against::golden(golden.as_deref())?;
-    run_file(&against.session(config)?, launch, &against)
+    let baseline = Baseline::golden(golden.as_deref())?;
+    run_file(&baseline.session(config)?, launch, &baseline)
 }
 
-pub(crate) fn run_file(session: &Session, launch: &Path, against: &Against) -> Result<Status, Failure> {
+pub(crate) fn run_file(session: &Session, launch: &Path, baseline: &Baseline) -> Result<Status, Failure> {
     let mut prepared = session.prepare_file(launch)?;
-    let (report, files) = against.run(session, &mut prepared)?;
-    deliver(session, &prepared, report, files)
+    let (report, files) = baseline.run(session, &mut prepared)?;
+    finish_run(session, &prepared, report, files)
 }
 
 /// Prints the report and writes the files. All are written before any takes the place of an existing one.
-pub(crate) fn deliver(
+pub(crate) fn finish_run(
     session: &Session,
     prepared: &Prepared,
     mut report: Report,
-    mut files: Vec<Pending>,
+    mut files: Vec<PendingFile>,
 ) -> Result<Status, Failure> {
     session.conclude(&mut report, &prepared.sources);
     files.extend(session.outputs(prepared, &report)?);

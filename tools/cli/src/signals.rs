@@ -14,11 +14,11 @@ use signal_hook::{flag, low_level};
 
 const WATCHER_STACK_BYTES: usize = 256 << 10;
 /// The `si_code` of a signal that the terminal has sent to all of its job.
-const FROM_TERMINAL: i32 = 0x80;
+const SI_KERNEL: i32 = 0x80;
 
 /// The latest signal. It is set by the handler itself, so before the watcher wakes.
 static SIGNAL: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
-/// The program that takes the signals in our place.
+/// The program that signals are forwarded to.
 static PROGRAM: Mutex<Program> = Mutex::new(Program::None);
 
 #[derive(Clone, Copy)]
@@ -26,7 +26,7 @@ static PROGRAM: Mutex<Program> = Mutex::new(Program::None);
 enum Program {
     None,
     Running(Pid),
-    /// It has died of this signal, and so will we once the report is out.
+    /// The program has died of this signal, and this process will too once it has printed the report.
     Killed(i32),
 }
 
@@ -60,7 +60,7 @@ fn watch_signals() {
         for information in signals.forever().filter(|information| information.si_signo != SIGXFSZ) {
             let mut program = PROGRAM.lock().unwrap_or_else(PoisonError::into_inner);
             match (*program, Signal::from_named_raw(information.si_signo)) {
-                (Program::Running(_), _) if information.si_code == FROM_TERMINAL => {}
+                (Program::Running(_), _) if information.si_code == SI_KERNEL => {}
                 (Program::Running(pid), Some(signal)) => _ = kill_process(pid, signal),
                 // Ctrl-C reaches the program too, which may be quicker to end.
                 (Program::Killed(signal), _) if signal == information.si_signo => *program = Program::None,
@@ -73,22 +73,24 @@ fn watch_signals() {
 }
 
 pub(crate) fn die_of(signal: i32) -> ! {
-    let paths = temporary::hold();
-    paths.iter().for_each(|path| temporary::remove(path));
+    let paths = temporary::lock_paths();
+    for path in paths.iter() {
+        temporary::remove(path);
+    }
     _ = low_level::emulate_default_handler(signal);
     low_level::exit(128 + signal)
 }
 
-/// Starts a program that gets our signals from now on.
+/// Starts a program, and forwards signals to it from now on.
 #[cfg(target_os = "linux")]
 pub(crate) fn start(command: &mut Command) -> io::Result<Child> {
     let mut program = PROGRAM.lock().unwrap_or_else(PoisonError::into_inner);
     command.spawn().inspect(|child| *program = Program::Running(Pid::from_child(child)))
 }
 
-/// Takes the signals back once that program has ended. If it has died of one that we got too, it gives that one.
+/// Stops forwarding once the program has ended. Returns the signal that it died of, if this process received it too.
 #[cfg(target_os = "linux")]
-pub(crate) fn take_back(fatal: Option<i32>) -> Option<i32> {
+pub(crate) fn stop_forwarding(fatal: Option<i32>) -> Option<i32> {
     let fatal = fatal.filter(|&signal| signal as usize == SIGNAL.load(Ordering::SeqCst));
     *PROGRAM.lock().unwrap_or_else(PoisonError::into_inner) = fatal.map_or(Program::None, Program::Killed);
     fatal

@@ -2,7 +2,8 @@
 
 use lanescope_sim::{Comparison, Finding, Kind, Tensor, Text, Type, Ulps};
 
-const BARS: [(&str, u128); 7] =
+/// The histogram's bins, each with its label and its largest distance.
+const BINS: [(&str, u128); 7] =
     [("sign of zero", 0), ("1", 1), ("2", 2), ("3-4", 4), ("5-16", 16), ("17-256", 256), ("more", u128::MAX)];
 const SHOWN: usize = 8;
 
@@ -10,13 +11,14 @@ const SHOWN: usize = 8;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Distances {
     pub(crate) compared: u64,
-    /// For each of the [`BARS`], and then for pairs with a NaN.
-    bars: [u64; BARS.len() + 1],
+    /// The count for each of the [`BINS`], and then the count of pairs with a NaN.
+    bins: [u64; BINS.len() + 1],
 }
 
 /// An element's position among all values of its type, unless it is a NaN.
 fn rank(ty: Type, bits: u64) -> Option<i128> {
-    let (sign, number) = (1 << (ty.bits() - 1), ty.number(bits).unwrap_or(0.0));
+    let sign = 1 << (ty.bits() - 1);
+    let number = ty.number(bits).unwrap_or(0.0);
     match (ty.is_float(), number < 0.0) {
         _ if number.is_nan() => None,
         (true, true) => Some(-i128::from(bits & !sign)),
@@ -26,7 +28,7 @@ fn rank(ty: Type, bits: u64) -> Option<i128> {
     }
 }
 
-/// A number with its bits.
+/// Formats an element as its value and its bits.
 pub(crate) fn show(ty: Type, bits: u64) -> String {
     let hex = format!("{bits:#0width$x}", width = 2 + ty.bits().div_ceil(4) as usize);
     match (ty.number(bits), rank(ty, bits)) {
@@ -44,28 +46,31 @@ impl Distances {
         self.compared += 1;
         if ours != theirs {
             let ulps = rank(ty, ours).zip(rank(ty, theirs)).map(|(m, n)| m.abs_diff(n));
-            self.bars[ulps.and_then(|ulps| BARS.iter().position(|bar| ulps <= bar.1)).unwrap_or(BARS.len())] += 1;
+            self.bins[ulps.and_then(|ulps| BINS.iter().position(|bin| ulps <= bin.1)).unwrap_or(BINS.len())] += 1;
         }
         ours != theirs
     }
 
     pub(crate) fn merge(&mut self, other: Self) {
         self.compared += other.compared;
-        self.bars.iter_mut().zip(other.bars).for_each(|(own, other)| *own += other);
+        for (count, other) in self.bins.iter_mut().zip(other.bins) {
+            *count += other;
+        }
     }
 
     pub(crate) fn differing(&self) -> u64 {
-        self.bars.iter().sum()
+        self.bins.iter().sum()
     }
 
     fn ulps(&self) -> Vec<Ulps> {
-        let names = BARS.iter().map(|bar| bar.0).chain(["NaN"]);
-        let bar = |pair| {
-            let mut bar = Ulps::default();
-            (bar.distance, bar.count) = pair;
-            bar
+        let names = BINS.iter().map(|bin| bin.0).chain(["NaN"]);
+        let bin = |(distance, count)| {
+            let mut bin = Ulps::default();
+            bin.distance = distance;
+            bin.count = count;
+            bin
         };
-        names.zip(self.bars).filter(|pair| pair.1 > 0).map(bar).collect()
+        names.zip(self.bins).filter(|&(_, count)| count > 0).map(bin).collect()
     }
 
     /// A `mismatch` with the counts and the histogram. `what` follows "3 of 128".
@@ -79,20 +84,23 @@ impl Distances {
 
     /// Counts the elements of a tensor, as simulated and as `device` has them. Gives a finding if any differ.
     pub fn compare(&mut self, tensor: &Tensor, ours: &[u8], theirs: &[u8], device: &str) -> Option<Finding> {
-        let (ty, width) = (tensor.ty.unwrap_or(Type::B8), tensor.element_bytes as usize);
+        let ty = tensor.ty.unwrap_or(Type::B8);
+        let width = tensor.element_bytes as usize;
         let bits = |bytes: &[u8]| bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte));
-        let (mut own, mut first) = (Self::default(), Vec::new());
+        let mut distances = Self::default();
+        let mut first = Vec::new();
         for (index, (x, y)) in ours.chunks(width).map(bits).zip(theirs.chunks(width).map(bits)).enumerate() {
-            if own.add(ty, x, y) && first.len() < SHOWN {
+            if distances.add(ty, x, y) && first.len() < SHOWN {
                 let element = tensor.element_at(tensor.address + (index * width) as u64);
                 let element = element.unwrap_or_else(|| tensor.name.clone());
                 first.push(format!("{element} is {} here, and {} there", show(ty, x), show(ty, y)));
             }
         }
-        self.merge(own);
-        (own.differing() > 0).then(|| {
-            let mut finding = own.finding(&format!("elements of `{}` differ from those of the {device}", tensor.name));
-            finding.count = own.differing();
+        self.merge(distances);
+        (distances.differing() > 0).then(|| {
+            let mut finding =
+                distances.finding(&format!("elements of `{}` differ from those of the {device}", tensor.name));
+            finding.count = distances.differing();
             finding.notes.extend(first);
             finding
         })
@@ -100,7 +108,9 @@ impl Distances {
 
     /// Fills in the figures of a comparison, which agrees if nothing differs.
     pub fn summarize(&self, mut comparison: Comparison) -> Comparison {
-        (comparison.compared, comparison.differing, comparison.ulps) = (self.compared, self.differing(), self.ulps());
+        comparison.compared = self.compared;
+        comparison.differing = self.differing();
+        comparison.ulps = self.ulps();
         comparison.agrees = comparison.differing == 0;
         comparison
     }
@@ -112,18 +122,18 @@ mod tests {
 
     #[test]
     fn distances_count_across_zero_and_set_nans_apart() {
-        let bar = |ty, x, y| {
+        let bin = |ty, x, y| {
             let mut distances = Distances::default();
             distances.add(ty, x, y);
-            distances.ulps().first().map(|bar| bar.distance)
+            distances.ulps().first().map(|bin| bin.distance)
         };
-        assert_eq!(bar(Type::F32, 0x7fff_ffff, 0x7fff_ffff), None);
-        assert_eq!(bar(Type::F32, 0x7fff_ffff, 0x7fc0_0000), Some("NaN"));
-        assert_eq!(bar(Type::F16, 0x8000, 0), Some("sign of zero"));
-        assert_eq!(bar(Type::F16, 0x8001, 1), Some("2"));
-        assert_eq!(bar(Type::Bf16, 0xbf7f, 0xbf80), Some("1"));
-        assert_eq!(bar(Type::S8, 0xff, 2), Some("3-4"));
-        assert_eq!(bar(Type::U8, 0xff, 2), Some("17-256"));
-        assert_eq!(bar(Type::S64, 1 << 63, u64::MAX >> 1), Some("more"));
+        assert_eq!(bin(Type::F32, 0x7fff_ffff, 0x7fff_ffff), None);
+        assert_eq!(bin(Type::F32, 0x7fff_ffff, 0x7fc0_0000), Some("NaN"));
+        assert_eq!(bin(Type::F16, 0x8000, 0), Some("sign of zero"));
+        assert_eq!(bin(Type::F16, 0x8001, 1), Some("2"));
+        assert_eq!(bin(Type::Bf16, 0xbf7f, 0xbf80), Some("1"));
+        assert_eq!(bin(Type::S8, 0xff, 2), Some("3-4"));
+        assert_eq!(bin(Type::U8, 0xff, 2), Some("17-256"));
+        assert_eq!(bin(Type::S64, 1 << 63, u64::MAX >> 1), Some("more"));
     }
 }

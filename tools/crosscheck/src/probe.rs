@@ -12,7 +12,7 @@ use crate::Result;
 /// stores `%d0…` to `results` in the same way.
 #[derive(Clone)]
 pub struct Probe {
-    /// The instruction.
+    /// The instruction, as reports name it.
     pub(crate) name: String,
     pub(crate) body: String,
     pub(crate) inputs: usize,
@@ -22,7 +22,8 @@ pub struct Probe {
     pub(crate) mma: Option<Arc<Mma>>,
 }
 
-/// Some rows as a vector operand. Pairs of rows go through 64-bit registers, with the moves `before` or `after`.
+/// A range of rows as a PTX vector operand. Pairs of rows go through 64-bit registers, with the moves `before` or
+/// `after`.
 pub(crate) struct Vector {
     pub(crate) before: String,
     pub(crate) text: String,
@@ -32,9 +33,12 @@ pub(crate) struct Vector {
 impl Vector {
     /// `file` is `r` for inputs and `d` for outputs.
     pub(crate) fn new(file: char, rows: Range<usize>, ty: Type) -> Self {
-        let (mut before, mut names, mut after) = (String::new(), Vec::new(), String::new());
+        let mut before = String::new();
+        let mut names = Vec::new();
+        let mut after = String::new();
         for row in rows.step_by(if ty == Type::F64 { 2 } else { 1 }) {
-            let (wide, pair) = (format!("%w{file}{row}"), format!("{{%{file}{row}, %{file}{}}}", row + 1));
+            let wide = format!("%w{file}{row}");
+            let pair = format!("{{%{file}{row}, %{file}{}}}", row + 1);
             match (ty, file) {
                 (Type::F64, 'r') => before += &format!("mov.b64 {wide}, {pair};\n"),
                 (Type::F64, _) => after += &format!("\nmov.b64 {pair}, {wide};"),
@@ -52,7 +56,7 @@ pub(crate) fn operand_rows(mma: &Mma) -> [Range<usize>; 3] {
     [0..a, a..a + b, a + b..a + b + c]
 }
 
-/// A lane's value.
+/// Extracts one of a lane's values from packed registers.
 fn value(ty: Type, rows: &[Row], lane: usize, value: usize) -> u64 {
     match ty.bits() as usize {
         64 => u64::from(rows[2 * value + 1][lane]) << 32 | u64::from(rows[2 * value][lane]),
@@ -65,9 +69,10 @@ pub(crate) fn unpack(matrix: &Matrix, rows: &[Row]) -> Vec<u64> {
     matrix.holders.iter().map(|&(lane, index)| value(matrix.ty, rows, lane, index)).collect()
 }
 
-/// The reverse.
+/// Packs a matrix's elements, given row by row, into registers. It is the inverse of [`unpack`].
 pub(crate) fn pack(matrix: &Matrix, elements: &[u64]) -> Vec<Row> {
-    let (mut rows, bits) = (vec![Row::ZERO; matrix.registers()], matrix.ty.bits() as usize);
+    let mut rows = vec![Row::ZERO; matrix.registers()];
+    let bits = matrix.ty.bits() as usize;
     for (lane, value) in (0..matrix.values()).flat_map(|value| (0..LANES).map(move |lane| (lane, value))) {
         let element = elements[matrix.element(lane, value)];
         for part in 0..bits.div_ceil(32) {
@@ -79,16 +84,18 @@ pub(crate) fn pack(matrix: &Matrix, elements: &[u64]) -> Vec<Row> {
 
 impl Probe {
     pub(crate) fn of(mma: &Arc<Mma>) -> Self {
-        let (form @ Form { kind, types, .. }, [a, b, c]) = (mma.form(), operand_rows(mma));
-        let (outputs, metadata) = (mma.matrices()[3].registers(), c.end);
+        let form @ Form { kind, types, .. } = mma.form();
+        let [a, b, c] = operand_rows(mma);
+        let outputs = mma.matrices()[3].registers();
+        let metadata = c.end;
         let (name, sparse) = match kind {
             FormKind::Sparse { selector } => {
                 (format!("{form}, selector {selector}"), format!(", %r{metadata}, {selector}"))
             }
             _ => (form.to_string(), String::new()),
         };
-        let ([a, b, c], d) =
-            ([a, b, c].map(|rows| Vector::new('r', rows, types.a)), Vector::new('d', 0..outputs, types.d));
+        let [a, b, c] = [a, b, c].map(|rows| Vector::new('r', rows, types.a));
+        let d = Vector::new('d', 0..outputs, types.d);
         let operands = [&d, &a, &b, &c].map(|vector| &vector.text[..]).join(", ");
         let body = format!("{}{}{}{form} {operands}{sparse};{}", a.before, b.before, c.before, d.after);
         let inputs = metadata + usize::from(!sparse.is_empty());
@@ -105,7 +112,7 @@ impl Probe {
     }
 
     pub(crate) fn ptx(&self, gpu: &Gpu) -> String {
-        // The oldest version that has the instruction, for the sake of old drivers.
+        // The PTX has the oldest version with the instruction, so that old drivers accept it.
         let fp8 =
             self.mma.as_ref().map(|mma| mma.form()).filter(|form| matches!(form.types.a, Type::E4m3 | Type::E5m2));
         let version =
@@ -134,13 +141,15 @@ impl Probe {
 
     /// Runs the kernel in the simulator, on one thread.
     pub(crate) fn simulate(&self, gpu: &'static Gpu, operands: &[Row]) -> Result<Vec<Row>> {
-        let (mut device, mut results) = (Device::new(gpu), self.blank_results(operands));
+        let mut device = Device::new(gpu);
+        let mut results = self.blank_results(operands);
         let module = device.load(&self.ptx(gpu))?;
         let from = device.allocate("operands", size_of_val(operands) as u64)?;
         let to = device.allocate("results", size_of_val(&results[..]) as u64)?;
         device.write(from, bytemuck::cast_slice(operands))?;
         let mut options = Options::default();
-        (options.checks, options.threads) = (Checks::NONE, 1.try_into().ok());
+        options.checks = Checks::NONE;
+        options.threads = 1.try_into().ok();
         let report = device.launch(&module, &self.launch(operands, [from, to]), &options)?;
         assert!(report.findings.is_empty(), "the probe of {} has a fault: {:?}", self.name, report.findings);
         device.read(to, bytemuck::cast_slice_mut(&mut results))?;

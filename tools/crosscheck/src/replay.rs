@@ -1,4 +1,4 @@
-//! Catches the `mma` tiles of a simulated run, and has witnesses compute them again.
+//! Collects the `mma` tiles of a simulated run, and has executors compute them again.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -7,15 +7,15 @@ use lanescope_isa::{Mma, Pc, Registers, Row, Slot};
 use lanescope_sim::tap::Product;
 use lanescope_sim::{Gpu, Location, Report, Text};
 
+use crate::compare::{Differences, Executor, MismatchCase, tolerance};
 use crate::distance::Distances;
 use crate::probe::Probe;
-use crate::verdict::{Case, Verdict, Witness, tolerance};
 use crate::{Error, Result};
 
-/// The tiles that go to a witness at once.
+/// The number of tiles that an executor gets at once.
 const BATCH: usize = 8192;
 
-/// Block, warp, and how many the warp had executed before.
+/// Identifies one execution of an `mma`: the block, the warp, and how many the warp had executed before.
 type Visit = (u64, u32, u64);
 
 struct Tile {
@@ -29,9 +29,9 @@ struct Tile {
 struct Tally {
     tiles: u64,
     distances: Distances,
-    /// The tiles of each instruction that the witness cannot run, and why.
+    /// For each instruction that the executor cannot run, the number of its tiles and the reason.
     left_out: BTreeMap<String, (u64, String)>,
-    first: Option<(Visit, Pc, Case)>,
+    first: Option<(Visit, Pc, MismatchCase)>,
 }
 
 #[derive(Default)]
@@ -45,16 +45,16 @@ struct State {
     failure: Option<Error>,
 }
 
-/// Listens to one launch.
+/// Collects the `mma` tiles of one launch, and compares them with the executors' results.
 pub struct Replay<'a> {
-    witnesses: Vec<&'a dyn Witness>,
+    executors: Vec<&'a dyn Executor>,
     gpu: &'static Gpu,
     sample: Option<usize>,
     state: Mutex<State>,
 }
 
-/// SplitMix64's finalizer, over the three numbers.
-fn scatter((block, warp, ordinal): Visit) -> u64 {
+/// Hashes a visit with SplitMix64's finalizer.
+fn hash_visit((block, warp, ordinal): Visit) -> u64 {
     [block, warp.into(), ordinal].into_iter().fold(0, |hash: u64, part| {
         let x = (hash ^ part).wrapping_add(0x9e37_79b9_7f4a_7c15);
         let x = (x ^ x >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
@@ -74,16 +74,18 @@ impl Tile {
 }
 
 impl<'a> Replay<'a> {
-    /// A replay for a sample of so many tiles, or for all.
-    pub fn new(witnesses: Vec<&'a dyn Witness>, gpu: &'static Gpu, sample: Option<usize>) -> Self {
-        let state = State { tallies: witnesses.iter().map(|_| Tally::default()).collect(), ..State::default() };
-        Self { witnesses, gpu, sample, state: Mutex::new(state) }
+    /// A replay of a sample of `sample` tiles, or of all tiles if that is `None`.
+    pub fn new(executors: Vec<&'a dyn Executor>, gpu: &'static Gpu, sample: Option<usize>) -> Self {
+        let state = State { tallies: executors.iter().map(|_| Tally::default()).collect(), ..State::default() };
+        Self { executors, gpu, sample, state: Mutex::new(state) }
     }
 
-    /// The launch's tap.
-    pub fn listen(&self, product: Product) {
-        let (visit, pc) = ((product.block, product.warp, product.ordinal), product.pc);
-        let (key, mut state) = ((scatter(visit), visit), self.state.lock().unwrap_or_else(PoisonError::into_inner));
+    /// Records one executed `mma`. The launch calls this as its tap.
+    pub fn record_product(&self, product: Product) {
+        let visit = (product.block, product.warp, product.ordinal);
+        let pc = product.pc;
+        let key = (hash_visit(visit), visit);
+        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
         state.seen += 1;
         if Some(state.kept.len()) == self.sample {
             match state.kept.last_entry() {
@@ -104,18 +106,18 @@ impl<'a> Replay<'a> {
         tiles.sort_by_key(|tile| (Arc::as_ptr(&tile.mma), tile.visit));
         let mut batches = tiles.chunk_by(|x, y| Arc::ptr_eq(&x.mma, &y.mma)).flat_map(|form| form.chunks(BATCH));
         if state.failure.is_none() {
-            state.failure = batches.try_for_each(|batch| self.judge(batch, &mut state.tallies)).err();
+            state.failure = batches.try_for_each(|batch| self.compare(batch, &mut state.tallies)).err();
         }
     }
 
-    fn judge(&self, tiles: &[Tile], tallies: &mut [Tally]) -> Result<()> {
+    fn compare(&self, tiles: &[Tile], tallies: &mut [Tally]) -> Result<()> {
         let probe = Probe::of(&tiles[0].mma);
         let operands: Vec<_> = tiles.iter().flat_map(|tile| &tile.operands).copied().collect();
         let simulated: Vec<_> = tiles.iter().flat_map(|tile| tile.simulate(probe.outputs)).collect();
-        for (&witness, tally) in self.witnesses.iter().zip(tallies) {
-            match Verdict::of(witness, &probe, self.gpu, &operands, &simulated)? {
+        for (&executor, tally) in self.executors.iter().zip(tallies) {
+            match Differences::of(executor, &probe, self.gpu, &operands, &simulated)? {
                 Err(why) => tally.left_out.entry(probe.name.clone()).or_insert((0, why)).0 += tiles.len() as u64,
-                Ok(Verdict { distances, first }) => {
+                Ok(Differences { distances, first }) => {
                     tally.tiles += tiles.len() as u64;
                     tally.distances.merge(distances);
                     let first = first.map(|(index, case)| (tiles[index].visit, tiles[index].pc, case));
@@ -126,15 +128,18 @@ impl<'a> Replay<'a> {
         Ok(())
     }
 
-    /// Adds the comparisons to the report. Gives a case for each finding that it has added, which are the last.
-    pub fn finish(self, report: &mut Report) -> Result<Vec<Case>> {
+    /// Adds the comparisons and their findings to the end of the report. Returns a case for each finding that it has
+    /// added.
+    pub fn finish(self, report: &mut Report) -> Result<Vec<MismatchCase>> {
         let mut state = std::mem::take(&mut *self.state.lock().unwrap_or_else(PoisonError::into_inner));
         self.flush(&mut state);
-        let (State { seen, places, tallies, failure, .. }, mut cases) = (state, Vec::new());
+        let State { seen, places, tallies, failure, .. } = state;
+        let mut cases = Vec::new();
         failure.map_or(Ok(()), Err)?;
-        let (mut omissions, before) = (Vec::new(), report.comparisons.len());
-        for (witness, tally) in self.witnesses.iter().zip(tallies) {
-            let mut comparison = tally.distances.summarize(witness.describe());
+        let mut omissions = Vec::new();
+        let before = report.comparisons.len();
+        for (executor, tally) in self.executors.iter().zip(tallies) {
+            let mut comparison = tally.distances.summarize(executor.describe());
             let backend = comparison.backend;
             let omission =
                 |(name, (tiles, why))| format!("{backend} left out {} tiles of {name}: {why}", Text::count(tiles));
@@ -142,7 +147,7 @@ impl<'a> Replay<'a> {
             let (tiles, all) = (Text::count(tally.tiles), Text::count(seen));
             let sampled =
                 if self.sample.is_some_and(|sample| seen > sample as u64) { ", a pseudo-random sample" } else { "" };
-            let bound = tolerance(*witness);
+            let bound = tolerance(*executor);
             comparison.method = format!("{tiles} of {all} mma tiles{sampled}, {}{bound}", comparison.method);
             comparison.agrees = tally.first.is_none();
             if let Some(((block, warp, ordinal), pc, case)) = tally.first {
@@ -150,14 +155,20 @@ impl<'a> Replay<'a> {
                     case.finding(&tally.distances, &format!("mma results differ from those of {backend}"));
                 finding.locations = places.get(&pc).cloned().unwrap_or_default();
                 let label = format!("the first: block {block}, warp {warp}, its mma number {}", ordinal + 1);
-                finding.locations.iter_mut().for_each(|location| location.label = Some(label.clone()));
+                for location in &mut finding.locations {
+                    location.label = Some(label.clone());
+                }
                 report.findings.push(finding);
                 cases.push(case);
             }
-            report.comparisons.extend((tally.tiles > 0).then_some(comparison));
+            if tally.tiles > 0 {
+                report.comparisons.push(comparison);
+            }
         }
         if report.comparisons.len() == before && report.complete {
-            omissions.extend((seen == 0).then(|| "the kernel executes no `mma`".into()));
+            if seen == 0 {
+                omissions.push("the kernel executes no `mma`".into());
+            }
             let why = omissions.join("; ");
             return Err(Error(format!("nothing was compared: {why}. `--backend cuda` compares whole kernels")));
         }

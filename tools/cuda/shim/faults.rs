@@ -1,4 +1,4 @@
-//! Tells `lanescope exec` when the program touches a page that it has protected. Other faults go where they went before.
+//! Reports to `lanescope exec` when the program touches a protected page. Other faults go to the previous handler.
 
 use std::ffi::{c_int, c_void};
 use std::ptr;
@@ -8,18 +8,16 @@ use std::sync::atomic::{AtomicI32, AtomicUsize};
 use crate::protocol::FAULTED;
 
 const SIGSEGV: c_int = 11;
-/// `SA_SIGINFO | SA_ONSTACK`
-const FLAGS: c_int = 0x4 | 0x0800_0000;
-const WANTS_INFORMATION: c_int = 0x4;
-/// `SEGV_ACCERR`
-const PROTECTED: c_int = 2;
+const SA_SIGINFO: c_int = 0x4;
+const SA_ONSTACK: c_int = 0x0800_0000;
+const SEGV_ACCERR: c_int = 2;
 /// `SIG_DFL` and `SIG_IGN` are no functions.
 const FIRST_FUNCTION: usize = 2;
 
 /// A `struct sigaction` of x86-64 and AArch64.
 #[repr(C)]
 #[derive(Default)]
-struct Action {
+struct SigAction {
     handler: usize,
     mask: [u64; 16],
     flags: c_int,
@@ -28,16 +26,16 @@ struct Action {
 
 /// The start of a `siginfo_t`.
 #[repr(C)]
-struct Information {
+struct SigInfo {
     signal_and_error: [c_int; 2],
     code: c_int,
     address: u64,
 }
 
-type Handler = extern "C" fn(c_int, &Information, *mut c_void);
+type Handler = extern "C" fn(c_int, &SigInfo, *mut c_void);
 
 unsafe extern "C" {
-    safe fn sigaction(signal: c_int, new: Option<&Action>, old: Option<&mut Action>) -> c_int;
+    safe fn sigaction(signal: c_int, new: Option<&SigAction>, old: Option<&mut SigAction>) -> c_int;
     safe fn raise(signal: c_int) -> c_int;
     safe fn __errno_location() -> *mut c_int;
 }
@@ -45,31 +43,39 @@ unsafe extern "C" {
 static EARLIER_HANDLER: AtomicUsize = AtomicUsize::new(0);
 static EARLIER_FLAGS: AtomicI32 = AtomicI32::new(0);
 
-/// The program may have set a handler of its own since the last time.
-pub(crate) fn catch() {
-    let (ours, mut earlier) = (handle as Handler as usize, Action::default());
-    sigaction(SIGSEGV, Some(&Action { handler: ours, flags: FLAGS, ..Action::default() }), Some(&mut earlier));
+/// Installs the handler for `SIGSEGV`. It is called for each `mprotect`, since the program may have replaced the
+/// handler.
+pub(crate) fn install_handler() {
+    let ours = handle as Handler as usize;
+    let mut earlier = SigAction::default();
+    let action = SigAction { handler: ours, flags: SA_SIGINFO | SA_ONSTACK, ..SigAction::default() };
+    sigaction(SIGSEGV, Some(&action), Some(&mut earlier));
     if earlier.handler != ours {
         EARLIER_HANDLER.store(earlier.handler, SeqCst);
         EARLIER_FLAGS.store(earlier.flags, SeqCst);
     }
 }
 
-extern "C" fn handle(signal: c_int, information: &Information, context: *mut c_void) {
-    // SAFETY: it is this thread's `errno`.
+extern "C" fn handle(signal: c_int, information: &SigInfo, context: *mut c_void) {
+    // SAFETY: `__errno_location` gives the address of this thread's `errno`.
     let error = unsafe { ptr::read(__errno_location()) };
-    let is_ours = information.code == PROTECTED && matches!(crate::converse(FAULTED, &[information.address]), Ok(1));
-    // SAFETY: the same.
+    let is_ours =
+        information.code == SEGV_ACCERR && matches!(crate::call_runtime(FAULTED, &[information.address]), Ok(1));
+    // SAFETY: `__errno_location` gives the address of this thread's `errno`.
     unsafe { ptr::write(__errno_location(), error) };
     match EARLIER_HANDLER.load(SeqCst) {
         _ if is_ours => {}
-        handler @ FIRST_FUNCTION.. if EARLIER_FLAGS.load(SeqCst) & WANTS_INFORMATION != 0 => {
+        handler @ FIRST_FUNCTION.. if EARLIER_FLAGS.load(SeqCst) & SA_SIGINFO != 0 => {
             // SAFETY: `sigaction` gave it as a function of this type.
             let handler = unsafe { std::mem::transmute::<usize, Handler>(handler) };
             handler(signal, information, context);
         }
         handler => {
-            sigaction(SIGSEGV, Some(&Action { handler, flags: EARLIER_FLAGS.load(SeqCst), ..Action::default() }), None);
+            sigaction(
+                SIGSEGV,
+                Some(&SigAction { handler, flags: EARLIER_FLAGS.load(SeqCst), ..SigAction::default() }),
+                None,
+            );
             raise(signal);
         }
     }

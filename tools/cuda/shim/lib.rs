@@ -1,5 +1,5 @@
-//! What stands in for `libcudart` in the program. It knows no call: it sends each to `lanescope exec`, and then reads
-//! and writes the program's memory as it is told. `calls.txt` has the names that CUDA 12 and 13 export.
+//! The library that replaces `libcudart` in the program. It forwards each call to `lanescope exec`, and reads and
+//! writes the program's memory on request. `calls.txt` has the names that CUDA 12 and 13 export.
 #![cfg(target_os = "linux")]
 #![expect(unsafe_code, reason = "it handles the program's raw pointers")]
 
@@ -15,11 +15,11 @@ use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::{array, ptr, slice, thread};
 
-use protocol::Verb::{self, *};
+use protocol::ShimOp::{self, *};
 use protocol::{ARGUMENTS, SPAWNED, receive, send};
 
-const VERBS: [Verb; 12] =
-    [Return, Verb::Read, Verb::Write, Measure, Allocate, Map, Unmap, Protect, Call, Spawn, Print, Exit];
+const SHIM_OPS: [ShimOp; 12] =
+    [Return, ShimOp::Read, ShimOp::Write, StringLength, Allocate, Map, Unmap, Protect, Call, Spawn, Print, Exit];
 const READ_AND_WRITE: c_int = 0x3;
 const MAP_SHARED: c_int = 0x1;
 const SYS_GETTID: c_long = if cfg!(target_arch = "x86_64") { 186 } else { 178 };
@@ -50,24 +50,25 @@ fn map(process: u64, file: u64, bytes: u64) -> Option<u64> {
     (address as isize != -1).then_some(address as u64)
 }
 
-/// Carries out orders until the call has its result.
-fn obey(mut stream: &UnixStream) -> io::Result<u64> {
+/// Executes the runtime's requests until one of them gives the call's result.
+fn execute_requests(mut stream: &UnixStream) -> io::Result<u64> {
     loop {
-        let [verb, a, b, c, d] = receive(stream)?;
-        let (at, bytes) = (a as *mut c_void, b as usize);
+        let [op, a, b, c, d] = receive(stream)?;
+        let at = a as *mut c_void;
+        let bytes = b as usize;
         // SAFETY: the pointers are those that the program gave for this very purpose, or that were mapped here. If they
         // are bad, the program fails as it would with CUDA's own library.
         unsafe {
-            match VERBS[verb as usize] {
+            match SHIM_OPS[op as usize] {
                 Return => return Ok(a),
-                Verb::Read => stream.write_all(slice::from_raw_parts(at.cast(), bytes))?,
-                Verb::Write => stream.read_exact(slice::from_raw_parts_mut(at.cast(), bytes))?,
-                Measure => send(stream, [strlen(at.cast()) as u64])?,
+                ShimOp::Read => stream.write_all(slice::from_raw_parts(at.cast(), bytes))?,
+                ShimOp::Write => stream.read_exact(slice::from_raw_parts_mut(at.cast(), bytes))?,
+                StringLength => send(stream, [strlen(at.cast()) as u64])?,
                 Allocate => send(stream, [malloc(a as usize) as u64])?,
                 Map => send(stream, [map(a, b, c).unwrap_or(0)])?,
                 Unmap => _ = munmap(at, bytes),
                 Protect => {
-                    faults::catch();
+                    faults::install_handler();
                     send(stream, [(mprotect(at, bytes, c as c_int) == 0).into()])?;
                 }
                 Call => {
@@ -90,7 +91,7 @@ fn obey(mut stream: &UnixStream) -> io::Result<u64> {
     }
 }
 
-fn converse(name: &str, arguments: &[u64]) -> io::Result<u64> {
+fn call_runtime(name: &str, arguments: &[u64]) -> io::Result<u64> {
     let major = option_env!("CUDA_MAJOR").and_then(|major| major.parse().ok()).unwrap_or(0);
     // SAFETY: the call takes no argument.
     let thread = unsafe { syscall(SYS_GETTID) } as u64;
@@ -98,13 +99,13 @@ fn converse(name: &str, arguments: &[u64]) -> io::Result<u64> {
         let mut words = [major, token, thread, name.len() as u64].into_iter().chain(arguments.iter().copied());
         send::<{ 4 + ARGUMENTS }>(stream, array::from_fn(|_| words.next().unwrap_or(0)))?;
         stream.write_all(name.as_bytes())?;
-        obey(stream)
+        execute_requests(stream)
     })
 }
 
 #[inline(never)]
 fn forward(name: &str, arguments: &[u64]) -> u64 {
-    converse(name, arguments).unwrap_or_else(|error| {
+    call_runtime(name, arguments).unwrap_or_else(|error| {
         _ = writeln!(io::stderr(), "error: `{name}` was given a bad pointer, or lost `lanescope exec`: {error}");
         exit(2)
     })

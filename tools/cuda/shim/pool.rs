@@ -21,7 +21,7 @@ struct Slot {
 
 static SLOTS: [Slot; 1024] = [const { Slot { is_taken: AtomicBool::new(false), file: AtomicI32::new(CLOSED) } }; 1024];
 static SOCKET: OnceLock<PathBuf> = OnceLock::new();
-/// It tells this process from all others, also from the one that had its number before `exec`.
+/// Identifies this process. A process ID would not do, since it stays the same across `exec`.
 static TOKEN: AtomicU64 = AtomicU64::new(0);
 
 unsafe extern "C" {
@@ -40,15 +40,15 @@ extern "C" fn after_fork() {
         slot.is_taken.store(false, SeqCst);
         slot.file.swap(CLOSED, SeqCst)
     });
-    _ = crate::converse(FORKED, &[parent]);
+    _ = crate::call_runtime(FORKED, &[parent]);
     for file in inherited.into_iter().filter(|&file| file != CLOSED) {
         // SAFETY: only its slot had the file, and the threads that used it are not in this process.
         drop(unsafe { UnixStream::from_raw_fd(file) });
     }
 }
 
-/// Calls `talk` with a connection that no other call is using, and with the process's token.
-pub(crate) fn with_connection<T>(talk: impl FnOnce(&UnixStream, u64) -> io::Result<T>) -> io::Result<T> {
+/// Calls `exchange` with a connection that no other call is using, and with the process's token.
+pub(crate) fn with_connection<T>(exchange: impl FnOnce(&UnixStream, u64) -> io::Result<T>) -> io::Result<T> {
     let socket = SOCKET.get_or_init(|| {
         TOKEN.store(new_token(), SeqCst);
         pthread_atfork(0, 0, after_fork);
@@ -65,5 +65,5 @@ pub(crate) fn with_connection<T>(talk: impl FnOnce(&UnixStream, u64) -> io::Resu
     }
     // SAFETY: the slot keeps the file open, and this call has taken the slot.
     let stream = ManuallyDrop::new(unsafe { UnixStream::from_raw_fd(slot.file.load(SeqCst)) });
-    talk(&stream, TOKEN.load(SeqCst)).inspect(|_| slot.is_taken.store(false, SeqCst))
+    exchange(&stream, TOKEN.load(SeqCst)).inspect(|_| slot.is_taken.store(false, SeqCst))
 }

@@ -41,7 +41,8 @@ struct Entry<'a> {
 }
 
 fn entries(fatbin: &[u8]) -> Option<Vec<Entry<'_>>> {
-    let (mut rest, mut entries) = (fatbin.get(field(fatbin, 6, 2)? as usize..)?, Vec::new());
+    let mut rest = fatbin.get(field(fatbin, 6, 2)? as usize..)?;
+    let mut entries = Vec::new();
     while !rest.is_empty() {
         let header = rest.split_off(..field(rest, 4, 4)? as usize)?;
         entries.push(Entry { header, contents: rest.split_off(..field(header, 8, 8)? as usize)? });
@@ -50,15 +51,17 @@ fn entries(fatbin: &[u8]) -> Option<Vec<Entry<'_>>> {
 }
 
 impl Entry<'_> {
-    /// What it claims to hold, which is all that is unpacked.
+    /// The size of the contents as the header states it. No more than this is decompressed.
     fn size(&self) -> Option<u64> {
         let is_packed = field(self.header, 40, 8)? & (LZ4 | ZSTD) != 0;
         if is_packed { field(self.header, 56, 8) } else { Some(self.contents.len() as u64) }
     }
 
     fn text(&self) -> Option<String> {
-        let (flags, size) = (field(self.header, 40, 8)?, self.size()?);
-        let (packed, mut bytes) = (self.contents.get(..field(self.header, 16, 4)? as usize), Vec::new());
+        let flags = field(self.header, 40, 8)?;
+        let size = self.size()?;
+        let packed = self.contents.get(..field(self.header, 16, 4)? as usize);
+        let mut bytes = Vec::new();
         match flags & (LZ4 | ZSTD) {
             0 => bytes.extend(self.contents),
             LZ4 if size > MAX_LZ4_RATIO * packed?.len() as u64 => return None,
@@ -73,9 +76,9 @@ impl Entry<'_> {
 #[derive(Debug, PartialEq)]
 pub(crate) struct Image {
     pub(crate) ptx: String,
-    /// The architecture that it is for, like 80.
+    /// The architecture that the PTX targets, such as 80.
     pub(crate) target: u64,
-    /// That of the machine code that the card would take, if any.
+    /// The architecture of the machine code that the card would run, if there is any.
     pub(crate) binary: Option<u64>,
 }
 
@@ -84,19 +87,22 @@ pub(crate) struct Image {
 pub(crate) fn image(fatbin: &[u8], arch: u64, max_bytes: u64) -> Result<Option<Image>, String> {
     let entries = entries(fatbin).filter(|entries| !entries.is_empty()).ok_or(DAMAGED)?;
     let of_kind = |kind| {
-        let own = entries.iter().filter(move |entry| field(entry.header, 0, 2) == Some(kind));
-        own.filter_map(|entry| Some((field(entry.header, 28, 4)?, entry)))
+        let matching = entries.iter().filter(move |entry| field(entry.header, 0, 2) == Some(kind));
+        matching.filter_map(|entry| Some((field(entry.header, 28, 4)?, entry)))
     };
-    let binary = of_kind(MACHINE_CODE).map(|(own, _)| own).filter(|&own| own <= arch && own / 10 == arch / 10).max();
-    let newest = |most| of_kind(PTX).filter(|&(own, _)| own <= most).max_by_key(|&(own, _)| own);
+    let binary = of_kind(MACHINE_CODE)
+        .map(|(version, _)| version)
+        .filter(|&version| version <= arch && version / 10 == arch / 10)
+        .max();
+    let newest = |most| of_kind(PTX).filter(|&(version, _)| version <= most).max_by_key(|&(version, _)| version);
     let Some((target, entry)) = binary.and_then(newest).or_else(|| newest(arch)) else {
         if binary.is_none() && of_kind(PTX).next().is_some() {
             return Ok(None);
         }
-        let own = binary.unwrap_or(arch);
+        let suggested = binary.unwrap_or(arch);
         return Err(format!(
-            "it has only machine code for sm_{arch}. Compile it with PTX: `-arch=sm_{own}`, or \
-             `-gencode arch=compute_{own},code=compute_{own}`, and without `-rdc`"
+            "it has only machine code for sm_{arch}. Compile it with PTX: `-arch=sm_{suggested}`, or \
+             `-gencode arch=compute_{suggested},code=compute_{suggested}`, and without `-rdc`"
         ));
     };
     if entry.size().ok_or(DAMAGED)? > max_bytes {
@@ -115,7 +121,8 @@ mod tests {
             ZSTD => ruzstd::encoding::compress_to_vec(text.as_bytes(), ruzstd::encoding::CompressionLevel::Fastest),
             _ => text.into(),
         };
-        let (packed, arch) = (contents.len() as u64, u64::from(arch) << 32);
+        let packed = contents.len() as u64;
+        let arch = u64::from(arch) << 32;
         contents.resize(contents.len().next_multiple_of(8), 0);
         let header = [u64::from(kind) | 64 << 32, contents.len() as u64, packed, arch, 0, flags, 0, text.len() as u64];
         [header.map(u64::to_le_bytes).as_flattened(), &contents].concat()

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! program ─ libcudart.so (shim/) ═ sockets ═ runtime/ ─ context/ ─ Device
-//!                                            the ABI     meaning └─ Host: runs launches, hears of findings
+//!                                            the ABI    semantics └─ Frontend: runs launches, collects findings
 //! ```
 #![cfg(target_os = "linux")]
 
@@ -25,17 +25,17 @@ pub const LIBRARIES: [(&str, &[u8]); 2] = [
     ("libcudart.so.13", include_bytes!(concat!(env!("OUT_DIR"), "/libcudart.so.13"))),
 ];
 
-/// The variable that tells them where to connect.
+/// The environment variable that gives the preloaded libraries the path of the runtime's socket.
 pub const SOCKET_VARIABLE: &str = protocol::SOCKET_VARIABLE;
 
-/// A live allocation that [`Host::name`] has named.
+/// A live allocation that [`Frontend::allocation_name`] has named.
 #[derive(Clone, Copy)]
-pub struct Named {
-    /// Counted from 1, in the order of the program's calls.
+pub struct NamedAllocation {
+    /// Allocations are numbered from 1, in the order of the program's calls.
     pub number: u64,
-    /// The device's.
+    /// The allocation's address on the device.
     pub address: u64,
-    /// Its size.
+    /// The allocation's size.
     pub bytes: u64,
 }
 
@@ -49,18 +49,18 @@ pub struct KernelName {
 }
 
 /// A launch that the program has asked for.
-pub struct Request<'a> {
-    /// The program's.
+pub struct LaunchRequest<'a> {
+    /// The device of the process that launches the kernel.
     pub device: &'a mut Device,
-    /// It has the kernel.
+    /// The module that contains the kernel.
     pub module: &'a Module,
-    /// Its text.
+    /// The text of the module.
     pub ptx: &'a Arc<str>,
     /// The launch, without tensors.
     pub launch: Launch,
     /// The named allocations, by their numbers.
-    pub named: &'a [Named],
-    /// For [`Options::waiting`].
+    pub named: &'a [NamedAllocation],
+    /// The callback to pass as [`Options::waiting`].
     pub waiting: &'a (dyn Fn(Waiting) -> bool + Sync),
     /// Whether the program has ended in the middle of the call.
     pub cancelled: &'a AtomicBool,
@@ -68,43 +68,43 @@ pub struct Request<'a> {
 
 /// Why the program cannot go on.
 pub enum Refusal {
-    /// A message, with the way out.
+    /// A message for the user, with advice.
     Message(String),
-    /// About this PTX.
+    /// An error of the simulator, with the PTX that it concerns.
     Simulator(Arc<str>, Error),
 }
 
-/// What a host hears of, besides launches.
-pub enum Event {
+/// What the runtime reports to its [`Frontend`], besides launches.
+pub enum Notification {
     /// A launch that a GPU would reject, with its PTX. The program gets an error code.
     Rejected(Arc<str>, Box<Report>),
-    /// A fault of the program's, such as a race between streams. Its locations are those of this kernel.
-    Found(Finding, Option<KernelName>),
+    /// A fault in the program, such as a race between streams, with the kernel that its locations refer to.
+    Finding(Finding, Option<KernelName>),
     /// Something that could not be judged.
     Unchecked(Gap),
     /// The host has had the chance to see what a kernel computed.
     ResultsRead,
-    /// Something that CUDA would refuse too, and that programs try on purpose.
+    /// A warning about a call that would fail in CUDA too, and that programs may make on purpose.
     Warning(String),
 }
 
-/// Who runs the launches.
-pub trait Host: Send + Sync {
-    /// What the program sees.
+/// The command that uses the runtime. It supplies the options, runs the launches and collects the findings.
+pub trait Frontend: Send + Sync {
+    /// The GPU that the program sees.
     fn gpu(&self) -> &'static Gpu;
 
-    /// What its device accepts.
+    /// The limits of the program's device.
     fn limits(&self) -> Limits;
 
-    /// How launches will be run.
+    /// The options that launches run with.
     fn options(&self) -> Options<'static>;
 
     /// The user's name for an allocation.
-    fn name(&self, number: u64) -> Option<String>;
+    fn allocation_name(&self, number: u64) -> Option<String>;
 
-    /// Runs it. The report needs a footprint if hazards are checked.
-    fn launch(&self, request: Request) -> Result<Report, Refusal>;
+    /// Runs a launch. The report must have a footprint if hazards are checked.
+    fn launch(&self, request: LaunchRequest) -> Result<Report, Refusal>;
 
-    /// Takes note of it.
-    fn hear(&self, event: Event);
+    /// Receives a finding, a warning or another notification.
+    fn notify(&self, notification: Notification);
 }

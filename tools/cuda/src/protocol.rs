@@ -1,47 +1,49 @@
-//! What the shim in the program and the runtime in `lanescope` say to each other, in words of 64 bits.
+//! The protocol between the shim in the program and the runtime in `lanescope`. It consists of 64-bit words.
 //!
 //! The shim sends a call: its CUDA version, the process's token, the thread, the length of the name, the arguments, and
-//! the name. The runtime then gives orders, each a [`Verb`] and four operands, until one is [`Verb::Return`]. Calls that
-//! overlap in time have a connection each.
+//! the name. The runtime then sends requests, each a [`ShimOp`] and four operands, until one is [`ShimOp::Return`].
+//! Calls that overlap in time have a connection each.
 
 use std::io::{self, Read, Write};
 
-/// Names the runtime's socket.
+/// The environment variable with the path of the runtime's socket.
 pub(crate) const SOCKET_VARIABLE: &str = "LANESCOPE_SOCKET";
 /// No call has more words of arguments. A `dim3` is two.
 pub(crate) const ARGUMENTS: usize = 10;
 
-/// The shim's own call in a new child of `fork`, with the parent's token.
+/// The shim makes this call in a new child of `fork`, with the parent's token.
 pub(crate) const FORKED: &str = "forked";
-/// The shim's own call on a segmentation fault, with the address. It returns 1 if the access can be tried again.
+/// The shim makes this call on a segmentation fault, with the address. It returns 1 if the access can be retried.
 pub(crate) const FAULTED: &str = "faulted";
-/// The shim's own call on a thread that [`Verb::Spawn`] has started, with that order's operands.
+/// The shim makes this call on a thread that [`ShimOp::Spawn`] has started, with that request's operands.
 pub(crate) const SPAWNED: &str = "spawned";
 
+/// What the runtime asks the shim to do. Each variant lists its operands.
 #[derive(Clone, Copy)]
-pub(crate) enum Verb {
-    /// The call's result.
+pub(crate) enum ShimOp {
+    /// `(result)`: ends the call.
     Return,
-    /// The shim sends so many bytes from an address.
+    /// `(address, size)`: the shim sends those bytes.
     Read,
-    /// The same, with bytes that follow.
+    /// `(address, size)`: the shim stores the bytes that follow there.
     Write,
-    /// The shim answers with the length of the string at an address.
-    Measure,
-    /// The shim allocates so many bytes for good, and answers with their address.
+    /// `(address)`: the shim answers with the length of the string there.
+    StringLength,
+    /// `(size)`: the shim allocates memory that is never freed, and answers with its address.
     Allocate,
-    /// A process, a file that it has open, and so many bytes of that. It answers with their address, or 0.
+    /// `(process, descriptor, size)`: the shim maps that process's open file, and answers with the address, or 0.
     Map,
+    /// `(address, size)`: the shim calls `munmap`.
     Unmap,
-    /// The shim gives so many bytes at an address a protection of `mprotect`, and answers with 1 if it could.
+    /// `(address, size, protection)`: the shim calls `mprotect`, and answers with 1 on success.
     Protect,
-    /// A function, with three arguments. It answers when that has returned.
+    /// `(function, a, b, c)`: the shim calls the function, and answers when it has returned.
     Call,
-    /// A thread. It answers with 1 if it could.
+    /// The shim starts a thread that makes the call [`SPAWNED`], and answers with 1 on success.
     Spawn,
-    /// The shim prints so many bytes, which follow, through the program's own `stdout`.
+    /// `(size)`: the shim prints the bytes that follow through the program's `stdout`.
     Print,
-    /// The shim ends the program with a status.
+    /// `(status)`: the shim ends the program.
     Exit,
 }
 

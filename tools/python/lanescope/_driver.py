@@ -14,28 +14,36 @@ from triton import knobs
 from triton.backends.compiler import GPUTarget
 from triton.runtime import driver
 
-from . import _native
 from ._hooks import active_driver, setting, state
-from ._launch import Job, Tuning, launch_job
+from ._launch import Job, TritonSettings, launch_job
 from ._native import Error
 from ._options import Options, open_session
 from ._report import Report
 
 BUS_BITS = 5120
-# What emptying the cache counts as. `do_bench` repeats a call for 100 ms, though once tells a modelled time.
-CLEARING_MILLISECONDS = 10_000.0
+# The modelled time of emptying the cache. `do_bench` repeats a call for 100 ms, and this makes it stop after one.
+CLEAR_CACHE_MILLISECONDS = 10_000.0
 
 
 class Scratch:
     """Zeroed bytes that pass for a tensor."""
 
     def __init__(self, size: int) -> None:
-        self.data, self.shape = (ctypes.c_longdouble * -(-size // 16))(), (size,)
-        self.data_ptr, self.element_size, self.stride = lambda: ctypes.addressof(self.data), lambda: 1, lambda: (1,)
+        self.data = (ctypes.c_longdouble * -(-size // 16))()
+        self.shape = (size,)
+
+    def data_ptr(self) -> int:
+        return ctypes.addressof(self.data)
+
+    def element_size(self) -> int:
+        return 1
+
+    def stride(self) -> tuple[int]:
+        return (1,)
 
 
 def parameters(name: str, kind: Any, value: Any) -> Iterator[tuple[str, Any]]:
-    """What the PTX takes for an argument of a type in Triton's signature."""
+    """The names and values of the PTX parameters for one argument, given its type in Triton's signature."""
     if isinstance(kind, tuple):
         for index, (inner, item) in enumerate(zip(kind, value, strict=True)):
             yield from parameters(f"{name}_{index}", inner, item)
@@ -50,7 +58,7 @@ def parameters(name: str, kind: Any, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def packed(kind: str, value: float) -> bytes:
-    """As Triton's launcher has it: a bf16 is the upper half of the f32, and what is too large is infinite."""
+    """Encodes a float as Triton's launcher does: a bf16 is the upper half of the f32, and overflow gives infinity."""
     single = bytes(ctypes.c_float(value))
     if kind == "fp16":
         return struct.pack("<e", math.copysign(math.inf, value) if abs(value) >= 65520 else value)
@@ -71,10 +79,13 @@ class Launcher:
             cooperative=metadata.launch_cooperative_grid,
             is_compiled_here=True,
         )
-        self.signature, self.metadata = source.signature, metadata
+        self.signature = source.signature
+        self.metadata = metadata
 
     def __call__(self, x: int, y: int, z: int, stream: int, function: Any, packed: Any, *rest: Any) -> None:
-        (described, enter, leave, *values), metadata, grid = rest, self.metadata, [int(x), int(y), int(z)]
+        launch_metadata, enter_hook, exit_hook, *values = rest
+        metadata = self.metadata
+        grid = [int(x), int(y), int(z)]
         if not all(0 <= extent < 1 << 32 for extent in grid):
             raise Error(f"the grid is {grid}: expected whole numbers that are not negative")
         if 0 in grid:
@@ -84,15 +95,15 @@ class Launcher:
         for name in ["global_scratch", "profile_scratch"]:
             if (size := getattr(metadata, f"{name}_size", None)) is not None:
                 arguments.append((f"triton.{name}", Scratch(size * math.prod(grid)) if size else None))
-        if enter:
-            enter(described)
+        if enter_hook:
+            enter_hook(launch_metadata)
         driver.active.launch(replace(self.job, grid=grid), arguments, metadata.enable_fp_fusion)
-        if leave:
-            leave(described)
+        if exit_hook:
+            exit_hook(launch_metadata)
 
 
 def benchmark(call: Callable[[], None], quantiles: list[float] | None = None, **more: Any) -> Any:
-    """Milliseconds, by the cycle model. An autotuner may keep this function after the simulation has ended."""
+    """Times a call in modelled milliseconds. An autotuner may keep this function after the simulation has ended."""
     if not isinstance(driver.active, Driver):
         return driver.active.get_benchmarker()(call, quantiles=quantiles, **more)
     with setting("times", times := list[float]()):
@@ -101,13 +112,14 @@ def benchmark(call: Callable[[], None], quantiles: list[float] | None = None, **
 
 
 class Event:
-    """As `torch.cuda.Event`, in modelled time."""
+    """A stand-in for `torch.cuda.Event` that measures modelled time."""
 
     def __init__(self, enable_timing: bool = False) -> None:
         self.time = 0.0
 
     def record(self, stream: Any = None) -> None:
-        self.time, driver.active.is_timed = driver.active.time, True
+        self.time = driver.active.time
+        driver.active.is_timed = True
 
     def synchronize(self) -> None:
         """Each launch is over when it returns."""
@@ -117,14 +129,19 @@ class Event:
 
 
 class Driver:
-    launcher_cls, Event, is_simulated = Launcher, Event, True
+    launcher_cls = Launcher
+    Event = Event
+    is_simulated = True
 
     def __init__(self, target: int, options: Options) -> None:
-        self.target, self.session, self.utils = target, open_session(options), self
-        self.arch = options.get("arch") or "sm_90"
+        self.target = target
+        self.session = open_session(options)
+        self.utils = self
+        self.arch, self.multiprocessors, self.shared_bytes, self.megahertz, self.bytes_per_cycle = self.session.gpu()
         self.runs: list[Report] = []
         # Launches add their modelled milliseconds once an event has been recorded.
-        self.time, self.is_timed = 0.0, False
+        self.time = 0.0
+        self.is_timed = False
 
     @contextmanager
     def installed(self) -> Iterator[list[Report]]:
@@ -141,10 +158,11 @@ class Driver:
                 raise Error(message)
             warnings.warn(message, stacklevel=5)
 
-    def launch(self, job: Job, arguments: list[tuple[str, Any]], fuses: bool) -> None:
-        is_trial, config = state.times is not None, state.trying or getattr(state.tuner, "best_config", None)
+    def launch(self, job: Job, arguments: list[tuple[str, Any]], fmad: bool) -> None:
+        is_trial = state.times is not None
+        config = state.trial_config or getattr(state.tuner, "best_config", None)
         settings = config and ", ".join(f"{name}={value}" for name, value in config.all_kwargs().items())
-        report = launch_job(self.session, job, arguments, Tuning(fuses, self.is_timed, is_trial, settings))
+        report = launch_job(self.session, job, arguments, TritonSettings(fmad, self.is_timed, is_trial, settings))
         time = report.data.get("timing", {}).get("microseconds", 0) / 1e3
         if state.times is None:
             self.time += time
@@ -176,7 +194,7 @@ class Driver:
         return benchmark
 
     def get_device_interface(self) -> "Driver":
-        """What stands in for `torch.cuda`: `Event` and `synchronize`."""
+        """The driver stands in for `torch.cuda` too, with its `Event` and `synchronize`."""
         return self
 
     def synchronize(self, device: Any = None) -> None:
@@ -186,20 +204,17 @@ class Driver:
         """Each modelled launch starts with an empty cache."""
 
     def clear_cache(self, cache: None) -> None:
-        self.time += CLEARING_MILLISECONDS
+        self.time += CLEAR_CACHE_MILLISECONDS
 
     def get_device_properties(self, device: Any = None) -> dict[str, int]:
-        gpu = _native.gpu(self.arch)
-        assert gpu, "the session has accepted the architecture"
-        multiprocessors, shared, megahertz, bytes_per_cycle = gpu
         return {
-            "max_shared_mem": shared,
-            "multiprocessor_count": multiprocessors,
+            "max_shared_mem": self.shared_bytes,
+            "multiprocessor_count": self.multiprocessors,
             "max_num_regs": 65536,
             "warpSize": 32,
-            "sm_clock_rate": round(megahertz * 1e3),
-            # In kHz, as a bus of that width at double data rate would have it.
-            "mem_clock_rate": round(bytes_per_cycle * megahertz * 1e3 * 8 / (2 * BUS_BITS)),
+            "sm_clock_rate": round(self.megahertz * 1e3),
+            # This is the clock in kHz at which a bus of that width at double data rate has the modelled bandwidth.
+            "mem_clock_rate": round(self.bytes_per_cycle * self.megahertz * 1e3 * 8 / (2 * BUS_BITS)),
             "mem_bus_width": BUS_BITS,
         }
 

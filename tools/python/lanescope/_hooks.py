@@ -1,4 +1,4 @@
-"""The private parts of Triton that lanescope has to get between. Outside `simulate()` they behave as before."""
+"""Wrappers around private methods of Triton. Outside `simulate()` they only call the original."""
 
 import copy
 import functools
@@ -17,7 +17,7 @@ class ThreadState(threading.local):
     kernel: Any = None
     # The autotuner that is running, and the configuration that it is trying.
     tuner: Any = None
-    trying: Any = None
+    trial_config: Any = None
     # The modelled milliseconds of each launch, while a benchmark runs.
     times: list[float] | None = None
 
@@ -68,15 +68,15 @@ def _run(original: Callable[..., Any], tuner: Any, /, *args: Any, **keywords: An
 
 @_around(Autotuner, "_bench")
 def _try(original: Callable[..., Any], tuner: Any, /, *args: Any, config: Any, **keywords: Any) -> Any:
-    """One launch tells the modelled time, whatever benchmark the autotuner was given."""
+    """One launch gives the modelled time, whatever benchmark the autotuner was given."""
     tuner = copy.copy(tuner)
     tuner.do_bench = active_driver().get_benchmarker()
-    with setting("trying", config):
+    with setting("trial_config", config):
         return original(tuner, *args, config=config, **keywords)
 
 
 @_around(Autotuner, "check_disk_cache")
 def _skip_disk(original: Callable[..., Any], tuner: Any, key: Any, configs: Any, benchmark: Callable[[], None]) -> bool:
-    """A real GPU of that target would take modelled times for its own, and its times would spare the checks."""
+    """Skips the disk cache: a real GPU would reuse modelled times, and its cached times would skip the checks."""
     benchmark()
     return False

@@ -4,23 +4,20 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ._live import live_views
 from ._memory import Memory, View
 from ._native import Error, Session
-from ._options import Options, open_session
+from ._options import OptionValue, open_session
 from ._report import Report, report_of
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 Extents = int | Sequence[int]
 
 
 @dataclass(frozen=True)
 class Job:
-    """All of a launch that does not follow from its arguments."""
+    """The parts of a launch that do not depend on its arguments."""
 
     path: str
     # The PTX, unless it is to be read from the path.
@@ -38,12 +35,12 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Tuning:
-    """What a launch of Triton's has besides."""
+class TritonSettings:
+    """The settings that a launch from Triton adds to the session's options."""
 
-    fuses: bool
+    fmad: bool
     is_timed: bool
-    # Whether an autotuner is only trying it, so that its writes are dropped.
+    # Whether an autotuner is only trying this configuration, so that the kernel's writes are dropped.
     is_trial: bool
     configuration: str | None
 
@@ -52,7 +49,7 @@ class Tuning:
 class Arguments:
     allocations: list[tuple[str, int, int, bool]]
     views: list[tuple[Any, ...]]
-    # A pair is a place in an allocation.
+    # A pair is an address: the index of an allocation, and an offset in it.
     values: list[tuple[int, int] | int | float | bytes]
     has_host_addresses: bool
 
@@ -89,22 +86,24 @@ def _value(name: str, value: Any) -> View | int | float | bytes:
 
 
 def launch_job(
-    session: Session, job: Job, arguments: Iterable[tuple[str, Any]], tuning: Tuning | None = None
+    session: Session, job: Job, arguments: Iterable[tuple[str, Any]], triton: TritonSettings | None = None
 ) -> Report:
     values = [_value(name, value) for name, value in arguments]
-    views, has_host_addresses = [value for value in values if isinstance(value, View)], False
+    views = [value for value in values if isinstance(value, View)]
+    has_host_addresses = False
     while True:
         memory = Memory(views)
         given = [memory.places[value] if isinstance(value, View) else value for value in values]
         with memory.claimed():
             outcome = session.launch(
-                job, Arguments(memory.mappings(), memory.arrays(), given, has_host_addresses), tuning
+                job, Arguments(memory.mappings(), memory.arrays(), given, has_host_addresses), triton
             )
         if outcome:
             return report_of(outcome)
         # The kernel has followed a pointer that was no argument, so it runs again with all that it could point to.
         owners = {id(view.owner) for view in views}
-        views, has_host_addresses = views + [view for view in live_views() if id(view.owner) not in owners], True
+        views += [view for view in live_views() if id(view.owner) not in owners]
+        has_host_addresses = True
 
 
 def launch(
@@ -119,7 +118,7 @@ def launch(
     cooperative: bool | None = None,
     intent: str | Sequence[str] = (),
     flags: Sequence[str] = (),
-    **options: "Unpack[Options]",
+    **options: OptionValue,
 ) -> Report:
     """Runs a kernel on NumPy arrays or CPU tensors, which it changes in place.
 
@@ -143,6 +142,6 @@ def launch(
     return launch_job(open_session(options), job, named)
 
 
-def run(launch_file: str | os.PathLike[str], **options: "Unpack[Options]") -> Report:
-    """As `lanescope run`."""
+def run(launch_file: str | os.PathLike[str], **options: OptionValue) -> Report:
+    """Runs a launch file, as `lanescope run` does."""
     return report_of(open_session(options).run_file(os.fspath(launch_file)))

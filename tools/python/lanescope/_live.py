@@ -10,7 +10,7 @@ from ._memory import View
 
 
 def _variables() -> dict[str, Any]:
-    """Those of the callers, without lanescope's and Triton's."""
+    """The local variables of all calling frames, except those of lanescope and Triton."""
     found: dict[str, Any] = {}
     frame = inspect.currentframe()
     while frame := frame and frame.f_back:
@@ -23,24 +23,26 @@ def _arrays(variables: dict[str, Any]) -> Iterator[Any]:
     objects = gc.get_objects()
     if torch := sys.modules.get("torch"):
         # Subclasses and other layouts may have no memory of their own.
-        tensors = (it for it in objects if type(it) in (torch.Tensor, torch.nn.Parameter))
-        yield from (it for it in tensors if it.is_cpu and it.layout == torch.strided and not it.is_nested)
+        tensors = (item for item in objects if type(item) in (torch.Tensor, torch.nn.Parameter))
+        yield from (item for item in tensors if item.is_cpu and item.layout == torch.strided and not item.is_nested)
     if numpy := sys.modules.get("numpy"):
         # The collector knows no NumPy array, nor the tuples and dictionaries that hold nothing else.
         held = [*variables.values(), *gc.get_referents(*objects)]
-        held += gc.get_referents(*(it for it in held if type(it) in (tuple, dict) and not gc.is_tracked(it)))
-        yield from (it for it in held if type(it) is numpy.ndarray and it.dtype.isnative and not it.dtype.hasobject)
+        held += gc.get_referents(*(item for item in held if type(item) in (tuple, dict) and not gc.is_tracked(item)))
+        yield from (
+            item for item in held if type(item) is numpy.ndarray and item.dtype.isnative and not item.dtype.hasobject
+        )
 
 
 def live_views() -> list[View]:
-    """Each is named after a variable that holds it, if there is one."""
+    """A view of each live array, named after a variable that holds it if there is one."""
     variables = _variables()
     names = {id(value): name for name, value in variables.items()}
     names = {
-        id(it): f"{name}[{index}]"
+        id(item): f"{name}[{index}]"
         for name, value in variables.items()
         if type(value) in (list, tuple)
-        for index, it in enumerate(value)
+        for index, item in enumerate(value)
     } | names
     views = []
     for key, array in {id(array): array for array in _arrays(variables)}.items():

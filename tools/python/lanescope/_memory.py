@@ -24,15 +24,15 @@ class View:
     dtype: str | None
     element_bytes: int
     shape: tuple[int, ...]
-    # In bytes.
+    # The strides are in bytes.
     strides: tuple[int, ...]
     is_writable: bool
-    # It keeps the memory alive.
+    # This reference keeps the memory alive.
     owner: Any
 
     @staticmethod
     def of(name: str, value: Any) -> "View | None":
-        """None if the value is no array."""
+        """The view of an array or a tensor, or None if the value is neither."""
         dtype = TYPES.get(str(getattr(value, "dtype", "")).removeprefix("torch."))
         if hasattr(value, "data_ptr") and hasattr(value, "stride"):
             if getattr(getattr(value, "device", None), "type", "cpu") != "cpu":
@@ -49,7 +49,7 @@ class View:
         return None
 
     def span(self) -> range:
-        """From its lowest byte to its highest."""
+        """The addresses from the view's lowest byte to its highest."""
         if 0 in self.shape:
             return range(self.address, self.address)
         reaches = [(extent - 1) * stride for extent, stride in zip(self.shape, self.strides, strict=True)]
@@ -57,7 +57,7 @@ class View:
         return range(self.address + low, self.address + high + self.element_bytes)
 
     def dense(self) -> tuple[str, list[int]] | None:
-        """The row-major tensor in which its elements have their coordinates, and an expression for that.
+        """The name and the shape of the row-major tensor that contains the view, or None if there is none.
 
         A transposed view is named as the transpose. Gaps between rows or elements are further coordinates.
         """
@@ -74,7 +74,8 @@ class View:
             else:
                 shape.append(outer // stride or self.shape[axis])
                 outer = stride
-        shape += [outer // self.element_bytes] * (outer > self.element_bytes)
+        if outer > self.element_bytes:
+            shape.append(outer // self.element_bytes)
         suffix = "" if order == sorted(order) else ".T" if order == [1, 0] else f".permute{tuple(order)}"
         return self.name + suffix, shape or [1]
 
@@ -92,10 +93,12 @@ _released = threading.Condition()
 
 class Memory:
     def __init__(self, views: Iterable[View]) -> None:
-        positions, self.allocations = {view: index for index, view in enumerate(views)}, list[Allocation]()
+        positions = {view: index for index, view in enumerate(views)}
+        self.allocations: list[Allocation] = []
         # Empty views come last, so that none stands between two that overlap.
         for view in sorted(positions, key=lambda view: (not view.span(), view.span().start)):
-            span, last = view.span(), self.allocations[-1] if self.allocations else None
+            span = view.span()
+            last = self.allocations[-1] if self.allocations else None
             if last and span and span.start < last.span.stop:
                 last.views.append(view)
                 last.span = range(last.span.start, max(last.span.stop, span.stop))
@@ -113,8 +116,13 @@ class Memory:
     def mappings(self) -> list[tuple[str, int, int, bool]]:
         """For each allocation: its name, its address, its size, and whether it may be written."""
         return [
-            (own.views[0].name, own.span.start, len(own.span), any(view.is_writable for view in own.views))
-            for own in self.allocations
+            (
+                allocation.views[0].name,
+                allocation.span.start,
+                len(allocation.span),
+                any(view.is_writable for view in allocation.views),
+            )
+            for allocation in self.allocations
         ]
 
     def arrays(self) -> list[tuple[Any, ...]]:
@@ -129,17 +137,17 @@ class Memory:
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Launches on the same memory take turns, as in one stream."""
-        own = [allocation.span for allocation in self.allocations]
+        wanted = [allocation.span for allocation in self.allocations]
 
         def is_free() -> bool:
-            return not any(a.start < b.stop and b.start < a.stop for spans in _in_use for a in spans for b in own)
+            return not any(a.start < b.stop and b.start < a.stop for spans in _in_use for a in spans for b in wanted)
 
         with _released:
             _released.wait_for(is_free)
-            _in_use.append(own)
+            _in_use.append(wanted)
         try:
             yield
         finally:
             with _released:
-                _in_use.remove(own)
+                _in_use.remove(wanted)
                 _released.notify_all()

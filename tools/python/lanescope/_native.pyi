@@ -1,8 +1,8 @@
-from ._launch import Arguments, Job, Tuning
+from ._launch import Arguments, Job, TritonSettings
 
 VERSION: str
-# The names of the command's options.
-KEYWORDS: list[str]
+# Each option of the command, with the values that it accepts if those are a fixed list.
+KEYWORDS: dict[str, list[str]]
 
 class Error(Exception):
     """Input that cannot be run."""
@@ -13,14 +13,14 @@ class Session:
     def __init__(self, keywords: list[tuple[str, str | None]]) -> None: ...
     def run_file(self, path: str) -> tuple[str, str]: ...
     def run_scenario(self, kind: str, settings: list[tuple[str, str]]) -> tuple[str, str]: ...
-    def launch(self, job: Job, arguments: Arguments, triton: Tuning | None) -> tuple[str, str] | None:
-        """None, with nothing written, if the kernel uses an address of the host's and `arguments` has none."""
+    def launch(self, job: Job, arguments: Arguments, triton: TritonSettings | None) -> tuple[str, str] | None:
+        """Returns None and writes nothing if the kernel uses a host address that `arguments` has not mapped."""
+
+    def gpu(self) -> tuple[str, int, int, float, float]:
+        """The architecture, the multiprocessors, a block's shared memory, the MHz, and the DRAM bytes per cycle."""
 
     def unused_waivers(self) -> list[tuple[str, bool]]:
-        """A message for each, and whether that is an error."""
-
-def gpu(arch: str) -> tuple[int, int, float, float] | None:
-    """Multiprocessors, a block's shared memory, MHz, and bytes from memory per cycle."""
+        """A message for each unused waiver, and whether it is an error."""
 
 def evaluate(expression: str, max_leaves: int) -> tuple[str, list[str]]:
     """What the layout calculator prints, and its warnings."""

@@ -1,46 +1,33 @@
-"""The flags of `lanescope run`, as keyword arguments."""
+"""The flags of `lanescope run`, as keyword arguments. The native module declares them."""
 
 import os
-from collections.abc import Mapping, Sequence
-from typing import Literal, TypedDict
+from collections.abc import Collection, Mapping
+from typing import TypeAlias
 
-from ._native import Session
+from ._native import KEYWORDS, Session
 
-
-class Options(TypedDict, total=False):
-    """Each is the flag of that name."""
-
-    arch: Literal["sm_90", "sm_89", "sm_80"]
-    fmad: bool
-    checks: str | Sequence[str]
-    deny: str | Sequence[str]
-    allow: str | Sequence[str]
-    sources: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
-    timing: bool
-    threads: int
-    max_instructions: int
-    max_ptx_size: int | str
-    max_nesting: int
-    max_registers: int
-    max_stack_size: int | str
-    max_buffer_memory: int | str
-    json: str | os.PathLike[str]
-    html: str | os.PathLike[str]
-    trace: str | os.PathLike[str]
-    out: str | os.PathLike[str]
+OptionValue: TypeAlias = bool | int | float | str | os.PathLike[str] | Collection[str | os.PathLike[str]] | None
+Options: TypeAlias = dict[str, OptionValue]
 
 
-def open_session(options: Mapping[str, object]) -> Session:
+def _flag_values(value: OptionValue, choices: list[str]) -> list[str | None]:
+    """The text of each occurrence of an option's flag. `None` stands for a flag without a value."""
+    if value is None:
+        return []
+    if choices == ["on", "off"] and not isinstance(value, str):
+        return ["on" if value else "off"]
+    if isinstance(value, bool):
+        return [None] if value else []
+    items = list(value) if isinstance(value, list | tuple | set | frozenset) else [value]
+    if not items and "none" in choices:
+        return ["none"]
+    return [str(os.fspath(item) if isinstance(item, os.PathLike) else item) for item in items if item is not None]
+
+
+def open_session(options: Mapping[str, OptionValue]) -> Session:
     keywords: list[tuple[str, str | None]] = []
     for name, value in options.items():
-        if name not in Options.__annotations__:
-            raise TypeError(f"there is no option `{name}`; there are {', '.join(Options.__annotations__)}")
-        if name == "fmad" and not isinstance(value, str | None):
-            value = "on" if value else "off"
-        items = list(value) if isinstance(value, list | tuple | set | frozenset) else [value]
-        for item in items or ["none"] * (name == "checks"):
-            if item is not None and item is not False:
-                keywords.append(
-                    (name, None if item is True else str(os.fspath(item) if isinstance(item, os.PathLike) else item))
-                )
+        if name not in KEYWORDS:
+            raise TypeError(f"there is no option `{name}`; there are {', '.join(KEYWORDS)}")
+        keywords += [(name, text) for text in _flag_values(value, KEYWORDS[name])]
     return Session(keywords)

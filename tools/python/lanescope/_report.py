@@ -39,14 +39,14 @@ def _finding(given: dict[str, Any]) -> Finding:
     locations = (
         Location(**{field.name: at.get(field.name) for field in fields(Location)}) for at in given["locations"]
     )
-    own = {field.name: given[field.name] for field in fields(Finding)}
-    own.update(locations=tuple(locations), notes=tuple(given["notes"]))
-    return Finding(**own)
+    values = {field.name: given[field.name] for field in fields(Finding)}
+    values.update(locations=tuple(locations), notes=tuple(given["notes"]))
+    return Finding(**values)
 
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """The account of one launch. `data` is the JSON report, and `text` what the command prints."""
+    """The report of one launch. `data` is the JSON report, and `text` is what the command prints."""
 
     data: dict[str, Any]
     text: str
@@ -80,7 +80,7 @@ class Report:
 
     @property
     def cycles(self) -> int | None:
-        """With `timing=True`."""
+        """The estimated cycles, if the launch ran with `timing=True`."""
         return int(self.data["timing"]["cycles"]) if "timing" in self.data else None
 
     def __str__(self) -> str:

@@ -21,7 +21,7 @@ __all__ = ["Layout", "Value", "evaluate"]
 IntTuple: TypeAlias = "int | tuple[IntTuple, ...]"
 
 max_leaves: int = 1024
-"""Set it as `--max-leaves`."""
+"""The most leaves of a layout or a tuple, as `--max-leaves` sets it for the command."""
 
 
 class Value:
@@ -60,12 +60,16 @@ class Layout(Value):
     """From a shape and strides, which are compact if left out, or from what CuTe prints."""
 
     def __init__(self, shape: "IntTuple | str", stride: "IntTuple | None" = None) -> None:
-        made = (
-            evaluate(shape) if isinstance(shape, str) else _call("make_layout", shape, *[stride] * (stride is not None))
-        )
+        if isinstance(shape, str):
+            made = evaluate(shape)
+        elif stride is None:
+            made = _call("make_layout", shape)
+        else:
+            made = _call("make_layout", shape, stride)
         if not isinstance(made, Layout):
             raise _native.Error(f"`{shape}` is no layout")
-        self._expression, self._text = made._expression, made._text
+        self._expression = made._expression
+        self._text = made._text
 
     @property
     def shape(self) -> Any:
@@ -97,7 +101,8 @@ def evaluate(expression: str) -> Any:
     is_layout = re.fullmatch(r"(Sw<[-\d,]+> o -?\d+ o )?[-\d(),]+:[-\d(),]+", plain)
     value = object.__new__(Layout if is_layout else Value)
     # A layout is what it prints, so a long derivation does not nest ever deeper.
-    value._expression, value._text = text if is_layout else expression, text
+    value._expression = text if is_layout else expression
+    value._text = text
     return value
 
 

@@ -1,11 +1,12 @@
 """GEMM and flash attention, as `lanescope scenario` builds them.
 
-A keyword is a setting, as in `gemm(m=512, tile=(64, 64, 32), b_major="k")`, or one of the `Options`.
+A keyword is a setting, as in `gemm(m=512, tile=(64, 64, 32), b_major="k")`, or an option of `lanescope run`.
 """
 
 from typing import Any
 
-from ._options import Options, open_session
+from ._native import KEYWORDS
+from ._options import open_session
 from ._report import Report, report_of
 
 __all__ = ["flash_attention", "gemm"]
@@ -18,7 +19,7 @@ def _text(value: object) -> str:
 
 
 def _run(kind: str, keywords: dict[str, Any]) -> Report:
-    options = {name: value for name, value in keywords.items() if name in Options.__annotations__}
+    options = {name: value for name, value in keywords.items() if name in KEYWORDS}
     settings = {name.replace("_", "-"): _text(value) for name, value in keywords.items() if name not in options}
     return report_of(open_session(options).run_scenario(kind, list(settings.items())))
 

@@ -2,23 +2,19 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
-from ._options import Options
+from ._options import OptionValue
 from ._report import Report
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 __all__ = ["simulate"]
 
 
 @contextmanager
-def simulate(target: int = 89, **options: "Unpack[Options]") -> Iterator[list[Report]]:
+def simulate(target: int = 89, **options: OptionValue) -> Iterator[list[Report]]:
     """Within it, `kernel[grid](...)` is compiled by Triton for `sm_{target}` and simulated.
 
-    It gives a list, to which each launch adds its report, and each configuration that an autotuner tries and that
-    has an error. Triton has one driver for all threads, and so has this.
+    It yields a list, to which each launch adds its report. A configuration that an autotuner only tries adds one if it
+    has an error. The simulation applies to all threads, since Triton has one driver for them all.
     """
     from ._driver import Driver
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use lanescope_session::host::{Array, Code, Given, HostLaunch, Place};
+use lanescope_session::host::{Array, Code, HostArgument, HostLaunch, MappedAddress};
 use lanescope_sim::{Argument, Launch, Mapping};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
@@ -25,9 +25,9 @@ pub(crate) struct Job {
     intents: Vec<String>,
 }
 
-/// Its name, its address, its size, and whether it may be written.
+/// An allocation's name, its address, its size, and whether it may be written.
 type Allocation = (String, u64, u64, bool);
-/// Its name, its allocation and its offset there, the size of an element, its axes, and its row-major tensor.
+/// A view's name, its allocation and its offset there, the size of an element, its axes, and its row-major tensor.
 type View = (String, (usize, u64), u64, Vec<(u64, i64)>, Option<(String, String, Vec<u64>)>);
 
 #[derive(FromPyObject)]
@@ -48,17 +48,20 @@ pub(crate) struct Arguments {
 }
 
 impl Job {
-    pub(crate) fn with(
+    pub(crate) fn into_host_launch(
         self,
         Arguments { allocations, views, values, has_host_addresses }: Arguments,
     ) -> Result<HostLaunch, String> {
         let code = match self.text {
-            Some(text) => Code::Text { path: self.path.display().to_string(), text, is_own: self.is_compiled_here },
+            Some(text) => Code::Text { path: self.path.display().to_string(), text, is_trusted: self.is_compiled_here },
             None => Code::File { path: self.path, flags: self.flags },
         };
         let mut launch = Launch::new(self.grid, self.block, Vec::new());
-        (launch.kernel, launch.shared, launch.registers) = (self.kernel, self.shared, self.registers);
-        (launch.cooperative, launch.intents) = (self.cooperative, self.intents);
+        launch.kernel = self.kernel;
+        launch.shared = self.shared;
+        launch.registers = self.registers;
+        launch.cooperative = self.cooperative;
+        launch.intents = self.intents;
         let mapping = |(name, host_address, bytes, is_writable): Allocation| {
             let memory = Arc::new(Borrowed::new(host_address, bytes));
             (
@@ -72,22 +75,22 @@ impl Job {
                 },
             )
         };
-        let given = |value| match value {
-            Value::Address(index, offset) => Given::Address(Place(index, offset)),
-            Value::Integer(integer) => Given::Value(Argument::Integer(integer)),
-            Value::Float(float) => Given::Value(Argument::Float(float)),
-            Value::Bytes(bytes) => Given::Value(Argument::Bytes(bytes.to_vec())),
+        let argument = |value| match value {
+            Value::Address(mapping, offset) => HostArgument::Address(MappedAddress { mapping, offset }),
+            Value::Integer(integer) => HostArgument::Value(Argument::Integer(integer)),
+            Value::Float(float) => HostArgument::Value(Argument::Float(float)),
+            Value::Bytes(bytes) => HostArgument::Value(Argument::Bytes(bytes.to_vec())),
         };
         let array = |(name, (index, offset), element_bytes, axes, dense): View| {
             let dense =
                 dense.map(|(name, dtype, shape)| dtype.parse().map(|dtype| (name, dtype, shape))).transpose()?;
-            Ok(Array { name, place: Place(index, offset), element_bytes, axes, dense })
+            Ok(Array { name, place: MappedAddress { mapping: index, offset }, element_bytes, axes, dense })
         };
         Ok(HostLaunch {
             code,
             launch,
             mappings: allocations.into_iter().map(mapping).collect(),
-            arguments: values.into_iter().map(given).collect(),
+            arguments: values.into_iter().map(argument).collect(),
             arrays: views.into_iter().map(array).collect::<Result<_, String>>()?,
         })
     }

@@ -9,19 +9,11 @@ use std::path::PathBuf;
 
 use lanescope_layout::{picture, with_max_leaves};
 use lanescope_session::{Config, nvcc};
-use lanescope_sim::Gpu;
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
+use pyo3::types::IntoPyDict;
 
 pyo3::create_exception!(lanescope, Error, PyException, "Input that cannot be run.");
-
-/// Its multiprocessors, a block's shared memory, its clock in MHz and its bytes from memory per
-/// cycle.
-#[pyfunction]
-fn gpu(arch: &str) -> Option<(u32, u32, f32, f32)> {
-    let gpu = Gpu::ALL.iter().find(|gpu| gpu.arch == arch)?;
-    Some((gpu.multiprocessors, gpu.shared_bytes, gpu.speeds.megahertz, gpu.speeds.dram))
-}
 
 #[pyfunction]
 fn evaluate(expression: &str, max_leaves: usize) -> PyResult<(String, Vec<String>)> {
@@ -52,9 +44,8 @@ fn native(module: &Bound<PyModule>) -> PyResult<()> {
     }
     module.add("Error", module.py().get_type::<Error>())?;
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
-    module.add("KEYWORDS", Config::keywords())?;
+    module.add("KEYWORDS", Config::keywords().into_py_dict(module.py())?)?;
     module.add_class::<session::Session>()?;
-    module.add_function(wrap_pyfunction!(gpu, module)?)?;
     module.add_function(wrap_pyfunction!(evaluate, module)?)?;
     module.add_function(wrap_pyfunction!(svg, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)

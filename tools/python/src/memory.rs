@@ -7,14 +7,14 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use lanescope_sim::HostMemory;
 
-/// Whole words around some bytes. They lie in the same pages as those bytes.
+/// The aligned words that cover an array's bytes. They lie in the same pages as those bytes.
 pub(crate) struct Borrowed {
     start: usize,
     words: usize,
 }
 
 impl Borrowed {
-    /// The package's own code gives the bytes of arrays that it holds until the run has ended.
+    /// The Python package keeps the array at this address alive until the run has ended.
     pub(crate) fn new(address: u64, bytes: u64) -> Self {
         let start = address & !15;
         Self {
@@ -36,7 +36,7 @@ impl HostMemory for Borrowed {
 
     fn replace_pair(&self, first_word: usize, old: u64, new: u64) -> Option<bool> {
         let pair = self.words().get(first_word..first_word + 2).filter(|_| first_word.is_multiple_of(2))?;
-        // SAFETY: as above, and the two words are in bounds and aligned to 8 bytes.
+        // SAFETY: the words stay mapped during the run, and these two are in bounds and aligned to 8 bytes.
         let pair = unsafe { &*pair.as_ptr().cast::<AtomicU64>() };
         Some(pair.compare_exchange(old, new, SeqCst, SeqCst).is_ok())
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use lanescope_scenarios::Design;
 use lanescope_session::prepared::Prepared;
-use lanescope_session::{Config, Extras, Failure};
+use lanescope_session::{Config, Failure, LaunchSettings};
 use lanescope_sim::{Detail, Report, Severity};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
@@ -18,10 +18,10 @@ use crate::Error;
 use crate::launch::{Arguments, Job};
 
 /// How often a run looks for Ctrl-C.
-const PATIENCE: Duration = Duration::from_millis(50);
+const SIGNAL_POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// The stack of a main thread, since demangling and parsing recurse.
 const STACK_BYTES: usize = 8 << 20;
-/// Where a host's arrays can be.
+/// The range of addresses that the host's arrays can have.
 const HOST_ADDRESSES: Range<u64> = 1 << 16..1 << 48;
 
 /// The report as JSON, and as the command prints it.
@@ -30,20 +30,20 @@ type Outcome = (String, String);
 #[pyclass(frozen)]
 pub(crate) struct Session(lanescope_session::Session);
 
-/// What a Triton launch has besides: see `Tuning` in `lanescope/_launch.py`.
+/// The settings that a launch from Triton adds: see `TritonSettings` in `lanescope/_launch.py`.
 #[derive(Default, FromPyObject)]
-struct Triton {
-    fuses: bool,
+struct TritonSettings {
+    fmad: bool,
     is_timed: bool,
     is_trial: bool,
     configuration: Option<String>,
 }
 
-/// Python handles signals only on its main thread, so the work goes to another. That has ended when this returns.
+/// Runs `work` on another thread, since Python handles signals only on its main one. That thread has ended on return.
 fn interruptibly<T: Send>(py: Python, work: impl FnOnce(&AtomicBool) -> Result<T, Failure> + Send) -> PyResult<T> {
     let cancelled = &AtomicBool::new(false);
     let wait = |receiver: mpsc::Receiver<Result<T, Failure>>| loop {
-        match receiver.recv_timeout(PATIENCE) {
+        match receiver.recv_timeout(SIGNAL_POLL_INTERVAL) {
             Ok(result) => return result.map_err(|failure| Error::new_err(failure.message())),
             Err(RecvTimeoutError::Timeout) => Python::attach(|py| py.check_signals())?,
             Err(_) => return Err(PyRuntimeError::new_err("lanescope panicked, which is a bug of its own")),
@@ -86,7 +86,9 @@ impl Session {
     }
 
     fn run(&self, mut prepared: Prepared, cancelled: &AtomicBool) -> Result<Outcome, Failure> {
-        let mut report = self.0.simulate(&mut prepared, Extras { cancelled: Some(cancelled), ..Extras::default() })?;
+        let mut report = self
+            .0
+            .simulate(&mut prepared, LaunchSettings { cancelled: Some(cancelled), ..LaunchSettings::default() })?;
         self.0.conclude(&mut report, &prepared.sources);
         self.write_files(&prepared, &report, cancelled)?;
         outcome(&prepared, &report)
@@ -96,25 +98,25 @@ impl Session {
         &self,
         job: Job,
         arguments: Arguments,
-        triton: Option<Triton>,
+        triton: Option<TritonSettings>,
         cancelled: &AtomicBool,
     ) -> Result<Option<Outcome>, Failure> {
-        let (is_first_try, is_alone) = (!arguments.has_host_addresses, triton.is_none());
-        let needs_more = |report: &Report| is_first_try && uses_host_address(report);
-        let fmad = triton.as_ref().map(|triton| triton.fuses);
-        let Triton { is_timed, is_trial, configuration, .. } = triton.unwrap_or_default();
-        let (timing, dry_run) = (is_timed || is_trial, is_trial);
-        let extras = Extras {
+        let is_first_try = !arguments.has_host_addresses;
+        let is_standalone = triton.is_none();
+        let needs_host_addresses = |report: &Report| is_first_try && uses_host_address(report);
+        let fmad = triton.as_ref().map(|triton| triton.fmad);
+        let TritonSettings { is_timed, is_trial, configuration, .. } = triton.unwrap_or_default();
+        let launch_settings = LaunchSettings {
             cancelled: Some(cancelled),
             fmad,
-            timing,
-            dry_run,
-            undo_if: Some(&needs_more),
-            ..Extras::default()
+            timing: is_timed || is_trial,
+            dry_run: is_trial,
+            undo_if: Some(&needs_host_addresses),
+            ..LaunchSettings::default()
         };
-        let mut prepared = job.with(arguments)?.prepare(&self.0)?;
-        let mut report = match self.0.simulate(&mut prepared, extras) {
-            Err(Failure::Rejected(reason, why)) if !is_alone => Report::rejected(
+        let mut prepared = job.into_host_launch(arguments)?.prepare(&self.0)?;
+        let mut report = match self.0.simulate(&mut prepared, launch_settings) {
+            Err(Failure::Rejected(reason, why)) if !is_standalone => Report::rejected(
                 prepared.device.gpu(),
                 prepared.origin.kernel().1,
                 &self.0.config.options(),
@@ -123,18 +125,20 @@ impl Session {
             ),
             other => other?,
         };
-        if needs_more(&report) {
+        if needs_host_addresses(&report) {
             return Ok(None);
         }
         if let Some(settings) = &configuration {
             let note = format!("the autotuner {} {settings}", if is_trial { "tries" } else { "has chosen" });
-            report.findings.iter_mut().for_each(|finding| finding.notes.push(note.clone()));
+            for finding in &mut report.findings {
+                finding.notes.push(note.clone());
+            }
         }
         report.configuration = configuration;
-        if is_alone {
+        if is_standalone {
             self.0.conclude(&mut report, &prepared.sources)
         } else {
-            self.0.judge(&mut report, &prepared.sources)
+            self.0.apply_policy(&mut report, &prepared.sources)
         }
         if !is_trial {
             self.write_files(&prepared, &report, cancelled)?;
@@ -165,8 +169,19 @@ impl Session {
         })
     }
 
-    fn launch(&self, py: Python, job: Job, arguments: Arguments, triton: Option<Triton>) -> PyResult<Option<Outcome>> {
+    fn launch(
+        &self,
+        py: Python,
+        job: Job,
+        arguments: Arguments,
+        triton: Option<TritonSettings>,
+    ) -> PyResult<Option<Outcome>> {
         interruptibly(py, |cancelled| self.launch_on(job, arguments, triton, cancelled))
+    }
+
+    fn gpu(&self) -> (&'static str, u32, u32, f32, f32) {
+        let gpu = self.0.config.machine.gpu();
+        (gpu.arch, gpu.multiprocessors, gpu.shared_bytes, gpu.speeds.megahertz, gpu.speeds.dram)
     }
 
     fn unused_waivers(&self) -> Vec<(String, bool)> {

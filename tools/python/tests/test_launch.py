@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
@@ -69,8 +70,20 @@ def test_a_launch_touches_only_the_bytes_that_its_kernel_does():
     assert report.data["computed"][0]["unwritten"] == (1 << 28) - 4
 
 
-def test_each_option_of_the_command_is_a_keyword():
-    assert set(lanescope._native.KEYWORDS) - {"infer_shapes"} == set(lanescope.Options.__annotations__)
+def test_each_option_of_the_command_is_a_keyword(command):
+    flags = re.findall(r"^ +--([a-z-]+)", command("run", "--help").stdout, re.MULTILINE)
+    options = {flag.replace("-", "_"): None for flag in flags if flag != "golden"}
+    arguments = [np.zeros(4, np.uint8), np.ones(4, np.uint8), 1, 0.0]
+    assert "max_nesting" in options and lanescope.launch(COPY, 1, 4, arguments, **options).ok
+    assert lanescope.launch(COPY, 1, 4, arguments, infer_shapes=True).ok
+    with pytest.raises(TypeError, match="there is no option `speed`; there are arch, fmad"):
+        lanescope.launch(COPY, 1, 4, arguments, speed=1)
+
+
+def test_an_empty_list_of_checks_means_none():
+    arguments = [np.zeros(4, np.uint8), np.ones(4, np.uint8), 1, 0.0]
+    empty, none, default = (lanescope.launch(COPY, 1, 4, arguments, checks=checks) for checks in [[], "none", None])
+    assert empty.text == none.text != default.text
 
 
 def test_files_of_numpy_and_pytorch(tmp_path):

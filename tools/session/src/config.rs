@@ -1,4 +1,5 @@
-//! The options of a run. Each is declared here once, as a flag; Python takes the same names as keywords.
+//! The options of a run. Each is declared once, as a flag, here or in `limits.rs`. The commands flatten these structs
+//! into their arguments, and Python takes its keywords from [`Config::keywords`].
 
 use std::num::NonZero;
 use std::path::PathBuf;
@@ -14,12 +15,12 @@ const CHECKS: [&str; 5] = ["all", "none", "banks", "hazards", "fragments"];
 
 /// What to simulate, and within which limits.
 #[derive(Clone, Default, Args)]
-pub struct Machine {
+pub struct MachineOptions {
     /// The GPU to imitate, whatever the PTX's .target [default: sm_90, or the one that is compared with]
     #[arg(long, value_parser = one_of(Gpu::ALL, |gpu| gpu.arch))]
     pub arch: Option<&'static Gpu>,
     /// Fuse mul and add as ptxas does by default, or run the PTX as written [default: on]
-    #[arg(long, value_parser = one_of(&[true, false], switch))]
+    #[arg(long, value_parser = one_of(&[true, false], on_or_off))]
     pub fmad: Option<bool>,
     /// Host threads; results do not depend on them [default: one for each core]
     #[arg(long, value_name = "N")]
@@ -36,7 +37,7 @@ pub struct Machine {
 
 /// What to check, and what counts as an error.
 #[derive(Clone, Default, Args)]
-pub struct Checking {
+pub struct CheckOptions {
     /// The optional checks, separated by commas
     #[arg(long, value_name = "LIST", default_value = "all", value_delimiter = ',', value_parser = CHECKS)]
     checks: Vec<String>,
@@ -57,9 +58,9 @@ pub struct Checking {
     pub html: Option<PathBuf>,
 }
 
-/// What only a single launch has.
+/// The options that apply only to a command with a single launch. `exec` does not take them.
 #[derive(Clone, Default, Args)]
-pub struct Single {
+pub struct SingleLaunchOptions {
     /// Take shapes from the kernel's accesses, as `exec` does, and not from the buffers
     #[arg(long)]
     pub infer_shapes: bool,
@@ -75,11 +76,11 @@ pub struct Single {
 #[derive(Clone, Default, Args)]
 pub struct Config {
     #[command(flatten)]
-    pub machine: Machine,
+    pub machine: MachineOptions,
     #[command(flatten)]
-    pub checking: Checking,
+    pub checking: CheckOptions,
     #[command(flatten)]
-    pub single: Single,
+    pub single_launch: SingleLaunchOptions,
 }
 
 #[derive(Clone)]
@@ -103,11 +104,11 @@ pub fn one_of<T: Copy + Send + Sync>(
     PossibleValuesParser::new(values.iter().map(|&value| name(value))).try_map(named)
 }
 
-pub fn switch(is_on: bool) -> &'static str {
+pub fn on_or_off(is_on: bool) -> &'static str {
     if is_on { "on" } else { "off" }
 }
 
-impl Machine {
+impl MachineOptions {
     pub fn gpu(&self) -> &'static Gpu {
         self.arch.unwrap_or(Gpu::ALL[0])
     }
@@ -125,15 +126,17 @@ impl Machine {
     }
 }
 
-impl Checking {
+impl CheckOptions {
     pub fn checks(&self) -> Checks {
         let wants = |check: &str| self.checks.iter().any(|given| given == check || given == "all");
         let mut checks = Checks::NONE;
-        (checks.banks, checks.hazards, checks.fragments) = (wants("banks"), wants("hazards"), wants("fragments"));
+        checks.banks = wants("banks");
+        checks.hazards = wants("hazards");
+        checks.fragments = wants("fragments");
         checks
     }
 
-    pub fn waivers(&self) -> Vec<Waiver> {
+    pub(crate) fn waivers(&self) -> Vec<Waiver> {
         self.allow.iter().flat_map(|list| list.0.clone()).collect()
     }
 }
@@ -143,40 +146,51 @@ impl Config {
         Self::augment_args(Command::new("lanescope").no_binary_name(true).disable_help_flag(true))
     }
 
-    /// The names of the options, as keywords.
-    pub fn keywords() -> Vec<String> {
-        Self::command().get_arguments().map(|argument| argument.get_id().to_string()).collect()
+    /// Each option's name as a Python keyword, with the values that it accepts if those are a fixed list.
+    pub fn keywords() -> Vec<(String, Vec<String>)> {
+        let keyword = |flag: &clap::Arg| {
+            let choices = flag.get_possible_values().iter().map(|value| value.get_name().to_owned()).collect();
+            Some((flag.get_long()?.replace('-', "_"), choices))
+        };
+        Self::command().get_arguments().filter_map(keyword).collect()
     }
 
     /// Reads the options from keywords and the texts of their values. A keyword may come several times, and a switch
     /// has no value.
     pub fn from_keywords(keywords: &[(String, Option<String>)]) -> Result<Self, Failure> {
         let flag = |(name, value): &(String, Option<String>)| {
-            format!(
-                "--{}{}",
-                name.replace('_', "-"),
-                value.as_ref().map(|value| format!("={value}")).unwrap_or_default()
-            )
+            let flag = format!("--{}", name.replace('_', "-"));
+            match value {
+                Some(value) => format!("{flag}={value}"),
+                None => flag,
+            }
         };
-        let config =
-            Self::command().try_get_matches_from(keywords.iter().map(flag)).and_then(|it| Self::from_arg_matches(&it));
+        let matches = Self::command().try_get_matches_from(keywords.iter().map(flag));
+        let config = matches.and_then(|matches| Self::from_arg_matches(&matches));
         config.map_err(|error| Failure::Rendered(error.to_string().split("\n\n").next().unwrap_or_default().into()))
     }
 
     /// The simulator's options, without callbacks.
     pub fn options<'a>(&self) -> Options<'a> {
-        let (Self { machine, checking, single }, mut options) = (self, Options::default());
-        (options.fmad, options.threads) = (machine.fmad(), machine.threads);
+        let Self { machine, checking, single_launch } = self;
+        let mut options = Options::default();
+        options.fmad = machine.fmad();
+        options.threads = machine.threads;
         if let Some(limit) = machine.max_instructions {
-            (options.max_instructions, options.patience) = (limit, None);
+            options.max_instructions = limit;
+            options.patience = None;
         }
-        (options.checks, options.timing) = (checking.checks(), checking.timing);
-        (options.html, options.timeline) = (checking.html.is_some(), single.trace.is_some());
+        options.checks = checking.checks();
+        options.timing = checking.timing;
+        options.html = checking.html.is_some();
+        options.timeline = single_launch.trace.is_some();
         options
     }
 
-    /// The files that it asks for.
+    /// The paths of the files that the options ask to write.
     pub fn outputs(&self) -> impl Iterator<Item = &PathBuf> {
-        [&self.single.out, &self.checking.json, &self.single.trace, &self.checking.html].into_iter().flatten()
+        [&self.single_launch.out, &self.checking.json, &self.single_launch.trace, &self.checking.html]
+            .into_iter()
+            .flatten()
     }
 }

@@ -6,11 +6,11 @@ use lanescope_sim::Rejection;
 pub enum Failure {
     /// A message to follow the word "error".
     Message(String),
-    /// The same, from a driver. It ends a sweep, where another message refuses only one combination.
+    /// A message from a GPU's driver. It ends a sweep, whereas a `Message` refuses only one combination.
     Hardware(String),
     /// A launch that a GPU would reject, with the message.
     Rejected(Rejection, String),
-    /// Ready to print.
+    /// A diagnostic that is ready to print.
     Rendered(String),
 }
 

@@ -4,11 +4,11 @@ use lanescope_sim::{Finding, Kind};
 
 use crate::tensor::{DType, Tensor};
 
-const SHOWN: usize = 8;
+const MAX_SHOWN_ELEMENTS: usize = 8;
 
 pub struct Expected {
     tensor: Tensor,
-    /// Absolute and relative. Without one, tensors of one type must agree bit for bit.
+    /// The absolute and the relative tolerance. Without them, tensors of the same type must agree bit for bit.
     tolerance: Option<(f64, f64)>,
 }
 
@@ -50,25 +50,33 @@ impl Expected {
 
     fn coordinates(&self, index: usize) -> Vec<u64> {
         let mut rest = index as u64;
-        let mut coordinates: Vec<u64> =
-            self.tensor.shape.iter().rev().map(|extent| (rest % extent, rest /= extent).0).collect();
-        coordinates.reverse();
+        let mut coordinates = vec![0; self.tensor.shape.len()];
+        for (coordinate, extent) in coordinates.iter_mut().zip(&self.tensor.shape).rev() {
+            *coordinate = rest % extent;
+            rest /= extent;
+        }
         coordinates
     }
 
     pub fn compare(&self, name: &str, dtype: DType, data: &[u8]) -> Option<Finding> {
         let pairs = || data.chunks(dtype.bytes()).zip(self.tensor.data.chunks(self.tensor.dtype.bytes()));
-        let (mut count, mut first, mut worst) = (0, Vec::new(), (0.0, 0));
+        let mut count = 0;
+        let mut first = Vec::new();
+        let mut worst = (0.0, 0);
         let mut ranges = vec![(u64::MAX, 0); self.tensor.shape.len()];
         for (index, (actual, expected)) in pairs().enumerate() {
             let Some(error) = self.error(dtype, actual, expected) else { continue };
             count += 1;
-            first.extend((first.len() < SHOWN).then_some(index));
-            worst = if error > worst.0 || count == 1 { (error, index) } else { worst };
-            ranges
-                .iter_mut()
-                .zip(self.coordinates(index))
-                .for_each(|(range, at)| *range = (range.0.min(at), range.1.max(at)));
+            if first.len() < MAX_SHOWN_ELEMENTS {
+                first.push(index);
+            }
+            if error > worst.0 || count == 1 {
+                worst = (error, index);
+            }
+            for ((low, high), coordinate) in ranges.iter_mut().zip(self.coordinates(index)) {
+                *low = coordinate.min(*low);
+                *high = coordinate.max(*high);
+            }
         }
         let describe = |index: usize| {
             let (actual, expected) = pairs().nth(index).unwrap_or_default();
@@ -81,8 +89,9 @@ impl Expected {
             Kind::Mismatch,
             format!("{count} of {} elements of `{name}` differ from the expected tensor{how}", pairs().len()),
         );
-        (finding.count, finding.notes) = (count, first.into_iter().map(describe).collect());
-        if count as usize > SHOWN {
+        finding.count = count;
+        finding.notes = first.into_iter().map(describe).collect();
+        if count as usize > MAX_SHOWN_ELEMENTS {
             let ranges: Vec<_> = ranges.iter().map(|(low, high)| format!("{low}..{}", high + 1)).collect();
             finding.notes.push(format!(
                 "all lie within {name}[{}]; the worst: {}",

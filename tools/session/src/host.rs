@@ -12,13 +12,13 @@ use crate::prepared::{LaunchSource, Prepared};
 use crate::tensor::DType;
 use crate::{Failure, Session, nvcc};
 
-/// So many modules are kept, with their lowered kernels.
+/// The most modules that are cached, with their lowered kernels.
 const MAX_MODULES: usize = 128;
 
-/// The latest comes first.
-static MODULES: Mutex<VecDeque<Loaded>> = Mutex::new(VecDeque::new());
+/// The cache of modules, with the most recently used first.
+static MODULES: Mutex<VecDeque<CachedModule>> = Mutex::new(VecDeque::new());
 
-struct Loaded {
+struct CachedModule {
     text: Arc<str>,
     gpu: &'static Gpu,
     limits: Limits,
@@ -26,28 +26,31 @@ struct Loaded {
 }
 
 pub enum Code {
-    /// PTX, with the path to show. `is_own` says that the caller has just compiled it.
-    Text { path: String, text: String, is_own: bool },
+    /// PTX, with the path to show. `is_trusted` says that the caller has just compiled it.
+    Text { path: String, text: String, is_trusted: bool },
     /// PTX, or CUDA with the flags for `nvcc`.
     File { path: PathBuf, flags: Vec<String> },
 }
 
-/// The position of a mapping, and an offset in it.
+/// An address, as the index of a mapping and an offset in that mapping.
 #[derive(Clone, Copy)]
-pub struct Place(pub usize, pub u64);
+pub struct MappedAddress {
+    pub mapping: usize,
+    pub offset: u64,
+}
 
-pub enum Given {
-    Address(Place),
+pub enum HostArgument {
+    Address(MappedAddress),
     Value(Argument),
 }
 
 pub struct Array {
     pub name: String,
-    pub place: Place,
+    pub place: MappedAddress,
     pub element_bytes: u64,
     /// For each axis, its extent and its stride in bytes.
     pub axes: Vec<(u64, i64)>,
-    /// The row-major tensor that it is a part of, if there is one, and its type is known.
+    /// The name, type and shape of the row-major tensor that contains the array, if there is one and its type is known.
     pub dense: Option<(String, DType, Vec<u64>)>,
 }
 
@@ -57,15 +60,16 @@ pub struct HostLaunch {
     pub launch: Launch,
     /// The mappings, with their names. Those that the arguments point into come first.
     pub mappings: Vec<(String, Mapping)>,
-    pub arguments: Vec<Given>,
+    pub arguments: Vec<HostArgument>,
     pub arrays: Vec<Array>,
 }
 
-/// Each launch has a device of its own, on which the module's variables start anew. Only its code is kept.
+/// Loads a module through the cache. Each launch has a new device, so only the code is reused and the variables start
+/// anew.
 fn load(ptx: &mut Ptx, device: &mut Device, limits: Limits, kernel: Option<&str>) -> Result<Module, Failure> {
     let modules = || MODULES.lock().unwrap_or_else(PoisonError::into_inner);
     let gpu = device.gpu();
-    let is_same = |known: &Loaded| (known.gpu.arch, known.limits) == (gpu.arch, limits) && known.text == ptx.text;
+    let is_same = |known: &CachedModule| (known.gpu.arch, known.limits) == (gpu.arch, limits) && known.text == ptx.text;
     let known = {
         let mut modules = modules();
         modules.iter().position(is_same).and_then(|position| modules.remove(position))
@@ -74,7 +78,7 @@ fn load(ptx: &mut Ptx, device: &mut Device, limits: Limits, kernel: Option<&str>
         Some(known) => known,
         None => {
             let module = ptx.load(&mut Device::with_limits(gpu, limits), limits, kernel)?;
-            Loaded { text: ptx.text.clone(), gpu, limits, module }
+            CachedModule { text: ptx.text.clone(), gpu, limits, module }
         }
     };
     let module = device.load_again(&loaded.module).map_err(|error| ptx.explain(error));
@@ -86,21 +90,21 @@ fn load(ptx: &mut Ptx, device: &mut Device, limits: Limits, kernel: Option<&str>
 
 impl Code {
     fn read(self, session: &Session) -> Result<(Ptx, Sources), Failure> {
-        let (machine, inputs) = (&session.config.machine, &session.inputs);
+        let machine = &session.config.machine;
+        let inputs = &session.inputs;
         let (path, flags) = match self {
-            Self::Text { path, text, is_own } => {
-                let sources = if is_own { Sources::trusted } else { Sources::within };
+            Self::Text { path, text, is_trusted } => {
+                let sources = if is_trusted { Sources::trusted } else { Sources::within };
                 return Ok((Ptx { path, text: text.into() }, sources(machine.sources.clone(), inputs)));
             }
             Self::File { path, flags } => (path, flags),
         };
         inputs.add(&path);
-        let ptx = match nvcc::is_source(&path) {
-            true => {
-                let flags = nvcc::Flags::from_user(Path::new(""), flags, inputs)?;
-                nvcc::compile(Path::new(""), &path, &flags, machine.gpu(), inputs)?
-            }
-            false => Ptx::read(&path, machine.limits())?,
+        let ptx = if nvcc::is_source(&path) {
+            let flags = nvcc::Flags::trusted(Path::new(""), flags, inputs)?;
+            nvcc::compile(Path::new(""), &path, &flags, machine.gpu(), inputs)?
+        } else {
+            Ptx::read(&path, machine.limits())?
         };
         let folder = path.parent().unwrap_or(&path).to_owned();
         Ok((ptx, Sources::within([&[folder], &machine.sources[..]].concat(), inputs)))
@@ -109,19 +113,21 @@ impl Code {
 
 impl HostLaunch {
     pub fn prepare(self, session: &Session) -> Result<Prepared, Failure> {
-        let (Self { code, mut launch, mappings, arguments, arrays }, machine) = (self, &session.config.machine);
-        let places = arguments
-            .iter()
-            .filter_map(|given| if let Given::Address(Place(index, _)) = given { Some(index + 1) } else { None });
-        let argument_mappings = places.max().unwrap_or(0);
-        let ((mut ptx, sources), mut device) = (code.read(session)?, machine.device());
+        let Self { code, mut launch, mappings, arguments, arrays } = self;
+        let machine = &session.config.machine;
+        let mapping_counts = arguments.iter().filter_map(|argument| {
+            if let HostArgument::Address(place) = argument { Some(place.mapping + 1) } else { None }
+        });
+        let argument_mappings = mapping_counts.max().unwrap_or(0);
+        let (mut ptx, sources) = code.read(session)?;
+        let mut device = machine.device();
         let module = load(&mut ptx, &mut device, machine.limits(), launch.kernel.as_deref())?;
         session.protect_inputs()?;
-        let (bytes, most) =
-            (mappings.iter().take(argument_mappings).map(|it| it.1.bytes).sum::<u64>(), machine.limits().buffer_bytes);
-        if bytes > most {
+        let bytes: u64 = mappings.iter().take(argument_mappings).map(|(_, mapping)| mapping.bytes).sum();
+        let limit = machine.limits().buffer_bytes;
+        if bytes > limit {
             return Err(format!(
-                "the arrays have {bytes} bytes, more than {most}; `--max-buffer-memory` raises the limit"
+                "the arrays have {bytes} bytes, more than {limit}; `--max-buffer-memory` raises the limit"
             )
             .into());
         }
@@ -130,11 +136,12 @@ impl HostLaunch {
             Ok(Buffer { address: device.map(&name, mapping)?, ..buffer })
         };
         let buffers: Vec<_> =
-            mappings.into_iter().map(map).collect::<Result<_, Error>>().map_err(|it| ptx.explain(it))?;
-        let address = |Place(index, offset)| buffers.get(index).map_or(0, |buffer| buffer.address + offset);
+            mappings.into_iter().map(map).collect::<Result<_, Error>>().map_err(|error| ptx.explain(error))?;
+        let address =
+            |place: MappedAddress| buffers.get(place.mapping).map_or(0, |buffer| buffer.address + place.offset);
         let argument = |given| match given {
-            Given::Address(place) => Argument::Address(address(place)),
-            Given::Value(value) => value,
+            HostArgument::Address(place) => Argument::Address(address(place)),
+            HostArgument::Value(value) => value,
         };
         launch.arguments = arguments.into_iter().map(argument).collect();
         for Array { name, place, element_bytes, axes, dense } in arrays {

@@ -7,7 +7,7 @@ use lanescope_sim::{Argument, Device, Launch, Module};
 use serde::Deserialize;
 use toml::Value;
 
-use crate::config::Machine;
+use crate::config::MachineOptions;
 use crate::expect::Expected;
 use crate::files::{Inputs, Ptx, read_toml};
 use crate::nvcc;
@@ -16,7 +16,7 @@ use crate::tensor::{DType, Tensor, byte_count, choices, fill_normal};
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct LaunchFile {
-    /// What the other paths are relative to.
+    /// The folder of the launch file, which the other paths are relative to.
     #[serde(skip)]
     pub folder: PathBuf,
     ptx: Option<PathBuf>,
@@ -69,7 +69,7 @@ struct BufferSpec {
     unwritten: Vec<[usize; 2]>,
 }
 
-/// The first value of a module's `.global` or `.const` variable.
+/// The initial value of a module's `.global` or `.const` variable.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table with `file`, and perhaps `key` and `pointers`")]
 struct VariableSpec {
@@ -79,7 +79,7 @@ struct VariableSpec {
     pointers: Pointers,
 }
 
-/// For offsets in some bytes: the buffer or the variable whose address is added to the 8 bytes there.
+/// Maps a byte offset to the buffer or the variable whose address is added to the 8 bytes at that offset.
 #[derive(Default, Deserialize)]
 struct Pointers(BTreeMap<String, String>);
 
@@ -153,14 +153,13 @@ impl LaunchFile {
     }
 
     /// The PTX, with the folder that its code lies in.
-    pub(crate) fn ptx(&self, machine: &Machine, inputs: &Inputs) -> Result<(Ptx, PathBuf), String> {
+    pub(crate) fn ptx(&self, machine: &MachineOptions, inputs: &Inputs) -> Result<(Ptx, PathBuf), String> {
         let path = self.folder.join(self.source.as_ref().or(self.ptx.as_ref()).unwrap_or(&self.folder));
         inputs.add(&path);
         let ptx = match &self.source {
             Some(source) => {
                 let includes = self.include.iter().map(|folder| format!("-I{}", folder.display()));
-                let flags =
-                    nvcc::Flags::from_anyone(&self.folder, includes.chain(self.flags.clone()).collect(), inputs)?;
+                let flags = nvcc::Flags::untrusted(&self.folder, includes.chain(self.flags.clone()).collect(), inputs)?;
                 nvcc::compile(&self.folder, source, &flags, machine.gpu(), inputs)?
             }
             None => Ptx::read(&path, machine.limits())?,
@@ -168,17 +167,17 @@ impl LaunchFile {
         Ok((ptx, path.parent().unwrap_or(&path).to_owned()))
     }
 
-    /// Whether memory holds more than the buffers' own contents.
+    /// Whether the launch sets variables, or stores addresses in its buffers.
     pub(crate) fn needs_addresses(&self) -> bool {
         !self.variables.is_empty() || self.buffers.values().any(|buffer| !buffer.pointers.0.is_empty())
     }
 
     /// Puts the buffers on the device, and gives the module's variables their values.
-    pub fn set_up(
+    pub(crate) fn set_up(
         &self,
         device: &mut Device,
         module: &Module,
-        machine: &Machine,
+        machine: &MachineOptions,
         inputs: &Inputs,
     ) -> Result<(Launch, Vec<Buffer>), String> {
         let read = |file: &Path, key: &str| {
@@ -204,9 +203,11 @@ impl LaunchFile {
         }
         let arguments = self.arguments(&addresses)?;
         let mut launch = Launch::new(self.grid.0, self.block.0, arguments);
-        (launch.kernel, launch.shared, launch.tensors) =
-            (self.kernel.clone(), self.shared, buffers.iter().map(Buffer::view).collect());
-        (launch.registers, launch.cooperative) = (self.registers, self.cooperative);
+        launch.kernel = self.kernel.clone();
+        launch.shared = self.shared;
+        launch.tensors = buffers.iter().map(Buffer::view).collect();
+        launch.registers = self.registers;
+        launch.cooperative = self.cooperative;
         launch.intents = match &self.intent {
             Some(Intents::One(intent)) => vec![intent.clone()],
             Some(Intents::Several(intents)) => intents.clone(),
@@ -241,7 +242,7 @@ impl BufferSpec {
         &self,
         name: &str,
         device: &mut Device,
-        machine: &Machine,
+        machine: &MachineOptions,
         read: &dyn Fn(&Path, &str) -> Result<Tensor, String>,
     ) -> Result<Buffer, String> {
         let read = |file: &Path, key: &Option<String>| read(file, key.as_deref().unwrap_or(name));
@@ -258,9 +259,10 @@ impl BufferSpec {
             _ => return Err("it needs a `file`, or a `dtype` and a `shape`".into()),
         };
         let bytes = byte_count(dtype, &shape)?;
-        let address = match self.unwritten.is_empty() {
-            true => device.allocate(name, bytes as u64),
-            false => device.allocate_unwritten(name, bytes as u64),
+        let address = if self.unwritten.is_empty() {
+            device.allocate(name, bytes as u64)
+        } else {
+            device.allocate_unwritten(name, bytes as u64)
         };
         let address = address.map_err(|error| error.to_string())?;
         let write =
@@ -277,7 +279,7 @@ impl BufferSpec {
         Ok(Buffer { name: name.into(), address, dtype, shape, bytes, expected: expected.transpose()? })
     }
 
-    /// What needs the addresses of all buffers.
+    /// Writes the buffer's pointers and marks its unwritten ranges. All buffers must have their addresses by now.
     fn finish(&self, buffer: &Buffer, device: &Device, addresses: &Addresses) -> Result<(), String> {
         if !self.pointers.0.is_empty() {
             let mut data = vec![0; buffer.bytes];

@@ -1,7 +1,7 @@
 //! The library behind each of lanescope's front ends: the command, `exec` and Python. It may change at any time.
 //!
 //! ```text
-//! options ─▶ Config ─▶ Session ─ prepares ─▶ Prepared ─ simulate ─▶ Report ─ judge ─▶ text and files
+//! options ─▶ Config ─▶ Session ─ prepares ─▶ Prepared ─ simulate ─▶ Report ─ apply_policy ─▶ text and files
 //! ```
 #![expect(missing_docs, reason = "only lanescope's own front ends use it, and most names say enough")]
 
@@ -20,4 +20,4 @@ pub mod tensor;
 
 pub use config::Config;
 pub use error::Failure;
-pub use session::{Extras, Session};
+pub use session::{LaunchSettings, Session};

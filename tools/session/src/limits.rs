@@ -22,7 +22,7 @@ pub struct LimitFlags {
     max_buffer_memory: Option<u64>,
 }
 
-pub const HEADING: &str = "Limits";
+pub(crate) const HEADING: &str = "Limits";
 
 fn count(highest: u64) -> RangedU64ValueParser {
     RangedU64ValueParser::new().range(1..=highest)

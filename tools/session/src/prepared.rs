@@ -32,11 +32,6 @@ pub enum LaunchSource {
     Host(Module, Launch),
 }
 
-/// For [`write_safetensors`](crate::tensor::write_safetensors).
-pub fn device_reader(device: &Device) -> impl Fn(&Buffer, usize, &mut [u8]) -> io::Result<()> {
-    |buffer, offset, piece| device.read(buffer.address + offset as u64, piece).map_err(io::Error::other)
-}
-
 impl LaunchSource {
     pub fn kernel(&self) -> (&Module, &Launch) {
         match self {
@@ -48,9 +43,12 @@ impl LaunchSource {
 
 impl Prepared {
     pub(crate) fn from_file(path: &Path, session: &Session) -> Result<Self, Failure> {
-        let (machine, inputs, file) = (&session.config.machine, &session.inputs, LaunchFile::read(path)?);
+        let machine = &session.config.machine;
+        let inputs = &session.inputs;
+        let file = LaunchFile::read(path)?;
         inputs.add(path);
-        let (mut device, limits) = (machine.device(), machine.limits());
+        let mut device = machine.device();
+        let limits = machine.limits();
         let (mut ptx, code_folder) = file.ptx(machine, inputs)?;
         let module = ptx.load(&mut device, limits, file.kernel.as_deref())?;
         let set_up = file.set_up(&mut device, &module, machine, inputs);
@@ -66,9 +64,13 @@ impl Prepared {
     }
 
     pub(crate) fn from_scenario(scenario: Scenario, session: &Session) -> Result<Self, Failure> {
-        let (mut device, sources) = (session.config.machine.device(), Sources::within(Vec::new(), &session.inputs));
-        scenario.sources().into_iter().for_each(|(path, text)| sources.insert(path.replace('\\', "/"), text));
-        let (loaded, program) = (scenario.load(&mut device)?, scenario.program());
+        let mut device = session.config.machine.device();
+        let sources = Sources::within(Vec::new(), &session.inputs);
+        for (path, text) in scenario.sources() {
+            sources.insert(path.replace('\\', "/"), text);
+        }
+        let loaded = scenario.load(&mut device)?;
+        let program = scenario.program();
         let buffers = program.buffers.iter().zip(&loaded.launch.tensors).map(|(buffer, tensor)| Buffer {
             address: tensor.address,
             ..Buffer::on_host(&buffer.name, DType::of(buffer.ty), buffer.shape.clone())
@@ -86,9 +88,9 @@ impl Prepared {
                     "a launch with `[variables]`, or with `pointers` in a buffer, cannot be moved to a card".into()
                 );
             }
-            LaunchSource::File { file, .. } => {
-                file.arguments(&self.buffers.iter().map(|it| &it.name[..]).zip(addresses.iter().copied()).collect())?
-            }
+            LaunchSource::File { file, .. } => file.arguments(
+                &self.buffers.iter().map(|buffer| &buffer.name[..]).zip(addresses.iter().copied()).collect(),
+            )?,
             LaunchSource::Scenario(..) => addresses.iter().copied().map(Argument::Address).collect(),
             LaunchSource::Host(..) => return Err("a launch from Python cannot be moved to a card".into()),
         };
@@ -118,8 +120,9 @@ impl Prepared {
         self.device.read(buffer.address, &mut data).map(|()| data).map_err(|error| self.explain(error))
     }
 
+    /// Returns a reader of the buffers on the device, for [`write_safetensors`](crate::tensor::write_safetensors).
     pub fn reader(&self) -> impl Fn(&Buffer, usize, &mut [u8]) -> io::Result<()> {
-        device_reader(&self.device)
+        |buffer, offset, piece| self.device.read(buffer.address + offset as u64, piece).map_err(io::Error::other)
     }
 
     pub fn explain(&self, error: Error) -> Failure {
@@ -131,7 +134,7 @@ impl Prepared {
         }
     }
 
-    /// What the kernel printed, and the report.
+    /// The kernel's `printf` output, followed by the report as text.
     pub fn text(&self, report: &Report) -> String {
         let gap = if report.output.is_empty() || report.output.ends_with('\n') { "" } else { "\n" };
         format!("{}{gap}{}", report.output, self.ptx.report(report, &self.sources))

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-/// Work that is over sooner shows no bar.
-const PATIENCE: Duration = Duration::from_millis(500);
+/// Work that ends sooner than this shows no bar.
+const DELAY: Duration = Duration::from_millis(500);
 
-/// It clears itself when it is dropped.
+/// A progress bar that clears itself when it is dropped.
 pub struct Bar {
     unit: &'static str,
     start: Instant,
@@ -23,7 +23,7 @@ impl Bar {
     }
 
     pub fn show(&self, finished: u64, all: u64) {
-        if self.start.elapsed() < PATIENCE {
+        if self.start.elapsed() < DELAY {
             return;
         }
         let bar = self.shown.get_or_init(|| {

@@ -10,7 +10,7 @@ use lanescope_scenarios::Scenario;
 use lanescope_sim::tap::Listener;
 use lanescope_sim::{Finding, Html, Kind, Options, Progress, Report, Severity, Waivers};
 
-use crate::files::{Inputs, Pending, Sources};
+use crate::files::{Inputs, PendingFile, Sources};
 use crate::prepared::Prepared;
 use crate::progress::Bar;
 use crate::tensor::write_safetensors;
@@ -25,17 +25,17 @@ pub struct Session {
     waivers: Mutex<Waivers>,
 }
 
-/// What one launch has besides the session's options.
+/// The settings of one launch that do not come from the session's options.
 #[derive(Clone, Copy, Default)]
-pub struct Extras<'a> {
+pub struct LaunchSettings<'a> {
     /// Lets another thread stop the run.
     pub cancelled: Option<&'a AtomicBool>,
-    /// Whether to fuse, unless the options say.
+    /// Whether to fuse `mul` and `add`, unless `--fmad` was given.
     pub fmad: Option<bool>,
     pub timing: bool,
     /// Whether to undo the kernel's writes.
     pub dry_run: bool,
-    /// Whether to undo those to the caller's memory, given how it went.
+    /// Decides from the report whether to undo the kernel's writes to the caller's memory.
     pub undo_if: Option<&'a (dyn Fn(&Report) -> bool + Sync)>,
     /// The most blocks that a real card holds at once.
     pub resident_blocks: Option<NonZero<u64>>,
@@ -43,9 +43,9 @@ pub struct Extras<'a> {
 }
 
 impl Session {
-    /// It tries the paths of the outputs first, so that one that cannot be written does not cost a whole run.
+    /// Checks the paths of the outputs first, so that one that cannot be written does not cost a whole run.
     pub fn new(config: Config) -> Result<Self, Failure> {
-        Pending::try_paths(config.outputs())?;
+        PendingFile::check_writable(config.outputs())?;
         let waivers = Mutex::new(Waivers::new(&config.checking.waivers()));
         Ok(Self { config, inputs: Arc::default(), shows_progress: true, waivers })
     }
@@ -91,17 +91,22 @@ impl Session {
     }
 
     /// Runs the kernel, and compares its outputs with what is expected of them.
-    pub fn simulate(&self, prepared: &mut Prepared, extras: Extras) -> Result<Report, Failure> {
+    pub fn simulate(&self, prepared: &mut Prepared, settings: LaunchSettings) -> Result<Report, Failure> {
         let Prepared { device, origin, sources, .. } = prepared;
         let (module, launch) = origin.kernel();
-        let result = self.with_options(sources, extras.cancelled, |options| {
-            let (mut options, mut launch): (Options, _) = (options, launch.clone());
-            (options.resident_blocks, options.tap, options.undo_if) =
-                (extras.resident_blocks, extras.tap, extras.undo_if);
-            options.fmad = self.config.machine.fmad.or(extras.fmad).unwrap_or(options.fmad);
-            (options.timing, options.dry_run) = (options.timing || extras.timing, extras.dry_run);
-            if self.config.single.infer_shapes {
-                (launch.intents, launch.tensors) = (Vec::new(), device.infer_tensors(module, &launch, &options)?);
+        let result = self.with_options(sources, settings.cancelled, |options| {
+            // The new binding gives the options a lifetime short enough to borrow from `settings`.
+            let mut options: Options = options;
+            let mut launch = launch.clone();
+            options.resident_blocks = settings.resident_blocks;
+            options.tap = settings.tap;
+            options.undo_if = settings.undo_if;
+            options.fmad = self.config.machine.fmad.or(settings.fmad).unwrap_or(options.fmad);
+            options.timing |= settings.timing;
+            options.dry_run = settings.dry_run;
+            if self.config.single_launch.infer_shapes {
+                launch.intents = Vec::new();
+                launch.tensors = device.infer_tensors(module, &launch, &options)?;
             }
             device.launch(module, &launch, &options)
         });
@@ -110,13 +115,15 @@ impl Session {
     }
 
     /// Applies `--deny` and the waivers to a launch's findings.
-    pub fn judge(&self, report: &mut Report, sources: &Sources) {
-        self.config.checking.deny.iter().for_each(|&kind| report.deny(kind));
+    pub fn apply_policy(&self, report: &mut Report, sources: &Sources) {
+        for &kind in &self.config.checking.deny {
+            report.deny(kind);
+        }
         self.waivers().apply(report, &|file| sources.text(file));
     }
 
-    /// The same for a finding that belongs to no single launch.
-    pub fn judge_finding(&self, finding: &mut Finding, kernel: &str, sources: &Sources) {
+    /// Applies `--deny` and the waivers to a finding that belongs to no single launch.
+    pub fn apply_policy_to_finding(&self, finding: &mut Finding, kernel: &str, sources: &Sources) {
         self.deny(finding);
         self.waivers().apply_to(finding, kernel, &|file| sources.text(file));
     }
@@ -134,48 +141,52 @@ impl Session {
     /// A finding for each waiver that has matched nothing in any launch so far.
     pub fn unused_waivers(&self) -> Vec<Finding> {
         let mut findings = self.waivers().unused();
-        findings.iter_mut().for_each(|finding| self.deny(finding));
+        for finding in &mut findings {
+            self.deny(finding);
+        }
         findings
     }
 
-    /// Judges the report of a run's only launch.
+    /// Applies `--deny` and the waivers to the report of a run's only launch, and adds a finding for each unused
+    /// waiver.
     pub fn conclude(&self, report: &mut Report, sources: &Sources) {
-        self.judge(report, sources);
+        self.apply_policy(report, sources);
         report.findings.extend(self.unused_waivers());
     }
 
     /// Writes the files that the options ask for. They take their places on [`Self::commit`].
-    pub fn outputs(&self, prepared: &Prepared, report: &Report) -> Result<Vec<Pending>, Failure> {
-        let (Config { checking, single, .. }, mut files) = (&self.config, Vec::new());
-        if let Some(path) = &single.out {
+    pub fn outputs(&self, prepared: &Prepared, report: &Report) -> Result<Vec<PendingFile>, Failure> {
+        let Config { checking, single_launch, .. } = &self.config;
+        let mut files = Vec::new();
+        if let Some(path) = &single_launch.out {
             files.push(
-                Pending::new(path)?
+                PendingFile::new(path)?
                     .write(|to| write_safetensors(to, &prepared.buffers, [].into(), prepared.reader()))?,
             );
         }
         if let Some(path) = &checking.json {
-            files.push(Pending::new(path)?.write_json(report)?);
+            files.push(PendingFile::new(path)?.write_json(report)?);
         }
-        if let Some((path, timing)) = single.trace.as_ref().zip(report.timing.as_ref()) {
-            files.push(Pending::new(path)?.write(|to| Ok(serde_json::to_writer(to, &timing.timeline)?))?);
+        if let Some((path, timing)) = single_launch.trace.as_ref().zip(report.timing.as_ref()) {
+            files.push(PendingFile::new(path)?.write(|to| Ok(serde_json::to_writer(to, &timing.timeline)?))?);
         }
         if let Some(path) = &checking.html {
             let mut html = Html::default();
             prepared.ptx.add_to(&mut html, report, &prepared.sources);
-            files.push(Pending::new(path)?.write_text(&html.page())?);
+            files.push(PendingFile::new(path)?.write_text(&html.page())?);
         }
         Ok(files)
     }
 
-    /// Puts files in their places, unless one of them would replace an input.
-    pub fn commit(&self, files: impl IntoIterator<Item = Pending>) -> Result<(), String> {
+    /// Renames the written files to their targets, unless one of them would replace an input.
+    pub fn commit(&self, files: impl IntoIterator<Item = PendingFile>) -> Result<(), String> {
         let files: Vec<_> = files.into_iter().collect();
         files.iter().try_for_each(|file| self.inputs.protect_from(file.path()))?;
-        Pending::commit(files)
+        PendingFile::commit(files)
     }
 
     /// Whether an output goes to standard output, so that nothing else may.
-    pub fn claims_stdout(&self) -> bool {
-        self.config.outputs().any(|path| Pending::is_stdout(path))
+    pub fn writes_to_stdout(&self) -> bool {
+        self.config.outputs().any(|path| PendingFile::is_stdout(path))
     }
 }

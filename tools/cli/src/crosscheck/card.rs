@@ -2,15 +2,15 @@
 
 use std::path::Path;
 
-use lanescope_crosscheck::{Card, Distances, Memory, Witness};
+use lanescope_crosscheck::{Card, Distances, Executor, Memory};
 use lanescope_sim::{Comparison, Kind, Report};
 
-use super::golden::Stamp;
+use super::golden::LaunchHashes;
 use crate::{Failure, hardware_failure};
-use lanescope_session::files::Pending;
+use lanescope_session::files::PendingFile;
 use lanescope_session::launch_file::Buffer;
 use lanescope_session::prepared::Prepared;
-use lanescope_session::{Extras, Session};
+use lanescope_session::{LaunchSettings, Session};
 
 /// With any other kind of finding, a kernel may hang or trap. Unwritten bytes may steer an address or a loop.
 const HARMLESS: [Kind; 5] = [Kind::BankConflict, Kind::WrongFragment, Kind::Race, Kind::AsyncHazard, Kind::Mismatch];
@@ -20,21 +20,23 @@ pub(super) fn run(
     record: Option<&Path>,
     session: &Session,
     prepared: &mut Prepared,
-) -> Result<(Report, Vec<Pending>), Failure> {
-    let (fmad, (module, launch)) = (session.config.machine.fmad(), prepared.origin.kernel());
+) -> Result<(Report, Vec<PendingFile>), Failure> {
+    let fmad = session.config.machine.fmad();
+    let (module, launch) = prepared.origin.kernel();
     let kernel = module.kernel(launch.kernel.as_deref()).map_err(|error| prepared.explain(error))?;
     let loaded = card.load(&prepared.ptx.text, &kernel, fmad).map_err(hardware_failure)?;
-    // The simulator has the better words for a launch that does not fit, so it speaks first.
+    // The simulator explains a launch that does not fit better than the driver does, so this error is held back.
     let resident = loaded.resident_blocks(launch);
     let upload = |buffer| card.upload(&prepared.contents(buffer)?).map_err(hardware_failure);
     let memories = prepared.buffers.iter().map(upload).collect::<Result<Vec<_>, Failure>>()?;
-    let stamp = record.map(|path| Stamp::of(prepared).map(|stamp| (path, stamp))).transpose()?;
+    let hashes = record.map(|path| LaunchHashes::of(prepared).map(|hashes| (path, hashes))).transpose()?;
 
-    let mut report =
-        session.simulate(prepared, Extras { resident_blocks: resident.clone().ok(), ..Extras::default() })?;
+    let mut report = session
+        .simulate(prepared, LaunchSettings { resident_blocks: resident.clone().ok(), ..LaunchSettings::default() })?;
     let mut comparison = card.describe();
     if let Some(finding) = report.findings.iter().find(|finding| !HARMLESS.contains(&finding.kind)) {
-        let (kind, device) = (finding.kind.name(), comparison.device);
+        let kind = finding.kind.name();
+        let device = comparison.device;
         report
             .notes
             .push(format!("the kernel was not launched on the {device}, which its `{kind}` could hang or trap"));
@@ -48,7 +50,7 @@ pub(super) fn run(
     let results = memories.iter().map(Memory::download).collect::<Result<Vec<_>, _>>().map_err(hardware_failure)?;
     comparison.method.clone_from(&loaded.method);
     let gpu = card.gpu().map_err(hardware_failure)?;
-    let golden = stamp.map(|(path, stamp)| stamp.record(path, &comparison, gpu, fmad, &prepared.buffers, &results));
+    let golden = hashes.map(|(path, hashes)| hashes.record(path, &comparison, gpu, fmad, &prepared.buffers, &results));
     if gpu.arch != card.arch() {
         report.notes.push(format!("there is no description of {}; the nearest is {}", card.arch(), gpu.arch));
     }
@@ -56,28 +58,27 @@ pub(super) fn run(
     Ok((report, golden.into_iter().collect::<Result<_, _>>()?))
 }
 
-/// Sets every buffer beside what a card of that architecture made of it.
+/// Compares every buffer with the contents that a card of architecture `arch` computed.
 pub(super) fn compare(
     prepared: &Prepared,
     report: &mut Report,
     mut comparison: Comparison,
     arch: &str,
-    theirs: impl Fn(usize, &Buffer) -> Result<Vec<u8>, String>,
+    read_card_buffer: impl Fn(usize, &Buffer) -> Result<Vec<u8>, String>,
 ) -> Result<(), Failure> {
     let races = report.findings.iter().any(|finding| matches!(finding.kind, Kind::Race | Kind::AsyncHazard));
-    let help = match () {
-        () if report.arch != arch => format!("this run imitates {}, and the card is {arch}", report.arch),
-        () if races => "the kernel has a race, so its results may differ from one launch to the next".into(),
-        () if report.rewrites.fused > 0 => {
-            "`ptxas` may fuse other instructions than its model does: `--fmad off` takes that out of the comparison"
-                .into()
-        }
-        () => "stored addresses, clocks and the order of atomics are the card's own; anything else is a bug of ours"
-            .into(),
+    let help = if report.arch != arch {
+        format!("this run imitates {}, and the card is {arch}", report.arch)
+    } else if races {
+        "the kernel has a race, so its results may differ from one launch to the next".into()
+    } else if report.rewrites.fused > 0 {
+        "`ptxas` may fuse other instructions than its model does: `--fmad off` takes that out of the comparison".into()
+    } else {
+        "stored addresses, clocks and the order of atomics are the card's own; anything else is a bug of ours".into()
     };
     let mut distances = Distances::default();
     for (index, buffer) in prepared.buffers.iter().enumerate() {
-        let (ours, theirs) = (prepared.contents(buffer)?, theirs(index, buffer)?);
+        let (ours, theirs) = (prepared.contents(buffer)?, read_card_buffer(index, buffer)?);
         if let Some(mut finding) = distances.compare(&buffer.view(), &ours, &theirs, &comparison.device) {
             finding.help = Some(help.clone());
             report.findings.push(finding);

@@ -3,15 +3,15 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use lanescope_crosscheck::Case;
+use lanescope_crosscheck::MismatchCase;
 use lanescope_sim::{Finding, Gpu};
 
-use lanescope_session::files::{Pending, cannot};
+use lanescope_session::files::{PendingFile, cannot};
 use lanescope_session::launch_file::Buffer;
 use lanescope_session::tensor::{DType, reader_of, write_safetensors};
 
 /// The first of `stem`, `stem-2` and so on that does not exist.
-fn fresh(stem: &Path) -> PathBuf {
+fn unused_path(stem: &Path) -> PathBuf {
     let numbered = (2..).map(|number| format!("{}-{number}", stem.display()).into());
     [stem.to_owned()].into_iter().chain(numbered).find(|path| fs::symlink_metadata(path).is_err()).unwrap_or_default()
 }
@@ -20,15 +20,16 @@ fn fresh(stem: &Path) -> PathBuf {
 pub(super) fn save(
     parent: Option<&Path>,
     gpu: &Gpu,
-    cases: Vec<(&mut Finding, &Case)>,
-) -> Result<Vec<Pending>, String> {
-    let (parent, mut files) = (parent.unwrap_or("lanescope-mismatch".as_ref()), Vec::new());
+    cases: Vec<(&mut Finding, &MismatchCase)>,
+) -> Result<Vec<PendingFile>, String> {
+    let parent = parent.unwrap_or("lanescope-mismatch".as_ref());
+    let mut files = Vec::new();
     for (finding, case) in cases {
-        let folder = fresh(&parent.join("tile"));
+        let folder = unused_path(&parent.join("tile"));
         let command = format!("lanescope run {} --arch {}", folder.join("launch.toml").display(), gpu.arch);
         match fs::create_dir_all(&folder) {
             Ok(()) => files.extend(write(&folder, gpu, case)?),
-            // The mismatch is worth more than its copy.
+            // The mismatch is still reported if its tile cannot be saved.
             Err(error) => {
                 finding.notes.push(cannot("save that tile in", &folder, error));
                 continue;
@@ -39,14 +40,15 @@ pub(super) fn save(
     Ok(files)
 }
 
-fn write(folder: &Path, gpu: &Gpu, case: &Case) -> Result<[Pending; 3], String> {
+fn write(folder: &Path, gpu: &Gpu, case: &MismatchCase) -> Result<[PendingFile; 3], String> {
     // The halves of an f64 lie in different registers.
     let dtype = Some(DType::of(case.ty)).filter(|dtype| dtype.in_ptx() == case.ty && *dtype != DType::F64);
     let dtype = dtype.unwrap_or(DType::U32);
-    let contents = [&case.operands, &case.simulated, &case.witnessed].map(Vec::clone);
+    let contents = [&case.operands, &case.simulated, &case.executed].map(Vec::clone);
     let names = [("operands", DType::U32), ("simulated", dtype), ("hardware", dtype)];
     let buffers = [0, 1, 2].map(|index| {
-        let ((name, dtype), bytes) = (names[index], contents[index].len());
+        let (name, dtype) = names[index];
+        let bytes = contents[index].len();
         Buffer::on_host(name, dtype, vec![bytes as u64 / 128, 128 / dtype.bytes() as u64])
     });
     let launch = format!(
@@ -59,7 +61,7 @@ fn write(folder: &Path, gpu: &Gpu, case: &Case) -> Result<[Pending; 3], String> 
         gpu.arch,
         buffers[2].shape,
     );
-    let file = |name: &str| Pending::new(&folder.join(name));
+    let file = |name: &str| PendingFile::new(&folder.join(name));
     Ok([
         file("kernel.ptx")?.write_text(&case.ptx)?,
         file("launch.toml")?.write_text(&launch)?,

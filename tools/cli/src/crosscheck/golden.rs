@@ -1,4 +1,4 @@
-//! Golden files: a card's buffers as safetensors, whose metadata says what they came of. See `docs/crosscheck.md`.
+//! Golden files: a card's buffers as safetensors, whose metadata identifies the launch. See `docs/crosscheck.md`.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -9,19 +9,19 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::Failure;
-use lanescope_session::config::{Machine, switch};
-use lanescope_session::files::{Pending, cannot, hex};
+use lanescope_session::config::{MachineOptions, on_or_off};
+use lanescope_session::files::{PendingFile, cannot, hex};
 use lanescope_session::launch_file::Buffer;
 use lanescope_session::prepared::Prepared;
 use lanescope_session::tensor::{Tensor, read_metadata, reader_of, write_safetensors};
-use lanescope_session::{Extras, Session};
+use lanescope_session::{LaunchSettings, Session};
 
 const FORMAT: &str = "lanescope-golden";
 const VERSION: &str = "1";
 
-/// Hashes of all that decides a launch's results. Stored files depend on the very bytes that go into them.
+/// Hashes of everything that determines a launch's results. Changing what is hashed makes all golden files stale.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Stamp {
+pub(super) struct LaunchHashes {
     ptx_sha256: String,
     inputs_sha256: String,
 }
@@ -36,7 +36,7 @@ struct Header {
     fmad: String,
     method: String,
     #[serde(flatten)]
-    stamp: Stamp,
+    hashes: LaunchHashes,
 }
 
 pub(crate) struct Golden {
@@ -44,7 +44,7 @@ pub(crate) struct Golden {
     header: Header,
 }
 
-/// Takes pieces with their lengths, so that no two lists of them give the same bytes.
+/// Hashes each piece with its length, so that no two lists of pieces give the same bytes.
 #[derive(Default)]
 struct Hasher(Sha256);
 
@@ -59,22 +59,27 @@ impl Hasher {
     }
 }
 
-impl Stamp {
-    /// Takes the stamp of a launch before it runs.
+impl LaunchHashes {
+    /// Hashes a launch. It must not have run yet, since its buffers are hashed.
     pub(super) fn of(prepared: &Prepared) -> Result<Self, Failure> {
-        let (mut ptx, mut inputs) = (Hasher::default(), Hasher::default());
-        essence(&prepared.ptx.text).for_each(|token| ptx.add(token));
+        let mut ptx = Hasher::default();
+        let mut inputs = Hasher::default();
+        for token in essence(&prepared.ptx.text) {
+            ptx.add(token);
+        }
 
         // In the order of their names, the buffers are taken to lie 2^40 bytes apart.
         let mut buffers: Vec<_> = prepared.buffers.iter().collect();
         buffers.sort_by_key(|buffer| &buffer.name);
-        let address = |own: &Buffer| (buffers.partition_point(|other| other.name <= own.name) as u64) << 40;
+        let address = |buffer: &Buffer| (buffers.partition_point(|other| other.name <= buffer.name) as u64) << 40;
         let launch = prepared.launch_at(&prepared.buffers.iter().map(address).collect::<Vec<_>>())?;
         let kernel = prepared.origin.kernel().0.kernel(launch.kernel.as_deref());
         let call = kernel.and_then(|kernel| Ok((launch.parameter_bytes(&kernel)?, kernel.name)));
         let (parameters, name) = call.map_err(|error| prepared.explain(error))?;
         inputs.add(name);
-        launch.grid.iter().chain(&launch.block).chain([&launch.shared]).for_each(|n| inputs.add(n.to_le_bytes()));
+        for n in launch.grid.iter().chain(&launch.block).chain([&launch.shared]) {
+            inputs.add(n.to_le_bytes());
+        }
         inputs.add(parameters);
         for buffer in buffers {
             inputs.add(&buffer.name);
@@ -91,11 +96,11 @@ impl Stamp {
         fmad: bool,
         buffers: &[Buffer],
         results: &[Vec<u8>],
-    ) -> Result<Pending, String> {
+    ) -> Result<PendingFile, String> {
         let Comparison { device, driver, method, .. } = card.clone();
-        let [format, version, arch, fmad] = [FORMAT, VERSION, gpu.arch, switch(fmad)].map(String::from);
-        let header = Header { format, version, device, driver, arch, fmad, method, stamp: self };
-        Pending::new(path)?.write(|to| {
+        let [format, version, arch, fmad] = [FORMAT, VERSION, gpu.arch, on_or_off(fmad)].map(String::from);
+        let header = Header { format, version, device, driver, arch, fmad, method, hashes: self };
+        PendingFile::new(path)?.write(|to| {
             let metadata: BTreeMap<String, String> = serde_json::to_value(header).and_then(serde_json::from_value)?;
             write_safetensors(to, buffers, metadata, reader_of(buffers, results))
         })
@@ -115,9 +120,10 @@ impl Golden {
         header.map(|header| Self { path: path.into(), header }).map_err(|why| cannot("read", path, why))
     }
 
-    pub(super) fn settle(&self, flags: &mut Machine) -> Result<(), String> {
+    /// Sets `--arch` and `--fmad` to those of the recording, unless they were given.
+    pub(super) fn fill_in_options(&self, flags: &mut MachineOptions) -> Result<(), String> {
         let Header { arch, fmad, .. } = &self.header;
-        if switch(*flags.fmad.get_or_insert(fmad != "off")) != fmad {
+        if on_or_off(*flags.fmad.get_or_insert(fmad != "off")) != fmad {
             return Err(format!("`{}` was recorded with `--fmad {fmad}`", self.path.display()));
         }
         flags.arch = flags.arch.or(Gpu::ALL.iter().copied().find(|gpu| gpu.arch == arch));
@@ -126,29 +132,32 @@ impl Golden {
     }
 
     pub(super) fn run(&self, session: &Session, prepared: &mut Prepared) -> Result<Report, Failure> {
-        let (Self { path, header }, now) = (self, Stamp::of(prepared)?);
-        let changed = match (now.ptx_sha256 == header.stamp.ptx_sha256, now.inputs_sha256 == header.stamp.inputs_sha256)
-        {
-            (true, true) => None,
-            (false, true) => Some("the PTX has"),
-            (true, false) => Some("the launch or its inputs have"),
-            (false, false) => Some("the PTX and the launch or its inputs have"),
-        };
+        let Self { path, header } = self;
+        let now = LaunchHashes::of(prepared)?;
+        let changed =
+            match (now.ptx_sha256 == header.hashes.ptx_sha256, now.inputs_sha256 == header.hashes.inputs_sha256) {
+                (true, true) => None,
+                (false, true) => Some("the PTX has"),
+                (true, false) => Some("the launch or its inputs have"),
+                (false, false) => Some("the PTX and the launch or its inputs have"),
+            };
         if let Some(changed) = changed {
-            let way_out = "record it again with `lanescope crosscheck --record`";
+            let advice = "record it again with `lanescope crosscheck --record`";
             return Err(
-                format!("`{}` is stale: {changed} changed since it was recorded; {way_out}", path.display()).into()
+                format!("`{}` is stale: {changed} changed since it was recorded; {advice}", path.display()).into()
             );
         }
 
-        let mut report = session.simulate(prepared, Extras::default())?;
+        let mut report = session.simulate(prepared, LaunchSettings::default())?;
         if !report.complete {
             report.notes.push("the golden file was not compared, since the run stopped early".into());
             return Ok(report);
         }
         let mut comparison = Comparison::default();
-        (comparison.backend, comparison.method) = ("golden", header.method.clone());
-        (comparison.device, comparison.driver) = (header.device.clone(), header.driver.clone());
+        comparison.backend = "golden";
+        comparison.method = header.method.clone();
+        comparison.device = header.device.clone();
+        comparison.driver = header.driver.clone();
         let recorded = |_, buffer: &Buffer| {
             let data = Some(Tensor::read(path, &buffer.name, u64::MAX)?.data).filter(|data| data.len() == buffer.bytes);
             data.ok_or_else(|| {

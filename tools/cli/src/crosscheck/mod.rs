@@ -7,17 +7,17 @@ mod suite;
 
 use std::path::{Path, PathBuf};
 
-use lanescope_crosscheck::{Adapter, Card, Mode, Replay, Shader, Witness};
+use lanescope_crosscheck::{Adapter, Card, Executor, Mode, Replay, Shader};
+use lanescope_sim::Report;
 use lanescope_sim::tap::Product;
-use lanescope_sim::{Gpu, Report};
 
 use self::golden::Golden;
 use crate::run::run_file;
 use crate::{Failure, Status, hardware_failure};
 use lanescope_session::config::one_of;
-use lanescope_session::files::Pending;
+use lanescope_session::files::PendingFile;
 use lanescope_session::prepared::Prepared;
-use lanescope_session::{Config, Extras, Session};
+use lanescope_session::{Config, LaunchSettings, Session};
 
 const DEFAULT_SAMPLE: usize = 50_000;
 /// A sample is held in memory, at up to 5 KB a tile.
@@ -79,7 +79,7 @@ fn sample(text: &str) -> Result<Sample, String> {
 }
 
 /// What a run's results are compared with.
-pub(crate) enum Against<'a> {
+pub(crate) enum Baseline<'a> {
     Nothing,
     Golden(Golden),
     Card(Card, &'a HardwareFlags),
@@ -87,18 +87,19 @@ pub(crate) enum Against<'a> {
 }
 
 pub(crate) fn crosscheck(arguments: &Arguments) -> Result<Status, Failure> {
-    let against = Against::hardware(Some(arguments.backend), &arguments.hardware)?;
-    let session = against.session(&arguments.flags)?;
+    let baseline = Baseline::hardware(Some(arguments.backend), &arguments.hardware)?;
+    let session = baseline.session(&arguments.flags)?;
     match &arguments.launch {
-        Some(launch) => run_file(&session, launch, &against),
-        None => arguments.suite.run(&session, &against),
+        Some(launch) => run_file(&session, launch, &baseline),
+        None => arguments.suite.run(&session, &baseline),
     }
 }
 
 impl HardwareFlags {
-    /// One for each mode that is wanted, and a note if one was left out.
+    /// A shader for each mode that was asked for, and a note if a mode was left out.
     fn shaders<'a>(&self, adapter: &'a Adapter) -> Result<(Vec<Shader<'a>>, Option<String>), Failure> {
-        let (mut shaders, mut note) = (Vec::new(), None);
+        let mut shaders = Vec::new();
+        let mut note = None;
         for &mode in Mode::ALL.iter().filter(|mode| self.mode.is_empty() || self.mode.contains(mode)) {
             match Shader::new(adapter, mode) {
                 Ok(shader) => shaders.push(shader),
@@ -110,14 +111,14 @@ impl HardwareFlags {
     }
 }
 
-impl<'a> Against<'a> {
+impl<'a> Baseline<'a> {
     pub(crate) fn golden(path: Option<&Path>) -> Result<Self, Failure> {
         Ok(path.map(Golden::read).transpose()?.map_or(Self::Nothing, Self::Golden))
     }
 
     pub(crate) fn hardware(backend: Option<Backend>, flags: &'a HardwareFlags) -> Result<Self, Failure> {
         let for_wgpu = !flags.mode.is_empty() || flags.adapter.is_some() || flags.sample.is_some();
-        Pending::try_paths(&flags.record)?;
+        PendingFile::check_writable(&flags.record)?;
         let why = match backend {
             None if *flags == HardwareFlags::default() => return Ok(Self::Nothing),
             None => "`--record`, `--mode`, `--adapter`, `--sample` and `--save` need `--crosscheck`",
@@ -136,13 +137,15 @@ impl<'a> Against<'a> {
         Err(why.to_owned().into())
     }
 
-    /// A session with these options, and with what the other side says in place of those that were not given.
+    /// Opens a session. Options that were not given are taken from the golden file or the hardware.
     pub(crate) fn session(&self, config: &Config) -> Result<Session, Failure> {
         let mut config = config.clone();
         let machine = &mut config.machine;
         match self {
-            Self::Golden(golden) => golden.settle(machine)?,
-            Self::Card(card, _) => _ = machine.arch.get_or_insert(card.gpu().map_err(hardware_failure)?),
+            Self::Golden(golden) => golden.fill_in_options(machine)?,
+            Self::Card(card, _) => {
+                machine.arch.get_or_insert(card.gpu().map_err(hardware_failure)?);
+            }
             // Vulkan does not name NVIDIA's generations, but CUDA does.
             Self::Adapter(adapter, _) if machine.arch.is_none() && adapter.is_nvidia() => {
                 let card = Card::open().ok().filter(|card| card.describe().device == adapter.name());
@@ -153,16 +156,20 @@ impl<'a> Against<'a> {
         let session = Session::new(config)?;
         match self {
             Self::Golden(golden) => session.inputs.add(&golden.path),
-            Self::Card(_, hardware) => Pending::try_paths(session.config.outputs().chain(&hardware.record))?,
+            Self::Card(_, hardware) => PendingFile::check_writable(session.config.outputs().chain(&hardware.record))?,
             Self::Adapter(..) | Self::Nothing => {}
         }
         Ok(session)
     }
 
     /// Simulates and compares. The files are a recording, or the cases that reproduce mismatches.
-    pub(crate) fn run(&self, session: &Session, prepared: &mut Prepared) -> Result<(Report, Vec<Pending>), Failure> {
+    pub(crate) fn run(
+        &self,
+        session: &Session,
+        prepared: &mut Prepared,
+    ) -> Result<(Report, Vec<PendingFile>), Failure> {
         match self {
-            Self::Nothing => Ok((session.simulate(prepared, Extras::default())?, Vec::new())),
+            Self::Nothing => Ok((session.simulate(prepared, LaunchSettings::default())?, Vec::new())),
             Self::Golden(golden) => Ok((golden.run(session, prepared)?, Vec::new())),
             Self::Card(card, hardware) => card::run(card, hardware.record.as_deref(), session, prepared),
             Self::Adapter(adapter, hardware) => replay(adapter, hardware, session, prepared),
@@ -175,14 +182,19 @@ fn replay(
     hardware: &HardwareFlags,
     session: &Session,
     prepared: &mut Prepared,
-) -> Result<(Report, Vec<Pending>), Failure> {
-    let ((shaders, note), gpu): (_, &Gpu) = (hardware.shaders(adapter)?, session.config.machine.gpu());
+) -> Result<(Report, Vec<PendingFile>), Failure> {
+    let (shaders, note) = hardware.shaders(adapter)?;
+    let gpu = session.config.machine.gpu();
     let sample = hardware.sample.map_or(Some(DEFAULT_SAMPLE), |sample| sample.0);
-    let replay = Replay::new(shaders.iter().map(|shader| shader as &dyn Witness).collect(), gpu, sample);
-    let listen = |product: Product| replay.listen(product);
-    let mut report = session.simulate(prepared, Extras { tap: Some(&listen), ..Extras::default() })?;
-    let (before, cases) = (report.findings.len(), replay.finish(&mut report).map_err(hardware_failure)?);
-    report.notes.extend(note);
+    let replay = Replay::new(shaders.iter().map(|shader| shader as &dyn Executor).collect(), gpu, sample);
+    let record_product = |product: Product| replay.record_product(product);
+    let mut report =
+        session.simulate(prepared, LaunchSettings { tap: Some(&record_product), ..LaunchSettings::default() })?;
+    let before = report.findings.len();
+    let cases = replay.finish(&mut report).map_err(hardware_failure)?;
+    if let Some(note) = note {
+        report.notes.push(note);
+    }
     let files = case::save(hardware.save.as_deref(), gpu, report.findings[before..].iter_mut().zip(&cases).collect())?;
     Ok((report, files))
 }

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use lanescope_crosscheck::{Suite, Trial, Witness};
+use lanescope_crosscheck::{Executor, Suite, SuiteReport};
 use lanescope_sim::Text;
 
-use super::{Against, case};
+use super::{Baseline, case};
 use crate::{Failure, Status, hardware_failure, show};
 use lanescope_session::Session;
-use lanescope_session::files::Pending;
+use lanescope_session::files::PendingFile;
 use lanescope_session::progress::Bar;
 
 #[derive(clap::Args)]
@@ -29,52 +29,63 @@ pub(super) struct SuiteFlags {
 }
 
 impl SuiteFlags {
-    pub(super) fn run(&self, session: &Session, against: &Against) -> Result<Status, Failure> {
+    pub(super) fn run(&self, session: &Session, baseline: &Baseline) -> Result<Status, Failure> {
         let gpu = session.config.machine.gpu();
-        let try_on = |witness: &dyn Witness| {
-            let (bar, finished) = (Bar::new("instructions"), AtomicU64::new(0));
-            let progress =
-                |all| bar.iter().for_each(|bar| bar.show(finished.fetch_add(1, Ordering::Relaxed) + 1, all as u64));
-            let (tiles, threads) = (self.tiles as usize, session.config.machine.threads);
-            Suite { gpu, tiles, seed: self.seed, threads, progress: &progress }.run(witness).map_err(hardware_failure)
+        let try_on = |executor: &dyn Executor| {
+            let bar = Bar::new("instructions");
+            let finished = AtomicU64::new(0);
+            let progress = |total| {
+                if let Some(bar) = &bar {
+                    bar.show(finished.fetch_add(1, Ordering::Relaxed) + 1, total as u64);
+                }
+            };
+            let tiles = self.tiles as usize;
+            let threads = session.config.machine.threads;
+            Suite { gpu, tiles, seed: self.seed, threads, progress: &progress }.run(executor).map_err(hardware_failure)
         };
-        let (mut trials, note, hardware) = match against {
-            Against::Card(card, hardware) => (vec![try_on(card)?], None, hardware),
-            Against::Adapter(adapter, hardware) => {
+        let (mut reports, note, hardware) = match baseline {
+            Baseline::Card(card, hardware) => (vec![try_on(card)?], None, hardware),
+            Baseline::Adapter(adapter, hardware) => {
                 let (shaders, note) = hardware.shaders(adapter)?;
                 (shaders.iter().map(|shader| try_on(shader)).collect::<Result<_, _>>()?, note, hardware)
             }
-            Against::Nothing | Against::Golden(_) => unreachable!("`crosscheck` always has a back end"),
+            Baseline::Nothing | Baseline::Golden(_) => unreachable!("`crosscheck` always has a back end"),
         };
 
-        let cases = trials.iter_mut().flat_map(|trial| trial.findings.iter_mut().zip(&trial.cases)).collect();
+        let cases = reports.iter_mut().flat_map(|report| report.findings.iter_mut().zip(&report.cases)).collect();
         let mut files = case::save(hardware.save.as_deref(), gpu, cases)?;
-        let whole = serde_json::json!({ "schema": 1, "arch": gpu.arch, "suite": trials });
-        files.extend(
-            session.config.checking.json.as_ref().map(|path| Pending::new(path)?.write_json(&whole)).transpose()?,
-        );
-        let texts: Vec<_> = trials.iter().map(text).chain(note.map(|note| format!("note: {note}\n"))).collect();
+        let whole = serde_json::json!({ "schema": 1, "arch": gpu.arch, "suite": reports });
+        if let Some(path) = &session.config.checking.json {
+            files.push(PendingFile::new(path)?.write_json(&whole)?);
+        }
+        let texts: Vec<_> = reports.iter().map(text).chain(note.map(|note| format!("note: {note}\n"))).collect();
         show(session, &texts.join("\n"))?;
         session.commit(files)?;
-        Ok(u8::from(trials.iter().any(|trial| !trial.comparison.agrees)))
+        Ok(u8::from(reports.iter().any(|report| !report.comparison.agrees)))
     }
 }
 
-fn text(trial: &Trial) -> String {
+fn text(report: &SuiteReport) -> String {
     let mut rows = vec![["instructions", "forms", "compared", "differ"].map(String::from).into()];
     let mut left_out = BTreeMap::<&str, Vec<&str>>::new();
-    for family in &trial.families {
+    for family in &report.families {
         let counts = [family.forms as u64, family.compared, family.differing].map(Text::count);
-        rows.extend((family.forms > 0).then(|| [family.name.clone()].into_iter().chain(counts).collect()));
-        family.left_out.iter().for_each(|(name, why)| left_out.entry(why).or_default().push(name));
+        if family.forms > 0 {
+            rows.push([family.name.clone()].into_iter().chain(counts).collect());
+        }
+        for (name, why) in &family.left_out {
+            left_out.entry(why).or_default().push(name);
+        }
     }
     let mut text = Text::table(rows, |column| column > 0) + "\n";
-    trial.findings.iter().for_each(|finding| text += &Text::new("", "").finding(finding));
+    for finding in &report.findings {
+        text += &Text::new("", "").finding(finding);
+    }
     _ = writeln!(
         text,
         "{}\n  {} of the elements are outputs of an mma",
-        trial.comparison,
-        Text::count(trial.mma_outputs)
+        report.comparison,
+        Text::count(report.mma_outputs)
     );
     for (why, names) in left_out {
         let others = if names.len() > 1 { format!(" and {} more", names.len() - 1) } else { String::new() };

@@ -6,9 +6,9 @@ use std::fmt::Write;
 use std::fs;
 use std::path::Path;
 
-use lanescope_cuda::Request;
+use lanescope_cuda::LaunchRequest;
 use lanescope_session::Session;
-use lanescope_session::files::{Pending, cannot, hex};
+use lanescope_session::files::{PendingFile, cannot, hex};
 use lanescope_session::launch_file::Buffer;
 use lanescope_session::tensor::{DType, write_safetensors};
 use lanescope_sim::{Argument, Extent, Launch, demangled};
@@ -22,16 +22,16 @@ pub(super) fn words(argument: &Argument) -> impl Iterator<Item = (usize, u64)> {
 }
 
 /// A buffer or a variable, whose pointers have been made offsets.
-struct Saved {
+struct SavedMemory {
     buffer: Buffer,
     data: Vec<u8>,
-    /// The keys of its entry.
+    /// The additional keys of its entry in the launch file.
     keys: String,
     is_variable: bool,
 }
 
 struct Capture<'a> {
-    request: &'a Request<'a>,
+    request: &'a LaunchRequest<'a>,
     /// The names of the allocations and variables, by their addresses on the device.
     names: BTreeMap<u64, String>,
     /// The allocations that have a name, and have not been saved.
@@ -43,14 +43,16 @@ fn quoted(text: &str) -> String {
 }
 
 impl Capture<'_> {
-    /// `--tensor` can give a name that something else has too, or that safetensors files reserve. It cannot give a dash.
+    /// Makes a name unique by adding a dash and a number. A name from `--tensor` may be taken or reserved, but has no
+    /// dash.
     fn unique(&self, name: &str) -> String {
         let is_taken = !self.request.named.is_empty() && self.names.values().any(|other| other == name);
         let is_reserved = name == "__metadata__" || self.request.module.variable(name).is_some();
         if is_taken || is_reserved { format!("{name}-{}", self.names.len() + 1) } else { name.into() }
     }
 
-    /// Makes each pointer in some bytes an offset, and gives the `pointers` key that says so.
+    /// Replaces each pointer in `data` by an offset. Returns the position of each, with the name of what it points
+    /// into.
     fn relocate(&mut self, data: &mut [u8]) -> Vec<(usize, String)> {
         let mut pointers = Vec::new();
         for (offset, word) in (0..).step_by(8).zip(data.as_chunks_mut().0) {
@@ -74,18 +76,19 @@ impl Capture<'_> {
         }
     }
 
-    fn variable(&mut self, name: &str) -> Result<Saved, lanescope_sim::Error> {
-        let Request { device, module, .. } = self.request;
+    fn variable(&mut self, name: &str) -> Result<SavedMemory, lanescope_sim::Error> {
+        let LaunchRequest { device, module, .. } = self.request;
         let mut data = vec![0; module.variable(name).map_or(0, |(bytes, _)| bytes as usize)];
         device.read_variable(module, name, 0, &mut data)?;
-        let (keys, buffer) =
-            (pointers_key(&self.relocate(&mut data)), Buffer::on_host(name, DType::U8, vec![data.len() as u64]));
-        Ok(Saved { buffer, data, keys, is_variable: true })
+        let keys = pointers_key(&self.relocate(&mut data));
+        let buffer = Buffer::on_host(name, DType::U8, vec![data.len() as u64]);
+        Ok(SavedMemory { buffer, data, keys, is_variable: true })
     }
 
-    /// It has the shape that the launch has for it, if that fills it.
-    fn allocation(&mut self, Extent { address, bytes, .. }: Extent) -> Result<Saved, lanescope_sim::Error> {
-        let (Request { device, launch, .. }, name) = (self.request, self.names[&address].clone());
+    /// Saves an allocation. It gets the shape of the launch's tensor there, if that tensor fills the allocation.
+    fn allocation(&mut self, Extent { address, bytes, .. }: Extent) -> Result<SavedMemory, lanescope_sim::Error> {
+        let LaunchRequest { device, launch, .. } = self.request;
+        let name = self.names[&address].clone();
         let shaped = launch.tensors.iter().find(|tensor| tensor.address == address).and_then(|tensor| {
             let dtype = tensor.ty.map(DType::of).or(DType::unsigned(tensor.element_bytes as usize))?;
             Some(Buffer::on_host(&name, dtype, tensor.shape.clone())).filter(|buffer| buffer.bytes as u64 == bytes)
@@ -95,8 +98,10 @@ impl Capture<'_> {
         let mut keys = pointers_key(&self.relocate(&mut data));
         let unwritten: Vec<_> =
             device.unwritten(address, data.len())?.into_iter().map(|run| [run.start, run.end]).collect();
-        keys.extend((!unwritten.is_empty()).then(|| format!(", unwritten = {unwritten:?}")));
-        Ok(Saved {
+        if !unwritten.is_empty() {
+            keys += &format!(", unwritten = {unwritten:?}");
+        }
+        Ok(SavedMemory {
             buffer: shaped.unwrap_or_else(|| Buffer::on_host(&name, DType::U8, vec![bytes])),
             data,
             keys,
@@ -104,15 +109,17 @@ impl Capture<'_> {
         })
     }
 
-    fn memory(&mut self) -> Result<Vec<Saved>, lanescope_sim::Error> {
+    fn memory(&mut self) -> Result<Vec<SavedMemory>, lanescope_sim::Error> {
         let mut saved =
             self.request.module.variables().map(|name| self.variable(name)).collect::<Result<Vec<_>, _>>()?;
         while let Some(extent) = self.reached.pop() {
             saved.push(self.allocation(extent)?);
         }
         saved.sort_by(|a, b| a.buffer.name.cmp(&b.buffer.name));
-        // The reader of the file's contents finds them by this.
-        (0..).zip(&mut saved).for_each(|(position, own)| own.buffer.address = position);
+        // The reader in `save` finds a buffer's data by this index.
+        for (position, entry) in (0..).zip(&mut saved) {
+            entry.buffer.address = position;
+        }
         Ok(saved)
     }
 }
@@ -122,21 +129,23 @@ fn pointers_key(pointers: &[(usize, String)]) -> String {
     if entries.is_empty() { String::new() } else { format!(", pointers = {{ {} }}", entries.join(", ")) }
 }
 
-pub(super) fn save(parent: &Path, number: u64, request: &Request, session: &Session) -> Result<(), String> {
-    let (Launch { kernel, grid, block, shared, arguments, cooperative, .. }, module) =
-        (&request.launch, request.module);
+pub(super) fn save(parent: &Path, number: u64, request: &LaunchRequest, session: &Session) -> Result<(), String> {
+    let Launch { kernel, grid, block, shared, arguments, cooperative, .. } = &request.launch;
+    let module = request.module;
     let names = module.variables().filter_map(|name| Some((module.variable(name)?.1?, name.to_owned()))).collect();
-    let (kernel, mut capture) =
-        (kernel.as_deref().unwrap_or_default(), Capture { request, names, reached: Vec::new() });
+    let kernel = kernel.as_deref().unwrap_or_default();
+    let mut capture = Capture { request, names, reached: Vec::new() };
     let mut toml = format!("ptx    = \"kernel.ptx\"\nkernel = {}\n", quoted(kernel));
     _ = writeln!(toml, "grid   = {grid:?}\nblock  = {block:?}\nshared = {shared}");
     _ = writeln!(toml, "cooperative = {}\nargs   = [", cooperative.unwrap_or(false));
-    arguments.iter().for_each(|own| _ = writeln!(toml, "    {},", capture.argument(own)));
+    for argument in arguments {
+        _ = writeln!(toml, "    {},", capture.argument(argument));
+    }
     toml += "]\n\n# Shapes that `--tensor` did not give are inferred, and may lack outer axes.";
     let saved = capture.memory().map_err(|error| error.to_string())?;
     for (table, of_variables) in [("buffers", false), ("variables", true)] {
         _ = writeln!(toml, "\n[{table}]");
-        for Saved { buffer, keys, .. } in saved.iter().filter(|own| own.is_variable == of_variables) {
+        for SavedMemory { buffer, keys, .. } in saved.iter().filter(|entry| entry.is_variable == of_variables) {
             let is_bare = buffer.name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
             _ = writeln!(
                 toml,
@@ -150,8 +159,8 @@ pub(super) fn save(parent: &Path, number: u64, request: &Request, session: &Sess
     let short = plain.split('<').next().and_then(|name| name.rsplit("::").next()).unwrap_or_default();
     let folder = parent.join(format!("{number:04}-{:.60}", short.replace(|c: char| !c.is_alphanumeric(), "_")));
     fs::create_dir_all(&folder).map_err(|error| cannot("create", &folder, error))?;
-    let file = |name: &str| Pending::new(&folder.join(name));
-    let (buffers, data): (Vec<_>, Vec<_>) = saved.into_iter().map(|own| (own.buffer, own.data)).unzip();
+    let file = |name: &str| PendingFile::new(&folder.join(name));
+    let (buffers, data): (Vec<_>, Vec<_>) = saved.into_iter().map(|entry| (entry.buffer, entry.data)).unzip();
     let read = |buffer: &Buffer, offset: usize, piece: &mut [u8]| {
         piece.copy_from_slice(&data[buffer.address as usize][offset..][..piece.len()]);
         Ok(())

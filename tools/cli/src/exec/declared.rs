@@ -1,4 +1,4 @@
-//! `--tensor 1=A:f16[256,128]`
+//! The value of `--tensor`, as in `1=A:f16[256,128]`.
 
 use std::str::FromStr;
 
@@ -6,14 +6,14 @@ use lanescope_session::launch_file::Buffer;
 use lanescope_session::tensor::{DType, byte_count};
 
 #[derive(Clone)]
-pub(super) struct Declared {
+pub(super) struct DeclaredTensor {
     pub(super) number: u64,
     pub(super) name: String,
     dtype: DType,
     shape: Vec<u64>,
 }
 
-impl FromStr for Declared {
+impl FromStr for DeclaredTensor {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -36,10 +36,11 @@ impl FromStr for Declared {
     }
 }
 
-impl Declared {
-    /// The buffer for an allocation of so many bytes.
+impl DeclaredTensor {
+    /// The declared tensor as a buffer, in an allocation of `bytes` bytes.
     pub(super) fn buffer(&self, address: u64, bytes: u64) -> Result<Buffer, String> {
-        let (Self { number, name, .. }, buffer) = (self, Buffer::on_host(&self.name, self.dtype, self.shape.clone()));
+        let Self { number, name, .. } = self;
+        let buffer = Buffer::on_host(&self.name, self.dtype, self.shape.clone());
         if buffer.bytes as u64 > bytes {
             return Err(format!(
                 "`--tensor` gives `{name}` {} bytes, but allocation {number} has {bytes}",

@@ -2,7 +2,7 @@
 
 mod capture;
 mod declared;
-mod host;
+mod frontend;
 mod process;
 mod summary;
 
@@ -10,12 +10,12 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use lanescope_session::config::{Checking, Machine};
-use lanescope_session::files::Pending;
+use lanescope_session::config::{CheckOptions, MachineOptions};
+use lanescope_session::files::PendingFile;
 use lanescope_session::{Config, Failure, Session};
 
-use self::declared::Declared;
-use self::host::Simulator;
+use self::declared::DeclaredTensor;
+use self::frontend::Simulator;
 use crate::{Status, show, signals, write_to};
 
 #[derive(clap::Args)]
@@ -26,40 +26,46 @@ pub(crate) struct Arguments {
     command: Vec<OsString>,
     /// Name and shape the program's Nth allocation, counted from 1, as in `1=A:f16[256,128]`
     #[arg(long, value_name = "N=NAME:TYPE[SHAPE]")]
-    tensor: Vec<Declared>,
+    tensor: Vec<DeclaredTensor>,
     /// Save each launch as a launch file, with its PTX and its inputs
     #[arg(long, value_name = "FOLDER")]
     capture: Option<PathBuf>,
     #[command(flatten)]
-    machine: Machine,
+    machine: MachineOptions,
     #[command(flatten)]
-    checking: Checking,
+    checking: CheckOptions,
 }
 
 pub(crate) fn exec(arguments: &Arguments) -> Result<Status, Failure> {
     let Arguments { command, tensor, capture, machine, checking } = arguments;
     let session = Session::new(Config { machine: machine.clone(), checking: checking.clone(), ..Config::default() })?;
     let program = process::find(&command[0]);
-    program.iter().map(PathBuf::as_path).chain(command.iter().map(Path::new)).for_each(|path| session.inputs.add(path));
+    for path in program.iter().map(PathBuf::as_path).chain(command.iter().map(Path::new)) {
+        session.inputs.add(path);
+    }
     session.protect_inputs()?;
 
     let simulator = Arc::new(Simulator::new(session, tensor.clone(), capture.clone()));
     let Simulator { session, sources, .. } = &*simulator;
-    let ending = process::run(command, simulator.clone(), session.claims_stdout())?;
-    let summary = simulator.conclude(ending.refusal.is_some() || ending.signal.is_some());
-    let text = summary.text(&command[0], ending.status, sources);
+    let exit = process::run(command, simulator.clone(), session.writes_to_stdout())?;
+    let summary = simulator.conclude(exit.refusal.is_some() || exit.signal.is_some());
+    let text = summary.text(&command[0], exit.status, sources);
     // A command without kernels, such as a build, keeps its standard output to itself.
     let shown = if summary.is_empty() { write_to(anstream::stderr(), &text) } else { show(session, &text) };
-    if let Some(signal) = ending.signal {
+    if let Some(signal) = exit.signal {
         signals::die_of(signal);
     }
-    if let Some(refusal) = ending.refusal {
+    if let Some(refusal) = exit.refusal {
         return Err(summary::explain(refusal));
     }
-    let json =
-        checking.json.as_ref().map(|path| Pending::new(path)?.write_json(&summary.json(ending.status))).transpose()?;
-    let html = checking.html.as_ref().map(|path| Pending::new(path)?.write_text(&summary.html(sources))).transpose()?;
+    let json = checking
+        .json
+        .as_ref()
+        .map(|path| PendingFile::new(path)?.write_json(&summary.json(exit.status)))
+        .transpose()?;
+    let html =
+        checking.html.as_ref().map(|path| PendingFile::new(path)?.write_text(&summary.html(sources))).transpose()?;
     shown?;
     session.commit(json.into_iter().chain(html))?;
-    Ok(u8::from(summary.has_errors() || !ending.status.success()))
+    Ok(u8::from(summary.has_errors() || !exit.status.success()))
 }

@@ -11,7 +11,7 @@ use std::thread::{self, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 use std::{env, fs, io};
 
-use lanescope_cuda::{Host, LIBRARIES, Refusal, SOCKET_VARIABLE, Server};
+use lanescope_cuda::{Frontend, LIBRARIES, Refusal, SOCKET_VARIABLE, Server};
 use lanescope_session::files::cannot;
 use lanescope_session::files::temporary::Temporary;
 use memchr::memmem;
@@ -19,27 +19,28 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::{signals, warn};
 
-/// How soon the end of the program is noticed.
-const LOOK_PERIOD: Timespec = Timespec { tv_sec: 0, tv_nsec: 5_000_000 };
-/// After this long, we say that we are waiting for processes that outlive the program.
-const QUIET_WAIT: Duration = Duration::from_secs(5);
+/// How often the loop checks whether the program has ended.
+const POLL_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 5_000_000 };
+/// After this long, a warning says that processes which outlive the program are being waited for.
+const WARNING_DELAY: Duration = Duration::from_secs(5);
 /// The stack of a main thread, since demangling and parsing recurse.
 const STACK_BYTES: usize = 8 << 20;
 const RELINK: &str =
     "link it with `nvcc -cudart shared`, or with pip's nvcc `-cudart none -L…/nvidia/cu13/lib -l:libcudart.so.13`";
 
 /// How the program ended.
-pub(super) struct Ending {
+pub(super) struct ProgramExit {
     pub(super) status: ExitStatus,
-    /// Why we had to end it.
+    /// Why the runtime had to end the program.
     pub(super) refusal: Option<Refusal>,
-    /// The signal that was sent to us, and that it died of.
+    /// The signal that this process received, and that the program died of.
     pub(super) signal: Option<i32>,
 }
 
-/// The file that a command's first word stands for.
+/// Finds a program's file, searching the `PATH` as a shell does.
 pub(super) fn find(program: &OsStr) -> Option<PathBuf> {
-    let (given, folders) = (Path::new(program), env::var_os("PATH").unwrap_or_default());
+    let given = Path::new(program);
+    let folders = env::var_os("PATH").unwrap_or_default();
     let folders =
         if given.components().count() > 1 { vec![PathBuf::new()] } else { env::split_paths(&folders).collect() };
     folders.into_iter().map(|folder| folder.join(given)).find(|path| path.is_file())
@@ -60,7 +61,7 @@ fn check_linking(program: &OsStr) -> Result<(), String> {
     Err(format!("`{}` {what}, so lanescope cannot take its place; {RELINK}", program.display()))
 }
 
-/// Gives what to preload.
+/// Writes the runtime's libraries into a folder, and returns the value for `LD_PRELOAD`.
 fn install(folder: &Path) -> io::Result<OsString> {
     if folder.to_string_lossy().contains([' ', ':']) {
         return Err(io::Error::other("the loader takes no path with a space or a colon, so set TMPDIR"));
@@ -74,11 +75,16 @@ fn install(folder: &Path) -> io::Result<OsString> {
     Ok(preload)
 }
 
-/// It returns when the program has ended, and each of its processes that uses the runtime.
-pub(super) fn run(command: &[OsString], host: Arc<dyn Host>, keeps_stdout_free: bool) -> Result<Ending, String> {
+/// Runs the program. Returns when it has ended, and so has each of its processes that uses the runtime.
+pub(super) fn run(
+    command: &[OsString],
+    frontend: Arc<dyn Frontend>,
+    keeps_stdout_free: bool,
+) -> Result<ProgramExit, String> {
     check_linking(&command[0])?;
     let folder = Temporary::folder().map_err(|error| cannot("write to", &env::temp_dir(), error))?;
-    let (socket, server) = (folder.path().join("socket"), &Server::new(host));
+    let socket = folder.path().join("socket");
+    let server = &Server::new(frontend);
     let listen = || UnixListener::bind(&socket).and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
     let prepared = install(folder.path()).and_then(|preload| Ok((preload, listen()?)));
     let (preload, listener) = prepared.map_err(|error| cannot("put the runtime in", folder.path(), error))?;
@@ -91,17 +97,20 @@ pub(super) fn run(command: &[OsString], host: Arc<dyn Host>, keeps_stdout_free: 
 
     thread::scope(|scope| {
         let start = |stream: UnixStream| {
-            let (own, builder) = (stream.try_clone().ok()?, thread::Builder::new().stack_size(STACK_BYTES));
-            Some((own, builder.spawn_scoped(scope, move || server.serve(stream)).ok()?))
+            let clone = stream.try_clone().ok()?;
+            let builder = thread::Builder::new().stack_size(STACK_BYTES);
+            Some((clone, builder.spawn_scoped(scope, move || server.serve(stream)).ok()?))
         };
-        let (mut connections, mut refusal, mut was_called) =
-            (Vec::<(UnixStream, ScopedJoinHandle<Result<(), Refusal>>)>::new(), None, false);
-        let (mut ended, mut notice) = (None, None);
+        let mut connections = Vec::<(UnixStream, ScopedJoinHandle<Result<(), Refusal>>)>::new();
+        let mut refusal = None;
+        let mut was_called = false;
+        let mut ended = None;
+        let mut warn_at = None;
         let (status, signal) = loop {
             if ended.is_none() {
                 let status = program.try_wait().map_err(|error| cannot("wait for", command[0].as_ref(), error))?;
-                ended = status.map(|status| (status, signals::take_back(status.signal())));
-                notice = status.map(|_| Instant::now() + QUIET_WAIT);
+                ended = status.map(|status| (status, signals::stop_forwarding(status.signal())));
+                warn_at = status.map(|_| Instant::now() + WARNING_DELAY);
             }
             for (_, served) in connections.extract_if(.., |(_, served)| served.is_finished()) {
                 refusal = refusal.or(joined(served).err());
@@ -112,18 +121,22 @@ pub(super) fn run(command: &[OsString], host: Arc<dyn Host>, keeps_stdout_free: 
             connections.extend(new);
             match ended {
                 Some(ended) if connections.is_empty() => break ended,
-                Some((_, Some(_))) => connections.iter().for_each(|(stream, _)| _ = stream.shutdown(Shutdown::Both)),
-                _ if notice.take_if(|time| *time < Instant::now()).is_some() => {
+                Some((_, Some(_))) => {
+                    for (stream, _) in &connections {
+                        _ = stream.shutdown(Shutdown::Both);
+                    }
+                }
+                _ if warn_at.take_if(|time| *time < Instant::now()).is_some() => {
                     warn("the program has ended, and a process or a kernel that it started has not; waiting for that");
                 }
                 _ => {}
             }
-            _ = poll(&mut [PollFd::new(&listener, PollFlags::IN)], Some(&LOOK_PERIOD));
+            _ = poll(&mut [PollFd::new(&listener, PollFlags::IN)], Some(&POLL_INTERVAL));
         };
         if !was_called && signal.is_none() {
             warn(&format!("the program made no call to the CUDA runtime. If it has kernels, {RELINK}"));
         }
-        Ok(Ending { status, refusal, signal })
+        Ok(ProgramExit { status, refusal, signal })
     })
 }
 

@@ -11,40 +11,42 @@ use lanescope_session::{Failure, Session};
 use lanescope_sim::{Detail, Finding, Gap, Html, Kind, Report, Severity, Text, Verdict};
 use serde_json::json;
 
-/// So many gaps of one reason are listed, and so many findings of one kind that have no place.
+/// The most gaps that are listed for one reason, and the most findings without a location for one kind.
 const MAX_ALIKE: usize = 4;
 
 #[derive(Default)]
 pub(super) struct Summary {
-    kernels: Vec<Merged>,
+    kernels: Vec<KernelSummary>,
     /// The positions of the kernels with each name.
     positions: HashMap<String, Vec<usize>>,
-    /// Those that belong to no kernel.
+    /// The findings that belong to no kernel.
     findings: Vec<Finding>,
-    /// Once it is concluded, those of the kernels too.
+    /// The gaps that belong to no kernel. `conclude` adds the gaps of the kernels.
     unchecked: Vec<Gap>,
     checks: Vec<&'static str>,
     /// Whether the host can have seen anything that a kernel computed.
     pub(super) has_read_results: bool,
 }
 
-struct Merged {
+struct KernelSummary {
     ptx: Ptx,
     launches: u64,
-    /// The report of the first launch that has an error, or else of the first. The findings and the gaps are those of
-    /// all.
+    /// The report of the first launch that has an error, or else of the first launch. It has the findings and the gaps
+    /// of all launches.
     report: Report,
 }
 
-fn file(ptx: &Arc<str>) -> Ptx {
+fn ptx_file(ptx: &Arc<str>) -> Ptx {
     Ptx { path: "kernel.ptx".into(), text: ptx.clone() }
 }
 
-impl Merged {
+impl KernelSummary {
     fn annotated(&self) -> Report {
-        let (mut report, launches) = (self.report.clone(), Text::count(self.launches));
-        let note = format!("the findings are those of {launches} launches, and the figures those of one");
-        report.notes.extend((self.launches > 1).then_some(note));
+        let mut report = self.report.clone();
+        let launches = Text::count(self.launches);
+        if self.launches > 1 {
+            report.notes.push(format!("the findings are those of {launches} launches, and the figures those of one"));
+        }
         report
     }
 }
@@ -52,11 +54,11 @@ impl Merged {
 pub(super) fn explain(refusal: Refusal) -> Failure {
     match refusal {
         Refusal::Message(message) => message.into(),
-        Refusal::Simulator(ptx, error) => file(&ptx).explain(error),
+        Refusal::Simulator(ptx, error) => ptx_file(&ptx).explain(error),
     }
 }
 
-/// The kind, and the guilty source line with its calls, or else the PTX line.
+/// The key by which findings are merged: the kind, and the guilty source line with its callers, or else the PTX line.
 fn cause(finding: &Finding) -> impl PartialEq {
     let place = finding.locations.split_inclusive(|frame| !frame.inlined).next().unwrap_or_default();
     let lines: Vec<_> = place.iter().map(|frame| (&frame.file, frame.line.unwrap_or(frame.ptx_line))).collect();
@@ -76,7 +78,8 @@ fn merge_gap(all: &mut Vec<Gap>, gap: Gap) {
     let mut alike: Vec<_> = all.iter_mut().filter(|known| known.reason() == gap.reason()).collect();
     match (&mut alike[..], &gap) {
         ([Gap::Operands { count, of }], Gap::Operands { count: more, of: of_more }) => {
-            (*count, *of) = (*count + more, *of + of_more);
+            *count += more;
+            *of += of_more;
         }
         (alike, _) if alike.len() == MAX_ALIKE || alike.iter().any(|known| **known == gap) => {}
         _ => all.push(gap),
@@ -95,14 +98,18 @@ impl Summary {
         let mut other = report.clone();
         let Some(known) = self.position(ptx, &report.kernel).map(|position| &mut self.kernels[position]) else {
             self.positions.entry(report.kernel.clone()).or_default().push(self.kernels.len());
-            return self.kernels.push(Merged { ptx: file(ptx), launches: 1, report: other });
+            return self.kernels.push(KernelSummary { ptx: ptx_file(ptx), launches: 1, report: other });
         };
         if report.has_errors() && !known.report.has_errors() {
             std::mem::swap(&mut known.report, &mut other);
         }
         known.launches += 1;
-        other.findings.into_iter().for_each(|finding| merge_finding(&mut known.report.findings, finding));
-        other.unchecked.into_iter().for_each(|gap| merge_gap(&mut known.report.unchecked, gap));
+        for finding in other.findings {
+            merge_finding(&mut known.report.findings, finding);
+        }
+        for gap in other.unchecked {
+            merge_gap(&mut known.report.unchecked, gap);
+        }
     }
 
     pub(super) fn add_finding(&mut self, finding: Finding, kernel: Option<KernelName>) {
@@ -116,26 +123,38 @@ impl Summary {
         merge_gap(&mut self.unchecked, gap);
     }
 
-    /// Adds what can be said only at the end.
+    /// Adds the gaps and the findings that are known only when the program has ended.
     pub(super) fn conclude(&mut self, session: &Session, is_cut_short: bool) {
         let gap = |reason, message: &str| Gap::Other { reason, message: message.into() };
-        self.unchecked.extend(is_cut_short.then(|| gap("unfinished", "the rest of the program")));
-        self.unchecked.extend(
-            (self.kernels.is_empty() && !is_cut_short).then(|| gap("no-launch", "any kernel, since none was launched")),
-        );
+        if is_cut_short {
+            self.unchecked.push(gap("unfinished", "the rest of the program"));
+        } else if self.kernels.is_empty() {
+            self.unchecked.push(gap("no-launch", "any kernel, since none was launched"));
+        }
         self.checks = session.config.checking.checks().names(true);
-        let own = Verdict { findings: &[], checks: &[], unchecked: &self.unchecked };
-        self.findings.extend(own.denial().filter(|_| session.denies(Kind::Unchecked)));
-        self.findings.extend(session.unused_waivers().into_iter().filter(|_| !is_cut_short));
-        for Merged { report, .. } in &mut self.kernels {
-            report.unchecked.iter().for_each(|gap| merge_gap(&mut self.unchecked, gap.clone()));
+        let verdict = Verdict { findings: &[], checks: &[], unchecked: &self.unchecked };
+        if session.denies(Kind::Unchecked)
+            && let Some(denial) = verdict.denial()
+        {
+            self.findings.push(denial);
+        }
+        if !is_cut_short {
+            self.findings.extend(session.unused_waivers());
+        }
+        for KernelSummary { report, .. } in &mut self.kernels {
+            for gap in &report.unchecked {
+                merge_gap(&mut self.unchecked, gap.clone());
+            }
             // Benchmarks leave their inputs unfilled on purpose.
             let is_harmless = !self.has_read_results && !session.denies(Kind::UninitializedRead);
-            for finding in
-                report.findings.iter_mut().filter(|it| is_harmless && it.detail == Some(Detail::UnfilledInput))
+            for finding in report
+                .findings
+                .iter_mut()
+                .filter(|finding| is_harmless && finding.detail == Some(Detail::UnfilledInput))
             {
-                finding.severity =
-                    if finding.severity == Severity::Error { Severity::Warning } else { finding.severity };
+                if finding.severity == Severity::Error {
+                    finding.severity = Severity::Warning;
+                }
                 finding.notes.push("this is only a warning, since the program never looks at a result".into());
             }
         }
@@ -168,23 +187,29 @@ impl Summary {
     }
 
     pub(super) fn text(&self, program: &OsStr, status: ExitStatus, sources: &Sources) -> String {
-        let mut text: String =
-            self.kernels.iter().map(|it| "\n".to_owned() + &it.ptx.report(&it.annotated(), sources)).collect();
+        let mut text: String = self
+            .kernels
+            .iter()
+            .map(|kernel| "\n".to_owned() + &kernel.ptx.report(&kernel.annotated(), sources))
+            .collect();
         let locations = self.findings.iter().flat_map(|finding| &finding.locations);
         text += "\n";
-        text += &file(&"".into())
-            .render(locations, sources, |text| self.findings.iter().map(|it| text.finding(it)).collect());
-        text.extend((!status.success()).then(|| format!("the program ended with {status}\n")));
+        text += &ptx_file(&"".into())
+            .render(locations, sources, |text| self.findings.iter().map(|finding| text.finding(finding)).collect());
+        if !status.success() {
+            text += &format!("the program ended with {status}\n");
+        }
         let findings: Vec<_> = self.all_findings().cloned().collect();
         let verdict = Verdict { findings: &findings, checks: &self.checks, unchecked: &self.unchecked };
         let launches = Text::counted(self.kernels.iter().map(|kernel| kernel.launches).sum(), "launch");
-        let (program, kernels) = (program.to_string_lossy(), Text::counted(self.kernels.len() as u64, "kernel"));
+        let program = program.to_string_lossy();
+        let kernels = Text::counted(self.kernels.len() as u64, "kernel");
         text + &format!("{}: {launches} of {kernels}, {verdict}\n", program.escape_debug())
     }
 
     pub(super) fn json(&self, status: ExitStatus) -> serde_json::Value {
         let kernels: Vec<_> =
-            self.kernels.iter().map(|it| json!({ "launches": it.launches, "report": it.report })).collect();
+            self.kernels.iter().map(|kernel| json!({ "launches": kernel.launches, "report": kernel.report })).collect();
         let findings: Vec<_> = self.all_findings().collect();
         json!({ "schema": 1, "status": status.code(), "kernels": kernels, "findings": findings, "unchecked": self.unchecked })
     }

@@ -8,17 +8,23 @@ use lanescope_scenarios::Design;
 
 use super::{Choices, describe};
 use crate::Failure;
-use lanescope_session::files::{Pending, cannot};
+use lanescope_session::files::{PendingFile, cannot};
 use lanescope_session::launch_file::Buffer;
 use lanescope_session::prepared::{LaunchSource, Prepared};
 use lanescope_session::tensor::{DType, reader_of, write_safetensors};
 
-pub(super) fn emit(folder: &Path, name: &str, design: &Design, prepared: &Prepared) -> Result<Vec<Pending>, Failure> {
+pub(super) fn emit(
+    folder: &Path,
+    name: &str,
+    design: &Design,
+    prepared: &Prepared,
+) -> Result<Vec<PendingFile>, Failure> {
     let (LaunchSource::Scenario(scenario, loaded), [inputs @ .., output]) = (&prepared.origin, &prepared.buffers[..])
     else {
         return Ok(Vec::new());
     };
-    let (launch, reference) = (&loaded.launch, scenario.reference(&prepared.device, loaded)?);
+    let launch = &loaded.launch;
+    let reference = scenario.reference(&prepared.device, loaded)?;
     let names: Vec<_> = prepared.buffers.iter().map(|buffer| &buffer.name).collect();
     let mut toml = format!(
         "# {}\nptx    = \"kernel.ptx\"\ngrid   = {:?}\nblock  = {:?}\nshared = {}\nargs   = {names:?}\n",
@@ -27,18 +33,23 @@ pub(super) fn emit(folder: &Path, name: &str, design: &Design, prepared: &Prepar
         launch.block,
         launch.shared,
     );
-    launch.intents.iter().for_each(|intent| _ = writeln!(toml, "intent = \"{intent}\""));
+    for intent in &launch.intents {
+        _ = writeln!(toml, "intent = \"{intent}\"");
+    }
     toml += "\n[buffers]\n";
-    inputs.iter().for_each(|input| _ = writeln!(toml, "{} = {{ file = \"inputs.safetensors\" }}", input.name));
+    for input in inputs {
+        _ = writeln!(toml, "{} = {{ file = \"inputs.safetensors\" }}", input.name);
+    }
     let Buffer { name, dtype, shape, .. } = output;
     let bound = reference.bounds.iter().copied().fold(0.0, f64::max);
     let expect = format!("{{ file = \"reference.safetensors\", atol = {bound:.2e} }}");
     _ = writeln!(toml, "{name} = {{ dtype = \"{dtype}\", shape = {shape:?}, expect = {expect} }}");
 
     fs::create_dir_all(folder).map_err(|error| cannot("create", folder, error))?;
-    let file = |name: &str| Pending::new(&folder.join(name));
+    let file = |name: &str| PendingFile::new(&folder.join(name));
     let values: Vec<u8> = reference.values.iter().flat_map(|value| value.to_le_bytes()).collect();
-    let (in_f64, values) = ([Buffer::on_host(name, DType::F64, shape.clone())], [values]);
+    let in_f64 = [Buffer::on_host(name, DType::F64, shape.clone())];
+    let values = [values];
     let mut files = vec![
         file("inputs.safetensors")?.write(|to| write_safetensors(to, inputs, [].into(), prepared.reader()))?,
         file("reference.safetensors")?

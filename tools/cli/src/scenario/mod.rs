@@ -9,9 +9,9 @@ use std::path::PathBuf;
 
 use lanescope_scenarios::Design;
 
-use self::settings::{Choices, FlashAttention, Gemm, Kind, Settings};
-use crate::crosscheck::{Against, Backend, HardwareFlags};
-use crate::run::deliver;
+use self::settings::{Choices, FlashAttention, Gemm, ScenarioKind, Settings};
+use crate::crosscheck::{Backend, Baseline, HardwareFlags};
+use crate::run::finish_run;
 use crate::{Failure, Status, print, show};
 use lanescope_session::Config;
 
@@ -28,7 +28,7 @@ pub(crate) enum Arguments {
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Options<K: Kind> {
+pub(crate) struct Options<K: ScenarioKind> {
     /// A file of settings, as in `tile = "64x64x32"`; flags take precedence
     #[arg(value_name = "SETTINGS.toml")]
     file: Option<PathBuf>,
@@ -56,9 +56,10 @@ pub(crate) fn scenario(arguments: &Arguments) -> Result<Status, Failure> {
     }
 }
 
-impl<K: Kind> Options<K> {
+impl<K: ScenarioKind> Options<K> {
     fn run(&self) -> Result<Status, Failure> {
-        let (Self { flags, emit, .. }, choices) = (self, self.settings.choices(self.file.as_deref())?);
+        let Self { flags, emit, .. } = self;
+        let choices = self.settings.choices(self.file.as_deref())?;
         if choices.get("fault").is_some_and(|values| values == &["list"]) {
             return print(&list_faults(&K::design())).map(|()| 0);
         }
@@ -66,31 +67,32 @@ impl<K: Kind> Options<K> {
         if designs.len() > 1 && (self.golden.is_some() || self.hardware.record.is_some()) {
             return Err("a sweep has no single set of buffers for a golden file".to_owned().into());
         }
-        let against = match Against::hardware(self.crosscheck, &self.hardware)? {
-            Against::Nothing => Against::golden(self.golden.as_deref())?,
+        let baseline = match Baseline::hardware(self.crosscheck, &self.hardware)? {
+            Baseline::Nothing => Baseline::golden(self.golden.as_deref())?,
             hardware => hardware,
         };
-        let session = against.session(flags)?;
+        let session = baseline.session(flags)?;
         if let Some(file) = &self.file {
             session.inputs.add(file);
         }
         let [design] = &designs[..] else {
-            return sweep::sweep(K::NAME, &designs, &choices, &session, &against, emit.as_deref());
+            return sweep::sweep(K::NAME, &designs, &choices, &session, &baseline, emit.as_deref());
         };
         let mut prepared = session.prepare_scenario(design.build()?)?;
-        let (report, mut files) = against.run(&session, &mut prepared)?;
+        let (report, mut files) = baseline.run(&session, &mut prepared)?;
         if let Some(folder) = emit {
             files.extend(emit::emit(folder, K::NAME, design, &prepared)?);
         }
         show(&session, &format!("{}\n\n", describe(K::NAME, design, &Choices::new())))?;
-        deliver(&session, &prepared, report, files)
+        finish_run(&session, &prepared, report, files)
     }
 }
 
 /// The command that gives this design, without the settings that are `varied`.
 fn describe(name: &str, design: &Design, varied: &Choices) -> String {
     let mut text = format!("lanescope scenario {name}");
-    for setting in design.settings().into_iter().filter(|it| varied.get(it.name).is_none_or(|values| values.len() < 2))
+    for setting in
+        design.settings().into_iter().filter(|setting| varied.get(setting.name).is_none_or(|values| values.len() < 2))
     {
         let quote = if setting.value.chars().all(|c| c.is_alphanumeric() || c == '-') { "" } else { "'" };
         if setting.value != "none" {

@@ -13,7 +13,7 @@ use lanescope_session::files::read_toml;
 /// For each setting that was given, its values.
 pub(super) type Choices = BTreeMap<String, Vec<String>>;
 
-pub(crate) trait Kind {
+pub(crate) trait ScenarioKind {
     const NAME: &str;
 
     fn design() -> Design;
@@ -22,7 +22,7 @@ pub(crate) trait Kind {
 pub(crate) struct Gemm;
 pub(crate) struct FlashAttention;
 
-impl Kind for Gemm {
+impl ScenarioKind for Gemm {
     const NAME: &str = "gemm";
 
     fn design() -> Design {
@@ -30,7 +30,7 @@ impl Kind for Gemm {
     }
 }
 
-impl Kind for FlashAttention {
+impl ScenarioKind for FlashAttention {
     const NAME: &str = "flash-attention";
 
     fn design() -> Design {
@@ -40,7 +40,7 @@ impl Kind for FlashAttention {
 
 pub(crate) struct Settings<K>(Choices, PhantomData<K>);
 
-impl<K: Kind> clap::Args for Settings<K> {
+impl<K: ScenarioKind> clap::Args for Settings<K> {
     fn augment_args(command: Command) -> Command {
         command.args(K::design().settings().into_iter().map(|Setting { name, about, value, .. }| {
             let help =
@@ -56,7 +56,7 @@ impl<K: Kind> clap::Args for Settings<K> {
     }
 }
 
-impl<K: Kind> clap::FromArgMatches for Settings<K> {
+impl<K: ScenarioKind> clap::FromArgMatches for Settings<K> {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let given = |Setting { name, .. }| {
             let lists = matches.get_many::<String>(name)?;
@@ -95,7 +95,7 @@ fn from_toml(name: &str, value: &Value) -> Vec<String> {
 }
 
 impl<K> Settings<K> {
-    /// Those of the file, and over them those of the flags.
+    /// The settings of the file and of the flags. A flag overrides the file's value.
     pub(super) fn choices(&self, file: Option<&Path>) -> Result<Choices, String> {
         let table: toml::Table = file.map(read_toml).transpose()?.unwrap_or_default();
         let from_file = table.iter().map(|(name, value)| (name.replace('_', "-"), from_toml(name, value)));

@@ -8,9 +8,9 @@ use lanescope_sim::{Report, Severity, Text};
 use serde::Serialize;
 
 use super::{Choices, describe, emit::emit};
-use crate::crosscheck::Against;
+use crate::crosscheck::Baseline;
 use crate::{Failure, Status, show};
-use lanescope_session::files::Pending;
+use lanescope_session::files::PendingFile;
 use lanescope_session::{Config, Session};
 
 const MAX_COMBINATIONS: usize = 1024;
@@ -77,11 +77,15 @@ pub(super) fn sweep(
     designs: &[Design],
     choices: &Choices,
     session: &Session,
-    against: &Against,
+    baseline: &Baseline,
     folder: Option<&Path>,
 ) -> Result<Status, Failure> {
-    let Config { checking, single, .. } = &session.config;
-    if single.out.is_some() || single.trace.is_some() || checking.html.is_some() || !checking.checks().banks {
+    let Config { checking, single_launch, .. } = &session.config;
+    if single_launch.out.is_some()
+        || single_launch.trace.is_some()
+        || checking.html.is_some()
+        || !checking.checks().banks
+    {
         return Err("a sweep needs the `banks` check, and has no single run for `--out`, `--trace` or `--html`"
             .to_owned()
             .into());
@@ -90,25 +94,27 @@ pub(super) fn sweep(
     let varied: Vec<_> = names.filter(|&name| choices.get(name).is_some_and(|values| values.len() > 1)).collect();
     let mut rows = Vec::new();
     for (number, design) in (1..).zip(designs) {
-        let settings: BTreeMap<_, _> = design.settings().into_iter().map(|it| (it.name, it.value)).collect();
+        let settings: BTreeMap<_, _> =
+            design.settings().into_iter().map(|setting| (setting.name, setting.value)).collect();
         let prepare = || {
             let scenario = design.build()?;
             Ok::<_, Failure>((scenario.program().shared, session.prepare_scenario(scenario)?))
         };
-        let run = |(shared_bytes, mut prepared)| Ok((against.run(session, &mut prepared)?, shared_bytes, prepared));
+        let run = |(shared_bytes, mut prepared)| Ok((baseline.run(session, &mut prepared)?, shared_bytes, prepared));
         let outcome = match prepare().and_then(run) {
             Err(Failure::Message(refused) | Failure::Rejected(_, refused)) => Outcome::Refused { refused },
             Err(other) => return Err(other),
             Ok(((mut report, files), shared_bytes, prepared)) => {
-                session.judge(&mut report, &prepared.sources);
+                session.apply_policy(&mut report, &prepared.sources);
                 session.commit(files)?;
                 if let Some(folder) = folder {
                     let words = varied.iter().map(|name| settings[name].replace(|c: char| !c.is_alphanumeric(), ""));
-                    let own = words.fold(format!("{number:02}"), |own, word| format!("{own}-{word:.20}"));
-                    session.commit(emit(&folder.join(own), name, design, &prepared)?)?;
+                    let subfolder = words.fold(format!("{number:02}"), |prefix, word| format!("{prefix}-{word:.20}"));
+                    session.commit(emit(&folder.join(subfolder), name, design, &prepared)?)?;
                 }
                 let traffic = report.shared.iter().map(|line| line.traffic);
-                let (wavefronts, ideal) = traffic.fold((0, 0), |sum, it| (sum.0 + it.wavefronts, sum.1 + it.ideal));
+                let (wavefronts, ideal) =
+                    traffic.fold((0, 0), |sum, line| (sum.0 + line.wavefronts, sum.1 + line.ideal));
                 Outcome::Ran { wavefronts, conflicts: wavefronts - ideal, shared_bytes, report: report.into() }
             }
         };
@@ -129,12 +135,13 @@ pub(super) fn sweep(
         return Err(format!("no combination can be run\n{table}").into());
     }
     let whole = serde_json::json!({ "schema": 1, "sweep": rows });
-    let json = checking.json.as_ref().map(|path| Pending::new(path)?.write_json(&whole)).transpose()?;
+    let json = checking.json.as_ref().map(|path| PendingFile::new(path)?.write_json(&whole)).transpose()?;
     let unused = session.unused_waivers();
     let warnings: String = unused.iter().map(|finding| Text::new("", "").finding(finding)).collect();
     show(session, &format!("{}\n\n{warnings}{table}", describe(name, &designs[0], choices)))?;
     session.commit(json)?;
     Ok(u8::from(
-        rows.iter().any(|row| row.outcome.rank().0 == 1) || unused.iter().any(|it| it.severity == Severity::Error),
+        rows.iter().any(|row| row.outcome.rank().0 == 1)
+            || unused.iter().any(|finding| finding.severity == Severity::Error),
     ))
 }

@@ -63,7 +63,7 @@ impl Context {
         result::device::get_name(self.device).map_err(failed("name the GPU"))
     }
 
-    /// 13000 for CUDA 13.0.
+    /// The driver's version, such as 13000 for CUDA 13.0.
     pub(super) fn version(self) -> Result<i32> {
         let mut version = 0;
         // SAFETY: it writes one integer.
@@ -85,14 +85,16 @@ impl Context {
         unsafe { result::memcpy_htod_sync(address, data) }.map(|()| memory).map_err(failed("copy to the GPU"))
     }
 
-    /// Loads PTX, or a cubin from `ptxas`. The inner error is the assembler's complaint.
+    /// Loads PTX, or a cubin from `ptxas`. The inner error is the assembler's message.
     pub(super) fn load(self, image: &[u8], kernel: &str) -> Result<std::result::Result<Function, String>> {
         use sys::cudaError_enum::{
             CUDA_ERROR_INVALID_PTX, CUDA_ERROR_NO_BINARY_FOR_GPU, CUDA_ERROR_UNSUPPORTED_PTX_VERSION,
         };
 
         self.enter()?;
-        let (image, mut log, mut module) = ([image, &[0]].concat(), [0u8; 2048], null_mut());
+        let image = [image, &[0]].concat();
+        let mut log = [0u8; 2048];
+        let mut module = null_mut();
         let mut options = [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
         let mut values: [*mut c_void; 2] = [log.as_mut_ptr().cast(), std::ptr::without_provenance_mut(log.len())];
         // SAFETY: the image ends in a NUL, there are two options, and the log has the size that they state.
@@ -114,7 +116,7 @@ impl Context {
 }
 
 impl Function {
-    fn allow(&self, shared: u32) -> Result<()> {
+    fn set_max_dynamic_shared(&self, shared: u32) -> Result<()> {
         let attribute = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
         self.context.enter()?;
         // SAFETY: the function's module is loaded until it is dropped.
@@ -125,19 +127,19 @@ impl Function {
     /// The blocks that one multiprocessor holds at once.
     pub(super) fn occupancy(&self, launch: &Launch) -> Result<u32> {
         let threads = launch.block.iter().fold(1, |threads: u32, &extent| threads.saturating_mul(extent)) as i32;
-        self.allow(launch.shared)?;
-        // SAFETY: as above.
+        self.set_max_dynamic_shared(launch.shared)?;
+        // SAFETY: the function's module is loaded until it is dropped.
         let blocks = unsafe {
             result::occupancy::max_active_block_per_multiprocessor(self.handle, threads, launch.shared as usize)
         };
         blocks.map(|blocks| blocks as u32).map_err(failed("fit the kernel on the GPU"))
     }
 
-    /// Runs to the end. `arguments` must have the number and the sizes of the kernel's parameters.
+    /// Launches the kernel and waits for it. `arguments` must have the number and the sizes of the kernel's parameters.
     pub(super) fn launch(&self, launch: &Launch, arguments: &[&[u8]], cooperative: bool) -> Result<()> {
         let mut pointers: Vec<*mut c_void> = arguments.iter().map(|bytes| bytes.as_ptr().cast_mut().cast()).collect();
         let start = if cooperative { result::launch_cooperative_kernel } else { result::launch_kernel };
-        self.allow(launch.shared)?;
+        self.set_max_dynamic_shared(launch.shared)?;
         // SAFETY: the driver only reads the arguments, whose sizes were parsed from the text that it assembled. The
         // kernel can reach no memory of the host.
         unsafe {
@@ -156,12 +158,12 @@ impl Drop for Function {
 }
 
 impl Memory {
-    /// Its address on the card.
+    /// The memory's address on the card.
     pub fn address(&self) -> u64 {
         self.address
     }
 
-    /// What it holds.
+    /// Copies the memory to the host.
     pub fn download(&self) -> Result<Vec<u8>> {
         let mut data = vec![0; self.bytes];
         self.context.enter()?;

@@ -15,7 +15,7 @@ const COOPERATIVE: Features = Features::EXPERIMENTAL_COOPERATIVE_MATRIX.union(Fe
 /// A GPU of any vendor, or a driver that imitates one.
 pub struct Adapter {
     pub(super) info: wgpu::AdapterInfo,
-    /// The cooperative matrices that it can multiply.
+    /// The cooperative matrices that the adapter can multiply.
     pub(super) matrices: Vec<wgpu::CooperativeMatrixProperties>,
     device: wgpu::Device,
     queue: wgpu::Queue,
@@ -23,15 +23,16 @@ pub struct Adapter {
     pipelines: Mutex<HashMap<String, wgpu::ComputePipeline>>,
 }
 
-/// Experimental features need consent, because wgpu does not validate all of their use.
+/// Experimental features need an unsafe opt-in, because wgpu does not validate all of their use.
 #[allow(unsafe_code)]
-fn consent() -> wgpu::ExperimentalFeatures {
+fn experimental_features() -> wgpu::ExperimentalFeatures {
     // SAFETY: the one shader that uses them loads and stores whole matrices, within buffers that are sized for it.
     unsafe { wgpu::ExperimentalFeatures::enabled() }
 }
 
 impl Adapter {
-    /// The best of those whose name contains `name`: one with cooperative matrices, and one in software last.
+    /// Opens the best adapter whose name contains `name`. It prefers hardware to software, and then cooperative
+    /// matrices.
     pub fn open(name: Option<&str>) -> Result<Self> {
         let instance = wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env());
         let all = block_on(instance.enumerate_adapters(wgpu::Backends::all()));
@@ -52,10 +53,12 @@ impl Adapter {
             })
         })?;
 
-        let (info, mut descriptor) = (adapter.get_info(), wgpu::DeviceDescriptor::default());
+        let info = adapter.get_info();
+        let mut descriptor = wgpu::DeviceDescriptor::default();
         let mut matrices = Vec::new();
         if adapter.features().contains(COOPERATIVE) {
-            (descriptor.required_features, descriptor.experimental_features) = (COOPERATIVE, consent());
+            descriptor.required_features = COOPERATIVE;
+            descriptor.experimental_features = experimental_features();
             matrices = adapter.cooperative_matrix_properties();
         }
         descriptor.required_limits = adapter.limits();
@@ -64,17 +67,17 @@ impl Adapter {
         Ok(Self { info, matrices, device, queue, pipelines: Mutex::default() })
     }
 
-    /// Its name, as its driver gives it.
+    /// The adapter's name, as its driver gives it.
     pub fn name(&self) -> &str {
         &self.info.name
     }
 
-    /// Whether its tensor cores are of the kind that the simulator imitates.
+    /// Whether the adapter's tensor cores are of the kind that the simulator imitates.
     pub fn is_nvidia(&self) -> bool {
         self.info.vendor == NVIDIA
     }
 
-    /// Runs a shader whose binding 0 is `input`, and gives what it makes of binding 1, which starts as `output`.
+    /// Runs a shader with `input` as binding 0 and `output` as binding 1, and returns the final contents of binding 1.
     pub(super) fn run(&self, source: String, input: &[u8], output: &[u8], workgroups: usize) -> Result<Vec<u8>> {
         // The lock also keeps one thread's errors from another's scopes.
         let mut pipelines = self.pipelines.lock().unwrap_or_else(PoisonError::into_inner);

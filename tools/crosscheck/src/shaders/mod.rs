@@ -8,8 +8,8 @@ use lanescope_isa::Row;
 use lanescope_sim::Comparison;
 
 pub use self::adapter::Adapter;
+use crate::compare::{Execution, Executor};
 use crate::probe::Probe;
-use crate::verdict::{Answer, Witness};
 use crate::{Error, Result};
 
 /// How a shader multiplies.
@@ -22,16 +22,16 @@ pub enum Mode {
 }
 
 impl Mode {
-    /// Both.
+    /// All modes.
     pub const ALL: &[Self] = &[Self::TensorCores, Self::Portable];
 
-    /// Its name on the command line.
+    /// The mode's name on the command line.
     pub fn name(self) -> &'static str {
         ["tensor-cores", "portable"][self as usize]
     }
 }
 
-/// One mode on one adapter.
+/// An executor that multiplies in one mode on one adapter.
 pub struct Shader<'a> {
     adapter: &'a Adapter,
     mode: Mode,
@@ -40,20 +40,21 @@ pub struct Shader<'a> {
 impl<'a> Shader<'a> {
     /// Fails if the adapter has nothing for the mode to run on.
     pub fn new(adapter: &'a Adapter, mode: Mode) -> Result<Self> {
-        match mode == Mode::Portable || tensor_cores::exist(adapter) {
-            true => Ok(Self { adapter, mode }),
-            false => Err(Error(format!("`{}` has no cooperative matrices of f16", adapter.info.name))),
+        if mode == Mode::Portable || tensor_cores::exist(adapter) {
+            Ok(Self { adapter, mode })
+        } else {
+            Err(Error(format!("`{}` has no cooperative matrices of f16", adapter.info.name)))
         }
     }
 }
 
-impl Witness for Shader<'_> {
+impl Executor for Shader<'_> {
     fn describe(&self) -> Comparison {
-        let (wgpu::AdapterInfo { name, driver, driver_info, backend, device_type, .. }, mut comparison) =
-            (&self.adapter.info, Comparison::default());
+        let wgpu::AdapterInfo { name, driver, driver_info, backend, device_type, .. } = &self.adapter.info;
+        let mut comparison = Comparison::default();
         let software = if *device_type == wgpu::DeviceType::Cpu { ", which is software on the CPU" } else { "" };
-        (comparison.device, comparison.driver) =
-            (format!("{name}{software}"), format!("{driver} {driver_info} ({backend})"));
+        comparison.device = format!("{name}{software}");
+        comparison.driver = format!("{driver} {driver_info} ({backend})");
         (comparison.backend, comparison.method) = match self.mode {
             Mode::TensorCores => ("wgpu-tensor-cores", "as cooperative matrices".into()),
             Mode::Portable => ("wgpu-portable", "by a second implementation of the rules, in integer WGSL".into()),
@@ -61,9 +62,9 @@ impl Witness for Shader<'_> {
         comparison
     }
 
-    fn execute(&self, probe: &Probe, operands: &[Row]) -> Result<Answer> {
+    fn execute(&self, probe: &Probe, operands: &[Row]) -> Result<Execution> {
         match (&probe.mma, self.mode) {
-            (None, _) => Ok(Answer::Cannot("the shaders have only `mma`".into())),
+            (None, _) => Ok(Execution::Unsupported("the shaders have only `mma`".into())),
             (Some(mma), Mode::TensorCores) => tensor_cores::execute(self.adapter, probe, mma, operands),
             (Some(mma), Mode::Portable) => portable::execute(self.adapter, probe, mma, operands),
         }

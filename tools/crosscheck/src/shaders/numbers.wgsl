@@ -2,7 +2,7 @@
 
 struct Format {
     bits: u32,
-    // Both 0 for integers.
+    // The exponent and the fraction have 0 bits in an integer format.
     exponent_bits: u32,
     fraction_bits: u32,
     is_signed: bool,
@@ -21,7 +21,7 @@ const S4 = Format(4, 0, 0, true);
 const U4 = Format(4, 0, 0, false);
 const B1 = Format(1, 0, 0, false);
 
-// What a number is if it is not finite. A sum's flags are those of its terms together, so NaN is both infinities.
+// These flags mark a number that is not finite. A sum has the flags of all its terms, so NaN is both infinities.
 const PLUS_INFINITY = 1u;
 const MINUS_INFINITY = 2u;
 const NAN = 3u;
@@ -43,7 +43,7 @@ fn infinite(negative: bool) -> u32 {
     return select(PLUS_INFINITY, MINUS_INFINITY, negative);
 }
 
-// Times 2^by, cut toward zero.
+// Multiplies by 2^by, and truncates toward zero.
 fn scaled(magnitude: u32, by: i32) -> u32 {
     return select(select(magnitude >> u32(-by), 0u, by <= -32), magnitude << u32(by), by >= 0);
 }
@@ -65,7 +65,7 @@ fn decode(stored: u32, format: Format) -> Number {
     return Number(special, negative, significand, i32(max(field, 1u)) - bias(format), i32(format.fraction_bits));
 }
 
-// To f32 or f16. What is too large becomes infinite, also when the rounding is toward zero.
+// Encodes as f32 or f16. What is too large becomes infinite, also when the rounding is toward zero.
 fn encode(x: Number, format: Format, to_nearest: bool) -> u32 {
     let sign = 1u << (format.bits - 1u);
     let infinity = sign - (1u << format.fraction_bits);
@@ -94,7 +94,7 @@ fn is_zero(x: Number) -> bool {
     return x.special == 0u && x.significand == 0u;
 }
 
-// Exact, and not normalised: the exponent is the sum of the two.
+// The product is exact and not normalised: its exponent is the sum of the two exponents.
 fn multiply(x: Number, y: Number) -> Number {
     let negative = x.negative != y.negative;
     let invalid = x.special == NAN || y.special == NAN || is_zero(x) || is_zero(y);
@@ -102,7 +102,7 @@ fn multiply(x: Number, y: Number) -> Number {
     return Number(special, negative, x.significand * y.significand, x.exponent + y.exponent, x.point + y.point);
 }
 
-// With three more bits below `exponent`'s last place, of which the lowest also stands for all that fell off.
+// Aligns a significand to `exponent`, with a guard, a round and a sticky bit below the last place.
 fn aligned(x: Number, exponent: i32) -> i32 {
     let by = 3 + x.exponent - exponent;
     let kept = scaled(x.significand, by);
@@ -110,7 +110,7 @@ fn aligned(x: Number, exponent: i32) -> i32 {
     return select(magnitude, -magnitude, x.negative);
 }
 
-// IEEE, to nearest even.
+// Adds as IEEE 754 does, rounding to nearest even.
 fn add(first: u32, second: u32, format: Format) -> u32 {
     let x = decode(first, format);
     let y = decode(second, format);

@@ -4,21 +4,23 @@ use lanescope_isa::{Accumulation, FormKind, Mma, Row, Sum, Type};
 
 use super::Adapter;
 use crate::Result;
+use crate::compare::Execution;
 use crate::probe::{Probe, operand_rows};
-use crate::verdict::Answer;
 
 const SOURCE: &str = concat!(include_str!("numbers.wgsl"), include_str!("routes.wgsl"), include_str!("portable.wgsl"));
 
-pub(super) fn execute(adapter: &Adapter, probe: &Probe, mma: &Mma, operands: &[Row]) -> Result<Answer> {
+pub(super) fn execute(adapter: &Adapter, probe: &Probe, mma: &Mma, operands: &[Row]) -> Result<Execution> {
     let unused = Accumulation { products: 1, kept_bits: 0, floors: (0, 0), result_bits: 23 };
     let (sum, unit) = match mma.sum() {
         Sum::Steps(unit) => ("STEPS", unit),
         Sum::WidenedFp8(unit) => ("WIDENED_FP8", unit),
         Sum::Exact => ("EXACT", unused),
-        Sum::Emulated | Sum::Chain => return Ok(Answer::Cannot("it is a chain of IEEE operations".into())),
+        Sum::Emulated | Sum::Chain => return Ok(Execution::Unsupported("it is a chain of IEEE operations".into())),
     };
-    let (form, [_, b, c]) = (mma.form(), operand_rows(mma));
-    let (types, shape) = (form.types, form.shape);
+    let form = mma.form();
+    let [_, b, c] = operand_rows(mma);
+    let types = form.types;
+    let shape = form.shape;
     let selector = if let FormKind::Sparse { selector } = form.kind { Some(selector) } else { None };
     let numbers = [
         ("M", shape.m),
@@ -47,7 +49,8 @@ pub(super) fn execute(adapter: &Adapter, probe: &Probe, mma: &Mma, operands: &[R
     let constants = constants.chain(types.map(|(name, ty)| (name, ty.name().to_uppercase())));
     let source = constants.map(|(name, value)| format!("const {name} = {value};\n")).collect::<String>() + SOURCE;
 
-    let (blank, tiles) = (probe.blank_results(operands), operands.len() / probe.inputs);
+    let blank = probe.blank_results(operands);
+    let tiles = operands.len() / probe.inputs;
     let results = adapter.run(source, bytemuck::cast_slice(operands), bytemuck::cast_slice(&blank), tiles)?;
-    Ok(Answer::Results(bytemuck::pod_collect_to_vec(&results)))
+    Ok(Execution::Results(bytemuck::pod_collect_to_vec(&results)))
 }

@@ -73,12 +73,12 @@ fn output(place: vec2u, c: u32) -> u32 {
 }
 
 @compute @workgroup_size(32, OUTPUTS)
-fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_id) own: vec3u) {
+fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_id) local: vec3u) {
     tile = group.x;
     var word = 0u;
     for (var part = 0u; part < 32u / D.bits; part++) {
-        let value = own.y * 32u / D.bits + part;
-        word |= output(place_in_d(own.x, value), field(FIRST_C, own.x, value, C.bits)) << (part * D.bits);
+        let value = local.y * 32u / D.bits + part;
+        word |= output(place_in_d(local.x, value), field(FIRST_C, local.x, value, C.bits)) << (part * D.bits);
     }
-    results[(tile * OUTPUTS + own.y) * 32u + own.x] = word;
+    results[(tile * OUTPUTS + local.y) * 32u + local.x] = word;
 }

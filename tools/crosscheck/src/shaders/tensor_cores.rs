@@ -5,17 +5,16 @@ use wgpu::CooperativeScalarType as Scalar;
 
 use super::Adapter;
 use crate::Result;
+use crate::compare::Execution;
 use crate::probe::{Probe, operand_rows, pack, unpack};
-use crate::verdict::Answer;
 
 /// The largest square of f16 that the adapter adds to an accumulator of that type, and that WGSL can name.
 fn side(adapter: &Adapter, accumulator: Type) -> Option<usize> {
     let types = (Scalar::F16, if accumulator == Type::F16 { Scalar::F16 } else { Scalar::F32 });
     let has = |side| {
-        adapter
-            .matrices
-            .iter()
-            .any(|it| (it.ab_type, it.cr_type) == types && [it.m_size, it.n_size, it.k_size] == [side; 3])
+        adapter.matrices.iter().any(|offered| {
+            (offered.ab_type, offered.cr_type) == types && [offered.m_size, offered.n_size, offered.k_size] == [side; 3]
+        })
     };
     [16, 8].into_iter().find(|&side| has(side)).map(|side| side as usize)
 }
@@ -44,15 +43,19 @@ fn push_block(to: &mut Vec<u8>, matrix: &Matrix, elements: &[u64], side: usize, 
     }
 }
 
-pub(super) fn execute(adapter: &Adapter, probe: &Probe, mma: &Mma, operands: &[Row]) -> Result<Answer> {
-    let (form, [a, b, c, d], ranges) = (mma.form(), mma.matrices(), operand_rows(mma));
+pub(super) fn execute(adapter: &Adapter, probe: &Probe, mma: &Mma, operands: &[Row]) -> Result<Execution> {
+    let form = mma.form();
+    let [a, b, c, d] = mma.matrices();
+    let ranges = operand_rows(mma);
     let is_plain = a.ty == Type::F16 && c.ty == d.ty && !matches!(form.kind, FormKind::Sparse { .. });
     let Some(side) = side(adapter, d.ty).filter(|_| is_plain && mma.sum() != Sum::Emulated) else {
-        return Ok(Answer::Cannot("the adapter has no such cooperative matrices through wgpu".into()));
+        return Ok(Execution::Unsupported("the adapter has no such cooperative matrices through wgpu".into()));
     };
     let starts = |extent| (0..extent).step_by(side);
     let corners: Vec<_> = starts(d.rows).flat_map(|row| starts(d.columns).map(move |column| (row, column))).collect();
-    let (mut factors, mut sums, width) = (Vec::new(), Vec::new(), d.ty.bits() as usize / 8);
+    let mut factors = Vec::new();
+    let mut sums = Vec::new();
+    let width = d.ty.bits() as usize / 8;
     for tile in operands.chunks(probe.inputs) {
         let elements = [0, 1, 2].map(|index| unpack(mma.matrices()[index], &tile[ranges[index].clone()]));
         for &(row, column) in &corners {
@@ -76,14 +79,14 @@ pub(super) fn execute(adapter: &Adapter, probe: &Probe, mma: &Mma, operands: &[R
         };
         pack(d, &(0..d.rows * d.columns).map(element).collect::<Vec<_>>())
     };
-    Ok(Answer::Results(sums.chunks(2 * corners.len() * side * side * width).flat_map(results).collect()))
+    Ok(Execution::Results(sums.chunks(2 * corners.len() * side * side * width).flat_map(results).collect()))
 }
 
 #[cfg(test)]
 mod tests {
     use wgpu::naga;
 
-    /// No adapter without tensor cores would ever compile it.
+    /// The shader is validated here, since only an adapter with tensor cores ever compiles it.
     #[test]
     fn the_shader_is_valid() {
         for (side, sum) in [(16, "f32"), (16, "f16"), (8, "f32")] {

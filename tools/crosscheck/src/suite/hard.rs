@@ -1,4 +1,4 @@
-//! Operands on which ways of adding differ.
+//! Operands whose results depend on the order, the precision and the rounding of the accumulation.
 
 use std::ops::RangeInclusive;
 
@@ -72,7 +72,8 @@ fn exponents(style: Style, operand: usize, sum: Type) -> RangeInclusive<i32> {
 }
 
 fn float(random: &mut Random, ty: Type, style: Style, exponents: RangeInclusive<i32>) -> u64 {
-    let ((top, fraction_bits), any) = (format(ty), random.random::<u64>() >> (64 - ty.bits()));
+    let (top, fraction_bits) = format(ty);
+    let any = random.random::<u64>() >> (64 - ty.bits());
     let exponent = match random.random_range(exponents) {
         // What the type cannot reach is spread over its smallest numbers, or over its largest.
         exponent if exponent < 1 - top - fraction_bits && style != NearTheFloor => {
@@ -107,7 +108,7 @@ fn integer(random: &mut Random, ty: Type, style: Style) -> u64 {
     near & u64::MAX >> (64 - ty.bits())
 }
 
-/// Makes every second element of each row repeat its neighbour, but for a few. In A it changes its sign.
+/// Makes every second element repeat its neighbour with the bits of `flip` inverted. A few differ in the last bit.
 fn pair_up(random: &mut Random, elements: &mut [u64], flip: u64) {
     for pair in elements.chunks_mut(2) {
         pair[1] = pair[0] ^ flip ^ u64::from(random.random_bool(0.1));
@@ -121,11 +122,16 @@ fn metadata(random: &mut Random, ty: Type) -> Row {
 
 /// The input rows of a tile. Its number picks the style.
 pub(super) fn tile(random: &mut Random, mma: &Mma, number: usize) -> Vec<Row> {
-    let (style, [a, b, c, d], mut rows) = (STYLES[number % STYLES.len()], mma.matrices(), Vec::new());
+    let style = STYLES[number % STYLES.len()];
+    let [a, b, c, d] = mma.matrices();
+    let mut rows = Vec::new();
     for (operand, matrix @ Matrix { ty, holders, .. }) in [a, b, c].into_iter().enumerate() {
-        let mut draw = || match ty.is_float() {
-            true => float(random, *ty, style, exponents(style, operand, c.ty)),
-            false => integer(random, *ty, style),
+        let mut draw = || {
+            if ty.is_float() {
+                float(random, *ty, style, exponents(style, operand, c.ty))
+            } else {
+                integer(random, *ty, style)
+            }
         };
         let mut elements: Vec<_> = holders.iter().map(|_| draw()).collect();
         match (style, operand) {
@@ -135,10 +141,13 @@ pub(super) fn tile(random: &mut Random, mma: &Mma, number: usize) -> Vec<Row> {
         }
         rows.extend(pack(matrix, &elements));
     }
-    rows.extend(matches!(mma.form().kind, FormKind::Sparse { .. }).then(|| metadata(random, a.ty)));
+    if matches!(mma.form().kind, FormKind::Sparse { .. }) {
+        rows.push(metadata(random, a.ty));
+    }
 
     if style == StartCancels && c.ty == d.ty {
-        let ([.., in_c], slots) = (operand_rows(mma), (0..rows.len() as u32).map(Slot).collect::<Vec<_>>());
+        let [.., in_c] = operand_rows(mma);
+        let slots = (0..rows.len() as u32).map(Slot).collect::<Vec<_>>();
         let mut registers = Registers(rows);
         mma.run(&mut registers, &slots[in_c.clone()], &slots);
         rows = registers.0;

@@ -13,31 +13,31 @@ use rand::{RngExt, SeedableRng};
 use serde::Serialize;
 
 use self::hard::Random;
+use crate::compare::{Differences, Executor, MismatchCase, tolerance};
 use crate::distance::Distances;
 use crate::probe::Probe;
-use crate::verdict::{Case, Verdict, Witness, tolerance};
 use crate::{Error, Result};
 
-/// The tiles that go to a witness at once.
+/// The number of tiles that an executor gets at once.
 const BATCH: usize = 4096;
 
-/// What to try.
+/// The settings of a run of the suite.
 pub struct Suite<'a> {
-    /// What the simulator imitates.
+    /// The GPU that the simulator imitates.
     pub gpu: &'static Gpu,
-    /// For each instruction.
+    /// The number of tiles for each instruction.
     pub tiles: usize,
     /// The seed of the inputs.
     pub seed: u64,
     /// The threads of the host; by default one for each core.
     pub threads: Option<NonZero<usize>>,
-    /// Called after each instruction, from any thread, with the number of all.
+    /// This is called after each instruction, from any thread, with the total number of instructions.
     pub progress: &'a (dyn Fn(usize) + Sync),
 }
 
-/// What one witness has made of the suite.
+/// The results of the suite on one executor.
 #[derive(Serialize)]
-pub struct Trial {
+pub struct SuiteReport {
     /// The totals.
     #[serde(flatten)]
     pub comparison: Comparison,
@@ -45,22 +45,22 @@ pub struct Trial {
     pub mma_outputs: u64,
     /// The families, in the order of the table.
     pub families: Vec<Family>,
-    /// One for each family that disagrees.
+    /// A finding for each family that disagrees.
     pub findings: Vec<Finding>,
-    /// One for each finding.
+    /// A case for each finding.
     #[serde(skip)]
-    pub cases: Vec<Case>,
+    pub cases: Vec<MismatchCase>,
 }
 
 /// Instructions that differ in their shapes or their modifiers.
 #[derive(Default, Serialize)]
 pub struct Family {
     pub name: String,
-    /// Those that ran.
+    /// The number of forms that ran.
     pub forms: usize,
     pub compared: u64,
     pub differing: u64,
-    /// The others, each with its reason.
+    /// The forms that did not run, each with the reason.
     pub left_out: Vec<(String, String)>,
 }
 
@@ -75,28 +75,31 @@ fn plain_tile(random: &mut Random, probe: &Probe, number: usize) -> Vec<Row> {
 }
 
 impl Suite<'_> {
-    /// Fails if the witness can run none of the instructions.
-    pub fn run(&self, witness: &dyn Witness) -> Result<Trial> {
+    /// Runs the suite. Fails if the executor can run none of the instructions.
+    pub fn run(&self, executor: &dyn Executor) -> Result<SuiteReport> {
         let probes = probes::all(self.gpu);
-        let verdicts = self.in_parallel(probes.len(), |index| {
+        let all_differences = self.in_parallel(probes.len(), |index| {
             let random = Random::seed_from_u64(self.seed.wrapping_mul(1 << 16).wrapping_add(index as u64));
-            self.judge(witness, &probes[index].1, random).inspect(|_| (self.progress)(probes.len()))
+            self.compare(executor, &probes[index].1, random).inspect(|_| (self.progress)(probes.len()))
         })?;
 
-        let (mut groups, mut total, mut mma_outputs) = (Vec::<(Family, Verdict)>::new(), Distances::default(), 0);
-        for ((name, probe), verdict) in probes.into_iter().zip(verdicts) {
+        let mut groups = Vec::<(Family, Differences)>::new();
+        let mut total = Distances::default();
+        let mut mma_outputs = 0;
+        for ((name, probe), differences) in probes.into_iter().zip(all_differences) {
             let index = groups.iter().position(|group| group.0.name == name).unwrap_or(groups.len());
             groups.resize_with(groups.len().max(index + 1), Default::default);
             let (family, sum) = &mut groups[index];
             family.name = name;
-            match verdict {
+            match differences {
                 Err(why) => family.left_out.push((probe.name, why)),
-                Ok(verdict) => {
-                    total.merge(verdict.distances);
-                    mma_outputs += probe.mma.map_or(0, |_| verdict.distances.compared);
-                    sum.merge(verdict);
+                Ok(differences) => {
+                    total.merge(differences.distances);
+                    mma_outputs += probe.mma.map_or(0, |_| differences.distances.compared);
+                    sum.merge(differences);
                     family.forms += 1;
-                    (family.compared, family.differing) = (sum.distances.compared, sum.distances.differing());
+                    family.compared = sum.distances.compared;
+                    family.differing = sum.distances.differing();
                 }
             }
         }
@@ -106,24 +109,25 @@ impl Suite<'_> {
         {
             return Err(Error(format!("nothing was compared: {why}")));
         }
-        let explain = |(family, sum): (&Family, Verdict)| {
+        let explain = |(family, sum): (&Family, Differences)| {
             let (_, case) = sum.first?;
             Some((case.finding(&sum.distances, &format!("results of {} differ", family.name)), case))
         };
         let (findings, cases): (Vec<_>, _) = families.iter().zip(sums).filter_map(explain).unzip();
-        let mut comparison = total.summarize(witness.describe());
-        let bound = tolerance(witness);
+        let mut comparison = total.summarize(executor.describe());
+        let bound = tolerance(executor);
         let Self { gpu, tiles, seed, .. } = self;
         comparison.method =
             format!("{tiles} tiles a form from seed {seed} against {}, {}{bound}", gpu.arch, comparison.method);
         comparison.agrees = findings.is_empty();
-        Ok(Trial { comparison, mma_outputs, families, findings, cases })
+        Ok(SuiteReport { comparison, mma_outputs, families, findings, cases })
     }
 
     /// Runs the jobs on plain threads. A worker of rayon's would start the next job while it waits for a launch, on the
     /// same stack.
     fn in_parallel<T: Send + Sync>(&self, jobs: usize, work: impl Fn(usize) -> Result<T> + Sync) -> Result<Vec<T>> {
-        let (next, results) = (AtomicUsize::new(0), (0..jobs).map(|_| OnceLock::new()).collect::<Vec<_>>());
+        let next = AtomicUsize::new(0);
+        let results = (0..jobs).map(|_| OnceLock::new()).collect::<Vec<_>>();
         let worker = || {
             for job in std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|&job| job < jobs) {
                 if results[job].get_or_init(|| work(job)).is_err() {
@@ -134,27 +138,29 @@ impl Suite<'_> {
         let threads = self.threads.or(std::thread::available_parallelism().ok()).map_or(1, usize::from).min(jobs);
         std::thread::scope(|scope| {
             // If a thread cannot be had, the others do its work.
-            (1..threads).for_each(|_| _ = std::thread::Builder::new().spawn_scoped(scope, worker));
+            for _ in 1..threads {
+                _ = std::thread::Builder::new().spawn_scoped(scope, worker);
+            }
             worker();
         });
         results.into_iter().filter_map(OnceLock::into_inner).collect()
     }
 
-    fn judge(
+    fn compare(
         &self,
-        witness: &dyn Witness,
+        executor: &dyn Executor,
         probe: &Probe,
         mut random: Random,
-    ) -> Result<std::result::Result<Verdict, String>> {
-        let mut sum = Verdict::default();
+    ) -> Result<std::result::Result<Differences, String>> {
+        let mut sum = Differences::default();
         for first in (0..self.tiles).step_by(BATCH) {
             let tile = |number| match &probe.mma {
                 Some(mma) => hard::tile(&mut random, mma, number),
                 None => plain_tile(&mut random, probe, number),
             };
             let operands: Vec<_> = (first..self.tiles.min(first + BATCH)).flat_map(tile).collect();
-            match Verdict::of(witness, probe, self.gpu, &operands, &probe.simulate(self.gpu, &operands)?)? {
-                Ok(verdict) => sum.merge(verdict),
+            match Differences::of(executor, probe, self.gpu, &operands, &probe.simulate(self.gpu, &operands)?)? {
+                Ok(differences) => sum.merge(differences),
                 cannot => return Ok(cannot),
             }
         }
@@ -165,30 +171,30 @@ impl Suite<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::verdict::Answer;
+    use crate::compare::Execution;
 
     /// The simulator as another GPU.
     struct Other(&'static Gpu);
 
-    impl Witness for Other {
+    impl Executor for Other {
         fn describe(&self) -> Comparison {
             Comparison::default()
         }
 
-        fn execute(&self, probe: &Probe, operands: &[Row]) -> Result<Answer> {
-            probe.simulate(self.0, operands).map(Answer::Results)
+        fn execute(&self, probe: &Probe, operands: &[Row]) -> Result<Execution> {
+            probe.simulate(self.0, operands).map(Execution::Results)
         }
     }
 
     #[test]
     fn the_inputs_tell_the_generations_apart() {
-        let trial = Suite { gpu: &Gpu::SM_89, tiles: 14, seed: 0, threads: None, progress: &drop }
+        let report = Suite { gpu: &Gpu::SM_89, tiles: 14, seed: 0, threads: None, progress: &drop }
             .run(&Other(&Gpu::SM_90))
             .unwrap();
-        for Family { name, differing, .. } in &trial.families {
+        for Family { name, differing, .. } in &report.families {
             let is_in_steps = ["f16 →", "tf32", "fp8"].iter().any(|ty| name.contains(ty));
             assert_eq!(*differing > 0, is_in_steps, "{name}");
         }
-        assert!(!trial.comparison.agrees && trial.families.len() > 40);
+        assert!(!report.comparison.agrees && report.families.len() > 40);
     }
 }

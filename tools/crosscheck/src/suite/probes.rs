@@ -35,13 +35,14 @@ fn probe(name: String, body: String, inputs: usize, outputs: usize, ty: Type) ->
     Probe { name, body, inputs, outputs, ty, mma: None }
 }
 
-/// Around `middle`, all of `tile` is filled from `%r0`, and its first `kept` rows become the outputs.
+/// Wraps `middle` in code that first fills the shared `tile` from `%r0`, and then loads its first `kept` rows as
+/// outputs.
 fn on_tile(middle: &str, kept: usize) -> String {
-    let own = "mov.u32 %at, tile;\nmad.lo.u32 %at, %lane, 4, %at;\n";
+    let lane_address = "mov.u32 %at, tile;\nmad.lo.u32 %at, %lane, 4, %at;\n";
     let fill =
         (0..32).map(|row| format!("mul.lo.u32 %t, %r0, {};\nst.shared.b32 [%at+{}], %t;\n", 2 * row + 1, 128 * row));
     let read = (0..kept).map(|row| format!("\nld.shared.b32 %d{row}, [%at+{}];", 128 * row));
-    format!("{own}{}bar.sync 0;\n{middle}\nbar.sync 0;{}", fill.collect::<String>(), read.collect::<String>())
+    format!("{lane_address}{}bar.sync 0;\n{middle}\nbar.sync 0;{}", fill.collect::<String>(), read.collect::<String>())
 }
 
 fn routes(gpu: &Gpu) -> Vec<Probe> {
@@ -55,9 +56,9 @@ fn routes(gpu: &Gpu) -> Vec<Probe> {
         probes.push(probe(name("ldmatrix"), on_tile(&load, 0), 2, count, Type::B16));
         // An odd factor gives each lane a row of its own.
         let store = format!("{}{} [%t], {from};", row_at("mad.lo.u32 %t, %lane, 13, %block;"), name("stmatrix"));
-        probes.extend(
-            (gpu.arch == "sm_90").then(|| probe(name("stmatrix"), on_tile(&store, 4), 1 + count, 4, Type::B16)),
-        );
+        if gpu.arch == "sm_90" {
+            probes.push(probe(name("stmatrix"), on_tile(&store, 4), 1 + count, 4, Type::B16));
+        }
     }
     let name = "movmatrix.sync.aligned.m8n8.trans.b16";
     probes.push(probe(name.into(), format!("{name} %d0, %r0;"), 1, 1, Type::B16));
@@ -72,17 +73,19 @@ fn routes(gpu: &Gpu) -> Vec<Probe> {
 fn fragments(mmas: &[Arc<Mma>]) -> Vec<Probe> {
     let mut probes = Vec::<Probe>::new();
     for mma in mmas.iter().filter(|mma| mma.form().kind == FormKind::Wmma) {
-        let (shape, roles) =
-            (mma.form().shape, ["load.a", "load.b", "load.c", "store.d"].into_iter().zip(mma.matrices()));
+        let shape = mma.form().shape;
+        let roles = ["load.a", "load.b", "load.c", "store.d"].into_iter().zip(mma.matrices());
         for ((role, matrix), major) in roles.flat_map(|role| [(role, "row"), (role, "col")]) {
-            let (ty, rows) = (matrix.ty, matrix.registers());
+            let ty = matrix.ty;
+            let rows = matrix.registers();
             let name =
                 format!("wmma.{role}.sync.aligned.{major}.m{}n{}k{}.shared.{}", shape.m, shape.n, shape.k, ty.name());
             if ty.bits() < 8 && (role == "load.a") != (major == "row") || probes.iter().any(|known| known.name == name)
             {
                 continue;
             }
-            let (stride, address) = (shape.k.max(32), "mov.u32 %t, tile;\n");
+            let stride = shape.k.max(32);
+            let address = "mov.u32 %t, tile;\n";
             probes.push(if role == "store.d" {
                 let Vector { before, text, .. } = Vector::new('r', 1..1 + rows, ty);
                 let body = on_tile(&format!("{address}{before}{name} [%t], {text}, {stride};"), 32);
@@ -111,15 +114,21 @@ fn approximate(gpu: &Gpu) -> Vec<Probe> {
     };
     let singles = ["ex2", "lg2", "rcp", "rsqrt", "sqrt", "sin", "cos", "div"].map(|name| format!("{name}.approx"));
     for name in singles.into_iter().chain(["div.full".into()]) {
-        ["", ".ftz"].into_iter().for_each(|ftz| add(format!("{name}{ftz}.f32"), Type::F32));
+        for ftz in ["", ".ftz"] {
+            add(format!("{name}{ftz}.f32"), Type::F32);
+        }
     }
     add("tanh.approx.f32".into(), Type::F32);
     for name in ["rcp.approx.ftz.f64", "rsqrt.approx.ftz.f64", "rsqrt.approx.f64"] {
         add(name.into(), Type::F64);
     }
-    ["ex2.approx.f16x2", "tanh.approx.f16x2"].into_iter().for_each(|name| add(name.into(), Type::F16));
+    for name in ["ex2.approx.f16x2", "tanh.approx.f16x2"] {
+        add(name.into(), Type::F16);
+    }
     if gpu.arch == "sm_90" {
-        ["ex2.approx.ftz.bf16x2", "tanh.approx.bf16x2"].into_iter().for_each(|name| add(name.into(), Type::Bf16));
+        for name in ["ex2.approx.ftz.bf16x2", "tanh.approx.bf16x2"] {
+            add(name.into(), Type::Bf16);
+        }
     }
     probes
 }

@@ -2,41 +2,44 @@
 
 use std::collections::BTreeMap;
 
-/// A command: its number among all of its process, counted from 1, and its stream's handle.
+/// Identifies a command: a kernel launch, a copy, a memset, an event record or a host function in a stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Stamp {
+pub(crate) struct CommandId {
+    /// Commands are numbered from 1, across all streams of a process.
     pub(super) number: u64,
     pub(super) stream: u64,
 }
 
-/// A set of commands that has, with each one, all that happen before it.
+/// A set of commands that is closed under happens-before: with each command, it contains all that happen before it.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Clock {
-    /// It has all commands up to this number, so that streams whose work is long over take no room.
+pub(crate) struct VectorClock {
+    /// The set contains all commands up to this number, so that streams that finished long ago need no entry.
     floor: u64,
-    /// The number of each stream's latest command, where that is higher.
+    /// The number of each stream's latest command, if that is above the floor.
     latest: BTreeMap<u64, u64>,
 }
 
-impl Clock {
-    /// The number up to which it has a stream's commands.
-    pub(super) fn of_stream(&self, stream: u64) -> u64 {
+impl VectorClock {
+    /// The number up to which the set contains a stream's commands.
+    pub(super) fn latest_in_stream(&self, stream: u64) -> u64 {
         self.latest.get(&stream).copied().unwrap_or(self.floor)
     }
 
-    pub(super) fn has(&self, stamp: Stamp) -> bool {
-        stamp.number <= self.of_stream(stamp.stream)
+    pub(super) fn contains(&self, id: CommandId) -> bool {
+        id.number <= self.latest_in_stream(id.stream)
     }
 
-    pub(super) fn add(&mut self, stamp: Stamp) {
-        if !self.has(stamp) {
-            self.latest.insert(stamp.stream, stamp.number);
+    pub(super) fn add(&mut self, id: CommandId) {
+        if !self.contains(id) {
+            self.latest.insert(id.stream, id.number);
         }
     }
 
     pub(super) fn join(&mut self, other: &Self) {
         self.add_all_up_to(other.floor);
-        other.latest.iter().for_each(|(&stream, &number)| self.add(Stamp { number, stream }));
+        for (&stream, &number) in &other.latest {
+            self.add(CommandId { number, stream });
+        }
     }
 
     pub(super) fn add_all_up_to(&mut self, number: u64) {

@@ -1,7 +1,8 @@
-//! Races between commands: two that no stream, event or wait of the host's orders touch the same bytes, and one writes.
+//! Races between commands. Two commands race if they access the same bytes, one of them writes, and no stream, event or
+//! host synchronisation makes one happen before the other.
 //!
-//! Commands can also order themselves through a flag in memory or a host function. We do not follow that, so a command
-//! that may have done so is *published*, and a conflict with it is left unchecked.
+//! Commands can also synchronise through a flag in memory or a host function. That is not tracked, so a conflict with a
+//! command that may have done so is reported as unchecked, and not as a race.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
@@ -10,40 +11,42 @@ use std::sync::Arc;
 use lanescope_sim::Accesses;
 use lanescope_sim::{Finding, Kind, Location, short_name};
 
-use super::clock::{Clock, Stamp};
-use super::modules::Loaded;
+use super::clock::{CommandId, VectorClock};
+use super::modules::LoadedModule;
 use super::queue::Command;
 use super::{Context, streams};
-use crate::{Event, KernelName};
+use crate::{KernelName, Notification};
 
 /// The most runs of bytes that are remembered, of 16 bytes each.
 const MAX_RUNS: usize = 1 << 23;
-/// A use replaces an equal one among so many of its stream's latest.
-const RECENT_USES: usize = 32;
+/// A new record replaces an equal one among this many of its stream's latest records.
+const RECENT_RECORDS: usize = 32;
 /// Lower addresses are offsets in a module's constant memory.
 const FIRST_GLOBAL: u64 = 1 << 32;
 
-/// What made a command.
-pub(super) enum Author {
+/// The kernel or the runtime call that a command executes.
+pub(super) enum Operation {
     Kernel { name: KernelName, has_stalled: bool },
     Call(&'static str),
 }
 
-/// What one line of a kernel, or one end of a copy, has done to one allocation.
+/// The accesses to one allocation by one line of a kernel, or by one endpoint of a copy.
 #[derive(Clone)]
-pub(super) struct Use {
-    pub(super) stamp: Stamp,
-    pub(super) author: Arc<Author>,
+pub(super) struct AccessRecord {
+    pub(super) id: CommandId,
+    pub(super) operation: Arc<Operation>,
     pub(super) accesses: Arc<Accesses>,
 }
 
 #[derive(Default)]
-pub(super) struct History {
-    /// The uses, by the allocation's address on the device, or a module's handle for its constants, and by stream, in
-    /// order.
-    uses: HashMap<u64, BTreeMap<u64, Vec<Use>>>,
+pub(super) struct AccessHistory {
+    /// The records of each allocation and stream, oldest first. An allocation's key is its device address, or for
+    /// constant memory the module's handle.
+    records: HashMap<u64, BTreeMap<u64, Vec<AccessRecord>>>,
+    /// The number of byte ranges in all records together.
     runs: usize,
-    published: Clock,
+    /// The commands that may have synchronised with others through a flag or a host function.
+    maybe_synchronized: VectorClock,
 }
 
 /// The first bytes that two ordered lists of runs share.
@@ -55,23 +58,23 @@ pub(super) fn overlap(a: &[Range<u64>], b: &[Range<u64>]) -> Option<Range<u64>> 
     })
 }
 
-impl Use {
+impl AccessRecord {
     pub(super) fn kernel(&self) -> Option<&KernelName> {
-        if let Author::Kernel { name, .. } = &*self.author { Some(name) } else { None }
+        if let Operation::Kernel { name, .. } = &*self.operation { Some(name) } else { None }
     }
 
     /// The command and its stream, as in "`fill` in stream 1".
-    pub(super) fn who(&self) -> String {
-        let name = match &*self.author {
-            Author::Kernel { name, .. } => short_name(&name.name),
-            Author::Call(call) => (*call).into(),
+    pub(super) fn describe_command(&self) -> String {
+        let name = match &*self.operation {
+            Operation::Kernel { name, .. } => short_name(&name.name),
+            Operation::Call(call) => (*call).into(),
         };
-        format!("`{name}` in {}", streams::name(self.stamp.stream))
+        format!("`{name}` in {}", streams::name(self.id.stream))
     }
 
-    pub(super) fn verb(&self) -> &'static str {
-        match *self.author {
-            Author::Call("cudaFreeAsync") => "frees",
+    pub(super) fn access_name(&self) -> &'static str {
+        match *self.operation {
+            Operation::Call("cudaFreeAsync") => "frees",
             _ if self.accesses.writes => "writes",
             _ => "reads",
         }
@@ -79,71 +82,74 @@ impl Use {
 
     pub(super) fn locations(&self) -> Vec<Location> {
         let mut locations = self.accesses.locations.clone();
-        if let Some(own) = locations.last_mut() {
-            own.label = Some(format!("{} {} them here", self.who(), self.verb()));
+        if let Some(location) = locations.last_mut() {
+            location.label = Some(format!("{} {} them here", self.describe_command(), self.access_name()));
         }
         locations
     }
 
-    /// Whether it is meant to meet a copy: that is how a host sets and reads a flag in the device's memory.
+    /// Whether this access looks like one to a flag, which the host sets or reads with a concurrent copy on purpose.
     fn is_flag(&self) -> bool {
-        let has_stalled = matches!(*self.author, Author::Kernel { has_stalled: true, .. });
+        let has_stalled = matches!(*self.operation, Operation::Kernel { has_stalled: true, .. });
         self.accesses.is_strong && (!self.accesses.is_atomic || has_stalled)
     }
 
-    fn is_strong_towards(&self, other: &Self) -> bool {
+    /// Whether the two accesses count as morally strong, the PTX memory model's term for a conflict that is no race.
+    fn is_morally_strong_with(&self, other: &Self) -> bool {
         match (self.kernel(), other.kernel()) {
             (Some(_), Some(_)) => self.accesses.is_strong && other.accesses.is_strong,
             _ => self.is_flag() || other.is_flag(),
         }
     }
 
+    /// Whether this access may be a write that the other access observes, which could order their commands.
     fn may_signal(&self, other: &Self) -> bool {
         self.accesses.writes && (other.accesses.observes || other.kernel().is_none() && !other.accesses.writes)
     }
 }
 
-impl History {
+impl AccessHistory {
     pub(super) fn clear(&mut self) {
-        (self.uses, self.runs) = (HashMap::new(), 0);
+        self.records = HashMap::new();
+        self.runs = 0;
     }
 
     pub(super) fn forget(&mut self, allocation: u64) {
-        let uses = self.uses.remove(&allocation).into_iter().flat_map(BTreeMap::into_values).flatten();
-        self.runs -= uses.map(|own| own.accesses.runs.len()).sum::<usize>();
+        let records = self.records.remove(&allocation).into_iter().flat_map(BTreeMap::into_values).flatten();
+        self.runs -= records.map(|record| record.accesses.runs.len()).sum::<usize>();
     }
 
-    /// The uses of an allocation that are not among a clock's commands, and that conflict with a new one.
+    /// The earlier accesses to an allocation that conflict with a new one and do not happen before it.
     fn conflicts<'a>(
         &'a self,
         allocation: u64,
-        clock: &'a Clock,
-        new: &'a Use,
-    ) -> impl Iterator<Item = (&'a Use, Range<u64>)> {
-        let unordered = self.uses.get(&allocation).into_iter().flatten().flat_map(|(&stream, uses)| {
-            &uses[uses.partition_point(|old| old.stamp.number <= clock.of_stream(stream))..]
+        clock: &'a VectorClock,
+        new: &'a AccessRecord,
+    ) -> impl Iterator<Item = (&'a AccessRecord, Range<u64>)> {
+        let unordered = self.records.get(&allocation).into_iter().flatten().flat_map(|(&stream, records)| {
+            &records[records.partition_point(|old| old.id.number <= clock.latest_in_stream(stream))..]
         });
         let conflicting = unordered.filter(|old| old.accesses.writes || new.accesses.writes);
         conflicting.filter_map(|old| Some((old, overlap(&old.accesses.runs, &new.accesses.runs)?)))
     }
 
-    fn add(&mut self, allocation: u64, new: Use) {
-        let uses = self.uses.entry(allocation).or_default().entry(new.stamp.stream).or_default();
-        match uses.iter().rev().take(RECENT_USES).position(|old| old.accesses == new.accesses) {
-            Some(back) => drop(uses.remove(uses.len() - 1 - back)),
+    fn add(&mut self, allocation: u64, new: AccessRecord) {
+        let records = self.records.entry(allocation).or_default().entry(new.id.stream).or_default();
+        match records.iter().rev().take(RECENT_RECORDS).position(|old| old.accesses == new.accesses) {
+            Some(back) => drop(records.remove(records.len() - 1 - back)),
             None => self.runs += new.accesses.runs.len(),
         }
-        uses.push(new);
+        records.push(new);
     }
 
-    /// Drops the uses of a clock's commands.
-    fn prune(&mut self, clock: &Clock) {
-        let all = self.uses.values_mut().flat_map(BTreeMap::values_mut);
-        let left = all.flat_map(|uses| {
-            uses.retain(|own| !clock.has(own.stamp));
-            uses.iter()
+    /// Drops the records of the commands in `clock`.
+    fn prune(&mut self, clock: &VectorClock) {
+        let all = self.records.values_mut().flat_map(BTreeMap::values_mut);
+        let left = all.flat_map(|records| {
+            records.retain(|record| !clock.contains(record.id));
+            records.iter()
         });
-        self.runs = left.map(|own| own.accesses.runs.len()).sum();
+        self.runs = left.map(|record| record.accesses.runs.len()).sum();
     }
 }
 
@@ -151,66 +157,71 @@ impl Context {
     /// A range of bytes, as in "bytes 0..128 of `alloc1`".
     pub(super) fn bytes_name(&self, bytes: &Range<u64>) -> String {
         let (place, offset) = match self.device.find(bytes.start) {
-            Some((own, offset)) => (format!("`{}`", own.name), offset),
+            Some((extent, offset)) => (format!("`{}`", extent.name), offset),
             None => ("constant memory".into(), bytes.start),
         };
         format!("bytes {offset}..{} of {place}", offset + bytes.end - bytes.start)
     }
 
-    /// Notes that the host or another stream may have learnt that these commands are over, in a way that we do not see.
-    pub(super) fn publish(&mut self, clock: &Clock, way: &str) {
-        self.history.published.join(clock);
-        if self.guards.release(|stamp, _| clock.has(stamp)) {
+    /// Records that the host or another stream may have synchronised with these commands by a `mechanism` that is not
+    /// tracked.
+    pub(super) fn mark_maybe_synchronized(&mut self, clock: &VectorClock, mechanism: &str) {
+        self.history.maybe_synchronized.join(clock);
+        if self.guards.release(|id, _| clock.contains(id)) {
             self.leave_unchecked(
                 "host-accesses",
-                format!("whether the host uses pinned or managed memory before {way} says so"),
+                format!("whether the host uses pinned or managed memory before {mechanism} says so"),
             );
         }
     }
 
     /// Splits a command's accesses by allocation.
-    fn uses(
+    fn split_by_allocation(
         &self,
-        stamp: Stamp,
-        author: Author,
+        id: CommandId,
+        operation: Operation,
         footprint: Vec<Accesses>,
-        module: Option<&Arc<Loaded>>,
-    ) -> Vec<(u64, Use)> {
-        let (author, mut uses) = (Arc::new(author), Vec::new());
+        module: Option<&Arc<LoadedModule>>,
+    ) -> Vec<(u64, AccessRecord)> {
+        let operation = Arc::new(operation);
+        let mut records = Vec::new();
         for mut accesses in footprint {
             let runs = std::mem::take(&mut accesses.runs);
             let mut rest = &runs[..];
             while let Some(first) = rest.first() {
                 let (allocation, end) = match (self.device.find(first.start), module) {
-                    (Some((own, _)), _) => (own.address, own.address + own.bytes),
+                    (Some((extent, _)), _) => (extent.address, extent.address + extent.bytes),
                     (None, Some(loaded)) if first.start < FIRST_GLOBAL => (loaded.handle, FIRST_GLOBAL),
                     (None, _) => (0, first.end),
                 };
-                let own;
-                (own, rest) = rest.split_at(rest.partition_point(|run| run.start < end).max(1));
-                let accesses = Arc::new(Accesses { runs: own.into(), ..accesses.clone() });
-                uses.extend((allocation != 0).then(|| (allocation, Use { stamp, author: author.clone(), accesses })));
+                let inside;
+                (inside, rest) = rest.split_at(rest.partition_point(|run| run.start < end).max(1));
+                if allocation != 0 {
+                    let accesses = Arc::new(Accesses { runs: inside.into(), ..accesses.clone() });
+                    records.push((allocation, AccessRecord { id, operation: operation.clone(), accesses }));
+                }
             }
         }
-        uses
+        records
     }
 
-    /// Checks a command that has run against those before it, and remembers it for those to come.
-    pub(super) fn record(
+    /// Checks a command that has run for races with earlier commands, and adds its accesses to the history.
+    pub(super) fn check_and_record(
         &mut self,
         command: &Command,
-        author: Author,
+        operation: Operation,
         footprint: Vec<Accesses>,
-        module: Option<&Arc<Loaded>>,
+        module: Option<&Arc<LoadedModule>>,
     ) {
-        let uses = self.uses(command.stamp, author, footprint, module);
-        let (mut races, mut signals) = (Vec::<(&Use, &Use, Range<u64>)>::new(), Clock::default());
-        for (allocation, new) in &uses {
+        let records = self.split_by_allocation(command.id, operation, footprint, module);
+        let mut races = Vec::<(&AccessRecord, &AccessRecord, Range<u64>)>::new();
+        let mut signals = VectorClock::default();
+        for (allocation, new) in &records {
             for (old, bytes) in self.history.conflicts(*allocation, &command.clock, new) {
-                if !new.is_strong_towards(old) {
+                if !new.is_morally_strong_with(old) {
                     races.push((new, old, bytes));
                 } else if old.may_signal(new) || new.may_signal(old) {
-                    signals.add(old.stamp);
+                    signals.add(old.id);
                     signals.join(&command.clock);
                 }
             }
@@ -218,7 +229,7 @@ impl Context {
         let mut reported = Vec::new();
         for (new, old, bytes) in races {
             let cause = (&new.accesses.locations, &old.accesses.locations);
-            if signals.has(old.stamp) || self.history.published.has(old.stamp) {
+            if signals.contains(old.id) || self.history.maybe_synchronized.contains(old.id) {
                 let message = "whether flags or host functions order the work of different streams".into();
                 self.leave_unchecked("stream-order", message);
             } else if !reported.contains(&cause) {
@@ -226,11 +237,13 @@ impl Context {
                 self.report_race(new, old, &bytes);
             }
         }
-        self.history.published.join(&signals);
-        self.guard(command, &uses);
-        uses.into_iter().for_each(|(allocation, new)| self.history.add(allocation, new));
+        self.history.maybe_synchronized.join(&signals);
+        self.add_guards(command, &records);
+        for (allocation, new) in records {
+            self.history.add(allocation, new);
+        }
         if self.history.runs > MAX_RUNS {
-            self.history.prune(&self.streams.host);
+            self.history.prune(&self.streams.host_clock);
             if self.history.runs > MAX_RUNS / 2 {
                 self.history.clear();
                 self.leave_unchecked(
@@ -241,21 +254,28 @@ impl Context {
         }
     }
 
-    fn report_race(&self, new: &Use, old: &Use, bytes: &Range<u64>) {
-        let message = format!("{} {} bytes that {} {}, in no order", new.who(), new.verb(), old.who(), old.verb());
+    fn report_race(&self, new: &AccessRecord, old: &AccessRecord, bytes: &Range<u64>) {
+        let message = format!(
+            "{} {} bytes that {} {}, in no order",
+            new.describe_command(),
+            new.access_name(),
+            old.describe_command(),
+            old.access_name()
+        );
         let mut finding = Finding::new(Kind::Race, message);
         let kernel = new.kernel().or(old.kernel());
-        for own in [new, old] {
+        for side in [new, old] {
             // A PTX line can only be shown in the module of the finding's kernel.
-            let is_shown =
-                |at: &Location| at.file.is_some() || own.kernel().map(|it| &it.ptx) == kernel.map(|it| &it.ptx);
-            finding.locations.extend(own.locations().into_iter().filter(is_shown));
+            let is_shown = |at: &Location| {
+                at.file.is_some() || side.kernel().map(|name| &name.ptx) == kernel.map(|name| &name.ptx)
+            };
+            finding.locations.extend(side.locations().into_iter().filter(is_shown));
         }
         finding.notes.push(format!("both touch {}", self.bytes_name(bytes)));
-        let (first, second) = (streams::name(old.stamp.stream), streams::name(new.stamp.stream));
+        let (first, second) = (streams::name(old.id.stream), streams::name(new.id.stream));
         finding.help = Some(format!(
             "record an event in {first} and let {second} wait for it with `cudaStreamWaitEvent`, or use one stream for both"
         ));
-        self.host.hear(Event::Found(finding, kernel.cloned()));
+        self.frontend.notify(Notification::Finding(finding, kernel.cloned()));
     }
 }

@@ -13,10 +13,10 @@ use memmap2::MmapRaw;
 use parking_lot::Mutex;
 use rustix::fs::{MemfdFlags, memfd_create};
 
-/// Pinned or managed memory: a file without a name that both processes map.
-pub(super) struct Shared(MmapRaw);
+/// Pinned or managed memory, backed by an anonymous file that both processes map.
+pub(super) struct SharedMapping(MmapRaw);
 
-impl Shared {
+impl SharedMapping {
     pub(super) fn new(bytes: u64) -> io::Result<(Self, File)> {
         let file = File::from(memfd_create("lanescope", MemfdFlags::CLOEXEC)?);
         file.set_len(bytes)?;
@@ -24,7 +24,7 @@ impl Shared {
     }
 }
 
-impl HostMemory for Shared {
+impl HostMemory for SharedMapping {
     fn words(&self) -> &[AtomicU32] {
         // SAFETY: the mapping starts a page and lives as long as `self`. This process touches it only through atomics,
         // for which any bits are valid.
@@ -33,7 +33,8 @@ impl HostMemory for Shared {
 
     fn replace_pair(&self, first_word: usize, old: u64, new: u64) -> Option<bool> {
         let pair = self.words().get(first_word..first_word + 2).filter(|_| first_word.is_multiple_of(2))?;
-        // SAFETY: as above, and the two words are in bounds and aligned to 8 bytes.
+        // SAFETY: the mapping is live and accessed only through atomics, and the two words are in bounds and aligned to
+        // 8 bytes.
         let pair = unsafe { &*pair.as_ptr().cast::<AtomicU64>() };
         Some(pair.compare_exchange(old, new, SeqCst, SeqCst).is_ok())
     }
@@ -47,15 +48,15 @@ const DIRTY: u8 = 2;
 /// Registered memory, which the program has allocated itself. A page is fetched when a command first touches it, and only
 /// the bytes that the command changes go back, so that what a host thread writes beside them stays.
 pub(super) struct Mirror {
-    /// The program's whole memory.
+    /// The program's `/proc/PID/mem`.
     file: File,
     /// The program's address of the first word.
     origin: u64,
-    /// The registered bytes, from that on.
-    own: Range<usize>,
+    /// The registered bytes, as offsets from `origin`.
+    registered: Range<usize>,
     words: Box<[AtomicU32]>,
     states: Box<[AtomicU8]>,
-    /// The pages that are present, with the bytes that they came with.
+    /// The pages that have been fetched, each with its contents at that time.
     fetched: Mutex<Vec<(usize, Vec<u8>)>>,
 }
 
@@ -63,15 +64,16 @@ impl Mirror {
     pub(super) fn new(process: i32, address: u64, bytes: u64) -> io::Result<Self> {
         let file = File::options().read(true).write(true).open(format!("/proc/{process}/mem"))?;
         let skew = (address % 16) as usize;
-        let own = skew..skew.saturating_add(bytes as usize);
-        let words = bytemuck::try_zeroed_slice_box(own.end.div_ceil(4)).map_err(|()| io::ErrorKind::OutOfMemory)?;
-        let states = bytemuck::zeroed_slice_box(own.end.div_ceil(PAGE_BYTES));
-        Ok(Self { file, origin: address - skew as u64, own, words, states, fetched: Mutex::default() })
+        let registered = skew..skew.saturating_add(bytes as usize);
+        let words =
+            bytemuck::try_zeroed_slice_box(registered.end.div_ceil(4)).map_err(|()| io::ErrorKind::OutOfMemory)?;
+        let states = bytemuck::zeroed_slice_box(registered.end.div_ceil(PAGE_BYTES));
+        Ok(Self { file, origin: address - skew as u64, registered, words, states, fetched: Mutex::default() })
     }
 
-    /// Whether the program has memory at both ends of it.
+    /// Whether the first and the last registered byte are mapped in the program.
     pub(super) fn is_mapped(&self) -> bool {
-        [self.own.start, self.own.end - 1]
+        [self.registered.start, self.registered.end - 1]
             .iter()
             .all(|&at| self.file.read_exact_at(&mut [0], self.origin + at as u64).is_ok())
     }
@@ -108,7 +110,9 @@ impl Mirror {
             let words = self.page_words(page);
             let mut bytes = vec![0; 4 * words.len()];
             _ = self.file.read_exact_at(&mut bytes, self.origin + (page * PAGE_BYTES) as u64);
-            words.iter().zip(bytes.as_chunks().0).for_each(|(word, &own)| word.store(u32::from_le_bytes(own), Relaxed));
+            for (word, &fetched_word) in words.iter().zip(bytes.as_chunks().0) {
+                word.store(u32::from_le_bytes(fetched_word), Relaxed);
+            }
             fetched.push((page, bytes));
             self.states[page].store(FETCHED, Release);
         }

@@ -1,4 +1,4 @@
-//! Launches: whether a GPU would take them, the thread that runs them, and how long a kernel may wait for the host.
+//! Kernel launches: their validation, the thread that runs them, and how long a kernel may wait for the host.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -9,28 +9,28 @@ use std::{fs, thread};
 
 use lanescope_sim::{Argument, Error, Kind, Launch, Rejection, Report, Waiting, short_name};
 
-use super::clock::{Clock, Stamp};
-use super::history::Author;
-use super::modules::Loaded;
+use super::clock::{CommandId, VectorClock};
+use super::history::Operation;
+use super::modules::LoadedModule;
 use super::queue::{Command, Work};
 use super::{Caller, Context, Process};
-use crate::codes::{self, Code, Result, Stop};
-use crate::{Event, KernelName, Refusal, Request};
+use crate::codes::{self, CallError, ErrorCode, Result};
+use crate::{KernelName, LaunchRequest, Notification, Refusal};
 
 /// The stack of a main thread, since demangling and parsing recurse.
 const STACK_BYTES: usize = 8 << 20;
-/// How long a kernel that can do nothing sleeps before it looks at memory again.
-const NAP: Duration = Duration::from_millis(1);
-/// How long a kernel waits in vain when all of the program's threads wait for the device,
-const PATIENCE_WITH_ALL: Duration = Duration::from_millis(100);
-/// when one does and only a command could help,
-const PATIENCE_WITH_ONE: Duration = Duration::from_secs(2);
-/// and otherwise.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// How long a stuck kernel sleeps before it polls memory again.
+const POLL_INTERVAL: Duration = Duration::from_millis(1);
+/// How long a kernel may wait when all of the program's threads are blocked on the device.
+const TIMEOUT_ALL_THREADS_BLOCKED: Duration = Duration::from_millis(100);
+/// How long a kernel may wait for another command when some of the program's threads are blocked on the device.
+const TIMEOUT_SOME_THREADS_BLOCKED: Duration = Duration::from_secs(2);
+/// How long a kernel may wait for a host thread that is still running.
+const TIMEOUT: Duration = Duration::from_secs(30);
 
-/// What stands between `<<<` and `>>>`.
+/// The execution configuration of a launch, as between `<<<` and `>>>`.
 #[derive(Clone, Copy)]
-pub(crate) struct Shape {
+pub(crate) struct LaunchConfig {
     pub(crate) grid: [u32; 3],
     pub(crate) block: [u32; 3],
     pub(crate) shared: u64,
@@ -38,13 +38,13 @@ pub(crate) struct Shape {
     pub(crate) is_cooperative: bool,
 }
 
-pub(super) struct Kernel {
-    loaded: Arc<Loaded>,
+pub(super) struct KernelLaunch {
+    loaded: Arc<LoadedModule>,
     launch: Launch,
 }
 
-/// What CUDA says after a kernel has ended like that.
-fn fault(report: &Report) -> Option<Code> {
+/// The sticky error that CUDA returns after a kernel has ended with this report.
+fn fault(report: &Report) -> Option<ErrorCode> {
     let code = report.findings.iter().find_map(|finding| match finding.kind {
         Kind::OutOfBounds => Some(codes::ILLEGAL_ADDRESS),
         Kind::Misaligned => Some(codes::MISALIGNED),
@@ -55,10 +55,10 @@ fn fault(report: &Report) -> Option<Code> {
 }
 
 impl Context {
-    fn reject(&self, ptx: Arc<str>, launch: &Launch, reason: Rejection, why: &str) -> Stop {
-        let report = Report::rejected(self.host.gpu(), launch, &self.host.options(), reason, why);
-        self.host.hear(Event::Rejected(ptx, Box::new(report)));
-        Stop::Code(match reason {
+    fn reject(&self, ptx: Arc<str>, launch: &Launch, reason: Rejection, why: &str) -> CallError {
+        let report = Report::rejected(self.frontend.gpu(), launch, &self.frontend.options(), reason, why);
+        self.frontend.notify(Notification::Rejected(ptx, Box::new(report)));
+        CallError::Code(match reason {
             Rejection::Extents => codes::INVALID_CONFIGURATION,
             Rejection::Registers => codes::OUT_OF_RESOURCES,
             Rejection::CooperativeGrid => codes::COOPERATIVE_TOO_LARGE,
@@ -74,26 +74,29 @@ impl Context {
         let threads = || fs::read_dir(format!("/proc/{}/task", self.pid)).map_or(usize::MAX, Iterator::count);
         match queue.blocked_threads {
             _ if queue.has_process_ended => false,
-            0 => idle < PATIENCE,
-            // It is at work, and the usual limits apply.
+            0 => idle < TIMEOUT,
+            // The kernel is making progress, so the usual limits apply.
             _ if !is_stuck && fruitless_epochs == 0 => false,
-            _ if idle < PATIENCE_WITH_ALL => true,
+            _ if idle < TIMEOUT_ALL_THREADS_BLOCKED => true,
             blocked if blocked >= threads() => false,
-            _ => idle < if on_host { PATIENCE } else { PATIENCE_WITH_ONE },
+            _ => idle < if on_host { TIMEOUT } else { TIMEOUT_SOME_THREADS_BLOCKED },
         }
     }
 }
 
 impl Caller<'_> {
-    /// `arguments` is the address of a pointer to each.
-    pub(crate) fn launch(&mut self, function: u64, shape: Shape, arguments: u64) -> Result {
-        let mut launch = Launch::new(shape.grid, shape.block, Vec::new());
+    /// `arguments` is the address of an array with a pointer to each argument.
+    pub(crate) fn launch(&mut self, function: u64, config: LaunchConfig, arguments: u64) -> Result {
+        let mut launch = Launch::new(config.grid, config.block, Vec::new());
         launch.kernel = Some(self.registry.name(function).ok_or(codes::INVALID_FUNCTION)?.into());
-        (launch.shared, launch.cooperative) = (shape.shared.try_into().unwrap_or(u32::MAX), Some(shape.is_cooperative));
+        launch.shared = config.shared.try_into().unwrap_or(u32::MAX);
+        launch.cooperative = Some(config.is_cooperative);
         let (loaded, kernel) = match self.kernel(function) {
-            Err(Stop::Code(codes::NO_KERNEL_IMAGE)) => {
-                let why =
-                    format!("the program has no code that {} can run; `--arch` picks the GPU", self.host.gpu().arch);
+            Err(CallError::Code(codes::NO_KERNEL_IMAGE)) => {
+                let why = format!(
+                    "the program has no code that {} can run; `--arch` picks the GPU",
+                    self.frontend.gpu().arch
+                );
                 return Err(self.reject("".into(), &launch, Rejection::NoKernelImage, &why));
             }
             other => other?,
@@ -102,12 +105,12 @@ impl Caller<'_> {
             let [address] = self.words(arguments.wrapping_add(8 * index))?;
             launch.arguments.push(Argument::Bytes(self.read(address, parameter.bytes)?));
         }
-        match self.device.check(&loaded.module, &launch, &self.host.options()) {
+        match self.device.check(&loaded.module, &launch, &self.frontend.options()) {
             Err(Error::Rejected(reason, why)) => return Err(self.reject(loaded.ptx.clone(), &launch, reason, &why)),
             other => other.map_err(|error| loaded.refusal(error))?,
         }
-        if shape.shared > 0 && shape.shared > self.allowed_bytes(function)?.into() {
-            let why = format!("{} bytes of dynamic shared memory need `cudaFuncSetAttribute`", shape.shared);
+        if config.shared > 0 && config.shared > self.max_dynamic_shared(function)?.into() {
+            let why = format!("{} bytes of dynamic shared memory need `cudaFuncSetAttribute`", config.shared);
             return Err(self.reject(loaded.ptx.clone(), &launch, Rejection::SharedMemory, &why));
         }
         if let Some(binary) = loaded.binary.filter(|&binary| binary != loaded.target) {
@@ -115,45 +118,48 @@ impl Caller<'_> {
             let message = format!("the machine code for sm_{binary}, in whose place the PTX for sm_{target} has run");
             self.leave_unchecked("machine-code", message);
         }
-        self.submit(shape.stream, &Clock::default(), Work::Kernel(Box::new(Kernel { loaded, launch }))).map(drop)
+        self.submit(config.stream, &VectorClock::default(), Work::Kernel(Box::new(KernelLaunch { loaded, launch })))
+            .map(drop)
     }
 }
 
 impl Process {
-    pub(super) fn start_kernel(self: &Arc<Self>, context: &mut Context, command: Command, kernel: Kernel) {
-        let (process, stamp) = (self.clone(), command.stamp);
+    pub(super) fn start_kernel(self: &Arc<Self>, context: &mut Context, command: Command, kernel: KernelLaunch) {
+        let process = self.clone();
+        let id = command.id;
         let run = move || {
             let result = catch_unwind(AssertUnwindSafe(|| process.run_kernel(&command, kernel)));
             let result =
                 result.unwrap_or_else(|_| Err(Refusal::Message("the simulator has failed, which is a bug".into())));
-            process.end_kernel(&mut process.context.lock(), stamp, result.err());
+            process.end_kernel(&mut process.context.lock(), id, result.err());
         };
         context.queue.is_busy = true;
         if let Err(error) = thread::Builder::new().stack_size(STACK_BYTES).spawn(run) {
             let refusal = Refusal::Message(format!("cannot start a thread: {error}"));
-            self.end_kernel(context, stamp, Some(refusal));
+            self.end_kernel(context, id, Some(refusal));
         }
     }
 
-    fn end_kernel(self: &Arc<Self>, context: &mut Context, stamp: Stamp, refusal: Option<Refusal>) {
+    fn end_kernel(self: &Arc<Self>, context: &mut Context, id: CommandId, refusal: Option<Refusal>) {
         context.flush_mirrors();
         if refusal.is_some() {
-            (context.fault, context.refusal) = (Some(codes::LAUNCH_FAILURE), refusal);
+            context.fault = Some(codes::LAUNCH_FAILURE);
+            context.refusal = refusal;
         }
         context.queue.is_busy = false;
-        self.finish(context, stamp);
+        self.finish(context, id);
         self.start_ready(context);
     }
 
-    /// Lets the host and other commands have a turn, and says whether the kernel should go on waiting.
+    /// Lets the host and other commands run, and returns whether the kernel should go on waiting.
     fn stall(self: &Arc<Self>, waiting: Waiting, start: Instant) -> bool {
         let mut context = self.context.lock();
         context.flush_mirrors();
         context.queue.is_busy = false;
         self.start_ready(&mut context);
         self.changed.notify_all();
-        let nap = if waiting.is_stuck { NAP } else { Duration::ZERO };
-        parking_lot::MutexGuard::unlocked_fair(&mut context, || thread::sleep(nap));
+        let pause = if waiting.is_stuck { POLL_INTERVAL } else { Duration::ZERO };
+        parking_lot::MutexGuard::unlocked_fair(&mut context, || thread::sleep(pause));
         self.changed.wait_while(&mut context, |context| context.queue.is_busy);
         context.queue.is_busy = true;
         context.may_wait(waiting, start)
@@ -162,27 +168,30 @@ impl Process {
     fn run_kernel(
         self: &Arc<Self>,
         command: &Command,
-        Kernel { loaded, launch }: Kernel,
+        KernelLaunch { loaded, launch }: KernelLaunch,
     ) -> std::result::Result<(), Refusal> {
-        let (host, mut device, named) = {
+        let (frontend, mut device, named) = {
             let mut context = self.context.lock();
-            (context.host.clone(), context.device.share(), context.memory.named())
+            (context.frontend.clone(), context.device.share(), context.memory.named())
         };
-        let (start, has_stalled) = (Instant::now(), AtomicBool::new(false));
-        let (last_write, is_last_look) = (parking_lot::Mutex::new(start), AtomicBool::new(false));
+        let start = Instant::now();
+        let has_stalled = AtomicBool::new(false);
+        let last_write = parking_lot::Mutex::new(start);
+        let is_last_poll = AtomicBool::new(false);
         let waiting = |waiting: Waiting| {
             if !has_stalled.swap(true, Relaxed) || waiting.fruitless_epochs == 0 {
                 *last_write.lock() = Instant::now();
             }
             let may_wait = self.stall(waiting, *last_write.lock());
-            // A host thread may have written just before it ended, so the kernel gets one more look.
-            !is_last_look.swap(!may_wait, Relaxed) || may_wait
+            // A host thread may have written just before it ended, so the kernel polls once more.
+            !is_last_poll.swap(!may_wait, Relaxed) || may_wait
         };
         let name = KernelName { ptx: loaded.ptx.clone(), name: launch.kernel.clone().unwrap_or_default() };
-        let Loaded { module, ptx, .. } = &*loaded;
+        let LoadedModule { module, ptx, .. } = &*loaded;
         let cancelled = &self.cancelled;
-        let request = Request { device: &mut device, module, ptx, launch, named: &named, waiting: &waiting, cancelled };
-        let result = host.launch(request);
+        let request =
+            LaunchRequest { device: &mut device, module, ptx, launch, named: &named, waiting: &waiting, cancelled };
+        let result = frontend.launch(request);
         let mut context = self.context.lock();
         let report = match result {
             Err(Refusal::Simulator(_, Error::Cancelled)) => {
@@ -197,10 +206,10 @@ impl Process {
         context.fault = context.fault.or(fault(&report));
         context.output += &report.output;
         if !report.output.is_empty() {
-            host.hear(Event::ResultsRead);
+            frontend.notify(Notification::ResultsRead);
         }
-        let author = Author::Kernel { name, has_stalled: has_stalled.into_inner() };
-        context.record(command, author, report.footprint.unwrap_or_default(), Some(&loaded));
+        let operation = Operation::Kernel { name, has_stalled: has_stalled.into_inner() };
+        context.check_and_record(command, operation, report.footprint.unwrap_or_default(), Some(&loaded));
         Ok(())
     }
 }

@@ -1,4 +1,5 @@
-//! The program's allocations. The device's memory has addresses that no host has, and the others have the host's own.
+//! The program's allocations. Device memory has addresses that no host pointer has. Other kinds keep their host
+//! addresses.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
@@ -7,17 +8,17 @@ use std::sync::Arc;
 
 use lanescope_sim::{HostMemory, Mapping};
 
-use super::host_memory::{Mirror, Shared};
+use super::host_memory::{Mirror, SharedMapping};
 use super::{Caller, Context};
 use crate::codes::{ALREADY_REGISTERED, INVALID_VALUE, NOT_REGISTERED, OUT_OF_MEMORY, Result, refuse};
-use crate::protocol::{Verb, receive};
-use crate::{Event, Named};
+use crate::protocol::{ShimOp, receive};
+use crate::{NamedAllocation, Notification};
 
-/// So many bytes follow a shared allocation, so that a kernel's overrun does not land in the next.
-const SPARE_BYTES: u64 = 1 << 16;
+/// This padding follows a pinned or managed allocation, so that a kernel's overrun does not land in the next one.
+const PADDING_BYTES: u64 = 1 << 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum MemoryKind {
     Device,
     Pinned,
     Managed,
@@ -26,11 +27,11 @@ pub(crate) enum Kind {
 
 #[derive(Clone)]
 pub(super) struct Allocation {
-    pub(super) kind: Kind,
-    /// Its addresses, as the program knows them.
+    pub(super) kind: MemoryKind,
+    /// The addresses that the program uses for the allocation.
     pub(super) addresses: Range<u64>,
     /// The device's address of the first byte.
-    pub(super) on_device: u64,
+    pub(super) device_address: u64,
     number: u64,
 }
 
@@ -38,12 +39,12 @@ pub(super) struct Allocation {
 pub(super) struct Memory {
     /// The allocations, by the program's addresses.
     allocations: BTreeMap<u64, Allocation>,
-    /// For those that the host reaches too, the program's address by the device's.
+    /// Maps the device address of each allocation that the host can access to its host address.
     host_addresses: HashMap<u64, u64>,
     mirrors: HashMap<u64, Arc<Mirror>>,
-    named: BTreeMap<u64, Named>,
-    /// How many allocations there have been, and how many registrations.
-    counts: [u64; 2],
+    named: BTreeMap<u64, NamedAllocation>,
+    allocation_count: u64,
+    registration_count: u64,
     /// The bytes of pinned and managed memory.
     shared_bytes: u64,
 }
@@ -53,34 +54,39 @@ impl Memory {
         self.allocations
             .range(..=address)
             .next_back()
-            .map(|(_, own)| own)
-            .filter(|own| own.addresses.contains(&address))
+            .map(|(_, allocation)| allocation)
+            .filter(|allocation| allocation.addresses.contains(&address))
     }
 
     /// The allocation that starts at a device's address, if the host reaches it too.
-    pub(super) fn of_host(&self, on_device: u64) -> Option<&Allocation> {
-        self.allocations.get(self.host_addresses.get(&on_device)?)
+    pub(super) fn host_accessible(&self, device_address: u64) -> Option<&Allocation> {
+        self.allocations.get(self.host_addresses.get(&device_address)?)
     }
 
-    pub(super) fn named(&self) -> Vec<Named> {
+    pub(super) fn named(&self) -> Vec<NamedAllocation> {
         self.named.values().copied().collect()
     }
 }
 
 impl Context {
-    /// What sort of memory an address is in. A module's variables are the device's.
-    pub(crate) fn kind_at(&self, address: u64) -> Option<Kind> {
-        let is_variable = || self.device.find(address).is_some_and(|(own, offset)| own.address + offset == address);
-        self.memory.at(address).map(|own| own.kind).or_else(|| is_variable().then_some(Kind::Device))
+    /// The kind of memory that an address lies in. A module's variables count as device memory.
+    pub(crate) fn kind_at(&self, address: u64) -> Option<MemoryKind> {
+        let is_variable =
+            || self.device.find(address).is_some_and(|(extent, offset)| extent.address + offset == address);
+        self.memory
+            .at(address)
+            .map(|allocation| allocation.kind)
+            .or_else(|| is_variable().then_some(MemoryKind::Device))
     }
 
-    /// What is free of the device's memory, and all of it.
-    pub(crate) fn room(&self) -> (u64, u64) {
-        (self.device.free_bytes().saturating_sub(self.memory.shared_bytes), self.host.limits().buffer_bytes)
+    pub(crate) fn free_and_total_bytes(&self) -> (u64, u64) {
+        (self.device.free_bytes().saturating_sub(self.memory.shared_bytes), self.frontend.limits().buffer_bytes)
     }
 
     pub(super) fn flush_mirrors(&self) {
-        self.memory.mirrors.values().for_each(|mirror| mirror.flush());
+        for mirror in self.memory.mirrors.values() {
+            mirror.flush();
+        }
     }
 
     fn map(
@@ -90,22 +96,26 @@ impl Context {
         addresses: &Range<u64>,
         is_writable: bool,
     ) -> Result<u64> {
-        let (host_address, bytes) = (addresses.start, addresses.end - addresses.start);
+        let host_address = addresses.start;
+        let bytes = addresses.end - addresses.start;
         let mapping = Mapping { memory, host_address, bytes, is_writable, has_host_addresses: true };
-        let on_device = self.device.map(name, mapping).map_err(|_| OUT_OF_MEMORY)?;
-        self.memory.host_addresses.insert(on_device, host_address);
-        Ok(on_device)
+        let device_address = self.device.map(name, mapping).map_err(|_| OUT_OF_MEMORY)?;
+        self.memory.host_addresses.insert(device_address, host_address);
+        Ok(device_address)
     }
 
-    /// `cudaHostRegister`
+    /// Implements `cudaHostRegister`.
     pub(crate) fn register(&mut self, address: u64, bytes: u64, is_writable: bool) -> Result {
         let end = address.checked_add(bytes).filter(|_| address != 0 && bytes != 0).ok_or(INVALID_VALUE)?;
-        if let Some((_, other)) =
-            self.memory.allocations.range(..end).next_back().filter(|it| it.1.addresses.end > address)
+        if let Some((_, other)) = self.memory.allocations.range(..end).next_back()
+            && other.addresses.end > address
         {
-            return Err(
-                if matches!(other.kind, Kind::Registered { .. }) { ALREADY_REGISTERED } else { INVALID_VALUE }.into()
-            );
+            return Err(if matches!(other.kind, MemoryKind::Registered { .. }) {
+                ALREADY_REGISTERED
+            } else {
+                INVALID_VALUE
+            }
+            .into());
         }
         let mirror = match Mirror::new(self.pid, address, bytes) {
             Ok(mirror) if mirror.is_mapped() => Arc::new(mirror),
@@ -115,95 +125,105 @@ impl Context {
                 return refuse(format!("cannot reach the memory of `cudaHostRegister`: {error}; use `cudaHostAlloc`"));
             }
         };
-        self.memory.counts[1] += 1;
-        let name = format!("registered{}", self.memory.counts[1]);
-        let on_device = self.map(&name, mirror.clone(), &(address..end), is_writable)?;
-        let kind = Kind::Registered { is_writable };
+        self.memory.registration_count += 1;
+        let name = format!("registered{}", self.memory.registration_count);
+        let device_address = self.map(&name, mirror.clone(), &(address..end), is_writable)?;
+        let kind = MemoryKind::Registered { is_writable };
         self.memory.mirrors.insert(address, mirror);
-        self.memory.allocations.insert(address, Allocation { kind, addresses: address..end, on_device, number: 0 });
+        self.memory
+            .allocations
+            .insert(address, Allocation { kind, addresses: address..end, device_address, number: 0 });
         Ok(())
     }
 
-    /// Takes an allocation away from the device, at once.
+    /// Frees an allocation on the device, without waiting for commands that use it.
     pub(super) fn remove(&mut self, address: u64) -> Result<Allocation> {
         let allocation = self.memory.allocations.remove(&address).ok_or(INVALID_VALUE)?;
-        self.memory.host_addresses.remove(&allocation.on_device);
+        self.memory.host_addresses.remove(&allocation.device_address);
         self.memory.mirrors.remove(&address);
         self.memory.named.remove(&allocation.number);
-        self.history.forget(allocation.on_device);
-        self.device.free(allocation.on_device)?;
+        self.history.forget(allocation.device_address);
+        self.device.free(allocation.device_address)?;
         Ok(allocation)
     }
 }
 
 impl Caller<'_> {
-    pub(crate) fn allocate(&mut self, bytes: u64, kind: Kind) -> Result<u64> {
+    pub(crate) fn allocate(&mut self, bytes: u64, kind: MemoryKind) -> Result<u64> {
         if bytes == 0 {
-            return if kind == Kind::Managed { Err(INVALID_VALUE.into()) } else { Ok(0) };
+            return if kind == MemoryKind::Managed { Err(INVALID_VALUE.into()) } else { Ok(0) };
         }
-        let number = self.memory.counts[0] + 1;
-        let given = self.host.name(number);
+        let number = self.memory.allocation_count + 1;
+        let given = self.frontend.allocation_name(number);
         let name = given.clone().unwrap_or_else(|| format!("alloc{number}"));
-        if let (free, all) = self.room()
+        if let (free, all) = self.free_and_total_bytes()
             && bytes > free
         {
             let why = format!("the {bytes} bytes of `{name}` take the buffers past {all} bytes");
-            self.host.hear(Event::Warning(why + "; `--max-buffer-memory` raises the limit"));
+            self.frontend.notify(Notification::Warning(why + "; `--max-buffer-memory` raises the limit"));
             return Err(OUT_OF_MEMORY.into());
         }
-        let (address, on_device) = if kind == Kind::Device {
+        let (address, device_address) = if kind == MemoryKind::Device {
             self.device.allocate_unwritten(&name, bytes).map(|address| (address, address)).map_err(|_| OUT_OF_MEMORY)?
         } else {
-            let length = bytes.next_multiple_of(4) + SPARE_BYTES;
-            let (shared, file) = Shared::new(length).map_err(|_| OUT_OF_MEMORY)?;
-            let address = self.program.ask(Verb::Map, &[std::process::id().into(), file.as_raw_fd() as u64, length])?;
+            let length = bytes.next_multiple_of(4) + PADDING_BYTES;
+            let (shared, file) = SharedMapping::new(length).map_err(|_| OUT_OF_MEMORY)?;
+            let address =
+                self.program.request(ShimOp::Map, &[std::process::id().into(), file.as_raw_fd() as u64, length])?;
             if address == 0 {
                 return Err(OUT_OF_MEMORY.into());
             }
             self.memory.shared_bytes += bytes;
             (address, self.map(&name, Arc::new(shared), &(address..address + bytes), true)?)
         };
-        self.memory.counts[0] = number;
-        self.memory.named.extend(given.map(|_| (number, Named { number, address: on_device, bytes })));
+        self.memory.allocation_count = number;
+        if given.is_some() {
+            self.memory.named.insert(number, NamedAllocation { number, address: device_address, bytes });
+        }
         self.memory
             .allocations
-            .insert(address, Allocation { kind, addresses: address..address + bytes, on_device, number });
+            .insert(address, Allocation { kind, addresses: address..address + bytes, device_address, number });
         Ok(address)
     }
 
     /// Waits for the device and frees an allocation, if it is of a kind that the call is for.
-    pub(crate) fn free(&mut self, address: u64, kinds: &[Kind]) -> Result {
+    pub(crate) fn free(&mut self, address: u64, kinds: &[MemoryKind]) -> Result {
         if address == 0 {
             return Ok(());
         }
-        self.memory.allocations.get(&address).filter(|own| kinds.contains(&own.kind)).ok_or(INVALID_VALUE)?;
-        self.wait_for_all().and_then(|()| self.protect_pages())?;
+        self.memory
+            .allocations
+            .get(&address)
+            .filter(|allocation| kinds.contains(&allocation.kind))
+            .ok_or(INVALID_VALUE)?;
+        self.synchronize_device().and_then(|()| self.protect_pages())?;
         let Allocation { kind, addresses, .. } = self.remove(address)?;
-        if matches!(kind, Kind::Pinned | Kind::Managed) {
+        if matches!(kind, MemoryKind::Pinned | MemoryKind::Managed) {
             let bytes = addresses.end - addresses.start;
             self.memory.shared_bytes -= bytes;
-            self.program.order(Verb::Unmap, &[address, bytes.next_multiple_of(4) + SPARE_BYTES])?;
+            self.program.send_request(ShimOp::Unmap, &[address, bytes.next_multiple_of(4) + PADDING_BYTES])?;
         }
         Ok(())
     }
 
-    /// `cudaHostUnregister`
+    /// Implements `cudaHostUnregister`.
     pub(crate) fn unregister(&mut self, address: u64) -> Result {
         match self.kind_at(address) {
-            Some(kind @ Kind::Registered { .. }) => self.free(address, &[kind]),
+            Some(kind @ MemoryKind::Registered { .. }) => self.free(address, &[kind]),
             None if address != 0 => Err(NOT_REGISTERED.into()),
             _ => Err(INVALID_VALUE.into()),
         }
     }
 
     pub(super) fn free_all(&mut self) -> Result {
-        let all: Vec<_> = self.memory.allocations.iter().map(|(&address, own)| (address, own.kind)).collect();
+        let all: Vec<_> =
+            self.memory.allocations.iter().map(|(&address, allocation)| (address, allocation.kind)).collect();
         all.into_iter().try_for_each(|(address, kind)| self.free(address, &[kind]))
     }
 
-    /// Whether an argument lies in memory whose pages may be protected, so that the program cannot be asked for it.
+    /// Whether an address lies in pinned or managed memory. Its pages may be protected, so the shim must not access it.
     fn is_shared(&self, address: u64) -> bool {
-        matches!(self.kind_at(address), Some(Kind::Pinned | Kind::Managed))
+        matches!(self.kind_at(address), Some(MemoryKind::Pinned | MemoryKind::Managed))
     }
 
     /// Reads what an argument of the call points to.

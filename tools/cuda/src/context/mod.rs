@@ -19,48 +19,47 @@ use std::sync::atomic::AtomicBool;
 use lanescope_sim::{Device, Gap};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-pub(crate) use self::copies::{Direction, Rows};
-pub(crate) use self::launch::Shape;
-pub(crate) use self::memory::Kind;
+pub(crate) use self::copies::{MemcpyKind, PitchedRows};
+pub(crate) use self::launch::LaunchConfig;
+pub(crate) use self::memory::MemoryKind;
 pub(crate) use self::modules::Registry;
 pub(crate) use self::streams::{LEGACY, PER_THREAD};
-use crate::codes::{Code, Result, Stop};
+use crate::codes::{CallError, ErrorCode, Result};
 use crate::program::Program;
-use crate::{Event, Host, Refusal};
+use crate::{Frontend, Notification, Refusal};
 
 /// What the threads that serve one process share.
 pub(crate) struct Process {
     pub(crate) context: Mutex<Context>,
-    /// It is signalled whenever a command ends or stalls.
+    /// This is signalled whenever a command ends or stalls.
     changed: Condvar,
     /// Whether the process has ended while a kernel was running for it.
     cancelled: AtomicBool,
 }
 
 pub(crate) struct Context {
-    pub(crate) host: Arc<dyn Host>,
-    /// The system's number of the process.
+    pub(crate) frontend: Arc<dyn Frontend>,
     pid: i32,
     device: Device,
     pub(crate) registry: Registry,
     memory: memory::Memory,
     streams: streams::Streams,
     queue: queue::Queue,
-    history: history::History,
+    history: history::AccessHistory,
     guards: guards::Guards,
     /// The milliseconds of all launches so far.
     time: f64,
     /// What kernels have printed since the last call.
     output: String,
-    /// What a kernel's fault makes every later call return.
-    pub(crate) fault: Option<Code>,
+    /// The sticky error that every call returns after a kernel has faulted.
+    pub(crate) fault: Option<ErrorCode>,
     /// Why a command could not be carried out.
     refusal: Option<Refusal>,
     /// The limits, by `cudaLimit`.
     pub(crate) limits: HashMap<u32, u64>,
 }
 
-/// A context for the time of one call. It is locked except while the call waits.
+/// A process's context for the duration of one runtime call. It is locked except while the call waits.
 pub(crate) struct Caller<'a> {
     process: &'a Arc<Process>,
     context: MutexGuard<'a, Context>,
@@ -68,10 +67,10 @@ pub(crate) struct Caller<'a> {
 }
 
 impl Process {
-    pub(crate) fn new(host: Arc<dyn Host>, pid: i32) -> Self {
+    pub(crate) fn new(frontend: Arc<dyn Frontend>, pid: i32) -> Self {
         let context = Context {
-            device: Device::with_limits(host.gpu(), host.limits()),
-            host,
+            device: Device::with_limits(frontend.gpu(), frontend.limits()),
+            frontend,
             pid,
             registry: Registry::default(),
             memory: Default::default(),
@@ -95,19 +94,19 @@ impl Process {
 
 impl Context {
     fn checks_hazards(&self) -> bool {
-        self.host.options().checks.hazards
+        self.frontend.options().checks.hazards
     }
 
     fn leave_unchecked(&self, reason: &'static str, message: String) {
-        self.host.hear(Event::Unchecked(Gap::Other { reason, message }));
+        self.frontend.notify(Notification::Unchecked(Gap::Other { reason, message }));
     }
 }
 
 impl Caller<'_> {
-    /// Passes on to the program what commands have left for it.
-    pub(crate) fn leave(mut self) -> Result {
+    /// Ends the call: it delivers a pending refusal, page protections and the kernels' output to the program.
+    pub(crate) fn finish(mut self) -> Result {
         if let Some(refusal) = self.refusal.take() {
-            return Err(Stop::Refused(refusal));
+            return Err(CallError::Refused(refusal));
         }
         self.protect_pages()?;
         match std::mem::take(&mut self.output) {
@@ -116,13 +115,13 @@ impl Caller<'_> {
         }
     }
 
-    /// `cudaDeviceReset`
+    /// Implements `cudaDeviceReset`.
     pub(crate) fn reset(&mut self) -> Result {
-        self.wait_for_all()?;
+        self.synchronize_device()?;
         self.fault = None;
         self.free_all()?;
         self.registry.unload();
-        self.device = Device::with_limits(self.host.gpu(), self.host.limits());
+        self.device = Device::with_limits(self.frontend.gpu(), self.frontend.limits());
         Ok(())
     }
 }

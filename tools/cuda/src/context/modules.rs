@@ -6,29 +6,29 @@ use std::sync::Arc;
 use lanescope_sim::{Error, Kernel, Module, Resources, short_name};
 
 use super::Caller;
-use crate::codes::{Code, INVALID_FUNCTION, INVALID_SYMBOL, INVALID_VALUE, NO_KERNEL_IMAGE, Result, Stop};
+use crate::codes::{CallError, ErrorCode, INVALID_FUNCTION, INVALID_SYMBOL, INVALID_VALUE, NO_KERNEL_IMAGE, Result};
 use crate::{Refusal, fatbin};
 
-/// What a kernel may have without asking.
-const SHARED_BYTES: u32 = 48 << 10;
+/// The shared memory that a kernel may use without opting in through `cudaFuncSetAttribute`.
+const DEFAULT_SHARED_BYTES: u32 = 48 << 10;
 const MAX_THREADS: u32 = 1024;
 
 #[derive(Clone, Default)]
 pub(crate) struct Registry {
     /// The address of each fat binary in the program. Its handle is its position, counted from 1.
-    binaries: Vec<(u64, Option<Arc<Loaded>>)>,
+    binaries: Vec<(u64, Option<Arc<LoadedModule>>)>,
     /// Each kernel and variable, by the address that the program knows it by.
     symbols: HashMap<u64, Symbol>,
 }
 
-pub(crate) struct Loaded {
+pub(crate) struct LoadedModule {
     pub(super) module: Module,
     pub(super) ptx: Arc<str>,
-    /// Its fat binary's.
+    /// The handle of the module's fat binary.
     pub(super) handle: u64,
     /// The architecture of the PTX.
     pub(super) target: u64,
-    /// That of the machine code which a card would run in its place.
+    /// The architecture of the machine code that a GPU would run in place of the PTX.
     pub(super) binary: Option<u64>,
 }
 
@@ -37,11 +37,11 @@ struct Symbol {
     handle: u64,
     name: String,
     resources: Option<Resources>,
-    /// What the program has allowed a kernel.
+    /// The kernel's `cudaFuncAttributeMaxDynamicSharedMemorySize`, if the program has set it.
     dynamic_bytes: Option<u32>,
 }
 
-/// What `cudaFuncGetAttributes` says.
+/// The result of `cudaFuncGetAttributes`.
 pub(crate) struct Attributes {
     pub(crate) resources: Resources,
     pub(crate) max_threads: u32,
@@ -63,49 +63,56 @@ impl Registry {
         Some(&self.symbols.get(&symbol)?.name)
     }
 
-    /// Forgets all that belongs to one device.
+    /// Drops the loaded modules and the kernels' attributes, which belong to one device.
     pub(crate) fn unload(&mut self) {
-        self.binaries.iter_mut().for_each(|binary| binary.1 = None);
-        self.symbols.values_mut().for_each(|symbol| symbol.dynamic_bytes = None);
+        for (_, loaded) in &mut self.binaries {
+            *loaded = None;
+        }
+        for symbol in self.symbols.values_mut() {
+            symbol.dynamic_bytes = None;
+        }
     }
 }
 
-impl Loaded {
-    pub(super) fn refusal(&self, error: Error) -> Stop {
-        Stop::Refused(Refusal::Simulator(self.ptx.clone(), error))
+impl LoadedModule {
+    pub(super) fn refusal(&self, error: Error) -> CallError {
+        CallError::Refused(Refusal::Simulator(self.ptx.clone(), error))
     }
 }
 
 impl Caller<'_> {
     /// A symbol's module and name.
-    pub(super) fn resolve(&mut self, symbol: u64, unknown: Code) -> Result<(Arc<Loaded>, String)> {
+    pub(super) fn resolve(&mut self, symbol: u64, unknown: ErrorCode) -> Result<(Arc<LoadedModule>, String)> {
         let Symbol { handle, name, .. } = self.registry.symbols.get(&symbol).ok_or(unknown)?.clone();
         let position = (handle as usize).wrapping_sub(1);
         let address = match self.registry.binaries.get(position).ok_or(unknown)? {
             (_, Some(loaded)) => return Ok((loaded.clone(), name)),
             (address, None) => *address,
         };
-        let unusable =
-            |why: &str| Stop::Refused(Refusal::Message(format!("`{}` cannot be simulated: {why}", short_name(&name))));
+        let unusable = |why: &str| {
+            CallError::Refused(Refusal::Message(format!("`{}` cannot be simulated: {why}", short_name(&name))))
+        };
         let size = fatbin::size(&self.program.read(address, fatbin::HEADER_BYTES)?).map_err(unusable)?;
-        let (arch, max_bytes) = (self.host.gpu().capability(), self.host.limits().ptx_bytes);
+        let arch = self.frontend.gpu().capability();
+        let max_bytes = self.frontend.limits().ptx_bytes;
         let image =
             fatbin::image(&self.program.read(address, size)?, arch.into(), max_bytes).map_err(|why| unusable(&why))?;
         let fatbin::Image { ptx, target, binary } = image.ok_or(NO_KERNEL_IMAGE)?;
         let ptx: Arc<str> = ptx.into();
-        let module = self.device.load(&ptx).map_err(|error| Stop::Refused(Refusal::Simulator(ptx.clone(), error)))?;
-        let loaded = Arc::new(Loaded { module, ptx, handle, target, binary });
+        let module =
+            self.device.load(&ptx).map_err(|error| CallError::Refused(Refusal::Simulator(ptx.clone(), error)))?;
+        let loaded = Arc::new(LoadedModule { module, ptx, handle, target, binary });
         self.registry.binaries[position].1 = Some(loaded.clone());
         Ok((loaded, name))
     }
 
-    /// Its size, and its address if it is global.
+    /// A variable's size, and its address if it is in global memory.
     pub(crate) fn variable(&mut self, symbol: u64) -> Result<(u64, Option<u64>)> {
         let (loaded, name) = self.resolve(symbol, INVALID_SYMBOL)?;
         Ok(loaded.module.variable(&name).ok_or(INVALID_SYMBOL)?)
     }
 
-    pub(super) fn kernel(&mut self, function: u64) -> Result<(Arc<Loaded>, Kernel)> {
+    pub(super) fn kernel(&mut self, function: u64) -> Result<(Arc<LoadedModule>, Kernel)> {
         let (loaded, name) = self.resolve(function, INVALID_FUNCTION)?;
         let kernel = loaded.module.kernel(Some(&name)).map_err(|error| loaded.refusal(error))?;
         Ok((loaded, kernel))
@@ -121,13 +128,13 @@ impl Caller<'_> {
     }
 
     /// The most dynamic shared memory of a launch.
-    pub(super) fn allowed_bytes(&mut self, function: u64) -> Result<u32> {
+    pub(super) fn max_dynamic_shared(&mut self, function: u64) -> Result<u32> {
         let fixed = self.resources(function)?.shared_bytes;
-        Ok(self.registry.symbols[&function].dynamic_bytes.unwrap_or(SHARED_BYTES.saturating_sub(fixed)))
+        Ok(self.registry.symbols[&function].dynamic_bytes.unwrap_or(DEFAULT_SHARED_BYTES.saturating_sub(fixed)))
     }
 
-    pub(crate) fn allow_bytes(&mut self, function: u64, bytes: u32) -> Result {
-        if bytes.saturating_add(self.resources(function)?.shared_bytes) > self.host.gpu().shared_bytes {
+    pub(crate) fn set_max_dynamic_shared(&mut self, function: u64, bytes: u32) -> Result {
+        if bytes.saturating_add(self.resources(function)?.shared_bytes) > self.frontend.gpu().shared_bytes {
             return Err(INVALID_VALUE.into());
         }
         self.registry.symbols.entry(function).and_modify(|symbol| symbol.dynamic_bytes = Some(bytes));
@@ -135,14 +142,15 @@ impl Caller<'_> {
     }
 
     pub(crate) fn attributes(&mut self, function: u64) -> Result<Attributes> {
-        let ((loaded, kernel), resources) = (self.kernel(function)?, self.resources(function)?);
+        let (loaded, kernel) = self.kernel(function)?;
+        let resources = self.resources(function)?;
         let required = kernel.required_block.map(|block| block.into_iter().fold(1, u32::saturating_mul));
-        let by_registers = 32 * self.host.gpu().speeds.warps_with(resources.registers);
+        let by_registers = 32 * self.frontend.gpu().speeds.warps_with(resources.registers);
         let max_threads = required.or(kernel.max_threads).unwrap_or(by_registers).min(MAX_THREADS);
         Ok(Attributes {
             resources,
             max_threads,
-            max_dynamic_bytes: self.allowed_bytes(function)?,
+            max_dynamic_bytes: self.max_dynamic_shared(function)?,
             ptx_version: loaded.target,
         })
     }
@@ -152,9 +160,9 @@ impl Caller<'_> {
         if threads as i32 <= 0 {
             return Err(INVALID_VALUE.into());
         }
-        let fits = threads <= MAX_THREADS && dynamic_bytes <= self.allowed_bytes(function)?.into();
+        let fits = threads <= MAX_THREADS && dynamic_bytes <= self.max_dynamic_shared(function)?.into();
         Ok(if fits {
-            self.resources(function)?.resident_blocks(self.host.gpu(), threads, dynamic_bytes as u32)
+            self.resources(function)?.resident_blocks(self.frontend.gpu(), threads, dynamic_bytes as u32)
         } else {
             0
         })

@@ -1,8 +1,8 @@
 //! When commands are carried out.
 //!
-//! One runs at a time, and as a rule within the call that asks for it, so that a program gives the same results on each
-//! run. A command that waits for the host *stalls*: its call returns, others may run, and those that depend on it are
-//! queued until it has ended.
+//! One command runs at a time, and as a rule within the call that submits it, so that a program gives the same results
+//! on each run. A command that waits for the host *stalls*: its call returns, other commands may run, and those that
+//! depend on it are queued until it has ended.
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,43 +11,43 @@ use std::time::{Duration, Instant};
 
 use parking_lot::MutexGuard;
 
-use super::clock::{Clock, Stamp};
+use super::clock::{CommandId, VectorClock};
 use super::copies::Transfer;
-use super::launch::Kernel;
+use super::launch::KernelLaunch;
 use super::{Caller, Context, Process};
 use crate::Refusal;
-use crate::codes::{NOT_READY, OUT_OF_MEMORY, Result, Stop};
-use crate::protocol::Verb;
+use crate::codes::{CallError, NOT_READY, OUT_OF_MEMORY, Result};
+use crate::protocol::ShimOp;
 
-/// As on a GPU, a call waits once so many commands are queued.
+/// As on a GPU, a call blocks once this many commands are queued.
 const MAX_QUEUED: usize = 4096;
-/// How often a call that waits looks whether its program is still there.
-const LOOK_PERIOD: Duration = Duration::from_millis(100);
+/// How often a waiting call checks whether its program is still running.
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) enum Work {
-    Kernel(Box<Kernel>),
+    Kernel(Box<KernelLaunch>),
     Transfer(Transfer),
-    /// It takes down the device's time.
-    Mark(Arc<OnceLock<f64>>),
+    /// Stores the device's time when the stream reaches this command.
+    Timestamp(Arc<OnceLock<f64>>),
 }
 
 /// A command that has its place in a stream.
 #[derive(Clone)]
 pub(super) struct Command {
-    pub(super) stamp: Stamp,
-    /// It and all that it waits for.
-    pub(super) clock: Clock,
-    /// Whether its call returns only when it is over.
-    pub(super) is_awaited: bool,
+    pub(super) id: CommandId,
+    /// This command and all commands that happen before it.
+    pub(super) clock: VectorClock,
+    /// Whether the call that submits this command returns only when the command has completed.
+    pub(super) is_synchronous: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Queue {
     /// The commands that have not ended, the oldest first.
-    unfinished: VecDeque<Stamp>,
-    /// Those of them that no call is waiting to start.
+    unfinished: VecDeque<CommandId>,
+    /// The unfinished commands that have not started, and that `start_ready` will start.
     queued: VecDeque<(Command, Work)>,
-    /// The host functions that have not started, each with the arguments of [`Verb::Call`].
+    /// The host functions that have not started, each with the arguments of [`ShimOp::Call`].
     functions: Vec<(Command, [u64; 4])>,
     /// Whether a command is running, and has not stalled.
     pub(super) is_busy: bool,
@@ -59,12 +59,12 @@ pub(super) struct Queue {
 }
 
 impl Queue {
-    fn is_over(&self, clock: &Clock) -> bool {
-        !self.unfinished.iter().any(|&stamp| clock.has(stamp))
+    fn has_completed(&self, clock: &VectorClock) -> bool {
+        !self.unfinished.iter().any(|&id| clock.contains(id))
     }
 
     fn is_ready(&self, command: &Command) -> bool {
-        self.unfinished.iter().find(|&&stamp| command.clock.has(stamp)) == Some(&command.stamp)
+        self.unfinished.iter().find(|&&id| command.clock.contains(id)) == Some(&command.id)
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -73,40 +73,45 @@ impl Queue {
 }
 
 impl Context {
-    fn append(&mut self, stream: u64, after: &Clock) -> Command {
+    fn append(&mut self, stream: u64, after: &VectorClock) -> Command {
         let mut before = self.streams.before_next(stream);
         before.join(after);
-        let (stamp, clock) = self.streams.append(stream, before);
-        self.queue.unfinished.push_back(stamp);
-        Command { stamp, clock, is_awaited: false }
+        let (id, clock) = self.streams.append(stream, before);
+        self.queue.unfinished.push_back(id);
+        Command { id, clock, is_synchronous: false }
     }
 
-    /// Notes that the host knows these commands to be over.
-    fn awaited(&mut self, clock: &Clock) {
-        if self.streams.awaited(clock) {
+    /// Records that the host has synchronised with these commands.
+    fn mark_synchronized(&mut self, clock: &VectorClock) {
+        if self.streams.mark_synchronized(clock) {
             self.history.clear();
         }
-        let host = &self.streams.host;
-        self.guards.release(|stamp, _| host.has(stamp));
+        let host_clock = &self.streams.host_clock;
+        self.guards.release(|id, _| host_clock.contains(id));
     }
 
-    /// `cudaStreamQuery` and `cudaEventQuery`
-    pub(crate) fn query(&mut self, clock: &Clock) -> Result {
-        Ok(self.queue.is_over(clock).then(|| self.awaited(clock)).ok_or(NOT_READY)?)
+    /// Implements `cudaStreamQuery` and `cudaEventQuery`.
+    pub(crate) fn query(&mut self, clock: &VectorClock) -> Result {
+        if !self.queue.has_completed(clock) {
+            return Err(NOT_READY.into());
+        }
+        self.mark_synchronized(clock);
+        Ok(())
     }
 }
 
 impl Process {
-    pub(super) fn finish(&self, context: &mut Context, stamp: Stamp) {
+    pub(super) fn finish(&self, context: &mut Context, id: CommandId) {
         let queue = &mut context.queue;
-        if let Some(position) = queue.unfinished.iter().position(|&own| own == stamp) {
+        if let Some(position) = queue.unfinished.iter().position(|&unfinished| unfinished == id) {
             queue.unfinished.remove(position);
         }
         queue.last_change = Some(Instant::now());
         self.changed.notify_all();
     }
 
-    /// Starts the queued commands that are ready, until one is a kernel. That calls this again when it ends or stalls.
+    /// Starts the queued commands that are ready, up to the first kernel. A kernel calls this again when it ends or
+    /// stalls.
     pub(super) fn start_ready(self: &Arc<Self>, context: &mut Context) {
         while !context.queue.is_busy {
             let queue = &mut context.queue;
@@ -116,9 +121,9 @@ impl Process {
                 _ if context.fault.is_some() => {}
                 Work::Kernel(kernel) => return self.start_kernel(context, command, *kernel),
                 Work::Transfer(transfer) => _ = context.transfer(&command, transfer, None),
-                Work::Mark(time) => _ = time.set(context.time),
+                Work::Timestamp(time) => _ = time.set(context.time),
             }
-            self.finish(context, command.stamp);
+            self.finish(context, command.id);
         }
     }
 
@@ -127,13 +132,15 @@ impl Process {
         let mut context = self.context.lock();
         let queue = &mut context.queue;
         queue.has_process_ended = true;
-        let functions = queue.functions.drain(..).map(|(command, _)| command.stamp).collect::<Vec<_>>();
+        let functions = queue.functions.drain(..).map(|(command, _)| command.id).collect::<Vec<_>>();
         let dropped: Vec<_> = queue.queued.drain(..).collect();
         if dropped.iter().any(|(_, work)| matches!(work, Work::Kernel(_))) {
             context.leave_unchecked("unfinished", "kernels that were still queued when the program ended".into());
         }
-        let stamps = dropped.iter().map(|(command, _)| command.stamp).chain(functions);
-        stamps.for_each(|stamp| self.finish(&mut context, stamp));
+        let ids = dropped.iter().map(|(command, _)| command.id).chain(functions);
+        for id in ids {
+            self.finish(&mut context, id);
+        }
         self.changed.notify_all();
         self.changed.wait_while(&mut context, |context| !context.queue.is_empty());
         context.refusal.take()
@@ -143,15 +150,16 @@ impl Process {
 impl Caller<'_> {
     fn wait_until(&mut self, is_done: impl Fn(&Queue) -> bool) -> Result {
         while !is_done(&self.queue) {
-            if self.process.changed.wait_for(&mut self.context, LOOK_PERIOD).timed_out() && self.program.has_ended() {
+            if self.process.changed.wait_for(&mut self.context, POLL_INTERVAL).timed_out() && self.program.has_ended() {
                 self.process.cancelled.store(true, Relaxed);
-                return Err(Stop::Gone);
+                return Err(CallError::ProgramEnded);
             }
         }
         Ok(())
     }
 
-    /// The same where a GPU would keep the thread waiting too, so that a kernel cannot count on it meanwhile.
+    /// Waits where a GPU would block the thread too. The thread counts as blocked, so a waiting kernel cannot rely on
+    /// it.
     fn block_until(&mut self, is_done: impl Fn(&Queue) -> bool) -> Result {
         if is_done(&self.queue) {
             return Ok(());
@@ -163,66 +171,67 @@ impl Caller<'_> {
         result
     }
 
-    /// Adds a command to a stream, and gives its clock. It also waits for `after`.
-    pub(super) fn submit(&mut self, stream: u64, after: &Clock, work: Work) -> Result<Clock> {
+    /// Adds a command to a stream, and returns its clock. The command also waits for the commands in `after`.
+    pub(super) fn submit(&mut self, stream: u64, after: &VectorClock, work: Work) -> Result<VectorClock> {
         self.block_until(|queue| queue.queued.len() < MAX_QUEUED)?;
         self.wait_until(|queue| !queue.is_busy)?;
         let command = self.append(stream, after);
         let clock = command.clock.clone();
         self.queue.queued.push_back((command, work));
         self.process.start_ready(&mut self.context);
-        self.wait_until(|queue| !queue.is_busy || queue.is_over(&clock))?;
+        self.wait_until(|queue| !queue.is_busy || queue.has_completed(&clock))?;
         Ok(clock)
     }
 
-    /// Carries out a command that needs the calling thread, which therefore waits for it.
-    pub(super) fn perform(&mut self, stream: u64, transfer: Transfer) -> Result {
-        let command = Command { is_awaited: true, ..self.append(stream, &Clock::default()) };
+    /// Runs a copy that is synchronous with respect to the host, on the calling thread.
+    pub(super) fn transfer_synchronously(&mut self, stream: u64, transfer: Transfer) -> Result {
+        let command = Command { is_synchronous: true, ..self.append(stream, &VectorClock::default()) };
         let result = self.block_until(|queue| !queue.is_busy && queue.is_ready(&command)).and_then(|()| {
-            self.fault.map_or(Ok(()), |fault| Err(Stop::from(fault)))?;
+            self.fault.map_or(Ok(()), |fault| Err(CallError::from(fault)))?;
             self.context.transfer(&command, transfer, Some(self.program))
         });
-        self.process.finish(&mut self.context, command.stamp);
+        self.process.finish(&mut self.context, command.id);
         self.process.start_ready(&mut self.context);
-        result.map(|()| self.awaited(&command.clock))
+        result.map(|()| self.mark_synchronized(&command.clock))
     }
 
-    /// `cudaStreamSynchronize` and `cudaEventSynchronize`
-    pub(crate) fn wait_for(&mut self, clock: &Clock) -> Result {
-        self.block_until(|queue| queue.is_over(clock))?;
-        self.awaited(clock);
+    /// Implements `cudaStreamSynchronize` and `cudaEventSynchronize`.
+    pub(crate) fn synchronize(&mut self, clock: &VectorClock) -> Result {
+        self.block_until(|queue| queue.has_completed(clock))?;
+        self.mark_synchronized(clock);
         Ok(())
     }
 
-    /// `cudaDeviceSynchronize`
-    pub(crate) fn wait_for_all(&mut self) -> Result {
-        self.wait_for(&self.streams.all())
+    /// Implements `cudaDeviceSynchronize`.
+    pub(crate) fn synchronize_device(&mut self) -> Result {
+        self.synchronize(&self.streams.all())
     }
 
-    /// Lets a thread of the program call a function with three arguments, when the stream has come that far.
+    /// Enqueues a host function. `call` has its address and three arguments, and a new thread of the program will call
+    /// it.
     pub(crate) fn add_host_function(&mut self, stream: u64, call: [u64; 4]) -> Result {
         self.block_until(|queue| queue.functions.len() < 256)?;
-        if self.program.ask(Verb::Spawn, &[])? == 0 {
+        if self.program.request(ShimOp::Spawn, &[])? == 0 {
             return Err(OUT_OF_MEMORY.into());
         }
-        let command = self.append(stream, &Clock::default());
+        let command = self.append(stream, &VectorClock::default());
         self.queue.functions.push((command, call));
         Ok(())
     }
 
-    /// The part of the thread that was started for a host function. It takes whichever is ready first.
+    /// Runs the first host function that is ready, on the thread that `add_host_function` has started.
     pub(crate) fn run_host_function(&mut self) -> Result {
         let ready = |queue: &Queue| queue.functions.iter().position(|(command, _)| queue.is_ready(command));
         self.block_until(|queue| ready(queue).is_some())?;
         let Some((command, call)) = ready(&self.queue).map(|position| self.queue.functions.remove(position)) else {
             return Ok(());
         };
-        self.publish(&command.clock, "a host function");
+        self.mark_maybe_synchronized(&command.clock, "a host function");
         let program = self.program;
         let result = self
             .protect_pages()
-            .and_then(|()| MutexGuard::unlocked(&mut self.context, || program.ask(Verb::Call, &call)));
-        self.process.finish(&mut self.context, command.stamp);
+            .and_then(|()| MutexGuard::unlocked(&mut self.context, || program.request(ShimOp::Call, &call)));
+        self.process.finish(&mut self.context, command.id);
         self.process.start_ready(&mut self.context);
         result.map(drop)
     }

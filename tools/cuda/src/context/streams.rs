@@ -4,7 +4,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, OnceLock};
 
-use super::clock::{Clock, Stamp};
+use super::clock::{CommandId, VectorClock};
 use super::queue::Work;
 use super::{Caller, Context};
 use crate::codes::{INVALID_HANDLE, INVALID_VALUE, NOT_READY, Result};
@@ -14,8 +14,8 @@ pub(crate) const LEGACY: u64 = 1;
 /// `cudaStreamPerThread`
 pub(crate) const PER_THREAD: u64 = 2;
 const FIRST_HANDLE: u64 = 0x100;
-/// A thread's default stream is known by this bit and the thread's number.
-const OF_THREAD: u64 = 1 << 48;
+/// The handle of a per-thread default stream is this bit together with the thread's ID.
+const PER_THREAD_BIT: u64 = 1 << 48;
 /// `cudaStreamNonBlocking`
 const NON_BLOCKING: u32 = 1;
 /// `cudaEventDisableTiming`
@@ -25,14 +25,14 @@ const DISABLE_TIMING: u32 = 2;
 struct Stream {
     flags: u32,
     priority: i32,
-    /// Its last command, and all before that.
-    clock: Clock,
+    /// The stream's last command, and all commands that happen before it.
+    clock: VectorClock,
 }
 
 struct Event {
     has_timing: bool,
-    /// What it was last recorded after, and the device's time once that is over.
-    record: Option<(Clock, Arc<OnceLock<f64>>)>,
+    /// The commands that the last `cudaEventRecord` captured, and the device's time when they have completed.
+    record: Option<(VectorClock, Arc<OnceLock<f64>>)>,
 }
 
 #[derive(Default)]
@@ -42,20 +42,20 @@ pub(super) struct Streams {
     created_streams: u64,
     created_events: u64,
     commands: u64,
-    /// The commands of all streams that synchronise with the legacy one, and its own.
-    blocking: Clock,
-    /// The commands that a host thread has waited for. Threads can tell each other in ways that we do not see, so they
-    /// share it.
-    pub(super) host: Clock,
-    /// The commands from the first one on that the host has not waited for.
-    unawaited: VecDeque<Stamp>,
+    /// The commands of the legacy default stream and of all blocking streams.
+    blocking: VectorClock,
+    /// The commands that a host thread has synchronised with. All threads share this clock, since synchronisation
+    /// between host threads is not tracked.
+    pub(super) host_clock: VectorClock,
+    /// The commands in order, starting at the oldest one that the host has not synchronised with.
+    unsynchronized: VecDeque<CommandId>,
 }
 
-/// What findings call a stream.
+/// A stream's name in findings.
 pub(super) fn name(stream: u64) -> String {
     match stream {
         LEGACY => "the default stream".into(),
-        OF_THREAD.. => "a thread's default stream".into(),
+        PER_THREAD_BIT.. => "a thread's default stream".into(),
         _ => format!("stream {}", stream - FIRST_HANDLE),
     }
 }
@@ -66,43 +66,45 @@ impl Streams {
     }
 
     /// The commands that the next one in a stream waits for.
-    pub(super) fn before_next(&self, stream: u64) -> Clock {
-        let mut clock = self.host.clone();
-        let streams = [Some(stream), self.is_blocking(stream).then_some(LEGACY)];
-        streams.iter().flatten().filter_map(|it| self.streams.get(it)).for_each(|stream| clock.join(&stream.clock));
+    pub(super) fn before_next(&self, stream: u64) -> VectorClock {
+        let mut clock = self.host_clock.clone();
+        let handles = [Some(stream), self.is_blocking(stream).then_some(LEGACY)];
+        for predecessor in handles.iter().flatten().filter_map(|handle| self.streams.get(handle)) {
+            clock.join(&predecessor.clock);
+        }
         if stream == LEGACY {
             clock.join(&self.blocking);
         }
         clock
     }
 
-    /// Puts a command at the end of a stream. It gives that command, and the clock with it.
-    pub(super) fn append(&mut self, stream: u64, mut clock: Clock) -> (Stamp, Clock) {
+    /// Appends a command to a stream. Returns the command's ID, and `clock` with the command added.
+    pub(super) fn append(&mut self, stream: u64, mut clock: VectorClock) -> (CommandId, VectorClock) {
         self.commands += 1;
-        let stamp = Stamp { number: self.commands, stream };
-        clock.add(stamp);
+        let id = CommandId { number: self.commands, stream };
+        clock.add(id);
         if self.is_blocking(stream) {
             self.blocking.join(&clock);
         }
         self.streams.entry(stream).or_default().clock = clock.clone();
-        self.unawaited.push_back(stamp);
-        (stamp, clock)
+        self.unsynchronized.push_back(id);
+        (id, clock)
     }
 
-    pub(super) fn all(&self) -> Clock {
-        let mut clock = Clock::default();
+    pub(super) fn all(&self) -> VectorClock {
+        let mut clock = VectorClock::default();
         clock.add_all_up_to(self.commands);
         clock
     }
 
-    /// Notes that the host has waited for these commands, and says whether that leaves none.
-    pub(super) fn awaited(&mut self, clock: &Clock) -> bool {
-        self.host.join(clock);
-        while self.unawaited.front().is_some_and(|&stamp| self.host.has(stamp)) {
-            self.unawaited.pop_front();
+    /// Records that the host has synchronised with these commands, and returns whether it now has with all commands.
+    pub(super) fn mark_synchronized(&mut self, clock: &VectorClock) -> bool {
+        self.host_clock.join(clock);
+        while self.unsynchronized.front().is_some_and(|&id| self.host_clock.contains(id)) {
+            self.unsynchronized.pop_front();
         }
-        self.host.add_all_up_to(self.unawaited.front().map_or(self.commands, |first| first.number - 1));
-        self.unawaited.is_empty()
+        self.host_clock.add_all_up_to(self.unsynchronized.front().map_or(self.commands, |first| first.number - 1));
+        self.unsynchronized.is_empty()
     }
 }
 
@@ -113,7 +115,7 @@ impl Context {
         }
         self.streams.created_streams += 1;
         let handle = FIRST_HANDLE + self.streams.created_streams;
-        self.streams.streams.insert(handle, Stream { flags, priority, clock: Clock::default() });
+        self.streams.streams.insert(handle, Stream { flags, priority, clock: VectorClock::default() });
         Ok(handle)
     }
 
@@ -126,10 +128,10 @@ impl Context {
         self.streams.streams.get(&stream).map_or((0, 0), |stream| (stream.flags, stream.priority))
     }
 
-    /// The stream that a thread means by a handle other than 0.
+    /// Resolves a nonzero `cudaStream_t` that a thread has passed.
     pub(crate) fn stream(&self, handle: u64, thread: u64) -> Result<u64> {
         match handle {
-            PER_THREAD => Ok(OF_THREAD | thread),
+            PER_THREAD => Ok(PER_THREAD_BIT | thread),
             _ if handle == LEGACY || self.streams.streams.contains_key(&handle) => Ok(handle),
             _ => Err(INVALID_HANDLE.into()),
         }
@@ -147,12 +149,12 @@ impl Context {
     }
 
     /// The commands that an event waits for.
-    pub(crate) fn before_event(&self, event: u64) -> Result<Clock> {
+    pub(crate) fn before_event(&self, event: u64) -> Result<VectorClock> {
         let event = self.streams.events.get(&event).ok_or(INVALID_HANDLE)?;
         Ok(event.record.as_ref().map(|record| record.0.clone()).unwrap_or_default())
     }
 
-    pub(crate) fn before_stream(&self, stream: u64) -> Clock {
+    pub(crate) fn before_stream(&self, stream: u64) -> VectorClock {
         self.streams.before_next(stream)
     }
 
@@ -169,13 +171,13 @@ impl Caller<'_> {
     pub(crate) fn record_event(&mut self, event: u64, stream: u64) -> Result {
         self.before_event(event)?;
         let time = Arc::new(OnceLock::new());
-        let clock = self.submit(stream, &Clock::default(), Work::Mark(time.clone()))?;
+        let clock = self.submit(stream, &VectorClock::default(), Work::Timestamp(time.clone()))?;
         self.streams.events.entry(event).and_modify(|event| event.record = Some((clock, time)));
         Ok(())
     }
 
     pub(crate) fn make_stream_wait(&mut self, stream: u64, event: u64) -> Result {
         let before = self.before_event(event)?;
-        self.submit(stream, &before, Work::Mark(Arc::default())).map(drop)
+        self.submit(stream, &before, Work::Timestamp(Arc::default())).map(drop)
     }
 }

@@ -2,7 +2,7 @@
 
 use super::properties;
 use crate::codes::{INVALID_DEVICE, INVALID_DIRECTION, INVALID_VALUE, Result, refuse};
-use crate::context::{Caller, Direction, Kind, LEGACY, PER_THREAD, Rows, Shape};
+use crate::context::{Caller, LEGACY, LaunchConfig, MemcpyKind, MemoryKind, PER_THREAD, PitchedRows};
 use crate::program::Call;
 
 /// The alignment of the rows of `cudaMallocPitch`.
@@ -33,7 +33,7 @@ const TRANSFERS: [&str; 12] = [
     "cudaMemset2DAsync",
 ];
 
-pub(super) struct Table<'a, 'b> {
+pub(super) struct Dispatcher<'a, 'b> {
     pub(super) caller: &'a mut Caller<'b>,
     pub(super) call: &'a Call,
 }
@@ -43,11 +43,11 @@ fn extents(xy: u64, z: u64) -> [u32; 3] {
     [xy as u32, (xy >> 32) as u32, z as u32]
 }
 
-fn only_device(ordinal: u64) -> Result {
+fn check_device(ordinal: u64) -> Result {
     if ordinal as u32 == 0 { Ok(()) } else { Err(INVALID_DEVICE.into()) }
 }
 
-impl Table<'_, '_> {
+impl Dispatcher<'_, '_> {
     fn put_word(&self, address: u64, word: u64) -> Result {
         self.caller.write(address, &word.to_ne_bytes())
     }
@@ -63,20 +63,22 @@ impl Table<'_, '_> {
     }
 
     pub(super) fn call(&mut self, name: &str) -> Result {
-        if let Some(name) = TRANSFERS.into_iter().find(|&own| own == name) {
+        if let Some(name) = TRANSFERS.into_iter().find(|&transfer| transfer == name) {
             return self.transfer(name);
         }
-        for family in [Self::device, Self::memory, Self::kernels, Self::streams] {
+        // Each of these functions returns whether the call is one of those that it handles.
+        for family in [Self::device_call, Self::memory_call, Self::kernel_call, Self::stream_call] {
             if family(self, name)? {
                 return Ok(());
             }
         }
-        refuse(format!("the program calls `{name}`, which lanescope's runtime does not have; {}", way_out(name)))
+        refuse(format!("the program calls `{name}`, which lanescope's runtime does not have; {}", advice(name)))
     }
 
-    /// Like the next three, it says whether it knows the call.
-    fn device(&mut self, name: &str) -> Result<bool> {
-        let (gpu, major, (free, memory)) = (self.caller.host.gpu(), self.call.major, self.caller.room());
+    fn device_call(&mut self, name: &str) -> Result<bool> {
+        let gpu = self.caller.frontend.gpu();
+        let major = self.call.major;
+        let (free, memory) = self.caller.free_and_total_bytes();
         match (name, self.call.arguments) {
             ("cudaGetDeviceCount", [result, ..]) => self.put_int(result, 1)?,
             (
@@ -87,13 +89,13 @@ impl Table<'_, '_> {
                 | "cudaChooseDevice",
                 [result, ..],
             ) => self.put_int(result, 0)?,
-            ("cudaSetDevice" | "cudaInitDevice", [device, ..]) => only_device(device)?,
+            ("cudaSetDevice" | "cudaInitDevice", [device, ..]) => check_device(device)?,
             ("cudaGetDeviceProperties", [result, device, ..]) => {
-                only_device(device)?;
+                check_device(device)?;
                 self.caller.write(result, &properties::of_device(gpu, memory, major))?;
             }
             ("cudaDeviceGetAttribute", [result, attribute, device, ..]) => {
-                only_device(device)?;
+                check_device(device)?;
                 self.put_int(result, properties::attribute(gpu, attribute as u32).ok_or(INVALID_VALUE)?)?;
             }
             ("cudaDriverGetVersion", [result, ..]) => self.put_int(result, DRIVER_VERSION)?,
@@ -102,10 +104,10 @@ impl Table<'_, '_> {
                 self.put_word(result, self.caller.limits.get(&(limit as u32)).copied().unwrap_or(0))?;
             }
             ("cudaDeviceSetLimit", [limit, value, ..]) => _ = self.caller.limits.insert(limit as u32, value),
-            ("cudaMemGetInfo", [for_free, for_all, ..]) => {
-                self.put_word(for_free, free).and(self.put_word(for_all, memory))?
+            ("cudaMemGetInfo", [free_result, total_result, ..]) => {
+                self.put_word(free_result, free).and(self.put_word(total_result, memory))?
             }
-            // These change only how fast a GPU is.
+            // These calls affect only performance.
             (
                 "cudaSetDeviceFlags"
                 | "cudaDeviceSetCacheConfig"
@@ -126,40 +128,44 @@ impl Table<'_, '_> {
         Ok(true)
     }
 
-    fn allocate(&mut self, result: u64, bytes: u64, kind: Kind) -> Result {
+    fn allocate(&mut self, result: u64, bytes: u64, kind: MemoryKind) -> Result {
         self.put_word(result, 0)?;
         let address = self.caller.allocate(bytes, kind)?;
         self.put_word(result, address)
     }
 
-    fn memory(&mut self, name: &str) -> Result<bool> {
+    fn memory_call(&mut self, name: &str) -> Result<bool> {
         match (name, self.call.arguments) {
-            ("cudaMalloc" | "cudaMallocAsync", [result, bytes, ..]) => self.allocate(result, bytes, Kind::Device)?,
-            ("cudaMallocManaged", [result, bytes, ..]) => self.allocate(result, bytes, Kind::Managed)?,
-            ("cudaMallocHost" | "cudaHostAlloc", [result, bytes, ..]) => self.allocate(result, bytes, Kind::Pinned)?,
-            ("cudaMallocPitch", [result, for_pitch, width, height, ..]) => {
-                let pitch = width.checked_next_multiple_of(PITCH_UNIT).ok_or(INVALID_VALUE)?;
-                self.put_word(for_pitch, pitch)?;
-                self.allocate(result, pitch.saturating_mul(height), Kind::Device)?;
+            ("cudaMalloc" | "cudaMallocAsync", [result, bytes, ..]) => {
+                self.allocate(result, bytes, MemoryKind::Device)?
             }
-            ("cudaFree", [address, ..]) => self.caller.free(address, &[Kind::Device, Kind::Managed])?,
-            ("cudaFreeHost", [address, ..]) => self.caller.free(address, &[Kind::Pinned])?,
+            ("cudaMallocManaged", [result, bytes, ..]) => self.allocate(result, bytes, MemoryKind::Managed)?,
+            ("cudaMallocHost" | "cudaHostAlloc", [result, bytes, ..]) => {
+                self.allocate(result, bytes, MemoryKind::Pinned)?
+            }
+            ("cudaMallocPitch", [result, pitch_result, width, height, ..]) => {
+                let pitch = width.checked_next_multiple_of(PITCH_UNIT).ok_or(INVALID_VALUE)?;
+                self.put_word(pitch_result, pitch)?;
+                self.allocate(result, pitch.saturating_mul(height), MemoryKind::Device)?;
+            }
+            ("cudaFree", [address, ..]) => self.caller.free(address, &[MemoryKind::Device, MemoryKind::Managed])?,
+            ("cudaFreeHost", [address, ..]) => self.caller.free(address, &[MemoryKind::Pinned])?,
             ("cudaFreeAsync", [address, stream, ..]) => self.caller.free_in_stream(address, self.stream(stream)?)?,
             ("cudaHostRegister", [address, bytes, flags, ..]) => {
                 self.caller.register(address, bytes, flags & READ_ONLY == 0)?
             }
             ("cudaHostUnregister", [address, ..]) => self.caller.unregister(address)?,
             ("cudaHostGetDevicePointer", [result, address, ..]) => {
-                self.caller.kind_at(address).filter(|&kind| kind != Kind::Device).ok_or(INVALID_VALUE)?;
+                self.caller.kind_at(address).filter(|&kind| kind != MemoryKind::Device).ok_or(INVALID_VALUE)?;
                 self.put_word(result, address)?;
             }
             ("cudaPointerGetAttributes", [result, address, ..]) => {
                 // The `cudaMemoryType`, then the pointers for the device and the host.
                 let words = match self.caller.kind_at(address) {
                     None => [0, 0, address],
-                    Some(Kind::Pinned | Kind::Registered { .. }) => [1, address, address],
-                    Some(Kind::Device) => [2, address, 0],
-                    Some(Kind::Managed) => [3, address, address],
+                    Some(MemoryKind::Pinned | MemoryKind::Registered { .. }) => [1, address, address],
+                    Some(MemoryKind::Device) => [2, address, 0],
+                    Some(MemoryKind::Managed) => [3, address, address],
                 };
                 self.caller.write(result, words.map(u64::to_ne_bytes).as_flattened())?;
             }
@@ -179,52 +185,58 @@ impl Table<'_, '_> {
     }
 
     fn transfer(&mut self, call: &'static str) -> Result {
-        let plain = call.trim_end_matches("Async");
-        // Only the `Async` calls have that last argument.
-        let stream = |table: &Self, handle: u64| table.stream(if plain == call { 0 } else { handle });
-        let (to, from, handle) = match (plain, self.call.arguments) {
+        let synchronous_name = call.trim_end_matches("Async");
+        // Only the `Async` calls have a stream argument.
+        let stream =
+            |dispatcher: &Self, handle: u64| dispatcher.stream(if synchronous_name == call { 0 } else { handle });
+        let (to, from, handle) = match (synchronous_name, self.call.arguments) {
             ("cudaMemset", [start, byte, bytes, handle, ..]) => {
-                return self.caller.fill(call, Rows::one(start, bytes), byte as u8, stream(self, handle)?);
+                return self.caller.fill(call, PitchedRows::one(start, bytes), byte as u8, stream(self, handle)?);
             }
             ("cudaMemset2D", [start, pitch, byte, width, count, handle, ..]) => {
-                return self.caller.fill(call, Rows { start, pitch, width, count }, byte as u8, stream(self, handle)?);
+                return self.caller.fill(
+                    call,
+                    PitchedRows { start, pitch, width, count },
+                    byte as u8,
+                    stream(self, handle)?,
+                );
             }
             ("cudaMemcpyToSymbol", [symbol, from, bytes, offset, kind, handle, ..]) => {
-                let direction = Direction::of(kind)?;
-                (direction.is_to_device() || direction == Direction::Inferred)
-                    .then_some(())
-                    .ok_or(INVALID_DIRECTION)?;
-                let from = self.caller.end(call, Rows::one(from, bytes), direction.is_from_device())?;
-                (self.caller.end_in_variable(call, symbol, offset, bytes)?, from, handle)
+                let direction = MemcpyKind::of(kind)?;
+                if !direction.is_to_device() && direction != MemcpyKind::Default {
+                    return Err(INVALID_DIRECTION.into());
+                }
+                let from = self.caller.endpoint(call, PitchedRows::one(from, bytes), direction.is_from_device())?;
+                (self.caller.endpoint_in_variable(call, symbol, offset, bytes)?, from, handle)
             }
             ("cudaMemcpyFromSymbol", [to, symbol, bytes, offset, kind, handle, ..]) => {
-                let direction = Direction::of(kind)?;
-                (direction.is_from_device() || direction == Direction::Inferred)
-                    .then_some(())
-                    .ok_or(INVALID_DIRECTION)?;
-                let to = self.caller.end(call, Rows::one(to, bytes), direction.is_to_device())?;
-                (to, self.caller.end_in_variable(call, symbol, offset, bytes)?, handle)
+                let direction = MemcpyKind::of(kind)?;
+                if !direction.is_from_device() && direction != MemcpyKind::Default {
+                    return Err(INVALID_DIRECTION.into());
+                }
+                let to = self.caller.endpoint(call, PitchedRows::one(to, bytes), direction.is_to_device())?;
+                (to, self.caller.endpoint_in_variable(call, symbol, offset, bytes)?, handle)
             }
             (_, arguments) => {
                 let (to, from, kind, handle) = match arguments {
-                    [to, from, bytes, kind, handle, ..] if plain == "cudaMemcpy" => {
-                        (Rows::one(to, bytes), Rows::one(from, bytes), kind, handle)
+                    [to, from, bytes, kind, handle, ..] if synchronous_name == "cudaMemcpy" => {
+                        (PitchedRows::one(to, bytes), PitchedRows::one(from, bytes), kind, handle)
                     }
                     [start, pitch, from, from_pitch, width, count, kind, handle, ..] => {
-                        let to = Rows { start, pitch, width, count };
-                        (to, Rows { start: from, pitch: from_pitch, ..to }, kind, handle)
+                        let to = PitchedRows { start, pitch, width, count };
+                        (to, PitchedRows { start: from, pitch: from_pitch, ..to }, kind, handle)
                     }
                 };
-                let direction = Direction::of(kind)?;
-                let to = self.caller.end(call, to, direction.is_to_device())?;
-                (to, self.caller.end(call, from, direction.is_from_device())?, handle)
+                let direction = MemcpyKind::of(kind)?;
+                let to = self.caller.endpoint(call, to, direction.is_to_device())?;
+                (to, self.caller.endpoint(call, from, direction.is_from_device())?, handle)
             }
         };
         self.caller.copy(call, to, from, stream(self, handle)?)
     }
 
-    /// Reads a launch's shape from a `cudaLaunchConfig_t`.
-    fn configured_shape(&self, configuration: u64) -> Result<Shape> {
+    /// Reads a `cudaLaunchConfig_t`.
+    fn read_launch_config(&self, configuration: u64) -> Result<LaunchConfig> {
         let [grid, middle, block, shared, stream, attributes, count] = self.caller.words(configuration)?;
         let mut is_cooperative = false;
         for index in 0..u64::from(count as u32) {
@@ -235,42 +247,51 @@ impl Table<'_, '_> {
             }
         }
         let (grid, block) = (extents(grid, middle), extents(middle >> 32 | block << 32, block >> 32));
-        Ok(Shape { grid, block, shared, stream: self.stream(stream)?, is_cooperative })
+        Ok(LaunchConfig { grid, block, shared, stream: self.stream(stream)?, is_cooperative })
     }
 
-    fn kernels(&mut self, name: &str) -> Result<bool> {
+    fn kernel_call(&mut self, name: &str) -> Result<bool> {
         match (name, self.call.arguments) {
             (
                 "cudaLaunchKernel" | "__cudaLaunchKernel" | "cudaLaunchCooperativeKernel",
                 [function, grid_xy, grid_z, block_xy, block_z, arguments, shared, stream, ..],
             ) => {
                 let (grid, block) = (extents(grid_xy, grid_z), extents(block_xy, block_z));
-                let shape = Shape {
+                let config = LaunchConfig {
                     grid,
                     block,
                     shared,
                     stream: self.stream(stream)?,
                     is_cooperative: name.contains("Cooperative"),
                 };
-                self.caller.launch(function, shape, arguments)?;
+                self.caller.launch(function, config, arguments)?;
             }
             ("cudaLaunchKernelExC", [configuration, function, arguments, ..]) => {
-                self.caller.launch(function, self.configured_shape(configuration)?, arguments)?;
+                self.caller.launch(function, self.read_launch_config(configuration)?, arguments)?;
             }
             // The rest of a `cudaFuncAttributes` is about clusters, and is zero.
             ("cudaFuncGetAttributes", [result, function, ..]) => {
-                let own = self.caller.attributes(function)?;
-                let sizes = [own.resources.shared_bytes, 0, own.resources.local_bytes]
+                let attributes = self.caller.attributes(function)?;
+                let sizes = [attributes.resources.shared_bytes, 0, attributes.resources.local_bytes]
                     .map(|bytes| u64::from(bytes).to_ne_bytes());
-                let (ptx, binary) = (own.ptx_version as u32, self.caller.host.gpu().capability());
-                let ints = [own.max_threads, own.resources.registers, ptx, binary, 0, own.max_dynamic_bytes, u32::MAX];
+                let ptx = attributes.ptx_version as u32;
+                let binary = self.caller.frontend.gpu().capability();
+                let ints = [
+                    attributes.max_threads,
+                    attributes.resources.registers,
+                    ptx,
+                    binary,
+                    0,
+                    attributes.max_dynamic_bytes,
+                    u32::MAX,
+                ];
                 self.caller.write(
                     result,
                     &[sizes.as_flattened(), ints.map(u32::to_ne_bytes).as_flattened(), &[0; 92]].concat(),
                 )?;
             }
             ("cudaFuncSetAttribute", [function, attribute, value, ..]) if attribute as u32 == MAX_DYNAMIC_SHARED => {
-                self.caller.allow_bytes(function, value as u32)?;
+                self.caller.set_max_dynamic_shared(function, value as u32)?;
             }
             ("cudaFuncSetAttribute", _) => {}
             (
@@ -291,7 +312,7 @@ impl Table<'_, '_> {
         self.put_word(result, stream)
     }
 
-    fn streams(&mut self, name: &str) -> Result<bool> {
+    fn stream_call(&mut self, name: &str) -> Result<bool> {
         match (name, self.call.arguments) {
             ("cudaStreamCreate", [result, ..]) => self.create_stream(result, 0, 0)?,
             ("cudaStreamCreateWithFlags", [result, flags, ..]) => self.create_stream(result, flags, 0)?,
@@ -309,7 +330,9 @@ impl Table<'_, '_> {
                 self.put_int(result, 0)?
             }
             ("cudaDeviceGetStreamPriorityRange", [least, greatest, ..]) => {
-                [least, greatest].into_iter().filter(|&to| to != 0).try_for_each(|to| self.put_int(to, 0))?;
+                for result in [least, greatest].into_iter().filter(|&result| result != 0) {
+                    self.put_int(result, 0)?;
+                }
             }
             ("cudaLaunchHostFunc", [stream, function, data, ..]) => {
                 self.caller.add_host_function(self.stream(stream)?, [function, data, 0, 0])?;
@@ -333,15 +356,16 @@ impl Table<'_, '_> {
                 self.caller.make_stream_wait(self.stream(stream)?, event)?
             }
             ("cudaDeviceSynchronize" | "cudaThreadSynchronize", _) => {
-                self.caller.wait_for_all()?;
+                self.caller.synchronize_device()?;
                 self.caller.fault.map_or(Ok(()), Err)?;
             }
             ("cudaStreamSynchronize" | "cudaStreamQuery" | "cudaEventSynchronize" | "cudaEventQuery", [handle, ..]) => {
-                let clock = match name.contains("Stream") {
-                    true => self.caller.before_stream(self.stream(handle)?),
-                    false => self.caller.before_event(handle)?,
+                let clock = if name.contains("Stream") {
+                    self.caller.before_stream(self.stream(handle)?)
+                } else {
+                    self.caller.before_event(handle)?
                 };
-                if name.ends_with("Query") { self.caller.query(&clock) } else { self.caller.wait_for(&clock) }?;
+                if name.ends_with("Query") { self.caller.query(&clock) } else { self.caller.synchronize(&clock) }?;
                 self.caller.fault.map_or(Ok(()), Err)?;
             }
             _ => return Ok(false),
@@ -350,15 +374,17 @@ impl Table<'_, '_> {
     }
 }
 
-fn way_out(call: &str) -> &'static str {
+fn advice(call: &str) -> &'static str {
     let is_about = |words: &[&str]| words.iter().any(|word| call.contains(word));
-    match () {
-        () if is_about(&["Graph", "Capture"]) => "launch the kernels directly",
-        () if is_about(&["ManagedVar", "InitModule"]) => "use `cudaMallocManaged` in place of `__managed__` variables",
-        () if is_about(&["Texture", "Surface", "Array"]) => "use plain global memory",
-        () if is_about(&["DriverEntryPoint", "ExportTable", "Library"]) => {
-            "there is no driver, so build without the libraries that need one"
-        }
-        () => "leave that call out, or run the kernel from a launch file",
+    if is_about(&["Graph", "Capture"]) {
+        "launch the kernels directly"
+    } else if is_about(&["ManagedVar", "InitModule"]) {
+        "use `cudaMallocManaged` in place of `__managed__` variables"
+    } else if is_about(&["Texture", "Surface", "Array"]) {
+        "use plain global memory"
+    } else if is_about(&["DriverEntryPoint", "ExportTable", "Library"]) {
+        "there is no driver, so build without the libraries that need one"
+    } else {
+        "leave that call out, or run the kernel from a launch file"
     }
 }

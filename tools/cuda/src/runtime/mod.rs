@@ -9,38 +9,38 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::codes::{Code, NOT_READY, Result, Stop};
+use crate::codes::{CallError, ErrorCode, NOT_READY, Result};
 use crate::context::{Caller, Process};
 use crate::program::{Call, Program};
-use crate::protocol::{FAULTED, FORKED, SPAWNED, Verb};
-use crate::{Host, Refusal};
+use crate::protocol::{FAULTED, FORKED, SPAWNED, ShimOp};
+use crate::{Frontend, Refusal};
 
-/// It serves all processes of a program.
+/// Serves the runtime calls of all processes of a program.
 pub struct Server {
-    host: Arc<dyn Host>,
+    frontend: Arc<dyn Frontend>,
     /// The processes, by their tokens, each with the number of its connections.
     clients: Mutex<HashMap<u64, (Arc<Client>, usize)>>,
 }
 
-/// One process.
+/// One process of the program.
 struct Client {
     process: Arc<Process>,
     threads: Mutex<HashMap<u64, Thread>>,
-    /// The addresses of the strings that it has been given.
+    /// The addresses of the error names and strings that have been copied into the process.
     texts: Mutex<HashMap<&'static str, u64>>,
 }
 
 #[derive(Default)]
 struct Thread {
-    error: Option<Code>,
-    /// What stands between `<<<` and `>>>`.
+    error: Option<ErrorCode>,
+    /// The stack of execution configurations that `<<<…>>>` has pushed.
     configurations: Vec<[u64; 6]>,
 }
 
 impl Server {
-    /// One with no process yet.
-    pub fn new(host: Arc<dyn Host>) -> Self {
-        Self { host, clients: Mutex::default() }
+    /// Creates a server that no process has connected to yet.
+    pub fn new(frontend: Arc<dyn Frontend>) -> Self {
+        Self { frontend, clients: Mutex::default() }
     }
 
     /// Answers the calls of one connection until its process ends, or has to be ended.
@@ -48,26 +48,27 @@ impl Server {
         let program = Program(stream);
         let Ok(mut call) = program.next_call() else { return Ok(()) };
         let token = call.token;
-        let client = self.join(token, &program);
-        let stop = loop {
-            let answered =
-                self.answer(&client, &program, &call).and_then(|result| program.order(Verb::Return, &[result]));
+        let client = self.connect(token, &program);
+        let error = loop {
+            let answered = self
+                .answer(&client, &program, &call)
+                .and_then(|result| program.send_request(ShimOp::Return, &[result]));
             match answered.and_then(|()| program.next_call()) {
                 Ok(next) => call = next,
-                Err(stop) => break stop,
+                Err(error) => break error,
             }
         };
-        let refusal = if let Stop::Refused(refusal) = stop { Some(refusal) } else { None };
+        let refusal = if let CallError::Refused(refusal) = error { Some(refusal) } else { None };
         if refusal.is_some() {
-            _ = program.order(Verb::Exit, &[2]);
+            _ = program.send_request(ShimOp::Exit, &[2]);
         }
-        let late = self.leave(token).then(|| client.process.end()).flatten();
-        refusal.or(late).map_or(Ok(()), Err)
+        let at_exit = if self.disconnect(token) { client.process.end() } else { None };
+        refusal.or(at_exit).map_or(Ok(()), Err)
     }
 
-    fn join(&self, token: u64, program: &Program) -> Arc<Client> {
+    fn connect(&self, token: u64, program: &Program) -> Arc<Client> {
         let new = || {
-            let process = Arc::new(Process::new(self.host.clone(), program.process().unwrap_or(0)));
+            let process = Arc::new(Process::new(self.frontend.clone(), program.process().unwrap_or(0)));
             (Arc::new(Client { process, threads: Mutex::default(), texts: Mutex::default() }), 0)
         };
         let mut clients = self.clients.lock();
@@ -76,8 +77,8 @@ impl Server {
         client.clone()
     }
 
-    /// Says whether that was the process's last connection.
-    fn leave(&self, token: u64) -> bool {
+    /// Closes one connection of a process, and returns whether it was the last.
+    fn disconnect(&self, token: u64) -> bool {
         let mut clients = self.clients.lock();
         clients.entry(token).and_modify(|client| client.1 -= 1);
         clients[&token].1 == 0 && clients.remove(&token).is_some()
@@ -93,7 +94,7 @@ impl Server {
         }
         let mut caller = client.process.enter(program);
         let result = match client.call(&mut caller, call) {
-            Err(Stop::Code(code)) => {
+            Err(CallError::Code(code)) => {
                 client.with_thread(call, |thread| {
                     thread.error = Some(code).filter(|&code| code != NOT_READY).or(thread.error)
                 });
@@ -101,7 +102,7 @@ impl Server {
             }
             other => other?,
         };
-        caller.leave().map(|()| result)
+        caller.finish().map(|()| result)
     }
 }
 
@@ -112,16 +113,16 @@ impl Client {
 
     fn text(&self, program: &Program, text: &'static str) -> Result<u64> {
         let mut texts = self.texts.lock();
-        let address = texts.get(text).copied().map_or_else(|| program.keep(text), Ok)?;
+        let address = texts.get(text).copied().map_or_else(|| program.allocate_string(text), Ok)?;
         Ok(*texts.entry(text).or_insert(address))
     }
 
-    /// The calls that work after a fault too. [`calls`] has the others.
+    /// Handles the calls that work after a sticky error too, and passes the others to [`calls`].
     fn call(&self, caller: &mut Caller, call: &Call) -> Result<u64> {
         let name = ["_ptsz", "_ptds", "_v2"].iter().fold(&call.name[..], |name, suffix| name.trim_end_matches(suffix));
-        let number = |code: Option<Code>| Ok(code.map_or(0, |code| code.0.into()));
+        let number = |code: Option<ErrorCode>| Ok(code.map_or(0, |code| code.0.into()));
         match (name, call.arguments) {
-            (FAULTED, [address, ..]) => return caller.faulted(address).map(u64::from),
+            (FAULTED, [address, ..]) => return caller.handle_page_fault(address).map(u64::from),
             (SPAWNED, _) => caller.run_host_function()?,
             ("cudaGetLastError", _) => {
                 return number(self.with_thread(call, |thread| thread.error.take()).or(caller.fault));
@@ -129,8 +130,8 @@ impl Client {
             ("cudaPeekAtLastError", _) => {
                 return number(self.with_thread(call, |thread| thread.error).or(caller.fault));
             }
-            ("cudaGetErrorName", [code, ..]) => return self.text(caller.program, Code(code as u32).name()),
-            ("cudaGetErrorString", [code, ..]) => return self.text(caller.program, Code(code as u32).string()),
+            ("cudaGetErrorName", [code, ..]) => return self.text(caller.program, ErrorCode(code as u32).name()),
+            ("cudaGetErrorString", [code, ..]) => return self.text(caller.program, ErrorCode(code as u32).string()),
             // The wrapper has a magic number and a version, and then the address.
             ("__cudaRegisterFatBinary", [wrapper, ..]) => {
                 let [_, address] = caller.words(wrapper)?;
@@ -141,9 +142,9 @@ impl Client {
                 caller.registry.add_symbol(handle, address, name);
             }
             ("__cudaRegisterFatBinaryEnd" | "__cudaUnregisterFatBinary", _) => {}
-            ("__cudaPushCallConfiguration", [grid, depth, block, height, shared, stream, ..]) => {
+            ("__cudaPushCallConfiguration", [grid_xy, grid_z, block_xy, block_z, shared, stream, ..]) => {
                 self.with_thread(call, |thread| {
-                    thread.configurations.push([grid, depth, block, height, shared, stream])
+                    thread.configurations.push([grid_xy, grid_z, block_xy, block_z, shared, stream])
                 });
             }
             ("__cudaPopCallConfiguration", [grid, block, shared, stream, ..]) => {
@@ -163,7 +164,7 @@ impl Client {
             }
             _ => {
                 caller.fault.map_or(Ok(()), Err)?;
-                calls::Table { caller, call }.call(name)?;
+                calls::Dispatcher { caller, call }.call(name)?;
             }
         }
         Ok(0)

@@ -18,10 +18,11 @@ const NO_PTX: &str = "this output of `cuobjdump` has no PTX: run it with `-ptx`,
 
 pub struct Dump<'a> {
     text: &'a str,
-    /// Empty kernels with the names of all sections, so that one is chosen as in any module.
+    /// A module with an empty kernel for each name in any section, so that a kernel is looked up as in any other
+    /// module.
     pub names: Module,
-    /// The best section for each kernel.
-    homes: HashMap<String, Section>,
+    /// For each kernel, the section whose architecture fits the GPU best.
+    sections_by_kernel: HashMap<String, Section>,
 }
 
 #[derive(Clone)]
@@ -31,27 +32,32 @@ struct Section {
     arch: u32,
 }
 
-/// The 90 of `sm_90a`.
-fn number(arch: &str) -> u32 {
+/// Parses an architecture's name: `sm_90a` gives 90.
+fn compute_capability(arch: &str) -> u32 {
     arch.split(|c: char| !c.is_ascii_digit()).find_map(|digits| digits.parse().ok()).unwrap_or(0)
 }
 
-/// `None` if no banner comes before the PTX.
+/// Splits a dump into its PTX sections. Returns `None` if no banner comes before the PTX.
 fn sections(text: &str) -> Option<Vec<Section>> {
-    let (mut sections, mut offset, mut arch, mut is_open) = (None::<Vec<Section>>, 0, 0, false);
+    let mut sections = None::<Vec<Section>>;
+    let mut offset = 0;
+    let mut arch = 0;
+    let mut is_open = false;
     for (lines_before, whole) in text.split_inclusive('\n').enumerate() {
-        let (line, bytes) = (whole.trim(), offset..offset + whole.len());
+        let line = whole.trim();
+        let bytes = offset..offset + whole.len();
         offset = bytes.end;
         if line.starts_with("Fatbin ") && line.ends_with(" code:") || line.starts_with("member ") && line.ends_with(':')
         {
-            (_, is_open) = (sections.get_or_insert_default(), false);
+            sections.get_or_insert_default();
+            is_open = false;
         } else if is_open {
             sections.as_mut()?.last_mut()?.bytes.end = offset;
         } else if line.starts_with(".version") {
             sections.as_mut()?.push(Section { bytes, lines_before, arch });
             is_open = true;
         } else if let Some(name) = line.strip_prefix("arch = ") {
-            arch = number(name);
+            arch = compute_capability(name);
         }
     }
     sections
@@ -63,10 +69,11 @@ impl<'a> Dump<'a> {
         if sections.is_empty() {
             return Err(Error::Launch(NO_PTX.into()));
         }
-        // A card takes the highest that is not above its own.
-        let wanted = number(gpu.arch);
-        sections.sort_by_key(|it| (it.arch > wanted, it.arch.abs_diff(wanted)));
-        let (mut names, mut homes) = (String::from(".version 8.0"), HashMap::new());
+        // A GPU takes the highest architecture that is not above its compute capability.
+        let wanted = compute_capability(gpu.arch);
+        sections.sort_by_key(|section| (section.arch > wanted, section.arch.abs_diff(wanted)));
+        let mut names = String::from(".version 8.0");
+        let mut sections_by_kernel = HashMap::new();
         for section in sections {
             let module = lanescope_isa::Module::parse_within(&text[section.bytes.clone()], limits);
             let module = module.map_err(|mut problem| {
@@ -74,18 +81,18 @@ impl<'a> Dump<'a> {
                 problem
             })?;
             for kernel in module.kernels() {
-                homes.entry(kernel.name).or_insert_with_key(|name| {
+                sections_by_kernel.entry(kernel.name).or_insert_with_key(|name| {
                     names += &format!("\n.entry {name} {{}}");
                     section.clone()
                 });
             }
         }
-        Ok(Some(Self { text, names: Device::with_limits(gpu, Limits::HIGHEST).load(&names)?, homes }))
+        Ok(Some(Self { text, names: Device::with_limits(gpu, Limits::HIGHEST).load(&names)?, sections_by_kernel }))
     }
 
-    /// The section that has a kernel, on the lines that it has in the file.
+    /// The text of the section that has a kernel, padded so that it keeps the line numbers that it has in the file.
     pub(super) fn section_with(&self, kernel: Option<&str>) -> Result<String, Error> {
-        let section = &self.homes[&self.names.kernel(kernel)?.name];
+        let section = &self.sections_by_kernel[&self.names.kernel(kernel)?.name];
         Ok("\n".repeat(section.lines_before) + &self.text[section.bytes.clone()])
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
-use super::{Pending, cannot};
+use super::{PendingFile, cannot};
 
 #[derive(Default)]
 pub struct Inputs(Mutex<BTreeSet<PathBuf>>);
@@ -15,8 +15,8 @@ impl Inputs {
     }
 
     /// Refuses an output that is an input under any name.
-    pub fn protect_from(&self, output: &Path) -> Result<(), String> {
-        if !output.is_file() || Pending::is_stdout(output) {
+    pub(crate) fn protect_from(&self, output: &Path) -> Result<(), String> {
+        if !output.is_file() || PendingFile::is_stdout(output) {
             return Ok(());
         }
         let inputs = self.0.lock().unwrap_or_else(PoisonError::into_inner);

@@ -12,13 +12,13 @@ mod text;
 use std::path::Path;
 
 pub use inputs::Inputs;
-pub use pending::Pending;
+pub use pending::PendingFile;
 pub use ptx::Ptx;
 pub use sources::Sources;
 pub use text::{decode, read_text, read_toml};
 
-pub fn cannot(verb: &str, path: &Path, error: impl std::fmt::Display) -> String {
-    format!("cannot {verb} `{}`: {error}", path.display())
+pub fn cannot(action: &str, path: &Path, error: impl std::fmt::Display) -> String {
+    format!("cannot {action} `{}`: {error}", path.display())
 }
 
 pub fn hex(bytes: &[u8]) -> String {

@@ -14,17 +14,17 @@ use super::temporary::{self, Temporary};
 /// The most symbolic links that are followed, as in Linux.
 const MAX_LINKS: usize = 40;
 
-/// A file's new contents, which replace the old only on [`Pending::commit`].
-pub struct Pending {
+/// A file's new contents, which replace the old only on [`PendingFile::commit`].
+pub struct PendingFile {
     path: PathBuf,
-    /// What has no name to replace is written directly: devices, pipes, and the files behind `/dev/stdout`.
+    /// This is `None` for what is written directly, since it cannot be renamed over: a device, a pipe or `/dev/stdout`.
     staged: Option<Staged>,
 }
 
 struct Staged {
     file: File,
     name: Temporary,
-    /// Where the path's links lead.
+    /// The output's path, with its symbolic links resolved.
     target: PathBuf,
 }
 
@@ -32,20 +32,20 @@ fn folder_of(target: &Path) -> &Path {
     target.parent().unwrap_or(target)
 }
 
-/// Unlike `canonicalize`, it also follows a link to a file that is yet to be made.
+/// Follows symbolic links. Unlike `canonicalize`, it also follows a link to a file that does not exist yet.
 fn target_of(path: &Path) -> io::Result<PathBuf> {
     let follow = |link: &PathBuf| Some(folder_of(link).join(fs::read_link(link).ok()?));
     let chain = std::iter::successors(Some(std::path::absolute(path)?), follow);
     Ok(chain.take(MAX_LINKS + 1).last().unwrap_or_default())
 }
 
-/// Standard output or standard error, if the path leads there. Opened anew, it would lose what it has.
+/// Standard output or standard error, if the path leads there. Opening the path again would truncate that file.
 #[cfg(unix)]
 fn stream_at(path: &Path) -> Option<File> {
     use std::os::fd::AsFd;
     use std::os::unix::fs::MetadataExt;
 
-    let identity = |metadata: io::Result<fs::Metadata>| metadata.ok().map(|it| (it.dev(), it.ino()));
+    let identity = |metadata: io::Result<fs::Metadata>| metadata.ok().map(|found| (found.dev(), found.ino()));
     let wanted = identity(fs::metadata(path))?;
     let streams = [io::stdout().as_fd().try_clone_to_owned(), io::stderr().as_fd().try_clone_to_owned()];
     streams.into_iter().flatten().map(File::from).find(|stream| identity(stream.metadata()) == Some(wanted))
@@ -61,7 +61,7 @@ fn is_dash(path: &Path) -> bool {
 }
 
 impl Staged {
-    /// `None` if the path is to be written directly.
+    /// Returns `None` if the path is to be written directly.
     fn at(path: &Path) -> io::Result<Option<Self>> {
         let existing = match fs::metadata(path) {
             _ if is_dash(path) => return Ok(None),
@@ -78,17 +78,19 @@ impl Staged {
         }
         fs::metadata(folder_of(&target))?;
         let (file, name) = Temporary::make(folder_of(&target), |path| File::create_new(path))?;
-        existing.map_or(Ok(()), |existing| file.set_permissions(existing.permissions()))?;
+        if let Some(existing) = existing {
+            file.set_permissions(existing.permissions())?;
+        }
         Ok(Some(Self { file, name, target }))
     }
 
-    /// Gives the name to rename, and the target. A file server may tell of a full disk only now.
+    /// Syncs the file, and returns its temporary name and its target. A file server may report a full disk only now.
     fn finish(self) -> io::Result<(Temporary, PathBuf)> {
         self.file.sync_data().map(|()| (self.name, self.target))
     }
 }
 
-impl Pending {
+impl PendingFile {
     pub fn new(path: &Path) -> Result<Self, String> {
         Ok(Self { path: path.into(), staged: Staged::at(path).map_err(|error| cannot("write", path, error))? })
     }
@@ -98,16 +100,15 @@ impl Pending {
     }
 
     /// Whether the path is `-`, or leads to the same file as standard output.
-    pub fn is_stdout(path: &Path) -> bool {
-        let is_stream = || stream_at(path).and_then(|stream| Handle::from_file(stream).ok());
+    pub(crate) fn is_stdout(path: &Path) -> bool {
+        let stream_handle = || stream_at(path).and_then(|stream| Handle::from_file(stream).ok());
         is_dash(path)
             || path != Path::new("/dev/null")
-                && is_stream().is_some_and(|own| Handle::stdout().is_ok_and(|it| it == own))
+                && stream_handle().is_some_and(|stream| Handle::stdout().is_ok_and(|stdout| stdout == stream))
     }
 
-    /// Tries the paths before a run, so that a path that cannot be written does not cost all of it. No two may lead to
-    /// one file.
-    pub fn try_paths<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Result<(), String> {
+    /// Checks that the paths can be written, so that a bad one fails before the run. No two may lead to the same file.
+    pub fn check_writable<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Result<(), String> {
         let mut targets = Vec::new();
         for path in paths {
             let real = |target: PathBuf| Some(folder_of(&target).canonicalize().ok()?.join(target.file_name()?));
@@ -116,7 +117,9 @@ impl Pending {
             if target.as_ref().is_some_and(|target| targets.contains(target)) {
                 return Err(cannot("write", path, "another output of this run goes there too"));
             }
-            targets.extend(target);
+            if let Some(target) = target {
+                targets.push(target);
+            }
         }
         Ok(())
     }
@@ -143,14 +146,16 @@ impl Pending {
         })
     }
 
-    /// Puts the files in their places. Neither a full disk nor a signal comes between two of them.
+    /// Renames the files to their targets. Neither a full disk nor a signal can leave only some of them renamed.
     pub fn commit(files: impl IntoIterator<Item = Self>) -> Result<(), String> {
         let mut finished = Vec::new();
         for Self { path, staged } in files {
-            let names = staged.map(Staged::finish).transpose().map_err(|error| cannot("write", &path, error))?;
-            finished.extend(names.map(|names| (path, names)));
+            if let Some(staged) = staged {
+                let names = staged.finish().map_err(|error| cannot("write", &path, error))?;
+                finished.push((path, names));
+            }
         }
-        let _signals_wait = temporary::hold();
+        let _signals_wait = temporary::lock_paths();
         finished.iter().try_for_each(|(path, (name, target))| {
             fs::rename(name.path(), target).map_err(|error| cannot("write", path, error))
         })
@@ -166,16 +171,16 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("out");
         fs::write(&path, "old").unwrap();
-        let pending = || Pending::new(&path).unwrap().write_text("new").unwrap();
+        let pending = || PendingFile::new(&path).unwrap().write_text("new").unwrap();
         let state = || {
-            let listed = temporary::hold().iter().filter(|it| it.starts_with(folder.path())).count();
+            let listed = temporary::lock_paths().iter().filter(|path| path.starts_with(folder.path())).count();
             (fs::read_to_string(&path).unwrap(), fs::read_dir(folder.path()).unwrap().count(), listed)
         };
         let abandoned = pending();
         assert_eq!(state(), ("old".into(), 2, 1));
         drop(abandoned);
         assert_eq!(state(), ("old".into(), 1, 0));
-        Pending::commit([pending()]).unwrap();
+        PendingFile::commit([pending()]).unwrap();
         assert_eq!(state(), ("new".into(), 1, 0));
     }
 }

@@ -18,8 +18,8 @@ pub struct Ptx {
     pub text: Arc<str>,
 }
 
-fn not_ptx(path: &str, Format { name, way_out }: Format) -> String {
-    format!("`{path}` is {name}, not PTX; {way_out}")
+fn not_ptx(path: &str, Format { name, advice }: Format) -> String {
+    format!("`{path}` is {name}, not PTX; {advice}")
 }
 
 impl Ptx {
@@ -34,7 +34,8 @@ impl Ptx {
         }
     }
 
-    /// Of the output of `cuobjdump`, only the section that has the kernel is kept and loaded.
+    /// Loads the PTX on a device. If the text is the output of `cuobjdump`, only the kernel's section is kept and
+    /// loaded.
     pub fn load(&mut self, device: &mut Device, limits: Limits, kernel: Option<&str>) -> Result<Module, Failure> {
         if let Some(dump) = self.dump(device, limits)? {
             self.text = dump.section_with(kernel).map_err(|error| self.explain(error))?.into();
@@ -44,14 +45,14 @@ impl Ptx {
             Some(failure) => failure,
             // A launch file can name any file, so one that is no PTX is not quoted.
             None if !self.text.contains(".version") && !self.text.contains(".entry") => {
-                not_ptx(&self.path, Format { name: "text without a `.version`", way_out: "`nvcc -ptx` writes PTX" })
+                not_ptx(&self.path, Format { name: "text without a `.version`", advice: "`nvcc -ptx` writes PTX" })
                     .into()
             }
             None => self.explain(error),
         })
     }
 
-    /// Its sections, if it is the output of `cuobjdump`.
+    /// The file's sections, if it is the output of `cuobjdump`.
     pub fn dump(&self, device: &Device, limits: Limits) -> Result<Option<Dump<'_>>, Failure> {
         Dump::of(&self.text, device.gpu(), limits).map_err(|error| self.explain(error))
     }
@@ -70,22 +71,26 @@ impl Ptx {
         let files: BTreeSet<&str> = locations.filter(|at| !at.inlined).filter_map(|at| at.file.as_deref()).collect();
         let found: Vec<_> = files.into_iter().filter_map(|file| Some((file, sources.find(file)?))).collect();
         let mut text = Text::new(&self.path, &self.text);
-        found.iter().for_each(|(file, source)| text.add_source(file, &source.path, &source.text));
+        for (file, source) in &found {
+            text.add_source(file, &source.path, &source.text);
+        }
         render(&text)
     }
 
-    /// A launch of this PTX as text.
+    /// Renders the report of a launch of this PTX as text.
     pub fn report(&self, report: &Report, sources: &Sources) -> String {
         let locations = || report.findings.iter().flat_map(|finding| &finding.locations);
-        let withheld =
-            locations().filter(|at| !at.inlined).filter_map(|at| at.file.as_deref()).find(|it| sources.is_withheld(it));
+        let withheld = locations()
+            .filter(|at| !at.inlined)
+            .filter_map(|at| at.file.as_deref())
+            .find(|file| sources.is_withheld(file));
         let note = withheld.map(|file| {
             format!("note: {file:?} is not quoted, since it is no kernel's source within the launch's folder or `--sources`\n\n")
         });
         note.unwrap_or_default() + &self.render(locations(), sources, |text| text.report(report))
     }
 
-    /// Puts a launch of this PTX on a page.
+    /// Adds the report of a launch of this PTX to an HTML page.
     pub fn add_to(&self, html: &mut Html, report: &Report, sources: &Sources) {
         html.add(report, &self.path, &self.text, |file| sources.text(file).map(|text| text.to_string()));
     }

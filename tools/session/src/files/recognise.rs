@@ -1,26 +1,25 @@
-//! What people give in place of PTX, and how to get the PTX from it.
+//! Recognises the formats that users pass in place of PTX, and says how to get PTX from each.
 
 pub(super) struct Format {
-    /// Its name, to follow "it is".
+    /// The format's name, worded to follow "it is".
     pub(super) name: &'static str,
-    pub(super) way_out: &'static str,
+    pub(super) advice: &'static str,
 }
 
 const COMPILE: &str = "compile its source with `nvcc -ptx`, or name that as `source` in the launch file";
 const EXTRACT: &str = "`cuobjdump -ptx FILE > kernel.ptx` takes out the PTX that it has";
 const EXTRACT_OR_RUN: &str =
     "`cuobjdump -ptx FILE > kernel.ptx` takes out the PTX that it has, and `lanescope exec` runs a whole program";
-const ASK_NVCC: &str = "`nvcc -ptx` writes PTX";
-const ASK_TRITON: &str =
+const USE_NVCC: &str = "`nvcc -ptx` writes PTX";
+const USE_TRITON: &str =
     "a compiled Triton kernel has its PTX in `.asm[\"ptx\"]`, and the Python package runs it as it is";
-/// `EM_CUDA`
-const CUDA_MACHINE: [u8; 2] = 190u16.to_le_bytes();
+const EM_CUDA: [u8; 2] = 190u16.to_le_bytes();
 
-/// Tells a binary format from the first bytes of a file.
+/// Recognises a binary format by the first bytes of a file.
 pub(super) fn binary(start: &[u8]) -> Option<Format> {
-    let (name, way_out) = match start {
+    let (name, advice) = match start {
         [0x7f, b'E', b'L', b'F', ..] => match start.get(16..20) {
-            Some(&[_, _, low, high]) if [low, high] == CUDA_MACHINE => ("a cubin, which is machine code", COMPILE),
+            Some(&[_, _, low, high]) if [low, high] == EM_CUDA => ("a cubin, which is machine code", COMPILE),
             Some([1, 0, ..]) => ("an object file", EXTRACT),
             _ => ("a program or a shared library", EXTRACT_OR_RUN),
         },
@@ -34,28 +33,29 @@ pub(super) fn binary(start: &[u8]) -> Option<Format> {
         }
         _ => return None,
     };
-    Some(Format { name, way_out })
+    Some(Format { name, advice })
 }
 
-/// `None` if it starts as PTX does, or if nothing tells what it is.
+/// Recognises a text format other than PTX. Returns `None` if the text starts as PTX does, or if the format is unknown.
 pub(super) fn text(text: &str) -> Option<Format> {
     let has = |words: &[&str]| words.iter().any(|word| text.contains(word));
-    let has_line = |starts: &[&str]| text.lines().any(|line| starts.iter().any(|it| line.trim_start().starts_with(it)));
-    let (name, way_out) = match lanescope_isa::essence(text).next() {
+    let has_line =
+        |starts: &[&str]| text.lines().any(|line| starts.iter().any(|start| line.trim_start().starts_with(start)));
+    let (name, advice) = match lanescope_isa::essence(text).next() {
         Some(".version") => return None,
-        None => ("empty", ASK_NVCC),
+        None => ("empty", USE_NVCC),
         _ if text.trim_end().trim_end_matches('\0').contains('\0') => {
-            ("binary, or UTF-16 without a byte-order mark", ASK_NVCC)
+            ("binary, or UTF-16 without a byte-order mark", USE_NVCC)
         }
         _ if has_line(&[".headerflags", "code for sm_", ".elftype"]) => ("SASS, which is machine code", COMPILE),
-        _ if has_line(&["tt.func"]) => ("Triton's IR", ASK_TRITON),
+        _ if has_line(&["tt.func"]) => ("Triton's IR", USE_TRITON),
         _ if has_line(&["target triple", "define "]) => ("LLVM's IR", "`llc -march=nvptx64` compiles it"),
-        _ if has_line(&["import ", "def ", "@triton"]) => ("Python source", ASK_TRITON),
+        _ if has_line(&["import ", "def ", "@triton"]) => ("Python source", USE_TRITON),
         _ if has(&["__global__", "__device__"]) || has_line(&["#include"]) => {
             ("CUDA source", "compile it with `nvcc -ptx`, or name it as `source` in the launch file, as a `.cu` file")
         }
         _ if has_line(&["[buffers"]) => ("a launch file", "`lanescope run` takes it"),
         _ => return None,
     };
-    Some(Format { name, way_out })
+    Some(Format { name, advice })
 }

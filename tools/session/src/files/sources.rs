@@ -19,7 +19,7 @@ const LANGUAGES: [(&[&str], &[&str]); 4] = [
         &["__global__", "__device__", "_DEVICE", "_GLOBAL"],
     ),
     (&["py"], &["@triton.", ".jit", "@jit", "@cute.", "prim_func"]),
-    // The scenarios, as `--emit` writes them.
+    // The sources of the scenarios are in Rust, and `--emit` writes them beside the PTX.
     (&["rs"], &["builder::"]),
 ];
 
@@ -34,14 +34,14 @@ pub struct Source {
 enum Lookup {
     Found(Source),
     Missing,
-    /// It is there, and may not be read.
+    /// The file exists, but may not be quoted.
     Withheld,
 }
 
 pub struct Sources {
     /// Where a file that has moved is looked for.
     folders: Vec<PathBuf>,
-    /// Whether the PTX is the user's own, so that any file may be read.
+    /// Whether the user has compiled the PTX, so that any file that it names may be read.
     is_trusted: bool,
     inputs: Arc<Inputs>,
     known: Mutex<BTreeMap<String, Lookup>>,
@@ -54,7 +54,7 @@ fn has_device_code(path: &Path, text: &str) -> bool {
 }
 
 impl Sources {
-    /// The sources for PTX from anywhere.
+    /// The sources for untrusted PTX, which may quote only device code within these folders.
     pub fn within(folders: Vec<PathBuf>, inputs: &Arc<Inputs>) -> Self {
         Self { folders, is_trusted: false, inputs: inputs.clone(), known: Mutex::default() }
     }
@@ -84,21 +84,22 @@ impl Sources {
         self.find(file).map(|source| source.text)
     }
 
-    pub fn is_withheld(&self, file: &str) -> bool {
+    pub(crate) fn is_withheld(&self, file: &str) -> bool {
         matches!(self.lookup(file), Lookup::Withheld)
     }
 
-    /// It looks where the file was compiled, and then by ever shorter ends of its path in the folders.
+    /// Looks for a file at the path that it was compiled from, and then for ever shorter suffixes of that path in the
+    /// folders.
     fn search(&self, file: &str) -> Lookup {
         if file.len() > MAX_PATH_BYTES {
             return Lookup::Missing;
         }
         let parts: Vec<&str> = file.split(['/', '\\']).filter(|part| !part.is_empty()).collect();
-        let ends = (0..parts.len()).flat_map(|skipped| self.folders.iter().map(move |folder| (folder, skipped)));
-        let moved = ends.map(|(folder, skipped)| folder.join(parts[skipped..].join("/")));
+        let suffixes = (0..parts.len()).flat_map(|skipped| self.folders.iter().map(move |folder| (folder, skipped)));
+        let moved = suffixes.map(|(folder, skipped)| folder.join(parts[skipped..].join("/")));
         let as_compiled = Some(PathBuf::from(file)).filter(|path| path.is_absolute());
-        // What `/proc` has is empty by its length, and may never end.
-        let has_text = |path: &PathBuf| path.metadata().is_ok_and(|it| it.is_file() && it.len() > 0);
+        // A file in `/proc` has the length 0, and reading it may never end.
+        let has_text = |path: &PathBuf| path.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() > 0);
         let mut result = Lookup::Missing;
         for path in as_compiled.into_iter().chain(moved).chain([file.into()]).filter(has_text) {
             self.inputs.add(&path);
@@ -116,6 +117,9 @@ impl Sources {
         }
         let real = path.canonicalize().ok()?;
         let holds = |folder: &PathBuf| folder.join(".").canonicalize().is_ok_and(|folder| real.starts_with(folder));
-        self.folders.iter().any(holds).then(|| read_text(&real).ok())?.filter(|text| has_device_code(&real, text))
+        if !self.folders.iter().any(holds) {
+            return None;
+        }
+        read_text(&real).ok().filter(|text| has_device_code(&real, text))
     }
 }

@@ -6,11 +6,11 @@ use std::{fs, io};
 
 static PATHS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
-/// It is removed when it is dropped.
+/// A file or a folder that is removed when this value is dropped.
 pub struct Temporary(PathBuf);
 
-/// While this is held, no temporary file is made or removed, and a signal waits.
-pub fn hold() -> MutexGuard<'static, Vec<PathBuf>> {
+/// Locks the list of temporary paths. Until it is unlocked, none is created or removed, and a fatal signal is delayed.
+pub fn lock_paths() -> MutexGuard<'static, Vec<PathBuf>> {
     PATHS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -21,7 +21,7 @@ pub fn remove(path: &Path) {
 impl Temporary {
     /// Calls `create` with new names in a folder, until one is free.
     pub fn make<T>(folder: &Path, create: impl FnMut(&Path) -> io::Result<T>) -> io::Result<(T, Self)> {
-        let mut paths = hold();
+        let mut paths = lock_paths();
         paths.reserve(1);
         let (made, path) = tempfile::Builder::new().prefix(".lanescope").make_in(folder, create)?.keep()?;
         paths.push(path.clone());
@@ -43,7 +43,7 @@ impl Temporary {
 
 impl Drop for Temporary {
     fn drop(&mut self) {
-        let mut paths = hold();
+        let mut paths = lock_paths();
         remove(&self.0);
         paths.retain(|path| *path != self.0);
     }

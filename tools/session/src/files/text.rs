@@ -10,12 +10,13 @@ use super::{cannot, recognise};
 
 /// The most bytes of a launch file, a file of settings, or a source that is to be quoted.
 const MAX_TEXT_BYTES: u64 = 16 << 20;
-/// Enough to tell a binary format.
+/// This many bytes are enough to recognise a binary format.
 const START_BYTES: u64 = 64;
 /// The most characters of a line that an error quotes.
 const MAX_LINE_CHARS: usize = 400;
 
-/// UTF-8, or what a byte-order mark says. Bytes of other encodings can only be in comments, and are replaced.
+/// Decodes UTF-8, or the encoding that a byte-order mark names. Invalid bytes can only be in comments, and are
+/// replaced.
 pub fn decode(bytes: &[u8]) -> String {
     encoding_rs::UTF_8.decode(bytes).0.into_owned()
 }
@@ -29,7 +30,8 @@ pub(super) enum Contents {
 /// Reads no more of a file than it takes to refuse it.
 pub(super) fn read(path: &Path, max_bytes: u64) -> Result<Contents, String> {
     let read = || {
-        let (mut file, mut bytes) = (File::open(path)?, Vec::new());
+        let mut file = File::open(path)?;
+        let mut bytes = Vec::new();
         (&mut file).take(START_BYTES).read_to_end(&mut bytes)?;
         if let Some(format) = recognise::binary(&bytes) {
             return Ok(Contents::Binary(format));

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use crate::files::{Inputs, read_text};
 
-/// They take no value.
+/// These flags take no value.
 #[rustfmt::skip]
 const SWITCHES: &[&str] = &[
     "G", "device-debug", "g", "debug", "lineinfo", "generate-line-info", "w", "disable-warnings", "m64", "ptx",
@@ -15,21 +15,21 @@ const SWITCHES: &[&str] = &[
     "extra-device-vectorization", "allow-unsupported-compiler", "Wno-deprecated-gpu-targets",
     "Wno-deprecated-declarations",
 ];
-/// Their values are macros or paths, which `nvcc` puts in double quotes.
+/// The values of these flags are macros or paths, which `nvcc` puts in double quotes.
 #[rustfmt::skip]
 const QUOTED: &[&str] = &[
     "D", "define-macro", "U", "undefine-macro", "I", "include-path", "isystem", "system-include", "include", "pre-include",
 ];
-/// Their values are words.
+/// The values of these flags are plain words.
 #[rustfmt::skip]
 const PLAIN: &[&str] = &[
     "std", "O", "optimize", "arch", "gpu-architecture", "gencode", "generate-code", "code", "gpu-code", "maxrregcount",
     "ftz", "prec-div", "prec-sqrt", "fmad", "dopt", "diag-suppress", "diag-warn", "diag-error", "Werror", "x", "rdc",
     "relocatable-device-code", "default-stream", "t", "threads", "ftemplate-depth", "ftemplate-backtrace-limit",
-    // `ptxas` does not run.
+    // These two are harmless, since `ptxas` does not run.
     "Xptxas", "ptxas-options",
 ];
-/// They pass options on to other programs, of which those that start like this are harmless.
+/// These flags pass options on to other programs. Each has the prefixes of the options that are harmless.
 const PASSED: &[(&str, &[&str])] =
     &[("Xcompiler", HOST_OPTIONS), ("compiler-options", HOST_OPTIONS), ("Xcudafe", &["--diag_"])];
 const HOST_OPTIONS: &[&str] =
@@ -37,7 +37,7 @@ const HOST_OPTIONS: &[&str] =
 /// The most levels of files of options.
 const MAX_DEPTH: u32 = 8;
 
-/// Flags with their files of options read in.
+/// Flags for `nvcc`, in which each `--options-file` has been expanded.
 pub struct Flags(pub(super) Vec<String>);
 
 /// The name of a flag, and the value that it has in the same word.
@@ -52,7 +52,8 @@ fn split(flag: &str) -> Option<(&str, Option<&str>)> {
 
 /// Puts the words of each `--options-file` in its place.
 fn expanded(folder: &Path, flags: Vec<String>, depth: u32, inputs: &Inputs) -> Result<Vec<String>, String> {
-    let (mut all, mut flags) = (Vec::new(), flags.into_iter());
+    let mut all = Vec::new();
+    let mut flags = flags.into_iter();
     while let Some(flag) = flags.next() {
         let Some(("optf" | "options-file", value)) = split(&flag) else {
             all.push(flag);
@@ -77,9 +78,10 @@ fn is_safe(name: &str, value: &str) -> bool {
         // GCC reads options from a file whose name follows an `@`.
         // A macro may be a string, as long as that would be one word outside its quotes too.
         let is_macro = matches!(name, "D" | "define-macro") && !value.contains(|c| " ;&|<>()#'*?~{}".contains(c));
-        let acts = |c: char| c.is_control() || "$`\\".contains(c) || c == '"' && !is_macro;
-        !value.contains(acts) && !value.split(',').any(|part| part.trim_start_matches([' ', '"']).starts_with('@'))
-    } else if let Some((_, starts)) = PASSED.iter().find(|(own, _)| *own == name) {
+        let is_special = |c: char| c.is_control() || "$`\\".contains(c) || c == '"' && !is_macro;
+        !value.contains(is_special)
+            && !value.split(',').any(|part| part.trim_start_matches([' ', '"']).starts_with('@'))
+    } else if let Some((_, starts)) = PASSED.iter().find(|(flag, _)| *flag == name) {
         is_word() && value.split(',').all(|option| starts.iter().any(|start| option.starts_with(start)))
     } else {
         is_word()
@@ -88,17 +90,17 @@ fn is_safe(name: &str, value: &str) -> bool {
 
 impl Flags {
     /// Takes flags from the user's own program, which could run anything anyway.
-    pub fn from_user(folder: &Path, flags: Vec<String>, inputs: &Inputs) -> Result<Self, String> {
+    pub fn trusted(folder: &Path, flags: Vec<String>, inputs: &Inputs) -> Result<Self, String> {
         expanded(folder, flags, MAX_DEPTH, inputs).map(Self)
     }
 
     /// Takes flags from a launch file.
-    pub fn from_anyone(folder: &Path, flags: Vec<String>, inputs: &Inputs) -> Result<Self, String> {
+    pub fn untrusted(folder: &Path, flags: Vec<String>, inputs: &Inputs) -> Result<Self, String> {
         let all = expanded(folder, flags, MAX_DEPTH, inputs)?;
         let mut words = all.iter();
         while let Some(flag) = words.next() {
             let takes_value =
-                |name| QUOTED.contains(&name) || PLAIN.contains(&name) || PASSED.iter().any(|it| it.0 == name);
+                |name| QUOTED.contains(&name) || PLAIN.contains(&name) || PASSED.iter().any(|&(flag, _)| flag == name);
             let is_allowed = match split(flag) {
                 Some((name, None)) if SWITCHES.contains(&name) => true,
                 Some((name, value)) if takes_value(name) => {
@@ -116,7 +118,7 @@ impl Flags {
         Ok(Self(all))
     }
 
-    pub(super) fn name_an_architecture(&self) -> bool {
+    pub(super) fn has_architecture(&self) -> bool {
         let mut names = self.0.iter().filter_map(|flag| split(flag)).map(|(name, _)| name);
         names.any(|name| matches!(name, "arch" | "gpu-architecture" | "gencode" | "generate-code"))
     }
@@ -127,7 +129,7 @@ mod tests {
     use super::*;
 
     fn allows(line: &str) -> bool {
-        Flags::from_anyone("".as_ref(), line.split(' ').map(String::from).collect(), &Inputs::default()).is_ok()
+        Flags::untrusted("".as_ref(), line.split(' ').map(String::from).collect(), &Inputs::default()).is_ok()
     }
 
     #[test]

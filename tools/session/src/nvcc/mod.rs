@@ -16,7 +16,7 @@ use sha2::{Digest, Sha256};
 
 pub use self::flags::Flags;
 use crate::files::temporary::Temporary;
-use crate::files::{Inputs, Pending, Ptx, cannot, hex};
+use crate::files::{Inputs, PendingFile, Ptx, cannot, hex};
 
 /// `-c` puts the current folder on the path, where anyone's `nvidia.py` or `glob.py` may lie.
 const FIND_IN_PIP: &str = "import sys\nsys.path = [p for p in sys.path if p]\nimport glob, nvidia\n\
@@ -53,14 +53,14 @@ fn cache_folder() -> Option<PathBuf> {
     Some(given("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")))?.join("lanescope"))
 }
 
-/// Whether a shell sees nothing in a path that is in double quotes.
-fn is_inert(path: &Path) -> bool {
+/// Whether a path in double quotes has no character that is special to a shell.
+fn is_shell_safe(path: &Path) -> bool {
     path.to_string_lossy().chars().all(|c| !c.is_ascii() || c.is_ascii_alphanumeric() || "/._-+ ".contains(c))
 }
 
 struct Compiler {
     nvcc: PathBuf,
-    /// It runs there.
+    /// The working directory of `nvcc`.
     folder: PathBuf,
     flags: Vec<OsString>,
     scratch: Temporary,
@@ -76,7 +76,10 @@ impl Compiler {
         nvcc.arg(phase).args(&self.flags).arg(&self.input).arg("-o").arg(&result).current_dir(&self.folder);
         // A relative entry would find programs in the source's folder.
         let path = env::var_os("PATH").unwrap_or_default();
-        nvcc.env("PATH", env::join_paths(env::split_paths(&path).filter(|it| it.is_absolute())).unwrap_or_default());
+        nvcc.env(
+            "PATH",
+            env::join_paths(env::split_paths(&path).filter(|entry| entry.is_absolute())).unwrap_or_default(),
+        );
         let output = nvcc.output().map_err(|error| format!("nvcc does not start: {error}"))?;
         if !output.status.success() {
             return Err(format!("nvcc says\n{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat())));
@@ -84,8 +87,9 @@ impl Compiler {
         Ok(result)
     }
 
-    /// The comment that ends an entry of the cache. It notes the files that were read.
-    fn stamp(&self, inputs: &Inputs) -> Result<String, String> {
+    /// The comment that ends a cache entry, with the hash of the preprocessed source. The included files are added to
+    /// `inputs`.
+    fn source_hash_comment(&self, inputs: &Inputs) -> Result<String, String> {
         let bytes = fs::read(self.run("-E")?).map_err(|error| error.to_string())?;
         let text = String::from_utf8_lossy(&bytes).replace(&*self.scratch.path().to_string_lossy(), "");
         for marker in text.lines().filter(|line| line.starts_with("# 1 ")) {
@@ -95,41 +99,44 @@ impl Compiler {
     }
 }
 
-/// Paths are relative to `folder`, in which `nvcc` runs.
+/// Compiles a source to PTX. Paths are relative to `folder`, in which `nvcc` runs.
 pub fn compile(folder: &Path, source: &Path, flags: &Flags, gpu: &Gpu, inputs: &Inputs) -> Result<Ptx, String> {
     let shown = folder.join(source);
     fs::metadata(&shown).map_err(|error| cannot("read", &shown, error))?;
-    let (nvcc, folder) =
-        (find().ok_or(MISSING)?, std::path::absolute(folder.join(".")).map_err(|error| error.to_string())?);
+    let nvcc = find().ok_or(MISSING)?;
+    let folder = std::path::absolute(folder.join(".")).map_err(|error| error.to_string())?;
     // For sm_90, libraries would choose instructions that are not supported.
-    let arch = (!flags.name_an_architecture()).then(|| format!("-arch={}", gpu.arch.min("sm_89")));
-    let own = flags.0.iter().filter(|flag| !matches!(flag.as_str(), "-ptx" | "--ptx")).cloned();
-    let flags: Vec<OsString> = ["-lineinfo".to_owned()].into_iter().chain(arch).chain(own).map(Into::into).collect();
+    let arch = (!flags.has_architecture()).then(|| format!("-arch={}", gpu.arch.min("sm_89")));
+    let user_flags = flags.0.iter().filter(|flag| !matches!(flag.as_str(), "-ptx" | "--ptx")).cloned();
+    let flags: Vec<OsString> =
+        ["-lineinfo".to_owned()].into_iter().chain(arch).chain(user_flags).map(Into::into).collect();
 
-    let (source, installed) = (folder.join(source), fs::metadata(&nvcc).and_then(|it| it.modified()).ok());
-    let surroundings = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN"].map(env::var_os);
-    let key = hash(format!("{nvcc:?} {installed:?} {folder:?} {flags:?} {source:?} {surroundings:?}"));
+    let source = folder.join(source);
+    let installed = fs::metadata(&nvcc).and_then(|metadata| metadata.modified()).ok();
+    let environment = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN"].map(env::var_os);
+    let key = hash(format!("{nvcc:?} {installed:?} {folder:?} {flags:?} {source:?} {environment:?}"));
     let entry = cache_folder().map(|cache| cache.join(key).with_extension("ptx"));
 
     let scratch = Temporary::folder().map_err(|error| cannot("write to", &env::temp_dir(), error))?;
-    let input = if is_inert(&source) { source.clone() } else { scratch.path().join("kernel.cu") };
+    let input = if is_shell_safe(&source) { source.clone() } else { scratch.path().join("kernel.cu") };
     if input != source {
         let name = source.to_str().filter(|name| !name.contains(['"', '\n', '\r']));
         let name = name.ok_or_else(|| cannot("compile", &shown, "its path has a quote or a line break"))?;
         fs::write(&input, format!("#include \"{name}\"\n")).map_err(|error| cannot("write", &input, error))?;
     }
-    let (compiler, failed) = (Compiler { nvcc, folder, flags, scratch, input }, |why| cannot("compile", &shown, why));
-    let stamp = compiler.stamp(inputs).map_err(failed)?;
+    let compiler = Compiler { nvcc, folder, flags, scratch, input };
+    let failed = |why| cannot("compile", &shown, why);
+    let trailer = compiler.source_hash_comment(inputs).map_err(failed)?;
     let cached = entry.as_ref().and_then(|entry| Ptx::read(entry, Limits::HIGHEST).ok());
-    if let Some(cached) = cached.filter(|cached| cached.text.ends_with(&stamp)) {
+    if let Some(cached) = cached.filter(|cached| cached.text.ends_with(&trailer)) {
         return Ok(cached);
     }
-    let text = format!("{}{stamp}", Ptx::read(&compiler.run("-ptx").map_err(failed)?, Limits::HIGHEST)?.text);
+    let text = format!("{}{trailer}", Ptx::read(&compiler.run("-ptx").map_err(failed)?, Limits::HIGHEST)?.text);
     // A file may have been saved meanwhile. A cache that cannot be written only costs time.
     let store = |entry: &PathBuf| {
-        compiler.stamp(inputs).is_ok_and(|now| now == stamp)
+        compiler.source_hash_comment(inputs).is_ok_and(|now| now == trailer)
             && fs::create_dir_all(entry.parent().unwrap_or(entry)).is_ok()
-            && Pending::new(entry).and_then(|file| Pending::commit([file.write_text(&text)?])).is_ok()
+            && PendingFile::new(entry).and_then(|file| PendingFile::commit([file.write_text(&text)?])).is_ok()
     };
     let path = entry.filter(store).unwrap_or(shown.with_extension("ptx")).display().to_string();
     Ok(Ptx { path, text: text.into() })

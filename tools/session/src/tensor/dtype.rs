@@ -115,19 +115,24 @@ impl DType {
     }
 
     /// NumPy has no bf16 or fp8, so people store their bits as unsigned integers.
-    pub fn holds_bits_of(self, other: Self) -> bool {
+    pub(crate) fn holds_bits_of(self, other: Self) -> bool {
         self == other || self.is_unsigned() && self.bytes() == other.bytes()
     }
 
     /// The value of an integer element.
     pub fn integer(self, element: &[u8]) -> Option<i128> {
-        let (bits, unused) = (bits_of(element), 64 - 8 * element.len());
-        let signed = self.is_signed().then_some(((bits << unused) as i64 >> unused).into());
-        signed.or(self.is_unsigned().then_some(bits.into()))
+        let bits = bits_of(element);
+        let unused = 64 - 8 * element.len();
+        if self.is_signed() {
+            Some(((bits << unused) as i64 >> unused).into())
+        } else {
+            self.is_unsigned().then_some(bits.into())
+        }
     }
 
     pub fn value(self, element: &[u8]) -> f64 {
-        let (bits, half) = (bits_of(element), |bits: u64| f16::from_bits(bits as u16).to_f64());
+        let bits = bits_of(element);
+        let half = |bits: u64| f16::from_bits(bits as u16).to_f64();
         match self {
             F64 => f64::from_bits(bits),
             F32 => f32::from_bits(bits as u32).into(),

@@ -11,12 +11,12 @@ use std::io::{BufRead, BufReader, Read, Seek};
 use std::path::Path;
 
 pub use dtype::DType;
-pub use normal::fill_normal;
+pub(crate) use normal::fill_normal;
 pub use safetensors::{read_metadata, reader_of, write as write_safetensors};
 
 use crate::files::cannot;
 
-/// Dense, row-major and little-endian.
+/// A dense, row-major and little-endian tensor.
 pub struct Tensor {
     pub dtype: DType,
     pub shape: Vec<u64>,
@@ -26,7 +26,7 @@ pub struct Tensor {
 /// The most axes, as in NumPy.
 const MAX_AXES: usize = 64;
 
-/// The extents other than 0 must have a product that fits, so that no stride overflows.
+/// The size of a tensor. The product of the nonzero extents must fit too, so that no stride overflows.
 pub fn byte_count(dtype: DType, shape: &[u64]) -> Result<usize, String> {
     if shape.len() > MAX_AXES {
         return Err(format!("the shape has more than {MAX_AXES} axes"));
@@ -37,7 +37,7 @@ pub fn byte_count(dtype: DType, shape: &[u64]) -> Result<usize, String> {
     Ok(if shape.contains(&0) { 0 } else { bytes })
 }
 
-/// The names that there are, to follow a place in which one was not found.
+/// Lists the names that exist, as a clause that ends a message about one that was not found.
 pub fn choices<'a>(names: impl Iterator<Item = &'a str>) -> String {
     const SHOWN: usize = 12;
     let mut names: Vec<_> = names.map(|name| format!("`{name}`")).collect();
@@ -49,14 +49,14 @@ pub fn choices<'a>(names: impl Iterator<Item = &'a str>) -> String {
     }
 }
 
-/// Exactly `count` bytes. Memory grows with what is there, so a header that lies costs nothing.
+/// Reads exactly `count` bytes. The buffer grows as data arrives, so a header with a false size allocates nothing.
 fn read_bytes(reader: impl Read, count: usize) -> Result<Vec<u8>, String> {
     let mut bytes = Vec::new();
     reader.take(count as u64).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
     if bytes.len() == count { Ok(bytes) } else { Err("the file is cut short".into()) }
 }
 
-/// The elements, unless they are more than any buffer may hold.
+/// Reads a tensor's elements, unless they exceed the limit on buffers.
 fn read_data(reader: impl Read, dtype: DType, shape: &[u64], max_bytes: u64) -> Result<Vec<u8>, String> {
     match byte_count(dtype, shape)? {
         bytes if bytes as u64 <= max_bytes => read_bytes(reader, bytes),
@@ -86,8 +86,9 @@ impl Tensor {
 
     /// The tensor with another shape of as many elements, or unsigned integers as the bits of another type of their
     /// width.
-    pub fn viewed_as(self, dtype: Option<DType>, shape: Option<&[u64]>) -> Result<Self, String> {
-        let (dtype, shape) = (dtype.unwrap_or(self.dtype), shape.unwrap_or(&self.shape).to_vec());
+    pub(crate) fn viewed_as(self, dtype: Option<DType>, shape: Option<&[u64]>) -> Result<Self, String> {
+        let dtype = dtype.unwrap_or(self.dtype);
+        let shape = shape.unwrap_or(&self.shape).to_vec();
         if !self.dtype.holds_bits_of(dtype) {
             return Err(format!("its `dtype` is {dtype}, but the file holds {}", self.dtype));
         }

@@ -12,23 +12,25 @@ use rand_distr::{Distribution, StandardNormal};
 
 use super::DType;
 
-/// Each span of so many bytes has a random stream of its own, so the values do not depend on the threads.
+/// Each span of this many bytes has a separate random stream, so the values do not depend on the number of threads.
 const SPAN: usize = 1 << 18;
 /// The values that are converted at once.
 const BATCH: usize = 1 << 10;
 
-/// Hands over `bytes` bytes of values, piece by piece with their offsets.
-pub fn fill_normal<E: Send>(
+/// Generates `bytes` bytes of values, and calls `write` with each piece and its offset.
+pub(crate) fn fill_normal<E: Send>(
     dtype: DType,
     bytes: usize,
     seed: u64,
     threads: Option<NonZero<usize>>,
     write: impl Fn(usize, &[u8]) -> Result<(), E> + Sync,
 ) -> Result<(), E> {
-    let (spans, next) = (bytes.div_ceil(SPAN), AtomicUsize::new(0));
+    let spans = bytes.div_ceil(SPAN);
+    let next = AtomicUsize::new(0);
     let fill_span = |span: usize| {
         let mut random = Xoshiro256PlusPlus::seed_from_u64(seed.wrapping_add((span as u64) << 40));
-        let (mut piece, end) = (vec![0; BATCH * dtype.bytes()], bytes.min((span + 1) * SPAN));
+        let mut piece = vec![0; BATCH * dtype.bytes()];
+        let end = bytes.min((span + 1) * SPAN);
         (span * SPAN..end).step_by(piece.len()).try_for_each(|offset| {
             encode(dtype, draw(&mut random), &mut piece);
             write(offset, &piece[..piece.len().min(end - offset)])
@@ -48,11 +50,12 @@ pub fn fill_normal<E: Send>(
 
 fn draw(random: &mut Xoshiro256PlusPlus) -> [f32; BATCH] {
     // A copy of the generator stays in registers.
-    let (mut own, mut values) = (random.clone(), [0.0; BATCH]);
+    let mut local = random.clone();
+    let mut values = [0.0; BATCH];
     for value in &mut values {
-        *value = StandardNormal.sample(&mut own);
+        *value = StandardNormal.sample(&mut local);
     }
-    *random = own;
+    *random = local;
     values
 }
 
@@ -87,7 +90,9 @@ fn encode(dtype: DType, values: [f32; BATCH], piece: &mut [u8]) {
 }
 
 fn pack<T, const N: usize>(piece: &mut [u8], values: [T; BATCH], bytes: impl Fn(T) -> [u8; N]) {
-    piece.as_chunks_mut().0.iter_mut().zip(values).for_each(|(element, value)| *element = bytes(value));
+    for (element, value) in piece.as_chunks_mut().0.iter_mut().zip(values) {
+        *element = bytes(value);
+    }
 }
 
 #[cfg(test)]

@@ -18,7 +18,7 @@ fn read_header(mut reader: impl Read) -> Result<(NpyHeader, bool), String> {
     if bytes > MAX_HEADER_BYTES {
         return Err(format!("its header is longer than {MAX_HEADER_BYTES} bytes"));
     }
-    let header = read_bytes(reader, bytes)?;
+    let mut header = read_bytes(reader, bytes)?;
     let text = String::from_utf8_lossy(&header);
     if text.matches(['{', '(', '[']).count() > 3 || text.contains(['+', '-']) {
         return Err("its header is damaged, or has a dtype with fields, which is not supported".into());
@@ -27,7 +27,7 @@ fn read_header(mut reader: impl Read) -> Result<(NpyHeader, bool), String> {
     let mut numbers = words.filter(|word| word.starts_with(|c: char| c.is_ascii_digit()));
     let product = numbers.try_fold(1u64, |product, word| product.checked_mul(word.parse::<u64>().ok()?.max(1)));
     product.ok_or("its shape is damaged or too large")?;
-    let (mut header, narrow_float) = (header.clone(), header.windows(3).position(|word| word == b"f1'"));
+    let narrow_float = header.windows(3).position(|word| word == b"f1'");
     if let Some(at) = narrow_float {
         header[at] = b'u';
     }
@@ -55,7 +55,9 @@ pub(super) fn read(mut reader: impl Read, max_bytes: u64) -> Result<Tensor, Stri
     let shape = header.shape().to_vec();
     let mut data = read_data(reader, dtype, &shape, max_bytes)?;
     if plain.endianness() == Endianness::Big {
-        data.chunks_mut(dtype.bytes()).for_each(<[u8]>::reverse);
+        for element in data.chunks_mut(dtype.bytes()) {
+            element.reverse();
+        }
     }
     if header.order() == Order::Fortran {
         data = row_major(&data, &shape, dtype.bytes());

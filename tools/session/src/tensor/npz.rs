@@ -29,7 +29,7 @@ pub(super) fn read(reader: impl Read + Seek, key: &str, max_bytes: u64) -> Resul
         return Ok(None);
     }
     let keys = || names.iter().filter_map(|name| name.strip_suffix(".npy"));
-    let Some(key) = keys().find(|own| *own == key || names.len() == 1 && *own == "arr_0") else {
+    let Some(key) = keys().find(|stored| *stored == key || names.len() == 1 && *stored == "arr_0") else {
         return Err(format!("there is no array `{key}` in the file{}", choices(keys())));
     };
     let file = archive.by_name(&format!("{key}.npy")).map_err(|error| format!("its archive is damaged: {error}"))?;

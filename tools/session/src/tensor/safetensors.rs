@@ -12,7 +12,7 @@ use super::{DType, Tensor, choices, read_bytes, read_data};
 use crate::files::cannot;
 use crate::launch_file::Buffer;
 
-/// The format's own limit.
+/// The safetensors format allows no longer header.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
 
 fn stored_as(dtype: DType) -> Dtype {
@@ -64,7 +64,7 @@ pub(super) fn read(mut reader: impl Read + Seek, key: &str, max_bytes: u64) -> R
     Ok(Tensor { dtype, data: read_data(reader, dtype, &shape, max_bytes)?, shape })
 }
 
-/// For [`write()`], where each buffer's contents are at hand.
+/// Returns a reader for [`write()`] of buffers whose contents are in host memory.
 pub fn reader_of(buffers: &[Buffer], contents: &[Vec<u8>]) -> impl Fn(&Buffer, usize, &mut [u8]) -> io::Result<()> {
     |wanted, offset, piece| {
         let found = buffers.iter().zip(contents.iter()).find(|(buffer, _)| buffer.name == wanted.name);
@@ -72,14 +72,14 @@ pub fn reader_of(buffers: &[Buffer], contents: &[Vec<u8>]) -> impl Fn(&Buffer, u
     }
 }
 
-/// `read` gives a buffer's bytes from an offset on.
+/// Writes buffers as a safetensors file. `read` fills a slice with a buffer's bytes from an offset on.
 pub fn write(
     writer: &mut dyn Write,
     buffers: &[Buffer],
     metadata: BTreeMap<String, String>,
     read: impl Fn(&Buffer, usize, &mut [u8]) -> io::Result<()>,
 ) -> io::Result<()> {
-    // Widest first, so that every tensor is aligned.
+    // The widest types come first, so that every tensor is aligned.
     let mut buffers: Vec<&Buffer> = buffers.iter().collect();
     buffers.sort_by_key(|buffer| std::cmp::Reverse(buffer.dtype.bytes()));
     let mut end = 0;

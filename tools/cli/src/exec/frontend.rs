@@ -1,25 +1,26 @@
-//! What becomes of each launch: it gets shapes, is captured, is run, and is added to the summary.
+//! The front end of the CUDA runtime. It gives each launch its shapes, captures it, runs it, and adds it to the
+//! summary.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use lanescope_cuda::{Event, Host, Named, Refusal, Request};
+use lanescope_cuda::{Frontend, LaunchRequest, NamedAllocation, Notification, Refusal};
 use lanescope_session::Session;
 use lanescope_session::files::Sources;
 use lanescope_session::launch_file::Buffer;
 use lanescope_sim::{Error, Gpu, Limits, Options, Report, Tensor};
 
 use super::summary::Summary;
-use super::{Declared, capture};
+use super::{DeclaredTensor, capture};
 
-/// A program whose arguments keep changing would otherwise fill the memory with them.
-const MAX_REMEMBERED: usize = 4096;
+/// The cache of inferred shapes is bounded, since a program's arguments may keep changing.
+const MAX_CACHED_SHAPES: usize = 4096;
 
 pub(super) struct Simulator {
     pub(super) session: Session,
     pub(super) sources: Sources,
-    declared: Vec<Declared>,
+    declared: Vec<DeclaredTensor>,
     capture: Option<PathBuf>,
     state: Mutex<State>,
 }
@@ -29,13 +30,13 @@ struct State {
     summary: Summary,
     captured: u64,
     warnings: BTreeSet<String>,
-    /// The inferred shapes, by the launch and what its arguments point to, since programs repeat their launches. Each
-    /// has its PTX.
+    /// The inferred shapes with their PTX, keyed by the launch and what its arguments point to. Programs repeat
+    /// launches.
     inferred: HashMap<String, (Arc<str>, Vec<Tensor>)>,
 }
 
 impl Simulator {
-    pub(super) fn new(session: Session, declared: Vec<Declared>, capture: Option<PathBuf>) -> Self {
+    pub(super) fn new(session: Session, declared: Vec<DeclaredTensor>, capture: Option<PathBuf>) -> Self {
         let folders = [PathBuf::new()].into_iter().chain(session.config.machine.sources.clone()).collect();
         Self {
             sources: Sources::trusted(folders, &session.inputs),
@@ -46,7 +47,7 @@ impl Simulator {
         }
     }
 
-    /// Completes the summary when the program has ended, perhaps before its time.
+    /// Completes the summary when the program has ended. `is_cut_short` says that a signal or a refusal ended it.
     pub(super) fn conclude(&self, is_cut_short: bool) -> Summary {
         let mut summary = std::mem::take(&mut self.state().summary);
         summary.conclude(&self.session, is_cut_short);
@@ -57,16 +58,21 @@ impl Simulator {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn declaration(&self, number: u64) -> Option<&Declared> {
+    fn declaration(&self, number: u64) -> Option<&DeclaredTensor> {
         self.declared.iter().rfind(|declared| declared.number == number)
     }
 
-    fn declared(&self, named: &[Named]) -> Result<Vec<Buffer>, String> {
-        named.iter().filter_map(|own| Some(self.declaration(own.number)?.buffer(own.address, own.bytes))).collect()
+    fn declared_buffers(&self, named: &[NamedAllocation]) -> Result<Vec<Buffer>, String> {
+        named
+            .iter()
+            .filter_map(|allocation| {
+                Some(self.declaration(allocation.number)?.buffer(allocation.address, allocation.bytes))
+            })
+            .collect()
     }
 
-    fn inferred(&self, request: &mut Request, options: &Options) -> Result<Vec<Tensor>, Error> {
-        let Request { device, module, ptx, launch, .. } = request;
+    fn infer_tensors(&self, request: &mut LaunchRequest, options: &Options) -> Result<Vec<Tensor>, Error> {
+        let LaunchRequest { device, module, ptx, launch, .. } = request;
         let words = launch.arguments.iter().flat_map(capture::words);
         let key = format!("{launch:?} {:?}", words.filter_map(|(_, word)| device.find(word)).collect::<Vec<_>>());
         if let Some((_, known)) = self.state().inferred.get(&key).filter(|known| Arc::ptr_eq(&known.0, ptx)) {
@@ -74,20 +80,26 @@ impl Simulator {
         }
         let tensors = device.infer_tensors(module, launch, options)?;
         let known = &mut self.state().inferred;
-        if known.len() == MAX_REMEMBERED {
+        if known.len() == MAX_CACHED_SHAPES {
             known.clear();
         }
         known.insert(key, (ptx.clone(), tensors.clone()));
         Ok(tensors)
     }
 
-    fn run(&self, mut request: Request, options: Options) -> Result<Report, Refusal> {
-        let (mut options, ptx): (Options, _) = (options, request.ptx);
-        (options.waiting, options.footprint) = (Some(request.waiting), options.checks.hazards);
-        let declared = self.declared(request.named).map_err(Refusal::Message)?;
+    fn run(&self, mut request: LaunchRequest, options: Options) -> Result<Report, Refusal> {
+        // The new binding gives the options a lifetime short enough to borrow from `request`.
+        let mut options: Options = options;
+        let ptx = request.ptx;
+        options.waiting = Some(request.waiting);
+        options.footprint = options.checks.hazards;
+        let declared = self.declared_buffers(request.named).map_err(Refusal::Message)?;
         let refused = |error| Refusal::Simulator(ptx.clone(), error);
-        let mut inferred =
-            if options.checks.fragments { self.inferred(&mut request, &options).map_err(refused)? } else { Vec::new() };
+        let mut inferred = if options.checks.fragments {
+            self.infer_tensors(&mut request, &options).map_err(refused)?
+        } else {
+            Vec::new()
+        };
         inferred.retain(|tensor| declared.iter().all(|buffer| buffer.address != tensor.address));
         request.launch.tensors = declared.iter().map(Buffer::view).chain(inferred.iter().cloned()).collect();
         if let Some(folder) = &self.capture {
@@ -111,7 +123,7 @@ impl Simulator {
     }
 }
 
-impl Host for Simulator {
+impl Frontend for Simulator {
     fn gpu(&self) -> &'static Gpu {
         self.session.config.machine.gpu()
     }
@@ -124,36 +136,41 @@ impl Host for Simulator {
         self.session.config.options()
     }
 
-    fn name(&self, number: u64) -> Option<String> {
+    fn allocation_name(&self, number: u64) -> Option<String> {
         self.declaration(number).map(|declared| declared.name.clone())
     }
 
-    fn launch(&self, request: Request) -> Result<Report, Refusal> {
-        let (ptx, cancelled) = (request.ptx, request.cancelled);
+    fn launch(&self, request: LaunchRequest) -> Result<Report, Refusal> {
+        let ptx = request.ptx;
+        let cancelled = request.cancelled;
         let mut report =
             self.session.with_options(&self.sources, Some(cancelled), |options| self.run(request, options))?;
         let footprint = report.footprint.take();
-        self.session.judge(&mut report, &self.sources);
+        self.session.apply_policy(&mut report, &self.sources);
         self.state().summary.add(ptx, &report);
         report.footprint = footprint;
         Ok(report)
     }
 
-    fn hear(&self, event: Event) {
+    fn notify(&self, notification: Notification) {
         let mut state = self.state();
-        match event {
-            Event::Rejected(ptx, mut report) => {
-                self.session.judge(&mut report, &self.sources);
+        match notification {
+            Notification::Rejected(ptx, mut report) => {
+                self.session.apply_policy(&mut report, &self.sources);
                 state.summary.add(&ptx, &report);
             }
-            Event::Found(mut finding, kernel) => {
-                self.session.judge_finding(&mut finding, kernel.as_ref().map_or("", |it| &it.name), &self.sources);
+            Notification::Finding(mut finding, kernel) => {
+                self.session.apply_policy_to_finding(
+                    &mut finding,
+                    kernel.as_ref().map_or("", |kernel| &kernel.name),
+                    &self.sources,
+                );
                 state.summary.add_finding(finding, kernel);
             }
-            Event::Unchecked(gap) => state.summary.leave_unchecked(gap),
-            Event::ResultsRead => state.summary.has_read_results = true,
-            Event::Warning(warning) if state.warnings.insert(warning.clone()) => crate::warn(&warning),
-            Event::Warning(_) => {}
+            Notification::Unchecked(gap) => state.summary.leave_unchecked(gap),
+            Notification::ResultsRead => state.summary.has_read_results = true,
+            Notification::Warning(warning) if state.warnings.insert(warning.clone()) => crate::warn(&warning),
+            Notification::Warning(_) => {}
         }
     }
 }

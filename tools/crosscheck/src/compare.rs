@@ -1,4 +1,4 @@
-//! Sets a witness's results beside the simulator's, and explains the first that differs.
+//! Compares an executor's results with the simulator's, and explains the first that differs.
 
 use lanescope_isa::{LANES, Matrix, Mma, Row, Type};
 use lanescope_sim::{Comparison, Finding, Gpu};
@@ -7,60 +7,63 @@ use crate::Result;
 use crate::distance::{Distances, show};
 use crate::probe::{Probe, operand_rows, unpack};
 
-/// Something other than the simulator that can execute single instructions.
-pub trait Witness: Sync {
-    /// A comparison without figures.
+/// A GPU or a shader that executes single instructions, for comparison with the simulator.
+pub trait Executor: Sync {
+    /// A comparison that names the back end and the device, and has no figures yet.
     fn describe(&self) -> Comparison;
 
-    /// The results for some tiles.
-    fn execute(&self, probe: &Probe, operands: &[Row]) -> Result<Answer>;
+    /// Executes the probe's instruction on the operands of some tiles.
+    fn execute(&self, probe: &Probe, operands: &[Row]) -> Result<Execution>;
 
-    /// False for tensor cores that the simulator does not imitate. Their results have to lie within a bound.
+    /// Whether the results must agree bit for bit. Those of tensor cores that the simulator does not imitate need only
+    /// lie within a bound.
     fn is_exact(&self) -> bool {
         true
     }
 }
 
-pub enum Answer {
+pub enum Execution {
     Results(Vec<Row>),
-    /// The witness cannot do it, for this reason.
-    Cannot(String),
+    /// The executor cannot run the instruction, for this reason.
+    Unsupported(String),
 }
 
 /// One tile on which the two sides disagree, as the files of a launch that reproduces it.
-pub struct Case {
-    /// Its parameters are the operands and the results.
+pub struct MismatchCase {
+    /// The PTX of a kernel whose parameters are the operands and the results.
     pub ptx: String,
     /// The registers that go in, as `[register, lane]`.
     pub operands: Vec<u8>,
-    /// Those that come out of the simulator.
+    /// The registers that the simulator computed.
     pub simulated: Vec<u8>,
-    /// Those that come out of the witness.
-    pub witnessed: Vec<u8>,
+    /// The registers that the executor computed.
+    pub executed: Vec<u8>,
     /// The type of the elements in the results.
     pub ty: Type,
-    /// The instruction and the witness.
+    /// The instruction and the device, in words.
     pub about: String,
     /// The first element that differs, with its operands.
     notes: Vec<String>,
 }
 
-/// What a witness has made of some tiles.
+/// How an executor's results for some tiles differ from the simulator's.
 #[derive(Default)]
-pub(crate) struct Verdict {
+pub(crate) struct Differences {
     pub(crate) distances: Distances,
     /// The first tile that is not acceptable, with its index.
-    pub(crate) first: Option<(usize, Case)>,
+    pub(crate) first: Option<(usize, MismatchCase)>,
 }
 
-/// What [`bound`] is, if the witness is held to it. These words end a comparison's method.
-pub(crate) fn tolerance(witness: &dyn Witness) -> &'static str {
-    if witness.is_exact() { "" } else { "; the bound is (K + 1) × 2 ulps of |C| + Σ|A·B|" }
+/// Describes [`bound`], if the executor is held to it. These words end a comparison's method.
+pub(crate) fn tolerance(executor: &dyn Executor) -> &'static str {
+    if executor.is_exact() { "" } else { "; the bound is (K + 1) × 2 ulps of |C| + Σ|A·B|" }
 }
 
 /// The rows of A and B, and the element of C, that make an element of D.
 fn terms(mma: &Mma, operands: &[Row], element: usize) -> [Vec<u64>; 3] {
-    let ([a, b, c, d], [in_a, in_b, in_c], n) = (mma.matrices(), operand_rows(mma), mma.form().shape.n);
+    let [a, b, c, d] = mma.matrices();
+    let [in_a, in_b, in_c] = operand_rows(mma);
+    let n = mma.form().shape.n;
     let (row, product, column) = (element / d.columns, element % d.columns / n, element % n);
     let line = |matrix: &Matrix, rows, index: usize| {
         let depth = matrix.columns / mma.products();
@@ -71,7 +74,8 @@ fn terms(mma: &Mma, operands: &[Row], element: usize) -> [Vec<u64>; 3] {
 
 /// Each of K + 1 additions may be off by an ulp of the sum of magnitudes, on either side, in whatever order.
 fn bound(mma: &Mma, operands: &[Row], element: usize) -> f64 {
-    let ([a, b, c], types) = (terms(mma, operands, element), mma.form().types);
+    let [a, b, c] = terms(mma, operands, element);
+    let types = mma.form().types;
     let size = |ty: Type, bits: u64| ty.number(bits).unwrap_or_default().abs();
     let products: f64 = a.iter().zip(&b).map(|(&x, &y)| size(types.a, x) * size(types.b, y)).sum();
     let (epsilon, smallest_normal) = if types.d == Type::F16 { (-10, -14) } else { (-23, -126) };
@@ -95,7 +99,8 @@ fn explain(probe: &Probe, operands: &[Row], element: usize, [ours, theirs]: [u64
             format!("its registers were {}", inputs.join(" ")),
         ];
     };
-    let (matrices, terms) = (mma.matrices(), terms(mma, operands, element));
+    let matrices = mma.matrices();
+    let terms = terms(mma, operands, element);
     let (row, column) = (element / matrices[3].columns, element % matrices[3].columns);
     let names = [format!("A[{row}, :]"), format!("B[:, {column}]"), format!("C[{row}, {column}]")];
     let line = |((name, matrix), bits): ((String, &Matrix), Vec<u64>)| {
@@ -109,45 +114,47 @@ fn explain(probe: &Probe, operands: &[Row], element: usize, [ours, theirs]: [u64
     [format!("D[{row}, {column}] {both}")].into_iter().chain(operands).collect()
 }
 
-impl Verdict {
+impl Differences {
     pub(crate) fn merge(&mut self, later: Self) {
         self.distances.merge(later.distances);
         self.first = self.first.take().or(later.first);
     }
 
-    /// The inner error is why the witness cannot run the instruction.
+    /// The inner error is why the executor cannot run the instruction.
     pub(crate) fn of(
-        witness: &dyn Witness,
+        executor: &dyn Executor,
         probe: &Probe,
         gpu: &Gpu,
         operands: &[Row],
         simulated: &[Row],
     ) -> Result<std::result::Result<Self, String>> {
-        let witnessed = match witness.execute(probe, operands)? {
-            Answer::Results(rows) => rows,
-            Answer::Cannot(why) => return Ok(Err(why)),
+        let executed = match executor.execute(probe, operands)? {
+            Execution::Results(rows) => rows,
+            Execution::Unsupported(why) => return Ok(Err(why)),
         };
-        let (mut verdict, bounded) = (Self::default(), probe.mma.as_ref().filter(|_| !witness.is_exact()));
-        let results = simulated.chunks(probe.outputs).zip(witnessed.chunks(probe.outputs));
+        let mut differences = Self::default();
+        let bounded = probe.mma.as_ref().filter(|_| !executor.is_exact());
+        let results = simulated.chunks(probe.outputs).zip(executed.chunks(probe.outputs));
         for (tile, (operands, (ours, theirs))) in operands.chunks(probe.inputs).zip(results).enumerate() {
             for (element, (x, y)) in probe.elements(ours).into_iter().zip(probe.elements(theirs)).enumerate() {
-                if verdict.distances.add(probe.ty, x, y)
-                    && verdict.first.is_none()
+                if differences.distances.add(probe.ty, x, y)
+                    && differences.first.is_none()
                     && bounded.is_none_or(|mma| !is_within_bound(mma, operands, element, [x, y]))
                 {
                     let notes = explain(probe, operands, element, [x, y]);
-                    let about = format!("{} on the {}", probe.name, witness.describe().device);
-                    let [operands, simulated, witnessed] = [operands, ours, theirs].map(bytemuck::pod_collect_to_vec);
-                    let case = Case { ptx: probe.ptx(gpu), operands, simulated, witnessed, ty: probe.ty, about, notes };
-                    verdict.first = Some((tile, case));
+                    let about = format!("{} on the {}", probe.name, executor.describe().device);
+                    let [operands, simulated, executed] = [operands, ours, theirs].map(bytemuck::pod_collect_to_vec);
+                    let case =
+                        MismatchCase { ptx: probe.ptx(gpu), operands, simulated, executed, ty: probe.ty, about, notes };
+                    differences.first = Some((tile, case));
                 }
             }
         }
-        Ok(Ok(verdict))
+        Ok(Ok(differences))
     }
 }
 
-impl Case {
+impl MismatchCase {
     /// The finding of which it is the first example.
     pub(crate) fn finding(&self, distances: &Distances, what: &str) -> Finding {
         let mut finding = distances.finding(what);
@@ -168,14 +175,14 @@ mod tests {
     /// Adds some ulps to each result.
     struct Foreign(u32);
 
-    impl Witness for Foreign {
+    impl Executor for Foreign {
         fn describe(&self) -> Comparison {
             Comparison::default()
         }
 
-        fn execute(&self, probe: &Probe, operands: &[Row]) -> Result<Answer> {
+        fn execute(&self, probe: &Probe, operands: &[Row]) -> Result<Execution> {
             let rows = probe.simulate(&Gpu::SM_90, operands)?;
-            Ok(Answer::Results(rows.iter().map(|row| Row::from_fn(|lane| row[lane] + self.0)).collect()))
+            Ok(Execution::Results(rows.iter().map(|row| Row::from_fn(|lane| row[lane] + self.0)).collect()))
         }
 
         fn is_exact(&self) -> bool {
@@ -191,9 +198,9 @@ mod tests {
         // Sixteen products of ones make 16, whose bound is 34 ulps.
         let operands = [&[Row::splat(0x3c00_3c00); 6][..], &[Row::ZERO; 4]].concat();
         let simulated = probe.simulate(gpu, &operands).unwrap();
-        let judge = |ulps| Verdict::of(&Foreign(ulps), &probe, gpu, &operands, &simulated).unwrap().unwrap();
+        let compare = |ulps| Differences::of(&Foreign(ulps), &probe, gpu, &operands, &simulated).unwrap().unwrap();
         assert_eq!(
-            [34, 35].map(|ulps| (judge(ulps).distances.differing(), judge(ulps).first.is_some())),
+            [34, 35].map(|ulps| (compare(ulps).distances.differing(), compare(ulps).first.is_some())),
             [(128, false), (128, true)]
         );
     }
