@@ -1,7 +1,7 @@
 //! PTX text to typed operations, and what each computes on NVIDIA hardware.
 //!
 //! ```text
-//! text ─ syntax ─▶ Module ─ placed in memory ─▶ Image ─ decode ─▶ ir ─ lower ─▶ Program
+//! text ─ syntax ─▶ Module ─ placed in memory ─▶ Image ─ decode ─▶ ir ─ ptxas ─▶ Program
 //! ```
 //!
 //! This crate is the inside of `lanescope-sim`, which is the interface to build on. It does no I/O.
@@ -15,10 +15,11 @@ mod image;
 mod ir;
 mod lanes;
 mod limits;
-mod lower;
+
 mod matrix;
 pub mod op;
 mod program;
+mod ptxas;
 mod reach;
 mod scalar;
 mod shared;
@@ -35,9 +36,9 @@ pub use gpu::{Accumulation, Cost, Gpu, Speeds};
 pub use image::Image;
 pub use lanes::{LANES, Lanes, Registers, Row, Slot};
 pub use limits::Limits;
-pub use lower::{Rewrites, listing};
-pub use matrix::{Field, Form, Kind as FormKind, Matrix, Mma, Route, Sum, Tile, TileAccess, Types};
+pub use matrix::{Field, Form, Kind as FormKind, Matrix, Mma, OperandLocation, Route, Sum, Tile, TileAccess, Types};
 pub use program::{Frame, Function, Instruction, Language, Lowering, Origin, Pc, Program, Span};
+pub use ptxas::{Rewrites, listing};
 pub use scalar::{ByteSource, Compute, Mix, Passage};
 pub use shared::{SharedLayout, SharedVariable};
 pub use simd::vectorized;

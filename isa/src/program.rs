@@ -9,9 +9,9 @@ use crate::error::{Problem, PtxLine};
 use crate::gpu::Gpu;
 use crate::image::{Image, function_address};
 use crate::lanes::{Registers, Slot};
-use crate::lower::listing::{Listing, Selector};
-use crate::lower::{Assembler, Optimization, Placed, Rewrites, find_roots};
-use crate::op::Op;
+use crate::op::{Op, Operands};
+use crate::ptxas::listing::{Listing, Selector};
+use crate::ptxas::{Assembler, Optimization, Placed, Rewrites, find_roots};
 use crate::reach::Reached;
 use crate::shared::SharedLayout;
 use crate::source::{SourceFiles, SourceId, SourceLine, Sources};
@@ -144,6 +144,14 @@ pub struct Lowering {
     pub registers: Option<u32>,
 }
 
+impl Instruction {
+    /// Its input rows, by what they are for.
+    #[inline(always)]
+    pub fn operands(&self) -> Operands<'_, Slot> {
+        self.op.operands(&self.inputs)
+    }
+}
+
 impl Program {
     /// Decodes and lowers a kernel of the image. The error lists every problem, by line.
     pub fn compile(image: &Image, kernel: &str, gpu: &Gpu, lowering: Lowering) -> Result<Self, Vec<Problem>> {
@@ -152,11 +160,6 @@ impl Program {
             return Err(vec![Problem::new(PtxLine(1), format!("there is no kernel `{kernel}`"))]);
         };
         let mut problems = Vec::new();
-        problems.extend(
-            module.functions[root]
-                .cluster
-                .map(|line| Problem::new(line, "clusters are not supported").with_help("compile for sm_80 or sm_89")),
-        );
         let reached = Reached::by(image, root, &mut problems);
         let shared = reached.shared_layout(image, gpu).map_err(|problem| vec![problem])?;
 

@@ -60,6 +60,36 @@ impl Launch {
         reject(Rejection::LaunchBounds, message)
     }
 
+    /// The extents of a cluster.
+    pub(crate) fn cluster_extents(&self, kernel: &Kernel, gpu: &Gpu) -> Result<[u32; 3], Error> {
+        let name = &kernel.name;
+        let given = self.cluster.or(kernel.required_cluster);
+        let cluster = given.unwrap_or([1; 3]);
+        let blocks = cluster.into_iter().fold(1, u32::saturating_mul);
+        let message = match (kernel.required_cluster, kernel.max_cluster_blocks) {
+            _ if given.is_none() && kernel.needs_cluster => {
+                format!("`{name}` needs the extents of a cluster (`.explicitcluster`), and the launch gives none")
+            }
+            (Some(required), _) if required != cluster => {
+                format!("the cluster is {cluster:?}, but `{name}` was compiled for {required:?} (`.reqnctapercluster`)")
+            }
+            (_, Some(most)) if blocks > most => format!(
+                "the cluster has {blocks} blocks, but `{name}` was compiled for at most {most} (`.maxclusterrank`)"
+            ),
+            _ if !(1..=gpu.max_cluster_blocks).contains(&blocks) => {
+                format!(
+                    "the cluster has {blocks} blocks, and on {} it can have from 1 to {}",
+                    gpu.arch, gpu.max_cluster_blocks
+                )
+            }
+            _ if (0..3).any(|axis| !self.grid[axis].is_multiple_of(cluster[axis])) => {
+                format!("the grid {:?} is no multiple of the cluster {cluster:?}", self.grid)
+            }
+            _ => return Ok(cluster),
+        };
+        reject(Rejection::Cluster, message)
+    }
+
     /// The most registers that each thread of such a block can have.
     pub(crate) fn max_registers(&self, gpu: &Gpu) -> u32 {
         let fits = |&registers: &u32| u64::from(gpu.speeds.warps_with(registers)) * 32 >= self.threads();

@@ -21,6 +21,7 @@ const FOR_RESOURCES: Lowering = Lowering { fuse: true, listing: true, registers:
 struct Admitted {
     kernel: Kernel,
     program: Arc<Program>,
+    cluster: [u32; 3],
     shared_bytes: u32,
     /// The bytes of the parameter space.
     arguments: Vec<u8>,
@@ -274,6 +275,7 @@ impl Device {
         let lowering = Lowering { fuse: options.fmad, listing, registers: launch.registers.filter(|_| listing) };
         let program = module.code.program(&kernel, lowering)?;
         launch.check_extents(&kernel)?;
+        let cluster = launch.cluster_extents(&kernel, self.gpu)?;
         let rows = if program.has_register_bound { 0 } else { program.functions.iter().map(|it| it.slots.len()).sum() };
         let registers = self.registers(module, &kernel, launch, rows)?;
         launch.check_registers(self.gpu, registers)?;
@@ -288,7 +290,7 @@ impl Device {
             gaps.push(Gap::Registers { estimate, limit });
         }
         let arguments = launch.parameter_bytes(&kernel)?;
-        Ok(Admitted { kernel, program, shared_bytes, arguments, gaps })
+        Ok(Admitted { kernel, program, cluster, shared_bytes, arguments, gaps })
     }
 
     /// Checks a launch and sets it up. `work` also gets what those checks had to leave open.
@@ -299,7 +301,8 @@ impl Device {
         options: &Options,
         work: impl FnOnce(&Kernel, &Grid, Vec<Gap>) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let Admitted { kernel, program, shared_bytes, arguments, gaps } = self.admit(module, launch, options)?;
+        let Admitted { kernel, program, cluster, shared_bytes, arguments, gaps } =
+            self.admit(module, launch, options)?;
         let has_grid_barrier = program.code.iter().any(|it| matches!(it.op, Op::Special(Special::Workspace(_))));
         let parameters = Allocation::new("the kernel's parameters", 0, arguments.len() as u64)?;
         parameters.write(0, &arguments);
@@ -316,6 +319,7 @@ impl Device {
             global: &global,
             journal: &journal,
             bounds: &Bounds::new(&program, launch, &global, &arguments),
+            cluster,
             selected: None,
             constants: &module.constants,
             parameters: &parameters,

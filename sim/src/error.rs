@@ -33,6 +33,8 @@ pub enum Error {
 pub enum Rejection {
     /// The extents of the grid or the block.
     Extents,
+    /// A cluster that is too large, does not divide the grid, or does not fit the kernel.
+    Cluster,
     /// A block that the kernel was not compiled for.
     LaunchBounds,
     /// More registers than a multiprocessor has.

@@ -2,6 +2,7 @@
 
 use lanescope_isa::{Kernel, Parameter, Type};
 
+use crate::detail::NamedAddress;
 use crate::{Error, View};
 
 const MAX_PARAMETER_BYTES: u64 = 32764;
@@ -16,6 +17,8 @@ pub struct Launch {
     pub grid: [u32; 3],
     /// Threads of a block in x, y and z.
     pub block: [u32; 3],
+    /// Blocks of a cluster in x, y and z. With `None` they are what the kernel requires, or else one.
+    pub cluster: Option<[u32; 3]>,
     /// Dynamic shared memory, in bytes.
     pub shared: u32,
     /// The registers of a thread, as `ptxas -v` gives them. The cycle model estimates them otherwise.
@@ -70,19 +73,19 @@ impl Tensor {
         Self { name: name.into(), address, element_bytes, shape, ty: None, is_inferred: false }
     }
 
-    /// The element at an address, as `C[52, 0]`. The first coordinate may lie outside the shape.
+    /// The element at an address. The first coordinate may lie outside the shape.
     #[doc(hidden)]
-    pub fn element_at(&self, address: u64) -> Option<String> {
+    pub fn element_at(&self, address: u64) -> Option<NamedAddress> {
         let mut index =
             i128::from(address.wrapping_sub(self.address) as i64).checked_div_euclid(self.element_bytes.into())?;
         let mut coordinates = Vec::new();
         for &extent in self.shape.get(1..)?.iter().rev() {
-            coordinates.push(index.checked_rem_euclid(extent.into())?.to_string());
+            coordinates.push(index.checked_rem_euclid(extent.into())? as i64);
             index = index.div_euclid(extent.into());
         }
-        coordinates.push(index.to_string());
+        coordinates.push(index as i64);
         coordinates.reverse();
-        Some(format!("{}[{}]", self.name, coordinates.join(", ")))
+        Some(NamedAddress::Element { tensor: self.name.clone(), coordinates })
     }
 }
 
@@ -97,6 +100,7 @@ impl Launch {
             kernel: None,
             grid,
             block,
+            cluster: None,
             shared: 0,
             registers: None,
             arguments,

@@ -44,6 +44,8 @@ mod report;
 
 mod render;
 
+mod waiver;
+
 mod memory;
 
 mod launch;
@@ -86,13 +88,15 @@ pub use options::{Checks, Options, Progress, Waiting};
 pub use render::{Html, Text};
 #[doc(hidden)]
 pub use report::Accesses;
+pub use report::detail::{self, Detail};
 pub use report::{
-    Advice, Busy, Comparison, Computed, Detail, Finding, Formula, Gap, Kind, Location, Operands, Price, Remedy, Report,
-    Rewrites, Severity, SharedAccess, SharedLine, SourceReader, Stalls, Timeline, Timing, Traffic, Ulps, Unchecked,
-    Uncoalesced, Verdict, Waiver, Waivers,
+    Advice, Busy, Comparison, Computed, Finding, Formula, Gap, Kind, Location, Operands, Price, Remedy, Report,
+    Rewrites, Severity, SharedAccess, SharedLine, Stalls, Timeline, Timing, Traffic, Ulps, Unchecked, Uncoalesced,
+    Verdict,
 };
 #[doc(hidden)]
 pub use timing::Resources;
+pub use waiver::{SourceReader, Waiver, Waivers};
 
 /// A thread that panics ends the run anyway, so what it left half done does not matter.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

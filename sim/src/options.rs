@@ -53,7 +53,7 @@ pub struct Waiting {
     /// Whether it has made strong accesses to the host's memory.
     pub on_host: bool,
     /// For how many rounds of the scheduler it has changed nothing in global memory.
-    pub fruitless_epochs: u64,
+    pub idle_epochs: u64,
 }
 
 /// How to run a launch. Start from the default, and set fields.

@@ -8,6 +8,7 @@ use lanescope_isa::{Lanes, Mma, Pc, Program, Registers, Slot};
 
 use crate::Location;
 use crate::events::{Observer, Site};
+use crate::machine::Grid;
 use crate::report::locations;
 
 /// An `mma` that a warp is about to execute.
@@ -16,15 +17,15 @@ pub struct Product<'a> {
     pub block: u64,
     /// The warp's index in its block.
     pub warp: u32,
-    /// How many the warp has executed before.
+    /// How many `mma`s the warp has executed before.
     pub ordinal: u64,
     /// The position of the instruction.
     pub pc: Pc,
     /// What it computes.
     pub mma: &'a Arc<Mma>,
-    /// The warp's.
+    /// The warp's registers.
     pub registers: &'a Registers,
-    /// Those that it reads.
+    /// The registers that it reads.
     pub inputs: &'a [Slot],
     program: &'a Program,
 }
@@ -36,32 +37,42 @@ impl Product<'_> {
     }
 }
 
-/// Called from any thread, in no order.
+/// It is called from any thread, in no order.
 pub type Listener<'a> = &'a (dyn Fn(Product) + Sync);
 
 pub(crate) struct Tap<'a> {
     listener: Listener<'a>,
-    program: &'a Program,
-    counts: [u64; 32],
+    grid: &'a Grid<'a>,
+    /// How many `mma`s each warp of the cluster has executed.
+    counts: Vec<u64>,
 }
 
 impl<'a> Tap<'a> {
-    pub(crate) fn new(listener: Listener<'a>, program: &'a Program) -> Self {
-        Self { listener, program, counts: [0; 32] }
+    pub(crate) fn new(listener: Listener<'a>, grid: &'a Grid<'a>) -> Self {
+        Self { listener, grid, counts: vec![0; grid.cluster_warps() as usize] }
     }
 }
 
 impl Observer for Tap<'_> {
     fn fork(&self) -> Self {
-        Self::new(self.listener, self.program)
+        Self::new(self.listener, self.grid)
     }
 
     fn absorb(&mut self, _: Self) {}
 
-    fn execute(&mut self, Site { block, warp, pc, instruction }: Site, _: Lanes, registers: &Registers) {
+    fn execute(&mut self, Site { cluster, warp, pc, instruction, .. }: Site, _: Lanes, registers: &Registers) {
         if let Op::Mma(mma) = &instruction.op {
-            let (ordinal, inputs) = (self.counts[warp as usize], &instruction.inputs);
-            (self.listener)(Product { block, warp, ordinal, pc, mma, registers, inputs, program: self.program });
+            let block_warps = self.grid.block_warps();
+            (self.listener)(Product {
+                block: self.grid.block_index(cluster, warp / block_warps),
+                warp: warp % block_warps,
+                ordinal: self.counts[warp as usize],
+                pc,
+                mma,
+                registers,
+                inputs: &instruction.inputs,
+                program: self.grid.program,
+            });
             self.counts[warp as usize] += 1;
         }
     }

@@ -57,7 +57,7 @@ const DECODERS: &[(&str, Decode)] = &[
     ("ldmatrix stmatrix movmatrix", matrix::copy),
     ("mma", matrix::mma),
     ("wmma", matrix::wmma),
-    ("bar barrier", |d| if d.has("cluster") { unsupported(d) } else { sync::barrier(d) }),
+    ("bar barrier", |d| if d.has("cluster") { sync::cluster_barrier(d) } else { sync::barrier(d) }),
     ("shfl vote match redux", sync::exchange),
     ("activemask", sync::activemask),
     ("mbarrier", sync::mbarrier),
@@ -110,7 +110,6 @@ pub(super) fn way_out(word: &str) -> Option<&'static str> {
         | "griddepcontrol"
         | "clusterlaunchcontrol"
         | "bulk"
-        | "cluster"
         | "shared::cluster"
         | "async"
         | "expect_tx"
@@ -119,12 +118,7 @@ pub(super) fn way_out(word: &str) -> Option<&'static str> {
         | "f32x2"
         | "block_scale"
         | "rs" => COMPILE_FOR_SM_80,
-        _ if ["kind::", "e2m", "e3m2", "ue8m0", "%cluster", "%nclusterid"]
-            .iter()
-            .any(|start| word.starts_with(start)) =>
-        {
-            COMPILE_FOR_SM_80
-        }
+        _ if ["kind::", "e2m", "e3m2", "ue8m0"].iter().any(|start| word.starts_with(start)) => COMPILE_FOR_SM_80,
         "tex" | "tld4" | "txq" | "suld" | "sust" | "sured" | "suq" | "istypep" => {
             "textures and surfaces are not simulated: read the data through a pointer"
         }

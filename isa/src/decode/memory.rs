@@ -16,7 +16,7 @@ use crate::types::Space;
 use crate::types::Type::{self, *};
 
 pub(super) const SCOPES: &[(&str, Scope)] =
-    &[("cta", Scope::Block), ("cluster", Scope::Block), ("gpu", Scope::Device), ("sys", Scope::System)];
+    &[("cta", Scope::Block), ("cluster", Scope::Cluster), ("gpu", Scope::Device), ("sys", Scope::System)];
 
 impl<'a> Decoder<'_, 'a> {
     pub(super) fn space(&mut self) -> Space {

@@ -16,10 +16,16 @@ fn named(name: &str, component: Option<&str>) -> Option<Special> {
             "%ntid" => Special::BlockSize(axis),
             "%ctaid" => Special::Block(axis),
             "%nctaid" => Special::GridSize(axis),
+            "%clusterid" => Special::Cluster(axis),
+            "%nclusterid" => Special::Clusters(axis),
+            "%cluster_ctaid" => Special::BlockInCluster(axis),
+            "%cluster_nctaid" => Special::ClusterSize(axis),
             _ => return None,
         });
     }
     Some(match name {
+        "%cluster_ctarank" => Special::BlockRank,
+        "%cluster_nctarank" => Special::BlockRanks,
         "%laneid" => Special::Lane,
         "%warpid" => Special::Warp,
         "%nwarpid" => Special::MaxWarps,

@@ -40,6 +40,23 @@ pub(super) fn barrier(d: &mut Decoder) -> Result<()> {
     d.op(Op::Barrier(Barrier { aligned, kind }))
 }
 
+pub(super) fn cluster_barrier(d: &mut Decoder) -> Result<()> {
+    if d.opcode != "barrier" || d.context.gpu.max_cluster_blocks == 1 {
+        return d.problem(format!("`{}` does not exist on {}", d.name(), d.context.gpu.arch));
+    }
+    d.demand("cluster")?;
+    let kind = if d.required(&[("arrive", true), ("wait", false)])? {
+        BarrierKind::ClusterArrive { relaxed: d.choice(&[("relaxed", true), ("release", false)]) == Some(true) }
+    } else {
+        d.allow(&["acquire"]);
+        BarrierKind::ClusterWait
+    };
+    // It has neither a number nor a thread count.
+    d.inputs.extend([Input::ZERO; 2]);
+    let aligned = d.flag("aligned");
+    d.op(Op::Barrier(Barrier { aligned, kind }))
+}
+
 /// `shfl`, `vote`, `match` and `redux`.
 pub(super) fn exchange(d: &mut Decoder) -> Result<()> {
     d.demand("sync")?;

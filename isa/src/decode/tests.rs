@@ -71,7 +71,7 @@ const SUPPORTED: Samples = &[
         "synchronisation",
         "bar.sync 0; barrier.sync 0; mbarrier.try_wait.shared.b64 p,[r],d; fence.sc.gpu; membar.gl;
         shfl.sync.up.b32 r,r,r,r,r; vote.sync.all.pred p,p,r; match.any.sync.b32 r,r,r; redux.sync.add.s32 r,r,r;
-        activemask.b32 r; nanosleep.u32 r",
+        activemask.b32 r; nanosleep.u32 r; barrier.cluster.arrive",
     ),
     (
         "matrix",
@@ -94,7 +94,7 @@ const REFUSED: Samples = &[
     ),
     (
         "clusters",
-        "barrier.cluster.arrive; mapa.u64 d,d,r; getctarank.u64 r,d; mov.u32 r,%clusterid.x;
+        "mapa.u64 d,d,r; getctarank.u64 r,d;
         clusterlaunchcontrol.query_cancel.is_canceled.pred.b128 p,q;
         st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [r],r,[r];
         red.async.relaxed.cluster.shared::cluster.mbarrier::complete_tx::bytes.add.u32 [r],r,[r]",

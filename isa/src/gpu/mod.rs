@@ -47,6 +47,8 @@ pub struct Gpu {
     pub resident_blocks: u32,
     /// The most shared memory of one block, in bytes.
     pub shared_bytes: u32,
+    /// The most blocks in a cluster. It is 1 before sm_90.
+    pub max_cluster_blocks: u32,
     #[doc(hidden)]
     pub speeds: &'static Speeds,
 
@@ -77,6 +79,7 @@ impl Gpu {
         resident_warps: 64,
         resident_blocks: 32,
         shared_bytes: 227 * 1024,
+        max_cluster_blocks: 16,
         speeds: &h100::H100,
 
         halves: HOPPER,
@@ -106,6 +109,7 @@ impl Gpu {
         resident_warps: 64,
         resident_blocks: 32,
         shared_bytes: 163 * 1024,
+        max_cluster_blocks: 1,
         speeds: &speeds::A100,
 
         halves: AMPERE,

@@ -1,18 +1,15 @@
 //! The matrix instructions. Which lane holds what comes from the atom table of `lanescope_layout`.
+//!
+//! `forms` says which instructions exist, `operands` where their elements lie, and `kernels` what they compute.
 
-#[cfg(target_arch = "x86_64")]
-mod avx2;
+mod forms;
+mod kernels;
 mod mma;
-mod operand;
-#[cfg(target_arch = "x86_64")]
-mod plan;
-mod reference;
-mod route;
-mod sparse;
-mod tile;
+mod operands;
 
-pub use mma::{Field, Form, Kind, Mma, Sum, Types};
-pub use operand::Matrix;
-pub use route::Route;
-pub(crate) use tile::Role;
-pub use tile::{Tile, TileAccess};
+pub use forms::{Form, Kind, Sum, Types};
+pub use mma::{Field, Mma, OperandLocation};
+pub use operands::fragment::Matrix;
+pub use operands::route::Route;
+pub(crate) use operands::tile::Role;
+pub use operands::tile::{Tile, TileAccess};

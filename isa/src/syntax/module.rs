@@ -40,8 +40,9 @@ pub(crate) struct Function {
     min_blocks: u32,
     /// `.maxnreg`
     max_registers: u32,
-    /// The line of a directive that asks for clusters.
-    pub(crate) cluster: Option<PtxLine>,
+    required_cluster: Option<[u32; 3]>,
+    needs_cluster: bool,
+    max_cluster_blocks: Option<u32>,
     /// The text between the braces and its first line. A mere declaration has none.
     body: Option<(Range<usize>, PtxLine)>,
 }
@@ -58,6 +59,12 @@ pub struct Kernel {
     pub required_block: Option<[u32; 3]>,
     /// `.maxntid`: the most threads that a block may have.
     pub max_threads: Option<u32>,
+    /// `.reqnctapercluster`: the only cluster that it may be launched with.
+    pub required_cluster: Option<[u32; 3]>,
+    /// `.explicitcluster`: whether the launch or the kernel has to give the extents of a cluster.
+    pub needs_cluster: bool,
+    /// `.maxclusterrank`: the most blocks that a cluster may have.
+    pub max_cluster_blocks: Option<u32>,
 }
 
 /// A kernel's parameter.
@@ -242,6 +249,9 @@ impl Function {
             parameters: self.parameters.iter().map(place).collect(),
             required_block: self.required_block,
             max_threads: self.max_block.map(|block| block.into_iter().fold(1, u32::saturating_mul)),
+            required_cluster: self.required_cluster,
+            needs_cluster: self.needs_cluster,
+            max_cluster_blocks: self.max_cluster_blocks,
         }
     }
 }
@@ -262,7 +272,9 @@ impl Tokens<'_> {
             max_block: None,
             min_blocks: 1,
             max_registers: MAX_REGISTERS,
-            cluster: None,
+            required_cluster: None,
+            needs_cluster: false,
+            max_cluster_blocks: None,
             body: None,
         };
         while self.kind == Kind::Dotted {
@@ -270,15 +282,16 @@ impl Tokens<'_> {
             match self.text {
                 ".reqntid" => function.required_block = Some(self.extents()?),
                 ".maxntid" => function.max_block = Some(self.extents()?),
-                ".reqnctapercluster" | ".explicitcluster" | ".blocksareclusters" => {
-                    self.extents()?;
-                    function.cluster = Some(line);
+                ".reqnctapercluster" => function.required_cluster = Some(self.extents()?),
+                ".maxclusterrank" => function.max_cluster_blocks = Some(self.extents()?[0]),
+                ".explicitcluster" => {
+                    self.advance();
+                    function.needs_cluster = true;
                 }
+                ".blocksareclusters" => return Err(Problem::new(line, "`.blocksareclusters` is not supported")),
                 ".minnctapersm" => function.min_blocks = self.extents()?[0],
                 ".maxnreg" => function.max_registers = self.extents()?[0],
-                ".maxnctapersm" | ".maxclusterrank" | ".noreturn" | ".abi_preserve" | ".abi_preserve_control" => {
-                    _ = self.extents()?
-                }
+                ".maxnctapersm" | ".noreturn" | ".abi_preserve" | ".abi_preserve_control" => _ = self.extents()?,
                 ".pragma" => self.skip_statement(),
                 _ => break,
             }

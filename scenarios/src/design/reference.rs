@@ -4,7 +4,8 @@
 //! the largest. So a sum of `k` products is off by at most `(k + 16) · 2⁻²³ · Σ|a·b|`, and `Σ|a·b| ≤ ‖a‖·‖b‖`. Ada's fp8
 //! units keep only 13 bits, and make 18 cuts for 16 products.
 
-use lanescope_sim::{Finding, Kind, Report, Type};
+use lanescope_sim::detail::{self, Detail, Difference, Mismatch};
+use lanescope_sim::{Finding, Report, Type};
 
 use super::attention::Attention;
 use super::common::Major;
@@ -106,12 +107,20 @@ impl Reference {
         let describe = |i: usize| {
             let place = (0..shape.len()).map(|axis| i as u64 / shape[axis + 1..].iter().product::<u64>() % shape[axis]);
             let [actual, expected, bound] = [actual[i], self.values[i], self.bounds[i]];
-            format!("{name}{:?} is {actual:.6}, expected {expected:.6} ± {bound:.1e}", place.collect::<Vec<_>>())
+            Difference {
+                element: format!("{name}{:?}", place.collect::<Vec<_>>()),
+                actual: format!("{actual:.6}"),
+                expected: format!("{expected:.6} ± {bound:.1e}"),
+            }
         };
-        let message =
-            format!("{count} of {} elements of `{name}` are off the f64 reference by more than {rule}", actual.len());
-        let mut finding = Finding::new(Kind::Mismatch, message);
-        (finding.count, finding.notes) = (count as u64, outside().take(SHOWN).map(describe).collect());
+        let mismatch = Mismatch {
+            tensor: name.into(),
+            reference: detail::Reference::F64 { bound: rule.clone() },
+            compared: actual.len() as u64,
+            differing: count as u64,
+            examples: outside().take(SHOWN).map(describe).collect(),
+        };
+        let finding = Finding::new(Detail::Mismatch(mismatch), Vec::new());
         report.findings.push(finding);
     }
 }

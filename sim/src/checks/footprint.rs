@@ -5,10 +5,9 @@ use lanescope_isa::{Instruction, Pc, Space};
 use rustc_hash::FxHashMap;
 
 use crate::checks::{Check, Draft, Subject};
-use crate::events::{Observer, Site, Touch};
+use crate::events::{MemoryAccess, Observer, Site};
 use crate::machine::Grid;
-use crate::report::locations;
-use crate::report::name_of;
+use crate::report::{Statements, locations};
 use crate::{Accesses, Error, memory};
 
 /// The bytes that one chunk has bits for.
@@ -18,10 +17,9 @@ const CHUNK_BYTES: u64 = 512;
 type Chunk = [u64; CHUNK_BYTES as usize / 64];
 
 /// An observer that notes the bytes.
-pub(crate) struct Recorder<'a> {
+pub(crate) struct FootprintRecorder<'a> {
     grid: &'a Grid<'a>,
-    /// For each instruction, the first of its kind on its source line.
-    lines: &'a [Pc],
+    statements: &'a Statements,
     /// The bytes that were touched, by the line's first instruction, the access's reach, and the chunk's address.
     chunks: FxHashMap<(Pc, Reach, u64), Chunk>,
 }
@@ -35,17 +33,16 @@ enum Reach {
 }
 
 fn reach(op: &Op) -> Reach {
-    let (Op::Load(access) | Op::Store(access) | Op::Atomic(access, _)) = op else { return Reach::None };
-    match access.order.scope() {
-        None | Some(Scope::Block) => Reach::None,
+    match op.order().scope() {
+        None | Some(Scope::Block | Scope::Cluster) => Reach::None,
         Some(Scope::Device) => Reach::Device,
         Some(Scope::System) => Reach::System,
     }
 }
 
-impl<'a> Recorder<'a> {
-    pub(crate) fn new(grid: &'a Grid<'a>, lines: &'a [Pc]) -> Self {
-        Self { grid, lines, chunks: FxHashMap::default() }
+impl<'a> FootprintRecorder<'a> {
+    pub(crate) fn new(grid: &'a Grid<'a>, statements: &'a Statements) -> Self {
+        Self { grid, statements, chunks: FxHashMap::default() }
     }
 
     pub(crate) fn footprint(self) -> Vec<Accesses> {
@@ -61,9 +58,9 @@ impl<'a> Recorder<'a> {
                     .for_each(|run| memory::append(&mut runs, first + run.start as u64..first + run.end as u64));
             }
             Accesses {
-                instruction: name_of(op),
+                instruction: op.name(),
                 locations: locations(self.grid.program, pc, None),
-                writes: matches!(op, Op::Store(_) | Op::Atomic(..) | Op::StoreTile(..)),
+                writes: op.data_flow().destination().is_some_and(|to| to.space != Space::Shared),
                 is_strong,
                 reaches_host: reach == Reach::System,
                 is_atomic: matches!(op, Op::Atomic(..)),
@@ -75,38 +72,38 @@ impl<'a> Recorder<'a> {
     }
 }
 
-impl Observer for Recorder<'_> {
+impl Observer for FootprintRecorder<'_> {
     fn fork(&self) -> Self {
-        Self::new(self.grid, self.lines)
+        Self::new(self.grid, self.statements)
     }
 
-    fn absorb(&mut self, block: Self) {
-        for (key, chunk) in block.chunks {
+    fn absorb(&mut self, cluster: Self) {
+        for (key, chunk) in cluster.chunks {
             self.chunks.entry(key).or_default().iter_mut().zip(chunk).for_each(|(all, own)| *all |= own);
         }
     }
 
-    fn access(&mut self, site: Site, touch: &Touch) {
-        let first = touch.addresses[touch.lanes.first().unwrap_or(0)];
-        if !matches!(touch.space, Space::Global | Space::Const)
+    fn access(&mut self, site: Site, access: &MemoryAccess) {
+        let first = access.addresses[access.lanes.first().unwrap_or(0)];
+        if !matches!(access.space, Space::Global | Space::Const)
             || self.grid.workspace != 0 && first & !7 == self.grid.workspace
         {
             return;
         }
-        let (line, reach) = (self.lines[site.pc.0 as usize], reach(&site.instruction.op));
-        let mut addresses = touch.lanes.iter().map(|lane| touch.addresses[lane]).peekable();
+        let (line, reach) = (self.statements.first(site.pc), reach(&site.instruction.op));
+        let mut addresses = access.lanes.iter().map(|lane| access.addresses[lane]).peekable();
         while let Some(start) = addresses.peek().map(|address| address - address % CHUNK_BYTES) {
             let chunk = self.chunks.entry((line, reach, start)).or_default();
             while let Some(address) = addresses.next_if(|address| address.wrapping_sub(start) < CHUNK_BYTES) {
-                chunk[(address - start) as usize / 64] |= ((1 << touch.bytes) - 1) << (address % 64);
+                chunk[(address - start) as usize / 64] |= ((1 << access.bytes) - 1) << (address % 64);
             }
         }
     }
 }
 
-impl<'a> Check<'a> for Recorder<'a> {
+impl<'a> Check<'a> for FootprintRecorder<'a> {
     fn start(subject: &Subject<'a>) -> Option<Self> {
-        subject.options.footprint.then(|| Self::new(subject.grid, &subject.context.lines))
+        subject.options.footprint.then(|| Self::new(subject.grid, subject.statements))
     }
 
     fn conclude(self, _: &Subject, draft: &mut Draft) -> Result<(), Error> {

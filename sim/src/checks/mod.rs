@@ -13,6 +13,7 @@ use rustc_hash::FxHashSet;
 use self::fragments::FragmentContext;
 use crate::events::Observer;
 use crate::machine::Grid;
+use crate::report::Statements;
 use crate::tap::Tap;
 use crate::{Error, Options, Report};
 
@@ -20,8 +21,9 @@ use crate::{Error, Options, Report};
 pub(crate) struct Subject<'a> {
     pub(crate) grid: &'a Grid<'a>,
     pub(crate) options: &'a Options<'a>,
-    /// The launch's tensors and intents, and the program's instructions by source line.
-    pub(crate) context: &'a FragmentContext<'a>,
+    pub(crate) statements: &'a Statements,
+    /// The launch's tensors and intents.
+    pub(crate) fragments: &'a FragmentContext<'a>,
 }
 
 /// A report while the checks add to it, with what they tell those that come after them.
@@ -65,7 +67,7 @@ impl<'a, First: Check<'a>, Rest: Check<'a>> Check<'a> for (Option<First>, Option
 
 impl<'a> Check<'a> for Tap<'a> {
     fn start(subject: &Subject<'a>) -> Option<Self> {
-        subject.options.tap.map(|listener| Self::new(listener, subject.grid.program))
+        subject.options.tap.map(|listener| Self::new(listener, subject.grid))
     }
 
     fn conclude(self, _: &Subject, _: &mut Draft) -> Result<(), Error> {

@@ -18,17 +18,19 @@ pub use self::views::{
     Chunk, Departure, Holder, Inspection, Matrix, Operand, RouteRow, SharedTile, Step, Stop, TileRow, Trace, Value,
 };
 use crate::checks::banks::Banks;
-use crate::checks::fragments::{FragmentContext, Fragments};
-use crate::events::{Meeting, Observer, Site, StackChange, Touch};
+use crate::checks::fragments::{FragmentCheck, FragmentContext, Fragments};
+use crate::detail::IndexSet;
+use crate::events::{MemoryAccess, Observer, Site, StackChange, WarpExchange};
 use crate::machine::Grid;
-use crate::report::{counted, locations};
-use crate::{Error, Options, Progress, schedule};
+use crate::render::counted;
+use crate::report::{Statements, locations};
+use crate::{Error, Finding, Options, Progress, schedule};
 
 /// The most stores of one element that are traced.
 const MAX_DEPARTURES: usize = 64;
 
 struct Inspector<'a> {
-    fragments: Fragments<'a>,
+    shadow: FragmentCheck<'a>,
     target: &'a Target,
     /// Those of the target's warp, and the other warps of its block that have come to the line.
     visits: u64,
@@ -40,7 +42,8 @@ struct Inspector<'a> {
 }
 
 pub(crate) fn inspect(kernel: &Kernel, grid: &Grid, options: &Options, query: &Query) -> Result<Inspection, Error> {
-    let mut context = FragmentContext::new(grid, false)?;
+    let statements = Statements::of(grid.program);
+    let mut context = FragmentContext::new(grid, &statements, false)?;
     context.keeps_history = matches!(query, Query::Element { .. });
     let target = Target::new(&context, query)?;
     let is_found = || matches!(&target, Target::Stop { found, .. } if found.get().is_some());
@@ -52,19 +55,19 @@ pub(crate) fn inspect(kernel: &Kernel, grid: &Grid, options: &Options, query: &Q
     let outcome = schedule::run(grid, &Options { progress: Some(&progress), ..*options }, &mut inspector);
     let mut inspection = Inspection { schema: 1, kernel: kernel.name.clone(), stop: None, trace: None };
     let ended = |outcome: schedule::Outcome| {
-        outcome.faults.first().map(|fault| format!("the run ended early: {}", fault.message))
+        let fault = outcome.faults.into_iter().next()?;
+        Some(format!("the run ended early: {}", Finding::new(fault.detail, Vec::new()).message))
     };
     match &target {
-        Target::Stop { found, block, warp, .. } => {
+        Target::Stop { found, cluster, warp, .. } => {
             inspection.stop = found.get().cloned();
             if inspection.stop.is_none() {
                 let others =
                     Some(inspector.visitors).filter(|_| inspector.visits == 0 && !inspector.visitors.is_empty());
-                let others =
-                    others.map(|warps| format!("{} of the block did", warps.to_string().replace("lane", "warp")));
-                let (who, times) = (grid.block_name(*block), counted(inspector.visits, "time"));
+                let others = others.map(|warps| format!("{} of the block did", IndexSet::from(warps).as_warps()));
+                let (who, times) = (grid.warp_id(*cluster, *warp), counted(inspector.visits, "time"));
                 let facts = [
-                    Some(format!("{who}, warp {warp} executed that line {times}, and visits count from 0")),
+                    Some(format!("{who} executed that line {times}, and visits count from 0")),
                     others,
                     ended(outcome?),
                 ];
@@ -72,7 +75,8 @@ pub(crate) fn inspect(kernel: &Kernel, grid: &Grid, options: &Options, query: &Q
             }
         }
         Target::Element { address, .. } => {
-            let (element, stores, note) = (grid.global_name(*address), inspector.stores, ended(outcome?));
+            let (element, stores, note) =
+                (grid.global_address(*address).to_string(), inspector.stores, ended(outcome?));
             let departures = inspector.departures.into_iter().map(|(_, departure)| departure).collect();
             inspection.trace = Some(Trace { element, stores, departures, note });
         }
@@ -83,7 +87,15 @@ pub(crate) fn inspect(kernel: &Kernel, grid: &Grid, options: &Options, query: &Q
 impl<'a> Inspector<'a> {
     fn new(context: &'a FragmentContext<'a>, target: &'a Target) -> Self {
         let (visits, visitors, pending, departures, stores) = Default::default();
-        Self { fragments: Fragments::new(context), target, visits, visitors, pending, departures, stores }
+        Self {
+            shadow: FragmentCheck::new(context.grid.program, Fragments::new(context)),
+            target,
+            visits,
+            visitors,
+            pending,
+            departures,
+            stores,
+        }
     }
 
     fn visit(&mut self, site: Site, active: Lanes, values: &Registers) {
@@ -91,15 +103,18 @@ impl<'a> Inspector<'a> {
         if active.is_empty() || pcs.binary_search(&site.pc).is_err() {
             return;
         }
-        self.visitors |= Lanes::only(site.warp as usize);
+        let grid = self.shadow.domain.context.grid;
+        let id = grid.warp_id(site.cluster, site.warp);
+        if id.block == grid.warp_id(site.cluster, *warp).block {
+            self.visitors |= Lanes::only(id.warp as usize);
+        }
         self.visits += u64::from(site.warp == *warp);
         if site.warp == *warp && self.visits - 1 == *visit {
-            let grid = self.fragments.context.grid;
             let stop = Stop {
-                op: crate::report::name_of(&site.instruction.op),
+                op: site.instruction.op.name(),
                 locations: locations(grid.program, site.pc, None),
-                block: grid.block_coordinates(site.block),
-                warp: site.warp,
+                block: id.block,
+                warp: id.warp,
                 visit: *visit,
                 lanes: active.0,
                 operands: self.inputs(site, active, values),
@@ -113,15 +128,15 @@ impl<'a> Inspector<'a> {
     /// The stop, if this is its instruction.
     fn stopped(&mut self, site: Site) -> Option<(&mut Stop, &mut Banks<'a>)> {
         let (pc, stop, banks) = self.pending.as_mut()?;
-        (*pc == site.pc && stop.warp == site.warp).then_some((stop, banks))
+        (*pc == site.pc && self.target.is_warp(site.warp)).then_some((stop, banks))
     }
 
     /// Without `values`, the instruction has faulted.
     fn conclude(&mut self, values: Option<&Registers>) {
-        let (Some((pc, mut stop, banks)), Target::Stop { found, .. }) = (self.pending.take(), self.target) else {
+        let (Some((pc, mut stop, banks)), Target::Stop { found, warp, .. }) = (self.pending.take(), self.target) else {
             return;
         };
-        stop.operands.extend(values.and_then(|values| self.outputs(pc, stop.warp, Lanes(stop.lanes), values)));
+        stop.operands.extend(values.and_then(|values| self.outputs(pc, *warp, Lanes(stop.lanes), values)));
         stop.tile.iter_mut().for_each(|tile| tile.traffic = banks.total());
         _ = found.set(stop);
     }
@@ -129,23 +144,23 @@ impl<'a> Inspector<'a> {
 
 impl Observer for Inspector<'_> {
     fn fork(&self) -> Self {
-        Self::new(self.fragments.context, self.target)
+        Self::new(self.shadow.domain.context, self.target)
     }
 
-    fn absorb(&mut self, block: Self) {
-        (self.visits, self.visitors) = (self.visits + block.visits, self.visitors | block.visitors);
-        self.stores += block.stores;
-        self.departures.extend(block.departures);
-        self.departures.sort_by_key(|(block, _)| *block);
+    fn absorb(&mut self, cluster: Self) {
+        (self.visits, self.visitors) = (self.visits + cluster.visits, self.visitors | cluster.visitors);
+        self.stores += cluster.stores;
+        self.departures.extend(cluster.departures);
+        self.departures.sort_by_key(|(cluster, _)| *cluster);
         self.departures.truncate(MAX_DEPARTURES);
     }
 
     fn issue(&mut self, site: Site, lanes: Lanes, active: Lanes, values: &Registers) {
-        if !self.target.concerns(site.block) {
+        if !self.target.concerns(site.cluster) {
             return;
         }
-        self.fragments.origins.start(|| self.fragments.context.grid.warps());
-        if self.pending.as_ref().is_some_and(|(_, stop, _)| stop.warp == site.warp) {
+        self.shadow.start_at(site);
+        if self.pending.is_some() && self.target.is_warp(site.warp) {
             self.conclude(Some(values));
         }
         if matches!(
@@ -154,36 +169,36 @@ impl Observer for Inspector<'_> {
         ) {
             self.visit(site, active, values);
         }
-        self.fragments.issue(site, lanes, active, values);
+        self.shadow.issue(site, lanes, active, values);
     }
 
     fn execute(&mut self, site: Site, active: Lanes, values: &Registers) {
-        if self.target.concerns(site.block) {
+        if self.target.concerns(site.cluster) {
             self.visit(site, active, values);
-            self.fragments.execute(site, active, values);
+            self.shadow.execute(site, active, values);
         }
     }
 
-    fn access(&mut self, site: Site, touch: &Touch) {
-        if !self.target.concerns(site.block) {
+    fn access(&mut self, site: Site, access: &MemoryAccess) {
+        if !self.target.concerns(site.cluster) {
             return;
         }
-        if let (Target::Element { address, tensor }, Space::Global, true) = (self.target, touch.space, touch.writes) {
+        if let (Target::Element { address, tensor }, Space::Global, true) = (self.target, access.space, access.writes) {
             for lane in
-                touch.lanes.iter().filter(|&lane| address.wrapping_sub(touch.addresses[lane]) < touch.bytes as u64)
+                access.lanes.iter().filter(|&lane| address.wrapping_sub(access.addresses[lane]) < access.bytes as u64)
             {
                 self.stores += 1;
                 if self.departures.len() < MAX_DEPARTURES {
                     let departure =
-                        self.departure(site, touch, lane, (address - touch.addresses[lane]) as usize, *tensor);
-                    self.departures.push((site.block, departure));
+                        self.departure(site, access, lane, (address - access.addresses[lane]) as usize, *tensor);
+                    self.departures.push((site.cluster, departure));
                 }
             }
         }
-        self.fragments.access(site, touch);
-        if let Some((_, banks)) = self.stopped(site).filter(|_| touch.space == Space::Shared) {
-            banks.access(site, touch);
-            self.see_shared(site, touch);
+        self.shadow.access(site, access);
+        if let Some((_, banks)) = self.stopped(site).filter(|_| access.space == Space::Shared) {
+            banks.access(site, access);
+            self.see_shared(site, access);
         }
     }
 
@@ -191,20 +206,18 @@ impl Observer for Inspector<'_> {
         self.stopped(site).into_iter().for_each(|(_, banks)| banks.tile(site, space, starts, tile, strides));
     }
 
-    fn exchange(&mut self, warp: u32, meeting: &Meeting) {
-        if self.fragments.origins.has_started() {
-            self.fragments.exchange(warp, meeting);
-        }
+    fn exchange(&mut self, site: Site, exchange: &WarpExchange) {
+        self.shadow.exchange(site, exchange);
     }
 
     fn stack(&mut self, site: Site, lane: usize, change: StackChange) {
-        if self.target.concerns(site.block) {
-            self.fragments.stack(site, lane, change);
+        if self.target.concerns(site.cluster) {
+            self.shadow.stack(site, lane, change);
         }
     }
 
     fn finish(&mut self) {
         self.conclude(None);
-        self.fragments = self.fragments.fork();
+        self.shadow = self.shadow.fork();
     }
 }

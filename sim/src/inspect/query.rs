@@ -8,7 +8,7 @@ use lanescope_isa::{Passage, Pc, Program, Space};
 use super::Stop;
 use crate::Error;
 use crate::checks::fragments::FragmentContext;
-use crate::report::counted;
+use crate::render::counted;
 
 /// What to look at.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -69,7 +69,7 @@ impl Breakpoint {
         let rank = |pc: Pc| match &program[pc].op {
             Op::Mma(_) => 0,
             Op::LoadMatrix(..) | Op::StoreMatrix(..) | Op::MoveMatrix(_) | Op::LoadTile(..) | Op::StoreTile(..) => 1,
-            Op::Store(_) | Op::Atomic(..) | Op::CopyAsync(_) => 2,
+            op if op.data_flow().destination().is_some() => 2,
             Op::Load(access) if access.address.space != Space::Param => 3,
             Op::Exchange(_) => 4,
             Op::Compute(compute) => match compute.passage {
@@ -95,7 +95,7 @@ impl Breakpoint {
 
 /// A query, in terms of the machine.
 pub(super) enum Target {
-    Stop { pcs: Vec<Pc>, block: u64, warp: u32, visit: u64, found: Box<OnceLock<Stop>> },
+    Stop { pcs: Vec<Pc>, cluster: u64, warp: u32, visit: u64, found: Box<OnceLock<Stop>> },
     Element { address: u64, tensor: usize },
 }
 
@@ -107,18 +107,17 @@ impl Target {
                 if (0..3).any(|axis| block[axis] >= launch.grid[axis]) {
                     return refuse(format!("the grid {:?} has no block {block:?}", launch.grid));
                 }
-                if *warp >= context.grid.warps() {
+                if *warp >= context.grid.block_warps() {
                     return refuse(format!(
                         "a block has {}, so there is no warp {warp}",
-                        counted(context.grid.warps().into(), "warp")
+                        counted(context.grid.block_warps().into(), "warp")
                     ));
                 }
-                let block =
-                    (0..3).rfold(0, |index, axis| index * u64::from(launch.grid[axis]) + u64::from(block[axis]));
+                let (cluster, rank) = context.grid.cluster_of(*block);
                 Ok(Self::Stop {
                     pcs: at.instructions(context.grid.program)?,
-                    block,
-                    warp: *warp,
+                    cluster,
+                    warp: rank * context.grid.block_warps() + warp,
                     visit: *visit,
                     found: Box::default(),
                 })
@@ -138,8 +137,13 @@ impl Target {
         }
     }
 
-    /// Whether a block's origins matter.
+    /// Whether it stops the warp with that index in its cluster.
+    pub(super) fn is_warp(&self, index: u32) -> bool {
+        matches!(self, Self::Stop { warp, .. } if *warp == index)
+    }
+
+    /// Whether a cluster's origins matter.
     pub(super) fn concerns(&self, index: u64) -> bool {
-        !matches!(self, Self::Stop { block, .. } if *block != index)
+        !matches!(self, Self::Stop { cluster, .. } if *cluster != index)
     }
 }

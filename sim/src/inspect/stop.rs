@@ -1,12 +1,12 @@
 //! The registers and the shared memory at a stop.
 
-use lanescope_isa::op::{Address, Op};
-use lanescope_isa::{Instruction, LANES, Lanes, Passage, Pc, Registers, Route, Slot, Space, Type};
+use lanescope_isa::op::{Address, DataFlow, Op, Packing};
+use lanescope_isa::{Instruction, LANES, Lanes, OperandLocation, Passage, Pc, Registers, Route, Slot, Space, Type};
 
 use super::{Chunk, Holder, Inspector, Matrix, Operand, RouteRow, SharedTile, TileRow, Value};
 use crate::checks::fragments::origins::{Bytes, Marks, Origin, Place, Points, halves, results, top_byte};
-use crate::checks::fragments::{OPERANDS, register_name};
-use crate::events::{Site, Touch, data_rows};
+use crate::detail::MmaOperand;
+use crate::events::{MemoryAccess, Site};
 use crate::report::locations;
 
 /// The bytes of one row of banks, and of one chunk of it.
@@ -51,38 +51,43 @@ impl Sheet<'_> {
 
 impl Inspector<'_> {
     pub(super) fn inputs(&mut self, site: Site, lanes: Lanes, values: &Registers) -> Vec<Operand> {
-        let (instruction @ Instruction { op, inputs, .. }, sheet) =
-            (site.instruction, Sheet { warp: site.warp, lanes, values });
-        let (address, ty) = match op {
-            Op::Mma(mma) => {
-                let slots = mma.split(inputs);
+        let Instruction { op, inputs, .. } = site.instruction;
+        let operands = site.instruction.operands();
+        let sheet = Sheet { warp: site.warp, lanes, values };
+        let address = match op.data_flow() {
+            DataFlow::Multiply(mma) => {
+                let slots = mma.locations(inputs).map(|OperandLocation::Registers(slots)| slots);
                 return (0..3).map(|side| self.fragment(&sheet, side, mma.matrices()[side], slots[side])).collect();
             }
-            Op::CopyAsync(copy) => {
+            DataFlow::Copy(copy) => {
                 return vec![
-                    self.address(&sheet, "address", inputs, copy.to),
-                    self.address(&sheet, "source", &inputs[2..], copy.from),
+                    self.address(&sheet, "address", operands.address, copy.to),
+                    self.address(&sheet, "source", operands.source, copy.from),
                 ];
             }
-            Op::Load(access) | Op::Store(access) | Op::Atomic(access, _) => {
-                (access.address, self.type_at(&sheet, inputs, access.address))
-            }
             // The route has their addresses.
-            Op::LoadMatrix(..) => return Vec::new(),
-            Op::StoreMatrix(..) => return vec![self.registers(&sheet, "data", data_rows(instruction), None)],
-            Op::LoadTile(address, _) | Op::StoreTile(address, _) => (*address, self.type_at(&sheet, inputs, *address)),
-            _ if inputs.is_empty() => return Vec::new(),
-            _ => return vec![self.registers(&sheet, "inputs", inputs, types(op).map(|types| types[0]))],
+            DataFlow::Load(_, Packing::Matrices(_)) => return Vec::new(),
+            DataFlow::Store(_, Packing::Matrices(_)) => {
+                return vec![self.registers(&sheet, "data", operands.data, None)];
+            }
+            DataFlow::Load(address, _) | DataFlow::Store(address, _) => address,
+            DataFlow::ReadModifyWrite(access, _) => access.address,
+            DataFlow::None | DataFlow::Compute(_) | DataFlow::Exchange(_) | DataFlow::Permute(_) => {
+                let ty = types(op).map(|types| types[0]);
+                return if inputs.is_empty() { Vec::new() } else { vec![self.registers(&sheet, "inputs", inputs, ty)] };
+            }
         };
-        let data = Some(data_rows(instruction))
-            .filter(|data| !data.is_empty())
-            .map(|data| self.registers(&sheet, "data", data, ty));
-        [self.address(&sheet, "address", inputs, address)].into_iter().chain(data).collect()
+        let mut shown = vec![self.address(&sheet, "address", operands.address, address)];
+        if !operands.data.is_empty() {
+            let ty = self.type_at(&sheet, operands.address, address);
+            shown.push(self.registers(&sheet, "data", operands.data, ty));
+        }
+        shown
     }
 
     pub(super) fn outputs(&mut self, pc: Pc, warp: u32, lanes: Lanes, values: &Registers) -> Option<Operand> {
         let (Instruction { op, outputs, .. }, sheet) =
-            (&self.fragments.origins.program[pc], Sheet { warp, lanes, values });
+            (&self.shadow.domain.origins.program[pc], Sheet { warp, lanes, values });
         match op {
             Op::Mma(mma) => Some(self.fragment(&sheet, 3, mma.matrices()[3], outputs)),
             _ if outputs.is_empty() => None,
@@ -94,12 +99,12 @@ impl Inspector<'_> {
     }
 
     fn address(&self, sheet: &Sheet, name: &'static str, slots: &[Slot], address: Address) -> Operand {
-        let grid = self.fragments.context.grid;
+        let grid = self.shadow.domain.context.grid;
         sheet.operand(name, vec![name.into()], |lane, _| {
             let (space, at) = located(sheet, slots, address, lane);
             let place = match space {
-                Space::Shared => format!("{}, bank {}", grid.shared_name(at as u32), at / 4 % 32),
-                Space::Global => grid.global_name(at),
+                Space::Shared => format!("{}, bank {}", grid.shared_address(at as u32), at / 4 % 32),
+                Space::Global => grid.global_address(at).to_string(),
                 _ => format!("{}+{:#x}", space.name(), at as u32),
             };
             (vec![Value { bits: format!("{at:#x}"), number: None, origin: Some(place.clone()) }], place)
@@ -109,16 +114,16 @@ impl Inspector<'_> {
     /// The type of the tensor that the first lane's address lies in.
     fn type_at(&self, sheet: &Sheet, slots: &[Slot], address: Address) -> Option<Type> {
         let (tensor_table, (_, at)) =
-            (&self.fragments.context.tensor_table, located(sheet, slots, address, sheet.lanes.first()?));
+            (&self.shadow.domain.context.tensor_table, located(sheet, slots, address, sheet.lanes.first()?));
         tensor_table.infos[tensor_table.find(at)?.0].tensor.ty
     }
 
     fn bytes(&mut self, sheet: &Sheet, slots: &[Slot]) -> Vec<Bytes> {
-        slots.iter().map(|&slot| self.fragments.origins.bytes(sheet.warp, slot)).collect()
+        slots.iter().map(|&slot| self.shadow.domain.origins.bytes(sheet.warp, slot)).collect()
     }
 
     fn loaded_at(&self, sheet: &Sheet, slots: &[Slot]) -> Vec<crate::Location> {
-        let origins = &self.fragments.origins;
+        let origins = &self.shadow.domain.origins;
         let via = origins
             .held(sheet.warp, slots[0])
             .via()
@@ -129,7 +134,7 @@ impl Inspector<'_> {
     /// Registers of no fixed form. Without a type, their origins tell how wide their values are.
     fn registers(&mut self, sheet: &Sheet, name: &'static str, slots: &[Slot], ty: Option<Type>) -> Operand {
         let rows = self.bytes(sheet, slots);
-        let (origins, letter) = (&self.fragments.origins, if name == "outputs" { "d" } else { "r" });
+        let (origins, letter) = (&self.shadow.domain.origins, if name == "outputs" { "d" } else { "r" });
         let own_type = |origin: Origin| match origin.place() {
             Place::Element { tensor } if !origin.marks().has(Marks::COMPUTED) => {
                 origins.tensor_table.infos[tensor].tensor.ty
@@ -169,10 +174,10 @@ impl Inspector<'_> {
 
     fn fragment(&mut self, sheet: &Sheet, side: usize, matrix: &lanescope_isa::Matrix, slots: &[Slot]) -> Operand {
         let (rows, bits) = (self.bytes(sheet, slots), matrix.ty.bits() as usize);
-        let (origins, each) = (&self.fragments.origins, (32 / bits).max(1));
+        let (origins, each) = (&self.shadow.domain.origins, (32 / bits).max(1));
         let origin = |lane: usize, value: usize| top_byte(&rows, bits, (lane, value));
-        let names = (0..matrix.values() / each).map(|register| register_name(side, register)).collect();
-        let mut operand = sheet.operand(OPERANDS[side], names, |lane, register| {
+        let names = (0..matrix.values() / each).map(|register| MmaOperand::ALL[side].register_name(register)).collect();
+        let mut operand = sheet.operand(MmaOperand::ALL[side].name(), names, |lane, register| {
             let parts: Vec<_> = (0..each).map(|part| origin(lane, register * each + part)).collect();
             let value = |(part, &origin): (usize, &Origin)| {
                 let own = matrix.bits(sheet.values, slots, lane, register * each + part);
@@ -206,8 +211,8 @@ impl Inspector<'_> {
     }
 
     /// Adds an access to shared memory to the stop, after it has been made.
-    pub(super) fn see_shared(&mut self, site: Site, touch: &Touch) {
-        let (grid, origins) = (self.fragments.context.grid, &self.fragments.origins);
+    pub(super) fn see_shared(&mut self, site: Site, access: &MemoryAccess) {
+        let (grid, origins) = (self.shadow.domain.context.grid, &self.shadow.domain.origins);
         let Some((_, stop, _)) = &mut self.pending else { return };
         let chunk = |address: u32| {
             let mut parts: Vec<_> = (address..address + CHUNK_BYTES).map(|at| origins.shared.get(at).bare()).collect();
@@ -216,20 +221,20 @@ impl Inspector<'_> {
             Chunk { elements: name(&parts), first: name(&parts[..parts.len().min(1)]), lanes: 0 }
         };
         let rows = &mut stop.tile.get_or_insert(SharedTile { rows: Vec::new(), traffic: Default::default() }).rows;
-        for lane in touch.lanes.iter() {
-            let (at, start) = (touch.addresses[lane] as u32, touch.addresses[lane] as u32 / ROW_BYTES * ROW_BYTES);
+        for lane in access.lanes.iter() {
+            let (at, start) = (access.short_address(lane), access.short_address(lane) / ROW_BYTES * ROW_BYTES);
             let position = rows.binary_search_by_key(&start, |row| row.address).unwrap_or_else(|position| {
                 let chunks = (start..start + ROW_BYTES).step_by(CHUNK_BYTES as usize).map(chunk).collect();
-                rows.insert(position, TileRow { address: start, name: grid.shared_name(start), chunks });
+                rows.insert(position, TileRow { address: start, name: grid.shared_address(start).to_string(), chunks });
                 position
             });
             let own = &mut rows[position].chunks[(at % ROW_BYTES / CHUNK_BYTES) as usize];
             *own = Chunk { lanes: own.lanes | 1 << lane, ..chunk(at / CHUNK_BYTES * CHUNK_BYTES) };
             if let Op::LoadMatrix(_, route) | Op::StoreMatrix(_, route) = &site.instruction.op {
-                let holders = (8 * lane..8 * lane + 8).map(|half| holder(route, half, touch.writes)).collect();
+                let holders = (8 * lane..8 * lane + 8).map(|half| holder(route, half, access.writes)).collect();
                 stop.route.push(RouteRow {
                     lane,
-                    address: grid.shared_name(at),
+                    address: grid.shared_address(at).to_string(),
                     bank: at / 4 % 32,
                     elements: own.elements.clone(),
                     holders,

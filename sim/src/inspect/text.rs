@@ -6,7 +6,7 @@ use std::fmt::Write;
 use lanescope_isa::Lanes;
 
 use super::{Departure, Holder, Inspection, Matrix, Operand, SharedTile, Stop, Trace, Value};
-use crate::report::{aligned, counted};
+use crate::render::{aligned, counted};
 use crate::{Location, Text};
 
 /// The most `mma`s that are listed for one store.

@@ -6,25 +6,25 @@ use lanescope_isa::op::Op;
 
 use super::{Departure, Holder, Inspector, Step, Value};
 use crate::checks::fragments::origins::{self, Place, Sum};
-use crate::events::{Site, Touch, data_rows};
-use crate::report::name_of;
-use crate::report::{instruction_name, locations};
+use crate::detail::{InstructionAt, WarpId};
+use crate::events::{MemoryAccess, Site};
+use crate::report::locations;
 
 impl Inspector<'_> {
     /// The element lies `offset` bytes into what the lane writes.
     pub(super) fn departure(
         &mut self,
         site: Site,
-        touch: &Touch,
+        access: &MemoryAccess,
         lane: usize,
         offset: usize,
         tensor: usize,
     ) -> Departure {
-        let (grid, info) = (self.fragments.context.grid, &self.fragments.context.tensor_table.infos[tensor]);
-        let bytes = info.element_bytes().min(touch.bytes - offset);
-        let origin = self.fragments.origins.stored(site, touch)[lane][offset + bytes - 1];
-        let (origins, op) = (&self.fragments.origins, &site.instruction.op);
-        let value = match touch.data {
+        let (grid, info) = (self.shadow.domain.context.grid, &self.shadow.domain.context.tensor_table.infos[tensor]);
+        let bytes = info.element_bytes().min(access.bytes - offset);
+        let origin = self.shadow.stored(site, access)[lane][offset + bytes - 1];
+        let (origins, op) = (&self.shadow.domain.origins, &site.instruction.op);
+        let value = match access.data {
             Some(data) => {
                 let bits = (data(lane) >> (8 * offset)) as u64 & u64::MAX >> (64 - 8 * bytes);
                 Value::new(bits, 8 * bytes as u32, info.tensor.ty, origins.describe(&[origin]))
@@ -33,22 +33,32 @@ impl Inspector<'_> {
         };
 
         let mut way = Vec::new();
-        let part = touch.parts(op).find(|part| (part.in_memory..part.in_memory + part.bytes).contains(&offset));
-        let via = part.and_then(|part| origins.held(site.warp, *data_rows(site.instruction).get(part.row)?).via());
+        let parts = op.data_flow().packing().map(|packing| access.parts(packing));
+        let part =
+            parts.into_iter().flatten().find(|part| (part.in_memory..part.in_memory + part.bytes).contains(&offset));
+        let via =
+            part.and_then(|part| origins.held(site.warp, *site.instruction.operands().data.get(part.register)?).via());
         if let Some((part, via)) = part.zip(via).filter(|(_, via)| !matches!(grid.program[via.pc].op, Op::Compute(_))) {
-            way.push(instruction_name(grid.program, via.pc));
-            if let Some((address, _)) = via.source(grid.program, lane, part.in_row + offset - part.in_memory) {
-                way.push(grid.shared_name(address));
+            way.push(InstructionAt::new(grid.program, via.pc).to_string());
+            if let Some((address, _)) = via.source(grid.program, lane, part.in_register + offset - part.in_memory) {
+                way.push(grid.shared_address(address).to_string());
                 let is_still_there = origins.shared.get(address).bare() == origin.bare();
-                way.extend(origins.shared.writer(address).filter(|_| is_still_there).map(|writer| writer.name(grid)));
+                way.extend(
+                    origins
+                        .shared
+                        .writer(address)
+                        .filter(|_| is_still_there)
+                        .map(|writer| writer.step(grid, site.cluster).to_string()),
+                );
             }
         }
         let (steps, omitted) = match origin.place() {
             Place::Result { sum, row, column } => self.steps(origins.sums.get(sum), [row, column]),
             _ => Default::default(),
         };
-        let (block, locations) = (grid.block_coordinates(site.block), locations(grid.program, site.pc, None));
-        Departure { op: name_of(op), locations, block, warp: site.warp, lane, value, way, steps, omitted }
+        let WarpId { block, warp } = grid.warp_id(site.cluster, site.warp);
+        let locations = locations(grid.program, site.pc, None);
+        Departure { op: op.name(), locations, block, warp, lane, value, way, steps, omitted }
     }
 
     fn steps(&self, sum: &Sum, position: [usize; 2]) -> (Vec<Step>, u64) {
@@ -63,7 +73,7 @@ impl Inspector<'_> {
     }
 
     fn step(&self, sum: &Sum, step: &origins::ExecutedMma, position: [usize; 2]) -> Option<Step> {
-        let (program, tensor_table) = (self.fragments.origins.program, self.fragments.origins.tensor_table);
+        let (program, tensor_table) = (self.shadow.domain.origins.program, self.shadow.domain.origins.tensor_table);
         let Op::Mma(mma) = &program[step.pc].op else { return None };
         // Partial sums that were added may have had their lines in other orders.
         let row = |side: usize| {
@@ -84,6 +94,12 @@ impl Inspector<'_> {
             (0..matrix.columns).map(|slot| Holder::of(matrix, rows[side] * matrix.columns + slot)).collect()
         });
         let result = Holder::of(mma.matrices()[3], rows[0] * mma.matrices()[3].columns + rows[1]);
-        Some(Step { locations: locations(program, step.pc, None), warp: step.warp, result, elements, holders })
+        Some(Step {
+            locations: locations(program, step.pc, None),
+            warp: step.warp % self.shadow.domain.context.grid.block_warps(),
+            result,
+            elements,
+            holders,
+        })
     }
 }

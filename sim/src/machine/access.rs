@@ -1,12 +1,12 @@
-//! Loads, stores, atomics and `cp.async`.
+//! Loads, stores and atomics.
 
-use lanescope_isa::op::{Access, AsyncCopy, Order};
+use lanescope_isa::op::{Access, Order};
 use lanescope_isa::{Atomic, Instruction, LANES, Lanes, Row, Slot, Space, vectorized};
 
 use super::fault::Execution;
 use super::regions::{Addresses, Region, Request, Spaces, with_words};
 use super::warp::Running;
-use crate::events::{CopySource, Observer, Site};
+use crate::events::{Observer, Site};
 use crate::memory::{self, Word};
 
 /// The memory of a [`Running`] warp, borrowed so that its registers and its observer stay free.
@@ -14,9 +14,11 @@ macro_rules! spaces {
     ($running:expr) => {
         $crate::machine::regions::Spaces {
             grid: $running.grid,
-            shared: &$running.block_state.shared,
+            shared: &$running.cluster.shared,
+            shared_offset: $running.warp.shared_offset,
+            groups: &$running.cluster.groups,
             stacks: &$running.warp.stacks,
-            has_progressed: &$running.block_state.has_progressed,
+            has_progressed: &$running.cluster.has_progressed,
         }
     };
 }
@@ -77,7 +79,7 @@ fn is_contiguous(addresses: &Addresses, lanes: Lanes) -> bool {
 
 /// An H100 writes 128 bytes' worth of lanes at a time, and of those that write the same bytes the lowest wins.
 #[inline(always)]
-fn each_writer(lanes: Lanes, width: usize, mut work: impl FnMut(usize)) {
+pub(super) fn each_writer(lanes: Lanes, width: usize, mut work: impl FnMut(usize)) {
     let last = (128 >> width.max(4).ilog2()) - 1;
     for lane in (0..LANES).map(|i| (i ^ last) % LANES) {
         if lanes.has(lane) {
@@ -99,7 +101,7 @@ fn each_lane(lanes: Lanes, mut work: impl FnMut(usize)) {
 
 impl<O: Observer> Running<'_, O> {
     /// The first global address of a strong access. Such an access has to wait for the warp's turn.
-    pub(super) fn ordered_address(&self, access: &Access, instruction: &Instruction, active: Lanes) -> Option<u64> {
+    pub(super) fn strong_address(&self, access: &Access, instruction: &Instruction, active: Lanes) -> Option<u64> {
         if !access.order.is_strong() || !matches!(access.address.space, Space::Generic | Space::Global) {
             return None;
         }
@@ -110,7 +112,7 @@ impl<O: Observer> Running<'_, O> {
 
     pub(super) fn wrote_to(&mut self, space: Space) {
         if space != Space::Local {
-            self.block_state.wrote_global |= space == Space::Global;
+            self.cluster.wrote_global |= space == Space::Global;
             self.warp.wrote();
         }
     }
@@ -131,7 +133,7 @@ impl<O: Observer> Running<'_, O> {
                     request,
                     &addresses,
                     active,
-                    &mut self.block_state.observer,
+                    &mut self.cluster.observer,
                     #[inline(always)]
                     |region, lanes| {
                         for (i, &slot) in outputs.iter().enumerate().take_while(|(i, _)| i * bytes < request.bytes) {
@@ -149,7 +151,8 @@ impl<O: Observer> Running<'_, O> {
         let part = |value: u128, &slot: &Slot, lane| {
             value << (8 * bytes) | u128::from(registers[slot][lane] & u32::MAX >> (32 - 8 * bytes))
         };
-        let data = |lane| match &inputs[2..] {
+        let stored = site.instruction.operands().data;
+        let data = |lane| match stored {
             [only] => part(0, only, lane),
             slots if bytes == 4 => registers.element(slots, lane),
             slots => slots.iter().rfold(0, |value, slot| part(value, slot, lane)),
@@ -164,11 +167,11 @@ impl<O: Observer> Running<'_, O> {
                     request,
                     &addresses,
                     active,
-                    &mut self.block_state.observer,
+                    &mut self.cluster.observer,
                     #[inline(always)]
                     |region, lanes| {
                         written = widest(written, region.space);
-                        for (i, &slot) in inputs[2..].iter().enumerate() {
+                        for (i, &slot) in stored.iter().enumerate() {
                             write_row(
                                 region,
                                 &addresses,
@@ -202,11 +205,15 @@ impl<O: Observer> Running<'_, O> {
         let (count, unused) = (usize::from(access.bytes) / bytes, 128 - 8 * bytes);
         let request = Request { may_overhang: atomic.compares() && bytes == 4, ..Request::of(access).writing() };
         let (spaces, mut written, mut strayed): (Spaces, _, _) = (spaces!(self), Space::Local, None);
-        spaces.each(site, request, &addresses, active, &mut self.block_state.observer, |region, lanes| {
+        spaces.each(site, request, &addresses, active, &mut self.cluster.observer, |region, lanes| {
             let registers = &mut self.warp.registers;
             for (lane, i) in lanes.iter().flat_map(|lane| (0..count).map(move |i| (lane, i))) {
                 let operand = |i: usize| {
-                    inputs.get(2 + i * rows..2 + (i + 1) * rows).map_or(0, |slots| registers.element(slots, lane))
+                    site.instruction
+                        .operands()
+                        .data
+                        .get(i * rows..(i + 1) * rows)
+                        .map_or(0, |slots| registers.element(slots, lane))
                 };
                 let address = addresses[lane] + (i * bytes) as u64;
                 let old = loop {
@@ -234,70 +241,6 @@ impl<O: Observer> Running<'_, O> {
         }
         self.poll(site, addresses[active.first().unwrap_or(0)]);
         self.wrote_to(written);
-        Ok(())
-    }
-
-    /// The bytes land at once, which no kernel that waits properly can tell.
-    pub(super) fn copy_async(&mut self, site: Site, copy: &AsyncCopy, active: Lanes) -> Execution<()> {
-        let (inputs, bytes) = (&site.instruction.inputs, usize::from(copy.bytes));
-        let (spaces, registers, observer): (Spaces, _, _) =
-            (spaces!(self), &self.warp.registers, &mut self.block_state.observer);
-        vectorized(
-            #[inline(always)]
-            || {
-                let (to, from) = (
-                    self.grid.addresses(registers, inputs, copy.to),
-                    self.grid.addresses(registers, &inputs[2..], copy.from),
-                );
-                let (sizes, mut data, request) =
-                    (&registers[inputs[4]], [[0; 4]; LANES], Request::reading(copy.from, bytes));
-                let whole = active & Lanes::such_that(|lane| sizes[lane] as usize >= bytes);
-                spaces.each(
-                    site,
-                    request,
-                    &from,
-                    whole,
-                    observer,
-                    #[inline(always)]
-                    |region, lanes| match bytes {
-                        16 => read_quads(region, &from, lanes, &mut data),
-                        _ => with_words!(words = region.words => for lane in lanes.iter() {
-                            let words = &words[region.offset(from[lane]) / 4..][..bytes / 4];
-                            data[lane].iter_mut().zip(words).for_each(|(own, word)| *own = word.get());
-                        }),
-                    },
-                )?;
-                // A lane that reads nothing may have any source address.
-                for lane in (active & !whole).iter().filter(|&lane| sizes[lane] > 0) {
-                    let request = Request { bytes: sizes[lane] as usize, ..request };
-                    spaces.each(site, request, &from, Lanes::only(lane), observer, |region, _| {
-                        for i in 0..request.bytes {
-                            data[lane][i / 4] |= (region.get(from[lane] + i as u64, 1) as u32) << (8 * (i % 4));
-                        }
-                    })?;
-                }
-                let source = CopySource { addresses: from, bytes: Row::from_fn(|lane| sizes[lane].min(bytes as u32)) };
-                let copied = |lane: usize| memory::joined(data[lane]);
-                spaces.each(
-                    site,
-                    Request { source: Some(&source), ..Request::reading(copy.to, bytes).storing(&copied) },
-                    &to,
-                    active,
-                    observer,
-                    #[inline(always)]
-                    |region, lanes| {
-                        with_words!(words = region.words => each_writer(lanes, bytes, #[inline(always)] |lane| {
-                            let first = region.offset(to[lane]) / 4;
-                            match bytes {
-                                16 => (0..4).for_each(|i| words.as_chunks::<4>().0[first / 4][i].set(data[lane][i])),
-                                _ => (0..bytes / 4).for_each(|i| words[first + i].set(data[lane][i])),
-                            }
-                        }));
-                    },
-                )
-            },
-        )?;
-        self.wrote_to(Space::Shared);
         Ok(())
     }
 }

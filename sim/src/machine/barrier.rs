@@ -4,21 +4,21 @@ use lanescope_isa::op::BarrierKind;
 use lanescope_isa::{LANES, Pc};
 
 use super::fault::{Execution, Fault};
-use crate::Kind;
+use crate::detail::{Detail, DivergentSync};
 
-pub(crate) const BARRIERS: usize = 16;
+pub(super) const BARRIERS: usize = 16;
 
 /// A warp at a barrier.
 #[derive(Clone, Copy)]
-pub(super) struct Arrival {
+pub(super) struct WarpAtBarrier {
     pub(super) pc: Pc,
     pub(super) number: u32,
-    /// 0 for the whole block.
+    /// The thread count, which is 0 for the whole block.
     pub(super) threads: u32,
     pub(super) kind: BarrierKind,
-    /// The lanes whose predicate holds, of those that are live.
-    pub(super) ayes: u32,
-    pub(super) voters: u32,
+    /// How many live lanes have a predicate that holds, and how many are live.
+    pub(super) true_votes: u32,
+    pub(super) votes: u32,
 }
 
 #[derive(Clone, Copy, Default, Hash)]
@@ -30,8 +30,8 @@ pub(super) struct Barrier {
     /// As bits: the warps that have arrived, and those of them that wait.
     pub(super) present: u32,
     pub(super) waiting: u32,
-    ayes: u32,
-    voters: u32,
+    true_votes: u32,
+    votes: u32,
 }
 
 #[derive(Default, Hash)]
@@ -43,45 +43,35 @@ impl Barrier {
         if self.threads == 0 { live_warps * LANES as u32 } else { self.threads }
     }
 
-    /// What a warp that has waited with `kind` learns.
+    /// The result for a warp that has waited with a reduction of that kind.
     pub(super) fn result(&self, kind: BarrierKind) -> u32 {
         match kind {
-            BarrierKind::All => (self.ayes == self.voters).into(),
-            BarrierKind::Any => (self.ayes > 0).into(),
-            _ => self.ayes,
+            BarrierKind::All => (self.true_votes == self.votes).into(),
+            BarrierKind::Any => (self.true_votes > 0).into(),
+            _ => self.true_votes,
         }
     }
 }
 
 impl Barriers {
-    pub(super) fn arrive(&mut self, warp: u32, arrival: Arrival, block_warps: u32) -> Execution<()> {
-        let Arrival { number, threads, .. } = arrival;
+    pub(super) fn arrive(&mut self, warp: u32, arrival: WarpAtBarrier, block_warps: u32) -> Execution<()> {
+        let WarpAtBarrier { number, threads, .. } = arrival;
         let Some(barrier) = self.0.get_mut(number as usize) else {
-            return Err(Fault::new(
-                Kind::OutOfBounds,
-                format!("there is no barrier {number}: a block has barriers 0 to 15"),
-            ));
+            return Err(Fault::new(Detail::BarrierNumber { number }));
         };
         let spelled_out = |threads: u32| if threads == 0 { block_warps * LANES as u32 } else { threads };
         if !threads.is_multiple_of(LANES as u32) {
-            return Err(Fault::new(
-                Kind::DivergentSync,
-                format!("a barrier counts whole warps, and {threads} is no multiple of 32"),
-            ));
+            return Err(Fault::divergent(DivergentSync::PartialWarpCount { threads }));
         } else if barrier.arrived == 0 {
             barrier.threads = threads;
         } else if spelled_out(barrier.threads) != spelled_out(threads) {
-            let (own, others) = (spelled_out(threads), spelled_out(barrier.threads));
-            let message =
-                format!("this warp expects {own} threads at barrier {number}, and those before it expect {others}");
-            return Err(
-                Fault::new(Kind::DivergentSync, message).help("give each group of warps a barrier number of its own")
-            );
+            let [threads, earlier_threads] = [threads, barrier.threads].map(spelled_out);
+            return Err(Fault::divergent(DivergentSync::CountsDiffer { barrier: number, threads, earlier_threads }));
         }
         barrier.arrived += LANES as u32;
         barrier.present |= 1 << warp;
-        barrier.waiting |= u32::from(arrival.kind != BarrierKind::Arrive) << warp;
-        (barrier.ayes, barrier.voters) = (barrier.ayes + arrival.ayes, barrier.voters + arrival.voters);
+        barrier.waiting |= u32::from(arrival.kind.waits()) << warp;
+        (barrier.true_votes, barrier.votes) = (barrier.true_votes + arrival.true_votes, barrier.votes + arrival.votes);
         Ok(())
     }
 

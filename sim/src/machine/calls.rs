@@ -10,7 +10,7 @@ use lanescope_isa::{Instruction, LANES, Lanes, Pc, Program, Span};
 use super::fault::{Execution, Fault};
 use super::paths::Path;
 use super::warp::Running;
-use crate::Kind;
+use crate::Detail;
 use crate::events::{Observer, Site, StackChange};
 use crate::memory;
 
@@ -64,19 +64,22 @@ impl Stack {
         let (end, hidden) =
             (u64::from(start).saturating_add(bytes), 4 * self.saved.len() + 16 * self.activations.len());
         if end.saturating_add(hidden as u64) > u64::from(base) + most {
-            let message = format!("the stack overflows its {} KiB, {} calls deep", most >> 10, self.activations.len());
-            return Err(Fault::new(Kind::OutOfBounds, message)
-                .help("check that the recursion ends; `--max-stack-size` raises the limit"));
+            return Err(Fault::new(Detail::StackOverflow { limit_bytes: most, depth: self.activations.len() }));
         }
         self.words.resize(end.div_ceil(4) as usize, Cell::new(0));
         Ok(start)
     }
 
     /// Copies arguments or results between two frames.
-    fn copy(&self, (from, sources): (u32, &[Span]), (to, targets): (u32, &[Span]), mut tell: impl FnMut(StackChange)) {
+    fn copy(
+        &self,
+        (from, sources): (u32, &[Span]),
+        (to, targets): (u32, &[Span]),
+        mut notify: impl FnMut(StackChange),
+    ) {
         for (source, target) in sources.iter().zip(targets) {
             let (from, to, bytes) = (from + source.offset, to + target.offset, source.bytes.min(target.bytes));
-            tell(StackChange::Copied { from, to, bytes });
+            notify(StackChange::Copied { from, to, bytes });
             let unit = if (from | to | bytes).is_multiple_of(4) { 4 } else { 1 };
             for i in (0..bytes).step_by(unit) {
                 memory::set(&self.words, (to + i) as usize, unit, memory::get(&self.words, (from + i) as usize, unit));
@@ -105,13 +108,13 @@ impl<O: Observer> Running<'_, O> {
             destinations[lane] = destination.map_err(|fault| fault.by(Lanes::only(lane)))?;
         }
         match &site.instruction.op {
-            Op::Call(call) => self.part(
+            Op::Call(call) => self.diverge(
                 path,
                 &destinations,
                 path.depth + u32::from(call.callee == Callee::Function),
                 Some(path.pc.next()),
             ),
-            _ => self.part(path, &destinations, path.depth - 1, None),
+            _ => self.diverge(path, &destinations, path.depth - 1, None),
         }
         Ok(())
     }
@@ -120,17 +123,14 @@ impl<O: Observer> Running<'_, O> {
         let (program, registers) = (self.grid.program, &self.warp.registers);
         let address = registers.pair(&site.instruction.inputs, lane);
         let Some(index) = program.function_at(address) else {
-            return Err(Fault::new(
-                Kind::OutOfBounds,
-                format!("this call goes to {address:#x}, which is no function of this PTX"),
-            ));
+            return Err(Fault::new(Detail::UnknownFunction { address }));
         };
         let (function, stack) = (&program.functions[index], &mut self.warp.stacks[lane]);
         let (caller, top_before) = (stack.frame(), stack.top());
         let frame = stack.grow(function.frame.bytes.into(), function.frame.align, program)?;
-        let mut tell = |change| self.block_state.observer.stack(site, lane, change);
-        tell(StackChange::Entered { top: top_before, function: index });
-        stack.copy((caller, &call.arguments), (frame, &function.frame.parameters), tell);
+        let mut notify = |change| self.cluster.observer.stack(site, lane, change);
+        notify(StackChange::Entered { top: top_before, function: index });
+        stack.copy((caller, &call.arguments), (frame, &function.frame.parameters), notify);
         let is_recursive = stack.activations.iter().rev().any(|outer| outer.function == index);
         if is_recursive {
             stack.saved.extend(registers.0[function.slots.clone()].iter().map(|row| row[lane]));
@@ -143,13 +143,13 @@ impl<O: Observer> Running<'_, O> {
         let (program, stack) = (self.grid.program, &mut self.warp.stacks[lane]);
         let activation = stack.activations.pop().expect("only a function that was called has a `Return`");
         let function = &program.functions[activation.function];
-        let mut tell = |change| self.block_state.observer.stack(site, lane, change);
+        let mut notify = |change| self.cluster.observer.stack(site, lane, change);
         if let Op::Call(call) = &program[activation.call].op {
-            stack.copy((activation.frame, &function.frame.results), (stack.frame(), &call.results), &mut tell);
+            stack.copy((activation.frame, &function.frame.results), (stack.frame(), &call.results), &mut notify);
         }
         stack.words.truncate(activation.top_before as usize / 4);
         if activation.is_recursive {
-            tell(StackChange::Restored { function: activation.function });
+            notify(StackChange::Restored { function: activation.function });
             let saved = stack.saved.drain(stack.saved.len() - function.slots.len()..);
             self.warp.registers.0[function.slots.clone()]
                 .iter_mut()
@@ -167,7 +167,7 @@ impl<O: Observer> Running<'_, O> {
         for lane in active.iter() {
             let stack = &mut stacks[lane];
             if let Op::Allocate(align) = *op {
-                self.block_state.observer.stack(site, lane, StackChange::Grown { top: stack.top() });
+                self.cluster.observer.stack(site, lane, StackChange::Grown { top: stack.top() });
                 let address = stack.grow(registers.pair(inputs, lane), align, self.grid.program);
                 let address = address.map_err(|fault| fault.by(Lanes::only(lane)))?;
                 outputs.iter().zip([address, 0]).for_each(|(&slot, value)| registers[slot][lane] = value);

@@ -2,85 +2,57 @@
 
 use lanescope_isa::{Lanes, Pc};
 
-use super::Grid;
 use super::paths::Path;
 use super::warp::Running;
-use crate::{Detail, Kind};
+use crate::detail::{Detail, DivergentSync, Role};
 
 /// The result of executing something.
 pub(super) type Execution<T> = Result<T, Box<Fault>>;
 
-/// Call sites shown for a fault inside a device function.
+/// The most call sites that are shown for a fault inside a device function.
 const MAX_CALLERS: usize = 8;
 
 /// What the machine knows of a finding.
 #[derive(Clone, Debug)]
 pub(crate) struct Fault {
-    pub(crate) kind: Kind,
-    pub(crate) message: String,
-    /// Instructions with their labels, the guilty one first.
-    pub(crate) places: Vec<(Pc, String)>,
-    pub(crate) notes: Vec<String>,
-    pub(crate) help: Option<&'static str>,
-    pub(crate) detail: Option<Detail>,
-    pub(crate) block: u64,
+    pub(crate) detail: Detail,
+    /// The instructions that are involved, the faulting one first.
+    pub(crate) places: Vec<(Pc, Role)>,
+    pub(crate) cluster: u64,
     pub(crate) count: u64,
     lanes: Lanes,
 }
 
 impl Fault {
-    pub(super) fn new(kind: Kind, message: impl Into<String>) -> Box<Self> {
-        let (places, notes) = (Vec::new(), Vec::new());
-        Box::new(Self {
-            kind,
-            message: message.into(),
-            places,
-            notes,
-            help: None,
-            detail: None,
-            block: 0,
-            count: 1,
-            lanes: Lanes::NONE,
-        })
+    pub(super) fn new(detail: Detail) -> Box<Self> {
+        Box::new(Self { detail, places: Vec::new(), cluster: 0, count: 1, lanes: Lanes::NONE })
     }
 
-    /// The guilty lanes.
+    pub(super) fn divergent(detail: DivergentSync) -> Box<Self> {
+        Self::new(Detail::DivergentSync(detail))
+    }
+
+    /// Says which lanes are at fault, if not all that execute the instruction.
     pub(super) fn by(mut self: Box<Self>, lanes: Lanes) -> Box<Self> {
         self.lanes = lanes;
         self
     }
 
-    /// Another place that is involved.
-    pub(super) fn also(mut self: Box<Self>, pc: Pc, label: String) -> Box<Self> {
-        self.places.push((pc, label));
+    /// Gives it its faulting instruction.
+    pub(super) fn at(mut self: Box<Self>, cluster: u64, pc: Pc, role: Role) -> Box<Self> {
+        self.cluster = cluster;
+        self.places.insert(0, (pc, role));
         self
     }
 
-    pub(super) fn note(mut self: Box<Self>, note: String) -> Box<Self> {
-        self.notes.push(note);
-        self
-    }
-
-    pub(super) fn help(mut self: Box<Self>, help: &'static str) -> Box<Self> {
-        self.help = Some(help);
-        self
-    }
-
-    /// The guilty instruction, and who executed it.
-    pub(super) fn at(mut self: Box<Self>, grid: &Grid, block: u64, who: String, pc: Pc) -> Box<Self> {
-        self.block = block;
-        self.places.insert(0, (pc, format!("{}, {who}", grid.block_name(block))));
-        self
-    }
-
-    /// Adds the fault to a list that has one fault for each cause: the one from the first block, with a count of all.
+    /// Adds the fault to a list that has one for each cause: the one from the first cluster, with a count of all.
     pub(crate) fn add_to(self, faults: &mut Vec<Self>) {
-        let cause = |fault: &Self| (fault.kind, fault.places[0].0);
+        let cause = |fault: &Self| (fault.detail.kind(), fault.places[0].0);
         let Some(known) = faults.iter_mut().find(|known| cause(known) == cause(&self)) else {
             return faults.push(self);
         };
         let count = known.count + self.count;
-        if self.block < known.block {
+        if self.cluster < known.cluster {
             *known = self;
         }
         known.count = count;
@@ -88,17 +60,13 @@ impl Fault {
 }
 
 impl<O> Running<'_, O> {
-    /// Completes a fault of a path's instruction with who it is and how it was called.
+    /// Completes a fault of a path's instruction with its lanes and its callers.
     pub(super) fn locate(&self, mut fault: Box<Fault>, path: Path) -> Box<Fault> {
         let lanes = if fault.lanes.is_empty() { path.lanes } else { fault.lanes };
-        let lane = lanes.first().unwrap_or(0);
-        let mut who = format!("warp {}, {lanes}", self.warp.index);
-        if lanes.len() == 1 {
-            who += &format!(": {}", self.grid.thread_name(self.warp.index, lane));
-        }
-        let mut callers: Vec<Pc> = self.warp.stacks.get(lane).into_iter().flat_map(|stack| stack.callers()).collect();
+        let stack = self.warp.stacks.get(lanes.first().unwrap_or(0));
+        let mut callers: Vec<Pc> = stack.into_iter().flat_map(|stack| stack.callers()).collect();
         callers.dedup();
-        fault.places.extend(callers.into_iter().take(MAX_CALLERS).map(|pc| (pc, "called from here".into())));
-        fault.at(self.grid, self.block_state.block, who, path.pc)
+        fault.places.extend(callers.into_iter().take(MAX_CALLERS).map(|pc| (pc, Role::Caller)));
+        fault.at(self.cluster.index, path.pc, self.grid.lanes_role(self.cluster.index, self.warp.index, lanes))
     }
 }

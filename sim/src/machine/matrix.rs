@@ -28,7 +28,7 @@ impl<O: Observer> Running<'_, O> {
                     Request::reading(address, 16).in_shared(),
                     &addresses,
                     route.address_lanes(),
-                    &mut self.block_state.observer,
+                    &mut self.cluster.observer,
                     #[inline(always)]
                     |region, lanes| read_quads(region, &addresses, lanes, matrix_rows(&mut rows)),
                 )?;
@@ -41,7 +41,7 @@ impl<O: Observer> Running<'_, O> {
 
     pub(super) fn store_matrix(&mut self, site: Site, address: Address, route: &Route) -> Execution<()> {
         let (inputs, mut rows) = (&site.instruction.inputs, [Row::ZERO; 4]);
-        rows.iter_mut().zip(&inputs[2..]).for_each(|(row, &slot)| *row = self.warp.registers[slot]);
+        rows.iter_mut().zip(site.instruction.operands().data).for_each(|(row, &slot)| *row = self.warp.registers[slot]);
         route.apply(&mut rows);
         let rows = *matrix_rows(&mut rows);
         let data = |lane: usize| memory::joined(rows[lane]);
@@ -54,7 +54,7 @@ impl<O: Observer> Running<'_, O> {
             request,
             &addresses,
             route.address_lanes(),
-            &mut self.block_state.observer,
+            &mut self.cluster.observer,
             |region, lanes| {
                 with_words!(words = region.words => for lane in lanes.iter() {
                     let row = words[region.offset(addresses[lane]) / 4..].iter();
@@ -76,7 +76,8 @@ impl<O: Observer> Running<'_, O> {
     pub(super) fn move_tile(&mut self, site: Site, address: Address, tile: &Tile) -> Execution<()> {
         let (Instruction { outputs, inputs, .. }, spaces) = (site.instruction, spaces!(self));
         let (registers, writes) = (&mut self.warp.registers, outputs.is_empty());
-        let (starts, strides) = (self.grid.addresses(registers, inputs, address), registers[inputs[2]].0);
+        let (starts, strides) =
+            (self.grid.addresses(registers, inputs, address), registers[site.instruction.operands().stride[0]].0);
         let located = |access| {
             let mut addresses = starts;
             tile.locate(access, &mut addresses, &strides);
@@ -91,7 +92,7 @@ impl<O: Observer> Running<'_, O> {
         }
 
         let mut fragment = [Row::ZERO; 8];
-        fragment.iter_mut().zip(&inputs[3..]).for_each(|(row, &slot)| *row = registers[slot]);
+        fragment.iter_mut().zip(site.instruction.operands().data).for_each(|(row, &slot)| *row = registers[slot]);
         let stored = fragment;
         for (index, access) in tile.moves.iter().enumerate() {
             let (addresses, bytes) = (located(access), access.bytes.min(4));
@@ -100,7 +101,7 @@ impl<O: Observer> Running<'_, O> {
             let data =
                 |lane| rows.iter().rfold(0, |value, row| value << 32 | u128::from(row[lane])) >> (8 * (position % 4));
             let request = Request { writes, position, ..Request::reading(address, access.bytes).storing(&data) };
-            spaces.each(site, request, &addresses, Lanes::ALL, &mut self.block_state.observer, |region, lanes| {
+            spaces.each(site, request, &addresses, Lanes::ALL, &mut self.cluster.observer, |region, lanes| {
                 for skip in (0..access.bytes).step_by(4) {
                     let position = position + skip;
                     let (row, shift) = (&mut fragment[position / 4], 8 * (position % 4));
@@ -123,7 +124,7 @@ impl<O: Observer> Running<'_, O> {
             })?;
         }
         outputs.iter().zip(&fragment).for_each(|(&slot, row)| registers[slot] = *row);
-        self.block_state.observer.tile(site, space, &starts, tile, &strides);
+        self.cluster.observer.tile(site, space, &starts, tile, &strides);
         if writes {
             self.wrote_to(space);
         }

@@ -1,14 +1,14 @@
 //! `mbarrier` objects. Their 64 bits in shared memory are opaque in PTX, and the layout here is our own.
 
 use lanescope_isa::op::{Address, Mbarrier};
-use lanescope_isa::{Instruction, Lanes, Space};
+use lanescope_isa::{Lanes, Space};
 
 use super::access::spaces;
 use super::fault::{Execution, Fault};
 use super::regions::Request;
 use super::warp::Running;
-use crate::Kind;
-use crate::events::{Observer, Site};
+use crate::detail::{DivergentSync, MbarrierMisuse};
+use crate::events::{Arrival, BarrierId, Completion, MemoryAccess, Observer, Phase, Release, Site, Warps};
 
 /// The low word is the pending count. The high word has the phase's parity on top, then whether the object is
 /// valid, and the expected count below. A state is the object as it was before the arrival.
@@ -33,24 +33,24 @@ impl Object {
             | u64::from(self.pending)
     }
 
-    fn arrive(mut self, count: u32, drop: bool) -> Result<Self, String> {
+    fn arrive(mut self, count: u32, drop: bool) -> Result<Self, MbarrierMisuse> {
         self.pending = self
             .pending
             .checked_sub(count)
-            .ok_or_else(|| format!("{count} arrivals at an mbarrier that expects only {} more", self.pending))?;
+            .ok_or(MbarrierMisuse::TooManyArrivals { arrivals: count, pending: self.pending })?;
         self.expected = self.expected.saturating_sub(if drop { count } else { 0 });
         Ok(if self.pending == 0 { Self { pending: self.expected, phase: !self.phase, ..self } } else { self })
     }
 
     /// The object afterwards, and the instruction's result.
-    fn apply(self, operation: Mbarrier, operand: u64) -> Result<(Self, u64), String> {
+    fn apply(self, operation: Mbarrier, operand: u64) -> Result<(Self, u64), MbarrierMisuse> {
         let count = operand as u32;
         Ok(match operation {
             Mbarrier::Init if count > Mbarrier::MAX_COUNT => {
-                return Err(format!("an mbarrier cannot count {count} arrivals"));
+                return Err(MbarrierMisuse::CountTooLarge { count });
             }
             Mbarrier::Init => (Self { pending: count, expected: count, valid: true, phase: false }, 0),
-            _ if !self.valid => return Err("this mbarrier has not been initialised".into()),
+            _ if !self.valid => return Err(MbarrierMisuse::Uninitialized),
             Mbarrier::Invalidate => (Self::from_bits(0), 0),
             Mbarrier::Arrive { drop, .. } => (self.arrive(count, drop)?, self.to_bits()),
             // The thread's copies have landed already.
@@ -69,35 +69,73 @@ impl<O: Observer> Running<'_, O> {
         operation: Mbarrier,
         active: Lanes,
     ) -> Execution<()> {
-        let Instruction { outputs, inputs, .. } = site.instruction;
-        let (addresses, request) = (
-            self.grid.addresses(&self.warp.registers, inputs, address),
-            Request::reading(address, 8).writing().in_shared(),
-        );
+        let operands = site.instruction.operands();
+        let addresses = self.grid.addresses(&self.warp.registers, operands.address, address);
+        let request = Request::reading(address, 8).writing().in_shared();
+        let is_test = matches!(operation, Mbarrier::Test { .. });
         for lane in active.iter() {
             let spaces = spaces!(self);
-            let (region, registers) = (spaces.one(site, request, addresses[lane], lane)?, &mut self.warp.registers);
-            let operand = registers.element(&inputs[2..], lane) as u64;
+            let region = spaces.one(site, request, addresses[lane], lane)?;
+            let operand = self.warp.registers.element(operands.data, lane) as u64;
             let before = Object::from_bits(region.get(addresses[lane], 8) as u64);
-            let (object, result) = before.apply(operation, operand).map_err(|why| {
-                let note = format!("it lies at {}", self.grid.shared_name(addresses[lane] as u32));
-                Fault::new(Kind::DivergentSync, why).by(Lanes::only(lane)).note(note)
+            let (after, result) = before.apply(operation, operand).map_err(|misuse| {
+                let address = self.grid.address_in_block(addresses[lane] as u32);
+                Fault::divergent(DivergentSync::Mbarrier { address, misuse }).by(Lanes::only(lane))
             })?;
-            let (bits, is_test) = (|_| object.to_bits().into(), matches!(operation, Mbarrier::Test { .. }));
-            let request = Request { writes: !is_test, data: Some(&bits), ..request };
-            let touch = spaces.touch(request, region.space, Lanes::only(lane), &addresses);
-            self.block_state.observer.mbarrier(
-                site,
-                &touch,
-                if is_test { result != 0 } else { object.phase != before.phase },
-            );
-            region.set(addresses[lane], 8, object.to_bits().into());
-            outputs.iter().enumerate().for_each(|(row, &slot)| registers[slot][lane] = (result >> (32 * row)) as u32);
+            if O::IS_OBSERVING {
+                let bits = |_| after.to_bits().into();
+                let request = Request { writes: !is_test, data: Some(&bits), ..request };
+                let access = spaces.event(request, region.space, Lanes::only(lane), &addresses);
+                let phases = self.cluster.mbarrier_phases.entry(access.short_address(lane)).or_default();
+                let is_complete = if is_test { result != 0 } else { after.phase != before.phase };
+                notify(&mut self.cluster.observer, site, &access, operation, phases, is_complete);
+            }
+            region.set(addresses[lane], 8, after.to_bits().into());
+            for (row, &slot) in site.instruction.outputs.iter().enumerate() {
+                self.warp.registers[slot][lane] = (result >> (32 * row)) as u32;
+            }
         }
         match operation {
             Mbarrier::Test { .. } => self.warp.polled(site.pc, addresses[active.first().unwrap_or(0)]),
             _ => self.wrote_to(Space::Shared),
         }
         Ok(())
+    }
+}
+
+/// Gives an observer the events of one lane's operation. `phases` counts the object's phases, and `is_complete` says
+/// whether the operation completes one or finds one complete.
+fn notify(
+    observer: &mut impl Observer,
+    site: Site,
+    access: &MemoryAccess,
+    operation: Mbarrier,
+    phases: &mut u32,
+    is_complete: bool,
+) {
+    let lanes = access.lanes;
+    let barrier = BarrierId::Mbarrier(access.short_address(lanes.first().unwrap_or(0)));
+    let phase = Phase { barrier, number: *phases };
+    let release = match operation {
+        Mbarrier::Init | Mbarrier::Invalidate => {
+            // A new object has no complete phase, so it skips the number that would be that of its last.
+            *phases = phases.wrapping_add(2);
+            None
+        }
+        Mbarrier::Test { relaxed, .. } => {
+            if is_complete {
+                observer.pass_phase(site, lanes, Phase { barrier, number: phases.wrapping_sub(1) }, !relaxed);
+            }
+            None
+        }
+        Mbarrier::Arrive { relaxed, .. } => Some(if relaxed { Release::Fenced } else { Release::All }),
+        Mbarrier::ArriveAfterCopies { .. } => Some(Release::AsyncOperations),
+    };
+    observer.mbarrier(site, access, operation);
+    let Some(release) = release else { return };
+    observer.arrive(site, &Arrival { phase, lanes, release, waits: false });
+    if is_complete {
+        observer.complete_phase(site.time, &Completion { phase, waiting: Warps::default(), exited: &[] });
+        *phases = phases.wrapping_add(1);
     }
 }

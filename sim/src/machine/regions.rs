@@ -11,7 +11,7 @@ use lanescope_isa::{LANES, Lanes, Registers, Slot, Space, Variable};
 use super::Grid;
 use super::calls::Stack;
 use super::fault::Execution;
-use crate::events::{CopySource, Data, Observer, Site, Touch};
+use crate::events::{AsyncGroups, AsyncOperation, CopySource, Data, MemoryAccess, Observer, Site};
 use crate::memory::{self, Allocation, Word};
 
 pub(super) type Addresses = [u64; LANES];
@@ -57,7 +57,7 @@ pub(super) use with_words;
 pub(super) struct Region<'a> {
     pub(super) space: Space,
     pub(super) words: Words<'a>,
-    /// The address of the first word. Like the next, it is as the instruction sees it.
+    /// The address of the first word, as the instruction sees it.
     origin: u64,
     /// The address of the first byte that is in bounds.
     pub(super) address: u64,
@@ -121,9 +121,10 @@ pub(super) struct Request<'a> {
     /// Whether it is enough that one of the bytes is in bounds. Compilers make an atomic on one or two bytes from a
     /// compare-and-swap on the word around them.
     pub(super) may_overhang: bool,
-    /// What is stored. Like the next two, it is for observers: see [`Touch`].
+    // The remaining fields are passed on to observers, in a `MemoryAccess`.
     pub(super) data: Option<Data<'a>>,
     pub(super) position: usize,
+    pub(super) operation: Option<&'a AsyncOperation>,
     pub(super) source: Option<&'a CopySource>,
 }
 
@@ -139,6 +140,7 @@ impl<'a> Request<'a> {
             may_overhang: false,
             data: None,
             position: 0,
+            operation: None,
             source: None,
         }
     }
@@ -169,7 +171,10 @@ impl<'a> Request<'a> {
 #[derive(Clone, Copy)]
 pub(super) struct Spaces<'a> {
     pub(super) grid: &'a Grid<'a>,
+    /// The cluster's shared memory, in which the block's starts at `shared_offset`.
     pub(super) shared: &'a [Cell<u32>],
+    pub(super) shared_offset: u32,
+    pub(super) groups: &'a [AsyncGroups],
     pub(super) stacks: &'a [Stack],
     /// It is set when the block touches global memory that is new to the launch.
     pub(super) has_progressed: &'a Cell<bool>,
@@ -188,7 +193,8 @@ impl<'a> Spaces<'a> {
         let of = |allocation: &'a Allocation| whole(Words::Global(allocation.words()), 0, allocation.bytes);
         let region = match space {
             Space::Shared => {
-                whole(Words::Own(self.shared), self.grid.program.shared.base.into(), self.grid.shared_extent().into())
+                let words = Words::Own(&self.shared[self.shared_offset as usize / 4..]);
+                whole(words, self.grid.program.shared.base.into(), self.grid.shared_extent().into())
             }
             Space::Local => {
                 self.stacks.get(lane).map(|stack| whole(Words::Own(&stack.words), 0, stack.top().into()))?
@@ -270,15 +276,30 @@ impl<'a> Spaces<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn touch<'b>(
+    pub(super) fn event<'b>(
         &'b self,
         request: Request<'b>,
         space: Space,
         lanes: Lanes,
         at: &'b Addresses,
-    ) -> Touch<'b> {
-        let Request { bytes, writes, data, position, source, .. } = request;
-        Touch { space, lanes, addresses: at, bytes, writes, data, position, source, shared: self.shared }
+    ) -> MemoryAccess<'b> {
+        let Request { bytes, writes, data, position, operation, source, .. } = request;
+        let shared_offset = if space == Space::Shared { self.shared_offset } else { 0 };
+        let Self { shared, groups, .. } = *self;
+        MemoryAccess {
+            space,
+            lanes,
+            addresses: at,
+            bytes,
+            writes,
+            data,
+            position,
+            operation,
+            source,
+            shared_offset,
+            shared,
+            groups,
+        }
     }
 
     /// Tells the observer of each region that the lanes touch, and calls `visit` with it and the lanes that touch it.
@@ -312,7 +333,7 @@ impl<'a> Spaces<'a> {
             if host.is_some() && request.reaches_host {
                 self.grid.journal.is_talking_to_host.store(true, Relaxed);
             }
-            observer.access(site, &self.touch(request, region.space, inside, addresses));
+            observer.access(site, &self.event(request, region.space, inside, addresses));
             if let Some(allocation) = region.allocation {
                 let is_new = match request.writes {
                     true => self.grid.journal.write(allocation, addresses, inside, request.bytes),

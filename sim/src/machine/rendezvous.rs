@@ -3,18 +3,18 @@
 use lanescope_isa::op::Op;
 use lanescope_isa::{Exchange, Lanes, Row, vectorized};
 
-use super::barrier::Arrival;
+use super::barrier::WarpAtBarrier;
 use super::fault::{Execution, Fault};
 use super::paths::{Path, State, lanes_of};
 use super::warp::Running;
-use crate::Kind;
-use crate::events::{Meeting, Observer};
-use crate::report::name_of;
+use crate::detail::{DivergentSync, Role};
+use crate::events::{Observer, WarpExchange};
 
 impl<O: Observer> Running<'_, O> {
     /// The usual case of an exchange: one path, with one mask that names just its lanes.
     pub(super) fn exchange_at_once(&mut self, path: Path, exchange: Exchange) -> bool {
         let (instruction, live) = (&self.grid.program[path.pc], self.warp.paths.live);
+        let site = self.site(path.pc);
         let registers = &mut self.warp.registers;
         vectorized(
             #[inline(always)]
@@ -28,9 +28,9 @@ impl<O: Observer> Running<'_, O> {
                 }
                 let results = exchange.apply([input(1), input(2), input(3)], path.lanes);
                 let (places, operands) = (&[(path.pc, path.lanes)], [input(1), input(2), input(3)]);
-                self.block_state
+                self.cluster
                     .observer
-                    .exchange(self.warp.index, &Meeting { exchange, mask: Lanes(mask), places, operands });
+                    .exchange(site, &WarpExchange { kind: exchange, mask: Lanes(mask), places, operands });
                 registers.assign(&instruction.outputs, &results, path.lanes);
                 true
             },
@@ -48,23 +48,23 @@ impl<O: Observer> Running<'_, O> {
     }
 
     /// Executes each instruction at which all the lanes that it needs have gathered.
-    pub(super) fn rendezvous(&mut self) -> Execution<Option<Arrival>> {
+    pub(super) fn rendezvous(&mut self) -> Execution<Option<WarpAtBarrier>> {
         let mut tried = Lanes::NONE;
         loop {
             let Some(path) = self.warp.paths.in_state(State::Gathering).find(|path| !tried.covers(path.lanes)) else {
                 return Ok(None);
             };
             let program = self.grid.program;
-            let meets = move |other: &Path| match (&program[path.pc].op, &program[other.pc].op) {
+            let is_same_rendezvous = move |other: &Path| match (&program[path.pc].op, &program[other.pc].op) {
                 (Op::Exchange(a), Op::Exchange(b)) => a == b,
                 (Op::Barrier(a), Op::Barrier(b)) if !a.aligned => a == b,
                 _ => other.pc == path.pc,
             };
-            let present = lanes_of(self.warp.paths.in_state(State::Gathering).filter(meets));
+            let present = lanes_of(self.warp.paths.in_state(State::Gathering).filter(is_same_rendezvous));
             tried |= present;
             let arrival = match program[path.pc].op {
                 Op::Exchange(exchange) => self.exchange(exchange, present).map(|()| None),
-                _ if present == self.warp.paths.live => self.together(path, present),
+                _ if present == self.warp.paths.live => self.execute_aligned(path, present),
                 _ => Ok(None),
             };
             if let Some(arrival) = arrival.map_err(|fault| self.locate(fault, path))? {
@@ -83,10 +83,7 @@ impl<O: Observer> Running<'_, O> {
         while let Some(lane) = rest.first() {
             let (mask, group) = (Lanes(masks[lane]), rest & Lanes::such_that(|other| masks[other] == masks[lane]));
             if !mask.covers(group) {
-                let message =
-                    format!("the member mask {:#010x} leaves out lanes that execute this instruction", mask.0);
-                let fault = Fault::new(Kind::DivergentSync, message).by(group & !mask);
-                return Err(fault.help("branch around it in those lanes, or put them in the mask"));
+                return Err(Fault::divergent(DivergentSync::OutsideMask { mask: mask.0 }).by(group & !mask));
             }
             if group == mask & self.warp.paths.live {
                 results
@@ -96,9 +93,10 @@ impl<O: Observer> Running<'_, O> {
                 done |= group;
                 let places = self.paths_of(present).map(|path| (path.pc, path.lanes & group));
                 let places = &places.filter(|(_, lanes)| !lanes.is_empty()).collect::<Vec<_>>();
-                self.block_state
+                let site = self.site(places[0].0);
+                self.cluster
                     .observer
-                    .exchange(self.warp.index, &Meeting { exchange, mask, places, operands: [&a, &b, &c] });
+                    .exchange(site, &WarpExchange { kind: exchange, mask, places, operands: [&a, &b, &c] });
             }
             rest &= !group;
         }
@@ -110,57 +108,49 @@ impl<O: Observer> Running<'_, O> {
     }
 
     /// An instruction for the whole warp, at which all its live lanes are.
-    fn together(&mut self, path: Path, present: Lanes) -> Execution<Option<Arrival>> {
+    fn execute_aligned(&mut self, path: Path, present: Lanes) -> Execution<Option<WarpAtBarrier>> {
         let (op, bypassed) = (&self.grid.program[path.pc].op, self.warp.bypassed.take());
         let Op::Barrier(barrier) = op else {
             if present != Lanes::ALL {
-                let message =
-                    format!("this {} needs the whole warp, but lanes have exited or were never launched", name_of(op));
-                return Err(Fault::new(Kind::DivergentSync, message)
-                    .by(present)
-                    .note(format!("missing: {}", !present))
-                    .help(KEEP_LANES));
+                let detail = DivergentSync::PartialWarp { instruction: op.name(), missing: (!present).into() };
+                return Err(Fault::divergent(detail).by(present));
             }
             self.execute(path.pc, present)?;
             self.warp.paths.pass(present);
             return Ok(None);
         };
         if let Some((_, lanes)) = bypassed.filter(|&(pc, lanes)| pc == path.pc && !present.covers(lanes)) {
-            let fault = Fault::new(Kind::DivergentSync, "only some lanes of a warp reach this barrier").by(present);
-            let fault = self.locate(
-                fault.note(format!("went past it and ran to their end: {}", lanes & !present)).help(UNIFORM),
-                path,
-            );
-            fault.add_to(&mut self.block_state.faults);
+            let fault = Fault::divergent(DivergentSync::BypassedBarrier { lanes: (lanes & !present).into() });
+            let fault = self.locate(fault.by(present), path);
+            fault.add_to(&mut self.cluster.faults);
         }
         let [numbers, counts, predicates] = self.gather(self.paths_of(present));
         let lane = path.lanes.first().unwrap_or(0);
         if !present.iter().all(|other| (numbers[other], counts[other]) == (numbers[lane], counts[lane])) {
-            return Err(Fault::new(Kind::DivergentSync, "lanes of one warp name different barriers or thread counts")
-                .by(present));
+            return Err(Fault::divergent(DivergentSync::BarriersDiffer).by(present));
         }
         self.warp.paths.waiting.iter_mut().for_each(|path| path.state = State::AtBarrier);
-        let (ayes, voters) = ((predicates.truth() & present).len(), present.len());
-        Ok(Some(Arrival {
+        let (true_votes, votes) = ((predicates.truth() & present).len(), present.len());
+        Ok(Some(WarpAtBarrier {
             pc: path.pc,
             number: numbers[lane],
             threads: counts[lane],
             kind: barrier.kind,
-            ayes,
-            voters,
+            true_votes,
+            votes,
         }))
     }
 
     /// No path is ready. Either parked lanes can go on, or the warp is stuck for good.
     pub(super) fn unblock(&mut self) -> Execution<()> {
         let program = self.grid.program;
-        let Some((released, awaited)) = self.warp.paths.release() else { return Err(self.stuck()) };
+        let Some((released, awaited)) = self.warp.paths.release() else { return Err(self.never_reconverges()) };
         let left_behind = self.paths_of(awaited).find(|path| program[path.pc].op.is_aligned());
         self.warp.bypassed = self.warp.bypassed.or(left_behind.map(|path| (path.pc, released)));
         Ok(())
     }
 
-    fn stuck(&self) -> Box<Fault> {
+    fn never_reconverges(&self) -> Box<Fault> {
         let (program, mut places) = (self.grid.program, Vec::<Path>::new());
         for path in &self.warp.paths.waiting {
             match places.iter_mut().find(|place| place.pc == path.pc) {
@@ -170,31 +160,21 @@ impl<O: Observer> Running<'_, O> {
         }
         // The instruction that was bypassed is the cause; the others wait as a result.
         places.sort_by_key(|path| (self.warp.bypassed.is_none_or(|(pc, _)| pc != path.pc), path.pc));
-        let (first, op) = (places[0], &program[places[0].pc].op);
-        let (needed, expected, help) = match op {
-            Op::Exchange(_) => {
-                let mask = self.warp.registers[program[first.pc].inputs[0]][first.lanes.first().unwrap_or(0)];
-                (
-                    format!("every lane of its mask {mask:#010x}"),
-                    Lanes(mask),
-                    "all lanes in a mask must execute it with that same mask",
-                )
-            }
-            _ => ("the whole warp".into(), Lanes::ALL, UNIFORM),
-        };
-        let mut fault =
-            Fault::new(Kind::DivergentSync, format!("this {} needs {needed}, but some lanes never come", name_of(op)));
-        let absent = expected & self.warp.paths.live & !first.lanes;
-        if !absent.is_empty() {
-            fault = fault.note(format!("waiting here: {}; never coming: {absent}", first.lanes));
-        }
+        let first = places[0];
+        let instruction = &program[first.pc];
+        let mask = matches!(instruction.op, Op::Exchange(_))
+            .then(|| self.warp.registers[instruction.operands().control[0]][first.lanes.first().unwrap_or(0)]);
+        let absent = mask.map_or(Lanes::ALL, Lanes) & self.warp.paths.live & !first.lanes;
+        let mut fault = Fault::divergent(DivergentSync::AbsentLanes {
+            instruction: instruction.op.name(),
+            mask,
+            waiting: first.lanes.into(),
+            absent: absent.into(),
+        });
         for other in &places[1..] {
-            fault = fault.also(other.pc, format!("{} waiting at this {}", other.lanes, name_of(&program[other.pc].op)));
+            let role = Role::OtherLanes { lanes: other.lanes.into(), instruction: program[other.pc].op.name() };
+            fault.places.push((other.pc, role));
         }
-        self.locate(fault.by(first.lanes).help(help), first)
+        self.locate(fault.by(first.lanes), first)
     }
 }
-
-const UNIFORM: &str =
-    "make the condition around it the same for all lanes of a warp, and guard the loads and stores instead";
-const KEEP_LANES: &str = "keep all 32 lanes running, and guard their loads and stores instead";

@@ -3,7 +3,7 @@
 use lanescope_isa::op::Special;
 use lanescope_isa::{LANES, Lanes, Row, Slot};
 
-use super::coordinates;
+use super::grid::coordinates;
 use super::warp::Running;
 
 impl<O> Running<'_, O> {
@@ -18,7 +18,7 @@ impl<O> Running<'_, O> {
         let rows = match special {
             Special::Thread(axis) => {
                 // Counting on from the first lane saves 32 divisions.
-                let mut next = coordinates(u64::from(warp.index) * LANES as u64, launch.block);
+                let mut next = coordinates(u64::from(warp.index_in_block) * LANES as u64, launch.block);
                 varying(Row::from_fn(|_| {
                     let [x, y, z] = next;
                     let own = next[axis];
@@ -37,12 +37,20 @@ impl<O> Running<'_, O> {
             Special::Frame => varying(Row::from_fn(|lane| stack(lane).map_or(0, |stack| stack.frame()))),
             Special::Stack => varying(Row::from_fn(|lane| stack(lane).map_or(0, |stack| stack.top()))),
             Special::BlockSize(axis) => uniform(launch.block[axis].into()),
-            Special::Block(axis) => uniform(coordinates(self.block_state.block, launch.grid)[axis].into()),
+            Special::Block(axis) => uniform(grid.block_coordinates(self.cluster.index, warp.rank)[axis].into()),
+            Special::Cluster(axis) => uniform(grid.cluster_coordinates(self.cluster.index)[axis].into()),
+            Special::Clusters(axis) => uniform(grid.clusters_on_axes()[axis].into()),
+            Special::BlockInCluster(axis) => uniform(coordinates(warp.rank.into(), grid.cluster)[axis].into()),
+            Special::ClusterSize(axis) => uniform(grid.cluster[axis].into()),
+            Special::BlockRank => uniform(warp.rank.into()),
+            Special::BlockRanks => uniform(grid.cluster_blocks().into()),
             Special::GridSize(axis) => uniform(launch.grid[axis].into()),
-            Special::Warp => uniform(warp.index.into()),
+            Special::Warp => uniform(warp.index_in_block.into()),
             Special::ActiveMask => uniform(active.0.into()),
             Special::MaxWarps => uniform(grid.gpu.resident_warps.into()),
-            Special::Multiprocessor => uniform(self.block_state.block % u64::from(grid.gpu.multiprocessors)),
+            Special::Multiprocessor => {
+                uniform(grid.block_index(self.cluster.index, warp.rank) % u64::from(grid.gpu.multiprocessors))
+            }
             Special::Multiprocessors => uniform(grid.gpu.multiprocessors.into()),
             Special::Grid => uniform(grid.id),
             Special::Clock(shift) | Special::Timer(shift) => uniform(warp.time_read >> shift),

@@ -1,6 +1,5 @@
 //! A warp, and the loop that executes its instructions.
 
-use std::cell::Cell;
 use std::hash::{Hash, Hasher};
 
 use lanescope_isa::op::Op;
@@ -8,47 +7,53 @@ use lanescope_isa::{Instruction, LANES, Lanes, Pc, Registers, Slot, vectorized};
 use smallvec::SmallVec;
 
 use super::Grid;
-use super::barrier::Arrival;
+use super::barrier::WarpAtBarrier;
 use super::calls::Stack;
+use super::cluster::ClusterState;
 use super::fault::{Execution, Fault};
 use super::paths::{Path, Paths, State};
-use super::printf::Output;
-use crate::Kind;
-use crate::events::{Observer, Site};
+use crate::Detail;
+use crate::events::{LAST_TIME, Observer, Site};
 
-/// Backward branches and calls that a warp may take before others get to run.
-const LAPS: u32 = 256;
-/// Polls that find nothing new, after which a loop counts as spinning.
-const PATIENCE: u32 = 4;
-/// A turn ends with a lap that has gone this many instructions without an ordered access.
-const TURN_REACH: u64 = 64;
+/// The backward branches and calls that a warp may take before others get to run.
+const MAX_ITERATIONS: u32 = 256;
+/// A loop counts as spinning after so many polls that find nothing new.
+const MAX_REPEATED_POLLS: u32 = 4;
+/// A turn ends at a backward branch once this many instructions have gone by without a strong access.
+const MAX_TURN_INSTRUCTIONS: u64 = 64;
 /// The most polls of one loop that are remembered.
 const MAX_WATCHED: usize = 4;
 
 pub(super) struct Warp {
+    /// Its index in its cluster.
     pub(super) index: u32,
+    pub(super) index_in_block: u32,
+    /// Its block's position in the cluster.
+    pub(super) rank: u32,
+    /// Where its block's shared memory starts in the cluster's.
+    pub(super) shared_offset: u32,
     pub(super) registers: Registers,
     pub(super) paths: Paths,
-    /// For each lane. Empty if the kernel uses no local memory.
+    /// The stack of each lane. It is empty if the kernel uses no local memory.
     pub(super) stacks: Vec<Stack>,
     pub(super) instructions: u64,
-    /// Nanoseconds of `nanosleep`.
+    /// The nanoseconds that it has spent in `nanosleep`.
     pub(super) slept: u64,
     /// The time that it last read. A loop that waits for the clock is not endless.
     pub(super) time_read: u64,
     /// The strong access to global memory at which it stands, with its first address.
-    pub(super) next_ordered: Option<(Pc, u64)>,
+    pub(super) next_strong: Option<(Pc, u64)>,
     /// The words of global memory that it has polled since its block last wrote any.
     pub(super) watched: SmallVec<[Watched; 2]>,
-    /// Since it last began to run.
+    /// Whether it has written memory that other threads can see, since it last began to run.
     pub(super) has_written: bool,
     /// An aligned instruction at which lanes wait, and the lanes that went past it to their join.
     pub(super) bypassed: Option<(Pc, Lanes)>,
     /// Recent polls, by the low bits of their instruction.
     polls: [(Pc, u64); 4],
     repeated_polls: u32,
-    /// How many laps of patience running paths have used up while others were parked.
-    overdue: u32,
+    /// How long lanes have been parked while others loop, counted in preemptions.
+    parked_for: u32,
 }
 
 /// A word of global memory that a warp may be waiting on.
@@ -60,24 +65,11 @@ pub(super) struct Watched {
     pub(super) value: u64,
 }
 
-/// What the warps of a block share.
-pub(super) struct BlockState<O> {
-    pub(super) block: u64,
-    pub(super) shared: Vec<Cell<u32>>,
-    pub(super) output: Output,
-    /// Faults that did not stop the block.
-    pub(super) faults: Vec<Fault>,
-    pub(super) wrote_global: bool,
-    /// Whether the block has touched global memory that is new to the launch, since the scheduler last asked.
-    pub(super) has_progressed: Cell<bool>,
-    pub(super) observer: O,
-}
-
 /// Why a warp stopped running.
 pub(super) enum Pause {
     Exited,
-    Barrier(Arrival),
-    /// It stands at an ordered access.
+    Barrier(WarpAtBarrier),
+    /// It stands at a strong access to global memory, which it may make only in its turn.
     NeedsTurn,
     Spinning,
     Preempted,
@@ -87,32 +79,35 @@ pub(super) enum Pause {
 pub(super) struct Running<'a, O> {
     pub(super) grid: &'a Grid<'a>,
     pub(super) warp: &'a mut Warp,
-    pub(super) block_state: &'a mut BlockState<O>,
-    /// While it has its turn: its instruction count at its last ordered access.
+    pub(super) cluster: &'a mut ClusterState<O>,
+    /// During its turn, this is its instruction count at its last strong access.
     turn: Option<u64>,
-    laps: u32,
+    iterations: u32,
 }
 
 impl Warp {
-    pub(super) fn new(grid: &Grid, index: u32) -> Self {
-        let (program, threads) = (grid.program, grid.launch.threads() as usize - index as usize * LANES);
+    pub(super) fn new(grid: &Grid, rank: u32, index_in_block: u32) -> Self {
+        let (program, threads) = (grid.program, grid.launch.threads() as usize - index_in_block as usize * LANES);
         let kernel = &program.functions[0];
         let needs_stacks = kernel.frame.bytes > 0 || program.functions.len() > 1;
         Self {
-            index,
+            index: rank * grid.block_warps() + index_in_block,
+            index_in_block,
+            rank,
+            shared_offset: rank * grid.shared_stride(),
             registers: program.registers.clone(),
             paths: Paths::new(kernel.entry, Lanes::below(threads.min(LANES))),
             stacks: if needs_stacks { vec![Stack::new(kernel.frame.bytes); LANES] } else { Vec::new() },
             instructions: 0,
             slept: 0,
             time_read: 0,
-            next_ordered: None,
+            next_strong: None,
             watched: SmallVec::new(),
             has_written: false,
             bypassed: None,
             polls: [(Pc(u32::MAX), 0); 4],
             repeated_polls: 0,
-            overdue: 0,
+            parked_for: 0,
         }
     }
 
@@ -132,7 +127,7 @@ impl Warp {
 
     /// Whether it stands at a poll that it has made before.
     pub(super) fn polls_again(&self) -> bool {
-        self.watched.iter().any(|watched| Some((watched.pc, watched.address)) == self.next_ordered)
+        self.watched.iter().any(|watched| Some((watched.pc, watched.address)) == self.next_strong)
     }
 
     /// Notes a change to memory that other threads can see.
@@ -143,17 +138,17 @@ impl Warp {
     /// Hashes all that decides what the warp does next.
     pub(super) fn fingerprint(&self, hasher: &mut impl Hasher) {
         hasher.write(bytemuck::cast_slice(&self.registers.0));
-        (&self.paths, &self.stacks, self.time_read, self.polls, self.overdue).hash(hasher);
+        (&self.paths, &self.stacks, self.time_read, self.polls, self.parked_for).hash(hasher);
     }
 
     pub(super) fn run<O: Observer>(
         &mut self,
         grid: &Grid,
-        block_state: &mut BlockState<O>,
+        cluster: &mut ClusterState<O>,
         turn: bool,
     ) -> Execution<Pause> {
-        (self.next_ordered, self.has_written, self.repeated_polls) = (None, false, 0);
-        let mut running = Running { grid, turn: turn.then_some(self.instructions), warp: self, block_state, laps: 0 };
+        (self.next_strong, self.has_written, self.repeated_polls) = (None, false, 0);
+        let mut running = Running { grid, turn: turn.then_some(self.instructions), warp: self, cluster, iterations: 0 };
         loop {
             if let Some(mut path) = running.warp.paths.take_ready() {
                 let result = running.follow(&mut path);
@@ -175,22 +170,31 @@ impl Warp {
 
 impl<'a, O: Observer> Running<'a, O> {
     pub(super) fn site(&self, pc: Pc) -> Site<'a> {
-        Site { block: self.block_state.block, warp: self.warp.index, pc, instruction: &self.grid.program[pc] }
+        Site {
+            cluster: self.cluster.index,
+            warp: self.warp.index,
+            time: self.cluster.time,
+            pc,
+            instruction: &self.grid.program[pc],
+        }
     }
 
-    /// Runs a path until it parts, waits or ends, and hands its lanes back to the warp's paths.
+    /// Runs a path until it diverges, waits or ends, and hands its lanes back to the warp's paths.
     fn follow(&mut self, path: &mut Path) -> Execution<Option<Pause>> {
         let (program, join) = (self.grid.program, self.warp.paths.join_of(*path));
         loop {
             if Some(path.pc) == join {
-                self.warp.overdue = 0;
+                self.warp.parked_for = 0;
                 return self.wait(*path, State::Parked);
             }
             let instruction = &program[path.pc];
             let active = instruction.guard.map_or(path.lanes, |guard| path.lanes & self.holds(guard));
             self.warp.instructions += 1;
+            if O::IS_OBSERVING {
+                self.cluster.time = (self.cluster.time + 1).min(LAST_TIME);
+            }
             let site = self.site(path.pc);
-            self.block_state.observer.issue(site, path.lanes, active, &self.warp.registers);
+            self.cluster.observer.issue(site, path.lanes, active, &self.warp.registers);
             let mut next = path.pc.next();
             match &instruction.op {
                 _ if active.is_empty() => {}
@@ -202,7 +206,7 @@ impl<'a, O: Observer> Running<'a, O> {
                 }
                 Op::Branch { targets, join } => {
                     self.branch(*path, active, instruction, targets, *join)?;
-                    return Ok(self.lap().inspect(|pause| self.yield_path(pause)));
+                    return Ok(self.count_iteration().inspect(|pause| self.yield_path(pause)));
                 }
                 Op::Exit => {
                     self.warp.paths.exit(active);
@@ -220,7 +224,7 @@ impl<'a, O: Observer> Running<'a, O> {
                 }
                 Op::Call(_) | Op::Return => {
                     self.call_or_return(*path)?;
-                    return Ok(self.lap().inspect(|pause| self.yield_path(pause)));
+                    return Ok(self.count_iteration().inspect(|pause| self.yield_path(pause)));
                 }
                 Op::Barrier(_) => return self.wait(*path, State::Gathering),
                 Op::Exchange(exchange) => {
@@ -230,11 +234,11 @@ impl<'a, O: Observer> Running<'a, O> {
                 }
                 op if active != Lanes::ALL && op.is_aligned() => return self.wait(*path, State::Gathering),
                 Op::Load(access) | Op::Store(access) | Op::Atomic(access, _) => {
-                    if let Some(address) = self.ordered_address(access, instruction, active)
-                        && !self.use_turn()
+                    if let Some(address) = self.strong_address(access, instruction, active)
+                        && !self.claim_turn()
                     {
                         self.warp.instructions -= 1;
-                        self.warp.next_ordered = Some((path.pc, address));
+                        self.warp.next_strong = Some((path.pc, address));
                         self.warp.paths.add(*path);
                         return Ok(Some(Pause::NeedsTurn));
                     }
@@ -243,7 +247,7 @@ impl<'a, O: Observer> Running<'a, O> {
                 _ => self.execute(path.pc, active)?,
             }
             if std::mem::replace(&mut path.pc, next) >= next
-                && let Some(pause) = self.lap()
+                && let Some(pause) = self.count_iteration()
             {
                 self.warp.paths.add(*path);
                 self.yield_path(&pause);
@@ -252,11 +256,11 @@ impl<'a, O: Observer> Running<'a, O> {
         }
     }
 
-    /// An operation that leaves the lanes on their path.
+    /// Executes an operation that leaves the lanes on their path.
     pub(super) fn execute(&mut self, pc: Pc, active: Lanes) -> Execution<()> {
         let site = self.site(pc);
         let Instruction { op, outputs, inputs, .. } = site.instruction;
-        self.block_state.observer.execute(site, active, &self.warp.registers);
+        self.cluster.observer.execute(site, active, &self.warp.registers);
         match op {
             Op::Mma(mma) => mma.run(&mut self.warp.registers, outputs, inputs),
             Op::Special(special) => self.special(*special, outputs, active),
@@ -274,9 +278,11 @@ impl<'a, O: Observer> Running<'a, O> {
                 self.warp.slept += u64::from(self.warp.registers[inputs[0]][active.first().unwrap_or(0)]);
                 self.warp.polled(pc, 0);
             }
-            Op::Trap => return Err(Fault::new(Kind::Trap, "the kernel traps").by(active)),
-            // A copy lands when it is issued, and a warp's accesses take effect in order. Only checks care for these.
-            Op::CommitGroup | Op::WaitGroup(_) | Op::Fence(_) => {}
+            Op::Trap => return Err(Fault::new(Detail::Trap).by(active)),
+            Op::CommitGroup => self.commit_group(site, active),
+            Op::WaitGroup(pending) => self.wait_group(site, active, *pending),
+            // A warp's accesses take effect in order here, so only checks care for a fence.
+            Op::Fence(_) => {}
             Op::Compute(_)
             | Op::Branch { .. }
             | Op::Call(_)
@@ -303,7 +309,7 @@ impl<'a, O: Observer> Running<'a, O> {
         Ok(None)
     }
 
-    fn use_turn(&mut self) -> bool {
+    fn claim_turn(&mut self) -> bool {
         self.turn = self.turn.map(|_| self.warp.instructions);
         self.turn.is_some()
     }
@@ -321,18 +327,17 @@ impl<'a, O: Observer> Running<'a, O> {
         let mut destinations = [path.pc.next(); LANES];
         for lane in active.iter() {
             let Some(&target) = targets.get(index(lane)) else {
-                let message =
-                    format!("this branch has {} targets, and is given the index {}", targets.len(), index(lane));
-                return Err(Fault::new(Kind::OutOfBounds, message).by(Lanes::only(lane)));
+                let detail = Detail::BranchIndex { index: index(lane) as u32, targets: targets.len() };
+                return Err(Fault::new(detail).by(Lanes::only(lane)));
             };
             destinations[lane] = target;
         }
-        self.part(path, &destinations, path.depth, join);
+        self.diverge(path, &destinations, path.depth, join);
         Ok(())
     }
 
-    /// Sends each lane of a path to its destination. The lowest lane's way runs first.
-    pub(super) fn part(&mut self, path: Path, destinations: &[Pc; LANES], depth: u32, join: Option<Pc>) {
+    /// Sends each lane of a path to its destination. The lowest lane's path runs first.
+    pub(super) fn diverge(&mut self, path: Path, destinations: &[Pc; LANES], depth: u32, join: Option<Pc>) {
         let (mut rest, first) = (path.lanes, self.warp.paths.waiting.len());
         while let Some(lane) = rest.first() {
             let lanes = rest & Lanes::such_that(|other| destinations[other] == destinations[lane]);
@@ -345,13 +350,13 @@ impl<'a, O: Observer> Running<'a, O> {
     }
 
     /// Counts a jump that may be part of a loop, and says if the warp should pause.
-    fn lap(&mut self) -> Option<Pause> {
-        self.laps += 1;
-        let turn_is_over = self.turn.is_some_and(|last| self.warp.instructions - last > TURN_REACH);
-        if self.warp.repeated_polls >= PATIENCE {
+    fn count_iteration(&mut self) -> Option<Pause> {
+        self.iterations += 1;
+        let turn_is_over = self.turn.is_some_and(|last| self.warp.instructions - last > MAX_TURN_INSTRUCTIONS);
+        if self.warp.repeated_polls >= MAX_REPEATED_POLLS {
             return Some(Pause::Spinning);
         }
-        (self.laps >= LAPS || turn_is_over).then_some(Pause::Preempted)
+        (self.iterations >= MAX_ITERATIONS || turn_is_over).then_some(Pause::Preempted)
     }
 
     /// Makes the path that would run next the last. If paths keep on looping, lanes parked for them go on alone.
@@ -361,9 +366,9 @@ impl<'a, O: Observer> Running<'a, O> {
             warp.paths.postpone(path);
         }
         if warp.paths.in_state(State::Parked).next().is_some() {
-            warp.overdue += if matches!(pause, Pause::Spinning) { LAPS } else { 1 };
-            if warp.overdue >= LAPS * warp.paths.in_state(State::Ready).count() as u32 {
-                warp.overdue = 0;
+            warp.parked_for += if matches!(pause, Pause::Spinning) { MAX_ITERATIONS } else { 1 };
+            if warp.parked_for >= MAX_ITERATIONS * warp.paths.in_state(State::Ready).count() as u32 {
+                warp.parked_for = 0;
                 warp.paths.release();
             }
         }

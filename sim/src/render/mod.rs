@@ -1,7 +1,12 @@
-//! Reports for people: as text for a terminal, and as an interactive page.
+//! The report for people. `words` makes the sentences of findings, which `text` and `html` lay out.
 
 mod html;
+mod numbers;
 mod text;
+mod timeline;
+mod words;
 
-pub use self::html::Html;
-pub use self::text::Text;
+pub use html::Html;
+pub(crate) use numbers::{aligned, counted, padded, thousands};
+pub use text::Text;
+pub(crate) use words::{block_name, ranges};

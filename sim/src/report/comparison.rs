@@ -1,10 +1,6 @@
 //! How a run's results compare with a GPU's.
 
-use std::fmt;
-
 use serde::Serialize;
-
-use super::{counted, thousands};
 
 /// Results that were set beside those of a GPU, or of a golden file that recorded one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -36,23 +32,4 @@ pub struct Ulps {
     pub distance: &'static str,
     /// Elements.
     pub count: u64,
-}
-
-impl fmt::Display for Ulps {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.distance, thousands(self.count))
-    }
-}
-
-impl fmt::Display for Comparison {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self { backend, device, driver, method, .. }, all) = (self, counted(self.compared, "element"));
-        let ulps = self.ulps.iter().map(Ulps::to_string).collect::<Vec<_>>().join(", ");
-        let verdict = match (self.differing, self.agrees) {
-            (0, _) => format!("all {all} agree bit for bit"),
-            (some, true) => format!("all {all} are within the bound, and {} differ (in ulps: {ulps})", thousands(some)),
-            (some, false) => format!("{} of {all} differ", thousands(some)),
-        };
-        write!(f, "{backend}: {verdict}\n  on {device}, driver {driver}\n  {method}")
-    }
 }

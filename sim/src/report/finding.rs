@@ -2,7 +2,7 @@
 
 use serde::{Serialize, Serializer};
 
-use crate::Rejection;
+use super::detail::{Detail, Remark, Role};
 
 /// What sort of thing a finding is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -14,7 +14,7 @@ pub enum Kind {
     WrongFragment,
     /// Two unordered accesses to the same bytes, of which one writes.
     Race,
-    /// The same, where one is a `cp.async`.
+    /// A race in which one of the accesses is asynchronous.
     AsyncHazard,
     /// Bytes that nothing wrote, and that reach an output, an address or a branch.
     UninitializedRead,
@@ -107,6 +107,8 @@ pub enum Severity {
 }
 
 /// One cause, however often it struck.
+///
+/// Its `message`, `notes` and `help`, and the labels of its places, are made from its `detail`, `remarks` and roles.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Finding {
@@ -118,43 +120,21 @@ pub struct Finding {
     pub message: String,
     /// How often it was seen: faults, warp instructions or requests that were involved, or elements that differ.
     pub count: u64,
-    /// Each place that is involved, the guilty one first, with every frame of its `inlined_at` chain.
+    /// Each place that is involved, the one to edit first, with every frame of its `inlined_at` chain.
     pub locations: Vec<Location>,
-    /// The facts.
+    /// The facts, as sentences.
     pub notes: Vec<String>,
-    /// The way out.
+    /// How to fix it.
     pub help: Option<String>,
-    /// Facts that a program can act on.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub detail: Option<Detail>,
-}
-
-/// The facts of a finding as data.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(tag = "cause", rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Detail {
-    /// An access to an address that lies in no allocation and near none.
-    UnknownAddress {
-        /// The address.
-        address: u64,
-    },
-    /// A write to memory that the host has mapped for reading only.
-    ReadOnly {
-        /// Its name.
-        allocation: String,
-    },
-    /// A read of an allocation that nothing has written any of, whose values reach only outputs.
-    UnfilledInput,
-    /// A launch that a GPU would reject.
-    Rejected {
-        /// What for.
-        reason: Rejection,
-    },
+    /// The facts, as data.
+    pub detail: Detail,
+    /// The facts that later stages have added.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub remarks: Vec<Remark>,
 }
 
 /// A PTX line, and one of the source lines that it comes from.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Location {
     /// The line of the opcode, counted from 1.
@@ -170,17 +150,10 @@ pub struct Location {
     pub column: Option<u32>,
     /// Whether this frame was inlined into the next location.
     pub inlined: bool,
-    /// What happened here.
+    /// What happened here, in words.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub label: Option<String>,
-}
-
-impl Finding {
-    /// A finding that was seen once, with its kind's usual severity and no place.
-    #[doc(hidden)]
-    pub fn new(kind: Kind, message: String) -> Self {
-        let severity =
-            if matches!(kind, Kind::BankConflict | Kind::UnusedWaiver) { Severity::Warning } else { Severity::Error };
-        Self { kind, severity, message, count: 1, locations: Vec::new(), notes: Vec::new(), help: None, detail: None }
-    }
+    /// What happened here, as data.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub role: Option<Role>,
 }

@@ -2,6 +2,7 @@
 
 mod advice;
 mod comparison;
+pub mod detail;
 pub(crate) mod exhibits;
 mod finding;
 mod footprint;
@@ -10,8 +11,6 @@ mod products;
 pub(crate) mod timeline;
 mod timing;
 mod verdict;
-mod waiver;
-mod words;
 
 use std::ops::AddAssign;
 use std::sync::Arc;
@@ -21,15 +20,13 @@ use serde::Serialize;
 
 pub use advice::{Advice, Remedy};
 pub use comparison::{Comparison, Ulps};
-pub use finding::{Detail, Finding, Kind, Location, Severity};
+pub use finding::{Finding, Kind, Location, Severity};
 pub use footprint::Accesses;
-pub(crate) use places::{Line, access_name, instruction_name, locate, locations, name_of, place_name, ptx_lines};
+pub(crate) use places::{SourceLine, Statements, finding_locations, locations, ptx_lines};
 pub use products::{Computed, Formula, Operands, Unchecked};
 pub use timeline::Timeline;
 pub use timing::{Busy, Price, Stalls, Timing, Uncoalesced};
 pub use verdict::{Gap, Verdict};
-pub use waiver::{SourceReader, Waiver, Waivers};
-pub(crate) use words::{aligned, counted, padded, thousands};
 
 use self::exhibits::Exhibits;
 
@@ -171,16 +168,6 @@ impl Report {
     /// What it has found and what it has left out.
     pub fn verdict(&self) -> Verdict<'_> {
         Verdict { findings: &self.findings, checks: &self.checks, unchecked: &self.unchecked }
-    }
-
-    /// Makes every warning of that kind an error. [`Kind::Unchecked`] adds one if anything was left unchecked.
-    pub fn deny(&mut self, kind: Kind) {
-        if kind == Kind::Unchecked && self.findings.iter().all(|finding| finding.kind != kind) {
-            self.findings.extend(self.verdict().denial());
-        }
-        for finding in self.findings.iter_mut().filter(|it| (it.kind, it.severity) == (kind, Severity::Warning)) {
-            finding.severity = Severity::Error;
-        }
     }
 
     /// Whether any finding is an error.

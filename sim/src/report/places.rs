@@ -1,25 +1,43 @@
 //! From instructions to places in the user's source.
 
-use lanescope_isa::op::Op;
-use lanescope_isa::{Exchange, Pc, Program, Space};
+use lanescope_isa::{Pc, Program};
+use rustc_hash::FxHashMap;
 
-use super::{Finding, Location};
+use super::Location;
+use super::detail::{InstructionAt, Role};
 
-/// The most further lines that a finding shows.
+/// The most lines that a finding shows besides its main places.
 const MAX_FURTHER_LINES: usize = 4;
 
-/// Every frame of an instruction's place, innermost first. The label goes to the outermost, the author's own line.
-pub(crate) fn locations(program: &Program, pc: Pc, label: Option<String>) -> Vec<Location> {
+/// Every frame of an instruction's place, innermost first. The role goes to the outermost, the author's own line.
+pub(crate) fn locations(program: &Program, pc: Pc, role: Option<Role>) -> Vec<Location> {
     let origin = program[pc].origin;
-    let bare = Location { ptx_line: origin.line.0, file: None, line: None, column: None, inlined: false, label: None };
+    let bare = Location { ptx_line: origin.line.0, ..Location::default() };
     let frames = program.source_lines(origin).map(|at| {
         let column = Some(at.column).filter(|&column| column > 0);
         Location { file: Some(at.file.into()), line: Some(at.line), column, inlined: true, ..bare.clone() }
     });
     let mut frames: Vec<_> = frames.collect();
     let outermost = frames.pop().unwrap_or(bare);
-    frames.push(Location { inlined: false, label, ..outermost });
+    frames.push(Location { inlined: false, role, ..outermost });
     frames
+}
+
+/// The locations of a finding's `main` places, and then of those `further` ones that lie on other lines.
+pub(crate) fn finding_locations(
+    program: &Program,
+    main: Vec<(Pc, Role)>,
+    further: impl IntoIterator<Item = (Pc, Role)>,
+) -> Vec<Location> {
+    let most = main.len() + MAX_FURTHER_LINES;
+    let mut shown = main;
+    for (pc, role) in further {
+        let line = SourceLine::of(program, pc);
+        if shown.len() < most && shown.iter().all(|(other, _)| SourceLine::of(program, *other) != line) {
+            shown.push((pc, role));
+        }
+    }
+    shown.into_iter().flat_map(|(pc, role)| locations(program, pc, Some(role))).collect()
 }
 
 /// The PTX lines of instructions that are in order, each once.
@@ -29,100 +47,41 @@ pub(crate) fn ptx_lines(program: &Program, pcs: &[Pc]) -> Vec<u32> {
     lines
 }
 
-/// The report's name for an access to memory, and its space. That of a copy is where it goes.
-pub(crate) fn access_name(op: &Op) -> Option<(&'static str, Space)> {
-    Some(match op {
-        Op::Load(access) => ("ld", access.address.space),
-        Op::Store(access) => ("st", access.address.space),
-        Op::Atomic(access, _) => ("atom", access.address.space),
-        Op::CopyAsync(copy) => ("cp.async", copy.to.space),
-        Op::LoadMatrix(address, _) => ("ldmatrix", address.space),
-        Op::StoreMatrix(address, _) => ("stmatrix", address.space),
-        Op::LoadTile(address, _) => ("wmma.load", address.space),
-        Op::StoreTile(address, _) => ("wmma.store", address.space),
-        _ => return None,
-    })
-}
-
-/// `kernel.cu:57 (PTX line 412)`, or just the PTX line.
-pub(crate) fn place_name(program: &Program, pc: Pc) -> String {
-    let origin = program[pc].origin;
-    match program.source_lines(origin).last() {
-        Some(at) => format!("{}:{} (PTX line {})", at.file, at.line, origin.line),
-        None => format!("PTX line {}", origin.line),
+impl InstructionAt {
+    pub(crate) fn new(program: &Program, pc: Pc) -> Self {
+        Self { instruction: program[pc].op.name(), locations: locations(program, pc, None) }
     }
 }
 
-impl Location {
-    /// `kernel.cu:57`, or `PTX line 412`.
-    pub(crate) fn short_name(&self) -> String {
-        match (&self.file, self.line) {
-            (Some(file), Some(line)) => format!("{}:{line}", file.rsplit(['/', '\\']).next().unwrap_or(file)),
-            _ => format!("PTX line {}", self.ptx_line),
-        }
-    }
-}
-
-/// `ldmatrix at kernel.cu:57`, or `ldmatrix at kernel.cu:20, called at kernel.cu:57` in a helper of the same file.
-pub(crate) fn instruction_name(program: &Program, pc: Pc) -> String {
-    let frames = locations(program, pc, None);
-    let own = frames.iter().find(|frame| frames.last().is_some_and(|last| last.file == frame.file));
-    let mut places: Vec<_> = own.into_iter().chain(frames.last()).map(Location::short_name).collect();
-    places.dedup();
-    format!("{} at {}", name_of(&program[pc].op), places.join(", called at "))
-}
-
-/// What users take for one place: the line of their own source. Without line information, all instructions of a kind.
+/// What users take for one place in their code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Line<'a> {
-    Source(&'a str, u32),
+pub(crate) enum SourceLine<'a> {
+    /// A file and a line of their own source.
+    Known(&'a str, u32),
+    /// Without line information, all instructions with this name count as one place.
     Unknown(&'static str),
 }
 
-impl<'a> Line<'a> {
+impl<'a> SourceLine<'a> {
     pub(crate) fn of(program: &'a Program, pc: Pc) -> Self {
-        let own = program.source_lines(program[pc].origin).last();
-        own.map_or(Self::Unknown(name_of(&program[pc].op)), |at| Self::Source(at.file, at.line))
+        let outermost = program.source_lines(program[pc].origin).last();
+        outermost.map_or(Self::Unknown(program[pc].op.name()), |at| Self::Known(at.file, at.line))
     }
 }
 
-/// Gives a finding its places, and then those of the `further` instructions that lie on other lines.
-pub(crate) fn locate(
-    program: &Program,
-    finding: &mut Finding,
-    places: Vec<(Pc, String)>,
-    further: impl IntoIterator<Item = (Pc, String)>,
-) {
-    let (most, mut shown) = (places.len() + MAX_FURTHER_LINES, places);
-    for (pc, label) in further {
-        if shown.len() < most && shown.iter().all(|(other, _)| Line::of(program, *other) != Line::of(program, pc)) {
-            shown.push((pc, label));
-        }
-    }
-    finding.locations = shown.into_iter().flat_map(|(pc, label)| locations(program, pc, Some(label))).collect();
-}
+/// Groups the instructions that unrolling has made of one statement: those with the same name and source line.
+pub(crate) struct Statements(Vec<Pc>);
 
-/// What a message calls an instruction.
-pub(crate) fn name_of(op: &Op) -> &'static str {
-    match op {
-        Op::Load(_) => "load",
-        Op::Store(_) => "store",
-        Op::Atomic(..) => "atomic",
-        Op::CopyAsync(_) => "cp.async",
-        Op::LoadMatrix(..) => "ldmatrix",
-        Op::StoreMatrix(..) => "stmatrix",
-        Op::MoveMatrix(_) => "movmatrix",
-        Op::LoadTile(..) => "wmma.load",
-        Op::StoreTile(..) => "wmma.store",
-        Op::Mma(_) => "mma",
-        Op::Barrier(_) => "barrier",
-        Op::Mbarrier(..) => "mbarrier operation",
-        Op::Call(_) => "call",
-        Op::Exchange(Exchange::Sync) => "warp barrier",
-        Op::Exchange(Exchange::Shuffle(_)) => "shuffle",
-        Op::Exchange(Exchange::Vote(_)) => "vote",
-        Op::Exchange(Exchange::Reduce(_)) => "redux",
-        Op::Exchange(_) => "match",
-        _ => "instruction",
+impl Statements {
+    pub(crate) fn of(program: &Program) -> Self {
+        let mut firsts = FxHashMap::default();
+        let first = |pc| *firsts.entry((SourceLine::of(program, pc), program[pc].op.name())).or_insert(pc);
+        Self((0..program.code.len() as u32).map(Pc).map(first).collect())
+    }
+
+    /// The first instruction of an instruction's statement, which stands for all of them.
+    #[inline]
+    pub(crate) fn first(&self, pc: Pc) -> Pc {
+        self.0[pc.0 as usize]
     }
 }

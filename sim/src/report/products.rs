@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Location, thousands};
+use super::Location;
 
 /// The A and B operands of all executed `mma`s.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -57,15 +57,4 @@ pub struct Formula {
     pub text: String,
     /// How many.
     pub elements: u64,
-}
-
-impl Computed {
-    /// `1,536 of the 8,192 elements of C were never written, all within C[52..64, 0..128]`
-    pub(crate) fn gap(&self) -> String {
-        let (name, within) = (&self.tensor, self.unwritten_within.iter().map(|[from, to]| format!("{from}..{to}")));
-        let (unwritten, elements) = (thousands(self.unwritten), thousands(self.elements));
-        let within = within.collect::<Vec<_>>().join(", ");
-        let unit = if self.in_bytes { "bytes" } else { "elements" };
-        format!("the kernel never wrote {unwritten} of the {elements} {unit} of {name}, all within {name}[{within}]")
-    }
 }

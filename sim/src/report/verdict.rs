@@ -1,10 +1,6 @@
 //! What a run has found, and what it has left unchecked.
 
-use std::fmt;
-
-use serde::{Serialize, Serializer};
-
-use super::{Finding, Kind, Severity, counted, thousands};
+use super::Finding;
 
 /// Something that a run has not judged, so that the lack of a finding says nothing about it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -65,33 +61,6 @@ impl Gap {
     }
 }
 
-impl fmt::Display for Gap {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Check(name) => f.write_str(name),
-            Self::Rest => f.write_str("the rest of the launch"),
-            Self::Operands { count, of } => write!(f, "{} of {}", thousands(*count), counted(*of, "mma operand")),
-            Self::Variable(place) => write!(f, "which variable the pointer at {place} has to stay in"),
-            Self::ForgottenAccesses => f.write_str("some races on bytes that very many threads touch"),
-            Self::HiddenWriter => f.write_str("races of reads of a buffer that is written through a hidden pointer"),
-            Self::UnconfirmedRaces => f.write_str("whether some unordered accesses matter"),
-            Self::Registers { estimate, limit } => {
-                write!(f, "whether a thread's registers, about {estimate}, fit the {limit} that its block allows")
-            }
-            Self::Residency => {
-                f.write_str("whether the registers let all blocks of the cooperative launch be resident")
-            }
-            Self::Other { message, .. } => f.write_str(message),
-        }
-    }
-}
-
-impl Serialize for Gap {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map([("reason", self.reason()), ("message", &self.to_string())])
-    }
-}
-
 /// The end of a report's last line.
 #[derive(Clone, Copy, Debug)]
 pub struct Verdict<'a> {
@@ -101,30 +70,4 @@ pub struct Verdict<'a> {
     pub checks: &'a [&'static str],
     /// What was left out.
     pub unchecked: &'a [Gap],
-}
-
-impl Verdict<'_> {
-    fn gaps(&self) -> String {
-        self.unchecked.iter().map(Gap::to_string).collect::<Vec<_>>().join(", ")
-    }
-
-    /// The error that `--deny unchecked` adds, if anything was left unchecked.
-    pub fn denial(&self) -> Option<Finding> {
-        let finding = Finding::new(Kind::Unchecked, format!("the run has not checked {}", self.gaps()));
-        (!self.unchecked.is_empty()).then_some(Finding { count: self.unchecked.len() as u64, ..finding })
-    }
-}
-
-impl fmt::Display for Verdict<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let count = |severity| self.findings.iter().filter(|finding| finding.severity == severity).count() as u64;
-        let nouns = [(Severity::Error, "error"), (Severity::Warning, "warning"), (Severity::Waived, "waived finding")];
-        let counts: Vec<_> = nouns.iter().filter(|it| count(it.0) > 0).map(|it| counted(count(it.0), it.1)).collect();
-        let found = if counts.is_empty() { "no findings".into() } else { counts.join(", ") };
-        if self.unchecked.is_empty() {
-            return write!(f, "all checked: {found}");
-        }
-        let checked = [&["bounds", "synchronisation"], self.checks].concat().join(", ");
-        write!(f, "partly checked: {found} in {checked}; not checked: {}", self.gaps())
-    }
 }

@@ -6,7 +6,9 @@ use lanescope_isa::Kernel;
 
 use crate::checks::fragments::FragmentContext;
 use crate::checks::{Check, Draft, Subject, banks, coverage, footprint, fragments, races, unwritten};
+use crate::detail::{BadAccess, Memory};
 use crate::machine::Grid;
+use crate::report::Statements;
 use crate::{Detail, Error, Options, Report, schedule, tap, timing};
 
 /// One type for several checks, so that the machine calls each of them directly.
@@ -19,15 +21,17 @@ macro_rules! list {
 type Checks<'a> = list!(
     races::Races<'a>,
     unwritten::UnwrittenReads<'a>,
-    fragments::Fragments<'a>,
+    fragments::FragmentCheck<'a>,
     banks::Banks<'a>,
     timing::Tracer<'a>,
-    footprint::Recorder<'a>,
+    footprint::FootprintRecorder<'a>,
     tap::Tap<'a>,
 );
 
 pub(crate) fn run(kernel: &Kernel, grid: &Grid, options: &Options) -> Result<Report, Error> {
-    let subject = Subject { grid, options, context: &FragmentContext::new(grid, options.html)? };
+    let statements = &Statements::of(grid.program);
+    let subject =
+        Subject { grid, options, statements, fragments: &FragmentContext::new(grid, statements, options.html)? };
     let mut report = match Checks::start(&subject) {
         None => Report::new(kernel, grid, options, schedule::run(grid, options, &mut ())?),
         Some(mut checks) => {
@@ -39,8 +43,10 @@ pub(crate) fn run(kernel: &Kernel, grid: &Grid, options: &Options) -> Result<Rep
         }
     };
     for finding in &report.findings {
-        if let Some(Detail::ReadOnly { allocation }) = &finding.detail {
-            return Err(Error::Memory(format!("the kernel writes to `{allocation}`, which is read-only")));
+        if let Detail::OutOfBounds(BadAccess { bounds: Some(bounds), writes: true, .. }) = &finding.detail
+            && let Memory::Allocation { name, is_writable: false } = &bounds.memory
+        {
+            return Err(Error::Memory(format!("the kernel writes to `{name}`, which is read-only")));
         }
     }
     coverage::add(grid, &mut report);

@@ -9,7 +9,7 @@ use crate::machine::{Fault, Grid, MAX_OUTPUT_BYTES};
 use crate::report::exhibits::Exhibits;
 use crate::report::locations;
 use crate::schedule::Outcome;
-use crate::{Detail, Finding, Gap, Kind, Launch, Location, Options, Rejection, Report, Rewrites};
+use crate::{Detail, Finding, Gap, Launch, Location, Options, Rejection, Report, Rewrites};
 
 impl Report {
     pub(crate) fn new(kernel: &Kernel, grid: &Grid, options: &Options, outcome: Outcome) -> Self {
@@ -80,8 +80,7 @@ impl Report {
 
     /// The report of a launch that ended with [`Error::Rejected`](crate::Error::Rejected), for a caller that goes on.
     pub fn rejected(gpu: &Gpu, launch: &Launch, options: &Options, reason: Rejection, why: &str) -> Self {
-        let mut finding = Finding::new(Kind::InvalidLaunch, format!("a GPU rejects this launch: {why}"));
-        finding.detail = Some(Detail::Rejected { reason });
+        let finding = Finding::new(Detail::Rejected { reason, explanation: why.into() }, Vec::new());
         let gap = Gap::Other { reason: "rejected", message: format!("a launch that is rejected ({why})") };
         let report = Self::blank(launch.kernel.as_deref().unwrap_or_default(), gpu, launch, options);
         Self { findings: vec![finding], unchecked: vec![gap], ..report }
@@ -91,18 +90,15 @@ impl Report {
 /// One finding for each kind and source line.
 fn findings(program: &Program, faults: Vec<Fault>) -> Vec<Finding> {
     let mut findings = Vec::<(_, Finding)>::new();
-    for Fault { kind, message, places, notes, help, detail, count, .. } in faults {
+    for Fault { detail, places, count, .. } in faults {
         let origin = program[places[0].0].origin;
-        let cause = (kind, origin.source.ok_or(origin.line));
+        let cause = (detail.kind(), origin.source.ok_or(origin.line));
         if let Some((_, known)) = findings.iter_mut().find(|known| known.0 == cause) {
             known.count += count;
             continue;
         }
-        let locations = places.into_iter().flat_map(|(pc, label)| locations(program, pc, Some(label))).collect();
-        findings.push((
-            cause,
-            Finding { count, locations, notes, detail, help: help.map(Into::into), ..Finding::new(kind, message) },
-        ));
+        let locations = places.into_iter().flat_map(|(pc, role)| locations(program, pc, Some(role))).collect();
+        findings.push((cause, Finding { count, ..Finding::in_language(program.language, detail, locations) }));
     }
     findings.into_iter().map(|(_, finding)| finding).collect()
 }

@@ -1,11 +1,11 @@
-//! What the blocks of a run leave.
+//! What the clusters of a run leave.
 
 use std::collections::BTreeMap;
 
 use crate::events::Observer;
-use crate::machine::{EndedBlock, Fault, MAX_OUTPUT_BYTES};
+use crate::machine::{EndedCluster, Fault, MAX_OUTPUT_BYTES};
 
-/// What a run leaves, in block order.
+/// What a run leaves, in cluster order.
 #[derive(Default)]
 pub(crate) struct Outcome {
     pub(crate) faults: Vec<Fault>,
@@ -18,7 +18,7 @@ pub(crate) struct Outcome {
     pub(crate) has_waited: bool,
 }
 
-/// Collects what blocks leave. They end in an order of their own, which is the same in every run.
+/// Collects what clusters leave. They end in an order of their own, which is the same in every run.
 pub(super) struct Collector<'a, O> {
     pub(super) observer: &'a mut O,
     pub(super) outcome: Outcome,
@@ -32,7 +32,7 @@ impl<'a, O: Observer> Collector<'a, O> {
         Self { observer, outcome, outputs: BTreeMap::new(), output_bytes: 0 }
     }
 
-    pub(super) fn add(&mut self, ended: EndedBlock<O>) {
+    pub(super) fn add(&mut self, ended: EndedCluster<O>) {
         self.observer.absorb(ended.observer);
         self.outcome.complete &= ended.complete;
         self.outcome.instructions += ended.instructions;
@@ -47,7 +47,7 @@ impl<'a, O: Observer> Collector<'a, O> {
     }
 
     pub(super) fn close(mut self) -> Outcome {
-        self.outcome.faults.sort_by_key(|fault| fault.block);
+        self.outcome.faults.sort_by_key(|fault| fault.cluster);
         let output = self.outputs.values().map(|text| String::from_utf8_lossy(text)).collect();
         Outcome { output, ..self.outcome }
     }

@@ -1,318 +1,302 @@
-//! Shadow execution: an observer that moves marks along with the bits of registers and memory.
+//! Shadow execution: each byte of registers and memory has a *shadow*, which moves with it.
 //!
-//! Loads, stores, copies, matrix routes, shuffles and calls only move bits, so they are handled here, once. A [`Domain`]
-//! says where marks come from, what a computation makes of them, and where they matter.
+//! Loads, stores, copies, matrix routes, shuffles and calls only move bytes, so [`Shadow`] handles them once, for every
+//! [`Domain`]. A domain says what a shadow is and how it is stored, what a computation makes of shadows, and where they
+//! matter. There are two: [`marks`] for single bits, and the origins of the fragment check.
 
-mod branches;
-mod marks;
+pub(crate) mod marks;
 mod moves;
-mod taint;
 
-use lanescope_isa::op::{Callee, Mbarrier, Op};
-use lanescope_isa::{Compute, Exchange, Instruction, LANES, Lanes, Mma, Program, SharedLayout, Slot, Space};
+use lanescope_isa::op::{Callee, DataFlow, Mbarrier, Op};
+use lanescope_isa::{Atomic, Exchange, LANES, Lanes, Mma, Pc, Program, Registers, Route, Slot, Space};
 
-use self::branches::Branches;
-use self::marks::Memory;
-pub(crate) use self::marks::{Cause, Mark, Registers, Source, Words};
-pub(crate) use self::taint::{Escape, Sink, Taint, TaintSource};
-use crate::events::{Meeting, Observer, Site, StackChange, Touch, data_rows};
-use crate::machine::Grid;
+pub(crate) use self::moves::routed;
+use crate::events::{CopySource, MemoryAccess, Observer, Site, StackChange, WarpExchange};
 
-/// The values in a warp's registers.
-pub(crate) type Values = lanescope_isa::Registers;
+/// The shadows of one register's four bytes, in each lane.
+pub(crate) type RegisterBytes<Byte> = [[Byte; 4]; LANES];
+/// The shadows of the bytes that each lane reads or writes in one access.
+pub(crate) type AccessBytes<Byte> = [[Byte; 16]; LANES];
 
-/// A read of memory by some lanes.
+/// A read of memory: by a load, by an atomic, or by a copy at its source.
 pub(crate) struct Read<'a> {
     pub(crate) site: Site<'a>,
-    /// How many instructions the block has issued, with this one.
-    pub(crate) time: u64,
     pub(crate) space: Space,
     pub(crate) lanes: Lanes,
-    pub(crate) addresses: &'a [u64; LANES],
     pub(crate) bytes: usize,
+    addresses: &'a [u64; LANES],
+    shared_offset: u32,
 }
 
-/// For each lane, the marks of the bytes that it reads or writes.
-pub(crate) type LaneWords = [Words; LANES];
+impl<'a> Read<'a> {
+    pub(crate) fn of(
+        site: Site<'a>,
+        &MemoryAccess { space, lanes, bytes, addresses, shared_offset, .. }: &MemoryAccess<'a>,
+    ) -> Self {
+        Self { site, space, lanes, bytes, addresses, shared_offset }
+    }
 
-/// What marks mean. Each block has a domain of its own.
+    /// See [`MemoryAccess::address`].
+    #[inline(always)]
+    pub(crate) fn address(&self, lane: usize) -> u64 {
+        if self.space == Space::Global { self.addresses[lane] } else { self.short_address(lane).into() }
+    }
+
+    /// See [`MemoryAccess::short_address`].
+    #[inline(always)]
+    pub(crate) fn short_address(&self, lane: usize) -> u32 {
+        (self.addresses[lane] as u32).wrapping_add(self.shared_offset)
+    }
+}
+
+/// The shadows of one thread's local memory.
+pub(crate) trait Stack<Byte> {
+    fn byte(&self, address: u32) -> Byte;
+
+    fn set_byte(&mut self, address: u32, byte: Byte);
+
+    /// Makes the memory from `top` on as it is before any write.
+    fn forget_from(&mut self, top: u32);
+}
+
+/// A kind of shadow, with its storage for one cluster.
 pub(crate) trait Domain: Send + Sync {
-    /// Whether what the PTX manual leaves undefined is marked: fresh registers and memory, and shuffles from absent lanes.
-    const MARKS_UNDEFINED: bool;
+    /// The shadow of one byte. The default one is *blank*: that of a constant.
+    type Byte: Copy + Default + Send + Sync;
+    /// What a read passes on to the registers that it fills, besides their bytes.
+    type Load;
 
-    /// Whether a branch that only chooses between computations passes the marks of its condition on to their results.
-    const FOLLOWS_BRANCHES: bool = false;
+    /// Whether a shuffle from a lane that does not take part gives more than a blank.
+    const MARKS_ABSENT_LANES: bool = false;
 
     fn fork(&self) -> Self;
 
-    fn absorb(&mut self, block: Self);
+    fn absorb(&mut self, cluster: Self);
 
-    /// Says whether the block is to be followed at all.
-    fn start(&mut self, block: u64) -> bool;
+    /// Sets up the storage, and says whether the cluster is to be followed at all.
+    fn start(&mut self, cluster: u64) -> bool;
 
-    /// The marks that a read gets besides those that have been stored in shared or local memory.
-    fn read(&mut self, read: &Read) -> Option<Box<LaneWords>>;
+    /// Frees the storage.
+    fn finish(&mut self);
 
-    /// A write to any memory. `marks` is `None` if it stores none.
-    fn write(&mut self, site: Site, time: u64, touch: &Touch, marks: Option<&LaneWords>);
+    /// The lanes in which any of these registers may have a shadow that is not blank.
+    fn shadowed_lanes(&self, warp: u32, slots: &[Slot]) -> Lanes;
 
-    /// A computation with marks in its inputs or its guard. `lanes` have come to it, and it runs in the `active` ones.
-    fn compute(&self, registers: &mut Registers, site: Site, compute: &Compute, lanes: [Lanes; 2], values: &Values);
+    /// A register as the instruction at `pc` reads it.
+    fn register(&mut self, warp: u32, slot: Slot, pc: Pc) -> RegisterBytes<Self::Byte>;
 
-    fn mma(&self, registers: &mut Registers, site: Site, mma: &Mma, values: &Values);
+    /// Makes registers blank.
+    fn clear(&mut self, warp: u32, slots: &[Slot], lanes: Lanes);
 
-    /// A vote, a match or a `redux` with marks in its inputs.
-    fn combine(&self, registers: &mut Registers, program: &Program, meeting: &Meeting);
+    /// Fills in the shadows of what is read. If they are all blank, it may give `None` instead.
+    fn read(&mut self, read: &Read, bytes: &mut AccessBytes<Self::Byte>) -> Option<Self::Load>;
 
-    /// Any other instruction with marks in its inputs or its guard.
-    fn issue(&mut self, _registers: &Registers, _site: Site, _lanes: [Lanes; 2], _values: &Values) {}
+    /// Stores the shadows of what is written, in any space. `None` stands for blanks.
+    fn write(&mut self, site: Site, access: &MemoryAccess, bytes: Option<&AccessBytes<Self::Byte>>);
 
-    /// A lane calls `printf` while its stack, which has the arguments, holds this mark.
-    fn print(&mut self, _site: Site, _lane: usize, _mark: Mark) {}
+    fn stack(&mut self, warp: u32, lane: usize) -> &mut impl Stack<Self::Byte>;
+
+    /// Sets one output of a load or an atomic.
+    fn set_loaded(
+        &mut self,
+        site: Site,
+        output: usize,
+        lanes: Lanes,
+        bytes: &RegisterBytes<Self::Byte>,
+        load: &Self::Load,
+    );
+
+    /// Sets the output of a `movmatrix`.
+    fn set_permuted(&mut self, site: Site, bytes: &RegisterBytes<Self::Byte>);
+
+    /// Sets all outputs of a shuffle, whose value has these shadows.
+    fn set_shuffled(&mut self, site: Site, exchange: &WarpExchange, bytes: &RegisterBytes<Self::Byte>);
+
+    /// The shadow of what the shuffle at `pc` gets from a lane that does not take part.
+    fn absent_lane(_pc: Pc, _lane: usize) -> Self::Byte {
+        Self::Byte::default()
+    }
+
+    /// Sees each instruction before it runs, and sets the outputs of those that are computations.
+    fn issue(&mut self, site: Site, lanes: Lanes, active: Lanes, values: &Registers);
+
+    /// Sets the outputs of an `mma`.
+    fn multiply(&mut self, site: Site, mma: &Mma, values: &Registers);
+
+    /// Sets the outputs of a vote, a match or a `redux` whose inputs are not all blank.
+    fn reduce(&mut self, site: Site, exchange: &WarpExchange);
+
+    /// Turns the shadows of an atomic's operand into those of what it writes.
+    fn modify(
+        &mut self,
+        site: Site,
+        access: &MemoryAccess,
+        atomic: Atomic,
+        old: Option<&AccessBytes<Self::Byte>>,
+        operand: &mut AccessBytes<Self::Byte>,
+    );
+
+    /// A lane calls `printf`, whose arguments lie on its stack.
+    fn print(&mut self, site: Site, lane: usize);
+
+    /// A lane enters the program's function with that index.
+    fn enter_function(&mut self, _warp: u32, _lane: usize, _function: usize) {}
+
+    /// May follow a whole `ldmatrix` in a quicker way of its own, and says whether it has.
+    fn load_matrices_at_once(&mut self, _site: Site, _access: &MemoryAccess, _route: &Route) -> bool {
+        false
+    }
+
+    /// May follow some lanes of a copy in a quicker way of its own, and gives those.
+    fn copy_at_once(&mut self, _site: Site, _access: &MemoryAccess, _source: &CopySource) -> Lanes {
+        Lanes::NONE
+    }
 }
 
-pub(crate) struct Shadow<'a, D> {
+/// The observer that moves a domain's shadows.
+pub(crate) struct Shadow<'a, D: Domain> {
     pub(crate) domain: D,
     program: &'a Program,
-    warps: usize,
-    /// How many instructions the block has issued.
-    time: u64,
-    /// For each warp. It is empty if the block is not followed.
-    registers: Vec<Registers>,
-    shared: Memory,
-    /// For each thread, once any has used its own.
-    local: Vec<Memory>,
-    branches: Branches,
+    /// Room for the shadows of what is read and of what is written. It is there while a cluster is followed.
+    buffers: Option<Box<[AccessBytes<D::Byte>; 2]>>,
 }
 
 impl<'a, D: Domain> Shadow<'a, D> {
-    pub(crate) fn new(grid: &Grid<'a>, domain: D) -> Self {
-        Self::with(grid.program, grid.warps() as usize, domain)
+    pub(crate) fn new(program: &'a Program, domain: D) -> Self {
+        Self { domain, program, buffers: None }
     }
 
-    fn with(program: &'a Program, warps: usize, domain: D) -> Self {
-        let shared = Memory::new(D::MARKS_UNDEFINED);
-        Self {
-            domain,
-            program,
-            warps,
-            time: 0,
-            registers: Vec::new(),
-            shared,
-            local: Vec::new(),
-            branches: Branches::default(),
+    /// Starts to follow a cluster at its first instruction, if the domain wants that.
+    #[inline(always)]
+    pub(crate) fn start_at(&mut self, site: Site) {
+        if site.time == 1 && self.buffers.is_none() {
+            self.start(site.cluster);
         }
     }
 
     #[cold]
-    fn start(&mut self, block: u64) {
-        if !self.domain.start(block) {
-            return;
-        }
-        let mut registers = Registers::new(self.program.registers.0.len());
-        for &slot in self.program.functions[0].unwritten.iter().filter(|_| D::MARKS_UNDEFINED) {
-            (0..LANES).for_each(|lane| registers.set(slot, lane, Mark::FRESH));
-        }
-        self.registers = vec![registers; self.warps];
-        // Cooperative groups rely on what the system leaves in the reserved part.
-        (self.program.shared.base..SharedLayout::RESERVED).step_by(4).for_each(|address| self.shared.clean(address, 4));
+    fn start(&mut self, cluster: u64) {
+        self.buffers = self.domain.start(cluster).then(|| Box::new([[[D::Byte::default(); 16]; LANES]; 2]));
     }
 
-    fn memory(&mut self, space: Space, warp: u32, lane: usize) -> &mut Memory {
-        if space == Space::Shared {
-            return &mut self.shared;
-        }
-        self.local.resize(self.warps * LANES, Memory::new(D::MARKS_UNDEFINED));
-        &mut self.local[warp as usize * LANES + lane]
-    }
-
-    /// The marks of what a load or an atomic reads, if there are any.
     #[inline(always)]
-    fn loaded(&mut self, site: Site, touch: &Touch) -> Option<Box<LaneWords>> {
-        let &Touch { space, lanes, addresses, bytes, .. } = touch;
-        let added = self.domain.read(&Read { site, time: self.time, space, lanes, addresses, bytes });
-        if !matches!(space, Space::Shared | Space::Local) {
-            return added;
-        }
-        let memory = self.memory(space, site.warp, lanes.first().unwrap_or(0));
-        if lanes.iter().all(|lane| memory.is_clean(addresses[lane] as u32, bytes)) {
-            return added;
-        }
-        let mut marks = added.unwrap_or_default();
-        for lane in lanes.iter() {
-            let stored = memory.words(site, space, addresses[lane] as u32, bytes);
-            marks[lane] = std::array::from_fn(|word| marks[lane][word].or(stored[word]));
-        }
-        Some(marks)
+    fn is_following(&self) -> bool {
+        self.buffers.is_some()
     }
 
-    /// The marks of what a store, an atomic or a copy brings, if there are any.
-    #[inline(always)]
-    fn stored(&mut self, site: Site, touch: &Touch) -> Option<Box<LaneWords>> {
-        if let Some(source) = touch.source {
-            let lanes = touch.lanes & Lanes::such_that(|lane| source.bytes[lane] > 0);
-            let (time, space, addresses) = (self.time, Space::Global, &source.addresses);
-            let mut marks = self.domain.read(&Read { site, time, space, lanes, addresses, bytes: touch.bytes })?;
-            for (words, bytes) in marks.iter_mut().zip(source.bytes.0) {
-                for (first, mark) in (0..).step_by(4).zip(words) {
-                    mark.bits &= !u32::MAX.unbounded_shl(8 * bytes.saturating_sub(first));
-                }
-            }
-            return Some(marks);
+    /// The shadows of what each lane of a store or an atomic takes from its registers.
+    pub(crate) fn stored(&mut self, site: Site, access: &MemoryAccess) -> AccessBytes<D::Byte> {
+        let mut bytes = [[D::Byte::default(); 16]; LANES];
+        if let Some(packing) = site.instruction.op.data_flow().packing() {
+            moves::gather(&mut self.domain, site, access, packing, &mut bytes);
         }
-        let registers = &self.registers[site.warp as usize];
-        let givers = if matches!(site.instruction.op, Op::StoreMatrix(..)) { Lanes::ALL } else { touch.lanes };
-        let is_marked = !(registers.dirty(data_rows(site.instruction)) & givers).is_empty();
-        is_marked.then(|| Box::new(registers.stored(site, touch)))
-    }
-
-    fn store(&mut self, site: Site, touch: &Touch, marks: Option<&LaneWords>) {
-        self.domain.write(site, self.time, touch, marks);
-        if matches!(touch.space, Space::Shared | Space::Local) {
-            let memory = self.memory(touch.space, site.warp, touch.lanes.first().unwrap_or(0));
-            let addresses = touch.lanes.iter().map(|lane| (lane, touch.addresses[lane] as u32));
-            match marks {
-                Some(marks) => {
-                    addresses.for_each(|(lane, address)| memory.set_words(address, touch.bytes, marks[lane]))
-                }
-                None => addresses.for_each(|(_, address)| memory.clean(address, touch.bytes)),
-            }
-        }
+        bytes
     }
 }
 
 impl<D: Domain> Observer for Shadow<'_, D> {
     fn fork(&self) -> Self {
-        Self::with(self.program, self.warps, self.domain.fork())
+        Self::new(self.program, self.domain.fork())
     }
 
-    fn absorb(&mut self, block: Self) {
-        self.domain.absorb(block.domain);
+    fn absorb(&mut self, cluster: Self) {
+        self.domain.absorb(cluster.domain);
     }
 
     #[inline(always)]
-    fn issue(&mut self, site: Site, lanes: Lanes, active: Lanes, values: &Values) {
-        self.time += 1;
-        if self.time == 1 {
-            self.start(site.block);
-        }
-        let Some(registers) = self.registers.get_mut(site.warp as usize) else { return };
-        self.branches.advance(registers, site, lanes);
-        let Instruction { op, inputs, outputs, guard, .. } = site.instruction;
-        let undecided = guard.map_or(Lanes::NONE, |(slot, _)| registers.dirty(&[slot]));
-        let is_marked = !(registers.dirty(inputs) & active | undecided & lanes).is_empty();
-        match op {
-            Op::Compute(compute) if is_marked => self.domain.compute(registers, site, compute, [lanes, active], values),
-            Op::Compute(_) => registers.clean(outputs, active),
-            Op::Branch { .. }
-                if is_marked && D::FOLLOWS_BRANCHES && self.branches.enter(self.program, registers, site, lanes) => {}
-            Op::Load(_) | Op::Store(_)
-                if is_marked && D::FOLLOWS_BRANCHES && self.branches.look_up(self.program, registers, site, active) => {
-            }
-            _ => {
-                if is_marked {
-                    self.domain.issue(registers, site, [lanes, active], values);
-                }
-                match op {
-                    Op::Barrier(_) => registers.clean(outputs, active),
-                    Op::Call(call) if call.callee == Callee::Print => {
-                        for lane in active.iter() {
-                            if let Some(mark) = self.memory(Space::Local, site.warp, lane).any_stored() {
-                                self.domain.print(site, lane, mark);
-                            }
-                        }
-                    }
-                    _ => {}
-                }
-            }
-        }
-    }
-
-    #[inline]
-    fn execute(&mut self, site: Site, active: Lanes, values: &Values) {
-        let Some(registers) = self.registers.get_mut(site.warp as usize) else { return };
-        let Instruction { op, inputs, outputs, .. } = site.instruction;
-        match op {
-            Op::Mma(mma) if !registers.dirty(inputs).is_empty() => self.domain.mma(registers, site, mma, values),
-            Op::MoveMatrix(route) if !registers.dirty(inputs).is_empty() => registers.move_matrix(site, route),
-            // These may read their outputs' rows first.
-            Op::Load(_) | Op::Atomic(..) | Op::LoadMatrix(..) | Op::LoadTile(..) => {}
-            _ => registers.clean(outputs, active),
-        }
-    }
-
-    fn access(&mut self, site: Site, touch: &Touch) {
-        let Instruction { op, outputs, .. } = site.instruction;
-        // A copy is followed at its destination.
-        if self.registers.is_empty() || matches!(op, Op::CopyAsync(_)) && !touch.writes {
+    fn issue(&mut self, site: Site, lanes: Lanes, active: Lanes, values: &Registers) {
+        self.start_at(site);
+        if !self.is_following() {
             return;
         }
-        let loaded = if !touch.writes || matches!(op, Op::Atomic(..)) { self.loaded(site, touch) } else { None };
-        if touch.writes {
-            let mut stored = self.stored(site, touch);
-            if let Some(old) = loaded.as_ref().filter(|_| matches!(op, Op::Atomic(_, atomic) if !atomic.replaces())) {
-                let new = stored.get_or_insert_default().as_flattened_mut();
-                new.iter_mut().zip(old.as_flattened()).for_each(|(new, old)| *new = old.or(*new));
+        self.domain.issue(site, lanes, active, values);
+        match &site.instruction.op {
+            Op::Barrier(_) => self.domain.clear(site.warp, &site.instruction.outputs, active),
+            Op::Call(call) if call.callee == Callee::Print => {
+                active.iter().for_each(|lane| self.domain.print(site, lane))
             }
-            self.store(site, touch, stored.as_deref());
-        }
-        let registers = &mut self.registers[site.warp as usize];
-        if touch.position == 0 {
-            // An `ldmatrix` fills all lanes, whichever give addresses.
-            registers.clean(outputs, if matches!(op, Op::LoadMatrix(..)) { Lanes::ALL } else { touch.lanes });
-        }
-        if let Some(loaded) = loaded {
-            registers.load(site, touch, |lane| loaded[lane]);
-        }
-    }
-
-    fn mbarrier(&mut self, site: Site, touch: &Touch, _: bool) {
-        if matches!(site.instruction.op, Op::Mbarrier(_, Mbarrier::Init)) {
-            touch.lanes.iter().for_each(|lane| self.shared.clean(touch.addresses[lane] as u32, touch.bytes));
+            _ => {}
         }
     }
 
     #[inline]
-    fn exchange(&mut self, warp: u32, meeting: &Meeting) {
-        let (Some(registers), program) = (self.registers.get_mut(warp as usize), self.program) else { return };
-        let is_marked =
-            meeting.places.iter().any(|&(pc, lanes)| !(registers.dirty(&program[pc].inputs) & lanes).is_empty());
-        match meeting.exchange {
-            Exchange::Shuffle(mode) if is_marked || D::MARKS_UNDEFINED && meeting.members() != Lanes::ALL => {
-                registers.shuffle(program, mode, meeting, D::MARKS_UNDEFINED);
+    fn execute(&mut self, site: Site, active: Lanes, values: &Registers) {
+        if !self.is_following() {
+            return;
+        }
+        match site.instruction.op.data_flow() {
+            DataFlow::Multiply(mma) => self.domain.multiply(site, mma, values),
+            DataFlow::Permute(route) => moves::permute(&mut self.domain, site, route),
+            DataFlow::None => self.domain.clear(site.warp, &site.instruction.outputs, active),
+            // These are followed at their accesses.
+            DataFlow::Load(..) | DataFlow::Store(..) | DataFlow::ReadModifyWrite(..) | DataFlow::Copy(_) => {}
+            // These have events of their own.
+            DataFlow::Compute(_) | DataFlow::Exchange(_) => {}
+        }
+    }
+
+    fn access(&mut self, site: Site, access: &MemoryAccess) {
+        let Some([read, written]) = self.buffers.as_deref_mut() else { return };
+        let domain = &mut self.domain;
+        match site.instruction.op.data_flow() {
+            DataFlow::Load(_, packing) => moves::load(domain, site, access, packing, read),
+            DataFlow::Store(_, packing) => moves::store(domain, site, access, packing, written),
+            DataFlow::ReadModifyWrite(elements, atomic) => {
+                moves::read_modify_write(domain, site, access, elements, atomic, [read, written]);
             }
-            _ if is_marked => self.domain.combine(registers, program, meeting),
-            _ => meeting.places.iter().for_each(|&(pc, lanes)| registers.clean(&program[pc].outputs, lanes)),
+            // A copy is followed at its destination, which has its source too.
+            DataFlow::Copy(_) => {
+                if let Some(source) = access.source {
+                    moves::copy(domain, site, access, source, written);
+                }
+            }
+            DataFlow::None
+            | DataFlow::Compute(_)
+            | DataFlow::Multiply(_)
+            | DataFlow::Exchange(_)
+            | DataFlow::Permute(_) => {
+                unreachable!("{:?} accesses no data", site.instruction.op)
+            }
+        }
+    }
+
+    fn mbarrier(&mut self, site: Site, access: &MemoryAccess, operation: Mbarrier) {
+        if self.is_following() && operation == Mbarrier::Init {
+            self.domain.write(site, access, None);
+        }
+    }
+
+    #[inline]
+    fn exchange(&mut self, site: Site, exchange: &WarpExchange) {
+        if !self.is_following() {
+            return;
+        }
+        let program = self.program;
+        let is_shadowed = |&(pc, lanes): &(Pc, Lanes)| {
+            !(self.domain.shadowed_lanes(site.warp, &program[pc].inputs) & lanes).is_empty()
+        };
+        let has_shadows = exchange.places.iter().any(is_shadowed);
+        match exchange.kind {
+            Exchange::Shuffle(mode) if has_shadows || D::MARKS_ABSENT_LANES && exchange.members() != Lanes::ALL => {
+                moves::shuffle(&mut self.domain, program, site, mode, exchange);
+            }
+            _ if has_shadows => self.domain.reduce(site, exchange),
+            _ => {
+                for &(pc, lanes) in exchange.places {
+                    self.domain.clear(site.warp, &program[pc].outputs, lanes);
+                }
+            }
         }
     }
 
     fn stack(&mut self, site: Site, lane: usize, change: StackChange) {
-        if self.registers.is_empty() {
-            return;
-        }
-        let (functions, memory) = (&self.program.functions, self.memory(Space::Local, site.warp, lane));
-        match change {
-            StackChange::Grown { top } => memory.forget(top),
-            StackChange::Written { to } => memory.clean(to, 4),
-            StackChange::Copied { from, to, bytes } => {
-                (0..bytes).for_each(|i| memory.set(to + i, 1, memory.peek(from + i, 1)))
-            }
-            StackChange::Entered { top, function } => {
-                memory.forget(top);
-                for &slot in functions[function].unwritten.iter().filter(|_| D::MARKS_UNDEFINED) {
-                    self.registers[site.warp as usize].set(slot, lane, Mark::FRESH);
-                }
-            }
-            // What they held before the call is not kept, and silence is the lesser evil.
-            StackChange::Restored { function } => {
-                for slot in functions[function].slots.clone() {
-                    self.registers[site.warp as usize].clean(&[Slot(slot as u32)], Lanes::only(lane));
-                }
-            }
+        if self.is_following() {
+            moves::change_stack(&mut self.domain, self.program, site.warp, lane, change);
         }
     }
 
     fn finish(&mut self) {
-        (self.registers, self.shared, self.local, self.branches) = Default::default();
+        self.buffers = None;
+        self.domain.finish();
     }
 }

@@ -1,130 +1,255 @@
-//! How marks move with the bits that loads, stores, matrix routes and shuffles move. That is the same in every domain.
+//! How shadows move with the bytes that loads, stores, copies, matrix routes, shuffles and calls move.
 
-use lanescope_isa::op::Op;
-use lanescope_isa::{Instruction, LANES, Program, Route, Row, Shuffle, Slot, Space};
+use lanescope_isa::op::{Access, Packing};
+use lanescope_isa::{Atomic, LANES, Lanes, Program, Route, Shuffle, Slot, Space};
 
-use super::marks::{Mark, Memory, Registers, Source, Words};
-use crate::events::{Meeting, Site, Touch, data_rows};
+use super::{AccessBytes, Domain, Read, RegisterBytes, Stack};
+use crate::events::{CopySource, MemoryAccess, Part, Site, StackChange, WarpExchange};
 
-impl Registers {
-    pub(crate) fn set_rows(&mut self, slots: &[Slot], words: &[Mark]) {
-        for (&slot, row) in slots.iter().zip(words.chunks(LANES)) {
-            row.iter().enumerate().for_each(|(lane, &mark)| self.set(slot, lane, mark));
-        }
-    }
-
-    fn rows(&self, site: Site, slots: &[Slot]) -> [Mark; 4 * LANES] {
-        std::array::from_fn(|i| slots.get(i / LANES).map_or(Mark::NONE, |&slot| self.get(slot, i % LANES, site.pc)))
-    }
-
-    pub(super) fn move_matrix(&mut self, site: Site, route: &Route) {
-        self.set_rows(&site.instruction.outputs, &routed(route, &self.rows(site, &site.instruction.inputs)));
-    }
-
-    /// With `marks_absent`, what a lane gets from one that does not take part is marked.
-    pub(super) fn shuffle(&mut self, program: &Program, mode: Shuffle, meeting: &Meeting, marks_absent: bool) {
-        let ([_, b, c], members) = (meeting.operands, meeting.members());
-        // For each lane: the value that it gives, and what it chooses by.
-        let mut given = [[Mark::NONE; 2]; LANES];
-        for (pc, lane) in meeting.lanes() {
-            let (value, selectors) = program[pc].inputs[1..].split_at(1);
-            given[lane] = [self.first(value, lane, pc), self.first(selectors, lane, pc)];
-        }
-        for (pc, lane) in meeting.lanes() {
-            let results = match mode.source(lane, b[lane], c[lane]).unwrap_or(lane) {
-                _ if given[lane][1].bits != 0 => [given[lane][1].with_bits(!0), given[lane][1].with_bits(1)],
-                source if marks_absent && !members.has(source) => {
-                    [Mark::new(!0, pc, Source::AbsentLane(source as u8)), Mark::NONE]
-                }
-                source => [given[source][0], Mark::NONE],
-            };
-            program[pc].outputs.iter().zip(results).for_each(|(&slot, mark)| self.set(slot, lane, mark));
-        }
-    }
-
-    /// What each lane of a store, an atomic, an `stmatrix` or a `wmma.store` writes.
-    pub(super) fn stored(&self, site: Site, touch: &Touch) -> [Words; LANES] {
-        let (op, data) = (&site.instruction.op, data_rows(site.instruction));
-        if let Op::StoreMatrix(_, route) = op {
-            let words = routed(route, &self.rows(site, data));
-            return std::array::from_fn(|lane| words.as_chunks().0[lane]);
-        }
-        std::array::from_fn(|lane| {
-            let mut words = [Mark::NONE; 4];
-            for Part { row, in_row, word, in_word, mask } in parts(op, touch) {
-                let mark = match op {
-                    Op::Atomic(..) => self
-                        .first(data, lane, site.pc)
-                        .masked(mask)
-                        .map(|cause| cause.with_bits(!0))
-                        .unwrap_or_default(),
-                    _ => self.get(data[row], lane, site.pc),
-                };
-                words[word] = words[word].or(mark.with_bits((mark.bits >> in_row & mask) << in_word));
-            }
-            words
-        })
-    }
-
-    /// Gives the outputs of a load, an atomic, an `ldmatrix` or a `wmma.load` what each lane has read.
-    pub(super) fn load(&mut self, site: Site, touch: &Touch, read: impl Fn(usize) -> Words) {
-        let Instruction { op, outputs, .. } = site.instruction;
-        if let Op::LoadMatrix(_, route) = op {
-            let rows: [Words; LANES] =
-                std::array::from_fn(|lane| if touch.lanes.has(lane) { read(lane) } else { Words::default() });
-            return self.set_rows(outputs, &routed(route, rows.as_flattened()));
-        }
-        for lane in touch.lanes.iter() {
-            let words = read(lane);
-            for Part { row, in_row, word, in_word, mask } in parts(op, touch).filter(|part| part.row < outputs.len()) {
-                let mark = words[word].with_bits((words[word].bits >> in_word & mask) << in_row);
-                self.set(outputs[row], lane, self.get(outputs[row], lane, site.pc).or(mark));
-            }
-        }
-    }
+fn blank_register<Byte: Copy + Default>() -> RegisterBytes<Byte> {
+    [[Byte::default(); 4]; LANES]
 }
 
-impl Memory {
-    pub(super) fn words(&self, site: Site, space: Space, address: u32, bytes: usize) -> Words {
-        std::array::from_fn(|i| {
-            if 4 * i < bytes { self.get(space, address + 4 * i as u32, bytes, site.pc) } else { Mark::NONE }
-        })
-    }
-
-    pub(super) fn set_words(&mut self, address: u32, bytes: usize, words: Words) {
-        (0..bytes.div_ceil(4)).for_each(|i| self.set(address + 4 * i as u32, bytes, words[i]));
-    }
-}
-
-/// A [`Part`](crate::events::Part), in bits.
-struct Part {
-    row: usize,
-    in_row: usize,
-    word: usize,
-    in_word: usize,
-    mask: u32,
-}
-
-fn parts(op: &Op, touch: &Touch) -> impl Iterator<Item = Part> {
-    touch.parts(op).map(|part| Part {
-        row: part.row,
-        in_row: 8 * part.in_row,
-        word: part.in_memory / 4,
-        in_word: 8 * (part.in_memory % 4),
-        mask: u32::MAX >> (32 - 8 * part.bytes),
+/// One register's worth of a route's destination side, from all bytes of its source side.
+#[inline(always)]
+pub(crate) fn routed<Byte: Copy>(route: &Route, source: &[Byte], register: usize) -> RegisterBytes<Byte> {
+    let (halves, _) = source.as_chunks::<2>();
+    std::array::from_fn(|lane| {
+        let first = 2 * (register * LANES + lane);
+        let ([a, b], [c, d]) = (halves[route.source(first)], halves[route.source(first + 1)]);
+        [a, b, c, d]
     })
 }
 
-/// Sends 128 words along a route, which moves their halves.
-fn routed(route: &Route, words: &[Mark]) -> [Mark; 4 * LANES] {
-    let rows = |value: &dyn Fn(usize) -> u32| {
-        let mut rows = [0, 1, 2, 3].map(|row| Row::from_fn(|lane| value(row * LANES + lane)));
-        route.apply(&mut rows);
-        rows
-    };
-    let (bits, sources) = (rows(&|i| words[i].bits), rows(&|i| i as u32 * 0x1_0001));
-    std::array::from_fn(|i| {
-        let (bits, sources) = (bits[i / LANES][i % LANES], sources[i / LANES][i % LANES]);
-        words[(if bits & 0xffff != 0 { sources & 0xffff } else { sources >> 16 }) as usize].with_bits(bits)
-    })
+/// Copies the first `count` bytes. Whole words are by far the commonest, and need no loop.
+#[inline(always)]
+fn copy_bytes<Byte: Copy>(to: &mut [Byte], from: &[Byte], count: usize) {
+    match (count, to.first_chunk_mut::<4>(), from.first_chunk::<4>()) {
+        (4, Some(to), Some(from)) => *to = *from,
+        _ => to[..count].copy_from_slice(&from[..count]),
+    }
+}
+
+#[inline(always)]
+pub(super) fn load<D: Domain>(
+    domain: &mut D,
+    site: Site,
+    access: &MemoryAccess,
+    packing: Packing,
+    bytes: &mut AccessBytes<D::Byte>,
+) {
+    if matches!(packing, Packing::Matrices(route) if domain.load_matrices_at_once(site, access, route)) {
+        return;
+    }
+    let load = domain.read(&Read::of(site, access), bytes);
+    scatter(domain, site, access, packing, load, bytes);
+}
+
+/// Gives the outputs the bytes that were read, which are blank without a `load`.
+#[inline(always)]
+fn scatter<D: Domain>(
+    domain: &mut D,
+    site: Site,
+    access: &MemoryAccess,
+    packing: Packing,
+    load: Option<D::Load>,
+    bytes: &mut AccessBytes<D::Byte>,
+) {
+    let outputs = &site.instruction.outputs;
+    match (packing, load) {
+        // An `ldmatrix` fills all lanes, whichever give addresses.
+        (Packing::Matrices(_), None) => domain.clear(site.warp, outputs, Lanes::ALL),
+        (Packing::Matrices(route), Some(load)) => {
+            for lane in (route.address_lanes() & !access.lanes).iter() {
+                bytes[lane] = Default::default();
+            }
+            for output in 0..outputs.len() {
+                domain.set_loaded(site, output, Lanes::ALL, &routed(route, bytes.as_flattened(), output), &load);
+            }
+        }
+        (Packing::Elements(_), None) => domain.clear(site.warp, outputs, access.lanes),
+        (Packing::Elements(_), Some(load)) => {
+            let filled = scatter_parts(domain, site, access, packing, &load, bytes);
+            domain.clear(site.warp, &outputs[filled..], access.lanes);
+        }
+        (Packing::Fragment(_), load) => {
+            if access.position == 0 {
+                domain.clear(site.warp, outputs, access.lanes);
+            }
+            if let Some(load) = load {
+                scatter_parts(domain, site, access, packing, &load, bytes);
+            }
+        }
+    }
+}
+
+/// Gives the number of outputs up to the last that it has set.
+fn scatter_parts<D: Domain>(
+    domain: &mut D,
+    site: Site,
+    access: &MemoryAccess,
+    packing: Packing,
+    load: &D::Load,
+    bytes: &AccessBytes<D::Byte>,
+) -> usize {
+    let outputs = &site.instruction.outputs;
+    let mut filled = 0;
+    for part in access.parts(packing).filter(|part| part.register < outputs.len()) {
+        let mut register = match part.in_register {
+            0 => blank_register(),
+            _ => domain.register(site.warp, outputs[part.register], site.pc),
+        };
+        for (word, read) in register.iter_mut().zip(bytes) {
+            copy_bytes(&mut word[part.in_register..], &read[part.in_memory..], part.bytes);
+        }
+        domain.set_loaded(site, part.register, access.lanes, &register, load);
+        filled = part.register + 1;
+    }
+    filled
+}
+
+/// Takes the bytes that each lane writes from the instruction's data.
+pub(super) fn gather<D: Domain>(
+    domain: &mut D,
+    site: Site,
+    access: &MemoryAccess,
+    packing: Packing,
+    bytes: &mut AccessBytes<D::Byte>,
+) {
+    let data = site.instruction.operands().data;
+    let mut register =
+        |index: usize| data.get(index).map_or_else(blank_register, |&slot| domain.register(site.warp, slot, site.pc));
+    if let Packing::Matrices(route) = packing {
+        let registers = [0, 1, 2, 3].map(register);
+        for (matrix, rows) in bytes.chunks_mut(8).enumerate() {
+            let routed = routed(route, registers.as_flattened().as_flattened(), matrix);
+            rows.as_flattened_mut().copy_from_slice(routed.as_flattened());
+        }
+        return;
+    }
+    for Part { register: index, in_register, in_memory, bytes: count } in access.parts(packing) {
+        for (written, word) in bytes.iter_mut().zip(&register(index)) {
+            copy_bytes(&mut written[in_memory..], &word[in_register..], count);
+        }
+    }
+}
+
+#[inline(always)]
+fn has_shadowed_data(domain: &impl Domain, site: Site, lanes: Lanes) -> bool {
+    !(domain.shadowed_lanes(site.warp, site.instruction.operands().data) & lanes).is_empty()
+}
+
+#[inline(always)]
+pub(super) fn store<D: Domain>(
+    domain: &mut D,
+    site: Site,
+    access: &MemoryAccess,
+    packing: Packing,
+    bytes: &mut AccessBytes<D::Byte>,
+) {
+    // An `stmatrix` takes data from all lanes, whichever give addresses.
+    let lanes = if matches!(packing, Packing::Matrices(_)) { Lanes::ALL } else { access.lanes };
+    if !has_shadowed_data(domain, site, lanes) {
+        return domain.write(site, access, None);
+    }
+    gather(domain, site, access, packing, bytes);
+    domain.write(site, access, Some(bytes));
+}
+
+pub(super) fn read_modify_write<D: Domain>(
+    domain: &mut D,
+    site: Site,
+    access: &MemoryAccess,
+    elements: &Access,
+    atomic: Atomic,
+    [old, new]: [&mut AccessBytes<D::Byte>; 2],
+) {
+    let packing = Packing::Elements(elements);
+    let load = domain.read(&Read::of(site, access), old);
+    if load.is_some() || has_shadowed_data(domain, site, access.lanes) {
+        gather(domain, site, access, packing, new);
+        domain.modify(site, access, atomic, load.as_ref().map(|_| &*old), new);
+        domain.write(site, access, Some(new));
+    } else {
+        domain.write(site, access, None);
+    }
+    scatter(domain, site, access, packing, load, old);
+}
+
+#[inline(always)]
+pub(super) fn copy<D: Domain>(
+    domain: &mut D,
+    site: Site,
+    access: &MemoryAccess,
+    source: &CopySource,
+    bytes: &mut AccessBytes<D::Byte>,
+) {
+    let lanes = access.lanes & !domain.copy_at_once(site, access, source);
+    if lanes.is_empty() {
+        return;
+    }
+    let access = &MemoryAccess { lanes, ..*access };
+    let reading = lanes & Lanes::such_that(|lane| source.bytes[lane] > 0);
+    let read = Read { space: Space::Global, lanes: reading, addresses: &source.addresses, ..Read::of(site, access) };
+    if domain.read(&read, bytes).is_none() {
+        return domain.write(site, access, None);
+    }
+    for lane in lanes.iter() {
+        bytes[lane][source.bytes[lane] as usize..].fill(Default::default());
+    }
+    domain.write(site, access, Some(bytes));
+}
+
+pub(super) fn permute(domain: &mut impl Domain, site: Site, route: &Route) {
+    if !has_shadowed_data(domain, site, Lanes::ALL) {
+        return domain.clear(site.warp, &site.instruction.outputs, Lanes::ALL);
+    }
+    let given = domain.register(site.warp, site.instruction.operands().data[0], site.pc);
+    domain.set_permuted(site, &routed(route, given.as_flattened(), 0));
+}
+
+pub(super) fn shuffle<D: Domain>(
+    domain: &mut D,
+    program: &Program,
+    site: Site,
+    mode: Shuffle,
+    exchange: &WarpExchange,
+) {
+    let mut given = blank_register();
+    for &(pc, lanes) in exchange.places {
+        let register = domain.register(site.warp, program[pc].operands().data[0], pc);
+        lanes.iter().for_each(|lane| given[lane] = register[lane]);
+    }
+    let [_, lane_operands, clamps] = exchange.operands;
+    let members = exchange.members();
+    let mut moved = blank_register();
+    for (pc, lane) in exchange.lanes() {
+        let source = mode.source(lane, lane_operands[lane], clamps[lane]).unwrap_or(lane);
+        moved[lane] = if members.has(source) { given[source] } else { [D::absent_lane(pc, source); 4] };
+    }
+    domain.set_shuffled(site, exchange, &moved);
+}
+
+pub(super) fn change_stack(domain: &mut impl Domain, program: &Program, warp: u32, lane: usize, change: StackChange) {
+    match change {
+        StackChange::Grown { top } => domain.stack(warp, lane).forget_from(top),
+        StackChange::Entered { top, function } => {
+            domain.stack(warp, lane).forget_from(top);
+            domain.enter_function(warp, lane, function);
+        }
+        StackChange::Written { to } => {
+            let stack = domain.stack(warp, lane);
+            (to..to + 4).for_each(|address| stack.set_byte(address, Default::default()));
+        }
+        StackChange::Copied { from, to, bytes } => {
+            let stack = domain.stack(warp, lane);
+            (0..bytes).for_each(|i| stack.set_byte(to + i, stack.byte(from + i)));
+        }
+        // The shadows from before a recursive call are not kept. Blanks can hide a fault, but not invent one.
+        StackChange::Restored { function } => {
+            for slot in program.functions[function].slots.clone() {
+                domain.clear(warp, &[Slot(slot as u32)], Lanes::only(lane));
+            }
+        }
+    }
 }

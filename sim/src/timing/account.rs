@@ -14,8 +14,9 @@ use super::replay::{Multiprocessor, Work};
 use super::samples::{Sample, Samples};
 use super::trace::{BlockTrace, SECTOR_BYTES, WarpTrace};
 use super::{MAX_REPLAYED, lines};
+use crate::detail::Remark;
 use crate::machine::Grid;
-use crate::report::{counted, thousands};
+use crate::render::{counted, thousands};
 use crate::{Busy, Kind, Price, Report, Timing};
 
 /// A unit that is busy for this share of the time is what bounds a kernel. Below it, latency does.
@@ -97,7 +98,7 @@ impl Run<'_> {
             cycles_without_conflicts: if has_conflicts { plan.cycles(&|_| true, &mut ()).min(cycles) } else { cycles },
             conflicts: plan.prices(cycles, report),
             uncoalesced: lines::uncoalesced(grid.program, &census.total),
-            timeline: ledger.recorder.map(|recorder| recorder.finish(grid.program, grid.warps())),
+            timeline: ledger.recorder.map(|recorder| recorder.finish(grid.program, grid.block_warps())),
         };
         if let Some(exhibits) = &mut report.exhibits {
             exhibits.stalls = lines::ptx_stalls(grid.program, &ledger.stalls, plan.scale);
@@ -170,16 +171,7 @@ impl<'a> Plan<'a> {
         let findings = report.findings.iter_mut().filter(|finding| finding.kind == Kind::BankConflict);
         let price = |(line, finding): (&crate::SharedLine, &mut crate::Finding)| {
             let without = self.cycles(&|pc| line.ptx_lines.contains(&program[pc].origin.line.0), &mut ()).min(cycles);
-            let saved = 100.0 * (cycles - without) as f64 / cycles as f64;
-            finding.notes.push(if saved < 0.5 {
-                "the cycle model gives it no price: without it alone, the kernel is under 1% faster".into()
-            } else {
-                format!(
-                    "the kernel takes {} cycles with it and {} without ({saved:.0}% less)",
-                    thousands(cycles),
-                    thousands(without)
-                )
-            });
+            finding.add_remark(Remark::Price { cycles, cycles_without: without });
             Price {
                 op: line.op,
                 locations: line.locations.clone(),
@@ -210,6 +202,7 @@ impl<'a> Plan<'a> {
                 .is_none()
                 .then(|| "the registers are estimated; `registers` in a launch file gives what `ptxas -v` says".into()),
             listing.spills.then(|| "the kernel may spill registers, which the cycles leave out".into()),
+            (grid.cluster_blocks() > 1).then(|| "the cycles leave out waits for the other blocks of a cluster".into()),
             grid.program
                 .is_debug
                 .then(|| "the cycles are those of optimised code, and a debug build takes many times as long".into()),

@@ -1,7 +1,7 @@
 //! What each kind of machine instruction does to time.
 
 use lanescope_isa::listing::{Kind, MachineOp, Pipe};
-use lanescope_isa::op::{Op, Order, Scope};
+use lanescope_isa::op::{DataFlow, Order, Scope};
 
 use super::census::hash;
 use super::ledger::{Listener, Reason, Time, Unit};
@@ -43,14 +43,16 @@ impl<L: Listener> Multiprocessor<'_, L> {
                 result = self.access(index, seat, op, now).unwrap_or_default()
             }
             Kind::Commit => {
-                warp.copies.commit();
-                if let Some((pc, issued)) = warp.copies.open.take() {
-                    self.listener.copies(warp.seat, pc, issued, warp.copies.landed);
+                if let Some((pc, issued)) = warp.copies.uncommitted.take() {
+                    self.listener.copies(warp.seat, pc, issued, warp.copies.all_complete());
                 }
             }
-            Kind::Wait(groups) => hold = Due::new(warp.copies.wait(groups), Reason::Copy),
-            Kind::Meet { arrives, waits, after_copies } => {
-                let arrival = now.max(if after_copies { warp.copies.landed } else { 0.0 });
+            Kind::Wait => {
+                let count = warp.request(self.work.listing, op.pc).index;
+                hold = Due::new(warp.copies.first_complete(count), Reason::Copy);
+            }
+            Kind::Barrier { arrives, waits, after_copies } => {
+                let arrival = now.max(if after_copies { warp.copies.all_complete() } else { 0.0 });
                 hold = self.meet(seat, op, arrives.then_some(arrival), waits);
             }
             Kind::Fence(scope) => {
@@ -70,9 +72,10 @@ impl<L: Listener> Multiprocessor<'_, L> {
         let request =
             Some(warp.request(self.work.listing, op.pc)).filter(|request| request.target != Target::Nothing)?;
         let operation = &self.work.program[op.pc].op;
-        let ideal = match operation {
-            Op::CopyAsync(copy) if copy.bypasses_l1 => speeds.copy,
-            Op::CopyAsync(_) => speeds.cached_copy,
+        let flow = operation.data_flow();
+        let ideal = match flow {
+            DataFlow::Copy(copy) if copy.bypasses_l1 => speeds.copy,
+            DataFlow::Copy(_) => speeds.cached_copy,
             _ => (request.wavefronts - request.excess).into(),
         };
         let excess = if request.excess > 0 && (self.work.mended)(op.pc) { 0 } else { request.excess };
@@ -82,17 +85,17 @@ impl<L: Listener> Multiprocessor<'_, L> {
             return Some(Due::new(now + f64::from(cycles), Reason::Constant));
         }
         let served = self.memory.serve(index, now, op.cost.slots.into(), wavefronts.into(), self.listener);
-        let served = match operation {
-            Op::CopyAsync(copy) if copy.bypasses_l1 => self.memory.look_up(request.wavefronts, served, self.listener),
+        let served = match flow {
+            DataFlow::Copy(copy) if copy.bypasses_l1 => self.memory.look_up(request.wavefronts, served, self.listener),
             _ => served,
         };
         let due = match request.target {
             Target::Global => {
-                let way = match (op.kind, operation) {
+                let way = match (op.kind, flow) {
                     (Kind::Store, _) => Way::Write,
                     (Kind::Atomic, _) => Way::Atomic,
-                    (_, Op::Load(access)) if access.order != Order::Weak => Way::Uncached,
-                    (_, Op::CopyAsync(copy)) if copy.bypasses_l1 => Way::Uncached,
+                    _ if operation.order() != Order::Weak => Way::Uncached,
+                    (_, DataFlow::Copy(copy)) if copy.bypasses_l1 => Way::Uncached,
                     _ => Way::Cached,
                 };
                 let (lines, salt) = (warp.trace.lines_of(request), hash(warp.seat.block as u32));
@@ -107,8 +110,7 @@ impl<L: Listener> Multiprocessor<'_, L> {
             warp.stored = served + f64::from(speeds.release);
         }
         if op.kind == Kind::Copy {
-            warp.copies.landed = warp.copies.landed.max(due.at);
-            warp.copies.open.get_or_insert((op.pc, now));
+            warp.copies.add(op.pc, now, due.at);
         }
         Some(due)
     }
@@ -116,7 +118,7 @@ impl<L: Listener> Multiprocessor<'_, L> {
     fn meet(&mut self, seat: usize, op: &MachineOp, arrival: Option<Time>, waits: bool) -> Due {
         let (request, warps, speeds) =
             (self.warps[seat].request(self.work.listing, op.pc), self.block_warps(), self.work.speeds);
-        if request.target != Target::BarrierState {
+        if request.target != Target::Barrier {
             return Due::default();
         }
         let meeting = &mut self.residents[seat / warps].barriers[request.index as usize];

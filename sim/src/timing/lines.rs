@@ -7,7 +7,7 @@ use lanescope_isa::{Pc, Program};
 
 use super::census::{Sectors, Tallies};
 use super::ledger::{Reason, Time};
-use crate::report::{access_name, locations, ptx_lines};
+use crate::report::{locations, ptx_lines};
 use crate::{Stalls, Uncoalesced};
 
 /// Groups instructions by their source line with the calls that it was inlined through, or else by their PTX line.
@@ -56,7 +56,7 @@ pub(super) fn ptx_stalls(program: &Program, of_pc: &[[Time; Reason::NAMES.len()]
 }
 
 pub(super) fn uncoalesced(program: &Program, tallies: &Tallies) -> Vec<Uncoalesced> {
-    let op = |pc: Pc| access_name(&program[pc].op).map_or("", |(name, _)| name);
+    let op = |pc: Pc| program[pc].op.opcode();
     let line = |pcs: Vec<Pc>| {
         let mut sum = Sectors::default();
         pcs.iter().for_each(|pc| sum += tallies.accesses[pc]);

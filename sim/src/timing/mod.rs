@@ -9,6 +9,7 @@
 //! value.
 
 mod account;
+mod block_tracer;
 mod census;
 mod fetch;
 mod issue;

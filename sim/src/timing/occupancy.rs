@@ -61,7 +61,7 @@ fn limit(gpu: &Gpu, warps: u32, shared: u32, registers: u32) -> (u32, &'static s
 impl Occupancy {
     pub(super) fn of(grid: &Grid, registers: u32) -> Self {
         let (speeds, shared) = (grid.gpu.speeds, footprint(grid.shared_bytes));
-        let (blocks, limit) = limit(grid.gpu, grid.warps(), shared, registers);
+        let (blocks, limit) = limit(grid.gpu, grid.block_warps(), shared, registers);
         Self { blocks: blocks.max(1), limit, cache_bytes: speeds.l1_bytes.saturating_sub(blocks.max(1) * shared) }
     }
 }

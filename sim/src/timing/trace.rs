@@ -44,7 +44,8 @@ pub(super) struct Request {
     pub(super) excess: u16,
     /// How many [`Line`]s it has.
     pub(super) lines: u16,
-    /// The first of them, or its meeting.
+    /// The position of its first line. A barrier has that of its phase here, and a wait has the number of the warp's
+    /// asynchronous operations that it waits for.
     pub(super) index: u32,
 }
 
@@ -53,7 +54,7 @@ pub(super) enum Target {
     /// No lane took part.
     #[default]
     Nothing,
-    BarrierState,
+    Barrier,
     Constant,
     Shared,
     Local,

@@ -1,15 +1,10 @@
 //! A warp in a replay: where it is in its trace, and when each of its values is ready.
 
-use std::collections::VecDeque;
-
 use lanescope_isa::listing::{Kind, Listing, MachineOp, Pipe};
 use lanescope_isa::{Pc, Speeds};
 
 use super::ledger::{Reason, Seat, Time};
 use super::trace::{Request, WarpTrace};
-
-/// `cp.async.wait_group` cannot tell more groups apart.
-const MAX_GROUPS: usize = 64;
 
 /// When something is ready, and what a warp that waits for it is waiting for.
 #[derive(Clone, Copy, Default)]
@@ -55,25 +50,28 @@ pub(super) struct Warp<'a> {
     pub(super) spacing: Time,
 }
 
-/// A warp's groups of `cp.async`, which complete in order.
+/// A warp's asynchronous copies.
 #[derive(Default)]
 pub(super) struct Copies {
-    /// When all so far have landed.
-    pub(super) landed: Time,
-    /// The first of those that are in no group yet, and when it was issued.
-    pub(super) open: Option<(Pc, Time)>,
-    groups: VecDeque<Time>,
+    /// For each copy so far, when it and all before it are complete.
+    completions: Vec<Time>,
+    /// The first copy since the last commit, and when it was issued. A timeline's span starts there.
+    pub(super) uncommitted: Option<(Pc, Time)>,
 }
 
 impl Copies {
-    pub(super) fn commit(&mut self) {
-        self.groups.truncate(MAX_GROUPS - 1);
-        self.groups.push_front(self.landed);
+    pub(super) fn add(&mut self, pc: Pc, issued: Time, completion: Time) {
+        self.completions.push(completion.max(self.all_complete()));
+        self.uncommitted.get_or_insert((pc, issued));
     }
 
-    /// When at most that many groups are in flight.
-    pub(super) fn wait(&self, groups: u32) -> Time {
-        self.groups.get(groups as usize).copied().unwrap_or(0.0)
+    pub(super) fn all_complete(&self) -> Time {
+        self.completions.last().copied().unwrap_or(0.0)
+    }
+
+    /// When the first so many are complete.
+    pub(super) fn first_complete(&self, count: u32) -> Time {
+        self.completions.iter().take(count as usize).next_back().copied().unwrap_or(0.0)
     }
 }
 
@@ -141,7 +139,7 @@ impl<'a> Warp<'a> {
         let guard = op.guard.map(|value| delayed(self.values[value.index()], speeds.guard + speeds.crossing));
         let earlier = match op.kind {
             // A barrier goes through the queue, behind the warp's requests.
-            Kind::Meet { .. } => Due::new(self.served, Reason::MemoryQueue),
+            Kind::Barrier { .. } => Due::new(self.served, Reason::MemoryQueue),
             // `ptxas` uses the registers of a store or a copy again for the next loads, or in the next lap.
             Kind::Branch | Kind::Load => Due::new(self.stored.max(self.spacing), Reason::MemoryQueue),
             kind if kind.is_queued() => Due::new(self.spacing, Reason::MemoryQueue),

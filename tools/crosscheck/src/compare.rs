@@ -1,7 +1,8 @@
 //! Compares an executor's results with the simulator's, and explains the first that differs.
 
 use lanescope_isa::{LANES, Matrix, Mma, Row, Type};
-use lanescope_sim::{Comparison, Finding, Gpu};
+use lanescope_sim::detail::{ComparedInstructions, Detail, Difference, InstructionMismatch};
+use lanescope_sim::{Comparison, Gpu};
 
 use crate::Result;
 use crate::distance::{Distances, show};
@@ -40,10 +41,14 @@ pub struct MismatchCase {
     pub executed: Vec<u8>,
     /// The type of the elements in the results.
     pub ty: Type,
-    /// The instruction and the device, in words.
-    pub about: String,
-    /// The first element that differs, with its operands.
-    notes: Vec<String>,
+    /// The instruction, as PTX spells it.
+    pub instruction: String,
+    /// The name of the executor's device.
+    pub device: String,
+    /// The first element that differs.
+    first: Difference,
+    /// The names and the values of what that element is computed from.
+    first_operands: Vec<(String, Vec<String>)>,
 }
 
 /// How an executor's results for some tiles differ from the simulator's.
@@ -89,29 +94,31 @@ fn is_within_bound(mma: &Mma, operands: &[Row], element: usize, results: [u64; 2
         || x.is_finite() && y.is_finite() && (x - y).abs() <= bound(mma, operands, element)
 }
 
-fn explain(probe: &Probe, operands: &[Row], element: usize, [ours, theirs]: [u64; 2]) -> Vec<String> {
-    let both = format!("is {} here, and {} there", show(probe.ty, ours), show(probe.ty, theirs));
+/// What a finding calls an element of the results.
+fn element_name(probe: &Probe, element: usize) -> String {
+    match probe.mma.as_ref().map(|mma| mma.matrices()[3].columns) {
+        Some(columns) => format!("D[{}, {}]", element / columns, element % columns),
+        None => format!("value {} of lane {}", element / LANES, element % LANES),
+    }
+}
+
+/// The names and the values of what an element of the results is computed from.
+fn element_operands(probe: &Probe, operands: &[Row], element: usize) -> Vec<(String, Vec<String>)> {
     let Some(mma) = &probe.mma else {
-        let (value, lane) = (element / LANES, element % LANES);
-        let inputs: Vec<_> = operands.iter().map(|row| format!("{:#010x}", row[lane])).collect();
-        return vec![
-            format!("value {value} of lane {lane} {both}"),
-            format!("its registers were {}", inputs.join(" ")),
-        ];
+        let values = operands.iter().map(|row| format!("{:#010x}", row[element % LANES])).collect();
+        return vec![("its registers".into(), values)];
     };
     let matrices = mma.matrices();
-    let terms = terms(mma, operands, element);
     let (row, column) = (element / matrices[3].columns, element % matrices[3].columns);
     let names = [format!("A[{row}, :]"), format!("B[:, {column}]"), format!("C[{row}, {column}]")];
-    let line = |((name, matrix), bits): ((String, &Matrix), Vec<u64>)| {
-        let number = |bits| matrix.ty.number(bits).unwrap_or_default();
-        let text = |x: f64| {
+    let values = matrices.into_iter().zip(terms(mma, operands, element)).map(|(matrix, bits)| {
+        let text = |bits| {
+            let x = matrix.ty.number(bits).unwrap_or_default();
             if matrix.ty.is_float() && matrix.ty != Type::F64 { format!("{:?}", x as f32) } else { format!("{x:?}") }
         };
-        format!("{name} = {}", bits.into_iter().map(number).map(text).collect::<Vec<_>>().join(" "))
-    };
-    let operands = names.into_iter().zip(matrices).zip(terms).map(line);
-    [format!("D[{row}, {column}] {both}")].into_iter().chain(operands).collect()
+        bits.into_iter().map(text).collect()
+    });
+    names.into_iter().zip(values).collect()
 }
 
 impl Differences {
@@ -141,11 +148,21 @@ impl Differences {
                     && differences.first.is_none()
                     && bounded.is_none_or(|mma| !is_within_bound(mma, operands, element, [x, y]))
                 {
-                    let notes = explain(probe, operands, element, [x, y]);
-                    let about = format!("{} on the {}", probe.name, executor.describe().device);
-                    let [operands, simulated, executed] = [operands, ours, theirs].map(bytemuck::pod_collect_to_vec);
-                    let case =
-                        MismatchCase { ptx: probe.ptx(gpu), operands, simulated, executed, ty: probe.ty, about, notes };
+                    let case = MismatchCase {
+                        ptx: probe.ptx(gpu),
+                        operands: bytemuck::pod_collect_to_vec(operands),
+                        simulated: bytemuck::pod_collect_to_vec(ours),
+                        executed: bytemuck::pod_collect_to_vec(theirs),
+                        ty: probe.ty,
+                        instruction: probe.name.clone(),
+                        device: executor.describe().device,
+                        first: Difference {
+                            element: element_name(probe, element),
+                            actual: show(probe.ty, x),
+                            expected: show(probe.ty, y),
+                        },
+                        first_operands: element_operands(probe, operands, element),
+                    };
                     differences.first = Some((tile, case));
                 }
             }
@@ -155,12 +172,18 @@ impl Differences {
 }
 
 impl MismatchCase {
-    /// The finding of which it is the first example.
-    pub(crate) fn finding(&self, distances: &Distances, what: &str) -> Finding {
-        let mut finding = distances.finding(what);
-        finding.notes.push(format!("the first is from {}:", self.about));
-        finding.notes.extend(self.notes.iter().cloned());
-        finding
+    /// The mismatch of which this tile is the first example.
+    pub(crate) fn detail(&self, distances: &Distances, compared_with: ComparedInstructions) -> Detail {
+        Detail::InstructionMismatch(InstructionMismatch {
+            compared_with,
+            compared: distances.compared,
+            differing: distances.differing(),
+            ulps: distances.ulps(),
+            instruction: self.instruction.clone(),
+            device: self.device.clone(),
+            first: self.first.clone(),
+            operands: self.first_operands.clone(),
+        })
     }
 }
 

@@ -1,6 +1,7 @@
 //! How far apart two sets of results are.
 
-use lanescope_sim::{Comparison, Finding, Kind, Tensor, Text, Type, Ulps};
+use lanescope_sim::detail::{Detail, Difference, Mismatch, Reference};
+use lanescope_sim::{Comparison, Finding, Tensor, Type, Ulps};
 
 /// The histogram's bins, each with its label and its largest distance.
 const BINS: [(&str, u128); 7] =
@@ -62,7 +63,7 @@ impl Distances {
         self.bins.iter().sum()
     }
 
-    fn ulps(&self) -> Vec<Ulps> {
+    pub(crate) fn ulps(&self) -> Vec<Ulps> {
         let names = BINS.iter().map(|bin| bin.0).chain(["NaN"]);
         let bin = |(distance, count)| {
             let mut bin = Ulps::default();
@@ -73,37 +74,29 @@ impl Distances {
         names.zip(self.bins).filter(|&(_, count)| count > 0).map(bin).collect()
     }
 
-    /// A `mismatch` with the counts and the histogram. `what` follows "3 of 128".
-    pub(crate) fn finding(&self, what: &str) -> Finding {
-        let counts = [self.differing(), self.compared].map(Text::count);
-        let mut finding = Finding::new(Kind::Mismatch, format!("{} of {} {what}", counts[0], counts[1]));
-        let ulps: Vec<_> = self.ulps().iter().map(Ulps::to_string).collect();
-        finding.notes.push(format!("by distance in ulps: {}", ulps.join(", ")));
-        finding
-    }
-
     /// Counts the elements of a tensor, as simulated and as `device` has them. Gives a finding if any differ.
     pub fn compare(&mut self, tensor: &Tensor, ours: &[u8], theirs: &[u8], device: &str) -> Option<Finding> {
         let ty = tensor.ty.unwrap_or(Type::B8);
         let width = tensor.element_bytes as usize;
         let bits = |bytes: &[u8]| bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte));
         let mut distances = Self::default();
-        let mut first = Vec::new();
+        let mut examples = Vec::new();
         for (index, (x, y)) in ours.chunks(width).map(bits).zip(theirs.chunks(width).map(bits)).enumerate() {
-            if distances.add(ty, x, y) && first.len() < SHOWN {
+            if distances.add(ty, x, y) && examples.len() < SHOWN {
                 let element = tensor.element_at(tensor.address + (index * width) as u64);
-                let element = element.unwrap_or_else(|| tensor.name.clone());
-                first.push(format!("{element} is {} here, and {} there", show(ty, x), show(ty, y)));
+                let element = element.map_or_else(|| tensor.name.clone(), |element| element.to_string());
+                examples.push(Difference { element, actual: show(ty, x), expected: show(ty, y) });
             }
         }
         self.merge(distances);
-        (distances.differing() > 0).then(|| {
-            let mut finding =
-                distances.finding(&format!("elements of `{}` differ from those of the {device}", tensor.name));
-            finding.count = distances.differing();
-            finding.notes.extend(first);
-            finding
-        })
+        let mismatch = Mismatch {
+            tensor: tensor.name.clone(),
+            reference: Reference::Device { name: device.into(), ulps: distances.ulps() },
+            compared: distances.compared,
+            differing: distances.differing(),
+            examples,
+        };
+        (mismatch.differing > 0).then(|| Finding::new(Detail::Mismatch(mismatch), Vec::new()))
     }
 
     /// Fills in the figures of a comparison, which agrees if nothing differs.

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use lanescope_isa::{Mma, Pc, Registers, Row, Slot};
+use lanescope_sim::detail::{ComparedInstructions, Role};
 use lanescope_sim::tap::Product;
-use lanescope_sim::{Gpu, Location, Report, Text};
+use lanescope_sim::{Finding, Gpu, Location, Report, Text};
 
 use crate::compare::{Differences, Executor, MismatchCase, tolerance};
 use crate::distance::Distances;
@@ -151,14 +152,12 @@ impl<'a> Replay<'a> {
             comparison.method = format!("{tiles} of {all} mma tiles{sampled}, {}{bound}", comparison.method);
             comparison.agrees = tally.first.is_none();
             if let Some(((block, warp, ordinal), pc, case)) = tally.first {
-                let mut finding =
-                    case.finding(&tally.distances, &format!("mma results differ from those of {backend}"));
-                finding.locations = places.get(&pc).cloned().unwrap_or_default();
-                let label = format!("the first: block {block}, warp {warp}, its mma number {}", ordinal + 1);
-                for location in &mut finding.locations {
-                    location.label = Some(label.clone());
+                let mut locations = places.get(&pc).cloned().unwrap_or_default();
+                for location in &mut locations {
+                    location.role = Some(Role::FirstProduct { block, warp, number: ordinal + 1 });
                 }
-                report.findings.push(finding);
+                let detail = case.detail(&tally.distances, ComparedInstructions::Replay { backend: backend.into() });
+                report.findings.push(Finding::new(detail, locations));
                 cases.push(case);
             }
             if tally.tiles > 0 {

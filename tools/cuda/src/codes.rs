@@ -29,6 +29,7 @@ pub(crate) const NOT_REGISTERED: ErrorCode = ErrorCode(713);
 pub(crate) const MISALIGNED: ErrorCode = ErrorCode(716);
 pub(crate) const LAUNCH_FAILURE: ErrorCode = ErrorCode(719);
 pub(crate) const COOPERATIVE_TOO_LARGE: ErrorCode = ErrorCode(720);
+pub(crate) const INVALID_CLUSTER_SIZE: ErrorCode = ErrorCode(912);
 
 impl ErrorCode {
     fn column(self, column: usize) -> &'static str {

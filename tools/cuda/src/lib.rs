@@ -79,7 +79,7 @@ pub enum Notification {
     /// A launch that a GPU would reject, with its PTX. The program gets an error code.
     Rejected(Arc<str>, Box<Report>),
     /// A fault in the program, such as a race between streams, with the kernel that its locations refer to.
-    Finding(Finding, Option<KernelName>),
+    Finding(Box<Finding>, Option<KernelName>),
     /// Something that could not be judged.
     Unchecked(Gap),
     /// The host has had the chance to see what a kernel computed.

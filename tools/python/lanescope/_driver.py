@@ -85,7 +85,8 @@ class Launcher:
     def __call__(self, x: int, y: int, z: int, stream: int, function: Any, packed: Any, *rest: Any) -> None:
         launch_metadata, enter_hook, exit_hook, *values = rest
         metadata = self.metadata
-        grid = [int(x), int(y), int(z)]
+        # A program of several blocks is a cluster along x, which its PTX declares.
+        grid = [int(x) * metadata.num_ctas, int(y), int(z)]
         if not all(0 <= extent < 1 << 32 for extent in grid):
             raise Error(f"the grid is {grid}: expected whole numbers that are not negative")
         if 0 in grid:

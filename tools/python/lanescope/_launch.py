@@ -26,6 +26,7 @@ class Job:
     grid: list[int]
     block: list[int]
     shared: int
+    cluster: list[int] | None = None
     registers: int | None = None
     cooperative: bool | None = None
     intents: Sequence[str] = ()
@@ -113,6 +114,7 @@ def launch(
     args: Sequence[Any] | Mapping[str, Any] = (),
     *,
     kernel: str | None = None,
+    cluster: Extents | None = None,
     shared: int = 0,
     registers: int | None = None,
     cooperative: bool | None = None,
@@ -132,6 +134,7 @@ def launch(
         kernel=kernel,
         grid=_extents("grid", grid),
         block=_extents("block", block),
+        cluster=None if cluster is None else _extents("cluster", cluster),
         shared=_count("shared", shared),
         registers=None if registers is None else _count("registers", registers),
         cooperative=cooperative,

@@ -2,7 +2,7 @@
 
 import html
 import json
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 
@@ -28,6 +28,8 @@ class Finding:
     locations: tuple[Location, ...]
     notes: tuple[str, ...]
     help: str | None
+    # The facts as data, as the JSON report has them.
+    detail: dict[str, Any] = field(hash=False)
 
     @property
     def location(self) -> Location | None:
@@ -37,9 +39,9 @@ class Finding:
 
 def _finding(given: dict[str, Any]) -> Finding:
     locations = (
-        Location(**{field.name: at.get(field.name) for field in fields(Location)}) for at in given["locations"]
+        Location(**{key.name: at.get(key.name) for key in fields(Location)}) for at in given["locations"]
     )
-    values = {field.name: given[field.name] for field in fields(Finding)}
+    values = {key.name: given[key.name] for key in fields(Finding)}
     values.update(locations=tuple(locations), notes=tuple(given["notes"]))
     return Finding(**values)
 

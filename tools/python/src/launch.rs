@@ -19,6 +19,7 @@ pub(crate) struct Job {
     kernel: Option<String>,
     grid: [u32; 3],
     block: [u32; 3],
+    cluster: Option<[u32; 3]>,
     shared: u32,
     registers: Option<u32>,
     cooperative: Option<bool>,
@@ -58,6 +59,7 @@ impl Job {
         };
         let mut launch = Launch::new(self.grid, self.block, Vec::new());
         launch.kernel = self.kernel;
+        launch.cluster = self.cluster;
         launch.shared = self.shared;
         launch.registers = self.registers;
         launch.cooperative = self.cooperative;

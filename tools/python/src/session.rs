@@ -10,6 +10,7 @@ use std::time::Duration;
 use lanescope_scenarios::Design;
 use lanescope_session::prepared::Prepared;
 use lanescope_session::{Config, Failure, LaunchSettings};
+use lanescope_sim::detail::Remark;
 use lanescope_sim::{Detail, Report, Severity};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
@@ -64,11 +65,10 @@ fn interruptibly<T: Send>(py: Python, work: impl FnOnce(&AtomicBool) -> Result<T
 }
 
 fn uses_host_address(report: &Report) -> bool {
-    report
-        .findings
-        .iter()
-        .filter_map(|finding| finding.detail.as_ref())
-        .any(|detail| matches!(detail, Detail::UnknownAddress { address } if HOST_ADDRESSES.contains(address)))
+    report.findings.iter().any(|finding| {
+        matches!(&finding.detail, Detail::OutOfBounds(access)
+            if access.bounds.is_none() && HOST_ADDRESSES.contains(&access.address))
+    })
 }
 
 fn outcome(prepared: &Prepared, report: &Report) -> Result<Outcome, Failure> {
@@ -129,9 +129,8 @@ impl Session {
             return Ok(None);
         }
         if let Some(settings) = &configuration {
-            let note = format!("the autotuner {} {settings}", if is_trial { "tries" } else { "has chosen" });
             for finding in &mut report.findings {
-                finding.notes.push(note.clone());
+                finding.add_remark(Remark::Autotuned { settings: settings.clone(), is_trial });
             }
         }
         report.configuration = configuration;

@@ -1,6 +1,7 @@
 //! Compares a buffer with the tensor that it should hold.
 
-use lanescope_sim::{Finding, Kind};
+use lanescope_sim::Finding;
+use lanescope_sim::detail::{Detail, Difference, Mismatch, Reference};
 
 use crate::tensor::{DType, Tensor};
 
@@ -78,28 +79,30 @@ impl Expected {
                 *high = coordinate.max(*high);
             }
         }
+        if count == 0 {
+            return None;
+        }
         let describe = |index: usize| {
             let (actual, expected) = pairs().nth(index).unwrap_or_default();
-            let (actual, expected) = (self.show(dtype, actual), self.show(self.tensor.dtype, expected));
-            format!("{name}{:?} is {actual}, expected {expected}", self.coordinates(index))
+            Difference {
+                element: format!("{name}{:?}", self.coordinates(index)),
+                actual: self.show(dtype, actual),
+                expected: self.show(self.tensor.dtype, expected),
+            }
         };
-        let how =
-            self.tolerance.map_or(String::new(), |(atol, rtol)| format!(" by more than {atol} + {rtol} × |expected|"));
-        let mut finding = Finding::new(
-            Kind::Mismatch,
-            format!("{count} of {} elements of `{name}` differ from the expected tensor{how}", pairs().len()),
-        );
-        finding.count = count;
-        finding.notes = first.into_iter().map(describe).collect();
-        if count as usize > MAX_SHOWN_ELEMENTS {
-            let ranges: Vec<_> = ranges.iter().map(|(low, high)| format!("{low}..{}", high + 1)).collect();
-            finding.notes.push(format!(
-                "all lie within {name}[{}]; the worst: {}",
-                ranges.join(", "),
-                describe(worst.1)
-            ));
-        }
-        (count > 0).then_some(finding)
+        let reference = Reference::Expected {
+            tolerance: self.tolerance.map(Into::into),
+            within: ranges.into_iter().map(|(low, high)| [low, high + 1]).collect(),
+            worst: describe(worst.1),
+        };
+        let mismatch = Mismatch {
+            tensor: name.into(),
+            reference,
+            compared: pairs().len() as u64,
+            differing: count,
+            examples: first.into_iter().map(describe).collect(),
+        };
+        Some(Finding::new(Detail::Mismatch(mismatch), Vec::new()))
     }
 
     fn show(&self, dtype: DType, element: &[u8]) -> String {

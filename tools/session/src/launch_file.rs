@@ -28,6 +28,7 @@ pub struct LaunchFile {
     pub kernel: Option<String>,
     grid: Extents,
     block: Extents,
+    cluster: Option<Extents>,
     #[serde(default)]
     shared: u32,
     registers: Option<u32>,
@@ -204,6 +205,7 @@ impl LaunchFile {
         let arguments = self.arguments(&addresses)?;
         let mut launch = Launch::new(self.grid.0, self.block.0, arguments);
         launch.kernel = self.kernel.clone();
+        launch.cluster = self.cluster.as_ref().map(|extents| extents.0);
         launch.shared = self.shared;
         launch.tensors = buffers.iter().map(Buffer::view).collect();
         launch.registers = self.registers;

@@ -10,10 +10,10 @@ use petgraph::unionfind::UnionFind;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::declaration;
-use super::record::{Fact, Pattern, Record};
 use super::remedy::Array;
+use super::request_log::{DataFact, Pattern, RequestLog};
 use crate::machine::Grid;
-use crate::report::{Line, locations};
+use crate::report::{SourceLine, locations};
 use crate::swizzle::{Relayout, Swizzle};
 use crate::{Advice, SourceReader, Traffic};
 
@@ -27,11 +27,11 @@ pub(super) struct Region<'a> {
     pub(super) pcs: Vec<Pc>,
     /// The requests, with how often each came, the costliest first.
     patterns: Vec<(&'a Pattern, u64)>,
-    facts: Vec<Fact>,
+    facts: Vec<DataFact>,
 }
 
 /// What an [`Advice`] says in words.
-pub(super) struct Plan {
+pub(super) struct RegionPlan {
     /// Its position in the report.
     pub(super) advice: usize,
     pub(super) start: u32,
@@ -49,7 +49,7 @@ fn spans(pattern: &Pattern) -> impl Iterator<Item = Range<u32>> + Clone {
 
 /// A writer and its readers are one region, and so are the instructions of one statement. So are two whose bytes lie
 /// among each other's. Bytes that are used again for other data, as by an epilogue, make a region of their own.
-pub(super) fn regions<'a>(grid: &Grid, pcs: &[Pc], record: &'a Record) -> Vec<Region<'a>> {
+pub(super) fn regions<'a>(grid: &Grid, pcs: &[Pc], log: &'a RequestLog) -> Vec<Region<'a>> {
     let (mut sets, mut statements) = (UnionFind::<u32>::new(pcs.len()), FxHashMap::default());
     for (place, &pc) in (0..).zip(pcs) {
         let lines: Vec<_> =
@@ -58,14 +58,14 @@ pub(super) fn regions<'a>(grid: &Grid, pcs: &[Pc], record: &'a Record) -> Vec<Re
             sets.union(place, *statements.entry(lines).or_insert(place));
         }
     }
-    for &(place, fact) in &record.facts {
-        if let Fact::Reads(writer) = fact {
+    for &(place, fact) in &log.facts {
+        if let DataFact::Reads(writer) = fact {
             sets.union(place, writer);
         }
     }
     // For each row of banks, the words of it that each set touches.
     let mut rows = BTreeMap::<u32, BTreeMap<u32, u32>>::new();
-    for pattern in record.patterns.keys() {
+    for pattern in log.patterns.keys() {
         for span in spans(pattern) {
             let words = ((1u64 << (span.len().div_ceil(4))) - 1) << (span.start % ROW_BYTES / 4);
             *rows.entry(span.start / ROW_BYTES).or_default().entry(sets.find(pattern.place)).or_default() |=
@@ -81,11 +81,10 @@ pub(super) fn regions<'a>(grid: &Grid, pcs: &[Pc], record: &'a Record) -> Vec<Re
     let mut regions = BTreeMap::<u32, Region>::new();
     let blank = || Region { pcs: Vec::new(), patterns: Vec::new(), facts: Vec::new() };
     (0..).zip(pcs).for_each(|(place, &pc)| regions.entry(sets.find(place)).or_insert_with(blank).pcs.push(pc));
-    for (pattern, &count) in &record.patterns {
+    for (pattern, &count) in &log.patterns {
         regions.entry(sets.find(pattern.place)).and_modify(|region| region.patterns.push((pattern, count)));
     }
-    record
-        .facts
+    log.facts
         .iter()
         .for_each(|&(place, fact)| _ = regions.entry(sets.find(place)).and_modify(|region| region.facts.push(fact)));
     let mut regions: Vec<_> = regions.into_values().collect();
@@ -151,17 +150,14 @@ impl Region<'_> {
     }
 
     /// That of a tensor which one of its statements copies, or else the narrowest that an instruction or an `mma` has.
-    fn element_bytes(&self, grid: &Grid, record: &Record) -> u32 {
-        let statement = |pc: Pc| match (&grid.program[pc].op, Line::of(grid.program, pc)) {
-            (Op::Load(access) | Op::Store(access), line @ Line::Source(..)) => Ok((line, access.bytes)),
+    fn element_bytes(&self, grid: &Grid, log: &RequestLog) -> u32 {
+        let statement = |pc: Pc| match (&grid.program[pc].op, SourceLine::of(grid.program, pc)) {
+            (Op::Load(access) | Op::Store(access), line @ SourceLine::Known(..)) => Ok((line, access.bytes)),
             _ => Err(pc),
         };
         let statements: FxHashSet<_> = self.pcs.iter().map(|&pc| statement(pc)).collect();
-        let copied = record
-            .elements
-            .iter()
-            .filter(|(pc, _)| statements.contains(&statement(**pc)))
-            .filter_map(|(_, bytes)| *bytes);
+        let copied =
+            log.elements.iter().filter(|(pc, _)| statements.contains(&statement(**pc))).filter_map(|(_, bytes)| *bytes);
         let operands = grid.program.code.iter().filter_map(|instruction| match &instruction.op {
             Op::Mma(mma) => Some(mma.matrices()[0].ty.bits().div_ceil(8)),
             _ => None,
@@ -181,10 +177,10 @@ impl Region<'_> {
         &self,
         grid: &Grid,
         sources: Option<SourceReader>,
-        record: &Record,
+        log: &RequestLog,
         requests: u64,
         all: &mut Vec<Advice>,
-    ) -> Option<Plan> {
+    ) -> Option<RegionPlan> {
         let mut before = Traffic::default();
         for &(pattern, count) in &self.patterns {
             let (wavefronts, ideal) = pattern.request(|address| address).cost();
@@ -203,13 +199,13 @@ impl Region<'_> {
             declared.filter(|array| array.row_bytes.is_multiple_of(whole) && array.start.is_multiple_of(whole));
         let (start, element) = match declared {
             Some(array) => (start - (start - array.start) % array.row_bytes, array.element_bytes.min(whole)),
-            None => (start, self.element_bytes(grid, record).min(whole)),
+            None => (start, self.element_bytes(grid, log).min(whole)),
         };
         let bytes = end - start;
         let strides: Vec<_> = self
             .facts
             .iter()
-            .filter_map(|fact| if let Fact::Strides(bytes) = fact { Some(*bytes) } else { None })
+            .filter_map(|fact| if let DataFact::Strides(bytes) = fact { Some(*bytes) } else { None })
             .collect();
         // `wmma` takes a stride, and so no swizzle, and only a multiple of 16 bytes.
         let (pitches, unit) = match strides.iter().min() {
@@ -263,7 +259,7 @@ impl Region<'_> {
             }
         }
         all.push(Advice {
-            start: grid.shared_name(start),
+            start: grid.shared_address(start).to_string(),
             bytes,
             element_bytes: element,
             row_elements: array.row_bytes / element,
@@ -273,6 +269,6 @@ impl Region<'_> {
             remedies: best.iter().map(remedy).collect(),
         });
         let moves = best.iter().map(|best| best.0).collect();
-        Some(Plan { advice: all.len() - 1, start, pitch: array.row_bytes, moves })
+        Some(RegionPlan { advice: all.len() - 1, start, pitch: array.row_bytes, moves })
     }
 }

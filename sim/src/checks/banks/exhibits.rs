@@ -5,9 +5,9 @@ use std::cmp::Reverse;
 use lanescope_isa::Pc;
 
 use super::Worst;
-use super::advice::{Plan, ROW_BYTES};
+use super::advice::{ROW_BYTES, RegionPlan};
 use crate::machine::Grid;
-use crate::report::counted;
+use crate::render::counted;
 use crate::report::exhibits::{Exhibits, Layout, Occasion, Request, Tile};
 use crate::swizzle::Relayout;
 
@@ -20,7 +20,7 @@ pub(super) struct Line<'a> {
     pub(super) position: usize,
     pub(super) finding: Option<usize>,
     /// The requests, with the plan for each one's region.
-    pub(super) requests: Vec<(Pc, &'a Worst, Option<&'a Plan>)>,
+    pub(super) requests: Vec<(Pc, &'a Worst, Option<&'a RegionPlan>)>,
 }
 
 pub(super) fn add(grid: &Grid, lines: Vec<Line>, exhibits: &mut Exhibits) {
@@ -29,9 +29,9 @@ pub(super) fn add(grid: &Grid, lines: Vec<Line>, exhibits: &mut Exhibits) {
     }
     for Line { position, finding, mut requests } in lines.into_iter().take(MAX_LINES) {
         requests.sort_by_key(|(_, worst, _)| Reverse(worst.excess));
-        for (pc, Worst { block, warp, request, .. }, plan) in requests.into_iter().take(MAX_OF_A_LINE) {
+        for (pc, Worst { cluster, warp, request, .. }, plan) in requests.into_iter().take(MAX_OF_A_LINE) {
             let first = request.addresses[request.lanes.first().unwrap_or(0)];
-            let variable = || grid.shared_variable(first).map_or(0, |variable| variable.address);
+            let variable = || grid.variable_start(first);
             let (start, pitch) = plan.map_or_else(|| (variable(), pitch(request)), |plan| (plan.start, plan.pitch));
             let layout = |change: Option<Relayout>| {
                 let mut moved = request.clone();
@@ -43,13 +43,13 @@ pub(super) fn add(grid: &Grid, lines: Vec<Line>, exhibits: &mut Exhibits) {
             exhibits.requests.push(Request {
                 occasion: Occasion {
                     ptx_line: grid.program[pc].origin.line.0,
-                    who: grid.warp_name(*block, *warp),
+                    who: grid.warp_id(*cluster, *warp).to_string(),
                     finding,
                 },
                 line: position,
                 bytes: request.bytes,
                 ideal: request.cost().1,
-                tile: Tile { name: grid.shared_name(start), start, pitch },
+                tile: Tile { name: grid.shared_address(start).to_string(), start, pitch },
                 advice: plan.map(|plan| plan.advice),
                 layouts: [None].into_iter().chain(changes).map(layout).collect(),
             });

@@ -7,57 +7,54 @@ use lanescope_isa::Pc;
 use lanescope_layout::banks::Service;
 
 use super::advice::regions;
-use super::{Banks, Tally, Worst, exhibits, op_name};
+use super::{Banks, RequestCounts, Worst, exhibits, op_name};
+use crate::detail::{BankConflict, BankFix, Collision, InstructionAt, Role, WorstRequest};
 use crate::machine::Grid;
-use crate::report::name_of;
-use crate::report::{counted, instruction_name, locations, ptx_lines, thousands};
-use crate::{Finding, Kind, Report, SharedAccess, SharedLine, SourceReader, Traffic, lock};
-
-/// Lanes whose addresses a finding spells out.
-const SHOWN_LANES: usize = 4;
+use crate::report::{locations, ptx_lines};
+use crate::{Detail, Finding, Report, SharedAccess, SharedLine, SourceReader, Traffic, lock};
 
 /// The instructions of one kind that come from one source line, through the same calls.
 #[derive(Default)]
-struct Cause {
+struct LineRequests {
     pcs: Vec<Pc>,
-    tally: Tally,
+    counts: RequestCounts,
     /// The instruction of the worst request.
     worst: Option<Pc>,
 }
 
 impl Banks<'_> {
     pub(crate) fn report(self, sources: Option<SourceReader>, report: &mut Report) {
-        let (grid, program, record) = (self.common.grid, self.common.grid.program, lock(&self.common.record));
+        let (grid, program, log) = (self.common.grid, self.common.grid.program, lock(&self.common.log));
         let pcs: Vec<_> = (0..).map(Pc).zip(&self.common.places).filter_map(|(pc, place)| place.map(|_| pc)).collect();
-        let tally = |pc: &Pc| self.tallies.get(pcs.binary_search(pc).ok()?);
+        let counts = |pc: &Pc| self.all_counts.get(pcs.binary_search(pc).ok()?);
         // For each instruction, the position of the plan for its region.
         let (mut advised, mut plans) = (BTreeMap::new(), Vec::new());
-        for region in regions(grid, &pcs, &record) {
-            let requests = region.pcs.iter().filter_map(tally).map(|tally| tally.traffic.requests).sum();
-            if let Some(plan) = region.advise(grid, sources, &record, requests, &mut report.advice) {
+        for region in regions(grid, &pcs, &log) {
+            let requests = region.pcs.iter().filter_map(counts).map(|counts| counts.traffic.requests).sum();
+            if let Some(plan) = region.advise(grid, sources, &log, requests, &mut report.advice) {
                 advised.extend(region.pcs.iter().map(|&pc| (pc, plans.len())));
                 plans.push(plan);
             }
         }
         let (mut advised_at, mut lines) = (BTreeMap::new(), Vec::new());
 
-        let (mut accesses, mut causes) = (BTreeMap::<_, Traffic>::new(), BTreeMap::<_, Cause>::new());
-        for (pc, tally) in
-            pcs.iter().copied().zip(self.tallies.iter().cloned()).filter(|(_, tally)| tally.traffic.requests > 0)
+        let (mut accesses, mut causes) = (BTreeMap::<_, Traffic>::new(), BTreeMap::<_, LineRequests>::new());
+        for (pc, counts) in
+            pcs.iter().copied().zip(self.all_counts.iter().cloned()).filter(|(_, counts)| counts.traffic.requests > 0)
         {
             let (origin, op, traffic) =
-                (program[pc].origin, op_name(&program[pc].op).unwrap_or_default(), tally.traffic);
+                (program[pc].origin, op_name(&program[pc].op).unwrap_or_default(), counts.traffic);
             *accesses.entry((origin.line, op)).or_default() += traffic;
             // Without line information, instructions that fare alike are likely copies of one statement.
             let lines: Vec<_> = program.source_lines(origin).map(|at| (at.file, at.line)).collect();
             let fate =
                 lines.is_empty().then(|| (traffic.wavefronts * 4 / traffic.ideal, traffic.ideal / traffic.requests));
             let cause = causes.entry((lines, fate, op)).or_default();
-            let excess = |tally: &Tally| tally.worst.as_ref().map(|worst| worst.excess);
-            if excess(&tally) > excess(&cause.tally) {
-                (cause.worst, cause.tally.worst) = (Some(pc), tally.worst);
+            let excess = |counts: &RequestCounts| counts.worst.as_ref().map(|worst| worst.excess);
+            if excess(&counts) > excess(&cause.counts) {
+                (cause.worst, cause.counts.worst) = (Some(pc), counts.worst);
             }
-            cause.tally.traffic += traffic;
+            cause.counts.traffic += traffic;
             cause.pcs.push(pc);
         }
         report.shared =
@@ -65,36 +62,35 @@ impl Banks<'_> {
 
         let mut causes: Vec<_> = causes.into_iter().map(|((.., op), cause)| (op, cause)).collect();
         causes.sort_by_key(|(_, cause)| {
-            (Reverse(cause.tally.traffic.excess()), Reverse(cause.tally.traffic.wavefronts), cause.pcs[0])
+            (Reverse(cause.counts.traffic.excess()), Reverse(cause.counts.traffic.wavefronts), cause.pcs[0])
         });
-        let sample = |pc: &Pc| Some((*pc, tally(pc)?.worst.as_deref()?, advised.get(pc).map(|&index| &plans[index])));
-        for (op, Cause { pcs, tally, worst }) in causes {
-            let (ptx_lines, has_conflict) = (ptx_lines(program, &pcs), tally.traffic.excess() > 0);
+        let sample = |pc: &Pc| Some((*pc, counts(pc)?.worst.as_deref()?, advised.get(pc).map(|&index| &plans[index])));
+        for (op, LineRequests { pcs, counts, worst }) in causes {
+            let (ptx_lines, has_conflict) = (ptx_lines(program, &pcs), counts.traffic.excess() > 0);
             lines.push(exhibits::Line {
                 position: report.shared_lines.len(),
                 finding: has_conflict.then_some(report.findings.len()),
                 requests: pcs.iter().filter_map(sample).collect(),
             });
-            if let Some((pc, worst)) = worst.zip(tally.worst).filter(|_| has_conflict) {
-                let mut finding = finding(grid, pc, &worst, tally.traffic, ptx_lines.len());
-                if let Some(&index) = advised.get(&pc) {
-                    let (advice, first) = (&report.advice[index], *advised_at.entry(index).or_insert(pc));
-                    finding.help = Some(match finding.help.filter(|_| advice.remedies.is_empty()) {
-                        Some(help) => help,
-                        None if first == pc || advice.remedies.is_empty() => advice.words(),
-                        None => format!(
-                            "the change of layout for the {} covers this line too",
-                            instruction_name(program, first)
-                        ),
-                    });
-                }
-                report.findings.push(finding);
+            if let Some((pc, worst)) = worst.zip(counts.worst).filter(|_| has_conflict) {
+                let advice =
+                    advised.get(&pc).map(|&index| (&report.advice[index], *advised_at.entry(index).or_insert(pc)));
+                let fix = match advice {
+                    Some((advice, first)) if !advice.remedies.is_empty() && first != pc => {
+                        Some(BankFix::SameAs(InstructionAt::new(program, first)))
+                    }
+                    Some((advice, _)) if !advice.remedies.is_empty() || worst.request.service != Service::Atomic => {
+                        Some(BankFix::Layout { advice: advice.clone() })
+                    }
+                    _ => (worst.request.service == Service::Atomic).then_some(BankFix::SpreadAtomics),
+                };
+                report.findings.push(finding(grid, pc, &worst, counts.traffic, ptx_lines.len(), fix));
             }
             report.shared_lines.push(SharedLine {
                 op,
                 locations: locations(program, pcs[0], None),
                 ptx_lines,
-                traffic: tally.traffic,
+                traffic: counts.traffic,
             });
         }
         if let Some(all) = &mut report.exhibits {
@@ -103,42 +99,18 @@ impl Banks<'_> {
     }
 }
 
-fn finding(
-    grid: &Grid,
-    pc: Pc,
-    Worst { block, warp, request, .. }: &Worst,
-    traffic: Traffic,
-    instructions: usize,
-) -> Finding {
-    let op = &grid.program[pc].op;
-    let (name, ratio) = (name_of(op), traffic.wavefronts as f64 / traffic.ideal as f64);
-    let (wavefronts, ideal) = (thousands(traffic.wavefronts), thousands(traffic.ideal));
-    let mut finding = Finding::new(
-        Kind::BankConflict,
-        format!("this {name} takes {wavefronts} wavefronts where {ideal} would do ({ratio:.1}×)"),
-    );
-    let label = match instructions {
-        1 => counted(traffic.requests, "request"),
-        _ => format!("{} requests from {instructions} PTX instructions", thousands(traffic.requests)),
-    };
-    (finding.count, finding.locations) = (traffic.requests, locations(grid.program, pc, Some(label)));
-
-    let (taken, needed) = request.cost();
-    let each = counted(request.bytes.into(), "byte");
-    finding.notes.push(format!(
-        "the worst request, in {}, takes {taken} wavefronts for {needed} ({each} a lane)",
-        grid.warp_name(*block, *warp)
-    ));
-    if let Some(collision) = request.collision() {
-        let mut places: Vec<_> =
-            collision.lanes.iter().take(SHOWN_LANES).map(|lane| grid.shared_name(request.addresses[lane])).collect();
-        places.extend((collision.lanes.len() as usize > SHOWN_LANES).then(|| "…".into()));
-        finding.notes.push(format!("{collision}, at {}", places.join(", ")));
-    }
-    finding.help = (request.service == Service::Atomic).then(|| {
-        "no swizzle and no padding helps. Lanes on one word of an atomic go one by one: reduce within the warp \
-         first, or spread the counters"
-            .into()
+fn finding(grid: &Grid, pc: Pc, worst: &Worst, traffic: Traffic, instructions: usize, fix: Option<BankFix>) -> Finding {
+    let request = &worst.request;
+    let (wavefronts, ideal) = request.cost();
+    let collision = request.collision().map(|collision| Collision {
+        lanes: collision.lanes.into(),
+        first_bank: collision.banks.0,
+        last_bank: collision.banks.1,
+        addresses: collision.lanes.iter().map(|lane| grid.shared_address(request.addresses[lane])).collect(),
     });
-    finding
+    let warp = grid.warp_id(worst.cluster, worst.warp);
+    let worst = WorstRequest { warp, wavefronts, ideal, bytes_per_lane: request.bytes, collision };
+    let detail = Detail::BankConflict(BankConflict { instruction: grid.program[pc].op.name(), traffic, worst, fix });
+    let locations = locations(grid.program, pc, Some(Role::Requests { requests: traffic.requests, instructions }));
+    Finding { count: traffic.requests, ..Finding::in_language(grid.program.language, detail, locations) }
 }

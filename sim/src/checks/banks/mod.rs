@@ -4,8 +4,8 @@ mod advice;
 mod declaration;
 mod exhibits;
 mod findings;
-mod record;
 mod remedy;
+mod request_log;
 pub(crate) mod requests;
 
 use std::sync::{Arc, Mutex};
@@ -14,12 +14,11 @@ use lanescope_isa::op::Op;
 use lanescope_isa::{LANES, Space, Tile};
 use lanescope_layout::banks::Request;
 
-use self::record::{Fact, Record};
+use self::request_log::{DataFact, RequestLog};
 use crate::Error;
 use crate::checks::{Check, Draft, Subject};
-use crate::events::{Observer, Site, Touch};
+use crate::events::{MemoryAccess, Observer, Site};
 use crate::machine::Grid;
-use crate::report::access_name;
 use crate::{Traffic, lock};
 
 /// What the blocks of a launch have in common.
@@ -31,18 +30,18 @@ struct LaunchState<'a> {
     /// Whether an instruction without a conflict keeps a request too.
     keeps_all: bool,
     /// The record of the blocks that have ended. It is the same in whatever order they do.
-    record: Mutex<Record>,
+    log: Mutex<RequestLog>,
 }
 
 pub(crate) struct Banks<'a> {
     common: Arc<LaunchState<'a>>,
     /// Empty until the first request.
-    tallies: Vec<Tally>,
-    record: Record,
+    all_counts: Vec<RequestCounts>,
+    log: RequestLog,
 }
 
 #[derive(Clone, Default)]
-struct Tally {
+struct RequestCounts {
     traffic: Traffic,
     worst: Option<Box<Worst>>,
 }
@@ -50,22 +49,21 @@ struct Tally {
 #[derive(Clone)]
 struct Worst {
     excess: u32,
-    block: u64,
+    cluster: u64,
     warp: u32,
     request: Request,
 }
 
 /// The report's name for an instruction that can touch shared memory.
 fn op_name(op: &Op) -> Option<&'static str> {
-    let (name, space) = access_name(op)?;
-    matches!(space, Space::Shared | Space::Generic).then_some(name)
+    matches!(op.data_flow().address()?.space, Space::Shared | Space::Generic).then(|| op.opcode())
 }
 
-impl Tally {
+impl RequestCounts {
     /// Of equally bad requests the first stays, and of those from different blocks the one from the lower.
     fn absorb(&mut self, other: Self) {
         self.traffic += other.traffic;
-        let rank = |tally: &Self| tally.worst.as_ref().map(|worst| (worst.excess, std::cmp::Reverse(worst.block)));
+        let rank = |counts: &Self| counts.worst.as_ref().map(|worst| (worst.excess, std::cmp::Reverse(worst.cluster)));
         if rank(&other) > rank(self) {
             self.worst = other.worst;
         }
@@ -81,28 +79,28 @@ impl<'a> Banks<'a> {
             places,
             count: numbers.start as usize,
             keeps_all,
-            record: Mutex::default(),
+            log: Mutex::default(),
         }))
     }
 
     fn with(common: Arc<LaunchState<'a>>) -> Self {
-        Self { common, tallies: Vec::new(), record: Record::default() }
+        Self { common, all_counts: Vec::new(), log: RequestLog::default() }
     }
 
     pub(crate) fn total(&self) -> Traffic {
         let mut total = Traffic::default();
-        self.tallies.iter().for_each(|tally| total += tally.traffic);
+        self.all_counts.iter().for_each(|counts| total += counts.traffic);
         total
     }
 
     fn count(&mut self, site: Site, place: u32, request: Request) {
         let (wavefronts, ideal) = request.cost();
-        self.record.add(place, &request);
-        self.tallies.resize_with(self.common.count, Tally::default);
-        let (tally, excess) = (&mut self.tallies[place as usize], wavefronts - ideal);
-        tally.traffic += Traffic { requests: 1, wavefronts: wavefronts.into(), ideal: ideal.into() };
-        if tally.worst.as_ref().map_or(excess > 0 || self.common.keeps_all, |worst| excess > worst.excess) {
-            tally.worst = Some(Box::new(Worst { excess, block: site.block, warp: site.warp, request }));
+        self.log.add(place, &request);
+        self.all_counts.resize_with(self.common.count, RequestCounts::default);
+        let (counts, excess) = (&mut self.all_counts[place as usize], wavefronts - ideal);
+        counts.traffic += Traffic { requests: 1, wavefronts: wavefronts.into(), ideal: ideal.into() };
+        if counts.worst.as_ref().map_or(excess > 0 || self.common.keeps_all, |worst| excess > worst.excess) {
+            counts.worst = Some(Box::new(Worst { excess, cluster: site.cluster, warp: site.warp, request }));
         }
     }
 }
@@ -112,32 +110,32 @@ impl Observer for Banks<'_> {
         Self::with(self.common.clone())
     }
 
-    fn absorb(&mut self, block: Self) {
-        self.tallies.resize_with(self.common.count, Tally::default);
-        self.tallies.iter_mut().zip(block.tallies).for_each(|(total, tally)| total.absorb(tally));
+    fn absorb(&mut self, cluster: Self) {
+        self.all_counts.resize_with(self.common.count, RequestCounts::default);
+        self.all_counts.iter_mut().zip(cluster.all_counts).for_each(|(total, counts)| total.absorb(counts));
     }
 
-    fn access(&mut self, site: Site, touch @ &Touch { space, lanes, addresses, .. }: &Touch) {
+    fn access(&mut self, site: Site, access @ &MemoryAccess { space, lanes, addresses, .. }: &MemoryAccess) {
         if space == Space::Global && self.common.count > 0 {
-            self.record.elements.entry(site.pc).or_insert_with(|| {
+            self.log.elements.entry(site.pc).or_insert_with(|| {
                 let tensor = self.common.grid.tensor_at(addresses[lanes.first().unwrap_or(0)]);
                 tensor.map(|tensor| tensor.element_bytes.clamp(1, 16).next_power_of_two() as u32)
             });
         }
         let Some(place) = self.common.places[site.pc.0 as usize].filter(|_| space == Space::Shared) else { return };
-        self.record.touch(place, touch);
-        requests::of_touch(&site.instruction.op, touch, |request| self.count(site, place, request));
+        self.log.note_access(place, access);
+        requests::of_access(&site.instruction.op, access, |request| self.count(site, place, request));
     }
 
     fn tile(&mut self, site: Site, space: Space, starts: &[u64; LANES], tile: &Tile, strides: &[u32; LANES]) {
         let Some(place) = self.common.places[site.pc.0 as usize].filter(|_| space == Space::Shared) else { return };
-        let stride = Fact::Strides((u64::from(strides[0]) * tile.element_bits as u64 / 8) as u32);
-        self.record.facts.insert((place, stride));
+        let stride = DataFact::Strides((u64::from(strides[0]) * tile.element_bits as u64 / 8) as u32);
+        self.log.facts.insert((place, stride));
         requests::of_tile(&site.instruction.op, starts, tile, strides, |request| self.count(site, place, request));
     }
 
     fn finish(&mut self) {
-        lock(&self.common.record).absorb(std::mem::take(&mut self.record));
+        lock(&self.common.log).absorb(std::mem::take(&mut self.log));
     }
 }
 

@@ -1,10 +1,10 @@
 //! The requests that the machine code makes of the banks for one PTX instruction.
 
-use lanescope_isa::op::Op;
+use lanescope_isa::op::{Access, DataFlow, Op, Packing, Piece};
 use lanescope_isa::{LANES, Row, Tile};
 use lanescope_layout::banks::{Request, Service};
 
-use crate::events::Touch;
+use crate::events::MemoryAccess;
 
 fn low_words(addresses: &[u64; LANES], offset: i8) -> [u32; LANES] {
     Row::from_fn(|lane| (addresses[lane] as u32).wrapping_add_signed(offset.into())).0
@@ -12,24 +12,29 @@ fn low_words(addresses: &[u64; LANES], offset: i8) -> [u32; LANES] {
 
 /// Gives the requests of an access to shared memory. Those of `wmma` come from [`of_tile`].
 #[inline]
-pub(crate) fn of_touch(op: &Op, &Touch { lanes, addresses, .. }: &Touch, mut each: impl FnMut(Request)) {
+pub(crate) fn of_access(op: &Op, &MemoryAccess { lanes, addresses, .. }: &MemoryAccess, mut each: impl FnMut(Request)) {
     let mut make =
         |service, bytes: u8, offset| each(Request::new(service, bytes.into(), lanes, low_words(addresses, offset)));
-    match op {
-        Op::Load(access) | Op::Store(access) | Op::Atomic(access, _) => {
-            for piece in &access.pieces {
-                let service = match op {
-                    Op::Load(_) => Service::Load,
-                    Op::Atomic(..) if !piece.combined => Service::Atomic,
-                    _ => Service::Shared,
-                };
-                make(service, piece.bytes, piece.offset);
-            }
+    let mut pieces = |access: &Access, service: fn(&Piece) -> Service| {
+        access.pieces.iter().for_each(|piece| make(service(piece), piece.bytes, piece.offset));
+    };
+    match op.data_flow() {
+        DataFlow::Load(_, Packing::Elements(access)) => pieces(access, |_| Service::Load),
+        DataFlow::Store(_, Packing::Elements(access)) => pieces(access, |_| Service::Shared),
+        DataFlow::ReadModifyWrite(access, _) => {
+            pieces(access, |piece| if piece.combined { Service::Shared } else { Service::Atomic });
         }
-        Op::CopyAsync(copy) => make(if copy.bypasses_l1 { Service::Bypass } else { Service::Shared }, copy.bytes, 0),
-        Op::LoadTile(..) | Op::StoreTile(..) => {}
+        DataFlow::Copy(copy) => make(if copy.bypasses_l1 { Service::Bypass } else { Service::Shared }, copy.bytes, 0),
         // The eight rows of a matrix are a phase of 16-byte accesses.
-        _ => make(Service::Shared, 16, 0),
+        DataFlow::Load(_, Packing::Matrices(_)) | DataFlow::Store(_, Packing::Matrices(_)) => {
+            make(Service::Shared, 16, 0)
+        }
+        DataFlow::Load(_, Packing::Fragment(_)) | DataFlow::Store(_, Packing::Fragment(_)) => {}
+        DataFlow::None
+        | DataFlow::Compute(_)
+        | DataFlow::Multiply(_)
+        | DataFlow::Exchange(_)
+        | DataFlow::Permute(_) => {}
     }
 }
 

@@ -69,7 +69,7 @@ impl Fragments<'_> {
             return steps.into_iter().next().map(Cause::Stage);
         }
         // The distances between neighbours in the matrix, after undoing a swizzle. Without any, there are few.
-        let base = self.context.grid.shared_variable(pairs[0][0]).map_or(0, |variable| variable.address);
+        let base = self.context.grid.variable_start(pairs[0][0]);
         let plain = |swizzle: Option<Swizzle>, address: u32| {
             let offset = address.wrapping_sub(base);
             swizzle.map_or(offset, |swizzle| swizzle.apply(offset))

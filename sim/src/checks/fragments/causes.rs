@@ -9,7 +9,8 @@ use rustc_hash::FxHashSet;
 use super::Fragments;
 use super::product::{Product, compare};
 use super::verdicts::Breach;
-use crate::checks::fragments::origins::{ABSENT, Axis, Operand, Point, Points, permuted};
+use crate::checks::fragments::origins::{ABSENT, Axis, Operand, Point, Points};
+use crate::shadow::routed;
 use crate::swizzle::Swizzle;
 
 /// Tiles in which weights are stored have fewer elements in a row.
@@ -115,7 +116,7 @@ impl Fragments<'_> {
             (product.mma.matrices()[side], &*product.operands[1 - side], Route::transposition());
         let plain: Vec<_> =
             product.slots[side].iter().map(|&slot| self.origins.bytes(product.site.warp, slot)).collect();
-        let turned: Vec<_> = plain.iter().map(|bytes| permuted(&route, bytes)).collect();
+        let turned: Vec<_> = plain.iter().map(|bytes| routed(&route, bytes.as_flattened(), 0)).collect();
         let orders = if plain.len() <= 4 { orders(plain.len()) } else { vec![(0..plain.len()).collect()] };
         let tries = orders.iter().map(|order| (order, false)).skip(1);
         let tries = [(&orders[0], true)].into_iter().chain(tries.clone()).chain(tries.map(|(order, _)| (order, true)));

@@ -57,6 +57,10 @@ impl Reason {
         }
     }
 
+    pub(super) fn name(self) -> &'static str {
+        self.words().0
+    }
+
     /// Whether it says something of the whole tensor.
     pub(super) fn is_layout(self) -> bool {
         matches!(self, Self::Prepacked | Self::Window)

@@ -13,12 +13,14 @@ use super::causes::Diagnosis;
 use super::product::Product;
 use super::stores::Tile;
 use super::verdicts::Breach;
-use super::{FragmentContext, Fragments, OPERANDS};
+use super::{FragmentContext, Fragments};
 use crate::Finding;
 use crate::checks::fragments::origins::{Origin, Point, TensorTable, results, top_byte};
+use crate::detail::MmaOperand;
 use crate::events::Site;
+use crate::render::counted;
 use crate::report::exhibits::{self, Cell, Exhibits, Fault, Occasion, Operand, Shared};
-use crate::report::{counted, locations};
+use crate::report::locations;
 
 /// The source lines with an `mma` have equal shares of these, and one sample each at least.
 const CELLS: usize = 6144;
@@ -37,7 +39,7 @@ pub(super) struct Quota {
 /// The first execution of some `mma`s in one block.
 #[derive(Default)]
 pub(super) struct Samples {
-    block: u64,
+    cluster: u64,
     taken: Vec<(Pc, exhibits::Product)>,
     /// The cells so far, for each source line and pair of families.
     cells: FxHashMap<(Pc, [Option<usize>; 2]), usize>,
@@ -56,7 +58,7 @@ impl Quota {
 
 impl Samples {
     pub(super) fn absorb(&mut self, other: Self) {
-        if !other.taken.is_empty() && (self.taken.is_empty() || other.block < self.block) {
+        if !other.taken.is_empty() && (self.taken.is_empty() || other.cluster < self.cluster) {
             *self = other;
         }
     }
@@ -108,7 +110,7 @@ fn operand(tensor_table: &TensorTable, side: usize, matrix: &Matrix, points: &[P
         ..Cell::default()
     };
     Operand {
-        name: OPERANDS[side],
+        name: MmaOperand::ALL[side].name(),
         ty: matrix.ty.name(),
         columns: matrix.columns,
         cells: points.iter().zip(&matrix.holders).map(cell).collect(),
@@ -134,14 +136,14 @@ pub(super) fn stored(
         cell.fault = fault(element).map(|needs| Fault { needs: needs.and_then(name), found_at: None });
     }
     let (ptx_line, who) =
-        (grid.program[tile.exit.store].origin.line.0, grid.warp_name(tile.exit.block, tile.exit.warp));
+        (grid.program[tile.exit.store].origin.line.0, grid.warp_id(tile.exit.cluster, tile.exit.warp).to_string());
     Some(Box::new(exhibits::Product { occasion: Occasion { ptx_line, who, finding: None }, operands: vec![operand] }))
 }
 
 impl Fragments<'_> {
     #[inline]
     pub(super) fn wants_sample(&self, site: Site) -> bool {
-        self.context.quota.as_ref().is_some_and(|quota| site.block <= quota.lowest.load(Relaxed))
+        self.context.quota.as_ref().is_some_and(|quota| site.cluster <= quota.lowest.load(Relaxed))
     }
 
     /// Keeps this `mma`, if there is room for it.
@@ -151,11 +153,11 @@ impl Fragments<'_> {
         let share = (context.line(site.pc), product.operands.each_ref().map(|operand| operand.family));
         let has_room = self.samples.cells.get(&share).is_none_or(|&cells| cells < quota.cells_of_a_line);
         if has_room && taken.len() < MAX_SAMPLES && taken.iter().all(|(pc, _)| *pc != site.pc) {
-            quota.lowest.fetch_min(site.block, Relaxed);
+            quota.lowest.fetch_min(site.cluster, Relaxed);
             let picture = self.picture(product);
             *self.samples.cells.entry(share).or_default() +=
                 picture.operands.iter().map(|it| it.cells.len()).sum::<usize>();
-            self.samples.block = site.block;
+            self.samples.cluster = site.cluster;
             self.samples.taken.push((site.pc, picture));
         }
     }
@@ -170,7 +172,7 @@ impl Fragments<'_> {
             let point = Some(frame.point(element / columns, element % columns)).filter(|&point| point != 0);
             cell.target = point.map(|point| self.context.tensor_table.name(&[point], frame.form.blank()));
         }
-        let (ptx_line, who) = (site.instruction.origin.line.0, grid.warp_name(site.block, site.warp));
+        let (ptx_line, who) = (site.instruction.origin.line.0, grid.warp_id(site.cluster, site.warp).to_string());
         exhibits::Product { occasion: Occasion { ptx_line, who, finding: None }, operands }
     }
 
@@ -194,7 +196,10 @@ impl Fragments<'_> {
         for (element, cell) in picture.operands[*side].cells.iter_mut().enumerate().filter(|(i, _)| is_wrong(*i)) {
             cell.fault = Some(Fault {
                 needs: needs.as_ref().map(|needs| tensor_table.name(&[needs.points[element]], blank)),
-                found_at: addresses.get(element).and_then(|[_, wanted]| *wanted).map(|at| grid.shared_name(at)),
+                found_at: addresses
+                    .get(element)
+                    .and_then(|[_, wanted]| *wanted)
+                    .map(|at| grid.shared_address(at).to_string()),
             });
         }
     }
@@ -217,9 +222,13 @@ impl Fragments<'_> {
             cell.load = Some(grid.program[via.pc].origin.line.0);
             let Some((address, giver)) = via.source(grid.program, lane, byte) else { continue };
             let writer = origins.shared.writer(address).filter(|_| origins.shared.get(address).bare() == origin.bare());
-            let writer = writer
-                .map(|it| (grid.program[it.pc].origin.line.0, usize::from(it.warp) * LANES + usize::from(it.lane)));
-            cell.shared = Some(Shared { address, name: grid.shared_name(address), writer });
+            let writer = writer.map(|it| {
+                (
+                    grid.program[it.pc].origin.line.0,
+                    (u32::from(it.warp) % grid.block_warps()) as usize * LANES + usize::from(it.lane),
+                )
+            });
+            cell.shared = Some(Shared { address, name: grid.shared_address(address).to_string(), writer });
             let output = via.register.filter(|_| matches!(grid.program[via.pc].op, Op::LoadMatrix(..)));
             cell.route = output.map(|output| [giver, output]);
         }

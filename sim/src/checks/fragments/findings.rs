@@ -1,4 +1,4 @@
-//! The words of a finding about an `mma`: what a lane holds, what it should hold, and how it got there.
+//! The facts of a finding about an `mma`: what a lane holds, what it should hold, and how it got there.
 
 use lanescope_isa::op::Op;
 use lanescope_isa::{LANES, Matrix, Pc};
@@ -6,64 +6,29 @@ use lanescope_isa::{LANES, Matrix, Pc};
 use super::Fragments;
 use super::addresses::position;
 use super::causes::{Cause, Diagnosis};
+use super::origins::{Point, Points, Ranges, TensorTable, halves};
 use super::product::Product;
 use super::verdicts::{Breach, PendingFinding};
-use crate::checks::fragments::origins::{Point, Points, Ranges, TensorTable, halves};
-use crate::report::{instruction_name, locate, padded};
-use crate::{Finding, Kind};
+use crate::detail::{
+    DataPathStep, InstructionAt, MmaOperand, OperandSymptom, RegisterRow, RegisterTable, Role, RowTitle, WrongOperand,
+};
+use crate::report::finding_locations;
+use crate::{Detail, Finding};
 
-/// Tables that would be wider than this are turned on their side.
-const WIDTH: usize = 100;
-pub(crate) const OPERANDS: [&str; 4] = ["A", "B", "C", "D"];
-
-/// `a1`
-pub(crate) fn register_name(side: usize, register: usize) -> String {
-    format!("{}{register}", OPERANDS[side].to_lowercase())
-}
-
-/// What each register of a lane holds.
-pub(super) fn contents(
+/// What each register of a lane holds, if the matrix holds these points. The `blank` axes are written as `:`.
+pub(super) fn register_row(
     tensor_table: &TensorTable,
-    matrix: &Matrix,
+    title: RowTitle,
+    (matrix, lane): (&Matrix, usize),
     grid: &Points,
     blank: Point,
-    lane: usize,
-) -> Vec<String> {
+) -> RegisterRow {
     let points: Vec<_> = (0..matrix.values()).map(|value| grid.points[matrix.element(lane, value)]).collect();
-    points.chunks((32 / matrix.ty.bits() as usize).max(1)).map(|run| tensor_table.name(run, blank)).collect()
-}
-
-/// A heading, and a text for each register.
-type Row = (String, Vec<String>);
-
-pub(super) fn table(side: usize, rows: &[Row]) -> Vec<String> {
-    let widest = |cells: &mut dyn Iterator<Item = &String>| cells.map(|cell| cell.chars().count()).max().unwrap_or(0);
-    let heading = widest(&mut rows.iter().map(|row| &row.0));
-    let (cell, count) = (widest(&mut rows.iter().flat_map(|row| &row.1)), rows[0].1.len());
-    let line = |parts: Vec<String>| parts.join("  ").trim_end().to_owned();
-    if heading + count * (cell + 5) <= WIDTH {
-        let entry =
-            |(register, text): (usize, &String)| format!("{} {}", register_name(side, register), padded(text, cell));
-        let row = |(name, cells): &Row| {
-            line([padded(name, heading)].into_iter().chain(cells.iter().enumerate().map(entry)).collect())
-        };
-        return rows.iter().map(row).collect();
-    }
-    let cell = cell.max(heading);
-    let turned = |first: String, pick: &dyn Fn(&Row) -> &String| {
-        line([first].into_iter().chain(rows.iter().map(|row| padded(pick(row), cell))).collect())
-    };
-    let registers = (0..count).map(|register| turned(register_name(side, register), &|row| &row.1[register]));
-    vec![[turned("in".into(), &|row| &row.0)].into_iter().chain(registers).collect::<Vec<_>>().join("\n")]
+    let per_register = (32 / matrix.ty.bits() as usize).max(1);
+    RegisterRow { title, registers: points.chunks(per_register).map(|run| tensor_table.name(run, blank)).collect() }
 }
 
 impl Fragments<'_> {
-    /// `` `A` ``, or `` `Q`·`K` `` for results.
-    pub(super) fn source_name(&self, point: Point) -> String {
-        let infos = halves(point).into_iter().filter_map(|half| self.context.tensor_table.info(half));
-        format!("`{}`", infos.map(|info| info.tensor.name.as_str()).collect::<Vec<_>>().join("·"))
-    }
-
     pub(super) fn pending_finding(
         &mut self,
         product: &Product,
@@ -71,12 +36,11 @@ impl Fragments<'_> {
         diagnosis: &Diagnosis,
     ) -> PendingFinding {
         let mut picture = self.context.quota.is_some().then(|| Box::new(self.picture(product)));
-        let (&Diagnosis { side, .. }, site, grid) = (diagnosis, product.site, self.context.grid);
-        let (operand, matrix, tensor_table) =
-            (&product.operands[side], product.mma.matrices()[side], &self.context.tensor_table);
-        let mut finding = Finding::new(Kind::WrongFragment, self.headline(product, breach, diagnosis));
+        let side = diagnosis.side;
+        let operand = &product.operands[side];
+        let matrix = product.mma.matrices()[side];
+        let grid = self.context.grid;
 
-        // The first value of the first lane that is not as it should be.
         let repeated = self.repeated_k(product);
         let is_wrong = |element: usize| match (&diagnosis.needs, &operand.reading) {
             (Some(needs), _) => needs.points[element] != 0 && needs.points[element] != operand.grid().points[element],
@@ -90,59 +54,77 @@ impl Fragments<'_> {
         if let Some(picture) = &mut picture {
             self.mark(picture, product, breach, diagnosis, is_wrong);
         }
+        // The example is the first wrong value of the first lane that has one.
         let mut values = (0..LANES).flat_map(|lane| (0..matrix.values()).map(move |value| (lane, value)));
         let (lane, value) = values.find(|&(lane, value)| is_wrong(matrix.element(lane, value))).unwrap_or((0, 0));
-        let (element, register) = (matrix.element(lane, value), position(matrix, value).0);
-
-        let of = |grid: &Points| contents(tensor_table, matrix, grid, operand.blank(), lane);
-        match breach {
-            Breach::Moved(_) => finding.notes.extend(self.accumulator_table(product)),
-            _ => {
-                let needs = diagnosis.needs.iter().map(|needs| ("the mma needs".to_owned(), of(needs)));
-                let rows: Vec<_> =
-                    [(format!("lane {lane} holds"), of(operand.grid()))].into_iter().chain(needs).collect();
-                finding.notes.extend(table(side, &rows));
-            }
-        }
+        let element = matrix.element(lane, value);
         let [given, wanted] = diagnosis.addresses.get(element).copied().unwrap_or_default();
-        if matches!(breach, Breach::Order | Breach::Offset | Breach::Transposed(_)) {
-            let (other, matrix) = (&product.operands[1 - side], product.mma.matrices()[1 - side]);
-            let cells = contents(tensor_table, matrix, other.grid(), other.blank(), lane);
-            finding.notes.extend(table(1 - side, &[(format!("its operand {} is", OPERANDS[1 - side]), cells)]));
-        }
-        if !matches!(breach, Breach::Moved(_)) {
-            finding.notes.push(self.way(product, side, (lane, value), given));
-        }
-        if let Some((needs, address)) = diagnosis.needs.as_ref().zip(wanted) {
-            let name = tensor_table.name(&[needs.points[element]], operand.blank());
-            finding.notes.push(format!("{name}, which belongs there, is at {}", grid.shared_name(address)));
-        }
-        if diagnosis.is_tentative {
-            finding.notes.push(
-                "only tiles on the diagonal were seen, so the kernel might also mean the transposed matrix".into(),
-            );
-        }
-        finding.help = Some(self.help(product, breach, diagnosis));
 
-        let (mut further, load) = (Vec::new(), |side, register| self.via(product, side, register).map(|via| via.pc));
-        let verb = |pc: Pc| if matches!(grid.program[pc].op, Op::Compute(_)) { "packed" } else { "loaded" };
-        let loaded = |side: usize, pc: Pc| (pc, format!("operand {} is {} here", OPERANDS[side], verb(pc)));
-        if let Breach::Moved(_) = breach {
-            further.extend(product.start.sum.as_ref().map(|sum| (sum.pc, "the accumulator comes from here".into())));
+        let is_of_accumulator = matches!(breach, Breach::Moved(_));
+        let needed = diagnosis.needs.as_ref().zip(wanted).map(|(needs, address)| {
+            (self.context.tensor_table.name(&[needs.points[element]], operand.blank()), grid.shared_address(address))
+        });
+        let detail = Detail::WrongOperand(WrongOperand {
+            operand: MmaOperand::ALL[side],
+            tensors: self.tensor_names(operand.grid().example()),
+            other_tensors: self.tensor_names(product.operands[1 - side].grid().example()),
+            symptom: self.symptom(product, breach, diagnosis),
+            tables: if is_of_accumulator {
+                vec![self.accumulator_table(product)]
+            } else {
+                self.operand_tables(product, breach, diagnosis, lane)
+            },
+            data_path: if is_of_accumulator { Vec::new() } else { self.data_path(product, side, (lane, value), given) },
+            needed,
+            may_mean_transpose: diagnosis.is_tentative,
+            fixes: self.fixes(product, breach, diagnosis),
+        });
+        let site = product.site;
+        let further = self.further_places(product, breach, side, position(matrix, value).0, given);
+        let locations =
+            finding_locations(grid.program, vec![(site.pc, grid.warp_role(site.cluster, site.warp))], further);
+        PendingFinding {
+            finding: Finding::in_language(grid.program.language, detail, locations),
+            picture,
+            cluster: site.cluster,
+            loads: product.operands.iter().filter_map(|operand| operand.load).collect(),
+            rests_on: operand.family.filter(|_| diagnosis.cause.is_none()),
+            is_tentative: diagnosis.is_tentative,
         }
-        further.extend(load(side, register).map(|pc| loaded(side, pc)));
-        further.extend(operand.sum.as_ref().map(|sum| (sum.pc, "and computed here".into())));
-        let writer = given
-            .and_then(|address| self.origins.shared.writer(address))
-            .filter(|_| !matches!(breach, Breach::Moved(_)));
-        further.extend(writer.map(|writer| (writer.pc, "from what is written here".into())));
-        if !matches!(breach, Breach::Mixed(_) | Breach::Moved(_)) {
-            further.extend(load(1 - side, 0).map(|pc| loaded(1 - side, pc)));
-        }
-        locate(grid.program, &mut finding, vec![(site.pc, grid.warp_name(site.block, site.warp))], further);
-        let loads = product.operands.iter().filter_map(|operand| operand.load).collect();
-        let rests_on = operand.family.filter(|_| diagnosis.cause.is_none());
-        PendingFinding { finding, picture, block: site.block, loads, rests_on, is_tentative: diagnosis.is_tentative }
+    }
+
+    /// The tensor of an element, or the two of a result.
+    fn tensor_names(&self, point: Point) -> Vec<String> {
+        let infos = halves(point).into_iter().filter_map(|half| self.context.tensor_table.info(half));
+        infos.map(|info| info.tensor.name.clone()).collect()
+    }
+
+    /// The instructions behind the wrong `register` of an operand, which was read at `address`.
+    fn further_places(
+        &self,
+        product: &Product,
+        breach: Breach,
+        side: usize,
+        register: usize,
+        address: Option<u32>,
+    ) -> Vec<(Pc, Role)> {
+        let load = |side: usize, register| {
+            let pc = self.via(product, side, register)?.pc;
+            let operand = MmaOperand::ALL[side];
+            let is_packed = matches!(self.origins.program[pc].op, Op::Compute(_));
+            Some((pc, if is_packed { Role::OperandPacking { operand } } else { Role::OperandLoad { operand } }))
+        };
+        let is_of_accumulator = matches!(breach, Breach::Moved(_));
+        let accumulator = product.start.sum.as_ref().filter(|_| is_of_accumulator);
+        let writer = address.and_then(|address| self.origins.shared.writer(address)).filter(|_| !is_of_accumulator);
+        let places = [
+            accumulator.map(|sum| (sum.pc, Role::AccumulatorProduct)),
+            load(side, register),
+            product.operands[side].sum.as_ref().map(|sum| (sum.pc, Role::OperandProduct)),
+            writer.map(|writer| (writer.pc, Role::OperandWrite)),
+            load(1 - side, 0).filter(|_| !matches!(breach, Breach::Mixed(_) | Breach::Moved(_))),
+        ];
+        places.into_iter().flatten().collect()
     }
 
     /// The k that the accumulator has already, or else all of the product's.
@@ -152,78 +134,104 @@ impl Fragments<'_> {
         old.map(|old| old.common(&new)).filter(|common| !common.pieces().is_empty()).unwrap_or(new)
     }
 
-    fn headline(&self, product: &Product, breach: Breach, diagnosis: &Diagnosis) -> String {
-        let [own, other] = [diagnosis.side, 1 - diagnosis.side].map(|side| &product.operands[side]);
-        let [name, other_name] = [own, other].map(|operand| self.source_name(operand.grid().example()));
-        let (operand, k) = (OPERANDS[diagnosis.side], |operand: &crate::checks::fragments::origins::Operand| {
-            operand.reading.as_ref().map(|reading| reading.k.0.to_string()).unwrap_or_default()
-        });
+    fn symptom(&self, product: &Product, breach: Breach, diagnosis: &Diagnosis) -> OperandSymptom {
+        let k = |side: usize| {
+            product.operands[side].reading.as_ref().map(|reading| reading.k.0.pieces().to_vec()).unwrap_or_default()
+        };
         match (breach, &diagnosis.cause) {
-            (_, Some(Cause::Transposed)) => {
-                format!("this mma's operand {operand} has each 8×8 block of {name} transposed")
-            }
-            (_, Some(Cause::Exchanged { .. } | Cause::RowAddresses(..))) => {
-                format!("this mma's operand {operand} has the right elements of {name} in the wrong places")
-            }
-            (Breach::Mixed(_), _) => format!("this mma's operand {operand} holds the wrong elements of {name}"),
-            (Breach::Order, _) => {
-                format!("this mma's operands have their k in different orders: {name} is not as {other_name}")
-            }
+            (_, Some(Cause::Transposed)) => OperandSymptom::TransposedBlocks,
+            (_, Some(Cause::Exchanged { .. } | Cause::RowAddresses(..))) => OperandSymptom::Misplaced,
+            (Breach::Mixed(_), _) => OperandSymptom::WrongElements,
+            (Breach::Order, _) => OperandSymptom::OrdersDiffer,
             (Breach::Offset, _) => {
-                format!("this mma multiplies k = {} of {name} by k = {} of {other_name}", k(own), k(other))
+                OperandSymptom::RangesDiffer { k: k(diagnosis.side), other_k: k(1 - diagnosis.side) }
             }
-            (Breach::Transposed(_), _) => format!("this mma's operand {operand} holds transposed tiles of {name}"),
-            (Breach::Moved(_), _) => "this mma adds to an accumulator that belongs to other results".into(),
-            _ => format!("this mma adds k = {} to its accumulator a second time", self.repeated_k(product)),
+            (Breach::Transposed(_), _) => OperandSymptom::TransposedTiles,
+            (Breach::Moved(_), _) => OperandSymptom::WrongAccumulator,
+            _ => OperandSymptom::RepeatedK { k: self.repeated_k(product).pieces().to_vec() },
         }
     }
 
-    fn accumulator_table(&self, product: &Product) -> Vec<String> {
-        let (matrix, new) = (product.mma.matrices()[2], product.frame(0));
+    fn operand_tables(
+        &self,
+        product: &Product,
+        breach: Breach,
+        diagnosis: &Diagnosis,
+        lane: usize,
+    ) -> Vec<RegisterTable> {
+        let row = |title, side: usize, grid: &Points| {
+            let fragment = (product.mma.matrices()[side], lane);
+            register_row(&self.context.tensor_table, title, fragment, grid, product.operands[side].blank())
+        };
+        let side = diagnosis.side;
+        let held = row(RowTitle::Held { lane: lane as u32 }, side, product.operands[side].grid());
+        let needed = diagnosis.needs.as_ref().map(|needs| row(RowTitle::Needed, side, needs));
+        let mut tables =
+            vec![RegisterTable { operand: MmaOperand::ALL[side], rows: [held].into_iter().chain(needed).collect() }];
+        if matches!(breach, Breach::Order | Breach::Offset | Breach::Transposed(_)) {
+            let rows = vec![row(RowTitle::OtherOperand, 1 - side, product.operands[1 - side].grid())];
+            tables.push(RegisterTable { operand: MmaOperand::ALL[1 - side], rows });
+        }
+        tables
+    }
+
+    fn accumulator_table(&self, product: &Product) -> RegisterTable {
+        let matrix = product.mma.matrices()[2];
+        let new = product.frame(0);
         let in_place =
             product.term().zip(product.start.sum.as_ref()).map(|(term, sum)| sum.terms[term].frame.points(matrix));
         let added = new.points(matrix);
         let old = product.start.rearranged.clone().or(in_place).unwrap_or_else(|| added.clone());
         let differs = |i: usize| old.points[i] != added.points[i] && old.points[i] != 0 && added.points[i] != 0;
         let lane = (0..matrix.holders.len()).filter(|&i| differs(i)).map(|i| matrix.holders[i].0).min().unwrap_or(0);
-        let of = |grid: &Points| contents(&self.context.tensor_table, matrix, grid, new.form.blank(), lane);
-        table(2, &[(format!("lane {lane} holds"), of(&old)), ("the mma adds".into(), of(&added))])
+        let row = |title, grid| register_row(&self.context.tensor_table, title, (matrix, lane), grid, new.form.blank());
+        let rows = vec![row(RowTitle::Held { lane: lane as u32 }, &old), row(RowTitle::Added, &added)];
+        RegisterTable { operand: MmaOperand::C, rows }
     }
 
-    /// The data path from the tensor to a lane's value, which was read at `address`.
-    fn way(&self, product: &Product, side: usize, (lane, value): (usize, usize), address: Option<u32>) -> String {
-        let (operand, matrix, grid) = (&product.operands[side], product.mma.matrices()[side], self.context.grid);
+    /// The steps from the tensor to a lane's value, which was read at `address`.
+    fn data_path(
+        &self,
+        product: &Product,
+        side: usize,
+        (lane, value): (usize, usize),
+        address: Option<u32>,
+    ) -> Vec<DataPathStep> {
+        let operand = &product.operands[side];
+        let matrix = product.mma.matrices()[side];
+        let grid = self.context.grid;
         let (register, byte) = position(matrix, value);
-        let mut steps = vec![
-            self.context.tensor_table.name(&[operand.grid().points[matrix.element(lane, value)]], operand.blank()),
-        ];
-        steps.extend(operand.sum.as_ref().map(|sum| instruction_name(grid.program, sum.pc)));
+        let point = operand.grid().points[matrix.element(lane, value)];
+        let mut steps =
+            vec![DataPathStep::Element { element: self.context.tensor_table.name(&[point], operand.blank()) }];
+        if let Some(sum) = &operand.sum {
+            steps.push(DataPathStep::Instruction(InstructionAt::new(grid.program, sum.pc)));
+        }
         if let Some(address) = address {
-            steps.extend(self.origins.shared.writer(address).map(|writer| writer.name(grid)));
-            steps.push(grid.shared_name(address));
+            if let Some(writer) = self.origins.shared.writer(address) {
+                steps.push(writer.step(grid, product.site.cluster));
+            }
+            steps.push(DataPathStep::Shared { address: grid.shared_address(address) });
         }
-        if let Some(via) =
-            self.via(product, side, register).filter(|via| !matches!(grid.program[via.pc].op, Op::Compute(_)))
-        {
-            let giver =
-                via.source(grid.program, lane, byte).filter(|_| matches!(grid.program[via.pc].op, Op::LoadMatrix(..)));
-            let detail = giver
-                .zip(via.register)
-                .map(|((_, giver), output)| format!(", from lane {giver}'s address into its register {output}"));
-            steps.push(instruction_name(grid.program, via.pc) + &detail.unwrap_or_default());
+        if let Some(via) = self.via(product, side, register) {
+            let at = InstructionAt::new(grid.program, via.pc);
+            match (&grid.program[via.pc].op, via.source(grid.program, lane, byte).zip(via.register)) {
+                (Op::Compute(_), _) => {}
+                (Op::LoadMatrix(..), Some(((_, address_lane), output))) => {
+                    steps.push(DataPathStep::MatrixLoad {
+                        at,
+                        address_lane: address_lane as u32,
+                        output: output as u32,
+                    });
+                }
+                _ => steps.push(DataPathStep::Instruction(at)),
+            }
         }
-        steps.push(format!("{} of lane {lane}", register_name(side, register)));
-        format!("the way there: {}", steps.join("\n→ "))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_table_has_room_for_any_name() {
-        let name = "A".repeat(70_000);
-        assert!(table(0, &[("lane 0 holds".into(), vec![name.clone()])])[0].ends_with(&name));
+        steps.push(DataPathStep::Register {
+            operand: MmaOperand::ALL[side],
+            register: register as u32,
+            lane: lane as u32,
+        });
+        steps
     }
 }

@@ -3,7 +3,7 @@
 use super::FragmentContext;
 use super::outputs::{Outputs, Relation, Stored};
 use crate::checks::coverage;
-use crate::checks::fragments::origins::{Axis, Factor, Form, Point, Ranges, Source, TensorTable, halves};
+use crate::checks::fragments::origins::{Axis, Factor, Form, Point, Ranges, Source, TensorInfo, TensorTable, halves};
 use crate::memory::region_of;
 use crate::{Computed, Formula, Tensor, View};
 
@@ -218,14 +218,14 @@ impl Outputs {
     /// What was never written is known only if the run is `complete`.
     pub(super) fn computed(&self, context: &FragmentContext, complete: bool) -> Vec<Computed> {
         let infos = context.tensor_table.infos.iter().enumerate();
-        let describe_gaps = |info: &crate::checks::fragments::origins::TensorInfo| {
+        let describe_gaps = |info: &TensorInfo| {
             let Tensor { name, address, element_bytes, shape, .. } = info.tensor;
             coverage::of(context.grid, &View::row_major(name, *address, *element_bytes, shape))
                 .map(|(_, skipped)| skipped)
         };
         let written: Vec<_> =
             context.grid.journal.written_allocations(context.grid.global).map(|it| it.address).collect();
-        let describe = |(tensor, info): (usize, &crate::checks::fragments::origins::TensorInfo)| {
+        let describe = |(tensor, info): (usize, &TensorInfo)| {
             let names = context.intents.iter().find(|intent| intent.output() == tensor).map(|intent| intent.names());
             let may_be_written = written.iter().any(|&address| region_of(address) == region_of(info.tensor.address));
             let skipped = (may_be_written || names.is_some()).then(|| describe_gaps(info))?;

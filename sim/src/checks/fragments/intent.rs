@@ -4,7 +4,8 @@ use super::FragmentContext;
 use super::formula::FormulaWriter;
 use super::outputs::{Outputs, Stored};
 use crate::checks::fragments::origins::{Source, TensorTable};
-use crate::{Error, Finding, Kind, Report};
+use crate::detail::{ProductDifference, Role, WrongProduct};
+use crate::{Detail, Error, Finding, Report};
 
 /// A tensor with a name for each axis.
 struct Indexed {
@@ -21,8 +22,7 @@ pub(super) struct Intent {
 enum Judgement {
     Holds,
     Open,
-    /// The intent does not hold. It has the difference, and the way out.
-    Fails(String, &'static str),
+    Fails(ProductDifference),
 }
 
 impl Indexed {
@@ -98,37 +98,28 @@ impl Intent {
             match self.compare(tensor_table, stored, traced <= computed.elements) {
                 Judgement::Holds => {}
                 Judgement::Open => is_open = true,
-                Judgement::Fails(note, help) => _ = failure.get_or_insert((Some(stored), note, help)),
+                Judgement::Fails(difference) => _ = failure.get_or_insert((Some(stored), difference)),
             }
         }
         if computed.unwritten > 0 && self.fills_output(tensor_table) {
-            failure.get_or_insert((
-                products.first().copied(),
-                computed.gap(),
-                "check the grid, and the guards of the stores",
-            ));
+            failure.get_or_insert((products.first().copied(), ProductDifference::Unwritten(computed.clone())));
         }
-        let Some((stored, note, help)) = failure else {
+        let Some((stored, difference)) = failure else {
             let verdict =
                 if is_open { "could not be checked: not all of it was traced to one product" } else { "holds" };
             return report.notes.push(format!("the intent `{}` {verdict}", self.text));
         };
-        let mut finding =
-            Finding::new(Kind::WrongFragment, format!("`{name}` is not the product that the launch declares"));
-        finding.notes.push(format!("declared  {}", self.text));
-        finding.notes.extend(stored.map(|stored| {
-            format!("computed  {}", FormulaWriter::new(tensor_table, stored, Some(self.names())).text())
-        }));
-        finding.notes.push(note);
-        finding.help = Some(help.into());
+        let detail = Detail::WrongProduct(WrongProduct {
+            tensor: name.clone(),
+            declared: self.text.clone(),
+            computed: stored.map(|stored| FormulaWriter::new(tensor_table, stored, Some(self.names())).text()),
+            difference,
+        });
         report.findings.push(match stored {
             Some(stored) => {
-                stored
-                    .exit
-                    .pending_finding(context, finding, vec![(stored.mma, "computed here".into())], Vec::new())
-                    .finding
+                stored.exit.pending_finding(context, detail, vec![(stored.mma, Role::Product)], Vec::new()).finding
             }
-            None => finding,
+            None => Finding::new(detail, Vec::new()),
         });
     }
 
@@ -151,7 +142,7 @@ impl Intent {
         let orders = [[0, 1], [1, 0]].into_iter().filter(|order| order.map(|i| self.factors[i].tensor) == [*a, *b]);
         let mut judgements = orders.map(|order| self.compare_axes(tensor_table, stored, order));
         let judgement = match judgements.next() {
-            None => Judgement::Fails("it multiplies other tensors".into(), "check the order of the kernel's arguments"),
+            None => Judgement::Fails(ProductDifference::OtherTensors),
             Some(first @ Judgement::Fails(..)) => {
                 judgements.find(|other| !matches!(other, Judgement::Fails(..))).unwrap_or(first)
             }
@@ -162,19 +153,12 @@ impl Intent {
         match (judgement, short) {
             (Judgement::Holds, _) if form.is_loose || ks.contains_key(&None) => Judgement::Open,
             (Judgement::Holds, _) if *shift != 0 => {
-                Judgement::Fails(format!("the two k differ by {}", shift.abs()), "start both at the same k")
+                Judgement::Fails(ProductDifference::ShiftedK { by: shift.unsigned_abs() })
             }
             (Judgement::Holds, Some(_)) if !is_whole => Judgement::Open,
-            (Judgement::Holds, Some((k, elements))) => Judgement::Fails(
-                format!(
-                    "{} only the terms for k in {k}, of {extent}",
-                    match elements {
-                        1 => "1 element has".into(),
-                        _ => format!("{} elements have", crate::report::thousands(*elements)),
-                    }
-                ),
-                "cover all of k: round the number of tiles up, and fill the rest of the last one with zeros",
-            ),
+            (Judgement::Holds, Some((k, elements))) => {
+                Judgement::Fails(ProductDifference::PartialK { elements: *elements, k: k.pieces().to_vec(), extent })
+            }
             (judgement, _) => judgement,
         }
     }
@@ -190,24 +174,19 @@ impl Intent {
                 let (name, is_summed) = (&info.tensor.name, axis.mask & (factor.k | u128::from(factor.summed)) != 0);
                 let relation =
                     self.output.position(index).map(|to| writer.relations(0, side, position).map(|all| all[to]));
+                let wrong_axis =
+                    || ProductDifference::WrongAxis { factor: name.clone(), index: index.clone(), is_summed };
                 match relation {
                     None if is_summed => {}
-                    None => return Judgement::Fails(format!("`{name}` is not summed over `{index}`"), WRONG_AXIS),
-                    Some(_) if is_summed => {
-                        return Judgement::Fails(format!("`{name}` is summed over `{index}`"), WRONG_AXIS);
-                    }
+                    None => return Judgement::Fails(wrong_axis()),
+                    Some(_) if is_summed => return Judgement::Fails(wrong_axis()),
                     Some(None) => judgement = Judgement::Open,
                     Some(Some(relation)) if relation.offsets == [0; 2] => {}
                     Some(Some(_)) => {
-                        let note = format!(
-                            "the `{index}` of an output is not the `{index}` of the elements of `{name}` that \
-                             it is made of"
-                        );
-                        return Judgement::Fails(
-                            note,
-                            "the epilogue's map is wrong: store each result at the coordinates of its operands, \
-                             undoing any permutation of their loads",
-                        );
+                        return Judgement::Fails(ProductDifference::MovedIndex {
+                            factor: name.clone(),
+                            index: index.clone(),
+                        });
                     }
                 }
             }
@@ -215,5 +194,3 @@ impl Intent {
         judgement
     }
 }
-
-const WRONG_AXIS: &str = "the operand is read transposed: check its strides, and `.trans`";

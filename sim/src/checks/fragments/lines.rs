@@ -4,12 +4,11 @@ use lanescope_isa::Pc;
 use lanescope_isa::op::Op;
 use rustc_hash::FxHashMap;
 
-use super::findings::OPERANDS;
 use super::stores::{Exit, Tile};
 use super::verdicts::{Breach, PendingFinding, Verdicts};
 use super::{FragmentContext, exhibits};
 use crate::checks::fragments::origins::{Axis, Origin, Point};
-use crate::{Finding, Kind};
+use crate::detail::{Detail, MmaOperand, Role, StoreSymptom, VectorStore, WrongStore};
 
 /// A line of results, with all else that tells its product from others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -86,41 +85,28 @@ impl Lines {
         }
     }
 
-    pub(super) fn absorb(&mut self, block: Self, context: &FragmentContext, verdicts: &mut Verdicts) {
-        block.0.into_iter().for_each(|(line, spot)| self.place(context, line, spot, None, verdicts));
+    pub(super) fn absorb(&mut self, cluster: Self, context: &FragmentContext, verdicts: &mut Verdicts) {
+        cluster.0.into_iter().for_each(|(line, spot)| self.place(context, line, spot, None, verdicts));
     }
 }
 
 fn two_places(context: &FragmentContext, Line { tensor, side, line, .. }: Line, spots: [Spot; 2]) -> PendingFinding {
-    let (tensor_table, program, [first, second]) = (&context.tensor_table, context.grid.program, spots);
-    let (name, line) =
-        (&tensor_table.infos[tensor].tensor.name, tensor_table.name(&[line.0.into()], first.blank.into()));
-    let [a, b] = spots.map(|spot| tensor_table.name(&[spot.place], tensor_table.widen(spot.place, !spot.axis.mask)));
-    let mut finding =
-        Finding::new(Kind::WrongFragment, format!("the results of {line} are stored in two places of `{name}`"));
-    let (operand, mut further) = (OPERANDS[side], vec![(second.mma, "computed here".to_owned())]);
-    let noun = ["row", "column"][side];
-    let origin =
-        |spot: Spot| format!("{noun} {} of an mma in {}", spot.index, context.grid.block_name(spot.exit.block));
-    finding
-        .notes
-        .extend([(a, first), (b, second)].map(|(place, spot)| format!("{place} gets them from {}", origin(spot))));
-    further.extend(second.load.map(|pc| (pc, format!("operand {operand} is loaded here"))));
-    let is_ldmatrix = second.load.is_some_and(|pc| matches!(program[pc].op, Op::LoadMatrix(..)));
-    finding.help = Some(match (first.exit.block == second.exit.block, first.index == second.index) {
-        (true, false) if is_ldmatrix => format!(
-            "the ldmatrix's row addresses are misordered: {noun}s {} and {} of operand {operand} have the same address",
-            first.index, second.index
-        ),
-        (true, false) => {
-            format!("{noun}s {} and {} of operand {operand} are loaded from the same place", first.index, second.index)
-        }
-        (true, true) => "the epilogue's map is wrong, or two tiles load the same operand: give the load and the \
-                         store the same offsets"
-            .into(),
-        (false, _) => "two blocks compute the same results: give the load and the store the same offset \
-                       for the block"
-            .into(),
-    });
-    second.exit.pending_finding(context, finding, further, second.load.into_iter().collect())
+    let FragmentContext { grid, tensor_table, .. } = context;
+    let [first, second] = spots;
+    let operand = MmaOperand::ALL[side];
+    let store = |spot: Spot| VectorStore {
+        block: grid.warp_id(spot.exit.cluster, spot.exit.warp).block,
+        index: spot.index,
+        elements: tensor_table.name(&[spot.place], tensor_table.widen(spot.place, !spot.axis.mask)),
+    };
+    let symptom = StoreSymptom::VectorTwice {
+        operand,
+        vector: tensor_table.name(&[line.0.into()], first.blank.into()),
+        stores: spots.map(store),
+        is_from_ldmatrix: second.load.is_some_and(|pc| matches!(grid.program[pc].op, Op::LoadMatrix(..))),
+    };
+    let detail = Detail::WrongStore(WrongStore { tensor: tensor_table.infos[tensor].tensor.name.clone(), symptom });
+    let load = second.load.map(|pc| (pc, Role::OperandLoad { operand }));
+    let further = [(second.mma, Role::Product)].into_iter().chain(load).collect();
+    second.exit.pending_finding(context, detail, further, second.load.into_iter().collect())
 }

@@ -13,11 +13,12 @@
 mod accumulator;
 mod addresses;
 mod causes;
+mod domain;
 mod excuses;
 mod exhibits;
 mod findings;
+mod fixes;
 mod formula;
-mod help;
 mod intent;
 mod lines;
 pub(crate) mod origins;
@@ -30,13 +31,12 @@ mod verdicts;
 
 use std::collections::BTreeMap;
 
-use lanescope_isa::op::{Callee, Op};
-use lanescope_isa::{Lanes, Pc, Registers, Space};
+use lanescope_isa::Pc;
+use lanescope_isa::op::Op;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::excuses::Reason;
 use self::exhibits::{Quota, Samples};
-pub(crate) use self::findings::{OPERANDS, register_name};
 use self::intent::Intent;
 use self::outputs::Outputs;
 use self::product::Recent;
@@ -44,18 +44,16 @@ use self::stores::Tiles;
 use self::verdicts::{Breach, Verdicts};
 use crate::checks::fragments::origins::{Origins, TensorTable};
 use crate::checks::{Check, Draft, Subject};
-use crate::events::{Meeting, Observer, Site, StackChange, Touch};
 use crate::machine::Grid;
-use crate::report::name_of;
-use crate::report::{Line, locations};
+use crate::report::{Statements, locations};
+use crate::shadow::Shadow;
 use crate::{Error, Gap, Operands, Report, Unchecked};
 
 /// What the blocks of a launch have in common.
 pub(crate) struct FragmentContext<'a> {
     pub(crate) grid: &'a Grid<'a>,
     pub(crate) tensor_table: TensorTable<'a>,
-    /// For each instruction, the first one of its kind on its source line.
-    pub(crate) lines: Vec<Pc>,
+    statements: &'a Statements,
     intents: Vec<Intent>,
     /// Whether results remember their `mma`s.
     pub(crate) keeps_history: bool,
@@ -77,14 +75,11 @@ pub(crate) struct Fragments<'a> {
 }
 
 impl<'a> FragmentContext<'a> {
-    pub(crate) fn new(grid: &'a Grid<'a>, draws: bool) -> Result<Self, Error> {
-        let (tensor_table, mut firsts) = (TensorTable::new(&grid.launch.tensors), FxHashMap::default());
+    pub(crate) fn new(grid: &'a Grid<'a>, statements: &'a Statements, draws: bool) -> Result<Self, Error> {
+        let tensor_table = TensorTable::new(&grid.launch.tensors);
         let intents =
             grid.launch.intents.iter().map(|text| Intent::parse(text, &tensor_table)).collect::<Result<_, _>>()?;
-        let pcs = (0..grid.program.code.len() as u32).map(Pc);
-        let line = |pc| (Line::of(grid.program, pc), name_of(&grid.program[pc].op));
-        let lines = pcs.map(|pc| *firsts.entry(line(pc)).or_insert(pc)).collect();
-        let context = Self { grid, tensor_table, lines, intents, keeps_history: false, quota: None };
+        let context = Self { grid, tensor_table, statements, intents, keeps_history: false, quota: None };
         Ok(Self { quota: draws.then(|| Quota::new(&context)), ..context })
     }
 
@@ -95,7 +90,7 @@ impl<'a> FragmentContext<'a> {
     }
 
     fn line(&self, pc: Pc) -> Pc {
-        self.lines[pc.0 as usize]
+        self.statements.first(pc)
     }
 }
 
@@ -158,74 +153,16 @@ impl<'a> Fragments<'a> {
     }
 }
 
-impl Observer for Fragments<'_> {
-    fn fork(&self) -> Self {
-        Self::new(self.context)
-    }
+pub(crate) type FragmentCheck<'a> = Shadow<'a, Fragments<'a>>;
 
-    fn absorb(&mut self, block: Self) {
-        self.mmas += block.mmas;
-        self.samples.absorb(block.samples);
-        block.unchecked.into_iter().for_each(|(key, count)| *self.unchecked.entry(key).or_default() += count);
-        self.verdicts.absorb(block.verdicts);
-        self.outputs.absorb(block.outputs, self.context, &mut self.verdicts);
-    }
-
-    #[inline(always)]
-    fn issue(&mut self, site: Site, _: Lanes, active: Lanes, values: &Registers) {
-        self.origins.start(|| self.context.grid.warps());
-        match &site.instruction.op {
-            _ if active.is_empty() => {}
-            Op::Compute(compute) => self.origins.compute(site, compute, active, values),
-            Op::Barrier(_) => self.origins.clear(site.warp, &site.instruction.outputs, active),
-            Op::Call(call) if call.callee == Callee::Print => {
-                let printed = active.iter().flat_map(|lane| self.origins.stack(site.warp, lane));
-                printed.for_each(|origin| self.verdicts.confirm(origin.marks()));
-            }
-            _ => {}
-        }
-    }
-
-    #[inline]
-    fn execute(&mut self, site: Site, active: Lanes, values: &Registers) {
-        match &site.instruction.op {
-            Op::Mma(mma) => self.multiply(site, mma, values),
-            Op::MoveMatrix(route) => self.origins.move_matrix(site, route),
-            Op::Load(_) | Op::Atomic(..) | Op::LoadMatrix(..) | Op::LoadTile(..) => {}
-            _ => self.origins.clear(site.warp, &site.instruction.outputs, active),
-        }
-    }
-
-    fn access(&mut self, site: Site, touch: &Touch) {
-        if touch.writes && touch.space == Space::Global {
-            self.store(site, touch);
-        }
-        self.origins.access(site, touch);
-    }
-
-    fn exchange(&mut self, warp: u32, meeting: &Meeting) {
-        self.origins.exchange(warp, meeting);
-    }
-
-    fn stack(&mut self, site: Site, lane: usize, change: StackChange) {
-        self.origins.change_stack(site.warp, lane, change);
-    }
-
-    fn finish(&mut self) {
-        self.settle(|_| true);
-        (self.origins, self.recent) =
-            (Origins::new(self.context.grid.program, &self.context.tensor_table), Recent::default());
-        self.tiles = Tiles::default();
-    }
-}
-
-impl<'a> Check<'a> for Fragments<'a> {
+impl<'a> Check<'a> for FragmentCheck<'a> {
     fn start(subject: &Subject<'a>) -> Option<Self> {
-        (subject.options.checks.fragments && subject.context.has_products()).then(|| Self::new(subject.context))
+        let is_wanted = subject.options.checks.fragments && subject.fragments.has_products();
+        is_wanted.then(|| Self::new(subject.grid.program, Fragments::new(subject.fragments)))
     }
 
     fn conclude(self, _: &Subject, draft: &mut Draft) -> Result<(), Error> {
-        self.report(draft.racing.as_ref(), &mut draft.report);
+        self.domain.report(draft.racing.as_ref(), &mut draft.report);
         Ok(())
     }
 }

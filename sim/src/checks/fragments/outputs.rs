@@ -190,9 +190,9 @@ impl Outputs {
         }
     }
 
-    pub(super) fn absorb(&mut self, block: Self, context: &FragmentContext, verdicts: &mut Verdicts) {
-        self.lines.absorb(block.lines, context, verdicts);
-        for new in block.products {
+    pub(super) fn absorb(&mut self, cluster: Self, context: &FragmentContext, verdicts: &mut Verdicts) {
+        self.lines.absorb(cluster.lines, context, verdicts);
+        for new in cluster.products {
             let count = self.products.len();
             match self.products.iter_mut().find(|known| known.tensor == new.tensor && known.terms == new.terms) {
                 Some(known) => {

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use lanescope_isa::{Matrix, Mma, Registers, Row, Slot};
+use lanescope_isa::{Matrix, Mma, OperandLocation, Registers, Row, Slot};
 use smallvec::SmallVec;
 
 use super::Fragments;
@@ -110,13 +110,14 @@ impl Product<'_> {
 }
 
 impl Fragments<'_> {
-    pub(super) fn multiply(&mut self, site: Site, mma: &Mma, values: &Registers) {
+    pub(super) fn check_product(&mut self, site: Site, mma: &Mma, values: &Registers) {
         self.mmas += 1;
         if self.origins.sums.are_many() {
             let is_live = self.origins.collect();
             self.settle(|sum| !is_live[sum]);
         }
-        let (slots, outputs) = (mma.split(&site.instruction.inputs), &site.instruction.outputs);
+        let slots = mma.locations(&site.instruction.inputs).map(|OperandLocation::Registers(slots)| slots);
+        let outputs = &site.instruction.outputs;
         if mma.products() > 1 {
             (0..2).for_each(|_| self.skip(site.pc, Reason::QuadPairs));
             return self.origins.clear(site.warp, outputs, lanescope_isa::Lanes::ALL);

@@ -9,7 +9,8 @@ use lanescope_isa::op::Op;
 use lanescope_isa::{LANES, Space};
 use smallvec::SmallVec;
 
-use crate::events::{Observer, Site, Touch};
+use super::excuses::Reason;
+use crate::events::{MemoryAccess, Observer, Site};
 use crate::machine::Grid;
 use crate::memory::{Allocation, region_of};
 use crate::{Error, Kind, Launch, Operands, Options, Report, Tensor, schedule};
@@ -76,15 +77,15 @@ impl Observer for Pitches {
         Self::default()
     }
 
-    fn absorb(&mut self, block: Self) {
-        for (region, Evidence { address, is_written, distances, runs }) in block.0 {
+    fn absorb(&mut self, cluster: Self) {
+        for (region, Evidence { address, is_written, distances, runs }) in cluster.0 {
             let own = self.0.entry(region).or_default();
             (own.address, own.is_written) = (address, own.is_written | is_written);
             own.add(distances.into_iter().flat_map(<[u64; 2]>::from), runs);
         }
     }
 
-    fn access(&mut self, _: Site, &Touch { space, lanes, addresses, bytes, writes, .. }: &Touch) {
+    fn access(&mut self, _: Site, &MemoryAccess { space, lanes, addresses, bytes, writes, .. }: &MemoryAccess) {
         let mut starts: SmallVec<[u64; LANES]> =
             lanes.iter().filter(|_| space == Space::Global).map(|lane| addresses[lane]).collect();
         starts.sort_unstable();
@@ -128,7 +129,7 @@ pub(crate) fn infer(
         let report = grid.try_out(|grid| check(&Grid { launch: &launch, ..*grid }))?;
         let Some(Operands { checked, unchecked, .. }) = report.operands else { break };
         // Too long a pitch makes a tile look like a convolution's window, if not wrong.
-        let is_plain = unchecked.iter().all(|it| it.reason != "window")
+        let is_plain = unchecked.iter().all(|it| it.reason != Reason::Window.name())
             && report.findings.iter().all(|it| it.kind != Kind::WrongFragment);
         if checked >= *most.get_or_insert(checked) && is_plain {
             return Ok(launch.tensors);

@@ -7,19 +7,20 @@ use rustc_hash::FxHashMap;
 
 use super::causes::orders;
 use super::excuses::{is_dense, is_in_lane_order};
-use super::findings::{contents, table};
-use super::help::reordering;
+use super::findings::register_row;
 use super::verdicts::{Breach, Key, PendingFinding};
 use super::{FragmentContext, Fragments, exhibits};
 use crate::checks::fragments::origins::{Marks, Origin, Place, Point, Points, Source, Sum, TensorTable, results};
-use crate::events::{Site, Touch, data_rows};
-use crate::report::locate;
-use crate::{Finding, Kind};
+use crate::detail::{MmaOperand, RegisterTable, Role, RowTitle, StoreSymptom, WrongStore};
+use crate::events::{MemoryAccess, Site};
+use crate::report::finding_locations;
+use crate::shadow::AccessBytes;
+use crate::{Detail, Finding};
 
 /// The instructions that results last went through.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Exit {
-    pub(super) block: u64,
+    pub(super) cluster: u64,
     pub(super) warp: u32,
     pub(super) store: Pc,
     /// If they were staged in shared memory: the load, and the store before it.
@@ -51,23 +52,19 @@ impl Exit {
     pub(super) fn pending_finding(
         self,
         context: &FragmentContext,
-        mut finding: Finding,
-        further: Vec<(Pc, String)>,
+        detail: Detail,
+        further: Vec<(Pc, Role)>,
         loads: Vec<Pc>,
     ) -> PendingFinding {
         let (load, writer) = (self.staging.map(|staging| staging.0), self.staging.and_then(|staging| staging.1));
-        let staged = [writer.map(|pc| (pc, "staged here".into())), load.map(|pc| (pc, "read back here".into()))];
-        let who = context.grid.warp_name(self.block, self.warp);
-        locate(
-            context.grid.program,
-            &mut finding,
-            vec![(self.store, who)],
-            staged.into_iter().flatten().chain(further),
-        );
+        let staged = [writer.map(|pc| (pc, Role::StagingWrite)), load.map(|pc| (pc, Role::StagingRead))];
+        let grid = context.grid;
+        let store = vec![(self.store, grid.warp_role(self.cluster, self.warp))];
+        let locations = finding_locations(grid.program, store, staged.into_iter().flatten().chain(further));
         PendingFinding {
-            finding,
+            finding: Finding::in_language(grid.program.language, detail, locations),
             picture: None,
-            block: self.block,
+            cluster: self.cluster,
             loads: loads.into_iter().chain(load).collect(),
             rests_on: None,
             is_tentative: false,
@@ -106,24 +103,23 @@ impl Tile {
 }
 
 impl Fragments<'_> {
-    pub(super) fn store(&mut self, site: Site, touch: &Touch) {
-        let (data, tensor_table) = (data_rows(site.instruction), &self.context.tensor_table);
+    pub(super) fn store(&mut self, site: Site, access: &MemoryAccess, chunks: &AccessBytes<Origin>) {
+        let (data, tensor_table) = (site.instruction.operands().data, &self.context.tensor_table);
         if self.origins.are_nothing(site.warp, data) {
             return;
         }
         let via = data.iter().find_map(|&slot| self.origins.held(site.warp, slot).via());
         let staging = via.and_then(|via| Some((via.pc, via.shared?.1)));
-        let exit = Exit { block: site.block, warp: site.warp, store: site.pc, staging };
-        let (chunks, steering) =
-            (self.origins.stored(site, touch), self.origins.steering(site.warp, &site.instruction.inputs));
+        let exit = Exit { cluster: site.cluster, warp: site.warp, store: site.pc, staging };
+        let address_marks = self.origins.address_marks(site.warp, site.instruction.operands().address);
         let (mut places, mut last) = ([Origin::NONE; 16], None);
-        for lane in touch.lanes.iter() {
-            let chunk = &chunks[lane][..touch.bytes];
+        for lane in access.lanes.iter() {
+            let chunk = &chunks[lane][..access.bytes];
             chunk.iter().for_each(|origin| self.verdicts.confirm(origin.marks()));
-            tensor_table.read(touch.addresses[lane], &mut places[..touch.bytes]);
+            tensor_table.read(access.addresses[lane], &mut places[..access.bytes]);
             let Some(info) = tensor_table.info(places[0]) else { continue };
             let (tensor, bytes) = (places[0].family(), info.element_bytes());
-            for first in (0..touch.bytes >> info.shift()).map(|element| element * bytes) {
+            for first in (0..access.bytes >> info.shift()).map(|element| element * bytes) {
                 let (value, place) = (&chunk[first..][..bytes], places[first]);
                 let origin = value[bytes - 1];
                 let Place::Result { sum, row, column } = origin.place() else { continue };
@@ -141,7 +137,7 @@ impl Fragments<'_> {
                     known if known != place => _ = tile.again.get_or_insert((element, place)),
                     _ => {}
                 }
-                tile.marks = tile.marks | origin.marks() | steering;
+                tile.marks = tile.marks | origin.marks() | address_marks;
             }
         }
     }
@@ -210,29 +206,27 @@ impl Fragments<'_> {
     }
 }
 
-fn computed_here(tile: &Tile) -> Vec<(Pc, String)> {
-    vec![(tile.sum.pc, "computed here".into())]
+fn wrong_store(context: &FragmentContext, tile: &Tile, symptom: StoreSymptom) -> PendingFinding {
+    let tensor = context.tensor_table.infos[tile.tensor].tensor.name.clone();
+    let detail = Detail::WrongStore(WrongStore { tensor, symptom });
+    tile.exit.pending_finding(context, detail, vec![(tile.sum.pc, Role::Product)], Vec::new())
 }
 
 fn stored_twice(context: &FragmentContext, tile: &Tile, element: usize, again: Point) -> PendingFinding {
     let (tensor_table, frame, columns) = (&context.tensor_table, tile.sum.frame(), tile.places.columns);
-    let name = &tensor_table.infos[tile.tensor].tensor.name;
-    let mut finding = Finding::new(Kind::WrongFragment, format!("one result is stored in two places of `{name}`"));
     let (lane, value) = results(context.grid.program, &tile.sum).holders[element];
     let result = tensor_table.name(&[frame.point(element / columns, element % columns)], frame.form.blank());
-    let [first, second] = [tile.places.points[element], again].map(|place| tensor_table.name(&[place], 0));
-    finding.notes.push(format!("value {value} of lane {lane}, which is {result}, goes to both {first} and {second}"));
-    finding.help = Some("the epilogue's map is wrong: store each of a lane's values once".into());
+    let elements = [tile.places.points[element], again].map(|place| tensor_table.name(&[place], 0));
     let picture = exhibits::stored(context, tile, |own| (own == element).then_some(None));
-    PendingFinding { picture, ..tile.exit.pending_finding(context, finding, computed_here(tile), Vec::new()) }
+    PendingFinding {
+        picture,
+        ..wrong_store(context, tile, StoreSymptom::ResultTwice { result, lane, value, elements })
+    }
 }
 
 fn scattered(context: &FragmentContext, tile: &Tile, repair: Option<(Points, Vec<usize>)>) -> PendingFinding {
     let (tensor_table, frame, matrix) =
         (&context.tensor_table, tile.sum.frame(), results(context.grid.program, &tile.sum));
-    let name = &tensor_table.infos[tile.tensor].tensor.name;
-    let message = format!("this store puts results in the wrong places of `{name}`, mixing their rows and columns");
-    let mut finding = Finding::new(Kind::WrongFragment, message);
     let held = frame.points(matrix);
     // Without a repair, the first result is taken to be in its place, and the first lane that does not fit it is shown.
     let first = tile.places.example();
@@ -249,27 +243,19 @@ fn scattered(context: &FragmentContext, tile: &Tile, repair: Option<(Points, Vec
         None => is_stray(element).then_some(None),
     });
     let lane = if repair.is_some() { 0 } else { (0..LANES).find(|&lane| strays(lane)).unwrap_or(0) };
-    let of = |grid: &Points, blank, lane| contents(tensor_table, matrix, grid, blank, lane);
-    let mut rows = Vec::new();
-    for lane in [0, lane].into_iter().skip(usize::from(lane == 0)) {
-        rows.push((format!("lane {lane} holds"), of(&held, frame.form.blank(), lane)));
-        rows.push(("which go to".into(), of(&tile.places, 0, lane)));
-    }
-    rows.extend(repair.as_ref().map(|(places, _)| ("and belong in".into(), of(places, 0, lane))));
-    finding.notes = rows.chunks(if repair.is_some() { 3 } else { 2 }).flat_map(|rows| table(2, rows)).collect();
-    finding.help = Some(match (repair, tile.exit.staging) {
-        (Some((_, order)), _) if matrix.registers() == 4 => {
-            format!("the epilogue's map is wrong: {}", reordering(2, &order))
+    let table = |lane: usize| {
+        let row = |title, grid, blank| register_row(tensor_table, title, (matrix, lane), grid, blank);
+        let mut rows = vec![
+            row(RowTitle::Held { lane: lane as u32 }, &held, frame.form.blank()),
+            row(RowTitle::StoredIn, &tile.places, 0),
+        ];
+        if let Some((places, _)) = &repair {
+            rows.push(row(RowTitle::BelongIn, places, 0));
         }
-        (None, Some(_)) => {
-            "the epilogue's map is wrong: write the tile in shared memory and read it back with the same \
-             layout and swizzle"
-                .into()
-        }
-        _ => {
-            "the epilogue's map is wrong: a lane has columns `lane % 4 * 2` and the next, of rows `lane / 4` and 8 more"
-                .into()
-        }
-    });
-    PendingFinding { picture, ..tile.exit.pending_finding(context, finding, computed_here(tile), Vec::new()) }
+        RegisterTable { operand: MmaOperand::C, rows }
+    };
+    let tables = if lane == 0 { vec![table(0)] } else { vec![table(0), table(lane)] };
+    let is_staged = repair.is_none() && tile.exit.staging.is_some();
+    let order = repair.map(|(_, order)| order).filter(|_| matrix.registers() == 4);
+    PendingFinding { picture, ..wrong_store(context, tile, StoreSymptom::Scattered { tables, order, is_staged }) }
 }

@@ -55,7 +55,7 @@ pub(super) struct PendingFinding {
     pub(super) finding: Finding,
     /// The sample for the HTML page.
     pub(super) picture: Option<Box<exhibits::Product>>,
-    pub(super) block: u64,
+    pub(super) cluster: u64,
     /// The loads that the data came through.
     pub(super) loads: Vec<Pc>,
     /// If no known cause bears it out: the family whose layout it takes for granted.
@@ -68,7 +68,7 @@ impl PendingFinding {
     /// Keeps the better example of the two, and both counts.
     fn merge(&mut self, other: Self) {
         let count = self.finding.count + other.finding.count;
-        if (other.is_tentative, other.block) < (self.is_tentative, self.block) {
+        if (other.is_tentative, other.cluster) < (self.is_tentative, self.cluster) {
             *self = other;
         }
         self.finding.count = count;
@@ -136,9 +136,9 @@ impl Verdicts {
         }
     }
 
-    pub(super) fn absorb(&mut self, block: Self) {
-        self.irregular.extend(block.irregular);
-        for case in block.suspicions.into_iter().chain(block.cases).filter(|case| case.is_confirmed) {
+    pub(super) fn absorb(&mut self, cluster: Self) {
+        self.irregular.extend(cluster.irregular);
+        for case in cluster.suspicions.into_iter().chain(cluster.cases).filter(|case| case.is_confirmed) {
             match self.cases.iter_mut().find(|known| known.key == case.key) {
                 Some(known) => known.pending_finding.merge(case.pending_finding),
                 None => self.cases.push(case),
@@ -157,7 +157,7 @@ impl Verdicts {
             !pending_finding.loads.iter().any(|&pc| is_racing(pc))
                 && !pending_finding.rests_on.is_some_and(|family| self.irregular.contains(&family))
         });
-        self.cases.sort_by_key(|case| (case.pending_finding.rests_on.is_some(), case.pending_finding.block));
+        self.cases.sort_by_key(|case| (case.pending_finding.rests_on.is_some(), case.pending_finding.cluster));
         let mut kept = Vec::<Case>::new();
         for case in self.cases {
             let shares_line =

@@ -4,16 +4,15 @@
 //! the records follow the bytes that were touched, and not the length of the run.
 
 use lanescope_isa::Lanes;
+use lanescope_isa::op::Scope;
 use smallvec::SmallVec;
 
-use super::record::{Bytes, DATA_WRITES, OBSERVERS, Record, STRONG_WRITES, Use, set};
+use super::record::{AccessKind, Bytes, DATA_WRITES, Record, STRONG_READS, STRONG_WRITES, set};
 
 /// Compares earlier records with the access that is being entered.
-pub(super) trait Judge {
+pub(super) trait RaceDetector {
     /// The most records that a list keeps. Beyond that some are forgotten, which can hide a race but not invent one.
     const CAPACITY: usize;
-    /// Whether the records may be those of other blocks.
-    const SPANS_BLOCKS: bool;
 
     /// Those of `old`'s `lanes` that do not happen before the new access.
     fn unordered(&self, old: &Record, lanes: Lanes) -> Lanes;
@@ -21,7 +20,7 @@ pub(super) trait Judge {
     /// Whether any lane of an earlier poll happens before the new access.
     fn follows(&self, poll: &Record) -> bool;
 
-    /// Whether `old` and the new access are of the same warp of the same block.
+    /// Whether `old` and the new access are of the same warp of the same cluster.
     fn is_own_warp(&self, old: &Record) -> bool;
 
     /// Whether the scope of one of the two leaves out the other's thread.
@@ -35,7 +34,7 @@ pub(super) trait Judge {
 
     fn conflict(&mut self, old: &Record, lanes: Lanes, bytes: Bytes);
 
-    /// Two unordered writes of the same value.
+    /// Notes two unordered writes of the same value.
     fn equal_writes(&mut self, old: &Record, lanes: Lanes, bytes: Bytes);
 
     /// The new access might have raced with a record that was forgotten.
@@ -51,16 +50,17 @@ pub(super) struct Cell {
     /// The [`DATA_WRITES`], which every access has to be compared with.
     pub(super) writes: List,
     pub(super) others: List,
-    /// The uses that may be among the others.
-    uses: u16,
-    /// The uses of the unordered records that there was no room for.
+    /// The kinds that may be among the others.
+    kinds: u16,
+    /// The kinds of the unordered records that there was no room for.
     forgotten: u16,
-    has_block_scope: bool,
+    /// Whether any record has had a scope narrower than the device.
+    has_narrow_scope: bool,
 }
 
 /// Takes `common` bytes from each record that has any and for which `replaces` says so.
 #[inline(always)]
-fn sift(list: &mut List, bytes: Bytes, mut replaces: impl FnMut(&Record, Bytes) -> bool) {
+fn remove_bytes_if(list: &mut List, bytes: Bytes, mut replaces: impl FnMut(&Record, Bytes) -> bool) {
     let mut emptied = false;
     for old in list.iter_mut() {
         if old.bytes & bytes != 0 && replaces(old, old.bytes & bytes) {
@@ -73,35 +73,36 @@ fn sift(list: &mut List, bytes: Bytes, mut replaces: impl FnMut(&Record, Bytes) 
     }
 }
 
-/// Gives the uses of the records that it had to forget.
+/// Gives the kinds of the records that it had to forget.
 #[inline(always)]
-fn push<J: Judge>(list: &mut List, new: Record, judge: &J) -> u16 {
+fn push<D: RaceDetector>(list: &mut List, new: Record, detector: &D) -> u16 {
     if list.last_mut().is_some_and(|last| last.merge(&new)) {
         return 0;
     }
-    let forgotten = if list.len() == list.capacity() { make_room(list, &new, judge) } else { 0 };
+    let forgotten = if list.len() == list.capacity() { make_room(list, &new, detector) } else { 0 };
     list.push(new);
     forgotten
 }
 
 /// Drops the records that the new one stands for.
 #[inline(never)]
-fn make_room<J: Judge>(list: &mut List, new: &Record, judge: &J) -> u16 {
+fn make_room<D: RaceDetector>(list: &mut List, new: &Record, detector: &D) -> u16 {
     let is_before =
-        |old: &Record, common| judge.may_replace(old) && judge.unordered(old, old.lanes_at(common)).is_empty();
+        |old: &Record, common| detector.may_replace(old) && detector.unordered(old, old.lanes_at(common)).is_empty();
     // A load stands only for its own thread's, since which thread's value is used decides whether a race matters.
-    let is_own = |old: &Record, common| judge.is_own_warp(old) && new.lanes_at(common).covers(old.lanes_at(common));
-    let is_alike = |old: &Record| old.how == new.how && old.has_block_scope <= new.has_block_scope;
-    sift(list, new.bytes, |old, common| {
-        let is_needed = old.how.reads_data() && !is_own(old, common) || old.is_in_observation && old.how == Use::Poll;
-        judge.is_settled(old) || is_alike(old) && !is_needed && is_before(old, common)
+    let is_own = |old: &Record, common| detector.is_own_warp(old) && new.lanes_at(common).covers(old.lanes_at(common));
+    let is_alike = |old: &Record| old.kind == new.kind && old.scope >= new.scope;
+    remove_bytes_if(list, new.bytes, |old, common| {
+        let is_needed = old.kind.reads_data() && !is_own(old, common)
+            || old.is_in_observation && old.kind == AccessKind::StrongRead;
+        detector.is_settled(old) || is_alike(old) && !is_needed && is_before(old, common)
     });
     let mut forgotten = 0;
-    if list.len() >= J::CAPACITY {
-        sift(list, new.bytes, |old, common| !old.is_in_observation && is_before(old, common));
-        if list.len() > J::CAPACITY / 2 {
-            let dropped = list.drain(J::CAPACITY / 4..list.len() - J::CAPACITY / 4);
-            forgotten = dropped.fold(0, |uses, old| uses | set(&[old.how]));
+    if list.len() >= D::CAPACITY {
+        remove_bytes_if(list, new.bytes, |old, common| !old.is_in_observation && is_before(old, common));
+        if list.len() > D::CAPACITY / 2 {
+            let dropped = list.drain(D::CAPACITY / 4..list.len() - D::CAPACITY / 4);
+            forgotten = dropped.fold(0, |kinds, old| kinds | set(&[old.kind]));
         }
     } else if 2 * list.len() > list.capacity() {
         list.reserve(list.len());
@@ -134,126 +135,129 @@ impl Cell {
     /// What [`Self::enter`] does to an empty cell.
     #[inline(always)]
     pub(super) fn start(&mut self, new: Record, value: u128) {
-        self.has_block_scope = new.has_block_scope;
-        if new.how.is_in(DATA_WRITES) {
+        self.has_narrow_scope = new.scope < Scope::Device;
+        if new.kind.is_in(DATA_WRITES) {
             self.value = bytemuck::cast(value);
             self.writes.push(new);
         } else {
-            self.uses = set(&[new.how]);
+            self.kinds = set(&[new.kind]);
             self.others.push(new);
         }
     }
 
     /// Compares an access with the records, and adds it. `value` has what it writes, in place, unless it is an atomic.
     #[inline(always)]
-    pub(super) fn enter<J: Judge>(&mut self, mut new: Record, value: Option<u128>, judge: &mut J) {
-        let replaces = new.how.is_in(DATA_WRITES);
+    pub(super) fn enter<D: RaceDetector>(&mut self, mut new: Record, value: Option<u128>, detector: &mut D) {
+        let replaces = new.kind.is_in(DATA_WRITES);
         if self.forgotten != 0 {
-            self.check_forgotten(&new, value, judge);
+            self.check_forgotten(&new, value, detector);
         }
         // Nearly always, a barrier has settled all that was written.
-        if !self.writes.iter().all(|old| old.bytes & new.bytes == 0 || judge.is_settled(old)) {
-            self.compare_with_writes(&new, value, judge);
+        if !self.writes.iter().all(|old| old.bytes & new.bytes == 0 || detector.is_settled(old)) {
+            self.compare_with_writes(&new, value, detector);
         } else if replaces {
-            sift(&mut self.writes, new.bytes, |_, _| true);
+            remove_bytes_if(&mut self.writes, new.bytes, |_, _| true);
         }
-        self.has_block_scope |= new.has_block_scope;
-        let out_of_scope = if J::SPANS_BLOCKS && self.has_block_scope { new.how.rivals_out_of_scope() } else { 0 };
-        if self.uses & (new.how.rivals() | out_of_scope) != 0 {
-            if self.others.iter().all(|old| judge.is_settled(old)) {
+        self.has_narrow_scope |= new.scope < Scope::Device;
+        let out_of_scope = if self.has_narrow_scope { new.kind.conflicting_out_of_scope() } else { 0 };
+        if self.kinds & (new.kind.conflicting() | out_of_scope) != 0 {
+            if self.others.iter().all(|old| detector.is_settled(old)) {
                 self.others.clear();
-                self.uses = 0;
+                self.kinds = 0;
             } else {
-                self.compare_with_others(&new, judge);
+                self.compare_with_others(&new, detector);
             }
         }
-        if new.how.is_in(OBSERVERS) || new.how.is_in(STRONG_WRITES) && self.uses & OBSERVERS != 0 {
-            self.observe(&mut new, judge);
+        if new.kind.is_in(STRONG_READS) || new.kind.is_in(STRONG_WRITES) && self.kinds & STRONG_READS != 0 {
+            self.observe(&mut new, detector);
         }
         if replaces {
             let (old, bits) = (self.value(), bits_of(new.bytes));
             self.value = bytemuck::cast(old & !bits | value.unwrap_or(0) & bits);
-            self.forgotten |= push(&mut self.writes, new, judge);
+            self.forgotten |= push(&mut self.writes, new, detector);
         } else {
-            self.add_other(new, judge);
+            self.add_other(new, detector);
         }
     }
 
     #[inline(always)]
-    fn add_other(&mut self, new: Record, judge: &impl Judge) {
-        self.uses |= set(&[new.how]);
-        self.forgotten |= push(&mut self.others, new, judge);
+    fn add_other(&mut self, new: Record, detector: &impl RaceDetector) {
+        self.kinds |= set(&[new.kind]);
+        self.forgotten |= push(&mut self.others, new, detector);
     }
 
     #[cold]
-    fn check_forgotten(&mut self, new: &Record, value: Option<u128>, judge: &mut impl Judge) {
+    fn check_forgotten(&mut self, new: &Record, value: Option<u128>, detector: &mut impl RaceDetector) {
         let is_equal = value.is_some_and(|value| differing(value, self.value()) & new.bytes == 0);
-        let mut kept = self.writes.iter().chain(&self.others).filter(|old| old.how.is_in(self.forgotten));
-        if kept.all(|old| judge.is_settled(old)) {
+        let mut kept = self.writes.iter().chain(&self.others).filter(|old| old.kind.is_in(self.forgotten));
+        if kept.all(|old| detector.is_settled(old)) {
             // Older records are settled too.
             self.forgotten = 0;
-        } else if self.forgotten & new.how.rivals() & if is_equal { !DATA_WRITES } else { !0 } != 0 {
-            judge.missed();
+        } else if self.forgotten & new.kind.conflicting() & if is_equal { !DATA_WRITES } else { !0 } != 0 {
+            detector.missed();
         }
     }
 
     /// Keeps up the PTX manual's *observation order*: a strong write happens before all that follows a read of its value.
     #[inline(never)]
-    fn observe(&mut self, new: &mut Record, judge: &impl Judge) {
+    fn observe(&mut self, new: &mut Record, detector: &impl RaceDetector) {
         let bytes = new.bytes;
-        let is_write = |old: &Record| old.bytes & bytes != 0 && old.how.is_in(STRONG_WRITES);
-        if new.how.is_in(OBSERVERS) {
+        let is_write = |old: &Record| old.bytes & bytes != 0 && old.kind.is_in(STRONG_WRITES);
+        if new.kind.is_in(STRONG_READS) {
             let mut writes = self.writes.iter_mut().chain(&mut self.others).filter(|old| is_write(old)).peekable();
             let has_writes = writes.peek().is_some();
             writes.for_each(|old| old.is_in_observation = true);
-            new.is_in_observation = new.how == Use::Poll && has_writes && !self.has_witness(bytes, judge);
+            new.is_in_observation =
+                new.kind == AccessKind::StrongRead && has_writes && !self.follows_observer(bytes, detector);
         }
-        if new.how.writes() {
+        if new.kind.writes() {
             // The new write takes the place of those that have been observed, and no poll has seen it yet.
-            let is_superseded = |old: &Record, _| is_write(old) && old.is_in_observation && judge.may_replace(old);
-            sift(&mut self.writes, bytes, is_superseded);
-            sift(&mut self.others, bytes, is_superseded);
-            if !self.writes.iter().chain(&self.others).any(|old| old.how.writes() && old.is_in_observation) {
+            let is_superseded = |old: &Record, _| is_write(old) && old.is_in_observation && detector.may_replace(old);
+            remove_bytes_if(&mut self.writes, bytes, is_superseded);
+            remove_bytes_if(&mut self.others, bytes, is_superseded);
+            if !self.writes.iter().chain(&self.others).any(|old| old.kind.writes() && old.is_in_observation) {
                 self.others.iter_mut().for_each(|old| old.is_in_observation = false);
             }
         }
     }
 
     /// Whether the new access follows a read that has observed the strong writes to these bytes.
-    fn has_witness(&self, bytes: Bytes, judge: &impl Judge) -> bool {
-        let is_witness = |old: &Record| old.how == Use::Update || old.how == Use::Poll && old.is_in_observation;
-        self.others.iter().any(|old| old.bytes & bytes != 0 && is_witness(old) && judge.follows(old))
+    fn follows_observer(&self, bytes: Bytes, detector: &impl RaceDetector) -> bool {
+        let is_observer = |old: &Record| {
+            old.kind == AccessKind::ReadModifyWrite || old.kind == AccessKind::StrongRead && old.is_in_observation
+        };
+        self.others.iter().any(|old| old.bytes & bytes != 0 && is_observer(old) && detector.follows(old))
     }
 
     /// Whether the strong writes that have been observed happen before the new access.
-    fn follows_observed(&self, new: &Record, judge: &impl Judge) -> bool {
-        self.uses & OBSERVERS != 0
-            && new.how != Use::ReadOnly
-            && (self.forgotten & OBSERVERS != 0 || self.has_witness(new.bytes, judge))
+    fn follows_observed(&self, new: &Record, detector: &impl RaceDetector) -> bool {
+        self.kinds & STRONG_READS != 0
+            && new.kind != AccessKind::ReadOnly
+            && (self.forgotten & STRONG_READS != 0 || self.follows_observer(new.bytes, detector))
     }
 
     #[inline(never)]
-    fn compare_with_writes(&mut self, new: &Record, value: Option<u128>, judge: &mut impl Judge) {
-        let (replaces, follows_observed) = (new.how.is_in(DATA_WRITES), self.follows_observed(new, judge));
+    fn compare_with_writes(&mut self, new: &Record, value: Option<u128>, detector: &mut impl RaceDetector) {
+        let (replaces, follows_observed) = (new.kind.is_in(DATA_WRITES), self.follows_observed(new, detector));
         let changed = value.map_or(!0, |value| differing(value, self.value()));
         let mut overwritten = List::new();
-        sift(&mut self.writes, new.bytes, |old, common| {
-            if !is_rival(old, new, judge) {
+        remove_bytes_if(&mut self.writes, new.bytes, |old, common| {
+            if !conflicts(old, new, detector) {
                 return false;
             }
             let is_observed = old.is_in_observation && follows_observed;
-            let unordered = if is_observed { Lanes::NONE } else { judge.unordered(old, old.lanes_at(common)) };
+            let unordered = if is_observed { Lanes::NONE } else { detector.unordered(old, old.lanes_at(common)) };
             let changed = common & changed;
             match (unordered.is_empty(), changed) {
                 // Neither of two equal writes stands for the other.
                 (false, 0) => {
-                    judge.equal_writes(old, unordered, common);
+                    detector.equal_writes(old, unordered, common);
                     return false;
                 }
-                (false, _) => judge.conflict(old, unordered & old.lanes_at(changed), changed),
-                _ if !replaces || judge.is_settled(old) || old.how == Use::VolatileWrite => {}
+                (false, _) => detector.conflict(old, unordered & old.lanes_at(changed), changed),
+                _ if !replaces || detector.is_settled(old) || old.kind == AccessKind::VolatileWrite => {}
                 // A poll may meet a volatile write, but not the weak one before it.
-                _ if new.how == Use::VolatileWrite => {
+                _ if new.kind == AccessKind::VolatileWrite => {
                     overwritten.push(old.overwritten(common));
                     return true;
                 }
@@ -263,33 +267,34 @@ impl Cell {
                 }
                 (true, 0) => {}
             }
-            replaces && judge.may_replace(old)
+            replaces && detector.may_replace(old)
         });
-        overwritten.into_iter().for_each(|old| self.add_other(old, judge));
+        overwritten.into_iter().for_each(|old| self.add_other(old, detector));
     }
 
     #[inline(never)]
-    fn compare_with_others(&mut self, new: &Record, judge: &mut impl Judge) {
-        let follows_observed = self.follows_observed(new, judge);
-        sift(&mut self.others, new.bytes, |old, common| {
-            if judge.is_settled(old) {
+    fn compare_with_others(&mut self, new: &Record, detector: &mut impl RaceDetector) {
+        let follows_observed = self.follows_observed(new, detector);
+        remove_bytes_if(&mut self.others, new.bytes, |old, common| {
+            if detector.is_settled(old) {
                 return true;
             }
-            let is_observed = old.how.writes() && old.is_in_observation && follows_observed;
-            if is_rival(old, new, judge) && (!is_observed || judge.is_out_of_scope(old)) {
-                let unordered = judge.unordered(old, old.lanes_at(common));
+            let is_observed = old.kind.writes() && old.is_in_observation && follows_observed;
+            if conflicts(old, new, detector) && (!is_observed || detector.is_out_of_scope(old)) {
+                let unordered = detector.unordered(old, old.lanes_at(common));
                 if !unordered.is_empty() {
-                    judge.conflict(old, unordered, common);
+                    detector.conflict(old, unordered, common);
                 }
             }
             // A write cannot stand for it, since an equal write would pass the one and race with the other.
             false
         });
-        self.uses = self.others.iter().fold(0, |uses, old| uses | set(&[old.how]));
+        self.kinds = self.others.iter().fold(0, |kinds, old| kinds | set(&[old.kind]));
     }
 }
 
 #[inline(always)]
-fn is_rival(old: &Record, new: &Record, judge: &impl Judge) -> bool {
-    old.how.is_in(new.how.rivals()) || old.how.is_in(new.how.rivals_out_of_scope()) && judge.is_out_of_scope(old)
+fn conflicts(old: &Record, new: &Record, detector: &impl RaceDetector) -> bool {
+    old.kind.is_in(new.kind.conflicting())
+        || old.kind.is_in(new.kind.conflicting_out_of_scope()) && detector.is_out_of_scope(old)
 }

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::cell::Cell;
 use super::record::CELL_BYTES;
 
-/// A tile of an output has short rows, and its block should not pay for what lies between them.
+/// A tile of an output has short rows, and its cluster should not pay for what lies between them.
 const PAGE_CELLS: usize = 8;
 
 struct Page {

@@ -1,13 +1,13 @@
 //! Vector clocks, in a form that is small for real kernels.
 //!
-//! Time is the number of instructions that a block has issued. An entry of 7 for a thread means that its accesses before
+//! [`Time`] counts the instructions that a cluster has issued. An entry of 7 for a thread means that its accesses before
 //! time 7 happen before the clock's owner's next one. After a `__syncthreads()` at time 7 and a `__syncwarp()` of warp 2
 //! at time 9, a lane of that warp has:
 //!
 //! ```text
-//! floor                  7       every thread of the block
+//! floor                  7       every thread of the cluster
 //! accesses of warp 2     9 … 9   one row, with an entry for each lane
-//! copies of warp 0       4 … 4   its copies from before time 4 have landed; no floor stands for these
+//! copies of warp 0       4 … 4   its copies from before time 4 are complete; no floor stands for these
 //! ```
 
 use std::ops::Index;
@@ -15,24 +15,27 @@ use std::sync::Arc;
 
 use lanescope_isa::{LANES, Lanes, Row};
 
-pub(super) type Time = u32;
+use crate::events::Time;
+
+/// One value for each of the scopes `.cta`, `.cluster` and `.gpu`.
+pub(super) type PerScope<T> = [T; 3];
 
 /// A warp's threads, or the asynchronous copies that they have issued.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Agent {
-    Copies(u8),
-    Threads(u8),
+    Copies(u16),
+    Threads(u16),
 }
 
-/// The entries for the threads of one block.
+/// The entries for the threads of one cluster.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Times {
+pub(super) struct ClusterClock {
     floor: Time,
-    /// Sorted.
+    /// The entries above the floor, sorted by their agents.
     rows: Vec<(Agent, [Time; LANES])>,
 }
 
-impl Times {
+impl ClusterClock {
     pub(super) fn is_empty(&self) -> bool {
         self.floor == 0 && self.rows.is_empty()
     }
@@ -99,24 +102,24 @@ impl Times {
     }
 }
 
-/// The entries for many blocks, as a tree by the digits of their numbers. Copies share their nodes, so a counter that ten
-/// thousand blocks have added to holds one leaf for each, and passing its clock on costs nothing.
+/// The entries for many clusters, as a tree by the digits of their numbers. Copies share their nodes, so a counter that ten
+/// thousand clusters have added to holds one leaf for each, and passing its clock on costs nothing.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Blocks(Option<Arc<Node>>);
+pub(super) struct GridClock(Option<Arc<Node>>);
 
 #[derive(Debug)]
 enum Node {
-    Leaf(u32, Times),
-    Branch([Blocks; 8]),
+    Leaf(u32, ClusterClock),
+    Branch([GridClock; 8]),
 }
 
-fn digit(block: u32, level: u32) -> usize {
-    (block >> (3 * level)) as usize % 8
+fn digit(cluster: u32, level: u32) -> usize {
+    (cluster >> (3 * level)) as usize % 8
 }
 
-impl Blocks {
-    pub(super) fn one(block: u32, times: Times) -> Self {
-        Self((!times.is_empty()).then(|| Arc::new(Node::Leaf(block, times))))
+impl GridClock {
+    pub(super) fn one(cluster: u32, times: ClusterClock) -> Self {
+        Self((!times.is_empty()).then(|| Arc::new(Node::Leaf(cluster, times))))
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -128,12 +131,12 @@ impl Blocks {
         self.0.as_ref().map(Arc::as_ptr) == other.0.as_ref().map(Arc::as_ptr)
     }
 
-    pub(super) fn get(&self, block: u32) -> Option<&Times> {
+    pub(super) fn get(&self, cluster: u32) -> Option<&ClusterClock> {
         let (mut node, mut level) = (self.0.as_deref()?, 0);
         loop {
             match node {
-                Node::Leaf(own, times) => return (*own == block).then_some(times),
-                Node::Branch(children) => (node, level) = (children[digit(block, level)].0.as_deref()?, level + 1),
+                Node::Leaf(own, times) => return (*own == cluster).then_some(times),
+                Node::Branch(children) => (node, level) = (children[digit(cluster, level)].0.as_deref()?, level + 1),
             }
         }
     }
@@ -146,7 +149,7 @@ impl Blocks {
         let node = match (self.0.as_deref(), other.0.as_deref()) {
             (None, _) => return other.clone(),
             _ if other.is_empty() || self.is(other) => return self.clone(),
-            (Some(Node::Leaf(block, own)), Some(Node::Leaf(same, more))) if block == same => {
+            (Some(Node::Leaf(cluster, own)), Some(Node::Leaf(same, more))) if cluster == same => {
                 if more.covers(own) {
                     return other.clone();
                 } else if own.covers(more) {
@@ -154,7 +157,7 @@ impl Blocks {
                 }
                 let mut both = own.clone();
                 both.join(more);
-                Node::Leaf(*block, both)
+                Node::Leaf(*cluster, both)
             }
             _ => {
                 let children = std::array::from_fn(|i| self.child(i, level).join_at(other.child(i, level), level + 1));
@@ -173,64 +176,64 @@ impl Blocks {
     fn child(&self, i: usize, level: u32) -> &Self {
         match self.0.as_deref() {
             Some(Node::Branch(children)) => &children[i],
-            Some(Node::Leaf(block, _)) if digit(*block, level) == i => self,
+            Some(Node::Leaf(cluster, _)) if digit(*cluster, level) == i => self,
             _ => const { &Self(None) },
         }
     }
 }
 
-/// Accesses of the whole grid.
+/// The entries for all threads of the grid.
 #[derive(Clone, Debug, Default)]
 pub(super) struct VectorClock {
-    /// Those of the owner's block.
-    pub(super) block: Times,
-    pub(super) others: Blocks,
+    /// The entries for the owner's cluster.
+    pub(super) cluster: ClusterClock,
+    pub(super) others: GridClock,
 }
 
 impl VectorClock {
     pub(super) fn is_empty(&self) -> bool {
-        self.block.is_empty() && self.others.is_empty()
+        self.cluster.is_empty() && self.others.is_empty()
     }
 
     pub(super) fn join(&mut self, other: &Self) {
-        self.block.join(&other.block);
+        self.cluster.join(&other.cluster);
         self.others = self.others.join(&other.others);
     }
 
-    /// It may say no where the answer is yes.
+    /// Whether it has all that the other has. It may say no where the answer is yes.
     fn covers(&self, other: &Self) -> bool {
-        self.block.covers(&other.block) && (other.others.is_empty() || self.others.is(&other.others))
+        self.cluster.covers(&other.cluster) && (other.others.is_empty() || self.others.is(&other.others))
     }
 }
 
-/// All that a thread has from other threads. Each pair is for the scopes `.cta` and `.gpu`.
+/// All that a thread has from other threads.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Clock {
     /// The accesses that happen before the thread's next one.
     pub(super) acquired: VectorClock,
     /// What was released to the strong reads before it, and what a fence of that scope would acquire.
-    pub(super) observed: [VectorClock; 2],
+    pub(super) observed: PerScope<VectorClock>,
     /// What a fence of that scope has covered, so that a strong write releases it.
-    pub(super) fenced: [VectorClock; 2],
+    pub(super) fenced: PerScope<VectorClock>,
 }
 
 /// The clock of each lane of a warp. Mostly all share one.
 #[derive(Clone)]
 pub(super) enum Clocks {
-    LaunchState(Arc<Clock>),
-    Own(Box<[Arc<Clock>; LANES]>),
+    Uniform(Arc<Clock>),
+    PerLane(Box<[Arc<Clock>; LANES]>),
 }
 
 impl Clocks {
     pub(super) fn set(&mut self, lanes: Lanes, clock: Arc<Clock>) {
         match self {
-            _ if lanes == Lanes::ALL => *self = Self::LaunchState(clock),
-            Self::LaunchState(old) => {
-                *self = Self::Own(Box::new(std::array::from_fn(|lane| {
+            _ if lanes == Lanes::ALL => *self = Self::Uniform(clock),
+            Self::Uniform(old) => {
+                *self = Self::PerLane(Box::new(std::array::from_fn(|lane| {
                     if lanes.has(lane) { &clock } else { &*old }.clone()
                 })));
             }
-            Self::Own(clocks) => lanes.iter().for_each(|lane| clocks[lane] = clock.clone()),
+            Self::PerLane(clocks) => lanes.iter().for_each(|lane| clocks[lane] = clock.clone()),
         }
     }
 
@@ -239,8 +242,8 @@ impl Clocks {
     pub(super) fn first(&self, lanes: Lanes) -> Option<(&Arc<Clock>, Lanes)> {
         let first = lanes.first()?;
         Some(match self {
-            Self::LaunchState(clock) => (clock, lanes),
-            Self::Own(all) => (&all[first], lanes & Lanes::such_that(|lane| Arc::ptr_eq(&all[lane], &all[first]))),
+            Self::Uniform(clock) => (clock, lanes),
+            Self::PerLane(all) => (&all[first], lanes & Lanes::such_that(|lane| Arc::ptr_eq(&all[lane], &all[first]))),
         })
     }
 }
@@ -251,8 +254,8 @@ impl Index<usize> for Clocks {
     #[inline(always)]
     fn index(&self, lane: usize) -> &Clock {
         match self {
-            Self::LaunchState(clock) => clock,
-            Self::Own(clocks) => &clocks[lane],
+            Self::Uniform(clock) => clock,
+            Self::PerLane(clocks) => &clocks[lane],
         }
     }
 }
@@ -282,27 +285,28 @@ mod tests {
     #[test]
     fn joining_takes_the_later_time_of_each_thread() {
         let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
-        let blocks = [0, 1, 8, 9, 64, 4096, u32::MAX];
-        let mut pool = vec![(Blocks::default(), [[0; 4]; 7])];
+        let clusters = [0, 1, 8, 9, 64, 4096, u32::MAX];
+        let mut pool = vec![(GridClock::default(), [[0; 4]; 7])];
         for _ in 0..2000 {
-            let (block, lane, time) =
+            let (cluster, lane, time) =
                 (random.random_range(0..7), random.random_range(0..4), random.random_range(0..50));
-            let (mut times, mut table) = (Times::default(), [[0; 4]; 7]);
+            let (mut times, mut table) = (ClusterClock::default(), [[0; 4]; 7]);
             if random.random_ratio(1, 4) {
                 times.raise_floor(time);
-                table[block] = [time; 4];
+                table[cluster] = [time; 4];
             } else {
                 times.raise(Agent::Threads(3), Lanes::only(lane), &[time; LANES]);
-                table[block][lane] = time;
+                table[cluster][lane] = time;
             }
-            pool.push((Blocks::one(blocks[block], times), table));
+            pool.push((GridClock::one(clusters[cluster], times), table));
 
             let [(a, left), (b, right)] = [(); 2].map(|()| &pool[random.random_range(0..pool.len())]);
             let (joined, table) =
                 (a.join(b), std::array::from_fn(|i| [0, 1, 2, 3].map(|j| left[i][j].max(right[i][j]))));
-            let known =
-                |block| [0, 1, 2, 3].map(|lane| joined.get(block).map_or(0, |times| times.of(Agent::Threads(3), lane)));
-            assert_eq!(blocks.map(known), table);
+            let known = |cluster| {
+                [0, 1, 2, 3].map(|lane| joined.get(cluster).map_or(0, |times| times.of(Agent::Threads(3), lane)))
+            };
+            assert_eq!(clusters.map(known), table);
             pool.push((joined, table));
         }
     }

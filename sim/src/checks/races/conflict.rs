@@ -6,63 +6,51 @@ use std::ops::RangeInclusive;
 use lanescope_isa::{Lanes, Pc, Space};
 use rustc_hash::FxHashMap;
 
-use super::clock::Time;
-use super::pipeline::MissingWait;
-use super::record::{Bytes, Record, Use};
+use super::record::{AccessKind, Bytes, Record};
+use crate::detail::{MissingOrder, MissingWait};
+use crate::events::{Time, Wait};
 
 /// The most racing loads that a launch keeps for its replay.
 const MAX_LOADS: usize = 1 << 21;
-/// Of the equal writes of two instructions, so many are kept from each block, from the first few blocks and the last.
-const EQUAL_WRITES_OF_BLOCK: usize = 512;
-const FIRST_BLOCKS: usize = 3;
+/// Of the equal writes of two instructions, so many are kept from each cluster, from the first few clusters and the last.
+const EQUAL_WRITES_OF_CLUSTER: usize = 512;
+const FIRST_CLUSTERS: usize = 3;
 
 /// One side of a conflict.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Party {
-    pub(super) block: u64,
+pub(super) struct Side {
+    pub(super) cluster: u64,
     pub(super) warp: u32,
     pub(super) lane: usize,
     pub(super) pc: Pc,
     pub(super) time: Time,
-    pub(super) how: Use,
+    pub(super) kind: AccessKind,
 }
 
-impl Party {
-    pub(super) fn new(block: u64, record: &Record, lanes: Lanes) -> Self {
-        let Record { warp, pc, time, how, .. } = *record;
-        Self { block, warp: warp.into(), lane: lanes.first().unwrap_or(0), pc, time, how }
+impl Side {
+    pub(super) fn new(cluster: u64, record: &Record, lanes: Lanes) -> Self {
+        let Record { warp, pc, time, kind, .. } = *record;
+        Self { cluster, warp: warp.into(), lane: lanes.first().unwrap_or(0), pc, time, kind }
     }
 }
 
-/// What is known of a `cp.async` in a conflict.
+/// What is known of an asynchronous copy in a conflict.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Copy {
-    /// Which of the parties it is.
-    pub(super) party: usize,
+pub(super) struct CopyInConflict {
+    /// Which of the sides it is.
+    pub(super) side: usize,
     pub(super) group: u32,
-    pub(super) gap: MissingWait,
+    pub(super) missing: MissingWait,
+    /// The wait that falls short, or that only the copying thread has executed.
+    pub(super) wait: Option<Wait>,
     /// The global address of the byte that it brings.
     pub(super) source: Option<u64>,
-}
-
-/// What the run shows of why two accesses are unordered.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Missing {
-    Anything,
-    /// The earlier was released and observed, and nothing acquired it.
-    Acquire,
-    /// The earlier one's block has released other accesses to the later, but not this one.
-    Release,
-    /// Both are strong, and the scope of one leaves out the other.
-    Scope,
-    /// The later is an `ld.global.nc`, which nothing can order.
-    Coherence,
 }
 
 /// The loads of some bytes by some threads over a stretch of time, all of which race with one write.
 #[derive(Clone, Debug)]
 pub(super) struct RacingLoads {
-    pub(super) block: u64,
+    pub(super) cluster: u64,
     pub(super) warp: u32,
     pub(super) lanes: Lanes,
     pub(super) times: RangeInclusive<Time>,
@@ -74,37 +62,37 @@ pub(super) struct RacingLoads {
 /// Two unordered writes that gave some bytes the same value.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct EqualWrites {
-    pub(super) parties: [Party; 2],
+    pub(super) sides: [Side; 2],
     pub(super) cell: u64,
     pub(super) bytes: Bytes,
 }
 
 /// What it takes to make a conflict a finding.
 #[derive(Clone, Debug)]
-pub(super) enum Proof {
-    /// Nothing more.
+pub(super) enum Confirmation {
+    /// It is a finding as it is.
     Given,
     /// The value of one of these loads has to be used. `is_partial` says that there were more.
     Loads { loads: Vec<RacingLoads>, is_partial: bool },
-    /// Two of these writes have to differ on other data. There is a list for each block that was sampled.
+    /// Two of these writes have to differ on other data. There is a list for each cluster that was sampled.
     EqualWrites(Vec<Vec<EqualWrites>>),
 }
 
 #[derive(Clone, Debug)]
 pub(super) struct Conflict {
     /// The two accesses, in the order of this run.
-    pub(super) parties: [Party; 2],
+    pub(super) sides: [Side; 2],
     pub(super) space: Space,
     pub(super) address: u64,
-    pub(super) copy: Option<Copy>,
-    pub(super) missing: Missing,
-    pub(super) proof: Proof,
-    /// Warp instructions.
+    pub(super) copy: Option<CopyInConflict>,
+    pub(super) missing: MissingOrder,
+    pub(super) confirmation: Confirmation,
+    /// How many warp instructions have been in such a conflict.
     pub(super) count: u64,
 }
 
-/// The two instructions, whether they are of different blocks, what a copy lacks, and the kind of proof.
-type Cause = ([Pc; 2], bool, Option<Discriminant<MissingWait>>, Discriminant<Proof>);
+/// The two instructions, whether they are of different clusters, what a copy lacks, and the kind of confirmation.
+type Cause = ([Pc; 2], bool, Option<MissingWait>, Discriminant<Confirmation>);
 
 /// The first example of each cause, in the order in which they were found.
 #[derive(Default)]
@@ -116,10 +104,10 @@ pub(super) struct Conflicts {
     pub(super) has_missed: bool,
 }
 
-impl Proof {
-    /// The proof for a conflict between accesses with these uses, which has no examples yet.
-    pub(super) fn needed_by(uses: [Use; 2], are_equal: bool) -> Self {
-        match uses {
+impl Confirmation {
+    /// What a conflict between accesses of these kinds needs, without any examples yet.
+    pub(super) fn needed_by(kinds: [AccessKind; 2], are_equal: bool) -> Self {
+        match kinds {
             _ if are_equal => Self::EqualWrites(vec![Vec::new()]),
             [a, b] if a.reads_data() || b.reads_data() => Self::Loads { loads: Vec::new(), is_partial: false },
             _ => Self::Given,
@@ -127,26 +115,37 @@ impl Proof {
     }
 }
 
+/// Why two accesses are unordered, if their kinds alone show that.
+pub(super) fn missing_by_kind(old: &Record, new: &Record) -> Option<MissingOrder> {
+    if new.kind == AccessKind::ReadOnly {
+        Some(MissingOrder::Coherence)
+    } else {
+        (!old.kind.is_in(new.kind.conflicting())).then_some(MissingOrder::Scope)
+    }
+}
+
 impl Conflict {
-    pub(super) fn is_between_blocks(&self) -> bool {
-        self.parties[0].block != self.parties[1].block
+    pub(super) fn is_between_clusters(&self) -> bool {
+        self.sides[0].cluster != self.sides[1].cluster
     }
 
     pub(super) fn both_write(&self) -> bool {
-        self.parties.iter().all(|party| party.how.writes())
+        self.sides.iter().all(|side| side.kind.writes())
     }
 
     /// The `wait_group` count that would cover the copy, if the count is what is wrong.
     pub(super) fn needed_count(&self) -> Option<u32> {
         match self.copy? {
-            Copy { gap: MissingWait::Count(wait), group, .. } => Some(wait.committed - 1 - group),
+            CopyInConflict { missing: MissingWait::LowerCount, wait: Some(wait), group, .. } => {
+                Some(wait.committed - 1 - group)
+            }
             _ => None,
         }
     }
 
     /// Of two examples of one cause, the better is the one whose fix covers both.
     fn is_better_than(&self, other: &Self) -> bool {
-        let spans_warps = |conflict: &Self| conflict.parties[0].warp != conflict.parties[1].warp;
+        let spans_warps = |conflict: &Self| conflict.sides[0].warp != conflict.sides[1].warp;
         self.needed_count() < other.needed_count() || other.copy.is_none() && spans_warps(self) && !spans_warps(other)
     }
 }
@@ -154,17 +153,17 @@ impl Conflict {
 impl Conflicts {
     /// Gives the position of its cause.
     pub(super) fn add(&mut self, conflict: Conflict) -> usize {
-        let gap = conflict.copy.map(|copy| discriminant(&copy.gap));
-        let pcs = conflict.parties.map(|party| party.pc);
-        let cause = (pcs, conflict.is_between_blocks(), gap, discriminant(&conflict.proof));
+        let missing = conflict.copy.map(|copy| copy.missing);
+        let pcs = conflict.sides.map(|side| side.pc);
+        let cause = (pcs, conflict.is_between_clusters(), missing, discriminant(&conflict.confirmation));
         let position = *self.positions.entry(cause).or_insert(self.all.len());
         match self.all.get_mut(position) {
             None => self.all.push(conflict),
             Some(known) => {
                 known.count += conflict.count;
                 if conflict.is_better_than(known) {
-                    let Conflict { parties, space, address, copy, missing, .. } = conflict;
-                    (known.parties, known.space, known.address) = (parties, space, address);
+                    let Conflict { sides, space, address, copy, missing, .. } = conflict;
+                    (known.sides, known.space, known.address) = (sides, space, address);
                     (known.copy, known.missing) = (copy, missing);
                 }
             }
@@ -173,8 +172,8 @@ impl Conflicts {
     }
 
     pub(super) fn add_loads(&mut self, position: usize, new: RacingLoads) {
-        let Proof::Loads { loads, is_partial } = &mut self.all[position].proof else { return };
-        let key = |it: &RacingLoads| (it.block, it.warp, it.times.clone(), it.cell);
+        let Confirmation::Loads { loads, is_partial } = &mut self.all[position].confirmation else { return };
+        let key = |it: &RacingLoads| (it.cluster, it.warp, it.times.clone(), it.cell);
         match loads.last_mut() {
             Some(last) if key(last) == key(&new) && (last.lanes == new.lanes || last.bytes == new.bytes) => {
                 (last.lanes, last.bytes) = (last.lanes | new.lanes, last.bytes | new.bytes);
@@ -188,31 +187,31 @@ impl Conflicts {
     }
 
     pub(super) fn add_equal_writes(&mut self, position: usize, writes: impl FnOnce() -> EqualWrites) {
-        if let Proof::EqualWrites(blocks) = &mut self.all[position].proof
-            && blocks[0].len() < EQUAL_WRITES_OF_BLOCK
+        if let Confirmation::EqualWrites(clusters) = &mut self.all[position].confirmation
+            && clusters[0].len() < EQUAL_WRITES_OF_CLUSTER
         {
-            blocks[0].push(writes());
+            clusters[0].push(writes());
         }
     }
 
-    /// Takes in those of a block.
-    pub(super) fn absorb(&mut self, block: Self) {
-        self.has_missed |= block.has_missed;
-        for mut conflict in block.all {
-            let empty = match conflict.proof {
-                Proof::Given => Proof::Given,
-                Proof::Loads { .. } => Proof::Loads { loads: Vec::new(), is_partial: false },
-                Proof::EqualWrites(_) => Proof::EqualWrites(Vec::new()),
+    /// Takes in a cluster's conflicts.
+    pub(super) fn absorb(&mut self, cluster: Self) {
+        self.has_missed |= cluster.has_missed;
+        for mut conflict in cluster.all {
+            let empty = match conflict.confirmation {
+                Confirmation::Given => Confirmation::Given,
+                Confirmation::Loads { .. } => Confirmation::Loads { loads: Vec::new(), is_partial: false },
+                Confirmation::EqualWrites(_) => Confirmation::EqualWrites(Vec::new()),
             };
-            let proof = std::mem::replace(&mut conflict.proof, empty);
+            let confirmation = std::mem::replace(&mut conflict.confirmation, empty);
             let position = self.add(conflict);
-            match (proof, &mut self.all[position].proof) {
-                (Proof::Loads { loads, is_partial }, Proof::Loads { is_partial: known, .. }) => {
+            match (confirmation, &mut self.all[position].confirmation) {
+                (Confirmation::Loads { loads, is_partial }, Confirmation::Loads { is_partial: known, .. }) => {
                     *known |= is_partial;
                     loads.into_iter().for_each(|loads| self.add_loads(position, loads));
                 }
-                (Proof::EqualWrites(own), Proof::EqualWrites(known)) => {
-                    known.truncate(FIRST_BLOCKS);
+                (Confirmation::EqualWrites(own), Confirmation::EqualWrites(known)) => {
+                    known.truncate(FIRST_CLUSTERS);
                     known.extend(own);
                 }
                 _ => {}
@@ -227,7 +226,7 @@ impl EqualWrites {
         let [(_, old, unordered), (_, new, _)] = sides;
         let mut bytes = (0..16).map(|byte| common & 1 << byte);
         let first = bytes.find(|&byte| !(old.lanes_at(byte) & unordered).is_empty()).unwrap_or(common);
-        let parties = sides.map(|(block, record, lanes)| Party::new(block, record, record.lanes_at(first) & lanes));
-        Self { parties, cell, bytes: common & old.element_at(first) & new.element_at(first) }
+        let sides = sides.map(|(cluster, record, lanes)| Side::new(cluster, record, record.lanes_at(first) & lanes));
+        Self { sides, cell, bytes: common & old.element_at(first) & new.element_at(first) }
     }
 }

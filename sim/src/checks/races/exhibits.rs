@@ -1,34 +1,33 @@
-//! Charts for the HTML page: each conflict among the steps of its blocks.
+//! Charts for the HTML page: each conflict among the steps of its clusters.
 
-use super::conflict::{Conflict, Party};
-use super::findings::{place_name, verb};
+use super::conflict::{Conflict, Side};
+use super::findings::{address, verb};
 use super::history::History;
 use crate::machine::Grid;
-use crate::report::counted;
+use crate::render::{block_name, counted};
 use crate::report::exhibits::{Access, Chart, Exhibits, Hazard, Span, Track};
-use crate::report::name_of;
 
 const MAX_CHARTS: usize = 12;
 /// The steps before and after a conflict, and those of a chart without one.
 const CONTEXT: u64 = 24;
 const PLAIN_STEPS: u64 = 200;
-/// A race between blocks is mostly shown on the first ones, and their histories are kept in case.
-const FIRST_BLOCKS: u64 = 16;
-const MAX_STORIES: usize = 64;
+/// A race between clusters is mostly shown on the first ones, and their histories are kept in case.
+const FIRST_CLUSTERS: u64 = 16;
+const MAX_HISTORIES: usize = 64;
 
-/// The histories of the blocks that have ended.
+/// The histories of the clusters that have ended.
 #[derive(Default)]
 pub(super) struct Histories<'a>(Vec<History<'a>>);
 
 impl<'a> Histories<'a> {
     pub(super) fn offer(&mut self, history: History<'a>) {
-        if history.block < FIRST_BLOCKS || history.has_conflict && self.0.len() < MAX_STORIES {
+        if history.cluster < FIRST_CLUSTERS || history.has_conflict && self.0.len() < MAX_HISTORIES {
             self.0.push(history);
         }
     }
 
-    fn of(&self, block: u64) -> Option<&History<'a>> {
-        self.0.iter().find(|history| history.block == block)
+    fn of(&self, cluster: u64) -> Option<&History<'a>> {
+        self.0.iter().find(|history| history.cluster == cluster)
     }
 
     /// `conflicts` are those of the findings from the position `first` on.
@@ -39,37 +38,40 @@ impl<'a> Histories<'a> {
             exhibits.omissions.push(format!("Pipeline leaves out {}", counted(more as u64, "hazard")));
         }
         if let Some(history) = self.of(0) {
-            let ([start, end], block) = (history.steps(), grid.block_name(0));
+            let [start, end] = history.steps();
+            let is_one_block = grid.cluster_blocks() == 1;
+            let cluster = if is_one_block { block_name([0; 3]) } else { "the first cluster".into() };
+            let name = |warp| if is_one_block { format!("warp {warp}") } else { grid.warp_id(0, warp).to_string() };
             // A run that stops early is of interest where it does.
             let steps = [start.max(end.saturating_sub(PLAIN_STEPS)), end + 1];
             if steps[0] > 0 {
                 exhibits
                     .omissions
-                    .push(format!("Pipeline has the last {} of the {end} steps of {block}", end - steps[0]));
+                    .push(format!("Pipeline has the last {} of the {end} steps of {cluster}", end - steps[0]));
             }
-            let tracks = history.tracks(grid.program, steps).collect();
-            exhibits.charts.push(Chart { title: format!("Program order of {block}"), tracks, ..Chart::default() });
+            let tracks = history.tracks(grid.program, steps, name);
+            exhibits.charts.push(Chart { title: format!("Program order of {cluster}"), tracks, ..Chart::default() });
         }
     }
 
     fn chart(&self, grid: &Grid, conflict: &Conflict, finding: usize) -> Chart {
-        let step = |party: Party| self.of(party.block)?.step(party.warp, party.time, party.pc);
-        let (parties, known) = (conflict.parties, conflict.parties.map(step));
+        let step = |side: Side| self.of(side.cluster)?.step(side.warp, side.time, side.pc);
+        let (sides, known) = (conflict.sides, conflict.sides.map(step));
         let [low, high] = [known.iter().flatten().min(), known.iter().flatten().max()].map(|it| it.map_or(0, |&it| it));
         let mut tracks: Vec<Track> = Vec::new();
         let mut access = |index: usize| {
-            let (party, block) = (parties[index], grid.block_name(parties[index].block));
-            let (name, ptx_line) = (grid.warp_name(party.block, party.warp), grid.program[party.pc].origin.line.0);
-            if let Some(history) = self.of(party.block).filter(|_| known[index].is_some())
+            let side = sides[index];
+            let (name, ptx_line) =
+                (grid.warp_id(side.cluster, side.warp).to_string(), grid.program[side.pc].origin.line.0);
+            if let Some(history) = self.of(side.cluster).filter(|_| known[index].is_some())
                 && tracks.iter().all(|track| track.name != name)
             {
                 let steps = [low.saturating_sub(CONTEXT), (high + CONTEXT).min(history.steps()[1]) + 1];
-                let named = |track: Track| Track { name: format!("{block}, {}", track.name), ..track };
-                tracks.extend(history.tracks(grid.program, steps).map(named));
+                tracks.extend(history.tracks(grid.program, steps, |warp| grid.warp_id(side.cluster, warp).to_string()));
             }
             let step = known[index].unwrap_or(low + 2 * index as u64);
             let track = known[index].and(tracks.iter().position(|track| track.name == name)).unwrap_or_else(|| {
-                let alone = Span(step, step + 1, name_of(&grid.program[party.pc].op).into(), Some(ptx_line));
+                let alone = Span(step, step + 1, grid.program[side.pc].op.name().into(), Some(ptx_line));
                 tracks.push(Track {
                     name: format!("{name}: this access only"),
                     spans: vec![alone],
@@ -77,9 +79,9 @@ impl<'a> Histories<'a> {
                 });
                 tracks.len() - 1
             });
-            Access { track, step, ptx_line, label: format!("lane {} {}", party.lane, verb(party)) }
+            Access { track, step, ptx_line, label: format!("lane {} {}", side.lane, verb(side)) }
         };
-        let hazard = Hazard { finding, place: place_name(grid, conflict), accesses: [access(0), access(1)] };
+        let hazard = Hazard { finding, place: address(grid, conflict).to_string(), accesses: [access(0), access(1)] };
         Chart {
             title: format!("Program order around {}", hazard.place),
             tracks,

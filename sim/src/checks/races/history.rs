@@ -1,4 +1,4 @@
-//! A block's warps in program order, for the HTML page. Time is counted in *steps*, and a barrier lines the warps up.
+//! A cluster's warps in program order, for the HTML page. Time is counted in *steps*, and a barrier lines the warps up.
 //!
 //! ```text
 //! step     0          1        2            3          4
@@ -7,41 +7,43 @@
 //! warp 1   barrier ─────────────────────────────╯      ldmatrix
 //! ```
 //!
-//! Between two synchronisations, all that one source line does is one step.
+//! Between two synchronisations, all that one statement does is one step.
 
 use std::collections::VecDeque;
 
-use lanescope_isa::op::{BarrierKind, Op};
-use lanescope_isa::{Lanes, Pc, Program, Space};
+use lanescope_isa::op::Op;
+use lanescope_isa::{LANES, Pc, Program, Space};
 use rustc_hash::FxHashMap;
 
-use super::clock::Time;
-use crate::machine::BARRIERS;
+use crate::events::{Arrival, AsyncOperation, BarrierId, Completion, Phase, Release, Site, Time};
+use crate::report::Statements;
 use crate::report::exhibits::{Span, Track};
-use crate::report::name_of;
 
-/// The activities that a warp remembers. After a conflict it keeps those, and as many more.
-const MEMORY: usize = 512;
+/// How many activities a warp remembers. After a conflict it keeps those, and as many more.
+const REMEMBERED: usize = 512;
+/// The end of what has not ended.
 const NOT_YET: u64 = u64::MAX;
 
+/// What one statement does between two synchronisations.
 #[derive(Clone, Copy)]
 struct Activity {
     pc: Pc,
-    /// The first instruction of its kind on its source line.
-    line: Pc,
-    time: Time,
+    /// The first instruction of the statement.
+    statement: Pc,
+    /// The time after the warp's last synchronisation before it.
+    since: Time,
     from: u64,
     to: u64,
 }
 
-/// A group of copies, from the first of them to the wait that covers it.
+/// Asynchronous operations that complete together, from the first of them to the wait for them.
 #[derive(Clone, Copy)]
-struct Flight {
+struct InFlight {
     pc: Pc,
-    /// Its group. Until it is committed, that is the number which the group will have.
-    group: u32,
-    /// That is told when it lands.
-    mbarrier: Option<u64>,
+    first: AsyncOperation,
+    is_committed: bool,
+    /// The phase that they complete with, if they do not complete as a group.
+    phase: Option<Phase>,
     from: u64,
     to: u64,
 }
@@ -49,118 +51,123 @@ struct Flight {
 #[derive(Clone, Default)]
 struct Warp {
     step: u64,
-    /// Its last instruction.
-    pc: Option<Pc>,
+    /// The time after its last synchronisation.
+    synchronized: Time,
     activities: VecDeque<Activity>,
-    flights: VecDeque<Flight>,
-    groups: u32,
+    in_flight: VecDeque<InFlight>,
 }
 
 pub(super) struct History<'a> {
-    pub(super) block: u64,
-    /// For each instruction, its [`Activity::line`].
-    lines: &'a [Pc],
+    pub(super) cluster: u64,
+    statements: &'a Statements,
     warps: Vec<Warp>,
-    /// The step after the latest arrival.
-    barriers: [u64; BARRIERS],
-    mbarriers: FxHashMap<u64, u64>,
+    /// For each barrier, the step after its latest arrival.
+    arrivals: FxHashMap<BarrierId, u64>,
     /// Whether what it remembers must stay.
     pub(super) has_conflict: bool,
 }
 
+fn remember<T>(list: &mut VecDeque<T>, item: T, keeps_old: bool) {
+    if !keeps_old && list.len() >= REMEMBERED {
+        list.pop_front();
+    }
+    if list.len() < 2 * REMEMBERED {
+        list.push_back(item);
+    }
+}
+
+/// Each event comes after [`History::add_activity`] for its instruction.
 impl<'a> History<'a> {
-    pub(super) fn new(block: u64, warps: u32, lines: &'a [Pc]) -> Self {
-        let (warps, (barriers, mbarriers)) = (vec![Warp::default(); warps as usize], Default::default());
-        Self { block, lines, warps, barriers, mbarriers, has_conflict: false }
+    pub(super) fn new(cluster: u64, warps: u32, statements: &'a Statements) -> Self {
+        let warps = vec![Warp::default(); warps as usize];
+        Self { cluster, statements, warps, arrivals: FxHashMap::default(), has_conflict: false }
     }
 
-    pub(super) fn issue(&mut self, warp: u32, pc: Pc) {
-        self.warps[warp as usize].pc = Some(pc);
-    }
-
-    /// The warp's present instruction is worth a step. `time` is the warp's, which each synchronisation moves on.
-    pub(super) fn activity(&mut self, warp: u32, time: Time) {
-        let own = &mut self.warps[warp as usize];
-        let Some((pc, line)) = own.pc.map(|pc| (pc, self.lines[pc.0 as usize])) else { return };
-        if own
-            .activities
-            .iter()
-            .rev()
-            .take_while(|activity| activity.time == time)
-            .any(|activity| activity.line == line)
-        {
+    /// Gives an instruction a step, unless its statement has one since the warp's last synchronisation.
+    pub(super) fn add_activity(&mut self, site: Site) {
+        let warp = &mut self.warps[site.warp as usize];
+        let statement = self.statements.first(site.pc);
+        let since = warp.synchronized;
+        let mut recent = warp.activities.iter().rev().take_while(|activity| activity.since == since);
+        // The lanes of an `mbarrier` instruction arrive one by one, so it may itself be that synchronisation.
+        if since > site.time || recent.any(|activity| activity.statement == statement) {
             return;
         }
-        if !self.has_conflict && own.activities.len() >= MEMORY {
-            own.activities.pop_front();
-        }
-        if own.activities.len() < 2 * MEMORY {
-            own.activities.push_back(Activity { pc, line, time, from: own.step, to: own.step + 1 });
-        }
-        own.step += 1;
+        let activity = Activity { pc: site.pc, statement, since, from: warp.step, to: warp.step + 1 };
+        remember(&mut warp.activities, activity, self.has_conflict);
+        warp.step += 1;
     }
 
-    /// Notes a `cp.async`, whose activity has been added.
-    pub(super) fn copy(&mut self, warp: u32) {
-        let own = &mut self.warps[warp as usize];
-        let is_open = |last: &Flight| last.group == own.groups && last.mbarrier.is_none() && last.to == NOT_YET;
-        let Some(pc) = own.pc.filter(|_| !own.flights.back().is_some_and(is_open)) else { return };
-        if !self.has_conflict && own.flights.len() >= MEMORY {
-            own.flights.pop_front();
-        }
-        if own.flights.len() < 2 * MEMORY {
-            own.flights.push_back(Flight { pc, group: own.groups, mbarrier: None, from: own.step - 1, to: NOT_YET });
+    pub(super) fn synchronize(&mut self, site: Site) {
+        self.warps[site.warp as usize].synchronized = site.time + 1;
+    }
+
+    pub(super) fn issue(&mut self, site: Site, &first: &AsyncOperation) {
+        let warp = &mut self.warps[site.warp as usize];
+        if warp.in_flight.back().is_none_or(|last| last.is_committed || last.phase.is_some()) {
+            let new =
+                InFlight { pc: site.pc, first, is_committed: false, phase: None, from: warp.step - 1, to: NOT_YET };
+            remember(&mut warp.in_flight, new, self.has_conflict);
         }
     }
 
-    pub(super) fn commit(&mut self, warp: u32) {
-        self.warps[warp as usize].groups += 1;
+    pub(super) fn commit(&mut self, site: Site) {
+        self.synchronize(site);
+        if let Some(last) = self.warps[site.warp as usize].in_flight.back_mut() {
+            last.is_committed = true;
+        }
     }
 
-    pub(super) fn wait(&mut self, warp: u32, allowed: u32) {
-        let own = &mut self.warps[warp as usize];
-        let landed = own.flights.iter_mut().filter(|flight| flight.group < own.groups.saturating_sub(allowed));
-        landed.for_each(|flight| flight.to = flight.to.min(own.step));
+    pub(super) fn complete(&mut self, site: Site, completed: &[Time; LANES]) {
+        self.synchronize(site);
+        let warp = &mut self.warps[site.warp as usize];
+        for operations in &mut warp.in_flight {
+            if operations.first.lanes.iter().any(|lane| operations.first.issued < completed[lane]) {
+                operations.to = operations.to.min(warp.step);
+            }
+        }
     }
 
-    /// Notes an arrival at a barrier, whose activity has been added.
-    pub(super) fn arrive(&mut self, program: &Program, warp: u32, number: usize) {
-        let own = &mut self.warps[warp as usize];
-        let waits =
-            own.pc.is_none_or(|pc| !matches!(&program[pc].op, Op::Barrier(it) if it.kind == BarrierKind::Arrive));
-        self.barriers[number] = self.barriers[number].max(own.step);
-        own.activities
-            .back_mut()
-            .filter(|activity| waits && activity.to == own.step)
-            .into_iter()
-            .for_each(|activity| activity.to = NOT_YET);
+    pub(super) fn arrive(&mut self, site: Site, arrival: &Arrival) {
+        self.synchronize(site);
+        let warp = &mut self.warps[site.warp as usize];
+        let latest = self.arrivals.entry(arrival.phase.barrier).or_default();
+        *latest = warp.step.max(*latest);
+        if let Some(activity) = warp.activities.back_mut().filter(|activity| arrival.waits && activity.to == warp.step)
+        {
+            activity.to = NOT_YET;
+        }
+        if arrival.release == Release::AsyncOperations {
+            for operations in warp.in_flight.iter_mut().filter(|operations| operations.to == NOT_YET) {
+                operations.phase.get_or_insert(arrival.phase);
+            }
+        }
     }
 
-    pub(super) fn open(&mut self, number: usize, waiting: u32) {
-        let step = std::mem::take(&mut self.barriers[number]);
-        Lanes(waiting).iter().for_each(|warp| self.warps[warp].resume(step));
+    pub(super) fn complete_phase(&mut self, completion: &Completion) {
+        for warp in completion.waiting.iter() {
+            self.warps[warp as usize].resume(self.arrivals[&completion.phase.barrier]);
+        }
     }
 
-    pub(super) fn arrive_at_mbarrier(&mut self, warp: u32, address: u64, after_copies: bool) {
-        let (own, latest) = (&mut self.warps[warp as usize], self.mbarriers.entry(address).or_default());
-        *latest = own.step.max(*latest);
-        let flights = own.flights.iter_mut().filter(|flight| after_copies && flight.to == NOT_YET);
-        flights.for_each(|flight| flight.mbarrier = flight.mbarrier.or(Some(address)));
-    }
-
-    pub(super) fn pass_mbarrier(&mut self, warp: u32, address: u64) {
-        let step = self.mbarriers.get(&address).copied().unwrap_or(0).max(self.warps[warp as usize].step);
-        self.warps[warp as usize].resume(step);
-        let landed = self.warps.iter_mut().flat_map(|warp| &mut warp.flights).filter(|it| it.mbarrier == Some(address));
-        landed.for_each(|flight| flight.to = flight.to.min(step));
+    pub(super) fn pass_phase(&mut self, site: Site, phase: Phase) {
+        let warp = &mut self.warps[site.warp as usize];
+        warp.resume(self.arrivals.get(&phase.barrier).copied().unwrap_or(0));
+        let step = warp.step;
+        for operations in self.warps.iter_mut().flat_map(|warp| &mut warp.in_flight) {
+            if operations.phase.is_some_and(|its| its.barrier == phase.barrier && its.number <= phase.number) {
+                operations.to = operations.to.min(step);
+            }
+        }
     }
 
     /// The step of an access, if it is remembered.
     pub(super) fn step(&self, warp: u32, time: Time, pc: Pc) -> Option<u64> {
         let activities = &self.warps[warp as usize].activities;
-        let synchronised = activities.iter().map(|activity| activity.time).take_while(|&since| since <= time).last()?;
-        let is_it = |activity: &&Activity| (activity.time, activity.line) == (synchronised, self.lines[pc.0 as usize]);
-        activities.iter().find(is_it).map(|activity| activity.from)
+        let since = activities.iter().map(|activity| activity.since).take_while(|&since| since <= time).last()?;
+        let statement = self.statements.first(pc);
+        let activity = activities.iter().find(|activity| activity.since == since && activity.statement == statement)?;
+        Some(activity.from)
     }
 
     /// The first step that all warps remember, and the one after the last.
@@ -170,49 +177,49 @@ impl<'a> History<'a> {
     }
 
     /// Each warp's part of the steps from `start` to `end`. What never ends runs up to the latter.
-    pub(super) fn tracks(&self, program: &Program, [start, end]: [u64; 2]) -> impl Iterator<Item = Track> {
-        let span = move |from: u64, to: u64, name: String, pc: Pc| {
+    pub(super) fn tracks(&self, program: &Program, [start, end]: [u64; 2], name: impl Fn(u32) -> String) -> Vec<Track> {
+        let span = |from: u64, to: u64, name: String, pc: Pc| {
             (from < end && to > start)
                 .then(|| Span(from.max(start), to.min(end), name.into(), Some(program[pc].origin.line.0)))
         };
-        let activity = move |activity: &Activity| {
-            span(activity.from, activity.to, beat_name(&program[activity.pc].op, activity.to), activity.pc)
-        };
-        self.warps.iter().enumerate().map(move |(index, warp)| {
-            let flight = |flight: &Flight| {
-                let name = match flight.mbarrier {
-                    Some(_) => "copies".into(),
-                    None if flight.group == warp.groups => "uncommitted copies".into(),
-                    None => format!("group {}", flight.group),
-                };
-                span(flight.from, flight.to, name, flight.pc)
+        let activity =
+            |&Activity { pc, from, to, .. }: &Activity| span(from, to, activity_name(&program[pc].op, to), pc);
+        let in_flight = |operations: &InFlight| {
+            let name = match operations.phase {
+                Some(_) => "copies".into(),
+                None if operations.is_committed => format!("group {}", operations.first.group),
+                None => "uncommitted copies".into(),
             };
-            let (spans, copies) = (warp.activities.iter().filter_map(activity), warp.flights.iter().filter_map(flight));
-            Track { name: format!("warp {index}"), spans: spans.collect(), copies: copies.collect() }
-        })
+            span(operations.from, operations.to, name, operations.pc)
+        };
+        let track = |(index, warp): (u32, &Warp)| Track {
+            name: name(index),
+            spans: warp.activities.iter().filter_map(activity).collect(),
+            copies: warp.in_flight.iter().filter_map(in_flight).collect(),
+        };
+        (0..).zip(&self.warps).map(track).collect()
     }
 }
 
 impl Warp {
-    /// Its last activity has lasted until a step.
+    /// Makes its last activity last until a step.
     fn resume(&mut self, step: u64) {
-        let (before, step) = (self.step, step.max(self.step));
-        let last = self.activities.back_mut().filter(|activity| activity.to == NOT_YET || activity.to == before);
-        last.into_iter().for_each(|activity| activity.to = step);
+        let step = step.max(self.step);
+        if let Some(last) = self.activities.back_mut().filter(|last| last.to == NOT_YET || last.to == self.step) {
+            last.to = step;
+        }
         self.step = step;
     }
 }
 
-fn beat_name(op: &Op, end: u64) -> String {
-    match op {
-        Op::CommitGroup => "commit".into(),
-        Op::WaitGroup(allowed) => format!("wait_group {allowed}"),
-        Op::Fence(_) => "fence".into(),
-        Op::Mbarrier(..) => "mbarrier".into(),
-        Op::Barrier(_) if end == NOT_YET => "barrier that never opens".into(),
-        Op::Load(access) | Op::Store(access) if access.address.space != Space::Generic => {
-            format!("{} {}", access.address.space.name(), name_of(op))
+fn activity_name(op: &Op, end: u64) -> String {
+    match (op, op.access().map(|access| access.address.space)) {
+        (Op::WaitGroup(pending), _) => format!("{} {pending}", op.name()),
+        (Op::Mbarrier(..), _) => "mbarrier".into(),
+        (Op::Barrier(_), _) if end == NOT_YET => "barrier that never opens".into(),
+        (Op::Load(_) | Op::Store(_), Some(space)) if space != Space::Generic => {
+            format!("{} {}", space.name(), op.name())
         }
-        op => name_of(op).into(),
+        _ => op.name().into(),
     }
 }

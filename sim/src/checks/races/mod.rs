@@ -2,11 +2,10 @@
 //! not from the order of this run.
 //!
 //! `order` and `sequences` keep each thread's vector `clock`. `access` enters a `record` of each access in the `cell`s of
-//! a `cell_map`, where `within` and `between` compare it with those that are there. `confirm` decides which of the
+//! a `cell_map`, where `in_cluster` and `in_grid` compare it with those that are there. `confirm` decides which of the
 //! resulting `conflict`s matter.
 
 mod access;
-mod between;
 mod cell;
 mod cell_map;
 mod clock;
@@ -16,73 +15,71 @@ mod exhibits;
 mod filter;
 mod findings;
 mod history;
+mod in_cluster;
+mod in_grid;
 mod order;
-mod pipeline;
 mod record;
 mod sequences;
-mod within;
+mod waits;
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use lanescope_isa::op::{Mbarrier, Op};
-use lanescope_isa::{Exchange, Lanes, Language, Pc, Program, Registers, Space};
+use lanescope_isa::op::{DataFlow, Mbarrier, Op};
+use lanescope_isa::{Exchange, Instruction, LANES, Lanes, Language, Registers, Space};
 use rustc_hash::FxHashMap;
 
-use self::access::address_of;
-use self::between::{Between, ClockView, News};
 use self::cell_map::CellMap;
-use self::clock::Time;
 use self::conflict::Conflicts;
 use self::exhibits::Histories;
 use self::filter::AccessFilter;
 use self::history::History;
-use self::order::{Arrival, Order, Released, Warp};
-use self::record::{OBSERVERS, Use};
-use self::sequences::{BlockSequences, Sequences};
+use self::in_grid::{ClockView, GridShadow, NewRecords};
+use self::order::{Order, Released, Warp};
+use self::record::{AccessKind, STRONG_READS};
+use self::sequences::{ClusterSequences, Sequences};
 use crate::Error;
 use crate::checks::{Check, Draft, Subject};
-use crate::events::{Meeting, Observer, Site, Touch};
+use crate::events::{
+    Arrival, AsyncOperation, BarrierId, Completion, LAST_TIME, MemoryAccess, Observer, Phase, Release, Site, Time,
+    WarpExchange,
+};
 use crate::machine::Grid;
 use crate::memory::region_of;
+use crate::report::Statements;
 
-/// A block's later accesses are not judged, since its times would not fit.
-const LAST_TIME: Time = Time::MAX - 2;
-
-/// What the blocks of a launch have in common.
+/// What the clusters of a launch have in common.
 struct LaunchState<'a> {
-    program: &'a Program,
-    warps: u32,
-    /// The address after the last byte of shared memory.
-    shared_end: u32,
+    grid: &'a Grid<'a>,
     /// Whether a warp's instructions are in program order for all its lanes. Triton's compiler takes them to be, and its
     /// users cannot say otherwise.
     is_lockstep: bool,
-    /// Stands for a warp whose access gets its record late, when the warp's clock has moved on.
-    stranger: Warp,
+    /// It stands for a warp whose access gets its record late, when the warp's clock has moved on.
+    unsynchronized_warp: Warp,
     /// The regions of the buffers that no instruction can write. Reads of them need no records.
     read_only: Vec<u64>,
     wrote_read_only: AtomicBool,
     /// Whether any instruction can acquire. If none can, nothing needs to be released.
-    has_observers: bool,
+    has_strong_reads: bool,
     /// Whether any strong write is no release operation.
     has_relaxed_writes: bool,
-    /// Those of global memory. Only a warp that has its turn is here.
+    /// The release sequences of global memory. Only a warp that has its turn uses them.
     sequences: Sequences,
-    /// If blocks are to keep their histories: for each instruction, the first of its kind on its source line.
-    lines: Option<&'a [Pc]>,
+    /// The program's statements, if clusters are to keep their histories for the HTML page.
+    statements: Option<&'a Statements>,
 }
 
 pub(crate) struct Races<'a> {
-    common: Arc<LaunchState<'a>>,
+    launch: Arc<LaunchState<'a>>,
     conflicts: Conflicts,
-    /// How many instructions the block has issued, and how many it had when its records were last merged.
-    time: Time,
+    /// The time of the cluster's last access to global memory, and what that was when its records were last merged.
+    last_global_access: Time,
     merged_time: Time,
-    /// Made at the block's first event.
+    /// It is made at the cluster's first event, and dropped at its end.
     order: Option<Box<Order>>,
-    sequences: BlockSequences,
+    sequences: ClusterSequences,
     /// What each thread has released with its last release operation on each address, by the address, warp and lane.
     last_releases: FxHashMap<(u64, u32, Option<usize>), Released>,
     access_filter: AccessFilter,
@@ -90,10 +87,10 @@ pub(crate) struct Races<'a> {
     global: CellMap,
     /// The clocks under which the records were made that have yet to be merged.
     views: Vec<ClockView>,
-    /// For each word of shared memory, where its last `cp.async` read it.
+    /// For each word of shared memory, where the last copy to it has read it.
     sources: Vec<u64>,
-    /// The records of all blocks. Only the observer that the blocks' are absorbed into has them.
-    between: Between,
+    /// The records of all clusters. Only the launch's own observer has them.
+    grid_shadow: GridShadow,
     history: Option<Box<History<'a>>>,
     histories: Histories<'a>,
 }
@@ -112,43 +109,49 @@ impl LaunchState<'_> {
     fn program_order(&self, lanes: Lanes) -> Lanes {
         if self.is_lockstep { Lanes::ALL } else { lanes }
     }
+
+    /// The addresses of a block's shared memory.
+    fn shared_addresses(&self, rank: u32) -> Range<u32> {
+        let start = rank * self.grid.shared_stride();
+        start..start + self.grid.program.shared.dynamic + self.grid.launch.shared
+    }
 }
 
 impl<'a> Races<'a> {
-    pub(crate) fn new(grid: &Grid<'a>, lines: Option<&'a [Pc]>) -> Self {
-        let code = || grid.program.code.iter();
-        let is_relaxed_write =
-            |op: &Op| matches!(op, Op::Store(it) | Op::Atomic(it, _) if it.order.is_strong() && !it.order.releases());
+    fn new(grid: &'a Grid<'a>, statements: Option<&'a Statements>) -> Self {
+        let is_strong_read =
+            |instruction: &Instruction| AccessKind::of_thread(instruction).is_some_and(|kind| kind.is_in(STRONG_READS));
+        let is_relaxed_write = |Instruction { op, .. }: &Instruction| {
+            op.data_flow().destination().is_some() && op.order().is_strong() && !op.order().releases()
+        };
         Self::with(Arc::new(LaunchState {
-            program: grid.program,
-            warps: grid.warps(),
-            shared_end: grid.program.shared.dynamic + grid.launch.shared,
+            grid,
             is_lockstep: grid.program.language == Language::Triton,
-            stranger: Warp::new(),
+            unsynchronized_warp: Warp::new(0),
             read_only: read_only_regions(grid),
             wrote_read_only: AtomicBool::new(false),
-            has_observers: code().any(|it| !matches!(it.op, Op::Mbarrier(..)) && Use::of(it, false).is_in(OBSERVERS)),
-            has_relaxed_writes: code().any(|instruction| is_relaxed_write(&instruction.op)),
+            has_strong_reads: grid.program.code.iter().any(is_strong_read),
+            has_relaxed_writes: grid.program.code.iter().any(is_relaxed_write),
             sequences: Sequences::default(),
-            lines,
+            statements,
         }))
     }
 
-    fn with(common: Arc<LaunchState<'a>>) -> Self {
+    fn with(launch: Arc<LaunchState<'a>>) -> Self {
         Self {
-            common,
+            sequences: ClusterSequences::new(launch.grid.cluster_blocks() > 1),
+            launch,
             conflicts: Conflicts::default(),
-            time: 0,
+            last_global_access: 0,
             merged_time: 0,
             order: None,
-            sequences: BlockSequences::default(),
             last_releases: FxHashMap::default(),
             access_filter: AccessFilter::default(),
             shared: CellMap::default(),
             global: CellMap::default(),
             views: Vec::new(),
             sources: Vec::new(),
-            between: Between::default(),
+            grid_shadow: GridShadow::default(),
             history: None,
             histories: Histories::default(),
         }
@@ -157,162 +160,146 @@ impl<'a> Races<'a> {
     #[inline]
     fn order(&mut self) -> &mut Order {
         self.order.get_or_insert_with(|| {
-            self.access_filter = AccessFilter::new(self.common.shared_end);
-            Box::new(Order::new(self.common.warps))
+            let blocks = self.launch.grid.cluster_blocks();
+            self.access_filter = AccessFilter::new(self.launch.shared_addresses(blocks - 1).end);
+            Box::new(Order::new(blocks, self.launch.grid.block_warps()))
         })
     }
 
-    /// Gives the warp's present instruction a step in the history, if there is one.
+    fn warp(&mut self, site: Site) -> &mut Warp {
+        &mut self.order().warps[site.warp as usize]
+    }
+
+    /// Gives the instruction a step in the history, if one is kept, and lets `more` add to that.
     #[inline]
-    fn activity(&mut self, warp: u32) -> Option<&mut History<'a>> {
-        let history = self.history.as_deref_mut()?;
+    fn add_to_history(&mut self, site: Site, more: impl FnOnce(&mut History)) {
+        let Some(statements) = self.launch.statements else { return };
+        let warps = self.launch.grid.cluster_warps();
+        let history = self.history.get_or_insert_with(|| Box::new(History::new(site.cluster, warps, statements)));
         history.has_conflict = !self.conflicts.all.is_empty();
-        history.activity(warp, self.order.as_ref().map_or(0, |order| order.warps[warp as usize].synchronised));
-        Some(history)
+        history.add_activity(site);
+        more(history);
     }
 }
 
 impl Observer for Races<'_> {
     fn fork(&self) -> Self {
-        Self::with(self.common.clone())
+        Self::with(self.launch.clone())
     }
 
-    fn meet(&mut self, index: u64, block: &mut Self) {
-        if block.views.is_empty() {
+    fn merge_epoch(&mut self, index: u64, cluster: &mut Self) {
+        if cluster.views.is_empty() {
             return;
-        } else if block.order.is_none() {
-            self.between.inherit(index, &mut block.global);
         }
-        let (views, since) = (std::mem::take(&mut block.views), std::mem::replace(&mut block.merged_time, block.time));
-        self.between
-            .merge(News { block: index, shadow: &mut block.global, views: &views, since }, &mut block.conflicts);
-        if block.order.is_none() {
-            block.global = CellMap::default();
+        let has_ended = cluster.order.is_none();
+        if has_ended {
+            self.grid_shadow.inherit(index, &mut cluster.global);
+        }
+        let views = std::mem::take(&mut cluster.views);
+        let since = std::mem::replace(&mut cluster.merged_time, cluster.last_global_access);
+        let records = NewRecords { cluster: index, shadow: &mut cluster.global, views: &views, since };
+        self.grid_shadow.merge(records, &mut cluster.conflicts);
+        if has_ended {
+            cluster.global = CellMap::default();
         }
     }
 
-    fn absorb(&mut self, block: Self) {
-        if let Some(mut history) = block.history {
-            history.has_conflict = !block.conflicts.all.is_empty();
+    fn absorb(&mut self, cluster: Self) {
+        if let Some(mut history) = cluster.history {
+            history.has_conflict = !cluster.conflicts.all.is_empty();
             self.histories.offer(*history);
         }
-        self.conflicts.absorb(block.conflicts);
-    }
-
-    #[inline(always)]
-    fn issue(&mut self, site: Site, _: Lanes, _: Lanes, _: &Registers) {
-        self.time = (self.time + 1).min(LAST_TIME);
-        if let Some(lines) = self.common.lines {
-            let history =
-                self.history.get_or_insert_with(|| Box::new(History::new(site.block, self.common.warps, lines)));
-            history.issue(site.warp, site.pc);
-        }
+        self.conflicts.absorb(cluster.conflicts);
     }
 
     fn execute(&mut self, site: Site, active: Lanes, _: &Registers) {
-        let time = self.time + 1;
-        match site.instruction.op {
-            Op::CommitGroup => {
-                if let Some(history) = self.activity(site.warp) {
-                    history.commit(site.warp);
-                }
-                self.order().commit(site.warp, active, site.pc, time);
-            }
-            Op::WaitGroup(allowed) => {
-                if let Some(history) = self.activity(site.warp) {
-                    history.wait(site.warp, allowed);
-                }
-                self.order().wait(site.warp, active, site.pc, allowed, time);
-            }
-            Op::Fence(fence) => {
-                self.activity(site.warp);
-                let lanes = self.common.program_order(active);
-                self.order().fence(site.warp, lanes, fence, time);
-            }
-            Op::Mma(_) => _ = self.activity(site.warp),
-            _ => {}
+        if let Op::Fence(fence) = site.instruction.op {
+            self.add_to_history(site, |history| history.synchronize(site));
+            let lanes = self.launch.program_order(active);
+            self.warp(site).fence(lanes, fence, site.time + 1);
+        } else if let DataFlow::Multiply(_) = site.instruction.op.data_flow() {
+            self.add_to_history(site, |_| {});
         }
     }
 
-    fn access(&mut self, site: Site, touch: &Touch) {
-        if !matches!(touch.space, Space::Global | Space::Shared) {
+    fn access(&mut self, site: Site, access: &MemoryAccess) {
+        if !matches!(access.space, Space::Global | Space::Shared) {
             return;
-        } else if self.time == LAST_TIME {
+        }
+        // Later accesses cannot be told apart by their times.
+        if site.time == LAST_TIME {
             self.conflicts.has_missed = true;
             return;
         }
-        let how = Use::of(site.instruction, touch.writes);
-        if let Some(history) = self.activity(site.warp).filter(|_| how.is_copy()) {
-            history.copy(site.warp);
-        }
-        if touch.space == Space::Global {
-            let region = region_of(touch.addresses[touch.lanes.first().unwrap_or(0)]);
-            match (self.common.read_only.binary_search(&region).is_ok(), touch.writes) {
-                (true, false) => return,
-                (true, true) => self.common.wrote_read_only.store(true, Relaxed),
-                _ => {}
+        self.add_to_history(site, |_| {});
+        if access.space == Space::Global {
+            self.last_global_access = site.time;
+            let region = region_of(access.addresses[access.lanes.first().unwrap_or(0)]);
+            if self.launch.read_only.binary_search(&region).is_ok() {
+                if !access.writes {
+                    return;
+                }
+                self.launch.wrote_read_only.store(true, Relaxed);
             }
         }
-        if how.synchronises() { self.strong_access(site, touch, how) } else { self.record(site, touch, how) }
+        let kind = AccessKind::of(site.instruction, access);
+        if kind.synchronises() { self.strong_access(site, access, kind) } else { self.record(site, access, kind, true) }
     }
 
-    fn mbarrier(&mut self, site: Site, touch: &Touch, completes: bool) {
-        let (Op::Mbarrier(_, operation), Some(lane)) = (&site.instruction.op, touch.lanes.first()) else { return };
-        let (address, time) = (address_of(touch, lane), self.time + 1);
-        let after_copies = matches!(operation, Mbarrier::ArriveAfterCopies { .. });
-        match (self.activity(site.warp), operation) {
-            (Some(history), Mbarrier::Test { .. }) if completes => history.pass_mbarrier(site.warp, address),
-            (_, Mbarrier::Test { .. }) | (None, _) => {}
-            (Some(history), _) => history.arrive_at_mbarrier(site.warp, address, after_copies),
+    fn async_issue(&mut self, site: Site, operation: &AsyncOperation) {
+        self.add_to_history(site, |history| history.issue(site, operation));
+    }
+
+    fn async_commit(&mut self, site: Site, _: Lanes) {
+        self.add_to_history(site, |history| history.commit(site));
+    }
+
+    fn async_complete(&mut self, site: Site, _: Lanes, completed: &[Time; LANES]) {
+        self.add_to_history(site, |history| history.complete(site, completed));
+        self.warp(site).completed = *completed;
+    }
+
+    fn mbarrier(&mut self, site: Site, access: &MemoryAccess, operation: Mbarrier) {
+        self.add_to_history(site, |_| {});
+        if site.time < LAST_TIME {
+            self.record(site, access, AccessKind::of_mbarrier(operation), false);
         }
-        let own = self.common.program_order(touch.lanes);
-        if let Mbarrier::Test { relaxed, .. } = operation
-            && completes
-        {
-            self.order().pass_mbarrier(site.warp, own, address, !relaxed);
+        if matches!(operation, Mbarrier::Init | Mbarrier::Invalidate) {
+            self.order().reset(BarrierId::Mbarrier(access.short_address(access.lanes.first().unwrap_or(0))));
         }
-        if self.time < LAST_TIME {
-            self.record(site, touch, Use::of(site.instruction, touch.writes));
-        }
-        let (lanes, arrival) = match operation {
-            Mbarrier::Init | Mbarrier::Invalidate => return self.order().reset_mbarrier(address),
-            Mbarrier::Test { .. } => return,
-            Mbarrier::Arrive { relaxed: false, .. } => (own, Arrival::All),
-            Mbarrier::Arrive { relaxed: true, .. } => (own, Arrival::Fenced),
-            Mbarrier::ArriveAfterCopies { .. } => (touch.lanes, Arrival::Copies),
+    }
+
+    fn arrive(&mut self, site: Site, arrival: &Arrival) {
+        self.add_to_history(site, |history| history.arrive(site, arrival));
+        let lanes = match arrival.release {
+            Release::All | Release::Fenced => self.launch.program_order(arrival.lanes),
+            Release::AsyncOperations => arrival.lanes,
         };
-        self.order().arrive_at_mbarrier(site.warp, lanes, address, arrival, time);
-        if completes {
-            self.order().complete_phase(address);
+        self.order().arrive(site.warp, &Arrival { lanes, ..*arrival }, site.time + 1);
+    }
+
+    fn complete_phase(&mut self, time: Time, completion: &Completion) {
+        if let Some(history) = &mut self.history {
+            history.complete_phase(completion);
         }
+        if let Some(rank) = self.order().complete_phase(completion, time + 1)
+            && let Some(order) = &self.order
+        {
+            self.access_filter.settle(self.launch.shared_addresses(rank), |record| order.has_settled(record));
+        }
+    }
+
+    fn pass_phase(&mut self, site: Site, lanes: Lanes, phase: Phase, acquires: bool) {
+        self.add_to_history(site, |history| history.pass_phase(site, phase));
+        let lanes = self.launch.program_order(lanes);
+        self.order().pass_phase(site.warp, lanes, phase.barrier, acquires);
     }
 
     #[inline(always)]
-    fn exchange(&mut self, warp: u32, meeting: &Meeting) {
-        if meeting.exchange == Exchange::Sync {
-            let time = self.time + 1;
-            self.activity(warp);
-            self.order().sync_warp(warp, meeting.mask, time);
-        }
-    }
-
-    fn arrive(&mut self, warp: u32, number: usize) {
-        let (program, time) = (self.common.program, self.time + 1);
-        if let Some(history) = self.activity(warp) {
-            history.arrive(program, warp, number);
-        }
-        self.order().arrive(warp, number, time);
-    }
-
-    fn open(&mut self, number: usize, waiting: u32, exited: u32) {
-        if let Some(history) = &mut self.history {
-            history.open(number, waiting);
-        }
-        let time = self.time + 1;
-        if self.order().open(number, waiting, exited, time)
-            && let Some(order) = &self.order
-        {
-            self.access_filter.settle(|record| order.has_settled(record));
+    fn exchange(&mut self, site: Site, exchange: &WarpExchange) {
+        if exchange.kind == Exchange::Sync {
+            self.add_to_history(site, |history| history.synchronize(site));
+            self.warp(site).synchronize(exchange.mask, site.time + 1);
         }
     }
 
@@ -324,13 +311,13 @@ impl Observer for Races<'_> {
 
 impl<'a> Check<'a> for Races<'a> {
     fn start(subject: &Subject<'a>) -> Option<Self> {
-        let lines = subject.options.html.then_some(&subject.context.lines[..]);
-        subject.options.checks.hazards.then(|| Self::new(subject.grid, lines))
+        let statements = subject.options.html.then_some(subject.statements);
+        subject.options.checks.hazards.then(|| Self::new(subject.grid, statements))
     }
 
     fn conclude(self, subject: &Subject, draft: &mut Draft) -> Result<(), Error> {
-        draft.racing =
-            Some(self.report(subject.grid, draft.can_replay.then_some(subject.options), &mut draft.report)?);
+        let replay = draft.can_replay.then_some(subject.options);
+        draft.racing = Some(self.report(subject.grid, replay, &mut draft.report)?);
         Ok(())
     }
 }

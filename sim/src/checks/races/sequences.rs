@@ -10,24 +10,37 @@ use lanescope_isa::op::Scope;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::clock::{Blocks, VectorClock};
+use super::clock::{GridClock, VectorClock};
 use super::order::Released;
 use crate::lock;
 
-/// The identity of a sequence, and what one block has released in it.
-type BlockRelease = ((u32, u64), VectorClock);
+/// A sequence is known by the cluster that started it, and by how many that cluster had started before.
+type SequenceId = (u32, u64);
+
+/// A block of the grid.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct BlockId {
+    pub(super) cluster: u32,
+    pub(super) rank: u32,
+}
 
 /// The sequence of some bytes of a word.
 struct Sequence {
+    id: SequenceId,
     /// The bytes of the word that it covers, as bits.
     bytes: u8,
-    /// The block and the count of the write that started it.
-    id: (u32, u64),
     /// The block and the scope of its last write.
-    block: u32,
+    block: BlockId,
     scope: Scope,
-    /// What has been released to other blocks.
-    to_device: Blocks,
+    /// What has been released to other clusters.
+    to_device: GridClock,
+}
+
+/// What has been released in a sequence to one block of a cluster, or without a rank to all its blocks.
+struct LocalRelease {
+    sequence: SequenceId,
+    rank: Option<u32>,
+    clock: VectorClock,
 }
 
 /// The release sequences, by the address of each word. A location has no entry as long as nothing has been released
@@ -38,52 +51,77 @@ pub(super) struct Sequences(Mutex<FxHashMap<u64, SmallVec<[Sequence; 1]>>>);
 /// One lane's strong access to some bytes of a word.
 #[derive(Clone, Copy)]
 pub(super) struct WordAccess {
-    pub(super) word: u64,
-    pub(super) bytes: u8,
-    pub(super) block: u32,
-    pub(super) scope: Scope,
+    word: u64,
+    bytes: u8,
+    block: BlockId,
+    scope: Scope,
 }
 
-/// A block's own part of the sequences.
+/// A cluster's own part of the sequences.
 #[derive(Default)]
-pub(super) struct BlockSequences {
-    /// Those of shared memory, which no other block sees.
+pub(super) struct ClusterSequences {
+    /// The sequences of shared memory, which no other cluster sees.
     shared: Sequences,
-    /// For each word: what the block's threads have released to each other in each of its sequences.
-    to_block: FxHashMap<u64, SmallVec<[BlockRelease; 1]>>,
+    /// What the cluster's threads have released to each other, by the address of the word.
+    local: FxHashMap<u64, SmallVec<[LocalRelease; 1]>>,
+    has_several_blocks: bool,
     started: u64,
 }
 
 impl WordAccess {
     /// The words of an access of up to 16 bytes. A vector is so many scalar accesses.
-    pub(super) fn each(address: u64, bytes: usize, block: u32, scope: Scope) -> impl Iterator<Item = Self> {
-        let own = (((1u32 << bytes.min(4)) - 1) << (address % 4)) as u8;
-        (0..bytes as u64).step_by(4).map(move |offset| Self { word: (address + offset) & !3, bytes: own, block, scope })
+    pub(super) fn each(address: u64, bytes: usize, block: BlockId, scope: Scope) -> impl Iterator<Item = Self> {
+        let mask = (((1u32 << bytes.min(4)) - 1) << (address % 4)) as u8;
+        (0..bytes as u64).step_by(4).map(move |offset| Self {
+            word: (address + offset) & !3,
+            bytes: mask,
+            block,
+            scope,
+        })
     }
 
     fn is_morally_strong_with(self, sequence: &Sequence) -> bool {
-        self.block == sequence.block || self.scope != Scope::Block && sequence.scope != Scope::Block
+        let needed = if self.block == sequence.block {
+            Scope::Block
+        } else if self.block.cluster == sequence.block.cluster {
+            Scope::Cluster
+        } else {
+            Scope::Device
+        };
+        self.scope.min(sequence.scope) >= needed
     }
 }
 
 /// `global` is `None` for an access to shared memory.
-impl BlockSequences {
-    /// Adds what a read gets to `got`.
-    pub(super) fn read(&self, global: Option<&Sequences>, access: WordAccess, got: &mut Released) {
+impl ClusterSequences {
+    pub(super) fn new(has_several_blocks: bool) -> Self {
+        Self { has_several_blocks, ..Self::default() }
+    }
+
+    /// Adds what a read observes to `observed`.
+    pub(super) fn read(&self, global: Option<&Sequences>, access: WordAccess, observed: &mut Released) {
+        let [in_block, in_cluster, in_device] = observed;
         let all = lock(&global.unwrap_or(&self.shared).0);
-        let sequences = all.get(&access.word).into_iter().flatten();
-        for sequence in sequences.filter(|it| it.bytes & access.bytes != 0 && access.is_morally_strong_with(it)) {
-            let mut own = self.to_block.get(&access.word).into_iter().flatten();
-            if let Some((_, released)) = own.find(|(id, _)| *id == sequence.id) {
-                got[0].join(released);
+        for sequence in all.get(&access.word).into_iter().flatten() {
+            if sequence.bytes & access.bytes == 0 || !access.is_morally_strong_with(sequence) {
+                continue;
             }
-            // What this block has released may come back by way of another.
-            let block = sequence.to_device.get(access.block).cloned().unwrap_or_default();
-            got[1].join(&VectorClock { block, others: sequence.to_device.clone() });
+            for release in
+                self.local.get(&access.word).into_iter().flatten().filter(|release| release.sequence == sequence.id)
+            {
+                match release.rank {
+                    Some(rank) if rank == access.block.rank => in_block.join(&release.clock),
+                    Some(_) => {}
+                    None => in_cluster.join(&release.clock),
+                }
+            }
+            // What this cluster has released may come back by way of another.
+            let cluster = sequence.to_device.get(access.block.cluster).cloned().unwrap_or_default();
+            in_device.join(&VectorClock { cluster, others: sequence.to_device.clone() });
         }
     }
 
-    /// A store, or with `modifies` a read-modify-write.
+    /// Notes a store, or with `modifies` a read-modify-write.
     pub(super) fn write(
         &mut self,
         global: Option<&Sequences>,
@@ -91,35 +129,44 @@ impl BlockSequences {
         modifies: bool,
         released: &Released,
     ) {
+        let [to_block, to_cluster, to_device] = released;
+        let WordAccess { word, bytes, block, scope } = access;
         let mut all = lock(&global.unwrap_or(&self.shared).0);
-        if released[0].is_empty() && !all.contains_key(&access.word) {
+        if to_block.is_empty() && !all.contains_key(&word) {
             return;
         }
-        let sequences = all.entry(access.word).or_default();
-        let mut fresh = access.bytes;
+        let sequences = all.entry(word).or_default();
+        let mut fresh = bytes;
         for sequence in sequences.iter_mut() {
             if modifies && access.is_morally_strong_with(sequence) {
                 fresh &= !sequence.bytes;
             } else {
-                sequence.bytes &= !access.bytes;
+                sequence.bytes &= !bytes;
             }
         }
         sequences.retain(|sequence| sequence.bytes != 0);
         if fresh != 0 {
             self.started += 1;
-            let (WordAccess { block, scope, .. }, to_device) = (access, Blocks::default());
-            sequences.push(Sequence { bytes: fresh, id: (block, self.started), block, scope, to_device });
+            let id = (block.cluster, self.started);
+            sequences.push(Sequence { id, bytes: fresh, block, scope, to_device: GridClock::default() });
         }
 
-        let own = self.to_block.entry(access.word).or_default();
-        own.retain(|(id, _)| sequences.iter().any(|sequence| sequence.id == *id));
-        let to_device = global.map(|_| released[1].others.join(&Blocks::one(access.block, released[1].block.clone())));
-        for sequence in sequences.iter_mut().filter(|sequence| sequence.bytes & access.bytes != 0) {
-            (sequence.block, sequence.scope) = (access.block, access.scope);
-            sequence.to_device = sequence.to_device.join(to_device.as_ref().unwrap_or(&Blocks::default()));
-            match own.iter_mut().find(|(id, _)| *id == sequence.id) {
-                Some((_, known)) => known.join(&released[0]),
-                None => own.push((sequence.id, released[0].clone())),
+        let local = self.local.entry(word).or_default();
+        local.retain(|release| sequences.iter().any(|sequence| sequence.id == release.sequence));
+        let to_device =
+            global.map(|_| to_device.others.join(&GridClock::one(block.cluster, to_device.cluster.clone())));
+        let receivers = [(Some(block.rank), to_block), (None, to_cluster)];
+        for sequence in sequences.iter_mut().filter(|sequence| sequence.bytes & bytes != 0) {
+            sequence.block = block;
+            sequence.scope = scope;
+            if let Some(to_device) = &to_device {
+                sequence.to_device = sequence.to_device.join(to_device);
+            }
+            for &(rank, clock) in &receivers[..1 + usize::from(self.has_several_blocks)] {
+                match local.iter_mut().find(|release| (release.sequence, release.rank) == (sequence.id, rank)) {
+                    Some(known) => known.clock.join(clock),
+                    None => local.push(LocalRelease { sequence: sequence.id, rank, clock: clock.clone() }),
+                }
             }
         }
     }

@@ -10,14 +10,14 @@ use super::access::spaces;
 use super::fault::{Execution, Fault};
 use super::regions::{Request, Spaces};
 use super::warp::Running;
-use crate::Kind;
+use crate::Detail;
 use crate::events::{Observer, Site, StackChange};
 
 /// The most that a launch prints.
 pub(crate) const MAX_OUTPUT_BYTES: usize = 64 << 20;
 const MAX_STRING_BYTES: u64 = 64 << 10;
 
-/// What a block has printed.
+/// What a cluster has printed.
 #[derive(Default)]
 pub(crate) struct Output {
     pub(crate) text: Vec<u8>,
@@ -26,8 +26,8 @@ pub(crate) struct Output {
 }
 
 impl Output {
-    pub(super) fn new(blocks: u64) -> Self {
-        Self { limit: ((MAX_OUTPUT_BYTES as u64 / blocks) as usize).max(256 << 10), ..Self::default() }
+    pub(super) fn new(clusters: u64) -> Self {
+        Self { limit: ((MAX_OUTPUT_BYTES as u64 / clusters) as usize).max(256 << 10), ..Self::default() }
     }
 }
 
@@ -73,14 +73,19 @@ impl<O: Observer> Running<'_, O> {
         if call.callee == Callee::AssertionFailed {
             let text =
                 |i| reader.string(argument(i, 8)?, None).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-            let fault = Fault::new(Kind::Assertion, format!("assertion `{}` failed", text(0)?));
-            return Err(fault.note(format!("at {}:{}, in {}", text(1)?, argument(2, 4)?, text(3)?)));
+            let line = argument(2, 4)? as u32;
+            return Err(Fault::new(Detail::Assertion {
+                condition: text(0)?,
+                file: text(1)?,
+                line,
+                function: text(3)?,
+            }));
         }
         let pattern;
         (pattern, reader.next) = (reader.string(argument(0, 8)?, None)?, argument(1, 8)?);
         let text = format::format(&pattern, &mut reader)?;
         if let Some(result) = call.results.first() {
-            self.block_state.observer.stack(site, lane, StackChange::Written { to: frame + result.offset });
+            self.cluster.observer.stack(site, lane, StackChange::Written { to: frame + result.offset });
             let address = (frame + result.offset).into();
             reader.spaces.one(site, Request::reading(Address::new(Space::Local, 0), 4).writing(), address, lane)?.set(
                 address,
@@ -88,7 +93,7 @@ impl<O: Observer> Running<'_, O> {
                 reader.taken.into(),
             );
         }
-        let output = &mut self.block_state.output;
+        let output = &mut self.cluster.output;
         output.is_cut |= output.text.len() + text.len() > output.limit;
         if !output.is_cut {
             output.text.extend(text);

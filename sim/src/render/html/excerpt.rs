@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use crate::Report;
-use crate::report::{counted, thousands};
+use crate::render::{counted, thousands};
 
 const MAX_PTX_BYTES: usize = 1 << 20;
 /// The most bytes for all sources together.

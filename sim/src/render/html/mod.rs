@@ -9,8 +9,8 @@ use serde::Serialize;
 
 use self::excerpt::Excerpts;
 use crate::Report;
+use crate::render::thousands;
 use crate::report::exhibits::Exhibits;
-use crate::report::thousands;
 
 /// The most characters of what a kernel printed.
 const MAX_OUTPUT_CHARS: usize = 1 << 16;

@@ -9,7 +9,7 @@ use std::fmt::Write;
 use annotate_snippets::{AnnotationKind, Element, Group, Level, Origin, Renderer, Snippet};
 use lanescope_isa::Problem;
 
-use crate::report::{aligned, counted, thousands};
+use crate::render::{aligned, counted, thousands};
 use crate::{Finding, Kind, Location, Report, Severity, Traffic};
 
 const MAX_TABLE_ROWS: usize = 16;

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::report::{counted, thousands};
+use crate::render::{counted, thousands};
 use crate::{Formula, Location, Operands, Report, Unchecked};
 
 /// Places that the text names for one reason.
@@ -17,7 +17,7 @@ pub(super) fn text(report: &Report) -> String {
             _ = writeln!(text, "computed: {formula}{part}");
         }
         if computed.unwritten > 0 {
-            _ = writeln!(text, "note: {}", computed.gap());
+            _ = writeln!(text, "note: {}", computed.unwritten_words());
         }
     }
     if let Some(Operands { count, checked, unchecked }) = &report.operands {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::row_name;
-use crate::report::{aligned, counted, thousands};
+use crate::render::{aligned, counted, thousands};
 use crate::{Timing, Uncoalesced};
 
 const MAX_ROWS: usize = 8;

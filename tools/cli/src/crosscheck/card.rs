@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use lanescope_crosscheck::{Card, Distances, Executor, Memory};
+use lanescope_sim::detail::{HardwareDifference, Remark};
 use lanescope_sim::{Comparison, Kind, Report};
 
 use super::golden::LaunchHashes;
@@ -67,20 +68,20 @@ pub(super) fn compare(
     read_card_buffer: impl Fn(usize, &Buffer) -> Result<Vec<u8>, String>,
 ) -> Result<(), Failure> {
     let races = report.findings.iter().any(|finding| matches!(finding.kind, Kind::Race | Kind::AsyncHazard));
-    let help = if report.arch != arch {
-        format!("this run imitates {}, and the card is {arch}", report.arch)
+    let cause = if report.arch != arch {
+        HardwareDifference::Architecture { simulated: report.arch.into(), card: arch.into() }
     } else if races {
-        "the kernel has a race, so its results may differ from one launch to the next".into()
+        HardwareDifference::Race
     } else if report.rewrites.fused > 0 {
-        "`ptxas` may fuse other instructions than its model does: `--fmad off` takes that out of the comparison".into()
+        HardwareDifference::Fusing
     } else {
-        "stored addresses, clocks and the order of atomics are the card's own; anything else is a bug of ours".into()
+        HardwareDifference::Unknown
     };
     let mut distances = Distances::default();
     for (index, buffer) in prepared.buffers.iter().enumerate() {
         let (ours, theirs) = (prepared.contents(buffer)?, read_card_buffer(index, buffer)?);
         if let Some(mut finding) = distances.compare(&buffer.view(), &ours, &theirs, &comparison.device) {
-            finding.help = Some(help.clone());
+            finding.add_remark(Remark::LikelyCause { cause: cause.clone() });
             report.findings.push(finding);
         }
     }

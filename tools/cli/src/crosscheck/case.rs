@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use lanescope_crosscheck::MismatchCase;
+use lanescope_sim::detail::Remark;
 use lanescope_sim::{Finding, Gpu};
 
 use lanescope_session::files::{PendingFile, cannot};
@@ -31,11 +32,11 @@ pub(super) fn save(
             Ok(()) => files.extend(write(&folder, gpu, case)?),
             // The mismatch is still reported if its tile cannot be saved.
             Err(error) => {
-                finding.notes.push(cannot("save that tile in", &folder, error));
+                finding.add_remark(Remark::NotSaved { error: cannot("save that tile in", &folder, error) });
                 continue;
             }
         }
-        finding.help = Some(format!("that tile is saved with both results, and `{command}` shows it again"));
+        finding.add_remark(Remark::Saved { command });
     }
     Ok(files)
 }
@@ -57,7 +58,7 @@ fn write(folder: &Path, gpu: &Gpu, case: &MismatchCase) -> Result<[PendingFile; 
          operands = {{ file = \"tile.safetensors\" }}\n\
          results  = {{ dtype = \"{dtype}\", shape = {:?}, \
          expect = {{ file = \"tile.safetensors\", key = \"hardware\" }} }}\n",
-        case.about.replace(char::is_control, " "),
+        format!("{} on the {}", case.instruction, case.device).replace(char::is_control, " "),
         gpu.arch,
         buffers[2].shape,
     );

@@ -77,7 +77,8 @@ impl LaunchHashes {
         let call = kernel.and_then(|kernel| Ok((launch.parameter_bytes(&kernel)?, kernel.name)));
         let (parameters, name) = call.map_err(|error| prepared.explain(error))?;
         inputs.add(name);
-        for n in launch.grid.iter().chain(&launch.block).chain([&launch.shared]) {
+        for n in launch.grid.iter().chain(&launch.block).chain([&launch.shared]).chain(launch.cluster.iter().flatten())
+        {
             inputs.add(n.to_le_bytes());
         }
         inputs.add(parameters);

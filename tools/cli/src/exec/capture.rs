@@ -130,13 +130,16 @@ fn pointers_key(pointers: &[(usize, String)]) -> String {
 }
 
 pub(super) fn save(parent: &Path, number: u64, request: &LaunchRequest, session: &Session) -> Result<(), String> {
-    let Launch { kernel, grid, block, shared, arguments, cooperative, .. } = &request.launch;
+    let Launch { kernel, grid, block, cluster, shared, arguments, cooperative, .. } = &request.launch;
     let module = request.module;
     let names = module.variables().filter_map(|name| Some((module.variable(name)?.1?, name.to_owned()))).collect();
     let kernel = kernel.as_deref().unwrap_or_default();
     let mut capture = Capture { request, names, reached: Vec::new() };
     let mut toml = format!("ptx    = \"kernel.ptx\"\nkernel = {}\n", quoted(kernel));
     _ = writeln!(toml, "grid   = {grid:?}\nblock  = {block:?}\nshared = {shared}");
+    if let Some(cluster) = cluster {
+        _ = writeln!(toml, "cluster = {cluster:?}");
+    }
     _ = writeln!(toml, "cooperative = {}\nargs   = [", cooperative.unwrap_or(false));
     for argument in arguments {
         _ = writeln!(toml, "    {},", capture.argument(argument));

@@ -165,7 +165,7 @@ impl Frontend for Simulator {
                     kernel.as_ref().map_or("", |kernel| &kernel.name),
                     &self.sources,
                 );
-                state.summary.add_finding(finding, kernel);
+                state.summary.add_finding(*finding, kernel);
             }
             Notification::Unchecked(gap) => state.summary.leave_unchecked(gap),
             Notification::ResultsRead => state.summary.has_read_results = true,

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use lanescope_cuda::{KernelName, Refusal};
 use lanescope_session::files::{Ptx, Sources};
 use lanescope_session::{Failure, Session};
-use lanescope_sim::{Detail, Finding, Gap, Html, Kind, Report, Severity, Text, Verdict};
+use lanescope_sim::detail::Remark;
+use lanescope_sim::{Finding, Gap, Html, Kind, Report, Severity, Text, Verdict};
 use serde_json::json;
 
 /// The most gaps that are listed for one reason, and the most findings without a location for one kind.
@@ -62,7 +63,7 @@ pub(super) fn explain(refusal: Refusal) -> Failure {
 fn cause(finding: &Finding) -> impl PartialEq {
     let place = finding.locations.split_inclusive(|frame| !frame.inlined).next().unwrap_or_default();
     let lines: Vec<_> = place.iter().map(|frame| (&frame.file, frame.line.unwrap_or(frame.ptx_line))).collect();
-    (finding.kind, finding.severity, finding.detail == Some(Detail::UnfilledInput), lines)
+    (finding.kind, finding.severity, finding.detail.is_unfilled_input(), lines)
 }
 
 fn merge_finding(all: &mut Vec<Finding>, finding: Finding) {
@@ -147,15 +148,13 @@ impl Summary {
             }
             // Benchmarks leave their inputs unfilled on purpose.
             let is_harmless = !self.has_read_results && !session.denies(Kind::UninitializedRead);
-            for finding in report
-                .findings
-                .iter_mut()
-                .filter(|finding| is_harmless && finding.detail == Some(Detail::UnfilledInput))
+            for finding in
+                report.findings.iter_mut().filter(|finding| is_harmless && finding.detail.is_unfilled_input())
             {
                 if finding.severity == Severity::Error {
                     finding.severity = Severity::Warning;
                 }
-                finding.notes.push("this is only a warning, since the program never looks at a result".into());
+                finding.add_remark(Remark::ResultsUnused);
             }
         }
     }

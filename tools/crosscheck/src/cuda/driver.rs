@@ -4,7 +4,9 @@
 use std::ffi::{CStr, CString, c_void};
 use std::ptr::null_mut;
 
-use cudarc::driver::sys::{self, CUdevice_attribute, CUfunction_attribute, CUjit_option};
+use cudarc::driver::sys::{
+    self, CUdevice_attribute, CUfunction_attribute, CUjit_option, CUlaunchAttributeID, CUlaunchAttributeValue,
+};
 use cudarc::driver::{DriverError, result};
 use lanescope_sim::Launch;
 
@@ -138,14 +140,35 @@ impl Function {
     /// Launches the kernel and waits for it. `arguments` must have the number and the sizes of the kernel's parameters.
     pub(super) fn launch(&self, launch: &Launch, arguments: &[&[u8]], cooperative: bool) -> Result<()> {
         let mut pointers: Vec<*mut c_void> = arguments.iter().map(|bytes| bytes.as_ptr().cast_mut().cast()).collect();
-        let start = if cooperative { result::launch_cooperative_kernel } else { result::launch_kernel };
+        let attribute = |id, value| sys::CUlaunchAttribute { id, pad: [0; 4], value };
+        let mut attributes = vec![attribute(
+            CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_COOPERATIVE,
+            CUlaunchAttributeValue { cooperative: cooperative.into() },
+        )];
+        if let Some([x, y, z]) = launch.cluster {
+            attributes.push(attribute(
+                CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+                CUlaunchAttributeValue { clusterDim: sys::CUlaunchAttributeValue_union__bindgen_ty_1 { x, y, z } },
+            ));
+        }
+        let config = sys::CUlaunchConfig {
+            gridDimX: launch.grid[0],
+            gridDimY: launch.grid[1],
+            gridDimZ: launch.grid[2],
+            blockDimX: launch.block[0],
+            blockDimY: launch.block[1],
+            blockDimZ: launch.block[2],
+            sharedMemBytes: launch.shared,
+            hStream: null_mut(),
+            attrs: attributes.as_mut_ptr(),
+            numAttrs: attributes.len() as u32,
+        };
         self.set_max_dynamic_shared(launch.shared)?;
         // SAFETY: the driver only reads the arguments, whose sizes were parsed from the text that it assembled. The
         // kernel can reach no memory of the host.
-        unsafe {
-            start(self.handle, launch.grid.into(), launch.block.into(), launch.shared, null_mut(), &mut pointers)
-        }
-        .map_err(failed("launch the kernel"))?;
+        unsafe { sys::cuLaunchKernelEx(&raw const config, self.handle, pointers.as_mut_ptr(), null_mut()) }
+            .result()
+            .map_err(failed("launch the kernel"))?;
         result::ctx::synchronize().map_err(failed("finish the kernel"))
     }
 }

@@ -8,6 +8,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use lanescope_isa::{Row, Type};
+use lanescope_sim::detail::ComparedInstructions;
 use lanescope_sim::{Comparison, Finding, Gpu};
 use rand::{RngExt, SeedableRng};
 use serde::Serialize;
@@ -111,7 +112,8 @@ impl Suite<'_> {
         }
         let explain = |(family, sum): (&Family, Differences)| {
             let (_, case) = sum.first?;
-            Some((case.finding(&sum.distances, &format!("results of {} differ", family.name)), case))
+            let detail = case.detail(&sum.distances, ComparedInstructions::Suite { family: family.name.to_string() });
+            Some((Finding::new(detail, Vec::new()), case))
         };
         let (findings, cases): (Vec<_>, _) = families.iter().zip(sums).filter_map(explain).unzip();
         let mut comparison = total.summarize(executor.describe());

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use lanescope_sim::Accesses;
-use lanescope_sim::{Finding, Kind};
+use lanescope_sim::{Detail, Finding};
 
 use super::clock::VectorClock;
 use super::history::Operation;
@@ -154,11 +154,10 @@ impl Context {
     }
 
     fn refuse_transfer(&self, call: &str, why: &str, code: ErrorCode) -> CallError {
-        let message = format!("a GPU refuses this `{call}`: {why}");
-        let mut finding = Finding::new(Kind::InvalidLaunch, message);
-        finding.notes.push(format!("it returns `{}`, and changes no memory", code.name()));
+        let detail = Detail::RefusedCall { call: call.into(), explanation: why.into(), error: code.name() };
+        let mut finding = Finding::new(detail, Vec::new());
         finding.severity = lanescope_sim::Severity::Warning;
-        self.frontend.notify(Notification::Finding(finding, None));
+        self.frontend.notify(Notification::Finding(Box::new(finding), None));
         code.into()
     }
 

@@ -4,7 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use lanescope_sim::{Finding, Kind};
+use lanescope_sim::detail::{Detail, NamedAddress};
+use lanescope_sim::{Extent, Finding};
 
 use super::clock::CommandId;
 use super::history::{AccessRecord, overlap};
@@ -174,19 +175,10 @@ impl Context {
     }
 
     fn report_early_access(&self, cause: &AccessRecord, address: u64) {
-        let what = if cause.accesses.writes { "uses" } else { "writes" };
-        let message = format!(
-            "the host {what} bytes that {} {}, before it has waited for that",
-            cause.describe_command(),
-            cause.access_name()
-        );
-        let mut finding = Finding::new(Kind::Race, message);
-        finding.locations = cause.locations();
-        if let Some((extent, offset)) = self.device.find(address) {
-            finding.notes.push(format!("its first access is to byte {offset} of `{}`", extent.name));
-        }
-        finding.help = Some("call `cudaStreamSynchronize` or `cudaDeviceSynchronize` before that access".into());
-        self.frontend.notify(Notification::Finding(finding, cause.kernel().cloned()));
+        let name = |(extent, offset): (Extent, u64)| NamedAddress::Offset { variable: extent.name.into(), offset };
+        let detail = Detail::HostRace { command: cause.access(), address: self.device.find(address).map(name) };
+        let finding = Finding::new(detail, cause.locations());
+        self.frontend.notify(Notification::Finding(Box::new(finding), cause.kernel().cloned()));
     }
 }
 

@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
-use lanescope_sim::Accesses;
-use lanescope_sim::{Finding, Kind, Location, short_name};
+use lanescope_sim::detail::{Detail, Role, StreamAccess, Verb};
+use lanescope_sim::{Accesses, Finding, Location, short_name};
 
 use super::clock::{CommandId, VectorClock};
 use super::modules::LoadedModule;
@@ -63,27 +63,24 @@ impl AccessRecord {
         if let Operation::Kernel { name, .. } = &*self.operation { Some(name) } else { None }
     }
 
-    /// The command and its stream, as in "`fill` in stream 1".
-    pub(super) fn describe_command(&self) -> String {
-        let name = match &*self.operation {
+    /// The command, its stream and what it does, for a finding.
+    pub(super) fn access(&self) -> StreamAccess {
+        let command = match &*self.operation {
             Operation::Kernel { name, .. } => short_name(&name.name),
             Operation::Call(call) => (*call).into(),
         };
-        format!("`{name}` in {}", streams::name(self.id.stream))
-    }
-
-    pub(super) fn access_name(&self) -> &'static str {
-        match *self.operation {
-            Operation::Call("cudaFreeAsync") => "frees",
-            _ if self.accesses.writes => "writes",
-            _ => "reads",
-        }
+        let verb = match *self.operation {
+            Operation::Call("cudaFreeAsync") => Verb::Frees,
+            _ if self.accesses.writes => Verb::Writes,
+            _ => Verb::Reads,
+        };
+        StreamAccess { command, stream: streams::name(self.id.stream), verb }
     }
 
     pub(super) fn locations(&self) -> Vec<Location> {
         let mut locations = self.accesses.locations.clone();
         if let Some(location) = locations.last_mut() {
-            location.label = Some(format!("{} {} them here", self.describe_command(), self.access_name()));
+            location.role = Some(Role::Command { access: self.access() });
         }
         locations
     }
@@ -255,27 +252,17 @@ impl Context {
     }
 
     fn report_race(&self, new: &AccessRecord, old: &AccessRecord, bytes: &Range<u64>) {
-        let message = format!(
-            "{} {} bytes that {} {}, in no order",
-            new.describe_command(),
-            new.access_name(),
-            old.describe_command(),
-            old.access_name()
-        );
-        let mut finding = Finding::new(Kind::Race, message);
+        let mut locations = Vec::new();
         let kernel = new.kernel().or(old.kernel());
         for side in [new, old] {
             // A PTX line can only be shown in the module of the finding's kernel.
             let is_shown = |at: &Location| {
                 at.file.is_some() || side.kernel().map(|name| &name.ptx) == kernel.map(|name| &name.ptx)
             };
-            finding.locations.extend(side.locations().into_iter().filter(is_shown));
+            locations.extend(side.locations().into_iter().filter(is_shown));
         }
-        finding.notes.push(format!("both touch {}", self.bytes_name(bytes)));
-        let (first, second) = (streams::name(old.id.stream), streams::name(new.id.stream));
-        finding.help = Some(format!(
-            "record an event in {first} and let {second} wait for it with `cudaStreamWaitEvent`, or use one stream for both"
-        ));
-        self.frontend.notify(Notification::Finding(finding, kernel.cloned()));
+        let detail = Detail::StreamRace { earlier: old.access(), later: new.access(), bytes: self.bytes_name(bytes) };
+        let finding = Finding::new(detail, locations);
+        self.frontend.notify(Notification::Finding(Box::new(finding), kernel.cloned()));
     }
 }

@@ -33,6 +33,7 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 pub(crate) struct LaunchConfig {
     pub(crate) grid: [u32; 3],
     pub(crate) block: [u32; 3],
+    pub(crate) cluster: Option<[u32; 3]>,
     pub(crate) shared: u64,
     pub(crate) stream: u64,
     pub(crate) is_cooperative: bool,
@@ -60,6 +61,7 @@ impl Context {
         self.frontend.notify(Notification::Rejected(ptx, Box::new(report)));
         CallError::Code(match reason {
             Rejection::Extents => codes::INVALID_CONFIGURATION,
+            Rejection::Cluster => codes::INVALID_CLUSTER_SIZE,
             Rejection::Registers => codes::OUT_OF_RESOURCES,
             Rejection::CooperativeGrid => codes::COOPERATIVE_TOO_LARGE,
             Rejection::NoKernelImage => codes::NO_KERNEL_IMAGE,
@@ -68,7 +70,7 @@ impl Context {
     }
 
     /// Whether a kernel that has been waiting since `start` should go on.
-    fn may_wait(&self, Waiting { is_stuck, on_host, fruitless_epochs, .. }: Waiting, start: Instant) -> bool {
+    fn may_wait(&self, Waiting { is_stuck, on_host, idle_epochs, .. }: Waiting, start: Instant) -> bool {
         let queue = &self.queue;
         let idle = queue.last_change.map_or(start, |change| change.max(start)).elapsed();
         let threads = || fs::read_dir(format!("/proc/{}/task", self.pid)).map_or(usize::MAX, Iterator::count);
@@ -76,7 +78,7 @@ impl Context {
             _ if queue.has_process_ended => false,
             0 => idle < TIMEOUT,
             // The kernel is making progress, so the usual limits apply.
-            _ if !is_stuck && fruitless_epochs == 0 => false,
+            _ if !is_stuck && idle_epochs == 0 => false,
             _ if idle < TIMEOUT_ALL_THREADS_BLOCKED => true,
             blocked if blocked >= threads() => false,
             _ => idle < if on_host { TIMEOUT } else { TIMEOUT_SOME_THREADS_BLOCKED },
@@ -89,6 +91,7 @@ impl Caller<'_> {
     pub(crate) fn launch(&mut self, function: u64, config: LaunchConfig, arguments: u64) -> Result {
         let mut launch = Launch::new(config.grid, config.block, Vec::new());
         launch.kernel = Some(self.registry.name(function).ok_or(codes::INVALID_FUNCTION)?.into());
+        launch.cluster = config.cluster;
         launch.shared = config.shared.try_into().unwrap_or(u32::MAX);
         launch.cooperative = Some(config.is_cooperative);
         let (loaded, kernel) = match self.kernel(function) {
@@ -179,7 +182,7 @@ impl Process {
         let last_write = parking_lot::Mutex::new(start);
         let is_last_poll = AtomicBool::new(false);
         let waiting = |waiting: Waiting| {
-            if !has_stalled.swap(true, Relaxed) || waiting.fruitless_epochs == 0 {
+            if !has_stalled.swap(true, Relaxed) || waiting.idle_epochs == 0 {
                 *last_write.lock() = Instant::now();
             }
             let may_wait = self.stall(waiting, *last_write.lock());

@@ -239,15 +239,16 @@ impl Dispatcher<'_, '_> {
     fn read_launch_config(&self, configuration: u64) -> Result<LaunchConfig> {
         let [grid, middle, block, shared, stream, attributes, count] = self.caller.words(configuration)?;
         let mut is_cooperative = false;
+        let mut cluster = None;
         for index in 0..u64::from(count as u32) {
             let [id, value, more] = self.caller.words(attributes.wrapping_add(index * LAUNCH_ATTRIBUTE_BYTES))?;
             is_cooperative |= id as u32 == COOPERATIVE && value as u32 != 0;
-            if id as u32 == CLUSTER && extents(value, more) != [1; 3] {
-                return refuse("the program launches clusters, which are not supported; try `--arch sm_80`".into());
+            if id as u32 == CLUSTER {
+                cluster = Some(extents(value, more));
             }
         }
         let (grid, block) = (extents(grid, middle), extents(middle >> 32 | block << 32, block >> 32));
-        Ok(LaunchConfig { grid, block, shared, stream: self.stream(stream)?, is_cooperative })
+        Ok(LaunchConfig { grid, block, cluster, shared, stream: self.stream(stream)?, is_cooperative })
     }
 
     fn kernel_call(&mut self, name: &str) -> Result<bool> {
@@ -260,6 +261,7 @@ impl Dispatcher<'_, '_> {
                 let config = LaunchConfig {
                     grid,
                     block,
+                    cluster: None,
                     shared,
                     stream: self.stream(stream)?,
                     is_cooperative: name.contains("Cooperative"),

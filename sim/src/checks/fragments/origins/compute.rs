@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::held::NO_BYTES;
 use super::{Bytes, Cells, Content, Held, Loss, Marks, Origin, Origins, Place, Via, results};
-use crate::events::{Meeting, Site};
+use crate::events::{Site, WarpExchange};
 
 /// The bytes that one number of this type takes in a row.
 fn width_of(ty: Type) -> usize {
@@ -325,28 +325,39 @@ impl Origins<'_> {
         chosen.marked(suspicion)
     }
 
-    pub(crate) fn exchange(&mut self, warp: u32, &Meeting { exchange, places, operands: [_, b, c], .. }: &Meeting) {
-        let (program, mut given, mut via) = (self.program, None, None);
-        for &(pc, lanes) in places.iter().filter(|_| matches!(exchange, Exchange::Shuffle(_) | Exchange::Reduce(_))) {
-            let slot = program[pc].inputs[1];
-            if !self.held(warp, slot).is_nothing() {
-                let (own, all) = (self.bytes(warp, slot), given.get_or_insert(NO_BYTES));
-                lanes.iter().for_each(|lane| all[lane] = own[lane]);
-                via = self.held(warp, slot).via().map(Via::worked_on);
+    /// The first data operand of each instruction of an exchange, unless that comes from nowhere.
+    fn exchanged<'s>(&'s self, warp: u32, exchange: &'s WarpExchange) -> impl Iterator<Item = (Slot, Lanes)> + 's {
+        let slots =
+            exchange.places.iter().filter_map(|&(pc, lanes)| Some((*self.program[pc].operands().data.first()?, lanes)));
+        slots.filter(move |&(slot, _)| !self.held(warp, slot).is_nothing())
+    }
+
+    pub(crate) fn set_shuffled(&mut self, warp: u32, exchange: &WarpExchange, bytes: &Bytes) {
+        let via = self.exchanged(warp, exchange).last().and_then(|(slot, _)| self.held(warp, slot).via());
+        let is_shuffled = bytes.iter().any(|word| word[0].is_placed());
+        self.set_exchanged(
+            warp,
+            exchange,
+            &Held::of(Cells { is_shuffled, ..Cells::new(*bytes, via.map(Via::worked_on)) }),
+        );
+    }
+
+    /// Sets the outputs of a vote, a match or a `redux`. Only the last gives data.
+    pub(crate) fn reduce(&mut self, warp: u32, exchange: &WarpExchange) {
+        let mut any = Origin::NONE;
+        if matches!(exchange.kind, Exchange::Reduce(_)) {
+            for (slot, lanes) in self.exchanged(warp, exchange).collect::<Vec<_>>() {
+                let bytes = self.bytes(warp, slot);
+                any = lanes.iter().flat_map(|lane| bytes[lane]).fold(any, Origin::max);
             }
         }
-        let result = given.map_or(Held::default(), |given| match exchange {
-            Exchange::Shuffle(mode) => {
-                let bytes = std::array::from_fn(|lane| given[mode.source(lane, b[lane], c[lane]).unwrap_or(lane)]);
-                Held::of(Cells { is_shuffled: given.iter().any(|word| word[0].is_placed()), ..Cells::new(bytes, via) })
-            }
-            _ => {
-                let any = given.as_flattened().iter().max().copied().unwrap_or_default();
-                Held::new(Content::Lost(Origin::lost(any.family(), Loss::Mixed).marked(any.marks())))
-            }
-        });
-        for &(pc, lanes) in places {
-            if let Some((&first, others)) = program[pc].outputs.split_first() {
+        let lost = Content::Lost(Origin::lost(any.family(), Loss::Mixed).marked(any.marks()));
+        self.set_exchanged(warp, exchange, &Held::new(if any.is_none() { Content::Nothing } else { lost }));
+    }
+
+    fn set_exchanged(&mut self, warp: u32, exchange: &WarpExchange, result: &Held) {
+        for &(pc, lanes) in exchange.places {
+            if let Some((&first, others)) = self.program[pc].outputs.split_first() {
                 self.set(warp, first, lanes, result.clone());
                 self.clear(warp, others, lanes);
             }

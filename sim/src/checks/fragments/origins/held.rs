@@ -7,9 +7,10 @@ use lanescope_isa::{LANES, Matrix, Pc, Program};
 
 use super::origin::{Marks, Origin};
 use super::sum::{Sum, Sums};
+use crate::shadow::RegisterBytes;
 
 /// For each lane, each byte.
-pub(crate) type Bytes = [[Origin; 4]; LANES];
+pub(crate) type Bytes = RegisterBytes<Origin>;
 pub(super) const NO_BYTES: Bytes = [[Origin::NONE; 4]; LANES];
 
 /// Registers are not changed but replaced, so that a copy, or arithmetic with a constant, costs only a pointer.

@@ -14,30 +14,30 @@
 
 mod compute;
 mod held;
+mod memory;
 mod operand;
 mod origin;
 mod ranges;
 mod shared;
 mod sum;
 mod tensors;
-mod transfer;
 
 use lanescope_isa::{LANES, Lanes, Program, Slot};
 
 pub(crate) use self::held::{Bytes, Cells, Content, Held, Via, results, top_byte};
+pub(crate) use self::memory::Load;
 pub(crate) use self::operand::{ABSENT, Operand, Points, Reading};
 pub(crate) use self::origin::{Loss, Marks, Origin, Place, SUSPICIONS};
 pub(crate) use self::ranges::Ranges;
 use self::shared::Shared;
 pub(crate) use self::sum::{ExecutedMma, Factor, Form, Frame, Source, Sum, Sums, Term};
 pub(crate) use self::tensors::{Axis, Point, TensorInfo, TensorTable, halves};
-pub(crate) use self::transfer::permuted;
 
-/// The origins in one block.
+/// The origins in one cluster.
 pub(crate) struct Origins<'a> {
     pub(crate) program: &'a Program,
     pub(crate) tensor_table: &'a TensorTable<'a>,
-    /// Warp after warp. They are made at the block's first instruction.
+    /// The registers of each warp, one warp after the other.
     registers: Vec<Held>,
     pub(crate) shared: Shared<'a>,
     /// For each thread, as far as it has been written.
@@ -51,17 +51,9 @@ impl<'a> Origins<'a> {
         Self { program, tensor_table, registers, shared: Shared::new(tensor_table), local, sums }
     }
 
-    #[inline(always)]
-    pub(crate) fn has_started(&self) -> bool {
-        !self.registers.is_empty()
-    }
-
-    /// Makes the registers, unless they are there.
-    #[inline(always)]
-    pub(crate) fn start(&mut self, warps: impl FnOnce() -> u32) {
-        if !self.has_started() {
-            self.registers = vec![Held::default(); warps() as usize * self.program.registers.0.len()];
-        }
+    /// Makes the registers of so many warps.
+    pub(crate) fn start(&mut self, warps: u32) {
+        self.registers = vec![Held::default(); warps as usize * self.program.registers.0.len()];
     }
 
     #[inline(always)]

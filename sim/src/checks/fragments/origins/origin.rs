@@ -8,6 +8,8 @@ use bytemuck::{Pod, Zeroable};
 pub(super) const DETAIL_BITS: u32 = 42;
 /// Families below this are tensors, and the others kinds of products.
 pub(super) const TENSORS: usize = 512;
+/// The bits of a result's row and of its column. No tensor core has more than 256 of either.
+const AXIS_BITS: u32 = 8;
 const KIND_SHIFT: u32 = 52;
 const PLACE: u64 = (1 << 54) - 1;
 const SUSPICION_SHIFT: u32 = 59;
@@ -107,13 +109,13 @@ impl Origin {
     }
 
     pub(super) fn result(family: usize, sum: usize, row: usize, column: usize) -> Self {
-        Self::new(2, family, (sum << 12) as u64).marked(Marks::COMPUTED).at(row, column)
+        Self::new(2, family, (sum << (2 * AXIS_BITS)) as u64).marked(Marks::COMPUTED).at(row, column)
     }
 
     /// Of the first result of a sum: another one.
     #[inline(always)]
     pub(super) fn at(self, row: usize, column: usize) -> Self {
-        Self(self.0 | (row << 6 | column) as u64)
+        Self(self.0 | (row << AXIS_BITS | column) as u64)
     }
 
     /// All but which element or result it is.
@@ -132,7 +134,11 @@ impl Origin {
         match self.0 >> KIND_SHIFT & 3 {
             0 => Place::Nowhere,
             1 => Place::Element { tensor: self.family() },
-            2 => Place::Result { sum: detail >> 12, row: detail >> 6 & 63, column: detail & 63 },
+            2 => Place::Result {
+                sum: detail >> (2 * AXIS_BITS),
+                row: (detail >> AXIS_BITS) % (1 << AXIS_BITS),
+                column: detail % (1 << AXIS_BITS),
+            },
             _ => Place::Lost([Loss::Packed, Loss::Unnamed, Loss::Sum, Loss::Extreme, Loss::Mixed][detail.min(4)]),
         }
     }

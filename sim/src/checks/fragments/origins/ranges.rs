@@ -95,11 +95,7 @@ impl PartialOrd for Ranges {
 impl fmt::Display for Ranges {
     /// `0..8, 16..24`, without the middle of a long list.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut pieces: Vec<_> = self.0.iter().map(|range| format!("{range:?}")).collect();
-        if pieces.len() > 5 {
-            pieces.splice(3..pieces.len() - 1, ["…".into()]);
-        }
-        f.write_str(&pieces.join(", "))
+        f.write_str(&crate::render::ranges(&self.0))
     }
 }
 

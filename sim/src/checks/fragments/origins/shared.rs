@@ -1,4 +1,4 @@
-//! The origins of a block's shared memory.
+//! The origins of a cluster's shared memory.
 //!
 //! Nearly every 16 bytes of a tile are a *run*: neighbouring elements of one row of a tensor, as they lie there. A run
 //! is kept as its first origin, and stays one through `ldmatrix` up to the `mma`.
@@ -6,9 +6,9 @@
 use lanescope_isa::Pc;
 
 use super::{Marks, Origin, TensorTable};
+use crate::detail::{DataPathStep, InstructionAt};
 use crate::events::Site;
 use crate::machine::Grid;
-use crate::report::instruction_name;
 
 pub(super) const RUN_BYTES: usize = 16;
 
@@ -16,7 +16,7 @@ pub(super) const RUN_BYTES: usize = 16;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Writer {
     pub(crate) pc: Pc,
-    pub(crate) warp: u8,
+    pub(crate) warp: u16,
     pub(crate) lane: u8,
 }
 
@@ -32,16 +32,12 @@ pub(crate) struct Shared<'a> {
 impl Writer {
     #[inline(always)]
     pub(super) fn at(site: Site, lane: usize) -> Self {
-        Self { pc: site.pc, warp: site.warp as u8, lane: lane as u8 }
+        Self { pc: site.pc, warp: site.warp as u16, lane: lane as u8 }
     }
 
-    /// `cp.async at kernel.cu:36, by thread (1,0,0)`
-    pub(crate) fn name(self, grid: &Grid) -> String {
-        format!(
-            "{}, by {}",
-            instruction_name(grid.program, self.pc),
-            grid.thread_name(self.warp.into(), self.lane.into())
-        )
+    pub(crate) fn step(self, grid: &Grid, cluster: u64) -> DataPathStep {
+        let thread = grid.thread_id(cluster, self.warp.into(), self.lane.into());
+        DataPathStep::Write { at: InstructionAt::new(grid.program, self.pc), thread }
     }
 }
 

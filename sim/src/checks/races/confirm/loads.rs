@@ -3,21 +3,24 @@
 use lanescope_isa::Space;
 use rustc_hash::FxHashMap;
 
-use crate::checks::races::conflict::{Proof, RacingLoads};
+use crate::checks::races::conflict::{Confirmation, RacingLoads};
 use crate::checks::races::record::CELL_BYTES;
-use crate::shadow::{LaneWords, Mark, Read, Source, TaintSource};
+use crate::shadow::Read;
+use crate::shadow::marks::{LaneWords, Mark, Source, TaintSource};
 
 /// By the address of the cell: the loads, each with the position of its conflict.
-type BlockLoads = FxHashMap<u64, Vec<(u32, RacingLoads)>>;
+type ClusterLoads = FxHashMap<u64, Vec<(u32, RacingLoads)>>;
 
-/// The loads of these conflicts, by their blocks.
-pub(super) fn index<'a>(proofs: impl Iterator<Item = (usize, &'a Proof)>) -> FxHashMap<u64, BlockLoads> {
-    let mut blocks = FxHashMap::<u64, BlockLoads>::default();
-    for (position, proof) in proofs {
-        let Proof::Loads { loads, .. } = proof else { continue };
+/// The loads of these conflicts, by their clusters.
+pub(super) fn index<'a>(
+    confirmations: impl Iterator<Item = (usize, &'a Confirmation)>,
+) -> FxHashMap<u64, ClusterLoads> {
+    let mut clusters = FxHashMap::<u64, ClusterLoads>::default();
+    for (position, confirmation) in confirmations {
+        let Confirmation::Loads { loads, .. } = confirmation else { continue };
         for loads in loads {
-            blocks
-                .entry(loads.block)
+            clusters
+                .entry(loads.cluster)
                 .or_default()
                 .entry(loads.cell)
                 .or_default()
@@ -25,19 +28,19 @@ pub(super) fn index<'a>(proofs: impl Iterator<Item = (usize, &'a Proof)>) -> FxH
         }
     }
     // Those that end last come last, so that a load can skip those that have ended.
-    blocks.values_mut().flat_map(BlockLoads::values_mut).for_each(|all| all.sort_by_key(|(_, it)| *it.times.end()));
-    blocks
+    clusters.values_mut().flat_map(ClusterLoads::values_mut).for_each(|all| all.sort_by_key(|(_, it)| *it.times.end()));
+    clusters
 }
 
 #[derive(Clone)]
 pub(super) struct RacingSource<'a> {
-    blocks: &'a FxHashMap<u64, BlockLoads>,
-    own: Option<&'a BlockLoads>,
+    clusters: &'a FxHashMap<u64, ClusterLoads>,
+    own: Option<&'a ClusterLoads>,
 }
 
 impl<'a> RacingSource<'a> {
-    pub(super) fn new(blocks: &'a FxHashMap<u64, BlockLoads>) -> Self {
-        Self { blocks, own: None }
+    pub(super) fn new(clusters: &'a FxHashMap<u64, ClusterLoads>) -> Self {
+        Self { clusters, own: None }
     }
 }
 
@@ -47,17 +50,16 @@ const MAX_COMPARED: usize = 256;
 impl TaintSource for RacingSource<'_> {
     const MARKS_UNDEFINED: bool = false;
 
-    fn start(&mut self, block: u64) -> bool {
-        self.own = self.blocks.get(&block);
+    fn start(&mut self, cluster: u64) -> bool {
+        self.own = self.clusters.get(&cluster);
         self.own.is_some()
     }
 
     fn read(&self, read: &Read) -> Option<Box<LaneWords>> {
         let own = self.own.filter(|_| matches!(read.space, Space::Shared | Space::Global))?;
-        let (time, mut marks) = (u32::try_from(read.time).ok()?, None::<Box<LaneWords>>);
+        let (time, mut marks) = (read.site.time, None::<Box<LaneWords>>);
         for lane in read.lanes.iter() {
-            let address =
-                if read.space == Space::Shared { read.addresses[lane] & 0xffff_ffff } else { read.addresses[lane] };
+            let address = read.address(lane);
             let Some(all) = own.get(&(address - address % CELL_BYTES)) else { continue };
             for (position, loads) in
                 all[all.partition_point(|(_, it)| *it.times.end() < time)..].iter().take(MAX_COMPARED)

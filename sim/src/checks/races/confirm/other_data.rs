@@ -1,35 +1,36 @@
-//! What a block would write if global memory held other data, while its addresses and branches stay as they are.
+//! What a cluster would write if global memory held other data, while its addresses and branches stay as they are.
 //!
 //! A mark is the XOR of the real value and the other one. Each word of global memory has a made-up value that depends on
 //! its address, so two writes agree just if they are computed alike from the same elements.
 
 use lanescope_isa::op::Op;
-use lanescope_isa::{Compute, Instruction, LANES, Lanes, Mma, Program, Row, Slot, Space};
+use lanescope_isa::{Compute, Instruction, LANES, Lanes, Mma, Program, Registers, Row, Slot, Space};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::checks::races::clock::Time;
-use crate::checks::races::conflict::{EqualWrites, Party};
+use crate::checks::races::conflict::{EqualWrites, Side};
 use crate::checks::races::record::CELL_BYTES;
-use crate::events::{Meeting, Site, Touch};
+use crate::events::Time;
+use crate::events::{MemoryAccess, Site, WarpExchange};
 use crate::machine::Grid;
-use crate::shadow::{Domain, LaneWords, Mark, Read, Registers, Source, Values};
+use crate::shadow::Read;
+use crate::shadow::marks::{LaneWords, Mark, MarkRules, MarkedRegisters, Source};
 
 /// A value that this launch has stored in global memory is not followed, so nothing is known of what comes of it.
 const UNKNOWN: Source = Source::Numbered(0);
 
-/// The times of the writes that matter, by their blocks.
+/// The times of the writes that matter, by their clusters.
 pub(super) type Wanted = FxHashMap<u64, FxHashSet<Time>>;
 
-pub(super) fn wanted(writers: &[Party]) -> Wanted {
+pub(super) fn wanted(writers: &[Side]) -> Wanted {
     let mut wanted = Wanted::default();
-    writers.iter().for_each(|party| _ = wanted.entry(party.block).or_default().insert(party.time));
+    writers.iter().for_each(|side| _ = wanted.entry(side.cluster).or_default().insert(side.time));
     wanted
 }
 
 pub(super) struct OtherData<'a> {
     grid: &'a Grid<'a>,
     wanted: &'a Wanted,
-    /// By the block, the time, the lane and the cell: the mark of each byte. `None` if it is unknown.
+    /// By the cluster, the time, the lane and the cell: the mark of each byte. `None` if it is unknown.
     written: FxHashMap<(u64, Time, usize, u64), Option<[u8; CELL_BYTES as usize]>>,
 }
 
@@ -41,7 +42,7 @@ fn made_up(word_address: u64) -> u32 {
 }
 
 fn is_unknown(mark: &Mark) -> bool {
-    mark.bits != 0 && mark.cause.is_some_and(|cause| cause.source == UNKNOWN)
+    mark.bits != 0 && mark.first_read.is_some_and(|first_read| first_read.source == UNKNOWN)
 }
 
 impl<'a> OtherData<'a> {
@@ -51,23 +52,23 @@ impl<'a> OtherData<'a> {
 
     pub(super) fn would_differ(&self, pair: &EqualWrites) -> bool {
         let marks =
-            pair.parties.map(|it| self.written.get(&(it.block, it.time, it.lane, pair.cell)).copied().flatten());
+            pair.sides.map(|it| self.written.get(&(it.cluster, it.time, it.lane, pair.cell)).copied().flatten());
         let [Some(a), Some(b)] = marks else { return false };
         (0..a.len()).any(|byte| pair.bytes >> byte & 1 == 1 && a[byte] != b[byte])
     }
 
     /// Runs an instruction on the real values and on the others, and marks its outputs with the difference.
     fn rerun(
-        registers: &mut Registers,
+        registers: &mut MarkedRegisters,
         site: Site,
         active: Lanes,
-        values: &Values,
-        run: impl Fn(&mut Values, &[Slot], &[Slot]),
+        values: &Registers,
+        run: impl Fn(&mut Registers, &[Slot], &[Slot]),
     ) {
         let Instruction { inputs, outputs, .. } = site.instruction;
         let slots: Vec<_> = (0..inputs.len() + outputs.len()).map(|index| Slot(index as u32)).collect();
         let (own_inputs, own_outputs) = slots.split_at(inputs.len());
-        let mut real = lanescope_isa::Registers(inputs.iter().map(|&slot| values[slot]).collect());
+        let mut real = Registers(inputs.iter().map(|&slot| values[slot]).collect());
         real.0.resize(slots.len(), Row::ZERO);
         let mut other = real.clone();
         for (row, bits) in other.0.iter_mut().zip(inputs.iter().map(|&slot| registers.bits(slot))) {
@@ -82,26 +83,26 @@ impl<'a> OtherData<'a> {
         }
         for (&slot, &own) in outputs.iter().zip(own_outputs) {
             for lane in active.iter() {
-                let mark = Mark { bits: real[own][lane] ^ other[own][lane], cause: None };
+                let mark = Mark { bits: real[own][lane] ^ other[own][lane], first_read: None };
                 registers.set(slot, lane, unknown[lane].map_or(mark, |unknown| unknown.with_bits(1)));
             }
         }
     }
 }
 
-impl Domain for OtherData<'_> {
+impl MarkRules for OtherData<'_> {
     const MARKS_UNDEFINED: bool = false;
 
     fn fork(&self) -> Self {
         Self::new(self.grid, self.wanted)
     }
 
-    fn absorb(&mut self, block: Self) {
-        self.written.extend(block.written);
+    fn absorb(&mut self, cluster: Self) {
+        self.written.extend(cluster.written);
     }
 
-    fn start(&mut self, block: u64) -> bool {
-        self.wanted.contains_key(&block)
+    fn start(&mut self, cluster: u64) -> bool {
+        self.wanted.contains_key(&cluster)
     }
 
     fn read(&mut self, read: &Read) -> Option<Box<LaneWords>> {
@@ -111,7 +112,7 @@ impl Domain for OtherData<'_> {
         let mut marks = Box::<LaneWords>::default();
         for lane in read.lanes.iter() {
             for (mark, address) in
-                marks[lane].iter_mut().zip((read.addresses[lane]..).step_by(4).take(read.bytes.div_ceil(4)))
+                marks[lane].iter_mut().zip((read.address(lane)..).step_by(4).take(read.bytes.div_ceil(4)))
             {
                 let (Some(allocation), Some(pair)) = (self.grid.global.near(address), self.grid.word_at(address))
                 else {
@@ -120,7 +121,7 @@ impl Domain for OtherData<'_> {
                 let (real, bytes) = ((pair >> (8 * (address & 4))) as u32, read.bytes.min(4));
                 let kept = u32::MAX >> (32 - 8 * bytes);
                 *mark = match self.grid.journal.written_bytes(allocation, address, bytes) {
-                    0 => Mark { bits: (real ^ made_up(address & !3)) >> (8 * (address % 4)) & kept, cause: None },
+                    0 => Mark { bits: (real ^ made_up(address & !3)) >> (8 * (address % 4)) & kept, first_read: None },
                     _ => Mark::new(kept, read.site.pc, UNKNOWN),
                 };
             }
@@ -128,57 +129,57 @@ impl Domain for OtherData<'_> {
         Some(marks)
     }
 
-    fn write(&mut self, site: Site, time: u64, touch: &Touch, marks: Option<&LaneWords>) {
-        let Some(time) = Time::try_from(time).ok().filter(|time| self.wanted[&site.block].contains(time)) else {
+    fn write(&mut self, site: Site, access: &MemoryAccess, marks: Option<&LaneWords>) {
+        let time = site.time;
+        if !self.wanted[&site.cluster].contains(&time) {
             return;
-        };
-        for lane in touch.lanes.iter() {
-            let address =
-                if touch.space == Space::Shared { touch.addresses[lane] & 0xffff_ffff } else { touch.addresses[lane] };
+        }
+        for lane in access.lanes.iter() {
+            let address = access.address(lane);
             let words = marks.map(|marks| marks[lane]).unwrap_or_default();
             let bits = crate::memory::joined(words.map(|mark| mark.bits)) << (8 * (address % CELL_BYTES));
             let known = (!words.iter().any(is_unknown)).then_some(bits.to_le_bytes());
             // A `wmma.store` may write one cell in several parts.
             let entry =
-                self.written.entry((site.block, time, lane, address - address % CELL_BYTES)).or_insert(Some([0; 16]));
+                self.written.entry((site.cluster, time, lane, address - address % CELL_BYTES)).or_insert(Some([0; 16]));
             *entry = entry.zip(known).map(|(old, new)| std::array::from_fn(|byte| old[byte] | new[byte]));
         }
     }
 
     fn compute(
         &self,
-        registers: &mut Registers,
+        registers: &mut MarkedRegisters,
         site: Site,
         compute: &Compute,
         [_, active]: [Lanes; 2],
-        values: &Values,
+        values: &Registers,
     ) {
         Self::rerun(registers, site, active, values, |rows, outputs, inputs| {
             compute.run(rows, outputs, inputs, Lanes::ALL)
         });
     }
 
-    fn mma(&self, registers: &mut Registers, site: Site, mma: &Mma, values: &Values) {
+    fn multiply(&self, registers: &mut MarkedRegisters, site: Site, mma: &Mma, values: &Registers) {
         Self::rerun(registers, site, Lanes::ALL, values, |rows, outputs, inputs| mma.run(rows, outputs, inputs));
     }
 
-    fn combine(&self, registers: &mut Registers, program: &Program, meeting: &Meeting) {
-        let (mut other, mut unknown) = (meeting.operands.map(|row| *row), None);
-        for (pc, lane) in meeting.lanes() {
-            for (row, &slot) in other.iter_mut().zip(&program[pc].inputs[1..]) {
+    fn reduce(&self, registers: &mut MarkedRegisters, program: &Program, exchange: &WarpExchange) {
+        let (mut other, mut unknown) = (exchange.operands.map(|row| *row), None);
+        for (pc, lane) in exchange.lanes() {
+            for (row, &slot) in other.iter_mut().zip(program[pc].operands().data) {
                 let mark = registers.get(slot, lane, pc);
                 row[lane] ^= mark.bits;
                 unknown = unknown.or(is_unknown(&mark).then_some(mark.with_bits(1)));
             }
         }
-        let real = meeting.exchange.apply(meeting.operands, meeting.members());
-        let other = meeting.exchange.apply(other.each_ref(), meeting.members());
-        for (pc, lane) in meeting.lanes() {
+        let real = exchange.kind.apply(exchange.operands, exchange.members());
+        let other = exchange.kind.apply(other.each_ref(), exchange.members());
+        for (pc, lane) in exchange.lanes() {
             for (row, &slot) in program[pc].outputs.iter().enumerate() {
                 registers.set(
                     slot,
                     lane,
-                    unknown.unwrap_or(Mark { bits: real[row][lane] ^ other[row][lane], cause: None }),
+                    unknown.unwrap_or(Mark { bits: real[row][lane] ^ other[row][lane], first_read: None }),
                 );
             }
         }

@@ -1,0 +1,53 @@
+//! The exact matrix product in AVX2. A vector is one row of an 8×8 block of C, as columns 0 2 4 6 1 3 5 7.
+#![allow(unsafe_code)]
+
+mod floats;
+mod integers;
+mod slab;
+
+use std::arch::x86_64::*;
+
+use bytemuck::cast;
+
+use super::plan::Plan;
+use crate::lanes::Row;
+use crate::matrix::forms::Sum;
+use crate::matrix::mma::Operands;
+use crate::simd::Avx2;
+
+/// Fills `results`, which starts as zeros. False if these values need the reference, or this CPU does.
+pub(in crate::matrix) fn run(plan: &Plan, mut operands: Operands, results: &mut [Row]) -> bool {
+    if plan.transposed {
+        std::mem::swap(&mut operands.a, &mut operands.b);
+    }
+    match plan.is_sparse() {
+        false => multiply(plan, |row, k| &operands.registers[operands.a[plan.rows[row][k]]], operands, results),
+        true => plan.expand(operands).is_some_and(|dense| multiply(plan, |row, k| &dense[row][k], operands, results)),
+    }
+}
+
+/// `a` gives the slab of A for a block's rows and a place along k.
+fn multiply<'a>(plan: &Plan, a: impl Fn(usize, usize) -> &'a Row, operands: Operands, results: &mut [Row]) -> bool {
+    // SAFETY: the CPU has AVX2 and F16C.
+    Avx2::detect().is_some_and(|_| unsafe {
+        match plan.sum {
+            Sum::Steps(unit) | Sum::WidenedFp8(unit) => floats::multiply(plan, unit, a, operands, results),
+            _ => integers::multiply(plan, a, operands, results),
+        }
+    })
+}
+
+/// Turns a row in each quad of lanes into a vector for each of its four words.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn transposed(row: &Row) -> [__m256i; 4] {
+    let [a, b, c, d]: [__m256i; 4] = cast(*row);
+    let (ab, cd) = (_mm256_unpacklo_epi32(a, b), _mm256_unpacklo_epi32(c, d));
+    let (ba, dc) = (_mm256_unpackhi_epi32(a, b), _mm256_unpackhi_epi32(c, d));
+    [
+        _mm256_unpacklo_epi64(ab, cd),
+        _mm256_unpackhi_epi64(ab, cd),
+        _mm256_unpacklo_epi64(ba, dc),
+        _mm256_unpackhi_epi64(ba, dc),
+    ]
+}

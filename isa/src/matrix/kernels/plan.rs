@@ -1,0 +1,113 @@
+//! A product as 8×8 blocks, which is how the vector code takes it.
+//!
+//! In nearly every atom a register of A or B is a *slab*: eight rows of four words, a row in each quad of lanes. An
+//! 8×8 block of C is likewise one or two registers. A plan says which registers those are. It is read off the atom
+//! table, and a form whose fragments are otherwise has none.
+
+use lanescope_layout::atom::{Fragment, MmaAtom};
+
+use crate::lanes::{LANES, Row};
+use crate::matrix::forms::{Form, Sum, Types};
+use crate::matrix::mma::Operands;
+use crate::matrix::operands::sparse::Metadata;
+use crate::types::Type;
+
+/// 0 for the low one, 1 for the high.
+pub(in crate::matrix) type Half = usize;
+
+#[derive(Debug)]
+pub(in crate::matrix) struct Plan {
+    pub(in crate::matrix) types: Types,
+    pub(in crate::matrix) sum: Sum,
+    pub(in crate::matrix) saturate: bool,
+    /// Whether C's blocks are transposed, so that A and B change roles.
+    pub(in crate::matrix) transposed: bool,
+    /// For each eight rows of C, the registers of their slabs, with k ascending.
+    pub(in crate::matrix) rows: Vec<Vec<usize>>,
+    /// The same for each eight columns.
+    pub(in crate::matrix) columns: Vec<Vec<usize>>,
+    /// Each block of C, in the order of its registers: its place in `rows` and in `columns`.
+    pub(in crate::matrix) blocks: Vec<(usize, usize)>,
+    /// The slabs of each step, by their place along k. An fp8 register makes two slabs: one of the low
+    /// halves of its words, and one of the high.
+    pub(in crate::matrix) steps: Vec<Vec<(usize, Half)>>,
+    metadata: Option<Metadata>,
+}
+
+/// For each `run` values of a fragment, which block of 8 × 4·`run` elements they are, if they all are blocks.
+fn blocks(fragment: &Fragment, run: usize, transposed: bool) -> Option<Vec<(usize, usize)>> {
+    let element = |lane, value| {
+        let (row, column) = fragment.element(lane, value);
+        if transposed { (column, row) } else { (row, column) }
+    };
+    let block = |first: usize| {
+        let (row, column) = element(0, first);
+        let fits = |lane, i| element(lane, first + i) == (row + lane / 4, column + lane % 4 * run + i);
+        (0..LANES).all(|lane| (0..run).all(|i| fits(lane, i))).then_some((row / 8, column / (4 * run)))
+    };
+    (0..fragment.values()).step_by(run).map(block).collect()
+}
+
+fn slabs(fragment: &Fragment, ty: Type) -> Option<Vec<Vec<usize>>> {
+    let blocks = blocks(fragment, 32 / ty.bits() as usize, false)?;
+    let register = |row, k| blocks.iter().position(|&block| block == (row, k));
+    let along_k = |row| (0..).map_while(|k| register(row, k)).collect::<Vec<_>>();
+    Some((0..).map(along_k).take_while(|slabs| !slabs.is_empty()).collect())
+}
+
+impl Plan {
+    pub(in crate::matrix) fn new(form: &Form, sum: Sum, atom: &MmaAtom, metadata: Option<Metadata>) -> Option<Self> {
+        let types = form.types;
+        // Sparse fp8 is split into steps by stored position, which no order of dense slabs can follow.
+        let is_sparse_fp8 = metadata.is_some() && types.a.bits() == 8 && types.a.is_float();
+        if is_sparse_fp8 || atom.products > 1 || !matches!(types.a.bits(), 8 | 16 | 32) {
+            return None;
+        }
+        let (blocks, transposed) = [false, true].into_iter().find_map(|t| Some((blocks(&atom.c, 2, t)?, t)))?;
+        let (a, b) = (slabs(&atom.a, types.a)?, slabs(&atom.b, types.b)?);
+        let (rows, columns, types) =
+            if transposed { (b, a, Types { a: types.b, b: types.a, ..types }) } else { (a, b, types) };
+        let (along_k, halves) = (0..columns[0].len(), 0..if types.a.bits() == 8 { 2 } else { 1 });
+        let steps = match sum {
+            Sum::Steps(unit) => {
+                let slabs: Vec<_> = along_k.flat_map(|k| halves.clone().map(move |half| (k, half))).collect();
+                let products = if types.a == Type::Tf32 { 4 } else { 8 } / if metadata.is_some() { 2 } else { 1 };
+                slabs.chunks(unit.products / products).map(<[_]>::to_vec).collect()
+            }
+            _ => halves.map(|half| along_k.clone().map(|k| (k, half)).collect()).collect(),
+        };
+        Some(Self { types, sum, saturate: form.saturate, transposed, rows, columns, blocks, steps, metadata })
+    }
+
+    pub(in crate::matrix) fn is_sparse(&self) -> bool {
+        self.metadata.is_some()
+    }
+
+    /// The slabs of a sparse A with its zeros filled in, which take no part in a step. `None` if two units claim one
+    /// place, or the halves of a tf32 part ways.
+    pub(in crate::matrix) fn expand(
+        &self,
+        Operands { registers, a, metadata: indices, .. }: Operands,
+    ) -> Option<[[Row; 4]; 2]> {
+        let (metadata, indices, mut dense) = (self.metadata.as_ref()?, &registers[indices[0]], [[Row::ZERO; 4]; 2]);
+        let bits = metadata.unit_bits;
+        for row in 0..16 {
+            // A slab has 128 bits of each row, in a quad of lanes.
+            let place = |unit: usize| (unit * bits / 128, row % 8 * 4 + unit * bits / 32 % 4, unit * bits % 32);
+            for unit in (0..metadata.units).step_by(2) {
+                let (first, second) =
+                    (metadata.position(indices, row, unit), metadata.position(indices, row, unit + 1));
+                if first == second || self.types.a == Type::Tf32 && (first % 2 == 1 || second != first + 1) {
+                    return None;
+                }
+                let (slab, lane, shift) = place(unit);
+                let pair = registers[a[self.rows[row / 8][slab]]][lane] >> shift;
+                for (position, value) in [(first, pair), (second, pair >> bits)] {
+                    let (slab, lane, shift) = place(position);
+                    dense[row / 8][slab][lane] |= (value & ((1 << bits) - 1)) << shift;
+                }
+            }
+        }
+        Some(dense)
+    }
+}

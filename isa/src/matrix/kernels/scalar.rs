@@ -1,0 +1,253 @@
+//! The definition of every matrix product, one output at a time.
+
+use lanescope_layout::atom::{Fragment, MmaAtom, Shape};
+
+use crate::float::{Class, Format, Number, Rounding, TF32_SHIFT};
+use crate::gpu::Accumulation;
+use crate::lanes::{Registers, Row, Slot};
+use crate::matrix::forms::{Form, Sum, Types};
+use crate::matrix::mma::{Field, Operands};
+use crate::matrix::operands::fragment::Matrix;
+use crate::matrix::operands::sparse::Metadata;
+use crate::scalar::float::{Arithmetic, Float};
+use crate::types::Type::{self, *};
+
+#[derive(Debug)]
+pub(in crate::matrix) struct Reference {
+    pub(in crate::matrix) form: Form,
+    pub(in crate::matrix) sum: Sum,
+    pub(in crate::matrix) a: Matrix,
+    pub(in crate::matrix) b: Matrix,
+    pub(in crate::matrix) c: Matrix,
+    pub(in crate::matrix) d: Matrix,
+    pub(in crate::matrix) metadata: Option<Metadata>,
+}
+
+/// An exact value, and the exponent with which it counts in a step.
+#[derive(Clone, Copy)]
+struct Term {
+    value: Number,
+    exponent: i32,
+}
+
+impl Term {
+    fn new(format: Format, bits: u64) -> Self {
+        let value = format.decode(bits);
+        Self { value, exponent: value.exponent + format.fraction_bits as i32 }
+    }
+
+    fn times(&self, other: &Self) -> Self {
+        Self { value: self.value.times(other.value), exponent: self.exponent + other.exponent }
+    }
+}
+
+/// One step of a tensor core: see [`crate::Mma`].
+fn step(products: impl Iterator<Item = Term> + Clone, c: u64, format: Format, unit: Accumulation) -> u64 {
+    let terms = products.chain([Term::new(format, c)]);
+    let floor = if format == Format::F16 { unit.floors.1 } else { unit.floors.0 };
+    let (mut largest, mut special) = (floor, Number::zero(false));
+    for term in terms.clone() {
+        match term.value.class {
+            Class::Finite if term.value.is_zero() => {}
+            Class::Finite => largest = largest.max(term.exponent),
+            _ => special = special.plus(term.value, Rounding::Nearest),
+        }
+    }
+    if !special.is_zero() {
+        return format.encode(special, Rounding::Nearest);
+    }
+    let last_place = largest - unit.kept_bits;
+    let cut = |Term { value, .. }| {
+        let (significand, shift) = (value.significand as u64, value.exponent - last_place);
+        let magnitude = significand.unbounded_shl(shift.max(0) as u32).unbounded_shr((-shift).max(0) as u32) as i64;
+        if value.negative { -magnitude } else { magnitude }
+    };
+    let sum = Number::scaled(terms.map(cut).sum::<i64>().into(), last_place);
+    let bits = if format == Format::F16 || !sum.is_zero() && sum.leading_exponent() >= 128 {
+        format.encode(sum, Rounding::Nearest)
+    } else {
+        format.encode(sum, Rounding::Zero) & (u64::MAX << (format.fraction_bits - unit.result_bits))
+    };
+    if format.magnitude(bits) == 0 { 0 } else { bits }
+}
+
+pub(in crate::matrix) fn convert(bits: u64, from: Type, to: Type) -> u64 {
+    match (from.format(), to.format()) {
+        (Some(source), Some(target)) if from != to => target.encode(source.decode(bits), Rounding::Nearest),
+        _ => bits,
+    }
+}
+
+fn term(bits: u64, ty: Type) -> Term {
+    // tf32 loses its low bits without rounding.
+    Term::new(ty.format().unwrap_or(Format::F32), if ty == Tf32 { bits >> TF32_SHIFT } else { bits })
+}
+
+impl Reference {
+    pub(in crate::matrix) fn new(
+        form: Form,
+        sum: Sum,
+        atom: &MmaAtom,
+        d: &Fragment,
+        metadata: Option<Metadata>,
+    ) -> Self {
+        let (Shape { m, n, .. }, Types { d: result, a, b, c }) = (form.shape, form.types);
+        let [a, b, c, d] = [(&atom.a, m, a), (&atom.b, n, b), (&atom.c, m, c), (d, m, result)]
+            .map(|(fragment, rows, ty)| Matrix::new(fragment, rows, ty));
+        Self { form, sum, a, b, c, d, metadata }
+    }
+
+    pub(in crate::matrix) fn products(&self) -> usize {
+        self.d.columns / self.form.shape.n
+    }
+
+    /// See [`Mma::dependents`](crate::Mma::dependents). `first` has the first input row of A, B and C.
+    pub(in crate::matrix) fn dependents<T: Copy>(
+        &self,
+        first: [usize; 3],
+        test: impl Fn(Field) -> Option<T>,
+        mut visit: impl FnMut(Field, T),
+    ) {
+        let (n, products) = (self.form.shape.n, self.products());
+        let element = |matrix: &Matrix, i, first| matrix.fields(i, first).find_map(&test);
+        // For each row of each product, the first of its elements that passes.
+        let rows = |matrix: &Matrix, first| -> Vec<Option<T>> {
+            let depth = matrix.columns / products;
+            let row = |start| (start..start + depth).find_map(|i| element(matrix, i, first));
+            (0..matrix.holders.len()).step_by(depth).map(row).collect()
+        };
+        let (in_a, in_b) = (rows(&self.a, first[0]), rows(&self.b, first[1]));
+        for i in 0..self.d.holders.len() {
+            let (row, product, column) = (i / self.d.columns, i % self.d.columns / n, i % n);
+            let inputs = in_a[row * products + product].or(in_b[column * products + product]);
+            if let Some(found) = element(&self.c, i, first[2]).or(inputs) {
+                self.d.fields(i, 0).for_each(|field| visit(field, found));
+            }
+        }
+    }
+
+    /// Fills `results` with D.
+    pub(in crate::matrix) fn run(&self, operands: Operands, results: &mut [Row]) {
+        let Types { d, c, .. } = self.form.types;
+        let wide = if (c, d) == (F16, F16) { F16 } else { F32 };
+        let format = wide.format().unwrap_or(Format::F32);
+        let ieee =
+            |op, ty, operands| Float { rounding: Some(self.form.rounding), ..Float::nearest(op, ty) }.exact(operands);
+        let add = |ty, x, y| ieee(Arithmetic::Add, ty, [x, y, 0]);
+        match self.sum {
+            Sum::Steps(unit) => self.each_output(operands, results, term, |row, start| {
+                let one_step = |sum, first: usize| {
+                    let products = row.clone().skip(first).take(unit.products);
+                    step(products.map(|(x, y)| x.times(y)), sum, format, unit)
+                };
+                convert((0..row.len()).step_by(unit.products).fold(convert(start, c, wide), one_step), wide, d)
+            }),
+            Sum::WidenedFp8(unit) => {
+                let widened = |bits, ty| term(convert(bits, ty, F16), F16);
+                self.each_output(operands, results, widened, |row, start| {
+                    let one_step = |sum, half: usize| {
+                        let products = row.clone().enumerate().filter(move |(k, _)| k % 4 / 2 == half);
+                        step(products.map(|(_, (x, y))| x.times(y)), sum, format, unit)
+                    };
+                    add(d, start, (0..2).fold(0, one_step))
+                });
+            }
+            Sum::Emulated => self.each_output(
+                operands,
+                results,
+                |bits, ty| convert(bits, ty, F32),
+                |mut row, start| {
+                    let products =
+                        [(); 4].map(|()| row.next().map_or(0, |(&x, &y)| ieee(Arithmetic::Mul, F32, [x, y, 0])));
+                    let ([p0, p1, p2, p3], start, add) = (products, convert(start, c, F32), |x, y| add(F32, x, y));
+                    match d {
+                        F32 => add(start, products.into_iter().fold(0, add)),
+                        _ => convert(add(add(start, add(p0, p1)), add(p2, p3)), F32, F16),
+                    }
+                },
+            ),
+            Sum::Chain => self.each_output(
+                operands,
+                results,
+                |bits, _| bits,
+                |row, start| row.fold(start, |sum, (&x, &y)| ieee(Float::FMA, F64, [x, y, sum])),
+            ),
+            Sum::Exact => self.each_output(
+                operands,
+                results,
+                |bits, ty| ty.integer(bits) as i32,
+                |row, start| {
+                    let dot: i32 = row.map(|(x, y)| if self.form.xor { x ^ y } else { x * y }).sum();
+                    let start = start as i32;
+                    (if self.form.saturate { start.saturating_add(dot) } else { start.wrapping_add(dot) }) as u32 as u64
+                },
+            ),
+        }
+    }
+
+    /// Gives `output` each element of C, with the pairs of A and B that are multiplied for it.
+    fn each_output<T>(
+        &self,
+        Operands { registers, a, b, c, metadata }: Operands,
+        results: &mut [Row],
+        decode: impl Fn(u64, Type) -> T,
+        output: impl Fn(Pairs<T>, u64) -> u64,
+    ) {
+        let (types, Shape { n, k, .. }) = (self.form.types, self.form.shape);
+        let a = self.a.read(registers, a, |bits| decode(bits, types.a));
+        let b = self.b.read(registers, b, |bits| decode(bits, types.b));
+        let c = self.c.read(registers, c, |bits| bits);
+        let partners = self.partners(registers, metadata);
+        let stored = self.a.columns * k / self.b.columns;
+        results.fill(Row::ZERO);
+        self.d.write(results, |row, column| {
+            let (product, first) = (column / n, row * self.a.columns + column / n * stored);
+            let b = &b[column % n * self.b.columns + product * k..][..k];
+            output(
+                Pairs { a: a[first..][..stored].iter(), partners: partners[first..].iter(), b },
+                c[row * self.c.columns + column],
+            )
+        });
+    }
+
+    /// For each stored element of A, the k of the element of B that it meets.
+    fn partners(&self, registers: &Registers, slots: &[Slot]) -> Vec<usize> {
+        let elements = 0..self.a.holders.len();
+        let Some(metadata) = &self.metadata else {
+            return elements.map(|i| i % self.form.shape.k).collect();
+        };
+        let (bits, unit) = (self.form.types.a.bits() as usize, metadata.unit_bits);
+        let partner = |i: usize| {
+            let (row, start) = (i / self.a.columns, i % self.a.columns * bits);
+            (metadata.position(&registers[slots[0]], row, start / unit) * unit + start % unit) / bits
+        };
+        elements.map(partner).collect()
+    }
+}
+
+/// The operands of one output's products, in the order in which A is stored.
+struct Pairs<'a, T> {
+    a: std::slice::Iter<'a, T>,
+    partners: std::slice::Iter<'a, usize>,
+    b: &'a [T],
+}
+
+impl<T> Clone for Pairs<'_, T> {
+    fn clone(&self) -> Self {
+        Self { a: self.a.clone(), partners: self.partners.clone(), b: self.b }
+    }
+}
+
+impl<'a, T> Iterator for Pairs<'a, T> {
+    type Item = (&'a T, &'a T);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        Some((self.a.next()?, &self.b[*self.partners.next()?]))
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.a.size_hint()
+    }
+}
+
+impl<T> ExactSizeIterator for Pairs<'_, T> {}

@@ -1,0 +1,161 @@
+//! One form of `mma.sync`, `mma.sp` or `wmma.mma`, ready to run.
+
+use smallvec::{SmallVec, smallvec};
+
+use super::forms::{Form, Kind, Sum, Types, UNKNOWN};
+use super::kernels::scalar::Reference;
+use super::operands::fragment::Matrix;
+use super::operands::sparse::Metadata;
+use crate::gpu::Gpu;
+use crate::lanes::{Lanes, Registers, Row, Slot};
+use crate::simd::vectorized;
+
+/// A warp-wide matrix product.
+///
+/// Tensor cores add floats in *steps*. In a step every product is exact, and has the sum of its operands' exponents.
+/// The largest exponent E among the terms that are not zero, C included, sets the scale: each term is cut toward
+/// zero to a multiple of 2<sup>E−25</sup> (on an H100), the terms are added exactly, and the sum is cut to f32 or
+/// rounded to f16. With f16 inputs and C = 1:
+///
+/// | products | D | why |
+/// | --- | --- | --- |
+/// | four of 2<sup>−25</sup> | `0x3f800001` | all are kept, and together they make one ulp |
+/// | sixteen of 2<sup>−26</sup> | `0x3f800000` | each is cut to zero |
+/// | three of 2<sup>−24</sup> | `0x3f800001` | 1.5 ulp is truncated |
+#[derive(Debug)]
+pub struct Mma {
+    /// The register rows of D, A, B and C.
+    pub(crate) rows: [usize; 4],
+    reference: Reference,
+    #[cfg(target_arch = "x86_64")]
+    plan: Option<super::kernels::plan::Plan>,
+}
+
+/// Some bits of an instruction's inputs or outputs.
+#[derive(Clone, Copy, Debug)]
+pub struct Field {
+    /// Which of its rows.
+    pub row: usize,
+    /// The lane that holds it.
+    pub lane: usize,
+    /// Which bits.
+    pub mask: u32,
+}
+
+/// An instruction's input rows.
+#[derive(Clone, Copy)]
+pub(super) struct Operands<'a> {
+    pub(super) registers: &'a Registers,
+    pub(super) a: &'a [Slot],
+    pub(super) b: &'a [Slot],
+    pub(super) c: &'a [Slot],
+    pub(super) metadata: &'a [Slot],
+}
+
+/// Where an operand of a matrix product lies.
+#[derive(Clone, Copy, Debug)]
+pub enum OperandLocation<'a> {
+    /// The lanes of the warp hold it as a fragment, in these register rows.
+    Registers(&'a [Slot]),
+}
+
+impl Mma {
+    /// The error is the way out.
+    pub fn new(form: Form, gpu: &Gpu) -> Result<Self, &'static str> {
+        let Types { d, a, b, c } = form.types;
+        let sum = form.sum(gpu)?;
+        let (atom, result) = form.atom(c).zip(form.atom(d)).ok_or(UNKNOWN)?;
+        let rows = [(&result.c, d), (&atom.a, a), (&atom.b, b), (&atom.c, c)];
+        let metadata = match (&atom.metadata, form.kind) {
+            (Some(fragment), Kind::Sparse { selector }) => Some(Metadata::new(fragment, selector, a)),
+            _ => None,
+        };
+        Ok(Self {
+            rows: rows.map(|(fragment, ty)| fragment.values() * ty.bits() as usize / 32),
+            #[cfg(target_arch = "x86_64")]
+            plan: super::kernels::plan::Plan::new(&form, sum, &atom, metadata.clone()),
+            reference: Reference::new(form, sum, &atom, &result.c, metadata),
+        })
+    }
+
+    /// Which instruction it is.
+    pub fn form(&self) -> Form {
+        self.reference.form
+    }
+
+    /// How it adds.
+    pub fn sum(&self) -> Sum {
+        self.reference.sum
+    }
+
+    /// Runs it for the whole warp. Outputs may be inputs too.
+    pub fn run(&self, registers: &mut Registers, outputs: &[Slot], inputs: &[Slot]) {
+        let operands = self.operands(registers, inputs);
+        // The vector code keeps each sum in 32 bits, also where D is narrower.
+        let mut results: SmallVec<[Row; 8]> = smallvec![Row::ZERO; self.reference.d.values().max(self.rows[0])];
+        if !self.run_vectorized(operands, &mut results) {
+            self.reference.run(operands, &mut results);
+        }
+        vectorized(
+            #[inline(always)]
+            || registers.assign(outputs, &results, Lanes::ALL),
+        );
+    }
+
+    /// Visits each element of D that is computed from an element of A, B or C that passes `test`, with what the test
+    /// gave. If A is sparse, all of a column of B counts.
+    pub fn dependents<T: Copy>(&self, test: impl Fn(Field) -> Option<T>, visit: impl FnMut(Field, T)) {
+        self.reference.dependents([0, self.rows[1], self.rows[1] + self.rows[2]], test, visit);
+    }
+
+    /// A, B, C and D.
+    #[inline]
+    pub fn matrices(&self) -> [&Matrix; 4] {
+        let Reference { a, b, c, d, .. } = &self.reference;
+        [a, b, c, d]
+    }
+
+    /// Where A, B and C lie, for an instruction with these inputs.
+    #[inline]
+    pub fn locations<'a>(&self, inputs: &'a [Slot]) -> [OperandLocation<'a>; 3] {
+        self.split(inputs).map(OperandLocation::Registers)
+    }
+
+    #[inline]
+    fn split<'a>(&self, inputs: &'a [Slot]) -> [&'a [Slot]; 3] {
+        let (a, rest) = inputs.split_at(self.rows[1]);
+        let (b, rest) = rest.split_at(self.rows[2]);
+        [a, b, &rest[..self.rows[3]]]
+    }
+
+    /// The independent products that it computes: four for `m8n8k4` on f16, and else one.
+    pub fn products(&self) -> usize {
+        self.reference.products()
+    }
+
+    /// If A is sparse: how many neighbouring stored elements stand for twice as many.
+    pub fn sparse_group(&self) -> Option<usize> {
+        self.reference.metadata.as_ref().map(|metadata| 2 * metadata.unit_bits / self.reference.a.ty.bits() as usize)
+    }
+
+    fn operands<'a>(&self, registers: &'a Registers, inputs: &'a [Slot]) -> Operands<'a> {
+        let [a, b, c] = self.split(inputs);
+        let metadata = &inputs[a.len() + b.len() + c.len()..];
+        Operands { registers, a, b, c, metadata }
+    }
+
+    /// False if this CPU, this form or these values need the reference.
+    #[cfg(target_arch = "x86_64")]
+    fn run_vectorized(&self, operands: Operands, results: &mut [Row]) -> bool {
+        self.plan.as_ref().is_some_and(|plan| super::kernels::avx2::run(plan, operands, results))
+    }
+
+    #[cfg(not(target_arch = "x86_64"))]
+    fn run_vectorized(&self, _: Operands, _: &mut [Row]) -> bool {
+        false
+    }
+}
+
+#[cfg(test)]
+#[path = "tests.rs"]
+mod tests;

@@ -1,0 +1,283 @@
+//! What each operation does, and what its inputs are.
+//!
+//! No match here has a wildcard, so a new operation does not compile until it is described.
+
+use smallvec::{SmallVec, smallvec};
+
+use super::{Access, Address, AsyncCopy, Op, Order};
+use crate::atomic::Atomic;
+use crate::matrix::{Mma, Route, Tile};
+use crate::scalar::Compute;
+use crate::warp::Exchange;
+
+/// Where an operation takes data from, and where it puts it.
+#[derive(Clone, Copy, Debug)]
+pub enum DataFlow<'a> {
+    /// No data moves. Any outputs come from the machine's own state, as a special register does.
+    None,
+    /// Each lane computes its outputs from its inputs.
+    Compute(&'a Compute),
+    /// The warp computes a matrix product.
+    Multiply(&'a Mma),
+    /// The lanes of a member mask exchange or combine their values.
+    Exchange(Exchange),
+    /// The halves of a register move between lanes.
+    Permute(&'a Route),
+    /// Data moves from memory to the outputs.
+    Load(Address, Packing<'a>),
+    /// Data moves from registers to memory.
+    Store(Address, Packing<'a>),
+    /// Memory is combined with data from registers, and its old value goes to the outputs.
+    ReadModifyWrite(&'a Access, Atomic),
+    /// Data moves from memory to memory asynchronously, past the registers.
+    Copy(&'a AsyncCopy),
+}
+
+/// How the bytes at the lanes' addresses lie in the registers.
+#[derive(Clone, Copy, Debug)]
+pub enum Packing<'a> {
+    /// Each lane has the elements at its own address, and each element starts a register.
+    Elements(&'a Access),
+    /// Each address is that of a row of an 8×8 matrix, which a route spreads over the lanes.
+    Matrices(&'a Route),
+    /// Several accesses move a `wmma` fragment, whose bytes fill the registers without gaps.
+    Fragment(&'a Tile),
+}
+
+/// An operation's input rows, by what they are for. Those that the operation does not have are empty.
+#[derive(Debug)]
+pub struct Operands<'a, T> {
+    /// The address that is accessed, low word first. For a copy it is the destination.
+    pub address: &'a [T],
+    /// The number of elements from one row of a `wmma` tile to the next.
+    pub stride: &'a [T],
+    /// The address that a copy reads.
+    pub source: &'a [T],
+    /// How many bytes a copy reads. It fills the rest of its destination with zeros.
+    pub source_bytes: &'a [T],
+    /// What decides where lanes go or whom they wait for: a branch's index, a callee, a member mask, or a barrier's
+    /// number and thread count.
+    pub control: &'a [T],
+    /// The values that are stored, combined or computed with.
+    pub data: &'a [T],
+}
+
+impl<'a> DataFlow<'a> {
+    /// How its bytes lie in registers, if it moves any between those and memory.
+    #[inline]
+    pub fn packing(self) -> Option<Packing<'a>> {
+        match self {
+            Self::Load(_, packing) | Self::Store(_, packing) => Some(packing),
+            Self::ReadModifyWrite(access, _) => Some(Packing::Elements(access)),
+            Self::None
+            | Self::Compute(_)
+            | Self::Multiply(_)
+            | Self::Exchange(_)
+            | Self::Permute(_)
+            | Self::Copy(_) => None,
+        }
+    }
+
+    /// The memory that it accesses. For a copy it is the destination.
+    #[inline]
+    pub fn address(self) -> Option<Address> {
+        match self {
+            Self::Load(address, _) | Self::Store(address, _) => Some(address),
+            Self::ReadModifyWrite(access, _) => Some(access.address),
+            Self::Copy(copy) => Some(copy.to),
+            Self::None | Self::Compute(_) | Self::Multiply(_) | Self::Exchange(_) | Self::Permute(_) => None,
+        }
+    }
+
+    /// The memory that it writes.
+    #[inline]
+    pub fn destination(self) -> Option<Address> {
+        self.address().filter(|_| !matches!(self, Self::Load(..)))
+    }
+}
+
+impl Op {
+    /// Where it takes data from, and where it puts it.
+    #[inline(always)]
+    pub fn data_flow(&self) -> DataFlow<'_> {
+        match self {
+            Self::Compute(compute) => DataFlow::Compute(compute),
+            Self::Mma(mma) => DataFlow::Multiply(mma),
+            Self::Exchange(exchange) => DataFlow::Exchange(*exchange),
+            Self::MoveMatrix(route) => DataFlow::Permute(route),
+            Self::Load(access) => DataFlow::Load(access.address, Packing::Elements(access)),
+            Self::LoadMatrix(address, route) => DataFlow::Load(*address, Packing::Matrices(route)),
+            Self::LoadTile(address, tile) => DataFlow::Load(*address, Packing::Fragment(tile)),
+            Self::Store(access) => DataFlow::Store(access.address, Packing::Elements(access)),
+            Self::StoreMatrix(address, route) => DataFlow::Store(*address, Packing::Matrices(route)),
+            Self::StoreTile(address, tile) => DataFlow::Store(*address, Packing::Fragment(tile)),
+            Self::Atomic(access, atomic) => DataFlow::ReadModifyWrite(access, *atomic),
+            Self::CopyAsync(copy) => DataFlow::Copy(copy),
+            Self::Special(_)
+            | Self::CommitGroup
+            | Self::WaitGroup(_)
+            | Self::Barrier(_)
+            | Self::Mbarrier(..)
+            | Self::Fence(_)
+            | Self::Sleep
+            | Self::Branch { .. }
+            | Self::Call(_)
+            | Self::Return
+            | Self::Exit
+            | Self::Trap
+            | Self::Allocate(_)
+            | Self::RestoreStack => DataFlow::None,
+        }
+    }
+
+    /// Names the input rows of an instruction with this operation.
+    #[inline(always)]
+    pub fn operands<'a, T>(&self, inputs: &'a [T]) -> Operands<'a, T> {
+        // The rows come in the order of the fields of `Operands`, and all that are left are data.
+        let [address, stride, source, source_bytes, control] = match self {
+            Self::Load(_) | Self::Store(_) | Self::Atomic(..) | Self::Mbarrier(..) => [2, 0, 0, 0, 0],
+            Self::LoadMatrix(..) | Self::StoreMatrix(..) => [2, 0, 0, 0, 0],
+            Self::LoadTile(..) | Self::StoreTile(..) => [2, 1, 0, 0, 0],
+            Self::CopyAsync(_) => [2, 0, 2, 1, 0],
+            Self::Exchange(_) => [0, 0, 0, 0, 1],
+            Self::Barrier(_) => [0, 0, 0, 0, 2],
+            Self::Branch { .. } | Self::Call(_) => [0, 0, 0, 0, inputs.len()],
+            Self::Compute(_)
+            | Self::Special(_)
+            | Self::CommitGroup
+            | Self::WaitGroup(_)
+            | Self::MoveMatrix(_)
+            | Self::Mma(_)
+            | Self::Fence(_)
+            | Self::Sleep
+            | Self::Return
+            | Self::Exit
+            | Self::Trap
+            | Self::Allocate(_)
+            | Self::RestoreStack => [0; 5],
+        };
+        let (address, rest) = inputs.split_at(address);
+        let (stride, rest) = rest.split_at(stride);
+        let (source, rest) = rest.split_at(source);
+        let (source_bytes, rest) = rest.split_at(source_bytes);
+        let (control, data) = rest.split_at(control);
+        Operands { address, stride, source, source_bytes, control, data }
+    }
+
+    /// The details of an `ld`, an `st` or an atomic.
+    #[inline]
+    pub fn access(&self) -> Option<&Access> {
+        if let Self::Load(access) | Self::Store(access) | Self::Atomic(access, _) = self { Some(access) } else { None }
+    }
+
+    /// The memory order of its access. Only an `ld`, an `st` or an atomic can name one.
+    #[inline]
+    pub fn order(&self) -> Order {
+        self.access().map_or(Order::Weak, |access| access.order)
+    }
+
+    /// Whether the whole warp must execute this very instruction together.
+    #[inline]
+    pub fn is_aligned(&self) -> bool {
+        match self {
+            Self::Barrier(barrier) => barrier.aligned,
+            Self::LoadMatrix(..) | Self::StoreMatrix(..) | Self::MoveMatrix(_) => true,
+            Self::LoadTile(..) | Self::StoreTile(..) | Self::Mma(_) => true,
+            Self::Compute(_)
+            | Self::Special(_)
+            | Self::Load(_)
+            | Self::Store(_)
+            | Self::Atomic(..)
+            | Self::CopyAsync(_)
+            | Self::CommitGroup
+            | Self::WaitGroup(_)
+            | Self::Exchange(_)
+            | Self::Mbarrier(..)
+            | Self::Fence(_)
+            | Self::Sleep
+            | Self::Branch { .. }
+            | Self::Call(_)
+            | Self::Return
+            | Self::Exit
+            | Self::Trap
+            | Self::Allocate(_)
+            | Self::RestoreStack => false,
+        }
+    }
+
+    /// What a finding calls it.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Load(_) => "load",
+            Self::Store(_) => "store",
+            Self::Atomic(..) => "atomic",
+            Self::CopyAsync(_) => "cp.async",
+            Self::CommitGroup => "commit",
+            Self::WaitGroup(_) => "wait_group",
+            Self::LoadMatrix(..) => "ldmatrix",
+            Self::StoreMatrix(..) => "stmatrix",
+            Self::MoveMatrix(_) => "movmatrix",
+            Self::LoadTile(..) => "wmma.load",
+            Self::StoreTile(..) => "wmma.store",
+            Self::Mma(_) => "mma",
+            Self::Barrier(_) => "barrier",
+            Self::Mbarrier(..) => "mbarrier operation",
+            Self::Fence(_) => "fence",
+            Self::Call(_) => "call",
+            Self::Exchange(Exchange::Sync) => "warp barrier",
+            Self::Exchange(Exchange::Shuffle(_)) => "shuffle",
+            Self::Exchange(Exchange::Vote(_)) => "vote",
+            Self::Exchange(Exchange::Reduce(_)) => "redux",
+            Self::Exchange(Exchange::MatchAny | Exchange::MatchAll) => "match",
+            Self::Compute(_)
+            | Self::Special(_)
+            | Self::Sleep
+            | Self::Branch { .. }
+            | Self::Return
+            | Self::Exit
+            | Self::Trap
+            | Self::Allocate(_)
+            | Self::RestoreStack => "instruction",
+        }
+    }
+
+    /// What the tables of a report call it: its [name](Self::name), or the PTX opcode where that is shorter.
+    pub fn opcode(&self) -> &'static str {
+        match self.name() {
+            "load" => "ld",
+            "store" => "st",
+            "atomic" => "atom",
+            name => name,
+        }
+    }
+
+    /// Its addresses in the order of its inputs, where each takes two rows.
+    pub(crate) fn addresses_mut(&mut self) -> SmallVec<[&mut Address; 2]> {
+        match self {
+            Self::Load(access) | Self::Store(access) | Self::Atomic(access, _) => smallvec![&mut access.address],
+            Self::CopyAsync(copy) => smallvec![&mut copy.to, &mut copy.from],
+            Self::LoadMatrix(address, _)
+            | Self::StoreMatrix(address, _)
+            | Self::LoadTile(address, _)
+            | Self::StoreTile(address, _)
+            | Self::Mbarrier(address, _) => smallvec![address],
+            Self::Compute(_)
+            | Self::Special(_)
+            | Self::CommitGroup
+            | Self::WaitGroup(_)
+            | Self::MoveMatrix(_)
+            | Self::Mma(_)
+            | Self::Exchange(_)
+            | Self::Barrier(_)
+            | Self::Fence(_)
+            | Self::Sleep
+            | Self::Branch { .. }
+            | Self::Call(_)
+            | Self::Return
+            | Self::Exit
+            | Self::Trap
+            | Self::Allocate(_)
+            | Self::RestoreStack => SmallVec::new(),
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Addresses, and the accesses that instructions make to them.
+
+use smallvec::SmallVec;
+
+use super::Order;
+use crate::types::Space;
+
+/// A state space and a constant, which an address in registers completes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Address {
+    /// Outside the global and the generic space, addresses have 32 bits and wrap.
+    pub space: Space,
+    /// The constant.
+    pub offset: i64,
+    /// The [variables](crate::Program::variables) that the address may be derived from.
+    pub variables: Roots,
+    /// The 8-byte words of the kernel's parameters that it may be derived from.
+    pub parameters: Roots,
+}
+
+/// The things that a pointer may be derived from, by their indices modulo 64. It is empty if the code does not show.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Roots(pub u64);
+
+/// A load, a store or an atomic.
+#[derive(Clone, Debug)]
+pub struct Access {
+    /// Where.
+    pub address: Address,
+    /// The size of one element.
+    pub element_bytes: u8,
+    /// The size of all elements, which is also the alignment that they need.
+    pub bytes: u8,
+    /// For a load that `nvcc` has widened, perhaps past its variable's end: how many of them have to be in bounds.
+    pub used_bytes: Option<u8>,
+    /// How other threads may see it.
+    pub order: Order,
+    /// What `ptxas` makes of it: none where it is dropped or merged into another, and several where it is split.
+    pub pieces: SmallVec<[Piece; 2]>,
+    /// What the code does with the value of a load.
+    pub role: Role,
+    /// What else the PTX says of it.
+    pub purpose: Purpose,
+}
+
+/// What a load's value is for, which decides whether the load is meant to meet other threads' writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// The thread computes with it.
+    Data,
+    /// It is volatile, and the thread waits on it or only branches on it.
+    Flag,
+    /// It is the expected value of a compare-and-swap, which fails if the value is out of date.
+    Expected,
+}
+
+/// What matters to the speed of an access, and not to its effect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// Nothing.
+    Plain,
+    /// `ld.global.nc`, which may pass any store.
+    ReadOnly,
+    /// An argument or a result of a call, which the machine code passes in registers.
+    Argument,
+}
+
+/// One access of the machine code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Piece {
+    /// Its offset from the PTX instruction's address.
+    pub offset: i8,
+    /// For each lane.
+    pub bytes: u8,
+    /// Whether the lanes of an atomic that are on one word count as one.
+    pub combined: bool,
+}
+
+/// A `cp.async`.
+#[derive(Clone, Copy, Debug)]
+pub struct AsyncCopy {
+    /// The destination, in shared memory.
+    pub to: Address,
+    /// The source, in global memory.
+    pub from: Address,
+    /// For each lane: 4, 8 or 16.
+    pub bytes: u8,
+    /// `.cg`
+    pub bypasses_l1: bool,
+}
+
+impl Roots {
+    /// The set of one index.
+    pub fn only(index: usize) -> Self {
+        Self(1 << (index % 64))
+    }
+
+    /// Whether the code does not show where the pointer comes from.
+    pub fn is_unknown(self) -> bool {
+        self.0 == 0
+    }
+
+    /// Whether the pointer may be derived from the thing with that index.
+    pub fn may_be(self, index: usize) -> bool {
+        self.is_unknown() || self.0 & Self::only(index).0 != 0
+    }
+}
+
+impl Address {
+    /// An address whose roots are unknown.
+    pub fn new(space: Space, offset: i64) -> Self {
+        Self { space, offset, variables: Roots::default(), parameters: Roots::default() }
+    }
+}
+
+impl Access {
+    /// The bytes that each data row carries.
+    pub fn row_bytes(&self) -> usize {
+        self.element_bytes.min(4).into()
+    }
+}

@@ -1,0 +1,109 @@
+//! The typed operations that a machine executes.
+//!
+//! Only the machine should have to match on an [`Op`]. Checks ask for its [`DataFlow`] and its named [`Operands`], which
+//! `effects.rs` gives for every operation without a wildcard.
+
+mod effects;
+mod memory;
+mod order;
+mod special;
+mod sync;
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+pub use self::effects::{DataFlow, Operands, Packing};
+pub use self::memory::{Access, Address, AsyncCopy, Piece, Purpose, Role, Roots};
+pub use self::order::{Fence, Order, Scope};
+pub use self::special::Special;
+pub use self::sync::{Barrier, BarrierKind, Mbarrier};
+use crate::atomic::Atomic;
+use crate::matrix::{Mma, Route, Tile};
+use crate::program::{Pc, Span};
+use crate::scalar::Compute;
+use crate::warp::Exchange;
+
+/// What an instruction does.
+#[derive(Clone, Debug)]
+pub enum Op {
+    /// Each lane computes on its own registers.
+    Compute(Compute),
+    /// Reads a special register, as one row or two.
+    Special(Special),
+    /// `ld` and `ldu`.
+    Load(Access),
+    /// `st`
+    Store(Access),
+    /// `atom` and `red`. It has no outputs if the old value is not wanted.
+    Atomic(Access, Atomic),
+    /// `cp.async`
+    CopyAsync(AsyncCopy),
+    /// `cp.async.commit_group`
+    CommitGroup,
+    /// `cp.async.wait_group`, which leaves that many groups in flight.
+    WaitGroup(u32),
+    /// `ldmatrix`
+    LoadMatrix(Address, Arc<Route>),
+    /// `stmatrix`
+    StoreMatrix(Address, Arc<Route>),
+    /// `movmatrix`
+    MoveMatrix(Arc<Route>),
+    /// `wmma.load`
+    LoadTile(Address, Arc<Tile>),
+    /// `wmma.store`
+    StoreTile(Address, Arc<Tile>),
+    /// `mma` and `wmma.mma`. [`Mma::locations`] names its inputs.
+    Mma(Arc<Mma>),
+    /// `shfl`, `vote`, `match`, `redux` and `bar.warp.sync`.
+    Exchange(Exchange),
+    /// `bar` and `barrier`.
+    Barrier(Barrier),
+    /// An operation on the `mbarrier` object at an address.
+    Mbarrier(Address, Mbarrier),
+    /// `fence` and `membar`.
+    Fence(Fence),
+    /// `nanosleep`
+    Sleep,
+    /// `bra` and `brx.idx`. Lanes that diverge here reconverge at `join`.
+    Branch {
+        /// Where lanes may go.
+        targets: SmallVec<[Pc; 2]>,
+        /// The post-dominator, unless that is the kernel's end.
+        join: Option<Pc>,
+    },
+    /// `call`
+    Call(Box<Call>),
+    /// `ret` in a device function.
+    Return,
+    /// `exit`, and `ret` in a kernel.
+    Exit,
+    /// `trap` and `brkpt`.
+    Trap,
+    /// `alloca` with that alignment.
+    Allocate(u32),
+    /// `stackrestore`
+    RestoreStack,
+}
+
+/// A call. Arguments and results lie in the caller's frame.
+#[derive(Clone, Debug)]
+pub struct Call {
+    /// What is called.
+    pub callee: Callee,
+    /// The arguments, in order.
+    pub arguments: Vec<Span>,
+    /// The results, in order.
+    pub results: Vec<Span>,
+}
+
+/// What a call calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Callee {
+    /// The function whose address is the input.
+    Function,
+    /// `vprintf`
+    Print,
+    /// `__assertfail`
+    AssertionFailed,
+}

@@ -1,0 +1,208 @@
+//! Races among the threads of one cluster.
+
+use std::ops::Range;
+
+use lanescope_isa::op::Scope;
+use lanescope_isa::{LANES, Lanes, Pc, Space};
+use smallvec::SmallVec;
+
+use super::cell::RaceDetector;
+use super::clock::{Agent, ClusterClock};
+use super::conflict::{
+    Confirmation, Conflict, Conflicts, CopyInConflict, EqualWrites, RacingLoads, Side, missing_by_kind,
+};
+use super::order::{Order, Warp};
+use super::record::{AccessKind, Bytes, CELL_BYTES, Record};
+use super::waits::{ThreadAt, missing_wait};
+use crate::detail::MissingOrder;
+use crate::events::{AsyncGroups, Time};
+
+/// The other instruction, whether that is of the same warp, and whether the two write the same value.
+type ConflictKey = (Pc, bool, bool);
+
+/// The owner of records that the grid's shadow does not need: those of shared memory, and those that it has already.
+pub(super) const MERGED: u32 = u32::MAX;
+
+/// Checks one warp instruction, lane by lane.
+pub(super) struct InCluster<'a> {
+    pub(super) order: &'a Order,
+    /// The clocks of the instruction's warp.
+    pub(super) warp: &'a Warp,
+    /// The warps of its block.
+    pub(super) block: Range<u16>,
+    pub(super) groups: &'a [AsyncGroups],
+    pub(super) cluster: u64,
+    pub(super) space: Space,
+    /// Whether a warp's instructions are in program order for all its lanes.
+    pub(super) is_lockstep: bool,
+    /// For each word of shared memory, where its last `cp.async` read it.
+    pub(super) sources: &'a [u64],
+    pub(super) conflicts: &'a mut Conflicts,
+    /// The positions of the conflicts that this instruction has.
+    pub(super) counted: SmallVec<[(ConflictKey, usize); 4]>,
+    /// The present lane's access.
+    pub(super) new: Record,
+    pub(super) lane: usize,
+    pub(super) address: u64,
+}
+
+/// Those of a record's `lanes` that these entries do not cover.
+#[inline(always)]
+pub(super) fn uncovered(times: &ClusterClock, old: &Record, lanes: Lanes) -> Lanes {
+    match old.kind {
+        AccessKind::CopyFrom | AccessKind::CopyTo => times.unordered(Agent::Copies(old.warp), old.time, lanes),
+        AccessKind::WarpRead if times.unordered(Agent::Threads(old.warp), old.time, Lanes::ALL) != Lanes::ALL => {
+            Lanes::NONE
+        }
+        _ => times.unordered(Agent::Threads(old.warp), old.time, lanes),
+    }
+}
+
+/// The time from which on the loads of a record's `lanes` are not covered. The record stands for all of those.
+pub(super) fn first_uncovered(times: &ClusterClock, old: &Record, lanes: Lanes) -> Time {
+    let of = |agent: Agent, lanes: Lanes| lanes.iter().map(move |lane| times.of(agent, lane));
+    let first = match old.kind {
+        AccessKind::CopyFrom => of(Agent::Copies(old.warp), lanes).min(),
+        AccessKind::WarpRead => of(Agent::Threads(old.warp), Lanes::below(LANES)).max(),
+        _ => of(Agent::Threads(old.warp), lanes).min(),
+    };
+    first.unwrap_or(0).min(old.time)
+}
+
+impl InCluster<'_> {
+    fn thread_at(&self, record: &Record, lane: usize) -> ThreadAt<'_> {
+        ThreadAt { groups: &self.groups[usize::from(record.warp)], lane, time: record.time }
+    }
+
+    /// What the conflict with `old` has to do with a copy. A wait concerns only the copies of one block.
+    fn copy(&self, old: &Record, lane: usize, address: u64) -> Option<CopyInConflict> {
+        if !self.block.contains(&old.warp) {
+            return None;
+        }
+        let earlier = self.thread_at(old, lane);
+        let later = self.thread_at(&self.new, self.lane);
+        let known = match (old.warp, lane) == (self.new.warp, self.lane) {
+            true => Time::MAX,
+            false => self.warp.clocks[self.lane].acquired.cluster.of(Agent::Threads(old.warp), lane),
+        };
+        let (side, copy, (missing, wait)) = match (old.kind.is_copy(), self.new.kind.is_copy()) {
+            (true, _) => (0, earlier, missing_wait(earlier, later, Some(known))),
+            (_, true) => (1, later, missing_wait(later, earlier, None)),
+            _ => return None,
+        };
+        let source =
+            self.sources.get(address as usize / 4).filter(|&&source| self.space == Space::Shared && source != 0);
+        Some(CopyInConflict {
+            side,
+            group: copy.open_group(),
+            missing,
+            wait,
+            source: source.map(|word| word + address % 4),
+        })
+    }
+
+    /// Those of `lanes` that an acquire would not order either.
+    fn unobserved(&self, old: &Record, lanes: Lanes) -> Lanes {
+        self.warp.clocks[self.lane].observed.iter().fold(lanes, |lanes, clock| uncovered(&clock.cluster, old, lanes))
+    }
+
+    fn cell(&self) -> u64 {
+        self.address - self.address % CELL_BYTES
+    }
+
+    /// Counts the conflict once for the warp's instruction, and gives its position.
+    fn count(&mut self, old: &Record, lanes: Lanes, bytes: Bytes, are_equal: bool) -> usize {
+        let key = (old.pc, old.warp == self.new.warp, are_equal);
+        if let Some(&(_, position)) = self.counted.iter().find(|known| known.0 == key) {
+            return position;
+        }
+        let sides = [Side::new(self.cluster, old, lanes), Side::new(self.cluster, &self.new, Lanes::only(self.lane))];
+        let address = self.cell() + u64::from(bytes.trailing_zeros());
+        let missing = missing_by_kind(old, &self.new).unwrap_or_else(|| {
+            if self.unobserved(old, lanes).is_empty() { MissingOrder::Acquire } else { MissingOrder::Synchronization }
+        });
+        let copy = self.copy(old, sides[0].lane, address).filter(|_| missing == MissingOrder::Synchronization);
+        let confirmation = Confirmation::needed_by([old.kind, self.new.kind], are_equal);
+        let position =
+            self.conflicts.add(Conflict { sides, space: self.space, address, copy, missing, confirmation, count: 1 });
+        self.counted.push((key, position));
+        position
+    }
+}
+
+impl RaceDetector for InCluster<'_> {
+    const CAPACITY: usize = 256;
+
+    #[inline(always)]
+    fn unordered(&self, old: &Record, lanes: Lanes) -> Lanes {
+        let is_own_warp = old.warp == self.new.warp;
+        let in_program_order = match old.kind {
+            _ if self.new.kind == AccessKind::ReadOnly && old.kind.writes() => return lanes,
+            AccessKind::CopyFrom | AccessKind::CopyTo if old.time >= self.warp.completed[self.lane] => Lanes::NONE,
+            AccessKind::CopyFrom | AccessKind::CopyTo if !is_own_warp => Lanes::NONE,
+            AccessKind::CopyFrom | AccessKind::CopyTo => Lanes::only(self.lane),
+            _ if self.block.contains(&old.warp) && self.order.has_settled(old) => return Lanes::NONE,
+            _ if !is_own_warp => Lanes::NONE,
+            AccessKind::WarpRead => return Lanes::NONE,
+            _ if self.is_lockstep && old.time < self.new.time => return Lanes::NONE,
+            _ => Lanes::only(self.lane),
+        };
+        let lanes = uncovered(&self.warp.clocks[self.lane].acquired.cluster, old, lanes & !in_program_order);
+        // A volatile access goes past the caches, so the strong read before it is enough.
+        if self.new.kind.is_volatile_data() && !lanes.is_empty() { self.unobserved(old, lanes) } else { lanes }
+    }
+
+    fn follows(&self, poll: &Record) -> bool {
+        let lanes = poll.lanes_at(self.new.bytes);
+        self.unordered(poll, lanes) != lanes
+    }
+
+    #[inline(always)]
+    fn is_own_warp(&self, old: &Record) -> bool {
+        old.warp == self.new.warp
+    }
+
+    #[inline(always)]
+    fn is_out_of_scope(&self, old: &Record) -> bool {
+        !self.block.contains(&old.warp) && old.scope.min(self.new.scope) == Scope::Block
+    }
+
+    #[inline(always)]
+    fn may_replace(&self, old: &Record) -> bool {
+        old.owner == MERGED || old.owner == self.new.owner
+    }
+
+    #[inline(always)]
+    fn is_settled(&self, old: &Record) -> bool {
+        self.space == Space::Shared && self.order.has_settled(old)
+    }
+
+    #[cold]
+    fn conflict(&mut self, old: &Record, lanes: Lanes, bytes: Bytes) {
+        if lanes.is_empty() {
+            return;
+        }
+        let position = self.count(old, lanes, bytes, false);
+        let (warp, lanes, times) = if old.kind.reads_data() {
+            let first = first_uncovered(&self.warp.clocks[self.lane].acquired.cluster, old, lanes);
+            let completed =
+                if old.kind.is_copy() && old.warp == self.new.warp { self.warp.completed[self.lane] } else { 0 };
+            let own = if lanes == Lanes::only(self.lane) { completed } else { 0 };
+            (old.warp, lanes, first.max(own)..=old.time)
+        } else {
+            (self.new.warp, Lanes::only(self.lane), self.new.time..=self.new.time)
+        };
+        let loads = RacingLoads { cluster: self.cluster, warp: warp.into(), lanes, times, cell: self.cell(), bytes };
+        self.conflicts.add_loads(position, loads);
+    }
+
+    fn equal_writes(&mut self, old: &Record, lanes: Lanes, bytes: Bytes) {
+        let (position, cell) = (self.count(old, lanes, bytes, true), self.cell());
+        let sides = [(self.cluster, old, lanes), (self.cluster, &self.new, Lanes::ALL)];
+        self.conflicts.add_equal_writes(position, || EqualWrites::new(sides, cell, bytes));
+    }
+
+    fn missed(&mut self) {
+        self.conflicts.has_missed = true;
+    }
+}

@@ -1,0 +1,201 @@
+//! Races between clusters.
+//!
+//! Clusters run in parallel, so each keeps its own records of global memory. Between epochs these are compared with those
+//! of the whole grid, in cluster order, and so the findings do not depend on the host's threads.
+
+use lanescope_isa::op::Scope;
+use lanescope_isa::{LANES, Lanes, Pc, Space};
+use rustc_hash::FxHashMap;
+
+use super::cell::RaceDetector;
+use super::cell_map::CellMap;
+use super::clock::{Clock, GridClock, PerScope};
+use super::conflict::{Confirmation, Conflict, Conflicts, EqualWrites, RacingLoads, Side, missing_by_kind};
+use super::in_cluster::{MERGED, first_uncovered, uncovered};
+use super::record::{AccessKind, Bytes, Record};
+use crate::detail::MissingOrder;
+use crate::events::Time;
+
+/// A thread's clock as far as it concerns other clusters, at the time of an access.
+pub(super) struct ClockView {
+    acquired: GridClock,
+    observed: PerScope<GridClock>,
+}
+
+impl ClockView {
+    /// The position of a clock's view among the recent ones, where it is added if need be.
+    #[inline(always)]
+    pub(super) fn number(views: &mut Vec<Self>, clock: &Clock) -> u32 {
+        let acquired = &clock.acquired.others;
+        let observed = clock.observed.each_ref().map(|observed| &observed.others);
+        let is_same =
+            |view: &Self| view.acquired.is(acquired) && view.observed.iter().zip(observed).all(|(a, b)| a.is(b));
+        let back = views.iter().rev().take(LANES).position(is_same).unwrap_or_else(|| {
+            views.push(Self { acquired: acquired.clone(), observed: observed.map(GridClock::clone) });
+            0
+        });
+        (views.len() - 1 - back) as u32
+    }
+}
+
+/// The accesses of all clusters to global memory. A record's owner is its cluster.
+#[derive(Default)]
+pub(super) struct GridShadow {
+    shadow: CellMap,
+}
+
+/// The records that a cluster has made since it was last merged into the grid's.
+pub(super) struct NewRecords<'a> {
+    pub(super) cluster: u64,
+    /// The owners of these records are positions among the views.
+    pub(super) shadow: &'a mut CellMap,
+    pub(super) views: &'a [ClockView],
+    /// The time of the first record.
+    pub(super) since: Time,
+}
+
+impl GridShadow {
+    /// Before the last [`Self::merge`] of a cluster: what no other cluster has come near needs no comparing.
+    pub(super) fn inherit(&mut self, cluster: u64, own: &mut CellMap) {
+        self.shadow.adopt(own, |_, cell| {
+            cell.writes.iter_mut().chain(&mut cell.others).for_each(|record| record.owner = cluster as u32);
+        });
+    }
+
+    pub(super) fn merge(
+        &mut self,
+        NewRecords { cluster, shadow, views, since }: NewRecords,
+        conflicts: &mut Conflicts,
+    ) {
+        let (mut counted, mut fresh) = (FxHashMap::default(), Vec::new());
+        shadow.drain_dirty(|address, cell| {
+            let value = Some(cell.value());
+            let others = cell.others.iter_mut().map(|record| (record, None));
+            for (record, value) in others.chain(cell.writes.iter_mut().map(|record| (record, value))) {
+                if let Some(view) = views.get(std::mem::replace(&mut record.owner, MERGED) as usize) {
+                    fresh.push((*record, value, view));
+                }
+            }
+            fresh.sort_by_key(|(record, ..)| record.time);
+            for (mut new, value, view) in fresh.drain(..) {
+                (new.owner, new.is_in_observation) = (cluster as u32, false);
+                let mut detector = InGrid { new, view, since, address, conflicts, counted: &mut counted };
+                self.shadow.cell(address).enter(new, value, &mut detector);
+            }
+        });
+    }
+}
+
+/// Checks one record of a cluster against those of all others.
+struct InGrid<'a> {
+    new: Record,
+    view: &'a ClockView,
+    since: Time,
+    address: u64,
+    conflicts: &'a mut Conflicts,
+    /// The positions of the conflicts: by the time of the new access, the other instruction, and whether they write the
+    /// same value.
+    counted: &'a mut FxHashMap<(Time, Pc, bool), usize>,
+}
+
+fn uncovered_by(clock: &GridClock, old: &Record, lanes: Lanes) -> Lanes {
+    clock.get(old.owner).map_or(lanes, |times| uncovered(times, old, lanes))
+}
+
+impl InGrid<'_> {
+    /// Those of `lanes` that an acquire would not order either.
+    fn unobserved(&self, old: &Record, lanes: Lanes) -> Lanes {
+        self.view.observed.iter().fold(lanes, |lanes, clock| uncovered_by(clock, old, lanes))
+    }
+
+    /// Counts the conflict once for the warp's instruction, and gives its position.
+    fn count(&mut self, old: &Record, lanes: Lanes, bytes: Bytes, are_equal: bool) -> usize {
+        let (new, key) = (&self.new, (self.new.time, old.pc, are_equal));
+        if let Some(&position) = self.counted.get(&key) {
+            return position;
+        }
+        let first = 1 << bytes.trailing_zeros();
+        let lanes = Some(lanes & old.lanes_at(first)).filter(|lanes| !lanes.is_empty()).unwrap_or(lanes);
+        let mut known = [&self.view.acquired].into_iter().chain(&self.view.observed);
+        let missing = match missing_by_kind(old, new) {
+            Some(missing) => missing,
+            _ if self.unobserved(old, lanes).is_empty() => MissingOrder::Acquire,
+            _ if known.any(|clock| clock.get(old.owner).is_some()) => MissingOrder::Release,
+            _ => MissingOrder::Synchronization,
+        };
+        let position = self.conflicts.add(Conflict {
+            sides: [Side::new(old.owner.into(), old, lanes), Side::new(new.owner.into(), new, new.lanes_at(first))],
+            space: Space::Global,
+            address: self.address + u64::from(bytes.trailing_zeros()),
+            copy: None,
+            missing,
+            confirmation: Confirmation::needed_by([old.kind, new.kind], are_equal),
+            count: 1,
+        });
+        *self.counted.entry(key).or_insert(position)
+    }
+}
+
+impl RaceDetector for InGrid<'_> {
+    const CAPACITY: usize = 64;
+
+    fn unordered(&self, old: &Record, lanes: Lanes) -> Lanes {
+        if old.owner == self.new.owner {
+            return if old.warp == self.new.warp { lanes & !self.new.lanes_at(old.bytes) } else { lanes };
+        } else if self.new.kind == AccessKind::ReadOnly && old.kind.writes() {
+            return lanes;
+        }
+        let lanes = uncovered_by(&self.view.acquired, old, lanes);
+        if self.new.kind.is_volatile_data() { self.unobserved(old, lanes) } else { lanes }
+    }
+
+    /// The order within the cluster is not known here, so any earlier poll of the cluster counts.
+    fn follows(&self, poll: &Record) -> bool {
+        let lanes = poll.lanes_at(self.new.bytes);
+        poll.owner == self.new.owner || self.unordered(poll, lanes) != lanes
+    }
+
+    fn is_own_warp(&self, old: &Record) -> bool {
+        (old.owner, old.warp) == (self.new.owner, self.new.warp)
+    }
+
+    fn is_out_of_scope(&self, old: &Record) -> bool {
+        old.owner != self.new.owner && old.scope.min(self.new.scope) < Scope::Device
+    }
+
+    fn may_replace(&self, _: &Record) -> bool {
+        true
+    }
+
+    fn is_settled(&self, _: &Record) -> bool {
+        false
+    }
+
+    #[cold]
+    fn conflict(&mut self, old: &Record, lanes: Lanes, bytes: Bytes) {
+        // The cluster has checked its own threads.
+        if old.owner == self.new.owner || lanes.is_empty() {
+            return;
+        }
+        let position = self.count(old, lanes, bytes, false);
+        let (reader, lanes, first) = if old.kind.reads_data() {
+            (old, lanes, self.view.acquired.get(old.owner).map_or(0, |times| first_uncovered(times, old, lanes)))
+        } else {
+            (&self.new, self.new.lanes_at(bytes), self.since)
+        };
+        let (cluster, warp, times) = (reader.owner.into(), reader.warp.into(), first..=reader.time);
+        self.conflicts.add_loads(position, RacingLoads { cluster, warp, lanes, times, cell: self.address, bytes });
+    }
+
+    fn equal_writes(&mut self, old: &Record, lanes: Lanes, bytes: Bytes) {
+        if old.owner != self.new.owner {
+            let position = self.count(old, lanes, bytes, true);
+            let sides = [(old.owner.into(), old, lanes), (self.new.owner.into(), &self.new, Lanes::ALL)];
+            self.conflicts.add_equal_writes(position, || EqualWrites::new(sides, self.address, bytes));
+        }
+    }
+
+    fn missed(&mut self) {
+        self.conflicts.has_missed = true;
+    }
+}

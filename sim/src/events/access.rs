@@ -1,0 +1,81 @@
+//! A warp's access to memory, as observers see it.
+
+use std::cell::Cell;
+
+use lanescope_isa::op::Packing;
+use lanescope_isa::{LANES, Lanes, Row, Space};
+
+use super::{AsyncGroups, AsyncOperation};
+
+/// Gives the bytes that a lane writes, lowest first.
+pub(crate) type Data<'a> = &'a dyn Fn(usize) -> u128;
+
+/// What each lane of a copy reads in global memory. It fills the rest of its destination with zeros.
+#[derive(Clone)]
+pub(crate) struct CopySource {
+    pub(crate) addresses: [u64; LANES],
+    pub(crate) bytes: Row,
+}
+
+/// Lanes that are about to access one buffer or one variable, within its bounds.
+pub(crate) struct MemoryAccess<'a> {
+    /// It is never the generic space.
+    pub(crate) space: Space,
+    pub(crate) lanes: Lanes,
+    /// Each lane's address as the instruction has it, which may be generic. See [`Self::address`].
+    pub(crate) addresses: &'a [u64; LANES],
+    /// The number of bytes for each lane. They lie within one aligned run of 16.
+    pub(crate) bytes: usize,
+    pub(crate) writes: bool,
+    /// What it writes, unless it is an atomic.
+    pub(crate) data: Option<Data<'a>>,
+    /// The first byte of a `wmma` fragment that this access moves. It is 0 for other instructions.
+    pub(crate) position: usize,
+    /// The asynchronous operation that makes the access, if the threads do not make it themselves.
+    pub(crate) operation: Option<&'a AsyncOperation>,
+    /// What is read, if this is the destination of a copy.
+    pub(crate) source: Option<&'a CopySource>,
+    /// Where the block's shared memory starts in its cluster's. It is 0 in other spaces.
+    pub(crate) shared_offset: u32,
+    /// The cluster's shared memory, from its first block's [`base`](lanescope_isa::SharedLayout::base) on.
+    pub(crate) shared: &'a [Cell<u32>],
+    /// The async-groups of each warp of the cluster.
+    pub(crate) groups: &'a [AsyncGroups],
+}
+
+/// Bytes that lie together both in a register and in a lane's bytes of memory.
+#[derive(Clone, Copy)]
+pub(crate) struct Part {
+    /// The register's position among the instruction's outputs, or among its data.
+    pub(crate) register: usize,
+    pub(crate) in_register: usize,
+    pub(crate) in_memory: usize,
+    pub(crate) bytes: usize,
+}
+
+impl MemoryAccess<'_> {
+    /// A lane's address in its space. The shared memories of a cluster's blocks lie one after the other.
+    #[inline(always)]
+    pub(crate) fn address(&self, lane: usize) -> u64 {
+        if self.space == Space::Global { self.addresses[lane] } else { self.short_address(lane).into() }
+    }
+
+    /// The same as [`Self::address`], for any space but the global one.
+    #[inline(always)]
+    pub(crate) fn short_address(&self, lane: usize) -> u32 {
+        (self.addresses[lane] as u32).wrapping_add(self.shared_offset)
+    }
+
+    /// How each lane's bytes lie in its own registers. Matrices have no parts, since their bytes go to other lanes.
+    pub(crate) fn parts(&self, packing: Packing) -> impl Iterator<Item = Part> + use<> {
+        let (bytes, end, fragment_start) = match packing {
+            Packing::Elements(access) => (access.row_bytes(), self.bytes, None),
+            Packing::Fragment(_) => (self.bytes.min(4), self.bytes, Some(self.position)),
+            Packing::Matrices(_) => (4, 0, None),
+        };
+        (0..end).step_by(bytes).map(move |in_memory| {
+            let at = fragment_start.map_or(in_memory / bytes * 4, |start| start + in_memory);
+            Part { register: at / 4, in_register: at % 4, in_memory, bytes }
+        })
+    }
+}

@@ -1,0 +1,253 @@
+//! A cluster: the blocks that run together on one host thread, in rounds between which it can be left and resumed.
+
+use std::cell::Cell;
+use std::hash::{Hash, Hasher};
+
+use rustc_hash::{FxHashMap, FxHasher};
+
+use super::Grid;
+use super::block::{Block, Round};
+use super::fault::{Execution, Fault};
+use super::printf::Output;
+use super::warp::Warp;
+use crate::events::{AsyncGroups, BarrierId, Completion, Observer, Phase, Time, Warps};
+
+/// A cluster's state is hashed once in this many rounds, once it has gone four times as many without writing.
+const HASH_PERIOD: u64 = 64;
+/// A cluster that waits for others is also hashed at each power of two from this round on.
+const FIRST_WAITING_HASH: u64 = 8;
+
+pub(crate) struct Cluster<O> {
+    pub(super) blocks: Vec<Block>,
+    pub(super) state: ClusterState<O>,
+    has_faulted: bool,
+    wrote_global: bool,
+    cycles: CycleDetector,
+}
+
+/// What the warps of a cluster share.
+pub(super) struct ClusterState<O> {
+    /// The cluster's linear index in the grid.
+    pub(super) index: u64,
+    pub(super) time: Time,
+    /// The shared memories of its blocks, each [`Grid::shared_stride`] bytes after the one before.
+    pub(super) shared: Vec<Cell<u32>>,
+    /// The async-groups of each warp. It is empty if nothing observes the run.
+    pub(super) groups: Vec<AsyncGroups>,
+    /// How many phases the cluster's barrier has completed.
+    pub(super) barrier_phases: u32,
+    /// How many phases the `mbarrier` objects at each address have completed.
+    pub(super) mbarrier_phases: FxHashMap<u32, u32>,
+    pub(super) output: Output,
+    pub(super) faults: Vec<Fault>,
+    pub(super) wrote_global: bool,
+    /// Whether the cluster has touched global memory that is new to the launch, since the scheduler last asked.
+    pub(super) has_progressed: Cell<bool>,
+    pub(super) observer: O,
+}
+
+/// What is left of a cluster.
+pub(crate) struct EndedCluster<O> {
+    pub(crate) index: u64,
+    pub(crate) complete: bool,
+    pub(crate) faults: Vec<Fault>,
+    pub(crate) output: Output,
+    pub(crate) instructions: u64,
+    pub(crate) observer: O,
+}
+
+/// Brent's cycle detection. A cluster whose state recurs while global memory stays the same will loop for ever.
+#[derive(Default)]
+struct CycleDetector {
+    rounds: u64,
+    fingerprint: Option<u64>,
+    has_recurred: bool,
+}
+
+impl<O: Observer> Cluster<O> {
+    pub(crate) fn new(grid: &Grid, index: u64, observer: O) -> Self {
+        let shared_bytes = (grid.cluster_blocks() - 1) * grid.shared_stride() + grid.shared_extent();
+        let observed_warps = if O::IS_OBSERVING { grid.cluster_warps() } else { 0 };
+        Self {
+            blocks: (0..grid.cluster_blocks()).map(|rank| Block::new(grid, rank)).collect(),
+            state: ClusterState {
+                index,
+                time: 0,
+                shared: vec![Cell::new(0); shared_bytes.div_ceil(4) as usize],
+                groups: vec![AsyncGroups::default(); observed_warps as usize],
+                barrier_phases: 0,
+                mbarrier_phases: FxHashMap::default(),
+                output: Output::new(grid.clusters()),
+                faults: Vec::new(),
+                wrote_global: false,
+                has_progressed: Cell::new(false),
+                observer,
+            },
+            has_faulted: false,
+            wrote_global: false,
+            cycles: CycleDetector::default(),
+        }
+    }
+
+    /// Lets each warp run once. With `turn`, only those run that stand at a strong access to global memory. Says whether
+    /// there is more to do without the help of other clusters.
+    pub(crate) fn round(&mut self, grid: &Grid, turn: bool) -> bool {
+        let goes_on = self.run_blocks(grid, turn).unwrap_or_else(|fault| {
+            self.stop(*fault);
+            false
+        });
+        if std::mem::take(&mut self.state.wrote_global) {
+            self.wrote_global = true;
+            for warp in self.blocks.iter_mut().flat_map(|block| &mut block.warps) {
+                warp.watched.clear();
+            }
+            self.forget_states();
+        } else if !turn {
+            self.remember_state(!goes_on && !self.has_ended());
+        }
+        goes_on && !turn && !self.cycles.has_recurred
+    }
+
+    fn run_blocks(&mut self, grid: &Grid, turn: bool) -> Execution<bool> {
+        let mut round = Round::default();
+        for block in &mut self.blocks {
+            block.run_warps(grid, &mut self.state, turn, &mut round)?;
+        }
+        self.complete_barrier(grid);
+        if self.has_exited() {
+            return Ok(false);
+        }
+        if self.active_warps() == 0 {
+            return Err(self.deadlock(grid, None));
+        }
+        Ok(round.has_progressed && !round.needs_turn)
+    }
+
+    /// Completes a phase of the cluster's barrier, if every warp has arrived there or has exited.
+    fn complete_barrier(&mut self, grid: &Grid) {
+        let has_begun = self.blocks.iter().any(|block| block.cluster_barrier.arrived != 0);
+        if !has_begun || self.blocks.iter().any(|block| block.live & !block.cluster_barrier.arrived != 0) {
+            return;
+        }
+        let absent =
+            |block: &Block| Warps { mask: block.exited().mask & !block.cluster_barrier.arrived, ..block.exited() };
+        let exited: Vec<_> = self.blocks.iter().map(absent).collect();
+        let phase = Phase { barrier: BarrierId::Cluster, number: self.state.barrier_phases };
+        let completion = Completion { phase, waiting: Warps::default(), exited: &exited };
+        self.state.observer.complete_phase(self.state.time, &completion);
+        self.state.barrier_phases = phase.number.wrapping_add(1);
+        for block in &mut self.blocks {
+            block.cluster_barrier.may_pass = std::mem::take(&mut block.cluster_barrier.arrived);
+            block.pass_cluster_barrier(grid, &mut self.state);
+        }
+    }
+
+    fn stop(&mut self, fault: Fault) {
+        self.has_faulted = true;
+        fault.add_to(&mut self.state.faults);
+    }
+
+    /// Ends a cluster that loops for ever, as all others do.
+    pub(crate) fn give_up(&mut self, grid: &Grid, blocks_not_started: u64) {
+        self.stop(*self.deadlock(grid, Some(blocks_not_started)));
+    }
+
+    fn remember_state(&mut self, is_waiting: bool) {
+        self.cycles.rounds += 1;
+        let rounds = self.cycles.rounds;
+        let is_due = rounds.is_multiple_of(HASH_PERIOD) && rounds >= 4 * HASH_PERIOD
+            || is_waiting && rounds.is_power_of_two() && rounds >= FIRST_WAITING_HASH;
+        if !is_due {
+            return;
+        }
+        let mut hasher = FxHasher::default();
+        for block in &self.blocks {
+            block.warps.iter().for_each(|warp| warp.fingerprint(&mut hasher));
+            (&block.barriers, &block.cluster_barrier).hash(&mut hasher);
+        }
+        self.state.shared.iter().for_each(|word| hasher.write_u32(word.get()));
+        self.cycles.has_recurred |= self.cycles.fingerprint == Some(hasher.finish());
+        if rounds.is_power_of_two() {
+            self.cycles.fingerprint = Some(hasher.finish());
+        }
+    }
+
+    /// Global memory has changed, so what the cluster did before says nothing about what it will do.
+    pub(crate) fn forget_states(&mut self) {
+        self.cycles = CycleDetector::default();
+    }
+
+    pub(crate) fn repeats_itself(&self) -> bool {
+        self.cycles.has_recurred
+    }
+
+    fn warps(&self) -> impl Iterator<Item = &Warp> {
+        self.blocks.iter().flat_map(|block| &block.warps)
+    }
+
+    fn ready_warps(&self) -> impl Iterator<Item = &Warp> {
+        self.blocks.iter().flat_map(Block::ready_warps)
+    }
+
+    /// Whether all its warps that could run are about to repeat a poll.
+    pub(crate) fn is_polling(&self) -> bool {
+        self.active_warps() > 0 && self.ready_warps().all(Warp::polls_again)
+    }
+
+    /// Whether a word that it polls has another value than when it last looked.
+    pub(crate) fn has_polled_word_changed(&self, grid: &Grid) -> bool {
+        let mut watched = self.ready_warps().flat_map(|warp| &warp.watched);
+        watched.any(|watched| grid.word_at(watched.address) != Some(watched.value))
+    }
+
+    /// Whether it has polled global memory, which something outside the launch may change.
+    pub(crate) fn watches_global(&self) -> bool {
+        self.warps().any(|warp| !warp.watched.is_empty())
+    }
+
+    pub(crate) fn take_progress(&mut self) -> bool {
+        self.state.has_progressed.take()
+    }
+
+    pub(crate) fn take_wrote_global(&mut self) -> bool {
+        std::mem::take(&mut self.wrote_global)
+    }
+
+    pub(crate) fn observer(&mut self) -> (u64, &mut O) {
+        (self.state.index, &mut self.state.observer)
+    }
+
+    pub(crate) fn index(&self) -> u64 {
+        self.state.index
+    }
+
+    fn has_exited(&self) -> bool {
+        self.blocks.iter().all(|block| block.live == 0)
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.has_faulted || self.has_exited()
+    }
+
+    /// How many warps have not exited and are not at a barrier.
+    pub(crate) fn active_warps(&self) -> u64 {
+        self.blocks.iter().map(|block| u64::from((block.live & !block.blocked).count_ones())).sum()
+    }
+
+    pub(crate) fn instructions(&self) -> u64 {
+        self.warps().map(|warp| warp.instructions).sum()
+    }
+
+    pub(crate) fn ended(&mut self) -> EndedCluster<O> {
+        let unused = self.state.observer.fork();
+        self.state.observer.finish();
+        EndedCluster {
+            index: self.state.index,
+            complete: self.has_exited(),
+            faults: std::mem::take(&mut self.state.faults),
+            output: std::mem::take(&mut self.state.output),
+            instructions: self.instructions(),
+            observer: std::mem::replace(&mut self.state.observer, unused),
+        }
+    }
+}

@@ -1,0 +1,305 @@
+//! The sentences for wrong fragments.
+
+use std::fmt;
+use std::ops::Range;
+
+use lanescope_isa::Lanes;
+
+use super::{Words, block_name};
+use crate::Computed;
+use crate::render::{padded, thousands};
+use crate::report::detail::{
+    DataPathStep, MmaOperand, OperandFix, OperandSymptom, ProductDifference, RegisterTable, RowTitle, StoreSymptom,
+    VectorStore, WrongOperand, WrongProduct, WrongStore,
+};
+
+/// A table that would be wider than this has a line for each register instead.
+const MAX_TABLE_WIDTH: usize = 100;
+
+/// `0..8, 16..24`, without the middle of a long list.
+pub(crate) fn ranges(ranges: &[Range<i64>]) -> String {
+    let mut pieces: Vec<_> = ranges.iter().map(|range| format!("{range:?}")).collect();
+    if pieces.len() > 5 {
+        pieces.splice(3..pieces.len() - 1, ["…".into()]);
+    }
+    pieces.join(", ")
+}
+
+/// `` `A` ``, or `` `Q·K` `` for results.
+fn tensors_name(tensors: &[String]) -> String {
+    format!("`{}`", tensors.join("·"))
+}
+
+/// The table as one note for each row, or as one note with a line for each register.
+fn table_notes(RegisterTable { operand, rows }: &RegisterTable) -> Vec<String> {
+    let titles = rows.iter().map(|row| match row.title {
+        RowTitle::Held { lane } => format!("lane {lane} holds"),
+        RowTitle::Needed => "the mma needs".into(),
+        RowTitle::OtherOperand => format!("its operand {operand} is"),
+        RowTitle::Added => "the mma adds".into(),
+        RowTitle::StoredIn => "which go to".into(),
+        RowTitle::BelongIn => "and belong in".into(),
+    });
+    let titles: Vec<String> = titles.collect();
+    let title_width = titles.iter().map(|title| title.chars().count()).max().unwrap_or(0);
+    let cell_width = rows.iter().flat_map(|row| &row.registers).map(|cell| cell.chars().count()).max().unwrap_or(0);
+    let registers = rows.first().map_or(0, |row| row.registers.len());
+    let line = |first: String, rest: Vec<String>| format!("{first}  {}", rest.join("  ")).trim_end().to_owned();
+
+    if title_width + registers * (cell_width + 5) <= MAX_TABLE_WIDTH {
+        let cell = |(register, text): (usize, &String)| {
+            format!("{} {}", operand.register_name(register), padded(text, cell_width))
+        };
+        let cells = rows.iter().map(|row| row.registers.iter().enumerate().map(cell).collect());
+        return titles.iter().zip(cells).map(|(title, cells)| line(padded(title, title_width), cells)).collect();
+    }
+    let width = cell_width.max(title_width);
+    let mut lines = vec![line("in".into(), titles.iter().map(|title| padded(title, width)).collect())];
+    for register in 0..registers {
+        let cells = rows.iter().map(|row| padded(&row.registers[register], width));
+        lines.push(line(operand.register_name(register), cells.collect()));
+    }
+    vec![lines.join("\n")]
+}
+
+impl fmt::Display for DataPathStep {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Element { element } => f.write_str(element),
+            Self::Instruction(at) => write!(f, "{at}"),
+            Self::Write { at, thread } => write!(f, "{at}, by {thread}"),
+            Self::Shared { address } => write!(f, "{address}"),
+            Self::MatrixLoad { at, address_lane, output } => {
+                write!(f, "{at}, from lane {address_lane}'s address into its register {output}")
+            }
+            Self::Register { operand, register, lane } => {
+                write!(f, "{} of lane {lane}", operand.register_name(*register as usize))
+            }
+        }
+    }
+}
+
+pub(super) fn wrong_operand(wrong: &WrongOperand) -> Words {
+    let operand = wrong.operand;
+    let [name, other_name] = [&wrong.tensors, &wrong.other_tensors].map(|tensors| tensors_name(tensors));
+    let message = match &wrong.symptom {
+        OperandSymptom::TransposedBlocks => {
+            format!("this mma's operand {operand} has each 8×8 block of {name} transposed")
+        }
+        OperandSymptom::TransposedTiles => format!("this mma's operand {operand} holds transposed tiles of {name}"),
+        OperandSymptom::Misplaced => {
+            format!("this mma's operand {operand} has the right elements of {name} in the wrong places")
+        }
+        OperandSymptom::WrongElements => format!("this mma's operand {operand} holds the wrong elements of {name}"),
+        OperandSymptom::OrdersDiffer => {
+            format!("this mma's operands have their k in different orders: {name} is not as {other_name}")
+        }
+        OperandSymptom::RangesDiffer { k, other_k } => {
+            format!("this mma multiplies k = {} of {name} by k = {} of {other_name}", ranges(k), ranges(other_k))
+        }
+        OperandSymptom::WrongAccumulator => "this mma adds to an accumulator that belongs to other results".into(),
+        OperandSymptom::RepeatedK { k } => format!("this mma adds k = {} to its accumulator a second time", ranges(k)),
+    };
+    let steps: Vec<_> = wrong.data_path.iter().map(DataPathStep::to_string).collect();
+    let fixes: Vec<_> = wrong.fixes.iter().map(|fix| operand_fix(fix, operand, &name)).collect();
+    let transpose = "only tiles on the diagonal were seen, so the kernel might also mean the transposed matrix";
+    Words::new(message)
+        .notes(wrong.tables.iter().flat_map(table_notes))
+        .notes((!steps.is_empty()).then(|| format!("the data path: {}", steps.join("\n→ "))))
+        .notes(
+            wrong.needed.as_ref().map(|(element, address)| format!("{element}, which belongs there, is at {address}")),
+        )
+        .notes(wrong.may_mean_transpose.then(|| transpose.into()))
+        .help(fixes.join("; and "))
+}
+
+/// `swap a1 and a2`, or `use a2, a3, a1, a0 as a0, a1, a2, a3`.
+fn reordering(operand: MmaOperand, order: &[usize]) -> String {
+    let name = |register| operand.register_name(register);
+    let moved = order.iter().copied().enumerate().filter(|(to, from)| to != from);
+    if moved.clone().all(|(to, from)| order[from] == to) {
+        let swaps = moved.filter(|(to, from)| to < from).map(|(to, from)| format!("{} and {}", name(to), name(from)));
+        return format!("swap {}", swaps.collect::<Vec<_>>().join(", and "));
+    }
+    let given: Vec<_> = order.iter().copied().map(name).collect();
+    let needed: Vec<_> = (0..order.len()).map(name).collect();
+    format!("use {} as {}", given.join(", "), needed.join(", "))
+}
+
+fn operand_fix(fix: &OperandFix, operand: MmaOperand, tensor: &str) -> String {
+    match fix {
+        OperandFix::AddTrans => "add `.trans` to the ldmatrix: this tile does not have k contiguous".into(),
+        OperandFix::RemoveTrans => "remove `.trans` from the ldmatrix: this tile has k contiguous".into(),
+        OperandFix::TransposeBlocks => {
+            "transpose each 8×8 block, with `movmatrix` or by exchanging the roles of `lane / 4` and `lane % 4`".into()
+        }
+        OperandFix::TransposeTiles => "exchange row-major and column-major where the operand is loaded".into(),
+        OperandFix::Repack { order } => {
+            format!("the accumulators are repacked in the wrong order: {}", reordering(operand, order))
+        }
+        OperandFix::RepackValues => {
+            "the accumulators are repacked wrongly: each value must go where the operand has its row and its k".into()
+        }
+        OperandFix::ReorderMatrices { order, first_output } => {
+            let lanes = |register: usize| Lanes(0xff << (8 * (first_output + register)));
+            let moved = order.iter().enumerate().filter(|(to, from)| to != *from);
+            let moves: Vec<_> =
+                moved.map(|(to, &from)| format!("{} need the addresses of {}", lanes(to), lanes(from))).collect();
+            format!(
+                "the ldmatrix's row addresses are misordered: {}; or {}",
+                moves.join(", and "),
+                reordering(operand, order)
+            )
+        }
+        OperandFix::ReorderRegisters { order } => {
+            format!("the registers are exchanged: {}", reordering(operand, order))
+        }
+        OperandFix::UseOutputs { needed, given } => {
+            let list = |outputs: &[usize]| outputs.iter().map(usize::to_string).collect::<Vec<_>>().join(" and ");
+            let given = given.as_ref().map(|given| format!(", not {}", list(given))).unwrap_or_default();
+            format!("the registers are exchanged: this mma needs registers {} of the ldmatrix{given}", list(needed))
+        }
+        OperandFix::ReorderRows { lane, other_lane } => format!(
+            "the ldmatrix's row addresses are misordered: lane {lane} needs the address that lane {other_lane} gives; \
+             lanes 8i to 8i+7 give the eight rows of register i"
+        ),
+        OperandFix::MoveAddress { bytes } => format!(
+            "the stage or the step of k is off: what the mma needs lies {} bytes {} what it reads",
+            bytes.abs(),
+            if *bytes < 0 { "before" } else { "after" }
+        ),
+        OperandFix::AddBeforeSwizzle { bytes } => {
+            format!("a step of {bytes} bytes is added to a swizzled address: add it before the swizzle, or XOR it in")
+        }
+        OperandFix::MatchSwizzles { writer, reader } => {
+            let [writer, reader] = [writer, reader]
+                .map(|swizzle| swizzle.as_ref().map_or("no swizzle".into(), |name| format!("`{name}`")));
+            format!("the tile is written with {writer} and read with {reader}: use the same in both places")
+        }
+        OperandFix::MatchPitches { writer, reader } => format!(
+            "the tile's rows are written {writer} bytes apart and read {reader} apart: pad them alike in both places"
+        ),
+        OperandFix::LeadingDimension { used, actual } => format!(
+            "the kernel takes the rows of {tensor} to be {used} elements apart, and they are {actual}: check its leading \
+             dimension, or the shape in the launch"
+        ),
+        OperandFix::SeparateAccumulators => {
+            "give each tile of results its own accumulator, the same one for every k".into()
+        }
+        OperandFix::StepThroughKOnce => {
+            "step through k once; where the last tile is short, fill its rest with zeros, or \
+                                         it keeps the data of an earlier tile"
+                .into()
+        }
+        OperandFix::MatchTilesOfK => {
+            "the stage or the step of k is off: both operands must come from the same tile of k".into()
+        }
+        OperandFix::CheckAddresses { instruction } => format!(
+            "check which element each lane's {instruction} addresses; if the buffer is stored in an order of its own, \
+             declare it flat"
+        ),
+    }
+}
+
+pub(super) fn wrong_store(WrongStore { tensor, symptom }: &WrongStore) -> Words {
+    match symptom {
+        StoreSymptom::ResultTwice { result, lane, value, elements: [first, second] } => {
+            Words::new(format!("one result is stored in two places of `{tensor}`"))
+                .note(format!("value {value} of lane {lane}, which is {result}, goes to both {first} and {second}"))
+                .help("the epilogue's map is wrong: store each of a lane's values once")
+        }
+        StoreSymptom::VectorTwice { operand, vector, stores: stores @ [first, second], is_from_ldmatrix } => {
+            let noun = if *operand == MmaOperand::A { "row" } else { "column" };
+            let note = |VectorStore { block, index, elements }: &VectorStore| {
+                format!("{elements} gets them from {noun} {index} of an mma in {}", block_name(*block))
+            };
+            let both = format!("{noun}s {} and {} of operand {operand}", first.index, second.index);
+            let help = if first.block != second.block {
+                "two blocks compute the same results: give the load and the store the same offset for the block".into()
+            } else if first.index == second.index {
+                "the epilogue's map is wrong, or two tiles load the same operand: give the load and the store the same \
+                 offsets"
+                    .into()
+            } else if *is_from_ldmatrix {
+                format!("the ldmatrix's row addresses are misordered: {both} have the same address")
+            } else {
+                format!("{both} are loaded from the same place")
+            };
+            Words::new(format!("the results of {vector} are stored in two places of `{tensor}`"))
+                .notes(stores.iter().map(note))
+                .help(help)
+        }
+        StoreSymptom::Scattered { tables, order, is_staged } => {
+            let fix = match order {
+                Some(order) => reordering(MmaOperand::C, order),
+                None if *is_staged => {
+                    "write the tile in shared memory and read it back with the same layout and swizzle".into()
+                }
+                None => "a lane has columns `lane % 4 * 2` and the next, of rows `lane / 4` and 8 more".into(),
+            };
+            Words::new(format!(
+                "this store puts results in the wrong places of `{tensor}`, mixing their rows and columns"
+            ))
+            .notes(tables.iter().flat_map(table_notes))
+            .help(format!("the epilogue's map is wrong: {fix}"))
+        }
+    }
+}
+
+pub(super) fn wrong_product(WrongProduct { tensor, declared, computed, difference }: &WrongProduct) -> Words {
+    let (note, help) = match difference {
+        ProductDifference::Unwritten(output) => {
+            (output.unwritten_words(), "check the grid, and the guards of the stores")
+        }
+        ProductDifference::OtherTensors => {
+            ("it multiplies other tensors".into(), "check the order of the kernel's arguments")
+        }
+        ProductDifference::ShiftedK { by } => (format!("the two k differ by {by}"), "start both at the same k"),
+        ProductDifference::PartialK { elements, k, extent } => {
+            let subject =
+                if *elements == 1 { "1 element has".into() } else { format!("{} elements have", thousands(*elements)) };
+            (
+                format!("{subject} only the terms for k in {}, of {extent}", ranges(k)),
+                "cover all of k: round the number of tiles up, and fill the rest of the last one with zeros",
+            )
+        }
+        ProductDifference::WrongAxis { factor, index, is_summed } => (
+            format!("`{factor}` is {}summed over `{index}`", if *is_summed { "" } else { "not " }),
+            "the operand is read transposed: check its strides, and `.trans`",
+        ),
+        ProductDifference::MovedIndex { factor, index } => (
+            format!("the `{index}` of an output is not the `{index}` of the elements of `{factor}` that it is made of"),
+            "the epilogue's map is wrong: store each result at the coordinates of its operands, undoing any permutation \
+             of their loads",
+        ),
+    };
+    Words::new(format!("`{tensor}` is not the product that the launch declares"))
+        .note(format!("declared  {declared}"))
+        .notes(computed.as_ref().map(|formula| format!("computed  {formula}")))
+        .note(note)
+        .help(help)
+}
+
+impl Computed {
+    /// `the kernel never wrote 1,536 of the 8,192 elements of C, all within C[52..64, 0..128]`
+    pub(crate) fn unwritten_words(&self) -> String {
+        let (name, within) = (&self.tensor, self.unwritten_within.iter().map(|[from, to]| format!("{from}..{to}")));
+        let (unwritten, elements) = (thousands(self.unwritten), thousands(self.elements));
+        let within = within.collect::<Vec<_>>().join(", ");
+        let unit = if self.in_bytes { "bytes" } else { "elements" };
+        format!("the kernel never wrote {unwritten} of the {elements} {unit} of {name}, all within {name}[{within}]")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::report::detail::RegisterRow;
+
+    #[test]
+    fn a_table_has_room_for_any_name() {
+        let name = "A".repeat(70_000);
+        let rows = vec![RegisterRow { title: RowTitle::Held { lane: 0 }, registers: vec![name.clone()] }];
+        assert!(table_notes(&RegisterTable { operand: MmaOperand::A, rows })[0].ends_with(&name));
+    }
+}

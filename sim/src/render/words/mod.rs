@@ -1,0 +1,204 @@
+//! The sentences of findings. Nothing else makes any: a check says what it has found as a [`Detail`].
+
+mod banks;
+mod faults;
+mod fragments;
+mod hazards;
+mod mismatches;
+mod names;
+mod verdict;
+
+use lanescope_isa::Language;
+
+pub(crate) use self::fragments::ranges;
+pub(crate) use self::names::block_name;
+use super::{counted, thousands};
+use crate::report::detail::{Detail, HardwareDifference, NamedAddress, Remark, Role, Verb};
+use crate::{Finding, Kind, Location, Severity};
+
+/// The sentences of one finding.
+struct Words {
+    message: String,
+    notes: Vec<String>,
+    help: Option<String>,
+}
+
+impl Words {
+    fn new(message: impl Into<String>) -> Self {
+        Self { message: message.into(), notes: Vec::new(), help: None }
+    }
+
+    fn note(self, note: impl Into<String>) -> Self {
+        self.notes([note.into()])
+    }
+
+    fn notes(mut self, notes: impl IntoIterator<Item = String>) -> Self {
+        self.notes.extend(notes);
+        self
+    }
+
+    fn help(self, help: impl Into<String>) -> Self {
+        Self { help: Some(help.into()), ..self }
+    }
+}
+
+impl Finding {
+    /// A finding with its kind's usual severity.
+    #[doc(hidden)]
+    pub fn new(detail: Detail, locations: Vec<Location>) -> Self {
+        Self::in_language(Language::Cuda, detail, locations)
+    }
+
+    /// A finding whose help speaks of what an author can write in that language.
+    pub(crate) fn in_language(language: Language, detail: Detail, mut locations: Vec<Location>) -> Self {
+        let kind = detail.kind();
+        let is_warning = matches!(kind, Kind::BankConflict | Kind::UnusedWaiver);
+        let severity = if is_warning { Severity::Warning } else { Severity::Error };
+        for location in &mut locations {
+            location.label = location.role.as_ref().map(label);
+        }
+        let Words { message, notes, help } = words(&detail, language);
+        let count = if let Detail::Mismatch(mismatch) = &detail { mismatch.differing } else { 1 };
+        Self { kind, severity, message, count, locations, notes, help, detail, remarks: Vec::new() }
+    }
+
+    /// Adds a fact that a later stage has found out.
+    #[doc(hidden)]
+    pub fn add_remark(&mut self, remark: Remark) {
+        match &remark {
+            &Remark::Price { cycles, cycles_without } => self.notes.push(banks::price(cycles, cycles_without)),
+            Remark::ResultsUnused => {
+                self.notes.push("this is only a warning, since the program never looks at a result".into());
+            }
+            Remark::Autotuned { settings, is_trial } => {
+                self.notes.push(format!("the autotuner {} {settings}", if *is_trial { "tries" } else { "has chosen" }));
+            }
+            Remark::LikelyCause { cause } => {
+                let help = match cause {
+                    HardwareDifference::Architecture { simulated, card } => {
+                        &format!("this run imitates {simulated}, and the card is {card}")
+                    }
+                    HardwareDifference::Race => {
+                        "the kernel has a race, so its results may differ from one launch to the next"
+                    }
+                    HardwareDifference::Fusing => {
+                        "`ptxas` may fuse other instructions than its model does: `--fmad off` takes that out of the \
+                         comparison"
+                    }
+                    HardwareDifference::Unknown => {
+                        "stored addresses, clocks and the order of atomics are the card's own; anything else is a bug \
+                         of ours"
+                    }
+                };
+                self.help = Some(help.into());
+            }
+            Remark::Saved { command } => {
+                self.help = Some(format!("that tile is saved with both results, and `{command}` shows it again"));
+            }
+            Remark::NotSaved { error } => self.notes.push(error.clone()),
+        }
+        self.remarks.push(remark);
+    }
+}
+
+fn words(detail: &Detail, language: Language) -> Words {
+    match detail {
+        Detail::OutOfBounds(access) => faults::out_of_bounds(access),
+        Detail::Misaligned { alignment, access } => faults::misaligned(*alignment, access),
+        Detail::StackOverflow { limit_bytes, depth } => {
+            Words::new(format!("the stack overflows its {} KiB, {depth} calls deep", limit_bytes >> 10))
+                .help("check that the recursion ends; `--max-stack-size` raises the limit")
+        }
+        Detail::UnknownFunction { address } => {
+            Words::new(format!("this call goes to {address:#x}, which is no function of this PTX"))
+        }
+        Detail::BranchIndex { index, targets } => {
+            Words::new(format!("this branch has {targets} targets, and is given the index {index}"))
+        }
+        Detail::BarrierNumber { number } => {
+            Words::new(format!("there is no barrier {number}: a block has barriers 0 to 15"))
+        }
+        Detail::DivergentSync(fault) => faults::divergent_sync(fault),
+        Detail::Deadlock(deadlock) => faults::deadlock(deadlock),
+        Detail::Assertion { condition, file, line, function } => {
+            Words::new(format!("assertion `{condition}` failed")).note(format!("at {file}:{line}, in {function}"))
+        }
+        Detail::Trap => Words::new("the kernel traps"),
+        Detail::Race(race) => hazards::race(race, language),
+        Detail::AsyncHazard(hazard) => hazards::async_hazard(hazard),
+        Detail::UninitializedRead(read) => hazards::uninitialized_read(read),
+        Detail::BankConflict(conflict) => banks::conflict(conflict),
+        Detail::WrongOperand(operand) => fragments::wrong_operand(operand),
+        Detail::WrongStore(store) => fragments::wrong_store(store),
+        Detail::WrongProduct(product) => fragments::wrong_product(product),
+        Detail::Mismatch(mismatch) => mismatches::tensor(mismatch),
+        Detail::InstructionMismatch(mismatch) => mismatches::instructions(mismatch),
+        Detail::Rejected { explanation, .. } => Words::new(format!("a GPU rejects this launch: {explanation}")),
+        Detail::RefusedCall { call, explanation, error } => {
+            Words::new(format!("a GPU refuses this `{call}`: {explanation}"))
+                .note(format!("it returns `{error}`, and changes no memory"))
+        }
+        Detail::StreamRace { earlier, later, bytes } => Words::new(format!(
+            "{later} bytes that {earlier}, in no order"
+        ))
+        .note(format!("both touch {bytes}"))
+        .help(format!(
+            "record an event in {} and let {} wait for it with `cudaStreamWaitEvent`, or use one stream for both",
+            earlier.stream, later.stream
+        )),
+        Detail::HostRace { command, address } => {
+            let verb = if command.verb == Verb::Reads { "writes" } else { "uses" };
+            let note = address.as_ref().map(|address| match address {
+                NamedAddress::Offset { variable, offset } => {
+                    format!("its first access is to byte {offset} of `{variable}`")
+                }
+                other => format!("its first access is to {other}"),
+            });
+            Words::new(format!("the host {verb} bytes that {command}, before it has waited for that"))
+                .notes(note)
+                .help("call `cudaStreamSynchronize` or `cudaDeviceSynchronize` before that access")
+        }
+        Detail::Unchecked { gaps } => Words::new(format!("the run has not checked {}", verdict::gap_list(gaps))),
+        Detail::UnusedWaiver { waiver: Some(waiver) } => {
+            Words::new(format!("the waiver `{waiver}` matches no finding"))
+        }
+        Detail::UnusedWaiver { waiver: None } => Words::new("this waiver matches no finding"),
+    }
+}
+
+fn label(role: &Role) -> String {
+    match role {
+        Role::Warps { block, warps } => format!("{}, {}", block_name(*block), warps.as_warps()),
+        Role::Lanes { warp, lanes, thread: None } => format!("{warp}, {}", lanes.as_lanes()),
+        Role::Lanes { warp, lanes, thread: Some([x, y, z]) } => {
+            format!("{warp}, {}: thread ({x},{y},{z})", lanes.as_lanes())
+        }
+        Role::Caller => "called from here".into(),
+        Role::OtherWarps { warps, are_waiting } => {
+            format!("{} {} here", warps.as_warps(), if *are_waiting { "waiting" } else { "looping" })
+        }
+        Role::OtherLanes { lanes, instruction } => format!("{} waiting at this {instruction}", lanes.as_lanes()),
+        Role::Access { verb, thread: Some(thread) } => format!("{}, lane {} {verb}", thread.warp, thread.lane),
+        Role::Access { verb, thread: None } => format!("also {verb}"),
+        Role::Wait => "the wait".into(),
+        Role::Read { block } => format!("read in {}", block_name(*block)),
+        Role::Use { thread: Some(thread) } => format!("used by warp {}, lane {}", thread.warp.warp, thread.lane),
+        Role::Use { thread: None } => "also used here".into(),
+        Role::Requests { requests, instructions: 1 } => counted(*requests, "request"),
+        Role::Requests { requests, instructions } => {
+            format!("{} requests from {instructions} PTX instructions", thousands(*requests))
+        }
+        Role::OperandLoad { operand } => format!("operand {operand} is loaded here"),
+        Role::OperandPacking { operand } => format!("operand {operand} is packed here"),
+        Role::OperandProduct => "and computed here".into(),
+        Role::OperandWrite => "from what is written here".into(),
+        Role::AccumulatorProduct => "the accumulator comes from here".into(),
+        Role::Product => "computed here".into(),
+        Role::StagingWrite => "staged here".into(),
+        Role::StagingRead => "read back here".into(),
+        Role::FirstProduct { block, warp, number } => {
+            format!("the first: block {block}, warp {warp}, its mma number {number}")
+        }
+        Role::Command { access } => format!("{access} them here"),
+    }
+}

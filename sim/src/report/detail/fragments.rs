@@ -1,0 +1,262 @@
+//! What the `fragments` check finds. Elements are written as in `A[3, 0..2]`, and results as in `Q[3, :]·K[8, :]`.
+
+use std::ops::Range;
+
+use serde::Serialize;
+
+use super::{InstructionAt, NamedAddress, ThreadId};
+use crate::report::Computed;
+
+/// One of the four matrices of an `mma`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum MmaOperand {
+    A,
+    B,
+    C,
+    D,
+}
+
+impl MmaOperand {
+    /// The operands in the order of [`Mma::matrices`](lanescope_isa::Mma::matrices).
+    pub(crate) const ALL: [Self; 4] = [Self::A, Self::B, Self::C, Self::D];
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct WrongOperand {
+    pub operand: MmaOperand,
+    /// The tensor that its values come from, or the two whose product they are.
+    pub tensors: Vec<String>,
+    /// The same for the other one of A and B.
+    pub other_tensors: Vec<String>,
+    pub symptom: OperandSymptom,
+    pub tables: Vec<RegisterTable>,
+    /// How the first wrong value has got from its tensor to its register.
+    pub data_path: Vec<DataPathStep>,
+    /// The element that belongs in that value's place, and where it lies in shared memory.
+    pub needed: Option<(String, NamedAddress)>,
+    /// Whether only tiles on the diagonal were seen, on which a matrix and its transpose have the same elements.
+    pub may_mean_transpose: bool,
+    pub fixes: Vec<OperandFix>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "is", rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum OperandSymptom {
+    /// Each 8×8 block is transposed.
+    TransposedBlocks,
+    /// Whole tiles are transposed.
+    TransposedTiles,
+    /// It has the right elements in the wrong places.
+    Misplaced,
+    WrongElements,
+    /// A and B have their k in different orders.
+    OrdersDiffer,
+    /// A and B have different ranges of k.
+    RangesDiffer {
+        k: Vec<Range<i64>>,
+        other_k: Vec<Range<i64>>,
+    },
+    /// The accumulator belongs to other results.
+    WrongAccumulator,
+    /// The accumulator has these k already.
+    RepeatedK {
+        k: Vec<Range<i64>>,
+    },
+}
+
+/// What each register of an operand holds in one lane, beside what it should hold.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct RegisterTable {
+    pub operand: MmaOperand,
+    pub rows: Vec<RegisterRow>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct RegisterRow {
+    #[serde(flatten)]
+    pub title: RowTitle,
+    pub registers: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "is", rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum RowTitle {
+    Held {
+        lane: u32,
+    },
+    Needed,
+    /// The row shows the operand that the wrong one is multiplied by.
+    OtherOperand,
+    /// The row shows the results that the `mma` adds to the accumulator.
+    Added,
+    StoredIn,
+    BelongIn,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "is", rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum DataPathStep {
+    Element {
+        element: String,
+    },
+    Instruction(InstructionAt),
+    /// A thread writes the value to shared memory.
+    Write {
+        #[serde(flatten)]
+        at: InstructionAt,
+        thread: ThreadId,
+    },
+    Shared {
+        address: NamedAddress,
+    },
+    /// An `ldmatrix` reads it in the row that a lane addresses, into one of its outputs.
+    MatrixLoad {
+        #[serde(flatten)]
+        at: InstructionAt,
+        address_lane: u32,
+        output: u32,
+    },
+    Register {
+        operand: MmaOperand,
+        register: u32,
+        lane: u32,
+    },
+}
+
+/// A change that would mend an operand. In an `order`, register `i` should be the present register `order[i]`.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "is", rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum OperandFix {
+    AddTrans,
+    RemoveTrans,
+    /// Each 8×8 block has to be transposed, and no `ldmatrix` loads it.
+    TransposeBlocks,
+    /// Row-major and column-major have to be exchanged.
+    TransposeTiles,
+    /// Accumulators are repacked in the wrong order.
+    Repack {
+        order: Vec<usize>,
+    },
+    /// Accumulators are repacked wrongly, in a way that no order of registers mends.
+    RepackValues,
+    /// The registers are consecutive outputs of one `ldmatrix`, from `first_output` on, whose addresses are misordered.
+    ReorderMatrices {
+        order: Vec<usize>,
+        first_output: usize,
+    },
+    ReorderRegisters {
+        order: Vec<usize>,
+    },
+    /// The `mma` needs other outputs of its `ldmatrix`.
+    UseOutputs {
+        needed: Vec<usize>,
+        given: Option<Vec<usize>>,
+    },
+    /// One lane of an `ldmatrix` needs the address that another gives.
+    ReorderRows {
+        lane: usize,
+        other_lane: usize,
+    },
+    /// What is needed lies so many bytes after what is read.
+    MoveAddress {
+        bytes: i64,
+    },
+    /// So many bytes are added to a swizzled address, and belong in it before the swizzle.
+    AddBeforeSwizzle {
+        bytes: u32,
+    },
+    /// The writer and the reader use different swizzles, which count elements. `None` is no swizzle.
+    MatchSwizzles {
+        writer: Option<String>,
+        reader: Option<String>,
+    },
+    /// The writer and the reader use different numbers of bytes from row to row.
+    MatchPitches {
+        writer: i64,
+        reader: i64,
+    },
+    /// The kernel steps through a tensor with the wrong number of elements from row to row.
+    LeadingDimension {
+        used: i64,
+        actual: u64,
+    },
+    SeparateAccumulators,
+    StepThroughKOnce,
+    MatchTilesOfK,
+    /// No known slip explains it, so the addresses of this instruction need a look.
+    CheckAddresses {
+        instruction: &'static str,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct WrongStore {
+    pub tensor: String,
+    #[serde(flatten)]
+    pub symptom: StoreSymptom,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "is", rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum StoreSymptom {
+    /// One value of one lane goes to two elements.
+    ResultTwice { result: String, lane: usize, value: usize, elements: [String; 2] },
+    /// The results of one row of A, or of one column of B, go to two places.
+    VectorTwice { operand: MmaOperand, vector: String, stores: [VectorStore; 2], is_from_ldmatrix: bool },
+    /// An axis of the tensor follows both the results' rows and their columns.
+    Scattered { tables: Vec<RegisterTable>, order: Option<Vec<usize>>, is_staged: bool },
+}
+
+/// Where a row or a column of an `mma`'s results is stored.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct VectorStore {
+    pub block: [u32; 3],
+    /// Which row or column of the `mma` it is.
+    pub index: usize,
+    pub elements: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct WrongProduct {
+    pub tensor: String,
+    /// The launch's intent.
+    pub declared: String,
+    /// The formula of what is stored, if any product is.
+    pub computed: Option<String>,
+    pub difference: ProductDifference,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "is", rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum ProductDifference {
+    /// Some elements are never written.
+    Unwritten(Computed),
+    OtherTensors,
+    /// The factors' k differ by so much.
+    ShiftedK {
+        by: u64,
+    },
+    /// So many elements have only these k, of `extent`.
+    PartialK {
+        elements: u64,
+        k: Vec<Range<i64>>,
+        extent: i64,
+    },
+    /// A factor is summed over an index that it should keep, or the reverse.
+    WrongAxis {
+        factor: String,
+        index: String,
+        is_summed: bool,
+    },
+    /// An index of the output does not follow that of a factor.
+    MovedIndex {
+        factor: String,
+        index: String,
+    },
+}

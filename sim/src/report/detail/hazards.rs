@@ -1,0 +1,153 @@
+//! What the `hazards` check finds: races, missing waits, and reads of what nothing wrote.
+
+use serde::Serialize;
+
+use super::{InstructionAt, NamedAddress, ThreadId, Verb};
+
+/// Two accesses to the same bytes, at least one of which writes, and neither of which happens before the other.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Race {
+    pub address: NamedAddress,
+    /// The access that needs the synchronisation before it comes first.
+    pub accesses: [RacingAccess; 2],
+    /// Whether the two are of different clusters, so that no barrier can order them.
+    pub is_between_clusters: bool,
+    pub missing: MissingOrder,
+    pub evidence: Option<Evidence>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct RacingAccess {
+    pub instruction: &'static str,
+    pub ptx_line: u32,
+    pub thread: ThreadId,
+    pub verb: Verb,
+    pub is_volatile: bool,
+    pub is_asynchronous: bool,
+    /// Whether it came before the other access in this run.
+    pub ran_first: bool,
+}
+
+impl Race {
+    pub(super) fn is_asynchronous(&self) -> bool {
+        self.accesses.iter().any(|access| access.is_asynchronous) && self.missing != MissingOrder::Coherence
+    }
+}
+
+/// What the run shows of why two accesses are unordered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum MissingOrder {
+    /// There is no synchronisation between them.
+    Synchronization,
+    /// The earlier access was released and observed, and nothing acquired it.
+    Acquire,
+    /// The earlier one's block has released other accesses to the later, but not this one.
+    Release,
+    /// Both are strong, and the scope of one leaves out the other.
+    Scope,
+    /// The later is an `ld.global.nc`, which nothing can order.
+    Coherence,
+}
+
+/// What shows that a race changes the kernel's results.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "is", rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Evidence {
+    /// The value of the racing load takes effect at an instruction.
+    ValueIsUsed { effect: Effect, at: InstructionAt },
+    /// Both write the same value on these inputs, but compute it from different elements.
+    EqualByChance,
+}
+
+/// Where a value that cannot be relied on takes effect.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "is", rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Effect {
+    Output {
+        address: NamedAddress,
+    },
+    Print,
+    /// It goes into the address of an instruction.
+    Address {
+        instruction: &'static str,
+    },
+    Branch,
+}
+
+/// An access that is not ordered with an asynchronous copy of its own block.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct AsyncHazard {
+    pub address: NamedAddress,
+    pub access: RacingAccess,
+    pub copy: RacingAccess,
+    /// The byte of global memory that the copy brings to `address`.
+    pub source: Option<NamedAddress>,
+    /// The copy's async-group, counted from 0 in its thread.
+    pub group: u32,
+    pub missing: MissingWait,
+    pub wait: Option<GroupWait>,
+    pub evidence: Option<Evidence>,
+}
+
+/// What is missing between an asynchronous copy and another access.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum MissingWait {
+    /// The wait leaves the copy's group in flight.
+    LowerCount,
+    /// The copy is in no group at the wait.
+    Commit,
+    /// No wait comes between the two.
+    Wait,
+    /// The wait covers the copy, but only for the thread that made it.
+    BarrierAfterWait,
+    /// The other access is meant to come first, and nothing makes it.
+    BarrierBeforeCopy,
+}
+
+/// A `wait_group`, as one thread executed it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct GroupWait {
+    /// The groups that the thread had committed by then.
+    pub committed: u32,
+    /// The most recent groups that the wait leaves in flight.
+    pub pending: u32,
+}
+
+/// Bits that nothing wrote are read, and take effect.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct UninitializedRead {
+    pub instruction: &'static str,
+    pub source: UnwrittenSource,
+    /// The thread in which they take effect.
+    pub thread: ThreadId,
+    pub effect: Effect,
+    /// Whether they come from an allocation that nothing has written any of, and reach only outputs.
+    pub is_unfilled_input: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "is", rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum UnwrittenSource {
+    Shared {
+        address: NamedAddress,
+    },
+    Global {
+        address: NamedAddress,
+    },
+    /// The byte lies so far up the thread's stack.
+    Local {
+        offset: u64,
+    },
+    /// A shuffle reads from a lane that does not take part in it.
+    AbsentLane {
+        lane: u32,
+    },
+    Register,
+}
