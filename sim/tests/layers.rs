@@ -46,3 +46,17 @@ fn each_module_imports_only_those_before_it() {
         }
     }
 }
+
+/// Checks and the cycle model learn of asynchronous operations from events, so a new one needs no edit of theirs.
+#[test]
+fn only_the_machine_names_asynchronous_operations() {
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let names_one = |module: &str| {
+        let code = code(&source.join(module));
+        ["Op::CopyAsync", "Op::CommitGroup"].iter().any(|name| code.contains(name))
+    };
+    assert!(names_one("machine"));
+    for module in ["shadow", "checks", "timing", "inspect"] {
+        assert!(!names_one(module), "`{module}`");
+    }
+}

@@ -108,3 +108,23 @@ fn long_names_that_differ_in_the_middle_can_be_told_apart() {
     };
     assert!(line("a") != line("b") && line("a").len() < 200, "{}", line("a"));
 }
+
+#[test]
+fn a_finding_reaches_json_as_data() {
+    let folder = project("k.cu", 2);
+    run(&folder, &["--json", "report.json"]);
+    let report: serde_json::Value = serde_json::from_slice(&fs::read(folder.path().join("report.json")).unwrap()).unwrap();
+    let finding = &report["findings"][0];
+    insta::assert_snapshot!(format!("{:#}\n{:#}", finding["detail"], finding["locations"][0]["role"]));
+}
+
+#[test]
+fn a_cluster_that_does_not_fit_is_rejected() {
+    for (cluster, why) in [("3", "is no multiple of the cluster"), ("0", "from 1 to"), ("32", "from 1 to")] {
+        let folder = project("k.cu", 1);
+        let path = folder.path().join("work/launch.toml");
+        fs::write(&path, format!("cluster = {cluster}\n{}", fs::read_to_string(&path).unwrap())).unwrap();
+        let Finished { status, text } = run(&folder, &[]);
+        assert!(status == 2 && text.contains(why), "{text}");
+    }
+}

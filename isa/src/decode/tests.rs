@@ -93,7 +93,7 @@ const REFUSED: Samples = &[
         tensormap.replace.tile.global_address.global.b1024.b64 [d],d; fence.proxy.async",
     ),
     (
-        "clusters",
+        "distributed shared memory",
         "mapa.u64 d,d,r; getctarank.u64 r,d;
         clusterlaunchcontrol.query_cancel.is_canceled.pred.b128 p,q;
         st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [r],r,[r];
