@@ -31,7 +31,7 @@ impl Atomic {
         self.op == Update::Exchange
     }
 
-    /// Whether it is a compare-and-swap.
+    /// Whether the operation is a compare-and-swap.
     pub fn compares(self) -> bool {
         self.op == Update::CompareAndSwap
     }
@@ -40,10 +40,12 @@ impl Atomic {
     pub fn apply(self, space: Space, old: u128, b: u128, c: u128) -> u128 {
         let ty = self.ty;
         let b = b & (u128::MAX >> (128 - ty.bits()));
-        // Global memory adds f32 in the L2 cache, which flushes; shared memory in a compare-and-swap loop.
-        let float = |op| Float { ftz: ty == Type::F32 && space == Space::Global, ..Float::nearest(op, ty) };
-        let float = |op| float(op).exact([old as u64, b as u64, 0]).into();
-        let (max, is_nan) = (self.op == Update::Max, |bits: u128| Format::F64.is_nan(bits as u64));
+        // An f32 addition in global memory runs in the L2 cache, which flushes subnormals. In shared memory it is a
+        // compare-and-swap loop, which keeps them.
+        let ftz = ty == Type::F32 && space == Space::Global;
+        let float = |op| Float { ftz, ..Float::nearest(op, ty) }.exact([old as u64, b as u64, 0]).into();
+        let max = self.op == Update::Max;
+        let is_nan = |bits: u128| Format::F64.is_nan(bits as u64);
         match self.op {
             Update::And => old & b,
             Update::Or => old | b,
@@ -51,7 +53,8 @@ impl Atomic {
             Update::Exchange => b,
             Update::CompareAndSwap if old == b => c,
             Update::CompareAndSwap => old,
-            // Of two NaNs the L2 cache keeps the operand, and the loop the old value. Only the loop makes it quiet.
+            // Given two NaNs, the L2 cache keeps the operand and the compare-and-swap loop keeps the old value. Only
+            // the loop makes the NaN quiet.
             Update::Add if ty == Type::F64 && space == Space::Global && (is_nan(b) || is_nan(old)) => {
                 if is_nan(b) {
                     b

@@ -16,11 +16,11 @@ impl fmt::Display for PtxLine {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Problem {
-    /// Where it is.
+    /// The line that has the problem.
     pub line: PtxLine,
     /// What is wrong.
     pub message: String,
-    /// The way out, where there is one.
+    /// Advice on how to fix the problem, if there is any.
     pub help: Option<&'static str>,
 }
 

@@ -2,10 +2,10 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::decode::Place;
+use crate::decode::VariableLocation;
 use crate::error::{Problem, Result};
 use crate::shared::SharedLayout;
-use crate::syntax::{Module, Storage, Symbol, Variable};
+use crate::syntax::{AddressInitializer, Module, Storage, VariableDeclaration};
 use crate::types::Space;
 
 /// The size of the constant bank.
@@ -27,12 +27,15 @@ pub struct Image {
 }
 
 impl Image {
-    /// `allocate` gives the address of zeroed global memory for a name and a size, or says why it cannot.
+    /// Gives each variable an address. `allocate` returns the address of zeroed global memory for a name and a size, or
+    /// says why it cannot.
     pub fn new(
         module: Module,
         mut allocate: impl FnMut(&str, u64) -> std::result::Result<u64, String>,
     ) -> Result<Self> {
-        let (mut variable_index, mut addresses, mut constant_bytes) = (FxHashMap::default(), Vec::new(), 0u64);
+        let mut variable_index = FxHashMap::default();
+        let mut addresses = Vec::new();
+        let mut constant_bytes = 0u64;
         for (index, variable) in module.variables.iter().enumerate() {
             let address = match variable.storage {
                 _ if variable.is_extern || variable.ty.is_none() => None,
@@ -80,11 +83,13 @@ impl Image {
     /// The space, the address and the size of a `.global` or `.const` variable.
     pub fn variable(&self, name: &str) -> Option<(Space, u64, u64)> {
         let index = *self.variable_index.get(name)?;
-        let Variable { storage: Storage::Memory(space), bytes, .. } = self.module.variables[index] else { return None };
+        let VariableDeclaration { storage: Storage::Memory(space), bytes, .. } = self.module.variables[index] else {
+            return None;
+        };
         Some((space, self.addresses[index]?, bytes))
     }
 
-    /// Hands over the variables' initial bytes, each run with its space and its address there.
+    /// Calls `write` with the space, the address and the contents of each run of the variables' initial bytes.
     pub fn initialize(&self, mut write: impl FnMut(Space, u64, &[u8])) -> Result<()> {
         for (variable, &address) in self.module.variables.iter().zip(&self.addresses) {
             let (Storage::Memory(space), Some(address)) = (variable.storage, address) else { continue };
@@ -92,26 +97,30 @@ impl Image {
                 write(space, address + offset, bytes);
             }
             for (offset, symbol) in &variable.addresses {
-                let bytes = self.value(variable, symbol)?.to_le_bytes();
+                let bytes = self.symbol_value(variable, symbol)?.to_le_bytes();
                 write(space, address + offset, &bytes[..variable.ty.map_or(8, |ty| ty.bytes().min(8)) as usize]);
             }
         }
         Ok(())
     }
 
-    fn value(&self, within: &Variable, symbol: &Symbol) -> Result<u64> {
+    fn symbol_value(&self, initialized: &VariableDeclaration, symbol: &AddressInitializer) -> Result<u64> {
         let address = match self.module.function_index.get(&symbol.name) {
             Some(&index) => function_address(index),
             None => match self.place(&symbol.name, &SharedLayout::default()) {
                 Ok(place) => place.address + if symbol.generic { place.space.window() } else { 0 },
-                Err(why) => return Err(Problem::new(within.line, format!("`{}` {why}", symbol.name))),
+                Err(why) => return Err(Problem::new(initialized.line, format!("`{}` {why}", symbol.name))),
             },
         };
         Ok(address.wrapping_add_signed(symbol.offset) >> symbol.shift)
     }
 
     /// Where a variable of the module lies, or why it has no place.
-    pub(crate) fn place(&self, name: &str, shared: &SharedLayout) -> std::result::Result<Place, &'static str> {
+    pub(crate) fn place(
+        &self,
+        name: &str,
+        shared: &SharedLayout,
+    ) -> std::result::Result<VariableLocation, &'static str> {
         let index = *self.variable_index.get(name).ok_or("is not declared")?;
         let variable = &self.module.variables[index];
         match (variable.storage, self.addresses[index].or(shared.address(None, index).map(u64::from))) {

@@ -29,15 +29,16 @@ pub(crate) type Rows<T> = SmallVec<[T; 4]>;
 #[derive(Clone, Debug)]
 pub(crate) enum Action {
     Scalar(Scalar),
-    /// Anything else that lowering passes on as it is.
+    /// Any other operation, which lowering passes on unchanged.
     Op(Op),
     Label(Label),
-    /// A jump to the label that the input picks; without an input, to the only one.
+    /// A jump to the label that the input selects. Without an input there is only one label.
     Branch(Vec<Label>),
 }
 
+/// One instruction of the IR. A PTX statement decodes to any number of these.
 #[derive(Clone, Debug)]
-pub(crate) struct Step {
+pub(crate) struct IrInstruction {
     pub(crate) action: Action,
     /// The predicate, and whether it is negated.
     pub(crate) guard: Option<(Reg, bool)>,
@@ -46,17 +47,19 @@ pub(crate) struct Step {
     pub(crate) origin: Origin,
 }
 
-/// A decoded function. Its last step is its only `Return`, or for a kernel an `Exit`.
+/// A decoded function. Its last instruction is its only `Return`, or for a kernel an `Exit`.
 #[derive(Debug, Default)]
 pub(crate) struct Body {
     pub(crate) line: PtxLine,
-    pub(crate) steps: Vec<Step>,
+    pub(crate) instructions: Vec<IrInstruction>,
     pub(crate) registers: u32,
     pub(crate) labels: u32,
     pub(crate) limits: Limits,
-    /// The steps that take the address of a variable. Like the next, it holds until lowering moves steps.
+    /// The instructions that take the address of a variable, by index. The indices are valid until lowering moves
+    /// instructions.
     pub(crate) named_variables: FxHashMap<usize, Roots>,
-    /// The steps that pass an argument or a result, each with its offset in the frame.
+    /// The instructions that pass an argument or a result, by index, each with its offset in the frame. The indices are
+    /// valid until lowering moves instructions.
     pub(crate) frame_offsets: FxHashMap<usize, u32>,
 }
 
@@ -88,7 +91,7 @@ impl From<Reg> for Input {
     }
 }
 
-impl Step {
+impl IrInstruction {
     pub(crate) fn scalar(&self) -> Option<Scalar> {
         match self.action {
             Action::Scalar(scalar) => Some(scalar),
@@ -103,31 +106,32 @@ impl Step {
         }
     }
 
-    /// The registers whose values matter to this step. A guarded step keeps its outputs in the lanes that skip it.
+    /// The registers whose values matter to this instruction. A guarded instruction keeps its outputs in the lanes that
+    /// skip it.
     pub(crate) fn reads(&self) -> impl Iterator<Item = Reg> {
         let guarded = self.guard.iter().flat_map(|guard| self.outputs.iter().copied().chain([guard.0]));
         self.inputs.iter().filter_map(|input| input.reg()).chain(guarded)
     }
 
-    /// Another computation under the same guard, for the same PTX line.
-    pub(crate) fn computing(&self, scalar: Scalar, outputs: &[Reg], inputs: &[Input]) -> Self {
+    /// An instruction for another computation, with the guard and the PTX line of this one.
+    pub(crate) fn with_computation(&self, scalar: Scalar, outputs: &[Reg], inputs: &[Input]) -> Self {
         Self { action: Action::Scalar(scalar), outputs: outputs.into(), inputs: inputs.into(), ..*self }
     }
 }
 
 impl Body {
-    /// Keeps the steps whose entry is true.
+    /// Keeps the instructions whose entry is true.
     pub(crate) fn retain(&mut self, is_kept: &[bool]) {
         let mut is_kept = is_kept.iter();
-        self.steps.retain(|_| is_kept.next() == Some(&true));
+        self.instructions.retain(|_| is_kept.next() == Some(&true));
     }
 
-    pub(crate) fn register(&mut self) -> Reg {
+    pub(crate) fn new_register(&mut self) -> Reg {
         self.registers += 1;
         Reg(self.registers - 1)
     }
 
-    pub(crate) fn label(&mut self) -> Label {
+    pub(crate) fn new_label(&mut self) -> Label {
         self.labels += 1;
         Label(self.labels - 1)
     }

@@ -21,7 +21,7 @@ impl Row {
         Self([value; LANES])
     }
 
-    /// Each lane's value from its number.
+    /// The row in which each lane holds `value(lane)`.
     #[inline(always)]
     pub fn from_fn(mut value: impl FnMut(usize) -> u32) -> Self {
         // `array::from_fn` is not always inlined, and then does not become vector code.
@@ -32,7 +32,7 @@ impl Row {
         row
     }
 
-    /// Takes over the values of `lanes` and keeps the others.
+    /// Copies the values of `lanes` from another row, and keeps the other lanes.
     #[inline(always)]
     pub fn assign(&mut self, from: &Row, lanes: Lanes) {
         if lanes == Lanes::ALL {

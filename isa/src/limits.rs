@@ -6,7 +6,8 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Limits {
-    /// The text of a module. Above the default, it also raises the number of statements that a kernel may have.
+    /// The size of a module's text. A value above the default also raises the number of statements that a kernel may
+    /// have.
     pub ptx_bytes: u64,
     /// Levels of brackets and operators in an expression, and of braces in a function.
     pub nesting: u64,
@@ -25,8 +26,8 @@ impl Default for Limits {
 }
 
 impl Limits {
-    /// Higher values count as these. Lines, registers and local addresses have 32 bits, and the parser recurses on the
-    /// caller's stack.
+    /// The highest limits, to which higher values are clamped. Lines, registers and local addresses have 32 bits, and
+    /// the parser recurses on the caller's stack.
     pub const HIGHEST: Self =
         Self { ptx_bytes: 2 << 30, nesting: 1024, registers: 1 << 28, stack_bytes: 1 << 30, buffer_bytes: u64::MAX };
 
@@ -46,7 +47,7 @@ impl Limits {
         (self.ptx_bytes.max(Self::default().ptx_bytes) / 128) as usize
     }
 
-    /// The rows of a warp: 4 MiB by default. A GPU thread has 255 registers.
+    /// The most rows in a warp's register file, which make 4 MiB by default. A GPU thread has 255 registers.
     pub(crate) fn rows(self) -> usize {
         self.registers as usize / 128
     }

@@ -11,8 +11,8 @@ use crate::image::{Image, function_address};
 use crate::lanes::{Registers, Slot};
 use crate::op::{Op, Operands};
 use crate::ptxas::listing::{Listing, Selector};
-use crate::ptxas::{Assembler, Optimization, Placed, Rewrites, find_roots};
-use crate::reach::Reached;
+use crate::ptxas::{Optimization, PlacedFunction, ProgramBuilder, Rewrites, find_roots};
+use crate::reach::Reachable;
 use crate::shared::SharedLayout;
 use crate::source::{SourceFiles, SourceId, SourceLine, Sources};
 use crate::variable::Variable;
@@ -22,7 +22,7 @@ use crate::variable::Variable;
 pub struct Pc(pub u32);
 
 impl Pc {
-    /// The instruction after.
+    /// The index of the next instruction.
     pub const fn next(self) -> Self {
         Self(self.0 + 1)
     }
@@ -33,29 +33,29 @@ impl Pc {
 pub struct Origin {
     /// The line of the opcode.
     pub line: PtxLine,
-    /// The last `.loc` before it.
+    /// The last `.loc` before the instruction.
     pub source: Option<SourceId>,
 }
 
 /// An operation with its operands.
 #[derive(Debug)]
 pub struct Instruction {
-    /// What it does.
+    /// The operation.
     pub op: Op,
     /// The predicate, and whether it is negated.
     pub guard: Option<(Slot, bool)>,
-    /// The rows that it writes.
+    /// The rows that the instruction writes.
     pub outputs: SmallVec<[Slot; 4]>,
-    /// The rows that it reads.
+    /// The rows that the instruction reads.
     pub inputs: SmallVec<[Slot; 6]>,
-    /// Where it comes from.
+    /// The instruction's place in the PTX and in the source.
     pub origin: Origin,
 }
 
-/// Bytes of a frame.
+/// A range of bytes in a frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Span {
-    /// Its offset from the start of the frame.
+    /// The offset from the start of the frame.
     pub offset: u32,
     /// The size.
     pub bytes: u32,
@@ -77,13 +77,13 @@ pub struct Frame {
 /// A kernel or a device function.
 #[derive(Debug)]
 pub struct Function {
-    /// Its first instruction.
+    /// The function's first instruction.
     pub entry: Pc,
-    /// Its local memory.
+    /// The function's local memory.
     pub frame: Frame,
-    /// The rows of the register file that are its alone. Only a recursive call has to save them.
+    /// The rows of the register file that only this function uses. Only a recursive call has to save them.
     pub slots: std::ops::Range<usize>,
-    /// Those of them that it may read before it writes them.
+    /// The rows that the function may read before it writes them.
     pub unwritten: Vec<Slot>,
     address: u64,
 }
@@ -94,7 +94,7 @@ pub struct Function {
 pub struct Program {
     /// The kernel's instructions, then those of the functions.
     pub code: Vec<Instruction>,
-    /// The kernel first.
+    /// The kernel, followed by the device functions.
     pub functions: Vec<Function>,
     /// A warp's registers at its start: zeros, and the immediate operands.
     pub registers: Registers,
@@ -107,19 +107,19 @@ pub struct Program {
     /// What the model of `ptxas` changed.
     pub rewrites: Rewrites,
     /// The offsets of the 8-byte words of the parameters from which the addresses of writes to global memory are
-    /// computed. `None` if the code does not show, because it loads pointers.
+    /// computed. They are `None` if the code loads such pointers from memory.
     pub written_through: Option<Vec<u64>>,
     /// The likely machine code, if it was asked for.
     pub listing: Option<Listing>,
-    /// Whether `ptxas` would leave it as it is, for a debugger.
+    /// Whether the PTX was compiled for a debugger, so that `ptxas` would not optimise it.
     pub is_debug: bool,
-    /// Whether its `.target` is one like `sm_90a`, which lifts the limit on static shared memory.
+    /// Whether the `.target` is one like `sm_90a`, which lifts the limit on static shared memory.
     pub is_architecture_specific: bool,
     /// Whether the PTX limits a thread's registers, so that `ptxas` makes them fit the block.
     pub has_register_bound: bool,
     /// What calls and `alloca` may add to a thread's stack.
     pub max_stack_bytes: u64,
-    /// Where its source is.
+    /// The source files that the kernel is written in.
     pub source_files: Arc<SourceFiles>,
     sources: Sources,
 }
@@ -127,13 +127,13 @@ pub struct Program {
 /// What a kernel was written in, as far as its PTX shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Language {
-    /// Its author programs threads.
+    /// CUDA C++ or another language in which the author programs threads.
     Cuda,
-    /// Its author programs blocks, and the compiler maps tiles to threads.
+    /// Triton, in which the author programs blocks and the compiler maps tiles to threads.
     Triton,
 }
 
-/// How to compile.
+/// The options with which a kernel is compiled.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Lowering {
     /// `ptxas --fmad`
@@ -145,7 +145,7 @@ pub struct Lowering {
 }
 
 impl Instruction {
-    /// Its input rows, by what they are for.
+    /// The input rows, grouped by what they are for.
     #[inline(always)]
     pub fn operands(&self) -> Operands<'_, Slot> {
         self.op.operands(&self.inputs)
@@ -155,13 +155,14 @@ impl Instruction {
 impl Program {
     /// Decodes and lowers a kernel of the image. The error lists every problem, by line.
     pub fn compile(image: &Image, kernel: &str, gpu: &Gpu, lowering: Lowering) -> Result<Self, Vec<Problem>> {
-        let (module, Lowering { fuse, .. }) = (image.module(), lowering);
+        let module = image.module();
+        let Lowering { fuse, .. } = lowering;
         let Some(&root) = module.function_index.get(kernel) else {
             return Err(vec![Problem::new(PtxLine(1), format!("there is no kernel `{kernel}`"))]);
         };
         let mut problems = Vec::new();
-        let reached = Reached::by(image, root, &mut problems);
-        let shared = reached.shared_layout(image, gpu).map_err(|problem| vec![problem])?;
+        let reachable = Reachable::from_kernel(image, root, &mut problems);
+        let shared = reachable.shared_layout(image, gpu).map_err(|problem| vec![problem])?;
 
         let mut sources = Sources::default();
         sources.files = module.files.clone();
@@ -178,7 +179,7 @@ impl Program {
             function: 0,
         };
         let mut decoded = Vec::new();
-        for (position, (index, items)) in reached.functions.iter().enumerate() {
+        for (position, (index, items)) in reachable.functions.iter().enumerate() {
             context.function = position;
             match decode_function(&mut context, *index, items) {
                 Ok(function) => decoded.push((*index, function)),
@@ -193,11 +194,12 @@ impl Program {
 
         find_roots(&mut decoded);
         let optimization = if module.is_debug { Optimization::Off } else { Optimization::On { fuse } };
-        let (mut assembler, mut functions) = (Assembler::default(), Vec::new());
-        assembler.selector = lowering.listing.then(|| Selector::new(gpu.speeds));
+        let mut builder = ProgramBuilder::default();
+        let mut functions = Vec::new();
+        builder.selector = lowering.listing.then(|| Selector::new(gpu.speeds));
         for (index, function) in decoded {
-            let Placed { entry, slots, unwritten } =
-                assembler.lower(function.body, optimization).map_err(|problem| vec![problem])?;
+            let PlacedFunction { entry, slots, unwritten } =
+                builder.lower(function.body, optimization).map_err(|problem| vec![problem])?;
             functions.push(Function {
                 entry,
                 frame: function.frame,
@@ -206,8 +208,9 @@ impl Program {
                 address: function_address(index),
             });
         }
-        let Assembler { code, registers, rewrites, written_through, selector, .. } = assembler;
-        let listing = selector.map(|selector| selector.finish(module.functions[root].allowance(lowering.registers)));
+        let ProgramBuilder { code, registers, rewrites, written_through, selector, .. } = builder;
+        let listing =
+            selector.map(|selector| selector.finish(module.functions[root].register_limits(lowering.registers)));
         let written_through = written_through.into_iter().collect::<Option<Vec<_>>>().map(|each| each.concat());
         Ok(Self {
             code,
@@ -221,7 +224,7 @@ impl Program {
             listing,
             is_debug: module.is_debug,
             is_architecture_specific: module.is_architecture_specific,
-            has_register_bound: module.functions[root].allowance(None).threads > 1,
+            has_register_bound: module.functions[root].register_limits(None).threads > 1,
             max_stack_bytes: module.limits.stack_bytes,
             source_files: Arc::new(sources.own_files()),
             sources,

@@ -9,7 +9,7 @@ use crate::shared::SharedLayout;
 use crate::syntax::{Item, Operand, Storage};
 use crate::types::Space;
 
-pub(crate) struct Reached<'a> {
+pub(crate) struct Reachable<'a> {
     /// Each function's index in the module, and its body. The kernel is the first.
     pub(crate) functions: Vec<(usize, Vec<Item<'a>>)>,
     names: FxHashSet<&'a str>,
@@ -31,14 +31,15 @@ fn names_in<'a>(item: &Item<'a>) -> impl Iterator<Item = &'a str> {
     })
 }
 
-impl<'a> Reached<'a> {
-    pub(crate) fn by(image: &'a Image, kernel: usize, problems: &mut Vec<Problem>) -> Self {
+impl<'a> Reachable<'a> {
+    pub(crate) fn from_kernel(image: &'a Image, kernel: usize, problems: &mut Vec<Problem>) -> Self {
         let module = image.module();
-        let mut reached = Self { functions: Vec::new(), names: FxHashSet::default() };
-        let (mut pending, mut parsed) = (vec![module.functions[kernel].name.as_str()], FxHashSet::default());
-        let mut room = module.limits.items();
+        let mut reachable = Self { functions: Vec::new(), names: FxHashSet::default() };
+        let mut pending = vec![module.functions[kernel].name.as_str()];
+        let mut parsed = FxHashSet::default();
+        let mut items_left = module.limits.items();
         while let Some(name) = pending.pop() {
-            if !reached.names.insert(name) {
+            if !reachable.names.insert(name) {
                 continue;
             }
             if let Some(&index) = image.variable_index.get(name) {
@@ -47,18 +48,20 @@ impl<'a> Reached<'a> {
             let Some(&index) = module.function_index.get(name) else { continue };
             let function = &module.functions[index];
             if function.is_defined() && (index == kernel || !function.is_entry) && parsed.insert(index) {
-                let items = module.body(function, &mut room, problems);
+                let items = module.body(function, &mut items_left, problems);
                 pending.extend(items.iter().flat_map(names_in));
-                reached.functions.push((index, items));
+                reachable.functions.push((index, items));
             }
         }
-        reached
+        reachable
     }
 
-    /// `ptxas` places the kernel's own variables, then the module's, then those of functions, and drops unused ones.
+    /// The layout of shared memory. `ptxas` places the kernel's own variables, then the module's, then those of
+    /// functions, and drops unused ones.
     pub(crate) fn shared_layout(&self, image: &Image, gpu: &Gpu) -> Result<SharedLayout> {
-        let mut variables: Vec<_> =
-            image.module().variables.iter().enumerate().map(|(i, v)| (1, (None, i), v)).collect();
+        // The kernel's variables have rank 0, the module's rank 1, and those of functions the ranks from 2 up.
+        let of_module = image.module().variables.iter().enumerate();
+        let mut variables: Vec<_> = of_module.map(|(position, variable)| (1, (None, position), variable)).collect();
         for (rank, (index, items)) in self.functions.iter().enumerate() {
             for (position, item) in items.iter().enumerate() {
                 if let Item::Declaration(variable) = item {
@@ -66,10 +69,13 @@ impl<'a> Reached<'a> {
                 }
             }
         }
-        variables.retain(|(.., v)| v.storage == Storage::Memory(Space::Shared) && self.names.contains(v.name.as_str()));
+        variables.retain(|(.., variable)| {
+            variable.storage == Storage::Memory(Space::Shared) && self.names.contains(variable.name.as_str())
+        });
         variables.sort_by_key(|&(rank, ..)| rank);
         let used: Vec<_> = variables.into_iter().map(|(_, declared, variable)| (declared, variable)).collect();
-        SharedLayout::new(gpu, &used, self.names.iter().any(|name| SharedLayout::reserved_offset(name).is_some()))
+        let uses_reserved = self.names.iter().any(|name| SharedLayout::reserved_offset(name).is_some());
+        SharedLayout::new(gpu, &used, uses_reserved)
     }
 }
 
@@ -82,6 +88,6 @@ mod tests {
         let ptx = ".version 8.4 .entry k() { .reg .b64 d; .shared .b32 unused, used; mov.b64 d, {used, 0}; }";
         let image = Image::new(Module::parse(ptx).unwrap(), |_, _| Ok(0)).unwrap();
         let program = Program::compile(&image, "k", &Gpu::SM_90, Lowering::default()).unwrap();
-        assert_eq!(program.shared.variables.iter().map(|it| &it.name).collect::<Vec<_>>(), ["used"]);
+        assert_eq!(program.shared.variables.iter().map(|variable| &variable.name).collect::<Vec<_>>(), ["used"]);
     }
 }

@@ -4,10 +4,10 @@ use rustc_hash::FxHashMap;
 
 use crate::error::{Problem, Result};
 use crate::gpu::Gpu;
-use crate::syntax::Variable;
+use crate::syntax::VariableDeclaration;
 
 /// A declaration: the function that it stands in, if any, and its position there or in the module.
-pub(crate) type Declared = (Option<usize>, usize);
+pub(crate) type DeclarationId = (Option<usize>, usize);
 
 /// A block's shared memory: the static variables, then the dynamic part.
 #[derive(Debug, Default)]
@@ -18,7 +18,7 @@ pub struct SharedLayout {
     pub dynamic: u32,
     /// The variables, ordered by address.
     pub variables: Vec<SharedVariable>,
-    addresses: FxHashMap<Declared, u32>,
+    addresses: FxHashMap<DeclarationId, u32>,
 }
 
 /// A variable in shared memory.
@@ -26,7 +26,7 @@ pub struct SharedLayout {
 pub struct SharedVariable {
     /// The name in the PTX.
     pub name: String,
-    /// Its first byte.
+    /// The address of the variable's first byte.
     pub address: u32,
 }
 
@@ -45,12 +45,12 @@ impl SharedLayout {
     }
 
     /// Places the variables in the order given, as `ptxas` does.
-    pub(crate) fn new(gpu: &Gpu, used: &[(Declared, &Variable)], uses_reserved: bool) -> Result<Self> {
+    pub(crate) fn new(gpu: &Gpu, used: &[(DeclarationId, &VariableDeclaration)], uses_reserved: bool) -> Result<Self> {
         let mut layout = Self { base: if uses_reserved { 0 } else { Self::RESERVED }, ..Self::default() };
         let (dynamic, fixed): (Vec<_>, Vec<_>) = used.iter().partition(|(_, variable)| variable.is_extern);
         let dynamic_align = dynamic.iter().map(|(_, variable)| variable.align.max(16)).max().unwrap_or(1);
         let mut end = 0u64;
-        for (declared, variable) in fixed.into_iter().chain(dynamic) {
+        for (declaration, variable) in fixed.into_iter().chain(dynamic) {
             let (align, bytes) = if variable.is_extern { (dynamic_align, 0) } else { (variable.align, variable.bytes) };
             let offset = end.next_multiple_of(align.into());
             end = offset + bytes;
@@ -62,7 +62,7 @@ impl SharedLayout {
                 ));
             }
             let address = Self::RESERVED + offset as u32;
-            layout.addresses.insert(declared, address);
+            layout.addresses.insert(declaration, address);
             layout.variables.push(SharedVariable { name: variable.name.clone(), address });
         }
         layout.dynamic = Self::RESERVED + end as u32;

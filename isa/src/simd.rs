@@ -41,11 +41,12 @@ pub(crate) fn transpose(matrix: &mut [[u16; 8]; 8]) {
     {
         use std::arch::x86_64::{__m128i, _mm_unpackhi_epi16, _mm_unpacklo_epi16};
         let mut rows: [__m128i; 8] = bytemuck::cast(*matrix);
-        // Each round shifts the six bits of an element's index round by one.
+        // Each round rotates the six bits of an element's index by one.
         for _ in 0..3 {
             let before = rows;
             for i in 0..4 {
-                let (a, b) = (before[i], before[i + 4]);
+                let a = before[i];
+                let b = before[i + 4];
                 // SAFETY: every x86-64 CPU has SSE2.
                 [rows[2 * i], rows[2 * i + 1]] = unsafe { [_mm_unpacklo_epi16(a, b), _mm_unpackhi_epi16(a, b)] };
             }
@@ -59,7 +60,7 @@ pub(crate) fn transpose(matrix: &mut [[u16; 8]; 8]) {
     }
 }
 
-/// Runs `work`, compiled for the widest vectors that this CPU has. That reaches as far as inlining does, so mark the
+/// Runs `work`, compiled for the widest vectors that this CPU has. Only inlined code is compiled that way, so mark the
 /// closure and what it calls `#[inline(always)]`.
 #[inline(always)]
 pub fn vectorized<R>(work: impl FnOnce() -> R) -> R {

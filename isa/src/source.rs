@@ -15,16 +15,17 @@ pub struct SourceId(u32);
 pub struct SourceLine<'a> {
     /// The path as the compiler saw it.
     pub file: &'a str,
-    /// Counted from 1.
+    /// The line, counted from 1.
     pub line: u32,
-    /// 0 if unknown.
+    /// The column, or 0 if it is unknown.
     pub column: u32,
 }
 
 /// The files that a kernel's functions are written in, each with the lines that have code.
 pub type SourceFiles = BTreeMap<String, BTreeSet<u32>>;
 
-/// Far beyond the depth of CuTe's templates; it bounds the size of a report.
+/// The longest chain of inlined calls. The limit bounds the size of a report, and is far beyond the depth of CuTe's
+/// templates.
 const MAX_CHAIN: usize = 256;
 /// The most files that a name in a comment is compared with.
 const MAX_FILES: usize = 1024;
@@ -79,25 +80,31 @@ impl Sources {
         file
     }
 
-    /// Files that are only ever inlined from are left out.
+    /// The files that the kernel's functions are written in. Files that are only ever inlined from are left out.
     pub(crate) fn own_files(&self) -> SourceFiles {
         let outermost = self.entries.iter().filter(|(_, caller)| caller.is_none());
-        let mut lines: BTreeMap<u32, BTreeSet<u32>> = outermost.map(|(at, _)| (at.file, BTreeSet::new())).collect();
-        for (at, _) in &self.entries {
-            lines.entry(at.file).and_modify(|lines| _ = lines.insert(at.line));
+        let mut lines: BTreeMap<u32, BTreeSet<u32>> =
+            outermost.map(|(position, _)| (position.file, BTreeSet::new())).collect();
+        for (position, _) in &self.entries {
+            if let Some(lines) = lines.get_mut(&position.file) {
+                lines.insert(position.line);
+            }
         }
         lines.into_iter().filter_map(|(file, lines)| Some((self.files.get(&file)?.clone(), lines))).collect()
     }
 
-    /// Innermost first. Line 0, which compilers give to code that belongs to no line, is left out.
+    /// A position and the calls that it was inlined through, innermost first. Line 0, which compilers give to code that
+    /// belongs to no line, is left out.
     pub(crate) fn chain(&self, id: Option<SourceId>) -> impl Iterator<Item = SourceLine<'_>> {
         let entry = |id: Option<SourceId>| id.map(|id| self.entries[id.0 as usize]);
-        std::iter::successors(entry(id), move |&(_, caller)| entry(caller)).take(MAX_CHAIN).filter_map(|(at, _)| {
-            Some(SourceLine {
-                file: self.files.get(&at.file).filter(|_| at.line > 0)?,
-                line: at.line,
-                column: at.column,
-            })
-        })
+        std::iter::successors(entry(id), move |&(_, caller)| entry(caller)).take(MAX_CHAIN).filter_map(
+            |(position, _)| {
+                Some(SourceLine {
+                    file: self.files.get(&position.file).filter(|_| position.line > 0)?,
+                    line: position.line,
+                    column: position.column,
+                })
+            },
+        )
     }
 }

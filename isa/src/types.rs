@@ -63,7 +63,7 @@ impl Type {
         self.bits().div_ceil(32) as usize
     }
 
-    /// One half of a packed type; any other type itself.
+    /// The type of one half of a packed type. Any other type is its own element.
     #[doc(hidden)]
     pub const fn element(self) -> Self {
         use Type::*;
@@ -78,7 +78,7 @@ impl Type {
         }
     }
 
-    /// Whether it is a pair.
+    /// Whether the type holds two elements.
     #[doc(hidden)]
     pub const fn is_packed(self) -> bool {
         self.element().bits() != self.bits()
@@ -113,7 +113,7 @@ impl Type {
         if self.is_signed() { ((bits << unused) as i64 >> unused) as i128 } else { (bits << unused >> unused) as i128 }
     }
 
-    /// The number in the low bits of `bits`, unless this is a type of mere bits. A tf32 lies in the high bits of 32.
+    /// The number in the low bits of `bits`, unless this is an untyped `.b` type. A tf32 lies in the high bits of 32.
     #[doc(hidden)]
     pub fn number(self, bits: u64) -> Option<f64> {
         use Type::*;
@@ -121,8 +121,9 @@ impl Type {
             (B8 | B16 | B32 | B64 | B128, _) => None,
             (ty, None) => Some(ty.integer(bits) as f64),
             (ty, Some(format)) => {
-                let own = bits << (64 - ty.bits()) >> (64 - ty.bits()) >> if ty == Tf32 { TF32_SHIFT } else { 0 };
-                Some(f64::from_bits(Format::F64.encode(format.decode(own), Rounding::Nearest)))
+                let unused = 64 - ty.bits();
+                let encoding = bits << unused >> unused >> if ty == Tf32 { TF32_SHIFT } else { 0 };
+                Some(f64::from_bits(Format::F64.encode(format.decode(encoding), Rounding::Nearest)))
             }
         }
     }
@@ -144,9 +145,10 @@ impl Type {
     /// The nearest integer that the type holds.
     #[inline(always)]
     pub(crate) fn saturate(self, value: i128) -> i128 {
-        match self.is_signed() {
-            true => value.clamp(-1 << (self.bits() - 1), (1 << (self.bits() - 1)) - 1),
-            false => value.clamp(0, (1 << self.bits()) - 1),
+        if self.is_signed() {
+            value.clamp(-1 << (self.bits() - 1), (1 << (self.bits() - 1)) - 1)
+        } else {
+            value.clamp(0, (1 << self.bits()) - 1)
         }
     }
 }
@@ -154,7 +156,7 @@ impl Type {
 /// A state space.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Space {
-    /// Decided by the address.
+    /// The generic space, in which the address decides which memory is meant.
     Generic,
     /// Buffers and `.global` variables.
     Global,

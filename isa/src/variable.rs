@@ -1,4 +1,4 @@
-//! The variables of a kernel in shared, constant and local memory, whose bounds accesses have to keep.
+//! The variables of a kernel in shared, constant and local memory, against whose bounds accesses are checked.
 
 use crate::types::Space;
 
@@ -7,11 +7,12 @@ use crate::types::Space;
 pub struct Variable {
     /// The name in the PTX. An array that `nvcc` has put in a function's `__local_depot` has the depot's.
     pub name: String,
-    /// Shared, constant or local.
+    /// The state space: shared, constant or local.
     pub space: Space,
-    /// Its address in that space. A local variable's counts from the start of its function's frame.
+    /// The address in the variable's space. The address of a local variable counts from the start of its function's
+    /// frame.
     pub address: u32,
-    /// Its size, or `None` for dynamic shared memory, whose size the launch gives.
+    /// The size, or `None` for dynamic shared memory, whose size the launch gives.
     pub bytes: Option<u32>,
     /// For a local variable, its function's index in [`Program::functions`](crate::Program::functions).
     pub function: usize,

@@ -11,13 +11,15 @@ use crate::types::Space;
 pub enum Exchange {
     /// `bar.warp.sync`
     Sync,
-    /// It takes the value, the lane operand and the clamp, and gives the value and whether its lane was in range.
+    /// `shfl`, which takes the value, the lane operand and the clamp, and gives a value and whether the source lane was
+    /// in range.
     Shuffle(Shuffle),
-    /// It takes a predicate.
+    /// `vote`, which takes a predicate.
     Vote(Vote),
-    /// It takes a value in two rows, and gives the lanes that have the same.
+    /// `match.any`, which takes a value in two rows and gives the lanes that have the same value.
     MatchAny,
-    /// It takes a value in two rows. It gives the members if all have the same, else 0, and whether they do.
+    /// `match.all`, which takes a value in two rows. Its results are the member mask if all members have the same value
+    /// or else 0, and whether they do.
     MatchAll,
     /// `redux`
     Reduce(Atomic),
@@ -47,16 +49,19 @@ impl Shuffle {
     /// The lane to read, or `None` if it is outside the lane's segment.
     #[inline(always)]
     pub fn source(self, lane: usize, b: u32, c: u32) -> Option<usize> {
-        let (lane, b, segment) = (lane as i32, b as i32 & 31, (c >> 8) as i32 & 31);
-        let (first, bound) = (lane & segment, lane & segment | c as i32 & 31 & !segment);
+        let lane = lane as i32;
+        let b = b as i32 & 31;
+        let segment = (c >> 8) as i32 & 31;
+        let first = lane & segment;
+        let bound = lane & segment | c as i32 & 31 & !segment;
         // Without branches, a loop over the lanes becomes vector code.
-        let of = |mode: Self, source: i32| source & -i32::from(self == mode);
-        let source = of(Self::Up, lane - b)
-            | of(Self::Down, lane + b)
-            | of(Self::Butterfly, lane ^ b)
-            | of(Self::Index, first | b & !segment);
-        let beyond = of(Self::Up, 2 * (bound - source)) + source - bound;
-        (beyond <= 0).then_some(source as usize)
+        let if_mode = |mode: Self, source: i32| source & -i32::from(self == mode);
+        let source = if_mode(Self::Up, lane - b)
+            | if_mode(Self::Down, lane + b)
+            | if_mode(Self::Butterfly, lane ^ b)
+            | if_mode(Self::Index, first | b & !segment);
+        let excess = if_mode(Self::Up, 2 * (bound - source)) + source - bound;
+        (excess <= 0).then_some(source as usize)
     }
 }
 
@@ -79,12 +84,12 @@ impl Exchange {
                 ]
             }
             Self::Vote(vote) => {
-                let ayes = a.truth() & members;
+                let true_lanes = a.truth() & members;
                 uniform(match vote {
-                    Vote::All => (ayes == members).into(),
-                    Vote::Any => (!ayes.is_empty()).into(),
-                    Vote::Uniform => (ayes == members || ayes.is_empty()).into(),
-                    Vote::Ballot => ayes.0,
+                    Vote::All => (true_lanes == members).into(),
+                    Vote::Any => (!true_lanes.is_empty()).into(),
+                    Vote::Uniform => (true_lanes == members || true_lanes.is_empty()).into(),
+                    Vote::Ballot => true_lanes.0,
                 })
             }
             Self::MatchAny => [Row::from_fn(|lane| same_as(lane).0), Row::ZERO],

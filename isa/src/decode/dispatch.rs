@@ -1,4 +1,4 @@
-//! From an opcode to its family's decoder, and what to say about the rest.
+//! The decoder of each opcode, and the advice for opcodes that are not supported.
 
 use std::sync::LazyLock;
 
@@ -14,25 +14,27 @@ use crate::types::Type;
 
 type Decode = fn(&mut Decoder) -> Result<()>;
 
-/// Opcodes, separated by spaces, and their decoder. A test holds `docs/ptx.md` against this table.
+/// Opcodes, separated by spaces, and their decoder. A test checks `docs/ptx.md` against this table.
 const DECODERS: &[(&str, Decode)] = &[
-    ("add sub", |d| float_or(d, integer::add_or_sub)),
-    ("mul mad", |d| float_or(d, integer::multiply)),
-    ("min max", |d| float_or(d, integer::min_or_max)),
-    ("neg", |d| float_or(d, |d| integer::plain(d, Integer::Neg, 1))),
-    ("abs", |d| float_or(d, |d| integer::plain(d, Integer::Abs, 1))),
-    ("div", |d| approximate_or(d, |d| float_or(d, |d| integer::plain(d, Integer::Div, 2)))),
-    ("rcp sqrt", |d| approximate_or(d, float::decode)),
+    ("add sub", |decoder| float_or(decoder, integer::add_or_sub)),
+    ("mul mad", |decoder| float_or(decoder, integer::multiply)),
+    ("min max", |decoder| float_or(decoder, integer::min_or_max)),
+    ("neg", |decoder| float_or(decoder, |decoder| integer::plain(decoder, Integer::Neg, 1))),
+    ("abs", |decoder| float_or(decoder, |decoder| integer::plain(decoder, Integer::Abs, 1))),
+    ("div", |decoder| {
+        approximate_or(decoder, |decoder| float_or(decoder, |decoder| integer::plain(decoder, Integer::Div, 2)))
+    }),
+    ("rcp sqrt", |decoder| approximate_or(decoder, float::decode)),
     ("fma copysign", float::decode),
     ("ex2 lg2 rsqrt sin cos tanh", approximate::decode),
     ("addc subc", integer::add_or_sub),
     ("madc mul24 mad24", integer::multiply),
-    ("rem", |d| integer::plain(d, Integer::Rem, 2)),
-    ("sad", |d| integer::plain(d, Integer::Sad, 3)),
+    ("rem", |decoder| integer::plain(decoder, Integer::Rem, 2)),
+    ("sad", |decoder| integer::plain(decoder, Integer::Sad, 3)),
     ("dp4a dp2a", integer::dot),
-    ("and", |d| bits::logic(d, Bits::And)),
-    ("or", |d| bits::logic(d, Bits::Or)),
-    ("xor", |d| bits::logic(d, Bits::Xor)),
+    ("and", |decoder| bits::logic(decoder, Bits::And)),
+    ("or", |decoder| bits::logic(decoder, Bits::Or)),
+    ("xor", |decoder| bits::logic(decoder, Bits::Xor)),
     ("not", bits::not),
     ("lop3", bits::lop3),
     ("cnot shl shr shf popc clz brev bfind fns bfe bfi bmsk szext", bits::decode),
@@ -44,20 +46,25 @@ const DECODERS: &[(&str, Decode)] = &[
     ("selp", moves::selp),
     ("prmt", moves::prmt),
     ("cvt", convert::decode),
-    ("vadd vsub vabsdiff vmin vmax vset", |d| video::decode(d, 1)),
-    ("vadd2 vsub2 vavrg2 vabsdiff2 vmin2 vmax2 vset2", |d| video::decode(d, 2)),
-    ("vadd4 vsub4 vavrg4 vabsdiff4 vmin4 vmax4 vset4", |d| video::decode(d, 4)),
+    ("vadd vsub vabsdiff vmin vmax vset", |decoder| video::decode(decoder, 1)),
+    ("vadd2 vsub2 vavrg2 vabsdiff2 vmin2 vmax2 vset2", |decoder| video::decode(decoder, 2)),
+    ("vadd4 vsub4 vavrg4 vabsdiff4 vmin4 vmax4 vset4", |decoder| video::decode(decoder, 4)),
     ("ld ldu", memory::load),
     ("st", memory::store),
     ("atom red", memory::atomic),
-    ("cp", |d| if d.has("async") && !d.has("bulk") { memory::copy_async(d) } else { unsupported(d) }),
+    ("cp", |decoder| {
+        if decoder.has("async") && !decoder.has("bulk") { memory::copy_async(decoder) } else { unsupported(decoder) }
+    }),
     ("cvta", memory::cvta),
     ("isspacep", memory::isspacep),
     ("createpolicy prefetch prefetchu applypriority discard pmevent", memory::hint),
     ("ldmatrix stmatrix movmatrix", matrix::copy),
     ("mma", matrix::mma),
     ("wmma", matrix::wmma),
-    ("bar barrier", |d| if d.has("cluster") { sync::cluster_barrier(d) } else { sync::barrier(d) }),
+    (
+        "bar barrier",
+        |decoder| if decoder.has("cluster") { sync::cluster_barrier(decoder) } else { sync::barrier(decoder) },
+    ),
     ("shfl vote match redux", sync::exchange),
     ("activemask", sync::activemask),
     ("mbarrier", sync::mbarrier),
@@ -66,8 +73,8 @@ const DECODERS: &[(&str, Decode)] = &[
     ("bra brx", control::branch),
     ("call", control::call),
     ("ret", control::ret),
-    ("exit", |d| d.op(Op::Exit)),
-    ("trap brkpt", |d| d.op(Op::Trap)),
+    ("exit", |decoder| decoder.op(Op::Exit)),
+    ("trap brkpt", |decoder| decoder.op(Op::Trap)),
     ("alloca stacksave stackrestore", control::stack),
 ];
 
@@ -76,28 +83,28 @@ pub(super) fn decoders() -> impl Iterator<Item = (&'static str, Decode)> {
     DECODERS.iter().flat_map(|&(opcodes, decode)| opcodes.split(' ').map(move |opcode| (opcode, decode)))
 }
 
-pub(super) fn decode(d: &mut Decoder) -> Result<()> {
+pub(super) fn decode(decoder: &mut Decoder) -> Result<()> {
     static BY_OPCODE: LazyLock<FxHashMap<&str, Decode>> = LazyLock::new(|| decoders().collect());
-    BY_OPCODE.get(d.opcode).copied().unwrap_or(unsupported)(d)
+    BY_OPCODE.get(decoder.opcode).copied().unwrap_or(unsupported)(decoder)
 }
 
-fn float_or(d: &mut Decoder, other: Decode) -> Result<()> {
-    if d.next_type().is_some_and(Type::is_float) { float::decode(d) } else { other(d) }
+fn float_or(decoder: &mut Decoder, other: Decode) -> Result<()> {
+    if decoder.next_type().is_some_and(Type::is_float) { float::decode(decoder) } else { other(decoder) }
 }
 
-fn approximate_or(d: &mut Decoder, other: Decode) -> Result<()> {
-    if d.has("approx") || d.has("full") { approximate::decode(d) } else { other(d) }
+fn approximate_or(decoder: &mut Decoder, other: Decode) -> Result<()> {
+    if decoder.has("approx") || decoder.has("full") { approximate::decode(decoder) } else { other(decoder) }
 }
 
-fn unsupported(d: &mut Decoder) -> Result<()> {
-    let help = way_out(d.opcode).or_else(|| d.later_modifier().and_then(way_out));
-    Err(Problem { help, ..Problem::new(d.statement.line, format!("`{}` is not supported", d.name())) })
+fn unsupported(decoder: &mut Decoder) -> Result<()> {
+    let help = help_for(decoder.opcode).or_else(|| decoder.newer_gpu_modifier().and_then(help_for));
+    Err(Problem { help, ..Problem::new(decoder.statement.line, format!("`{}` is not supported", decoder.name())) })
 }
 
 pub(super) const COMPILE_FOR_SM_80: &str = "it needs sm_90 or later: compile for sm_80 or sm_89";
 
-/// What to do about an opcode, a modifier or a special register that is known and left out.
-pub(super) fn way_out(word: &str) -> Option<&'static str> {
+/// The advice for an opcode, a modifier or a special register that is known but not supported.
+pub(super) fn help_for(word: &str) -> Option<&'static str> {
     Some(match word {
         "wgmma"
         | "tcgen05"

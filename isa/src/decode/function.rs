@@ -1,22 +1,22 @@
 //! A function's body: its scopes, its frame, its line information and its statements.
 
 use super::inlining::Inlining;
-use super::scope::{Place, PlaceKind, Register, Scope, Symbol};
+use super::scope::{LexicalScope, Register, Symbol, VariableKind, VariableLocation};
 use super::variables::{VariableTable, depot_offsets};
 use super::{Decoder, MatrixCache};
 use crate::error::{Problem, PtxLine, Result};
 use crate::gpu::Gpu;
 use crate::image::Image;
-use crate::ir::{Action, Body, Input, Label, Reg, Rows, Step};
+use crate::ir::{Action, Body, Input, IrInstruction, Label, Reg, Rows};
 use crate::limits::RAISE_REGISTERS;
 use crate::op::{Op, Roots, Special};
 use crate::program::{Frame, Origin, Span};
 use crate::shared::SharedLayout;
 use crate::source::Sources;
-use crate::syntax::{Function, Item, Operand, Statement, Storage, Variable};
+use crate::syntax::{FunctionDeclaration, Item, Operand, Statement, Storage, VariableDeclaration};
 use crate::types::{Space, Type};
 
-/// A thread's local memory on the GPU.
+/// The most local memory that a thread can have on the GPU.
 const MAX_FRAME_BYTES: u64 = 512 << 10;
 
 /// What all functions of a program share while they are decoded.
@@ -49,11 +49,11 @@ pub(super) struct FunctionState<'a> {
     pub(super) carry: Reg,
     /// The local address of the frame.
     pub(super) frame_pointer: Input,
-    /// Where the objects in its `__local_depot` start, in order.
+    /// The sorted offsets of the objects in the function's `__local_depot`.
     pub(super) depot_offsets: Vec<u64>,
-    /// That variable's name and place, once it is declared.
-    pub(super) depot: Option<(&'a str, Place)>,
-    scopes: Vec<Scope<'a>>,
+    /// The name and the location of the `__local_depot`, once it is declared.
+    pub(super) depot: Option<(&'a str, VariableLocation)>,
+    scopes: Vec<LexicalScope<'a>>,
     frame_top: u64,
     frame_bytes: u64,
     frame_align: u32,
@@ -70,22 +70,23 @@ impl<'a> FunctionState<'a> {
         self.scopes.last_mut().is_some_and(|scope| scope.names.insert(name, symbol).is_none())
     }
 
-    /// Room in the frame, until the current scope closes.
+    /// Reserves bytes in the frame until the current scope closes.
     pub(super) fn reserve(&mut self, bytes: u64, align: u32, line: PtxLine) -> Result<Span> {
         let offset = self.frame_top.next_multiple_of(align.into());
         if offset + bytes > MAX_FRAME_BYTES || u64::from(align) > MAX_FRAME_BYTES {
             return Err(Problem::new(line, "this takes more than the 512 KiB of local memory that a thread can have"));
         }
         self.frame_top = offset + bytes;
-        (self.frame_bytes, self.frame_align) = (self.frame_bytes.max(self.frame_top), self.frame_align.max(align));
+        self.frame_bytes = self.frame_bytes.max(self.frame_top);
+        self.frame_align = self.frame_align.max(align);
         Ok(Span { offset: offset as u32, bytes: bytes as u32 })
     }
 
-    fn place(&mut self, variable: &'a Variable, space: Space, address: u64) {
+    fn place(&mut self, variable: &'a VariableDeclaration, space: Space, address: u64) {
         self.define(&variable.name, Symbol::Variable(variable.at(space, address)));
     }
 
-    fn declare(&mut self, variable: &'a Variable, shared_address: Option<u32>) -> Result<()> {
+    fn declare(&mut self, variable: &'a VariableDeclaration, shared_address: Option<u32>) -> Result<()> {
         let refuse = |what: &str| Err(Problem::new(variable.line, format!("`{}`: {what}", variable.name)));
         match (variable.storage, variable.ty) {
             (_, None) => return refuse("textures and surfaces are not supported"),
@@ -94,9 +95,9 @@ impl<'a> FunctionState<'a> {
                 let register = Register { first: Reg(self.body.registers), ty, vector: variable.vector };
                 let end = u64::from(self.body.registers)
                     + u64::from(register.rows()) * u64::from(variable.numbered.unwrap_or(1));
-                let most = self.body.limits.registers;
-                if self.registers_before + end > most {
-                    return refuse(&format!("a kernel and its functions may declare at most {most} registers"))
+                let limit = self.body.limits.registers;
+                if self.registers_before + end > limit {
+                    return refuse(&format!("a kernel and its functions may declare at most {limit} registers"))
                         .map_err(|problem| problem.with_help(RAISE_REGISTERS));
                 }
                 self.body.registers = end as u32;
@@ -120,9 +121,10 @@ impl<'a> FunctionState<'a> {
         Ok(())
     }
 
-    /// Opens the scope whose items start `items`. Its labels are known from the start.
-    fn open(&mut self, items: &'a [Item<'a>], problems: &mut Vec<Problem>) {
-        self.scopes.push(Scope { frame_start: self.frame_top, ..Scope::default() });
+    /// Opens the scope that starts at the first of `items`. Its labels are defined at once, since branches may go
+    /// forward.
+    fn open_scope(&mut self, items: &'a [Item<'a>], problems: &mut Vec<Problem>) {
+        self.scopes.push(LexicalScope { frame_start: self.frame_top, ..LexicalScope::default() });
         let mut depth = 0;
         for item in items {
             match item {
@@ -130,7 +132,7 @@ impl<'a> FunctionState<'a> {
                 Item::Close if depth == 0 => break,
                 Item::Close => depth -= 1,
                 Item::Label(name, line) if depth == 0 => {
-                    let label = self.body.label();
+                    let label = self.body.new_label();
                     if !self.define(name, Symbol::Label(label)) {
                         problems.push(Problem::new(*line, format!("the label `{name}` is defined twice")));
                     }
@@ -145,15 +147,21 @@ impl<'a> FunctionState<'a> {
     }
 
     fn push(&mut self, action: Action, outputs: &[Reg], origin: Origin) {
-        self.body.steps.push(Step { action, guard: None, outputs: outputs.into(), inputs: Rows::new(), origin });
+        self.body.instructions.push(IrInstruction {
+            action,
+            guard: None,
+            outputs: outputs.into(),
+            inputs: Rows::new(),
+            origin,
+        });
     }
 
-    fn decoder<'d>(
-        &'d mut self,
-        context: &'d mut Context<'a>,
-        statement: &'d Statement<'a>,
+    fn decoder<'decoder>(
+        &'decoder mut self,
+        context: &'decoder mut Context<'a>,
+        statement: &'decoder Statement<'a>,
         origin: Origin,
-    ) -> Decoder<'d, 'a> {
+    ) -> Decoder<'decoder, 'a> {
         Decoder {
             opcode: statement.opcode,
             outputs: Rows::new(),
@@ -163,7 +171,7 @@ impl<'a> FunctionState<'a> {
             operands_taken: 0,
             guard: None,
             origin: Origin { line: statement.line, ..origin },
-            afterwards: Vec::new(),
+            epilogue: Vec::new(),
             named: Roots::default(),
             frame_offset: None,
             function: self,
@@ -172,7 +180,7 @@ impl<'a> FunctionState<'a> {
     }
 
     /// Gives each parameter or result its place in the frame. One that is a register passes through the frame too.
-    fn parameters(&mut self, variables: &'a [Variable]) -> Result<Vec<Span>> {
+    fn parameters(&mut self, variables: &'a [VariableDeclaration]) -> Result<Vec<Span>> {
         let mut spans = Vec::new();
         for variable in variables {
             spans.push(self.reserve(variable.bytes, variable.align, variable.line)?);
@@ -184,11 +192,11 @@ impl<'a> FunctionState<'a> {
         Ok(spans)
     }
 
-    /// Loads the parameters that are registers, or stores such results.
+    /// Loads from the frame the parameters that are registers, or stores there the results that are registers.
     fn transfer(
         &mut self,
         context: &mut Context<'a>,
-        variables: &'a [Variable],
+        variables: &'a [VariableDeclaration],
         spans: &[Span],
         load: bool,
     ) -> Result<()> {
@@ -217,10 +225,12 @@ impl<'a> FunctionState<'a> {
 
 /// Decodes function `index` of the module. Problems in its statements go to the context, so that all are found.
 pub(crate) fn decode_function<'a>(context: &mut Context<'a>, index: usize, items: &'a [Item<'a>]) -> Result<Decoded> {
-    let function: &'a Function = &context.image.module().functions[index];
+    let function: &'a FunctionDeclaration = &context.image.module().functions[index];
     let limits = context.image.module().limits;
     let mut body = Body { line: function.line, limits, ..Body::default() };
-    let (end, carry, frame_pointer) = (body.label(), body.register(), body.register());
+    let end = body.new_label();
+    let carry = body.new_register();
+    let frame_pointer = body.new_register();
     let mut state = FunctionState {
         body,
         is_kernel: function.is_entry,
@@ -229,29 +239,31 @@ pub(crate) fn decode_function<'a>(context: &mut Context<'a>, index: usize, items
         frame_pointer: if function.is_entry { Input::ZERO } else { frame_pointer.into() },
         depot_offsets: depot_offsets(items),
         depot: None,
-        scopes: vec![Scope::default()],
+        scopes: vec![LexicalScope::default()],
         frame_top: 0,
         frame_bytes: 0,
         frame_align: 16,
         registers_before: context.registers,
     };
     let mut origin = Origin { line: function.line, source: None };
-    let (mut parameters, mut results) = (Vec::new(), Vec::new());
+    let mut parameters = Vec::new();
+    let mut results = Vec::new();
     if function.is_entry {
         for (variable, parameter) in function.parameters.iter().zip(function.signature().parameters) {
             state.place(variable, Space::Param, parameter.offset);
         }
     } else {
         state.push(Action::Op(Op::Special(Special::Frame)), &[frame_pointer], origin);
-        (parameters, results) = (state.parameters(&function.parameters)?, state.parameters(&function.results)?);
+        parameters = state.parameters(&function.parameters)?;
+        results = state.parameters(&function.results)?;
         state.transfer(context, &function.parameters, &parameters, true)?;
     }
 
-    state.open(items, &mut context.problems);
+    state.open_scope(items, &mut context.problems);
     let mut inlining = Inlining::default();
     for (position, item) in items.iter().enumerate() {
         match item {
-            Item::Open => state.open(&items[position + 1..], &mut context.problems),
+            Item::Open => state.open_scope(&items[position + 1..], &mut context.problems),
             Item::Close => state.frame_top = state.scopes.pop().map_or(0, |scope| scope.frame_start),
             Item::Label(name, line) => match state.label(name) {
                 Some(label) => state.push(Action::Label(label), &[], origin),
@@ -269,11 +281,11 @@ pub(crate) fn decode_function<'a>(context: &mut Context<'a>, index: usize, items
             Item::Location(location) => origin.source = Some(inlining.enter(location, &mut context.sources)),
             Item::Statement(statement) => {
                 origin.line = statement.line;
-                let first_step = state.body.steps.len();
+                let first_instruction = state.body.instructions.len();
                 if let Err(problem) = state.decoder(context, statement, origin).run() {
                     context.problems.push(problem);
                 }
-                inlining.add_steps(&state.body, first_step);
+                inlining.add_instructions(&state.body, first_instruction);
             }
         }
     }
@@ -287,13 +299,19 @@ pub(crate) fn decode_function<'a>(context: &mut Context<'a>, index: usize, items
     Ok(Decoded { body: state.body, frame })
 }
 
-impl Variable {
-    pub(crate) fn at(&self, space: Space, address: u64) -> Place {
+impl VariableDeclaration {
+    pub(crate) fn at(&self, space: Space, address: u64) -> VariableLocation {
         let kind = match self.storage {
-            Storage::Memory(Space::Param) => PlaceKind::Parameter,
-            _ if self.is_extern => PlaceKind::Dynamic,
-            _ => PlaceKind::Sized,
+            Storage::Memory(Space::Param) => VariableKind::Parameter,
+            _ if self.is_extern => VariableKind::Dynamic,
+            _ => VariableKind::Sized,
         };
-        Place { space, address, bytes: self.bytes, element_bytes: self.ty.map_or(8, Type::bytes) * self.vector, kind }
+        VariableLocation {
+            space,
+            address,
+            bytes: self.bytes,
+            element_bytes: self.ty.map_or(8, Type::bytes) * self.vector,
+            kind,
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! Which chain of inlined calls each instruction belongs to.
 //!
-//! `nvcc` spells out a chain once, in a run of `.loc`s from the outermost call inwards. Later `.loc`s of that chain give
-//! only the inlined function and the position of its call, which other chains may have too:
+//! `nvcc` spells out a chain once, in a run of `.loc`s from the outermost call inwards. Later `.loc`s of that chain
+//! give only the inlined function and the position of its call, which other chains may have too:
 //!
 //! ```text
 //! .loc 1 21 7                                          copy(ld, …) in the kernel
@@ -14,7 +14,7 @@
 //! ```
 //!
 //! The function's name mostly settles it. Where one function is called from several places, the instruction goes to
-//! the chain whose earlier instructions compute their operands most alike. Triton has the callers in a comment.
+//! the chain whose earlier instructions have the most similar operand histories. Triton has the callers in a comment.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
@@ -26,9 +26,9 @@ use crate::syntax::{Location, Position};
 /// The most chains that an instruction is compared with.
 const MAX_CANDIDATES: usize = 16;
 /// The most registers of an instruction's history that are compared.
-const HISTORY: usize = 48;
+const MAX_HISTORY: usize = 48;
 
-/// The latest comes first.
+/// The chains that an instruction may belong to, the latest first.
 type Candidates = SmallVec<[SourceId; 2]>;
 
 #[derive(Default)]
@@ -38,15 +38,15 @@ pub(super) struct Inlining<'a> {
     /// The last chain that ended at each position.
     latest: FxHashMap<Position, SourceId>,
     /// The last `.loc`'s position, until a statement follows it.
-    run: Option<Position>,
+    pending_position: Option<Position>,
     /// The chains that the last `.loc` may stand for.
     current: Candidates,
-    /// The steps that are no computations, with the chains that each may belong to.
-    steps: Vec<(usize, Candidates)>,
+    /// The instructions other than per-lane computations, with the chains that each may belong to.
+    instructions: Vec<(usize, Candidates)>,
 }
 
 impl<'a> Inlining<'a> {
-    /// Gives the latest chain that a `.loc` may stand for.
+    /// Records a `.loc`, and returns the latest chain that it may stand for.
     pub(super) fn enter(&mut self, location: &Location<'a>, sources: &mut Sources) -> SourceId {
         self.current = match location.inlined {
             None => {
@@ -55,7 +55,7 @@ impl<'a> Inlining<'a> {
             }
             Some(key @ (_, call)) => {
                 let known = self.callers.entry(key).or_default();
-                let callers = if self.run == Some(call) {
+                let callers = if self.pending_position == Some(call) {
                     known.retain(|caller| !self.current.contains(caller));
                     known.insert_from_slice(0, &self.current);
                     known.truncate(MAX_CANDIDATES);
@@ -69,53 +69,53 @@ impl<'a> Inlining<'a> {
                 callers.iter().map(|&caller| sources.intern(location.position, Some(caller))).collect()
             }
         };
-        self.run = Some(location.position);
+        self.pending_position = Some(location.position);
         self.latest.insert(location.position, self.current[0]);
         self.current[0]
     }
 
-    /// Notes the steps of a statement, which start at `first`.
-    pub(super) fn add_steps(&mut self, body: &Body, first: usize) {
-        self.run = None;
-        let operations = (first..body.steps.len()).filter(|&index| body.steps[index].op().is_some());
-        self.steps.extend(operations.map(|index| (index, self.current.clone())));
+    /// Notes the instructions of a statement, which start at `first`.
+    pub(super) fn add_instructions(&mut self, body: &Body, first: usize) {
+        self.pending_position = None;
+        let operations = (first..body.instructions.len()).filter(|&index| body.instructions[index].op().is_some());
+        self.instructions.extend(operations.map(|index| (index, self.current.clone())));
     }
 
-    /// Chooses among the chains, for each step that may belong to several.
+    /// Chooses among the chains, for each instruction that may belong to several.
     pub(super) fn resolve(self, body: &mut Body) {
-        if self.steps.iter().all(|(_, candidates)| candidates.len() < 2) {
+        if self.instructions.iter().all(|(_, candidates)| candidates.len() < 2) {
             return;
         }
         let mut writers = vec![None; body.registers as usize];
-        for (index, step) in body.steps.iter().enumerate() {
-            for output in &step.outputs {
+        for (index, instruction) in body.instructions.iter().enumerate() {
+            for output in &instruction.outputs {
                 writers[output.index()].get_or_insert(index);
             }
         }
-        // For each chain, the histories of the steps that were given to it.
+        // For each chain, the histories of the instructions that were given to it.
         let mut seen = FxHashMap::<SourceId, FxHashSet<Reg>>::default();
-        for (index, candidates) in self.steps {
+        for (index, candidates) in self.instructions {
             let history = history(body, &writers, index);
             // A register counts for less the further back it is, and for nothing if all chains have it.
-            let likeness = |chain: &SourceId| -> usize {
-                let weights = (1..=HISTORY).rev().zip(&history);
+            let similarity = |chain: &SourceId| -> usize {
+                let weights = (1..=MAX_HISTORY).rev().zip(&history);
                 weights.filter(|(_, reg)| seen[chain].contains(reg)).map(|(weight, _)| weight).sum()
             };
             let unused = candidates.first().filter(|chain| !seen.contains_key(chain));
             let used = candidates.iter().rev().filter(|chain| seen.contains_key(chain));
-            let Some(&chain) = unused.or_else(|| used.max_by_key(|chain| likeness(chain))) else { continue };
-            body.steps[index].origin.source = Some(chain);
+            let Some(&chain) = unused.or_else(|| used.max_by_key(|chain| similarity(chain))) else { continue };
+            body.instructions[index].origin.source = Some(chain);
             seen.entry(chain).or_default().extend(history);
         }
     }
 }
 
-/// The registers that a step's inputs are computed from, the nearest first.
-fn history(body: &Body, writers: &[Option<usize>], step: usize) -> Vec<Reg> {
-    let inputs = |step: usize| body.steps[step].inputs.iter().filter_map(|input| input.reg());
-    let mut registers: Vec<Reg> = inputs(step).collect();
+/// The registers that an instruction's inputs are computed from, the nearest first.
+fn history(body: &Body, writers: &[Option<usize>], instruction: usize) -> Vec<Reg> {
+    let inputs = |instruction: usize| body.instructions[instruction].inputs.iter().filter_map(|input| input.reg());
+    let mut registers: Vec<Reg> = inputs(instruction).collect();
     let mut next = 0;
-    while next < registers.len() && registers.len() < HISTORY {
+    while next < registers.len() && registers.len() < MAX_HISTORY {
         for input in writers[registers[next].index()].into_iter().flat_map(inputs) {
             if !registers.contains(&input) {
                 registers.push(input);

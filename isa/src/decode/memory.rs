@@ -33,9 +33,9 @@ impl<'a> Decoder<'_, 'a> {
         space.unwrap_or(Space::Generic)
     }
 
-    /// `None` for a weak access.
+    /// Takes the memory order and the scope. A weak access has none.
     pub(super) fn order(&mut self) -> Option<Order> {
-        self.allow(&["mmio"]);
+        self.ignore_flags(&["mmio"]);
         let order = self.choice::<fn(Scope) -> Order>(&[
             ("volatile", |_| Order::Volatile),
             ("relaxed", Order::Relaxed),
@@ -69,7 +69,8 @@ impl<'a> Decoder<'_, 'a> {
         let pieces = [Piece { offset: 0, bytes: bytes as u8, combined: false }][..].into();
         let used =
             self.statement.used_bytes.filter(|_| self.opcode == "ld").map(|used| used.next_multiple_of(ty.bytes()));
-        let (element_bytes, bytes) = (ty.bytes() as u8, bytes as u8);
+        let element_bytes = ty.bytes() as u8;
+        let bytes = bytes as u8;
         Ok(Access {
             address,
             element_bytes,
@@ -98,42 +99,45 @@ impl<'a> Decoder<'_, 'a> {
     }
 }
 
-fn data_type(d: &mut Decoder) -> Result<(Type, usize)> {
-    Ok((d.ty(&[WORDS, &[B8, U8, S8, B128]].concat())?, d.vector_length()))
+fn data_type(decoder: &mut Decoder) -> Result<(Type, usize)> {
+    Ok((decoder.ty(&[WORDS, &[B8, U8, S8, B128]].concat())?, decoder.vector_length()))
 }
 
-fn purpose(written: Space, address: Address) -> Purpose {
-    if (written, address.space) == (Space::Param, Space::Local) { Purpose::Argument } else { Purpose::Plain }
+fn purpose(named_space: Space, address: Address) -> Purpose {
+    if (named_space, address.space) == (Space::Param, Space::Local) { Purpose::Argument } else { Purpose::Plain }
 }
 
-pub(super) fn load(d: &mut Decoder) -> Result<()> {
-    let uncached = d.choice(&[("cg", true), ("cv", true), ("ca", false), ("cs", false), ("lu", false)]);
-    let order = d.order().unwrap_or(if uncached == Some(true) { Order::Uncached } else { Order::Weak });
-    d.allow(&["weak"]);
-    let is_read_only = d.flag("nc");
-    let (space, (ty, count)) = (d.space(), data_type(d)?);
-    d.push_outputs(count, ty)?;
-    let address = d.address(space)?;
-    d.cache_hints()?;
+pub(super) fn load(decoder: &mut Decoder) -> Result<()> {
+    let uncached = decoder.choice(&[("cg", true), ("cv", true), ("ca", false), ("cs", false), ("lu", false)]);
+    let order = decoder.order().unwrap_or(if uncached == Some(true) { Order::Uncached } else { Order::Weak });
+    decoder.ignore_flags(&["weak"]);
+    let is_read_only = decoder.flag("nc");
+    let space = decoder.space();
+    let (ty, count) = data_type(decoder)?;
+    decoder.push_outputs(count, ty)?;
+    let address = decoder.address(space)?;
+    decoder.cache_hints()?;
     let purpose = if is_read_only { Purpose::ReadOnly } else { purpose(space, address) };
-    d.op(Op::Load(Access { purpose, ..d.access(address, ty, count, order)? }))
+    decoder.op(Op::Load(Access { purpose, ..decoder.access(address, ty, count, order)? }))
 }
 
-pub(super) fn store(d: &mut Decoder) -> Result<()> {
-    d.allow(&["weak", "wb", "cg", "cs", "wt"]);
-    let (order, space, (ty, count)) = (d.order().unwrap_or(Order::Weak), d.space(), data_type(d)?);
-    let address = d.address(space)?;
+pub(super) fn store(decoder: &mut Decoder) -> Result<()> {
+    decoder.ignore_flags(&["weak", "wb", "cg", "cs", "wt"]);
+    let order = decoder.order().unwrap_or(Order::Weak);
+    let space = decoder.space();
+    let (ty, count) = data_type(decoder)?;
+    let address = decoder.address(space)?;
     if matches!(address.space, Space::Const | Space::Param) {
-        return d.problem(format!("a kernel cannot write to the {} space", address.space.name()));
+        return decoder.problem(format!("a kernel cannot write to the {} space", address.space.name()));
     }
-    d.push_inputs(count, ty)?;
-    d.cache_hints()?;
-    d.op(Op::Store(Access { purpose: purpose(space, address), ..d.access(address, ty, count, order)? }))
+    decoder.push_inputs(count, ty)?;
+    decoder.cache_hints()?;
+    decoder.op(Op::Store(Access { purpose: purpose(space, address), ..decoder.access(address, ty, count, order)? }))
 }
 
-pub(super) fn update(d: &mut Decoder) -> Result<Update> {
+pub(super) fn update(decoder: &mut Decoder) -> Result<Update> {
     use Update::*;
-    d.required(&[
+    decoder.require_choice(&[
         ("add", Add),
         ("min", Min),
         ("max", Max),
@@ -147,10 +151,12 @@ pub(super) fn update(d: &mut Decoder) -> Result<Update> {
     ])
 }
 
-pub(super) fn atomic(d: &mut Decoder) -> Result<()> {
-    let (order, space, count) = (d.order().unwrap_or(Order::Relaxed(Scope::Device)), d.space(), d.vector_length());
-    let op = update(d)?;
-    let ty = d.ty(match op {
+pub(super) fn atomic(decoder: &mut Decoder) -> Result<()> {
+    let order = decoder.order().unwrap_or(Order::Relaxed(Scope::Device));
+    let space = decoder.space();
+    let count = decoder.vector_length();
+    let op = update(decoder)?;
+    let ty = decoder.ty(match op {
         Update::Add if count > 1 => &[F32, F16, F16x2, Bf16, Bf16x2],
         Update::Min | Update::Max if count > 1 => &[F16, F16x2, Bf16, Bf16x2],
         _ if count > 1 => &[],
@@ -162,109 +168,118 @@ pub(super) fn atomic(d: &mut Decoder) -> Result<()> {
         Update::CompareAndSwap => &[B16, B32, B64, B128],
     })?;
     if ty.is_float() && ty.element().bits() == 16 {
-        d.demand("noftz")?;
+        decoder.require_flag("noftz")?;
     }
-    if d.opcode == "atom" {
-        d.push_outputs(count, ty)?;
+    if decoder.opcode == "atom" {
+        decoder.push_outputs(count, ty)?;
     }
-    let address = d.address(space)?;
-    for _ in 0..if op == Update::CompareAndSwap { 2 } else { 1 } {
-        d.push_inputs(count, ty)?;
+    let address = decoder.address(space)?;
+    let operands = if op == Update::CompareAndSwap { 2 } else { 1 };
+    for _ in 0..operands {
+        decoder.push_inputs(count, ty)?;
     }
-    d.cache_hints()?;
-    d.op(Op::Atomic(d.access(address, ty, count, order)?, Atomic { op, ty }))
+    decoder.cache_hints()?;
+    decoder.op(Op::Atomic(decoder.access(address, ty, count, order)?, Atomic { op, ty }))
 }
 
-pub(super) fn copy_async(d: &mut Decoder) -> Result<()> {
-    d.demand("async")?;
-    if d.flag("commit_group") {
-        return d.op(Op::CommitGroup);
-    } else if d.flag("wait_group") {
-        let in_flight = d.immediate(0..=u32::MAX.into())?;
-        return d.op(Op::WaitGroup(in_flight as u32));
-    } else if d.flag("wait_all") {
-        d.op(Op::CommitGroup)?;
-        return d.op(Op::WaitGroup(0));
-    } else if d.flag("mbarrier") {
-        d.demand("arrive")?;
-        d.ty(&[B64])?;
-        let (counted, space) = (d.flag("noinc"), d.space());
-        let address = d.address(space)?;
-        return d.op(Op::Mbarrier(address, Mbarrier::ArriveAfterCopies { counted }));
+pub(super) fn copy_async(decoder: &mut Decoder) -> Result<()> {
+    decoder.require_flag("async")?;
+    if decoder.flag("commit_group") {
+        return decoder.op(Op::CommitGroup);
+    } else if decoder.flag("wait_group") {
+        let in_flight = decoder.immediate(0..=u32::MAX.into())?;
+        return decoder.op(Op::WaitGroup(in_flight as u32));
+    } else if decoder.flag("wait_all") {
+        decoder.op(Op::CommitGroup)?;
+        return decoder.op(Op::WaitGroup(0));
+    } else if decoder.flag("mbarrier") {
+        decoder.require_flag("arrive")?;
+        decoder.ty(&[B64])?;
+        let counted = decoder.flag("noinc");
+        let space = decoder.space();
+        let address = decoder.address(space)?;
+        return decoder.op(Op::Mbarrier(address, Mbarrier::ArriveAfterCopies { counted }));
     }
-    let bypasses_l1 = d.required(&[("ca", false), ("cg", true)])?;
-    if (d.space(), d.space()) != (Space::Shared, Space::Global) {
-        return d.missing("`.shared.global`");
+    let bypasses_l1 = decoder.require_choice(&[("ca", false), ("cg", true)])?;
+    if (decoder.space(), decoder.space()) != (Space::Shared, Space::Global) {
+        return decoder.missing("`.shared.global`");
     }
-    let (to, from, bytes) = (d.address(Space::Shared)?, d.address(Space::Global)?, d.immediate(4..=16)? as u8);
+    let to = decoder.address(Space::Shared)?;
+    let from = decoder.address(Space::Global)?;
+    let bytes = decoder.immediate(4..=16)? as u8;
     if !bytes.is_power_of_two() || bypasses_l1 && bytes != 16 {
-        return d.problem("`cp.async.ca` copies 4, 8 or 16 bytes, and `cp.async.cg` 16");
+        return decoder.problem("`cp.async.ca` copies 4, 8 or 16 bytes, and `cp.async.cg` 16");
     }
-    let all = Input::Immediate(bytes.into());
+    let full_size = Input::Immediate(bytes.into());
     let bits_of = |operand: &Operand| match operand {
         Operand::Not(_) => Some(1),
-        _ => d.register(operand).map(|register| register.ty.bits()),
+        _ => decoder.register(operand).map(|register| register.ty.bits()),
     };
-    let read = match d.peek().map(bits_of) {
-        None | Some(Some(64)) => all,
-        Some(None) if d.has("L2::cache_hint") && d.operands_left() == 1 => all,
+    // The next operand may be a source size, an `ignore-src` predicate or a cache policy, which its width tells apart.
+    let source_bytes = match decoder.peek().map(bits_of) {
+        None | Some(Some(64)) => full_size,
+        Some(None) if decoder.has("L2::cache_hint") && decoder.operands_left() == 1 => full_size,
         Some(Some(1)) => {
-            let ignored = d.input(Pred)?[0];
-            d.temporary::<1>(Scalar::Move(Move::Select), &[Input::ZERO, all, ignored])[0].into()
+            let ignored = decoder.input(Pred)?[0];
+            decoder.temporary::<1>(Scalar::Move(Move::Select), &[Input::ZERO, full_size, ignored])[0].into()
         }
-        Some(_) => d.input(U32)?[0],
+        Some(_) => decoder.input(U32)?[0],
     };
-    d.inputs.push(read);
-    d.cache_hints()?;
-    d.op(Op::CopyAsync(AsyncCopy { to, from, bytes, bypasses_l1 }))
+    decoder.inputs.push(source_bytes);
+    decoder.cache_hints()?;
+    decoder.op(Op::CopyAsync(AsyncCopy { to, from, bytes, bypasses_l1 }))
 }
 
-pub(super) fn cvta(d: &mut Decoder) -> Result<()> {
-    let (narrows, space, ty) = (d.flag("to"), d.space(), d.ty(&[U64])?);
+pub(super) fn cvta(decoder: &mut Decoder) -> Result<()> {
+    let from_generic = decoder.flag("to");
+    let space = decoder.space();
+    let ty = decoder.ty(&[U64])?;
     if space == Space::Generic {
-        return d.missing("a state space");
+        return decoder.missing("a state space");
     }
-    d.signature(ty, &[ty])?;
-    let window = if space == Space::Param && !d.function.is_kernel { Space::Local } else { space }.window();
+    decoder.signature(ty, &[ty])?;
+    let space = if space == Space::Param && !decoder.function.is_kernel { Space::Local } else { space };
+    let window = space.window();
     if window == 0 {
-        return d.scalar(Scalar::COPY);
+        return decoder.scalar(Scalar::COPY);
     }
-    d.inputs.extend(Input::rows_of(window, 2));
-    d.scalar(Scalar::Integer(if narrows { Integer::Sub } else { Integer::Add }, ty))
+    decoder.inputs.extend(Input::rows_of(window, 2));
+    decoder.scalar(Scalar::Integer(if from_generic { Integer::Sub } else { Integer::Add }, ty))
 }
 
-pub(super) fn isspacep(d: &mut Decoder) -> Result<()> {
-    let (space, result) = (d.space(), d.output(Pred)?);
-    let high = d.input(U64)?[1];
-    // The parameters' window counts as global memory, which is all that is nothing else.
+pub(super) fn isspacep(decoder: &mut Decoder) -> Result<()> {
+    let space = decoder.space();
+    let result = decoder.output(Pred)?;
+    let high = decoder.input(U64)?[1];
+    // Every address outside the other windows counts as global, and so does the parameters' window.
     let windows: &[Space] = match space {
-        Space::Generic => return d.missing("a state space"),
+        Space::Generic => return decoder.missing("a state space"),
         Space::Global => &[Space::Shared, Space::Local, Space::Const],
         _ => &[space],
     };
     let mut outside = Input::Immediate(1);
     for window in windows {
         let [differs] =
-            d.temporary(Scalar::Compare(Compare::NOT_EQUAL, U32), &[high, Input::rows_of(window.window(), 2)[1]]);
-        outside = d.temporary::<1>(Scalar::Move(Move::Select), &[outside, Input::ZERO, differs.into()])[0].into();
+            decoder.temporary(Scalar::Compare(Compare::NOT_EQUAL, U32), &[high, Input::rows_of(window.window(), 2)[1]]);
+        outside = decoder.temporary::<1>(Scalar::Move(Move::Select), &[outside, Input::ZERO, differs.into()])[0].into();
     }
-    let holds = if space == Space::Global { outside } else { d.negated(outside).into() };
-    d.emit_scalar(Scalar::COPY, &result, &[holds]);
+    let holds = if space == Space::Global { outside } else { decoder.negated(outside).into() };
+    decoder.emit_scalar(Scalar::COPY, &result, &[holds]);
     Ok(())
 }
 
 /// Instructions that only steer the caches or the profiler, and change no value. A policy is opaque, and is zero here.
-pub(super) fn hint(d: &mut Decoder) -> Result<()> {
-    d.space();
-    d.allow(&["L1", "L2", "fractional", "range", "mask"]);
-    if d.opcode == "createpolicy" {
-        d.allow(&["cvt"]);
-        d.ty(&[B64])?;
-        let policy = d.output(B64)?;
-        d.emit_scalar(Scalar::COPY, &policy, &[Input::ZERO; 2]);
+pub(super) fn hint(decoder: &mut Decoder) -> Result<()> {
+    decoder.space();
+    decoder.ignore_flags(&["L1", "L2", "fractional", "range", "mask"]);
+    if decoder.opcode == "createpolicy" {
+        decoder.ignore_flags(&["cvt"]);
+        decoder.ty(&[B64])?;
+        let policy = decoder.output(B64)?;
+        decoder.emit_scalar(Scalar::COPY, &policy, &[Input::ZERO; 2]);
     }
-    while d.has_operand() {
-        d.operand()?;
+    while decoder.has_operand() {
+        decoder.operand()?;
     }
-    d.cache_hints()
+    decoder.cache_hints()
 }

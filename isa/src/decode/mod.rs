@@ -1,4 +1,4 @@
-//! Syntax to typed operations.
+//! The decoder, which turns statements into typed operations.
 //!
 //! A family's decoder takes the modifiers and operands that it understands from a [`Decoder`]. Whatever it leaves
 //! over is refused by name, so nothing is ever ignored by accident.
@@ -21,11 +21,11 @@ use smallvec::SmallVec;
 
 pub(crate) use function::{Context, Decoded, decode_function};
 pub(crate) use matrix::MatrixCache;
-pub(crate) use scope::Place;
+pub(crate) use scope::VariableLocation;
 
 use self::function::FunctionState;
 use crate::error::{Problem, Result};
-use crate::ir::{Action, Input, Reg, Rows, Step};
+use crate::ir::{Action, Input, IrInstruction, Reg, Rows};
 use crate::op::{Op, Roots};
 use crate::program::Origin;
 use crate::scalar::Scalar;
@@ -34,27 +34,27 @@ use crate::syntax::{Operand, Statement};
 use crate::types::Type;
 
 /// One statement, while it is being decoded.
-pub(crate) struct Decoder<'d, 'a> {
+pub(crate) struct Decoder<'decoder, 'a> {
     pub(crate) opcode: &'a str,
-    /// The rows of the step that [`Decoder::scalar`] or [`Decoder::op`] will emit.
+    /// The rows of the instruction that [`Decoder::scalar`] or [`Decoder::op`] will emit.
     pub(crate) outputs: Rows<Reg>,
     pub(crate) inputs: Rows<Input>,
-    statement: &'d Statement<'a>,
+    statement: &'decoder Statement<'a>,
     modifiers: SmallVec<[&'a str; 8]>,
     operands_taken: usize,
     guard: Option<(Reg, bool)>,
     origin: Origin,
-    /// Steps that follow the statement's own.
-    afterwards: Vec<Step>,
-    /// The variables whose addresses it takes as values.
+    /// The instructions that go after the statement's own, such as the extension of a narrow result.
+    epilogue: Vec<IrInstruction>,
+    /// The variables whose addresses the statement takes as values.
     named: Roots,
-    /// Where in the frame it passes an argument or a result.
+    /// The offset in the frame at which the statement passes an argument or a result.
     frame_offset: Option<u32>,
-    function: &'d mut FunctionState<'a>,
-    context: &'d mut Context<'a>,
+    function: &'decoder mut FunctionState<'a>,
+    context: &'decoder mut Context<'a>,
 }
 
-impl<'d, 'a> Decoder<'d, 'a> {
+impl<'decoder, 'a> Decoder<'decoder, 'a> {
     fn run(mut self) -> Result<()> {
         if let Some((name, negated)) = self.statement.guard {
             self.guard = Some((self.write(&Operand::Name(name, None), Type::Pred)?[0], negated));
@@ -66,7 +66,7 @@ impl<'d, 'a> Decoder<'d, 'a> {
         if self.has_operand() {
             return self.problem(format!("`{}` has too many operands", self.name()));
         }
-        self.function.body.steps.append(&mut self.afterwards);
+        self.function.body.instructions.append(&mut self.epilogue);
         Ok(())
     }
 
@@ -81,17 +81,19 @@ impl<'d, 'a> Decoder<'d, 'a> {
 
     fn refuse<T>(&self, modifier: &str) -> Result<T> {
         let problem = Problem::new(self.statement.line, format!("`.{modifier}` is not supported in `{}`", self.name()));
-        Err(Problem { help: dispatch::way_out(modifier), ..problem })
+        Err(Problem { help: dispatch::help_for(modifier), ..problem })
     }
 
     /// A modifier from a later GPU, which is the likely cause of anything else that seems wrong.
-    fn later_modifier(&self) -> Option<&'a str> {
-        self.modifiers.iter().copied().find(|modifier| dispatch::way_out(modifier).is_some())
+    fn newer_gpu_modifier(&self) -> Option<&'a str> {
+        self.modifiers.iter().copied().find(|modifier| dispatch::help_for(modifier).is_some())
     }
 
     fn missing<T>(&self, what: &str) -> Result<T> {
-        self.later_modifier()
-            .map_or_else(|| self.problem(format!("`{}` needs {what}", self.name())), |m| self.refuse(m))
+        match self.newer_gpu_modifier() {
+            Some(modifier) => self.refuse(modifier),
+            None => self.problem(format!("`{}` needs {what}", self.name())),
+        }
     }
 
     /// Takes the first modifier that `meaning` knows.
@@ -110,21 +112,21 @@ impl<'d, 'a> Decoder<'d, 'a> {
         self.choice(&[(name, ())]).is_some()
     }
 
-    /// Takes those of these modifiers that are there. They make no difference to a simulation.
-    pub(crate) fn allow(&mut self, names: &[&str]) {
+    /// Takes any of these modifiers, which make no difference to a simulation.
+    pub(crate) fn ignore_flags(&mut self, names: &[&str]) {
         self.modifiers.retain(|modifier| !names.contains(modifier));
     }
 
     /// Takes a modifier that has to be there.
-    pub(crate) fn demand(&mut self, name: &str) -> Result<()> {
-        self.required(&[(name, ())])
+    pub(crate) fn require_flag(&mut self, name: &str) -> Result<()> {
+        self.require_choice(&[(name, ())])
     }
 
     pub(crate) fn choice<T: Copy>(&mut self, choices: &[(&str, T)]) -> Option<T> {
         self.take(|modifier| choices.iter().find(|choice| choice.0 == modifier).map(|choice| choice.1))
     }
 
-    pub(crate) fn required<T: Copy>(&mut self, choices: &[(&str, T)]) -> Result<T> {
+    pub(crate) fn require_choice<T: Copy>(&mut self, choices: &[(&str, T)]) -> Result<T> {
         let names = || choices.iter().map(|choice| format!("`.{}`", choice.0)).collect::<Vec<_>>().join(" or ");
         self.choice(choices).map_or_else(|| self.missing(&names()), Ok)
     }
@@ -137,7 +139,7 @@ impl<'d, 'a> Decoder<'d, 'a> {
     pub(crate) fn ty(&mut self, allowed: &[Type]) -> Result<Type> {
         match self.next_type() {
             Some(ty) if allowed.contains(&ty) => Ok(self.take(Type::named).unwrap_or(ty)),
-            Some(ty) => self.refuse(self.later_modifier().unwrap_or(ty.name())),
+            Some(ty) => self.refuse(self.newer_gpu_modifier().unwrap_or(ty.name())),
             None => self.missing("a type"),
         }
     }
@@ -157,40 +159,44 @@ impl<'d, 'a> Decoder<'d, 'a> {
     }
 
     fn finish(&mut self, action: Action) -> Result<()> {
-        let (outputs, inputs) = (std::mem::take(&mut self.outputs), std::mem::take(&mut self.inputs));
-        let index = self.function.body.steps.len();
+        let outputs = std::mem::take(&mut self.outputs);
+        let inputs = std::mem::take(&mut self.inputs);
+        let index = self.function.body.instructions.len();
         let named = self.depot_object().unwrap_or(self.named);
         let body = &mut self.function.body;
         if !named.is_unknown() && matches!(action, Action::Scalar(_)) {
             body.named_variables.insert(index, named);
         }
-        body.frame_offsets.extend(self.frame_offset.take().map(|offset| (index, offset)));
-        body.steps.push(Step { action, guard: self.guard, outputs, inputs, origin: self.origin });
+        if let Some(offset) = self.frame_offset.take() {
+            body.frame_offsets.insert(index, offset);
+        }
+        body.instructions.push(IrInstruction { action, guard: self.guard, outputs, inputs, origin: self.origin });
         Ok(())
     }
 
-    fn step(&self, action: Action, outputs: &[Reg], inputs: &[Input]) -> Step {
-        Step { action, guard: self.guard, outputs: outputs.into(), inputs: inputs.into(), origin: self.origin }
+    fn instruction(&self, action: Action, outputs: &[Reg], inputs: &[Input]) -> IrInstruction {
+        IrInstruction { action, guard: self.guard, outputs: outputs.into(), inputs: inputs.into(), origin: self.origin }
     }
 
     /// Emits one of several computations of the statement.
     pub(crate) fn emit_scalar(&mut self, scalar: Scalar, outputs: &[Reg], inputs: &[Input]) {
-        let (step, body) = (self.step(Action::Scalar(scalar), outputs, inputs), &mut self.function.body);
+        let instruction = self.instruction(Action::Scalar(scalar), outputs, inputs);
+        let body = &mut self.function.body;
         if !self.named.is_unknown() {
-            body.named_variables.insert(body.steps.len(), self.named);
+            body.named_variables.insert(body.instructions.len(), self.named);
         }
-        body.steps.push(step);
+        body.instructions.push(instruction);
     }
 
-    /// Computes into new registers. Nothing else sees them, so this needs no guard.
+    /// Emits a computation into new registers. No other statement sees them, so the computation needs no guard.
     pub(crate) fn temporary<const N: usize>(&mut self, scalar: Scalar, inputs: &[Input]) -> [Reg; N] {
         self.unguarded(Action::Scalar(scalar), inputs)
     }
 
     fn unguarded<const N: usize>(&mut self, action: Action, inputs: &[Input]) -> [Reg; N] {
-        let outputs = [(); N].map(|()| self.function.body.register());
-        let step = Step { guard: None, ..self.step(action, &outputs, inputs) };
-        self.function.body.steps.push(step);
+        let outputs = [(); N].map(|()| self.function.body.new_register());
+        let instruction = IrInstruction { guard: None, ..self.instruction(action, &outputs, inputs) };
+        self.function.body.instructions.push(instruction);
         outputs
     }
 

@@ -1,9 +1,9 @@
-//! Operands to rows.
+//! The decoding of operands into register rows and immediates.
 
 use std::ops::RangeInclusive;
 
 use super::Decoder;
-use super::scope::{Place, PlaceKind, Register, Symbol};
+use super::scope::{Register, Symbol, VariableKind, VariableLocation};
 use crate::error::Result;
 use crate::image::function_address;
 use crate::ir::{Action, Input, Reg, Rows};
@@ -16,7 +16,7 @@ use crate::types::{Space, Type};
 
 const COMPONENTS: [[&str; 2]; 4] = [["x", "r"], ["y", "g"], ["z", "b"], ["w", "a"]];
 
-impl<'d, 'a> Decoder<'d, 'a> {
+impl<'decoder, 'a> Decoder<'decoder, 'a> {
     pub(super) fn has_operand(&self) -> bool {
         self.operands_left() > 0
     }
@@ -25,12 +25,12 @@ impl<'d, 'a> Decoder<'d, 'a> {
         self.statement.operands.as_ref().map_or(1, |operands| operands.len() - self.operands_taken)
     }
 
-    pub(super) fn peek(&self) -> Option<&'d Operand<'a>> {
+    pub(super) fn peek(&self) -> Option<&'decoder Operand<'a>> {
         self.statement.operands.as_ref().ok()?.get(self.operands_taken)
     }
 
     /// Takes the next operand.
-    pub(crate) fn operand(&mut self) -> Result<&'d Operand<'a>> {
+    pub(crate) fn operand(&mut self) -> Result<&'decoder Operand<'a>> {
         self.statement.operands.as_ref().map_err(Clone::clone)?;
         let Some(operand) = self.peek() else { return self.missing("more operands") };
         self.operands_taken += 1;
@@ -47,15 +47,19 @@ impl<'d, 'a> Decoder<'d, 'a> {
         self.write(operand, ty)
     }
 
-    /// Takes an output and inputs of these types, for the step to come.
+    /// Takes an output and inputs of these types, for the instruction that is emitted next.
     pub(crate) fn signature(&mut self, output: Type, inputs: &[Type]) -> Result<&mut Self> {
         self.outputs = self.output(output)?;
-        inputs.iter().try_for_each(|&ty| self.push_input(ty))?;
+        for &ty in inputs {
+            self.push_input(ty)?;
+        }
         Ok(self)
     }
 
     pub(super) fn push_input(&mut self, ty: Type) -> Result<()> {
-        self.input(ty).map(|rows| self.inputs.extend(rows))
+        let rows = self.input(ty)?;
+        self.inputs.extend(rows);
+        Ok(())
     }
 
     pub(crate) fn immediate(&mut self, range: RangeInclusive<i64>) -> Result<i64> {
@@ -93,19 +97,24 @@ impl<'d, 'a> Decoder<'d, 'a> {
         Ok(elements)
     }
 
-    /// Takes a vector as inputs of the step to come.
+    /// Takes a vector as inputs of the instruction that is emitted next.
     pub(super) fn push_inputs(&mut self, count: usize, ty: Type) -> Result<()> {
         let operand = self.operand()?;
-        self.elements(operand, count)?
-            .iter()
-            .try_for_each(|element| self.read_low(element, ty).map(|rows| self.inputs.extend(rows)))
+        for element in self.elements(operand, count)? {
+            let rows = self.read_low(&element, ty)?;
+            self.inputs.extend(rows);
+        }
+        Ok(())
     }
 
-    /// Takes a vector as outputs of the step to come.
+    /// Takes a vector as outputs of the instruction that is emitted next.
     pub(super) fn push_outputs(&mut self, count: usize, ty: Type) -> Result<()> {
         let operand = self.operand()?;
-        let elements = self.elements(operand, count)?;
-        elements.iter().try_for_each(|element| self.write_extended(element, ty).map(|rows| self.outputs.extend(rows)))
+        for element in self.elements(operand, count)? {
+            let rows = self.write_extended(&element, ty)?;
+            self.outputs.extend(rows);
+        }
+        Ok(())
     }
 
     pub(super) fn register(&self, operand: &Operand) -> Option<Register> {
@@ -116,7 +125,7 @@ impl<'d, 'a> Decoder<'d, 'a> {
         (register.vector > index.max(1)).then(|| Register { vector: 1, ..register }.nth(index))
     }
 
-    /// The rows of a register that holds a `ty`; if `wider` is allowed, in its low bits.
+    /// The rows of a register that holds a `ty`. If `wider` is true, the register may hold it in its low bits.
     fn rows(&self, operand: &Operand, register: Register, ty: Type, wider: bool) -> Result<Rows<Reg>> {
         let bits = register.ty.bits();
         if register.vector == 1 && (bits == ty.bits() || wider && bits > ty.bits() && ty != Type::Pred) {
@@ -165,7 +174,7 @@ impl<'d, 'a> Decoder<'d, 'a> {
     pub(crate) fn write(&mut self, operand: &Operand<'a>, ty: Type) -> Result<Rows<Reg>> {
         match (self.register(operand), operand) {
             (Some(register), _) => self.rows(operand, register, ty, false),
-            (None, Operand::Name("_", None)) => Ok((0..ty.rows()).map(|_| self.function.body.register()).collect()),
+            (None, Operand::Name("_", None)) => Ok((0..ty.rows()).map(|_| self.function.body.new_register()).collect()),
             (None, Operand::Name(name, _)) => self.problem(format!("`{name}` is no declared register")),
             _ => self.problem(format!("`{}` needs a register to write", self.name())),
         }
@@ -178,13 +187,14 @@ impl<'d, 'a> Decoder<'d, 'a> {
         else {
             return self.write(operand, ty);
         };
-        let (rows, narrow) = (self.rows(operand, register, ty, true)?, self.function.body.register());
-        let extend = self.step(Action::Scalar(Scalar::Convert(Convert::Extend(ty))), &rows, &[narrow.into()]);
-        self.afterwards.push(extend);
+        let rows = self.rows(operand, register, ty, true)?;
+        let narrow = self.function.body.new_register();
+        let extend = self.instruction(Action::Scalar(Scalar::Convert(Convert::Extend(ty))), &rows, &[narrow.into()]);
+        self.epilogue.push(extend);
         Ok([narrow][..].into())
     }
 
-    pub(super) fn variable(&self, name: &str) -> Result<Place> {
+    pub(super) fn variable(&self, name: &str) -> Result<VariableLocation> {
         match self.function.find(name) {
             Some(Symbol::Variable(place)) => Ok(place),
             Some(_) => self.problem(format!("`{name}` is no variable")),
@@ -225,29 +235,34 @@ impl<'d, 'a> Decoder<'d, 'a> {
         };
         // The parameters of device functions lie in their frames.
         let mut space = if space == Space::Param && !self.function.is_kernel { Space::Local } else { space };
-        let (mut rows, mut variables) = ([Input::ZERO; 2], Roots::default());
+        let mut rows = [Input::ZERO; 2];
+        let mut variables = Roots::default();
         if let Some(name) = base {
             let operand = Operand::Name(name, None);
             if let Some(register) = self.register(&operand) {
                 let base = self.rows(&operand, register, Type::B16, true)?;
-                rows.iter_mut().zip(base).for_each(|(row, reg)| *row = reg.into());
+                for (row, reg) in rows.iter_mut().zip(base) {
+                    *row = reg.into();
+                }
             } else {
-                let own;
-                (own, rows) = self.address_of(name, 0)?;
-                if ![Space::Generic, own].contains(&space) && (space, own) != (Space::Param, Space::Local) {
+                let declared_space;
+                (declared_space, rows) = self.address_of(name, 0)?;
+                if ![Space::Generic, declared_space].contains(&space)
+                    && (space, declared_space) != (Space::Param, Space::Local)
+                {
                     return self.problem(format!("`{name}` is not in the {} space", space.name()));
                 }
-                space = own;
+                space = declared_space;
                 variables = std::mem::take(&mut self.named);
                 if let Ok(place) = self.variable(name)
-                    && (place.space, place.kind) == (Space::Local, PlaceKind::Parameter)
+                    && (place.space, place.kind) == (Space::Local, VariableKind::Parameter)
                 {
                     self.frame_offset = Some(place.address.wrapping_add_signed(offset) as u32);
                 }
             }
         }
-        self.inputs
-            .extend([rows[0], if matches!(space, Space::Generic | Space::Global) { rows[1] } else { Input::ZERO }]);
+        let high = if matches!(space, Space::Generic | Space::Global) { rows[1] } else { Input::ZERO };
+        self.inputs.extend([rows[0], high]);
         Ok(Address { variables, ..Address::new(space, offset) })
     }
 }

@@ -9,17 +9,17 @@ use crate::types::{Space, Type};
 
 /// Where a variable lies.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Place {
+pub(crate) struct VariableLocation {
     pub(crate) space: Space,
     /// The address in its space. A local one counts from the start of the function's frame.
     pub(crate) address: u64,
     pub(crate) bytes: u64,
     pub(crate) element_bytes: u32,
-    pub(crate) kind: PlaceKind,
+    pub(crate) kind: VariableKind,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum PlaceKind {
+pub(crate) enum VariableKind {
     Sized,
     /// An `.extern .shared` array, which is as long as the launch says.
     Dynamic,
@@ -37,7 +37,7 @@ pub(super) struct Register {
 #[derive(Clone, Debug)]
 pub(super) enum Symbol {
     Register(Register),
-    Variable(Place),
+    Variable(VariableLocation),
     Label(Label),
     Targets(Rc<[Label]>),
 }
@@ -54,19 +54,20 @@ impl Register {
 }
 
 #[derive(Default)]
-pub(super) struct Scope<'a> {
+pub(super) struct LexicalScope<'a> {
     pub(super) names: FxHashMap<&'a str, Symbol>,
-    /// `%r<8>`: the first register and the count.
+    /// For each declaration like `%r<8>`, the first register and the count.
     pub(super) numbered: FxHashMap<&'a str, (Register, u32)>,
     /// The size of the frame when the scope opened.
     pub(super) frame_start: u64,
 }
 
-impl Scope<'_> {
+impl LexicalScope<'_> {
     pub(super) fn find(&self, name: &str) -> Option<Symbol> {
         let digits = name.bytes().rev().take_while(u8::is_ascii_digit).take(10).count();
         let numbered = (name.len() - digits..name.len()).find_map(|split| {
-            let (&(first, count), index) = (self.numbered.get(&name[..split])?, name[split..].parse().ok()?);
+            let &(first, count) = self.numbered.get(&name[..split])?;
+            let index = name[split..].parse().ok()?;
             (index < count).then(|| Symbol::Register(first.nth(index)))
         });
         numbered.or_else(|| self.names.get(name).cloned())

@@ -57,7 +57,7 @@ impl Decoder<'_, '_> {
         }
         let Some(special) = named(name, component).filter(|_| ty != Type::Pred) else {
             let message = format!("`{name}` is no declared register, and no special register that is supported");
-            return Err(Problem { help: dispatch::way_out(name), ..Problem::new(self.statement.line, message) });
+            return Err(Problem { help: dispatch::help_for(name), ..Problem::new(self.statement.line, message) });
         };
         let action = Action::Op(Op::Special(special));
         Ok(match ty.rows() {

@@ -12,75 +12,79 @@ use crate::syntax::Operand;
 use crate::types::Type::{self, *};
 use crate::warp::{Exchange, Shuffle, Vote};
 
-pub(super) fn barrier(d: &mut Decoder) -> Result<()> {
-    if d.opcode == "bar" && d.flag("warp") {
-        d.demand("sync")?;
-        d.push_input(B32)?;
-        return d.op(Op::Exchange(Exchange::Sync));
+pub(super) fn barrier(decoder: &mut Decoder) -> Result<()> {
+    if decoder.opcode == "bar" && decoder.flag("warp") {
+        decoder.require_flag("sync")?;
+        decoder.push_input(B32)?;
+        return decoder.op(Op::Exchange(Exchange::Sync));
     }
-    d.allow(&["cta"]);
-    let aligned = d.opcode == "bar" || d.flag("aligned");
-    let kind = match d.flag("red") {
-        true => d.required(&[("popc", BarrierKind::Count), ("and", BarrierKind::All), ("or", BarrierKind::Any)])?,
-        false => d.required(&[("sync", BarrierKind::Sync), ("arrive", BarrierKind::Arrive)])?,
+    decoder.ignore_flags(&["cta"]);
+    let aligned = decoder.opcode == "bar" || decoder.flag("aligned");
+    let kind = if decoder.flag("red") {
+        decoder.require_choice(&[("popc", BarrierKind::Count), ("and", BarrierKind::All), ("or", BarrierKind::Any)])?
+    } else {
+        decoder.require_choice(&[("sync", BarrierKind::Sync), ("arrive", BarrierKind::Arrive)])?
     };
     let reduces = !matches!(kind, BarrierKind::Sync | BarrierKind::Arrive);
     if reduces {
-        let ty = d.ty(if kind == BarrierKind::Count { &[U32] } else { &[Pred] })?;
-        d.outputs = d.output(ty)?;
+        let ty = decoder.ty(if kind == BarrierKind::Count { &[U32] } else { &[Pred] })?;
+        decoder.outputs = decoder.output(ty)?;
     }
-    d.push_input(U32)?;
-    match kind == BarrierKind::Arrive || d.operands_left() > usize::from(reduces) {
-        true => d.push_input(U32)?,
-        false => d.inputs.push(Input::ZERO),
+    decoder.push_input(U32)?;
+    if kind == BarrierKind::Arrive || decoder.operands_left() > usize::from(reduces) {
+        decoder.push_input(U32)?
+    } else {
+        decoder.inputs.push(Input::ZERO)
     }
     if reduces {
-        d.push_input(Pred)?;
+        decoder.push_input(Pred)?;
     }
-    d.op(Op::Barrier(Barrier { aligned, kind }))
+    decoder.op(Op::Barrier(Barrier { aligned, kind }))
 }
 
-pub(super) fn cluster_barrier(d: &mut Decoder) -> Result<()> {
-    if d.opcode != "barrier" || d.context.gpu.max_cluster_blocks == 1 {
-        return d.problem(format!("`{}` does not exist on {}", d.name(), d.context.gpu.arch));
+pub(super) fn cluster_barrier(decoder: &mut Decoder) -> Result<()> {
+    if decoder.opcode != "barrier" || decoder.context.gpu.max_cluster_blocks == 1 {
+        return decoder.problem(format!("`{}` does not exist on {}", decoder.name(), decoder.context.gpu.arch));
     }
-    d.demand("cluster")?;
-    let kind = if d.required(&[("arrive", true), ("wait", false)])? {
-        BarrierKind::ClusterArrive { relaxed: d.choice(&[("relaxed", true), ("release", false)]) == Some(true) }
+    decoder.require_flag("cluster")?;
+    let kind = if decoder.require_choice(&[("arrive", true), ("wait", false)])? {
+        BarrierKind::ClusterArrive { relaxed: decoder.choice(&[("relaxed", true), ("release", false)]) == Some(true) }
     } else {
-        d.allow(&["acquire"]);
+        decoder.ignore_flags(&["acquire"]);
         BarrierKind::ClusterWait
     };
-    // It has neither a number nor a thread count.
-    d.inputs.extend([Input::ZERO; 2]);
-    let aligned = d.flag("aligned");
-    d.op(Op::Barrier(Barrier { aligned, kind }))
+    // The cluster's barrier has neither a number nor a thread count.
+    decoder.inputs.extend([Input::ZERO; 2]);
+    let aligned = decoder.flag("aligned");
+    decoder.op(Op::Barrier(Barrier { aligned, kind }))
 }
 
 /// `shfl`, `vote`, `match` and `redux`.
-pub(super) fn exchange(d: &mut Decoder) -> Result<()> {
-    d.demand("sync")?;
-    let (exchange, result, inputs): (Exchange, Type, &[Type]) = match d.opcode {
+pub(super) fn exchange(decoder: &mut Decoder) -> Result<()> {
+    decoder.require_flag("sync")?;
+    let (exchange, result, inputs): (Exchange, Type, &[Type]) = match decoder.opcode {
         "shfl" => {
             let modes =
                 [("up", Shuffle::Up), ("down", Shuffle::Down), ("bfly", Shuffle::Butterfly), ("idx", Shuffle::Index)];
-            (Exchange::Shuffle(d.required(&modes)?), d.ty(&[B32])?, &[B32; 3])
+            (Exchange::Shuffle(decoder.require_choice(&modes)?), decoder.ty(&[B32])?, &[B32; 3])
         }
         "vote" => {
-            let vote = d.required(&[
+            let vote = decoder.require_choice(&[
                 ("all", Vote::All),
                 ("any", Vote::Any),
                 ("uni", Vote::Uniform),
                 ("ballot", Vote::Ballot),
             ])?;
-            (Exchange::Vote(vote), d.ty(if vote == Vote::Ballot { &[B32] } else { &[Pred] })?, &[Pred])
+            (Exchange::Vote(vote), decoder.ty(if vote == Vote::Ballot { &[B32] } else { &[Pred] })?, &[Pred])
         }
-        "match" => {
-            (d.required(&[("any", Exchange::MatchAny), ("all", Exchange::MatchAll)])?, B32, &[d.ty(&[B32, B64])?])
-        }
+        "match" => (
+            decoder.require_choice(&[("any", Exchange::MatchAny), ("all", Exchange::MatchAll)])?,
+            B32,
+            &[decoder.ty(&[B32, B64])?],
+        ),
         _ => {
-            let op = update(d)?;
-            let ty = d.ty(match op {
+            let op = update(decoder)?;
+            let ty = decoder.ty(match op {
                 Update::Add | Update::Min | Update::Max => &[U32, S32],
                 Update::And | Update::Or | Update::Xor => &[B32],
                 _ => &[],
@@ -88,33 +92,36 @@ pub(super) fn exchange(d: &mut Decoder) -> Result<()> {
             (Exchange::Reduce(Atomic { op, ty }), ty, &[B32])
         }
     };
-    d.outputs = match (d.operand()?, exchange) {
+    decoder.outputs = match (decoder.operand()?, exchange) {
         (Operand::Pair(pair), Exchange::Shuffle(_) | Exchange::MatchAll) => {
-            [d.write(&pair[0], result)?, d.write(&pair[1], Pred)?].concat().into()
+            [decoder.write(&pair[0], result)?, decoder.write(&pair[1], Pred)?].concat().into()
         }
-        (operand, _) => d.write(operand, result)?,
+        (operand, _) => decoder.write(operand, result)?,
     };
-    inputs.iter().try_for_each(|&ty| d.push_input(ty))?;
-    let members = d.input(B32)?[0];
-    d.inputs.insert(0, members);
-    d.op(Op::Exchange(exchange))
-}
-
-pub(super) fn activemask(d: &mut Decoder) -> Result<()> {
-    d.ty(&[B32])?;
-    d.signature(B32, &[])?.op(Op::Special(Special::ActiveMask))
-}
-
-pub(super) fn mbarrier(d: &mut Decoder) -> Result<()> {
-    d.ty(&[B64])?;
-    if d.flag("pending_count") {
-        // A state's low word is the count of arrivals that were still pending.
-        d.signature(B32, &[B64])?.inputs[1] = Input::Immediate(Mbarrier::MAX_COUNT);
-        return d.scalar(Scalar::Bits(Bits::And, B32));
+    for &ty in inputs {
+        decoder.push_input(ty)?;
     }
-    let parity = d.flag("parity");
-    let relaxed = matches!(d.order(), Some(Order::Relaxed(_))) && d.statement.modifiers.contains(&"relaxed");
-    let op = d.required(&[
+    let members = decoder.input(B32)?[0];
+    decoder.inputs.insert(0, members);
+    decoder.op(Op::Exchange(exchange))
+}
+
+pub(super) fn activemask(decoder: &mut Decoder) -> Result<()> {
+    decoder.ty(&[B32])?;
+    decoder.signature(B32, &[])?.op(Op::Special(Special::ActiveMask))
+}
+
+pub(super) fn mbarrier(decoder: &mut Decoder) -> Result<()> {
+    decoder.ty(&[B64])?;
+    if decoder.flag("pending_count") {
+        // A state's low word is the count of arrivals that were still pending.
+        decoder.signature(B32, &[B64])?.inputs[1] = Input::Immediate(Mbarrier::MAX_COUNT);
+        return decoder.scalar(Scalar::Bits(Bits::And, B32));
+    }
+    let parity = decoder.flag("parity");
+    let relaxed =
+        matches!(decoder.order(), Some(Order::Relaxed(_))) && decoder.statement.modifiers.contains(&"relaxed");
+    let op = decoder.require_choice(&[
         ("init", Mbarrier::Init),
         ("inval", Mbarrier::Invalidate),
         ("arrive", Mbarrier::Arrive { drop: false, relaxed }),
@@ -122,40 +129,42 @@ pub(super) fn mbarrier(d: &mut Decoder) -> Result<()> {
         ("test_wait", Mbarrier::Test { parity, relaxed }),
         ("try_wait", Mbarrier::Test { parity, relaxed }),
     ])?;
-    d.allow(&["noComplete"]);
+    decoder.ignore_flags(&["noComplete"]);
     match op {
-        Mbarrier::Arrive { .. } => d.outputs = d.output(B64)?,
-        Mbarrier::Test { .. } => d.outputs = d.output(Pred)?,
+        Mbarrier::Arrive { .. } => decoder.outputs = decoder.output(B64)?,
+        Mbarrier::Test { .. } => decoder.outputs = decoder.output(Pred)?,
         _ => {}
     }
-    let space = d.space();
-    let address = d.address(space)?;
+    let space = decoder.space();
+    let address = decoder.address(space)?;
     match op {
         Mbarrier::Invalidate => {}
-        Mbarrier::Arrive { .. } if !d.has_operand() => d.inputs.push(Input::Immediate(1)),
+        Mbarrier::Arrive { .. } if !decoder.has_operand() => decoder.inputs.push(Input::Immediate(1)),
         Mbarrier::Test { parity, .. } => {
-            d.push_input(if parity { B32 } else { B64 })?;
-            if d.has_operand() {
-                d.input(U32)?; // how long `try_wait` may suspend the thread
+            decoder.push_input(if parity { B32 } else { B64 })?;
+            if decoder.has_operand() {
+                // The time for which `try_wait` may suspend the thread is only a hint.
+                decoder.input(U32)?;
             }
         }
-        _ => d.push_input(U32)?,
+        _ => decoder.push_input(U32)?,
     }
-    d.op(Op::Mbarrier(address, op))
+    decoder.op(Op::Mbarrier(address, op))
 }
 
-pub(super) fn fence(d: &mut Decoder) -> Result<()> {
-    if d.flag("alias") && d.flag("proxy") {
-        return d.op(Op::Fence(Fence { scope: Scope::Device, acquires: false, releases: false }));
+pub(super) fn fence(decoder: &mut Decoder) -> Result<()> {
+    if decoder.flag("alias") && decoder.flag("proxy") {
+        return decoder.op(Op::Fence(Fence { scope: Scope::Device, acquires: false, releases: false }));
     }
-    d.allow(&["sc", "acq_rel"]);
-    let (acquires, releases) = (!d.flag("release"), !d.flag("acquire"));
-    let scope = if d.flag("gl") { Scope::Device } else { d.required(SCOPES)? };
-    d.op(Op::Fence(Fence { scope, acquires, releases }))
+    decoder.ignore_flags(&["sc", "acq_rel"]);
+    let acquires = !decoder.flag("release");
+    let releases = !decoder.flag("acquire");
+    let scope = if decoder.flag("gl") { Scope::Device } else { decoder.require_choice(SCOPES)? };
+    decoder.op(Op::Fence(Fence { scope, acquires, releases }))
 }
 
-pub(super) fn nanosleep(d: &mut Decoder) -> Result<()> {
-    let ty = d.ty(&[U32])?;
-    d.push_input(ty)?;
-    d.op(Op::Sleep)
+pub(super) fn nanosleep(decoder: &mut Decoder) -> Result<()> {
+    let ty = decoder.ty(&[U32])?;
+    decoder.push_input(ty)?;
+    decoder.op(Op::Sleep)
 }

@@ -77,7 +77,7 @@ const SUPPORTED: Samples = &[
         "matrix",
         "ldmatrix.sync.aligned.m8n8.x1.shared.b16 {r},[r]; stmatrix.sync.aligned.m8n8.x1.shared.b16 [r],{r};
         movmatrix.sync.aligned.m8n8.trans.b16 r,r;
-        mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {d,d,d,d},{d,d},{d},{d,d,d,d};
+        mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {d,d,d,d},{d,d},{decoder},{d,d,d,d};
         mma.sp.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 {r,r},{r,r},{r,r},{r,r},r,0;
         wmma.load.c.sync.aligned.row.m16n16k16.f16 {r,r,r,r},[d]",
     ),
@@ -147,22 +147,27 @@ fn listed(heading: &str) -> Vec<(&'static str, &'static str)> {
 }
 
 /// Whether the statement has that special register, or starts with that opcode and those modifiers.
-fn shows(statement: &str, word: &str) -> bool {
-    match word.starts_with('%') {
-        true => statement.split([',', '.']).any(|part| part == word),
-        false => statement.strip_prefix(word).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', ' '])),
+fn exemplifies(statement: &str, word: &str) -> bool {
+    if word.starts_with('%') {
+        statement.split([',', '.']).any(|part| part == word)
+    } else {
+        statement.strip_prefix(word).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', ' ']))
     }
 }
 
 /// The statements, once they are known to match the section's table row by row.
 fn statements(heading: &str, samples: Samples) -> Vec<&'static str> {
-    let samples = samples.iter().flat_map(|&(family, text)| text.split(';').map(move |it| (family, it.trim())));
-    let (words, samples) = (listed(heading), samples.collect::<Vec<_>>());
+    let samples = samples.iter().flat_map(|&(family, text)| text.split(';').map(move |sample| (family, sample.trim())));
+    let words = listed(heading);
+    let samples = samples.collect::<Vec<_>>();
     for &(family, word) in &words {
-        assert!(samples.iter().any(|it| it.0 == family && shows(it.1, word)), "`{word}` of {family} has no sample");
+        assert!(
+            samples.iter().any(|entry| entry.0 == family && exemplifies(entry.1, word)),
+            "`{word}` of {family} has no sample"
+        );
     }
     for &(family, statement) in &samples {
-        let is_listed = words.iter().any(|it| it.0 == family && shows(statement, it.1));
+        let is_listed = words.iter().any(|entry| entry.0 == family && exemplifies(statement, entry.1));
         assert!(is_listed, "the page does not have `{statement}` under {family}");
     }
     samples.into_iter().map(|(_, statement)| statement).collect()

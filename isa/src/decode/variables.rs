@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::Decoder;
-use super::scope::{Place, PlaceKind};
+use super::scope::{VariableKind, VariableLocation};
 use crate::op::Roots;
 use crate::syntax::{Item, Operand, Statement};
 use crate::types::Space;
@@ -31,23 +31,26 @@ fn depot_offset(statement: &Statement) -> Option<u64> {
 
 /// Where the objects in a function's depot start, in order.
 pub(super) fn depot_offsets(items: &[Item]) -> Vec<u64> {
-    let statements = items.iter().filter_map(|item| if let Item::Statement(it) = item { Some(it) } else { None });
+    let statements =
+        items.iter().filter_map(|item| if let Item::Statement(statement) = item { Some(statement) } else { None });
     let mut offsets: Vec<_> = statements.filter_map(depot_offset).collect();
     offsets.sort_unstable();
     offsets
 }
 
 impl Decoder<'_, '_> {
-    /// Empty for a parameter, and for a global variable, which has an allocation of its own.
-    pub(super) fn root_of(&mut self, name: &str, place: Place) -> Roots {
-        if place.kind == PlaceKind::Parameter || !matches!(place.space, Space::Shared | Space::Const | Space::Local) {
+    /// The root that stands for a variable. It is empty for a parameter, and for a global variable, which has an
+    /// allocation of its own.
+    pub(super) fn root_of(&mut self, name: &str, place: VariableLocation) -> Roots {
+        if place.kind == VariableKind::Parameter || !matches!(place.space, Space::Shared | Space::Const | Space::Local)
+        {
             return Roots::default();
         }
         let variable = Variable {
             name: name.into(),
             space: place.space,
             address: place.address as u32,
-            bytes: (place.kind == PlaceKind::Sized).then_some(place.bytes as u32),
+            bytes: (place.kind == VariableKind::Sized).then_some(place.bytes as u32),
             function: if place.space == Space::Local { self.context.function } else { 0 },
         };
         let VariableTable { all, indices } = &mut self.context.variables;
@@ -64,6 +67,6 @@ impl Decoder<'_, '_> {
         let offsets = &self.function.depot_offsets;
         let next = offsets.get(offsets.partition_point(|&offset| offset <= start));
         let end = next.map_or(depot.bytes, |&next| next.min(depot.bytes));
-        Some(self.root_of(name, Place { address: depot.address + start, bytes: end - start, ..depot }))
+        Some(self.root_of(name, VariableLocation { address: depot.address + start, bytes: end - start, ..depot }))
     }
 }

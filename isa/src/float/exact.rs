@@ -1,12 +1,12 @@
 //! Arithmetic that is exact up to the one rounding that follows it.
 //!
-//! A result that does not fit keeps far more bits than any format has, and sets its lowest bit if anything was lost
-//! below. Rounding such a number gives what rounding the true result would.
+//! A result that does not fit keeps far more bits than any format has, and sets its lowest bit, the sticky bit, if
+//! anything was lost below. Rounding such a number gives what rounding the true result would.
 
 use super::Rounding;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Class {
+pub(crate) enum NumberClass {
     Finite,
     Infinite,
     Nan,
@@ -15,18 +15,18 @@ pub(crate) enum Class {
 /// ±`significand` × 2^`exponent`, an infinity or NaN.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Number {
-    pub(crate) class: Class,
+    pub(crate) class: NumberClass,
     pub(crate) negative: bool,
     pub(crate) significand: u128,
     pub(crate) exponent: i32,
 }
 
 impl Number {
-    pub(crate) const NAN: Self = Self { class: Class::Nan, ..Self::ONE };
+    pub(crate) const NAN: Self = Self { class: NumberClass::Nan, ..Self::ONE };
     pub(crate) const ONE: Self = Self::new(false, 1, 0);
 
     pub(crate) const fn new(negative: bool, significand: u128, exponent: i32) -> Self {
-        Self { class: Class::Finite, negative, significand, exponent }
+        Self { class: NumberClass::Finite, negative, significand, exponent }
     }
 
     pub(crate) const fn zero(negative: bool) -> Self {
@@ -34,7 +34,7 @@ impl Number {
     }
 
     pub(crate) const fn infinity(negative: bool) -> Self {
-        Self { class: Class::Infinite, negative, ..Self::ONE }
+        Self { class: NumberClass::Infinite, negative, ..Self::ONE }
     }
 
     /// `n` × 2^`exponent`
@@ -55,8 +55,8 @@ impl Number {
         Self { negative: !self.negative, ..self }
     }
 
-    /// The same nonzero number with its highest set bit at `bit`, which must not be lower than it is.
-    const fn led_by(self, bit: i32) -> Self {
+    /// The same nonzero number with its highest set bit shifted left to position `bit`.
+    const fn normalized_to(self, bit: i32) -> Self {
         let shift = bit - (self.leading_exponent() - self.exponent);
         Self::new(self.negative, self.significand << shift, self.exponent - shift)
     }
@@ -65,10 +65,10 @@ impl Number {
     pub(crate) fn times(self, other: Self) -> Self {
         let negative = self.negative != other.negative;
         match (self.class, other.class) {
-            (Class::Finite, Class::Finite) => {
+            (NumberClass::Finite, NumberClass::Finite) => {
                 Self::new(negative, self.significand * other.significand, self.exponent + other.exponent)
             }
-            (Class::Nan, _) | (_, Class::Nan) => Self::NAN,
+            (NumberClass::Nan, _) | (_, NumberClass::Nan) => Self::NAN,
             _ if self.is_zero() || other.is_zero() => Self::NAN,
             _ => Self::infinity(negative),
         }
@@ -76,40 +76,41 @@ impl Number {
 
     /// The sum of two numbers of at most 106 bits. `rounding` only decides the sign of a zero.
     pub(crate) fn plus(self, other: Self, rounding: Rounding) -> Self {
-        let opposed = self.negative != other.negative;
+        let signs_differ = self.negative != other.negative;
         let cancelled = Self::zero(rounding == Rounding::Down);
         match (self.class, other.class) {
-            (Class::Nan, _) | (_, Class::Nan) => return Self::NAN,
-            (Class::Infinite, Class::Infinite) if opposed => return Self::NAN,
-            (Class::Infinite, _) => return self,
-            (_, Class::Infinite) => return other,
-            _ if self.is_zero() && other.is_zero() && opposed => return cancelled,
+            (NumberClass::Nan, _) | (_, NumberClass::Nan) => return Self::NAN,
+            (NumberClass::Infinite, NumberClass::Infinite) if signs_differ => return Self::NAN,
+            (NumberClass::Infinite, _) => return self,
+            (_, NumberClass::Infinite) => return other,
+            _ if self.is_zero() && other.is_zero() && signs_differ => return cancelled,
             _ if other.is_zero() => return self,
             _ if self.is_zero() => return other,
             _ => {}
         }
-        let (a, b) = (self.led_by(124), other.led_by(124));
+        let a = self.normalized_to(124);
+        let b = other.normalized_to(124);
         let (large, small) = if (a.exponent, a.significand) >= (b.exponent, b.significand) { (a, b) } else { (b, a) };
         let shift = (large.exponent - small.exponent).min(127);
         let aligned = small.significand >> shift | u128::from((small.significand.trailing_zeros() as i32) < shift);
-        match if opposed { large.significand - aligned } else { large.significand + aligned } {
+        match if signs_differ { large.significand - aligned } else { large.significand + aligned } {
             0 => cancelled,
             significand => Self { significand, ..large },
         }
     }
 
     /// The quotient of two numbers of at most 53 bits.
-    pub(crate) fn over(self, other: Self) -> Self {
+    pub(crate) fn divided_by(self, other: Self) -> Self {
         let negative = self.negative != other.negative;
         match (self.class, other.class) {
-            (Class::Nan, _) | (_, Class::Nan) | (Class::Infinite, Class::Infinite) => Self::NAN,
+            (NumberClass::Nan, _) | (_, NumberClass::Nan) | (NumberClass::Infinite, NumberClass::Infinite) => Self::NAN,
             _ if self.is_zero() && other.is_zero() => Self::NAN,
-            _ if self.class == Class::Infinite || other.is_zero() => Self::infinity(negative),
-            _ if self.is_zero() || other.class == Class::Infinite => Self::zero(negative),
+            _ if self.class == NumberClass::Infinite || other.is_zero() => Self::infinity(negative),
+            _ if self.is_zero() || other.class == NumberClass::Infinite => Self::zero(negative),
             _ => {
-                let a = self.led_by(124);
-                let lost = u128::from(!a.significand.is_multiple_of(other.significand));
-                Self::new(negative, (a.significand / other.significand) | lost, a.exponent - other.exponent)
+                let a = self.normalized_to(124);
+                let sticky = u128::from(!a.significand.is_multiple_of(other.significand));
+                Self::new(negative, (a.significand / other.significand) | sticky, a.exponent - other.exponent)
             }
         }
     }
@@ -118,8 +119,8 @@ impl Number {
         match self.class {
             _ if self.is_zero() => self,
             _ if self.negative => Self::NAN,
-            Class::Finite => {
-                let x = self.led_by(124 + (self.leading_exponent() & 1));
+            NumberClass::Finite => {
+                let x = self.normalized_to(124 + (self.leading_exponent() & 1));
                 let root = x.significand.isqrt();
                 Self::new(false, root | u128::from(root * root != x.significand), x.exponent / 2)
             }
@@ -128,7 +129,7 @@ impl Number {
     }
 
     /// Rounded to a whole number, with an exponent of at least 0. A zero keeps the sign.
-    pub(crate) fn whole(self, rounding: Rounding) -> Self {
+    pub(crate) fn round_to_integer(self, rounding: Rounding) -> Self {
         match self.exponent {
             0.. => self,
             _ => Self::new(self.negative, rounding.shift_right(self.negative, self.significand, -self.exponent), 0),
@@ -160,9 +161,9 @@ mod tests {
                 (x.plus(y, nearest), a + b),
                 (x.times(y), a * b),
                 (x.times(y).plus(z, nearest), a.mul_add(b, c)),
-                (x.over(y), a / b),
+                (x.divided_by(y), a / b),
                 (x.sqrt(), a.sqrt()),
-                (x.whole(nearest), a.round_ties_even()),
+                (x.round_to_integer(nearest), a.round_ties_even()),
             ] {
                 let rounded = |rounding| f64::from_bits(Format::F64.encode(exact, rounding));
                 if host.is_nan() {

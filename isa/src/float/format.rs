@@ -1,6 +1,6 @@
 //! Binary floating-point formats, and rounding into them.
 
-use super::{Class, Number};
+use super::{Number, NumberClass};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) enum Rounding {
@@ -26,7 +26,9 @@ impl Rounding {
         }
         // Magnitudes stay below 2^126, so a longer shift leaves less than a half either way.
         let shift = shift.min(127);
-        let (whole, rest, half) = (magnitude >> shift, magnitude & ((1 << shift) - 1), 1 << (shift - 1));
+        let whole = magnitude >> shift;
+        let rest = magnitude & ((1 << shift) - 1);
+        let half = 1 << (shift - 1);
         let away = match self {
             Self::Nearest => rest > half || (rest == half && whole & 1 == 1),
             Self::NearestAway => rest >= half,
@@ -54,7 +56,8 @@ impl Format {
     pub(crate) const BF16: Self = Self { exponent_bits: 8, fraction_bits: 7 };
     pub(crate) const F16: Self = Self { exponent_bits: 5, fraction_bits: 10 };
     pub(crate) const E5M2: Self = Self { exponent_bits: 5, fraction_bits: 2 };
-    /// Has no infinity: its top exponent holds numbers, and a NaN where all fraction bits are set.
+    /// The e4m3 format, which has no infinity. Its top exponent holds numbers, and a NaN where all fraction bits are
+    /// set.
     pub(crate) const E4M3: Self = Self { exponent_bits: 4, fraction_bits: 3 };
 
     #[inline(always)]
@@ -105,7 +108,7 @@ impl Format {
         bits | self.smallest_normal() >> 1
     }
 
-    /// A subnormal becomes a zero of its sign.
+    /// Flushes a subnormal to a zero of the same sign.
     #[inline(always)]
     pub(crate) const fn flushed(self, bits: u64) -> u64 {
         if self.magnitude(bits) < self.smallest_normal() { bits & self.sign() } else { bits }
@@ -132,7 +135,8 @@ impl Format {
     /// The exact value. Its exponent is that of the format's last place.
     #[inline]
     pub(crate) fn decode(self, bits: u64) -> Number {
-        let (negative, magnitude) = (bits & self.sign() != 0, self.magnitude(bits));
+        let negative = bits & self.sign() != 0;
+        let magnitude = self.magnitude(bits);
         if magnitude >= self.infinity() {
             return if self.is_nan(bits) { Number::NAN } else { Number::infinity(negative) };
         }
@@ -147,14 +151,16 @@ impl Format {
     pub(crate) fn encode(self, x: Number, rounding: Rounding) -> u64 {
         let sign = if x.negative { self.sign() } else { 0 };
         match x.class {
-            Class::Nan => self.nan(),
-            Class::Infinite => sign | self.infinity(),
-            Class::Finite if x.is_zero() => sign,
-            Class::Finite => {
+            NumberClass::Nan => self.nan(),
+            NumberClass::Infinite => sign | self.infinity(),
+            NumberClass::Finite if x.is_zero() => sign,
+            NumberClass::Finite => {
                 let exponent = x.leading_exponent().max(self.min_exponent());
                 let significand = self.significand(x, exponent, rounding);
                 // A carry out of the significand runs on into the exponent.
                 let magnitude = (((exponent - self.min_exponent()) as u128) << self.fraction_bits) + significand;
+                // An overflow gives infinity in the roundings that take 3/4 up to 1, and otherwise the largest finite
+                // number.
                 let rounds_away = rounding.shift_right(x.negative, 3, 2) == 1;
                 sign | magnitude.min((self.infinity() - u64::from(!rounds_away)).into()) as u64
             }
@@ -164,7 +170,7 @@ impl Format {
     /// Rounds as `.ftz` does: to zero if the result, rounded to full precision with an unbounded exponent, is below
     /// the smallest normal number.
     pub(crate) fn encode_flushing(self, x: Number, rounding: Rounding) -> u64 {
-        if x.class == Class::Finite && !x.is_zero() {
+        if x.class == NumberClass::Finite && !x.is_zero() {
             let carry = self.significand(x, x.leading_exponent(), rounding) >> (self.fraction_bits + 1);
             if x.leading_exponent() + (carry as i32) < self.min_exponent() {
                 return self.encode(Number::zero(x.negative), rounding);
@@ -173,7 +179,7 @@ impl Format {
         self.encode(x, rounding)
     }
 
-    /// `x` in last places of a number whose leading bit has `exponent`.
+    /// `x` rounded to a whole number of ulps, for a result whose leading bit has `exponent`.
     #[inline]
     fn significand(self, x: Number, exponent: i32, rounding: Rounding) -> u128 {
         rounding.shift_right(x.negative, x.significand, exponent - self.fraction_bits as i32 - x.exponent)

@@ -6,5 +6,5 @@ mod format;
 pub(crate) mod mufu;
 pub(crate) mod narrow;
 
-pub(crate) use exact::{Class, Number};
+pub(crate) use exact::{Number, NumberClass};
 pub(crate) use format::{Format, Rounding, TF32_SHIFT};

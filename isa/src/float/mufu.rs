@@ -6,13 +6,18 @@
 
 const NAN: f32 = f32::from_bits(0x7fff_ffff);
 
-/// `c0`, `c1` and `c2` of each segment, divided by 2^`scale`. Every sum of their terms is exact in f64.
+/// The coefficients `c0`, `c1` and `c2` of each segment, divided by 2^`scale`. Every sum of their terms is exact in
+/// f64.
 struct Table([[f64; 3]; 128]);
 
 impl Table {
     /// Reads a table from a header and lines of `segment,c0,c1,c2,scale`.
     const fn parse(csv: &[u8]) -> Self {
-        let (mut table, mut fields, mut field, mut sign, mut i) = ([[0.0; 3]; 128], [0i64; 5], 0, 1, 0);
+        let mut table = [[0.0; 3]; 128];
+        let mut fields = [0i64; 5];
+        let mut field = 0;
+        let mut sign = 1;
+        let mut i = 0;
         while i < csv.len() {
             match csv[i] {
                 b'0'..=b'9' => fields[field] = 10 * fields[field] + sign * (csv[i] - b'0') as i64,
@@ -22,7 +27,8 @@ impl Table {
                     let unit = (1u64 << fields[4]) as f64;
                     table[fields[0] as usize] =
                         [fields[1] as f64 / unit, fields[2] as f64 / unit, fields[3] as f64 / unit];
-                    (fields, field) = ([0; 5], 0);
+                    fields = [0; 5];
+                    field = 0;
                 }
                 _ => {}
             }
@@ -33,8 +39,9 @@ impl Table {
 
     /// The interpolated value, for the low 17 bits of `r`.
     #[inline(always)]
-    fn at(&self, segment: u32, r: u32) -> f64 {
-        let ([c0, c1, c2], r) = (&self.0[segment as usize % 128], r as i32 & 0x1ffff);
+    fn interpolate(&self, segment: u32, r: u32) -> f64 {
+        let [c0, c1, c2] = &self.0[segment as usize % 128];
+        let r = r as i32 & 0x1ffff;
         c0 + c1 * f64::from(r) + c2 * f64::from(square(r))
     }
 }
@@ -42,8 +49,10 @@ impl Table {
 /// r² / 2^19 as the hardware's squarer has it, which drops the low bits of each partial product.
 #[inline(always)]
 fn square(r: i32) -> i32 {
-    // All of it fits 16 bits, so that a vector takes twice as many lanes.
-    let (bits, high, mut sum) = ((r >> 1) as i16, (r >> 2) as u16, 0u16);
+    // Every intermediate value fits 16 bits, so that a vector holds twice as many lanes.
+    let bits = (r >> 1) as i16;
+    let high = (r >> 2) as u16;
+    let mut sum = 0u16;
     for bit in 2..17 {
         sum = sum.wrapping_add((bits << (16 - bit) >> 15) as u16 & high >> (16 - bit));
     }
@@ -60,7 +69,7 @@ static TANH: Table = Table::parse(include_bytes!("mufu/tanh.csv"));
 
 /// `value` × 2^`shift`, truncated to 24 bits. Below the normal range it is 0, and above it infinity.
 #[inline(always)]
-fn cut(value: f64, shift: i32) -> f32 {
+fn truncate(value: f64, shift: i32) -> f32 {
     let biased = (value.to_bits() >> 52) as i32 - 1023 + shift + 127;
     let normal = f32::from_bits((biased as u32) << 23 | (value.to_bits() >> 29) as u32 & 0x7f_ffff);
     if biased < 1 {
@@ -85,32 +94,36 @@ pub(crate) fn is_tiny(x: f32) -> bool {
 
 #[inline(always)]
 pub(crate) fn ex2(x: f32) -> f32 {
-    // trunc(|x| × 2^23). From ±128 on, the result is out of range whatever the exact argument.
-    let (e, m) = split(x);
-    let q = if e >= 7 { 1 << 30 } else { ((m | 1 << 23) << 7).unbounded_shr((7 - e) as u32) as i32 };
-    let q = if x < 0.0 { -q - i32::from(q & 0x7f_ffff != 0) } else { q };
-    let result = cut(EX2.at((q >> 17) as u32 & 63, q as u32), q >> 23);
+    // `fixed` is trunc(|x| × 2^23). From ±128 on, the result is out of range whatever the exact argument.
+    let (exponent, fraction) = split(x);
+    let fixed =
+        if exponent >= 7 { 1 << 30 } else { ((fraction | 1 << 23) << 7).unbounded_shr((7 - exponent) as u32) as i32 };
+    let fixed = if x < 0.0 { -fixed - i32::from(fixed & 0x7f_ffff != 0) } else { fixed };
+    let result = truncate(EX2.interpolate((fixed >> 17) as u32 & 63, fixed as u32), fixed >> 23);
     if x.is_nan() { NAN } else { result }
 }
 
-/// The reciprocal of 1.`m` × 2^`e`, as a value and a shift.
+/// The reciprocal of 1.`fraction` × 2^`exponent`, as a value and a shift.
 #[inline(always)]
-pub(crate) fn rcp_parts(e: i32, m: u32) -> (f64, i32) {
-    (RCP.at(m >> 16, m << 1), -e)
+pub(crate) fn rcp_parts(exponent: i32, fraction: u32) -> (f64, i32) {
+    (RCP.interpolate(fraction >> 16, fraction << 1), -exponent)
 }
 
 #[inline(always)]
 pub(crate) fn rcp(x: f32) -> f32 {
-    let (e, m) = split(x);
-    let (value, shift) = rcp_parts(e, m);
-    let magnitude = if e == -127 { f32::INFINITY } else { cut(value, shift) };
+    let (exponent, fraction) = split(x);
+    let (value, shift) = rcp_parts(exponent, fraction);
+    let magnitude = if exponent == -127 { f32::INFINITY } else { truncate(value, shift) };
     if x.is_nan() { NAN } else { magnitude.copysign(x) }
 }
 
-/// The reciprocal square root of 1.`m` × 2^`e`, as a value and a shift.
-pub(crate) fn rsqrt_parts(e: i32, m: u32) -> (f64, i32) {
-    let odd = (e & 1) as u32;
-    (if (odd, m) == (0, 0) { 1.0 } else { RSQRT.at(odd * 64 + (m >> 17), m) }, -(e >> 1))
+/// The reciprocal square root of 1.`fraction` × 2^`exponent`, as a value and a shift.
+pub(crate) fn rsqrt_parts(exponent: i32, fraction: u32) -> (f64, i32) {
+    let odd = (exponent & 1) as u32;
+    (
+        if (odd, fraction) == (0, 0) { 1.0 } else { RSQRT.interpolate(odd * 64 + (fraction >> 17), fraction) },
+        -(exponent >> 1),
+    )
 }
 
 pub(crate) fn rsqrt(x: f32) -> f32 {
@@ -118,9 +131,9 @@ pub(crate) fn rsqrt(x: f32) -> f32 {
         (-127, _) => f32::INFINITY.copysign(x),
         _ if x.is_nan() || x < 0.0 => NAN,
         (128, _) => 0.0,
-        (e, m) => {
-            let (value, shift) = rsqrt_parts(e, m);
-            cut(value, shift)
+        (exponent, fraction) => {
+            let (value, shift) = rsqrt_parts(exponent, fraction);
+            truncate(value, shift)
         }
     }
 }
@@ -130,7 +143,9 @@ pub(crate) fn sqrt(x: f32) -> f32 {
         (-127, _) => 0f32.copysign(x),
         _ if x.is_nan() || x < 0.0 => NAN,
         (128, _) => x,
-        (e, m) => cut(SQRT.at((e & 1) as u32 * 64 + (m >> 17), m), e >> 1),
+        (exponent, fraction) => {
+            truncate(SQRT.interpolate((exponent & 1) as u32 * 64 + (fraction >> 17), fraction), exponent >> 1)
+        }
     }
 }
 
@@ -140,10 +155,12 @@ pub(crate) fn lg2(x: f32) -> f32 {
         _ if x.is_nan() || x < 0.0 => NAN,
         (128, _) => x,
         (0, 0) => 0.0,
-        // In fixed point with 36 bits of fraction, and negated by inverting the bits.
-        (e, m) => match (i64::from(e) << 36) + (LG2.at(m >> 17, m) * (1u64 << 36) as f64) as i64 {
-            v @ 0.. => cut(v as f64, -36),
-            v => -cut(!v as f64, -36),
+        // The hardware adds in fixed point with 36 bits of fraction, and negates by inverting the bits.
+        (exponent, fraction) => match (i64::from(exponent) << 36)
+            + (LG2.interpolate(fraction >> 17, fraction) * (1u64 << 36) as f64) as i64
+        {
+            sum @ 0.. => truncate(sum as f64, -36),
+            sum => -truncate(!sum as f64, -36),
         },
     }
 }
@@ -156,10 +173,10 @@ pub(crate) fn tanh(x: f32) -> f32 {
         _ if x.is_nan() => NAN,
         (..-8, _) => x,
         (3.., _) => 1f32.copysign(x),
-        (e, m) => {
-            let (bits, first) = BINADES[(e + 8) as usize];
-            let q = m >> (6 - bits);
-            cut(TANH.at(first + (q >> 17), q), 0).copysign(x)
+        (exponent, fraction) => {
+            let (bits, first) = BINADES[(exponent + 8) as usize];
+            let fixed = fraction >> (6 - bits);
+            truncate(TANH.interpolate(first + (fixed >> 17), fixed), 0).copysign(x)
         }
     }
 }
@@ -169,9 +186,9 @@ pub(crate) fn sine(x: f32, cosine: bool) -> f32 {
     if !x.is_finite() {
         return NAN;
     }
-    let q = (x.abs().fract() * 33_554_432.0) as u32 + (u32::from(cosine) << 23);
-    let negative = (x.is_sign_negative() && !cosine) != (q >> 24 & 1 == 1);
-    let q = if q >> 23 & 1 == 1 { !q } else { q };
-    let magnitude = cut(SIN.at(q >> 17 & 63, q), 0);
+    let fixed = (x.abs().fract() * 33_554_432.0) as u32 + (u32::from(cosine) << 23);
+    let negative = (x.is_sign_negative() && !cosine) != (fixed >> 24 & 1 == 1);
+    let fixed = if fixed >> 23 & 1 == 1 { !fixed } else { fixed };
+    let magnitude = truncate(SIN.interpolate(fixed >> 17 & 63, fixed), 0);
     if negative { -magnitude } else { magnitude }
 }

@@ -49,7 +49,8 @@ impl Half for F16 {
 
     #[inline(always)]
     fn may_tie(x: f32) -> bool {
-        let (magnitude, dropped) = (x.to_bits() & MAGNITUDE, x.to_bits() & 0x1fff);
+        let magnitude = x.to_bits() & MAGNITUDE;
+        let dropped = x.to_bits() & 0x1fff;
         (dropped == 0x1000) | ((dropped == 0) & (magnitude != 0) & (magnitude < SMALLEST_NORMAL_F16))
     }
 }

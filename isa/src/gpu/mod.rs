@@ -21,11 +21,11 @@ pub struct Accumulation {
 /// How `mma.sync` treats fp8 operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Fp8 {
-    /// It does not.
+    /// The GPU has no fp8 `mma`.
     Absent,
     /// The products are made on fp8 tensor cores.
     Native(Accumulation),
-    /// `ptxas` widens them to f16, and emits two f16 instructions and an addition.
+    /// `ptxas` widens the operands to f16, and emits two f16 instructions and an addition.
     Widened,
 }
 
@@ -47,7 +47,7 @@ pub struct Gpu {
     pub resident_blocks: u32,
     /// The most shared memory of one block, in bytes.
     pub shared_bytes: u32,
-    /// The most blocks in a cluster. It is 1 before sm_90.
+    /// The most blocks in a cluster. The limit is 1 before sm_90.
     pub max_cluster_blocks: u32,
     #[doc(hidden)]
     pub speeds: &'static Speeds,
@@ -57,7 +57,7 @@ pub struct Gpu {
     pub(crate) fp8: Fp8,
 }
 
-// No speed is a NaN.
+// Equality is reflexive, because no speed is a NaN.
 impl Eq for Gpu {}
 
 const HOPPER: Accumulation = Accumulation { products: 16, kept_bits: 25, floors: (-133, -21), result_bits: 23 };
@@ -65,7 +65,7 @@ const HOPPER: Accumulation = Accumulation { products: 16, kept_bits: 25, floors:
 const AMPERE: Accumulation = Accumulation { products: 8, kept_bits: 24, floors: (-132, -20), result_bits: 23 };
 
 impl Gpu {
-    /// Its compute capability, as in 90 for `sm_90`.
+    /// The compute capability, as in 90 for `sm_90`.
     pub fn capability(&self) -> u32 {
         self.arch.trim_start_matches("sm_").parse().unwrap_or(0)
     }

@@ -7,9 +7,9 @@ use super::h100::H100;
 pub struct Cost {
     /// The cycles until an instruction on the same pipe can use its result.
     pub latency: f32,
-    /// The cycles until its scheduler's pipe takes the next.
+    /// The cycles until the pipe accepts the next instruction.
     pub interval: f32,
-    /// The cycles until its scheduler can issue anything else.
+    /// The cycles until the scheduler can issue any other instruction.
     pub slots: f32,
 }
 
@@ -27,7 +27,7 @@ pub struct Speeds {
     pub schedulers: u32,
     /// 32-bit registers in a multiprocessor.
     pub registers: u32,
-    /// What a multiprocessor divides between shared memory and its L1 cache.
+    /// The bytes that a multiprocessor divides between shared memory and its L1 cache.
     pub l1_bytes: u32,
     /// The size of the L2 cache.
     pub l2_bytes: u32,
@@ -50,15 +50,15 @@ pub struct Speeds {
     pub reduce: Cost,
     /// Reading a special register.
     pub register: Cost,
-    /// The usual way through the routine of an IEEE division, reciprocal or square root of f32.
+    /// The usual path through the subroutine for an IEEE division, reciprocal or square root of f32.
     pub divide_f32: Cost,
-    /// The same for f64.
+    /// The usual path through the subroutine for an IEEE division, reciprocal or square root of f64.
     pub divide_f64: Cost,
-    /// The same for 64-bit integers.
+    /// The usual path through the subroutine for a division of 64-bit integers.
     pub divide_64: Cost,
     /// `m16n8k16` of f16, and the same number of operand bits in other types.
     pub mma: Cost,
-    /// Half as many.
+    /// An `mma` with half the operand bits of an `m16n8k16` of f16.
     pub short_mma: Cost,
     /// The sparse `m16n8k32` of f16.
     pub sparse_mma: Cost,
@@ -66,45 +66,46 @@ pub struct Speeds {
     pub double_mma: Cost,
     /// `m16n8k64` of int4.
     pub int4_mma: Cost,
-    /// The share of its interval that an `mma` takes if its sums are f16 or integers. GeForce cards halve the rate of f32.
+    /// The share of its interval that an `mma` takes if its sums are f16 or integers. GeForce cards halve the rate of
+    /// f32.
     pub narrow_sums: f32,
-    /// What a result takes longer to reach another pipe.
+    /// The extra cycles that a result takes to reach another pipe.
     pub crossing: f32,
-    /// What a predicate takes longer as a guard.
+    /// The extra cycles that a predicate takes when it is used as a guard.
     pub guard: f32,
 
     /// The cycles from a branch that is not taken to the next instruction.
     pub branch: f32,
-    /// The same if it is taken.
+    /// The cycles from a taken branch to the next instruction.
     pub jump: f32,
-    /// The same for a call or a return.
+    /// The cycles from a call or a return to the next instruction.
     pub call: f32,
-    /// The cycles for a warp to go on with other lanes.
+    /// The cycles that a divergent warp takes to switch to other lanes.
     pub divergence: f32,
     /// The cycles from the last arrival at a barrier to its opening.
     pub barrier: f32,
-    /// What each of its warps adds to that.
+    /// The cycles that each participating warp adds to a barrier.
     pub barrier_per_warp: f32,
-    /// A fence for the block.
+    /// The cycles of a fence with block scope.
     pub block_fence: f32,
-    /// A fence for the device.
+    /// The cycles of a fence with device scope.
     pub device_fence: f32,
-    /// The instructions that a multiprocessor keeps.
+    /// The capacity of a multiprocessor's instruction cache, in instructions.
     pub cached_instructions: f32,
-    /// For each instruction that it does not have.
+    /// The cycles to fetch each instruction that misses the instruction cache.
     pub fetch: f32,
-    /// After a jump to one.
+    /// The latency of a jump to an instruction that misses the instruction cache.
     pub fetch_latency: f32,
 
     /// The latency of a shared load with one wavefront. The pipe takes one wavefront a cycle.
     pub shared_latency: f32,
     /// The latency of a shuffle.
     pub shuffle_latency: f32,
-    /// Between one scheduler's memory instructions.
+    /// The cycles between one scheduler's memory instructions.
     pub request_interval: f32,
-    /// Between one scheduler's wavefronts.
+    /// The cycles between one scheduler's wavefronts.
     pub wavefront_interval: f32,
-    /// What each of its requests adds to those.
+    /// The cycles that each request adds to the intervals between its scheduler's wavefronts.
     pub request_gap: f32,
     /// The cycles until the registers of a store can be written again.
     pub release: f32,
@@ -112,56 +113,59 @@ pub struct Speeds {
     pub queue: f32,
     /// The latency of the constant cache.
     pub constant_latency: f32,
-    /// For each further address of a warp.
+    /// The cycles that each further distinct address in a warp adds to a constant load.
     pub constant_replay: f32,
-    /// The latency of the first look at a line of parameters.
+    /// The latency of the first read of a line of parameters.
     pub constant_miss: f32,
     /// The latency of a hit in the L1 cache.
     pub l1_latency: f32,
     /// The latency of a hit in the L2 cache.
     pub l2_latency: f32,
-    /// What that takes longer when all multiprocessors read data of their own, some of it from the far partition.
+    /// The extra latency of the L2 cache when all multiprocessors read data of their own, some of it from the far
+    /// partition.
     pub l2_distance: f32,
     /// The latency of a miss in the L2 cache.
     pub dram_latency: f32,
     /// The latency of a global atomic.
     pub atomic_latency: f32,
-    /// Between atomics on one line, from anywhere.
+    /// The cycles between atomics on one cache line, from any multiprocessor.
     pub atomic_interval: f32,
-    /// For each 32-byte sector that comes to one multiprocessor.
+    /// The cycles for each 32-byte sector that one multiprocessor receives.
     pub sector_in: f32,
-    /// What a `cp.async.cg` takes of the pipe.
+    /// The cycles for which a `cp.async.cg` occupies the memory pipe.
     pub copy: f32,
-    /// What it takes for each pair of lines that it copies between.
+    /// The cycles that a `cp.async.cg` takes for each pair of a source line and a destination line.
     pub copy_pass: f32,
-    /// What a `cp.async.ca` without conflicts takes of the pipe.
+    /// The cycles for which a `cp.async.ca` without conflicts occupies the memory pipe.
     pub cached_copy: f32,
-    /// For each sector that leaves the multiprocessor.
+    /// The cycles for each sector that leaves the multiprocessor.
     pub sector_out: f32,
-    /// The same if only some of its bytes are written.
+    /// The cycles for each partly written sector that leaves the multiprocessor.
     pub partial_sector_out: f32,
-    /// The least for each 128-byte line that is written to.
+    /// The fewest cycles for each 128-byte line that is written to.
     pub line_out: f32,
     /// How far a multiprocessor's stores may lag behind before they hold up its pipe.
     pub store_buffer: f32,
-    /// Bytes a cycle that the L2 cache gives.
+    /// The read bandwidth of the L2 cache, in bytes per cycle.
     pub l2_reads: f32,
-    /// Bytes a cycle that it takes.
+    /// The write bandwidth of the L2 cache, in bytes per cycle.
     pub l2_writes: f32,
-    /// For a kernel that touches so much of [`Self::l2_bytes`]: the share of it that comes from DRAM in a warm run.
+    /// Points of a curve: a kernel's footprint as a fraction of [`Self::l2_bytes`], and the fraction of that footprint
+    /// which comes from DRAM in a warm run.
     pub l2_misses: [(f32, f32); 5],
-    /// Bytes a cycle to and from DRAM.
+    /// The bandwidth of DRAM, in bytes per cycle.
     pub dram: f32,
 
     /// The cycles from a launch to its first instruction.
     pub launch: f32,
     /// The cycles for a multiprocessor to start a block.
     pub block_launch: f32,
-    /// What each of its warps adds to that.
+    /// The cycles that each warp adds to the start of its block.
     pub warp_launch: f32,
 }
 
-/// A tensor pipe that takes so long for an `m16n8k16` of f16, and in proportion for the other forms.
+/// The H100's speeds with a tensor pipe that has this interval for an `m16n8k16` of f16, and proportional intervals for
+/// the other forms.
 const fn with_mma_interval(interval: f32) -> Speeds {
     let mma = Cost { interval, latency: H100.mma.latency - H100.mma.interval + interval, ..H100.mma };
     let short_mma = Cost { interval: interval / 2.0, ..H100.short_mma };

@@ -12,7 +12,7 @@ use crate::types::Type::{self, *};
 /// What the instruction's modifiers say.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Form {
-    /// Which instruction.
+    /// The instruction that this is a form of.
     pub kind: Kind,
     /// M, N and K.
     pub shape: Shape,
@@ -70,11 +70,12 @@ pub enum Sum {
 impl Form {
     /// The types that A and B can have.
     pub(crate) const INPUTS: &[Type] = &[F16, Bf16, Tf32, F64, E4m3, E5m2, S8, U8, S4, U4, B1];
-    /// Those of C and D.
+    /// The types that C and D can have.
     pub(crate) const ACCUMULATORS: &[Type] = &[F32, F16, F64, S32];
 
     /// Every form that can be run on a GPU. A `wmma` counts once, since its layouts change only how it is loaded.
     pub fn all(gpu: &Gpu) -> Vec<Self> {
+        /// Replaces each form by its variants: one for each of `values` that `with` accepts.
         fn vary<T: Copy>(forms: Vec<Form>, values: &[T], with: impl Fn(Form, T) -> Option<Form>) -> Vec<Form> {
             forms
                 .iter()
@@ -96,27 +97,28 @@ impl Form {
         let typed = |form, types| Some(Self { types, ..form });
         let shaped = |form, shape| Some(Self { shape, ..form });
         let mut all = kinds.map(first).collect();
-        all = vary(all, Self::INPUTS, |it, a| typed(it, Types { a, ..it.types }));
-        all = vary(all, Self::INPUTS, |it, b| {
-            typed(it, Types { b, ..it.types }).filter(|_| b.bits() == it.types.a.bits())
+        all = vary(all, Self::INPUTS, |form, a| typed(form, Types { a, ..form.types }));
+        all = vary(all, Self::INPUTS, |form, b| {
+            typed(form, Types { b, ..form.types }).filter(|_| b.bits() == form.types.a.bits())
         });
-        all = vary(all, Self::ACCUMULATORS, |it, d| typed(it, Types { d, ..it.types }));
-        all = vary(all, Self::ACCUMULATORS, |it, c| typed(it, Types { c, ..it.types }));
-        all = vary(all, &[(8, 8), (16, 8), (16, 16), (32, 8), (8, 32)], |it, (m, n)| shaped(it, Shape::new(m, n, 0)));
-        all = vary(all, &[4, 8, 16, 32, 64, 128, 256], |it, k| {
-            shaped(it, Shape::new(it.shape.m, it.shape.n, k))
-                .filter(|it| it.sum(gpu).is_ok() && it.atom(it.types.c).is_some())
+        all = vary(all, Self::ACCUMULATORS, |form, d| typed(form, Types { d, ..form.types }));
+        all = vary(all, Self::ACCUMULATORS, |form, c| typed(form, Types { c, ..form.types }));
+        all =
+            vary(all, &[(8, 8), (16, 8), (16, 16), (32, 8), (8, 32)], |form, (m, n)| shaped(form, Shape::new(m, n, 0)));
+        all = vary(all, &[4, 8, 16, 32, 64, 128, 256], |form, k| {
+            shaped(form, Shape::new(form.shape.m, form.shape.n, k))
+                .filter(|form| form.sum(gpu).is_ok() && form.atom(form.types.c).is_some())
         });
-        all = vary(all, &majors.map(|a| majors.map(|b| (a, b))).concat(), |it, majors| {
-            (it.is_emulated() || majors == it.majors).then_some(Self { majors, ..it })
+        all = vary(all, &majors.map(|a| majors.map(|b| (a, b))).concat(), |form, majors| {
+            (form.is_emulated() || majors == form.majors).then_some(Self { majors, ..form })
         });
-        all = vary(all, ROUNDINGS, |it, (_, rounding)| {
-            (it.types.a == F64 || rounding == it.rounding).then_some(Self { rounding, ..it })
+        all = vary(all, ROUNDINGS, |form, (_, rounding)| {
+            (form.types.a == F64 || rounding == form.rounding).then_some(Self { rounding, ..form })
         });
-        vary(all, &[false, true], |it, on| match it.types {
-            Types { a: B1, .. } => Some(Self { xor: on, ..it }),
-            Types { d: S32, .. } => Some(Self { saturate: on, ..it }),
-            _ => (!on).then_some(it),
+        vary(all, &[false, true], |form, on| match form.types {
+            Types { a: B1, .. } => Some(Self { xor: on, ..form }),
+            Types { d: S32, .. } => Some(Self { saturate: on, ..form }),
+            _ => (!on).then_some(form),
         })
     }
 
@@ -124,9 +126,10 @@ impl Form {
         self.kind == Kind::Dense && self.types.a == F16 && self.shape == Shape::new(8, 8, 4)
     }
 
-    /// The fragments, for an accumulator of that type.
+    /// The atom that gives the fragments, for an accumulator of that type.
     pub(super) fn atom(&self, accumulator: Type) -> Option<MmaAtom> {
-        let (shape, bits) = (self.shape, self.types.a.bits() as usize);
+        let shape = self.shape;
+        let bits = self.types.a.bits() as usize;
         match self.kind {
             _ if self.is_emulated() => MmaAtom::quad_pairs(self.majors.0, self.majors.1, accumulator.bits() as usize),
             Kind::Wmma if bits >= 8 => MmaAtom::wmma(shape, bits, self.types.a == F16),
@@ -140,16 +143,16 @@ impl Form {
 
     pub(super) fn sum(&self, gpu: &Gpu) -> Result<Sum, &'static str> {
         let Types { d, a, b, c } = self.types;
-        let mixes = self.kind == Kind::Wmma || self.is_emulated() && d == F32;
+        let allows_mixed_accumulators = self.kind == Kind::Wmma || self.is_emulated() && d == F32;
         Ok(match (a, b, c, d) {
-            (F16, F16, F16 | F32, F16 | F32) if c != d && !mixes => return Err(UNKNOWN),
+            (F16, F16, F16 | F32, F16 | F32) if c != d && !allows_mixed_accumulators => return Err(UNKNOWN_FORM),
             (F16, F16, F16 | F32, F16 | F32) if self.is_emulated() => Sum::Emulated,
             (F16, F16, F16 | F32, F16 | F32) | (Bf16, Bf16, F32, F32) => Sum::Steps(gpu.halves),
             // `ptxas` makes two m16n8k4 of wmma's k = 8.
             (Tf32, Tf32, F32, F32) if self.kind == Kind::Wmma => Sum::Steps(Accumulation { products: 4, ..gpu.tf32 }),
             (Tf32, Tf32, F32, F32) => Sum::Steps(gpu.tf32),
             (E4m3 | E5m2, ..) if matches!(self.kind, Kind::Sparse { .. }) && (self.shape.k, d) != (64, F32) => {
-                return Err(UNKNOWN);
+                return Err(UNKNOWN_FORM);
             }
             (E4m3 | E5m2, E4m3 | E5m2, F16 | F32, _) if c == d && self.kind != Kind::Wmma && self.shape.m == 16 => {
                 match gpu.fp8 {
@@ -159,27 +162,32 @@ impl Form {
                 }
             }
             (F64, F64, F64, F64) => Sum::Chain,
-            _ if self.kind == Kind::Wmma && a != b => return Err(UNKNOWN),
+            _ if self.kind == Kind::Wmma && a != b => return Err(UNKNOWN_FORM),
             (S8 | U8, S8 | U8, S32, S32) | (S4 | U4, S4 | U4, S32, S32) | (B1, B1, S32, S32) => Sum::Exact,
-            _ => return Err(UNKNOWN),
+            _ => return Err(UNKNOWN_FORM),
         })
     }
 }
 
-pub(super) const UNKNOWN: &str = "sm_80 to sm_90 have no form with this shape, layout, selector and types";
+pub(super) const UNKNOWN_FORM: &str = "sm_80 to sm_90 have no form with this shape, layout, selector and types";
 
 /// The opcode with its modifiers, as PTX has it.
 impl fmt::Display for Form {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (shape, Types { d, a, b, c }) = (self.shape, self.types);
+        let shape = self.shape;
+        let Types { d, a, b, c } = self.types;
         let name = |major| if major == Major::Row { "row" } else { "col" };
         let majors = format!("{}.{}", name(self.majors.0), name(self.majors.1));
         let types = if self.kind == Kind::Wmma && a == F16 { &[d, c][..] } else { &[d, a, b, c] };
         let types: String = types.iter().flat_map(|ty| [".", ty.name()]).collect();
-        let rounding = ROUNDINGS.iter().find(|it| a == F64 && it.1 == self.rounding);
+        let rounding = ROUNDINGS.iter().find(|&&(_, rounding)| a == F64 && rounding == self.rounding);
         let rounding = rounding.map_or(String::new(), |(name, _)| format!(".{name}"));
         let saturate = if self.saturate { ".satfinite" } else { "" };
-        let bits = if a == B1 { [".and.popc", ".xor.popc"][usize::from(self.xor)] } else { "" };
+        let bits = match a {
+            B1 if self.xor => ".xor.popc",
+            B1 => ".and.popc",
+            _ => "",
+        };
         match self.kind {
             Kind::Wmma => write!(f, "wmma.mma{bits}.sync.aligned.{majors}.{shape}{rounding}{types}{saturate}"),
             Kind::Dense => write!(f, "mma.sync.aligned.{shape}.{majors}{saturate}{types}{rounding}{bits}"),

@@ -2,7 +2,7 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::forms::{Form, Kind, Sum, Types, UNKNOWN};
+use super::forms::{Form, Kind, Sum, Types, UNKNOWN_FORM};
 use super::kernels::scalar::Reference;
 use super::operands::fragment::Matrix;
 use super::operands::sparse::Metadata;
@@ -13,14 +13,14 @@ use crate::simd::vectorized;
 /// A warp-wide matrix product.
 ///
 /// Tensor cores add floats in *steps*. In a step every product is exact, and has the sum of its operands' exponents.
-/// The largest exponent E among the terms that are not zero, C included, sets the scale: each term is cut toward
-/// zero to a multiple of 2<sup>E−25</sup> (on an H100), the terms are added exactly, and the sum is cut to f32 or
+/// The largest exponent E among the terms that are not zero, C included, sets the scale: each term is truncated toward
+/// zero to a multiple of 2<sup>E−25</sup> (on an H100), the terms are added exactly, and the sum is truncated to f32 or
 /// rounded to f16. With f16 inputs and C = 1:
 ///
 /// | products | D | why |
 /// | --- | --- | --- |
 /// | four of 2<sup>−25</sup> | `0x3f800001` | all are kept, and together they make one ulp |
-/// | sixteen of 2<sup>−26</sup> | `0x3f800000` | each is cut to zero |
+/// | sixteen of 2<sup>−26</sup> | `0x3f800000` | each is truncated to zero |
 /// | three of 2<sup>−24</sup> | `0x3f800001` | 1.5 ulp is truncated |
 #[derive(Debug)]
 pub struct Mma {
@@ -34,17 +34,17 @@ pub struct Mma {
 /// Some bits of an instruction's inputs or outputs.
 #[derive(Clone, Copy, Debug)]
 pub struct Field {
-    /// Which of its rows.
+    /// The index of the row among the inputs or the outputs.
     pub row: usize,
-    /// The lane that holds it.
+    /// The lane that holds the bits.
     pub lane: usize,
-    /// Which bits.
+    /// The bits within that lane's word.
     pub mask: u32,
 }
 
 /// An instruction's input rows.
 #[derive(Clone, Copy)]
-pub(super) struct Operands<'a> {
+pub(super) struct MmaInputs<'a> {
     pub(super) registers: &'a Registers,
     pub(super) a: &'a [Slot],
     pub(super) b: &'a [Slot],
@@ -55,16 +55,16 @@ pub(super) struct Operands<'a> {
 /// Where an operand of a matrix product lies.
 #[derive(Clone, Copy, Debug)]
 pub enum OperandLocation<'a> {
-    /// The lanes of the warp hold it as a fragment, in these register rows.
+    /// The lanes of the warp hold the operand as a fragment, in these register rows.
     Registers(&'a [Slot]),
 }
 
 impl Mma {
-    /// The error is the way out.
+    /// Prepares a form for a GPU. If the GPU has no such form, the error is advice for the user.
     pub fn new(form: Form, gpu: &Gpu) -> Result<Self, &'static str> {
         let Types { d, a, b, c } = form.types;
         let sum = form.sum(gpu)?;
-        let (atom, result) = form.atom(c).zip(form.atom(d)).ok_or(UNKNOWN)?;
+        let (atom, result) = form.atom(c).zip(form.atom(d)).ok_or(UNKNOWN_FORM)?;
         let rows = [(&result.c, d), (&atom.a, a), (&atom.b, b), (&atom.c, c)];
         let metadata = match (&atom.metadata, form.kind) {
             (Some(fragment), Kind::Sparse { selector }) => Some(Metadata::new(fragment, selector, a)),
@@ -78,17 +78,17 @@ impl Mma {
         })
     }
 
-    /// Which instruction it is.
+    /// The form of the instruction.
     pub fn form(&self) -> Form {
         self.reference.form
     }
 
-    /// How it adds.
+    /// How the instruction adds its products.
     pub fn sum(&self) -> Sum {
         self.reference.sum
     }
 
-    /// Runs it for the whole warp. Outputs may be inputs too.
+    /// Runs the instruction for the whole warp. Outputs may be inputs too.
     pub fn run(&self, registers: &mut Registers, outputs: &[Slot], inputs: &[Slot]) {
         let operands = self.operands(registers, inputs);
         // The vector code keeps each sum in 32 bits, also where D is narrower.
@@ -128,7 +128,7 @@ impl Mma {
         [a, b, &rest[..self.rows[3]]]
     }
 
-    /// The independent products that it computes: four for `m8n8k4` on f16, and else one.
+    /// The number of independent products that the instruction computes: four for `m8n8k4` on f16, and else one.
     pub fn products(&self) -> usize {
         self.reference.products()
     }
@@ -138,20 +138,20 @@ impl Mma {
         self.reference.metadata.as_ref().map(|metadata| 2 * metadata.unit_bits / self.reference.a.ty.bits() as usize)
     }
 
-    fn operands<'a>(&self, registers: &'a Registers, inputs: &'a [Slot]) -> Operands<'a> {
+    fn operands<'a>(&self, registers: &'a Registers, inputs: &'a [Slot]) -> MmaInputs<'a> {
         let [a, b, c] = self.split(inputs);
         let metadata = &inputs[a.len() + b.len() + c.len()..];
-        Operands { registers, a, b, c, metadata }
+        MmaInputs { registers, a, b, c, metadata }
     }
 
-    /// False if this CPU, this form or these values need the reference.
+    /// Tries the vector code. Returns false if this CPU, this form or these values need the reference.
     #[cfg(target_arch = "x86_64")]
-    fn run_vectorized(&self, operands: Operands, results: &mut [Row]) -> bool {
+    fn run_vectorized(&self, operands: MmaInputs, results: &mut [Row]) -> bool {
         self.plan.as_ref().is_some_and(|plan| super::kernels::avx2::run(plan, operands, results))
     }
 
     #[cfg(not(target_arch = "x86_64"))]
-    fn run_vectorized(&self, _: Operands, _: &mut [Row]) -> bool {
+    fn run_vectorized(&self, _: MmaInputs, _: &mut [Row]) -> bool {
         false
     }
 }

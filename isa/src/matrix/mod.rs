@@ -11,5 +11,5 @@ pub use forms::{Form, Kind, Sum, Types};
 pub use mma::{Field, Mma, OperandLocation};
 pub use operands::fragment::Matrix;
 pub use operands::route::Route;
-pub(crate) use operands::tile::Role;
+pub(crate) use operands::tile::FragmentRole;
 pub use operands::tile::{Tile, TileAccess};

@@ -8,7 +8,8 @@ use crate::gpu::Fp8;
 use crate::types::Type::{self, *};
 
 fn form(kind: Kind, (m, n, k): (usize, usize, usize), [d, a, b, c]: [Type; 4]) -> Form {
-    let (shape, types) = (Shape::new(m, n, k), Types { d, a, b, c });
+    let shape = Shape::new(m, n, k);
+    let types = Types { d, a, b, c };
     Form {
         kind,
         shape,
@@ -21,7 +22,7 @@ fn form(kind: Kind, (m, n, k): (usize, usize, usize), [d, a, b, c]: [Type; 4]) -
 }
 
 /// D[0, 0] of an f16 `m16n8k16`, from C[0, 0] and the pairs that are multiplied for it.
-fn corner(gpu: &Gpu, c: f32, pairs: &[(f32, f32)]) -> u32 {
+fn first_output(gpu: &Gpu, c: f32, pairs: &[(f32, f32)]) -> u32 {
     let mma = Mma::new(form(Kind::Dense, (16, 8, 16), [F32, F16, F16, F32]), gpu).unwrap();
     let mut registers = Registers(vec![Row::ZERO; 10]);
     for (k, &(a, b)) in pairs.iter().enumerate() {
@@ -38,7 +39,7 @@ fn corner(gpu: &Gpu, c: f32, pairs: &[(f32, f32)]) -> u32 {
 #[test]
 fn a_step_keeps_25_bits_below_the_largest_exponent() {
     let power = |exponent: i32| (2f32.powi(-13), 2f32.powi(exponent + 13));
-    let h100 = |c, pairs: &[_]| corner(&Gpu::SM_90, c, pairs);
+    let h100 = |c, pairs: &[_]| first_output(&Gpu::SM_90, c, pairs);
     assert_eq!(h100(1.0, &[power(-25); 4]), 0x3f80_0001);
     assert_eq!(h100(1.0, &[power(-26); 16]), 0x3f80_0000);
     assert_eq!(h100(1.0, &[power(-24); 3]), 0x3f80_0001);
@@ -51,26 +52,32 @@ fn a_step_keeps_25_bits_below_the_largest_exponent() {
 
 #[test]
 fn ampere_keeps_24_bits_and_takes_two_steps() {
-    let (tiny, zero) = ((2f32.powi(-12), 2f32.powi(-12)), (0.0, 0.0));
-    assert_eq!(corner(&Gpu::SM_80, 1.0, &[(2f32.powi(-12), 2f32.powi(-13)); 4]), 0x3f80_0000);
-    assert_eq!(corner(&Gpu::SM_80, 1.0, &[tiny; 2]), 0x3f80_0001);
+    let tiny = (2f32.powi(-12), 2f32.powi(-12));
+    let zero = (0.0, 0.0);
+    assert_eq!(first_output(&Gpu::SM_80, 1.0, &[(2f32.powi(-12), 2f32.powi(-13)); 4]), 0x3f80_0000);
+    assert_eq!(first_output(&Gpu::SM_80, 1.0, &[tiny; 2]), 0x3f80_0001);
     let apart = [&[tiny][..], &[zero; 7], &[tiny]].concat();
-    assert_eq!((corner(&Gpu::SM_80, 1.0, &apart), corner(&Gpu::SM_90, 1.0, &apart)), (0x3f80_0000, 0x3f80_0001));
+    assert_eq!(
+        (first_output(&Gpu::SM_80, 1.0, &apart), first_output(&Gpu::SM_90, 1.0, &apart)),
+        (0x3f80_0000, 0x3f80_0001)
+    );
 }
 
 #[test]
 fn ada_keeps_13_bits_of_fp8() {
     // 1 + 2^-7 × b + 2^-7 × b, where b is 2^-6 or 2^-7 in e5m2
-    let corner = |gpu, b: u32| {
+    let first_output = |gpu, b: u32| {
         let mma = Mma::new(form(Kind::Dense, (16, 8, 16), [F32, E5m2, E5m2, F32]), gpu).unwrap();
         let mut registers = Registers(vec![Row::ZERO; 7]);
-        (registers.0[0][0], registers.0[2][0], registers.0[3][0]) = (0x2020, b * 0x101, 1f32.to_bits());
+        registers.0[0][0] = 0x2020;
+        registers.0[2][0] = b * 0x101;
+        registers.0[3][0] = 1f32.to_bits();
         let slots: Vec<Slot> = (0..7).map(Slot).collect();
         mma.run(&mut registers, &slots[3..], &slots);
         f32::from_bits(registers.0[3][0]) - 1.0
     };
-    assert_eq!([corner(&Gpu::SM_89, 0x24), corner(&Gpu::SM_89, 0x20)], [2f32.powi(-12), 0.0]);
-    assert_eq!(corner(&Gpu::SM_90, 0x20), 2f32.powi(-13));
+    assert_eq!([first_output(&Gpu::SM_89, 0x24), first_output(&Gpu::SM_89, 0x20)], [2f32.powi(-12), 0.0]);
+    assert_eq!(first_output(&Gpu::SM_90, 0x20), 2f32.powi(-13));
 }
 
 fn vectorized_forms() -> Vec<Form> {
@@ -94,12 +101,13 @@ fn vectorized_forms() -> Vec<Form> {
     forms
 }
 
-/// A register of values that are hard in the way that `style` picks.
+/// A register of values that are hard to add exactly. `style` selects the exponents, fractions and signs.
 fn hard_word(random: &mut Xoshiro256PlusPlus, ty: Type, style: u32) -> u32 {
     let Some(format) = ty.format() else {
         return [random.random(), i32::MAX as u32, 1 << 31][random.random_range(0..3)];
     };
-    let (unit, bits) = (format.smallest_normal(), ty.bits());
+    let unit = format.smallest_normal();
+    let bits = ty.bits();
     let top = format.infinity() / unit;
     let mut element = || {
         let exponent = match style % 6 {
@@ -139,10 +147,12 @@ fn the_vector_path_equals_the_reference_on_hard_inputs() {
             let indices = |_| (0..8).fold(0, |word, _| word << 4 | pairs[random.random_range(0..pairs.len())]);
             registers.0.push(Row::from_fn(indices));
             let slots: Vec<Slot> = (0..registers.0.len() as u32).map(Slot).collect();
-            let (operands, mut quick, mut exact) = (mma.operands(&registers, &slots), [Row::ZERO; 8], [Row::ZERO; 8]);
-            if mma.run_vectorized(operands, &mut quick) {
+            let operands = mma.operands(&registers, &slots);
+            let mut fast = [Row::ZERO; 8];
+            let mut exact = [Row::ZERO; 8];
+            if mma.run_vectorized(operands, &mut fast) {
                 mma.reference.run(operands, &mut exact);
-                assert_eq!(quick[..mma.rows[0]], exact[..mma.rows[0]], "{form:?} on {}, style {style}", gpu.arch);
+                assert_eq!(fast[..mma.rows[0]], exact[..mma.rows[0]], "{form:?} on {}, style {style}", gpu.arch);
                 vectorized += 1;
             }
         }

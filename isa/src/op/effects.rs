@@ -29,7 +29,7 @@ pub enum DataFlow<'a> {
     Store(Address, Packing<'a>),
     /// Memory is combined with data from registers, and its old value goes to the outputs.
     ReadModifyWrite(&'a Access, Atomic),
-    /// Data moves from memory to memory asynchronously, past the registers.
+    /// Data moves from memory to memory asynchronously, bypassing the registers.
     Copy(&'a AsyncCopy),
 }
 
@@ -44,7 +44,7 @@ pub enum Packing<'a> {
     Fragment(&'a Tile),
 }
 
-/// An operation's input rows, by what they are for. Those that the operation does not have are empty.
+/// An operation's input rows, by what they are for. Groups that the operation does not have are empty.
 #[derive(Debug)]
 pub struct Operands<'a, T> {
     /// The address that is accessed, low word first. For a copy it is the destination.
@@ -63,7 +63,7 @@ pub struct Operands<'a, T> {
 }
 
 impl<'a> DataFlow<'a> {
-    /// How its bytes lie in registers, if it moves any between those and memory.
+    /// How the bytes lie in registers, if the operation moves any between registers and memory.
     #[inline]
     pub fn packing(self) -> Option<Packing<'a>> {
         match self {
@@ -78,7 +78,7 @@ impl<'a> DataFlow<'a> {
         }
     }
 
-    /// The memory that it accesses. For a copy it is the destination.
+    /// The address that the operation accesses. For a copy it is the destination.
     #[inline]
     pub fn address(self) -> Option<Address> {
         match self {
@@ -89,7 +89,7 @@ impl<'a> DataFlow<'a> {
         }
     }
 
-    /// The memory that it writes.
+    /// The address that the operation writes.
     #[inline]
     pub fn destination(self) -> Option<Address> {
         self.address().filter(|_| !matches!(self, Self::Load(..)))
@@ -97,7 +97,7 @@ impl<'a> DataFlow<'a> {
 }
 
 impl Op {
-    /// Where it takes data from, and where it puts it.
+    /// Where the operation takes data from, and where it puts the data.
     #[inline(always)]
     pub fn data_flow(&self) -> DataFlow<'_> {
         match self {
@@ -170,7 +170,7 @@ impl Op {
         if let Self::Load(access) | Self::Store(access) | Self::Atomic(access, _) = self { Some(access) } else { None }
     }
 
-    /// The memory order of its access. Only an `ld`, an `st` or an atomic can name one.
+    /// The memory order of the operation's access. Only an `ld`, an `st` or an atomic can name one.
     #[inline]
     pub fn order(&self) -> Order {
         self.access().map_or(Order::Weak, |access| access.order)
@@ -205,7 +205,7 @@ impl Op {
         }
     }
 
-    /// What a finding calls it.
+    /// The operation's name in a finding.
     pub fn name(&self) -> &'static str {
         match self {
             Self::Load(_) => "load",
@@ -241,7 +241,7 @@ impl Op {
         }
     }
 
-    /// What the tables of a report call it: its [name](Self::name), or the PTX opcode where that is shorter.
+    /// The operation's name in the tables of a report: its [name](Self::name), or the PTX opcode where that is shorter.
     pub fn opcode(&self) -> &'static str {
         match self.name() {
             "load" => "ld",
@@ -251,7 +251,7 @@ impl Op {
         }
     }
 
-    /// Its addresses in the order of its inputs, where each takes two rows.
+    /// The operation's addresses in the order of its inputs, where each takes two rows.
     pub(crate) fn addresses_mut(&mut self) -> SmallVec<[&mut Address; 2]> {
         match self {
             Self::Load(access) | Self::Store(access) | Self::Atomic(access, _) => smallvec![&mut access.address],

@@ -5,59 +5,61 @@ use smallvec::SmallVec;
 use super::Order;
 use crate::types::Space;
 
-/// A state space and a constant, which an address in registers completes.
+/// The constant part of an address: a state space and an offset, to which the base in registers is added.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Address {
-    /// Outside the global and the generic space, addresses have 32 bits and wrap.
+    /// The state space. Outside the global and the generic space, addresses have 32 bits and wrap.
     pub space: Space,
-    /// The constant.
+    /// The offset from the base.
     pub offset: i64,
     /// The [variables](crate::Program::variables) that the address may be derived from.
     pub variables: Roots,
-    /// The 8-byte words of the kernel's parameters that it may be derived from.
+    /// The 8-byte words of the kernel's parameters that the address may be derived from.
     pub parameters: Roots,
 }
 
-/// The things that a pointer may be derived from, by their indices modulo 64. It is empty if the code does not show.
+/// The variables or parameters that a pointer may be derived from, as a set of their indices modulo 64. The empty set
+/// means that they are unknown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Roots(pub u64);
 
 /// A load, a store or an atomic.
 #[derive(Clone, Debug)]
 pub struct Access {
-    /// Where.
+    /// The state space, the offset and the roots of the address.
     pub address: Address,
     /// The size of one element.
     pub element_bytes: u8,
     /// The size of all elements, which is also the alignment that they need.
     pub bytes: u8,
-    /// For a load that `nvcc` has widened, perhaps past its variable's end: how many of them have to be in bounds.
+    /// For a load that `nvcc` has widened, perhaps past its variable's end: how many bytes have to be in bounds.
     pub used_bytes: Option<u8>,
-    /// How other threads may see it.
+    /// The memory order.
     pub order: Order,
-    /// What `ptxas` makes of it: none where it is dropped or merged into another, and several where it is split.
+    /// The accesses of the machine code: none if `ptxas` removes this access or merges it into another, and several if
+    /// `ptxas` splits it.
     pub pieces: SmallVec<[Piece; 2]>,
     /// What the code does with the value of a load.
     pub role: Role,
-    /// What else the PTX says of it.
+    /// The kind of access, as far as it affects only speed.
     pub purpose: Purpose,
 }
 
-/// What a load's value is for, which decides whether the load is meant to meet other threads' writes.
+/// What a load's value is for, which decides whether the load is meant to observe other threads' writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
-    /// The thread computes with it.
+    /// The thread computes with the value.
     Data,
-    /// It is volatile, and the thread waits on it or only branches on it.
+    /// The load is volatile, and the thread waits on the value or only branches on it.
     Flag,
-    /// It is the expected value of a compare-and-swap, which fails if the value is out of date.
+    /// The value is the expected operand of a compare-and-swap, which fails if the value is out of date.
     Expected,
 }
 
 /// What matters to the speed of an access, and not to its effect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
-    /// Nothing.
+    /// An ordinary access.
     Plain,
     /// `ld.global.nc`, which may pass any store.
     ReadOnly,
@@ -68,9 +70,9 @@ pub enum Purpose {
 /// One access of the machine code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Piece {
-    /// Its offset from the PTX instruction's address.
+    /// The offset from the PTX instruction's address.
     pub offset: i8,
-    /// For each lane.
+    /// The bytes that each lane accesses.
     pub bytes: u8,
     /// Whether the lanes of an atomic that are on one word count as one.
     pub combined: bool,
@@ -83,7 +85,7 @@ pub struct AsyncCopy {
     pub to: Address,
     /// The source, in global memory.
     pub from: Address,
-    /// For each lane: 4, 8 or 16.
+    /// The bytes that each lane copies: 4, 8 or 16.
     pub bytes: u8,
     /// `.cg`
     pub bypasses_l1: bool,
@@ -95,12 +97,12 @@ impl Roots {
         Self(1 << (index % 64))
     }
 
-    /// Whether the code does not show where the pointer comes from.
+    /// Whether the analysis could not tell what the pointer is derived from.
     pub fn is_unknown(self) -> bool {
         self.0 == 0
     }
 
-    /// Whether the pointer may be derived from the thing with that index.
+    /// Whether the pointer may be derived from the variable or parameter with that index.
     pub fn may_be(self, index: usize) -> bool {
         self.is_unknown() || self.0 & Self::only(index).0 != 0
     }

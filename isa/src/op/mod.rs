@@ -1,7 +1,7 @@
 //! The typed operations that a machine executes.
 //!
-//! Only the machine should have to match on an [`Op`]. Checks ask for its [`DataFlow`] and its named [`Operands`], which
-//! `effects.rs` gives for every operation without a wildcard.
+//! Only the machine should have to match on an [`Op`]. Checks ask for its [`DataFlow`] and its named [`Operands`],
+//! which `effects.rs` gives for every operation without a wildcard.
 
 mod effects;
 mod memory;
@@ -29,7 +29,7 @@ use crate::warp::Exchange;
 pub enum Op {
     /// Each lane computes on its own registers.
     Compute(Compute),
-    /// Reads a special register, as one row or two.
+    /// A read of a special register, as one row or two.
     Special(Special),
     /// `ld` and `ldu`.
     Load(Access),
@@ -67,7 +67,7 @@ pub enum Op {
     Sleep,
     /// `bra` and `brx.idx`. Lanes that diverge here reconverge at `join`.
     Branch {
-        /// Where lanes may go.
+        /// The instructions that lanes may jump to.
         targets: SmallVec<[Pc; 2]>,
         /// The post-dominator, unless that is the kernel's end.
         join: Option<Pc>,

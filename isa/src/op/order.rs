@@ -3,9 +3,9 @@
 /// The memory order of an access.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {
-    /// No other thread is meant to touch the bytes meanwhile.
+    /// A weak access, whose bytes no other thread is meant to touch meanwhile.
     Weak,
-    /// Weak, but past the L1 cache (`.cg`, `.cv`), which some kernels rely on to poll.
+    /// A weak access that bypasses the L1 cache (`.cg`, `.cv`), which some kernels rely on to poll.
     Uncached,
     /// `.volatile`, which the PTX manual treats as `.relaxed.sys`.
     Volatile,
@@ -29,28 +29,28 @@ pub enum Scope {
     Cluster,
     /// `.gpu`
     Device,
-    /// `.sys`, which takes in the host's threads.
+    /// `.sys`, which includes the host's threads.
     System,
 }
 
 /// A fence. `fence.proxy` neither acquires nor releases.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fence {
-    /// The threads that it can synchronise with.
+    /// The threads that the fence can synchronise with.
     pub scope: Scope,
-    /// Whether it completes an acquire pattern with the strong reads before it.
+    /// Whether the fence completes an acquire pattern with the strong reads before it.
     pub acquires: bool,
-    /// Whether it starts a release pattern with the strong writes after it.
+    /// Whether the fence starts a release pattern with the strong writes after it.
     pub releases: bool,
 }
 
 impl Order {
-    /// Whether the access is meant to meet those of other threads.
+    /// Whether the access is meant to be concurrent with those of other threads.
     pub fn is_strong(self) -> bool {
         self.scope().is_some()
     }
 
-    /// A weak access has no scope.
+    /// The scope of a strong access. A weak access has none.
     pub fn scope(self) -> Option<Scope> {
         match self {
             Self::Weak | Self::Uncached => None,
@@ -61,12 +61,12 @@ impl Order {
         }
     }
 
-    /// Whether it is `.acquire` or `.acq_rel`.
+    /// Whether the order is `.acquire` or `.acq_rel`.
     pub fn acquires(self) -> bool {
         matches!(self, Self::Acquire(_) | Self::AcquireRelease(_))
     }
 
-    /// Whether it is `.release` or `.acq_rel`.
+    /// Whether the order is `.release` or `.acq_rel`.
     pub fn releases(self) -> bool {
         matches!(self, Self::Release(_) | Self::AcquireRelease(_))
     }

@@ -46,11 +46,11 @@ pub enum Special {
     Multiprocessors,
     /// `%gridid`
     Grid,
-    /// `%clock64`, shifted right by so many bits.
+    /// `%clock64`, shifted right by that many bits.
     Clock(u32),
-    /// `%globaltimer`, shifted right by so many bits.
+    /// `%globaltimer`, shifted right by that many bits.
     Timer(u32),
-    /// The address at which cooperative groups keep their grid barrier, shifted right by so many bits.
+    /// The address at which cooperative groups keep their grid barrier, shifted right by that many bits.
     Workspace(u32),
     /// `%dynamic_smem_size`
     DynamicShared,

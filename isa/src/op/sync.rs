@@ -12,22 +12,22 @@ pub struct Barrier {
 /// What a warp does at a barrier.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum BarrierKind {
-    /// Goes on at once.
+    /// The warp arrives and does not wait.
     Arrive,
-    /// Waits.
+    /// The warp arrives and waits.
     Sync,
-    /// Waits, and learns how many predicates hold.
+    /// The warp waits, and gets the number of predicates that hold.
     Count,
-    /// Waits, and learns whether all predicates hold.
+    /// The warp waits, and gets whether all predicates hold.
     All,
-    /// Waits, and learns whether any predicate holds.
+    /// The warp waits, and gets whether any predicate holds.
     Any,
-    /// Arrives at the cluster's barrier, and goes on at once.
+    /// The warp arrives at the cluster's barrier and does not wait.
     ClusterArrive {
-        /// Whether it is `.relaxed`, and so is no release.
+        /// Whether the operation is `.relaxed`, and so is no release.
         relaxed: bool,
     },
-    /// Waits until all warps of the cluster have arrived at its barrier.
+    /// The warp waits until all warps of the cluster have arrived at its barrier.
     ClusterWait,
 }
 
@@ -36,25 +36,25 @@ pub enum BarrierKind {
 pub enum Mbarrier {
     /// `mbarrier.init`, which takes the count.
     Init,
-    /// Ends its life.
+    /// `mbarrier.inval`
     Invalidate,
-    /// An arrival. It takes a count, and gives the state.
+    /// `mbarrier.arrive`, which takes a count and gives the state.
     Arrive {
-        /// Whether later phases expect that many fewer.
+        /// Whether later phases expect that many fewer arrivals (`arrive_drop`).
         drop: bool,
-        /// Whether it is `.relaxed`, and so is no release.
+        /// Whether the operation is `.relaxed`, and so is no release.
         relaxed: bool,
     },
-    /// `cp.async.mbarrier.arrive`: arrives when the thread's copies have landed.
+    /// `cp.async.mbarrier.arrive`, which arrives when the thread's copies are complete.
     ArriveAfterCopies {
         /// Whether the arrival counts against the expected ones (`.noinc`).
         counted: bool,
     },
-    /// A test. It takes a state or a parity, and gives whether that phase is over.
+    /// `mbarrier.test_wait` and `try_wait`, which take a state or a parity and give whether that phase is complete.
     Test {
         /// Whether the operand is a parity.
         parity: bool,
-        /// Whether it is `.relaxed`, and so is no acquire.
+        /// Whether the operation is `.relaxed`, and so is no acquire.
         relaxed: bool,
     },
 }

@@ -1,41 +1,51 @@
-//! What `ptxas` can prove about an address: which others it is a constant away from, how it is aligned, and whether
-//! all lanes have the same.
+//! What `ptxas` can prove about an address: which other addresses differ from it by a constant, how it is aligned, and
+//! whether it is uniform across the warp.
+//!
+//! Each value is written as an affine expression of other values:
+//!
+//! ```text
+//! shl.b32 %r2, %r1, 4       16·r1         four trailing zeros
+//! or.b32  %r3, %r2, 4       16·r1 + 4     the `or` sets only bits that are zero, so it adds
+//! add.s32 %r4, %r2, 8       16·r1 + 8     the same terms as %r3, so the two are 4 bytes apart
+//! ```
 
 use smallvec::SmallVec;
 
-use super::values::{Source, Value, Values};
+use super::values::{Definition, Value, ValueNumbering};
 use crate::ir::Body;
 use crate::op::{Op, Special};
 use crate::scalar::Scalar;
 use crate::scalar::bits::Bits;
 use crate::scalar::convert::Convert;
-use crate::scalar::integer::{Integer, Part};
+use crate::scalar::integer::{Integer, ProductPart};
 use crate::scalar::moves::Move;
 use crate::types::Space;
 
-/// Values with their factors, in order.
+/// The terms of an affine expression: values with their coefficients, sorted by value.
 pub(super) type Terms = SmallVec<[(Value, u32); 2]>;
 
-/// Sums of more terms are left as they are.
+/// The most terms of an expression. A value that would have more becomes a single term.
 const MAX_TERMS: usize = 8;
-/// Alignment matters up to 16 bytes, but an `or` is an addition below any number of zeros.
+/// The trailing zeros of 0. Alignment needs at most four, but the full count decides whether an `or` is an addition.
 const ALL_ZEROS: u32 = 32;
+/// The most sweeps that count trailing zeros. After these, no value is taken to have any.
+const MAX_SWEEPS: u32 = 64;
 
-/// Terms and a constant, modulo 2<sup>32</sup>.
+/// A sum of terms and a constant, modulo 2<sup>32</sup>.
 #[derive(Clone, Default)]
-pub(super) struct Sum {
+pub(super) struct Affine {
     pub(super) terms: Terms,
     pub(super) constant: u32,
 }
 
-impl Sum {
+impl Affine {
     /// `self + other × factor`
     fn plus(mut self, other: &Self, factor: u32) -> Self {
         self.constant = self.constant.wrapping_add(other.constant.wrapping_mul(factor));
-        for &(value, times) in &other.terms {
+        for &(value, coefficient) in &other.terms {
             match self.terms.binary_search_by_key(&value, |term| term.0) {
-                Ok(at) => self.terms[at].1 = self.terms[at].1.wrapping_add(times.wrapping_mul(factor)),
-                Err(at) => self.terms.insert(at, (value, times.wrapping_mul(factor))),
+                Ok(at) => self.terms[at].1 = self.terms[at].1.wrapping_add(coefficient.wrapping_mul(factor)),
+                Err(at) => self.terms.insert(at, (value, coefficient.wrapping_mul(factor))),
             }
         }
         self.terms.retain(|term| term.1 != 0);
@@ -43,100 +53,116 @@ impl Sum {
     }
 }
 
-pub(super) struct Addresses<'a> {
+pub(super) struct AddressAnalysis<'a> {
     body: &'a Body,
-    values: &'a Values,
+    values: &'a ValueNumbering,
     /// For each value, how many of its low bits are zero for certain.
     zeros: Vec<u32>,
-    sums: Vec<Sum>,
+    expressions: Vec<Affine>,
     uniform: Vec<bool>,
 }
 
-impl<'a> Addresses<'a> {
-    pub(super) fn new(body: &'a Body, values: &'a Values) -> Self {
-        let all = || (0..values.sources.len()).map(Value);
-        let mut addresses =
-            Self { body, values, zeros: vec![ALL_ZEROS; all().len()], sums: Vec::new(), uniform: Vec::new() };
-        // Optimistic, for the sake of loops. Counts only fall, and one that is slow to settle counts as zero.
+impl<'a> AddressAnalysis<'a> {
+    pub(super) fn new(body: &'a Body, values: &'a ValueNumbering) -> Self {
+        let all_values = || (0..values.definitions.len()).map(Value);
+        let mut addresses = Self {
+            body,
+            values,
+            zeros: vec![ALL_ZEROS; all_values().len()],
+            expressions: Vec::new(),
+            uniform: Vec::new(),
+        };
+        // The counts start at their maximum and only fall, so that a pointer which a loop advances keeps its alignment.
         for sweep in 0.. {
             let mut changed = false;
-            for value in all() {
-                let zeros = addresses.zeros_of(value);
+            for value in all_values() {
+                let zeros = addresses.derive_trailing_zeros(value);
                 if zeros < addresses.zeros[value.0] {
-                    (addresses.zeros[value.0], changed) = (zeros, true);
+                    addresses.zeros[value.0] = zeros;
+                    changed = true;
                 }
             }
             if !changed {
                 break;
-            } else if sweep == 64 {
+            } else if sweep == MAX_SWEEPS {
                 addresses.zeros.fill(0);
             }
         }
-        for value in all() {
-            let own = || Sum { terms: [(value, 1)][..].into(), constant: 0 };
-            addresses.sums.push(addresses.sum_of(value).filter(|sum| sum.terms.len() <= MAX_TERMS).unwrap_or_else(own));
-            addresses.uniform.push(addresses.uniformity_of(value));
+        for value in all_values() {
+            let single_term = || Affine { terms: [(value, 1)][..].into(), constant: 0 };
+            let expression = addresses.derive_expression(value).filter(|sum| sum.terms.len() <= MAX_TERMS);
+            addresses.expressions.push(expression.unwrap_or_else(single_term));
+            addresses.uniform.push(addresses.derive_uniformity(value));
         }
         addresses
     }
 
-    /// If the value is the low row of a computation: that, and the low rows of its operands.
+    /// The computation whose lowest output row is `value`, and a function that gives the lowest row of each operand.
     fn low_row(&self, value: Value) -> Option<(Scalar, impl Fn(usize) -> Value)> {
-        let (index, _) = self.values.producer(value).filter(|&(_, row)| row == 0)?;
-        let step = &self.body.steps[index];
-        let rows = match step.scalar()? {
+        let (index, _) = self.values.defining_output(value).filter(|&(_, row)| row == 0)?;
+        let instruction = &self.body.instructions[index];
+        let rows = match instruction.scalar()? {
             Scalar::Integer(_, ty) | Scalar::Bits(_, ty) => ty.rows(),
-            _ => step.outputs.len(),
+            _ => instruction.outputs.len(),
         };
-        Some((step.scalar()?, move |operand| self.values.input(index, operand * rows)))
+        Some((instruction.scalar()?, move |operand| self.values.input(index, operand * rows)))
     }
 
-    fn zeros_of(&self, value: Value) -> u32 {
-        let zeros = |value: Value| self.zeros[self.values.root(value).0];
-        match &self.values.sources[value.0] {
-            Source::Constant(bits) => return bits.trailing_zeros(),
-            Source::Merge(inputs) => return inputs.iter().map(|&input| zeros(input)).min().unwrap_or(0),
+    fn derive_trailing_zeros(&self, value: Value) -> u32 {
+        let zeros = |value: Value| self.zeros[self.values.leader(value).0];
+        match &self.values.definitions[value.0] {
+            Definition::Constant(bits) => return bits.trailing_zeros(),
+            Definition::Phi(inputs) => return inputs.iter().map(|&input| zeros(input)).min().unwrap_or(0),
             _ => {}
         }
         let Some((scalar, operand)) = self.low_row(value) else { return 0 };
-        let (of, shift) = (|i| zeros(operand(i)), |i| self.values.as_constant(operand(i)).unwrap_or(0).min(ALL_ZEROS));
+        let of_operand = |i| zeros(operand(i));
+        let shift = |i| self.values.as_constant(operand(i)).unwrap_or(0).min(ALL_ZEROS);
         ALL_ZEROS.min(match scalar {
-            Scalar::Integer(Integer::Add | Integer::Sub | Integer::Rem, _) => of(0).min(of(1)),
-            Scalar::Bits(Bits::Or | Bits::Xor, _) | Scalar::Move(Move::Select | Move::SelectF32) => of(0).min(of(1)),
-            Scalar::Integer(Integer::Mad(Part::Low | Part::Wide), _) => (of(0) + of(1)).min(of(2)),
-            Scalar::Integer(Integer::Neg, _) | Scalar::Convert(Convert::Extend(_)) => of(0),
-            Scalar::Bits(Bits::And, _) => of(0).max(of(1)),
-            Scalar::Bits(Bits::ShiftLeft, _) => of(0) + shift(1),
-            Scalar::Bits(Bits::Insert, _) => (of(0) + shift(2)).min(of(1)),
+            Scalar::Integer(Integer::Add | Integer::Sub | Integer::Rem, _) => of_operand(0).min(of_operand(1)),
+            Scalar::Bits(Bits::Or | Bits::Xor, _) | Scalar::Move(Move::Select | Move::SelectF32) => {
+                of_operand(0).min(of_operand(1))
+            }
+            Scalar::Integer(Integer::Mad(ProductPart::Low | ProductPart::Wide), _) => {
+                (of_operand(0) + of_operand(1)).min(of_operand(2))
+            }
+            Scalar::Integer(Integer::Neg, _) | Scalar::Convert(Convert::Extend(_)) => of_operand(0),
+            Scalar::Bits(Bits::And, _) => of_operand(0).max(of_operand(1)),
+            Scalar::Bits(Bits::ShiftLeft, _) => of_operand(0) + shift(1),
+            Scalar::Bits(Bits::Insert, _) => (of_operand(0) + shift(2)).min(of_operand(1)),
             _ => 0,
         })
     }
 
-    fn sum_of(&self, value: Value) -> Option<Sum> {
+    fn derive_expression(&self, value: Value) -> Option<Affine> {
         let (scalar, operand) = self.low_row(value)?;
-        let (of, constant) = (|i| self.sum(operand(i)), |i| self.values.as_constant(operand(i)));
+        let of_operand = |i| self.sum(operand(i));
+        let constant = |i| self.values.as_constant(operand(i));
         match scalar {
             Scalar::Integer(_, ty) | Scalar::Bits(_, ty) if ty.element().bits() < 32 => None,
-            Scalar::Integer(Integer::Add, _) => Some(of(0).plus(&of(1), 1)),
-            Scalar::Integer(Integer::Sub, _) => Some(of(0).plus(&of(1), u32::MAX)),
-            Scalar::Integer(Integer::Mad(Part::Low | Part::Wide), _) => {
-                (0..2).find_map(|side| Some(of(2).plus(&of(side), constant(1 - side)?)))
+            Scalar::Integer(Integer::Add, _) => Some(of_operand(0).plus(&of_operand(1), 1)),
+            Scalar::Integer(Integer::Sub, _) => Some(of_operand(0).plus(&of_operand(1), u32::MAX)),
+            Scalar::Integer(Integer::Mad(ProductPart::Low | ProductPart::Wide), _) => {
+                (0..2).find_map(|side| Some(of_operand(2).plus(&of_operand(side), constant(1 - side)?)))
             }
-            Scalar::Bits(Bits::ShiftLeft, _) => Some(Sum::default().plus(&of(0), 1u32.unbounded_shl(constant(1)?))),
+            Scalar::Bits(Bits::ShiftLeft, _) => {
+                Some(Affine::default().plus(&of_operand(0), 1u32.unbounded_shl(constant(1)?)))
+            }
             Scalar::Bits(Bits::Or, _) => {
-                let (sum, bits) = (of(0), constant(1)?);
+                let sum = of_operand(0);
+                let bits = constant(1)?;
                 let disjoint = bits.unbounded_shr(self.zeros(&sum.terms)) == 0 && bits & sum.constant == 0;
-                disjoint.then_some(Sum { constant: sum.constant | bits, ..sum })
+                disjoint.then_some(Affine { constant: sum.constant | bits, ..sum })
             }
             _ => None,
         }
     }
 
-    fn uniformity_of(&self, value: Value) -> bool {
-        self.values.producer(value).is_some_and(|(index, _)| {
-            let step = &self.body.steps[index];
-            let from_uniform = (0..step.inputs.len()).all(|row| self.is_uniform(self.values.input(index, row)));
-            match step.op() {
+    fn derive_uniformity(&self, value: Value) -> bool {
+        self.values.defining_output(value).is_some_and(|(index, _)| {
+            let instruction = &self.body.instructions[index];
+            let from_uniform = (0..instruction.inputs.len()).all(|row| self.is_uniform(self.values.input(index, row)));
+            match instruction.op() {
                 None => from_uniform,
                 Some(Op::Load(access)) => from_uniform && matches!(access.address.space, Space::Param | Space::Const),
                 Some(op) => matches!(op, Op::Special(Special::Block(_) | Special::BlockSize(_) | Special::GridSize(_))),
@@ -144,15 +170,15 @@ impl<'a> Addresses<'a> {
         })
     }
 
-    pub(super) fn sum(&self, value: Value) -> Sum {
-        match (self.values.as_constant(value), self.sums.get(value.0)) {
-            (Some(constant), _) => Sum { constant, ..Sum::default() },
+    pub(super) fn sum(&self, value: Value) -> Affine {
+        match (self.values.as_constant(value), self.expressions.get(value.0)) {
+            (Some(constant), _) => Affine { constant, ..Affine::default() },
             (_, Some(sum)) => sum.clone(),
-            _ => Sum { terms: [(value, 1)][..].into(), constant: 0 },
+            _ => Affine { terms: [(value, 1)][..].into(), constant: 0 },
         }
     }
 
-    /// How many low bits of the terms' sum are zero for certain.
+    /// The number of low bits that are provably zero in the sum of `terms`.
     pub(super) fn zeros(&self, terms: &Terms) -> u32 {
         terms.iter().map(|&(value, factor)| self.zeros[value.0] + factor.trailing_zeros()).fold(ALL_ZEROS, u32::min)
     }

@@ -1,38 +1,45 @@
-//! Rows for registers. PTX has thousands of registers of which few are live at once, and a warp's rows should fit
-//! the CPU's first cache.
+//! Linear-scan register allocation. PTX has thousands of registers of which few are live at once, and a warp's rows
+//! should fit the CPU's L1 cache.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::flow::Flow;
+use super::control_flow::ControlFlowGraph;
 
 use crate::ir::{Body, Reg};
 
-/// Gives each register's row, and the number of rows. Registers share a row if the stretches of code in which they
-/// are live do not touch.
-pub(super) fn allocate(body: &Body, flow: &Flow, live_in: &[Vec<Reg>]) -> (Vec<u32>, usize) {
-    let mut stretches = vec![(usize::MAX, 0); body.registers as usize];
-    let mut touch = |reg: Reg, at: usize| {
-        let (first, last) = &mut stretches[reg.index()];
-        (*first, *last) = (at.min(*first), at.max(*last));
+/// Returns each register's row, and the number of rows. Registers share a row if their live intervals are disjoint.
+pub(super) fn allocate(body: &Body, cfg: &ControlFlowGraph, live_in: &[Vec<Reg>]) -> (Vec<u32>, usize) {
+    let mut intervals = vec![(usize::MAX, 0); body.registers as usize];
+    let mut extend_interval = |reg: Reg, at: usize| {
+        let (first, last) = &mut intervals[reg.index()];
+        *first = at.min(*first);
+        *last = at.max(*last);
     };
-    for (index, step) in body.steps.iter().enumerate() {
-        step.reads().chain(step.outputs.iter().copied()).for_each(|reg| touch(reg, index));
+    for (index, instruction) in body.instructions.iter().enumerate() {
+        for reg in instruction.reads().chain(instruction.outputs.iter().copied()) {
+            extend_interval(reg, index);
+        }
     }
-    for (block, live) in flow.blocks.iter().zip(live_in) {
-        for at in block.predecessors.iter().map(|&from| flow.blocks[from].steps.end - 1).chain([block.steps.start]) {
-            live.iter().for_each(|&reg| touch(reg, at));
+    for (block, live) in cfg.blocks.iter().zip(live_in) {
+        let predecessor_ends = block.predecessors.iter().map(|&from| cfg.blocks[from].instructions.end - 1);
+        for at in predecessor_ends.chain([block.instructions.start]) {
+            for &reg in live {
+                extend_interval(reg, at);
+            }
         }
     }
 
-    let mut by_start: Vec<usize> = (0..stretches.len()).filter(|&reg| stretches[reg].0 != usize::MAX).collect();
-    by_start.sort_by_key(|&reg| stretches[reg].0);
-    let (mut rows, mut in_use) = (vec![0; stretches.len()], BinaryHeap::<Reverse<(usize, u32)>>::new());
+    let mut by_start: Vec<usize> = (0..intervals.len()).filter(|&reg| intervals[reg].0 != usize::MAX).collect();
+    by_start.sort_by_key(|&reg| intervals[reg].0);
+    let mut rows = vec![0; intervals.len()];
+    let mut active = BinaryHeap::<Reverse<(usize, u32)>>::new();
     for reg in by_start {
-        let (first, last) = stretches[reg];
-        let is_free = in_use.peek().is_some_and(|Reverse((end, _))| *end < first);
-        rows[reg] = is_free.then(|| in_use.pop()).flatten().map_or(in_use.len() as u32, |Reverse((_, row))| row);
-        in_use.push(Reverse((last, rows[reg])));
+        let (first, last) = intervals[reg];
+        let has_expired = active.peek().is_some_and(|Reverse((end, _))| *end < first);
+        let expired = if has_expired { active.pop() } else { None };
+        rows[reg] = expired.map_or(active.len() as u32, |Reverse((_, row))| row);
+        active.push(Reverse((last, rows[reg])));
     }
-    (rows, in_use.len())
+    (rows, active.len())
 }

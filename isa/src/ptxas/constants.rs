@@ -1,7 +1,7 @@
-//! Which instructions `ptxas` works out when all their operands are constants, and what it gets.
+//! Constant folding: which instructions `ptxas` evaluates when all their operands are constants, and with what result.
 //!
-//! The others it leaves to the GPU. That shows when their result goes on to an approximate instruction, which is
-//! correctly rounded only for a constant, or is a factor that could fuse across basic blocks.
+//! `ptxas` leaves all other instructions to the GPU. The difference shows when a result feeds an approximate
+//! instruction, which is correctly rounded only for a constant, or is a factor that could fuse across basic blocks.
 
 use crate::float::{Format, Rounding};
 use crate::ir::Rows;
@@ -9,33 +9,35 @@ use crate::scalar::Scalar;
 use crate::scalar::bits::Bits;
 use crate::scalar::convert::{Conversion, Convert};
 use crate::scalar::float::{Arithmetic, Clamp, Float};
-use crate::scalar::integer::{Integer, Part, Term};
+use crate::scalar::integer::{Addend, Integer, ProductPart};
 use crate::scalar::moves::Move;
 use crate::types::Type::*;
 
-/// The output rows, if `ptxas` knows them. The approximate instructions have their own `of_constant`.
+/// The output rows, if `ptxas` folds the instruction. Approximate instructions are folded by `of_constant` instead.
 pub(super) fn evaluate(scalar: Scalar, inputs: &[u32], outputs: usize) -> Option<Rows<u32>> {
-    if !is_worked_out(scalar) {
+    if !is_foldable(scalar) {
         return None;
     }
     let operand = inputs.iter().take(2).rfold(0, |bits, &row| bits << 32 | u64::from(row));
-    let own = match scalar {
+    let folded_nan = match scalar {
         Scalar::Float(float) => signed_nan(float, operand),
         Scalar::Convert(Convert::Number(conversion)) => converted_nan(conversion, operand),
         _ => None,
     };
-    Some(match own {
+    Some(match folded_nan {
         Some(bits) => [bits as u32, (bits >> 32) as u32].into_iter().take(outputs).collect(),
         None => scalar.compute(outputs).evaluate(inputs, outputs).iter().copied().collect(),
     })
 }
 
-fn is_worked_out(scalar: Scalar) -> bool {
+fn is_foldable(scalar: Scalar) -> bool {
     match scalar {
         Scalar::Integer(op, ty) => match op {
-            Integer::Div | Integer::Rem | Integer::Sad | Integer::Dot { .. } | Integer::Saturating(Term::High) => false,
+            Integer::Div | Integer::Rem | Integer::Sad | Integer::Dot { .. } | Integer::Saturating(Addend::High) => {
+                false
+            }
             Integer::Min { relu: true } | Integer::Max { relu: true } => false,
-            _ => !ty.is_packed() && (op, ty.bits()) != (Integer::Mad(Part::High), 64),
+            _ => !ty.is_packed() && (op, ty.bits()) != (Integer::Mad(ProductPart::High), 64),
         },
         Scalar::Bits(op, _) => !matches!(op, Bits::Lop3(_) | Bits::Mask { .. } | Bits::Extend { .. }),
         Scalar::Move(op) => !matches!(op, Move::Permute(_)),
@@ -54,12 +56,12 @@ fn is_worked_out(scalar: Scalar) -> bool {
         },
         Scalar::Compare(_, ty) => !ty.is_float() || matches!(ty, F32 | F64),
         Scalar::Convert(Convert::Extend(_)) => true,
-        Scalar::Convert(Convert::Number(conversion)) => is_converted(conversion),
+        Scalar::Convert(Convert::Number(conversion)) => is_foldable_conversion(conversion),
         Scalar::Convert(Convert::Pack(_)) | Scalar::Approximate(_) | Scalar::Video(_) => false,
     }
 }
 
-fn is_converted(Conversion { to, from, rounding, clamp, finite, .. }: Conversion) -> bool {
+fn is_foldable_conversion(Conversion { to, from, rounding, clamp, finite, .. }: Conversion) -> bool {
     let is_nearest = rounding == Rounding::Nearest;
     match (to, from) {
         _ if !to.is_float() && !from.is_float() => true,

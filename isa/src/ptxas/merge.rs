@@ -1,20 +1,20 @@
 //! Which shared-memory accesses the machine code really has.
 //!
-//! `ptxas` takes accesses apart into elements, drops the loads that nothing uses, and puts neighbours together again
-//! where it can prove their alignment. A wide access has other phases than its parts, so the bank model must count
-//! what is left. Execution still follows the PTX: only each access's [`Piece`]s change.
+//! `ptxas` splits accesses into elements, removes the loads that nothing uses, and vectorises neighbouring elements
+//! again where it can prove their alignment. A wide access has other phases than its parts, so the bank model must
+//! count the accesses that remain. Execution still follows the PTX: only each access's [`Piece`]s change.
 
 use std::collections::BTreeMap;
 
 use petgraph::graph::NodeIndex;
 use rustc_hash::FxHashMap;
 
-use super::addresses::{Addresses, Terms};
-use super::values::Values;
-use super::{is_subroutine, regions, splits_block};
+use super::addresses::{AddressAnalysis, Terms};
+use super::values::ValueNumbering;
+use super::{is_subroutine, ptxas_blocks, splits_block};
 use crate::atomic::{Atomic, Update};
 use crate::error::Result;
-use crate::ir::{Action, Body, Step};
+use crate::ir::{Action, Body, IrInstruction};
 use crate::op::{Access, Op, Piece};
 use crate::types::{Space, Type};
 use crate::warp::Exchange;
@@ -28,20 +28,25 @@ struct Candidate {
     base: Base,
     offset: u32,
     bytes: u32,
-    /// The size of the elements that it is taken apart into.
-    unit: u32,
-    /// A load that `nvcc` has widened is narrowed like others, but merges with none.
+    /// The size in bytes of the elements that the access is split into.
+    element_bytes: u32,
+    /// Whether `nvcc` has widened the load. Such a load is narrowed like any other, but is never merged.
     is_widened: bool,
 }
 
-/// The neighbourhood of one widest access: a base, the unit, and the start.
-type Chunk = (Base, u32, u32);
+/// The aligned range of addresses that one access of the greatest width covers.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Chunk {
+    base: Base,
+    element_bytes: u32,
+    start: u32,
+}
 
 /// Accesses that may become one.
 struct Group {
     chunk: Chunk,
     width: u32,
-    /// Each element by its offset, with the first step that has it.
+    /// For the offset of each element, the first instruction that accesses it.
     elements: BTreeMap<u32, usize>,
 }
 
@@ -49,10 +54,10 @@ fn may_be_shared(space: Space) -> bool {
     matches!(space, Space::Shared | Space::Generic)
 }
 
-/// Whether `ptxas` moves no shared load across the step. It does not look at addresses for this.
-fn clobbers(step: &Step) -> bool {
-    is_subroutine(step)
-        || match step.op() {
+/// Whether `ptxas` moves no shared load across the instruction. `ptxas` decides this without alias analysis.
+fn clobbers(instruction: &IrInstruction) -> bool {
+    is_subroutine(instruction)
+        || match instruction.op() {
             Some(
                 Op::WaitGroup(_) | Op::Mbarrier(..) | Op::Barrier(_) | Op::Fence(_) | Op::Exchange(Exchange::Sync),
             ) => true,
@@ -60,8 +65,8 @@ fn clobbers(step: &Step) -> bool {
         }
 }
 
-fn reads_shared(step: &Step) -> bool {
-    match step.op() {
+fn reads_shared(instruction: &IrInstruction) -> bool {
+    match instruction.op() {
         Some(Op::Load(Access { address, .. }) | Op::LoadMatrix(address, _) | Op::LoadTile(address, _)) => {
             may_be_shared(address.space)
         }
@@ -71,24 +76,24 @@ fn reads_shared(step: &Step) -> bool {
 
 struct Merger<'a> {
     body: &'a Body,
-    values: &'a Values,
+    values: &'a ValueNumbering,
     needed: Vec<bool>,
     candidates: FxHashMap<usize, Candidate>,
     alignments: FxHashMap<Base, u32>,
     pieces: FxHashMap<usize, Vec<Piece>>,
 }
 
-/// Gives the number of accesses that changed.
+/// Returns the number of accesses that changed.
 pub(super) fn merge(body: &mut Body) -> Result<u32> {
-    let accesses = |step: &Step| match step.op() {
+    let accesses = |instruction: &IrInstruction| match instruction.op() {
         Some(Op::Load(a) | Op::Store(a) | Op::Atomic(a, _)) => may_be_shared(a.address.space),
         _ => false,
     };
-    if !body.steps.iter().any(accesses) {
+    if !body.instructions.iter().any(accesses) {
         return Ok(0);
     }
-    let values = Values::of(body)?;
-    let addresses = Addresses::new(body, &values);
+    let values = ValueNumbering::of(body)?;
+    let addresses = AddressAnalysis::new(body, &values);
 
     let mut merger = Merger {
         body,
@@ -98,13 +103,16 @@ pub(super) fn merge(body: &mut Body) -> Result<u32> {
         alignments: FxHashMap::default(),
         pieces: FxHashMap::default(),
     };
-    (0..body.steps.len()).for_each(|index| merger.consider(index, &addresses));
-    merger.loads();
-    merger.stores();
+    for index in 0..body.instructions.len() {
+        merger.classify(index, &addresses);
+    }
+    merger.merge_loads();
+    merger.merge_stores();
 
     let mut count = 0;
     for (index, pieces) in merger.pieces {
-        if let Action::Op(Op::Load(access) | Op::Store(access) | Op::Atomic(access, _)) = &mut body.steps[index].action
+        if let Action::Op(Op::Load(access) | Op::Store(access) | Op::Atomic(access, _)) =
+            &mut body.instructions[index].action
         {
             count += u32::from(access.pieces[..] != pieces[..]);
             access.pieces = pieces.into();
@@ -114,9 +122,9 @@ pub(super) fn merge(body: &mut Body) -> Result<u32> {
 }
 
 impl Merger<'_> {
-    fn consider(&mut self, index: usize, addresses: &Addresses) {
-        let step = &self.body.steps[index];
-        let access = match step.op() {
+    fn classify(&mut self, index: usize, addresses: &AddressAnalysis) {
+        let instruction = &self.body.instructions[index];
+        let access = match instruction.op() {
             Some(Op::Atomic(access, atomic))
                 if access.address.space == Space::Shared && self.combines(index, *atomic, addresses) =>
             {
@@ -130,22 +138,23 @@ impl Merger<'_> {
             }
             _ => return,
         };
-        let (bytes, element) = (u32::from(access.bytes), u32::from(access.element_bytes));
-        // A half that is extended into a wider register stays apart, as bytes do.
-        let extended = !step.outputs.is_empty()
-            && self.body.steps[index + 1].origin.line == step.origin.line
-            && self.body.steps[index + 1].inputs[..] == [step.outputs[0].into()];
+        let bytes = u32::from(access.bytes);
+        let element = u32::from(access.element_bytes);
+        // A 16-bit load that is extended into a wider register is never merged, and neither are bytes.
+        let extended = !instruction.outputs.is_empty()
+            && self.body.instructions[index + 1].origin.line == instruction.origin.line
+            && self.body.instructions[index + 1].inputs[..] == [instruction.outputs[0].into()];
         if element == 1 || bytes == 2 && extended {
             return;
         }
         let sum = addresses.sum(self.values.input(index, 0));
-        let (constant, proven) =
-            (sum.constant.wrapping_add(access.address.offset as u32), 1 << addresses.zeros(&sum.terms).min(4));
+        let constant = sum.constant.wrapping_add(access.address.offset as u32);
+        let proven_alignment = 1 << addresses.zeros(&sum.terms).min(4);
         // An access proves its own alignment.
-        let residue = if proven < bytes { constant % bytes } else { 0 };
+        let residue = if proven_alignment < bytes { constant % bytes } else { 0 };
         let base = (access.address.space, sum.terms, residue);
         let alignment = self.alignments.entry(base.clone()).or_default();
-        *alignment = bytes.max(proven).max(*alignment);
+        *alignment = bytes.max(proven_alignment).max(*alignment);
         if (constant - residue).is_multiple_of(bytes) {
             self.candidates.insert(
                 index,
@@ -153,7 +162,7 @@ impl Merger<'_> {
                     base,
                     offset: constant - residue,
                     bytes,
-                    unit: element.max(bytes.min(4)),
+                    element_bytes: element.max(bytes.min(4)),
                     is_widened: access.used_bytes.is_some(),
                 },
             );
@@ -161,10 +170,10 @@ impl Merger<'_> {
         }
     }
 
-    /// Whether the lanes of an atomic that are on one word are served together: by `ATOMS.POPC.INC` for a count, or
-    /// by one lane after a reduction where the address is the same in all.
-    fn combines(&self, index: usize, Atomic { op, ty }: Atomic, addresses: &Addresses) -> bool {
-        let unused = self.body.steps[index].outputs.is_empty() || !self.needed[self.values.output(index, 0).0];
+    /// Whether the lanes of an atomic that address one word are served together: by `ATOMS.POPC.INC` for a counter, or
+    /// by one lane after a warp reduction if the address is uniform.
+    fn combines(&self, index: usize, Atomic { op, ty }: Atomic, addresses: &AddressAnalysis) -> bool {
+        let unused = self.body.instructions[index].outputs.is_empty() || !self.needed[self.values.output(index, 0).0];
         let uniform = ty.bits() == 32 && !ty.is_float() && addresses.is_uniform(self.values.input(index, 0));
         match (op, self.values.as_constant(self.values.input(index, 2))) {
             (Update::Add, Some(1)) | (Update::Increment, Some(u32::MAX)) if ty == Type::U32 && unused => true,
@@ -174,52 +183,61 @@ impl Merger<'_> {
         }
     }
 
-    /// An empty group for the element of step `index` at `offset`.
+    /// An empty group for the element of instruction `index` at `offset`.
     fn group(&self, index: usize, offset: u32) -> Group {
-        let Candidate { base, unit, .. } = &self.candidates[&index];
-        let width = self.alignments[base].min(4 * unit);
-        Group { chunk: (base.clone(), *unit, offset / width * width), width, elements: BTreeMap::new() }
+        let Candidate { base, element_bytes, .. } = &self.candidates[&index];
+        let width = self.alignments[base].min(4 * element_bytes);
+        Group {
+            chunk: Chunk { base: base.clone(), element_bytes: *element_bytes, start: offset / width * width },
+            width,
+            elements: BTreeMap::new(),
+        }
     }
 
     fn elements(&self, index: usize) -> impl Iterator<Item = u32> + use<> {
-        let Candidate { offset, bytes, unit, .. } = self.candidates[&index];
-        (0..bytes / unit).map(move |i| offset + i * unit)
+        let Candidate { offset, bytes, element_bytes, .. } = self.candidates[&index];
+        (0..bytes / element_bytes).map(move |i| offset + i * element_bytes)
     }
 
-    /// Loads merge into an earlier one that dominates them, as long as shared memory cannot have changed between.
-    /// Lone halves merge only within a basic block.
-    fn loads(&mut self) {
-        let (flow, versions) = (&self.values.flow, self.versions());
-        let (dominators, regions) = (flow.dominators(), regions(self.body, flow));
+    /// Merges each load into an earlier one that dominates it, if shared memory cannot have changed in between. Single
+    /// 16-bit elements merge only within a basic block.
+    fn merge_loads(&mut self) {
+        let cfg = &self.values.cfg;
+        let versions = self.versions();
+        let dominators = cfg.dominators();
+        let ptxas_blocks = ptxas_blocks(self.body, cfg);
         let dominates = |a: usize, b: usize| {
-            let chain = dominators.dominators(NodeIndex::new(flow.block_of[b]));
-            self.body.steps[a].guard.is_none()
-                && chain.is_some_and(|chain| chain.take(256).any(|block| block.index() == flow.block_of[a]))
+            let chain = dominators.dominators(NodeIndex::new(cfg.block_of[b]));
+            self.body.instructions[a].guard.is_none()
+                && chain.is_some_and(|chain| chain.take(256).any(|block| block.index() == cfg.block_of[a]))
         };
-        let (mut groups, mut open) = (Vec::<Group>::new(), FxHashMap::<_, (usize, usize)>::default());
-        for index in flow.order.iter().flat_map(|&block| flow.blocks[block].steps.clone()) {
-            let (Some(load), outputs @ 1..) = (self.candidates.get(&index), self.body.steps[index].outputs.len())
+        let mut groups = Vec::<Group>::new();
+        let mut open = FxHashMap::<_, (usize, usize)>::default();
+        for index in cfg.reverse_postorder.iter().flat_map(|&block| cfg.blocks[block].instructions.clone()) {
+            let (Some(load), outputs @ 1..) =
+                (self.candidates.get(&index), self.body.instructions[index].outputs.len())
             else {
                 continue;
             };
             let is_needed = |offset: u32| {
                 let row = |offset: u32| (offset * outputs as u32 / load.bytes) as usize;
-                (row(offset - load.offset)..row(offset - load.offset + load.unit))
+                (row(offset - load.offset)..row(offset - load.offset + load.element_bytes))
                     .any(|row| self.needed[self.values.output(index, row).0])
             };
-            // What the last store wrote is still in registers.
+            // `ptxas` forwards what the last store wrote, since it is still in registers.
             let is_stored = |offset: u32| {
                 self.candidates.get(&versions[index]).is_some_and(|store| {
                     store.base == load.base
                         && offset.wrapping_sub(store.offset) < store.bytes
-                        && store.unit == load.unit
-                        && self.body.steps[versions[index]].guard.is_none()
+                        && store.element_bytes == load.element_bytes
+                        && self.body.instructions[versions[index]].guard.is_none()
                 })
             };
             for offset in self.elements(index).filter(|&offset| is_needed(offset) && !is_stored(offset)) {
                 let new = self.group(index, offset);
-                let apart = (load.is_widened.then_some(index), (load.unit == 2).then_some(regions[index]));
-                let key = (versions[index], apart, new.chunk.clone());
+                let partition =
+                    (load.is_widened.then_some(index), (load.element_bytes == 2).then_some(ptxas_blocks[index]));
+                let key = (versions[index], partition, new.chunk.clone());
                 let joined = open
                     .get(&key)
                     .filter(|&&(_, first)| first == index || dominates(first, index))
@@ -232,25 +250,32 @@ impl Merger<'_> {
                 groups[group].elements.entry(offset).or_insert(index);
             }
         }
-        groups.iter().for_each(|group| self.split(group, group.chunk.2, group.width, true));
+        for group in &groups {
+            self.cover(group, group.chunk.start, group.width, true);
+        }
     }
 
-    /// For each step, the last step that may have changed shared memory, or a number past all steps for a block that
-    /// can be reached with several.
+    /// For each instruction, the version of shared memory that it sees: the index of the last instruction that may have
+    /// changed that memory. A block that several versions reach starts a version of its own, numbered past all
+    /// instructions.
     fn versions(&self) -> Vec<usize> {
-        let (flow, count) = (&self.values.flow, self.body.steps.len());
-        let (mut versions, mut at_end) = (vec![0; count], vec![None; flow.blocks.len()]);
-        let mut mixed: Vec<bool> = (0..flow.blocks.len()).map(|block| block == 0).collect();
+        let cfg = &self.values.cfg;
+        let count = self.body.instructions.len();
+        let mut versions = vec![0; count];
+        let mut at_end = vec![None; cfg.blocks.len()];
+        let mut has_several_versions: Vec<bool> = (0..cfg.blocks.len()).map(|block| block == 0).collect();
         for sweep in 0.. {
             let mut changed = false;
-            for &block in &flow.order {
-                let mut arriving = flow.blocks[block].predecessors.iter().filter_map(|&from| at_end[from]);
+            for &block in &cfg.reverse_postorder {
+                let mut arriving = cfg.blocks[block].predecessors.iter().filter_map(|&from| at_end[from]);
                 let first = arriving.next();
-                mixed[block] |= sweep > 16 || arriving.any(|other| Some(other) != first);
-                let mut version = first.filter(|_| !mixed[block]).unwrap_or(count + block);
-                for index in flow.blocks[block].steps.clone() {
+                has_several_versions[block] |= sweep > 16 || arriving.any(|other| Some(other) != first);
+                let mut version = first.filter(|_| !has_several_versions[block]).unwrap_or(count + block);
+                for index in cfg.blocks[block].instructions.clone() {
                     versions[index] = version;
-                    version = if clobbers(&self.body.steps[index]) { index } else { version };
+                    if clobbers(&self.body.instructions[index]) {
+                        version = index;
+                    }
                 }
                 changed |= at_end[block].replace(version) != Some(version);
             }
@@ -261,35 +286,43 @@ impl Merger<'_> {
         versions
     }
 
-    /// Stores merge only if they follow each other in a basic block, with no other shared access between.
-    fn stores(&mut self) {
-        let (mut groups, mut is_open) = (Vec::<Group>::new(), false);
-        for (index, step) in self.body.steps.iter().enumerate() {
-            is_open &= !splits_block(step) && !matches!(step.action, Action::Label(_) | Action::Branch(_));
-            let Some(store) = self.candidates.get(&index).filter(|_| step.outputs.is_empty()) else {
-                is_open &= !clobbers(step) && !reads_shared(step);
+    /// Merges stores that follow each other in a basic block, with no other shared access in between.
+    fn merge_stores(&mut self) {
+        let mut groups = Vec::<Group>::new();
+        let mut is_open = false;
+        for (index, instruction) in self.body.instructions.iter().enumerate() {
+            is_open &=
+                !splits_block(instruction) && !matches!(instruction.action, Action::Label(_) | Action::Branch(_));
+            let Some(store) = self.candidates.get(&index).filter(|_| instruction.outputs.is_empty()) else {
+                is_open &= !clobbers(instruction) && !reads_shared(instruction);
                 continue;
             };
             let mut new = self.group(index, store.offset);
             new.elements.extend(self.elements(index).map(|offset| (offset, index)));
-            let is_apart = |open: &Group| new.elements.keys().all(|offset| !open.elements.contains_key(offset));
+            let is_disjoint = |open: &Group| new.elements.keys().all(|offset| !open.elements.contains_key(offset));
             match groups.last_mut() {
-                Some(open) if is_open && open.chunk == new.chunk && is_apart(open) => {
+                Some(open) if is_open && open.chunk == new.chunk && is_disjoint(open) => {
                     open.elements.extend(new.elements)
                 }
                 _ => groups.push(new),
             }
-            is_open = step.guard.is_none();
+            is_open = instruction.guard.is_none();
         }
-        groups.iter().for_each(|group| self.split(group, group.chunk.2, group.width, false));
+        for group in &groups {
+            self.cover(group, group.chunk.start, group.width, false);
+        }
     }
 
-    /// Makes the widest accesses of the elements in a part of a group. A load of four may skip one.
-    fn split(&mut self, group: &Group, start: u32, width: u32, loads: bool) {
-        let (present, room) = (group.elements.range(start..=start + (width - 1)), width / group.chunk.1);
-        let Some(&first) = present.clone().map(|(_, step)| step).min() else { return };
-        if present.count() as u32 + u32::from(loads && room == 4) < room {
-            return [start, start + width / 2].into_iter().for_each(|start| self.split(group, start, width / 2, loads));
+    /// Covers the group's elements in `width` bytes from `start` with the widest possible accesses. A load of four
+    /// elements may include one that is unused.
+    fn cover(&mut self, group: &Group, start: u32, width: u32, is_load: bool) {
+        let present = group.elements.range(start..=start + (width - 1));
+        let capacity = width / group.chunk.element_bytes;
+        let Some(&first) = present.clone().map(|(_, instruction)| instruction).min() else { return };
+        if present.count() as u32 + u32::from(is_load && capacity == 4) < capacity {
+            self.cover(group, start, width / 2, is_load);
+            self.cover(group, start + width / 2, width / 2, is_load);
+            return;
         }
         let piece = Piece {
             offset: start.wrapping_sub(self.candidates[&first].offset) as i8,

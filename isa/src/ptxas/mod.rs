@@ -1,13 +1,13 @@
-//! From decoded PTX to a program, doing what `ptxas` does where that shows in the bits or in the banks.
+//! Lowering from decoded PTX to a program. It imitates `ptxas` wherever that affects results or bank conflicts.
 //!
 //! This is a model. Its rules were read off the machine code of `ptxas` 13.0 for sm_90, and `docs/ptxas.md` lists
-//! them. Every step keeps its PTX line.
+//! them. Every instruction keeps its PTX line.
 
 mod addresses;
 mod allocate;
 mod constants;
+mod control_flow;
 mod effects;
-mod flow;
 mod fold;
 mod fuse;
 mod identities;
@@ -21,18 +21,18 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use self::flow::Flow;
+use self::control_flow::ControlFlowGraph;
 use self::listing::Selector;
 pub(crate) use self::provenance::find_roots;
-use self::values::Values;
+use self::values::ValueNumbering;
 use crate::error::{Problem, Result};
-use crate::ir::{Action, Body, Input, Reg, Step};
+use crate::ir::{Action, Body, Input, IrInstruction, Reg};
 use crate::lanes::{Registers, Row, Slot};
 use crate::limits::RAISE_REGISTERS;
 use crate::op::Op;
 use crate::program::{Instruction, Pc};
 use crate::scalar::Scalar;
-use crate::scalar::approximate::Function;
+use crate::scalar::approximate::SpecialFunction;
 use crate::scalar::float::Arithmetic;
 use crate::scalar::integer::Integer;
 use crate::types::Type;
@@ -41,9 +41,9 @@ use crate::types::Type;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Rewrites {
-    /// Additions, and multiplications by a power of two, that took in the multiplication before them.
+    /// Additions, and multiplications by a power of two, that absorbed the multiplication before them.
     pub fused: u32,
-    /// Approximate instructions that were worked out beforehand, and float instructions that were dropped.
+    /// Approximate instructions that were folded to constants, and float instructions that were removed.
     pub folded: u32,
     /// Shared-memory accesses that were merged, narrowed, combined or dropped.
     pub merged: u32,
@@ -55,30 +55,30 @@ pub(crate) enum Optimization {
     On { fuse: bool },
 }
 
-/// Collects the functions of a program.
+/// A program under construction, to which functions are added one by one.
 #[derive(Default)]
-pub(crate) struct Assembler {
+pub(crate) struct ProgramBuilder {
     pub(crate) code: Vec<Instruction>,
     pub(crate) registers: Registers,
     pub(crate) rewrites: Rewrites,
     /// See [`Program::written_through`](crate::Program::written_through); one entry for each function.
     pub(crate) written_through: Vec<Option<Vec<u64>>>,
-    /// It selects the likely machine code, if a listing is wanted.
+    /// The instruction selector, if a listing is wanted.
     pub(crate) selector: Option<Selector>,
     immediates: FxHashMap<u32, Slot>,
 }
 
-/// Where a function has been put.
-pub(crate) struct Placed {
+/// The place of a lowered function in the code and in the register file.
+pub(crate) struct PlacedFunction {
     pub(crate) entry: Pc,
     pub(crate) slots: Range<usize>,
     pub(crate) unwritten: Vec<Slot>,
 }
 
-impl Assembler {
-    /// Adds a function.
-    pub(crate) fn lower(&mut self, mut body: Body, optimization: Optimization) -> Result<Placed> {
-        flow::tidy(&mut body);
+impl ProgramBuilder {
+    /// Optimises a function, allocates its registers and adds it to the program.
+    pub(crate) fn lower(&mut self, mut body: Body, optimization: Optimization) -> Result<PlacedFunction> {
+        control_flow::simplify(&mut body);
         if let Optimization::On { fuse } = optimization {
             if !fuse {
                 fuse::forbid(&mut body);
@@ -93,46 +93,50 @@ impl Assembler {
         self.emit(body)
     }
 
-    fn emit(&mut self, body: Body) -> Result<Placed> {
-        let (flow, max_rows) = (Flow::of(&body), body.limits.rows());
-        let live_in = flow.live_in(&body)?;
-        self.selector.iter_mut().for_each(|selector| selector.add_function(&body, &flow, &live_in));
-        let (slots, count) = allocate::allocate(&body, &flow, &live_in);
-        let own = self.registers.0.len()..self.registers.0.len() + count;
-        self.registers.0.resize(own.end.min(max_rows + 1), Row::ZERO);
-        let slot = |reg: Reg| Slot(own.start as u32 + slots[reg.index()]);
+    fn emit(&mut self, body: Body) -> Result<PlacedFunction> {
+        let cfg = ControlFlowGraph::of(&body);
+        let max_rows = body.limits.rows();
+        let live_in = cfg.live_in(&body)?;
+        if let Some(selector) = &mut self.selector {
+            selector.add_function(&body, &cfg, &live_in);
+        }
+        let (slots, count) = allocate::allocate(&body, &cfg, &live_in);
+        let own_slots = self.registers.0.len()..self.registers.0.len() + count;
+        self.registers.0.resize(own_slots.end.min(max_rows + 1), Row::ZERO);
+        let slot = |reg: Reg| Slot(own_slots.start as u32 + slots[reg.index()]);
 
         let entry = Pc(self.code.len() as u32);
         let mut next = entry;
         let pcs: Vec<Pc> = body
-            .steps
+            .instructions
             .iter()
-            .map(|step| {
+            .map(|instruction| {
                 let pc = next;
-                next.0 += u32::from(!matches!(step.action, Action::Label(_)));
+                next.0 += u32::from(!matches!(instruction.action, Action::Label(_)));
                 pc
             })
             .collect();
-        let start_of = |block: usize| pcs[flow.blocks[block].steps.start];
-        let joins = flow.joins(&body);
+        let start_of = |block: usize| pcs[cfg.blocks[block].instructions.start];
+        let reconvergence_points = cfg.reconvergence_points(&body);
 
-        for (index, step) in body.steps.into_iter().enumerate() {
-            let op = match step.action {
+        for (index, instruction) in body.instructions.into_iter().enumerate() {
+            let op = match instruction.action {
                 Action::Label(_) => continue,
-                Action::Scalar(scalar) => Op::Compute(scalar.compute(step.outputs.len())),
+                Action::Scalar(scalar) => Op::Compute(scalar.compute(instruction.outputs.len())),
                 Action::Op(op) => op,
                 Action::Branch(labels) => Op::Branch {
-                    targets: labels.iter().map(|&label| start_of(flow.block_at(label))).collect(),
-                    join: joins[flow.block_of[index]].map(start_of),
+                    targets: labels.iter().map(|&label| start_of(cfg.block_at(label))).collect(),
+                    join: reconvergence_points[cfg.block_of[index]].map(start_of),
                 },
             };
-            let inputs = step.inputs.iter().map(|&input| match input {
+            let inputs = instruction.inputs.iter().map(|&input| match input {
                 Input::Reg(reg) => slot(reg),
                 Input::Immediate(value) => self.immediate(value),
             });
-            let (inputs, outputs) = (inputs.collect(), step.outputs.into_iter().map(slot).collect());
-            let guard = step.guard.map(|(reg, negated)| (slot(reg), negated));
-            self.code.push(Instruction { op, guard, outputs, inputs, origin: step.origin });
+            let inputs = inputs.collect();
+            let outputs = instruction.outputs.into_iter().map(slot).collect();
+            let guard = instruction.guard.map(|(reg, negated)| (slot(reg), negated));
+            self.code.push(Instruction { op, guard, outputs, inputs, origin: instruction.origin });
             if self.registers.0.len() > max_rows {
                 return Err(Problem::new(
                     body.line,
@@ -141,7 +145,7 @@ impl Assembler {
                 .with_help(RAISE_REGISTERS));
             }
         }
-        Ok(Placed { entry, unwritten: live_in[0].iter().map(|&reg| slot(reg)).collect(), slots: own })
+        Ok(PlacedFunction { entry, unwritten: live_in[0].iter().map(|&reg| slot(reg)).collect(), slots: own_slots })
     }
 
     fn immediate(&mut self, value: u32) -> Slot {
@@ -152,69 +156,76 @@ impl Assembler {
     }
 }
 
-/// Whether `ptxas` makes the step a call to a routine of its own.
-fn is_subroutine(step: &Step) -> bool {
-    match step.scalar() {
+/// Whether `ptxas` makes the instruction a call to a routine of its own.
+fn is_subroutine(instruction: &IrInstruction) -> bool {
+    match instruction.scalar() {
         Some(Scalar::Float(float)) => matches!(float.op, Arithmetic::Div | Arithmetic::Rcp | Arithmetic::Sqrt),
         Some(Scalar::Integer(Integer::Div | Integer::Rem, ty)) => ty.bits() != 32,
-        Some(Scalar::Approximate(op)) => (op.function, op.ty, op.ftz) == (Function::Rsqrt, Type::F64, false),
-        _ => matches!(step.op(), Some(Op::Call(_))),
+        Some(Scalar::Approximate(op)) => (op.function, op.ty, op.ftz) == (SpecialFunction::Rsqrt, Type::F64, false),
+        _ => matches!(instruction.op(), Some(Op::Call(_))),
     }
 }
 
-/// Whether `ptxas` ends a basic block at the step, although the PTX goes straight on.
-fn splits_block(step: &Step) -> bool {
-    is_subroutine(step) || step.op().is_some_and(|op| step.guard.is_some() || matches!(op, Op::Fence(_)))
+/// Whether `ptxas` ends a basic block at the instruction, although the PTX goes straight on.
+fn splits_block(instruction: &IrInstruction) -> bool {
+    is_subroutine(instruction)
+        || instruction.op().is_some_and(|op| instruction.guard.is_some() || matches!(op, Op::Fence(_)))
 }
 
-/// For each step, a number that it shares with the steps of its basic block, as `ptxas` has them.
-fn regions(body: &Body, flow: &Flow) -> Vec<usize> {
-    let (blocks, mut regions) = (&flow.blocks, vec![0; body.steps.len()]);
-    for block in flow.order.iter().map(|&block| &blocks[block]) {
-        let mut region = match block.predecessors[..] {
-            [only] if blocks[only].successors.len() == 1 && block.steps.start > 0 => {
-                regions[blocks[only].steps.end - 1]
+/// For each instruction, a number that identifies the basic block in which `ptxas` has it.
+fn ptxas_blocks(body: &Body, cfg: &ControlFlowGraph) -> Vec<usize> {
+    let blocks = &cfg.blocks;
+    let mut ptxas_blocks = vec![0; body.instructions.len()];
+    for block in cfg.reverse_postorder.iter().map(|&block| &blocks[block]) {
+        let mut ptxas_block = match block.predecessors[..] {
+            [only] if blocks[only].successors.len() == 1 && block.instructions.start > 0 => {
+                ptxas_blocks[blocks[only].instructions.end - 1]
             }
-            _ => block.steps.start,
+            _ => block.instructions.start,
         };
-        for index in block.steps.clone() {
-            region = if splits_block(&body.steps[index]) { index } else { region };
-            regions[index] = region;
+        for index in block.instructions.clone() {
+            if splits_block(&body.instructions[index]) {
+                ptxas_block = index;
+            }
+            ptxas_blocks[index] = ptxas_block;
         }
     }
-    regions
+    ptxas_blocks
 }
 
-/// Copies of operands that are to be used later than their own step, when their registers may have changed.
+/// Instructions that a pass wants to insert. They wait here until the pass ends, so that indices stay valid.
 #[derive(Default)]
-struct Pins {
-    copies: FxHashMap<usize, Step>,
-    others: FxHashMap<usize, Vec<Step>>,
+struct Insertions {
+    /// For an instruction, a copy that saves its inputs for a later use, when their registers may have been
+    /// overwritten.
+    copies: FxHashMap<usize, IrInstruction>,
+    /// For an instruction, any other instructions that go before it.
+    others: FxHashMap<usize, Vec<IrInstruction>>,
 }
 
-impl Pins {
-    /// The inputs of step `index`, as they are when it runs.
-    fn inputs(&mut self, body: &mut Body, values: &Values, index: usize) -> Vec<Input> {
-        let step = body.steps[index].clone();
-        if step.inputs.iter().filter_map(|input| input.reg()).all(|reg| values.is_written_once(reg)) {
-            return step.inputs.to_vec();
+impl Insertions {
+    /// Operands that keep the values which the inputs of instruction `index` have when it runs.
+    fn inputs(&mut self, body: &mut Body, values: &ValueNumbering, index: usize) -> Vec<Input> {
+        let instruction = body.instructions[index].clone();
+        if instruction.inputs.iter().filter_map(|input| input.reg()).all(|reg| values.is_written_once(reg)) {
+            return instruction.inputs.to_vec();
         }
         let copy = self.copies.entry(index).or_insert_with(|| {
-            let copies: Vec<Reg> = step.inputs.iter().map(|_| body.register()).collect();
-            step.computing(Scalar::COPY, &copies, &step.inputs)
+            let copies: Vec<Reg> = instruction.inputs.iter().map(|_| body.new_register()).collect();
+            instruction.with_computation(Scalar::COPY, &copies, &instruction.inputs)
         });
         copy.outputs.iter().map(|&reg| reg.into()).collect()
     }
 
-    /// Another step that reads the inputs of step `index` as they are when it runs.
-    fn before(&mut self, index: usize, step: Step) {
-        self.others.entry(index).or_default().push(step);
+    /// Queues `instruction` to run just before instruction `index`.
+    fn before(&mut self, index: usize, instruction: IrInstruction) {
+        self.others.entry(index).or_default().push(instruction);
     }
 
     fn insert(mut self, body: &mut Body) {
-        let steps = std::mem::take(&mut body.steps).into_iter().enumerate();
+        let instructions = std::mem::take(&mut body.instructions).into_iter().enumerate();
         let mut added =
             |index| self.copies.remove(&index).into_iter().chain(self.others.remove(&index).unwrap_or_default());
-        body.steps = steps.flat_map(|(index, step)| added(index).chain([step])).collect();
+        body.instructions = instructions.flat_map(|(index, instruction)| added(index).chain([instruction])).collect();
     }
 }

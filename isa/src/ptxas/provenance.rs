@@ -7,32 +7,33 @@
 //! selp.b32   %r3, %r2, %r8, %p   if %r8 was loaded from memory, %r3 may point anywhere
 //! ```
 //!
-//! A register has what any of its writers gives it. Pointers are followed into calls, but not through memory.
+//! The analysis is flow-insensitive: a register has the union of what all its definitions give it. Pointers are
+//! followed into calls, but not through memory. A *root* is a variable or a parameter that a pointer is derived from.
 
 use rustc_hash::FxHashMap;
 
 use crate::decode::Decoded;
 use crate::image::function_address;
-use crate::ir::{Action, Input, Step};
+use crate::ir::{Action, Input, IrInstruction};
 use crate::op::{Access, Op, Roots};
 use crate::scalar::Scalar;
 use crate::scalar::moves::Move;
 use crate::types::Space;
 
-/// Sweeps carry facts around loops and into calls. If they do not settle, nothing is claimed.
+/// The most sweeps that carry facts around loops and into calls. Without a fixed point by then, all roots stay unknown.
 const MAX_SWEEPS: usize = 24;
-/// Pointers are followed through so many bytes of a struct that is passed to a function.
+/// How many bytes of a struct argument are searched for pointers.
 const FOLLOWED_BYTES: u32 = 256;
 
 /// What is known of one kind of root. The default belongs to a register that nothing has written yet.
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Derivation {
     roots: u64,
-    /// Whether the value may be derived from none of them, as a number or a loaded pointer is.
+    /// Whether the value may be derived from no root, as a number or a loaded pointer is.
     may_be_rootless: bool,
 }
 
-/// The derivation from variables, and that from parameters.
+/// A value's derivation from variables, and its derivation from parameters.
 type Provenance = [Derivation; 2];
 
 const ROOTLESS: Derivation = Derivation { roots: 0, may_be_rootless: true };
@@ -47,23 +48,23 @@ impl Derivation {
     }
 }
 
-/// The provenance of a value that is one or the other.
+/// The provenance of a value that is either `a` or `b`.
 fn either(a: Provenance, b: Provenance) -> Provenance {
     let may_be_rootless = |i: usize| a[i].may_be_rootless || b[i].may_be_rootless;
     [0, 1].map(|i| Derivation { roots: a[i].roots | b[i].roots, may_be_rootless: may_be_rootless(i) })
 }
 
-/// The provenance of a value that is computed from both.
+/// The provenance of a value that is computed from both `a` and `b`.
 fn both(a: Provenance, b: Provenance) -> Provenance {
     let may_be_rootless = |i: usize| a[i].may_be_rootless && b[i].may_be_rootless;
     [0, 1].map(|i| Derivation { roots: a[i].roots | b[i].roots, may_be_rootless: may_be_rootless(i) })
 }
 
-struct Analysis<'a> {
+struct ProvenanceAnalysis<'a> {
     functions: &'a [(usize, Decoded)],
     /// Each function's position, by its address.
     positions: FxHashMap<u64, usize>,
-    /// For each function and each of its registers.
+    /// The provenance of each register of each function.
     registers: Vec<Vec<Provenance>>,
     /// For a function and an offset in its frame: what callers pass there.
     arguments: FxHashMap<(usize, u32), Provenance>,
@@ -73,77 +74,90 @@ struct Analysis<'a> {
 }
 
 /// The address that a direct call goes to.
-fn callee(step: &Step) -> Option<u64> {
-    match step.inputs[..] {
+fn callee(instruction: &IrInstruction) -> Option<u64> {
+    match instruction.inputs[..] {
         [Input::Immediate(low), Input::Immediate(high)] => Some(u64::from(high) << 32 | u64::from(low)),
         _ => None,
     }
 }
 
-impl Analysis<'_> {
-    fn of(&self, function: usize, input: Input) -> Provenance {
+impl ProvenanceAnalysis<'_> {
+    fn provenance_of(&self, function: usize, input: Input) -> Provenance {
         input.reg().map_or([ROOTLESS; 2], |reg| self.registers[function][reg.index()])
     }
 
     fn sweep(&mut self, function: usize) {
         let body = &self.functions[function].1.body;
-        // What has been stored for the next call, by its offset in this frame.
+        // The arguments that have been stored for the next call, by their offsets in this frame.
         let mut passed = Vec::new();
-        for (index, step) in body.steps.iter().enumerate() {
+        for (index, instruction) in body.instructions.iter().enumerate() {
             let frame_offset = body.frame_offsets.get(&index).copied();
-            match (step.op(), frame_offset) {
+            match (instruction.op(), frame_offset) {
                 (Some(op @ Op::Store(access)), Some(offset)) => {
                     let offsets = (0..).map(|row| offset.wrapping_add(row * access.row_bytes() as u32));
-                    passed.extend(
-                        offsets.zip(op.operands(&step.inputs).data.iter().map(|&input| self.of(function, input))),
-                    );
+                    passed.extend(offsets.zip(
+                        op.operands(&instruction.inputs).data.iter().map(|&input| self.provenance_of(function, input)),
+                    ));
                 }
-                (Some(Op::Call(_)), _) => self.pass(step, std::mem::take(&mut passed)),
+                (Some(Op::Call(_)), _) => self.pass_arguments(instruction, std::mem::take(&mut passed)),
                 _ => {}
             }
-            for (row, output) in step.outputs.iter().enumerate() {
-                let mut new = match &step.action {
-                    Action::Scalar(scalar) => self.computed(function, *scalar, step, row),
-                    Action::Op(Op::Load(access)) => self.loaded(function, access, step, frame_offset, row),
+            for (row, output) in instruction.outputs.iter().enumerate() {
+                let mut new = match &instruction.action {
+                    Action::Scalar(scalar) => self.computed(function, *scalar, instruction, row),
+                    Action::Op(Op::Load(access)) => self.loaded(function, access, instruction, frame_offset, row),
                     _ => [ROOTLESS; 2],
                 };
                 if let Some(&named) = body.named_variables.get(&index) {
                     new[0] = Derivation::from(named);
                 }
                 let known = &mut self.registers[function][output.index()];
-                self.has_changed |= std::mem::replace(known, either(*known, new)) != *known;
+                let joined = either(*known, new);
+                self.has_changed |= joined != *known;
+                *known = joined;
             }
         }
     }
 
-    fn pass(&mut self, step: &Step, passed: Vec<(u32, Provenance)>) {
-        let position = callee(step).and_then(|address| self.positions.get(&address).copied());
-        let (Some(Op::Call(call)), Some(position)) = (step.op(), position) else { return };
+    fn pass_arguments(&mut self, instruction: &IrInstruction, passed: Vec<(u32, Provenance)>) {
+        let position = callee(instruction).and_then(|address| self.positions.get(&address).copied());
+        let (Some(Op::Call(call)), Some(position)) = (instruction.op(), position) else { return };
         for (argument, parameter) in call.arguments.iter().zip(&self.functions[position].1.frame.parameters) {
             for within in (0..parameter.bytes).take(FOLLOWED_BYTES as usize).step_by(4) {
                 let stored = passed.iter().filter(|(offset, _)| *offset == argument.offset + within);
                 let new = stored.map(|&(_, provenance)| provenance).reduce(either).unwrap_or([ROOTLESS; 2]);
                 let known = self.arguments.entry((position, parameter.offset + within)).or_default();
-                self.has_changed |= std::mem::replace(known, either(*known, new)) != *known;
+                let joined = either(*known, new);
+                self.has_changed |= joined != *known;
+                *known = joined;
             }
         }
     }
 
-    fn computed(&self, function: usize, scalar: Scalar, step: &Step, row: usize) -> Provenance {
-        let input = |row: usize| step.inputs.get(row).map_or([ROOTLESS; 2], |&input| self.of(function, input));
+    fn computed(&self, function: usize, scalar: Scalar, instruction: &IrInstruction, row: usize) -> Provenance {
+        let input = |row: usize| {
+            instruction.inputs.get(row).map_or([ROOTLESS; 2], |&input| self.provenance_of(function, input))
+        };
         match scalar {
             Scalar::Move(Move::Copy) => input(row),
-            Scalar::Move(Move::Select) => either(input(row), input(step.outputs.len() + row)),
+            Scalar::Move(Move::Select) => either(input(row), input(instruction.outputs.len() + row)),
             Scalar::Move(_) | Scalar::Integer(..) | Scalar::Bits(..) | Scalar::Convert(_) => {
-                (0..step.inputs.len()).map(input).fold([ROOTLESS; 2], both)
+                (0..instruction.inputs.len()).map(input).fold([ROOTLESS; 2], both)
             }
             Scalar::Float(_) | Scalar::Approximate(_) | Scalar::Compare(..) | Scalar::Video(_) => [ROOTLESS; 2],
         }
     }
 
-    fn loaded(&self, function: usize, access: &Access, step: &Step, frame: Option<u32>, row: usize) -> Provenance {
+    fn loaded(
+        &self,
+        function: usize,
+        access: &Access,
+        instruction: &IrInstruction,
+        frame: Option<u32>,
+        row: usize,
+    ) -> Provenance {
         let skipped = (row * access.row_bytes()) as u32;
-        match (access.address.space, step.inputs[0], frame) {
+        match (access.address.space, instruction.inputs[0], frame) {
             (Space::Param, Input::Immediate(base), _) if access.element_bytes == 8 => {
                 let offset = base.wrapping_add(access.address.offset as u32).wrapping_add(skipped);
                 [ROOTLESS, Derivation::from(Roots::only(offset as usize / 8))]
@@ -165,27 +179,38 @@ impl Analysis<'_> {
     }
 }
 
-/// Fills in the roots of each address. `functions` has the index in the module of each, and the kernel first.
+/// Fills in the roots of each address. `functions` starts with the kernel, and pairs each function with its index in
+/// the module.
 pub(crate) fn find_roots(functions: &mut [(usize, Decoded)]) {
-    let mut steps = functions.iter().flat_map(|(_, function)| &function.body.steps);
-    let mut analysis = Analysis {
+    let mut instructions = functions.iter().flat_map(|(_, function)| &function.body.instructions);
+    let mut analysis = ProvenanceAnalysis {
         functions,
-        positions: functions.iter().enumerate().map(|(position, it)| (function_address(it.0), position)).collect(),
-        registers: functions.iter().map(|(_, it)| vec![Provenance::default(); it.body.registers as usize]).collect(),
+        positions: functions
+            .iter()
+            .enumerate()
+            .map(|(position, &(index, _))| (function_address(index), position))
+            .collect(),
+        registers: functions
+            .iter()
+            .map(|(_, function)| vec![Provenance::default(); function.body.registers as usize])
+            .collect(),
         arguments: FxHashMap::default(),
-        has_indirect_calls: steps.any(|step| matches!(step.op(), Some(Op::Call(_))) && callee(step).is_none()),
+        has_indirect_calls: instructions
+            .any(|instruction| matches!(instruction.op(), Some(Op::Call(_))) && callee(instruction).is_none()),
         has_changed: true,
     };
     for _ in 0..MAX_SWEEPS {
         if std::mem::take(&mut analysis.has_changed) {
-            (0..functions.len()).for_each(|function| analysis.sweep(function));
+            for function in 0..functions.len() {
+                analysis.sweep(function);
+            }
         }
     }
     if analysis.has_changed {
         return;
     }
     for (registers, (_, function)) in analysis.registers.into_iter().zip(functions) {
-        for Step { action, inputs, .. } in &mut function.body.steps {
+        for IrInstruction { action, inputs, .. } in &mut function.body.instructions {
             let Action::Op(op) = action else { continue };
             for (address, base) in op.addresses_mut().into_iter().zip(inputs.iter().step_by(2)) {
                 if let Some(base) = base.reg().filter(|_| address.variables.is_unknown()) {

@@ -1,4 +1,4 @@
-//! Tells the loads that are meant to meet other threads' writes from those that read data: see [`Role`].
+//! Distinguishes loads that are meant to observe other threads' writes from loads of plain data: see [`Role`].
 //!
 //! ```text
 //! while (!*flag) {}                 a flag: its value decides whether it is read again
@@ -9,36 +9,39 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::flow::Flow;
-use crate::ir::{Action, Body, Reg, Step};
+use super::control_flow::ControlFlowGraph;
+use crate::ir::{Action, Body, IrInstruction, Reg};
 use crate::op::{Access, Op, Order, Role};
 use crate::scalar::Scalar;
 use crate::types::Space;
 
-/// The most steps that are visited for one function. The volatile loads that are left then count as flags.
+/// The most instructions that are visited for one function. Volatile loads that are still unclassified at the limit
+/// count as flags.
 const MAX_VISITS: usize = 1 << 22;
 
-/// For each register, some of the steps that name it.
-struct Index(Vec<(Reg, usize)>);
+/// For each register, the instructions that define it, or the instructions that use it.
+struct RegisterIndex(Vec<(Reg, usize)>);
 
-impl Index {
-    fn new<I: Iterator<Item = Reg>>(body: &Body, registers: impl Fn(&Step) -> I) -> Self {
-        let steps = body.steps.iter().enumerate();
-        let mut pairs: Vec<_> = steps.flat_map(|(index, step)| registers(step).map(move |reg| (reg, index))).collect();
+impl RegisterIndex {
+    fn new<I: Iterator<Item = Reg>>(body: &Body, registers: impl Fn(&IrInstruction) -> I) -> Self {
+        let instructions = body.instructions.iter().enumerate();
+        let mut pairs: Vec<_> =
+            instructions.flat_map(|(index, instruction)| registers(instruction).map(move |reg| (reg, index))).collect();
         pairs.sort_unstable();
         Self(pairs)
     }
 
-    fn steps(&self, reg: Reg) -> impl Iterator<Item = usize> {
-        let own = self.0[self.0.partition_point(|pair| pair.0 < reg)..].iter();
-        own.take_while(move |pair| pair.0 == reg).map(|pair| pair.1)
+    fn instructions(&self, reg: Reg) -> impl Iterator<Item = usize> {
+        let from_first = self.0[self.0.partition_point(|pair| pair.0 < reg)..].iter();
+        from_first.take_while(move |pair| pair.0 == reg).map(|pair| pair.1)
     }
 }
 
 pub(super) fn assign_roles(body: &mut Body) {
-    let roles: Vec<_> = flags(body).into_iter().map(|index| (index, Role::Flag)).collect();
-    for (index, role) in roles.into_iter().chain(expected_values(body).into_iter().map(|it| (it, Role::Expected))) {
-        if let Action::Op(Op::Load(access)) = &mut body.steps[index].action {
+    let flags = flags(body).into_iter().map(|index| (index, Role::Flag));
+    let expected = expected_values(body).into_iter().map(|index| (index, Role::Expected));
+    for (index, role) in flags.chain(expected) {
+        if let Action::Op(Op::Load(access)) = &mut body.instructions[index].action {
             access.role = role;
         }
     }
@@ -46,21 +49,22 @@ pub(super) fn assign_roles(body: &mut Body) {
 
 /// The loads whose bits become the expected value of a compare-and-swap.
 fn expected_values(body: &Body) -> Vec<usize> {
-    let expected = |step: &Step| match step.op() {
-        Some(op @ Op::Atomic(_, atomic)) if atomic.compares() => op.operands(&step.inputs).data[0].reg(),
+    let expected = |instruction: &IrInstruction| match instruction.op() {
+        Some(op @ Op::Atomic(_, atomic)) if atomic.compares() => op.operands(&instruction.inputs).data[0].reg(),
         _ => None,
     };
-    let mut pending: Vec<Reg> = body.steps.iter().filter_map(expected).collect();
+    let mut pending: Vec<Reg> = body.instructions.iter().filter_map(expected).collect();
     if pending.is_empty() {
         return Vec::new();
     }
-    let writers = Index::new(body, |step| step.outputs.clone().into_iter());
-    let (mut seen, mut loads) = (FxHashSet::default(), Vec::new());
+    let writers = RegisterIndex::new(body, |instruction| instruction.outputs.clone().into_iter());
+    let mut seen = FxHashSet::default();
+    let mut loads = Vec::new();
     while let Some(reg) = pending.pop() {
-        for index in writers.steps(reg).filter(|&index| seen.insert(index)) {
-            match &body.steps[index].action {
+        for index in writers.instructions(reg).filter(|&index| seen.insert(index)) {
+            match &body.instructions[index].action {
                 Action::Scalar(Scalar::Move(_) | Scalar::Bits(..) | Scalar::Convert(_)) => {
-                    pending.extend(body.steps[index].inputs.iter().filter_map(|input| input.reg()));
+                    pending.extend(body.instructions[index].inputs.iter().filter_map(|input| input.reg()));
                 }
                 Action::Op(Op::Load(_)) => loads.push(index),
                 _ => {}
@@ -73,27 +77,27 @@ fn expected_values(body: &Body) -> Vec<usize> {
 /// Where the value of a load can go.
 #[derive(Default)]
 struct Uses {
-    /// The branches and exits that it decides.
+    /// The branches and exits that depend on the value.
     branches: Vec<usize>,
-    /// Whether it reaches global memory or an address.
+    /// Whether the value reaches global memory or an address.
     is_data: bool,
 }
 
 struct Search<'a> {
     body: &'a Body,
-    flow: Flow,
-    joins: Vec<Option<usize>>,
-    readers: Index,
+    cfg: ControlFlowGraph,
+    reconvergence_points: Vec<Option<usize>>,
+    readers: RegisterIndex,
     /// The loads that may read shared memory.
     shared_loads: Vec<(usize, &'a Access)>,
-    /// For a basic block, those that run or not by the branch at its end.
+    /// For a basic block, the blocks that are control dependent on the branch at its end.
     controlled: FxHashMap<usize, FxHashSet<usize>>,
     visits: usize,
 }
 
-fn strong_read(step: &Step) -> Option<Order> {
-    match step.op() {
-        Some(Op::Load(access) | Op::Atomic(access, _)) if !step.outputs.is_empty() => {
+fn strong_read(instruction: &IrInstruction) -> Option<Order> {
+    match instruction.op() {
+        Some(Op::Load(access) | Op::Atomic(access, _)) if !instruction.outputs.is_empty() => {
             Some(access.order).filter(|order| order.is_strong())
         }
         _ => None,
@@ -102,8 +106,9 @@ fn strong_read(step: &Step) -> Option<Order> {
 
 /// The volatile loads that are flags.
 fn flags(body: &Body) -> Vec<usize> {
-    let is_volatile = |&index: &usize| strong_read(&body.steps[index]) == Some(Order::Volatile);
-    let reads: Vec<_> = (0..body.steps.len()).filter(|&index| strong_read(&body.steps[index]).is_some()).collect();
+    let is_volatile = |&index: &usize| strong_read(&body.instructions[index]) == Some(Order::Volatile);
+    let reads: Vec<_> =
+        (0..body.instructions.len()).filter(|&index| strong_read(&body.instructions[index]).is_some()).collect();
     if !reads.iter().any(is_volatile) {
         return Vec::new();
     }
@@ -111,34 +116,34 @@ fn flags(body: &Body) -> Vec<usize> {
     let uses: Vec<Uses> = reads.iter().map(|&read| search.uses(read)).collect();
     let mut polls = Vec::new();
     for (&read, uses) in reads.iter().zip(&uses) {
-        if search.decides_on(uses, &[read]) {
+        if search.controls_any(uses, &[read]) {
             polls.push(read);
         }
     }
-    // A first look before the loop decides whether the loop's poll runs.
-    let flags = reads.iter().zip(&uses).filter(|(_, uses)| !uses.is_data || search.decides_on(uses, &polls));
+    // A read ahead of a polling loop is a flag too, if it decides whether the loop's own read runs.
+    let flags = reads.iter().zip(&uses).filter(|(_, uses)| !uses.is_data || search.controls_any(uses, &polls));
     flags.map(|(&read, _)| read).filter(is_volatile).collect()
 }
 
 impl<'a> Search<'a> {
     fn new(body: &'a Body) -> Self {
-        let flow = Flow::of(body);
-        let shared_load = |(index, step): (usize, &'a Step)| match step.op() {
+        let cfg = ControlFlowGraph::of(body);
+        let shared_load = |(index, instruction): (usize, &'a IrInstruction)| match instruction.op() {
             Some(Op::Load(access)) if matches!(access.address.space, Space::Shared | Space::Generic) => {
                 Some((index, access))
             }
             _ => None,
         };
-        let read = |step: &Step| {
-            let inputs: Vec<_> = step.inputs.iter().filter_map(|input| input.reg()).collect();
-            inputs.into_iter().chain(step.guard.map(|guard| guard.0))
+        let read = |instruction: &IrInstruction| {
+            let inputs: Vec<_> = instruction.inputs.iter().filter_map(|input| input.reg()).collect();
+            inputs.into_iter().chain(instruction.guard.map(|guard| guard.0))
         };
         Self {
             body,
-            joins: flow.joins(body),
-            flow,
-            readers: Index::new(body, read),
-            shared_loads: body.steps.iter().enumerate().filter_map(shared_load).collect(),
+            reconvergence_points: cfg.reconvergence_points(body),
+            cfg,
+            readers: RegisterIndex::new(body, read),
+            shared_loads: body.instructions.iter().enumerate().filter_map(shared_load).collect(),
             controlled: FxHashMap::default(),
             visits: 0,
         }
@@ -146,14 +151,16 @@ impl<'a> Search<'a> {
 
     /// Follows a value through registers and shared variables.
     fn uses(&mut self, load: usize) -> Uses {
-        let (mut uses, mut seen, mut pending) = (Uses::default(), FxHashSet::default(), vec![load]);
+        let mut uses = Uses::default();
+        let mut seen = FxHashSet::default();
+        let mut pending = vec![load];
         while let Some(writer) = pending.pop().filter(|_| self.visits < MAX_VISITS) {
-            let outputs = self.body.steps[writer].outputs.iter().filter(|&&reg| seen.insert(reg));
-            for (reg, index) in outputs.flat_map(|&reg| self.readers.steps(reg).map(move |index| (reg, index))) {
-                let step = &self.body.steps[index];
-                let position = step.inputs.iter().position(|input| input.reg() == Some(reg));
+            let outputs = self.body.instructions[writer].outputs.iter().filter(|&&reg| seen.insert(reg));
+            for (reg, index) in outputs.flat_map(|&reg| self.readers.instructions(reg).map(move |index| (reg, index))) {
+                let instruction = &self.body.instructions[index];
+                let position = instruction.inputs.iter().position(|input| input.reg() == Some(reg));
                 self.visits += 1;
-                match (&step.action, position) {
+                match (&instruction.action, position) {
                     (Action::Branch(_) | Action::Op(Op::Exit), _) => uses.branches.push(index),
                     (Action::Scalar(_) | Action::Op(Op::Exchange(_) | Op::Barrier(_) | Op::Mma(_)), _) => {
                         pending.push(index);
@@ -167,7 +174,8 @@ impl<'a> Search<'a> {
                                 let other = other.address.variables;
                                 roots.is_unknown() || other.is_unknown() || roots.0 & other.0 != 0
                             };
-                            pending.extend(self.shared_loads.iter().filter(|it| may_read(it.1)).map(|it| it.0));
+                            let readers = self.shared_loads.iter().filter(|(_, access)| may_read(access));
+                            pending.extend(readers.map(|&(index, _)| index));
                             self.visits += self.shared_loads.len();
                         }
                         // A caller may wait on what a function returns.
@@ -181,24 +189,27 @@ impl<'a> Search<'a> {
         uses
     }
 
-    /// Whether any of the branches decides if one of these steps runs.
-    fn decides_on(&mut self, uses: &Uses, steps: &[usize]) -> bool {
+    /// Whether one of `instructions` is control dependent on a branch among `uses`.
+    fn controls_any(&mut self, uses: &Uses, instructions: &[usize]) -> bool {
         uses.branches.iter().any(|&branch| {
-            let (flow, block) = (&self.flow, self.flow.block_of[branch]);
+            let cfg = &self.cfg;
+            let block = self.cfg.block_of[branch];
             if self.visits >= MAX_VISITS {
                 return true;
             }
             let controlled = self.controlled.entry(block).or_insert_with(|| {
-                let (mut reached, mut pending) = (FxHashSet::default(), vec![block]);
+                let mut reached = FxHashSet::default();
+                let mut pending = vec![block];
                 while let Some(from) = pending.pop() {
-                    let next = flow.blocks[from].successors.iter().filter(|&&to| Some(to) != self.joins[block]);
+                    let next =
+                        cfg.blocks[from].successors.iter().filter(|&&to| Some(to) != self.reconvergence_points[block]);
                     pending.extend(next.filter(|&&to| reached.insert(to)));
                 }
                 self.visits += reached.len();
                 reached
             });
-            self.visits += steps.len();
-            steps.iter().any(|&step| controlled.contains(&flow.block_of[step]))
+            self.visits += instructions.len();
+            instructions.iter().any(|&instruction| controlled.contains(&cfg.block_of[instruction]))
         })
     }
 }

@@ -14,7 +14,7 @@ pub(crate) enum Bits {
     And,
     Or,
     Xor,
-    /// 1 for 0, else 0.
+    /// `cnot`, which gives 1 for 0 and otherwise 0.
     IsZero,
     /// Any function of three bits, by its truth table.
     Lop3(u8),
@@ -47,77 +47,84 @@ pub(crate) enum Bits {
 }
 
 const MODES: &[(&str, bool)] = &[("clamp", true), ("wrap", false)];
-const RAW: &[Type] = &[B16, B32, B64];
-const FIELDS: &[Type] = &[U32, U64, S32, S64];
+const UNTYPED: &[Type] = &[B16, B32, B64];
+const FIELD_TYPES: &[Type] = &[U32, U64, S32, S64];
 
-pub(crate) fn logic(d: &mut Decoder, op: Bits) -> Result<()> {
-    let ty = d.ty(&[Pred, B16, B32, B64])?;
-    d.signature(ty, &[ty, ty])?.scalar(Scalar::Bits(op, ty))
+pub(crate) fn logic(decoder: &mut Decoder, op: Bits) -> Result<()> {
+    let ty = decoder.ty(&[Pred, B16, B32, B64])?;
+    decoder.signature(ty, &[ty, ty])?.scalar(Scalar::Bits(op, ty))
 }
 
-pub(crate) fn not(d: &mut Decoder) -> Result<()> {
-    let ty = d.ty(&[Pred, B16, B32, B64])?;
-    d.signature(ty, &[ty])?;
-    d.inputs.extend(std::iter::repeat_n(Input::Immediate(if ty == Pred { 1 } else { u32::MAX }), ty.rows()));
-    d.scalar(Scalar::Bits(Bits::Xor, ty))
+pub(crate) fn not(decoder: &mut Decoder) -> Result<()> {
+    let ty = decoder.ty(&[Pred, B16, B32, B64])?;
+    decoder.signature(ty, &[ty])?;
+    decoder.inputs.extend(std::iter::repeat_n(Input::Immediate(if ty == Pred { 1 } else { u32::MAX }), ty.rows()));
+    decoder.scalar(Scalar::Bits(Bits::Xor, ty))
 }
 
-pub(crate) fn lop3(d: &mut Decoder) -> Result<()> {
-    let combine = d.choice(&[("and", Bits::And), ("or", Bits::Or)]);
-    d.ty(&[B32])?;
-    let (to, predicate) = match (d.operand()?, combine) {
+pub(crate) fn lop3(decoder: &mut Decoder) -> Result<()> {
+    let combine = decoder.choice(&[("and", Bits::And), ("or", Bits::Or)]);
+    decoder.ty(&[B32])?;
+    let (to, predicate) = match (decoder.operand()?, combine) {
         (Operand::Pair(pair), Some(combine)) => (&pair[0], Some((&pair[1], combine))),
         (to, _) => (to, None),
     };
-    let to = d.write(to, B32)?;
-    let inputs = [d.input(B32)?[0], d.input(B32)?[0], d.input(B32)?[0]];
-    let table = d.immediate(0..=255)? as u8;
-    let [result] = d.temporary(Scalar::Bits(Bits::Lop3(table), B32), &inputs);
+    let to = decoder.write(to, B32)?;
+    let inputs = [decoder.input(B32)?[0], decoder.input(B32)?[0], decoder.input(B32)?[0]];
+    let table = decoder.immediate(0..=255)? as u8;
+    let [result] = decoder.temporary(Scalar::Bits(Bits::Lop3(table), B32), &inputs);
     if let Some((predicate, combine)) = predicate {
-        let [nonzero] = d.temporary(Scalar::Compare(Compare::NOT_EQUAL, B32), &[result.into(), Input::ZERO]);
-        let (predicate, other) = (d.write(predicate, Pred)?, d.input(Pred)?[0]);
-        d.emit_scalar(Scalar::Bits(combine, Pred), &predicate, &[nonzero.into(), other]);
+        let [nonzero] = decoder.temporary(Scalar::Compare(Compare::NOT_EQUAL, B32), &[result.into(), Input::ZERO]);
+        let predicate = decoder.write(predicate, Pred)?;
+        let other = decoder.input(Pred)?[0];
+        decoder.emit_scalar(Scalar::Bits(combine, Pred), &predicate, &[nonzero.into(), other]);
     }
-    d.emit_scalar(Scalar::COPY, &to, &[result.into()]);
+    decoder.emit_scalar(Scalar::COPY, &to, &[result.into()]);
     Ok(())
 }
 
-/// Every other instruction of the family.
-pub(crate) fn decode(d: &mut Decoder) -> Result<()> {
-    let any = [RAW, INTEGERS].concat();
-    let (op, types): (Bits, &[Type]) = match d.opcode {
-        "cnot" => (Bits::IsZero, RAW),
-        "shl" => (Bits::ShiftLeft, RAW),
+/// Decodes the instructions of this family that have no decoder of their own.
+pub(crate) fn decode(decoder: &mut Decoder) -> Result<()> {
+    let any = [UNTYPED, INTEGERS].concat();
+    let (op, types): (Bits, &[Type]) = match decoder.opcode {
+        "cnot" => (Bits::IsZero, UNTYPED),
+        "shl" => (Bits::ShiftLeft, UNTYPED),
         "shr" => (Bits::ShiftRight, &any),
-        "shf" => (Bits::Funnel { left: d.required(&[("l", true), ("r", false)])?, clamp: d.required(MODES)? }, &[B32]),
+        "shf" => (
+            Bits::Funnel {
+                left: decoder.require_choice(&[("l", true), ("r", false)])?,
+                clamp: decoder.require_choice(MODES)?,
+            },
+            &[B32],
+        ),
         "popc" => (Bits::Count, &[B32, B64]),
         "clz" => (Bits::LeadingZeros, &[B32, B64]),
         "brev" => (Bits::Reverse, &[B32, B64]),
-        "bfind" => (Bits::Find { shift: d.flag("shiftamt") }, FIELDS),
+        "bfind" => (Bits::Find { shift: decoder.flag("shiftamt") }, FIELD_TYPES),
         "fns" => (Bits::FindNth, &[B32]),
-        "bfe" => (Bits::Extract, FIELDS),
+        "bfe" => (Bits::Extract, FIELD_TYPES),
         "bfi" => (Bits::Insert, &[B32, B64]),
-        "bmsk" => (Bits::Mask { clamp: d.required(MODES)? }, &[B32]),
-        _ => (Bits::Extend { clamp: d.required(MODES)? }, &[U32, S32]),
+        "bmsk" => (Bits::Mask { clamp: decoder.require_choice(MODES)? }, &[B32]),
+        _ => (Bits::Extend { clamp: decoder.require_choice(MODES)? }, &[U32, S32]),
     };
-    let ty = d.ty(types)?;
+    let ty = decoder.ty(types)?;
     match op {
-        Bits::IsZero | Bits::Reverse => d.signature(ty, &[ty]),
-        Bits::Count | Bits::LeadingZeros | Bits::Find { .. } => d.signature(U32, &[ty]),
-        Bits::Funnel { .. } | Bits::FindNth | Bits::Extract => d.signature(ty, &[ty, U32, U32]),
-        Bits::Insert => d.signature(ty, &[ty, ty, U32, U32]),
-        _ => d.signature(ty, &[ty, U32]),
+        Bits::IsZero | Bits::Reverse => decoder.signature(ty, &[ty]),
+        Bits::Count | Bits::LeadingZeros | Bits::Find { .. } => decoder.signature(U32, &[ty]),
+        Bits::Funnel { .. } | Bits::FindNth | Bits::Extract => decoder.signature(ty, &[ty, U32, U32]),
+        Bits::Insert => decoder.signature(ty, &[ty, ty, U32, U32]),
+        _ => decoder.signature(ty, &[ty, U32]),
     }?
     .scalar(Scalar::Bits(op, ty))
 }
 
-/// The lowest `count` bits.
+/// A mask of the lowest `count` bits.
 #[inline(always)]
 fn ones(count: u32) -> u64 {
     !u64::MAX.unbounded_shl(count)
 }
 
-fn limited(count: u32, clamp: bool) -> u32 {
+fn clamp_or_wrap(count: u32, clamp: bool) -> u32 {
     if clamp { count.min(32) } else { count & 31 }
 }
 
@@ -143,12 +150,12 @@ impl Bits {
                 _ => Compute::new(|(a, n): (u64, u32)| a.unbounded_shr(n)),
             },
             (Self::Lop3(table), _) => Compute::new(move |(a, b, c): Three| {
-                let side = |x: u32, set: u32| if set != 0 { x } else { !x };
-                let minterm = |i: u32| side(a, i & 4) & side(b, i & 2) & side(c, i & 1);
+                let literal = |x: u32, set: u32| if set != 0 { x } else { !x };
+                let minterm = |i: u32| literal(a, i & 4) & literal(b, i & 2) & literal(c, i & 1);
                 (0..8).fold(0, |result, i| result | (minterm(i) & u32::from(table >> i & 1).wrapping_neg()))
             }),
             (Self::Funnel { left, clamp }, _) => Compute::new(move |(pair, n): (u64, u32)| {
-                (pair >> if left { 32 - limited(n, clamp) } else { limited(n, clamp) }) as u32
+                (pair >> if left { 32 - clamp_or_wrap(n, clamp) } else { clamp_or_wrap(n, clamp) }) as u32
             }),
             (Self::IsZero, _) => Compute::by_lane(move |a: u64| u64::from(ty.integer(a) == 0)),
             (Self::Count, _) => Compute::by_lane(move |a: u64| ty.integer(a).count_ones()),
@@ -175,17 +182,17 @@ impl Bits {
                 Compute::new(|(a, b, start, n): (u32, u32, u32, u32)| insert(a, b, start & 0xff, n & 0xff))
             }
             (Self::Insert, _) => Compute::by_lane(|(a, b, start, n): (u64, u64, u32, u32)| insert(a, b, start, n)),
-            (Self::Mask { clamp }, _) => {
-                Compute::by_lane(move |(start, n): Pair| (ones(limited(n, clamp)) << limited(start, clamp)) as u32)
-            }
+            (Self::Mask { clamp }, _) => Compute::by_lane(move |(start, n): Pair| {
+                (ones(clamp_or_wrap(n, clamp)) << clamp_or_wrap(start, clamp)) as u32
+            }),
             (Self::Extend { clamp }, _) => {
-                Compute::by_lane(move |(a, n): Pair| extend(a.into(), limited(n, clamp), ty.is_signed()) as u32)
+                Compute::by_lane(move |(a, n): Pair| extend(a.into(), clamp_or_wrap(n, clamp), ty.is_signed()) as u32)
             }
         }
     }
 }
 
-/// The lowest `count` bits, extended.
+/// The lowest `count` bits of `value`, sign-extended or zero-extended.
 fn extend(value: u64, count: u32, signed: bool) -> u64 {
     let negative = signed && count > 0 && value >> (count.min(64) - 1) & 1 == 1;
     if negative { value | !ones(count) } else { value & ones(count) }

@@ -1,8 +1,8 @@
 //! `setp`, `set`, `slct` and `testp`.
 
 use super::bits::Bits;
-use super::float::quick::flushed;
-use super::kernel::Value;
+use super::float::fast_path::flushed;
+use super::kernel::LaneValue;
 use super::moves::{Move, WORDS};
 use super::{Compute, Scalar};
 use crate::decode::Decoder;
@@ -13,9 +13,10 @@ use crate::types::Type::{self, *};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Compare {
-    /// Holds if the outcome of comparing `a` with `b` is in the set. A packed type gives two predicates.
+    /// A predicate that holds if the outcome of comparing `a` with `b` is in the set. A packed type gives two
+    /// predicates.
     Order { outcomes: u8, ftz: bool },
-    /// Holds if the class of `a` is in the set.
+    /// A predicate that holds if the class of `a` is in the set.
     Class(u8),
 }
 
@@ -44,58 +45,62 @@ const COMPARABLE: &[Type] = &[B16, B32, B64, U16, U32, U64, S16, S32, S64, F32, 
 
 /// Reads `a, b` and `c` of `setp` or `set`. Gives the two predicates: for a packed type those of its halves, else
 /// that of the comparison and that of its opposite.
-fn predicates(d: &mut Decoder, ty: Type) -> Result<[Reg; 2]> {
-    let special: &[_] = if ty.is_float() { &FLOAT_ORDERS } else { &UNSIGNED_ORDERS };
-    let outcomes = d.choice(special).map_or_else(|| d.required(&ORDERS), Ok)?;
-    let order = Compare::Order { outcomes, ftz: ty.is_float() && d.flag("ftz") };
-    let combine = d.choice(&[("and", Bits::And), ("or", Bits::Or), ("xor", Bits::Xor)]);
-    let inputs = [d.input(ty)?, d.input(ty)?].concat();
+fn predicates(decoder: &mut Decoder, ty: Type) -> Result<[Reg; 2]> {
+    let type_specific: &[_] = if ty.is_float() { &FLOAT_ORDERS } else { &UNSIGNED_ORDERS };
+    let outcomes = decoder.choice(type_specific).map_or_else(|| decoder.require_choice(&ORDERS), Ok)?;
+    let order = Compare::Order { outcomes, ftz: ty.is_float() && decoder.flag("ftz") };
+    let combine = decoder.choice(&[("and", Bits::And), ("or", Bits::Or), ("xor", Bits::Xor)]);
+    let inputs = [decoder.input(ty)?, decoder.input(ty)?].concat();
     let results = if ty.is_packed() {
-        d.temporary(Scalar::Compare(order, ty), &inputs)
+        decoder.temporary(Scalar::Compare(order, ty), &inputs)
     } else {
-        let [holds] = d.temporary(Scalar::Compare(order, ty), &inputs);
-        [holds, d.negated(holds.into())]
+        let [holds] = decoder.temporary(Scalar::Compare(order, ty), &inputs);
+        [holds, decoder.negated(holds.into())]
     };
     let Some(combine) = combine else { return Ok(results) };
-    let c = d.input(Pred)?[0];
-    Ok(results.map(|result| d.temporary::<1>(Scalar::Bits(combine, Pred), &[result.into(), c])[0]))
+    let c = decoder.input(Pred)?[0];
+    Ok(results.map(|result| decoder.temporary::<1>(Scalar::Bits(combine, Pred), &[result.into(), c])[0]))
 }
 
-pub(crate) fn setp(d: &mut Decoder) -> Result<()> {
-    let ty = d.ty(COMPARABLE)?;
-    let targets = match d.operand()? {
-        Operand::Pair(pair) => [d.write(&pair[0], Pred)?, d.write(&pair[1], Pred)?].concat(),
-        target => d.write(target, Pred)?.to_vec(),
+pub(crate) fn setp(decoder: &mut Decoder) -> Result<()> {
+    let ty = decoder.ty(COMPARABLE)?;
+    let targets = match decoder.operand()? {
+        Operand::Pair(pair) => [decoder.write(&pair[0], Pred)?, decoder.write(&pair[1], Pred)?].concat(),
+        target => decoder.write(target, Pred)?.to_vec(),
     };
-    let results = predicates(d, ty)?.map(Input::from);
-    d.emit_scalar(Scalar::COPY, &targets, &results[..targets.len()]);
+    let results = predicates(decoder, ty)?.map(Input::from);
+    decoder.emit_scalar(Scalar::COPY, &targets, &results[..targets.len()]);
     Ok(())
 }
 
-pub(crate) fn set(d: &mut Decoder) -> Result<()> {
-    let (to, ty) = (d.ty(&[U16, S16, U32, S32, F32, F16, F16x2, Bf16, Bf16x2])?, d.ty(COMPARABLE)?);
-    let target = d.output(to)?;
-    let truth = Input::Immediate(to.format().map_or(u32::MAX, |format| format.one() as u32));
-    let [low, high] = predicates(d, ty)?
-        .map(|holds| d.temporary::<1>(Scalar::Move(Move::Select), &[truth, Input::ZERO, holds.into()])[0].into());
-    match ty.is_packed() {
-        true => d.emit_scalar(Scalar::Move(Move::Pack { parts: 2 }), &target, &[low, high]),
-        false => d.emit_scalar(Scalar::COPY, &target, &[low]),
+pub(crate) fn set(decoder: &mut Decoder) -> Result<()> {
+    let to = decoder.ty(&[U16, S16, U32, S32, F32, F16, F16x2, Bf16, Bf16x2])?;
+    let ty = decoder.ty(COMPARABLE)?;
+    let target = decoder.output(to)?;
+    let true_value = Input::Immediate(to.format().map_or(u32::MAX, |format| format.one() as u32));
+    let [low, high] = predicates(decoder, ty)?.map(|holds| {
+        decoder.temporary::<1>(Scalar::Move(Move::Select), &[true_value, Input::ZERO, holds.into()])[0].into()
+    });
+    if ty.is_packed() {
+        decoder.emit_scalar(Scalar::Move(Move::Pack { parts: 2 }), &target, &[low, high])
+    } else {
+        decoder.emit_scalar(Scalar::COPY, &target, &[low])
     }
     Ok(())
 }
 
-pub(crate) fn slct(d: &mut Decoder) -> Result<()> {
-    let (ty, by) = (d.ty(WORDS)?, d.ty(&[S32, F32])?);
-    let order = Compare::Order { outcomes: GREATER | EQUAL, ftz: by == F32 && d.flag("ftz") };
-    let c = d.signature(ty, &[ty, ty])?.input(by)?[0];
-    let [holds] = d.temporary(Scalar::Compare(order, by), &[c, Input::ZERO]);
-    d.inputs.push(holds.into());
-    d.scalar(Scalar::Move(Move::select(ty)))
+pub(crate) fn slct(decoder: &mut Decoder) -> Result<()> {
+    let ty = decoder.ty(WORDS)?;
+    let condition_type = decoder.ty(&[S32, F32])?;
+    let order = Compare::Order { outcomes: GREATER | EQUAL, ftz: condition_type == F32 && decoder.flag("ftz") };
+    let c = decoder.signature(ty, &[ty, ty])?.input(condition_type)?[0];
+    let [holds] = decoder.temporary(Scalar::Compare(order, condition_type), &[c, Input::ZERO]);
+    decoder.inputs.push(holds.into());
+    decoder.scalar(Scalar::Move(Move::select(ty)))
 }
 
-pub(crate) fn testp(d: &mut Decoder) -> Result<()> {
-    let classes = d.required(&[
+pub(crate) fn testp(decoder: &mut Decoder) -> Result<()> {
+    let classes = decoder.require_choice(&[
         ("finite", ZERO | SUBNORMAL | NORMAL),
         ("infinite", INFINITE),
         ("number", !NAN),
@@ -103,13 +108,15 @@ pub(crate) fn testp(d: &mut Decoder) -> Result<()> {
         ("normal", ZERO | NORMAL),
         ("subnormal", SUBNORMAL),
     ])?;
-    let ty = d.ty(&[F32, F64])?;
-    d.signature(Pred, &[ty])?.scalar(Scalar::Compare(Compare::Class(classes), ty))
+    let ty = decoder.ty(&[F32, F64])?;
+    decoder.signature(Pred, &[ty])?.scalar(Scalar::Compare(Compare::Class(classes), ty))
 }
 
 #[inline(always)]
 pub(super) fn holds<T: PartialOrd>(outcomes: u8, a: T, b: T) -> bool {
-    let (less, equal, greater) = (a < b, a == b, a > b);
+    let less = a < b;
+    let equal = a == b;
+    let greater = a > b;
     let wants = |outcome: u8| outcomes & outcome != 0;
     (less & wants(LESS))
         | (equal & wants(EQUAL))
@@ -117,7 +124,7 @@ pub(super) fn holds<T: PartialOrd>(outcomes: u8, a: T, b: T) -> bool {
         | (!(less | equal | greater) & wants(UNORDERED))
 }
 
-fn ordered<T: Value + PartialOrd>(outcomes: u8) -> Compute {
+fn ordered<T: LaneValue + PartialOrd>(outcomes: u8) -> Compute {
     Compute::new(move |(a, b): (T, T)| holds(outcomes, a, b))
 }
 

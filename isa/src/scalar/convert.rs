@@ -1,18 +1,18 @@
 //! `cvt`.
 
-use super::float::quick::canonical;
+use super::float::fast_path::canonical;
 use super::float::{Clamp, ROUNDINGS};
 use super::{Compute, Scalar};
 use crate::decode::Decoder;
 use crate::error::Result;
 use crate::float::narrow::{self, Half};
-use crate::float::{Class, Format, Number, Rounding, TF32_SHIFT};
+use crate::float::{Format, Number, NumberClass, Rounding, TF32_SHIFT};
 use crate::ir::Input;
 use crate::types::Type::{self, *};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Convert {
-    /// An integer to 64 bits, of which the instruction keeps as many rows as it has.
+    /// An extension of an integer to 64 bits, of which the instruction keeps as many rows as it has outputs.
     Extend(Type),
     Number(Conversion),
     /// `cvt.pack`: `c`, then `a` and `b` clamped to the type, from the high bits to the low.
@@ -24,7 +24,7 @@ pub(crate) struct Conversion {
     pub(crate) to: Type,
     pub(crate) from: Type,
     pub(crate) rounding: Rounding,
-    /// `.rni` and the like.
+    /// Whether the value is rounded to an integer, as by `.rni`.
     integral: bool,
     ftz: bool,
     pub(crate) clamp: Clamp,
@@ -35,29 +35,31 @@ const INTEGRAL: &[(&str, Rounding)] =
     &[("rni", Rounding::Nearest), ("rzi", Rounding::Zero), ("rmi", Rounding::Down), ("rpi", Rounding::Up)];
 const SCALARS: &[Type] = &[U8, U16, U32, U64, S8, S16, S32, S64, F16, Bf16, F32, F64];
 
-pub(crate) fn decode(d: &mut Decoder) -> Result<()> {
-    if d.flag("pack") {
-        return pack(d);
+pub(crate) fn decode(decoder: &mut Decoder) -> Result<()> {
+    if decoder.flag("pack") {
+        return pack(decoder);
     }
-    let to = d.ty(&[SCALARS, &[F16x2, Bf16x2, Tf32, E4m3x2, E5m2x2]].concat())?;
-    let from = d.ty(match to {
+    let to = decoder.ty(&[SCALARS, &[F16x2, Bf16x2, Tf32, E4m3x2, E5m2x2]].concat())?;
+    let from = decoder.ty(match to {
         F16x2 => &[F32, E4m3x2, E5m2x2],
         E4m3x2 | E5m2x2 => &[F32, F16x2],
         Bf16x2 | Tf32 => &[F32],
         _ => SCALARS,
     })?;
-    let integral = if from.is_float() && (to == from || !to.is_float()) { d.choice(INTEGRAL) } else { None };
+    let integral = if from.is_float() && (to == from || !to.is_float()) { decoder.choice(INTEGRAL) } else { None };
     let widens = from.is_float() && (to == from || to.bits() > from.bits() && !to.is_packed());
     let rounding = match integral {
         Some(rounding) => rounding,
-        None if from.is_float() && !to.is_float() => d.required(INTEGRAL)?,
+        None if from.is_float() && !to.is_float() => decoder.require_choice(INTEGRAL)?,
         None if !to.is_float() => Rounding::Nearest,
-        None if to == Tf32 && d.flag("rna") => Rounding::NearestAway,
-        None if widens || to.bits() == 16 && from.bits() == 16 => d.choice(ROUNDINGS).unwrap_or_default(),
-        None => d.required(ROUNDINGS)?,
+        None if to == Tf32 && decoder.flag("rna") => Rounding::NearestAway,
+        None if widens || to.bits() == 16 && from.bits() == 16 => decoder.choice(ROUNDINGS).unwrap_or_default(),
+        None => decoder.require_choice(ROUNDINGS)?,
     };
-    let clamp = d.choice(&[("sat", Clamp::Unit), ("relu", Clamp::Relu)][..1 + usize::from(to.is_float())]);
-    let (ftz, finite) = (d.flag("ftz"), to.is_float() && d.flag("satfinite"));
+    let clamps = [("sat", Clamp::Unit), ("relu", Clamp::Relu)];
+    let clamp = decoder.choice(if to.is_float() { &clamps } else { &clamps[..1] });
+    let ftz = decoder.flag("ftz");
+    let finite = to.is_float() && decoder.flag("satfinite");
     let conversion = Conversion {
         to,
         from,
@@ -68,32 +70,34 @@ pub(crate) fn decode(d: &mut Decoder) -> Result<()> {
         finite,
     };
 
-    let target = d.operand()?;
-    d.outputs = d.write_extended(target, to)?;
-    for _ in 0..if to.is_packed() && !from.is_packed() { 2 } else { 1 } {
-        let source = d.operand()?;
-        let rows = d.read_low(source, from)?;
-        d.inputs.extend(rows);
+    let target = decoder.operand()?;
+    decoder.outputs = decoder.write_extended(target, to)?;
+    let sources = if to.is_packed() && !from.is_packed() { 2 } else { 1 };
+    for _ in 0..sources {
+        let source = decoder.operand()?;
+        let rows = decoder.read_low(source, from)?;
+        decoder.inputs.extend(rows);
     }
     let plain = clamp.is_none() && integral.is_none() && !ftz;
     let integers = !to.is_float() && !from.is_float();
     if plain && (to == from && matches!(to, F32 | F64) || integers && to.bits() <= from.bits()) {
-        d.inputs.truncate(to.rows());
-        return d.scalar(Scalar::COPY);
+        decoder.inputs.truncate(to.rows());
+        return decoder.scalar(Scalar::COPY);
     }
-    d.scalar(Scalar::Convert(if plain && integers { Convert::Extend(from) } else { Convert::Number(conversion) }))
+    decoder.scalar(Scalar::Convert(if plain && integers { Convert::Extend(from) } else { Convert::Number(conversion) }))
 }
 
-fn pack(d: &mut Decoder) -> Result<()> {
-    d.demand("sat")?;
-    let (ty, _) = (d.ty(&[U16, S16, U8, S8, U4, S4, U2, S2])?, d.ty(&[S32])?);
+fn pack(decoder: &mut Decoder) -> Result<()> {
+    decoder.require_flag("sat")?;
+    let ty = decoder.ty(&[U16, S16, U8, S8, U4, S4, U2, S2])?;
+    decoder.ty(&[S32])?;
     if ty.bits() == 16 {
-        d.signature(B32, &[S32; 2])?.inputs.push(Input::ZERO);
+        decoder.signature(B32, &[S32; 2])?.inputs.push(Input::ZERO);
     } else {
-        d.ty(&[B32])?;
-        d.signature(B32, &[B32; 3])?;
+        decoder.ty(&[B32])?;
+        decoder.signature(B32, &[B32; 3])?;
     }
-    d.scalar(Scalar::Convert(Convert::Pack(ty)))
+    decoder.scalar(Scalar::Convert(Convert::Pack(ty)))
 }
 
 impl Convert {
@@ -112,14 +116,15 @@ impl Convert {
                     |word: u32, x: i32| word << ty.bits() | ty.saturate(x.into()) as u32 & ((1 << ty.bits()) - 1);
                 append(append(c, a), b)
             }),
-            Self::Number(conversion) => conversion.quick().unwrap_or_else(|| conversion.exact()),
+            Self::Number(conversion) => conversion.fast_path().unwrap_or_else(|| conversion.exact()),
         }
     }
 }
 
 impl Conversion {
     fn exact(self) -> Compute {
-        let (to, from) = (self.to.element().bits(), self.from.element().bits());
+        let to = self.to.element().bits();
+        let from = self.from.element().bits();
         if !self.to.is_packed() {
             return Compute::by_lane(move |a: u64| self.element(a));
         }
@@ -130,7 +135,7 @@ impl Conversion {
     }
 
     /// The conversions that inner loops use, as vector code.
-    fn quick(self) -> Option<Compute> {
+    fn fast_path(self) -> Option<Compute> {
         fn pair<H: Half>() -> Compute {
             Compute::new(|(a, b): (f32, f32)| u32::from(H::narrow(a)) << 16 | u32::from(H::narrow(b)))
         }
@@ -156,26 +161,28 @@ impl Conversion {
     }
 
     fn element(self, bits: u64) -> u64 {
-        let (to, from) = (self.to.element(), self.from.element());
+        let to = self.to.element();
+        let from = self.from.element();
         let Some(source) = from.format() else {
             let value = from.integer(bits);
             return to
                 .format()
                 .map_or(to.saturate(value) as u64, |target| self.rounded(target, Number::scaled(value, 0)));
         };
-        // An H100 ignores `.ftz` on the way from f32 to f16.
+        // An H100 ignores `.ftz` in a conversion from f32 to f16.
         let flushes = self.ftz && to != F16 && matches!(from, F32 | Bf16);
         let bits = if flushes { source.flushed(from.integer(bits) as u64) } else { from.integer(bits) as u64 };
-        let value = if self.integral { source.decode(bits).whole(self.rounding) } else { source.decode(bits) };
+        let value =
+            if self.integral { source.decode(bits).round_to_integer(self.rounding) } else { source.decode(bits) };
         match (to.format(), value.class) {
-            (None, Class::Nan) if from == F64 || to.bits() == 64 => 1 << (to.bits() - 1),
-            (None, Class::Nan) => 0,
+            (None, NumberClass::Nan) if from == F64 || to.bits() == 64 => 1 << (to.bits() - 1),
+            (None, NumberClass::Nan) => 0,
             (None, _) => {
-                let huge = value.class == Class::Infinite || !value.is_zero() && value.leading_exponent() > 64;
+                let huge = value.class == NumberClass::Infinite || !value.is_zero() && value.leading_exponent() > 64;
                 let magnitude = if huge { i128::MAX } else { (value.significand << value.exponent) as i128 };
                 to.saturate(if value.negative { -magnitude } else { magnitude }) as u64
             }
-            (Some(target), Class::Nan) if self.clamp != Clamp::Unit => self.nan(source, target, bits),
+            (Some(target), NumberClass::Nan) if self.clamp != Clamp::Unit => self.nan(source, target, bits),
             (Some(target), _) => self.rounded(target, value),
         }
     }

@@ -2,7 +2,7 @@
 //!
 //! Moves, logic and shifts are followed bit by bit, so that masking works: with an unknown upper half,
 //! `and x, 0xffff` is known, and `and x, 0xff00ff` is unknown in one byte. Arithmetic is unknown as a whole, even
-//! where a factor is zero, since garbage may be a NaN.
+//! where a factor is zero, since an unknown value may be a NaN.
 
 use super::bits::Bits;
 use super::convert::Convert;
@@ -13,8 +13,8 @@ use crate::types::Type;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Dependence {
-    /// Each bit of the result comes from at most one bit of each of the first `data` rows. The bits `control` of the
-    /// other rows choose which.
+    /// Each bit of the result comes from at most one bit of each of the first `data` rows. The `control` bits of the
+    /// other rows select which bit that is.
     Bitwise { data: u8, control: u32 },
     /// Every output row comes from the low `bits` of all input rows.
     Whole { bits: u8 },
@@ -65,7 +65,7 @@ impl Dependence {
 }
 
 impl Compute {
-    /// The unknown bits of up to four output rows, where `unknown` has those of each of the `inputs`.
+    /// The unknown bits of up to four output rows. `unknown` holds the unknown bits of each of the `inputs`.
     pub fn unknown_bits(&self, registers: &Registers, inputs: &[Slot], unknown: &[Row]) -> [Row; 4] {
         let any = |rows: &[Row], mask: u32, result: u32| {
             Row::from_fn(|lane| if rows.iter().any(|row| row[lane] & mask != 0) { result } else { 0 })
@@ -91,22 +91,25 @@ impl Compute {
     fn varying_bits(&self, registers: &Registers, inputs: &[Slot], unknown: &[Row]) -> [Row; 4] {
         // An operand that occurs twice is one unknown.
         let first = |slot: &Slot| Slot(inputs.iter().position(|other| other == slot).unwrap_or(0) as u32);
-        let (own_inputs, count): (Vec<_>, _) = (inputs.iter().map(first).collect(), inputs.len() as u32);
+        let scratch_inputs: Vec<_> = inputs.iter().map(first).collect();
+        let count = inputs.len() as u32;
         let outputs = [0, 1, 2, 3].map(|row| Slot(count + row));
         let mut scratch = Registers(inputs.iter().map(|&slot| registers[slot]).chain([Row::ZERO; 4]).collect());
-        let open: Vec<_> = (0..unknown.len()).filter(|&i| unknown[i] != Row::ZERO).collect();
-        let (mut ever, mut always) = ([Row::ZERO; 4], [Row::splat(!0); 4]);
-        for choice in 0..1u32 << open.len() {
-            for (bit, &i) in open.iter().enumerate() {
-                let (row, fill) = (scratch.0[i], (choice >> bit & 1).wrapping_neg());
+        let unknown_rows: Vec<_> = (0..unknown.len()).filter(|&i| unknown[i] != Row::ZERO).collect();
+        let mut ever_set = [Row::ZERO; 4];
+        let mut always_set = [Row::splat(!0); 4];
+        for choice in 0..1u32 << unknown_rows.len() {
+            for (bit, &i) in unknown_rows.iter().enumerate() {
+                let row = scratch.0[i];
+                let fill = (choice >> bit & 1).wrapping_neg();
                 scratch.0[i] = Row::from_fn(|lane| row[lane] & !unknown[i][lane] | fill & unknown[i][lane]);
             }
-            self.run(&mut scratch, &outputs, &own_inputs, Lanes::ALL);
+            self.run(&mut scratch, &outputs, &scratch_inputs, Lanes::ALL);
             for (i, &slot) in outputs.iter().enumerate() {
-                ever[i] = Row::from_fn(|lane| ever[i][lane] | scratch[slot][lane]);
-                always[i] = Row::from_fn(|lane| always[i][lane] & scratch[slot][lane]);
+                ever_set[i] = Row::from_fn(|lane| ever_set[i][lane] | scratch[slot][lane]);
+                always_set[i] = Row::from_fn(|lane| always_set[i][lane] & scratch[slot][lane]);
             }
         }
-        [0, 1, 2, 3].map(|i| Row::from_fn(|lane| ever[i][lane] ^ always[i][lane]))
+        [0, 1, 2, 3].map(|i| Row::from_fn(|lane| ever_set[i][lane] ^ always_set[i][lane]))
     }
 }

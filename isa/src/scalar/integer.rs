@@ -1,6 +1,6 @@
 //! Integer arithmetic, carry chains and dot products.
 
-use super::kernel::Value;
+use super::kernel::LaneValue;
 use super::{Compute, Scalar};
 use crate::decode::Decoder;
 use crate::error::Result;
@@ -12,14 +12,14 @@ pub(crate) enum Integer {
     Add,
     Sub,
     /// `a × b + c`; `mul` adds a zero.
-    Mad(Part),
+    Mad(ProductPart),
     /// The `.s32` sum of `c` and a term, clamped.
-    Saturating(Term),
+    Saturating(Addend),
     Mad24 {
         high: bool,
     },
     /// `term + c + carry`, and the carry out of it.
-    Carrying(Term),
+    Carrying(Addend),
     Sad,
     Div,
     Rem,
@@ -41,7 +41,7 @@ pub(crate) enum Integer {
 
 /// Which part of a double-width product is kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Part {
+pub(crate) enum ProductPart {
     Low,
     High,
     Wide,
@@ -49,7 +49,7 @@ pub(crate) enum Part {
 
 /// What is added to `c`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Term {
+pub(crate) enum Addend {
     Plus,
     Minus,
     Low,
@@ -61,100 +61,110 @@ pub(crate) const INTEGERS: &[Type] = &[U16, U32, U64, S16, S32, S64];
 const WITH_PACKED: &[Type] = &[U16, U32, U64, S16, S32, S64, U16x2, S16x2];
 const CARRYING: &[Type] = &[U32, S32, U64, S64];
 
-pub(crate) fn add_or_sub(d: &mut Decoder) -> Result<()> {
-    let (op, term) = if d.opcode.starts_with("add") { (Integer::Add, Term::Plus) } else { (Integer::Sub, Term::Minus) };
-    let (carry_in, carry_out) = (d.opcode.ends_with('c'), d.flag("cc"));
-    let saturating = !carry_in && !carry_out && d.flag("sat");
-    let ty = d.ty(match op {
+pub(crate) fn add_or_sub(decoder: &mut Decoder) -> Result<()> {
+    let (op, term) =
+        if decoder.opcode.starts_with("add") { (Integer::Add, Addend::Plus) } else { (Integer::Sub, Addend::Minus) };
+    let carry_in = decoder.opcode.ends_with('c');
+    let carry_out = decoder.flag("cc");
+    let saturating = !carry_in && !carry_out && decoder.flag("sat");
+    let ty = decoder.ty(match op {
         _ if carry_in || carry_out => CARRYING,
         _ if saturating => &[S32],
         Integer::Add => WITH_PACKED,
         _ => INTEGERS,
     })?;
-    d.signature(ty, &[ty, ty])?;
+    decoder.signature(ty, &[ty, ty])?;
     if carry_in || carry_out || saturating {
-        // As (term, unused, c).
-        let (a, b) = d.inputs.split_at(ty.rows());
-        d.inputs = [b, b, a].concat().into();
+        // These operations take `(a, b, c)` and add a term of `a` and `b` to `c`. The term of an addition or a
+        // subtraction ignores `b`.
+        let (a, b) = decoder.inputs.split_at(ty.rows());
+        decoder.inputs = [b, b, a].concat().into();
     }
     if carry_in || carry_out {
-        return carrying(d, term, ty, carry_in, carry_out);
+        return carrying(decoder, term, ty, carry_in, carry_out);
     }
-    d.scalar(Scalar::Integer(if saturating { Integer::Saturating(term) } else { op }, ty))
+    decoder.scalar(Scalar::Integer(if saturating { Integer::Saturating(term) } else { op }, ty))
 }
 
-/// The hardware subtracts by adding the complement, so after `sub.cc` the flag is set if nothing was borrowed.
-fn carrying(d: &mut Decoder, term: Term, ty: Type, carry_in: bool, carry_out: bool) -> Result<()> {
-    let flag = d.carry_flag();
-    d.inputs.push(if carry_in { flag.into() } else { Input::Immediate((term == Term::Minus).into()) });
-    d.outputs.extend(carry_out.then_some(flag));
-    d.scalar(Scalar::Integer(Integer::Carrying(term), ty))
+/// Emits an instruction of a carry chain. The hardware subtracts by adding the complement, so after `sub.cc` the flag
+/// is set if nothing was borrowed.
+fn carrying(decoder: &mut Decoder, term: Addend, ty: Type, carry_in: bool, carry_out: bool) -> Result<()> {
+    let flag = decoder.carry_flag();
+    decoder.inputs.push(if carry_in { flag.into() } else { Input::Immediate((term == Addend::Minus).into()) });
+    decoder.outputs.extend(carry_out.then_some(flag));
+    decoder.scalar(Scalar::Integer(Integer::Carrying(term), ty))
 }
 
 /// `mul`, `mad`, `madc`, `mul24` and `mad24`.
-pub(crate) fn multiply(d: &mut Decoder) -> Result<()> {
-    let (adds, narrow) = (d.opcode.starts_with("mad"), d.opcode.ends_with("24"));
-    let (carry_in, carry_out) = (d.opcode == "madc", adds && !narrow && d.flag("cc"));
+pub(crate) fn multiply(decoder: &mut Decoder) -> Result<()> {
+    let adds = decoder.opcode.starts_with("mad");
+    let is_24_bit = decoder.opcode.ends_with("24");
+    let carry_in = decoder.opcode == "madc";
+    let carry_out = adds && !is_24_bit && decoder.flag("cc");
     let carries = carry_in || carry_out;
-    let parts = [("lo", Part::Low), ("hi", Part::High), ("wide", Part::Wide)];
-    let part = d.required(&parts[..if narrow || carries { 2 } else { 3 }])?;
-    let saturating = adds && !carries && part == Part::High && d.flag("sat");
-    let ty = d.ty(match part {
+    let parts = [("lo", ProductPart::Low), ("hi", ProductPart::High), ("wide", ProductPart::Wide)];
+    let part = decoder.require_choice(&parts[..if is_24_bit || carries { 2 } else { 3 }])?;
+    let saturating = adds && !carries && part == ProductPart::High && decoder.flag("sat");
+    let ty = decoder.ty(match part {
         _ if saturating => &[S32],
-        _ if narrow => &[U32, S32],
+        _ if is_24_bit => &[U32, S32],
         _ if carries => CARRYING,
-        Part::Wide => &[U16, S16, U32, S32],
+        ProductPart::Wide => &[U16, S16, U32, S32],
         _ => INTEGERS,
     })?;
     let result = match (part, ty.bits()) {
-        (Part::Wide, 16) => B32,
-        (Part::Wide, _) => B64,
+        (ProductPart::Wide, 16) => B32,
+        (ProductPart::Wide, _) => B64,
         _ => ty,
     };
-    d.signature(result, &[ty, ty, result][..2 + usize::from(adds)])?;
+    decoder.signature(result, &[ty, ty, result][..2 + usize::from(adds)])?;
     if !adds {
-        d.inputs.extend(std::iter::repeat_n(Input::ZERO, result.rows()));
+        decoder.inputs.extend(std::iter::repeat_n(Input::ZERO, result.rows()));
     }
     let op = match part {
-        Part::Low if carries => return carrying(d, Term::Low, ty, carry_in, carry_out),
-        _ if carries => return carrying(d, Term::High, ty, carry_in, carry_out),
-        _ if saturating => Integer::Saturating(if narrow { Term::High24 } else { Term::High }),
-        _ if narrow => Integer::Mad24 { high: part == Part::High },
+        ProductPart::Low if carries => return carrying(decoder, Addend::Low, ty, carry_in, carry_out),
+        _ if carries => return carrying(decoder, Addend::High, ty, carry_in, carry_out),
+        _ if saturating => Integer::Saturating(if is_24_bit { Addend::High24 } else { Addend::High }),
+        _ if is_24_bit => Integer::Mad24 { high: part == ProductPart::High },
         _ => Integer::Mad(part),
     };
-    d.scalar(Scalar::Integer(op, ty))
+    decoder.scalar(Scalar::Integer(op, ty))
 }
 
-pub(crate) fn min_or_max(d: &mut Decoder) -> Result<()> {
-    let relu = d.flag("relu");
-    let ty = d.ty(if relu { &[S32, S16x2] } else { WITH_PACKED })?;
-    let op = if d.opcode == "min" { Integer::Min { relu } } else { Integer::Max { relu } };
-    d.signature(ty, &[ty, ty])?.scalar(Scalar::Integer(op, ty))
+pub(crate) fn min_or_max(decoder: &mut Decoder) -> Result<()> {
+    let relu = decoder.flag("relu");
+    let ty = decoder.ty(if relu { &[S32, S16x2] } else { WITH_PACKED })?;
+    let op = if decoder.opcode == "min" { Integer::Min { relu } } else { Integer::Max { relu } };
+    decoder.signature(ty, &[ty, ty])?.scalar(Scalar::Integer(op, ty))
 }
 
 /// An instruction with no modifier but its type.
-pub(crate) fn plain(d: &mut Decoder, op: Integer, inputs: usize) -> Result<()> {
-    let ty = d.ty(if inputs == 1 { &[S16, S32, S64] } else { INTEGERS })?;
-    d.signature(ty, &[ty; 3][..inputs])?.scalar(Scalar::Integer(op, ty))
+pub(crate) fn plain(decoder: &mut Decoder, op: Integer, inputs: usize) -> Result<()> {
+    let ty = decoder.ty(if inputs == 1 { &[S16, S32, S64] } else { INTEGERS })?;
+    decoder.signature(ty, &[ty; 3][..inputs])?.scalar(Scalar::Integer(op, ty))
 }
 
-pub(crate) fn dot(d: &mut Decoder) -> Result<()> {
-    let (parts, first_byte) = if d.opcode == "dp4a" { (4, 0) } else { (2, d.required(&[("lo", 0), ("hi", 2)])?) };
-    let (a, b) = (d.ty(&[U32, S32])?, d.ty(&[U32, S32])?);
-    d.signature(B32, &[B32; 3])?.scalar(Scalar::Integer(Integer::Dot { parts, first_byte, b_signed: b == S32 }, a))
+pub(crate) fn dot(decoder: &mut Decoder) -> Result<()> {
+    let (parts, first_byte) =
+        if decoder.opcode == "dp4a" { (4, 0) } else { (2, decoder.require_choice(&[("lo", 0), ("hi", 2)])?) };
+    let a = decoder.ty(&[U32, S32])?;
+    let b = decoder.ty(&[U32, S32])?;
+    decoder
+        .signature(B32, &[B32; 3])?
+        .scalar(Scalar::Integer(Integer::Dot { parts, first_byte, b_signed: b == S32 }, a))
 }
 
 /// An integer register type. Effects compute in `i128`, which the compiler narrows to what the result needs.
-pub(super) trait Int: Value + Ord + Default {
+pub(super) trait Int: LaneValue + Ord + Default {
     const BITS: u32;
-    /// Twice as wide, where `.wide` exists.
+    /// The type of twice the width, where `.wide` exists.
     type Wide: Int;
     fn get(self) -> i128;
     fn wrap(value: i128) -> Self;
 
     /// The bits as an unsigned number.
     #[inline(always)]
-    fn raw(self) -> i128 {
+    fn unsigned(self) -> i128 {
         self.get() & ((1 << Self::BITS) - 1)
     }
 }
@@ -182,7 +192,7 @@ impl Integer {
     pub(super) fn compute(self, ty: Type) -> Compute {
         match (self, ty) {
             (Self::Saturating(term), _) => Compute::by_lane(move |(a, b, c): (i32, i32, i32)| {
-                S32.saturate(c.get() + if term == Term::Minus { -a.get() } else { term.of(a, b).get() }) as i32
+                S32.saturate(c.get() + if term == Addend::Minus { -a.get() } else { term.of(a, b).get() }) as i32
             }),
             (Self::Mad24 { high }, _) => Compute::by_lane(move |(a, b, c): (u32, u32, u32)| {
                 c.wrapping_add((product24(a, b, ty == S32) >> if high { 16 } else { 0 }) as u32)
@@ -218,15 +228,17 @@ impl Integer {
         let product = |a: T, b: T| a.get().wrapping_mul(b.get());
         match self {
             Self::Sub => Compute::new(|(a, b): (T, T)| T::wrap(a.get() - b.get())),
-            Self::Mad(Part::Low) => {
+            Self::Mad(ProductPart::Low) => {
                 Compute::new(move |(a, b, c): (T, T, T)| T::wrap(product(a, b).wrapping_add(c.get())))
             }
-            Self::Mad(Part::High) => Compute::new(|(a, b, c): (T, T, T)| T::wrap(Term::High.of(a, b).get() + c.get())),
-            Self::Mad(Part::Wide) => {
+            Self::Mad(ProductPart::High) => {
+                Compute::new(|(a, b, c): (T, T, T)| T::wrap(Addend::High.of(a, b).get() + c.get()))
+            }
+            Self::Mad(ProductPart::Wide) => {
                 Compute::new(move |(a, b, c): (T, T, T::Wide)| T::Wide::wrap(product(a, b).wrapping_add(c.get())))
             }
             Self::Carrying(term) => Compute::by_lane(move |(a, b, c, carry): (T, T, T, bool)| {
-                let sum = term.of(a, b).raw() + c.raw() + i128::from(carry);
+                let sum = term.of(a, b).unsigned() + c.unsigned() + i128::from(carry);
                 (T::wrap(sum), sum >> T::BITS != 0)
             }),
             Self::Sad => Compute::by_lane(|(a, b, c): (T, T, T)| T::wrap((a.get() - b.get()).abs() + c.get())),
@@ -242,7 +254,7 @@ impl Integer {
     }
 }
 
-impl Term {
+impl Addend {
     #[inline(always)]
     fn of<T: Int>(self, a: T, b: T) -> T {
         T::wrap(match self {

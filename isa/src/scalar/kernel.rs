@@ -16,7 +16,7 @@ const MAX_INPUTS: usize = 8;
 const MAX_OUTPUTS: usize = 4;
 
 /// A lane's value, or several, in consecutive rows.
-pub(crate) trait Value: Copy + 'static {
+pub(crate) trait LaneValue: Copy + 'static {
     const ROWS: usize;
     fn read(rows: &[&Row], lane: usize) -> Self;
     fn write(self, rows: &mut [Row], lane: usize);
@@ -24,7 +24,7 @@ pub(crate) trait Value: Copy + 'static {
 
 macro_rules! one_row {
     ($($ty:ty: $from_bits:expr, $to_bits:expr;)*) => {$(
-        impl Value for $ty {
+        impl LaneValue for $ty {
             const ROWS: usize = 1;
             #[inline(always)]
             fn read(rows: &[&Row], lane: usize) -> Self {
@@ -49,7 +49,7 @@ one_row! {
 
 macro_rules! two_rows {
     ($($ty:ty: $from_bits:expr, $to_bits:expr;)*) => {$(
-        impl Value for $ty {
+        impl LaneValue for $ty {
             const ROWS: usize = 2;
             #[inline(always)]
             fn read(rows: &[&Row], lane: usize) -> Self {
@@ -58,7 +58,8 @@ macro_rules! two_rows {
             #[inline(always)]
             fn write(self, rows: &mut [Row], lane: usize) {
                 let bits: u64 = $to_bits(self);
-                (rows[0][lane], rows[1][lane]) = (bits as u32, (bits >> 32) as u32);
+rows[0][lane] = bits as u32;
+rows[1][lane] = (bits >> 32) as u32;
             }
         }
     )*};
@@ -70,7 +71,7 @@ two_rows! {
     f64: f64::from_bits, f64::to_bits;
 }
 
-impl<A: Value, B: Value> Value for (A, B) {
+impl<A: LaneValue, B: LaneValue> LaneValue for (A, B) {
     const ROWS: usize = A::ROWS + B::ROWS;
     #[inline(always)]
     fn read(rows: &[&Row], lane: usize) -> Self {
@@ -83,11 +84,11 @@ impl<A: Value, B: Value> Value for (A, B) {
     }
 }
 
-impl<A: Value, B: Value, C: Value> Value for (A, B, C) {
+impl<A: LaneValue, B: LaneValue, C: LaneValue> LaneValue for (A, B, C) {
     const ROWS: usize = <(A, (B, C))>::ROWS;
     #[inline(always)]
     fn read(rows: &[&Row], lane: usize) -> Self {
-        let (a, (b, c)) = Value::read(rows, lane);
+        let (a, (b, c)) = LaneValue::read(rows, lane);
         (a, b, c)
     }
     #[inline(always)]
@@ -96,11 +97,11 @@ impl<A: Value, B: Value, C: Value> Value for (A, B, C) {
     }
 }
 
-impl<A: Value, B: Value, C: Value, D: Value> Value for (A, B, C, D) {
+impl<A: LaneValue, B: LaneValue, C: LaneValue, D: LaneValue> LaneValue for (A, B, C, D) {
     const ROWS: usize = <((A, B), (C, D))>::ROWS;
     #[inline(always)]
     fn read(rows: &[&Row], lane: usize) -> Self {
-        let ((a, b), (c, d)) = Value::read(rows, lane);
+        let ((a, b), (c, d)) = LaneValue::read(rows, lane);
         (a, b, c, d)
     }
     #[inline(always)]
@@ -109,27 +110,27 @@ impl<A: Value, B: Value, C: Value, D: Value> Value for (A, B, C, D) {
     }
 }
 
-type Body = dyn Fn(&mut Registers, &[Slot], &[Slot], Lanes) + Send + Sync;
+type WarpFunction = dyn Fn(&mut Registers, &[Slot], &[Slot], Lanes) + Send + Sync;
 
 /// The effect of an instruction in which each lane computes on its own registers.
 #[derive(Clone)]
 pub struct Compute {
-    body: Arc<Body>,
-    /// How values pass through it.
+    body: Arc<WarpFunction>,
+    /// How values pass from the inputs to the outputs.
     pub passage: Passage,
     pub(super) dependence: Dependence,
 }
 
 impl Compute {
-    /// Runs it in the `active` lanes. Outputs may be inputs too.
+    /// Runs the instruction in the `active` lanes. Outputs may be inputs too.
     #[inline(always)]
     pub fn run(&self, registers: &mut Registers, outputs: &[Slot], inputs: &[Slot], active: Lanes) {
         (self.body)(registers, outputs, inputs, active);
     }
 
-    /// An instruction may have fewer operands than `effect`: the inputs that it lacks are zero, and the outputs
-    /// that it lacks are dropped.
-    pub(crate) fn new<I: Value, O: Value>(effect: impl Fn(I) -> O + Send + Sync + 'static) -> Self {
+    /// Vectorises `effect` over the lanes. An instruction may have fewer operands than `effect`: the inputs that it
+    /// lacks are zero, and the outputs that it lacks are dropped.
+    pub(crate) fn new<I: LaneValue, O: LaneValue>(effect: impl Fn(I) -> O + Send + Sync + 'static) -> Self {
         Self::checked(
             #[inline(always)]
             move |input| (effect(input), false),
@@ -137,15 +138,17 @@ impl Compute {
         )
     }
 
-    /// For an effect that is too long to become vector code. It is compiled once, and runs in active lanes only.
-    pub(crate) fn by_lane<I: Value, O: Value>(effect: impl Fn(I) -> O + Send + Sync + 'static) -> Self {
+    /// Wraps an effect that is too long to become vector code. The effect is compiled once, and runs in active lanes
+    /// only.
+    pub(crate) fn by_lane<I: LaneValue, O: LaneValue>(effect: impl Fn(I) -> O + Send + Sync + 'static) -> Self {
         let effect: Box<dyn Fn(I) -> O + Send + Sync> = Box::new(effect);
         Self::from_boxed(effect)
     }
 
-    fn from_boxed<I: Value, O: Value>(effect: Box<dyn Fn(I) -> O + Send + Sync>) -> Self {
-        Self::of(move |registers, outputs, inputs, active| {
-            let (rows, mut results) = (gather::<I>(registers, inputs), [Row::ZERO; MAX_OUTPUTS]);
+    fn from_boxed<I: LaneValue, O: LaneValue>(effect: Box<dyn Fn(I) -> O + Send + Sync>) -> Self {
+        Self::from_warp_function(move |registers, outputs, inputs, active| {
+            let rows = gather::<I>(registers, inputs);
+            let mut results = [Row::ZERO; MAX_OUTPUTS];
             for lane in active.iter() {
                 effect(I::read(&rows, lane)).write(&mut results, lane);
             }
@@ -153,24 +156,26 @@ impl Compute {
         })
     }
 
-    /// `quick` gives a result and whether it is in doubt. Lanes in doubt are done again by `exact`.
-    pub(crate) fn checked<I: Value, O: Value>(
-        quick: impl Fn(I) -> (O, bool) + Send + Sync + 'static,
+    /// Vectorises `fast_path`, which gives a result and whether that result may be wrong. `exact` recomputes the lanes
+    /// in which it may be.
+    pub(crate) fn checked<I: LaneValue, O: LaneValue>(
+        fast_path: impl Fn(I) -> (O, bool) + Send + Sync + 'static,
         exact: Option<impl Fn(I) -> O + Send + Sync + 'static>,
     ) -> Self {
-        Self::of(move |registers, outputs, inputs, active| {
+        Self::from_warp_function(move |registers, outputs, inputs, active| {
             vectorized(
                 #[inline(always)]
                 || {
-                    let (rows, mut results) = (gather::<I>(registers, inputs), [Row::ZERO; MAX_OUTPUTS]);
-                    let mut doubts = Row::ZERO;
+                    let rows = gather::<I>(registers, inputs);
+                    let mut results = [Row::ZERO; MAX_OUTPUTS];
+                    let mut needs_exact = Row::ZERO;
                     for lane in 0..LANES {
-                        let (result, doubt) = quick(I::read(&rows, lane));
+                        let (result, may_be_wrong) = fast_path(I::read(&rows, lane));
                         result.write(&mut results, lane);
-                        doubts[lane] = doubt.into();
+                        needs_exact[lane] = may_be_wrong.into();
                     }
                     if let Some(exact) = &exact {
-                        for lane in (doubts.truth() & active).iter() {
+                        for lane in (needs_exact.truth() & active).iter() {
                             exact(I::read(&rows, lane)).write(&mut results, lane);
                         }
                     }
@@ -180,8 +185,8 @@ impl Compute {
         })
     }
 
-    /// `effect` takes the first operand and `prepare` of the second, which is worked out once if all lanes share it.
-    pub(crate) fn prepared<T: Copy, O: Value>(
+    /// Vectorises `effect(a, prepare(b))`. If all lanes have the same `b`, `prepare` runs only once.
+    pub(crate) fn prepared<T: Copy, O: LaneValue>(
         prepare: impl Fn(f32) -> T + Copy + Send + Sync + 'static,
         effect: impl Fn(f32, T) -> O + Copy + Send + Sync + 'static,
     ) -> Self {
@@ -189,7 +194,7 @@ impl Compute {
             #[inline(always)]
             move |(a, b)| effect(a, prepare(b)),
         );
-        Self::of(move |registers, outputs, inputs, active| {
+        Self::from_warp_function(move |registers, outputs, inputs, active| {
             vectorized(
                 #[inline(always)]
                 || {
@@ -197,7 +202,8 @@ impl Compute {
                     if b.0.iter().fold(0, |differences, bits| differences | bits ^ b[0]) != 0 {
                         return in_each_lane.run(registers, outputs, inputs, active);
                     }
-                    let (shared, mut results) = (prepare(f32::from_bits(b[0])), [Row::ZERO; MAX_OUTPUTS]);
+                    let shared = prepare(f32::from_bits(b[0]));
+                    let mut results = [Row::ZERO; MAX_OUTPUTS];
                     for lane in 0..LANES {
                         effect(f32::from_bits(a[lane]), shared).write(&mut results, lane);
                     }
@@ -207,7 +213,7 @@ impl Compute {
         })
     }
 
-    fn of(body: impl Fn(&mut Registers, &[Slot], &[Slot], Lanes) + Send + Sync + 'static) -> Self {
+    fn from_warp_function(body: impl Fn(&mut Registers, &[Slot], &[Slot], Lanes) + Send + Sync + 'static) -> Self {
         Self { body: Arc::new(body), passage: Passage::ANY, dependence: Dependence::ALL }
     }
 
@@ -223,7 +229,7 @@ impl Compute {
 }
 
 #[inline(always)]
-fn gather<'a, I: Value>(registers: &'a Registers, inputs: &[Slot]) -> [&'a Row; MAX_INPUTS] {
+fn gather<'a, I: LaneValue>(registers: &'a Registers, inputs: &[Slot]) -> [&'a Row; MAX_INPUTS] {
     let mut rows = [&Row::ZERO; MAX_INPUTS];
     for (i, row) in rows.iter_mut().enumerate().take(I::ROWS) {
         if let Some(&slot) = inputs.get(i) {
@@ -234,7 +240,7 @@ fn gather<'a, I: Value>(registers: &'a Registers, inputs: &[Slot]) -> [&'a Row; 
 }
 
 #[inline(always)]
-fn scatter<O: Value>(registers: &mut Registers, outputs: &[Slot], results: &[Row; MAX_OUTPUTS], active: Lanes) {
+fn scatter<O: LaneValue>(registers: &mut Registers, outputs: &[Slot], results: &[Row; MAX_OUTPUTS], active: Lanes) {
     for (i, result) in results.iter().enumerate().take(O::ROWS) {
         if let Some(&slot) = outputs.get(i) {
             registers[slot].assign(result, active);

@@ -50,7 +50,8 @@ impl Scalar {
             Self::Convert(op) => op.compute(),
             Self::Video(op) => op.compute(),
         };
-        (compute.dependence, compute.passage) = (Dependence::of(self, outputs), Passage::of(self));
+        compute.dependence = Dependence::of(self, outputs);
+        compute.passage = Passage::of(self);
         compute
     }
 }

@@ -10,9 +10,9 @@ use crate::types::Type::{self, *};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Move {
     Copy,
-    /// `a` if the predicate after it and `b` holds, else `b`.
+    /// A choice between `a` and `b` by a predicate, with the inputs in that order.
     Select,
-    /// The same on f32, where `ptxas` takes a `neg` or an `abs` in.
+    /// A select on f32, into which `ptxas` folds a `neg` or an `abs`.
     SelectF32,
     /// One row from two halves or four bytes, lowest first.
     Pack {
@@ -36,41 +36,46 @@ pub(crate) enum PermuteMode {
 
 pub(crate) const WORDS: &[Type] = &[B16, B32, B64, U16, U32, U64, S16, S32, S64, F32, F64];
 
-pub(crate) fn mov(d: &mut Decoder) -> Result<()> {
-    let vector = d.vector_length();
+pub(crate) fn mov(decoder: &mut Decoder) -> Result<()> {
+    let vector = decoder.vector_length();
     let fitting = |ty: &&Type| ty.rows() * vector <= 4;
-    let ty = d.ty(&WORDS.iter().chain(&[Pred, B128]).filter(fitting).copied().collect::<Vec<_>>())?;
-    let (to, from) = (d.operand()?, d.operand()?);
+    let ty = decoder.ty(&WORDS.iter().chain(&[Pred, B128]).filter(fitting).copied().collect::<Vec<_>>())?;
+    let to = decoder.operand()?;
+    let from = decoder.operand()?;
     if vector > 1 {
-        for (to, from) in d.elements(to, vector)?.iter().zip(d.elements(from, vector)?) {
-            let (to, from) = (d.write(to, ty)?, d.read(&from, ty)?);
-            d.outputs.extend(to);
-            d.inputs.extend(from);
+        for (to, from) in decoder.elements(to, vector)?.iter().zip(decoder.elements(from, vector)?) {
+            let to = decoder.write(to, ty)?;
+            let from = decoder.read(&from, ty)?;
+            decoder.outputs.extend(to);
+            decoder.inputs.extend(from);
         }
-        return d.scalar(Scalar::COPY);
+        return decoder.scalar(Scalar::COPY);
     }
-    let (Some(outputs), Some(inputs)) = (d.parts(to, ty), d.parts(from, ty)) else {
-        return d.problem(format!("a `.{}` cannot be made of that many parts", ty.name()));
+    let (Some((outputs, output_type)), Some((inputs, input_type))) = (decoder.parts(to, ty), decoder.parts(from, ty))
+    else {
+        return decoder.problem(format!("a `.{}` cannot be made of that many parts", ty.name()));
     };
     let mut rows = Vec::new();
-    for part in &inputs.0 {
-        rows.extend(d.read(part, inputs.1)?);
+    for part in &inputs {
+        rows.extend(decoder.read(part, input_type)?);
     }
     if let parts @ 2.. = rows.len() / ty.rows() {
         // Two bytes make a `.b16` as the lower half of four would.
-        let per_row = 32 / inputs.1.bits() as usize;
-        let pack = |row: &[Input]| d.temporary::<1>(Scalar::Move(Move::Pack { parts: per_row }), row)[0].into();
+        let per_row = 32 / input_type.bits() as usize;
+        let pack = |row: &[Input]| decoder.temporary::<1>(Scalar::Move(Move::Pack { parts: per_row }), row)[0].into();
         rows = rows.chunks(parts).map(pack).collect();
     }
     let mut targets = Vec::new();
-    for part in &outputs.0 {
-        targets.extend(d.write(part, outputs.1)?);
+    for part in &outputs {
+        targets.extend(decoder.write(part, output_type)?);
     }
     if let parts @ 2.. = targets.len() / ty.rows() {
-        let unpack = Scalar::Move(Move::Unpack { parts: 32 / outputs.1.bits() as usize });
-        targets.chunks(parts).zip(rows).for_each(|(targets, row)| d.emit_scalar(unpack, targets, &[row]));
+        let unpack = Scalar::Move(Move::Unpack { parts: 32 / output_type.bits() as usize });
+        for (targets, row) in targets.chunks(parts).zip(rows) {
+            decoder.emit_scalar(unpack, targets, &[row]);
+        }
     } else {
-        d.emit_scalar(Scalar::COPY, &targets, &rows);
+        decoder.emit_scalar(Scalar::COPY, &targets, &rows);
     }
     Ok(())
 }
@@ -89,14 +94,14 @@ impl<'a> Decoder<'_, 'a> {
     }
 }
 
-pub(crate) fn selp(d: &mut Decoder) -> Result<()> {
-    let ty = d.ty(WORDS)?;
-    d.signature(ty, &[ty, ty, Pred])?.scalar(Scalar::Move(Move::select(ty)))
+pub(crate) fn selp(decoder: &mut Decoder) -> Result<()> {
+    let ty = decoder.ty(WORDS)?;
+    decoder.signature(ty, &[ty, ty, Pred])?.scalar(Scalar::Move(Move::select(ty)))
 }
 
-pub(crate) fn prmt(d: &mut Decoder) -> Result<()> {
+pub(crate) fn prmt(decoder: &mut Decoder) -> Result<()> {
     use PermuteMode::*;
-    let mode = d.choice(&[
+    let mode = decoder.choice(&[
         ("f4e", Forward),
         ("b4e", Backward),
         ("rc8", Replicate8),
@@ -104,8 +109,8 @@ pub(crate) fn prmt(d: &mut Decoder) -> Result<()> {
         ("ecr", ClampRight),
         ("rc16", Replicate16),
     ]);
-    d.ty(&[B32])?;
-    d.signature(B32, &[B32; 3])?.scalar(Scalar::Move(Move::Permute(mode)))
+    decoder.ty(&[B32])?;
+    decoder.signature(B32, &[B32; 3])?.scalar(Scalar::Move(Move::Permute(mode)))
 }
 
 impl Move {

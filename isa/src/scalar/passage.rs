@@ -14,11 +14,11 @@ use crate::types::Type;
 pub enum Passage {
     /// Output row `i` is input row `i`.
     Copy,
-    /// The first half of the inputs where the last input holds, and else the second.
+    /// The outputs are the first half of the inputs where the last input is true, and otherwise the second half.
     Select,
-    /// Bits of the first rows, so many of them, move to other places: see [`Compute::byte_sources`].
+    /// Bits of that many leading input rows move to other positions: see [`Compute::byte_sources`].
     Shift(usize),
-    /// The low halves of two rows make one, the first one's below.
+    /// The low halves of two rows make one row, with the first input in the lower half.
     Join,
     /// Bits stay in their places, and some may be lost: see [`Compute::byte_sources`].
     Mask,
@@ -33,9 +33,9 @@ pub enum Passage {
 /// What arithmetic does with its operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mix {
-    /// It gives the same number in another type.
+    /// A conversion, which gives the same number in another type.
     Conversion,
-    /// An addition, or a multiplication with one.
+    /// An addition or a multiply-add.
     Sum,
     /// A subtraction.
     Difference,
@@ -50,7 +50,7 @@ pub enum Mix {
 pub enum ByteSource {
     /// The byte comes from no byte that is followed, or just from the sign of one.
     Nowhere,
-    /// It is this byte of the inputs, counted through their rows.
+    /// The byte is a copy of this byte of the inputs, counted through their rows.
     Byte(u8),
     /// The byte comes from some bits of the bytes that are followed.
     Bits,
@@ -60,7 +60,7 @@ impl Passage {
     pub(super) const ANY: Self = Self::Numbers(Type::B32, Type::B32, Mix::Other);
 
     pub(super) fn of(scalar: Scalar) -> Self {
-        let within = |ty, mix| Self::Numbers(ty, ty, mix);
+        let same_type = |ty, mix| Self::Numbers(ty, ty, mix);
         match scalar {
             Scalar::Move(Move::Copy) => Self::Copy,
             Scalar::Move(Move::Select | Move::SelectF32) => Self::Select,
@@ -73,10 +73,10 @@ impl Passage {
                 Self::Shift(ty.rows())
             }
             Scalar::Bits(Bits::Funnel { .. } | Bits::Insert, ty) => Self::Shift(2 * ty.rows()),
-            Scalar::Integer(Integer::Add, ty) => within(ty, Mix::Sum),
-            Scalar::Integer(Integer::Min { .. } | Integer::Max { .. }, ty) => within(ty, Mix::Extreme),
-            Scalar::Bits(_, ty) | Scalar::Integer(_, ty) => within(ty, Mix::Other),
-            Scalar::Float(float) => within(
+            Scalar::Integer(Integer::Add, ty) => same_type(ty, Mix::Sum),
+            Scalar::Integer(Integer::Min { .. } | Integer::Max { .. }, ty) => same_type(ty, Mix::Extreme),
+            Scalar::Bits(_, ty) | Scalar::Integer(_, ty) => same_type(ty, Mix::Other),
+            Scalar::Float(float) => same_type(
                 float.ty,
                 match float.op {
                     Arithmetic::Add | Arithmetic::Fma { negate_product: false, negate_addend: false } => Mix::Sum,
@@ -85,7 +85,7 @@ impl Passage {
                     _ => Mix::Other,
                 },
             ),
-            Scalar::Approximate(op) => within(op.ty, Mix::Other),
+            Scalar::Approximate(op) => same_type(op.ty, Mix::Other),
             Scalar::Compare(_, ty) => Self::Numbers(ty, Type::Pred, Mix::Other),
             Scalar::Convert(Convert::Number(number)) => Self::Numbers(number.from, number.to, Mix::Conversion),
             Scalar::Convert(Convert::Pack(ty)) if ty.bits() >= 8 => Self::Pack(ty),
@@ -108,7 +108,7 @@ impl Compute {
     ) -> Vec<[[ByteSource; 4]; LANES]> {
         const LABELS: [fn(u8) -> u8; 3] = [|byte| byte + 1, |byte| !(byte + 1), |byte| 7 * byte + 19];
         let slots: Vec<Slot> = (0..(inputs.len() + 3 * outputs) as u32).map(Slot).collect();
-        let (own_inputs, results) = slots.split_at(inputs.len());
+        let (scratch_inputs, results) = slots.split_at(inputs.len());
         let mut scratch = Registers(inputs.iter().map(|&slot| registers[slot]).collect());
         scratch.0.resize(slots.len(), Row::ZERO);
         for (label, results) in LABELS.iter().zip(results.chunks(outputs.max(1))) {
@@ -116,7 +116,7 @@ impl Compute {
                 let labels = u32::from_le_bytes([0, 1, 2, 3].map(|byte| label(first + byte)));
                 *row = Row::from_fn(|lane| row[lane] & !mask[lane] | labels & mask[lane]);
             }
-            self.run(&mut scratch, results, own_inputs, Lanes::ALL);
+            self.run(&mut scratch, results, scratch_inputs, Lanes::ALL);
         }
         let source = |words: [u32; 3], byte: usize| match words.map(|word| (word >> (8 * byte)) as u8) {
             [first, second, _] if first == second => ByteSource::Nowhere,

@@ -1,16 +1,18 @@
 //! The inside of a function: labels, declarations, line information and statements.
 
 use super::expression::integer_literal;
-use super::lexer::{Kind, Tokens};
+use super::lexer::{TokenKind, Tokens};
 use super::{Item, Location, Operand, Position, Statement, Storage};
 use crate::error::{Problem, Result};
 
 impl<'a> Tokens<'a> {
-    /// Parses to the end. After a problem it goes on with the next statement, so that all are reported at once.
+    /// Parses a function's body. After a problem, parsing resumes at the next statement, so that all problems are
+    /// reported at once.
     pub(super) fn body(&mut self, problems: &mut Vec<Problem>) -> Vec<Item<'a>> {
-        let (mut items, mut used_bytes) = (Vec::new(), None);
-        while self.kind != Kind::End {
-            if let Err(problem) = self.take_room() {
+        let mut items = Vec::new();
+        let mut used_bytes = None;
+        while self.kind != TokenKind::End {
+            if let Err(problem) = self.count_item() {
                 problems.push(problem);
                 return Vec::new();
             }
@@ -49,7 +51,9 @@ impl<'a> Tokens<'a> {
     fn location(&mut self) -> Result<Item<'a>> {
         let comment = self.rest_of_line().split_once("//").map_or("", |(_, comment)| comment);
         self.advance();
-        let (position, mut function, mut call) = (self.position()?, ("", 0), None);
+        let position = self.position()?;
+        let mut function = ("", 0);
+        let mut call = None;
         while self.eat(",") {
             if self.eat("inlined_at") {
                 call = Some(self.position()?);
@@ -68,7 +72,7 @@ impl<'a> Tokens<'a> {
             guard = Some((self.name()?, negated));
         }
         let line = self.line;
-        let Some(name) = self.take(Kind::Name) else { return self.expected("an instruction") };
+        let Some(name) = self.take(TokenKind::Name) else { return self.expected("an instruction") };
         if guard.is_none() && self.eat(":") {
             return Ok(if self.eat(".branchtargets") {
                 Some(Item::Targets(name, self.list(";", Self::name)?))
@@ -79,7 +83,7 @@ impl<'a> Tokens<'a> {
                 Some(Item::Label(name, line))
             });
         }
-        let modifiers = std::iter::from_fn(|| self.take(Kind::Dotted)).map(|word| &word[1..]).collect();
+        let modifiers = std::iter::from_fn(|| self.take(TokenKind::Dotted)).map(|word| &word[1..]).collect();
         let operands = self.list(";", Self::operand_or_pair);
         if operands.is_err() {
             self.skip_statement();
@@ -93,7 +97,7 @@ impl<'a> Tokens<'a> {
     }
 
     fn at_name(&self) -> bool {
-        self.kind == Kind::Name && self.text != "WARP_SZ"
+        self.kind == TokenKind::Name && self.text != "WARP_SZ"
     }
 
     fn operand(&mut self) -> Result<Operand<'a>> {
@@ -104,13 +108,14 @@ impl<'a> Tokens<'a> {
             return self.list("}", Self::operand).map(Operand::Vector);
         }
         if self.eat("[") {
-            let address = match self.at_name() {
-                true => Operand::Address(Some(self.advance()), self.displacement()?),
-                false => Operand::Address(None, self.integer()?),
+            let address = if self.at_name() {
+                Operand::Address(Some(self.advance()), self.displacement()?)
+            } else {
+                Operand::Address(None, self.integer()?)
             };
             return self.expect("]").map(|()| address);
         }
-        // These signs start a constant too, so what follows them decides.
+        // These tokens can also start a constant expression, so the token after them decides.
         if matches!(self.text, "(" | "!" | "-") {
             let mut ahead = self.clone();
             let sign = ahead.advance();
@@ -133,7 +138,7 @@ impl<'a> Tokens<'a> {
             return self.expect("]").map(|()| Operand::Element(name, index));
         }
         Ok(match self.displacement()? {
-            0 => Operand::Name(name, self.take(Kind::Dotted).map(|word| &word[1..])),
+            0 => Operand::Name(name, self.take(TokenKind::Dotted).map(|word| &word[1..])),
             offset => Operand::Offset(name, offset),
         })
     }

@@ -1,7 +1,7 @@
 //! Declarations of registers, variables and parameters, with their initializers.
 
-use super::lexer::{Kind, Tokens};
-use super::{Constant, Symbol};
+use super::lexer::{TokenKind, Tokens};
+use super::{AddressInitializer, Constant};
 use crate::error::{PtxLine, Result};
 use crate::types::{Space, Type};
 
@@ -12,7 +12,7 @@ pub(crate) enum Storage {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Variable {
+pub(crate) struct VariableDeclaration {
     pub(crate) line: PtxLine,
     pub(crate) name: String,
     pub(crate) storage: Storage,
@@ -29,10 +29,10 @@ pub(crate) struct Variable {
     /// Runs of initial bytes, by offset. The rest starts as zero.
     pub(crate) initial: Vec<(u64, Vec<u8>)>,
     /// Elements that start as an address, by offset.
-    pub(crate) addresses: Vec<(u64, Symbol)>,
+    pub(crate) addresses: Vec<(u64, AddressInitializer)>,
 }
 
-/// No variable comes near this, and sums of such sizes cannot overflow.
+/// The largest size of a variable. No real variable comes near it, and sums of such sizes cannot overflow.
 const MAX_BYTES: u64 = 1 << 36;
 
 impl Storage {
@@ -51,32 +51,35 @@ impl Storage {
 
 impl Tokens<'_> {
     /// `.shared .align 4 .b8 a[8], b[8];`
-    pub(super) fn declarations(&mut self, is_extern: bool) -> Result<Vec<Variable>> {
-        let common = Variable { is_extern, ..self.attributes()? };
+    pub(super) fn declarations(&mut self, is_extern: bool) -> Result<Vec<VariableDeclaration>> {
+        let common = VariableDeclaration { is_extern, ..self.attributes()? };
         self.list(";", |tokens| tokens.declarator(common.clone()))
     }
 
-    pub(super) fn parameter(&mut self) -> Result<Variable> {
+    pub(super) fn parameter(&mut self) -> Result<VariableDeclaration> {
         let attributes = self.attributes()?;
         self.declarator(attributes)
     }
 
-    /// All that comes before the name.
-    fn attributes(&mut self) -> Result<Variable> {
+    /// Parses the part of a declaration that comes before the name.
+    fn attributes(&mut self) -> Result<VariableDeclaration> {
         let line = self.line;
         let Some(storage) = Storage::named(self.text) else { return self.expected("a state space") };
         self.advance();
-        let (mut ty, mut vector, mut align, mut pointee) = (None, 1, 1, false);
-        while let Some(word) = self.take(Kind::Dotted) {
+        let mut ty = None;
+        let mut vector = 1;
+        let mut align = 1;
+        let mut is_pointer = false;
+        while let Some(word) = self.take(TokenKind::Dotted) {
             match word {
-                ".align" if pointee => _ = self.count()?,
+                ".align" if is_pointer => _ = self.count()?,
                 ".align" => align = self.count()?,
                 ".v2" => vector = 2,
                 ".v4" => vector = 4,
-                ".ptr" => pointee = true,
-                ".attribute" => while self.kind != Kind::End && self.advance() != ")" {},
+                ".ptr" => is_pointer = true,
+                ".attribute" => while self.kind != TokenKind::End && self.advance() != ")" {},
                 ".texref" | ".samplerref" | ".surfref" => ty = Some(None),
-                _ if pointee && Storage::named(word).is_some() => {}
+                _ if is_pointer && Storage::named(word).is_some() => {}
                 _ => match Type::named(&word[1..]).filter(|&ty| ty.bits() >= 8 || ty == Type::Pred) {
                     Some(named) => ty = Some(Some(named)),
                     None => return self.problem(format!("`{word}` is no type or attribute of a variable")),
@@ -88,7 +91,7 @@ impl Tokens<'_> {
             return self.problem(format!("the alignment {align} is no power of two"));
         }
         let bytes = ty.map_or(8, Type::bytes) * vector;
-        Ok(Variable {
+        Ok(VariableDeclaration {
             line,
             name: String::new(),
             storage,
@@ -104,8 +107,8 @@ impl Tokens<'_> {
         })
     }
 
-    fn declarator(&mut self, mut variable: Variable) -> Result<Variable> {
-        self.take_room()?;
+    fn declarator(&mut self, mut variable: VariableDeclaration) -> Result<VariableDeclaration> {
+        self.count_item()?;
         variable.name = self.name()?.into();
         if self.eat("<") {
             variable.numbered = Some(self.count()?);
@@ -120,7 +123,7 @@ impl Tokens<'_> {
         if variable.vector > 1 {
             extents.push(variable.vector.into());
         }
-        // The bytes of the whole, then of a part at each depth, down to one element.
+        // `sizes` ends up with the size of the whole array, then that of a subarray at each depth, down to one element.
         let mut sizes = vec![u64::from(variable.ty.map_or(8, Type::bytes))];
         for extent in extents.iter().rev() {
             sizes.push(sizes[sizes.len() - 1].saturating_mul(*extent));
@@ -142,18 +145,18 @@ impl Tokens<'_> {
     }
 
     /// Reads the value of the part at `offset`, and gives the offset after it.
-    fn initializer(&mut self, variable: &mut Variable, sizes: &[u64], offset: u64) -> Result<u64> {
+    fn initializer(&mut self, variable: &mut VariableDeclaration, sizes: &[u64], offset: u64) -> Result<u64> {
         let Some(ty) = variable.ty else { return self.skip_braces().map(|_| offset) };
         if sizes.len() > 1 && self.eat("{") {
             let mut next = offset;
             self.list("}", |tokens| tokens.initializer(variable, &sizes[1..], next).map(|end| next = end))?;
             return Ok(next.max(offset + sizes[0]).min(2 * MAX_BYTES));
         }
-        let mut value = if self.kind == Kind::Name { Constant::Signed(0) } else { self.constant()? };
+        let mut value = if self.kind == TokenKind::Name { Constant::Signed(0) } else { self.constant()? };
         // `0xff00(…)` picks one byte of what it encloses.
         let mask = value.integer().filter(|_| self.eat("("));
         let shift = mask.map_or(0, |mask| mask.trailing_zeros() % 64);
-        if self.kind == Kind::Name {
+        if self.kind == TokenKind::Name {
             variable.addresses.push((offset, self.symbol(shift)?));
             value = Constant::Signed(0);
         } else if mask.is_some() {
@@ -172,13 +175,13 @@ impl Tokens<'_> {
     }
 
     /// `name+8` or `generic(name)+8`
-    fn symbol(&mut self, shift: u32) -> Result<Symbol> {
+    fn symbol(&mut self, shift: u32) -> Result<AddressInitializer> {
         let mut name = self.name()?;
         let generic = name == "generic" && self.eat("(");
         if generic {
             name = self.name()?;
             self.expect(")")?;
         }
-        Ok(Symbol { name: name.into(), offset: self.displacement()?, generic, shift })
+        Ok(AddressInitializer { name: name.into(), offset: self.displacement()?, generic, shift })
     }
 }

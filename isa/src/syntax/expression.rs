@@ -1,6 +1,6 @@
 //! Constant expressions, which have the operators of C.
 
-use super::lexer::{Kind, Tokens};
+use super::lexer::{TokenKind, Tokens};
 use crate::error::Result;
 use crate::float::{Format, Rounding};
 use crate::types::Type;
@@ -10,14 +10,14 @@ use crate::types::Type;
 pub(crate) enum Constant {
     Signed(i64),
     Unsigned(u64),
-    /// `0f3F800000`, which keeps its very bits.
+    /// `0f3F800000`, which keeps its exact bits.
     Single(u32),
     Double(f64),
 }
 
 /// An address in an initializer.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Symbol {
+pub(crate) struct AddressInitializer {
     pub(crate) name: String,
     pub(crate) offset: i64,
     pub(crate) generic: bool,
@@ -26,7 +26,8 @@ pub(crate) struct Symbol {
 }
 
 impl Constant {
-    /// The bits as a value of `ty`. A float must meet a float or an untyped value of its width.
+    /// The bits of the constant as a value of `ty`. A float constant needs a float type, or an untyped one of its
+    /// width.
     pub(crate) fn bits(self, ty: Type) -> Option<u64> {
         let convert = |from: Format, bits: u64, to: Format| Some(to.encode(from.decode(bits), Rounding::Nearest));
         match (self, ty) {
@@ -114,14 +115,14 @@ const PRECEDENCE: [&[&str]; 10] = [
 
 impl Tokens<'_> {
     pub(super) fn constant(&mut self) -> Result<Constant> {
-        let value = self.operators(0)?;
+        let value = self.binary_expression(0)?;
         if !self.eat("?") {
             return Ok(value);
         }
-        let yes = self.nested(Self::constant)?;
+        let if_true = self.nested(Self::constant)?;
         self.expect(":")?;
-        let no = self.nested(Self::constant)?;
-        Ok(if value.integer() == Some(0) { no } else { yes })
+        let if_false = self.nested(Self::constant)?;
+        Ok(if value.integer() == Some(0) { if_false } else { if_true })
     }
 
     pub(super) fn integer(&mut self) -> Result<i64> {
@@ -139,13 +140,15 @@ impl Tokens<'_> {
         if matches!(self.text, "+" | "-") { self.integer() } else { Ok(0) }
     }
 
-    fn operators(&mut self, loosest: usize) -> Result<Constant> {
+    /// Parses binary operators by precedence climbing, from level `loosest` of [`PRECEDENCE`] up.
+    fn binary_expression(&mut self, loosest: usize) -> Result<Constant> {
         let mut value = self.unary()?;
         while !matches!(self.text, "," | ";")
             && let Some(level) = (loosest..PRECEDENCE.len()).find(|&level| PRECEDENCE[level].contains(&self.text))
         {
             let operator = self.advance();
-            let Some(result) = value.binary(operator, self.nested(|tokens| tokens.operators(level + 1))?) else {
+            let Some(result) = value.binary(operator, self.nested(|tokens| tokens.binary_expression(level + 1))?)
+            else {
                 return self.problem(format!("`{operator}` has no value for these constants"));
             };
             value = result;
@@ -157,11 +160,13 @@ impl Tokens<'_> {
         use Constant::*;
         let text = self.text;
         let value = match (self.kind, text) {
-            (Kind::Integer, _) => integer_literal(text),
-            (Kind::FloatBits, _) if text.len() == 10 => u32::from_str_radix(&text[2..], 16).ok().map(Single),
-            (Kind::FloatBits, _) => u64::from_str_radix(&text[2..], 16).ok().map(|bits| Double(f64::from_bits(bits))),
-            (Kind::Decimal, _) => text.parse().ok().map(Double),
-            (Kind::Name, "WARP_SZ") => Some(Signed(32)),
+            (TokenKind::Integer, _) => integer_literal(text),
+            (TokenKind::FloatBits, _) if text.len() == 10 => u32::from_str_radix(&text[2..], 16).ok().map(Single),
+            (TokenKind::FloatBits, _) => {
+                u64::from_str_radix(&text[2..], 16).ok().map(|bits| Double(f64::from_bits(bits)))
+            }
+            (TokenKind::Decimal, _) => text.parse().ok().map(Double),
+            (TokenKind::Name, "WARP_SZ") => Some(Signed(32)),
             (_, "(") => return self.nested(Self::bracketed),
             (_, "+" | "-" | "!" | "~") => {
                 self.advance();

@@ -5,14 +5,14 @@ use logos::Logos;
 use crate::error::{Problem, PtxLine, Result};
 use crate::limits::{Limits, RAISE_NESTING, RAISE_PTX_BYTES};
 
-/// A comment is not looked for on longer lines, so that a file of one line is not read once for each statement.
+/// The longest line that is searched for a comment, so that a file of one line is not read once for each statement.
 const MAX_LINE_BYTES: usize = 4096;
 
 #[derive(Logos, Clone, Copy, Debug, PartialEq, Eq)]
 #[logos(skip r"[ \t\r\n\f\x00\u{feff}]+")]
 #[logos(skip(r"//[^\n]*", allow_greedy = true))]
 #[logos(skip r"/\*([^*]|\*+[^*/])*\*+/")]
-pub(super) enum Kind {
+pub(super) enum TokenKind {
     #[regex(r"[a-zA-Z_$][a-zA-Z0-9_$]*|%[a-zA-Z0-9_$]+")]
     Name,
     /// A directive or a modifier.
@@ -28,7 +28,8 @@ pub(super) enum Kind {
     Text,
     #[regex(r"[-+*/%(){}\[\],;:@!~&|^?<>=]|<<|>>|<=|>=|==|!=|&&|\|\|")]
     Punctuation,
-    /// A comment or a text that is never closed is one token, or each further opening would be followed to the end.
+    /// Text that is no token. An unclosed comment or string is one such token, or the lexer would scan to the end again
+    /// from each further opening.
     #[regex(r"/\*([^*]|\*+[^*/])*\**")]
     #[regex(r#""([^"\\\n]|\\[^\n])*"#)]
     Invalid,
@@ -37,8 +38,8 @@ pub(super) enum Kind {
 
 #[derive(Clone)]
 pub(super) struct Tokens<'a> {
-    lexer: logos::Lexer<'a, Kind>,
-    pub(super) kind: Kind,
+    lexer: logos::Lexer<'a, TokenKind>,
+    pub(super) kind: TokenKind,
     pub(super) text: &'a str,
     pub(super) line: PtxLine,
     /// Where the current token starts.
@@ -46,29 +47,32 @@ pub(super) struct Tokens<'a> {
     depth: u32,
     max_depth: u32,
     /// How many more statements, labels and declarations there may be.
-    pub(super) room: usize,
+    pub(super) items_left: usize,
 }
 
 impl<'a> Tokens<'a> {
     pub(super) fn new(source: &'a str, line: PtxLine, limits: Limits) -> Self {
-        let (lexer, max_depth, room) = (Kind::lexer(source), limits.nesting as u32, limits.items());
-        let mut tokens = Self { lexer, kind: Kind::End, text: "", line, offset: 0, depth: 0, max_depth, room };
+        let lexer = TokenKind::lexer(source);
+        let max_depth = limits.nesting as u32;
+        let items_left = limits.items();
+        let mut tokens =
+            Self { lexer, kind: TokenKind::End, text: "", line, offset: 0, depth: 0, max_depth, items_left };
         tokens.advance();
         tokens
     }
 
-    /// Moves on, and gives the text of the token that was current.
+    /// Moves to the next token, and returns the text of the previous one.
     pub(super) fn advance(&mut self) -> &'a str {
-        let passed = self.text;
-        self.kind = self.lexer.next().map_or(Kind::End, |kind| kind.unwrap_or(Kind::Invalid));
+        let previous = self.text;
+        self.kind = self.lexer.next().map_or(TokenKind::End, |kind| kind.unwrap_or(TokenKind::Invalid));
         self.text = self.lexer.slice();
         let start = self.lexer.span().start;
-        if self.kind != Kind::End {
+        if self.kind != TokenKind::End {
             let skipped = &self.lexer.source().as_bytes()[self.offset..start];
             self.line.0 += skipped.iter().filter(|&&byte| byte == b'\n').count() as u32;
         }
         self.offset = start;
-        passed
+        previous
     }
 
     /// The text from the start of the current token to the end of its line, with any comment.
@@ -86,7 +90,7 @@ impl<'a> Tokens<'a> {
         found
     }
 
-    pub(super) fn take(&mut self, kind: Kind) -> Option<&'a str> {
+    pub(super) fn take(&mut self, kind: TokenKind) -> Option<&'a str> {
         (self.kind == kind).then(|| self.advance())
     }
 
@@ -95,7 +99,7 @@ impl<'a> Tokens<'a> {
     }
 
     pub(super) fn name(&mut self) -> Result<&'a str> {
-        self.take(Kind::Name).map_or_else(|| self.expected("a name"), Ok)
+        self.take(TokenKind::Name).map_or_else(|| self.expected("a name"), Ok)
     }
 
     pub(super) fn problem<T>(&self, message: impl Into<String>) -> Result<T> {
@@ -104,8 +108,8 @@ impl<'a> Tokens<'a> {
 
     pub(super) fn expected<T>(&self, what: &str) -> Result<T> {
         match self.kind {
-            Kind::End => self.problem(format!("expected {what}, found the end")),
-            Kind::Invalid if self.text.starts_with("/*") => self.problem("this comment is never closed"),
+            TokenKind::End => self.problem(format!("expected {what}, found the end")),
+            TokenKind::Invalid if self.text.starts_with("/*") => self.problem("this comment is never closed"),
             _ => self
                 .problem(format!("expected {what}, found `{}`", String::from_iter(self.text.escape_debug().take(40)))),
         }
@@ -123,11 +127,11 @@ impl<'a> Tokens<'a> {
         result
     }
 
-    /// Counts something that will be kept.
-    pub(super) fn take_room(&mut self) -> Result<()> {
-        let full =
+    /// Counts one statement, label or declaration against the limit.
+    pub(super) fn count_item(&mut self) -> Result<()> {
+        let too_many =
             || Problem::new(self.line, "there are too many statements and declarations").with_help(RAISE_PTX_BYTES);
-        self.room = self.room.checked_sub(1).ok_or_else(full)?;
+        self.items_left = self.items_left.checked_sub(1).ok_or_else(too_many)?;
         Ok(())
     }
 
@@ -145,21 +149,22 @@ impl<'a> Tokens<'a> {
 
     /// Skips to just after the next `;`.
     pub(super) fn skip_statement(&mut self) {
-        while self.kind != Kind::End && self.advance() != ";" {}
+        while self.kind != TokenKind::End && self.advance() != ";" {}
     }
 
     pub(super) fn skip_line(&mut self, line: PtxLine) {
-        while self.kind != Kind::End && self.line == line {
+        while self.kind != TokenKind::End && self.line == line {
             self.advance();
         }
     }
 
     /// Skips `{ … }`, and gives the range between the braces.
     pub(super) fn skip_braces(&mut self) -> Result<std::ops::Range<usize>> {
-        let (line, start) = (self.line, self.offset + 1);
+        let line = self.line;
+        let start = self.offset + 1;
         self.expect("{")?;
         let mut depth = 1;
-        while self.kind != Kind::End {
+        while self.kind != TokenKind::End {
             let end = self.offset;
             if self.text == "{" && depth > self.max_depth {
                 let message = format!("braces are nested more than {} deep", self.max_depth);

@@ -10,9 +10,9 @@ mod lexer;
 mod module;
 mod text;
 
-pub(crate) use declaration::{Storage, Variable};
-pub(crate) use expression::{Constant, Symbol};
-pub(crate) use module::Function;
+pub(crate) use declaration::{Storage, VariableDeclaration};
+pub(crate) use expression::{AddressInitializer, Constant};
+pub(crate) use module::FunctionDeclaration;
 pub use module::{Kernel, Module, Parameter};
 pub use text::{essence, with_explicit_rounding};
 
@@ -24,7 +24,7 @@ pub(crate) enum Item<'a> {
     Open,
     Close,
     Label(&'a str, PtxLine),
-    Declaration(Variable),
+    Declaration(VariableDeclaration),
     /// `name: .branchtargets a, b, …`
     Targets(&'a str, Vec<&'a str>),
     Location(Location<'a>),
@@ -58,7 +58,8 @@ pub(crate) struct Statement<'a> {
     pub(crate) modifiers: Vec<&'a str>,
     /// From a `used_bytes_mask` pragma before it: how many bytes of a load, from its first, the compiler wants.
     pub(crate) used_bytes: Option<u32>,
-    /// An error here waits until the opcode is known to be supported, which is the more useful thing to hear.
+    /// The operands. A syntax error is kept until the opcode is known to be supported, since an unsupported opcode is
+    /// the more useful thing to report.
     pub(crate) operands: Result<Vec<Operand<'a>>>,
 }
 

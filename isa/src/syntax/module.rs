@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::lexer::{Kind, Tokens};
-use super::{Item, Storage, Variable};
+use super::lexer::{TokenKind, Tokens};
+use super::{Item, Storage, VariableDeclaration};
 use crate::error::{Problem, PtxLine, Result};
 use crate::limits::{Limits, RAISE_PTX_BYTES};
-use crate::listing::{Allowance, MAX_REGISTERS};
+use crate::listing::{MAX_REGISTERS, RegisterLimits};
 use crate::program::Language;
 use crate::types::{Space, Type};
 
@@ -16,24 +16,24 @@ use crate::types::{Space, Type};
 #[derive(Debug)]
 pub struct Module {
     text: String,
-    pub(crate) functions: Vec<Function>,
-    pub(crate) variables: Vec<Variable>,
+    pub(crate) functions: Vec<FunctionDeclaration>,
+    pub(crate) variables: Vec<VariableDeclaration>,
     pub(crate) files: FxHashMap<u32, String>,
     /// Each function's place in `functions`.
     pub(crate) function_index: FxHashMap<String, usize>,
-    /// Whether it was compiled with `-G`, which `ptxas` assembles without optimising.
+    /// Whether the module was compiled with `-G`, which `ptxas` assembles without optimising.
     pub(crate) is_debug: bool,
     pub(crate) is_architecture_specific: bool,
     pub(crate) limits: Limits,
 }
 
 #[derive(Debug)]
-pub(crate) struct Function {
+pub(crate) struct FunctionDeclaration {
     pub(crate) line: PtxLine,
     pub(crate) name: String,
     pub(crate) is_entry: bool,
-    pub(crate) results: Vec<Variable>,
-    pub(crate) parameters: Vec<Variable>,
+    pub(crate) results: Vec<VariableDeclaration>,
+    pub(crate) parameters: Vec<VariableDeclaration>,
     required_block: Option<[u32; 3]>,
     max_block: Option<[u32; 3]>,
     /// `.minnctapersm`
@@ -55,11 +55,11 @@ pub struct Kernel {
     pub name: String,
     /// The parameters, in order.
     pub parameters: Vec<Parameter>,
-    /// `.reqntid`: the only block that it may be launched with.
+    /// `.reqntid`: the only block that the kernel may be launched with.
     pub required_block: Option<[u32; 3]>,
     /// `.maxntid`: the most threads that a block may have.
     pub max_threads: Option<u32>,
-    /// `.reqnctapercluster`: the only cluster that it may be launched with.
+    /// `.reqnctapercluster`: the only cluster that the kernel may be launched with.
     pub required_cluster: Option<[u32; 3]>,
     /// `.explicitcluster`: whether the launch or the kernel has to give the extents of a cluster.
     pub needs_cluster: bool,
@@ -75,9 +75,9 @@ pub struct Parameter {
     pub name: String,
     /// `None` for an array, which is how a struct is passed.
     pub ty: Option<Type>,
-    /// Its address in the parameter space.
+    /// The address in the parameter space.
     pub offset: u64,
-    /// Its size.
+    /// The size in bytes.
     pub bytes: u64,
 }
 
@@ -87,7 +87,7 @@ impl Module {
         Self::parse_within(text, Limits::default())
     }
 
-    /// The same with other limits, which also hold when its kernels are compiled.
+    /// Parses like [`Self::parse`] with other limits, which also hold when the module's kernels are compiled.
     pub fn parse_within(text: &str, limits: Limits) -> Result<Self> {
         let limits = limits.clamped();
         if text.len() as u64 > limits.ptx_bytes {
@@ -112,8 +112,8 @@ impl Module {
             limits,
         };
         let mut aliases = Vec::new();
-        while tokens.kind != Kind::End {
-            tokens.take_room()?;
+        while tokens.kind != TokenKind::End {
+            tokens.count_item()?;
             if tokens.eat(".alias") {
                 aliases.push(tokens.list(";", Tokens::name)?);
             } else {
@@ -149,9 +149,10 @@ impl Module {
                 return tokens.problem("only `.address_size 64` is supported");
             }
         } else if tokens.eat(".file") {
-            let (line, index) = (tokens.line, tokens.count()?);
+            let line = tokens.line;
+            let index = tokens.count()?;
             // Clang gives the folder and the name apart.
-            let parts = std::iter::from_fn(|| tokens.take(Kind::Text)).map(|part| &part[1..part.len() - 1]);
+            let parts = std::iter::from_fn(|| tokens.take(TokenKind::Text)).map(|part| &part[1..part.len() - 1]);
             let Some(path) = parts
                 .map(str::to_owned)
                 .reduce(|folder, name| if name.starts_with('/') { name } else { folder + "/" + &name })
@@ -172,7 +173,7 @@ impl Module {
     }
 
     /// Adds a function. A definition takes the place of its declarations.
-    fn define(&mut self, function: Function) -> Result<()> {
+    fn define(&mut self, function: FunctionDeclaration) -> Result<()> {
         let index = *self.function_index.entry(function.name.clone()).or_insert(self.functions.len());
         match self.functions.get_mut(index) {
             None => self.functions.push(function),
@@ -187,7 +188,10 @@ impl Module {
 
     /// The kernels, in the order of the text.
     pub fn kernels(&self) -> impl Iterator<Item = Kernel> {
-        self.functions.iter().filter(|function| function.is_entry && function.is_defined()).map(Function::signature)
+        self.functions
+            .iter()
+            .filter(|function| function.is_entry && function.is_defined())
+            .map(FunctionDeclaration::signature)
     }
 
     /// The kernel with exactly that name.
@@ -196,49 +200,59 @@ impl Module {
         (function.is_entry && function.is_defined()).then(|| function.signature())
     }
 
-    /// Triton uses LLVM's own back end, as Clang does, and unlike Clang it fixes the size of the block.
+    /// Guesses a kernel's language. Triton uses LLVM's own back end, as Clang does, and unlike Clang it fixes the size
+    /// of the block.
     pub(crate) fn language_of(&self, kernel: usize) -> Language {
         let is_from_llvm = self.text.lines().take(8).any(|line| line.contains("Generated by LLVM NVPTX Back-End"));
         if is_from_llvm && self.functions[kernel].required_block.is_some() { Language::Triton } else { Language::Cuda }
     }
 
-    /// `room` is how many items it may have, and is left with the rest.
-    pub(crate) fn body(&self, function: &Function, room: &mut usize, problems: &mut Vec<Problem>) -> Vec<Item<'_>> {
+    /// Parses a function's body, and subtracts its items from `items_left`, the number that the limits still allow.
+    pub(crate) fn body(
+        &self,
+        function: &FunctionDeclaration,
+        items_left: &mut usize,
+        problems: &mut Vec<Problem>,
+    ) -> Vec<Item<'_>> {
         let Some((range, line)) = function.body.clone() else { return Vec::new() };
         let mut tokens = Tokens::new(&self.text[range], line, self.limits);
-        tokens.room = *room;
-        (tokens.body(problems), *room = tokens.room).0
+        tokens.items_left = *items_left;
+        let items = tokens.body(problems);
+        *items_left = tokens.items_left;
+        items
     }
 }
 
-/// Compilers double a backslash, and write bytes outside ASCII in octal. Any other backslash is taken as Windows's.
+/// Removes the escapes from a path. Compilers double a backslash, and write bytes outside ASCII in octal. Any other
+/// backslash is taken as a Windows separator.
 fn unescaped(path: &str) -> String {
-    let (mut rest, mut bytes) = (path.as_bytes(), Vec::new());
+    let mut rest = path.as_bytes();
+    let mut bytes = Vec::new();
     loop {
-        let (byte, after) = match *rest {
+        let (byte, length) = match *rest {
             [] => return String::from_utf8_lossy(&bytes).into(),
             [b'\\', byte @ (b'\\' | b'"'), ..] => (byte, 2),
             [b'\\', a @ b'2'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', ..] => ((a & 3) << 6 | (b & 7) << 3 | c & 7, 4),
             [byte, ..] => (byte, 1),
         };
         bytes.push(byte);
-        rest = &rest[after..];
+        rest = &rest[length..];
     }
 }
 
-impl Function {
+impl FunctionDeclaration {
     pub(crate) fn is_defined(&self) -> bool {
         self.body.is_some()
     }
 
-    pub(crate) fn allowance(&self, given: Option<u32>) -> Allowance {
+    pub(crate) fn register_limits(&self, given: Option<u32>) -> RegisterLimits {
         let threads = self.required_block.or(self.max_block).into_iter().flatten().fold(1, u32::saturating_mul);
-        Allowance { given, threads, blocks: self.min_blocks, most: self.max_registers }
+        RegisterLimits { given, threads, min_blocks: self.min_blocks, max_registers: self.max_registers }
     }
 
     pub(crate) fn signature(&self) -> Kernel {
         let mut end = 0u64;
-        let place = |parameter: &Variable| {
+        let place = |parameter: &VariableDeclaration| {
             let offset = end.next_multiple_of(parameter.align.into());
             end = offset + parameter.bytes;
             let ty = parameter.ty.filter(|_| !parameter.is_array && parameter.vector == 1);
@@ -257,12 +271,13 @@ impl Function {
 }
 
 impl Tokens<'_> {
-    fn function(&mut self) -> Result<Function> {
-        let (line, is_entry) = (self.line, self.advance() == ".entry");
+    fn function(&mut self) -> Result<FunctionDeclaration> {
+        let line = self.line;
+        let is_entry = self.advance() == ".entry";
         let results = self.parameters()?;
         let name = self.name()?.into();
         let parameters = self.parameters()?;
-        let mut function = Function {
+        let mut function = FunctionDeclaration {
             line,
             name,
             is_entry,
@@ -277,7 +292,7 @@ impl Tokens<'_> {
             max_cluster_blocks: None,
             body: None,
         };
-        while self.kind == Kind::Dotted {
+        while self.kind == TokenKind::Dotted {
             let line = self.line;
             match self.text {
                 ".reqntid" => function.required_block = Some(self.extents()?),
@@ -303,7 +318,7 @@ impl Tokens<'_> {
         Ok(function)
     }
 
-    fn parameters(&mut self) -> Result<Vec<Variable>> {
+    fn parameters(&mut self) -> Result<Vec<VariableDeclaration>> {
         if self.eat("(") { self.list(")", Self::parameter) } else { Ok(Vec::new()) }
     }
 
@@ -312,7 +327,8 @@ impl Tokens<'_> {
         self.advance();
         let mut extents = [1; 3];
         for (axis, extent) in extents.iter_mut().enumerate() {
-            if if axis == 0 { self.kind != Kind::Integer } else { !self.eat(",") } {
+            let has_extent = if axis == 0 { self.kind == TokenKind::Integer } else { self.eat(",") };
+            if !has_extent {
                 break;
             }
             *extent = self.count()?;

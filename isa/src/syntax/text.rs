@@ -1,6 +1,6 @@
-//! Work on PTX as a row of tokens, for those who hand the text on.
+//! Transformations of PTX as a sequence of tokens, for tools that pass the text on.
 
-use super::lexer::{Kind, Tokens};
+use super::lexer::{TokenKind, Tokens};
 use crate::error::PtxLine;
 use crate::limits::Limits;
 use crate::scalar::float::ROUNDINGS;
@@ -10,10 +10,10 @@ use crate::types::Type;
 pub fn essence(ptx: &str) -> impl Iterator<Item = &str> {
     let mut tokens = Tokens::new(ptx, PtxLine(1), Limits::default());
     std::iter::from_fn(move || {
-        while tokens.kind != Kind::End {
+        while tokens.kind != TokenKind::End {
             match tokens.text {
                 ".loc" | ".file" => tokens.skip_line(tokens.line),
-                ".section" => while tokens.kind != Kind::End && tokens.advance() != "}" {},
+                ".section" => while tokens.kind != TokenKind::End && tokens.advance() != "}" {},
                 _ => return Some(tokens.advance()),
             }
         }
@@ -22,13 +22,14 @@ pub fn essence(ptx: &str) -> impl Iterator<Item = &str> {
 }
 
 /// The PTX with `.rn` on each floating-point `mul`, `add` and `sub` that names no rounding, so that `ptxas` may not
-/// fuse them, and the number of those.
+/// fuse them, and the number of instructions that were changed.
 pub fn with_explicit_rounding(ptx: &str) -> (String, usize) {
-    let (mut tokens, mut ends) = (Tokens::new(ptx, PtxLine(1), Limits::default()), Vec::new());
-    while tokens.kind != Kind::End {
+    let mut tokens = Tokens::new(ptx, PtxLine(1), Limits::default());
+    let mut ends = Vec::new();
+    while tokens.kind != TokenKind::End {
         let end = tokens.offset + tokens.text.len();
         if matches!(tokens.advance(), "mul" | "add" | "sub") {
-            let modifiers: Vec<_> = std::iter::from_fn(|| Some(&tokens.take(Kind::Dotted)?[1..])).collect();
+            let modifiers: Vec<_> = std::iter::from_fn(|| Some(&tokens.take(TokenKind::Dotted)?[1..])).collect();
             let is_float = modifiers.iter().any(|modifier| Type::named(modifier).is_some_and(Type::is_float));
             if is_float && !ROUNDINGS.iter().any(|(name, _)| modifiers.contains(name)) {
                 ends.push(end);

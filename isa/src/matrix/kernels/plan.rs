@@ -2,18 +2,18 @@
 //!
 //! In nearly every atom a register of A or B is a *slab*: eight rows of four words, a row in each quad of lanes. An
 //! 8×8 block of C is likewise one or two registers. A plan says which registers those are. It is read off the atom
-//! table, and a form whose fragments are otherwise has none.
+//! table, and a form whose fragments have another layout has no plan.
 
 use lanescope_layout::atom::{Fragment, MmaAtom};
 
 use crate::lanes::{LANES, Row};
 use crate::matrix::forms::{Form, Sum, Types};
-use crate::matrix::mma::Operands;
+use crate::matrix::mma::MmaInputs;
 use crate::matrix::operands::sparse::Metadata;
 use crate::types::Type;
 
-/// 0 for the low one, 1 for the high.
-pub(in crate::matrix) type Half = usize;
+/// A half of a word: 0 for the low half, and 1 for the high half.
+pub(in crate::matrix) type WordHalf = usize;
 
 #[derive(Debug)]
 pub(in crate::matrix) struct Plan {
@@ -24,17 +24,18 @@ pub(in crate::matrix) struct Plan {
     pub(in crate::matrix) transposed: bool,
     /// For each eight rows of C, the registers of their slabs, with k ascending.
     pub(in crate::matrix) rows: Vec<Vec<usize>>,
-    /// The same for each eight columns.
+    /// For each eight columns of C, the registers of their slabs, with k ascending.
     pub(in crate::matrix) columns: Vec<Vec<usize>>,
     /// Each block of C, in the order of its registers: its place in `rows` and in `columns`.
     pub(in crate::matrix) blocks: Vec<(usize, usize)>,
     /// The slabs of each step, by their place along k. An fp8 register makes two slabs: one of the low
     /// halves of its words, and one of the high.
-    pub(in crate::matrix) steps: Vec<Vec<(usize, Half)>>,
+    pub(in crate::matrix) steps: Vec<Vec<(usize, WordHalf)>>,
     metadata: Option<Metadata>,
 }
 
-/// For each `run` values of a fragment, which block of 8 × 4·`run` elements they are, if they all are blocks.
+/// The coordinates of the 8 × 4·`run` block that each `run` values of a fragment cover. The result is `None` unless
+/// every run is such a block.
 fn blocks(fragment: &Fragment, run: usize, transposed: bool) -> Option<Vec<(usize, usize)>> {
     let element = |lane, value| {
         let (row, column) = fragment.element(lane, value);
@@ -63,16 +64,19 @@ impl Plan {
         if is_sparse_fp8 || atom.products > 1 || !matches!(types.a.bits(), 8 | 16 | 32) {
             return None;
         }
-        let (blocks, transposed) = [false, true].into_iter().find_map(|t| Some((blocks(&atom.c, 2, t)?, t)))?;
-        let (a, b) = (slabs(&atom.a, types.a)?, slabs(&atom.b, types.b)?);
+        let (blocks, transposed) =
+            [false, true].into_iter().find_map(|transposed| Some((blocks(&atom.c, 2, transposed)?, transposed)))?;
+        let a = slabs(&atom.a, types.a)?;
+        let b = slabs(&atom.b, types.b)?;
         let (rows, columns, types) =
             if transposed { (b, a, Types { a: types.b, b: types.a, ..types }) } else { (a, b, types) };
-        let (along_k, halves) = (0..columns[0].len(), 0..if types.a.bits() == 8 { 2 } else { 1 });
+        let along_k = 0..columns[0].len();
+        let halves = 0..if types.a.bits() == 8 { 2 } else { 1 };
         let steps = match sum {
-            Sum::Steps(unit) => {
+            Sum::Steps(accumulation) => {
                 let slabs: Vec<_> = along_k.flat_map(|k| halves.clone().map(move |half| (k, half))).collect();
                 let products = if types.a == Type::Tf32 { 4 } else { 8 } / if metadata.is_some() { 2 } else { 1 };
-                slabs.chunks(unit.products / products).map(<[_]>::to_vec).collect()
+                slabs.chunks(accumulation.products / products).map(<[_]>::to_vec).collect()
             }
             _ => halves.map(|half| along_k.clone().map(|k| (k, half)).collect()).collect(),
         };
@@ -83,20 +87,22 @@ impl Plan {
         self.metadata.is_some()
     }
 
-    /// The slabs of a sparse A with its zeros filled in, which take no part in a step. `None` if two units claim one
-    /// place, or the halves of a tf32 part ways.
+    /// The slabs of a sparse A with its zeros filled in, which take no part in a step. The result is `None` if two
+    /// units have the same position, or the halves of a tf32 are not adjacent.
     pub(in crate::matrix) fn expand(
         &self,
-        Operands { registers, a, metadata: indices, .. }: Operands,
+        MmaInputs { registers, a, metadata: indices, .. }: MmaInputs,
     ) -> Option<[[Row; 4]; 2]> {
-        let (metadata, indices, mut dense) = (self.metadata.as_ref()?, &registers[indices[0]], [[Row::ZERO; 4]; 2]);
+        let metadata = self.metadata.as_ref()?;
+        let indices = &registers[indices[0]];
+        let mut dense = [[Row::ZERO; 4]; 2];
         let bits = metadata.unit_bits;
         for row in 0..16 {
             // A slab has 128 bits of each row, in a quad of lanes.
             let place = |unit: usize| (unit * bits / 128, row % 8 * 4 + unit * bits / 32 % 4, unit * bits % 32);
             for unit in (0..metadata.units).step_by(2) {
-                let (first, second) =
-                    (metadata.position(indices, row, unit), metadata.position(indices, row, unit + 1));
+                let first = metadata.position(indices, row, unit);
+                let second = metadata.position(indices, row, unit + 1);
                 if first == second || self.types.a == Type::Tf32 && (first % 2 == 1 || second != first + 1) {
                     return None;
                 }

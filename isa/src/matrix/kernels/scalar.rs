@@ -2,11 +2,11 @@
 
 use lanescope_layout::atom::{Fragment, MmaAtom, Shape};
 
-use crate::float::{Class, Format, Number, Rounding, TF32_SHIFT};
+use crate::float::{Format, Number, NumberClass, Rounding, TF32_SHIFT};
 use crate::gpu::Accumulation;
 use crate::lanes::{Registers, Row, Slot};
 use crate::matrix::forms::{Form, Sum, Types};
-use crate::matrix::mma::{Field, Operands};
+use crate::matrix::mma::{Field, MmaInputs};
 use crate::matrix::operands::fragment::Matrix;
 use crate::matrix::operands::sparse::Metadata;
 use crate::scalar::float::{Arithmetic, Float};
@@ -42,31 +42,33 @@ impl Term {
 }
 
 /// One step of a tensor core: see [`crate::Mma`].
-fn step(products: impl Iterator<Item = Term> + Clone, c: u64, format: Format, unit: Accumulation) -> u64 {
+fn step(products: impl Iterator<Item = Term> + Clone, c: u64, format: Format, accumulation: Accumulation) -> u64 {
     let terms = products.chain([Term::new(format, c)]);
-    let floor = if format == Format::F16 { unit.floors.1 } else { unit.floors.0 };
-    let (mut largest, mut special) = (floor, Number::zero(false));
+    let floor = if format == Format::F16 { accumulation.floors.1 } else { accumulation.floors.0 };
+    let mut largest = floor;
+    let mut non_finite = Number::zero(false);
     for term in terms.clone() {
         match term.value.class {
-            Class::Finite if term.value.is_zero() => {}
-            Class::Finite => largest = largest.max(term.exponent),
-            _ => special = special.plus(term.value, Rounding::Nearest),
+            NumberClass::Finite if term.value.is_zero() => {}
+            NumberClass::Finite => largest = largest.max(term.exponent),
+            _ => non_finite = non_finite.plus(term.value, Rounding::Nearest),
         }
     }
-    if !special.is_zero() {
-        return format.encode(special, Rounding::Nearest);
+    if !non_finite.is_zero() {
+        return format.encode(non_finite, Rounding::Nearest);
     }
-    let last_place = largest - unit.kept_bits;
-    let cut = |Term { value, .. }| {
-        let (significand, shift) = (value.significand as u64, value.exponent - last_place);
+    let last_place = largest - accumulation.kept_bits;
+    let truncate = |Term { value, .. }| {
+        let significand = value.significand as u64;
+        let shift = value.exponent - last_place;
         let magnitude = significand.unbounded_shl(shift.max(0) as u32).unbounded_shr((-shift).max(0) as u32) as i64;
         if value.negative { -magnitude } else { magnitude }
     };
-    let sum = Number::scaled(terms.map(cut).sum::<i64>().into(), last_place);
+    let sum = Number::scaled(terms.map(truncate).sum::<i64>().into(), last_place);
     let bits = if format == Format::F16 || !sum.is_zero() && sum.leading_exponent() >= 128 {
         format.encode(sum, Rounding::Nearest)
     } else {
-        format.encode(sum, Rounding::Zero) & (u64::MAX << (format.fraction_bits - unit.result_bits))
+        format.encode(sum, Rounding::Zero) & (u64::MAX << (format.fraction_bits - accumulation.result_bits))
     };
     if format.magnitude(bits) == 0 { 0 } else { bits }
 }
@@ -91,7 +93,8 @@ impl Reference {
         d: &Fragment,
         metadata: Option<Metadata>,
     ) -> Self {
-        let (Shape { m, n, .. }, Types { d: result, a, b, c }) = (form.shape, form.types);
+        let Shape { m, n, .. } = form.shape;
+        let Types { d: result, a, b, c } = form.types;
         let [a, b, c, d] = [(&atom.a, m, a), (&atom.b, n, b), (&atom.c, m, c), (d, m, result)]
             .map(|(fragment, rows, ty)| Matrix::new(fragment, rows, ty));
         Self { form, sum, a, b, c, d, metadata }
@@ -108,7 +111,8 @@ impl Reference {
         test: impl Fn(Field) -> Option<T>,
         mut visit: impl FnMut(Field, T),
     ) {
-        let (n, products) = (self.form.shape.n, self.products());
+        let n = self.form.shape.n;
+        let products = self.products();
         let element = |matrix: &Matrix, i, first| matrix.fields(i, first).find_map(&test);
         // For each row of each product, the first of its elements that passes.
         let rows = |matrix: &Matrix, first| -> Vec<Option<T>> {
@@ -116,18 +120,23 @@ impl Reference {
             let row = |start| (start..start + depth).find_map(|i| element(matrix, i, first));
             (0..matrix.holders.len()).step_by(depth).map(row).collect()
         };
-        let (in_a, in_b) = (rows(&self.a, first[0]), rows(&self.b, first[1]));
+        let in_a = rows(&self.a, first[0]);
+        let in_b = rows(&self.b, first[1]);
         for i in 0..self.d.holders.len() {
-            let (row, product, column) = (i / self.d.columns, i % self.d.columns / n, i % n);
+            let row = i / self.d.columns;
+            let product = i % self.d.columns / n;
+            let column = i % n;
             let inputs = in_a[row * products + product].or(in_b[column * products + product]);
             if let Some(found) = element(&self.c, i, first[2]).or(inputs) {
-                self.d.fields(i, 0).for_each(|field| visit(field, found));
+                for field in self.d.fields(i, 0) {
+                    visit(field, found);
+                }
             }
         }
     }
 
     /// Fills `results` with D.
-    pub(in crate::matrix) fn run(&self, operands: Operands, results: &mut [Row]) {
+    pub(in crate::matrix) fn run(&self, operands: MmaInputs, results: &mut [Row]) {
         let Types { d, c, .. } = self.form.types;
         let wide = if (c, d) == (F16, F16) { F16 } else { F32 };
         let format = wide.format().unwrap_or(Format::F32);
@@ -135,19 +144,19 @@ impl Reference {
             |op, ty, operands| Float { rounding: Some(self.form.rounding), ..Float::nearest(op, ty) }.exact(operands);
         let add = |ty, x, y| ieee(Arithmetic::Add, ty, [x, y, 0]);
         match self.sum {
-            Sum::Steps(unit) => self.each_output(operands, results, term, |row, start| {
+            Sum::Steps(accumulation) => self.each_output(operands, results, term, |row, start| {
                 let one_step = |sum, first: usize| {
-                    let products = row.clone().skip(first).take(unit.products);
-                    step(products.map(|(x, y)| x.times(y)), sum, format, unit)
+                    let products = row.clone().skip(first).take(accumulation.products);
+                    step(products.map(|(x, y)| x.times(y)), sum, format, accumulation)
                 };
-                convert((0..row.len()).step_by(unit.products).fold(convert(start, c, wide), one_step), wide, d)
+                convert((0..row.len()).step_by(accumulation.products).fold(convert(start, c, wide), one_step), wide, d)
             }),
-            Sum::WidenedFp8(unit) => {
+            Sum::WidenedFp8(accumulation) => {
                 let widened = |bits, ty| term(convert(bits, ty, F16), F16);
                 self.each_output(operands, results, widened, |row, start| {
                     let one_step = |sum, half: usize| {
                         let products = row.clone().enumerate().filter(move |(k, _)| k % 4 / 2 == half);
-                        step(products.map(|(_, (x, y))| x.times(y)), sum, format, unit)
+                        step(products.map(|(_, (x, y))| x.times(y)), sum, format, accumulation)
                     };
                     add(d, start, (0..2).fold(0, one_step))
                 });
@@ -159,7 +168,9 @@ impl Reference {
                 |mut row, start| {
                     let products =
                         [(); 4].map(|()| row.next().map_or(0, |(&x, &y)| ieee(Arithmetic::Mul, F32, [x, y, 0])));
-                    let ([p0, p1, p2, p3], start, add) = (products, convert(start, c, F32), |x, y| add(F32, x, y));
+                    let [p0, p1, p2, p3] = products;
+                    let start = convert(start, c, F32);
+                    let add = |x, y| add(F32, x, y);
                     match d {
                         F32 => add(start, products.into_iter().fold(0, add)),
                         _ => convert(add(add(start, add(p0, p1)), add(p2, p3)), F32, F16),
@@ -185,56 +196,61 @@ impl Reference {
         }
     }
 
-    /// Gives `output` each element of C, with the pairs of A and B that are multiplied for it.
+    /// Computes each element of D by calling `output` with the pairs of A and B that are multiplied for it, and with
+    /// its element of C.
     fn each_output<T>(
         &self,
-        Operands { registers, a, b, c, metadata }: Operands,
+        MmaInputs { registers, a, b, c, metadata }: MmaInputs,
         results: &mut [Row],
         decode: impl Fn(u64, Type) -> T,
         output: impl Fn(Pairs<T>, u64) -> u64,
     ) {
-        let (types, Shape { n, k, .. }) = (self.form.types, self.form.shape);
+        let types = self.form.types;
+        let Shape { n, k, .. } = self.form.shape;
         let a = self.a.read(registers, a, |bits| decode(bits, types.a));
         let b = self.b.read(registers, b, |bits| decode(bits, types.b));
         let c = self.c.read(registers, c, |bits| bits);
-        let partners = self.partners(registers, metadata);
+        let k_indices = self.k_indices(registers, metadata);
         let stored = self.a.columns * k / self.b.columns;
         results.fill(Row::ZERO);
         self.d.write(results, |row, column| {
-            let (product, first) = (column / n, row * self.a.columns + column / n * stored);
+            let product = column / n;
+            let first = row * self.a.columns + column / n * stored;
             let b = &b[column % n * self.b.columns + product * k..][..k];
             output(
-                Pairs { a: a[first..][..stored].iter(), partners: partners[first..].iter(), b },
+                Pairs { a: a[first..][..stored].iter(), k_indices: k_indices[first..].iter(), b },
                 c[row * self.c.columns + column],
             )
         });
     }
 
-    /// For each stored element of A, the k of the element of B that it meets.
-    fn partners(&self, registers: &Registers, slots: &[Slot]) -> Vec<usize> {
+    /// For each stored element of A, the k of the element of B that it is multiplied by.
+    fn k_indices(&self, registers: &Registers, slots: &[Slot]) -> Vec<usize> {
         let elements = 0..self.a.holders.len();
         let Some(metadata) = &self.metadata else {
             return elements.map(|i| i % self.form.shape.k).collect();
         };
-        let (bits, unit) = (self.form.types.a.bits() as usize, metadata.unit_bits);
-        let partner = |i: usize| {
-            let (row, start) = (i / self.a.columns, i % self.a.columns * bits);
-            (metadata.position(&registers[slots[0]], row, start / unit) * unit + start % unit) / bits
+        let bits = self.form.types.a.bits() as usize;
+        let unit_bits = metadata.unit_bits;
+        let k_index = |i: usize| {
+            let row = i / self.a.columns;
+            let start = i % self.a.columns * bits;
+            (metadata.position(&registers[slots[0]], row, start / unit_bits) * unit_bits + start % unit_bits) / bits
         };
-        elements.map(partner).collect()
+        elements.map(k_index).collect()
     }
 }
 
 /// The operands of one output's products, in the order in which A is stored.
 struct Pairs<'a, T> {
     a: std::slice::Iter<'a, T>,
-    partners: std::slice::Iter<'a, usize>,
+    k_indices: std::slice::Iter<'a, usize>,
     b: &'a [T],
 }
 
 impl<T> Clone for Pairs<'_, T> {
     fn clone(&self) -> Self {
-        Self { a: self.a.clone(), partners: self.partners.clone(), b: self.b }
+        Self { a: self.a.clone(), k_indices: self.k_indices.clone(), b: self.b }
     }
 }
 
@@ -242,7 +258,7 @@ impl<'a, T> Iterator for Pairs<'a, T> {
     type Item = (&'a T, &'a T);
 
     fn next(&mut self) -> Option<Self::Item> {
-        Some((self.a.next()?, &self.b[*self.partners.next()?]))
+        Some((self.a.next()?, &self.b[*self.k_indices.next()?]))
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {

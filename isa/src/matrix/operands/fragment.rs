@@ -9,13 +9,13 @@ use crate::types::Type;
 /// One of an `mma`'s four matrices. As in the atom table, A is M×K and B is N×K.
 #[derive(Debug)]
 pub struct Matrix {
-    /// The type of its elements.
+    /// The type of the elements.
     pub ty: Type,
-    /// M or N.
+    /// The number of rows, which is M or N.
     pub rows: usize,
-    /// K or N; half of K for a sparse A.
+    /// The number of columns, which is K or N, or half of K for a sparse A.
     pub columns: usize,
-    /// For each element, row by row: the lane and the value that hold it. Of several, the first.
+    /// For each element, row by row, the first lane and value that hold it.
     pub holders: Vec<(usize, usize)>,
     /// If each register is eight rows of 16 bytes, as an `ldmatrix` fills it: the row and the column of its first
     /// element.
@@ -33,16 +33,17 @@ impl Matrix {
         let columns = holders.len() / rows;
         let elements =
             all.map(|(lane, value)| fragment.element(lane, value)).map(|(row, column)| row * columns + column);
-        let each = 32 / ty.bits() as usize;
+        let per_register = 32 / ty.bits() as usize;
         let corner = |first: usize| {
             let (row, column) = fragment.element(0, first);
-            let mut parts = (0..fragment.lanes()).flat_map(|lane| (0..each).map(move |part| (lane, part)));
+            let mut parts = (0..fragment.lanes()).flat_map(|lane| (0..per_register).map(move |part| (lane, part)));
             let fits = |(lane, part)| {
-                fragment.element(lane, first + part) == (row + lane / 4, column + lane % 4 * each + part)
+                fragment.element(lane, first + part) == (row + lane / 4, column + lane % 4 * per_register + part)
             };
             parts.all(fits).then_some((row, column))
         };
-        let corners = (each > 0).then(|| (0..fragment.values()).step_by(each).map(corner).collect()).flatten();
+        let corners =
+            (per_register > 0).then(|| (0..fragment.values()).step_by(per_register).map(corner).collect()).flatten();
         Self { ty, rows, columns, holders, corners, elements: elements.collect() }
     }
 
@@ -51,7 +52,7 @@ impl Matrix {
         self.elements.len() / LANES
     }
 
-    /// The register rows that it takes.
+    /// The number of register rows that the fragment takes.
     pub fn registers(&self) -> usize {
         self.values() * self.ty.bits() as usize / 32
     }
@@ -72,7 +73,8 @@ impl Matrix {
 
     /// The bits of an element, among rows that start at `first`.
     pub(in crate::matrix) fn fields(&self, element: usize, first: usize) -> impl Iterator<Item = Field> {
-        let ((lane, value), bits) = (self.holders[element], self.ty.bits() as usize);
+        let (lane, value) = self.holders[element];
+        let bits = self.ty.bits() as usize;
         let mask = !u32::MAX.unbounded_shl(bits as u32) << (value * bits % 32);
         (0..self.ty.rows()).map(move |part| Field { row: first + value * bits / 32 + part, lane, mask })
     }

@@ -18,7 +18,8 @@ pub struct Route {
 
 /// The position of a lane's value among a side's 256 elements.
 fn position(side: &Fragment, in_memory: bool, index: usize) -> usize {
-    let (lane, value) = (index % side.lanes(), index / side.lanes());
+    let lane = index % side.lanes();
+    let value = index / side.lanes();
     if in_memory { lane * side.values() + value } else { (value / 2 * LANES + lane) * 2 + value % 2 }
 }
 
@@ -34,12 +35,12 @@ impl Route {
         Self { matrices: route.len() / 64, sources: Some(sources).filter(|&sources| sources != identity) }
     }
 
-    /// That of `movmatrix`.
+    /// The route of `movmatrix`.
     pub fn transposition() -> Self {
         Self::new(&MatrixCopy::movmatrix(), false, false)
     }
 
-    /// Whether it has `.trans`.
+    /// Whether the instruction has `.trans`.
     pub fn transposes(&self) -> bool {
         self.sources.is_some()
     }

@@ -17,13 +17,14 @@ pub(in crate::matrix) struct Metadata {
     pub(in crate::matrix) unit_bits: usize,
     /// The stored units of a row.
     pub(in crate::matrix) units: usize,
-    /// For each of them, row by row: the lane that has its index, and the shift.
+    /// For each stored unit, row by row: the lane that has its index, and the shift.
     fields: Vec<(u8, u8)>,
 }
 
 impl Metadata {
     pub(in crate::matrix) fn new(fragment: &Fragment, selector: usize, ty: Type) -> Self {
-        let (per_quad, units) = (fragment.lanes() * 4 / LANES, fragment.lanes() * fragment.values() / 16);
+        let per_quad = fragment.lanes() * 4 / LANES;
+        let units = fragment.lanes() * fragment.values() / 16;
         let mut fields = vec![(0, 0); 16 * units];
         for (holder, field) in
             (0..fragment.lanes()).flat_map(|holder| (0..fragment.values()).map(move |field| (holder, field)))

@@ -1,11 +1,11 @@
-//! `wmma.load` and `wmma.store`: a fragment's way to and from a strided tile in memory.
+//! `wmma.load` and `wmma.store`: how a fragment moves to and from a strided tile in memory.
 
 use lanescope_layout::atom::{Fragment, Major, MmaAtom};
 
 use crate::lanes::{LANES, Lanes};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Role {
+pub(crate) enum FragmentRole {
     A,
     B,
     Accumulator,
@@ -27,21 +27,21 @@ pub struct Tile {
 /// One warp-wide access to a tile.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TileAccess {
-    /// For each lane.
+    /// The bytes that each lane accesses.
     pub bytes: usize,
     /// Whether each lane gives a row of an 8×8 matrix, as for `ldmatrix`.
     pub matrix_rows: bool,
-    /// For each lane that takes part: (strides, bytes) from the tile's address.
+    /// For each lane that takes part, its offset from the tile's address, as a number of strides and a number of bytes.
     places: Vec<(usize, usize)>,
 }
 
 impl Tile {
-    pub(crate) fn new(atom: &MmaAtom, role: Role, major: Major, element_bits: usize) -> Self {
-        // The table has B as N×K, so its `.col` is the one whose rows lie together.
+    pub(crate) fn new(atom: &MmaAtom, role: FragmentRole, major: Major, element_bits: usize) -> Self {
+        // The table has B as N×K, so its `.col` is the one whose rows are contiguous.
         let (fragment, by_rows) = match role {
-            Role::A => (&atom.a, major == Major::Row),
-            Role::B => (&atom.b, major == Major::Col),
-            Role::Accumulator => (&atom.c, major == Major::Row),
+            FragmentRole::A => (&atom.a, major == Major::Row),
+            FragmentRole::B => (&atom.b, major == Major::Col),
+            FragmentRole::Accumulator => (&atom.c, major == Major::Row),
         };
         let place = |lane, value| {
             let (row, column) = fragment.element(lane, value);
@@ -56,7 +56,7 @@ impl Tile {
 
         // A register that is an 8×8 matrix of 16-byte rows in memory moves as a whole, transposed if need be.
         let shared_requests = if element_bits == 16 || element_bits < 16 && bytes == 4 {
-            let matrices = if role == Role::Accumulator { 1 } else { element_bits.div_ceil(4) };
+            let matrices = if role == FragmentRole::Accumulator { 1 } else { element_bits.div_ceil(4) };
             let corners = distinct_registers(fragment, 32 / element_bits).map(|value| in_bytes(place(0, value)));
             let rows: Vec<_> = corners.flat_map(|(outer, inner)| (0..8).map(move |row| (outer + row, inner))).collect();
             rows.chunks(8 * matrices)

@@ -1,44 +1,50 @@
-//! Moves what a loop computes again and again out of it.
+//! Loop-invariant code motion.
 
 use std::ops::Range;
 
-use super::{Draft, Effect, Kind};
+use super::{Kind, MemoryEffect, UnscheduledListing};
 
 /// For each region, the innermost loop that it lies in. Loops that overlap without nesting count as nested.
-pub(super) fn innermost(draft: &Draft) -> Vec<Option<Range<usize>>> {
-    let mut loops = draft.loops.clone();
+fn innermost_loops(unscheduled: &UnscheduledListing) -> Vec<Option<Range<usize>>> {
+    let mut loops = unscheduled.loops.clone();
     loops.sort_by_key(|span| (std::cmp::Reverse(span.start), span.end));
-    let mut open = Vec::<Range<usize>>::new();
-    let around = |region| {
-        open.extend(std::iter::from_fn(|| loops.pop_if(|span| span.start <= region)));
-        while open.pop_if(|span| span.end <= region).is_some() {}
-        open.last().cloned()
+    let mut enclosing = Vec::<Range<usize>>::new();
+    let enclosing_loop = |region| {
+        enclosing.extend(std::iter::from_fn(|| loops.pop_if(|span| span.start <= region)));
+        while enclosing.pop_if(|span| span.end <= region).is_some() {}
+        enclosing.last().cloned()
     };
-    (0..draft.regions.len()).map(around).collect()
+    (0..unscheduled.regions.len()).map(enclosing_loop).collect()
 }
 
-pub(super) fn hoist(draft: &mut Draft) {
-    // The last region that writes each value.
-    let mut written = vec![0; draft.sizes.len()];
-    for (index, region) in draft.regions.iter().enumerate() {
-        region.code.iter().flat_map(|op| &op.writes).for_each(|value| written[value.index()] = index);
+pub(super) fn hoist_invariants(unscheduled: &mut UnscheduledListing) {
+    // For each value, the last region that defines it.
+    let mut defined_in = vec![0; unscheduled.sizes.len()];
+    for (index, region) in unscheduled.regions.iter().enumerate() {
+        for value in region.code.iter().flat_map(|op| &op.writes) {
+            defined_in[value.index()] = index;
+        }
     }
-    for (index, around) in innermost(draft).into_iter().enumerate() {
-        let Some(before) = around.and_then(|span| span.start.checked_sub(1)) else { continue };
+    for (index, enclosing_loop) in innermost_loops(unscheduled).into_iter().enumerate() {
+        let Some(preheader) = enclosing_loop.and_then(|span| span.start.checked_sub(1)) else { continue };
         let is_invariant = |op: &mut super::MachineOp| {
             let is_pure = matches!(op.kind, Kind::Compute(_) | Kind::Either | Kind::Register | Kind::Parameter(_));
-            // A constant is cheaper to make again than to keep.
+            // A constant is cheaper to rematerialise than to keep in a register.
             let is_constant = matches!(op.kind, Kind::Either | Kind::Compute(_)) && op.reads.is_empty();
-            let moves = is_pure
+            let is_hoisted = is_pure
                 && !is_constant
-                && op.effect == Effect::default()
-                && op.sources().all(|value| written[value.index()] <= before);
-            op.writes.iter().filter(|_| moves).for_each(|value| written[value.index()] = before);
-            moves
+                && op.effect == MemoryEffect::default()
+                && op.sources().all(|value| defined_in[value.index()] <= preheader);
+            if is_hoisted {
+                for value in &op.writes {
+                    defined_in[value.index()] = preheader;
+                }
+            }
+            is_hoisted
         };
-        let moved: Vec<_> = draft.regions[index].code.extract_if(.., is_invariant).collect();
-        let code = &mut draft.regions[before].code;
+        let hoisted: Vec<_> = unscheduled.regions[index].code.extract_if(.., is_invariant).collect();
+        let code = &mut unscheduled.regions[preheader].code;
         let branch = code.pop_if(|op| matches!(op.kind, Kind::Branch | Kind::Call));
-        code.extend(moved.into_iter().chain(branch));
+        code.extend(hoisted.into_iter().chain(branch));
     }
 }

@@ -1,26 +1,27 @@
 //! A likely machine code for a program: what the cycle model replays. No value is ever computed from it.
 //!
 //! ```text
-//! steps ─ regions ─ select ─ prune and hoist ─ schedule ─▶ Listing
+//! IR ─ form regions ─ select instructions ─ remove dead code ─ hoist invariants ─ schedule ─▶ Listing
 //! ```
 //!
-//! A *region* is code that `ptxas` schedules as one: a basic block, with the short branches in it turned into guards.
-//! Within a region each value is written once, so only true dependences and memory hold instructions in order.
+//! A *region* is code that `ptxas` schedules as a unit: a basic block whose short branches have been if-converted to
+//! guards. Within a region each value is defined once, so only true dependences and memory dependences order
+//! instructions.
 
-mod draft;
-mod lifetimes;
+mod expansions;
+mod live_ranges;
 mod loops;
-mod recipes;
 mod regions;
 mod registers;
 mod schedule;
 mod select;
+mod unscheduled;
 
 use smallvec::SmallVec;
 
-use self::draft::Draft;
-pub(crate) use self::registers::Allowance;
+pub(crate) use self::registers::RegisterLimits;
 pub(crate) use self::select::Selector;
+use self::unscheduled::UnscheduledListing;
 use crate::gpu::Cost;
 use crate::op::Scope;
 use crate::program::Pc;
@@ -40,20 +41,20 @@ pub enum Pipe {
     Double,
 }
 
-/// What a machine instruction does to time.
+/// The class of a machine instruction, as far as timing goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// No instruction: a value goes on under another name.
+    /// A copy that needs no instruction, because it only gives a value another name.
     Rename,
-    /// Arithmetic.
+    /// Arithmetic on that pipe.
     Compute(Pipe),
     /// An addition, a move or a left shift, which `ptxas` gives to the multiplier or the logic pipe, whichever is free.
     Either,
-    /// A routine with branches of its own. The warp does nothing else meanwhile.
+    /// A subroutine with branches of its own, during which the warp issues nothing else.
     Routine(Pipe),
-    /// Reads a special register.
+    /// A read of a special register.
     Register,
-    /// Reads that line of the kernel's parameters.
+    /// A read of the kernel's parameters, from that line of the constant cache.
     Parameter(u32),
     /// Any load.
     Load,
@@ -67,15 +68,15 @@ pub enum Kind {
     Shuffle,
     /// `cp.async.commit_group`
     Commit,
-    /// A wait for asynchronous copies. A run says for which.
+    /// A wait for asynchronous copies. Which copies it waits for is known only at run time.
     Wait,
     /// A barrier or an `mbarrier`.
     Barrier {
         /// Whether the warp's arrival counts.
         arrives: bool,
-        /// Whether it waits for the others.
+        /// Whether the warp waits for the other warps.
         waits: bool,
-        /// Whether it arrives only when its copies have landed.
+        /// Whether the warp arrives only when its copies are complete.
         after_copies: bool,
     },
     /// `fence`
@@ -90,43 +91,43 @@ pub enum Kind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Value(pub u32);
 
-type Values = SmallVec<[Value; 4]>;
+type ValueList = SmallVec<[Value; 4]>;
 
 /// A machine instruction, or a few that stay together.
 #[derive(Clone, Debug)]
 pub struct MachineOp {
-    /// What it was made from.
+    /// The instruction of the program that this one was selected for.
     pub pc: Pc,
-    /// What it does.
+    /// The class of the instruction.
     pub kind: Kind,
-    /// For a memory instruction, what the scheduling assumes.
+    /// The instruction's cost. For a memory instruction it is the scheduler's estimate.
     pub cost: Cost,
-    /// Its predicate.
+    /// The guard predicate.
     pub guard: Option<Value>,
-    /// What it waits for.
-    pub reads: Values,
-    /// What waits for it.
-    pub writes: Values,
-    /// Its place in the code, counted in instructions.
+    /// The values that the instruction uses.
+    pub reads: ValueList,
+    /// The values that the instruction defines.
+    pub writes: ValueList,
+    /// The position in the code, counted in machine instructions.
     pub address: u32,
-    effect: Effect,
+    effect: MemoryEffect,
 }
 
-/// Which memories an instruction reads and writes, as bits. That orders it among the others.
+/// The state spaces that an instruction reads and writes, as bit masks. They give its memory dependences.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-struct Effect {
+struct MemoryEffect {
     reads: u8,
     writes: u8,
 }
 
-impl Effect {
+impl MemoryEffect {
     const SHARED: u8 = 1;
     const GLOBAL: u8 = 2;
     const LOCAL: u8 = 4;
-    /// Nothing that touches memory may pass.
+    /// The effect of an instruction that no memory access may be moved across.
     const ALL: Self = Self { reads: 7, writes: 7 };
-    /// It touches no memory, but is needed elsewhere.
-    const CARRIES: Self = Self { reads: 0, writes: 8 };
+    /// The effect of an instruction that touches no memory, but passes a value out of its region and so is never dead.
+    const LIVE_OUT: Self = Self { reads: 0, writes: 8 };
 }
 
 /// Code that is entered at its start and left at its end.
@@ -134,20 +135,20 @@ impl Effect {
 pub struct Region {
     /// The instructions, in the order of issue.
     pub code: Vec<MachineOp>,
-    /// How many of its operations have a [`Place::request`].
+    /// The number of the region's operations that have a [`Place::request`].
     pub requests: u32,
-    /// The machine instructions that it stands for.
+    /// The number of machine instructions in the region.
     pub instructions: u32,
 }
 
 /// Where an operation of the program lies in the listing.
 #[derive(Clone, Copy, Debug)]
 pub struct Place {
-    /// Its region's index.
+    /// The index of the operation's region.
     pub region: u32,
-    /// Whether it is the first of that region.
+    /// Whether the operation is the first of its region.
     pub is_entry: bool,
-    /// If its cost is only known when it runs: its number among such operations of the region.
+    /// For an operation whose cost is known only at run time, its number among such operations of the region.
     pub request: Option<u32>,
 }
 
@@ -156,27 +157,27 @@ pub struct Place {
 pub struct Listing {
     /// The regions, in the order of the program.
     pub regions: Vec<Region>,
-    /// For each [`Pc`].
+    /// The place of each [`Pc`].
     pub places: Vec<Place>,
     /// How many [`Value`]s there are.
     pub values: usize,
     /// The registers of a thread.
     pub registers: u32,
-    /// What a thread needs in the order of the PTX, whatever the kernel allows it.
+    /// The registers that a thread needs before scheduling, whatever limit the kernel sets.
     pub needed_registers: u32,
-    /// Whether the code seems to need more than that.
+    /// Whether the code seems to need so many more registers than the kernel allows that it spills.
     pub spills: bool,
 }
 
 impl Kind {
-    /// Whether it goes through the queue to memory.
+    /// Whether the instruction goes through the queue of memory instructions.
     pub fn is_queued(self) -> bool {
         matches!(self, Self::Load | Self::Store | Self::Atomic | Self::Copy | Self::Shuffle | Self::Commit)
     }
 }
 
 impl Value {
-    /// Its position in a table of values.
+    /// The position in a table of values.
     pub fn index(self) -> usize {
         self.0 as usize
     }
@@ -187,7 +188,7 @@ impl MachineOp {
         self.reads.iter().copied().chain(self.guard)
     }
 
-    /// The instructions that it stands for.
+    /// The number of machine instructions that this operation stands for.
     pub fn instructions(&self) -> u32 {
         match self.kind {
             Kind::Rename => 0,

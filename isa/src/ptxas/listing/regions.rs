@@ -1,83 +1,100 @@
-//! Where regions end, and which branches `ptxas` turns into guards.
+//! The division of a function into regions, and if-conversion: which branches `ptxas` turns into guards.
 
 use std::ops::Range;
 
-use crate::ir::{Action, Body, Step};
+use crate::ir::{Action, Body, IrInstruction};
 use crate::op::Op;
-use crate::ptxas::flow::Flow;
+use crate::ptxas::control_flow::ControlFlowGraph;
 use crate::ptxas::is_subroutine;
 use crate::scalar::Scalar;
 use crate::types::Space;
 
-/// The most operations that are guarded where a branch could skip them.
+/// The most operations that `ptxas` guards instead of branching around them.
 const MAX_GUARDED: usize = 12;
-/// The most steps of any kind, which bounds the search.
+/// The most instructions of any kind that an if-converted branch may skip. The limit bounds the search.
 const MAX_SKIPPED: usize = 64;
 
 pub(super) struct Regions {
-    /// The range of steps of each region, in order.
+    /// The range of instructions of each region, in order.
     pub(super) spans: Vec<Range<usize>>,
-    /// For each step, whether it lies between a branch that became a guard and its target, or is that branch.
+    /// For each instruction, whether it lies between a branch that became a guard and its target, or is that branch.
     pub(super) is_guarded: Vec<bool>,
 }
 
-fn ends_region(step: &Step) -> bool {
-    matches!(step.action, Action::Branch(_) | Action::Op(Op::Call(_) | Op::Return | Op::Exit | Op::Trap))
+fn ends_region(instruction: &IrInstruction) -> bool {
+    matches!(instruction.action, Action::Branch(_) | Action::Op(Op::Call(_) | Op::Return | Op::Exit | Op::Trap))
 }
 
-fn is_free(step: &Step) -> bool {
-    let is_parameter = matches!(step.op(), Some(Op::Load(access)) if access.address.space == Space::Param);
-    is_parameter || matches!(step.action, Action::Label(_) | Action::Scalar(Scalar::COPY))
+fn needs_no_instruction(instruction: &IrInstruction) -> bool {
+    let is_parameter = matches!(instruction.op(), Some(Op::Load(access)) if access.address.space == Space::Param);
+    is_parameter || matches!(instruction.action, Action::Label(_) | Action::Scalar(Scalar::COPY))
 }
 
-/// The first and the last step that lead to the label at `index`.
-fn sources(flow: &Flow, index: usize) -> (usize, usize) {
-    let ends = flow.blocks[flow.block_of[index]].predecessors.iter().map(|&block| flow.blocks[block].steps.end - 1);
+/// The first and the last instruction from which control reaches the label at `index`.
+fn predecessor_bounds(cfg: &ControlFlowGraph, index: usize) -> (usize, usize) {
+    let ends = cfg.blocks[cfg.block_of[index]].predecessors.iter().map(|&block| cfg.blocks[block].instructions.end - 1);
     ends.fold((index, 0), |(first, last), end| (first.min(end), last.max(end)))
 }
 
-/// Where all ways from the branch at `start` meet again, if they are short and nothing else enters them.
-fn hull(body: &Body, flow: &Flow, start: usize) -> Option<usize> {
-    let (mut end, mut operations) = (start + 1, 0);
-    for (index, step) in body.steps.iter().enumerate().skip(start).take(MAX_SKIPPED) {
-        match &step.action {
+/// Where all paths from the branch at `start` meet again, if they are short and have no other entry.
+fn if_conversion_end(body: &Body, cfg: &ControlFlowGraph, start: usize) -> Option<usize> {
+    let mut end = start + 1;
+    let mut operations = 0;
+    for (index, instruction) in body.instructions.iter().enumerate().skip(start).take(MAX_SKIPPED) {
+        match &instruction.action {
             _ if index == end => return (operations <= MAX_GUARDED).then_some(end),
-            Action::Branch(targets) if step.inputs.is_empty() && (index > start || step.guard.is_some()) => {
-                let target = flow.blocks[flow.block_at(targets[0])].steps.start;
-                end = end.max(Some(target).filter(|&target| target > index)?);
+            Action::Branch(targets)
+                if instruction.inputs.is_empty() && (index > start || instruction.guard.is_some()) =>
+            {
+                let target = cfg.blocks[cfg.block_at(targets[0])].instructions.start;
+                if target <= index {
+                    return None;
+                }
+                end = end.max(target);
             }
-            Action::Label(_) if sources(flow, index).0 < start || sources(flow, index).1 > index => return None,
+            Action::Label(_)
+                if predecessor_bounds(cfg, index).0 < start || predecessor_bounds(cfg, index).1 > index =>
+            {
+                return None;
+            }
             Action::Op(Op::Barrier(_) | Op::Exchange(_) | Op::Fence(_)) => return None,
-            _ if ends_region(step) || is_subroutine(step) => return None,
-            _ => operations += usize::from(!is_free(step)),
+            _ if ends_region(instruction) || is_subroutine(instruction) => return None,
+            _ => operations += usize::from(!needs_no_instruction(instruction)),
         }
     }
     None
 }
 
 impl Regions {
-    pub(super) fn of(body: &Body, flow: &Flow) -> Self {
-        let (mut spans, mut is_guarded) = (Vec::new(), vec![false; body.steps.len()]);
-        let (mut start, mut has_code) = (0, false);
-        for (index, step) in body.steps.iter().enumerate() {
+    pub(super) fn of(body: &Body, cfg: &ControlFlowGraph) -> Self {
+        let mut spans = Vec::new();
+        let mut is_guarded = vec![false; body.instructions.len()];
+        let mut start = 0;
+        let mut has_code = false;
+        for (index, instruction) in body.instructions.iter().enumerate() {
             if !is_guarded[index]
-                && matches!(step.action, Action::Branch(_))
-                && let Some(end) = hull(body, flow, index)
+                && matches!(instruction.action, Action::Branch(_))
+                && let Some(end) = if_conversion_end(body, cfg, index)
             {
                 is_guarded[index..end].fill(true);
             }
-            let is_label = matches!(step.action, Action::Label(_));
-            let is_entered = |(first, last)| first < start || last > index;
-            let end = match is_guarded[index] {
-                false if is_label && has_code && is_entered(sources(flow, index)) => index,
-                false if ends_region(step) => index + 1,
-                _ => {
-                    has_code |= !is_label;
-                    continue;
-                }
+            let is_label = matches!(instruction.action, Action::Label(_));
+            let is_entered_from_outside = |(first, last)| first < start || last > index;
+            let end = if !is_guarded[index]
+                && is_label
+                && has_code
+                && is_entered_from_outside(predecessor_bounds(cfg, index))
+            {
+                index
+            } else if !is_guarded[index] && ends_region(instruction) {
+                index + 1
+            } else {
+                has_code |= !is_label;
+                continue;
             };
             spans.push(start..end);
-            (start, has_code) = (end, false);
+            start = end;
+            has_code = false;
         }
         Self { spans, is_guarded }
     }

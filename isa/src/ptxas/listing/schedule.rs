@@ -1,92 +1,104 @@
-//! Orders a region's instructions as `ptxas` might: what others wait longest for comes first, as far as registers allow.
+//! List scheduling of a region, as `ptxas` might do it: the critical path goes first, as far as registers allow.
 //!
-//! It starts from a *frugal* order, in which loads and addresses come as late as they can. An instruction may then jump
-//! the queue if its results fit beside everything that it overtakes.
+//! The scheduler starts from a *baseline* order with low register pressure, in which loads and address arithmetic come
+//! as late as they can. An instruction may move ahead of its place in that order if its results fit in the register
+//! budget at every instruction that it overtakes.
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::lifetimes::Lifetimes;
-use super::{Effect, Kind, MachineOp, Pipe, Value};
+use super::live_ranges::LiveRanges;
+use super::{Kind, MachineOp, MemoryEffect, Pipe, Value};
 use crate::gpu::Speeds;
 
-/// How many instructions a load may overtake, and with it what it needs.
-const WINDOW: usize = 384;
-/// The same for other instructions that take long.
-const SLOW_WINDOW: usize = 48;
-/// The same for plain arithmetic, which `ptxas` leaves close to the order of the PTX.
-const NEAR_WINDOW: usize = 8;
+/// How many instructions a load, or an instruction that a load depends on, may overtake.
+const LOAD_WINDOW: usize = 384;
+/// How many instructions any other instruction with a long latency may overtake.
+const LONG_LATENCY_WINDOW: usize = 48;
+/// How many instructions plain arithmetic may overtake. `ptxas` leaves it close to the order of the PTX.
+const ARITHMETIC_WINDOW: usize = 8;
 
-/// A value that gives its registers back within the region.
-struct Tenant {
+/// A value whose live range ends within the region.
+struct DyingValue {
     size: i32,
-    /// The instructions that read it and are still to come, in the frugal order.
+    /// The unscheduled instructions that read the value, in the baseline order.
     readers: SmallVec<[usize; 2]>,
 }
 
 struct Node {
     op: MachineOp,
-    /// Earlier nodes, each with the cycles that it has to be ahead.
-    needs: SmallVec<[(usize, f32); 4]>,
-    tenants: SmallVec<[usize; 4]>,
-    /// The registers of its results.
-    takes: i32,
-    /// Those that it gives back in the frugal order.
+    /// The nodes that this one depends on, each with the latency of the dependence in cycles.
+    predecessors: SmallVec<[(usize, f32); 4]>,
+    /// The indices of the dying values that the instruction reads.
+    dying_values: SmallVec<[usize; 4]>,
+    /// The registers that the instruction's results occupy.
+    allocates: i32,
+    /// The registers that the instruction frees in the baseline order.
     frees: i32,
 }
 
-pub(super) struct Graph {
-    /// The nodes, in the frugal order.
+pub(super) struct DependenceGraph {
+    /// The nodes, in the baseline order.
     nodes: Vec<Node>,
-    tenants: Vec<Tenant>,
+    dying_values: Vec<DyingValue>,
     at_entry: i32,
 }
 
-/// For each instruction, the earlier ones that have to stay ahead.
+/// For each instruction, the earlier instructions that it depends on, with the latency of each dependence.
 fn dependences(code: &[MachineOp]) -> Vec<SmallVec<[(usize, f32); 4]>> {
-    let (mut writers, mut memories) =
-        (FxHashMap::<Value, usize>::default(), <[(Option<usize>, Vec<usize>); 3]>::default());
-    let needs = |(index, op): (usize, &MachineOp)| {
+    let mut writers = FxHashMap::<Value, usize>::default();
+    // For each state space, its last writer and its readers since.
+    let mut memories = <[(Option<usize>, Vec<usize>); 3]>::default();
+    let predecessors = |(index, op): (usize, &MachineOp)| {
         let producers = op.sources().filter_map(|value| writers.get(&value));
-        let mut needs: SmallVec<_> = producers.map(|&writer| (writer, code[writer].cost.latency)).collect();
-        for ((writer, readers), bit) in memories.iter_mut().zip([Effect::SHARED, Effect::GLOBAL, Effect::LOCAL]) {
-            needs
-                .extend(writer.filter(|_| (op.effect.reads | op.effect.writes) & bit != 0).map(|writer| (writer, 1.0)));
+        let mut predecessors: SmallVec<_> = producers.map(|&writer| (writer, code[writer].cost.latency)).collect();
+        for ((writer, readers), bit) in
+            memories.iter_mut().zip([MemoryEffect::SHARED, MemoryEffect::GLOBAL, MemoryEffect::LOCAL])
+        {
+            if let Some(writer) = *writer
+                && (op.effect.reads | op.effect.writes) & bit != 0
+            {
+                predecessors.push((writer, 1.0));
+            }
             if op.effect.writes & bit != 0 {
-                needs.extend(readers.drain(..).map(|reader| (reader, 1.0)));
+                predecessors.extend(readers.drain(..).map(|reader| (reader, 1.0)));
                 *writer = Some(index);
             } else if op.effect.reads & bit != 0 {
                 readers.push(index);
             }
         }
-        writers.extend(op.writes.iter().filter(|_| op.kind != Kind::Rename).map(|&value| (value, index)));
-        needs
+        if op.kind != Kind::Rename {
+            writers.extend(op.writes.iter().map(|&value| (value, index)));
+        }
+        predecessors
     };
-    code.iter().enumerate().map(needs).collect()
+    code.iter().enumerate().map(predecessors).collect()
 }
 
-/// Whether the instruction waits in the frugal order until something needs it.
-fn is_lazy(op: &MachineOp) -> bool {
+/// Whether the baseline order delays the instruction until its first use.
+fn is_delayed(op: &MachineOp) -> bool {
     let is_integer =
         matches!(op.kind, Kind::Either | Kind::Compute(Pipe::Multiply | Pipe::Logic)) && op.reads.len() <= 2;
     op.effect.writes == 0 && (is_integer || matches!(op.kind, Kind::Load | Kind::Register | Kind::Parameter(_)))
 }
 
 /// Whether the instruction stays at the end of its region.
-fn is_late(op: &MachineOp) -> bool {
+fn stays_last(op: &MachineOp) -> bool {
     matches!(op.kind, Kind::Rename | Kind::Branch | Kind::Call)
 }
 
-fn frugal_order(code: &[MachineOp], needs: &[SmallVec<[(usize, f32); 4]>]) -> Vec<usize> {
+/// The baseline order: a depth-first postorder of the dependences, from each instruction that is not delayed.
+fn baseline_order(code: &[MachineOp], predecessors: &[SmallVec<[(usize, f32); 4]>]) -> Vec<usize> {
     let all = || 0..code.len();
-    let roots = all().filter(|&index| !is_lazy(&code[index]) && !is_late(&code[index]));
-    let (mut order, mut is_placed) = (Vec::with_capacity(code.len()), vec![false; code.len()]);
-    for root in roots.chain(all().filter(|&index| !is_late(&code[index]))).chain(all()) {
+    let roots = all().filter(|&index| !is_delayed(&code[index]) && !stays_last(&code[index]));
+    let mut order = Vec::with_capacity(code.len());
+    let mut is_placed = vec![false; code.len()];
+    for root in roots.chain(all().filter(|&index| !stays_last(&code[index]))).chain(all()) {
         let mut path = vec![(root, 0)];
         while let Some((index, next)) = path.pop().filter(|_| !is_placed[root]) {
-            match needs[index].get(next) {
+            match predecessors[index].get(next) {
                 Some(&(needed, _)) => {
-                    path.extend([(index, next + 1), (needed, 0)].into_iter().filter(|it| !is_placed[it.0]))
+                    path.extend([(index, next + 1), (needed, 0)].into_iter().filter(|&(node, _)| !is_placed[node]))
                 }
                 None => {
                     is_placed[index] = true;
@@ -98,154 +110,195 @@ fn frugal_order(code: &[MachineOp], needs: &[SmallVec<[(usize, f32); 4]>]) -> Ve
     order
 }
 
-impl Graph {
-    pub(super) fn new(code: Vec<MachineOp>, region: usize, lifetimes: &Lifetimes) -> Self {
-        let needs = dependences(&code);
-        let order = frugal_order(&code, &needs);
+impl DependenceGraph {
+    pub(super) fn new(code: Vec<MachineOp>, region: usize, live_ranges: &LiveRanges) -> Self {
+        let predecessors = dependences(&code);
+        let order = baseline_order(&code, &predecessors);
         let mut position = vec![0; code.len()];
-        order.iter().enumerate().for_each(|(new, &old)| position[old] = new);
+        for (new, &old) in order.iter().enumerate() {
+            position[old] = new;
+        }
 
-        // A register that gets a new value here loses its old one at the last read.
+        // A register that gets a new value in this region loses its old value at the last read.
         let renamed = code.iter().filter(|op| op.kind == Kind::Rename).flat_map(|op| &op.writes);
-        let mut tenant_of: FxHashMap<Value, Option<usize>> = renamed.map(|&home| (home, None)).collect();
-        let mut graph = Self { nodes: Vec::new(), tenants: Vec::new(), at_entry: lifetimes.at_entry(region) };
+        let mut dying_index: FxHashMap<Value, Option<usize>> = renamed.map(|&home| (home, None)).collect();
+        let mut graph = Self { nodes: Vec::new(), dying_values: Vec::new(), at_entry: live_ranges.at_entry(region) };
         for &old in &order {
-            let (op, index) = (code[old].clone(), graph.nodes.len());
-            let mut node = Node { needs: needs[old].clone(), tenants: SmallVec::new(), takes: 0, frees: 0, op };
-            node.needs.iter_mut().for_each(|need| need.0 = position[need.0]);
+            let op = code[old].clone();
+            let index = graph.nodes.len();
+            let mut node = Node {
+                predecessors: predecessors[old].clone(),
+                dying_values: SmallVec::new(),
+                allocates: 0,
+                frees: 0,
+                op,
+            };
+            for (needed, _) in &mut node.predecessors {
+                *needed = position[*needed];
+            }
             for value in node.op.sources().filter(|_| node.op.kind != Kind::Rename) {
-                if !tenant_of.contains_key(&value) && lifetimes.outlives(value, region) {
+                if !dying_index.contains_key(&value) && live_ranges.is_live_out(value, region) {
                     continue;
                 }
-                let tenant = *tenant_of.entry(value).or_default().get_or_insert(graph.tenants.len());
-                if tenant == graph.tenants.len() {
-                    graph.tenants.push(Tenant { size: lifetimes.size(value), readers: SmallVec::new() });
+                let dying = *dying_index.entry(value).or_default().get_or_insert(graph.dying_values.len());
+                if dying == graph.dying_values.len() {
+                    graph.dying_values.push(DyingValue { size: live_ranges.size(value), readers: SmallVec::new() });
                 }
-                if graph.tenants[tenant].readers.last() != Some(&index) {
-                    graph.tenants[tenant].readers.push(index);
-                    node.tenants.push(tenant);
+                if graph.dying_values[dying].readers.last() != Some(&index) {
+                    graph.dying_values[dying].readers.push(index);
+                    node.dying_values.push(dying);
                 }
             }
             graph.nodes.push(node);
         }
         for value in code.iter().filter(|op| op.kind == Kind::Rename).flat_map(|op| &op.reads) {
-            tenant_of.entry(*value).or_default().iter().for_each(|&tenant| graph.tenants[tenant].size = 0);
+            if let Some(dying) = *dying_index.entry(*value).or_default() {
+                graph.dying_values[dying].size = 0;
+            }
         }
         for op in code.iter().filter(|op| op.kind == Kind::Rename) {
-            let is_unread = |home: &&Value| tenant_of[*home].is_none() && lifetimes.enters(**home, region);
-            graph.at_entry -= op.writes.iter().filter(is_unread).map(|&home| lifetimes.size(home)).sum::<i32>();
+            let is_unread = |home: &&Value| dying_index[*home].is_none() && live_ranges.is_live_in(**home, region);
+            graph.at_entry -= op.writes.iter().filter(is_unread).map(|&home| live_ranges.size(home)).sum::<i32>();
         }
         for node in graph.nodes.iter_mut().filter(|node| node.op.kind != Kind::Rename) {
-            let is_used = |value: &&Value| tenant_of.contains_key(*value) || lifetimes.outlives(**value, region);
-            node.takes = node.op.writes.iter().filter(is_used).map(|&value| lifetimes.size(value)).sum();
+            let is_used = |value: &&Value| dying_index.contains_key(*value) || live_ranges.is_live_out(**value, region);
+            node.allocates = node.op.writes.iter().filter(is_used).map(|&value| live_ranges.size(value)).sum();
         }
-        for Tenant { size, readers } in &graph.tenants {
-            readers.last().into_iter().for_each(|&last| graph.nodes[last].frees += size);
+        for DyingValue { size, readers } in &graph.dying_values {
+            if let Some(&last) = readers.last() {
+                graph.nodes[last].frees += size;
+            }
         }
         graph
     }
 
-    /// The registers that the frugal order needs.
+    /// The registers that the baseline order needs.
     pub(super) fn peak(&self) -> u32 {
-        let level = |(live, peak): (i32, i32), node: &Node| (live + node.takes - node.frees, peak.max(live));
-        let (last, peak) = self.nodes.iter().fold((self.at_entry, 0), level);
+        let pressure = |(live, peak): (i32, i32), node: &Node| (live + node.allocates - node.frees, peak.max(live));
+        let (last, peak) = self.nodes.iter().fold((self.at_entry, 0), pressure);
         peak.max(last).max(0) as u32
     }
 
-    /// For each node, the longest chain from it to the end.
+    /// For each node, the length in cycles of the critical path from the node to the region's end.
     fn heights(&self) -> Vec<f32> {
         let mut heights = vec![0f32; self.nodes.len()];
         for (index, node) in self.nodes.iter().enumerate().rev() {
             heights[index] = heights[index].max(node.op.cost.latency);
-            node.needs
-                .iter()
-                .for_each(|&(needed, ahead)| heights[needed] = heights[needed].max(heights[index] + ahead));
+            for &(needed, latency) in &node.predecessors {
+                heights[needed] = heights[needed].max(heights[index] + latency);
+            }
         }
         heights
     }
 
-    /// For each node, its window.
-    fn reaches(&self) -> Vec<usize> {
-        let mut reaches = vec![NEAR_WINDOW; self.nodes.len()];
+    /// For each node, how many instructions it may overtake.
+    fn windows(&self) -> Vec<usize> {
+        let mut windows = vec![ARITHMETIC_WINDOW; self.nodes.len()];
         for (index, node) in self.nodes.iter().enumerate().rev() {
-            reaches[index] = reaches[index].max(match node.op.kind {
-                Kind::Load | Kind::Register | Kind::Parameter(_) => WINDOW,
-                Kind::Compute(Pipe::Tensor | Pipe::Special) | Kind::Shuffle => SLOW_WINDOW,
-                _ => NEAR_WINDOW,
+            windows[index] = windows[index].max(match node.op.kind {
+                Kind::Load | Kind::Register | Kind::Parameter(_) => LOAD_WINDOW,
+                Kind::Compute(Pipe::Tensor | Pipe::Special) | Kind::Shuffle => LONG_LATENCY_WINDOW,
+                _ => ARITHMETIC_WINDOW,
             });
-            for &(needed, _) in &node.needs {
-                if reaches[index] == WINDOW && !self.nodes[needed].op.kind.is_queued() {
-                    reaches[needed] = WINDOW;
+            for &(needed, _) in &node.predecessors {
+                if windows[index] == LOAD_WINDOW && !self.nodes[needed].op.kind.is_queued() {
+                    windows[needed] = LOAD_WINDOW;
                 }
             }
         }
-        reaches
+        windows
     }
 
-    /// What a node would give back if it came next.
+    /// The registers that a node would free if it were scheduled next.
     fn frees_now(&self, node: &Node) -> i32 {
-        let tenants = node.tenants.iter().map(|&tenant| &self.tenants[tenant]);
-        tenants.filter(|tenant| tenant.readers.len() == 1).map(|tenant| tenant.size).sum()
+        let dying_values = node.dying_values.iter().map(|&dying| &self.dying_values[dying]);
+        dying_values.filter(|dying| dying.readers.len() == 1).map(|dying| dying.size).sum()
     }
 
-    /// Gives the registers that the node really frees. Those that others still need are now for them to free.
-    fn retire(&mut self, index: usize) -> i32 {
+    /// Marks a node as scheduled, and returns the registers that it frees. A value that still has readers is freed by
+    /// the last of them instead.
+    fn mark_scheduled(&mut self, index: usize) -> i32 {
         let freed = self.frees_now(&self.nodes[index]);
-        for tenant in std::mem::take(&mut self.nodes[index].tenants) {
-            let Tenant { size, readers } = &mut self.tenants[tenant];
+        for dying in std::mem::take(&mut self.nodes[index].dying_values) {
+            let DyingValue { size, readers } = &mut self.dying_values[dying];
             let was_last = readers.last() == Some(&index);
-            readers.binary_search(&index).into_iter().for_each(|at| _ = readers.remove(at));
-            readers.last().filter(|_| was_last).into_iter().for_each(|&last| self.nodes[last].frees += *size);
+            if let Ok(at) = readers.binary_search(&index) {
+                readers.remove(at);
+            }
+            if was_last && let Some(&last) = readers.last() {
+                self.nodes[last].frees += *size;
+            }
         }
         freed
     }
 
-    /// The order of issue within a budget of registers, and the most that it uses.
+    /// Returns the order of issue within a budget of registers, and the peak register pressure of that order.
     pub(super) fn schedule(mut self, speeds: &Speeds, budget: u32) -> (Vec<MachineOp>, u32) {
-        let (heights, reaches, count) = (self.heights(), self.reaches(), self.nodes.len());
+        let heights = self.heights();
+        let windows = self.windows();
+        let count = self.nodes.len();
 
-        let body = count - self.nodes.iter().rev().take_while(|node| is_late(&node.op)).count();
-        let mut followers = vec![SmallVec::<[(usize, f32); 2]>::new(); count];
+        let movable = count - self.nodes.iter().rev().take_while(|node| stays_last(&node.op)).count();
+        let mut successors = vec![SmallVec::<[(usize, f32); 2]>::new(); count];
         for (index, node) in self.nodes.iter().enumerate() {
-            node.needs.iter().for_each(|&(needed, ahead)| followers[needed].push((index, ahead)));
+            for &(needed, latency) in &node.predecessors {
+                successors[needed].push((index, latency));
+            }
         }
-        // For each node: how many it still waits for, and when those that have gone let it start.
-        let mut waits: Vec<_> = self.nodes.iter().map(|node| (node.needs.len(), 0f32)).collect();
-        let (mut queue, mut window, mut order) = (0..body, Vec::new(), Vec::with_capacity(count));
-        let (mut now, mut free_at, mut live, mut peak) = (0f32, [0f32; UNITS], self.at_entry, self.at_entry);
-        while order.len() < body {
-            window.extend(queue.by_ref().take(WINDOW - window.len()));
-            let (mut level, mut highest, mut best) = (live, live, (f32::MAX, 0.0, 0));
+        // For each node: the number of its unscheduled predecessors, and the earliest start that the scheduled ones
+        // allow.
+        let mut readiness: Vec<_> = self.nodes.iter().map(|node| (node.predecessors.len(), 0f32)).collect();
+        let mut queue = 0..movable;
+        let mut window = Vec::new();
+        let mut order = Vec::with_capacity(count);
+        let mut now = 0f32;
+        let mut free_at = [0f32; UNITS];
+        let mut live = self.at_entry;
+        let mut peak = self.at_entry;
+        while order.len() < movable {
+            window.extend(queue.by_ref().take(LOAD_WINDOW - window.len()));
+            // `pressure` and `highest` are the register pressure and its peak over the instructions that are overtaken.
+            let mut pressure = live;
+            let mut highest = live;
+            // The earliest start wins, and among equal starts the longest critical path.
+            let mut best_priority = (f32::MAX, 0.0);
+            let mut best_position = 0;
             for (position, &index) in window.iter().enumerate() {
                 let node = &self.nodes[index];
-                if waits[index].0 == 0 && position < reaches[index] {
-                    let start = now.max(waits[index].1).max(unit(&node.op).map_or(0.0, |unit| free_at[unit]));
+                if readiness[index].0 == 0 && position < windows[index] {
+                    let start = now.max(readiness[index].1).max(unit(&node.op).map_or(0.0, |unit| free_at[unit]));
                     let fits =
-                        || position == 0 || node.takes - self.frees_now(node) <= (budget as i32 - highest).max(0);
-                    if (start, -heights[index]) < (best.0, best.1) && fits() {
-                        best = (start, -heights[index], position);
+                        || position == 0 || node.allocates - self.frees_now(node) <= (budget as i32 - highest).max(0);
+                    let priority = (start, -heights[index]);
+                    if priority < best_priority && fits() {
+                        best_priority = priority;
+                        best_position = position;
                     }
                 }
-                level += node.takes - node.frees;
-                highest = highest.max(level);
+                pressure += node.allocates - node.frees;
+                highest = highest.max(pressure);
             }
-            let (start, index) = (best.0, window.remove(best.2));
-            live += self.nodes[index].takes - self.retire(index);
+            let (start, _) = best_priority;
+            let index = window.remove(best_position);
+            live += self.nodes[index].allocates - self.mark_scheduled(index);
             let op = &self.nodes[index].op;
-            unit(op).into_iter().for_each(|unit| free_at[unit] = start + op.cost.interval);
-            let holds = matches!(op.kind, Kind::Routine(_) | Kind::Barrier { waits: true, .. });
-            (now, peak) =
-                (start + if holds { op.cost.latency.max(speeds.barrier) } else { op.cost.slots }, peak.max(live));
-            for &(follower, ahead) in &followers[index] {
-                waits[follower] = (waits[follower].0 - 1, waits[follower].1.max(start + ahead));
+            if let Some(unit) = unit(op) {
+                free_at[unit] = start + op.cost.interval;
+            }
+            let stalls_warp = matches!(op.kind, Kind::Routine(_) | Kind::Barrier { waits: true, .. });
+            now = start + if stalls_warp { op.cost.latency.max(speeds.barrier) } else { op.cost.slots };
+            peak = peak.max(live);
+            for &(successor, latency) in &successors[index] {
+                readiness[successor] = (readiness[successor].0 - 1, readiness[successor].1.max(start + latency));
             }
             order.push(index);
         }
-        (order.into_iter().chain(body..count).map(|index| self.nodes[index].op.clone()).collect(), peak.max(0) as u32)
+        let code = order.into_iter().chain(movable..count).map(|index| self.nodes[index].op.clone()).collect();
+        (code, peak.max(0) as u32)
     }
 }
 
-/// The pipes, and the way to memory.
+/// The number of functional units: the arithmetic pipes and the queue to memory.
 const UNITS: usize = Pipe::Double as usize + 2;
 
 fn unit(op: &MachineOp) -> Option<usize> {

@@ -1,8 +1,8 @@
 //! IEEE arithmetic on f16, bf16, f32 and f64.
 //!
-//! [`Float::exact`] is the definition. Rounding to nearest also has a [`quick`] form.
+//! [`Float::exact`] is the definition. Rounding to nearest also has a vectorised [fast path](fast_path).
 
-pub(super) mod quick;
+pub(super) mod fast_path;
 
 use super::{Compute, Scalar};
 use crate::decode::Decoder;
@@ -14,7 +14,7 @@ use crate::types::Type::{self, *};
 pub(crate) struct Float {
     pub(crate) op: Arithmetic,
     pub(crate) ty: Type,
-    /// `None` where the PTX names none. That means to nearest, and leaves `ptxas` free to fuse.
+    /// The rounding, or `None` where the PTX names none. That rounds to nearest, and leaves `ptxas` free to fuse.
     pub(crate) rounding: Option<Rounding>,
     pub(crate) ftz: bool,
     pub(crate) clamp: Clamp,
@@ -59,12 +59,12 @@ pub(crate) const ROUNDINGS: &[(&str, Rounding)] =
     &[("rn", Rounding::Nearest), ("rz", Rounding::Zero), ("rm", Rounding::Down), ("rp", Rounding::Up)];
 pub(crate) const FLOATS: &[Type] = &[F32, F64, F16, F16x2, Bf16, Bf16x2];
 
-/// What an invalid f64 operation gives.
+/// The NaN that an invalid f64 operation gives.
 pub(crate) const INVALID_F64: u64 = 0xfff8 << 48;
 
-pub(crate) fn decode(d: &mut Decoder) -> Result<()> {
+pub(crate) fn decode(decoder: &mut Decoder) -> Result<()> {
     use Arithmetic::*;
-    let (op, inputs) = match d.opcode {
+    let (op, inputs) = match decoder.opcode {
         "add" => (Add, 2),
         "sub" => (Sub, 2),
         "mul" => (Mul, 2),
@@ -75,26 +75,34 @@ pub(crate) fn decode(d: &mut Decoder) -> Result<()> {
         "neg" => (Neg, 1),
         "abs" => (Abs, 1),
         "copysign" => (CopySign, 2),
-        _ => (Extreme { max: d.opcode == "max", nan: d.flag("NaN"), xor_sign: d.flag("xorsign") && d.flag("abs") }, 2),
+        _ => (
+            Extreme {
+                max: decoder.opcode == "max",
+                nan: decoder.flag("NaN"),
+                xor_sign: decoder.flag("xorsign") && decoder.flag("abs"),
+            },
+            2,
+        ),
     };
-    let ty = d.ty(if matches!(op, Div | Rcp | Sqrt | CopySign) { &[F32, F64] } else { FLOATS })?;
+    let ty = decoder.ty(if matches!(op, Div | Rcp | Sqrt | CopySign) { &[F32, F64] } else { FLOATS })?;
     let roundings = if matches!(ty, F32 | F64) { ROUNDINGS } else { &ROUNDINGS[..1] };
     let rounding = match op {
-        Add | Sub | Mul => d.choice(roundings),
-        Fma { .. } | Div | Rcp | Sqrt => Some(d.required(roundings)?),
+        Add | Sub | Mul => decoder.choice(roundings),
+        Fma { .. } | Div | Rcp | Sqrt => Some(decoder.require_choice(roundings)?),
         _ => None,
     };
     let flushes = matches!(ty, F32 | F16 | F16x2) && op != CopySign;
     let clamp = match op {
-        Add | Sub | Mul | Fma { .. } if flushes && d.flag("sat") => Clamp::Unit,
-        Fma { .. } if ty.element().bits() == 16 && d.flag("relu") => Clamp::Relu,
+        Add | Sub | Mul | Fma { .. } if flushes && decoder.flag("sat") => Clamp::Unit,
+        Fma { .. } if ty.element().bits() == 16 && decoder.flag("relu") => Clamp::Relu,
         _ => Clamp::None,
     };
     if (op, ty) == (Rcp, F64) {
-        d.allow(&["ftz"]); // accepted, but an H100 keeps subnormals all the same
+        // `.ftz` is accepted, but an H100 keeps subnormals all the same.
+        decoder.ignore_flags(&["ftz"]);
     }
-    let ftz = flushes && d.flag("ftz");
-    d.signature(ty, &[ty; 3][..inputs])?.scalar(Scalar::Float(Float { op, ty, rounding, ftz, clamp }))
+    let ftz = flushes && decoder.flag("ftz");
+    decoder.signature(ty, &[ty; 3][..inputs])?.scalar(Scalar::Float(Float { op, ty, rounding, ftz, clamp }))
 }
 
 impl Clamp {
@@ -130,7 +138,8 @@ impl Float {
         let [a, b, c] = operands.map(|x| if self.ftz { format.flushed(x) } else { x });
         let [x, y, z] = [a, b, c].map(|bits| format.decode(bits));
         let negated = |x: Number, negate| if negate { x.negated() } else { x };
-        // With each result, the operands in the order in which f64 looks among them for a NaN to pass on.
+        // An f64 operation propagates the first NaN among `nans`, which lists the operands in the hardware's order of
+        // priority.
         let (result, nans): (Number, &[u64]) = match self.op {
             CopySign => return a & format.sign() | format.magnitude(b),
             Add | Sub => (x.plus(negated(y, self.op == Sub), rounding), &[b, a]),
@@ -139,8 +148,8 @@ impl Float {
             Fma { negate_product, negate_addend } => {
                 (negated(x.times(y), negate_product).plus(negated(z, negate_addend), rounding), &[b, c, a])
             }
-            Div => (x.over(y), &[a, b]),
-            Rcp => (Number::ONE.over(x), &[a]),
+            Div => (x.divided_by(y), &[a, b]),
+            Rcp => (Number::ONE.divided_by(x), &[a]),
             Sqrt => (x.sqrt(), &[a]),
             Neg => (x.negated(), &[a]),
             Abs => (Number { negative: false, ..x }, &[a]),
@@ -154,7 +163,7 @@ impl Float {
     }
 
     pub(super) fn compute(self) -> Compute {
-        self.quick().unwrap_or_else(|| match self.ty {
+        self.fast_path().unwrap_or_else(|| match self.ty {
             F64 => Compute::by_lane(move |(a, b, c): (u64, u64, u64)| self.exact([a, b, c])),
             _ => Compute::by_lane(move |(a, b, c): (u32, u32, u32)| self.exact([a, b, c].map(u64::from)) as u32),
         })

@@ -8,21 +8,23 @@ use std::arch::x86_64::*;
 
 use bytemuck::{Zeroable, cast, cast_mut, cast_ref, cast_slice_mut};
 
-use super::slab::{BIAS, BRAINS, FP8, HALVES, Packing, Reader, Slab, TF32, widened};
+use super::slab::{BF16_PAIRS, BIAS, Encoding, F16_PAIRS, FP8, Reader, Slab, TF32, widened};
 use crate::float::Format;
 use crate::gpu::Accumulation;
 use crate::lanes::Row;
 use crate::matrix::forms::Sum;
 use crate::matrix::kernels::plan::Plan;
-use crate::matrix::mma::Operands;
+use crate::matrix::mma::MmaInputs;
 use crate::types::Type::{self, *};
 
-/// With E in this range nothing that counts underflows, and nothing overflows.
-const SAFE: (i32, i32) = (-100, 120);
-/// What is added to the exponent of a product, and to that of C. A zero's is lower than [`NONZERO`].
+/// The range of E in which no significant term underflows, and nothing overflows.
+const SAFE_EXPONENTS: (i32, i32) = (-100, 120);
+/// The bias of the exponent of a product, and of that of C.
 const PRODUCT_BIAS: i32 = 2 * BIAS;
+/// A biased exponent that is above that of any zero, and below that of any other term.
 const NONZERO: i32 = 3 * BIAS / 2;
-/// Sixteen products always fit 32 bits. A sum that C takes past them wraps round to at least this magnitude.
+/// The magnitude above which a sum may have overflowed. Sixteen products always fit 32 bits, and a sum that C takes
+/// past 32 bits wraps round to at least this magnitude.
 const LARGE_SUM: i32 = i32::MAX - (1 << 26);
 
 /// The even and the odd columns of an 8×8 block, each row by row.
@@ -32,32 +34,34 @@ type Block = [[__m128; 8]; 2];
 #[target_feature(enable = "avx2,f16c")]
 pub(super) fn multiply<'a>(
     plan: &Plan,
-    unit: Accumulation,
+    accumulation: Accumulation,
     a: impl Fn(usize, usize) -> &'a Row,
-    operands: Operands,
+    operands: MmaInputs,
     results: &mut [Row],
 ) -> bool {
-    let (types, count) = (plan.types, plan.blocks.len());
-    // With f32 results the blocks are D as it is.
-    let (blocks, widens) = (&mut cast_slice_mut::<_, Block>(results)[..count], matches!(plan.sum, Sum::WidenedFp8(_)));
+    let types = plan.types;
+    let count = plan.blocks.len();
+    // With f32 results, the blocks have the layout of D's registers, so they accumulate in place.
+    let blocks = &mut cast_slice_mut::<_, Block>(results)[..count];
+    let widens = matches!(plan.sum, Sum::WidenedFp8(_));
     if !widens {
         for (index, block) in blocks.iter_mut().enumerate() {
-            start(operands, types.c, index, block);
+            load_c(operands, types.c, index, block);
         }
     }
-    let mut done = match types.a {
-        F16 => packed::<HALVES>(plan, unit, a, operands, blocks),
-        Bf16 => packed::<BRAINS>(plan, unit, a, operands, blocks),
-        Tf32 => packed::<TF32>(plan, unit, a, operands, blocks),
-        _ => packed::<FP8>(plan, unit, a, operands, blocks),
+    let mut is_exact = match types.a {
+        F16 => run_with_encoding::<F16_PAIRS>(plan, accumulation, a, operands, blocks),
+        Bf16 => run_with_encoding::<BF16_PAIRS>(plan, accumulation, a, operands, blocks),
+        Tf32 => run_with_encoding::<TF32>(plan, accumulation, a, operands, blocks),
+        _ => run_with_encoding::<FP8>(plan, accumulation, a, operands, blocks),
     };
     if widens {
         let mut c = Block::zeroed();
         for (index, block) in blocks.iter_mut().enumerate() {
-            start(operands, types.c, index, &mut c);
+            load_c(operands, types.c, index, &mut c);
             for (sum, c) in cast_mut::<_, [f32; 64]>(block).iter_mut().zip(cast_ref::<_, [f32; 64]>(&c)) {
                 *sum += c;
-                done &= !sum.is_nan();
+                is_exact &= !sum.is_nan();
             }
         }
     }
@@ -69,13 +73,13 @@ pub(super) fn multiply<'a>(
             }
         }
     }
-    done
+    is_exact
 }
 
-/// Makes the block that of C with this index.
+/// Loads the block of C with this index.
 #[inline]
 #[target_feature(enable = "avx2,f16c")]
-fn start(Operands { registers, c, .. }: Operands, ty: Type, index: usize, block: &mut Block) {
+fn load_c(MmaInputs { registers, c, .. }: MmaInputs, ty: Type, index: usize, block: &mut Block) {
     if ty == F32 {
         for (half, &slot) in block.iter_mut().zip(&c[2 * index..]) {
             *half = cast(registers[slot]);
@@ -90,112 +94,125 @@ fn start(Operands { registers, c, .. }: Operands, ty: Type, index: usize, block:
 
 #[inline]
 #[target_feature(enable = "avx2,f16c")]
-fn packed<'a, const PACKING: Packing>(
+fn run_with_encoding<'a, const ENCODING: Encoding>(
     plan: &Plan,
-    unit: Accumulation,
+    accumulation: Accumulation,
     a: impl Fn(usize, usize) -> &'a Row,
-    operands: Operands,
+    operands: MmaInputs,
     blocks: &mut [Block],
 ) -> bool {
     match plan.steps[0].len() {
-        1 => steps::<1, PACKING>(plan, unit, a, operands, blocks),
-        2 => steps::<2, PACKING>(plan, unit, a, operands, blocks),
-        _ => steps::<4, PACKING>(plan, unit, a, operands, blocks),
+        1 => steps::<1, ENCODING>(plan, accumulation, a, operands, blocks),
+        2 => steps::<2, ENCODING>(plan, accumulation, a, operands, blocks),
+        _ => steps::<4, ENCODING>(plan, accumulation, a, operands, blocks),
     }
 }
 
 /// Takes every block through every step, each of `N` slabs.
 #[inline(never)]
 #[target_feature(enable = "avx2,f16c")]
-fn steps<'a, const N: usize, const PACKING: Packing>(
+fn steps<'a, const N: usize, const ENCODING: Encoding>(
     plan: &Plan,
-    unit: Accumulation,
+    accumulation: Accumulation,
     a: impl Fn(usize, usize) -> &'a Row,
-    Operands { registers, b, .. }: Operands,
+    MmaInputs { registers, b, .. }: MmaInputs,
     blocks: &mut [Block],
 ) -> bool {
     let reader = |ty: Type| {
-        let is_own = matches!(plan.sum, Sum::Steps(_));
-        Reader::<PACKING> { ty, lowest: ty.format().filter(|_| is_own).unwrap_or(Format::F16).min_exponent() }
+        let has_own_format = matches!(plan.sum, Sum::Steps(_));
+        Reader::<ENCODING> {
+            ty,
+            min_exponent: ty.format().filter(|_| has_own_format).unwrap_or(Format::F16).min_exponent(),
+        }
     };
-    let (of_a, of_b, narrow) = (reader(plan.types.a), reader(plan.types.b), (plan.types.c, plan.types.d) == (F16, F16));
-    let (mut done, mut peak) = (true, _mm256_setzero_si256());
+    let a_reader = reader(plan.types.a);
+    let b_reader = reader(plan.types.b);
+    let narrow = (plan.types.c, plan.types.d) == (F16, F16);
+    let mut is_exact = true;
+    let mut peak = _mm256_setzero_si256();
     for slabs in &plan.steps {
-        for (column, own) in plan.columns.iter().enumerate() {
-            // Written out, so that the slabs are made in place. `array::from_fn` would copy them.
-            let mut right = |i: usize| of_b.read::<true>(&registers[b[own[slabs[i].0]]], slabs[i].1, &mut peak);
+        for (column, along_k) in plan.columns.iter().enumerate() {
+            // The arrays are written out so that the slabs are built in place. `array::from_fn` would copy them.
+            let mut right = |i: usize| b_reader.read::<true>(&registers[b[along_k[slabs[i].0]]], slabs[i].1, &mut peak);
             let right: &[Slab] = match N {
                 1 => &[right(0)],
                 2 => &[right(0), right(1)],
                 _ => &[right(0), right(1), right(2), right(3)],
             };
             for (block, &(row, _)) in blocks.iter_mut().zip(&plan.blocks).filter(|(_, place)| place.1 == column) {
-                let mut left = |i: usize| of_a.read::<false>(a(row, slabs[i].0), slabs[i].1, &mut peak);
+                let mut left = |i: usize| a_reader.read::<false>(a(row, slabs[i].0), slabs[i].1, &mut peak);
                 let left: &[Slab] = match N {
                     1 => &[left(0)],
                     2 => &[left(0), left(1)],
                     _ => &[left(0), left(1), left(2), left(3)],
                 };
-                done &= match narrow {
-                    true if PACKING <= FP8 => step::<N, PACKING, true>(left, right, block, unit),
-                    _ => step::<N, PACKING, false>(left, right, block, unit),
+                is_exact &= if narrow && ENCODING <= FP8 {
+                    step::<N, ENCODING, true>(left, right, block, accumulation)
+                } else {
+                    step::<N, ENCODING, false>(left, right, block, accumulation)
                 };
             }
         }
     }
-    done && _mm256_movemask_epi8(_mm256_cmpgt_epi16(peak, _mm256_set1_epi16(Reader::<PACKING>::SPECIAL - 1))) == 0
+    is_exact
+        && _mm256_movemask_epi8(_mm256_cmpgt_epi16(peak, _mm256_set1_epi16(Reader::<ENCODING>::NON_FINITE - 1))) == 0
 }
 
 /// Adds the products of `N` slabs to the block, whose values are those of f16 if it is `NARROW`.
 #[inline(never)]
 #[target_feature(enable = "avx2,f16c")]
-fn step<const N: usize, const PACKING: Packing, const NARROW: bool>(
+fn step<const N: usize, const ENCODING: Encoding, const NARROW: bool>(
     a: &[Slab],
     b: &[Slab],
     block: &mut Block,
-    unit: Accumulation,
+    accumulation: Accumulation,
 ) -> bool {
-    let (a, b, splat) = (&a[..N], &b[..N], |x| _mm256_set1_epi32(x));
-    let floor = PRODUCT_BIAS + if NARROW { unit.floors.1 } else { SAFE.0 };
+    let a = &a[..N];
+    let b = &b[..N];
+    let splat = |x| _mm256_set1_epi32(x);
+    let floor = PRODUCT_BIAS + if NARROW { accumulation.floors.1 } else { SAFE_EXPONENTS.0 };
 
     // Exponents, sums and rounding each go through all rows. A pass then has few enough operands to keep in
     // registers, and chains of dependences short enough for the CPU to overlap those of several rows.
-    let (mut largest, mut highest, mut lowest) = ([splat(0); 8], splat(0), splat(-1));
+    let mut largest = [splat(0); 8];
+    let mut highest = splat(0);
+    let mut lowest = splat(-1);
     for (row, largest) in largest.iter_mut().enumerate() {
         let mut pairs = splat(0);
         for (i, (a, b)) in a.iter().zip(b).enumerate() {
             for word in 0..4 {
-                let own = splat(cast_ref::<_, [i32; 32]>(&a.exponents)[4 * row + word]);
-                let sums = _mm256_add_epi16(own, b.exponents[word]);
+                let broadcast = splat(cast_ref::<_, [i32; 32]>(&a.exponents)[4 * row + word]);
+                let sums = _mm256_add_epi16(broadcast, b.exponents[word]);
                 pairs = if i + word == 0 { sums } else { _mm256_max_epi16(pairs, sums) };
             }
         }
-        let products = match PACKING {
+        let products = match ENCODING {
             TF32 => pairs,
             _ => _mm256_srli_epi32::<16>(_mm256_max_epi16(pairs, _mm256_slli_epi32::<16>(pairs))),
         };
         let c = _mm256_and_si256(cast([block[0][row], block[1][row]]), splat(i32::MAX));
         let field = _mm256_srli_epi32::<23>(c);
         let field = if NARROW { _mm256_max_epi32(field, splat(127 - 14)) } else { field };
-        let e = _mm256_max_epi32(products, _mm256_sign_epi32(_mm256_add_epi32(field, splat(PRODUCT_BIAS - 127)), c));
-        (highest, lowest) =
-            (_mm256_max_epi32(highest, e), _mm256_min_epu32(lowest, _mm256_sub_epi32(e, splat(NONZERO))));
-        // The bias is shifted out.
-        *largest = _mm256_slli_epi32::<23>(_mm256_max_epi32(e, splat(floor)));
+        let exponent =
+            _mm256_max_epi32(products, _mm256_sign_epi32(_mm256_add_epi32(field, splat(PRODUCT_BIAS - 127)), c));
+        highest = _mm256_max_epi32(highest, exponent);
+        lowest = _mm256_min_epu32(lowest, _mm256_sub_epi32(exponent, splat(NONZERO)));
+        // The shift into f32's exponent field drops the bias.
+        *largest = _mm256_slli_epi32::<23>(_mm256_max_epi32(exponent, splat(floor)));
     }
 
     let mut sums = largest;
-    for (row, (&e, total)) in largest.iter().zip(&mut sums).enumerate() {
-        let scale: __m256 = cast(_mm256_sub_epi32(splat((127 + unit.kept_bits) << 23), e));
-        let cut = |term| _mm256_cvttps_epi32(_mm256_mul_ps(term, scale));
-        let mut sum = cut(cast([block[0][row], block[1][row]]));
+    for (row, (&exponent, total)) in largest.iter().zip(&mut sums).enumerate() {
+        let scale: __m256 = cast(_mm256_sub_epi32(splat((127 + accumulation.kept_bits) << 23), exponent));
+        let truncate = |term| _mm256_cvttps_epi32(_mm256_mul_ps(term, scale));
+        let mut sum = truncate(cast([block[0][row], block[1][row]]));
         for (a, b) in a.iter().zip(b) {
             for word in 0..4 {
-                let own = |half| _mm256_set1_ps(a.value::<PACKING>(4 * row + word, half));
-                let product = |half| cut(_mm256_mul_ps(own(half), b.values[4 * half + word]));
+                let broadcast = |half| _mm256_set1_ps(a.value::<ENCODING>(4 * row + word, half));
+                let product = |half| truncate(_mm256_mul_ps(broadcast(half), b.values[4 * half + word]));
                 sum = _mm256_add_epi32(
                     sum,
-                    if PACKING == TF32 { product(0) } else { _mm256_add_epi32(product(0), product(1)) },
+                    if ENCODING == TF32 { product(0) } else { _mm256_add_epi32(product(0), product(1)) },
                 );
             }
         }
@@ -203,13 +220,13 @@ fn step<const N: usize, const PACKING: Packing, const NARROW: bool>(
     }
 
     let mut peak = splat(0);
-    for (row, (&e, &sum)) in largest.iter().zip(&sums).enumerate() {
+    for (row, (&exponent, &sum)) in largest.iter().zip(&sums).enumerate() {
         let magnitude = _mm256_abs_epi32(sum);
         peak = _mm256_max_epu32(peak, magnitude);
 
         // With the bit after the leading 24 cleared, the conversion rounds down.
         let kept = _mm256_andnot_si256(_mm256_srli_epi32::<24>(magnitude), magnitude);
-        let unscale: __m256 = cast(_mm256_add_epi32(splat((127 - unit.kept_bits) << 23), e));
+        let unscale: __m256 = cast(_mm256_add_epi32(splat((127 - accumulation.kept_bits) << 23), exponent));
         let signed = _mm256_cvtepi32_ps(_mm256_sign_epi32(kept, sum));
         let result: __m256i = cast(_mm256_mul_ps(signed, unscale));
         [block[0][row], block[1][row]] = cast(if NARROW {
@@ -218,11 +235,12 @@ fn step<const N: usize, const PACKING: Packing, const NARROW: bool>(
             let rounded = _mm256_cvtph_ps(_mm256_cvtps_ph::<0>(cast(_mm256_or_si256(result, sticky))));
             cast(_mm256_add_ps(rounded, _mm256_setzero_ps()))
         } else {
-            _mm256_and_si256(result, splat(-1 << (23 - unit.result_bits)))
+            _mm256_and_si256(result, splat(-1 << (23 - accumulation.result_bits)))
         });
     }
 
     let is_above = |values, limit: i32| _mm256_cmpeq_epi32(_mm256_max_epu32(values, splat(limit + 1)), values);
-    let trouble = _mm256_or_si256(is_above(highest, PRODUCT_BIAS + SAFE.1), is_above(peak, LARGE_SUM));
-    _mm256_movemask_epi8(_mm256_andnot_si256(trouble, is_above(lowest, PRODUCT_BIAS + SAFE.0 - NONZERO))) == -1
+    let too_large = _mm256_or_si256(is_above(highest, PRODUCT_BIAS + SAFE_EXPONENTS.1), is_above(peak, LARGE_SUM));
+    _mm256_movemask_epi8(_mm256_andnot_si256(too_large, is_above(lowest, PRODUCT_BIAS + SAFE_EXPONENTS.0 - NONZERO)))
+        == -1
 }

@@ -7,7 +7,7 @@ use bytemuck::cast;
 use super::transposed;
 use crate::lanes::Row;
 use crate::matrix::kernels::plan::Plan;
-use crate::matrix::mma::Operands;
+use crate::matrix::mma::MmaInputs;
 use crate::types::Type::{self, S8};
 
 /// The even and the odd bytes of each word, as 16-bit integers.
@@ -28,7 +28,7 @@ fn byte_pairs(words: [__m256i; 4], ty: Type) -> [[__m256i; 4]; 2] {
 pub(super) fn multiply<'a>(
     plan: &Plan,
     a: impl Fn(usize, usize) -> &'a Row,
-    Operands { registers, b, c, .. }: Operands,
+    MmaInputs { registers, b, c, .. }: MmaInputs,
     results: &mut [Row],
 ) -> bool {
     for (index, &(row, column)) in plan.blocks.iter().enumerate() {
@@ -38,8 +38,8 @@ pub(super) fn multiply<'a>(
             let right = byte_pairs(transposed(&registers[b[j]]), plan.types.b);
             for (row, sum) in sums.iter_mut().enumerate() {
                 for part in 0..8 {
-                    let own = _mm256_set1_epi32(left[part / 4][4 * row + part % 4]);
-                    *sum = _mm256_add_epi32(*sum, _mm256_madd_epi16(own, right[part / 4][part % 4]));
+                    let broadcast = _mm256_set1_epi32(left[part / 4][4 * row + part % 4]);
+                    *sum = _mm256_add_epi32(*sum, _mm256_madd_epi16(broadcast, right[part / 4][part % 4]));
                 }
             }
         }
@@ -47,7 +47,8 @@ pub(super) fn multiply<'a>(
         for half in 0..2 {
             let start = &registers[c[2 * index + half]];
             results[2 * index + half] = Row::from_fn(|lane| {
-                let (start, sum) = (start[lane] as i32, sums[lane / 4][half][lane % 4]);
+                let start = start[lane] as i32;
+                let sum = sums[lane / 4][half][lane % 4];
                 (if plan.saturate { start.saturating_add(sum) } else { start.wrapping_add(sum) }) as u32
             });
         }

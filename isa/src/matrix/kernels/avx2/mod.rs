@@ -12,26 +12,29 @@ use bytemuck::cast;
 use super::plan::Plan;
 use crate::lanes::Row;
 use crate::matrix::forms::Sum;
-use crate::matrix::mma::Operands;
+use crate::matrix::mma::MmaInputs;
 use crate::simd::Avx2;
 
-/// Fills `results`, which starts as zeros. False if these values need the reference, or this CPU does.
-pub(in crate::matrix) fn run(plan: &Plan, mut operands: Operands, results: &mut [Row]) -> bool {
+/// Fills `results`, which starts as zeros. Returns false if these values or this CPU need the reference.
+pub(in crate::matrix) fn run(plan: &Plan, mut operands: MmaInputs, results: &mut [Row]) -> bool {
     if plan.transposed {
         std::mem::swap(&mut operands.a, &mut operands.b);
     }
-    match plan.is_sparse() {
-        false => multiply(plan, |row, k| &operands.registers[operands.a[plan.rows[row][k]]], operands, results),
-        true => plan.expand(operands).is_some_and(|dense| multiply(plan, |row, k| &dense[row][k], operands, results)),
+    if plan.is_sparse() {
+        plan.expand(operands).is_some_and(|dense| multiply(plan, |row, k| &dense[row][k], operands, results))
+    } else {
+        multiply(plan, |row, k| &operands.registers[operands.a[plan.rows[row][k]]], operands, results)
     }
 }
 
-/// `a` gives the slab of A for a block's rows and a place along k.
-fn multiply<'a>(plan: &Plan, a: impl Fn(usize, usize) -> &'a Row, operands: Operands, results: &mut [Row]) -> bool {
+/// Runs the kernel for the plan's types. `a` gives the slab of A for a block's rows and a position along k.
+fn multiply<'a>(plan: &Plan, a: impl Fn(usize, usize) -> &'a Row, operands: MmaInputs, results: &mut [Row]) -> bool {
     // SAFETY: the CPU has AVX2 and F16C.
     Avx2::detect().is_some_and(|_| unsafe {
         match plan.sum {
-            Sum::Steps(unit) | Sum::WidenedFp8(unit) => floats::multiply(plan, unit, a, operands, results),
+            Sum::Steps(accumulation) | Sum::WidenedFp8(accumulation) => {
+                floats::multiply(plan, accumulation, a, operands, results)
+            }
             _ => integers::multiply(plan, a, operands, results),
         }
     })

@@ -1,4 +1,5 @@
-//! Rounding to nearest on the host's vector unit. Lanes that this cannot vouch for go back to [`Float::exact`].
+//! The fast path: rounding to nearest on the host's vector unit. Lanes in which the host's result may differ from the
+//! GPU's fall back to [`Float::exact`].
 
 use std::ops;
 
@@ -9,33 +10,33 @@ use crate::scalar::Compute;
 use crate::types::Type::*;
 
 impl Float {
-    pub(super) fn quick(self) -> Option<Compute> {
+    pub(super) fn fast_path(self) -> Option<Compute> {
         match self.ty {
             _ if self.rounding.unwrap_or_default() != Rounding::Nearest => None,
-            F64 => self.on::<Double>(),
-            F32 if self.ftz || self.clamp != Clamp::None => self.on::<Single<true>>(),
-            F32 => self.on::<Single<false>>(),
+            F64 => self.on_host::<Double>(),
+            F32 if self.ftz || self.clamp != Clamp::None => self.on_host::<Single<true>>(),
+            F32 => self.on_host::<Single<false>>(),
             _ if self.ftz => None,
-            F16 | F16x2 => self.on::<Halves<narrow::F16>>(),
-            _ => self.on::<Halves<narrow::Bf16>>(),
+            F16 | F16x2 => self.on_host::<Halves<narrow::F16>>(),
+            _ => self.on_host::<Halves<narrow::Bf16>>(),
         }
     }
 
-    fn on<Q: Quick>(self) -> Option<Compute> {
+    fn on_host<A: HostArithmetic>(self) -> Option<Compute> {
         use Arithmetic::*;
         Some(match self.op {
-            Add => Q::compute(self, |a, b, _| a + b),
-            Sub => Q::compute(self, |a, b, _| a - b),
-            Mul => Q::compute(self, |a, b, _| a * b),
-            Fma { negate_product, negate_addend } => Q::compute(self, move |a, b, c| {
+            Add => A::compute(self, |a, b, _| a + b),
+            Sub => A::compute(self, |a, b, _| a - b),
+            Mul => A::compute(self, |a, b, _| a * b),
+            Fma { negate_product, negate_addend } => A::compute(self, move |a, b, c| {
                 (if negate_product { -a } else { a }).fma(b, if negate_addend { -c } else { c })
             }),
-            Div => Q::compute(self, |a, b, _| a / b),
-            Rcp => Q::compute(self, |a, _, _| Q::Host::from(1.0) / a),
-            Sqrt => Q::compute(self, |a, _, _| a.root()),
-            Neg => Q::compute(self, |a, _, _| -a),
-            Abs => Q::compute(self, |a, _, _| a.extreme(-a, true)),
-            Extreme { max, nan: false, xor_sign: false } => Q::compute(self, move |a, b, _| a.extreme(b, max)),
+            Div => A::compute(self, |a, b, _| a / b),
+            Rcp => A::compute(self, |a, _, _| A::Host::from(1.0) / a),
+            Sqrt => A::compute(self, |a, _, _| a.square_root()),
+            Neg => A::compute(self, |a, _, _| -a),
+            Abs => A::compute(self, |a, _, _| a.extreme(-a, true)),
+            Extreme { max, nan: false, xor_sign: false } => A::compute(self, move |a, b, _| a.extreme(b, max)),
             _ => return None,
         })
     }
@@ -52,7 +53,7 @@ trait Host:
     + ops::Neg<Output = Self>
 {
     fn fma(self, b: Self, c: Self) -> Self;
-    fn root(self) -> Self;
+    fn square_root(self) -> Self;
     fn extreme(self, other: Self, max: bool) -> Self;
 }
 
@@ -64,7 +65,7 @@ macro_rules! host {
                 self.mul_add(b, c)
             }
             #[inline(always)]
-            fn root(self) -> Self {
+            fn square_root(self) -> Self {
                 self.sqrt()
             }
             #[inline(always)]
@@ -77,8 +78,8 @@ macro_rules! host {
 
 host!(f32, f64);
 
-/// How a register type gets to the host's arithmetic and back.
-trait Quick {
+/// The conversion of a register type to the host's arithmetic and back.
+trait HostArithmetic {
     type Host: Host;
     fn compute(
         op: Float,
@@ -87,10 +88,10 @@ trait Quick {
 }
 
 struct Double;
-struct Single<const MODIFIED: bool>;
+struct Single<const HAS_MODIFIERS: bool>;
 struct Halves<H>(H);
 
-impl Quick for Double {
+impl HostArithmetic for Double {
     type Host = f64;
 
     fn compute(op: Float, effect: impl Fn(f64, f64, f64) -> f64 + Send + Sync + 'static) -> Compute {
@@ -102,7 +103,7 @@ impl Quick for Double {
     }
 }
 
-/// The bits of an f32 result, with the GPU's one NaN.
+/// The bits of an f32 result, with the GPU's canonical NaN.
 #[inline(always)]
 pub(crate) fn canonical(x: f32) -> u32 {
     if x.is_nan() { 0x7fff_ffff } else { x.to_bits() }
@@ -113,35 +114,36 @@ pub(crate) fn flushed(x: f32) -> f32 {
     if x.abs() < f32::MIN_POSITIVE { 0f32.copysign(x) } else { x }
 }
 
-impl<const MODIFIED: bool> Quick for Single<MODIFIED> {
+impl<const HAS_MODIFIERS: bool> HostArithmetic for Single<HAS_MODIFIERS> {
     type Host = f32;
 
     fn compute(op: Float, effect: impl Fn(f32, f32, f32) -> f32 + Send + Sync + 'static) -> Compute {
         Compute::checked(
             #[inline(always)]
             move |(a, b, c): (f32, f32, f32)| {
-                let flush = |x| if MODIFIED && op.ftz { flushed(x) } else { x };
+                let flush = |x| if HAS_MODIFIERS && op.ftz { flushed(x) } else { x };
                 let result = flush(effect(flush(a), flush(b), flush(c)));
-                let unit = if result > 0.0 { result.min(1.0) } else { 0.0 };
+                let saturated = if result > 0.0 { result.min(1.0) } else { 0.0 };
                 // The host may round up to the smallest normal number what the GPU flushes.
                 (
-                    canonical(if MODIFIED && op.clamp == Clamp::Unit { unit } else { result }),
+                    canonical(if HAS_MODIFIERS && op.clamp == Clamp::Unit { saturated } else { result }),
                     result.abs() == f32::MIN_POSITIVE,
                 )
             },
-            MODIFIED
+            HAS_MODIFIERS
                 .then_some(move |(a, b, c): (f32, f32, f32)| op.exact([a, b, c].map(|x| x.to_bits().into())) as u32),
         )
     }
 }
 
-impl<H: Half> Quick for Halves<H> {
+impl<H: Half> HostArithmetic for Halves<H> {
     type Host = f32;
 
-    /// f32 has more than twice the bits, so rounding a sum or a product twice does no harm. An `fma` is in doubt at
-    /// a tie.
+    /// Computes in f32, which has more than twice the bits, so rounding a sum or a product twice does no harm. An `fma`
+    /// whose f32 result is a tie needs the exact path.
     fn compute(op: Float, effect: impl Fn(f32, f32, f32) -> f32 + Send + Sync + 'static) -> Compute {
-        let (fused, clamped) = (matches!(op.op, Arithmetic::Fma { .. }), op.clamp != Clamp::None);
+        let fused = matches!(op.op, Arithmetic::Fma { .. });
+        let clamped = op.clamp != Clamp::None;
         Compute::checked(
             #[inline(always)]
             move |(a, b, c): (u32, u32, u32)| {
@@ -164,7 +166,7 @@ mod tests {
     use crate::scalar::float::FLOATS;
 
     #[test]
-    fn quick_forms_equal_the_definition() {
+    fn the_fast_path_equals_the_definition() {
         use Arithmetic::*;
         let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
         let negated = Fma { negate_product: true, negate_addend: true };
@@ -182,13 +184,13 @@ mod tests {
                 [Add, Sub, Mul, Float::FMA, negated, Neg, Abs, min, max].map(|op| [(op, false), (op, true)]).concat()
             {
                 let float = Float { ftz: ftz && ty == F32, ..Float::nearest(op, ty) };
-                let quick = float.quick().unwrap();
+                let fast_path = float.fast_path().unwrap();
                 for _ in 0..3000 {
                     let operands =
                         [(); 3].map(|()| if ty.is_packed() { element() << 16 | element() } else { element() });
                     let rows: Vec<u32> =
                         operands.iter().flat_map(|&x| [x as u32, (x >> 32) as u32][..ty.rows()].to_vec()).collect();
-                    let result = quick.evaluate(&rows, 2);
+                    let result = fast_path.evaluate(&rows, 2);
                     let result = ty.integer(u64::from(result[0]) | u64::from(result[1]) << 32) as u64;
                     assert_eq!(result, float.exact(operands), "{float:?} of {operands:x?}");
                 }

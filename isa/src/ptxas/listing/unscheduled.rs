@@ -1,0 +1,126 @@
+//! A listing before scheduling, and the passes that complete it.
+
+use std::ops::Range;
+
+use super::live_ranges::LiveRanges;
+use super::registers::RegisterLimits;
+use super::schedule::DependenceGraph;
+use super::{Listing, Place, Region, loops};
+use crate::gpu::Speeds;
+
+/// The registers that hold no value of the program, such as the stack pointer.
+const RESERVED: u32 = 2;
+/// The registers that aligned pairs and quads leave unused when there is room.
+const ALIGNMENT_GAPS: u32 = 6;
+/// The registers that `ptxas` can always free, by rematerialising values where they are used.
+const HEADROOM: u32 = 2;
+
+/// Where a value is defined and used.
+#[derive(Clone, Copy, PartialEq)]
+enum Extent {
+    Unused,
+    /// The value is defined once, and used only in the region with this index.
+    Local(usize),
+    Global,
+}
+
+/// The output of [instruction selection](super::Selector).
+#[derive(Default)]
+pub(super) struct UnscheduledListing {
+    pub(super) regions: Vec<Region>,
+    pub(super) places: Vec<Place>,
+    /// For each value, the registers that it takes: none for predicates and parameters.
+    pub(super) sizes: Vec<u8>,
+    /// For each backward branch, the range of regions from its target to the branch.
+    pub(super) loops: Vec<Range<usize>>,
+}
+
+impl UnscheduledListing {
+    /// Removes the instructions that have no effect and whose results are unused.
+    fn remove_dead_code(&mut self) {
+        let mut needed = vec![false; self.sizes.len()];
+        for region in self.regions.iter_mut().rev() {
+            region.code.reverse();
+            region.code.retain(|op| {
+                let is_live = op.effect.writes != 0 || op.writes.iter().any(|value| needed[value.index()]);
+                for value in op.sources() {
+                    needed[value.index()] |= is_live;
+                }
+                is_live
+            });
+            region.code.reverse();
+        }
+    }
+
+    /// Lets values that are local to a region share their numbers with those of other regions. Returns how many numbers
+    /// are in use.
+    fn renumber(&mut self) -> usize {
+        let mut extents = vec![Extent::Unused; self.sizes.len()];
+        for (index, region) in self.regions.iter().enumerate() {
+            for op in &region.code {
+                for value in op.sources() {
+                    if extents[value.index()] != Extent::Local(index) {
+                        extents[value.index()] = Extent::Global;
+                    }
+                }
+                for value in &op.writes {
+                    let extent = &mut extents[value.index()];
+                    *extent = if *extent == Extent::Unused { Extent::Local(index) } else { Extent::Global };
+                }
+            }
+        }
+        let globals = extents.iter().filter(|&&extent| extent == Extent::Global).count() as u32;
+        let mut next_global = 0..;
+        let mut locals = vec![0; self.regions.len()];
+        let number = |extent| match extent {
+            Extent::Unused => None,
+            Extent::Local(region) => {
+                locals[region] += 1;
+                Some(globals + locals[region] - 1)
+            }
+            Extent::Global => next_global.next(),
+        };
+        let numbers: Vec<_> = extents.into_iter().map(number).collect();
+        for op in self.regions.iter_mut().flat_map(|region| &mut region.code) {
+            for value in op.reads.iter_mut().chain(&mut op.writes).chain(&mut op.guard) {
+                value.0 = numbers[value.index()].unwrap_or(0);
+            }
+        }
+        (globals + locals.into_iter().max().unwrap_or(0)) as usize
+    }
+
+    pub(super) fn finish(mut self, speeds: &Speeds, register_limits: RegisterLimits) -> Listing {
+        self.remove_dead_code();
+        loops::hoist_invariants(&mut self);
+        let live_ranges = LiveRanges::of(&self);
+        let graph = |(index, region): (usize, &mut Region)| {
+            DependenceGraph::new(std::mem::take(&mut region.code), index, &live_ranges)
+        };
+        let graphs: Vec<_> = self.regions.iter_mut().enumerate().map(graph).collect();
+        let needed = graphs.iter().map(DependenceGraph::peak).max().unwrap_or(0);
+        let target = register_limits.target(speeds, needed + RESERVED);
+        let budget = target.saturating_sub(RESERVED + ALIGNMENT_GAPS).max(needed + HEADROOM);
+        let mut used = 0;
+        let mut address = 0u32;
+        for (region, graph) in self.regions.iter_mut().zip(graphs) {
+            let peak;
+            (region.code, peak) = graph.schedule(speeds, budget);
+            for op in &mut region.code {
+                op.address = address.saturating_add(region.instructions);
+                region.instructions = region.instructions.saturating_add(op.instructions());
+            }
+            used = used.max(peak + RESERVED + ALIGNMENT_GAPS);
+            address = address.saturating_add(region.instructions);
+        }
+        let values = self.renumber();
+        let registers = register_limits.given.unwrap_or(used.min(target));
+        Listing {
+            regions: self.regions,
+            places: self.places,
+            values,
+            registers,
+            needed_registers: needed,
+            spills: needed > target + target / 2,
+        }
+    }
+}
