@@ -8,14 +8,14 @@ use crate::{Error, Gap, Launch, Rejection, Resources};
 const MAX_THREADS: u64 = 1024;
 const MAX_BLOCK: [u32; 3] = [1024, 1024, 64];
 const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65535, 65535];
-/// More has to be dynamic.
+/// Shared memory beyond this size has to be dynamic.
 const MAX_STATIC_SHARED_BYTES: u32 = 48 << 10;
 
 fn reject<T>(reason: Rejection, message: String) -> Result<T, Error> {
     Err(Error::Rejected(reason, message))
 }
 
-/// What a thread's registers can be said to be.
+/// The number of registers of a thread.
 #[derive(Clone, Copy)]
 pub(crate) enum Registers {
     /// A count from `ptxas`.
@@ -35,7 +35,9 @@ impl Registers {
 
 impl Launch {
     pub(crate) fn check_extents(&self, kernel: &Kernel) -> Result<(), Error> {
-        let (name, block, threads) = (&kernel.name, self.block, self.threads());
+        let name = &kernel.name;
+        let block = self.block;
+        let threads = self.threads();
         if threads > MAX_THREADS {
             let message =
                 format!("the block {block:?} has {threads} threads, and a block can have at most {MAX_THREADS}");
@@ -43,7 +45,8 @@ impl Launch {
         }
         for (what, extents, limits) in [("grid", self.grid, MAX_GRID), ("block", block, MAX_BLOCK)] {
             if let Some(axis) = (0..3).find(|&axis| !(1..=limits[axis]).contains(&extents[axis])) {
-                let (axis, limit) = (["x", "y", "z"][axis], limits[axis]);
+                let limit = limits[axis];
+                let axis = ["x", "y", "z"][axis];
                 let message = format!("the {what} is {extents:?}, but its {axis} extent must be from 1 to {limit}");
                 return reject(Rejection::Extents, message);
             }
@@ -52,8 +55,8 @@ impl Launch {
             (Some(required), _) if required != block => {
                 format!("the block is {block:?}, but `{name}` was compiled for {required:?} (`.reqntid`)")
             }
-            (_, Some(most)) if threads > most.into() => {
-                format!("the block has {threads} threads, but `{name}` was compiled for at most {most} (`.maxntid`)")
+            (_, Some(maximum)) if threads > maximum.into() => {
+                format!("the block has {threads} threads, but `{name}` was compiled for at most {maximum} (`.maxntid`)")
             }
             _ => return Ok(()),
         };
@@ -73,8 +76,8 @@ impl Launch {
             (Some(required), _) if required != cluster => {
                 format!("the cluster is {cluster:?}, but `{name}` was compiled for {required:?} (`.reqnctapercluster`)")
             }
-            (_, Some(most)) if blocks > most => format!(
-                "the cluster has {blocks} blocks, but `{name}` was compiled for at most {most} (`.maxclusterrank`)"
+            (_, Some(maximum)) if blocks > maximum => format!(
+                "the cluster has {blocks} blocks, but `{name}` was compiled for at most {maximum} (`.maxclusterrank`)"
             ),
             _ if !(1..=gpu.max_cluster_blocks).contains(&blocks) => {
                 format!(
@@ -90,22 +93,23 @@ impl Launch {
         reject(Rejection::Cluster, message)
     }
 
-    /// The most registers that each thread of such a block can have.
+    /// The most registers that a thread can have, if one block of this launch is to fit a multiprocessor.
     pub(crate) fn max_registers(&self, gpu: &Gpu) -> u32 {
         let fits = |&registers: &u32| u64::from(gpu.speeds.warps_with(registers)) * 32 >= self.threads();
         (1..=MAX_REGISTERS).rfind(fits).unwrap_or(1)
     }
 
     pub(crate) fn check_registers(&self, gpu: &Gpu, registers: Registers) -> Result<(), Error> {
-        let (most, threads) = (self.max_registers(gpu), self.threads());
+        let maximum = self.max_registers(gpu);
+        let threads = self.threads();
         let message = match registers {
-            Registers::Known(count) if !(1..=most).contains(&count) => {
+            Registers::Known(count) if !(1..=maximum).contains(&count) => {
                 format!(
-                    "a thread has {count} registers, but in a block of {threads} threads it can have from 1 to {most}"
+                    "a thread has {count} registers, but in a block of {threads} threads it can have from 1 to {maximum}"
                 )
             }
-            Registers::Estimated(count) if registers.at_least() > most => format!(
-                "a thread needs about {count} registers, but in a block of {threads} threads it can have at most {most}"
+            Registers::Estimated(count) if registers.at_least() > maximum => format!(
+                "a thread needs about {count} registers, but in a block of {threads} threads it can have at most {maximum}"
             ),
             _ => return Ok(()),
         };
@@ -114,38 +118,43 @@ impl Launch {
 
     /// The size of a block's shared memory.
     pub(crate) fn shared_bytes(&self, program: &Program, gpu: &Gpu) -> Result<u32, Error> {
-        let (fixed, dynamic) = (program.shared.dynamic - SharedLayout::RESERVED, self.shared);
-        let (limit, arch) = (gpu.shared_bytes, gpu.arch);
-        let message = match fixed.checked_add(dynamic).filter(|&bytes| bytes <= limit) {
-            _ if fixed > MAX_STATIC_SHARED_BYTES && !program.is_architecture_specific => format!(
-                "too much shared memory: {fixed} static bytes, and a kernel can have {MAX_STATIC_SHARED_BYTES}; more has \
+        let static_bytes = program.shared.dynamic - SharedLayout::RESERVED;
+        let dynamic = self.shared;
+        let limit = gpu.shared_bytes;
+        let arch = gpu.arch;
+        let message = match static_bytes.checked_add(dynamic).filter(|&bytes| bytes <= limit) {
+            _ if static_bytes > MAX_STATIC_SHARED_BYTES && !program.is_architecture_specific => format!(
+                "too much shared memory: {static_bytes} static bytes, and a kernel can have {MAX_STATIC_SHARED_BYTES}; more has \
                  to be dynamic"
             ),
             Some(bytes) => return Ok(bytes),
             None => format!(
-                "too much shared memory: {dynamic} dynamic and {fixed} static bytes, and a block can have {limit} on {arch}"
+                "too much shared memory: {dynamic} dynamic and {static_bytes} static bytes, and a block can have {limit} on {arch}"
             ),
         };
         reject(Rejection::SharedMemory, message)
     }
 
-    /// All blocks of a cooperative launch have to be resident at once. It gives a gap if that depends on the estimate.
+    /// Checks that all blocks of a cooperative launch can be resident at once. Returns a gap if the answer depends on
+    /// the estimate of the registers.
     pub(crate) fn check_residency(
         &self,
         program: &Program,
         gpu: &Gpu,
         registers: Registers,
     ) -> Result<Option<Gap>, Error> {
-        let held_with = |registers: u32| {
+        let capacity_with = |registers: u32| {
             let resources = Resources { registers, ..Resources::of(program) };
             u64::from(resources.resident_blocks(gpu, self.threads() as u32, self.shared) * gpu.multiprocessors)
         };
-        let (blocks, most, arch) = (self.blocks(), held_with(registers.at_least()), gpu.arch);
-        if blocks > most {
+        let blocks = self.blocks();
+        let maximum = capacity_with(registers.at_least());
+        let arch = gpu.arch;
+        if blocks > maximum {
             let message =
-                format!("too many blocks in cooperative launch: {blocks}, and {arch} can hold {most} of them");
+                format!("too many blocks in cooperative launch: {blocks}, and {arch} can hold {maximum} of them");
             return reject(Rejection::CooperativeGrid, message);
         }
-        Ok(matches!(registers, Registers::Estimated(count) if blocks > held_with(count)).then_some(Gap::Residency))
+        Ok(matches!(registers, Registers::Estimated(count) if blocks > capacity_with(count)).then_some(Gap::Residency))
     }
 }

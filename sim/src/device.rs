@@ -15,7 +15,7 @@ use crate::memory::{Allocation, GlobalMemory, Journal};
 use crate::module::Code;
 use crate::{Checks, Error, Gap, Launch, Mapping, Module, Options, Report, Resources, Tensor, run};
 
-const FOR_RESOURCES: Lowering = Lowering { fuse: true, listing: true, registers: None };
+const LOWERING_FOR_RESOURCES: Lowering = Lowering { fuse: true, listing: true, registers: None };
 
 /// A launch that a GPU would take.
 struct Admitted {
@@ -32,11 +32,11 @@ struct Admitted {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Extent<'a> {
-    /// What findings call it.
+    /// The name that findings use for the memory.
     pub name: &'a str,
     /// The device's address of its first byte.
     pub address: u64,
-    /// Its size.
+    /// The size in bytes.
     pub bytes: u64,
 }
 
@@ -57,12 +57,12 @@ impl Device {
         Self::with_limits(gpu, Limits::default())
     }
 
-    /// The same, accepting more or less than by default.
+    /// A device that accepts larger or smaller inputs than the default [`Limits`] allow.
     pub fn with_limits(gpu: &'static Gpu, limits: Limits) -> Self {
         Self { gpu, limits, memory: GlobalMemory::default(), allocated: 0, launches: 0 }
     }
 
-    /// What it imitates.
+    /// The GPU that the device simulates.
     pub fn gpu(&self) -> &'static Gpu {
         self.gpu
     }
@@ -74,12 +74,12 @@ impl Device {
         Self { memory: self.memory.clone(), launches: self.launches - 1, ..*self }
     }
 
-    /// Gives the address of zeroed memory, a multiple of 256. Findings call it `name`.
+    /// Allocates zeroed memory, and returns its address, a multiple of 256. Findings call the memory `name`.
     pub fn allocate(&mut self, name: &str, bytes: u64) -> Result<u64, Error> {
         self.allocate_with(name, bytes, Allocation::new)
     }
 
-    /// The same, but as with `cudaMalloc` the memory counts as never written.
+    /// Like [`allocate`](Self::allocate), but as with `cudaMalloc` the memory counts as never written.
     pub fn allocate_unwritten(&mut self, name: &str, bytes: u64) -> Result<u64, Error> {
         self.allocate_with(name, bytes, Allocation::unwritten)
     }
@@ -90,42 +90,45 @@ impl Device {
         bytes: u64,
         create: fn(&str, u64, u64) -> Result<Allocation, Error>,
     ) -> Result<u64, Error> {
-        let most = self.limits.buffer_bytes;
+        let limit = self.limits.buffer_bytes;
         if bytes > self.free_bytes() {
             return Err(Error::Memory(format!(
-                "the {bytes} bytes of `{name}` take the buffers past {most} bytes; \
+                "the {bytes} bytes of `{name}` take the buffers past {limit} bytes; \
                  `--max-buffer-memory` raises the limit"
             )));
         }
         self.memory.insert(|address| create(name, address, bytes)).inspect(|_| self.allocated += bytes)
     }
 
-    /// How much more may be allocated.
+    /// The number of bytes that may still be allocated.
     pub fn free_bytes(&self) -> u64 {
         self.limits.buffer_bytes - self.allocated
     }
 
-    /// Gives an address for memory of the host's, which kernels then read and write in place. A launch that ends with an
+    /// Returns a device address for host memory, which kernels then read and write in place. A launch that ends with an
     /// [`Error`] leaves that memory as it was.
     pub fn map(&mut self, name: &str, mapping: Mapping) -> Result<u64, Error> {
         self.memory.insert(|address| Allocation::mapped(name, address, mapping))
     }
 
-    /// Gives back an allocation or a mapping. A kernel that touches it afterwards is out of bounds.
+    /// Frees an allocation or a mapping. A kernel that touches it afterwards is out of bounds.
     pub fn free(&mut self, address: u64) -> Result<(), Error> {
         let freed = self.memory.free(address)?;
-        self.allocated -= if freed.host_memory().is_some() { 0 } else { freed.bytes };
+        if freed.host_memory().is_none() {
+            self.allocated -= freed.bytes;
+        }
         Ok(())
     }
 
-    /// What an address points into or just behind, and its offset there. It may be a host's address of mapped memory.
+    /// The memory that an address points into or just past, and the address's offset in it. The address may be a host
+    /// address of mapped memory.
     pub fn find(&self, address: u64) -> Option<(Extent<'_>, u64)> {
         let (allocation, offset) =
             self.memory.locate(address, 0).ok().filter(|(allocation, _)| allocation.bytes > 0)?;
         Some((Extent { name: &allocation.name, address: allocation.address, bytes: allocation.bytes }, offset as u64))
     }
 
-    /// The runs of so many bytes from an address on that count as never written, by their offsets from it.
+    /// The runs that count as never written among the `bytes` bytes at `address`, as offsets from `address`.
     pub fn unwritten(&self, address: u64, bytes: usize) -> Result<Vec<Range<usize>>, Error> {
         let (allocation, offset) = self.memory.locate(address, bytes)?;
         let runs = allocation.unwritten_runs(offset..offset + bytes).into_iter();
@@ -152,7 +155,7 @@ impl Device {
         self.locate(module, name, offset, data.len()).map(|(allocation, offset)| allocation.write(offset, data))
     }
 
-    /// Copies from one.
+    /// Copies from a module's `.global` or `.const` variable, from an offset on.
     pub fn read_variable(&self, module: &Module, name: &str, offset: u64, data: &mut [u8]) -> Result<(), Error> {
         self.locate(module, name, offset, data.len()).map(|(allocation, offset)| allocation.read(offset, data))
     }
@@ -164,17 +167,17 @@ impl Device {
         offset: u64,
         bytes: usize,
     ) -> Result<(&'a Allocation, usize), Error> {
-        match module.code.image.variable(name).filter(|variable| offset.saturating_add(bytes as u64) <= variable.2) {
+        match module.code.image.variable(name).filter(|&(_, _, size)| offset.saturating_add(bytes as u64) <= size) {
             Some((Space::Global, address, _)) => self.memory.locate(address + offset, bytes),
             Some((_, address, _)) => Ok((&module.constants, (address + offset) as usize)),
             None => Err(Error::Memory(format!("there is no variable `{name}` with {bytes} bytes at offset {offset}"))),
         }
     }
 
-    /// What a kernel takes of a multiprocessor.
+    /// The resources of a multiprocessor that a kernel uses.
     #[doc(hidden)]
     pub fn resources(&self, module: &Module, kernel: Option<&str>) -> Result<Resources, Error> {
-        let program = module.code.program(&module.kernel(kernel)?, FOR_RESOURCES)?;
+        let program = module.code.program(&module.kernel(kernel)?, LOWERING_FOR_RESOURCES)?;
         Ok(Resources::of(&program))
     }
 
@@ -186,15 +189,16 @@ impl Device {
         self.initialize(Arc::new(Code::new(image, self.gpu)))
     }
 
-    /// Loads a module anew without parsing or lowering it again. It must be the first thing on both of its devices.
+    /// Loads a module of another device without parsing or lowering it again. Its variables must get the same
+    /// addresses, so it must be the first thing that is loaded or allocated on both devices.
     pub fn load_again(&mut self, module: &Module) -> Result<Module, Error> {
-        let mut is_alike = module.code.gpu.arch == self.gpu.arch;
+        let mut has_same_addresses = module.code.gpu.arch == self.gpu.arch;
         for name in module.variables() {
             if let Some((bytes, Some(address))) = module.variable(name) {
-                is_alike &= self.allocate(name, bytes)? == address;
+                has_same_addresses &= self.allocate(name, bytes)? == address;
             }
         }
-        if !is_alike {
+        if !has_same_addresses {
             return Err(Error::Memory("a module can be loaded again only at the same addresses".into()));
         }
         self.initialize(module.code.clone())
@@ -235,7 +239,7 @@ impl Device {
     }
 
     /// The shapes of the matrices that a launch multiplies, as far as its accesses prove them: see `docs/fragments.md`.
-    /// That takes runs, whose writes are undone.
+    /// This runs the kernel, and undoes its writes.
     pub fn infer_tensors(&mut self, module: &Module, launch: &Launch, options: &Options) -> Result<Vec<Tensor>, Error> {
         let options = Options {
             checks: Checks { fragments: true, ..Checks::NONE },
@@ -252,19 +256,20 @@ impl Device {
         })
     }
 
-    /// Registers are estimated only where they could be too many.
+    /// The registers of a thread. An estimate takes another lowering, so it is made only for a cooperative launch, or
+    /// if the kernel's `rows` of virtual registers could be too many.
     fn registers(&self, module: &Module, kernel: &Kernel, launch: &Launch, rows: usize) -> Result<Registers, Error> {
         if let Some(count) = launch.registers {
             return Ok(Registers::Known(count));
         }
-        let most = launch.max_registers(self.gpu);
-        if launch.cooperative != Some(true) && (most == MAX_REGISTERS || rows < most as usize) {
+        let limit = launch.max_registers(self.gpu);
+        if launch.cooperative != Some(true) && (limit == MAX_REGISTERS || rows < limit as usize) {
             return Ok(Registers::Estimated(1));
         }
-        Ok(Registers::Estimated(Resources::of(&*module.code.program(kernel, FOR_RESOURCES)?).registers))
+        Ok(Registers::Estimated(Resources::of(&*module.code.program(kernel, LOWERING_FOR_RESOURCES)?).registers))
     }
 
-    /// Gives the error that [`launch`](Self::launch) would give before it runs anything.
+    /// Returns the error that [`launch`](Self::launch) would return before it runs anything.
     pub fn check(&self, module: &Module, launch: &Launch, options: &Options) -> Result<(), Error> {
         self.admit(module, launch, options).map(drop)
     }
@@ -276,7 +281,11 @@ impl Device {
         let program = module.code.program(&kernel, lowering)?;
         launch.check_extents(&kernel)?;
         let cluster = launch.cluster_extents(&kernel, self.gpu)?;
-        let rows = if program.has_register_bound { 0 } else { program.functions.iter().map(|it| it.slots.len()).sum() };
+        let rows = if program.has_register_bound {
+            0
+        } else {
+            program.functions.iter().map(|function| function.slots.len()).sum()
+        };
         let registers = self.registers(module, &kernel, launch, rows)?;
         launch.check_registers(self.gpu, registers)?;
         let shared_bytes = launch.shared_bytes(&program, self.gpu)?;
@@ -293,7 +302,7 @@ impl Device {
         Ok(Admitted { kernel, program, cluster, shared_bytes, arguments, gaps })
     }
 
-    /// Checks a launch and sets it up. `work` also gets what those checks had to leave open.
+    /// Admits a launch, sets up its grid, and calls `work` with the gaps that admission has left unchecked.
     fn with_grid<T>(
         &mut self,
         module: &Module,
@@ -303,12 +312,14 @@ impl Device {
     ) -> Result<T, Error> {
         let Admitted { kernel, program, cluster, shared_bytes, arguments, gaps } =
             self.admit(module, launch, options)?;
-        let has_grid_barrier = program.code.iter().any(|it| matches!(it.op, Op::Special(Special::Workspace(_))));
+        let has_grid_barrier =
+            program.code.iter().any(|instruction| matches!(instruction.op, Op::Special(Special::Workspace(_))));
         let parameters = Allocation::new("the kernel's parameters", 0, arguments.len() as u64)?;
         parameters.write(0, &arguments);
-        let (global, workspace) = match has_grid_barrier && launch.cooperative != Some(false) {
-            true => self.memory.with_grid_barrier()?,
-            false => (self.memory.clone(), 0),
+        let (global, workspace) = if has_grid_barrier && launch.cooperative != Some(false) {
+            self.memory.with_grid_barrier()?
+        } else {
+            (self.memory.clone(), 0)
         };
         self.launches += 1;
         let journal = Journal::new(&global, options.checks.hazards || options.dry_run);

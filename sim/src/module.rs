@@ -28,7 +28,7 @@ impl Code {
         Self { image, gpu, programs: Mutex::default() }
     }
 
-    /// A kernel is lowered once for each way of lowering it.
+    /// The lowered kernel. The result is cached for each kernel and each [`Lowering`].
     pub(crate) fn program(&self, kernel: &Kernel, lowering: Lowering) -> Result<Arc<Program>, Error> {
         let key = (kernel.name.clone(), lowering);
         if let Some(known) = lock(&self.programs).get(&key) {
@@ -57,9 +57,10 @@ impl Module {
         self.code.image.variable_names()
     }
 
-    /// Where a `.const` variable lies in the module's constant memory.
+    /// The offset of a `.const` variable in the module's constant memory.
     pub fn constant_offset(&self, name: &str) -> Option<u64> {
-        self.code.image.variable(name).filter(|variable| variable.0 == Space::Const).map(|variable| variable.1)
+        let (space, offset, _) = self.code.image.variable(name)?;
+        (space == Space::Const).then_some(offset)
     }
 
     /// The size of a `.global` or `.const` variable, and the address of a global one.

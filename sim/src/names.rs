@@ -1,4 +1,4 @@
-//! The names of kernels as C++ has them.
+//! The C++ names of kernels: demangling them, shortening them, and finding a kernel by one.
 
 use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
 use lanescope_isa::Kernel;
@@ -8,9 +8,10 @@ const MAX_DEPTH: u32 = 256;
 /// Substitutions can make a name grow exponentially.
 const MAX_BYTES: usize = 1 << 20;
 
-struct Bounded(String);
+/// A string that refuses to grow beyond [`MAX_BYTES`].
+struct BoundedString(String);
 
-impl std::fmt::Write for Bounded {
+impl std::fmt::Write for BoundedString {
     fn write_str(&mut self, text: &str) -> std::fmt::Result {
         self.0.push_str(text);
         if self.0.len() > MAX_BYTES { Err(std::fmt::Error) } else { Ok(()) }
@@ -19,7 +20,8 @@ impl std::fmt::Write for Bounded {
 
 fn demangle(name: &str, options: DemangleOptions) -> String {
     let symbol = Symbol::new_with_options(name, &ParseOptions::default().recursion_limit(MAX_DEPTH)).ok();
-    let (mut text, options) = (Bounded(String::new()), options.no_return_type().recursion_limit(MAX_DEPTH));
+    let mut text = BoundedString(String::new());
+    let options = options.no_return_type().recursion_limit(MAX_DEPTH);
     let symbol = symbol.filter(|_| name.starts_with("_Z"));
     symbol.and_then(|symbol| symbol.structured_demangle(&mut text, &options).ok()).map_or(name.into(), |()| text.0)
 }
@@ -30,7 +32,7 @@ pub fn demangled(name: &str) -> String {
 }
 
 /// A name without white space, and without the casts and suffixes by which demanglers differ.
-fn normal(name: &str) -> String {
+fn normalized(name: &str) -> String {
     let name = ["(int)", "(unsigned int)", "(long)", "(unsigned long)"]
         .iter()
         .fold(name.to_owned(), |name, cast| name.replace(cast, ""));
@@ -41,12 +43,12 @@ fn normal(name: &str) -> String {
 fn spellings(name: &str) -> [String; 4] {
     let plain = demangled(name);
     let bare = plain.split('<').next().unwrap_or(&plain);
-    [&demangle(name, DemangleOptions::new()), &plain, bare, bare.rsplit("::").next().unwrap_or(bare)].map(normal)
+    [&demangle(name, DemangleOptions::new()), &plain, bare, bare.rsplit("::").next().unwrap_or(bare)].map(normalized)
 }
 
-/// Whether a kernel may be given by that name.
+/// Whether `name` is one of the spellings of the mangled name `kernel`.
 pub(crate) fn is_called(kernel: &str, name: &str) -> bool {
-    kernel == name || spellings(kernel).contains(&normal(name))
+    kernel == name || spellings(kernel).contains(&normalized(name))
 }
 
 /// A kernel's name within a line of text. The names of templates can run to thousands of characters, and may differ only
@@ -63,6 +65,7 @@ pub fn short_name(name: &str) -> String {
     format!("{}…{} #{hash:08x}", String::from_iter(&plain[..HEAD]), String::from_iter(&plain[plain.len() - TAIL..]))
 }
 
+/// The kernel that `name` means, or without a name the only kernel. The most exact spelling that matches decides.
 pub(crate) fn choose(mut kernels: Vec<Kernel>, name: Option<&str>) -> Result<Kernel, String> {
     if let Some(exact) = kernels.iter().position(|kernel| name.map_or(kernels.len() == 1, |name| kernel.name == name)) {
         return Ok(kernels.swap_remove(exact));
@@ -79,16 +82,17 @@ pub(crate) fn choose(mut kernels: Vec<Kernel>, name: Option<&str>) -> Result<Ker
         None => return Err(format!("the PTX has several kernels, so name one of them: {}", list(&kernels))),
         Some(name) => name,
     };
-    let (wanted, spelled): (_, Vec<_>) = (normal(name), kernels.iter().map(|kernel| spellings(&kernel.name)).collect());
-    let fits = |way: usize| {
+    let wanted = normalized(name);
+    let spelled: Vec<_> = kernels.iter().map(|kernel| spellings(&kernel.name)).collect();
+    let matching = |spelling: usize| {
         kernels
             .iter()
             .zip(&spelled)
-            .filter(|(_, own)| own[way] == wanted)
+            .filter(|(_, spellings)| spellings[spelling] == wanted)
             .map(|(kernel, _)| kernel.clone())
             .collect::<Vec<_>>()
     };
-    match (0..4).map(fits).find(|fitting| !fitting.is_empty()).as_deref() {
+    match (0..4).map(matching).find(|matches| !matches.is_empty()).as_deref() {
         Some([only]) => Ok(only.clone()),
         Some(several) => Err(format!("several kernels are called `{name}`, so name one of them: {}", list(several))),
         None => Err(format!("the PTX has no kernel `{name}`; it has {}", list(&kernels))),

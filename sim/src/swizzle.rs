@@ -6,8 +6,8 @@ use serde::Serialize;
 
 /// The bits of an offset that lie within one row of banks.
 const ROW_BITS: u32 = 7;
-/// The highest bit of an offset that is tried as a source.
-const REACH: u32 = 13;
+/// The number of low bits of an offset from which a swizzle may take its source bits.
+const SOURCE_BITS: u32 = 13;
 
 /// CuTe's `Swizzle<B, M, S>`: `bits` bits from bit `base + shift` on are XORed into those from `base` on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -18,13 +18,14 @@ pub(crate) struct Swizzle {
 }
 
 impl Swizzle {
-    /// Those that keep runs of that many bytes whole. The ones that keep more come first, then the simpler ones.
-    pub(crate) fn all(whole: u32) -> impl Iterator<Item = Self> {
+    /// All swizzles that keep aligned runs of `run_bytes` bytes together. Swizzles that keep longer runs together come
+    /// first, and among those the simpler ones.
+    pub(crate) fn all(run_bytes: u32) -> impl Iterator<Item = Self> {
         let of_base = |base| {
-            let of_bits = move |bits| (bits..=REACH - base - bits).map(move |shift| Self { bits, base, shift });
+            let of_bits = move |bits| (bits..=SOURCE_BITS - base - bits).map(move |shift| Self { bits, base, shift });
             (1..=ROW_BITS - base).flat_map(of_bits)
         };
-        (whole.max(4).ilog2()..ROW_BITS).rev().flat_map(of_base)
+        (run_bytes.max(4).ilog2()..ROW_BITS).rev().flat_map(of_base)
     }
 
     #[inline]
@@ -32,12 +33,13 @@ impl Swizzle {
         offset ^ (offset >> self.shift & ((1 << self.bits) - 1) << self.base)
     }
 
-    /// The swizzled index as C.
+    /// The swizzled index as a C expression.
     pub(crate) fn expression(self, index: &str) -> String {
         format!("{index} ^ (({index} >> {}) & {:#x})", self.shift, ((1u32 << self.bits) - 1) << self.base)
     }
 
-    /// The same for rows of that length, if it takes bits of the row into the column.
+    /// The swizzled index as a C expression in `row` and `column`, for rows of `length` elements. `None` unless the
+    /// swizzle XORs bits of the row into the column.
     pub(crate) fn by_rows(self, length: u32) -> Option<String> {
         let bits = Some(length).filter(|length| length.is_power_of_two())?.ilog2();
         let skipped = (self.base + self.shift).checked_sub(bits).filter(|_| self.base + self.bits <= bits)?;
@@ -46,7 +48,7 @@ impl Swizzle {
         Some(format!("row * {length} + (column ^ ({row} % {}{scale}))", 1 << self.bits))
     }
 
-    /// The same for indices of elements of that size.
+    /// This swizzle of byte offsets as a swizzle of the indices of elements of `bytes` bytes.
     pub(crate) fn in_elements(self, bytes: u32) -> Self {
         Self { base: self.base.saturating_sub(bytes.max(1).ilog2()), ..self }
     }
@@ -63,6 +65,7 @@ impl fmt::Display for Swizzle {
 #[serde(tag = "kind", rename_all = "lowercase")]
 pub(crate) enum Relayout {
     Swizzle(Swizzle),
+    /// `by` bytes are inserted after every `pitch` bytes.
     Padding {
         pitch: u32,
         by: u32,

@@ -1,4 +1,4 @@
-//! What the user makes of findings: `--allow` and comments in the source accept some, and `--deny` makes errors of others.
+//! Waivers and denials: `--allow` and comments in the source accept findings, and `--deny` turns warnings into errors.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -10,7 +10,7 @@ use crate::{Detail, Finding, Kind, Location, Report, Severity, Verdict, names};
 /// Gives the text of a source file that the PTX names, if it may be read.
 pub type SourceReader<'a> = &'a (dyn Fn(&str) -> Option<Arc<str>> + Sync);
 
-/// What starts a waiver in a comment.
+/// The text that starts a waiver in a comment.
 const MARKER: &str = "lanescope: allow";
 
 /// `race`, `gemm`, `kernel.cu:57`, or a kind and one of the others, as in `race@kernel.cu:57`.
@@ -63,7 +63,8 @@ impl fmt::Display for Waiver {
     }
 }
 
-/// The frames of the places that a finding is about. It may name further lines, which a waiver says nothing of.
+/// The frames of a finding's first two locations, which are the ones that it is about. A waiver does not match any
+/// further location.
 fn main_frames(finding: &Finding) -> impl Iterator<Item = (&str, u32)> {
     let frames = finding.locations.split_inclusive(|frame| !frame.inlined).take(2).flatten();
     frames.filter_map(|frame| frame.file.as_deref().zip(frame.line))
@@ -73,16 +74,16 @@ impl Waiver {
     fn matches(&self, finding: &Finding, kernel: &str) -> bool {
         let is_at = |place: &Place| match place {
             Place::Kernel(name) => names::is_called(kernel, name),
-            Place::Line(end, line) => main_frames(finding).any(|(file, own)| {
+            Place::Line(end, line) => main_frames(finding).any(|(file, frame_line)| {
                 let rest = file.strip_suffix(end.trim_start_matches("./"));
-                own == *line && rest.is_some_and(|rest| rest.is_empty() || rest.ends_with(['/', '\\']))
+                frame_line == *line && rest.is_some_and(|rest| rest.is_empty() || rest.ends_with(['/', '\\']))
             }),
         };
         self.kind.is_none_or(|kind| kind == finding.kind) && self.place.as_ref().is_none_or(is_at)
     }
 }
 
-/// The kinds that a comment on this line allows. None stands for all.
+/// The kinds that a waiver comment on this line allows, or `None` without such a comment. An empty list allows all.
 fn allowed_by_comment(line: &str) -> Option<Vec<&str>> {
     let words = line.split_once(MARKER)?.1.split([' ', ',', '(', ')', '=']).filter(|word| !word.is_empty());
     let is_name = |word: &&str| word.starts_with(|c: char| c.is_ascii_alphabetic());
@@ -95,18 +96,19 @@ fn allowed_by_comment(line: &str) -> Option<Vec<&str>> {
 /// The waivers of a run of any number of launches, and which of them have matched.
 #[derive(Clone, Debug, Default)]
 pub struct Waivers {
+    /// The waivers of `--allow`, each with whether it has matched.
     given: Vec<(Waiver, bool)>,
-    /// The comments on lines that have code in a kernel that ran, by file and line.
+    /// Whether each waiver comment has matched, by file and line. Only lines with code in a kernel that ran are listed.
     comments: BTreeMap<(String, u32), bool>,
 }
 
 impl Waivers {
-    /// Those of `--allow`.
+    /// Starts with the waivers that `--allow` gives.
     pub fn new(given: &[Waiver]) -> Self {
         Self { given: given.iter().map(|waiver| (waiver.clone(), false)).collect(), comments: BTreeMap::new() }
     }
 
-    /// Gives the findings that are waived that severity.
+    /// Gives each finding that a waiver matches the severity [`Severity::Waived`].
     pub fn apply(&mut self, report: &mut Report, sources: SourceReader) {
         for (file, lines) in report.source_lines.iter() {
             let Some(text) = sources(file).filter(|text| text.contains(MARKER)) else { continue };
@@ -117,14 +119,17 @@ impl Waivers {
             }
         }
         let kernel = report.kernel.clone();
-        report.findings.iter_mut().for_each(|finding| self.apply_to(finding, &kernel, sources));
+        for finding in &mut report.findings {
+            self.apply_to(finding, &kernel, sources);
+        }
     }
 
-    /// The same for one finding in a kernel of that name.
+    /// Gives one finding in `kernel` the severity [`Severity::Waived`], if a waiver matches it.
     pub fn apply_to(&mut self, finding: &mut Finding, kernel: &str, sources: SourceReader) {
         let mut is_waived = false;
         for (_, has_matched) in self.given.iter_mut().filter(|(waiver, _)| waiver.matches(finding, kernel)) {
-            (is_waived, *has_matched) = (true, true);
+            is_waived = true;
+            *has_matched = true;
         }
         for (file, number) in main_frames(finding) {
             let text = sources(file);

@@ -33,7 +33,8 @@ fn damaged(random: &mut Xoshiro256PlusPlus, kernel: &str, numbers: &[&str]) -> S
 
 fn options() -> Options<'static> {
     let mut options = Options::default();
-    (options.max_instructions, options.timeline) = (20_000, true);
+    options.max_instructions = 20_000;
+    options.timeline = true;
     options
 }
 
@@ -48,9 +49,11 @@ fn damaged_ptx_never_panics() {
         include_str!("../../tests/data/cases/kernels/wmma/kernel.ptx"),
     ];
     let extremes = ["0", "-1", "33", "4294967295", "9223372036854775807", "_", "{", "}", ""];
-    let (mut random, mut reports) = (Xoshiro256PlusPlus::seed_from_u64(1), 0);
+    let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
+    let mut reports = 0;
     for kernel in kernels.iter().cycle().take(rounds() * kernels.len()) {
-        let (ptx, mut device) = (damaged(&mut random, kernel, &extremes), Device::new(&Gpu::SM_90));
+        let ptx = damaged(&mut random, kernel, &extremes);
+        let mut device = Device::new(&Gpu::SM_90);
         let buffers = ["in", "out"].map(|name| Argument::Address(device.allocate(name, 1 << 15).unwrap()));
         let launch = Launch::new([1, 1, 1], [128, 1, 1], buffers.into());
         reports +=
@@ -68,17 +71,20 @@ fn origins_never_panic_under_any_shapes() {
     cases.sort();
     let shapes: [&[u64]; 8] =
         [&[65536], &[256, 256], &[1024, 64], &[200, 320], &[4, 16, 32, 32], &[1, 9, 1, 7000], &[], &[0, 4]];
-    let (mut random, mut findings) = (Xoshiro256PlusPlus::seed_from_u64(2), 0);
+    let mut random = Xoshiro256PlusPlus::seed_from_u64(2);
+    let mut findings = 0;
     for case in cases.iter().cycle().take(4 * rounds()) {
         let [kernel, file] =
             ["kernel.ptx", "launch.toml"].map(|name| std::fs::read_to_string(case.join(name)).unwrap());
-        let (file, mut device): (toml::Table, _) = (file.parse().unwrap(), Device::new(&Gpu::SM_90));
+        let file: toml::Table = file.parse().unwrap();
+        let mut device = Device::new(&Gpu::SM_90);
         let ptx = damaged(&mut random, &kernel, &["0", "1", "2", "4", "8", "16", "64", "128"]);
         let mut launch = Launch::new([2, 1, 1], [file["block"][0].as_integer().unwrap() as u32, 1, 1], Vec::new());
         launch.shared = file.get("shared").map_or(0, |shared| shared.as_integer().unwrap() as u32);
         for argument in file["args"].as_array().unwrap() {
             launch.arguments.push(argument.as_integer().map(|n| Argument::Integer(n.into())).unwrap_or_else(|| {
-                let (name, declared) = (argument.as_str().unwrap(), &file["buffers"][argument.as_str().unwrap()]);
+                let name = argument.as_str().unwrap();
+                let declared = &file["buffers"][argument.as_str().unwrap()];
                 let bits =
                     declared.get("dtype").map(|dtype| dtype.as_str().unwrap().trim_start_matches(char::is_alphabetic));
                 let shape = declared.get("shape").filter(|_| random.random_bool(0.7));
@@ -91,7 +97,8 @@ fn origins_never_panic_under_any_shapes() {
                 Argument::Address(address)
             }));
         }
-        let (Ok(module), text) = (device.load(&ptx), Text::new("kernel.ptx", &ptx)) else { continue };
+        let text = Text::new("kernel.ptx", &ptx);
+        let Ok(module) = device.load(&ptx) else { continue };
         let output = launch.tensors.last().unwrap().clone();
         let mut stop = Breakpoint::new(random.random_range(0..ptx.lines().count() as u32));
         stop.in_ptx = true;

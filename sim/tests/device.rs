@@ -17,7 +17,8 @@ const COUNTER: &str = "
 #[test]
 fn module_variables_outlast_a_launch() {
     let mut device = Device::new(&Gpu::SM_90);
-    let (module, out) = (device.load(COUNTER).unwrap(), device.allocate("out", 4).unwrap());
+    let module = device.load(COUNTER).unwrap();
+    let out = device.allocate("out", 4).unwrap();
     for expected in [109u32, 119] {
         device
             .launch(&module, &Launch::new([2, 1, 1], [5, 1, 1], vec![Argument::Address(out)]), &Options::default())
@@ -32,7 +33,8 @@ fn module_variables_outlast_a_launch() {
 #[test]
 fn the_progress_callback_can_cancel() {
     let mut device = Device::new(&Gpu::SM_90);
-    let (module, out) = (device.load(COUNTER).unwrap(), device.allocate("out", 4).unwrap());
+    let module = device.load(COUNTER).unwrap();
+    let out = device.allocate("out", 4).unwrap();
     let stop =
         |progress: Progress| if progress.finished < 10 { ControlFlow::Continue(()) } else { ControlFlow::Break(()) };
     let mut options = Options::default();
@@ -44,7 +46,8 @@ fn the_progress_callback_can_cancel() {
 #[test]
 fn variables_are_copied_within_their_bounds() {
     let mut device = Device::new(&Gpu::SM_90);
-    let (module, mut bytes) = (device.load(&format!("{COUNTER} .const .b8 table[3] = {{1, 2, 3}};")).unwrap(), [0; 3]);
+    let module = device.load(&format!("{COUNTER} .const .b8 table[3] = {{1, 2, 3}};")).unwrap();
+    let mut bytes = [0; 3];
     device.write_variable(&module, "table", 1, &[7]).unwrap();
     device.read_variable(&module, "table", 0, &mut bytes).unwrap();
     assert_eq!((bytes, module.variable("table")), ([1, 7, 3], Some((3, None))));
@@ -54,7 +57,8 @@ fn variables_are_copied_within_their_bounds() {
 #[test]
 fn freed_memory_is_out_of_bounds_until_its_address_is_needed() {
     let mut device = Device::new(&Gpu::SM_90);
-    let (module, out) = (device.load(COUNTER).unwrap(), device.allocate("out", 4).unwrap());
+    let module = device.load(COUNTER).unwrap();
+    let out = device.allocate("out", 4).unwrap();
     device.free(out).unwrap();
     assert!(device.free(out).is_err() && device.allocate("other", 4) != Ok(out));
     let report =
@@ -63,7 +67,7 @@ fn freed_memory_is_out_of_bounds_until_its_address_is_needed() {
     assert!((0..2000).any(|_| device.allocate("more", 4) == Ok(out)));
 }
 
-/// It would take minutes if each `free` looked through the earlier ones.
+/// This test would take minutes if each `free` searched through the earlier ones.
 #[test]
 fn a_million_buffers_can_be_freed() {
     let mut device = Device::new(&Gpu::SM_90);
@@ -111,8 +115,10 @@ fn persistent(count: u32, extra: u32) -> Result<u64, Error> {
             min.u32 %at, %i, {count} - 1; mad.wide.u32 %a, %at, 4, %out; st.global.u32 [%a], %i;
             add.u32 %i, %i, 1; setp.lt.u32 %p, %i, {count} + {extra}; @%p bra NEXT; }}"
     );
-    let (mut device, mut options) = (Device::new(&Gpu::SM_90), Options::default());
-    let (module, out) = (device.load(&ptx)?, device.allocate("out", 4 * u64::from(count))?);
+    let mut device = Device::new(&Gpu::SM_90);
+    let mut options = Options::default();
+    let module = device.load(&ptx)?;
+    let out = device.allocate("out", 4 * u64::from(count))?;
     options.max_instructions = 20_000;
     Ok(device.launch(&module, &Launch::new([1; 3], [1; 3], vec![Argument::Address(out)]), &options)?.warp_instructions)
 }
@@ -133,7 +139,8 @@ fn a_spin_lock_costs_about_its_number_of_takers() {
             st.release.gpu.global.u32 [%a], 0; }";
     let [few, many] = [100, 1000].map(|blocks| {
         let mut device = Device::new(&Gpu::SM_90);
-        let (module, data) = (device.load(ptx).unwrap(), device.allocate("data", 8).unwrap());
+        let module = device.load(ptx).unwrap();
+        let data = device.allocate("data", 8).unwrap();
         let launch = Launch::new([blocks, 1, 1], [1; 3], vec![Argument::Address(data)]);
         let report = device.launch(&module, &launch, &Options::default()).unwrap();
         assert_eq!(report.findings, []);

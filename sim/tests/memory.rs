@@ -1,4 +1,4 @@
-//! What the checks keep follows the bytes that a kernel touches, and not the length of its run.
+//! The checks' memory grows with the bytes that a kernel touches, and not with the length of its run.
 
 use lanescope_sim::{Argument, Device, Gpu, Launch, Options};
 use peak_alloc::PeakAlloc;
@@ -35,7 +35,7 @@ const LOOP: &str = "
         @%p bra LAP;
     }";
 
-fn peak(laps: i128) -> usize {
+fn peak_heap_bytes(laps: i128) -> usize {
     let mut device = Device::new(&Gpu::SM_90);
     let module = device.load(LOOP).unwrap();
     let [input, out] = ["in", "out"].map(|name| Argument::Address(device.allocate(name, 1024).unwrap()));
@@ -47,6 +47,7 @@ fn peak(laps: i128) -> usize {
 
 #[test]
 fn ten_times_the_laps_take_no_more_memory() {
-    let (short, long) = (peak(500), peak(5000));
+    let short = peak_heap_bytes(500);
+    let long = peak_heap_bytes(5000);
     assert!(long < short + short / 10, "{short} bytes, then {long}");
 }

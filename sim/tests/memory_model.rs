@@ -9,7 +9,7 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
-/// Each is a block, and a thread of it.
+/// The threads of the programs, each as a block and a thread's index in it.
 const THREADS: [(u32, u32); 6] = [(0, 0), (0, 1), (0, 32), (1, 0), (1, 32), (2, 0)];
 const WORDS: usize = 2;
 const STEPS: usize = 24;
@@ -21,8 +21,8 @@ enum Scope {
 }
 
 /// A thread, and the scope of something that it does.
-type Party = (usize, Scope);
-/// Bits by the positions of steps.
+type ScopedThread = (usize, Scope);
+/// A set of steps, with a bit for each step's index.
 type Accesses = u32;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,7 +34,7 @@ enum Action {
     Fence,
     /// A barrier of the thread's block.
     Barrier,
-    /// It sets the flag that has its own position.
+    /// A write to the flag whose index is this step's index.
     Signal {
         releases: bool,
     },
@@ -48,27 +48,31 @@ enum Action {
     },
 }
 
-type Step = (Party, Action);
+type Step = (ScopedThread, Action);
 
-/// "Morally strong", for two strong operations.
-fn include_each_other((a, of_a): Party, (b, of_b): Party) -> bool {
+/// Whether two strong operations are morally strong: the scope of each includes the thread of the other.
+fn are_morally_strong((a, of_a): ScopedThread, (b, of_b): ScopedThread) -> bool {
     THREADS[a].0 == THREADS[b].0 || (of_a, of_b) == (Scope::Gpu, Scope::Gpu)
 }
 
 /// The first operation of a release pattern, and the accesses that come before it in causality order.
-type Release = (Party, Accesses);
+type Release = (ScopedThread, Accesses);
 
 #[derive(Clone, Default)]
 struct Thread {
     before: Accesses,
     fences: Vec<Release>,
-    /// The release patterns whose writes it has observed.
+    /// The release patterns whose writes the thread has observed.
     observed: Vec<Release>,
 }
 
 impl Thread {
-    fn acquire(&mut self, party: Party, releases: &[Release]) {
-        releases.iter().filter(|it| include_each_other(it.0, party)).for_each(|it| self.before |= it.1);
+    fn acquire(&mut self, actor: ScopedThread, releases: &[Release]) {
+        for &(releaser, accesses) in releases {
+            if are_morally_strong(releaser, actor) {
+                self.before |= accesses;
+            }
+        }
     }
 }
 
@@ -91,38 +95,45 @@ fn has_race(steps: &[Step]) -> bool {
 }
 
 /// The check does not let observation order excuse a scope that is too narrow: see `docs/hazards.md`.
-fn turns_on_observation(steps: &[Step]) -> bool {
+fn depends_on_observation(steps: &[Step]) -> bool {
     has_race_given(steps, true) != has_race_given(steps, false)
 }
 
 fn has_race_given(steps: &[Step], has_observation_order: bool) -> bool {
-    let (mut threads, mut flags) = (vec![Thread::default(); THREADS.len()], vec![Vec::<Release>::new(); STEPS]);
-    for (position, &(party, action)) in steps.iter().enumerate() {
-        let own = &mut threads[party.0];
+    let mut threads = vec![Thread::default(); THREADS.len()];
+    let mut flags = vec![Vec::<Release>::new(); STEPS];
+    for (position, &(actor, action)) in steps.iter().enumerate() {
+        let own = &mut threads[actor.0];
         if let Some((word, writes, is_strong)) = access(position, action) {
             let races = |(earlier, &(other, action)): (usize, &Step)| {
-                access(earlier, action).is_some_and(|it| {
-                    let is_morally_strong = is_strong && it.2 && include_each_other(party, other);
-                    it.0 == word && (writes || it.1) && !is_morally_strong && own.before >> earlier & 1 == 0
+                access(earlier, action).is_some_and(|(other_word, other_writes, other_is_strong)| {
+                    let is_morally_strong = is_strong && other_is_strong && are_morally_strong(actor, other);
+                    other_word == word
+                        && (writes || other_writes)
+                        && !is_morally_strong
+                        && own.before >> earlier & 1 == 0
                 })
             };
             if steps[..position].iter().enumerate().any(races) {
                 return true;
             }
             // A write that a strong read observes comes before all that follows the read.
-            let is_observed =
-                |at: &usize| word >= WORDS && access(*at, steps[*at].1).is_some_and(|it| it.0 == word && it.1);
+            let is_observed = |at: &usize| {
+                word >= WORDS
+                    && access(*at, steps[*at].1)
+                        .is_some_and(|(other_word, other_writes, _)| other_word == word && other_writes)
+            };
             own.before |= (0..position)
                 .filter(|at| has_observation_order && is_observed(at))
                 .fold(1 << position, |all, at| all | 1 << at);
         }
         match action {
             Action::Fence => {
-                own.acquire(party, &own.observed.clone());
-                own.fences.push((party, own.before));
+                own.acquire(actor, &own.observed.clone());
+                own.fences.push((actor, own.before));
             }
             Action::Signal { releases } => {
-                flags[position] = own.fences.iter().copied().chain(releases.then_some((party, own.before))).collect();
+                flags[position] = own.fences.iter().copied().chain(releases.then_some((actor, own.before))).collect();
             }
             Action::Relay { flag } => {
                 own.observed.extend(&flags[flag]);
@@ -130,19 +141,23 @@ fn has_race_given(steps: &[Step], has_observation_order: bool) -> bool {
             }
             Action::Await { flag, acquires } => {
                 own.observed.extend(&flags[flag]);
-                own.acquire(party, if acquires { &flags[flag] } else { &[] });
+                own.acquire(actor, if acquires { &flags[flag] } else { &[] });
             }
             Action::Barrier => {
-                let block = || (0..THREADS.len()).filter(|&thread| THREADS[thread].0 == THREADS[party.0].0);
+                let block = || (0..THREADS.len()).filter(|&thread| THREADS[thread].0 == THREADS[actor.0].0);
                 // Beyond the manual, as on a GPU: the two halves of a pattern may be in two threads with a barrier between.
                 let mut all = Thread::default();
                 for own in block().map(|thread| &threads[thread]) {
                     all.before |= own.before;
-                    all.fences.extend(own.fences.iter().filter(|it| !all.fences.contains(it)).collect::<Vec<_>>());
-                    all.observed
-                        .extend(own.observed.iter().filter(|it| !all.observed.contains(it)).collect::<Vec<_>>());
+                    all.fences
+                        .extend(own.fences.iter().filter(|release| !all.fences.contains(release)).collect::<Vec<_>>());
+                    all.observed.extend(
+                        own.observed.iter().filter(|release| !all.observed.contains(release)).collect::<Vec<_>>(),
+                    );
                 }
-                block().for_each(|thread| threads[thread] = all.clone());
+                for thread in block() {
+                    threads[thread] = all.clone();
+                }
             }
             _ => {}
         }
@@ -161,11 +176,13 @@ fn random_step(random: &mut Xoshiro256PlusPlus, steps: &[Step]) -> Step {
         _ => random.random_range(0..16),
     };
     let last = previous.filter(|_| !(9..14).contains(&choice)).map(|step| step.0.0);
-    let (thread, word) = (last.unwrap_or(random.random_range(0..THREADS.len())), random.random_range(0..WORDS));
+    let thread = last.unwrap_or(random.random_range(0..THREADS.len()));
+    let word = random.random_range(0..WORDS);
     let signals: Vec<_> = (0..steps.len()).filter(|&at| matches!(steps[at].1, Action::Signal { .. })).collect();
     let flag = signals[signals.len().saturating_sub(2)..].choose(random).copied();
-    let is_used =
-        |flag: usize| (flag + 1..steps.len()).any(|at| access(at, steps[at].1).is_some_and(|it| it.0 == WORDS + flag));
+    let is_used = |flag: usize| {
+        (flag + 1..steps.len()).any(|at| access(at, steps[at].1).is_some_and(|release| release.0 == WORDS + flag))
+    };
     let action = match (choice, flag) {
         (0..2, _) => Action::Load(word),
         (2..4, _) => Action::Store(word),
@@ -180,14 +197,15 @@ fn random_step(random: &mut Xoshiro256PlusPlus, steps: &[Step]) -> Step {
     };
     // With a narrow scope, a wait for a relay would race with the first write or not, depending on when it starts.
     let is_relayed =
-        matches!(action, Action::Await { flag, .. } if steps.iter().any(|it| it.1 == Action::Relay { flag }));
+        matches!(action, Action::Await { flag, .. } if steps.iter().any(|release| release.1 == Action::Relay { flag }));
     ((thread, if is_relayed { Scope::Gpu } else { scope }), action)
 }
 
 fn ptx(steps: &[Step]) -> String {
     let step = |(position, &((thread, scope), action)): (usize, &Step)| {
-        let (scope, (block, thread)) = (if scope == Scope::Gpu { "gpu" } else { "cta" }, THREADS[thread]);
-        let place = format!("[%data+{}]", 4 * access(position, action).map_or(0, |it| it.0));
+        let scope = if scope == Scope::Gpu { "gpu" } else { "cta" };
+        let (block, thread) = THREADS[thread];
+        let place = format!("[%data+{}]", 4 * access(position, action).map_or(0, |release| release.0));
         let order = |is_ordered: bool, name| if is_ordered { name } else { "relaxed" };
         let spin = |read: String, value: usize| {
             format!("S{position}: {read} setp.ne.u32 %p, %r, {value}; @%p bra S{position};")
@@ -216,8 +234,11 @@ fn ptx(steps: &[Step]) -> String {
 
 /// Whether the last step is an access to data that another thread has touched, so that only synchronisation can save it.
 fn needs_order(steps: &[Step]) -> bool {
-    let uses =
-        |at: usize| access(at, steps[at].1).filter(|it| it.0 < WORDS).map(|it| (it.0, it.1, THREADS[steps[at].0.0].0));
+    let uses = |at: usize| {
+        access(at, steps[at].1)
+            .filter(|release| release.0 < WORDS)
+            .map(|release| (release.0, release.1, THREADS[steps[at].0.0].0))
+    };
     let last = steps.len() - 1;
     uses(last)
         .is_some_and(|new| (0..last).filter_map(uses).any(|old| old.0 == new.0 && old.2 != new.2 && old.1 != new.1))
@@ -225,23 +246,27 @@ fn needs_order(steps: &[Step]) -> bool {
 
 #[test]
 fn the_verdict_is_that_of_the_memory_model() {
-    let (mut random, mut racy, mut ordered) = (Xoshiro256PlusPlus::seed_from_u64(1), 0, 0);
+    let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
+    let mut racy = 0;
+    let mut ordered = 0;
     let rounds = std::env::var("LANESCOPE_FUZZ_ROUNDS").map_or(100, |rounds| rounds.parse().unwrap()) * 20;
     for round in 0..rounds {
-        // Most random programs race early on, so each grows only by steps that keep it right, but for its last.
+        // Most random programs race early on, so each step but the last is added only if it causes no race.
         let mut steps = Vec::new();
         while steps.len() < STEPS {
             steps.push(random_step(&mut random, &steps));
-            let (is_last, races) = (steps.len() == STEPS, has_race(&steps));
+            let is_last = steps.len() == STEPS;
+            let races = has_race(&steps);
             let is_wanted = if round % 2 == 0 { !races && needs_order(&steps) } else { races };
             let is_dropped = if is_last { !is_wanted && random.random_ratio(99, 100) } else { races };
-            if is_dropped || turns_on_observation(&steps) {
+            if is_dropped || depends_on_observation(&steps) {
                 steps.pop();
             }
         }
-        let (mut device, text) = (Device::new(&Gpu::SM_90), ptx(&steps));
-        let (data, module) =
-            (device.allocate("data", 4 * (WORDS + STEPS) as u64).unwrap(), device.load(&text).unwrap());
+        let mut device = Device::new(&Gpu::SM_90);
+        let text = ptx(&steps);
+        let data = device.allocate("data", 4 * (WORDS + STEPS) as u64).unwrap();
+        let module = device.load(&text).unwrap();
         let launch = Launch::new([3, 1, 1], [64, 1, 1], vec![Argument::Address(data)]);
         let report = device.launch(&module, &launch, &Options::default()).unwrap();
         let found = report.findings.iter().any(|finding| finding.kind == Kind::Race);

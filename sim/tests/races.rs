@@ -12,7 +12,7 @@ use rand::{RngExt, SeedableRng};
 const THREADS: [u32; 5] = [0, 1, 2, 32, 64];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum What {
+enum AccessKind {
     Load,
     /// A store, with the value of every byte.
     Store(u8),
@@ -25,7 +25,7 @@ enum What {
 enum Step {
     Access {
         thread: usize,
-        what: What,
+        kind: AccessKind,
         offset: u32,
         bytes: u32,
     },
@@ -41,16 +41,23 @@ fn random_step(random: &mut Xoshiro256PlusPlus, has_copies: bool) -> Step {
     let thread = random.random_range(0..THREADS.len());
     match random.random_range(0..if has_copies { 16 } else { 10 }) {
         0..5 | 10 => {
-            let what = *[What::Load, What::Load, What::Store(1), What::Store(1), What::Store(2), What::Atomic]
-                .choose(random)
-                .unwrap();
-            let what = if has_copies && random.random_ratio(1, 3) { What::Copy } else { what };
-            let bytes = match what {
-                What::Atomic => 4,
-                What::Copy => 4 << random.random_range(0..3),
+            let kind = *[
+                AccessKind::Load,
+                AccessKind::Load,
+                AccessKind::Store(1),
+                AccessKind::Store(1),
+                AccessKind::Store(2),
+                AccessKind::Atomic,
+            ]
+            .choose(random)
+            .unwrap();
+            let kind = if has_copies && random.random_ratio(1, 3) { AccessKind::Copy } else { kind };
+            let bytes = match kind {
+                AccessKind::Atomic => 4,
+                AccessKind::Copy => 4 << random.random_range(0..3),
                 _ => 1 << random.random_range(0..5),
             };
-            Step::Access { thread, what, offset: random.random_range(0..32 / bytes) * bytes, bytes }
+            Step::Access { thread, kind, offset: random.random_range(0..32 / bytes) * bytes, bytes }
         }
         5 => Step::SyncWarp(random.random_range(1..8)),
         6 | 7 => Step::Barrier(7, 0),
@@ -64,22 +71,23 @@ fn random_step(random: &mut Xoshiro256PlusPlus, has_copies: bool) -> Step {
 }
 
 fn ptx(steps: &[Step], space: &str) -> String {
-    let (base, mut body, mut barrier) = (if space == "shared" { "tile" } else { "%out" }, String::new(), 0);
+    let base = if space == "shared" { "tile" } else { "%out" };
+    let mut body = String::new();
+    let mut barrier = 0;
     for step in steps {
         let only = |thread: usize| format!("setp.eq.u32 %p, %t, {}; @%p", THREADS[thread]);
         let among =
             |set: u32, of: &str| format!("shr.u32 %r0, {set}, {of}; and.b32 %r0, %r0, 1; setp.eq.u32 %p, %r0, 1; @%p");
         body += &match *step {
-            Step::Access { thread, what, offset, bytes } => {
-                let (count, ty) = (
-                    bytes.div_ceil(4) as usize,
-                    format!("{}.u{}", ["", ".v2", ".v4"][bytes as usize / 8], 8 * bytes.min(4)),
-                );
-                let (all, place) = (|item: &str| vec![item; count].join(", "), format!("[{base}+{offset}]"));
+            Step::Access { thread, kind, offset, bytes } => {
+                let count = bytes.div_ceil(4) as usize;
+                let ty = format!("{}.u{}", ["", ".v2", ".v4"][bytes as usize / 8], 8 * bytes.min(4));
+                let all = |item: &str| vec![item; count].join(", ");
+                let place = format!("[{base}+{offset}]");
                 let registers = &["%r0", "%r1", "%r2", "%r3"][..count];
                 only(thread)
-                    + &match what {
-                        What::Load => format!(
+                    + &match kind {
+                        AccessKind::Load => format!(
                             " ld.{space}{ty} {{{}}}, {place}; {}",
                             registers.join(", "),
                             registers
@@ -87,12 +95,12 @@ fn ptx(steps: &[Step], space: &str) -> String {
                                 .map(|it| format!("setp.eq.and.u32 %q, {it}, 77, %p; @%q trap;"))
                                 .collect::<String>()
                         ),
-                        What::Store(byte) => format!(
+                        AccessKind::Store(byte) => format!(
                             " st.{space}{ty} {place}, {{{}}};",
                             all(&((u32::from(byte) * 0x101_0101) >> (32 - 8 * bytes.min(4))).to_string())
                         ),
-                        What::Atomic => format!(" red.{space}.or.b32 {place}, 0;"),
-                        What::Copy => format!(" cp.async.ca.shared.global {place}, [%ones+{offset}], {bytes};"),
+                        AccessKind::Atomic => format!(" red.{space}.or.b32 {place}, 0;"),
+                        AccessKind::Copy => format!(" cp.async.ca.shared.global {place}, [%ones+{offset}], {bytes};"),
                     }
             }
             Step::Commit(thread) => only(thread) + " cp.async.commit_group;",
@@ -102,7 +110,8 @@ fn ptx(steps: &[Step], space: &str) -> String {
                 // An arrival must not count towards an earlier use of the barrier.
                 barrier += 1;
                 let threads = 32 * (waiting | arriving).count_ones();
-                let (waits, arrives) = (among(waiting, "%w"), among(arriving, "%w"));
+                let waits = among(waiting, "%w");
+                let arrives = among(arriving, "%w");
                 format!("{waits} bar.sync {barrier}, {threads}; {arrives} bar.arrive {barrier}, {threads};")
             }
         };
@@ -118,33 +127,41 @@ fn ptx(steps: &[Step], space: &str) -> String {
 
 /// Whether two accesses conflict and are unordered.
 fn has_race(steps: &[Step]) -> bool {
-    // For each thread, as bits: the accesses that are over. Its copies are over only after a wait.
-    let (mut over, mut open, mut groups) = ([0u32; 5], [0u32; 5], [(); 5].map(|()| Vec::new()));
+    // For each thread, the mask of the accesses that happen before its next one. Its copies join only after a wait.
+    let mut ordered = [0u32; 5];
+    let mut uncommitted = [0u32; 5];
+    let mut groups = [(); 5].map(|()| Vec::new());
     for (index, step) in steps.iter().enumerate() {
-        let mut meet = |gives: &dyn Fn(u32) -> bool, gets: &dyn Fn(u32) -> bool| {
-            let all = (0..5).filter(|&i| gives(THREADS[i])).fold(0, |all, i| all | over[i]);
-            (0..5).filter(|&i| gets(THREADS[i])).for_each(|i| over[i] |= all);
+        let mut synchronize = |releases: &dyn Fn(u32) -> bool, acquires: &dyn Fn(u32) -> bool| {
+            let all = (0..5).filter(|&i| releases(THREADS[i])).fold(0, |all, i| all | ordered[i]);
+            for i in (0..5).filter(|&i| acquires(THREADS[i])) {
+                ordered[i] |= all;
+            }
         };
         match *step {
-            Step::SyncWarp(lanes) => meet(&|t| t < 32 && lanes >> t & 1 == 1, &|t| t < 32 && lanes >> t & 1 == 1),
+            Step::SyncWarp(lanes) => {
+                synchronize(&|t| t < 32 && lanes >> t & 1 == 1, &|t| t < 32 && lanes >> t & 1 == 1)
+            }
             Step::Barrier(waiting, arriving) => {
-                meet(&|t| (waiting | arriving) >> (t / 32) & 1 == 1, &|t| waiting >> (t / 32) & 1 == 1)
+                synchronize(&|t| (waiting | arriving) >> (t / 32) & 1 == 1, &|t| waiting >> (t / 32) & 1 == 1)
             }
-            Step::Commit(thread) => groups[thread].push(std::mem::take(&mut open[thread])),
+            Step::Commit(thread) => groups[thread].push(std::mem::take(&mut uncommitted[thread])),
             Step::Wait(thread, allowed) => {
-                groups[thread].iter().rev().skip(allowed).for_each(|group| over[thread] |= group)
+                for group in groups[thread].iter().rev().skip(allowed) {
+                    ordered[thread] |= group;
+                }
             }
-            Step::Access { thread, what, offset, bytes } => {
+            Step::Access { thread, kind, offset, bytes } => {
                 let conflicts = |earlier: &Step| match *earlier {
-                    Step::Access { what: other, offset: start, bytes: length, .. } => {
-                        other != what && start < offset + bytes && offset < start + length
+                    Step::Access { kind: other, offset: start, bytes: length, .. } => {
+                        other != kind && start < offset + bytes && offset < start + length
                     }
                     _ => false,
                 };
-                if (0..index).any(|i| over[thread] >> i & 1 == 0 && conflicts(&steps[i])) {
+                if (0..index).any(|i| ordered[thread] >> i & 1 == 0 && conflicts(&steps[i])) {
                     return true;
                 }
-                *(if what == What::Copy { &mut open[thread] } else { &mut over[thread] }) |= 1 << index;
+                *(if kind == AccessKind::Copy { &mut uncommitted[thread] } else { &mut ordered[thread] }) |= 1 << index;
             }
         }
     }
@@ -153,11 +170,13 @@ fn has_race(steps: &[Step]) -> bool {
 
 #[test]
 fn the_verdict_is_that_of_the_definition() {
-    let (mut random, mut racy) = (Xoshiro256PlusPlus::seed_from_u64(1), 0);
+    let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
+    let mut racy = 0;
     let rounds = std::env::var("LANESCOPE_FUZZ_ROUNDS").map_or(100, |rounds| rounds.parse().unwrap()) * 20;
     for round in 0..rounds {
-        // Most random programs race early on, so each grows only by steps that keep it right, but for its last.
-        let (space, mut steps) = (["shared", "shared", "global"][round % 3], Vec::new());
+        // Most random programs race early on, so each step but the last is added only if it causes no race.
+        let space = ["shared", "shared", "global"][round % 3];
+        let mut steps = Vec::new();
         while steps.len() < 15 {
             steps.push(random_step(&mut random, round % 3 == 0));
             if has_race(&steps) && (steps.len() < 15 || round % 2 == 0)
@@ -170,8 +189,8 @@ fn the_verdict_is_that_of_the_definition() {
         let [out, ones] = ["out", "ones"].map(|name| device.allocate(name, 32).unwrap());
         device.write(ones, &[0xff; 32]).unwrap();
         let text = ptx(&steps, space);
-        let (module, launch) =
-            (device.load(&text).unwrap(), Launch::new([1; 3], [96, 1, 1], [out, ones].map(Argument::Address).into()));
+        let module = device.load(&text).unwrap();
+        let launch = Launch::new([1; 3], [96, 1, 1], [out, ones].map(Argument::Address).into());
         let report = device.launch(&module, &launch, &Options::default()).unwrap();
         let found = report.findings.iter().any(|finding| matches!(finding.kind, Kind::Race | Kind::AsyncHazard));
         assert!(report.complete && found == has_race(&steps), "{space}: {steps:?}\n{:#?}", report.findings);
@@ -180,7 +199,7 @@ fn the_verdict_is_that_of_the_definition() {
     assert!((rounds / 8..rounds / 2).contains(&racy), "{racy} of {rounds} programs race");
 }
 
-/// The lanes of warp 0 copy, take these steps and meet. Then one of them sets a flag, for which warp 1 waits.
+/// The lanes of warp 0 copy, take these steps and synchronise. One of them then sets a flag, for which warp 1 waits.
 fn handed_over(steps: &str) -> Vec<Kind> {
     let text = format!(
         ".version 8.0 .entry test(.param .u64 in) {{
@@ -198,7 +217,8 @@ fn handed_over(steps: &str) -> Vec<Kind> {
             membar.cta; ld.shared.u32 %r, [%at]; setp.eq.u32 %p, %r, 77; @%p trap; }}"
     );
     let mut device = Device::new(&Gpu::SM_90);
-    let (module, input) = (device.load(&text).unwrap(), device.allocate("in", 4).unwrap());
+    let module = device.load(&text).unwrap();
+    let input = device.allocate("in", 4).unwrap();
     let launch = Launch::new([1; 3], [64, 1, 1], vec![Argument::Address(input)]);
     device.launch(&module, &launch, &Options::default()).unwrap().findings.iter().map(|finding| finding.kind).collect()
 }

@@ -4,15 +4,15 @@ use lanescope_isa::op::{Access, Order};
 use lanescope_isa::{Atomic, Instruction, LANES, Lanes, Row, Slot, Space, vectorized};
 
 use super::fault::Execution;
-use super::regions::{Addresses, Region, Request, Spaces, with_words};
-use super::warp::Running;
+use super::regions::{AddressSpaces, Addresses, Region, Request, with_words};
+use super::warp::RunningWarp;
 use crate::events::{Observer, Site};
 use crate::memory::{self, Word};
 
-/// The memory of a [`Running`] warp, borrowed so that its registers and its observer stay free.
+/// The memory of a [`RunningWarp`] warp, borrowed so that its registers and its observer stay free.
 macro_rules! spaces {
     ($running:expr) => {
-        $crate::machine::regions::Spaces {
+        $crate::machine::regions::AddressSpaces {
             grid: $running.grid,
             shared: &$running.cluster.shared,
             shared_offset: $running.warp.shared_offset,
@@ -30,14 +30,17 @@ pub(super) fn read_row(region: Region, addresses: &Addresses, skip: usize, bytes
     with_words!(words = region.words => match bytes {
         4 if is_contiguous(addresses, lanes) => {
             let words = &words[(region.offset(addresses[0]) + skip) / 4..][..LANES];
-            row.0.iter_mut().zip(words).for_each(|(own, word)| *own = word.get());
+            for (value, word) in row.0.iter_mut().zip(words) {
+                *value = word.get();
+            }
         }
-        4 => each_lane(lanes, |lane| row[lane] = words[(region.offset(addresses[lane]) + skip) / 4].get()),
-        _ => each_lane(lanes, |lane| row[lane] = memory::get(words, region.offset(addresses[lane]) + skip, bytes)),
+        4 => for_each_lane(lanes, |lane| row[lane] = words[(region.offset(addresses[lane]) + skip) / 4].get()),
+        _ => for_each_lane(lanes, |lane| row[lane] = memory::get(words, region.offset(addresses[lane]) + skip, bytes)),
     });
 }
 
-/// Writes `bytes` of the `width` bytes that each lane has.
+/// Writes `bytes` bytes for each lane, at `skip` bytes past its address. `width` is the size of the lane's whole
+/// access, which decides the order of the lanes.
 #[inline(always)]
 pub(super) fn write_row(
     region: Region,
@@ -51,10 +54,14 @@ pub(super) fn write_row(
     with_words!(words = region.words => match bytes {
         4 if is_contiguous(addresses, lanes) => {
             let words = &words[(region.offset(addresses[0]) + skip) / 4..][..LANES];
-            words.iter().zip(row.0).for_each(|(word, value)| word.set(value));
+            for (word, value) in words.iter().zip(row.0) {
+                word.set(value);
+            }
         }
-        4 => each_writer(lanes, width, |lane| words[(region.offset(addresses[lane]) + skip) / 4].set(row[lane])),
-        _ => each_writer(lanes, width, |lane| {
+        4 => for_each_lane_in_write_order(lanes, width, |lane| {
+            words[(region.offset(addresses[lane]) + skip) / 4].set(row[lane]);
+        }),
+        _ => for_each_lane_in_write_order(lanes, width, |lane| {
             memory::set(words, region.offset(addresses[lane]) + skip, bytes, row[lane]);
         }),
     });
@@ -63,13 +70,13 @@ pub(super) fn write_row(
 /// Reads 16 bytes for each lane.
 #[inline(always)]
 pub(super) fn read_quads(region: Region, addresses: &Addresses, lanes: Lanes, quads: &mut [[u32; 4]; LANES]) {
-    with_words!(words = region.words => each_lane(lanes, #[inline(always)] |lane| {
+    with_words!(words = region.words => for_each_lane(lanes, #[inline(always)] |lane| {
         let [a, b, c, d] = &words.as_chunks().0[region.offset(addresses[lane]) / 16];
         quads[lane] = [a.get(), b.get(), c.get(), d.get()];
     }));
 }
 
-/// Whether all lanes take part, each a word after the one before.
+/// Whether all lanes are active and access consecutive words.
 #[inline(always)]
 fn is_contiguous(addresses: &Addresses, lanes: Lanes) -> bool {
     let gaps =
@@ -77,11 +84,12 @@ fn is_contiguous(addresses: &Addresses, lanes: Lanes) -> bool {
     lanes == Lanes::ALL && addresses[1] == addresses[0].wrapping_add(4) && gaps() == 0
 }
 
-/// An H100 writes 128 bytes' worth of lanes at a time, and of those that write the same bytes the lowest wins.
+/// Calls `work` for the lanes in an order that lets the right lane write last. An H100 writes 128 bytes' worth of lanes
+/// at a time, and among the lanes of such a group that write the same bytes, the lowest wins.
 #[inline(always)]
-pub(super) fn each_writer(lanes: Lanes, width: usize, mut work: impl FnMut(usize)) {
-    let last = (128 >> width.max(4).ilog2()) - 1;
-    for lane in (0..LANES).map(|i| (i ^ last) % LANES) {
+pub(super) fn for_each_lane_in_write_order(lanes: Lanes, width: usize, mut work: impl FnMut(usize)) {
+    let last_of_group = (128 >> width.max(4).ilog2()) - 1;
+    for lane in (0..LANES).map(|i| (i ^ last_of_group) % LANES) {
         if lanes.has(lane) {
             work(lane);
         }
@@ -89,25 +97,29 @@ pub(super) fn each_writer(lanes: Lanes, width: usize, mut work: impl FnMut(usize
 }
 
 #[inline(always)]
-fn each_lane(lanes: Lanes, mut work: impl FnMut(usize)) {
+fn for_each_lane(lanes: Lanes, mut work: impl FnMut(usize)) {
     if lanes == Lanes::ALL {
         for lane in 0..LANES {
             work(lane);
         }
     } else {
-        lanes.iter().for_each(work);
+        for lane in lanes.iter() {
+            work(lane);
+        }
     }
 }
 
-impl<O: Observer> Running<'_, O> {
+impl<O: Observer> RunningWarp<'_, O> {
     /// The first global address of a strong access. Such an access has to wait for the warp's turn.
     pub(super) fn strong_address(&self, access: &Access, instruction: &Instruction, active: Lanes) -> Option<u64> {
         if !access.order.is_strong() || !matches!(access.address.space, Space::Generic | Space::Global) {
             return None;
         }
         let addresses = self.grid.addresses(&self.warp.registers, &instruction.inputs, access.address);
-        let mut own = active.iter().map(|lane| addresses[lane]);
-        own.find(|&address| access.address.space == Space::Global || Space::of(address) == Space::Global)
+        active
+            .iter()
+            .map(|lane| addresses[lane])
+            .find(|&address| access.address.space == Space::Global || Space::of(address) == Space::Global)
     }
 
     pub(super) fn wrote_to(&mut self, space: Space) {
@@ -128,7 +140,7 @@ impl<O: Observer> Running<'_, O> {
                 if access.order != Order::Weak {
                     self.poll(site, addresses[active.first().unwrap_or(0)]);
                 }
-                spaces!(self).each(
+                spaces!(self).for_each_region(
                     site,
                     request,
                     &addresses,
@@ -146,8 +158,10 @@ impl<O: Observer> Running<'_, O> {
     }
 
     pub(super) fn store(&mut self, site: Site, access: &Access, active: Lanes) -> Execution<()> {
-        let (inputs, mut written) = (&site.instruction.inputs, Space::Local);
-        let (registers, bytes) = (&self.warp.registers, access.row_bytes());
+        let inputs = &site.instruction.inputs;
+        let mut written_space = Space::Local;
+        let registers = &self.warp.registers;
+        let bytes = access.row_bytes();
         let part = |value: u128, &slot: &Slot, lane| {
             value << (8 * bytes) | u128::from(registers[slot][lane] & u32::MAX >> (32 - 8 * bytes))
         };
@@ -162,7 +176,7 @@ impl<O: Observer> Running<'_, O> {
             #[inline(always)]
             || {
                 let addresses = self.grid.addresses(&self.warp.registers, inputs, access.address);
-                spaces!(self).each(
+                spaces!(self).for_each_region(
                     site,
                     request,
                     &addresses,
@@ -170,7 +184,7 @@ impl<O: Observer> Running<'_, O> {
                     &mut self.cluster.observer,
                     #[inline(always)]
                     |region, lanes| {
-                        written = widest(written, region.space);
+                        written_space = more_visible(written_space, region.space);
                         for (i, &slot) in stored.iter().enumerate() {
                             write_row(
                                 region,
@@ -186,26 +200,32 @@ impl<O: Observer> Running<'_, O> {
                 )
             },
         );
-        self.wrote_to(written);
+        self.wrote_to(written_space);
         result
     }
 
-    /// Notes a look at memory that another thread may change.
+    /// Records a read of memory that another thread may change.
     fn poll(&mut self, site: Site, address: u64) {
-        self.warp.polled(site.pc, address);
+        self.warp.record_poll(site.pc, address);
         if let Some(value) = self.grid.word_at(address) {
             self.warp.watch(site.pc, address, value);
         }
     }
 
-    /// Lanes take effect in order, lowest first. In global memory the warp has its turn, so no other thread runs.
+    /// Executes an atomic lane by lane, the lowest first. In global memory it runs in the warp's turn, so no other
+    /// simulated thread runs meanwhile.
     pub(super) fn atomic(&mut self, site: Site, access: &Access, atomic: Atomic, active: Lanes) -> Execution<()> {
-        let (Instruction { outputs, inputs, .. }, bytes) = (site.instruction, usize::from(access.element_bytes));
-        let (addresses, rows) = (self.grid.addresses(&self.warp.registers, inputs, access.address), bytes.div_ceil(4));
-        let (count, unused) = (usize::from(access.bytes) / bytes, 128 - 8 * bytes);
+        let Instruction { outputs, inputs, .. } = site.instruction;
+        let bytes = usize::from(access.element_bytes);
+        let addresses = self.grid.addresses(&self.warp.registers, inputs, access.address);
+        let rows = bytes.div_ceil(4);
+        let count = usize::from(access.bytes) / bytes;
+        let unused_bits = 128 - 8 * bytes;
         let request = Request { may_overhang: atomic.compares() && bytes == 4, ..Request::of(access).writing() };
-        let (spaces, mut written, mut strayed): (Spaces, _, _) = (spaces!(self), Space::Local, None);
-        spaces.each(site, request, &addresses, active, &mut self.cluster.observer, |region, lanes| {
+        let spaces: AddressSpaces = spaces!(self);
+        let mut written_space = Space::Local;
+        let mut out_of_bounds_lane = None;
+        spaces.for_each_region(site, request, &addresses, active, &mut self.cluster.observer, |region, lanes| {
             let registers = &mut self.warp.registers;
             for (lane, i) in lanes.iter().flat_map(|lane| (0..count).map(move |i| (lane, i))) {
                 let operand = |i: usize| {
@@ -218,16 +238,17 @@ impl<O: Observer> Running<'_, O> {
                 let address = addresses[lane] + (i * bytes) as u64;
                 let old = loop {
                     let old = region.get(address, bytes);
-                    let new = atomic.apply(region.space, old, operand(i), operand(count + i)) << unused >> unused;
+                    let new =
+                        atomic.apply(region.space, old, operand(i), operand(count + i)) << unused_bits >> unused_bits;
                     if new == old {
                         break old;
                     } else if request.may_overhang
                         && (new ^ old) as u32 & !spaces.bytes_in_bounds(&region, request, address) != 0
                     {
-                        strayed = strayed.or(Some(lane));
+                        out_of_bounds_lane.get_or_insert(lane);
                         break old;
                     } else if region.replace(address, bytes, old, new) {
-                        written = widest(written, region.space);
+                        written_space = more_visible(written_space, region.space);
                         break old;
                     }
                 };
@@ -236,16 +257,16 @@ impl<O: Observer> Running<'_, O> {
                 }
             }
         })?;
-        if let Some(lane) = strayed {
+        if let Some(lane) = out_of_bounds_lane {
             return Err(spaces.fault(site, Request { may_overhang: false, ..request }, &addresses, lane, active));
         }
         self.poll(site, addresses[active.first().unwrap_or(0)]);
-        self.wrote_to(written);
+        self.wrote_to(written_space);
         Ok(())
     }
 }
 
 /// Of two spaces, the one that more threads can see.
-fn widest(a: Space, b: Space) -> Space {
+fn more_visible(a: Space, b: Space) -> Space {
     if a == Space::Global || b == Space::Local { a } else { b }
 }

@@ -1,19 +1,19 @@
 //! Asynchronous copies, and the commits and waits for them.
 //!
-//! A new kind of copy calls [`Running::issue_async`], and makes its accesses with the operation that it gets. Checks learn
-//! the rest from the events.
+//! The machine copies the data at once. To add a kind of copy, call [`RunningWarp::issue_async`], and pass the operation
+//! that it returns to the copy's accesses. The checks learn everything else from the events.
 
 use lanescope_isa::op::AsyncCopy;
 use lanescope_isa::{LANES, Lanes, Row, Space, vectorized};
 
-use super::access::{each_writer, read_quads, spaces};
+use super::access::{for_each_lane_in_write_order, read_quads, spaces};
 use super::fault::Execution;
-use super::regions::{Request, Spaces, with_words};
-use super::warp::Running;
+use super::regions::{AddressSpaces, Request, with_words};
+use super::warp::RunningWarp;
 use crate::events::{AsyncOperation, CopySource, Observer, Proxy, Site};
 use crate::memory::{self, Word};
 
-impl<O: Observer> Running<'_, O> {
+impl<O: Observer> RunningWarp<'_, O> {
     fn issue_async(&mut self, site: Site, lanes: Lanes, proxy: Proxy) -> AsyncOperation {
         let groups = self.cluster.groups.get(site.warp as usize);
         let group = groups.map_or(0, |groups| groups.committed(lanes.first().unwrap_or(0)));
@@ -41,7 +41,7 @@ impl<O: Observer> Running<'_, O> {
         let operands = site.instruction.operands();
         let bytes = usize::from(copy.bytes);
         let request = |address| Request { operation: Some(&operation), ..Request::reading(address, bytes) };
-        let spaces: Spaces = spaces!(self);
+        let spaces: AddressSpaces = spaces!(self);
         let registers = &self.warp.registers;
         let observer = &mut self.cluster.observer;
         vectorized(
@@ -52,7 +52,7 @@ impl<O: Observer> Running<'_, O> {
                 let sizes = &registers[operands.source_bytes[0]];
                 let mut data = [[0; 4]; LANES];
                 let whole = active & Lanes::such_that(|lane| sizes[lane] as usize >= bytes);
-                spaces.each(
+                spaces.for_each_region(
                     site,
                     request(copy.from),
                     &from,
@@ -63,14 +63,16 @@ impl<O: Observer> Running<'_, O> {
                         16 => read_quads(region, &from, lanes, &mut data),
                         _ => with_words!(words = region.words => for lane in lanes.iter() {
                             let words = &words[region.offset(from[lane]) / 4..][..bytes / 4];
-                            data[lane].iter_mut().zip(words).for_each(|(copied, word)| *copied = word.get());
+                            for (copied, word) in data[lane].iter_mut().zip(words) {
+                                *copied = word.get();
+                            }
                         }),
                     },
                 )?;
                 // A lane that reads nothing may have any source address.
                 for lane in (active & !whole).iter().filter(|&lane| sizes[lane] > 0) {
                     let partial = Request { bytes: sizes[lane] as usize, ..request(copy.from) };
-                    spaces.each(site, partial, &from, Lanes::only(lane), observer, |region, _| {
+                    spaces.for_each_region(site, partial, &from, Lanes::only(lane), observer, |region, _| {
                         for i in 0..partial.bytes {
                             data[lane][i / 4] |= (region.get(from[lane] + i as u64, 1) as u32) << (8 * (i % 4));
                         }
@@ -78,7 +80,7 @@ impl<O: Observer> Running<'_, O> {
                 }
                 let source = CopySource { addresses: from, bytes: Row::from_fn(|lane| sizes[lane].min(bytes as u32)) };
                 let copied = |lane: usize| memory::joined(data[lane]);
-                spaces.each(
+                spaces.for_each_region(
                     site,
                     Request { source: Some(&source), ..request(copy.to).storing(&copied) },
                     &to,
@@ -86,11 +88,15 @@ impl<O: Observer> Running<'_, O> {
                     observer,
                     #[inline(always)]
                     |region, lanes| {
-                        with_words!(words = region.words => each_writer(lanes, bytes, #[inline(always)] |lane| {
+                        with_words!(words = region.words => for_each_lane_in_write_order(lanes, bytes, #[inline(always)] |lane| {
                             let first = region.offset(to[lane]) / 4;
                             match bytes {
-                                16 => (0..4).for_each(|i| words.as_chunks::<4>().0[first / 4][i].set(data[lane][i])),
-                                _ => (0..bytes / 4).for_each(|i| words[first + i].set(data[lane][i])),
+                                16 => for (word, value) in words.as_chunks::<4>().0[first / 4].iter().zip(data[lane]) {
+                                    word.set(value);
+                                },
+                                _ => for i in 0..bytes / 4 {
+                                    words[first + i].set(data[lane][i]);
+                                },
                             }
                         }));
                     },

@@ -4,19 +4,19 @@ use lanescope_isa::{Lanes, Space};
 
 use super::fault::Fault;
 use super::plain_name;
-use super::regions::{Addresses, Region, Request, Spaces, permits};
+use super::regions::{AddressSpaces, Addresses, Region, Request, permits};
 use crate::detail::{BadAccess, Bounds, Detail, Memory, ViewShape};
 use crate::events::Site;
 
-impl Spaces<'_> {
-    /// The fault of `lane`, which is one of `lanes`.
+impl AddressSpaces<'_> {
+    /// The fault of the bad address in `lane`. It also lists the other `lanes` whose addresses are bad in the same way.
     #[cold]
     pub(super) fn fault(&self, site: Site, request: Request, at: &Addresses, lane: usize, lanes: Lanes) -> Box<Fault> {
         let region_of = |lane: usize| self.region(site, request.address, at[lane], lane);
         let is_misaligned = |lane: usize| !at[lane].is_multiple_of(request.align as u64);
         let is_inside = |lane: usize| {
             let unaligned = Request { align: 1, ..request };
-            let fits = |region: &Region| !self.fitting(region, unaligned, at, Lanes::only(lane)).is_empty();
+            let fits = |region: &Region| !self.valid_lanes(region, unaligned, at, Lanes::only(lane)).is_empty();
             region_of(lane).is_some_and(|region| permits(&region, request) && fits(&region))
         };
         let region = region_of(lane);
@@ -34,7 +34,7 @@ impl Spaces<'_> {
         } else {
             Detail::OutOfBounds(bad_access(Lanes::such_that(|other| lanes.has(other) && !is_inside(other))))
         };
-        Fault::new(detail).by(Lanes::only(lane))
+        Fault::new(detail).in_lanes(Lanes::only(lane))
     }
 
     fn bounds(&self, request: Request, address: u64, region: &Region) -> Bounds {

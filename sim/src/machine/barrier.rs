@@ -16,19 +16,21 @@ pub(super) struct WarpAtBarrier {
     /// The thread count, which is 0 for the whole block.
     pub(super) threads: u32,
     pub(super) kind: BarrierKind,
-    /// How many live lanes have a predicate that holds, and how many are live.
+    /// The number of live lanes whose predicate is true.
     pub(super) true_votes: u32,
+    /// The number of live lanes.
     pub(super) votes: u32,
 }
 
 #[derive(Clone, Copy, Default, Hash)]
 pub(super) struct Barrier {
-    /// What the first warp to arrive asked for: 0 for all warps that have not exited.
+    /// The thread count of the first warp to arrive. 0 stands for all warps that have not exited.
     pub(super) threads: u32,
-    /// Each arrival counts 32, however many of the warp's lanes are live.
+    /// The number of threads that have arrived. Each warp counts as 32, however many of its lanes are live.
     pub(super) arrived: u32,
-    /// As bits: the warps that have arrived, and those of them that wait.
+    /// The mask of the warps that have arrived.
     pub(super) present: u32,
+    /// The mask of the warps that have arrived and wait.
     pub(super) waiting: u32,
     true_votes: u32,
     votes: u32,
@@ -38,7 +40,7 @@ pub(super) struct Barrier {
 pub(super) struct Barriers(pub(super) [Barrier; BARRIERS]);
 
 impl Barrier {
-    /// The number of threads that complete it.
+    /// The number of threads that complete the barrier.
     pub(super) fn needed(&self, live_warps: u32) -> u32 {
         if self.threads == 0 { live_warps * LANES as u32 } else { self.threads }
     }
@@ -59,23 +61,24 @@ impl Barriers {
         let Some(barrier) = self.0.get_mut(number as usize) else {
             return Err(Fault::new(Detail::BarrierNumber { number }));
         };
-        let spelled_out = |threads: u32| if threads == 0 { block_warps * LANES as u32 } else { threads };
+        let explicit_count = |threads: u32| if threads == 0 { block_warps * LANES as u32 } else { threads };
         if !threads.is_multiple_of(LANES as u32) {
             return Err(Fault::divergent(DivergentSync::PartialWarpCount { threads }));
         } else if barrier.arrived == 0 {
             barrier.threads = threads;
-        } else if spelled_out(barrier.threads) != spelled_out(threads) {
-            let [threads, earlier_threads] = [threads, barrier.threads].map(spelled_out);
+        } else if explicit_count(barrier.threads) != explicit_count(threads) {
+            let [threads, earlier_threads] = [threads, barrier.threads].map(explicit_count);
             return Err(Fault::divergent(DivergentSync::CountsDiffer { barrier: number, threads, earlier_threads }));
         }
         barrier.arrived += LANES as u32;
         barrier.present |= 1 << warp;
         barrier.waiting |= u32::from(arrival.kind.waits()) << warp;
-        (barrier.true_votes, barrier.votes) = (barrier.true_votes + arrival.true_votes, barrier.votes + arrival.votes);
+        barrier.true_votes += arrival.true_votes;
+        barrier.votes += arrival.votes;
         Ok(())
     }
 
-    /// Resets a barrier that is complete, and gives its number and what it was.
+    /// Resets a barrier that is complete, and returns its number and its state before the reset.
     pub(super) fn take_complete(&mut self, live_warps: u32) -> Option<(usize, Barrier)> {
         let number =
             self.0.iter().position(|barrier| barrier.arrived > 0 && barrier.arrived >= barrier.needed(live_warps))?;

@@ -11,13 +11,13 @@ use super::warp::{Pause, Warp};
 use crate::detail::DivergentSync;
 use crate::events::{Arrival, BarrierId, Completion, Observer, Phase, Release, Site, Warps};
 
-/// Each set of warps has a bit for each warp of the block.
+/// A thread block. Its sets of warps are masks with a bit for each warp.
 pub(super) struct Block {
-    /// Its position in its cluster.
+    /// The block's rank in its cluster.
     pub(super) rank: u32,
     pub(super) warps: Vec<Warp>,
     pub(super) barriers: Barriers,
-    /// How many phases each of those barriers has completed.
+    /// The number of phases that each named barrier has completed.
     phases: [u32; BARRIERS],
     /// The warps that have not exited.
     pub(super) live: u32,
@@ -26,7 +26,7 @@ pub(super) struct Block {
     pub(super) cluster_barrier: ClusterBarrier,
 }
 
-/// Where the warps of one block are with respect to their cluster's barrier.
+/// The state of one block's warps at their cluster's barrier.
 #[derive(Default, Hash)]
 pub(super) struct ClusterBarrier {
     /// The warps that have arrived in the current phase.
@@ -39,9 +39,9 @@ pub(super) struct ClusterBarrier {
 /// What the warps have done in one round.
 #[derive(Default)]
 pub(super) struct Round {
-    /// Whether any has done more than to spin.
+    /// Whether any warp has done more than spin.
     pub(super) has_progressed: bool,
-    /// Whether any stands at a strong access to global memory.
+    /// Whether any warp has stopped at a strong access to global memory.
     pub(super) needs_turn: bool,
 }
 
@@ -75,21 +75,21 @@ impl Block {
         Phase { barrier: BarrierId::Named { rank: self.rank, number }, number: self.phases[number as usize] }
     }
 
-    /// Lets each warp run once. With `turn`, only those run that stand at a strong access to global memory.
+    /// Lets each warp run once. With `is_turn`, only the warps that have stopped at a strong access to global memory run.
     pub(super) fn run_warps<O: Observer>(
         &mut self,
         grid: &Grid,
         cluster: &mut ClusterState<O>,
-        turn: bool,
+        is_turn: bool,
         round: &mut Round,
     ) -> Execution<()> {
         for index in 0..self.warps.len() {
             let warp = &mut self.warps[index];
             let bit = 1 << index;
-            if self.live & !self.blocked & bit == 0 || turn && warp.next_strong.is_none() {
+            if self.live & !self.blocked & bit == 0 || is_turn && warp.next_strong.is_none() {
                 continue;
             }
-            let pause = warp.run(grid, cluster, turn)?;
+            let pause = warp.run(grid, cluster, is_turn)?;
             round.has_progressed |= warp.has_written || !matches!(pause, Pause::Spinning);
             match pause {
                 Pause::Exited => self.live &= !bit,
@@ -147,7 +147,7 @@ impl Block {
         Ok(())
     }
 
-    /// Lets the warps go on that wait for a phase of the cluster's barrier which is complete.
+    /// Releases the warps that wait for a completed phase of the cluster's barrier.
     pub(super) fn pass_cluster_barrier<O: Observer>(&mut self, grid: &Grid, cluster: &mut ClusterState<O>) {
         let passing = self.cluster_barrier.waiting & self.cluster_barrier.may_pass;
         self.cluster_barrier.waiting &= !passing;

@@ -17,21 +17,22 @@ pub(crate) struct Bounds<'a> {
     /// The size of dynamic shared memory.
     dynamic_bytes: u32,
     /// Whether shared, constant and local memory each have more than one variable.
-    has_several: [bool; 3],
+    has_several_variables: [bool; 3],
     /// The views of each allocation, by its region. An allocation that one view fills is left out.
     views: FxHashMap<u64, Vec<BoundView<'a>>>,
-    /// The first instruction that accessed a variable which its code does not show.
+    /// The first instruction that accessed memory through a pointer which cannot be traced to a variable.
     first_untraced: AtomicU32,
 }
 
 pub(super) struct BoundView<'a> {
     pub(super) view: &'a View,
     elements: Elements,
-    /// The words of the parameters that point at it.
+    /// The words of the kernel's parameters that point at the view.
     parameters: Roots,
 }
 
-fn position_of(space: Space) -> usize {
+/// The index of a space in [`Bounds::has_several_variables`].
+fn space_index(space: Space) -> usize {
     usize::from(space == Space::Const) + 2 * usize::from(space == Space::Local)
 }
 
@@ -45,15 +46,21 @@ impl<'a> Bounds<'a> {
             let parameters = Roots(pointing.fold(0, |roots, (index, _)| roots | Roots::only(index).0));
             views.entry(region_of(view.address)).or_default().push(BoundView { view, elements, parameters });
         }
-        let fills = |it: &BoundView| memory.near(it.view.address).is_some_and(|own| own.bytes == it.elements.run_bytes);
-        views.retain(|_, views| !views.iter().all(fills));
-        let has_several = [Space::Shared, Space::Const, Space::Local].map(|space| {
-            let mut starts =
-                program.variables.iter().filter(|it| it.space == space).map(|it| (it.function, it.address));
+        let fills_allocation = |bound: &BoundView| {
+            memory.near(bound.view.address).is_some_and(|allocation| allocation.bytes == bound.elements.run_bytes)
+        };
+        views.retain(|_, views| !views.iter().all(fills_allocation));
+        let has_several_variables = [Space::Shared, Space::Const, Space::Local].map(|space| {
+            let mut starts = program
+                .variables
+                .iter()
+                .filter(|variable| variable.space == space)
+                .map(|variable| (variable.function, variable.address));
             starts.next().is_some_and(|first| starts.any(|other| other != first))
         });
-        let (variables, first_untraced) = (&program.variables[..], AtomicU32::new(u32::MAX));
-        Self { variables, dynamic_bytes: launch.shared, has_several, views, first_untraced }
+        let variables = &program.variables[..];
+        let first_untraced = AtomicU32::new(u32::MAX);
+        Self { variables, dynamic_bytes: launch.shared, has_several_variables, views, first_untraced }
     }
 
     /// The variables in a space that a pointer with these roots may point into.
@@ -62,30 +69,36 @@ impl<'a> Bounds<'a> {
         let indices = std::iter::successors(Some(roots.0), |bits| Some(bits & bits.wrapping_sub(1)));
         let firsts = indices.take_while(|&bits| bits != 0).map(|bits| bits.trailing_zeros() as usize);
         let variables = self.variables;
-        firsts.flat_map(move |first| variables.iter().skip(first).step_by(64)).filter(move |it| it.space == space)
+        firsts
+            .flat_map(move |first| variables.iter().skip(first).step_by(64))
+            .filter(move |variable| variable.space == space)
     }
 
-    /// A variable's addresses in its space. A local one's frame starts at `frame`.
+    /// A variable's addresses in its space. `frame` is the start of a local variable's stack frame, and 0 for any
+    /// other.
     #[inline(always)]
     pub(super) fn extent(&self, variable: &Variable, frame: u32) -> Range<u64> {
         let start = u64::from(frame) + u64::from(variable.address);
         start..start + u64::from(variable.bytes.unwrap_or(self.dynamic_bytes))
     }
 
-    /// Notes an access that could be checked only against all of its space.
+    /// Records an access that could be checked only against the bounds of its whole space.
     #[inline]
-    pub(super) fn note_untraced(&self, space: Space, address: u64, site: Site) {
-        let is_the_systems = match &site.instruction.op {
+    pub(super) fn record_untraced(&self, space: Space, address: u64, site: Site) {
+        let is_implicit = match &site.instruction.op {
             Op::Load(access) | Op::Store(access) if access.purpose == Purpose::Argument => true,
             Op::Call(_) => true,
             _ => space == Space::Shared && address < SharedLayout::RESERVED.into(),
         };
-        if self.has_several[position_of(space)] && !is_the_systems && site.pc.0 < self.first_untraced.load(Relaxed) {
+        if self.has_several_variables[space_index(space)]
+            && !is_implicit
+            && site.pc.0 < self.first_untraced.load(Relaxed)
+        {
             self.first_untraced.fetch_min(site.pc.0, Relaxed);
         }
     }
 
-    /// An instruction that may have left its variable unnoticed.
+    /// An instruction that may have gone beyond the bounds of its variable without being noticed.
     pub(crate) fn untraced(&self) -> Option<Pc> {
         Some(Pc(self.first_untraced.load(Relaxed))).filter(|pc| pc.0 != u32::MAX)
     }
@@ -103,13 +116,13 @@ impl<'a> Bounds<'a> {
         all.iter().filter(move |view| !has_root || is_root(view))
     }
 
-    /// Those of `lanes` whose bytes belong to the elements of a view. All addresses lie in one allocation.
+    /// The subset of `lanes` whose bytes belong to the elements of a view. All addresses must lie in one allocation.
     pub(super) fn within_views(&self, roots: Roots, addresses: &[u64; LANES], lanes: Lanes, bytes: usize) -> Lanes {
         let views = self.views(addresses[lanes.first().unwrap_or(0)], roots);
         if views.clone().next().is_none() {
             return lanes;
         }
-        let is_inside = |lane: usize| views.clone().any(|it| it.elements.contains(addresses[lane], bytes as u64));
+        let is_inside = |lane: usize| views.clone().any(|bound| bound.elements.contains(addresses[lane], bytes as u64));
         lanes.iter().filter(|&lane| is_inside(lane)).fold(Lanes::NONE, |inside, lane| inside | Lanes::only(lane))
     }
 }

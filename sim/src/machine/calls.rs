@@ -9,7 +9,7 @@ use lanescope_isa::{Instruction, LANES, Lanes, Pc, Program, Span};
 
 use super::fault::{Execution, Fault};
 use super::paths::Path;
-use super::warp::Running;
+use super::warp::RunningWarp;
 use crate::Detail;
 use crate::events::{Observer, Site, StackChange};
 use crate::memory;
@@ -52,19 +52,24 @@ impl Stack {
         called.map(|activation| activation.frame).chain((function == 0).then_some(0))
     }
 
-    /// Innermost first.
+    /// The call instructions that have not returned, the innermost first.
     pub(super) fn callers(&self) -> impl Iterator<Item = Pc> {
         self.activations.iter().rev().map(|activation| activation.call)
     }
 
-    /// Gives the address of more room.
+    /// Allocates `bytes` on top of the stack, and returns their local address.
     fn grow(&mut self, bytes: u64, align: u32, program: &Program) -> Execution<u32> {
-        let (base, most) = (program.functions[0].frame.bytes, program.max_stack_bytes);
+        let kernel_frame_bytes = program.functions[0].frame.bytes;
+        let max_stack_bytes = program.max_stack_bytes;
         let start = self.top().next_multiple_of(align);
-        let (end, hidden) =
-            (u64::from(start).saturating_add(bytes), 4 * self.saved.len() + 16 * self.activations.len());
-        if end.saturating_add(hidden as u64) > u64::from(base) + most {
-            return Err(Fault::new(Detail::StackOverflow { limit_bytes: most, depth: self.activations.len() }));
+        // On a GPU, saved registers and return addresses take room on the stack too.
+        let end = u64::from(start).saturating_add(bytes);
+        let bookkeeping_bytes = 4 * self.saved.len() + 16 * self.activations.len();
+        if end.saturating_add(bookkeeping_bytes as u64) > u64::from(kernel_frame_bytes) + max_stack_bytes {
+            return Err(Fault::new(Detail::StackOverflow {
+                limit_bytes: max_stack_bytes,
+                depth: self.activations.len(),
+            }));
         }
         self.words.resize(end.div_ceil(4) as usize, Cell::new(0));
         Ok(start)
@@ -78,7 +83,9 @@ impl Stack {
         mut notify: impl FnMut(StackChange),
     ) {
         for (source, target) in sources.iter().zip(targets) {
-            let (from, to, bytes) = (from + source.offset, to + target.offset, source.bytes.min(target.bytes));
+            let from = from + source.offset;
+            let to = to + target.offset;
+            let bytes = source.bytes.min(target.bytes);
             notify(StackChange::Copied { from, to, bytes });
             let unit = if (from | to | bytes).is_multiple_of(4) { 4 } else { 1 };
             for i in (0..bytes).step_by(unit) {
@@ -90,22 +97,25 @@ impl Stack {
 
 impl Hash for Stack {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        self.words.iter().for_each(|word| hasher.write_u32(word.get()));
+        for word in self.words.iter() {
+            hasher.write_u32(word.get());
+        }
         (&self.activations, &self.saved).hash(hasher);
     }
 }
 
-impl<O: Observer> Running<'_, O> {
+impl<O: Observer> RunningWarp<'_, O> {
     /// Executes the path's instruction, and hands its lanes back to the warp's paths.
     pub(super) fn call_or_return(&mut self, path: Path) -> Execution<()> {
-        let (site, mut destinations) = (self.site(path.pc), [path.pc.next(); LANES]);
+        let site = self.site(path.pc);
+        let mut destinations = [path.pc.next(); LANES];
         for lane in path.lanes.iter() {
             let destination = match &site.instruction.op {
                 Op::Call(call) if call.callee == Callee::Function => self.call(site, call, lane),
                 Op::Call(call) => self.call_runtime(site, call, lane).map(|()| path.pc.next()),
-                _ => Ok(self.leave(site, lane)),
+                _ => Ok(self.return_from_call(site, lane)),
             };
-            destinations[lane] = destination.map_err(|fault| fault.by(Lanes::only(lane)))?;
+            destinations[lane] = destination.map_err(|fault| fault.in_lanes(Lanes::only(lane)))?;
         }
         match &site.instruction.op {
             Op::Call(call) => self.diverge(
@@ -120,13 +130,16 @@ impl<O: Observer> Running<'_, O> {
     }
 
     fn call(&mut self, site: Site, call: &Call, lane: usize) -> Execution<Pc> {
-        let (program, registers) = (self.grid.program, &self.warp.registers);
+        let program = self.grid.program;
+        let registers = &self.warp.registers;
         let address = registers.pair(&site.instruction.inputs, lane);
         let Some(index) = program.function_at(address) else {
             return Err(Fault::new(Detail::UnknownFunction { address }));
         };
-        let (function, stack) = (&program.functions[index], &mut self.warp.stacks[lane]);
-        let (caller, top_before) = (stack.frame(), stack.top());
+        let function = &program.functions[index];
+        let stack = &mut self.warp.stacks[lane];
+        let caller = stack.frame();
+        let top_before = stack.top();
         let frame = stack.grow(function.frame.bytes.into(), function.frame.align, program)?;
         let mut notify = |change| self.cluster.observer.stack(site, lane, change);
         notify(StackChange::Entered { top: top_before, function: index });
@@ -139,8 +152,9 @@ impl<O: Observer> Running<'_, O> {
         Ok(function.entry)
     }
 
-    fn leave(&mut self, site: Site, lane: usize) -> Pc {
-        let (program, stack) = (self.grid.program, &mut self.warp.stacks[lane]);
+    fn return_from_call(&mut self, site: Site, lane: usize) -> Pc {
+        let program = self.grid.program;
+        let stack = &mut self.warp.stacks[lane];
         let activation = stack.activations.pop().expect("only a function that was called has a `Return`");
         let function = &program.functions[activation.function];
         let mut notify = |change| self.cluster.observer.stack(site, lane, change);
@@ -151,31 +165,34 @@ impl<O: Observer> Running<'_, O> {
         if activation.is_recursive {
             notify(StackChange::Restored { function: activation.function });
             let saved = stack.saved.drain(stack.saved.len() - function.slots.len()..);
-            self.warp.registers.0[function.slots.clone()]
-                .iter_mut()
-                .zip(saved)
-                .for_each(|(row, value)| row[lane] = value);
+            for (row, value) in self.warp.registers.0[function.slots.clone()].iter_mut().zip(saved) {
+                row[lane] = value;
+            }
         }
         activation.call.next()
     }
 
     /// `alloca` and `stackrestore`.
     pub(super) fn resize_stacks(&mut self, site: Site, active: Lanes) -> Execution<()> {
-        let (Instruction { op, outputs, inputs, .. }, functions) = (site.instruction, &self.grid.program.functions);
-        let (registers, stacks) = (&mut self.warp.registers, &mut self.warp.stacks);
+        let Instruction { op, outputs, inputs, .. } = site.instruction;
+        let functions = &self.grid.program.functions;
+        let registers = &mut self.warp.registers;
+        let stacks = &mut self.warp.stacks;
         stacks.resize_with(LANES, || Stack::new(0));
         for lane in active.iter() {
             let stack = &mut stacks[lane];
             if let Op::Allocate(align) = *op {
                 self.cluster.observer.stack(site, lane, StackChange::Grown { top: stack.top() });
                 let address = stack.grow(registers.pair(inputs, lane), align, self.grid.program);
-                let address = address.map_err(|fault| fault.by(Lanes::only(lane)))?;
-                outputs.iter().zip([address, 0]).for_each(|(&slot, value)| registers[slot][lane] = value);
+                let address = address.map_err(|fault| fault.in_lanes(Lanes::only(lane)))?;
+                for (&slot, value) in outputs.iter().zip([address, 0]) {
+                    registers[slot][lane] = value;
+                }
             } else {
                 // The function's own frame stays, whatever the operand.
-                let own =
+                let frame_end =
                     stack.frame() + functions[stack.activations.last().map_or(0, |last| last.function)].frame.bytes;
-                stack.words.truncate(registers[inputs[0]][lane].max(own).div_ceil(4) as usize);
+                stack.words.truncate(registers[inputs[0]][lane].max(frame_end).div_ceil(4) as usize);
             }
         }
         Ok(())

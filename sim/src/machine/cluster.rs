@@ -1,4 +1,5 @@
-//! A cluster: the blocks that run together on one host thread, in rounds between which it can be left and resumed.
+//! A cluster: the blocks that run together on one host thread. It runs in *rounds*, in which each warp runs once, and
+//! it can be suspended between rounds.
 
 use std::cell::Cell;
 use std::hash::{Hash, Hasher};
@@ -12,7 +13,7 @@ use super::printf::Output;
 use super::warp::Warp;
 use crate::events::{AsyncGroups, BarrierId, Completion, Observer, Phase, Time, Warps};
 
-/// A cluster's state is hashed once in this many rounds, once it has gone four times as many without writing.
+/// A cluster's state is hashed once in this many rounds, after four such periods without a write to global memory.
 const HASH_PERIOD: u64 = 64;
 /// A cluster that waits for others is also hashed at each power of two from this round on.
 const FIRST_WAITING_HASH: u64 = 8;
@@ -32,11 +33,11 @@ pub(super) struct ClusterState<O> {
     pub(super) time: Time,
     /// The shared memories of its blocks, each [`Grid::shared_stride`] bytes after the one before.
     pub(super) shared: Vec<Cell<u32>>,
-    /// The async-groups of each warp. It is empty if nothing observes the run.
+    /// The async-groups of each warp. The list is empty if nothing observes the run.
     pub(super) groups: Vec<AsyncGroups>,
-    /// How many phases the cluster's barrier has completed.
+    /// The number of phases that the cluster's barrier has completed.
     pub(super) barrier_phases: u32,
-    /// How many phases the `mbarrier` objects at each address have completed.
+    /// For each address, the number of phases that the `mbarrier` objects there have completed.
     pub(super) mbarrier_phases: FxHashMap<u32, u32>,
     pub(super) output: Output,
     pub(super) faults: Vec<Fault>,
@@ -46,7 +47,7 @@ pub(super) struct ClusterState<O> {
     pub(super) observer: O,
 }
 
-/// What is left of a cluster.
+/// The results of a cluster that has ended.
 pub(crate) struct EndedCluster<O> {
     pub(crate) index: u64,
     pub(crate) complete: bool,
@@ -89,29 +90,30 @@ impl<O: Observer> Cluster<O> {
         }
     }
 
-    /// Lets each warp run once. With `turn`, only those run that stand at a strong access to global memory. Says whether
-    /// there is more to do without the help of other clusters.
-    pub(crate) fn round(&mut self, grid: &Grid, turn: bool) -> bool {
-        let goes_on = self.run_blocks(grid, turn).unwrap_or_else(|fault| {
+    /// Lets each warp run once, and returns whether the cluster can continue without other clusters.
+    ///
+    /// With `is_turn`, only the warps that have stopped at a strong access to global memory run.
+    pub(crate) fn round(&mut self, grid: &Grid, is_turn: bool) -> bool {
+        let can_continue = self.run_blocks(grid, is_turn).unwrap_or_else(|fault| {
             self.stop(*fault);
             false
         });
         if std::mem::take(&mut self.state.wrote_global) {
             self.wrote_global = true;
             for warp in self.blocks.iter_mut().flat_map(|block| &mut block.warps) {
-                warp.watched.clear();
+                warp.polled_words.clear();
             }
             self.forget_states();
-        } else if !turn {
-            self.remember_state(!goes_on && !self.has_ended());
+        } else if !is_turn {
+            self.remember_state(!can_continue && !self.has_ended());
         }
-        goes_on && !turn && !self.cycles.has_recurred
+        can_continue && !is_turn && !self.cycles.has_recurred
     }
 
-    fn run_blocks(&mut self, grid: &Grid, turn: bool) -> Execution<bool> {
+    fn run_blocks(&mut self, grid: &Grid, is_turn: bool) -> Execution<bool> {
         let mut round = Round::default();
         for block in &mut self.blocks {
-            block.run_warps(grid, &mut self.state, turn, &mut round)?;
+            block.run_warps(grid, &mut self.state, is_turn, &mut round)?;
         }
         self.complete_barrier(grid);
         if self.has_exited() {
@@ -147,7 +149,7 @@ impl<O: Observer> Cluster<O> {
         fault.add_to(&mut self.state.faults);
     }
 
-    /// Ends a cluster that loops for ever, as all others do.
+    /// Ends the cluster with a deadlock, once it and all other resident clusters are known to loop for ever.
     pub(crate) fn give_up(&mut self, grid: &Grid, blocks_not_started: u64) {
         self.stop(*self.deadlock(grid, Some(blocks_not_started)));
     }
@@ -162,17 +164,21 @@ impl<O: Observer> Cluster<O> {
         }
         let mut hasher = FxHasher::default();
         for block in &self.blocks {
-            block.warps.iter().for_each(|warp| warp.fingerprint(&mut hasher));
+            for warp in block.warps.iter() {
+                warp.fingerprint(&mut hasher);
+            }
             (&block.barriers, &block.cluster_barrier).hash(&mut hasher);
         }
-        self.state.shared.iter().for_each(|word| hasher.write_u32(word.get()));
+        for word in self.state.shared.iter() {
+            hasher.write_u32(word.get());
+        }
         self.cycles.has_recurred |= self.cycles.fingerprint == Some(hasher.finish());
         if rounds.is_power_of_two() {
             self.cycles.fingerprint = Some(hasher.finish());
         }
     }
 
-    /// Global memory has changed, so what the cluster did before says nothing about what it will do.
+    /// Restarts the cycle detection. After a change in global memory, a state that recurs need not mean a loop.
     pub(crate) fn forget_states(&mut self) {
         self.cycles = CycleDetector::default();
     }
@@ -194,15 +200,15 @@ impl<O: Observer> Cluster<O> {
         self.active_warps() > 0 && self.ready_warps().all(Warp::polls_again)
     }
 
-    /// Whether a word that it polls has another value than when it last looked.
+    /// Whether a word that the cluster polls has changed since the cluster last read it.
     pub(crate) fn has_polled_word_changed(&self, grid: &Grid) -> bool {
-        let mut watched = self.ready_warps().flat_map(|warp| &warp.watched);
-        watched.any(|watched| grid.word_at(watched.address) != Some(watched.value))
+        let mut polled_words = self.ready_warps().flat_map(|warp| &warp.polled_words);
+        polled_words.any(|word| grid.word_at(word.address) != Some(word.value))
     }
 
-    /// Whether it has polled global memory, which something outside the launch may change.
+    /// Whether the cluster has polled global memory, which something outside the launch may change.
     pub(crate) fn watches_global(&self) -> bool {
-        self.warps().any(|warp| !warp.watched.is_empty())
+        self.warps().any(|warp| !warp.polled_words.is_empty())
     }
 
     pub(crate) fn take_progress(&mut self) -> bool {
@@ -229,7 +235,7 @@ impl<O: Observer> Cluster<O> {
         self.has_faulted || self.has_exited()
     }
 
-    /// How many warps have not exited and are not at a barrier.
+    /// The number of warps that have not exited and are not at a barrier.
     pub(crate) fn active_warps(&self) -> u64 {
         self.blocks.iter().map(|block| u64::from((block.live & !block.blocked).count_ones())).sum()
     }
@@ -239,7 +245,7 @@ impl<O: Observer> Cluster<O> {
     }
 
     pub(crate) fn ended(&mut self) -> EndedCluster<O> {
-        let unused = self.state.observer.fork();
+        let placeholder = self.state.observer.fork();
         self.state.observer.finish();
         EndedCluster {
             index: self.state.index,
@@ -247,7 +253,7 @@ impl<O: Observer> Cluster<O> {
             faults: std::mem::take(&mut self.state.faults),
             output: std::mem::take(&mut self.state.output),
             instructions: self.instructions(),
-            observer: std::mem::replace(&mut self.state.observer, unused),
+            observer: std::mem::replace(&mut self.state.observer, placeholder),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Where the warps of a cluster stand when it cannot go on.
+//! The report of a deadlock: where the warps of a cluster have stopped, and what they wait for.
 
 use lanescope_isa::{Lanes, Pc};
 
@@ -6,16 +6,19 @@ use super::Grid;
 use super::block::Block;
 use super::cluster::Cluster;
 use super::fault::Fault;
-use super::paths::State;
+use super::paths::PathState;
 use crate::detail::{Deadlock, Detail, IncompleteBarrier, IndexSet, Role};
 
 impl Block {
-    /// The instructions at which the live warps stand, each with its warps. Those that can run come first.
+    /// The instructions at which the live warps have stopped, each with the mask of its warps. Warps that can run come
+    /// first.
     fn places(&self) -> Vec<(Pc, u32)> {
         let mut places = Vec::<(Pc, u32)>::new();
         for index in Lanes(self.live & !self.blocked).iter().chain(Lanes(self.blocked).iter()) {
             let paths = &self.warps[index].paths;
-            let Some(path) = paths.in_state(State::Ready).last().or(paths.waiting.first().copied()) else { continue };
+            let Some(path) = paths.in_state(PathState::Ready).last().or(paths.waiting.first().copied()) else {
+                continue;
+            };
             match places.iter_mut().find(|(pc, _)| *pc == path.pc) {
                 Some((_, warps)) => *warps |= 1 << index,
                 None => places.push((path.pc, 1 << index)),
@@ -38,7 +41,7 @@ impl Block {
 }
 
 impl<O> Cluster<O> {
-    /// The block that the others wait for: one that loops, or else one that waits for itself.
+    /// The block that the others wait for: one that loops, or else one that waits at a barrier of its own.
     fn slowest_block(&self) -> &Block {
         let looping = self.blocks.iter().find(|block| block.live != block.blocked);
         let waiting = || self.blocks.iter().find(|block| block.blocked != block.cluster_barrier.waiting);
@@ -46,7 +49,7 @@ impl<O> Cluster<O> {
         looping.or_else(waiting).or_else(live).unwrap_or(&self.blocks[0])
     }
 
-    /// The coordinates of its slowest block, and the instruction at which that stands unless it has ended.
+    /// The coordinates of the cluster's slowest block, and that block's current instruction unless it has ended.
     pub(crate) fn position(&self, grid: &Grid) -> ([u32; 3], Option<Pc>) {
         let block = self.slowest_block();
         (grid.block_coordinates(self.state.index, block.rank), block.places().first().map(|&(pc, _)| pc))

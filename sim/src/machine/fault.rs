@@ -3,16 +3,16 @@
 use lanescope_isa::{Lanes, Pc};
 
 use super::paths::Path;
-use super::warp::Running;
+use super::warp::RunningWarp;
 use crate::detail::{Detail, DivergentSync, Role};
 
-/// The result of executing something.
+/// The result of a step of execution, which may fault.
 pub(super) type Execution<T> = Result<T, Box<Fault>>;
 
 /// The most call sites that are shown for a fault inside a device function.
 const MAX_CALLERS: usize = 8;
 
-/// What the machine knows of a finding.
+/// A fault of the kernel, from which a finding is made later.
 #[derive(Clone, Debug)]
 pub(crate) struct Fault {
     pub(crate) detail: Detail,
@@ -32,20 +32,21 @@ impl Fault {
         Self::new(Detail::DivergentSync(detail))
     }
 
-    /// Says which lanes are at fault, if not all that execute the instruction.
-    pub(super) fn by(mut self: Box<Self>, lanes: Lanes) -> Box<Self> {
+    /// Narrows the fault to these lanes. By default, all lanes that execute the instruction are at fault.
+    pub(super) fn in_lanes(mut self: Box<Self>, lanes: Lanes) -> Box<Self> {
         self.lanes = lanes;
         self
     }
 
-    /// Gives it its faulting instruction.
+    /// Sets the faulting instruction and its cluster.
     pub(super) fn at(mut self: Box<Self>, cluster: u64, pc: Pc, role: Role) -> Box<Self> {
         self.cluster = cluster;
         self.places.insert(0, (pc, role));
         self
     }
 
-    /// Adds the fault to a list that has one for each cause: the one from the first cluster, with a count of all.
+    /// Adds the fault to a list with one entry for each cause. An entry is the fault from the lowest cluster, with a
+    /// count of all the faults of that cause.
     pub(crate) fn add_to(self, faults: &mut Vec<Self>) {
         let cause = |fault: &Self| (fault.detail.kind(), fault.places[0].0);
         let Some(known) = faults.iter_mut().find(|known| cause(known) == cause(&self)) else {
@@ -59,7 +60,7 @@ impl Fault {
     }
 }
 
-impl<O> Running<'_, O> {
+impl<O> RunningWarp<'_, O> {
     /// Completes a fault of a path's instruction with its lanes and its callers.
     pub(super) fn locate(&self, mut fault: Box<Fault>, path: Path) -> Box<Fault> {
         let lanes = if fault.lanes.is_empty() { path.lanes } else { fault.lanes };

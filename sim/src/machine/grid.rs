@@ -32,13 +32,14 @@ pub(crate) struct Grid<'a> {
 /// A pointer among the kernel's arguments.
 pub(crate) struct Pointer {
     pub(crate) address: u64,
-    /// Whether the address of any write is computed from it. `None` if the code does not show.
+    /// Whether the address of any write is computed from the pointer. `None` if the code does not show that.
     pub(crate) is_written: Option<bool>,
 }
 
 /// The coordinates of a linear index, with x fastest.
 pub(super) fn coordinates(index: u64, [x, y, _]: [u32; 3]) -> [u32; 3] {
-    let (x, y) = (u64::from(x), u64::from(y));
+    let x = u64::from(x);
+    let y = u64::from(y);
     [index % x, index / x % y, index / x / y].map(|coordinate| coordinate as u32)
 }
 
@@ -63,7 +64,8 @@ impl Grid<'_> {
         self.launch.blocks() / u64::from(self.cluster_blocks())
     }
 
-    /// The distance between the shared memories of a cluster's blocks. As a power of two, it keeps banks and swizzles.
+    /// The distance between the shared memories of a cluster's blocks. It is a power of two, so that banks and swizzles
+    /// are the same in every block.
     pub(crate) fn shared_stride(&self) -> u32 {
         (self.program.shared.dynamic + self.launch.shared).next_power_of_two()
     }
@@ -73,21 +75,22 @@ impl Grid<'_> {
         self.program.shared.dynamic - self.program.shared.base + self.launch.shared
     }
 
-    /// About how much host memory a running cluster takes.
+    /// An estimate of the host memory that a running cluster takes.
     pub(crate) fn cluster_bytes(&self) -> u64 {
-        let thread = 4 * self.program.registers.0.len() as u64 + u64::from(self.program.functions[0].frame.bytes) + 64;
+        let thread_bytes =
+            4 * self.program.registers.0.len() as u64 + u64::from(self.program.functions[0].frame.bytes) + 64;
         let shared = (self.cluster_blocks() - 1) * self.shared_stride() + self.shared_bytes;
-        u64::from(shared) + u64::from(self.cluster_warps()) * LANES as u64 * thread
+        u64::from(shared) + u64::from(self.cluster_warps()) * LANES as u64 * thread_bytes
     }
 
     /// The most blocks that the GPU could hold at once, if registers were no limit.
     pub(crate) fn resident_blocks(&self) -> u64 {
         let gpu = self.gpu;
-        let each = gpu
+        let per_multiprocessor = gpu
             .resident_blocks
             .min(gpu.resident_warps / self.block_warps())
             .min(gpu.shared_bytes / self.shared_bytes.max(1));
-        u64::from(each * gpu.multiprocessors)
+        u64::from(per_multiprocessor * gpu.multiprocessors)
     }
 
     /// The 8 aligned bytes around a global address, as far as its allocation has them.

@@ -1,4 +1,4 @@
-//! `ldmatrix`, `stmatrix`, `movmatrix`, `wmma.load` and `wmma.store`. The whole warp is here.
+//! `ldmatrix`, `stmatrix`, `movmatrix`, `wmma.load` and `wmma.store`. All 32 lanes execute these together.
 
 use lanescope_isa::op::Address;
 use lanescope_isa::{Instruction, Lanes, Route, Row, Space, Tile, vectorized};
@@ -6,24 +6,24 @@ use lanescope_isa::{Instruction, Lanes, Route, Row, Space, Tile, vectorized};
 use super::access::{read_quads, read_row, spaces, write_row};
 use super::fault::Execution;
 use super::regions::{Request, with_words};
-use super::warp::Running;
+use super::warp::RunningWarp;
 use crate::events::{Observer, Site};
 use crate::memory::{self, Word};
 
-/// The 16 bytes of each address lane, one after the other.
+/// Views four registers' worth of data as 32 matrix rows of 16 bytes, one for each lane that gives an address.
 fn matrix_rows(rows: &mut [Row; 4]) -> &mut [[u32; 4]; 32] {
     bytemuck::cast_mut(rows)
 }
 
-impl<O: Observer> Running<'_, O> {
+impl<O: Observer> RunningWarp<'_, O> {
     pub(super) fn load_matrix(&mut self, site: Site, address: Address, route: &Route) -> Execution<()> {
         let Instruction { outputs, inputs, .. } = site.instruction;
         vectorized(
             #[inline(always)]
             || {
-                let (addresses, mut rows) =
-                    (self.grid.addresses(&self.warp.registers, inputs, address), [Row::ZERO; 4]);
-                spaces!(self).each(
+                let addresses = self.grid.addresses(&self.warp.registers, inputs, address);
+                let mut rows = [Row::ZERO; 4];
+                spaces!(self).for_each_region(
                     site,
                     Request::reading(address, 16).in_shared(),
                     &addresses,
@@ -33,23 +33,26 @@ impl<O: Observer> Running<'_, O> {
                     |region, lanes| read_quads(region, &addresses, lanes, matrix_rows(&mut rows)),
                 )?;
                 route.apply(&mut rows);
-                outputs.iter().zip(&rows).for_each(|(&slot, row)| self.warp.registers[slot] = *row);
+                for (&slot, row) in outputs.iter().zip(&rows) {
+                    self.warp.registers[slot] = *row;
+                }
                 Ok(())
             },
         )
     }
 
     pub(super) fn store_matrix(&mut self, site: Site, address: Address, route: &Route) -> Execution<()> {
-        let (inputs, mut rows) = (&site.instruction.inputs, [Row::ZERO; 4]);
-        rows.iter_mut().zip(site.instruction.operands().data).for_each(|(row, &slot)| *row = self.warp.registers[slot]);
+        let inputs = &site.instruction.inputs;
+        let mut rows = [Row::ZERO; 4];
+        for (row, &slot) in rows.iter_mut().zip(site.instruction.operands().data) {
+            *row = self.warp.registers[slot];
+        }
         route.apply(&mut rows);
         let rows = *matrix_rows(&mut rows);
         let data = |lane: usize| memory::joined(rows[lane]);
-        let (addresses, request) = (
-            self.grid.addresses(&self.warp.registers, inputs, address),
-            Request::reading(address, 16).storing(&data).in_shared(),
-        );
-        spaces!(self).each(
+        let addresses = self.grid.addresses(&self.warp.registers, inputs, address);
+        let request = Request::reading(address, 16).storing(&data).in_shared();
+        spaces!(self).for_each_region(
             site,
             request,
             &addresses,
@@ -58,7 +61,9 @@ impl<O: Observer> Running<'_, O> {
             |region, lanes| {
                 with_words!(words = region.words => for lane in lanes.iter() {
                     let row = words[region.offset(addresses[lane]) / 4..].iter();
-                    row.zip(rows[lane]).for_each(|(word, value)| word.set(value));
+                    for (word, value) in row.zip(rows[lane]) {
+                        word.set(value);
+                    }
                 });
             },
         )?;
@@ -74,56 +79,72 @@ impl<O: Observer> Running<'_, O> {
 
     /// Loads a fragment if the instruction has outputs, and else stores one.
     pub(super) fn move_tile(&mut self, site: Site, address: Address, tile: &Tile) -> Execution<()> {
-        let (Instruction { outputs, inputs, .. }, spaces) = (site.instruction, spaces!(self));
-        let (registers, writes) = (&mut self.warp.registers, outputs.is_empty());
-        let (starts, strides) =
-            (self.grid.addresses(registers, inputs, address), registers[site.instruction.operands().stride[0]].0);
+        let Instruction { outputs, inputs, .. } = site.instruction;
+        let spaces = spaces!(self);
+        let registers = &mut self.warp.registers;
+        let writes = outputs.is_empty();
+        let starts = self.grid.addresses(registers, inputs, address);
+        let strides = registers[site.instruction.operands().stride[0]].0;
         let located = |access| {
             let mut addresses = starts;
             tile.locate(access, &mut addresses, &strides);
             addresses
         };
         let space = if address.space == Space::Generic { Space::of(starts[0]) } else { address.space };
+        // The machine code's wider requests are checked for bounds and alignment, but move no data.
         if space == Space::Shared {
             for access in &tile.shared_requests {
                 let request = Request { writes, ..Request::reading(address, access.bytes) };
-                spaces.each(site, request, &located(access), access.lanes(), &mut (), |_, _| {})?;
+                spaces.for_each_region(site, request, &located(access), access.lanes(), &mut (), |_, _| {})?;
             }
         }
 
         let mut fragment = [Row::ZERO; 8];
-        fragment.iter_mut().zip(site.instruction.operands().data).for_each(|(row, &slot)| *row = registers[slot]);
+        for (row, &slot) in fragment.iter_mut().zip(site.instruction.operands().data) {
+            *row = registers[slot];
+        }
         let stored = fragment;
         for (index, access) in tile.moves.iter().enumerate() {
-            let (addresses, bytes) = (located(access), access.bytes.min(4));
+            let addresses = located(access);
+            let bytes = access.bytes.min(4);
             let position = index * access.bytes;
             let rows = &stored[position / 4..][..access.bytes.div_ceil(4)];
             let data =
                 |lane| rows.iter().rfold(0, |value, row| value << 32 | u128::from(row[lane])) >> (8 * (position % 4));
             let request = Request { writes, position, ..Request::reading(address, access.bytes).storing(&data) };
-            spaces.each(site, request, &addresses, Lanes::ALL, &mut self.cluster.observer, |region, lanes| {
-                for skip in (0..access.bytes).step_by(4) {
-                    let position = position + skip;
-                    let (row, shift) = (&mut fragment[position / 4], 8 * (position % 4));
-                    if writes {
-                        write_row(
-                            region,
-                            &addresses,
-                            skip,
-                            access.bytes,
-                            bytes,
-                            lanes,
-                            &Row::from_fn(|lane| row[lane] >> shift),
-                        );
-                    } else {
-                        let mut part = Row::ZERO;
-                        read_row(region, &addresses, skip, bytes, lanes, &mut part);
-                        *row = Row::from_fn(|lane| row[lane] | part[lane] << shift);
+            spaces.for_each_region(
+                site,
+                request,
+                &addresses,
+                Lanes::ALL,
+                &mut self.cluster.observer,
+                |region, lanes| {
+                    for skip in (0..access.bytes).step_by(4) {
+                        let position = position + skip;
+                        let row = &mut fragment[position / 4];
+                        let shift = 8 * (position % 4);
+                        if writes {
+                            write_row(
+                                region,
+                                &addresses,
+                                skip,
+                                access.bytes,
+                                bytes,
+                                lanes,
+                                &Row::from_fn(|lane| row[lane] >> shift),
+                            );
+                        } else {
+                            let mut part = Row::ZERO;
+                            read_row(region, &addresses, skip, bytes, lanes, &mut part);
+                            *row = Row::from_fn(|lane| row[lane] | part[lane] << shift);
+                        }
                     }
-                }
-            })?;
+                },
+            )?;
         }
-        outputs.iter().zip(&fragment).for_each(|(&slot, row)| registers[slot] = *row);
+        for (&slot, row) in outputs.iter().zip(&fragment) {
+            registers[slot] = *row;
+        }
         self.cluster.observer.tile(site, space, &starts, tile, &strides);
         if writes {
             self.wrote_to(space);

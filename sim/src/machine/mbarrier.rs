@@ -6,21 +6,23 @@ use lanescope_isa::{Lanes, Space};
 use super::access::spaces;
 use super::fault::{Execution, Fault};
 use super::regions::Request;
-use super::warp::Running;
+use super::warp::RunningWarp;
 use crate::detail::{DivergentSync, MbarrierMisuse};
 use crate::events::{Arrival, BarrierId, Completion, MemoryAccess, Observer, Phase, Release, Site, Warps};
 
-/// The low word is the pending count. The high word has the phase's parity on top, then whether the object is
-/// valid, and the expected count below. A state is the object as it was before the arrival.
+/// The contents of an `mbarrier` object. Bit 63 is the phase's parity, bit 62 says that the object is valid, the
+/// expected count starts at bit 32, and the low word is the pending count.
+///
+/// The opaque state that an arrival returns is the object as it was before the arrival.
 #[derive(Clone, Copy)]
-struct Object {
+struct MbarrierState {
     pending: u32,
     expected: u32,
     valid: bool,
     phase: bool,
 }
 
-impl Object {
+impl MbarrierState {
     fn from_bits(bits: u64) -> Self {
         let expected = (bits >> 32) as u32 & Mbarrier::MAX_COUNT;
         Self { pending: bits as u32, expected, valid: bits >> 62 & 1 == 1, phase: bits >> 63 == 1 }
@@ -42,7 +44,7 @@ impl Object {
         Ok(if self.pending == 0 { Self { pending: self.expected, phase: !self.phase, ..self } } else { self })
     }
 
-    /// The object afterwards, and the instruction's result.
+    /// Returns the object after the operation, and the instruction's result.
     fn apply(self, operation: Mbarrier, operand: u64) -> Result<(Self, u64), MbarrierMisuse> {
         let count = operand as u32;
         Ok(match operation {
@@ -53,7 +55,7 @@ impl Object {
             _ if !self.valid => return Err(MbarrierMisuse::Uninitialized),
             Mbarrier::Invalidate => (Self::from_bits(0), 0),
             Mbarrier::Arrive { drop, .. } => (self.arrive(count, drop)?, self.to_bits()),
-            // The thread's copies have landed already.
+            // The machine copies at once, so the thread's copies are already complete.
             Mbarrier::ArriveAfterCopies { counted } => (if counted { self.arrive(1, false)? } else { self }, 0),
             Mbarrier::Test { parity: true, .. } => (self, (self.phase != (count & 1 == 1)).into()),
             Mbarrier::Test { parity: false, .. } => (self, (self.phase != Self::from_bits(operand).phase).into()),
@@ -61,7 +63,7 @@ impl Object {
     }
 }
 
-impl<O: Observer> Running<'_, O> {
+impl<O: Observer> RunningWarp<'_, O> {
     pub(super) fn mbarrier(
         &mut self,
         site: Site,
@@ -75,12 +77,12 @@ impl<O: Observer> Running<'_, O> {
         let is_test = matches!(operation, Mbarrier::Test { .. });
         for lane in active.iter() {
             let spaces = spaces!(self);
-            let region = spaces.one(site, request, addresses[lane], lane)?;
+            let region = spaces.region_of_lane(site, request, addresses[lane], lane)?;
             let operand = self.warp.registers.element(operands.data, lane) as u64;
-            let before = Object::from_bits(region.get(addresses[lane], 8) as u64);
+            let before = MbarrierState::from_bits(region.get(addresses[lane], 8) as u64);
             let (after, result) = before.apply(operation, operand).map_err(|misuse| {
                 let address = self.grid.address_in_block(addresses[lane] as u32);
-                Fault::divergent(DivergentSync::Mbarrier { address, misuse }).by(Lanes::only(lane))
+                Fault::divergent(DivergentSync::Mbarrier { address, misuse }).in_lanes(Lanes::only(lane))
             })?;
             if O::IS_OBSERVING {
                 let bits = |_| after.to_bits().into();
@@ -96,15 +98,15 @@ impl<O: Observer> Running<'_, O> {
             }
         }
         match operation {
-            Mbarrier::Test { .. } => self.warp.polled(site.pc, addresses[active.first().unwrap_or(0)]),
+            Mbarrier::Test { .. } => self.warp.record_poll(site.pc, addresses[active.first().unwrap_or(0)]),
             _ => self.wrote_to(Space::Shared),
         }
         Ok(())
     }
 }
 
-/// Gives an observer the events of one lane's operation. `phases` counts the object's phases, and `is_complete` says
-/// whether the operation completes one or finds one complete.
+/// Sends an observer the events of one lane's operation. `phases` counts the object's phases, and `is_complete` says
+/// whether the operation completes a phase or finds one complete.
 fn notify(
     observer: &mut impl Observer,
     site: Site,
@@ -118,7 +120,8 @@ fn notify(
     let phase = Phase { barrier, number: *phases };
     let release = match operation {
         Mbarrier::Init | Mbarrier::Invalidate => {
-            // A new object has no complete phase, so it skips the number that would be that of its last.
+            // A new object has no complete phase, so a number is skipped: a test must not find a phase of the old
+            // object.
             *phases = phases.wrapping_add(2);
             None
         }

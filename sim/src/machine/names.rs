@@ -1,4 +1,4 @@
-//! From the machine's indices and addresses to what a report calls them.
+//! Turns the machine's indices and addresses into the names that a report uses.
 
 use lanescope_isa::{LANES, Lanes, SharedVariable};
 

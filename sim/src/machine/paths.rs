@@ -1,7 +1,7 @@
 //! Where a warp's lanes are: divergence and reconvergence.
 //!
-//! Lanes that are at one instruction together form a *path*. A branch that parts them opens a *join* at its
-//! post-dominator, where each path is parked until all have come:
+//! Lanes that are at one instruction together form a *path*. A divergent branch opens a *join* at its post-dominator,
+//! the point of reconvergence. Each path is *parked* there until all have arrived:
 //!
 //! ```text
 //!     @p bra ELSE      one path becomes two, and a join opens at END for their lanes
@@ -10,19 +10,19 @@
 //! END:                 the join closes, and there is one path again
 //! ```
 //!
-//! A join is a convenience and orders nothing. If the lanes that it waits for need the parked ones, because they
-//! spin or synchronise, the parked ones are released.
+//! A join only saves time, and orders no memory accesses. If the lanes that it waits for depend on the parked lanes,
+//! because they spin or synchronise, the parked lanes are released.
 
 use lanescope_isa::{Lanes, Pc};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum State {
+pub(super) enum PathState {
     Ready,
-    /// It waits at its point of reconvergence.
+    /// The path waits at its point of reconvergence.
     Parked,
-    /// It is at a synchronising instruction, waiting for other lanes of the warp.
+    /// The path is at a synchronising instruction, and waits for other lanes of the warp.
     Gathering,
-    /// It is at a barrier with the whole warp, waiting for other warps.
+    /// The path is at a barrier with the whole warp, and waits for other warps.
     AtBarrier,
 }
 
@@ -32,7 +32,7 @@ pub(super) struct Path {
     pub(super) lanes: Lanes,
     /// The number of calls that have not returned.
     pub(super) depth: u32,
-    pub(super) state: State,
+    pub(super) state: PathState,
 }
 
 #[derive(Clone, Copy, Debug, Hash)]
@@ -44,9 +44,9 @@ struct Join {
 
 #[derive(Debug, Hash)]
 pub(super) struct Paths {
-    /// All but the one that is running. The last ready one runs next.
+    /// All paths except the running one. The last path that is ready runs next.
     pub(super) waiting: Vec<Path>,
-    /// Outermost first.
+    /// The open joins, the outermost first.
     joins: Vec<Join>,
     /// The lanes that have not exited.
     pub(super) live: Lanes,
@@ -57,23 +57,27 @@ pub(super) fn lanes_of(paths: impl Iterator<Item = Path>) -> Lanes {
 }
 
 impl Path {
-    /// Some of the lanes, ready at another instruction.
+    /// A ready path for some of this path's lanes, at the instruction `pc`.
     pub(super) fn moved(self, pc: Pc, lanes: Lanes) -> Self {
-        Self { pc, lanes, state: State::Ready, ..self }
+        Self { pc, lanes, state: PathState::Ready, ..self }
     }
 }
 
 impl Paths {
     pub(super) fn new(entry: Pc, live: Lanes) -> Self {
-        Self { waiting: vec![Path { pc: entry, lanes: live, depth: 0, state: State::Ready }], joins: Vec::new(), live }
+        Self {
+            waiting: vec![Path { pc: entry, lanes: live, depth: 0, state: PathState::Ready }],
+            joins: Vec::new(),
+            live,
+        }
     }
 
-    pub(super) fn in_state(&self, state: State) -> impl Iterator<Item = Path> + Clone {
+    pub(super) fn in_state(&self, state: PathState) -> impl Iterator<Item = Path> + Clone {
         self.waiting.iter().copied().filter(move |path| path.state == state)
     }
 
     pub(super) fn take_ready(&mut self) -> Option<Path> {
-        self.waiting.iter().rposition(|path| path.state == State::Ready).map(|index| self.waiting.remove(index))
+        self.waiting.iter().rposition(|path| path.state == PathState::Ready).map(|index| self.waiting.remove(index))
     }
 
     pub(super) fn add(&mut self, path: Path) {
@@ -91,7 +95,7 @@ impl Paths {
         self.joins.iter().rposition(|join| join.lanes.covers(lanes))
     }
 
-    /// Where a path has to park, if that is in the function that it is in.
+    /// The instruction at which a path has to park, if its innermost join is in the current function call.
     pub(super) fn join_of(&self, path: Path) -> Option<Pc> {
         self.innermost(path.lanes)
             .map(|index| self.joins[index])
@@ -99,7 +103,7 @@ impl Paths {
             .map(|join| join.pc)
     }
 
-    /// Notes that the path's lanes are about to part, and should meet at `pc`.
+    /// Records that the path's lanes are about to diverge, and should reconverge at `pc`.
     pub(super) fn open_join(&mut self, path: Path, pc: Option<Pc>) {
         if let Some(pc) = pc.filter(|&pc| self.join_of(path) != Some(pc)) {
             self.joins.push(Join { pc, depth: path.depth, lanes: path.lanes });
@@ -108,18 +112,20 @@ impl Paths {
 
     pub(super) fn exit(&mut self, lanes: Lanes) {
         self.live &= !lanes;
-        self.joins.iter_mut().for_each(|join| join.lanes &= !lanes);
+        for join in &mut self.joins {
+            join.lanes &= !lanes;
+        }
     }
 
     fn parked_at(&self, join: usize) -> Lanes {
-        lanes_of(self.in_state(State::Parked).filter(|path| self.innermost(path.lanes) == Some(join)))
+        lanes_of(self.in_state(PathState::Parked).filter(|path| self.innermost(path.lanes) == Some(join)))
     }
 
-    /// Makes one ready path of parked lanes, and takes them off the join.
+    /// Merges parked lanes into one ready path, and removes them from their join.
     fn unpark(&mut self, index: usize, lanes: Lanes) {
         let join = &mut self.joins[index];
         join.lanes &= !lanes;
-        let path = Path { pc: join.pc, lanes, depth: join.depth, state: State::Ready };
+        let path = Path { pc: join.pc, lanes, depth: join.depth, state: PathState::Ready };
         if join.lanes.is_empty() {
             self.joins.remove(index);
         }
@@ -127,7 +133,7 @@ impl Paths {
         self.add(path);
     }
 
-    /// Closes the joins at which all lanes have come.
+    /// Closes the joins at which all lanes have arrived.
     pub(super) fn reconverge(&mut self) {
         for index in (0..self.joins.len()).rev() {
             if self.parked_at(index) == self.joins[index].lanes {
@@ -136,7 +142,8 @@ impl Paths {
         }
     }
 
-    /// Releases the lanes of the innermost join that has any parked. Gives them, and the lanes that they waited for.
+    /// Releases the parked lanes of the innermost join that has any. Returns those lanes, and the lanes that they
+    /// waited for.
     pub(super) fn release(&mut self) -> Option<(Lanes, Lanes)> {
         let (index, parked) =
             (0..self.joins.len()).rev().map(|i| (i, self.parked_at(i))).find(|(_, parked)| !parked.is_empty())?;
@@ -145,7 +152,8 @@ impl Paths {
         Some((parked, awaited))
     }
 
-    /// Moves these lanes past the instruction at which they have waited. Those that are then alike form one path.
+    /// Moves these lanes past the instruction at which they have waited. Lanes that end up at the same instruction,
+    /// depth and join merge into one path.
     pub(super) fn pass(&mut self, lanes: Lanes) {
         for index in 0..self.waiting.len() {
             let path = self.waiting[index];

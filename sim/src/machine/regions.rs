@@ -1,4 +1,4 @@
-//! From lanes' addresses to the memory that they lie in.
+//! Resolves the lanes' addresses to the memory that they lie in, and checks their bounds and alignment.
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -20,7 +20,8 @@ impl Grid<'_> {
     /// Each lane's address from the two rows at the start of `inputs`. A host's address becomes the device's own.
     #[inline(always)]
     pub(super) fn addresses(&self, registers: &Registers, inputs: &[Slot], address: Address) -> Addresses {
-        let (low, high) = (&registers[inputs[0]], &registers[inputs[1]]);
+        let low = &registers[inputs[0]];
+        let high = &registers[inputs[1]];
         let is_wide = matches!(address.space, Space::Global | Space::Generic);
         let mask = if is_wide { u64::MAX } else { u32::MAX.into() };
         let mut addresses = [0; LANES];
@@ -36,9 +37,10 @@ impl Grid<'_> {
 
 #[derive(Clone, Copy)]
 pub(super) enum Words<'a> {
-    /// Other host threads may use them meanwhile.
+    /// Words that other host threads may access at the same time.
     Global(&'a [AtomicU32]),
-    Own(&'a [Cell<u32>]),
+    /// Words that only this cluster accesses: shared or local memory.
+    Private(&'a [Cell<u32>]),
 }
 
 /// Runs the same code on either kind of words.
@@ -46,7 +48,7 @@ macro_rules! with_words {
     ($words:ident = $of:expr => $body:expr) => {
         match $of {
             $crate::machine::regions::Words::Global($words) => $body,
-            $crate::machine::regions::Words::Own($words) => $body,
+            $crate::machine::regions::Words::Private($words) => $body,
         }
     };
 }
@@ -73,7 +75,7 @@ impl Region<'_> {
         (address - self.origin) as usize
     }
 
-    /// Up to 16 bytes that are aligned to their size.
+    /// Reads up to 16 naturally aligned bytes.
     pub(super) fn get(&self, address: u64, bytes: usize) -> u128 {
         let start = self.offset(address);
         let word = |i: usize| with_words!(words = self.words => memory::get(words, start + 4 * i, bytes.min(4)));
@@ -82,17 +84,20 @@ impl Region<'_> {
 
     pub(super) fn set(&self, address: u64, bytes: usize, value: u128) {
         for i in 0..bytes.div_ceil(4) {
-            let (offset, word) = (self.offset(address) + 4 * i, (value >> (32 * i)) as u32);
+            let offset = self.offset(address) + 4 * i;
+            let word = (value >> (32 * i)) as u32;
             with_words!(words = self.words => memory::set(words, offset, bytes.min(4), word));
         }
     }
 
-    /// Sets bytes, unless a thread of the host has changed them from `old` meanwhile. Says whether it did.
+    /// Sets bytes to `new`, unless a host thread has changed them from `old` meanwhile. Returns whether it set them.
     pub(super) fn replace(&self, address: u64, bytes: usize, old: u128, new: u128) -> bool {
-        let (offset, host) = (self.offset(address), self.allocation.and_then(Allocation::host_memory));
+        let offset = self.offset(address);
+        let host = self.allocation.and_then(Allocation::host_memory);
         let replaced = host.and_then(|host| match bytes {
             ..=4 => {
-                let (word, shift) = (&host.words()[offset / 4], 8 * (offset % 4));
+                let word = &host.words()[offset / 4];
+                let shift = 8 * (offset % 4);
                 let mask = u32::MAX >> (32 - 8 * bytes) << shift;
                 let others = word.get() & !mask;
                 Some(word.replace(others | (old as u32) << shift, others | (new as u32) << shift & mask))
@@ -114,12 +119,12 @@ pub(super) struct Request<'a> {
     pub(super) bytes: usize,
     pub(super) align: usize,
     pub(super) writes: bool,
-    /// Whether it is strong towards the host's threads too.
+    /// Whether the access has system scope, and so is strong towards the host's threads too.
     pub(super) reaches_host: bool,
     /// Whether a generic address has to be a shared one.
     pub(super) only_shared: bool,
-    /// Whether it is enough that one of the bytes is in bounds. Compilers make an atomic on one or two bytes from a
-    /// compare-and-swap on the word around them.
+    /// Whether the access is allowed as long as one of its bytes is in bounds. Compilers implement an atomic on one or
+    /// two bytes as a compare-and-swap on the word around them.
     pub(super) may_overhang: bool,
     // The remaining fields are passed on to observers, in a `MemoryAccess`.
     pub(super) data: Option<Data<'a>>,
@@ -169,18 +174,18 @@ impl<'a> Request<'a> {
 
 /// All the memory that a warp can address.
 #[derive(Clone, Copy)]
-pub(super) struct Spaces<'a> {
+pub(super) struct AddressSpaces<'a> {
     pub(super) grid: &'a Grid<'a>,
-    /// The cluster's shared memory, in which the block's starts at `shared_offset`.
+    /// The cluster's shared memory, in which this block's part starts at `shared_offset`.
     pub(super) shared: &'a [Cell<u32>],
     pub(super) shared_offset: u32,
     pub(super) groups: &'a [AsyncGroups],
     pub(super) stacks: &'a [Stack],
-    /// It is set when the block touches global memory that is new to the launch.
+    /// A flag that is set when the warp touches global memory that is new to the launch.
     pub(super) has_progressed: &'a Cell<bool>,
 }
 
-impl<'a> Spaces<'a> {
+impl<'a> AddressSpaces<'a> {
     /// The region that an address lies in or near.
     #[inline(always)]
     pub(super) fn region(&self, site: Site, via: Address, address: u64, lane: usize) -> Option<Region<'a>> {
@@ -190,31 +195,37 @@ impl<'a> Spaces<'a> {
             let origin = window + start;
             Region { space, words, origin, address: origin, bytes, allocation: None, variable: None }
         };
-        let of = |allocation: &'a Allocation| whole(Words::Global(allocation.words()), 0, allocation.bytes);
+        let of_allocation = |allocation: &'a Allocation| whole(Words::Global(allocation.words()), 0, allocation.bytes);
         let region = match space {
             Space::Shared => {
-                let words = Words::Own(&self.shared[self.shared_offset as usize / 4..]);
+                let words = Words::Private(&self.shared[self.shared_offset as usize / 4..]);
                 whole(words, self.grid.program.shared.base.into(), self.grid.shared_extent().into())
             }
             Space::Local => {
-                self.stacks.get(lane).map(|stack| whole(Words::Own(&stack.words), 0, stack.top().into()))?
+                self.stacks.get(lane).map(|stack| whole(Words::Private(&stack.words), 0, stack.top().into()))?
             }
-            Space::Const => of(self.grid.constants),
-            Space::Param => return Some(of(self.grid.parameters)),
+            Space::Const => of_allocation(self.grid.constants),
+            Space::Param => return Some(of_allocation(self.grid.parameters)),
             Space::Global | Space::Generic => {
-                let own = self.grid.global.near(address)?;
-                return Some(Region { origin: own.origin(), address: own.address, allocation: Some(own), ..of(own) });
+                let allocation = self.grid.global.near(address)?;
+                return Some(Region {
+                    origin: allocation.origin(),
+                    address: allocation.address,
+                    allocation: Some(allocation),
+                    ..of_allocation(allocation)
+                });
             }
         };
         Some(match self.variable(space, via, address - window, lane) {
             Some((variable, extent)) => {
-                // `stackrestore` can take a frame's top away.
+                // `stackrestore` can free the top of a frame.
                 let end = (window + extent.end).min(region.address + region.bytes);
-                let (address, variable) = (window + extent.start, Some(variable));
+                let address = window + extent.start;
+                let variable = Some(variable);
                 Region { address, bytes: end.saturating_sub(address), variable, ..region }
             }
             None => {
-                self.grid.bounds.note_untraced(space, address - window, site);
+                self.grid.bounds.record_untraced(space, address - window, site);
                 region
             }
         })
@@ -223,11 +234,14 @@ impl<'a> Spaces<'a> {
     /// Of the variables that a pointer may be derived from, the nearest to an address, with its extent.
     #[inline(always)]
     fn variable(&self, space: Space, via: Address, address: u64, lane: usize) -> Option<(&'a Variable, Range<u64>)> {
-        let (bounds, mut nearest, mut least) = (self.grid.bounds, None, u64::MAX);
+        let bounds = self.grid.bounds;
+        let mut nearest = None;
+        let mut least_distance = u64::MAX;
         let mut compare = |variable, extent: Range<u64>| {
             let distance = extent.start.saturating_sub(address) + (address + 1).saturating_sub(extent.end);
-            if distance < least {
-                (nearest, least) = (Some((variable, extent)), distance);
+            if distance < least_distance {
+                nearest = Some((variable, extent));
+                least_distance = distance;
             }
         };
         for variable in bounds.candidates(space, via.variables) {
@@ -242,19 +256,19 @@ impl<'a> Spaces<'a> {
         nearest
     }
 
-    /// Those of `lanes` whose bytes are in bounds and aligned.
+    /// The subset of `lanes` whose bytes are in bounds and aligned.
     #[inline(always)]
-    pub(super) fn fitting(&self, region: &Region, request: Request, addresses: &Addresses, lanes: Lanes) -> Lanes {
-        let inside = self.wholly_fitting(region, request, addresses, lanes);
+    pub(super) fn valid_lanes(&self, region: &Region, request: Request, addresses: &Addresses, lanes: Lanes) -> Lanes {
+        let inside = self.wholly_valid_lanes(region, request, addresses, lanes);
         if request.may_overhang && inside != lanes {
-            return inside | self.overhanging(region, request, addresses, lanes & !inside);
+            return inside | self.overhanging_lanes(region, request, addresses, lanes & !inside);
         }
         inside
     }
 
     #[inline(always)]
-    fn wholly_fitting(&self, region: &Region, request: Request, addresses: &Addresses, lanes: Lanes) -> Lanes {
-        let inside = lanes & within(region, request, addresses);
+    fn wholly_valid_lanes(&self, region: &Region, request: Request, addresses: &Addresses, lanes: Lanes) -> Lanes {
+        let inside = lanes & aligned_and_within(region, request, addresses);
         if region.space == Space::Global && self.grid.bounds.has_views() {
             return self.grid.bounds.within_views(request.address.parameters, addresses, inside, request.bytes);
         }
@@ -262,16 +276,16 @@ impl<'a> Spaces<'a> {
     }
 
     #[cold]
-    fn overhanging(&self, region: &Region, request: Request, addresses: &Addresses, lanes: Lanes) -> Lanes {
+    fn overhanging_lanes(&self, region: &Region, request: Request, addresses: &Addresses, lanes: Lanes) -> Lanes {
         let overhangs = |lane: usize| self.bytes_in_bounds(region, request, addresses[lane]) != 0;
         lanes & Lanes::such_that(|lane| lanes.has(lane) && addresses[lane].is_multiple_of(4) && overhangs(lane))
     }
 
-    /// The bits of the word at an address that lie in bounds.
+    /// A mask with 0xff for each byte of the word at `address` that is in bounds.
     pub(super) fn bytes_in_bounds(&self, region: &Region, request: Request, address: u64) -> u32 {
         let each_byte = std::array::from_fn(|byte| address.wrapping_add(byte as u64));
         let inside =
-            self.wholly_fitting(region, Request { bytes: 1, align: 1, ..request }, &each_byte, Lanes::below(4));
+            self.wholly_valid_lanes(region, Request { bytes: 1, align: 1, ..request }, &each_byte, Lanes::below(4));
         inside.iter().fold(0, |bits, byte| bits | 0xff << (8 * byte))
     }
 
@@ -302,10 +316,10 @@ impl<'a> Spaces<'a> {
         }
     }
 
-    /// Tells the observer of each region that the lanes touch, and calls `visit` with it and the lanes that touch it.
-    /// Mostly there is just one.
+    /// For each region that the lanes access, notifies the observer, and calls `visit` with the region and its lanes.
+    /// Most requests access just one region.
     #[inline(always)]
-    pub(super) fn each(
+    pub(super) fn for_each_region(
         &self,
         site: Site,
         request: Request,
@@ -321,23 +335,25 @@ impl<'a> Spaces<'a> {
                 return Err(self.fault(site, request, addresses, lane, rest));
             };
             let sharing = if region.space == Space::Local { Lanes::only(lane) } else { rest };
-            let inside = self.fitting(&region, request, addresses, sharing);
+            let inside = self.valid_lanes(&region, request, addresses, sharing);
             if !inside.has(lane) {
                 return Err(self.fault(site, request, addresses, lane, rest));
             }
             let host = region.allocation.and_then(Allocation::host_memory);
             if let Some(host) = host.filter(|host| host.is_copy()) {
-                let offsets = inside.iter().map(|lane| region.offset(addresses[lane]));
-                offsets.for_each(|offset| host.prepare(offset..offset + request.bytes, request.writes));
+                for offset in inside.iter().map(|lane| region.offset(addresses[lane])) {
+                    host.prepare(offset..offset + request.bytes, request.writes);
+                }
             }
             if host.is_some() && request.reaches_host {
                 self.grid.journal.is_talking_to_host.store(true, Relaxed);
             }
             observer.access(site, &self.event(request, region.space, inside, addresses));
             if let Some(allocation) = region.allocation {
-                let is_new = match request.writes {
-                    true => self.grid.journal.write(allocation, addresses, inside, request.bytes),
-                    false => self.grid.journal.read(allocation, addresses[lane]),
+                let is_new = if request.writes {
+                    self.grid.journal.write(allocation, addresses, inside, request.bytes)
+                } else {
+                    self.grid.journal.read(allocation, addresses[lane])
                 };
                 self.has_progressed.set(self.has_progressed.get() | is_new);
             }
@@ -347,34 +363,48 @@ impl<'a> Spaces<'a> {
         Ok(())
     }
 
-    /// The region of one lane's access, which no observer hears of.
-    pub(super) fn one(&self, site: Site, request: Request, address: u64, lane: usize) -> Execution<Region<'a>> {
+    /// The region of one lane's access. No observer is notified.
+    pub(super) fn region_of_lane(
+        &self,
+        site: Site,
+        request: Request,
+        address: u64,
+        lane: usize,
+    ) -> Execution<Region<'a>> {
         let mut found = None;
-        self.each(site, request, &[address; LANES], Lanes::only(lane), &mut (), |region, _| found = Some(region))?;
+        self.for_each_region(site, request, &[address; LANES], Lanes::only(lane), &mut (), |region, _| {
+            found = Some(region)
+        })?;
         Ok(found.expect("an access without a fault has a region"))
     }
 }
 
 #[inline(always)]
 pub(super) fn permits(region: &Region, request: Request) -> bool {
-    let is_read_only =
-        matches!(region.space, Space::Const | Space::Param) || region.allocation.is_some_and(|it| !it.is_writable);
+    let is_read_only = matches!(region.space, Space::Const | Space::Param)
+        || region.allocation.is_some_and(|allocation| !allocation.is_writable);
     !(request.writes && is_read_only || request.only_shared && region.space != Space::Shared)
 }
 
 /// The lanes whose bytes are aligned and lie between the region's ends.
 #[inline(always)]
-fn within(region: &Region, request: Request, addresses: &Addresses) -> Lanes {
-    // Offsets and the room left after them are all far below 2^63, unless an address lies outside.
-    let (last, misaligned) = (region.bytes.wrapping_sub(request.bytes as u64), request.align as u64 - 1);
-    let (mut outside, mut bits) = (last, 0);
+fn aligned_and_within(region: &Region, request: Request, addresses: &Addresses) -> Lanes {
+    // For an address in bounds, both its offset and the room left after it are far below 2^63. So one OR over all lanes
+    // shows whether any address is out of bounds.
+    let last_offset = region.bytes.wrapping_sub(request.bytes as u64);
+    let alignment_mask = request.align as u64 - 1;
+    let mut outside = last_offset;
+    let mut bits = 0;
     for &address in addresses {
         let offset = address.wrapping_sub(region.address);
-        (outside, bits) = (outside | offset | last.wrapping_sub(offset), bits | address);
+        outside |= offset | last_offset.wrapping_sub(offset);
+        bits |= address;
     }
-    if outside >> 63 == 0 && bits & misaligned == 0 {
+    if outside >> 63 == 0 && bits & alignment_mask == 0 {
         return Lanes::ALL;
     }
     let room = (region.bytes + 1).saturating_sub(request.bytes as u64);
-    Lanes::such_that(|lane| (addresses[lane].wrapping_sub(region.address) < room) & (addresses[lane] & misaligned == 0))
+    Lanes::such_that(|lane| {
+        (addresses[lane].wrapping_sub(region.address) < room) & (addresses[lane] & alignment_mask == 0)
+    })
 }

@@ -5,15 +5,17 @@ use lanescope_isa::{Exchange, Lanes, Row, vectorized};
 
 use super::barrier::WarpAtBarrier;
 use super::fault::{Execution, Fault};
-use super::paths::{Path, State, lanes_of};
-use super::warp::Running;
+use super::paths::{Path, PathState, lanes_of};
+use super::warp::RunningWarp;
 use crate::detail::{DivergentSync, Role};
 use crate::events::{Observer, WarpExchange};
 
-impl<O: Observer> Running<'_, O> {
-    /// The usual case of an exchange: one path, with one mask that names just its lanes.
+impl<O: Observer> RunningWarp<'_, O> {
+    /// Executes an exchange in the usual case: one path, with one member mask that names exactly its lanes. Returns
+    /// false, and does nothing, in any other case.
     pub(super) fn exchange_at_once(&mut self, path: Path, exchange: Exchange) -> bool {
-        let (instruction, live) = (&self.grid.program[path.pc], self.warp.paths.live);
+        let instruction = &self.grid.program[path.pc];
+        let live = self.warp.paths.live;
         let site = self.site(path.pc);
         let registers = &mut self.warp.registers;
         vectorized(
@@ -27,7 +29,8 @@ impl<O: Observer> Running<'_, O> {
                     return false;
                 }
                 let results = exchange.apply([input(1), input(2), input(3)], path.lanes);
-                let (places, operands) = (&[(path.pc, path.lanes)], [input(1), input(2), input(3)]);
+                let places = &[(path.pc, path.lanes)];
+                let operands = [input(1), input(2), input(3)];
                 self.cluster
                     .observer
                     .exchange(site, &WarpExchange { kind: exchange, mask: Lanes(mask), places, operands });
@@ -37,12 +40,14 @@ impl<O: Observer> Running<'_, O> {
         )
     }
 
-    /// Input rows of the paths' instructions, each lane from its own.
+    /// The first `N` inputs of the paths' instructions. Each lane gets the inputs of its own path's instruction.
     fn gather<const N: usize>(&self, paths: impl Iterator<Item = Path>) -> [Row; N] {
         let mut rows = [Row::ZERO; N];
         for path in paths {
             let inputs = &self.grid.program[path.pc].inputs;
-            rows.iter_mut().zip(inputs).for_each(|(row, &slot)| row.assign(&self.warp.registers[slot], path.lanes));
+            for (row, &slot) in rows.iter_mut().zip(inputs) {
+                row.assign(&self.warp.registers[slot], path.lanes);
+            }
         }
         rows
     }
@@ -51,7 +56,8 @@ impl<O: Observer> Running<'_, O> {
     pub(super) fn rendezvous(&mut self) -> Execution<Option<WarpAtBarrier>> {
         let mut tried = Lanes::NONE;
         loop {
-            let Some(path) = self.warp.paths.in_state(State::Gathering).find(|path| !tried.covers(path.lanes)) else {
+            let Some(path) = self.warp.paths.in_state(PathState::Gathering).find(|path| !tried.covers(path.lanes))
+            else {
                 return Ok(None);
             };
             let program = self.grid.program;
@@ -60,7 +66,7 @@ impl<O: Observer> Running<'_, O> {
                 (Op::Barrier(a), Op::Barrier(b)) if !a.aligned => a == b,
                 _ => other.pc == path.pc,
             };
-            let present = lanes_of(self.warp.paths.in_state(State::Gathering).filter(is_same_rendezvous));
+            let present = lanes_of(self.warp.paths.in_state(PathState::Gathering).filter(is_same_rendezvous));
             tried |= present;
             let arrival = match program[path.pc].op {
                 Op::Exchange(exchange) => self.exchange(exchange, present).map(|()| None),
@@ -74,22 +80,24 @@ impl<O: Observer> Running<'_, O> {
     }
 
     fn paths_of(&self, lanes: Lanes) -> impl Iterator<Item = Path> + Clone {
-        self.warp.paths.in_state(State::Gathering).filter(move |path| lanes.covers(path.lanes))
+        self.warp.paths.in_state(PathState::Gathering).filter(move |path| lanes.covers(path.lanes))
     }
 
     fn exchange(&mut self, exchange: Exchange, present: Lanes) -> Execution<()> {
         let [masks, a, b, c] = self.gather(self.paths_of(present));
-        let (mut rest, mut done, mut results) = (present, Lanes::NONE, [Row::ZERO; 2]);
+        let mut rest = present;
+        let mut done = Lanes::NONE;
+        let mut results = [Row::ZERO; 2];
         while let Some(lane) = rest.first() {
-            let (mask, group) = (Lanes(masks[lane]), rest & Lanes::such_that(|other| masks[other] == masks[lane]));
+            let mask = Lanes(masks[lane]);
+            let group = rest & Lanes::such_that(|other| masks[other] == masks[lane]);
             if !mask.covers(group) {
-                return Err(Fault::divergent(DivergentSync::OutsideMask { mask: mask.0 }).by(group & !mask));
+                return Err(Fault::divergent(DivergentSync::OutsideMask { mask: mask.0 }).in_lanes(group & !mask));
             }
             if group == mask & self.warp.paths.live {
-                results
-                    .iter_mut()
-                    .zip(exchange.apply([&a, &b, &c], group))
-                    .for_each(|(all, own)| all.assign(&own, group));
+                for (result, of_group) in results.iter_mut().zip(exchange.apply([&a, &b, &c], group)) {
+                    result.assign(&of_group, group);
+                }
                 done |= group;
                 let places = self.paths_of(present).map(|path| (path.pc, path.lanes & group));
                 let places = &places.filter(|(_, lanes)| !lanes.is_empty()).collect::<Vec<_>>();
@@ -107,13 +115,14 @@ impl<O: Observer> Running<'_, O> {
         Ok(())
     }
 
-    /// An instruction for the whole warp, at which all its live lanes are.
+    /// Executes an instruction that needs the whole warp, once all live lanes have reached it.
     fn execute_aligned(&mut self, path: Path, present: Lanes) -> Execution<Option<WarpAtBarrier>> {
-        let (op, bypassed) = (&self.grid.program[path.pc].op, self.warp.bypassed.take());
+        let op = &self.grid.program[path.pc].op;
+        let bypassed = self.warp.bypassed.take();
         let Op::Barrier(barrier) = op else {
             if present != Lanes::ALL {
                 let detail = DivergentSync::PartialWarp { instruction: op.name(), missing: (!present).into() };
-                return Err(Fault::divergent(detail).by(present));
+                return Err(Fault::divergent(detail).in_lanes(present));
             }
             self.execute(path.pc, present)?;
             self.warp.paths.pass(present);
@@ -121,16 +130,19 @@ impl<O: Observer> Running<'_, O> {
         };
         if let Some((_, lanes)) = bypassed.filter(|&(pc, lanes)| pc == path.pc && !present.covers(lanes)) {
             let fault = Fault::divergent(DivergentSync::BypassedBarrier { lanes: (lanes & !present).into() });
-            let fault = self.locate(fault.by(present), path);
+            let fault = self.locate(fault.in_lanes(present), path);
             fault.add_to(&mut self.cluster.faults);
         }
         let [numbers, counts, predicates] = self.gather(self.paths_of(present));
         let lane = path.lanes.first().unwrap_or(0);
         if !present.iter().all(|other| (numbers[other], counts[other]) == (numbers[lane], counts[lane])) {
-            return Err(Fault::divergent(DivergentSync::BarriersDiffer).by(present));
+            return Err(Fault::divergent(DivergentSync::BarriersDiffer).in_lanes(present));
         }
-        self.warp.paths.waiting.iter_mut().for_each(|path| path.state = State::AtBarrier);
-        let (true_votes, votes) = ((predicates.truth() & present).len(), present.len());
+        for path in &mut self.warp.paths.waiting {
+            path.state = PathState::AtBarrier;
+        }
+        let true_votes = (predicates.truth() & present).len();
+        let votes = present.len();
         Ok(Some(WarpAtBarrier {
             pc: path.pc,
             number: numbers[lane],
@@ -141,7 +153,7 @@ impl<O: Observer> Running<'_, O> {
         }))
     }
 
-    /// No path is ready. Either parked lanes can go on, or the warp is stuck for good.
+    /// Releases parked lanes when no path is ready. If none are parked, the warp is deadlocked.
     pub(super) fn unblock(&mut self) -> Execution<()> {
         let program = self.grid.program;
         let Some((released, awaited)) = self.warp.paths.release() else { return Err(self.never_reconverges()) };
@@ -151,7 +163,8 @@ impl<O: Observer> Running<'_, O> {
     }
 
     fn never_reconverges(&self) -> Box<Fault> {
-        let (program, mut places) = (self.grid.program, Vec::<Path>::new());
+        let program = self.grid.program;
+        let mut places = Vec::<Path>::new();
         for path in &self.warp.paths.waiting {
             match places.iter_mut().find(|place| place.pc == path.pc) {
                 Some(place) => place.lanes |= path.lanes,
@@ -175,6 +188,6 @@ impl<O: Observer> Running<'_, O> {
             let role = Role::OtherLanes { lanes: other.lanes.into(), instruction: program[other.pc].op.name() };
             fault.places.push((other.pc, role));
         }
-        self.locate(fault.by(first.lanes), first)
+        self.locate(fault.in_lanes(first.lanes), first)
     }
 }

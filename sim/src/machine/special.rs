@@ -4,14 +4,16 @@ use lanescope_isa::op::Special;
 use lanescope_isa::{LANES, Lanes, Row, Slot};
 
 use super::grid::coordinates;
-use super::warp::Running;
+use super::warp::RunningWarp;
 
-impl<O> Running<'_, O> {
+impl<O> RunningWarp<'_, O> {
     pub(super) fn special(&mut self, special: Special, outputs: &[Slot], active: Lanes) {
         if matches!(special, Special::Clock(_) | Special::Timer(_)) {
             self.warp.time_read = self.warp.instructions + self.warp.slept;
         }
-        let (grid, launch, warp) = (self.grid, self.grid.launch, &*self.warp);
+        let grid = self.grid;
+        let launch = self.grid.launch;
+        let warp = &*self.warp;
         let uniform = |value: u64| [Row::splat(value as u32), Row::splat((value >> 32) as u32)];
         let varying = |row: Row| [row, Row::ZERO];
         let stack = |lane: usize| warp.stacks.get(lane);
@@ -21,13 +23,13 @@ impl<O> Running<'_, O> {
                 let mut next = coordinates(u64::from(warp.index_in_block) * LANES as u64, launch.block);
                 varying(Row::from_fn(|_| {
                     let [x, y, z] = next;
-                    let own = next[axis];
+                    let coordinate = next[axis];
                     next = match (x + 1 == launch.block[0], y + 1 == launch.block[1]) {
                         (false, _) => [x + 1, y, z],
                         (true, false) => [0, y + 1, z],
                         (true, true) => [0, 0, z + 1],
                     };
-                    own
+                    coordinate
                 }))
             }
             Special::Lane => varying(Row::from_fn(|lane| lane as u32)),

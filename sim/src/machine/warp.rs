@@ -11,45 +11,46 @@ use super::barrier::WarpAtBarrier;
 use super::calls::Stack;
 use super::cluster::ClusterState;
 use super::fault::{Execution, Fault};
-use super::paths::{Path, Paths, State};
+use super::paths::{Path, PathState, Paths};
 use crate::Detail;
 use crate::events::{LAST_TIME, Observer, Site};
 
 /// The backward branches and calls that a warp may take before others get to run.
 const MAX_ITERATIONS: u32 = 256;
-/// A loop counts as spinning after so many polls that find nothing new.
+/// A loop counts as spinning after this many repeated polls without a write in between.
 const MAX_REPEATED_POLLS: u32 = 4;
 /// A turn ends at a backward branch once this many instructions have gone by without a strong access.
 const MAX_TURN_INSTRUCTIONS: u64 = 64;
 /// The most polls of one loop that are remembered.
-const MAX_WATCHED: usize = 4;
+const MAX_POLLED_WORDS: usize = 4;
 
 pub(super) struct Warp {
-    /// Its index in its cluster.
+    /// The warp's index in its cluster.
     pub(super) index: u32,
     pub(super) index_in_block: u32,
-    /// Its block's position in the cluster.
+    /// The rank of the warp's block in the cluster.
     pub(super) rank: u32,
-    /// Where its block's shared memory starts in the cluster's.
+    /// The offset of the block's shared memory in the cluster's.
     pub(super) shared_offset: u32,
     pub(super) registers: Registers,
     pub(super) paths: Paths,
-    /// The stack of each lane. It is empty if the kernel uses no local memory.
+    /// The stack of each lane. The list is empty if the kernel uses no local memory.
     pub(super) stacks: Vec<Stack>,
     pub(super) instructions: u64,
-    /// The nanoseconds that it has spent in `nanosleep`.
+    /// The nanoseconds that the warp has spent in `nanosleep`.
     pub(super) slept: u64,
-    /// The time that it last read. A loop that waits for the clock is not endless.
+    /// The value that the warp last read from a clock. It is part of the warp's state, so that a loop which waits for
+    /// the clock does not look endless.
     pub(super) time_read: u64,
-    /// The strong access to global memory at which it stands, with its first address.
+    /// The strong access to global memory at which the warp has stopped, with its first address.
     pub(super) next_strong: Option<(Pc, u64)>,
-    /// The words of global memory that it has polled since its block last wrote any.
-    pub(super) watched: SmallVec<[Watched; 2]>,
-    /// Whether it has written memory that other threads can see, since it last began to run.
+    /// The words of global memory that the warp has polled since its cluster last wrote to global memory.
+    pub(super) polled_words: SmallVec<[PolledWord; 2]>,
+    /// Whether the warp has written memory that other threads can see, since it last began to run.
     pub(super) has_written: bool,
     /// An aligned instruction at which lanes wait, and the lanes that went past it to their join.
     pub(super) bypassed: Option<(Pc, Lanes)>,
-    /// Recent polls, by the low bits of their instruction.
+    /// The instruction and the address of recent polls, indexed by the low bits of the instruction's `Pc`.
     polls: [(Pc, u64); 4],
     repeated_polls: u32,
     /// How long lanes have been parked while others loop, counted in preemptions.
@@ -58,10 +59,10 @@ pub(super) struct Warp {
 
 /// A word of global memory that a warp may be waiting on.
 #[derive(Clone, Copy)]
-pub(super) struct Watched {
+pub(super) struct PolledWord {
     pub(super) pc: Pc,
     pub(super) address: u64,
-    /// What it held when the warp last looked.
+    /// The word's value when the warp last read it.
     pub(super) value: u64,
 }
 
@@ -69,25 +70,26 @@ pub(super) struct Watched {
 pub(super) enum Pause {
     Exited,
     Barrier(WarpAtBarrier),
-    /// It stands at a strong access to global memory, which it may make only in its turn.
+    /// The warp is at a strong access to global memory, which it may make only in its turn.
     NeedsTurn,
     Spinning,
     Preempted,
 }
 
 /// A warp while it runs.
-pub(super) struct Running<'a, O> {
+pub(super) struct RunningWarp<'a, O> {
     pub(super) grid: &'a Grid<'a>,
     pub(super) warp: &'a mut Warp,
     pub(super) cluster: &'a mut ClusterState<O>,
-    /// During its turn, this is its instruction count at its last strong access.
+    /// During the warp's turn, its instruction count at its last strong access. `None` in the parallel phase.
     turn: Option<u64>,
     iterations: u32,
 }
 
 impl Warp {
     pub(super) fn new(grid: &Grid, rank: u32, index_in_block: u32) -> Self {
-        let (program, threads) = (grid.program, grid.launch.threads() as usize - index_in_block as usize * LANES);
+        let program = grid.program;
+        let remaining_threads = grid.launch.threads() as usize - index_in_block as usize * LANES;
         let kernel = &program.functions[0];
         let needs_stacks = kernel.frame.bytes > 0 || program.functions.len() > 1;
         Self {
@@ -96,13 +98,13 @@ impl Warp {
             rank,
             shared_offset: rank * grid.shared_stride(),
             registers: program.registers.clone(),
-            paths: Paths::new(kernel.entry, Lanes::below(threads.min(LANES))),
+            paths: Paths::new(kernel.entry, Lanes::below(remaining_threads.min(LANES))),
             stacks: if needs_stacks { vec![Stack::new(kernel.frame.bytes); LANES] } else { Vec::new() },
             instructions: 0,
             slept: 0,
             time_read: 0,
             next_strong: None,
-            watched: SmallVec::new(),
+            polled_words: SmallVec::new(),
             has_written: false,
             bypassed: None,
             polls: [(Pc(u32::MAX), 0); 4],
@@ -111,31 +113,32 @@ impl Warp {
         }
     }
 
-    /// Notes a look at memory that another thread may change.
-    pub(super) fn polled(&mut self, pc: Pc, address: u64) {
+    /// Records a read of memory that another thread may change.
+    pub(super) fn record_poll(&mut self, pc: Pc, address: u64) {
         let last = std::mem::replace(&mut self.polls[pc.0 as usize % 4], (pc, address));
         self.repeated_polls += u32::from(last == (pc, address));
     }
 
     pub(super) fn watch(&mut self, pc: Pc, address: u64, value: u64) {
-        self.watched.retain(|watched| watched.pc != pc);
-        if self.watched.len() == MAX_WATCHED {
-            self.watched.remove(0);
+        self.polled_words.retain(|word| word.pc != pc);
+        if self.polled_words.len() == MAX_POLLED_WORDS {
+            self.polled_words.remove(0);
         }
-        self.watched.push(Watched { pc, address, value });
+        self.polled_words.push(PolledWord { pc, address, value });
     }
 
-    /// Whether it stands at a poll that it has made before.
+    /// Whether the warp has stopped at a poll that it has made before.
     pub(super) fn polls_again(&self) -> bool {
-        self.watched.iter().any(|watched| Some((watched.pc, watched.address)) == self.next_strong)
+        self.polled_words.iter().any(|word| Some((word.pc, word.address)) == self.next_strong)
     }
 
-    /// Notes a change to memory that other threads can see.
+    /// Records a change to memory that other threads can see.
     pub(super) fn wrote(&mut self) {
-        (self.repeated_polls, self.has_written) = (0, true);
+        self.repeated_polls = 0;
+        self.has_written = true;
     }
 
-    /// Hashes all that decides what the warp does next.
+    /// Hashes all the state that decides what the warp does next.
     pub(super) fn fingerprint(&self, hasher: &mut impl Hasher) {
         hasher.write(bytemuck::cast_slice(&self.registers.0));
         (&self.paths, &self.stacks, self.time_read, self.polls, self.parked_for).hash(hasher);
@@ -145,13 +148,16 @@ impl Warp {
         &mut self,
         grid: &Grid,
         cluster: &mut ClusterState<O>,
-        turn: bool,
+        is_turn: bool,
     ) -> Execution<Pause> {
-        (self.next_strong, self.has_written, self.repeated_polls) = (None, false, 0);
-        let mut running = Running { grid, turn: turn.then_some(self.instructions), warp: self, cluster, iterations: 0 };
+        self.next_strong = None;
+        self.has_written = false;
+        self.repeated_polls = 0;
+        let mut running =
+            RunningWarp { grid, turn: is_turn.then_some(self.instructions), warp: self, cluster, iterations: 0 };
         loop {
             if let Some(mut path) = running.warp.paths.take_ready() {
-                let result = running.follow(&mut path);
+                let result = running.run_path(&mut path);
                 if let Some(pause) = result.map_err(|fault| running.locate(fault, path))? {
                     return Ok(pause);
                 }
@@ -168,7 +174,7 @@ impl Warp {
     }
 }
 
-impl<'a, O: Observer> Running<'a, O> {
+impl<'a, O: Observer> RunningWarp<'a, O> {
     pub(super) fn site(&self, pc: Pc) -> Site<'a> {
         Site {
             cluster: self.cluster.index,
@@ -180,15 +186,16 @@ impl<'a, O: Observer> Running<'a, O> {
     }
 
     /// Runs a path until it diverges, waits or ends, and hands its lanes back to the warp's paths.
-    fn follow(&mut self, path: &mut Path) -> Execution<Option<Pause>> {
-        let (program, join) = (self.grid.program, self.warp.paths.join_of(*path));
+    fn run_path(&mut self, path: &mut Path) -> Execution<Option<Pause>> {
+        let program = self.grid.program;
+        let join = self.warp.paths.join_of(*path);
         loop {
             if Some(path.pc) == join {
                 self.warp.parked_for = 0;
-                return self.wait(*path, State::Parked);
+                return self.wait(*path, PathState::Parked);
             }
             let instruction = &program[path.pc];
-            let active = instruction.guard.map_or(path.lanes, |guard| path.lanes & self.holds(guard));
+            let active = instruction.guard.map_or(path.lanes, |guard| path.lanes & self.guard_lanes(guard));
             self.warp.instructions += 1;
             if O::IS_OBSERVING {
                 self.cluster.time = (self.cluster.time + 1).min(LAST_TIME);
@@ -226,13 +233,13 @@ impl<'a, O: Observer> Running<'a, O> {
                     self.call_or_return(*path)?;
                     return Ok(self.count_iteration().inspect(|pause| self.yield_path(pause)));
                 }
-                Op::Barrier(_) => return self.wait(*path, State::Gathering),
+                Op::Barrier(_) => return self.wait(*path, PathState::Gathering),
                 Op::Exchange(exchange) => {
                     if !self.exchange_at_once(*path, *exchange) {
-                        return self.wait(*path, State::Gathering);
+                        return self.wait(*path, PathState::Gathering);
                     }
                 }
-                op if active != Lanes::ALL && op.is_aligned() => return self.wait(*path, State::Gathering),
+                op if active != Lanes::ALL && op.is_aligned() => return self.wait(*path, PathState::Gathering),
                 Op::Load(access) | Op::Store(access) | Op::Atomic(access, _) => {
                     if let Some(address) = self.strong_address(access, instruction, active)
                         && !self.claim_turn()
@@ -276,12 +283,12 @@ impl<'a, O: Observer> Running<'a, O> {
             Op::Allocate(_) | Op::RestoreStack => self.resize_stacks(site, active)?,
             Op::Sleep => {
                 self.warp.slept += u64::from(self.warp.registers[inputs[0]][active.first().unwrap_or(0)]);
-                self.warp.polled(pc, 0);
+                self.warp.record_poll(pc, 0);
             }
-            Op::Trap => return Err(Fault::new(Detail::Trap).by(active)),
+            Op::Trap => return Err(Fault::new(Detail::Trap).in_lanes(active)),
             Op::CommitGroup => self.commit_group(site, active),
             Op::WaitGroup(pending) => self.wait_group(site, active, *pending),
-            // A warp's accesses take effect in order here, so only checks care for a fence.
+            // A warp's accesses take effect in order here, so a fence matters only to the checks.
             Op::Fence(_) => {}
             Op::Compute(_)
             | Op::Branch { .. }
@@ -290,13 +297,13 @@ impl<'a, O: Observer> Running<'a, O> {
             | Op::Exit
             | Op::Exchange(_)
             | Op::Barrier(_) => {
-                unreachable!("`follow` executes {op:?}")
+                unreachable!("`run_path` executes {op:?}")
             }
         }
         Ok(())
     }
 
-    fn holds(&self, (slot, negated): (Slot, bool)) -> Lanes {
+    fn guard_lanes(&self, (slot, negated): (Slot, bool)) -> Lanes {
         let truth = vectorized(
             #[inline(always)]
             || self.warp.registers[slot].truth(),
@@ -304,11 +311,12 @@ impl<'a, O: Observer> Running<'a, O> {
         if negated { !truth } else { truth }
     }
 
-    fn wait(&mut self, path: Path, state: State) -> Execution<Option<Pause>> {
+    fn wait(&mut self, path: Path, state: PathState) -> Execution<Option<Pause>> {
         self.warp.paths.add(Path { state, ..path });
         Ok(None)
     }
 
+    /// Returns whether the warp has its turn. If so, the turn is extended for another strong access.
     fn claim_turn(&mut self) -> bool {
         self.turn = self.turn.map(|_| self.warp.instructions);
         self.turn.is_some()
@@ -328,7 +336,7 @@ impl<'a, O: Observer> Running<'a, O> {
         for lane in active.iter() {
             let Some(&target) = targets.get(index(lane)) else {
                 let detail = Detail::BranchIndex { index: index(lane) as u32, targets: targets.len() };
-                return Err(Fault::new(detail).by(Lanes::only(lane)));
+                return Err(Fault::new(detail).in_lanes(Lanes::only(lane)));
             };
             destinations[lane] = target;
         }
@@ -338,7 +346,8 @@ impl<'a, O: Observer> Running<'a, O> {
 
     /// Sends each lane of a path to its destination. The lowest lane's path runs first.
     pub(super) fn diverge(&mut self, path: Path, destinations: &[Pc; LANES], depth: u32, join: Option<Pc>) {
-        let (mut rest, first) = (path.lanes, self.warp.paths.waiting.len());
+        let mut rest = path.lanes;
+        let first = self.warp.paths.waiting.len();
         while let Some(lane) = rest.first() {
             let lanes = rest & Lanes::such_that(|other| destinations[other] == destinations[lane]);
             self.warp.paths.waiting.insert(first, Path { depth, ..path.moved(destinations[lane], lanes) });
@@ -349,7 +358,7 @@ impl<'a, O: Observer> Running<'a, O> {
         }
     }
 
-    /// Counts a jump that may be part of a loop, and says if the warp should pause.
+    /// Counts a jump that may be part of a loop, and returns a reason to pause if there is one.
     fn count_iteration(&mut self) -> Option<Pause> {
         self.iterations += 1;
         let turn_is_over = self.turn.is_some_and(|last| self.warp.instructions - last > MAX_TURN_INSTRUCTIONS);
@@ -359,15 +368,16 @@ impl<'a, O: Observer> Running<'a, O> {
         (self.iterations >= MAX_ITERATIONS || turn_is_over).then_some(Pause::Preempted)
     }
 
-    /// Makes the path that would run next the last. If paths keep on looping, lanes parked for them go on alone.
+    /// Moves the path that would run next to the back. If paths keep looping, the lanes that are parked for them are
+    /// released.
     fn yield_path(&mut self, pause: &Pause) {
         let warp = &mut *self.warp;
         if let Some(path) = warp.paths.take_ready() {
             warp.paths.postpone(path);
         }
-        if warp.paths.in_state(State::Parked).next().is_some() {
+        if warp.paths.in_state(PathState::Parked).next().is_some() {
             warp.parked_for += if matches!(pause, Pause::Spinning) { MAX_ITERATIONS } else { 1 };
-            if warp.parked_for >= MAX_ITERATIONS * warp.paths.in_state(State::Ready).count() as u32 {
+            if warp.parked_for >= MAX_ITERATIONS * warp.paths.in_state(PathState::Ready).count() as u32 {
                 warp.parked_for = 0;
                 warp.paths.release();
             }

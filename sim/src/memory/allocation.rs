@@ -5,45 +5,47 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
-use super::bits::ByteSet;
-use super::{MAX_BYTES, Word, get, set};
+use super::byte_set::ByteSet;
+use super::{MAX_ALLOCATION_BYTES, Word, get, set};
 use crate::Error;
 
-/// Memory of the host's that kernels read and write in place.
+/// Host memory that kernels read and write in place.
 pub trait HostMemory: Send + Sync {
-    /// All of it. The first word lies at a multiple of 16 in the host's addresses.
+    /// The whole memory. The host address of the first word is a multiple of 16.
     fn words(&self) -> &[AtomicU32];
 
-    /// Hears of each access before it is made, by its offsets in the words. A copy of another process's memory needs that.
+    /// Called before each access, with its byte offsets in [`words`](Self::words). A copy of another process's memory
+    /// needs this to stay up to date.
     fn prepare(&self, _bytes: Range<usize>, _writes: bool) {}
 
-    /// Whether it needs to hear of accesses.
+    /// Whether the memory is a copy, and so needs the calls of [`prepare`](Self::prepare).
     fn is_copy(&self) -> bool {
         false
     }
 
-    /// A compare-and-swap on two words that is atomic for the host's threads too. `None` if there is none.
+    /// A compare-and-swap on two words that is also atomic for the host's threads. Returns whether it swapped, or
+    /// `None` if the memory has no such operation.
     fn replace_pair(&self, _first_word: usize, _old: u64, _new: u64) -> Option<bool> {
         None
     }
 }
 
-/// What [`Device::map`](crate::Device::map) takes.
+/// The description of host memory that [`Device::map`](crate::Device::map) takes.
 pub struct Mapping {
-    /// The memory.
+    /// The host memory to map.
     pub memory: Arc<dyn HostMemory>,
     /// The host's address of the first byte, which lies in the first four words.
     pub host_address: u64,
-    /// The size.
+    /// The size in bytes.
     pub bytes: u64,
-    /// Whether kernels may write it.
+    /// Whether kernels may write to the memory.
     pub is_writable: bool,
-    /// Whether kernels can reach it by the host's addresses too.
+    /// Whether kernels can also reach the memory by its host addresses.
     pub has_host_addresses: bool,
 }
 
 enum Storage {
-    Own(Box<[AtomicU32]>),
+    Device(Box<[AtomicU32]>),
     Host(Arc<dyn HostMemory>),
 }
 
@@ -56,7 +58,8 @@ pub(crate) struct Allocation {
     pub(super) is_freed: bool,
     pub(super) host_address: Option<u64>,
     storage: Storage,
-    /// Which bytes had been written before the present launch, if it started without contents.
+    /// The bytes that were written before the current launch, or `None` if the allocation was initialized from the
+    /// start.
     pub(super) written: Option<ByteSet>,
 }
 
@@ -66,7 +69,7 @@ impl fmt::Debug for Allocation {
     }
 }
 
-fn no_room(name: &str, bytes: u64) -> Error {
+fn out_of_memory(name: &str, bytes: u64) -> Error {
     Error::Memory(format!("there is no room for the {bytes} bytes of `{name}`"))
 }
 
@@ -76,44 +79,55 @@ impl Allocation {
         Self { name, address, bytes, is_writable: true, is_freed: false, host_address: None, storage, written: None }
     }
 
-    /// It starts as zeros.
+    /// An allocation that is initialized to zeros.
     pub(crate) fn new(name: &str, address: u64, bytes: u64) -> Result<Self, Error> {
-        let count = usize::try_from(bytes.div_ceil(4)).ok().filter(|_| bytes <= MAX_BYTES);
+        let count = usize::try_from(bytes.div_ceil(4)).ok().filter(|_| bytes <= MAX_ALLOCATION_BYTES);
         let words = count.and_then(|count| bytemuck::try_zeroed_slice_box(count).ok());
-        Ok(Self::with(name, address, bytes, Storage::Own(words.ok_or_else(|| no_room(name, bytes))?)))
+        Ok(Self::with(name, address, bytes, Storage::Device(words.ok_or_else(|| out_of_memory(name, bytes))?)))
     }
 
-    /// It reads as zeros, but counts as never written.
+    /// An allocation that reads as zeros, but counts as never written.
     pub(crate) fn unwritten(name: &str, address: u64, bytes: u64) -> Result<Self, Error> {
         let allocation = Self::new(name, address, bytes)?;
-        Ok(Self { written: Some(ByteSet::new(bytes as usize).ok_or_else(|| no_room(name, bytes))?), ..allocation })
+        Ok(Self {
+            written: Some(ByteSet::new(bytes as usize).ok_or_else(|| out_of_memory(name, bytes))?),
+            ..allocation
+        })
     }
 
-    /// Its address keeps the alignment that the host's has, since compilers specialise on that.
-    pub(crate) fn mapped(name: &str, middle: u64, mapping: Mapping) -> Result<Self, Error> {
+    /// An allocation for host memory. Its device address keeps the host address's alignment modulo 16, because
+    /// compilers specialise kernels on that.
+    pub(crate) fn mapped(name: &str, region_middle: u64, mapping: Mapping) -> Result<Self, Error> {
         let Mapping { memory, host_address, bytes, is_writable, has_host_addresses } = mapping;
-        let skew = host_address % 16;
-        if bytes > MAX_BYTES - skew || bytes > 0 && skew + bytes > 4 * memory.words().len() as u64 {
-            return Err(no_room(name, bytes));
+        let misalignment = host_address % 16;
+        if bytes > MAX_ALLOCATION_BYTES - misalignment
+            || bytes > 0 && misalignment + bytes > 4 * memory.words().len() as u64
+        {
+            return Err(out_of_memory(name, bytes));
         }
         let host_address = has_host_addresses.then_some(host_address);
-        Ok(Self { is_writable, host_address, ..Self::with(name, middle + skew, bytes, Storage::Host(memory)) })
+        Ok(Self {
+            is_writable,
+            host_address,
+            ..Self::with(name, region_middle + misalignment, bytes, Storage::Host(memory))
+        })
     }
 
+    /// The empty allocation that takes this one's place when it is freed.
     pub(super) fn freed(&self) -> Self {
         let name = format!("{} (freed)", self.name);
-        Self { is_freed: true, ..Self::with(&name, self.address, 0, Storage::Own(Box::default())) }
+        Self { is_freed: true, ..Self::with(&name, self.address, 0, Storage::Device(Box::default())) }
     }
 
     #[inline(always)]
     pub(crate) fn words(&self) -> &[AtomicU32] {
         match &self.storage {
-            Storage::Own(words) => words,
+            Storage::Device(words) => words,
             Storage::Host(memory) => memory.words(),
         }
     }
 
-    /// The address of the first of its words.
+    /// The address of `words()[0]`. In mapped memory, that can be up to 15 bytes below `address`.
     #[inline(always)]
     pub(crate) fn origin(&self) -> u64 {
         self.address & !15
@@ -124,7 +138,7 @@ impl Allocation {
         if let Storage::Host(memory) = &self.storage { Some(&**memory) } else { None }
     }
 
-    /// Whether it has no bytes that count as never written.
+    /// Whether every byte counts as written.
     #[inline(always)]
     pub(crate) fn is_all_written(&self) -> bool {
         self.written.as_ref().is_none_or(ByteSet::is_full)
@@ -140,15 +154,15 @@ impl Allocation {
         self.written.as_ref().map(|written| written.missing(bytes)).unwrap_or_default()
     }
 
-    /// Makes these bytes count as never written, if any of the allocation can.
+    /// Makes these bytes count as never written, if the allocation tracks which bytes are written.
     pub(crate) fn forget(&self, bytes: Range<usize>) {
         if let Some(written) = &self.written {
             written.remove(bytes);
         }
     }
 
-    /// The offset in its words of bytes that the host is about to copy.
-    fn prepared(&self, offset: usize, bytes: usize, writes: bool) -> usize {
+    /// Announces a copy to host memory that needs to know, and returns the copy's byte offset in `words()`.
+    fn prepare_copy(&self, offset: usize, bytes: usize, writes: bool) -> usize {
         let offset = offset + (self.address - self.origin()) as usize;
         if let Some(memory) = self.host_memory() {
             memory.prepare(offset..offset + bytes, writes);
@@ -157,7 +171,8 @@ impl Allocation {
     }
 
     pub(crate) fn write(&self, offset: usize, data: &[u8]) {
-        let (offset, words) = (self.prepared(offset, data.len(), true), self.words());
+        let offset = self.prepare_copy(offset, data.len(), true);
+        let words = self.words();
         let (head, rest) = data.split_at((offset.wrapping_neg() % 4).min(data.len()));
         let (whole, tail) = rest.as_chunks();
         for (word, &bytes) in words.iter().skip(offset.div_ceil(4)).zip(whole) {
@@ -172,7 +187,9 @@ impl Allocation {
     }
 
     pub(crate) fn read(&self, offset: usize, data: &mut [u8]) {
-        let (offset, words, length) = (self.prepared(offset, data.len(), false), self.words(), data.len());
+        let offset = self.prepare_copy(offset, data.len(), false);
+        let words = self.words();
+        let length = data.len();
         let (head, rest) = data.split_at_mut((offset.wrapping_neg() % 4).min(length));
         let (whole, tail) = rest.as_chunks_mut();
         for (word, bytes) in words.iter().skip(offset.div_ceil(4)).zip(whole) {

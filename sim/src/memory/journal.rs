@@ -1,8 +1,8 @@
-//! What one launch has done to global memory: the pages that it has touched, the bytes that it has written, and what
-//! those held before.
+//! What one launch has done to global memory: the pages that it has read, the bytes that it has written, and the old
+//! contents of those bytes.
 //!
-//! That says whether a kernel is making progress, and which elements of an output it has left out. It also lets a launch
-//! be undone byte by byte, so that what a host thread has written beside those bytes stays.
+//! The journal tells whether a kernel is making progress, and which elements of an output it has not written. It also
+//! lets a launch be undone byte by byte, which preserves what a host thread has written to neighbouring bytes.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,59 +10,61 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use lanescope_isa::{LANES, Lanes};
 
-use super::bits::{append, runs, word_masks};
-use super::sparse::Sparse;
+use super::byte_set::{append, runs, word_masks};
+use super::lazy_table::LazyTable;
 use super::{Allocation, GlobalMemory, Word, get, set, slot_of};
 
 const PAGE_BYTES: usize = 4096;
 
 pub(crate) struct Journal {
-    /// The allocations' entries, by their slots.
-    allocations: Sparse<Entry>,
-    /// Whether writes to the device's own memory can be undone. Those to the host's always can.
-    keeps_contents: bool,
-    /// Whether an access of system scope has touched the host's memory, so that the kernel may be talking to the host.
+    /// The entry of each allocation that has been touched, by the allocation's slot.
+    allocations: LazyTable<AllocationLog>,
+    /// Whether writes to the device's own memory can be undone. Writes to host memory always can.
+    keeps_old_contents: bool,
+    /// Whether an access of system scope has touched host memory, so that the kernel may be communicating with the
+    /// host.
     pub(crate) is_talking_to_host: AtomicBool,
 }
 
 /// What a launch has done to one allocation. Offsets count from its first word.
-struct Entry {
-    /// A bit for each page.
+struct AllocationLog {
+    /// A bit for each page that has been read.
     read: Box<[AtomicU64]>,
-    written: Sparse<Page>,
+    written: LazyTable<WrittenPage>,
 }
 
-struct Page {
+struct WrittenPage {
     /// A bit for each byte that has been written.
     bytes: [AtomicU64; PAGE_BYTES / 64],
-    /// What the page held before the first write. It is left out if that was zeros, or if nothing is to be undone.
-    before: Option<Box<[AtomicU32]>>,
+    /// The page's contents before the first write. `None` if they were all zeros, or if the writes need not be undone.
+    old_contents: Option<Box<[AtomicU32]>>,
 }
 
 fn page_words(allocation: &Allocation, page: usize) -> &[AtomicU32] {
     allocation.words().chunks(PAGE_BYTES / 4).nth(page).unwrap_or_default()
 }
 
-fn copied(words: &[AtomicU32]) -> Box<[AtomicU32]> {
+fn snapshot(words: &[AtomicU32]) -> Box<[AtomicU32]> {
     words.iter().map(|word| AtomicU32::new(word.get())).collect()
 }
 
-/// Sets bits, and says whether any was clear.
+/// Sets `bits`, and returns whether any of them was clear.
 #[inline(always)]
-fn raise(word: &AtomicU64, bits: u64) -> bool {
-    word.load(Relaxed) & bits != bits && {
+fn set_bits(word: &AtomicU64, bits: u64) -> bool {
+    let any_clear = word.load(Relaxed) & bits != bits;
+    if any_clear {
         word.fetch_or(bits, Relaxed);
-        true
     }
+    any_clear
 }
 
-impl Page {
+impl WrittenPage {
     fn written_runs(&self) -> impl Iterator<Item = Range<usize>> {
         let words = (0..).step_by(64).zip(&self.bytes);
         words.flat_map(|(first, word)| runs(word.load(Relaxed)).map(move |run| first + run.start..first + run.end))
     }
 
-    /// Gives the bytes that were written the values that they have in `from`, or zeros.
+    /// Sets the written bytes of `words` to their values in `from`, or to zero without `from`.
     fn restore(&self, words: &[AtomicU32], from: Option<&[AtomicU32]>) {
         for run in self.written_runs() {
             let unit = if (run.start | run.end) % 4 == 0 { 4 } else { 1 };
@@ -74,70 +76,81 @@ impl Page {
 }
 
 impl Journal {
-    pub(crate) fn new(memory: &GlobalMemory, keeps_contents: bool) -> Self {
-        let allocations = Sparse::new(memory.table.allocations.len() + 1);
-        Self { allocations, keeps_contents, is_talking_to_host: AtomicBool::new(false) }
+    pub(crate) fn new(memory: &GlobalMemory, keeps_old_contents: bool) -> Self {
+        let allocations = LazyTable::new(memory.table.allocations.len() + 1);
+        Self { allocations, keeps_old_contents, is_talking_to_host: AtomicBool::new(false) }
     }
 
     #[inline(always)]
-    fn entry(&self, allocation: &Allocation) -> &Entry {
+    fn entry(&self, allocation: &Allocation) -> &AllocationLog {
         self.allocations.get_or_insert(slot_of(allocation.address).unwrap_or(0), || {
             let pages = (4 * allocation.words().len()).div_ceil(PAGE_BYTES);
-            Entry { read: bytemuck::zeroed_slice_box(pages.div_ceil(64)), written: Sparse::new(pages) }
+            AllocationLog { read: bytemuck::zeroed_slice_box(pages.div_ceil(64)), written: LazyTable::new(pages) }
         })
     }
 
-    /// Notes a read, and says whether its page is new to the launch.
+    /// Records a read, and returns whether it is the launch's first read of that page.
     #[inline(always)]
     pub(crate) fn read(&self, allocation: &Allocation, address: u64) -> bool {
         let page = (address - allocation.origin()) as usize / PAGE_BYTES;
-        raise(&self.entry(allocation).read[page / 64], 1 << (page % 64))
+        set_bits(&self.entry(allocation).read[page / 64], 1 << (page % 64))
     }
 
-    /// Notes writes of up to 16 aligned bytes before they are made, and says whether any byte is new to the launch.
+    /// Records writes of up to 16 aligned bytes before they are made, and returns whether the launch writes any of the
+    /// bytes for the first time.
     #[inline(always)]
     pub(crate) fn write(&self, allocation: &Allocation, addresses: &[u64; LANES], lanes: Lanes, bytes: usize) -> bool {
-        let (entry, origin, own_bits) = (self.entry(allocation), allocation.origin(), (1u64 << bytes) - 1);
-        // Neighbouring lanes mostly share a word of bits.
-        let (mut word, mut bits, mut is_new) = (usize::MAX, 0, false);
+        let entry = self.entry(allocation);
+        let origin = allocation.origin();
+        let lane_bits = (1u64 << bytes) - 1;
+        // Neighbouring lanes mostly fall into the same word of the bitmap, so their bits are set together.
+        let mut word = usize::MAX;
+        let mut bits = 0;
+        let mut is_new = false;
         for offset in lanes.iter().map(|lane| (addresses[lane] - origin) as usize) {
             if offset / 64 != word && bits != 0 {
-                is_new |= self.mark(entry, allocation, word, std::mem::take(&mut bits));
+                is_new |= self.mark_written(entry, allocation, word, std::mem::take(&mut bits));
             }
-            (word, bits) = (offset / 64, bits | own_bits << (offset % 64));
+            word = offset / 64;
+            bits |= lane_bits << (offset % 64);
         }
-        is_new | (bits != 0 && self.mark(entry, allocation, word, bits))
+        is_new | (bits != 0 && self.mark_written(entry, allocation, word, bits))
     }
 
     #[inline(always)]
-    fn mark(&self, entry: &Entry, allocation: &Allocation, word: usize, bits: u64) -> bool {
-        let number = 64 * word / PAGE_BYTES;
-        let page = entry.written.get_or_insert(number, || self.open_page(allocation, number));
-        raise(&page.bytes[word % page.bytes.len()], bits)
+    fn mark_written(&self, entry: &AllocationLog, allocation: &Allocation, word: usize, bits: u64) -> bool {
+        let page_index = 64 * word / PAGE_BYTES;
+        let page = entry.written.get_or_insert(page_index, || self.start_page(allocation, page_index));
+        set_bits(&page.bytes[word % page.bytes.len()], bits)
+    }
+
+    fn can_undo(&self, allocation: &Allocation) -> bool {
+        self.keeps_old_contents || allocation.host_memory().is_some()
     }
 
     #[cold]
-    fn open_page(&self, allocation: &Allocation, number: usize) -> Page {
-        let words = page_words(allocation, number);
-        let is_kept = self.keeps_contents || allocation.host_memory().is_some();
-        let before = (is_kept && words.iter().any(|word| word.get() != 0)).then(|| copied(words));
-        Page { bytes: bytemuck::Zeroable::zeroed(), before }
+    fn start_page(&self, allocation: &Allocation, page_index: usize) -> WrittenPage {
+        let words = page_words(allocation, page_index);
+        let old_contents =
+            (self.can_undo(allocation) && words.iter().any(|word| word.get() != 0)).then(|| snapshot(words));
+        WrittenPage { bytes: bytemuck::Zeroable::zeroed(), old_contents }
     }
 
-    fn pages<'a>(&'a self, memory: &'a GlobalMemory) -> impl Iterator<Item = (&'a Allocation, usize, &'a Page)> {
-        let entries = self.allocations.iter().filter_map(|(slot, entry)| Some((memory.at(slot)?, entry)));
-        entries
-            .flat_map(|(allocation, entry)| entry.written.iter().map(move |(number, page)| (allocation, number, page)))
+    fn pages<'a>(&'a self, memory: &'a GlobalMemory) -> impl Iterator<Item = (&'a Allocation, usize, &'a WrittenPage)> {
+        let entries = self.allocations.iter().filter_map(|(slot, entry)| Some((memory.in_slot(slot)?, entry)));
+        entries.flat_map(|(allocation, entry)| {
+            entry.written.iter().map(move |(page_index, page)| (allocation, page_index, page))
+        })
     }
 
-    /// The allocations that the launch has written, but for the grid barrier.
+    /// The allocations that the launch has written to, except for the grid barrier.
     pub(crate) fn written_allocations<'a>(&'a self, memory: &'a GlobalMemory) -> impl Iterator<Item = &'a Allocation> {
         let entries =
             self.allocations.iter().filter(|(slot, entry)| *slot > 0 && entry.written.iter().next().is_some());
-        entries.filter_map(|(slot, _)| memory.at(slot))
+        entries.filter_map(|(slot, _)| memory.in_slot(slot))
     }
 
-    /// The bits of the 64 bytes from an offset `64 * word` in an allocation's words.
+    /// The mask of the written bytes among the 64 that start at offset `64 * word` in an allocation's words.
     #[inline]
     fn written_word(&self, allocation: &Allocation, word: usize) -> u64 {
         let entry = slot_of(allocation.address).and_then(|slot| self.allocations.get(slot));
@@ -145,13 +158,13 @@ impl Journal {
         page.map_or(0, |page| page.bytes[word % page.bytes.len()].load(Relaxed))
     }
 
-    /// As bits, which of up to 16 aligned bytes this launch has written.
+    /// The mask of the bytes that this launch has written, among up to 16 aligned bytes.
     pub(crate) fn written_bytes(&self, allocation: &Allocation, address: u64, bytes: usize) -> u16 {
         let offset = (address - allocation.origin()) as usize;
         (self.written_word(allocation, offset / 64) >> (offset % 64) & ((1 << bytes) - 1)) as u16
     }
 
-    /// As bits, which of up to 16 aligned bytes nothing has written, in this launch or before.
+    /// The mask of the bytes that nothing has written in this launch or before it, among up to 16 aligned bytes.
     #[inline]
     pub(crate) fn unwritten_bytes(&self, allocation: &Allocation, address: u64, bytes: usize) -> u16 {
         let offset = (address - allocation.origin()) as usize;
@@ -162,53 +175,54 @@ impl Journal {
         }
     }
 
-    /// The runs of addresses in a range of an allocation that this launch has not written.
+    /// The runs of bytes in `addresses` that this launch has not written, as offsets from `addresses.start`.
     pub(crate) fn skipped_runs(&self, allocation: &Allocation, addresses: Range<u64>) -> Vec<Range<usize>> {
         let entry = slot_of(allocation.address).and_then(|slot| self.allocations.get(slot));
         let [start, end] = [addresses.start, addresses.end].map(|address| (address - allocation.origin()) as usize);
-        let mut all = Vec::new();
-        for number in start / PAGE_BYTES..end.div_ceil(PAGE_BYTES) {
-            let part = start.max(number * PAGE_BYTES)..end.min((number + 1) * PAGE_BYTES);
-            let Some(page) = entry.and_then(|entry| entry.written.get(number)) else {
-                append(&mut all, part.start - start..part.end - start);
+        let mut skipped = Vec::new();
+        for page_index in start / PAGE_BYTES..end.div_ceil(PAGE_BYTES) {
+            let part = start.max(page_index * PAGE_BYTES)..end.min((page_index + 1) * PAGE_BYTES);
+            let Some(page) = entry.and_then(|entry| entry.written.get(page_index)) else {
+                append(&mut skipped, part.start - start..part.end - start);
                 continue;
             };
             for (word, bits) in word_masks(part) {
                 for run in runs(bits & !page.bytes[word % page.bytes.len()].load(Relaxed)) {
-                    append(&mut all, 64 * word + run.start - start..64 * word + run.end - start);
+                    append(&mut skipped, 64 * word + run.start - start..64 * word + run.end - start);
                 }
             }
         }
-        all
+        skipped
     }
 
-    /// Lets what the launch has written count as written in later launches.
+    /// Makes the bytes that this launch has written count as written in later launches.
     pub(crate) fn commit(&self, memory: &GlobalMemory) {
-        for (allocation, number, page) in self.pages(memory) {
+        for (allocation, page_index, page) in self.pages(memory) {
             if let Some(written) = &allocation.written {
                 let words = page.bytes.iter().map(|word| word.load(Relaxed));
-                written.insert_words((number * page.bytes.len()..).zip(words));
+                written.insert_words((page_index * page.bytes.len()..).zip(words));
             }
         }
     }
 
-    /// Gives back their old values to the written bytes for which it has kept them.
+    /// Restores the old values of the written bytes, wherever the journal has kept them.
     pub(crate) fn undo(&self, memory: &GlobalMemory) {
-        for (allocation, number, page) in self.pages(memory) {
-            if self.keeps_contents || allocation.host_memory().is_some() {
-                page.restore(page_words(allocation, number), page.before.as_deref());
+        for (allocation, page_index, page) in self.pages(memory) {
+            if self.can_undo(allocation) {
+                page.restore(page_words(allocation, page_index), page.old_contents.as_deref());
             }
         }
     }
 
     /// Runs `work` on memory as it was before the launch, and then puts the launch's results back.
     pub(crate) fn rewound<T>(&self, memory: &GlobalMemory, work: impl FnOnce() -> T) -> T {
-        let results = self.pages(memory).map(|(allocation, number, _)| copied(page_words(allocation, number)));
+        let results =
+            self.pages(memory).map(|(allocation, page_index, _)| snapshot(page_words(allocation, page_index)));
         let results: Vec<_> = results.collect();
         self.undo(memory);
         let value = work();
-        for ((allocation, number, page), results) in self.pages(memory).zip(results) {
-            page.restore(page_words(allocation, number), Some(&results));
+        for ((allocation, page_index, page), results) in self.pages(memory).zip(results) {
+            page.restore(page_words(allocation, page_index), Some(&results));
         }
         value
     }

@@ -1,9 +1,20 @@
 //! Global memory: its allocations, their addresses, and what a launch does to them.
+//!
+//! The address space is divided into *regions* of 64 GiB, and each allocation lies in the middle of a region of its
+//! own. The high bits of an address therefore find the allocation, and an address that is out of bounds still names the
+//! buffer that it was computed from. An allocation's *slot* is its index in the table of allocations.
+//!
+//! ```text
+//! slot  region  address of the allocation
+//! 0     0x0ff   0x0ff8_0000_0000           the grid barrier
+//! 1     0x100   0x1008_0000_0000           the first allocation
+//! 2     0x101   0x1018_0000_0000
+//! ```
 
 mod allocation;
-mod bits;
+mod byte_set;
 mod journal;
-mod sparse;
+mod lazy_table;
 mod view;
 mod words;
 
@@ -12,25 +23,24 @@ use std::sync::Arc;
 
 pub(crate) use self::allocation::Allocation;
 pub use self::allocation::{HostMemory, Mapping};
-pub(crate) use self::bits::{append, runs};
+pub(crate) use self::byte_set::{append, runs};
 pub(crate) use self::journal::Journal;
 pub use self::view::View;
 pub(crate) use self::view::{Axis, Elements};
 pub(crate) use self::words::{Word, get, joined, set};
 use crate::Error;
 
-/// Each allocation lies in the middle of a region of its own, so that the high bits of an address find it, and a
-/// stray address still names the buffer that it strayed from.
+/// The number of address bits within a region.
 const REGION_BITS: u32 = 36;
-const MAX_BYTES: u64 = 1 << (REGION_BITS - 1);
+const MAX_ALLOCATION_BYTES: u64 = 1 << (REGION_BITS - 1);
 /// The region of slot 0, which holds the grid barrier. Allocations follow it.
 const FIRST_REGION: u64 = 0xff;
-/// So many allocations get addresses of 47 bits, as on a GPU. Freed regions stay unused until there are that many.
+/// This many allocations get addresses of 47 bits, as on a GPU. A freed slot is reused only once they are all taken.
 const LOW_SLOTS: u64 = 1024;
-/// Later allocations skip so many regions, and so lie above all of a host's addresses.
+/// The slots above [`LOW_SLOTS`] skip this many regions, so that they lie above all host addresses.
 const HOST_REGIONS: u64 = 0x1000;
-/// A host address that misses mapped memory by less than this is taken to have strayed from it.
-const HOST_REACH: u64 = 1 << 16;
+/// A host address within this many bytes of mapped memory counts as out of bounds of that memory.
+const MAX_HOST_OVERRUN: u64 = 1 << 16;
 
 /// A number that all addresses of one allocation share, and no other has.
 #[inline(always)]
@@ -38,7 +48,7 @@ pub(crate) fn region_of(address: u64) -> u64 {
     address >> REGION_BITS
 }
 
-/// The position among all allocations of the one in whose region an address lies.
+/// The slot whose region contains an address.
 #[inline(always)]
 fn slot_of(address: u64) -> Option<usize> {
     match region_of(address).checked_sub(FIRST_REGION)? {
@@ -47,38 +57,38 @@ fn slot_of(address: u64) -> Option<usize> {
     }
 }
 
-fn middle_of(slot: usize) -> u64 {
+fn region_middle(slot: usize) -> u64 {
     let skipped = if slot as u64 > LOW_SLOTS { HOST_REGIONS } else { 0 };
-    ((FIRST_REGION + skipped + slot as u64) << REGION_BITS) + MAX_BYTES
+    ((FIRST_REGION + skipped + slot as u64) << REGION_BITS) + MAX_ALLOCATION_BYTES
 }
 
-/// A clone shares the contents of the allocations, and costs nothing until one of the two allocates or frees.
+/// The allocations of a device. A clone shares their contents, and costs nothing until either side allocates or frees.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct GlobalMemory {
-    table: Arc<Table>,
-    /// Where cooperative groups count the blocks at their grid barrier. A driver provides it for each launch.
+    table: Arc<AllocationTable>,
+    /// The counter of the grid barrier of cooperative groups. A driver provides one for each launch.
     grid_barrier: Option<Arc<Allocation>>,
 }
 
 #[derive(Clone, Debug, Default)]
-struct Table {
+struct AllocationTable {
     /// The allocations, from slot 1 on.
     allocations: Vec<Arc<Allocation>>,
     /// The slots that were freed, the oldest first.
     freed: VecDeque<usize>,
-    /// The slots of the allocations that kernels can also reach by the host's addresses, by the first of those.
+    /// The slot of each allocation that kernels can also reach by host addresses, by its first host address.
     host_addresses: BTreeMap<u64, usize>,
     /// Whether any allocation has started without contents.
     has_unwritten: bool,
 }
 
 impl GlobalMemory {
-    /// `create` makes the allocation, for the address in the middle of its region.
+    /// Adds an allocation and returns its address. `create` is given the address in the middle of the new region.
     pub(crate) fn insert(&mut self, create: impl FnOnce(u64) -> Result<Allocation, Error>) -> Result<u64, Error> {
         let table = Arc::make_mut(&mut self.table);
         let reused = table.freed.front().copied().filter(|_| table.allocations.len() as u64 >= LOW_SLOTS);
         let slot = reused.unwrap_or(table.allocations.len() + 1);
-        let allocation = Arc::new(create(middle_of(slot))?);
+        let allocation = Arc::new(create(region_middle(slot))?);
         let address = allocation.address;
         table.has_unwritten |= !allocation.is_all_written();
         table.host_addresses.extend(allocation.host_address.map(|host| (host, slot)));
@@ -89,10 +99,12 @@ impl GlobalMemory {
         Ok(address)
     }
 
-    /// Leaves an empty allocation, so that a later access is out of bounds under a telling name. Gives the old one.
+    /// Frees an allocation and returns it. An empty one takes its place, so that a later access is reported as out of
+    /// bounds of the freed buffer.
     pub(crate) fn free(&mut self, address: u64) -> Result<Arc<Allocation>, Error> {
-        let is_there = self.near(address).is_some_and(|it| it.address == address && !it.is_freed);
-        let slot = slot_of(address).filter(|&slot| is_there && slot > 0);
+        let is_live =
+            self.near(address).is_some_and(|allocation| allocation.address == address && !allocation.is_freed);
+        let slot = slot_of(address).filter(|&slot| is_live && slot > 0);
         let slot = slot.ok_or_else(|| Error::Memory(format!("no allocation starts at {address:#x}")))?;
         let table = Arc::make_mut(&mut self.table);
         let freed = Arc::new(table.allocations[slot - 1].freed());
@@ -104,24 +116,24 @@ impl GlobalMemory {
         Ok(old)
     }
 
-    /// The same memory with a grid barrier at zero, and that barrier's address.
+    /// A clone with a grid barrier whose counter is zero, and the address of that barrier.
     pub(crate) fn with_grid_barrier(&self) -> Result<(Self, u64), Error> {
-        let barrier = Allocation::new("the grid barrier", middle_of(0), 8)?;
-        Ok((Self { table: self.table.clone(), grid_barrier: Some(Arc::new(barrier)) }, middle_of(0)))
+        let barrier = Allocation::new("the grid barrier", region_middle(0), 8)?;
+        Ok((Self { table: self.table.clone(), grid_barrier: Some(Arc::new(barrier)) }, region_middle(0)))
     }
 
     #[inline(always)]
-    fn at(&self, slot: usize) -> Option<&Allocation> {
+    fn in_slot(&self, slot: usize) -> Option<&Allocation> {
         match slot.checked_sub(1) {
             Some(index) => self.table.allocations.get(index).map(Arc::as_ref),
             None => self.grid_barrier.as_deref(),
         }
     }
 
-    /// The allocation in whose region an address lies, inside it or not.
+    /// The allocation in whose region an address lies, whether or not the address is in bounds.
     #[inline(always)]
     pub(crate) fn near(&self, address: u64) -> Option<&Allocation> {
-        self.at(slot_of(address)?)
+        self.in_slot(slot_of(address)?)
     }
 
     #[inline(always)]
@@ -134,32 +146,36 @@ impl GlobalMemory {
         self.table.has_unwritten
     }
 
-    /// The device's own address for one of the host's, in or near mapped memory. Any other address stays as it is.
+    /// The device address for a host address in or near mapped memory. Any other address is returned unchanged.
     pub(crate) fn translate(&self, address: u64) -> u64 {
-        let mapped = |(&host, &slot): (&u64, &usize)| Some((host, self.at(slot)?));
+        let mapped = |(&host, &slot): (&u64, &usize)| Some((host, self.in_slot(slot)?));
         let addresses = &self.table.host_addresses;
         let below = addresses.range(..=address).next_back().and_then(mapped);
         let inside = below.filter(|(host, allocation)| address - host < allocation.bytes);
-        let strayed = || {
-            let past = below.filter(|(host, allocation)| address - host - allocation.bytes < HOST_REACH);
-            let before = || addresses.range(address..).next().and_then(mapped).filter(|it| it.0 - address < HOST_REACH);
-            past.or_else(before).filter(|_| self.near(address).is_none())
+        let out_of_bounds = || {
+            let past_end = below.filter(|(host, allocation)| address - host - allocation.bytes < MAX_HOST_OVERRUN);
+            let before_start = || {
+                let above = addresses.range(address..).next().and_then(mapped);
+                above.filter(|(host, _)| host - address < MAX_HOST_OVERRUN)
+            };
+            past_end.or_else(before_start).filter(|_| self.near(address).is_none())
         };
-        let own = inside.or_else(strayed);
-        own.map_or(address, |(host, allocation)| allocation.address.wrapping_add(address.wrapping_sub(host)))
+        let mapping = inside.or_else(out_of_bounds);
+        mapping.map_or(address, |(host, allocation)| allocation.address.wrapping_add(address.wrapping_sub(host)))
     }
 
-    /// The same for a warp's addresses, which mostly lie together.
+    /// Translates a warp's addresses in place. They mostly lie in one allocation, so the last translation is reused.
     #[inline(never)]
     pub(crate) fn translate_all(&self, addresses: &mut [u64]) {
-        let (mut known, mut shift) = (0..0, 0);
+        let mut known_range = 0..0;
+        let mut shift = 0;
         for address in addresses {
-            if !known.contains(address) {
-                let own = self.translate(*address);
-                shift = own.wrapping_sub(*address);
-                known = self.near(own).map_or(0..0, |it| {
-                    let start = it.address.wrapping_sub(shift);
-                    start..start.saturating_add(it.bytes)
+            if !known_range.contains(address) {
+                let device_address = self.translate(*address);
+                shift = device_address.wrapping_sub(*address);
+                known_range = self.near(device_address).map_or(0..0, |allocation| {
+                    let start = allocation.address.wrapping_sub(shift);
+                    start..start.saturating_add(allocation.bytes)
                 });
             }
             *address = address.wrapping_add(shift);
@@ -168,9 +184,9 @@ impl GlobalMemory {
 
     /// The allocation that holds these bytes, and their offset in it.
     pub(crate) fn locate(&self, address: u64, bytes: usize) -> Result<(&Allocation, usize), Error> {
-        let own = self.translate(address);
-        let found = self.near(own).and_then(|allocation| {
-            let offset = own.checked_sub(allocation.address)?;
+        let device_address = self.translate(address);
+        let found = self.near(device_address).and_then(|allocation| {
+            let offset = device_address.checked_sub(allocation.address)?;
             (offset.checked_add(bytes as u64)? <= allocation.bytes).then_some((allocation, offset as usize))
         });
         found.ok_or_else(|| Error::Memory(format!("the {bytes} bytes at {address:#x} are not within one allocation")))

@@ -6,7 +6,7 @@ use std::ops::Range;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct View {
-    /// What findings call it.
+    /// The name that findings use for the array.
     pub name: String,
     /// The address of the element whose coordinates are all 0.
     pub address: u64,
@@ -39,7 +39,7 @@ impl View {
 /// `whole[:, :100]` of a matrix of 8 × 128 floats has runs of 400 bytes, and one outer axis of 8 runs that are 512 apart.
 #[derive(Debug)]
 pub(crate) struct Elements {
-    /// Its addresses, from its lowest byte to its highest.
+    /// The view's addresses, from its lowest byte to its highest.
     pub(crate) span: Range<u64>,
     pub(crate) run_bytes: u64,
     /// The axes that lead from run to run, the longest stride first.
@@ -52,7 +52,7 @@ pub(crate) struct Elements {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Axis {
-    /// Its position among the view's axes.
+    /// The axis's index in [`View::axes`].
     pub(crate) position: usize,
     pub(crate) extent: u64,
     /// The stride in bytes, without its sign.
@@ -61,7 +61,7 @@ pub(crate) struct Axis {
 }
 
 impl Elements {
-    /// `None` if the view is empty, or reaches past the ends of the address space.
+    /// The runs of a view, or `None` if the view is empty or reaches past an end of the address space.
     pub(crate) fn of(view: &View) -> Option<Self> {
         let axes = view.axes.iter().enumerate().filter(|(_, (extent, stride))| *extent != 1 && *stride != 0);
         let axis = |(position, &(extent, stride)): (usize, &(u64, i64))| Axis {
@@ -75,25 +75,26 @@ impl Elements {
         if view.element_bytes == 0 || view.axes.iter().any(|&(extent, _)| extent == 0) {
             return None;
         }
-        let (mut start, mut reach) = (view.address, view.element_bytes);
+        let mut start = view.address;
+        let mut span_bytes = view.element_bytes;
         let mut elements =
-            Self { span: 0..0, run_bytes: reach, outer: Vec::new(), inner: Vec::new(), is_regular: true };
+            Self { span: 0..0, run_bytes: span_bytes, outer: Vec::new(), inner: Vec::new(), is_regular: true };
         for axis in axes {
             let length = axis.stride.checked_mul(axis.extent - 1)?;
             start = start.checked_sub(if axis.is_reversed { length } else { 0 })?;
-            let overlaps = axis.stride < reach;
-            let continues = axis.stride == reach && elements.outer.is_empty();
-            reach = reach.checked_add(length)?;
+            let overlaps = axis.stride < span_bytes;
+            let continues = axis.stride == span_bytes && elements.outer.is_empty();
+            span_bytes = span_bytes.checked_add(length)?;
             if overlaps || continues {
-                // Where elements interleave, all of the span counts as theirs.
+                // Where elements overlap or interleave, every byte between them counts as in bounds.
                 elements.is_regular &= continues;
                 elements.inner.extend(elements.outer.drain(..).rev().chain([axis]));
-                elements.run_bytes = reach;
+                elements.run_bytes = span_bytes;
             } else {
                 elements.outer.insert(0, axis);
             }
         }
-        Some(Self { span: start..start.checked_add(reach)?, ..elements })
+        Some(Self { span: start..start.checked_add(span_bytes)?, ..elements })
     }
 
     /// Whether all of these bytes belong to elements.

@@ -9,7 +9,9 @@
 //! 2. In cluster order, on one thread, each warp that stands at such an access takes its turn.
 //!
 //! Clusters of a kernel without a race affect each other only through strong accesses, so nothing depends on timing.
-//! Most kernels have none, and their clusters end in the first phase.
+//! Most kernels have no strong access, and their clusters end in the first phase.
+//!
+//! An epoch is *idle* if no cluster ends in it and global memory does not change.
 
 mod limit;
 mod outcome;
@@ -21,7 +23,7 @@ use std::sync::{LazyLock, Mutex};
 
 use rayon::prelude::*;
 
-use self::limit::{Allowance, Limit};
+use self::limit::{LastProgress, Limit};
 use self::outcome::Collector;
 pub(crate) use self::outcome::Outcome;
 use self::polling::Waker;
@@ -29,33 +31,36 @@ use crate::events::Observer;
 use crate::machine::{Cluster, EndedCluster, Grid};
 use crate::{Error, Options, Progress, Waiting, lock};
 
-/// The memory that resident clusters may take before any of them has had to wait.
-const RESIDENT_BYTES: u64 = 128 << 20;
-/// The memory that they may take at all.
+/// The host memory that resident clusters may take until one of them has had to wait.
+const INITIAL_RESIDENT_BYTES: u64 = 128 << 20;
+/// The most host memory that resident clusters may ever take.
 const MAX_RESIDENT_BYTES: u64 = 4 << 30;
-/// What an idle epoch counts against the limit of instructions, and what each active warp adds. The default
-/// limit leaves a full GPU some 500 epochs. Most deadlocks are proved in 16.
-const EPOCH_COST: u64 = 1024;
-const WAITING_COST: u64 = 24;
-/// An epoch is *idle* if it changes nothing in global memory. After so many of those, clusters that all poll are taken to wait for something outside the launch.
+/// The instructions that an idle epoch counts as, against the instruction limit. The default limit leaves a full GPU
+/// some 500 epochs. Most deadlocks are proved in 16.
+const IDLE_EPOCH_COST: u64 = 1024;
+/// The instructions that each active warp adds to [`IDLE_EPOCH_COST`].
+const IDLE_WARP_COST: u64 = 24;
+/// After this many idle epochs, clusters that all poll are taken to wait for something outside the launch.
 const WAITING_EPOCHS: u64 = 16;
-/// A kernel that makes strong accesses to the host's memory may be waiting for the host after so many of any kind.
+/// After this many epochs, idle or not, a kernel that makes strong accesses to host memory may be waiting for the host.
 const HOST_EPOCHS: u64 = 256;
 
 static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
 
 enum Resident<O> {
+    /// The index of a cluster that has not started yet.
     Admitted(u64),
-    Running(Box<Cluster<O>>, Allowance),
+    Running(Box<Cluster<O>>, LastProgress),
     Ended(Box<EndedCluster<O>>),
 }
 
 struct Run<'a, O> {
     grid: &'a Grid<'a>,
     options: &'a Options<'a>,
-    /// How many clusters are to run.
+    /// The number of clusters to run.
     clusters: u64,
     threads: usize,
+    /// The observer from which each cluster's observer is forked.
     prototype: O,
     limit: Limit,
     finished: AtomicU64,
@@ -76,42 +81,48 @@ pub(crate) fn run<O: Observer>(grid: &Grid, options: &Options, observer: &mut O)
         abandoned: AtomicBool::new(false),
     };
     if threads <= 1 {
-        return run.epochs(observer);
+        return run.run_epochs(observer);
     }
     let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
     let pool = pool.map_err(|error| Error::Memory(format!("cannot start {threads} threads: {error}")))?;
-    pool.install(|| run.epochs(observer))
+    pool.install(|| run.run_epochs(observer))
 }
 
 impl<O: Observer> Run<'_, O> {
-    fn epochs(&self, observer: &mut O) -> Result<Outcome, Error> {
-        let (clusters, bytes) = (self.clusters, self.grid.cluster_bytes());
-        let held = self.options.resident_blocks.map_or(self.grid.resident_blocks(), u64::from)
+    fn run_epochs(&self, observer: &mut O) -> Result<Outcome, Error> {
+        let clusters = self.clusters;
+        let cluster_bytes = self.grid.cluster_bytes();
+        let gpu_capacity = self.options.resident_blocks.map_or(self.grid.resident_blocks(), u64::from)
             / u64::from(self.grid.cluster_blocks());
-        let most = held.min(MAX_RESIDENT_BYTES / bytes).max(1);
-        let mut window = (RESIDENT_BYTES / bytes).clamp(1, most);
-        let (mut residents, mut admitted) = (Vec::new(), 0);
-        let (mut epoch, mut idle_epochs, mut waited) = (0, 0, 0);
-        let (mut collector, mut waker) = (Collector::new(observer), Waker::default());
+        let max_resident = gpu_capacity.min(MAX_RESIDENT_BYTES / cluster_bytes).max(1);
+        let mut resident_limit = (INITIAL_RESIDENT_BYTES / cluster_bytes).clamp(1, max_resident);
+        let mut residents = Vec::new();
+        let mut admitted = 0;
+        let mut epoch = 0;
+        let mut idle_epochs = 0;
+        let mut idle_cost = 0;
+        let mut collector = Collector::new(observer);
+        let mut waker = Waker::default();
         while collector.outcome.complete && (admitted < clusters || !residents.is_empty()) {
-            let more = (window - residents.len() as u64).min(clusters - admitted);
+            let newcomers = (resident_limit - residents.len() as u64).min(clusters - admitted);
             let index = |position: u64| self.grid.selected.map_or(position, |selected| selected[position as usize]);
-            residents.extend((admitted..admitted + more).map(index).map(Resident::Admitted));
-            (admitted, epoch) = (admitted + more, epoch + 1);
+            residents.extend((admitted..admitted + newcomers).map(index).map(Resident::Admitted));
+            admitted += newcomers;
+            epoch += 1;
 
-            let mut has_changed = self.in_parallel(&mut residents, &mut collector)?;
+            let mut has_changed = self.run_parallel_phase(&mut residents, &mut collector)?;
             let polling: Vec<u64> = residents.iter().filter_map(Resident::polling).map(Cluster::index).collect();
             let all_poll = polling.len() == residents.len();
             waker.start_epoch(epoch, idle_epochs, &polling, all_poll);
             for resident in &mut residents {
-                if resident
+                let gets_turn = resident
                     .polling()
-                    .is_none_or(|cluster| waker.wakes(cluster.index(), || cluster.has_polled_word_changed(self.grid)))
-                {
+                    .is_none_or(|cluster| waker.wakes(cluster.index(), || cluster.has_polled_word_changed(self.grid)));
+                if gets_turn {
                     self.advance(resident, true)?;
                 }
-                if let Some((index, own)) = resident.observer() {
-                    collector.observer.merge_epoch(index, own);
+                if let Some((index, cluster_observer)) = resident.observer() {
+                    collector.observer.merge_epoch(index, cluster_observer);
                 }
             }
             for ended in residents.extract_if(.., |resident| matches!(resident, Resident::Ended(_))) {
@@ -121,70 +132,93 @@ impl<O: Observer> Run<'_, O> {
                 }
             }
             let mut running: Vec<_> = residents.iter_mut().filter_map(Resident::running).collect();
-            has_changed = running.iter_mut().fold(has_changed, |any, cluster| cluster.take_wrote_global() | any);
+            for cluster in &mut running {
+                has_changed |= cluster.take_wrote_global();
+            }
             idle_epochs = if has_changed { 0 } else { idle_epochs + 1 };
 
-            let can_admit = admitted < clusters && window < most;
+            let can_admit = admitted < clusters && resident_limit < max_resident;
             let is_stuck = !has_changed && !can_admit && running.iter().all(|cluster| cluster.repeats_itself());
             let on_host = self.grid.journal.is_talking_to_host.load(Relaxed);
-            let may_wait = (is_stuck || all_poll && idle_epochs >= WAITING_EPOCHS)
-                && running.iter().any(|cluster| cluster.watches_global())
-                || on_host && epoch >= HOST_EPOCHS && !running.is_empty();
-            let waits =
-                may_wait && self.options.waiting.is_some_and(|wait| wait(Waiting { is_stuck, on_host, idle_epochs }));
+            let may_wait_for_memory = (is_stuck || all_poll && idle_epochs >= WAITING_EPOCHS)
+                && running.iter().any(|cluster| cluster.watches_global());
+            let may_wait_for_host = on_host && epoch >= HOST_EPOCHS && !running.is_empty();
+            let waits = (may_wait_for_memory || may_wait_for_host)
+                && self.options.waiting.is_some_and(|wait| wait(Waiting { is_stuck, on_host, idle_epochs }));
             collector.outcome.has_waited |= self.options.waiting.is_some() && (waits || on_host);
             if waits {
                 self.limit.note_progress();
-                waited = 0;
+                idle_cost = 0;
             }
             if has_changed || waits && is_stuck {
-                running.iter_mut().for_each(|cluster| cluster.forget_states());
-                waited = 0;
+                for cluster in running.iter_mut() {
+                    cluster.forget_states();
+                }
+                idle_cost = 0;
             } else if can_admit {
-                // They may be waiting for a cluster that has not started.
-                window = most.min(2 * window);
+                // The resident clusters may be waiting for one that has not started.
+                resident_limit = max_resident.min(2 * resident_limit);
             } else if is_stuck {
-                running.iter_mut().for_each(|cluster| cluster.give_up(self.grid, self.blocks_in(clusters - admitted)));
+                for cluster in running.iter_mut() {
+                    cluster.give_up(self.grid, self.blocks_in(clusters - admitted));
+                }
                 collector.outcome.complete = false;
             } else {
-                waited += EPOCH_COST + WAITING_COST * running.iter().map(|cluster| cluster.active_warps()).sum::<u64>();
+                idle_cost += IDLE_EPOCH_COST
+                    + IDLE_WARP_COST * running.iter().map(|cluster| cluster.active_warps()).sum::<u64>();
             }
-            if let Some(excess) = self.limit.of_residents(waited, || running.iter().map(|it| it.instructions()).sum())
+            if let Some(exceeded) = self
+                .limit
+                .exceeded_by_residents(idle_cost, || running.iter().map(|cluster| cluster.instructions()).sum())
                 && let Some(cluster) = running.iter().find(|cluster| !cluster.repeats_itself())
             {
-                return Err(self.limit.error(excess, self.grid, cluster.position(self.grid)));
+                return Err(self.limit.error(exceeded, self.grid, cluster.position(self.grid)));
             }
         }
-        residents.iter_mut().filter_map(Resident::running).for_each(|cluster| collector.add(cluster.ended()));
-        Ok(collector.close())
+        for cluster in residents.iter_mut().filter_map(Resident::running) {
+            collector.add(cluster.ended());
+        }
+        Ok(collector.finish())
     }
 
-    /// The first phase. Clusters that end with all before them need no second, so a thread with time to spare takes them
-    /// in at once, while their memory is still in the caches. Says if there were any.
-    fn in_parallel(&self, residents: &mut Vec<Resident<O>>, collector: &mut Collector<O>) -> Result<bool, Error> {
+    /// Runs the first phase of an epoch, and returns whether any cluster was collected in it.
+    ///
+    /// A cluster that ends after all earlier clusters have ended needs no second phase. A thread with time to spare
+    /// collects it at once, while its memory is still in the host's caches.
+    fn run_parallel_phase(
+        &self,
+        residents: &mut Vec<Resident<O>>,
+        collector: &mut Collector<O>,
+    ) -> Result<bool, Error> {
         let awake: Vec<usize> = (0..residents.len()).filter(|&index| residents[index].polling().is_none()).collect();
         if awake.len() < residents.len() && awake.len() <= 1 {
-            return awake.into_iter().try_for_each(|index| self.advance(&mut residents[index], false)).map(|()| false);
+            if let Some(&index) = awake.first() {
+                self.advance(&mut residents[index], false)?;
+            }
+            return Ok(false);
         }
-        let places: Vec<_> = residents.drain(..).map(|resident| Mutex::new(Some(resident))).collect();
-        let (next, front) = (AtomicUsize::new(0), Mutex::new((0, collector)));
-        let absorb_ended = || {
+        let cells: Vec<_> = residents.drain(..).map(|resident| Mutex::new(Some(resident))).collect();
+        let next = AtomicUsize::new(0);
+        let front = Mutex::new((0, collector));
+        let collect_ended = || {
             let Ok(mut front) = front.try_lock() else { return };
-            while let Some(Ok(mut place)) = places.get(front.0).map(Mutex::try_lock)
-                && let Some(Resident::Ended(mut ended)) = place.take_if(|it| matches!(it, Resident::Ended(_)))
+            let (collected, collector) = &mut *front;
+            while let Some(Ok(mut cell)) = cells.get(*collected).map(Mutex::try_lock)
+                && let Some(Resident::Ended(mut ended)) =
+                    cell.take_if(|resident| matches!(resident, Resident::Ended(_)))
             {
-                front.1.observer.merge_epoch(ended.index, &mut ended.observer);
-                front.1.add(*ended);
-                front.0 += 1;
+                collector.observer.merge_epoch(ended.index, &mut ended.observer);
+                collector.add(*ended);
+                *collected += 1;
             }
         };
         let work = |_| loop {
             let index = *awake.get(next.fetch_add(1, Relaxed))?;
-            let result = lock(&places[index]).as_mut().map(|resident| self.advance(resident, false));
+            let result = lock(&cells[index]).as_mut().map(|resident| self.advance(resident, false));
             if let Some(Err(error)) = result {
                 return Some((index, error));
             }
-            absorb_ended();
+            collect_ended();
         };
         let failures: Vec<_> = match self.threads.min(awake.len()) {
             ..=1 => work(0).into_iter().collect(),
@@ -194,27 +228,27 @@ impl<O: Observer> Run<'_, O> {
         {
             return Err(error);
         }
-        residents.extend(places.iter().filter_map(|place| lock(place).take()));
-        Ok(residents.len() < places.len())
+        residents.extend(cells.iter().filter_map(|cell| lock(cell).take()));
+        Ok(residents.len() < cells.len())
     }
 
-    /// Runs a cluster's part of the parallel phase, or gives it its turn.
-    fn advance(&self, resident: &mut Resident<O>, turn: bool) -> Result<(), Error> {
+    /// Runs a cluster's part of the parallel phase, or its turn in the second phase if `is_turn` is set.
+    fn advance(&self, resident: &mut Resident<O>, is_turn: bool) -> Result<(), Error> {
         if let Resident::Admitted(index) = *resident {
             self.report_progress()?;
             let cluster = Cluster::new(self.grid, index, self.prototype.fork());
-            *resident = Resident::Running(Box::new(cluster), Allowance::default());
+            *resident = Resident::Running(Box::new(cluster), LastProgress::default());
         }
-        let Resident::Running(cluster, allowance) = resident else { return Ok(()) };
-        let mut goes_on = true;
-        while goes_on {
-            goes_on = cluster.round(self.grid, turn);
+        let Resident::Running(cluster, last_progress) = resident else { return Ok(()) };
+        let mut can_continue = true;
+        while can_continue {
+            can_continue = cluster.round(self.grid, is_turn);
             if cluster.take_progress() || cluster.has_ended() {
                 self.limit.note_progress();
             }
-            if let Some(excess) = self.limit.of_cluster(allowance, cluster.instructions()) {
+            if let Some(exceeded) = self.limit.exceeded_by_cluster(last_progress, cluster.instructions()) {
                 self.abandoned.store(true, Relaxed);
-                return Err(self.limit.error(excess, self.grid, cluster.position(self.grid)));
+                return Err(self.limit.error(exceeded, self.grid, cluster.position(self.grid)));
             }
             if cluster.has_ended() {
                 self.finished.fetch_add(1, Relaxed);
@@ -254,7 +288,7 @@ impl<O: Observer> Resident<O> {
         if let Self::Running(cluster, _) = self { Some(cluster) } else { None }
     }
 
-    /// The cluster, if all that it can do is to repeat a poll.
+    /// The cluster, if it can do nothing but repeat a poll.
     fn polling(&self) -> Option<&Cluster<O>> {
         if let Self::Running(cluster, _) = self {
             Some(&**cluster).filter(|cluster| cluster.is_polling())

@@ -1,11 +1,11 @@
-//! What the clusters of a run leave.
+//! The results of a run, collected from its clusters.
 
 use std::collections::BTreeMap;
 
 use crate::events::Observer;
 use crate::machine::{EndedCluster, Fault, MAX_OUTPUT_BYTES};
 
-/// What a run leaves, in cluster order.
+/// The results of a run. Faults and output are in cluster order.
 #[derive(Default)]
 pub(crate) struct Outcome {
     pub(crate) faults: Vec<Fault>,
@@ -14,11 +14,11 @@ pub(crate) struct Outcome {
     pub(crate) instructions: u64,
     /// Whether every thread ran to its end.
     pub(crate) complete: bool,
-    /// Whether the kernel may have heard from the host or from another launch, so that it cannot be run again.
+    /// Whether the kernel may have communicated with the host or with another launch, so that it cannot be run again.
     pub(crate) has_waited: bool,
 }
 
-/// Collects what clusters leave. They end in an order of their own, which is the same in every run.
+/// Collects the results of clusters as they end. That is not in cluster order, but in the same order in every run.
 pub(super) struct Collector<'a, O> {
     pub(super) observer: &'a mut O,
     pub(super) outcome: Outcome,
@@ -46,7 +46,7 @@ impl<'a, O: Observer> Collector<'a, O> {
         }
     }
 
-    pub(super) fn close(mut self) -> Outcome {
+    pub(super) fn finish(mut self) -> Outcome {
         self.outcome.faults.sort_by_key(|fault| fault.cluster);
         let output = self.outputs.values().map(|text| String::from_utf8_lossy(text)).collect();
         Outcome { output, ..self.outcome }

@@ -1,49 +1,65 @@
-//! A multiprocessor's caches of instructions and of parameters. Both are empty at a launch.
+//! A multiprocessor's instruction cache, and its constant cache for kernel parameters. Both start a launch empty.
 
 use lanescope_isa::Speeds;
 use rustc_hash::FxHashMap;
 
-use super::ledger::Time;
+use super::profile::Cycles;
 
-/// Instructions in a line.
-const LINE: u32 = 8;
+const INSTRUCTIONS_PER_LINE: u32 = 8;
 
-pub(super) struct Fetcher<'a> {
+pub(super) struct FetchCaches<'a> {
     speeds: &'a Speeds,
-    /// For each line that was fetched: how many had been by then, and when it came.
-    lines: Vec<Option<(u64, Time)>>,
-    fetched: u64,
-    parameters: FxHashMap<u32, Time>,
+    /// The latest fetch of each line of code.
+    lines: Vec<Option<Fetch>>,
+    fetch_count: u64,
+    /// The arrival time of each line of parameters that has been read.
+    parameters: FxHashMap<u32, Cycles>,
 }
 
-impl<'a> Fetcher<'a> {
+#[derive(Clone, Copy)]
+struct Fetch {
+    /// The number of fetches up to and including this one. The cache evicts lines in the order of their fetches.
+    number: u64,
+    arrival: Cycles,
+}
+
+impl<'a> FetchCaches<'a> {
     pub(super) fn new(speeds: &'a Speeds) -> Self {
-        Self { speeds, lines: Vec::new(), fetched: 0, parameters: FxHashMap::default() }
+        Self { speeds, lines: Vec::new(), fetch_count: 0, parameters: FxHashMap::default() }
     }
 
-    fn held(&self, line: usize) -> Option<Time> {
-        let (number, came) = (*self.lines.get(line)?)?;
-        (((self.fetched - number) * u64::from(LINE)) as f32 <= self.speeds.cached_instructions).then_some(came)
+    /// The arrival time of a line of code, if the line is still in the cache.
+    fn cached_arrival(&self, line: usize) -> Option<Cycles> {
+        let fetch = (*self.lines.get(line)?)?;
+        let instructions_since = (self.fetch_count - fetch.number) * u64::from(INSTRUCTIONS_PER_LINE);
+        (instructions_since as f32 <= self.speeds.cached_instructions).then_some(fetch.arrival)
     }
 
-    /// When an instruction is there, which a warp wants now after another. Straight code is fetched ahead.
-    pub(super) fn instruction(&mut self, address: u32, before: u32, now: Time) -> Time {
-        let (line, before) = ((address / LINE) as usize, (before / LINE) as usize);
-        self.held(line).unwrap_or_else(|| {
-            let (latency, lines) = (f64::from(self.speeds.fetch_latency), line.saturating_sub(before) as u32);
-            let streamed = self.held(before).filter(|_| lines > 0);
-            let streamed =
-                streamed.map(|came| came.max(now - latency) + f64::from((lines * LINE) as f32 * self.speeds.fetch));
-            let came = if address == 0 { now } else { streamed.unwrap_or(Time::MAX).min(now + latency) };
-            self.fetched += 1;
-            self.lines.resize(self.lines.len().max(line + 1), None);
-            self.lines[line] = Some((self.fetched, came));
-            came
-        })
+    /// The arrival time of the instruction at `address`, which a warp needs `now`, after the one at `previous_address`.
+    pub(super) fn instruction(&mut self, address: u32, previous_address: u32, now: Cycles) -> Cycles {
+        let line = (address / INSTRUCTIONS_PER_LINE) as usize;
+        if let Some(arrival) = self.cached_arrival(line) {
+            return arrival;
+        }
+        // Straight-line code is prefetched, so a line shortly after a cached one arrives sooner than a jump's target.
+        let latency = f64::from(self.speeds.fetch_latency);
+        let previous_line = (previous_address / INSTRUCTIONS_PER_LINE) as usize;
+        let instructions_ahead = line.saturating_sub(previous_line) as u32 * INSTRUCTIONS_PER_LINE;
+        let prefetched = match self.cached_arrival(previous_line) {
+            Some(previous) if instructions_ahead > 0 => {
+                previous.max(now - latency) + f64::from(instructions_ahead as f32 * self.speeds.fetch)
+            }
+            _ => Cycles::MAX,
+        };
+        let arrival = if address == 0 { now } else { prefetched.min(now + latency) };
+        self.fetch_count += 1;
+        self.lines.resize(self.lines.len().max(line + 1), None);
+        self.lines[line] = Some(Fetch { number: self.fetch_count, arrival });
+        arrival
     }
 
-    /// When a line of the parameters is there.
-    pub(super) fn parameter(&mut self, line: u32, now: Time) -> Time {
+    /// The arrival time of a line of the kernel's parameters. Only the first read of a line misses.
+    pub(super) fn parameter(&mut self, line: u32, now: Cycles) -> Cycles {
         *self.parameters.entry(line).or_insert(now + f64::from(self.speeds.constant_miss))
     }
 }

@@ -1,148 +1,164 @@
-//! What each kind of machine instruction does to time.
+//! The issue of one machine instruction: the units that it occupies, and the time at which its result is ready.
 
 use lanescope_isa::listing::{Kind, MachineOp, Pipe};
 use lanescope_isa::op::{DataFlow, Order, Scope};
 
-use super::census::hash;
-use super::ledger::{Listener, Reason, Time, Unit};
-use super::memory::Way;
-use super::replay::{BarrierState, Multiprocessor};
+use super::memory::GlobalAccessKind;
+use super::profile::{Cycles, ReplayListener, StallReason, Unit};
+use super::replay::{Multiprocessor, WaitingWarp};
 use super::trace::Target;
-use super::warp::Due;
+use super::warp::Readiness;
+use super::workload::hash;
 
-impl<L: Listener> Multiprocessor<'_, L> {
-    /// Issues a warp's next instruction, and gives what holds the warp back after it.
-    pub(super) fn issue(&mut self, index: usize, seat: usize, op: &MachineOp, now: Time) -> Due {
-        let (speeds, scheduler) = (self.work.speeds, &mut self.schedulers[index]);
-        let (after, share) =
-            (|cycles: f32| now + f64::from(cycles), |cycles: f32| f64::from(cycles / speeds.schedulers as f32));
-        let (pipe, mut hold) = (scheduler.pipe(op), Due::default());
-        scheduler.free = after(op.cost.slots);
-        self.listener.work(Unit::Issue, now, share(op.cost.slots));
+impl<L: ReplayListener> Multiprocessor<'_, L> {
+    /// Issues a warp's next instruction, and returns the earliest time at which the warp may issue again.
+    pub(super) fn issue(&mut self, scheduler_index: usize, slot: usize, op: &MachineOp, now: Cycles) -> Readiness {
+        let speeds = self.input.speeds;
+        let scheduler = &mut self.schedulers[scheduler_index];
+        let after = |cycles: f32| now + f64::from(cycles);
+        let per_scheduler = |cycles: f32| f64::from(cycles / speeds.schedulers as f32);
+        let pipe = scheduler.pipe(op);
+        let mut resume = Readiness::default();
+        scheduler.free_at = after(op.cost.slots);
+        self.listener.busy(Unit::Issue, now, per_scheduler(op.cost.slots));
         if let Some(pipe) = pipe {
-            scheduler.pipes[pipe as usize] = after(op.cost.interval);
-            self.listener.work(Unit::Pipe(pipe), now, share(op.cost.interval));
+            scheduler.pipes_free_at[pipe as usize] = after(op.cost.interval);
+            self.listener.busy(Unit::Pipe(pipe), now, per_scheduler(op.cost.interval));
         }
-        let reason = if pipe == Some(Pipe::Tensor) { Reason::Product } else { Reason::Arithmetic };
-        let mut result = Due { at: after(op.cost.latency), reason, pipe: pipe.filter(|_| op.kind != Kind::Either) };
-        let warp = &mut self.warps[seat];
+        let reason = if pipe == Some(Pipe::Tensor) { StallReason::Mma } else { StallReason::Arithmetic };
+        let mut result =
+            Readiness { at: after(op.cost.latency), reason, pipe: pipe.filter(|_| op.kind != Kind::Either) };
+        let warp = &mut self.warps[slot];
         if op.kind.is_queued() {
-            warp.spacing = after(op.cost.interval);
+            warp.next_request_at = after(op.cost.interval);
         }
         match op.kind {
             Kind::Rename | Kind::Compute(_) | Kind::Either | Kind::Register => {}
-            Kind::Routine(_) => hold = result,
+            Kind::Routine(_) => resume = result,
             Kind::Parameter(line) => {
-                result = result.later(Due::new(self.fetcher.parameter(line, now), Reason::Constant))
+                result = result.later(Readiness::new(self.fetch_caches.parameter(line, now), StallReason::Constant))
             }
             Kind::Shuffle => {
-                let served = self.memory.serve(index, now, 1.0, 1.0, self.listener);
-                result = Due::new(served + f64::from(speeds.shuffle_latency), Reason::Shared);
+                let served = self.memory.serve(scheduler_index, now, 1.0, 1.0, self.listener);
+                result = Readiness::new(served + f64::from(speeds.shuffle_latency), StallReason::Shared);
             }
             Kind::Load | Kind::Store | Kind::Atomic | Kind::Copy => {
-                result = self.access(index, seat, op, now).unwrap_or_default()
+                result = self.access(scheduler_index, slot, op, now).unwrap_or_default()
             }
             Kind::Commit => {
                 if let Some((pc, issued)) = warp.copies.uncommitted.take() {
-                    self.listener.copies(warp.seat, pc, issued, warp.copies.all_complete());
+                    self.listener.copies(warp.slot, pc, issued, warp.copies.completion_of_all());
                 }
             }
             Kind::Wait => {
-                let count = warp.request(self.work.listing, op.pc).index;
-                hold = Due::new(warp.copies.first_complete(count), Reason::Copy);
+                let count = warp.request(self.input.listing, op.pc).index;
+                resume = Readiness::new(warp.copies.completion_of_first(count), StallReason::Copy);
             }
             Kind::Barrier { arrives, waits, after_copies } => {
-                let arrival = now.max(if after_copies { warp.copies.all_complete() } else { 0.0 });
-                hold = self.meet(seat, op, arrives.then_some(arrival), waits);
+                let arrival = now.max(if after_copies { warp.copies.completion_of_all() } else { 0.0 });
+                resume = self.barrier(slot, op, arrives.then_some(arrival), waits);
             }
             Kind::Fence(scope) => {
                 let cycles = if scope == Scope::Block { speeds.block_fence } else { speeds.device_fence };
-                hold = Due::new(now.max(warp.served) + f64::from(cycles), Reason::Fence);
+                resume = Readiness::new(now.max(warp.requests_served) + f64::from(cycles), StallReason::Fence);
             }
-            Kind::Branch => hold = Due::new(after(warp.branch_time(speeds)), Reason::Branch),
-            Kind::Call => hold = Due::new(after(speeds.call), Reason::Branch),
+            Kind::Branch => resume = Readiness::new(after(warp.branch_time(speeds)), StallReason::Branch),
+            Kind::Call => resume = Readiness::new(after(speeds.call), StallReason::Branch),
         }
-        op.writes.iter().for_each(|value| self.warps[seat].values[value.index()] = result);
-        hold
+        for value in op.writes.iter() {
+            self.warps[slot].scoreboard[value.index()] = result;
+        }
+        resume
     }
 
-    /// When its result is there. None if no lane takes part.
-    fn access(&mut self, index: usize, seat: usize, op: &MachineOp, now: Time) -> Option<Due> {
-        let (speeds, warp) = (self.work.speeds, &mut self.warps[seat]);
-        let request =
-            Some(warp.request(self.work.listing, op.pc)).filter(|request| request.target != Target::Nothing)?;
-        let operation = &self.work.program[op.pc].op;
+    /// Sends a request down the memory pipeline, and returns when its result is ready, or `None` if no lane takes part.
+    fn access(&mut self, scheduler_index: usize, slot: usize, op: &MachineOp, now: Cycles) -> Option<Readiness> {
+        let speeds = self.input.speeds;
+        let warp = &mut self.warps[slot];
+        let request = warp.request(self.input.listing, op.pc);
+        if request.target == Target::Nothing {
+            return None;
+        }
+        let operation = &self.input.program[op.pc].op;
         let flow = operation.data_flow();
         let ideal = match flow {
             DataFlow::Copy(copy) if copy.bypasses_l1 => speeds.copy,
             DataFlow::Copy(_) => speeds.cached_copy,
             _ => (request.wavefronts - request.excess).into(),
         };
-        let excess = if request.excess > 0 && (self.work.mended)(op.pc) { 0 } else { request.excess };
+        let excess = if request.excess > 0 && (self.input.ignores_conflicts)(op.pc) { 0 } else { request.excess };
         let wavefronts = (ideal + f32::from(excess)).max(1.0);
         if request.target == Target::Constant {
             let cycles = speeds.constant_latency + speeds.constant_replay * (wavefronts - 1.0);
-            return Some(Due::new(now + f64::from(cycles), Reason::Constant));
+            return Some(Readiness::new(now + f64::from(cycles), StallReason::Constant));
         }
-        let served = self.memory.serve(index, now, op.cost.slots.into(), wavefronts.into(), self.listener);
+        let served = self.memory.serve(scheduler_index, now, op.cost.slots.into(), wavefronts.into(), self.listener);
         let served = match flow {
-            DataFlow::Copy(copy) if copy.bypasses_l1 => self.memory.look_up(request.wavefronts, served, self.listener),
+            DataFlow::Copy(copy) if copy.bypasses_l1 => {
+                self.memory.map_copy_lines(request.wavefronts, served, self.listener)
+            }
             _ => served,
         };
-        let due = match request.target {
+        let ready = match request.target {
             Target::Global => {
-                let way = match (op.kind, flow) {
-                    (Kind::Store, _) => Way::Write,
-                    (Kind::Atomic, _) => Way::Atomic,
-                    _ if operation.order() != Order::Weak => Way::Uncached,
-                    (_, DataFlow::Copy(copy)) if copy.bypasses_l1 => Way::Uncached,
-                    _ => Way::Cached,
+                let access_kind = match (op.kind, flow) {
+                    (Kind::Store, _) => GlobalAccessKind::Write,
+                    (Kind::Atomic, _) => GlobalAccessKind::Atomic,
+                    _ if operation.order() != Order::Weak => GlobalAccessKind::UncachedRead,
+                    (_, DataFlow::Copy(copy)) if copy.bypasses_l1 => GlobalAccessKind::UncachedRead,
+                    _ => GlobalAccessKind::CachedRead,
                 };
-                let (lines, salt) = (warp.trace.lines_of(request), hash(warp.seat.block as u32));
-                Due::new(self.memory.global(way, lines, salt, served, self.listener), Reason::Global)
+                let lines = warp.trace.lines_of(request);
+                let salt = hash(warp.slot.block as u32);
+                let completion = self.memory.access_global(access_kind, lines, salt, served, self.listener);
+                Readiness::new(completion, StallReason::Global)
             }
-            Target::Local => Due::new(served + f64::from(speeds.l1_latency), Reason::Global),
-            _ => Due::new(served + f64::from(speeds.shared_latency), Reason::Shared),
+            Target::Local => Readiness::new(served + f64::from(speeds.l1_latency), StallReason::Global),
+            _ => Readiness::new(served + f64::from(speeds.shared_latency), StallReason::Shared),
         };
-        warp.served =
-            warp.served.max(if (op.kind, request.target) == (Kind::Store, Target::Global) { due.at } else { served });
+        let is_global_store = op.kind == Kind::Store && request.target == Target::Global;
+        warp.requests_served = warp.requests_served.max(if is_global_store { ready.at } else { served });
         if op.kind != Kind::Load {
-            warp.stored = served + f64::from(speeds.release);
+            warp.registers_released = served + f64::from(speeds.release);
         }
         if op.kind == Kind::Copy {
-            warp.copies.add(op.pc, now, due.at);
+            warp.copies.add(op.pc, now, ready.at);
         }
-        Some(due)
+        Some(ready)
     }
 
-    fn meet(&mut self, seat: usize, op: &MachineOp, arrival: Option<Time>, waits: bool) -> Due {
-        let (request, warps, speeds) =
-            (self.warps[seat].request(self.work.listing, op.pc), self.block_warps(), self.work.speeds);
+    /// Counts a warp's arrival at a barrier phase, and wakes the waiting warps if the arrival completes the phase.
+    ///
+    /// Returns when the warp may go on. That time is infinite if the warp waits and other warps have yet to arrive.
+    fn barrier(&mut self, slot: usize, op: &MachineOp, arrival: Option<Cycles>, waits: bool) -> Readiness {
+        let request = self.warps[slot].request(self.input.listing, op.pc);
         if request.target != Target::Barrier {
-            return Due::default();
+            return Readiness::default();
         }
-        let meeting = &mut self.residents[seat / warps].barriers[request.index as usize];
+        let block_warps = self.block_warps();
+        let block_slot = slot / block_warps;
+        let phase = &mut self.resident_blocks[block_slot].barriers[request.index as usize];
         if let Some(arrival) = arrival {
-            (meeting.missing, meeting.latest) = (meeting.missing.saturating_sub(1), meeting.latest.max(arrival));
+            phase.pending_arrivals = phase.pending_arrivals.saturating_sub(1);
+            phase.last_arrival = phase.last_arrival.max(arrival);
         }
-        let BarrierState { missing, size, latest } = *meeting;
-        let opens = latest + f64::from(speeds.barrier + speeds.barrier_per_warp * size as f32);
-        if missing == 0 {
-            let is_here = |other: &mut (usize, u32)| (other.0 / warps, other.1) == (seat / warps, request.index);
-            let woken: Vec<_> = self.waiting.extract_if(.., is_here).collect();
-            woken.into_iter().for_each(|(other, _)| self.wake(other, opens));
-        } else if waits {
-            self.waiting.push((seat, request.index));
-        }
-        Due::new(
-            if !waits {
-                0.0
-            } else if missing == 0 {
-                opens
-            } else {
-                Time::INFINITY
-            },
-            Reason::Barrier,
-        )
+        let completion = if phase.pending_arrivals == 0 {
+            let speeds = self.input.speeds;
+            let latency = speeds.barrier + speeds.barrier_per_warp * phase.expected_arrivals as f32;
+            let completion = phase.last_arrival + f64::from(latency);
+            let waits_here =
+                |waiter: &mut WaitingWarp| waiter.slot / block_warps == block_slot && waiter.phase == request.index;
+            let woken: Vec<_> = self.waiting.extract_if(.., waits_here).collect();
+            for waiter in woken {
+                self.wake(waiter.slot, completion);
+            }
+            completion
+        } else {
+            if waits {
+                self.waiting.push(WaitingWarp { slot, phase: request.index });
+            }
+            Cycles::INFINITY
+        };
+        Readiness::new(if waits { completion } else { 0.0 }, StallReason::Barrier)
     }
 }

@@ -4,19 +4,19 @@ use lanescope_isa::{Gpu, LANES, Program, SharedLayout};
 
 use crate::machine::Grid;
 
-/// A block gets shared memory in multiples of this.
+/// The granularity in which shared memory is allocated to a block.
 const SHARED_UNIT: u32 = 128;
 
 #[derive(Clone, Copy)]
 pub(super) struct Occupancy {
     pub(super) blocks: u32,
-    /// What there is too little of for more.
+    /// The resource that keeps more blocks from being resident.
     pub(super) limit: &'static str,
-    /// What their shared memory leaves for the L1 cache.
+    /// The size of the L1 cache, which gets what the resident blocks' shared memory leaves.
     pub(super) cache_bytes: u32,
 }
 
-/// What a kernel takes of a multiprocessor.
+/// The resources of a multiprocessor that a kernel uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Resources {
@@ -37,18 +37,20 @@ impl Resources {
         }
     }
 
-    /// How many blocks of so many threads, with so much dynamic shared memory, fit a multiprocessor.
+    /// The number of blocks that fit a multiprocessor, each with `threads` threads and `dynamic_bytes` of dynamic
+    /// shared memory.
     pub fn resident_blocks(self, gpu: &Gpu, threads: u32, dynamic_bytes: u32) -> u32 {
-        let shared = footprint(self.shared_bytes.saturating_add(dynamic_bytes));
-        limit(gpu, threads.div_ceil(LANES as u32).max(1), shared, self.registers).0
+        let shared = allocated_shared_bytes(self.shared_bytes.saturating_add(dynamic_bytes));
+        tightest_limit(gpu, threads.div_ceil(LANES as u32).max(1), shared, self.registers).0
     }
 }
 
-fn footprint(shared_bytes: u32) -> u32 {
+fn allocated_shared_bytes(shared_bytes: u32) -> u32 {
     (shared_bytes.min(u32::MAX / 2) + SharedLayout::RESERVED).next_multiple_of(SHARED_UNIT)
 }
 
-fn limit(gpu: &Gpu, warps: u32, shared: u32, registers: u32) -> (u32, &'static str) {
+/// The most resident blocks, and the name of the resource that limits them.
+fn tightest_limit(gpu: &Gpu, warps: u32, shared: u32, registers: u32) -> (u32, &'static str) {
     let limits = [
         (gpu.resident_warps / warps, "warps"),
         (gpu.resident_blocks, "blocks"),
@@ -60,8 +62,9 @@ fn limit(gpu: &Gpu, warps: u32, shared: u32, registers: u32) -> (u32, &'static s
 
 impl Occupancy {
     pub(super) fn of(grid: &Grid, registers: u32) -> Self {
-        let (speeds, shared) = (grid.gpu.speeds, footprint(grid.shared_bytes));
-        let (blocks, limit) = limit(grid.gpu, grid.block_warps(), shared, registers);
+        let speeds = grid.gpu.speeds;
+        let shared = allocated_shared_bytes(grid.shared_bytes);
+        let (blocks, limit) = tightest_limit(grid.gpu, grid.block_warps(), shared, registers);
         Self { blocks: blocks.max(1), limit, cache_bytes: speeds.l1_bytes.saturating_sub(blocks.max(1) * shared) }
     }
 }

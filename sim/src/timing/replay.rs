@@ -1,72 +1,83 @@
-//! One multiprocessor, from the launch until its last block ends. Time moves from issue to issue.
+//! The simulation of one multiprocessor, from the launch until its last block ends.
+//!
+//! Time jumps from issue to issue. Each warp scheduler keeps a lower bound on the time of its next issue. The scheduler
+//! with the lowest bound picks a warp and so learns its exact time, and it issues if no other bound is lower. The
+//! shared units therefore see requests in the order of time.
 
 use lanescope_isa::listing::{Kind, Listing, MachineOp, Pipe};
 use lanescope_isa::{Pc, Program, Speeds};
 
-use super::fetch::Fetcher;
-use super::ledger::{Listener, Reason, Seat, Time};
-use super::memory::Memory;
+use super::fetch::FetchCaches;
+use super::memory::MemoryPipeline;
+use super::profile::{Cycles, ReplayListener, StallReason, WarpSlot};
 use super::trace::BlockTrace;
-use super::warp::{Due, Warp};
+use super::warp::{Readiness, Warp};
 
-/// What is replayed.
+/// The code, the hardware constants and the traces of a replay.
 #[derive(Clone, Copy)]
-pub(super) struct Work<'a> {
+pub(super) struct ReplayInput<'a> {
     pub(super) program: &'a Program,
     pub(super) listing: &'a Listing,
     pub(super) speeds: &'a Speeds,
     /// The blocks, in the order in which they start.
     pub(super) blocks: &'a [&'a BlockTrace],
-    /// How many of them fit at once.
-    pub(super) resident: usize,
-    /// The instructions whose bank conflicts are left out.
-    pub(super) mended: &'a dyn Fn(Pc) -> bool,
+    /// The number of blocks that fit the multiprocessor at once.
+    pub(super) resident_blocks: usize,
+    /// Whether to replay an instruction as if it had no bank conflicts.
+    pub(super) ignores_conflicts: &'a dyn Fn(Pc) -> bool,
 }
 
 #[derive(Clone, Default)]
 pub(super) struct Scheduler {
-    /// When it can issue again.
-    pub(super) free: Time,
-    pub(super) pipes: [Time; Pipe::Double as usize + 1],
-    /// The seats of its warps that have not ended, the oldest first.
-    seats: Vec<usize>,
-    /// It stays with a warp for as long as that can go on.
-    last: usize,
-    /// It issues nothing before this.
-    bound: Time,
+    /// The time at which the scheduler can issue again.
+    pub(super) free_at: Cycles,
+    /// For each arithmetic pipe, the time at which it can take another instruction.
+    pub(super) pipes_free_at: [Cycles; Pipe::Double as usize + 1],
+    /// The slots of the scheduler's warps that have not ended, the oldest warp first.
+    slots: Vec<usize>,
+    /// The slot of the warp that issued last. The scheduler stays with that warp until it stalls.
+    current_slot: usize,
+    /// A lower bound on the time of the next issue.
+    next_issue_bound: Cycles,
 }
 
-/// A block that has not ended.
+/// The block that occupies one of the multiprocessor's block slots.
 #[derive(Default)]
-pub(super) struct Resident {
-    running: usize,
-    end: Time,
-    pub(super) barriers: Vec<BarrierState>,
+pub(super) struct ResidentBlock {
+    running_warps: usize,
+    /// The latest time at which one of the block's warps has ended.
+    end: Cycles,
+    pub(super) barriers: Vec<BarrierPhase>,
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct BarrierState {
-    pub(super) missing: u32,
-    pub(super) size: u32,
-    /// The last arrival so far.
-    pub(super) latest: Time,
+/// One use of a barrier, or one phase of an `mbarrier`.
+pub(super) struct BarrierPhase {
+    pub(super) expected_arrivals: u32,
+    pub(super) pending_arrivals: u32,
+    pub(super) last_arrival: Cycles,
+}
+
+/// A warp that waits at a barrier for other warps.
+pub(super) struct WaitingWarp {
+    pub(super) slot: usize,
+    /// An index into the [`ResidentBlock::barriers`] of the warp's block.
+    pub(super) phase: u32,
 }
 
 pub(super) struct Multiprocessor<'a, L> {
-    pub(super) work: Work<'a>,
+    pub(super) input: ReplayInput<'a>,
     pub(super) schedulers: Vec<Scheduler>,
-    /// The warps, by seat. Those of one block lie together.
+    /// The warps, by warp slot. The warps of one block have consecutive slots.
     pub(super) warps: Vec<Warp<'a>>,
-    pub(super) residents: Vec<Resident>,
-    /// The warps that wait for others: their seats, and the barriers of their blocks.
-    pub(super) waiting: Vec<(usize, u32)>,
-    pub(super) memory: Memory<'a>,
-    pub(super) fetcher: Fetcher<'a>,
+    pub(super) resident_blocks: Vec<ResidentBlock>,
+    pub(super) waiting: Vec<WaitingWarp>,
+    pub(super) memory: MemoryPipeline<'a>,
+    pub(super) fetch_caches: FetchCaches<'a>,
     pub(super) listener: &'a mut L,
-    started: usize,
-    /// When the last block started.
-    launcher: Time,
-    end: Time,
+    started_blocks: usize,
+    /// The time at which the latest block started. Blocks start one after another.
+    latest_start: Cycles,
+    end: Cycles,
 }
 
 impl Scheduler {
@@ -74,7 +85,7 @@ impl Scheduler {
     pub(super) fn pipe(&self, op: &MachineOp) -> Option<Pipe> {
         match op.kind {
             Kind::Compute(pipe) | Kind::Routine(pipe) => Some(pipe),
-            Kind::Either if self.pipes[Pipe::Multiply as usize] <= self.pipes[Pipe::Logic as usize] => {
+            Kind::Either if self.pipes_free_at[Pipe::Multiply as usize] <= self.pipes_free_at[Pipe::Logic as usize] => {
                 Some(Pipe::Multiply)
             }
             Kind::Either => Some(Pipe::Logic),
@@ -83,144 +94,177 @@ impl Scheduler {
     }
 }
 
-impl<'a, L: Listener> Multiprocessor<'a, L> {
-    pub(super) fn new(work: Work<'a>, memory: Memory<'a>, listener: &'a mut L) -> Self {
+impl<'a, L: ReplayListener> Multiprocessor<'a, L> {
+    pub(super) fn new(input: ReplayInput<'a>, memory: MemoryPipeline<'a>, listener: &'a mut L) -> Self {
         Self {
-            work,
-            schedulers: vec![Scheduler::default(); work.speeds.schedulers as usize],
+            input,
+            schedulers: vec![Scheduler::default(); input.speeds.schedulers as usize],
             warps: Vec::new(),
-            residents: Vec::new(),
+            resident_blocks: Vec::new(),
             waiting: Vec::new(),
             memory,
-            fetcher: Fetcher::new(work.speeds),
+            fetch_caches: FetchCaches::new(input.speeds),
             listener,
-            started: 0,
-            launcher: 0.0,
+            started_blocks: 0,
+            latest_start: 0.0,
             end: 0.0,
         }
     }
 
     pub(super) fn block_warps(&self) -> usize {
-        self.work.blocks[0].warps.len()
+        self.input.blocks[0].warps.len()
     }
 
-    /// Gives the cycles.
-    pub(super) fn run(&mut self) -> Time {
-        (0..self.work.resident).for_each(|place| self.start_block(place, 0.0));
+    /// Replays all blocks, and returns the cycles that they take.
+    pub(super) fn run(&mut self) -> Cycles {
+        for block_slot in 0..self.input.resident_blocks {
+            self.start_block(block_slot, 0.0);
+        }
         loop {
-            let bounds = self.schedulers.iter().map(|scheduler| scheduler.bound).enumerate();
-            let (index, bound) = bounds.fold((0, Time::INFINITY), |best, own| if own.1 < best.1 { own } else { best });
-            if bound.is_infinite() {
-                // The listing's order can keep an arrival behind a wait that came after it in the run.
-                let Some((seat, _)) = self.waiting.pop() else { return self.end.max(self.memory.pipe) };
-                self.wake(seat, self.schedulers.iter().map(|scheduler| scheduler.free).fold(0.0, Time::max));
+            let bounds = self.schedulers.iter().map(|scheduler| scheduler.next_issue_bound).enumerate();
+            let (scheduler_index, lowest_bound) =
+                bounds.fold((0, Cycles::INFINITY), |lowest, next| if next.1 < lowest.1 { next } else { lowest });
+            if lowest_bound.is_infinite() {
+                let Some(waiter) = self.waiting.pop() else { return self.end.max(self.memory.pipe_free_at) };
+                // The listing can order a wait before an arrival that preceded it in the run. Waking a warp breaks the
+                // deadlock that results.
+                let now = self.schedulers.iter().map(|scheduler| scheduler.free_at).fold(0.0, Cycles::max);
+                self.wake(waiter.slot, now);
                 continue;
             }
-            let (seat, start) = self.choose(index);
-            self.schedulers[index].bound = start;
-            if start.is_finite() && self.schedulers.iter().all(|other| other.bound >= start) {
-                self.step(index, seat, start);
+            let (slot, start) = self.select_warp(scheduler_index);
+            self.schedulers[scheduler_index].next_issue_bound = start;
+            if start.is_finite() && self.schedulers.iter().all(|other| other.next_issue_bound >= start) {
+                self.step(scheduler_index, slot, start);
             }
         }
     }
 
-    /// When the unit that an instruction needs can take it.
-    fn unit(&self, index: usize, op: &MachineOp) -> Due {
-        let scheduler = &self.schedulers[index];
+    /// The time at which the unit that an instruction needs can take it.
+    fn unit_ready(&self, scheduler_index: usize, op: &MachineOp) -> Readiness {
+        let scheduler = &self.schedulers[scheduler_index];
         match (scheduler.pipe(op), op.kind) {
-            (Some(Pipe::Tensor), _) => Due::new(scheduler.pipes[Pipe::Tensor as usize], Reason::TensorPipe),
-            (Some(pipe), _) => Due::new(scheduler.pipes[pipe as usize], Reason::ArithmeticPipe),
-            (_, kind) if kind.is_queued() => Due::new(self.memory.room(index), Reason::MemoryQueue),
-            _ => Due::default(),
+            (Some(Pipe::Tensor), _) => {
+                Readiness::new(scheduler.pipes_free_at[Pipe::Tensor as usize], StallReason::TensorPipe)
+            }
+            (Some(pipe), _) => Readiness::new(scheduler.pipes_free_at[pipe as usize], StallReason::ArithmeticPipe),
+            (_, kind) if kind.is_queued() => {
+                Readiness::new(self.memory.queue_free_at(scheduler_index), StallReason::MemoryQueue)
+            }
+            _ => Readiness::default(),
         }
     }
 
-    /// The warp that a scheduler can issue first: the same as before, or else the oldest.
-    fn choose(&self, index: usize) -> (usize, Time) {
-        let scheduler = &self.schedulers[index];
-        let mut best = (0, Time::INFINITY);
-        for &seat in [scheduler.last].iter().filter(|_| !scheduler.seats.is_empty()).chain(&scheduler.seats) {
-            let warp = &self.warps[seat];
+    /// The slot of the warp that a scheduler can issue first, and the time of that issue. Among warps that are ready,
+    /// the policy is greedy-then-oldest.
+    fn select_warp(&self, scheduler_index: usize) -> (usize, Cycles) {
+        let scheduler = &self.schedulers[scheduler_index];
+        let mut best = (0, Cycles::INFINITY);
+        let current = (!scheduler.slots.is_empty()).then_some(&scheduler.current_slot);
+        for &slot in current.into_iter().chain(&scheduler.slots) {
+            let warp = &self.warps[slot];
             let Some(op) = warp.next.filter(|_| warp.ready.at < best.1) else { continue };
-            let start = warp.ready.at.max(self.unit(index, op).at);
-            if start <= scheduler.free {
-                return (seat, scheduler.free);
+            let start = warp.ready.at.max(self.unit_ready(scheduler_index, op).at);
+            if start <= scheduler.free_at {
+                return (slot, scheduler.free_at);
             } else if start < best.1 {
-                best = (seat, start);
+                best = (slot, start);
             }
         }
         best
     }
 
-    fn step(&mut self, index: usize, seat: usize, start: Time) {
-        let warp = &self.warps[seat];
+    /// Issues a warp's next instruction at `start`. The wait until then is charged first to the warp's own dependences,
+    /// then to the unit, and the rest to the scheduler.
+    fn step(&mut self, scheduler_index: usize, slot: usize, start: Cycles) {
+        let warp = &self.warps[slot];
         let Some(op) = warp.next else { return };
-        let mut from = warp.since;
-        for Due { at, reason, .. } in [warp.ready, self.unit(index, op), Due::new(start, Reason::Scheduler)] {
+        let mut from = warp.charged_until;
+        let waits = [warp.ready, self.unit_ready(scheduler_index, op), Readiness::new(start, StallReason::Scheduler)];
+        for Readiness { at, reason, .. } in waits {
             if at > from {
-                self.listener.stall(warp.seat, op.pc, reason, from, at);
+                self.listener.stall(warp.slot, op.pc, reason, from, at);
                 from = at;
             }
         }
-        self.listener.issue(warp.seat, start);
-        let hold = self.issue(index, seat, op, start);
-        let scheduler = &mut self.schedulers[index];
-        (scheduler.last, scheduler.bound, self.warps[seat].since) = (seat, scheduler.free, scheduler.free);
-        self.go_on(seat, hold);
+        self.listener.issue(warp.slot, start);
+        let resume = self.issue(scheduler_index, slot, op, start);
+        let scheduler = &mut self.schedulers[scheduler_index];
+        scheduler.current_slot = slot;
+        scheduler.next_issue_bound = scheduler.free_at;
+        self.warps[slot].charged_until = scheduler.free_at;
+        self.advance_warp(slot, resume);
     }
 
-    /// Lets a warp that waited for others go on at a time.
-    pub(super) fn wake(&mut self, seat: usize, at: Time) {
-        self.go_on(seat, Due::new(at, Reason::Barrier));
+    /// Releases a warp from a barrier.
+    pub(super) fn wake(&mut self, slot: usize, at: Cycles) {
+        self.advance_warp(slot, Readiness::new(at, StallReason::Barrier));
     }
 
-    /// Moves a warp to its next instruction, which it will not issue before `hold`.
-    fn go_on(&mut self, seat: usize, hold: Due) {
-        let (index, warp) = (seat % self.schedulers.len(), &mut self.warps[seat]);
-        warp.ready = hold;
-        if hold.at.is_infinite() {
+    /// Moves a warp to its next instruction, which it will not issue before `resume`.
+    fn advance_warp(&mut self, slot: usize, resume: Readiness) {
+        let scheduler_index = slot % self.schedulers.len();
+        let warp = &mut self.warps[slot];
+        warp.ready = resume;
+        if resume.at.is_infinite() {
             return;
         }
-        // A wait for others or for copies is charged to the instruction that waits, and not to the one after it.
-        if let Some(op) = warp.next.filter(|_| hold.at > warp.since) {
-            self.listener.stall(warp.seat, op.pc, hold.reason, warp.since, hold.at);
-            warp.since = hold.at;
+        // A wait at a barrier or for copies is charged to the instruction that waits, and not to its successor.
+        if let Some(op) = warp.next.filter(|_| resume.at > warp.charged_until) {
+            self.listener.stall(warp.slot, op.pc, resume.reason, warp.charged_until, resume.at);
+            warp.charged_until = resume.at;
         }
-        let before = warp.next.map_or(0, |op| op.address);
-        warp.advance(self.work.listing);
-        let scheduler = &mut self.schedulers[index];
+        let previous_address = warp.next.map_or(0, |op| op.address);
+        warp.advance(self.input.listing);
+        let scheduler = &mut self.schedulers[scheduler_index];
         if let Some(op) = warp.next {
-            let fetched = Due::new(self.fetcher.instruction(op.address, before, warp.since), Reason::Fetch);
-            warp.ready = hold.later(fetched).later(warp.operands(op, self.work.speeds));
-            scheduler.bound = scheduler.bound.min(warp.ready.at.max(scheduler.free));
+            let arrival = self.fetch_caches.instruction(op.address, previous_address, warp.charged_until);
+            let fetched = Readiness::new(arrival, StallReason::Fetch);
+            warp.ready = resume.later(fetched).later(warp.operands_ready(op, self.input.speeds));
+            scheduler.next_issue_bound = scheduler.next_issue_bound.min(warp.ready.at.max(scheduler.free_at));
             return;
         }
-        scheduler.seats.retain(|&other| other != seat);
-        let (end, place) = (warp.since.max(warp.served), seat / self.block_warps());
-        let resident = &mut self.residents[place];
-        (resident.running, resident.end) = (resident.running - 1, resident.end.max(end));
+        scheduler.slots.retain(|&other| other != slot);
+        let end = warp.charged_until.max(warp.requests_served);
+        let block_slot = slot / self.block_warps();
+        let resident = &mut self.resident_blocks[block_slot];
+        resident.running_warps -= 1;
+        resident.end = resident.end.max(end);
         self.end = self.end.max(end);
-        if resident.running == 0 {
+        if resident.running_warps == 0 {
             let end = resident.end;
-            self.start_block(place, end);
+            self.start_block(block_slot, end);
         }
     }
 
-    fn start_block(&mut self, place: usize, free: Time) {
-        let (Some(&trace), speeds) = (self.work.blocks.get(self.started), self.work.speeds) else { return };
-        let (block, count) = (self.started, trace.warps.len());
-        let delay = if block == 0 { speeds.launch } else { speeds.block_launch + speeds.warp_launch * count as f32 };
-        (self.started, self.launcher) = (block + 1, self.launcher.max(free) + f64::from(delay));
-        let barriers = trace.barriers.iter().map(|&size| BarrierState { missing: size, size, latest: 0.0 }).collect();
-        self.residents.resize_with(self.residents.len().max(place + 1), Resident::default);
-        self.residents[place] = Resident { running: count, end: 0.0, barriers };
-        for (index, trace) in (place * count..).zip(&trace.warps) {
-            let warp = Warp::new(Seat { index, block }, trace, self.work.listing, self.launcher);
-            self.warps.splice(index..self.warps.len().min(index + 1), [warp]);
-            let scheduler = &mut self.schedulers[index % speeds.schedulers as usize];
-            scheduler.last = if scheduler.seats.is_empty() { index } else { scheduler.last };
-            scheduler.seats.push(index);
-            self.go_on(index, Due::new(self.launcher, Reason::Scheduler));
+    /// Starts the next block, if there is one, in a block slot that is empty from `free_at` on.
+    fn start_block(&mut self, block_slot: usize, free_at: Cycles) {
+        let Some(&trace) = self.input.blocks.get(self.started_blocks) else { return };
+        let speeds = self.input.speeds;
+        let block = self.started_blocks;
+        let warp_count = trace.warps.len();
+        let delay =
+            if block == 0 { speeds.launch } else { speeds.block_launch + speeds.warp_launch * warp_count as f32 };
+        self.started_blocks = block + 1;
+        self.latest_start = self.latest_start.max(free_at) + f64::from(delay);
+        let new_phase =
+            |&arrivals| BarrierPhase { expected_arrivals: arrivals, pending_arrivals: arrivals, last_arrival: 0.0 };
+        let barriers = trace.barriers.iter().map(new_phase).collect();
+        self.resident_blocks.resize_with(self.resident_blocks.len().max(block_slot + 1), ResidentBlock::default);
+        self.resident_blocks[block_slot] = ResidentBlock { running_warps: warp_count, end: 0.0, barriers };
+        for (slot, trace) in (block_slot * warp_count..).zip(&trace.warps) {
+            let warp = Warp::new(WarpSlot { index: slot, block }, trace, self.input.listing, self.latest_start);
+            if slot < self.warps.len() {
+                self.warps[slot] = warp;
+            } else {
+                self.warps.push(warp);
+            }
+            let scheduler = &mut self.schedulers[slot % speeds.schedulers as usize];
+            if scheduler.slots.is_empty() {
+                scheduler.current_slot = slot;
+            }
+            scheduler.slots.push(slot);
+            self.advance_warp(slot, Readiness::new(self.latest_start, StallReason::Scheduler));
         }
     }
 }

@@ -5,13 +5,17 @@ use std::collections::BTreeMap;
 use super::trace::BlockTrace;
 
 const MAX_SAMPLES: usize = 16;
-/// Weights start in so many classes for each doubling.
-const CLASSES: f64 = 64.0;
+/// The number of weight classes for each doubling of the weight, before any classes are merged.
+const CLASSES_PER_DOUBLING: f64 = 64.0;
 
-/// Each class keeps its lowest block, and too many classes merge in pairs. So the order of the offers does not matter.
+/// One sample for each class of weights.
+///
+/// A class keeps the block with the lowest index, and neighbouring classes merge in pairs when there are too many. The
+/// result therefore does not depend on the order in which blocks are offered.
 #[derive(Default)]
 pub(super) struct Samples {
     by_class: BTreeMap<u32, Sample>,
+    /// The number of times that the classes have been merged in pairs.
     merges: u32,
 }
 
@@ -24,14 +28,16 @@ pub(super) struct Sample {
 
 impl Samples {
     fn class(&self, weight: u64) -> u32 {
-        ((weight as f64).log2() * CLASSES) as u32 >> self.merges
+        ((weight as f64).log2() * CLASSES_PER_DOUBLING) as u32 >> self.merges
     }
 
     pub(super) fn offer(&mut self, block: u64, weight: u64, trace: BlockTrace) {
         self.keep(Sample { block, weight, trace });
         while self.by_class.len() > MAX_SAMPLES {
             self.merges += 1;
-            std::mem::take(&mut self.by_class).into_values().for_each(|sample| self.keep(sample));
+            for sample in std::mem::take(&mut self.by_class).into_values() {
+                self.keep(sample);
+            }
         }
     }
 
@@ -42,8 +48,8 @@ impl Samples {
         }
     }
 
-    /// The sample that stands for the weight of a block that was offered.
-    pub(super) fn like(&self, weight: u64) -> Option<&Sample> {
+    /// The sample that stands for a block of this weight. There is one for every block that was offered.
+    pub(super) fn representative(&self, weight: u64) -> Option<&Sample> {
         self.by_class.get(&self.class(weight))
     }
 }

@@ -1,4 +1,4 @@
-//! What the warps of one block did, as far as it matters to time.
+//! The trace of one block: the regions that its warps visited, their memory requests and their barriers.
 
 use lanescope_isa::{LANES, Lanes};
 use smallvec::SmallVec;
@@ -9,19 +9,20 @@ pub(super) const LINE_BYTES: u32 = 128;
 #[derive(Default)]
 pub(super) struct BlockTrace {
     pub(super) warps: Vec<WarpTrace>,
-    /// For each use of a barrier, and each phase of an `mbarrier`: the arrivals that the warps' traces hold.
+    /// For each use of a barrier and each phase of an `mbarrier`, the number of arrivals in the warps' traces.
     pub(super) barriers: Vec<u32>,
 }
 
 #[derive(Clone, Default)]
 pub(super) struct WarpTrace {
     pub(super) visits: Vec<Visit>,
-    /// Each visit has as many as its region.
+    /// The requests of all visits, in order. A visit has one for each request of its region.
     pub(super) requests: Vec<Request>,
+    /// The cache lines of all requests to global memory, in order.
     pub(super) lines: Vec<Line>,
-    /// The machine instructions of the visits.
+    /// The number of machine instructions of the visits, plus one for each visit.
     pub(super) instructions: u64,
-    /// Those, and the wavefronts and sectors of the requests: a rough measure of time, by which blocks are compared.
+    /// The weight of the visits and of their requests: a rough measure of time, by which blocks are compared.
     pub(super) weight: u64,
 }
 
@@ -29,26 +30,28 @@ pub(super) struct WarpTrace {
 #[derive(Clone, Copy)]
 pub(super) struct Visit {
     pub(super) region: u32,
-    /// Whether it has lanes that the visit before did not have.
-    pub(super) switches: bool,
+    /// Whether the visit has lanes that the previous visit did not, so that the warp has switched to another divergent
+    /// path.
+    pub(super) switches_path: bool,
 }
 
 /// One execution of an operation whose cost depends on addresses or on other warps.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Request {
     pub(super) target: Target,
-    /// The passes through the L1 cache's pipe, which shared memory is part of. For constants, the addresses, and for a
-    /// `cp.async.cg`, its [`passes`].
+    /// The passes through the L1 pipe, which also serves shared memory. For constant memory this is the number of
+    /// distinct addresses, and for a `cp.async.cg` it is the result of [`bypass_copy_passes`].
     pub(super) wavefronts: u16,
-    /// Those that are due to bank conflicts.
+    /// The wavefronts that are due to bank conflicts.
     pub(super) excess: u16,
-    /// How many [`Line`]s it has.
+    /// The number of the request's cache lines.
     pub(super) lines: u16,
-    /// The position of its first line. A barrier has that of its phase here, and a wait has the number of the warp's
-    /// asynchronous operations that it waits for.
+    /// For a global access, the index of its first line in [`WarpTrace::lines`]. For a barrier, the index of its phase
+    /// in [`BlockTrace::barriers`]. For a wait, the number of the warp's asynchronous operations that must be complete.
     pub(super) index: u32,
 }
 
+/// What a request goes to. A request with several targets is timed as the latest of them in this list.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Target {
     /// No lane took part.
@@ -61,14 +64,14 @@ pub(super) enum Target {
     Global,
 }
 
-/// What a request touches of one line of global memory.
+/// The part of one 128-byte cache line of global memory that a request touches.
 #[derive(Clone, Copy)]
 pub(super) struct Line {
     /// The low bits of the line's number.
     pub(super) tag: u32,
-    /// The sectors that it touches, as bits.
+    /// The mask of the sectors that are touched.
     pub(super) sectors: u8,
-    /// Those of which it leaves some bytes out.
+    /// The mask of the sectors of which only some bytes are touched.
     pub(super) partial: u8,
 }
 
@@ -82,13 +85,15 @@ impl WarpTrace {
     }
 }
 
-/// Calls `each` for the lines of an access, and gives the number of distinct bytes.
+/// Calls `each` for every cache line that an access touches, and returns the number of distinct bytes accessed.
 pub(super) fn coalesce(lanes: Lanes, addresses: &[u64; LANES], bytes: usize, mut each: impl FnMut(Line)) -> u32 {
-    // For each line, a bit for each byte of each sector.
+    // Each entry has a line's tag, and for each of its sectors a mask of the bytes that are touched.
     let mut lines = SmallVec::<[(u32, [u32; 4]); LANES]>::new();
-    let (mut highest, bits) = (0, (1 << bytes) - 1);
+    let mut highest = 0;
+    let bits = (1 << bytes) - 1;
     for address in lanes.iter().map(|lane| addresses[lane]) {
-        let (tag, within) = ((address / u64::from(LINE_BYTES)) as u32, address as u32 % LINE_BYTES);
+        let tag = (address / u64::from(LINE_BYTES)) as u32;
+        let within = address as u32 % LINE_BYTES;
         let known = if tag > highest { None } else { lines.iter().rposition(|line| line.0 == tag) };
         let index = known.unwrap_or_else(|| {
             lines.push((tag, [0; 4]));
@@ -98,23 +103,37 @@ pub(super) fn coalesce(lanes: Lanes, addresses: &[u64; LANES], bytes: usize, mut
         highest = highest.max(tag);
     }
     for (tag, sectors) in &lines {
-        let such = |holds: fn(u32) -> bool| sectors.iter().rfold(0, |mask, &bytes| mask << 1 | u8::from(holds(bytes)));
-        each(Line { tag: *tag, sectors: such(|bytes| bytes != 0), partial: such(|bytes| bytes != 0 && !bytes != 0) });
+        let sectors_where =
+            |holds: fn(u32) -> bool| sectors.iter().rfold(0, |mask, &bytes| mask << 1 | u8::from(holds(bytes)));
+        each(Line {
+            tag: *tag,
+            sectors: sectors_where(|bytes| bytes != 0),
+            partial: sectors_where(|bytes| bytes != 0 && !bytes != 0),
+        });
     }
     lines.iter().flat_map(|line| line.1).map(u32::count_ones).sum()
 }
 
-/// A `cp.async.cg` takes a pass for each pair of a global and a shared line, and one more for each global line whose
-/// sectors are torn apart, as they are by 16 bytes of padding.
-pub(super) fn passes(lanes: Lanes, from: &[u64; LANES], to: &[u64; LANES]) -> u32 {
-    let (line, sector) = (u64::from(LINE_BYTES), u64::from(SECTOR_BYTES));
-    let (mut passes, mut before) = (SmallVec::<[_; LANES]>::new(), None);
-    for (from, to) in lanes.iter().map(|lane| (from[lane], to[lane])) {
-        let is_torn = before.is_some_and(|(source, target)| source == from / sector && target != to / sector);
-        for pass in [(from / line, Some(to / line)), (from / line, None)].into_iter().take(1 + usize::from(is_torn)) {
-            passes.extend((!passes.iter().rev().any(|&known| known == pass)).then_some(pass));
+/// A `cp.async.cg` takes one pass for each pair of a global and a shared line. It takes one more for each global line
+/// with a sector that is split between two sectors of shared memory, as happens with 16 bytes of padding.
+pub(super) fn bypass_copy_passes(lanes: Lanes, sources: &[u64; LANES], destinations: &[u64; LANES]) -> u32 {
+    let line_of = |address: u64| address / u64::from(LINE_BYTES);
+    let sector_of = |address: u64| address / u64::from(SECTOR_BYTES);
+    let mut passes = SmallVec::<[_; LANES]>::new();
+    let mut add_pass = |pass| {
+        if !passes.iter().rev().any(|&known| known == pass) {
+            passes.push(pass);
         }
-        before = Some((from / sector, to / sector));
+    };
+    let mut previous_sectors = None;
+    for lane in lanes.iter() {
+        let source = sources[lane];
+        let destination = destinations[lane];
+        add_pass((line_of(source), Some(line_of(destination))));
+        if previous_sectors.is_some_and(|(from, to)| from == sector_of(source) && to != sector_of(destination)) {
+            add_pass((line_of(source), None));
+        }
+        previous_sectors = Some((sector_of(source), sector_of(destination)));
     }
     passes.len() as u32
 }

@@ -6,10 +6,10 @@ use lanescope_isa::listing::Listing;
 use lanescope_isa::{LANES, Lanes, Registers, Space, Tile};
 
 use super::block_tracer::{BlockTracer, TraceLimits};
-use super::census::Census;
 use super::occupancy::Occupancy;
 use super::samples::Samples;
-use super::{MAX_REPLAYED, account};
+use super::workload::Workload;
+use super::{MAX_REPLAYED_INSTRUCTIONS, estimate};
 use crate::Error;
 use crate::checks::banks::requests;
 use crate::checks::{Check, Draft, Subject};
@@ -33,10 +33,10 @@ struct LaunchState<'a> {
 
 pub(crate) struct Tracer<'a> {
     launch: Arc<LaunchState<'a>>,
-    /// One for each block of the cluster, from its first instruction on.
+    /// One tracer for each block of the cluster. The list is empty until the cluster's first instruction.
     blocks: Vec<BlockTracer<'a>>,
-    /// The census of the blocks that were absorbed.
-    census: Census,
+    /// The workload of the blocks that have been absorbed.
+    workload: Workload,
 }
 
 impl<'a> Tracer<'a> {
@@ -47,19 +47,22 @@ impl<'a> Tracer<'a> {
         let occupancy = Occupancy::of(grid, listing.registers);
         let blocks = grid.launch.blocks();
         let bytes = (MAX_TRACE_BYTES / grid.resident_blocks().clamp(1, blocks)).min(MAX_BLOCK_BYTES);
-        let together = blocks.div_ceil(grid.gpu.multiprocessors.into()).min(occupancy.blocks.into());
-        let limits = TraceLimits { bytes: (bytes / warps) as usize, instructions: MAX_REPLAYED / (warps * together) };
+        let resident_per_multiprocessor = blocks.div_ceil(grid.gpu.multiprocessors.into()).min(occupancy.blocks.into());
+        let limits = TraceLimits {
+            bytes: (bytes / warps) as usize,
+            instructions: MAX_REPLAYED_INSTRUCTIONS / (warps * resident_per_multiprocessor),
+        };
         Some(Self::with(Arc::new(LaunchState { grid, listing, occupancy, limits, samples: Mutex::default() })))
     }
 
     fn with(launch: Arc<LaunchState<'a>>) -> Self {
-        Self { launch, blocks: Vec::new(), census: Census::default() }
+        Self { launch, blocks: Vec::new(), workload: Workload::default() }
     }
 
     fn report(self, wants_timeline: bool, report: &mut Report) {
         let LaunchState { grid, listing, occupancy, ref samples, .. } = *self.launch;
         let samples = lock(samples);
-        account::Run { grid, listing, occupancy, samples: &samples, census: &self.census }
+        estimate::TracedRun { grid, listing, occupancy, samples: &samples, workload: &self.workload }
             .report(wants_timeline, report);
     }
 
@@ -70,7 +73,7 @@ impl<'a> Tracer<'a> {
         self.blocks = (0..grid.cluster_blocks()).map(block).collect();
     }
 
-    /// The tracer of a site's block, and the site with its warp counted in that block.
+    /// The tracer of a site's block, and the site with its warp numbered within that block.
     #[inline(always)]
     fn block<'s>(&mut self, site: Site<'s>) -> (&mut BlockTracer<'a>, Site<'s>) {
         if self.blocks.len() == 1 {
@@ -88,7 +91,7 @@ impl Observer for Tracer<'_> {
 
     fn absorb(&mut self, cluster: Self) {
         for block in cluster.blocks {
-            self.census.add(block.tallies, self.launch.grid.gpu.multiprocessors, self.launch.occupancy.blocks);
+            self.workload.add(block.counters, self.launch.grid.gpu.multiprocessors, self.launch.occupancy.blocks);
         }
     }
 
@@ -136,7 +139,7 @@ impl Observer for Tracer<'_> {
     fn finish(&mut self) {
         let mut samples = lock(&self.launch.samples);
         for block in &mut self.blocks {
-            samples.offer(block.index, block.tallies.weight, block.take_trace());
+            samples.offer(block.index, block.counters.weight, block.take_trace());
         }
     }
 }

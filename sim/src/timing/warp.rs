@@ -1,22 +1,24 @@
-//! A warp in a replay: where it is in its trace, and when each of its values is ready.
+//! A warp in a replay: its position in its trace, and its scoreboard.
+
+use std::ops::Range;
 
 use lanescope_isa::listing::{Kind, Listing, MachineOp, Pipe};
 use lanescope_isa::{Pc, Speeds};
 
-use super::ledger::{Reason, Seat, Time};
+use super::profile::{Cycles, StallReason, WarpSlot};
 use super::trace::{Request, WarpTrace};
 
-/// When something is ready, and what a warp that waits for it is waiting for.
+/// The time at which a value, a unit or a warp is ready, and the reason that a stall until then is charged to.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Due {
-    pub(super) at: Time,
-    pub(super) reason: Reason,
-    /// That computes it.
+pub(super) struct Readiness {
+    pub(super) at: Cycles,
+    pub(super) reason: StallReason,
+    /// The pipe that computes the value. Forwarding the value to another pipe takes extra cycles.
     pub(super) pipe: Option<Pipe>,
 }
 
-impl Due {
-    pub(super) fn new(at: Time, reason: Reason) -> Self {
+impl Readiness {
+    pub(super) fn new(at: Cycles, reason: StallReason) -> Self {
         Self { at, reason, pipe: None }
     }
 
@@ -26,78 +28,79 @@ impl Due {
 }
 
 pub(super) struct Warp<'a> {
-    pub(super) seat: Seat,
+    pub(super) slot: WarpSlot,
     pub(super) trace: &'a WarpTrace,
-    /// How many visits it has begun.
+    /// The number of visits that the warp has begun.
     visits: usize,
-    /// The first request of this visit, and of the next.
-    requests: (usize, usize),
-    /// What is left of the region.
-    rest: &'a [MachineOp],
-    /// What it issues next. None when it has ended.
+    /// The indices of the current visit's requests in the trace.
+    requests: Range<usize>,
+    /// The instructions of the current region that follow `next`.
+    remaining: &'a [MachineOp],
+    /// The instruction that the warp issues next, or `None` when the warp has ended.
     pub(super) next: Option<&'a MachineOp>,
-    /// When that could be, if pipes were free. Infinite while it waits for other warps.
-    pub(super) ready: Due,
-    /// When it last had a scheduler.
-    pub(super) since: Time,
-    pub(super) values: Vec<Due>,
+    /// The time at which `next` could issue if all units were free. It is infinite while the warp waits at a barrier.
+    pub(super) ready: Readiness,
+    /// The time up to which the warp's cycles have been charged to an issue or a stall.
+    pub(super) charged_until: Cycles,
+    /// For each value of the listing, the time at which it is ready.
+    pub(super) scoreboard: Vec<Readiness>,
     pub(super) copies: Copies,
-    /// When its last request has passed the pipe.
-    pub(super) served: Time,
-    /// When its last store or copy has read its registers.
-    pub(super) stored: Time,
-    /// `ptxas` spaces a warp's requests out. When the next may come.
-    pub(super) spacing: Time,
+    /// The time at which the warp's last request has passed the L1 pipe.
+    pub(super) requests_served: Cycles,
+    /// The time at which the warp's last store or copy has read its source registers.
+    pub(super) registers_released: Cycles,
+    /// The earliest time of the warp's next memory request. `ptxas` leaves a gap between the requests of a warp.
+    pub(super) next_request_at: Cycles,
 }
 
 /// A warp's asynchronous copies.
 #[derive(Default)]
 pub(super) struct Copies {
-    /// For each copy so far, when it and all before it are complete.
-    completions: Vec<Time>,
+    /// For each copy so far, the time at which it and all earlier copies are complete.
+    completions: Vec<Cycles>,
     /// The first copy since the last commit, and when it was issued. A timeline's span starts there.
-    pub(super) uncommitted: Option<(Pc, Time)>,
+    pub(super) uncommitted: Option<(Pc, Cycles)>,
 }
 
 impl Copies {
-    pub(super) fn add(&mut self, pc: Pc, issued: Time, completion: Time) {
-        self.completions.push(completion.max(self.all_complete()));
+    pub(super) fn add(&mut self, pc: Pc, issued: Cycles, completion: Cycles) {
+        self.completions.push(completion.max(self.completion_of_all()));
         self.uncommitted.get_or_insert((pc, issued));
     }
 
-    pub(super) fn all_complete(&self) -> Time {
+    pub(super) fn completion_of_all(&self) -> Cycles {
         self.completions.last().copied().unwrap_or(0.0)
     }
 
-    /// When the first so many are complete.
-    pub(super) fn first_complete(&self, count: u32) -> Time {
+    /// The time at which the first `count` copies are complete.
+    pub(super) fn completion_of_first(&self, count: u32) -> Cycles {
         self.completions.iter().take(count as usize).next_back().copied().unwrap_or(0.0)
     }
 }
 
 impl<'a> Warp<'a> {
-    pub(super) fn new(seat: Seat, trace: &'a WarpTrace, listing: &Listing, start: Time) -> Self {
+    pub(super) fn new(slot: WarpSlot, trace: &'a WarpTrace, listing: &Listing, start: Cycles) -> Self {
         Self {
-            seat,
+            slot,
             trace,
             visits: 0,
-            requests: (0, 0),
-            rest: &[],
+            requests: 0..0,
+            remaining: &[],
             next: None,
-            ready: Due::new(start, Reason::Scheduler),
-            since: start,
-            values: vec![Due::default(); listing.values],
+            ready: Readiness::new(start, StallReason::Scheduler),
+            charged_until: start,
+            scoreboard: vec![Readiness::default(); listing.values],
             copies: Copies::default(),
-            served: start,
-            stored: start,
-            spacing: start,
+            requests_served: start,
+            registers_released: start,
+            next_request_at: start,
         }
     }
 
     pub(super) fn request(&self, listing: &Listing, pc: Pc) -> Request {
         let number = listing.places[pc.0 as usize].request;
         number
-            .and_then(|number| self.trace.requests.get(self.requests.0 + number as usize))
+            .and_then(|number| self.trace.requests.get(self.requests.start + number as usize))
             .copied()
             .unwrap_or_default()
     }
@@ -105,46 +108,52 @@ impl<'a> Warp<'a> {
     /// The cycles from a branch to the instruction after it.
     pub(super) fn branch_time(&self, speeds: &Speeds) -> f32 {
         match &self.trace.visits[self.visits - 1..] {
-            [_, next, ..] if next.switches => speeds.divergence,
+            [_, next, ..] if next.switches_path => speeds.divergence,
             [this, next, ..] if next.region != this.region + 1 => speeds.jump,
             _ => speeds.branch,
         }
     }
 
-    /// Moves on to the next instruction.
+    /// Moves to the next instruction. A rename is not issued, and only copies an entry of the scoreboard.
     pub(super) fn advance(&mut self, listing: &'a Listing) {
         self.next = loop {
-            if let Some(op) = self.rest.split_off_first() {
+            if let Some(op) = self.remaining.split_off_first() {
                 if op.kind != Kind::Rename {
                     break Some(op);
                 }
-                let due = op.reads.first().map_or(Due::default(), |value| self.values[value.index()]);
-                op.writes.iter().for_each(|value| self.values[value.index()] = due);
+                let ready = op.reads.first().map_or(Readiness::default(), |value| self.scoreboard[value.index()]);
+                for value in op.writes.iter() {
+                    self.scoreboard[value.index()] = ready;
+                }
             } else if let Some(visit) = self.trace.visits.get(self.visits) {
                 let region = &listing.regions[visit.region as usize];
-                (self.visits, self.rest) = (self.visits + 1, &region.code);
-                self.requests = (self.requests.1, self.requests.1 + region.requests as usize);
+                self.visits += 1;
+                self.remaining = &region.code;
+                self.requests = self.requests.end..self.requests.end + region.requests as usize;
             } else {
                 break None;
             }
         };
     }
 
-    /// When an instruction has its operands.
-    pub(super) fn operands(&self, op: &MachineOp, speeds: &Speeds) -> Due {
-        let crosses = |due: Due| op.kind != Kind::Either && due.pipe.is_some_and(|pipe| op.kind != Kind::Compute(pipe));
-        let delayed = |due: Due, by: f32| Due { at: due.at + f64::from(by), ..due };
-        let reads = op.reads.iter().map(|value| self.values[value.index()]);
-        let reads = reads.map(|due| delayed(due, if crosses(due) { speeds.crossing } else { 0.0 }));
-        let guard = op.guard.map(|value| delayed(self.values[value.index()], speeds.guard + speeds.crossing));
-        let earlier = match op.kind {
+    /// The time at which an instruction's operands are ready, and the warp's earlier requests no longer hold it back.
+    pub(super) fn operands_ready(&self, op: &MachineOp, speeds: &Speeds) -> Readiness {
+        let changes_pipe =
+            |ready: Readiness| op.kind != Kind::Either && ready.pipe.is_some_and(|pipe| op.kind != Kind::Compute(pipe));
+        let delayed = |ready: Readiness, by: f32| Readiness { at: ready.at + f64::from(by), ..ready };
+        let reads = op.reads.iter().map(|value| self.scoreboard[value.index()]);
+        let reads = reads.map(|ready| delayed(ready, if changes_pipe(ready) { speeds.crossing } else { 0.0 }));
+        let guard = op.guard.map(|value| delayed(self.scoreboard[value.index()], speeds.guard + speeds.crossing));
+        let earlier_requests = match op.kind {
             // A barrier goes through the queue, behind the warp's requests.
-            Kind::Barrier { .. } => Due::new(self.served, Reason::MemoryQueue),
-            // `ptxas` uses the registers of a store or a copy again for the next loads, or in the next lap.
-            Kind::Branch | Kind::Load => Due::new(self.stored.max(self.spacing), Reason::MemoryQueue),
-            kind if kind.is_queued() => Due::new(self.spacing, Reason::MemoryQueue),
-            _ => Due::default(),
+            Kind::Barrier { .. } => Readiness::new(self.requests_served, StallReason::MemoryQueue),
+            // `ptxas` reuses the registers of a store or a copy for the next loads, or in the next iteration of a loop.
+            Kind::Branch | Kind::Load => {
+                Readiness::new(self.registers_released.max(self.next_request_at), StallReason::MemoryQueue)
+            }
+            kind if kind.is_queued() => Readiness::new(self.next_request_at, StallReason::MemoryQueue),
+            _ => Readiness::default(),
         };
-        reads.chain(guard).fold(earlier, Due::later)
+        reads.chain(guard).fold(earlier_requests, Readiness::later)
     }
 }

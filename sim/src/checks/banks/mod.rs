@@ -1,4 +1,7 @@
 //! The bank check: counts each shared-memory instruction's wavefronts, and keeps its worst request.
+//!
+//! The instructions that can access shared memory are numbered in program order. Counts, logged requests and regions
+//! refer to an instruction by that *access index*.
 
 mod advice;
 mod declaration;
@@ -24,30 +27,32 @@ use crate::{Traffic, lock};
 /// What the blocks of a launch have in common.
 struct LaunchState<'a> {
     grid: &'a Grid<'a>,
-    /// For each instruction, its place among the tallies, if it can touch shared memory.
-    places: Vec<Option<u32>>,
-    count: usize,
-    /// Whether an instruction without a conflict keeps a request too.
-    keeps_all: bool,
-    /// The record of the blocks that have ended. It is the same in whatever order they do.
+    /// For each instruction, its access index, if it can access shared memory.
+    access_indices: Vec<Option<u32>>,
+    /// The number of instructions that have an access index.
+    access_count: usize,
+    /// Whether an instruction without a conflict also keeps a request, for the HTML page to draw.
+    keeps_conflict_free: bool,
+    /// The log of the blocks that have ended. It does not depend on the order in which they end.
     log: Mutex<RequestLog>,
 }
 
 pub(crate) struct Banks<'a> {
-    common: Arc<LaunchState<'a>>,
-    /// Empty until the first request.
-    all_counts: Vec<RequestCounts>,
+    launch: Arc<LaunchState<'a>>,
+    /// The counts of each instruction, by access index. The list is empty until the first request.
+    counts_by_access: Vec<RequestCounts>,
     log: RequestLog,
 }
 
 #[derive(Clone, Default)]
 struct RequestCounts {
     traffic: Traffic,
-    worst: Option<Box<Worst>>,
+    worst: Option<Box<WorstSample>>,
 }
 
+/// An instruction's request with the most excess wavefronts, and the warp that made it.
 #[derive(Clone)]
-struct Worst {
+struct WorstSample {
     excess: u32,
     cluster: u64,
     warp: u32,
@@ -60,7 +65,7 @@ fn op_name(op: &Op) -> Option<&'static str> {
 }
 
 impl RequestCounts {
-    /// Of equally bad requests the first stays, and of those from different blocks the one from the lower.
+    /// Of equally bad requests, the one from the lowest cluster is kept, and within a cluster the first.
     fn absorb(&mut self, other: Self) {
         self.traffic += other.traffic;
         let rank = |counts: &Self| counts.worst.as_ref().map(|worst| (worst.excess, std::cmp::Reverse(worst.cluster)));
@@ -71,71 +76,85 @@ impl RequestCounts {
 }
 
 impl<'a> Banks<'a> {
-    pub(crate) fn new(grid: &'a Grid<'a>, keeps_all: bool) -> Self {
-        let (mut numbers, code) = (0.., grid.program.code.iter());
-        let places = code.map(|instruction| op_name(&instruction.op).and_then(|_| numbers.next())).collect();
+    pub(crate) fn new(grid: &'a Grid<'a>, keeps_conflict_free: bool) -> Self {
+        let mut numbers = 0..;
+        let code = grid.program.code.iter();
+        let access_indices = code.map(|instruction| op_name(&instruction.op).and_then(|_| numbers.next())).collect();
         Self::with(Arc::new(LaunchState {
             grid,
-            places,
-            count: numbers.start as usize,
-            keeps_all,
+            access_indices,
+            access_count: numbers.start as usize,
+            keeps_conflict_free,
             log: Mutex::default(),
         }))
     }
 
-    fn with(common: Arc<LaunchState<'a>>) -> Self {
-        Self { common, all_counts: Vec::new(), log: RequestLog::default() }
+    fn with(launch: Arc<LaunchState<'a>>) -> Self {
+        Self { launch, counts_by_access: Vec::new(), log: RequestLog::default() }
     }
 
     pub(crate) fn total(&self) -> Traffic {
         let mut total = Traffic::default();
-        self.all_counts.iter().for_each(|counts| total += counts.traffic);
+        for counts in self.counts_by_access.iter() {
+            total += counts.traffic;
+        }
         total
     }
 
-    fn count(&mut self, site: Site, place: u32, request: Request) {
+    fn count(&mut self, site: Site, access_index: u32, request: Request) {
         let (wavefronts, ideal) = request.cost();
-        self.log.add(place, &request);
-        self.all_counts.resize_with(self.common.count, RequestCounts::default);
-        let (counts, excess) = (&mut self.all_counts[place as usize], wavefronts - ideal);
+        self.log.add(access_index, &request);
+        self.counts_by_access.resize_with(self.launch.access_count, RequestCounts::default);
+        let counts = &mut self.counts_by_access[access_index as usize];
+        let excess = wavefronts - ideal;
         counts.traffic += Traffic { requests: 1, wavefronts: wavefronts.into(), ideal: ideal.into() };
-        if counts.worst.as_ref().map_or(excess > 0 || self.common.keeps_all, |worst| excess > worst.excess) {
-            counts.worst = Some(Box::new(Worst { excess, cluster: site.cluster, warp: site.warp, request }));
+        if counts.worst.as_ref().map_or(excess > 0 || self.launch.keeps_conflict_free, |worst| excess > worst.excess) {
+            counts.worst = Some(Box::new(WorstSample { excess, cluster: site.cluster, warp: site.warp, request }));
         }
     }
 }
 
 impl Observer for Banks<'_> {
     fn fork(&self) -> Self {
-        Self::with(self.common.clone())
+        Self::with(self.launch.clone())
     }
 
     fn absorb(&mut self, cluster: Self) {
-        self.all_counts.resize_with(self.common.count, RequestCounts::default);
-        self.all_counts.iter_mut().zip(cluster.all_counts).for_each(|(total, counts)| total.absorb(counts));
+        self.counts_by_access.resize_with(self.launch.access_count, RequestCounts::default);
+        for (total, counts) in self.counts_by_access.iter_mut().zip(cluster.counts_by_access) {
+            total.absorb(counts);
+        }
     }
 
     fn access(&mut self, site: Site, access @ &MemoryAccess { space, lanes, addresses, .. }: &MemoryAccess) {
-        if space == Space::Global && self.common.count > 0 {
-            self.log.elements.entry(site.pc).or_insert_with(|| {
-                let tensor = self.common.grid.tensor_at(addresses[lanes.first().unwrap_or(0)]);
+        if space == Space::Global && self.launch.access_count > 0 {
+            self.log.tensor_element_bytes.entry(site.pc).or_insert_with(|| {
+                let tensor = self.launch.grid.tensor_at(addresses[lanes.first().unwrap_or(0)]);
                 tensor.map(|tensor| tensor.element_bytes.clamp(1, 16).next_power_of_two() as u32)
             });
         }
-        let Some(place) = self.common.places[site.pc.0 as usize].filter(|_| space == Space::Shared) else { return };
-        self.log.note_access(place, access);
-        requests::of_access(&site.instruction.op, access, |request| self.count(site, place, request));
+        let Some(access_index) = self.launch.access_indices[site.pc.0 as usize].filter(|_| space == Space::Shared)
+        else {
+            return;
+        };
+        self.log.track_writers(access_index, access);
+        requests::of_access(&site.instruction.op, access, |request| self.count(site, access_index, request));
     }
 
     fn tile(&mut self, site: Site, space: Space, starts: &[u64; LANES], tile: &Tile, strides: &[u32; LANES]) {
-        let Some(place) = self.common.places[site.pc.0 as usize].filter(|_| space == Space::Shared) else { return };
-        let stride = DataFact::Strides((u64::from(strides[0]) * tile.element_bits as u64 / 8) as u32);
-        self.log.facts.insert((place, stride));
-        requests::of_tile(&site.instruction.op, starts, tile, strides, |request| self.count(site, place, request));
+        let Some(access_index) = self.launch.access_indices[site.pc.0 as usize].filter(|_| space == Space::Shared)
+        else {
+            return;
+        };
+        let stride = DataFact::WmmaStride((u64::from(strides[0]) * tile.element_bits as u64 / 8) as u32);
+        self.log.facts.insert((access_index, stride));
+        requests::of_tile(&site.instruction.op, starts, tile, strides, |request| {
+            self.count(site, access_index, request)
+        });
     }
 
     fn finish(&mut self) {
-        lock(&self.common.log).absorb(std::mem::take(&mut self.log));
+        lock(&self.launch.log).absorb(std::mem::take(&mut self.log));
     }
 }
 

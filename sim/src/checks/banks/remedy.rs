@@ -8,7 +8,7 @@ use crate::swizzle::Relayout;
 pub(super) struct Array {
     pub(super) bytes: u32,
     pub(super) element_bytes: u32,
-    /// The bytes from one row to the next. `row` and `column` mean the same in all remedies.
+    /// The bytes from one row to the next. In all remedies, `row` and `column` refer to rows of this length.
     pub(super) row_bytes: u32,
 }
 
@@ -18,37 +18,60 @@ fn times(factor: u32) -> String {
 
 impl Array {
     pub(super) fn remedy(self, change: Relayout, wavefronts: u64) -> Remedy {
-        let (element, row) = (self.element_bytes, self.row_bytes / self.element_bytes);
-        let (kind, change, index, rows, extra_bytes, saved_bytes) = match change {
+        let element_bytes = self.element_bytes;
+        let row_length = self.row_bytes / element_bytes;
+        match change {
             Relayout::Swizzle(swizzle) => {
                 let extra_bytes = self.bytes.next_multiple_of(1 << (swizzle.base + swizzle.bits)) - self.bytes;
-                let own = swizzle.in_elements(element);
-                ("swizzle", own.to_string(), own.expression("i"), own.by_rows(row), extra_bytes, 0)
+                let swizzle = swizzle.in_elements(element_bytes);
+                Remedy {
+                    kind: "swizzle",
+                    change: swizzle.to_string(),
+                    index: swizzle.expression("i"),
+                    rows: swizzle.by_rows(row_length),
+                    wavefronts,
+                    extra_bytes,
+                    saved_bytes: 0,
+                }
             }
             Relayout::Padding { pitch, by } => {
                 let extra_bytes = self.bytes.div_ceil(pitch) * by;
-                let (pitch, by) = (pitch / element, by / element);
-                let rows = match pitch.checked_div(row).filter(|_| pitch.is_multiple_of(row)) {
-                    Some(1) => Some(format!("row * {} + column", row + by)),
-                    Some(rows) => Some(format!("row * {row} + row / {rows}{} + column", times(by))),
+                let pitch = pitch / element_bytes;
+                let by = by / element_bytes;
+                let rows = match pitch.checked_div(row_length).filter(|_| pitch.is_multiple_of(row_length)) {
+                    Some(1) => Some(format!("row * {} + column", row_length + by)),
+                    Some(rows) => Some(format!("row * {row_length} + row / {rows}{} + column", times(by))),
                     None => None,
                 };
-                let index = format!("i + i / {pitch}{}", times(by));
-                ("padding", format!("{by} more after every {pitch}"), index, rows, extra_bytes, 0)
+                Remedy {
+                    kind: "padding",
+                    change: format!("{by} more after every {pitch}"),
+                    index: format!("i + i / {pitch}{}", times(by)),
+                    rows,
+                    wavefronts,
+                    extra_bytes,
+                    saved_bytes: 0,
+                }
             }
             Relayout::Unpadding { pitch, width, swizzle } => {
                 let saved_bytes = self.bytes.div_ceil(pitch) * (pitch - width);
-                let (pitch, width, swizzle) =
-                    (pitch / element, width / element, swizzle.map(|it| it.in_elements(element)));
+                let pitch = pitch / element_bytes;
+                let width = width / element_bytes;
                 let dense = format!("(i / {pitch} * {width} + i % {pitch})");
-                let (with, index, rows) = match swizzle {
-                    Some(own) => (format!(", and `{own}`"), own.expression(&dense), own.by_rows(width)),
+                let (and_swizzle, index, rows) = match swizzle.map(|swizzle| swizzle.in_elements(element_bytes)) {
+                    Some(swizzle) => (format!(", and `{swizzle}`"), swizzle.expression(&dense), swizzle.by_rows(width)),
                     None => (String::new(), dense, Some(format!("row * {width} + column"))),
                 };
-                let change = format!("rows of {width} in place of {pitch}{with}");
-                ("unpadding", change, index, rows.filter(|_| pitch == row), 0, saved_bytes)
+                Remedy {
+                    kind: "unpadding",
+                    change: format!("rows of {width} in place of {pitch}{and_swizzle}"),
+                    index,
+                    rows: rows.filter(|_| pitch == row_length),
+                    wavefronts,
+                    extra_bytes: 0,
+                    saved_bytes,
+                }
             }
-        };
-        Remedy { kind, change, index, rows, wavefronts, extra_bytes, saved_bytes }
+        }
     }
 }

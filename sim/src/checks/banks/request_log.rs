@@ -1,4 +1,4 @@
-//! The distinct requests of a launch, and which instructions share their data: what advice is proved on.
+//! The evidence on which advice is proved: the distinct requests of a launch, and which instructions share data.
 
 use std::hash::BuildHasher;
 
@@ -9,100 +9,114 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use crate::events::MemoryAccess;
 
 /// The most distinct requests that are kept.
-const CAPACITY: usize = 1 << 15;
-/// The words that the table of writers grows by.
-const GROWTH: usize = 256;
+const MAX_LOGGED_REQUESTS: usize = 1 << 15;
+/// The number of words by which the table of last writers grows.
+const WRITER_TABLE_GROWTH: usize = 256;
 
-/// A request of one instruction, which is named by its place among the tallies.
+/// A request with the instruction that made it, in a form that is equal for repetitions of the request.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Pattern {
-    pub(super) place: u32,
+pub(super) struct LoggedRequest {
+    pub(super) access_index: u32,
     service: Service,
     bytes: u32,
     lanes: u32,
-    /// 0 in lanes that take no part.
+    /// The address of each lane, which is 0 in inactive lanes.
     addresses: [u32; LANES],
 }
 
 /// What is known of an instruction's data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(super) enum DataFact {
-    /// It reads what that one wrote.
-    Reads(u32),
-    /// It is a `wmma` on rows that many bytes apart.
-    Strides(u32),
+    /// The instruction reads data that the instruction with this access index wrote.
+    ReadsFrom(u32),
+    /// The instruction is a `wmma` load or store whose rows are this many bytes apart.
+    WmmaStride(u32),
 }
 
 #[derive(Default)]
 pub(super) struct RequestLog {
-    /// How often each came. Beyond the capacity only those stay whose hashes start with `level` zeros, which is the
-    /// same sample in whatever order they come.
-    pub(super) patterns: FxHashMap<Pattern, u64>,
-    level: u32,
+    /// The count of each distinct request. Beyond [`MAX_LOGGED_REQUESTS`], only the requests whose hash starts with `sampling_level` zero
+    /// bits are kept, so the sample does not depend on the order of the requests.
+    pub(super) logged_requests: FxHashMap<LoggedRequest, u64>,
+    sampling_level: u32,
+    /// The facts about each instruction, with its access index.
     pub(super) facts: FxHashSet<(u32, DataFact)>,
-    /// For instructions on global memory: the least size of an element in the tensors that they first touch.
-    pub(super) elements: FxHashMap<Pc, Option<u32>>,
-    /// For each word of the block's shared memory, one more than the place of its last writer.
+    /// For each instruction on global memory, the smallest element size among the tensors that it accesses first in
+    /// each cluster.
+    pub(super) tensor_element_bytes: FxHashMap<Pc, Option<u32>>,
+    /// For each word of shared memory, the access index of its last writer plus one, or 0 if nothing has written it.
     writers: Vec<u32>,
 }
 
-impl Pattern {
-    /// The request with each address moved.
-    pub(super) fn request(&self, moved: impl Fn(u32) -> u32) -> Request {
+impl LoggedRequest {
+    pub(super) fn request(&self) -> Request {
+        self.moved_request(|address| address)
+    }
+
+    /// The request with `moved` applied to each address.
+    pub(super) fn moved_request(&self, moved: impl Fn(u32) -> u32) -> Request {
         Request::new(self.service, self.bytes, Lanes(self.lanes), self.addresses.map(moved))
     }
 
-    fn is_within(&self, level: u32) -> bool {
-        level == 0 || FxBuildHasher.hash_one(self).wrapping_mul(0x9e37_79b9_7f4a_7c15).leading_zeros() >= level
+    fn is_sampled(&self, sampling_level: u32) -> bool {
+        sampling_level == 0
+            || FxBuildHasher.hash_one(self).wrapping_mul(0x9e37_79b9_7f4a_7c15).leading_zeros() >= sampling_level
     }
 }
 
 impl RequestLog {
     #[inline]
-    pub(super) fn add(&mut self, place: u32, request: &Request) {
+    pub(super) fn add(&mut self, access_index: u32, request: &Request) {
         let Request { service, bytes, lanes, mut addresses, .. } = *request;
-        (!lanes).iter().for_each(|lane| addresses[lane] = 0);
-        self.count(Pattern { place, service, bytes, lanes: lanes.0, addresses }, 1);
+        for lane in (!lanes).iter() {
+            addresses[lane] = 0;
+        }
+        self.count(LoggedRequest { access_index, service, bytes, lanes: lanes.0, addresses }, 1);
     }
 
     #[inline]
-    fn count(&mut self, pattern: Pattern, count: u64) {
-        if pattern.is_within(self.level) {
-            *self.patterns.entry(pattern).or_default() += count;
+    fn count(&mut self, logged: LoggedRequest, count: u64) {
+        if logged.is_sampled(self.sampling_level) {
+            *self.logged_requests.entry(logged).or_default() += count;
         }
-        while self.patterns.len() > CAPACITY {
-            self.thin(self.level + 1);
-        }
-    }
-
-    fn thin(&mut self, level: u32) {
-        if level > self.level {
-            self.level = level;
-            self.patterns.retain(|pattern, _| pattern.is_within(level));
+        while self.logged_requests.len() > MAX_LOGGED_REQUESTS {
+            self.raise_sampling_level(self.sampling_level + 1);
         }
     }
 
-    /// Ties a reader to the writers of its words, or notes a writer.
+    fn raise_sampling_level(&mut self, sampling_level: u32) {
+        if sampling_level > self.sampling_level {
+            self.sampling_level = sampling_level;
+            self.logged_requests.retain(|logged, _| logged.is_sampled(sampling_level));
+        }
+    }
+
+    /// Records which instructions wrote the words that an access reads, and makes it the last writer of those it
+    /// writes.
     #[inline]
-    pub(super) fn note_access(&mut self, place: u32, access: &MemoryAccess) {
-        let (reads, mut last) = (!access.writes || access.data.is_none(), 0);
+    pub(super) fn track_writers(&mut self, access_index: u32, access: &MemoryAccess) {
+        let reads = !access.writes || access.data.is_none();
+        let mut previous_writer = 0;
         for lane in access.lanes.iter() {
             let first = access.short_address(lane) as usize / 4;
             let words = first..first + access.bytes.div_ceil(4);
             if self.writers.len() < words.end {
-                self.writers.resize(words.end.next_multiple_of(GROWTH), 0);
+                self.writers.resize(words.end.next_multiple_of(WRITER_TABLE_GROWTH), 0);
             }
             match &mut self.writers[words] {
-                [only] if !reads => *only = place + 1,
-                [a, b, c, d] if !reads => [*a, *b, *c, *d] = [place + 1; 4],
-                &mut [a, b, c, d] if !access.writes && [a, b, c, d] == [last; 4] => {}
+                // The first three arms are fast paths for the common accesses of 4 and 16 bytes.
+                [only] if !reads => *only = access_index + 1,
+                [a, b, c, d] if !reads => [*a, *b, *c, *d] = [access_index + 1; 4],
+                &mut [a, b, c, d] if !access.writes && [a, b, c, d] == [previous_writer; 4] => {}
                 writers => {
                     for writer in writers {
-                        if reads && *writer != last && *writer != 0 {
-                            last = *writer;
-                            self.facts.insert((place, DataFact::Reads(last - 1)));
+                        if reads && *writer != previous_writer && *writer != 0 {
+                            previous_writer = *writer;
+                            self.facts.insert((access_index, DataFact::ReadsFrom(previous_writer - 1)));
                         }
-                        *writer = if access.writes { place + 1 } else { *writer };
+                        if access.writes {
+                            *writer = access_index + 1;
+                        }
                     }
                 }
             }
@@ -110,11 +124,13 @@ impl RequestLog {
     }
 
     pub(super) fn absorb(&mut self, cluster: Self) {
-        self.thin(cluster.level);
-        cluster.patterns.into_iter().for_each(|(pattern, count)| self.count(pattern, count));
+        self.raise_sampling_level(cluster.sampling_level);
+        for (logged, count) in cluster.logged_requests {
+            self.count(logged, count);
+        }
         self.facts.extend(cluster.facts);
-        for (pc, bytes) in cluster.elements {
-            self.elements.entry(pc).and_modify(|own| *own = bytes.min(*own)).or_insert(bytes);
+        for (pc, bytes) in cluster.tensor_element_bytes {
+            self.tensor_element_bytes.entry(pc).and_modify(|known| *known = bytes.min(*known)).or_insert(bytes);
         }
     }
 }

@@ -6,17 +6,20 @@ use lanescope_layout::banks::{Request, Service};
 
 use crate::events::MemoryAccess;
 
-fn low_words(addresses: &[u64; LANES], offset: i8) -> [u32; LANES] {
+fn shared_addresses(addresses: &[u64; LANES], offset: i8) -> [u32; LANES] {
     Row::from_fn(|lane| (addresses[lane] as u32).wrapping_add_signed(offset.into())).0
 }
 
-/// Gives the requests of an access to shared memory. Those of `wmma` come from [`of_tile`].
+/// Calls `each` for the requests of an access to shared memory. The requests of `wmma` come from [`of_tile`].
 #[inline]
 pub(crate) fn of_access(op: &Op, &MemoryAccess { lanes, addresses, .. }: &MemoryAccess, mut each: impl FnMut(Request)) {
-    let mut make =
-        |service, bytes: u8, offset| each(Request::new(service, bytes.into(), lanes, low_words(addresses, offset)));
+    let mut make = |service, bytes: u8, offset| {
+        each(Request::new(service, bytes.into(), lanes, shared_addresses(addresses, offset)))
+    };
     let mut pieces = |access: &Access, service: fn(&Piece) -> Service| {
-        access.pieces.iter().for_each(|piece| make(service(piece), piece.bytes, piece.offset));
+        for piece in access.pieces.iter() {
+            make(service(piece), piece.bytes, piece.offset);
+        }
     };
     match op.data_flow() {
         DataFlow::Load(_, Packing::Elements(access)) => pieces(access, |_| Service::Load),
@@ -25,7 +28,7 @@ pub(crate) fn of_access(op: &Op, &MemoryAccess { lanes, addresses, .. }: &Memory
             pieces(access, |piece| if piece.combined { Service::Shared } else { Service::Atomic });
         }
         DataFlow::Copy(copy) => make(if copy.bypasses_l1 { Service::Bypass } else { Service::Shared }, copy.bytes, 0),
-        // The eight rows of a matrix are a phase of 16-byte accesses.
+        // The banks serve the eight rows of a matrix like one phase of a 16-byte access.
         DataFlow::Load(_, Packing::Matrices(_)) | DataFlow::Store(_, Packing::Matrices(_)) => {
             make(Service::Shared, 16, 0)
         }
@@ -38,7 +41,7 @@ pub(crate) fn of_access(op: &Op, &MemoryAccess { lanes, addresses, .. }: &Memory
     }
 }
 
-/// Gives the requests for a tile in shared memory.
+/// Calls `each` for the requests of a `wmma` load or store in shared memory.
 pub(crate) fn of_tile(
     op: &Op,
     starts: &[u64; LANES],
@@ -51,6 +54,6 @@ pub(crate) fn of_tile(
         tile.locate(access, &mut addresses, strides);
         let service =
             if matches!(op, Op::LoadTile(..)) && !access.matrix_rows { Service::Load } else { Service::Shared };
-        each(Request::new(service, access.bytes as u32, access.lanes(), low_words(&addresses, 0)));
+        each(Request::new(service, access.bytes as u32, access.lanes(), shared_addresses(&addresses, 0)));
     }
 }

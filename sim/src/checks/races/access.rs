@@ -1,11 +1,12 @@
-//! One warp's access: past the filter, into the shadow, and through the release sequences if it is strong.
+//! The handling of one warp's access: through the filter, into the shadow cells, and if it is strong through the
+//! release sequences.
 
 use lanescope_isa::op::{DataFlow, Scope};
 use lanescope_isa::{Lanes, Row, Space};
 
 use super::Races;
 use super::filter::SharedAccess;
-use super::in_cluster::{InCluster, MERGED};
+use super::in_cluster::{ClusterDetector, MERGED};
 use super::in_grid::ClockView;
 use super::order::Released;
 use super::record::{AccessKind, CELL_BYTES, Record, STRONG_READS};
@@ -14,7 +15,7 @@ use crate::events::{CopySource, MemoryAccess, Site};
 use crate::memory;
 
 impl Races<'_> {
-    /// Compares each lane's access with the earlier ones, and records it. With `may_defer`, the filter may spare it that.
+    /// Compares each lane's access with the earlier ones, and records it. With `may_defer`, the filter may defer both.
     pub(super) fn record(&mut self, site: Site, access: &MemoryAccess, kind: AccessKind, may_defer: bool) {
         self.order();
         let mut record = Record::new(site.warp, site.time, site.pc, kind, access.bytes);
@@ -28,7 +29,7 @@ impl Races<'_> {
                 return;
             }
             let mut access_filter = std::mem::take(&mut self.access_filter);
-            access_filter.release(|deferred, source| self.enter_deferred(site.cluster, deferred, source, access));
+            access_filter.flush(|deferred, source| self.enter_deferred(site.cluster, deferred, source, access));
             self.access_filter = access_filter;
             self.note_sources(access);
         } else if let Some(scope) = site.instruction.op.order().scope() {
@@ -37,7 +38,8 @@ impl Races<'_> {
         self.enter(site.cluster, access, record, false);
     }
 
-    /// Enters an access that was deferred. What it wrote is still in the memory that the `present` one sees.
+    /// Enters an access that was deferred. The data that it wrote is still in shared memory, which is read through the
+    /// `present` access.
     fn enter_deferred(
         &mut self,
         cluster: u64,
@@ -66,11 +68,11 @@ impl Races<'_> {
         self.enter(cluster, &access, deferred.record, true);
     }
 
-    /// `blank` is the access's record, which has no lane yet.
+    /// Enters each lane's access into its shadow cell. `blank` is the access's record without any lane.
     fn enter(&mut self, cluster: u64, access: &MemoryAccess, blank: Record, was_deferred: bool) {
         let Some(order) = self.order.as_deref() else { return };
         let warp = if was_deferred { &self.launch.unsynchronized_warp } else { &order.warps[usize::from(blank.warp)] };
-        let mut detector = InCluster {
+        let mut detector = ClusterDetector {
             order,
             warp,
             block: order.block_of(blank.warp),
@@ -86,19 +88,23 @@ impl Races<'_> {
             address: 0,
         };
         let shadow = if access.space == Space::Shared { &mut self.shared } else { &mut self.global };
-        let (data, mut rest) = (access.data.filter(|_| access.writes), access.lanes);
+        let data = access.data.filter(|_| access.writes);
+        let mut rest = access.lanes;
         while let Some((clock, mut sharing)) = warp.clocks.first(rest) {
-            let owner = if access.space == Space::Shared { MERGED } else { ClockView::number(&mut self.views, clock) };
+            let owner = if access.space == Space::Shared { MERGED } else { ClockView::intern(&mut self.views, clock) };
             rest &= !sharing;
             while let Some(lane) = sharing.first() {
                 let address = access.address(lane);
-                let (cell, new) = (shadow.cell(address), blank.by(lane, address, owner));
+                let cell = shadow.cell(address);
+                let new = blank.for_lane(lane, address, owner);
                 let value = |lane| data.map(|data| data(lane) << (8 * (access.addresses[lane] % CELL_BYTES)));
                 if let Some(filling) = filling_lanes(access, lane, sharing).filter(|_| cell.is_empty()) {
                     cell.start(new.filling(), filling.iter().filter_map(value).fold(0, |all, part| all | part));
                     sharing &= !filling;
                 } else {
-                    (detector.new, detector.lane, detector.address) = (new, lane, address);
+                    detector.new = new;
+                    detector.lane = lane;
+                    detector.address = address;
                     cell.enter(new, value(lane), &mut detector);
                     sharing &= !Lanes::only(lane);
                 }
@@ -110,7 +116,8 @@ impl Races<'_> {
     fn note_sources(&mut self, access: &MemoryAccess) {
         let Some(source) = access.source else { return };
         for lane in access.lanes.iter() {
-            let (first, words) = (access.address(lane) as usize / 4, access.bytes / 4);
+            let first = access.address(lane) as usize / 4;
+            let words = access.bytes / 4;
             self.sources.resize(self.sources.len().max(first + words), 0);
             for i in 0..words {
                 self.sources[first + i] =
@@ -119,7 +126,8 @@ impl Races<'_> {
         }
     }
 
-    /// Lanes acquire before their access, and release with it. Those of an atomic do so one after the other.
+    /// Records a strong access. Each lane acquires before its access and releases with it. The lanes of an atomic do so
+    /// one after another.
     pub(super) fn strong_access(&mut self, site: Site, access: &MemoryAccess, kind: AccessKind) {
         let launch = self.launch.clone();
         if !launch.has_strong_reads {
@@ -137,7 +145,9 @@ impl Races<'_> {
             let in_order = launch.program_order(lanes);
             if kind.is_in(STRONG_READS) {
                 let mut observed = Released::default();
-                words(lane).for_each(|word| self.sequences.read(global, word, &mut observed));
+                for word in words(lane) {
+                    self.sequences.read(global, word, &mut observed);
+                }
                 self.warp(site).observe(in_order, observed, order.acquires().then_some(scope));
             }
             if access.writes {
@@ -148,13 +158,17 @@ impl Races<'_> {
                 // A release operation also heads the pattern of its thread's later strong writes to the same location.
                 let key = (access.address(lane), site.warp, in_order.first());
                 for more in by_itself.iter().chain(self.last_releases.get(&key)) {
-                    released.iter_mut().zip(more).for_each(|(all, more)| all.join(more));
+                    for (all, more) in released.iter_mut().zip(more) {
+                        all.join(more);
+                    }
                 }
                 if by_itself.is_some() && launch.has_relaxed_writes {
                     self.last_releases.insert(key, released.clone());
                 }
                 let modifies = matches!(site.instruction.op.data_flow(), DataFlow::ReadModifyWrite(..));
-                words(lane).for_each(|word| self.sequences.write(global, word, modifies, &released));
+                for word in words(lane) {
+                    self.sequences.write(global, word, modifies, &released);
+                }
             }
             rest &= !lanes;
         }
@@ -162,12 +176,13 @@ impl Races<'_> {
     }
 }
 
-/// The lanes from this one on that fill a cell side by side, if they are all `among` these.
+/// The consecutive lanes from `first` on whose accesses exactly fill one cell, if there are such lanes in `among`.
 #[inline(always)]
 fn filling_lanes(access: &MemoryAccess, first: usize, among: Lanes) -> Option<Lanes> {
-    let (start, count) = (access.addresses[first], CELL_BYTES as usize >> access.bytes.ilog2());
+    let start = access.addresses[first];
+    let count = CELL_BYTES as usize >> access.bytes.ilog2();
     let mut addresses = (0..).zip(access.addresses.get(first..first + count)?);
     let lanes = Lanes(Lanes::below(count).0 << first);
-    let fills = start % CELL_BYTES == 0 && access.bytes.is_power_of_two() && among.covers(lanes);
+    let fills = start.is_multiple_of(CELL_BYTES) && access.bytes.is_power_of_two() && among.covers(lanes);
     (fills && addresses.all(|(i, &address)| address == start + i * access.bytes as u64)).then_some(lanes)
 }

@@ -1,20 +1,21 @@
 //! For each 16 bytes of memory, the accesses that a later one could still race with.
 //!
-//! An access replaces the earlier ones of its kind that happen before it, since what follows it follows them too. So
-//! the records follow the bytes that were touched, and not the length of the run.
+//! An access replaces the earlier ones of its kind that happen before it, because whatever happens after the new access
+//! also happens after those. So the number of records grows with the bytes that are touched, and not with the length of
+//! the run.
 
 use lanescope_isa::Lanes;
 use lanescope_isa::op::Scope;
 use smallvec::SmallVec;
 
-use super::record::{AccessKind, Bytes, DATA_WRITES, Record, STRONG_READS, STRONG_WRITES, set};
+use super::record::{AccessKind, ByteMask, DATA_WRITES, Record, STRONG_READS, STRONG_WRITES, kind_set};
 
 /// Compares earlier records with the access that is being entered.
 pub(super) trait RaceDetector {
     /// The most records that a list keeps. Beyond that some are forgotten, which can hide a race but not invent one.
     const CAPACITY: usize;
 
-    /// Those of `old`'s `lanes` that do not happen before the new access.
+    /// The subset of `lanes` whose accesses in `old` do not happen before the new access.
     fn unordered(&self, old: &Record, lanes: Lanes) -> Lanes;
 
     /// Whether any lane of an earlier poll happens before the new access.
@@ -23,34 +24,36 @@ pub(super) trait RaceDetector {
     /// Whether `old` and the new access are of the same warp of the same cluster.
     fn is_own_warp(&self, old: &Record) -> bool;
 
-    /// Whether the scope of one of the two leaves out the other's thread.
+    /// Whether the scope of `old` or of the new access excludes the other's thread.
     fn is_out_of_scope(&self, old: &Record) -> bool;
 
-    /// Whether `old` is needed for no more than the comparison with later accesses.
+    /// Whether a later record may replace `old`. It may not if `old` has yet to be merged into the grid's shadow under
+    /// another clock.
     fn may_replace(&self, old: &Record) -> bool;
 
     /// Whether `old` is known to happen before every access to come, by any thread.
     fn is_settled(&self, old: &Record) -> bool;
 
-    fn conflict(&mut self, old: &Record, lanes: Lanes, bytes: Bytes);
+    fn conflict(&mut self, old: &Record, lanes: Lanes, bytes: ByteMask);
 
-    /// Notes two unordered writes of the same value.
-    fn equal_writes(&mut self, old: &Record, lanes: Lanes, bytes: Bytes);
+    /// Records two unordered writes of the same value.
+    fn equal_writes(&mut self, old: &Record, lanes: Lanes, bytes: ByteMask);
 
-    /// The new access might have raced with a record that was forgotten.
+    /// Records that the new access might have raced with a record that was forgotten.
     fn missed(&mut self);
 }
 
-type List = SmallVec<[Record; 1]>;
+type Records = SmallVec<[Record; 1]>;
 
 #[derive(Default)]
 pub(super) struct Cell {
-    /// What the `writes` wrote.
+    /// The cell's 16 bytes as `writes` have left them.
     value: [u64; 2],
     /// The [`DATA_WRITES`], which every access has to be compared with.
-    pub(super) writes: List,
-    pub(super) others: List,
-    /// The kinds that may be among the others.
+    pub(super) writes: Records,
+    /// The records of all other kinds.
+    pub(super) others: Records,
+    /// A set that includes the kinds of all records in `others`.
     kinds: u16,
     /// The kinds of the unordered records that there was no room for.
     forgotten: u16,
@@ -58,9 +61,10 @@ pub(super) struct Cell {
     has_narrow_scope: bool,
 }
 
-/// Takes `common` bytes from each record that has any and for which `replaces` says so.
+/// Removes `bytes` from each overlapping record for which `replaces` returns true, given the record and the common
+/// bytes. A record that is left without bytes is dropped.
 #[inline(always)]
-fn remove_bytes_if(list: &mut List, bytes: Bytes, mut replaces: impl FnMut(&Record, Bytes) -> bool) {
+fn remove_bytes_if(list: &mut Records, bytes: ByteMask, mut replaces: impl FnMut(&Record, ByteMask) -> bool) {
     let mut emptied = false;
     for old in list.iter_mut() {
         if old.bytes & bytes != 0 && replaces(old, old.bytes & bytes) {
@@ -73,9 +77,9 @@ fn remove_bytes_if(list: &mut List, bytes: Bytes, mut replaces: impl FnMut(&Reco
     }
 }
 
-/// Gives the kinds of the records that it had to forget.
+/// Adds a record to a list, and returns the kinds of the records that had to be forgotten to make room.
 #[inline(always)]
-fn push<D: RaceDetector>(list: &mut List, new: Record, detector: &D) -> u16 {
+fn push<D: RaceDetector>(list: &mut Records, new: Record, detector: &D) -> u16 {
     if list.last_mut().is_some_and(|last| last.merge(&new)) {
         return 0;
     }
@@ -84,12 +88,14 @@ fn push<D: RaceDetector>(list: &mut List, new: Record, detector: &D) -> u16 {
     forgotten
 }
 
-/// Drops the records that the new one stands for.
+/// Drops the records that the new one subsumes, and forgets some if the list is still too long. Returns the kinds of
+/// the forgotten records.
 #[inline(never)]
-fn make_room<D: RaceDetector>(list: &mut List, new: &Record, detector: &D) -> u16 {
+fn make_room<D: RaceDetector>(list: &mut Records, new: &Record, detector: &D) -> u16 {
     let is_before =
         |old: &Record, common| detector.may_replace(old) && detector.unordered(old, old.lanes_at(common)).is_empty();
-    // A load stands only for its own thread's, since which thread's value is used decides whether a race matters.
+    // A load subsumes only loads of its own thread, because whether a race matters depends on which thread's value is
+    // used.
     let is_own = |old: &Record, common| detector.is_own_warp(old) && new.lanes_at(common).covers(old.lanes_at(common));
     let is_alike = |old: &Record| old.kind == new.kind && old.scope >= new.scope;
     remove_bytes_if(list, new.bytes, |old, common| {
@@ -102,7 +108,7 @@ fn make_room<D: RaceDetector>(list: &mut List, new: &Record, detector: &D) -> u1
         remove_bytes_if(list, new.bytes, |old, common| !old.is_in_observation && is_before(old, common));
         if list.len() > D::CAPACITY / 2 {
             let dropped = list.drain(D::CAPACITY / 4..list.len() - D::CAPACITY / 4);
-            forgotten = dropped.fold(0, |kinds, old| kinds | set(&[old.kind]));
+            forgotten = dropped.fold(0, |kinds, old| kinds | kind_set(&[old.kind]));
         }
     } else if 2 * list.len() > list.capacity() {
         list.reserve(list.len());
@@ -111,13 +117,13 @@ fn make_room<D: RaceDetector>(list: &mut List, new: &Record, detector: &D) -> u1
 }
 
 /// The bytes in which two values differ.
-fn differing(a: u128, b: u128) -> Bytes {
-    (a ^ b).to_le_bytes().iter().rfold(0, |bytes, &byte| bytes << 1 | Bytes::from(byte != 0))
+fn differing_bytes(a: u128, b: u128) -> ByteMask {
+    (a ^ b).to_le_bytes().iter().rfold(0, |bytes, &byte| bytes << 1 | ByteMask::from(byte != 0))
 }
 
-/// All bits of these bytes.
+/// Expands a mask of bytes to a mask of their bits.
 #[inline(always)]
-fn bits_of(bytes: Bytes) -> u128 {
+fn bits_of(bytes: ByteMask) -> u128 {
     let word = |i: u32| u128::from(((u32::from(bytes >> (4 * i) & 0xf) * 0x20_4081) & 0x101_0101) * 0xff) << (32 * i);
     word(0) | word(1) | word(2) | word(3)
 }
@@ -132,7 +138,7 @@ impl Cell {
         self.writes.is_empty() && self.others.is_empty()
     }
 
-    /// What [`Self::enter`] does to an empty cell.
+    /// The fast path of [`Self::enter`] for an empty cell.
     #[inline(always)]
     pub(super) fn start(&mut self, new: Record, value: u128) {
         self.has_narrow_scope = new.scope < Scope::Device;
@@ -140,12 +146,13 @@ impl Cell {
             self.value = bytemuck::cast(value);
             self.writes.push(new);
         } else {
-            self.kinds = set(&[new.kind]);
+            self.kinds = kind_set(&[new.kind]);
             self.others.push(new);
         }
     }
 
-    /// Compares an access with the records, and adds it. `value` has what it writes, in place, unless it is an atomic.
+    /// Compares an access with the records, and adds it. `value` is the data that it writes, at its position in the
+    /// cell. Reads and atomics have none.
     #[inline(always)]
     pub(super) fn enter<D: RaceDetector>(&mut self, mut new: Record, value: Option<u128>, detector: &mut D) {
         let replaces = new.kind.is_in(DATA_WRITES);
@@ -172,7 +179,8 @@ impl Cell {
             self.observe(&mut new, detector);
         }
         if replaces {
-            let (old, bits) = (self.value(), bits_of(new.bytes));
+            let old = self.value();
+            let bits = bits_of(new.bytes);
             self.value = bytemuck::cast(old & !bits | value.unwrap_or(0) & bits);
             self.forgotten |= push(&mut self.writes, new, detector);
         } else {
@@ -182,13 +190,13 @@ impl Cell {
 
     #[inline(always)]
     fn add_other(&mut self, new: Record, detector: &impl RaceDetector) {
-        self.kinds |= set(&[new.kind]);
+        self.kinds |= kind_set(&[new.kind]);
         self.forgotten |= push(&mut self.others, new, detector);
     }
 
     #[cold]
     fn check_forgotten(&mut self, new: &Record, value: Option<u128>, detector: &mut impl RaceDetector) {
-        let is_equal = value.is_some_and(|value| differing(value, self.value()) & new.bytes == 0);
+        let is_equal = value.is_some_and(|value| differing_bytes(value, self.value()) & new.bytes == 0);
         let mut kept = self.writes.iter().chain(&self.others).filter(|old| old.kind.is_in(self.forgotten));
         if kept.all(|old| detector.is_settled(old)) {
             // Older records are settled too.
@@ -198,7 +206,8 @@ impl Cell {
         }
     }
 
-    /// Keeps up the PTX manual's *observation order*: a strong write happens before all that follows a read of its value.
+    /// Maintains the PTX manual's *observation order*: a strong write happens before all that follows a read of its
+    /// value.
     #[inline(never)]
     fn observe(&mut self, new: &mut Record, detector: &impl RaceDetector) {
         let bytes = new.bytes;
@@ -206,7 +215,9 @@ impl Cell {
         if new.kind.is_in(STRONG_READS) {
             let mut writes = self.writes.iter_mut().chain(&mut self.others).filter(|old| is_write(old)).peekable();
             let has_writes = writes.peek().is_some();
-            writes.for_each(|old| old.is_in_observation = true);
+            for old in writes {
+                old.is_in_observation = true;
+            }
             new.is_in_observation =
                 new.kind == AccessKind::StrongRead && has_writes && !self.follows_observer(bytes, detector);
         }
@@ -216,13 +227,15 @@ impl Cell {
             remove_bytes_if(&mut self.writes, bytes, is_superseded);
             remove_bytes_if(&mut self.others, bytes, is_superseded);
             if !self.writes.iter().chain(&self.others).any(|old| old.kind.writes() && old.is_in_observation) {
-                self.others.iter_mut().for_each(|old| old.is_in_observation = false);
+                for old in &mut self.others {
+                    old.is_in_observation = false;
+                }
             }
         }
     }
 
     /// Whether the new access follows a read that has observed the strong writes to these bytes.
-    fn follows_observer(&self, bytes: Bytes, detector: &impl RaceDetector) -> bool {
+    fn follows_observer(&self, bytes: ByteMask, detector: &impl RaceDetector) -> bool {
         let is_observer = |old: &Record| {
             old.kind == AccessKind::ReadModifyWrite || old.kind == AccessKind::StrongRead && old.is_in_observation
         };
@@ -238,9 +251,10 @@ impl Cell {
 
     #[inline(never)]
     fn compare_with_writes(&mut self, new: &Record, value: Option<u128>, detector: &mut impl RaceDetector) {
-        let (replaces, follows_observed) = (new.kind.is_in(DATA_WRITES), self.follows_observed(new, detector));
-        let changed = value.map_or(!0, |value| differing(value, self.value()));
-        let mut overwritten = List::new();
+        let replaces = new.kind.is_in(DATA_WRITES);
+        let follows_observed = self.follows_observed(new, detector);
+        let changed = value.map_or(!0, |value| differing_bytes(value, self.value()));
+        let mut overwritten = Records::new();
         remove_bytes_if(&mut self.writes, new.bytes, |old, common| {
             if !conflicts(old, new, detector) {
                 return false;
@@ -249,14 +263,14 @@ impl Cell {
             let unordered = if is_observed { Lanes::NONE } else { detector.unordered(old, old.lanes_at(common)) };
             let changed = common & changed;
             match (unordered.is_empty(), changed) {
-                // Neither of two equal writes stands for the other.
+                // Neither of two unordered equal writes subsumes the other.
                 (false, 0) => {
                     detector.equal_writes(old, unordered, common);
                     return false;
                 }
                 (false, _) => detector.conflict(old, unordered & old.lanes_at(changed), changed),
                 _ if !replaces || detector.is_settled(old) || old.kind == AccessKind::VolatileWrite => {}
-                // A poll may meet a volatile write, but not the weak one before it.
+                // A poll does not race with a volatile write, but does race with the weak write before it.
                 _ if new.kind == AccessKind::VolatileWrite => {
                     overwritten.push(old.overwritten(common));
                     return true;
@@ -269,7 +283,9 @@ impl Cell {
             }
             replaces && detector.may_replace(old)
         });
-        overwritten.into_iter().for_each(|old| self.add_other(old, detector));
+        for old in overwritten {
+            self.add_other(old, detector);
+        }
     }
 
     #[inline(never)]
@@ -286,10 +302,11 @@ impl Cell {
                     detector.conflict(old, unordered, common);
                 }
             }
-            // A write cannot stand for it, since an equal write would pass the one and race with the other.
+            // The new write cannot replace `old`, because a later equal write would be excused against the new write
+            // but would race with `old`.
             false
         });
-        self.kinds = self.others.iter().fold(0, |kinds, old| kinds | set(&[old.kind]));
+        self.kinds = self.others.iter().fold(0, |kinds, old| kinds | kind_set(&[old.kind]));
     }
 }
 

@@ -52,12 +52,12 @@ impl ClusterClock {
         self.row(agent).map_or(0, |row| row[lane]).max(self.floor_of(agent))
     }
 
-    /// The time up to which all lanes are known.
+    /// The minimum of the entries of all the agent's lanes.
     pub(super) fn of_all(&self, agent: Agent) -> Time {
         self.row(agent).and_then(|row| row.iter().copied().min()).unwrap_or(0).max(self.floor_of(agent))
     }
 
-    /// Those of `lanes` whose accesses at `time` the entries do not cover.
+    /// The subset of `lanes` whose accesses at `time` do not happen before this clock.
     #[inline]
     pub(super) fn unordered(&self, agent: Agent, time: Time, lanes: Lanes) -> Lanes {
         if time < self.floor_of(agent) {
@@ -75,7 +75,11 @@ impl ClusterClock {
         masked.assign(&Row(*times), lanes);
         let Row(times) = masked;
         match self.rows.binary_search_by_key(&agent, |row| row.0) {
-            Ok(at) => self.rows[at].1.iter_mut().zip(times).for_each(|(own, time)| *own = time.max(*own)),
+            Ok(at) => {
+                for (entry, time) in self.rows[at].1.iter_mut().zip(times) {
+                    *entry = time.max(*entry);
+                }
+            }
             Err(_) if times.iter().all(|&time| time <= self.floor_of(agent)) => {}
             Err(at) => self.rows.insert(at, (agent, times)),
         }
@@ -90,20 +94,25 @@ impl ClusterClock {
 
     pub(super) fn join(&mut self, other: &Self) {
         self.raise_floor(other.floor);
-        other.rows.iter().for_each(|(agent, row)| self.raise(*agent, Lanes::ALL, row));
+        for (agent, row) in other.rows.iter() {
+            self.raise(*agent, Lanes::ALL, row);
+        }
     }
 
     fn covers(&self, other: &Self) -> bool {
         let covered = |(agent, row): &(Agent, [Time; LANES])| {
-            let (own, floor) = (self.row(*agent).unwrap_or(&[0; LANES]), self.floor_of(*agent));
+            let own = self.row(*agent).unwrap_or(&[0; LANES]);
+            let floor = self.floor_of(*agent);
             own.iter().zip(row).all(|(&own, &time)| time <= own.max(floor))
         };
         self.floor >= other.floor && other.rows.iter().all(covered)
     }
 }
 
-/// The entries for many clusters, as a tree by the digits of their numbers. Copies share their nodes, so a counter that ten
-/// thousand clusters have added to holds one leaf for each, and passing its clock on costs nothing.
+/// The entries for many clusters, as a trie over the octal digits of their numbers.
+///
+/// Clones share their nodes. A counter that ten thousand clusters have added to holds one leaf for each, and passing
+/// its clock on costs nothing.
 #[derive(Clone, Debug, Default)]
 pub(super) struct GridClock(Option<Arc<Node>>);
 
@@ -126,13 +135,14 @@ impl GridClock {
         self.0.is_none()
     }
 
-    /// Whether the two are the very same, which is quick to tell.
-    pub(super) fn is(&self, other: &Self) -> bool {
+    /// Whether the two clocks share their root node, which is a quick test that implies equality.
+    pub(super) fn ptr_eq(&self, other: &Self) -> bool {
         self.0.as_ref().map(Arc::as_ptr) == other.0.as_ref().map(Arc::as_ptr)
     }
 
     pub(super) fn get(&self, cluster: u32) -> Option<&ClusterClock> {
-        let (mut node, mut level) = (self.0.as_deref()?, 0);
+        let mut node = self.0.as_deref()?;
+        let mut level = 0;
         loop {
             match node {
                 Node::Leaf(own, times) => return (*own == cluster).then_some(times),
@@ -148,7 +158,7 @@ impl GridClock {
     fn join_at(&self, other: &Self, level: u32) -> Self {
         let node = match (self.0.as_deref(), other.0.as_deref()) {
             (None, _) => return other.clone(),
-            _ if other.is_empty() || self.is(other) => return self.clone(),
+            _ if other.is_empty() || self.ptr_eq(other) => return self.clone(),
             (Some(Node::Leaf(cluster, own)), Some(Node::Leaf(same, more))) if cluster == same => {
                 if more.covers(own) {
                     return other.clone();
@@ -161,9 +171,9 @@ impl GridClock {
             }
             _ => {
                 let children = std::array::from_fn(|i| self.child(i, level).join_at(other.child(i, level), level + 1));
-                let has_them =
-                    |side: &&Self| children.iter().enumerate().all(|(i, child)| child.is(side.child(i, level)));
-                match [other, self].into_iter().find(has_them) {
+                let has_these_children =
+                    |side: &&Self| children.iter().enumerate().all(|(i, child)| child.ptr_eq(side.child(i, level)));
+                match [other, self].into_iter().find(has_these_children) {
                     Some(side) => return side.clone(),
                     None => Node::Branch(children),
                 }
@@ -172,7 +182,7 @@ impl GridClock {
         Self(Some(Arc::new(node)))
     }
 
-    /// A leaf is its own child under its digit.
+    /// The child under the digit `i`. A leaf counts as its own child under its digit.
     fn child(&self, i: usize, level: u32) -> &Self {
         match self.0.as_deref() {
             Some(Node::Branch(children)) => &children[i],
@@ -200,24 +210,25 @@ impl VectorClock {
         self.others = self.others.join(&other.others);
     }
 
-    /// Whether it has all that the other has. It may say no where the answer is yes.
+    /// Whether no entry is below that of `other`. The answer may be a false negative.
     fn covers(&self, other: &Self) -> bool {
-        self.cluster.covers(&other.cluster) && (other.others.is_empty() || self.others.is(&other.others))
+        self.cluster.covers(&other.cluster) && (other.others.is_empty() || self.others.ptr_eq(&other.others))
     }
 }
 
-/// All that a thread has from other threads.
+/// The vector clocks that a thread has received from other threads.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Clock {
     /// The accesses that happen before the thread's next one.
     pub(super) acquired: VectorClock,
-    /// What was released to the strong reads before it, and what a fence of that scope would acquire.
+    /// For each scope, what the thread's strong reads have observed, which an acquire fence of that scope would
+    /// acquire.
     pub(super) observed: PerScope<VectorClock>,
-    /// What a fence of that scope has covered, so that a strong write releases it.
+    /// For each scope, what the thread's release fences have covered, which its next strong write releases.
     pub(super) fenced: PerScope<VectorClock>,
 }
 
-/// The clock of each lane of a warp. Mostly all share one.
+/// The clock of each lane of a warp. Usually all lanes share one clock.
 #[derive(Clone)]
 pub(super) enum Clocks {
     Uniform(Arc<Clock>),
@@ -233,11 +244,15 @@ impl Clocks {
                     if lanes.has(lane) { &clock } else { &*old }.clone()
                 })));
             }
-            Self::PerLane(clocks) => lanes.iter().for_each(|lane| clocks[lane] = clock.clone()),
+            Self::PerLane(clocks) => {
+                for lane in lanes.iter() {
+                    clocks[lane] = clock.clone();
+                }
+            }
         }
     }
 
-    /// The first clock among `lanes`, and those of them that have it.
+    /// The clock of the first of `lanes`, and the subset of `lanes` that shares that clock.
     #[inline]
     pub(super) fn first(&self, lanes: Lanes) -> Option<(&Arc<Clock>, Lanes)> {
         let first = lanes.first()?;
@@ -267,7 +282,9 @@ impl Clock {
 
     pub(super) fn join(&mut self, other: &Self) {
         let own = [&mut self.acquired].into_iter().chain(&mut self.observed).chain(&mut self.fenced);
-        own.zip(other.parts()).filter(|(_, other)| !other.is_empty()).for_each(|(own, other)| own.join(other));
+        for (own, other) in own.zip(other.parts()).filter(|(_, other)| !other.is_empty()) {
+            own.join(other);
+        }
     }
 
     pub(super) fn covers(&self, other: &Self) -> bool {
@@ -288,9 +305,11 @@ mod tests {
         let clusters = [0, 1, 8, 9, 64, 4096, u32::MAX];
         let mut pool = vec![(GridClock::default(), [[0; 4]; 7])];
         for _ in 0..2000 {
-            let (cluster, lane, time) =
-                (random.random_range(0..7), random.random_range(0..4), random.random_range(0..50));
-            let (mut times, mut table) = (ClusterClock::default(), [[0; 4]; 7]);
+            let cluster = random.random_range(0..7);
+            let lane = random.random_range(0..4);
+            let time = random.random_range(0..50);
+            let mut times = ClusterClock::default();
+            let mut table = [[0; 4]; 7];
             if random.random_ratio(1, 4) {
                 times.raise_floor(time);
                 table[cluster] = [time; 4];
@@ -301,8 +320,8 @@ mod tests {
             pool.push((GridClock::one(clusters[cluster], times), table));
 
             let [(a, left), (b, right)] = [(); 2].map(|()| &pool[random.random_range(0..pool.len())]);
-            let (joined, table) =
-                (a.join(b), std::array::from_fn(|i| [0, 1, 2, 3].map(|j| left[i][j].max(right[i][j]))));
+            let joined = a.join(b);
+            let table = std::array::from_fn(|i| [0, 1, 2, 3].map(|j| left[i][j].max(right[i][j])));
             let known = |cluster| {
                 [0, 1, 2, 3].map(|lane| joined.get(cluster).map_or(0, |times| times.of(Agent::Threads(3), lane)))
             };

@@ -6,14 +6,15 @@ use std::ops::RangeInclusive;
 use lanescope_isa::{Lanes, Pc, Space};
 use rustc_hash::FxHashMap;
 
-use super::record::{AccessKind, Bytes, Record};
+use super::record::{AccessKind, ByteMask, Record};
 use crate::detail::{MissingOrder, MissingWait};
 use crate::events::{Time, Wait};
 
 /// The most racing loads that a launch keeps for its replay.
 const MAX_LOADS: usize = 1 << 21;
-/// Of the equal writes of two instructions, so many are kept from each cluster, from the first few clusters and the last.
+/// The most equal writes of one pair of instructions that are kept from one cluster.
 const EQUAL_WRITES_OF_CLUSTER: usize = 512;
+/// Equal writes are kept from this many first clusters, and from the last cluster.
 const FIRST_CLUSTERS: usize = 3;
 
 /// One side of a conflict.
@@ -37,13 +38,13 @@ impl Side {
 /// What is known of an asynchronous copy in a conflict.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct CopyInConflict {
-    /// Which of the sides it is.
+    /// The copy's index in [`Conflict::sides`].
     pub(super) side: usize,
     pub(super) group: u32,
     pub(super) missing: MissingWait,
     /// The wait that falls short, or that only the copying thread has executed.
     pub(super) wait: Option<Wait>,
-    /// The global address of the byte that it brings.
+    /// The global address from which the conflicting byte is copied.
     pub(super) source: Option<u64>,
 }
 
@@ -54,9 +55,9 @@ pub(super) struct RacingLoads {
     pub(super) warp: u32,
     pub(super) lanes: Lanes,
     pub(super) times: RangeInclusive<Time>,
-    /// The address of the cell, and the bytes in it.
+    /// The address of the cell that `bytes` are in.
     pub(super) cell: u64,
-    pub(super) bytes: Bytes,
+    pub(super) bytes: ByteMask,
 }
 
 /// Two unordered writes that gave some bytes the same value.
@@ -64,14 +65,14 @@ pub(super) struct RacingLoads {
 pub(super) struct EqualWrites {
     pub(super) sides: [Side; 2],
     pub(super) cell: u64,
-    pub(super) bytes: Bytes,
+    pub(super) bytes: ByteMask,
 }
 
-/// What it takes to make a conflict a finding.
+/// The evidence that is needed to make a conflict a finding.
 #[derive(Clone, Debug)]
 pub(super) enum Confirmation {
-    /// It is a finding as it is.
-    Given,
+    /// The conflict is a finding without further evidence.
+    NotNeeded,
     /// The value of one of these loads has to be used. `is_partial` says that there were more.
     Loads { loads: Vec<RacingLoads>, is_partial: bool },
     /// Two of these writes have to differ on other data. There is a list for each cluster that was sampled.
@@ -87,7 +88,7 @@ pub(super) struct Conflict {
     pub(super) copy: Option<CopyInConflict>,
     pub(super) missing: MissingOrder,
     pub(super) confirmation: Confirmation,
-    /// How many warp instructions have been in such a conflict.
+    /// The number of warp instructions that have been in a conflict of this cause.
     pub(super) count: u64,
 }
 
@@ -110,7 +111,7 @@ impl Confirmation {
         match kinds {
             _ if are_equal => Self::EqualWrites(vec![Vec::new()]),
             [a, b] if a.reads_data() || b.reads_data() => Self::Loads { loads: Vec::new(), is_partial: false },
-            _ => Self::Given,
+            _ => Self::NotNeeded,
         }
     }
 }
@@ -151,7 +152,7 @@ impl Conflict {
 }
 
 impl Conflicts {
-    /// Gives the position of its cause.
+    /// Adds a conflict, and returns the index of its cause in `all`.
     pub(super) fn add(&mut self, conflict: Conflict) -> usize {
         let missing = conflict.copy.map(|copy| copy.missing);
         let pcs = conflict.sides.map(|side| side.pc);
@@ -163,8 +164,11 @@ impl Conflicts {
                 known.count += conflict.count;
                 if conflict.is_better_than(known) {
                     let Conflict { sides, space, address, copy, missing, .. } = conflict;
-                    (known.sides, known.space, known.address) = (sides, space, address);
-                    (known.copy, known.missing) = (copy, missing);
+                    known.sides = sides;
+                    known.space = space;
+                    known.address = address;
+                    known.copy = copy;
+                    known.missing = missing;
                 }
             }
         }
@@ -173,10 +177,11 @@ impl Conflicts {
 
     pub(super) fn add_loads(&mut self, position: usize, new: RacingLoads) {
         let Confirmation::Loads { loads, is_partial } = &mut self.all[position].confirmation else { return };
-        let key = |it: &RacingLoads| (it.cluster, it.warp, it.times.clone(), it.cell);
+        let key = |loads: &RacingLoads| (loads.cluster, loads.warp, loads.times.clone(), loads.cell);
         match loads.last_mut() {
             Some(last) if key(last) == key(&new) && (last.lanes == new.lanes || last.bytes == new.bytes) => {
-                (last.lanes, last.bytes) = (last.lanes | new.lanes, last.bytes | new.bytes);
+                last.lanes |= new.lanes;
+                last.bytes |= new.bytes;
             }
             _ if self.loads >= MAX_LOADS => *is_partial = true,
             _ => {
@@ -199,7 +204,7 @@ impl Conflicts {
         self.has_missed |= cluster.has_missed;
         for mut conflict in cluster.all {
             let empty = match conflict.confirmation {
-                Confirmation::Given => Confirmation::Given,
+                Confirmation::NotNeeded => Confirmation::NotNeeded,
                 Confirmation::Loads { .. } => Confirmation::Loads { loads: Vec::new(), is_partial: false },
                 Confirmation::EqualWrites(_) => Confirmation::EqualWrites(Vec::new()),
             };
@@ -208,7 +213,9 @@ impl Conflicts {
             match (confirmation, &mut self.all[position].confirmation) {
                 (Confirmation::Loads { loads, is_partial }, Confirmation::Loads { is_partial: known, .. }) => {
                     *known |= is_partial;
-                    loads.into_iter().for_each(|loads| self.add_loads(position, loads));
+                    for racing in loads {
+                        self.add_loads(position, racing);
+                    }
                 }
                 (Confirmation::EqualWrites(own), Confirmation::EqualWrites(known)) => {
                     known.truncate(FIRST_CLUSTERS);
@@ -221,8 +228,8 @@ impl Conflicts {
 }
 
 impl EqualWrites {
-    /// The first of the `common` bytes of two records, as far as one lane of each writes them.
-    pub(super) fn new(sides: [(u64, &Record, Lanes); 2], cell: u64, common: Bytes) -> Self {
+    /// An example from two records: the first element among their `common` bytes that one lane of each writes.
+    pub(super) fn new(sides: [(u64, &Record, Lanes); 2], cell: u64, common: ByteMask) -> Self {
         let [(_, old, unordered), (_, new, _)] = sides;
         let mut bytes = (0..16).map(|byte| common & 1 << byte);
         let first = bytes.find(|&byte| !(old.lanes_at(byte) & unordered).is_empty()).unwrap_or(common);

@@ -8,10 +8,11 @@ use crate::render::{block_name, counted};
 use crate::report::exhibits::{Access, Chart, Exhibits, Hazard, Span, Track};
 
 const MAX_CHARTS: usize = 12;
-/// The steps before and after a conflict, and those of a chart without one.
+/// The number of steps that a chart shows before and after a conflict.
 const CONTEXT: u64 = 24;
+/// The number of steps in the chart without a conflict.
 const PLAIN_STEPS: u64 = 200;
-/// A race between clusters is mostly shown on the first ones, and their histories are kept in case.
+/// The example of a race between clusters is mostly from the first clusters, so their histories are always kept.
 const FIRST_CLUSTERS: u64 = 16;
 const MAX_HISTORIES: usize = 64;
 
@@ -30,7 +31,7 @@ impl<'a> Histories<'a> {
         self.0.iter().find(|history| history.cluster == cluster)
     }
 
-    /// `conflicts` are those of the findings from the position `first` on.
+    /// Adds a chart for each conflict, and one of the first cluster. `conflicts[i]` belongs to the finding `first + i`.
     pub(super) fn add(&self, grid: &Grid, conflicts: &[&Conflict], first: usize, exhibits: &mut Exhibits) {
         let charts = conflicts.iter().zip(first..).map(|(conflict, finding)| self.chart(grid, conflict, finding));
         exhibits.charts.extend(charts.take(MAX_CHARTS));
@@ -42,7 +43,7 @@ impl<'a> Histories<'a> {
             let is_one_block = grid.cluster_blocks() == 1;
             let cluster = if is_one_block { block_name([0; 3]) } else { "the first cluster".into() };
             let name = |warp| if is_one_block { format!("warp {warp}") } else { grid.warp_id(0, warp).to_string() };
-            // A run that stops early is of interest where it does.
+            // The chart shows the last steps, because in a run that stops early those matter most.
             let steps = [start.max(end.saturating_sub(PLAIN_STEPS)), end + 1];
             if steps[0] > 0 {
                 exhibits
@@ -56,13 +57,15 @@ impl<'a> Histories<'a> {
 
     fn chart(&self, grid: &Grid, conflict: &Conflict, finding: usize) -> Chart {
         let step = |side: Side| self.of(side.cluster)?.step(side.warp, side.time, side.pc);
-        let (sides, known) = (conflict.sides, conflict.sides.map(step));
-        let [low, high] = [known.iter().flatten().min(), known.iter().flatten().max()].map(|it| it.map_or(0, |&it| it));
+        let sides = conflict.sides;
+        let known = conflict.sides.map(step);
+        let [low, high] =
+            [known.iter().flatten().min(), known.iter().flatten().max()].map(|step| step.copied().unwrap_or(0));
         let mut tracks: Vec<Track> = Vec::new();
         let mut access = |index: usize| {
             let side = sides[index];
-            let (name, ptx_line) =
-                (grid.warp_id(side.cluster, side.warp).to_string(), grid.program[side.pc].origin.line.0);
+            let name = grid.warp_id(side.cluster, side.warp).to_string();
+            let ptx_line = grid.program[side.pc].origin.line.0;
             if let Some(history) = self.of(side.cluster).filter(|_| known[index].is_some())
                 && tracks.iter().all(|track| track.name != name)
             {

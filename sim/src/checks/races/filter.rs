@@ -1,25 +1,26 @@
-//! Spares most accesses to shared memory their records.
+//! A filter that saves most accesses to shared memory from being entered in the shadow cells.
 //!
-//! An access is *settled* once it happens before all that any thread which can reach its bytes will do.
+//! An access is *settled* once it happens before every future access of every thread that can reach its bytes.
 //!
-//! Between two barriers a right kernel mostly reads bytes that nothing writes, and writes bytes that nothing else
-//! touches. Two bits for each byte show that. Such an access is only *deferred*, and forgotten at the barrier that settles
-//! it. If another access meets its bytes before then, all that are deferred get their records after all.
+//! Between two barriers, a correct kernel mostly reads bytes that nothing writes, and writes bytes that nothing else
+//! touches. Two bits for each byte are enough to show that. Such an access is only *deferred*, and is dropped at the
+//! barrier that settles it. If another access conflicts with it before then, all deferred accesses are entered after
+//! all.
 
 use std::ops::Range;
 
 use lanescope_isa::{LANES, Lanes};
 
-use super::record::{Bytes, CELL_BYTES, Record};
+use super::record::{ByteMask, CELL_BYTES, Record};
 use crate::events::CopySource;
 
 /// The most accesses that are deferred, and the most copies in flight.
 const CAPACITY: usize = 4096;
 
-/// One warp instruction.
+/// The access of one warp instruction to shared memory.
 #[derive(Clone)]
 pub(super) struct SharedAccess {
-    /// Its record, which has no lane yet.
+    /// The access's record without any lane.
     pub(super) record: Record,
     pub(super) lanes: Lanes,
     pub(super) addresses: [u32; LANES],
@@ -28,27 +29,33 @@ pub(super) struct SharedAccess {
 #[derive(Default)]
 pub(super) struct AccessFilter {
     /// For each cell, the bytes that an access which is not settled may have read, and those that one may have written.
-    marks: Vec<[Bytes; 2]>,
+    marks: Vec<[ByteMask; 2]>,
     deferred: Vec<SharedAccess>,
-    /// For each of those that is a copy, the addresses that it read.
+    /// For each deferred copy, the addresses that it read.
     sources: Vec<CopySource>,
     /// The copies in flight, deferred or not. A barrier need not settle them.
     copies: Vec<SharedAccess>,
-    /// Whether there have been too many of those to keep track of.
+    /// Whether there have been too many copies in flight to keep track of.
     has_overflowed: bool,
 }
 
 impl SharedAccess {
-    /// The cell of each lane, and its bytes there.
+    /// Calls `visit` for each lane, with the index of its cell and its bytes in that cell.
     #[inline(always)]
-    fn each(&self, mut visit: impl FnMut(usize, Bytes)) {
+    fn for_each_lane(&self, mut visit: impl FnMut(usize, ByteMask)) {
         let mut visit = |address: u32| {
-            let (cell, offset) = (address / CELL_BYTES as u32, address % CELL_BYTES as u32);
+            let cell = address / CELL_BYTES as u32;
+            let offset = address % CELL_BYTES as u32;
             visit(cell as usize, self.record.bytes << offset);
         };
-        match self.lanes {
-            Lanes::ALL => self.addresses.iter().for_each(|&address| visit(address)),
-            lanes => lanes.iter().for_each(|lane| visit(self.addresses[lane])),
+        if self.lanes == Lanes::ALL {
+            for &address in &self.addresses {
+                visit(address);
+            }
+        } else {
+            for lane in self.lanes.iter() {
+                visit(self.addresses[lane]);
+            }
         }
     }
 }
@@ -59,25 +66,31 @@ impl AccessFilter {
         Self { marks: vec![[0; 2]; end.div_ceil(CELL_BYTES as u32) as usize], ..Self::default() }
     }
 
-    /// Marks the bytes of an access, and defers it if it `may_defer` and meets no other. A copy has a `source`.
+    /// Marks the bytes of an access, and returns whether it was deferred. That needs `may_defer`, and no conflict with
+    /// the marks of other accesses. `source` is given for a copy.
     #[inline]
     pub(super) fn defer(&mut self, access: &SharedAccess, may_defer: bool, source: Option<&CopySource>) -> bool {
-        let (kind, marks, mut met) = (access.record.kind, &mut self.marks[..], 0);
-        match kind.writes() {
-            true => access.each(|cell, bytes| {
+        let kind = access.record.kind;
+        let marks = &mut self.marks[..];
+        let mut conflicting_bytes = 0;
+        if kind.writes() {
+            access.for_each_lane(|cell, bytes| {
                 let [read, written] = &mut marks[cell];
-                (met, *written) = (met | (*read | *written) & bytes, *written | bytes);
-            }),
-            false => access.each(|cell, bytes| {
+                conflicting_bytes |= (*read | *written) & bytes;
+                *written |= bytes;
+            });
+        } else {
+            access.for_each_lane(|cell, bytes| {
                 let [read, written] = &mut marks[cell];
-                (met, *read) = (met | *written & bytes, *read | bytes);
-            }),
+                conflicting_bytes |= *written & bytes;
+                *read |= bytes;
+            });
         }
         if kind.is_copy() && !self.has_overflowed {
             self.copies.push(access.clone());
             self.has_overflowed = self.copies.len() == CAPACITY;
         }
-        let defers = may_defer && met == 0 && !self.has_overflowed && self.deferred.len() < CAPACITY;
+        let defers = may_defer && conflicting_bytes == 0 && !self.has_overflowed && self.deferred.len() < CAPACITY;
         if defers {
             self.deferred.push(access.clone());
             self.sources.extend(source.cloned());
@@ -85,17 +98,18 @@ impl AccessFilter {
         defers
     }
 
-    /// Gives up each access that is deferred, in their order, with its sources if it is a copy.
+    /// Removes all deferred accesses, and passes each to `enter` in order, with its source if it is a copy.
     #[inline]
-    pub(super) fn release(&mut self, mut enter: impl FnMut(&SharedAccess, Option<&CopySource>)) {
+    pub(super) fn flush(&mut self, mut enter: impl FnMut(&SharedAccess, Option<&CopySource>)) {
         let mut sources = self.sources.iter();
-        self.deferred
-            .drain(..)
-            .for_each(|access| enter(&access, access.record.kind.is_copy().then(|| sources.next()).flatten()));
+        for access in self.deferred.drain(..) {
+            let source = if access.record.kind.is_copy() { sources.next() } else { None };
+            enter(&access, source);
+        }
         self.sources.clear();
     }
 
-    /// All threads of the block that has these addresses have met at a barrier, which settles all but some copies.
+    /// Drops what a block-wide barrier has settled in the block's `addresses`. Only copies can remain unsettled.
     pub(super) fn settle(&mut self, addresses: Range<u32>, is_settled: impl Fn(&Record) -> bool) {
         let mut deferred_copies = self.deferred.iter().filter(|access| access.record.kind.is_copy());
         self.sources.retain(|_| deferred_copies.next().is_some_and(|access| !is_settled(&access.record)));
@@ -103,6 +117,8 @@ impl AccessFilter {
         self.copies.retain(|access| !is_settled(&access.record));
         let [first, end] = [addresses.start, addresses.end].map(|address| address.div_ceil(CELL_BYTES as u32) as usize);
         self.marks[first..end].fill([0; 2]);
-        self.copies.iter().for_each(|copy| copy.each(|cell, bytes| self.marks[cell][1] |= bytes));
+        for copy in self.copies.iter() {
+            copy.for_each_lane(|cell, bytes| self.marks[cell][1] |= bytes);
+        }
     }
 }

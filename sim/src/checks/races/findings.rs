@@ -18,7 +18,7 @@ use crate::machine::Grid;
 use crate::report::{SourceLine, finding_locations};
 use crate::{Detail, Error, Finding, Gap, Options, Report};
 
-/// Conflicts that have one of these in common have one cause.
+/// Conflicts that have a key in common have the same cause.
 #[derive(PartialEq, Eq, Hash)]
 enum CauseKey<'a> {
     /// A line that races on a variable or a buffer.
@@ -52,16 +52,17 @@ pub(super) fn address(grid: &Grid, conflict: &Conflict) -> NamedAddress {
     }
 }
 
-/// The lower, the better a conflict stands for its cause.
+/// A sort key by which the best example of a cause comes first.
 fn rank(conflict: &Conflict) -> impl Ord {
     let [a, b] = conflict.sides;
     let copy = conflict.copy.map(|copy| (copy.missing == MissingWait::BarrierBeforeCopy, conflict.both_write()));
     (copy, conflict.needed_count(), a.warp == b.warp && a.cluster == b.cluster, a.cluster.max(b.cluster))
 }
 
-/// A number for each conflict, which those of one cause share.
+/// A label for each conflict, which the conflicts of one cause share.
 fn causes(grid: &Grid, all: &[Conflict]) -> Vec<usize> {
-    let (mut causes, mut first_with) = (UnionFind::new(all.len()), FxHashMap::default());
+    let mut causes = UnionFind::new(all.len());
+    let mut first_with = FxHashMap::default();
     for (index, conflict) in all.iter().enumerate() {
         for key in cause_keys(grid, conflict) {
             causes.union(index, *first_with.entry(key).or_insert(index));
@@ -71,7 +72,7 @@ fn causes(grid: &Grid, all: &[Conflict]) -> Vec<usize> {
 }
 
 impl Races<'_> {
-    /// Gives the instructions that are in a conflict, if any conflict is a finding.
+    /// Adds the findings to the report. If there are any, returns all instructions that are in a conflict.
     pub(super) fn report(
         mut self,
         grid: &Grid,
@@ -80,7 +81,7 @@ impl Races<'_> {
     ) -> Result<FxHashSet<Pc>, Error> {
         let all = &mut self.conflicts.all;
         let causes = causes(grid, all);
-        // In a run that has stopped, a value may not have got to where it matters.
+        // In a run that has stopped early, a racing value may not have reached the place where it matters.
         let outcomes = confirm(grid, replay.filter(|_| report.complete), all, &causes)?;
         let mut groups = FxHashMap::<usize, Vec<(&Conflict, Outcome)>>::default();
         for ((conflict, outcome), cause) in all.iter().zip(outcomes).zip(causes) {
@@ -88,14 +89,14 @@ impl Races<'_> {
                 || !matches!(conflict.confirmation, Confirmation::EqualWrites(_))
             {
                 groups.entry(cause).or_default().push((conflict, outcome));
-            } else if matches!(outcome, Outcome::Open) && report.complete {
+            } else if matches!(outcome, Outcome::Undecided) && report.complete {
                 report.leave_unchecked(Gap::UnconfirmedRaces);
             }
         }
         let is_confirmed = |outcome: &Outcome| matches!(outcome, Outcome::Confirmed(_));
         let (mut groups, others): (Vec<_>, Vec<_>) =
             groups.into_values().partition(|group| group.iter().any(|(_, outcome)| is_confirmed(outcome)));
-        if others.iter().flatten().any(|(_, outcome)| matches!(outcome, Outcome::Open)) {
+        if others.iter().flatten().any(|(_, outcome)| matches!(outcome, Outcome::Undecided)) {
             report.leave_unchecked(Gap::UnconfirmedRaces);
         }
         for group in &mut groups {

@@ -19,9 +19,9 @@ use crate::events::{Arrival, AsyncOperation, BarrierId, Completion, Phase, Relea
 use crate::report::Statements;
 use crate::report::exhibits::{Span, Track};
 
-/// How many activities a warp remembers. After a conflict it keeps those, and as many more.
+/// The number of recent activities that a warp keeps. After a conflict it keeps those for good, and up to as many more.
 const REMEMBERED: usize = 512;
-/// The end of what has not ended.
+/// The end step of an activity or a copy that has not ended.
 const NOT_YET: u64 = u64::MAX;
 
 /// What one statement does between two synchronisations.
@@ -30,7 +30,7 @@ struct Activity {
     pc: Pc,
     /// The first instruction of the statement.
     statement: Pc,
-    /// The time after the warp's last synchronisation before it.
+    /// The time just after the warp's last synchronisation before the activity.
     since: Time,
     from: u64,
     to: u64,
@@ -51,7 +51,7 @@ struct InFlight {
 #[derive(Clone, Default)]
 struct Warp {
     step: u64,
-    /// The time after its last synchronisation.
+    /// The time just after the warp's last synchronisation.
     synchronized: Time,
     activities: VecDeque<Activity>,
     in_flight: VecDeque<InFlight>,
@@ -63,7 +63,7 @@ pub(super) struct History<'a> {
     warps: Vec<Warp>,
     /// For each barrier, the step after its latest arrival.
     arrivals: FxHashMap<BarrierId, u64>,
-    /// Whether what it remembers must stay.
+    /// Whether the cluster has a conflict, so that old activities must be kept.
     pub(super) has_conflict: bool,
 }
 
@@ -155,7 +155,10 @@ impl<'a> History<'a> {
         warp.resume(self.arrivals.get(&phase.barrier).copied().unwrap_or(0));
         let step = warp.step;
         for operations in self.warps.iter_mut().flat_map(|warp| &mut warp.in_flight) {
-            if operations.phase.is_some_and(|its| its.barrier == phase.barrier && its.number <= phase.number) {
+            if operations
+                .phase
+                .is_some_and(|awaited| awaited.barrier == phase.barrier && awaited.number <= phase.number)
+            {
                 operations.to = operations.to.min(step);
             }
         }
@@ -176,7 +179,7 @@ impl<'a> History<'a> {
         [first.unwrap_or(0), self.warps.iter().map(|warp| warp.step).max().unwrap_or(0)]
     }
 
-    /// Each warp's part of the steps from `start` to `end`. What never ends runs up to the latter.
+    /// Each warp's track from step `start` to step `end`. A span that never ends is drawn up to `end`.
     pub(super) fn tracks(&self, program: &Program, [start, end]: [u64; 2], name: impl Fn(u32) -> String) -> Vec<Track> {
         let span = |from: u64, to: u64, name: String, pc: Pc| {
             (from < end && to > start)
@@ -202,7 +205,7 @@ impl<'a> History<'a> {
 }
 
 impl Warp {
-    /// Makes its last activity last until a step.
+    /// Advances the warp to `step`, and stretches its last activity up to that step.
     fn resume(&mut self, step: u64) {
         let step = step.max(self.step);
         if let Some(last) = self.activities.back_mut().filter(|last| last.to == NOT_YET || last.to == self.step) {

@@ -12,7 +12,7 @@ use super::conflict::{
     Confirmation, Conflict, Conflicts, CopyInConflict, EqualWrites, RacingLoads, Side, missing_by_kind,
 };
 use super::order::{Order, Warp};
-use super::record::{AccessKind, Bytes, CELL_BYTES, Record};
+use super::record::{AccessKind, ByteMask, CELL_BYTES, Record};
 use super::waits::{ThreadAt, missing_wait};
 use crate::detail::MissingOrder;
 use crate::events::{AsyncGroups, Time};
@@ -20,25 +20,26 @@ use crate::events::{AsyncGroups, Time};
 /// The other instruction, whether that is of the same warp, and whether the two write the same value.
 type ConflictKey = (Pc, bool, bool);
 
-/// The owner of records that the grid's shadow does not need: those of shared memory, and those that it has already.
+/// The owner of the records that need not be merged into the grid's shadow: records of shared memory, and records that
+/// have been merged already.
 pub(super) const MERGED: u32 = u32::MAX;
 
 /// Checks one warp instruction, lane by lane.
-pub(super) struct InCluster<'a> {
+pub(super) struct ClusterDetector<'a> {
     pub(super) order: &'a Order,
     /// The clocks of the instruction's warp.
     pub(super) warp: &'a Warp,
-    /// The warps of its block.
+    /// The warps of the instruction's block.
     pub(super) block: Range<u16>,
     pub(super) groups: &'a [AsyncGroups],
     pub(super) cluster: u64,
     pub(super) space: Space,
     /// Whether a warp's instructions are in program order for all its lanes.
     pub(super) is_lockstep: bool,
-    /// For each word of shared memory, where its last `cp.async` read it.
+    /// For each word of shared memory, the global address from which a `cp.async` last filled it.
     pub(super) sources: &'a [u64],
     pub(super) conflicts: &'a mut Conflicts,
-    /// The positions of the conflicts that this instruction has.
+    /// The conflicts that this instruction has been counted in, with their indices.
     pub(super) counted: SmallVec<[(ConflictKey, usize); 4]>,
     /// The present lane's access.
     pub(super) new: Record,
@@ -46,7 +47,7 @@ pub(super) struct InCluster<'a> {
     pub(super) address: u64,
 }
 
-/// Those of a record's `lanes` that these entries do not cover.
+/// The subset of `lanes` whose accesses in `old` do not happen before the clock `times`.
 #[inline(always)]
 pub(super) fn uncovered(times: &ClusterClock, old: &Record, lanes: Lanes) -> Lanes {
     match old.kind {
@@ -58,7 +59,8 @@ pub(super) fn uncovered(times: &ClusterClock, old: &Record, lanes: Lanes) -> Lan
     }
 }
 
-/// The time from which on the loads of a record's `lanes` are not covered. The record stands for all of those.
+/// The earliest time at which a load by `lanes` would not happen before the clock `times`. The record `old` has
+/// replaced all such loads from then on.
 pub(super) fn first_uncovered(times: &ClusterClock, old: &Record, lanes: Lanes) -> Time {
     let of = |agent: Agent, lanes: Lanes| lanes.iter().map(move |lane| times.of(agent, lane));
     let first = match old.kind {
@@ -69,21 +71,22 @@ pub(super) fn first_uncovered(times: &ClusterClock, old: &Record, lanes: Lanes) 
     first.unwrap_or(0).min(old.time)
 }
 
-impl InCluster<'_> {
+impl ClusterDetector<'_> {
     fn thread_at(&self, record: &Record, lane: usize) -> ThreadAt<'_> {
         ThreadAt { groups: &self.groups[usize::from(record.warp)], lane, time: record.time }
     }
 
-    /// What the conflict with `old` has to do with a copy. A wait concerns only the copies of one block.
+    /// The asynchronous copy in the conflict with `old`, if there is one. A wait covers only copies of its own block.
     fn copy(&self, old: &Record, lane: usize, address: u64) -> Option<CopyInConflict> {
         if !self.block.contains(&old.warp) {
             return None;
         }
         let earlier = self.thread_at(old, lane);
         let later = self.thread_at(&self.new, self.lane);
-        let known = match (old.warp, lane) == (self.new.warp, self.lane) {
-            true => Time::MAX,
-            false => self.warp.clocks[self.lane].acquired.cluster.of(Agent::Threads(old.warp), lane),
+        let known = if (old.warp, lane) == (self.new.warp, self.lane) {
+            Time::MAX
+        } else {
+            self.warp.clocks[self.lane].acquired.cluster.of(Agent::Threads(old.warp), lane)
         };
         let (side, copy, (missing, wait)) = match (old.kind.is_copy(), self.new.kind.is_copy()) {
             (true, _) => (0, earlier, missing_wait(earlier, later, Some(known))),
@@ -101,7 +104,7 @@ impl InCluster<'_> {
         })
     }
 
-    /// Those of `lanes` that an acquire would not order either.
+    /// The subset of `lanes` whose accesses in `old` would stay unordered even after an acquire fence.
     fn unobserved(&self, old: &Record, lanes: Lanes) -> Lanes {
         self.warp.clocks[self.lane].observed.iter().fold(lanes, |lanes, clock| uncovered(&clock.cluster, old, lanes))
     }
@@ -110,8 +113,8 @@ impl InCluster<'_> {
         self.address - self.address % CELL_BYTES
     }
 
-    /// Counts the conflict once for the warp's instruction, and gives its position.
-    fn count(&mut self, old: &Record, lanes: Lanes, bytes: Bytes, are_equal: bool) -> usize {
+    /// Counts the conflict once for the warp's instruction, and returns its index.
+    fn count(&mut self, old: &Record, lanes: Lanes, bytes: ByteMask, are_equal: bool) -> usize {
         let key = (old.pc, old.warp == self.new.warp, are_equal);
         if let Some(&(_, position)) = self.counted.iter().find(|known| known.0 == key) {
             return position;
@@ -130,7 +133,7 @@ impl InCluster<'_> {
     }
 }
 
-impl RaceDetector for InCluster<'_> {
+impl RaceDetector for ClusterDetector<'_> {
     const CAPACITY: usize = 256;
 
     #[inline(always)]
@@ -148,7 +151,7 @@ impl RaceDetector for InCluster<'_> {
             _ => Lanes::only(self.lane),
         };
         let lanes = uncovered(&self.warp.clocks[self.lane].acquired.cluster, old, lanes & !in_program_order);
-        // A volatile access goes past the caches, so the strong read before it is enough.
+        // A volatile access bypasses the caches, so a strong read before it is enough without an acquire.
         if self.new.kind.is_volatile_data() && !lanes.is_empty() { self.unobserved(old, lanes) } else { lanes }
     }
 
@@ -178,7 +181,7 @@ impl RaceDetector for InCluster<'_> {
     }
 
     #[cold]
-    fn conflict(&mut self, old: &Record, lanes: Lanes, bytes: Bytes) {
+    fn conflict(&mut self, old: &Record, lanes: Lanes, bytes: ByteMask) {
         if lanes.is_empty() {
             return;
         }
@@ -187,8 +190,8 @@ impl RaceDetector for InCluster<'_> {
             let first = first_uncovered(&self.warp.clocks[self.lane].acquired.cluster, old, lanes);
             let completed =
                 if old.kind.is_copy() && old.warp == self.new.warp { self.warp.completed[self.lane] } else { 0 };
-            let own = if lanes == Lanes::only(self.lane) { completed } else { 0 };
-            (old.warp, lanes, first.max(own)..=old.time)
+            let own_completed = if lanes == Lanes::only(self.lane) { completed } else { 0 };
+            (old.warp, lanes, first.max(own_completed)..=old.time)
         } else {
             (self.new.warp, Lanes::only(self.lane), self.new.time..=self.new.time)
         };
@@ -196,8 +199,9 @@ impl RaceDetector for InCluster<'_> {
         self.conflicts.add_loads(position, loads);
     }
 
-    fn equal_writes(&mut self, old: &Record, lanes: Lanes, bytes: Bytes) {
-        let (position, cell) = (self.count(old, lanes, bytes, true), self.cell());
+    fn equal_writes(&mut self, old: &Record, lanes: Lanes, bytes: ByteMask) {
+        let position = self.count(old, lanes, bytes, true);
+        let cell = self.cell();
         let sides = [(self.cluster, old, lanes), (self.cluster, &self.new, Lanes::ALL)];
         self.conflicts.add_equal_writes(position, || EqualWrites::new(sides, cell, bytes));
     }

@@ -12,7 +12,7 @@ use super::cell_map::CellMap;
 use super::clock::{Clock, GridClock, PerScope};
 use super::conflict::{Confirmation, Conflict, Conflicts, EqualWrites, RacingLoads, Side, missing_by_kind};
 use super::in_cluster::{MERGED, first_uncovered, uncovered};
-use super::record::{AccessKind, Bytes, Record};
+use super::record::{AccessKind, ByteMask, Record};
 use crate::detail::MissingOrder;
 use crate::events::Time;
 
@@ -23,13 +23,14 @@ pub(super) struct ClockView {
 }
 
 impl ClockView {
-    /// The position of a clock's view among the recent ones, where it is added if need be.
+    /// The index in `views` of a clock's view. The view is added unless one of the latest equals it.
     #[inline(always)]
-    pub(super) fn number(views: &mut Vec<Self>, clock: &Clock) -> u32 {
+    pub(super) fn intern(views: &mut Vec<Self>, clock: &Clock) -> u32 {
         let acquired = &clock.acquired.others;
         let observed = clock.observed.each_ref().map(|observed| &observed.others);
-        let is_same =
-            |view: &Self| view.acquired.is(acquired) && view.observed.iter().zip(observed).all(|(a, b)| a.is(b));
+        let is_same = |view: &Self| {
+            view.acquired.ptr_eq(acquired) && view.observed.iter().zip(observed).all(|(a, b)| a.ptr_eq(b))
+        };
         let back = views.iter().rev().take(LANES).position(is_same).unwrap_or_else(|| {
             views.push(Self { acquired: acquired.clone(), observed: observed.map(GridClock::clone) });
             0
@@ -55,10 +56,13 @@ pub(super) struct NewRecords<'a> {
 }
 
 impl GridShadow {
-    /// Before the last [`Self::merge`] of a cluster: what no other cluster has come near needs no comparing.
+    /// Takes over the pages of an ended cluster that no other cluster has touched, which need no comparison. It is
+    /// called before the cluster's last [`Self::merge`].
     pub(super) fn inherit(&mut self, cluster: u64, own: &mut CellMap) {
         self.shadow.adopt(own, |_, cell| {
-            cell.writes.iter_mut().chain(&mut cell.others).for_each(|record| record.owner = cluster as u32);
+            for record in cell.writes.iter_mut().chain(&mut cell.others) {
+                record.owner = cluster as u32;
+            }
         });
     }
 
@@ -67,7 +71,8 @@ impl GridShadow {
         NewRecords { cluster, shadow, views, since }: NewRecords,
         conflicts: &mut Conflicts,
     ) {
-        let (mut counted, mut fresh) = (FxHashMap::default(), Vec::new());
+        let mut counted = FxHashMap::default();
+        let mut fresh = Vec::new();
         shadow.drain_dirty(|address, cell| {
             let value = Some(cell.value());
             let others = cell.others.iter_mut().map(|record| (record, None));
@@ -78,8 +83,9 @@ impl GridShadow {
             }
             fresh.sort_by_key(|(record, ..)| record.time);
             for (mut new, value, view) in fresh.drain(..) {
-                (new.owner, new.is_in_observation) = (cluster as u32, false);
-                let mut detector = InGrid { new, view, since, address, conflicts, counted: &mut counted };
+                new.owner = cluster as u32;
+                new.is_in_observation = false;
+                let mut detector = GridDetector { new, view, since, address, conflicts, counted: &mut counted };
                 self.shadow.cell(address).enter(new, value, &mut detector);
             }
         });
@@ -87,14 +93,14 @@ impl GridShadow {
 }
 
 /// Checks one record of a cluster against those of all others.
-struct InGrid<'a> {
+struct GridDetector<'a> {
     new: Record,
     view: &'a ClockView,
     since: Time,
     address: u64,
     conflicts: &'a mut Conflicts,
-    /// The positions of the conflicts: by the time of the new access, the other instruction, and whether they write the
-    /// same value.
+    /// The indices of the conflicts that have been counted, by the time of the new access, the other instruction, and
+    /// whether the two write the same value.
     counted: &'a mut FxHashMap<(Time, Pc, bool), usize>,
 }
 
@@ -102,15 +108,16 @@ fn uncovered_by(clock: &GridClock, old: &Record, lanes: Lanes) -> Lanes {
     clock.get(old.owner).map_or(lanes, |times| uncovered(times, old, lanes))
 }
 
-impl InGrid<'_> {
-    /// Those of `lanes` that an acquire would not order either.
+impl GridDetector<'_> {
+    /// The subset of `lanes` whose accesses in `old` would stay unordered even after an acquire fence.
     fn unobserved(&self, old: &Record, lanes: Lanes) -> Lanes {
         self.view.observed.iter().fold(lanes, |lanes, clock| uncovered_by(clock, old, lanes))
     }
 
-    /// Counts the conflict once for the warp's instruction, and gives its position.
-    fn count(&mut self, old: &Record, lanes: Lanes, bytes: Bytes, are_equal: bool) -> usize {
-        let (new, key) = (&self.new, (self.new.time, old.pc, are_equal));
+    /// Counts the conflict once for the warp's instruction, and returns its index.
+    fn count(&mut self, old: &Record, lanes: Lanes, bytes: ByteMask, are_equal: bool) -> usize {
+        let new = &self.new;
+        let key = (self.new.time, old.pc, are_equal);
         if let Some(&position) = self.counted.get(&key) {
             return position;
         }
@@ -136,7 +143,7 @@ impl InGrid<'_> {
     }
 }
 
-impl RaceDetector for InGrid<'_> {
+impl RaceDetector for GridDetector<'_> {
     const CAPACITY: usize = 64;
 
     fn unordered(&self, old: &Record, lanes: Lanes) -> Lanes {
@@ -172,7 +179,7 @@ impl RaceDetector for InGrid<'_> {
     }
 
     #[cold]
-    fn conflict(&mut self, old: &Record, lanes: Lanes, bytes: Bytes) {
+    fn conflict(&mut self, old: &Record, lanes: Lanes, bytes: ByteMask) {
         // The cluster has checked its own threads.
         if old.owner == self.new.owner || lanes.is_empty() {
             return;
@@ -183,11 +190,13 @@ impl RaceDetector for InGrid<'_> {
         } else {
             (&self.new, self.new.lanes_at(bytes), self.since)
         };
-        let (cluster, warp, times) = (reader.owner.into(), reader.warp.into(), first..=reader.time);
+        let cluster = reader.owner.into();
+        let warp = reader.warp.into();
+        let times = first..=reader.time;
         self.conflicts.add_loads(position, RacingLoads { cluster, warp, lanes, times, cell: self.address, bytes });
     }
 
-    fn equal_writes(&mut self, old: &Record, lanes: Lanes, bytes: Bytes) {
+    fn equal_writes(&mut self, old: &Record, lanes: Lanes, bytes: ByteMask) {
         if old.owner != self.new.owner {
             let position = self.count(old, lanes, bytes, true);
             let sides = [(old.owner.into(), old, lanes), (self.new.owner.into(), &self.new, Lanes::ALL)];

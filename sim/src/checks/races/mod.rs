@@ -56,7 +56,7 @@ struct LaunchState<'a> {
     /// Whether a warp's instructions are in program order for all its lanes. Triton's compiler takes them to be, and its
     /// users cannot say otherwise.
     is_lockstep: bool,
-    /// It stands for a warp whose access gets its record late, when the warp's clock has moved on.
+    /// A warp with an empty clock. Deferred accesses are entered under it, because their own warp's clock has moved on.
     unsynchronized_warp: Warp,
     /// The regions of the buffers that no instruction can write. Reads of them need no records.
     read_only: Vec<u64>,
@@ -74,10 +74,11 @@ struct LaunchState<'a> {
 pub(crate) struct Races<'a> {
     launch: Arc<LaunchState<'a>>,
     conflicts: Conflicts,
-    /// The time of the cluster's last access to global memory, and what that was when its records were last merged.
+    /// The time of the cluster's last access to global memory.
     last_global_access: Time,
+    /// The value of `last_global_access` when the cluster's records were last merged into the grid's.
     merged_time: Time,
-    /// It is made at the cluster's first event, and dropped at its end.
+    /// The cluster's happens-before order, which exists from its first event until its end.
     order: Option<Box<Order>>,
     sequences: ClusterSequences,
     /// What each thread has released with its last release operation on each address, by the address, warp and lane.
@@ -87,7 +88,7 @@ pub(crate) struct Races<'a> {
     global: CellMap,
     /// The clocks under which the records were made that have yet to be merged.
     views: Vec<ClockView>,
-    /// For each word of shared memory, where the last copy to it has read it.
+    /// For each word of shared memory, the global address from which a copy last filled it.
     sources: Vec<u64>,
     /// The records of all clusters. Only the launch's own observer has them.
     grid_shadow: GridShadow,
@@ -95,7 +96,8 @@ pub(crate) struct Races<'a> {
     histories: Histories<'a>,
 }
 
-/// The buffers that only parameters point to from which no address of a write is computed.
+/// The regions of the buffers that the kernel cannot write: no write's address is computed from a parameter that points
+/// to them.
 fn read_only_regions(grid: &Grid) -> Vec<u64> {
     let (read, others): (Vec<_>, Vec<_>) = grid.pointers().partition(|pointer| pointer.is_written == Some(false));
     let mut regions: Vec<_> = read.iter().map(|pointer| region_of(pointer.address)).collect();

@@ -21,7 +21,7 @@ pub(super) type Released = PerScope<VectorClock>;
 /// A warp's clocks. What a lane's own program order adds is kept beside them, so that lanes can share a clock.
 #[derive(Clone)]
 pub(super) struct Warp {
-    /// Its index in its cluster.
+    /// The warp's index in its cluster.
     index: u16,
     pub(super) clocks: Clocks,
     /// For each lane, the time before which its asynchronous operations are complete.
@@ -40,7 +40,7 @@ struct BarrierClocks {
     completed: Clock,
 }
 
-/// The times before which a warp's accesses happen before all that the threads of its block will do.
+/// The times before which a warp's accesses and copies happen before every future access of its block.
 #[derive(Clone, Copy, Default)]
 struct Settled {
     accesses: Time,
@@ -55,7 +55,7 @@ pub(super) struct Order {
 }
 
 /// The positions in a [`PerScope`] that a scope includes.
-fn included(scope: Scope) -> Range<usize> {
+fn included_scopes(scope: Scope) -> Range<usize> {
     0..scope.min(Scope::Device) as usize + 1
 }
 
@@ -94,7 +94,7 @@ impl Warp {
 
     /// Adds the lanes' own accesses and copies that they have fenced.
     fn add_own_fenced(&self, lanes: Lanes, to: &mut Released) {
-        // A fence of any scope is one of the narrowest.
+        // A fence of any scope also counts as a fence of the narrowest scope.
         if self.fenced[0] == [0; LANES] {
             return;
         }
@@ -123,8 +123,8 @@ impl Warp {
     }
 
     pub(super) fn fence(&mut self, lanes: Lanes, fence: Fence, time: Time) {
-        let released_scopes = if fence.releases { included(fence.scope) } else { 0..0 };
-        let acquired_scopes = if fence.acquires { included(fence.scope) } else { 0..0 };
+        let released_scopes = if fence.releases { included_scopes(fence.scope) } else { 0..0 };
+        let acquired_scopes = if fence.acquires { included_scopes(fence.scope) } else { 0..0 };
         for scope in released_scopes.clone() {
             for lane in lanes.iter() {
                 self.fenced[scope][lane] = time;
@@ -154,22 +154,22 @@ impl Warp {
     pub(super) fn released_by_operation(&self, lane: usize, in_order: Lanes, scope: Scope, time: Time) -> Released {
         let mut all = self.clocks[lane].acquired.clone();
         self.add_own(in_order, time, &mut all);
-        std::array::from_fn(
-            |position| if included(scope).contains(&position) { all.clone() } else { VectorClock::default() },
-        )
+        std::array::from_fn(|position| {
+            if included_scopes(scope).contains(&position) { all.clone() } else { VectorClock::default() }
+        })
     }
 
-    /// Notes a strong read, which is an acquire operation if it has a scope here.
+    /// Records a strong read. If it is an acquire operation, `acquires` is its scope.
     pub(super) fn observe(&mut self, lanes: Lanes, released: Released, acquires: Option<Scope>) {
         let mut more = Clock { observed: released, ..Clock::default() };
-        for scope in acquires.into_iter().flat_map(included) {
+        for scope in acquires.into_iter().flat_map(included_scopes) {
             more.acquired.join(&std::mem::take(&mut more.observed[scope]));
         }
         self.acquire(lanes, &more);
     }
 }
 
-/// Each `time` is the one after the instruction's own.
+/// Each `time` parameter is the time just after the instruction.
 impl Order {
     pub(super) fn new(blocks: u32, block_warps: u32) -> Self {
         let warps: Vec<_> = (0..(blocks * block_warps) as u16).map(Warp::new).collect();
@@ -183,7 +183,7 @@ impl Order {
         first..first + self.block_warps as u16
     }
 
-    /// Whether this access happens before all that the threads of its block will do.
+    /// Whether this access happens before every future access of its block.
     #[inline(always)]
     pub(super) fn has_settled(&self, record: &Record) -> bool {
         let Settled { accesses, copies } = self.settled[usize::from(record.warp)];
@@ -205,24 +205,24 @@ impl Order {
         }
     }
 
-    /// Gives the block's rank if all threads of a block have met.
+    /// Completes a phase of a barrier. Returns the block's rank if all threads of a block took part.
     pub(super) fn complete_phase(
         &mut self,
         &Completion { phase, waiting, exited }: &Completion,
         time: Time,
     ) -> Option<u32> {
         let clocks = self.barriers.entry(phase.barrier).or_default();
-        let mut met = waiting.iter().count() as u32;
+        let mut participants = waiting.iter().count() as u32;
         for warp in exited.iter().flat_map(|warps| warps.iter()) {
             self.warps[warp as usize].release(Lanes::ALL, time, &mut clocks.arrived);
-            met += 1;
+            participants += 1;
         }
         let BarrierId::Named { rank, .. } = phase.barrier else {
             clocks.completed = clocks.arrived.clone();
             return None;
         };
         let mut joined = std::mem::take(&mut clocks.arrived);
-        let is_whole_block = met == self.block_warps;
+        let is_whole_block = participants == self.block_warps;
         if is_whole_block {
             if self.warps.len() as u32 == self.block_warps {
                 joined.acquired.cluster.raise_floor(time);
@@ -240,7 +240,7 @@ impl Order {
         is_whole_block.then_some(rank)
     }
 
-    /// Notes a wait that has found its phase complete.
+    /// Records a wait that has found its phase complete.
     pub(super) fn pass_phase(&mut self, warp: u32, lanes: Lanes, barrier: BarrierId, acquires: bool) {
         let Some(BarrierClocks { completed, .. }) = self.barriers.get(&barrier) else { return };
         let warp = &mut self.warps[warp as usize];

@@ -6,7 +6,7 @@ use lanescope_isa::{Instruction, Lanes, Pc};
 use crate::events::{MemoryAccess, Proxy, Time};
 
 /// The bytes of a cell, as bits.
-pub(super) type Bytes = u16;
+pub(super) type ByteMask = u16;
 
 pub(super) const CELL_BYTES: u64 = 16;
 
@@ -14,7 +14,7 @@ pub(super) const CELL_BYTES: u64 = 16;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum AccessKind {
     Read,
-    /// A read by an aligned instruction, which is over for the whole warp when it is for one lane.
+    /// A read by an aligned instruction. If it happens before an access in one lane, it does so in all lanes.
     WarpRead,
     /// The source of an asynchronous copy.
     CopyFrom,
@@ -22,14 +22,14 @@ pub(super) enum AccessKind {
     ReadOnly,
     /// A volatile load of data. It orders nothing, and needs to be ordered like any other read.
     VolatileRead,
-    /// A weak load whose value a compare-and-swap checks, so that it may meet strong writes.
+    /// A weak load whose value a compare-and-swap checks, so that it does not race with strong writes.
     Expected,
-    /// A weak write that an access ordered after it has changed since. No other write can equal both.
+    /// A weak write whose bytes a later, ordered write has changed. No third write can be equal to both.
     Overwritten,
     Write,
     /// The destination of an asynchronous copy.
     CopyTo,
-    /// A volatile store. It is strong towards strong accesses, and data to any other.
+    /// A volatile store. It counts as strong against strong accesses, and as a data write against any other.
     VolatileWrite,
     /// A relaxed or acquire load, or a volatile load of a flag.
     StrongRead,
@@ -41,19 +41,19 @@ pub(super) enum AccessKind {
 
 /// A set of kinds, as bits.
 #[inline]
-pub(super) const fn set(kinds: &[AccessKind]) -> u16 {
+pub(super) const fn kind_set(kinds: &[AccessKind]) -> u16 {
     match kinds {
         [] => 0,
-        [first, rest @ ..] => 1 << *first as u16 | set(rest),
+        [first, rest @ ..] => 1 << *first as u16 | kind_set(rest),
     }
 }
 
 /// The writes whose values are kept, since two of the same value need not race.
-pub(super) const DATA_WRITES: u16 = set(&[AccessKind::Write, AccessKind::CopyTo, AccessKind::VolatileWrite]);
-const WEAK_WRITES: u16 = set(&[AccessKind::Write, AccessKind::CopyTo, AccessKind::Overwritten]);
+pub(super) const DATA_WRITES: u16 = kind_set(&[AccessKind::Write, AccessKind::CopyTo, AccessKind::VolatileWrite]);
+const WEAK_WRITES: u16 = kind_set(&[AccessKind::Write, AccessKind::CopyTo, AccessKind::Overwritten]);
 pub(super) const STRONG_WRITES: u16 =
-    set(&[AccessKind::StrongWrite, AccessKind::ReadModifyWrite, AccessKind::VolatileWrite]);
-const DATA_READS: u16 = set(&[
+    kind_set(&[AccessKind::StrongWrite, AccessKind::ReadModifyWrite, AccessKind::VolatileWrite]);
+const DATA_READS: u16 = kind_set(&[
     AccessKind::Read,
     AccessKind::WarpRead,
     AccessKind::CopyFrom,
@@ -61,7 +61,7 @@ const DATA_READS: u16 = set(&[
     AccessKind::VolatileRead,
 ]);
 /// The reads that can synchronise with the write whose value they get.
-pub(super) const STRONG_READS: u16 = set(&[AccessKind::StrongRead, AccessKind::ReadModifyWrite]);
+pub(super) const STRONG_READS: u16 = kind_set(&[AccessKind::StrongRead, AccessKind::ReadModifyWrite]);
 
 impl AccessKind {
     pub(super) fn of(instruction: &Instruction, access: &MemoryAccess) -> Self {
@@ -108,11 +108,11 @@ impl AccessKind {
     }
 
     #[inline]
-    pub(super) fn is_in(self, set: u16) -> bool {
-        set >> self as u16 & 1 == 1
+    pub(super) fn is_in(self, kinds: u16) -> bool {
+        kinds >> self as u16 & 1 == 1
     }
 
-    /// Whether it can be part of a release or an acquire pattern.
+    /// Whether the access can be part of a release or an acquire pattern.
     pub(super) fn synchronises(self) -> bool {
         self.is_in(STRONG_WRITES | STRONG_READS)
     }
@@ -125,7 +125,7 @@ impl AccessKind {
         matches!(self, Self::CopyFrom | Self::CopyTo)
     }
 
-    /// Whether it is a load that does no harm unless its value is used.
+    /// Whether the access is a load whose race is harmless unless its value is used.
     pub(super) fn reads_data(self) -> bool {
         self.is_in(DATA_READS)
     }
@@ -134,21 +134,22 @@ impl AccessKind {
         self.is_in(WEAK_WRITES | STRONG_WRITES)
     }
 
-    /// The kinds that it races with if the two are unordered, whatever their scopes.
+    /// The kinds that this kind races with if the two accesses are unordered, whatever their scopes.
     #[inline]
     pub(super) fn conflicting(self) -> u16 {
         match self {
             Self::Write | Self::CopyTo | Self::Overwritten => !0,
             Self::StrongWrite | Self::ReadModifyWrite | Self::VolatileWrite => WEAK_WRITES | DATA_READS,
             Self::StrongRead | Self::Expected => WEAK_WRITES,
-            // The write that has changed an overwritten one stands for it.
+            // Reads need not be compared with `Overwritten`, because they are compared with the write that replaced it.
             Self::Read | Self::WarpRead | Self::CopyFrom | Self::ReadOnly | Self::VolatileRead => {
                 DATA_WRITES | STRONG_WRITES
             }
         }
     }
 
-    /// The kinds that it also races with if the two are not morally strong, since one's scope leaves out the other.
+    /// The further kinds that this kind races with if the two accesses are not morally strong, because the scope of one
+    /// excludes the other's thread.
     #[inline]
     pub(super) fn conflicting_out_of_scope(self) -> u16 {
         match self {
@@ -164,37 +165,57 @@ impl AccessKind {
 pub(super) struct Record {
     pub(super) time: Time,
     pub(super) pc: Pc,
-    /// In the grid's shadow it is the cluster. In a cluster's, it is the position of what the thread knew of other clusters.
+    /// In the grid's shadow, the index of the cluster. In a cluster's shadow, the index of the `ClockView` under which
+    /// the access was made, or `MERGED`.
     pub(super) owner: u32,
-    /// The lanes at the cell's first element. Those at element `i` are `i` higher, so that neighbours share a record.
+    /// The lanes that access the cell's first element. The lanes of element `i` are these rotated left by `i`, so that
+    /// neighbouring lanes which access neighbouring elements share a record.
     lanes: u32,
-    pub(super) bytes: Bytes,
+    pub(super) bytes: ByteMask,
     pub(super) warp: u16,
     pub(super) kind: AccessKind,
     /// log₂ of an element's size.
-    shift: u8,
+    element_size_log2: u8,
     /// The scope of a strong access to global memory. Any other has that of the device.
     pub(super) scope: Scope,
-    /// A strong write has it once a read has observed it. A read has it if it is the first in its thread's past to do so.
+    /// For a strong write, whether a read has observed it. For a read, whether it observed such a write when no read
+    /// that happens before it had.
     pub(super) is_in_observation: bool,
 }
 
 impl Record {
     /// A record for no lane yet.
     pub(super) fn new(warp: u32, time: Time, pc: Pc, kind: AccessKind, size: usize) -> Self {
-        let shift = size.next_power_of_two().ilog2() as u8;
-        let (bytes, warp) = (((1u32 << size) - 1) as Bytes, warp as u16);
-        Self { time, pc, owner: 0, lanes: 0, bytes, warp, kind, shift, scope: Scope::Device, is_in_observation: false }
+        let element_size_log2 = size.next_power_of_two().ilog2() as u8;
+        let bytes = ((1u32 << size) - 1) as ByteMask;
+        let warp = warp as u16;
+        Self {
+            time,
+            pc,
+            owner: 0,
+            lanes: 0,
+            bytes,
+            warp,
+            kind,
+            element_size_log2,
+            scope: Scope::Device,
+            is_in_observation: false,
+        }
     }
 
     /// The record for one lane, at its address.
     #[inline(always)]
-    pub(super) fn by(self, lane: usize, address: u64, owner: u32) -> Self {
+    pub(super) fn for_lane(self, lane: usize, address: u64, owner: u32) -> Self {
         let offset = (address % CELL_BYTES) as u32;
-        Self { lanes: (1u32 << lane).rotate_right(offset >> self.shift), bytes: self.bytes << offset, owner, ..self }
+        Self {
+            lanes: (1u32 << lane).rotate_right(offset >> self.element_size_log2),
+            bytes: self.bytes << offset,
+            owner,
+            ..self
+        }
     }
 
-    /// The record for as many lanes from this one on as fill its cell.
+    /// The record extended to the following lanes, as many as fill its cell.
     #[inline(always)]
     pub(super) fn filling(self) -> Self {
         Self { bytes: !0, ..self }
@@ -202,34 +223,39 @@ impl Record {
 
     /// What is left of a write once these of its bytes have been changed.
     #[inline]
-    pub(super) fn overwritten(self, bytes: Bytes) -> Self {
+    pub(super) fn overwritten(self, bytes: ByteMask) -> Self {
         Self { kind: AccessKind::Overwritten, bytes, ..self }
     }
 
     /// The lanes that touched any of these bytes.
     #[inline(always)]
-    pub(super) fn lanes_at(&self, bytes: Bytes) -> Lanes {
-        let (mut lanes, mut rest) = (0, u32::from(bytes & self.bytes));
+    pub(super) fn lanes_at(&self, bytes: ByteMask) -> Lanes {
+        let mut lanes = 0;
+        let mut rest = u32::from(bytes & self.bytes);
         while rest != 0 {
-            let element = rest.trailing_zeros() >> self.shift;
+            let element = rest.trailing_zeros() >> self.element_size_log2;
             lanes |= self.lanes.rotate_left(element);
-            rest &= u32::MAX << ((element + 1) << self.shift);
+            rest &= u32::MAX << ((element + 1) << self.element_size_log2);
         }
         Lanes(lanes)
     }
 
     /// The bytes of the element that holds the first of these.
-    pub(super) fn element_at(&self, bytes: Bytes) -> Bytes {
-        (((1u32 << (1 << self.shift)) - 1) << (bytes.trailing_zeros() >> self.shift << self.shift)) as Bytes
+    pub(super) fn element_at(&self, bytes: ByteMask) -> ByteMask {
+        let element_size = 1 << self.element_size_log2;
+        let element_start = bytes.trailing_zeros() / element_size * element_size;
+        (((1u32 << element_size) - 1) << element_start) as ByteMask
     }
 
-    /// Takes in another record of the same instruction, if one record can say both.
+    /// Merges in another record of the same instruction, if one record can describe both. Returns whether it did.
     #[inline(always)]
     pub(super) fn merge(&mut self, other: &Self) -> bool {
-        let key = |record: &Self| (record.time, record.pc, record.owner, record.warp, record.kind, record.shift);
+        let key =
+            |record: &Self| (record.time, record.pc, record.owner, record.warp, record.kind, record.element_size_log2);
         let fits = key(self) == key(other) && (self.lanes == other.lanes || self.bytes == other.bytes);
         if fits {
-            (self.lanes, self.bytes) = (self.lanes | other.lanes, self.bytes | other.bytes);
+            self.lanes |= other.lanes;
+            self.bytes |= other.bytes;
         }
         fits
     }

@@ -27,9 +27,9 @@ pub(super) struct BlockId {
 /// The sequence of some bytes of a word.
 struct Sequence {
     id: SequenceId,
-    /// The bytes of the word that it covers, as bits.
+    /// The mask of the word's bytes that the sequence covers.
     bytes: u8,
-    /// The block and the scope of its last write.
+    /// The block of the sequence's last write. `scope` is the scope of that write.
     block: BlockId,
     scope: Scope,
     /// What has been released to other clusters.
@@ -69,7 +69,7 @@ pub(super) struct ClusterSequences {
 }
 
 impl WordAccess {
-    /// The words of an access of up to 16 bytes. A vector is so many scalar accesses.
+    /// The words of an access of up to 16 bytes. A vector access counts as one scalar access for each word.
     pub(super) fn each(address: u64, bytes: usize, block: BlockId, scope: Scope) -> impl Iterator<Item = Self> {
         let mask = (((1u32 << bytes.min(4)) - 1) << (address % 4)) as u8;
         (0..bytes as u64).step_by(4).map(move |offset| Self {
@@ -121,7 +121,7 @@ impl ClusterSequences {
         }
     }
 
-    /// Notes a store, or with `modifies` a read-modify-write.
+    /// Records a store, or with `modifies` a read-modify-write.
     pub(super) fn write(
         &mut self,
         global: Option<&Sequences>,

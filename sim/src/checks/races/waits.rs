@@ -12,7 +12,7 @@ pub(super) struct ThreadAt<'a> {
 }
 
 impl ThreadAt<'_> {
-    /// The number of the group that a copy would go into then.
+    /// The number of the group that a copy issued at `self.time` belongs to.
     pub(super) fn open_group(self) -> u32 {
         self.groups.committed_before(self.lane, self.time)
     }
@@ -25,7 +25,7 @@ impl ThreadAt<'_> {
         self.groups.waits(self.lane).rfind(|wait| wait.time < self.time)
     }
 
-    /// The wait that has completed the copies of that time, if it has come by now.
+    /// The first wait that covers a copy issued at `self.time`, if the thread has executed one yet.
     fn covering_wait(self) -> Option<Wait> {
         let group = self.open_group();
         self.groups.waits(self.lane).find(|wait| wait.time > self.time && wait.covers(group))
@@ -73,7 +73,9 @@ mod tests {
     #[test]
     fn a_wait_that_covers_the_copy_is_not_blamed_for_its_count() {
         let mut copier = AsyncGroups::default();
-        (1..=2).for_each(|time| copier.commit(Lanes::ALL, time));
+        for time in 1..=2 {
+            copier.commit(Lanes::ALL, time);
+        }
         copier.wait(Lanes::ALL, Pc(1), 3, 0);
         let idle = AsyncGroups::default();
         let mut reader = idle.clone();

@@ -17,7 +17,7 @@ const MAX_WIDTH: usize = 4096;
 #[derive(Default)]
 struct Spec<'a> {
     flags: &'a [u8],
-    left: bool,
+    is_left_aligned: bool,
     width: usize,
     precision: Option<usize>,
     length: &'a [u8],
@@ -28,13 +28,15 @@ fn take_while<'a>(rest: &mut &'a [u8], set: &[u8]) -> &'a [u8] {
 }
 
 pub(super) fn format<A: Arguments>(mut rest: &[u8], arguments: &mut A) -> Result<Vec<u8>, A::Error> {
-    let (mut text, mut conversions) = (Vec::new(), 0);
+    let mut text = Vec::new();
+    let mut conversions = 0;
     while let Some(&byte) = rest.split_off_first() {
         if byte != b'%' || conversions == MAX_CONVERSIONS {
             text.push(byte);
             continue;
         }
-        let (start, spec) = (rest, Spec::parse(&mut rest, arguments)?);
+        let start = rest;
+        let spec = Spec::parse(&mut rest, arguments)?;
         let conversion = rest.split_off_first().copied().unwrap_or(0);
         let (prefix, body, may_pad_with_zeros) = match conversion {
             b'd' | b'i' | b'u' | b'o' | b'x' | b'X' => {
@@ -62,7 +64,7 @@ pub(super) fn format<A: Arguments>(mut rest: &[u8], arguments: &mut A) -> Result
         };
         conversions += 1;
         let padding = |byte| vec![byte; spec.width.saturating_sub(prefix.len() + body.len())];
-        text.extend(match (spec.left, spec.has(b'0') && may_pad_with_zeros) {
+        text.extend(match (spec.is_left_aligned, spec.has(b'0') && may_pad_with_zeros) {
             (true, _) => [prefix.as_bytes(), &body, &padding(b' ')].concat(),
             (false, true) => [prefix.as_bytes(), &padding(b'0'), &body].concat(),
             (false, false) => [&padding(b' '), prefix.as_bytes(), &body].concat(),
@@ -82,11 +84,12 @@ impl<'a> Spec<'a> {
                 .iter()
                 .fold(0i32, |n, digit| n.saturating_mul(10).saturating_add((digit - b'0').into()))),
         };
-        let (flags, width) = (take_while(rest, b"-+ #0"), number(rest)?);
+        let flags = take_while(rest, b"-+ #0");
+        let width = number(rest)?;
         let precision = if take_while(rest, b".").is_empty() { -1 } else { number(rest)? };
         Ok(Self {
             flags,
-            left: width < 0 || flags.contains(&b'-'),
+            is_left_aligned: width < 0 || flags.contains(&b'-'),
             width: MAX_WIDTH.min(width.unsigned_abs() as usize),
             precision: usize::try_from(precision).ok().map(|precision| precision.min(MAX_WIDTH)),
             length: take_while(rest, b"hlzjtL"),
@@ -107,16 +110,23 @@ impl<'a> Spec<'a> {
     }
 
     fn sign(&self, negative: bool) -> String {
-        [(negative, "-"), (self.has(b'+'), "+"), (self.has(b' '), " ")]
-            .into_iter()
-            .find(|sign| sign.0)
-            .map_or("", |sign| sign.1)
-            .into()
+        let sign = if negative {
+            "-"
+        } else if self.has(b'+') {
+            "+"
+        } else if self.has(b' ') {
+            " "
+        } else {
+            ""
+        };
+        sign.into()
     }
 
+    /// The prefix and the digits of an integer conversion.
     fn integer(&self, conversion: u8, bits: u64) -> (String, String) {
-        let unused = 64 - self.bits();
-        let (signed, unsigned) = ((bits << unused) as i64 >> unused, bits << unused >> unused);
+        let unused_bits = 64 - self.bits();
+        let signed = (bits << unused_bits) as i64 >> unused_bits;
+        let unsigned = bits << unused_bits >> unused_bits;
         let marked = |mark: &str| if self.has(b'#') && unsigned != 0 { mark.into() } else { String::new() };
         let (prefix, digits) = match conversion {
             b'u' => (String::new(), unsigned.to_string()),
@@ -125,18 +135,17 @@ impl<'a> Spec<'a> {
             b'X' => (marked("0X"), format!("{unsigned:X}")),
             _ => (self.sign(signed < 0), signed.unsigned_abs().to_string()),
         };
-        (
-            prefix,
-            if (unsigned, self.precision) == (0, Some(0)) {
-                String::new()
-            } else {
-                format!("{digits:0>0$}", self.precision.unwrap_or(1))
-            },
-        )
+        if unsigned == 0 && self.precision == Some(0) {
+            return (prefix, String::new());
+        }
+        (prefix, format!("{digits:0>0$}", self.precision.unwrap_or(1)))
     }
 
+    /// The prefix and the digits of a floating-point conversion, in lower case.
     fn float(&self, conversion: u8, value: f64) -> (String, String) {
-        let (sign, x, precision) = (self.sign(value.is_sign_negative()), value.abs(), self.precision.unwrap_or(6));
+        let sign = self.sign(value.is_sign_negative());
+        let x = value.abs();
+        let precision = self.precision.unwrap_or(6);
         let scientific = |precision: usize| {
             let text = format!("{x:.precision$e}");
             let (digits, exponent) = text.split_once('e').unwrap_or_default();
@@ -166,7 +175,8 @@ impl<'a> Spec<'a> {
     }
 
     fn hexadecimal(&self, x: f64) -> String {
-        let (biased, kept) = ((x.to_bits() >> 52) as i32, self.precision.unwrap_or(13).min(13));
+        let biased = (x.to_bits() >> 52) as i32;
+        let kept = self.precision.unwrap_or(13).min(13);
         let significand = x.to_bits() & ((1 << 52) - 1) | u64::from(biased > 0) << 52;
         let rounded = (significand as f64 / (1u64 << (4 * (13 - kept))) as f64).round_ties_even() as u64;
         let digits = format!("{rounded:00$x}", kept + 1);

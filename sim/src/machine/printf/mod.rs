@@ -8,12 +8,12 @@ use lanescope_isa::op::{Address, Call, Callee};
 use self::format::Arguments;
 use super::access::spaces;
 use super::fault::{Execution, Fault};
-use super::regions::{Request, Spaces};
-use super::warp::Running;
+use super::regions::{AddressSpaces, Request};
+use super::warp::RunningWarp;
 use crate::Detail;
 use crate::events::{Observer, Site, StackChange};
 
-/// The most that a launch prints.
+/// The most bytes that a launch may print.
 pub(crate) const MAX_OUTPUT_BYTES: usize = 64 << 20;
 const MAX_STRING_BYTES: u64 = 64 << 10;
 
@@ -31,9 +31,9 @@ impl Output {
     }
 }
 
-/// One thread's view of memory, at the next of `vprintf`'s arguments.
+/// A reader of one thread's `vprintf` arguments.
 struct Reader<'a> {
-    spaces: Spaces<'a>,
+    spaces: AddressSpaces<'a>,
     site: Site<'a>,
     lane: usize,
     next: u64,
@@ -42,10 +42,9 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn read(&self, space: Space, address: u64, bytes: usize) -> Execution<u64> {
-        Ok(self
-            .spaces
-            .one(self.site, Request::reading(Address::new(space, 0), bytes), address, self.lane)?
-            .get(address, bytes) as u64)
+        let request = Request::reading(Address::new(space, 0), bytes);
+        let region = self.spaces.region_of_lane(self.site, request, address, self.lane)?;
+        Ok(region.get(address, bytes) as u64)
     }
 }
 
@@ -54,7 +53,8 @@ impl Arguments for Reader<'_> {
 
     fn take(&mut self, bytes: usize) -> Execution<u64> {
         let address = self.next.wrapping_add(bytes as u64 - 1) & !(bytes as u64 - 1);
-        (self.next, self.taken) = (address.wrapping_add(bytes as u64), self.taken + 1);
+        self.next = address.wrapping_add(bytes as u64);
+        self.taken += 1;
         self.read(Space::Generic, address, bytes)
     }
 
@@ -65,7 +65,7 @@ impl Arguments for Reader<'_> {
     }
 }
 
-impl<O: Observer> Running<'_, O> {
+impl<O: Observer> RunningWarp<'_, O> {
     pub(super) fn call_runtime(&mut self, site: Site, call: &Call, lane: usize) -> Execution<()> {
         let frame = self.warp.stacks.get(lane).map_or(0, |stack| stack.frame());
         let mut reader = Reader { spaces: spaces!(self), site, lane, next: 0, taken: 0 };
@@ -81,17 +81,14 @@ impl<O: Observer> Running<'_, O> {
                 function: text(3)?,
             }));
         }
-        let pattern;
-        (pattern, reader.next) = (reader.string(argument(0, 8)?, None)?, argument(1, 8)?);
+        let pattern = reader.string(argument(0, 8)?, None)?;
+        reader.next = argument(1, 8)?;
         let text = format::format(&pattern, &mut reader)?;
         if let Some(result) = call.results.first() {
             self.cluster.observer.stack(site, lane, StackChange::Written { to: frame + result.offset });
             let address = (frame + result.offset).into();
-            reader.spaces.one(site, Request::reading(Address::new(Space::Local, 0), 4).writing(), address, lane)?.set(
-                address,
-                4,
-                reader.taken.into(),
-            );
+            let request = Request::reading(Address::new(Space::Local, 0), 4).writing();
+            reader.spaces.region_of_lane(site, request, address, lane)?.set(address, 4, reader.taken.into());
         }
         let output = &mut self.cluster.output;
         output.is_cut |= output.text.len() + text.len() > output.limit;

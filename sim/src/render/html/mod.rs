@@ -36,7 +36,7 @@ const MODULES: [&str; 15] = [
     include_str!("page/source.js"),
     include_str!("page/tile.js"),
     include_str!("page/banks.js"),
-    include_str!("page/way.js"),
+    include_str!("page/data_path.js"),
     include_str!("page/fragments.js"),
     include_str!("page/chart.js"),
     include_str!("page/pipeline.js"),
@@ -54,7 +54,7 @@ pub struct Html {
 
 #[derive(Serialize)]
 struct Launch<'a> {
-    /// The kernel's, demangled.
+    /// The kernel's demangled name.
     name: String,
     report: &'a Report,
     #[serde(flatten)]
@@ -76,7 +76,8 @@ impl Html {
             timeline.add_to(&mut exhibits);
         }
         let mut omissions = Vec::new();
-        let (places, files) = (std::mem::take(&mut exhibits.places), std::mem::take(&mut exhibits.files));
+        let places = std::mem::take(&mut exhibits.places);
+        let files = std::mem::take(&mut exhibits.files);
         let excerpts = Excerpts::new(&report, &places, &files, (ptx_path, ptx), source, &mut omissions);
         exhibits.omissions.extend(omissions);
         let launch = Launch { name: crate::demangled(&report.kernel), report: &report, exhibits: &exhibits, excerpts };
@@ -85,14 +86,15 @@ impl Html {
 
     /// The whole page.
     pub fn page(&self) -> String {
-        // `<` occurs only in JSON's strings, and without it nothing there can end the element.
+        // `<` occurs only in JSON strings. With it escaped, nothing in the data can end the `<script>` element.
         let data = format!("[{}]", self.launches.join(",")).replace('<', "\\u003c");
         let page = PAGE.replacen("/* styles */", &STYLES.concat(), 1).replacen("/* script */", &script(), 1);
         page.replacen("\"data goes here\"", &data, 1)
     }
 }
 
-/// The modules as one. They share its scope, so they need not import, and no two may declare the same name.
+/// The modules joined into one script. They share its scope, so their imports are dropped, and no two may declare the
+/// same name.
 fn script() -> String {
     let lines = MODULES.iter().flat_map(|module| module.lines()).filter(|line| !line.starts_with("import "));
     lines.flat_map(|line| [line.strip_prefix("export ").unwrap_or(line), "\n"]).collect()

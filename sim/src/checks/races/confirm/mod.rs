@@ -9,7 +9,7 @@ mod other_data;
 
 use lanescope_isa::{Language, Space};
 
-use self::loads::RacingSource;
+use self::loads::RacingLoadSource;
 use self::other_data::OtherData;
 use super::conflict::{Confirmation, Conflict};
 use crate::events::Observer;
@@ -17,20 +17,21 @@ use crate::machine::Grid;
 use crate::shadow::marks::{Escape, Marks, Source, Taint};
 use crate::{Error, Options, schedule};
 
-/// A value that several racing loads reach names only one of them. Each further run finds more, without those before.
+/// A value that depends on several racing loads is tainted by only one of them. Each further run leaves out the loads
+/// that are confirmed, and so can confirm more.
 const MAX_RUNS: usize = 3;
 
 /// What has become of a conflict.
 #[derive(Clone, Copy)]
 pub(super) enum Outcome {
     Harmless,
-    /// It could not be decided.
-    Open,
-    /// It matters. It has where a loaded value escapes, if that is what shows it.
+    /// The replay could not decide whether the conflict matters.
+    Undecided,
+    /// The conflict matters. If the evidence is a loaded value, this has the place where the value escapes.
     Confirmed(Option<Escape>),
 }
 
-/// Gives the observer, if all clusters have run to their end.
+/// Runs `clusters` again on the memory from before the launch. Returns the observer if they all ran to their end.
 fn replay<O: Observer>(
     grid: &Grid,
     options: &Options,
@@ -53,31 +54,32 @@ fn replay<O: Observer>(
     }
 }
 
-/// Whether one instruction of Triton's compiler stores the copies of a tile that several threads have to shared memory.
-/// It takes them to be equal, though a fused reduction may round them differently.
-fn stores_copies(grid: &Grid, Conflict { sides: [first, second], space, .. }: &Conflict) -> bool {
+/// Whether the conflict is Triton storing a replicated tile: several threads hold the same element, and one instruction
+/// stores all of them to shared memory. Triton takes the values to be equal, though a fused reduction may round them
+/// differently.
+fn stores_replicated_tile(grid: &Grid, Conflict { sides: [first, second], space, .. }: &Conflict) -> bool {
     grid.program.language == Language::Triton
         && *space == Space::Shared
         && first.pc == second.pc
         && !first.kind.is_copy()
 }
 
-/// `causes` has a number for each conflict, which those of one finding share. Without `options` nothing can be run, and
-/// every racing load counts.
+/// Decides for each conflict whether it matters. `causes` has a label for each conflict, which the conflicts of one
+/// finding share. Without `options` nothing can be replayed, and every racing load counts as confirmed.
 pub(super) fn confirm(
     grid: &Grid,
     options: Option<&Options>,
     conflicts: &mut [Conflict],
     causes: &[usize],
 ) -> Result<Vec<Outcome>, Error> {
-    for conflict in conflicts.iter_mut().filter(|conflict| stores_copies(grid, conflict)) {
-        conflict.confirmation = Confirmation::Given;
+    for conflict in conflicts.iter_mut().filter(|conflict| stores_replicated_tile(grid, conflict)) {
+        conflict.confirmation = Confirmation::NotNeeded;
     }
     let first = |conflict: &Conflict| match conflict.confirmation {
-        _ if stores_copies(grid, conflict) => Outcome::Harmless,
-        Confirmation::Given => Outcome::Confirmed(None),
+        _ if stores_replicated_tile(grid, conflict) => Outcome::Harmless,
+        Confirmation::NotNeeded => Outcome::Confirmed(None),
         Confirmation::Loads { .. } if options.is_none() => Outcome::Confirmed(None),
-        _ => Outcome::Open,
+        _ => Outcome::Undecided,
     };
     let mut outcomes: Vec<_> = conflicts.iter().map(first).collect();
     let Some(options) = options else { return Ok(outcomes) };
@@ -103,23 +105,28 @@ fn confirm_equal_writes(
     if writers.is_empty() {
         return Ok(());
     }
-    let (wanted, clusters) = (other_data::wanted(&writers), writers.iter().map(|side| side.cluster).collect());
-    let Some(shadow) = replay(grid, options, clusters, Marks::observer(grid, OtherData::new(grid, &wanted)))? else {
+    let watched_writes = other_data::watched_writes(&writers);
+    let clusters = writers.iter().map(|side| side.cluster).collect();
+    let Some(shadow) = replay(grid, options, clusters, Marks::observer(grid, OtherData::new(grid, &watched_writes)))?
+    else {
         return Ok(());
     };
-    for (conflict, outcome) in
-        conflicts.iter_mut().zip(outcomes).filter(|it| matches!(it.0.confirmation, Confirmation::EqualWrites(_)))
+    for (conflict, outcome) in conflicts
+        .iter_mut()
+        .zip(outcomes)
+        .filter(|(conflict, _)| matches!(conflict.confirmation, Confirmation::EqualWrites(_)))
     {
         *outcome = Outcome::Harmless;
         if let Some(pair) = pairs(conflict).into_iter().find(|pair| shadow.domain.rules.would_differ(pair)) {
-            (conflict.sides, conflict.address) = (pair.sides, pair.cell + u64::from(pair.bytes.trailing_zeros()));
+            conflict.sides = pair.sides;
+            conflict.address = pair.cell + u64::from(pair.bytes.trailing_zeros());
             *outcome = Outcome::Confirmed(None);
         }
     }
     Ok(())
 }
 
-/// Says whether it has confirmed any.
+/// Replays once with the undecided racing loads tainted, and returns whether that confirmed any.
 fn confirm_loads(
     grid: &Grid,
     options: &Options,
@@ -127,37 +134,40 @@ fn confirm_loads(
     causes: &[usize],
     outcomes: &mut [Outcome],
 ) -> Result<bool, Error> {
-    // A write that meets a copy in flight does not settle its cause: a read that comes too early explains it better.
-    let overwrites_copy = |it: &Conflict| it.copy.is_some() && it.both_write();
-    let settles =
+    // A write that races with a copy in flight does not decide its cause, because a read that comes too early explains
+    // the cause better.
+    let overwrites_copy = |conflict: &Conflict| conflict.copy.is_some() && conflict.both_write();
+    let decides_cause =
         |&index: &usize| matches!(outcomes[index], Outcome::Confirmed(_)) && !overwrites_copy(&conflicts[index]);
-    let settled: Vec<_> = (0..conflicts.len()).filter(settles).map(|index| causes[index]).collect();
-    let is_open = |&index: &usize| {
-        matches!(conflicts[index].confirmation, Confirmation::Loads { .. }) && !settled.contains(&causes[index])
+    let decided_causes: Vec<_> = (0..conflicts.len()).filter(decides_cause).map(|index| causes[index]).collect();
+    let is_undecided = |&index: &usize| {
+        matches!(conflicts[index].confirmation, Confirmation::Loads { .. }) && !decided_causes.contains(&causes[index])
     };
-    let open: Vec<_> = (0..conflicts.len()).filter(is_open).collect();
-    if open.is_empty() {
+    let undecided: Vec<_> = (0..conflicts.len()).filter(is_undecided).collect();
+    if undecided.is_empty() {
         return Ok(false);
     }
-    let index = loads::index(open.iter().map(|&index| (index, &conflicts[index].confirmation)));
-    let observer = Marks::observer(grid, Taint::new(RacingSource::new(&index)));
+    let index = loads::index(undecided.iter().map(|&index| (index, &conflicts[index].confirmation)));
+    let observer = Marks::observer(grid, Taint::new(RacingLoadSource::new(&index)));
     let Some(shadow) = replay(grid, options, index.keys().copied().collect(), observer)? else {
-        open.into_iter().for_each(|index| outcomes[index] = Outcome::Confirmed(None));
+        for index in undecided {
+            outcomes[index] = Outcome::Confirmed(None);
+        }
         return Ok(false);
     };
     let escapes = shadow.domain.rules.escapes.into_sorted();
-    for index in open {
+    for index in undecided {
         let conflict = &mut conflicts[index];
         let is_own = |escape: &&Escape| escape.first_read.source == Source::Numbered(index as u32);
         let reader = &mut conflict.sides[usize::from(!conflict.sides[0].kind.reads_data())];
         let named = escapes.iter().filter(is_own).find(|escape| escape.first_read.pc == reader.pc);
         outcomes[index] = match (named.or(escapes.iter().find(is_own)), &conflict.confirmation) {
             (Some(escape), _) => {
-                // The load that was recorded may stand for an earlier one.
+                // The load that was recorded may have replaced the record of an earlier one.
                 reader.pc = escape.first_read.pc;
                 Outcome::Confirmed(Some(*escape))
             }
-            (None, Confirmation::Loads { is_partial: true, .. }) => Outcome::Open,
+            (None, Confirmation::Loads { is_partial: true, .. }) => Outcome::Undecided,
             (None, _) => Outcome::Harmless,
         };
     }

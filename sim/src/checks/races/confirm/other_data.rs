@@ -15,27 +15,31 @@ use crate::machine::Grid;
 use crate::shadow::Read;
 use crate::shadow::marks::{LaneWords, Mark, MarkRules, MarkedRegisters, Source};
 
-/// A value that this launch has stored in global memory is not followed, so nothing is known of what comes of it.
+/// The source of a value that this launch has itself stored in global memory. Such a value is not followed, so nothing
+/// is known about results that depend on it.
 const UNKNOWN: Source = Source::Numbered(0);
 
 /// The times of the writes that matter, by their clusters.
-pub(super) type Wanted = FxHashMap<u64, FxHashSet<Time>>;
+pub(super) type WatchedWrites = FxHashMap<u64, FxHashSet<Time>>;
 
-pub(super) fn wanted(writers: &[Side]) -> Wanted {
-    let mut wanted = Wanted::default();
-    writers.iter().for_each(|side| _ = wanted.entry(side.cluster).or_default().insert(side.time));
-    wanted
+pub(super) fn watched_writes(writers: &[Side]) -> WatchedWrites {
+    let mut watched_writes = WatchedWrites::default();
+    for side in writers.iter() {
+        watched_writes.entry(side.cluster).or_default().insert(side.time);
+    }
+    watched_writes
 }
 
 pub(super) struct OtherData<'a> {
     grid: &'a Grid<'a>,
-    wanted: &'a Wanted,
-    /// By the cluster, the time, the lane and the cell: the mark of each byte. `None` if it is unknown.
+    watched_writes: &'a WatchedWrites,
+    /// The marks of the bytes that were written, by cluster, time, lane and cell. `None` if the marks are unknown.
     written: FxHashMap<(u64, Time, usize, u64), Option<[u8; CELL_BYTES as usize]>>,
 }
 
-/// Both halves lie from 0x3c00 to 0x3fff, which is of moderate size in every floating-point format.
-fn made_up(word_address: u64) -> u32 {
+/// The made-up value of a word. Both halves are from 0x3c00 to 0x3fff, which is moderate in every floating-point
+/// format.
+fn made_up_word(word_address: u64) -> u32 {
     let mixed = (word_address ^ word_address >> 29).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     let mixed = (mixed ^ mixed >> 32).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     0x3c00_3c00 | (mixed >> 32) as u32 & 0x03ff_03ff
@@ -46,13 +50,14 @@ fn is_unknown(mark: &Mark) -> bool {
 }
 
 impl<'a> OtherData<'a> {
-    pub(super) fn new(grid: &'a Grid<'a>, wanted: &'a Wanted) -> Self {
-        Self { grid, wanted, written: FxHashMap::default() }
+    pub(super) fn new(grid: &'a Grid<'a>, watched_writes: &'a WatchedWrites) -> Self {
+        Self { grid, watched_writes, written: FxHashMap::default() }
     }
 
     pub(super) fn would_differ(&self, pair: &EqualWrites) -> bool {
-        let marks =
-            pair.sides.map(|it| self.written.get(&(it.cluster, it.time, it.lane, pair.cell)).copied().flatten());
+        let marks = pair
+            .sides
+            .map(|side| self.written.get(&(side.cluster, side.time, side.lane, pair.cell)).copied().flatten());
         let [Some(a), Some(b)] = marks else { return false };
         (0..a.len()).any(|byte| pair.bytes >> byte & 1 == 1 && a[byte] != b[byte])
     }
@@ -94,7 +99,7 @@ impl MarkRules for OtherData<'_> {
     const MARKS_UNDEFINED: bool = false;
 
     fn fork(&self) -> Self {
-        Self::new(self.grid, self.wanted)
+        Self::new(self.grid, self.watched_writes)
     }
 
     fn absorb(&mut self, cluster: Self) {
@@ -102,7 +107,7 @@ impl MarkRules for OtherData<'_> {
     }
 
     fn start(&mut self, cluster: u64) -> bool {
-        self.wanted.contains_key(&cluster)
+        self.watched_writes.contains_key(&cluster)
     }
 
     fn read(&mut self, read: &Read) -> Option<Box<LaneWords>> {
@@ -114,14 +119,16 @@ impl MarkRules for OtherData<'_> {
             for (mark, address) in
                 marks[lane].iter_mut().zip((read.address(lane)..).step_by(4).take(read.bytes.div_ceil(4)))
             {
-                let (Some(allocation), Some(pair)) = (self.grid.global.near(address), self.grid.word_at(address))
-                else {
-                    continue;
-                };
-                let (real, bytes) = ((pair >> (8 * (address & 4))) as u32, read.bytes.min(4));
+                let Some(allocation) = self.grid.global.near(address) else { continue };
+                let Some(pair) = self.grid.word_at(address) else { continue };
+                let real = (pair >> (8 * (address & 4))) as u32;
+                let bytes = read.bytes.min(4);
                 let kept = u32::MAX >> (32 - 8 * bytes);
                 *mark = match self.grid.journal.written_bytes(allocation, address, bytes) {
-                    0 => Mark { bits: (real ^ made_up(address & !3)) >> (8 * (address % 4)) & kept, first_read: None },
+                    0 => Mark {
+                        bits: (real ^ made_up_word(address & !3)) >> (8 * (address % 4)) & kept,
+                        first_read: None,
+                    },
                     _ => Mark::new(kept, read.site.pc, UNKNOWN),
                 };
             }
@@ -131,7 +138,7 @@ impl MarkRules for OtherData<'_> {
 
     fn write(&mut self, site: Site, access: &MemoryAccess, marks: Option<&LaneWords>) {
         let time = site.time;
-        if !self.wanted[&site.cluster].contains(&time) {
+        if !self.watched_writes[&site.cluster].contains(&time) {
             return;
         }
         for lane in access.lanes.iter() {
@@ -164,7 +171,8 @@ impl MarkRules for OtherData<'_> {
     }
 
     fn reduce(&self, registers: &mut MarkedRegisters, program: &Program, exchange: &WarpExchange) {
-        let (mut other, mut unknown) = (exchange.operands.map(|row| *row), None);
+        let mut other = exchange.operands.map(|row| *row);
+        let mut unknown = None;
         for (pc, lane) in exchange.lanes() {
             for (row, &slot) in other.iter_mut().zip(program[pc].operands().data) {
                 let mark = registers.get(slot, lane, pc);

@@ -1,10 +1,10 @@
-// The banks: one request, wavefront by wavefront, as it is written and under the advised layout.
+// The Banks view: one request, wavefront by wavefront, as it is written and under the advised layout.
 
-import { nothing, panel, quote, readout, sampleMenu, toggle } from "./controls.js";
+import { emptyView, panel, quote, readout, sampleMenu, toggle } from "./controls.js";
 import { fill, html, markOnly, range } from "./dom.js";
 import { bankColour, cellGrid } from "./grid.js";
 import { bankOf, tileGrid } from "./tile.js";
-import { counted, ownLine, ratio, thousands } from "./words.js";
+import { counted, outermostLine, ratio, thousands } from "./words.js";
 
 /** @type {Record<string, string>} */
 const REMEDY_PREFIXES = { padding: "padded: ", unpadding: "unpadded: " };
@@ -19,16 +19,17 @@ export function banksView(launch, item) {
   const { report, requests } = launch;
   const request = requests[item] ?? requests[0];
   if (!request) {
-    return nothing(
+    return emptyView(
       report.checks.includes("banks") ? "The kernel made no request to shared memory." : "The banks check did not run.",
     );
   }
   const options = requests.map(({ line, ptx_line, layouts, ideal }) => {
-    const [own, name] = [report.shared_lines[line], ownLine(launch, ptx_line).name];
+    const traffic = report.shared_lines[line];
+    const name = outermostLine(launch, ptx_line).name;
     const cost = `${counted(layouts[0].wavefronts.length, "wavefront")}, ideally ${ideal}`;
     return {
-      group: `${name} ${own.op}: ${ratio(own.wavefronts, own.ideal)}`,
-      name: `${own.op} at PTX line ${ptx_line}: ${cost}`,
+      group: `${name} ${traffic.op}: ${ratio(traffic.wavefronts, traffic.ideal)}`,
+      name: `${traffic.op} at PTX line ${ptx_line}: ${cost}`,
     };
   });
   const advice = report.advice[request.advice ?? -1];
@@ -51,18 +52,18 @@ export function banksView(launch, item) {
 }
 
 /**
- * What the request costs under a layout, and what the whole region does.
+ * The wavefronts of the request and of its whole region under a layout.
  * @param {BankRequest} request
  * @param {number} index
  * @param {Advice | undefined} advice
  */
 function costSummary(request, index, advice) {
-  const taken = request.layouts[index].wavefronts.length;
+  const wavefronts = request.layouts[index].wavefronts.length;
   const remedy = advice?.remedies[index - 1];
   const verdict =
-    taken > request.ideal
-      ? `▲ ${counted(taken, "wavefront")} where ${request.ideal} would do`
-      : `✓ ${counted(taken, "wavefront")}, the ideal`;
+    wavefronts > request.ideal
+      ? `▲ ${counted(wavefronts, "wavefront")} where ${request.ideal} would do`
+      : `✓ ${counted(wavefronts, "wavefront")}, the ideal`;
   const region =
     advice &&
     `All requests of this region take ${thousands((remedy ?? advice).wavefronts)}, where ${thousands(advice.ideal)} is ideal.`;
@@ -73,48 +74,48 @@ function costSummary(request, index, advice) {
     html("code", {}, remedy.index),
     remedy.extra_bytes > 0 ? `, for ${counted(remedy.extra_bytes, "more byte")}.` : ".",
   ];
-  const hopeless = advice?.remedies.length === 0 && " No swizzle and no padding was found to help.";
+  const noRemedy = advice?.remedies.length === 0 && " No swizzle and no padding was found to help.";
   return html(
     "p",
     { class: "cost-summary" },
-    html("b", { class: taken > request.ideal ? "costly" : "good" }, verdict),
-    html("span", {}, region, change, hopeless),
+    html("b", { class: wavefronts > request.ideal ? "costly" : "good" }, verdict),
+    html("span", {}, region, change, noRemedy),
   );
 }
 
 /**
  * @param {BankRequest} request
- * @param {number} index Of the layout.
+ * @param {number} index The index of the layout.
  * @param {Advice | undefined} advice
  */
 function requestPictures(request, index, advice) {
   const layout = request.layouts[index];
   const served = layout.wavefronts.map((bits) => range(32).filter((lane) => (bits >>> lane) & 1));
-  const turn = range(32).map((lane) => served.findIndex((lanes) => lanes.includes(lane)));
-  const active = range(32).filter((lane) => turn[lane] >= 0);
-  const [width, firstBank] = [
-    Math.ceil(request.bytes / 4),
-    (/** @type {number} */ lane) => bankOf(layout.addresses[lane]),
-  ];
-  const [pictures, status] = [html("div", { class: "pictures" }), readout()];
+  const wavefrontOf = range(32).map((lane) => served.findIndex((lanes) => lanes.includes(lane)));
+  const active = range(32).filter((lane) => wavefrontOf[lane] >= 0);
+  const width = Math.ceil(request.bytes / 4);
+  const firstBank = (/** @type {number} */ lane) => bankOf(layout.addresses[lane]);
+  const pictures = html("div", { class: "pictures" });
+  const status = readout();
   /** @type {HTMLElement[][]} */
   const cellsOf = range(32).map(() => []);
 
-  /** @param {number[]} lanes On one word. */
+  /** @param {number[]} lanes The lanes that access one word. */
   const point = (lanes) => {
-    const [lane, bank] = [lanes[0], firstBank(lanes[0])];
-    const turns = [...new Set(lanes.map((own) => turn[own] + 1))];
+    const lane = lanes[0];
+    const bank = firstBank(lanes[0]);
+    const wavefrontNumbers = [...new Set(lanes.map((other) => wavefrontOf[other] + 1))];
     markOnly(
       pictures,
       "lit",
-      lanes.flatMap((own) => cellsOf[own]),
+      lanes.flatMap((other) => cellsOf[other]),
     );
     const offset = layout.addresses[lane] - request.tile.start;
     const address = request.tile.name.replace(/0x[\da-f]+$/, (start) => `0x${(Number(start) + offset).toString(16)}`);
     const facts = [
       address,
       width > 1 ? `banks ${bank}-${bank + width - 1}` : `bank ${bank}`,
-      `wavefront ${turns.join(", ")} of ${served.length}`,
+      `wavefront ${wavefrontNumbers.join(", ")} of ${served.length}`,
     ];
     fill(
       status,
@@ -131,26 +132,29 @@ function requestPictures(request, index, advice) {
   };
 
   /**
-   * 32 banks, with a cell where any of these lanes are.
+   * A row of the 32 banks, with a coloured cell at each bank that one of the lanes accesses.
    * @param {number[]} lanes
    * @param {(lanes: number[]) => string} label
    */
   const bankRow = (lanes, label) => {
     const cells = [];
     for (let bank = 0; bank < 32; bank += cells[cells.length - 1].element.colSpan) {
-      const own = lanes.filter((lane) => firstBank(lane) === bank);
+      const bankLanes = lanes.filter((lane) => firstBank(lane) === bank);
       const tinted = () =>
-        html("td", { class: "tint", colspan: width, style: bankColour(bank), "data-bank": bank }, label(own));
-      cells.push(own.length ? laneCell(tinted(), own) : { element: html("td") });
+        html("td", { class: "tint", colspan: width, style: bankColour(bank), "data-bank": bank }, label(bankLanes));
+      cells.push(bankLanes.length ? laneCell(tinted(), bankLanes) : { element: html("td") });
     }
     return cells;
   };
 
   const byWavefront = served.map((lanes, i) => ({
     name: String(i + 1),
-    cells: bankRow(lanes, (own) => `${own[0]}${own.length > 1 ? "+" : ""}`),
+    cells: bankRow(lanes, (bankLanes) => `${bankLanes[0]}${bankLanes.length > 1 ? "+" : ""}`),
   }));
-  const byLane = active.map((lane) => ({ name: String(lane), cells: bankRow([lane], () => String(turn[lane] + 1)) }));
+  const byLane = active.map((lane) => ({
+    name: String(lane),
+    cells: bankRow([lane], () => String(wavefrontOf[lane] + 1)),
+  }));
   const rows = `Rows of ${request.tile.pitch} bytes from ${request.tile.name}. Each cell has its first bank; the request's are framed.`;
   fill(
     pictures,

@@ -4,13 +4,14 @@ import { range, svg } from "./dom.js";
 import { thousands } from "./words.js";
 
 /**
- * A strip of the chart, whose spans do not overlap.
+ * A strip is one row of the chart, whose spans do not overlap.
  * @typedef {{ track: number, isCopies: boolean, spans: Span[], y: number, height: number }} Strip
  * @typedef {{ from: number, to: number, left: number, width: number }} Viewport
  */
 
 /**
- * The class, the names of the spans that have it, and its meaning in cycles and in program order.
+ * The kinds of spans. Each has a CSS class, a pattern for the names of its spans, its legend in a chart of cycles, and
+ * its legend in a chart of program order.
  * @type {[string, RegExp, string, string][]}
  */
 export const SPAN_KINDS = [
@@ -36,7 +37,7 @@ function spanKind(name) {
   return knownKinds.get(name) ?? "";
 }
 
-/** Each kind has a texture besides its colour. */
+/** The SVG patterns that tell the kinds of spans apart without colour. */
 export function textures() {
   /** @type {[string, string][]} */
   const strokes = [
@@ -58,10 +59,10 @@ export function textures() {
 }
 
 /**
- * The pipes that are worth a row.
+ * The pipes that are busy for at least 5% of the time, and so get a row.
  * @param {Chart} chart
  */
-function busyLoads(chart) {
+function busyPipes(chart) {
   return chart.loads.filter(([, percents]) => percents.reduce((a, b) => a + b, 0) >= 5 * percents.length);
 }
 
@@ -71,18 +72,18 @@ function busyLoads(chart) {
  */
 export function stripsOf(chart) {
   const [height, copyHeight, gap] = chart.is_timed ? [16, 4, 5] : [22, 13, 10];
-  let y = AXIS_HEIGHT + 6 + busyLoads(chart).length * (LOAD_HEIGHT + 3);
+  let y = AXIS_HEIGHT + 6 + busyPipes(chart).length * (LOAD_HEIGHT + 3);
   return chart.tracks.flatMap(({ spans, copies }, track) => {
     /** @type {Span[][]} */
     const packed = [];
     for (const copy of copies) {
-      const free = packed.find((own) => own[own.length - 1][1] <= copy[0]) ?? packed[MAX_COPY_STRIPS - 1];
+      const free = packed.find((row) => row[row.length - 1][1] <= copy[0]) ?? packed[MAX_COPY_STRIPS - 1];
       if (free) free.push(copy);
       else packed.push([copy]);
     }
     y += gap;
-    return [spans, ...packed].map((own, index) => {
-      const strip = { track, isCopies: index > 0, spans: own, y, height: index ? copyHeight : height };
+    return [spans, ...packed].map((row, index) => {
+      const strip = { track, isCopies: index > 0, spans: row, y, height: index ? copyHeight : height };
       y += strip.height + 1;
       return strip;
     });
@@ -93,13 +94,14 @@ export function stripsOf(chart) {
 export const xOf = (view, time) => view.left + ((time - view.from) / (view.to - view.from)) * (view.width - view.left);
 
 /**
- * What is in sight of a span.
+ * The rectangle of the visible part of a span.
  * @param {Viewport} view
  * @param {Strip} strip
  * @param {Span} span
  */
 export function spanBox(view, { y, height }, [from, to]) {
-  const [x, end] = [xOf(view, Math.max(from, view.from)), xOf(view, Math.min(to, view.to))];
+  const x = xOf(view, Math.max(from, view.from));
+  const end = xOf(view, Math.min(to, view.to));
   return { x, y, width: Math.max(end - x, 0), height };
 }
 
@@ -114,7 +116,8 @@ function drawStrip(strip, view) {
   const labels = [];
   for (const span of strip.spans.filter(([from, to]) => to > view.from && from < view.to)) {
     const { x, y, width, height } = spanBox(view, strip, span);
-    const [kind, drawn] = [strip.isCopies ? "flight" : spanKind(span[2]), (width > 6 ? width - 1 : width).toFixed(2)];
+    const kind = strip.isCopies ? "flight" : spanKind(span[2]);
+    const drawn = (width > 6 ? width - 1 : width).toFixed(2);
     paths.set(kind, `${paths.get(kind) ?? ""}M${x.toFixed(2)} ${y}h${drawn}v${height}h-${drawn}z`);
     if (height > 10 && width > span[2].length * LETTER_WIDTH + 6)
       labels.push(svg("text", { x: x + 4, y: y + height / 2 + 3.5 }, span[2]));
@@ -129,8 +132,11 @@ function drawStrip(strip, view) {
  * @param {number} height
  */
 function drawAxis(chart, view, height) {
-  const rough = Math.max(((view.to - view.from) * 90) / (view.width - view.left), 1);
-  const step = [1, 2, 5, 10].map((digit) => digit * 10 ** Math.floor(Math.log10(rough))).find((it) => it >= rough) ?? 1;
+  const minimumStep = Math.max(((view.to - view.from) * 90) / (view.width - view.left), 1);
+  const step =
+    [1, 2, 5, 10]
+      .map((digit) => digit * 10 ** Math.floor(Math.log10(minimumStep)))
+      .find((candidate) => candidate >= minimumStep) ?? 1;
   const first = Math.ceil(view.from / step);
   const ticks = range(Math.floor(view.to / step) - first + 1).map((i) => (first + i) * step);
   return svg(
@@ -148,10 +154,11 @@ function drawAxis(chart, view, height) {
  * @param {Chart} chart
  * @param {Viewport} view
  */
-function drawLoads(chart, view) {
-  return busyLoads(chart).map(([name, percents], index) => {
+function drawUtilization(chart, view) {
+  return busyPipes(chart).map(([name, percents], index) => {
     const base = AXIS_HEIGHT + (index + 1) * (LOAD_HEIGHT + 3);
-    const [first, end] = [Math.floor(view.from / chart.bin), Math.ceil(view.to / chart.bin)];
+    const first = Math.floor(view.from / chart.bin);
+    const end = Math.ceil(view.to / chart.bin);
     const steps = percents
       .slice(first, end)
       .map(
@@ -170,23 +177,34 @@ function drawLoads(chart, view) {
  */
 function drawHazard({ accesses, place }, strips, view) {
   const ends = accesses.map((access) => {
-    const own = strips.filter((strip) => strip.track === access.track);
-    const [x, end] = [xOf(view, access.step), xOf(view, access.step + 1)];
-    return { access, own, x, width: end - x, middle: (x + end) / 2, y: own[0].y, height: own[0].height };
+    const trackStrips = strips.filter((strip) => strip.track === access.track);
+    const x = xOf(view, access.step);
+    const end = xOf(view, access.step + 1);
+    return {
+      access,
+      trackStrips,
+      x,
+      width: end - x,
+      middle: (x + end) / 2,
+      y: trackStrips[0].y,
+      height: trackStrips[0].height,
+    };
   });
   const [a, b] = ends;
   // The line leaves each access on the side that faces the other. Within one warp it arches over the strip.
-  const [aY, bY] = [a.y + (a.y < b.y ? a.height : 0), b.y + (b.y < a.y ? b.height : 0)];
+  const aY = a.y + (a.y < b.y ? a.height : 0);
+  const bY = b.y + (b.y < a.y ? b.height : 0);
   const bend = a.y === b.y ? a.y - 22 : (aY + bY) / 2;
-  const [x, y] = [(a.middle + b.middle) / 2, a.y === b.y ? a.y - 16 : bend];
+  const x = (a.middle + b.middle) / 2;
+  const y = a.y === b.y ? a.y - 16 : bend;
   const words = `✕ unordered on ${place}`;
   const half = (words.length * LETTER_WIDTH) / 2 + 8;
   const shift = Math.abs(a.middle - b.middle) < 2 * half ? half + Math.abs(a.middle - b.middle) / 2 + 8 : 0;
   const centre = Math.max(view.left + half, Math.min(x + shift, view.width - half));
-  const frames = ends.map(({ access, own, x, y, width, height }, index) => {
-    // A copy is open to the hazard for as long as its group is in flight.
-    const isCopy = own[0].spans.some(([from, , name]) => from === access.step && name === "cp.async");
-    const flights = own
+  const frames = ends.map(({ access, trackStrips, x, y, width, height }, index) => {
+    // A copy is exposed to the hazard for as long as its group is in flight.
+    const isCopy = trackStrips[0].spans.some(([from, , name]) => from === access.step && name === "cp.async");
+    const flights = trackStrips
       .slice(1)
       .flatMap((strip) => strip.spans.filter(([from]) => from <= access.step).map((span) => ({ strip, span })));
     const flight = isCopy && flights.sort((p, q) => p.span[0] - q.span[0]).at(-1);
@@ -208,11 +226,11 @@ function drawHazard({ accesses, place }, strips, view) {
 }
 
 /**
- * The room that the names take.
+ * The width in pixels of the column of row names.
  * @param {Chart} chart
  */
 export function namesWidth(chart) {
-  const names = [...chart.tracks.map((track) => track.name), ...busyLoads(chart).map(([name]) => name), "in flight"];
+  const names = [...chart.tracks.map((track) => track.name), ...busyPipes(chart).map(([name]) => name), "in flight"];
   return 16 + LETTER_WIDTH * Math.max(...names.map((name) => name.length));
 }
 
@@ -236,7 +254,7 @@ export function drawChart(chart, strips, view, height) {
   const rows = strips.map((strip) => drawStrip(strip, view));
   return [
     drawAxis(chart, view, height),
-    drawLoads(chart, view),
+    drawUtilization(chart, view),
     names,
     rows,
     chart.hazard && drawHazard(chart.hazard, strips, view),

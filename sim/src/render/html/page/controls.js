@@ -1,9 +1,9 @@
 // What the views have in common: links, menus, switches and panels.
 
 import { html } from "./dom.js";
-import { ownLine } from "./words.js";
+import { outermostLine } from "./words.js";
 
-/** Where the reader is. It is kept in the address, so that a link or the back button leads there. */
+/** The current launch, view and item. They are kept in the URL, so that links and the back button work. */
 export function route() {
   const query = new URLSearchParams(location.hash.slice(1));
   /** @param {string} name */
@@ -24,24 +24,24 @@ export function linkTo(view, item = 0, launch = route().launch) {
  * @param {Launch} launch
  * @param {number} ptxLine
  */
-export function lineLink(launch, ptxLine, name = ownLine(launch, ptxLine).name) {
+export function lineLink(launch, ptxLine, name = outermostLine(launch, ptxLine).name) {
   return html("a", { class: "place", href: linkTo("source", ptxLine) }, name);
 }
 
 /**
- * A line's name and its text.
+ * A quotation of a source line: a link to the line, and its text.
  * @param {Launch} launch
  * @param {number} ptxLine
  * @param {string} [label]
  */
 export function quote(launch, ptxLine, label) {
-  const text = html("code", {}, ownLine(launch, ptxLine).text);
+  const text = html("code", {}, outermostLine(launch, ptxLine).text);
   return html("div", { class: "quote" }, lineLink(launch, ptxLine), text, label && html("em", {}, label));
 }
 
 /**
  * @param {string} label
- * @param {{ name: string, group?: string }[]} options Those of one group lie together.
+ * @param {{ name: string, group?: string }[]} options The options of one group must be consecutive.
  * @param {number} chosen
  * @param {(index: number) => void} choose
  */
@@ -97,21 +97,21 @@ export function panel(title, hint, ...content) {
   return html("section", { class: "panel", "aria-label": title }, head, content);
 }
 
-/** Says in words what is pointed at. */
+/** The status line that describes what the user points at. */
 export function readout() {
   return html("div", { class: "readout", role: "status" });
 }
 
 /**
- * In place of a view that has nothing to show.
+ * The message that replaces a view which has nothing to show.
  * @param {string} why
  */
-export function nothing(why) {
+export function emptyView(why) {
   return html("p", { class: "panel nothing" }, why);
 }
 
 /**
- * A length from 0 to 1.
+ * A horizontal bar for a share from 0 to 1.
  * @param {number} share
  */
 export function bar(share) {

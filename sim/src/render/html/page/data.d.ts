@@ -53,7 +53,7 @@ type RunReport = {
   findings: Finding[];
 };
 
-type Occasion = { ptx_line: number; who: string; finding: number | null };
+type Occurrence = { ptx_line: number; who: string; finding: number | null };
 type Swizzle = { bits: number; base: number; shift: number };
 type Relayout =
   | ({ kind: "swizzle" } & Swizzle)
@@ -61,7 +61,7 @@ type Relayout =
   | { kind: "unpadding"; pitch: number; width: number; swizzle: Swizzle | null };
 type BankLayout = { change: Relayout | null; addresses: number[]; wavefronts: number[] };
 
-type BankRequest = Occasion & {
+type BankRequest = Occurrence & {
   line: number;
   bytes: number;
   ideal: number;
@@ -83,7 +83,7 @@ type Cell = {
 };
 
 type Operand = { name: string; ty: string; columns: number; lines: string[]; cells: Cell[] };
-type Product = Occasion & { operands: Operand[] };
+type Product = Occurrence & { operands: Operand[] };
 
 type Span = [from: number, to: number, name: string, ptxLine: number | null];
 type Track = { name: string; spans: Span[]; copies: Span[] };

@@ -1,4 +1,4 @@
-// Making elements. All data passes through here as text or as an attribute, so none can become markup.
+// Helpers that create DOM elements. All data passes through here as text or as an attribute, so none can become markup.
 
 /** @typedef {Record<string, string | number | boolean | null | undefined | ((event: any) => void)>} Attributes */
 
@@ -17,12 +17,12 @@ export function fill(element, ...content) {
 }
 
 /**
- * A function is a listener, and `false` or `null` leaves the attribute out.
+ * Sets attributes. A function becomes an event listener, and `false` or `null` leaves the attribute out.
  * @template {Element} E
  * @param {E} element
  * @param {Attributes} attributes
  */
-function dress(element, attributes) {
+function setAttributes(element, attributes) {
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function") element.addEventListener(name.slice("on".length), value);
     else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : String(value));
@@ -37,7 +37,7 @@ function dress(element, attributes) {
  * @param {...Content} content
  */
 export function html(tag, attributes = {}, ...content) {
-  return fill(dress(document.createElement(tag), attributes), content);
+  return fill(setAttributes(document.createElement(tag), attributes), content);
 }
 
 /**
@@ -47,7 +47,7 @@ export function html(tag, attributes = {}, ...content) {
  * @param {...Content} content
  */
 export function svg(tag, attributes = {}, ...content) {
-  return fill(dress(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes), content);
+  return fill(setAttributes(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes), content);
 }
 
 /**
@@ -62,7 +62,7 @@ export function markOnly(root, name, elements) {
 }
 
 /**
- * 0, 1, … up to `length`.
+ * The integers from 0 to `length - 1`.
  * @param {number} length
  */
 export function range(length) {
@@ -73,7 +73,7 @@ export function range(length) {
  * The distinct numbers, in rising order.
  * @param {number[]} numbers
  */
-export function sorted(numbers) {
+export function sortedUnique(numbers) {
   return [...new Set(numbers)].sort((a, b) => a - b);
 }
 

@@ -32,7 +32,7 @@ function pictureLinks(launch, index) {
 /**
  * @param {Launch} launch
  * @param {number} index
- * @param {boolean} isBrief Whether a picture or a listing beside it tells the rest.
+ * @param {boolean} isBrief Whether a picture or a listing beside the card already shows the lines and the notes.
  */
 export function findingCard(launch, index, isBrief = false) {
   const finding = launch.report.findings[index];

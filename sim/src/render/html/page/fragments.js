@@ -1,19 +1,19 @@
-// The fragments: A, B and C of one `mma`, coloured by the lane that holds each element.
+// The Fragments view: A, B and C of one `mma`, coloured by the lane that holds each element.
 
-import { nothing, quote, readout, sampleMenu, toggle } from "./controls.js";
+import { emptyView, quote, readout, sampleMenu, toggle } from "./controls.js";
+import { dataPathMaps, dataPathSteps } from "./data_path.js";
 import { fill, html, markOnly, range } from "./dom.js";
 import { findingCard } from "./finding.js";
 import { cellGrid, laneColour } from "./grid.js";
-import { wayMaps, waySteps } from "./way.js";
-import { counted, ownLine } from "./words.js";
+import { counted, outermostLine } from "./words.js";
 
 /**
- * `3,8` for `A[1, 3, 8]`, and for `Q[3, :]·K[8, :]`.
+ * The short coordinates of an element: `3,8` for `A[1, 3, 8]`, and for `Q[3, :]·K[8, :]`.
  * @param {string | null | undefined} name
  */
 function coordinates(name, otherwise = "–") {
   const halves = [...(name ?? "").matchAll(/\[([\d:, ]+)\](?=·|$)/g)].map((match) =>
-    match[1].split(", ").filter((it) => it !== ":"),
+    match[1].split(", ").filter((index) => index !== ":"),
   );
   return halves.flatMap((half) => half.slice(halves.length > 1 ? -1 : -2)).join(",") || otherwise;
 }
@@ -36,8 +36,8 @@ export function fragmentsView(launch, item) {
   const { report, products } = launch;
   const product = products[item] ?? products[0];
   if (!product) {
-    if (!report.checks.includes("fragments")) return nothing("The fragments check did not run.");
-    return nothing(
+    if (!report.checks.includes("fragments")) return emptyView("The fragments check did not run.");
+    return emptyView(
       report.operands?.count
         ? "No mma can be drawn: each is an m8n8k4 of four products, or has an operand of zeros."
         : "The kernel executed no mma.",
@@ -45,34 +45,41 @@ export function fragmentsView(launch, item) {
   }
   const options = products.map(({ ptx_line, finding, operands }) => {
     const corners = operands.slice(0, 2).map(({ cells }) => (cells[0].at ? cells[0].holds : "?"));
-    const line = launch.sources.length > 0 ? ownLine(launch, ptx_line).name : "samples";
+    const line = launch.sources.length > 0 ? outermostLine(launch, ptx_line).name : "samples";
     const name = `${operands.length > 1 ? "mma" : "store"} at PTX line ${ptx_line}`;
     if (finding !== null) return { group: "wrong fragments", name: `✕ ${name}` };
     return { group: line, name: `${name}, from ${corners.join(" and ")}` };
   });
-  const [view, status, maps] = [html("div", { class: "fragments stack" }), readout(), html("div", { class: "maps" })];
+  const view = html("div", { class: "fragments stack" });
+  const status = readout();
+  const maps = html("div", { class: "maps" });
   /** @type {Map<Cell, HTMLTableCellElement>} */
   const inGrids = new Map();
   /** @type {Map<Cell, Element[]>} */
   const inMaps = new Map();
   /** @type {Operand | undefined} */
-  let mapped;
+  let mappedOperand;
 
   /** @type {(operand: Operand, cell: Cell) => void} */
   const point = (operand, cell) => {
-    if (operand !== mapped) {
-      mapped = operand;
+    if (operand !== mappedOperand) {
+      mappedOperand = operand;
       inMaps.clear();
-      const pictures = wayMaps(operand, (own, element) => {
-        inMaps.set(own, [...(inMaps.get(own) ?? []), element]);
-        element.addEventListener("pointerenter", () => point(operand, own));
+      const pictures = dataPathMaps(operand, (other, element) => {
+        inMaps.set(other, [...(inMaps.get(other) ?? []), element]);
+        element.addEventListener("pointerenter", () => point(operand, other));
       });
       fill(maps, pictures);
     }
     const element = operand.cells.indexOf(cell);
-    const [row, column] = [Math.floor(element / operand.columns), element % operand.columns];
+    const row = Math.floor(element / operand.columns);
+    const column = element % operand.columns;
     markOnly(view, "lit", [inGrids.get(cell), ...(inMaps.get(cell) ?? [])]);
-    markOnly(view, "factor", operand.name === "C" ? factors(product, row, column).map((own) => inGrids.get(own)) : []);
+    markOnly(
+      view,
+      "factor",
+      operand.name === "C" ? factors(product, row, column).map((other) => inGrids.get(other)) : [],
+    );
     const where =
       operand.name === "B"
         ? `k ${column}, column ${row}`
@@ -80,13 +87,13 @@ export function fragmentsView(launch, item) {
     fill(
       status,
       html("h2", {}, cell.fault && html("span", { class: "wrong-sign" }, "✕ "), `${operand.name}: ${where}`),
-      waySteps(launch, operand, cell),
+      dataPathSteps(launch, operand, cell),
     );
   };
 
   const label = (/** @type {number} */ index) => {
     for (const operand of product.operands) {
-      for (const cell of operand.cells.filter((own) => !own.fault))
+      for (const cell of operand.cells.filter((other) => !other.fault))
         inGrids.get(cell)?.replaceChildren(Object.values(CELL_LABELS)[index](cell, operand));
     }
   };
@@ -124,9 +131,9 @@ function factors({ operands }, ...lines) {
 }
 
 /**
- * B is turned, so that it is K×N as on paper.
+ * The grid of an operand's cells. B is transposed, so that it is K×N as on paper.
  * @param {Operand} operand
- * @param {Map<Cell, HTMLTableCellElement>} elements It adds to them.
+ * @param {Map<Cell, HTMLTableCellElement>} elements Receives the table cell of each of the operand's cells.
  * @param {(cell: Cell) => void} point
  */
 function operandGrid(operand, elements, point) {

@@ -5,7 +5,7 @@ import { html } from "./dom.js";
 /**
  * @typedef {object} GridCell
  * @property {HTMLTableCellElement} element
- * @property {() => void} [point] Cells without one are passed over.
+ * @property {() => void} [point] Called when the cell is pointed at. The keys skip cells without it.
  */
 
 /**
@@ -23,13 +23,13 @@ export function bankColour(bank) {
 
 /**
  * @param {string} label
- * @param {string[]} columns Their headings.
+ * @param {string[]} columns The headings of the columns.
  * @param {{ name: string, cells: GridCell[] }[]} rows
  */
 export function cellGrid(label, columns, rows) {
-  const live = rows.map((row) => row.cells.filter((cell) => cell.point)).filter((cells) => cells.length > 0);
-  let current = live[0]?.[0];
-  live.forEach((cells, row) => {
+  const focusable = rows.map((row) => row.cells.filter((cell) => cell.point)).filter((cells) => cells.length > 0);
+  let current = focusable[0]?.[0];
+  focusable.forEach((cells, row) => {
     cells.forEach((cell, column) => {
       cell.element.tabIndex = cell === current ? 0 : -1;
       cell.element.addEventListener("pointerenter", () => cell.point?.());
@@ -40,7 +40,7 @@ export function cellGrid(label, columns, rows) {
         cell.point?.();
       });
       cell.element.addEventListener("keydown", (event) => {
-        const next = neighbour(live, row, column, event.key);
+        const next = neighbour(focusable, row, column, event.key);
         if (next) event.preventDefault();
         next?.element.focus();
       });
@@ -58,31 +58,31 @@ export function cellGrid(label, columns, rows) {
 }
 
 /**
- * Where a key leads from a cell.
+ * The cell to which a key moves the focus.
  * @param {GridCell[][]} rows
  * @param {number} row
  * @param {number} column
  * @param {string} key
  */
 function neighbour(rows, row, column, key) {
-  const own = rows[row];
+  const rowCells = rows[row];
   /** @param {GridCell} cell */
-  const distance = (cell) => Math.abs(cell.element.offsetLeft - own[column].element.offsetLeft);
+  const distance = (cell) => Math.abs(cell.element.offsetLeft - rowCells[column].element.offsetLeft);
   /** @param {GridCell[]} cells */
-  const nearest = (cells = own) => cells.reduce((best, cell) => (distance(cell) < distance(best) ? cell : best));
+  const nearest = (cells = rowCells) => cells.reduce((best, cell) => (distance(cell) < distance(best) ? cell : best));
   switch (key) {
     case "ArrowLeft":
-      return own[Math.max(column - 1, 0)];
+      return rowCells[Math.max(column - 1, 0)];
     case "ArrowRight":
-      return own[column + 1] ?? own[column];
+      return rowCells[column + 1] ?? rowCells[column];
     case "ArrowUp":
       return nearest(rows[row - 1]);
     case "ArrowDown":
       return nearest(rows[row + 1]);
     case "Home":
-      return own[0];
+      return rowCells[0];
     case "End":
-      return own.at(-1);
+      return rowCells.at(-1);
     default:
       return undefined;
   }

@@ -8,9 +8,9 @@ const SOURCE_TOKENS =
   /(\/\/.*|^\s*\/?\*(?: .*|\*.*|\/|$)|(?<=^|\s)# .*)|\b(for|while|if|else|return|def|fn|let|const|constexpr|auto|void|template|asm|__\w+__|__sync\w+)\b/g;
 
 /**
- * Sets comments and keywords apart.
+ * Marks up comments and keywords.
  * @param {string} text
- * @param {RegExp} tokens Its first group is a comment, and its second a keyword.
+ * @param {RegExp} tokens A pattern whose first group matches a comment, and whose second matches a keyword.
  */
 function highlighted(text, tokens) {
   const tags = /** @type {const} */ (["i", "b"]);
@@ -22,7 +22,7 @@ function highlighted(text, tokens) {
  * @param {Excerpt} pane.excerpt
  * @param {boolean} pane.isPtx
  * @param {Set<number>} pane.live The lines that have instructions. Only they can be chosen.
- * @param {(line: number) => Content} pane.after What stands below a line.
+ * @param {(line: number) => Content} pane.after The content to show below a line.
  * @param {(line: number) => void} pane.choose
  */
 export function listing({ excerpt, isPtx, live, after, choose }) {
@@ -76,7 +76,7 @@ export function listing({ excerpt, isPtx, live, after, choose }) {
     },
 
     /**
-     * Marks some lines, and brings one of them into sight.
+     * Marks some lines, and scrolls `main` into view.
      * @param {number[]} lines
      * @param {number} main
      */

@@ -1,7 +1,7 @@
-// The frame of the page: the verdict, the tabs, and the view that the address names.
+// The frame of the page: the verdict, the tabs, and the view that the URL names.
 
 import { banksView } from "./banks.js";
-import { linkTo, menu, nothing, route } from "./controls.js";
+import { emptyView, linkTo, menu, route } from "./controls.js";
 import { fill, html } from "./dom.js";
 import { fragmentsView } from "./fragments.js";
 import { overview } from "./overview.js";
@@ -26,12 +26,12 @@ function verdictOf({ findings, unchecked }) {
   const counts = ["error", "warning", "waived"].map((severity) => ({
     severity,
     noun: severity === "waived" ? "waived finding" : severity,
-    count: findings.filter((it) => it.severity === severity).length,
+    count: findings.filter((finding) => finding.severity === severity).length,
   }));
-  const some = counts.filter(({ count }) => count > 0);
-  const severity = some[0]?.severity ?? (unchecked.length > 0 ? "partial" : "good");
+  const present = counts.filter(({ count }) => count > 0);
+  const severity = present[0]?.severity ?? (unchecked.length > 0 ? "partial" : "good");
   const sign = { error: "✕", warning: "▲", waived: "○", partial: "○" }[severity] ?? "✓";
-  const found = some.map((it) => counted(it.count, it.noun)).join(", ") || "no findings";
+  const found = present.map(({ count, noun }) => counted(count, noun)).join(", ") || "no findings";
   return { severity, words: `${sign} ${found}${unchecked.length > 0 ? ", partly checked" : ""}` };
 }
 
@@ -50,7 +50,8 @@ function masthead(launch, shown) {
   const verdict = verdictOf(launch.report);
   const [blocks, threads] = [grid, block].map((extents) => extents.reduce((a, b) => a * b));
   const tabs = VIEWS.map((view, index) => {
-    const [id, count] = [view.name.toLowerCase(), findings.filter((it) => view.kinds.includes(it.kind)).length];
+    const id = view.name.toLowerCase();
+    const count = findings.filter((finding) => view.kinds.includes(finding.kind)).length;
     const attributes = {
       id: `tab-${id}`,
       href: linkTo(id),
@@ -87,9 +88,10 @@ function masthead(launch, shown) {
 function render() {
   const { launch: index, view, item } = route();
   const launch = LAUNCHES[index] ?? LAUNCHES[0];
-  if (!launch) return void fill(document.body, html("main", {}, nothing("No kernel was launched.")));
+  if (!launch) return void fill(document.body, html("main", {}, emptyView("No kernel was launched.")));
   const shown = VIEWS.find(({ name }) => name.toLowerCase() === view) ?? VIEWS[0];
-  const [focused, main] = [document.activeElement, html("main", { tabindex: -1 }, shown.render(launch, item))];
+  const focused = document.activeElement;
+  const main = html("main", { tabindex: -1 }, shown.render(launch, item));
   fill(document.body, masthead(launch, shown), main);
   document.title = `${launch.name.slice(0, 80)}: ${verdictOf(launch.report).words} · lanescope`;
   // A menu that has just been used keeps the focus, and a link hands it to the view that it leads to.
@@ -101,7 +103,8 @@ function render() {
 addEventListener("hashchange", render);
 addEventListener("keydown", (event) => {
   const view = VIEWS[Number(event.key) - 1];
-  const isTaken = event.ctrlKey || event.metaKey || event.altKey || event.target instanceof HTMLSelectElement;
-  if (view && !isTaken) location.assign(linkTo(view.name.toLowerCase()));
+  const isHandledElsewhere =
+    event.ctrlKey || event.metaKey || event.altKey || event.target instanceof HTMLSelectElement;
+  if (view && !isHandledElsewhere) location.assign(linkTo(view.name.toLowerCase()));
 });
 render();

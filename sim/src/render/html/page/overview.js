@@ -25,17 +25,17 @@ export function overview(launch) {
     html(
       "div",
       { class: "stack" },
-      list(
+      listPanel(
         "Not checked",
         report.unchecked.map((gap) => gap.message),
       ),
-      computed(report),
-      report.timing && time(report.timing),
+      computedPanel(report),
+      report.timing && timingPanel(report.timing),
       sharedTable(launch),
       report.timing && timeTables(launch, report.timing),
       comparisons(report),
-      list("Notes", report.notes),
-      list("What this page leaves out", ["it holds samples, not the whole run", ...launch.omissions]),
+      listPanel("Notes", report.notes),
+      listPanel("What this page leaves out", ["it holds samples, not the whole run", ...launch.omissions]),
     ),
   );
 }
@@ -45,15 +45,18 @@ function figures({ timing, shared, operands, complete, warp_instructions }) {
   /** @type {(name: string, value: string, detail: string) => HTMLElement} */
   const figure = (name, value, detail) =>
     html("div", { class: "panel" }, html("dt", {}, name), html("dd", {}, html("b", {}, value), detail));
-  const [wavefronts, ideal] = [total(shared.map((line) => line.wavefronts)), total(shared.map((line) => line.ideal))];
-  const mended = timing && timing.cycles_without_conflicts < timing.cycles && timing.cycles_without_conflicts;
+  const wavefronts = total(shared.map((line) => line.wavefronts));
+  const ideal = total(shared.map((line) => line.ideal));
+  const withoutConflicts = timing && timing.cycles_without_conflicts < timing.cycles && timing.cycles_without_conflicts;
   const busiest = timing?.pipes[0];
   return [
     timing &&
       figure(
         "Cycles, modelled",
         thousands(timing.cycles),
-        mended ? `${thousands(mended)} without bank conflicts` : `${timing.microseconds.toFixed(1)} µs`,
+        withoutConflicts
+          ? `${thousands(withoutConflicts)} without bank conflicts`
+          : `${timing.microseconds.toFixed(1)} µs`,
       ),
     timing && figure("Bound by", timing.bound, busiest ? `${busiest.name} is ${percent(busiest.share)} busy` : ""),
     ideal > 0 &&
@@ -71,13 +74,13 @@ function figures({ timing, shared, operands, complete, warp_instructions }) {
  * @param {string} title
  * @param {string[]} items
  */
-function list(title, items) {
+function listPanel(title, items) {
   const rows = items.map((item) => html("li", {}, prose(item)));
   return rows.length > 0 && panel(title, null, html("ul", { class: "notes" }, rows));
 }
 
 /** @param {RunReport} report */
-function computed(report) {
+function computedPanel(report) {
   const lines = report.computed.flatMap(({ tensor, elements, unwritten, formulas }) => [
     ...formulas.map((formula) => {
       const part =
@@ -103,14 +106,14 @@ function computed(report) {
 /** @param {RunReport} report */
 function comparisons(report) {
   const texts = (report.comparisons ?? []).map(
-    (it) =>
-      `${it.backend} on ${it.device}: ${thousands(it.differing)} of ${counted(it.compared, "element")} differ; ${it.method}`,
+    (comparison) =>
+      `${comparison.backend} on ${comparison.device}: ${thousands(comparison.differing)} of ${counted(comparison.compared, "element")} differ; ${comparison.method}`,
   );
-  return list("Compared with hardware", texts);
+  return listPanel("Compared with hardware", texts);
 }
 
 /**
- * The first rows of a table. Headings that start with `#` are those of figures.
+ * The first rows of a table. A heading that starts with `#` marks a column of numbers.
  * @param {string[]} headings
  * @param {Content[][]} rows
  */
@@ -132,7 +135,7 @@ function figureTable(headings, rows) {
 }
 
 /**
- * The author's line, and what it calls.
+ * A link that names the outermost source line, and the line that it calls.
  * @param {Launch} launch
  * @param {Lines} lines
  */
@@ -141,7 +144,7 @@ function rowName(launch, { locations, ptx_lines }) {
 }
 
 /** @param {Timing} timing */
-function time(timing) {
+function timingPanel(timing) {
   const waves = timing.waves > 1 ? `${timing.waves} waves` : "One wave";
   const hint =
     `${timing.microseconds.toFixed(1)} µs. ${waves} on ${counted(timing.multiprocessors, "multiprocessor")}, each with ` +
@@ -156,10 +159,8 @@ function time(timing) {
 /** @param {Launch} launch */
 function sharedTable(launch) {
   const rows = launch.report.shared_lines.map((line, index) => {
-    const [sample, cost] = [
-      launch.requests.findIndex((request) => request.line === index),
-      ratio(line.wavefronts, line.ideal),
-    ];
+    const sample = launch.requests.findIndex((request) => request.line === index);
+    const cost = ratio(line.wavefronts, line.ideal);
     const link =
       sample < 0
         ? cost
@@ -179,7 +180,7 @@ function sharedTable(launch) {
 function timeTables(launch, { stalls, uncoalesced }) {
   const all = total(stalls.map((line) => line.cycles));
   const waits = stalls.map((line) => [rowName(launch, line), percent(line.cycles / all), mainReasons(line.reasons)]);
-  const gaps = uncoalesced.map((line) => [
+  const uncoalescedRows = uncoalesced.map((line) => [
     rowName(launch, line),
     line.op,
     thousands(line.sectors),
@@ -187,7 +188,7 @@ function timeTables(launch, { stalls, uncoalesced }) {
   ]);
   return [
     waits.length > 0 && panel("Stalls", null, figureTable(["line", "#share", "waiting for"], waits)),
-    gaps.length > 0 &&
-      panel("Uncoalesced global accesses", null, figureTable(["line", "access", "#sectors", "#cost"], gaps)),
+    uncoalescedRows.length > 0 &&
+      panel("Uncoalesced global accesses", null, figureTable(["line", "access", "#sectors", "#cost"], uncoalescedRows)),
   ];
 }

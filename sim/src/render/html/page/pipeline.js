@@ -1,12 +1,12 @@
-// The pipeline: a chart of warps over time, to zoom, to drag and to walk through with the keys.
+// The Pipeline view: a chart of warps over time, which can be zoomed, dragged and navigated with the keys.
 
 import { drawChart, namesWidth, SPAN_KINDS, spanBox, stripsOf, textures } from "./chart.js";
-import { lineLink, nothing, panel, quote, readout, sampleMenu } from "./controls.js";
+import { emptyView, lineLink, panel, quote, readout, sampleMenu } from "./controls.js";
 import { fill, html, svg } from "./dom.js";
 import { findingCard } from "./finding.js";
-import { ownLine, thousands } from "./words.js";
+import { outermostLine, thousands } from "./words.js";
 
-/** Enough for the name of a step. */
+/** The initial width of a step in pixels, which is enough for its name. */
 const STEP_WIDTH = 86;
 
 /**
@@ -15,9 +15,10 @@ const STEP_WIDTH = 86;
  */
 export function pipelineView(launch, item) {
   const chart = launch.charts[item] ?? launch.charts[0];
-  if (!chart) return nothing("There is no chart: the run was not timed, and the hazards check did not run.");
+  if (!chart) return emptyView("There is no chart: the run was not timed, and the hazards check did not run.");
   const options = launch.charts.map(({ title, hazard }) => ({ name: hazard ? `✕ ${title}` : title }));
-  const [status, hazard] = [readout(), chart.hazard];
+  const status = readout();
+  const hazard = chart.hazard;
   const { picture, zoom } = interactiveChart(chart, (strip, [from, to, name, line]) => {
     const when = chart.is_timed
       ? `cycles ${thousands(from)} to ${thousands(to)}`
@@ -28,7 +29,8 @@ export function pipelineView(launch, item) {
         ? `waits for ${name}`
         : name;
     const place =
-      line !== null && html("span", {}, lineLink(launch, line), " ", html("code", {}, ownLine(launch, line).text));
+      line !== null &&
+      html("span", {}, lineLink(launch, line), " ", html("code", {}, outermostLine(launch, line).text));
     fill(status, html("b", {}, chart.tracks[strip.track].name), html("span", {}, what), html("span", {}, when), place);
   });
   fill(
@@ -98,16 +100,13 @@ function interactiveChart(chart, describe) {
   const end = Math.max(start + 1, ...strips.map((strip) => strip.spans[strip.spans.length - 1][1]));
   const height = 8 + Math.max(0, ...all.map((strip) => strip.y + strip.height));
   const view = { from: start, to: end, left: namesWidth(chart), width: 0 };
-  const [drawing, cursor] = [svg("g"), svg("rect", { class: "cursor" })];
+  const drawing = svg("g");
+  const cursor = svg("rect", { class: "cursor" });
   const canvas = svg("svg", { width: "100%", height }, drawing, cursor);
   const picture = html("div", { class: "chart", tabindex: 0, role: "application", "aria-label": chart.title }, canvas);
-  let [row, column] = [
-    Math.max(
-      0,
-      strips.findIndex((strip) => strip.track === chart.hazard?.accesses[0].track),
-    ),
-    -1,
-  ];
+  const hazardRow = strips.findIndex((strip) => strip.track === chart.hazard?.accesses[0].track);
+  let row = Math.max(0, hazardRow);
+  let column = -1;
 
   const placeCursor = () => {
     const span = strips[row]?.spans[column];
@@ -116,7 +115,7 @@ function interactiveChart(chart, describe) {
   };
 
   /** @type {(from: number, length: number) => void} */
-  const look = (from, length) => {
+  const showRange = (from, length) => {
     const clamped = Math.min(Math.max(length, 4), end - start);
     view.from = Math.min(Math.max(from, start), end - clamped);
     view.to = view.from + clamped;
@@ -126,13 +125,15 @@ function interactiveChart(chart, describe) {
 
   /** @type {(factor: number, share?: number) => void} */
   const zoom = (factor, share = 0.5) => {
-    const [before, after] = [view.to - view.from, Math.min(factor * (view.to - view.from), end - start)];
-    look(view.from + share * (before - after), after);
+    const before = view.to - view.from;
+    const after = Math.min(factor * (view.to - view.from), end - start);
+    showRange(view.from + share * (before - after), after);
   };
 
   /** @type {(newRow: number, newColumn: number) => void} */
   const point = (newRow, newColumn) => {
-    [row, column] = [newRow, Math.max(0, Math.min(newColumn, strips[newRow].spans.length - 1))];
+    row = newRow;
+    column = Math.max(0, Math.min(newColumn, strips[newRow].spans.length - 1));
     describe(strips[row], strips[row].spans[column]);
     placeCursor();
   };
@@ -155,15 +156,16 @@ function interactiveChart(chart, describe) {
     const next = Math.max(0, Math.min(row + down, strips.length - 1));
     point(next, down || column < 0 ? strips[next].spans.findLastIndex(([from]) => from <= time) : column + along);
     const [from, to] = strips[row].spans[column];
-    if (to <= view.from || from >= view.to) look(from - (view.to - view.from) / 2, view.to - view.from);
+    if (to <= view.from || from >= view.to) showRange(from - (view.to - view.from) / 2, view.to - view.from);
   });
   /** @param {MouseEvent} event */
   const shareAt = (event) =>
     (event.clientX - canvas.getBoundingClientRect().left - view.left) / (view.width - view.left);
   picture.addEventListener("pointermove", (event) => {
     const length = view.to - view.from;
-    if (event.buttons & 1) return look(view.from - (event.movementX * length) / (view.width - view.left), length);
-    const [time, y] = [view.from + shareAt(event) * length, event.clientY - canvas.getBoundingClientRect().top];
+    if (event.buttons & 1) return showRange(view.from - (event.movementX * length) / (view.width - view.left), length);
+    const time = view.from + shareAt(event) * length;
+    const y = event.clientY - canvas.getBoundingClientRect().top;
     const under = strips.findIndex((strip) => y >= strip.y && y <= strip.y + strip.height);
     const span = strips[under]?.spans.findIndex(([from, to]) => from <= time && time < to) ?? -1;
     if (span >= 0 && time >= view.from) point(under, span);
@@ -175,12 +177,13 @@ function interactiveChart(chart, describe) {
   });
 
   new ResizeObserver(() => {
-    const [isFirst, steps] = [view.width === 0, chart.hazard?.accesses.map((access) => access.step) ?? []];
+    const isFirst = view.width === 0;
+    const steps = chart.hazard?.accesses.map((access) => access.step) ?? [];
     view.width = Math.max(picture.clientWidth, view.left + 100);
-    if (!isFirst || chart.is_timed) return look(view.from, view.to - view.from);
+    if (!isFirst || chart.is_timed) return showRange(view.from, view.to - view.from);
     const [low, high] = steps.length ? [Math.min(...steps), Math.max(...steps) + 1] : [start, start];
     const length = Math.max((view.width - view.left) / STEP_WIDTH, high - low + 2);
-    look((low + high - length) / 2, length);
+    showRange((low + high - length) / 2, length);
   }).observe(picture);
   return { picture, zoom };
 }

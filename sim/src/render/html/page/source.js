@@ -1,4 +1,4 @@
-// The source beside its PTX.
+// The Source view: the source beside its PTX.
 
 import { menu, readout, toggle } from "./controls.js";
 import { fill, html, total } from "./dom.js";
@@ -23,7 +23,9 @@ export function sourceView(launch, wanted) {
   let file = -1;
   /** @type {ReturnType<typeof listing> | undefined} */
   let source;
-  const [status, sourcePane, fileMenu] = [readout(), html("div", { class: "pane" }), html("div")];
+  const status = readout();
+  const sourcePane = html("div", { class: "pane" });
+  const fileMenu = html("div");
 
   /** @param {number[]} lines */
   const costliest = (lines) =>
@@ -31,7 +33,9 @@ export function sourceView(launch, wanted) {
 
   /** @param {number} line */
   const chooseSource = (line) => {
-    const lines = instructions.filter((own) => framesOf(launch, own).some(([at, n]) => at === file && n === line));
+    const lines = instructions.filter((ptxLine) =>
+      framesOf(launch, ptxLine).some(([frameFile, frameLine]) => frameFile === file && frameLine === line),
+    );
     source?.show([line], line);
     ptx.show(lines, costliest(lines));
     fill(
@@ -44,14 +48,16 @@ export function sourceView(launch, wanted) {
   /** @param {number} line */
   const choosePtx = (line) => {
     const frames = framesOf(launch, line);
-    const own = frames.findLast(([at]) => at === file) ?? frames.at(-1);
-    if (own) showFile(own[0]);
+    const shownFrame = frames.findLast(([frameFile]) => frameFile === file) ?? frames.at(-1);
+    if (shownFrame) showFile(shownFrame[0]);
     source?.show(
-      frames.filter(([at]) => at === file).map(([, n]) => n),
-      own?.[1] ?? 0,
+      frames.filter(([frameFile]) => frameFile === file).map(([, frameLine]) => frameLine),
+      shownFrame?.[1] ?? 0,
     );
     ptx.show([line], line);
-    const calls = frames.map(([at, n]) => `${fileName(launch.sources[at].path)}:${n}`).reverse();
+    const calls = frames
+      .map(([frameFile, frameLine]) => `${fileName(launch.sources[frameFile].path)}:${frameLine}`)
+      .reverse();
     const costs = ptxCosts.map((costs, i) => costs.get(line) && `${thousands(costs.get(line))} ${SHADES[i]}`);
     fill(
       status,
@@ -65,18 +71,18 @@ export function sourceView(launch, wanted) {
     if (index === file) return;
     file = index;
     const excerpt = launch.sources[file];
-    const live = new Set(launch.chains.flat().flatMap(([at, line]) => (at === file ? [line] : [])));
+    const live = new Set(launch.chains.flat().flatMap(([frameFile, line]) => (frameFile === file ? [line] : [])));
     const after = (/** @type {number} */ line) =>
       findingsAt(launch, (place) => place.file === excerpt.path && place.line === line);
     source = listing({ excerpt, isPtx: false, live, after, choose: chooseSource });
     source.shade(sourceCosts(launch, file, shade));
-    const lack = Object.keys(excerpt.lines).length === 0 && " (its text is not in this page)";
-    fill(sourcePane, html("h2", {}, excerpt.path, lack), source.element);
+    const missingNote = Object.keys(excerpt.lines).length === 0 && " (its text is not in this page)";
+    fill(sourcePane, html("h2", {}, excerpt.path, missingNote), source.element);
     const select = fileMenu.querySelector("select");
     if (select) select.value = String(file);
   };
 
-  // A finding stands once: beside its source line if it has one.
+  // A finding's card is shown only once, and beside its source line if it has one.
   const after = (/** @type {number} */ line) =>
     findingsAt(launch, (place) => place.ptx_line === line && !place.inlined, framesOf(launch, line).length > 0);
   const ptx = listing({ excerpt: launch.ptx, isPtx: true, live: new Set(instructions), after, choose: choosePtx });
@@ -109,7 +115,7 @@ export function sourceView(launch, wanted) {
 }
 
 /**
- * The findings with such a place: a card at the guilty one, and a mark at the others.
+ * The findings with a location for which `isHere` holds: a card if that is the main location, and otherwise a mark.
  * @param {Launch} launch
  * @param {(place: Place) => boolean} isHere
  */
@@ -117,8 +123,8 @@ function findingsAt(launch, isHere, isMarkEnough = false) {
   return launch.report.findings.map((finding, index) => {
     const place = finding.locations.find(isHere);
     if (!place) return null;
-    const guilty = finding.locations.find((own) => !own.inlined);
-    if (guilty && isHere(guilty) && !isMarkEnough) return findingCard(launch, index, true);
+    const mainLocation = finding.locations.find((location) => !location.inlined);
+    if (mainLocation && isHere(mainLocation) && !isMarkEnough) return findingCard(launch, index, true);
     return html("p", { class: "mark" }, badge(finding), place.label ?? "inlined into the finding's line");
   });
 }
@@ -156,14 +162,13 @@ function sourceCosts(launch, file, shade) {
  */
 function lineFacts(launch, file, line, instructions) {
   const isHere = (/** @type {Lines} */ entry) => linesIn(launch, file, entry).has(line);
-  const [shared, stalls] = [
-    launch.report.shared_lines.filter(isHere),
-    launch.report.timing?.stalls.filter(isHere) ?? [],
-  ];
-  const [wavefronts, ideal] = [total(shared.map((it) => it.wavefronts)), total(shared.map((it) => it.ideal))];
+  const shared = launch.report.shared_lines.filter(isHere);
+  const stalls = launch.report.timing?.stalls.filter(isHere) ?? [];
+  const wavefronts = total(shared.map((entry) => entry.wavefronts));
+  const ideal = total(shared.map((entry) => entry.ideal));
   /** @type {Record<string, number>} */
   const reasons = {};
-  for (const [name, cycles] of stalls.flatMap((it) => Object.entries(it.reasons)))
+  for (const [name, cycles] of stalls.flatMap((entry) => Object.entries(entry.reasons)))
     reasons[name] = (reasons[name] ?? 0) + cycles;
   return [
     counted(instructions, "PTX instruction"),

@@ -1,6 +1,6 @@
-// The tile around a request, coloured by bank. Each cell keeps its place when the layout changes, and gets another bank.
+// The tile around a request, coloured by bank. When the layout changes, a cell keeps its position and changes its bank.
 
-import { html, range, sorted } from "./dom.js";
+import { html, range, sortedUnique } from "./dom.js";
 import { bankColour, cellGrid } from "./grid.js";
 
 const TILE_ROWS = 32;
@@ -12,15 +12,15 @@ export function bankOf(address) {
 }
 
 /**
- * What `Relayout::apply` does to an offset.
+ * An offset under a change of layout, as `Relayout::apply` computes it in Rust.
  * @param {Relayout | null} change
  * @param {number} offset
  * @returns {number}
  */
-function moved(change, offset) {
+function relayoutOffset(change, offset) {
   if (change?.kind === "unpadding") {
     const dense = Math.floor(offset / change.pitch) * change.width + (offset % change.pitch);
-    return moved(change.swizzle && { kind: "swizzle", ...change.swizzle }, dense);
+    return relayoutOffset(change.swizzle && { kind: "swizzle", ...change.swizzle }, dense);
   }
   if (change?.kind === "swizzle")
     return offset ^ ((offset >> change.shift) & (((1 << change.bits) - 1) << change.base));
@@ -28,33 +28,36 @@ function moved(change, offset) {
 }
 
 /**
- * The numbers that must be shown, with those around them if all fit in `room`.
+ * The row or column indices to show: a contiguous range around the `needed` ones if that fits in `room`, and otherwise
+ * just the needed ones.
  * @param {number[]} needed
  * @param {number} room
  * @param {number} end
  */
-function stretch(needed, room, end) {
-  const [first, last] = [Math.min(...needed), Math.max(...needed)];
+function shownIndices(needed, room, end) {
+  const first = Math.min(...needed);
+  const last = Math.max(...needed);
   const start = end <= room ? 0 : first;
   const length = Number.isFinite(end) ? Math.min(room, end - start) : last + 1 - start;
-  return last < start + room ? range(length).map((index) => start + index) : sorted(needed);
+  return last < start + room ? range(length).map((index) => start + index) : sortedUnique(needed);
 }
 
 /**
  * @param {BankRequest} request
  * @param {BankLayout} layout
- * @param {number[]} lanes Those that take part.
+ * @param {number[]} lanes The active lanes.
  * @param {(element: HTMLTableCellElement, lanes: number[]) => import("./grid.js").GridCell} laneCell
  */
 export function tileGrid(request, layout, lanes, laneCell) {
-  const [{ start, pitch }, unit] = [request.tile, Math.max(request.bytes, 4)];
+  const { start, pitch } = request.tile;
+  const unit = Math.max(request.bytes, 4);
   const offsets = lanes.map((lane) => request.layouts[0].addresses[lane] - start);
-  const rows = stretch(
+  const rows = shownIndices(
     offsets.map((offset) => Math.floor(offset / pitch)),
     TILE_ROWS,
     Infinity,
   );
-  const columns = stretch(
+  const columns = shownIndices(
     offsets.map((offset) => Math.floor((offset % pitch) / unit)),
     unit > 4 ? TILE_COLUMNS / 2 : TILE_COLUMNS,
     Math.ceil(pitch / unit),
@@ -62,14 +65,14 @@ export function tileGrid(request, layout, lanes, laneCell) {
   const body = rows.map((row) => {
     const cells = columns.map((column) => {
       const offset = row * pitch + column * unit;
-      const bank = bankOf(start + moved(layout.change, offset));
-      const own = lanes.filter((_, index) => offsets[index] >= offset && offsets[index] < offset + unit);
+      const bank = bankOf(start + relayoutOffset(layout.change, offset));
+      const cellLanes = lanes.filter((_, index) => offsets[index] >= offset && offsets[index] < offset + unit);
       const element = html(
         "td",
-        { class: own.length ? "tint touched" : "tint", style: bankColour(bank) },
+        { class: cellLanes.length ? "tint touched" : "tint", style: bankColour(bank) },
         String(bank),
       );
-      return own.length ? laneCell(element, own) : { element };
+      return cellLanes.length ? laneCell(element, cellLanes) : { element };
     });
     return { name: String(row), cells };
   });

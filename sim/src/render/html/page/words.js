@@ -8,7 +8,7 @@ export function thousands(count) {
 }
 
 /**
- * `1 block`, `2 blocks`
+ * A count with its noun, as in `1 block` or `2 blocks`.
  * @param {number} count
  * @param {string} noun
  */
@@ -22,7 +22,7 @@ export function percent(share) {
 }
 
 /**
- * `8.0×`, or `ideal`
+ * A cost relative to the ideal, as in `8.0×` or `ideal`.
  * @param {number} taken
  * @param {number} ideal
  */
@@ -31,7 +31,7 @@ export function ratio(taken, ideal) {
 }
 
 /**
- * A message, with what it has in backquotes set as code.
+ * A message, with its backquoted parts set as code.
  * @param {string} text
  */
 export function prose(text) {
@@ -44,7 +44,7 @@ export function fileName(path) {
 }
 
 /**
- * `kernel.cu:57`, or `PTX line 412`
+ * The name of a location, as in `kernel.cu:57` or `PTX line 412`.
  * @param {Place} place
  */
 export function placeName(place) {
@@ -61,11 +61,11 @@ export function framesOf(launch, ptxLine) {
 }
 
 /**
- * The author's own line that a PTX line comes from, and its text. Without that text, the PTX's.
+ * The name and the text of the outermost source line that a PTX line comes from. The PTX stands in for missing source.
  * @param {Launch} launch
  * @param {number} ptxLine
  */
-export function ownLine(launch, ptxLine) {
+export function outermostLine(launch, ptxLine) {
   const [file, line] = framesOf(launch, ptxLine).at(-1) ?? [-1, 0];
   const source = launch.sources[file];
   const name = source ? `${fileName(source.path)}:${line}` : `PTX line ${ptxLine}`;
@@ -73,7 +73,7 @@ export function ownLine(launch, ptxLine) {
 }
 
 /**
- * `barrier 61%, cp.async 20%`
+ * The main stall reasons with their shares, as in `barrier 61%, cp.async 20%`.
  * @param {Record<string, number>} reasons
  */
 export function mainReasons(reasons) {

@@ -1,12 +1,12 @@
-// The way of an operand's elements: from their tensor, through shared memory and `ldmatrix`, to the registers.
+// The data path of an operand's elements: from their tensor, through shared memory and `ldmatrix`, to the registers.
 
 import { lineLink } from "./controls.js";
-import { html, range, sorted, svg } from "./dom.js";
+import { html, range, sortedUnique, svg } from "./dom.js";
 import { laneColour } from "./grid.js";
 import { bankOf } from "./tile.js";
 
 /**
- * The bits of an element.
+ * The width of an element in bits.
  * @param {Operand} operand
  */
 function elementBits({ cells }) {
@@ -14,12 +14,12 @@ function elementBits({ cells }) {
 }
 
 /**
- * One cell's way, in words.
+ * The data path of one cell, as a list of steps.
  * @param {Launch} launch
  * @param {Operand} operand
  * @param {Cell} cell
  */
-export function waySteps(launch, operand, cell) {
+export function dataPathSteps(launch, operand, cell) {
   const { holder, shared, route, fault, load } = cell;
   const [lane, register, part] = holder;
   const bits = elementBits(operand);
@@ -62,9 +62,9 @@ export function waySteps(launch, operand, cell) {
  * @property {string} title
  * @property {(cell: Cell) => [row: number, column: number] | undefined} place
  * @property {(row: number) => string} rowName
- * @property {number[]} [columns] By default, those that have a cell.
+ * @property {number[]} [columns] The columns to draw. The default is the columns that have a cell.
  * @property {(column: number) => string} columnName
- * @property {number} width Of all columns together.
+ * @property {number} width The total width of the columns, in pixels.
  */
 
 /**
@@ -122,37 +122,42 @@ function stages(operand) {
 /**
  * A small map for each stage that the operand has passed.
  * @param {Operand} operand
- * @param {(cell: Cell, element: Element) => void} tie Called for each element that stands for a cell.
+ * @param {(cell: Cell, element: Element) => void} onCell Called for each element that stands for a cell.
  */
-export function wayMaps(operand, tie) {
-  const [top, letter] = [12, 5.2];
+export function dataPathMaps(operand, onCell) {
+  const top = 12;
+  const letterWidth = 5.2;
   return stages(operand).map((stage) => {
     const placed = operand.cells.flatMap((cell) => {
       const place = stage.place(cell);
       return place ? [{ cell, row: place[0], column: place[1] }] : [];
     });
     if (placed.length === 0) return null;
-    const rows = sorted(placed.map((it) => it.row));
-    const columns = stage.columns ?? sorted(placed.map((it) => it.column));
+    const rows = sortedUnique(placed.map(({ row }) => row));
+    const columns = stage.columns ?? sortedUnique(placed.map(({ column }) => column));
     const height = Math.max(9, Math.min(144 / rows.length, 18));
-    const left = 6 + letter * Math.max(...rows.map((row) => stage.rowName(row).length));
+    const left = 6 + letterWidth * Math.max(...rows.map((row) => stage.rowName(row).length));
     const step = Math.min(stage.width / columns.length, 18);
-    const every = stage.columns ? 1 : 2 ** Math.ceil(Math.log2((6 + letter * String(columns.at(-1)).length) / step));
+    const labelInterval = stage.columns
+      ? 1
+      : 2 ** Math.ceil(Math.log2((6 + letterWidth * String(columns.at(-1)).length) / step));
     const picture = svg(
       "svg",
       { width: left + step * columns.length + 8, height: top + height * rows.length + 2, "aria-hidden": "true" },
       svg("rect", { class: "ground", x: left, y: top, width: step * columns.length, height: height * rows.length }),
       columns.map(
         (column, i) =>
-          i % Math.max(every, 1) === 0 && svg("text", { x: left + step * i + 1, y: top - 3 }, stage.columnName(column)),
+          i % Math.max(labelInterval, 1) === 0 &&
+          svg("text", { x: left + step * i + 1, y: top - 3 }, stage.columnName(column)),
       ),
       rows.map((row, i) =>
         svg("text", { x: left - 4, y: top + height * (i + 0.5) + 3, "text-anchor": "end" }, stage.rowName(row)),
       ),
       placed.map(({ cell, row, column }) => {
-        const [x, y] = [left + step * columns.indexOf(column), top + height * rows.indexOf(row)];
+        const x = left + step * columns.indexOf(column);
+        const y = top + height * rows.indexOf(row);
         const rect = svg("rect", { class: "tint", style: laneColour(cell.holder[0]), x, y, width: step, height });
-        tie(cell, rect);
+        onCell(cell, rect);
         return rect;
       }),
     );

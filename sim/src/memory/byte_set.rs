@@ -4,11 +4,12 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-/// The words of 64 bits that a range of bytes lies in, each with the range's bits in it.
+/// The 64-bit words of a bitmap that cover a range of bytes: each word's index, and the mask of the range in it.
 pub(super) fn word_masks(bytes: Range<usize>) -> impl Iterator<Item = (usize, u64)> {
     let words = if bytes.is_empty() { 0..0 } else { bytes.start / 64..bytes.end.div_ceil(64) };
     words.map(move |word| {
-        let (from, to) = (bytes.start.saturating_sub(64 * word), (bytes.end - 64 * word).min(64));
+        let from = bytes.start.saturating_sub(64 * word);
+        let to = (bytes.end - 64 * word).min(64);
         (word, u64::MAX << from & u64::MAX >> (64 - to))
     })
 }
@@ -23,7 +24,7 @@ pub(crate) fn runs(mut bits: u64) -> impl Iterator<Item = Range<usize>> {
     })
 }
 
-/// Adds a run to those before it, as part of the last if they touch.
+/// Appends a run to a sorted list of runs, and merges it with the last run if the two are adjacent.
 pub(crate) fn append<T: PartialEq>(all: &mut Vec<Range<T>>, run: Range<T>) {
     match all.last_mut() {
         Some(last) if last.end == run.start => last.end = run.end,
@@ -31,7 +32,7 @@ pub(crate) fn append<T: PartialEq>(all: &mut Vec<Range<T>>, run: Range<T>) {
     }
 }
 
-/// Some of an allocation's bytes. Any thread may change it.
+/// A set of an allocation's bytes, which any thread may change.
 pub(super) struct ByteSet {
     words: Box<[AtomicU64]>,
     count: AtomicUsize,
@@ -39,7 +40,7 @@ pub(super) struct ByteSet {
 }
 
 impl ByteSet {
-    /// An empty set, unless there is no memory for it.
+    /// An empty set, or `None` if there is no memory for its bitmap.
     pub(super) fn new(capacity: usize) -> Option<Self> {
         let words = bytemuck::try_zeroed_slice_box(capacity.div_ceil(64)).ok()?;
         Some(Self { words, count: AtomicUsize::new(0), capacity })

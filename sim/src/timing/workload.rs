@@ -1,0 +1,140 @@
+//! Counters over all blocks of a launch: the multiprocessor that runs each block, and the traffic in global memory.
+
+use std::ops::AddAssign;
+
+use lanescope_isa::Pc;
+use rustc_hash::FxHashMap;
+
+use super::trace::{Line, SECTOR_BYTES};
+
+/// The footprint is estimated from one cache line in `1 << FOOTPRINT_SAMPLING_BITS`, chosen by hash.
+const FOOTPRINT_SAMPLING_BITS: u32 = 6;
+/// Atomics are counted in `1 << ATOMIC_BUCKET_BITS` buckets, by a hash of their cache line.
+const ATOMIC_BUCKET_BITS: u32 = 12;
+/// The most blocks of one multiprocessor that are replayed.
+const MAX_REPLAYED_BLOCKS: usize = 256;
+
+/// The counters of one block, or their sum over many blocks.
+#[derive(Default)]
+pub(super) struct Counters {
+    /// The number of machine instructions executed.
+    pub(super) instructions: u64,
+    /// The weight of all that was executed, also beyond the end of the traces.
+    pub(super) weight: u64,
+    /// For each instruction that accesses global memory, the sectors of its requests.
+    pub(super) accesses: FxHashMap<Pc, SectorCounts>,
+    /// For each sampled cache line, the mask of the sectors that were touched.
+    footprint: FxHashMap<u32, u8>,
+    /// For each hash bucket of cache lines, the number of atomic requests.
+    atomics: FxHashMap<u32, u64>,
+}
+
+/// The sectors of accesses to global memory.
+#[derive(Clone, Copy, Default)]
+pub(super) struct SectorCounts {
+    pub(super) requests: u64,
+    pub(super) touched: u64,
+    /// The fewest sectors that could hold the bytes of the requests.
+    pub(super) ideal: u64,
+}
+
+/// The blocks of a launch, distributed over the multiprocessors.
+#[derive(Default)]
+pub(super) struct Workload {
+    pub(super) total: Counters,
+    /// One assignment for each multiprocessor that has any blocks.
+    pub(super) assignments: Vec<Assignment>,
+    blocks: u64,
+}
+
+/// The blocks that one multiprocessor runs.
+#[derive(Default)]
+pub(super) struct Assignment {
+    pub(super) blocks: u64,
+    pub(super) weight: u64,
+    /// The weights of the first [`MAX_REPLAYED_BLOCKS`] blocks.
+    pub(super) first_weights: Vec<u64>,
+}
+
+impl AddAssign for SectorCounts {
+    fn add_assign(&mut self, other: Self) {
+        self.requests += other.requests;
+        self.touched += other.touched;
+        self.ideal += other.ideal;
+    }
+}
+
+/// A hash whose high bits are well mixed.
+pub(super) fn hash(tag: u32) -> u32 {
+    let once = tag.wrapping_mul(0x9e37_79b1);
+    (once ^ once >> 15).wrapping_mul(0x85eb_ca6b)
+}
+
+impl Counters {
+    pub(super) fn touch(&mut self, line: Line, is_atomic: bool) {
+        if hash(line.tag).leading_zeros() >= FOOTPRINT_SAMPLING_BITS {
+            *self.footprint.entry(line.tag).or_default() |= line.sectors;
+        }
+        if is_atomic {
+            *self.atomics.entry(hash(line.tag) >> (32 - ATOMIC_BUCKET_BITS)).or_default() += 1;
+        }
+    }
+
+    pub(super) fn count(&mut self, pc: Pc, touched: u32, ideal: u32) {
+        *self.accesses.entry(pc).or_default() +=
+            SectorCounts { requests: 1, touched: touched.into(), ideal: ideal.into() };
+    }
+
+    /// An estimate of the distinct bytes of global memory that were touched, in whole sectors.
+    pub(super) fn footprint_bytes(&self) -> f64 {
+        let sectors: u64 = self.footprint.values().map(|sectors| u64::from(sectors.count_ones())).sum();
+        (sectors << FOOTPRINT_SAMPLING_BITS) as f64 * f64::from(SECTOR_BYTES)
+    }
+
+    /// The bytes of the sectors of all requests. A sector counts each time that it is touched.
+    pub(super) fn traffic_bytes(&self) -> f64 {
+        self.accesses.values().map(|sectors| sectors.touched).sum::<u64>() as f64 * f64::from(SECTOR_BYTES)
+    }
+
+    pub(super) fn max_atomics_on_one_line(&self) -> u64 {
+        self.atomics.values().copied().max().unwrap_or(0)
+    }
+}
+
+impl Workload {
+    /// Assigns the next block. The first wave is distributed round-robin, and each later block goes to the
+    /// multiprocessor with the least weight so far.
+    pub(super) fn add(&mut self, block: Counters, multiprocessors: u32, resident: u32) {
+        let index = if self.blocks < u64::from(multiprocessors * resident) {
+            self.blocks as usize % multiprocessors as usize
+        } else {
+            (0..self.assignments.len()).min_by_key(|&index| self.assignments[index].weight).unwrap_or(0)
+        };
+        self.assignments.resize_with(self.assignments.len().max(index + 1), Assignment::default);
+        let assignment = &mut self.assignments[index];
+        let total = &mut self.total;
+        self.blocks += 1;
+        assignment.blocks += 1;
+        assignment.weight += block.weight;
+        if assignment.first_weights.len() < MAX_REPLAYED_BLOCKS {
+            assignment.first_weights.push(block.weight);
+        }
+
+        total.instructions += block.instructions;
+        total.weight += block.weight;
+        for (pc, sectors) in block.accesses {
+            *total.accesses.entry(pc).or_default() += sectors;
+        }
+        for (tag, sectors) in block.footprint {
+            *total.footprint.entry(tag).or_default() |= sectors;
+        }
+        for (line, count) in block.atomics {
+            *total.atomics.entry(line).or_default() += count;
+        }
+    }
+
+    /// The assignment with the most weight. Of equal ones, the first is chosen.
+    pub(super) fn busiest(&self) -> Option<&Assignment> {
+        self.assignments.iter().rev().max_by_key(|assignment| assignment.weight)
+    }
+}
