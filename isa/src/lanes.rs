@@ -45,7 +45,7 @@ impl Row {
 
     /// The lanes in which this predicate holds.
     #[inline(always)]
-    pub fn truth(&self) -> Lanes {
+    pub fn true_lanes(&self) -> Lanes {
         Lanes((0..LANES).fold(0, |bits, lane| bits | (self[lane].wrapping_neg() & (1 << lane))))
     }
 }

@@ -108,7 +108,7 @@ pub struct Program {
     pub rewrites: Rewrites,
     /// The offsets of the 8-byte words of the parameters from which the addresses of writes to global memory are
     /// computed. They are `None` if the code loads such pointers from memory.
-    pub written_through: Option<Vec<u64>>,
+    pub written_parameters: Option<Vec<u64>>,
     /// The likely machine code, if it was asked for.
     pub listing: Option<Listing>,
     /// Whether the PTX was compiled for a debugger, so that `ptxas` would not optimise it.
@@ -135,7 +135,7 @@ pub enum Language {
 
 /// The options with which a kernel is compiled.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Lowering {
+pub struct CompileOptions {
     /// `ptxas --fmad`
     pub fuse: bool,
     /// Whether to make a [`Listing`].
@@ -154,9 +154,9 @@ impl Instruction {
 
 impl Program {
     /// Decodes and lowers a kernel of the image. The error lists every problem, by line.
-    pub fn compile(image: &Image, kernel: &str, gpu: &Gpu, lowering: Lowering) -> Result<Self, Vec<Problem>> {
+    pub fn compile(image: &Image, kernel: &str, gpu: &Gpu, lowering: CompileOptions) -> Result<Self, Vec<Problem>> {
         let module = image.module();
-        let Lowering { fuse, .. } = lowering;
+        let CompileOptions { fuse, .. } = lowering;
         let Some(&root) = module.function_index.get(kernel) else {
             return Err(vec![Problem::new(PtxLine(1), format!("there is no kernel `{kernel}`"))]);
         };
@@ -208,10 +208,10 @@ impl Program {
                 address: function_address(index),
             });
         }
-        let ProgramBuilder { code, registers, rewrites, written_through, selector, .. } = builder;
+        let ProgramBuilder { code, registers, rewrites, written_parameters, selector, .. } = builder;
         let listing =
             selector.map(|selector| selector.finish(module.functions[root].register_limits(lowering.registers)));
-        let written_through = written_through.into_iter().collect::<Option<Vec<_>>>().map(|each| each.concat());
+        let written_parameters = written_parameters.into_iter().collect::<Option<Vec<_>>>().map(|each| each.concat());
         Ok(Self {
             code,
             functions,
@@ -220,7 +220,7 @@ impl Program {
             variables: variables.all,
             language: module.language_of(root),
             rewrites,
-            written_through,
+            written_parameters,
             listing,
             is_debug: module.is_debug,
             is_architecture_specific: module.is_architecture_specific,

@@ -81,13 +81,13 @@ impl<'a> Reachable<'a> {
 
 #[cfg(test)]
 mod tests {
-    use crate::{Gpu, Image, Lowering, Module, Program};
+    use crate::{CompileOptions, Gpu, Image, Module, Program};
 
     #[test]
     fn a_shared_variable_that_only_a_vector_names_gets_a_place() {
         let ptx = ".version 8.4 .entry k() { .reg .b64 d; .shared .b32 unused, used; mov.b64 d, {used, 0}; }";
         let image = Image::new(Module::parse(ptx).unwrap(), |_, _| Ok(0)).unwrap();
-        let program = Program::compile(&image, "k", &Gpu::SM_90, Lowering::default()).unwrap();
+        let program = Program::compile(&image, "k", &Gpu::SM_90, CompileOptions::default()).unwrap();
         assert_eq!(program.shared.variables.iter().map(|variable| &variable.name).collect::<Vec<_>>(), ["used"]);
     }
 }

@@ -84,7 +84,7 @@ impl Exchange {
                 ]
             }
             Self::Vote(vote) => {
-                let true_lanes = a.truth() & members;
+                let true_lanes = a.true_lanes() & members;
                 uniform(match vote {
                     Vote::All => (true_lanes == members).into(),
                     Vote::Any => (!true_lanes.is_empty()).into(),

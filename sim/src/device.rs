@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use lanescope_isa::listing::MAX_REGISTERS;
 use lanescope_isa::op::{Op, Special};
-use lanescope_isa::{Gpu, Image, Kernel, Limits, Lowering, Program, Space};
+use lanescope_isa::{CompileOptions, Gpu, Image, Kernel, Limits, Program, Space};
 
 use crate::admission::Registers;
 use crate::checks::fragments::shapes;
@@ -15,7 +15,7 @@ use crate::memory::{Allocation, GlobalMemory, Journal};
 use crate::module::Code;
 use crate::{Checks, Error, Gap, Launch, Mapping, Module, Options, Report, Resources, Tensor, run};
 
-const LOWERING_FOR_RESOURCES: Lowering = Lowering { fuse: true, listing: true, registers: None };
+const LOWERING_FOR_RESOURCES: CompileOptions = CompileOptions { fuse: true, listing: true, registers: None };
 
 /// A launch that a GPU would take.
 struct Admitted {
@@ -277,7 +277,7 @@ impl Device {
     fn admit(&self, module: &Module, launch: &Launch, options: &Options) -> Result<Admitted, Error> {
         let kernel = module.kernel(launch.kernel.as_deref())?;
         let listing = options.timing || options.timeline || options.html;
-        let lowering = Lowering { fuse: options.fmad, listing, registers: launch.registers.filter(|_| listing) };
+        let lowering = CompileOptions { fuse: options.fmad, listing, registers: launch.registers.filter(|_| listing) };
         let program = module.code.program(&kernel, lowering)?;
         launch.check_extents(&kernel)?;
         let cluster = launch.cluster_extents(&kernel, self.gpu)?;

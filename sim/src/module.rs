@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use lanescope_isa::{Gpu, Image, Kernel, Lowering, Program, Space};
+use lanescope_isa::{CompileOptions, Gpu, Image, Kernel, Program, Space};
 use rustc_hash::FxHashMap;
 
 use crate::memory::Allocation;
@@ -20,7 +20,7 @@ pub struct Module {
 pub(crate) struct Code {
     pub(crate) image: Image,
     pub(crate) gpu: &'static Gpu,
-    programs: Mutex<FxHashMap<(String, Lowering), Arc<Program>>>,
+    programs: Mutex<FxHashMap<(String, CompileOptions), Arc<Program>>>,
 }
 
 impl Code {
@@ -28,8 +28,8 @@ impl Code {
         Self { image, gpu, programs: Mutex::default() }
     }
 
-    /// The lowered kernel. The result is cached for each kernel and each [`Lowering`].
-    pub(crate) fn program(&self, kernel: &Kernel, lowering: Lowering) -> Result<Arc<Program>, Error> {
+    /// The lowered kernel. The result is cached for each kernel and each [`CompileOptions`].
+    pub(crate) fn program(&self, kernel: &Kernel, lowering: CompileOptions) -> Result<Arc<Program>, Error> {
         let key = (kernel.name.clone(), lowering);
         if let Some(known) = lock(&self.programs).get(&key) {
             return Ok(known.clone());

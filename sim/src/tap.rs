@@ -3,12 +3,9 @@
 
 use std::sync::Arc;
 
-use lanescope_isa::op::Op;
-use lanescope_isa::{Lanes, Mma, Pc, Program, Registers, Slot};
+use lanescope_isa::{Mma, Pc, Program, Registers, Slot};
 
 use crate::Location;
-use crate::events::{Observer, Site};
-use crate::machine::Grid;
 use crate::report::locations;
 
 /// An `mma` that a warp is about to execute.
@@ -27,7 +24,7 @@ pub struct Product<'a> {
     pub registers: &'a Registers,
     /// The registers that it reads.
     pub inputs: &'a [Slot],
-    program: &'a Program,
+    pub(crate) program: &'a Program,
 }
 
 impl Product<'_> {
@@ -39,41 +36,3 @@ impl Product<'_> {
 
 /// It is called from any thread, in no order.
 pub type Listener<'a> = &'a (dyn Fn(Product) + Sync);
-
-pub(crate) struct Tap<'a> {
-    listener: Listener<'a>,
-    grid: &'a Grid<'a>,
-    /// How many `mma`s each warp of the cluster has executed.
-    counts: Vec<u64>,
-}
-
-impl<'a> Tap<'a> {
-    pub(crate) fn new(listener: Listener<'a>, grid: &'a Grid<'a>) -> Self {
-        Self { listener, grid, counts: vec![0; grid.cluster_warps() as usize] }
-    }
-}
-
-impl Observer for Tap<'_> {
-    fn fork(&self) -> Self {
-        Self::new(self.listener, self.grid)
-    }
-
-    fn absorb(&mut self, _: Self) {}
-
-    fn execute(&mut self, Site { cluster, warp, pc, instruction, .. }: Site, _: Lanes, registers: &Registers) {
-        if let Op::Mma(mma) = &instruction.op {
-            let block_warps = self.grid.block_warps();
-            (self.listener)(Product {
-                block: self.grid.block_index(cluster, warp / block_warps),
-                warp: warp % block_warps,
-                ordinal: self.counts[warp as usize],
-                pc,
-                mma,
-                registers,
-                inputs: &instruction.inputs,
-                program: self.grid.program,
-            });
-            self.counts[warp as usize] += 1;
-        }
-    }
-}

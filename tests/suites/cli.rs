@@ -325,7 +325,7 @@ fn all_unsupported_lines_are_refused_at_once() {
     wgmma.fence.sync.aligned;
     add.fast.u32 %r0, %r0, 1;
     add.u32 %r0, %a0, 1;
-    mov.u32 %r0, %cluster_ctarank;
+    mov.u32 %r0, %aggr_smem_size;
     mbarrier.arrive.expect_tx.shared.b64 _, [%r0], 16;
     mma.sync.aligned.m16n8k16.row.col.f16.e4m3.e4m3.f16 {%r0, %r1}, {%r0, %r1}, {%r0}, {%r0, %r1};";
     let Finished { status, text } =

@@ -113,7 +113,8 @@ fn long_names_that_differ_in_the_middle_can_be_told_apart() {
 fn a_finding_reaches_json_as_data() {
     let folder = project("k.cu", 2);
     run(&folder, &["--json", "report.json"]);
-    let report: serde_json::Value = serde_json::from_slice(&fs::read(folder.path().join("report.json")).unwrap()).unwrap();
+    let report: serde_json::Value =
+        serde_json::from_slice(&fs::read(folder.path().join("report.json")).unwrap()).unwrap();
     let finding = &report["findings"][0];
     insta::assert_snapshot!(format!("{:#}\n{:#}", finding["detail"], finding["locations"][0]["role"]));
 }

@@ -153,7 +153,8 @@ pub(super) fn mbarrier(decoder: &mut Decoder) -> Result<()> {
 }
 
 pub(super) fn fence(decoder: &mut Decoder) -> Result<()> {
-    if decoder.flag("alias") && decoder.flag("proxy") {
+    if decoder.flag("alias") {
+        decoder.require_flag("proxy")?;
         return decoder.op(Op::Fence(Fence { scope: Scope::Device, acquires: false, releases: false }));
     }
     decoder.ignore_flags(&["sc", "acq_rel"]);

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::dispatch::decoders;
-use crate::{Gpu, Image, Lowering, Module, Problem, Program};
+use crate::{CompileOptions, Gpu, Image, Module, Problem, Program};
 
 const PAGE: &str = include_str!("../../../docs/ptx.md");
 
@@ -131,7 +131,7 @@ fn compile(statement: &str) -> Result<Program, Vec<Problem>> {
         }}"
     );
     let image = Image::new(Module::parse(&ptx).unwrap(), |_, _| Ok(0)).unwrap();
-    Program::compile(&image, "k", &Gpu::SM_90, Lowering::default())
+    Program::compile(&image, "k", &Gpu::SM_90, CompileOptions::default())
 }
 
 /// Each word in the second column of a section's table, with its row.
@@ -201,4 +201,11 @@ fn each_opcode_has_one_decoder_and_is_on_the_page() {
 fn a_long_list_of_targets_cannot_be_multiplied() {
     let branches = format!("many: .branchtargets end{}{}", ",end".repeat(9_999), "; brx.idx r,many".repeat(300));
     assert!(compile(&branches).unwrap_err()[0].message.contains("2097152 targets together"));
+}
+
+#[test]
+fn a_modifier_that_needs_another_is_refused_alone() {
+    for statement in ["min.xorsign.f32 r,r,r", "min.abs.f32 r,r,r", "fence.alias.gpu", "fence.proxy.gpu"] {
+        assert!(compile(statement).is_err(), "{statement}");
+    }
 }

@@ -25,7 +25,7 @@ pub(super) const H100: Speeds = Speeds {
     sparse_mma: Cost { latency: 24.0, interval: 8.0, slots: 3.4 },
     double_mma: Cost { latency: 26.7, interval: 16.1, slots: 1.0 },
     int4_mma: Cost { latency: 485.8, interval: 345.1, slots: 194.1 },
-    narrow_sums: 1.0,
+    narrow_accumulator_fraction: 1.0,
     crossing: 0.96,
     guard: 8.0,
     branch: 6.74,

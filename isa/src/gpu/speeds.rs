@@ -68,7 +68,7 @@ pub struct Speeds {
     pub int4_mma: Cost,
     /// The share of its interval that an `mma` takes if its sums are f16 or integers. GeForce cards halve the rate of
     /// f32.
-    pub narrow_sums: f32,
+    pub narrow_accumulator_fraction: f32,
     /// The extra cycles that a result takes to reach another pipe.
     pub crossing: f32,
     /// The extra cycles that a predicate takes when it is used as a guard.
@@ -188,7 +188,7 @@ pub(super) const RTX_4090: Speeds = Speeds {
     megahertz: 2520.0,
     l1_bytes: 128 << 10,
     half: Cost { interval: 2.0, ..H100.half },
-    narrow_sums: 0.5,
+    narrow_accumulator_fraction: 0.5,
     double: Cost { interval: 64.0, latency: 64.0, ..H100.double },
     double_mma: Cost { interval: 512.0, latency: 512.0, ..H100.double_mma },
     l2_bytes: 72 << 20,

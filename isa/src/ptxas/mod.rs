@@ -61,8 +61,8 @@ pub(crate) struct ProgramBuilder {
     pub(crate) code: Vec<Instruction>,
     pub(crate) registers: Registers,
     pub(crate) rewrites: Rewrites,
-    /// See [`Program::written_through`](crate::Program::written_through); one entry for each function.
-    pub(crate) written_through: Vec<Option<Vec<u64>>>,
+    /// See [`Program::written_parameters`](crate::Program::written_parameters); one entry for each function.
+    pub(crate) written_parameters: Vec<Option<Vec<u64>>>,
     /// The instruction selector, if a listing is wanted.
     pub(crate) selector: Option<Selector>,
     immediates: FxHashMap<u32, Slot>,
@@ -89,7 +89,7 @@ impl ProgramBuilder {
         }
         effects::drop_unused_results(&mut body);
         roles::assign_roles(&mut body);
-        self.written_through.push(effects::written_through(&body));
+        self.written_parameters.push(effects::written_parameters(&body));
         self.emit(body)
     }
 

@@ -7,7 +7,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::dependence::Dependence;
-use super::passage::Passage;
+use super::value_flow::ValueFlow;
 use crate::lanes::{LANES, Lanes, Registers, Row, Slot};
 
 use crate::simd::vectorized;
@@ -117,7 +117,7 @@ type WarpFunction = dyn Fn(&mut Registers, &[Slot], &[Slot], Lanes) + Send + Syn
 pub struct Compute {
     body: Arc<WarpFunction>,
     /// How values pass from the inputs to the outputs.
-    pub passage: Passage,
+    pub value_flow: ValueFlow,
     pub(super) dependence: Dependence,
 }
 
@@ -175,7 +175,7 @@ impl Compute {
                         needs_exact[lane] = may_be_wrong.into();
                     }
                     if let Some(exact) = &exact {
-                        for lane in (needs_exact.truth() & active).iter() {
+                        for lane in (needs_exact.true_lanes() & active).iter() {
                             exact(I::read(&rows, lane)).write(&mut results, lane);
                         }
                     }
@@ -214,7 +214,7 @@ impl Compute {
     }
 
     fn from_warp_function(body: impl Fn(&mut Registers, &[Slot], &[Slot], Lanes) + Send + Sync + 'static) -> Self {
-        Self { body: Arc::new(body), passage: Passage::ANY, dependence: Dependence::ALL }
+        Self { body: Arc::new(body), value_flow: ValueFlow::ANY, dependence: Dependence::ALL }
     }
 
     /// The output rows for inputs that are the same in all lanes.
@@ -250,6 +250,6 @@ fn scatter<O: LaneValue>(registers: &mut Registers, outputs: &[Slot], results: &
 
 impl fmt::Debug for Compute {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Compute({:?})", self.passage)
+        write!(f, "Compute({:?})", self.value_flow)
     }
 }

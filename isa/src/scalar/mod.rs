@@ -12,11 +12,11 @@ pub(crate) mod float;
 pub(crate) mod integer;
 mod kernel;
 pub(crate) mod moves;
-mod passage;
+mod value_flow;
 pub(crate) mod video;
 
 pub use kernel::Compute;
-pub use passage::{ByteSource, Mix, Passage};
+pub use value_flow::{ArithmeticKind, ByteSource, ValueFlow};
 
 use self::dependence::Dependence;
 
@@ -51,7 +51,7 @@ impl Scalar {
             Self::Video(op) => op.compute(),
         };
         compute.dependence = Dependence::of(self, outputs);
-        compute.passage = Passage::of(self);
+        compute.value_flow = ValueFlow::of(self);
         compute
     }
 }

@@ -14,7 +14,7 @@ pub(crate) use declaration::{Storage, VariableDeclaration};
 pub(crate) use expression::{AddressInitializer, Constant};
 pub(crate) use module::FunctionDeclaration;
 pub use module::{Kernel, Module, Parameter};
-pub use text::{essence, with_explicit_rounding};
+pub use text::{significant_tokens, with_explicit_rounding};
 
 use crate::error::{PtxLine, Result};
 

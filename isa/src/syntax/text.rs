@@ -7,7 +7,7 @@ use crate::scalar::float::ROUNDINGS;
 use crate::types::Type;
 
 /// The tokens that decide what the PTX does: no comments, white space, line information or debug sections.
-pub fn essence(ptx: &str) -> impl Iterator<Item = &str> {
+pub fn significant_tokens(ptx: &str) -> impl Iterator<Item = &str> {
     let mut tokens = Tokens::new(ptx, PtxLine(1), Limits::default());
     std::iter::from_fn(move || {
         while tokens.kind != TokenKind::End {
@@ -55,6 +55,6 @@ mod tests {
     #[test]
     fn the_essence_has_no_trace_of_where_the_source_was() {
         let ptx = ".file 1 \"/a.cu\"\r\n.loc 1 2 3\n ret; // end\n.section .debug_str { .b8 97 }\n.local";
-        assert_eq!(essence(ptx).collect::<Vec<_>>(), ["ret", ";", ".local"]);
+        assert_eq!(significant_tokens(ptx).collect::<Vec<_>>(), ["ret", ";", ".local"]);
     }
 }

@@ -1,6 +1,6 @@
 //! Which elements of its outputs a launch has never written. An element counts as written if any of its bytes is.
 
-use crate::machine::{Grid, plain_name};
+use crate::machine::{Grid, source_name};
 use crate::memory::{Allocation, Axis, Elements, region_of};
 use crate::{Computed, Report, View};
 
@@ -38,7 +38,7 @@ pub(crate) fn of(grid: &Grid, view: &View) -> Option<(u64, Skipped)> {
         let step =
             |(rest, start): (u64, u64), axis: &Axis| (rest / axis.extent, start + rest % axis.extent * axis.stride);
         let (_, start) = outer.iter().rev().fold((run, span.start), step);
-        for bytes in grid.journal.skipped_runs(allocation, start..start + run_bytes) {
+        for bytes in grid.journal.runs_not_written(allocation, start..start + run_bytes) {
             let (first, end) = ((bytes.start as u64).div_ceil(size), bytes.end as u64 / size);
             if first < end {
                 skipped.count += end - first;
@@ -78,7 +78,7 @@ pub(crate) fn add(grid: &Grid, report: &mut Report) {
         }
         let in_bytes = views.is_empty();
         if in_bytes {
-            views.push(View::row_major(plain_name(&allocation.name), allocation.address, 1, &[allocation.bytes]));
+            views.push(View::row_major(source_name(&allocation.name), allocation.address, 1, &[allocation.bytes]));
         }
         for view in views.iter().filter(|view| !is_read_only(view)) {
             let Some((elements, skipped)) = of(grid, view) else { continue };

@@ -5,6 +5,7 @@ pub(crate) mod coverage;
 pub(crate) mod footprint;
 pub(crate) mod fragments;
 pub(crate) mod races;
+pub(crate) mod tap;
 pub(crate) mod unwritten;
 
 use lanescope_isa::Pc;
@@ -14,7 +15,6 @@ use self::fragments::FragmentContext;
 use crate::events::Observer;
 use crate::machine::Grid;
 use crate::report::Statements;
-use crate::tap::Tap;
 use crate::{Error, Options, Report};
 
 /// A launch that is to be checked.
@@ -62,15 +62,5 @@ impl<'a, First: Check<'a>, Rest: Check<'a>> Check<'a> for (Option<First>, Option
     fn conclude(self, subject: &Subject<'a>, draft: &mut Draft) -> Result<(), Error> {
         self.0.map_or(Ok(()), |first| first.conclude(subject, draft))?;
         self.1.map_or(Ok(()), |rest| rest.conclude(subject, draft))
-    }
-}
-
-impl<'a> Check<'a> for Tap<'a> {
-    fn start(subject: &Subject<'a>) -> Option<Self> {
-        subject.options.tap.map(|listener| Self::new(listener, subject.grid))
-    }
-
-    fn conclude(self, _: &Subject, _: &mut Draft) -> Result<(), Error> {
-        Ok(())
     }
 }

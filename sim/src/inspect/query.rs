@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use lanescope_isa::op::Op;
-use lanescope_isa::{Passage, Pc, Program, Space};
+use lanescope_isa::{Pc, Program, Space, ValueFlow};
 
 use super::Stop;
 use crate::Error;
@@ -72,8 +72,8 @@ impl Breakpoint {
             op if op.data_flow().destination().is_some() => 2,
             Op::Load(access) if access.address.space != Space::Param => 3,
             Op::Exchange(_) => 4,
-            Op::Compute(compute) => match compute.passage {
-                Passage::Numbers(from, to, _) if from.is_float() || to.is_float() => 5,
+            Op::Compute(compute) => match compute.value_flow {
+                ValueFlow::Numbers(from, to, _) if from.is_float() || to.is_float() => 5,
                 _ => 6,
             },
             _ => 6,

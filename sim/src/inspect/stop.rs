@@ -1,7 +1,7 @@
 //! The registers and the shared memory at a stop.
 
 use lanescope_isa::op::{Address, DataFlow, Op, Packing};
-use lanescope_isa::{Instruction, LANES, Lanes, OperandLocation, Passage, Pc, Registers, Route, Slot, Space, Type};
+use lanescope_isa::{Instruction, LANES, Lanes, OperandLocation, Pc, Registers, Route, Slot, Space, Type, ValueFlow};
 
 use super::{Chunk, Holder, Inspector, Matrix, Operand, RouteRow, SharedTile, TileRow, Value};
 use crate::checks::fragments::origins::{Bytes, Marks, Origin, Place, Points, halves, results, top_byte};
@@ -28,13 +28,13 @@ impl Value {
 }
 
 /// The registers of an operand, as they are being described.
-struct Sheet<'a> {
+struct WarpValues<'a> {
     warp: u32,
     lanes: Lanes,
     values: &'a Registers,
 }
 
-impl Sheet<'_> {
+impl WarpValues<'_> {
     /// `cell` gives a lane's values in one register, and their origins together.
     fn operand(
         &self,
@@ -53,55 +53,61 @@ impl Inspector<'_> {
     pub(super) fn inputs(&mut self, site: Site, lanes: Lanes, values: &Registers) -> Vec<Operand> {
         let Instruction { op, inputs, .. } = site.instruction;
         let operands = site.instruction.operands();
-        let sheet = Sheet { warp: site.warp, lanes, values };
+        let warp_values = WarpValues { warp: site.warp, lanes, values };
         let address = match op.data_flow() {
             DataFlow::Multiply(mma) => {
                 let slots = mma.locations(inputs).map(|OperandLocation::Registers(slots)| slots);
-                return (0..3).map(|side| self.fragment(&sheet, side, mma.matrices()[side], slots[side])).collect();
+                return (0..3)
+                    .map(|side| self.fragment(&warp_values, side, mma.matrices()[side], slots[side]))
+                    .collect();
             }
             DataFlow::Copy(copy) => {
                 return vec![
-                    self.address(&sheet, "address", operands.address, copy.to),
-                    self.address(&sheet, "source", operands.source, copy.from),
+                    self.address(&warp_values, "address", operands.address, copy.to),
+                    self.address(&warp_values, "source", operands.source, copy.from),
                 ];
             }
             // The route has their addresses.
             DataFlow::Load(_, Packing::Matrices(_)) => return Vec::new(),
             DataFlow::Store(_, Packing::Matrices(_)) => {
-                return vec![self.registers(&sheet, "data", operands.data, None)];
+                return vec![self.registers(&warp_values, "data", operands.data, None)];
             }
             DataFlow::Load(address, _) | DataFlow::Store(address, _) => address,
             DataFlow::ReadModifyWrite(access, _) => access.address,
             DataFlow::None | DataFlow::Compute(_) | DataFlow::Exchange(_) | DataFlow::Permute(_) => {
                 let ty = types(op).map(|types| types[0]);
-                return if inputs.is_empty() { Vec::new() } else { vec![self.registers(&sheet, "inputs", inputs, ty)] };
+                return if inputs.is_empty() {
+                    Vec::new()
+                } else {
+                    vec![self.registers(&warp_values, "inputs", inputs, ty)]
+                };
             }
         };
-        let mut shown = vec![self.address(&sheet, "address", operands.address, address)];
+        let mut shown = vec![self.address(&warp_values, "address", operands.address, address)];
         if !operands.data.is_empty() {
-            let ty = self.type_at(&sheet, operands.address, address);
-            shown.push(self.registers(&sheet, "data", operands.data, ty));
+            let ty = self.type_at(&warp_values, operands.address, address);
+            shown.push(self.registers(&warp_values, "data", operands.data, ty));
         }
         shown
     }
 
     pub(super) fn outputs(&mut self, pc: Pc, warp: u32, lanes: Lanes, values: &Registers) -> Option<Operand> {
-        let (Instruction { op, outputs, .. }, sheet) =
-            (&self.shadow.domain.origins.program[pc], Sheet { warp, lanes, values });
+        let (Instruction { op, outputs, .. }, warp_values) =
+            (&self.shadow.domain.origins.program[pc], WarpValues { warp, lanes, values });
         match op {
-            Op::Mma(mma) => Some(self.fragment(&sheet, 3, mma.matrices()[3], outputs)),
+            Op::Mma(mma) => Some(self.fragment(&warp_values, 3, mma.matrices()[3], outputs)),
             _ if outputs.is_empty() => None,
             _ => Some(Operand {
                 loaded_at: Vec::new(),
-                ..self.registers(&sheet, "outputs", outputs, types(op).map(|types| types[1]))
+                ..self.registers(&warp_values, "outputs", outputs, types(op).map(|types| types[1]))
             }),
         }
     }
 
-    fn address(&self, sheet: &Sheet, name: &'static str, slots: &[Slot], address: Address) -> Operand {
+    fn address(&self, warp_values: &WarpValues, name: &'static str, slots: &[Slot], address: Address) -> Operand {
         let grid = self.shadow.domain.context.grid;
-        sheet.operand(name, vec![name.into()], |lane, _| {
-            let (space, at) = located(sheet, slots, address, lane);
+        warp_values.operand(name, vec![name.into()], |lane, _| {
+            let (space, at) = located(warp_values, slots, address, lane);
             let place = match space {
                 Space::Shared => format!("{}, bank {}", grid.shared_address(at as u32), at / 4 % 32),
                 Space::Global => grid.global_address(at).to_string(),
@@ -112,28 +118,30 @@ impl Inspector<'_> {
     }
 
     /// The type of the tensor that the first lane's address lies in.
-    fn type_at(&self, sheet: &Sheet, slots: &[Slot], address: Address) -> Option<Type> {
-        let (tensor_table, (_, at)) =
-            (&self.shadow.domain.context.tensor_table, located(sheet, slots, address, sheet.lanes.first()?));
+    fn type_at(&self, warp_values: &WarpValues, slots: &[Slot], address: Address) -> Option<Type> {
+        let (tensor_table, (_, at)) = (
+            &self.shadow.domain.context.tensor_table,
+            located(warp_values, slots, address, warp_values.lanes.first()?),
+        );
         tensor_table.infos[tensor_table.find(at)?.0].tensor.ty
     }
 
-    fn bytes(&mut self, sheet: &Sheet, slots: &[Slot]) -> Vec<Bytes> {
-        slots.iter().map(|&slot| self.shadow.domain.origins.bytes(sheet.warp, slot)).collect()
+    fn bytes(&mut self, warp_values: &WarpValues, slots: &[Slot]) -> Vec<Bytes> {
+        slots.iter().map(|&slot| self.shadow.domain.origins.bytes(warp_values.warp, slot)).collect()
     }
 
-    fn loaded_at(&self, sheet: &Sheet, slots: &[Slot]) -> Vec<crate::Location> {
+    fn loaded_at(&self, warp_values: &WarpValues, slots: &[Slot]) -> Vec<crate::Location> {
         let origins = &self.shadow.domain.origins;
         let via = origins
-            .held(sheet.warp, slots[0])
+            .held(warp_values.warp, slots[0])
             .via()
             .filter(|via| !matches!(origins.program[via.pc].op, Op::Compute(_)));
         via.map(|via| locations(origins.program, via.pc, None)).unwrap_or_default()
     }
 
     /// Registers of no fixed form. Without a type, their origins tell how wide their values are.
-    fn registers(&mut self, sheet: &Sheet, name: &'static str, slots: &[Slot], ty: Option<Type>) -> Operand {
-        let rows = self.bytes(sheet, slots);
+    fn registers(&mut self, warp_values: &WarpValues, name: &'static str, slots: &[Slot], ty: Option<Type>) -> Operand {
+        let rows = self.bytes(warp_values, slots);
         let (origins, letter) = (&self.shadow.domain.origins, if name == "outputs" { "d" } else { "r" });
         let own_type = |origin: Origin| match origin.place() {
             Place::Element { tensor } if !origin.marks().has(Marks::COMPUTED) => {
@@ -145,7 +153,7 @@ impl Inspector<'_> {
             _ => None,
         };
         let names = (0..slots.len()).map(|register| format!("{letter}{register}")).collect();
-        let operand = sheet.operand(name, names, |lane, register| {
+        let operand = warp_values.operand(name, names, |lane, register| {
             let word = &rows[register][lane];
             let differs = |a: usize, b: usize| word[a].bare() != word[b].bare();
             let width = if differs(0, 1) || differs(2, 3) {
@@ -161,7 +169,7 @@ impl Inspector<'_> {
                 None => (width, if word[width..].iter().all(|byte| byte.is_none()) { 1 } else { 4 / width }),
             };
             let bits = |part: usize| {
-                u64::from(sheet.values[slots[register]][lane]) >> (8 * width * part) & ((1 << (8 * width)) - 1)
+                u64::from(warp_values.values[slots[register]][lane]) >> (8 * width * part) & ((1 << (8 * width)) - 1)
             };
             let parts: Vec<_> = (0..count).map(|part| word[width * part]).collect();
             let value = |(part, &origin)| {
@@ -169,18 +177,24 @@ impl Inspector<'_> {
             };
             (parts.iter().enumerate().map(value).collect(), origins.describe(&parts).unwrap_or_default())
         });
-        Operand { loaded_at: self.loaded_at(sheet, slots), ..operand }
+        Operand { loaded_at: self.loaded_at(warp_values, slots), ..operand }
     }
 
-    fn fragment(&mut self, sheet: &Sheet, side: usize, matrix: &lanescope_isa::Matrix, slots: &[Slot]) -> Operand {
-        let (rows, bits) = (self.bytes(sheet, slots), matrix.ty.bits() as usize);
+    fn fragment(
+        &mut self,
+        warp_values: &WarpValues,
+        side: usize,
+        matrix: &lanescope_isa::Matrix,
+        slots: &[Slot],
+    ) -> Operand {
+        let (rows, bits) = (self.bytes(warp_values, slots), matrix.ty.bits() as usize);
         let (origins, each) = (&self.shadow.domain.origins, (32 / bits).max(1));
         let origin = |lane: usize, value: usize| top_byte(&rows, bits, (lane, value));
         let names = (0..matrix.values() / each).map(|register| MmaOperand::ALL[side].register_name(register)).collect();
-        let mut operand = sheet.operand(MmaOperand::ALL[side].name(), names, |lane, register| {
+        let mut operand = warp_values.operand(MmaOperand::ALL[side].name(), names, |lane, register| {
             let parts: Vec<_> = (0..each).map(|part| origin(lane, register * each + part)).collect();
             let value = |(part, &origin): (usize, &Origin)| {
-                let own = matrix.bits(sheet.values, slots, lane, register * each + part);
+                let own = matrix.bits(warp_values.values, slots, lane, register * each + part);
                 Value::new(own, bits as u32, Some(matrix.ty), origins.describe(&[origin]))
             };
             (parts.iter().enumerate().map(value).collect(), origins.describe(&parts).unwrap_or_default())
@@ -207,7 +221,7 @@ impl Inspector<'_> {
             columns: tops.iter().filter(|_| is_matrix).map(column).collect(),
             holders: holders.collect(),
         });
-        Operand { loaded_at: self.loaded_at(sheet, slots), ..operand }
+        Operand { loaded_at: self.loaded_at(warp_values, slots), ..operand }
     }
 
     /// Adds an access to shared memory to the stop, after it has been made.
@@ -250,8 +264,8 @@ fn holder(route: &Route, half: usize, stores: bool) -> Holder {
     Holder { lane: at / 2 % LANES, register: at / 2 / LANES, part: at % 2 }
 }
 
-fn located(sheet: &Sheet, slots: &[Slot], address: Address, lane: usize) -> (Space, u64) {
-    let at = sheet.values.pair(slots, lane).wrapping_add_signed(address.offset);
+fn located(warp_values: &WarpValues, slots: &[Slot], address: Address, lane: usize) -> (Space, u64) {
+    let at = warp_values.values.pair(slots, lane).wrapping_add_signed(address.offset);
     let space = if address.space == Space::Generic { Space::of(at) } else { address.space };
     (space, if space == Space::Global { at } else { at & u64::from(u32::MAX) })
 }
@@ -259,8 +273,8 @@ fn located(sheet: &Sheet, slots: &[Slot], address: Address, lane: usize) -> (Spa
 /// The types of a computation's inputs and its outputs.
 fn types(op: &Op) -> Option<[Type; 2]> {
     match op {
-        Op::Compute(compute) => match compute.passage {
-            Passage::Numbers(from, to, _) => Some([from, to]),
+        Op::Compute(compute) => match compute.value_flow {
+            ValueFlow::Numbers(from, to, _) => Some([from, to]),
             _ => None,
         },
         _ => None,

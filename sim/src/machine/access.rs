@@ -207,7 +207,7 @@ impl<O: Observer> RunningWarp<'_, O> {
     /// Records a read of memory that another thread may change.
     fn poll(&mut self, site: Site, address: u64) {
         self.warp.record_poll(site.pc, address);
-        if let Some(value) = self.grid.word_at(address) {
+        if let Some(value) = self.grid.aligned_u64_at(address) {
             self.warp.watch(site.pc, address, value);
         }
     }

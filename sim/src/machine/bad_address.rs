@@ -3,8 +3,8 @@
 use lanescope_isa::{Lanes, Space};
 
 use super::fault::Fault;
-use super::plain_name;
 use super::regions::{AddressSpaces, Addresses, Region, Request, permits};
+use super::source_name;
 use crate::detail::{BadAccess, Bounds, Detail, Memory, ViewShape};
 use crate::events::Site;
 
@@ -69,7 +69,7 @@ impl AddressSpaces<'_> {
             }
             (_, Some(variable)) if variable.name.starts_with("__local_depot") => Memory::LocalArray,
             (_, Some(variable)) if variable.bytes.is_some() => {
-                Memory::Variable { name: plain_name(&variable.name).into() }
+                Memory::Variable { name: source_name(&variable.name).into() }
             }
             (_, Some(_)) => Memory::DynamicShared,
             _ if region.space == Space::Param => Memory::Parameters,

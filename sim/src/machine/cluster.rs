@@ -203,7 +203,7 @@ impl<O: Observer> Cluster<O> {
     /// Whether a word that the cluster polls has changed since the cluster last read it.
     pub(crate) fn has_polled_word_changed(&self, grid: &Grid) -> bool {
         let mut polled_words = self.ready_warps().flat_map(|warp| &warp.polled_words);
-        polled_words.any(|word| grid.word_at(word.address) != Some(word.value))
+        polled_words.any(|word| grid.aligned_u64_at(word.address) != Some(word.value))
     }
 
     /// Whether the cluster has polled global memory, which something outside the launch may change.

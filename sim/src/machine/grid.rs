@@ -94,14 +94,14 @@ impl Grid<'_> {
     }
 
     /// The 8 aligned bytes around a global address, as far as its allocation has them.
-    pub(crate) fn word_at(&self, address: u64) -> Option<u64> {
+    pub(crate) fn aligned_u64_at(&self, address: u64) -> Option<u64> {
         let allocation = self.global.near(address)?;
         let words = allocation.words().get(address.checked_sub(allocation.origin())? as usize / 8 * 2..)?;
         Some(words.iter().take(2).rfold(0, |value, word| value << 32 | u64::from(word.get())))
     }
 
     /// Runs `work` on the same launch, and then undoes what it wrote.
-    pub(crate) fn try_out<T>(&self, work: impl FnOnce(&Grid) -> T) -> T {
+    pub(crate) fn run_and_undo<T>(&self, work: impl FnOnce(&Grid) -> T) -> T {
         let journal = Journal::new(self.global, true);
         let result = work(&Grid { journal: &journal, ..*self });
         journal.undo(self.global);
@@ -113,7 +113,7 @@ impl Grid<'_> {
         let words = self.parameters.words().as_chunks().0.iter();
         let pointers = (0..).step_by(8).zip(words).map(|(offset, [low, high])| Pointer {
             address: self.global.translate(u64::from(high.get()) << 32 | u64::from(low.get())),
-            is_written: self.program.written_through.as_ref().map(|offsets| offsets.contains(&offset)),
+            is_written: self.program.written_parameters.as_ref().map(|offsets| offsets.contains(&offset)),
         });
         pointers.filter(|pointer| self.global.near(pointer.address).is_some())
     }

@@ -25,5 +25,5 @@ pub(crate) use bounds::Bounds;
 pub(crate) use cluster::{Cluster, EndedCluster};
 pub(crate) use fault::Fault;
 pub(crate) use grid::Grid;
-pub(crate) use names::plain_name;
+pub(crate) use names::source_name;
 pub(crate) use printf::MAX_OUTPUT_BYTES;

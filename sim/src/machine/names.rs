@@ -43,7 +43,7 @@ impl Grid<'_> {
         let element = self.tensor_at(address).and_then(|tensor| tensor.element_at(address));
         element.unwrap_or_else(|| match self.global.near(address) {
             Some(buffer) => NamedAddress::Offset {
-                variable: plain_name(&buffer.name).into(),
+                variable: source_name(&buffer.name).into(),
                 offset: address.wrapping_sub(buffer.address),
             },
             None => NamedAddress::Unnamed { address },
@@ -59,7 +59,7 @@ impl Grid<'_> {
     pub(super) fn address_in_block(&self, address: u32) -> NamedAddress {
         match self.variable_in_block(address) {
             Some(variable) => NamedAddress::Offset {
-                variable: plain_name(&variable.name).into(),
+                variable: source_name(&variable.name).into(),
                 offset: (address - variable.address).into(),
             },
             None => NamedAddress::Unnamed { address: address.into() },
@@ -78,7 +78,7 @@ impl Grid<'_> {
 }
 
 /// The source's name of a variable inside a C++ function, which is mangled as `_ZZ…E4tile`.
-pub(crate) fn plain_name(name: &str) -> &str {
+pub(crate) fn source_name(name: &str) -> &str {
     let after_scope = |(at, _): (usize, &str)| {
         let rest = &name[at + 1..];
         let plain = rest.trim_start_matches(|c: char| c.is_ascii_digit());

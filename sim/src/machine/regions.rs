@@ -346,7 +346,7 @@ impl<'a> AddressSpaces<'a> {
                 }
             }
             if host.is_some() && request.reaches_host {
-                self.grid.journal.is_talking_to_host.store(true, Relaxed);
+                self.grid.journal.has_system_scope_access.store(true, Relaxed);
             }
             observer.access(site, &self.event(request, region.space, inside, addresses));
             if let Some(allocation) = region.allocation {

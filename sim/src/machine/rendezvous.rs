@@ -141,7 +141,7 @@ impl<O: Observer> RunningWarp<'_, O> {
         for path in &mut self.warp.paths.waiting {
             path.state = PathState::AtBarrier;
         }
-        let true_votes = (predicates.truth() & present).len();
+        let true_votes = (predicates.true_lanes() & present).len();
         let votes = present.len();
         Ok(Some(WarpAtBarrier {
             pc: path.pc,

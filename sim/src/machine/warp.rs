@@ -304,11 +304,11 @@ impl<'a, O: Observer> RunningWarp<'a, O> {
     }
 
     fn guard_lanes(&self, (slot, negated): (Slot, bool)) -> Lanes {
-        let truth = vectorized(
+        let true_lanes = vectorized(
             #[inline(always)]
-            || self.warp.registers[slot].truth(),
+            || self.warp.registers[slot].true_lanes(),
         );
-        if negated { !truth } else { truth }
+        if negated { !true_lanes } else { true_lanes }
     }
 
     fn wait(&mut self, path: Path, state: PathState) -> Execution<Option<Pause>> {

@@ -23,7 +23,7 @@ pub(crate) struct Journal {
     keeps_old_contents: bool,
     /// Whether an access of system scope has touched host memory, so that the kernel may be communicating with the
     /// host.
-    pub(crate) is_talking_to_host: AtomicBool,
+    pub(crate) has_system_scope_access: AtomicBool,
 }
 
 /// What a launch has done to one allocation. Offsets count from its first word.
@@ -78,7 +78,7 @@ impl WrittenPage {
 impl Journal {
     pub(crate) fn new(memory: &GlobalMemory, keeps_old_contents: bool) -> Self {
         let allocations = LazyTable::new(memory.table.allocations.len() + 1);
-        Self { allocations, keeps_old_contents, is_talking_to_host: AtomicBool::new(false) }
+        Self { allocations, keeps_old_contents, has_system_scope_access: AtomicBool::new(false) }
     }
 
     #[inline(always)]
@@ -176,7 +176,7 @@ impl Journal {
     }
 
     /// The runs of bytes in `addresses` that this launch has not written, as offsets from `addresses.start`.
-    pub(crate) fn skipped_runs(&self, allocation: &Allocation, addresses: Range<u64>) -> Vec<Range<usize>> {
+    pub(crate) fn runs_not_written(&self, allocation: &Allocation, addresses: Range<u64>) -> Vec<Range<usize>> {
         let entry = slot_of(allocation.address).and_then(|slot| self.allocations.get(slot));
         let [start, end] = [addresses.start, addresses.end].map(|address| (address - allocation.origin()) as usize);
         let mut skipped = Vec::new();
@@ -215,7 +215,7 @@ impl Journal {
     }
 
     /// Runs `work` on memory as it was before the launch, and then puts the launch's results back.
-    pub(crate) fn rewound<T>(&self, memory: &GlobalMemory, work: impl FnOnce() -> T) -> T {
+    pub(crate) fn with_old_contents<T>(&self, memory: &GlobalMemory, work: impl FnOnce() -> T) -> T {
         let results =
             self.pages(memory).map(|(allocation, page_index, _)| snapshot(page_words(allocation, page_index)));
         let results: Vec<_> = results.collect();

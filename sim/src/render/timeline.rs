@@ -61,7 +61,7 @@ impl Span {
     fn event(&self, ph: char, name: String, pid: u32, at: u64, extent: Extent) -> Event {
         let (line, ptx_line) = self.place.as_ref().map(|place| (place.short_name(), place.ptx_line)).unzip();
         let args = Arguments::Place { block: self.block, line, ptx_line };
-        Event { ph, name, pid, tid: FIRST_THREAD + self.seat, ts: microseconds(at), extent: Some(extent), args }
+        Event { ph, name, pid, tid: FIRST_THREAD + self.warp_slot, ts: microseconds(at), extent: Some(extent), args }
     }
 }
 
@@ -69,8 +69,8 @@ impl Span {
 const FIRST_THREAD: u32 = 100;
 
 impl Timeline {
-    fn seat_name(&self, seat: u32) -> String {
-        format!("slot {} warp {}", seat / self.block_warps, seat % self.block_warps)
+    fn seat_name(&self, warp_slot: u32) -> String {
+        format!("slot {} warp {}", warp_slot / self.block_warps, warp_slot % self.block_warps)
     }
 
     /// Adds it to the page's pictures as a chart, after those of hazards.
@@ -82,8 +82,11 @@ impl Timeline {
 
         let mut tracks = BTreeMap::new();
         let spans = self.warps.iter().map(|span| (span, false)).chain(self.copies.iter().map(|span| (span, true)));
-        for (Span { seat, name, place, cycles, .. }, is_copy) in spans.filter(|(span, _)| span.cycles.start < end) {
-            let track = tracks.entry(seat).or_insert_with(|| Track { name: self.seat_name(*seat), ..Track::default() });
+        for (Span { warp_slot, name, place, cycles, .. }, is_copy) in spans.filter(|(span, _)| span.cycles.start < end)
+        {
+            let track = tracks
+                .entry(warp_slot)
+                .or_insert_with(|| Track { name: self.seat_name(*warp_slot), ..Track::default() });
             let span =
                 exhibits::Span(cycles.start, cycles.end.min(end), (*name).into(), place.as_ref().map(|at| at.ptx_line));
             if is_copy { &mut track.copies } else { &mut track.spans }.push(span);
@@ -114,9 +117,10 @@ impl Timeline {
             args: Arguments::Name { name },
         };
         let groups = (PIPES..).zip(GROUPS).map(move |(pid, name)| title("process_name", pid, pid, name.into()));
-        let seats: BTreeSet<_> = self.warps.iter().map(|span| span.seat).collect();
-        let seats =
-            seats.into_iter().map(move |seat| title("thread_name", WARPS, FIRST_THREAD + seat, self.seat_name(seat)));
+        let seats: BTreeSet<_> = self.warps.iter().map(|span| span.warp_slot).collect();
+        let seats = seats
+            .into_iter()
+            .map(move |warp_slot| title("thread_name", WARPS, FIRST_THREAD + warp_slot, self.seat_name(warp_slot)));
         let counters = self.loads.iter().flat_map(|load| {
             (0..).zip(load.shares.iter().chain(&[0.0])).map(|(bin, share)| {
                 let (ts, args) =
@@ -133,7 +137,7 @@ impl Timeline {
                 tid: COPIES,
                 ..span.event(
                     ph,
-                    self.seat_name(span.seat),
+                    self.seat_name(span.warp_slot),
                     COPIES,
                     at,
                     Extent::End { cat: span.name, id2: Id { local: id } },

@@ -27,7 +27,7 @@ pub(crate) struct Exhibits {
 
 /// Which execution of which instruction a sample is.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub(crate) struct Occasion {
+pub(crate) struct Occurrence {
     pub(crate) ptx_line: u32,
     /// `block (0,0,0), warp 1`
     pub(crate) who: String,
@@ -39,7 +39,7 @@ pub(crate) struct Occasion {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub(crate) struct Request {
     #[serde(flatten)]
-    pub(crate) occasion: Occasion,
+    pub(crate) occurrence: Occurrence,
     /// Its position in [`Report::shared_lines`](crate::Report::shared_lines).
     pub(crate) line: usize,
     /// The bytes of each lane.
@@ -75,7 +75,7 @@ pub(crate) struct Layout {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub(crate) struct Product {
     #[serde(flatten)]
-    pub(crate) occasion: Occasion,
+    pub(crate) occurrence: Occurrence,
     /// A, B and C; or only D, if it shows where results are stored.
     pub(crate) operands: Vec<Operand>,
 }

@@ -23,7 +23,7 @@ pub struct Timeline {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Span {
     /// The warp's place in the multiprocessor. Those of one block lie together.
-    pub(crate) seat: u32,
+    pub(crate) warp_slot: u32,
     /// Counted on this multiprocessor.
     pub(crate) block: u32,
     pub(crate) name: &'static str,

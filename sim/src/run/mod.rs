@@ -5,11 +5,11 @@ mod report;
 use lanescope_isa::Kernel;
 
 use crate::checks::fragments::FragmentContext;
-use crate::checks::{Check, Draft, Subject, banks, coverage, footprint, fragments, races, unwritten};
+use crate::checks::{Check, Draft, Subject, banks, coverage, footprint, fragments, races, tap, unwritten};
 use crate::detail::{BadAccess, Memory};
 use crate::machine::Grid;
 use crate::report::Statements;
-use crate::{Detail, Error, Options, Report, schedule, tap, timing};
+use crate::{Detail, Error, Options, Report, schedule, timing};
 
 /// One type for several checks, so that the machine calls each of them directly.
 macro_rules! list {

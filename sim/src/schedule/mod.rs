@@ -139,7 +139,7 @@ impl<O: Observer> Run<'_, O> {
 
             let can_admit = admitted < clusters && resident_limit < max_resident;
             let is_stuck = !has_changed && !can_admit && running.iter().all(|cluster| cluster.repeats_itself());
-            let on_host = self.grid.journal.is_talking_to_host.load(Relaxed);
+            let on_host = self.grid.journal.has_system_scope_access.load(Relaxed);
             let may_wait_for_memory = (is_stuck || all_poll && idle_epochs >= WAITING_EPOCHS)
                 && running.iter().any(|cluster| cluster.watches_global());
             let may_wait_for_host = on_host && epoch >= HOST_EPOCHS && !running.is_empty();

@@ -69,7 +69,7 @@ impl TimelineRecorder {
         let mut locate =
             |pc: Pc| known_locations.entry(pc).or_insert_with(|| locations(program, pc, None).pop()).clone();
         let mut resolve = |span: &RecordedSpan| Span {
-            seat: span.slot.index as u32,
+            warp_slot: span.slot.index as u32,
             block: span.slot.block as u32,
             name: span.name,
             place: span.pc.and_then(&mut locate),

@@ -9,7 +9,7 @@ use lanescope_sim::{Device, Gpu, demangled};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut ptx = files::Ptx { path: "kernel.ptx".into(), text: files::decode(bytes).into() };
-    lanescope_isa::essence(&ptx.text).for_each(drop);
+    lanescope_isa::significant_tokens(&ptx.text).for_each(drop);
     lanescope_isa::with_explicit_rounding(&ptx.text);
     let mut device = Device::with_limits(&Gpu::SM_90, limits::limits());
     let Ok(module) = ptx.load(&mut device, limits::limits(), None) else { return };

@@ -311,7 +311,7 @@ fn argument(value: &Value, buffers: &Addresses) -> Result<Argument, String> {
     Ok(match value {
         Value::String(name) => Argument::Address(address_of(name, buffers)?),
         Value::Integer(n) => Argument::Integer((*n).into()),
-        Value::Boolean(truth) => Argument::Integer((*truth).into()),
+        Value::Boolean(true_lanes) => Argument::Integer((*true_lanes).into()),
         Value::Float(x) => Argument::Float(*x),
         Value::Table(table) => {
             Argument::Bytes(table.clone().try_into::<StructSpec>().map_err(|error| error.to_string())?.encode(buffers)?)

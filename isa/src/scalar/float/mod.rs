@@ -79,7 +79,7 @@ pub(crate) fn decode(decoder: &mut Decoder) -> Result<()> {
             Extreme {
                 max: decoder.opcode == "max",
                 nan: decoder.flag("NaN"),
-                xor_sign: decoder.flag("xorsign") && decoder.flag("abs"),
+                xor_sign: decoder.flag("xorsign") && decoder.require_flag("abs").map(|()| true)?,
             },
             2,
         ),

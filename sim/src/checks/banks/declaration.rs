@@ -5,7 +5,7 @@ use std::ops::Range;
 use lanescope_isa::{Pc, Space};
 
 use crate::SourceReader;
-use crate::machine::{Grid, plain_name};
+use crate::machine::{Grid, source_name};
 
 /// The most levels of brackets and of constants that are defined by other constants.
 const MAX_DEPTH: u32 = 5;
@@ -30,7 +30,7 @@ pub(super) fn find(grid: &Grid, sources: SourceReader, pc: Pc, addresses: Range<
     let at = grid.program.source_lines(grid.program[pc].origin).last()?;
     let text = sources(at.file)?;
     let lines: Vec<_> = text.lines().take(at.line as usize).collect();
-    let name = plain_name(&variable.name);
+    let name = source_name(&variable.name);
     let line = lines.iter().rev().filter(|line| line.contains("__shared__")).find_map(|line| after_word(line, name))?;
 
     let mut rest = line;

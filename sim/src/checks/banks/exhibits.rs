@@ -8,7 +8,7 @@ use super::WorstSample;
 use super::advice::{BANK_ROW_BYTES, RegionPlan};
 use crate::machine::Grid;
 use crate::render::counted;
-use crate::report::exhibits::{Exhibits, Layout, Occasion, Request, Tile};
+use crate::report::exhibits::{Exhibits, Layout, Occurrence, Request, Tile};
 use crate::swizzle::Relayout;
 
 const MAX_LINES: usize = 64;
@@ -43,7 +43,7 @@ pub(super) fn add(grid: &Grid, lines: Vec<Line>, exhibits: &mut Exhibits) {
             };
             let changes = plan.into_iter().flat_map(|plan| &plan.relayouts).copied().map(Some);
             exhibits.requests.push(Request {
-                occasion: Occasion {
+                occurrence: Occurrence {
                     ptx_line: grid.program[pc].origin.line.0,
                     who: grid.warp_id(*cluster, *warp).to_string(),
                     finding,

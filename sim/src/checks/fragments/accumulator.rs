@@ -10,7 +10,7 @@ use super::excuses::Reason;
 use super::product::Product;
 use super::terms::has_other_inner;
 use crate::checks::fragments::origins::{
-    Content, ExecutedMma, Held, Marks, Operand, Origin, Place, Point, Points, Reading, Sum, Term, results,
+    Content, ExecutedMma, Marks, Operand, Origin, Place, Point, Points, Reading, RegisterOrigins, Sum, Term, results,
 };
 use crate::events::Site;
 
@@ -77,7 +77,7 @@ impl Fragments<'_> {
     fn deliver(&mut self, site: Site, sum: Sum) {
         let sum = Arc::new(sum);
         for (register, &slot) in site.instruction.outputs.iter().enumerate() {
-            self.origins.set(site.warp, slot, Lanes::ALL, Held::new(Content::Result(sum.clone(), register)));
+            self.origins.set(site.warp, slot, Lanes::ALL, RegisterOrigins::new(Content::Result(sum.clone(), register)));
         }
     }
 
@@ -86,7 +86,7 @@ impl Fragments<'_> {
         if let Some((sum, marks)) = self.whole_sum(site.warp, matrix, slots) {
             return Start { sum: Some(sum.clone()), rearranged: None, marks, suspicions: sum.suspicions.clone() };
         }
-        if registers.all(Held::is_nothing) {
+        if registers.all(RegisterOrigins::is_nothing) {
             return Start::default();
         }
         let (rows, bits) = (slots.iter().map(|&slot| self.origins.bytes(site.warp, slot)), matrix.ty.bits() as usize);
@@ -116,9 +116,13 @@ impl Fragments<'_> {
         (0..2).for_each(|_| self.skip(site.pc, Reason::Zeros));
         let outputs = &site.instruction.outputs;
         let kept = |&slot: &Slot| {
-            if slots.len() == outputs.len() { self.origins.held(site.warp, slot).clone() } else { Held::default() }
+            if slots.len() == outputs.len() {
+                self.origins.held(site.warp, slot).clone()
+            } else {
+                RegisterOrigins::default()
+            }
         };
-        let registers: SmallVec<[Held; 8]> = slots.iter().map(kept).collect();
+        let registers: SmallVec<[RegisterOrigins; 8]> = slots.iter().map(kept).collect();
         for (position, &slot) in outputs.iter().enumerate() {
             self.origins.set(site.warp, slot, Lanes::ALL, registers.get(position).cloned().unwrap_or_default());
         }

@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Fragments;
 use super::causes::Cause;
 use super::product::Product;
-use crate::checks::fragments::origins::{Point, Points, Via};
+use crate::checks::fragments::origins::{LastLoad, Point, Points};
 use crate::swizzle::Swizzle;
 
 /// The register and the byte at which a lane's value starts.
@@ -18,7 +18,7 @@ pub(super) fn position(matrix: &Matrix, value: usize) -> (usize, usize) {
 }
 
 impl Fragments<'_> {
-    pub(super) fn via(&self, product: &Product, side: usize, register: usize) -> Option<Via> {
+    pub(super) fn via(&self, product: &Product, side: usize, register: usize) -> Option<LastLoad> {
         self.origins.held(product.site.warp, product.slots[side][register]).via()
     }
 

@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 
 use super::Fragments;
 use super::product::{Product, compare};
-use super::verdicts::Breach;
+use super::rulings::Violation;
 use crate::checks::fragments::origins::{ABSENT, Axis, Operand, Point, Points};
 use crate::shadow::routed;
 use crate::swizzle::Swizzle;
@@ -65,35 +65,35 @@ fn live_slots(operand: &Operand) -> usize {
 }
 
 impl Fragments<'_> {
-    pub(super) fn diagnose(&mut self, product: &Product, breach: Breach) -> Diagnosis {
+    pub(super) fn diagnose(&mut self, product: &Product, violation: Violation) -> Diagnosis {
         let ks = |side: usize| {
             product.operands[side].reading.iter().flat_map(|reading| &reading.ks).filter(|&&k| k != ABSENT)
         };
-        let sides = match breach {
-            Breach::Mixed(side) => vec![side],
-            Breach::Moved(side) | Breach::Transposed(side) => return Diagnosis { side, ..Diagnosis::default() },
+        let sides = match violation {
+            Violation::Mixed(side) => vec![side],
+            Violation::Moved(side) | Violation::Transposed(side) => return Diagnosis { side, ..Diagnosis::default() },
             // The likelier culprit first: the one whose k is out of order, or else ahead.
-            Breach::Order if ks(0).is_sorted() => vec![1, 0],
-            Breach::Offset if ks(1).next() > ks(0).next() => vec![1, 0],
-            Breach::Order | Breach::Offset => vec![0, 1],
+            Violation::Order if ks(0).is_sorted() => vec![1, 0],
+            Violation::Offset if ks(1).next() > ks(0).next() => vec![1, 0],
+            Violation::Order | Violation::Offset => vec![0, 1],
             _ => {
                 return Diagnosis { addresses: self.addresses(product, 0, &Points::default()), ..Diagnosis::default() };
             }
         };
         let mut diagnoses = Vec::new();
-        for &side in sides.iter().filter(|_| breach != Breach::Offset) {
+        for &side in sides.iter().filter(|_| violation != Violation::Offset) {
             if let Some(repair) = self.repair(product, side) {
                 return repair;
             }
         }
-        if let (Breach::Mixed(side), Some(cause)) = (breach, self.wrong_stride(product, sides[0])) {
-            diagnoses.extend(self.candidates(product, side, breach).pop().map(|needs| {
+        if let (Violation::Mixed(side), Some(cause)) = (violation, self.wrong_stride(product, sides[0])) {
+            diagnoses.extend(self.candidates(product, side, violation).pop().map(|needs| {
                 let addresses = self.addresses(product, side, &Points::default());
                 Diagnosis { side, needs: Some(needs), cause: Some(cause), addresses, is_tentative: false }
             }));
         }
         for &side in &sides {
-            for needs in self.candidates(product, side, breach) {
+            for needs in self.candidates(product, side, violation) {
                 let addresses = self.addresses(product, side, &needs);
                 let cause = self.misaddressing(product, side, &addresses);
                 diagnoses.push(Diagnosis { side, needs: Some(needs), cause, addresses, is_tentative: false });
@@ -205,7 +205,7 @@ impl Fragments<'_> {
     }
 
     /// What the operand may be meant to hold: the other's k, in its own rows as best they can be made out.
-    fn candidates(&self, product: &Product, side: usize, breach: Breach) -> Vec<Points> {
+    fn candidates(&self, product: &Product, side: usize, violation: Violation) -> Vec<Points> {
         let (own, other, tensor_table) =
             (&product.operands[side], &product.operands[1 - side], &self.context.tensor_table);
         let Some(axis) = self.k_axis(own, other) else { return Vec::new() };
@@ -216,7 +216,7 @@ impl Fragments<'_> {
                 Some(other) => {
                     let earlier =
                         product.term().zip(product.start.sum.as_ref()).map(|(term, sum)| sum.terms[term].frame.offset);
-                    let offset = match earlier.filter(|_| breach == Breach::Offset) {
+                    let offset = match earlier.filter(|_| violation == Violation::Offset) {
                         Some(offset) => [-offset, offset][side],
                         None if other.factor.extent == axis.extent as i64 => 0,
                         None => axis.of(tops[first]) - other.ks[first],

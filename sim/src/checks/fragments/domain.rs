@@ -22,8 +22,8 @@ impl Domain for Fragments<'_> {
         for (key, count) in cluster.unchecked {
             *self.unchecked.entry(key).or_default() += count;
         }
-        self.verdicts.absorb(cluster.verdicts);
-        self.outputs.absorb(cluster.outputs, self.context, &mut self.verdicts);
+        self.rulings.absorb(cluster.rulings);
+        self.outputs.absorb(cluster.outputs, self.context, &mut self.rulings);
     }
 
     fn start(&mut self, _: u64) -> bool {
@@ -113,7 +113,7 @@ impl Domain for Fragments<'_> {
 
     fn print(&mut self, site: Site, lane: usize) {
         for origin in self.origins.stack(site.warp, lane) {
-            self.verdicts.confirm(origin.marks());
+            self.rulings.confirm(origin.marks());
         }
     }
 

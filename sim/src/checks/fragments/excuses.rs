@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 use super::Fragments;
 use super::causes::{Cause, Diagnosis};
 use super::product::{Product, are_alike};
-use super::verdicts::Breach;
+use super::rulings::Violation;
 use crate::checks::fragments::origins::{ABSENT, Loss, Marks, Operand, Point, Points, TensorTable, halves};
 
 /// Why an operand was not checked.
@@ -147,7 +147,7 @@ impl Fragments<'_> {
     pub(super) fn excuse(
         &self,
         product: &Product,
-        breach: Breach,
+        violation: Violation,
         diagnosis: &Diagnosis,
     ) -> Option<(Reason, Option<usize>)> {
         let (tensor_table, operands) = (&self.context.tensor_table, &product.operands);
@@ -166,15 +166,15 @@ impl Fragments<'_> {
         if is_slip_of_lanes && self.context.grid.program.language == Language::Triton {
             return Some((Reason::Window, Some(diagnosis.side)));
         }
-        match breach {
-            Breach::Mixed(side) if is_prepacked(side) => {
+        match violation {
+            Violation::Mixed(side) if is_prepacked(side) => {
                 let overlaps = distinct(operands[side].grid().known()) < operands[side].grid().known().count();
                 Some((if overlaps { Reason::Window } else { Reason::Prepacked }, Some(side)))
             }
-            Breach::Mixed(_) if matches!(diagnosis.cause, Some(Cause::Stride(..))) => None,
-            Breach::Mixed(side) if is_declared(side) => None,
-            Breach::Mixed(side) => self.excuse_mixed(product, side, is_explained).map(|reason| (reason, Some(side))),
-            Breach::Order => {
+            Violation::Mixed(_) if matches!(diagnosis.cause, Some(Cause::Stride(..))) => None,
+            Violation::Mixed(side) if is_declared(side) => None,
+            Violation::Mixed(side) => self.excuse_mixed(product, side, is_explained).map(|reason| (reason, Some(side))),
+            Violation::Order => {
                 // Integer weights are interleaved so that they are quick to convert.
                 let is_widened = |side: usize| {
                     let bytes =

@@ -11,15 +11,15 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::addresses::position;
 use super::causes::Diagnosis;
 use super::product::Product;
+use super::rulings::Violation;
 use super::stores::Tile;
-use super::verdicts::Breach;
 use super::{FragmentContext, Fragments};
 use crate::Finding;
 use crate::checks::fragments::origins::{Origin, Point, TensorTable, results, top_byte};
 use crate::detail::MmaOperand;
 use crate::events::Site;
 use crate::render::counted;
-use crate::report::exhibits::{self, Cell, Exhibits, Fault, Occasion, Operand, Shared};
+use crate::report::exhibits::{self, Cell, Exhibits, Fault, Occurrence, Operand, Shared};
 use crate::report::locations;
 
 /// The source lines with an `mma` have equal shares of these, and one sample each at least.
@@ -137,7 +137,10 @@ pub(super) fn stored(
     }
     let (ptx_line, who) =
         (grid.program[tile.exit.store].origin.line.0, grid.warp_id(tile.exit.cluster, tile.exit.warp).to_string());
-    Some(Box::new(exhibits::Product { occasion: Occasion { ptx_line, who, finding: None }, operands: vec![operand] }))
+    Some(Box::new(exhibits::Product {
+        occurrence: Occurrence { ptx_line, who, finding: None },
+        operands: vec![operand],
+    }))
 }
 
 impl Fragments<'_> {
@@ -173,7 +176,7 @@ impl Fragments<'_> {
             cell.target = point.map(|point| self.context.tensor_table.name(&[point], frame.form.blank()));
         }
         let (ptx_line, who) = (site.instruction.origin.line.0, grid.warp_id(site.cluster, site.warp).to_string());
-        exhibits::Product { occasion: Occasion { ptx_line, who, finding: None }, operands }
+        exhibits::Product { occurrence: Occurrence { ptx_line, who, finding: None }, operands }
     }
 
     /// Gives the wrong cells their faults. `is_wrong` is of the elements of the operand that is to blame.
@@ -181,11 +184,11 @@ impl Fragments<'_> {
         &self,
         picture: &mut exhibits::Product,
         product: &Product,
-        breach: Breach,
+        violation: Violation,
         Diagnosis { side, needs, addresses, .. }: &Diagnosis,
         is_wrong: impl Fn(usize) -> bool,
     ) {
-        if let Breach::Moved(_) = breach {
+        if let Violation::Moved(_) = violation {
             for cell in picture.operands[2].cells.iter_mut().filter(|cell| cell.at.is_some()) {
                 let needs = cell.target.clone().filter(|target| Some(target) != cell.holds.as_ref());
                 cell.fault = needs.is_some().then_some(Fault { needs, found_at: None });

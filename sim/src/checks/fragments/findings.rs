@@ -8,7 +8,7 @@ use super::addresses::position;
 use super::causes::{Cause, Diagnosis};
 use super::origins::{Point, Points, Ranges, TensorTable, halves};
 use super::product::Product;
-use super::verdicts::{Breach, PendingFinding};
+use super::rulings::{PendingFinding, Violation};
 use crate::detail::{
     DataPathStep, InstructionAt, MmaOperand, OperandSymptom, RegisterRow, RegisterTable, Role, RowTitle, WrongOperand,
 };
@@ -32,7 +32,7 @@ impl Fragments<'_> {
     pub(super) fn pending_finding(
         &mut self,
         product: &Product,
-        breach: Breach,
+        violation: Violation,
         diagnosis: &Diagnosis,
     ) -> PendingFinding {
         let mut picture = self.context.quota.is_some().then(|| Box::new(self.picture(product)));
@@ -44,7 +44,7 @@ impl Fragments<'_> {
         let repeated = self.repeated_k(product);
         let is_wrong = |element: usize| match (&diagnosis.needs, &operand.reading) {
             (Some(needs), _) => needs.points[element] != 0 && needs.points[element] != operand.grid().points[element],
-            (None, Some(reading)) if breach == Breach::Twice => {
+            (None, Some(reading)) if violation == Violation::Twice => {
                 let shift = if product.frame(0).form.leader() == 0 { 0 } else { product.k(0).0 };
                 let k = reading.ks[element % matrix.columns].saturating_add(shift);
                 repeated.pieces().iter().any(|piece| piece.contains(&k))
@@ -52,7 +52,7 @@ impl Fragments<'_> {
             _ => operand.grid().points[element] != 0,
         };
         if let Some(picture) = &mut picture {
-            self.mark(picture, product, breach, diagnosis, is_wrong);
+            self.mark(picture, product, violation, diagnosis, is_wrong);
         }
         // The example is the first wrong value of the first lane that has one.
         let mut values = (0..LANES).flat_map(|lane| (0..matrix.values()).map(move |value| (lane, value)));
@@ -60,7 +60,7 @@ impl Fragments<'_> {
         let element = matrix.element(lane, value);
         let [given, wanted] = diagnosis.addresses.get(element).copied().unwrap_or_default();
 
-        let is_of_accumulator = matches!(breach, Breach::Moved(_));
+        let is_of_accumulator = matches!(violation, Violation::Moved(_));
         let needed = diagnosis.needs.as_ref().zip(wanted).map(|(needs, address)| {
             (self.context.tensor_table.name(&[needs.points[element]], operand.blank()), grid.shared_address(address))
         });
@@ -68,19 +68,19 @@ impl Fragments<'_> {
             operand: MmaOperand::ALL[side],
             tensors: self.tensor_names(operand.grid().example()),
             other_tensors: self.tensor_names(product.operands[1 - side].grid().example()),
-            symptom: self.symptom(product, breach, diagnosis),
+            symptom: self.symptom(product, violation, diagnosis),
             tables: if is_of_accumulator {
                 vec![self.accumulator_table(product)]
             } else {
-                self.operand_tables(product, breach, diagnosis, lane)
+                self.operand_tables(product, violation, diagnosis, lane)
             },
             data_path: if is_of_accumulator { Vec::new() } else { self.data_path(product, side, (lane, value), given) },
             needed,
             may_mean_transpose: diagnosis.is_tentative,
-            fixes: self.fixes(product, breach, diagnosis),
+            fixes: self.fixes(product, violation, diagnosis),
         });
         let site = product.site;
-        let further = self.further_places(product, breach, side, position(matrix, value).0, given);
+        let further = self.further_places(product, violation, side, position(matrix, value).0, given);
         let locations =
             finding_locations(grid.program, vec![(site.pc, grid.warp_role(site.cluster, site.warp))], further);
         PendingFinding {
@@ -103,7 +103,7 @@ impl Fragments<'_> {
     fn further_places(
         &self,
         product: &Product,
-        breach: Breach,
+        violation: Violation,
         side: usize,
         register: usize,
         address: Option<u32>,
@@ -114,7 +114,7 @@ impl Fragments<'_> {
             let is_packed = matches!(self.origins.program[pc].op, Op::Compute(_));
             Some((pc, if is_packed { Role::OperandPacking { operand } } else { Role::OperandLoad { operand } }))
         };
-        let is_of_accumulator = matches!(breach, Breach::Moved(_));
+        let is_of_accumulator = matches!(violation, Violation::Moved(_));
         let accumulator = product.start.sum.as_ref().filter(|_| is_of_accumulator);
         let writer = address.and_then(|address| self.origins.shared.writer(address)).filter(|_| !is_of_accumulator);
         let places = [
@@ -122,7 +122,7 @@ impl Fragments<'_> {
             load(side, register),
             product.operands[side].sum.as_ref().map(|sum| (sum.pc, Role::OperandProduct)),
             writer.map(|writer| (writer.pc, Role::OperandWrite)),
-            load(1 - side, 0).filter(|_| !matches!(breach, Breach::Mixed(_) | Breach::Moved(_))),
+            load(1 - side, 0).filter(|_| !matches!(violation, Violation::Mixed(_) | Violation::Moved(_))),
         ];
         places.into_iter().flatten().collect()
     }
@@ -134,20 +134,20 @@ impl Fragments<'_> {
         old.map(|old| old.common(&new)).filter(|common| !common.pieces().is_empty()).unwrap_or(new)
     }
 
-    fn symptom(&self, product: &Product, breach: Breach, diagnosis: &Diagnosis) -> OperandSymptom {
+    fn symptom(&self, product: &Product, violation: Violation, diagnosis: &Diagnosis) -> OperandSymptom {
         let k = |side: usize| {
             product.operands[side].reading.as_ref().map(|reading| reading.k.0.pieces().to_vec()).unwrap_or_default()
         };
-        match (breach, &diagnosis.cause) {
+        match (violation, &diagnosis.cause) {
             (_, Some(Cause::Transposed)) => OperandSymptom::TransposedBlocks,
             (_, Some(Cause::Exchanged { .. } | Cause::RowAddresses(..))) => OperandSymptom::Misplaced,
-            (Breach::Mixed(_), _) => OperandSymptom::WrongElements,
-            (Breach::Order, _) => OperandSymptom::OrdersDiffer,
-            (Breach::Offset, _) => {
+            (Violation::Mixed(_), _) => OperandSymptom::WrongElements,
+            (Violation::Order, _) => OperandSymptom::OrdersDiffer,
+            (Violation::Offset, _) => {
                 OperandSymptom::RangesDiffer { k: k(diagnosis.side), other_k: k(1 - diagnosis.side) }
             }
-            (Breach::Transposed(_), _) => OperandSymptom::TransposedTiles,
-            (Breach::Moved(_), _) => OperandSymptom::WrongAccumulator,
+            (Violation::Transposed(_), _) => OperandSymptom::TransposedTiles,
+            (Violation::Moved(_), _) => OperandSymptom::WrongAccumulator,
             _ => OperandSymptom::RepeatedK { k: self.repeated_k(product).pieces().to_vec() },
         }
     }
@@ -155,7 +155,7 @@ impl Fragments<'_> {
     fn operand_tables(
         &self,
         product: &Product,
-        breach: Breach,
+        violation: Violation,
         diagnosis: &Diagnosis,
         lane: usize,
     ) -> Vec<RegisterTable> {
@@ -168,7 +168,7 @@ impl Fragments<'_> {
         let needed = diagnosis.needs.as_ref().map(|needs| row(RowTitle::Needed, side, needs));
         let mut tables =
             vec![RegisterTable { operand: MmaOperand::ALL[side], rows: [held].into_iter().chain(needed).collect() }];
-        if matches!(breach, Breach::Order | Breach::Offset | Breach::Transposed(_)) {
+        if matches!(violation, Violation::Order | Violation::Offset | Violation::Transposed(_)) {
             let rows = vec![row(RowTitle::OtherOperand, 1 - side, product.operands[1 - side].grid())];
             tables.push(RegisterTable { operand: MmaOperand::ALL[1 - side], rows });
         }

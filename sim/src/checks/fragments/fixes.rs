@@ -6,11 +6,11 @@ use super::Fragments;
 use super::causes::{Cause, Diagnosis};
 use super::origins::halves;
 use super::product::Product;
-use super::verdicts::Breach;
+use super::rulings::Violation;
 use crate::detail::OperandFix;
 
 impl Fragments<'_> {
-    pub(super) fn fixes(&self, product: &Product, breach: Breach, diagnosis: &Diagnosis) -> Vec<OperandFix> {
+    pub(super) fn fixes(&self, product: &Product, violation: Violation, diagnosis: &Diagnosis) -> Vec<OperandFix> {
         let side = diagnosis.side;
         let operand = &product.operands[side];
         let matrix = product.mma.matrices()[side];
@@ -26,11 +26,11 @@ impl Fragments<'_> {
             _ => OperandFix::TransposeBlocks,
         };
         let Some(cause) = diagnosis.cause.clone() else {
-            return vec![match breach {
-                Breach::Moved(_) => OperandFix::SeparateAccumulators,
-                Breach::Twice => OperandFix::StepThroughKOnce,
-                Breach::Offset => OperandFix::MatchTilesOfK,
-                Breach::Transposed(_) => OperandFix::TransposeTiles,
+            return vec![match violation {
+                Violation::Moved(_) => OperandFix::SeparateAccumulators,
+                Violation::Twice => OperandFix::StepThroughKOnce,
+                Violation::Offset => OperandFix::MatchTilesOfK,
+                Violation::Transposed(_) => OperandFix::TransposeTiles,
                 _ if operand.sum.is_some() && vias[0].is_none_or(|via| via.shared.is_none()) => {
                     OperandFix::RepackValues
                 }

@@ -105,9 +105,9 @@ impl Intent {
             failure.get_or_insert((products.first().copied(), ProductDifference::Unwritten(computed.clone())));
         }
         let Some((stored, difference)) = failure else {
-            let verdict =
+            let ruling =
                 if is_open { "could not be checked: not all of it was traced to one product" } else { "holds" };
-            return report.notes.push(format!("the intent `{}` {verdict}", self.text));
+            return report.notes.push(format!("the intent `{}` {ruling}", self.text));
         };
         let detail = Detail::WrongProduct(WrongProduct {
             tensor: name.clone(),

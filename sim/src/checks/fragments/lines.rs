@@ -4,8 +4,8 @@ use lanescope_isa::Pc;
 use lanescope_isa::op::Op;
 use rustc_hash::FxHashMap;
 
-use super::stores::{Exit, Tile};
-use super::verdicts::{Breach, PendingFinding, Verdicts};
+use super::rulings::{PendingFinding, Rulings, Violation};
+use super::stores::{StoreSite, Tile};
 use super::{FragmentContext, exhibits};
 use crate::checks::fragments::origins::{Axis, Origin, Point};
 use crate::detail::{Detail, MmaOperand, Role, StoreSymptom, VectorStore, WrongStore};
@@ -22,11 +22,11 @@ struct Line {
 
 /// Where a line went.
 #[derive(Clone, Copy, Debug)]
-struct Spot {
+struct Destination {
     place: Point,
     axis: Axis,
     blank: u64,
-    exit: Exit,
+    exit: StoreSite,
     mma: Pc,
     load: Option<Pc>,
     /// Its position among the lines of its `mma`.
@@ -34,7 +34,7 @@ struct Spot {
 }
 
 #[derive(Default)]
-pub(super) struct Lines(FxHashMap<Line, Spot>);
+pub(super) struct Lines(FxHashMap<Line, Destination>);
 
 impl Lines {
     /// `places` has the first place of each line on that side, which differ in `axes`.
@@ -44,7 +44,7 @@ impl Lines {
         tile: &Tile,
         side: usize,
         (places, axes): (&[Point], Point),
-        verdicts: &mut Verdicts,
+        rulings: &mut Rulings,
     ) {
         let (tensor_table, frame) = (&context.tensor_table, tile.sum.frame());
         let mut axes = tensor_table.axes_in(tile.places.example(), axes);
@@ -55,9 +55,10 @@ impl Lines {
             let Some(line) = frame.line(side, index) else { continue };
             // A longer axis has room for copies.
             if tensor_table.axes_in(line.0.into(), (!blank).into()).any(|own| own.extent == axis.extent) {
-                let spot = Spot { place, axis, blank, exit: tile.exit, mma: frame.pc, load: frame.loads[side], index };
+                let spot =
+                    Destination { place, axis, blank, exit: tile.exit, mma: frame.pc, load: frame.loads[side], index };
                 let line = Line { tensor: tile.tensor, side, line, context: (other, frame.offset) };
-                self.place(context, line, spot, Some(tile), verdicts);
+                self.place(context, line, spot, Some(tile), rulings);
             }
         }
     }
@@ -67,9 +68,9 @@ impl Lines {
         &mut self,
         context: &FragmentContext,
         line: Line,
-        spot: Spot,
+        spot: Destination,
         tile: Option<&Tile>,
-        verdicts: &mut Verdicts,
+        rulings: &mut Rulings,
     ) {
         let known = *self.0.entry(line).or_insert(spot);
         if known.axis != spot.axis || (known.place ^ spot.place) & spot.axis.mask != 0 {
@@ -77,24 +78,28 @@ impl Lines {
                 let index = |element: usize| [element / tile.places.columns, element % tile.places.columns][line.side];
                 exhibits::stored(context, tile, |element| (index(element) == spot.index).then_some(None))
             };
-            let key = spot.exit.key(context, Breach::Repeated, line.tensor);
-            verdicts.convict(key, || PendingFinding {
+            let key = spot.exit.key(context, Violation::Repeated, line.tensor);
+            rulings.add_certain(key, || PendingFinding {
                 picture: tile.and_then(picture),
                 ..two_places(context, line, [known, spot])
             });
         }
     }
 
-    pub(super) fn absorb(&mut self, cluster: Self, context: &FragmentContext, verdicts: &mut Verdicts) {
-        cluster.0.into_iter().for_each(|(line, spot)| self.place(context, line, spot, None, verdicts));
+    pub(super) fn absorb(&mut self, cluster: Self, context: &FragmentContext, rulings: &mut Rulings) {
+        cluster.0.into_iter().for_each(|(line, spot)| self.place(context, line, spot, None, rulings));
     }
 }
 
-fn two_places(context: &FragmentContext, Line { tensor, side, line, .. }: Line, spots: [Spot; 2]) -> PendingFinding {
+fn two_places(
+    context: &FragmentContext,
+    Line { tensor, side, line, .. }: Line,
+    spots: [Destination; 2],
+) -> PendingFinding {
     let FragmentContext { grid, tensor_table, .. } = context;
     let [first, second] = spots;
     let operand = MmaOperand::ALL[side];
-    let store = |spot: Spot| VectorStore {
+    let store = |spot: Destination| VectorStore {
         block: grid.warp_id(spot.exit.cluster, spot.exit.warp).block,
         index: spot.index,
         elements: tensor_table.name(&[spot.place], tensor_table.widen(spot.place, !spot.axis.mask)),

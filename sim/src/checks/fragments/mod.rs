@@ -24,10 +24,10 @@ mod lines;
 pub(crate) mod origins;
 mod outputs;
 mod product;
+mod rulings;
 pub(crate) mod shapes;
 mod stores;
 mod terms;
-mod verdicts;
 
 use std::collections::BTreeMap;
 
@@ -40,8 +40,8 @@ use self::exhibits::{Quota, Samples};
 use self::intent::Intent;
 use self::outputs::Outputs;
 use self::product::Recent;
+use self::rulings::{Rulings, Violation};
 use self::stores::Tiles;
-use self::verdicts::{Breach, Verdicts};
 use crate::checks::fragments::origins::{Origins, TensorTable};
 use crate::checks::{Check, Draft, Subject};
 use crate::machine::Grid;
@@ -65,7 +65,7 @@ pub(crate) struct Fragments<'a> {
     pub(crate) context: &'a FragmentContext<'a>,
     pub(crate) origins: Origins<'a>,
     recent: Recent,
-    verdicts: Verdicts,
+    rulings: Rulings,
     tiles: Tiles,
     outputs: Outputs,
     samples: Samples,
@@ -96,18 +96,18 @@ impl<'a> FragmentContext<'a> {
 
 impl<'a> Fragments<'a> {
     pub(crate) fn new(context: &'a FragmentContext<'a>) -> Self {
-        let (recent, verdicts, tiles, outputs, samples, mmas, unchecked) = Default::default();
+        let (recent, rulings, tiles, outputs, samples, mmas, unchecked) = Default::default();
         let origins = Origins::new(context.grid.program, &context.tensor_table);
-        Self { context, origins, recent, verdicts, tiles, outputs, samples, mmas, unchecked }
+        Self { context, origins, recent, rulings, tiles, outputs, samples, mmas, unchecked }
     }
 
     /// What an instruction that is `racing` has read depends on our order of threads, so it proves nothing.
     pub(crate) fn report(mut self, racing: Option<&FxHashSet<Pc>>, report: &mut Report) {
         let context = self.context;
         if context.grid.launch.tensors.iter().any(|tensor| tensor.is_inferred) {
-            self.verdicts.allow_planes();
+            self.rulings.allow_planes();
         }
-        let pending_findings = self.verdicts.pending_findings(|pc| racing.is_some_and(|racing| racing.contains(&pc)));
+        let pending_findings = self.rulings.pending_findings(|pc| racing.is_some_and(|racing| racing.contains(&pc)));
         report.computed = self.outputs.computed(context, report.complete);
         if racing.is_some_and(|racing| !racing.is_empty()) {
             let skipped = context
@@ -119,11 +119,11 @@ impl<'a> Fragments<'a> {
             context.intents.iter().for_each(|intent| intent.judge(context, &self.outputs, report));
         }
         let mut pictures = Vec::new();
-        for (breach, pending_finding) in pending_findings {
+        for (violation, pending_finding) in pending_findings {
             let repeats =
-                self.samples.of_repeats(context, &pending_finding.finding).filter(|_| breach == Breach::Repeated);
+                self.samples.of_repeats(context, &pending_finding.finding).filter(|_| violation == Violation::Repeated);
             if let Some(mut picture) = repeats.or(pending_finding.picture.map(|picture| *picture)) {
-                picture.occasion.finding = Some(report.findings.len());
+                picture.occurrence.finding = Some(report.findings.len());
                 pictures.push(picture);
             }
             report.findings.push(pending_finding.finding);

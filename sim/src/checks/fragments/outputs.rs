@@ -8,8 +8,8 @@ use rustc_hash::FxHashMap;
 
 use super::FragmentContext;
 use super::lines::Lines;
-use super::stores::{Exit, Tile};
-use super::verdicts::Verdicts;
+use super::rulings::Rulings;
+use super::stores::{StoreSite, Tile};
 use crate::checks::fragments::origins::{Form, Marks, Origin, Point, Ranges, TensorTable, halves};
 
 /// The most different formulas that are kept apart.
@@ -51,7 +51,7 @@ pub(super) struct Stored {
     pub(super) is_altered: bool,
     /// By the first element of each tile: how many it has, and the k of each term.
     pub(super) tiles: FxHashMap<Point, (u64, Vec<Option<Ranges>>)>,
-    pub(super) exit: Exit,
+    pub(super) exit: StoreSite,
     pub(super) mma: Pc,
 }
 
@@ -141,7 +141,7 @@ impl Outputs {
         context: &FragmentContext,
         tile: &Tile,
         layout: Option<([Vec<Point>; 2], [Point; 2])>,
-        verdicts: &mut Verdicts,
+        rulings: &mut Rulings,
     ) {
         let (tensor_table, terms) = (&context.tensor_table, &tile.sum.terms);
         let is_same = |stored: &Stored| {
@@ -186,12 +186,12 @@ impl Outputs {
             }
         }
         for side in (0..2).filter(|_| !tile.is_free()) {
-            self.lines.add(context, tile, side, (&places[side], axes[side]), verdicts);
+            self.lines.add(context, tile, side, (&places[side], axes[side]), rulings);
         }
     }
 
-    pub(super) fn absorb(&mut self, cluster: Self, context: &FragmentContext, verdicts: &mut Verdicts) {
-        self.lines.absorb(cluster.lines, context, verdicts);
+    pub(super) fn absorb(&mut self, cluster: Self, context: &FragmentContext, rulings: &mut Rulings) {
+        self.lines.absorb(cluster.lines, context, rulings);
         for new in cluster.products {
             let count = self.products.len();
             match self.products.iter_mut().find(|known| known.tensor == new.tensor && known.terms == new.terms) {

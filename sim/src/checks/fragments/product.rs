@@ -9,8 +9,10 @@ use smallvec::SmallVec;
 use super::Fragments;
 use super::accumulator::Start;
 use super::excuses::Reason;
-use super::verdicts::{Breach, Key, UNFOLLOWED, Verdict};
-use crate::checks::fragments::origins::{ABSENT, Held, Loss, Marks, Operand, Point, Ranges, Reading, Source};
+use super::rulings::{Key, Ruling, UNFOLLOWED, Violation};
+use crate::checks::fragments::origins::{
+    ABSENT, Loss, Marks, Operand, Point, Ranges, Reading, RegisterOrigins, Source,
+};
 use crate::events::Site;
 
 /// Smaller offsets between two k are arithmetic on neighbours, as in complex numbers, and no slip of a tile.
@@ -45,7 +47,7 @@ pub(super) struct Recent(Vec<[Option<Remembered>; 2]>);
 struct Remembered {
     /// The address of the matrix.
     form: usize,
-    registers: SmallVec<[Held; 4]>,
+    registers: SmallVec<[RegisterOrigins; 4]>,
     operand: Arc<Operand>,
 }
 
@@ -77,7 +79,7 @@ pub(super) fn are_alike(mma: &Mma, a: &Reading, b: &Reading) -> bool {
 }
 
 /// `None` if an operand has no reading, or if they have no slot in common.
-pub(super) fn compare<'a>(mma: &Mma, operands: [&'a Operand; 2]) -> Option<Result<Agreement<'a>, Breach>> {
+pub(super) fn compare<'a>(mma: &Mma, operands: [&'a Operand; 2]) -> Option<Result<Agreement<'a>, Violation>> {
     let (a, b) = (operands[0].reading.as_ref()?, operands[1].reading.as_ref()?);
     let (ks, whole) = (dense_ks(mma, a, b), || [Cow::Borrowed(&a.k), Cow::Borrowed(&b.k)]);
     if matches!(ks, Cow::Borrowed(_)) && *ks == *b.ks {
@@ -86,20 +88,20 @@ pub(super) fn compare<'a>(mma: &Mma, operands: [&'a Operand; 2]) -> Option<Resul
     let pairs = ks.iter().zip(&b.ks).filter(|&(&a, &b)| a != ABSENT && b != ABSENT);
     let offset = pairs.clone().next().map(|(a, b)| b - a)?;
     if pairs.clone().any(|(a, b)| b - a != offset) {
-        return Some(Err(Breach::Order));
+        return Some(Err(Violation::Order));
     }
     // Queries and keys may lie side by side in one tensor.
     let is_one_tensor = matches!(a.factor.source, Source::Tensor(_)) && a.factor.source == b.factor.source;
     let is_free = is_one_tensor || operands.iter().any(|operand| operand.is_doubtful());
     if offset.abs() >= LEAST_SLIP && are_alike(mma, a, b) && !is_free {
-        return Some(Err(Breach::Offset));
+        return Some(Err(Violation::Offset));
     }
     let k = [Ranges::of(pairs.clone().map(|pair| *pair.0)), Ranges::of(pairs.map(|pair| *pair.1))];
     Some(Ok(Agreement { offset, k: k.map(Cow::Owned) }))
 }
 
 impl Product<'_> {
-    pub(super) fn compare(&self) -> Option<Result<Agreement<'_>, Breach>> {
+    pub(super) fn compare(&self) -> Option<Result<Agreement<'_>, Violation>> {
         compare(self.mma, [&self.operands[0], &self.operands[1]])
     }
 
@@ -171,11 +173,11 @@ impl Fragments<'_> {
         }
     }
 
-    pub(super) fn key(&self, product: &Product, breach: Breach) -> Key {
-        let is_blamed = |side: usize| !matches!(breach, Breach::Mixed(other) if other != side);
+    pub(super) fn key(&self, product: &Product, violation: Violation) -> Key {
+        let is_blamed = |side: usize| !matches!(violation, Violation::Mixed(other) if other != side);
         let operands = [0, 1].map(|side| Some(&product.operands[side]).filter(|_| is_blamed(side)));
         let lines = operands.map(|operand| Some(self.context.line(operand?.load.unwrap_or(product.site.pc))));
-        Key { breach, lines, families: operands.map(|operand| operand?.family) }
+        Key { violation, lines, families: operands.map(|operand| operand?.family) }
     }
 
     /// Deals with operands that do not agree as they are. Afterwards they do, or one has no reading. False if they
@@ -183,7 +185,7 @@ impl Fragments<'_> {
     #[cold]
     fn reconcile(&mut self, product: &mut Product) -> bool {
         let is_excused =
-            |side| matches!(self.verdicts.get(self.key(product, Breach::Mixed(side))), Some(Verdict::Excused(..)));
+            |side| matches!(self.rulings.get(self.key(product, Violation::Mixed(side))), Some(Ruling::Excused(..)));
         let is_open = |side: usize| product.operands[side].reading.is_none() && is_excused(side);
         let is_known = product.operands.each_ref().map(|operand| operand.family.is_some());
         let is_settled = (0..2).any(|side| !is_known[side] && product.operands[1 - side].reading.is_some());
@@ -194,15 +196,15 @@ impl Fragments<'_> {
             return false;
         }
         let mut reasons = [0, 1].map(|side| self.judge_alone(product, side));
-        if let Some(Err(breach)) = product.compare() {
-            let dropped = match self.verdict(product, breach) {
-                Verdict::Excused(reason, side) => {
+        if let Some(Err(violation)) = product.compare() {
+            let dropped = match self.ruling(product, violation) {
+                Ruling::Excused(reason, side) => {
                     (0..2)
                         .filter(|&own| side.is_none_or(|side| side == own))
                         .for_each(|own| reasons[own] = Some(reason));
                     side
                 }
-                Verdict::Suspected(number) => {
+                Ruling::Suspected(number) => {
                     product.suspect(0, 0..product.mma.matrices()[0].rows, number);
                     None
                 }
@@ -252,12 +254,12 @@ impl Fragments<'_> {
         if down & along == 0 {
             return Some(Reason::Broadcast);
         }
-        let (reason, number) = match self.verdict(product, Breach::Mixed(side)) {
-            Verdict::Excused(Reason::Window, _) if self.may_be_stale(product, side) => {
+        let (reason, number) = match self.ruling(product, Violation::Mixed(side)) {
+            Ruling::Excused(Reason::Window, _) if self.may_be_stale(product, side) => {
                 (Some(Reason::Window), UNFOLLOWED)
             }
-            Verdict::Excused(reason, _) => return Some(reason),
-            Verdict::Suspected(number) => (None, number),
+            Ruling::Excused(reason, _) => return Some(reason),
+            Ruling::Suspected(number) => (None, number),
         };
         // The rows that are like the first may be all that is stored.
         let first = operand.grid().rows().find(|row| row.iter().any(|&point| point != 0)).unwrap_or_default();
@@ -290,19 +292,19 @@ impl Fragments<'_> {
             .any(|axis| Some(axis.extent as i64) == extent)
     }
 
-    /// Looks into a breach, unless one like it has been.
-    pub(super) fn verdict(&mut self, product: &Product, breach: Breach) -> Verdict {
-        let key = self.key(product, breach);
-        let known = self.verdicts.get(key);
-        if let Some(verdict) = known.filter(|&verdict| self.verdicts.repeat(verdict)) {
-            return verdict;
+    /// Looks into a violation, unless one like it has been.
+    pub(super) fn ruling(&mut self, product: &Product, violation: Violation) -> Ruling {
+        let key = self.key(product, violation);
+        let known = self.rulings.get(key);
+        if let Some(ruling) = known.filter(|&ruling| self.rulings.repeat(ruling)) {
+            return ruling;
         }
-        let diagnosis = self.diagnose(product, breach);
-        match self.excuse(product, breach, &diagnosis).filter(|_| known.is_none()) {
-            Some((reason, side)) => self.verdicts.excuse(key, reason, side),
+        let diagnosis = self.diagnose(product, violation);
+        match self.excuse(product, violation, &diagnosis).filter(|_| known.is_none()) {
+            Some((reason, side)) => self.rulings.excuse(key, reason, side),
             None => {
-                let pending_finding = self.pending_finding(product, breach, &diagnosis);
-                self.verdicts.suspect(key, pending_finding)
+                let pending_finding = self.pending_finding(product, violation, &diagnosis);
+                self.rulings.suspect(key, pending_finding)
             }
         }
     }

@@ -113,7 +113,7 @@ pub(crate) fn infer(
     let widths: Vec<_> =
         forms.map(|form| u64::from(form.types.a.bits()) / 8).collect::<BTreeSet<_>>().into_iter().collect();
     let ([element_bytes @ 1..=8], mut pitches) = (&widths[..], Pitches::default()) else { return Ok(Vec::new()) };
-    grid.try_out(|grid| schedule::run(grid, options, &mut pitches))?;
+    grid.run_and_undo(|grid| schedule::run(grid, options, &mut pitches))?;
     let mut choices = vec![Vec::new()];
     for tensors in pitches.0.values().filter_map(|evidence| evidence.tensors(grid, *element_bytes)) {
         let with = |tensor: &Tensor| {
@@ -126,7 +126,7 @@ pub(crate) fn infer(
     let mut most = None;
     for tensors in choices.iter().filter(|_| choices.len() > 1) {
         let launch = Launch { tensors: tensors.clone(), intents: Vec::new(), ..grid.launch.clone() };
-        let report = grid.try_out(|grid| check(&Grid { launch: &launch, ..*grid }))?;
+        let report = grid.run_and_undo(|grid| check(&Grid { launch: &launch, ..*grid }))?;
         let Some(Operands { checked, unchecked, .. }) = report.operands else { break };
         // Too long a pitch makes a tile look like a convolution's window, if not wrong.
         let is_plain = unchecked.iter().all(|it| it.reason != Reason::Window.name())

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::causes::orders;
 use super::excuses::{is_dense, is_in_lane_order};
 use super::findings::register_row;
-use super::verdicts::{Breach, Key, PendingFinding};
+use super::rulings::{Key, PendingFinding, Violation};
 use super::{FragmentContext, Fragments, exhibits};
 use crate::checks::fragments::origins::{Marks, Origin, Place, Point, Points, Source, Sum, TensorTable, results};
 use crate::detail::{MmaOperand, RegisterTable, Role, RowTitle, StoreSymptom, WrongStore};
@@ -19,7 +19,7 @@ use crate::{Detail, Finding};
 
 /// The instructions that results last went through.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Exit {
+pub(super) struct StoreSite {
     pub(super) cluster: u64,
     pub(super) warp: u32,
     pub(super) store: Pc,
@@ -37,7 +37,7 @@ pub(super) struct Tile {
     /// One that went to another place too.
     again: Option<(usize, Point)>,
     pub(super) marks: Marks,
-    pub(super) exit: Exit,
+    pub(super) exit: StoreSite,
 }
 
 #[derive(Default)]
@@ -47,7 +47,7 @@ pub(super) struct Tiles {
     positions: FxHashMap<(usize, usize), usize>,
 }
 
-impl Exit {
+impl StoreSite {
     /// A finding with these places, and then `further` ones.
     pub(super) fn pending_finding(
         self,
@@ -71,10 +71,10 @@ impl Exit {
         }
     }
 
-    pub(super) fn key(self, context: &FragmentContext, breach: Breach, tensor: usize) -> Key {
+    pub(super) fn key(self, context: &FragmentContext, violation: Violation, tensor: usize) -> Key {
         // However many lines store it, an epilogue has one map.
         Key {
-            breach,
+            violation,
             lines: [self.staging.map(|staging| context.line(staging.0)), None],
             families: [Some(tensor), None],
         }
@@ -110,12 +110,12 @@ impl Fragments<'_> {
         }
         let via = data.iter().find_map(|&slot| self.origins.held(site.warp, slot).via());
         let staging = via.and_then(|via| Some((via.pc, via.shared?.1)));
-        let exit = Exit { cluster: site.cluster, warp: site.warp, store: site.pc, staging };
+        let exit = StoreSite { cluster: site.cluster, warp: site.warp, store: site.pc, staging };
         let address_marks = self.origins.address_marks(site.warp, site.instruction.operands().address);
         let (mut places, mut last) = ([Origin::NONE; 16], None);
         for lane in access.lanes.iter() {
             let chunk = &chunks[lane][..access.bytes];
-            chunk.iter().for_each(|origin| self.verdicts.confirm(origin.marks()));
+            chunk.iter().for_each(|origin| self.rulings.confirm(origin.marks()));
             tensor_table.read(access.addresses[lane], &mut places[..access.bytes]);
             let Some(info) = tensor_table.info(places[0]) else { continue };
             let (tensor, bytes) = (places[0].family(), info.element_bytes());
@@ -142,7 +142,7 @@ impl Fragments<'_> {
         }
     }
 
-    fn tile(&mut self, number: usize, tensor: usize, exit: Exit) -> usize {
+    fn tile(&mut self, number: usize, tensor: usize, exit: StoreSite) -> usize {
         *self.tiles.positions.entry((number, tensor)).or_insert_with(|| {
             let sum = self.origins.sums.get(number).clone();
             let matrix = results(self.origins.program, &sum);
@@ -169,11 +169,11 @@ impl Fragments<'_> {
             if let Some((element, again)) = tile.again.filter(|_| !tile.is_free()) {
                 let axes = tensor_table.widen(again, again ^ tile.places.points[element]);
                 if axes & !(down | along) == 0 && tile.is_tight(tensor_table, axes) {
-                    let key = tile.exit.key(context, Breach::Repeated, tile.tensor);
-                    return self.verdicts.convict(key, || stored_twice(context, tile, element, again));
+                    let key = tile.exit.key(context, Violation::Repeated, tile.tensor);
+                    return self.rulings.add_certain(key, || stored_twice(context, tile, element, again));
                 }
             }
-            return self.outputs.add(context, tile, Some((heads, [down, along])), &mut self.verdicts);
+            return self.outputs.add(context, tile, Some((heads, [down, along])), &mut self.rulings);
         }
         // Value `i` of each lane goes where value `order[i]` went.
         let reordered = |order: &Vec<usize>| {
@@ -192,17 +192,17 @@ impl Fragments<'_> {
         };
         let repair =
             || (matrix.values() == 4).then(|| orders(4).into_iter().find(|order| is_coherent(&reordered(order))))?;
-        let key = tile.exit.key(context, Breach::Scattered, tile.tensor);
-        let is_excused = self.verdicts.get(key).is_some()
+        let key = tile.exit.key(context, Violation::Scattered, tile.tensor);
+        let is_excused = self.rulings.get(key).is_some()
             || !is_declared
                 && (tensor_table.infos[tile.tensor].is_flat()
                     || is_prepacked()
                     || (tile.is_free() || !tile.is_tight(tensor_table, down & along)) && repair().is_none());
         if is_excused {
-            self.verdicts.excuse(key, super::excuses::Reason::Prepacked, None);
-            return self.outputs.add(context, tile, None, &mut self.verdicts);
+            self.rulings.excuse(key, super::excuses::Reason::Prepacked, None);
+            return self.outputs.add(context, tile, None, &mut self.rulings);
         }
-        self.verdicts.convict(key, || scattered(context, tile, repair().map(|order| (reordered(&order), order))));
+        self.rulings.add_certain(key, || scattered(context, tile, repair().map(|order| (reordered(&order), order))));
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Fragments;
 use super::product::{LEAST_SLIP, Product};
-use super::verdicts::{Breach, Verdict};
+use super::rulings::{Ruling, Violation};
 use crate::checks::fragments::origins::{Axis, Form, Frame, Operand, Origin, Point, Ranges, Reading, Term, halves};
 
 /// How a product's lines on one side differ from the accumulator's.
@@ -75,9 +75,9 @@ pub(super) fn has_other_inner(operand: &Operand, frame: &Frame, side: usize) -> 
 }
 
 impl Fragments<'_> {
-    /// Marks these lines of the results, unless the breach has an excuse.
-    fn breach(&mut self, product: &mut Product, breach: Breach, side: usize, lines: u64) {
-        if let Verdict::Suspected(number) = self.verdict(product, breach) {
+    /// Marks these lines of the results, unless the violation has an excuse.
+    fn violation(&mut self, product: &mut Product, violation: Violation, side: usize, lines: u64) {
+        if let Ruling::Suspected(number) = self.ruling(product, violation) {
             product.suspect(side, (0..product.mma.matrices()[side].rows).filter(|line| lines >> line & 1 == 1), number);
         }
     }
@@ -89,7 +89,7 @@ impl Fragments<'_> {
         frame.offset = offset;
         let has_parts = product.has_parts();
         if repeats && !has_parts {
-            self.breach(product, Breach::Twice, 0, !0);
+            self.violation(product, Violation::Twice, 0, !0);
         }
         if let Some((earlier, points)) = rearranged.zip(product.start.rearranged.as_ref()) {
             let differs = |side: usize, (element, &point): (usize, &Point)| {
@@ -99,7 +99,7 @@ impl Fragments<'_> {
             let is_doubtful = product.operands.iter().any(|operand| operand.is_doubtful());
             let side = (0..2).find(|&side| points.points.iter().enumerate().any(|cell| differs(side, cell)));
             if let Some(side) = side.filter(|_| !earlier.frame.form.is_loose && !is_doubtful) {
-                self.breach(product, Breach::Moved(side), side, !0);
+                self.violation(product, Violation::Moved(side), side, !0);
             }
         }
         Term { frame: Arc::new(frame), k: k.filter(|_| rearranged.is_none()), has_parts }
@@ -125,17 +125,17 @@ impl Fragments<'_> {
                 let overlaps =
                     k.as_ref().zip(term.k.as_ref()).is_some_and(|(new, old)| !new.common(old).pieces().is_empty());
                 if (repeats || overlaps) && !has_parts && !frame.form.is_loose {
-                    self.breach(product, Breach::Twice, 0, !0);
+                    self.violation(product, Violation::Twice, 0, !0);
                 }
             }
             Some(side) if !is_free && !has_stepped && shift == 0 => {
-                self.breach(product, Breach::Moved(side), side, changes[side].lines);
+                self.violation(product, Violation::Moved(side), side, changes[side].lines);
             }
             Some(side) if !is_free && !has_stepped && self.follows_k(product, side, changes[side].moved) => {
-                self.breach(product, Breach::Transposed(side), side, !0);
+                self.violation(product, Violation::Transposed(side), side, !0);
             }
             None if !is_free && !has_stepped && shift.abs() >= LEAST_SLIP && !is_unpacked => {
-                self.breach(product, Breach::Offset, 0, !0)
+                self.violation(product, Violation::Offset, 0, !0)
             }
             // It sums over further axes too.
             _ => {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use lanescope_isa::essence;
+use lanescope_isa::significant_tokens;
 use lanescope_sim::{Comparison, Gpu, Report};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -64,7 +64,7 @@ impl LaunchHashes {
     pub(super) fn of(prepared: &Prepared) -> Result<Self, Failure> {
         let mut ptx = Hasher::default();
         let mut inputs = Hasher::default();
-        for token in essence(&prepared.ptx.text) {
+        for token in significant_tokens(&prepared.ptx.text) {
             ptx.add(token);
         }
 

@@ -6,7 +6,7 @@ use std::num::NonZero;
 use std::process::Command;
 
 use cudarc::driver::sys::CUdevice_attribute::*;
-use lanescope_isa::{Module, Row, essence, with_explicit_rounding};
+use lanescope_isa::{Module, Row, significant_tokens, with_explicit_rounding};
 use lanescope_sim::{Comparison, Gpu, Kernel, Launch};
 
 pub use self::driver::Memory;
@@ -83,7 +83,7 @@ impl Card {
         };
         let refused = |why| Error(format!("the driver cannot assemble the PTX for the {}:\n{why}", self.name));
         let function = self.context.load(&image, &kernel.name)?.map_err(refused)?;
-        let cooperative = essence(ptx).any(|token| token == "%envreg1");
+        let cooperative = significant_tokens(ptx).any(|token| token == "%envreg1");
         Ok(LoadedKernel {
             function,
             kernel: kernel.clone(),
@@ -100,7 +100,7 @@ impl Card {
         let (source, cubin) = (folder.path().join("kernel.ptx"), folder.path().join("kernel.cubin"));
         std::fs::write(&source, ptx).map_err(io_error)?;
         let specific = format!("{}a", self.arch());
-        let arch = if essence(ptx).any(|token| token == specific) { specific } else { self.arch() };
+        let arch = if significant_tokens(ptx).any(|token| token == specific) { specific } else { self.arch() };
         let ran = Command::new("ptxas").args(["--fmad=false", "-arch", &arch, "-o"]).args([&cubin, &source]).output();
         let output = ran.map_err(|_| "there is no `ptxas` on the PATH".to_owned())?;
         let stderr = String::from_utf8_lossy(&output.stderr);

@@ -41,7 +41,7 @@ pub(super) fn text(text: &str) -> Option<Format> {
     let has = |words: &[&str]| words.iter().any(|word| text.contains(word));
     let has_line =
         |starts: &[&str]| text.lines().any(|line| starts.iter().any(|start| line.trim_start().starts_with(start)));
-    let (name, advice) = match lanescope_isa::essence(text).next() {
+    let (name, advice) = match lanescope_isa::significant_tokens(text).next() {
         Some(".version") => return None,
         None => ("empty", USE_NVCC),
         _ if text.trim_end().trim_end_matches('\0').contains('\0') => {

@@ -223,7 +223,8 @@ impl Selector {
             _ if work < 1.0 => (speeds.short_mma, 1.0),
             _ => (speeds.mma, work),
         };
-        let interval_fraction = if matches!(form.types.d, Type::F32 | Type::F64) { 1.0 } else { speeds.narrow_sums };
+        let interval_fraction =
+            if matches!(form.types.d, Type::F32 | Type::F64) { 1.0 } else { speeds.narrow_accumulator_fraction };
         let saved = cost.interval * (1.0 - interval_fraction);
         let cost = Cost { interval: cost.interval - saved, latency: cost.latency - saved, ..cost };
         // The instructions divide the accumulators among them. If there are too few accumulators, they also divide k.

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use lanescope_isa::{
-    ByteSource, Compute, Exchange, Instruction, LANES, Lanes, Mix, Passage, Registers, Row, Slot, Type,
+    ArithmeticKind, ByteSource, Compute, Exchange, Instruction, LANES, Lanes, Registers, Row, Slot, Type, ValueFlow,
 };
 use smallvec::SmallVec;
 
-use super::held::NO_BYTES;
-use super::{Bytes, Cells, Content, Held, Loss, Marks, Origin, Origins, Place, Via, results};
+use super::register::NO_BYTES;
+use super::{Bytes, Cells, Content, LastLoad, Loss, Marks, Origin, Origins, Place, RegisterOrigins, results};
 use crate::events::{Site, WarpExchange};
 
 /// The bytes that one number of this type takes in a row.
@@ -16,21 +16,21 @@ fn width_of(ty: Type) -> usize {
     (ty.element().bits() as usize / 8).clamp(1, 4)
 }
 
-fn marks_of(mix: Mix) -> Marks {
-    if mix == Mix::Conversion { Marks::COMPUTED } else { Marks::COMPUTED | Marks::ALTERED }
+fn marks_of(mix: ArithmeticKind) -> Marks {
+    if mix == ArithmeticKind::Conversion { Marks::COMPUTED } else { Marks::COMPUTED | Marks::ALTERED }
 }
 
-fn loss_of(mix: Mix) -> Loss {
+fn loss_of(mix: ArithmeticKind) -> Loss {
     match mix {
-        Mix::Sum => Loss::Sum,
-        Mix::Extreme => Loss::Extreme,
+        ArithmeticKind::Sum => Loss::Sum,
+        ArithmeticKind::Extreme => Loss::Extreme,
         _ => Loss::Mixed,
     }
 }
 
 /// Whether a value of a loss's own family goes into the reduction, as in `total + x`, and unlike in `x - mean`.
-fn reduces(loss: Loss, mix: Mix) -> bool {
-    mix == Mix::Extreme || (loss, mix) == (Loss::Sum, Mix::Sum)
+fn reduces(loss: Loss, mix: ArithmeticKind) -> bool {
+    mix == ArithmeticKind::Extreme || (loss, mix) == (Loss::Sum, ArithmeticKind::Sum)
 }
 
 impl Origins<'_> {
@@ -45,12 +45,12 @@ impl Origins<'_> {
     fn compute_on_data(&mut self, site: Site, compute: &Compute, active: Lanes, values: &Registers) {
         let (Instruction { inputs, outputs, .. }, warp) = (site.instruction, site.warp);
         let held = |row: usize| inputs.get(row).map(|&slot| self.held(warp, slot).clone()).unwrap_or_default();
-        let results: SmallVec<[Held; 4]> = match compute.passage {
-            Passage::Copy if outputs.len() == 1 => return self.set(warp, outputs[0], active, held(0)),
-            Passage::Copy => (0..outputs.len()).map(held).collect(),
-            Passage::Select => {
-                let (rows, first) = (outputs.len(), values[inputs[inputs.len() - 1]].truth());
-                let both: SmallVec<[Held; 4]> = (0..2 * rows).map(held).collect();
+        let results: SmallVec<[RegisterOrigins; 4]> = match compute.value_flow {
+            ValueFlow::Copy if outputs.len() == 1 => return self.set(warp, outputs[0], active, held(0)),
+            ValueFlow::Copy => (0..outputs.len()).map(held).collect(),
+            ValueFlow::Select => {
+                let (rows, first) = (outputs.len(), values[inputs[inputs.len() - 1]].true_lanes());
+                let both: SmallVec<[RegisterOrigins; 4]> = (0..2 * rows).map(held).collect();
                 for (row, &slot) in outputs.iter().enumerate() {
                     for (lanes, held) in [(active & first, &both[row]), (active & !first, &both[rows + row])] {
                         if !lanes.is_empty() {
@@ -60,30 +60,32 @@ impl Origins<'_> {
                 }
                 return;
             }
-            Passage::Numbers(_, Type::Pred, _) => return self.clear(warp, outputs, active),
-            Passage::Numbers(from, to, mix) => {
+            ValueFlow::Numbers(_, Type::Pred, _) => return self.clear(warp, outputs, active),
+            ValueFlow::Numbers(from, to, mix) => {
                 let quick = self.narrowed(site, from, to).or_else(|| self.uniform(site, from, to, mix));
                 let result = quick.unwrap_or_else(|| self.arithmetic(site, from, to, mix));
                 let Some((&first, others)) = outputs.split_first() else { return };
                 others.iter().for_each(|&slot| self.set(warp, slot, active, result.clone()));
                 return self.set(warp, first, active, result);
             }
-            Passage::Join => match self.joined(site) {
+            ValueFlow::Join => match self.joined(site) {
                 Some(result) => [result].into_iter().collect(),
                 None => self.bitwise(site, compute, inputs, values),
             },
-            Passage::Pack(ty) => [self.pack(site, ty)].into_iter().collect(),
-            Passage::Shift(rows) => self.bitwise(site, compute, &inputs[..rows.min(inputs.len())], values),
-            Passage::Mask | Passage::Flip => self.bitwise(site, compute, &inputs[..inputs.len().min(4)], values),
+            ValueFlow::Pack(ty) => [self.pack(site, ty)].into_iter().collect(),
+            ValueFlow::Shift(rows) => self.bitwise(site, compute, &inputs[..rows.min(inputs.len())], values),
+            ValueFlow::Mask | ValueFlow::Flip => self.bitwise(site, compute, &inputs[..inputs.len().min(4)], values),
         };
         outputs.iter().zip(results).for_each(|(&slot, held)| self.set(warp, slot, active, held));
     }
 
     /// One or two whole registers of one D, converted to 16 bits.
     #[inline]
-    fn narrowed(&self, site: Site, from: Type, to: Type) -> Option<Held> {
+    fn narrowed(&self, site: Site, from: Type, to: Type) -> Option<RegisterOrigins> {
         let result = |slot: Slot| match self.held(site.warp, slot) {
-            Held { content: Content::Result(sum, register), marks } if results(self.program, sum).ty == from => {
+            RegisterOrigins { content: Content::Result(sum, register), marks }
+                if results(self.program, sum).ty == from =>
+            {
                 Some((sum, *register as u8, *marks))
             }
             _ => None,
@@ -96,17 +98,20 @@ impl Origins<'_> {
         };
         let content = || Content::Narrow(low.0.clone(), (low.1, high.map(|high| high.1)), high.map(|_| site.pc));
         high.is_none_or(|high| Arc::ptr_eq(low.0, high.0) && low.2 == high.2)
-            .then(|| Held { content: content(), marks: low.2 })
+            .then(|| RegisterOrigins { content: content(), marks: low.2 })
     }
 
     /// Two of those that have only a low half, side by side.
-    fn joined(&self, site: Site) -> Option<Held> {
+    fn joined(&self, site: Site) -> Option<RegisterOrigins> {
         let [low, high] = [0, 1].map(|i| self.held(site.warp, site.instruction.inputs[i]));
         match (&low.content, &high.content) {
             (Content::Narrow(sum, (own, None), _), Content::Narrow(same, (other, None), _))
                 if Arc::ptr_eq(sum, same) && low.marks == high.marks =>
             {
-                Some(Held { content: Content::Narrow(sum.clone(), (*own, Some(*other)), None), marks: low.marks })
+                Some(RegisterOrigins {
+                    content: Content::Narrow(sum.clone(), (*own, Some(*other)), None),
+                    marks: low.marks,
+                })
             }
             _ => None,
         }
@@ -114,7 +119,7 @@ impl Origins<'_> {
 
     /// The result of arithmetic on whole registers of results and of losses, which does in all lanes what it does in
     /// the first. Likewise for one register of numbers and constants.
-    fn uniform(&mut self, site: Site, from: Type, to: Type, mix: Mix) -> Option<Held> {
+    fn uniform(&mut self, site: Site, from: Type, to: Type, mix: ArithmeticKind) -> Option<RegisterOrigins> {
         let width =
             Some(width_of(from)).filter(|&width| from.bits() == 32 && to.bits() == 32 && width_of(to) == width)?;
         let (mut indices, mut count) = ([0; 4], 0);
@@ -122,7 +127,7 @@ impl Origins<'_> {
             (*indices.get_mut(count)?, count) = (self.index(site.warp, slot), count + 1);
         }
         let inputs = &indices[..count];
-        let fits = |held: &Held| match &held.content {
+        let fits = |held: &RegisterOrigins| match &held.content {
             Content::Result(sum, _) => {
                 width_of(results(self.program, sum).ty) == width && (inputs.len() == 1 || sum.suspicions.is_none())
             }
@@ -134,7 +139,10 @@ impl Origins<'_> {
             return None;
         }
         if let [only] = inputs[..] {
-            return Some(Held { marks: self.registers[only].marks | marks_of(mix), ..self.registers[only].clone() });
+            return Some(RegisterOrigins {
+                marks: self.registers[only].marks | marks_of(mix),
+                ..self.registers[only].clone()
+            });
         }
         let (mut result, mut register) = (Origin::NONE, 0);
         for &index in inputs {
@@ -154,7 +162,7 @@ impl Origins<'_> {
             Place::Result { sum, .. } => Content::Result(self.sums.get(sum).clone(), register),
             _ => Content::Lost(result.bare()),
         };
-        Some(Held { content, marks: result.marks() | marks_of(mix) })
+        Some(RegisterOrigins { content, marks: result.marks() | marks_of(mix) })
     }
 
     /// The inputs that have origins, with their positions.
@@ -169,9 +177,9 @@ impl Origins<'_> {
     }
 
     /// The way of the input that a result mostly comes from.
-    fn inherited(&self, warp: u32, slots: &[Slot], result: &Bytes) -> Option<Via> {
+    fn inherited(&self, warp: u32, slots: &[Slot], result: &Bytes) -> Option<LastLoad> {
         let family = |bytes: &Bytes| bytes.as_flattened().iter().find(|byte| !byte.is_none()).map(|byte| byte.family());
-        let is_source = |held: &&Held| match &held.content {
+        let is_source = |held: &&RegisterOrigins| match &held.content {
             Content::Runs(runs, _) => Some(runs.firsts[0].family()) == family(result),
             Content::Cells(cells) => cells.via.is_some() && family(&cells.bytes) == family(result),
             Content::Narrow(sum, _, packer) => packer.is_some() && Some(sum.family()) == family(result),
@@ -181,13 +189,14 @@ impl Origins<'_> {
         Some(via.worked_on())
     }
 
-    fn arithmetic(&mut self, site: Site, from: Type, to: Type, mix: Mix) -> Held {
+    fn arithmetic(&mut self, site: Site, from: Type, to: Type, mix: ArithmeticKind) -> RegisterOrigins {
         let (inputs, [from_width, to_width]) = (&site.instruction.inputs, [from, to].map(width_of));
         let is_shuffled = |&slot: &Slot| self.held(site.warp, slot).cells().is_some_and(|cells| cells.is_shuffled);
-        let is_across_lanes = matches!(mix, Mix::Sum | Mix::Extreme) && inputs.iter().any(is_shuffled);
+        let is_across_lanes =
+            matches!(mix, ArithmeticKind::Sum | ArithmeticKind::Extreme) && inputs.iter().any(is_shuffled);
         let (rows, mut bytes) = (self.rows(site.warp, inputs), NO_BYTES);
         // Other arithmetic than a conversion may fill its register, as `mul.wide.u16` does.
-        let filled = if to.is_packed() || mix == Mix::Conversion { to_width } else { 4 };
+        let filled = if to.is_packed() || mix == ArithmeticKind::Conversion { to_width } else { 4 };
         for number in 0..if to.is_packed() { 2 } else { 1 } {
             let first = if from.is_packed() { number * from_width } else { 0 };
             // `cvt` to a pair takes the upper number first.
@@ -206,11 +215,11 @@ impl Origins<'_> {
             }
         }
         let width = if to.is_packed() { to_width } else { filled };
-        let packed = (to.is_packed() && !from.is_packed()).then_some(Via::packed(site.pc));
-        Held::of(Cells { width, ..Cells::new(bytes, self.inherited(site.warp, inputs, &bytes).or(packed)) })
+        let packed = (to.is_packed() && !from.is_packed()).then_some(LastLoad::packed(site.pc));
+        RegisterOrigins::of(Cells { width, ..Cells::new(bytes, self.inherited(site.warp, inputs, &bytes).or(packed)) })
     }
 
-    fn pack(&mut self, site: Site, ty: Type) -> Held {
+    fn pack(&mut self, site: Site, ty: Type) -> RegisterOrigins {
         let (mut bytes, width) = (NO_BYTES, width_of(ty));
         for (position, row) in self.rows(site.warp, &site.instruction.inputs) {
             for (word, from) in bytes.iter_mut().zip(&row) {
@@ -220,10 +229,16 @@ impl Origins<'_> {
                 }
             }
         }
-        Held::of(Cells::new(bytes, None))
+        RegisterOrigins::of(Cells::new(bytes, None))
     }
 
-    fn bitwise(&mut self, site: Site, compute: &Compute, data: &[Slot], values: &Registers) -> SmallVec<[Held; 4]> {
+    fn bitwise(
+        &mut self,
+        site: Site,
+        compute: &Compute,
+        data: &[Slot],
+        values: &Registers,
+    ) -> SmallVec<[RegisterOrigins; 4]> {
         let (Instruction { inputs, outputs, .. }, warp) = (site.instruction, site.warp);
         let rows: Vec<Bytes> = data.iter().map(|&slot| self.bytes(warp, slot)).collect();
         let mask = |word: [Origin; 4]| u32::from_le_bytes(word.map(|byte| if byte.is_none() { 0 } else { 0xff }));
@@ -238,20 +253,22 @@ impl Origins<'_> {
                         rows.get(usize::from(from / 4)).map_or(Origin::NONE, |row| row[lane][usize::from(from % 4)])
                     }
                     ByteSource::Bits => {
-                        let (first, step, within) = match compute.passage {
-                            Passage::Shift(_) | Passage::Join => (0, 1, 0..4),
+                        let (first, step, within) = match compute.value_flow {
+                            ValueFlow::Shift(_) | ValueFlow::Join => (0, 1, 0..4),
                             _ => (output, outputs.len(), byte..byte + 1),
                         };
                         let givers = rows.iter().skip(first).step_by(step).flat_map(|row| &row[lane][within.clone()]);
-                        let all = givers.fold(Origin::NONE, |all, &giver| self.combine(all, giver, Mix::Other));
-                        match all.is_none() || all.marks().has(Marks::COMPUTED) || compute.passage == Passage::Flip {
+                        let all =
+                            givers.fold(Origin::NONE, |all, &giver| self.combine(all, giver, ArithmeticKind::Other));
+                        match all.is_none() || all.marks().has(Marks::COMPUTED) || compute.value_flow == ValueFlow::Flip
+                        {
                             true => all.marked(Marks::ALTERED),
                             false => Origin::lost(all.family(), Loss::Packed),
                         }
                     }
                 };
             }
-            results.push(Held::of(Cells::new(bytes, self.inherited(warp, data, &bytes))));
+            results.push(RegisterOrigins::of(Cells::new(bytes, self.inherited(warp, data, &bytes))));
         }
         results
     }
@@ -282,11 +299,11 @@ impl Origins<'_> {
 
     /// The origin of a function of two numbers.
     #[inline(always)]
-    pub(super) fn combine(&mut self, x: Origin, y: Origin, mix: Mix) -> Origin {
+    pub(super) fn combine(&mut self, x: Origin, y: Origin, mix: ArithmeticKind) -> Origin {
         if x.is_none() || y.is_none() { Origin(x.0 | y.0) } else { self.choose(x, y, mix) }
     }
 
-    fn choose(&mut self, x: Origin, y: Origin, mix: Mix) -> Origin {
+    fn choose(&mut self, x: Origin, y: Origin, mix: ArithmeticKind) -> Origin {
         let suspicion = Marks::suspected((x.marks() | y.marks()).suspicion());
         let (is_kin, lost) = (x.family() == y.family(), Origin::lost(x.family(), loss_of(mix)));
         let size = |origin: Origin| self.tensor_table.infos.get(origin.family()).map_or(u64::MAX, |info| info.elements);
@@ -299,7 +316,9 @@ impl Origins<'_> {
             (Place::Lost(Loss::Packed), Place::Element { .. }) => x,
             (Place::Lost(loss), Place::Element { .. }) if loss != Loss::Unnamed && size(x) > size(y) => x,
             (Place::Lost(_), _) => y,
-            _ if x.bare() == y.bare() && matches!(mix, Mix::Sum | Mix::Difference) => x.marked(Marks::REMAINDER),
+            _ if x.bare() == y.bare() && matches!(mix, ArithmeticKind::Sum | ArithmeticKind::Difference) => {
+                x.marked(Marks::REMAINDER)
+            }
             _ if x.bare() == y.bare() => x.marked(y.marks()),
             (Place::Result { sum, row, column }, Place::Result { sum: other, .. }) => {
                 let [own, others] = [sum, other].map(|sum| self.sums.get(sum).frame());
@@ -308,7 +327,7 @@ impl Origins<'_> {
                     // Of two different products, the later one is what the kernel goes on with.
                     false => [x, y][usize::from(rank(others) > rank(own))],
                     true if own.known_sides() < 2 || self.sums.point(x) != self.sums.point(y) => lost,
-                    true if mix != Mix::Sum => x,
+                    true if mix != ArithmeticKind::Sum => x,
                     true => Origin::result(x.family(), self.sums.total([sum, other]), row, column).marked(x.marks()),
                 }
             }
@@ -338,7 +357,7 @@ impl Origins<'_> {
         self.set_exchanged(
             warp,
             exchange,
-            &Held::of(Cells { is_shuffled, ..Cells::new(*bytes, via.map(Via::worked_on)) }),
+            &RegisterOrigins::of(Cells { is_shuffled, ..Cells::new(*bytes, via.map(LastLoad::worked_on)) }),
         );
     }
 
@@ -352,10 +371,10 @@ impl Origins<'_> {
             }
         }
         let lost = Content::Lost(Origin::lost(any.family(), Loss::Mixed).marked(any.marks()));
-        self.set_exchanged(warp, exchange, &Held::new(if any.is_none() { Content::Nothing } else { lost }));
+        self.set_exchanged(warp, exchange, &RegisterOrigins::new(if any.is_none() { Content::Nothing } else { lost }));
     }
 
-    fn set_exchanged(&mut self, warp: u32, exchange: &WarpExchange, result: &Held) {
+    fn set_exchanged(&mut self, warp: u32, exchange: &WarpExchange, result: &RegisterOrigins) {
         for &(pc, lanes) in exchange.places {
             if let Some((&first, others)) = self.program[pc].outputs.split_first() {
                 self.set(warp, first, lanes, result.clone());

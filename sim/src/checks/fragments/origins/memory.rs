@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use lanescope_isa::{LANES, Lanes, Mix, Route, Row, Slot, Space};
+use lanescope_isa::{ArithmeticKind, LANES, Lanes, Route, Row, Slot, Space};
 
-use super::held::Runs;
+use super::register::Runs;
 use super::shared::{RUN_BYTES, Writer, read, room};
-use super::{Bytes, Cells, Content, Held, Loss, Marks, Origin, Origins, Via};
+use super::{Bytes, Cells, Content, LastLoad, Loss, Marks, Origin, Origins, RegisterOrigins};
 use crate::events::{CopySource, MemoryAccess, Site};
 use crate::shadow::{AccessBytes, Read, Stack};
 
 /// What the registers that a load fills get besides the origins of their bytes.
 pub(crate) struct Load {
-    via: Option<Via>,
+    via: Option<LastLoad>,
     marks: Marks,
 }
 
@@ -44,7 +44,7 @@ impl Origins<'_> {
             (addresses, self.shared.writer(addresses[read.lanes.first().unwrap_or(0)]).map(|writer| writer.pc))
         });
         Load {
-            via: (read.space != Space::Local).then_some(Via { pc: read.site.pc, register: None, shared }),
+            via: (read.space != Space::Local).then_some(LastLoad { pc: read.site.pc, register: None, shared }),
             marks: self.address_marks(read.site.warp, read.site.instruction.operands().address),
         }
     }
@@ -71,8 +71,8 @@ impl Origins<'_> {
     }
 
     pub(crate) fn set_loaded(&mut self, site: Site, output: usize, lanes: Lanes, bytes: &Bytes, load: &Load) {
-        let held = Held::of(Cells::new(*bytes, load.via.map(|via| via.output(output))));
-        self.set(site.warp, site.instruction.outputs[output], lanes, Held { marks: load.marks, ..held });
+        let held = RegisterOrigins::of(Cells::new(*bytes, load.via.map(|via| via.output(output))));
+        self.set(site.warp, site.instruction.outputs[output], lanes, RegisterOrigins { marks: load.marks, ..held });
     }
 
     /// Writes to shared or local memory. `None` stands for bytes that come from nowhere.
@@ -104,7 +104,7 @@ impl Origins<'_> {
     ) {
         for lane in access.lanes.iter() {
             for (new, &old) in operand[lane][..access.bytes].iter_mut().zip(&old[lane]) {
-                *new = self.combine(old, *new, Mix::Sum);
+                *new = self.combine(old, *new, ArithmeticKind::Sum);
             }
         }
     }
@@ -138,14 +138,19 @@ impl Origins<'_> {
         let shift = self.tensor_table.infos[firsts[0].family()].shift();
         let runs = Arc::new(Runs { firsts, shift, is_transposed: route.transposes(), via });
         for (register, &slot) in outputs.iter().enumerate() {
-            self.set(site.warp, slot, Lanes::ALL, Held { content: Content::Runs(runs.clone(), register), marks });
+            self.set(
+                site.warp,
+                slot,
+                Lanes::ALL,
+                RegisterOrigins { content: Content::Runs(runs.clone(), register), marks },
+            );
         }
         true
     }
 
     /// Sets the output of a `movmatrix`.
     pub(crate) fn set_permuted(&mut self, site: Site, bytes: &Bytes) {
-        let via = self.held(site.warp, site.instruction.operands().data[0]).via().map(Via::worked_on);
-        self.set(site.warp, site.instruction.outputs[0], Lanes::ALL, Held::of(Cells::new(*bytes, via)));
+        let via = self.held(site.warp, site.instruction.operands().data[0]).via().map(LastLoad::worked_on);
+        self.set(site.warp, site.instruction.outputs[0], Lanes::ALL, RegisterOrigins::of(Cells::new(*bytes, via)));
     }
 }

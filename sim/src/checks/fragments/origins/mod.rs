@@ -13,22 +13,22 @@
 //! This module only follows. What an `mma` makes of its operands is up to [`crate::checks::fragments`].
 
 mod compute;
-mod held;
 mod memory;
 mod operand;
 mod origin;
 mod ranges;
+mod register;
 mod shared;
 mod sum;
 mod tensors;
 
 use lanescope_isa::{LANES, Lanes, Program, Slot};
 
-pub(crate) use self::held::{Bytes, Cells, Content, Held, Via, results, top_byte};
 pub(crate) use self::memory::Load;
 pub(crate) use self::operand::{ABSENT, Operand, Points, Reading};
 pub(crate) use self::origin::{Loss, Marks, Origin, Place, SUSPICIONS};
 pub(crate) use self::ranges::Ranges;
+pub(crate) use self::register::{Bytes, Cells, Content, LastLoad, RegisterOrigins, results, top_byte};
 use self::shared::Shared;
 pub(crate) use self::sum::{ExecutedMma, Factor, Form, Frame, Source, Sum, Sums, Term};
 pub(crate) use self::tensors::{Axis, Point, TensorInfo, TensorTable, halves};
@@ -38,7 +38,7 @@ pub(crate) struct Origins<'a> {
     pub(crate) program: &'a Program,
     pub(crate) tensor_table: &'a TensorTable<'a>,
     /// The registers of each warp, one warp after the other.
-    registers: Vec<Held>,
+    registers: Vec<RegisterOrigins>,
     pub(crate) shared: Shared<'a>,
     /// For each thread, as far as it has been written.
     local: Vec<Vec<Origin>>,
@@ -53,7 +53,7 @@ impl<'a> Origins<'a> {
 
     /// Makes the registers of so many warps.
     pub(crate) fn start(&mut self, warps: u32) {
-        self.registers = vec![Held::default(); warps as usize * self.program.registers.0.len()];
+        self.registers = vec![RegisterOrigins::default(); warps as usize * self.program.registers.0.len()];
     }
 
     #[inline(always)]
@@ -62,7 +62,7 @@ impl<'a> Origins<'a> {
     }
 
     #[inline(always)]
-    pub(crate) fn held(&self, warp: u32, slot: Slot) -> &Held {
+    pub(crate) fn held(&self, warp: u32, slot: Slot) -> &RegisterOrigins {
         &self.registers[self.index(warp, slot)]
     }
 
@@ -77,7 +77,7 @@ impl<'a> Origins<'a> {
 
     /// Gives some lanes of a register those of `held`.
     #[inline]
-    pub(crate) fn set(&mut self, warp: u32, slot: Slot, lanes: Lanes, held: Held) {
+    pub(crate) fn set(&mut self, warp: u32, slot: Slot, lanes: Lanes, held: RegisterOrigins) {
         let index = self.index(warp, slot);
         if lanes == Lanes::ALL {
             self.registers[index] = held;
@@ -86,18 +86,18 @@ impl<'a> Origins<'a> {
         }
     }
 
-    fn set_some(&mut self, index: usize, lanes: Lanes, held: &Held) {
+    fn set_some(&mut self, index: usize, lanes: Lanes, held: &RegisterOrigins) {
         let old = &self.registers[index];
         let (mut bytes, new) = (old.bytes(self.program, &mut self.sums), held.bytes(self.program, &mut self.sums));
         lanes.iter().for_each(|lane| bytes[lane] = new[lane]);
-        self.registers[index] = Held::of(Cells::new(bytes, held.via().or(old.via())));
+        self.registers[index] = RegisterOrigins::of(Cells::new(bytes, held.via().or(old.via())));
     }
 
     #[inline(always)]
     pub(crate) fn clear(&mut self, warp: u32, slots: &[Slot], lanes: Lanes) {
         for &slot in slots {
             if !self.held(warp, slot).is_nothing() {
-                self.set(warp, slot, lanes, Held::default());
+                self.set(warp, slot, lanes, RegisterOrigins::default());
             }
         }
     }
@@ -130,7 +130,8 @@ impl<'a> Origins<'a> {
 
     /// Forgets the sums that no origin refers to. Says, by their numbers, which stay.
     pub(crate) fn collect(&mut self) -> Vec<bool> {
-        let cells = self.registers.iter().filter_map(Held::cells).flat_map(|cells| cells.bytes.as_flattened());
+        let cells =
+            self.registers.iter().filter_map(RegisterOrigins::cells).flat_map(|cells| cells.bytes.as_flattened());
         self.sums.keep(cells.chain(&self.shared.bytes).chain(self.local.iter().flatten()).copied())
     }
 }

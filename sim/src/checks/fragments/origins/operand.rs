@@ -15,8 +15,8 @@ use smallvec::SmallVec;
 
 use super::shared::RUN_BYTES;
 use super::{
-    Bytes, Content, Factor, Held, Loss, Marks, Origin, Origins, Place, Point, Ranges, Source, Sum, TensorTable, halves,
-    results,
+    Bytes, Content, Factor, Loss, Marks, Origin, Origins, Place, Point, Ranges, RegisterOrigins, Source, Sum,
+    TensorTable, halves, results,
 };
 
 /// The k of a slot that holds no point.
@@ -178,7 +178,7 @@ impl Operand {
 
 impl Origins<'_> {
     /// What these registers are as that matrix.
-    pub(crate) fn operand(&mut self, matrix: &Matrix, registers: &[Held]) -> Operand {
+    pub(crate) fn operand(&mut self, matrix: &Matrix, registers: &[RegisterOrigins]) -> Operand {
         let load = registers.iter().find_map(|held| match &held.content {
             Content::Runs(runs, _) => Some(runs.via.pc),
             _ => held.via().map(|via| via.pc),
@@ -196,7 +196,7 @@ impl Origins<'_> {
     }
 
     /// The same from just the first element of each run, if the registers are runs that form a matrix.
-    fn operand_of_runs(&self, matrix: &Matrix, registers: &[Held]) -> Option<Operand> {
+    fn operand_of_runs(&self, matrix: &Matrix, registers: &[RegisterOrigins]) -> Option<Operand> {
         let Content::Runs(first, _) = &registers[0].content else { return None };
         let (example, length) = (first.firsts[0].marked(registers[0].marks), RUN_BYTES >> first.shift);
         if 8 << first.shift != matrix.ty.bits() || first.is_transposed && length != 8 {
@@ -246,7 +246,7 @@ impl Origins<'_> {
     }
 
     /// The same without an origin for each byte, if the registers are pairs of results that nothing is amiss with.
-    fn operand_of_results(&self, matrix: &Matrix, registers: &[Held]) -> Option<Operand> {
+    fn operand_of_results(&self, matrix: &Matrix, registers: &[RegisterOrigins]) -> Option<Operand> {
         let Content::Narrow(first, ..) = &registers[0].content else { return None };
         let (family, marks) = (first.family(), registers[0].marks | first.marks);
         if matrix.ty.bits() != 16 || matrix.holders.len() != 2 * LANES * registers.len() || marks.suspicion() > 0 {

@@ -46,8 +46,8 @@ fn replay<O: Observer>(
     clusters.dedup();
     let grid = Grid { selected: (!depends_on_others).then_some(&clusters), ..*grid };
     let options = Options { waiting: None, ..*options };
-    let run = || grid.try_out(|grid| schedule::run(grid, &options, &mut observer));
-    match grid.journal.rewound(grid.global, run) {
+    let run = || grid.run_and_undo(|grid| schedule::run(grid, &options, &mut observer));
+    match grid.journal.with_old_contents(grid.global, run) {
         Ok(outcome) => Ok(outcome.complete.then_some(observer)),
         Err(Error::Limit(_)) => Ok(None),
         Err(other) => Err(other),

@@ -120,7 +120,7 @@ impl MarkRules for OtherData<'_> {
                 marks[lane].iter_mut().zip((read.address(lane)..).step_by(4).take(read.bytes.div_ceil(4)))
             {
                 let Some(allocation) = self.grid.global.near(address) else { continue };
-                let Some(pair) = self.grid.word_at(address) else { continue };
+                let Some(pair) = self.grid.aligned_u64_at(address) else { continue };
                 let real = (pair >> (8 * (address & 4))) as u32;
                 let bytes = read.bytes.min(4);
                 let kept = u32::MAX >> (32 - 8 * bytes);

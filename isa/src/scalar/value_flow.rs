@@ -11,7 +11,7 @@ use crate::types::Type;
 
 /// How the outputs of a computation come from its inputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Passage {
+pub enum ValueFlow {
     /// Output row `i` is input row `i`.
     Copy,
     /// The outputs are the first half of the inputs where the last input is true, and otherwise the second half.
@@ -25,14 +25,14 @@ pub enum Passage {
     /// Bits stay in their places, and none is lost.
     Flip,
     /// Numbers of one type give numbers of another. A packed type has two in a row.
-    Numbers(Type, Type, Mix),
+    Numbers(Type, Type, ArithmeticKind),
     /// `cvt.pack`: the third input moves up, and the first two become numbers of this type below it.
     Pack(Type),
 }
 
 /// What arithmetic does with its operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mix {
+pub enum ArithmeticKind {
     /// A conversion, which gives the same number in another type.
     Conversion,
     /// An addition or a multiply-add.
@@ -56,8 +56,8 @@ pub enum ByteSource {
     Bits,
 }
 
-impl Passage {
-    pub(super) const ANY: Self = Self::Numbers(Type::B32, Type::B32, Mix::Other);
+impl ValueFlow {
+    pub(super) const ANY: Self = Self::Numbers(Type::B32, Type::B32, ArithmeticKind::Other);
 
     pub(super) fn of(scalar: Scalar) -> Self {
         let same_type = |ty, mix| Self::Numbers(ty, ty, mix);
@@ -73,21 +73,25 @@ impl Passage {
                 Self::Shift(ty.rows())
             }
             Scalar::Bits(Bits::Funnel { .. } | Bits::Insert, ty) => Self::Shift(2 * ty.rows()),
-            Scalar::Integer(Integer::Add, ty) => same_type(ty, Mix::Sum),
-            Scalar::Integer(Integer::Min { .. } | Integer::Max { .. }, ty) => same_type(ty, Mix::Extreme),
-            Scalar::Bits(_, ty) | Scalar::Integer(_, ty) => same_type(ty, Mix::Other),
+            Scalar::Integer(Integer::Add, ty) => same_type(ty, ArithmeticKind::Sum),
+            Scalar::Integer(Integer::Min { .. } | Integer::Max { .. }, ty) => same_type(ty, ArithmeticKind::Extreme),
+            Scalar::Bits(_, ty) | Scalar::Integer(_, ty) => same_type(ty, ArithmeticKind::Other),
             Scalar::Float(float) => same_type(
                 float.ty,
                 match float.op {
-                    Arithmetic::Add | Arithmetic::Fma { negate_product: false, negate_addend: false } => Mix::Sum,
-                    Arithmetic::Sub | Arithmetic::Fma { .. } => Mix::Difference,
-                    Arithmetic::Extreme { .. } => Mix::Extreme,
-                    _ => Mix::Other,
+                    Arithmetic::Add | Arithmetic::Fma { negate_product: false, negate_addend: false } => {
+                        ArithmeticKind::Sum
+                    }
+                    Arithmetic::Sub | Arithmetic::Fma { .. } => ArithmeticKind::Difference,
+                    Arithmetic::Extreme { .. } => ArithmeticKind::Extreme,
+                    _ => ArithmeticKind::Other,
                 },
             ),
-            Scalar::Approximate(op) => same_type(op.ty, Mix::Other),
-            Scalar::Compare(_, ty) => Self::Numbers(ty, Type::Pred, Mix::Other),
-            Scalar::Convert(Convert::Number(number)) => Self::Numbers(number.from, number.to, Mix::Conversion),
+            Scalar::Approximate(op) => same_type(op.ty, ArithmeticKind::Other),
+            Scalar::Compare(_, ty) => Self::Numbers(ty, Type::Pred, ArithmeticKind::Other),
+            Scalar::Convert(Convert::Number(number)) => {
+                Self::Numbers(number.from, number.to, ArithmeticKind::Conversion)
+            }
             Scalar::Convert(Convert::Pack(ty)) if ty.bits() >= 8 => Self::Pack(ty),
             Scalar::Convert(Convert::Pack(_)) | Scalar::Video(_) => Self::ANY,
         }

@@ -15,7 +15,7 @@ pub(super) const NO_BYTES: Bytes = [[Origin::NONE; 4]; LANES];
 
 /// Registers are not changed but replaced, so that a copy, or arithmetic with a constant, costs only a pointer.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Held {
+pub(crate) struct RegisterOrigins {
     pub(crate) content: Content,
     /// The marks for all its origins.
     pub(crate) marks: Marks,
@@ -45,7 +45,7 @@ pub(crate) struct Runs {
     /// log₂ of the size of an element.
     pub(super) shift: u32,
     pub(super) is_transposed: bool,
-    pub(super) via: Via,
+    pub(super) via: LastLoad,
 }
 
 #[derive(Clone, Debug)]
@@ -55,12 +55,12 @@ pub(crate) struct Cells {
     pub(super) width: usize,
     /// Whether a shuffle has just moved values with places.
     pub(super) is_shuffled: bool,
-    pub(crate) via: Option<Via>,
+    pub(crate) via: Option<LastLoad>,
 }
 
 /// The load that a register's data last came through, or else the conversion that packed it.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Via {
+pub(crate) struct LastLoad {
     pub(crate) pc: Pc,
     /// Which of its outputs this is, unless the data has been worked on since.
     pub(crate) register: Option<usize>,
@@ -68,7 +68,7 @@ pub(crate) struct Via {
     pub(crate) shared: Option<([u32; LANES], Option<Pc>)>,
 }
 
-impl Via {
+impl LastLoad {
     pub(super) fn packed(pc: Pc) -> Self {
         Self { pc, register: None, shared: None }
     }
@@ -113,7 +113,7 @@ pub(crate) fn results<'a>(program: &'a Program, sum: &Sum) -> &'a Matrix {
     }
 }
 
-impl Held {
+impl RegisterOrigins {
     pub(crate) fn new(content: Content) -> Self {
         Self { content, marks: Marks::NONE }
     }
@@ -138,10 +138,10 @@ impl Held {
     }
 
     #[inline]
-    pub(crate) fn via(&self) -> Option<Via> {
+    pub(crate) fn via(&self) -> Option<LastLoad> {
         match &self.content {
             Content::Runs(runs, register) => Some(runs.via.output(*register)),
-            Content::Narrow(_, _, packer) => packer.map(Via::packed),
+            Content::Narrow(_, _, packer) => packer.map(LastLoad::packed),
             _ => self.cells()?.via,
         }
     }
@@ -224,7 +224,7 @@ impl Held {
 }
 
 impl Cells {
-    pub(crate) fn new(bytes: Bytes, via: Option<Via>) -> Self {
+    pub(crate) fn new(bytes: Bytes, via: Option<LastLoad>) -> Self {
         Self { bytes, width: 0, is_shuffled: false, via }
     }
 }

@@ -10,12 +10,12 @@ use crate::report::exhibits;
 
 /// A suspicion that is never reported. It marks results that no formula accounts for.
 pub(super) const UNFOLLOWED: u8 = 1;
-/// How often a block looks into one breach while its cause is in doubt.
+/// How often a block looks into one violation while its cause is in doubt.
 const MAX_LOOKS: u64 = 64;
 
 /// The rule that is broken, and how.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Breach {
+pub(super) enum Violation {
     /// A coordinate of this operand depends on both the row and the slot.
     Mixed(usize),
     /// The operands have their k in different orders.
@@ -36,14 +36,14 @@ pub(super) enum Breach {
 /// Breaches with the same key have the same cause, so only the first is looked into.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Key {
-    pub(super) breach: Breach,
+    pub(super) violation: Violation,
     /// The lines of the instructions that are to blame, and the families of their data.
     pub(super) lines: [Option<Pc>; 2],
     pub(super) families: [Option<usize>; 2],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(super) enum Ruling {
     /// It is not judged. It has the reason, and the operand that is to blame if that is known.
     Excused(Reason, Option<usize>),
     /// It is suspected. It has the suspicion's number.
@@ -60,7 +60,7 @@ pub(super) struct PendingFinding {
     pub(super) loads: Vec<Pc>,
     /// If no known cause bears it out: the family whose layout it takes for granted.
     pub(super) rests_on: Option<usize>,
-    /// Whether a later breach may tell more of the cause.
+    /// Whether a later violation may tell more of the cause.
     pub(super) is_tentative: bool,
 }
 
@@ -82,8 +82,8 @@ struct Case {
 }
 
 #[derive(Default)]
-pub(super) struct Verdicts {
-    known: FxHashMap<Key, Verdict>,
+pub(super) struct Rulings {
+    known: FxHashMap<Key, Ruling>,
     /// Suspicions, by their numbers from the top.
     suspicions: Vec<Case>,
     cases: Vec<Case>,
@@ -91,33 +91,33 @@ pub(super) struct Verdicts {
     irregular: FxHashSet<usize>,
 }
 
-impl Verdicts {
-    pub(super) fn get(&self, key: Key) -> Option<Verdict> {
+impl Rulings {
+    pub(super) fn get(&self, key: Key) -> Option<Ruling> {
         self.known.get(&key).copied()
     }
 
-    /// Counts one more breach with a verdict. False if it is worth looking into again, and then it is not counted.
-    pub(super) fn repeat(&mut self, verdict: Verdict) -> bool {
-        let Verdict::Suspected(number) = verdict else { return true };
+    /// Counts one more violation with a verdict. False if it is worth looking into again, and then it is not counted.
+    pub(super) fn repeat(&mut self, ruling: Ruling) -> bool {
+        let Ruling::Suspected(number) = ruling else { return true };
         let pending_finding = &mut self.suspicions[SUSPICIONS - usize::from(number)].pending_finding;
         let is_closed = !pending_finding.is_tentative || pending_finding.finding.count >= MAX_LOOKS;
         pending_finding.finding.count += u64::from(is_closed);
         is_closed
     }
 
-    pub(super) fn excuse(&mut self, key: Key, reason: Reason, side: Option<usize>) -> Verdict {
+    pub(super) fn excuse(&mut self, key: Key, reason: Reason, side: Option<usize>) -> Ruling {
         self.irregular.extend(side.and_then(|side| key.families[side]).filter(|_| reason.is_layout()));
-        *self.known.entry(key).or_insert(Verdict::Excused(reason, side))
+        *self.known.entry(key).or_insert(Ruling::Excused(reason, side))
     }
 
     /// When the numbers have run out, the last suspicion stands for further ones.
-    pub(super) fn suspect(&mut self, key: Key, pending_finding: PendingFinding) -> Verdict {
-        if let Some(Verdict::Suspected(number)) = self.get(key) {
+    pub(super) fn suspect(&mut self, key: Key, pending_finding: PendingFinding) -> Ruling {
+        if let Some(Ruling::Suspected(number)) = self.get(key) {
             self.suspicions[SUSPICIONS - usize::from(number)].pending_finding.merge(pending_finding);
         } else if self.suspicions.len() < SUSPICIONS - usize::from(UNFOLLOWED) {
             self.suspicions.push(Case { key, pending_finding, is_confirmed: false });
         }
-        *self.known.entry(key).or_insert(Verdict::Suspected((SUSPICIONS + 1 - self.suspicions.len()) as u8))
+        *self.known.entry(key).or_insert(Ruling::Suspected((SUSPICIONS + 1 - self.suspicions.len()) as u8))
     }
 
     /// A value with these marks has reached an output.
@@ -128,8 +128,8 @@ impl Verdicts {
         }
     }
 
-    /// A breach at an output, which needs no confirming.
-    pub(super) fn convict(&mut self, key: Key, pending_finding: impl FnOnce() -> PendingFinding) {
+    /// A violation at an output, which needs no confirming.
+    pub(super) fn add_certain(&mut self, key: Key, pending_finding: impl FnOnce() -> PendingFinding) {
         match self.cases.iter_mut().find(|case| case.key == key) {
             Some(case) => case.pending_finding.finding.count += 1,
             None => self.cases.push(Case { key, pending_finding: pending_finding(), is_confirmed: true }),
@@ -148,11 +148,11 @@ impl Verdicts {
 
     /// Where planes are not known, results from other rows may be the same results from another plane.
     pub(super) fn allow_planes(&mut self) {
-        self.cases.retain(|case| !matches!(case.key.breach, Breach::Moved(_)));
+        self.cases.retain(|case| !matches!(case.key.violation, Violation::Moved(_)));
     }
 
     /// One for each cause. A load that breaks one rule mostly breaks others too, elsewhere in its loop.
-    pub(super) fn pending_findings(mut self, is_racing: impl Fn(Pc) -> bool) -> Vec<(Breach, PendingFinding)> {
+    pub(super) fn pending_findings(mut self, is_racing: impl Fn(Pc) -> bool) -> Vec<(Violation, PendingFinding)> {
         self.cases.retain(|Case { pending_finding, .. }| {
             !pending_finding.loads.iter().any(|&pc| is_racing(pc))
                 && !pending_finding.rests_on.is_some_and(|family| self.irregular.contains(&family))
@@ -166,6 +166,6 @@ impl Verdicts {
                 kept.push(case);
             }
         }
-        kept.into_iter().map(|case| (case.key.breach, case.pending_finding)).collect()
+        kept.into_iter().map(|case| (case.key.violation, case.pending_finding)).collect()
     }
 }
