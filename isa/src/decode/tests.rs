@@ -77,7 +77,7 @@ const SUPPORTED: Samples = &[
         "matrix",
         "ldmatrix.sync.aligned.m8n8.x1.shared.b16 {r},[r]; stmatrix.sync.aligned.m8n8.x1.shared.b16 [r],{r};
         movmatrix.sync.aligned.m8n8.trans.b16 r,r;
-        mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {d,d,d,d},{d,d},{decoder},{d,d,d,d};
+        mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {d,d,d,d},{d,d},{d},{d,d,d,d};
         mma.sp.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 {r,r},{r,r},{r,r},{r,r},r,0;
         wmma.load.c.sync.aligned.row.m16n16k16.f16 {r,r,r,r},[d]",
     ),
