@@ -39,7 +39,7 @@ pub use limits::Limits;
 pub use matrix::{Field, Form, Kind as FormKind, Matrix, Mma, OperandLocation, Route, Sum, Tile, TileAccess, Types};
 pub use program::{CompileOptions, Frame, Function, Instruction, Language, Origin, Pc, Program, Span};
 pub use ptxas::{Rewrites, listing};
-pub use scalar::{ArithmeticKind, ByteSource, Compute, ValueFlow};
+pub use scalar::{ArithmeticKind, BitMove, BitOperation, Compute, ValueFlow};
 pub use shared::{SharedLayout, SharedVariable};
 pub use simd::vectorized;
 pub use source::{SourceFiles, SourceId, SourceLine};

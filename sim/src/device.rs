@@ -8,12 +8,11 @@ use lanescope_isa::op::{Op, Special};
 use lanescope_isa::{CompileOptions, Gpu, Image, Kernel, Limits, Program, Space};
 
 use crate::admission::Registers;
-use crate::checks::fragments::shapes;
 use crate::inspect::{self, Inspection, Query};
 use crate::machine::{Bounds, Grid};
 use crate::memory::{Allocation, GlobalMemory, Journal};
 use crate::module::Code;
-use crate::{Checks, Error, Gap, Launch, Mapping, Module, Options, Report, Resources, Tensor, run};
+use crate::{Error, Gap, Launch, Mapping, Module, Options, Report, Resources, run};
 
 const LOWERING_FOR_RESOURCES: CompileOptions = CompileOptions { fuse: true, listing: true, registers: None };
 
@@ -238,24 +237,6 @@ impl Device {
         self.with_grid(module, launch, options, |kernel, grid, _| inspect::inspect(kernel, grid, options, query))
     }
 
-    /// The shapes of the matrices that a launch multiplies, as far as its accesses prove them: see `docs/fragments.md`.
-    /// This runs the kernel, and undoes its writes.
-    pub fn infer_tensors(&mut self, module: &Module, launch: &Launch, options: &Options) -> Result<Vec<Tensor>, Error> {
-        let options = Options {
-            checks: Checks { fragments: true, ..Checks::NONE },
-            timing: false,
-            timeline: false,
-            html: false,
-            tap: None,
-            footprint: false,
-            waiting: None,
-            ..*options
-        };
-        self.with_grid(module, launch, &options, |kernel, grid, _| {
-            shapes::infer(grid, &options, |grid| run::run(kernel, grid, &options))
-        })
-    }
-
     /// The registers of a thread. An estimate takes another lowering, so it is made only for a cooperative launch, or
     /// if the kernel's `rows` of virtual registers could be too many.
     fn registers(&self, module: &Module, kernel: &Kernel, launch: &Launch, rows: usize) -> Result<Registers, Error> {
@@ -322,7 +303,7 @@ impl Device {
             (self.memory.clone(), 0)
         };
         self.launches += 1;
-        let journal = Journal::new(&global, options.checks.hazards || options.dry_run);
+        let journal = Journal::new(&global, options.checks.hazards || options.checks.fragments || options.dry_run);
         let grid = Grid {
             gpu: self.gpu,
             program: &program,

@@ -63,14 +63,12 @@ pub struct Tensor {
     pub shape: Vec<u64>,
     /// The type of its elements, so that an [`Inspection`](crate::inspect::Inspection) can show numbers.
     pub ty: Option<Type>,
-    /// Whether its shape was inferred, so that its rows may be those of several matrices.
-    pub(crate) is_inferred: bool,
 }
 
 impl Tensor {
     /// A view of the memory at `address`.
     pub fn new(name: impl Into<String>, address: u64, element_bytes: u64, shape: Vec<u64>) -> Self {
-        Self { name: name.into(), address, element_bytes, shape, ty: None, is_inferred: false }
+        Self { name: name.into(), address, element_bytes, shape, ty: None }
     }
 
     /// The element at an address. The first coordinate may lie outside the shape.

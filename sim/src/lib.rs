@@ -90,7 +90,7 @@ pub use render::{Html, Text};
 pub use report::Accesses;
 pub use report::detail::{self, Detail};
 pub use report::{
-    Advice, Busy, Comparison, Computed, Finding, Formula, Gap, Kind, Location, Operands, Price, Remedy, Report,
+    Advice, Busy, Comparison, Computed, Finding, Formula, Gap, Input, Kind, Location, Operands, Price, Remedy, Report,
     Rewrites, Severity, SharedAccess, SharedLine, Stalls, Timeline, Timing, Traffic, Ulps, Unchecked, Uncoalesced,
     Verdict,
 };

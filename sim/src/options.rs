@@ -12,9 +12,9 @@ use crate::SourceReader;
 pub struct Checks {
     /// Count shared-memory wavefronts, and report bank conflicts.
     pub banks: bool,
-    /// Find races, missing waits for `cp.async`, and reads of what nothing wrote.
+    /// Find races, missing waits for `cp.async`, reads of what nothing wrote, and writes that are lost.
     pub hazards: bool,
-    /// Follow where values came from, to find wrong fragments and to say what was computed.
+    /// Follow where values came from, to find wrong fragments, scales and softmaxes, and NaNs, and to say what was computed.
     pub fragments: bool,
 }
 
@@ -64,6 +64,8 @@ pub struct Options<'a> {
     pub fmad: bool,
     /// The optional checks.
     pub checks: Checks,
+    /// Whether the `fragments` check follows the arithmetic of all blocks of a large launch, and not of a sample.
+    pub is_exhaustive: bool,
     /// Whether to estimate cycles, for [`Report::timing`](crate::Report::timing).
     pub timing: bool,
     /// Whether that estimate has a [`Timeline`](crate::Timeline). It implies `timing`.
@@ -105,6 +107,7 @@ impl Default for Options<'_> {
         Self {
             fmad: true,
             checks: Checks::ALL,
+            is_exhaustive: false,
             timing: false,
             timeline: false,
             html: false,

@@ -25,7 +25,7 @@ pub(crate) struct Conversion {
     pub(crate) from: Type,
     pub(crate) rounding: Rounding,
     /// Whether the value is rounded to an integer, as by `.rni`.
-    integral: bool,
+    pub(super) integral: bool,
     ftz: bool,
     pub(crate) clamp: Clamp,
     pub(crate) finite: bool,

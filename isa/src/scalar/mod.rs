@@ -16,7 +16,7 @@ mod value_flow;
 pub(crate) mod video;
 
 pub use kernel::Compute;
-pub use value_flow::{ArithmeticKind, ByteSource, ValueFlow};
+pub use value_flow::{ArithmeticKind, BitMove, BitOperation, ValueFlow};
 
 use self::dependence::Dependence;
 

@@ -122,6 +122,9 @@ events! {
     /// Lanes are about to execute an instruction that is no computation, jump, call, exchange or barrier.
     fn execute(site: Site, active: Lanes, registers: &Registers);
 
+    /// Lanes have executed a computation or an `mma`, whose results are now in the registers.
+    fn computed(site: Site, active: Lanes, registers: &Registers);
+
     /// Lanes are about to access memory. An instruction may make several accesses, and a copy makes one for each side.
     fn access(site: Site, access: &MemoryAccess);
 

@@ -87,15 +87,7 @@ pub(crate) fn inspect(kernel: &Kernel, grid: &Grid, options: &Options, query: &Q
 impl<'a> Inspector<'a> {
     fn new(context: &'a FragmentContext<'a>, target: &'a Target) -> Self {
         let (visits, visitors, pending, departures, stores) = Default::default();
-        Self {
-            shadow: FragmentCheck::new(context.grid.program, Fragments::new(context)),
-            target,
-            visits,
-            visitors,
-            pending,
-            departures,
-            stores,
-        }
+        Self { shadow: Fragments::observer(context), target, visits, visitors, pending, departures, stores }
     }
 
     fn visit(&mut self, site: Site, active: Lanes, values: &Registers) {
@@ -103,7 +95,7 @@ impl<'a> Inspector<'a> {
         if active.is_empty() || pcs.binary_search(&site.pc).is_err() {
             return;
         }
-        let grid = self.shadow.domain.context.grid;
+        let grid = self.shadow.domain.rules.context.grid;
         let id = grid.warp_id(site.cluster, site.warp);
         if id.block == grid.warp_id(site.cluster, *warp).block {
             self.visitors |= Lanes::only(id.warp as usize);
@@ -144,7 +136,7 @@ impl<'a> Inspector<'a> {
 
 impl Observer for Inspector<'_> {
     fn fork(&self) -> Self {
-        Self::new(self.shadow.domain.context, self.target)
+        Self::new(self.shadow.domain.rules.context, self.target)
     }
 
     fn absorb(&mut self, cluster: Self) {

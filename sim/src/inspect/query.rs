@@ -9,6 +9,7 @@ use super::Stop;
 use crate::Error;
 use crate::checks::fragments::FragmentContext;
 use crate::render::counted;
+use crate::shadow::origins::address_of;
 
 /// What to look at.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -123,16 +124,19 @@ impl Target {
                 })
             }
             Query::Element { tensor: name, coordinates } => {
-                let infos = &context.tensor_table.infos;
-                let Some(tensor) = infos.iter().position(|info| info.tensor.name == *name) else {
+                let infos = &context.shapes.0;
+                let Some(tensor) = infos.iter().position(|info| info.name == *name) else {
                     return refuse(format!("there is no tensor `{name}` with elements"));
                 };
-                let crate::Tensor { address, element_bytes, shape, .. } = infos[tensor].tensor;
+                let shape = &infos[tensor].extents();
                 if coordinates.len() != shape.len() || coordinates.iter().zip(shape).any(|(at, extent)| at >= extent) {
                     return refuse(format!("`{name}` has the shape {shape:?}, and no element {coordinates:?}"));
                 }
                 let index = coordinates.iter().zip(shape).fold(0, |index, (at, extent)| index * extent + at);
-                Ok(Self::Element { address: address.wrapping_add(index * element_bytes), tensor })
+                Ok(Self::Element {
+                    address: address_of(infos[tensor].start + index as i64 * infos[tensor].element_bits),
+                    tensor,
+                })
             }
         }
     }

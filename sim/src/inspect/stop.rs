@@ -4,10 +4,12 @@ use lanescope_isa::op::{Address, DataFlow, Op, Packing};
 use lanescope_isa::{Instruction, LANES, Lanes, OperandLocation, Pc, Registers, Route, Slot, Space, Type, ValueFlow};
 
 use super::{Chunk, Holder, Inspector, Matrix, Operand, RouteRow, SharedTile, TileRow, Value};
-use crate::checks::fragments::origins::{Bytes, Marks, Origin, Place, Points, halves, results, top_byte};
+use crate::checks::fragments::{Points, element_origins, value_source};
 use crate::detail::MmaOperand;
 use crate::events::{MemoryAccess, Site};
 use crate::report::locations;
+use crate::shadow::RegisterBytes;
+use crate::shadow::origins::{Marks, Origin, OriginDomain, Place, position_at};
 
 /// The bytes of one row of banks, and of one chunk of it.
 const ROW_BYTES: u32 = 128;
@@ -105,7 +107,7 @@ impl Inspector<'_> {
     }
 
     fn address(&self, warp_values: &WarpValues, name: &'static str, slots: &[Slot], address: Address) -> Operand {
-        let grid = self.shadow.domain.context.grid;
+        let grid = self.shadow.domain.rules.context.grid;
         warp_values.operand(name, vec![name.into()], |lane, _| {
             let (space, at) = located(warp_values, slots, address, lane);
             let place = match space {
@@ -119,43 +121,35 @@ impl Inspector<'_> {
 
     /// The type of the tensor that the first lane's address lies in.
     fn type_at(&self, warp_values: &WarpValues, slots: &[Slot], address: Address) -> Option<Type> {
-        let (tensor_table, (_, at)) = (
-            &self.shadow.domain.context.tensor_table,
-            located(warp_values, slots, address, warp_values.lanes.first()?),
-        );
-        tensor_table.infos[tensor_table.find(at)?.0].tensor.ty
-    }
-
-    fn bytes(&mut self, warp_values: &WarpValues, slots: &[Slot]) -> Vec<Bytes> {
-        slots.iter().map(|&slot| self.shadow.domain.origins.bytes(warp_values.warp, slot)).collect()
+        let (_, at) = located(warp_values, slots, address, warp_values.lanes.first()?);
+        self.shadow.domain.rules.context.shapes.find(position_at(at)?)?.ty
     }
 
     fn loaded_at(&self, warp_values: &WarpValues, slots: &[Slot]) -> Vec<crate::Location> {
         let origins = &self.shadow.domain.origins;
-        let via = origins
-            .held(warp_values.warp, slots[0])
-            .via()
-            .filter(|via| !matches!(origins.program[via.pc].op, Op::Compute(_)));
-        via.map(|via| locations(origins.program, via.pc, None)).unwrap_or_default()
+        let (source, _) = origins.register(warp_values.warp, slots[0]).number(0, 32);
+        origins.load(source).map(|pc| locations(origins.program, pc, None)).unwrap_or_default()
     }
 
     /// Registers of no fixed form. Without a type, their origins tell how wide their values are.
     fn registers(&mut self, warp_values: &WarpValues, name: &'static str, slots: &[Slot], ty: Option<Type>) -> Operand {
-        let rows = self.bytes(warp_values, slots);
-        let (origins, letter) = (&self.shadow.domain.origins, if name == "outputs" { "d" } else { "r" });
+        let OriginDomain { origins, rules, .. } = &self.shadow.domain;
+        let shapes = &rules.current_names();
+        let describe = |values: &[Origin]| rules.describe(origins, shapes, values);
+        let rows: Vec<RegisterBytes<Origin>> =
+            slots.iter().map(|&slot| origins.bytes(origins.register(warp_values.warp, slot))).collect();
+        let letter = if name == "outputs" { "d" } else { "r" };
         let own_type = |origin: Origin| match origin.place() {
-            Place::Element { tensor } if !origin.marks().has(Marks::COMPUTED) => {
-                origins.tensor_table.infos[tensor].tensor.ty
-            }
-            Place::Result { sum, .. } if !origin.marks().has(Marks::ALTERED) => {
-                Some(results(origins.program, origins.sums.get(sum)).ty)
+            Place::Element(position) if !origin.marks().has(Marks::NUMBER) => shapes.find(position)?.ty,
+            Place::Result { index, .. } if !origin.marks().has(Marks::ALTERED) => {
+                Some(rules.values.sums[index].matrix.ty)
             }
             _ => None,
         };
         let names = (0..slots.len()).map(|register| format!("{letter}{register}")).collect();
         let operand = warp_values.operand(name, names, |lane, register| {
             let word = &rows[register][lane];
-            let differs = |a: usize, b: usize| word[a].bare() != word[b].bare();
+            let differs = |a: usize, b: usize| rules.element_of(shapes, word[a]) != rules.element_of(shapes, word[b]);
             let width = if differs(0, 1) || differs(2, 3) {
                 1
             } else if differs(0, 2) {
@@ -173,9 +167,9 @@ impl Inspector<'_> {
             };
             let parts: Vec<_> = (0..count).map(|part| word[width * part]).collect();
             let value = |(part, &origin)| {
-                Value::new(bits(part), 8 * width as u32, ty.or(own_type(origin)), origins.describe(&[origin]))
+                Value::new(bits(part), 8 * width as u32, ty.or(own_type(origin)), describe(&[origin]))
             };
-            (parts.iter().enumerate().map(value).collect(), origins.describe(&parts).unwrap_or_default())
+            (parts.iter().enumerate().map(value).collect(), describe(&parts).unwrap_or_default())
         });
         Operand { loaded_at: self.loaded_at(warp_values, slots), ..operand }
     }
@@ -187,51 +181,47 @@ impl Inspector<'_> {
         matrix: &lanescope_isa::Matrix,
         slots: &[Slot],
     ) -> Operand {
-        let (rows, bits) = (self.bytes(warp_values, slots), matrix.ty.bits() as usize);
-        let (origins, each) = (&self.shadow.domain.origins, (32 / bits).max(1));
-        let origin = |lane: usize, value: usize| top_byte(&rows, bits, (lane, value));
+        let OriginDomain { origins, rules, .. } = &self.shadow.domain;
+        let all = element_origins(origins, warp_values.warp, slots, matrix);
+        let points =
+            Points { columns: matrix.columns, points: all.iter().map(|&origin| rules.values.point(origin)).collect() };
+        let shapes = &rules.names_with(&points);
+        let describe = |values: &[Origin]| rules.describe(origins, shapes, values);
+        let bits = matrix.ty.bits() as usize;
+        let each = (32 / bits).max(1);
+        let origin = |lane: usize, value: usize| {
+            origins.get(value_source(origins, warp_values.warp, slots, matrix, value), lane)
+        };
         let names = (0..matrix.values() / each).map(|register| MmaOperand::ALL[side].register_name(register)).collect();
         let mut operand = warp_values.operand(MmaOperand::ALL[side].name(), names, |lane, register| {
             let parts: Vec<_> = (0..each).map(|part| origin(lane, register * each + part)).collect();
             let value = |(part, &origin): (usize, &Origin)| {
                 let own = matrix.bits(warp_values.values, slots, lane, register * each + part);
-                Value::new(own, bits as u32, Some(matrix.ty), origins.describe(&[origin]))
+                Value::new(own, bits as u32, Some(matrix.ty), describe(&[origin]))
             };
-            (parts.iter().enumerate().map(value).collect(), origins.describe(&parts).unwrap_or_default())
+            (parts.iter().enumerate().map(value).collect(), describe(&parts).unwrap_or_default())
         });
 
-        let tensor_table = origins.tensor_table;
-        let all: Vec<_> = matrix.holders.iter().map(|&(lane, value)| origin(lane, value)).collect();
-        let grid =
-            Points { columns: matrix.columns, points: all.iter().map(|&origin| origins.sums.point(origin)).collect() };
-        let blank = all.iter().map(|&origin| origins.sums.blank(origin)).find(|&blank| blank != 0).unwrap_or(0);
-        let ([heads, tops], [down, along]) = grid.outline(tensor_table);
-        let mut families = all.iter().filter(|origin| origin.is_placed()).map(|origin| origin.family());
-        let is_one_family = families.next().is_some_and(|first| families.all(|family| family == first));
-        let is_matrix = down & along == 0 && along != 0 && is_one_family;
-        // A result's row is named by one of its halves, and its column by the other.
-        let half = usize::from(halves(along)[1].is_none() && !halves(grid.example())[1].is_none());
-        let row =
-            |&head: &u128| tensor_table.name(&[halves(head)[half].0.into()], halves(blank | along)[half].0.into());
-        let column = |&top: &u128| if top == 0 { "-".into() } else { tensor_table.index(top, along).to_string() };
+        let blank = all.iter().map(|&origin| rules.values.blank(origin)).find(|&it| it != [0; 2]).unwrap_or_default();
+        let [rows, columns] = shapes.headings(&points, blank).unwrap_or_default();
         let holders = (0..matrix.rows)
             .map(|row| (0..matrix.columns).map(|i| Holder::of(matrix, row * matrix.columns + i)).collect());
-        operand.matrix = Some(Matrix {
-            rows: heads.iter().filter(|_| is_matrix).map(row).collect(),
-            columns: tops.iter().filter(|_| is_matrix).map(column).collect(),
-            holders: holders.collect(),
-        });
+        operand.matrix = Some(Matrix { rows, columns, holders: holders.collect() });
         Operand { loaded_at: self.loaded_at(warp_values, slots), ..operand }
     }
 
     /// Adds an access to shared memory to the stop, after it has been made.
     pub(super) fn see_shared(&mut self, site: Site, access: &MemoryAccess) {
-        let (grid, origins) = (self.shadow.domain.context.grid, &self.shadow.domain.origins);
+        let OriginDomain { origins, rules, .. } = &self.shadow.domain;
+        let grid = rules.context.grid;
+        let shapes = &rules.current_names();
+        let describe = |values: &[Origin]| rules.describe(origins, shapes, values);
         let Some((_, stop, _)) = &mut self.pending else { return };
         let chunk = |address: u32| {
-            let mut parts: Vec<_> = (address..address + CHUNK_BYTES).map(|at| origins.shared.get(at).bare()).collect();
+            let mut parts: Vec<_> =
+                (address..address + CHUNK_BYTES).map(|at| rules.element_of(shapes, origins.shared.get(at))).collect();
             parts.dedup();
-            let name = |parts: &[Origin]| origins.describe(parts).unwrap_or("-".into());
+            let name = |parts: &[Origin]| describe(parts).unwrap_or("-".into());
             Chunk { elements: name(&parts), first: name(&parts[..parts.len().min(1)]), lanes: 0 }
         };
         let rows = &mut stop.tile.get_or_insert(SharedTile { rows: Vec::new(), traffic: Default::default() }).rows;

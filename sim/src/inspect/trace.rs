@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use lanescope_isa::op::Op;
 
 use super::{Departure, Holder, Inspector, Step, Value};
-use crate::checks::fragments::origins::{self, Place, Sum};
+use crate::checks::fragments::{ExecutedMma, Sum};
 use crate::detail::{InstructionAt, WarpId};
 use crate::events::{MemoryAccess, Site};
 use crate::report::locations;
+use crate::shadow::origins::{OriginDomain, Place};
 
 impl Inspector<'_> {
     /// The element lies `offset` bytes into what the lane writes.
@@ -20,40 +21,43 @@ impl Inspector<'_> {
         offset: usize,
         tensor: usize,
     ) -> Departure {
-        let (grid, info) = (self.shadow.domain.context.grid, &self.shadow.domain.context.tensor_table.infos[tensor]);
-        let bytes = info.element_bytes().min(access.bytes - offset);
-        let origin = self.shadow.stored(site, access)[lane][offset + bytes - 1];
-        let (origins, op) = (&self.shadow.domain.origins, &site.instruction.op);
+        let context = self.shadow.domain.rules.context;
+        let grid = context.grid;
+        let shape = &context.shapes.0[tensor];
+        let bytes = (shape.element_bits as usize / 8).min(access.bytes - offset).min(8);
+        let origin = self.shadow.stored(site, access)[lane][offset];
+        let OriginDomain { origins, rules, .. } = &self.shadow.domain;
+        let op = &site.instruction.op;
+        let name = rules.describe(origins, &rules.current_names(), &[origin]);
         let value = match access.data {
             Some(data) => {
                 let bits = (data(lane) >> (8 * offset)) as u64 & u64::MAX >> (64 - 8 * bytes);
-                Value::new(bits, 8 * bytes as u32, info.tensor.ty, origins.describe(&[origin]))
+                Value::new(bits, 8 * bytes as u32, shape.ty, name)
             }
-            None => Value { bits: String::new(), number: None, origin: origins.describe(&[origin]) },
+            None => Value { bits: String::new(), number: None, origin: name },
         };
 
         let mut way = Vec::new();
-        let parts = op.data_flow().packing().map(|packing| access.parts(packing));
-        let part =
-            parts.into_iter().flatten().find(|part| (part.in_memory..part.in_memory + part.bytes).contains(&offset));
-        let via =
-            part.and_then(|part| origins.held(site.warp, *site.instruction.operands().data.get(part.register)?).via());
-        if let Some((part, via)) = part.zip(via).filter(|(_, via)| !matches!(grid.program[via.pc].op, Op::Compute(_))) {
-            way.push(InstructionAt::new(grid.program, via.pc).to_string());
-            if let Some((address, _)) = via.source(grid.program, lane, part.in_register + offset - part.in_memory) {
-                way.push(grid.shared_address(address).to_string());
-                let is_still_there = origins.shared.get(address).bare() == origin.bare();
-                way.extend(
-                    origins
-                        .shared
-                        .writer(address)
-                        .filter(|_| is_still_there)
-                        .map(|writer| writer.step(grid, site.cluster).to_string()),
-                );
+        let mut parts = op.data_flow().packing().into_iter().flat_map(|packing| access.parts(packing));
+        let source =
+            parts.find(|part| (part.in_memory..part.in_memory + part.bytes).contains(&offset)).and_then(|part| {
+                let register = origins.register(site.warp, *site.instruction.operands().data.get(part.register)?);
+                Some(register.number(8 * (part.in_register + offset - part.in_memory) as u8, 8).0)
+            });
+        if let Some((source, load)) = source.and_then(|source| Some((source, origins.load(source)?))) {
+            way.push(InstructionAt::new(grid.program, load).to_string());
+            if let Some(read) = origins.shared_read(source, lane) {
+                way.push(grid.shared_address(read.address).to_string());
+                let is_still_there = origins.shared.get(read.address).bare() == origin.bare();
+                let writer = origins.shared.writer(read.address).filter(|_| is_still_there);
+                way.extend(writer.map(|writer| writer.step(grid, site.cluster).to_string()));
             }
         }
         let (steps, omitted) = match origin.place() {
-            Place::Result { sum, row, column } => self.steps(origins.sums.get(sum), [row, column]),
+            Place::Result { index, lane, value } => {
+                let sum = &rules.values.sums[index];
+                self.steps(sum, sum.coordinates(lane, value))
+            }
             _ => Default::default(),
         };
         let WarpId { block, warp } = grid.warp_id(site.cluster, site.warp);
@@ -69,25 +73,19 @@ impl Inspector<'_> {
                 omitted += u64::from(step.depth - 1 - step.earlier.iter().map(|step| step.depth).max().unwrap_or(0));
             }
         }
-        (all.into_values().filter_map(|step| self.step(sum, step, position)).collect(), omitted)
+        (all.into_values().filter_map(|step| self.step(step, position)).collect(), omitted)
     }
 
-    fn step(&self, sum: &Sum, step: &origins::ExecutedMma, position: [usize; 2]) -> Option<Step> {
-        let (program, tensor_table) = (self.shadow.domain.origins.program, self.shadow.domain.origins.tensor_table);
+    fn step(&self, step: &ExecutedMma, rows: [usize; 2]) -> Option<Step> {
+        let program = self.shadow.domain.origins.program;
         let Op::Mma(mma) = &program[step.pc].op else { return None };
-        // Partial sums that were added may have had their lines in other orders.
-        let row = |side: usize| {
-            let lines =
-                step.operands[side].reading.as_ref().and_then(|reading| reading.lines.as_deref()).unwrap_or_default();
-            let line = sum.frame().line(side, position[side]).filter(|line| lines.get(position[side]) != Some(line));
-            let moved =
-                line.filter(|_| sum.history.len() > 1).and_then(|line| lines.iter().position(|&own| own == line));
-            Some(moved.unwrap_or(position[side])).filter(|&row| row < mma.matrices()[side].rows)
-        };
-        let rows = [row(0)?, row(1)?];
+        if (0..2).any(|side| rows[side] >= mma.matrices()[side].rows) {
+            return None;
+        }
+        let names = self.shadow.domain.rules.current_names();
         let elements = [0, 1].map(|side| {
-            let operand = &step.operands[side];
-            tensor_table.name(operand.grid().rows().nth(rows[side]).unwrap_or_default(), operand.blank())
+            let (points, blank) = &step.operands[side];
+            names.name(points.rows().nth(rows[side]).unwrap_or_default(), *blank)
         });
         let holders = [0, 1].map(|side| {
             let matrix = mma.matrices()[side];
@@ -96,7 +94,7 @@ impl Inspector<'_> {
         let result = Holder::of(mma.matrices()[3], rows[0] * mma.matrices()[3].columns + rows[1]);
         Some(Step {
             locations: locations(program, step.pc, None),
-            warp: step.warp % self.shadow.domain.context.grid.block_warps(),
+            warp: step.warp % self.shadow.domain.rules.context.grid.block_warps(),
             result,
             elements,
             holders,

@@ -206,7 +206,8 @@ impl<'a, O: Observer> RunningWarp<'a, O> {
             match &instruction.op {
                 _ if active.is_empty() => {}
                 Op::Compute(compute) => {
-                    compute.run(&mut self.warp.registers, &instruction.outputs, &instruction.inputs, active)
+                    compute.run(&mut self.warp.registers, &instruction.outputs, &instruction.inputs, active);
+                    self.cluster.observer.computed(site, active, &self.warp.registers);
                 }
                 Op::Branch { targets, .. } if active == path.lanes && instruction.inputs.is_empty() => {
                     next = targets[0]
@@ -269,7 +270,10 @@ impl<'a, O: Observer> RunningWarp<'a, O> {
         let Instruction { op, outputs, inputs, .. } = site.instruction;
         self.cluster.observer.execute(site, active, &self.warp.registers);
         match op {
-            Op::Mma(mma) => mma.run(&mut self.warp.registers, outputs, inputs),
+            Op::Mma(mma) => {
+                mma.run(&mut self.warp.registers, outputs, inputs);
+                self.cluster.observer.computed(site, active, &self.warp.registers);
+            }
             Op::Special(special) => self.special(*special, outputs, active),
             Op::Load(access) => self.load(site, access, active)?,
             Op::Store(access) => self.store(site, access, active)?,

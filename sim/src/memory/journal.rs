@@ -12,7 +12,7 @@ use lanescope_isa::{LANES, Lanes};
 
 use super::byte_set::{append, runs, word_masks};
 use super::lazy_table::LazyTable;
-use super::{Allocation, GlobalMemory, Word, get, set, slot_of};
+use super::{Allocation, ByteLog, GlobalMemory, Word, get, set, slot_of};
 
 const PAGE_BYTES: usize = 4096;
 
@@ -101,20 +101,11 @@ impl Journal {
     #[inline(always)]
     pub(crate) fn write(&self, allocation: &Allocation, addresses: &[u64; LANES], lanes: Lanes, bytes: usize) -> bool {
         let entry = self.entry(allocation);
-        let origin = allocation.origin();
-        let lane_bits = (1u64 << bytes) - 1;
-        // Neighbouring lanes mostly fall into the same word of the bitmap, so their bits are set together.
-        let mut word = usize::MAX;
-        let mut bits = 0;
         let mut is_new = false;
-        for offset in lanes.iter().map(|lane| (addresses[lane] - origin) as usize) {
-            if offset / 64 != word && bits != 0 {
-                is_new |= self.mark_written(entry, allocation, word, std::mem::take(&mut bits));
-            }
-            word = offset / 64;
-            bits |= lane_bits << (offset % 64);
-        }
-        is_new | (bits != 0 && self.mark_written(entry, allocation, word, bits))
+        ByteLog::for_each_word(allocation, addresses, lanes, bytes, |word, bits| {
+            is_new |= self.mark_written(entry, allocation, word, bits)
+        });
+        is_new
     }
 
     #[inline(always)]

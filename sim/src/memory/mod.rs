@@ -12,6 +12,7 @@
 //! ```
 
 mod allocation;
+mod byte_log;
 mod byte_set;
 mod journal;
 mod lazy_table;
@@ -23,6 +24,7 @@ use std::sync::Arc;
 
 pub(crate) use self::allocation::Allocation;
 pub use self::allocation::{HostMemory, Mapping};
+pub(crate) use self::byte_log::ByteLog;
 pub(crate) use self::byte_set::{append, runs};
 pub(crate) use self::journal::Journal;
 pub use self::view::View;
@@ -32,7 +34,7 @@ use crate::Error;
 
 /// The number of address bits within a region.
 const REGION_BITS: u32 = 36;
-const MAX_ALLOCATION_BYTES: u64 = 1 << (REGION_BITS - 1);
+pub(crate) const MAX_ALLOCATION_BYTES: u64 = 1 << (REGION_BITS - 1);
 /// The region of slot 0, which holds the grid barrier. Allocations follow it.
 const FIRST_REGION: u64 = 0xff;
 /// This many allocations get addresses of 47 bits, as on a GPU. A freed slot is reused only once they are all taken.
@@ -50,14 +52,15 @@ pub(crate) fn region_of(address: u64) -> u64 {
 
 /// The slot whose region contains an address.
 #[inline(always)]
-fn slot_of(address: u64) -> Option<usize> {
+pub(crate) fn slot_of(address: u64) -> Option<usize> {
     match region_of(address).checked_sub(FIRST_REGION)? {
         slot @ ..=LOW_SLOTS => Some(slot as usize),
         skipped => skipped.checked_sub(HOST_REGIONS).filter(|&slot| slot > LOW_SLOTS).map(|slot| slot as usize),
     }
 }
 
-fn region_middle(slot: usize) -> u64 {
+/// The address at which the allocation in a slot starts, unless it is mapped and misaligned.
+pub(crate) fn region_middle(slot: usize) -> u64 {
     let skipped = if slot as u64 > LOW_SLOTS { HOST_REGIONS } else { 0 };
     ((FIRST_REGION + skipped + slot as u64) << REGION_BITS) + MAX_ALLOCATION_BYTES
 }

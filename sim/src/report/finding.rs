@@ -12,6 +12,14 @@ pub enum Kind {
     BankConflict,
     /// An operand of an `mma` that holds the wrong elements, or a result in the wrong place.
     WrongFragment,
+    /// Loaded scales that do not follow what they scale.
+    WrongScale,
+    /// A quotient of weights that are relative to different maxima, or whose divisor has the wrong scores.
+    WrongSoftmax,
+    /// A NaN or an infinity that the kernel makes and stores.
+    NonFinite,
+    /// Computed values that are overwritten before anything reads them.
+    LostWrite,
     /// Two unordered accesses to the same bytes, of which one writes.
     Race,
     /// A race in which one of the accesses is asynchronous.
@@ -45,6 +53,10 @@ impl Kind {
     pub const ALL: &[Self] = &[
         Self::BankConflict,
         Self::WrongFragment,
+        Self::WrongScale,
+        Self::WrongSoftmax,
+        Self::NonFinite,
+        Self::LostWrite,
         Self::Race,
         Self::AsyncHazard,
         Self::UninitializedRead,
@@ -65,6 +77,10 @@ impl Kind {
         match self {
             Self::BankConflict => "bank-conflict",
             Self::WrongFragment => "wrong-fragment",
+            Self::WrongScale => "wrong-scale",
+            Self::WrongSoftmax => "wrong-softmax",
+            Self::NonFinite => "non-finite",
+            Self::LostWrite => "lost-write",
             Self::Race => "race",
             Self::AsyncHazard => "async-hazard",
             Self::UninitializedRead => "uninitialized-read",

@@ -23,7 +23,7 @@ pub use comparison::{Comparison, Ulps};
 pub use finding::{Finding, Kind, Location, Severity};
 pub use footprint::Accesses;
 pub(crate) use places::{SourceLine, Statements, finding_locations, locations, ptx_lines};
-pub use products::{Computed, Formula, Operands, Unchecked};
+pub use products::{Computed, Formula, Input, Operands, Unchecked};
 pub use timeline::Timeline;
 pub use timing::{Busy, Price, Stalls, Timing, Uncoalesced};
 pub use verdict::{Gap, Verdict};
@@ -70,6 +70,8 @@ pub struct Report {
     /// How far the `fragments` check could see.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub operands: Option<Operands>,
+    /// For each input: what was never read of it, and what was never used. Only the `fragments` check lists them.
+    pub inputs: Vec<Input>,
     /// For each output: what was never written of it, and what that check found in it.
     pub computed: Vec<Computed>,
     /// The estimate of its time, if it was asked for, and the run is complete.

@@ -47,6 +47,34 @@ pub struct Computed {
     pub unwritten: u64,
     /// For each axis, the first coordinate of those and one past the last. Empty if there are none.
     pub unwritten_within: Vec<[u64; 2]>,
+    /// How many elements were stored more than once. Only the `fragments` check counts them.
+    pub rewritten: u64,
+    /// The bounds of those on each axis.
+    pub rewritten_within: Vec<[u64; 2]>,
+    /// The shape that was fitted to it, if none was declared.
+    #[serde(skip)]
+    pub(crate) fitted: Option<crate::View>,
+}
+
+/// A tensor that the kernel only reads.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Input {
+    /// Its name.
+    pub tensor: String,
+    /// How many it has.
+    pub elements: u64,
+    /// Whether it is an allocation without a shape, whose bytes are counted in place of elements.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub in_bytes: bool,
+    /// How many elements were never read.
+    pub unread: u64,
+    /// For each axis, the first coordinate of those and one past the last. Empty if there are none.
+    pub unread_within: Vec<[u64; 2]>,
+    /// How many were read, and reached no output, address or condition. `None` unless all blocks were followed.
+    pub unused: Option<u64>,
+    /// The bounds of those on each axis.
+    pub unused_within: Vec<[u64; 2]>,
 }
 
 /// What some elements of a tensor are.
@@ -57,4 +85,21 @@ pub struct Formula {
     pub text: String,
     /// How many.
     pub elements: u64,
+}
+
+impl Computed {
+    /// A tensor of which nothing is known yet.
+    pub(crate) fn new(tensor: &str, elements: u64) -> Self {
+        Self {
+            tensor: tensor.into(),
+            elements,
+            in_bytes: false,
+            formulas: Vec::new(),
+            unwritten: 0,
+            unwritten_within: Vec::new(),
+            rewritten: 0,
+            rewritten_within: Vec::new(),
+            fitted: None,
+        }
+    }
 }

@@ -17,6 +17,13 @@ pub enum Gap {
         /// How many there were in all.
         of: u64,
     },
+    /// Scales, softmaxes and NaNs in the blocks whose arithmetic was not followed.
+    Arithmetic {
+        /// How many.
+        blocks: u64,
+        /// How many there were in all.
+        of: u64,
+    },
     /// Whether an access stayed in its variable, at a place where the code does not show which that is.
     Variable(String),
     /// Races with accesses that the check had no room for.
@@ -50,6 +57,7 @@ impl Gap {
             Self::Check(_) => "check-off",
             Self::Rest => "stopped-early",
             Self::Operands { .. } => "operands",
+            Self::Arithmetic { .. } => "arithmetic",
             Self::Variable(_) => "unknown-variable",
             Self::ForgottenAccesses => "forgotten-accesses",
             Self::HiddenWriter => "hidden-writer",

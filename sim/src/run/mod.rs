@@ -5,7 +5,9 @@ mod report;
 use lanescope_isa::Kernel;
 
 use crate::checks::fragments::FragmentContext;
-use crate::checks::{Check, Draft, Subject, banks, coverage, footprint, fragments, races, tap, unwritten};
+use crate::checks::{
+    Check, Draft, Subject, banks, coverage, footprint, fragments, lost_writes, races, tap, unwritten, values, wraps,
+};
 use crate::detail::{BadAccess, Memory};
 use crate::machine::Grid;
 use crate::report::Statements;
@@ -21,7 +23,9 @@ macro_rules! list {
 type Checks<'a> = list!(
     races::Races<'a>,
     unwritten::UnwrittenReads<'a>,
+    lost_writes::LostWrites<'a>,
     fragments::FragmentCheck<'a>,
+    values::Watcher<'a>,
     banks::Banks<'a>,
     timing::Tracer<'a>,
     footprint::FootprintRecorder<'a>,
@@ -30,8 +34,9 @@ type Checks<'a> = list!(
 
 pub(crate) fn run(kernel: &Kernel, grid: &Grid, options: &Options) -> Result<Report, Error> {
     let statements = &Statements::of(grid.program);
-    let subject =
-        Subject { grid, options, statements, fragments: &FragmentContext::new(grid, statements, options.html)? };
+    let fragments = &FragmentContext::new(grid, statements, options.html)?;
+    let traffic = &coverage::Traffic::new(grid);
+    let subject = Subject { grid, options, statements, fragments, traffic };
     let mut report = match Checks::start(&subject) {
         None => Report::new(kernel, grid, options, schedule::run(grid, options, &mut ())?),
         Some(mut checks) => {
@@ -39,6 +44,9 @@ pub(crate) fn run(kernel: &Kernel, grid: &Grid, options: &Options) -> Result<Rep
             let can_replay = !outcome.has_waited;
             let mut draft = Draft { report: Report::new(kernel, grid, options, outcome), can_replay, racing: None };
             checks.conclude(&subject, &mut draft)?;
+            if can_replay && (options.checks.hazards || options.checks.fragments) {
+                wraps::explain(grid, options, &mut draft.report.findings);
+            }
             draft.report
         }
     };
@@ -49,6 +57,6 @@ pub(crate) fn run(kernel: &Kernel, grid: &Grid, options: &Options) -> Result<Rep
             return Err(Error::Memory(format!("the kernel writes to `{name}`, which is read-only")));
         }
     }
-    coverage::add(grid, &mut report);
+    coverage::add(grid, traffic, &mut report);
     Ok(report)
 }

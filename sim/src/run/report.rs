@@ -67,6 +67,7 @@ impl Report {
             shared_lines: Vec::new(),
             advice: Vec::new(),
             operands: None,
+            inputs: Vec::new(),
             computed: Vec::new(),
             timing: None,
             comparisons: Vec::new(),

@@ -2,15 +2,15 @@
 //!
 //! Loads, stores, copies, matrix routes, shuffles and calls only move bytes, so [`Shadow`] handles them once, for every
 //! [`Domain`]. A domain says what a shadow is and how it is stored, what a computation makes of shadows, and where they
-//! matter. There are two: [`marks`] for single bits, and the origins of the fragment check.
+//! matter. There are two: [`marks`] for single bits, and [`origins`] for where values came from.
 
 pub(crate) mod marks;
 mod moves;
+pub(crate) mod origins;
 
-use lanescope_isa::op::{Callee, DataFlow, Mbarrier, Op};
-use lanescope_isa::{Atomic, Exchange, LANES, Lanes, Mma, Pc, Program, Registers, Route, Slot, Space};
+use lanescope_isa::op::{Callee, DataFlow, Mbarrier, Op, Packing};
+use lanescope_isa::{Atomic, Exchange, LANES, Lanes, Mma, Pc, Program, Registers, Slot, Space};
 
-pub(crate) use self::moves::routed;
 use crate::events::{CopySource, MemoryAccess, Observer, Site, StackChange, WarpExchange};
 
 /// The shadows of one register's four bytes, in each lane.
@@ -34,6 +34,12 @@ impl<'a> Read<'a> {
         &MemoryAccess { space, lanes, bytes, addresses, shared_offset, .. }: &MemoryAccess<'a>,
     ) -> Self {
         Self { site, space, lanes, bytes, addresses, shared_offset }
+    }
+
+    /// The first lane's address, if it is in global memory.
+    #[inline(always)]
+    pub(crate) fn global(&self) -> Option<u64> {
+        self.lanes.first().filter(|_| self.space == Space::Global).map(|lane| self.addresses[lane])
     }
 
     /// See [`MemoryAccess::address`].
@@ -75,6 +81,11 @@ pub(crate) trait Domain: Send + Sync {
 
     /// Sets up the storage, and says whether the cluster is to be followed at all.
     fn start(&mut self, cluster: u64) -> bool;
+
+    /// Whether the domain has given up on the cluster, so that it needs no further events.
+    fn has_stopped(&self) -> bool {
+        false
+    }
 
     /// Frees the storage.
     fn finish(&mut self);
@@ -142,12 +153,26 @@ pub(crate) trait Domain: Send + Sync {
     /// A lane enters the program's function with that index.
     fn enter_function(&mut self, _warp: u32, _lane: usize, _function: usize) {}
 
-    /// May follow a whole `ldmatrix` in a quicker way of its own, and says whether it has.
-    fn load_matrices_at_once(&mut self, _site: Site, _access: &MemoryAccess, _route: &Route) -> bool {
+    /// Sees the results of a computation or an `mma`.
+    fn computed(&mut self, _site: Site, _values: &Registers) {}
+
+    /// May follow a whole load on a fast path of its own, and says whether it has.
+    fn load_at_once(&mut self, _site: Site, _access: &MemoryAccess, _packing: Packing) -> bool {
         false
     }
 
-    /// May follow some lanes of a copy in a quicker way of its own, and gives those.
+    /// May follow a whole store on a fast path of its own, and says whether it has.
+    fn store_at_once(&mut self, _site: Site, _access: &MemoryAccess, _packing: Packing) -> bool {
+        false
+    }
+
+    /// May follow a shuffle of all lanes on a fast path of its own, and says whether it has. Each lane reads from the
+    /// one that `source` gives.
+    fn shuffle_at_once(&mut self, _site: Site, _source: impl Fn(usize) -> usize) -> bool {
+        false
+    }
+
+    /// May follow some lanes of a copy on a fast path of its own, and gives those.
     fn copy_at_once(&mut self, _site: Site, _access: &MemoryAccess, _source: &CopySource) -> Lanes {
         Lanes::NONE
     }
@@ -181,7 +206,7 @@ impl<'a, D: Domain> Shadow<'a, D> {
 
     #[inline(always)]
     fn is_following(&self) -> bool {
-        self.buffers.is_some()
+        self.buffers.is_some() && !self.domain.has_stopped()
     }
 
     /// The shadows of what each lane of a store or an atomic takes from its registers.
@@ -235,8 +260,15 @@ impl<D: Domain> Observer for Shadow<'_, D> {
         }
     }
 
+    #[inline(always)]
+    fn computed(&mut self, site: Site, _: Lanes, values: &Registers) {
+        if self.is_following() {
+            self.domain.computed(site, values);
+        }
+    }
+
     fn access(&mut self, site: Site, access: &MemoryAccess) {
-        let Some([read, written]) = self.buffers.as_deref_mut() else { return };
+        let Some([read, written]) = self.buffers.as_deref_mut().filter(|_| !self.domain.has_stopped()) else { return };
         let domain = &mut self.domain;
         match site.instruction.op.data_flow() {
             DataFlow::Load(_, packing) => moves::load(domain, site, access, packing, read),

@@ -12,7 +12,7 @@ fn blank_register<Byte: Copy + Default>() -> RegisterBytes<Byte> {
 
 /// One register's worth of a route's destination side, from all bytes of its source side.
 #[inline(always)]
-pub(crate) fn routed<Byte: Copy>(route: &Route, source: &[Byte], register: usize) -> RegisterBytes<Byte> {
+fn routed<Byte: Copy>(route: &Route, source: &[Byte], register: usize) -> RegisterBytes<Byte> {
     let (halves, _) = source.as_chunks::<2>();
     std::array::from_fn(|lane| {
         let first = 2 * (register * LANES + lane);
@@ -38,7 +38,7 @@ pub(super) fn load<D: Domain>(
     packing: Packing,
     bytes: &mut AccessBytes<D::Byte>,
 ) {
-    if matches!(packing, Packing::Matrices(route) if domain.load_matrices_at_once(site, access, route)) {
+    if domain.load_at_once(site, access, packing) {
         return;
     }
     let load = domain.read(&Read::of(site, access), bytes);
@@ -152,8 +152,10 @@ pub(super) fn store<D: Domain>(
     if !has_shadowed_data(domain, site, lanes) {
         return domain.write(site, access, None);
     }
-    gather(domain, site, access, packing, bytes);
-    domain.write(site, access, Some(bytes));
+    if !domain.store_at_once(site, access, packing) {
+        gather(domain, site, access, packing, bytes);
+        domain.write(site, access, Some(bytes));
+    }
 }
 
 pub(super) fn read_modify_write<D: Domain>(
@@ -215,16 +217,20 @@ pub(super) fn shuffle<D: Domain>(
     mode: Shuffle,
     exchange: &WarpExchange,
 ) {
+    let [_, lane_operands, clamps] = exchange.operands;
+    let source_of = |lane: usize| mode.source(lane, lane_operands[lane], clamps[lane]).unwrap_or(lane);
+    if exchange.places == [(site.pc, Lanes::ALL)] && domain.shuffle_at_once(site, source_of) {
+        return;
+    }
     let mut given = blank_register();
     for &(pc, lanes) in exchange.places {
         let register = domain.register(site.warp, program[pc].operands().data[0], pc);
         lanes.iter().for_each(|lane| given[lane] = register[lane]);
     }
-    let [_, lane_operands, clamps] = exchange.operands;
     let members = exchange.members();
     let mut moved = blank_register();
     for (pc, lane) in exchange.lanes() {
-        let source = mode.source(lane, lane_operands[lane], clamps[lane]).unwrap_or(lane);
+        let source = source_of(lane);
         moved[lane] = if members.has(source) { given[source] } else { [D::absent_lane(pc, source); 4] };
     }
     domain.set_shuffled(site, exchange, &moved);

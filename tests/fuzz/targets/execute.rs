@@ -54,7 +54,7 @@ fn run(ptx: &str, [switches, shape, data, line]: [u8; 4]) -> Result<(), Error> {
     }
     launch.intents.extend((pick(data, 6) == 1).then(|| "C[m,n] = A[m,k] * B[n,k]".into()));
     if pick(data, 6) == 2 {
-        launch.tensors = device.infer_tensors(&module, &launch, &options)?;
+        launch.tensors = Vec::new();
     }
 
     let text = Text::new("kernel.ptx", ptx);

@@ -181,6 +181,7 @@ impl Config {
             options.patience = None;
         }
         options.checks = checking.checks();
+        options.is_exhaustive = checking.deny.contains(&Kind::Unchecked);
         options.timing = checking.timing;
         options.html = checking.html.is_some();
         options.timeline = single_launch.trace.is_some();

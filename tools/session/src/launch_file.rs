@@ -118,6 +118,8 @@ pub struct Buffer {
     pub shape: Vec<u64>,
     pub bytes: usize,
     pub expected: Option<Expected>,
+    /// Whether it holds zeros or random numbers, and not the data of a file or a program.
+    pub is_made_up: bool,
 }
 
 impl TryFrom<Value> for Extents {
@@ -228,7 +230,7 @@ impl Buffer {
     /// Describes a tensor that is only written to a file.
     pub fn on_host(name: &str, dtype: DType, shape: Vec<u64>) -> Self {
         let bytes = shape.iter().product::<u64>() as usize * dtype.bytes();
-        Self { name: name.into(), address: 0, dtype, shape, bytes, expected: None }
+        Self { name: name.into(), address: 0, dtype, shape, bytes, expected: None, is_made_up: false }
     }
 
     pub fn view(&self) -> lanescope_sim::Tensor {
@@ -278,7 +280,15 @@ impl BufferSpec {
             .expect
             .as_ref()
             .map(|spec| Expected::new(read(&spec.file, &spec.key)?, dtype, &shape, spec.atol, spec.rtol));
-        Ok(Buffer { name: name.into(), address, dtype, shape, bytes, expected: expected.transpose()? })
+        Ok(Buffer {
+            name: name.into(),
+            address,
+            dtype,
+            shape,
+            bytes,
+            expected: expected.transpose()?,
+            is_made_up: self.file.is_none(),
+        })
     }
 
     /// Writes the buffer's pointers and marks its unwritten ranges. All buffers must have their addresses by now.

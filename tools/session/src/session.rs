@@ -7,10 +7,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use lanescope_scenarios::Scenario;
+use lanescope_sim::detail::{Detail, Remark};
 use lanescope_sim::tap::Listener;
 use lanescope_sim::{Finding, Html, Kind, Options, Progress, Report, Severity, Waivers};
 
 use crate::files::{Inputs, PendingFile, Sources};
+use crate::launch_file::Buffer;
 use crate::prepared::Prepared;
 use crate::progress::Bar;
 use crate::tensor::write_safetensors;
@@ -106,11 +108,12 @@ impl Session {
             options.dry_run = settings.dry_run;
             if self.config.single_launch.infer_shapes {
                 launch.intents = Vec::new();
-                launch.tensors = device.infer_tensors(module, &launch, &options)?;
+                launch.tensors = Vec::new();
             }
             device.launch(module, &launch, &options)
         });
         let mut report = result.map_err(|error| prepared.explain(error))?;
+        excuse_made_up_inputs(&mut report, &prepared.buffers);
         prepared.verify(&mut report).map(|()| report)
     }
 
@@ -188,5 +191,18 @@ impl Session {
     /// Whether an output goes to standard output, so that nothing else may.
     pub fn writes_to_stdout(&self) -> bool {
         self.config.outputs().any(|path| PendingFile::is_stdout(path))
+    }
+}
+
+/// Real data may never give the NaN or the infinity that made-up data does.
+fn excuse_made_up_inputs(report: &mut Report, buffers: &[Buffer]) {
+    for finding in &mut report.findings {
+        let Detail::NonFinite(number) = &finding.detail else { continue };
+        let made_up = buffers.iter().filter(|buffer| buffer.is_made_up && number.buffers.contains(&buffer.name));
+        let buffers: Vec<_> = made_up.map(|buffer| buffer.name.clone()).collect();
+        if !buffers.is_empty() {
+            finding.severity = Severity::Warning;
+            finding.add_remark(Remark::MadeUpInputs { buffers });
+        }
     }
 }

@@ -8,19 +8,21 @@ use lanescope_isa::op::Op;
 use lanescope_isa::{LANES, Matrix, Pc};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::addresses::position;
-use super::causes::Diagnosis;
+use super::diagnosis::Diagnosis;
+use super::operand::element_origins;
+use super::points::{Family, Point, family_of, halves};
 use super::product::Product;
 use super::rulings::Violation;
-use super::stores::Tile;
+use super::shapes::Shapes;
+use super::stores::OpenTile;
 use super::{FragmentContext, Fragments};
 use crate::Finding;
-use crate::checks::fragments::origins::{Origin, Point, TensorTable, results, top_byte};
 use crate::detail::MmaOperand;
 use crate::events::Site;
 use crate::render::counted;
 use crate::report::exhibits::{self, Cell, Exhibits, Fault, Occurrence, Operand, Shared};
 use crate::report::locations;
+use crate::shadow::origins::Origins;
 
 /// The source lines with an `mma` have equal shares of these, and one sample each at least.
 const CELLS: usize = 6144;
@@ -40,9 +42,16 @@ pub(super) struct Quota {
 #[derive(Default)]
 pub(super) struct Samples {
     cluster: u64,
-    taken: Vec<(Pc, exhibits::Product)>,
+    taken: Vec<Sample>,
     /// The cells so far, for each source line and pair of families.
-    cells: FxHashMap<(Pc, [Option<usize>; 2]), usize>,
+    cells: FxHashMap<(Pc, [Family; 2]), usize>,
+}
+
+struct Sample {
+    pc: Pc,
+    picture: exhibits::Product,
+    /// For A and B: the cells of rows that come a second time, with what they would hold in a plain tile.
+    repeats: [Vec<(usize, String)>; 2],
 }
 
 fn mmas<'a>(context: &'a FragmentContext) -> impl Iterator<Item = Pc> + 'a {
@@ -69,18 +78,15 @@ impl Samples {
             let own = locations(context.grid.program, pc, None).pop();
             finding.locations.iter().any(|at| own.as_ref().is_some_and(|own| own.short_name() == at.short_name()))
         };
-        let marked = |(_, sample): &(Pc, exhibits::Product)| {
-            let mut sample = sample.clone();
-            for operand in &mut sample.operands[..2] {
-                let mut seen = FxHashSet::default();
-                let repeats = operand.cells.iter_mut().filter(|cell| cell.at.is_some_and(|at| !seen.insert(at)));
-                repeats.for_each(|cell| cell.fault = Some(Fault::default()));
+        let sample =
+            self.taken.iter().find(|sample| is_named(sample.pc) && sample.repeats.iter().any(|it| !it.is_empty()))?;
+        let mut picture = sample.picture.clone();
+        for (operand, repeats) in picture.operands.iter_mut().zip(&sample.repeats) {
+            for (element, needs) in repeats {
+                operand.cells[*element].fault = Some(Fault { needs: Some(needs.clone()), found_at: None });
             }
-            sample
-        };
-        let is_marked =
-            |sample: &exhibits::Product| sample.operands.iter().flat_map(|it| &it.cells).any(|it| it.fault.is_some());
-        self.taken.iter().filter(|(pc, _)| is_named(*pc)).map(marked).find(is_marked)
+        }
+        Some(picture)
     }
 
     /// The `wrong` ones come first.
@@ -93,50 +99,62 @@ impl Samples {
             "Fragments has one execution each of {shown} of the kernel's {}, and the wrong ones",
             counted(all, "mma instruction")
         ));
-        exhibits.products = wrong.into_iter().take(MAX_WRONG).chain(self.taken.into_iter().map(|it| it.1)).collect();
+        exhibits.products =
+            wrong.into_iter().take(MAX_WRONG).chain(self.taken.into_iter().map(|it| it.picture)).collect();
     }
 }
 
 /// An operand whose cells hold these points, and nothing else is known of.
-fn operand(tensor_table: &TensorTable, side: usize, matrix: &Matrix, points: &[Point], blank: Point) -> Operand {
-    let last_axis = |point: Point| tensor_table.axes(point).filter(|axis| axis.mask & blank == 0).last();
-    let line = |point: Point| last_axis(point).map(|axis| (point & !axis.mask, axis.mask));
-    let lines = Vec::from_iter(points.iter().filter_map(|&point| line(point)).collect::<BTreeSet<_>>());
+fn operand(names: &Shapes, side: usize, matrix: &Matrix, points: &[Point], blank: [i64; 2]) -> Operand {
+    // A point's line is all but its last axis that is not blank.
+    let split = |point: Point| {
+        let mut own = halves(point);
+        let half = usize::from(own[1] != 0);
+        let shape = names.find(own[half])?;
+        let axis = shape.axes_in(!shape.along(blank[half])).next_back()?;
+        let coordinate = axis.of(own[half]);
+        let last = shape.name_of([own[half]; 2], axis.bit | shape.along(blank[half]));
+        let name = if half == 0 { last } else { format!("{}·{last}", names.name(&[own[0].into()], blank)) };
+        own[half] -= coordinate * axis.stride;
+        Some(((own, name), coordinate))
+    };
+    let splits: Vec<_> = points.iter().map(|&point| split(point)).collect();
+    let lines = Vec::from_iter(splits.iter().flatten().map(|(line, _)| line).collect::<BTreeSet<_>>());
     let each = (32 / matrix.ty.bits() as usize).max(1);
-    let cell = |(&point, &(lane, value)): (&Point, &(usize, usize))| Cell {
+    let cell = |(element, &(lane, value)): (usize, &(usize, usize))| Cell {
         holder: [lane, value / each, value % each],
-        holds: (point != 0).then(|| tensor_table.name(&[point], blank)),
-        at: line(point).and_then(|line| lines.binary_search(&line).ok()).zip(last_axis(point).map(|it| it.of(point))),
+        holds: (points[element] != 0).then(|| names.name(&[points[element]], blank)),
+        at: splits[element]
+            .as_ref()
+            .and_then(|(line, coordinate)| Some((lines.binary_search(&line).ok()?, *coordinate))),
         ..Cell::default()
     };
     Operand {
         name: MmaOperand::ALL[side].name(),
         ty: matrix.ty.name(),
         columns: matrix.columns,
-        cells: points.iter().zip(&matrix.holders).map(cell).collect(),
-        lines: lines.iter().map(|&(line, along)| tensor_table.name(&[line], blank | along)).collect(),
+        cells: matrix.holders.iter().enumerate().map(cell).collect(),
+        lines: lines.iter().map(|(_, name)| name.clone()).collect(),
     }
 }
 
-/// Where a tile of results is stored. `fault` is of each of its elements.
+/// Where a tile of results is stored. `fault` says of each element whether it is wrong, and where it belongs.
 pub(super) fn stored(
     context: &FragmentContext,
-    tile: &Tile,
+    names: &Shapes,
+    tile: &OpenTile,
     fault: impl Fn(usize) -> Option<Option<Point>>,
 ) -> Option<Box<exhibits::Product>> {
     context.quota.as_ref()?;
-    let (FragmentContext { grid, tensor_table, .. }, frame) = (context, tile.sum.frame());
-    let (matrix, name) =
-        (results(grid.program, &tile.sum), |point: Point| (point != 0).then(|| tensor_table.name(&[point], 0)));
-    let mut operand = operand(tensor_table, 3, matrix, &tile.places.points, 0);
-    for (element, cell) in operand.cells.iter_mut().enumerate() {
-        let result =
-            tensor_table.name(&[frame.point(element / matrix.columns, element % matrix.columns)], frame.form.blank());
-        cell.target = cell.holds.replace(result);
+    let matrix = tile.sum.matrix;
+    let name = |point: Point| (point != 0).then(|| names.name(&[point], [0; 2]));
+    let mut operand = operand(names, 3, matrix, &tile.places.points, [0; 2]);
+    for (element, (cell, &(lane, value))) in operand.cells.iter_mut().zip(&matrix.holders).enumerate() {
+        cell.target = cell.holds.replace(names.name(&[tile.sum.point(lane, value)], tile.sum.frame().blank()));
         cell.fault = fault(element).map(|needs| Fault { needs: needs.and_then(name), found_at: None });
     }
-    let (ptx_line, who) =
-        (grid.program[tile.exit.store].origin.line.0, grid.warp_id(tile.exit.cluster, tile.exit.warp).to_string());
+    let ptx_line = context.grid.program[tile.exit.store].origin.line.0;
+    let who = context.grid.warp_id(tile.exit.cluster, tile.exit.warp).to_string();
     Some(Box::new(exhibits::Product {
         occurrence: Occurrence { ptx_line, who, finding: None },
         operands: vec![operand],
@@ -150,39 +168,60 @@ impl Fragments<'_> {
     }
 
     /// Keeps this `mma`, if there is room for it.
-    pub(super) fn sample(&mut self, product: &Product) {
-        let (context, site, taken) = (self.context, product.site, &self.samples.taken);
-        let Some(quota) = context.quota.as_ref().filter(|_| self.wants_sample(site)) else { return };
-        let share = (context.line(site.pc), product.operands.each_ref().map(|operand| operand.family));
+    pub(super) fn sample(&mut self, origins: &Origins, product: &Product) {
+        let site = product.site;
+        let Some(quota) = &self.context.quota else { return };
+        let share = (self.context.line(site.pc), product.operands.each_ref().map(|operand| family_of(operand.base)));
         let has_room = self.samples.cells.get(&share).is_none_or(|&cells| cells < quota.cells_of_a_line);
-        if has_room && taken.len() < MAX_SAMPLES && taken.iter().all(|(pc, _)| *pc != site.pc) {
+        let taken = &self.samples.taken;
+        if has_room && taken.len() < MAX_SAMPLES && taken.iter().all(|sample| sample.pc != site.pc) {
             quota.lowest.fetch_min(site.cluster, Relaxed);
-            let picture = self.picture(product);
+            let names = &self.names(None);
+            let picture = self.picture(origins, names, product);
             *self.samples.cells.entry(share).or_default() +=
                 picture.operands.iter().map(|it| it.cells.len()).sum::<usize>();
             self.samples.cluster = site.cluster;
-            self.samples.taken.push((site.pc, picture));
+            let repeats = [0, 1].map(|side| self.repeats(names, product, side));
+            self.samples.taken.push(Sample { pc: site.pc, picture, repeats });
         }
     }
 
+    /// See [`Sample::repeats`].
+    fn repeats(&self, names: &Shapes, product: &Product, side: usize) -> Vec<(usize, String)> {
+        let operand = &product.operands[side];
+        let Some(tile) = &operand.tile else { return Vec::new() };
+        let points = product.points(side);
+        let needs = |(element, &point): (usize, &Point)| {
+            let row = element / points.columns;
+            let first = tile.rows[..row].iter().position(|&it| it == tile.rows[row] && point != 0)?;
+            let shift = Point::from((row - first) as i64 * tile.row_spacing.gap) << (64 * tile.line_half());
+            Some((element, names.name(&[point + shift], self.blank(operand))))
+        };
+        points.points.iter().enumerate().filter_map(needs).collect()
+    }
+
     /// The registers as they are before the `mma`.
-    pub(super) fn picture(&mut self, product: &Product) -> exhibits::Product {
-        let (grid, site, frame) = (self.context.grid, product.site, product.frame(0));
-        let mut operands: Vec<_> = (0..3).map(|side| self.ways(product, side)).collect();
-        let columns = operands[2].columns;
-        let is_known = frame.lines.iter().all(Option::is_some);
-        for (element, cell) in operands[2].cells.iter_mut().enumerate().filter(|_| is_known) {
-            let point = Some(frame.point(element / columns, element % columns)).filter(|&point| point != 0);
-            cell.target = point.map(|point| self.context.tensor_table.name(&[point], frame.form.blank()));
+    pub(super) fn picture(&self, origins: &Origins, names: &Shapes, product: &Product) -> exhibits::Product {
+        let site = product.site;
+        let frame = self.frame(product);
+        let mut operands: Vec<_> = (0..3).map(|side| self.data_paths(origins, names, product, side)).collect();
+        if frame.factors.iter().all(Option::is_some) {
+            for (cell, point) in operands[2].cells.iter_mut().zip(frame.points(product.matrix(2)).points) {
+                cell.target = (point != 0).then(|| names.name(&[point], frame.blank()));
+            }
         }
-        let (ptx_line, who) = (site.instruction.origin.line.0, grid.warp_id(site.cluster, site.warp).to_string());
-        exhibits::Product { occurrence: Occurrence { ptx_line, who, finding: None }, operands }
+        let who = self.context.grid.warp_id(site.cluster, site.warp).to_string();
+        exhibits::Product {
+            occurrence: Occurrence { ptx_line: site.instruction.origin.line.0, who, finding: None },
+            operands,
+        }
     }
 
     /// Gives the wrong cells their faults. `is_wrong` is of the elements of the operand that is to blame.
     pub(super) fn mark(
         &self,
         picture: &mut exhibits::Product,
+        names: &Shapes,
         product: &Product,
         violation: Violation,
         Diagnosis { side, needs, addresses, .. }: &Diagnosis,
@@ -195,45 +234,43 @@ impl Fragments<'_> {
             }
             return;
         }
-        let (FragmentContext { grid, tensor_table, .. }, blank) = (self.context, product.operands[*side].blank());
+        let blank = self.blank(&product.operands[*side]);
         for (element, cell) in picture.operands[*side].cells.iter_mut().enumerate().filter(|(i, _)| is_wrong(*i)) {
+            let wanted = addresses.get(element).and_then(|[_, wanted]| *wanted);
             cell.fault = Some(Fault {
-                needs: needs.as_ref().map(|needs| tensor_table.name(&[needs.points[element]], blank)),
-                found_at: addresses
-                    .get(element)
-                    .and_then(|[_, wanted]| *wanted)
-                    .map(|at| grid.shared_address(at).to_string()),
+                needs: needs.as_ref().map(|needs| names.name(&[needs.points[element]], blank)),
+                found_at: wanted.map(|at| self.context.grid.shared_address(at).to_string()),
             });
         }
     }
 
-    fn ways(&mut self, product: &Product, side: usize) -> Operand {
-        let (matrix, slots, warp) = (product.mma.matrices()[side], product.slots[side], product.site.warp);
-        let rows: Vec<_> = slots.iter().map(|&slot| self.origins.bytes(warp, slot)).collect();
-        let (origins, grid, bits) = (&self.origins, self.context.grid, matrix.ty.bits() as usize);
-        let held: Vec<Origin> = matrix.holders.iter().map(|&holder| top_byte(&rows, bits, holder)).collect();
-        let points: Vec<_> = held.iter().map(|&origin| origins.sums.point(origin)).collect();
-        let blank = held.iter().map(|&origin| origins.sums.blank(origin)).find(|&blank| blank != 0).unwrap_or(0);
-
-        let mut operand = operand(origins.tensor_table, side, matrix, &points, blank);
-        for ((cell, &(lane, value)), origin) in operand.cells.iter_mut().zip(&matrix.holders).zip(held) {
-            let own = matrix.bits(product.values, slots, lane, value);
-            cell.value = Some(matrix.ty.number(own).map_or_else(|| format!("{own:#x}"), short));
-            cell.holds = cell.holds.take().or_else(|| origins.describe(&[origin]));
-            let (register, byte) = position(matrix, value);
-            let Some(via) = self.via(product, side, register) else { continue };
-            cell.load = Some(grid.program[via.pc].origin.line.0);
-            let Some((address, giver)) = via.source(grid.program, lane, byte) else { continue };
-            let writer = origins.shared.writer(address).filter(|_| origins.shared.get(address).bare() == origin.bare());
-            let writer = writer.map(|it| {
-                (
-                    grid.program[it.pc].origin.line.0,
-                    (u32::from(it.warp) % grid.block_warps()) as usize * LANES + usize::from(it.lane),
-                )
+    /// An operand with the value of each cell, and its way there.
+    fn data_paths(&self, origins: &Origins, names: &Shapes, product: &Product, side: usize) -> Operand {
+        let matrix = product.matrix(side);
+        let slots = product.slots[side];
+        let grid = self.context.grid;
+        let preferred = product.operands.get(side).map(|operand| (family_of(operand.base)[0], Default::default()));
+        let held = element_origins(origins, product.site.warp, slots, matrix);
+        let points: Vec<_> =
+            held.iter().map(|&origin| self.values.point(self.values.part(origins, origin, preferred))).collect();
+        let blank =
+            held.iter().map(|&origin| self.values.blank(origin)).find(|&blank| blank != [0; 2]).unwrap_or_default();
+        let mut operand = operand(names, side, matrix, &points, blank);
+        for (element, cell) in operand.cells.iter_mut().enumerate() {
+            let (lane, value) = matrix.holders[element];
+            let bits = matrix.bits(product.registers, slots, lane, value);
+            cell.value = Some(matrix.ty.number(bits).map_or_else(|| format!("{bits:#x}"), short));
+            cell.holds = self.describe(origins, names, &held[element..=element]);
+            let Some(load) = self.last_load(origins, product, side, element) else { continue };
+            cell.load = Some(grid.program[load.pc].origin.line.0);
+            cell.route = load.route;
+            let Some(address) = load.address else { continue };
+            let is_still_there = self.values.point(origins.shared.get(address)) == points[element];
+            let writer = origins.shared.writer(address).filter(|_| is_still_there).map(|writer| {
+                let warp = (u32::from(writer.warp) % grid.block_warps()) as usize;
+                (grid.program[writer.pc].origin.line.0, warp * LANES + usize::from(writer.lane))
             });
             cell.shared = Some(Shared { address, name: grid.shared_address(address).to_string(), writer });
-            let output = via.register.filter(|_| matches!(grid.program[via.pc].op, Op::LoadMatrix(..)));
-            cell.route = output.map(|output| [giver, output]);
         }
         operand
     }

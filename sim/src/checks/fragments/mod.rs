@@ -1,58 +1,70 @@
 //! The `fragments` check: contradictions in where an `mma`'s operands came from, and in where its results go.
 //!
+//! It needs no shapes. Each operand is a [`tile`] of offsets, to which rows and k are fitted.
+//!
 //! | rule | file |
 //! | --- | --- |
-//! | Each coordinate of an operand depends only on the row, or only on the k slot. A's k is B's k. | `product` |
-//! | An accumulator keeps its place, and never adds the same k twice. | `terms` |
-//! | Each axis of the destination follows only the result's row, or only its column. | `stores` |
-//! | A row of results goes to one row of the destination, and a column to one column. | `lines` |
+//! | Each offset of an operand is the sum of a part for its row and a part for its k. | [`tile`] |
+//! | An accumulator keeps its rows, takes each k once, and takes it from A as from B. | [`steps`] |
+//! | The places of a tile of results are such sums too. | [`stores`] |
+//! | A row of results goes to one row of the destination, and a column to one column. | [`outputs`] |
 //!
-//! Right kernels break each of these, and `excuses` knows how. What has no excuse is only a *suspicion*, which marks
-//! the results, and becomes a finding when they reach an output: kernels multiply stale rows that they never store.
+//! [`judge`] adds what declared shapes show, and leaves out what a layout in memory may explain. The rest is only a
+//! *suspicion*, which marks the results, and becomes a finding when they reach an output: kernels multiply stale rows
+//! that they never store.
 
-mod accumulator;
-mod addresses;
-mod causes;
-mod domain;
-mod excuses;
+mod describe;
+mod diagnosis;
 mod exhibits;
-mod findings;
-mod fixes;
-mod formula;
-mod intent;
-mod lines;
-pub(crate) mod origins;
+mod judge;
+mod operand;
 mod outputs;
+mod points;
 mod product;
+mod rules;
 mod rulings;
-pub(crate) mod shapes;
+mod shapes;
+mod steps;
 mod stores;
-mod terms;
+mod sums;
+mod tile;
+mod totals;
+mod values;
+mod workspace;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use lanescope_isa::Pc;
 use lanescope_isa::op::Op;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
-use self::excuses::Reason;
 use self::exhibits::{Quota, Samples};
-use self::intent::Intent;
-use self::outputs::Outputs;
-use self::product::Recent;
-use self::rulings::{Rulings, Violation};
-use self::stores::Tiles;
-use crate::checks::fragments::origins::{Origins, TensorTable};
+use self::operand::OperandReader;
+pub(crate) use self::operand::{element_origins, value_source};
+use self::outputs::{Intent, Outputs};
+pub(crate) use self::points::Points;
+use self::points::{Point, family_of};
+use self::rulings::{Reason, Rulings, Violation};
+use self::shapes::Fit;
+pub(crate) use self::shapes::Shapes;
+use self::steps::Steps;
+use self::stores::OpenTiles;
+pub(crate) use self::sums::{ExecutedMma, Sum};
+use self::values::Values;
+use self::workspace::{Exchanged, Workspace};
 use crate::checks::{Check, Draft, Subject};
 use crate::machine::Grid;
 use crate::report::{Statements, locations};
 use crate::shadow::Shadow;
+use crate::shadow::origins::{Origin, OriginDomain, allocation_of};
 use crate::{Error, Gap, Operands, Report, Unchecked};
 
 /// What the blocks of a launch have in common.
 pub(crate) struct FragmentContext<'a> {
     pub(crate) grid: &'a Grid<'a>,
-    pub(crate) tensor_table: TensorTable<'a>,
+    /// The shapes that the launch declares.
+    pub(crate) shapes: Shapes,
     statements: &'a Statements,
     intents: Vec<Intent>,
     /// Whether results remember their `mma`s.
@@ -61,25 +73,33 @@ pub(crate) struct FragmentContext<'a> {
     quota: Option<Quota>,
 }
 
+/// The check of one cluster, or of the launch once it has absorbed them.
 pub(crate) struct Fragments<'a> {
     pub(crate) context: &'a FragmentContext<'a>,
-    pub(crate) origins: Origins<'a>,
-    recent: Recent,
+    workspace: Option<Arc<Workspace<'a>>>,
+    cluster: u64,
+    pub(crate) values: Values<'a>,
+    reader: OperandReader,
+    steps: Steps,
+    open_tiles: OpenTiles<'a>,
+    exchanged: Exchanged<'a>,
+    /// For each allocation, the one loaded index that its addresses have had. It is blank once there were several.
+    sequence_starts: FxHashMap<usize, Origin>,
+    /// Dead tables, sums and blends are freed when there are more than so many in all.
+    collect_at: usize,
     rulings: Rulings,
-    tiles: Tiles,
     outputs: Outputs,
     samples: Samples,
     mmas: u64,
-    /// Operands, by the line of the `mma`.
+    /// The number of operands that were not checked, by the reason and the line of the `mma`.
     unchecked: FxHashMap<(Reason, Pc), u64>,
 }
 
 impl<'a> FragmentContext<'a> {
     pub(crate) fn new(grid: &'a Grid<'a>, statements: &'a Statements, draws: bool) -> Result<Self, Error> {
-        let tensor_table = TensorTable::new(&grid.launch.tensors);
-        let intents =
-            grid.launch.intents.iter().map(|text| Intent::parse(text, &tensor_table)).collect::<Result<_, _>>()?;
-        let context = Self { grid, tensor_table, statements, intents, keeps_history: false, quota: None };
+        let shapes = Shapes::declared(&grid.launch.tensors);
+        let intents = grid.launch.intents.iter().map(|text| Intent::parse(text, &shapes)).collect::<Result<_, _>>()?;
+        let context = Self { grid, shapes, statements, intents, keeps_history: false, quota: None };
         Ok(Self { quota: draws.then(|| Quota::new(&context)), ..context })
     }
 
@@ -95,28 +115,59 @@ impl<'a> FragmentContext<'a> {
 }
 
 impl<'a> Fragments<'a> {
-    pub(crate) fn new(context: &'a FragmentContext<'a>) -> Self {
-        let (recent, rulings, tiles, outputs, samples, mmas, unchecked) = Default::default();
-        let origins = Origins::new(context.grid.program, &context.tensor_table);
-        Self { context, origins, recent, rulings, tiles, outputs, samples, mmas, unchecked }
+    pub(crate) fn observer(context: &'a FragmentContext<'a>) -> FragmentCheck<'a> {
+        let rules = Self { workspace: Workspace::of(context.grid).map(Arc::new), ..Self::new(context) };
+        OriginDomain::observer(context.grid, rules)
     }
 
-    /// What an instruction that is `racing` has read depends on our order of threads, so it proves nothing.
-    pub(crate) fn report(mut self, racing: Option<&FxHashSet<Pc>>, report: &mut Report) {
-        let context = self.context;
-        if context.grid.launch.tensors.iter().any(|tensor| tensor.is_inferred) {
-            self.rulings.allow_planes();
+    fn new(context: &'a FragmentContext<'a>) -> Self {
+        Self {
+            context,
+            workspace: None,
+            cluster: 0,
+            values: Values::default(),
+            reader: OperandReader::default(),
+            steps: Steps::default(),
+            open_tiles: OpenTiles::default(),
+            exchanged: Exchanged::default(),
+            sequence_starts: FxHashMap::default(),
+            collect_at: 0,
+            rulings: Rulings::default(),
+            outputs: Outputs::default(),
+            samples: Samples::default(),
+            mmas: 0,
+            unchecked: FxHashMap::default(),
         }
-        let pending_findings = self.rulings.pending_findings(|pc| racing.is_some_and(|racing| racing.contains(&pc)));
-        report.computed = self.outputs.computed(context, report.complete);
-        if racing.is_some_and(|racing| !racing.is_empty()) {
-            let skipped = context
-                .intents
-                .iter()
-                .map(|it| format!("the intent `{}` was not checked, since the kernel races", it.text));
-            report.notes.extend(skipped);
-        } else if pending_findings.is_empty() && report.complete {
-            context.intents.iter().for_each(|intent| intent.judge(context, &self.outputs, report));
+    }
+
+    /// The declared shapes, and those that fit the tiles so far. A diagnosis may know a `better` fit for a point's
+    /// allocation.
+    fn names(&self, better: Option<(Point, Fit)>) -> Shapes {
+        let mut fits = self.reader.fits.clone();
+        fits.extend(better.map(|(point, fit)| (family_of(point)[0], fit)));
+        self.context.shapes.with_fits(self.context.grid, &fits)
+    }
+
+    fn report(mut self, subject: &Subject, draft: &mut Draft) {
+        let context = self.context;
+        let Draft { report, racing, .. } = draft;
+        let partly_unread = subject.traffic.partly_unread(context.grid);
+        let shapes = &self.names(None);
+        let is_partly_unread = |position| partly_unread.contains(&allocation_of(position));
+        let products = self.outputs.products(context, shapes, is_partly_unread, &mut self.rulings);
+        let pending_findings = self.rulings.pending_findings(|pc| racing.as_ref().is_some_and(|it| it.contains(&pc)));
+        report.computed = outputs::computed(context, shapes, &products, report.complete);
+        let fitted = shapes.0.iter().filter(|shape| !shape.is_declared && !shape.is_flat());
+        let fitted: Vec<_> = fitted.map(|shape| format!("`{}` {:?}", shape.name, shape.extents())).collect();
+        if !fitted.is_empty() {
+            report.notes.push(format!("shapes inferred from the accesses: {}", fitted.join(", ")));
+        }
+        for intent in &context.intents {
+            if racing.as_ref().is_some_and(|racing| !racing.is_empty()) {
+                report.notes.push(format!("the intent `{}` was not checked, since the kernel races", intent.text));
+            } else if pending_findings.is_empty() && report.complete {
+                intent.judge(context, shapes, &products, report);
+            }
         }
         let mut pictures = Vec::new();
         for (violation, pending_finding) in pending_findings {
@@ -132,37 +183,36 @@ impl<'a> Fragments<'a> {
             self.samples.add(context, pictures, exhibits);
         }
 
-        let mut reasons = BTreeMap::new();
-        for ((reason, pc), count) in BTreeMap::from_iter(self.unchecked) {
-            let (name, message) = reason.words();
-            let blank = Unchecked { reason: name, message, count: 0, locations: Vec::new() };
-            let unchecked = reasons.entry(reason).or_insert(blank);
-            unchecked.count += count;
-            unchecked.locations.extend(locations(context.grid.program, pc, None));
-        }
-        let mut unchecked: Vec<_> = reasons.into_values().collect();
-        unchecked.sort_by_key(|unchecked| std::cmp::Reverse(unchecked.count));
-        let skipped = unchecked.iter().map(|unchecked| unchecked.count).sum::<u64>();
-        let checked = 2 * self.mmas - skipped;
-        report.unchecked.extend((skipped > 0).then_some(Gap::Operands { count: skipped, of: 2 * self.mmas }));
-        report.operands = Some(Operands { count: 2 * self.mmas, checked, unchecked });
-    }
-
-    fn skip(&mut self, pc: Pc, reason: Reason) {
-        *self.unchecked.entry((reason, self.context.line(pc))).or_default() += 1;
+        count_operands(context, self.mmas, self.unchecked, report);
     }
 }
 
-pub(crate) type FragmentCheck<'a> = Shadow<'a, Fragments<'a>>;
+fn count_operands(context: &FragmentContext, mmas: u64, unchecked: FxHashMap<(Reason, Pc), u64>, report: &mut Report) {
+    let mut reasons = BTreeMap::new();
+    for ((reason, pc), count) in BTreeMap::from_iter(unchecked) {
+        let (name, message) = reason.words();
+        let blank = Unchecked { reason: name, message, count: 0, locations: Vec::new() };
+        let unchecked = reasons.entry(reason).or_insert(blank);
+        unchecked.count += count;
+        unchecked.locations.extend(locations(context.grid.program, pc, None));
+    }
+    let mut unchecked: Vec<_> = reasons.into_values().collect();
+    unchecked.sort_by_key(|unchecked| std::cmp::Reverse(unchecked.count));
+    let skipped = unchecked.iter().map(|unchecked| unchecked.count).sum::<u64>();
+    report.unchecked.extend((skipped > 0).then_some(Gap::Operands { count: skipped, of: 2 * mmas }));
+    report.operands = Some(Operands { count: 2 * mmas, checked: 2 * mmas - skipped, unchecked });
+}
+
+pub(crate) type FragmentCheck<'a> = Shadow<'a, OriginDomain<'a, Fragments<'a>>>;
 
 impl<'a> Check<'a> for FragmentCheck<'a> {
     fn start(subject: &Subject<'a>) -> Option<Self> {
         let is_wanted = subject.options.checks.fragments && subject.fragments.has_products();
-        is_wanted.then(|| Self::new(subject.grid.program, Fragments::new(subject.fragments)))
+        is_wanted.then(|| Fragments::observer(subject.fragments))
     }
 
-    fn conclude(self, _: &Subject, draft: &mut Draft) -> Result<(), Error> {
-        self.domain.report(draft.racing.as_ref(), &mut draft.report);
+    fn conclude(self, subject: &Subject, draft: &mut Draft) -> Result<(), Error> {
+        self.domain.rules.report(subject, draft);
         Ok(())
     }
 }

@@ -1,52 +1,63 @@
-//! What has been made of each contradiction: an excuse, a suspicion or a finding.
+//! What has been made of each contradiction: nothing, a suspicion or a finding.
 
 use lanescope_isa::Pc;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
-use super::excuses::Reason;
+use super::points::Family;
 use crate::Finding;
-use crate::checks::fragments::origins::{Marks, SUSPICIONS};
 use crate::report::exhibits;
+use crate::shadow::origins::{Marks, SUSPICIONS};
 
-/// A suspicion that is never reported. It marks results that no formula accounts for.
-pub(super) const UNFOLLOWED: u8 = 1;
-/// How often a block looks into one violation while its cause is in doubt.
-const MAX_LOOKS: u64 = 64;
+/// Why an operand was not checked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Reason {
+    Irregular,
+    Derived,
+    Constant,
+    QuadPairs,
+}
 
-/// The rule that is broken, and how.
+/// The rule that is broken, and by which operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Violation {
-    /// A coordinate of this operand depends on both the row and the slot.
-    Mixed(usize),
+    /// Its tile is jagged or twisted.
+    Jumbled(usize),
+    /// Some of its rows have gone on along k by another distance than the rest.
+    StrayRows(usize),
+    /// It is read with another leading dimension than its tensor has.
+    Stride(usize),
     /// The operands have their k in different orders.
     Order,
     /// They have different ranges of k.
     Offset,
-    /// The accumulator belongs to other lines of this operand.
-    Moved(usize),
-    /// This operand's tiles are read transposed.
-    Transposed(usize),
+    /// It has a k again, while the other operand goes on.
+    Stuck(usize),
+    /// Both have a k again.
     Twice,
-    /// An axis of the destination follows both a result's row and its column.
+    /// The accumulator belongs to other rows of it.
+    Moved(usize),
+    /// It goes on along its rows, and not along k.
+    Transposed(usize),
+    /// The destination of a tile of results is jagged or twisted.
     Scattered,
     /// A result, or a line of them, goes to two places.
     Repeated,
 }
 
-/// Breaches with the same key have the same cause, so only the first is looked into.
+/// Violations with the same key have the same cause, so only the first is looked into.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Key {
     pub(super) violation: Violation,
     /// The lines of the instructions that are to blame, and the families of their data.
     pub(super) lines: [Option<Pc>; 2],
-    pub(super) families: [Option<usize>; 2],
+    pub(super) families: [Option<Family>; 2],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Ruling {
-    /// It is not judged. It has the reason, and the operand that is to blame if that is known.
-    Excused(Reason, Option<usize>),
-    /// It is suspected. It has the suspicion's number.
+    /// A layout in memory may explain it.
+    Excused,
+    /// It is a finding if results with the mark of this number reach an output.
     Suspected(u8),
 }
 
@@ -58,10 +69,51 @@ pub(super) struct PendingFinding {
     pub(super) cluster: u64,
     /// The loads that the data came through.
     pub(super) loads: Vec<Pc>,
-    /// If no known cause bears it out: the family whose layout it takes for granted.
-    pub(super) rests_on: Option<usize>,
-    /// Whether a later violation may tell more of the cause.
+    /// Whether a known slip explains it.
+    pub(super) has_cause: bool,
+    /// Whether the accumulator's next step would tell more of the cause.
     pub(super) is_tentative: bool,
+}
+
+struct Case {
+    key: Key,
+    pending_finding: PendingFinding,
+    is_confirmed: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Rulings {
+    known: FxHashMap<Key, Ruling>,
+    /// The suspicions, by their numbers from the highest.
+    suspicions: Vec<Case>,
+    cases: Vec<Case>,
+}
+
+impl Reason {
+    /// Its name in reports, and what it means.
+    pub(super) fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Irregular => ("irregular", "its elements lie in an order that no layout of rows and k gives"),
+            Self::Derived => ("derived", "each of its values is made of many elements or results"),
+            Self::Constant => ("constant", "its values come from no memory"),
+            Self::QuadPairs => ("quad-pairs", "`m8n8k4` on f16 is four products, which are not followed"),
+        }
+    }
+}
+
+impl Violation {
+    /// The operand that is to blame, if it is known.
+    pub(super) fn side(self) -> Option<usize> {
+        match self {
+            Self::Jumbled(side)
+            | Self::StrayRows(side)
+            | Self::Stride(side)
+            | Self::Stuck(side)
+            | Self::Moved(side)
+            | Self::Transposed(side) => Some(side),
+            Self::Order | Self::Offset | Self::Twice | Self::Scattered | Self::Repeated => None,
+        }
+    }
 }
 
 impl PendingFinding {
@@ -75,46 +127,33 @@ impl PendingFinding {
     }
 }
 
-struct Case {
-    key: Key,
-    pending_finding: PendingFinding,
-    is_confirmed: bool,
-}
-
-#[derive(Default)]
-pub(super) struct Rulings {
-    known: FxHashMap<Key, Ruling>,
-    /// Suspicions, by their numbers from the top.
-    suspicions: Vec<Case>,
-    cases: Vec<Case>,
-    /// Families that are laid out in some way of their own.
-    irregular: FxHashSet<usize>,
-}
-
 impl Rulings {
     pub(super) fn get(&self, key: Key) -> Option<Ruling> {
         self.known.get(&key).copied()
     }
 
-    /// Counts one more violation with a verdict. False if it is worth looking into again, and then it is not counted.
-    pub(super) fn repeat(&mut self, ruling: Ruling) -> bool {
-        let Ruling::Suspected(number) = ruling else { return true };
-        let pending_finding = &mut self.suspicions[SUSPICIONS - usize::from(number)].pending_finding;
-        let is_closed = !pending_finding.is_tentative || pending_finding.finding.count >= MAX_LOOKS;
-        pending_finding.finding.count += u64::from(is_closed);
-        is_closed
+    /// Counts one more violation that has a ruling. One whose cause is in doubt is looked into again if it `tells_more`.
+    pub(super) fn repeat(&mut self, key: Key, tells_more: bool) -> Option<Ruling> {
+        let ruling = self.get(key)?;
+        if let Ruling::Suspected(number) = ruling {
+            let pending_finding = &mut self.suspicions[SUSPICIONS - usize::from(number)].pending_finding;
+            if pending_finding.is_tentative && tells_more {
+                return None;
+            }
+            pending_finding.finding.count += 1;
+        }
+        Some(ruling)
     }
 
-    pub(super) fn excuse(&mut self, key: Key, reason: Reason, side: Option<usize>) -> Ruling {
-        self.irregular.extend(side.and_then(|side| key.families[side]).filter(|_| reason.is_layout()));
-        *self.known.entry(key).or_insert(Ruling::Excused(reason, side))
+    pub(super) fn excuse(&mut self, key: Key) -> Ruling {
+        *self.known.entry(key).or_insert(Ruling::Excused)
     }
 
     /// When the numbers have run out, the last suspicion stands for further ones.
     pub(super) fn suspect(&mut self, key: Key, pending_finding: PendingFinding) -> Ruling {
         if let Some(Ruling::Suspected(number)) = self.get(key) {
             self.suspicions[SUSPICIONS - usize::from(number)].pending_finding.merge(pending_finding);
-        } else if self.suspicions.len() < SUSPICIONS - usize::from(UNFOLLOWED) {
+        } else if self.suspicions.len() < SUSPICIONS {
             self.suspicions.push(Case { key, pending_finding, is_confirmed: false });
         }
         *self.known.entry(key).or_insert(Ruling::Suspected((SUSPICIONS + 1 - self.suspicions.len()) as u8))
@@ -137,7 +176,6 @@ impl Rulings {
     }
 
     pub(super) fn absorb(&mut self, cluster: Self) {
-        self.irregular.extend(cluster.irregular);
         for case in cluster.suspicions.into_iter().chain(cluster.cases).filter(|case| case.is_confirmed) {
             match self.cases.iter_mut().find(|known| known.key == case.key) {
                 Some(known) => known.pending_finding.merge(case.pending_finding),
@@ -146,23 +184,22 @@ impl Rulings {
         }
     }
 
-    /// Where planes are not known, results from other rows may be the same results from another plane.
-    pub(super) fn allow_planes(&mut self) {
-        self.cases.retain(|case| !matches!(case.key.violation, Violation::Moved(_)));
-    }
-
-    /// One for each cause. A load that breaks one rule mostly breaks others too, elsewhere in its loop.
+    /// One finding for each cause. A load that breaks one rule mostly breaks others too, and a wrong operand spoils the
+    /// places of its results. What a load that `is_racing` has read proves nothing.
     pub(super) fn pending_findings(mut self, is_racing: impl Fn(Pc) -> bool) -> Vec<(Violation, PendingFinding)> {
-        self.cases.retain(|Case { pending_finding, .. }| {
-            !pending_finding.loads.iter().any(|&pc| is_racing(pc))
-                && !pending_finding.rests_on.is_some_and(|family| self.irregular.contains(&family))
+        self.cases.retain(|case| !case.pending_finding.loads.iter().any(|&pc| is_racing(pc)));
+        self.cases.sort_by_key(|Case { key, pending_finding: it, .. }| {
+            (key.violation == Violation::Repeated, !it.has_cause, it.cluster, it.finding.locations[0].ptx_line)
         });
-        self.cases.sort_by_key(|case| (case.pending_finding.rests_on.is_some(), case.pending_finding.cluster));
         let mut kept = Vec::<Case>::new();
         for case in self.cases {
-            let shares_line =
-                |known: &Case| case.key.lines.iter().flatten().any(|&pc| known.key.lines.contains(&Some(pc)));
-            if !kept.iter().any(shares_line) {
+            let has_same_cause = |known: &Case| {
+                let shares_line = case.key.lines.iter().flatten().any(|&pc| known.key.lines.contains(&Some(pc)));
+                let shares_data = case.key.families.iter().flatten().any(|&it| known.key.families.contains(&Some(it)));
+                let is_as_clear = case.pending_finding.has_cause && case.key.violation == known.key.violation;
+                shares_line || shares_data && !is_as_clear || case.key.violation == Violation::Repeated
+            };
+            if !kept.iter().any(has_same_cause) {
                 kept.push(case);
             }
         }

@@ -1,139 +1,237 @@
-//! Infers the pitch of a matrix from how warps read it.
-//!
-//! A warp that reads a tile touches *runs* of bytes, one for each row, a pitch apart. A wrong pitch would make a right
-//! kernel look wrong, so any doubt leaves an allocation without a shape.
+//! From positions to the coordinates of tensors, and from those to names.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use lanescope_isa::op::Op;
-use lanescope_isa::{LANES, Space};
-use smallvec::SmallVec;
+use lanescope_isa::Type;
 
-use super::excuses::Reason;
-use crate::events::{MemoryAccess, Observer, Site};
-use crate::machine::Grid;
-use crate::memory::{Allocation, region_of};
-use crate::{Error, Kind, Launch, Operands, Options, Report, Tensor, schedule};
+use super::points::{Point, halves};
+use crate::Tensor;
+use crate::machine::{Grid, source_name};
+use crate::shadow::origins::{Position, address_of, position_at};
 
-/// Runs that are closer together may well be parts of one row.
-const MIN_PITCH: u64 = 64;
-/// The most runs of one allocation, in one block and in all.
-const MAX_RUNS: usize = 1 << 12;
-/// The most choices of pitches that are tried.
-const MAX_TRIALS: usize = 27;
+/// Some axes of a shape, with a bit for each. The outermost has the lowest.
+pub(crate) type Axes = u32;
 
-#[derive(Default)]
-struct Pitches(BTreeMap<u64, Evidence>);
-
-#[derive(Default)]
-struct Evidence {
-    address: u64,
-    is_written: bool,
-    /// The least and the greatest distance between neighbouring runs of a request.
-    distances: Option<(u64, u64)>,
-    /// The first and the last byte of the lowest runs.
-    runs: BTreeSet<(u64, u64)>,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Axis {
+    /// Its bit in a set of [`Axes`].
+    pub(super) bit: Axes,
+    pub(super) extent: i64,
+    /// The distance between neighbours, in bits.
+    pub(super) stride: i64,
+    start: Position,
 }
 
-impl Evidence {
-    fn add(&mut self, distances: impl Iterator<Item = u64>, runs: impl IntoIterator<Item = (u64, u64)>) {
-        for distance in distances {
-            self.distances = Some(
-                self.distances.map_or((distance, distance), |(least, most)| (least.min(distance), most.max(distance))),
-            );
+/// A dense, row-major tensor.
+#[derive(Clone, Debug)]
+pub(crate) struct Shape {
+    pub(crate) name: String,
+    pub(crate) start: Position,
+    pub(crate) element_bits: i64,
+    pub(crate) elements: i64,
+    /// The outermost comes first.
+    pub(crate) axes: Vec<Axis>,
+    pub(crate) ty: Option<Type>,
+    /// Whether the launch gives it. Otherwise it is fitted to the accesses, and only gives names.
+    pub(super) is_declared: bool,
+}
+
+/// What the tiles that are read from an allocation or written to it show of its shape.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Fit {
+    pub(super) element_bits: i64,
+    /// The distance between rows, in bits. It is 0 if no tile shows rows.
+    pub(super) pitch: i64,
+}
+
+/// The fit of each allocation, by its slot.
+pub(super) type Fits = BTreeMap<usize, Fit>;
+
+/// Where shapes overlap, the first counts.
+#[derive(Clone, Debug)]
+pub(crate) struct Shapes(pub(crate) Vec<Shape>);
+
+pub(super) fn gcd(a: i64, b: i64) -> i64 {
+    if b == 0 { a.abs() } else { gcd(b, a % b) }
+}
+
+impl Fit {
+    pub(super) fn add_to(self, fits: &mut Fits, allocation: usize) {
+        let known = fits.entry(allocation).or_insert(self);
+        *known = Self { element_bits: known.element_bits.min(self.element_bits), pitch: gcd(known.pitch, self.pitch) };
+    }
+}
+
+impl Axis {
+    /// The coordinate of a position on this axis.
+    #[inline]
+    pub(crate) fn of(self, position: Position) -> i64 {
+        (position - self.start).div_euclid(self.stride).rem_euclid(self.extent)
+    }
+}
+
+impl Shape {
+    /// `None` if it has no elements, or too many.
+    fn new(name: &str, address: u64, element_bits: i64, extents: &[u64]) -> Option<Self> {
+        let start = position_at(address).filter(|_| element_bits > 0 && extents.len() < Axes::BITS as usize)?;
+        let mut axes = Vec::new();
+        let mut stride = element_bits;
+        for (index, &extent) in extents.iter().enumerate().rev() {
+            let extent = i64::try_from(extent).ok().filter(|&extent| extent > 0)?;
+            axes.insert(0, Axis { bit: 1 << index, extent, stride, start });
+            stride = stride.checked_mul(extent).filter(|bits| bits >> 48 == 0)?;
         }
-        for run in runs {
-            self.runs.insert(run);
-            if self.runs.len() > MAX_RUNS {
-                self.runs.pop_last();
+        let elements = stride / element_bits;
+        Some(Self { name: name.into(), start, element_bits, elements, axes, ty: None, is_declared: false })
+    }
+
+    fn declared(tensor: &Tensor) -> Option<Self> {
+        let bits = i64::try_from(tensor.element_bytes).ok()?.checked_mul(8)?;
+        Some(Self { ty: tensor.ty, is_declared: true, ..Self::new(&tensor.name, tensor.address, bits, &tensor.shape)? })
+    }
+
+    pub(crate) fn extents(&self) -> Vec<u64> {
+        self.axes.iter().map(|axis| axis.extent as u64).collect()
+    }
+
+    #[inline]
+    pub(super) fn contains(&self, position: Position) -> bool {
+        (0..self.elements * self.element_bits).contains(&(position - self.start))
+    }
+
+    /// Whether it has fewer than two axes to speak of.
+    pub(super) fn is_flat(&self) -> bool {
+        self.axes.iter().filter(|axis| axis.extent > 1).count() < 2
+    }
+
+    pub(super) fn axes_in(&self, axes: Axes) -> impl DoubleEndedIterator<Item = Axis> + Clone {
+        self.axes.iter().copied().filter(move |axis| axis.bit & axes != 0)
+    }
+
+    /// The only axis of a set.
+    pub(super) fn only(&self, axes: Axes) -> Option<Axis> {
+        self.axes_in(axes).next().filter(|_| axes.count_ones() == 1)
+    }
+
+    /// The axes on which any of the `others` differs from `first`.
+    pub(super) fn differing(&self, first: Position, others: impl Iterator<Item = Position> + Clone) -> Axes {
+        let differs = |axis: &&Axis| {
+            let own = axis.of(first);
+            axis.extent > 1 && others.clone().any(|other| axis.of(other) != own)
+        };
+        self.axes.iter().filter(differs).map(|axis| axis.bit).sum()
+    }
+
+    /// The axis along which a step of so many bits goes.
+    pub(super) fn along(&self, stride: i64) -> Axes {
+        self.axes.iter().find(|axis| axis.extent > 1 && axis.stride <= stride).map_or(0, |axis| axis.bit)
+    }
+
+    /// The row-major index of a position within some of the axes.
+    pub(super) fn index(&self, position: Position, axes: Axes) -> i64 {
+        self.axes_in(axes).fold(0, |index, axis| index * axis.extent + axis.of(position))
+    }
+
+    /// The position with a coordinate of 0 on some of the axes.
+    pub(super) fn cleared(&self, position: Position, axes: Axes) -> Position {
+        position - self.axes_in(axes).map(|axis| axis.of(position) * axis.stride).sum::<i64>()
+    }
+
+    /// `A[3, 0..2]`, for the elements from `first` to `last`. The `blank` axes are written as `:`.
+    pub(super) fn name_of(&self, [first, last]: [Position; 2], blank: Axes) -> String {
+        let coordinate = |axis: &Axis| match [axis.of(first), axis.of(last)] {
+            _ if axis.bit & blank != 0 => ":".into(),
+            [first, last] if first != last => format!("{first}..{}", last + 1),
+            [only, _] => only.to_string(),
+        };
+        format!("{}[{}]", self.name, self.axes.iter().map(coordinate).collect::<Vec<_>>().join(", "))
+    }
+}
+
+impl Shapes {
+    pub(super) fn declared(tensors: &[Tensor]) -> Self {
+        Self(tensors.iter().filter_map(Shape::declared).collect())
+    }
+
+    /// Adds a shape for each of these allocations in which no matrix is declared.
+    pub(super) fn with_fits(&self, grid: &Grid, fits: &Fits) -> Self {
+        let mut shapes = self.clone();
+        for (&slot, &Fit { element_bits, pitch }) in fits {
+            let Some(allocation) = grid.global.near(crate::memory::region_middle(slot)) else { continue };
+            let bits = 8 * allocation.bytes;
+            let is_here = |shape: &Shape| {
+                grid.global.near(address_of(shape.start)).is_some_and(|it| it.address == allocation.address)
+            };
+            let mut declared = self.0.iter().filter(|shape| is_here(shape));
+            let has_rows = pitch > element_bits && pitch % element_bits == 0;
+            if declared.clone().count() > 1 || declared.any(|shape| !shape.is_flat() || !has_rows) {
+                continue;
+            }
+            let elements = |bits: u64| bits / element_bits as u64;
+            let extents = match has_rows {
+                true => vec![bits.div_ceil(pitch as u64), elements(pitch as u64)],
+                false => vec![elements(bits)],
+            };
+            let Some(fitted) = Shape::new(source_name(&allocation.name), allocation.address, element_bits, &extents)
+            else {
+                continue;
+            };
+            match shapes.0.iter_mut().find(|shape| is_here(shape)) {
+                Some(flat) => *flat = Shape { name: flat.name.clone(), ..fitted },
+                None => shapes.0.push(fitted),
             }
         }
+        shapes
     }
 
-    /// Whether the allocation is whole rows of that many bytes, and no run leaves its row.
-    fn allows(&self, allocation: &Allocation, pitch: u64) -> bool {
-        let row = |address: u64| (address - allocation.address) / pitch;
-        pitch > 0
-            && allocation.bytes.is_multiple_of(pitch)
-            && self.runs.iter().all(|&(first, last)| row(first) == row(last))
+    #[inline]
+    pub(crate) fn index_of(&self, position: Position) -> Option<usize> {
+        self.0.iter().position(|shape| shape.contains(position))
     }
 
-    /// The likeliest first. Warps might also read every second or fourth row.
-    fn tensors(&self, grid: &Grid, element_bytes: u64) -> Option<Vec<Tensor>> {
-        let (allocation, (least, most)) = (grid.global.near(self.address)?, self.distances?);
-        let pitches =
-            [1, 2, 4].into_iter().filter(|step| least.is_multiple_of(step * element_bytes)).map(|step| least / step);
-        let tensor = |pitch| {
-            let shape = vec![allocation.bytes / pitch, pitch / element_bytes];
-            Tensor { is_inferred: true, ..Tensor::new(&allocation.name, allocation.address, element_bytes, shape) }
+    #[inline]
+    pub(crate) fn find(&self, position: Position) -> Option<&Shape> {
+        self.0.iter().find(|shape| shape.contains(position))
+    }
+
+    /// `A[3, 0..2] A[3, 8..10]`, or `Q[3, :]·K[8..10, :]`. In each half, the axis along which a step of its `blank`
+    /// bits goes is written as `:`.
+    pub(crate) fn name(&self, points: &[Point], blank: [i64; 2]) -> String {
+        let mut names = Vec::new();
+        let mut rest = points;
+        while let Some(&first) = rest.first() {
+            let length = self.run_length(rest);
+            let half = |half: usize| {
+                let ends = [first, rest[length - 1]].map(|point| halves(point)[half]);
+                self.find(ends[0]).map_or("?".into(), |shape| shape.name_of(ends, shape.along(blank[half])))
+            };
+            names.push(match halves(first) {
+                [0, 0] => "-".into(),
+                [_, 0] => half(0),
+                _ => format!("{}·{}", half(0), half(1)),
+            });
+            rest = &rest[length..];
+        }
+        names.join(" ")
+    }
+
+    /// How many of the first points are one element, or neighbours along one axis.
+    fn run_length(&self, points: &[Point]) -> usize {
+        let first = halves(points[0]);
+        let half = usize::from(
+            points.iter().map(|&it| halves(it)).find(|&it| it != first).is_some_and(|it| it[0] == first[0]),
+        );
+        let alike =
+            points.iter().map(|&it| halves(it)).take_while(|it| it[1 - half] == first[1 - half]).map(|it| it[half]);
+        let Some(shape) = self.find(first[half]) else { return alike.take_while(|&it| it == first[half]).count() };
+        let element = |position: Position| (position - shape.start).div_euclid(shape.element_bits) * shape.element_bits;
+        let run = |stride: i64, room: i64| {
+            let fits = |&(index, position): &(i64, Position)| {
+                index < room && element(position) == element(first[half]) + index * stride
+            };
+            (0..).zip(alike.clone()).take_while(fits).count()
         };
-        let tensors: Vec<_> = pitches.take_while(|&pitch| self.allows(allocation, pitch)).map(tensor).collect();
-        Some(tensors).filter(|tensors| !tensors.is_empty() && !self.is_written && least == most && least >= MIN_PITCH)
+        let along_axes = shape.axes.iter().map(|axis| run(axis.stride, axis.extent - axis.of(first[half])));
+        along_axes.fold(run(0, i64::MAX), usize::max)
     }
-}
-
-impl Observer for Pitches {
-    fn fork(&self) -> Self {
-        Self::default()
-    }
-
-    fn absorb(&mut self, cluster: Self) {
-        for (region, Evidence { address, is_written, distances, runs }) in cluster.0 {
-            let own = self.0.entry(region).or_default();
-            (own.address, own.is_written) = (address, own.is_written | is_written);
-            own.add(distances.into_iter().flat_map(<[u64; 2]>::from), runs);
-        }
-    }
-
-    fn access(&mut self, _: Site, &MemoryAccess { space, lanes, addresses, bytes, writes, .. }: &MemoryAccess) {
-        let mut starts: SmallVec<[u64; LANES]> =
-            lanes.iter().filter(|_| space == Space::Global).map(|lane| addresses[lane]).collect();
-        starts.sort_unstable();
-        for starts in starts.chunk_by(|a, b| region_of(*a) == region_of(*b)) {
-            let runs = starts
-                .chunk_by(|a, b| b - a <= bytes as u64)
-                .map(|run| (run[0], run[run.len() - 1] + bytes as u64 - 1));
-            let (runs, own): (SmallVec<[_; LANES]>, _) =
-                (runs.collect(), self.0.entry(region_of(starts[0])).or_default());
-            (own.address, own.is_written) = (starts[0], own.is_written | writes);
-            own.add(runs.windows(2).map(|pair| pair[1].0 - pair[0].0), runs.iter().copied());
-        }
-    }
-}
-
-/// Elements are taken to be as wide as the factors of the kernel's `mma`s, if those are all alike. `check` runs
-/// the fragment check.
-pub(crate) fn infer(
-    grid: &Grid,
-    options: &Options,
-    check: impl Fn(&Grid) -> Result<Report, Error>,
-) -> Result<Vec<Tensor>, Error> {
-    let forms =
-        grid.program.code.iter().filter_map(|it| if let Op::Mma(mma) = &it.op { Some(mma.form()) } else { None });
-    let widths: Vec<_> =
-        forms.map(|form| u64::from(form.types.a.bits()) / 8).collect::<BTreeSet<_>>().into_iter().collect();
-    let ([element_bytes @ 1..=8], mut pitches) = (&widths[..], Pitches::default()) else { return Ok(Vec::new()) };
-    grid.run_and_undo(|grid| schedule::run(grid, options, &mut pitches))?;
-    let mut choices = vec![Vec::new()];
-    for tensors in pitches.0.values().filter_map(|evidence| evidence.tensors(grid, *element_bytes)) {
-        let with = |tensor: &Tensor| {
-            choices.iter().map(|choice| [choice, std::slice::from_ref(tensor)].concat()).collect::<Vec<_>>()
-        };
-        choices = tensors.iter().flat_map(with).take(MAX_TRIALS).collect();
-    }
-
-    // An alarm counts only if no other choice explains as many operands without one.
-    let mut most = None;
-    for tensors in choices.iter().filter(|_| choices.len() > 1) {
-        let launch = Launch { tensors: tensors.clone(), intents: Vec::new(), ..grid.launch.clone() };
-        let report = grid.run_and_undo(|grid| check(&Grid { launch: &launch, ..*grid }))?;
-        let Some(Operands { checked, unchecked, .. }) = report.operands else { break };
-        // Too long a pitch makes a tile look like a convolution's window, if not wrong.
-        let is_plain = unchecked.iter().all(|it| it.reason != Reason::Window.name())
-            && report.findings.iter().all(|it| it.kind != Kind::WrongFragment);
-        if checked >= *most.get_or_insert(checked) && is_plain {
-            return Ok(launch.tensors);
-        }
-    }
-    Ok(choices.swap_remove(0))
 }

@@ -1,20 +1,23 @@
-//! Where each accumulator's results go in global memory.
+//! Where the results of each accumulator go in global memory.
 
 use std::sync::Arc;
 
-use lanescope_isa::{LANES, Pc};
+use lanescope_isa::{LANES, Language, Matrix, Pc};
 use rustc_hash::FxHashMap;
 
-use super::causes::orders;
-use super::excuses::{is_dense, is_in_lane_order};
-use super::findings::register_row;
+use super::diagnosis::{orders, register_row};
+use super::outputs::StoredTile;
+use super::points::{Point, Points};
 use super::rulings::{Key, PendingFinding, Violation};
+use super::shapes::{Fit, Shapes};
+use super::sums::{Frame, Sum};
+use super::tile::{ABSENT, Nesting, Tile};
 use super::{FragmentContext, Fragments, exhibits};
-use crate::checks::fragments::origins::{Marks, Origin, Place, Point, Points, Source, Sum, TensorTable, results};
 use crate::detail::{MmaOperand, RegisterTable, Role, RowTitle, StoreSymptom, WrongStore};
 use crate::events::{MemoryAccess, Site};
 use crate::report::finding_locations;
 use crate::shadow::AccessBytes;
+use crate::shadow::origins::{Marks, Origin, Origins, Place, allocation_of, position_at};
 use crate::{Detail, Finding};
 
 /// The instructions that results last went through.
@@ -27,235 +30,283 @@ pub(super) struct StoreSite {
     pub(super) staging: Option<(Pc, Option<Pc>)>,
 }
 
-/// The results of one `mma`, as far as they have been stored in one tensor.
-pub(super) struct Tile {
-    number: usize,
-    pub(super) sum: Arc<Sum>,
-    pub(super) tensor: usize,
+/// The results of one sum, as far as they have been stored in one allocation.
+pub(super) struct OpenTile<'a> {
+    index: u32,
+    pub(super) sum: Sum<'a>,
     /// For each result, where it went first.
     pub(super) places: Points,
     /// One that went to another place too.
     again: Option<(usize, Point)>,
-    pub(super) marks: Marks,
+    marks: Marks,
     pub(super) exit: StoreSite,
 }
 
 #[derive(Default)]
-pub(super) struct Tiles {
-    open: Vec<Tile>,
-    /// The positions of the tiles, by the numbers of the sum and the tensor.
-    positions: FxHashMap<(usize, usize), usize>,
+pub(super) struct OpenTiles<'a> {
+    tiles: Vec<OpenTile<'a>>,
+    /// The positions of the tiles, by the sum's index and the allocation.
+    positions: FxHashMap<(u32, usize), usize>,
 }
 
 impl StoreSite {
-    /// A finding with these places, and then `further` ones.
+    /// A finding at the store, or at the write to shared memory before it if that is `at_staging`.
     pub(super) fn pending_finding(
         self,
         context: &FragmentContext,
         detail: Detail,
+        at_staging: bool,
         further: Vec<(Pc, Role)>,
-        loads: Vec<Pc>,
     ) -> PendingFinding {
-        let (load, writer) = (self.staging.map(|staging| staging.0), self.staging.and_then(|staging| staging.1));
-        let staged = [writer.map(|pc| (pc, Role::StagingWrite)), load.map(|pc| (pc, Role::StagingRead))];
         let grid = context.grid;
-        let store = vec![(self.store, grid.warp_role(self.cluster, self.warp))];
-        let locations = finding_locations(grid.program, store, staged.into_iter().flatten().chain(further));
-        PendingFinding {
-            finding: Finding::in_language(grid.program.language, detail, locations),
-            picture: None,
-            cluster: self.cluster,
-            loads: loads.into_iter().chain(load).collect(),
-            rests_on: None,
-            is_tentative: false,
+        let load = self.staging.map(|staging| staging.0);
+        let mut places = vec![(self.store, grid.warp_role(self.cluster, self.warp))];
+        let writer = self.staging.and_then(|staging| staging.1);
+        if let Some(pc) = writer {
+            places.insert(usize::from(!at_staging), (pc, Role::StagingWrite));
         }
+        let loads =
+            further.iter().filter(|it| matches!(it.1, Role::OperandLoad { .. })).map(|it| it.0).chain(load).collect();
+        let main = vec![places.remove(0)];
+        let further = places.into_iter().chain(load.map(|pc| (pc, Role::StagingRead))).chain(further);
+        let finding =
+            Finding::in_language(grid.program.language, detail, finding_locations(grid.program, main, further));
+        PendingFinding { finding, picture: None, cluster: self.cluster, loads, has_cause: false, is_tentative: false }
     }
 
-    pub(super) fn key(self, context: &FragmentContext, violation: Violation, tensor: usize) -> Key {
-        // However many lines store it, an epilogue has one map.
-        Key {
-            violation,
-            lines: [self.staging.map(|staging| context.line(staging.0)), None],
-            families: [Some(tensor), None],
-        }
+    /// However many lines store it, an epilogue has one map.
+    pub(super) fn key(self, violation: Violation, place: Point) -> Key {
+        Key { violation, lines: [None; 2], families: [Some([allocation_of(place as i64), 0]), None] }
     }
 }
 
-impl Tile {
-    /// Whether a result may rightly go to several places, or to one that its coordinates do not tell.
-    pub(super) fn is_free(&self) -> bool {
-        let [a, b] = &self.sum.frame().form.factors;
-        let is_symmetric = matches!(a.source, Source::Tensor(_)) && a.source == b.source;
-        is_symmetric || self.marks.has(Marks::GATHERED | Marks::BLENDED)
-    }
-
-    /// Whether each of these axes of the destination is as long as one that tells the results apart, so that it has
-    /// room for each once.
-    fn is_tight(&self, tensor_table: &TensorTable, axes: Point) -> bool {
-        let frame = self.sum.frame();
-        let own = |side: usize| {
-            tensor_table.axes_in(frame.first_line(side).map_or(0, |line| line.0.into()), frame.spreads[side].into())
-        };
-        tensor_table
-            .axes_in(self.places.example(), axes)
-            .all(|axis| own(0).chain(own(1)).any(|own| own.extent == axis.extent))
+impl Frame {
+    /// Whether its results may rightly go to several places: those of a symmetric product, or with marks that say so.
+    pub(super) fn is_free(&self, marks: Marks) -> bool {
+        let [a, b] = self.families();
+        a.map(|it| it.0) == b.map(|it| it.0) || marks.has(Marks::GATHERED | Marks::BLENDED | Marks::MIXED)
     }
 }
 
-impl Fragments<'_> {
-    pub(super) fn store(&mut self, site: Site, access: &MemoryAccess, chunks: &AccessBytes<Origin>) {
-        let (data, tensor_table) = (site.instruction.operands().data, &self.context.tensor_table);
-        if self.origins.are_nothing(site.warp, data) {
-            return;
-        }
-        let via = data.iter().find_map(|&slot| self.origins.held(site.warp, slot).via());
-        let staging = via.and_then(|via| Some((via.pc, via.shared?.1)));
-        let exit = StoreSite { cluster: site.cluster, warp: site.warp, store: site.pc, staging };
-        let address_marks = self.origins.address_marks(site.warp, site.instruction.operands().address);
-        let (mut places, mut last) = ([Origin::NONE; 16], None);
+/// The places, if value `i` of each lane went where value `order[i]` goes.
+fn reordered(matrix: &Matrix, places: &Points, order: &[usize]) -> Points {
+    let points = matrix.holders.iter().map(|&(lane, value)| places.points[matrix.element(lane, order[value])]);
+    Points { columns: matrix.columns, points: points.collect() }
+}
+
+/// Whether the rows and the columns of a destination come in the order of the lines that they are made of.
+fn follows_lines(destination: &Tile, frame: &Frame) -> bool {
+    [&destination.rows[..], &destination.slots].into_iter().enumerate().all(|(side, places)| {
+        let known = places.iter().enumerate().filter(|(_, place)| **place != ABSENT);
+        let mut pairs: Vec<_> = known.filter_map(|(index, &place)| Some((frame.line(side, index)?, place))).collect();
+        pairs.sort_unstable();
+        pairs.is_sorted_by_key(|pair| pair.1)
+    })
+}
+
+impl<'a> Fragments<'a> {
+    pub(super) fn store_results(
+        &mut self,
+        origins: &Origins,
+        site: Site,
+        access: &MemoryAccess,
+        bytes: &AccessBytes<Origin>,
+        marks: Marks,
+    ) {
+        let mut last = None;
         for lane in access.lanes.iter() {
-            let chunk = &chunks[lane][..access.bytes];
-            chunk.iter().for_each(|origin| self.rulings.confirm(origin.marks()));
-            tensor_table.read(access.addresses[lane], &mut places[..access.bytes]);
-            let Some(info) = tensor_table.info(places[0]) else { continue };
-            let (tensor, bytes) = (places[0].family(), info.element_bytes());
-            for first in (0..access.bytes >> info.shift()).map(|element| element * bytes) {
-                let (value, place) = (&chunk[first..][..bytes], places[first]);
-                let origin = value[bytes - 1];
-                let Place::Result { sum, row, column } = origin.place() else { continue };
-                if origin.marks().suspicion() > 0 || value[0].bare() != origin.bare() || place.family() != tensor {
+            let mut previous = Origin::NONE;
+            for (address, &origin) in (access.addresses[lane]..).zip(&bytes[lane][..access.bytes]) {
+                if std::mem::replace(&mut previous, origin) == origin {
                     continue;
                 }
-                let position = match last {
-                    Some((known, position)) if known == (sum, tensor) => position,
-                    _ => last.insert(((sum, tensor), self.tile(sum, tensor, exit))).1,
+                if origin.marks().suspicion() > 0 {
+                    self.rulings.confirm(origin.marks());
+                    continue;
+                }
+                let (Place::Result { index, lane, value }, Some(place)) = (origin.place(), position_at(address)) else {
+                    continue;
                 };
-                let tile = &mut self.tiles.open[position];
-                let (element, place) = (row * tile.places.columns + column, Point::from(place.0));
+                let key = (index, allocation_of(place));
+                let position = match last {
+                    Some((known, position)) if known == key => position,
+                    _ => last.insert((key, self.open_tile(origins, site, key))).1,
+                };
+                let tile = &mut self.open_tiles.tiles[position];
+                let element = tile.sum.matrix.element(lane, value);
                 match tile.places.points[element] {
-                    0 => tile.places.points[element] = place,
-                    known if known != place => _ = tile.again.get_or_insert((element, place)),
+                    0 => tile.places.points[element] = place.into(),
+                    known if known != place.into() => _ = tile.again.get_or_insert((element, place.into())),
                     _ => {}
                 }
-                tile.marks = tile.marks | origin.marks() | address_marks;
+                tile.marks |= origin.marks() | marks;
             }
         }
     }
 
-    fn tile(&mut self, number: usize, tensor: usize, exit: StoreSite) -> usize {
-        *self.tiles.positions.entry((number, tensor)).or_insert_with(|| {
-            let sum = self.origins.sums.get(number).clone();
-            let matrix = results(self.origins.program, &sum);
-            let places = Points { columns: matrix.columns, points: vec![0; matrix.holders.len()] };
-            self.tiles.open.push(Tile { number, sum, tensor, places, again: None, marks: Marks::NONE, exit });
-            self.tiles.open.len() - 1
+    fn open_tile(&mut self, origins: &Origins, site: Site, key: (u32, usize)) -> usize {
+        let OpenTiles { tiles, positions } = &mut self.open_tiles;
+        *positions.entry(key).or_insert_with(|| {
+            let fields =
+                site.instruction.operands().data.iter().flat_map(|&slot| origins.register(site.warp, slot).fields());
+            let staging = fields.map(|field| field.source).find_map(|source| {
+                let read = (0..LANES).find_map(|lane| {
+                    origins.shared_read(source, lane).filter(|_| !origins.get(source, lane).is_none())
+                })?;
+                Some((origins.load(source)?, origins.shared.writer(read.address).map(|writer| writer.pc)))
+            });
+            let exit = StoreSite { cluster: site.cluster, warp: site.warp, store: site.pc, staging };
+            let sum = self.values.sums[key.0].clone();
+            let places = Points { columns: sum.matrix.columns, points: vec![0; sum.matrix.holders.len()] };
+            tiles.push(OpenTile { index: key.0, sum, places, again: None, marks: Marks::NONE, exit });
+            tiles.len() - 1
         })
     }
 
     /// Judges the tiles of the sums that will not be stored any more.
-    pub(super) fn settle(&mut self, is_over: impl Fn(usize) -> bool) {
-        for tile in self.tiles.open.extract_if(.., |tile| is_over(tile.number)).collect::<Vec<_>>() {
-            self.judge_tile(&tile);
+    pub(super) fn settle(&mut self, is_over: impl Fn(u32) -> bool) {
+        for tile in self.open_tiles.tiles.extract_if(.., |tile| is_over(tile.index)).collect::<Vec<_>>() {
+            self.judge_destination(tile);
         }
-        self.tiles.positions =
-            (self.tiles.open.iter().zip(0..)).map(|(tile, i)| ((tile.number, tile.tensor), i)).collect();
+        let key = |tile: &OpenTile| (tile.index, allocation_of(tile.places.first() as i64));
+        self.open_tiles.positions = self.open_tiles.tiles.iter().map(key).zip(0..).collect();
     }
 
-    fn judge_tile(&mut self, tile: &Tile) {
-        let (context, tensor_table, matrix) =
-            (self.context, &self.context.tensor_table, results(self.origins.program, &tile.sum));
-        let (heads, [down, along]) = tile.places.outline(tensor_table);
-        if down & along == 0 {
-            if let Some((element, again)) = tile.again.filter(|_| !tile.is_free()) {
-                let axes = tensor_table.widen(again, again ^ tile.places.points[element]);
-                if axes & !(down | along) == 0 && tile.is_tight(tensor_table, axes) {
-                    let key = tile.exit.key(context, Violation::Repeated, tile.tensor);
-                    return self.rulings.add_certain(key, || stored_twice(context, tile, element, again));
-                }
+    fn judge_destination(&mut self, open: OpenTile) {
+        let context = self.context;
+        let destination = self.reader.of_points(&context.shapes, &open.places, Marks::NONE);
+        let Some(tile) = destination.tile else { return };
+        // Triton's compiler makes the map from lanes to results.
+        if context.grid.program.language != Language::Triton && self.finds_fault(&open, &tile, destination.is_flawed) {
+            return;
+        }
+        let terms = open.sum.terms.iter().map(|term| (term.frame.clone(), term.step.runs().cloned())).collect();
+        let OpenTile { marks, exit, .. } = open;
+        self.outputs.add(StoredTile { terms, tile, base: destination.base as i64, marks, exit, mma: open.sum.pc });
+    }
+
+    fn finds_fault(&mut self, open: &OpenTile, tile: &Arc<Tile>, is_flawed: bool) -> bool {
+        let context = self.context;
+        let frame = open.sum.frame();
+        let matrix = open.sum.matrix;
+        let first = open.places.first();
+        let marks = open.marks | open.sum.terms[0].step.marks[0] | open.sum.terms[0].step.marks[1];
+        if let Some((element, again)) = open.again.filter(|_| !frame.is_free(marks) && !is_flawed) {
+            let is_within = |parts: &[Point], known: Point| {
+                parts.iter().any(|&it| it != ABSENT && it - known == again - open.places.points[element])
+            };
+            if is_within(&tile.rows, tile.rows[element / matrix.columns])
+                || is_within(&tile.slots, tile.slots[element % matrix.columns])
+            {
+                let names = self.names(None);
+                self.rulings.add_certain(open.exit.key(Violation::Repeated, first), || {
+                    stored_twice(context, &names, open, element, again)
+                });
+                return true;
             }
-            return self.outputs.add(context, tile, Some((heads, [down, along])), &mut self.rulings);
         }
-        // Value `i` of each lane goes where value `order[i]` went.
-        let reordered = |order: &Vec<usize>| {
-            let points =
-                matrix.holders.iter().map(|&(lane, value)| tile.places.points[matrix.element(lane, order[value])]);
-            Points { columns: matrix.columns, points: points.collect() }
-        };
-        let is_coherent = |places: &Points| {
-            let (_, [down, along]) = places.outline(tensor_table);
-            down & along == 0 && down != 0 && along != 0
-        };
-        let is_declared = context.intents.iter().any(|intent| intent.output() == tile.tensor);
-        let is_prepacked = || {
-            tile.exit.staging.is_none() && is_in_lane_order(tensor_table, &tile.places, matrix)
-                || is_dense(tensor_table, &tile.places)
-        };
-        let repair =
-            || (matrix.values() == 4).then(|| orders(4).into_iter().find(|order| is_coherent(&reordered(order))))?;
-        let key = tile.exit.key(context, Violation::Scattered, tile.tensor);
-        let is_excused = self.rulings.get(key).is_some()
-            || !is_declared
-                && (tensor_table.infos[tile.tensor].is_flat()
-                    || is_prepacked()
-                    || (tile.is_free() || !tile.is_tight(tensor_table, down & along)) && repair().is_none());
-        if is_excused {
-            self.rulings.excuse(key, super::excuses::Reason::Prepacked, None);
-            return self.outputs.add(context, tile, None, &mut self.rulings);
+        let key = open.exit.key(Violation::Scattered, first);
+        let may_be_permuted = marks.has(Marks::GATHERED | Marks::MIXED | Marks::NARROW);
+        if !is_flawed && (may_be_permuted || tile.nesting == Nesting::Interleaved || follows_lines(tile, frame))
+            || self.rulings.get(key).is_some()
+        {
+            return false;
         }
-        self.rulings.add_certain(key, || scattered(context, tile, repair().map(|order| (reordered(&order), order))));
+        let repairs = (matrix.values() == 4).then(|| orders(4)).into_iter().flatten().filter_map(|order| {
+            let places = reordered(matrix, &open.places, &order);
+            let mended = Tile::new(&places);
+            let is_in_order = follows_lines(&mended, frame);
+            (mended.is_nested() && (is_flawed || is_in_order))
+                .then(|| ((!is_in_order, mended.complexity()), places, order))
+        });
+        let repair = repairs.min_by_key(|repair| repair.0).map(|(_, places, order)| (places, order));
+        let shape = context.shapes.index_of(first as i64);
+        let has_intent = context.intents.iter().any(|intent| Some(intent.output()) == shape);
+        let is_fault = match repair {
+            Some(_) => has_intent || tile.nesting == Nesting::Jagged || !tile.is_packed(),
+            None if tile.is_swizzled() && open.exit.staging.is_none() => false,
+            None => is_flawed && (has_intent || !tile.is_packed() && !frame.is_free(open.marks)),
+        };
+        if !is_fault {
+            self.rulings.excuse(key);
+            return false;
+        }
+        let fit = repair
+            .as_ref()
+            .map_or(Fit { pitch: tile.box_pitch().unwrap_or(0), ..tile.fit() }, |it| Tile::new(&it.0).fit());
+        let names = self.names(Some((first, fit)));
+        self.rulings.add_certain(key, || scattered(context, &names, open, tile, repair));
+        true
     }
 }
 
-fn wrong_store(context: &FragmentContext, tile: &Tile, symptom: StoreSymptom) -> PendingFinding {
-    let tensor = context.tensor_table.infos[tile.tensor].tensor.name.clone();
+fn wrong_store(context: &FragmentContext, names: &Shapes, open: &OpenTile, symptom: StoreSymptom) -> PendingFinding {
+    let tensor = names.find(open.places.first() as i64).map(|shape| shape.name.clone()).unwrap_or_default();
+    let at_staging = matches!(symptom, StoreSymptom::Scattered { .. });
     let detail = Detail::WrongStore(WrongStore { tensor, symptom });
-    tile.exit.pending_finding(context, detail, vec![(tile.sum.pc, Role::Product)], Vec::new())
+    open.exit.pending_finding(context, detail, at_staging, vec![(open.sum.pc, Role::Product)])
 }
 
-fn stored_twice(context: &FragmentContext, tile: &Tile, element: usize, again: Point) -> PendingFinding {
-    let (tensor_table, frame, columns) = (&context.tensor_table, tile.sum.frame(), tile.places.columns);
-    let (lane, value) = results(context.grid.program, &tile.sum).holders[element];
-    let result = tensor_table.name(&[frame.point(element / columns, element % columns)], frame.form.blank());
-    let elements = [tile.places.points[element], again].map(|place| tensor_table.name(&[place], 0));
-    let picture = exhibits::stored(context, tile, |own| (own == element).then_some(None));
+fn stored_twice(
+    context: &FragmentContext,
+    names: &Shapes,
+    open: &OpenTile,
+    element: usize,
+    again: Point,
+) -> PendingFinding {
+    let (lane, value) = open.sum.matrix.holders[element];
+    let result = names.name(&[open.sum.point(lane, value)], open.sum.frame().blank());
+    let elements = [open.places.points[element], again].map(|place| names.name(&[place], [0; 2]));
+    let picture = exhibits::stored(context, names, open, |own| (own == element).then_some(None));
     PendingFinding {
         picture,
-        ..wrong_store(context, tile, StoreSymptom::ResultTwice { result, lane, value, elements })
+        ..wrong_store(context, names, open, StoreSymptom::ResultTwice { result, lane, value, elements })
     }
 }
 
-fn scattered(context: &FragmentContext, tile: &Tile, repair: Option<(Points, Vec<usize>)>) -> PendingFinding {
-    let (tensor_table, frame, matrix) =
-        (&context.tensor_table, tile.sum.frame(), results(context.grid.program, &tile.sum));
-    let held = frame.points(matrix);
-    // Without a repair, the first result is taken to be in its place, and the first lane that does not fit it is shown.
-    let first = tile.places.example();
-    let mixed = tile.places.outline(tensor_table).1.into_iter().fold(!0, |both, axes| both & axes);
+fn scattered(
+    context: &FragmentContext,
+    names: &Shapes,
+    open: &OpenTile,
+    tile: &Tile,
+    repair: Option<(Points, Vec<usize>)>,
+) -> PendingFinding {
+    let frame = open.sum.frame();
+    let matrix = open.sum.matrix;
+    let places = &open.places.points;
+    // Without a repair, the first row is taken to be in its place, and the first lane that does not fit it is shown.
+    let pitch = tile
+        .box_pitch()
+        .or(names.find(open.places.first() as i64).and_then(|it| Some(it.axes.iter().nth_back(1)?.stride)));
     let is_stray = |element: usize| {
-        let (own, top) = (tile.places.points[element], tile.places.points[element % matrix.columns]);
-        own != 0 && top != 0 && element >= matrix.columns && tensor_table.widen(first, own ^ top) & mixed != 0
+        let (own, top) = (places[element], places[element % matrix.columns]);
+        let row = element / matrix.columns;
+        let is_off = pitch.map_or(own - top != tile.rows[row], |pitch| (own - top) % Point::from(pitch) != 0);
+        own != 0 && top != 0 && is_off
     };
-    let strays = |lane: usize| (0..matrix.values()).any(|value| is_stray(matrix.element(lane, value)));
-    let picture = exhibits::stored(context, tile, |element| match &repair {
-        Some((places, _)) => {
-            (places.points[element] != tile.places.points[element]).then_some(Some(places.points[element]))
-        }
+    let picture = exhibits::stored(context, names, open, |element| match &repair {
+        Some((mended, _)) => (mended.points[element] != places[element]).then_some(Some(mended.points[element])),
         None => is_stray(element).then_some(None),
     });
-    let lane = if repair.is_some() { 0 } else { (0..LANES).find(|&lane| strays(lane)).unwrap_or(0) };
+    let has_strays = |&lane: &usize| (0..matrix.values()).any(|value| is_stray(matrix.element(lane, value)));
+    let stray_lane = (0..LANES).find(has_strays).filter(|&lane| lane > 0 && repair.is_none());
+    let held = frame.points(matrix);
     let table = |lane: usize| {
-        let row = |title, grid, blank| register_row(tensor_table, title, (matrix, lane), grid, blank);
+        let row = |title, points, blank| register_row(names, title, (matrix, lane), points, blank);
         let mut rows = vec![
-            row(RowTitle::Held { lane: lane as u32 }, &held, frame.form.blank()),
-            row(RowTitle::StoredIn, &tile.places, 0),
+            row(RowTitle::Held { lane: lane as u32 }, &held, frame.blank()),
+            row(RowTitle::StoredIn, &open.places, [0; 2]),
         ];
-        if let Some((places, _)) = &repair {
-            rows.push(row(RowTitle::BelongIn, places, 0));
-        }
+        rows.extend(repair.as_ref().map(|(mended, _)| row(RowTitle::BelongIn, mended, [0; 2])));
         RegisterTable { operand: MmaOperand::C, rows }
     };
-    let tables = if lane == 0 { vec![table(0)] } else { vec![table(0), table(lane)] };
-    let is_staged = repair.is_none() && tile.exit.staging.is_some();
+    let tables = [0].into_iter().chain(stray_lane).map(table).collect();
+    let is_staged = repair.is_none() && open.exit.staging.is_some();
+    let has_cause = repair.is_some();
     let order = repair.map(|(_, order)| order).filter(|_| matrix.registers() == 4);
-    PendingFinding { picture, ..wrong_store(context, tile, StoreSymptom::Scattered { tables, order, is_staged }) }
+    PendingFinding {
+        picture,
+        has_cause,
+        ..wrong_store(context, names, open, StoreSymptom::Scattered { tables, order, is_staged })
+    }
 }

@@ -1,5 +1,7 @@
 //! From conflicts to findings, with one finding for each cause.
 
+use lanescope_isa::op::Op;
+
 use std::cmp::Reverse;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -160,6 +162,7 @@ fn finding(grid: &Grid, group: &[(&Conflict, Outcome)]) -> Finding {
             copy: access(copy.side),
             source: copy.source.map(|source| grid.global_address(source)),
             group: copy.group,
+            has_commit: grid.program.code.iter().any(|instruction| matches!(instruction.op, Op::CommitGroup)),
             missing: copy.missing,
             wait: copy.wait.map(|wait| GroupWait { committed: wait.committed, pending: wait.pending }),
             evidence,
@@ -174,6 +177,7 @@ fn finding(grid: &Grid, group: &[(&Conflict, Outcome)]) -> Finding {
             address,
             accesses: order.map(access),
             is_between_clusters,
+            is_in_shared_memory: example.space == lanescope_isa::Space::Shared,
             missing: example.missing,
             evidence,
         })

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use crate::render::{counted, thousands};
-use crate::{Formula, Location, Operands, Report, Unchecked};
+use crate::{Formula, Input, Location, Operands, Report, Unchecked};
 
 /// Places that the text names for one reason.
 const SHOWN_PLACES: usize = 3;
@@ -16,9 +16,12 @@ pub(super) fn text(report: &Report) -> String {
             let part = if is_all { String::new() } else { format!(", in {}", counted(*elements, "element")) };
             _ = writeln!(text, "computed: {formula}{part}");
         }
-        if computed.unwritten > 0 {
-            _ = writeln!(text, "note: {}", computed.unwritten_words());
+        for note in computed.notes() {
+            _ = writeln!(text, "note: {note}");
         }
+    }
+    for note in report.inputs.iter().flat_map(Input::notes) {
+        _ = writeln!(text, "note: {note}");
     }
     if let Some(Operands { count, checked, unchecked }) = &report.operands {
         _ = writeln!(text, "checked: {} of {}", thousands(*checked), counted(*count, "mma operand"));

@@ -3,10 +3,9 @@
 use std::fmt;
 use std::ops::Range;
 
-use lanescope_isa::Lanes;
+use lanescope_isa::{Lanes, Language};
 
 use super::{Words, block_name};
-use crate::Computed;
 use crate::render::{padded, thousands};
 use crate::report::detail::{
     DataPathStep, MmaOperand, OperandFix, OperandSymptom, ProductDifference, RegisterTable, RowTitle, StoreSymptom,
@@ -79,30 +78,41 @@ impl fmt::Display for DataPathStep {
     }
 }
 
-pub(super) fn wrong_operand(wrong: &WrongOperand) -> Words {
+/// What an author in that language calls a matrix product.
+fn product_name(language: Language) -> &'static str {
+    if language == Language::Triton { "a `tl.dot`" } else { "an mma" }
+}
+
+pub(super) fn wrong_operand(wrong: &WrongOperand, language: Language) -> Words {
     let operand = wrong.operand;
     let [name, other_name] = [&wrong.tensors, &wrong.other_tensors].map(|tensors| tensors_name(tensors));
+    let product = product_name(language);
+    let subject = format!("operand {operand} of {product}");
     let message = match &wrong.symptom {
-        OperandSymptom::TransposedBlocks => {
-            format!("this mma's operand {operand} has each 8×8 block of {name} transposed")
-        }
-        OperandSymptom::TransposedTiles => format!("this mma's operand {operand} holds transposed tiles of {name}"),
-        OperandSymptom::Misplaced => {
-            format!("this mma's operand {operand} has the right elements of {name} in the wrong places")
-        }
-        OperandSymptom::WrongElements => format!("this mma's operand {operand} holds the wrong elements of {name}"),
+        OperandSymptom::TransposedBlocks => format!("{subject} has each 8×8 block of {name} transposed"),
+        OperandSymptom::TransposedTiles => format!("{subject} holds transposed tiles of {name}"),
+        OperandSymptom::Misplaced => format!("{subject} has the right elements of {name} in the wrong places"),
+        OperandSymptom::WrongElements => format!("{subject} holds the wrong elements of {name}"),
         OperandSymptom::OrdersDiffer => {
-            format!("this mma's operands have their k in different orders: {name} is not as {other_name}")
+            format!("the operands of {product} have their k in different orders: {name} is not as {other_name}")
         }
         OperandSymptom::RangesDiffer { k, other_k } => {
-            format!("this mma multiplies k = {} of {name} by k = {} of {other_name}", ranges(k), ranges(other_k))
+            format!("{product} multiplies k = {} of {name} by k = {} of {other_name}", ranges(k), ranges(other_k))
         }
-        OperandSymptom::WrongAccumulator => "this mma adds to an accumulator that belongs to other results".into(),
-        OperandSymptom::RepeatedK { k } => format!("this mma adds k = {} to its accumulator a second time", ranges(k)),
+        OperandSymptom::SameElements { other_k, earlier_k } => format!(
+            "{product} multiplies k = {} of {other_name} by the same elements of {name} as k = {}",
+            ranges(other_k),
+            ranges(earlier_k)
+        ),
+        OperandSymptom::WrongAccumulator => format!("{product} adds to an accumulator that belongs to other results"),
+        OperandSymptom::RepeatedK { k } => format!("{product} adds k = {} to its accumulator a second time", ranges(k)),
     };
+    if language == Language::Triton {
+        return triton_operand(Words::new(message), wrong, &name);
+    }
     let steps: Vec<_> = wrong.data_path.iter().map(DataPathStep::to_string).collect();
     let fixes: Vec<_> = wrong.fixes.iter().map(|fix| operand_fix(fix, operand, &name)).collect();
-    let transpose = "only tiles on the diagonal were seen, so the kernel might also mean the transposed matrix";
+    let transpose = "no second step shows which way k runs, so the kernel might also mean the transposed matrix";
     Words::new(message)
         .notes(wrong.tables.iter().flat_map(table_notes))
         .notes((!steps.is_empty()).then(|| format!("the data path: {}", steps.join("\n→ "))))
@@ -111,6 +121,38 @@ pub(super) fn wrong_operand(wrong: &WrongOperand) -> Words {
         )
         .notes(wrong.may_mean_transpose.then(|| transpose.into()))
         .help(fixes.join("; and "))
+}
+
+/// A Triton author chooses offsets, strides and masks, and the compiler the rest.
+fn triton_operand(words: Words, wrong: &WrongOperand, tensor: &str) -> Words {
+    let cell = |title: fn(&RowTitle) -> bool| {
+        let row = wrong.tables.iter().flat_map(|table| &table.rows).find(|row| title(&row.title))?;
+        row.registers.first()
+    };
+    let held = cell(|title| matches!(title, RowTitle::Held { .. }));
+    let example = held.zip(cell(|title| *title == RowTitle::Needed)).filter(|(held, needed)| held != needed);
+    let note = example.map(|(held, needed)| format!("it has {held} where it needs {needed}"));
+    let partner = held
+        .zip(cell(|title| *title == RowTitle::OtherOperand))
+        .map(|(own, other)| format!("it multiplies {own} by {other}"));
+    let help = match (&wrong.symptom, wrong.fixes.first()) {
+        (_, Some(OperandFix::LeadingDimension { used, actual })) => {
+            format!(
+                "the offsets take the rows of {tensor} to be {used} elements apart, and they are {actual}: check the stride"
+            )
+        }
+        (OperandSymptom::RepeatedK { .. }, _) => {
+            "go through k once: advance both pointers by a whole block in each step".into()
+        }
+        (OperandSymptom::TransposedTiles | OperandSymptom::WrongAccumulator, _) => {
+            format!("the pointers of {tensor} advance along the wrong axis: use the stride of k")
+        }
+        (OperandSymptom::SameElements { .. }, _) => {
+            format!("advance the pointers of {tensor} in each step by the block of k times its stride")
+        }
+        _ => "give both loads the same k: check their `tl.arange`, and what the loop adds to each".into(),
+    };
+    words.notes(note.or(partner)).help(help)
 }
 
 /// `swap a1 and a2`, or `use a2, a3, a1, a0 as a0, a1, a2, a3`.
@@ -154,6 +196,13 @@ fn operand_fix(fix: &OperandFix, operand: MmaOperand, tensor: &str) -> String {
         OperandFix::ReorderRegisters { order } => {
             format!("the registers are exchanged: {}", reordering(operand, order))
         }
+        OperandFix::SwapHalves { registers } => {
+            let names: Vec<_> = registers.iter().map(|&register| operand.register_name(register)).collect();
+            format!("swap the two values that are packed into {}: the lower k goes in the low half", names.join(", "))
+        }
+        OperandFix::AdvanceAlongK => format!(
+            "the address in {tensor} does not go on with k: add the step's k to it, or read the stage that has it"
+        ),
         OperandFix::UseOutputs { needed, given } => {
             let list = |outputs: &[usize]| outputs.iter().map(usize::to_string).collect::<Vec<_>>().join(" and ");
             let given = given.as_ref().map(|given| format!(", not {}", list(given))).unwrap_or_default();
@@ -194,27 +243,29 @@ fn operand_fix(fix: &OperandFix, operand: MmaOperand, tensor: &str) -> String {
         OperandFix::MatchTilesOfK => {
             "the stage or the step of k is off: both operands must come from the same tile of k".into()
         }
-        OperandFix::CheckAddresses { instruction } => format!(
-            "check which element each lane's {instruction} addresses; if the buffer is stored in an order of its own, \
-             declare it flat"
-        ),
+        OperandFix::CheckAddresses { instruction } => {
+            format!("check which element each lane's {instruction} addresses")
+        }
     }
 }
 
-pub(super) fn wrong_store(WrongStore { tensor, symptom }: &WrongStore) -> Words {
+pub(super) fn wrong_store(WrongStore { tensor, symptom }: &WrongStore, language: Language) -> Words {
     match symptom {
         StoreSymptom::ResultTwice { result, lane, value, elements: [first, second] } => {
             Words::new(format!("one result is stored in two places of `{tensor}`"))
                 .note(format!("value {value} of lane {lane}, which is {result}, goes to both {first} and {second}"))
                 .help("the epilogue's map is wrong: store each of a lane's values once")
         }
-        StoreSymptom::VectorTwice { operand, vector, stores: stores @ [first, second], is_from_ldmatrix } => {
+        StoreSymptom::VectorTwice { operand, vector, needed, stores: stores @ [first, second], is_from_ldmatrix } => {
             let noun = if *operand == MmaOperand::A { "row" } else { "column" };
-            let note = |VectorStore { block, index, elements }: &VectorStore| {
-                format!("{elements} gets them from {noun} {index} of an mma in {}", block_name(*block))
+            let note = |VectorStore { block, index, elements }: &VectorStore| match language {
+                Language::Triton => format!("{elements} gets them from the program {block:?}"),
+                _ => format!("{elements} gets them from {noun} {index} of an mma in {}", block_name(*block)),
             };
             let both = format!("{noun}s {} and {} of operand {operand}", first.index, second.index);
-            let help = if first.block != second.block {
+            let help = if language == Language::Triton {
+                "give the load and the store the same offsets: check the program id and the `tl.arange` in each".into()
+            } else if first.block != second.block {
                 "two blocks compute the same results: give the load and the store the same offset for the block".into()
             } else if first.index == second.index {
                 "the epilogue's map is wrong, or two tiles load the same operand: give the load and the store the same \
@@ -227,6 +278,7 @@ pub(super) fn wrong_store(WrongStore { tensor, symptom }: &WrongStore) -> Words 
             };
             Words::new(format!("the results of {vector} are stored in two places of `{tensor}`"))
                 .notes(stores.iter().map(note))
+                .notes(needed.as_ref().map(|needed| format!("{} needs {needed}", second.elements)))
                 .help(help)
         }
         StoreSymptom::Scattered { tables, order, is_staged } => {
@@ -237,11 +289,9 @@ pub(super) fn wrong_store(WrongStore { tensor, symptom }: &WrongStore) -> Words 
                 }
                 None => "a lane has columns `lane % 4 * 2` and the next, of rows `lane / 4` and 8 more".into(),
             };
-            Words::new(format!(
-                "this store puts results in the wrong places of `{tensor}`, mixing their rows and columns"
-            ))
-            .notes(tables.iter().flat_map(table_notes))
-            .help(format!("the epilogue's map is wrong: {fix}"))
+            Words::new(format!("results are stored in the wrong places of `{tensor}`"))
+                .notes(tables.iter().flat_map(table_notes))
+                .help(format!("the epilogue's map is wrong: {fix}"))
         }
     }
 }
@@ -278,17 +328,6 @@ pub(super) fn wrong_product(WrongProduct { tensor, declared, computed, differenc
         .notes(computed.as_ref().map(|formula| format!("computed  {formula}")))
         .note(note)
         .help(help)
-}
-
-impl Computed {
-    /// `the kernel never wrote 1,536 of the 8,192 elements of C, all within C[52..64, 0..128]`
-    pub(crate) fn unwritten_words(&self) -> String {
-        let (name, within) = (&self.tensor, self.unwritten_within.iter().map(|[from, to]| format!("{from}..{to}")));
-        let (unwritten, elements) = (thousands(self.unwritten), thousands(self.elements));
-        let within = within.collect::<Vec<_>>().join(", ");
-        let unit = if self.in_bytes { "bytes" } else { "elements" };
-        format!("the kernel never wrote {unwritten} of the {elements} {unit} of {name}, all within {name}[{within}]")
-    }
 }
 
 #[cfg(test)]

@@ -69,8 +69,17 @@ fn triton_race_help(race: &Race) -> Option<&'static str> {
         MissingOrder::Synchronization if this.ptx_line == other.ptx_line => {
             "give each element of the tile an address of its own"
         }
+        MissingOrder::Synchronization if overwrites_output(race) => {
+            "check the offsets and the masks of both stores: ordering them would only decide which value is lost"
+        }
         MissingOrder::Synchronization => "put a `tl.debug_barrier()` between the two",
     })
+}
+
+/// Whether both accesses are plain stores to global memory.
+fn overwrites_output(race: &Race) -> bool {
+    !race.is_in_shared_memory
+        && race.accesses.iter().all(|access| access.verb == Verb::Writes && access.instruction == "store")
 }
 
 fn follows_copy(race: &Race) -> bool {
@@ -107,6 +116,10 @@ fn cuda_race_help(race: &Race) -> &'static str {
         MissingOrder::Synchronization if this.ptx_line == other.ptx_line => {
             "give each thread its own address, let only one write, or use an atomic"
         }
+        MissingOrder::Synchronization if overwrites_output(race) => {
+            "check the index of each store, since two threads have the same element: ordering them would only decide \
+             which value is lost"
+        }
         MissingOrder::Synchronization if this.thread.warp.block != other.thread.warp.block => {
             "put a `cluster.sync()` between the two; a `.relaxed` arrival orders nothing"
         }
@@ -132,7 +145,7 @@ fn wait_note(GroupWait { committed, pending }: GroupWait) -> String {
 }
 
 pub(super) fn async_hazard(hazard: &AsyncHazard) -> Words {
-    let AsyncHazard { address, access, copy, source, group, missing, wait, evidence } = hazard;
+    let AsyncHazard { address, access, copy, source, group, has_commit, missing, wait, evidence } = hazard;
     let name = access.instruction;
     let copy_name = copy.instruction;
     let verb = if access.verb == Verb::Reads { "reads" } else { "writes" };
@@ -150,10 +163,8 @@ pub(super) fn async_hazard(hazard: &AsyncHazard) -> Words {
         }
         (MissingWait::Wait | MissingWait::LowerCount, _) => {
             let barrier = if copy.thread == access.thread { "" } else { " and a `__syncthreads()`" };
-            too_early.help(format!(
-                "end the copy's group with `cp.async.commit_group`, and put a `cp.async.wait_group`{barrier} before the \
-                 {name}"
-            ))
+            let commit = if *has_commit { "" } else { "end the copy's group with `cp.async.commit_group`, and " };
+            too_early.help(format!("{commit}put a `cp.async.wait_group`{barrier} before the {name}"))
         }
         (MissingWait::BarrierAfterWait, _) => {
             Words::new(format!("this {name} does not wait for another thread's {copy_name}")).help(format!(

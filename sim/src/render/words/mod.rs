@@ -1,11 +1,13 @@
 //! The sentences of findings. Nothing else makes any: a check says what it has found as a [`Detail`].
 
 mod banks;
+mod coverage;
 mod faults;
 mod fragments;
 mod hazards;
 mod mismatches;
 mod names;
+mod values;
 mod verdict;
 
 use lanescope_isa::Language;
@@ -62,6 +64,14 @@ impl Finding {
         Self { kind, severity, message, count, locations, notes, help, detail, remarks: Vec::new() }
     }
 
+    /// Puts a place before its others.
+    pub(crate) fn add_first_place(&mut self, mut locations: Vec<Location>) {
+        for location in &mut locations {
+            location.label = location.role.as_ref().map(label);
+        }
+        self.locations.splice(..0, locations);
+    }
+
     /// Adds a fact that a later stage has found out.
     #[doc(hidden)]
     pub fn add_remark(&mut self, remark: Remark) {
@@ -69,6 +79,18 @@ impl Finding {
             &Remark::Price { cycles, cycles_without } => self.notes.push(banks::price(cycles, cycles_without)),
             Remark::ResultsUnused => {
                 self.notes.push("this is only a warning, since the program never looks at a result".into());
+            }
+            Remark::MadeUpInputs { buffers } => {
+                self.notes
+                    .push(format!("this is only a warning, since the data of `{}` is made up", buffers.join("`, `")));
+            }
+            Remark::Wrapped { operation, exact, wrapped } => {
+                self.notes.push(format!(
+                    "the address comes from a 32-bit {operation} that is {exact}, and wraps to {wrapped}"
+                ));
+                self.help = Some(
+                    "widen an operand to 64 bits before that: `(int64_t)` in CUDA, `.to(tl.int64)` in Triton".into(),
+                );
             }
             Remark::Autotuned { settings, is_trial } => {
                 self.notes.push(format!("the autotuner {} {settings}", if *is_trial { "tries" } else { "has chosen" }));
@@ -128,9 +150,15 @@ fn words(detail: &Detail, language: Language) -> Words {
         Detail::AsyncHazard(hazard) => hazards::async_hazard(hazard),
         Detail::UninitializedRead(read) => hazards::uninitialized_read(read),
         Detail::BankConflict(conflict) => banks::conflict(conflict),
-        Detail::WrongOperand(operand) => fragments::wrong_operand(operand),
-        Detail::WrongStore(store) => fragments::wrong_store(store),
+        Detail::WrongOperand(operand) => fragments::wrong_operand(operand, language),
+        Detail::WrongStore(store) => fragments::wrong_store(store, language),
         Detail::WrongProduct(product) => fragments::wrong_product(product),
+        Detail::WrongScale(scale) => values::wrong_scale(scale, language),
+        Detail::WrongSoftmax(softmax) => values::wrong_softmax(softmax, language),
+        Detail::NonFinite(number) => values::non_finite(number, language),
+        Detail::LostWrite { address, bytes } => Words::new("these values are overwritten before anything reads them")
+            .note(format!("the block stores {} from {address} on, and all are lost", counted(*bytes, "byte")))
+            .help("give the two stores places that do not overlap; if the first is not needed, remove it"),
         Detail::Mismatch(mismatch) => mismatches::tensor(mismatch),
         Detail::InstructionMismatch(mismatch) => mismatches::instructions(mismatch),
         Detail::Rejected { explanation, .. } => Words::new(format!("a GPU rejects this launch: {explanation}")),
@@ -196,6 +224,16 @@ fn label(role: &Role) -> String {
         Role::Product => "computed here".into(),
         Role::StagingWrite => "staged here".into(),
         Role::StagingRead => "read back here".into(),
+        Role::ScaleLoad => "the scales are loaded here".into(),
+        Role::Scaling => "they are applied here".into(),
+        Role::ScoreLoad => "the scores are loaded here".into(),
+        Role::Weight => "the weights are computed here".into(),
+        Role::Rescaling => "earlier ones are rescaled here".into(),
+        Role::Sum => "the divisor is summed here".into(),
+        Role::Division => "divided here".into(),
+        Role::Store => "stored here".into(),
+        Role::Overwrite => "overwritten here".into(),
+        Role::Wrap => "this wraps in 32 bits".into(),
         Role::FirstProduct { block, warp, number } => {
             format!("the first: block {block}, warp {warp}, its mma number {number}")
         }

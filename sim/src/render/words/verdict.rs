@@ -13,6 +13,9 @@ impl fmt::Display for Gap {
             Self::Check(name) => f.write_str(name),
             Self::Rest => f.write_str("the rest of the launch"),
             Self::Operands { count, of } => write!(f, "{} of {}", thousands(*count), counted(*of, "mma operand")),
+            Self::Arithmetic { blocks, of } => {
+                write!(f, "the arithmetic of {} of {}", thousands(*blocks), counted(*of, "block"))
+            }
             Self::Variable(place) => write!(f, "which variable the pointer at {place} has to stay in"),
             Self::ForgottenAccesses => f.write_str("some races on bytes that very many threads touch"),
             Self::HiddenWriter => f.write_str("races of reads of a buffer that is written through a hidden pointer"),

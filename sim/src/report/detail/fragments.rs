@@ -57,6 +57,11 @@ pub enum OperandSymptom {
         k: Vec<Range<i64>>,
         other_k: Vec<Range<i64>>,
     },
+    /// It has the elements that it had when the other operand was at `earlier_k`.
+    SameElements {
+        other_k: Vec<Range<i64>>,
+        earlier_k: Vec<Range<i64>>,
+    },
     /// The accumulator belongs to other results.
     WrongAccumulator,
     /// The accumulator has these k already.
@@ -151,6 +156,10 @@ pub enum OperandFix {
     ReorderRegisters {
         order: Vec<usize>,
     },
+    /// The two values in each of these registers are in each other's place.
+    SwapHalves {
+        registers: Vec<usize>,
+    },
     /// The `mma` needs other outputs of its `ldmatrix`.
     UseOutputs {
         needed: Vec<usize>,
@@ -187,6 +196,7 @@ pub enum OperandFix {
     SeparateAccumulators,
     StepThroughKOnce,
     MatchTilesOfK,
+    AdvanceAlongK,
     /// No known slip explains it, so the addresses of this instruction need a look.
     CheckAddresses {
         instruction: &'static str,
@@ -206,8 +216,15 @@ pub struct WrongStore {
 pub enum StoreSymptom {
     /// One value of one lane goes to two elements.
     ResultTwice { result: String, lane: usize, value: usize, elements: [String; 2] },
-    /// The results of one row of A, or of one column of B, go to two places.
-    VectorTwice { operand: MmaOperand, vector: String, stores: [VectorStore; 2], is_from_ldmatrix: bool },
+    /// The results of one row of A, or of one column of B, go to two places. The second would get those of
+    /// `needed` if the operand went on as the destination does.
+    VectorTwice {
+        operand: MmaOperand,
+        vector: String,
+        needed: Option<String>,
+        stores: [VectorStore; 2],
+        is_from_ldmatrix: bool,
+    },
     /// An axis of the tensor follows both the results' rows and their columns.
     Scattered { tables: Vec<RegisterTable>, order: Option<Vec<usize>>, is_staged: bool },
 }

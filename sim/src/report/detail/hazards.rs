@@ -12,6 +12,7 @@ pub struct Race {
     pub accesses: [RacingAccess; 2],
     /// Whether the two are of different clusters, so that no barrier can order them.
     pub is_between_clusters: bool,
+    pub is_in_shared_memory: bool,
     pub missing: MissingOrder,
     pub evidence: Option<Evidence>,
 }
@@ -88,6 +89,8 @@ pub struct AsyncHazard {
     pub source: Option<NamedAddress>,
     /// The copy's async-group, counted from 0 in its thread.
     pub group: u32,
+    /// Whether the kernel has any instruction that ends a group.
+    pub has_commit: bool,
     pub missing: MissingWait,
     pub wait: Option<GroupWait>,
     pub evidence: Option<Evidence>,

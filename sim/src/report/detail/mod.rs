@@ -13,6 +13,7 @@ mod hazards;
 mod host;
 mod mismatches;
 mod names;
+mod values;
 
 use serde::Serialize;
 
@@ -23,6 +24,7 @@ pub use self::hazards::*;
 pub use self::host::*;
 pub use self::mismatches::*;
 pub use self::names::*;
+pub use self::values::*;
 use super::{Gap, Kind};
 use crate::Rejection;
 
@@ -75,6 +77,14 @@ pub enum Detail {
     WrongStore(WrongStore),
     /// An output is not the product that the launch declares.
     WrongProduct(WrongProduct),
+    WrongScale(WrongScale),
+    WrongSoftmax(WrongSoftmax),
+    NonFinite(NonFinite),
+    /// All that a line has stored in a block, from `address` on, is overwritten unread.
+    LostWrite {
+        address: NamedAddress,
+        bytes: u64,
+    },
     /// A tensor differs from what it is compared with.
     Mismatch(Mismatch),
     /// Single instructions give other results on real hardware.
@@ -131,6 +141,10 @@ impl Detail {
             Self::UninitializedRead(_) => Kind::UninitializedRead,
             Self::BankConflict(_) => Kind::BankConflict,
             Self::WrongOperand(_) | Self::WrongStore(_) | Self::WrongProduct(_) => Kind::WrongFragment,
+            Self::WrongScale(_) => Kind::WrongScale,
+            Self::WrongSoftmax(_) => Kind::WrongSoftmax,
+            Self::NonFinite(_) => Kind::NonFinite,
+            Self::LostWrite { .. } => Kind::LostWrite,
             Self::Mismatch(_) | Self::InstructionMismatch(_) => Kind::Mismatch,
             Self::Rejected { .. } | Self::RefusedCall { .. } => Kind::InvalidLaunch,
             Self::Unchecked { .. } => Kind::Unchecked,
@@ -153,6 +167,10 @@ pub enum Remark {
     Price { cycles: u64, cycles_without: u64 },
     /// The finding is only a warning, since the program never looks at a result.
     ResultsUnused,
+    /// The finding is only a warning, since these buffers hold made-up data.
+    MadeUpInputs { buffers: Vec<String> },
+    /// The address comes from a 32-bit operation whose `exact` result has `wrapped`.
+    Wrapped { operation: &'static str, exact: i64, wrapped: i32 },
     /// An autotuner is trying these settings, or has chosen them.
     Autotuned { settings: String, is_trial: bool },
     /// Why a whole kernel's results may differ from a card's.
@@ -230,6 +248,26 @@ pub enum Role {
     StagingWrite,
     /// Results are read back from shared memory here.
     StagingRead,
+    /// Scales are loaded here.
+    ScaleLoad,
+    /// They are applied here.
+    Scaling,
+    /// The scores of a softmax are loaded here.
+    ScoreLoad,
+    /// A weight of a softmax is computed here.
+    Weight,
+    /// Earlier weights are moved to a new maximum here.
+    Rescaling,
+    /// Weights are added here.
+    Sum,
+    /// Weights are divided by their sum here.
+    Division,
+    /// The value goes to an output here.
+    Store,
+    /// The values are overwritten here.
+    Overwrite,
+    /// A 32-bit result wraps here.
+    Wrap,
     /// The first `mma` that differs on a card: its block's index, its warp, and its number among the warp's, from 1.
     FirstProduct {
         block: u64,

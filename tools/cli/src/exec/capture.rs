@@ -15,12 +15,6 @@ use lanescope_sim::{Argument, Extent, Launch, demangled};
 
 const INPUTS: &str = "file = \"inputs.safetensors\"";
 
-/// Each aligned word of an argument, with its offset.
-pub(super) fn words(argument: &Argument) -> impl Iterator<Item = (usize, u64)> {
-    let bytes = if let Argument::Bytes(bytes) = argument { &bytes[..] } else { &[] };
-    (0..).step_by(8).zip(bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes))
-}
-
 /// A buffer or a variable, whose pointers have been made offsets.
 struct SavedMemory {
     buffer: Buffer,
@@ -144,7 +138,7 @@ pub(super) fn save(parent: &Path, number: u64, request: &LaunchRequest, session:
     for argument in arguments {
         _ = writeln!(toml, "    {},", capture.argument(argument));
     }
-    toml += "]\n\n# Shapes that `--tensor` did not give are inferred, and may lack outer axes.";
+    toml += "]\n\n# Allocations that `--tensor` did not describe are saved as bytes.";
     let saved = capture.memory().map_err(|error| error.to_string())?;
     for (table, of_variables) in [("buffers", false), ("variables", true)] {
         _ = writeln!(toml, "\n[{table}]");

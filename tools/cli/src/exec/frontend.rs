@@ -1,21 +1,18 @@
 //! The front end of the CUDA runtime. It gives each launch its shapes, captures it, runs it, and adds it to the
 //! summary.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use lanescope_cuda::{Frontend, LaunchRequest, NamedAllocation, Notification, Refusal};
 use lanescope_session::Session;
 use lanescope_session::files::Sources;
 use lanescope_session::launch_file::Buffer;
-use lanescope_sim::{Error, Gpu, Limits, Options, Report, Tensor};
+use lanescope_sim::{Gpu, Limits, Options, Report};
 
 use super::summary::Summary;
 use super::{DeclaredTensor, capture};
-
-/// The cache of inferred shapes is bounded, since a program's arguments may keep changing.
-const MAX_CACHED_SHAPES: usize = 4096;
 
 pub(super) struct Simulator {
     pub(super) session: Session,
@@ -30,9 +27,6 @@ struct State {
     summary: Summary,
     captured: u64,
     warnings: BTreeSet<String>,
-    /// The inferred shapes with their PTX, keyed by the launch and what its arguments point to. Programs repeat
-    /// launches.
-    inferred: HashMap<String, (Arc<str>, Vec<Tensor>)>,
 }
 
 impl Simulator {
@@ -71,22 +65,6 @@ impl Simulator {
             .collect()
     }
 
-    fn infer_tensors(&self, request: &mut LaunchRequest, options: &Options) -> Result<Vec<Tensor>, Error> {
-        let LaunchRequest { device, module, ptx, launch, .. } = request;
-        let words = launch.arguments.iter().flat_map(capture::words);
-        let key = format!("{launch:?} {:?}", words.filter_map(|(_, word)| device.find(word)).collect::<Vec<_>>());
-        if let Some((_, known)) = self.state().inferred.get(&key).filter(|known| Arc::ptr_eq(&known.0, ptx)) {
-            return Ok(known.clone());
-        }
-        let tensors = device.infer_tensors(module, launch, options)?;
-        let known = &mut self.state().inferred;
-        if known.len() == MAX_CACHED_SHAPES {
-            known.clear();
-        }
-        known.insert(key, (ptx.clone(), tensors.clone()));
-        Ok(tensors)
-    }
-
     fn run(&self, mut request: LaunchRequest, options: Options) -> Result<Report, Refusal> {
         // The new binding gives the options a lifetime short enough to borrow from `request`.
         let mut options: Options = options;
@@ -95,13 +73,7 @@ impl Simulator {
         options.footprint = options.checks.hazards;
         let declared = self.declared_buffers(request.named).map_err(Refusal::Message)?;
         let refused = |error| Refusal::Simulator(ptx.clone(), error);
-        let mut inferred = if options.checks.fragments {
-            self.infer_tensors(&mut request, &options).map_err(refused)?
-        } else {
-            Vec::new()
-        };
-        inferred.retain(|tensor| declared.iter().all(|buffer| buffer.address != tensor.address));
-        request.launch.tensors = declared.iter().map(Buffer::view).chain(inferred.iter().cloned()).collect();
+        request.launch.tensors = declared.iter().map(Buffer::view).collect();
         if let Some(folder) = &self.capture {
             let number = {
                 let mut state = self.state();
@@ -111,12 +83,8 @@ impl Simulator {
             capture::save(folder, number, &request, &self.session).map_err(Refusal::Message)?;
         }
         let mut report = request.device.launch(request.module, &request.launch, &options).map_err(refused)?;
-        let shapes: Vec<_> = inferred.iter().map(|tensor| format!("`{}` {:?}", tensor.name, tensor.shape)).collect();
-        if !shapes.is_empty() {
-            report.notes.push(format!("shapes inferred from the accesses: {}", shapes.join(", ")));
-        }
         if report.operands.is_some() && declared.is_empty() {
-            let note = "`--tensor` gives an allocation its name, type and shape, so that all its fragments are checked";
+            let note = "`--tensor` gives an allocation its name, type and shape, which make the checks stricter";
             report.notes.push(note.into());
         }
         Ok(report)

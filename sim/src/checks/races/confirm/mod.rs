@@ -12,10 +12,10 @@ use lanescope_isa::{Language, Space};
 use self::loads::RacingLoadSource;
 use self::other_data::OtherData;
 use super::conflict::{Confirmation, Conflict};
-use crate::events::Observer;
+use crate::checks::replay;
 use crate::machine::Grid;
 use crate::shadow::marks::{Escape, Marks, Source, Taint};
-use crate::{Error, Options, schedule};
+use crate::{Error, Options};
 
 /// A value that depends on several racing loads is tainted by only one of them. Each further run leaves out the loads
 /// that are confirmed, and so can confirm more.
@@ -29,29 +29,6 @@ pub(super) enum Outcome {
     Undecided,
     /// The conflict matters. If the evidence is a loaded value, this has the place where the value escapes.
     Confirmed(Option<Escape>),
-}
-
-/// Runs `clusters` again on the memory from before the launch. Returns the observer if they all ran to their end.
-fn replay<O: Observer>(
-    grid: &Grid,
-    options: &Options,
-    mut clusters: Vec<u64>,
-    mut observer: O,
-) -> Result<Option<O>, Error> {
-    // Clusters that synchronise with others cannot run without them.
-    let mut accesses = grid.program.code.iter().filter_map(|instruction| instruction.op.access());
-    let depends_on_others = accesses
-        .any(|access| access.order.is_strong() && matches!(access.address.space, Space::Global | Space::Generic));
-    clusters.sort_unstable();
-    clusters.dedup();
-    let grid = Grid { selected: (!depends_on_others).then_some(&clusters), ..*grid };
-    let options = Options { waiting: None, ..*options };
-    let run = || grid.run_and_undo(|grid| schedule::run(grid, &options, &mut observer));
-    match grid.journal.with_old_contents(grid.global, run) {
-        Ok(outcome) => Ok(outcome.complete.then_some(observer)),
-        Err(Error::Limit(_)) => Ok(None),
-        Err(other) => Err(other),
-    }
 }
 
 /// Whether the conflict is Triton storing a replicated tile: several threads hold the same element, and one instruction

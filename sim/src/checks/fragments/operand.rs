@@ -1,0 +1,332 @@
+//! Reads an `mma`'s operand from the origins of its registers, as a [`Tile`] and the point where that starts.
+
+use std::hash::{BuildHasher, Hasher};
+use std::sync::Arc;
+
+use lanescope_isa::{LANES, Matrix, Pc, Slot};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use smallvec::SmallVec;
+
+use super::points::{Point, Points, family_of, halves};
+use super::rulings::Reason;
+use super::shapes::{Axis, Fits, Shapes};
+use super::tile::{Nesting, Spacing, Tile, present};
+use super::values::Values;
+use crate::shadow::origins::{Marks, Origin, Origins, Place, Register, Source, SourceKind, allocation_of};
+
+/// A cluster remembers so many tiles.
+const MAX_TILES: usize = 1 << 11;
+/// The number of operands that are remembered for each side. It is a prime, since registers tend to be evenly spaced.
+const RECENT: usize = 31;
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Operand {
+    /// `None` if none of its values has a place.
+    pub(super) tile: Option<Arc<Tile>>,
+    /// Its first point.
+    pub(super) base: Point,
+    pub(super) marks: Marks,
+    /// If its values are results: the index of the first one's sum.
+    pub(super) sum: Option<u32>,
+    /// The instruction that has loaded or packed it.
+    pub(super) load: Option<Pc>,
+    /// The axis that k runs along, if a declared shape has one for k and others for the rows.
+    pub(super) k_axis: Option<Axis>,
+    /// Whether no layout in memory explains its tile.
+    pub(super) is_flawed: bool,
+    /// For each row, if any has one.
+    pub(super) suspicions: Option<Arc<[u8]>>,
+    /// Why it cannot be checked.
+    pub(super) reason: Option<Reason>,
+}
+
+/// A tile, with what follows from it and the tensor that it lies in.
+#[derive(Clone)]
+struct KnownTile {
+    tile: Arc<Tile>,
+    k_axis: Option<Axis>,
+    is_flawed: bool,
+}
+
+struct RecentOperand {
+    /// The address of the matrix.
+    form: usize,
+    registers: SmallVec<[Register; 4]>,
+    operand: Operand,
+}
+
+#[derive(Default)]
+pub(super) struct OperandReader {
+    /// The tiles, by a hash of the offsets or of the sources that they were made from.
+    tiles: FxHashMap<u64, KnownTile>,
+    /// The operands of each side, by their first register. Most are used by several `mma`s.
+    recent: Vec<[Option<RecentOperand>; 2]>,
+    /// For each operand with blends: the allocation whose parts give the places, and the marks that follow from that.
+    preferred: FxHashMap<(Pc, usize), (usize, Marks)>,
+    pub(super) fits: Fits,
+}
+
+/// The source of one of a lane's values.
+#[inline]
+pub(crate) fn value_source(origins: &Origins, warp: u32, slots: &[Slot], matrix: &Matrix, value: usize) -> Source {
+    let bits = matrix.ty.bits() as usize;
+    let register = origins.register(warp, slots[value * bits / 32]);
+    let (source, known_bits) = register.number((value * bits % 32) as u8, bits.min(32) as u8);
+    source.marked(if usize::from(known_bits) < bits && known_bits <= 8 { Marks::NARROW } else { Marks::NONE })
+}
+
+/// The origin of each element of a matrix, row by row.
+pub(crate) fn element_origins(origins: &Origins, warp: u32, slots: &[Slot], matrix: &Matrix) -> Vec<Origin> {
+    let sources: SmallVec<[_; 8]> =
+        (0..matrix.values()).map(|it| value_source(origins, warp, slots, matrix, it)).collect();
+    matrix.holders.iter().map(|&(lane, value)| origins.get(sources[value], lane)).collect()
+}
+
+/// A hash that is the same for all lists whose entries differ from their first in the same way.
+#[inline]
+fn pattern(entries: impl Iterator<Item = Option<i64>>, first: i64) -> u64 {
+    let step = |hash: u64, entry: Option<i64>| {
+        (hash.rotate_left(23) ^ entry.map_or(0x5555, |entry| (entry - first) as u64))
+            .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    };
+    entries.fold(1, step)
+}
+
+impl Operand {
+    pub(super) fn points(&self, matrix: &Matrix) -> Points {
+        let blank = || Points { columns: matrix.columns, points: vec![0; matrix.holders.len()] };
+        self.tile.as_ref().map_or_else(blank, |tile| tile.points(self.base))
+    }
+
+    /// The coordinate of a slot on the declared axis of k.
+    pub(super) fn k(&self, slot: usize) -> Option<i64> {
+        let tile = self.tile.as_ref()?;
+        Some(self.k_axis?.of(halves(self.base)[tile.k_half] + tile.k(slot)?))
+    }
+}
+
+impl KnownTile {
+    fn new(points: &Points, shapes: &Shapes) -> Self {
+        let tile = Tile::new(points);
+        let start = halves(points.first())[tile.k_half];
+        let k_axis = shapes.find(start).filter(|_| tile.is_nested()).and_then(|shape| {
+            let axes = |parts| shape.differing(start, present(parts, tile.k_half).map(|offset| start + offset));
+            let axis = shape.only(axes(&tile.slots)).filter(|axis| axis.bit & axes(&tile.rows) == 0)?;
+            (tile.slot_spacing.gap == axis.stride).then_some(axis)
+        });
+        Self {
+            is_flawed: tile.nesting == Nesting::Jagged || tile.is_twisted() || tile.is_swizzled(),
+            tile: Arc::new(tile),
+            k_axis,
+        }
+    }
+}
+
+impl OperandReader {
+    /// Forgets the operands, whose sources may be given other meanings.
+    pub(super) fn forget_recent(&mut self) {
+        self.recent.clear();
+    }
+
+    pub(super) fn forget_tiles(&mut self) {
+        *self = Self { fits: std::mem::take(&mut self.fits), ..Self::default() };
+    }
+
+    #[inline]
+    pub(super) fn read(
+        &mut self,
+        (origins, values, shapes): (&Origins, &Values, &Shapes),
+        (pc, warp, side): (Pc, u32, usize),
+        matrix: &Matrix,
+        slots: &[Slot],
+    ) -> Operand {
+        if self.recent.is_empty() {
+            self.recent.resize_with(RECENT, Default::default);
+        }
+        let form = std::ptr::from_ref(matrix).addr();
+        let place = slots[0].0 as usize % RECENT;
+        let registers = slots.iter().map(|&slot| origins.register(warp, slot));
+        if let Some(known) = &self.recent[place][side]
+            && known.form == form
+            && known.registers.iter().eq(registers.clone())
+        {
+            return known.operand.clone();
+        }
+        let preferred = self.preferred.get(&(pc, side)).copied();
+        let sources: SmallVec<[Source; 16]> =
+            (0..matrix.values()).map(|value| value_source(origins, warp, slots, matrix, value)).collect();
+        let mut operand =
+            self.read_sources((origins, values, shapes), matrix, &sources, preferred).unwrap_or_else(|| {
+                let all: Vec<_> =
+                    matrix.holders.iter().map(|&(lane, value)| origins.get(sources[value], lane)).collect();
+                let preferred = preferred.or_else(|| {
+                    let choice = preferred_part(origins, values, &all)?;
+                    Some(*self.preferred.entry((pc, side)).or_insert(choice))
+                });
+                self.read_origins((origins, values, shapes), matrix, &all, preferred)
+            });
+        let first = origins.register(warp, slots[0]);
+        operand.load = values.load(origins, sources[0], allocation_of(halves(operand.base)[0])).or(first.packed_by);
+        self.recent[place][side] =
+            Some(RecentOperand { form, registers: registers.copied().collect(), operand: operand.clone() });
+        operand
+    }
+
+    /// Reads an operand without a look at each lane, if its values are elements or whole registers of results.
+    fn read_sources(
+        &mut self,
+        (origins, values, shapes): (&Origins, &Values, &Shapes),
+        matrix: &Matrix,
+        sources: &[Source],
+        preferred: Option<(usize, Marks)>,
+    ) -> Option<Operand> {
+        let resolved = |&source: &Source| values.part_source(origins, source, preferred);
+        let sources: SmallVec<[Source; 16]> = sources.iter().map(resolved).collect::<Option<_>>()?;
+        let base = Some(values.point(origins.get(sources[0], 0))).filter(|&base| base != 0)?;
+        let mut hasher = FxBuildHasher.build_hasher();
+        hasher.write_usize(std::ptr::from_ref(matrix).addr());
+        let mut marks = Marks::NONE;
+        let mut last = Source::NONE;
+        for &source in &sources {
+            marks |= origins.marks(source);
+            let is_new = (source.index, source.kind) != (last.index, last.kind);
+            match origins.table(source) {
+                Some(table) if !table.has_only_elements => return None,
+                Some(table) if is_new => {
+                    let entries = table.origins.iter().map(|origin| origin.position());
+                    hasher.write_u64(pattern(entries, base as i64) ^ u64::from(table.marks.has(Marks::NUMBER)));
+                }
+                None if source.kind == SourceKind::Result && is_new => {
+                    let sum = &values.sums[source.index];
+                    for (side, count) in [sum.matrix.rows, sum.matrix.columns].into_iter().enumerate() {
+                        hasher.write_u64(pattern((0..count).map(|it| sum.frame().line(side, it)), halves(base)[side]));
+                    }
+                }
+                _ => {}
+            }
+            hasher.write_u32((source.kind as u32) << 16 | u32::from(source.part) << 1 | u32::from(is_new));
+            last = source;
+        }
+        if marks.suspicion() > 0 {
+            return None;
+        }
+        let points = || {
+            let points = matrix.holders.iter().map(|&(lane, value)| values.point(origins.get(sources[value], lane)));
+            one_family(Points { columns: matrix.columns, points: points.collect() })
+        };
+        let known = self.known_tile(hasher, base, shapes, points);
+        let sum = (sources[0].kind == SourceKind::Result).then_some(sources[0].index);
+        Some(Operand { sum, ..operand(known, base, marks) })
+    }
+
+    fn read_origins(
+        &mut self,
+        (origins, values, shapes): (&Origins, &Values, &Shapes),
+        matrix: &Matrix,
+        all: &[Origin],
+        preferred: Option<(usize, Marks)>,
+    ) -> Operand {
+        let mut marks = Marks::NONE;
+        let mut sum = None;
+        let mut points = Vec::with_capacity(all.len());
+        for &origin in all {
+            let origin = values.part(origins, origin, preferred);
+            let point = values.point(origin);
+            marks |= origin.marks();
+            if let Place::Result { index, .. } = origin.place()
+                && point != 0
+            {
+                sum.get_or_insert(index);
+            }
+            points.push(point);
+        }
+        let row_suspicion = |row: &[Origin]| row.iter().map(|origin| origin.marks().suspicion()).max().unwrap_or(0);
+        let suspicions = (marks.suspicion() > 0).then(|| all.chunks(matrix.columns).map(row_suspicion).collect());
+        let mut operand =
+            self.of_points(shapes, &one_family(Points { columns: matrix.columns, points }), marks.without_suspicion());
+        if all.iter().all(|origin| origin.is_none()) {
+            operand.reason = Some(Reason::Constant);
+        }
+        Operand { sum: sum.filter(|_| halves(operand.base)[1] != 0), suspicions, ..operand }
+    }
+
+    /// The operand that has these points, which are of one family.
+    pub(super) fn of_points(&mut self, shapes: &Shapes, points: &Points, marks: Marks) -> Operand {
+        let base = points.first();
+        if base == 0 {
+            return Operand { marks, reason: Some(Reason::Derived), ..Operand::default() };
+        }
+        let mut hasher = FxBuildHasher.build_hasher();
+        hasher.write_usize(points.columns);
+        for (half, first) in halves(base).into_iter().enumerate().filter(|(_, first)| *first != 0) {
+            hasher.write_u64(pattern(points.points.iter().map(|&it| (it != 0).then(|| halves(it)[half])), first));
+        }
+        operand(self.known_tile(hasher, base, shapes, || points.clone()), base, marks)
+    }
+
+    fn known_tile(
+        &mut self,
+        mut hasher: impl Hasher,
+        base: Point,
+        shapes: &Shapes,
+        points: impl FnOnce() -> Points,
+    ) -> KnownTile {
+        for position in halves(base) {
+            hasher.write_usize(allocation_of(position) << 16 | shapes.index_of(position).map_or(0, |index| index + 1));
+        }
+        if self.tiles.len() >= MAX_TILES {
+            self.tiles.clear();
+        }
+        let known = self.tiles.entry(hasher.finish()).or_insert_with(|| {
+            let known = KnownTile::new(&points(), shapes);
+            if !known.tile.has_results {
+                known.tile.fit().add_to(&mut self.fits, family_of(base)[0]);
+            }
+            known
+        });
+        known.clone()
+    }
+}
+
+fn operand(KnownTile { tile, k_axis, is_flawed }: KnownTile, base: Point, marks: Marks) -> Operand {
+    // What stands for a whole row or column of a computed matrix is a scale or an offset of that matrix.
+    let is_vector = tile.slot_spacing.is_broadcast() || tile.row_spacing.is_broadcast() && !tile.has_results;
+    if is_vector && marks.has(Marks::ALTERED) && tile.is_nested() {
+        return Operand { marks, reason: Some(Reason::Derived), ..Operand::default() };
+    }
+    Operand { tile: Some(tile), base, marks, k_axis, is_flawed, ..Operand::default() }
+}
+
+/// Drops the points that are of another family than the first.
+fn one_family(mut points: Points) -> Points {
+    let family = family_of(points.first());
+    for point in points.points.iter_mut().filter(|point| family_of(**point) != family) {
+        *point = 0;
+    }
+    points
+}
+
+/// Among the parts of blends, the allocation with the most different elements. The others are scales and offsets.
+fn preferred_part(origins: &Origins, values: &Values, all: &[Origin]) -> Option<(usize, Marks)> {
+    let mut positions = std::collections::BTreeMap::<usize, (Vec<i64>, bool)>::new();
+    for &origin in all.iter().filter(|origin| matches!(origin.place(), Place::Computed { .. })) {
+        let mut seen = SmallVec::<[usize; 4]>::new();
+        for part in values.parts(origins, origin) {
+            let Some(position) = part.position().filter(|&it| !seen.contains(&allocation_of(it))) else { continue };
+            seen.push(allocation_of(position));
+            let (list, is_narrow) = positions.entry(allocation_of(position)).or_default();
+            list.push(position);
+            *is_narrow |= part.marks().has(Marks::NARROW);
+        }
+    }
+    let mut ranks: Vec<_> = positions
+        .into_iter()
+        .map(|(allocation, (list, is_narrow))| {
+            ((Spacing::of(list.into_iter()).distinct, is_narrow), std::cmp::Reverse(allocation))
+        })
+        .collect();
+    ranks.sort_unstable();
+    let (rank, std::cmp::Reverse(allocation)) = ranks.pop()?;
+    let is_tied = ranks.last().is_some_and(|second| second.0 == rank) || rank.0 < LANES && !ranks.is_empty();
+    Some((allocation, if is_tied { Marks::BLENDED } else { Marks::NONE }))
+}

@@ -1,0 +1,230 @@
+//! `lost-write`: a line stores computed values, and another overwrites all of them before anything reads one.
+//!
+//! A line is followed only until one of its bytes is read, which in a right kernel is soon.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use lanescope_isa::op::{DataFlow, Op};
+use lanescope_isa::{ArithmeticKind, Pc, Program, Space, ValueFlow};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use crate::checks::{Check, Draft, Subject};
+use crate::detail::{Detail, Role};
+use crate::events::{MemoryAccess, Observer, Site};
+use crate::machine::Grid;
+use crate::memory::region_of;
+use crate::report::{Statements, finding_locations};
+use crate::{Error, Finding};
+
+/// A line that leaves more chunks of 64 bytes unread is not followed any further.
+const MAX_CHUNKS: usize = 1 << 12;
+
+/// The most that a register may hold, anywhere in the program.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Content {
+    Constant,
+    Loaded,
+    Computed,
+}
+
+/// The stores of one line that nothing has read yet.
+#[derive(Clone)]
+struct Unread {
+    line: Pc,
+    /// The first store: its warp and its address. Shared addresses are in region 0.
+    warp: u32,
+    address: u64,
+    bytes: u64,
+    /// The bytes that are still there, as bits, for each chunk of 64.
+    chunks: FxHashMap<u64, u64>,
+    overwritten_by: Option<Pc>,
+}
+
+pub(crate) struct LostWrites<'a> {
+    grid: &'a Grid<'a>,
+    statements: &'a Statements,
+    /// For each instruction, whether it may store computed values.
+    is_followed: Arc<[bool]>,
+    /// Whether other clusters may read what this one stores in global memory.
+    shares_global: bool,
+    cluster: u64,
+    unread: Vec<Unread>,
+    /// For each line that has ended its part: the first cluster in which all its stores were lost, or `None` if some
+    /// were not.
+    outcomes: BTreeMap<Pc, Option<(u64, Unread)>>,
+}
+
+/// For each instruction, whether it may store computed values.
+fn computed_stores(program: &Program) -> Arc<[bool]> {
+    let mut contents = vec![Content::Constant; program.registers.0.len()];
+    let most = |contents: &[Content], slots: &[lanescope_isa::Slot]| {
+        slots.iter().map(|slot| contents[slot.0 as usize]).max().unwrap_or(Content::Constant)
+    };
+    // A value seldom goes round a loop more than once before it is stored.
+    for instruction in program.code.iter().cycle().take(3 * program.code.len()) {
+        let given = most(&contents, &instruction.inputs);
+        let content = match instruction.op.data_flow() {
+            DataFlow::Multiply(_) => Content::Computed,
+            DataFlow::Load(address, _) if address.space == Space::Param => Content::Constant,
+            DataFlow::Load(..) | DataFlow::ReadModifyWrite(..) => Content::Loaded,
+            DataFlow::Compute(compute) => match compute.value_flow {
+                ValueFlow::Numbers(_, _, kind) if kind != ArithmeticKind::Convert && given > Content::Constant => {
+                    Content::Computed
+                }
+                ValueFlow::Select => most(&contents, &instruction.inputs[..instruction.inputs.len() - 1]),
+                _ => given,
+            },
+            _ => given,
+        };
+        for slot in &instruction.outputs {
+            contents[slot.0 as usize] = contents[slot.0 as usize].max(content);
+        }
+    }
+    let stores = program.code.iter().map(|it| {
+        matches!(it.op.data_flow(), DataFlow::Store(..)) && most(&contents, it.operands().data) == Content::Computed
+    });
+    stores.collect()
+}
+
+/// The chunks of 64 bytes that an access touches, with their bytes as bits.
+fn chunks(access: &MemoryAccess) -> SmallVec<[(u64, u64); 32]> {
+    let mut chunks = SmallVec::<[(u64, u64); 32]>::new();
+    for address in access.lanes.iter().map(|lane| access.address(lane)) {
+        let bits = ((1 << access.bytes) - 1) << (address % 64);
+        match chunks.last_mut() {
+            Some(last) if last.0 == address / 64 => last.1 |= bits,
+            _ => chunks.push((address / 64, bits)),
+        }
+    }
+    chunks
+}
+
+impl LostWrites<'_> {
+    fn follow(&mut self, site: Site, access: &MemoryAccess, address: u64, is_followed: bool) {
+        let line = self.statements.first(site.pc);
+        let chunks = chunks(access);
+        let is_store = access.writes && !matches!(site.instruction.op, Op::Atomic(..));
+        self.unread.retain_mut(|unread| {
+            let is_here = region_of(unread.address) == region_of(address);
+            let mut is_read = false;
+            for (chunk, bits) in chunks.iter().filter(|_| is_here && unread.line != line) {
+                let Some(own) = unread.chunks.get_mut(chunk).filter(|own| **own & bits != 0) else { continue };
+                is_read |= !is_store;
+                *own &= !bits;
+                unread.overwritten_by.get_or_insert(site.pc);
+            }
+            let is_done = is_read || unread.line == line && !is_here || unread.chunks.len() > MAX_CHUNKS;
+            if is_done {
+                self.outcomes.insert(unread.line, None);
+            }
+            !is_done
+        });
+        // A fill with the first value of an accumulator is a constant.
+        let is_fill = || access.data.is_some_and(|data| access.lanes.iter().all(|lane| data(lane) == 0));
+        if !is_followed || self.outcomes.contains_key(&line) || is_fill() {
+            return;
+        }
+        let position = self.unread.iter().position(|unread| unread.line == line).unwrap_or(self.unread.len());
+        if position == self.unread.len() {
+            self.unread.push(Unread {
+                line,
+                warp: site.warp,
+                address,
+                bytes: 0,
+                chunks: FxHashMap::default(),
+                overwritten_by: None,
+            });
+        }
+        let unread = &mut self.unread[position];
+        self.cluster = site.cluster;
+        unread.address = unread.address.min(address);
+        for (chunk, bits) in chunks {
+            let own = unread.chunks.entry(chunk).or_default();
+            unread.bytes += u64::from((bits & !*own).count_ones());
+            *own |= bits;
+        }
+    }
+}
+
+impl Observer for LostWrites<'_> {
+    fn fork(&self) -> Self {
+        Self { is_followed: self.is_followed.clone(), unread: Vec::new(), outcomes: BTreeMap::new(), ..*self }
+    }
+
+    fn absorb(&mut self, cluster: Self) {
+        for (line, outcome) in cluster.outcomes {
+            let known = self.outcomes.entry(line).or_insert(outcome.clone());
+            *known = known.take().zip(outcome).map(|(known, new)| if new.0 < known.0 { new } else { known });
+        }
+    }
+
+    #[inline]
+    fn access(&mut self, site: Site, access: &MemoryAccess) {
+        let is_followed = self.is_followed[site.pc.0 as usize];
+        if !is_followed && self.unread.is_empty()
+            || !(access.space == Space::Shared || access.space == Space::Global && !self.shares_global)
+        {
+            return;
+        }
+        let Some(address) = access.lanes.first().map(|lane| access.address(lane)) else { return };
+        let is_followed = is_followed && !self.outcomes.contains_key(&self.statements.first(site.pc));
+        if is_followed || self.unread.iter().any(|unread| region_of(unread.address) == region_of(address)) {
+            self.follow(site, access, address, is_followed);
+        }
+    }
+
+    fn finish(&mut self) {
+        for unread in std::mem::take(&mut self.unread) {
+            let is_lost = unread.chunks.values().all(|&bits| bits == 0);
+            self.outcomes.insert(
+                unread.line,
+                is_lost.then(|| (self.cluster, Unread { chunks: FxHashMap::default(), ..unread })),
+            );
+        }
+    }
+}
+
+impl<'a> Check<'a> for LostWrites<'a> {
+    fn start(subject: &Subject<'a>) -> Option<Self> {
+        let &Subject { grid, statements, options, .. } = subject;
+        let is_followed =
+            options.checks.hazards.then(|| computed_stores(grid.program)).filter(|stores| stores.contains(&true))?;
+        let mut accesses = grid.program.code.iter().filter_map(|instruction| instruction.op.access());
+        let shares_global = accesses.any(|access| access.order.is_strong() && access.address.space != Space::Shared);
+        Some(Self {
+            grid,
+            statements,
+            is_followed,
+            shares_global,
+            cluster: 0,
+            unread: Vec::new(),
+            outcomes: BTreeMap::new(),
+        })
+    }
+
+    fn conclude(self, _: &Subject, draft: &mut Draft) -> Result<(), Error> {
+        let grid = self.grid;
+        let is_racing = |line: Pc| draft.racing.iter().flatten().any(|&pc| self.statements.first(pc) == line);
+        for (cluster, lost) in self.outcomes.values().flatten().filter(|_| draft.report.complete) {
+            let Some(overwrite) =
+                lost.overwritten_by.filter(|&pc| !is_racing(lost.line) && !is_racing(self.statements.first(pc)))
+            else {
+                continue;
+            };
+            let address = match region_of(lost.address) {
+                0 => grid.shared_address(lost.address as u32),
+                _ => grid.global_address(lost.address),
+            };
+            let places = vec![(lost.line, grid.warp_role(*cluster, lost.warp)), (overwrite, Role::Overwrite)];
+            let detail = Detail::LostWrite { address, bytes: lost.bytes };
+            draft.report.findings.push(Finding::in_language(
+                grid.program.language,
+                detail,
+                finding_locations(grid.program, places, []),
+            ));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,298 @@
+//! Which entries of tables each element and each result of one cluster has met.
+
+use lanescope_isa::{ArithmeticKind, Matrix, Pc};
+use smallvec::SmallVec;
+
+use super::relation::Use;
+use super::{Scaled, Scales, TableUse};
+use crate::checks::values::Plan;
+use crate::checks::values::tape::{Input, Node, Operation, Recording};
+use crate::shadow::origins::{Marks, Position, address_of, allocation_of};
+
+/// With more different states than this, the rest of a tape is not analysed.
+const MAX_STATES: usize = 1 << 18;
+
+/// A loaded element that has gone into a number.
+#[derive(Clone, Copy, PartialEq)]
+struct Part {
+    position: Position,
+    bits: u8,
+    is_gathered: bool,
+    /// Whether it was added to another part, rather than multiplied.
+    is_added: bool,
+    /// Its load, and the instruction that has joined it with other parts.
+    load: Option<Pc>,
+    joined_at: Option<Pc>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Result {
+    /// The first element of its row of A, and of its column of B.
+    lines: [Position; 2],
+    /// Whether an operand had at most eight bits.
+    is_quantised: bool,
+    /// An entry that its terms have been scaled by, and whether further terms were added since.
+    scale: Option<(Part, bool)>,
+}
+
+#[derive(Clone, Default, PartialEq)]
+enum State {
+    /// It is a constant, or nothing is known of it.
+    #[default]
+    None,
+    /// A few elements of different allocations.
+    Parts(SmallVec<[Part; 3]>),
+    Result(Result),
+}
+
+pub(super) struct Finder<'a> {
+    plan: &'a Plan<'a>,
+    recording: Recording<'a>,
+    positions: Vec<u32>,
+    states: Vec<State>,
+    scales: Scales,
+}
+
+/// The part that gives a number its place: the narrowest, and among those the one from the largest allocation.
+fn main_part(plan: &Plan, parts: &[Part]) -> Option<Part> {
+    let bytes = |part: &Part| plan.grid.global.near(address_of(part.position)).map_or(0, |it| it.bytes);
+    parts.iter().copied().max_by_key(|part| (8 * bytes(part) / u64::from(part.bits.max(1)), !part.is_added))
+}
+
+impl<'a> Finder<'a> {
+    pub(super) fn run(plan: &'a Plan<'a>, recording: Recording<'a>, live: &[bool]) -> Scales {
+        let mut this = Self {
+            plan,
+            recording,
+            positions: vec![0; recording.cells()],
+            states: vec![State::None],
+            scales: Scales::default(),
+        };
+        for node in &recording.tape.nodes {
+            match node.operation {
+                Operation::Arithmetic(kind, _) => {
+                    for lane in node.active.iter().filter(|&lane| live[node.cell(lane, 0)]) {
+                        let inputs = recording.inputs(node, lane);
+                        let state = this.arithmetic(node, kind, inputs);
+                        this.set(node.cell(lane, 0), state, &inputs);
+                    }
+                }
+                Operation::Mma { matrices, is_dense: true } => this.multiply(node, matrices, live),
+                Operation::Mma { .. } => {}
+            }
+            if this.states.len() > MAX_STATES {
+                this.scales.is_incomplete = true;
+                break;
+            }
+        }
+        this.scales
+    }
+
+    /// Most cells have the state of one of their `inputs`.
+    fn set(&mut self, cell: usize, state: State, inputs: &[Input]) {
+        let likely = inputs.iter().filter_map(|input| Some(self.positions[input.cell?]));
+        let known = [0].into_iter().chain(likely).find(|&position| self.states[position as usize] == state);
+        self.positions[cell] = known.unwrap_or_else(|| {
+            self.states.push(state);
+            self.states.len() as u32 - 1
+        });
+    }
+
+    fn state(&self, input: Input) -> State {
+        if let Some(cell) = input.cell {
+            return self.states[self.positions[cell] as usize].clone();
+        }
+        let is_gathered = input.origin.marks().has(Marks::GATHERED);
+        let part = |position| Part {
+            position,
+            bits: input.bits,
+            is_gathered,
+            is_added: false,
+            load: input.load,
+            joined_at: None,
+        };
+        input.origin.position().map_or(State::None, |position| State::Parts([part(position)].into_iter().collect()))
+    }
+
+    fn arithmetic(&mut self, node: &Node, kind: ArithmeticKind, inputs: [Input; 3]) -> State {
+        let [a, b, c] = inputs.map(|input| self.state(input));
+        match kind {
+            ArithmeticKind::Convert | ArithmeticKind::Negate => a,
+            ArithmeticKind::Add | ArithmeticKind::Subtract => self.join(node, a, b, true),
+            ArithmeticKind::Multiply => self.join(node, a, b, false),
+            ArithmeticKind::MultiplyAdd { .. } => {
+                let product = self.join(node, a, b, false);
+                self.join(node, product, c, true)
+            }
+            // Integers are subtracted before they are converted.
+            ArithmeticKind::Other if matches!(node.operation, Operation::Arithmetic(_, ty) if !ty.is_float()) => {
+                self.join(node, a, b, true)
+            }
+            _ => State::None,
+        }
+    }
+
+    fn join(&mut self, node: &Node, a: State, b: State, adds: bool) -> State {
+        match (a, b) {
+            (State::None, only) | (only, State::None) => only,
+            (State::Parts(mut parts), State::Parts(others)) => {
+                // Two elements of one tensor are rotated or summed.
+                let has_kin = others
+                    .iter()
+                    .any(|other| parts.iter().any(|it| allocation_of(it.position) == allocation_of(other.position)));
+                if has_kin && parts.len() == 2 && others.len() == 2 && parts.iter().all(|part| part.bits > 8) {
+                    self.scales.rotations.extend(parts.iter().chain(&others).map(|part| allocation_of(part.position)));
+                }
+                if has_kin || parts.len() + others.len() > 3 {
+                    return State::None;
+                }
+                let mains = [&parts, &others].map(|parts| main_part(self.plan, parts));
+                let count = parts.len();
+                parts.extend(others);
+                let main = main_part(self.plan, &parts);
+                let joining = if main == mains[0] { count..parts.len() } else { 0..count };
+                for part in &mut parts[joining] {
+                    part.is_added |= adds;
+                    part.joined_at = Some(node.pc);
+                }
+                if !self.plan.has_products {
+                    self.see_element(&parts);
+                }
+                State::Parts(parts)
+            }
+            (State::Result(result), State::Parts(_)) | (State::Parts(_), State::Result(result)) if adds => {
+                State::Result(result)
+            }
+            (State::Result(result), State::Parts(parts)) | (State::Parts(parts), State::Result(result)) => {
+                State::Result(self.scale_result(node, result, &parts))
+            }
+            // A total has the lines of its earliest part.
+            (State::Result(a), State::Result(b)) if adds => {
+                let scale = a.scale.or(b.scale).map(|(part, _)| (part, true));
+                State::Result(Result { lines: a.lines.min(b.lines), scale, ..a })
+            }
+            (State::Result(_), State::Result(_)) => State::None,
+        }
+    }
+
+    fn scale_result(&mut self, node: &Node, mut result: Result, parts: &[Part]) -> Result {
+        for part in parts.iter().filter(|part| !part.is_gathered && !part.is_added) {
+            let own = Use { entry: part.position, scaled: result.lines };
+            let table = self.table(Scaled::Results, Part { joined_at: Some(node.pc), ..*part }, result.lines[0]);
+            if let Some((earlier, true)) = result.scale
+                && result.is_quantised
+                && allocation_of(earlier.position) == allocation_of(part.position)
+                && earlier.position != part.position
+            {
+                self.scales.rescaled.entry(table).or_insert([Use { entry: earlier.position, ..own }, own]);
+            }
+            self.scales.add(table, part.bits, result.lines, own, part.load);
+        }
+        let is_first = |part: &&Part| {
+            result.scale.is_none_or(|(earlier, _)| allocation_of(earlier.position) == allocation_of(part.position))
+        };
+        if let Some(part) = parts.iter().filter(|part| !part.is_gathered).find(is_first) {
+            result.scale = Some((*part, false));
+        }
+        result
+    }
+
+    fn table(&self, scaled: Scaled, part: Part, example: Position) -> TableUse {
+        let line = part.joined_at.map(|pc| self.plan.statements.first(pc)).unwrap_or(Pc(0));
+        TableUse { line, scaled, allocations: [part.position, example].map(allocation_of) }
+    }
+
+    /// Notes the scales of an element at these coordinates, and which offsets they go with.
+    fn see(&mut self, scaled: Scaled, at: [i64; 2], main: Part, parts: &[Part]) {
+        let others =
+            || parts.iter().filter(|part| part.position != main.position && !part.is_gathered && !main.is_gathered);
+        for &scale in others().filter(|part| !part.is_added) {
+            let table = self.table(scaled, scale, main.position);
+            self.scales.add(
+                table,
+                scale.bits,
+                at,
+                Use { entry: scale.position, scaled: [main.position, 0] },
+                scale.load,
+            );
+            for offset in others().filter(|part| part.is_added && main.bits <= 8) {
+                self.scales.add_pair(
+                    table,
+                    [(scale.position, scale.bits), (offset.position, offset.bits)],
+                    main.position,
+                );
+            }
+        }
+    }
+
+    /// An element of a kernel without products has the coordinates of its tensor, or else its address.
+    fn see_element(&mut self, parts: &[Part]) {
+        let Some(main) = main_part(self.plan, parts) else { return };
+        let tensor = self.plan.grid.tensor_at(address_of(main.position)).filter(|tensor| tensor.shape.len() > 1);
+        let row = tensor.and_then(|it| {
+            Some((crate::shadow::origins::position_at(it.address)?, (8 * it.element_bytes * it.shape.last()?) as i64))
+        });
+        match row {
+            Some((start, pitch)) => self.see(
+                Scaled::Elements,
+                [(main.position - start) / pitch, (main.position - start) % pitch],
+                main,
+                parts,
+            ),
+            None => self.see(Scaled::Addresses, [0, main.position], main, parts),
+        }
+    }
+
+    fn multiply(&mut self, node: &Node, matrices: [&Matrix; 4], live: &[bool]) {
+        let [a, b, c] = self.recording.matrices(node, matrices);
+        let k = matrices[0].columns;
+        let columns = matrices[3].columns;
+        let states = [a, b].map(|inputs| inputs.into_iter().map(|input| self.state(input)).collect::<Vec<_>>());
+        let main = |state: &State| if let State::Parts(parts) = state { main_part(self.plan, parts) } else { None };
+        let mains = states.each_ref().map(|states| states.iter().map(main).collect::<Vec<_>>());
+        let is_quantised = mains.iter().flatten().flatten().any(|part| part.bits <= 8);
+        // A line is the first element of a row, or for results as operands their own line on that side.
+        let first = |side: usize, row: usize| match &states[side][row * k] {
+            State::Result(inner) => Some(inner.lines[side]),
+            _ => mains[side][row * k].map(|part| part.position),
+        };
+        let mut lines = [vec![None; matrices[3].rows], vec![None; columns]];
+        for (element, &(lane, value)) in
+            matrices[3].holders.iter().enumerate().filter(|(_, it)| live[node.cell(it.0, it.1)])
+        {
+            let at = [element / columns, element % columns];
+            let result = match self.state(c[element]) {
+                State::Result(earlier) => {
+                    Some(Result { scale: earlier.scale.map(|(part, _)| (part, true)), ..earlier })
+                }
+                _ => first(0, at[0]).zip(first(1, at[1])).map(|lines| Result {
+                    lines: lines.into(),
+                    is_quantised,
+                    scale: None,
+                }),
+            };
+            for side in 0..2 {
+                lines[side][at[side]] = result.map(|result| result.lines[side]);
+            }
+            self.set(node.cell(lane, value), result.map_or(State::None, State::Result), &c[element..=element]);
+        }
+        // An operand's k is counted by the elements of the other that it meets, which packed weights have in order.
+        for side in 0..2 {
+            let Some((other_row, other_line)) =
+                lines[1 - side].iter().enumerate().find_map(|(row, line)| Some((row, (*line)?)))
+            else {
+                continue;
+            };
+            for (element, state) in states[side].iter().enumerate() {
+                let partner = mains[1 - side][other_row * k + element % k]
+                    .filter(|it| it.bits > 8 && allocation_of(it.position) == allocation_of(other_line));
+                if let (State::Parts(parts), Some(main), Some(line), Some(partner)) =
+                    (state, mains[side][element], lines[side][element / k], partner)
+                    && parts.len() > 1
+                {
+                    self.see(Scaled::Operand, [line, partner.position - other_line], main, parts);
+                }
+            }
+        }
+    }
+}
