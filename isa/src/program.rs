@@ -11,7 +11,7 @@ use crate::image::{Image, function_address};
 use crate::lanes::{Registers, Slot};
 use crate::op::{Op, Operands};
 use crate::ptxas::listing::{Listing, Selector};
-use crate::ptxas::{Optimization, PlacedFunction, ProgramBuilder, Rewrites, find_roots};
+use crate::ptxas::{Optimization, PlacedFunction, ProgramBuilder, Rewrites, trace_pointers};
 use crate::reach::Reachable;
 use crate::shared::SharedLayout;
 use crate::source::{SourceFiles, SourceId, SourceLine, Sources};
@@ -44,7 +44,7 @@ pub struct Instruction {
     pub op: Op,
     /// The predicate, and whether it is negated.
     pub guard: Option<(Slot, bool)>,
-    /// The rows that the instruction writes.
+    /// The rows that the instruction writes. A row is one 32-bit register in all lanes of a warp.
     pub outputs: SmallVec<[Slot; 4]>,
     /// The rows that the instruction reads.
     pub inputs: SmallVec<[Slot; 6]>,
@@ -108,15 +108,15 @@ pub struct Program {
     pub rewrites: Rewrites,
     /// The offsets of the 8-byte words of the parameters from which the addresses of writes to global memory are
     /// computed. They are `None` if the code loads such pointers from memory.
-    pub written_parameters: Option<Vec<u64>>,
+    pub output_pointer_offsets: Option<Vec<u64>>,
     /// The likely machine code, if it was asked for.
     pub listing: Option<Listing>,
     /// Whether the PTX was compiled for a debugger, so that `ptxas` would not optimise it.
     pub is_debug: bool,
     /// Whether the `.target` is one like `sm_90a`, which lifts the limit on static shared memory.
     pub is_architecture_specific: bool,
-    /// Whether the PTX limits a thread's registers, so that `ptxas` makes them fit the block.
-    pub has_register_bound: bool,
+    /// Whether the PTX has `.maxntid` or `.reqntid`, so that `ptxas` makes a thread's registers fit the block.
+    pub declares_block_size: bool,
     /// What calls and `alloca` may add to a thread's stack.
     pub max_stack_bytes: u64,
     /// The source files that the kernel is written in.
@@ -192,7 +192,7 @@ impl Program {
             return Err(problems);
         }
 
-        find_roots(&mut decoded);
+        trace_pointers(&mut decoded);
         let optimization = if module.is_debug { Optimization::Off } else { Optimization::On { fuse } };
         let mut builder = ProgramBuilder::default();
         let mut functions = Vec::new();
@@ -208,10 +208,11 @@ impl Program {
                 address: function_address(index),
             });
         }
-        let ProgramBuilder { code, registers, rewrites, written_parameters, selector, .. } = builder;
+        let ProgramBuilder { code, registers, rewrites, output_pointer_offsets, selector, .. } = builder;
         let listing =
             selector.map(|selector| selector.finish(module.functions[root].register_limits(lowering.registers)));
-        let written_parameters = written_parameters.into_iter().collect::<Option<Vec<_>>>().map(|each| each.concat());
+        let output_pointer_offsets =
+            output_pointer_offsets.into_iter().collect::<Option<Vec<_>>>().map(|each| each.concat());
         Ok(Self {
             code,
             functions,
@@ -220,11 +221,11 @@ impl Program {
             variables: variables.all,
             language: module.language_of(root),
             rewrites,
-            written_parameters,
+            output_pointer_offsets,
             listing,
             is_debug: module.is_debug,
             is_architecture_specific: module.is_architecture_specific,
-            has_register_bound: module.functions[root].register_limits(None).threads > 1,
+            declares_block_size: module.functions[root].register_limits(None).threads > 1,
             max_stack_bytes: module.limits.stack_bytes,
             source_files: Arc::new(sources.own_files()),
             sources,

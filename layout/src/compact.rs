@@ -82,7 +82,7 @@ impl Layout {
     }
 }
 
-/// Registers for a thread's part `a`: a compact layout of the same shape, whose mode 0 is column-major and whose other
+/// Registers for one thread's slice `a`: a compact layout of the same shape, whose mode 0 is column-major and whose other
 /// leaves keep the order of their strides. Leaves of stride 0 in mode 0 take no room.
 ///
 /// Strides that depend on the thread index count as larger than all others, from left to right.
@@ -106,7 +106,7 @@ pub fn make_fragment_like(a: &impl View) -> Result<Layout> {
         Ok(Leaf::new(leaf.extent, if room == 1 { 0 } else { stride / room }))
     })?;
     let rests = Layout::from_modes(a.modes().skip(1))?;
-    rests.require_offsets()?;
+    rests.reject_coordinate_strides()?;
     let order = |position, leaf: &Leaf| if leaf.is_dynamic { (true, position as i64) } else { (false, leaf.stride) };
     tiled_product(&values, rests.compact_by(order)?)
 }

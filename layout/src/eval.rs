@@ -20,7 +20,7 @@ impl Layout {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn eval(&self, coordinate: impl Into<IntTuple>) -> Result<i64> {
-        self.require_offsets()?;
+        self.reject_coordinate_strides()?;
         let mut offset = 0;
         self.walk(&coordinate.into(), &mut |leaf, digit| {
             offset = checked_sum(offset, checked_product(digit, leaf.stride)?)?;
@@ -83,7 +83,7 @@ impl Layout {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn coordinate_of(&self, offset: i64) -> Result<Vec<i64>> {
-        self.require_offsets()?;
+        self.reject_coordinate_strides()?;
         let offset = checked_product(offset, 1)?;
         let digit = |leaf: &Leaf| match leaf.stride {
             _ if leaf.extent == 1 => Ok(0),

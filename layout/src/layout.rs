@@ -132,7 +132,7 @@ impl Layout {
 
     /// Refuses the layout of an identity tensor.
     #[inline]
-    pub(crate) fn require_offsets(&self) -> Result<()> {
+    pub(crate) fn reject_coordinate_strides(&self) -> Result<()> {
         match self.leaves.iter().find(|leaf| leaf.axis != Axis::NONE) {
             Some(leaf) => refuse!(Invalid, "the mode {leaf} of {self} gives coordinates, where offsets are needed"),
             None => Ok(()),
@@ -165,7 +165,7 @@ impl Layout {
 
     /// The length of the memory that it spans: 1 + Σ (extent − 1) · |stride|.
     pub fn cosize(&self) -> Result<i64> {
-        self.require_offsets()?;
+        self.reject_coordinate_strides()?;
         self.leaves
             .iter()
             .try_fold(1, |span, leaf| checked_sum(span, checked_product(leaf.extent - 1, leaf.stride.abs())?))

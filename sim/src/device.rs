@@ -262,7 +262,7 @@ impl Device {
         let program = module.code.program(&kernel, lowering)?;
         launch.check_extents(&kernel)?;
         let cluster = launch.cluster_extents(&kernel, self.gpu)?;
-        let rows = if program.has_register_bound {
+        let rows = if program.declares_block_size {
             0
         } else {
             program.functions.iter().map(|function| function.slots.len()).sum()

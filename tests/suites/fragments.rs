@@ -33,20 +33,6 @@ fn with_intent(case: &str, intent: &str) -> Finished {
     edited(case, |launch| format!("intent = {intent:?}\n{launch}"))
 }
 
-/// The right kernels of which no operand can be judged. That they raise no alarm proves only that the report says so.
-const UNCHECKED: [&str; 10] = [
-    "cuda-flat",
-    "cuda-flat-attention",
-    "cuda-fragment-order",
-    "cuda-fragment-order-nk",
-    "cuda-int4",
-    "triton-flat",
-    "triton-int4",
-    "triton-int4-halves",
-    "triton-pretiled-nk",
-    "triton-rope",
-];
-
 /// The operands that a report's text says were checked.
 fn checked(text: &str) -> u64 {
     let count = text.lines().find_map(|line| line.strip_prefix("checked: ")?.split(' ').next());
@@ -59,8 +45,7 @@ fn right_kernels_raise_no_alarm_and_say_what_they_compute() {
     for (name, folder) in cases("right").into_iter().chain(cases("other")) {
         let Finished { status, text } = lanescope(&folder, &["run", "launch.toml"]);
         assert_eq!(status, 0, "{name}: {text}");
-        assert_eq!(checked(&text) == 0, UNCHECKED.contains(&&name[..]), "{name}: {text}");
-        assert!(checked(&text) > 0 || text.lines().last().unwrap().contains("partly checked"), "{name}: {text}");
+        assert!(checked(&text) > 0, "{name}: {text}");
         let is_summary =
             |line: &&str| ["computed:", "checked:", "not checked:", "note: the"].iter().any(|s| line.starts_with(s));
         _ = writeln!(summary, "{name}\n    {}", text.lines().filter(is_summary).collect::<Vec<_>>().join("\n    "));
@@ -85,7 +70,7 @@ fn inferred_shapes_raise_no_alarm_and_find_most_faults() {
     assert_snapshot!(counts);
     // These need declared shapes.
     let missed: Vec<_> = cases("wrong").into_iter().filter(|case| !inferred(&case.1).0).map(|it| it.0).collect();
-    let want = "accumulator-slip epilogue-registers epilogue-swizzle epilogue-tiles repack rows-repeated wmma-major wrong-stride";
+    let want = "accumulator-slip epilogue-tiles tf32-lane-formula wrong-stride";
     assert_eq!(missed.join(" "), want);
 }
 

@@ -14,7 +14,8 @@
 //! ```
 //!
 //! The function's name mostly settles it. Where one function is called from several places, the instruction goes to
-//! the chain whose earlier instructions have the most similar operand histories. Triton has the callers in a comment.
+//! the chain whose earlier instructions take their inputs from the most of the same registers. Triton has the
+//! callers in a comment.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
@@ -96,7 +97,7 @@ impl<'a> Inlining<'a> {
         let mut seen = FxHashMap::<SourceId, FxHashSet<Reg>>::default();
         for (index, candidates) in self.instructions {
             let history = history(body, &writers, index);
-            // A register counts for less the further back it is, and for nothing if all chains have it.
+            // Nearer registers weigh more. One that all chains have raises every score alike.
             let similarity = |chain: &SourceId| -> usize {
                 let weights = (1..=MAX_HISTORY).rev().zip(&history);
                 weights.filter(|(_, reg)| seen[chain].contains(reg)).map(|(weight, _)| weight).sum()

@@ -34,7 +34,7 @@ fn global_write_address(instruction: &IrInstruction) -> &[Input] {
 
 /// The offsets of the 8-byte words of the kernel's parameters from which the addresses of writes are computed. The
 /// result is `None` if such an address may also come from a pointer in memory.
-pub(super) fn written_parameters(body: &Body) -> Option<Vec<u64>> {
+pub(super) fn output_pointer_offsets(body: &Body) -> Option<Vec<u64>> {
     let writes = body
         .instructions
         .iter()

@@ -1,12 +1,12 @@
 //! Float instructions that `ptxas` drops, or turns into a change of the sign bit.
 //!
 //! Each of these instructions would replace a NaN by the GPU's canonical one, so without the instruction the NaN keeps
-//! its payload. The first rule also changes numbers.
+//! its payload. Dropping two reciprocals also changes results that are no NaN.
 //!
 //! | PTX | becomes |
 //! | --- | --- |
-//! | `rcp.approx.ftz` of itself | `x` |
-//! | `x × 1`, where it may be fused and `x` is no constant NaN | `x` |
+//! | `rcp(rcp(x))`, both `.approx.ftz` | `x` |
+//! | `x × 1`, without a rounding mode or a clamp, where `x` is no constant NaN | `x` |
 //! | `neg` of `neg`; `min` or `max` of `x` and `x` | `x` |
 //! | `neg.f32` or `abs.f32` with a guard, or as an operand of `selp.f32` | a modifier of `FSEL`, on the sign bit |
 //! | `x × −1` in f32 with a guard, where it may be fused | likewise |

@@ -23,7 +23,7 @@ use rustc_hash::FxHashMap;
 
 use self::control_flow::ControlFlowGraph;
 use self::listing::Selector;
-pub(crate) use self::provenance::find_roots;
+pub(crate) use self::provenance::trace_pointers;
 use self::values::ValueNumbering;
 use crate::error::{Problem, Result};
 use crate::ir::{Action, Body, Input, IrInstruction, Reg};
@@ -61,8 +61,8 @@ pub(crate) struct ProgramBuilder {
     pub(crate) code: Vec<Instruction>,
     pub(crate) registers: Registers,
     pub(crate) rewrites: Rewrites,
-    /// See [`Program::written_parameters`](crate::Program::written_parameters); one entry for each function.
-    pub(crate) written_parameters: Vec<Option<Vec<u64>>>,
+    /// See [`Program::output_pointer_offsets`](crate::Program::output_pointer_offsets); one entry for each function.
+    pub(crate) output_pointer_offsets: Vec<Option<Vec<u64>>>,
     /// The instruction selector, if a listing is wanted.
     pub(crate) selector: Option<Selector>,
     immediates: FxHashMap<u32, Slot>,
@@ -89,7 +89,7 @@ impl ProgramBuilder {
         }
         effects::drop_unused_results(&mut body);
         roles::assign_roles(&mut body);
-        self.written_parameters.push(effects::written_parameters(&body));
+        self.output_pointer_offsets.push(effects::output_pointer_offsets(&body));
         self.emit(body)
     }
 

@@ -181,7 +181,7 @@ impl ProvenanceAnalysis<'_> {
 
 /// Fills in the roots of each address. `functions` starts with the kernel, and pairs each function with its index in
 /// the module.
-pub(crate) fn find_roots(functions: &mut [(usize, Decoded)]) {
+pub(crate) fn trace_pointers(functions: &mut [(usize, Decoded)]) {
     let mut instructions = functions.iter().flat_map(|(_, function)| &function.body.instructions);
     let mut analysis = ProvenanceAnalysis {
         functions,

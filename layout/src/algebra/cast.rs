@@ -51,7 +51,7 @@ pub fn upcast<A: AnyLayout>(a: &A, factor: i64) -> Result<A> {
 
 /// [`upcast`] for a layout without a swizzle. It rounds up where a leaf ends within a wide element.
 pub(crate) fn widen(a: &Layout, factor: i64) -> Result<Layout> {
-    a.require_offsets()?;
+    a.reject_coordinate_strides()?;
     a.map_leaves(|leaf| match leaf.stride.abs() {
         step if step % factor == 0 => Ok(Leaf { stride: leaf.stride / factor, ..leaf }),
         step if factor % step == 0 && !leaf.is_dynamic => {
@@ -69,7 +69,7 @@ pub fn downcast<A: AnyLayout>(a: &A, factor: i64) -> Result<A> {
     let OuterSwizzle { swizzle, offset, dynamic_bits } = a.outer();
     let swizzle = Swizzle::new(swizzle.bits(), swizzle.base() + swizzle_shift(a.outer(), factor)?, swizzle.shift())?;
     let is_unit = |leaf: &Leaf| leaf.stride.abs() == 1 && !leaf.is_dynamic;
-    a.inner().require_offsets()?;
+    a.inner().reject_coordinate_strides()?;
     if !a.inner().leaves().iter().any(|leaf| is_unit(leaf) && leaf.stride > 0) {
         refuse!(Indivisible, "{} has no mode of stride 1, which could hold the narrower elements", a.inner());
     }

@@ -33,7 +33,7 @@ pub fn complement_to(a: &Layout, target: impl Into<IntTuple>) -> Result<Layout> 
 /// The leaves of `a` that move the offset, by rising stride.
 #[inline]
 pub(super) fn ascending(a: &Layout) -> Result<Leaves> {
-    a.require_offsets()?;
+    a.reject_coordinate_strides()?;
     let mut leaves = filtered(a)?;
     leaves.sort_by_key(|leaf| leaf.stride);
     Ok(leaves)

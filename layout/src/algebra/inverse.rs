@@ -22,7 +22,7 @@ struct WeightedLeaf {
 /// The coalesced leaves of `a` by rising stride. Strides that depend on the thread index have no place in that order.
 #[inline]
 fn sort_by_stride(a: &Layout, sorted: &mut SmallVec<[WeightedLeaf; 8]>) -> Result<()> {
-    a.require_offsets()?;
+    a.reject_coordinate_strides()?;
     let mut weight = 1;
     for &Leaf { extent, stride, is_dynamic, .. } in &merged(a.leaves())? {
         if !is_dynamic {
@@ -139,7 +139,7 @@ pub fn max_common_vector(a: &impl View, b: &impl View) -> Result<i64> {
     // CuTe inverts the one without a swizzle.
     let (a, b) =
         if outers[0].is_none() && !outers[1].is_none() { (b.inner(), a.inner()) } else { (a.inner(), b.inner()) };
-    a.require_offsets()?;
+    a.reject_coordinate_strides()?;
     let inverse = step("inverse", format_args!("right_inverse({b})"), || invert_right(b))?;
     let common = step("common", format_args!("coalesce(composition({a}, inverse))"), || {
         coalesce(&compose_unchecked(a, &inverse)?)

@@ -66,7 +66,7 @@ fn slice_view<A: View>(a: &A, coordinate: &Coord, is_dynamic: bool) -> Result<A>
         }
         return Ok(result);
     }
-    a.inner().require_offsets()?;
+    a.inner().reject_coordinate_strides()?;
     if kept.leaves().is_empty() {
         refuse!(Invalid, "the coordinate {coordinate} keeps no mode, and a swizzled slice needs one");
     }

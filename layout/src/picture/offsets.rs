@@ -35,7 +35,7 @@ pub fn layout<S>(tensor: &Tensor<S>) -> Result<String> {
         Cell::new(Colour::ramp(rank as f64 / (order.len().max(2) - 1) as f64), value, "")
     };
     let cells = values.iter().map(|row| row.iter().map(cell).collect()).collect();
-    let what = if layout.require_offsets().is_ok() { "offset" } else { "coordinate" };
+    let what = if layout.reject_coordinate_strides().is_ok() { "offset" } else { "coordinate" };
     let heading = match layout.rank() {
         1 => format!("The {what} at each index"),
         _ => format!("The {what} at (row, column)"),

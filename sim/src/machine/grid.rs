@@ -113,7 +113,7 @@ impl Grid<'_> {
         let words = self.parameters.words().as_chunks().0.iter();
         let pointers = (0..).step_by(8).zip(words).map(|(offset, [low, high])| Pointer {
             address: self.global.translate(u64::from(high.get()) << 32 | u64::from(low.get())),
-            is_written: self.program.written_parameters.as_ref().map(|offsets| offsets.contains(&offset)),
+            is_written: self.program.output_pointer_offsets.as_ref().map(|offsets| offsets.contains(&offset)),
         });
         pointers.filter(|pointer| self.global.near(pointer.address).is_some())
     }

@@ -11,8 +11,8 @@ use crate::events::{Observer, Site};
 use crate::memory::{self, Word};
 
 /// Views four registers' worth of data as 32 matrix rows of 16 bytes, one for each lane that gives an address.
-fn matrix_rows(rows: &mut [Row; 4]) -> &mut [[u32; 4]; 32] {
-    bytemuck::cast_mut(rows)
+fn matrix_rows(registers: &mut [Row; 4]) -> &mut [[u32; 4]; 32] {
+    bytemuck::cast_mut(registers)
 }
 
 impl<O: Observer> RunningWarp<'_, O> {
@@ -78,7 +78,7 @@ impl<O: Observer> RunningWarp<'_, O> {
     }
 
     /// Loads a fragment if the instruction has outputs, and else stores one.
-    pub(super) fn move_tile(&mut self, site: Site, address: Address, tile: &Tile) -> Execution<()> {
+    pub(super) fn wmma_load_or_store(&mut self, site: Site, address: Address, tile: &Tile) -> Execution<()> {
         let Instruction { outputs, inputs, .. } = site.instruction;
         let spaces = spaces!(self);
         let registers = &mut self.warp.registers;

@@ -55,7 +55,7 @@ impl MbarrierState {
             _ if !self.valid => return Err(MbarrierMisuse::Uninitialized),
             Mbarrier::Invalidate => (Self::from_bits(0), 0),
             Mbarrier::Arrive { drop, .. } => (self.arrive(count, drop)?, self.to_bits()),
-            // The machine copies at once, so the thread's copies are already complete.
+            // The simulator performs a `cp.async` when it is issued, so the thread's copies are already complete.
             Mbarrier::ArriveAfterCopies { counted } => (if counted { self.arrive(1, false)? } else { self }, 0),
             Mbarrier::Test { parity: true, .. } => (self, (self.phase != (count & 1 == 1)).into()),
             Mbarrier::Test { parity: false, .. } => (self, (self.phase != Self::from_bits(operand).phase).into()),

@@ -282,7 +282,9 @@ impl<'a, O: Observer> RunningWarp<'a, O> {
             Op::LoadMatrix(address, route) => self.load_matrix(site, *address, route)?,
             Op::StoreMatrix(address, route) => self.store_matrix(site, *address, route)?,
             Op::MoveMatrix(route) => self.move_matrix(site, route),
-            Op::LoadTile(address, tile) | Op::StoreTile(address, tile) => self.move_tile(site, *address, tile)?,
+            Op::LoadTile(address, tile) | Op::StoreTile(address, tile) => {
+                self.wmma_load_or_store(site, *address, tile)?
+            }
             Op::Mbarrier(address, operation) => self.mbarrier(site, *address, *operation, active)?,
             Op::Allocate(_) | Op::RestoreStack => self.resize_stacks(site, active)?,
             Op::Sleep => {

@@ -37,7 +37,7 @@ pub struct TileAccess {
 
 impl Tile {
     pub(crate) fn new(atom: &MmaAtom, role: FragmentRole, major: Major, element_bits: usize) -> Self {
-        // The table has B as N×K, so its `.col` is the one whose rows are contiguous.
+        // `MmaAtom` has B as N×K, so its `.col` is the one whose rows are contiguous.
         let (fragment, by_rows) = match role {
             FragmentRole::A => (&atom.a, major == Major::Row),
             FragmentRole::B => (&atom.b, major == Major::Col),

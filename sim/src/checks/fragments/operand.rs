@@ -19,6 +19,17 @@ const MAX_TILES: usize = 1 << 11;
 /// The number of operands that are remembered for each side. It is a prime, since registers tend to be evenly spaced.
 const RECENT: usize = 31;
 
+/// Odd numbers that look random.
+const HASH_FACTORS: [u64; 61] = {
+    let mut factors = [0x9e37_79b9_7f4a_7c15_u64; 61];
+    let mut index = 1;
+    while index < factors.len() {
+        factors[index] = (factors[index - 1] ^ factors[index - 1] >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9) | 1;
+        index += 1;
+    }
+    factors
+};
+
 #[derive(Clone, Debug, Default)]
 pub(super) struct Operand {
     /// `None` if none of its values has a place.
@@ -85,11 +96,11 @@ pub(crate) fn element_origins(origins: &Origins, warp: u32, slots: &[Slot], matr
 /// A hash that is the same for all lists whose entries differ from their first in the same way.
 #[inline]
 fn pattern(entries: impl Iterator<Item = Option<i64>>, first: i64) -> u64 {
-    let step = |hash: u64, entry: Option<i64>| {
-        (hash.rotate_left(23) ^ entry.map_or(0x5555, |entry| (entry - first) as u64))
-            .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    let term = |(index, entry): (usize, Option<i64>)| {
+        let offset = entry.map_or(1 << 62, |entry| entry - first) as u64;
+        offset.wrapping_add(1).wrapping_mul(HASH_FACTORS[index % HASH_FACTORS.len()]).rotate_left(index as u32)
     };
-    entries.fold(1, step)
+    entries.enumerate().map(term).fold(0, u64::wrapping_add)
 }
 
 impl Operand {
@@ -132,6 +143,12 @@ impl OperandReader {
         *self = Self { fits: std::mem::take(&mut self.fits), ..Self::default() };
     }
 
+    /// The operand that has last been [read](Self::read) from these registers.
+    #[inline]
+    pub(super) fn operand(&self, side: usize, slots: &[Slot]) -> &Operand {
+        &self.recent[slots[0].0 as usize % RECENT][side].as_ref().expect("the operand has been read").operand
+    }
+
     #[inline]
     pub(super) fn read(
         &mut self,
@@ -139,7 +156,7 @@ impl OperandReader {
         (pc, warp, side): (Pc, u32, usize),
         matrix: &Matrix,
         slots: &[Slot],
-    ) -> Operand {
+    ) {
         if self.recent.is_empty() {
             self.recent.resize_with(RECENT, Default::default);
         }
@@ -148,9 +165,9 @@ impl OperandReader {
         let registers = slots.iter().map(|&slot| origins.register(warp, slot));
         if let Some(known) = &self.recent[place][side]
             && known.form == form
-            && known.registers.iter().eq(registers.clone())
+            && known.registers.iter().zip(registers.clone()).all(|(known, own)| known.fields() == own.fields())
         {
-            return known.operand.clone();
+            return;
         }
         let preferred = self.preferred.get(&(pc, side)).copied();
         let sources: SmallVec<[Source; 16]> =
@@ -167,9 +184,7 @@ impl OperandReader {
             });
         let first = origins.register(warp, slots[0]);
         operand.load = values.load(origins, sources[0], allocation_of(halves(operand.base)[0])).or(first.packed_by);
-        self.recent[place][side] =
-            Some(RecentOperand { form, registers: registers.copied().collect(), operand: operand.clone() });
-        operand
+        self.recent[place][side] = Some(RecentOperand { form, registers: registers.copied().collect(), operand });
     }
 
     /// Reads an operand without a look at each lane, if its values are elements or whole registers of results.

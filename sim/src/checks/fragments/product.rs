@@ -90,6 +90,14 @@ impl Product<'_> {
     }
 }
 
+/// The marks that D takes over from C, A and B.
+#[inline]
+fn result_marks(start: &Start, [a, b]: [&Operand; 2]) -> Marks {
+    Marks::NUMBER
+        | start.marks.only(Marks::ALTERED | Marks::GATHERED | Marks::MIXED | Marks::BLENDED)
+        | (a.marks | b.marks).only(Marks::GATHERED)
+}
+
 /// The register whose fields have these sources, from the lowest.
 #[inline]
 fn result_register(matrix: &Matrix, register: usize, mut source: impl FnMut(usize) -> Source) -> Register {
@@ -115,8 +123,20 @@ impl<'a> Fragments<'a> {
             return;
         }
         let known = (&*origins, &self.values, &self.context.shapes);
-        let operands =
-            [0, 1].map(|side| self.reader.read(known, (site.pc, site.warp, side), mma.matrices()[side], slots[side]));
+        for (side, slots) in slots[..2].iter().enumerate() {
+            self.reader.read(known, (site.pc, site.warp, side), mma.matrices()[side], slots);
+        }
+        let start = self.start(origins, site.warp, mma.matrices()[2], slots[2]);
+        if let Some((sum, marks)) = self.next_step(site, mma, slots, &start) {
+            let matrix = sum.matrix;
+            let index = self.values.sums.insert(sum);
+            for (position, &slot) in site.instruction.outputs.iter().enumerate() {
+                let source = |value| Source { marks, ..Source::new(SourceKind::Result, index, value) };
+                origins.set(site.warp, slot, Lanes::ALL, result_register(matrix, position, source));
+            }
+            return;
+        }
+        let operands = [0, 1].map(|side| self.reader.operand(side, slots[side]).clone());
         let is_padding =
             |side: usize| operands[side].tile.is_none() && slots[side].iter().all(|&it| registers[it] == Row::ZERO);
         if (0..2).any(is_padding) && slots[2].len() == site.instruction.outputs.len() {
@@ -128,7 +148,6 @@ impl<'a> Fragments<'a> {
             return;
         }
         let suspicions = operands.each_ref().map(|it| it.suspicions.as_deref().map(Vec::from).unwrap_or_default());
-        let start = self.start(origins, site.warp, mma.matrices()[2], slots[2]);
         let mut product = Product { site, mma, slots, registers, operands, start, suspicions };
         if self.wants_sample(site) {
             self.sample(origins, &product);
@@ -153,6 +172,49 @@ impl<'a> Fragments<'a> {
             sum.history = vec![Arc::new(executed)];
         }
         self.deliver(origins, &product, sum, marks);
+    }
+
+    /// What [`Self::accumulate`] does with nearly every `mma`: the same tiles as before, a little further along k.
+    #[inline]
+    fn next_step(&mut self, site: Site, mma: &Mma, slots: [&[Slot]; 3], start: &Start) -> Option<(Sum<'a>, Marks)> {
+        let is_ordinary = start.rearranged.is_none()
+            && start.suspicions.is_empty()
+            && !self.context.keeps_history
+            && !self.wants_sample(site);
+        let before = &self.values.sums[start.sum.filter(|_| is_ordinary)?];
+        let [term] = &before.terms[..] else { return None };
+        let [a, b] = [self.reader.operand(0, slots[0]), self.reader.operand(1, slots[1])];
+        let offset = |side: usize, operand: &Operand| {
+            let factor = term.frame.factors[side].as_ref()?;
+            let is_alike =
+                Arc::ptr_eq(&factor.tile, operand.tile.as_ref()?) && Arc::ptr_eq(&factor.rows, &factor.tile.rows);
+            let is_plain = is_alike
+                && !operand.is_flawed
+                && operand.suspicions.is_none()
+                && !self.has_other_inner(factor, operand);
+            is_plain.then(|| halves(operand.base - factor.base)[factor.tile.k_half])
+        };
+        let fields = ([a.tile.as_ref(), b.tile.as_ref()], [offset(0, a)?, offset(1, b)?], [a.marks, b.marks], false);
+        let step = self.steps.after(Some(&term.step), fields, mma.sparse_group());
+        let needs_no_shapes = a.k_axis.is_some() == b.k_axis.is_some() && (a.k_axis.is_none() || step.goes_on_alike());
+        if step.violation.is_some() || !needs_no_shapes {
+            return None;
+        }
+        let terms = SmallVec::from_buf([Term { frame: term.frame.clone(), step }]);
+        Some((
+            Sum { pc: site.pc, matrix: results_of(self.context.grid.program, site.pc), terms, history: Vec::new() },
+            result_marks(start, [a, b]),
+        ))
+    }
+
+    /// Whether an operand has the results of another product than a factor had, as the scores of another head are.
+    #[inline]
+    fn has_other_inner(&self, factor: &Factor, operand: &Operand) -> bool {
+        operand.sum.is_some_and(|index| {
+            let runs = self.values.sums[index].terms[0].step.runs();
+            factor.inner.as_ref().is_some_and(|inner| inner.1.as_ref() != runs)
+                || Movement::of(factor, operand).is_some_and(|it| halves(it.distance)[factor.tile.line_half()] != 0)
+        })
     }
 
     /// The strides of the axes that are blank in an operand's points.
@@ -221,9 +283,7 @@ impl<'a> Fragments<'a> {
         let pc = product.site.pc;
         let mut sum =
             Sum { pc, matrix: results_of(self.context.grid.program, pc), terms: SmallVec::new(), history: Vec::new() };
-        let mut marks = Marks::NUMBER
-            | product.start.marks.only(Marks::ALTERED | Marks::GATHERED | Marks::MIXED | Marks::BLENDED)
-            | (product.operands[0].marks | product.operands[1].marks).only(Marks::GATHERED);
+        let mut marks = result_marks(&product.start, product.operands.each_ref());
         let position = self.term_position(product);
         if product.start.rearranged.is_some() {
             marks |= Marks::BLENDED;
@@ -268,11 +328,7 @@ impl<'a> Fragments<'a> {
             };
             let distances = halves(movement.distance);
             *offset = distances[factor.tile.k_half];
-            if let Some(index) = operand.sum {
-                let runs = self.values.sums[index].terms[0].step.runs();
-                is_loose |= distances[factor.tile.line_half()] != 0
-                    || factor.inner.as_ref().is_some_and(|it| it.1.as_ref() != runs);
-            }
+            is_loose |= self.has_other_inner(factor, operand);
             if movement.is_richer {
                 let tile = operand.tile.as_ref().unwrap_or(&factor.tile);
                 let shift = operand.base - movement.distance - factor.base;

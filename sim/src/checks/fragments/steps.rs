@@ -178,7 +178,7 @@ impl Step {
 
     /// Whether B's k have all been A's, without a gap.
     pub(super) fn goes_on_alike(&self) -> bool {
-        self.is_in_order && (0..2).all(|side| self.is_dense(side))
+        self.is_in_order && self.is_dense(0) && self.is_dense(1)
     }
 
     /// Whether indices or arithmetic may have put an operand's elements anywhere.

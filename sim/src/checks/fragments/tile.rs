@@ -58,6 +58,8 @@ pub(crate) struct Tile {
     pub(super) k_half: usize,
     pub(super) row_spacing: Spacing,
     pub(super) slot_spacing: Spacing,
+    /// The widest that its elements can be.
+    pub(super) element_bits: i64,
     /// The number of its points.
     pub(super) count: usize,
     /// Whether a point is absent although its row and its slot have others, as under a triangular mask.
@@ -149,6 +151,7 @@ impl Tile {
             false if row_spacing.span < slot_spacing.gap => Nesting::ColumnMajor,
             false => Nesting::Interleaved,
         };
+        let element_bits = 1 << present(&offsets, 0).fold(64, |bits, offset| bits | offset).trailing_zeros();
         let count = points.known().count();
         let has_holes = count < row_spacing.count * slot_spacing.count;
         Self {
@@ -160,6 +163,7 @@ impl Tile {
             k_half,
             row_spacing,
             slot_spacing,
+            element_bits,
             count,
             has_holes,
         }
@@ -197,16 +201,11 @@ impl Tile {
         (pitch > 0).then_some(pitch)
     }
 
-    /// The widest that its elements can be.
-    pub(super) fn element_bits(&self) -> i64 {
-        present(&self.offsets, 0).fold(64, gcd)
-    }
-
     /// What it shows of the shape of its allocation.
     pub(super) fn fit(&self) -> Fit {
         let outer = if self.nesting == Nesting::RowMajor { &self.rows[..] } else { &self.slots };
         let pitch = self.pitch().map_or(0, |_| present(outer, 0).fold(0, gcd));
-        Fit { element_bits: self.element_bits(), pitch }
+        Fit { element_bits: self.element_bits, pitch }
     }
 
     /// Whether a tile that lies so far from this one has the same rows and another k.
@@ -232,7 +231,7 @@ impl Tile {
         let mut sorted: Vec<_> = present(&self.offsets, 0).collect();
         sorted.sort_unstable();
         sorted.dedup();
-        let near = 8 * self.element_bits().max(16);
+        let near = 8 * self.element_bits.max(16);
         let runs: Vec<_> = sorted.chunk_by(|a, b| b - a <= near).collect();
         let longest = self.rows.len().max(self.slots.len());
         !self.has_results && runs.len() < 8 && runs.iter().all(|run| run.len() > longest)
@@ -241,7 +240,7 @@ impl Tile {
     /// If its elements all differ, and lie in one box of a matrix that is no larger than a plain tile: that matrix's pitch.
     pub(super) fn box_pitch(&self) -> Option<i64> {
         let side = self.rows.len().max(self.slots.len()).max(16) as i64;
-        let width = side * self.element_bits();
+        let width = side * self.element_bits;
         let pitch =
             present(&self.rows, 0).chain(present(&self.slots, 0)).map(i64::abs).filter(|&it| it > width).min()?;
         let row = |offset: i64| (offset + pitch / 2).div_euclid(pitch);
@@ -264,7 +263,7 @@ impl Tile {
             return self.nesting == Nesting::Interleaved;
         }
         let is_crowded =
-            self.nesting != Nesting::Jagged && self.pitch().is_none_or(|pitch| pitch < 16 * self.element_bits());
+            self.nesting != Nesting::Jagged && self.pitch().is_none_or(|pitch| pitch < 16 * self.element_bits);
         is_crowded && self.box_pitch().is_some() && !self.has_k_in_words()
     }
 

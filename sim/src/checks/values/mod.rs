@@ -32,7 +32,7 @@ use crate::{Error, Finding, Gap, Kind, Options};
 /// A launch of up to so many warp instructions is recorded in full.
 const SMALL_LAUNCH: u64 = 100_000;
 /// Of a larger launch, one cluster in so many is recorded.
-const SAMPLED_SHARE: u64 = 64;
+const SAMPLED_SHARE: u64 = 128;
 /// The most clusters that are recorded for the NaNs or infinities that they store.
 const MAX_NON_FINITE_CLUSTERS: usize = 4;
 /// So many tapes are in memory at once.
@@ -84,12 +84,12 @@ impl<'a> Plan<'a> {
         let count = match finds_unused {
             true => all,
             false if finds_softmaxes || finds_scales => {
-                (all * SMALL_LAUNCH / 2 / instructions).max(all / SAMPLED_SHARE).max(1)
+                (all * SMALL_LAUNCH / 4 / instructions).max(all / SAMPLED_SHARE).max(1)
             }
             false => 0,
         };
         // Neighbours show how tiles fit together, and the last clusters have the ragged ends.
-        let mut clusters: Vec<u64> = (0..count.div_ceil(2)).chain(all - count / 2..all).collect();
+        let mut clusters: Vec<u64> = (0..count / 2).chain(all - count.div_ceil(2)..all).collect();
         clusters.extend(non_finite.iter().take(MAX_NON_FINITE_CLUSTERS));
         clusters.sort_unstable();
         clusters.dedup();

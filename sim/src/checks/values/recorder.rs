@@ -1,5 +1,7 @@
 //! Records a [`Tape`] of each chosen cluster, and analyses it when the cluster ends.
 
+use half::f16;
+use half::slice::HalfFloatSliceExt;
 use lanescope_isa::op::Op;
 use lanescope_isa::{ArithmeticKind, LANES, Lanes, Mma, OperandLocation, Registers, Slot, Type};
 use rustc_hash::FxHashMap;
@@ -45,7 +47,11 @@ fn numbers(registers: &Registers, slots: [Slot; 2], start: u8, ty: Type) -> Numb
     match ty.element() {
         Type::F32 | Type::Tf32 => row.0.map(f32::from_bits),
         Type::Bf16 => row.0.map(|bits| f32::from_bits(bits >> start << 16)),
-        Type::F16 => row.0.map(|bits| half::f16::from_bits((bits >> start) as u16).to_f32()),
+        Type::F16 => {
+            let mut numbers = [0.0; LANES];
+            row.0.map(|bits| f16::from_bits((bits >> start) as u16)).convert_to_f32_slice(&mut numbers);
+            numbers
+        }
         ty if ty.bits() == 64 => {
             std::array::from_fn(|lane| narrowed(ty.number(registers.pair(&slots, lane)).unwrap_or(1.0)))
         }

@@ -126,23 +126,31 @@ impl<'a> Recording<'a> {
         (node, within % LANES, within / LANES)
     }
 
-    #[inline]
+    #[inline(always)]
     fn input(self, node: &Node, operand: usize, lane: usize) -> Input {
         let Operand { source, bits, numbers } = self.tape.operands[node.first_operand as usize + operand];
-        let origin = self.origins.get(source, lane);
-        Input {
-            origin,
-            cell: self.cell_of(origin),
-            load: self.origins.load(source),
-            number: self.tape.numbers[numbers as usize][lane],
-            bits,
+        let number = self.tape.numbers[numbers as usize][lane];
+        if source.is_none() {
+            return Input { number, ..Input::default() };
         }
+        let origin = self.origins.get(source, lane);
+        Input { origin, cell: self.cell_of(origin), load: self.origins.load(source), number, bits }
     }
 
     /// A lane's operands of arithmetic. Those that it lacks are constant zeros.
-    #[inline]
+    #[inline(always)]
     pub(super) fn inputs(self, node: &Node, lane: usize) -> [Input; 3] {
         [self.input(node, 0, lane), self.input(node, 1, lane), self.input(node, 2, lane)]
+    }
+
+    /// For each operand of arithmetic, the first origin that any lane has.
+    pub(super) fn first_origins(self, node: &Node) -> [Origin; 3] {
+        std::array::from_fn(|operand| {
+            let source = self.tape.operands[node.first_operand as usize + operand].source;
+            let mut origins =
+                node.active.iter().take_while(|_| !source.is_none()).map(|lane| self.origins.get(source, lane));
+            origins.find(|origin| !origin.is_none()).unwrap_or_default()
+        })
     }
 
     /// The numbers of one of a node's results.

@@ -94,7 +94,7 @@ pub(super) fn wrong_operand(wrong: &WrongOperand, language: Language) -> Words {
         OperandSymptom::Misplaced => format!("{subject} has the right elements of {name} in the wrong places"),
         OperandSymptom::WrongElements => format!("{subject} holds the wrong elements of {name}"),
         OperandSymptom::OrdersDiffer => {
-            format!("the operands of {product} have their k in different orders: {name} is not as {other_name}")
+            format!("{name} and {other_name} have their k in different orders in {product}")
         }
         OperandSymptom::RangesDiffer { k, other_k } => {
             format!("{product} multiplies k = {} of {name} by k = {} of {other_name}", ranges(k), ranges(other_k))
@@ -201,7 +201,7 @@ fn operand_fix(fix: &OperandFix, operand: MmaOperand, tensor: &str) -> String {
             format!("swap the two values that are packed into {}: the lower k goes in the low half", names.join(", "))
         }
         OperandFix::AdvanceAlongK => format!(
-            "the address in {tensor} does not go on with k: add the step's k to it, or read the stage that has it"
+            "the address in {tensor} does not advance with k: add the step's k to it, or read the stage that has it"
         ),
         OperandFix::UseOutputs { needed, given } => {
             let list = |outputs: &[usize]| outputs.iter().map(usize::to_string).collect::<Vec<_>>().join(" and ");
@@ -254,7 +254,7 @@ pub(super) fn wrong_store(WrongStore { tensor, symptom }: &WrongStore, language:
         StoreSymptom::ResultTwice { result, lane, value, elements: [first, second] } => {
             Words::new(format!("one result is stored in two places of `{tensor}`"))
                 .note(format!("value {value} of lane {lane}, which is {result}, goes to both {first} and {second}"))
-                .help("the epilogue's map is wrong: store each of a lane's values once")
+                .help("the epilogue's indexing is wrong: store each of a lane's values once")
         }
         StoreSymptom::VectorTwice { operand, vector, needed, stores: stores @ [first, second], is_from_ldmatrix } => {
             let noun = if *operand == MmaOperand::A { "row" } else { "column" };
@@ -268,7 +268,7 @@ pub(super) fn wrong_store(WrongStore { tensor, symptom }: &WrongStore, language:
             } else if first.block != second.block {
                 "two blocks compute the same results: give the load and the store the same offset for the block".into()
             } else if first.index == second.index {
-                "the epilogue's map is wrong, or two tiles load the same operand: give the load and the store the same \
+                "the epilogue's indexing is wrong, or two tiles load the same operand: give the load and the store the same \
                  offsets"
                     .into()
             } else if *is_from_ldmatrix {
@@ -291,7 +291,7 @@ pub(super) fn wrong_store(WrongStore { tensor, symptom }: &WrongStore, language:
             };
             Words::new(format!("results are stored in the wrong places of `{tensor}`"))
                 .notes(tables.iter().flat_map(table_notes))
-                .help(format!("the epilogue's map is wrong: {fix}"))
+                .help(format!("the epilogue's indexing is wrong: {fix}"))
         }
     }
 }
@@ -319,7 +319,7 @@ pub(super) fn wrong_product(WrongProduct { tensor, declared, computed, differenc
         ),
         ProductDifference::MovedIndex { factor, index } => (
             format!("the `{index}` of an output is not the `{index}` of the elements of `{factor}` that it is made of"),
-            "the epilogue's map is wrong: store each result at the coordinates of its operands, undoing any permutation \
+            "the epilogue's indexing is wrong: store each result at the coordinates of its operands, undoing any permutation \
              of their loads",
         ),
     };

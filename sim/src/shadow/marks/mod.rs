@@ -10,6 +10,7 @@ use lanescope_isa::op::Op;
 use lanescope_isa::{
     Atomic, Compute, Instruction, LANES, Lanes, Mma, Pc, Program, Registers, SharedLayout, Slot, Space,
 };
+use smallvec::SmallVec;
 
 use self::branches::Branches;
 use self::storage::MarkedMemory;
@@ -254,6 +255,23 @@ impl<R: MarkRules> Domain for Marks<'_, R> {
                 registers.set(slot, lane, mark);
             }
         }
+    }
+
+    fn shuffle_at_once(&mut self, site: Site, source_lane: impl Fn(usize) -> usize) -> bool {
+        let registers = &mut self.registers[site.warp as usize];
+        let (data, outputs) = (site.instruction.operands().data, &site.instruction.outputs);
+        if !registers.dirty(&data[1..]).is_empty() || outputs.is_empty() {
+            return false;
+        }
+        let dirty = registers.dirty(&data[..1]);
+        let marked = Lanes::such_that(|lane| dirty.has(source_lane(lane)));
+        let marks: SmallVec<[Mark; LANES]> =
+            marked.iter().map(|lane| registers.get(data[0], source_lane(lane), site.pc)).collect();
+        registers.clean(outputs, Lanes::ALL);
+        for (lane, mark) in marked.iter().zip(marks) {
+            registers.set(outputs[0], lane, mark);
+        }
+        true
     }
 
     fn absent_lane(pc: Pc, lane: usize) -> Mark {

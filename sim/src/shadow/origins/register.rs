@@ -226,6 +226,12 @@ impl Register {
     /// of one table, such as a sign and a magnitude, the one that comes first in memory counts.
     #[inline]
     pub(crate) fn number(&self, start: u8, width: u8) -> (Source, u8) {
+        // Nearly always the number lies in one field.
+        for field in self.fields() {
+            if field.start <= start && start + width <= field.end() {
+                return (field.source.skip(start - field.start), width);
+            }
+        }
         let mut number = Source::NONE;
         let mut bits = 0;
         for piece in self.fields().iter().filter_map(|field| field.within(start, width)) {

@@ -14,7 +14,17 @@ use lanescope_session::prepared::Prepared;
 use lanescope_session::{LaunchSettings, Session};
 
 /// With any other kind of finding, a kernel may hang or trap. Unwritten bytes may steer an address or a loop.
-const HARMLESS: [Kind; 5] = [Kind::BankConflict, Kind::WrongFragment, Kind::Race, Kind::AsyncHazard, Kind::Mismatch];
+const HARMLESS: [Kind; 9] = [
+    Kind::BankConflict,
+    Kind::WrongFragment,
+    Kind::WrongScale,
+    Kind::WrongSoftmax,
+    Kind::NonFinite,
+    Kind::LostWrite,
+    Kind::Race,
+    Kind::AsyncHazard,
+    Kind::Mismatch,
+];
 
 pub(super) fn run(
     card: &Card,

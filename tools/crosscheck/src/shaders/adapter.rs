@@ -79,7 +79,7 @@ impl Adapter {
 
     /// Runs a shader with `input` as binding 0 and `output` as binding 1, and returns the final contents of binding 1.
     pub(super) fn run(&self, source: String, input: &[u8], output: &[u8], workgroups: usize) -> Result<Vec<u8>> {
-        // The lock also keeps one thread's errors from another's scopes.
+        // The lock also stops threads from catching each other's wgpu errors.
         let mut pipelines = self.pipelines.lock().unwrap_or_else(PoisonError::into_inner);
         let filters = [ErrorFilter::Validation, ErrorFilter::OutOfMemory, ErrorFilter::Internal];
         let scopes = filters.map(|filter| self.device.push_error_scope(filter));
@@ -128,7 +128,7 @@ impl Adapter {
         encoder.copy_buffer_to_buffer(&bound[1], 0, &readable, 0, None);
         self.queue.submit([encoder.finish()]);
 
-        // A mapping that fails shows when it is read.
+        // If the mapping fails, reading its range reports that.
         readable.map_async(wgpu::MapMode::Read, .., drop);
         self.device.poll(wgpu::PollType::wait_indefinitely()).map_err(|error| error.to_string())?;
         readable.get_mapped_range(..).map(|view| view.to_vec()).map_err(|error| error.to_string())

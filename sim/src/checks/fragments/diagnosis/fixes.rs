@@ -76,7 +76,7 @@ impl Fragments<'_> {
             Cause::AddedLate(bytes) => OperandFix::AddBeforeSwizzle { bytes },
             Cause::Swizzles(swizzles) => {
                 let tile = operand.tile.as_ref().filter(|tile| !tile.has_results);
-                let bytes = tile.map_or(matrix.ty.bits(), |tile| tile.element_bits() as u32).div_ceil(8);
+                let bytes = tile.map_or(matrix.ty.bits(), |tile| tile.element_bits as u32).div_ceil(8);
                 let [writer, reader] = swizzles.map(|swizzle| Some(swizzle?.in_elements(bytes).to_string()));
                 OperandFix::MatchSwizzles { writer, reader }
             }

@@ -126,7 +126,7 @@ impl Fragments<'_> {
         let Some(tile) = own.tile.as_ref().filter(|tile| !tile.has_results && tile.k(0).is_some()) else {
             return Vec::new();
         };
-        let bits = tile.element_bits();
+        let bits = tile.element_bits;
         let other =
             product.operands[1 - side].tile.as_ref().filter(|it| it.slots.len() == matrix.columns && it.is_nested());
         let k = |slot: usize| {

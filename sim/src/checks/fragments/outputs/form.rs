@@ -60,11 +60,10 @@ impl Factor {
         let k = shape.differing(start, present(&tile.slots, tile.k_half).map(|offset| start + offset));
         let summed = shape.differing(start, all_k.clone().map(|offset| start + offset)) & !k;
         let rows = shape.differing(start, present(&own.rows, tile.k_half).map(|offset| start + offset));
-        let is_whole =
-            tile.has_results || shape.element_bits == tile.element_bits() || !tile.row_spacing.is_even() || {
-                let gaps = [tile.row_spacing.gap, tile.slot_spacing.gap];
-                gaps.iter().all(|gap| gap % shape.element_bits == 0) && shape.element_bits > 8
-            };
+        let is_whole = tile.has_results || shape.element_bits == tile.element_bits || !tile.row_spacing.is_even() || {
+            let gaps = [tile.row_spacing.gap, tile.slot_spacing.gap];
+            gaps.iter().all(|gap| gap % shape.element_bits == 0) && shape.element_bits > 8
+        };
         let is_inside = all_k.clone().all(|offset| shape.contains(start + offset));
         let has_axes =
             tile.is_nested() && is_whole && is_inside && k != 0 && rows & (k | summed) == 0 && !marks.has(Marks::MIXED);
@@ -73,9 +72,13 @@ impl Factor {
                 Source::Product(Arc::new(Form::new(shapes, frame, runs.as_deref())), tile.k_half)
             }
             _ if tile.has_results => return Self::default(),
-            _ if has_axes && tile.element_bits() >= shape.element_bits => Source::Tensor(index),
+            _ if has_axes && tile.element_bits >= shape.element_bits => Source::Tensor(index),
             _ => {
-                return Self { source: Source::Packed(index), is_altered: marks.has(Marks::ALTERED), ..Self::default() };
+                return Self {
+                    source: Source::Packed(index),
+                    is_altered: marks.has(Marks::ALTERED),
+                    ..Self::default()
+                };
             }
         };
         let extent = shape.axes_in(k).map(|axis| axis.extent).product();

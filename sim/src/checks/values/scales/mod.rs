@@ -58,7 +58,7 @@ pub(super) struct Scales {
 
 impl Scales {
     pub(super) fn of(plan: &Plan, recording: Recording, live: &[bool]) -> Self {
-        uses::Finder::run(plan, recording, live)
+        if uses::has_scaling(recording) { uses::Finder::run(plan, recording, live) } else { Self::default() }
     }
 
     pub(super) fn is_empty(&self) -> bool {

@@ -6,8 +6,9 @@ use smallvec::SmallVec;
 use super::relation::Use;
 use super::{Scaled, Scales, TableUse};
 use crate::checks::values::Plan;
+use crate::checks::values::recorder::multiplies;
 use crate::checks::values::tape::{Input, Node, Operation, Recording};
-use crate::shadow::origins::{Marks, Position, address_of, allocation_of};
+use crate::shadow::origins::{Marks, Place, Position, address_of, allocation_of};
 
 /// With more different states than this, the rest of a tape is not analysed.
 const MAX_STATES: usize = 1 << 18;
@@ -57,6 +58,32 @@ pub(super) struct Finder<'a> {
 fn main_part(plan: &Plan, parts: &[Part]) -> Option<Part> {
     let bytes = |part: &Part| plan.grid.global.near(address_of(part.position)).map_or(0, |it| it.bytes);
     parts.iter().copied().max_by_key(|part| (8 * bytes(part) / u64::from(part.bits.max(1)), !part.is_added))
+}
+
+/// Whether the tape multiplies any data by loaded values, going by one lane of each node.
+pub(super) fn has_scaling(recording: Recording) -> bool {
+    let nodes = &recording.tape.nodes;
+    // For each node, whether its results are one element with constants applied.
+    let mut is_loaded = vec![false; nodes.len()];
+    for (index, node) in nodes.iter().enumerate() {
+        let Operation::Arithmetic(kind, _) = node.operation else { continue };
+        let origins = recording.first_origins(node);
+        let loaded = origins.map(|origin| match origin.place() {
+            Place::Computed { index, .. } => is_loaded[index as usize],
+            place => matches!(place, Place::Element(_)),
+        });
+        if multiplies(kind) && (loaded[0] && !origins[1].is_none() || loaded[1] && !origins[0].is_none()) {
+            return true;
+        }
+        let is_linear = multiplies(kind)
+            || matches!(
+                kind,
+                ArithmeticKind::Convert | ArithmeticKind::Negate | ArithmeticKind::Add | ArithmeticKind::Subtract
+            );
+        is_loaded[index] =
+            is_linear && loaded.contains(&true) && origins.iter().filter(|origin| !origin.is_none()).count() == 1;
+    }
+    false
 }
 
 impl<'a> Finder<'a> {

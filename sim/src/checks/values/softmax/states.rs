@@ -192,12 +192,28 @@ impl<'a> States<'a> {
             };
             elements.chunks(k).map(row).collect::<Vec<_>>()
         });
+        // Weights times any column of data are the same weights. It has the row, its accumulator's state, and a cell.
+        let mut last_weighted = None;
         for (element, &(lane, value)) in matrices[3].holders.iter().enumerate() {
             let cell = node.cell(lane, value);
             if !live[cell] {
                 continue;
             }
             let at = [element / matrices[3].columns, element % matrices[3].columns];
+            let number = self.recording.results(node, value)[lane];
+            let column = &rows[1][at[1]];
+            let is_weighted = rows[0][at[0]].total.has_weights()
+                && matches!(column.total, State::Score(_))
+                && column.padding == 0
+                && number.is_normal();
+            let key = (at[0], c[element].cell.map(|cell| self.positions[cell]).ok_or(c[element].origin));
+            match last_weighted {
+                Some((known, earlier)) if is_weighted && known == key => {
+                    self.positions[cell] = self.positions[earlier];
+                    continue;
+                }
+                _ => last_weighted = is_weighted.then_some((key, cell)),
+            }
             let [x, y] = [0, 1].map(|side| match rows[1 - side][at[1 - side]].padding {
                 padding @ 1.. if rows[side][at[side]].total.has_weights() => {
                     self.total(&operands[side][at[side] * k..][..k], padding, first)
@@ -213,7 +229,7 @@ impl<'a> States<'a> {
                 }
                 _ => State::sum((State::product((x, 1.0), (y, 1.0)), 1.0), start, cell),
             };
-            self.set(cell, state, self.recording.results(node, value)[lane], c[element].cell.into_iter());
+            self.set(cell, state, number, c[element].cell.into_iter());
         }
     }
 
