@@ -142,7 +142,7 @@ fn each_fault_gives_its_finding_at_a_line_of_the_scenario() {
             let place = &finding.locations[0];
             assert_eq!(place.file.as_deref(), Some(&path.replace('\\', "/")[..]));
             let line = source.lines().nth(place.line.unwrap() as usize - 1).unwrap();
-            assert!([".gemm(", ".read(", ".fill("].iter().any(|call| line.contains(call)), "{line}");
+            assert!([".gemm(", ".read(", ".fill(", ".assign("].iter().any(|call| line.contains(call)), "{line}");
         }
     }
 }

@@ -121,12 +121,16 @@ fn an_overflow_of_made_up_inputs_is_a_warning() {
 
 #[test]
 fn the_report_has_what_was_never_read_or_used() {
-    let inputs = results(ATTENTION, 8, &[]).report["inputs"].clone();
+    let input = |kernel, variant, name: &str| {
+        let report = results(kernel, variant, &[]).report;
+        report["inputs"].as_array().unwrap().iter().find(|input| input["tensor"] == name).unwrap().clone()
+    };
     // No query sees a key past 28, and the kernel computes only half of the output's columns.
-    assert_eq!([&inputs[1]["unread"], &inputs[1]["unused"]], [0, 35 * 16]);
-    assert_eq!(inputs[1]["unused_within"], json!([[29, 64], [0, 16]]));
-    assert_eq!(inputs[2]["unread_within"], json!([[0, 64], [8, 16]]));
-    assert_eq!(results(WEIGHTS, 5, &[]).report["inputs"][2]["unread_within"], json!([[0, 32], [2, 4]]));
+    let keys = input(ATTENTION, 8, "K");
+    assert_eq!([&keys["unread"], &keys["unused"]], [0, 35 * 16]);
+    assert_eq!(keys["unused_within"], json!([[29, 64], [0, 16]]));
+    assert_eq!(input(ATTENTION, 0, "V")["unread_within"], json!([[0, 64], [8, 16]]));
+    assert_eq!(input(WEIGHTS, 5, "S")["unread_within"], json!([[0, 32], [2, 4]]));
     let twice = results(("staging", 2, 1, STAGING.3), 0, &[]).report["computed"][0].clone();
     assert_eq!([&twice["rewritten"], &twice["unwritten"]], [32, 0]);
 }

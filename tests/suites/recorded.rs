@@ -26,7 +26,8 @@ fn check(case: &Path) {
     let as_written = case.join("h100.safetensors");
     let fused = Some(case.join("h100.fmad.safetensors")).filter(|path| path.exists());
     for (fmad, golden) in [("off", &as_written), ("on", fused.as_ref().unwrap_or(&as_written))] {
-        let results = run(case.join("launch.toml"), &["--fmad", fmad]);
+        // The cases give instructions their hardest inputs, and store the NaNs and infinities that come of those.
+        let results = run(case.join("launch.toml"), &["--fmad", fmad, "--allow", "non-finite"]);
         let findings = results.report["findings"].as_array().unwrap();
         let mut errors: Vec<_> =
             findings.iter().filter(|f| f["severity"] == "error").map(|f| f["kind"].clone()).collect();

@@ -196,14 +196,11 @@ pub(crate) fn inputs(grid: &Grid, read: &ByteLog, used: Option<&ByteLog>) -> Vec
 }
 
 /// Gives each output an entry in [`Report::computed`], with what was never written of it, and what was written twice.
-pub(crate) fn add(grid: &Grid, traffic: &Traffic, report: &mut Report) {
+pub(crate) fn add(grid: &Grid, traffic: &Traffic, fitted: &[View], report: &mut Report) {
     for allocation in outputs(grid).into_iter().filter(|_| report.complete) {
         let (mut views, mut in_bytes) = views_in(grid, allocation);
-        // The fragment check may have fitted a shape to it.
-        if let Some(fitted) =
-            report.computed.iter().find(|it| it.tensor == views[0].name).and_then(|it| it.fitted.clone())
-        {
-            (views, in_bytes) = (vec![fitted], false);
+        if let Some(fitted) = fitted.iter().find(|view| view.address == allocation.address) {
+            (views, in_bytes) = (vec![fitted.clone()], false);
         }
         let has_rewrites = traffic.rewritten.count(allocation) > 0;
         for view in views.iter().filter(|view| !is_read_only(grid, view)) {

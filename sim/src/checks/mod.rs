@@ -18,7 +18,7 @@ use self::fragments::FragmentContext;
 use crate::events::Observer;
 use crate::machine::Grid;
 use crate::report::Statements;
-use crate::{Error, Options, Report, schedule};
+use crate::{Error, Options, Report, View, schedule};
 
 /// A launch that is to be checked.
 pub(crate) struct Subject<'a> {
@@ -37,6 +37,8 @@ pub(crate) struct Draft {
     pub(crate) can_replay: bool,
     /// The instructions that race, if that was checked. What those read depends on our order of threads.
     pub(crate) racing: Option<FxHashSet<Pc>>,
+    /// The shapes that were fitted to allocations which have none.
+    pub(crate) fitted_views: Vec<View>,
 }
 
 pub(crate) trait Check<'a>: Observer {

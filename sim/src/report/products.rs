@@ -51,9 +51,6 @@ pub struct Computed {
     pub rewritten: u64,
     /// The bounds of those on each axis.
     pub rewritten_within: Vec<[u64; 2]>,
-    /// The shape that was fitted to it, if none was declared.
-    #[serde(skip)]
-    pub(crate) fitted: Option<crate::View>,
 }
 
 /// A tensor that the kernel only reads.
@@ -99,7 +96,6 @@ impl Computed {
             unwritten_within: Vec::new(),
             rewritten: 0,
             rewritten_within: Vec::new(),
-            fitted: None,
         }
     }
 }

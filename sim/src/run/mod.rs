@@ -37,17 +37,22 @@ pub(crate) fn run(kernel: &Kernel, grid: &Grid, options: &Options) -> Result<Rep
     let fragments = &FragmentContext::new(grid, statements, options.html)?;
     let traffic = &coverage::Traffic::new(grid);
     let subject = Subject { grid, options, statements, fragments, traffic };
-    let mut report = match Checks::start(&subject) {
-        None => Report::new(kernel, grid, options, schedule::run(grid, options, &mut ())?),
+    let (mut report, fitted_views) = match Checks::start(&subject) {
+        None => (Report::new(kernel, grid, options, schedule::run(grid, options, &mut ())?), Vec::new()),
         Some(mut checks) => {
             let outcome = schedule::run(grid, options, &mut checks)?;
             let can_replay = !outcome.has_waited;
-            let mut draft = Draft { report: Report::new(kernel, grid, options, outcome), can_replay, racing: None };
+            let mut draft = Draft {
+                report: Report::new(kernel, grid, options, outcome),
+                can_replay,
+                racing: None,
+                fitted_views: Vec::new(),
+            };
             checks.conclude(&subject, &mut draft)?;
             if can_replay && (options.checks.hazards || options.checks.fragments) {
                 wraps::explain(grid, options, &mut draft.report.findings);
             }
-            draft.report
+            (draft.report, draft.fitted_views)
         }
     };
     for finding in &report.findings {
@@ -57,6 +62,6 @@ pub(crate) fn run(kernel: &Kernel, grid: &Grid, options: &Options) -> Result<Rep
             return Err(Error::Memory(format!("the kernel writes to `{name}`, which is read-only")));
         }
     }
-    coverage::add(grid, traffic, &mut report);
+    coverage::add(grid, traffic, &fitted_views, &mut report);
     Ok(report)
 }

@@ -29,7 +29,7 @@ KERNEL attention(const half* Q, const half* K, const half* V, float* O, int vari
         peak = fmaxf(peak, score);
       }
       if (variant != 3) peak = fmaxf(peak, across(peak, 1));
-      peak = fmaxf(peak, across(peak, 2));
+      peak = fmaxf(peak, across(peak, 2));  // 3: wrong-softmax
       if (variant == 9) peak = 3;
       const float shrink = variant == 10 ? expf(top[r] - peak) : exp2f(top[r] - peak);  // 6: non-finite
       top[r] = peak;
@@ -43,7 +43,7 @@ KERNEL attention(const half* Q, const half* K, const half* V, float* O, int vari
     uint32_t p[4], v[2];
     UNROLLED for (int i = 0; i < 4; i++) p[i] = pack(s[i / 2][i % 2 * 2], s[i / 2][i % 2 * 2 + 1]);
     load_b_kn(v, V + key * 16, 16);
-    mma(out, p, v[0], v[1]);  // 1, 3: wrong-softmax
+    mma(out, p, v[0], v[1]);  // 1: wrong-softmax
   }
   UNROLLED for (int r = 0; r < 2; r++) {
     total[r] += across(total[r], 1);  // 4: wrong-softmax
@@ -52,7 +52,7 @@ KERNEL attention(const half* Q, const half* K, const half* V, float* O, int vari
     if (variant == 11) total[r] += exp2f(0.5f - top[r]);
   }
   UNROLLED for (int e = 0; e < 4; e++) out[e] /= total[variant == 12 ? e % 2 : e / 2];  // 12: wrong-softmax
-  store_c(O, 8, out);
+  store_c(O, 8, out);  // 12: wrong-softmax
 }
 
 // Four rows of 24 scores, with a warp for each.
@@ -120,8 +120,8 @@ KERNEL staging(const float* X, float* Y, int variant) {
   Y[lane_id()] = tile[lane_id()] + tile[variant == 1 ? lane_id() : 32 + lane_id()];
 }
 
-// Copies a row of a matrix whose rows are 2³⁰ elements apart.
+// Copies a row of a matrix whose rows are 1,100,000,000 elements apart.
 KERNEL offsets(const float* X, float* Y, int variant) {
-  const int start = variant * (1 << 30) + lane_id();  // 2: out-of-bounds
+  const int start = variant * 1100000000 + lane_id();  // 2: out-of-bounds
   if (variant != 1) Y[lane_id()] = X[start];
 }

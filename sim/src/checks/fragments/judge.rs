@@ -29,7 +29,7 @@ pub(super) fn are_alike(product: &Product) -> bool {
 }
 
 impl Fragments<'_> {
-    fn is_triton(&self) -> bool {
+    pub(super) fn is_triton(&self) -> bool {
         self.context.grid.program.language == Language::Triton
     }
 
@@ -75,7 +75,7 @@ impl Fragments<'_> {
     #[inline]
     pub(super) fn judge_step(&mut self, origins: &Origins, product: &mut Product, term: &Term) {
         let violation = match term.step.violation {
-            Some(own @ (Violation::Twice | Violation::Transposed(_))) => Some(own),
+            Some(own @ (Violation::Twice | Violation::Stuck(_) | Violation::Transposed(_))) => Some(own),
             own if term.step.is_loose && own.is_none() => None,
             own => self.declared_violation(product, term).or(own),
         };

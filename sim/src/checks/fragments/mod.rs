@@ -53,7 +53,7 @@ use self::stores::OpenTiles;
 pub(crate) use self::sums::{ExecutedMma, Sum};
 use self::values::Values;
 use self::workspace::{Exchanged, Workspace};
-use crate::checks::{Check, Draft, Subject};
+use crate::checks::{Check, Draft, Subject, coverage};
 use crate::machine::Grid;
 use crate::report::{Statements, locations};
 use crate::shadow::Shadow;
@@ -150,13 +150,17 @@ impl<'a> Fragments<'a> {
 
     fn report(mut self, subject: &Subject, draft: &mut Draft) {
         let context = self.context;
-        let Draft { report, racing, .. } = draft;
+        let Draft { report, racing, fitted_views, .. } = draft;
         let partly_unread = subject.traffic.partly_unread(context.grid);
         let shapes = &self.names(None);
         let is_partly_unread = |position| partly_unread.contains(&allocation_of(position));
         let products = self.outputs.products(context, shapes, is_partly_unread, &mut self.rulings);
         let pending_findings = self.rulings.pending_findings(|pc| racing.as_ref().is_some_and(|it| it.contains(&pc)));
         report.computed = outputs::computed(context, shapes, &products, report.complete);
+        let is_whole = |shape: &&shapes::Shape| {
+            !shape.is_declared && shape.element_bits >= 8 && coverage::unwritten(context.grid, &shape.view()).is_some()
+        };
+        fitted_views.extend(shapes.0.iter().filter(is_whole).map(shapes::Shape::view));
         let fitted = shapes.0.iter().filter(|shape| !shape.is_declared && !shape.is_flat());
         let fitted: Vec<_> = fitted.map(|shape| format!("`{}` {:?}", shape.name, shape.extents())).collect();
         if !fitted.is_empty() {

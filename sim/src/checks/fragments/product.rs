@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::Fragments;
 use super::operand::{Operand, element_origins};
 use super::points::{Point, Points, family_of, halves};
-use super::rulings::{Reason, Violation};
+use super::rulings::{Reason, UNFOLLOWED, Violation};
 use super::sums::{ExecutedMma, Factor, Frame, Sum, Term, results_of};
 use super::tile::ABSENT;
 use super::values::lost;
@@ -132,7 +132,10 @@ impl<'a> Fragments<'a> {
             let index = self.values.sums.insert(sum);
             for (position, &slot) in site.instruction.outputs.iter().enumerate() {
                 let source = |value| Source { marks, ..Source::new(SourceKind::Result, index, value) };
-                origins.set(site.warp, slot, Lanes::ALL, result_register(matrix, position, source));
+                match matrix.ty.bits() {
+                    32 => origins.set_number(site.warp, slot, Lanes::ALL, source(position), 32),
+                    _ => origins.set(site.warp, slot, Lanes::ALL, result_register(matrix, position, source)),
+                }
             }
             return;
         }
@@ -211,8 +214,8 @@ impl<'a> Fragments<'a> {
     #[inline]
     fn has_other_inner(&self, factor: &Factor, operand: &Operand) -> bool {
         operand.sum.is_some_and(|index| {
-            let runs = self.values.sums[index].terms[0].step.runs();
-            factor.inner.as_ref().is_some_and(|inner| inner.1.as_ref() != runs)
+            let runs = self.values.sums[index].terms[0].step.runs().map(|it| &it.runs);
+            factor.inner.as_ref().is_some_and(|inner| inner.1.as_ref().map(|it| &it.runs) != runs)
                 || Movement::of(factor, operand).is_some_and(|it| halves(it.distance)[factor.tile.line_half()] != 0)
         })
     }
@@ -233,8 +236,11 @@ impl<'a> Fragments<'a> {
             (own.rows, own.columns) == (matrix.rows, matrix.columns)
         };
         let is_in_place = |(register, &slot): (usize, &Slot)| {
-            let expected = result_register(matrix, register, |value| Source { part: value as u8, ..first });
-            origins.register(warp, slot).fields() == expected.fields()
+            let source = |value| Source { part: value as u8, ..first };
+            match origins.register(warp, slot).fields() {
+                [only] if matrix.ty.bits() == 32 => *only == Field { source: source(register), start: 0, width: 32 },
+                fields => fields == result_register(matrix, register, source).fields(),
+            }
         };
         if first.kind == SourceKind::Result
             && first.marks.suspicion() == 0
@@ -339,8 +345,13 @@ impl<'a> Fragments<'a> {
                 Arc::make_mut(&mut term.frame).factors[side] = Some(richer);
             }
             if movement.stray_rows != 0 && !term.step.is_loose {
-                is_loose |=
-                    !self.judge(origins, product, None, Violation::StrayRows(side), (side, movement.stray_rows));
+                let is_fault =
+                    self.judge(origins, product, None, Violation::StrayRows(side), (side, movement.stray_rows));
+                // Rows that stay as an earlier tile left them are seldom stored, and then the others keep their formula.
+                if !is_fault && !self.is_triton() {
+                    product.suspect(side, movement.stray_rows, UNFOLLOWED);
+                }
+                is_loose |= self.is_triton();
             }
         }
         let operands = product.operands.each_ref();

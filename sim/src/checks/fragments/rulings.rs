@@ -8,6 +8,9 @@ use crate::Finding;
 use crate::report::exhibits;
 use crate::shadow::origins::{Marks, SUSPICIONS};
 
+/// A suspicion that is never reported. It marks results that no formula accounts for.
+pub(super) const UNFOLLOWED: u8 = 1;
+
 /// Why an operand was not checked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Reason {
@@ -153,7 +156,7 @@ impl Rulings {
     pub(super) fn suspect(&mut self, key: Key, pending_finding: PendingFinding) -> Ruling {
         if let Some(Ruling::Suspected(number)) = self.get(key) {
             self.suspicions[SUSPICIONS - usize::from(number)].pending_finding.merge(pending_finding);
-        } else if self.suspicions.len() < SUSPICIONS {
+        } else if self.suspicions.len() < SUSPICIONS - usize::from(UNFOLLOWED) {
             self.suspicions.push(Case { key, pending_finding, is_confirmed: false });
         }
         *self.known.entry(key).or_insert(Ruling::Suspected((SUSPICIONS + 1 - self.suspicions.len()) as u8))

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use lanescope_isa::Type;
 
 use super::points::{Point, halves};
-use crate::Tensor;
 use crate::machine::{Grid, source_name};
 use crate::shadow::origins::{Position, address_of, position_at};
+use crate::{Tensor, View};
 
 /// Some axes of a shape, with a bit for each. The outermost has the lowest.
 pub(crate) type Axes = u32;
@@ -92,6 +92,10 @@ impl Shape {
 
     pub(crate) fn extents(&self) -> Vec<u64> {
         self.axes.iter().map(|axis| axis.extent as u64).collect()
+    }
+
+    pub(super) fn view(&self) -> View {
+        View::row_major(&self.name, address_of(self.start), (self.element_bits as u64).div_ceil(8), &self.extents())
     }
 
     #[inline]

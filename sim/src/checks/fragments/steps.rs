@@ -51,6 +51,8 @@ pub(super) struct Step {
     pub(super) units: [i64; 2],
     /// For each operand, the lowest and the highest offset so far.
     pub(super) bounds: [[i64; 2]; 2],
+    /// Whether an operand's k have all been whole units from its first.
+    is_aligned: [bool; 2],
     /// The number of k so far.
     count: i64,
     /// Whether B's k have all been A's, and whether they have all run the other way.
@@ -148,7 +150,9 @@ impl Step {
         let started = parent.filter(|parent| parent.count > 0);
         let mut step = Self {
             parent: parent.cloned(),
-            length: parent.map_or(1, |parent| parent.length + 1),
+            // Once a k has come again, there is nothing more to learn.
+            length: parent.map_or(1, |parent| if parent.repeated.0 == 0 { parent.length + 1 } else { MAX_STEPS }),
+            is_aligned: parent.map_or([true; 2], |parent| parent.is_aligned),
             first: started.map_or(pairs.first().map_or([0; 2], |pair| pair.1), |parent| parent.first),
             units: started.map(|it| it.units).filter(|units| !units.contains(&0)).unwrap_or(spacings.map(|it| it.gap)),
             bounds: parent.map_or([[i64::MAX, i64::MIN]; 2], |parent| parent.bounds),
@@ -167,6 +171,8 @@ impl Step {
                 [0, 1].map(|side| [step.bounds[side][0].min(offsets[side]), step.bounds[side][1].max(offsets[side])]);
             let [a, b] =
                 [0, 1].map(|side| i128::from(offsets[side] - step.first[side]) * i128::from(step.units[1 - side]));
+            step.is_aligned = [0, 1]
+                .map(|side| step.is_aligned[side] && (offsets[side] - step.first[side]) % step.units[side].max(1) == 0);
             step.is_in_order &= a == b;
             step.is_reversed &= a == -b;
         }
@@ -197,7 +203,9 @@ impl Step {
     }
 
     pub(super) fn is_dense(&self, side: usize) -> bool {
-        self.units[side] > 0 && Some(self.span(side)) == self.count.checked_mul(self.units[side])
+        self.is_aligned[side]
+            && self.units[side] > 0
+            && Some(self.span(side)) == self.count.checked_mul(self.units[side])
     }
 
     /// Whether an operand's k has left its row for the next, as that of a convolution does.

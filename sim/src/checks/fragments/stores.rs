@@ -216,7 +216,7 @@ impl<'a> Fragments<'a> {
             let places = reordered(matrix, &open.places, &order);
             let mended = Tile::new(&places);
             let is_in_order = follows_lines(&mended, frame);
-            (mended.is_nested() && (is_flawed || is_in_order))
+            (mended.is_plain() && (is_flawed || is_in_order))
                 .then(|| ((!is_in_order, mended.complexity()), places, order))
         });
         let repair = repairs.min_by_key(|repair| repair.0).map(|(_, places, order)| (places, order));

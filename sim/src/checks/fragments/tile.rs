@@ -283,6 +283,11 @@ impl Tile {
         starts.is_sorted() && 2 * closest < steps && (0..).zip(&starts).all(is_near)
     }
 
+    /// Whether it is a tile of a matrix, with its rows and its k in any order.
+    pub(super) fn is_plain(&self) -> bool {
+        self.is_nested() && !self.is_twisted() && !self.is_swizzled()
+    }
+
     /// The modes of the layouts of its rows and of its slots, where a backward one counts twice. A plain tile has two.
     pub(super) fn complexity(&self) -> usize {
         let modes = |parts: &[Point], half| {

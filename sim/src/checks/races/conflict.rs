@@ -41,6 +41,8 @@ pub(super) struct CopyInConflict {
     /// The copy's index in [`Conflict::sides`].
     pub(super) side: usize,
     pub(super) group: u32,
+    /// Whether its thread has committed any group so far.
+    pub(super) has_commit: bool,
     pub(super) missing: MissingWait,
     /// The wait that falls short, or that only the copying thread has executed.
     pub(super) wait: Option<Wait>,

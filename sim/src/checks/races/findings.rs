@@ -1,7 +1,5 @@
 //! From conflicts to findings, with one finding for each cause.
 
-use lanescope_isa::op::Op;
-
 use std::cmp::Reverse;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -27,8 +25,8 @@ enum CauseKey<'a> {
     Race { line: SourceLine<'a>, variable: Option<String>, is_between_clusters: bool },
     /// A wait that does not cover what it should.
     ShortWait(SourceLine<'a>),
-    /// A line that no wait comes before, or after.
-    NoWait(SourceLine<'a>),
+    /// Accesses that no wait comes before. One wait mends them all.
+    NoWait,
     /// A line that only a barrier would order.
     NoBarrier(SourceLine<'a>),
 }
@@ -43,7 +41,7 @@ fn cause_keys<'a>(grid: &Grid<'a>, conflict: &Conflict) -> [CauseKey<'a>; 2] {
         },
         Some((MissingWait::BarrierAfterWait | MissingWait::BarrierBeforeCopy, _)) => CauseKey::NoBarrier(line(side.pc)),
         Some((_, Some(wait))) => CauseKey::ShortWait(line(wait.pc)),
-        Some((_, None)) => CauseKey::NoWait(line(side.pc)),
+        Some((_, None)) => CauseKey::NoWait,
     })
 }
 
@@ -162,7 +160,7 @@ fn finding(grid: &Grid, group: &[(&Conflict, Outcome)]) -> Finding {
             copy: access(copy.side),
             source: copy.source.map(|source| grid.global_address(source)),
             group: copy.group,
-            has_commit: grid.program.code.iter().any(|instruction| matches!(instruction.op, Op::CommitGroup)),
+            has_commit: copy.has_commit,
             missing: copy.missing,
             wait: copy.wait.map(|wait| GroupWait { committed: wait.committed, pending: wait.pending }),
             evidence,

@@ -98,6 +98,7 @@ impl ClusterDetector<'_> {
         Some(CopyInConflict {
             side,
             group: copy.open_group(),
+            has_commit: copy.has_ever_committed(),
             missing,
             wait,
             source: source.map(|word| word + address % 4),

@@ -17,7 +17,7 @@ impl ThreadAt<'_> {
         self.groups.committed_before(self.lane, self.time)
     }
 
-    fn has_ever_committed(self) -> bool {
+    pub(super) fn has_ever_committed(self) -> bool {
         self.groups.committed(self.lane) > 0
     }
 

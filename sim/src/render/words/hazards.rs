@@ -162,7 +162,8 @@ pub(super) fn async_hazard(hazard: &AsyncHazard) -> Words {
             too_early.help("a wait covers only committed copies: add `cp.async.commit_group` after the copy")
         }
         (MissingWait::Wait | MissingWait::LowerCount, _) => {
-            let barrier = if copy.thread == access.thread { "" } else { " and a `__syncthreads()`" };
+            let barrier =
+                if copy.thread == access.thread && name != "ldmatrix" { "" } else { " and a `__syncthreads()`" };
             let commit = if *has_commit { "" } else { "end the copy's group with `cp.async.commit_group`, and " };
             too_early.help(format!("{commit}put a `cp.async.wait_group`{barrier} before the {name}"))
         }

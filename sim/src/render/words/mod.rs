@@ -229,6 +229,7 @@ fn label(role: &Role) -> String {
         Role::ScoreLoad => "the scores are loaded here".into(),
         Role::Weight => "the weights are computed here".into(),
         Role::Rescaling => "earlier ones are rescaled here".into(),
+        Role::Maximum => "their maximum is taken here".into(),
         Role::Sum => "the divisor is summed here".into(),
         Role::Division => "divided here".into(),
         Role::Store => "stored here".into(),

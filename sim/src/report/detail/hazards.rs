@@ -89,7 +89,7 @@ pub struct AsyncHazard {
     pub source: Option<NamedAddress>,
     /// The copy's async-group, counted from 0 in its thread.
     pub group: u32,
-    /// Whether the kernel has any instruction that ends a group.
+    /// Whether the copy's thread has committed any group so far.
     pub has_commit: bool,
     pub missing: MissingWait,
     pub wait: Option<GroupWait>,

@@ -258,6 +258,8 @@ pub enum Role {
     Weight,
     /// Earlier weights are moved to a new maximum here.
     Rescaling,
+    /// The maximum that weights are relative to is taken here.
+    Maximum,
     /// Weights are added here.
     Sum,
     /// Weights are divided by their sum here.

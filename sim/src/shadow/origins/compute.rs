@@ -134,9 +134,9 @@ impl<R: OriginRules> OriginDomain<'_, R> {
             register.packed_by = if from.is_packed() { self.input(site, 0).packed_by } else { Some(site.pc) };
             self.origins.set(site.warp, outputs[0], active, register);
         } else {
-            let register = Register::of(number(self, kind, &[0, 1, 2], 0, 0), to_bits.min(32));
+            let source = number(self, kind, &[0, 1, 2], 0, 0);
             for &slot in outputs {
-                self.origins.set(site.warp, slot, active, register);
+                self.origins.set_number(site.warp, slot, active, source, to_bits.min(32));
             }
         }
     }

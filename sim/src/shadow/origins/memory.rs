@@ -241,14 +241,13 @@ impl<R: OriginRules> OriginDomain<'_, R> {
         let index = self.origins.tables.insert(table);
         for (output, &slot) in site.instruction.outputs.iter().enumerate() {
             let source = |kind, start: usize| Source::new(kind, index, 32 * output + start).marked(marks);
-            let register = if route.transposes() {
+            if route.transposes() {
                 let mut halves = Register::of(source(SourceKind::TransposedMatrix, 0), 16);
                 halves.add(Field { source: source(SourceKind::TransposedMatrix, 16), start: 16, width: 16 });
-                halves
+                self.origins.set(site.warp, slot, Lanes::ALL, halves);
             } else {
-                Register::of(source(SourceKind::Matrix, 0), 32)
-            };
-            self.origins.set(site.warp, slot, Lanes::ALL, register);
+                self.origins.set_number(site.warp, slot, Lanes::ALL, source(SourceKind::Matrix, 0), 32);
+            }
         }
     }
 }

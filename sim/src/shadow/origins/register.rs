@@ -74,7 +74,7 @@ pub(crate) struct Field {
 }
 
 /// The fields of a register, from the lowest. They do not overlap.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Register {
     fields: [Field; MAX_FIELDS],
     count: u8,
@@ -175,14 +175,28 @@ impl Field {
     }
 }
 
+impl PartialEq for Register {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.fields() == other.fields() && self.packed_by == other.packed_by
+    }
+}
+
 impl Register {
+    /// Makes it [`Self::of`] these in place, which is several times as fast as a copy of that.
+    #[inline(always)]
+    pub(super) fn assign(&mut self, source: Source, width: u8) {
+        self.fields[0] = Field { source, start: 0, width };
+        self.count = (!source.is_none()).into();
+        self.packed_by = None;
+    }
+
     /// A register with one field in its lowest bits.
     #[inline(always)]
     pub(crate) fn of(source: Source, width: u8) -> Self {
         let mut register = Self::default();
-        register.fields[0] = Field { source, start: 0, width };
-        register.count = (!source.is_none()).into();
-        if source.is_none() { Self::default() } else { register }
+        register.assign(source, width);
+        register
     }
 
     #[inline(always)]

@@ -73,11 +73,22 @@ impl<'a> Origins<'a> {
         self.registers[index] = register;
     }
 
+    /// The same for a register with one field in its lowest bits.
+    #[inline(always)]
+    pub(crate) fn set_number(&mut self, warp: u32, slot: Slot, lanes: Lanes, source: Source, width: u8) {
+        if lanes != Lanes::ALL {
+            return self.set(warp, slot, lanes, Register::of(source, width));
+        }
+        let index = self.index(warp, slot);
+        self.has_origins[index] = !source.is_none();
+        self.registers[index].assign(source, width);
+    }
+
     #[inline(always)]
     pub(crate) fn clear(&mut self, warp: u32, slots: &[Slot], lanes: Lanes) {
         for &slot in slots {
             if self.has_origins[self.index(warp, slot)] {
-                self.set(warp, slot, lanes, Register::default());
+                self.set_number(warp, slot, lanes, Source::NONE, 0);
             }
         }
     }

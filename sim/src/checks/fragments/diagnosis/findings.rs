@@ -7,6 +7,7 @@ use lanescope_isa::{LANES, Matrix, Pc};
 
 use super::addresses::register_of;
 use super::fixes::general_fix;
+use super::repairs::moved_elements;
 use super::{Cause, Diagnosis};
 use crate::checks::fragments::Fragments;
 use crate::checks::fragments::judge::are_alike;
@@ -99,7 +100,14 @@ impl Fragments<'_> {
         let names = &self.names(fit.map(|fit| (operand.base, fit)));
 
         let repeated = term.map(|term| term.step.repeated.0).filter(|&slots| slots != 0).unwrap_or(!0);
+        let moved = match &diagnosis.cause {
+            Some(Cause::Registers { order, is_transposed, swapped_halves }) => {
+                moved_elements(matrix, (order, *is_transposed, *swapped_halves))
+            }
+            _ => Vec::new(),
+        };
         let is_wrong = |element: usize| match &diagnosis.needs {
+            _ if !moved.is_empty() => moved[element],
             Some(needs) => needs.points[element] != 0 && needs.points[element] != held.points[element],
             None => held.points[element] != 0 && repeated >> (element % matrix.columns % 128) & 1 == 1,
         };
@@ -109,7 +117,11 @@ impl Fragments<'_> {
         }
         // The example is the first wrong value of the first lane that has one.
         let mut values = (0..LANES).flat_map(|lane| (0..matrix.values()).map(move |value| (lane, value)));
-        let (lane, value) = values.find(|&(lane, value)| is_wrong(matrix.element(lane, value))).unwrap_or((0, 0));
+        let (lane, value) = values
+            .find(|&(lane, value)| {
+                is_wrong(matrix.element(lane, value)) && held.points[matrix.element(lane, value)] != 0
+            })
+            .unwrap_or((0, 0));
         let element = matrix.element(lane, value);
         let [given, wanted] = diagnosis.addresses.get(element).copied().unwrap_or_default();
 

@@ -12,11 +12,11 @@ pub(super) use self::findings::register_row;
 pub(super) use self::repairs::orders;
 use super::Fragments;
 use super::judge::are_alike;
-use super::points::{Point, Points, point_of};
+use super::points::{Point, Points, halves, point_of};
 use super::product::Product;
 use super::rulings::Violation;
 use super::sums::Term;
-use super::tile::{Nesting, present};
+use super::tile::{Nesting, Tile, present};
 use crate::shadow::origins::Origins;
 use crate::swizzle::Swizzle;
 
@@ -88,9 +88,8 @@ impl Fragments<'_> {
             };
             let candidates = match violation {
                 Violation::Jumbled(_) | Violation::Order if is_within_tile => {
-                    if let Some((needs, cause, is_tentative)) = self.repair(product, side) {
-                        return Diagnosis { is_tentative, ..diagnosis(Some(needs), Some(cause)) };
-                    }
+                    let repairs = self.repairs(product, side).into_iter();
+                    diagnoses.extend(repairs.map(|(needs, cause)| diagnosis(Some(needs), Some(cause))));
                     self.plain_tiles(product, side, &copies)
                 }
                 Violation::StrayRows(_) | Violation::Stride(_) => self.plain_tiles(product, side, &copies),
@@ -112,10 +111,42 @@ impl Fragments<'_> {
             }
             diagnoses.push(diagnosis(None, None));
         }
-        // A slip in shared memory can look like one in global memory, but not the other way round.
-        let rank =
-            |it: &Diagnosis| it.cause.as_ref().map_or(2, |cause| usize::from(matches!(cause, Cause::Stride(..))));
-        diagnoses.into_iter().min_by_key(rank).unwrap_or_default()
+        let mut ranked: Vec<_> = diagnoses.into_iter().map(|it| (self.rank(product, &it), it)).collect();
+        ranked.sort_by_key(|(rank, _)| *rank);
+        let nesting = |diagnosis: &Diagnosis| diagnosis.needs.as_ref().map(|needs| Tile::new(needs).nesting);
+        let mut ranked = ranked.into_iter();
+        let Some((rank, best)) = ranked.next() else { return Diagnosis::default() };
+        let has_rival = ranked.any(|(other, it)| {
+            (other.0, other.1) == (rank.0, rank.1) && it.cause.is_some() && nesting(&it) != nesting(&best)
+        });
+        let is_tentative =
+            has_rival && self.earlier_term(product).is_none() && product.operands[best.side].sum.is_none();
+        Diagnosis { is_tentative, ..best }
+    }
+
+    /// How unlikely a diagnosis is: whether it lacks a cause, whether an earlier step or the shapes have k run another
+    /// way, and how much it asks for.
+    fn rank(&self, product: &Product, Diagnosis { side, needs, cause, .. }: &Diagnosis) -> (bool, [bool; 2], u8) {
+        let own = &product.operands[*side];
+        let doubts = needs.as_ref().map_or([true; 2], |needs| {
+            let tile = Tile::new(needs);
+            let earlier = self.earlier_term(product).and_then(|term| term.frame.factors[*side].as_ref());
+            let shape = self.context.shapes.find(halves(needs.first())[tile.k_half]).filter(|shape| !shape.is_flat());
+            let axes = shape
+                .and_then(|shape| shape.only(shape.along(tile.slot_spacing.gap)))
+                .zip(product.operands[1 - side].k_axis);
+            [
+                earlier.is_some_and(|it| !tile.is_along_k(own.base - it.base)),
+                axes.is_some_and(|(own, other)| own.extent != other.extent),
+            ]
+        });
+        let effort = match cause {
+            Some(Cause::Registers { order, is_transposed, .. }) => 2 * u8::from(*is_transposed && !order.is_sorted()),
+            // A slip in shared memory can look like one in global memory, but not the other way round.
+            Some(Cause::Stride(..)) => 3,
+            _ => 1,
+        };
+        (cause.is_none(), doubts, effort)
     }
 
     /// The plain tiles that an operand may be meant to be, with the likeliest first. They start where it starts, and have

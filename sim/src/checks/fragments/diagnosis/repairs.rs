@@ -1,12 +1,15 @@
 //! Tries an operand's registers in other orders, transposed, and with their halves swapped.
 
+use std::sync::Arc;
+
 use lanescope_isa::{LANES, Matrix, Route};
 
 use super::Cause;
 use crate::checks::fragments::Fragments;
-use crate::checks::fragments::points::{Points, halves};
+use crate::checks::fragments::points::Points;
 use crate::checks::fragments::product::Product;
 use crate::checks::fragments::tile::{Nesting, Tile};
+use crate::shadow::origins::Marks;
 
 /// All orders of that many things, those that move the fewest first.
 pub(in crate::checks::fragments) fn orders(count: usize) -> Vec<Vec<usize>> {
@@ -42,12 +45,14 @@ fn agree(own: &Tile, other: &Tile) -> bool {
 }
 
 impl Fragments<'_> {
-    /// The change that mends an operand and leaves the plainest tile: that tile, the change, and whether the transposed
-    /// tile might be meant as well.
-    pub(super) fn repair(&self, product: &Product, side: usize) -> Option<(Points, Cause, bool)> {
+    /// Each change that mends an operand, with the tile that it leaves. The one that leaves the plainest comes first.
+    pub(super) fn repairs(&self, product: &Product, side: usize) -> Vec<(Points, Cause)> {
         let matrix = product.matrix(side);
         let [own, other] = [side, 1 - side].map(|side| &product.operands[side]);
-        let other_tile = other.tile.as_ref().filter(|it| it.is_nested() && it.slots.len() == matrix.columns);
+        let is_comparable =
+            |tile: &&Arc<Tile>| tile.is_nested() && tile.slots.len() == matrix.columns && !other.is_flawed;
+        let other_tile =
+            other.tile.as_ref().filter(is_comparable).filter(|_| !(own.marks | other.marks).has(Marks::NARROW));
         let points = product.points(side);
         let bits = matrix.ty.bits();
         let registers = matrix.registers();
@@ -59,32 +64,23 @@ impl Fragments<'_> {
         if bits == 16 && registers <= 4 {
             changes.extend((1..1 << registers).map(|swapped_halves| (&orders[0][..], false, swapped_halves)));
         }
-        // An earlier step shows which way k runs, and so does a declared axis that is as long as the other operand's k.
-        let earlier = self.earlier_term(product).and_then(|term| term.frame.factors[side].as_ref());
-        let runs_along_k = |tile: &Tile, start: i64| {
-            let by_step =
-                earlier.filter(|it| it.base != own.base).map(|earlier| tile.is_along_k(own.base - earlier.base));
-            let axis = self.context.shapes.find(start).and_then(|it| it.only(it.along(tile.slot_spacing.gap)));
-            (by_step, axis.zip(other.k_axis).map(|(own, other)| own.extent == other.extent))
-        };
-        let mut repairs = Vec::new();
-        for (index, &change) in changes.iter().enumerate().skip(1) {
+        let repair = |change @ (order, is_transposed, swapped_halves): (&[usize], bool, u8)| {
             let needs = changed(matrix, &points, change);
             let tile = Tile::new(&needs);
             let is_whole = own.tile.as_ref().is_some_and(|it| tile.slot_spacing.count >= it.slot_spacing.count);
-            if tile.is_nested() && is_whole && other_tile.is_none_or(|other| agree(&tile, other)) {
-                let (by_step, by_shape) = runs_along_k(&tile, halves(needs.first())[tile.k_half]);
-                let doubts = [by_step, by_shape].map(|it| it == Some(false));
-                // By custom an operand has k as its last axis, and scores have their keys as columns.
-                let is_customary = tile.nesting == Nesting::RowMajor;
-                repairs.push(((doubts, tile.complexity(), !is_customary, index), needs));
-            }
-        }
-        let ((doubts, complexity, is_unusual, index), needs) = repairs.iter().min_by_key(|repair| repair.0)?.clone();
-        let has_rival =
-            repairs.iter().any(|(rank, _)| (rank.0, rank.1) == (doubts, complexity) && rank.2 != is_unusual);
-        let (order, is_transposed, swapped_halves) = changes[index];
-        let is_tentative = has_rival && self.earlier_term(product).is_none() && own.sum.is_none();
-        Some((needs, Cause::Registers { order: order.to_vec(), is_transposed, swapped_halves }, is_tentative))
+            let is_mended = tile.is_plain() && is_whole && other_tile.is_none_or(|other| agree(&tile, other));
+            // By custom an operand has k as its last axis, and scores have their keys as columns.
+            let rank = (tile.complexity(), tile.nesting != Nesting::RowMajor);
+            is_mended.then(|| (rank, needs, Cause::Registers { order: order.to_vec(), is_transposed, swapped_halves }))
+        };
+        let mut repairs: Vec<_> = changes.into_iter().skip(1).filter_map(repair).collect();
+        repairs.sort_by_key(|repair| repair.0);
+        repairs.into_iter().map(|(_, needs, cause)| (needs, cause)).collect()
     }
+}
+
+/// For each element of a matrix, whether a change to its registers moves it.
+pub(super) fn moved_elements(matrix: &Matrix, change: (&[usize], bool, u8)) -> Vec<bool> {
+    let indices = Points { columns: matrix.columns, points: (0..).take(matrix.holders.len()).collect() };
+    changed(matrix, &indices, change).points.iter().zip(&indices.points).map(|(new, old)| new != old).collect()
 }

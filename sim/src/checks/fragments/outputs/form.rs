@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::ranges::Ranges;
+use crate::checks::fragments::points::halves;
 use crate::checks::fragments::shapes::{Axes, Shape, Shapes};
 use crate::checks::fragments::steps::Runs;
 use crate::checks::fragments::sums::{self, Frame};
@@ -49,7 +50,12 @@ impl Factor {
         matches!(self.source, Source::Tensor(_) | Source::Product(..))
     }
 
-    fn new(shapes: &Shapes, own: &sums::Factor, marks: Marks, all_k: impl Iterator<Item = i64> + Clone) -> Self {
+    fn new(
+        shapes: &Shapes,
+        (own, counted_rows): (&sums::Factor, u64),
+        marks: Marks,
+        all_k: impl Iterator<Item = i64> + Clone,
+    ) -> Self {
         let tile = &own.tile;
         let start = own.k_start();
         let Some(index) = shapes.index_of(start).filter(|_| !marks.has(Marks::BLENDED) && tile.slot_spacing.gap > 0)
@@ -59,17 +65,22 @@ impl Factor {
         let shape = &shapes.0[index];
         let k = shape.differing(start, present(&tile.slots, tile.k_half).map(|offset| start + offset));
         let summed = shape.differing(start, all_k.clone().map(|offset| start + offset)) & !k;
-        let rows = shape.differing(start, present(&own.rows, tile.k_half).map(|offset| start + offset));
+        let counted = (0..own.rows.len()).filter(|row| counted_rows >> row & 1 == 1).filter_map(|row| own.row(row));
+        let rows = shape.differing(start, counted.map(|point| halves(point)[tile.k_half]));
         let is_whole = tile.has_results || shape.element_bits == tile.element_bits || !tile.row_spacing.is_even() || {
             let gaps = [tile.row_spacing.gap, tile.slot_spacing.gap];
             gaps.iter().all(|gap| gap % shape.element_bits == 0) && shape.element_bits > 8
         };
         let is_inside = all_k.clone().all(|offset| shape.contains(start + offset));
-        let has_axes =
-            tile.is_nested() && is_whole && is_inside && k != 0 && rows & (k | summed) == 0 && !marks.has(Marks::MIXED);
+        let has_axes = (tile.is_nested() || counted_rows.count_ones() < tile.row_spacing.count as u32)
+            && is_whole
+            && is_inside
+            && k != 0
+            && rows & (k | summed) == 0
+            && !marks.has(Marks::MIXED);
         let source = match &own.inner {
             Some((frame, runs)) if has_axes => {
-                Source::Product(Arc::new(Form::new(shapes, frame, runs.as_deref())), tile.k_half)
+                Source::Product(Arc::new(Form::new(shapes, frame, runs.as_deref(), [!0; 2])), tile.k_half)
             }
             _ if tile.has_results => return Self::default(),
             _ if has_axes && tile.element_bits >= shape.element_bits => Source::Tensor(index),
@@ -93,8 +104,14 @@ impl Factor {
 }
 
 impl Form {
-    /// The form of a product, and its k as the [leader](Self::leader) counts them.
-    pub(super) fn new(shapes: &Shapes, frame: &Frame, runs: Option<&Runs>) -> (Self, Option<Ranges>) {
+    /// The form of a product, and its k as the [leader](Self::leader) counts them. Only some of its rows and
+    /// columns are `counted`, which are given as bits.
+    pub(super) fn new(
+        shapes: &Shapes,
+        frame: &Frame,
+        runs: Option<&Runs>,
+        counted: [u64; 2],
+    ) -> (Self, Option<Ranges>) {
         let Some(runs) = runs else {
             return (Self { factors: Default::default(), is_loose: true, shift: None, is_sparse: false }, None);
         };
@@ -103,7 +120,10 @@ impl Form {
                 .runs
                 .iter()
                 .flat_map(|(start, length)| [start[side], start[side] + (length - 1) * runs.units[side]]);
-            frame.factors[side].as_ref().map(|own| Factor::new(shapes, own, runs.marks[side], ends)).unwrap_or_default()
+            frame.factors[side]
+                .as_ref()
+                .map(|own| Factor::new(shapes, (own, counted[side]), runs.marks[side], ends))
+                .unwrap_or_default()
         });
         let widths = frame.factors.each_ref().map(|factor| factor.as_ref().map(|factor| factor.tile.slots.len()));
         let is_sparse = widths[0].zip(widths[1]).is_some_and(|(a, b)| a < b);

@@ -9,7 +9,7 @@ use crate::checks::fragments::FragmentContext;
 use crate::checks::fragments::shapes::{Axes, Axis, Shape, Shapes};
 use crate::memory::region_of;
 use crate::shadow::origins::address_of;
-use crate::{Computed, Formula, View};
+use crate::{Computed, Formula};
 
 /// The most formulas that are given for one tensor.
 const MAX_FORMULAS: usize = 4;
@@ -234,15 +234,13 @@ pub(in crate::checks::fragments) fn computed(
         if !written.contains(&region_of(address)) && names.is_none() {
             return None;
         }
-        let view = View::row_major(&shape.name, address, (shape.element_bits as u64).div_ceil(8), &shape.extents());
-        let skipped = coverage::unwritten(grid, &view).map(|(_, skipped)| skipped);
+        let skipped = coverage::unwritten(grid, &shape.view()).map(|(_, skipped)| skipped);
         // The tensor around a view may reach past the view's memory. Its gaps are then left to the view.
         let elements = shape.elements as u64;
         let has_products = products.iter().any(|stored| stored.tensor == tensor);
         if skipped.as_ref().map_or(!has_products, |skipped| skipped.count == elements) && names.is_none() {
             return None;
         }
-        let skipped_is_known = skipped.is_some();
         let mut formulas = Vec::<Formula>::new();
         for stored in products.iter().filter(|stored| stored.tensor == tensor && stored.is_known()) {
             let text = FormulaWriter::new(shapes, stored, names.clone()).text();
@@ -256,8 +254,7 @@ pub(in crate::checks::fragments) fn computed(
         formulas.truncate(MAX_FORMULAS);
         let (unwritten, unwritten_within) =
             skipped.filter(|_| complete).map(|it| (it.count, it.within)).unwrap_or_default();
-        let fitted = Some(view).filter(|_| !shape.is_declared && skipped_is_known);
-        Some(Computed { formulas, fitted, unwritten, unwritten_within, ..Computed::new(&shape.name, elements) })
+        Some(Computed { formulas, unwritten, unwritten_within, ..Computed::new(&shape.name, elements) })
     };
     shapes.0.iter().enumerate().filter_map(describe).collect()
 }

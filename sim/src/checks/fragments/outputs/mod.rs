@@ -150,8 +150,9 @@ impl Outputs {
         for stored in &self.tiles {
             let Some(tensor) = shapes.index_of(stored.base) else { continue };
             let axes = [0, 1].map(|side| shapes.0[tensor].differing(stored.base, stored.places(side).map(|it| it.1)));
+            let counted = [0, 1].map(|side| stored.places(side).map(|(index, _)| 1 << index).sum());
             let (terms, ks): (Vec<_>, Vec<_>) =
-                stored.terms.iter().map(|(frame, runs)| Form::new(shapes, frame, runs.as_deref())).unzip();
+                stored.terms.iter().map(|(frame, runs)| Form::new(shapes, frame, runs.as_deref(), counted)).unzip();
             lines.add(stored, &terms[0], (tensor, axes), &is_partly_unread, rulings);
             // A formula that leaves out some of what went into a result would be wrong.
             if stored.marks.has(Marks::BLENDED | Marks::MIXED) {

@@ -120,7 +120,9 @@ impl Relation {
 fn scattered(groups: &Groups) -> Option<Flaw> {
     let (from, to) = period(groups)?;
     let wraps = groups.iter().zip(&groups[to - from..]).all(|(a, b)| a.0.entry == b.0.entry);
-    (!wraps).then(|| Flaw::ScatteredGroup([groups[from].0, groups[from + 1].0, groups[to].0]))
+    // An index that turns back, as a distance does, repeats nothing.
+    let repeats = groups.get(to + 1).is_none_or(|next| next.0.entry == groups[from + 1].0.entry);
+    (!wraps && repeats).then(|| Flaw::ScatteredGroup([groups[from].0, groups[from + 1].0, groups[to].0]))
 }
 
 /// The first and the last group of a stretch may be cut off, and so may the last before the index wraps.

@@ -161,8 +161,24 @@ impl Analysis<'_> {
             };
             places.extend(input.cell.filter(is_rescaled).map(|cell| (cell, Role::Rescaling)));
         });
+        places.extend(newest.and_then(|cell| self.maximum(cell)).map(|cell| (cell, Role::Maximum)));
         places.push((division, Role::Division));
         self.finding(SoftmaxSymptom::MixedBases { bases: own.bases.map(|it| it[0]) }, newest, &places)
+    }
+
+    /// The cell of the maximum that a weight is relative to.
+    fn maximum(&self, mut cell: usize) -> Option<usize> {
+        let recording = self.states.recording;
+        while !matches!(recording.node_of(cell).0.operation, Operation::Arithmetic(ArithmeticKind::Maximum, _)) {
+            let mut next = None;
+            recording.visit_inputs(cell, |input| match self.states.value(input).0 {
+                State::Maximum => next = input.cell,
+                State::Score(score) if score.shift[0] != 0.0 => next = next.or(input.cell),
+                _ => {}
+            });
+            cell = next?;
+        }
+        Some(cell)
     }
 
     /// The cells of the dividend and of the divisor, if a cell divides weights by weights.
