@@ -70,7 +70,7 @@ fn inferred_shapes_raise_no_alarm_and_find_most_faults() {
     assert_snapshot!(counts);
     // These need declared shapes.
     let missed: Vec<_> = cases("wrong").into_iter().filter(|case| !inferred(&case.1).0).map(|it| it.0).collect();
-    let want = "accumulator-slip epilogue-tiles tf32-lane-formula wrong-stride";
+    let want = "accumulator-slip epilogue-tiles wrong-stride";
     assert_eq!(missed.join(" "), want);
 }
 

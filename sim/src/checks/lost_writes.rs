@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use lanescope_isa::op::{DataFlow, Op};
-use lanescope_isa::{ArithmeticKind, Pc, Program, Space, ValueFlow};
+use lanescope_isa::{ArithmeticKind, Instruction, Pc, Program, Slot, Space, ValueFlow};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -45,8 +45,8 @@ struct Unread {
 pub(crate) struct LostWrites<'a> {
     grid: &'a Grid<'a>,
     statements: &'a Statements,
-    /// For each instruction, whether it may store computed values.
-    is_followed: Arc<[bool]>,
+    /// See [`computed_stores`].
+    lines: Arc<[Option<Pc>]>,
     /// Whether other clusters may read what this one stores in global memory.
     shares_global: bool,
     cluster: u64,
@@ -56,18 +56,24 @@ pub(crate) struct LostWrites<'a> {
     outcomes: BTreeMap<Pc, Option<(u64, Unread)>>,
 }
 
-/// For each instruction, whether it may store computed values.
-fn computed_stores(program: &Program) -> Arc<[bool]> {
+/// For each instruction that may store computed values: the first of its statement that stores to the same space.
+fn computed_stores(program: &Program, statements: &Statements) -> Arc<[Option<Pc>]> {
     let mut contents = vec![Content::Constant; program.registers.0.len()];
-    let most = |contents: &[Content], slots: &[lanescope_isa::Slot]| {
+    let most = |contents: &[Content], slots: &[Slot]| {
         slots.iter().map(|slot| contents[slot.0 as usize]).max().unwrap_or(Content::Constant)
     };
+    let mut in_shared = Content::Loaded;
     // A value seldom goes round a loop more than once before it is stored.
     for instruction in program.code.iter().cycle().take(3 * program.code.len()) {
         let given = most(&contents, &instruction.inputs);
         let content = match instruction.op.data_flow() {
             DataFlow::Multiply(_) => Content::Computed,
             DataFlow::Load(address, _) if address.space == Space::Param => Content::Constant,
+            DataFlow::Load(address, _) if address.space == Space::Shared => in_shared,
+            DataFlow::Store(address, _) if address.space == Space::Shared => {
+                in_shared = in_shared.max(most(&contents, instruction.operands().data));
+                continue;
+            }
             DataFlow::Load(..) | DataFlow::ReadModifyWrite(..) => Content::Loaded,
             DataFlow::Compute(compute) => match compute.value_flow {
                 ValueFlow::Numbers(_, _, kind) if kind != ArithmeticKind::Convert && given > Content::Constant => {
@@ -82,10 +88,13 @@ fn computed_stores(program: &Program) -> Arc<[bool]> {
             contents[slot.0 as usize] = contents[slot.0 as usize].max(content);
         }
     }
-    let stores = program.code.iter().map(|it| {
-        matches!(it.op.data_flow(), DataFlow::Store(..)) && most(&contents, it.operands().data) == Content::Computed
-    });
-    stores.collect()
+    let mut firsts = FxHashMap::default();
+    let line = |(pc, instruction): (Pc, &Instruction)| {
+        let DataFlow::Store(address, _) = instruction.op.data_flow() else { return None };
+        let is_computed = most(&contents, instruction.operands().data) == Content::Computed;
+        is_computed.then(|| *firsts.entry((statements.first(pc), address.space == Space::Shared)).or_insert(pc))
+    };
+    (0..).map(Pc).zip(&program.code).map(line).collect()
 }
 
 /// The chunks of 64 bytes that an access touches, with their bytes as bits.
@@ -103,7 +112,7 @@ fn chunks(access: &MemoryAccess) -> SmallVec<[(u64, u64); 32]> {
 
 impl LostWrites<'_> {
     fn follow(&mut self, site: Site, access: &MemoryAccess, address: u64, is_followed: bool) {
-        let line = self.statements.first(site.pc);
+        let line = self.lines[site.pc.0 as usize].unwrap_or(site.pc);
         let chunks = chunks(access);
         let is_store = access.writes && !matches!(site.instruction.op, Op::Atomic(..));
         self.unread.retain_mut(|unread| {
@@ -150,7 +159,7 @@ impl LostWrites<'_> {
 
 impl Observer for LostWrites<'_> {
     fn fork(&self) -> Self {
-        Self { is_followed: self.is_followed.clone(), unread: Vec::new(), outcomes: BTreeMap::new(), ..*self }
+        Self { lines: self.lines.clone(), unread: Vec::new(), outcomes: BTreeMap::new(), ..*self }
     }
 
     fn absorb(&mut self, cluster: Self) {
@@ -162,14 +171,14 @@ impl Observer for LostWrites<'_> {
 
     #[inline]
     fn access(&mut self, site: Site, access: &MemoryAccess) {
-        let is_followed = self.is_followed[site.pc.0 as usize];
-        if !is_followed && self.unread.is_empty()
+        let line = self.lines[site.pc.0 as usize];
+        if line.is_none() && self.unread.is_empty()
             || !(access.space == Space::Shared || access.space == Space::Global && !self.shares_global)
         {
             return;
         }
         let Some(address) = access.lanes.first().map(|lane| access.address(lane)) else { return };
-        let is_followed = is_followed && !self.outcomes.contains_key(&self.statements.first(site.pc));
+        let is_followed = line.is_some_and(|line| !self.outcomes.contains_key(&line));
         if is_followed || self.unread.iter().any(|unread| region_of(unread.address) == region_of(address)) {
             self.follow(site, access, address, is_followed);
         }
@@ -189,28 +198,23 @@ impl Observer for LostWrites<'_> {
 impl<'a> Check<'a> for LostWrites<'a> {
     fn start(subject: &Subject<'a>) -> Option<Self> {
         let &Subject { grid, statements, options, .. } = subject;
-        let is_followed =
-            options.checks.hazards.then(|| computed_stores(grid.program)).filter(|stores| stores.contains(&true))?;
+        let lines = options
+            .checks
+            .hazards
+            .then(|| computed_stores(grid.program, statements))
+            .filter(|lines| lines.iter().any(Option::is_some))?;
         let mut accesses = grid.program.code.iter().filter_map(|instruction| instruction.op.access());
         let shares_global = accesses.any(|access| access.order.is_strong() && access.address.space != Space::Shared);
-        Some(Self {
-            grid,
-            statements,
-            is_followed,
-            shares_global,
-            cluster: 0,
-            unread: Vec::new(),
-            outcomes: BTreeMap::new(),
-        })
+        Some(Self { grid, statements, lines, shares_global, cluster: 0, unread: Vec::new(), outcomes: BTreeMap::new() })
     }
 
     fn conclude(self, _: &Subject, draft: &mut Draft) -> Result<(), Error> {
         let grid = self.grid;
-        let is_racing = |line: Pc| draft.racing.iter().flatten().any(|&pc| self.statements.first(pc) == line);
+        let is_racing = |line: Pc| {
+            draft.racing.iter().flatten().any(|&pc| self.statements.first(pc) == self.statements.first(line))
+        };
         for (cluster, lost) in self.outcomes.values().flatten().filter(|_| draft.report.complete) {
-            let Some(overwrite) =
-                lost.overwritten_by.filter(|&pc| !is_racing(lost.line) && !is_racing(self.statements.first(pc)))
-            else {
+            let Some(overwrite) = lost.overwritten_by.filter(|&pc| !is_racing(lost.line) && !is_racing(pc)) else {
                 continue;
             };
             let address = match region_of(lost.address) {

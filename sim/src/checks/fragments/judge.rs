@@ -3,7 +3,7 @@
 //! Tiles and steps find contradictions from offsets alone. Declared shapes add some more. A few of them are also what a
 //! layout in memory can look like, and those count only if a known slip explains them.
 
-use lanescope_isa::{LANES, Language};
+use lanescope_isa::Language;
 
 use super::Fragments;
 use super::diagnosis::{Cause, Diagnosis};
@@ -258,7 +258,11 @@ impl Fragments<'_> {
             // Triton's compiler makes the fragments, so what looks like a slip of lanes is its author's `join` or `reshape`.
             Violation::Jumbled(_) | Violation::StrayRows(_) if self.is_triton() => false,
             Violation::Moved(_) if self.is_triton() && (term.is_none() || !are_alike(product)) => false,
-            Violation::Jumbled(side) if has_intent(side) => true,
+            Violation::Jumbled(side)
+                if has_intent(side) && !operand(side).tile.as_ref().is_some_and(|it| it.is_swizzled()) =>
+            {
+                true
+            }
             Violation::Jumbled(side) => operand(side).tile.as_ref().is_some_and(|tile| {
                 let may_be_layout = is_free(side)
                     || side == 0 && product.mma.sparse_group().is_some()
@@ -269,14 +273,12 @@ impl Fragments<'_> {
             Violation::StrayRows(_) => is_explained || are_alike(product),
             Violation::Moved(side) => !is_free(side),
             Violation::Order => {
+                // Rows that abut are one run, whose k may be in the order of lanes.
                 let may_be_layout = |side: usize| {
                     let is_declared = operand(side).k_axis.is_some() && are_alike(product);
                     let fills_rows =
                         operand(side).tile.as_ref().and_then(|it| it.pitch()) == term.map(|it| it.step.span(side));
-                    !has_intent(side)
-                        && operand(side).sum.is_none()
-                        && !is_declared
-                        && (fills_rows || is_in_lane_order(product, side))
+                    !has_intent(side) && operand(side).sum.is_none() && !is_declared && fills_rows
                 };
                 let is_sorted = |side: usize| {
                     operand(side).tile.as_ref().is_some_and(|it| present(&it.slots, it.k_half).is_sorted())
@@ -287,17 +289,4 @@ impl Fragments<'_> {
             _ => true,
         }
     }
-}
-
-/// Whether each lane's values of an operand are neighbours in memory, as in weights that are stored for one wide load.
-fn is_in_lane_order(product: &Product, side: usize) -> bool {
-    let (matrix, points) = (product.matrix(side), product.points(side));
-    let unit = product.operands[side].tile.as_ref().map_or(0, |tile| tile.slot_spacing.gap);
-    (0..LANES).all(|lane| {
-        let row = matrix.element(lane, 0) / matrix.columns;
-        let elements =
-            (0..matrix.values()).map(|value| matrix.element(lane, value)).filter(|it| it / matrix.columns == row);
-        let own = Spacing::of(elements.map(|element| points.points[element] as i64));
-        own.span == unit * (own.distinct as i64 - 1)
-    })
 }

@@ -229,7 +229,15 @@ impl OperandReader {
             let points = matrix.holders.iter().map(|&(lane, value)| values.point(origins.get(sources[value], lane)));
             one_family(Points { columns: matrix.columns, points: points.collect() })
         };
-        let known = self.known_tile(hasher, base, shapes, points);
+        let key = tile_key(hasher, base, shapes);
+        let known = match self.tiles.get(&key) {
+            Some(known) => known.clone(),
+            // Other sources may have given the same offsets, and steps are compared by their tiles' addresses.
+            None => {
+                let known = self.known_tile(shapes, &points());
+                self.tiles.entry(key).or_insert(known).clone()
+            }
+        };
         let sum = (sources[0].kind == SourceKind::Result).then_some(sources[0].index);
         Some(Operand { sum, ..operand(known, base, marks) })
     }
@@ -271,29 +279,21 @@ impl OperandReader {
         if base == 0 {
             return Operand { marks, reason: Some(Reason::Derived), ..Operand::default() };
         }
+        operand(self.known_tile(shapes, points), base, marks)
+    }
+
+    fn known_tile(&mut self, shapes: &Shapes, points: &Points) -> KnownTile {
+        let base = points.first();
         let mut hasher = FxBuildHasher.build_hasher();
         hasher.write_usize(points.columns);
         for (half, first) in halves(base).into_iter().enumerate().filter(|(_, first)| *first != 0) {
             hasher.write_u64(pattern(points.points.iter().map(|&it| (it != 0).then(|| halves(it)[half])), first));
         }
-        operand(self.known_tile(hasher, base, shapes, || points.clone()), base, marks)
-    }
-
-    fn known_tile(
-        &mut self,
-        mut hasher: impl Hasher,
-        base: Point,
-        shapes: &Shapes,
-        points: impl FnOnce() -> Points,
-    ) -> KnownTile {
-        for position in halves(base) {
-            hasher.write_usize(allocation_of(position) << 16 | shapes.index_of(position).map_or(0, |index| index + 1));
-        }
         if self.tiles.len() >= MAX_TILES {
             self.tiles.clear();
         }
-        let known = self.tiles.entry(hasher.finish()).or_insert_with(|| {
-            let known = KnownTile::new(&points(), shapes);
+        let known = self.tiles.entry(tile_key(hasher, base, shapes)).or_insert_with(|| {
+            let known = KnownTile::new(points, shapes);
             if !known.tile.has_results {
                 known.tile.fit().add_to(&mut self.fits, family_of(base)[0]);
             }
@@ -301,6 +301,15 @@ impl OperandReader {
         });
         known.clone()
     }
+}
+
+/// Finishes the hash of a tile with the allocations and the tensors that it lies in.
+#[inline]
+fn tile_key(mut hasher: impl Hasher, base: Point, shapes: &Shapes) -> u64 {
+    for position in halves(base) {
+        hasher.write_usize(allocation_of(position) << 16 | shapes.index_of(position).map_or(0, |index| index + 1));
+    }
+    hasher.finish()
 }
 
 fn operand(KnownTile { tile, k_axis, is_flawed }: KnownTile, base: Point, marks: Marks) -> Operand {

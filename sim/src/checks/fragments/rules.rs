@@ -38,6 +38,7 @@ impl OriginRules for Fragments<'_> {
     fn finish(&mut self, _: &Origins) {
         self.settle(|_| true);
         self.reader.forget_tiles();
+        self.outputs.indexed.extend(std::mem::take(&mut self.sequence_starts).into_keys());
         (self.values, self.steps, self.open_tiles, self.exchanged) = Default::default();
     }
 

@@ -11,7 +11,7 @@ use super::points::{Point, Points};
 use super::rulings::{Key, PendingFinding, Violation};
 use super::shapes::{Fit, Shapes};
 use super::sums::{Frame, Sum};
-use super::tile::{ABSENT, Nesting, Tile};
+use super::tile::{ABSENT, Nesting, Spacing, Tile};
 use super::{FragmentContext, Fragments, exhibits};
 use crate::detail::{MmaOperand, RegisterTable, Role, RowTitle, StoreSymptom, WrongStore};
 use crate::events::{MemoryAccess, Site};
@@ -192,12 +192,13 @@ impl<'a> Fragments<'a> {
         let first = open.places.first();
         let marks = open.marks | open.sum.terms[0].step.marks[0] | open.sum.terms[0].step.marks[1];
         if let Some((element, again)) = open.again.filter(|_| !frame.is_free(marks) && !is_flawed) {
-            let is_within = |parts: &[Point], known: Point| {
-                parts.iter().any(|&it| it != ABSENT && it - known == again - open.places.points[element])
+            // The second place is that of another row or column of the same tile.
+            let distance = (again - open.places.points[element]).abs();
+            let is_within = |spacing: Spacing, count: usize| {
+                let gap = Point::from(spacing.gap);
+                gap > 0 && distance % gap == 0 && distance / gap < count as Point
             };
-            if is_within(&tile.rows, tile.rows[element / matrix.columns])
-                || is_within(&tile.slots, tile.slots[element % matrix.columns])
-            {
+            if is_within(tile.row_spacing, matrix.rows) || is_within(tile.slot_spacing, matrix.columns) {
                 let names = self.names(None);
                 self.rulings.add_certain(open.exit.key(Violation::Repeated, first), || {
                     stored_twice(context, &names, open, element, again)

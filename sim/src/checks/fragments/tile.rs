@@ -241,13 +241,22 @@ impl Tile {
     pub(super) fn box_pitch(&self) -> Option<i64> {
         let side = self.rows.len().max(self.slots.len()).max(16) as i64;
         let width = side * self.element_bits;
-        let pitch =
-            present(&self.rows, 0).chain(present(&self.slots, 0)).map(i64::abs).filter(|&it| it > width).min()?;
-        let row = |offset: i64| (offset + pitch / 2).div_euclid(pitch);
         let all = Spacing::of(present(&self.offsets, 0));
-        let rows = Spacing::of(present(&self.offsets, 0).map(row));
-        let columns = Spacing::of(present(&self.offsets, 0).map(|offset| offset - row(offset) * pitch));
-        (all.distinct == all.count && rows.span < side && columns.span < width).then_some(pitch)
+        let fits = |&pitch: &i64| {
+            let row = |offset: i64| (offset + pitch / 2).div_euclid(pitch);
+            let span = |values: &mut dyn Iterator<Item = i64>| {
+                let (least, most) = values.fold((0, 0), |(least, most), value| (value.min(least), value.max(most)));
+                most - least
+            };
+            span(&mut present(&self.offsets, 0).map(row)) < side
+                && span(&mut present(&self.offsets, 0).map(|offset| offset - row(offset) * pitch)) < width
+        };
+        let candidates = present(&self.rows, 0).chain(present(&self.slots, 0)).map(i64::abs);
+        // Of pitches that are nearly the same, the true one has the most factors of two.
+        candidates
+            .filter(|&it| it > width && all.distinct == all.count)
+            .filter(fits)
+            .max_by_key(|it| it.trailing_zeros())
     }
 
     /// Whether it is a column-major tile of words that each hold several k, as `W[k / 4][n][k % 4]` is.
@@ -271,7 +280,8 @@ impl Tile {
     /// not undone leaves them. In a view, most runs follow each other at the least distance.
     pub(super) fn is_swizzled(&self) -> bool {
         let outer = if self.nesting == Nesting::RowMajor { &self.rows[..] } else { &self.slots };
-        let starts: Vec<_> = present(outer, 0).collect();
+        let mut starts: Vec<_> = present(outer, 0).collect();
+        starts.sort_unstable();
         let Some(pitch) = self.pitch().filter(|_| starts.len() >= 8 && starts.len() == outer.len()) else {
             return false;
         };
@@ -280,7 +290,7 @@ impl Tile {
             (start - starts[0] - index * (starts[steps as usize] - starts[0]) / steps).abs() < SWIZZLED_BITS
         };
         let closest = starts.windows(2).filter(|pair| pair[1] - pair[0] == pitch).count() as i64;
-        starts.is_sorted() && 2 * closest < steps && (0..).zip(&starts).all(is_near)
+        2 * closest < steps && (0..).zip(&starts).all(is_near)
     }
 
     /// Whether it is a tile of a matrix, with its rows and its k in any order.

@@ -242,6 +242,14 @@ impl OriginRules for Recorder<'_> {
         }
     }
 
+    fn compare(&mut self, origins: &Origins, operands: [Source; 2], lanes: Lanes) {
+        if self.plan.finds_softmaxes && !operands.iter().any(|source| source.is_none()) {
+            self.tape
+                .compared
+                .extend(lanes.iter().flat_map(|lane| operands.map(|source| origins.get(source, lane).bare())));
+        }
+    }
+
     fn consume(&mut self, source: Source, bits: u8) {
         if self.plan.finds_unused && self.tape.consumed.last().is_none_or(|last| last.source != source) {
             self.tape.consumed.push(Operand { source, bits, numbers: 0 });

@@ -4,6 +4,7 @@
 //! forwards or backwards.
 
 use lanescope_isa::{ArithmeticKind, LANES, Lanes, Matrix, Pc, Type};
+use rustc_hash::FxHashSet;
 
 use crate::shadow::origins::{Origin, Origins, Place, Source};
 
@@ -58,6 +59,8 @@ pub(super) struct Tape<'a> {
     pub(super) outputs: Vec<Output>,
     /// The values that go into addresses, predicates and the like.
     pub(super) consumed: Vec<Operand>,
+    /// The values that have been compared with other data, as in `if (score > top)`.
+    pub(super) compared: FxHashSet<Origin>,
 }
 
 /// A finished tape, with the tables that its sources refer to.
@@ -102,6 +105,7 @@ impl Tape<'_> {
             + size_of_val(&self.numbers[..])
             + size_of_val(&self.outputs[..])
             + size_of_val(&self.consumed[..])
+            + 2 * size_of::<Origin>() * self.compared.len()
     }
 }
 

@@ -48,7 +48,11 @@ impl<R: OriginRules> OriginDomain<'_, R> {
                 self.consume(site.warp, &inputs[rows..]);
                 self.set_outputs(site, active, &registers);
             }
-            ValueFlow::Numbers(_, Type::Pred, _) => {
+            ValueFlow::Numbers(from, Type::Pred, _) => {
+                if R::FOLLOWS_ALL && from.is_float() && from.bits() <= 32 {
+                    let operands = [0, 1].map(|row| self.input(site, row).number(0, from.element().bits() as u8).0);
+                    self.rules.compare(&self.origins, operands, active);
+                }
                 self.consume(site.warp, inputs);
                 self.origins.clear(site.warp, outputs, active);
             }

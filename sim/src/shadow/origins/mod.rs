@@ -119,6 +119,9 @@ pub(crate) trait OriginRules: Send + Sync {
     /// So many bits from a source go into an address, a predicate or another use that origins do not follow.
     fn consume(&mut self, _source: Source, _bits: u8) {}
 
+    /// These lanes compare two floats with each other.
+    fn compare(&mut self, _origins: &Origins, _operands: [Source; 2], _lanes: Lanes) {}
+
     /// Whether an address with loaded data from that source picks among the elements of the allocation at `address`.
     /// Otherwise the data only says where a tensor starts.
     fn is_gathering(&mut self, _origins: &Origins, _index: Source, _address: Option<u64>) -> bool {

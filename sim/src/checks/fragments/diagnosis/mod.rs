@@ -116,17 +116,20 @@ impl Fragments<'_> {
         let nesting = |diagnosis: &Diagnosis| diagnosis.needs.as_ref().map(|needs| Tile::new(needs).nesting);
         let mut ranked = ranked.into_iter();
         let Some((rank, best)) = ranked.next() else { return Diagnosis::default() };
-        let has_rival = ranked.any(|(other, it)| {
-            (other.0, other.1) == (rank.0, rank.1) && it.cause.is_some() && nesting(&it) != nesting(&best)
-        });
-        let is_tentative =
-            has_rival && self.earlier_term(product).is_none() && product.operands[best.side].sum.is_none();
+        let has_rival =
+            ranked.any(|(other, it)| other.0 == rank.0 && best.cause.is_some() && nesting(&it) != nesting(&best));
+        let turns =
+            |it: &Diagnosis| matches!(it.cause, Some(Cause::Registers { .. })) && product.operands[it.side].is_flawed;
+        let is_tentative = turns(&best)
+            && has_rival
+            && self.earlier_term(product).is_none()
+            && product.operands[best.side].sum.is_none();
         Diagnosis { is_tentative, ..best }
     }
 
-    /// How unlikely a diagnosis is: whether it lacks a cause, whether an earlier step or the shapes have k run another
-    /// way, and how much it asks for.
-    fn rank(&self, product: &Product, Diagnosis { side, needs, cause, .. }: &Diagnosis) -> (bool, [bool; 2], u8) {
+    /// How unlikely a diagnosis is: whether an earlier step or the shapes have k run another way, whether it lacks a
+    /// cause, and how much it asks for.
+    fn rank(&self, product: &Product, Diagnosis { side, needs, cause, .. }: &Diagnosis) -> ([bool; 2], bool, u8) {
         let own = &product.operands[*side];
         let doubts = needs.as_ref().map_or([true; 2], |needs| {
             let tile = Tile::new(needs);
@@ -146,7 +149,7 @@ impl Fragments<'_> {
             Some(Cause::Stride(..)) => 3,
             _ => 1,
         };
-        (cause.is_none(), doubts, effort)
+        (doubts, cause.is_none(), effort)
     }
 
     /// The plain tiles that an operand may be meant to be, with the likeliest first. They start where it starts, and have

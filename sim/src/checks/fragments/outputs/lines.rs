@@ -5,17 +5,18 @@
 //! a factor is never read.
 
 use lanescope_isa::op::Op;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::StoredTile;
 use super::form::Form;
 use crate::checks::fragments::FragmentContext;
+use crate::checks::fragments::points::halves;
 use crate::checks::fragments::rulings::{PendingFinding, Rulings, Violation};
 use crate::checks::fragments::shapes::{Axes, Shapes};
 use crate::checks::fragments::tile::Spacing;
 use crate::detail::{Detail, MmaOperand, Role, StoreSymptom, VectorStore, WrongStore};
 use crate::report::finding_locations;
-use crate::shadow::origins::{Marks, Position};
+use crate::shadow::origins::{Marks, Position, allocation_of};
 
 /// A line of results, with all else that tells its product from others.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -38,6 +39,8 @@ struct Destination<'a> {
 pub(super) struct Lines<'a> {
     context: &'a FragmentContext<'a>,
     shapes: &'a Shapes,
+    /// See [`Outputs::indexed`](super::Outputs::indexed).
+    indexed: &'a FxHashSet<usize>,
     /// The first place of each line, where the destination has room for it once.
     lines: FxHashMap<Line, Destination<'a>>,
     /// The first place of each tile, by its first row.
@@ -45,8 +48,8 @@ pub(super) struct Lines<'a> {
 }
 
 impl<'a> Lines<'a> {
-    pub(super) fn new(context: &'a FragmentContext<'a>, shapes: &'a Shapes) -> Self {
-        Self { context, shapes, lines: FxHashMap::default(), tiles: FxHashMap::default() }
+    pub(super) fn new(context: &'a FragmentContext<'a>, shapes: &'a Shapes, indexed: &'a FxHashSet<usize>) -> Self {
+        Self { context, shapes, indexed, lines: FxHashMap::default(), tiles: FxHashMap::default() }
     }
 
     /// The tile lies in the shape `tensor`, whose `axes` follow its rows and its columns.
@@ -95,6 +98,10 @@ impl<'a> Lines<'a> {
             if let Some(both) = ((2..spacing.count).contains(&spacing.distinct)).then(|| repeats.next()).flatten() {
                 return report(side, both);
             }
+        }
+        let mut positions = factors.iter().flat_map(|factor| halves(factor.base)).chain([stored.base]);
+        if positions.any(|position| self.indexed.contains(&allocation_of(position))) {
+            return;
         }
         let k_starts = factors.map(|factor| factor.k_start());
         if !shapes.0[tensor].is_declared {

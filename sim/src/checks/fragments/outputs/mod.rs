@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use lanescope_isa::Pc;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use self::form::Form;
@@ -51,6 +51,8 @@ pub(super) struct StoredTile {
 pub(super) struct Outputs {
     tiles: Vec<StoredTile>,
     is_incomplete: bool,
+    /// The allocations in which loaded indices say where a cluster starts. Two clusters may get the same index.
+    pub(super) indexed: FxHashSet<usize>,
 }
 
 /// One sum of products in one tensor.
@@ -124,10 +126,11 @@ impl Stored {
 
 impl Outputs {
     pub(super) fn add(&mut self, tile: StoredTile) {
-        self.absorb(Self { tiles: vec![tile], is_incomplete: false });
+        self.absorb(Self { tiles: vec![tile], ..Self::default() });
     }
 
     pub(super) fn absorb(&mut self, mut cluster: Self) {
+        self.indexed.extend(cluster.indexed);
         self.tiles.append(&mut cluster.tiles);
         self.is_incomplete |= cluster.is_incomplete || self.tiles.len() > MAX_TILES;
         if self.is_incomplete {
@@ -146,7 +149,7 @@ impl Outputs {
     ) -> Vec<Stored> {
         self.tiles.sort_by_key(|tile| tile.exit.cluster);
         let mut products = Vec::<Stored>::new();
-        let mut lines = Lines::new(context, shapes);
+        let mut lines = Lines::new(context, shapes, &self.indexed);
         for stored in &self.tiles {
             let Some(tensor) = shapes.index_of(stored.base) else { continue };
             let axes = [0, 1].map(|side| shapes.0[tensor].differing(stored.base, stored.places(side).map(|it| it.1)));

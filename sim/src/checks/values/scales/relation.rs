@@ -121,7 +121,7 @@ fn scattered(groups: &Groups) -> Option<Flaw> {
     let (from, to) = period(groups)?;
     let wraps = groups.iter().zip(&groups[to - from..]).all(|(a, b)| a.0.entry == b.0.entry);
     // An index that turns back, as a distance does, repeats nothing.
-    let repeats = groups.get(to + 1).is_none_or(|next| next.0.entry == groups[from + 1].0.entry);
+    let repeats = groups.get(to + 1).is_some_and(|next| next.0.entry == groups[from + 1].0.entry);
     (!wraps && repeats).then(|| Flaw::ScatteredGroup([groups[from].0, groups[from + 1].0, groups[to].0]))
 }
 

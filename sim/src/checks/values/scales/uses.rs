@@ -11,7 +11,7 @@ use crate::checks::values::tape::{Input, Node, Operation, Recording};
 use crate::shadow::origins::{Marks, Place, Position, address_of, allocation_of};
 
 /// With more different states than this, the rest of a tape is not analysed.
-const MAX_STATES: usize = 1 << 18;
+const MAX_STATES: usize = 1 << 17;
 
 /// A loaded element that has gone into a number.
 #[derive(Clone, Copy, PartialEq)]
@@ -27,13 +27,15 @@ struct Part {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-struct Result {
-    /// The first element of its row of A, and of its column of B.
+struct Sum {
+    /// The first element of its row of A, and of its column of B. A sum of elements has only the first of those.
     lines: [Position; 2],
     /// Whether an operand had at most eight bits.
     is_quantised: bool,
-    /// An entry that its terms have been scaled by, and whether further terms were added since.
-    scale: Option<(Part, bool)>,
+    /// For each of two tables: an entry that its terms have been scaled by, and whether further terms were added since.
+    scales: [Option<(Part, bool)>; 2],
+    /// If it is a sum of elements: the zero point of the first.
+    offset: Option<Part>,
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -41,9 +43,11 @@ enum State {
     /// It is a constant, or nothing is known of it.
     #[default]
     None,
+    /// One over a loaded value.
+    Reciprocal,
     /// A few elements of different allocations.
     Parts(SmallVec<[Part; 3]>),
-    Result(Result),
+    Sum(Sum),
 }
 
 pub(super) struct Finder<'a> {
@@ -52,6 +56,25 @@ pub(super) struct Finder<'a> {
     positions: Vec<u32>,
     states: Vec<State>,
     scales: Scales,
+}
+
+impl Sum {
+    /// The same after further terms, which have these scales.
+    fn grown(mut self, others: [Option<(Part, bool)>; 2]) -> Self {
+        for (part, _) in others.into_iter().flatten() {
+            if let Some(free @ None) = self.scale_from(part) {
+                *free = Some((part, true));
+            }
+        }
+        Self { scales: self.scales.map(|scale| scale.map(|(part, _)| (part, true))), ..self }
+    }
+
+    /// The place for an entry of a part's table, if there is room.
+    fn scale_from(&mut self, part: Part) -> Option<&mut Option<(Part, bool)>> {
+        self.scales
+            .iter_mut()
+            .find(|scale| scale.is_none_or(|(known, _)| allocation_of(known.position) == allocation_of(part.position)))
+    }
 }
 
 /// The part that gives a number its place: the narrowest, and among those the one from the largest allocation.
@@ -142,15 +165,29 @@ impl<'a> Finder<'a> {
     }
 
     fn arithmetic(&mut self, node: &Node, kind: ArithmeticKind, inputs: [Input; 3]) -> State {
-        let [a, b, c] = inputs.map(|input| self.state(input));
+        let [mut a, mut b, c] = inputs.map(|input| self.state(input));
+        // A factor that is not known may take earlier scales out again, as a ratio of two does.
+        if kind == ArithmeticKind::Divide
+            || multiplies(kind)
+                && [&a, &b].iter().zip(inputs).any(|(state, input)| **state == State::None && input.cell.is_some())
+        {
+            for state in [&mut a, &mut b] {
+                if let State::Sum(sum) = state {
+                    sum.scales = [None; 2];
+                }
+            }
+        }
         match kind {
             ArithmeticKind::Convert | ArithmeticKind::Negate => a,
             ArithmeticKind::Add | ArithmeticKind::Subtract => self.join(node, a, b, true),
+            ArithmeticKind::Divide if matches!(a, State::Sum(_)) => a,
             ArithmeticKind::Multiply => self.join(node, a, b, false),
             ArithmeticKind::MultiplyAdd { .. } => {
                 let product = self.join(node, a, b, false);
                 self.join(node, product, c, true)
             }
+            // With a scale it makes a ratio, which is no entry of a table.
+            ArithmeticKind::Reciprocal if matches!(a, State::Parts(_)) => State::Reciprocal,
             // Integers are subtracted before they are converted.
             ArithmeticKind::Other if matches!(node.operation, Operation::Arithmetic(_, ty) if !ty.is_float()) => {
                 self.join(node, a, b, true)
@@ -161,6 +198,10 @@ impl<'a> Finder<'a> {
 
     fn join(&mut self, node: &Node, a: State, b: State, adds: bool) -> State {
         match (a, b) {
+            (State::Reciprocal, State::Sum(sum)) | (State::Sum(sum), State::Reciprocal) => {
+                State::Sum(Sum { scales: [None; 2], ..sum })
+            }
+            (State::Reciprocal, _) | (_, State::Reciprocal) => State::None,
             (State::None, only) | (only, State::None) => only,
             (State::Parts(mut parts), State::Parts(others)) => {
                 // Two elements of one tensor are rotated or summed.
@@ -169,6 +210,13 @@ impl<'a> Finder<'a> {
                     .any(|other| parts.iter().any(|it| allocation_of(it.position) == allocation_of(other.position)));
                 if has_kin && parts.len() == 2 && others.len() == 2 && parts.iter().all(|part| part.bits > 8) {
                     self.scales.rotations.extend(parts.iter().chain(&others).map(|part| allocation_of(part.position)));
+                }
+                let main = main_part(self.plan, &parts).filter(|main| main.bits <= 8);
+                if let Some(main) = main.filter(|_| has_kin && adds && !self.plan.has_products) {
+                    let offset = parts.iter().copied().find(|part| part.is_added);
+                    let first =
+                        main_part(self.plan, &others).map_or(main.position, |other| other.position.min(main.position));
+                    return State::Sum(Sum { lines: [first, 0], is_quantised: true, scales: [None; 2], offset });
                 }
                 if has_kin || parts.len() + others.len() > 3 {
                     return State::None;
@@ -187,39 +235,35 @@ impl<'a> Finder<'a> {
                 }
                 State::Parts(parts)
             }
-            (State::Result(result), State::Parts(_)) | (State::Parts(_), State::Result(result)) if adds => {
-                State::Result(result)
-            }
-            (State::Result(result), State::Parts(parts)) | (State::Parts(parts), State::Result(result)) => {
-                State::Result(self.scale_result(node, result, &parts))
+            (State::Sum(result), State::Parts(_)) | (State::Parts(_), State::Sum(result)) if adds => State::Sum(result),
+            (State::Sum(result), State::Parts(parts)) | (State::Parts(parts), State::Sum(result)) => {
+                State::Sum(self.scale_result(node, result, &parts))
             }
             // A total has the lines of its earliest part.
-            (State::Result(a), State::Result(b)) if adds => {
-                let scale = a.scale.or(b.scale).map(|(part, _)| (part, true));
-                State::Result(Result { lines: a.lines.min(b.lines), scale, ..a })
+            (State::Sum(a), State::Sum(b)) if adds => {
+                State::Sum(Sum { lines: a.lines.min(b.lines), offset: None, ..a.grown(b.scales) })
             }
-            (State::Result(_), State::Result(_)) => State::None,
+            (State::Sum(_), State::Sum(_)) => State::None,
         }
     }
 
-    fn scale_result(&mut self, node: &Node, mut result: Result, parts: &[Part]) -> Result {
-        for part in parts.iter().filter(|part| !part.is_gathered && !part.is_added) {
-            let own = Use { entry: part.position, scaled: result.lines };
-            let table = self.table(Scaled::Results, Part { joined_at: Some(node.pc), ..*part }, result.lines[0]);
-            if let Some((earlier, true)) = result.scale
-                && result.is_quantised
-                && allocation_of(earlier.position) == allocation_of(part.position)
-                && earlier.position != part.position
+    fn scale_result(&mut self, node: &Node, mut result: Sum, parts: &[Part]) -> Sum {
+        let Sum { lines, is_quantised, offset, .. } = result;
+        for &part in parts.iter().filter(|part| !part.is_gathered && !part.is_added) {
+            let own = Use { entry: part.position, scaled: lines };
+            let (scaled, at) =
+                if lines[1] == 0 { (Scaled::Addresses, [0, lines[0]]) } else { (Scaled::Results, lines) };
+            let table = self.table(scaled, Part { joined_at: Some(node.pc), ..part }, lines[0]);
+            self.scales.add(table, part.bits, at, own, part.load);
+            if let Some(offset) = offset.filter(|offset| !offset.is_gathered) {
+                self.scales.add_pair(table, [(part.position, part.bits), (offset.position, offset.bits)], lines[0]);
+            }
+            let earlier = result.scale_from(part).and_then(|known| known.replace((part, false)));
+            if let Some((earlier, true)) =
+                earlier.filter(|(earlier, _)| is_quantised && earlier.position != part.position)
             {
                 self.scales.rescaled.entry(table).or_insert([Use { entry: earlier.position, ..own }, own]);
             }
-            self.scales.add(table, part.bits, result.lines, own, part.load);
-        }
-        let is_first = |part: &&Part| {
-            result.scale.is_none_or(|(earlier, _)| allocation_of(earlier.position) == allocation_of(part.position))
-        };
-        if let Some(part) = parts.iter().filter(|part| !part.is_gathered).find(is_first) {
-            result.scale = Some((*part, false));
         }
         result
     }
@@ -280,7 +324,7 @@ impl<'a> Finder<'a> {
         let is_quantised = mains.iter().flatten().flatten().any(|part| part.bits <= 8);
         // A line is the first element of a row, or for results as operands their own line on that side.
         let first = |side: usize, row: usize| match &states[side][row * k] {
-            State::Result(inner) => Some(inner.lines[side]),
+            State::Sum(inner) => Some(inner.lines[side]),
             _ => mains[side][row * k].map(|part| part.position),
         };
         let mut lines = [vec![None; matrices[3].rows], vec![None; columns]];
@@ -289,19 +333,18 @@ impl<'a> Finder<'a> {
         {
             let at = [element / columns, element % columns];
             let result = match self.state(c[element]) {
-                State::Result(earlier) => {
-                    Some(Result { scale: earlier.scale.map(|(part, _)| (part, true)), ..earlier })
-                }
-                _ => first(0, at[0]).zip(first(1, at[1])).map(|lines| Result {
+                State::Sum(earlier) => Some(earlier.grown([None; 2])),
+                _ => first(0, at[0]).zip(first(1, at[1])).map(|lines| Sum {
                     lines: lines.into(),
                     is_quantised,
-                    scale: None,
+                    scales: [None; 2],
+                    offset: None,
                 }),
             };
             for side in 0..2 {
                 lines[side][at[side]] = result.map(|result| result.lines[side]);
             }
-            self.set(node.cell(lane, value), result.map_or(State::None, State::Result), &c[element..=element]);
+            self.set(node.cell(lane, value), result.map_or(State::None, State::Sum), &c[element..=element]);
         }
         // An operand's k is counted by the elements of the other that it meets, which packed weights have in order.
         for side in 0..2 {
@@ -311,8 +354,11 @@ impl<'a> Finder<'a> {
                 continue;
             };
             for (element, state) in states[side].iter().enumerate() {
-                let partner = mains[1 - side][other_row * k + element % k]
-                    .filter(|it| it.bits > 8 && allocation_of(it.position) == allocation_of(other_line));
+                let partner = mains[1 - side][other_row * k + element % k].filter(|it| {
+                    it.bits >= 8
+                        && mains[side][element].is_some_and(|own| it.bits > 8 || own.bits <= 8)
+                        && allocation_of(it.position) == allocation_of(other_line)
+                });
                 if let (State::Parts(parts), Some(main), Some(line), Some(partner)) =
                     (state, mains[side][element], lines[side][element / k], partner)
                     && parts.len() > 1

@@ -57,7 +57,22 @@ impl Analysis<'_> {
                 })
             };
             let parts = (0..inputs.len()).filter(|&index| !is_dropped(index)).filter_map(|index| inputs[index].cell);
-            let parts: Vec<_> = parts.filter(|&part| matches!(self.states.at(part), State::Weights(_))).collect();
+            let mut parts: Vec<_> = parts.filter(|&part| matches!(self.states.at(part), State::Weights(_))).collect();
+            parts.dedup();
+            // Of two factors with weights, the one that has not given the sum its scores has only moved its base.
+            if let (1, [first, second, ..]) = (factors, &inputs[..])
+                && let [Some(first), Some(second)] = [first.cell, second.cell]
+                && parts.contains(&first)
+                && parts.contains(&second)
+            {
+                let State::Weights(product) =
+                    State::product(self.states.value(inputs[0]), self.states.value(inputs[1]))
+                else {
+                    continue;
+                };
+                let factor = if self.weights_at(first).ids == product.ids { second } else { first };
+                parts.retain(|&part| part != factor || first == second);
+            }
             if own.count > 1 || !parts.is_empty() && !self.states.is_plain {
                 open.extend(parts);
                 continue;

@@ -77,6 +77,17 @@ impl Softmaxes {
                 findings.push(analysis.different_bases(weights, analysis.last_division(cell)));
             }
         }
+        // No later factor can mend a sum of weights with different bases, whatever becomes of its quotient.
+        let clashing = |cell: usize| match analysis.states.at(cell) {
+            State::Quotient(weights) if weights.clash != 0 && analysis.division(cell).is_some() => {
+                Some((weights, cell))
+            }
+            _ => None,
+        };
+        if let Some((weights, cell)) = (0..counted.len()).filter(|&cell| !has_clash && live[cell]).find_map(clashing) {
+            has_clash = true;
+            findings.push(analysis.different_bases(weights, cell));
+        }
         if this.has_quotients {
             recording
                 .close_backwards(&mut counted, |input| matches!(analysis.states.value(input).0, State::Quotient(_)));

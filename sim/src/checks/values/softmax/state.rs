@@ -25,6 +25,8 @@ pub(super) struct Score {
     pub(super) shift: Shift,
     /// Whether loaded indices have picked its data, so that it may rightly come twice.
     pub(super) is_gathered: bool,
+    /// Whether it is the difference of two scores that were compared. Either may be a maximum that a branch has kept.
+    pub(super) is_between_rivals: bool,
 }
 
 /// A sum of weights, each perhaps times other data.
@@ -37,6 +39,8 @@ pub(super) struct Weights {
     pub(super) bases: [Shift; 2],
     /// The cell of the sum in which different bases first met, or 0.
     pub(super) clash: u32,
+    /// Whether it is one weight whose score may be an old maximum, so that it may be a factor as well.
+    pub(super) may_be_factor: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -73,7 +77,13 @@ pub(super) fn differ(a: Shift, b: Shift) -> bool {
 
 impl Weights {
     pub(super) fn of(score: Score) -> Self {
-        Self { ids: mixed(score.id), count: 1, bases: [score.shift.map(|shift| -shift); 2], clash: 0 }
+        Self {
+            ids: mixed(score.id),
+            count: 1,
+            bases: [score.shift.map(|shift| -shift); 2],
+            clash: 0,
+            may_be_factor: score.is_between_rivals,
+        }
     }
 
     /// Their sum with others, which is computed in `cell`.
@@ -84,7 +94,13 @@ impl Weights {
         let bases = [bound(0, f32::min), bound(1, f32::max)];
         let clash = [self.clash, other.clash].into_iter().find(|&clash| clash != 0);
         let clash = clash.unwrap_or(if differ(bases[0], bases[1]) { cell as u32 } else { 0 });
-        Self { ids: self.ids.wrapping_add(other.ids), count: self.count.saturating_add(other.count), bases, clash }
+        Self {
+            ids: self.ids.wrapping_add(other.ids),
+            count: self.count.saturating_add(other.count),
+            bases,
+            clash,
+            may_be_factor: false,
+        }
     }
 
     fn moved(self, by: Shift) -> Self {
@@ -150,6 +166,17 @@ impl State {
                 let offsets = dividend.moved(divisor.bases[0].map(|base| -base));
                 Self::Quotient(Weights { clash: dividend.clash.max(divisor.clash), ..offsets })
             }
+            // Of two that may be factors, the one that leads to the higher maximum is.
+            (Self::Weights(own), Self::Weights(other))
+                if other.may_be_factor && (!own.may_be_factor || other.bases[0][0] > own.bases[0][0]) =>
+            {
+                Self::Weights(Weights { may_be_factor: false, ..own.moved(by()) })
+            }
+            (Self::Weights(own), Self::Weights(other))
+                if own.may_be_factor && (!other.may_be_factor || own.bases[0][0] > other.bases[0][0]) =>
+            {
+                Self::product((b, y), (a, x))
+            }
             (Self::Weights(own), Self::Factor) => Self::Weights(own.moved(by())),
             (Self::Quotient(own), Self::Factor) => Self::Quotient(own.moved(by())),
             (Self::Reciprocal(own, cell), Self::Factor) => Self::Reciprocal(own.moved(by().map(|by| -by)), cell),
@@ -171,5 +198,10 @@ impl State {
 }
 
 fn joined(a: Score, b: Score) -> Score {
-    Score { id: mixed(a.id).wrapping_add(mixed(b.id)), shift: [0.0; 2], is_gathered: a.is_gathered || b.is_gathered }
+    Score {
+        id: mixed(a.id).wrapping_add(mixed(b.id)),
+        shift: [0.0; 2],
+        is_gathered: a.is_gathered || b.is_gathered,
+        is_between_rivals: a.is_between_rivals || b.is_between_rivals,
+    }
 }

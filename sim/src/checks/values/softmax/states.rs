@@ -68,7 +68,7 @@ impl<'a> States<'a> {
             (Some(cell), _) => self.at(cell),
             (_, Place::Element(position)) => {
                 let is_gathered = input.origin.marks().has(Marks::GATHERED);
-                State::Score(Score { id: mixed(position as u64), shift: [0.0; 2], is_gathered })
+                State::Score(Score { id: mixed(position as u64), is_gathered, ..Score::default() })
             }
             (_, Place::Nowhere) => State::Constant,
             _ => State::Opaque,
@@ -116,10 +116,31 @@ impl<'a> States<'a> {
             _ => (State::product((state, number), (State::Constant, -1.0)), -number),
         };
         let is_single = |value: Value| matches!(value.0, State::Weights(Weights { count: 1, .. }));
+        let is_rival = |operand: usize| self.recording.tape.compared.contains(&inputs[operand].origin.bare());
+        let is_multiple = |factor: usize| {
+            inputs[factor].cell.is_some()
+                && inputs[factor].cell == inputs[2].cell
+                && [b, a][factor].0 == State::Constant
+        };
         match kind {
+            // `x × c + x` is x times a constant.
+            ArithmeticKind::MultiplyAdd { .. }
+                if (c.0.has_weights() || c.0 == State::Factor) && (is_multiple(0) || is_multiple(1)) =>
+            {
+                c.0
+            }
+            ArithmeticKind::Add if a.0.has_weights() && inputs[0].cell == inputs[1].cell => a.0,
             ArithmeticKind::Convert => a.0,
             ArithmeticKind::Negate => negated(a).0,
             ArithmeticKind::Add => State::sum(a, b, cell),
+            ArithmeticKind::Subtract if matches!(b.0, State::Score(_)) && is_rival(1) => match a.0 {
+                State::Score(own) => State::Score(Score {
+                    shift: own.shift.map(|shift| shift - b.1),
+                    is_between_rivals: is_rival(0),
+                    ..own
+                }),
+                _ => State::sum(a, (State::Maximum, -b.1), cell),
+            },
             ArithmeticKind::Subtract => State::sum(a, negated(b), cell),
             ArithmeticKind::Multiply if self.is_plain && is_single(a) && a.0 == b.0 => a.0,
             ArithmeticKind::Multiply => self.product(a, b),

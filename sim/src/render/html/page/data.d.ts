@@ -33,6 +33,9 @@ type Timing = {
   uncoalesced: (Lines & { op: string; requests: number; sectors: number; ideal: number })[];
 };
 
+/** A tensor whose coverage is counted. */
+type Covered = { tensor: string; elements: number; in_bytes?: boolean };
+
 type RunReport = {
   arch: string;
   grid: number[];
@@ -47,7 +50,8 @@ type RunReport = {
   shared_lines: (Traffic & Lines & { op: string })[];
   advice: Advice[];
   operands?: { count: number; checked: number; unchecked: { message: string; count: number }[] };
-  computed: { tensor: string; elements: number; unwritten: number; formulas: { text: string; elements: number }[] }[];
+  inputs: (Covered & { unread: number; unused: number | null })[];
+  computed: (Covered & { unwritten: number; rewritten: number; formulas: { text: string; elements: number }[] })[];
   timing?: Timing;
   comparisons?: { backend: string; device: string; method: string; compared: number; differing: number }[];
   findings: Finding[];

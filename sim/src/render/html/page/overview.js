@@ -81,22 +81,26 @@ function listPanel(title, items) {
 
 /** @param {RunReport} report */
 function computedPanel(report) {
-  const lines = report.computed.flatMap(({ tensor, elements, unwritten, formulas }) => [
-    ...formulas.map((formula) => {
+  const lines = report.computed.flatMap(({ elements, unwritten, formulas }) =>
+    formulas.map((formula) => {
       const part =
         formula.elements + unwritten < elements && html("small", {}, ` in ${counted(formula.elements, "element")}`);
       return html("p", { class: "formula" }, html("code", {}, formula.text), part);
     }),
-    ...(unwritten
-      ? [
-          html(
-            "p",
-            {},
-            `${thousands(unwritten)} of the ${thousands(elements)} elements of ${tensor} were never written.`,
-          ),
-        ]
-      : []),
-  ]);
+  );
+  /** @type {(of: Covered, count: number | null, what: string) => void} */
+  const addCoverage = ({ tensor, elements, in_bytes }, count, what) => {
+    const whole = `${thousands(elements)} ${in_bytes ? "bytes" : "elements"} of ${tensor}`;
+    if (count) lines.push(html("p", {}, `${thousands(count)} of the ${whole} were ${what}.`));
+  };
+  for (const output of report.computed) {
+    addCoverage(output, output.unwritten, "never written");
+    addCoverage(output, output.rewritten, "written more than once");
+  }
+  for (const input of report.inputs) {
+    addCoverage(input, input.unread, "never read");
+    addCoverage(input, input.unused, "read and never used");
+  }
   for (const { count, message } of report.operands?.unchecked ?? []) {
     lines.push(html("p", { class: "hint" }, `Not checked: ${counted(count, "operand")}: `, prose(message)));
   }
