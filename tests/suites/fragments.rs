@@ -151,6 +151,7 @@ fn an_intent_tells_a_product_from_another() {
         ("right/cuda-persistent", NT),
         ("right/cuda-split-k-shared", NT),
         ("right/triton-split-k-atomics", NT),
+        ("right/triton-split-k-workspace", NT),
         ("right/triton-wrapped-rows", NT),
         ("right/triton-batched", "C[b,m,h,n] = A[b,h,m,k] * B[h,n,k]"),
         ("right/cuda-matrix-vector", "y[n] = A[n,k] * x[k]"),
@@ -160,7 +161,7 @@ fn an_intent_tells_a_product_from_another() {
         let Finished { status, text } = with_intent(case, intent);
         assert!(status == 0 && text.contains("` holds"), "{case}: {text}");
     }
-    let Finished { status, text } = with_intent("right/triton-split-k-workspace", NT);
+    let Finished { status, text } = with_intent("right/cuda-zero-point", NT);
     assert!(status == 0 && text.contains("could not be checked"), "{text}");
 
     let half_grid = |launch: String| format!("intent = {NT:?}\n{}", launch.replace("grid = [3, 2]", "grid = [3, 1]"));

@@ -256,7 +256,12 @@ impl Fragments<'_> {
         let is_free = |side: usize| operand(side).marks.has(Marks::GATHERED | Marks::MIXED | Marks::BLENDED);
         match violation {
             // Triton's compiler makes the fragments, so what looks like a slip of lanes is its author's `join` or `reshape`.
-            Violation::Jumbled(_) | Violation::StrayRows(_) if self.is_triton() => false,
+            // Those move whole rows and columns, and cannot make a jagged tile that a slip of lanes explains.
+            Violation::Jumbled(side) if self.is_triton() => {
+                let is_jagged = operand(side).tile.as_ref().is_some_and(|it| it.nesting == Nesting::Jagged);
+                is_jagged && is_explained && !is_free(side)
+            }
+            Violation::StrayRows(side) if self.is_triton() => is_explained && !is_free(side),
             Violation::Moved(_) if self.is_triton() && (term.is_none() || !are_alike(product)) => false,
             Violation::Jumbled(side)
                 if has_intent(side) && !operand(side).tile.as_ref().is_some_and(|it| it.is_swizzled()) =>

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use lanescope_isa::{LANES, Language, Matrix, Pc};
+use lanescope_isa::{LANES, Matrix, Pc};
 use rustc_hash::FxHashMap;
 
 use super::diagnosis::{orders, register_row};
@@ -176,8 +176,9 @@ impl<'a> Fragments<'a> {
         let context = self.context;
         let destination = self.reader.of_points(&context.shapes, &open.places, Marks::NONE);
         let Some(tile) = destination.tile else { return };
-        // Triton's compiler makes the map from lanes to results.
-        if context.grid.program.language != Language::Triton && self.finds_fault(&open, &tile, destination.is_flawed) {
+        // A Triton author may permute the axes of a result at will, which leaves its places a sum of rows and columns.
+        let may_be_slip = !self.is_triton() || tile.nesting == Nesting::Jagged && !open.marks.has(Marks::MIXED);
+        if may_be_slip && self.finds_fault(&open, &tile, destination.is_flawed) {
             return;
         }
         let terms = open.sum.terms.iter().map(|term| (term.frame.clone(), term.step.runs().cloned())).collect();
