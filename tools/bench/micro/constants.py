@@ -66,7 +66,7 @@ def arithmetic() -> dict[str, str | float]:
         "sparse_mma": cost("mma-sparse", slots=slots),
         "double_mma": cost("mma-f64"),
         "int4_mma": routine("mma-int4"),
-        "narrow_sums": 1.0,
+        "narrow_accumulator_fraction": 1.0,
         "crossing": crossing,
         "guard": guard,
         "branch": branch,

@@ -331,7 +331,7 @@ mod tests {
             assert_eq!((tile.nesting, tile.is_twisted()), (nesting, false), "{tile:?}");
         }
         assert!(tile(|n, k| 64 * (n + k / 8 * 8) + k % 8).is_twisted());
-        assert_eq!(tile(|n, k| 64 * n + (k ^ n % 2 * 8)).nesting, Nesting::Jagged);
+        assert_eq!(tile(|n, k| 64 * n + (k ^ (n % 2 * 8))).nesting, Nesting::Jagged);
     }
 
     #[test]
