@@ -38,9 +38,7 @@ class Finding:
 
 
 def _finding(given: dict[str, Any]) -> Finding:
-    locations = (
-        Location(**{key.name: at.get(key.name) for key in fields(Location)}) for at in given["locations"]
-    )
+    locations = (Location(**{key.name: at.get(key.name) for key in fields(Location)}) for at in given["locations"])
     values = {key.name: given[key.name] for key in fields(Finding)}
     values.update(locations=tuple(locations), notes=tuple(given["notes"]))
     return Finding(**values)
