@@ -10,11 +10,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::diagnosis::Diagnosis;
 use super::operand::element_origins;
-use super::points::{Family, Point, family_of, halves};
+use super::points::{Family, Point, Points, family_of, halves};
 use super::product::Product;
 use super::rulings::Violation;
 use super::shapes::Shapes;
-use super::stores::OpenTile;
+use super::stores::StoreSite;
+use super::sums::Frame;
 use super::{FragmentContext, Fragments};
 use crate::Finding;
 use crate::detail::MmaOperand;
@@ -138,23 +139,23 @@ fn operand(names: &Shapes, side: usize, matrix: &Matrix, points: &[Point], blank
     }
 }
 
-/// Where a tile of results is stored. `fault` says of each element whether it is wrong, and where it belongs.
+/// The `places` in which the results of an `mma` are stored. `fault` says of each whether it is wrong, and where it belongs.
 pub(super) fn stored(
     context: &FragmentContext,
     names: &Shapes,
-    tile: &OpenTile,
+    (matrix, frame): (&Matrix, &Frame),
+    (places, exit): (&Points, StoreSite),
     fault: impl Fn(usize) -> Option<Option<Point>>,
 ) -> Option<Box<exhibits::Product>> {
     context.quota.as_ref()?;
-    let matrix = tile.sum.matrix;
     let name = |point: Point| (point != 0).then(|| names.name(&[point], [0; 2]));
-    let mut operand = operand(names, 3, matrix, &tile.places.points, [0; 2]);
-    for (element, (cell, &(lane, value))) in operand.cells.iter_mut().zip(&matrix.holders).enumerate() {
-        cell.target = cell.holds.replace(names.name(&[tile.sum.point(lane, value)], tile.sum.frame().blank()));
+    let mut operand = operand(names, 3, matrix, &places.points, [0; 2]);
+    for (element, (cell, result)) in operand.cells.iter_mut().zip(frame.points(matrix).points).enumerate() {
+        cell.target = cell.holds.replace(names.name(&[result], frame.blank()));
         cell.fault = fault(element).map(|needs| Fault { needs: needs.and_then(name), found_at: None });
     }
-    let ptx_line = context.grid.program[tile.exit.store].origin.line.0;
-    let who = context.grid.warp_id(tile.exit.cluster, tile.exit.warp).to_string();
+    let ptx_line = context.grid.program[exit.store].origin.line.0;
+    let who = context.grid.warp_id(exit.cluster, exit.warp).to_string();
     Some(Box::new(exhibits::Product {
         occurrence: Occurrence { ptx_line, who, finding: None },
         operands: vec![operand],

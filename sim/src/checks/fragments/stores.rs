@@ -15,6 +15,7 @@ use super::tile::{ABSENT, Nesting, Spacing, Tile};
 use super::{FragmentContext, Fragments, exhibits};
 use crate::detail::{MmaOperand, RegisterTable, Role, RowTitle, StoreSymptom, WrongStore};
 use crate::events::{MemoryAccess, Site};
+use crate::report::exhibits::Product as Picture;
 use crate::report::finding_locations;
 use crate::shadow::AccessBytes;
 use crate::shadow::origins::{Marks, Origin, Origins, Place, allocation_of, position_at};
@@ -47,6 +48,17 @@ pub(super) struct OpenTiles<'a> {
     tiles: Vec<OpenTile<'a>>,
     /// The positions of the tiles, by the sum's index and the allocation.
     positions: FxHashMap<(u32, usize), usize>,
+}
+
+impl OpenTile<'_> {
+    fn picture(
+        &self,
+        context: &FragmentContext,
+        names: &Shapes,
+        fault: impl Fn(usize) -> Option<Option<Point>>,
+    ) -> Option<Box<Picture>> {
+        exhibits::stored(context, names, (self.sum.matrix, self.sum.frame()), (&self.places, self.exit), fault)
+    }
 }
 
 impl StoreSite {
@@ -259,7 +271,7 @@ fn stored_twice(
     let (lane, value) = open.sum.matrix.holders[element];
     let result = names.name(&[open.sum.point(lane, value)], open.sum.frame().blank());
     let elements = [open.places.points[element], again].map(|place| names.name(&[place], [0; 2]));
-    let picture = exhibits::stored(context, names, open, |own| (own == element).then_some(None));
+    let picture = open.picture(context, names, |own| (own == element).then_some(None));
     PendingFinding {
         picture,
         ..wrong_store(context, names, open, StoreSymptom::ResultTwice { result, lane, value, elements })
@@ -286,7 +298,7 @@ fn scattered(
         let is_off = pitch.map_or(own - top != tile.rows[row], |pitch| (own - top) % Point::from(pitch) != 0);
         own != 0 && top != 0 && is_off
     };
-    let picture = exhibits::stored(context, names, open, |element| match &repair {
+    let picture = open.picture(context, names, |element| match &repair {
         Some((mended, _)) => (mended.points[element] != places[element]).then_some(Some(mended.points[element])),
         None => is_stray(element).then_some(None),
     });

@@ -9,11 +9,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::StoredTile;
 use super::form::Form;
-use crate::checks::fragments::FragmentContext;
 use crate::checks::fragments::points::halves;
 use crate::checks::fragments::rulings::{PendingFinding, Rulings, Violation};
 use crate::checks::fragments::shapes::{Axes, Shapes};
+use crate::checks::fragments::sums::results_of;
 use crate::checks::fragments::tile::Spacing;
+use crate::checks::fragments::{FragmentContext, exhibits};
 use crate::detail::{Detail, MmaOperand, Role, StoreSymptom, VectorStore, WrongStore};
 use crate::report::finding_locations;
 use crate::shadow::origins::{Marks, Position, allocation_of};
@@ -191,6 +192,12 @@ fn two_places(
     let load = load.map(|pc| (pc, Role::OperandLoad { operand }));
     let further = load.clone().into_iter().chain([(frame.pc, Role::Product)]).collect();
     let mut pending = second.stored.exit.pending_finding(context, detail.clone(), false, further);
+    let matrix = results_of(grid.program, second.stored.mma);
+    let places = second.stored.tile.points(second.stored.base.into());
+    let is_in_line = |element: usize| [element / matrix.columns, element % matrix.columns][side] == second.index;
+    pending.picture = exhibits::stored(context, shapes, (matrix, frame), (&places, second.stored.exit), |element| {
+        is_in_line(element).then_some(None)
+    });
     // Within one tile it is the load that has repeated a line.
     if let Some(load) = load.filter(|_| std::ptr::eq(first.stored, second.stored)) {
         let exit = second.stored.exit;
