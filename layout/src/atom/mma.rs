@@ -123,6 +123,19 @@ impl MmaAtom {
         Some(Self { a: operand(16, shape.k / 2, bits), metadata: Some(metadata), ..Self::standard(shape, bits) })
     }
 
+    /// One warp's share of eight columns of a `wgmma` of that shape, on inputs of `bits` bits.
+    ///
+    /// Warp w of the warpgroup has rows 16w to 16w + 15, and its accumulators are one such tile after another. The
+    /// fragment of B, and that of an A in shared memory, is how the tile would hold what the descriptor points to.
+    pub fn warpgroup_tile(shape: Shape, bits: usize, is_sparse: bool) -> Option<Self> {
+        let row_bits = if is_sparse { 512 } else { 256 };
+        let exists =
+            shape.m == 64 && (8..=256).contains(&shape.n) && shape.n.is_multiple_of(8) && bits != 4 && bits != 64;
+        let tile = Shape::new(16, 8, shape.k);
+        let atom = if is_sparse { Self::sparse(tile, bits) } else { Self::dense(tile, bits) };
+        atom.filter(|_| exists && shape.k * bits == row_bits)
+    }
+
     /// `mma.m8n8k4` on f16: four products, each by a quad of lanes and the quad 16 lanes above it.
     pub fn quad_pairs(a: Major, b: Major, accumulator_bits: usize) -> Option<Self> {
         let one_row_a_lane = |width| Fragment::new(8, &[(4, (1, 0)), (4, (0, width)), (2, (4, 0))], &[(width, (0, 1))]);

@@ -22,14 +22,18 @@
 //! ```
 
 mod copy;
+mod descriptor;
 mod matrix_copy;
 mod mma;
 mod names;
+mod tensor_map;
 
 pub(crate) use copy::thread_value_counts;
 pub use copy::{CopyAtom, CopyOp};
+pub use descriptor::{MatrixDescriptor, OperandMajor, SwizzleMode};
 pub use matrix_copy::MatrixCopy;
 pub use mma::{Major, MmaAtom, Shape};
+pub use tensor_map::{BoxPiece, Interleave, MapBox, MapElement, TensorMap};
 
 use crate::Layout;
 use crate::leaf::Leaf;
