@@ -1,4 +1,6 @@
-//! What `atom` and `red` compute.
+//! What `atom`, `red` and `cp.reduce.async.bulk` compute.
+
+use lanescope_layout::atom::MapElement;
 
 use crate::float::Format;
 use crate::scalar::float::{Arithmetic, Float};
@@ -9,6 +11,33 @@ use crate::types::{Space, Type};
 pub struct Atomic {
     pub(crate) op: Update,
     pub(crate) ty: Type,
+}
+
+/// The operation of a `cp.reduce.async.bulk`. With a tensor map, that gives the type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reduction {
+    pub(crate) op: Update,
+    pub(crate) ty: Option<Type>,
+}
+
+impl Reduction {
+    /// The operation on one element, unless the tensor map's type is one that it does not take.
+    pub fn on(self, element: Option<MapElement>) -> Option<Atomic> {
+        use MapElement::*;
+        let of_map = match (self.op, element) {
+            (Update::Add, Some(F32 | F32Ftz | Tf32 | Tf32Ftz)) => Some(Type::F32),
+            (Update::Add, Some(F64)) => Some(Type::F64),
+            (Update::Add | Update::Min | Update::Max, Some(F16)) => Some(Type::F16),
+            (Update::Add | Update::Min | Update::Max, Some(Bf16)) => Some(Type::Bf16),
+            (Update::Min | Update::Max, Some(I64)) => Some(Type::S64),
+            (_, Some(U32)) => Some(Type::U32),
+            (Update::Increment | Update::Decrement, _) => None,
+            (_, Some(I32)) => Some(Type::S32),
+            (_, Some(U64)) => Some(Type::U64),
+            _ => None,
+        };
+        Some(Atomic { op: self.op, ty: self.ty.or(of_map)? })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,11 +67,24 @@ impl Atomic {
 
     /// The value that replaces `old` in memory of `space`. Only `cas` has the operand `c`.
     pub fn apply(self, space: Space, old: u128, b: u128, c: u128) -> u128 {
-        let ty = self.ty;
-        let b = b & (u128::MAX >> (128 - ty.bits()));
         // An f32 addition in global memory runs in the L2 cache, which flushes subnormals. In shared memory it is a
         // compare-and-swap loop, which keeps them.
-        let ftz = ty == Type::F32 && space == Space::Global;
+        self.apply_flushing(self.ty == Type::F32 && space == Space::Global, space, old, b, c)
+    }
+
+    /// The size of an element.
+    pub fn bytes(self) -> usize {
+        self.ty.bytes() as usize
+    }
+
+    /// The value that a bulk reduction leaves, which keeps subnormals unless its tensor map `flushes`.
+    pub fn reduce(self, flushes: bool, old: u128, operand: u128) -> u128 {
+        self.apply_flushing(flushes, Space::Global, old, operand, 0)
+    }
+
+    fn apply_flushing(self, ftz: bool, space: Space, old: u128, b: u128, c: u128) -> u128 {
+        let ty = self.ty;
+        let b = b & (u128::MAX >> (128 - ty.bits()));
         let float = |op| Float { ftz, ..Float::nearest(op, ty) }.exact([old as u64, b as u64, 0]).into();
         let max = self.op == Update::Max;
         let is_nan = |bits: u128| Format::F64.is_nan(bits as u64);

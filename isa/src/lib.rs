@@ -26,24 +26,28 @@ mod shared;
 mod simd;
 mod source;
 mod syntax;
+mod tensor_map;
 mod types;
 mod variable;
 mod warp;
 
-pub use atomic::Atomic;
+pub use atomic::{Atomic, Reduction};
 pub use error::{Problem, PtxLine};
 pub use gpu::{Accumulation, Cost, Gpu, Speeds};
 pub use image::Image;
 pub use lanes::{LANES, Lanes, Registers, Row, Slot};
 pub use limits::Limits;
-pub use matrix::{Field, Form, Kind as FormKind, Matrix, Mma, OperandLocation, Route, Sum, Tile, TileAccess, Types};
+pub use matrix::{
+    Field, Form, Kind as FormKind, Matrix, Mma, MmaCache, OperandLocation, Route, Sum, Tile, TileAccess, Types,
+};
 pub use program::{CompileOptions, Frame, Function, Instruction, Language, Origin, Pc, Program, Span};
 pub use ptxas::{Rewrites, listing};
 pub use scalar::{ArithmeticKind, BitMove, BitOperation, Compute, ValueFlow};
-pub use shared::{SharedLayout, SharedVariable};
+pub use shared::{PeerAddress, SharedLayout, SharedVariable};
 pub use simd::vectorized;
 pub use source::{SourceFiles, SourceId, SourceLine};
 pub use syntax::{Kernel, Module, Parameter, significant_tokens, with_explicit_rounding};
+pub use tensor_map::{TENSOR_MAP_BYTES, decode_tensor_map, encode_tensor_map, find_tensor_maps};
 pub use types::{Space, Type};
 pub use variable::Variable;
 pub use warp::{Exchange, Shuffle, Vote};

@@ -117,6 +117,10 @@ pub struct Program {
     pub is_architecture_specific: bool,
     /// Whether the PTX has `.maxntid` or `.reqntid`, so that `ptxas` makes a thread's registers fit the block.
     pub declares_block_size: bool,
+    /// Whether the code can access the shared memory of other blocks, through `mapa` or a multicast.
+    pub reaches_peers: bool,
+    /// The most registers that the kernel's directives leave a thread at its start.
+    pub register_limit: u32,
     /// What calls and `alloca` may add to a thread's stack.
     pub max_stack_bytes: u64,
     /// The source files that the kernel is written in.
@@ -177,6 +181,7 @@ impl Program {
             branch_targets: 0,
             variables: Default::default(),
             function: 0,
+            reaches_peers: false,
         };
         let mut decoded = Vec::new();
         for (position, (index, items)) in reachable.functions.iter().enumerate() {
@@ -186,7 +191,7 @@ impl Program {
                 Err(problem) => context.problems.push(problem),
             }
         }
-        let Context { sources, mut problems, variables, .. } = context;
+        let Context { sources, mut problems, variables, reaches_peers, .. } = context;
         if !problems.is_empty() {
             problems.sort_by_key(|problem| problem.line);
             return Err(problems);
@@ -226,6 +231,8 @@ impl Program {
             is_debug: module.is_debug,
             is_architecture_specific: module.is_architecture_specific,
             declares_block_size: module.functions[root].register_limits(None).threads > 1,
+            reaches_peers,
+            register_limit: module.functions[root].register_limits(None).budget(gpu.speeds),
             max_stack_bytes: module.limits.stack_bytes,
             source_files: Arc::new(sources.own_files()),
             sources,

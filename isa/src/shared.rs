@@ -30,6 +30,36 @@ pub struct SharedVariable {
     pub address: u32,
 }
 
+/// An address in the shared memory of another block of the cluster: one more than its rank, above an offset of 24 bits.
+///
+/// A block's own addresses have zeros there, so they are the same in every block. `mapa` keeps them so.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PeerAddress {
+    /// The block's rank in the cluster.
+    pub rank: u32,
+    /// The address in that block.
+    pub offset: u32,
+}
+
+impl PeerAddress {
+    pub(crate) const OFFSET_BITS: u32 = 24;
+    /// `mapa` takes a higher rank for this one, which no cluster has.
+    pub(crate) const MAX_RANK: u32 = 127;
+
+    /// Takes a shared address apart, unless it is one of the block's own.
+    #[inline(always)]
+    pub fn of(address: u32) -> Option<Self> {
+        let rank = (address >> Self::OFFSET_BITS).wrapping_sub(1);
+        (rank <= Self::MAX_RANK).then_some(Self { rank, offset: address % (1 << Self::OFFSET_BITS) })
+    }
+
+    /// What `mapa` makes of an address in the block with the rank `own`.
+    pub fn map(address: u32, rank: u32, own: u32) -> u32 {
+        let tag = if rank == own { 0 } else { rank.min(Self::MAX_RANK) + 1 };
+        tag << Self::OFFSET_BITS | (address % (1 << Self::OFFSET_BITS))
+    }
+}
+
 impl SharedLayout {
     /// The bytes before the first variable, in which CUDA's libraries keep their own data.
     pub const RESERVED: u32 = 1024;

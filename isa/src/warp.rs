@@ -23,6 +23,8 @@ pub enum Exchange {
     MatchAll,
     /// `redux`
     Reduce(Atomic),
+    /// `elect`, which gives the lowest member and whether the lane is that one.
+    Elect,
 }
 
 /// How a shuffle finds its source lane.
@@ -73,6 +75,10 @@ impl Exchange {
         let uniform = |value: u32| [Row::splat(value), Row::ZERO];
         match self {
             Self::Sync => [Row::ZERO; 2],
+            Self::Elect => {
+                let leader = members.first().unwrap_or(0);
+                [Row::splat(leader as u32), Row::from_fn(|lane| (lane == leader).into())]
+            }
             Self::Shuffle(mode) => {
                 let mut present = Row::ZERO;
                 present.assign(a, members);

@@ -312,6 +312,7 @@ impl Device {
             journal: &journal,
             bounds: &Bounds::new(&program, launch, &global, &arguments),
             cluster,
+            has_explicit_cluster: launch.cluster.or(kernel.required_cluster).is_some(),
             selected: None,
             constants: &module.constants,
             parameters: &parameters,

@@ -80,6 +80,8 @@ mod device;
 pub use device::{Device, Extent};
 pub use error::{Error, Rejection};
 pub use lanescope_isa::{Gpu, Kernel, Limits, Parameter, Problem, PtxLine, Type};
+pub use lanescope_isa::{TENSOR_MAP_BYTES, decode_tensor_map, encode_tensor_map, find_tensor_maps};
+pub use lanescope_layout::atom::{Interleave, MapBox, MapElement, SwizzleMode, TensorMap};
 pub use launch::{Argument, Launch, Tensor};
 pub use memory::{HostMemory, Mapping, View};
 pub use module::Module;
@@ -90,9 +92,9 @@ pub use render::{Html, Text};
 pub use report::Accesses;
 pub use report::detail::{self, Detail};
 pub use report::{
-    Advice, Busy, Comparison, Computed, Finding, Formula, Gap, Input, Kind, Location, Operands, Price, Remedy, Report,
-    Rewrites, Severity, SharedAccess, SharedLine, Stalls, Timeline, Timing, Traffic, Ulps, Unchecked, Uncoalesced,
-    Verdict,
+    Advice, Busy, Comparison, Computed, Finding, Formula, Gap, HardwareLayout, Input, Kind, Location, Operands, Price,
+    Remedy, Report, Rewrites, Severity, SharedAccess, SharedLine, Stalls, Timeline, Timing, Traffic, Ulps, Unchecked,
+    Uncoalesced, Verdict,
 };
 #[doc(hidden)]
 pub use timing::Resources;

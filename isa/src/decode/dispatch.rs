@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
 
-use super::{Decoder, control, matrix, memory, sync};
+use super::{Decoder, bulk, cluster, control, matrix, memory, sync, warpgroup};
 use crate::error::{Problem, Result};
 use crate::op::Op;
 use crate::scalar::bits::{self, Bits};
@@ -50,17 +50,23 @@ const DECODERS: &[(&str, Decode)] = &[
     ("vadd2 vsub2 vavrg2 vabsdiff2 vmin2 vmax2 vset2", |decoder| video::decode(decoder, 2)),
     ("vadd4 vsub4 vavrg4 vabsdiff4 vmin4 vmax4 vset4", |decoder| video::decode(decoder, 4)),
     ("ld ldu", memory::load),
-    ("st", memory::store),
-    ("atom red", memory::atomic),
-    ("cp", |decoder| {
-        if decoder.has("async") && !decoder.has("bulk") { memory::copy_async(decoder) } else { unsupported(decoder) }
-    }),
+    ("st", |decoder| if decoder.has("async") { cluster::store_async(decoder) } else { memory::store(decoder) }),
+    ("atom", memory::atomic),
+    ("red", |decoder| if decoder.has("async") { cluster::store_async(decoder) } else { memory::atomic(decoder) }),
+    ("cp", |decoder| if decoder.has("bulk") { bulk::copy(decoder) } else { memory::copy_async(decoder) }),
+    ("tensormap", bulk::tensormap),
+    ("mapa", cluster::mapa),
+    ("getctarank", cluster::getctarank),
     ("cvta", memory::cvta),
     ("isspacep", memory::isspacep),
     ("createpolicy prefetch prefetchu applypriority discard pmevent", memory::hint),
     ("ldmatrix stmatrix movmatrix", matrix::copy),
     ("mma", matrix::mma),
     ("wmma", matrix::wmma),
+    ("wgmma", warpgroup::wgmma),
+    ("setmaxnreg", warpgroup::setmaxnreg),
+    ("elect", sync::elect),
+    ("griddepcontrol", sync::griddepcontrol),
     (
         "bar barrier",
         |decoder| if decoder.has("cluster") { sync::cluster_barrier(decoder) } else { sync::barrier(decoder) },
@@ -101,31 +107,21 @@ fn unsupported(decoder: &mut Decoder) -> Result<()> {
     Err(Problem { help, ..Problem::new(decoder.statement.line, format!("`{}` is not supported", decoder.name())) })
 }
 
-pub(super) const COMPILE_FOR_SM_80: &str = "it needs sm_90 or later: compile for sm_80 or sm_89";
+pub(super) const NEEDS_BLACKWELL: &str = "it needs sm_100 or later: compile for sm_90a, sm_89 or sm_80";
 
 /// The advice for an opcode, a modifier or a special register that is known but not supported.
 pub(super) fn help_for(word: &str) -> Option<&'static str> {
     Some(match word {
-        "wgmma"
-        | "tcgen05"
-        | "tensormap"
-        | "setmaxnreg"
-        | "elect"
-        | "mapa"
-        | "getctarank"
-        | "multimem"
-        | "griddepcontrol"
-        | "clusterlaunchcontrol"
-        | "bulk"
-        | "shared::cluster"
-        | "async"
-        | "expect_tx"
-        | "complete_tx"
-        | "proxy"
-        | "f32x2"
-        | "block_scale"
-        | "rs" => COMPILE_FOR_SM_80,
-        _ if ["kind::", "e2m", "e3m2", "ue8m0"].iter().any(|start| word.starts_with(start)) => COMPILE_FOR_SM_80,
+        "tcgen05" | "clusterlaunchcontrol" | "bulk" | "f32x2" | "block_scale" | "rs" | "swizzle_atomicity" => {
+            NEEDS_BLACKWELL
+        }
+        _ if ["kind::", "e2m", "e3m2", "ue8m0", "cta_group::", "tile::", "im2col::"]
+            .iter()
+            .any(|start| word.starts_with(start)) =>
+        {
+            NEEDS_BLACKWELL
+        }
+        "multimem" => "it needs memory that several GPUs share, and only one GPU is simulated",
         "tex" | "tld4" | "txq" | "suld" | "sust" | "sured" | "suq" | "istypep" => {
             "textures and surfaces are not simulated: read the data through a pointer"
         }

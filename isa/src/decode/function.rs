@@ -34,6 +34,8 @@ pub(crate) struct Context<'a> {
     pub(crate) variables: VariableTable,
     /// The position in the program of the function that is being decoded.
     pub(crate) function: usize,
+    /// See [`Program::reaches_peers`](crate::Program::reaches_peers).
+    pub(crate) reaches_peers: bool,
 }
 
 pub(crate) struct Decoded {

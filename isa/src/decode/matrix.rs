@@ -27,19 +27,45 @@ pub(crate) struct MatrixCache {
 const MAJORS: &[(&str, Major)] = &[("row", Major::Row), ("col", Major::Col)];
 
 impl Decoder<'_, '_> {
-    fn sync_aligned(&mut self) -> Result<()> {
+    pub(super) fn sync_aligned(&mut self) -> Result<()> {
         self.require_flag("sync")?;
         // Before PTX 6.3, `wmma` could leave out `.aligned`.
         if self.flag("aligned") || self.opcode == "wmma" { Ok(()) } else { self.missing("`.aligned`") }
     }
 
-    fn shape(&mut self) -> Result<Shape> {
+    pub(super) fn shape(&mut self) -> Result<Shape> {
         let shape = self.take(|modifier| {
             let (m, rest) = modifier.strip_prefix('m')?.split_once('n')?;
             let (n, k) = rest.split_once('k')?;
             Some(Shape::new(m.parse().ok()?, n.parse().ok()?, k.parse().ok()?))
         });
         shape.map_or_else(|| self.missing("a shape"), Ok)
+    }
+
+    /// The route of an `ldmatrix` or an `stmatrix` with `count` matrices, or else that of `movmatrix`.
+    pub(super) fn route(&mut self, loads: bool, stores: bool, count: usize, transposed: bool) -> Arc<Route> {
+        let route = self.context.matrices.routes.entry((loads, stores, count, transposed)).or_insert_with(|| {
+            let atom = match (loads, stores) {
+                (true, _) => MatrixCopy::ldmatrix(count, transposed),
+                (_, true) => MatrixCopy::stmatrix(count, transposed),
+                _ => None,
+            };
+            Arc::new(Route::new(&atom.unwrap_or_else(MatrixCopy::movmatrix), loads, stores))
+        });
+        Arc::clone(route)
+    }
+
+    pub(super) fn mma(&mut self, form: Form) -> Result<Arc<Mma>> {
+        match self.context.matrices.products.entry(form) {
+            Entry::Occupied(known) => Ok(Arc::clone(known.get())),
+            Entry::Vacant(new) => {
+                match Mma::new(form, self.context.gpu) {
+                    Ok(mma) => Ok(Arc::clone(new.insert(Arc::new(mma)))),
+                    Err(help) => Err(Problem::new(self.statement.line, format!("`{}` is not supported", self.name()))
+                        .with_help(help)),
+                }
+            }
+        }
     }
 }
 
@@ -59,15 +85,7 @@ pub(super) fn copy(decoder: &mut Decoder) -> Result<()> {
     } else {
         (1, decoder.require_choice(&[("trans", true)])?)
     };
-    let route = decoder.context.matrices.routes.entry((loads, stores, count, transposed)).or_insert_with(|| {
-        let atom = match (loads, stores) {
-            (true, _) => MatrixCopy::ldmatrix(count, transposed),
-            (_, true) => MatrixCopy::stmatrix(count, transposed),
-            _ => None,
-        };
-        Arc::new(Route::new(&atom.unwrap_or_else(MatrixCopy::movmatrix), loads, stores))
-    });
-    let route = Arc::clone(route);
+    let route = decoder.route(loads, stores, count, transposed);
     if !loads && !stores {
         return decoder.signature(B32, &[B32])?.op(Op::MoveMatrix(route));
     }
@@ -113,16 +131,7 @@ fn product(decoder: &mut Decoder, kind: Kind) -> Result<()> {
         && decoder.require_flag("popc").and_then(|()| decoder.require_choice(&[("xor", true), ("and", false)]))?;
 
     let form = Form { kind, shape, majors, types, rounding, saturate, xor };
-    let mma = match decoder.context.matrices.products.entry(form) {
-        Entry::Occupied(known) => Arc::clone(known.get()),
-        Entry::Vacant(new) => match Mma::new(form, decoder.context.gpu) {
-            Ok(mma) => Arc::clone(new.insert(Arc::new(mma))),
-            Err(help) => {
-                return Err(Problem::new(decoder.statement.line, format!("`{}` is not supported", decoder.name()))
-                    .with_help(help));
-            }
-        },
-    };
+    let mma = decoder.mma(form)?;
     let [(result_count, result_type), inputs @ ..] = mma.rows.map(|rows| registers(rows, a));
     decoder.push_outputs(result_count, result_type)?;
     for (count, ty) in inputs {

@@ -1,11 +1,11 @@
 //! Loads, stores, atomics, `cp.async`, address conversion and cache hints.
 
 use super::Decoder;
-use super::dispatch::COMPILE_FOR_SM_80;
+use super::dispatch::NEEDS_BLACKWELL;
 use crate::atomic::{Atomic, Update};
 use crate::error::{Problem, Result};
 use crate::ir::Input;
-use crate::op::{Access, Address, AsyncCopy, Mbarrier, Op, Order, Piece, Purpose, Role, Scope};
+use crate::op::{Access, Address, AsyncCopy, Mbarrier, Op, Order, Piece, Purpose, Queue, Role, Scope};
 use crate::program::Span;
 use crate::scalar::Scalar;
 use crate::scalar::compare::Compare;
@@ -33,6 +33,29 @@ impl<'a> Decoder<'_, 'a> {
         space.unwrap_or(Space::Generic)
     }
 
+    /// Takes the state space of an access that may reach other blocks of the cluster, and says whether this one may.
+    pub(super) fn cluster_space(&mut self) -> Result<(Space, bool)> {
+        if self.flag("shared::cluster") {
+            return self.require_sm_90().map(|()| (Space::Shared, true));
+        }
+        let space = self.space();
+        Ok((space, space == Space::Generic))
+    }
+
+    /// Takes the operands of an instruction that only steers the caches.
+    pub(super) fn skip_hint(&mut self) -> Result<()> {
+        while self.has_operand() {
+            self.operand()?;
+        }
+        self.cache_hints()
+    }
+
+    /// Takes the count of a `wait_group`, and emits it.
+    pub(super) fn wait_group(&mut self, queue: Queue) -> Result<()> {
+        let in_flight = self.immediate(0..=u32::MAX.into())?;
+        self.op(Op::WaitGroup(queue, in_flight as u32))
+    }
+
     /// Takes the memory order and the scope. A weak access has none.
     pub(super) fn order(&mut self) -> Option<Order> {
         self.ignore_flags(&["mmio"]);
@@ -48,7 +71,7 @@ impl<'a> Decoder<'_, 'a> {
     }
 
     /// Takes the modifiers that only steer the caches, and the policy operand that comes last.
-    fn cache_hints(&mut self) -> Result<()> {
+    pub(super) fn cache_hints(&mut self) -> Result<()> {
         if self.flag("L2::cache_hint") && self.has_operand() {
             self.input(B64)?;
         }
@@ -60,11 +83,11 @@ impl<'a> Decoder<'_, 'a> {
         Ok(())
     }
 
-    fn access(&self, address: Address, ty: Type, count: usize, order: Order) -> Result<Access> {
+    pub(super) fn access(&self, address: Address, ty: Type, count: usize, order: Order) -> Result<Access> {
         let bytes = ty.bytes() as usize * count;
         if bytes > 16 {
             let message = format!("`{}` moves more than 16 bytes a lane", self.name());
-            return Err(Problem::new(self.statement.line, message).with_help(COMPILE_FOR_SM_80));
+            return Err(Problem::new(self.statement.line, message).with_help(NEEDS_BLACKWELL));
         }
         let pieces = [Piece { offset: 0, bytes: bytes as u8, combined: false }][..].into();
         let used =
@@ -99,7 +122,7 @@ impl<'a> Decoder<'_, 'a> {
     }
 }
 
-fn data_type(decoder: &mut Decoder) -> Result<(Type, usize)> {
+pub(super) fn data_type(decoder: &mut Decoder) -> Result<(Type, usize)> {
     Ok((decoder.ty(&[WORDS, &[B8, U8, S8, B128]].concat())?, decoder.vector_length()))
 }
 
@@ -112,10 +135,10 @@ pub(super) fn load(decoder: &mut Decoder) -> Result<()> {
     let order = decoder.order().unwrap_or(if uncached == Some(true) { Order::Uncached } else { Order::Weak });
     decoder.ignore_flags(&["weak"]);
     let is_read_only = decoder.flag("nc");
-    let space = decoder.space();
+    let (space, spans_cluster) = decoder.cluster_space()?;
     let (ty, count) = data_type(decoder)?;
     decoder.push_outputs(count, ty)?;
-    let address = decoder.address(space)?;
+    let address = Address { spans_cluster, ..decoder.address(space)? };
     decoder.cache_hints()?;
     let purpose = if is_read_only { Purpose::ReadOnly } else { purpose(space, address) };
     decoder.op(Op::Load(Access { purpose, ..decoder.access(address, ty, count, order)? }))
@@ -124,9 +147,9 @@ pub(super) fn load(decoder: &mut Decoder) -> Result<()> {
 pub(super) fn store(decoder: &mut Decoder) -> Result<()> {
     decoder.ignore_flags(&["weak", "wb", "cg", "cs", "wt"]);
     let order = decoder.order().unwrap_or(Order::Weak);
-    let space = decoder.space();
+    let (space, spans_cluster) = decoder.cluster_space()?;
     let (ty, count) = data_type(decoder)?;
-    let address = decoder.address(space)?;
+    let address = Address { spans_cluster, ..decoder.address(space)? };
     if matches!(address.space, Space::Const | Space::Param) {
         return decoder.problem(format!("a kernel cannot write to the {} space", address.space.name()));
     }
@@ -153,7 +176,7 @@ pub(super) fn update(decoder: &mut Decoder) -> Result<Update> {
 
 pub(super) fn atomic(decoder: &mut Decoder) -> Result<()> {
     let order = decoder.order().unwrap_or(Order::Relaxed(Scope::Device));
-    let space = decoder.space();
+    let (space, spans_cluster) = decoder.cluster_space()?;
     let count = decoder.vector_length();
     let op = update(decoder)?;
     let ty = decoder.ty(match op {
@@ -173,7 +196,7 @@ pub(super) fn atomic(decoder: &mut Decoder) -> Result<()> {
     if decoder.opcode == "atom" {
         decoder.push_outputs(count, ty)?;
     }
-    let address = decoder.address(space)?;
+    let address = Address { spans_cluster, ..decoder.address(space)? };
     let operands = if op == Update::CompareAndSwap { 2 } else { 1 };
     for _ in 0..operands {
         decoder.push_inputs(count, ty)?;
@@ -185,13 +208,12 @@ pub(super) fn atomic(decoder: &mut Decoder) -> Result<()> {
 pub(super) fn copy_async(decoder: &mut Decoder) -> Result<()> {
     decoder.require_flag("async")?;
     if decoder.flag("commit_group") {
-        return decoder.op(Op::CommitGroup);
+        return decoder.op(Op::CommitGroup(Queue::Copies));
     } else if decoder.flag("wait_group") {
-        let in_flight = decoder.immediate(0..=u32::MAX.into())?;
-        return decoder.op(Op::WaitGroup(in_flight as u32));
+        return decoder.wait_group(Queue::Copies);
     } else if decoder.flag("wait_all") {
-        decoder.op(Op::CommitGroup)?;
-        return decoder.op(Op::WaitGroup(0));
+        decoder.op(Op::CommitGroup(Queue::Copies))?;
+        return decoder.op(Op::WaitGroup(Queue::Copies, 0));
     } else if decoder.flag("mbarrier") {
         decoder.require_flag("arrive")?;
         decoder.ty(&[B64])?;
@@ -232,7 +254,7 @@ pub(super) fn copy_async(decoder: &mut Decoder) -> Result<()> {
 
 pub(super) fn cvta(decoder: &mut Decoder) -> Result<()> {
     let from_generic = decoder.flag("to");
-    let space = decoder.space();
+    let (space, _) = decoder.cluster_space()?;
     let ty = decoder.ty(&[U64])?;
     if space == Space::Generic {
         return decoder.missing("a state space");
@@ -248,9 +270,10 @@ pub(super) fn cvta(decoder: &mut Decoder) -> Result<()> {
 }
 
 pub(super) fn isspacep(decoder: &mut Decoder) -> Result<()> {
-    let space = decoder.space();
+    let (space, spans_cluster) = decoder.cluster_space()?;
     let result = decoder.output(Pred)?;
-    let high = decoder.input(U64)?[1];
+    let address = decoder.input(U64)?;
+    let high = address[1];
     // Every address outside the other windows counts as global, and so does the parameters' window.
     let windows: &[Space] = match space {
         Space::Generic => return decoder.missing("a state space"),
@@ -263,6 +286,12 @@ pub(super) fn isspacep(decoder: &mut Decoder) -> Result<()> {
             decoder.temporary(Scalar::Compare(Compare::NOT_EQUAL, U32), &[high, Input::rows_of(window.window(), 2)[1]]);
         outside = decoder.temporary::<1>(Scalar::Move(Move::Select), &[outside, Input::ZERO, differs.into()])[0].into();
     }
+    if space == Space::Shared && !spans_cluster {
+        let tag = decoder.peer_tag(address[0]);
+        let [is_peer] = decoder.temporary(Scalar::Compare(Compare::NOT_EQUAL, U32), &[tag, Input::ZERO]);
+        outside =
+            decoder.temporary::<1>(Scalar::Move(Move::Select), &[is_peer.into(), outside, is_peer.into()])[0].into();
+    }
     let holds = if space == Space::Global { outside } else { decoder.negated(outside).into() };
     decoder.emit_scalar(Scalar::COPY, &result, &[holds]);
     Ok(())
@@ -271,15 +300,12 @@ pub(super) fn isspacep(decoder: &mut Decoder) -> Result<()> {
 /// Instructions that only steer the caches or the profiler, and change no value. A policy is opaque, and is zero here.
 pub(super) fn hint(decoder: &mut Decoder) -> Result<()> {
     decoder.space();
-    decoder.ignore_flags(&["L1", "L2", "fractional", "range", "mask"]);
+    decoder.ignore_flags(&["L1", "L2", "fractional", "range", "mask", "tensormap"]);
     if decoder.opcode == "createpolicy" {
         decoder.ignore_flags(&["cvt"]);
         decoder.ty(&[B64])?;
         let policy = decoder.output(B64)?;
         decoder.emit_scalar(Scalar::COPY, &policy, &[Input::ZERO; 2]);
     }
-    while decoder.has_operand() {
-        decoder.operand()?;
-    }
-    decoder.cache_hints()
+    decoder.skip_hint()
 }

@@ -3,6 +3,8 @@
 //! A family's decoder takes the modifiers and operands that it understands from a [`Decoder`]. Whatever it leaves
 //! over is refused by name, so nothing is ever ignored by accident.
 
+mod bulk;
+mod cluster;
 mod control;
 mod dispatch;
 mod function;
@@ -16,6 +18,7 @@ mod sync;
 #[cfg(test)]
 mod tests;
 mod variables;
+mod warpgroup;
 
 use smallvec::SmallVec;
 
@@ -26,7 +29,7 @@ pub(crate) use scope::VariableLocation;
 use self::function::FunctionState;
 use crate::error::{Problem, Result};
 use crate::ir::{Action, Input, IrInstruction, Reg, Rows};
-use crate::op::{Op, Roots};
+use crate::op::{Op, Roots, Special};
 use crate::program::Origin;
 use crate::scalar::Scalar;
 use crate::scalar::bits::Bits;
@@ -94,6 +97,26 @@ impl<'decoder, 'a> Decoder<'decoder, 'a> {
             Some(modifier) => self.refuse(modifier),
             None => self.problem(format!("`{}` needs {what}", self.name())),
         }
+    }
+
+    /// Refuses the statement on a GPU before Hopper.
+    fn require_sm_90(&self) -> Result<()> {
+        let gpu = self.context.gpu;
+        if gpu.capability() >= 90 {
+            return Ok(());
+        }
+        let problem = Problem::new(self.statement.line, format!("`{}` does not exist on {}", self.name(), gpu.arch));
+        Err(problem.with_help("it needs sm_90: run with `--arch sm_90`, or compile for the older architecture"))
+    }
+
+    /// Refuses the statement unless the PTX is for sm_90a, as `ptxas` does.
+    fn require_sm_90a(&self) -> Result<()> {
+        self.require_sm_90()?;
+        if self.context.image.module().is_architecture_specific {
+            return Ok(());
+        }
+        let problem = Problem::new(self.statement.line, format!("`{}` needs `.target sm_90a`", self.name()));
+        Err(problem.with_help("compile with `-arch=sm_90a`"))
     }
 
     /// Takes the first modifier that `meaning` knows.
@@ -176,6 +199,16 @@ impl<'decoder, 'a> Decoder<'decoder, 'a> {
 
     fn instruction(&self, action: Action, outputs: &[Reg], inputs: &[Input]) -> IrInstruction {
         IrInstruction { action, guard: self.guard, outputs: outputs.into(), inputs: inputs.into(), origin: self.origin }
+    }
+
+    /// Emits one of several operations of the statement.
+    fn emit(&mut self, op: Op, outputs: &[Reg], inputs: &[Input]) {
+        let instruction = self.instruction(Action::Op(op), outputs, inputs);
+        self.function.body.instructions.push(instruction);
+    }
+
+    fn read_special<const N: usize>(&mut self, special: Special) -> [Reg; N] {
+        self.unguarded(Action::Op(Op::Special(special)), &[])
     }
 
     /// Emits one of several computations of the statement.

@@ -226,7 +226,12 @@ impl<'decoder, 'a> Decoder<'decoder, 'a> {
 
     /// Takes `[base + offset]` as the next two inputs. A variable's own space takes the place of the generic one.
     pub(super) fn address(&mut self, space: Space) -> Result<Address> {
-        let (base, offset) = match *self.operand()? {
+        let operand = self.operand()?;
+        self.address_from(operand, space)
+    }
+
+    pub(super) fn address_from(&mut self, operand: &Operand<'a>, space: Space) -> Result<Address> {
+        let (base, offset) = match *operand {
             Operand::Address(base, offset) => (base, offset),
             Operand::Element(name, index) => {
                 (Some(name), index.wrapping_mul(self.variable(name)?.element_bytes.into()))

@@ -2,8 +2,8 @@
 
 use super::{Decoder, dispatch};
 use crate::error::{Problem, Result};
-use crate::ir::{Action, Input};
-use crate::op::{Op, Special};
+use crate::ir::Input;
+use crate::op::Special;
 use crate::shared::SharedLayout;
 use crate::types::Type;
 
@@ -55,14 +55,17 @@ impl Decoder<'_, '_> {
         if let Some(value) = SharedLayout::reserved_offset(name).or(unused_axis).filter(|_| ty != Type::Pred) {
             return Ok([Input::Immediate(value), Input::ZERO]);
         }
-        let Some(special) = named(name, component).filter(|_| ty != Type::Pred) else {
+        let special = match ty {
+            Type::Pred => (name == "%is_explicit_cluster").then_some(Special::IsExplicitCluster),
+            _ => named(name, component),
+        };
+        let Some(special) = special else {
             let message = format!("`{name}` is no declared register, and no special register that is supported");
             return Err(Problem { help: dispatch::help_for(name), ..Problem::new(self.statement.line, message) });
         };
-        let action = Action::Op(Op::Special(special));
         Ok(match ty.rows() {
-            1 => [self.unguarded::<1>(action, &[])[0].into(), Input::ZERO],
-            _ => self.unguarded(action, &[]).map(Input::from),
+            1 => [self.read_special::<1>(special)[0].into(), Input::ZERO],
+            _ => self.read_special(special).map(Input::from),
         })
     }
 }

@@ -5,12 +5,16 @@ use super::memory::{SCOPES, update};
 use crate::atomic::{Atomic, Update};
 use crate::error::Result;
 use crate::ir::Input;
-use crate::op::{Barrier, BarrierKind, Fence, Mbarrier, Op, Order, Scope, Special};
+use crate::op::{Address, Barrier, BarrierKind, Fence, Mbarrier, Op, Order, ProxyFence, Scope, Special};
 use crate::scalar::Scalar;
 use crate::scalar::bits::Bits;
+use crate::scalar::integer::Integer;
 use crate::syntax::Operand;
+use crate::types::Space;
 use crate::types::Type::{self, *};
 use crate::warp::{Exchange, Shuffle, Vote};
+
+const RESTRICTIONS: [&str; 3] = ["mbarrier_init", "sync_restrict::shared::cta", "sync_restrict::shared::cluster"];
 
 pub(super) fn barrier(decoder: &mut Decoder) -> Result<()> {
     if decoder.opcode == "bar" && decoder.flag("warp") {
@@ -43,8 +47,9 @@ pub(super) fn barrier(decoder: &mut Decoder) -> Result<()> {
 }
 
 pub(super) fn cluster_barrier(decoder: &mut Decoder) -> Result<()> {
-    if decoder.opcode != "barrier" || decoder.context.gpu.max_cluster_blocks == 1 {
-        return decoder.problem(format!("`{}` does not exist on {}", decoder.name(), decoder.context.gpu.arch));
+    decoder.require_sm_90()?;
+    if decoder.opcode != "barrier" {
+        return decoder.refuse("cluster");
     }
     decoder.require_flag("cluster")?;
     let kind = if decoder.require_choice(&[("arrive", true), ("wait", false)])? {
@@ -106,6 +111,21 @@ pub(super) fn exchange(decoder: &mut Decoder) -> Result<()> {
     decoder.op(Op::Exchange(exchange))
 }
 
+pub(super) fn elect(decoder: &mut Decoder) -> Result<()> {
+    decoder.require_sm_90()?;
+    decoder.require_flag("sync")?;
+    let Operand::Pair(pair) = decoder.operand()? else { return decoder.missing("two results, as in `d|p`") };
+    decoder.outputs = [decoder.write(&pair[0], B32)?, decoder.write(&pair[1], Pred)?].concat().into();
+    decoder.push_input(B32)?;
+    decoder.op(Op::Exchange(Exchange::Elect))
+}
+
+/// A launch starts here only when the one before it has ended, so there is nothing to signal or to wait for.
+pub(super) fn griddepcontrol(decoder: &mut Decoder) -> Result<()> {
+    decoder.require_sm_90()?;
+    decoder.require_choice(&[("wait", ()), ("launch_dependents", ())])
+}
+
 pub(super) fn activemask(decoder: &mut Decoder) -> Result<()> {
     decoder.ty(&[B32])?;
     decoder.signature(B32, &[])?.op(Op::Special(Special::ActiveMask))
@@ -121,25 +141,39 @@ pub(super) fn mbarrier(decoder: &mut Decoder) -> Result<()> {
     let parity = decoder.flag("parity");
     let relaxed =
         matches!(decoder.order(), Some(Order::Relaxed(_))) && decoder.statement.modifiers.contains(&"relaxed");
+    let expects_bytes = decoder.has("expect_tx");
+    if expects_bytes || decoder.has("complete_tx") {
+        decoder.require_sm_90()?;
+    }
     let op = decoder.require_choice(&[
         ("init", Mbarrier::Init),
         ("inval", Mbarrier::Invalidate),
-        ("arrive", Mbarrier::Arrive { drop: false, relaxed }),
-        ("arrive_drop", Mbarrier::Arrive { drop: true, relaxed }),
-        ("test_wait", Mbarrier::Test { parity, relaxed }),
-        ("try_wait", Mbarrier::Test { parity, relaxed }),
+        ("arrive", Mbarrier::Arrive { drop: false, expects_bytes, relaxed }),
+        ("arrive_drop", Mbarrier::Arrive { drop: true, expects_bytes, relaxed }),
+        ("expect_tx", Mbarrier::ExpectBytes),
+        ("complete_tx", Mbarrier::CompleteBytes),
+        ("test_wait", Mbarrier::Test { parity, suspends: false, relaxed }),
+        ("try_wait", Mbarrier::Test { parity, suspends: true, relaxed }),
     ])?;
+    if let Mbarrier::Arrive { .. } = op {
+        decoder.ignore_flags(&["expect_tx"]);
+    }
     decoder.ignore_flags(&["noComplete"]);
     match op {
         Mbarrier::Arrive { .. } => decoder.outputs = decoder.output(B64)?,
         Mbarrier::Test { .. } => decoder.outputs = decoder.output(Pred)?,
         _ => {}
     }
-    let space = decoder.space();
-    let address = decoder.address(space)?;
+    let (space, spans_cluster) = match op {
+        Mbarrier::Arrive { .. } | Mbarrier::ExpectBytes | Mbarrier::CompleteBytes => decoder.cluster_space()?,
+        _ => (decoder.space(), false),
+    };
+    let address = Address { spans_cluster, ..decoder.address(space)? };
     match op {
         Mbarrier::Invalidate => {}
-        Mbarrier::Arrive { .. } if !decoder.has_operand() => decoder.inputs.push(Input::Immediate(1)),
+        Mbarrier::Arrive { expects_bytes: false, .. } if !decoder.has_operand() => {
+            decoder.inputs.push(Input::Immediate(1))
+        }
         Mbarrier::Test { parity, .. } => {
             decoder.push_input(if parity { B32 } else { B64 })?;
             if decoder.has_operand() {
@@ -153,15 +187,51 @@ pub(super) fn mbarrier(decoder: &mut Decoder) -> Result<()> {
 }
 
 pub(super) fn fence(decoder: &mut Decoder) -> Result<()> {
-    if decoder.flag("alias") {
-        decoder.require_flag("proxy")?;
-        return decoder.op(Op::Fence(Fence { scope: Scope::Device, acquires: false, releases: false }));
+    if decoder.flag("proxy") {
+        return proxy_fence(decoder);
     }
     decoder.ignore_flags(&["sc", "acq_rel"]);
+    // A fence that is restricted to some operations or to one space is taken for a whole one.
+    let is_restricted = decoder.take(|modifier| RESTRICTIONS.contains(&modifier).then_some(())).is_some();
+    if is_restricted {
+        decoder.require_sm_90()?;
+    }
     let acquires = !decoder.flag("release");
     let releases = !decoder.flag("acquire");
     let scope = if decoder.flag("gl") { Scope::Device } else { decoder.require_choice(SCOPES)? };
-    decoder.op(Op::Fence(Fence { scope, acquires, releases }))
+    decoder.op(Op::Fence(Fence { scope, acquires, releases, is_restricted }))
+}
+
+fn proxy_fence(decoder: &mut Decoder) -> Result<()> {
+    if decoder.flag("alias") {
+        return decoder.op(Op::Fence(Fence {
+            scope: Scope::Device,
+            acquires: false,
+            releases: false,
+            is_restricted: false,
+        }));
+    }
+    decoder.require_sm_90()?;
+    if decoder.flag("tensormap::generic") {
+        let scope = decoder.require_choice(SCOPES)?;
+        if decoder.require_choice(&[("release", true), ("acquire", false)])? {
+            return decoder.op(Op::Fence(Fence { scope, acquires: false, releases: true, is_restricted: false }));
+        }
+        let Address { offset, space, .. } = decoder.address(Space::Generic)?;
+        decoder.immediate(128..=128)?;
+        decoder.inputs.extend(Input::rows_of(space.window().wrapping_add_signed(offset), 2));
+        let inputs = std::mem::take(&mut decoder.inputs);
+        let address = decoder.temporary::<2>(Scalar::Integer(Integer::Add, U64), &inputs);
+        decoder.inputs.extend(address.map(Input::from));
+        return decoder.op(Op::ProxyFence(ProxyFence::TensorMap));
+    }
+    if decoder.require_choice(&[("async", false), ("async::generic", true)])? {
+        decoder.require_choice(&[("acquire", ()), ("release", ())])?;
+        decoder.require_flag("cluster")?;
+        decoder.ignore_flags(&RESTRICTIONS[1..]);
+    }
+    let (space, _) = decoder.cluster_space()?;
+    decoder.op(Op::ProxyFence(ProxyFence::Async { covers_shared: space != Space::Global }))
 }
 
 pub(super) fn nanosleep(decoder: &mut Decoder) -> Result<()> {

@@ -71,7 +71,8 @@ const SUPPORTED: Samples = &[
         "synchronisation",
         "bar.sync 0; barrier.sync 0; mbarrier.try_wait.shared.b64 p,[r],d; fence.sc.gpu; membar.gl;
         shfl.sync.up.b32 r,r,r,r,r; vote.sync.all.pred p,p,r; match.any.sync.b32 r,r,r; redux.sync.add.s32 r,r,r;
-        activemask.b32 r; nanosleep.u32 r; barrier.cluster.arrive",
+        activemask.b32 r; nanosleep.u32 r; barrier.cluster.arrive; elect.sync r|p,r;
+        mbarrier.arrive.expect_tx.shared.b64 d,[r],r; mbarrier.complete_tx.shared.b64 [r],r; griddepcontrol.wait",
     ),
     (
         "matrix",
@@ -81,33 +82,35 @@ const SUPPORTED: Samples = &[
         mma.sp.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 {r,r},{r,r},{r,r},{r,r},r,0;
         wmma.load.c.sync.aligned.row.m16n16k16.f16 {r,r,r,r},[d]",
     ),
+    (
+        "warpgroups",
+        "wgmma.fence.sync.aligned; wgmma.mma_async.sync.aligned.m64n8k16.f16.f16.f16 {r,r},d,d,p,1,-1,0,1;
+        wgmma.mma_async.sp.sync.aligned.m64n8k64.s32.s8.u8 {r,r,r,r},{r,r,r,r},d,r,0,1;
+        setmaxnreg.inc.sync.aligned.u32 64",
+    ),
+    (
+        "bulk and tensor copies",
+        "cp.async.bulk.global.shared::cta.bulk_group [d],[r],16; cp.async.bulk.commit_group;
+        cp.async.bulk.tensor.3d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes [r],[d,{r,r,r}],[r],{h};
+        cp.async.bulk.prefetch.tensor.1d.L2.global [d,{r}];
+        cp.reduce.async.bulk.global.shared::cta.bulk_group.add.u32 [d],[r],16;
+        tensormap.replace.tile.global_address.global.b1024.b64 [d],d; fence.proxy.async",
+    ),
+    (
+        "clusters",
+        "mapa.u64 d,d,r; getctarank.u64 r,d; st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [r],r,[r];
+        red.async.relaxed.cluster.shared::cluster.mbarrier::complete_tx::bytes.add.u32 [r],r,[r]",
+    ),
     ("control", "bra end; brx.idx r,ends; call f; ret; exit; trap; brkpt"),
 ];
 
 const REFUSED: Samples = &[
-    ("later tensor cores", "wgmma.fence.sync.aligned; tcgen05.wait::ld.sync.aligned"),
     (
-        "bulk and tensor copies",
-        "cp.async.bulk.global.shared::cta.bulk_group [d],[r],16; cp.async.bulk.commit_group;
-        cp.reduce.async.bulk.global.shared::cta.bulk_group.add.u32 [d],[r],16; st.bulk.weak.shared::cta [r],d,0;
-        tensormap.replace.tile.global_address.global.b1024.b64 [d],d; fence.proxy.async",
+        "Blackwell",
+        "tcgen05.wait::ld.sync.aligned; st.bulk.weak.shared::cta [r],d,0;
+        clusterlaunchcontrol.query_cancel.is_canceled.pred.b128 p,q",
     ),
-    (
-        "distributed shared memory",
-        "mapa.u64 d,d,r; getctarank.u64 r,d;
-        clusterlaunchcontrol.query_cancel.is_canceled.pred.b128 p,q;
-        st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [r],r,[r];
-        red.async.relaxed.cluster.shared::cluster.mbarrier::complete_tx::bytes.add.u32 [r],r,[r]",
-    ),
-    (
-        "transaction counts",
-        "mbarrier.expect_tx.shared.b64 [r],r; mbarrier.arrive.expect_tx.shared.b64 d,[r],r;
-        mbarrier.complete_tx.shared.b64 [r],r",
-    ),
-    (
-        "more of sm_90",
-        "elect.sync r|p,r; setmaxnreg.inc.sync.aligned.u32 64; griddepcontrol.wait; multimem.st.b32 [d],r",
-    ),
+    ("several GPUs", "multimem.st.b32 [d],r"),
     (
         "textures and surfaces",
         "tex.1d.v4.f32.s32 {r,r,r,r},[d,{r}]; tld4.r.2d.v4.f32.f32 {r,r,r,r},[d,{r,r}]; txq.width.b32 r,[d];
@@ -122,6 +125,7 @@ const REFUSED: Samples = &[
 fn compile(statement: &str) -> Result<Program, Vec<Problem>> {
     let ptx = format!(
         ".version 8.4
+        .target sm_90a
         .func f() {{ ret; }}
         .entry k() {{
             .reg .pred p; .reg .b16 h; .reg .b32 r; .reg .b64 d; .reg .b128 q;

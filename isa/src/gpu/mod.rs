@@ -55,6 +55,8 @@ pub struct Gpu {
     pub(crate) halves: Accumulation,
     pub(crate) tf32: Accumulation,
     pub(crate) fp8: Fp8,
+    /// How `wgmma` adds fp8, if the GPU has that instruction. It adds other types as `mma.sync` does.
+    pub(crate) warpgroup_fp8: Option<Accumulation>,
 }
 
 // Equality is reflexive, because no speed is a NaN.
@@ -68,6 +70,11 @@ impl Gpu {
     /// The compute capability, as in 90 for `sm_90`.
     pub fn capability(&self) -> u32 {
         self.arch.trim_start_matches("sm_").parse().unwrap_or(0)
+    }
+
+    /// The compiler's target that has all of this GPU's instructions, such as `sm_90a`.
+    pub fn target(&self) -> String {
+        format!("{}{}", self.arch, if self.capability() >= 90 { "a" } else { "" })
     }
 
     /// Hopper, measured on an H100.
@@ -85,6 +92,7 @@ impl Gpu {
         halves: HOPPER,
         tf32: Accumulation { products: 8, ..HOPPER },
         fp8: Fp8::Widened,
+        warpgroup_fp8: Some(Accumulation { products: 32, kept_bits: 13, result_bits: 13, ..HOPPER }),
     };
 
     /// Ada, from published parameters.
@@ -115,6 +123,7 @@ impl Gpu {
         halves: AMPERE,
         tf32: Accumulation { products: 4, ..AMPERE },
         fp8: Fp8::Absent,
+        warpgroup_fp8: None,
     };
 
     /// Every description, the default first.

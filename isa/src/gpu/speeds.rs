@@ -66,6 +66,8 @@ pub struct Speeds {
     pub double_mma: Cost,
     /// `m16n8k64` of int4.
     pub int4_mma: Cost,
+    /// `wgmma`. The interval is for each 8 columns, and the latency runs from the end of that to the end of a wait.
+    pub wgmma: Cost,
     /// The share of its interval that an `mma` takes if its sums are f16 or integers. GeForce cards halve the rate of
     /// f32.
     pub narrow_accumulator_fraction: f32,
@@ -138,6 +140,26 @@ pub struct Speeds {
     pub copy_pass: f32,
     /// The cycles for which a `cp.async.ca` without conflicts occupies the memory pipe.
     pub cached_copy: f32,
+    /// A bulk copy that loads little. Its interval is the least that the copy engine takes for one.
+    pub bulk_copy: Cost,
+    /// The cycles that the copy engine takes for each row of a box.
+    pub bulk_row: f32,
+    /// The cycles that it takes at least for each sector that it loads.
+    pub bulk_sector: f32,
+    /// The cycles until a bulk copy that stores little has read its source, and until it is complete.
+    pub bulk_store: [f32; 2],
+    /// The cycles that the first use of a tensor map adds.
+    pub tensor_map_miss: f32,
+    /// The cycles from the last arrival at an `mbarrier` to the end of a wait for it.
+    pub mbarrier: f32,
+    /// The same for the cluster's barrier, with relaxed arrivals.
+    pub cluster_barrier: f32,
+    /// The cycles that an arrival there adds if it releases.
+    pub cluster_release: f32,
+    /// The latency of an access to another block's shared memory.
+    pub peer_latency: f32,
+    /// The cycles of a proxy fence, or of one that is restricted to some operations.
+    pub light_fence: f32,
     /// The cycles for each sector that leaves the multiprocessor.
     pub sector_out: f32,
     /// The cycles for each partly written sector that leaves the multiprocessor.

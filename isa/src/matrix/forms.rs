@@ -27,7 +27,7 @@ pub struct Form {
     pub xor: bool,
 }
 
-/// The three instructions.
+/// The instructions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
     /// `mma.sync`
@@ -39,6 +39,22 @@ pub enum Kind {
     },
     /// `wmma.mma`
     Wmma,
+    /// One warp's m16n8 tile of a `wgmma.mma_async`.
+    Warpgroup {
+        /// For a sparse form, which lanes of each four hold the metadata.
+        selector: Option<usize>,
+    },
+}
+
+impl Kind {
+    /// For a sparse form, which lanes of each four hold the metadata.
+    pub fn selector(self) -> Option<usize> {
+        match self {
+            Self::Sparse { selector } => Some(selector),
+            Self::Warpgroup { selector } => selector,
+            Self::Dense | Self::Wmma => None,
+        }
+    }
 }
 
 /// The types of the four matrices.
@@ -85,6 +101,7 @@ impl Form {
         }
         let majors = [Major::Row, Major::Col];
         let kinds = [Kind::Dense, Kind::Wmma].into_iter().chain((0..4).map(|selector| Kind::Sparse { selector }));
+        let kinds = kinds.chain([None, Some(0), Some(1)].map(|selector| Kind::Warpgroup { selector }));
         let first = |kind| Self {
             kind,
             shape: Shape::new(16, 8, 16),
@@ -116,7 +133,7 @@ impl Form {
             (form.types.a == F64 || rounding == form.rounding).then_some(Self { rounding, ..form })
         });
         vary(all, &[false, true], |form, on| match form.types {
-            Types { a: B1, .. } => Some(Self { xor: on, ..form }),
+            Types { a: B1, .. } => Some(Self { xor: on, ..form }).filter(|form| form.sum(gpu).is_ok()),
             Types { d: S32, .. } => Some(Self { saturate: on, ..form }),
             _ => (!on).then_some(form),
         })
@@ -130,21 +147,32 @@ impl Form {
     pub(super) fn atom(&self, accumulator: Type) -> Option<MmaAtom> {
         let shape = self.shape;
         let bits = self.types.a.bits() as usize;
-        match self.kind {
+        let atom = match self.kind {
             _ if self.is_emulated() => MmaAtom::quad_pairs(self.majors.0, self.majors.1, accumulator.bits() as usize),
             Kind::Wmma if bits >= 8 => MmaAtom::wmma(shape, bits, self.types.a == F16),
             _ if self.majors != (Major::Row, Major::Col) => None,
             Kind::Wmma => MmaAtom::wmma(shape, bits, false),
             Kind::Dense => MmaAtom::dense(shape, bits),
-            Kind::Sparse { selector } => MmaAtom::sparse(shape, bits)
-                .filter(|atom| atom.metadata.as_ref().is_some_and(|metadata| metadata.lanes() * selector < 32)),
-        }
+            Kind::Sparse { .. } => MmaAtom::sparse(shape, bits),
+            Kind::Warpgroup { selector } => MmaAtom::warpgroup_tile(Shape { m: 64, ..shape }, bits, selector.is_some())
+                .filter(|atom| atom.shape == shape),
+        };
+        let selector = self.kind.selector().unwrap_or(0);
+        atom.filter(|atom| atom.metadata.as_ref().is_none_or(|metadata| metadata.lanes() * selector < 32))
     }
 
     pub(super) fn sum(&self, gpu: &Gpu) -> Result<Sum, &'static str> {
         let Types { d, a, b, c } = self.types;
         let allows_mixed_accumulators = self.kind == Kind::Wmma || self.is_emulated() && d == F32;
+        let is_warpgroup = matches!(self.kind, Kind::Warpgroup { .. });
         Ok(match (a, b, c, d) {
+            _ if is_warpgroup && self.xor => return Err(UNKNOWN_FORM),
+            _ if is_warpgroup && gpu.warpgroup_fp8.is_none() => {
+                return Err("only sm_90 has `wgmma`: run with `--arch sm_90`");
+            }
+            (E4m3 | E5m2, E4m3 | E5m2, F16 | F32, _) if is_warpgroup && c == d => {
+                Sum::Steps(gpu.warpgroup_fp8.ok_or(UNKNOWN_FORM)?)
+            }
             (F16, F16, F16 | F32, F16 | F32) if c != d && !allows_mixed_accumulators => return Err(UNKNOWN_FORM),
             (F16, F16, F16 | F32, F16 | F32) if self.is_emulated() => Sum::Emulated,
             (F16, F16, F16 | F32, F16 | F32) | (Bf16, Bf16, F32, F32) => Sum::Steps(gpu.halves),
@@ -190,6 +218,11 @@ impl fmt::Display for Form {
         };
         match self.kind {
             Kind::Wmma => write!(f, "wmma.mma{bits}.sync.aligned.{majors}.{shape}{rounding}{types}{saturate}"),
+            Kind::Warpgroup { selector } => {
+                let sparse = if selector.is_some() { ".sp" } else { "" };
+                let [d, a, b] = [d, a, b].map(Type::name);
+                write!(f, "wgmma.mma_async{sparse}.sync.aligned.m64n8k{}{saturate}.{d}.{a}.{b}{bits}", shape.k)
+            }
             Kind::Dense => write!(f, "mma.sync.aligned.{shape}.{majors}{saturate}{types}{rounding}{bits}"),
             Kind::Sparse { .. } => write!(f, "mma.sp.sync.aligned.{shape}.{majors}{saturate}{types}"),
         }

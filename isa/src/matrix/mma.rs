@@ -1,4 +1,4 @@
-//! One form of `mma.sync`, `mma.sp` or `wmma.mma`, ready to run.
+//! One form of `mma.sync`, `mma.sp`, `wmma.mma` or a tile of `wgmma`, ready to run.
 
 use smallvec::{SmallVec, smallvec};
 
@@ -29,6 +29,24 @@ pub struct Mma {
     reference: Reference,
     #[cfg(target_arch = "x86_64")]
     plan: Option<super::kernels::plan::Plan>,
+}
+
+/// Work that one tile of a `wgmma` saves the next. It must be cleared before the first tile of each.
+#[derive(Default)]
+pub struct MmaCache {
+    #[cfg(target_arch = "x86_64")]
+    a: Option<Box<super::kernels::avx2::DecodedA>>,
+}
+
+impl MmaCache {
+    /// Forgets the last `wgmma`.
+    #[inline]
+    pub fn clear(&mut self) {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(a) = &mut self.a {
+            a.is_filled = false;
+        }
+    }
 }
 
 /// Some bits of an instruction's inputs or outputs.
@@ -66,8 +84,8 @@ impl Mma {
         let sum = form.sum(gpu)?;
         let (atom, result) = form.atom(c).zip(form.atom(d)).ok_or(UNKNOWN_FORM)?;
         let rows = [(&result.c, d), (&atom.a, a), (&atom.b, b), (&atom.c, c)];
-        let metadata = match (&atom.metadata, form.kind) {
-            (Some(fragment), Kind::Sparse { selector }) => Some(Metadata::new(fragment, selector, a)),
+        let metadata = match (&atom.metadata, form.kind.selector()) {
+            (Some(fragment), Some(selector)) => Some(Metadata::new(fragment, selector, a)),
             _ => None,
         };
         Ok(Self {
@@ -76,6 +94,12 @@ impl Mma {
             plan: super::kernels::plan::Plan::new(&form, sum, &atom, metadata.clone()),
             reference: Reference::new(form, sum, &atom, &result.c, metadata),
         })
+    }
+
+    /// Whether it is a tile of a `wgmma`.
+    #[inline]
+    pub fn is_of_wgmma(&self) -> bool {
+        matches!(self.form().kind, Kind::Warpgroup { .. })
     }
 
     /// The form of the instruction.
@@ -90,10 +114,15 @@ impl Mma {
 
     /// Runs the instruction for the whole warp. Outputs may be inputs too.
     pub fn run(&self, registers: &mut Registers, outputs: &[Slot], inputs: &[Slot]) {
+        self.run_with(&mut MmaCache::default(), registers, outputs, inputs);
+    }
+
+    /// The same, with a cache for the tiles of one `wgmma`.
+    pub fn run_with(&self, cache: &mut MmaCache, registers: &mut Registers, outputs: &[Slot], inputs: &[Slot]) {
         let operands = self.operands(registers, inputs);
         // The vector code keeps each sum in 32 bits, also where D is narrower.
         let mut results: SmallVec<[Row; 8]> = smallvec![Row::ZERO; self.reference.d.values().max(self.rows[0])];
-        if !self.run_vectorized(operands, &mut results) {
+        if !self.run_vectorized(operands, cache, &mut results) {
             self.reference.run(operands, &mut results);
         }
         vectorized(
@@ -146,12 +175,13 @@ impl Mma {
 
     /// Tries the vector code. Returns false if this CPU, this form or these values need the reference.
     #[cfg(target_arch = "x86_64")]
-    fn run_vectorized(&self, operands: MmaInputs, results: &mut [Row]) -> bool {
-        self.plan.as_ref().is_some_and(|plan| super::kernels::avx2::run(plan, operands, results))
+    fn run_vectorized(&self, operands: MmaInputs, cache: &mut MmaCache, results: &mut [Row]) -> bool {
+        let decoded = self.is_of_wgmma().then(|| &mut **cache.a.get_or_insert_default());
+        self.plan.as_ref().is_some_and(|plan| super::kernels::avx2::run(plan, operands, decoded, results))
     }
 
     #[cfg(not(target_arch = "x86_64"))]
-    fn run_vectorized(&self, _: MmaInputs, _: &mut [Row]) -> bool {
+    fn run_vectorized(&self, _: MmaInputs, _: &mut MmaCache, _: &mut [Row]) -> bool {
         false
     }
 }

@@ -8,7 +8,7 @@ mod mma;
 mod operands;
 
 pub use forms::{Form, Kind, Sum, Types};
-pub use mma::{Field, Mma, OperandLocation};
+pub use mma::{Field, Mma, MmaCache, OperandLocation};
 pub use operands::fragment::Matrix;
 pub use operands::route::Route;
 pub(crate) use operands::tile::FragmentRole;

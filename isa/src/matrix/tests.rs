@@ -4,7 +4,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::*;
 use crate::float::Rounding;
-use crate::gpu::Fp8;
+use crate::gpu::{Fp8, Gpu};
 use crate::types::Type::{self, *};
 
 fn form(kind: Kind, (m, n, k): (usize, usize, usize), [d, a, b, c]: [Type; 4]) -> Form {
@@ -96,6 +96,8 @@ fn vectorized_forms() -> Vec<Form> {
         let sparse = |bits, selector| form(Kind::Sparse { selector }, (16, 8, bits / types[1].bits() as usize), types);
         forms.extend([sparse(256, 1), sparse(512, 0)]);
     }
+    let is_wgmma = |form: &Form| matches!(form.kind, Kind::Warpgroup { .. }) && form.types.a != B1;
+    forms.extend(Form::all(&Gpu::SM_90).into_iter().filter(is_wgmma));
     forms.push(form(Kind::Wmma, (16, 16, 8), [F32, Tf32, Tf32, F32]));
     forms.push(Form { saturate: true, ..form(Kind::Dense, (8, 8, 16), [S32, S8, S8, S32]) });
     forms
@@ -129,9 +131,11 @@ fn hard_word(random: &mut Xoshiro256PlusPlus, ty: Type, style: u32) -> u32 {
 #[test]
 fn the_vector_path_equals_the_reference_on_hard_inputs() {
     let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
+    let mut cache = MmaCache::default();
     for (form, gpu) in vectorized_forms().into_iter().flat_map(|form| Gpu::ALL.iter().map(move |gpu| (form, gpu))) {
         let Ok(mma) = Mma::new(form, gpu) else {
-            assert!(gpu.fp8 == Fp8::Absent && form.types.a.bits() == 8);
+            let lacks_wgmma = matches!(form.kind, Kind::Warpgroup { .. }) && gpu.warpgroup_fp8.is_none();
+            assert!(lacks_wgmma || gpu.fp8 == Fp8::Absent && form.types.a.bits() == 8);
             continue;
         };
         let types = [form.types.a, form.types.b, form.types.c];
@@ -150,7 +154,11 @@ fn the_vector_path_equals_the_reference_on_hard_inputs() {
             let operands = mma.operands(&registers, &slots);
             let mut fast = [Row::ZERO; 8];
             let mut exact = [Row::ZERO; 8];
-            if mma.run_vectorized(operands, &mut fast) {
+            cache.clear();
+            let mut again = [Row::ZERO; 8];
+            let is_vectorized = mma.run_vectorized(operands, &mut cache, &mut fast);
+            assert_eq!((mma.run_vectorized(operands, &mut cache, &mut again), again), (is_vectorized, fast));
+            if is_vectorized {
                 mma.reference.run(operands, &mut exact);
                 assert_eq!(fast[..mma.rows[0]], exact[..mma.rows[0]], "{form:?} on {}, style {style}", gpu.arch);
                 vectorized += 1;

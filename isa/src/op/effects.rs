@@ -2,9 +2,7 @@
 //!
 //! No match here has a wildcard, so a new operation does not compile until it is described.
 
-use smallvec::{SmallVec, smallvec};
-
-use super::{Access, Address, AsyncCopy, Op, Order};
+use super::{Access, Address, AsyncCopy, BulkCopy, Op, Order, Queue, Warpgroup};
 use crate::atomic::Atomic;
 use crate::matrix::{Mma, Route, Tile};
 use crate::scalar::Compute;
@@ -31,6 +29,8 @@ pub enum DataFlow<'a> {
     ReadModifyWrite(&'a Access, Atomic),
     /// Data moves from memory to memory asynchronously, bypassing the registers.
     Copy(&'a AsyncCopy),
+    /// The same for many bytes at once, so that the lanes of its accesses stand for pieces of 16 bytes.
+    BulkCopy(&'a BulkCopy),
 }
 
 /// How the bytes at the lanes' addresses lie in the registers.
@@ -47,16 +47,19 @@ pub enum Packing<'a> {
 /// An operation's input rows, by what they are for. Groups that the operation does not have are empty.
 #[derive(Debug)]
 pub struct Operands<'a, T> {
-    /// The address that is accessed, low word first. For a copy it is the destination.
+    /// The address that is accessed, low word first. For a copy it is the destination. That of a tensor map is followed
+    /// by the coordinates.
     pub address: &'a [T],
     /// The number of elements from one row of a `wmma` tile to the next.
     pub stride: &'a [T],
     /// The address that a copy reads.
     pub source: &'a [T],
+    /// The address of the `mbarrier` that counts the operation's bytes.
+    pub barrier: &'a [T],
     /// How many bytes a copy reads. It fills the rest of its destination with zeros.
     pub source_bytes: &'a [T],
-    /// What decides where lanes go or whom they wait for: a branch's index, a callee, a member mask, or a barrier's
-    /// number and thread count.
+    /// What decides where lanes go or whom they wait for: a branch's index, a callee, a member mask, a mask of blocks,
+    /// a `wgmma`'s descriptors, or a barrier's number and thread count.
     pub control: &'a [T],
     /// The values that are stored, combined or computed with.
     pub data: &'a [T],
@@ -74,7 +77,8 @@ impl<'a> DataFlow<'a> {
             | Self::Multiply(_)
             | Self::Exchange(_)
             | Self::Permute(_)
-            | Self::Copy(_) => None,
+            | Self::Copy(_)
+            | Self::BulkCopy(_) => None,
         }
     }
 
@@ -85,6 +89,7 @@ impl<'a> DataFlow<'a> {
             Self::Load(address, _) | Self::Store(address, _) => Some(address),
             Self::ReadModifyWrite(access, _) => Some(access.address),
             Self::Copy(copy) => Some(copy.to),
+            Self::BulkCopy(copy) => Some(copy.destination()),
             Self::None | Self::Compute(_) | Self::Multiply(_) | Self::Exchange(_) | Self::Permute(_) => None,
         }
     }
@@ -113,12 +118,20 @@ impl Op {
             Self::StoreTile(address, tile) => DataFlow::Store(*address, Packing::Fragment(tile)),
             Self::Atomic(access, atomic) => DataFlow::ReadModifyWrite(access, *atomic),
             Self::CopyAsync(copy) => DataFlow::Copy(copy),
+            Self::CopyBulk(copy) => DataFlow::BulkCopy(copy),
+            Self::LoadOperand(address, load) => DataFlow::Load(*address, Packing::Matrices(&load.route)),
+            Self::StoreAsync(store) => match store.atomic {
+                Some(atomic) => DataFlow::ReadModifyWrite(&store.access, atomic),
+                None => DataFlow::Store(store.access.address, Packing::Elements(&store.access)),
+            },
             Self::Special(_)
-            | Self::CommitGroup
-            | Self::WaitGroup(_)
+            | Self::Warpgroup(_)
+            | Self::CommitGroup(_)
+            | Self::WaitGroup(..)
             | Self::Barrier(_)
             | Self::Mbarrier(..)
             | Self::Fence(_)
+            | Self::ProxyFence(_)
             | Self::Sleep
             | Self::Branch { .. }
             | Self::Call(_)
@@ -134,34 +147,43 @@ impl Op {
     #[inline(always)]
     pub fn operands<'a, T>(&self, inputs: &'a [T]) -> Operands<'a, T> {
         // The rows come in the order of the fields of `Operands`, and all that are left are data.
-        let [address, stride, source, source_bytes, control] = match self {
-            Self::Load(_) | Self::Store(_) | Self::Atomic(..) | Self::Mbarrier(..) => [2, 0, 0, 0, 0],
-            Self::LoadMatrix(..) | Self::StoreMatrix(..) => [2, 0, 0, 0, 0],
-            Self::LoadTile(..) | Self::StoreTile(..) => [2, 1, 0, 0, 0],
-            Self::CopyAsync(_) => [2, 0, 2, 1, 0],
-            Self::Exchange(_) => [0, 0, 0, 0, 1],
-            Self::Barrier(_) => [0, 0, 0, 0, 2],
-            Self::Branch { .. } | Self::Call(_) => [0, 0, 0, 0, inputs.len()],
-            Self::Compute(_)
+        let [address, stride, source, barrier, source_bytes, control] = match self {
+            Self::Load(_) | Self::Store(_) | Self::Atomic(..) | Self::Mbarrier(..) => [2, 0, 0, 0, 0, 0],
+            Self::LoadMatrix(..) | Self::StoreMatrix(..) | Self::LoadOperand(..) => [2, 0, 0, 0, 0, 0],
+            Self::LoadTile(..) | Self::StoreTile(..) => [2, 1, 0, 0, 0, 0],
+            Self::CopyAsync(_) => [2, 0, 2, 0, 1, 0],
+            Self::CopyBulk(copy) => {
+                let [to, from] = copy.address_rows();
+                [to, 0, from, 2 * usize::from(!copy.is_store()), copy.tensor.is_none().into(), copy.multicasts.into()]
+            }
+            Self::StoreAsync(_) => [2, 0, 0, 2, 0, 0],
+            Self::Exchange(_) => [0, 0, 0, 0, 0, 1],
+            Self::Barrier(_) => [0, 0, 0, 0, 0, 2],
+            Self::Warpgroup(Warpgroup::Issue(wgmma)) => [0, 0, 0, 0, 0, 2 * wgmma.descriptors()],
+            Self::Branch { .. } | Self::Call(_) => [0, 0, 0, 0, 0, inputs.len()],
+            Self::Warpgroup(_)
+            | Self::Compute(_)
             | Self::Special(_)
-            | Self::CommitGroup
-            | Self::WaitGroup(_)
+            | Self::CommitGroup(_)
+            | Self::WaitGroup(..)
             | Self::MoveMatrix(_)
             | Self::Mma(_)
             | Self::Fence(_)
+            | Self::ProxyFence(_)
             | Self::Sleep
             | Self::Return
             | Self::Exit
             | Self::Trap
             | Self::Allocate(_)
-            | Self::RestoreStack => [0; 5],
+            | Self::RestoreStack => [0; 6],
         };
         let (address, rest) = inputs.split_at(address);
         let (stride, rest) = rest.split_at(stride);
         let (source, rest) = rest.split_at(source);
+        let (barrier, rest) = rest.split_at(barrier);
         let (source_bytes, rest) = rest.split_at(source_bytes);
         let (control, data) = rest.split_at(control);
-        Operands { address, stride, source, source_bytes, control, data }
+        Operands { address, stride, source, barrier, source_bytes, control, data }
     }
 
     /// The details of an `ld`, an `st` or an atomic.
@@ -183,17 +205,20 @@ impl Op {
             Self::Barrier(barrier) => barrier.aligned,
             Self::LoadMatrix(..) | Self::StoreMatrix(..) | Self::MoveMatrix(_) => true,
             Self::LoadTile(..) | Self::StoreTile(..) | Self::Mma(_) => true,
+            Self::Warpgroup(_) | Self::LoadOperand(..) => true,
+            Self::CommitGroup(queue) | Self::WaitGroup(queue, _) => *queue == Queue::Products,
             Self::Compute(_)
             | Self::Special(_)
             | Self::Load(_)
             | Self::Store(_)
             | Self::Atomic(..)
             | Self::CopyAsync(_)
-            | Self::CommitGroup
-            | Self::WaitGroup(_)
+            | Self::CopyBulk(_)
+            | Self::StoreAsync(_)
             | Self::Exchange(_)
             | Self::Mbarrier(..)
             | Self::Fence(_)
+            | Self::ProxyFence(_)
             | Self::Sleep
             | Self::Branch { .. }
             | Self::Call(_)
@@ -212,8 +237,20 @@ impl Op {
             Self::Store(_) => "store",
             Self::Atomic(..) => "atomic",
             Self::CopyAsync(_) => "cp.async",
-            Self::CommitGroup => "commit",
-            Self::WaitGroup(_) => "wait_group",
+            Self::CopyBulk(copy) if copy.tensor.is_some() => "tensor copy",
+            Self::CopyBulk(_) => "bulk copy",
+            Self::StoreAsync(store) if store.atomic.is_some() => "red.async",
+            Self::StoreAsync(_) => "st.async",
+            Self::CommitGroup(Queue::Products) => "wgmma.commit_group",
+            Self::CommitGroup(_) => "commit",
+            Self::WaitGroup(Queue::Products, _) => "wgmma.wait_group",
+            Self::WaitGroup(..) => "wait_group",
+            Self::Warpgroup(Warpgroup::Fence) => "wgmma.fence",
+            Self::Warpgroup(Warpgroup::SetRegisters { .. }) => "setmaxnreg",
+            Self::Warpgroup(Warpgroup::Issue(_) | Warpgroup::Clear) | Self::LoadOperand(..) => "wgmma",
+            Self::Mma(mma) if mma.is_of_wgmma() => "wgmma",
+            Self::ProxyFence(_) => "proxy fence",
+            Self::Exchange(Exchange::Elect) => "elect",
             Self::LoadMatrix(..) => "ldmatrix",
             Self::StoreMatrix(..) => "stmatrix",
             Self::MoveMatrix(_) => "movmatrix",
@@ -251,25 +288,39 @@ impl Op {
         }
     }
 
-    /// The operation's addresses in the order of its inputs, where each takes two rows.
-    pub(crate) fn addresses_mut(&mut self) -> SmallVec<[&mut Address; 2]> {
+    /// Whether the operation is `wgmma.mma_async` or a part of it.
+    #[inline]
+    pub fn is_wgmma(&self) -> bool {
+        matches!(self, Self::Warpgroup(Warpgroup::Issue(_) | Warpgroup::Clear) | Self::LoadOperand(..))
+            || matches!(self, Self::Mma(mma) if mma.is_of_wgmma())
+    }
+
+    /// The addresses that go with the operands `address`, `source` and `barrier`.
+    pub(crate) fn addresses_mut(&mut self) -> [Option<&mut Address>; 3] {
         match self {
-            Self::Load(access) | Self::Store(access) | Self::Atomic(access, _) => smallvec![&mut access.address],
-            Self::CopyAsync(copy) => smallvec![&mut copy.to, &mut copy.from],
+            Self::Load(access) | Self::Store(access) | Self::Atomic(access, _) => {
+                [Some(&mut access.address), None, None]
+            }
+            Self::CopyAsync(copy) => [Some(&mut copy.to), Some(&mut copy.from), None],
+            Self::CopyBulk(copy) => [Some(&mut copy.to), Some(&mut copy.from), copy.barrier.as_mut()],
+            Self::StoreAsync(store) => [Some(&mut store.access.address), None, Some(&mut store.barrier)],
             Self::LoadMatrix(address, _)
             | Self::StoreMatrix(address, _)
             | Self::LoadTile(address, _)
             | Self::StoreTile(address, _)
-            | Self::Mbarrier(address, _) => smallvec![address],
-            Self::Compute(_)
+            | Self::LoadOperand(address, _)
+            | Self::Mbarrier(address, _) => [Some(address), None, None],
+            Self::Warpgroup(_)
+            | Self::Compute(_)
             | Self::Special(_)
-            | Self::CommitGroup
-            | Self::WaitGroup(_)
+            | Self::CommitGroup(_)
+            | Self::WaitGroup(..)
             | Self::MoveMatrix(_)
             | Self::Mma(_)
             | Self::Exchange(_)
             | Self::Barrier(_)
             | Self::Fence(_)
+            | Self::ProxyFence(_)
             | Self::Sleep
             | Self::Branch { .. }
             | Self::Call(_)
@@ -277,7 +328,7 @@ impl Op {
             | Self::Exit
             | Self::Trap
             | Self::Allocate(_)
-            | Self::RestoreStack => SmallVec::new(),
+            | Self::RestoreStack => [None, None, None],
         }
     }
 }

@@ -16,6 +16,8 @@ pub struct Address {
     pub variables: Roots,
     /// The 8-byte words of the kernel's parameters that the address may be derived from.
     pub parameters: Roots,
+    /// Whether the address may lie in the shared memory of another block of the cluster.
+    pub spans_cluster: bool,
 }
 
 /// The variables or parameters that a pointer may be derived from, as a set of their indices modulo 64. The empty set
@@ -41,7 +43,7 @@ pub struct Access {
     pub pieces: SmallVec<[Piece; 2]>,
     /// What the code does with the value of a load.
     pub role: Role,
-    /// The kind of access, as far as it affects only speed.
+    /// What the access is for.
     pub purpose: Purpose,
 }
 
@@ -56,7 +58,7 @@ pub enum Role {
     Expected,
 }
 
-/// What matters to the speed of an access, and not to its effect.
+/// What matters to the speed of an access or to its order, and not to its effect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     /// An ordinary access.
@@ -65,6 +67,8 @@ pub enum Purpose {
     ReadOnly,
     /// An argument or a result of a call, which the machine code passes in registers.
     Argument,
+    /// A write to a tensor map, which a copy sees only after a proxy fence.
+    TensorMap,
 }
 
 /// One access of the machine code.
@@ -111,7 +115,7 @@ impl Roots {
 impl Address {
     /// An address whose roots are unknown.
     pub fn new(space: Space, offset: i64) -> Self {
-        Self { space, offset, variables: Roots::default(), parameters: Roots::default() }
+        Self { space, offset, variables: Roots::default(), parameters: Roots::default(), spans_cluster: false }
     }
 }
 

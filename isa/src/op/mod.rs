@@ -3,21 +3,25 @@
 //! Only the machine should have to match on an [`Op`]. Checks ask for its [`DataFlow`] and its named [`Operands`],
 //! which `effects.rs` gives for every operation without a wildcard.
 
+mod asynchronous;
 mod effects;
 mod memory;
 mod order;
 mod special;
 mod sync;
+mod warpgroup;
 
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+pub use self::asynchronous::{AsyncStore, BulkCopy, ProxyFence, Queue, TensorMode};
 pub use self::effects::{DataFlow, Operands, Packing};
 pub use self::memory::{Access, Address, AsyncCopy, Piece, Purpose, Role, Roots};
 pub use self::order::{Fence, Order, Scope};
 pub use self::special::Special;
 pub use self::sync::{Barrier, BarrierKind, Mbarrier};
+pub use self::warpgroup::{OperandLoad, WARPGROUP_WARPS, Warpgroup, Wgmma};
 use crate::atomic::Atomic;
 use crate::matrix::{Mma, Route, Tile};
 use crate::program::{Pc, Span};
@@ -39,10 +43,18 @@ pub enum Op {
     Atomic(Access, Atomic),
     /// `cp.async`
     CopyAsync(AsyncCopy),
-    /// `cp.async.commit_group`
-    CommitGroup,
-    /// `cp.async.wait_group`, which leaves that many groups in flight.
-    WaitGroup(u32),
+    /// `cp.async.bulk` and `cp.reduce.async.bulk`, with a tensor map or without.
+    CopyBulk(Box<BulkCopy>),
+    /// `st.async` and `red.async`.
+    StoreAsync(Box<AsyncStore>),
+    /// A `commit_group`.
+    CommitGroup(Queue),
+    /// A `wait_group`, which leaves that many groups in flight.
+    WaitGroup(Queue, u32),
+    /// A part of a `wgmma`, or `setmaxnreg`.
+    Warpgroup(Warpgroup),
+    /// The part of a `wgmma` that reads an operand. Its address rows are a descriptor.
+    LoadOperand(Address, Box<OperandLoad>),
     /// `ldmatrix`
     LoadMatrix(Address, Arc<Route>),
     /// `stmatrix`
@@ -53,9 +65,9 @@ pub enum Op {
     LoadTile(Address, Arc<Tile>),
     /// `wmma.store`
     StoreTile(Address, Arc<Tile>),
-    /// `mma` and `wmma.mma`. [`Mma::locations`] names its inputs.
+    /// `mma`, `wmma.mma`, and a tile of a `wgmma`. [`Mma::locations`] names its inputs.
     Mma(Arc<Mma>),
-    /// `shfl`, `vote`, `match`, `redux` and `bar.warp.sync`.
+    /// `shfl`, `vote`, `match`, `redux`, `elect` and `bar.warp.sync`.
     Exchange(Exchange),
     /// `bar` and `barrier`.
     Barrier(Barrier),
@@ -63,6 +75,8 @@ pub enum Op {
     Mbarrier(Address, Mbarrier),
     /// `fence` and `membar`.
     Fence(Fence),
+    /// `fence.proxy`
+    ProxyFence(ProxyFence),
     /// `nanosleep`
     Sleep,
     /// `bra` and `brx.idx`. Lanes that diverge here reconverge at `join`.

@@ -33,7 +33,7 @@ pub enum Scope {
     System,
 }
 
-/// A fence. `fence.proxy` neither acquires nor releases.
+/// A fence. `fence.proxy.alias` neither acquires nor releases.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fence {
     /// The threads that the fence can synchronise with.
@@ -42,6 +42,8 @@ pub struct Fence {
     pub acquires: bool,
     /// Whether the fence starts a release pattern with the strong writes after it.
     pub releases: bool,
+    /// Whether it concerns only some operations, as `fence.mbarrier_init` does. That makes it cheap.
+    pub is_restricted: bool,
 }
 
 impl Order {

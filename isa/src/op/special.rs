@@ -23,6 +23,8 @@ pub enum Special {
     BlockRank,
     /// `%cluster_nctarank`
     BlockRanks,
+    /// `%is_explicit_cluster`
+    IsExplicitCluster,
     /// `%laneid`
     Lane,
     /// `%warpid`

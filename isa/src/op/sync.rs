@@ -42,9 +42,15 @@ pub enum Mbarrier {
     Arrive {
         /// Whether later phases expect that many fewer arrivals (`arrive_drop`).
         drop: bool,
+        /// Whether the operand is a number of bytes to expect, and the count is one (`.expect_tx`).
+        expects_bytes: bool,
         /// Whether the operation is `.relaxed`, and so is no release.
         relaxed: bool,
     },
+    /// `mbarrier.expect_tx`, which takes a number of bytes.
+    ExpectBytes,
+    /// `mbarrier.complete_tx`, which takes a number of bytes. A bulk copy ends with one.
+    CompleteBytes,
     /// `cp.async.mbarrier.arrive`, which arrives when the thread's copies are complete.
     ArriveAfterCopies {
         /// Whether the arrival counts against the expected ones (`.noinc`).
@@ -54,13 +60,15 @@ pub enum Mbarrier {
     Test {
         /// Whether the operand is a parity.
         parity: bool,
+        /// Whether the thread may be suspended for a while, as by `try_wait`.
+        suspends: bool,
         /// Whether the operation is `.relaxed`, and so is no acquire.
         relaxed: bool,
     },
 }
 
 impl Mbarrier {
-    /// The most arrivals in a phase. As a mask, it takes the pending count from a state.
+    /// The most arrivals and the most outstanding bytes in a phase. As a mask, it takes the pending count from a state.
     pub const MAX_COUNT: u32 = (1 << 20) - 1;
 }
 

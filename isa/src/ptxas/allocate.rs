@@ -7,6 +7,7 @@ use std::collections::BinaryHeap;
 use super::control_flow::ControlFlowGraph;
 
 use crate::ir::{Body, Reg};
+use crate::op::{Op, Warpgroup};
 
 /// Returns each register's row, and the number of rows. Registers share a row if their live intervals are disjoint.
 pub(super) fn allocate(body: &Body, cfg: &ControlFlowGraph, live_in: &[Vec<Reg>]) -> (Vec<u32>, usize) {
@@ -19,6 +20,13 @@ pub(super) fn allocate(body: &Body, cfg: &ControlFlowGraph, live_in: &[Vec<Reg>]
     for (index, instruction) in body.instructions.iter().enumerate() {
         for reg in instruction.reads().chain(instruction.outputs.iter().copied()) {
             extend_interval(reg, index);
+        }
+        // A `wgmma` reads its registers until a later wait. With rows of their own, a write to one is a write to it.
+        if let Some(op @ Op::Warpgroup(Warpgroup::Issue(_))) = instruction.op() {
+            for reg in op.operands(&instruction.inputs).data.iter().filter_map(|input| input.reg()) {
+                extend_interval(reg, 0);
+                extend_interval(reg, body.instructions.len());
+            }
         }
     }
     for (block, live) in cfg.blocks.iter().zip(live_in) {

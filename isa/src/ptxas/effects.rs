@@ -1,7 +1,7 @@
 //! What a function can do to memory, as far as its code shows. Checks use this to leave out what cannot go wrong.
 
 use crate::ir::{Action, Body, Input, IrInstruction, Reg};
-use crate::op::Op;
+use crate::op::{Address, Op};
 use crate::scalar::Scalar;
 use crate::scalar::integer::{Integer, ProductPart};
 use crate::types::Space;
@@ -27,9 +27,24 @@ pub(super) fn drop_unused_results(body: &mut Body) {
 fn global_write_address(instruction: &IrInstruction) -> &[Input] {
     let Some(op) = instruction.op() else { return &[] };
     match op.data_flow().destination().map(|address| address.space) {
+        _ if matches!(op, Op::CopyBulk(copy) if copy.tensor.is_some()) => &[],
         Some(Space::Global | Space::Generic) => op.operands(&instruction.inputs).address,
         _ => &[],
     }
+}
+
+/// The offsets of the parameters that are tensor maps through which the function writes. A map starts with its pointer.
+fn written_tensor_maps(body: &Body) -> Option<Vec<u64>> {
+    let stores = body.instructions.iter().filter_map(|instruction| match instruction.op()? {
+        Op::CopyBulk(copy) if copy.is_store() && copy.tensor.is_some() => Some((copy.to, &instruction.inputs[..2])),
+        _ => None,
+    });
+    let offset = |(map, rows): (Address, &[Input])| {
+        let &[Input::Immediate(low), Input::Immediate(high)] = rows else { return None };
+        let is_parameter = map.space == Space::Param || Space::of(u64::from(high) << 32) == Space::Param;
+        is_parameter.then(|| u64::from(low).wrapping_add_signed(map.offset))
+    };
+    stores.map(offset).collect()
 }
 
 /// The offsets of the 8-byte words of the kernel's parameters from which the addresses of writes are computed. The
@@ -49,7 +64,7 @@ pub(super) fn output_pointer_offsets(body: &Body) -> Option<Vec<u64>> {
         .flat_map(|instruction| tagged_registers(global_write_address(instruction), |row| row == 1))
         .collect();
     let mut seen = vec![[false; 2]; body.registers as usize];
-    let mut offsets = Vec::new();
+    let mut offsets = written_tensor_maps(body)?;
     while let Some((reg, is_upper)) = pending.pop() {
         if std::mem::replace(&mut seen[reg.index()][usize::from(is_upper)], true) {
             continue;

@@ -59,7 +59,13 @@ fn clobbers(instruction: &IrInstruction) -> bool {
     is_subroutine(instruction)
         || match instruction.op() {
             Some(
-                Op::WaitGroup(_) | Op::Mbarrier(..) | Op::Barrier(_) | Op::Fence(_) | Op::Exchange(Exchange::Sync),
+                Op::WaitGroup(..)
+                | Op::Mbarrier(..)
+                | Op::Barrier(_)
+                | Op::Fence(_)
+                | Op::ProxyFence(_)
+                | Op::Warpgroup(_)
+                | Op::Exchange(Exchange::Sync),
             ) => true,
             op => op.and_then(|op| op.data_flow().destination()).is_some_and(|address| may_be_shared(address.space)),
         }

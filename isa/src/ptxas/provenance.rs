@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 use crate::decode::Decoded;
 use crate::image::function_address;
 use crate::ir::{Action, Input, IrInstruction};
-use crate::op::{Access, Op, Roots};
+use crate::op::{Access, Op, Operands, Roots};
 use crate::scalar::Scalar;
 use crate::scalar::moves::Move;
 use crate::types::Space;
@@ -212,8 +212,10 @@ pub(crate) fn trace_pointers(functions: &mut [(usize, Decoded)]) {
     for (registers, (_, function)) in analysis.registers.into_iter().zip(functions) {
         for IrInstruction { action, inputs, .. } in &mut function.body.instructions {
             let Action::Op(op) = action else { continue };
-            for (address, base) in op.addresses_mut().into_iter().zip(inputs.iter().step_by(2)) {
-                if let Some(base) = base.reg().filter(|_| address.variables.is_unknown()) {
+            let Operands { address, source, barrier, .. } = op.operands(inputs);
+            for (address, rows) in op.addresses_mut().into_iter().zip([address, source, barrier]) {
+                let Some(address) = address.filter(|address| address.variables.is_unknown()) else { continue };
+                if let Some(base) = rows[0].reg() {
                     [address.variables, address.parameters] = registers[base.index()].map(Derivation::known_roots);
                 }
             }

@@ -113,6 +113,11 @@ impl<'a> Tokens<'a> {
             } else {
                 Operand::Address(None, self.integer()?)
             };
+            if self.eat(",") {
+                self.expect("{")?;
+                let coordinates = self.list("}", Self::operand)?;
+                return self.expect("]").map(|()| Operand::Indexed(Box::new(address), coordinates));
+            }
             return self.expect("]").map(|()| address);
         }
         // These tokens can also start a constant expression, so the token after them decides.

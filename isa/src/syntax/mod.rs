@@ -78,6 +78,8 @@ pub(crate) enum Operand<'a> {
     Constant(Constant),
     /// `[name+8]`, or `[8]`
     Address(Option<&'a str>, i64),
+    /// `[name+8, {x, y}]`: the address of a tensor map, and coordinates.
+    Indexed(Box<Operand<'a>>, Vec<Operand<'a>>),
     /// `{a, b}`
     Vector(Vec<Operand<'a>>),
     /// `(a, b)`

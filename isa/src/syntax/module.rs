@@ -79,6 +79,8 @@ pub struct Parameter {
     pub offset: u64,
     /// The size in bytes.
     pub bytes: u64,
+    /// The alignment in bytes.
+    pub align: u32,
 }
 
 impl Module {
@@ -256,7 +258,7 @@ impl FunctionDeclaration {
             let offset = end.next_multiple_of(parameter.align.into());
             end = offset + parameter.bytes;
             let ty = parameter.ty.filter(|_| !parameter.is_array && parameter.vector == 1);
-            Parameter { name: parameter.name.clone(), ty, offset, bytes: parameter.bytes }
+            Parameter { name: parameter.name.clone(), ty, offset, bytes: parameter.bytes, align: parameter.align }
         };
         Kernel {
             name: self.name.clone(),

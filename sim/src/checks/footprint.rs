@@ -1,6 +1,6 @@
 //! Which bytes of global and constant memory a launch has touched, and how. With it a front end finds races between launches.
 
-use lanescope_isa::op::{Op, Scope};
+use lanescope_isa::op::{DataFlow, Op, Scope};
 use lanescope_isa::{Instruction, Pc, Space};
 use rustc_hash::FxHashMap;
 
@@ -32,8 +32,13 @@ enum Reach {
     System,
 }
 
+fn is_bulk_reduction(op: &Op) -> bool {
+    matches!(op.data_flow(), DataFlow::BulkCopy(copy) if copy.reduction.is_some())
+}
+
 fn reach(op: &Op) -> Reach {
     match op.order().scope() {
+        _ if is_bulk_reduction(op) => Reach::Device,
         None | Some(Scope::Block | Scope::Cluster) => Reach::None,
         Some(Scope::Device) => Reach::Device,
         Some(Scope::System) => Reach::System,
@@ -63,7 +68,7 @@ impl<'a> FootprintRecorder<'a> {
                 writes: op.data_flow().destination().is_some_and(|to| to.space != Space::Shared),
                 is_strong,
                 reaches_host: reach == Reach::System,
-                is_atomic: matches!(op, Op::Atomic(..)),
+                is_atomic: matches!(op, Op::Atomic(..)) || is_bulk_reduction(op),
                 observes: is_strong && !outputs.is_empty(),
                 runs,
             }

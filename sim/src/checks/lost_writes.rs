@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use lanescope_isa::op::{DataFlow, Op};
+use lanescope_isa::op::{DataFlow, Purpose};
 use lanescope_isa::{ArithmeticKind, Instruction, Pc, Program, Slot, Space, ValueFlow};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -91,7 +91,8 @@ fn computed_stores(program: &Program, statements: &Statements) -> Arc<[Option<Pc
     let mut firsts = FxHashMap::default();
     let line = |(pc, instruction): (Pc, &Instruction)| {
         let DataFlow::Store(address, _) = instruction.op.data_flow() else { return None };
-        let is_computed = most(&contents, instruction.operands().data) == Content::Computed;
+        let is_map = instruction.op.access().is_some_and(|access| access.purpose == Purpose::TensorMap);
+        let is_computed = !is_map && most(&contents, instruction.operands().data) == Content::Computed;
         is_computed.then(|| *firsts.entry((statements.first(pc), address.space == Space::Shared)).or_insert(pc))
     };
     (0..).map(Pc).zip(&program.code).map(line).collect()
@@ -114,7 +115,7 @@ impl LostWrites<'_> {
     fn follow(&mut self, site: Site, access: &MemoryAccess, address: u64, is_followed: bool) {
         let line = self.lines[site.pc.0 as usize].unwrap_or(site.pc);
         let chunks = chunks(access);
-        let is_store = access.writes && !matches!(site.instruction.op, Op::Atomic(..));
+        let is_store = access.writes && !access.is_atomic();
         self.unread.retain_mut(|unread| {
             let is_here = region_of(unread.address) == region_of(address);
             let mut is_read = false;

@@ -1,5 +1,6 @@
 //! The checks. Each is an [`Observer`] of a run that adds to the report afterwards, and has its line in `run/mod.rs`.
 
+pub(crate) mod accumulators;
 pub(crate) mod banks;
 pub(crate) mod coverage;
 pub(crate) mod footprint;

@@ -3,21 +3,27 @@
 use std::cell::Cell;
 
 use lanescope_isa::op::Packing;
-use lanescope_isa::{LANES, Lanes, Row, Space};
+use lanescope_isa::{LANES, Lanes, PeerAddress, Row, Space};
+use lanescope_layout::atom::SwizzleMode;
 
-use super::{AsyncGroups, AsyncOperation};
+use super::{AsyncOperation, Queues};
 
 /// Gives the bytes that a lane writes, lowest first.
 pub(crate) type Data<'a> = &'a dyn Fn(usize) -> u128;
 
-/// What each lane of a copy reads in global memory. It fills the rest of its destination with zeros.
+/// What each lane of a copy reads. It fills the rest of its destination.
 #[derive(Clone)]
 pub(crate) struct CopySource {
+    pub(crate) space: Space,
+    /// Shared addresses are those of the cluster's shared memory.
     pub(crate) addresses: [u64; LANES],
     pub(crate) bytes: Row,
+    /// For a tensor copy from shared memory: where its box starts, and its swizzle.
+    pub(crate) tensor_box: Option<(u32, SwizzleMode)>,
 }
 
-/// Lanes that are about to access one buffer or one variable, within its bounds.
+/// Lanes that are about to access one buffer or one variable, within its bounds. In a bulk copy, each *lane* stands for a
+/// piece of the data, and the operation has the lane that has issued it.
 pub(crate) struct MemoryAccess<'a> {
     /// It is never the generic space.
     pub(crate) space: Space,
@@ -35,12 +41,12 @@ pub(crate) struct MemoryAccess<'a> {
     pub(crate) operation: Option<&'a AsyncOperation>,
     /// What is read, if this is the destination of a copy.
     pub(crate) source: Option<&'a CopySource>,
-    /// Where the block's shared memory starts in its cluster's. It is 0 in other spaces.
+    /// What turns the addresses into those of the cluster's shared memory. It is 0 in other spaces.
     pub(crate) shared_offset: u32,
     /// The cluster's shared memory, from its first block's [`base`](lanescope_isa::SharedLayout::base) on.
     pub(crate) shared: &'a [Cell<u32>],
     /// The async-groups of each warp of the cluster.
-    pub(crate) groups: &'a [AsyncGroups],
+    pub(crate) groups: &'a [Queues],
 }
 
 /// Bytes that lie together both in a register and in a lane's bytes of memory.
@@ -64,6 +70,19 @@ impl MemoryAccess<'_> {
     #[inline(always)]
     pub(crate) fn short_address(&self, lane: usize) -> u32 {
         (self.addresses[lane] as u32).wrapping_add(self.shared_offset)
+    }
+
+    /// Whether the access combines data with what is there.
+    #[inline(always)]
+    pub(crate) fn is_atomic(&self) -> bool {
+        self.writes && self.data.is_none()
+    }
+
+    /// Whether it goes to the shared memory of another block.
+    #[inline(always)]
+    pub(crate) fn is_remote(&self) -> bool {
+        let first = self.addresses[self.lanes.first().unwrap_or(0)];
+        self.space == Space::Shared && PeerAddress::of(first as u32).is_some()
     }
 
     /// How each lane's bytes lie in its own registers. Matrices have no parts, since their bytes go to other lanes.

@@ -3,8 +3,8 @@
 //! The machine moves an operation's bytes when it is issued, which no kernel that waits properly can tell. It keeps
 //! count of which operations a GPU would be sure to have completed, and checks take that from here.
 //!
-//! An operation is known by the [`Time`] of its issue. A thread's operations complete in that order, so one time for
-//! each thread says which have:
+//! An operation is known by the [`Time`] of its issue. The operations of one [`Queue`] of a thread complete in that
+//! order, so one time for each thread says which have:
 //!
 //! ```text
 //! time   1         2       3         4       5
@@ -14,9 +14,10 @@
 
 use std::collections::VecDeque;
 
+use lanescope_isa::op::Queue;
 use lanescope_isa::{LANES, Lanes, Pc};
 
-use super::Time;
+use super::{Phase, Time};
 
 /// How many commits and how many waits are remembered. A wait that leaves more groups pending completes nothing.
 const HISTORY: usize = 256;
@@ -27,16 +28,42 @@ const HISTORY: usize = 256;
 pub(crate) enum Proxy {
     /// The path of ordinary loads and stores.
     Generic,
+    /// The path of bulk copies and `wgmma`.
+    Async,
 }
 
-/// One asynchronous instruction of a warp.
+/// How a thread can learn that an asynchronous operation is complete.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Signal {
+    /// By a wait for its group, which has that number if the operation's first lane commits it next.
+    Group(Queue, u32),
+    /// By a wait for the phase of the `mbarrier` that has counted its bytes.
+    Phase {
+        phase: Phase,
+        /// How many phases the object has completed since it was set up.
+        ordinal: u32,
+        surplus: Option<Surplus>,
+    },
+}
+
+/// The copies that a warp has issued in one go bring more bytes than their phase expects, so the last count towards the next.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Surplus {
+    pub(crate) expected_at: Pc,
+    pub(crate) expected: u32,
+    pub(crate) brought: u32,
+}
+
+/// The async-groups of a warp, for each queue.
+pub(crate) type Queues = [AsyncGroups; Queue::ALL.len()];
+
+/// One asynchronous instruction of a warp, or one bulk copy of a lane.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct AsyncOperation {
     pub(crate) issued: Time,
     pub(crate) lanes: Lanes,
     pub(crate) proxy: Proxy,
-    /// The number that its first lane's next group will have.
-    pub(crate) group: u32,
+    pub(crate) signal: Signal,
 }
 
 /// A `wait_group`, as one thread executed it.
@@ -58,7 +85,7 @@ struct WarpWait {
     pending: u32,
 }
 
-/// The async-groups of a warp's threads.
+/// The async-groups of a warp's threads, in one queue.
 #[derive(Clone, Default)]
 pub(crate) struct AsyncGroups {
     /// For each lane, the time before which its operations are complete.

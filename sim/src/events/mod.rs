@@ -7,11 +7,12 @@ mod access;
 mod asynchronous;
 mod synchronization;
 
-use lanescope_isa::op::Mbarrier;
+use lanescope_isa::op::{Mbarrier, Queue};
 use lanescope_isa::{Instruction, LANES, Lanes, Pc, Registers, Space, Tile};
+use lanescope_layout::atom::TensorMap;
 
 pub(crate) use self::access::{CopySource, Data, MemoryAccess, Part};
-pub(crate) use self::asynchronous::{AsyncGroups, AsyncOperation, Proxy, Wait};
+pub(crate) use self::asynchronous::{AsyncGroups, AsyncOperation, Proxy, Queues, Signal, Surplus, Wait};
 pub(crate) use self::synchronization::{Arrival, BarrierId, Completion, Phase, Release, WarpExchange, Warps};
 
 /// The number of instructions that the warps of a cluster have issued. It stops at [`LAST_TIME`].
@@ -135,12 +136,18 @@ events! {
     fn async_issue(site: Site, operation: &AsyncOperation);
 
     /// Lanes have put their asynchronous operations that were in no group into a new one.
-    fn async_commit(site: Site, lanes: Lanes);
+    fn async_commit(site: Site, lanes: Lanes, queue: Queue);
 
     /// Lanes have waited for groups. Each lane's operations from before its time in `completed` are now complete.
-    fn async_complete(site: Site, lanes: Lanes, completed: &[Time; LANES]);
+    fn async_complete(site: Site, lanes: Lanes, queue: Queue, completed: &[Time; LANES]);
 
-    /// One lane accesses an `mbarrier` object. If it passes a phase, that event comes before, and an arrival after.
+    /// A lane reads a tensor map for the copy that it issues next. The access has the map's eight pieces.
+    fn tensor_map(site: Site, lane: usize, access: &MemoryAccess);
+
+    /// A lane is about to copy the box at `start`, with the map that it has just read.
+    fn tensor_copy(site: Site, map: &TensorMap, start: &[i32]);
+
+    /// Lanes access one `mbarrier` object. If it passes a phase, that event comes before, and an arrival after.
     fn mbarrier(site: Site, access: &MemoryAccess, operation: Mbarrier);
 
     /// Lanes arrive at a barrier of any kind.
@@ -149,13 +156,16 @@ events! {
     /// A phase of a barrier has got all its arrivals.
     fn complete_phase(time: Time, completion: &Completion);
 
-    /// Lanes have waited at an `mbarrier` or at the cluster's barrier, and have found that phase complete.
+    /// Lanes have waited at a barrier that is not named, and have found that phase complete.
     fn pass_phase(site: Site, lanes: Lanes, phase: Phase, acquires: bool);
 
     /// Lanes exchange values. The site is that of the first of them.
     fn exchange(site: Site, exchange: &WarpExchange);
 
     fn stack(site: Site, lane: usize, change: StackChange);
+
+    /// The last warp of the block with that rank has exited.
+    fn block_exit(rank: u32);
 
     /// The cluster has ended, so the observer may free all but what it has found.
     fn finish();

@@ -11,6 +11,9 @@ pub(crate) enum BarrierId {
     Cluster,
     /// The `mbarrier` object at that address of the cluster's shared memory.
     Mbarrier(u32),
+    /// The groups of `wgmma`s of the warpgroup that starts with that warp of the cluster. A warp arrives with its commit,
+    /// and a wait in any of the four covers the work of all.
+    Warpgroup(u32),
 }
 
 /// One use of a barrier, from its first arrival to its completion.
@@ -40,6 +43,8 @@ pub(crate) enum Release {
     Fenced,
     /// The lanes' asynchronous operations so far, which complete with the phase, and nothing else.
     AsyncOperations,
+    /// The asynchronous operation that has just counted its bytes at the `mbarrier`, and all that happens before it.
+    Transaction,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -1,6 +1,7 @@
 //! Looking at one instruction of one warp, or back from one element of an output: see
 //! [`Device::inspect`](crate::Device::inspect).
 
+mod objects;
 mod query;
 mod stop;
 mod text;
@@ -9,13 +10,15 @@ mod views;
 
 use std::ops::ControlFlow;
 
-use lanescope_isa::op::Op;
+use lanescope_isa::op::{Mbarrier, Op};
 use lanescope_isa::{Kernel, LANES, Lanes, Pc, Registers, Space, Tile};
+use lanescope_layout::atom::TensorMap;
 
 use self::query::Target;
 pub use self::query::{Breakpoint, Query};
 pub use self::views::{
-    Chunk, Departure, Holder, Inspection, Matrix, Operand, RouteRow, SharedTile, Step, Stop, TileRow, Trace, Value,
+    Chunk, Departure, Holder, Inspection, Matrix, Object, Operand, RouteRow, SharedTile, Step, Stop, TileRow, Trace,
+    Value,
 };
 use crate::checks::banks::Banks;
 use crate::checks::fragments::{FragmentCheck, FragmentContext, Fragments};
@@ -37,6 +40,8 @@ struct Inspector<'a> {
     visitors: Lanes,
     /// From the stop until that warp's next instruction.
     pending: Option<(Pc, Stop, Banks<'a>)>,
+    /// The descriptors of the target warp's latest `wgmma`.
+    descriptors: Vec<Object>,
     departures: Vec<(u64, Departure)>,
     stores: u64,
 }
@@ -86,8 +91,17 @@ pub(crate) fn inspect(kernel: &Kernel, grid: &Grid, options: &Options, query: &Q
 
 impl<'a> Inspector<'a> {
     fn new(context: &'a FragmentContext<'a>, target: &'a Target) -> Self {
-        let (visits, visitors, pending, departures, stores) = Default::default();
-        Self { shadow: Fragments::observer(context), target, visits, visitors, pending, departures, stores }
+        let (visits, visitors, pending, descriptors, departures, stores) = Default::default();
+        Self {
+            shadow: Fragments::observer(context),
+            target,
+            visits,
+            visitors,
+            pending,
+            descriptors,
+            departures,
+            stores,
+        }
     }
 
     fn visit(&mut self, site: Site, active: Lanes, values: &Registers) {
@@ -110,6 +124,7 @@ impl<'a> Inspector<'a> {
                 visit: *visit,
                 lanes: active.0,
                 operands: self.inputs(site, active, values),
+                objects: if site.instruction.op.is_wgmma() { self.descriptors.clone() } else { Vec::new() },
                 route: Vec::new(),
                 tile: None,
             };
@@ -166,6 +181,12 @@ impl Observer for Inspector<'_> {
 
     fn execute(&mut self, site: Site, active: Lanes, values: &Registers) {
         if self.target.concerns(site.cluster) {
+            if self.target.is_warp(site.warp)
+                && matches!(site.instruction.op, Op::Warpgroup(_))
+                && site.instruction.outputs.is_empty()
+            {
+                self.descriptors = objects::descriptors(self.shadow.domain.rules.context.grid, site, values);
+            }
             self.visit(site, active, values);
             self.shadow.execute(site, active, values);
         }
@@ -191,6 +212,27 @@ impl Observer for Inspector<'_> {
         if let Some((_, banks)) = self.stopped(site).filter(|_| access.space == Space::Shared) {
             banks.access(site, access);
             self.see_shared(site, access);
+        }
+    }
+
+    fn tensor_copy(&mut self, site: Site, map: &TensorMap, start: &[i32]) {
+        let grid = self.shadow.domain.rules.context.grid;
+        if let Some((stop, _)) = self.stopped(site) {
+            stop.objects.push(objects::tensor_map(grid, map, start));
+        }
+    }
+
+    fn mbarrier(&mut self, site: Site, access: &MemoryAccess, operation: Mbarrier) {
+        if !self.target.concerns(site.cluster) {
+            return;
+        }
+        self.shadow.mbarrier(site, access, operation);
+        let grid = self.shadow.domain.rules.context.grid;
+        if let Some(((stop, _), object)) =
+            self.stopped(site).and_then(|stop| Some((stop, objects::mbarrier(grid, access)?)))
+        {
+            stop.objects.retain(|known| known.name != object.name);
+            stop.objects.push(object);
         }
     }
 

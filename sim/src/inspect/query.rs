@@ -27,7 +27,7 @@ pub enum Query {
 }
 
 /// Where to stop. Of a line's instructions only those of the most telling kind count: an `mma`, else one that moves a
-/// matrix, else any other access to memory, else any.
+/// matrix, else any other access to memory, else any. Each m16n8 tile of a `wgmma` is a visit of its own.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Breakpoint {
@@ -71,6 +71,7 @@ impl Breakpoint {
             Op::Mma(_) => 0,
             Op::LoadMatrix(..) | Op::StoreMatrix(..) | Op::MoveMatrix(_) | Op::LoadTile(..) | Op::StoreTile(..) => 1,
             op if op.data_flow().destination().is_some() => 2,
+            Op::Mbarrier(..) => 2,
             Op::Load(access) if access.address.space != Space::Param => 3,
             Op::Exchange(_) => 4,
             Op::Compute(compute) => match compute.value_flow {

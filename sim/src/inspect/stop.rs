@@ -69,6 +69,12 @@ impl Inspector<'_> {
                     self.address(&warp_values, "source", operands.source, copy.from),
                 ];
             }
+            DataFlow::BulkCopy(copy) => {
+                return vec![
+                    self.address(&warp_values, "address", &operands.address[..2], copy.to),
+                    self.address(&warp_values, "source", &operands.source[..2], copy.from),
+                ];
+            }
             // The route has their addresses.
             DataFlow::Load(_, Packing::Matrices(_)) => return Vec::new(),
             DataFlow::Store(_, Packing::Matrices(_)) => {

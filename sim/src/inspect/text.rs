@@ -59,6 +59,10 @@ impl Text<'_> {
         let some = if lanes == Lanes::ALL { String::new() } else { format!(", {lanes}") };
         let mut text =
             self.place(&format!("{op} in block ({x},{y},{z}), warp {warp}{some}, visit {visit}"), &stop.locations);
+        for object in &stop.objects {
+            let rows = object.fields.iter().map(|(name, value)| vec![format!("  {name}"), value.clone()]);
+            _ = write!(text, "\n{}\n{}", object.name, aligned(rows.collect(), |_| false));
+        }
         if !stop.route.is_empty() {
             let letter = if *op == "ldmatrix" { "d" } else { "r" };
             let header = ["lane", "address", "banks", "holds", "in registers"].map(String::from).to_vec();

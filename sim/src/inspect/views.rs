@@ -38,10 +38,22 @@ pub struct Stop {
     pub lanes: u32,
     /// Its inputs before, then its outputs after.
     pub operands: Vec<Operand>,
+    /// The descriptors, tensor maps and `mbarrier`s that it uses.
+    pub objects: Vec<Object>,
     /// The rows of an `ldmatrix` or `stmatrix`: one for each lane that gives an address.
     pub route: Vec<RouteRow>,
     /// The tile of shared memory that it touches, if any.
     pub tile: Option<SharedTile>,
+}
+
+/// Something opaque, decoded.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Object {
+    /// Such as `the descriptor of A`, or `the mbarrier at smem+0x400`.
+    pub name: String,
+    /// The name and the value of each field.
+    pub fields: Vec<(&'static str, String)>,
 }
 
 /// Some registers of a warp.

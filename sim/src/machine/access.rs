@@ -1,12 +1,12 @@
 //! Loads, stores and atomics.
 
-use lanescope_isa::op::{Access, Order};
+use lanescope_isa::op::{Access, Op, Order};
 use lanescope_isa::{Atomic, Instruction, LANES, Lanes, Row, Slot, Space, vectorized};
 
 use super::fault::Execution;
 use super::regions::{AddressSpaces, Addresses, Region, Request, with_words};
 use super::warp::RunningWarp;
-use crate::events::{Observer, Site};
+use crate::events::{AsyncOperation, Observer, Site};
 use crate::memory::{self, Word};
 
 /// The memory of a [`RunningWarp`] warp, borrowed so that its registers and its observer stay free.
@@ -111,7 +111,13 @@ fn for_each_lane(lanes: Lanes, mut work: impl FnMut(usize)) {
 
 impl<O: Observer> RunningWarp<'_, O> {
     /// The first global address of a strong access. Such an access has to wait for the warp's turn.
-    pub(super) fn strong_address(&self, access: &Access, instruction: &Instruction, active: Lanes) -> Option<u64> {
+    #[inline(always)]
+    pub(super) fn strong_address(&self, instruction: &Instruction, active: Lanes) -> Option<u64> {
+        let Some(access) = instruction.op.access() else {
+            // A bulk reduction is atomic, and is no poll of any address.
+            return matches!(&instruction.op, Op::CopyBulk(copy) if copy.is_store() && copy.reduction.is_some())
+                .then_some(0);
+        };
         if !access.order.is_strong() || !matches!(access.address.space, Space::Generic | Space::Global) {
             return None;
         }
@@ -157,7 +163,13 @@ impl<O: Observer> RunningWarp<'_, O> {
         )
     }
 
-    pub(super) fn store(&mut self, site: Site, access: &Access, active: Lanes) -> Execution<()> {
+    pub(super) fn store(
+        &mut self,
+        site: Site,
+        access: &Access,
+        active: Lanes,
+        operation: Option<&AsyncOperation>,
+    ) -> Execution<()> {
         let inputs = &site.instruction.inputs;
         let mut written_space = Space::Local;
         let registers = &self.warp.registers;
@@ -171,7 +183,7 @@ impl<O: Observer> RunningWarp<'_, O> {
             slots if bytes == 4 => registers.element(slots, lane),
             slots => slots.iter().rfold(0, |value, slot| part(value, slot, lane)),
         };
-        let request = Request::of(access).storing(&data);
+        let request = Request::of(access).storing(&data).by(operation);
         let result = vectorized(
             #[inline(always)]
             || {
@@ -214,14 +226,22 @@ impl<O: Observer> RunningWarp<'_, O> {
 
     /// Executes an atomic lane by lane, the lowest first. In global memory it runs in the warp's turn, so no other
     /// simulated thread runs meanwhile.
-    pub(super) fn atomic(&mut self, site: Site, access: &Access, atomic: Atomic, active: Lanes) -> Execution<()> {
+    pub(super) fn atomic(
+        &mut self,
+        site: Site,
+        access: &Access,
+        atomic: Atomic,
+        active: Lanes,
+        operation: Option<&AsyncOperation>,
+    ) -> Execution<()> {
         let Instruction { outputs, inputs, .. } = site.instruction;
         let bytes = usize::from(access.element_bytes);
         let addresses = self.grid.addresses(&self.warp.registers, inputs, access.address);
         let rows = bytes.div_ceil(4);
         let count = usize::from(access.bytes) / bytes;
         let unused_bits = 128 - 8 * bytes;
-        let request = Request { may_overhang: atomic.compares() && bytes == 4, ..Request::of(access).writing() };
+        let request =
+            Request { may_overhang: atomic.compares() && bytes == 4, ..Request::of(access).writing().by(operation) };
         let spaces: AddressSpaces = spaces!(self);
         let mut written_space = Space::Local;
         let mut out_of_bounds_lane = None;

@@ -1,6 +1,6 @@
 //! The fault of an address that is out of bounds or misaligned.
 
-use lanescope_isa::{Lanes, Space};
+use lanescope_isa::{Lanes, PeerAddress, Space};
 
 use super::fault::Fault;
 use super::regions::{AddressSpaces, Addresses, Region, Request, permits};
@@ -20,6 +20,16 @@ impl AddressSpaces<'_> {
             region_of(lane).is_some_and(|region| permits(&region, request) && fits(&region))
         };
         let region = region_of(lane);
+        let is_shared = region.is_some_and(|region| region.space == Space::Shared);
+        let blocks = self.grid.cluster_blocks();
+        if let Some(PeerAddress { rank, .. }) = PeerAddress::of(at[lane] as u32)
+            && is_shared
+            && self.grid.program.reaches_peers
+            && (rank >= blocks || !request.address.spans_cluster)
+        {
+            let detail = Detail::UnreachableBlock { instruction: site.instruction.op.name(), rank, blocks };
+            return Fault::new(detail).in_lanes(Lanes::only(lane));
+        }
         let bad_access = |alike: Lanes| BadAccess {
             instruction: site.instruction.op.name(),
             writes: request.writes,
@@ -47,7 +57,9 @@ impl AddressSpaces<'_> {
             strides: bound.view.axes.iter().map(|&(_, stride)| stride / bound.view.element_bytes as i64).collect(),
         });
         let name = match region.space {
-            Space::Shared => Some(self.grid.address_in_block(address as u32)),
+            Space::Shared => Some(
+                self.grid.address_in_block(PeerAddress::of(address as u32).map_or(address as u32, |peer| peer.offset)),
+            ),
             _ => tensor.and_then(|tensor| tensor.element_at(address)),
         };
         Bounds {

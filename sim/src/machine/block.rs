@@ -43,6 +43,10 @@ pub(super) struct Round {
     pub(super) has_progressed: bool,
     /// Whether any warp has stopped at a strong access to global memory.
     pub(super) needs_turn: bool,
+    /// Whether any warp has done what another may be waiting for.
+    pub(super) has_changed: bool,
+    /// Whether any warp has spun on something other than an `mbarrier`.
+    pub(super) has_polled: bool,
 }
 
 impl Block {
@@ -90,18 +94,29 @@ impl Block {
                 continue;
             }
             let pause = warp.run(grid, cluster, is_turn)?;
-            round.has_progressed |= warp.has_written || !matches!(pause, Pause::Spinning);
+            round.has_progressed |= warp.has_written || !matches!(pause, Pause::Spinning | Pause::Suspended);
+            round.has_changed |= warp.has_written || matches!(pause, Pause::Exited | Pause::Barrier(_));
+            round.has_polled |= !warp.is_waiting;
             match pause {
-                Pause::Exited => self.live &= !bit,
+                Pause::Exited => self.exit(grid, cluster, index)?,
                 Pause::Barrier(at) => self.reach_barrier(grid, cluster, index, at).map_err(|fault| {
                     fault.at(cluster.index, at.pc, grid.warp_role(cluster.index, self.warps[index].index))
                 })?,
                 Pause::NeedsTurn => round.needs_turn = true,
-                Pause::Spinning | Pause::Preempted => {}
+                Pause::Suspended | Pause::Spinning | Pause::Preempted => {}
             }
             self.complete_barriers(grid, cluster);
         }
         Ok(())
+    }
+
+    fn exit<O: Observer>(&mut self, grid: &Grid, cluster: &mut ClusterState<O>, index: usize) -> Execution<()> {
+        self.live &= !(1 << index);
+        if self.live != 0 {
+            return Ok(());
+        }
+        cluster.observer.block_exit(self.rank);
+        self.partial_warpgroup(grid, cluster).map_or(Ok(()), Err)
     }
 
     fn site<'a, O>(&self, grid: &Grid<'a>, cluster: &ClusterState<O>, index: usize, pc: Pc) -> Site<'a> {

@@ -4,19 +4,26 @@
 use std::cell::Cell;
 use std::hash::{Hash, Hasher};
 
+use lanescope_isa::MmaCache;
 use rustc_hash::{FxHashMap, FxHasher};
 
 use super::Grid;
 use super::block::{Block, Round};
+use super::bulk::KnownMaps;
 use super::fault::{Execution, Fault};
+use super::mbarrier::MbarrierLog;
 use super::printf::Output;
 use super::warp::Warp;
-use crate::events::{AsyncGroups, BarrierId, Completion, Observer, Phase, Time, Warps};
+use super::warpgroup::WarpgroupState;
+use crate::Detail;
+use crate::events::{BarrierId, Completion, Observer, Phase, Queues, Time, Warps};
 
 /// A cluster's state is hashed once in this many rounds, after four such periods without a write to global memory.
 const HASH_PERIOD: u64 = 64;
 /// A cluster that waits for others is also hashed at each power of two from this round on.
 const FIRST_WAITING_HASH: u64 = 8;
+/// A cluster whose warps have all waited for so many rounds is deadlocked, even if they count their tries.
+const MAX_STALLED_ROUNDS: u32 = 1024;
 
 pub(crate) struct Cluster<O> {
     pub(super) blocks: Vec<Block>,
@@ -24,6 +31,8 @@ pub(crate) struct Cluster<O> {
     has_faulted: bool,
     wrote_global: bool,
     cycles: CycleDetector,
+    /// For how many rounds no warp has done anything but wait for an `mbarrier` or stall.
+    stalled_rounds: u32,
 }
 
 /// What the warps of a cluster share.
@@ -34,11 +43,17 @@ pub(super) struct ClusterState<O> {
     /// The shared memories of its blocks, each [`Grid::shared_stride`] bytes after the one before.
     pub(super) shared: Vec<Cell<u32>>,
     /// The async-groups of each warp. The list is empty if nothing observes the run.
-    pub(super) groups: Vec<AsyncGroups>,
+    pub(super) groups: Vec<Queues>,
     /// The number of phases that the cluster's barrier has completed.
     pub(super) barrier_phases: u32,
-    /// For each address, the number of phases that the `mbarrier` objects there have completed.
-    pub(super) mbarrier_phases: FxHashMap<u32, u32>,
+    /// The `mbarrier` objects, by their addresses.
+    pub(super) mbarriers: FxHashMap<u32, MbarrierLog>,
+    /// The warpgroups of all blocks.
+    pub(super) warpgroups: Vec<WarpgroupState>,
+    pub(super) tensor_maps: KnownMaps,
+    pub(super) mma_cache: MmaCache,
+    /// Whether waits at an `mbarrier` time out: see [`stall`](super::stall).
+    pub(super) is_impatient: bool,
     pub(super) output: Output,
     pub(super) faults: Vec<Fault>,
     pub(super) wrote_global: bool,
@@ -65,6 +80,20 @@ struct CycleDetector {
     has_recurred: bool,
 }
 
+impl<O> Cluster<O> {
+    /// Whether no warp has done anything but wait in the last round.
+    pub(super) fn is_stalled(&self) -> bool {
+        self.stalled_rounds > 0
+    }
+}
+
+impl<O> ClusterState<O> {
+    pub(super) fn warpgroups_of(&self, grid: &Grid, rank: u32) -> &[WarpgroupState] {
+        let count = grid.block_warpgroups() as usize;
+        &self.warpgroups[rank as usize * count..][..count]
+    }
+}
+
 impl<O: Observer> Cluster<O> {
     pub(crate) fn new(grid: &Grid, index: u64, observer: O) -> Self {
         let shared_bytes = (grid.cluster_blocks() - 1) * grid.shared_stride() + grid.shared_extent();
@@ -75,9 +104,13 @@ impl<O: Observer> Cluster<O> {
                 index,
                 time: 0,
                 shared: vec![Cell::new(0); shared_bytes.div_ceil(4) as usize],
-                groups: vec![AsyncGroups::default(); observed_warps as usize],
+                groups: vec![Queues::default(); observed_warps as usize],
                 barrier_phases: 0,
-                mbarrier_phases: FxHashMap::default(),
+                mbarriers: FxHashMap::default(),
+                warpgroups: vec![WarpgroupState::default(); (grid.cluster_blocks() * grid.block_warpgroups()) as usize],
+                tensor_maps: KnownMaps::new(),
+                mma_cache: MmaCache::default(),
+                is_impatient: false,
                 output: Output::new(grid.clusters()),
                 faults: Vec::new(),
                 wrote_global: false,
@@ -87,6 +120,7 @@ impl<O: Observer> Cluster<O> {
             has_faulted: false,
             wrote_global: false,
             cycles: CycleDetector::default(),
+            stalled_rounds: 0,
         }
     }
 
@@ -95,7 +129,9 @@ impl<O: Observer> Cluster<O> {
     /// With `is_turn`, only the warps that have stopped at a strong access to global memory run.
     pub(crate) fn round(&mut self, grid: &Grid, is_turn: bool) -> bool {
         let can_continue = self.run_blocks(grid, is_turn).unwrap_or_else(|fault| {
-            self.stop(*fault);
+            // A wait that gives up with a trap or an assertion is only the symptom.
+            let gives_up = self.is_stalled() && matches!(fault.detail, Detail::Trap | Detail::Assertion { .. });
+            self.stop(*if gives_up { self.deadlock(grid, None) } else { fault });
             false
         });
         if std::mem::take(&mut self.state.wrote_global) {
@@ -105,9 +141,12 @@ impl<O: Observer> Cluster<O> {
             }
             self.forget_states();
         } else if !is_turn {
-            self.remember_state(!can_continue && !self.has_ended());
+            self.remember_state((!can_continue || self.is_stalled()) && !self.has_ended());
         }
-        can_continue && !is_turn && !self.cycles.has_recurred
+        if self.is_stalled() && self.cycles.has_recurred && !self.has_ended() {
+            self.stop(*self.deadlock(grid, None));
+        }
+        can_continue && !self.cycles.has_recurred
     }
 
     fn run_blocks(&mut self, grid: &Grid, is_turn: bool) -> Execution<bool> {
@@ -122,7 +161,24 @@ impl<O: Observer> Cluster<O> {
         if self.active_warps() == 0 {
             return Err(self.deadlock(grid, None));
         }
-        Ok(round.has_progressed && !round.needs_turn)
+        if is_turn {
+            return Ok(false);
+        }
+        let was_impatient = std::mem::replace(&mut self.state.is_impatient, !round.has_changed);
+        let is_stalled = was_impatient && !round.has_progressed && !round.has_polled;
+        self.stalled_rounds = if is_stalled { self.stalled_rounds + 1 } else { 0 };
+        if is_stalled {
+            return self.go_on_waiting(grid).map(|()| true);
+        }
+        Ok((round.has_progressed || !was_impatient) && !round.needs_turn)
+    }
+
+    /// Nothing outside the cluster can end these waits. Their clocks run faster and faster, so that any timeout comes soon.
+    fn go_on_waiting(&mut self, grid: &Grid) -> Execution<()> {
+        for warp in self.blocks.iter_mut().flat_map(|block| &mut block.warps) {
+            warp.slept = (2 * warp.slept + 1).min(1 << 60);
+        }
+        if self.stalled_rounds < MAX_STALLED_ROUNDS { Ok(()) } else { Err(self.deadlock(grid, None)) }
     }
 
     /// Completes a phase of the cluster's barrier, if every warp has arrived there or has exited.

@@ -4,7 +4,7 @@ use lanescope_isa::{Lanes, Pc};
 
 use super::paths::Path;
 use super::warp::RunningWarp;
-use crate::detail::{Detail, DivergentSync, Role};
+use crate::detail::{Detail, DivergentSync, Remark, Role};
 
 /// The result of a step of execution, which may fault.
 pub(super) type Execution<T> = Result<T, Box<Fault>>;
@@ -18,6 +18,7 @@ pub(crate) struct Fault {
     pub(crate) detail: Detail,
     /// The instructions that are involved, the faulting one first.
     pub(crate) places: Vec<(Pc, Role)>,
+    pub(crate) remark: Option<Remark>,
     pub(crate) cluster: u64,
     pub(crate) count: u64,
     lanes: Lanes,
@@ -25,7 +26,7 @@ pub(crate) struct Fault {
 
 impl Fault {
     pub(super) fn new(detail: Detail) -> Box<Self> {
-        Box::new(Self { detail, places: Vec::new(), cluster: 0, count: 1, lanes: Lanes::NONE })
+        Box::new(Self { detail, places: Vec::new(), remark: None, cluster: 0, count: 1, lanes: Lanes::NONE })
     }
 
     pub(super) fn divergent(detail: DivergentSync) -> Box<Self> {
@@ -36,6 +37,16 @@ impl Fault {
     pub(super) fn in_lanes(mut self: Box<Self>, lanes: Lanes) -> Box<Self> {
         self.lanes = lanes;
         self
+    }
+
+    /// Makes it the fault of the lanes that have issued an operation whose accesses have no lanes of their own.
+    pub(super) fn of_whole(mut self: Box<Self>, lanes: Lanes, remark: Option<Remark>) -> Box<Self> {
+        if let Detail::OutOfBounds(access) | Detail::Misaligned { access, .. } = &mut self.detail {
+            access.lane = lanes.first().unwrap_or(0) as u32;
+            access.other_lanes = Lanes::NONE.into();
+        }
+        self.remark = remark;
+        self.in_lanes(lanes)
     }
 
     /// Sets the faulting instruction and its cluster.

@@ -17,6 +17,8 @@ pub(crate) struct Grid<'a> {
     pub(crate) bounds: &'a Bounds<'a>,
     /// The extents of a cluster, in blocks.
     pub(crate) cluster: [u32; 3],
+    /// Whether the launch or the kernel gives those extents.
+    pub(crate) has_explicit_cluster: bool,
     /// The clusters that run, in order, if not all do.
     pub(crate) selected: Option<&'a [u64]>,
     pub(crate) constants: &'a Allocation,

@@ -5,9 +5,9 @@ use lanescope_isa::{Instruction, Lanes, Route, Row, Space, Tile, vectorized};
 
 use super::access::{read_quads, read_row, spaces, write_row};
 use super::fault::Execution;
-use super::regions::{Request, with_words};
+use super::regions::{Addresses, Request, with_words};
 use super::warp::RunningWarp;
-use crate::events::{Observer, Site};
+use crate::events::{AsyncOperation, Observer, Site};
 use crate::memory::{self, Word};
 
 /// Views four registers' worth of data as 32 matrix rows of 16 bytes, one for each lane that gives an address.
@@ -17,28 +17,40 @@ fn matrix_rows(registers: &mut [Row; 4]) -> &mut [[u32; 4]; 32] {
 
 impl<O: Observer> RunningWarp<'_, O> {
     pub(super) fn load_matrix(&mut self, site: Site, address: Address, route: &Route) -> Execution<()> {
-        let Instruction { outputs, inputs, .. } = site.instruction;
         vectorized(
             #[inline(always)]
             || {
-                let addresses = self.grid.addresses(&self.warp.registers, inputs, address);
-                let mut rows = [Row::ZERO; 4];
-                spaces!(self).for_each_region(
-                    site,
-                    Request::reading(address, 16).in_shared(),
-                    &addresses,
-                    route.address_lanes(),
-                    &mut self.cluster.observer,
-                    #[inline(always)]
-                    |region, lanes| read_quads(region, &addresses, lanes, matrix_rows(&mut rows)),
-                )?;
-                route.apply(&mut rows);
-                for (&slot, row) in outputs.iter().zip(&rows) {
-                    self.warp.registers[slot] = *row;
-                }
-                Ok(())
+                let addresses = self.grid.addresses(&self.warp.registers, &site.instruction.inputs, address);
+                self.read_matrices(site, address, &addresses, route, None)
             },
         )
+    }
+
+    /// Fills the instruction's outputs with the matrices whose rows lie at these addresses.
+    #[inline(always)]
+    pub(super) fn read_matrices(
+        &mut self,
+        site: Site,
+        via: Address,
+        addresses: &Addresses,
+        route: &Route,
+        operation: Option<&AsyncOperation>,
+    ) -> Execution<()> {
+        let mut rows = [Row::ZERO; 4];
+        spaces!(self).for_each_region(
+            site,
+            Request::reading(via, 16).in_shared().by(operation),
+            addresses,
+            route.address_lanes(),
+            &mut self.cluster.observer,
+            #[inline(always)]
+            |region, lanes| read_quads(region, addresses, lanes, matrix_rows(&mut rows)),
+        )?;
+        route.apply(&mut rows);
+        for (&slot, row) in site.instruction.outputs.iter().zip(&rows) {
+            self.warp.registers[slot] = *row;
+        }
+        Ok(())
     }
 
     pub(super) fn store_matrix(&mut self, site: Site, address: Address, route: &Route) -> Execution<()> {

@@ -6,12 +6,12 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use lanescope_isa::op::{Access, Address, Role};
-use lanescope_isa::{LANES, Lanes, Registers, Slot, Space, Variable};
+use lanescope_isa::{LANES, Lanes, PeerAddress, Registers, Slot, Space, Variable};
 
 use super::Grid;
 use super::calls::Stack;
 use super::fault::Execution;
-use crate::events::{AsyncGroups, AsyncOperation, CopySource, Data, MemoryAccess, Observer, Site};
+use crate::events::{AsyncOperation, CopySource, Data, MemoryAccess, Observer, Queues, Site};
 use crate::memory::{self, Allocation, Word};
 
 pub(super) type Addresses = [u64; LANES];
@@ -61,6 +61,8 @@ pub(super) struct Region<'a> {
     pub(super) words: Words<'a>,
     /// The address of the first word, as the instruction sees it.
     origin: u64,
+    /// See [`MemoryAccess::shared_offset`].
+    pub(super) shared_offset: u32,
     /// The address of the first byte that is in bounds.
     pub(super) address: u64,
     pub(super) bytes: u64,
@@ -167,6 +169,10 @@ impl<'a> Request<'a> {
         Self { data: Some(data), ..self.writing() }
     }
 
+    pub(super) fn by(self, operation: Option<&'a AsyncOperation>) -> Self {
+        Self { operation, ..self }
+    }
+
     pub(super) fn in_shared(self) -> Self {
         Self { only_shared: true, ..self }
     }
@@ -179,7 +185,7 @@ pub(super) struct AddressSpaces<'a> {
     /// The cluster's shared memory, in which this block's part starts at `shared_offset`.
     pub(super) shared: &'a [Cell<u32>],
     pub(super) shared_offset: u32,
-    pub(super) groups: &'a [AsyncGroups],
+    pub(super) groups: &'a [Queues],
     pub(super) stacks: &'a [Stack],
     /// A flag that is set when the warp touches global memory that is new to the launch.
     pub(super) has_progressed: &'a Cell<bool>,
@@ -191,15 +197,20 @@ impl<'a> AddressSpaces<'a> {
     pub(super) fn region(&self, site: Site, via: Address, address: u64, lane: usize) -> Option<Region<'a>> {
         let space = if via.space == Space::Generic { Space::of(address) } else { via.space };
         let window = if via.space == Space::Generic { space.window() } else { 0 };
+        let peer = (space == Space::Shared && via.spans_cluster).then(|| self.peer(address)).flatten();
+        let tag = peer.map_or(0, |peer| address as u32 - peer.offset);
+        let window = window + u64::from(tag);
         let whole = |words, start: u64, bytes| {
             let origin = window + start;
-            Region { space, words, origin, address: origin, bytes, allocation: None, variable: None }
+            Region { space, words, origin, shared_offset: 0, address: origin, bytes, allocation: None, variable: None }
         };
         let of_allocation = |allocation: &'a Allocation| whole(Words::Global(allocation.words()), 0, allocation.bytes);
         let region = match space {
             Space::Shared => {
-                let words = Words::Private(&self.shared[self.shared_offset as usize / 4..]);
-                whole(words, self.grid.program.shared.base.into(), self.grid.shared_extent().into())
+                let block = peer.map_or(self.shared_offset, |peer| peer.rank * self.grid.shared_stride());
+                let words = Words::Private(&self.shared[block as usize / 4..]);
+                let region = whole(words, self.grid.program.shared.base.into(), self.grid.shared_extent().into());
+                Region { shared_offset: block.wrapping_sub(tag), ..region }
             }
             Space::Local => {
                 self.stacks.get(lane).map(|stack| whole(Words::Private(&stack.words), 0, stack.top().into()))?
@@ -229,6 +240,13 @@ impl<'a> AddressSpaces<'a> {
                 region
             }
         })
+    }
+
+    /// The other block of the cluster that a shared address lies in, if it does.
+    #[inline(always)]
+    fn peer(&self, address: u64) -> Option<PeerAddress> {
+        PeerAddress::of(address as u32)
+            .filter(|peer| self.grid.program.reaches_peers && peer.rank < self.grid.cluster_blocks())
     }
 
     /// Of the variables that a pointer may be derived from, the nearest to an address, with its extent.
@@ -293,12 +311,11 @@ impl<'a> AddressSpaces<'a> {
     pub(super) fn event<'b>(
         &'b self,
         request: Request<'b>,
-        space: Space,
+        &Region { space, shared_offset, .. }: &Region,
         lanes: Lanes,
         at: &'b Addresses,
     ) -> MemoryAccess<'b> {
         let Request { bytes, writes, data, position, operation, source, .. } = request;
-        let shared_offset = if space == Space::Shared { self.shared_offset } else { 0 };
         let Self { shared, groups, .. } = *self;
         MemoryAccess {
             space,
@@ -348,7 +365,7 @@ impl<'a> AddressSpaces<'a> {
             if host.is_some() && request.reaches_host {
                 self.grid.journal.has_system_scope_access.store(true, Relaxed);
             }
-            observer.access(site, &self.event(request, region.space, inside, addresses));
+            observer.access(site, &self.event(request, &region, inside, addresses));
             if let Some(allocation) = region.allocation {
                 let is_new = if request.writes {
                     self.grid.journal.write(allocation, addresses, inside, request.bytes)

@@ -6,7 +6,7 @@ use lanescope_isa::{Exchange, Lanes, Row, vectorized};
 use super::barrier::WarpAtBarrier;
 use super::fault::{Execution, Fault};
 use super::paths::{Path, PathState, lanes_of};
-use super::warp::RunningWarp;
+use super::warp::{Pause, RunningWarp};
 use crate::detail::{DivergentSync, Role};
 use crate::events::{Observer, WarpExchange};
 
@@ -53,7 +53,7 @@ impl<O: Observer> RunningWarp<'_, O> {
     }
 
     /// Executes each instruction at which all the lanes that it needs have gathered.
-    pub(super) fn rendezvous(&mut self) -> Execution<Option<WarpAtBarrier>> {
+    pub(super) fn rendezvous(&mut self) -> Execution<Option<Pause>> {
         let mut tried = Lanes::NONE;
         loop {
             let Some(path) = self.warp.paths.in_state(PathState::Gathering).find(|path| !tried.covers(path.lanes))
@@ -68,13 +68,16 @@ impl<O: Observer> RunningWarp<'_, O> {
             };
             let present = lanes_of(self.warp.paths.in_state(PathState::Gathering).filter(is_same_rendezvous));
             tried |= present;
-            let arrival = match program[path.pc].op {
+            let pause = match program[path.pc].op {
                 Op::Exchange(exchange) => self.exchange(exchange, present).map(|()| None),
-                _ if present == self.warp.paths.live => self.execute_aligned(path, present),
-                _ => Ok(None),
+                _ if present != self.warp.paths.live => Ok(None),
+                _ if present == Lanes::ALL && self.must_stall(self.site(path.pc), present) => {
+                    Ok(Some(Pause::Suspended))
+                }
+                _ => self.execute_aligned(path, present).map(|arrival| arrival.map(Pause::Barrier)),
             };
-            if let Some(arrival) = arrival.map_err(|fault| self.locate(fault, path))? {
-                return Ok(Some(arrival));
+            if let Some(pause) = pause.map_err(|fault| self.locate(fault, path))? {
+                return Ok(Some(pause));
             }
         }
     }

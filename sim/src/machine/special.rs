@@ -46,6 +46,7 @@ impl<O> RunningWarp<'_, O> {
             Special::ClusterSize(axis) => uniform(grid.cluster[axis].into()),
             Special::BlockRank => uniform(warp.rank.into()),
             Special::BlockRanks => uniform(grid.cluster_blocks().into()),
+            Special::IsExplicitCluster => uniform(grid.has_explicit_cluster.into()),
             Special::GridSize(axis) => uniform(launch.grid[axis].into()),
             Special::Warp => uniform(warp.index_in_block.into()),
             Special::ActiveMask => uniform(active.0.into()),

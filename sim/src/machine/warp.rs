@@ -2,7 +2,7 @@
 
 use std::hash::{Hash, Hasher};
 
-use lanescope_isa::op::Op;
+use lanescope_isa::op::{Op, Queue};
 use lanescope_isa::{Instruction, LANES, Lanes, Pc, Registers, Slot, vectorized};
 use smallvec::SmallVec;
 
@@ -12,8 +12,9 @@ use super::calls::Stack;
 use super::cluster::ClusterState;
 use super::fault::{Execution, Fault};
 use super::paths::{Path, PathState, Paths};
+use super::stall::AwaitedPhase;
 use crate::Detail;
-use crate::events::{LAST_TIME, Observer, Site};
+use crate::events::{AsyncOperation, LAST_TIME, Observer, Site};
 
 /// The backward branches and calls that a warp may take before others get to run.
 const MAX_ITERATIONS: u32 = 256;
@@ -50,6 +51,15 @@ pub(super) struct Warp {
     pub(super) has_written: bool,
     /// An aligned instruction at which lanes wait, and the lanes that went past it to their join.
     pub(super) bypassed: Option<(Pc, Lanes)>,
+    /// The `wgmma` that the warp has last issued.
+    pub(super) product: Option<AsyncOperation>,
+    pub(super) awaited_phase: Option<AwaitedPhase>,
+    /// How many of its tests of an `mbarrier` have succeeded.
+    pub(super) passed_phases: u64,
+    /// The aligned instruction at which the warp is suspended.
+    pub(super) stalled_at: Option<Pc>,
+    /// Whether the warp has stalled or has found a phase incomplete, since it last began to run.
+    pub(super) is_waiting: bool,
     /// The instruction and the address of recent polls, indexed by the low bits of the instruction's `Pc`.
     polls: [(Pc, u64); 4],
     repeated_polls: u32,
@@ -72,6 +82,8 @@ pub(super) enum Pause {
     Barrier(WarpAtBarrier),
     /// The warp is at a strong access to global memory, which it may make only in its turn.
     NeedsTurn,
+    /// The warp stays at an instruction: see [`stall`](super::stall).
+    Suspended,
     Spinning,
     Preempted,
 }
@@ -107,6 +119,11 @@ impl Warp {
             polled_words: SmallVec::new(),
             has_written: false,
             bypassed: None,
+            product: None,
+            awaited_phase: None,
+            passed_phases: 0,
+            stalled_at: None,
+            is_waiting: false,
             polls: [(Pc(u32::MAX), 0); 4],
             repeated_polls: 0,
             parked_for: 0,
@@ -150,8 +167,10 @@ impl Warp {
         cluster: &mut ClusterState<O>,
         is_turn: bool,
     ) -> Execution<Pause> {
+        cluster.mma_cache.clear();
         self.next_strong = None;
         self.has_written = false;
+        self.is_waiting = false;
         self.repeated_polls = 0;
         let mut running =
             RunningWarp { grid, turn: is_turn.then_some(self.instructions), warp: self, cluster, iterations: 0 };
@@ -163,12 +182,12 @@ impl Warp {
                 }
             } else if running.warp.paths.live.is_empty() {
                 return Ok(Pause::Exited);
-            } else {
+            } else if running.warp.stalled_at.is_none() {
                 running.unblock()?;
             }
             running.warp.paths.reconverge();
-            if let Some(arrival) = running.rendezvous()? {
-                return Ok(Pause::Barrier(arrival));
+            if let Some(pause) = running.rendezvous()? {
+                return Ok(pause);
             }
         }
     }
@@ -241,8 +260,8 @@ impl<'a, O: Observer> RunningWarp<'a, O> {
                     }
                 }
                 op if active != Lanes::ALL && op.is_aligned() => return self.wait(*path, PathState::Gathering),
-                Op::Load(access) | Op::Store(access) | Op::Atomic(access, _) => {
-                    if let Some(address) = self.strong_address(access, instruction, active)
+                Op::Load(_) | Op::Store(_) | Op::Atomic(..) | Op::CopyBulk(_) => {
+                    if let Some(address) = self.strong_address(instruction, active)
                         && !self.claim_turn()
                     {
                         self.warp.instructions -= 1;
@@ -251,6 +270,11 @@ impl<'a, O: Observer> RunningWarp<'a, O> {
                         return Ok(Some(Pause::NeedsTurn));
                     }
                     self.execute(path.pc, active)?;
+                }
+                Op::Mbarrier(..) | Op::WaitGroup(..) | Op::Warpgroup(_) if self.must_stall(site, active) => {
+                    self.warp.instructions -= 1;
+                    self.warp.paths.postpone(*path);
+                    return Ok(Some(Pause::Suspended));
                 }
                 _ => self.execute(path.pc, active)?,
             }
@@ -271,14 +295,18 @@ impl<'a, O: Observer> RunningWarp<'a, O> {
         self.cluster.observer.execute(site, active, &self.warp.registers);
         match op {
             Op::Mma(mma) => {
-                mma.run(&mut self.warp.registers, outputs, inputs);
+                mma.run_with(&mut self.cluster.mma_cache, &mut self.warp.registers, outputs, inputs);
                 self.cluster.observer.computed(site, active, &self.warp.registers);
             }
             Op::Special(special) => self.special(*special, outputs, active),
             Op::Load(access) => self.load(site, access, active)?,
-            Op::Store(access) => self.store(site, access, active)?,
-            Op::Atomic(access, atomic) => self.atomic(site, access, *atomic, active)?,
+            Op::Store(access) => self.store(site, access, active, None)?,
+            Op::Atomic(access, atomic) => self.atomic(site, access, *atomic, active, None)?,
             Op::CopyAsync(copy) => self.copy_async(site, copy, active)?,
+            Op::CopyBulk(copy) => self.copy_bulk(site, copy, active)?,
+            Op::StoreAsync(store) => self.store_async(site, store, active)?,
+            Op::Warpgroup(operation) => self.warpgroup(site, operation)?,
+            Op::LoadOperand(address, load) => self.load_operand(site, *address, load)?,
             Op::LoadMatrix(address, route) => self.load_matrix(site, *address, route)?,
             Op::StoreMatrix(address, route) => self.store_matrix(site, *address, route)?,
             Op::MoveMatrix(route) => self.move_matrix(site, route),
@@ -292,10 +320,20 @@ impl<'a, O: Observer> RunningWarp<'a, O> {
                 self.warp.record_poll(pc, 0);
             }
             Op::Trap => return Err(Fault::new(Detail::Trap).in_lanes(active)),
-            Op::CommitGroup => self.commit_group(site, active),
-            Op::WaitGroup(pending) => self.wait_group(site, active, *pending),
+            Op::CommitGroup(queue) => {
+                self.commit_group(site, active, *queue);
+                if *queue == Queue::Products {
+                    self.commit_products(site);
+                }
+            }
+            Op::WaitGroup(queue, pending) => {
+                self.wait_group(site, active, *queue, *pending);
+                if *queue == Queue::Products {
+                    self.wait_for_products(site, *pending);
+                }
+            }
             // A warp's accesses take effect in order here, so a fence matters only to the checks.
-            Op::Fence(_) => {}
+            Op::Fence(_) | Op::ProxyFence(_) => {}
             Op::Compute(_)
             | Op::Branch { .. }
             | Op::Call(_)

@@ -23,8 +23,19 @@ pub struct Advice {
     pub traffic: Traffic,
     /// Whether there were so many different requests that all counts here are of a sample.
     pub sampled: bool,
+    /// It is there if a tensor copy or a `wgmma` uses the region, so that only their layouts are possible.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hardware_layout: Option<HardwareLayout>,
     /// The best change, or two of different kinds if they are equally good. Empty if none helps.
     pub remedies: Vec<Remedy>,
+}
+
+/// What can be changed in a region that a tensor copy or a `wgmma` uses.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct HardwareLayout {
+    /// The swizzle that fits the rows of its tensor maps' boxes, if they have none yet. A remedy is that swizzle.
+    pub map_swizzle: Option<String>,
 }
 
 /// Another layout for a region.

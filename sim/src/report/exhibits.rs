@@ -155,8 +155,10 @@ pub(crate) struct Chart {
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub(crate) struct Track {
     pub(crate) name: String,
+    /// `producer` or `consumer`, where warps are specialised.
+    pub(crate) role: Option<&'static str>,
     pub(crate) spans: Vec<Span>,
-    /// Groups of `cp.async` in flight.
+    /// Asynchronous operations in flight.
     pub(crate) copies: Vec<Span>,
 }
 

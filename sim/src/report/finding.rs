@@ -30,6 +30,8 @@ pub enum Kind {
     OutOfBounds,
     /// An address that is no multiple of the access's width.
     Misaligned,
+    /// An operand that the hardware or the PTX manual refuses, such as an invalid tensor map.
+    IllegalInstruction,
     /// Lanes or warps that do not take part in a synchronisation as it needs them to.
     DivergentSync,
     /// Threads that wait for ever.
@@ -62,6 +64,7 @@ impl Kind {
         Self::UninitializedRead,
         Self::OutOfBounds,
         Self::Misaligned,
+        Self::IllegalInstruction,
         Self::DivergentSync,
         Self::Deadlock,
         Self::Assertion,
@@ -86,6 +89,7 @@ impl Kind {
             Self::UninitializedRead => "uninitialized-read",
             Self::OutOfBounds => "out-of-bounds",
             Self::Misaligned => "misaligned",
+            Self::IllegalInstruction => "illegal-instruction",
             Self::DivergentSync => "divergent-sync",
             Self::Deadlock => "deadlock",
             Self::Assertion => "assertion",

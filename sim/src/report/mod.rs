@@ -18,7 +18,7 @@ use std::sync::Arc;
 use lanescope_isa::SourceFiles;
 use serde::Serialize;
 
-pub use advice::{Advice, Remedy};
+pub use advice::{Advice, HardwareLayout, Remedy};
 pub use comparison::{Comparison, Ulps};
 pub use finding::{Finding, Kind, Location, Severity};
 pub use footprint::Accesses;

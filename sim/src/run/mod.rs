@@ -6,7 +6,8 @@ use lanescope_isa::Kernel;
 
 use crate::checks::fragments::FragmentContext;
 use crate::checks::{
-    Check, Draft, Subject, banks, coverage, footprint, fragments, lost_writes, races, tap, unwritten, values, wraps,
+    Check, Draft, Subject, accumulators, banks, coverage, footprint, fragments, lost_writes, races, tap, unwritten,
+    values, wraps,
 };
 use crate::detail::{BadAccess, Memory};
 use crate::machine::Grid;
@@ -22,6 +23,7 @@ macro_rules! list {
 /// They conclude in this order, which is that of their findings.
 type Checks<'a> = list!(
     races::Races<'a>,
+    accumulators::Accumulators<'a>,
     unwritten::UnwrittenReads<'a>,
     lost_writes::LostWrites<'a>,
     fragments::FragmentCheck<'a>,

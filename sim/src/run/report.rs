@@ -91,7 +91,7 @@ impl Report {
 /// One finding for each kind and source line.
 fn findings(program: &Program, faults: Vec<Fault>) -> Vec<Finding> {
     let mut findings = Vec::<(_, Finding)>::new();
-    for Fault { detail, places, count, .. } in faults {
+    for Fault { detail, places, remark, count, .. } in faults {
         let origin = program[places[0].0].origin;
         let cause = (detail.kind(), origin.source.ok_or(origin.line));
         if let Some((_, known)) = findings.iter_mut().find(|known| known.0 == cause) {
@@ -99,7 +99,11 @@ fn findings(program: &Program, faults: Vec<Fault>) -> Vec<Finding> {
             continue;
         }
         let locations = places.into_iter().flat_map(|(pc, role)| locations(program, pc, Some(role))).collect();
-        findings.push((cause, Finding { count, ..Finding::in_language(program.language, detail, locations) }));
+        let mut finding = Finding { count, ..Finding::in_language(program.language, detail, locations) };
+        if let Some(remark) = remark {
+            finding.add_remark(remark);
+        }
+        findings.push((cause, finding));
     }
     findings.into_iter().map(|(_, finding)| finding).collect()
 }

@@ -36,6 +36,12 @@ impl<'a> Read<'a> {
         Self { site, space, lanes, bytes, addresses, shared_offset }
     }
 
+    /// The read at the source of a copy, by the lanes that read any bytes.
+    pub(crate) fn of_source(site: Site<'a>, access: &MemoryAccess, source: &'a CopySource) -> Self {
+        let lanes = access.lanes & Lanes::such_that(|lane| source.bytes[lane] > 0);
+        Self { site, space: source.space, lanes, bytes: access.bytes, addresses: &source.addresses, shared_offset: 0 }
+    }
+
     /// The first lane's address, if it is in global memory.
     #[inline(always)]
     pub(crate) fn global(&self) -> Option<u64> {
@@ -147,6 +153,9 @@ pub(crate) trait Domain: Send + Sync {
         operand: &mut AccessBytes<Self::Byte>,
     );
 
+    /// Turns the shadow of a byte that a bulk reduction brings into that of what it leaves in that space.
+    fn accumulate(&mut self, space: Space, old: Self::Byte, operand: Self::Byte) -> Self::Byte;
+
     /// A lane calls `printf`, whose arguments lie on its stack.
     fn print(&mut self, site: Site, lane: usize);
 
@@ -209,11 +218,13 @@ impl<'a, D: Domain> Shadow<'a, D> {
         self.buffers.is_some() && !self.domain.has_stopped()
     }
 
-    /// The shadows of what each lane of a store or an atomic takes from its registers.
+    /// The shadows of what each lane of a store or an atomic takes from its registers, or a copy from its source.
     pub(crate) fn stored(&mut self, site: Site, access: &MemoryAccess) -> AccessBytes<D::Byte> {
         let mut bytes = [[D::Byte::default(); 16]; LANES];
         if let Some(packing) = site.instruction.op.data_flow().packing() {
             moves::gather(&mut self.domain, site, access, packing, &mut bytes);
+        } else if let Some(source) = access.source {
+            self.domain.read(&Read::of_source(site, access, source), &mut bytes);
         }
         bytes
     }
@@ -254,7 +265,11 @@ impl<D: Domain> Observer for Shadow<'_, D> {
             DataFlow::Permute(route) => moves::permute(&mut self.domain, site, route),
             DataFlow::None => self.domain.clear(site.warp, &site.instruction.outputs, active),
             // These are followed at their accesses.
-            DataFlow::Load(..) | DataFlow::Store(..) | DataFlow::ReadModifyWrite(..) | DataFlow::Copy(_) => {}
+            DataFlow::Load(..)
+            | DataFlow::Store(..)
+            | DataFlow::ReadModifyWrite(..)
+            | DataFlow::Copy(_)
+            | DataFlow::BulkCopy(_) => {}
             // These have events of their own.
             DataFlow::Compute(_) | DataFlow::Exchange(_) => {}
         }
@@ -277,9 +292,9 @@ impl<D: Domain> Observer for Shadow<'_, D> {
                 moves::read_modify_write(domain, site, access, elements, atomic, [read, written]);
             }
             // A copy is followed at its destination, which has its source too.
-            DataFlow::Copy(_) => {
+            DataFlow::Copy(_) | DataFlow::BulkCopy(_) => {
                 if let Some(source) = access.source {
-                    moves::copy(domain, site, access, source, written);
+                    moves::copy(domain, site, access, source, [read, written]);
                 }
             }
             DataFlow::None

@@ -184,20 +184,24 @@ pub(super) fn copy<D: Domain>(
     site: Site,
     access: &MemoryAccess,
     source: &CopySource,
-    bytes: &mut AccessBytes<D::Byte>,
+    [old, bytes]: [&mut AccessBytes<D::Byte>; 2],
 ) {
-    let lanes = access.lanes & !domain.copy_at_once(site, access, source);
+    let is_plain_load = source.space == Space::Global && !access.is_atomic();
+    let lanes = access.lanes & !if is_plain_load { domain.copy_at_once(site, access, source) } else { Lanes::NONE };
     if lanes.is_empty() {
         return;
     }
     let access = &MemoryAccess { lanes, ..*access };
-    let reading = lanes & Lanes::such_that(|lane| source.bytes[lane] > 0);
-    let read = Read { space: Space::Global, lanes: reading, addresses: &source.addresses, ..Read::of(site, access) };
-    if domain.read(&read, bytes).is_none() {
+    let has_shadows = domain.read(&Read::of_source(site, access, source), bytes).is_some();
+    let has_old_shadows = access.is_atomic() && domain.read(&Read::of(site, access), old).is_some();
+    if !has_shadows && !has_old_shadows {
         return domain.write(site, access, None);
     }
     for lane in lanes.iter() {
-        bytes[lane][source.bytes[lane] as usize..].fill(Default::default());
+        bytes[lane][if has_shadows { source.bytes[lane] as usize } else { 0 }..].fill(Default::default());
+        for (byte, &old) in bytes[lane].iter_mut().zip(&old[lane]).filter(|_| has_old_shadows) {
+            *byte = domain.accumulate(access.space, old, *byte);
+        }
     }
     domain.write(site, access, Some(bytes));
 }

@@ -1,7 +1,7 @@
 //! Records the trace of one block: the regions that its warps visit, their memory requests and their barriers.
 
 use lanescope_isa::listing::Listing;
-use lanescope_isa::op::{DataFlow, Op};
+use lanescope_isa::op::{DataFlow, Op, Queue};
 use lanescope_isa::{Lanes, Pc, Space};
 use lanescope_layout::banks;
 use rustc_hash::FxHashMap;
@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::trace::{BlockTrace, Request, SECTOR_BYTES, Target, Visit, WarpTrace, bypass_copy_passes, coalesce};
 use super::workload::Counters;
 use crate::checks::banks::requests;
-use crate::events::{AsyncOperation, MemoryAccess, Phase, Site, Time};
+use crate::events::{AsyncOperation, BarrierId, MemoryAccess, Phase, Signal, Site, Time};
 
 /// The size and the number of machine instructions at which a warp's trace is cut off.
 #[derive(Clone, Copy)]
@@ -29,8 +29,12 @@ pub(super) struct BlockTracer<'a> {
     cursors: Vec<Cursor>,
     /// For each barrier phase, its index in [`BlockTrace::barriers`].
     phases: FxHashMap<Phase, u32>,
-    /// For each warp, the issue times of the asynchronous operations in its trace.
-    issue_times: Vec<Vec<Time>>,
+    /// For each warp and queue, the issue times of the asynchronous operations in its trace.
+    issue_times: Vec<[Vec<Time>; Queue::ALL.len()]>,
+    /// Whether the latest `mbarrier` is another block's. Each block is replayed alone, so such arrivals are left out.
+    pub(super) is_at_peer: bool,
+    /// Whether the current bulk copy repeats a multicast for a further block.
+    is_repeated_copy: bool,
 }
 
 /// A warp's current position in the listing and in its trace.
@@ -54,7 +58,9 @@ impl<'a> BlockTracer<'a> {
             trace: BlockTrace { warps: vec![WarpTrace::default(); warps as usize], barriers: Vec::new() },
             cursors: vec![cursor; warps as usize],
             phases: FxHashMap::default(),
-            issue_times: vec![Vec::new(); warps as usize],
+            issue_times: vec![Default::default(); warps as usize],
+            is_at_peer: false,
+            is_repeated_copy: false,
         }
     }
 
@@ -81,6 +87,11 @@ impl<'a> BlockTracer<'a> {
     ) {
         let bypasses_l1 = matches!(site.instruction.op.data_flow(), DataFlow::Copy(copy) if copy.bypasses_l1);
         match (space, access.source) {
+            _ if matches!(site.instruction.op, Op::CopyBulk(_)) => self.bulk(site, access),
+            _ if matches!(site.instruction.op, Op::LoadOperand(..)) => {}
+            _ if access.is_remote() => {
+                self.add_wavefronts(site, Target::Peer, (lanes.len() * bytes as u32).div_ceil(32), 0)
+            }
             (Space::Shared, Some(source)) if bypasses_l1 => {
                 self.add_wavefronts(site, Target::Shared, bypass_copy_passes(lanes, &source.addresses, addresses), 0);
             }
@@ -99,21 +110,56 @@ impl<'a> BlockTracer<'a> {
     }
 
     pub(super) fn async_issue(&mut self, site: Site, operation: &AsyncOperation) {
-        if self.request(site).is_some_and(|request| request.target == Target::Nothing) {
-            self.issue_times[site.warp as usize].push(operation.issued);
+        let is_first = self.request(site).is_some_and(|request| request.target == Target::Nothing);
+        self.is_repeated_copy = !is_first && matches!(&site.instruction.op, Op::CopyBulk(copy) if copy.multicasts);
+        if let (Signal::Group(queue, _), true) = (operation.signal, is_first) {
+            for queue in queue.with_implied() {
+                self.issue_times[site.warp as usize][queue as usize].push(operation.issued);
+            }
         }
     }
 
-    /// Records that the warp has waited for the asynchronous operations that it issued earlier than `before`.
-    pub(super) fn async_complete(&mut self, site: Site, before: Time) {
-        let count = self.issue_times[site.warp as usize].partition_point(|&issued| issued < before);
+    /// Adds some pieces of a bulk copy to its request. They count at the source, unless they go to global memory.
+    fn bulk(&mut self, site: Site, access: &MemoryAccess) {
+        let is_to_shared = matches!(&site.instruction.op, Op::CopyBulk(copy) if !copy.is_store());
+        let is_counted = access.writes != is_to_shared && !self.is_repeated_copy;
+        let mut lines = 0;
+        let mut sectors = 0;
+        let lanes = if is_counted { access.lanes } else { Lanes::NONE };
+        coalesce(lanes, access.addresses, access.bytes, |line| {
+            lines += 1;
+            sectors += line.sectors.count_ones();
+            if access.space == Space::Global {
+                self.counters.touch(line, false);
+            }
+        });
+        if access.space == Space::Global {
+            self.counters.count(site.pc, sectors, sectors);
+        }
+        self.add_wavefronts(site, Target::Bulk, sectors, 0);
+        if let Some(request) = self.request(site) {
+            request.lines = request.lines.saturating_add(lines);
+        }
+    }
+
+    /// Records that the warp has waited for the operations of a queue that it issued earlier than `before`.
+    pub(super) fn async_complete(&mut self, site: Site, queue: Queue, before: Time) {
+        if !matches!(site.instruction.op, Op::WaitGroup(own, _) if own == queue) {
+            return;
+        }
+        let count = self.issue_times[site.warp as usize][queue as usize].partition_point(|&issued| issued < before);
         if let Some(request) = self.request(site) {
             request.index = request.index.max(count as u32);
         }
     }
 
     pub(super) fn arrive(&mut self, site: Site, phase: Phase) {
-        if self.cursors[site.warp as usize].first_request.is_some() {
+        let is_replayed = match phase.barrier {
+            BarrierId::Mbarrier(_) => !self.is_at_peer,
+            BarrierId::Warpgroup(_) => false,
+            BarrierId::Named { .. } | BarrierId::Cluster => true,
+        };
+        if is_replayed && self.cursors[site.warp as usize].first_request.is_some() {
             let phase_index = *self.phases.entry(phase).or_insert_with(|| {
                 self.trace.barriers.push(0);
                 self.trace.barriers.len() as u32 - 1
@@ -131,10 +177,12 @@ impl<'a> BlockTracer<'a> {
     /// Records the barrier phase that an instruction belongs to. Returns false if an earlier lane has already done so,
     /// or if the instruction is not traced.
     fn assign_phase(&mut self, site: Site, phase_index: u32) -> bool {
-        let Some(request) = self.request(site).filter(|request| request.target == Target::Nothing) else {
-            return false;
-        };
-        *request = Request { target: Target::Barrier, index: phase_index, ..*request };
+        let Some(request) = self.request(site) else { return false };
+        match request.target {
+            Target::Nothing => *request = Request { target: Target::Barrier, index: phase_index, ..*request },
+            Target::Bulk if request.index == 0 => request.index = phase_index + 1,
+            _ => return false,
+        }
         true
     }
 

@@ -1,7 +1,7 @@
 //! The issue of one machine instruction: the units that it occupies, and the time at which its result is ready.
 
 use lanescope_isa::listing::{Kind, MachineOp, Pipe};
-use lanescope_isa::op::{DataFlow, Order, Scope};
+use lanescope_isa::op::{Barrier, BarrierKind, DataFlow, Op, Order, Queue, Scope};
 
 use super::memory::GlobalAccessKind;
 use super::profile::{Cycles, ReplayListener, StallReason, Unit};
@@ -45,22 +45,52 @@ impl<L: ReplayListener> Multiprocessor<'_, L> {
             Kind::Load | Kind::Store | Kind::Atomic | Kind::Copy => {
                 result = self.access(scheduler_index, slot, op, now).unwrap_or_default()
             }
-            Kind::Commit => {
-                if let Some((pc, issued)) = warp.copies.uncommitted.take() {
-                    self.listener.copies(warp.slot, pc, issued, warp.copies.completion_of_all());
+            Kind::BulkCopy => self.bulk_copy(slot, op, now),
+            Kind::Product => {
+                // The warp goes on as soon as the pipe has taken the `wgmma`.
+                let free_at = &mut scheduler.pipes_free_at[Pipe::Tensor as usize];
+                let start = free_at.max(now);
+                *free_at = start + f64::from(op.cost.interval);
+                self.listener.busy(Unit::Pipe(Pipe::Tensor), start, per_scheduler(op.cost.interval));
+                warp.queues[Queue::Products as usize].add(op.pc, start, *free_at + f64::from(op.cost.latency));
+                resume = Readiness::new(start, StallReason::TensorPipe);
+                result = Readiness::default();
+            }
+            Kind::Commit(queue) => {
+                let operations = &mut warp.queues[queue as usize];
+                if let Some((pc, issued)) = operations.uncommitted.take() {
+                    self.listener.copies(warp.slot, pc, issued, operations.completion_of_all());
                 }
             }
-            Kind::Wait => {
+            Kind::Wait(queue) => {
                 let count = warp.request(self.input.listing, op.pc).index;
-                resume = Readiness::new(warp.copies.completion_of_first(count), StallReason::Copy);
+                let reason = if queue == Queue::Products { StallReason::Mma } else { StallReason::Copy };
+                resume = Readiness::new(warp.queues[queue as usize].completion_of_first(count), reason);
             }
             Kind::Barrier { arrives, waits, after_copies } => {
-                let arrival = now.max(if after_copies { warp.copies.completion_of_all() } else { 0.0 });
-                resume = self.barrier(slot, op, arrives.then_some(arrival), waits);
+                let copies = &warp.queues[Queue::Copies as usize];
+                let arrival = now.max(if after_copies { copies.completion_of_all() } else { 0.0 });
+                let arrival = match self.input.program[op.pc].op {
+                    Op::Barrier(Barrier { kind: BarrierKind::ClusterArrive { relaxed: false }, .. }) => {
+                        arrival + f64::from(speeds.cluster_release)
+                    }
+                    _ => arrival,
+                };
+                let request = warp.request(self.input.listing, op.pc);
+                if request.target == Target::Barrier {
+                    resume = self.barrier(slot, op, request.index, arrives.then_some(arrival), waits);
+                }
+                if waits && matches!(self.input.program[op.pc].op, Op::Mbarrier(..)) {
+                    result = Readiness::new(after(speeds.shared_latency), StallReason::Barrier);
+                }
             }
             Kind::Fence(scope) => {
                 let cycles = if scope == Scope::Block { speeds.block_fence } else { speeds.device_fence };
                 resume = Readiness::new(now.max(warp.requests_served) + f64::from(cycles), StallReason::Fence);
+            }
+            Kind::LightFence => {
+                resume =
+                    Readiness::new(now.max(warp.requests_served) + f64::from(speeds.light_fence), StallReason::Fence);
             }
             Kind::Branch => resume = Readiness::new(after(warp.branch_time(speeds)), StallReason::Branch),
             Kind::Call => resume = Readiness::new(after(speeds.call), StallReason::Branch),
@@ -113,6 +143,7 @@ impl<L: ReplayListener> Multiprocessor<'_, L> {
                 let completion = self.memory.access_global(access_kind, lines, salt, served, self.listener);
                 Readiness::new(completion, StallReason::Global)
             }
+            Target::Peer => Readiness::new(served + f64::from(speeds.peer_latency), StallReason::Shared),
             Target::Local => Readiness::new(served + f64::from(speeds.l1_latency), StallReason::Global),
             _ => Readiness::new(served + f64::from(speeds.shared_latency), StallReason::Shared),
         };
@@ -122,32 +153,53 @@ impl<L: ReplayListener> Multiprocessor<'_, L> {
             warp.registers_released = served + f64::from(speeds.release);
         }
         if op.kind == Kind::Copy {
-            warp.copies.add(op.pc, now, ready.at);
+            warp.queues[Queue::Copies as usize].add(op.pc, now, ready.at);
         }
         Some(ready)
+    }
+
+    /// Gives a bulk copy to the copy engine. Its completion is an arrival at its phase, or ends a wait for its group.
+    fn bulk_copy(&mut self, slot: usize, op: &MachineOp, now: Cycles) {
+        let request = self.warps[slot].request(self.input.listing, op.pc);
+        let Op::CopyBulk(copy) = &self.input.program[op.pc].op else { return };
+        if request.target != Target::Bulk {
+            return;
+        }
+        let [read, complete] = self.memory.copy_bulk(copy, request, now, self.listener);
+        let warp = &mut self.warps[slot];
+        if copy.is_store() {
+            warp.queues[Queue::BulkReads as usize].add(op.pc, now, read);
+            return warp.queues[Queue::Bulk as usize].add(op.pc, now, complete);
+        }
+        self.listener.copies(warp.slot, op.pc, now, complete);
+        if let Some(phase) = request.index.checked_sub(1) {
+            self.barrier(slot, op, phase, Some(complete), false);
+        }
     }
 
     /// Counts a warp's arrival at a barrier phase, and wakes the waiting warps if the arrival completes the phase.
     ///
     /// Returns when the warp may go on. That time is infinite if the warp waits and other warps have yet to arrive.
-    fn barrier(&mut self, slot: usize, op: &MachineOp, arrival: Option<Cycles>, waits: bool) -> Readiness {
-        let request = self.warps[slot].request(self.input.listing, op.pc);
-        if request.target != Target::Barrier {
-            return Readiness::default();
-        }
+    fn barrier(&mut self, slot: usize, op: &MachineOp, index: u32, arrival: Option<Cycles>, waits: bool) -> Readiness {
         let block_warps = self.block_warps();
         let block_slot = slot / block_warps;
-        let phase = &mut self.resident_blocks[block_slot].barriers[request.index as usize];
+        let phase = &mut self.resident_blocks[block_slot].barriers[index as usize];
         if let Some(arrival) = arrival {
             phase.pending_arrivals = phase.pending_arrivals.saturating_sub(1);
             phase.last_arrival = phase.last_arrival.max(arrival);
         }
         let completion = if phase.pending_arrivals == 0 {
             let speeds = self.input.speeds;
-            let latency = speeds.barrier + speeds.barrier_per_warp * phase.expected_arrivals as f32;
+            let latency = match self.input.program[op.pc].op {
+                Op::Barrier(Barrier { kind: BarrierKind::ClusterArrive { .. } | BarrierKind::ClusterWait, .. }) => {
+                    speeds.cluster_barrier
+                }
+                Op::Barrier(_) => speeds.barrier + speeds.barrier_per_warp * phase.expected_arrivals as f32,
+                _ => speeds.mbarrier,
+            };
             let completion = phase.last_arrival + f64::from(latency);
             let waits_here =
-                |waiter: &mut WaitingWarp| waiter.slot / block_warps == block_slot && waiter.phase == request.index;
+                |waiter: &mut WaitingWarp| waiter.slot / block_warps == block_slot && waiter.phase == index;
             let woken: Vec<_> = self.waiting.extract_if(.., waits_here).collect();
             for waiter in woken {
                 self.wake(waiter.slot, completion);
@@ -155,7 +207,7 @@ impl<L: ReplayListener> Multiprocessor<'_, L> {
             completion
         } else {
             if waits {
-                self.waiting.push(WaitingWarp { slot, phase: request.index });
+                self.waiting.push(WaitingWarp { slot, phase: index });
             }
             Cycles::INFINITY
         };

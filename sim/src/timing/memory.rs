@@ -11,10 +11,11 @@
 
 use std::collections::VecDeque;
 
-use lanescope_isa::Speeds;
+use lanescope_isa::op::BulkCopy;
+use lanescope_isa::{Space, Speeds};
 
 use super::profile::{Cycles, ReplayListener, Unit};
-use super::trace::{LINE_BYTES, Line, SECTOR_BYTES};
+use super::trace::{LINE_BYTES, Line, Request, SECTOR_BYTES};
 use super::workload::hash;
 
 /// How the replayed multiprocessor shares the L2 cache and DRAM with the others.
@@ -57,6 +58,9 @@ pub(super) struct MemoryPipeline<'a> {
     queues: Vec<VecDeque<Cycles>>,
     pub(super) pipe_free_at: Cycles,
     copies_free_at: Cycles,
+    copy_engine_free_at: Cycles,
+    /// The times at which the tensor maps of loads and of stores have been fetched, once any has been asked for.
+    maps_fetched_at: [Option<Cycles>; 2],
     reads_free_at: Cycles,
     writes_free_at: Cycles,
     dram_free_at: Cycles,
@@ -64,6 +68,7 @@ pub(super) struct MemoryPipeline<'a> {
     /// The mean latency of a read that misses the L1 cache.
     miss_latency: Cycles,
     read_cycles_per_sector: Cycles,
+    bulk_cycles_per_sector: Cycles,
     write_cycles_per_sector: Cycles,
     dram_cycles_per_sector: Cycles,
     /// The number of sectors that went to or came from the L2 cache.
@@ -89,12 +94,15 @@ impl<'a> MemoryPipeline<'a> {
             queues: vec![vec![0.0; speeds.queue as usize / schedulers].into(); schedulers],
             pipe_free_at: 0.0,
             copies_free_at: 0.0,
+            copy_engine_free_at: 0.0,
+            maps_fetched_at: [None; 2],
             reads_free_at: 0.0,
             writes_free_at: 0.0,
             dram_free_at: 0.0,
             l1_cache: vec![CacheLine::default(); (cache_bytes / LINE_BYTES).max(1) as usize],
             miss_latency: l2_hit_latency + sharing.miss_rate * (f64::from(speeds.dram_latency) - l2_hit_latency),
             read_cycles_per_sector: per_sector(speeds.l2_reads).max(speeds.sector_in.into()),
+            bulk_cycles_per_sector: per_sector(speeds.l2_reads).max(speeds.bulk_sector.into()),
             write_cycles_per_sector: per_sector(speeds.l2_writes),
             dram_cycles_per_sector: per_sector(speeds.dram) * sharing.miss_rate,
             l2_sectors: 0,
@@ -133,6 +141,41 @@ impl<'a> MemoryPipeline<'a> {
         let cycles = f64::from(f32::from(passes) * self.speeds.copy_pass);
         occupy(&mut self.copies_free_at, Unit::Copies, at, cycles, listener);
         self.copies_free_at
+    }
+
+    /// Returns the times at which a bulk copy has read its source, and at which it is complete.
+    pub(super) fn copy_bulk(
+        &mut self,
+        copy: &BulkCopy,
+        request: Request,
+        mut at: Cycles,
+        listener: &mut impl ReplayListener,
+    ) -> [Cycles; 2] {
+        let speeds = self.speeds;
+        if copy.tensor.is_some() {
+            at = at.max(
+                *self.maps_fetched_at[usize::from(copy.is_store())]
+                    .get_or_insert(at + f64::from(speeds.tensor_map_miss)),
+            );
+        }
+        let start = at.max(self.copy_engine_free_at);
+        let cycles = speeds.bulk_copy.interval.max(f32::from(request.lines) * speeds.bulk_row);
+        occupy(&mut self.copy_engine_free_at, Unit::CopyEngine, at, cycles.into(), listener);
+        let sectors = f64::from(request.wavefronts);
+        if copy.from.space == Space::Shared && !copy.is_store() {
+            return [self.copy_engine_free_at.max(start + sectors) + f64::from(speeds.peer_latency); 2];
+        }
+        self.send_to_l2(request.wavefronts.into(), start, listener);
+        if copy.is_store() {
+            let cycles = sectors * self.write_cycles_per_sector.max(speeds.sector_out.into());
+            occupy(&mut self.writes_free_at, Unit::L2Writes, start, cycles, listener);
+            return speeds
+                .bulk_store
+                .map(|latency| self.copy_engine_free_at.max(self.writes_free_at) + f64::from(latency));
+        }
+        occupy(&mut self.reads_free_at, Unit::L2Reads, start, sectors * self.bulk_cycles_per_sector, listener);
+        let latency = self.miss_latency + f64::from(speeds.bulk_copy.latency - speeds.l2_latency);
+        [self.copy_engine_free_at.max(self.reads_free_at).max(self.dram_free_at) + latency; 2]
     }
 
     /// Returns the time at which the data of a read or an atomic is back, or at which a write has left.

@@ -58,11 +58,12 @@ pub(super) enum Unit {
     L2Reads,
     L2Writes,
     Dram,
+    CopyEngine,
 }
 
 impl Unit {
     /// The names, by [`Self::index`].
-    pub(super) const NAMES: [&str; 12] = [
+    pub(super) const NAMES: [&str; 13] = [
         "tensor",
         "float",
         "multiply",
@@ -75,6 +76,7 @@ impl Unit {
         "L2 reads",
         "L2 writes",
         "DRAM",
+        "copy engine",
     ];
 
     pub(super) fn index(self) -> usize {
@@ -86,6 +88,7 @@ impl Unit {
             Self::L2Reads => 9,
             Self::L2Writes => 10,
             Self::Dram => 11,
+            Self::CopyEngine => 12,
         }
     }
 }

@@ -60,8 +60,13 @@ pub(super) enum Target {
     Barrier,
     Constant,
     Shared,
+    /// The shared memory of another block.
+    Peer,
     Local,
     Global,
+    /// The copy engine. Such a request counts sectors in place of wavefronts, and has no list of its lines. Its index is
+    /// one more than that of its phase, or 0.
+    Bulk,
 }
 
 /// The part of one 128-byte cache line of global memory that a request touches.

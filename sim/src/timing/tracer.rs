@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use lanescope_isa::listing::Listing;
+use lanescope_isa::op::{Mbarrier, Queue};
 use lanescope_isa::{LANES, Lanes, Registers, Space, Tile};
 
 use super::block_tracer::{BlockTracer, TraceLimits};
@@ -121,9 +122,13 @@ impl Observer for Tracer<'_> {
         block.async_issue(site, operation);
     }
 
-    fn async_complete(&mut self, site: Site, lanes: Lanes, completed: &[Time; LANES]) {
+    fn async_complete(&mut self, site: Site, lanes: Lanes, queue: Queue, completed: &[Time; LANES]) {
         let (block, site) = self.block(site);
-        block.async_complete(site, lanes.iter().map(|lane| completed[lane]).max().unwrap_or(0));
+        block.async_complete(site, queue, lanes.iter().map(|lane| completed[lane]).max().unwrap_or(0));
+    }
+
+    fn mbarrier(&mut self, site: Site, access: &MemoryAccess, _: Mbarrier) {
+        self.block(site).0.is_at_peer = access.is_remote();
     }
 
     fn arrive(&mut self, site: Site, arrival: &Arrival) {

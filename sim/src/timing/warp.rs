@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use lanescope_isa::listing::{Kind, Listing, MachineOp, Pipe};
+use lanescope_isa::op::Queue;
 use lanescope_isa::{Pc, Speeds};
 
 use super::profile::{Cycles, StallReason, WarpSlot};
@@ -44,7 +45,8 @@ pub(super) struct Warp<'a> {
     pub(super) charged_until: Cycles,
     /// For each value of the listing, the time at which it is ready.
     pub(super) scoreboard: Vec<Readiness>,
-    pub(super) copies: Copies,
+    /// The asynchronous operations of each queue.
+    pub(super) queues: [Copies; Queue::ALL.len()],
     /// The time at which the warp's last request has passed the L1 pipe.
     pub(super) requests_served: Cycles,
     /// The time at which the warp's last store or copy has read its source registers.
@@ -53,7 +55,7 @@ pub(super) struct Warp<'a> {
     pub(super) next_request_at: Cycles,
 }
 
-/// A warp's asynchronous copies.
+/// A warp's asynchronous operations of one queue.
 #[derive(Default)]
 pub(super) struct Copies {
     /// For each copy so far, the time at which it and all earlier copies are complete.
@@ -90,7 +92,7 @@ impl<'a> Warp<'a> {
             ready: Readiness::new(start, StallReason::Scheduler),
             charged_until: start,
             scoreboard: vec![Readiness::default(); listing.values],
-            copies: Copies::default(),
+            queues: Default::default(),
             requests_served: start,
             registers_released: start,
             next_request_at: start,

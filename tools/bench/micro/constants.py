@@ -7,6 +7,7 @@ import csv
 import sys
 from pathlib import Path
 
+from asynchronous import COLUMNS
 from kernel import ROOT
 from memory import MIB, MULTIPROCESSORS
 from suite import BENCHES
@@ -134,6 +135,34 @@ def memory() -> dict[str, str | float]:
     }
 
 
+def asynchronous() -> dict[str, str | float]:
+    """These benchmarks were timed on an H200, which has the H100's chip."""
+    step = cycles_each("logic-latency")
+    jump = cycles_each("logic-alone") * 128 - 2 * 128
+    # A wait for an mbarrier loads from shared memory, and branches.
+    wait = cycles_each("shared-b32-4-latency") + jump
+    wgmma = (cycles_each("wgmma-17") - cycles_each("wgmma-1")) / 16
+    load = cycles_each("tensor-load-1")
+    load_interval = (cycles_each("tensor-load-17") - load) / 16
+    mbarrier = cycles_each("mbarrier-to-and-fro") - wait
+    wgmma_latency = cycles_each("wgmma-1") - wgmma - jump
+    load_latency = load - load_interval - mbarrier - wait - jump
+    stores = [cycles_each(f"tensor-store-{name}") - load_interval - jump for name in ["read", "complete"]]
+    return {
+        "wgmma": f"Cost {{ latency: {wgmma_latency:.1f}, interval: {wgmma / (COLUMNS / 8):.1f}, slots: 1.0 }}",
+        "bulk_copy": f"Cost {{ latency: {load_latency:.1f}, interval: {load_interval:.1f}, slots: 1.0 }}",
+        "bulk_row": (cycles_each("tensor-load-rows-of-16") - load) / 255,
+        "bulk_sector": (cycles_each("tensor-load-rows-of-128") - load) / (4 * 255),
+        "bulk_store": f"[{stores[0]:.1f}, {stores[1]:.1f}]",
+        "tensor_map_miss": total("first-tensor-load") - total("first-bulk-load"),
+        "mbarrier": mbarrier,
+        "cluster_barrier": cycles_each("cluster-barrier-relaxed"),
+        "cluster_release": cycles_each("cluster-barrier-releasing") - cycles_each("cluster-barrier-relaxed"),
+        "peer_latency": (cycles_each("peer-loads-33") - cycles_each("peer-loads-1")) / 32 - step,
+        "light_fence": cycles_each("fence-proxy") - step,
+    }
+
+
 def launches() -> dict[str, str | float]:
     def per_block(warps: int) -> float:
         return (total(f"empty-waves-{warps}-warps") - total(f"empty-{warps}-warps")) / 63
@@ -143,7 +172,7 @@ def launches() -> dict[str, str | float]:
 
 
 def source() -> str:
-    fields = {**PUBLISHED, "l2_bytes": f"{L2_MIB} << 20", **arithmetic(), **memory(), **launches()}
+    fields = {**PUBLISHED, "l2_bytes": f"{L2_MIB} << 20", **arithmetic(), **memory(), **asynchronous(), **launches()}
     lines = (f"    {name}: {x if isinstance(x, str) else round(x, 2)},\n" for name, x in fields.items())
     return (
         "//! Written by `tools/bench/micro/constants.py`. The first five figures are published, the rest measured.\n\n"

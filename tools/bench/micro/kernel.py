@@ -9,12 +9,12 @@ ROOT = Path(__file__).resolve().parents[3]
 # by a store that never happens. %zero is 0, %t the thread, %tile 32 KiB of shared memory, and %data a
 # buffer of noise.
 FRAME = """.version 8.7
-.target sm_90
+.target {target}
 .address_size 64
 .const .align 4 .b8 table[4096];
 .extern .shared .align 128 .b8 tile[];
 {functions}
-.visible .entry bench(.param .u64 data, .param .u32 trips, .param .u32 zero)
+.visible .entry bench(.param .u64 data, .param .u32 trips, .param .u32 zero{map})
 {{
 .reg .pred %p, %again;
 .reg .b16 %h;
@@ -78,6 +78,10 @@ class Bench:
     shared: int = 32768
     # Whether the body runs once in `BARE`, without the loop and the prepared registers of `FRAME`.
     bare: bool = False
+    target: str = "sm_90"
+    cluster: int = 1
+    # The box of the parameter `map`, a tensor map of the data as rows of 64 words.
+    box: tuple[int, int] | None = None
 
     def ptx(self) -> str:
         if self.bare:
@@ -90,17 +94,24 @@ class Bench:
         end = [f"xor.b32 %sum, %sum, %x{i};" for i in narrow]
         end += [f"mov.b64 {{%u0, %u1}}, %w{i};\nlop3.b32 %sum, %sum, %u0, %u1, 0x96;" for i in wide]
         parts = {"start": "\n".join(start), "end": "\n".join(end), "setup": self.setup, "body": self.body}
-        return FRAME.format(functions=self.functions, **parts).replace("; ", ";\n")
+        parts["map"] = ", .param .align 64 .b8 map[128]" if self.box else ""
+        return FRAME.format(functions=self.functions, target=self.target, **parts).replace("; ", ";\n")
 
     def write(self, parent: Path) -> Path:
         folder = parent / self.name
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "kernel.ptx").write_text(self.ptx())
-        (folder / "launch.toml").write_text(
+        cluster = f"cluster = [{self.cluster}]\n" if self.cluster > 1 else ""
+        arguments = ["data", self.trips, 0] + (["map"] if self.box else [])
+        launch = (
             f'ptx = "kernel.ptx"\ngrid = [{self.blocks}]\nblock = [{32 * self.warps}]\nshared = {self.shared}\n'
-            f'args = ["data", {self.trips}, 0]\n[buffers]\n'
+            f"{cluster}args = {arguments}\n[buffers]\n"
             f'data = {{ dtype = "f32", shape = [{self.data // 4}], fill = "normal" }}\n'
         )
+        if self.box:
+            launch += f'[tensor_maps.map]\nbuffer = "data"\ndims = [64, {self.data // 256}]\nstrides = [256]\n'
+            launch += f"box = {list(self.box)}\n"
+        (folder / "launch.toml").write_text(launch)
         return folder
 
 

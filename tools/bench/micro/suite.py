@@ -3,10 +3,12 @@
 from pathlib import Path
 
 import arithmetic
+import asynchronous
 import memory
 from kernel import Bench
 
-BENCHES: dict[str, Bench] = {bench.name: bench for family in [arithmetic, memory] for bench in family.benches()}
+FAMILIES = [arithmetic.benches(), memory.benches(), asynchronous.benches()]
+BENCHES: dict[str, Bench] = {bench.name: bench for family in FAMILIES for bench in family}
 
 
 def write_all(parent: Path) -> list[Path]:

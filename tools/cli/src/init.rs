@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
-use lanescope_sim::{Device, Gpu, Kernel, Module, Parameter, demangled};
+use lanescope_sim::{Device, Gpu, Kernel, Module, Parameter, TENSOR_MAP_BYTES, demangled};
 
 use crate::{Failure, print};
 use lanescope_session::files::{Inputs, Ptx};
@@ -14,6 +14,10 @@ use lanescope_session::nvcc;
 const MAX_STRUCT_BYTES: u64 = 1 << 15;
 /// With more kernels, names stay mangled: each demangled one would be compared with all.
 const MAX_COMPARED: usize = 256;
+
+const MAP_KEYS: &str = "box     = [64, 64]  # innermost axis first; `dims` and `strides` are the buffer's unless given
+swizzle = \"128B\"  # none, 32B, 64B or 128B
+";
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -69,23 +73,32 @@ pub(crate) fn init(arguments: &Arguments) -> Result<(), Failure> {
     for other in kernels.iter().filter(|other| other.name != kernel.name) {
         _ = writeln!(text, "# or     {}", name_of(other));
     }
+    let grid = kernel.required_cluster.unwrap_or([1; 3]);
     _ = writeln!(
         text,
-        "grid   = [1, 1, 1]\nblock  = {block:?}\nshared = 0  # dynamic shared memory, in bytes\nargs   = ["
+        "grid   = {grid:?}\nblock  = {block:?}\nshared = 0  # dynamic shared memory, in bytes\nargs   = ["
     );
-    let mut buffers = String::new();
-    for (index, Parameter { name, ty, bytes, .. }) in kernel.parameters.iter().enumerate() {
+    let (mut buffers, mut maps) = (String::new(), String::new());
+    let mut add_buffer = |index: usize, dtype: &str, shape: &str| {
+        _ = writeln!(
+            buffers,
+            "arg{index} = {{ dtype = \"{dtype}\", shape = {shape}, fill = \"normal\", seed = {index} }}"
+        );
+    };
+    for (index, Parameter { name, ty, bytes, align, .. }) in kernel.parameters.iter().enumerate() {
         let (value, remark) = match ty {
+            None if *bytes == TENSOR_MAP_BYTES as u64 && *align >= 64 => {
+                add_buffer(index, "f16", "[256, 256]");
+                _ = write!(maps, "\n[tensor_maps.map{index}]\nbuffer  = \"arg{index}\"\n{MAP_KEYS}");
+                (format!("\"map{index}\""), "a tensor map")
+            }
             None => (
                 format!("{{ bytes = \"{}\", pointers = {{}} }}", "00".repeat(MAX_STRUCT_BYTES.min(*bytes) as usize)),
                 "a struct",
             ),
             Some(ty) if ty.is_float() => ("0.0".into(), ty.name()),
             Some(_) if *bytes == 8 => {
-                _ = writeln!(
-                    buffers,
-                    "arg{index} = {{ dtype = \"f32\", shape = [1024], fill = \"normal\", seed = {index} }}"
-                );
+                add_buffer(index, "f32", "[1024]");
                 (format!("\"arg{index}\""), "a buffer, or a number if it is no pointer")
             }
             Some(ty) => ("0".into(), ty.name()),
@@ -94,5 +107,5 @@ pub(crate) fn init(arguments: &Arguments) -> Result<(), Failure> {
     }
     text += "]\n\n# Random data shows faults that zeros hide. Without `fill` a buffer starts as zeros, as counters and\n\
              # indices should. It may also be `{ file = \"inputs.safetensors\" }`.\n[buffers]\n";
-    print(&(text + &buffers))
+    print(&(text + &buffers + &maps))
 }

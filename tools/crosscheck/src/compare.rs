@@ -33,6 +33,8 @@ pub enum Execution {
 pub struct MismatchCase {
     /// The PTX of a kernel whose parameters are the operands and the results.
     pub ptx: String,
+    /// The threads of its one block.
+    pub threads: u32,
     /// The registers that go in, as `[register, lane]`.
     pub operands: Vec<u8>,
     /// The registers that the simulator computed.
@@ -150,6 +152,7 @@ impl Differences {
                 {
                     let case = MismatchCase {
                         ptx: probe.ptx(gpu),
+                        threads: probe.threads(),
                         operands: bytemuck::pod_collect_to_vec(operands),
                         simulated: bytemuck::pod_collect_to_vec(ours),
                         executed: bytemuck::pod_collect_to_vec(theirs),

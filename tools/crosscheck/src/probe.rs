@@ -9,7 +9,7 @@ use lanescope_sim::{Argument, Checks, Device, Gpu, Launch, Options};
 use crate::Result;
 
 /// Each block is one warp and one *tile*. It loads the rows `%r0…` from `operands[tile, row, lane]`, runs the body, and
-/// stores `%d0…` to `results` in the same way.
+/// stores `%d0…` to `results` in the same way. For a `wgmma` a block has four such warps, and one of them stores.
 #[derive(Clone)]
 pub struct Probe {
     /// The instruction, as reports name it.
@@ -82,22 +82,45 @@ pub(crate) fn pack(matrix: &Matrix, elements: &[u64]) -> Vec<Row> {
     rows
 }
 
+/// The code of a `wgmma` on a tile's registers. B's registers, stored in order, are a K-major tile without a swizzle.
+fn warpgroup_body(mma: &Mma, sparse: &str) -> String {
+    let form = mma.form();
+    let [a, b, c] = operand_rows(mma);
+    let stores = b.enumerate().map(|(index, row)| format!("@%p st.shared.b32 [%at+{}], %r{row};\n", 128 * index));
+    let moves = c.clone().enumerate().map(|(index, row)| format!("mov.b32 %d{index}, %r{row};\n"));
+    let operands = [Vector::new('d', 0..c.len(), Type::B32).text, Vector::new('r', a, Type::B32).text].join(", ");
+    let scales = if form.types.d == Type::S32 { "" } else { ", 1, 1" };
+    let major = if form.types.b.bits() == 16 { ", 0" } else { "" };
+    format!(
+        "mov.u32 %t, %tid.x;\nxor.b32 %t, %t, %lane;\nshl.b32 %at, %block, 5;\nand.b32 %at, %at, 96;\n\
+         setp.eq.u32 %p, %t, %at;\nmov.u32 %t, tile;\nmad.lo.u32 %at, %lane, 4, %t;\n{}\
+         fence.proxy.async.shared::cta;\nbar.sync 0;\n\
+         // The descriptor has a leading offset of 128 bytes.\n\
+         bfe.u32 %t, %t, 4, 14;\nor.b32 %t, %t, 0x80000;\ncvt.u64.u32 %wr0, %t;\n{}wgmma.fence.sync.aligned;\n\
+         {form} {operands}, %wr0{sparse}, 1{scales}{major};\n\
+         wgmma.commit_group.sync.aligned;\nwgmma.wait_group.sync.aligned 0;\n@!%p ret;",
+        stores.collect::<String>(),
+        moves.collect::<String>(),
+    )
+}
+
 impl Probe {
     pub(crate) fn of(mma: &Arc<Mma>) -> Self {
         let form @ Form { kind, types, .. } = mma.form();
         let [a, b, c] = operand_rows(mma);
         let outputs = mma.matrices()[3].registers();
         let metadata = c.end;
-        let (name, sparse) = match kind {
-            FormKind::Sparse { selector } => {
-                (format!("{form}, selector {selector}"), format!(", %r{metadata}, {selector}"))
-            }
+        let (name, sparse) = match kind.selector() {
+            Some(selector) => (format!("{form}, selector {selector}"), format!(", %r{metadata}, {selector}")),
             _ => (form.to_string(), String::new()),
         };
         let [a, b, c] = [a, b, c].map(|rows| Vector::new('r', rows, types.a));
         let d = Vector::new('d', 0..outputs, types.d);
         let operands = [&d, &a, &b, &c].map(|vector| &vector.text[..]).join(", ");
-        let body = format!("{}{}{}{form} {operands}{sparse};{}", a.before, b.before, c.before, d.after);
+        let body = match kind {
+            FormKind::Warpgroup { .. } => warpgroup_body(mma, &sparse),
+            _ => format!("{}{}{}{form} {operands}{sparse};{}", a.before, b.before, c.before, d.after),
+        };
         let inputs = metadata + usize::from(!sparse.is_empty());
         Self { name, body, inputs, outputs, ty: types.d, mma: Some(Arc::clone(mma)) }
     }
@@ -111,18 +134,28 @@ impl Probe {
         }
     }
 
+    fn is_wgmma(&self) -> bool {
+        self.mma.as_ref().is_some_and(|mma| mma.is_of_wgmma())
+    }
+
+    /// The threads of a block.
+    pub(crate) fn threads(&self) -> u32 {
+        if self.is_wgmma() { 128 } else { 32 }
+    }
+
     pub(crate) fn ptx(&self, gpu: &Gpu) -> String {
         // The PTX has the oldest version with the instruction, so that old drivers accept it.
         let fp8 =
             self.mma.as_ref().map(|mma| mma.form()).filter(|form| matches!(form.types.a, Type::E4m3 | Type::E5m2));
         let version =
             fp8.map_or("7.8", |form| if form.shape.k == 16 || form.types.d == Type::F16 { "8.7" } else { "8.4" });
+        let (version, arch) = if self.is_wgmma() { ("8.4", gpu.target()) } else { (version, gpu.arch.into()) };
         let loads = (0..self.inputs).map(|row| format!("ld.global.b32 %r{row}, [%from+{}];\n", 128 * row));
         let stores = (0..self.outputs).map(|row| format!("\nst.global.b32 [%to+{}], %d{row};", 128 * row));
         let middle: String = loads.chain([self.body.clone()]).chain(stores).collect();
         let fields = [
             ("$version", version.into()),
-            ("$arch", gpu.arch.into()),
+            ("$arch", arch),
             ("$operand_bytes", (128 * self.inputs).to_string()),
             ("$result_bytes", (128 * self.outputs).to_string()),
             ("$body", middle.replace('\n', "\n    ")),
@@ -132,7 +165,7 @@ impl Probe {
 
     pub(crate) fn launch(&self, operands: &[Row], addresses: [u64; 2]) -> Launch {
         let tiles = (operands.len() / self.inputs) as u32;
-        Launch::new([tiles, 1, 1], [LANES as u32, 1, 1], addresses.map(Argument::Address).into())
+        Launch::new([tiles, 1, 1], [self.threads(), 1, 1], addresses.map(Argument::Address).into())
     }
 
     pub(crate) fn blank_results(&self, operands: &[Row]) -> Vec<Row> {

@@ -1,5 +1,5 @@
-//! The library that replaces `libcudart` in the program. It forwards each call to `lanescope exec`, and reads and
-//! writes the program's memory on request. `calls.txt` has the names that CUDA 12 and 13 export.
+//! The libraries that replace `libcudart` and `libcuda` in the program. They forward each call to `lanescope exec`, and
+//! read and write the program's memory on request. The two lists have the names that CUDA 12 and 13 export.
 #![cfg(target_os = "linux")]
 #![expect(unsafe_code, reason = "it handles the program's raw pointers")]
 
@@ -18,8 +18,21 @@ use std::{array, ptr, slice, thread};
 use protocol::ShimOp::{self, *};
 use protocol::{ARGUMENTS, SPAWNED, receive, send};
 
-const SHIM_OPS: [ShimOp; 12] =
-    [Return, ShimOp::Read, ShimOp::Write, StringLength, Allocate, Map, Unmap, Protect, Call, Spawn, Print, Exit];
+const SHIM_OPS: [ShimOp; 13] = [
+    Return,
+    ShimOp::Read,
+    ShimOp::Write,
+    StringLength,
+    Allocate,
+    Map,
+    Unmap,
+    Protect,
+    Call,
+    Spawn,
+    Print,
+    Exit,
+    Symbol,
+];
 const READ_AND_WRITE: c_int = 0x3;
 const MAP_SHARED: c_int = 0x1;
 const SYS_GETTID: c_long = if cfg!(target_arch = "x86_64") { 186 } else { 178 };
@@ -29,6 +42,7 @@ unsafe extern "C" {
     safe fn malloc(bytes: usize) -> *mut c_void;
     safe fn _exit(status: c_int) -> !;
     fn syscall(number: c_long, ...) -> c_long;
+    fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void;
     fn strlen(text: *const c_char) -> usize;
     fn fwrite(data: *const u8, size: usize, count: usize, file: *mut c_void) -> usize;
     fn fflush(file: *mut c_void) -> c_int;
@@ -86,6 +100,7 @@ fn execute_requests(mut stream: &UnixStream) -> io::Result<u64> {
                     fwrite(text.as_ptr(), 1, text.len(), stdout);
                 }
                 Exit => exit(a as c_int),
+                Symbol => send(stream, [dlsym(ptr::null_mut(), at.cast()) as u64])?,
             }
         }
     }
@@ -116,8 +131,11 @@ fn forward(name: &str, arguments: &[u64]) -> u64 {
 macro_rules! calls {
     ($($name:ident)+) => {$(
         #[unsafe(no_mangle)]
-        extern "C" fn $name(a: u64, b: u64, c: u64, d: u64, e: u64, f: u64, g: u64, h: u64, i: u64, j: u64) -> u64 {
-            forward(stringify!($name), &[a, b, c, d, e, f, g, h, i, j])
+        extern "C" fn $name(
+            a: u64, b: u64, c: u64, d: u64, e: u64, f: u64, g: u64, h: u64,
+            i: u64, j: u64, k: u64, l: u64, m: u64, n: u64, o: u64, p: u64,
+        ) -> u64 {
+            forward(stringify!($name), &[a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p])
         }
     )+};
 }

@@ -26,6 +26,7 @@ pub(crate) const OUT_OF_RESOURCES: ErrorCode = ErrorCode(701);
 pub(crate) const ASSERTION: ErrorCode = ErrorCode(710);
 pub(crate) const ALREADY_REGISTERED: ErrorCode = ErrorCode(712);
 pub(crate) const NOT_REGISTERED: ErrorCode = ErrorCode(713);
+pub(crate) const ILLEGAL_INSTRUCTION: ErrorCode = ErrorCode(715);
 pub(crate) const MISALIGNED: ErrorCode = ErrorCode(716);
 pub(crate) const LAUNCH_FAILURE: ErrorCode = ErrorCode(719);
 pub(crate) const COOPERATIVE_TOO_LARGE: ErrorCode = ErrorCode(720);

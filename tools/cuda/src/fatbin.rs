@@ -18,6 +18,8 @@ const PTX: u64 = 1;
 const MACHINE_CODE: u64 = 2;
 const LZ4: u64 = 0x2000;
 const ZSTD: u64 = 0x8000;
+/// The entry is for a target such as `sm_90a`, which no other architecture runs.
+const SPECIFIC: u64 = 0x10_0000;
 /// A linker cannot make a larger section.
 const MAX_BYTES: u64 = 1 << 32;
 /// LZ4 cannot pack more bytes into one.
@@ -51,6 +53,10 @@ fn entries(fatbin: &[u8]) -> Option<Vec<Entry<'_>>> {
 }
 
 impl Entry<'_> {
+    fn is_specific(&self) -> bool {
+        field(self.header, 40, 8).is_some_and(|flags| flags & SPECIFIC != 0)
+    }
+
     /// The size of the contents as the header states it. No more than this is decompressed.
     fn size(&self) -> Option<u64> {
         let is_packed = field(self.header, 40, 8)? & (LZ4 | ZSTD) != 0;
@@ -88,13 +94,18 @@ pub(crate) fn image(fatbin: &[u8], arch: u64, max_bytes: u64) -> Result<Option<I
     let entries = entries(fatbin).filter(|entries| !entries.is_empty()).ok_or(DAMAGED)?;
     let of_kind = |kind| {
         let matching = entries.iter().filter(move |entry| field(entry.header, 0, 2) == Some(kind));
-        matching.filter_map(|entry| Some((field(entry.header, 28, 4)?, entry)))
+        let versioned = matching.filter_map(|entry| Some((field(entry.header, 28, 4)?, entry)));
+        versioned.filter(|&(version, entry)| version >= arch || !entry.is_specific())
     };
     let binary = of_kind(MACHINE_CODE)
         .map(|(version, _)| version)
         .filter(|&version| version <= arch && version / 10 == arch / 10)
         .max();
-    let newest = |most| of_kind(PTX).filter(|&(version, _)| version <= most).max_by_key(|&(version, _)| version);
+    let newest = |most| {
+        of_kind(PTX)
+            .filter(|&(version, _)| version <= most)
+            .max_by_key(|&(version, entry)| (version, entry.is_specific()))
+    };
     let Some((target, entry)) = binary.and_then(newest).or_else(|| newest(arch)) else {
         if binary.is_none() && of_kind(PTX).next().is_some() {
             return Ok(None);
@@ -149,6 +160,8 @@ mod tests {
         assert_eq!(size(&all), Ok(all.len() as u64));
         assert_eq!([80, 89, 90].map(|arch| ptx(&all, arch, MAX_BYTES).unwrap().0), ["80", "89", "90"]);
         assert_eq!(image(&fatbin(&[entry(1, 90, 0, "90")]), 80, MAX_BYTES), Ok(None));
+        let specific = fatbin(&[entry(1, 90, SPECIFIC, "90a"), entry(1, 90, 0, "90")]);
+        assert_eq!([90, 100].map(|arch| ptx(&specific, arch, MAX_BYTES).unwrap().0), ["90a", "90"]);
         let older = fatbin(&[entry(2, 80, 0, "code"), entry(1, 80, 0, "80"), entry(1, 86, 0, "86")]);
         assert_eq!([89, 90].map(|arch| ptx(&older, arch, MAX_BYTES).unwrap().1), [80, 86]);
         assert!(ptx(&fatbin(&[entry(2, 90, 0, "code")]), 90, MAX_BYTES).unwrap_err().contains("only machine code"));

@@ -20,9 +20,10 @@ use lanescope_sim::{Device, Error, Finding, Gap, Gpu, Launch, Limits, Module, Op
 pub use runtime::Server;
 
 /// The files to preload, with their names.
-pub const LIBRARIES: [(&str, &[u8]); 2] = [
+pub const LIBRARIES: [(&str, &[u8]); 3] = [
     ("libcudart.so.12", include_bytes!(concat!(env!("OUT_DIR"), "/libcudart.so.12"))),
     ("libcudart.so.13", include_bytes!(concat!(env!("OUT_DIR"), "/libcudart.so.13"))),
+    ("libcuda.so.1", include_bytes!(concat!(env!("OUT_DIR"), "/libcuda.so.1"))),
 ];
 
 /// The environment variable that gives the preloaded libraries the path of the runtime's socket.

@@ -9,7 +9,7 @@ use std::io::{self, Read, Write};
 /// The environment variable with the path of the runtime's socket.
 pub(crate) const SOCKET_VARIABLE: &str = "LANESCOPE_SOCKET";
 /// No call has more words of arguments. A `dim3` is two.
-pub(crate) const ARGUMENTS: usize = 10;
+pub(crate) const ARGUMENTS: usize = 16;
 
 /// The shim makes this call in a new child of `fork`, with the parent's token.
 pub(crate) const FORKED: &str = "forked";
@@ -45,6 +45,8 @@ pub(crate) enum ShimOp {
     Print,
     /// `(status)`: the shim ends the program.
     Exit,
+    /// `(name)`: the shim answers with the address of the function of that name, or 0.
+    Symbol,
 }
 
 pub(crate) fn send<const N: usize>(mut to: impl Write, words: [u64; N]) -> io::Result<()> {

@@ -8,6 +8,7 @@ from ._launch import launch, run
 from ._native import Error
 from ._options import Options
 from ._report import Finding, Location, Report
+from ._tensor_map import TensorMap
 
-__all__ = ["Error", "Finding", "Location", "Options", "Report", "launch", "run"]
+__all__ = ["Error", "Finding", "Location", "Options", "Report", "TensorMap", "launch", "run"]
 __version__ = _native.VERSION

@@ -16,10 +16,14 @@ from triton.runtime import driver
 
 from ._hooks import active_driver, setting, state
 from ._launch import Job, TritonSettings, launch_job
-from ._native import Error
+from ._native import KEYWORDS, Error
 from ._options import Options, open_session
 from ._report import Report
+from ._tensor_map import TensorMap
 
+# The types and the swizzles of tensor maps, as Triton's metadata numbers them.
+MAP_TYPES = ["u8", "u16", "u32", "i32", "u64", "i64", "f16", "f32", "f32_ftz", "f64", "bf16", "tf32", "tf32_ftz"]
+SWIZZLES = ["none", "32B", "64B", "128B"]
 BUS_BITS = 5120
 # The modelled time of emptying the cache. `do_bench` repeats a call for 100 ms, and this makes it stop after one.
 CLEAR_CACHE_MILLISECONDS = 10_000.0
@@ -42,15 +46,34 @@ class Scratch:
         return (1,)
 
 
-def parameters(name: str, kind: Any, value: Any) -> Iterator[tuple[str, Any]]:
-    """The names and values of the PTX parameters for one argument, given its type in Triton's signature."""
+def tensor_map(descriptor: Any, metadata: dict[str, Any]) -> TensorMap:
+    """The map that Triton's launcher encodes for a `TensorDescriptor`."""
+    return TensorMap(
+        descriptor.base,
+        metadata["block_size"][::-1],
+        swizzle=SWIZZLES[metadata["swizzle"]],
+        dtype=MAP_TYPES[metadata["elem_type"]],
+        dims=list(descriptor.shape)[::-1],
+        strides=[stride * metadata["elem_size"] for stride in list(descriptor.strides)[-2::-1]],
+        l2_promotion="128B",
+        oob_fill=descriptor.padding,
+    )
+
+
+def parameters(name: str, kind: Any, value: Any, maps: Iterator[dict[str, Any]]) -> Iterator[tuple[str, Any]]:
+    """The names and values of the PTX parameters for one argument, given its type in Triton's signature.
+
+    `maps` has the metadata of the descriptors to come. It is empty if the target has no tensor copies.
+    """
     if isinstance(kind, tuple):
         for index, (inner, item) in enumerate(zip(kind, value, strict=True)):
-            yield from parameters(f"{name}_{index}", inner, item)
+            yield from parameters(f"{name}_{index}", inner, item, maps)
     elif kind.startswith("tensordesc"):
         extents = [*value.shape, *value.strides]
-        yield name, value.base
-        yield from ((f"{name}.{i}", item) for i, item in enumerate([*extents, value.padding == "nan", *extents]))
+        metadata = next(maps, None)
+        yield name, tensor_map(value, metadata) if metadata else value.base
+        numbers = extents if metadata else [*extents, value.padding == "nan", *extents]
+        yield from ((f"{name}.{i}", item) for i, item in enumerate(numbers))
     elif kind in ("fp16", "bf16", "fp32", "f32", "fp64"):
         yield name, packed(kind, float(value))
     elif kind != "constexpr":
@@ -92,7 +115,8 @@ class Launcher:
         if 0 in grid:
             return
         given = zip(self.signature.items(), values, strict=True)
-        arguments = [pair for (name, kind), value in given for pair in parameters(str(name), kind, value)]
+        maps = iter(getattr(metadata, "tensordesc_meta", None) or [])
+        arguments = [pair for (name, kind), value in given for pair in parameters(str(name), kind, value, maps)]
         for name in ["global_scratch", "profile_scratch"]:
             if (size := getattr(metadata, f"{name}_size", None)) is not None:
                 arguments.append((f"triton.{name}", Scratch(size * math.prod(grid)) if size else None))
@@ -134,11 +158,15 @@ class Driver:
     Event = Event
     is_simulated = True
 
-    def __init__(self, target: int, options: Options) -> None:
-        self.target = target
+    def __init__(self, target: int | None, options: Options) -> None:
+        if target and not options.get("arch"):
+            versions = sorted(int(arch.removeprefix("sm_")) for arch in KEYWORDS["arch"])
+            version = max((version for version in versions if version <= target), default=versions[0])
+            options = {**options, "arch": f"sm_{version}"}
         self.session = open_session(options)
         self.utils = self
         self.arch, self.multiprocessors, self.shared_bytes, self.megahertz, self.bytes_per_cycle = self.session.gpu()
+        self.target = target or int(self.arch.removeprefix("sm_"))
         self.runs: list[Report] = []
         # Launches add their modelled milliseconds once an event has been recorded.
         self.time = 0.0

@@ -11,6 +11,7 @@ from ._memory import Memory, View
 from ._native import Error, Session
 from ._options import OptionValue, open_session
 from ._report import Report, report_of
+from ._tensor_map import MappedView, TensorMap
 
 Extents = int | Sequence[int]
 
@@ -50,8 +51,8 @@ class TritonSettings:
 class Arguments:
     allocations: list[tuple[str, int, int, bool]]
     views: list[tuple[Any, ...]]
-    # A pair is an address: the index of an allocation, and an offset in it.
-    values: list[tuple[int, int] | int | float | bytes]
+    # A pair is an address: the index of an allocation, and an offset in it. A tensor map adds its name and keys.
+    values: list[tuple[int, int] | tuple[int, int, str, str] | int | float | bytes]
     has_host_addresses: bool
 
 
@@ -68,7 +69,9 @@ def _count(what: str, given: int) -> int:
     return int(given)
 
 
-def _value(name: str, value: Any) -> View | int | float | bytes:
+def _value(name: str, value: Any) -> View | MappedView | int | float | bytes:
+    if isinstance(value, TensorMap):
+        return MappedView.of(name, value)
     if view := View.of(name, value):
         return view
     if isinstance(value, float):
@@ -86,15 +89,22 @@ def _value(name: str, value: Any) -> View | int | float | bytes:
         raise Error(f"`{name}` is a {type(value).__name__}: expected an array, a tensor, a number or bytes") from None
 
 
+def _placed(value: View | MappedView | int | float | bytes, memory: Memory) -> Any:
+    if isinstance(value, MappedView):
+        return (*memory.places[value.view], value.view.name, value.keys)
+    return memory.places[value] if isinstance(value, View) else value
+
+
 def launch_job(
     session: Session, job: Job, arguments: Iterable[tuple[str, Any]], triton: TritonSettings | None = None
 ) -> Report:
     values = [_value(name, value) for name, value in arguments]
-    views = [value for value in values if isinstance(value, View)]
+    unwrapped = [value.view if isinstance(value, MappedView) else value for value in values]
+    views = [value for value in unwrapped if isinstance(value, View)]
     has_host_addresses = False
     while True:
         memory = Memory(views)
-        given = [memory.places[value] if isinstance(value, View) else value for value in values]
+        given = [_placed(value, memory) for value in values]
         with memory.claimed():
             outcome = session.launch(
                 job, Arguments(memory.mappings(), memory.arrays(), given, has_host_addresses), triton

@@ -10,8 +10,10 @@ __all__ = ["simulate"]
 
 
 @contextmanager
-def simulate(target: int = 89, **options: OptionValue) -> Iterator[list[Report]]:
+def simulate(target: int | None = None, **options: OptionValue) -> Iterator[list[Report]]:
     """Within it, `kernel[grid](...)` is compiled by Triton for `sm_{target}` and simulated.
+
+    `target` and the option `arch`, which decides the arithmetic, each follow the other. Both default to sm_90.
 
     It yields a list, to which each launch adds its report. A configuration that an autotuner only tries adds one if it
     has an error. The simulation applies to all threads, since Triton has one driver for them all.

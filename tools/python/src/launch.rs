@@ -34,6 +34,8 @@ type View = (String, (usize, u64), u64, Vec<(u64, i64)>, Option<(String, String,
 #[derive(FromPyObject)]
 enum Value {
     Address(usize, u64),
+    /// An address, a name, and the keys of a tensor map as JSON.
+    TensorMap(usize, u64, String, String),
     Integer(i128),
     Float(f64),
     Bytes(PyBackedBytes),
@@ -77,11 +79,18 @@ impl Job {
                 },
             )
         };
-        let argument = |value| match value {
-            Value::Address(mapping, offset) => HostArgument::Address(MappedAddress { mapping, offset }),
-            Value::Integer(integer) => HostArgument::Value(Argument::Integer(integer)),
-            Value::Float(float) => HostArgument::Value(Argument::Float(float)),
-            Value::Bytes(bytes) => HostArgument::Value(Argument::Bytes(bytes.to_vec())),
+        let argument = |value| {
+            Ok(match value {
+                Value::Address(mapping, offset) => HostArgument::Address(MappedAddress { mapping, offset }),
+                Value::TensorMap(mapping, offset, name, keys) => {
+                    let spec = serde_json::from_str(&keys).and_then(serde_json::from_value);
+                    let spec = spec.map_err(|why| format!("tensor map `{name}`: {why}"))?;
+                    HostArgument::TensorMap(MappedAddress { mapping, offset }, name, spec)
+                }
+                Value::Integer(integer) => HostArgument::Value(Argument::Integer(integer)),
+                Value::Float(float) => HostArgument::Value(Argument::Float(float)),
+                Value::Bytes(bytes) => HostArgument::Value(Argument::Bytes(bytes.to_vec())),
+            })
         };
         let array = |(name, (index, offset), element_bytes, axes, dense): View| {
             let dense =
@@ -92,7 +101,7 @@ impl Job {
             code,
             launch,
             mappings: allocations.into_iter().map(mapping).collect(),
-            arguments: values.into_iter().map(argument).collect(),
+            arguments: values.into_iter().map(argument).collect::<Result<_, String>>()?,
             arrays: views.into_iter().map(array).collect::<Result<_, String>>()?,
         })
     }

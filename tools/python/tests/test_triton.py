@@ -189,7 +189,7 @@ def test_tritons_own_layouts_raise_no_alarm():
         dots[(1,)](torch.randn(8, 64), torch.randn(8), torch.zeros(64), num_warps=1)
         square_joined[(1,)](torch.randn(32, 16), torch.zeros(32, 32))
     assert [run.errors for run in runs] == [[], []]
-    assert runs[1].data["operands"]["checked"] < 64 and runs[1].unchecked
+    assert runs[1].data["operands"]["checked"] == 64
 
 
 @triton.jit

@@ -10,6 +10,7 @@ use crate::files::{Ptx, Sources};
 use crate::launch_file::Buffer;
 use crate::prepared::{LaunchSource, Prepared};
 use crate::tensor::DType;
+use crate::tensor_map::{MapSpec, MappedTensor};
 use crate::{Failure, Session, nvcc};
 
 /// The most modules that are cached, with their lowered kernels.
@@ -41,6 +42,8 @@ pub struct MappedAddress {
 
 pub enum HostArgument {
     Address(MappedAddress),
+    /// A tensor map, with its name, of the array at that address.
+    TensorMap(MappedAddress, String, Box<MapSpec>),
     Value(Argument),
 }
 
@@ -115,8 +118,9 @@ impl HostLaunch {
     pub fn prepare(self, session: &Session) -> Result<Prepared, Failure> {
         let Self { code, mut launch, mappings, arguments, arrays } = self;
         let machine = &session.config.machine;
-        let mapping_counts = arguments.iter().filter_map(|argument| {
-            if let HostArgument::Address(place) = argument { Some(place.mapping + 1) } else { None }
+        let mapping_counts = arguments.iter().filter_map(|argument| match argument {
+            HostArgument::Address(place) | HostArgument::TensorMap(place, ..) => Some(place.mapping + 1),
+            HostArgument::Value(_) => None,
         });
         let argument_mappings = mapping_counts.max().unwrap_or(0);
         let (mut ptx, sources) = code.read(session)?;
@@ -140,10 +144,14 @@ impl HostLaunch {
         let address =
             |place: MappedAddress| buffers.get(place.mapping).map_or(0, |buffer| buffer.address + place.offset);
         let argument = |given| match given {
-            HostArgument::Address(place) => Argument::Address(address(place)),
-            HostArgument::Value(value) => value,
+            HostArgument::Address(place) => Ok(Argument::Address(address(place))),
+            HostArgument::TensorMap(place, name, spec) => {
+                let map = spec.encode(&MappedTensor { address: address(place), dtype: None, shape: None });
+                map.map(|map| Argument::Bytes(map.to_vec())).map_err(|why| format!("tensor map `{name}`: {why}"))
+            }
+            HostArgument::Value(value) => Ok(value),
         };
-        launch.arguments = arguments.into_iter().map(argument).collect();
+        launch.arguments = arguments.into_iter().map(argument).collect::<Result<_, _>>()?;
         for Array { name, place, element_bytes, axes, dense } in arrays {
             launch.views.push(View::new(name, address(place), element_bytes, axes));
             if let Some((name, dtype, shape)) = dense {

@@ -17,6 +17,7 @@ pub mod prepared;
 pub mod progress;
 mod session;
 pub mod tensor;
+pub mod tensor_map;
 
 pub use config::Config;
 pub use error::Failure;

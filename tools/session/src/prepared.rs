@@ -85,12 +85,10 @@ impl Prepared {
         launch.arguments = match &self.origin {
             LaunchSource::File { file, .. } if file.needs_addresses() => {
                 return Err(
-                    "a launch with `[variables]`, or with `pointers` in a buffer, cannot be moved to a card".into()
+                    "a launch with `[variables]`, or with addresses in a buffer, cannot be moved to a card".into()
                 );
             }
-            LaunchSource::File { file, .. } => file.arguments(
-                &self.buffers.iter().map(|buffer| &buffer.name[..]).zip(addresses.iter().copied()).collect(),
-            )?,
+            LaunchSource::File { file, .. } => file.arguments_at(&self.buffers, addresses)?,
             LaunchSource::Scenario(..) => addresses.iter().copied().map(Argument::Address).collect(),
             LaunchSource::Host(..) => return Err("a launch from Python cannot be moved to a card".into()),
         };

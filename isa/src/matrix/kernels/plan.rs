@@ -7,7 +7,7 @@
 use lanescope_layout::atom::{Fragment, MmaAtom};
 
 use crate::lanes::{LANES, Row};
-use crate::matrix::forms::{Form, Sum, Types};
+use crate::matrix::forms::{Form, Kind, Sum, Types};
 use crate::matrix::mma::MmaInputs;
 use crate::matrix::operands::sparse::Metadata;
 use crate::types::Type;
@@ -59,8 +59,8 @@ fn slabs(fragment: &Fragment, ty: Type) -> Option<Vec<Vec<usize>>> {
 impl Plan {
     pub(in crate::matrix) fn new(form: &Form, sum: Sum, atom: &MmaAtom, metadata: Option<Metadata>) -> Option<Self> {
         let types = form.types;
-        // Sparse fp8 is split into steps by stored position, which no order of dense slabs can follow.
-        let is_sparse_fp8 = metadata.is_some() && types.a.bits() == 8 && types.a.is_float();
+        // `mma.sp` splits fp8 into steps by stored position, which no order of dense slabs can follow.
+        let is_sparse_fp8 = matches!(form.kind, Kind::Sparse { .. }) && types.a.bits() == 8 && types.a.is_float();
         if is_sparse_fp8 || atom.products > 1 || !matches!(types.a.bits(), 8 | 16 | 32) {
             return None;
         }

@@ -23,7 +23,7 @@ pub(crate) use self::registers::RegisterLimits;
 pub(crate) use self::select::Selector;
 use self::unscheduled::UnscheduledListing;
 use crate::gpu::Cost;
-use crate::op::Scope;
+use crate::op::{Queue, Scope};
 use crate::program::Pc;
 
 /// The most registers of a thread.
@@ -64,12 +64,16 @@ pub enum Kind {
     Atomic,
     /// `cp.async`
     Copy,
+    /// A bulk copy, which the copy engine makes.
+    BulkCopy,
+    /// A `wgmma`, which takes the tensor pipe for its interval while the warp goes on.
+    Product,
     /// `shfl` and `movmatrix`.
     Shuffle,
-    /// `cp.async.commit_group`
-    Commit,
-    /// A wait for asynchronous copies. Which copies it waits for is known only at run time.
-    Wait,
+    /// A `commit_group`.
+    Commit(Queue),
+    /// A wait for asynchronous operations. Which ones it waits for is known only at run time.
+    Wait(Queue),
     /// A barrier or an `mbarrier`.
     Barrier {
         /// Whether the warp's arrival counts.
@@ -81,6 +85,8 @@ pub enum Kind {
     },
     /// `fence`
     Fence(Scope),
+    /// A fence that waits only for the warp's requests to pass the L1 pipe.
+    LightFence,
     /// A branch or an `exit`.
     Branch,
     /// A call or a return.
@@ -172,7 +178,10 @@ pub struct Listing {
 impl Kind {
     /// Whether the instruction goes through the queue of memory instructions.
     pub fn is_queued(self) -> bool {
-        matches!(self, Self::Load | Self::Store | Self::Atomic | Self::Copy | Self::Shuffle | Self::Commit)
+        matches!(
+            self,
+            Self::Load | Self::Store | Self::Atomic | Self::Copy | Self::Shuffle | Self::Commit(Queue::Copies)
+        )
     }
 }
 

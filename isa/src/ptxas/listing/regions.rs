@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::ir::{Action, Body, IrInstruction};
-use crate::op::Op;
+use crate::op::{Op, Queue, Warpgroup};
 use crate::ptxas::control_flow::ControlFlowGraph;
 use crate::ptxas::is_subroutine;
 use crate::scalar::Scalar;
@@ -23,6 +23,8 @@ pub(super) struct Regions {
 
 fn ends_region(instruction: &IrInstruction) -> bool {
     matches!(instruction.action, Action::Branch(_) | Action::Op(Op::Call(_) | Op::Return | Op::Exit | Op::Trap))
+        // No use of the accumulators moves across these.
+        || matches!(instruction.op(), Some(Op::Warpgroup(Warpgroup::Fence) | Op::WaitGroup(Queue::Products, _)))
 }
 
 fn needs_no_instruction(instruction: &IrInstruction) -> bool {

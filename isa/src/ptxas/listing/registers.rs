@@ -31,6 +31,11 @@ impl Speeds {
 }
 
 impl RegisterLimits {
+    /// The most registers that the directives allow.
+    pub(crate) fn budget(self, speeds: &Speeds) -> u32 {
+        self.target(speeds, MAX_REGISTERS)
+    }
+
     /// The registers that a thread may use. `ptxas` spends registers on a better schedule until one more would cost a
     /// resident block.
     pub(super) fn target(self, speeds: &Speeds, needed: u32) -> u32 {

@@ -11,6 +11,7 @@ use std::ops::Range;
 
 use lanescope_isa::op::Op;
 use lanescope_isa::{LANES, Pc};
+use lanescope_layout::atom::SwizzleMode;
 use lanescope_layout::banks::Request;
 use petgraph::unionfind::UnionFind;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -21,7 +22,7 @@ use super::request_log::{DataFact, LoggedRequest, RequestLog};
 use crate::machine::Grid;
 use crate::report::{SourceLine, locations};
 use crate::swizzle::{Relayout, Swizzle};
-use crate::{Advice, Location, SourceReader, Traffic};
+use crate::{Advice, HardwareLayout, Location, SourceReader, Traffic};
 
 /// The bytes of one row of banks.
 pub(super) const BANK_ROW_BYTES: u32 = 128;
@@ -219,6 +220,16 @@ impl Region<'_> {
     }
 
     /// The pitches after which padding is tried in a region without `wmma`, the likeliest first.
+    /// If a tensor copy or a `wgmma` uses the region, which allows only their layouts: the swizzle that its tensor maps
+    /// could still be given, if any.
+    fn fixed_layout(&self, grid: &Grid) -> Option<Option<SwizzleMode>> {
+        let width = |fact: &DataFact| if let DataFact::TensorBox(width) = *fact { Some(width) } else { None };
+        let widths: Vec<_> = self.facts.iter().filter_map(width).collect();
+        let has_wgmma = self.pcs.iter().any(|&pc| grid.program[pc].op.is_wgmma());
+        let fits = |mode: &SwizzleMode| !has_wgmma && widths.iter().all(|&width| width == Some(mode.row_bytes()));
+        (has_wgmma || !widths.is_empty()).then(|| SwizzleMode::ALL.into_iter().skip(1).find(fits))
+    }
+
     fn likely_pitches(&self, access_bytes: u32, declared: Option<DeclaredArray>) -> Vec<u32> {
         let mut pitches = self.lane_distances(access_bytes, |request| request.collision().is_some());
         let likeliest = match declared {
@@ -271,6 +282,7 @@ impl Region<'_> {
             None => (start, self.element_bytes(grid, log).min(access_bytes)),
         };
         let bytes = end - start;
+        let fixed_layout = self.fixed_layout(grid);
 
         // `wmma` takes only a stride, which must be a multiple of 16 bytes, so its rows cannot be swizzled.
         let wmma_strides = self.wmma_strides();
@@ -295,11 +307,18 @@ impl Region<'_> {
         let paddings = pitches.iter().flat_map(|&pitch| {
             (padding_step..BANK_ROW_BYTES).step_by(padding_step as usize).map(move |by| Relayout::Padding { pitch, by })
         });
-        let best_of_each_kind = [
-            self.best(before, start, unpaddings),
-            self.best(before, start, swizzles),
-            self.best(before, start, paddings),
-        ];
+        let best_of_each_kind = match fixed_layout {
+            Some(mode) => {
+                let swizzles =
+                    mode.into_iter().map(|mode| Relayout::Swizzle(Swizzle { bits: mode as u32, base: 4, shift: 3 }));
+                [self.best(before, start, swizzles), None, None]
+            }
+            None => [
+                self.best(before, start, unpaddings),
+                self.best(before, start, swizzles),
+                self.best(before, start, paddings),
+            ],
+        };
         let mut best: Vec<_> = best_of_each_kind.into_iter().flatten().collect();
         let fewest = best.iter().map(|&(_, wavefronts)| wavefronts).min();
         best.retain(|&(_, wavefronts)| Some(wavefronts) == fewest);
@@ -319,6 +338,7 @@ impl Region<'_> {
             locations: self.locations(grid),
             traffic: before,
             sampled: before.requests < requests,
+            hardware_layout: fixed_layout.map(|mode| HardwareLayout { map_swizzle: mode.map(|mode| mode.to_string()) }),
             remedies: best.iter().map(|&(change, wavefronts)| array.remedy(change, wavefronts)).collect(),
         });
         let relayouts = best.iter().map(|&(change, _)| change).collect();

@@ -13,8 +13,9 @@ pub(crate) mod requests;
 
 use std::sync::{Arc, Mutex};
 
-use lanescope_isa::op::Op;
+use lanescope_isa::op::{DataFlow, Op, WARPGROUP_WARPS};
 use lanescope_isa::{LANES, Space, Tile};
+use lanescope_layout::atom::{SwizzleMode, TensorMap};
 use lanescope_layout::banks::Request;
 
 use self::request_log::{DataFact, RequestLog};
@@ -61,7 +62,9 @@ struct WorstSample {
 
 /// The report's name for an instruction that can touch shared memory.
 fn op_name(op: &Op) -> Option<&'static str> {
-    matches!(op.data_flow().address()?.space, Space::Shared | Space::Generic).then(|| op.opcode())
+    let space =
+        if let DataFlow::BulkCopy(_) = op.data_flow() { Space::Shared } else { op.data_flow().address()?.space };
+    matches!(space, Space::Shared | Space::Generic).then(|| op.opcode())
 }
 
 impl RequestCounts {
@@ -138,7 +141,17 @@ impl Observer for Banks<'_> {
             return;
         };
         self.log.track_writers(access_index, access);
-        requests::of_access(&site.instruction.op, access, |request| self.count(site, access_index, request));
+        // A warpgroup reads B once for all its warps.
+        let op = &site.instruction.op;
+        if !matches!(op, Op::LoadOperand(_, load) if load.side == 1) || site.warp.is_multiple_of(WARPGROUP_WARPS) {
+            requests::of_access(op, access, |request| self.count(site, access_index, request));
+        }
+    }
+
+    fn tensor_copy(&mut self, site: Site, map: &TensorMap, _: &[i32]) {
+        let width = (map.swizzle == SwizzleMode::None).then(|| map.row_bytes());
+        let access_index = self.launch.access_indices[site.pc.0 as usize];
+        self.log.facts.extend(access_index.map(|index| (index, DataFact::TensorBox(width))));
     }
 
     fn tile(&mut self, site: Site, space: Space, starts: &[u64; LANES], tile: &Tile, strides: &[u32; LANES]) {

@@ -31,6 +31,8 @@ pub(super) enum DataFact {
     ReadsFrom(u32),
     /// The instruction is a `wmma` load or store whose rows are this many bytes apart.
     WmmaStride(u32),
+    /// The instruction is a tensor copy. It has a width if its box has rows of so many bytes, and no swizzle.
+    TensorBox(Option<u32>),
 }
 
 #[derive(Default)]

@@ -12,7 +12,11 @@ fn shared_addresses(addresses: &[u64; LANES], offset: i8) -> [u32; LANES] {
 
 /// Calls `each` for the requests of an access to shared memory. The requests of `wmma` come from [`of_tile`].
 #[inline]
-pub(crate) fn of_access(op: &Op, &MemoryAccess { lanes, addresses, .. }: &MemoryAccess, mut each: impl FnMut(Request)) {
+pub(crate) fn of_access(
+    op: &Op,
+    access @ &MemoryAccess { lanes, addresses, .. }: &MemoryAccess,
+    mut each: impl FnMut(Request),
+) {
     let mut make = |service, bytes: u8, offset| {
         each(Request::new(service, bytes.into(), lanes, shared_addresses(addresses, offset)))
     };
@@ -22,6 +26,8 @@ pub(crate) fn of_access(op: &Op, &MemoryAccess { lanes, addresses, .. }: &Memory
         }
     };
     match op.data_flow() {
+        // The banks that serve these are another block's, and the accesses reach them one packet at a time.
+        _ if access.is_remote() => {}
         DataFlow::Load(_, Packing::Elements(access)) => pieces(access, |_| Service::Load),
         DataFlow::Store(_, Packing::Elements(access)) => pieces(access, |_| Service::Shared),
         DataFlow::ReadModifyWrite(access, _) => {
@@ -33,6 +39,8 @@ pub(crate) fn of_access(op: &Op, &MemoryAccess { lanes, addresses, .. }: &Memory
             make(Service::Shared, 16, 0)
         }
         DataFlow::Load(_, Packing::Fragment(_)) | DataFlow::Store(_, Packing::Fragment(_)) => {}
+        // The copy engine moves whole lines, which have no conflicts.
+        DataFlow::BulkCopy(_) => {}
         DataFlow::None
         | DataFlow::Compute(_)
         | DataFlow::Multiply(_)

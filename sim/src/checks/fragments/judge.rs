@@ -255,6 +255,12 @@ impl Fragments<'_> {
         };
         let is_free = |side: usize| operand(side).marks.has(Marks::GATHERED | Marks::MIXED | Marks::BLENDED);
         match violation {
+            // An order of k that both operands share is right.
+            Violation::Descriptor(side) => {
+                let has_uneven_k =
+                    |side: usize| operand(side).tile.as_ref().is_some_and(|it| !it.slot_spacing.is_even());
+                !is_free(side) && !(0..2).all(has_uneven_k)
+            }
             // Triton's compiler makes the fragments, so what looks like a slip of lanes is its author's `join` or `reshape`.
             // Those move whole rows and columns, and cannot make a jagged tile that a slip of lanes explains.
             Violation::Jumbled(side) if self.is_triton() => {

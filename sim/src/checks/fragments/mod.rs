@@ -5,6 +5,7 @@
 //! | rule | file |
 //! | --- | --- |
 //! | Each offset of an operand is the sum of a part for its row and a part for its k. | [`tile`] |
+//! | No other descriptor lays a `wgmma`'s operand out more evenly than its own. | [`descriptors`] |
 //! | An accumulator keeps its rows, takes each k once, and takes it from A as from B. | [`steps`] |
 //! | The places of a tile of results are such sums too. | [`stores`] |
 //! | A row of results goes to one row of the destination, and a column to one column. | [`outputs`] |
@@ -14,6 +15,7 @@
 //! that they never store.
 
 mod describe;
+mod descriptors;
 mod diagnosis;
 mod exhibits;
 mod judge;
@@ -39,6 +41,7 @@ use lanescope_isa::Pc;
 use lanescope_isa::op::Op;
 use rustc_hash::FxHashMap;
 
+use self::descriptors::Descriptors;
 use self::exhibits::{Quota, Samples};
 use self::operand::OperandReader;
 pub(crate) use self::operand::{element_origins, value_source};
@@ -80,6 +83,7 @@ pub(crate) struct Fragments<'a> {
     cluster: u64,
     pub(crate) values: Values<'a>,
     reader: OperandReader,
+    descriptors: Descriptors,
     steps: Steps,
     open_tiles: OpenTiles<'a>,
     exchanged: Exchanged<'a>,
@@ -127,6 +131,7 @@ impl<'a> Fragments<'a> {
             cluster: 0,
             values: Values::default(),
             reader: OperandReader::default(),
+            descriptors: Descriptors::default(),
             steps: Steps::default(),
             open_tiles: OpenTiles::default(),
             exchanged: Exchanged::default(),

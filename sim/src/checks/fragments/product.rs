@@ -127,7 +127,10 @@ impl<'a> Fragments<'a> {
             self.reader.read(known, (site.pc, site.warp, side), mma.matrices()[side], slots);
         }
         let start = self.start(origins, site.warp, mma.matrices()[2], slots[2]);
-        if let Some((sum, marks)) = self.next_step(site, mma, slots, &start) {
+        let misdescribed = if mma.is_of_wgmma() { self.descriptors.next_tile(site.warp) } else { None };
+        if misdescribed.is_none()
+            && let Some((sum, marks)) = self.next_step(site, mma, slots, &start)
+        {
             let matrix = sum.matrix;
             let index = self.values.sums.insert(sum);
             for (position, &slot) in site.instruction.outputs.iter().enumerate() {
@@ -159,6 +162,9 @@ impl<'a> Fragments<'a> {
             .context
             .keeps_history
             .then(|| [0, 1].map(|side| (product.points(side), self.blank(&product.operands[side]))));
+        if let Some(side) = misdescribed {
+            self.judge_descriptor(origins, &mut product, side);
+        }
         for side in 0..2 {
             if product.operands[side].is_flawed {
                 self.judge_tile(origins, &mut product, side);

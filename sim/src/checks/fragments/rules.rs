@@ -1,5 +1,6 @@
 //! The fragment check as rules for origins: it looks at each computation, each `mma` and each store to an output.
 
+use lanescope_isa::op::Wgmma;
 use lanescope_isa::{ArithmeticKind, Mma, Registers};
 
 use super::Fragments;
@@ -39,7 +40,7 @@ impl OriginRules for Fragments<'_> {
         self.settle(|_| true);
         self.reader.forget_tiles();
         self.outputs.indexed.extend(std::mem::take(&mut self.sequence_starts).into_keys());
-        (self.values, self.steps, self.open_tiles, self.exchanged) = Default::default();
+        (self.values, self.descriptors, self.steps, self.open_tiles, self.exchanged) = Default::default();
     }
 
     #[inline]
@@ -71,6 +72,10 @@ impl OriginRules for Fragments<'_> {
     #[inline]
     fn multiply(&mut self, origins: &mut Origins, site: Site, mma: &Mma, values: &Registers) {
         self.check_product(origins, site, mma, values);
+    }
+
+    fn start_wgmma(&mut self, origins: &Origins, site: Site, wgmma: &Wgmma, values: &Registers) {
+        self.issue_wgmma(origins, site, wgmma, values);
     }
 
     fn store(

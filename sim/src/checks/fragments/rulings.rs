@@ -25,6 +25,8 @@ pub(super) enum Reason {
 pub(super) enum Violation {
     /// Its tile is jagged or twisted.
     Jumbled(usize),
+    /// Its descriptor does not give its layout.
+    Descriptor(usize),
     /// Some of its rows have gone on along k by another distance than the rest.
     StrayRows(usize),
     /// It is read with another leading dimension than its tensor has.
@@ -109,6 +111,7 @@ impl Violation {
     pub(super) fn side(self) -> Option<usize> {
         match self {
             Self::Jumbled(side)
+            | Self::Descriptor(side)
             | Self::StrayRows(side)
             | Self::Stride(side)
             | Self::Stuck(side)

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use lanescope_isa::{LANES, Matrix, Pc};
+use lanescope_layout::atom::SwizzleMode;
 use rustc_hash::FxHashMap;
 
 use super::diagnosis::{orders, register_row};
@@ -13,7 +14,7 @@ use super::shapes::{Fit, Shapes};
 use super::sums::{Frame, Sum};
 use super::tile::{ABSENT, Nesting, Spacing, Tile};
 use super::{FragmentContext, Fragments, exhibits};
-use crate::detail::{MmaOperand, RegisterTable, Role, RowTitle, StoreSymptom, WrongStore};
+use crate::detail::{MmaOperand, RegisterTable, Role, RowTitle, StoreSymptom, TensorStoreFix, WrongStore};
 use crate::events::{MemoryAccess, Site};
 use crate::report::exhibits::Product as Picture;
 use crate::report::finding_locations;
@@ -41,6 +42,21 @@ pub(super) struct OpenTile<'a> {
     again: Option<(usize, Point)>,
     marks: Marks,
     pub(super) exit: StoreSite,
+    stored_box: Option<StoredBox>,
+}
+
+enum StoreRepair {
+    /// Value `i` of each lane belongs where value `order[i]` goes.
+    Order(Vec<usize>),
+    Swizzle(TensorStoreFix),
+}
+
+/// The box from which a tensor copy has stored results.
+struct StoredBox {
+    start: u32,
+    swizzle: SwizzleMode,
+    /// For each result, its address in shared memory.
+    addresses: Vec<u32>,
 }
 
 #[derive(Default)]
@@ -58,6 +74,30 @@ impl OpenTile<'_> {
         fault: impl Fn(usize) -> Option<Option<Point>>,
     ) -> Option<Box<Picture>> {
         exhibits::stored(context, names, (self.sum.matrix, self.sum.frame()), (&self.places, self.exit), fault)
+    }
+}
+
+impl StoredBox {
+    /// The swizzle that the threads have written the box with, if that one would put these `places` in order.
+    fn repair(&self, places: &Points, frame: &Frame) -> Option<(Points, TensorStoreFix)> {
+        let period = 8 * self.swizzle.row_bytes();
+        let past = self.start % period;
+        let other_swizzle = |written: SwizzleMode| {
+            (written, 0, TensorStoreFix::Swizzle { written: written.to_string(), map: self.swizzle.to_string() })
+        };
+        let misaligned = (self.swizzle, past / 128, TensorStoreFix::Alignment { past, period });
+        [misaligned].into_iter().chain(SwizzleMode::ALL.map(other_swizzle)).find_map(|(written, base_offset, fix)| {
+            let moved = |(&place, &address): (&Point, &u32)| {
+                let bytes = i64::from(written.apply(address, base_offset)) - i64::from(self.swizzle.apply(address, 0));
+                if place == 0 { 0 } else { place + Point::from(8 * bytes) }
+            };
+            let mended = Points {
+                columns: places.columns,
+                points: places.points.iter().zip(&self.addresses).map(moved).collect(),
+            };
+            let tile = Tile::new(&mended);
+            (mended != *places && tile.is_plain() && follows_lines(&tile, frame)).then_some((mended, fix))
+        })
     }
 }
 
@@ -126,9 +166,9 @@ impl<'a> Fragments<'a> {
         marks: Marks,
     ) {
         let mut last = None;
-        for lane in access.lanes.iter() {
+        for lane_of_access in access.lanes.iter() {
             let mut previous = Origin::NONE;
-            for (address, &origin) in (access.addresses[lane]..).zip(&bytes[lane][..access.bytes]) {
+            for (address, &origin) in (access.addresses[lane_of_access]..).zip(&bytes[lane_of_access][..access.bytes]) {
                 if std::mem::replace(&mut previous, origin) == origin {
                     continue;
                 }
@@ -140,12 +180,18 @@ impl<'a> Fragments<'a> {
                     continue;
                 };
                 let key = (index, allocation_of(place));
+                let copied_from = access.source.map(|source| (source.addresses[lane_of_access] + address % 16) as u32);
                 let position = match last {
                     Some((known, position)) if known == key => position,
-                    _ => last.insert((key, self.open_tile(origins, site, key))).1,
+                    _ => last.insert((key, self.open_tile(origins, site, key, copied_from))).1,
                 };
                 let tile = &mut self.open_tiles.tiles[position];
                 let element = tile.sum.matrix.element(lane, value);
+                if let (Some((start, swizzle)), Some(from)) = (access.source.and_then(|it| it.tensor_box), copied_from)
+                {
+                    let new = || StoredBox { start, swizzle, addresses: vec![0; tile.places.points.len()] };
+                    tile.stored_box.get_or_insert_with(new).addresses[element] = from;
+                }
                 match tile.places.points[element] {
                     0 => tile.places.points[element] = place.into(),
                     known if known != place.into() => _ = tile.again.get_or_insert((element, place.into())),
@@ -156,7 +202,8 @@ impl<'a> Fragments<'a> {
         }
     }
 
-    fn open_tile(&mut self, origins: &Origins, site: Site, key: (u32, usize)) -> usize {
+    /// `copied_from` is the shared address of the first result, if a bulk copy stores it.
+    fn open_tile(&mut self, origins: &Origins, site: Site, key: (u32, usize), copied_from: Option<u32>) -> usize {
         let OpenTiles { tiles, positions } = &mut self.open_tiles;
         *positions.entry(key).or_insert_with(|| {
             let fields =
@@ -167,10 +214,12 @@ impl<'a> Fragments<'a> {
                 })?;
                 Some((origins.load(source)?, origins.shared.writer(read.address).map(|writer| writer.pc)))
             });
+            let copied = copied_from.map(|address| (site.pc, origins.shared.writer(address).map(|writer| writer.pc)));
+            let staging = staging.or(copied);
             let exit = StoreSite { cluster: site.cluster, warp: site.warp, store: site.pc, staging };
             let sum = self.values.sums[key.0].clone();
             let places = Points { columns: sum.matrix.columns, points: vec![0; sum.matrix.holders.len()] };
-            tiles.push(OpenTile { index: key.0, sum, places, again: None, marks: Marks::NONE, exit });
+            tiles.push(OpenTile { index: key.0, sum, places, again: None, marks: Marks::NONE, exit, stored_box: None });
             tiles.len() - 1
         })
     }
@@ -233,7 +282,10 @@ impl<'a> Fragments<'a> {
             (mended.is_plain() && (is_flawed || is_in_order))
                 .then(|| ((!is_in_order, mended.complexity()), places, order))
         });
-        let repair = repairs.min_by_key(|repair| repair.0).map(|(_, places, order)| (places, order));
+        let of_box = open.stored_box.as_ref().and_then(|it| it.repair(&open.places, frame));
+        let repair = of_box.map(|(places, fix)| (places, StoreRepair::Swizzle(fix)));
+        let repair =
+            repair.or(repairs.min_by_key(|it| it.0).map(|(_, places, order)| (places, StoreRepair::Order(order))));
         let shape = context.shapes.index_of(first as i64);
         let has_intent = context.intents.iter().any(|intent| Some(intent.output()) == shape);
         let is_fault = match repair {
@@ -283,7 +335,7 @@ fn scattered(
     names: &Shapes,
     open: &OpenTile,
     tile: &Tile,
-    repair: Option<(Points, Vec<usize>)>,
+    repair: Option<(Points, StoreRepair)>,
 ) -> PendingFinding {
     let frame = open.sum.frame();
     let matrix = open.sum.matrix;
@@ -317,10 +369,20 @@ fn scattered(
     let tables = [0].into_iter().chain(stray_lane).map(table).collect();
     let is_staged = repair.is_none() && open.exit.staging.is_some();
     let has_cause = repair.is_some();
-    let order = repair.map(|(_, order)| order).filter(|_| matrix.registers() == 4);
+    let (order, tensor_store) = match repair {
+        Some((_, StoreRepair::Order(order))) if matrix.registers() == 4 => (Some(order), None),
+        Some((_, StoreRepair::Swizzle(fix))) => (None, Some(fix)),
+        _ => (None, None),
+    };
+    let instruction = context.grid.program[open.sum.pc].op.name();
     PendingFinding {
         picture,
         has_cause,
-        ..wrong_store(context, names, open, StoreSymptom::Scattered { tables, order, is_staged })
+        ..wrong_store(
+            context,
+            names,
+            open,
+            StoreSymptom::Scattered { instruction, tables, order, is_staged, tensor_store },
+        )
     }
 }

@@ -1,7 +1,7 @@
 //! The handling of one warp's access: through the filter, into the shadow cells, and if it is strong through the
 //! release sequences.
 
-use lanescope_isa::op::{DataFlow, Scope};
+use lanescope_isa::op::{DataFlow, Mbarrier, Op, Scope};
 use lanescope_isa::{Lanes, Row, Space};
 
 use super::Races;
@@ -19,7 +19,30 @@ impl Races<'_> {
     pub(super) fn record(&mut self, site: Site, access: &MemoryAccess, kind: AccessKind, may_defer: bool) {
         self.order();
         let mut record = Record::new(site.warp, site.time, site.pc, kind, access.bytes);
-        if access.space == Space::Shared {
+        let mut issuer = None;
+        if let Some(operation) = access.operation {
+            let Some(channel) = self.signals.channel(operation, access.writes) else {
+                self.conflicts.has_missed = true;
+                return;
+            };
+            record.channel = channel;
+            issuer = operation.lanes.first().filter(|_| matches!(site.instruction.op, Op::CopyBulk(_)));
+        }
+        // An asynchronous operation's only access of its thread's own is that to its `mbarrier`.
+        let is_count = access.operation.is_none() && matches!(site.instruction.op, Op::CopyBulk(_) | Op::StoreAsync(_));
+        if self.launch.has_async_proxy && !matches!(site.instruction.op, Op::Mbarrier(..)) && !is_count {
+            self.follow_proxies(site, access, issuer);
+        }
+        let is_relaxed_arrival = matches!(
+            site.instruction.op,
+            Op::Mbarrier(_, Mbarrier::Arrive { relaxed: true, .. } | Mbarrier::ExpectBytes | Mbarrier::CompleteBytes)
+        );
+        if self.launch.has_peers && access.is_remote() && !is_relaxed_arrival {
+            self.note_remote(site, access, &record, issuer.map_or(access.lanes, Lanes::only));
+        }
+        if access.space == Space::Shared && !self.launch.uses_filter {
+            self.note_sources(access);
+        } else if access.space == Space::Shared {
             let addresses = Row::from_fn(|lane| access.short_address(lane)).0;
             if self.access_filter.defer(
                 &SharedAccess { record, lanes: access.lanes, addresses },
@@ -35,7 +58,7 @@ impl Races<'_> {
         } else if let Some(scope) = site.instruction.op.order().scope() {
             record.scope = scope.min(Scope::Device);
         }
-        self.enter(site.cluster, access, record, false);
+        self.enter(site.cluster, access, record, issuer, false);
     }
 
     /// Enters an access that was deferred. The data that it wrote is still in shared memory, which is read through the
@@ -65,11 +88,12 @@ impl Races<'_> {
             ..*present
         };
         self.note_sources(&access);
-        self.enter(cluster, &access, deferred.record, true);
+        self.enter(cluster, &access, deferred.record, None, true);
     }
 
-    /// Enters each lane's access into its shadow cell. `blank` is the access's record without any lane.
-    fn enter(&mut self, cluster: u64, access: &MemoryAccess, blank: Record, was_deferred: bool) {
+    /// Enters each lane's access into its shadow cell. `blank` is the access's record without any lane. All pieces of a
+    /// bulk copy are accesses of the lane that is its `issuer`.
+    fn enter(&mut self, cluster: u64, access: &MemoryAccess, blank: Record, issuer: Option<usize>, was_deferred: bool) {
         let Some(order) = self.order.as_deref() else { return };
         let warp = if was_deferred { &self.launch.unsynchronized_warp } else { &order.warps[usize::from(blank.warp)] };
         let mut detector = ClusterDetector {
@@ -77,6 +101,8 @@ impl Races<'_> {
             warp,
             block: order.block_of(blank.warp),
             groups: access.groups,
+            signals: &self.signals,
+            has_peers: self.launch.has_peers,
             cluster,
             space: access.space,
             is_lockstep: self.launch.is_lockstep,
@@ -90,20 +116,25 @@ impl Races<'_> {
         let shadow = if access.space == Space::Shared { &mut self.shared } else { &mut self.global };
         let data = access.data.filter(|_| access.writes);
         let mut rest = access.lanes;
-        while let Some((clock, mut sharing)) = warp.clocks.first(rest) {
+        while let Some((clock, sharing)) =
+            warp.clocks.first(issuer.filter(|_| !rest.is_empty()).map_or(rest, Lanes::only))
+        {
+            let mut sharing = if issuer.is_some() { rest } else { sharing };
             let owner = if access.space == Space::Shared { MERGED } else { ClockView::intern(&mut self.views, clock) };
             rest &= !sharing;
             while let Some(lane) = sharing.first() {
                 let address = access.address(lane);
                 let cell = shadow.cell(address);
-                let new = blank.for_lane(lane, address, owner);
+                let new = blank.for_lane(issuer.unwrap_or(lane), address, owner);
                 let value = |lane| data.map(|data| data(lane) << (8 * (access.addresses[lane] % CELL_BYTES)));
-                if let Some(filling) = filling_lanes(access, lane, sharing).filter(|_| cell.is_empty()) {
+                if let Some(filling) =
+                    filling_lanes(access, lane, sharing).filter(|_| cell.is_empty() && issuer.is_none())
+                {
                     cell.start(new.filling(), filling.iter().filter_map(value).fold(0, |all, part| all | part));
                     sharing &= !filling;
                 } else {
                     detector.new = new;
-                    detector.lane = lane;
+                    detector.lane = issuer.unwrap_or(lane);
                     detector.address = address;
                     cell.enter(new, value(lane), &mut detector);
                     sharing &= !Lanes::only(lane);
@@ -114,7 +145,7 @@ impl Races<'_> {
 
     /// Remembers where a copy into shared memory has read each word.
     fn note_sources(&mut self, access: &MemoryAccess) {
-        let Some(source) = access.source else { return };
+        let Some(source) = access.source.filter(|source| source.space == Space::Global) else { return };
         for lane in access.lanes.iter() {
             let first = access.address(lane) as usize / 4;
             let words = access.bytes / 4;

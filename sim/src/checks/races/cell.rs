@@ -8,6 +8,7 @@ use lanescope_isa::Lanes;
 use lanescope_isa::op::Scope;
 use smallvec::SmallVec;
 
+use super::clock::Agent;
 use super::record::{AccessKind, ByteMask, DATA_WRITES, Record, STRONG_READS, STRONG_WRITES, kind_set};
 
 /// Compares earlier records with the access that is being entered.
@@ -291,6 +292,8 @@ impl Cell {
     #[inline(never)]
     fn compare_with_others(&mut self, new: &Record, detector: &mut impl RaceDetector) {
         let follows_observed = self.follows_observed(new, detector);
+        // A pipeline without block-wide barriers settles nothing, so the copy that refills a stage drops what it follows.
+        let refills = new.kind == AccessKind::CopyTo && matches!(new.agent(), Agent::Transactions(_));
         remove_bytes_if(&mut self.others, new.bytes, |old, common| {
             if detector.is_settled(old) {
                 return true;
@@ -298,9 +301,10 @@ impl Cell {
             let is_observed = old.kind.writes() && old.is_in_observation && follows_observed;
             if conflicts(old, new, detector) && (!is_observed || detector.is_out_of_scope(old)) {
                 let unordered = detector.unordered(old, old.lanes_at(common));
-                if !unordered.is_empty() {
-                    detector.conflict(old, unordered, common);
+                if unordered.is_empty() {
+                    return refills;
                 }
+                detector.conflict(old, unordered, common);
             }
             // The new write cannot replace `old`, because a later equal write would be excused against the new write
             // but would race with `old`.

@@ -13,6 +13,7 @@
 use std::ops::Index;
 use std::sync::Arc;
 
+use lanescope_isa::op::Queue;
 use lanescope_isa::{LANES, Lanes, Row};
 
 use crate::events::Time;
@@ -20,18 +21,26 @@ use crate::events::Time;
 /// One value for each of the scopes `.cta`, `.cluster` and `.gpu`.
 pub(super) type PerScope<T> = [T; 3];
 
-/// A warp's threads, or the asynchronous copies that they have issued.
+/// Something that makes accesses in an order. Each number but that of `Transactions` is a warp.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Agent {
-    Copies(u16),
     Threads(u16),
+    /// The asynchronous operations that the threads have issued into a queue.
+    Queue(Queue, u16),
+    /// The operations that count their bytes at the `mbarrier` with that index.
+    Transactions(u16),
+    /// The threads again, as far as a proxy fence lies between their accesses and the clock's owner.
+    Fenced(u16),
 }
 
 /// The entries for the threads of one cluster.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct ClusterClock {
+    /// The least entry of all [`Agent::Threads`].
     floor: Time,
-    /// The entries above the floor, sorted by their agents.
+    /// The least entry of all [`Agent::Fenced`].
+    fenced_floor: Time,
+    /// The entries above the floors, sorted by their agents.
     rows: Vec<(Agent, [Time; LANES])>,
 }
 
@@ -41,7 +50,11 @@ impl ClusterClock {
     }
 
     fn floor_of(&self, agent: Agent) -> Time {
-        if matches!(agent, Agent::Threads(_)) { self.floor } else { 0 }
+        match agent {
+            Agent::Threads(_) => self.floor,
+            Agent::Fenced(_) => self.fenced_floor,
+            Agent::Queue(..) | Agent::Transactions(_) => 0,
+        }
     }
 
     fn row(&self, agent: Agent) -> Option<&[Time; LANES]> {
@@ -88,12 +101,24 @@ impl ClusterClock {
     pub(super) fn raise_floor(&mut self, floor: Time) {
         if floor > self.floor {
             self.floor = floor;
-            self.rows.retain(|(agent, row)| matches!(agent, Agent::Copies(_)) || row.iter().any(|&time| time > floor));
+            self.rows
+                .retain(|(agent, row)| !matches!(agent, Agent::Threads(_)) || row.iter().any(|&time| time > floor));
+        }
+    }
+
+    /// Records a proxy fence, which covers all that happens before it.
+    pub(super) fn fence_proxy(&mut self) {
+        self.fenced_floor = self.floor;
+        for (agent, row) in self.rows.clone() {
+            if let Agent::Threads(warp) = agent {
+                self.raise(Agent::Fenced(warp), Lanes::ALL, &row);
+            }
         }
     }
 
     pub(super) fn join(&mut self, other: &Self) {
         self.raise_floor(other.floor);
+        self.fenced_floor = self.fenced_floor.max(other.fenced_floor);
         for (agent, row) in other.rows.iter() {
             self.raise(*agent, Lanes::ALL, row);
         }
@@ -105,7 +130,7 @@ impl ClusterClock {
             let floor = self.floor_of(*agent);
             own.iter().zip(row).all(|(&own, &time)| time <= own.max(floor))
         };
-        self.floor >= other.floor && other.rows.iter().all(covered)
+        self.floor >= other.floor && self.fenced_floor >= other.fenced_floor && other.rows.iter().all(covered)
     }
 }
 

@@ -3,12 +3,13 @@
 use std::mem::{Discriminant, discriminant};
 use std::ops::RangeInclusive;
 
+use lanescope_isa::op::Queue;
 use lanescope_isa::{Lanes, Pc, Space};
 use rustc_hash::FxHashMap;
 
-use super::record::{AccessKind, ByteMask, Record};
+use super::record::{AccessKind, ByteMask, Channel, Record};
 use crate::detail::{MissingOrder, MissingWait};
-use crate::events::{Time, Wait};
+use crate::events::{Surplus, Time, Wait};
 
 /// The most racing loads that a launch keeps for its replay.
 const MAX_LOADS: usize = 1 << 21;
@@ -26,26 +27,47 @@ pub(super) struct Side {
     pub(super) pc: Pc,
     pub(super) time: Time,
     pub(super) kind: AccessKind,
+    pub(super) is_asynchronous: bool,
 }
 
 impl Side {
     pub(super) fn new(cluster: u64, record: &Record, lanes: Lanes) -> Self {
         let Record { warp, pc, time, kind, .. } = *record;
-        Self { cluster, warp: warp.into(), lane: lanes.first().unwrap_or(0), pc, time, kind }
+        Self {
+            cluster,
+            warp: warp.into(),
+            lane: lanes.first().unwrap_or(0),
+            pc,
+            time,
+            kind,
+            is_asynchronous: record.channel != Channel::THREAD,
+        }
     }
 }
 
-/// What is known of an asynchronous copy in a conflict.
+/// How an asynchronous operation is waited for.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Awaited {
+    Group(Queue),
+    /// At the `mbarrier` with that address.
+    Phase(u32, Option<Surplus>),
+}
+
+/// What is known of an asynchronous operation in a conflict.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct CopyInConflict {
     /// The copy's index in [`Conflict::sides`].
     pub(super) side: usize,
+    pub(super) awaited: Awaited,
+    /// The number of its group or of its phase.
     pub(super) group: u32,
     /// Whether its thread has committed any group so far.
     pub(super) has_commit: bool,
     pub(super) missing: MissingWait,
     /// The wait that falls short, or that only the copying thread has executed.
     pub(super) wait: Option<Wait>,
+    /// The arrival with which its thread has let the other go on too early.
+    pub(super) release: Option<Pc>,
     /// The global address from which the conflicting byte is copied.
     pub(super) source: Option<u64>,
 }
@@ -127,6 +149,18 @@ pub(super) fn missing_by_kind(old: &Record, new: &Record) -> Option<MissingOrder
     }
 }
 
+impl CopyInConflict {
+    /// Whether the operation is a `cp.async`.
+    pub(super) fn is_per_lane(&self) -> bool {
+        matches!(self.awaited, Awaited::Group(Queue::Copies))
+    }
+
+    /// Whether the run shows the very instruction that is wrong.
+    pub(super) fn has_culprit(&self) -> bool {
+        self.release.is_some() || matches!(self.awaited, Awaited::Phase(_, Some(_)))
+    }
+}
+
 impl Conflict {
     pub(super) fn is_between_clusters(&self) -> bool {
         self.sides[0].cluster != self.sides[1].cluster
@@ -149,7 +183,10 @@ impl Conflict {
     /// Of two examples of one cause, the better is the one whose fix covers both.
     fn is_better_than(&self, other: &Self) -> bool {
         let spans_warps = |conflict: &Self| conflict.sides[0].warp != conflict.sides[1].warp;
-        self.needed_count() < other.needed_count() || other.copy.is_none() && spans_warps(self) && !spans_warps(other)
+        let has_culprit = |conflict: &Self| conflict.copy.is_some_and(|copy| copy.has_culprit());
+        has_culprit(self) && !has_culprit(other)
+            || self.needed_count() < other.needed_count()
+            || other.copy.is_none() && spans_warps(self) && !spans_warps(other)
     }
 }
 

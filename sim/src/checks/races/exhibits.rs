@@ -50,7 +50,7 @@ impl<'a> Histories<'a> {
                     .omissions
                     .push(format!("Pipeline has the last {} of the {end} steps of {cluster}", end - steps[0]));
             }
-            let tracks = history.tracks(grid.program, steps, name);
+            let tracks = history.tracks(grid, steps, name);
             exhibits.charts.push(Chart { title: format!("Program order of {cluster}"), tracks, ..Chart::default() });
         }
     }
@@ -70,7 +70,7 @@ impl<'a> Histories<'a> {
                 && tracks.iter().all(|track| track.name != name)
             {
                 let steps = [low.saturating_sub(CONTEXT), (high + CONTEXT).min(history.steps()[1]) + 1];
-                tracks.extend(history.tracks(grid.program, steps, |warp| grid.warp_id(side.cluster, warp).to_string()));
+                tracks.extend(history.tracks(grid, steps, |warp| grid.warp_id(side.cluster, warp).to_string()));
             }
             let step = known[index].unwrap_or(low + 2 * index as u64);
             let track = known[index].and(tracks.iter().position(|track| track.name == name)).unwrap_or_else(|| {
@@ -78,7 +78,7 @@ impl<'a> Histories<'a> {
                 tracks.push(Track {
                     name: format!("{name}: this access only"),
                     spans: vec![alone],
-                    copies: Vec::new(),
+                    ..Track::default()
                 });
                 tracks.len() - 1
             });

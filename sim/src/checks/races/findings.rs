@@ -3,16 +3,18 @@
 use std::cmp::Reverse;
 use std::sync::atomic::Ordering::Relaxed;
 
+use lanescope_isa::op::Queue;
 use lanescope_isa::{Pc, Space};
 use petgraph::unionfind::UnionFind;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Races;
 use super::confirm::{Outcome, confirm};
-use super::conflict::{Confirmation, Conflict, Side};
+use super::conflict::{Awaited, Confirmation, Conflict, Side};
 use super::record::AccessKind;
 use crate::detail::{
-    AsyncHazard, Evidence, GroupWait, InstructionAt, MissingWait, NamedAddress, Race, RacingAccess, Role, Verb,
+    AsyncHazard, AwaitedBy, Evidence, GroupWait, InstructionAt, MissingWait, NamedAddress, Race, RacingAccess, Role,
+    SurplusBytes, Verb,
 };
 use crate::machine::Grid;
 use crate::report::{SourceLine, finding_locations};
@@ -39,6 +41,7 @@ fn cause_keys<'a>(grid: &Grid<'a>, conflict: &Conflict) -> [CauseKey<'a>; 2] {
             variable: address(grid, conflict).variable().map(String::from),
             is_between_clusters: conflict.is_between_clusters(),
         },
+        _ if conflict.copy.is_some_and(|copy| !copy.is_per_lane()) => CauseKey::NoBarrier(line(side.pc)),
         Some((MissingWait::BarrierAfterWait | MissingWait::BarrierBeforeCopy, _)) => CauseKey::NoBarrier(line(side.pc)),
         Some((_, Some(wait))) => CauseKey::ShortWait(line(wait.pc)),
         Some((_, None)) => CauseKey::NoWait,
@@ -55,7 +58,9 @@ pub(super) fn address(grid: &Grid, conflict: &Conflict) -> NamedAddress {
 /// A sort key by which the best example of a cause comes first.
 fn rank(conflict: &Conflict) -> impl Ord {
     let [a, b] = conflict.sides;
-    let copy = conflict.copy.map(|copy| (copy.missing == MissingWait::BarrierBeforeCopy, conflict.both_write()));
+    let copy = conflict
+        .copy
+        .map(|copy| (!copy.has_culprit(), copy.missing == MissingWait::BarrierBeforeCopy, conflict.both_write()));
     (copy, conflict.needed_count(), a.warp == b.warp && a.cluster == b.cluster, a.cluster.max(b.cluster))
 }
 
@@ -115,7 +120,11 @@ impl Races<'_> {
             report.leave_unchecked(Gap::ForgottenAccesses);
         }
         let racing = groups.iter().chain(others.iter().filter(|_| !groups.is_empty())).flatten();
-        Ok(racing.flat_map(|(conflict, _)| conflict.sides.map(|side| side.pc)).collect())
+        let racing: FxHashSet<_> = racing.flat_map(|(conflict, _)| conflict.sides.map(|side| side.pc)).collect();
+        // An access that races is not fenced either, and its peer need not be running. The race says more.
+        let others = self.pair_faults.into_findings(grid.program, |pc| racing.contains(&pc));
+        report.findings.extend(others);
+        Ok(racing)
     }
 }
 
@@ -125,6 +134,19 @@ pub(super) fn verb(side: Side) -> Verb {
         AccessKind::ReadModifyWrite => Verb::Updates,
         kind if kind.writes() => Verb::Writes,
         _ => Verb::Reads,
+    }
+}
+
+fn awaited_by(grid: &Grid, awaited: Awaited) -> AwaitedBy {
+    match awaited {
+        Awaited::Group(Queue::Copies) => AwaitedBy::CopyGroup,
+        Awaited::Group(Queue::BulkReads) => AwaitedBy::BulkGroupRead,
+        Awaited::Group(Queue::Bulk) => AwaitedBy::BulkGroup,
+        Awaited::Group(Queue::Products) => AwaitedBy::ProductGroup,
+        Awaited::Phase(address, surplus) => AwaitedBy::Mbarrier {
+            address: grid.shared_address(address),
+            surplus: surplus.map(|surplus| SurplusBytes { expected: surplus.expected, brought: surplus.brought }),
+        },
     }
 }
 
@@ -146,7 +168,7 @@ fn finding(grid: &Grid, group: &[(&Conflict, Outcome)]) -> Finding {
             thread: grid.thread_id(side.cluster, side.warp, side.lane),
             verb: verb(side),
             is_volatile: side.kind.is_volatile_data(),
-            is_asynchronous: side.kind.is_copy(),
+            is_asynchronous: side.is_asynchronous,
             ran_first: index == 0,
         }
     };
@@ -159,6 +181,7 @@ fn finding(grid: &Grid, group: &[(&Conflict, Outcome)]) -> Finding {
             access: access(1 - copy.side),
             copy: access(copy.side),
             source: copy.source.map(|source| grid.global_address(source)),
+            awaited_by: awaited_by(grid, copy.awaited),
             group: copy.group,
             has_commit: copy.has_commit,
             missing: copy.missing,
@@ -186,7 +209,12 @@ fn finding(grid: &Grid, group: &[(&Conflict, Outcome)]) -> Finding {
         (example.sides[index].pc, Role::Access { verb, thread: Some(thread) })
     };
     let wait = example.copy.and_then(|copy| copy.wait).map(|wait| (wait.pc, Role::Wait));
-    let places = order.into_iter().map(place).chain(wait).collect();
+    let release = example.copy.and_then(|copy| copy.release).map(|pc| (pc, Role::Release));
+    let expectation = match example.copy.map(|copy| copy.awaited) {
+        Some(Awaited::Phase(_, Some(surplus))) => Some((surplus.expected_at, Role::Expectation)),
+        _ => None,
+    };
+    let places = expectation.into_iter().chain(release).chain(order.into_iter().map(place)).chain(wait).collect();
     let sides = group.iter().flat_map(|(conflict, _)| conflict.sides);
     let further = sides.map(|side| (side.pc, Role::Access { verb: verb(side), thread: None }));
     let locations = finding_locations(grid.program, places, further);

@@ -11,11 +11,12 @@
 
 use std::collections::VecDeque;
 
-use lanescope_isa::op::Op;
+use lanescope_isa::op::{Mbarrier, Op, Queue};
 use lanescope_isa::{LANES, Pc, Program, Space};
 use rustc_hash::FxHashMap;
 
-use crate::events::{Arrival, AsyncOperation, BarrierId, Completion, Phase, Release, Site, Time};
+use crate::events::{Arrival, AsyncOperation, BarrierId, Completion, Phase, Release, Signal, Site, Time};
+use crate::machine::Grid;
 use crate::report::Statements;
 use crate::report::exhibits::{Span, Track};
 
@@ -32,6 +33,8 @@ struct Activity {
     statement: Pc,
     /// The time just after the warp's last synchronisation before the activity.
     since: Time,
+    /// The `mbarrier` that it arrives at or waits for, and how many phases that has completed before this one.
+    phase: Option<(u32, i32)>,
     from: u64,
     to: u64,
 }
@@ -46,6 +49,16 @@ struct InFlight {
     phase: Option<Phase>,
     from: u64,
     to: u64,
+}
+
+fn queue_of(operation: &AsyncOperation) -> Option<Queue> {
+    if let Signal::Group(queue, _) = operation.signal { Some(queue) } else { None }
+}
+
+impl InFlight {
+    fn queue(&self) -> Option<Queue> {
+        queue_of(&self.first)
+    }
 }
 
 #[derive(Clone, Default)]
@@ -63,6 +76,8 @@ pub(super) struct History<'a> {
     warps: Vec<Warp>,
     /// For each barrier, the step after its latest arrival.
     arrivals: FxHashMap<BarrierId, u64>,
+    /// For each `mbarrier`, the number of the first phase since it was set up.
+    first_phases: FxHashMap<u32, u32>,
     /// Whether the cluster has a conflict, so that old activities must be kept.
     pub(super) has_conflict: bool,
 }
@@ -80,7 +95,14 @@ fn remember<T>(list: &mut VecDeque<T>, item: T, keeps_old: bool) {
 impl<'a> History<'a> {
     pub(super) fn new(cluster: u64, warps: u32, statements: &'a Statements) -> Self {
         let warps = vec![Warp::default(); warps as usize];
-        Self { cluster, statements, warps, arrivals: FxHashMap::default(), has_conflict: false }
+        Self {
+            cluster,
+            statements,
+            warps,
+            arrivals: FxHashMap::default(),
+            first_phases: FxHashMap::default(),
+            has_conflict: false,
+        }
     }
 
     /// Gives an instruction a step, unless its statement has one since the warp's last synchronisation.
@@ -93,7 +115,7 @@ impl<'a> History<'a> {
         if since > site.time || recent.any(|activity| activity.statement == statement) {
             return;
         }
-        let activity = Activity { pc: site.pc, statement, since, from: warp.step, to: warp.step + 1 };
+        let activity = Activity { pc: site.pc, statement, since, phase: None, from: warp.step, to: warp.step + 1 };
         remember(&mut warp.activities, activity, self.has_conflict);
         warp.step += 1;
     }
@@ -104,32 +126,59 @@ impl<'a> History<'a> {
 
     pub(super) fn issue(&mut self, site: Site, &first: &AsyncOperation) {
         let warp = &mut self.warps[site.warp as usize];
-        if warp.in_flight.back().is_none_or(|last| last.is_committed || last.phase.is_some()) {
-            let new =
-                InFlight { pc: site.pc, first, is_committed: false, phase: None, from: warp.step - 1, to: NOT_YET };
+        let phase = if let Signal::Phase { phase, .. } = first.signal { Some(phase) } else { None };
+        let last = warp.in_flight.iter().rfind(|last| last.queue() == queue_of(&first));
+        if last.is_none_or(|last| last.is_committed || last.phase != phase) {
+            let new = InFlight {
+                pc: site.pc,
+                first,
+                is_committed: false,
+                phase,
+                from: warp.step.saturating_sub(1),
+                to: NOT_YET,
+            };
             remember(&mut warp.in_flight, new, self.has_conflict);
         }
     }
 
-    pub(super) fn commit(&mut self, site: Site) {
+    pub(super) fn commit(&mut self, site: Site, queue: Queue) {
         self.synchronize(site);
-        if let Some(last) = self.warps[site.warp as usize].in_flight.back_mut() {
+        if let Some(last) =
+            self.warps[site.warp as usize].in_flight.iter_mut().rfind(|last| last.queue() == Some(queue))
+        {
             last.is_committed = true;
         }
     }
 
-    pub(super) fn complete(&mut self, site: Site, completed: &[Time; LANES]) {
+    pub(super) fn complete(&mut self, site: Site, queue: Queue, completed: &[Time; LANES]) {
         self.synchronize(site);
         let warp = &mut self.warps[site.warp as usize];
-        for operations in &mut warp.in_flight {
+        let is_covered = |operations: &&mut InFlight| {
+            operations.queue().is_some_and(|own| own.with_implied().any(|own| own == queue))
+        };
+        for operations in warp.in_flight.iter_mut().filter(is_covered) {
             if operations.first.lanes.iter().any(|lane| operations.first.issued < completed[lane]) {
                 operations.to = operations.to.min(warp.step);
             }
         }
     }
 
+    pub(super) fn set_up_mbarrier(&mut self, address: u32) {
+        self.first_phases.remove(&address);
+    }
+
+    /// Gives the instruction's activity its phase. Before the first arrival, only the phase before the first can pass.
+    fn name_phase(&mut self, site: Site, phase: Phase, arrives: bool) {
+        let BarrierId::Mbarrier(address) = phase.barrier else { return };
+        let first = *self.first_phases.entry(address).or_insert(phase.number.wrapping_add((!arrives).into()));
+        if let Some(activity) = self.warps[site.warp as usize].activities.back_mut().filter(|it| it.pc == site.pc) {
+            activity.phase = Some((address, phase.number.wrapping_sub(first) as i32));
+        }
+    }
+
     pub(super) fn arrive(&mut self, site: Site, arrival: &Arrival) {
         self.synchronize(site);
+        self.name_phase(site, arrival.phase, true);
         let warp = &mut self.warps[site.warp as usize];
         let latest = self.arrivals.entry(arrival.phase.barrier).or_default();
         *latest = warp.step.max(*latest);
@@ -138,7 +187,9 @@ impl<'a> History<'a> {
             activity.to = NOT_YET;
         }
         if arrival.release == Release::AsyncOperations {
-            for operations in warp.in_flight.iter_mut().filter(|operations| operations.to == NOT_YET) {
+            for operations in
+                warp.in_flight.iter_mut().filter(|it| it.to == NOT_YET && it.queue() == Some(Queue::Copies))
+            {
                 operations.phase.get_or_insert(arrival.phase);
             }
         }
@@ -151,6 +202,7 @@ impl<'a> History<'a> {
     }
 
     pub(super) fn pass_phase(&mut self, site: Site, phase: Phase) {
+        self.name_phase(site, phase, false);
         let warp = &mut self.warps[site.warp as usize];
         warp.resume(self.arrivals.get(&phase.barrier).copied().unwrap_or(0));
         let step = warp.step;
@@ -180,23 +232,33 @@ impl<'a> History<'a> {
     }
 
     /// Each warp's track from step `start` to step `end`. A span that never ends is drawn up to `end`.
-    pub(super) fn tracks(&self, program: &Program, [start, end]: [u64; 2], name: impl Fn(u32) -> String) -> Vec<Track> {
+    pub(super) fn tracks(&self, grid: &Grid, [start, end]: [u64; 2], name: impl Fn(u32) -> String) -> Vec<Track> {
+        let program = grid.program;
         let span = |from: u64, to: u64, name: String, pc: Pc| {
             (from < end && to > start)
                 .then(|| Span(from.max(start), to.min(end), name.into(), Some(program[pc].origin.line.0)))
         };
-        let activity =
-            |&Activity { pc, from, to, .. }: &Activity| span(from, to, activity_name(&program[pc].op, to), pc);
+        let activity = |&Activity { pc, phase, from, to, .. }: &Activity| {
+            let phase = phase.map(|(address, number)| match number {
+                ..0 => format!(": {}, before its first phase", grid.shared_address(address)),
+                _ => format!(": {}, phase {number}", grid.shared_address(address)),
+            });
+            span(from, to, activity_name(&program[pc].op, to) + &phase.unwrap_or_default(), pc)
+        };
+        let is_specialized = self.warps.iter().any(|warp| warp.role(program) == Some("producer"));
         let in_flight = |operations: &InFlight| {
-            let name = match operations.phase {
-                Some(_) => "copies".into(),
-                None if operations.is_committed => format!("group {}", operations.first.group),
-                None => "uncommitted copies".into(),
+            let name = match operations.first.signal {
+                Signal::Phase { ordinal, .. } => format!("copies of phase {ordinal}"),
+                Signal::Group(Queue::Products, group) => format!("wgmma group {group}"),
+                _ if operations.phase.is_some() => "copies".into(),
+                Signal::Group(_, group) if operations.is_committed => format!("group {group}"),
+                Signal::Group(..) => "uncommitted copies".into(),
             };
             span(operations.from, operations.to, name, operations.pc)
         };
         let track = |(index, warp): (u32, &Warp)| Track {
             name: name(index),
+            role: warp.role(program).filter(|_| is_specialized),
             spans: warp.activities.iter().filter_map(activity).collect(),
             copies: warp.in_flight.iter().filter_map(in_flight).collect(),
         };
@@ -205,6 +267,16 @@ impl<'a> History<'a> {
 }
 
 impl Warp {
+    /// A producer fills stages and multiplies nothing, and a consumer multiplies.
+    fn role(&self, program: &Program) -> Option<&'static str> {
+        let multiplies = |activity: &Activity| {
+            let op = &program[activity.pc].op;
+            op.is_wgmma() || matches!(op, Op::Mma(_))
+        };
+        let fills = self.in_flight.iter().any(|operations| operations.phase.is_some());
+        if self.activities.iter().any(multiplies) { Some("consumer") } else { fills.then_some("producer") }
+    }
+
     /// Advances the warp to `step`, and stretches its last activity up to that step.
     fn resume(&mut self, step: u64) {
         let step = step.max(self.step);
@@ -217,7 +289,9 @@ impl Warp {
 
 fn activity_name(op: &Op, end: u64) -> String {
     match (op, op.access().map(|access| access.address.space)) {
-        (Op::WaitGroup(pending), _) => format!("{} {pending}", op.name()),
+        (Op::WaitGroup(_, pending), _) => format!("{} {pending}", op.name()),
+        (Op::Mbarrier(_, Mbarrier::Test { .. }), _) => "mbarrier wait".into(),
+        (Op::Mbarrier(_, Mbarrier::Arrive { .. }), _) => "mbarrier arrival".into(),
         (Op::Mbarrier(..), _) => "mbarrier".into(),
         (Op::Barrier(_), _) if end == NOT_YET => "barrier that never opens".into(),
         (Op::Load(_) | Op::Store(_), Some(space)) if space != Space::Generic => {

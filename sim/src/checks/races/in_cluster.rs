@@ -2,20 +2,21 @@
 
 use std::ops::Range;
 
-use lanescope_isa::op::Scope;
+use lanescope_isa::op::{Queue, Scope};
 use lanescope_isa::{LANES, Lanes, Pc, Space};
 use smallvec::SmallVec;
 
 use super::cell::RaceDetector;
 use super::clock::{Agent, ClusterClock};
 use super::conflict::{
-    Confirmation, Conflict, Conflicts, CopyInConflict, EqualWrites, RacingLoads, Side, missing_by_kind,
+    Awaited, Confirmation, Conflict, Conflicts, CopyInConflict, EqualWrites, RacingLoads, Side, missing_by_kind,
 };
 use super::order::{Order, Warp};
-use super::record::{AccessKind, ByteMask, CELL_BYTES, Record};
-use super::waits::{ThreadAt, missing_wait};
-use crate::detail::MissingOrder;
-use crate::events::{AsyncGroups, Time};
+use super::record::{AccessKind, ByteMask, CELL_BYTES, Channel, Record};
+use super::signals::Signals;
+use super::waits::{ThreadAt, missing_issuer_wait, missing_wait};
+use crate::detail::{MissingOrder, MissingWait};
+use crate::events::{Queues, Time};
 
 /// The other instruction, whether that is of the same warp, and whether the two write the same value.
 type ConflictKey = (Pc, bool, bool);
@@ -31,12 +32,15 @@ pub(super) struct ClusterDetector<'a> {
     pub(super) warp: &'a Warp,
     /// The warps of the instruction's block.
     pub(super) block: Range<u16>,
-    pub(super) groups: &'a [AsyncGroups],
+    pub(super) groups: &'a [Queues],
+    pub(super) signals: &'a Signals,
     pub(super) cluster: u64,
     pub(super) space: Space,
     /// Whether a warp's instructions are in program order for all its lanes.
     pub(super) is_lockstep: bool,
-    /// For each word of shared memory, the global address from which a `cp.async` last filled it.
+    /// Whether other blocks may access a block's shared memory, so that its barriers settle nothing.
+    pub(super) has_peers: bool,
+    /// For each word of shared memory, the global address from which a copy last filled it.
     pub(super) sources: &'a [u64],
     pub(super) conflicts: &'a mut Conflicts,
     /// The conflicts that this instruction has been counted in, with their indices.
@@ -51,11 +55,10 @@ pub(super) struct ClusterDetector<'a> {
 #[inline(always)]
 pub(super) fn uncovered(times: &ClusterClock, old: &Record, lanes: Lanes) -> Lanes {
     match old.kind {
-        AccessKind::CopyFrom | AccessKind::CopyTo => times.unordered(Agent::Copies(old.warp), old.time, lanes),
         AccessKind::WarpRead if times.unordered(Agent::Threads(old.warp), old.time, Lanes::ALL) != Lanes::ALL => {
             Lanes::NONE
         }
-        _ => times.unordered(Agent::Threads(old.warp), old.time, lanes),
+        _ => times.unordered(old.agent(), old.time, lanes),
     }
 }
 
@@ -64,44 +67,72 @@ pub(super) fn uncovered(times: &ClusterClock, old: &Record, lanes: Lanes) -> Lan
 pub(super) fn first_uncovered(times: &ClusterClock, old: &Record, lanes: Lanes) -> Time {
     let of = |agent: Agent, lanes: Lanes| lanes.iter().map(move |lane| times.of(agent, lane));
     let first = match old.kind {
-        AccessKind::CopyFrom => of(Agent::Copies(old.warp), lanes).min(),
         AccessKind::WarpRead => of(Agent::Threads(old.warp), Lanes::below(LANES)).max(),
-        _ => of(Agent::Threads(old.warp), lanes).min(),
+        _ => of(old.agent(), lanes).min(),
     };
     first.unwrap_or(0).min(old.time)
 }
 
 impl ClusterDetector<'_> {
-    fn thread_at(&self, record: &Record, lane: usize) -> ThreadAt<'_> {
-        ThreadAt { groups: &self.groups[usize::from(record.warp)], lane, time: record.time }
+    fn thread_at(&self, record: &Record, lane: usize, queue: Queue) -> ThreadAt<'_> {
+        ThreadAt { groups: &self.groups[usize::from(record.warp)][queue as usize], lane, time: record.time }
     }
 
-    /// The asynchronous copy in the conflict with `old`, if there is one. A wait covers only copies of its own block.
-    fn copy(&self, old: &Record, lane: usize, address: u64) -> Option<CopyInConflict> {
-        if !self.block.contains(&old.warp) {
-            return None;
+    /// The time before which the instructions of a lane of `old` happen before the new access.
+    fn known_time(&self, old: &Record, lane: usize) -> Time {
+        let clock = &self.warp.clocks[self.lane].acquired.cluster;
+        let is_product = old.channel == Channel::of_queue(Queue::Products);
+        if old.warp == self.new.warp && (lane == self.lane || is_product) {
+            return Time::MAX;
         }
-        let earlier = self.thread_at(old, lane);
-        let later = self.thread_at(&self.new, self.lane);
-        let known = if (old.warp, lane) == (self.new.warp, self.lane) {
-            Time::MAX
-        } else {
-            self.warp.clocks[self.lane].acquired.cluster.of(Agent::Threads(old.warp), lane)
-        };
-        let (side, copy, (missing, wait)) = match (old.kind.is_copy(), self.new.kind.is_copy()) {
-            (true, _) => (0, earlier, missing_wait(earlier, later, Some(known))),
-            (_, true) => (1, later, missing_wait(later, earlier, None)),
-            _ => return None,
-        };
+        let lanes = if is_product { Lanes::ALL } else { Lanes::only(lane) };
+        lanes.iter().map(|lane| clock.of(Agent::Threads(old.warp), lane)).max().unwrap_or(0)
+    }
+
+    /// The asynchronous operation in the conflict with `old`, if there is one.
+    fn copy(&self, old: &Record, lane: usize, address: u64) -> Option<CopyInConflict> {
+        let side = [old, &self.new].iter().position(|record| record.channel != Channel::THREAD)?;
+        let (record, own_lane) = [(old, lane), (&self.new, self.lane)][side];
         let source =
             self.sources.get(address as usize / 4).filter(|&&source| self.space == Space::Shared && source != 0);
+        let source = source.map(|word| word + address % 4).filter(|_| record.kind.writes());
+        let queue = match record.agent() {
+            Agent::Queue(queue, _) => queue,
+            agent => {
+                let (awaited, group) = self.signals.phase_of(agent, record.time)?;
+                let missing = if side == 0 { MissingWait::Phase } else { MissingWait::BarrierBeforeCopy };
+                return Some(CopyInConflict {
+                    side,
+                    awaited,
+                    group,
+                    has_commit: true,
+                    missing,
+                    wait: None,
+                    release: None,
+                    source,
+                });
+            }
+        };
+        let copy = self.thread_at(record, own_lane, queue);
+        let known = self.known_time(old, lane);
+        let (missing, wait) = match (queue, side) {
+            // Its wait says something only of a `cp.async` of the same block.
+            (Queue::Copies, _) if !self.block.contains(&old.warp) => return None,
+            (Queue::Copies, 0) => missing_wait(copy, self.thread_at(&self.new, self.lane, queue), Some(known)),
+            (Queue::Copies, _) => missing_wait(copy, self.thread_at(old, lane, queue), None),
+            (_, 0) => missing_issuer_wait(copy, known),
+            _ => (MissingWait::BarrierBeforeCopy, None),
+        };
+        let is_released_early = queue != Queue::Copies && side == 0 && known > old.time;
         Some(CopyInConflict {
             side,
+            awaited: Awaited::Group(queue),
             group: copy.open_group(),
             has_commit: copy.has_ever_committed(),
             missing,
             wait,
-            source: source.map(|word| word + address % 4),
+            release: self.signals.arrival_before(old.warp, known).filter(|_| is_released_early),
+            source,
         })
     }
 
@@ -142,6 +173,7 @@ impl RaceDetector for ClusterDetector<'_> {
         let is_own_warp = old.warp == self.new.warp;
         let in_program_order = match old.kind {
             _ if self.new.kind == AccessKind::ReadOnly && old.kind.writes() => return lanes,
+            _ if old.channel != Channel::THREAD && old.channel != Channel::of_queue(Queue::Copies) => Lanes::NONE,
             AccessKind::CopyFrom | AccessKind::CopyTo if old.time >= self.warp.completed[self.lane] => Lanes::NONE,
             AccessKind::CopyFrom | AccessKind::CopyTo if !is_own_warp => Lanes::NONE,
             AccessKind::CopyFrom | AccessKind::CopyTo => Lanes::only(self.lane),
@@ -178,7 +210,7 @@ impl RaceDetector for ClusterDetector<'_> {
 
     #[inline(always)]
     fn is_settled(&self, old: &Record) -> bool {
-        self.space == Space::Shared && self.order.has_settled(old)
+        self.space == Space::Shared && !self.has_peers && self.order.has_settled(old)
     }
 
     #[cold]
@@ -189,12 +221,15 @@ impl RaceDetector for ClusterDetector<'_> {
         let position = self.count(old, lanes, bytes, false);
         let (warp, lanes, times) = if old.kind.reads_data() {
             let first = first_uncovered(&self.warp.clocks[self.lane].acquired.cluster, old, lanes);
-            let completed =
-                if old.kind.is_copy() && old.warp == self.new.warp { self.warp.completed[self.lane] } else { 0 };
+            let completed = if old.channel == Channel::of_queue(Queue::Copies) && old.warp == self.new.warp {
+                self.warp.completed[self.lane]
+            } else {
+                0
+            };
             let own_completed = if lanes == Lanes::only(self.lane) { completed } else { 0 };
-            (old.warp, lanes, first.max(own_completed)..=old.time)
+            (old.warp, old.reading_lanes(lanes), first.max(own_completed)..=old.time)
         } else {
-            (self.new.warp, Lanes::only(self.lane), self.new.time..=self.new.time)
+            (self.new.warp, self.new.reading_lanes(Lanes::only(self.lane)), self.new.time..=self.new.time)
         };
         let loads = RacingLoads { cluster: self.cluster, warp: warp.into(), lanes, times, cell: self.cell(), bytes };
         self.conflicts.add_loads(position, loads);

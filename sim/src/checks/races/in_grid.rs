@@ -193,6 +193,7 @@ impl RaceDetector for GridDetector<'_> {
         let cluster = reader.owner.into();
         let warp = reader.warp.into();
         let times = first..=reader.time;
+        let lanes = reader.reading_lanes(lanes);
         self.conflicts.add_loads(position, RacingLoads { cluster, warp, lanes, times, cell: self.address, bytes });
     }
 

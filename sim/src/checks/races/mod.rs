@@ -3,7 +3,7 @@
 //!
 //! `order` and `sequences` keep each thread's vector `clock`. `access` enters a `record` of each access in the `cell`s of
 //! a `cell_map`, where `in_cluster` and `in_grid` compare it with those that are there. `confirm` decides which of the
-//! resulting `conflict`s matter.
+//! resulting `conflict`s matter. `proxies` and `peers` have the further rules of Hopper.
 
 mod access;
 mod cell;
@@ -18,8 +18,12 @@ mod history;
 mod in_cluster;
 mod in_grid;
 mod order;
+mod pair_faults;
+mod peers;
+mod proxies;
 mod record;
 mod sequences;
+mod signals;
 mod waits;
 
 use std::ops::Range;
@@ -27,19 +31,24 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use lanescope_isa::op::{DataFlow, Mbarrier, Op};
+use lanescope_isa::op::{DataFlow, Mbarrier, Op, ProxyFence, Queue, WARPGROUP_WARPS, Warpgroup};
 use lanescope_isa::{Exchange, Instruction, LANES, Lanes, Language, Registers, Space};
 use rustc_hash::FxHashMap;
 
 use self::cell_map::CellMap;
+use self::clock::Clocks;
 use self::conflict::Conflicts;
 use self::exhibits::Histories;
 use self::filter::AccessFilter;
 use self::history::History;
 use self::in_grid::{ClockView, GridShadow, NewRecords};
 use self::order::{Order, Released, Warp};
+use self::pair_faults::PairFaults;
+use self::peers::Peers;
+use self::proxies::OrdinaryWrites;
 use self::record::{AccessKind, STRONG_READS};
 use self::sequences::{ClusterSequences, Sequences};
+use self::signals::Signals;
 use crate::Error;
 use crate::checks::{Check, Draft, Subject};
 use crate::events::{
@@ -56,6 +65,12 @@ struct LaunchState<'a> {
     /// Whether a warp's instructions are in program order for all its lanes. Triton's compiler takes them to be, and its
     /// users cannot say otherwise.
     is_lockstep: bool,
+    /// Whether the kernel has bulk copies or `wgmma`.
+    has_async_proxy: bool,
+    /// Whether blocks can access each other's shared memory.
+    has_peers: bool,
+    /// Whether block-wide barriers settle all accesses to shared memory but those of `cp.async`, as the filter needs.
+    uses_filter: bool,
     /// A warp with an empty clock. Deferred accesses are entered under it, because their own warp's clock has moved on.
     unsynchronized_warp: Warp,
     /// The regions of the buffers that no instruction can write. Reads of them need no records.
@@ -74,6 +89,10 @@ struct LaunchState<'a> {
 pub(crate) struct Races<'a> {
     launch: Arc<LaunchState<'a>>,
     conflicts: Conflicts,
+    pair_faults: PairFaults,
+    signals: Signals,
+    ordinary_writes: OrdinaryWrites,
+    peers: Peers,
     /// The time of the cluster's last access to global memory.
     last_global_access: Time,
     /// The value of `last_global_access` when the cluster's records were last merged into the grid's.
@@ -126,8 +145,14 @@ impl<'a> Races<'a> {
         let is_relaxed_write = |Instruction { op, .. }: &Instruction| {
             op.data_flow().destination().is_some() && op.order().is_strong() && !op.order().releases()
         };
+        let has = |test: fn(&Op) -> bool| grid.program.code.iter().any(|instruction| test(&instruction.op));
+        let has_async_proxy = has(|op| matches!(op, Op::CopyBulk(_) | Op::LoadOperand(..)));
+        let has_peers = grid.program.reaches_peers && grid.cluster_blocks() > 1;
         Self::with(Arc::new(LaunchState {
             grid,
+            has_async_proxy,
+            has_peers,
+            uses_filter: !(has_async_proxy || has_peers || has(|op| matches!(op, Op::StoreAsync(_)))),
             is_lockstep: grid.program.language == Language::Triton,
             unsynchronized_warp: Warp::new(0),
             read_only: read_only_regions(grid),
@@ -144,6 +169,10 @@ impl<'a> Races<'a> {
             sequences: ClusterSequences::new(launch.grid.cluster_blocks() > 1),
             launch,
             conflicts: Conflicts::default(),
+            pair_faults: PairFaults::default(),
+            signals: Signals::default(),
+            ordinary_writes: OrdinaryWrites::default(),
+            peers: Peers::default(),
             last_global_access: 0,
             merged_time: 0,
             order: None,
@@ -212,15 +241,32 @@ impl Observer for Races<'_> {
             self.histories.offer(*history);
         }
         self.conflicts.absorb(cluster.conflicts);
+        self.pair_faults.absorb(cluster.pair_faults);
     }
 
-    fn execute(&mut self, site: Site, active: Lanes, _: &Registers) {
-        if let Op::Fence(fence) = site.instruction.op {
-            self.add_to_history(site, |history| history.synchronize(site));
-            let lanes = self.launch.program_order(active);
-            self.warp(site).fence(lanes, fence, site.time + 1);
-        } else if let DataFlow::Multiply(_) = site.instruction.op.data_flow() {
-            self.add_to_history(site, |_| {});
+    fn execute(&mut self, site: Site, active: Lanes, registers: &Registers) {
+        let lanes = self.launch.program_order(active);
+        match site.instruction.op {
+            Op::Fence(fence) => {
+                self.add_to_history(site, |history| history.synchronize(site));
+                self.warp(site).fence(lanes, fence, site.time + 1);
+            }
+            Op::ProxyFence(ProxyFence::Async { covers_shared: true }) => {
+                self.warp(site).fence_proxy(lanes, site.time + 1)
+            }
+            Op::ProxyFence(ProxyFence::TensorMap) => {
+                for lane in active.iter() {
+                    let address = self.launch.grid.global.translate(registers.pair(&site.instruction.inputs, lane));
+                    self.ordinary_writes.acquire_map(address);
+                }
+            }
+            // The lanes are together there, and kernels rely on that to order their accesses.
+            Op::Warpgroup(Warpgroup::Fence) => self.warp(site).synchronize(Lanes::ALL, site.time + 1),
+            Op::Warpgroup(Warpgroup::Issue(_)) if matches!(self.warp(site).clocks, Clocks::PerLane(_)) => {
+                self.warp(site).synchronize(Lanes::ALL, site.time + 1);
+            }
+            ref op if matches!(op.data_flow(), DataFlow::Multiply(_)) => self.add_to_history(site, |_| {}),
+            _ => {}
         }
     }
 
@@ -245,24 +291,43 @@ impl Observer for Races<'_> {
             }
         }
         let kind = AccessKind::of(site.instruction, access);
-        if kind.synchronises() { self.strong_access(site, access, kind) } else { self.record(site, access, kind, true) }
+        match &site.instruction.op {
+            // All warps of a warpgroup read all of B, and complete together. Each stands for every fourth line of it.
+            Op::LoadOperand(_, load) if load.side == 1 => {
+                let lanes = access.lanes & Lanes(0x1111_1111 << (site.warp % WARPGROUP_WARPS));
+                self.record(site, &MemoryAccess { lanes, ..*access }, kind, true);
+            }
+            _ if kind.synchronises() && access.operation.is_none() => self.strong_access(site, access, kind),
+            _ => self.record(site, access, kind, true),
+        }
+    }
+
+    fn tensor_map(&mut self, site: Site, lane: usize, access: &MemoryAccess) {
+        if access.space == Space::Global {
+            self.require_acquired_map(site, lane, access.addresses[0]);
+        }
     }
 
     fn async_issue(&mut self, site: Site, operation: &AsyncOperation) {
         self.add_to_history(site, |history| history.issue(site, operation));
+        self.signals.issue(operation);
     }
 
-    fn async_commit(&mut self, site: Site, _: Lanes) {
-        self.add_to_history(site, |history| history.commit(site));
+    fn async_commit(&mut self, site: Site, _: Lanes, queue: Queue) {
+        self.add_to_history(site, |history| history.commit(site, queue));
     }
 
-    fn async_complete(&mut self, site: Site, _: Lanes, completed: &[Time; LANES]) {
-        self.add_to_history(site, |history| history.complete(site, completed));
-        self.warp(site).completed = *completed;
+    fn async_complete(&mut self, site: Site, lanes: Lanes, queue: Queue, completed: &[Time; LANES]) {
+        self.add_to_history(site, |history| history.complete(site, queue, completed));
+        self.warp(site).complete(lanes, queue, completed);
     }
 
     fn mbarrier(&mut self, site: Site, access: &MemoryAccess, operation: Mbarrier) {
-        self.add_to_history(site, |_| {});
+        self.add_to_history(site, |history| {
+            if operation == Mbarrier::Init {
+                history.set_up_mbarrier(access.short_address(access.lanes.first().unwrap_or(0)));
+            }
+        });
         if site.time < LAST_TIME {
             self.record(site, access, AccessKind::of_mbarrier(operation), false);
         }
@@ -272,9 +337,24 @@ impl Observer for Races<'_> {
     }
 
     fn arrive(&mut self, site: Site, arrival: &Arrival) {
-        self.add_to_history(site, |history| history.arrive(site, arrival));
+        let barrier = arrival.phase.barrier;
+        if !matches!(barrier, BarrierId::Warpgroup(_)) {
+            self.add_to_history(site, |history| history.arrive(site, arrival));
+        }
+        match (arrival.release, barrier) {
+            (Release::Transaction, _) => {
+                if let Some(agent) = self.signals.agent(barrier) {
+                    self.order().count_transactions(barrier, agent, site.time + 1);
+                }
+            }
+            (_, BarrierId::Cluster) => self.peers.arrive(site.warp, site.time),
+            (_, BarrierId::Mbarrier(_) | BarrierId::Named { .. }) if self.launch.has_async_proxy => {
+                self.signals.arrive(site)
+            }
+            _ => {}
+        }
         let lanes = match arrival.release {
-            Release::All | Release::Fenced => self.launch.program_order(arrival.lanes),
+            Release::All | Release::Fenced | Release::Transaction => self.launch.program_order(arrival.lanes),
             Release::AsyncOperations => arrival.lanes,
         };
         self.order().arrive(site.warp, &Arrival { lanes, ..*arrival }, site.time + 1);
@@ -284,7 +364,16 @@ impl Observer for Races<'_> {
         if let Some(history) = &mut self.history {
             history.complete_phase(completion);
         }
+        for warp in completion
+            .exited
+            .iter()
+            .flat_map(|warps| warps.iter())
+            .filter(|_| completion.phase.barrier == BarrierId::Cluster)
+        {
+            self.peers.arrive(warp, time);
+        }
         if let Some(rank) = self.order().complete_phase(completion, time + 1)
+            && self.launch.uses_filter
             && let Some(order) = &self.order
         {
             self.access_filter.settle(self.launch.shared_addresses(rank), |record| order.has_settled(record));
@@ -294,7 +383,14 @@ impl Observer for Races<'_> {
     fn pass_phase(&mut self, site: Site, lanes: Lanes, phase: Phase, acquires: bool) {
         self.add_to_history(site, |history| history.pass_phase(site, phase));
         let lanes = self.launch.program_order(lanes);
-        self.order().pass_phase(site.warp, lanes, phase.barrier, acquires);
+        self.order().pass_phase(site.warp, lanes, phase, acquires);
+        if phase.barrier == BarrierId::Cluster {
+            self.peers.pass(site.warp / self.launch.grid.block_warps());
+        }
+    }
+
+    fn block_exit(&mut self, rank: u32) {
+        self.peers.exit(rank);
     }
 
     #[inline(always)]
@@ -306,6 +402,8 @@ impl Observer for Races<'_> {
     }
 
     fn finish(&mut self) {
+        self.check_exits();
+        (self.signals, self.ordinary_writes, self.peers) = Default::default();
         (self.order, self.access_filter, self.shared, self.sources, self.sequences, self.last_releases) =
             Default::default();
     }

@@ -4,16 +4,17 @@
 //! operation, or a fence and then a strong write. An *acquire pattern* is an acquire operation, or a strong read and then
 //! a fence. A barrier may lie between the fence and the access, and they may then be those of different threads.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use lanescope_isa::op::{Fence, Scope};
+use lanescope_isa::op::{Fence, Queue, Scope};
 use lanescope_isa::{LANES, Lanes};
 use rustc_hash::FxHashMap;
 
 use super::clock::{Agent, Clock, Clocks, PerScope, VectorClock};
 use super::record::Record;
-use crate::events::{Arrival, BarrierId, Completion, Release, Time};
+use crate::events::{Arrival, BarrierId, Completion, Phase, Release, Time};
 
 /// What a strong write passes on, or a strong read observes.
 pub(super) type Released = PerScope<VectorClock>;
@@ -52,7 +53,13 @@ pub(super) struct Order {
     settled: Vec<Settled>,
     block_warps: u32,
     barriers: FxHashMap<BarrierId, BarrierClocks>,
+    /// For each warpgroup, what its warps have released with their recent groups of `wgmma`s.
+    product_groups: FxHashMap<BarrierId, BTreeMap<u32, Clock>>,
 }
+
+/// How many groups of `wgmma`s are remembered, and how many of those before one that has been waited for.
+const MAX_PRODUCT_GROUPS: usize = 64;
+const PASSED_PRODUCT_GROUPS: u32 = 8;
 
 /// The positions in a [`PerScope`] that a scope includes.
 fn included_scopes(scope: Scope) -> Range<usize> {
@@ -89,7 +96,7 @@ impl Warp {
     /// Adds the lanes' own accesses before `time`, and their copies that are complete.
     fn add_own(&self, lanes: Lanes, time: Time, to: &mut VectorClock) {
         to.cluster.raise(Agent::Threads(self.index), lanes, &[time; LANES]);
-        to.cluster.raise(Agent::Copies(self.index), lanes, &self.completed);
+        to.cluster.raise(Agent::Queue(Queue::Copies, self.index), lanes, &self.completed);
     }
 
     /// Adds the lanes' own accesses and copies that they have fenced.
@@ -100,7 +107,7 @@ impl Warp {
         }
         for (scope, to) in to.iter_mut().enumerate() {
             to.cluster.raise(Agent::Threads(self.index), lanes, &self.fenced[scope]);
-            to.cluster.raise(Agent::Copies(self.index), lanes, &self.fenced_completed[scope]);
+            to.cluster.raise(Agent::Queue(Queue::Copies, self.index), lanes, &self.fenced_completed[scope]);
         }
     }
 
@@ -120,6 +127,33 @@ impl Warp {
         let mut joined = Clock::default();
         self.release(lanes, time, &mut joined);
         self.clocks.set(lanes, Arc::new(joined));
+    }
+
+    /// Records that the operations of a queue before these times are complete.
+    pub(super) fn complete(&mut self, lanes: Lanes, queue: Queue, completed: &[Time; LANES]) {
+        match queue {
+            Queue::Copies => self.completed = *completed,
+            // These complete with a phase of the warpgroup.
+            Queue::Products => {}
+            Queue::BulkReads | Queue::Bulk => {
+                for lane in lanes.iter().filter(|&lane| completed[lane] > 0) {
+                    let mut more = Clock::default();
+                    more.acquired.cluster.raise(Agent::Queue(queue, self.index), Lanes::only(lane), completed);
+                    self.acquire(Lanes::only(lane), &more);
+                }
+            }
+        }
+    }
+
+    /// `fence.proxy.async`
+    pub(super) fn fence_proxy(&mut self, lanes: Lanes, time: Time) {
+        let own = Agent::Fenced(self.index);
+        self.update(lanes, |clock| {
+            let mut clock = clock.clone();
+            clock.acquired.cluster.fence_proxy();
+            clock.acquired.cluster.raise(own, lanes, &[time; LANES]);
+            Some(clock)
+        });
     }
 
     pub(super) fn fence(&mut self, lanes: Lanes, fence: Fence, time: Time) {
@@ -173,7 +207,13 @@ impl Warp {
 impl Order {
     pub(super) fn new(blocks: u32, block_warps: u32) -> Self {
         let warps: Vec<_> = (0..(blocks * block_warps) as u16).map(Warp::new).collect();
-        Self { settled: vec![Settled::default(); warps.len()], warps, block_warps, barriers: FxHashMap::default() }
+        Self {
+            settled: vec![Settled::default(); warps.len()],
+            warps,
+            block_warps,
+            barriers: FxHashMap::default(),
+            product_groups: FxHashMap::default(),
+        }
     }
 
     /// The warps of a warp's block.
@@ -187,22 +227,41 @@ impl Order {
     #[inline(always)]
     pub(super) fn has_settled(&self, record: &Record) -> bool {
         let Settled { accesses, copies } = self.settled[usize::from(record.warp)];
-        record.time < if record.kind.is_copy() { copies } else { accesses }
+        match record.agent() {
+            Agent::Threads(_) => record.time < accesses,
+            Agent::Queue(Queue::Copies, _) => record.time < copies,
+            _ => false,
+        }
     }
 
     pub(super) fn arrive(&mut self, warp: u32, &Arrival { phase, lanes, release, .. }: &Arrival, time: Time) {
         let warp = &self.warps[warp as usize];
+        if let BarrierId::Warpgroup(_) = phase.barrier {
+            let groups = self.product_groups.entry(phase.barrier).or_default();
+            let group = groups.entry(phase.number).or_default();
+            warp.release(lanes, time, group);
+            group.acquired.cluster.raise(Agent::Queue(Queue::Products, warp.index), lanes, &[time; LANES]);
+            if groups.len() > MAX_PRODUCT_GROUPS {
+                groups.pop_first();
+            }
+            return;
+        }
         let arrived = &mut self.barriers.entry(phase.barrier).or_default().arrived;
         match release {
-            Release::All => warp.release(lanes, time, arrived),
+            Release::All | Release::Transaction => warp.release(lanes, time, arrived),
             Release::Fenced => {
                 let scope = if phase.barrier == BarrierId::Cluster { Scope::Cluster } else { Scope::Block };
                 arrived.acquired.join(&warp.released_by_fences(lanes.first().unwrap_or(0), lanes)[scope as usize]);
             }
             Release::AsyncOperations => {
-                arrived.acquired.cluster.raise(Agent::Copies(warp.index), lanes, &[time; LANES])
+                arrived.acquired.cluster.raise(Agent::Queue(Queue::Copies, warp.index), lanes, &[time; LANES])
             }
         }
+    }
+
+    /// Lets the barrier's current phase complete all operations that have counted bytes there so far.
+    pub(super) fn count_transactions(&mut self, barrier: BarrierId, agent: Agent, time: Time) {
+        self.barriers.entry(barrier).or_default().arrived.acquired.cluster.raise(agent, Lanes::ALL, &[time; LANES]);
     }
 
     /// Completes a phase of a barrier. Returns the block's rank if all threads of a block took part.
@@ -228,7 +287,7 @@ impl Order {
                 joined.acquired.cluster.raise_floor(time);
             }
             for warp in self.block_of(waiting.first as u16) {
-                let copies = joined.acquired.cluster.of_all(Agent::Copies(warp));
+                let copies = joined.acquired.cluster.of_all(Agent::Queue(Queue::Copies, warp));
                 self.settled[usize::from(warp)] = Settled { accesses: time, copies };
             }
         }
@@ -241,9 +300,16 @@ impl Order {
     }
 
     /// Records a wait that has found its phase complete.
-    pub(super) fn pass_phase(&mut self, warp: u32, lanes: Lanes, barrier: BarrierId, acquires: bool) {
-        let Some(BarrierClocks { completed, .. }) = self.barriers.get(&barrier) else { return };
+    pub(super) fn pass_phase(&mut self, warp: u32, lanes: Lanes, Phase { barrier, number }: Phase, acquires: bool) {
         let warp = &mut self.warps[warp as usize];
+        if let Some(groups) = self.product_groups.get_mut(&barrier) {
+            groups.retain(|&group, _| group >= number.saturating_sub(PASSED_PRODUCT_GROUPS));
+            if let Some(group) = groups.get(&number) {
+                warp.acquire(lanes, group);
+            }
+            return;
+        }
+        let Some(BarrierClocks { completed, .. }) = self.barriers.get(&barrier) else { return };
         if acquires {
             warp.acquire(lanes, completed);
         } else {

@@ -1,9 +1,10 @@
 //! What is remembered of one access: who made it, when, and how it uses its bytes.
 
-use lanescope_isa::op::{DataFlow, Mbarrier, Order, Packing, Purpose, Role, Scope};
+use lanescope_isa::op::{DataFlow, Mbarrier, Order, Packing, Purpose, Queue, Role, Scope};
 use lanescope_isa::{Instruction, Lanes, Pc};
 
-use crate::events::{MemoryAccess, Proxy, Time};
+use super::clock::Agent;
+use crate::events::{MemoryAccess, Time};
 
 /// The bytes of a cell, as bits.
 pub(super) type ByteMask = u16;
@@ -16,7 +17,7 @@ pub(super) enum AccessKind {
     Read,
     /// A read by an aligned instruction. If it happens before an access in one lane, it does so in all lanes.
     WarpRead,
-    /// The source of an asynchronous copy.
+    /// The source of an asynchronous copy, or an operand of a `wgmma`.
     CopyFrom,
     /// `ld.global.nc`, which need not see any write of its launch.
     ReadOnly,
@@ -65,9 +66,10 @@ pub(super) const STRONG_READS: u16 = kind_set(&[AccessKind::StrongRead, AccessKi
 
 impl AccessKind {
     pub(super) fn of(instruction: &Instruction, access: &MemoryAccess) -> Self {
-        match access.operation.map(|operation| operation.proxy) {
-            Some(Proxy::Generic) if access.writes => Self::CopyTo,
-            Some(Proxy::Generic) => Self::CopyFrom,
+        match access.operation {
+            Some(_) if access.is_atomic() => Self::StrongWrite,
+            Some(_) if access.writes => Self::CopyTo,
+            Some(_) => Self::CopyFrom,
             None => Self::of_thread(instruction).expect("an access is its thread's own or asynchronous"),
         }
     }
@@ -91,6 +93,7 @@ impl AccessKind {
             DataFlow::ReadModifyWrite(..) if instruction.outputs.is_empty() => Self::StrongWrite,
             DataFlow::ReadModifyWrite(..) => Self::ReadModifyWrite,
             DataFlow::Copy(_)
+            | DataFlow::BulkCopy(_)
             | DataFlow::None
             | DataFlow::Compute(_)
             | DataFlow::Multiply(_)
@@ -103,7 +106,11 @@ impl AccessKind {
         match operation {
             Mbarrier::Init => Self::Write,
             Mbarrier::Test { .. } => Self::StrongRead,
-            Mbarrier::Invalidate | Mbarrier::Arrive { .. } | Mbarrier::ArriveAfterCopies { .. } => Self::StrongWrite,
+            Mbarrier::Invalidate
+            | Mbarrier::ExpectBytes
+            | Mbarrier::CompleteBytes
+            | Mbarrier::Arrive { .. }
+            | Mbarrier::ArriveAfterCopies { .. } => Self::StrongWrite,
         }
     }
 
@@ -160,6 +167,33 @@ impl AccessKind {
     }
 }
 
+/// Who makes an access: its thread, an operation in one of its thread's queues, or one that counts bytes at an `mbarrier`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Channel(u16);
+
+impl Channel {
+    pub(super) const THREAD: Self = Self(0);
+    const FIRST_MBARRIER: u16 = 1 + Queue::ALL.len() as u16;
+
+    pub(super) const fn of_queue(queue: Queue) -> Self {
+        Self(1 + queue as u16)
+    }
+
+    /// `None` if the index is too large.
+    pub(super) fn of_mbarrier(index: usize) -> Option<Self> {
+        u16::try_from(index).ok()?.checked_add(Self::FIRST_MBARRIER).map(Self)
+    }
+
+    #[inline(always)]
+    pub(super) fn agent(self, warp: u16) -> Agent {
+        match self.0 {
+            0 => Agent::Threads(warp),
+            1..Self::FIRST_MBARRIER => Agent::Queue(Queue::ALL[usize::from(self.0) - 1], warp),
+            _ => Agent::Transactions(self.0 - Self::FIRST_MBARRIER),
+        }
+    }
+}
+
 /// What one warp instruction did to a cell.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Record {
@@ -173,6 +207,7 @@ pub(super) struct Record {
     lanes: u32,
     pub(super) bytes: ByteMask,
     pub(super) warp: u16,
+    pub(super) channel: Channel,
     pub(super) kind: AccessKind,
     /// log₂ of an element's size.
     element_size_log2: u8,
@@ -196,10 +231,25 @@ impl Record {
             lanes: 0,
             bytes,
             warp,
+            channel: Channel::THREAD,
             kind,
             element_size_log2,
             scope: Scope::Device,
             is_in_observation: false,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn agent(&self) -> Agent {
+        self.channel.agent(self.warp)
+    }
+
+    /// The lanes of the access that these threads of a read have made. Those of a bulk copy stand for its pieces.
+    pub(super) fn reading_lanes(&self, lanes: Lanes) -> Lanes {
+        if matches!(self.agent(), Agent::Queue(Queue::BulkReads, _) | Agent::Transactions(_)) {
+            Lanes::ALL
+        } else {
+            lanes
         }
     }
 
@@ -250,8 +300,9 @@ impl Record {
     /// Merges in another record of the same instruction, if one record can describe both. Returns whether it did.
     #[inline(always)]
     pub(super) fn merge(&mut self, other: &Self) -> bool {
-        let key =
-            |record: &Self| (record.time, record.pc, record.owner, record.warp, record.kind, record.element_size_log2);
+        let key = |record: &Self| {
+            (record.time, record.pc, record.owner, record.warp, record.channel, record.kind, record.element_size_log2)
+        };
         let fits = key(self) == key(other) && (self.lanes == other.lanes || self.bytes == other.bytes);
         if fits {
             self.lanes |= other.lanes;

@@ -64,6 +64,22 @@ pub(super) fn missing_wait(copy: ThreadAt, access: ThreadAt, known: Option<Time>
     }
 }
 
+/// The same for an operation that only its own thread or warpgroup can wait for, and that came first in this run.
+pub(super) fn missing_issuer_wait(operation: ThreadAt, known: Time) -> (MissingWait, Option<Wait>) {
+    if known <= operation.time {
+        let wait = operation.covering_wait();
+        return (if wait.is_some() { MissingWait::BarrierAfterWait } else { MissingWait::Wait }, wait);
+    }
+    let group = operation.open_group();
+    let last_wait = ThreadAt { time: known, ..operation }.last_wait();
+    match last_wait.filter(|wait| wait.time > operation.time) {
+        None => (MissingWait::Wait, None),
+        Some(wait) if wait.covers(group) => (MissingWait::BarrierAfterWait, Some(wait)),
+        Some(wait) if group < wait.committed => (MissingWait::LowerCount, Some(wait)),
+        Some(wait) => (MissingWait::Commit, Some(wait)),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use lanescope_isa::{Lanes, Pc};

@@ -1,7 +1,7 @@
 //! What the first run notes: the bytes that are read or written twice, and the clusters that may store a NaN or an
 //! infinity of their own making.
 
-use lanescope_isa::op::{DataFlow, Op};
+use lanescope_isa::op::Op;
 use lanescope_isa::{Lanes, Registers, Space, Type, ValueFlow};
 
 use crate::checks::coverage::Traffic;
@@ -77,16 +77,21 @@ impl Observer for Watcher<'_> {
         }
     }
 
+    fn tensor_map(&mut self, _: Site, _: usize, access: &MemoryAccess) {
+        if access.space == Space::Global {
+            self.traffic.add(self.grid, access, false);
+        }
+    }
+
     #[inline]
     fn access(&mut self, site: Site, access: &MemoryAccess) {
-        if let Some(source) = access.source {
+        if let Some(source) = access.source.filter(|source| source.space == Space::Global) {
             self.traffic.add_copy(self.grid, access.lanes, source);
         }
-        let data_flow = site.instruction.op.data_flow();
-        if access.space != Space::Global || matches!(data_flow, DataFlow::Copy(_)) {
+        if access.space != Space::Global || access.operation.is_some() && !access.writes {
             return;
         }
-        self.traffic.add(self.grid, access, matches!(data_flow, DataFlow::ReadModifyWrite(..)));
+        self.traffic.add(self.grid, access, access.is_atomic());
         if access.writes && self.formats != 0 && self.non_finite.is_empty() {
             let may_be_stored = |&format: &usize| match access.data {
                 Some(data) => {

@@ -58,7 +58,11 @@ impl Advice {
     fn words(&self) -> String {
         let Traffic { wavefronts, ideal, .. } = self.traffic;
         let region = format!("the {} from {} on", counted(self.bytes.into(), "byte"), self.start);
-        if self.remedies.is_empty() {
+        if self.remedies.is_empty() && self.hardware_layout.is_some() {
+            return format!(
+                "a tensor copy or a wgmma uses {region}, and none of their layouts was found to help: change which lanes access what"
+            );
+        } else if self.remedies.is_empty() {
             return format!("no swizzle and no padding of {region} was found to help: change which lanes access what");
         }
         let mut lines: Vec<_> = Vec::new();
@@ -74,8 +78,15 @@ impl Advice {
             lines.join(", "),
             thousands(wavefronts)
         );
+        let map_swizzle = self.hardware_layout.as_ref().and_then(|it| it.map_swizzle.as_deref()).unwrap_or_default();
         let remedy = |remedy: &Remedy| {
             let what = match remedy.kind {
+                "swizzle" if !map_swizzle.is_empty() => {
+                    format!(
+                        "the {map_swizzle} swizzle in the tensor map, which is `{}` on its {}-byte elements,",
+                        remedy.change, self.element_bytes
+                    )
+                }
                 "swizzle" => format!("`{}` on its {}-byte elements", remedy.change, self.element_bytes),
                 "unpadding" => {
                     format!("dropping the padding, with {} on its {}-byte elements,", remedy.change, self.element_bytes)

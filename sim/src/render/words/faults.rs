@@ -1,8 +1,8 @@
 //! The sentences for bad addresses and broken synchronisation.
 
-use super::{Words, block_name};
+use super::Words;
 use crate::render::counted;
-use crate::report::detail::{BadAccess, Bounds, Deadlock, DivergentSync, IncompleteBarrier, MbarrierMisuse, Memory};
+use crate::report::detail::{BadAccess, Bounds, DivergentSync, MbarrierMisuse, Memory};
 
 const MAKE_UNIFORM: &str =
     "make the condition around it the same for all lanes of a warp, and guard the loads and stores instead";
@@ -93,7 +93,12 @@ pub(super) fn misaligned(alignment: u32, access: &BadAccess) -> Words {
     Words::new(format!("this {} needs an address that is a multiple of {alignment}", access.instruction))
         .note(lane_note(access))
         .notes(other_lanes_note(access))
-        .help("a wide access needs its own width as alignment: check the pitch, the padding and the offset")
+        .help(match (access.instruction, alignment) {
+            ("tensor copy", 64) => "align the tensor map to 64 bytes",
+            ("tensor copy", _) => "align the tile in shared memory to 128 bytes, and to 1,024 if it is swizzled",
+            ("bulk copy", 16) => "both addresses of a bulk copy, and its size, must be multiples of 16",
+            _ => "a wide access needs its own width as alignment: check the pitch, the padding and the offset",
+        })
 }
 
 pub(super) fn divergent_sync(fault: &DivergentSync) -> Words {
@@ -133,52 +138,31 @@ pub(super) fn divergent_sync(fault: &DivergentSync) -> Words {
                     MAKE_UNIFORM
                 })
         }
+        DivergentSync::PartialWarpgroup { instruction, absent, are_launched } => {
+            Words::new(format!("this {instruction} needs all four warps of a warpgroup"))
+                .note(format!(
+                    "{}: {}",
+                    if *are_launched { "never coming" } else { "the block lacks" },
+                    absent.as_warps()
+                ))
+                .help("a warpgroup starts at a multiple of 128 threads: make the condition the same for all of them")
+        }
+        DivergentSync::DescriptorsDiffer { operand, descriptors: [first, second] } => {
+            Words::new(format!("the threads of a warpgroup give this wgmma different descriptors of {operand}"))
+                .note(format!("one has {first}"))
+                .note(format!("another has {second}"))
+                .help("give all 128 threads the descriptor of the whole tile: the hardware finds each warp's rows")
+        }
         DivergentSync::Mbarrier { address, misuse } => Words::new(match misuse {
             MbarrierMisuse::Uninitialized => "this mbarrier has not been initialised".into(),
             MbarrierMisuse::CountTooLarge { count } => format!("an mbarrier cannot count {count} arrivals"),
+            MbarrierMisuse::TooManyBytes { outstanding } => {
+                format!("an mbarrier cannot have {outstanding} bytes outstanding: the limit is 2^20 - 1 either way")
+            }
             MbarrierMisuse::TooManyArrivals { arrivals, pending } => {
                 format!("{arrivals} arrivals at an mbarrier that expects only {pending} more")
             }
         })
         .note(format!("it lies at {address}")),
-    }
-}
-
-fn barrier_note(barrier: &IncompleteBarrier) -> String {
-    let IncompleteBarrier { number, needed_threads, arrived_threads, waiting_warps, absent_warps } = barrier;
-    let absent = match absent_warps.0 {
-        0 => "the block has no more".into(),
-        _ => format!("never coming: {}", absent_warps.as_warps()),
-    };
-    let waiting = waiting_warps.as_warps();
-    format!(
-        "barrier {number} needs {needed_threads} threads and has {arrived_threads}; waiting there: {waiting}; {absent}"
-    )
-}
-
-pub(super) fn deadlock(deadlock: &Deadlock) -> Words {
-    let Deadlock { is_loop, barriers, absent_from_cluster, exited_warps, blocks_not_started } = deadlock;
-    let message = if *is_loop {
-        "this loop never ends: its state recurs, and no thread is left to change it"
-    } else {
-        "this barrier waits for threads that never come"
-    };
-    let absent = absent_from_cluster.iter().map(|(block, warps)| {
-        format!("never coming to the cluster's barrier: {}, {}", block_name(*block), warps.as_warps())
-    });
-    let words = Words::new(message)
-        .notes(barriers.iter().map(barrier_note))
-        .notes(absent)
-        .notes((exited_warps.0 != 0).then(|| format!("exited: {}", exited_warps.as_warps())));
-    if *blocks_not_started > 0 {
-        words
-            .note(format!("{blocks_not_started} blocks have not started, since the GPU cannot hold more at once"))
-            .help("blocks may wait for each other only if they are resident together: launch fewer")
-    } else if *is_loop {
-        words
-    } else if absent_from_cluster.is_empty() {
-        words.help("a barrier's thread count must be the number of threads that arrive at it")
-    } else {
-        words.help("every thread of the cluster must arrive at its barrier, or exit")
     }
 }

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use lanescope_isa::{Lanes, Language};
 
+use super::descriptors::{described_words, descriptor_fix, tensor_store_fix};
 use super::{Words, block_name};
 use crate::render::{padded, thousands};
 use crate::report::detail::{
@@ -79,14 +80,18 @@ impl fmt::Display for DataPathStep {
 }
 
 /// What an author in that language calls a matrix product.
-fn product_name(language: Language) -> &'static str {
-    if language == Language::Triton { "a `tl.dot`" } else { "an mma" }
+fn product_name(language: Language, instruction: &str) -> &'static str {
+    match (language, instruction) {
+        (Language::Triton, _) => "a `tl.dot`",
+        (_, "wgmma") => "a wgmma",
+        _ => "an mma",
+    }
 }
 
 pub(super) fn wrong_operand(wrong: &WrongOperand, language: Language) -> Words {
     let operand = wrong.operand;
     let [name, other_name] = [&wrong.tensors, &wrong.other_tensors].map(|tensors| tensors_name(tensors));
-    let product = product_name(language);
+    let product = product_name(language, wrong.instruction);
     let subject = format!("operand {operand} of {product}");
     let message = match &wrong.symptom {
         OperandSymptom::TransposedBlocks => format!("{subject} has each 8×8 block of {name} transposed"),
@@ -107,14 +112,18 @@ pub(super) fn wrong_operand(wrong: &WrongOperand, language: Language) -> Words {
         OperandSymptom::WrongAccumulator => format!("{product} adds to an accumulator that belongs to other results"),
         OperandSymptom::RepeatedK { k } => format!("{product} adds k = {} to its accumulator a second time", ranges(k)),
     };
-    if language == Language::Triton {
+    let has_wrong_field = matches!(&wrong.fixes[..], [OperandFix::Descriptor { fix }] if fix.concerns_layout());
+    if language == Language::Triton && !has_wrong_field {
         return triton_operand(Words::new(message), wrong, &name);
     }
-    let steps: Vec<_> = wrong.data_path.iter().map(DataPathStep::to_string).collect();
+    let line = if operand == MmaOperand::A { "row" } else { "column" };
+    let end = wrong.described.as_ref().map(|it| format!("{line} {}, k {} of {operand}", it.row, it.k));
+    let steps: Vec<_> = wrong.data_path.iter().map(DataPathStep::to_string).chain(end).collect();
     let fixes: Vec<_> = wrong.fixes.iter().map(|fix| operand_fix(fix, operand, &name)).collect();
     let transpose = "no second step shows which way k runs, so the kernel might also mean the transposed matrix";
     Words::new(message)
         .notes(wrong.tables.iter().flat_map(table_notes))
+        .notes(wrong.described.as_ref().map(described_words))
         .notes((!steps.is_empty()).then(|| format!("the data path: {}", steps.join("\n→ "))))
         .notes(
             wrong.needed.as_ref().map(|(element, address)| format!("{element}, which belongs there, is at {address}")),
@@ -232,6 +241,12 @@ fn operand_fix(fix: &OperandFix, operand: MmaOperand, tensor: &str) -> String {
             "the kernel takes the rows of {tensor} to be {used} elements apart, and they are {actual}: check its leading \
              dimension, or the shape in the launch"
         ),
+        OperandFix::Descriptor { fix } => descriptor_fix(fix, operand),
+        OperandFix::CheckDescriptor => {
+            format!(
+                "the descriptor of {operand} must give the layout that its tile is written in: check the swizzle and both offsets"
+            )
+        }
         OperandFix::SeparateAccumulators => {
             "give each tile of results its own accumulator, the same one for every k".into()
         }
@@ -281,8 +296,22 @@ pub(super) fn wrong_store(WrongStore { tensor, symptom }: &WrongStore, language:
                 .notes(needed.as_ref().map(|needed| format!("{} needs {needed}", second.elements)))
                 .help(help)
         }
-        StoreSymptom::Scattered { tables, order, is_staged } => {
+        StoreSymptom::Scattered { tables, tensor_store: Some(fix), .. } => {
+            Words::new(format!("results are stored in the wrong places of `{tensor}`"))
+                .notes(tables.iter().flat_map(table_notes))
+                .help(tensor_store_fix(fix))
+        }
+        StoreSymptom::Scattered { instruction, tables, order, is_staged, .. } => {
             let fix = match order {
+                None if *instruction == "wgmma" => format!(
+                    "accumulator 4j + i has row `lane / 4 + 8 * (i / 2)` of its warp's 16, and column \
+                     `8 * j + lane % 4 * 2 + i % 2`{}",
+                    if *is_staged {
+                        "; and shared memory must be read in the layout that it is written in"
+                    } else {
+                        ""
+                    }
+                ),
                 Some(order) => reordering(MmaOperand::C, order),
                 None if *is_staged => {
                     "write the tile in shared memory and read it back with the same layout and swizzle".into()

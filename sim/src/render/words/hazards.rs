@@ -9,7 +9,7 @@ use crate::report::detail::{
     AsyncHazard, Effect, Evidence, GroupWait, MissingOrder, MissingWait, Race, UninitializedRead, UnwrittenSource, Verb,
 };
 
-fn evidence_note(evidence: &Evidence) -> String {
+pub(super) fn evidence_note(evidence: &Evidence) -> String {
     match evidence {
         Evidence::ValueIsUsed { effect, at } => {
             let what = match effect {
@@ -100,7 +100,7 @@ fn cuda_race_help(race: &Race) -> &'static str {
             "the flag is seen but not acquired: put a `__threadfence()` after the wait, or make that read an acquire"
         }
         MissingOrder::Release if follows_copy(race) => {
-            "the copy is still in flight: wait for it with `cp.async.wait_group` before the `__threadfence()`"
+            "the copy is still in flight: wait for it with its `wait_group` before the `__threadfence()`"
         }
         MissingOrder::Release => {
             "the access comes after its block's last fence: move it, and a barrier, before the `__threadfence()`"
@@ -134,7 +134,7 @@ fn cuda_race_help(race: &Race) -> &'static str {
     }
 }
 
-fn wait_note(GroupWait { committed, pending }: GroupWait) -> String {
+pub(super) fn wait_note(GroupWait { committed, pending }: GroupWait) -> String {
     let in_flight = match committed.saturating_sub(pending)..committed {
         groups if groups.is_empty() => "no group".into(),
         groups if groups.len() == 1 => format!("group {}", groups.start),
@@ -145,7 +145,7 @@ fn wait_note(GroupWait { committed, pending }: GroupWait) -> String {
 }
 
 pub(super) fn async_hazard(hazard: &AsyncHazard) -> Words {
-    let AsyncHazard { address, access, copy, source, group, has_commit, missing, wait, evidence } = hazard;
+    let AsyncHazard { address, access, copy, source, group, has_commit, missing, wait, evidence, .. } = hazard;
     let name = access.instruction;
     let copy_name = copy.instruction;
     let verb = if access.verb == Verb::Reads { "reads" } else { "writes" };
@@ -161,7 +161,7 @@ pub(super) fn async_hazard(hazard: &AsyncHazard) -> Words {
         (MissingWait::Commit, _) => {
             too_early.help("a wait covers only committed copies: add `cp.async.commit_group` after the copy")
         }
-        (MissingWait::Wait | MissingWait::LowerCount, _) => {
+        (MissingWait::Wait | MissingWait::LowerCount | MissingWait::Phase, _) => {
             let barrier =
                 if copy.thread == access.thread && name != "ldmatrix" { "" } else { " and a `__syncthreads()`" };
             let commit = if *has_commit { "" } else { "end the copy's group with `cp.async.commit_group`, and " };

@@ -2,9 +2,12 @@
 
 mod banks;
 mod coverage;
+mod deadlocks;
+mod descriptors;
 mod faults;
 mod fragments;
 mod hazards;
+mod hopper;
 mod mismatches;
 mod names;
 mod values;
@@ -15,7 +18,7 @@ use lanescope_isa::Language;
 pub(crate) use self::fragments::ranges;
 pub(crate) use self::names::block_name;
 use super::{counted, thousands};
-use crate::report::detail::{Detail, HardwareDifference, NamedAddress, Remark, Role, Verb};
+use crate::report::detail::{AwaitedBy, BadAccess, Detail, HardwareDifference, NamedAddress, Remark, Role, Verb};
 use crate::{Finding, Kind, Location, Severity};
 
 /// The sentences of one finding.
@@ -92,6 +95,21 @@ impl Finding {
                     "widen an operand to 64 bits before that: `(int64_t)` in CUDA, `.to(tl.int64)` in Triton".into(),
                 );
             }
+            Remark::Descriptor { operand, fields } => {
+                self.notes.push(format!("the descriptor of {operand} has {fields}"));
+                self.help = Some("check the descriptor: its start and its offsets count units of 16 bytes".into());
+            }
+            Remark::TensorMap { fields, start } => {
+                self.notes.push(format!("the copy starts at {start:?}, and its map has {fields}"));
+                if let Detail::OutOfBounds(BadAccess { bounds: Some(bounds), .. }) = &self.detail {
+                    self.help = Some(match bounds.space {
+                        "shared" => {
+                            "make room in shared memory for the whole box, with rows as wide as its swizzle".into()
+                        }
+                        _ => "the map must describe only its buffer; a store writes whole pieces of 16 bytes".into(),
+                    });
+                }
+            }
             Remark::Autotuned { settings, is_trial } => {
                 self.notes.push(format!("the autotuner {} {settings}", if *is_trial { "tries" } else { "has chosen" }));
             }
@@ -141,13 +159,22 @@ fn words(detail: &Detail, language: Language) -> Words {
             Words::new(format!("there is no barrier {number}: a block has barriers 0 to 15"))
         }
         Detail::DivergentSync(fault) => faults::divergent_sync(fault),
-        Detail::Deadlock(deadlock) => faults::deadlock(deadlock),
+        Detail::UnreachableBlock { instruction, rank, blocks } => {
+            hopper::unreachable_block(instruction, *rank, *blocks)
+        }
+        Detail::IllegalOperand { instruction, operand } => hopper::illegal_operand(instruction, operand),
+        Detail::Deadlock(deadlock) => deadlocks::deadlock(deadlock),
+        Detail::RegisterShortage { count, initial, held } => deadlocks::register_shortage(*count, *initial, held),
+        Detail::MissingProxyFence(missing) => hopper::missing_proxy_fence(missing),
+        Detail::RegisterHazard(hazard) => hopper::register_hazard(hazard),
+        Detail::AbsentPeer(peer) => hopper::absent_peer(peer),
         Detail::Assertion { condition, file, line, function } => {
             Words::new(format!("assertion `{condition}` failed")).note(format!("at {file}:{line}, in {function}"))
         }
         Detail::Trap => Words::new("the kernel traps"),
         Detail::Race(race) => hazards::race(race, language),
-        Detail::AsyncHazard(hazard) => hazards::async_hazard(hazard),
+        Detail::AsyncHazard(hazard) if hazard.awaited_by == AwaitedBy::CopyGroup => hazards::async_hazard(hazard),
+        Detail::AsyncHazard(hazard) => hopper::async_hazard(hazard),
         Detail::UninitializedRead(read) => hazards::uninitialized_read(read),
         Detail::BankConflict(conflict) => banks::conflict(conflict),
         Detail::WrongOperand(operand) => fragments::wrong_operand(operand, language),
@@ -205,6 +232,14 @@ fn label(role: &Role) -> String {
         Role::OtherWarps { warps, are_waiting } => {
             format!("{} {} here", warps.as_warps(), if *are_waiting { "waiting" } else { "looping" })
         }
+        Role::Waiters { block, warps } => format!("{}, {} waiting here", block_name(*block), warps.as_warps()),
+        Role::BarrierSetup => "the mbarrier gets its count here".into(),
+        Role::Arrival => "threads arrive here".into(),
+        Role::Expectation => "the bytes are announced here".into(),
+        Role::CountedCopy => "this copy brings bytes".into(),
+        Role::Release => "the other thread is let go here".into(),
+        Role::ProductInFlight => "the wgmma".into(),
+        Role::RegisterWrite => "the registers are written here".into(),
         Role::OtherLanes { lanes, instruction } => format!("{} waiting at this {instruction}", lanes.as_lanes()),
         Role::Access { verb, thread: Some(thread) } => format!("{}, lane {} {verb}", thread.warp, thread.lane),
         Role::Access { verb, thread: None } => format!("also {verb}"),

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{IndexSet, NamedAddress};
+use super::{IndexSet, InstructionAt, MmaOperand, NamedAddress};
 
 /// The first lane of an instruction whose address is out of bounds or misaligned.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -106,6 +106,18 @@ pub enum DivergentSync {
         waiting: IndexSet,
         absent: IndexSet,
     },
+    /// These warps of a warpgroup never come to an instruction that needs all four.
+    PartialWarpgroup {
+        instruction: &'static str,
+        absent: IndexSet,
+        /// Whether the block has those warps at all.
+        are_launched: bool,
+    },
+    /// Threads of one warpgroup give a `wgmma` these different descriptors.
+    DescriptorsDiffer {
+        operand: MmaOperand,
+        descriptors: [String; 2],
+    },
     Mbarrier {
         address: NamedAddress,
         misuse: MbarrierMisuse,
@@ -119,6 +131,28 @@ pub enum MbarrierMisuse {
     Uninitialized,
     CountTooLarge { count: u32 },
     TooManyArrivals { arrivals: u32, pending: u32 },
+    TooManyBytes { outstanding: i64 },
+}
+
+/// An operand on which the hardware stops with an illegal instruction, or that the PTX manual forbids.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "is", rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum IllegalOperand {
+    /// The bytes of a tensor map are none that the driver would have made.
+    TensorMap { why: String },
+    /// A tensor map lies in a space that the copy engine cannot read.
+    TensorMapSpace { space: &'static str },
+    /// The coordinates or the mode of a copy do not suit its map.
+    Coordinates { why: String },
+    /// A reduction does not exist for the type of its map.
+    ReductionType { element: &'static str },
+    /// The size of a bulk copy is no multiple of 16.
+    CopySize { bytes: u32 },
+    /// The `mbarrier` is not in the block that is written to.
+    BarrierInOtherBlock,
+    /// `setmaxnreg` goes the other way than it says.
+    RegisterCount { count: u32, before: u32 },
 }
 
 /// The warps of a block that can never go on.
@@ -126,6 +160,8 @@ pub enum MbarrierMisuse {
 pub struct Deadlock {
     /// Whether some loop for ever. Otherwise all wait at barriers.
     pub is_loop: bool,
+    /// The `mbarrier`s that are waited for. The first is the likeliest cause.
+    pub mbarriers: Vec<IncompleteMbarrier>,
     pub barriers: Vec<IncompleteBarrier>,
     /// If warps wait for the cluster's barrier: the warps of each block that have not arrived there.
     pub absent_from_cluster: Vec<([u32; 3], IndexSet)>,
@@ -141,4 +177,46 @@ pub struct IncompleteBarrier {
     pub arrived_threads: u32,
     pub waiting_warps: IndexSet,
     pub absent_warps: IndexSet,
+}
+
+/// The phase of an `mbarrier` that never completes.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct IncompleteMbarrier {
+    pub address: NamedAddress,
+    pub block: [u32; 3],
+    /// How many phases it has completed.
+    pub phase: u32,
+    pub expected_arrivals: u32,
+    pub arrivals: u32,
+    pub expected_bytes: u32,
+    pub bytes: u32,
+    pub waiters: Vec<MbarrierWaiter>,
+    /// What is wrong with it, if it is the cause of the deadlock.
+    pub cause: Option<MbarrierCause>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct MbarrierWaiter {
+    pub warps: IndexSet,
+    pub parity: u32,
+    pub at: InstructionAt,
+}
+
+/// Why a phase does not complete. The earlier a variant, the less likely it is to be a mere consequence.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum MbarrierCause {
+    /// All have arrived, and the copies bring another number of bytes than is expected.
+    Bytes,
+    /// Some have arrived, but too few.
+    Arrivals,
+    /// A producer waits for a stage to be released before it has ever been filled.
+    FirstParity,
+    /// All have arrived and bytes are expected, and no copy brings any.
+    NoBytes,
+    /// Copies have brought bytes, and no thread arrives.
+    Unexpected,
+    /// Nothing has happened in this phase.
+    NoArrival,
 }

@@ -23,6 +23,8 @@ impl MmaOperand {
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct WrongOperand {
+    /// `mma` or `wgmma`.
+    pub instruction: &'static str,
     pub operand: MmaOperand,
     /// The tensor that its values come from, or the two whose product they are.
     pub tensors: Vec<String>,
@@ -34,6 +36,8 @@ pub struct WrongOperand {
     pub data_path: Vec<DataPathStep>,
     /// The element that belongs in that value's place, and where it lies in shared memory.
     pub needed: Option<(String, NamedAddress)>,
+    /// Where that value lies in the operand, if a descriptor gives the operand.
+    pub described: Option<DescribedElement>,
     /// Whether only tiles on the diagonal were seen, on which a matrix and its transpose have the same elements.
     pub may_mean_transpose: bool,
     pub fixes: Vec<OperandFix>,
@@ -67,6 +71,90 @@ pub enum OperandSymptom {
     /// The accumulator has these k already.
     RepeatedK {
         k: Vec<Range<i64>>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct DescribedElement {
+    /// The descriptor's fields, with its offsets in bytes.
+    pub start: NamedAddress,
+    pub leading: u32,
+    pub stride: u32,
+    pub swizzle: String,
+    /// It counts along M for A, and along N for B.
+    pub row: u32,
+    pub k: u32,
+}
+
+/// A change to a `wgmma`'s descriptor. Offsets are in bytes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "field", rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum DescriptorFix {
+    /// The tile has another swizzle, which may need another `stride` too.
+    Swizzle {
+        given: String,
+        needed: String,
+        stride: Option<u32>,
+    },
+    /// The tile has the rows that the descriptor needs, and another swizzle.
+    WriterSwizzle {
+        written: String,
+        needed: String,
+    },
+    Leading {
+        given: u32,
+        needed: u32,
+    },
+    Stride {
+        given: u32,
+        needed: u32,
+    },
+    ExchangeOffsets {
+        leading: u32,
+        stride: u32,
+    },
+    /// The tile is swizzled from its own start, which lies `past` a multiple of the swizzle's `period`.
+    Alignment {
+        past: u32,
+        period: u32,
+    },
+    BaseOffset {
+        given: u32,
+        needed: u32,
+    },
+    /// The instruction has the wrong major.
+    Major {
+        is_k_major: bool,
+    },
+    /// `steps` are the given and the needed distance from the start in the `wgmma` before.
+    Start {
+        given: u32,
+        needed: u32,
+        steps: Option<[i64; 2]>,
+    },
+}
+
+impl DescriptorFix {
+    /// Whether the operand has the wrong layout, and not just the wrong start.
+    pub(crate) fn concerns_layout(&self) -> bool {
+        !matches!(self, Self::Start { .. })
+    }
+}
+
+/// Why a tensor copy reads a box otherwise than the threads have written it.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "is", rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum TensorStoreFix {
+    Swizzle {
+        written: String,
+        map: String,
+    },
+    /// The box is swizzled from its own start, which lies `past` a multiple of the swizzle's `period`.
+    Alignment {
+        past: u32,
+        period: u32,
     },
 }
 
@@ -193,6 +281,12 @@ pub enum OperandFix {
         used: i64,
         actual: u64,
     },
+    Descriptor {
+        #[serde(flatten)]
+        fix: DescriptorFix,
+    },
+    /// No change of one field explains it.
+    CheckDescriptor,
     SeparateAccumulators,
     StepThroughKOnce,
     MatchTilesOfK,
@@ -226,7 +320,13 @@ pub enum StoreSymptom {
         is_from_ldmatrix: bool,
     },
     /// An axis of the tensor follows both the results' rows and their columns.
-    Scattered { tables: Vec<RegisterTable>, order: Option<Vec<usize>>, is_staged: bool },
+    Scattered {
+        instruction: &'static str,
+        tables: Vec<RegisterTable>,
+        order: Option<Vec<usize>>,
+        is_staged: bool,
+        tensor_store: Option<TensorStoreFix>,
+    },
 }
 
 /// Where a row or a column of an `mma`'s results is stored.

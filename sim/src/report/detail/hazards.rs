@@ -79,7 +79,7 @@ pub enum Effect {
     Branch,
 }
 
-/// An access that is not ordered with an asynchronous copy of its own block.
+/// An access that is not ordered with an asynchronous operation of its own cluster: a copy, or a `wgmma`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct AsyncHazard {
     pub address: NamedAddress,
@@ -87,13 +87,69 @@ pub struct AsyncHazard {
     pub copy: RacingAccess,
     /// The byte of global memory that the copy brings to `address`.
     pub source: Option<NamedAddress>,
-    /// The copy's async-group, counted from 0 in its thread.
+    pub awaited_by: AwaitedBy,
+    /// The copy's async-group, counted from 0 in its thread, or else the phase of its `mbarrier`.
     pub group: u32,
     /// Whether the copy's thread has committed any group so far.
     pub has_commit: bool,
     pub missing: MissingWait,
     pub wait: Option<GroupWait>,
     pub evidence: Option<Evidence>,
+}
+
+/// What a thread has to wait for, to know that an asynchronous operation is done with some bytes.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "is", rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum AwaitedBy {
+    /// `cp.async.wait_group`
+    CopyGroup,
+    /// `cp.async.bulk.wait_group.read`
+    BulkGroupRead,
+    /// `cp.async.bulk.wait_group`
+    BulkGroup,
+    /// `wgmma.wait_group`
+    ProductGroup,
+    /// A phase of the `mbarrier` there.
+    Mbarrier { address: NamedAddress, surplus: Option<SurplusBytes> },
+}
+
+/// The copies of a phase bring more bytes than it expects, so that it completes before the last of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct SurplusBytes {
+    pub expected: u32,
+    pub brought: u32,
+}
+
+/// An ordinary write is read by the copy engine or a `wgmma`, with no proxy fence between them.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct MissingProxyFence {
+    pub address: NamedAddress,
+    pub reader: &'static str,
+    pub writer: &'static str,
+    /// Whether the bytes are a tensor map.
+    pub is_tensor_map: bool,
+}
+
+/// A register is used in a way that is not ordered with a `wgmma` of its warp.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "is", rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum RegisterHazard {
+    /// An accumulator is read, or else a register of A is written, while a `wgmma` of that group is in flight.
+    InFlight { reads_accumulator: bool, group: u32, wait: Option<GroupWait> },
+    /// No `wgmma.fence` lies between a write to an accumulator or to A, and the `wgmma`.
+    Unfenced { is_accumulator: bool },
+}
+
+/// An access to the shared memory of a block that need not be running.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct AbsentPeer {
+    pub instruction: &'static str,
+    pub address: NamedAddress,
+    pub peer: [u32; 3],
+    /// Whether the block may have exited. Otherwise it may not have started.
+    pub has_exited: bool,
 }
 
 /// What is missing between an asynchronous copy and another access.
@@ -111,6 +167,8 @@ pub enum MissingWait {
     BarrierAfterWait,
     /// The other access is meant to come first, and nothing makes it.
     BarrierBeforeCopy,
+    /// The accessing thread has not waited for the phase that counts the copy's bytes.
+    Phase,
 }
 
 /// A `wait_group`, as one thread executed it.

@@ -58,8 +58,26 @@ pub enum Detail {
     BarrierNumber {
         number: u32,
     },
+    /// An address lies in the block with that rank, which the cluster lacks or the instruction cannot reach.
+    UnreachableBlock {
+        instruction: &'static str,
+        rank: u32,
+        blocks: u32,
+    },
+    IllegalOperand {
+        instruction: &'static str,
+        operand: IllegalOperand,
+    },
     DivergentSync(DivergentSync),
     Deadlock(Deadlock),
+    /// A `setmaxnreg` waits for `count` registers a thread, and the block's warps hold too many of them.
+    RegisterShortage {
+        count: u32,
+        /// The registers that each thread has started with.
+        initial: u32,
+        /// The registers of a thread, for each warp.
+        held: Vec<u32>,
+    },
     Assertion {
         condition: String,
         file: String,
@@ -69,6 +87,9 @@ pub enum Detail {
     Trap,
     Race(Race),
     AsyncHazard(AsyncHazard),
+    MissingProxyFence(MissingProxyFence),
+    RegisterHazard(RegisterHazard),
+    AbsentPeer(AbsentPeer),
     UninitializedRead(UninitializedRead),
     BankConflict(BankConflict),
     /// An operand or the accumulator of an `mma` holds the wrong elements.
@@ -129,15 +150,17 @@ impl Detail {
             | Self::StackOverflow { .. }
             | Self::UnknownFunction { .. }
             | Self::BranchIndex { .. }
+            | Self::UnreachableBlock { .. }
             | Self::BarrierNumber { .. } => Kind::OutOfBounds,
             Self::Misaligned { .. } => Kind::Misaligned,
             Self::DivergentSync(_) => Kind::DivergentSync,
-            Self::Deadlock(_) => Kind::Deadlock,
+            Self::IllegalOperand { .. } => Kind::IllegalInstruction,
+            Self::Deadlock(_) | Self::RegisterShortage { .. } => Kind::Deadlock,
             Self::Assertion { .. } => Kind::Assertion,
             Self::Trap => Kind::Trap,
             Self::Race(race) if race.is_asynchronous() => Kind::AsyncHazard,
-            Self::Race(_) | Self::StreamRace { .. } | Self::HostRace { .. } => Kind::Race,
-            Self::AsyncHazard(_) => Kind::AsyncHazard,
+            Self::Race(_) | Self::AbsentPeer(_) | Self::StreamRace { .. } | Self::HostRace { .. } => Kind::Race,
+            Self::AsyncHazard(_) | Self::MissingProxyFence(_) | Self::RegisterHazard(_) => Kind::AsyncHazard,
             Self::UninitializedRead(_) => Kind::UninitializedRead,
             Self::BankConflict(_) => Kind::BankConflict,
             Self::WrongOperand(_) | Self::WrongStore(_) | Self::WrongProduct(_) => Kind::WrongFragment,
@@ -171,6 +194,10 @@ pub enum Remark {
     MadeUpInputs { buffers: Vec<String> },
     /// The address comes from a 32-bit operation whose `exact` result has `wrapped`.
     Wrapped { operation: &'static str, exact: i64, wrapped: i32 },
+    /// The address comes from a `wgmma`'s descriptor with these fields.
+    Descriptor { operand: MmaOperand, fields: String },
+    /// The copy goes through a tensor map with these fields, from these coordinates on.
+    TensorMap { fields: String, start: Vec<i32> },
     /// An autotuner is trying these settings, or has chosen them.
     Autotuned { settings: String, is_trial: bool },
     /// Why a whole kernel's results may differ from a card's.
@@ -205,6 +232,25 @@ pub enum Role {
         warps: IndexSet,
         are_waiting: bool,
     },
+    /// These warps wait here for a phase of an `mbarrier`.
+    Waiters {
+        block: [u32; 3],
+        warps: IndexSet,
+    },
+    /// The `mbarrier` gets its count here.
+    BarrierSetup,
+    /// Threads arrive at it here.
+    Arrival,
+    /// It is told here how many bytes to expect.
+    Expectation,
+    /// This copy counts its bytes there.
+    CountedCopy,
+    /// The thread that has issued an asynchronous operation lets others go on here.
+    Release,
+    /// This `wgmma` uses the registers.
+    ProductInFlight,
+    /// The registers are written here.
+    RegisterWrite,
     /// Other lanes of the warp wait here.
     OtherLanes {
         lanes: IndexSet,

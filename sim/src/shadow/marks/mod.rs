@@ -329,6 +329,10 @@ impl<R: MarkRules> Domain for Marks<'_, R> {
         }
     }
 
+    fn accumulate(&mut self, _: Space, old: Mark, operand: Mark) -> Mark {
+        old.or(operand)
+    }
+
     fn print(&mut self, site: Site, lane: usize) {
         if let Some(mark) = self.memory(Space::Local, site.warp, lane).any_stored() {
             self.rules.print(site, lane, mark);

@@ -194,20 +194,25 @@ impl<S: TaintSource> MarkRules for Taint<S> {
 
     fn issue(&mut self, registers: &MarkedRegisters, site: Site, [lanes, active]: [Lanes; 2], values: &Registers) {
         let Instruction { op, guard, .. } = site.instruction;
-        let Operands { address, stride, source, source_bytes, control, data } = site.instruction.operands();
+        let Operands { address, stride, source, barrier, source_bytes, control, data } = site.instruction.operands();
         let mut require = |lanes: Lanes, slots: &[Slot], bits: u32, sink: Sink| {
             let find = |lane| Some((registers.first(slots, lane, site.pc).masked(bits)?, sink));
             self.escapes.note(site, registers.dirty(slots) & lanes, find);
         };
         require(lanes, guard.map(|(slot, _)| slot).as_slice(), 1, Sink::Branch);
-        for slots in [address, stride, source_bytes] {
+        for slots in [address, stride, barrier, source_bytes] {
             require(active, slots, !0, Sink::Address);
         }
-        if let [bytes] = *source_bytes {
-            // A copy that reads nothing may have any source.
-            require(active & Lanes::such_that(|lane| values[bytes][lane] != 0), source, !0, Sink::Address);
+        // A copy that reads nothing may have any source.
+        let reading =
+            source_bytes.first().map_or(Lanes::ALL, |&bytes| Lanes::such_that(|lane| values[bytes][lane] != 0));
+        require(active & reading, source, !0, Sink::Address);
+        // A `wgmma`'s descriptors count where it reads through them, and a mask of blocks has 16 bits.
+        match op {
+            Op::Warpgroup(_) => {}
+            Op::CopyBulk(_) => require(active, control, 0xffff, Sink::Address),
+            _ => require(active, control, !0, Sink::Branch),
         }
-        require(active, control, !0, Sink::Branch);
         if matches!(op, Op::Barrier(_)) {
             // What a barrier makes of its predicates is not followed.
             require(active, data, 1, Sink::Branch);

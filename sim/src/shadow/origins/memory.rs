@@ -128,7 +128,7 @@ impl<R: OriginRules> OriginDomain<'_, R> {
     pub(super) fn write_bytes(&mut self, site: Site, access: &MemoryAccess, chunks: Option<&AccessBytes<Origin>>) {
         let operands = site.instruction.operands();
         let address = if access.source.is_some() { operands.source } else { operands.address };
-        let global = access.source.zip(access.lanes.first()).map(|(source, lane)| source.addresses[lane]);
+        let global = access.source.and_then(|source| Read::of_source(site, access, source).global());
         let marks = self.address_marks(site.warp, address, global);
         for lane in access.lanes.iter() {
             let mut chunk = [Origin::NONE; RUN_BYTES];
@@ -140,7 +140,7 @@ impl<R: OriginRules> OriginDomain<'_, R> {
             }
             let address = access.short_address(lane);
             if access.space == Space::Shared {
-                self.origins.shared.write(Writer::at(site, lane), address, chunk);
+                self.origins.shared.write(Writer::of(site, access, lane), address, chunk);
             } else if chunks.is_some() || (address as usize) < self.origins.stack(site.warp, lane).len() {
                 grown(self.stack_mut(site.warp, lane), address as usize, chunk.len()).copy_from_slice(chunk);
             }
@@ -149,9 +149,7 @@ impl<R: OriginRules> OriginDomain<'_, R> {
 
     /// Follows the lanes of a copy that each bring one whole run, and gives those.
     pub(super) fn copy_runs(&mut self, site: Site, access: &MemoryAccess, source: &CopySource) -> Lanes {
-        let reading = access.lanes & Lanes::such_that(|lane| source.bytes[lane] > 0);
-        let read =
-            Read { space: Space::Global, lanes: reading, addresses: &source.addresses, ..Read::of(site, access) };
+        let read = Read::of_source(site, access, source);
         let mut copied = Lanes::NONE;
         if self.rules.may_have_stored(&read) {
             return copied;
@@ -160,7 +158,7 @@ impl<R: OriginRules> OriginDomain<'_, R> {
         for lane in access.lanes.iter().filter(|&lane| source.bytes[lane] as usize == RUN_BYTES) {
             let first = Origin::at(source.addresses[lane]).marked(marks);
             if first.is_raw() {
-                self.origins.shared.write_run(Writer::at(site, lane), access.short_address(lane), first);
+                self.origins.shared.write_run(Writer::of(site, access, lane), access.short_address(lane), first);
                 copied |= Lanes::only(lane);
             }
         }
@@ -185,7 +183,7 @@ impl<R: OriginRules> OriginDomain<'_, R> {
         let firsts = self.origins.lanes(first.marked(marks));
         let are_runs = access.lanes.iter().all(|lane| firsts[lane].is_raw());
         for lane in access.lanes.iter().filter(|_| are_runs) {
-            self.origins.shared.write_run(Writer::at(site, lane), access.short_address(lane), firsts[lane]);
+            self.origins.shared.write_run(Writer::of(site, access, lane), access.short_address(lane), firsts[lane]);
         }
         are_runs
     }

@@ -18,7 +18,7 @@ mod shared;
 mod slab;
 mod storage;
 
-use lanescope_isa::op::{DataFlow, Op, Packing};
+use lanescope_isa::op::{DataFlow, Op, Packing, Warpgroup, Wgmma};
 use lanescope_isa::{
     ArithmeticKind, Atomic, BitMove, Exchange, Lanes, Mma, Pc, Registers, Slot, Space, Type, ValueFlow,
 };
@@ -98,6 +98,9 @@ pub(crate) trait OriginRules: Send + Sync {
 
     /// Sets the outputs of an `mma`.
     fn multiply(&mut self, origins: &mut Origins, site: Site, mma: &Mma, values: &Registers);
+
+    /// Sees a `wgmma` before its tiles, which come as `mma`s.
+    fn start_wgmma(&mut self, _origins: &Origins, _site: Site, _wgmma: &Wgmma, _values: &Registers) {}
 
     /// Sees the results of a computation or an `mma`.
     fn computed(&mut self, _site: Site, _values: &Registers) {}
@@ -269,15 +272,22 @@ impl<R: OriginRules> Domain for OriginDomain<'_, R> {
                     self.consume(site.warp, &site.instruction.inputs);
                 }
             }
+            Op::Warpgroup(Warpgroup::Issue(wgmma)) => self.rules.start_wgmma(&self.origins, site, wgmma, values),
             op if R::FOLLOWS_ALL => {
                 let operands = site.instruction.operands();
-                for slots in
-                    [operands.address, operands.stride, operands.source, operands.source_bytes, operands.control]
-                {
+                for slots in [
+                    operands.address,
+                    operands.stride,
+                    operands.source,
+                    operands.barrier,
+                    operands.source_bytes,
+                    operands.control,
+                ] {
                     self.consume(site.warp, slots);
                 }
                 match op.data_flow() {
                     DataFlow::Exchange(Exchange::Shuffle(_)) => self.consume(site.warp, &operands.data[1..]),
+                    DataFlow::None if op.is_wgmma() => {}
                     DataFlow::Exchange(_) | DataFlow::None => self.consume(site.warp, operands.data),
                     DataFlow::ReadModifyWrite(..) => self.consume(site.warp, operands.data),
                     _ => {}
@@ -317,6 +327,10 @@ impl<R: OriginRules> Domain for OriginDomain<'_, R> {
             let sum = self.rules.combine_atomically(old[lane][0], operand[lane][0]).marked(Marks::NUMBER);
             operand[lane][..access.bytes].fill(sum);
         }
+    }
+
+    fn accumulate(&mut self, space: Space, old: Origin, operand: Origin) -> Origin {
+        if space == Space::Shared { self.rules.combine_atomically(old, operand).marked(Marks::NUMBER) } else { operand }
     }
 
     fn print(&mut self, site: Site, lane: usize) {

@@ -3,11 +3,11 @@
 //! Nearly every 16 bytes of a tile are a *run*: bytes that were neighbours in global memory too. A run is kept as its
 //! first origin, and stays one through `ldmatrix` up to the `mma`.
 
-use lanescope_isa::Pc;
+use lanescope_isa::{Lanes, Pc};
 
 use super::Origin;
 use crate::detail::{DataPathStep, InstructionAt};
-use crate::events::Site;
+use crate::events::{MemoryAccess, Site};
 use crate::machine::Grid;
 
 pub(super) const RUN_BYTES: usize = 16;
@@ -33,7 +33,10 @@ pub(crate) struct Shared {
 
 impl Writer {
     #[inline(always)]
-    pub(super) fn at(site: Site, lane: usize) -> Self {
+    pub(super) fn of(site: Site, access: &MemoryAccess, lane: usize) -> Self {
+        // The lanes of a bulk copy's access are its pieces, and only one lane has issued it.
+        let issuing = access.operation.map(|operation| operation.lanes).filter(|lanes| !lanes.has(lane));
+        let lane = issuing.and_then(Lanes::first).unwrap_or(lane);
         Self { pc: site.pc, warp: site.warp as u16, lane: lane as u8 }
     }
 

@@ -3,8 +3,9 @@
 use std::path::Path;
 
 use lanescope_crosscheck::{Card, Distances, Executor, Memory};
+use lanescope_isa::significant_tokens;
 use lanescope_sim::detail::{HardwareDifference, Remark};
-use lanescope_sim::{Comparison, Kind, Report};
+use lanescope_sim::{Comparison, Kind, Report, decode_tensor_map};
 
 use super::golden::LaunchHashes;
 use crate::{Failure, hardware_failure};
@@ -14,17 +15,17 @@ use lanescope_session::prepared::Prepared;
 use lanescope_session::{LaunchSettings, Session};
 
 /// With any other kind of finding, a kernel may hang or trap. Unwritten bytes may steer an address or a loop.
-const HARMLESS: [Kind; 9] = [
+const HARMLESS: [Kind; 7] = [
     Kind::BankConflict,
     Kind::WrongFragment,
     Kind::WrongScale,
     Kind::WrongSoftmax,
     Kind::NonFinite,
     Kind::LostWrite,
-    Kind::Race,
-    Kind::AsyncHazard,
     Kind::Mismatch,
 ];
+/// These are harmless too, unless they can upset the phases of an `mbarrier`.
+const HAZARDS: [Kind; 2] = [Kind::Race, Kind::AsyncHazard];
 
 pub(super) fn run(
     card: &Card,
@@ -45,7 +46,9 @@ pub(super) fn run(
     let mut report = session
         .simulate(prepared, LaunchSettings { resident_blocks: resident.clone().ok(), ..LaunchSettings::default() })?;
     let mut comparison = card.describe();
-    if let Some(finding) = report.findings.iter().find(|finding| !HARMLESS.contains(&finding.kind)) {
+    let has_mbarriers = significant_tokens(&prepared.ptx.text).any(|token| token.starts_with("mbarrier"));
+    let is_harmless = |kind| HARMLESS.contains(&kind) || HAZARDS.contains(&kind) && !has_mbarriers;
+    if let Some(finding) = report.findings.iter().find(|finding| !is_harmless(finding.kind)) {
         let kind = finding.kind.name();
         let device = comparison.device;
         report
@@ -77,7 +80,7 @@ pub(super) fn compare(
     arch: &str,
     read_card_buffer: impl Fn(usize, &Buffer) -> Result<Vec<u8>, String>,
 ) -> Result<(), Failure> {
-    let races = report.findings.iter().any(|finding| matches!(finding.kind, Kind::Race | Kind::AsyncHazard));
+    let races = report.findings.iter().any(|finding| HAZARDS.contains(&finding.kind));
     let cause = if report.arch != arch {
         HardwareDifference::Architecture { simulated: report.arch.into(), card: arch.into() }
     } else if races {
@@ -89,7 +92,13 @@ pub(super) fn compare(
     };
     let mut distances = Distances::default();
     for (index, buffer) in prepared.buffers.iter().enumerate() {
-        let (ours, theirs) = (prepared.contents(buffer)?, read_card_buffer(index, buffer)?);
+        let (ours, mut theirs) = (prepared.contents(buffer)?, read_card_buffer(index, buffer)?);
+        // The bits of a tensor map that the kernel has made are the driver's business.
+        for (own, other) in ours.as_chunks().0.iter().zip(theirs.as_chunks_mut().0) {
+            if own != other && decode_tensor_map(own).is_ok_and(|map| prepared.device.find(map.address).is_some()) {
+                *other = *own;
+            }
+        }
         if let Some(mut finding) = distances.compare(&buffer.view(), &ours, &theirs, &comparison.device) {
             finding.add_remark(Remark::LikelyCause { cause: cause.clone() });
             report.findings.push(finding);

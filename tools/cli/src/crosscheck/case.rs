@@ -54,12 +54,13 @@ fn write(folder: &Path, gpu: &Gpu, case: &MismatchCase) -> Result<[PendingFile; 
     });
     let launch = format!(
         "# {}, where it differs from {}.\n# Each row of a buffer is a register, lane by lane.\n\
-         ptx   = \"kernel.ptx\"\ngrid  = 1\nblock = 32\nargs  = [\"operands\", \"results\"]\n\n[buffers]\n\
+         ptx   = \"kernel.ptx\"\ngrid  = 1\nblock = {}\nargs  = [\"operands\", \"results\"]\n\n[buffers]\n\
          operands = {{ file = \"tile.safetensors\" }}\n\
          results  = {{ dtype = \"{dtype}\", shape = {:?}, \
          expect = {{ file = \"tile.safetensors\", key = \"hardware\" }} }}\n",
         format!("{} on the {}", case.instruction, case.device).replace(char::is_control, " "),
         gpu.arch,
+        case.threads,
         buffers[2].shape,
     );
     let file = |name: &str| PendingFile::new(&folder.join(name));

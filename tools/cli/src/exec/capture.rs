@@ -11,7 +11,8 @@ use lanescope_session::Session;
 use lanescope_session::files::{PendingFile, cannot, hex};
 use lanescope_session::launch_file::Buffer;
 use lanescope_session::tensor::{DType, write_safetensors};
-use lanescope_sim::{Argument, Extent, Launch, demangled};
+use lanescope_session::tensor_map::MapSpec;
+use lanescope_sim::{Argument, Device, Extent, Launch, Limits, Module, TENSOR_MAP_BYTES, demangled, find_tensor_maps};
 
 const INPUTS: &str = "file = \"inputs.safetensors\"";
 
@@ -24,12 +25,21 @@ struct SavedMemory {
     is_variable: bool,
 }
 
+/// Where some bytes had pointers and tensor maps, each with its name.
+#[derive(Default)]
+struct Places {
+    pointers: Vec<(usize, String)>,
+    tensor_maps: Vec<(usize, String)>,
+}
+
 struct Capture<'a> {
     request: &'a LaunchRequest<'a>,
     /// The names of the allocations and variables, by their addresses on the device.
     names: BTreeMap<u64, String>,
     /// The allocations that have a name, and have not been saved.
     reached: Vec<Extent<'a>>,
+    /// The tensor maps, by their names.
+    maps: BTreeMap<String, MapSpec>,
 }
 
 fn quoted(text: &str) -> String {
@@ -45,38 +55,51 @@ impl Capture<'_> {
         if is_taken || is_reserved { format!("{name}-{}", self.names.len() + 1) } else { name.into() }
     }
 
-    /// Replaces each pointer in `data` by an offset. Returns the position of each, with the name of what it points
-    /// into.
-    fn relocate(&mut self, data: &mut [u8]) -> Vec<(usize, String)> {
-        let mut pointers = Vec::new();
-        for (offset, word) in (0..).step_by(8).zip(data.as_chunks_mut().0) {
-            let Some((extent, within)) = self.request.device.find(u64::from_le_bytes(*word)) else { continue };
-            if !self.names.contains_key(&extent.address) {
-                self.names.insert(extent.address, self.unique(extent.name));
-                self.reached.push(extent);
-            }
-            *word = within.to_le_bytes();
-            pointers.push((offset, self.names[&extent.address].clone()));
+    /// The name of what an address points into, and the offset there.
+    fn reach(&mut self, address: u64) -> Option<(String, u64)> {
+        let (extent, offset) = self.request.device.find(address)?;
+        if !self.names.contains_key(&extent.address) {
+            self.names.insert(extent.address, self.unique(extent.name));
+            self.reached.push(extent);
         }
-        pointers
+        Some((self.names[&extent.address].clone(), offset))
+    }
+
+    /// Replaces each tensor map in `data` by zeros, and each pointer by an offset.
+    fn relocate(&mut self, data: &mut [u8]) -> Places {
+        let mut places = Places::default();
+        for (position, map) in find_tensor_maps(data).collect::<Vec<_>>() {
+            let (buffer, offset) = self.reach(map.address).unzip();
+            // No allocation has a dot in its name.
+            let name = format!("map.{}", self.maps.len() + 1);
+            self.maps.insert(name.clone(), MapSpec::of(&map, buffer, offset.unwrap_or(map.address)));
+            data[position..][..TENSOR_MAP_BYTES].fill(0);
+            places.tensor_maps.push((position, name));
+        }
+        for (position, word) in (0..).step_by(8).zip(data.as_chunks_mut().0) {
+            if let Some((name, offset)) = self.reach(u64::from_le_bytes(*word)) {
+                *word = offset.to_le_bytes();
+                places.pointers.push((position, name));
+            }
+        }
+        places
     }
 
     /// The argument as an item of `args`.
     fn argument(&mut self, argument: &Argument) -> String {
         let mut bytes = if let Argument::Bytes(bytes) = argument { bytes.clone() } else { Vec::new() };
-        match &self.relocate(&mut bytes)[..] {
-            [(_, name)] if bytes == [0; 8] => quoted(name),
-            pointers => format!("{{ bytes = \"{}\"{} }}", hex(&bytes), pointers_key(pointers)),
+        let places = self.relocate(&mut bytes);
+        match (&places.pointers[..], &places.tensor_maps[..]) {
+            ([(_, name)], []) if bytes == [0; 8] => quoted(name),
+            ([], [(_, name)]) if bytes.len() == TENSOR_MAP_BYTES => quoted(name),
+            _ => format!("{{ bytes = \"{}\"{} }}", hex(&bytes), places.keys()),
         }
     }
 
-    fn variable(&mut self, name: &str) -> Result<SavedMemory, lanescope_sim::Error> {
-        let LaunchRequest { device, module, .. } = self.request;
-        let mut data = vec![0; module.variable(name).map_or(0, |(bytes, _)| bytes as usize)];
-        device.read_variable(module, name, 0, &mut data)?;
-        let keys = pointers_key(&self.relocate(&mut data));
+    fn variable(&mut self, name: &str, mut data: Vec<u8>) -> SavedMemory {
+        let keys = self.relocate(&mut data).keys();
         let buffer = Buffer::on_host(name, DType::U8, vec![data.len() as u64]);
-        Ok(SavedMemory { buffer, data, keys, is_variable: true })
+        SavedMemory { buffer, data, keys, is_variable: true }
     }
 
     /// Saves an allocation. It gets the shape of the launch's tensor there, if that tensor fills the allocation.
@@ -89,7 +112,7 @@ impl Capture<'_> {
         });
         let mut data = vec![0; bytes as usize];
         device.read(address, &mut data)?;
-        let mut keys = pointers_key(&self.relocate(&mut data));
+        let mut keys = self.relocate(&mut data).keys();
         let unwritten: Vec<_> =
             device.unwritten(address, data.len())?.into_iter().map(|run| [run.start, run.end]).collect();
         if !unwritten.is_empty() {
@@ -103,9 +126,22 @@ impl Capture<'_> {
         })
     }
 
-    fn memory(&mut self) -> Result<Vec<SavedMemory>, lanescope_sim::Error> {
-        let mut saved =
-            self.request.module.variables().map(|name| self.variable(name)).collect::<Result<Vec<_>, _>>()?;
+    /// The variables that no longer have their initial values, and all allocations that anything leads to.
+    fn memory(&mut self, limits: Limits) -> Result<Vec<SavedMemory>, lanescope_sim::Error> {
+        let LaunchRequest { device, module, .. } = self.request;
+        let contents = |device: &Device, module: &Module, name: &str| {
+            let mut data = vec![0; module.variable(name).map_or(0, |(bytes, _)| bytes as usize)];
+            device.read_variable(module, name, 0, &mut data).map(|()| data)
+        };
+        let mut fresh_device = Device::with_limits(device.gpu(), limits);
+        let fresh_module = fresh_device.load_again(module)?;
+        let mut saved = Vec::new();
+        for name in module.variables() {
+            let data = contents(device, module, name)?;
+            if data != contents(&fresh_device, &fresh_module, name)? {
+                saved.push(self.variable(name, data));
+            }
+        }
         while let Some(extent) = self.reached.pop() {
             saved.push(self.allocation(extent)?);
         }
@@ -118,9 +154,14 @@ impl Capture<'_> {
     }
 }
 
-fn pointers_key(pointers: &[(usize, String)]) -> String {
-    let entries: Vec<_> = pointers.iter().map(|(offset, name)| format!("{offset} = {}", quoted(name))).collect();
-    if entries.is_empty() { String::new() } else { format!(", pointers = {{ {} }}", entries.join(", ")) }
+impl Places {
+    fn keys(&self) -> String {
+        let key = |(key, places): (&str, &Vec<(usize, String)>)| {
+            let entries: Vec<_> = places.iter().map(|(offset, name)| format!("{offset} = {}", quoted(name))).collect();
+            if entries.is_empty() { String::new() } else { format!(", {key} = {{ {} }}", entries.join(", ")) }
+        };
+        [("pointers", &self.pointers), ("tensor_maps", &self.tensor_maps)].map(key).concat()
+    }
 }
 
 pub(super) fn save(parent: &Path, number: u64, request: &LaunchRequest, session: &Session) -> Result<(), String> {
@@ -128,7 +169,7 @@ pub(super) fn save(parent: &Path, number: u64, request: &LaunchRequest, session:
     let module = request.module;
     let names = module.variables().filter_map(|name| Some((module.variable(name)?.1?, name.to_owned()))).collect();
     let kernel = kernel.as_deref().unwrap_or_default();
-    let mut capture = Capture { request, names, reached: Vec::new() };
+    let mut capture = Capture { request, names, reached: Vec::new(), maps: BTreeMap::new() };
     let mut toml = format!("ptx    = \"kernel.ptx\"\nkernel = {}\n", quoted(kernel));
     _ = writeln!(toml, "grid   = {grid:?}\nblock  = {block:?}\nshared = {shared}");
     if let Some(cluster) = cluster {
@@ -139,7 +180,7 @@ pub(super) fn save(parent: &Path, number: u64, request: &LaunchRequest, session:
         _ = writeln!(toml, "    {},", capture.argument(argument));
     }
     toml += "]\n\n# Allocations that `--tensor` did not describe are saved as bytes.";
-    let saved = capture.memory().map_err(|error| error.to_string())?;
+    let saved = capture.memory(session.config.machine.limits()).map_err(|error| error.to_string())?;
     for (table, of_variables) in [("buffers", false), ("variables", true)] {
         _ = writeln!(toml, "\n[{table}]");
         for SavedMemory { buffer, keys, .. } in saved.iter().filter(|entry| entry.is_variable == of_variables) {
@@ -150,6 +191,10 @@ pub(super) fn save(parent: &Path, number: u64, request: &LaunchRequest, session:
                 if is_bare { buffer.name.clone() } else { quoted(&buffer.name) }
             );
         }
+    }
+    for (name, map) in &capture.maps {
+        let keys = toml::to_string(map).map_err(|error| error.to_string())?;
+        _ = write!(toml, "\n[tensor_maps.{}]\n{keys}", quoted(name));
     }
 
     let plain = demangled(kernel);

@@ -50,7 +50,8 @@ pub(super) fn find(program: &OsStr) -> Option<PathBuf> {
 fn check_linking(program: &OsStr) -> Result<(), String> {
     let bytes = find(program).and_then(|path| fs::read(path).ok()).unwrap_or_default();
     let has = |text: &str| memmem::find(&bytes, text.as_bytes()).is_some();
-    if !bytes.starts_with(b"\x7fELF") || !has(".nvFatBinSegment") || LIBRARIES.iter().any(|(name, _)| has(name)) {
+    let has_runtime = LIBRARIES.iter().any(|(name, _)| name.starts_with("libcudart") && has(name));
+    if !bytes.starts_with(b"\x7fELF") || !has(".nvFatBinSegment") || has_runtime {
         return Ok(());
     }
     let what = if has("libcudart.so.") {

@@ -2,13 +2,14 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString, c_void};
+use std::mem::transmute;
 use std::ptr::null_mut;
 
 use cudarc::driver::sys::{
     self, CUdevice_attribute, CUfunction_attribute, CUjit_option, CUlaunchAttributeID, CUlaunchAttributeValue,
 };
 use cudarc::driver::{DriverError, result};
-use lanescope_sim::Launch;
+use lanescope_sim::{Launch, MapBox, TENSOR_MAP_BYTES, TensorMap};
 
 use crate::{Error, Result};
 
@@ -31,7 +32,7 @@ unsafe impl Sync for Context {}
 
 /// A module with one of its kernels.
 pub(super) struct Function {
-    context: Context,
+    pub(super) context: Context,
     module: sys::CUmodule,
     handle: sys::CUfunction,
 }
@@ -87,6 +88,62 @@ impl Context {
         unsafe { result::memcpy_htod_sync(address, data) }.map(|()| memory).map_err(failed("copy to the GPU"))
     }
 
+    /// The driver's own bytes for a valid tensor map.
+    pub(super) fn encode(self, map: &TensorMap) -> Result<[u8; TENSOR_MAP_BYTES]> {
+        self.enter()?;
+        let mut encoded = sys::CUtensorMap { opaque: [0; 16] };
+        let (to, address, rank) =
+            (&raw mut encoded, std::ptr::without_provenance_mut(map.address as usize), map.dims.len() as u32);
+        // The driver wants an array of strides even where a map has none.
+        let strides = [&map.strides[..], &[0]].concat();
+        let (dims, strides, steps) = (map.dims.as_ptr(), strides.as_ptr(), map.element_strides.as_ptr());
+        let promotion = (map.l2_promotion / 32).max(1).ilog2();
+        let codes =
+            (map.element as u32, map.interleave as u32, map.swizzle as u32, promotion, u32::from(map.fills_nan));
+        // SAFETY: our enums have the driver's order, and a valid map's lists have the lengths that its rank needs.
+        let result = unsafe {
+            let element = transmute::<u32, sys::CUtensorMapDataType>(codes.0);
+            let interleave = transmute::<u32, sys::CUtensorMapInterleave>(codes.1);
+            let swizzle = transmute::<u32, sys::CUtensorMapSwizzle>(codes.2);
+            let promotion = transmute::<u32, sys::CUtensorMapL2promotion>(codes.3);
+            let fill = transmute::<u32, sys::CUtensorMapFloatOOBfill>(codes.4);
+            match &map.copied {
+                MapBox::Tiled(extents) => sys::cuTensorMapEncodeTiled(
+                    to,
+                    element,
+                    rank,
+                    address,
+                    dims,
+                    strides,
+                    extents.as_ptr(),
+                    steps,
+                    interleave,
+                    swizzle,
+                    promotion,
+                    fill,
+                ),
+                MapBox::Im2col { lower, upper, channels, pixels } => sys::cuTensorMapEncodeIm2col(
+                    to,
+                    element,
+                    rank,
+                    address,
+                    dims,
+                    strides,
+                    lower.as_ptr(),
+                    upper.as_ptr(),
+                    *channels,
+                    *pixels,
+                    steps,
+                    interleave,
+                    swizzle,
+                    promotion,
+                    fill,
+                ),
+            }
+        };
+        result.result().map(|()| bytemuck::cast(encoded.opaque)).map_err(failed("encode a tensor map"))
+    }
+
     /// Loads PTX, or a cubin from `ptxas`. The inner error is the assembler's message.
     pub(super) fn load(self, image: &[u8], kernel: &str) -> Result<std::result::Result<Function, String>> {
         use sys::cudaError_enum::{
@@ -138,7 +195,7 @@ impl Function {
     }
 
     /// Launches the kernel and waits for it. `arguments` must have the number and the sizes of the kernel's parameters.
-    pub(super) fn launch(&self, launch: &Launch, arguments: &[&[u8]], cooperative: bool) -> Result<()> {
+    pub(super) fn launch(&self, launch: &Launch, arguments: &[Vec<u8>], cooperative: bool) -> Result<()> {
         let mut pointers: Vec<*mut c_void> = arguments.iter().map(|bytes| bytes.as_ptr().cast_mut().cast()).collect();
         let attribute = |id, value| sys::CUlaunchAttribute { id, pad: [0; 4], value };
         let mut attributes = vec![attribute(
@@ -164,6 +221,9 @@ impl Function {
             numAttrs: attributes.len() as u32,
         };
         self.set_max_dynamic_shared(launch.shared)?;
+        let large_clusters = CUfunction_attribute::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED;
+        // SAFETY: the function's module is loaded. A card without clusters refuses, and needs no such leave.
+        _ = unsafe { result::function::set_function_attribute(self.handle, large_clusters, 1) };
         // SAFETY: the driver only reads the arguments, whose sizes were parsed from the text that it assembled. The
         // kernel can reach no memory of the host.
         unsafe { sys::cuLaunchKernelEx(&raw const config, self.handle, pointers.as_mut_ptr(), null_mut()) }

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use cudarc::driver::sys::CUdevice_attribute::*;
 use lanescope_isa::{Module, Row, significant_tokens, with_explicit_rounding};
-use lanescope_sim::{Comparison, Gpu, Kernel, Launch};
+use lanescope_sim::{Comparison, Gpu, Kernel, Launch, Parameter, TENSOR_MAP_BYTES, find_tensor_maps};
 
 pub use self::driver::Memory;
 use self::driver::{Context, Function};
@@ -123,12 +123,15 @@ impl LoadedKernel {
     /// Launches the kernel and waits for it. The launch's addresses must be those of the card.
     pub fn launch(&self, launch: &Launch) -> Result<()> {
         let bytes = launch.parameter_bytes(&self.kernel)?;
-        let arguments = self
-            .kernel
-            .parameters
-            .iter()
-            .map(|parameter| &bytes[parameter.offset as usize..][..parameter.bytes as usize]);
-        self.function.launch(launch, &arguments.collect::<Vec<_>>(), self.cooperative)
+        let argument = |parameter: &Parameter| {
+            let mut argument = bytes[parameter.offset as usize..][..parameter.bytes as usize].to_vec();
+            for (offset, map) in find_tensor_maps(&argument).collect::<Vec<_>>() {
+                argument[offset..][..TENSOR_MAP_BYTES].copy_from_slice(&self.function.context.encode(&map)?);
+            }
+            Ok(argument)
+        };
+        let arguments = self.kernel.parameters.iter().map(argument).collect::<Result<Vec<_>>>()?;
+        self.function.launch(launch, &arguments, self.cooperative)
     }
 }
 

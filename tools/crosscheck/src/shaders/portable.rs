@@ -1,6 +1,6 @@
 //! Gives the portable shader a form as constants, and the raw registers.
 
-use lanescope_isa::{Accumulation, FormKind, Mma, Row, Sum, Type};
+use lanescope_isa::{Accumulation, Mma, Row, Sum, Type};
 
 use super::Adapter;
 use crate::Result;
@@ -21,7 +21,7 @@ pub(super) fn execute(adapter: &Adapter, probe: &Probe, mma: &Mma, operands: &[R
     let [_, b, c] = operand_rows(mma);
     let types = form.types;
     let shape = form.shape;
-    let selector = if let FormKind::Sparse { selector } = form.kind { Some(selector) } else { None };
+    let selector = form.kind.selector();
     let numbers = [
         ("M", shape.m),
         ("N", shape.n),

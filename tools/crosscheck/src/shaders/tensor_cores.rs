@@ -1,6 +1,6 @@
 //! Cuts tiles into the square blocks of cooperative matrices. What a tile does not fill is zero, which changes no sum.
 
-use lanescope_isa::{FormKind, Matrix, Mma, Row, Sum, Type};
+use lanescope_isa::{Matrix, Mma, Row, Sum, Type};
 use wgpu::CooperativeScalarType as Scalar;
 
 use super::Adapter;
@@ -47,7 +47,7 @@ pub(super) fn execute(adapter: &Adapter, probe: &Probe, mma: &Mma, operands: &[R
     let form = mma.form();
     let [a, b, c, d] = mma.matrices();
     let ranges = operand_rows(mma);
-    let is_plain = a.ty == Type::F16 && c.ty == d.ty && !matches!(form.kind, FormKind::Sparse { .. });
+    let is_plain = a.ty == Type::F16 && c.ty == d.ty && form.kind.selector().is_none();
     let Some(side) = side(adapter, d.ty).filter(|_| is_plain && mma.sum() != Sum::Emulated) else {
         return Ok(Execution::Unsupported("the adapter has no such cooperative matrices through wgpu".into()));
     };

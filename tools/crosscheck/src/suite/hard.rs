@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use lanescope_isa::{FormKind, Matrix, Mma, Registers, Row, Slot, Type};
+use lanescope_isa::{Matrix, Mma, Registers, Row, Slot, Type};
 use rand::RngExt;
 use rand::rngs::Xoshiro256PlusPlus;
 
@@ -141,7 +141,7 @@ pub(super) fn tile(random: &mut Random, mma: &Mma, number: usize) -> Vec<Row> {
         }
         rows.extend(pack(matrix, &elements));
     }
-    if matches!(mma.form().kind, FormKind::Sparse { .. }) {
+    if mma.form().kind.selector().is_some() {
         rows.push(metadata(random, a.ty));
     }
 

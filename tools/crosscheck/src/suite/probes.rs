@@ -21,6 +21,8 @@ fn family(Form { kind, types, .. }: Form) -> String {
         FormKind::Dense => "mma",
         FormKind::Sparse { .. } => "mma.sp",
         FormKind::Wmma => "wmma.mma",
+        FormKind::Warpgroup { selector: None } => "wgmma",
+        FormKind::Warpgroup { selector: Some(_) } => "wgmma.sp",
     };
     let inputs = match types.a {
         Type::E4m3 | Type::E5m2 => "fp8",

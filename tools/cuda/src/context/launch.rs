@@ -49,6 +49,7 @@ fn fault(report: &Report) -> Option<ErrorCode> {
     let code = report.findings.iter().find_map(|finding| match finding.kind {
         Kind::OutOfBounds => Some(codes::ILLEGAL_ADDRESS),
         Kind::Misaligned => Some(codes::MISALIGNED),
+        Kind::IllegalInstruction => Some(codes::ILLEGAL_INSTRUCTION),
         Kind::Assertion => Some(codes::ASSERTION),
         _ => None,
     });
@@ -91,7 +92,7 @@ impl Caller<'_> {
     pub(crate) fn launch(&mut self, function: u64, config: LaunchConfig, arguments: u64) -> Result {
         let mut launch = Launch::new(config.grid, config.block, Vec::new());
         launch.kernel = Some(self.registry.name(function).ok_or(codes::INVALID_FUNCTION)?.into());
-        launch.cluster = config.cluster;
+        launch.cluster = config.cluster.or(self.registry.clusters(function).required());
         launch.shared = config.shared.try_into().unwrap_or(u32::MAX);
         launch.cooperative = Some(config.is_cooperative);
         let (loaded, kernel) = match self.kernel(function) {
@@ -115,6 +116,11 @@ impl Caller<'_> {
         if config.shared > 0 && config.shared > self.max_dynamic_shared(function)?.into() {
             let why = format!("{} bytes of dynamic shared memory need `cudaFuncSetAttribute`", config.shared);
             return Err(self.reject(loaded.ptx.clone(), &launch, Rejection::SharedMemory, &why));
+        }
+        let blocks = launch.cluster.or(kernel.required_cluster).map_or(1, |cluster| cluster.iter().product());
+        if blocks > self.registry.clusters(function).max_blocks(self.frontend.gpu()) {
+            let why = format!("a cluster of {blocks} blocks needs `cudaFuncAttributeNonPortableClusterSizeAllowed`");
+            return Err(self.reject(loaded.ptx.clone(), &launch, Rejection::Cluster, &why));
         }
         if let Some(binary) = loaded.binary.filter(|&binary| binary != loaded.target) {
             let target = loaded.target;

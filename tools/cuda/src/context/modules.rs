@@ -3,15 +3,20 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use lanescope_sim::{Error, Kernel, Module, Resources, short_name};
+use lanescope_sim::{Error, Gpu, Kernel, Module, Resources, short_name};
 
-use super::Caller;
-use crate::codes::{CallError, ErrorCode, INVALID_FUNCTION, INVALID_SYMBOL, INVALID_VALUE, NO_KERNEL_IMAGE, Result};
+use super::{Caller, LaunchConfig};
+use crate::codes::{
+    CallError, ErrorCode, INVALID_CLUSTER_SIZE, INVALID_FUNCTION, INVALID_SYMBOL, INVALID_VALUE, NO_KERNEL_IMAGE,
+    Result,
+};
 use crate::{Refusal, fatbin};
 
 /// The shared memory that a kernel may use without opting in through `cudaFuncSetAttribute`.
 const DEFAULT_SHARED_BYTES: u32 = 48 << 10;
 const MAX_THREADS: u32 = 1024;
+/// The blocks that a cluster may have without opting in.
+const PORTABLE_CLUSTER_BLOCKS: u32 = 8;
 
 #[derive(Clone, Default)]
 pub(crate) struct Registry {
@@ -39,6 +44,25 @@ struct Symbol {
     resources: Option<Resources>,
     /// The kernel's `cudaFuncAttributeMaxDynamicSharedMemorySize`, if the program has set it.
     dynamic_bytes: Option<u32>,
+    clusters: ClusterAttributes,
+}
+
+/// What the program has set for a kernel's clusters.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct ClusterAttributes {
+    /// The extents of a cluster, or zeros.
+    pub(crate) extents: [u32; 3],
+    pub(crate) allows_non_portable: bool,
+}
+
+impl ClusterAttributes {
+    pub(super) fn required(self) -> Option<[u32; 3]> {
+        (self.extents != [0; 3]).then(|| self.extents.map(|extent| extent.max(1)))
+    }
+
+    pub(crate) fn max_blocks(self, gpu: &Gpu) -> u32 {
+        gpu.max_cluster_blocks.min(if self.allows_non_portable { u32::MAX } else { PORTABLE_CLUSTER_BLOCKS })
+    }
 }
 
 /// The result of `cudaFuncGetAttributes`.
@@ -47,6 +71,8 @@ pub(crate) struct Attributes {
     pub(crate) max_threads: u32,
     pub(crate) max_dynamic_bytes: u32,
     pub(crate) ptx_version: u64,
+    pub(crate) needs_cluster: bool,
+    pub(crate) clusters: ClusterAttributes,
 }
 
 impl Registry {
@@ -56,7 +82,16 @@ impl Registry {
     }
 
     pub(crate) fn add_symbol(&mut self, handle: u64, address: u64, name: String) {
-        self.symbols.insert(address, Symbol { handle, name, resources: None, dynamic_bytes: None });
+        let clusters = ClusterAttributes::default();
+        self.symbols.insert(address, Symbol { handle, name, resources: None, dynamic_bytes: None, clusters });
+    }
+
+    pub(crate) fn clusters(&self, function: u64) -> ClusterAttributes {
+        self.symbols.get(&function).map(|symbol| symbol.clusters).unwrap_or_default()
+    }
+
+    pub(crate) fn clusters_mut(&mut self, function: u64) -> Result<&mut ClusterAttributes> {
+        Ok(&mut self.symbols.get_mut(&function).ok_or(INVALID_FUNCTION)?.clusters)
     }
 
     pub(super) fn name(&self, symbol: u64) -> Option<&str> {
@@ -70,6 +105,7 @@ impl Registry {
         }
         for symbol in self.symbols.values_mut() {
             symbol.dynamic_bytes = None;
+            symbol.clusters = ClusterAttributes::default();
         }
     }
 }
@@ -147,12 +183,26 @@ impl Caller<'_> {
         let required = kernel.required_block.map(|block| block.into_iter().fold(1, u32::saturating_mul));
         let by_registers = 32 * self.frontend.gpu().speeds.warps_with(resources.registers);
         let max_threads = required.or(kernel.max_threads).unwrap_or(by_registers).min(MAX_THREADS);
+        let mut clusters = self.registry.clusters(function);
+        clusters.extents = kernel.required_cluster.unwrap_or(clusters.extents);
         Ok(Attributes {
             resources,
             max_threads,
             max_dynamic_bytes: self.max_dynamic_shared(function)?,
             ptx_version: loaded.target,
+            needs_cluster: kernel.needs_cluster,
+            clusters,
         })
+    }
+
+    /// How many clusters the device holds, if blocks of any multiprocessors could form one.
+    pub(crate) fn resident_clusters(&mut self, function: u64, config: LaunchConfig) -> Result<u32> {
+        let product = |extents: [u32; 3]| extents.into_iter().fold(1, u32::saturating_mul);
+        let clusters = self.attributes(function)?.clusters;
+        let blocks = config.cluster.or(clusters.required()).map(product);
+        let blocks = blocks.filter(|blocks| (1..=clusters.max_blocks(self.frontend.gpu())).contains(blocks));
+        let resident = self.occupancy(function, product(config.block), config.shared)?;
+        Ok(resident * self.frontend.gpu().multiprocessors / blocks.ok_or(INVALID_CLUSTER_SIZE)?)
     }
 
     /// How many blocks a multiprocessor holds. As in NVIDIA's calculator, launch bounds do not count.

@@ -7,9 +7,13 @@ use crate::program::Call;
 
 /// The alignment of the rows of `cudaMallocPitch`.
 const PITCH_UNIT: u64 = 512;
-const DRIVER_VERSION: u64 = 13_000;
+pub(super) const DRIVER_VERSION: u64 = 13_000;
 /// `cudaFuncAttributeMaxDynamicSharedMemorySize`
 const MAX_DYNAMIC_SHARED: u32 = 8;
+/// `cudaFuncAttributeRequiredClusterWidth`, which the height and the depth follow.
+const CLUSTER_WIDTH: u32 = 11;
+/// `cudaFuncAttributeNonPortableClusterSizeAllowed`
+const NON_PORTABLE_CLUSTERS: u32 = 14;
 /// `cudaLaunchAttributeCooperative`
 const COOPERATIVE: u32 = 2;
 /// `cudaLaunchAttributeClusterDimension`
@@ -48,11 +52,11 @@ fn check_device(ordinal: u64) -> Result {
 }
 
 impl Dispatcher<'_, '_> {
-    fn put_word(&self, address: u64, word: u64) -> Result {
+    pub(super) fn put_word(&self, address: u64, word: u64) -> Result {
         self.caller.write(address, &word.to_ne_bytes())
     }
 
-    fn put_int(&self, address: u64, int: u64) -> Result {
+    pub(super) fn put_int(&self, address: u64, int: u64) -> Result {
         self.caller.write(address, &(int as u32).to_ne_bytes())
     }
 
@@ -67,7 +71,7 @@ impl Dispatcher<'_, '_> {
             return self.transfer(name);
         }
         // Each of these functions returns whether the call is one of those that it handles.
-        for family in [Self::device_call, Self::memory_call, Self::kernel_call, Self::stream_call] {
+        for family in [Self::device_call, Self::memory_call, Self::kernel_call, Self::stream_call, Self::driver_call] {
             if family(self, name)? {
                 return Ok(());
             }
@@ -271,7 +275,6 @@ impl Dispatcher<'_, '_> {
             ("cudaLaunchKernelExC", [configuration, function, arguments, ..]) => {
                 self.caller.launch(function, self.read_launch_config(configuration)?, arguments)?;
             }
-            // The rest of a `cudaFuncAttributes` is about clusters, and is zero.
             ("cudaFuncGetAttributes", [result, function, ..]) => {
                 let attributes = self.caller.attributes(function)?;
                 let sizes = [attributes.resources.shared_bytes, 0, attributes.resources.local_bytes]
@@ -286,16 +289,38 @@ impl Dispatcher<'_, '_> {
                     0,
                     attributes.max_dynamic_bytes,
                     u32::MAX,
+                    attributes.needs_cluster.into(),
+                    attributes.clusters.extents[0],
+                    attributes.clusters.extents[1],
+                    attributes.clusters.extents[2],
+                    0,
+                    attributes.clusters.allows_non_portable.into(),
                 ];
                 self.caller.write(
                     result,
-                    &[sizes.as_flattened(), ints.map(u32::to_ne_bytes).as_flattened(), &[0; 92]].concat(),
+                    &[sizes.as_flattened(), ints.map(u32::to_ne_bytes).as_flattened(), &[0; 68]].concat(),
                 )?;
             }
-            ("cudaFuncSetAttribute", [function, attribute, value, ..]) if attribute as u32 == MAX_DYNAMIC_SHARED => {
-                self.caller.set_max_dynamic_shared(function, value as u32)?;
+            ("cudaFuncSetAttribute", [function, attribute, value, ..]) => match attribute as u32 {
+                MAX_DYNAMIC_SHARED => self.caller.set_max_dynamic_shared(function, value as u32)?,
+                attribute @ CLUSTER_WIDTH..NON_PORTABLE_CLUSTERS => {
+                    self.caller.registry.clusters_mut(function)?.extents[(attribute - CLUSTER_WIDTH) as usize] =
+                        value as u32;
+                }
+                NON_PORTABLE_CLUSTERS => {
+                    self.caller.registry.clusters_mut(function)?.allows_non_portable = value as u32 != 0
+                }
+                // The others affect only performance.
+                _ => {}
+            },
+            ("cudaOccupancyMaxActiveClusters", [result, function, configuration, ..]) => {
+                let clusters = self.caller.resident_clusters(function, self.read_launch_config(configuration)?)?;
+                self.put_int(result, clusters.into())?;
             }
-            ("cudaFuncSetAttribute", _) => {}
+            ("cudaOccupancyMaxPotentialClusterSize", [result, function, ..]) => {
+                let blocks = self.caller.attributes(function)?.clusters.max_blocks(self.caller.frontend.gpu());
+                self.put_int(result, blocks.into())?;
+            }
             (
                 "cudaOccupancyMaxActiveBlocksPerMultiprocessor"
                 | "cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags",
@@ -384,8 +409,8 @@ fn advice(call: &str) -> &'static str {
         "use `cudaMallocManaged` in place of `__managed__` variables"
     } else if is_about(&["Texture", "Surface", "Array"]) {
         "use plain global memory"
-    } else if is_about(&["DriverEntryPoint", "ExportTable", "Library"]) {
-        "there is no driver, so build without the libraries that need one"
+    } else if !call.contains("cuda") || is_about(&["ExportTable", "Library"]) {
+        "the driver only encodes tensor maps, so build without the libraries that need more"
     } else {
         "leave that call out, or run the kernel from a launch file"
     }

@@ -1,6 +1,7 @@
 //! The runtime API: the loop that serves a connection, and the calls that need no working device.
 
 mod calls;
+mod driver;
 mod properties;
 
 use std::collections::HashMap;
@@ -9,7 +10,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::codes::{CallError, ErrorCode, NOT_READY, Result};
+use crate::codes::{CallError, ErrorCode, INVALID_VALUE, NOT_READY, Result};
 use crate::context::{Caller, Process};
 use crate::program::{Call, Program};
 use crate::protocol::{FAULTED, FORKED, SPAWNED, ShimOp};
@@ -132,6 +133,11 @@ impl Client {
             }
             ("cudaGetErrorName", [code, ..]) => return self.text(caller.program, ErrorCode(code as u32).name()),
             ("cudaGetErrorString", [code, ..]) => return self.text(caller.program, ErrorCode(code as u32).string()),
+            ("cuGetErrorName" | "cuGetErrorString", [code, result, ..]) => {
+                let (name_of_code, string) = driver::error_words(code as u32).ok_or(INVALID_VALUE)?;
+                let text = self.text(caller.program, if name == "cuGetErrorName" { name_of_code } else { string })?;
+                caller.write(result, &text.to_ne_bytes())?;
+            }
             // The wrapper has a magic number and a version, and then the address.
             ("__cudaRegisterFatBinary", [wrapper, ..]) => {
                 let [_, address] = caller.words(wrapper)?;

@@ -51,6 +51,7 @@ fn all(gpu: &Gpu, memory: u64) -> impl Iterator<Item = Property> {
         int(106, [712, 688], gpu.resident_blocks),                   // maxBlocksPerMultiProcessor
         size(111, [720, 696], RESERVED_SHARED),                      // reservedSharedMemPerBlock
         int(115, [744, 720], 1),                                     // memoryPoolsSupported
+        int(120, [772, 748], (gpu.max_cluster_blocks > 1).into()),   // clusterLaunch
     ])
 }
 

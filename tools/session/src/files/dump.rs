@@ -30,6 +30,8 @@ struct Section {
     bytes: Range<usize>,
     lines_before: usize,
     arch: u32,
+    /// Whether it is for a target such as `sm_90a`, which no other architecture runs.
+    is_specific: bool,
 }
 
 /// Parses an architecture's name: `sm_90a` gives 90.
@@ -41,7 +43,7 @@ fn compute_capability(arch: &str) -> u32 {
 fn sections(text: &str) -> Option<Vec<Section>> {
     let mut sections = None::<Vec<Section>>;
     let mut offset = 0;
-    let mut arch = 0;
+    let (mut arch, mut is_specific) = (0, false);
     let mut is_open = false;
     for (lines_before, whole) in text.split_inclusive('\n').enumerate() {
         let line = whole.trim();
@@ -54,10 +56,10 @@ fn sections(text: &str) -> Option<Vec<Section>> {
         } else if is_open {
             sections.as_mut()?.last_mut()?.bytes.end = offset;
         } else if line.starts_with(".version") {
-            sections.as_mut()?.push(Section { bytes, lines_before, arch });
+            sections.as_mut()?.push(Section { bytes, lines_before, arch, is_specific });
             is_open = true;
         } else if let Some(name) = line.strip_prefix("arch = ") {
-            arch = compute_capability(name);
+            (arch, is_specific) = (compute_capability(name), name.trim_end().ends_with('a'));
         }
     }
     sections
@@ -71,7 +73,7 @@ impl<'a> Dump<'a> {
         }
         // A GPU takes the highest architecture that is not above its compute capability.
         let wanted = compute_capability(gpu.arch);
-        sections.sort_by_key(|section| (section.arch > wanted, section.arch.abs_diff(wanted)));
+        sections.sort_by_key(|section| (section.arch > wanted, section.arch.abs_diff(wanted), !section.is_specific));
         let mut names = String::from(".version 8.0");
         let mut sections_by_kernel = HashMap::new();
         for section in sections {

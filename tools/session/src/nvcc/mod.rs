@@ -105,8 +105,7 @@ pub fn compile(folder: &Path, source: &Path, flags: &Flags, gpu: &Gpu, inputs: &
     fs::metadata(&shown).map_err(|error| cannot("read", &shown, error))?;
     let nvcc = find().ok_or(MISSING)?;
     let folder = std::path::absolute(folder.join(".")).map_err(|error| error.to_string())?;
-    // For sm_90, libraries would choose instructions that are not supported.
-    let arch = (!flags.has_architecture()).then(|| format!("-arch={}", gpu.arch.min("sm_89")));
+    let arch = (!flags.has_architecture()).then(|| format!("-arch={}", gpu.target()));
     let user_flags = flags.0.iter().filter(|flag| !matches!(flag.as_str(), "-ptx" | "--ptx")).cloned();
     let flags: Vec<OsString> =
         ["-lineinfo".to_owned()].into_iter().chain(arch).chain(user_flags).map(Into::into).collect();

@@ -8,6 +8,7 @@ use std::arch::x86_64::*;
 
 use bytemuck::{Zeroable, cast, cast_mut, cast_ref, cast_slice_mut};
 
+use super::DecodedA;
 use super::slab::{BF16_PAIRS, BIAS, Encoding, F16_PAIRS, FP8, Reader, Slab, TF32, widened};
 use crate::float::Format;
 use crate::gpu::Accumulation;
@@ -37,6 +38,7 @@ pub(super) fn multiply<'a>(
     accumulation: Accumulation,
     a: impl Fn(usize, usize) -> &'a Row,
     operands: MmaInputs,
+    decoded: Option<&mut DecodedA>,
     results: &mut [Row],
 ) -> bool {
     let types = plan.types;
@@ -50,10 +52,10 @@ pub(super) fn multiply<'a>(
         }
     }
     let mut is_exact = match types.a {
-        F16 => run_with_encoding::<F16_PAIRS>(plan, accumulation, a, operands, blocks),
-        Bf16 => run_with_encoding::<BF16_PAIRS>(plan, accumulation, a, operands, blocks),
-        Tf32 => run_with_encoding::<TF32>(plan, accumulation, a, operands, blocks),
-        _ => run_with_encoding::<FP8>(plan, accumulation, a, operands, blocks),
+        F16 => run_with_encoding::<F16_PAIRS>(plan, accumulation, a, operands, decoded, blocks),
+        Bf16 => run_with_encoding::<BF16_PAIRS>(plan, accumulation, a, operands, decoded, blocks),
+        Tf32 => run_with_encoding::<TF32>(plan, accumulation, a, operands, decoded, blocks),
+        _ => run_with_encoding::<FP8>(plan, accumulation, a, operands, decoded, blocks),
     };
     if widens {
         let mut c = Block::zeroed();
@@ -99,12 +101,14 @@ fn run_with_encoding<'a, const ENCODING: Encoding>(
     accumulation: Accumulation,
     a: impl Fn(usize, usize) -> &'a Row,
     operands: MmaInputs,
+    decoded: Option<&mut DecodedA>,
     blocks: &mut [Block],
 ) -> bool {
     match plan.steps[0].len() {
-        1 => steps::<1, ENCODING>(plan, accumulation, a, operands, blocks),
-        2 => steps::<2, ENCODING>(plan, accumulation, a, operands, blocks),
-        _ => steps::<4, ENCODING>(plan, accumulation, a, operands, blocks),
+        1 => steps::<1, ENCODING>(plan, accumulation, a, operands, decoded, blocks),
+        2 => steps::<2, ENCODING>(plan, accumulation, a, operands, decoded, blocks),
+        8 if ENCODING == FP8 => steps::<8, FP8>(plan, accumulation, a, operands, decoded, blocks),
+        _ => steps::<4, ENCODING>(plan, accumulation, a, operands, decoded, blocks),
     }
 }
 
@@ -116,6 +120,7 @@ fn steps<'a, const N: usize, const ENCODING: Encoding>(
     accumulation: Accumulation,
     a: impl Fn(usize, usize) -> &'a Row,
     MmaInputs { registers, b, .. }: MmaInputs,
+    decoded: Option<&mut DecodedA>,
     blocks: &mut [Block],
 ) -> bool {
     let reader = |ty: Type| {
@@ -130,6 +135,18 @@ fn steps<'a, const N: usize, const ENCODING: Encoding>(
     let narrow = (plan.types.c, plan.types.d) == (F16, F16);
     let mut is_exact = true;
     let mut peak = _mm256_setzero_si256();
+    let decoded = decoded.filter(|_| plan.steps.len() == 1).map(|decoded| {
+        if !std::mem::replace(&mut decoded.is_filled, true) {
+            decoded.peak = peak;
+            for (row, slabs) in decoded.slabs.iter_mut().enumerate() {
+                for (slab, &(k, half)) in slabs.iter_mut().zip(&plan.steps[0]) {
+                    *slab = a_reader.read::<false>(a(row, k), half, &mut decoded.peak);
+                }
+            }
+        }
+        peak = decoded.peak;
+        &decoded.slabs
+    });
     for slabs in &plan.steps {
         for (column, along_k) in plan.columns.iter().enumerate() {
             // The arrays are written out so that the slabs are built in place. `array::from_fn` would copy them.
@@ -137,14 +154,17 @@ fn steps<'a, const N: usize, const ENCODING: Encoding>(
             let right: &[Slab] = match N {
                 1 => &[right(0)],
                 2 => &[right(0), right(1)],
-                _ => &[right(0), right(1), right(2), right(3)],
+                4 => &[right(0), right(1), right(2), right(3)],
+                _ => &[right(0), right(1), right(2), right(3), right(4), right(5), right(6), right(7)],
             };
             for (block, &(row, _)) in blocks.iter_mut().zip(&plan.blocks).filter(|(_, place)| place.1 == column) {
                 let mut left = |i: usize| a_reader.read::<false>(a(row, slabs[i].0), slabs[i].1, &mut peak);
                 let left: &[Slab] = match N {
+                    _ if decoded.is_some() => decoded.map_or(&[], |slabs| &slabs[row][..]),
                     1 => &[left(0)],
                     2 => &[left(0), left(1)],
-                    _ => &[left(0), left(1), left(2), left(3)],
+                    4 => &[left(0), left(1), left(2), left(3)],
+                    _ => &[left(0), left(1), left(2), left(3), left(4), left(5), left(6), left(7)],
                 };
                 is_exact &= if narrow && ENCODING <= FP8 {
                     step::<N, ENCODING, true>(left, right, block, accumulation)

@@ -8,7 +8,7 @@ use crate::gpu::Cost;
 use crate::ir::IrInstruction;
 use crate::lanes::LANES;
 use crate::matrix::{Kind as FormKind, Mma, Sum};
-use crate::op::{self, Access, Mbarrier, Op, Order, Special};
+use crate::op::{self, Access, Mbarrier, Op, Order, Queue, Special, Warpgroup, Wgmma};
 use crate::types::{Space, Type};
 use crate::warp::Exchange;
 
@@ -21,7 +21,8 @@ pub(super) fn is_request(instruction: &IrInstruction) -> bool {
         Some(Op::Load(access) | Op::Store(access) | Op::Atomic(access, _)) => {
             access.address.space != Space::Param && access.purpose != op::Purpose::Argument
         }
-        Some(Op::WaitGroup(_) | Op::Barrier(_) | Op::Mbarrier(..)) => true,
+        Some(Op::WaitGroup(..) | Op::Barrier(_) | Op::Mbarrier(..) | Op::Warpgroup(Warpgroup::Issue(_))) => true,
+        Some(Op::LoadOperand(..)) => false,
         op => op.is_some_and(|op| op.data_flow().address().is_some()),
     }
 }
@@ -67,23 +68,40 @@ impl Selector {
                 let reads = [self.address(address), self.address(source), source_bytes.into()].concat();
                 let effect = MemoryEffect { reads: MemoryEffect::GLOBAL, writes: MemoryEffect::SHARED };
                 // `ptxas` puts three dummy loads before a run of copies, to keep it behind earlier shared loads.
-                let mut before =
-                    self.code.iter().rev().filter(|op| op.effect != MemoryEffect::default() && op.kind != Kind::Commit);
+                let mut before = self
+                    .code
+                    .iter()
+                    .rev()
+                    .filter(|op| op.effect != MemoryEffect::default() && !matches!(op.kind, Kind::Commit(_)));
                 let slots = if before.next().is_some_and(|op| op.kind == Kind::Copy) { 1.0 } else { 4.0 };
                 let cost = Cost { latency: 1.0, interval: speeds.request_interval + slots - 1.0, slots };
                 return self.emit((Kind::Copy, cost), effect, &reads, 0);
             }
+            Op::CopyBulk(_) => return self.emit((Kind::BulkCopy, speeds.bulk_copy), MemoryEffect::ALL, inputs, 0),
+            Op::StoreAsync(_) => return self.memory(Kind::Store, Space::Shared, 1, inputs, 0),
+            Op::Warpgroup(Warpgroup::Issue(wgmma)) => {
+                return self.emit((Kind::Product, self.wgmma_cost(wgmma)), MemoryEffect::ALL, inputs, 0);
+            }
+            Op::Warpgroup(Warpgroup::Clear) | Op::LoadOperand(..) => return Operands::new(),
+            Op::Mma(mma) if op.is_wgmma() => return self.wgmma_tile(mma, inputs),
             Op::Mma(mma) => return self.product(mma, inputs, outputs),
+            Op::Warpgroup(Warpgroup::Fence | Warpgroup::SetRegisters { .. }) => Kind::Either,
+            Op::ProxyFence(_) | Op::Fence(op::Fence { is_restricted: true, .. }) => Kind::LightFence,
             Op::MoveMatrix(_) | Op::Exchange(Exchange::Shuffle(_)) => {
                 return emit_pure(Kind::Shuffle, queued_cost(speeds.shuffle_latency));
             }
-            Op::Exchange(Exchange::Vote(_)) => return emit_pure(Kind::Compute(Pipe::Logic), speeds.vote),
+            Op::Exchange(Exchange::Vote(_) | Exchange::Elect) => {
+                return emit_pure(Kind::Compute(Pipe::Logic), speeds.vote);
+            }
             Op::Exchange(Exchange::Sync) | Op::Sleep | Op::Allocate(_) | Op::RestoreStack | Op::Compute(_) => {
                 Kind::Either
             }
             Op::Exchange(_) => return emit_pure(Kind::Compute(Pipe::Special), speeds.reduce),
-            Op::CommitGroup => return self.emit((Kind::Commit, queued_cost(1.0)), MemoryEffect::ALL, &[], 0),
-            Op::WaitGroup(_) => Kind::Wait,
+            Op::CommitGroup(Queue::Copies) => {
+                return self.emit((Kind::Commit(Queue::Copies), queued_cost(1.0)), MemoryEffect::ALL, &[], 0);
+            }
+            Op::CommitGroup(queue) => Kind::Commit(*queue),
+            Op::WaitGroup(queue, _) => Kind::Wait(*queue),
             Op::Barrier(barrier) => synchronize(barrier.kind.arrives(), barrier.kind.waits(), false),
             Op::Mbarrier(_, Mbarrier::Test { .. }) => synchronize(false, true, false),
             Op::Mbarrier(_, operation) => {
@@ -186,6 +204,25 @@ impl Selector {
         self.merged[1] = Some(self.code.len());
         self.code.push(store);
         Operands::new()
+    }
+
+    /// A `wgmma` takes as long as its products, or as its reads of shared memory at 128 bytes a cycle.
+    fn wgmma_cost(&self, wgmma: &Wgmma) -> Cost {
+        let cost = self.speeds.wgmma;
+        let a_bytes = if wgmma.majors[0].is_some() { 64 * wgmma.k_bytes(0) } else { 0 };
+        let reads = (a_bytes + wgmma.columns * wgmma.k_bytes(1)) as f32 / 128.0;
+        Cost { interval: reads.max(cost.interval * (wgmma.columns / 8) as f32), ..cost }
+    }
+
+    /// A tile of a `wgmma` is no instruction. Its accumulators stay in their registers, or get some from the `wgmma`.
+    fn wgmma_tile(&mut self, mma: &Mma, inputs: &[Operand]) -> Operands {
+        let [a, b, c, _] = mma.matrices().map(|matrix| matrix.registers());
+        let wgmma = self.code.iter().rposition(|op| op.kind == Kind::Product);
+        let in_register = |&operand: &Operand| match (operand, wgmma) {
+            (Operand::Known(_), Some(wgmma)) => self.merge_load(wgmma, 1)[0],
+            _ => operand,
+        };
+        inputs[a + b..][..c].iter().map(in_register).collect()
     }
 
     fn product(&mut self, mma: &Mma, inputs: &[Operand], outputs: usize) -> Operands {

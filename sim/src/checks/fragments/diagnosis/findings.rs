@@ -19,7 +19,8 @@ use crate::checks::fragments::shapes::{Fit, Shapes};
 use crate::checks::fragments::sums::Term;
 use crate::checks::fragments::tile::Tile;
 use crate::detail::{
-    DataPathStep, InstructionAt, MmaOperand, OperandSymptom, RegisterRow, RegisterTable, Role, RowTitle, WrongOperand,
+    DataPathStep, DescribedElement, InstructionAt, MmaOperand, OperandSymptom, RegisterRow, RegisterTable, Role,
+    RowTitle, WrongOperand,
 };
 use crate::report::finding_locations;
 use crate::shadow::origins::Origins;
@@ -130,6 +131,11 @@ impl Fragments<'_> {
                 OperandSymptom::TransposedBlocks
             }
             (Some(Cause::Registers { .. } | Cause::RowAddresses(..)), _) => OperandSymptom::Misplaced,
+            (Some(Cause::Descriptor(fix)), _)
+                if fix.concerns_layout() || matches!(violation, Violation::Transposed(_)) =>
+            {
+                OperandSymptom::WrongElements
+            }
             (_, Some(term)) => step_symptom(names, term, violation, side),
             _ if violation == Violation::Moved(side) => OperandSymptom::WrongAccumulator,
             _ => OperandSymptom::WrongElements,
@@ -138,13 +144,25 @@ impl Fragments<'_> {
         let needed = diagnosis.needs.as_ref().zip(wanted).map(|(needs, address)| {
             (names.name(&[needs.points[element]], self.blank(operand)), grid.shared_address(address))
         });
+        let described =
+            self.described_operand(product, side).filter(|_| !is_of_accumulator).map(|it| DescribedElement {
+                start: grid.shared_address(it.descriptor.start),
+                leading: it.descriptor.leading,
+                stride: it.descriptor.stride,
+                swizzle: it.descriptor.swizzle.to_string(),
+                row: self.first_row(product.site.warp, side) + (element / matrix.columns) as u32,
+                k: (element % matrix.columns) as u32,
+            });
         let detail = Detail::WrongOperand(WrongOperand {
+            instruction: product.site.instruction.op.name(),
             operand: MmaOperand::ALL[side],
             tensors: tensor_names(names, operand.base),
             other_tensors: tensor_names(names, product.operands[1 - side].base),
             symptom,
             tables: if is_of_accumulator {
                 vec![self.accumulator_table(names, product)]
+            } else if described.is_some() {
+                Vec::new()
             } else {
                 self.operand_tables(names, product, violation, diagnosis, lane)
             },
@@ -154,16 +172,19 @@ impl Fragments<'_> {
                 self.data_path(origins, names, product, side, element, given)
             },
             needed,
+            described,
             may_mean_transpose: diagnosis.is_tentative,
             fixes: self.fixes(origins, product, violation, diagnosis),
         });
+        // Such a descriptor often strays into another stage, and then the race is its doing.
+        let has_wrong_field = matches!(&diagnosis.cause, Some(Cause::Descriptor(fix)) if fix.concerns_layout());
         let mut places = self.places(origins, product, violation, diagnosis, element);
         let locations = finding_locations(grid.program, vec![places.remove(0)], places);
         PendingFinding {
             finding: Finding::in_language(grid.program.language, detail, locations),
             picture,
             cluster: product.site.cluster,
-            loads: product.operands.iter().filter_map(|operand| operand.load).collect(),
+            loads: product.operands.iter().filter_map(|operand| operand.load).filter(|_| !has_wrong_field).collect(),
             has_cause: diagnosis.cause.is_some(),
             is_tentative: diagnosis.is_tentative,
         }
@@ -183,6 +204,7 @@ impl Fragments<'_> {
             [side, 1 - side].map(|side| tensor_names(names, factors[side].as_ref().map_or(0, |it| it.base)));
         let operand = MmaOperand::ALL[side];
         let detail = Detail::WrongOperand(WrongOperand {
+            instruction: program[term.frame.pc].op.name(),
             operand,
             tensors,
             other_tensors,
@@ -190,6 +212,7 @@ impl Fragments<'_> {
             tables: Vec::new(),
             data_path: Vec::new(),
             needed: None,
+            described: None,
             may_mean_transpose: false,
             fixes: general_fix(violation).into_iter().collect(),
         });
@@ -321,8 +344,10 @@ impl Fragments<'_> {
                 None => DataPathStep::Instruction(at),
             });
         }
-        let register = register_of(matrix, value) as u32;
-        steps.push(DataPathStep::Register { operand: MmaOperand::ALL[side], register, lane: lane as u32 });
+        if self.described_operand(product, side).is_none() {
+            let register = register_of(matrix, value) as u32;
+            steps.push(DataPathStep::Register { operand: MmaOperand::ALL[side], register, lane: lane as u32 });
+        }
         steps
     }
 }

@@ -46,6 +46,7 @@ impl Fragments<'_> {
         let Some(cause) = diagnosis.cause.clone() else {
             let unexplained = match is_repacked {
                 true => OperandFix::RepackValues,
+                false if self.described_operand(product, side).is_some() => OperandFix::CheckDescriptor,
                 false => OperandFix::CheckAddresses { instruction: load.map_or("load", Op::name) },
             };
             return vec![general_fix(violation).unwrap_or(unexplained)];
@@ -70,6 +71,7 @@ impl Fragments<'_> {
                 };
                 return is_transposed.then_some(transposition).into_iter().chain(reordering).collect();
             }
+            Cause::Descriptor(fix) => OperandFix::Descriptor { fix },
             Cause::Paired(needed) => OperandFix::UseOutputs { needed, given: outputs },
             Cause::RowAddresses(lane, other_lane) => OperandFix::ReorderRows { lane, other_lane },
             Cause::Stage(bytes) => OperandFix::MoveAddress { bytes },

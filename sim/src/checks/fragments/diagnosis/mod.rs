@@ -1,9 +1,10 @@
 //! Which operand is wrong, what it should hold, and which known slip would explain it.
 //!
-//! A cause is proved by undoing it. Slips among registers are tried in [`repairs`], and those in shared memory in
-//! [`addresses`].
+//! A cause is proved by undoing it. Slips among registers are tried in [`repairs`], those in shared memory in
+//! [`addresses`], and those of a `wgmma` in [`descriptors`].
 
 mod addresses;
+mod descriptors;
 mod findings;
 mod fixes;
 mod repairs;
@@ -17,6 +18,7 @@ use super::product::Product;
 use super::rulings::Violation;
 use super::sums::Term;
 use super::tile::{Nesting, Tile, present};
+use crate::detail::DescriptorFix;
 use crate::shadow::origins::Origins;
 use crate::swizzle::Swizzle;
 
@@ -24,7 +26,11 @@ use crate::swizzle::Swizzle;
 pub(super) enum Cause {
     /// Register `i` should be the present register `order[i]`. Each 8×8 block may have to be transposed too, or the two
     /// halves of some registers swapped, which are given as bits.
-    Registers { order: Vec<usize>, is_transposed: bool, swapped_halves: u8 },
+    Registers {
+        order: Vec<usize>,
+        is_transposed: bool,
+        swapped_halves: u8,
+    },
     /// Register `i` should be this output of its `ldmatrix`.
     Paired(Vec<usize>),
     /// The `ldmatrix` has the right rows from the wrong lanes: this lane should give the address of that one.
@@ -39,6 +45,7 @@ pub(super) enum Cause {
     Pitches([i64; 2]),
     /// The tensor is walked with this many elements from row to row, and has that many.
     Stride(i64, i64),
+    Descriptor(DescriptorFix),
 }
 
 #[derive(Default)]
@@ -79,6 +86,11 @@ impl Fragments<'_> {
             Violation::Order | Violation::Offset => vec![0, 1],
             _ => vec![violation.side().unwrap_or(0)],
         };
+        if let Some(found) =
+            sides.iter().find_map(|&side| self.diagnose_descriptor(origins, product, term, violation, side))
+        {
+            return found;
+        }
         let mut diagnoses = Vec::new();
         for &side in &sides {
             let copies = self.shared_copies(origins, product, side);
@@ -88,7 +100,8 @@ impl Fragments<'_> {
             };
             let candidates = match violation {
                 Violation::Jumbled(_) | Violation::Order if is_within_tile => {
-                    let repairs = self.repairs(product, side).into_iter();
+                    let is_in_registers = self.described_operand(product, side).is_none();
+                    let repairs = is_in_registers.then(|| self.repairs(product, side)).into_iter().flatten();
                     diagnoses.extend(repairs.map(|(needs, cause)| diagnosis(Some(needs), Some(cause))));
                     self.plain_tiles(product, side, &copies)
                 }

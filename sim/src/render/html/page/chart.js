@@ -15,10 +15,10 @@ import { thousands } from "./words.js";
  * @type {[string, RegExp, string, string][]}
  */
 export const SPAN_KINDS = [
-  ["work", /^(running|mma)$/, "issuing", "mma"],
+  ["work", /^(running|mma|wgmma)$/, "issuing", "mma"],
   ["meet", /barrier|fence/, "at a barrier", "barrier"],
-  ["wait", /^(wait_group|commit)/, "", "commit or wait"],
-  ["copy", /^cp\.async$/, "waiting for cp.async", "cp.async"],
+  ["wait", /^(wgmma\.)?(wait_group|commit)/, "", "commit or wait"],
+  ["copy", /^(cp\.async|tensor copy|bulk copy)/, "waiting for a copy", "asynchronous copy"],
   ["math", /result|pipe/, "waiting for arithmetic", ""],
   ["idle", /branch|fetch|scheduler/, "other stall", ""],
   ["data", /./, "waiting for memory", "load or store"],
@@ -35,6 +35,11 @@ const knownKinds = new Map();
 function spanKind(name) {
   if (!knownKinds.has(name)) knownKinds.set(name, SPAN_KINDS.find(([, names]) => names.test(name))?.[0] ?? "data");
   return knownKinds.get(name) ?? "";
+}
+
+/** @param {Track} track */
+function trackName({ name, role }) {
+  return role ? `${name}, ${role}` : name;
 }
 
 /** The SVG patterns that tell the kinds of spans apart without colour. */
@@ -230,7 +235,7 @@ function drawHazard({ accesses, place }, strips, view) {
  * @param {Chart} chart
  */
 export function namesWidth(chart) {
-  const names = [...chart.tracks.map((track) => track.name), ...busyPipes(chart).map(([name]) => name), "in flight"];
+  const names = [...chart.tracks.map(trackName), ...busyPipes(chart).map(([name]) => name), "in flight"];
   return 16 + LETTER_WIDTH * Math.max(...names.map((name) => name.length));
 }
 
@@ -244,7 +249,7 @@ export function drawChart(chart, strips, view, height) {
   const names = strips.map((strip, index) => {
     const name = strip.isCopies
       ? !chart.is_timed && !strips[index - 1].isCopies && "in flight"
-      : chart.tracks[strip.track].name;
+      : trackName(chart.tracks[strip.track]);
     const y = strip.y + strip.height / 2 + 3.5;
     return (
       name &&

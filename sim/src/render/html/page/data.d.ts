@@ -90,7 +90,7 @@ type Operand = { name: string; ty: string; columns: number; lines: string[]; cel
 type Product = Occurrence & { operands: Operand[] };
 
 type Span = [from: number, to: number, name: string, ptxLine: number | null];
-type Track = { name: string; spans: Span[]; copies: Span[] };
+type Track = { name: string; role: string | null; spans: Span[]; copies: Span[] };
 type Access = { track: number; step: number; ptx_line: number; label: string };
 
 type Chart = {

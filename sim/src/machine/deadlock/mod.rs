@@ -1,5 +1,8 @@
 //! The report of a deadlock: where the warps of a cluster have stopped, and what they wait for.
 
+mod mbarriers;
+mod warpgroups;
+
 use lanescope_isa::{Lanes, Pc};
 
 use super::Grid;
@@ -57,25 +60,42 @@ impl<O> Cluster<O> {
 
     /// The fault of a cluster whose warps all wait at barriers. With `blocks_not_started`, some loop for ever instead.
     pub(super) fn deadlock(&self, grid: &Grid, blocks_not_started: Option<u64>) -> Box<Fault> {
+        let stalled = self.blocks.iter().find_map(|block| block.stalled_warpgroup(grid, &self.state));
+        if let Some(fault) = stalled.filter(|_| !self.has_miscounted_mbarrier(grid)) {
+            return fault;
+        }
+        let (mbarriers, mbarrier_places) = self.incomplete_mbarriers(grid);
         let coordinates = |block: &Block| grid.block_coordinates(self.state.index, block.rank);
         let waits_for_cluster = self.blocks.iter().any(|block| block.cluster_barrier.waiting != 0);
         let absent =
             self.blocks.iter().map(|block| (coordinates(block), IndexSet(block.live & !block.cluster_barrier.arrived)));
         let block = self.slowest_block();
         let mut fault = Fault::new(Detail::Deadlock(Deadlock {
-            is_loop: blocks_not_started.is_some(),
+            is_loop: blocks_not_started.is_some() && mbarriers.is_empty(),
+            mbarriers,
             barriers: block.incomplete_barriers(),
             absent_from_cluster: absent.filter(|(_, warps)| waits_for_cluster && warps.0 != 0).collect(),
             exited_warps: IndexSet(block.exited().mask),
             blocks_not_started: blocks_not_started.unwrap_or(0),
         }));
-        let places = block.places();
-        for &(pc, warps) in &places[1..] {
+        let mut places = block.places();
+        let first = match mbarrier_places.split_first() {
+            Some((first, others)) => {
+                fault.places.extend_from_slice(others);
+                places.retain(|&(_, warps)| warps & block.blocked != 0);
+                first.clone()
+            }
+            None => {
+                let (pc, warps) =
+                    if places.is_empty() { (grid.program.functions[0].entry, 0) } else { places.remove(0) };
+                (pc, Role::Warps { block: coordinates(block), warps: IndexSet(warps) })
+            }
+        };
+        for (pc, warps) in places {
             fault
                 .places
                 .push((pc, Role::OtherWarps { warps: IndexSet(warps), are_waiting: warps & block.blocked != 0 }));
         }
-        let (pc, warps) = places[0];
-        fault.at(self.state.index, pc, Role::Warps { block: coordinates(block), warps: IndexSet(warps) })
+        fault.at(self.state.index, first.0, first.1)
     }
 }

@@ -1,5 +1,7 @@
 //! Launch files: see `docs/launch-files.md`.
 
+mod arguments;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -7,11 +9,13 @@ use lanescope_sim::{Argument, Device, Launch, Module};
 use serde::Deserialize;
 use toml::Value;
 
+use self::arguments::{Names, Places};
 use crate::config::MachineOptions;
 use crate::expect::Expected;
 use crate::files::{Inputs, Ptx, read_toml};
 use crate::nvcc;
-use crate::tensor::{DType, Tensor, byte_count, choices, fill_normal};
+use crate::tensor::{DType, Tensor, byte_count, fill_normal};
+use crate::tensor_map::MapSpec;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -39,6 +43,8 @@ pub struct LaunchFile {
     buffers: BTreeMap<String, BufferSpec>,
     #[serde(default)]
     variables: BTreeMap<String, VariableSpec>,
+    #[serde(default)]
+    tensor_maps: BTreeMap<String, MapSpec>,
     intent: Option<Intents>,
 }
 
@@ -64,7 +70,9 @@ struct BufferSpec {
     seed: Option<u64>,
     expect: Option<ExpectSpec>,
     #[serde(default)]
-    pointers: Pointers,
+    pointers: Places,
+    #[serde(default)]
+    tensor_maps: Places,
     /// Ranges of bytes, each with its end excluded.
     #[serde(default)]
     unwritten: Vec<[usize; 2]>,
@@ -77,12 +85,10 @@ struct VariableSpec {
     file: PathBuf,
     key: Option<String>,
     #[serde(default)]
-    pointers: Pointers,
+    pointers: Places,
+    #[serde(default)]
+    tensor_maps: Places,
 }
-
-/// Maps a byte offset to the buffer or the variable whose address is added to the 8 bytes at that offset.
-#[derive(Default, Deserialize)]
-struct Pointers(BTreeMap<String, String>);
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -98,17 +104,6 @@ struct ExpectSpec {
     atol: Option<f64>,
     rtol: Option<f64>,
 }
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct StructSpec {
-    bytes: String,
-    #[serde(default)]
-    pointers: Pointers,
-}
-
-/// The addresses of buffers, by their names.
-type Addresses<'a> = BTreeMap<&'a str, u64>;
 
 /// A buffer on the device.
 pub struct Buffer {
@@ -172,7 +167,7 @@ impl LaunchFile {
 
     /// Whether the launch sets variables, or stores addresses in its buffers.
     pub(crate) fn needs_addresses(&self) -> bool {
-        !self.variables.is_empty() || self.buffers.values().any(|buffer| !buffer.pointers.0.is_empty())
+        !self.variables.is_empty() || self.buffers.values().any(BufferSpec::holds_addresses)
     }
 
     /// Puts the buffers on the device, and gives the module's variables their values.
@@ -191,20 +186,21 @@ impl LaunchFile {
             spec.create(name, device, machine, &read).map_err(|why| format!("buffer `{name}`: {why}"))
         };
         let buffers = self.buffers.iter().map(buffer).collect::<Result<Vec<_>, _>>()?;
-        let variables = self.variables.keys().filter_map(|name| Some((&name[..], module.variable(name)?.1?)));
+        let variables = module.variables().filter_map(|name| Some((name, module.variable(name)?.1?)));
         let addresses = variables.chain(buffers.iter().map(|buffer| (&buffer.name[..], buffer.address))).collect();
+        let names = Names::new(addresses, &buffers, &self.tensor_maps)?;
         for (buffer, spec) in buffers.iter().zip(self.buffers.values()) {
-            spec.finish(buffer, device, &addresses).map_err(|why| format!("buffer `{}`: {why}", buffer.name))?;
+            spec.finish(buffer, device, &names).map_err(|why| format!("buffer `{}`: {why}", buffer.name))?;
         }
-        for (name, VariableSpec { file, key, pointers }) in &self.variables {
+        for (name, VariableSpec { file, key, pointers, tensor_maps }) in &self.variables {
             let mut write = || {
                 let mut data = read(file, key.as_ref().unwrap_or(name))?.data;
-                pointers.add_to(&mut data, &addresses)?;
+                names.fill_in(&mut data, pointers, tensor_maps)?;
                 device.write_variable(module, name, 0, &data).map_err(|error| error.to_string())
             };
             write().map_err(|why| format!("variable `{name}`: {why}"))?;
         }
-        let arguments = self.arguments(&addresses)?;
+        let arguments = self.arguments(&names)?;
         let mut launch = Launch::new(self.grid.0, self.block.0, arguments);
         launch.kernel = self.kernel.clone();
         launch.cluster = self.cluster.as_ref().map(|extents| extents.0);
@@ -220,8 +216,14 @@ impl LaunchFile {
         Ok((launch, buffers))
     }
 
-    pub fn arguments(&self, buffers: &Addresses) -> Result<Vec<Argument>, String> {
-        let argument = |(i, value)| argument(value, buffers).map_err(|why| format!("argument {}: {why}", i + 1));
+    /// The arguments as they would be with the buffers at these addresses.
+    pub(crate) fn arguments_at(&self, buffers: &[Buffer], addresses: &[u64]) -> Result<Vec<Argument>, String> {
+        let addresses = buffers.iter().map(|buffer| &buffer.name[..]).zip(addresses.iter().copied()).collect();
+        self.arguments(&Names::new(addresses, buffers, &self.tensor_maps)?)
+    }
+
+    fn arguments(&self, names: &Names) -> Result<Vec<Argument>, String> {
+        let argument = |(i, value)| names.argument(value).map_err(|why| format!("argument {}: {why}", i + 1));
         self.args.iter().enumerate().map(argument).collect()
     }
 }
@@ -291,12 +293,16 @@ impl BufferSpec {
         })
     }
 
-    /// Writes the buffer's pointers and marks its unwritten ranges. All buffers must have their addresses by now.
-    fn finish(&self, buffer: &Buffer, device: &Device, addresses: &Addresses) -> Result<(), String> {
-        if !self.pointers.0.is_empty() {
+    fn holds_addresses(&self) -> bool {
+        !(self.pointers.is_empty() && self.tensor_maps.is_empty())
+    }
+
+    /// Writes the buffer's pointers and tensor maps, and marks its unwritten ranges. All buffers must have their addresses by now.
+    fn finish(&self, buffer: &Buffer, device: &Device, names: &Names) -> Result<(), String> {
+        if self.holds_addresses() {
             let mut data = vec![0; buffer.bytes];
             device.read(buffer.address, &mut data).map_err(|error| error.to_string())?;
-            self.pointers.add_to(&mut data, addresses)?;
+            names.fill_in(&mut data, &self.pointers, &self.tensor_maps)?;
             device.write(buffer.address, &data).map_err(|error| error.to_string())?;
         }
         for &[start, end] in &self.unwritten {
@@ -307,48 +313,6 @@ impl BufferSpec {
                 ));
             }
             device.forget(buffer.address + start as u64, end - start).map_err(|error| error.to_string())?;
-        }
-        Ok(())
-    }
-}
-
-fn address_of(name: &str, buffers: &Addresses) -> Result<u64, String> {
-    let missing = || format!("there is no buffer `{name}` in `[buffers]`{}", choices(buffers.keys().copied()));
-    buffers.get(name).copied().ok_or_else(missing)
-}
-
-fn argument(value: &Value, buffers: &Addresses) -> Result<Argument, String> {
-    Ok(match value {
-        Value::String(name) => Argument::Address(address_of(name, buffers)?),
-        Value::Integer(n) => Argument::Integer((*n).into()),
-        Value::Boolean(true_lanes) => Argument::Integer((*true_lanes).into()),
-        Value::Float(x) => Argument::Float(*x),
-        Value::Table(table) => {
-            Argument::Bytes(table.clone().try_into::<StructSpec>().map_err(|error| error.to_string())?.encode(buffers)?)
-        }
-        _ => return Err("expected a buffer's name, a number, or a table with `bytes`".into()),
-    })
-}
-
-impl StructSpec {
-    fn encode(&self, buffers: &Addresses) -> Result<Vec<u8>, String> {
-        let digits: Option<Vec<u32>> =
-            self.bytes.chars().filter(|c| !c.is_whitespace()).map(|c| c.to_digit(16)).collect();
-        let digits =
-            digits.filter(|digits| digits.len() % 2 == 0).ok_or("`bytes` must be pairs of hexadecimal digits")?;
-        let mut bytes: Vec<u8> = digits.chunks(2).map(|pair| (16 * pair[0] + pair[1]) as u8).collect();
-        self.pointers.add_to(&mut bytes, buffers).map(|()| bytes)
-    }
-}
-
-impl Pointers {
-    fn add_to(&self, bytes: &mut [u8], buffers: &Addresses) -> Result<(), String> {
-        for (offset, name) in &self.0 {
-            let length = bytes.len();
-            let pointer = offset.parse().ok().and_then(|offset: usize| bytes.get_mut(offset..)?.first_chunk_mut::<8>());
-            let pointer =
-                pointer.ok_or_else(|| format!("a pointer at offset `{offset}` does not fit the {length} bytes"))?;
-            *pointer = u64::from_le_bytes(*pointer).wrapping_add(address_of(name, buffers)?).to_le_bytes();
         }
         Ok(())
     }
