@@ -76,3 +76,16 @@ def test_a_run_that_stops_early_shows_where(open_report, tmp_path):
     opened = open_report("run", tmp_path / "launch.toml")
     assert [finding["kind"] for finding in opened.report["findings"]] == ["deadlock"]
     expect(opened.view("Pipeline").locator("g.warp text")).to_have_text(["barrier that never opens"] * 2)
+
+
+def test_specialised_warps_have_their_roles_and_their_phases(open_report):
+    main = open_report("run", "scenarios/examples/hopper/launch.toml").view("Pipeline")
+    main.get_by_role("combobox").select_option(label="Program order of block (0,0,0)")
+    chart = main.get_by_role("application")
+    expect(chart).to_contain_text("warp 0, consumer")
+    expect(chart).to_contain_text("warp 4, producer")
+    seen = set()
+    for key in ["Home"] + ["ArrowRight"] * 20:
+        chart.press(key)
+        seen.add(main.get_by_role("status").locator("span").first.text_content())
+    assert {"mbarrier wait: barriers+0x0, phase 1", "mbarrier arrival: barriers+0x10, phase 0", "wgmma"} <= seen

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use toml::{Table, toml};
 
 /// All on the file's first line, so that line numbers stay.
-const HEADER: &str = ".version 8.7 .target sm_90 .address_size 64 ";
+const HEADER: &str = ".version 8.7 .target sm_90a .address_size 64 ";
 const PROLOGUE: &str = ".entry test(.param .u64 out) { .reg .pred %p<4>; .reg .b32 %r<16>, %t, %b; .reg .b64 %a<4>, %out; \
                         ld.param.u64 %out, [out]; mov.u32 %t, %tid.x; mov.u32 %b, %ctaid.x;";
 

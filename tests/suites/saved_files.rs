@@ -104,6 +104,7 @@ fn the_section_of_a_dump_is_chosen_by_kernel_and_architecture_and_keeps_its_line
     let archs = ["sm_90a", "sm_80", "sm_89"].map(|arch| section(arch, "stray")).concat();
     assert_eq!((line(&archs, LAUNCH, &[]), line(&archs, LAUNCH, &["--arch", "sm_80"])), (19, 40));
     assert_eq!(line(&archs, LAUNCH, &["--arch", "sm_89"]), 61);
+    assert_eq!(line(&["sm_90", "sm_90a"].map(|arch| section(arch, "stray")).concat(), LAUNCH, &[]), 40);
 
     let library = format!("member l.a:a.o:\n{}member l.a:b.o:\n{}", section("sm_80", "a"), section("sm_80", "_Z1bPi"));
     assert_eq!(["a", "b"].map(|name| line(&library, &format!("kernel = '{name}'\n{LAUNCH}"), &[])), [20, 42]);

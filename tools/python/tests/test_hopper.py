@@ -1,12 +1,13 @@
 """Hopper's kernels from Python, from Triton and under `exec`."""
 
-import lanescope
 import numpy as np
 import pytest
 import torch
 import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
+
+import lanescope
 
 
 def test_tensor_maps_take_their_shapes_from_arrays(root):
