@@ -37,9 +37,9 @@ def product(a, b, c, IS_SPECIALIZED: tl.constexpr, IMPRECISE: tl.constexpr):
 
 
 @triton.jit
-def product_of_pointers(a, b, c):
+def product_of_pointers(a, b, c, IS_SPECIALIZED: tl.constexpr):
     a = tl.make_tensor_descriptor(a, [128, 256], [256, 1], [128, 128])
-    product(a, tl.make_tensor_descriptor(b, [128, 256], [256, 1], [128, 128]), c, False, None)
+    product(a, tl.make_tensor_descriptor(b, [128, 256], [256, 1], [128, 128]), c, IS_SPECIALIZED, None)
 
 
 def operands(dtype, draw=lambda shape: torch.randint(-2, 3, shape)):
@@ -47,15 +47,13 @@ def operands(dtype, draw=lambda shape: torch.randint(-2, 3, shape)):
     return [draw((128, 256)).to(dtype) for _ in "ab"]
 
 
-def multiplied(a, b, is_specialized=False, imprecise=None, **settings):
+def multiplied(a, b, imprecise=None, **settings):
     c = torch.zeros(128, 128)
-    product[(1,)](
-        *(TensorDescriptor.from_tensor(x, [128, 128]) for x in [a, b]), c, is_specialized, imprecise, **settings
-    )
+    product[(1,)](*(TensorDescriptor.from_tensor(x, [128, 128]) for x in [a, b]), c, False, imprecise, **settings)
     return c
 
 
-@pytest.mark.parametrize("settings", [{}, {"num_ctas": 2}, {"is_specialized": True}, {"imprecise": 64}])
+@pytest.mark.parametrize("settings", [{}, {"num_ctas": 2}, {"imprecise": 64}])
 def test_triton_compiles_for_hopper(settings):
     a, b = operands(torch.float8_e4m3fn)
     with lanescope.triton.simulate() as runs:
@@ -63,11 +61,13 @@ def test_triton_compiles_for_hopper(settings):
     assert runs[0].errors == [] and "wgmma" in {row["op"] for row in runs[0].data["shared"]}
 
 
-def test_a_triton_kernel_makes_its_own_descriptors():
+# Triton 3.6 specialises warps only with such descriptors. With the host's, it copies whole boxes into halved buffers.
+@pytest.mark.parametrize("is_specialized", [False, True])
+def test_a_triton_kernel_makes_its_own_descriptors(is_specialized):
     a, b = operands(torch.float16)
     c = torch.zeros(128, 128)
     with lanescope.triton.simulate() as runs:
-        product_of_pointers[(1,)](a, b, c, num_stages=2)
+        product_of_pointers[(1,)](a, b, c, is_specialized, num_stages=2)
     assert runs[0].errors == [] and torch.equal(c, a.float() @ b.float().T)
 
 
@@ -82,7 +82,9 @@ def test_the_target_and_the_arithmetic_follow_each_other():
 
 
 def test_a_program_encodes_maps_and_its_capture_runs(build, command, tmp_path):
-    done = command("exec", "--capture", "saved", "--", build("tensor_maps.cu", "-arch=sm_90a"))
+    done = command(
+        "exec", "--capture", "saved", "--", build("tensor_maps.cu", "-gencode=arch=compute_90a,code=compute_90a")
+    )
     assert done.returncode == 0 and "the last element is 32, and a wide box gives 1" in done.stdout, done.stdout
     assert "`cuTensorMapEncodeTiled` fails" in done.stdout
     again = command("run", tmp_path / "saved/0001-gemm/launch.toml")

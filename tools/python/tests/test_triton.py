@@ -37,7 +37,7 @@ def test_reference_sources_give_the_recorded_bits(root, name, fmad):
         else torch.zeros(it["shape"], dtype=TYPES[it["dtype"]])
         for name, it in launch["buffers"].items()
     }
-    with lanescope.triton.simulate(int(target), fmad=fmad) as runs:
+    with lanescope.triton.simulate(int(target), arch="sm_90", fmad=fmad) as runs:
         getattr(module, launch["kernel"])[launch["grid"]](
             *(buffers.get(it, it) for it in launch["args"][:-2]), **keywords
         )

@@ -128,13 +128,13 @@ impl Capture<'_> {
 
     /// The variables that no longer have their initial values, and all allocations that anything leads to.
     fn memory(&mut self, limits: Limits) -> Result<Vec<SavedMemory>, lanescope_sim::Error> {
-        let LaunchRequest { device, module, .. } = self.request;
+        let LaunchRequest { device, module, ptx, .. } = self.request;
         let contents = |device: &Device, module: &Module, name: &str| {
             let mut data = vec![0; module.variable(name).map_or(0, |(bytes, _)| bytes as usize)];
             device.read_variable(module, name, 0, &mut data).map(|()| data)
         };
         let mut fresh_device = Device::with_limits(device.gpu(), limits);
-        let fresh_module = fresh_device.load_again(module)?;
+        let fresh_module = fresh_device.load(ptx)?;
         let mut saved = Vec::new();
         for name in module.variables() {
             let data = contents(device, module, name)?;

@@ -14,7 +14,7 @@ int main() {
   if (found != cudaDriverEntryPointSuccess) return 1;
 
   std::vector<half> values(SIZE * SIZE, half(0.5f));
-  half* matrices[3];
+  half* matrices[3] = {};
   CUtensorMap maps[3];
   cuuint64_t dims[] = {SIZE, SIZE}, strides[] = {2 * SIZE};
   cuuint32_t box[] = {TILE, TILE}, steps[] = {1, 1};
