@@ -46,7 +46,7 @@ pub use scalar::{ArithmeticKind, BitMove, BitOperation, Compute, ValueFlow};
 pub use shared::{PeerAddress, SharedLayout, SharedVariable};
 pub use simd::vectorized;
 pub use source::{SourceFiles, SourceId, SourceLine};
-pub use syntax::{Kernel, Module, Parameter, significant_tokens, with_explicit_rounding};
+pub use syntax::{Kernel, Module, Parameter, link, significant_tokens, with_explicit_rounding};
 pub use tensor_map::{TENSOR_MAP_BYTES, decode_tensor_map, encode_tensor_map, find_tensor_maps};
 pub use types::{Space, Type};
 pub use variable::Variable;

@@ -119,6 +119,12 @@ impl Device {
         Ok(())
     }
 
+    /// Changes what findings call the allocation around an address. It has no effect while a launch is running.
+    #[doc(hidden)]
+    pub fn rename(&mut self, address: u64, name: &str) {
+        self.memory.rename(address, name);
+    }
+
     /// The memory that an address points into or just past, and the address's offset in it. The address may be a host
     /// address of mapped memory.
     pub fn find(&self, address: u64) -> Option<(Extent<'_>, u64)> {
@@ -182,8 +188,20 @@ impl Device {
 
     /// Parses PTX and sets up its variables. A kernel's instructions are looked at only when it is launched.
     pub fn load(&mut self, ptx: &str) -> Result<Module, Error> {
+        self.load_with_addresses(ptx, |_| None)
+    }
+
+    /// Like [`load`](Self::load), with the `.global` variables that `address_of` names in memory that exists already.
+    #[doc(hidden)]
+    pub fn load_with_addresses(
+        &mut self,
+        ptx: &str,
+        address_of: impl Fn(&str) -> Option<u64>,
+    ) -> Result<Module, Error> {
         let module = lanescope_isa::Module::parse_within(ptx, self.limits)?;
-        let allocate = |name: &str, bytes| self.allocate(name, bytes).map_err(|error| error.to_string());
+        let allocate = |name: &str, bytes| {
+            address_of(name).map_or_else(|| self.allocate(name, bytes).map_err(|error| error.to_string()), Ok)
+        };
         let image = Image::new(module, allocate)?;
         self.initialize(Arc::new(Code::new(image, self.gpu)))
     }

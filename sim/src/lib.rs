@@ -79,18 +79,22 @@ mod device;
 
 pub use device::{Device, Extent};
 pub use error::{Error, Rejection};
+#[doc(hidden)]
+pub use lanescope_isa::link;
 pub use lanescope_isa::{Gpu, Kernel, Limits, Parameter, Problem, PtxLine, Type};
 pub use lanescope_isa::{TENSOR_MAP_BYTES, decode_tensor_map, encode_tensor_map, find_tensor_maps};
 pub use lanescope_layout::atom::{Interleave, MapBox, MapElement, SwizzleMode, TensorMap};
 pub use launch::{Argument, Launch, Tensor};
 pub use memory::{HostMemory, Mapping, View};
 pub use module::Module;
+#[doc(hidden)]
+pub use names::is_called;
 pub use names::{demangled, short_name};
 pub use options::{Checks, Options, Progress, Waiting};
 pub use render::{Html, Text};
-#[doc(hidden)]
-pub use report::Accesses;
 pub use report::detail::{self, Detail};
+#[doc(hidden)]
+pub use report::{Accesses, Footprint};
 pub use report::{
     Advice, Busy, Comparison, Computed, Finding, Formula, Gap, HardwareLayout, Input, Kind, Location, Operands, Price,
     Remedy, Report, Rewrites, Severity, SharedAccess, SharedLine, Stalls, Timeline, Timing, Traffic, Ulps, Unchecked,

@@ -47,7 +47,7 @@ fn spellings(name: &str) -> [String; 4] {
 }
 
 /// Whether `name` is one of the spellings of the mangled name `kernel`.
-pub(crate) fn is_called(kernel: &str, name: &str) -> bool {
+pub fn is_called(kernel: &str, name: &str) -> bool {
     kernel == name || spellings(kernel).contains(&normalized(name))
 }
 

@@ -1,43 +1,73 @@
-//! Builds `libcudart.so.12`, `libcudart.so.13` and `libcuda.so.1` from `shim/`, for the crate to carry.
+//! Builds the libraries of `shim/`, for the crate to carry.
 //!
 //! Cargo cannot: programs ask for versioned symbols, and a `cdylib` has no version names. And `cargo install` would
-//! leave a separate library behind.
+//! leave separate libraries behind.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
+
+const SHIM: &str = "liblanescope.so";
+const SHIM_SYMBOLS: [&str; 3] = ["lanescope_forward", "nvrtcCompileProgram", "nvrtcGetCUBIN"];
+
+/// A list in `shim/calls`, the major version of CUDA that its calls tell the server, and the libraries that export it.
+const STUBS: [(&str, &str, &[&str]); 7] = [
+    ("runtime", "13", &["libcudart.so.13"]),
+    ("runtime", "12", &["libcudart.so.12"]),
+    ("driver", "0", &["libcuda.so.1"]),
+    ("blas", "0", &["libcublas.so.13", "libcublas.so.12"]),
+    ("blas_lt", "0", &["libcublasLt.so.13", "libcublasLt.so.12"]),
+    ("cute_dsl", "12", &["liblanescope_cute_dsl.so"]),
+    ("support", "0", &["liblanescope_support.so"]),
+];
+
+fn variable(name: &str) -> String {
+    env::var(name).unwrap_or_default()
+}
 
 fn run(command: &mut Command) {
     assert!(command.status().is_ok_and(|status| status.success()), "{command:?} failed");
 }
 
-/// Builds a library that exports the calls in the file `list`. Only the runtime's symbols have versions.
-fn build(name: &str, list: &str, major: &str) -> io::Result<()> {
-    let variable = |name| env::var(name).unwrap_or_default();
-    let out = PathBuf::from(variable("OUT_DIR"));
-    let calls = fs::read_to_string(list)?;
-    let names = calls.split_whitespace().collect::<Vec<_>>();
-    fs::write(out.join("calls.rs"), format!("calls!({});", names.join(" ")))?;
-    if variable("CARGO_CFG_TARGET_OS") != "linux" {
-        return Ok(());
-    }
-    let (archive, script) = (out.join("shim.a"), out.join("versions"));
-    let flags = ["--edition=2024", "--crate-type=staticlib", "-Copt-level=s", "-Cpanic=abort", "-Clto", "shim/lib.rs"];
+fn compiler(source: &str, output: &Path) -> Command {
     let mut compiler = Command::new(variable("RUSTC"));
-    run(compiler.args(flags).args(["--target", &variable("TARGET"), "-o"]).arg(&archive).env("CUDA_MAJOR", major));
-    let version = if name.starts_with("libcudart") { name } else { "" };
-    fs::write(&script, format!("{version} {{ global: {}; local: *; }};", names.join("; ")))?;
+    compiler.args(["--edition=2024", "-Copt-level=s", "-Cpanic=abort", "--target", &variable("TARGET"), source]);
+    compiler.arg("-o").arg(output);
+    compiler
+}
+
+/// The command that links a library which exports only `symbols`.
+fn linker(out: &Path, name: &str, symbols: &[&str]) -> io::Result<Command> {
+    // The symbols of NVIDIA's libraries have the library's name as their version, except for the driver's.
+    let version = if name.ends_with(".12") || name.ends_with(".13") { name } else { "" };
+    let script = out.join("versions");
+    fs::write(&script, format!("{version} {{ global: {}; local: *; }};", symbols.join("; ")))?;
     let mut linker = Command::new(env::var("RUSTC_LINKER").unwrap_or("cc".into()));
     linker.args(["-shared", "-s", "-Wl,--gc-sections", &format!("-Wl,-soname,{name}")]);
-    linker.args(["-Xlinker", "--version-script", "-Xlinker"]).arg(&script);
-    linker.args(names.iter().map(|name| format!("-Wl,-u,{name}"))).arg(&archive);
-    run(linker.args(["-lpthread", "-ldl", "-o"]).arg(out.join(name)));
-    Ok(())
+    linker.args(["-Xlinker", "--version-script", "-Xlinker"]).arg(&script).arg("-o").arg(out.join(name));
+    Ok(linker)
 }
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=shim\ncargo::rerun-if-changed=src/protocol.rs");
-    build("libcudart.so.12", "shim/runtime_calls.txt", "12")?;
-    build("libcudart.so.13", "shim/runtime_calls.txt", "13")?;
-    build("libcuda.so.1", "shim/driver_calls.txt", "13")
+    if variable("CARGO_CFG_TARGET_OS") != "linux" {
+        return Ok(());
+    }
+    let out = PathBuf::from(variable("OUT_DIR"));
+    let archive = out.join("shim.a");
+    run(compiler("shim/lib.rs", &archive).args(["--crate-type=staticlib", "-Clto"]));
+    let needed = SHIM_SYMBOLS.map(|name| format!("-Wl,-u,{name}"));
+    run(linker(&out, SHIM, &SHIM_SYMBOLS)?.args(needed).arg(&archive).args(["-lpthread", "-ldl"]));
+
+    let object = out.join("stubs.o");
+    for (list, major, libraries) in STUBS {
+        let calls = fs::read_to_string(format!("shim/calls/{list}.txt"))?;
+        let names: Vec<_> = calls.split_whitespace().collect();
+        fs::write(out.join("calls.rs"), format!("calls!({major}; {});", names.join(" ")))?;
+        run(compiler("shim/stubs.rs", &object).args(["--crate-type=rlib", "--emit=obj", "-Ccodegen-units=1"]));
+        for name in libraries {
+            run(linker(&out, name, &names)?.arg(&object).arg(out.join(SHIM)).arg("-Wl,-rpath,$ORIGIN"));
+        }
+    }
+    Ok(())
 }

@@ -5,7 +5,9 @@ use super::memory::{SCOPES, update};
 use crate::atomic::{Atomic, Update};
 use crate::error::Result;
 use crate::ir::Input;
-use crate::op::{Address, Barrier, BarrierKind, Fence, Mbarrier, Op, Order, ProxyFence, Scope, Special};
+use crate::op::{
+    Address, Barrier, BarrierKind, Fence, GridDependency, Mbarrier, Op, Order, ProxyFence, Scope, Special,
+};
 use crate::scalar::Scalar;
 use crate::scalar::bits::Bits;
 use crate::scalar::integer::Integer;
@@ -120,10 +122,11 @@ pub(super) fn elect(decoder: &mut Decoder) -> Result<()> {
     decoder.op(Op::Exchange(Exchange::Elect))
 }
 
-/// A launch starts here only when the one before it has ended, so there is nothing to signal or to wait for.
 pub(super) fn griddepcontrol(decoder: &mut Decoder) -> Result<()> {
     decoder.require_sm_90()?;
-    decoder.require_choice(&[("wait", ()), ("launch_dependents", ())])
+    let choices = [("wait", GridDependency::Wait), ("launch_dependents", GridDependency::LaunchDependents)];
+    let half = decoder.require_choice(&choices)?;
+    decoder.op(Op::GridDependency(half))
 }
 
 pub(super) fn activemask(decoder: &mut Decoder) -> Result<()> {

@@ -132,6 +132,7 @@ impl Op {
             | Self::Mbarrier(..)
             | Self::Fence(_)
             | Self::ProxyFence(_)
+            | Self::GridDependency(_)
             | Self::Sleep
             | Self::Branch { .. }
             | Self::Call(_)
@@ -170,6 +171,7 @@ impl Op {
             | Self::Mma(_)
             | Self::Fence(_)
             | Self::ProxyFence(_)
+            | Self::GridDependency(_)
             | Self::Sleep
             | Self::Return
             | Self::Exit
@@ -219,6 +221,7 @@ impl Op {
             | Self::Mbarrier(..)
             | Self::Fence(_)
             | Self::ProxyFence(_)
+            | Self::GridDependency(_)
             | Self::Sleep
             | Self::Branch { .. }
             | Self::Call(_)
@@ -250,6 +253,7 @@ impl Op {
             Self::Warpgroup(Warpgroup::Issue(_) | Warpgroup::Clear) | Self::LoadOperand(..) => "wgmma",
             Self::Mma(mma) if mma.is_of_wgmma() => "wgmma",
             Self::ProxyFence(_) => "proxy fence",
+            Self::GridDependency(_) => "griddepcontrol",
             Self::Exchange(Exchange::Elect) => "elect",
             Self::LoadMatrix(..) => "ldmatrix",
             Self::StoreMatrix(..) => "stmatrix",
@@ -321,6 +325,7 @@ impl Op {
             | Self::Barrier(_)
             | Self::Fence(_)
             | Self::ProxyFence(_)
+            | Self::GridDependency(_)
             | Self::Sleep
             | Self::Branch { .. }
             | Self::Call(_)

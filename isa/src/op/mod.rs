@@ -20,7 +20,7 @@ pub use self::effects::{DataFlow, Operands, Packing};
 pub use self::memory::{Access, Address, AsyncCopy, Piece, Purpose, Role, Roots};
 pub use self::order::{Fence, Order, Scope};
 pub use self::special::Special;
-pub use self::sync::{Barrier, BarrierKind, Mbarrier};
+pub use self::sync::{Barrier, BarrierKind, GridDependency, Mbarrier};
 pub use self::warpgroup::{OperandLoad, WARPGROUP_WARPS, Warpgroup, Wgmma};
 use crate::atomic::Atomic;
 use crate::matrix::{Mma, Route, Tile};
@@ -77,6 +77,8 @@ pub enum Op {
     Fence(Fence),
     /// `fence.proxy`
     ProxyFence(ProxyFence),
+    /// `griddepcontrol`
+    GridDependency(GridDependency),
     /// `nanosleep`
     Sleep,
     /// `bra` and `brx.idx`. Lanes that diverge here reconverge at `join`.

@@ -83,3 +83,12 @@ impl BarrierKind {
         !matches!(self, Self::Arrive | Self::ClusterArrive { .. })
     }
 }
+
+/// The two halves of a programmatic dependent launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GridDependency {
+    /// Lets the next kernel in the stream start.
+    LaunchDependents,
+    /// Waits until the kernel before has ended.
+    Wait,
+}

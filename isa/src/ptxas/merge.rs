@@ -64,6 +64,7 @@ fn clobbers(instruction: &IrInstruction) -> bool {
                 | Op::Barrier(_)
                 | Op::Fence(_)
                 | Op::ProxyFence(_)
+                | Op::GridDependency(_)
                 | Op::Warpgroup(_)
                 | Op::Exchange(Exchange::Sync),
             ) => true,

@@ -7,11 +7,13 @@ mod body;
 mod declaration;
 mod expression;
 mod lexer;
+mod link;
 mod module;
 mod text;
 
 pub(crate) use declaration::{Storage, VariableDeclaration};
 pub(crate) use expression::{AddressInitializer, Constant};
+pub use link::link;
 pub(crate) use module::FunctionDeclaration;
 pub use module::{Kernel, Module, Parameter};
 pub use text::{significant_tokens, with_explicit_rounding};

@@ -1,14 +1,14 @@
 //! Which bytes of global and constant memory a launch has touched, and how. With it a front end finds races between launches.
 
-use lanescope_isa::op::{DataFlow, Op, Scope};
-use lanescope_isa::{Instruction, Pc, Space};
-use rustc_hash::FxHashMap;
+use lanescope_isa::op::{DataFlow, GridDependency, Op, Scope};
+use lanescope_isa::{Instruction, Lanes, Pc, Registers, Space};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::checks::{Check, Draft, Subject};
-use crate::events::{MemoryAccess, Observer, Site};
+use crate::events::{Completion, MemoryAccess, Observer, Phase, Site, Time};
 use crate::machine::Grid;
 use crate::report::{Statements, locations};
-use crate::{Accesses, Error, memory};
+use crate::{Accesses, Error, Footprint, memory};
 
 /// The bytes that one chunk has bits for.
 const CHUNK_BYTES: u64 = 512;
@@ -20,8 +20,22 @@ type Chunk = [u64; CHUNK_BYTES as usize / 64];
 pub(crate) struct FootprintRecorder<'a> {
     grid: &'a Grid<'a>,
     statements: &'a Statements,
-    /// The bytes that were touched, by the line's first instruction, the access's reach, and the chunk's address.
-    chunks: FxHashMap<(Pc, Reach, u64), Chunk>,
+    /// The bytes that were touched, by their group and the chunk's address.
+    chunks: FxHashMap<(Group, u64), Chunk>,
+    /// The warps that have executed `griddepcontrol.wait`, or have synchronised after another warp had.
+    waited: FxHashSet<u32>,
+    has_triggered: bool,
+    waits_first: bool,
+}
+
+/// What the accesses of one [`Accesses`] have in common.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Group {
+    /// The first instruction of their source line.
+    line: Pc,
+    reach: Reach,
+    is_before_wait: bool,
+    is_after_trigger: bool,
 }
 
 /// The threads outside its launch towards which an access is strong.
@@ -47,14 +61,22 @@ fn reach(op: &Op) -> Reach {
 
 impl<'a> FootprintRecorder<'a> {
     pub(crate) fn new(grid: &'a Grid<'a>, statements: &'a Statements) -> Self {
-        Self { grid, statements, chunks: FxHashMap::default() }
+        let (chunks, waited) = Default::default();
+        Self { grid, statements, chunks, waited, has_triggered: false, waits_first: false }
     }
 
-    pub(crate) fn footprint(self) -> Vec<Accesses> {
+    /// One warp may wait for the kernel before on behalf of those that synchronise with it afterwards.
+    fn synchronize(&mut self, warps: impl IntoIterator<Item = u32>) {
+        if !self.waited.is_empty() {
+            self.waited.extend(warps);
+        }
+    }
+
+    fn footprint(self) -> Footprint {
         let mut all: Vec<_> = self.chunks.into_iter().collect();
         all.sort_unstable_by_key(|&(key, _)| key);
-        let group = |own: &[((Pc, Reach, u64), Chunk)]| {
-            let ((pc, reach, _), _) = own[0];
+        let group = |own: &[((Group, u64), Chunk)]| {
+            let Group { line: pc, reach, is_before_wait, is_after_trigger } = own[0].0.0;
             let is_strong = reach != Reach::None;
             let Instruction { op, outputs, .. } = &self.grid.program[pc];
             let mut runs = Vec::new();
@@ -70,10 +92,13 @@ impl<'a> FootprintRecorder<'a> {
                 reaches_host: reach == Reach::System,
                 is_atomic: matches!(op, Op::Atomic(..)) || is_bulk_reduction(op),
                 observes: is_strong && !outputs.is_empty(),
+                is_before_wait,
+                is_after_trigger,
                 runs,
             }
         };
-        all.chunk_by(|(a, _), (b, _)| (a.0, a.1) == (b.0, b.1)).map(group).collect()
+        let accesses = all.chunk_by(|(a, _), (b, _)| a.0 == b.0).map(group).collect();
+        Footprint { accesses, waits_first: self.waits_first }
     }
 }
 
@@ -83,22 +108,51 @@ impl Observer for FootprintRecorder<'_> {
     }
 
     fn absorb(&mut self, cluster: Self) {
+        self.waits_first |= cluster.waits_first;
         for (key, chunk) in cluster.chunks {
             self.chunks.entry(key).or_default().iter_mut().zip(chunk).for_each(|(all, own)| *all |= own);
         }
     }
 
+    fn execute(&mut self, site: Site, _: Lanes, _: &Registers) {
+        match site.instruction.op {
+            Op::GridDependency(GridDependency::LaunchDependents) => self.has_triggered = true,
+            Op::GridDependency(GridDependency::Wait) => {
+                self.waits_first |= !self.has_triggered;
+                self.waited.insert(site.warp);
+            }
+            _ => {}
+        }
+    }
+
+    fn complete_phase(&mut self, _: Time, completion: &Completion) {
+        self.synchronize(completion.waiting.iter());
+    }
+
+    fn pass_phase(&mut self, site: Site, _: Lanes, _: Phase, _: bool) {
+        self.synchronize([site.warp]);
+    }
+
     fn access(&mut self, site: Site, access: &MemoryAccess) {
+        // A strong load of shared memory may be the wait for another warp's flag.
+        if access.space == Space::Shared && site.instruction.op.order().scope().is_some() {
+            self.synchronize([site.warp]);
+        }
         let first = access.addresses[access.lanes.first().unwrap_or(0)];
         if !matches!(access.space, Space::Global | Space::Const)
             || self.grid.workspace != 0 && first & !7 == self.grid.workspace
         {
             return;
         }
-        let (line, reach) = (self.statements.first(site.pc), reach(&site.instruction.op));
+        let group = Group {
+            line: self.statements.first(site.pc),
+            reach: reach(&site.instruction.op),
+            is_before_wait: !self.waited.contains(&site.warp),
+            is_after_trigger: self.has_triggered,
+        };
         let mut addresses = access.lanes.iter().map(|lane| access.addresses[lane]).peekable();
         while let Some(start) = addresses.peek().map(|address| address - address % CHUNK_BYTES) {
-            let chunk = self.chunks.entry((line, reach, start)).or_default();
+            let chunk = self.chunks.entry((group, start)).or_default();
             while let Some(address) = addresses.next_if(|address| address.wrapping_sub(start) < CHUNK_BYTES) {
                 chunk[(address - start) as usize / 64] |= ((1 << access.bytes) - 1) << (address % 64);
             }

@@ -334,6 +334,8 @@ impl<'a, O: Observer> RunningWarp<'a, O> {
             }
             // A warp's accesses take effect in order here, so a fence matters only to the checks.
             Op::Fence(_) | Op::ProxyFence(_) => {}
+            // A launch starts here only when the one before it has ended.
+            Op::GridDependency(_) => {}
             Op::Compute(_)
             | Op::Branch { .. }
             | Op::Call(_)

@@ -119,6 +119,14 @@ impl GlobalMemory {
         Ok(old)
     }
 
+    pub(crate) fn rename(&mut self, address: u64, name: &str) {
+        let index = slot_of(address).and_then(|slot| slot.checked_sub(1));
+        let shared = index.and_then(|index| Arc::get_mut(&mut self.table)?.allocations.get_mut(index));
+        if let Some(allocation) = shared.and_then(Arc::get_mut).filter(|allocation| !allocation.is_freed) {
+            allocation.name = name.into();
+        }
+    }
+
     /// A clone with a grid barrier whose counter is zero, and the address of that barrier.
     pub(crate) fn with_grid_barrier(&self) -> Result<(Self, u64), Error> {
         let barrier = Allocation::new("the grid barrier", region_middle(0), 8)?;

@@ -22,6 +22,49 @@ impl View {
         Self { name: name.into(), address, element_bytes, axes }
     }
 
+    /// The name and the shape of the row-major tensor that contains the view, if there is one.
+    ///
+    /// A transposed view is named as the transpose. Gaps between rows or elements are further coordinates.
+    #[doc(hidden)]
+    pub fn dense(&self) -> Option<(String, Vec<u64>)> {
+        if self.element_bytes == 0 || self.axes.iter().any(|&(extent, _)| extent == 0) {
+            return None;
+        }
+        let moves = |axis: &usize| self.axes[*axis].0 > 1 && self.axes[*axis].1 != 0;
+        let mut ranked: Vec<_> = (0..self.axes.len()).filter(moves).collect();
+        ranked.sort_by_key(|&axis| std::cmp::Reverse(self.axes[axis].1));
+        let mut ranked = ranked.into_iter();
+        let order: Vec<_> =
+            (0..self.axes.len()).filter_map(|axis| if moves(&axis) { ranked.next() } else { Some(axis) }).collect();
+        let mut shape = Vec::new();
+        let mut outer_stride = 0;
+        for axis in &order {
+            if !moves(axis) {
+                shape.push(1);
+                continue;
+            }
+            let (extent, stride) = self.axes[*axis];
+            let stride = u64::try_from(stride).ok().filter(|stride| stride % self.element_bytes == 0)?;
+            let room = if outer_stride == 0 { extent } else { outer_stride / stride };
+            if outer_stride % stride != 0 || room < extent {
+                return None;
+            }
+            shape.push(room);
+            outer_stride = stride;
+        }
+        if outer_stride > self.element_bytes || shape.is_empty() {
+            shape.push((outer_stride / self.element_bytes).max(1));
+        }
+        let name = match order[..] {
+            _ if order.is_sorted() => self.name.clone(),
+            [1, 0] => format!("{}.T", self.name),
+            _ => {
+                format!("{}.permute({})", self.name, order.iter().map(usize::to_string).collect::<Vec<_>>().join(", "))
+            }
+        };
+        Some((name, shape))
+    }
+
     /// A view without gaps, whose last axis is the fastest.
     pub(crate) fn row_major(name: &str, address: u64, element_bytes: u64, shape: &[u64]) -> Self {
         let mut stride = element_bytes as i64;

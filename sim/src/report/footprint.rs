@@ -4,6 +4,16 @@ use std::ops::Range;
 
 use super::Location;
 
+/// What a launch has touched.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Footprint {
+    /// The accesses, by source line and kind.
+    pub accesses: Vec<Accesses>,
+    /// Whether a block has executed `griddepcontrol.wait` before it let the next kernel start. The next kernel then
+    /// cannot overlap the one before this.
+    pub waits_first: bool,
+}
+
 /// The accesses of one kind on one source line.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Accesses {
@@ -21,6 +31,10 @@ pub struct Accesses {
     pub is_atomic: bool,
     /// Whether they are strong and the kernel uses what they read, so that it may wait on them.
     pub observes: bool,
+    /// Whether no `griddepcontrol.wait` comes before them.
+    pub is_before_wait: bool,
+    /// Whether their block has executed `griddepcontrol.launch_dependents` before them.
+    pub is_after_trigger: bool,
     /// The device's addresses of the bytes, in order. Those of constant memory are offsets in the module's.
     pub runs: Vec<Range<u64>>,
 }

@@ -21,7 +21,7 @@ use serde::Serialize;
 pub use advice::{Advice, HardwareLayout, Remedy};
 pub use comparison::{Comparison, Ulps};
 pub use finding::{Finding, Kind, Location, Severity};
-pub use footprint::Accesses;
+pub use footprint::{Accesses, Footprint};
 pub(crate) use places::{SourceLine, Statements, finding_locations, locations, ptx_lines};
 pub use products::{Computed, Formula, Input, Operands, Unchecked};
 pub use timeline::Timeline;
@@ -86,7 +86,7 @@ pub struct Report {
     pub unchecked: Vec<Gap>,
     #[doc(hidden)]
     #[serde(skip)]
-    pub footprint: Option<Vec<Accesses>>,
+    pub footprint: Option<Footprint>,
     #[serde(skip)]
     pub(crate) source_lines: Arc<SourceFiles>,
     #[serde(skip)]

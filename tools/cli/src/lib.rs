@@ -2,6 +2,8 @@
 
 mod crosscheck;
 #[cfg(target_os = "linux")]
+mod env;
+#[cfg(target_os = "linux")]
 mod exec;
 mod init;
 mod inspect;
@@ -31,9 +33,12 @@ use lanescope_session::{Failure, Session};
 enum Command {
     /// Run a kernel, as a launch file describes it
     Run(run::Arguments),
-    /// Run a CUDA program, with its kernels in the simulator
+    /// Run any command, such as a build, a CUDA program or pytest, with its kernels in the simulator
     #[cfg(target_os = "linux")]
     Exec(exec::Arguments),
+    /// Print the variables for a build that runs apart from `exec`
+    #[cfg(target_os = "linux")]
+    Env(env::Arguments),
     /// Show an instruction's registers as tensor elements, or where an output came from
     Inspect(inspect::Arguments),
     /// Build a GEMM or flash attention from layouts, and run it
@@ -91,6 +96,8 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
     let result = match Command::parse_from(arguments) {
         #[cfg(target_os = "linux")]
         Command::Exec(arguments) => exec::exec(&arguments),
+        #[cfg(target_os = "linux")]
+        Command::Env(arguments) => env::env(&arguments).map(|()| 0),
         Command::Run(arguments) => run::run(&arguments),
         Command::Inspect(arguments) => inspect::inspect(&arguments).map(|()| 0),
         Command::Scenario(arguments) => scenario::scenario(&arguments),

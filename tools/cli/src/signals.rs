@@ -3,6 +3,7 @@
 use std::process::{Child, Command};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, Once, PoisonError, mpsc};
+use std::time::Instant;
 use std::{io, mem, ptr, thread};
 
 use lanescope_session::files::temporary;
@@ -18,6 +19,8 @@ const SI_KERNEL: i32 = 0x80;
 
 /// The latest signal. It is set by the handler itself, so before the watcher wakes.
 static SIGNAL: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
+/// When the last SIGINT came.
+static INTERRUPTED: Mutex<Option<Instant>> = Mutex::new(None);
 /// The program that signals are forwarded to.
 static PROGRAM: Mutex<Program> = Mutex::new(Program::None);
 
@@ -58,6 +61,9 @@ fn watch_signals() {
         drop(ready);
         // A write past `ulimit -f` fails by itself, once its signal is caught.
         for information in signals.forever().filter(|information| information.si_signo != SIGXFSZ) {
+            if information.si_signo == SIGINT {
+                *INTERRUPTED.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
+            }
             let mut program = PROGRAM.lock().unwrap_or_else(PoisonError::into_inner);
             match (*program, Signal::from_named_raw(information.si_signo)) {
                 (Program::Running(_), _) if information.si_code == SI_KERNEL => {}
@@ -94,4 +100,10 @@ pub(crate) fn stop_forwarding(fatal: Option<i32>) -> Option<i32> {
     let fatal = fatal.filter(|&signal| signal as usize == SIGNAL.load(Ordering::SeqCst));
     *PROGRAM.lock().unwrap_or_else(PoisonError::into_inner) = fatal.map_or(Program::None, Program::Killed);
     fatal
+}
+
+/// When this process last received a SIGINT.
+#[cfg(target_os = "linux")]
+pub(crate) fn interrupted() -> Option<Instant> {
+    *INTERRUPTED.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -60,7 +60,7 @@ extern "C" fn handle(signal: c_int, information: &SigInfo, context: *mut c_void)
     // SAFETY: `__errno_location` gives the address of this thread's `errno`.
     let error = unsafe { ptr::read(__errno_location()) };
     let is_ours =
-        information.code == SEGV_ACCERR && matches!(crate::call_runtime(FAULTED, &[information.address]), Ok(1));
+        information.code == SEGV_ACCERR && matches!(crate::call_server(FAULTED, 0, &[information.address]), Ok(1));
     // SAFETY: `__errno_location` gives the address of this thread's `errno`.
     unsafe { ptr::write(__errno_location(), error) };
     match EARLIER_HANDLER.load(SeqCst) {

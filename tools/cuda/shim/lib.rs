@@ -1,24 +1,26 @@
-//! The libraries that replace `libcudart` and `libcuda` in the program. They forward each call to `lanescope exec`, and
-//! read and write the program's memory on request. The two lists have the names that CUDA 12 and 13 export.
+//! The library that `lanescope exec` preloads into each process. It forwards the calls of the libraries in `stubs.rs` to
+//! the server, and reads and writes the program's memory on request.
 #![cfg(target_os = "linux")]
 #![expect(unsafe_code, reason = "it handles the program's raw pointers")]
 
 mod faults;
+mod nvrtc;
 mod pool;
 #[path = "../src/protocol.rs"]
 mod protocol;
+mod tools;
 
 use std::ffi::{c_char, c_int, c_long, c_void};
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
-use std::{array, ptr, slice, thread};
+use std::{ptr, slice, thread};
 
 use protocol::ShimOp::{self, *};
-use protocol::{ARGUMENTS, SPAWNED, receive, send};
+use protocol::{ARGUMENTS, BACKTRACE_FRAMES, SPAWNED, receive, send};
 
-const SHIM_OPS: [ShimOp; 13] = [
+const SHIM_OPS: [ShimOp; 14] = [
     Return,
     ShimOp::Read,
     ShimOp::Write,
@@ -32,6 +34,7 @@ const SHIM_OPS: [ShimOp; 13] = [
     Print,
     Exit,
     Symbol,
+    Backtrace,
 ];
 const READ_AND_WRITE: c_int = 0x3;
 const MAP_SHARED: c_int = 0x1;
@@ -43,6 +46,7 @@ unsafe extern "C" {
     safe fn _exit(status: c_int) -> !;
     fn syscall(number: c_long, ...) -> c_long;
     fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void;
+    fn backtrace(addresses: *mut u64, count: c_int) -> c_int;
     fn strlen(text: *const c_char) -> usize;
     fn fwrite(data: *const u8, size: usize, count: usize, file: *mut c_void) -> usize;
     fn fflush(file: *mut c_void) -> c_int;
@@ -86,12 +90,12 @@ fn execute_requests(mut stream: &UnixStream) -> io::Result<u64> {
                     send(stream, [(mprotect(at, bytes, c as c_int) == 0).into()])?;
                 }
                 Call => {
-                    std::mem::transmute::<*mut c_void, extern "C" fn(u64, u64, u64)>(at)(b, c, d);
-                    send(stream, [0])?;
+                    let function = std::mem::transmute::<*mut c_void, extern "C" fn(u64, u64, u64) -> u64>(at);
+                    send(stream, [function(b, c, d)])?;
                 }
                 Spawn => {
                     let thread =
-                        thread::Builder::new().stack_size(8 << 20).spawn(move || forward(SPAWNED, &[a, b, c, d]));
+                        thread::Builder::new().stack_size(8 << 20).spawn(move || forward(SPAWNED, 0, &[a, b, c, d]));
                     send(stream, [thread.is_ok().into()])?;
                 }
                 Print => {
@@ -101,43 +105,38 @@ fn execute_requests(mut stream: &UnixStream) -> io::Result<u64> {
                 }
                 Exit => exit(a as c_int),
                 Symbol => send(stream, [dlsym(ptr::null_mut(), at.cast()) as u64])?,
+                Backtrace => {
+                    let mut addresses = [0; BACKTRACE_FRAMES];
+                    backtrace(addresses.as_mut_ptr(), BACKTRACE_FRAMES as c_int);
+                    send(stream, addresses)?;
+                }
             }
         }
     }
 }
 
-fn call_runtime(name: &str, arguments: &[u64]) -> io::Result<u64> {
-    let major = option_env!("CUDA_MAJOR").and_then(|major| major.parse().ok()).unwrap_or(0);
+fn call_server(name: &str, major: u64, arguments: &[u64]) -> io::Result<u64> {
     // SAFETY: the call takes no argument.
     let thread = unsafe { syscall(SYS_GETTID) } as u64;
     pool::with_connection(|mut stream, token| {
-        let mut words = [major, token, thread, name.len() as u64].into_iter().chain(arguments.iter().copied());
-        send::<{ 4 + ARGUMENTS }>(stream, array::from_fn(|_| words.next().unwrap_or(0)))?;
+        let mut words = [0; 4 + ARGUMENTS];
+        words[..4].copy_from_slice(&[major, token, thread, name.len() as u64]);
+        words[4..][..arguments.len()].copy_from_slice(arguments);
+        send(stream, words)?;
         stream.write_all(name.as_bytes())?;
         execute_requests(stream)
     })
 }
 
-#[inline(never)]
-fn forward(name: &str, arguments: &[u64]) -> u64 {
-    call_runtime(name, arguments).unwrap_or_else(|error| {
+fn forward(name: &str, major: u64, arguments: &[u64]) -> u64 {
+    call_server(name, major, arguments).unwrap_or_else(|error| {
         _ = writeln!(io::stderr(), "error: `{name}` was given a bad pointer, or lost `lanescope exec`: {error}");
         exit(2)
     })
 }
 
-/// All arguments of these calls are integers, pointers or `dim3`s. On x86-64 and AArch64 those lie in the same registers
-/// and stack slots as words do, and the words that a caller did not pass are just unused bits.
-macro_rules! calls {
-    ($($name:ident)+) => {$(
-        #[unsafe(no_mangle)]
-        extern "C" fn $name(
-            a: u64, b: u64, c: u64, d: u64, e: u64, f: u64, g: u64, h: u64,
-            i: u64, j: u64, k: u64, l: u64, m: u64, n: u64, o: u64, p: u64,
-        ) -> u64 {
-            forward(stringify!($name), &[a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p])
-        }
-    )+};
+#[unsafe(no_mangle)]
+extern "C" fn lanescope_forward(name: *const u8, length: usize, major: u64, arguments: &[u64; ARGUMENTS]) -> u64 {
+    // SAFETY: a stub passes the parts of a string literal.
+    forward(unsafe { str::from_utf8_unchecked(slice::from_raw_parts(name, length)) }, major, arguments)
 }
-
-include!(concat!(env!("OUT_DIR"), "/calls.rs"));

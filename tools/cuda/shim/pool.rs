@@ -40,7 +40,7 @@ extern "C" fn after_fork() {
         slot.is_taken.store(false, SeqCst);
         slot.file.swap(CLOSED, SeqCst)
     });
-    _ = crate::call_runtime(FORKED, &[parent]);
+    _ = crate::call_server(FORKED, 0, &[parent]);
     for file in inherited.into_iter().filter(|&file| file != CLOSED) {
         // SAFETY: only its slot had the file, and the threads that used it are not in this process.
         drop(unsafe { UnixStream::from_raw_fd(file) });

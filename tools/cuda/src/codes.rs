@@ -18,8 +18,13 @@ pub(crate) const INVALID_SYMBOL: ErrorCode = ErrorCode(13);
 pub(crate) const INVALID_DIRECTION: ErrorCode = ErrorCode(21);
 pub(crate) const INVALID_FUNCTION: ErrorCode = ErrorCode(98);
 pub(crate) const INVALID_DEVICE: ErrorCode = ErrorCode(101);
+pub(crate) const INVALID_IMAGE: ErrorCode = ErrorCode(200);
+pub(crate) const INVALID_CONTEXT: ErrorCode = ErrorCode(201);
 pub(crate) const NO_KERNEL_IMAGE: ErrorCode = ErrorCode(209);
+pub(crate) const FILE_NOT_FOUND: ErrorCode = ErrorCode(301);
 pub(crate) const INVALID_HANDLE: ErrorCode = ErrorCode(400);
+pub(crate) const ILLEGAL_STATE: ErrorCode = ErrorCode(401);
+pub(crate) const NOT_FOUND: ErrorCode = ErrorCode(500);
 pub(crate) const NOT_READY: ErrorCode = ErrorCode(600);
 pub(crate) const ILLEGAL_ADDRESS: ErrorCode = ErrorCode(700);
 pub(crate) const OUT_OF_RESOURCES: ErrorCode = ErrorCode(701);
@@ -30,6 +35,16 @@ pub(crate) const ILLEGAL_INSTRUCTION: ErrorCode = ErrorCode(715);
 pub(crate) const MISALIGNED: ErrorCode = ErrorCode(716);
 pub(crate) const LAUNCH_FAILURE: ErrorCode = ErrorCode(719);
 pub(crate) const COOPERATIVE_TOO_LARGE: ErrorCode = ErrorCode(720);
+pub(crate) const NOT_SUPPORTED: ErrorCode = ErrorCode(801);
+pub(crate) const CAPTURE_UNSUPPORTED: ErrorCode = ErrorCode(900);
+pub(crate) const CAPTURE_INVALIDATED: ErrorCode = ErrorCode(901);
+pub(crate) const CAPTURE_MERGE: ErrorCode = ErrorCode(902);
+pub(crate) const CAPTURE_UNMATCHED: ErrorCode = ErrorCode(903);
+pub(crate) const CAPTURE_UNJOINED: ErrorCode = ErrorCode(904);
+pub(crate) const CAPTURE_ISOLATION: ErrorCode = ErrorCode(905);
+pub(crate) const CAPTURE_IMPLICIT: ErrorCode = ErrorCode(906);
+pub(crate) const CAPTURED_EVENT: ErrorCode = ErrorCode(907);
+pub(crate) const UPDATE_FAILURE: ErrorCode = ErrorCode(910);
 pub(crate) const INVALID_CLUSTER_SIZE: ErrorCode = ErrorCode(912);
 
 impl ErrorCode {
@@ -50,7 +65,7 @@ impl ErrorCode {
 pub(crate) enum CallError {
     /// The call returns this code to the program, as CUDA's runtime would.
     Code(ErrorCode),
-    /// The call cannot be simulated, so the program has to end.
+    /// The call cannot be simulated, so the program, or the test that it is running, has to end.
     Refused(Refusal),
     /// The program has ended.
     ProgramEnded,
@@ -60,6 +75,19 @@ pub(crate) type Result<T = ()> = std::result::Result<T, CallError>;
 
 pub(crate) fn refuse<T>(message: String) -> Result<T> {
     Err(CallError::Refused(Refusal::Message(message)))
+}
+
+/// Refuses a call that we do not have.
+pub(crate) fn lack<T>(call: &str) -> Result<T> {
+    let is_about = |words: &[&str]| words.iter().any(|word| call.contains(word));
+    let advice = if is_about(&["Tex", "Surf", "Array", "ChannelDesc"]) {
+        "use plain global memory"
+    } else if call.starts_with("cublas") {
+        "of cuBLAS it has only the products of real matrices"
+    } else {
+        "leave that call out, or run the kernel from a launch file"
+    };
+    refuse(format!("the program calls `{call}`, which lanescope does not have; {advice}"))
 }
 
 impl From<ErrorCode> for CallError {

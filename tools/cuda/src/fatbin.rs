@@ -13,7 +13,7 @@
 use std::io::Read;
 
 pub(crate) const HEADER_BYTES: u64 = 16;
-const MAGIC: u64 = 0xba55_ed50;
+pub(crate) const MAGIC: u64 = 0xba55_ed50;
 const PTX: u64 = 1;
 const MACHINE_CODE: u64 = 2;
 const LZ4: u64 = 0x2000;
@@ -27,7 +27,7 @@ const MAX_LZ4_RATIO: u64 = 255;
 const DAMAGED: &str = "its fat binary is damaged, or of a format that is not known";
 const TOO_LARGE: &str = "its PTX is larger than the limit; `--max-ptx-size` raises it";
 
-fn field(bytes: &[u8], offset: usize, width: usize) -> Option<u64> {
+pub(crate) fn field(bytes: &[u8], offset: usize, width: usize) -> Option<u64> {
     Some(bytes.get(offset..offset + width)?.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte)))
 }
 
@@ -63,7 +63,7 @@ impl Entry<'_> {
         if is_packed { field(self.header, 56, 8) } else { Some(self.contents.len() as u64) }
     }
 
-    fn text(&self) -> Option<String> {
+    fn unpacked(&self) -> Option<Vec<u8>> {
         let flags = field(self.header, 40, 8)?;
         let size = self.size()?;
         let packed = self.contents.get(..field(self.header, 16, 4)? as usize);
@@ -74,7 +74,7 @@ impl Entry<'_> {
             LZ4 => bytes = lz4_flex::block::decompress(packed?, size as usize).ok()?,
             _ => _ = ruzstd::decoding::StreamingDecoder::new(packed?).ok()?.take(size).read_to_end(&mut bytes).ok()?,
         }
-        Some(String::from_utf8_lossy(&bytes).trim_end_matches('\0').into())
+        Some(bytes)
     }
 }
 
@@ -88,9 +88,19 @@ pub(crate) struct Image {
     pub(crate) binary: Option<u64>,
 }
 
+/// What a fat binary has for one GPU.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Contents {
+    Ptx(Image),
+    /// A cubin, for which the fat binary has no PTX.
+    MachineCode(Vec<u8>),
+    /// Only code for other GPUs.
+    Nothing,
+}
+
 /// A card takes the newest machine code of its major version that is not newer than itself, or else the newest such
-/// PTX. With neither it gives `None`.
-pub(crate) fn image(fatbin: &[u8], arch: u64, max_bytes: u64) -> Result<Option<Image>, String> {
+/// PTX.
+pub(crate) fn contents(fatbin: &[u8], arch: u64, max_bytes: u64) -> Result<Contents, &'static str> {
     let entries = entries(fatbin).filter(|entries| !entries.is_empty()).ok_or(DAMAGED)?;
     let of_kind = |kind| {
         let matching = entries.iter().filter(move |entry| field(entry.header, 0, 2) == Some(kind));
@@ -106,20 +116,19 @@ pub(crate) fn image(fatbin: &[u8], arch: u64, max_bytes: u64) -> Result<Option<I
             .filter(|&(version, _)| version <= most)
             .max_by_key(|&(version, entry)| (version, entry.is_specific()))
     };
-    let Some((target, entry)) = binary.and_then(newest).or_else(|| newest(arch)) else {
-        if binary.is_none() && of_kind(PTX).next().is_some() {
-            return Ok(None);
-        }
-        let suggested = binary.unwrap_or(arch);
-        return Err(format!(
-            "it has only machine code for sm_{arch}. Compile it with PTX: `-arch=sm_{suggested}`, or \
-             `-gencode arch=compute_{suggested},code=compute_{suggested}`, and without `-rdc`"
-        ));
+    let unpack = |entry: &Entry| match entry.size() {
+        Some(bytes) if bytes > max_bytes => Err(TOO_LARGE),
+        _ => entry.unpacked().ok_or(DAMAGED),
     };
-    if entry.size().ok_or(DAMAGED)? > max_bytes {
-        return Err(TOO_LARGE.into());
+    if let Some((target, entry)) = binary.and_then(newest).or_else(|| newest(arch)) {
+        let ptx = String::from_utf8_lossy(&unpack(entry)?).trim_end_matches('\0').into();
+        return Ok(Contents::Ptx(Image { ptx, target, binary }));
     }
-    Ok(Some(Image { ptx: entry.text().ok_or(DAMAGED)?, target, binary }))
+    if binary.is_none() && of_kind(PTX).next().is_some() {
+        return Ok(Contents::Nothing);
+    }
+    let cubin = of_kind(MACHINE_CODE).filter(|&(version, _)| version <= arch).max_by_key(|&(version, _)| version);
+    Ok(Contents::MachineCode(cubin.and_then(|(_, entry)| unpack(entry).ok()).unwrap_or_default()))
 }
 
 #[cfg(test)]
@@ -145,7 +154,8 @@ mod tests {
     }
 
     fn ptx(fatbin: &[u8], arch: u64, max_bytes: u64) -> Result<(String, u64), String> {
-        image(fatbin, arch, max_bytes)?.map(|image| (image.ptx, image.target)).ok_or("no image".into())
+        let Contents::Ptx(image) = contents(fatbin, arch, max_bytes)? else { return Err("no PTX".into()) };
+        Ok((image.ptx, image.target))
     }
 
     #[test]
@@ -159,12 +169,13 @@ mod tests {
         ]);
         assert_eq!(size(&all), Ok(all.len() as u64));
         assert_eq!([80, 89, 90].map(|arch| ptx(&all, arch, MAX_BYTES).unwrap().0), ["80", "89", "90"]);
-        assert_eq!(image(&fatbin(&[entry(1, 90, 0, "90")]), 80, MAX_BYTES), Ok(None));
+        assert_eq!(contents(&fatbin(&[entry(1, 90, 0, "90")]), 80, MAX_BYTES), Ok(Contents::Nothing));
         let specific = fatbin(&[entry(1, 90, SPECIFIC, "90a"), entry(1, 90, 0, "90")]);
         assert_eq!([90, 100].map(|arch| ptx(&specific, arch, MAX_BYTES).unwrap().0), ["90a", "90"]);
         let older = fatbin(&[entry(2, 80, 0, "code"), entry(1, 80, 0, "80"), entry(1, 86, 0, "86")]);
         assert_eq!([89, 90].map(|arch| ptx(&older, arch, MAX_BYTES).unwrap().1), [80, 86]);
-        assert!(ptx(&fatbin(&[entry(2, 90, 0, "code")]), 90, MAX_BYTES).unwrap_err().contains("only machine code"));
+        let bare = fatbin(&[entry(2, 90, ZSTD, "code")]);
+        assert_eq!(contents(&bare, 90, MAX_BYTES), Ok(Contents::MachineCode(b"code".into())));
     }
 
     #[test]

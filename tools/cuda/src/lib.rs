@@ -1,33 +1,35 @@
-//! Takes the place of the CUDA runtime, for `lanescope exec`. It may change at any time.
+//! Takes the place of CUDA's runtime and driver, and of cuBLAS, for `lanescope exec`. It may change at any time.
 //!
 //! ```text
-//! program ─ libcudart.so (shim/) ═ sockets ═ runtime/ ─ context/ ─ Device
-//!                                            the ABI    semantics └─ Frontend: runs launches, collects findings
+//! program ─ shim/ ═ sockets ═ server ─ runtime/ driver/ blas/ support ─ context/ ─ Device
+//!    └─ python/                        how arguments are passed        semantics └─ Frontend: runs launches
 //! ```
 #![cfg(target_os = "linux")]
 
+mod api;
+mod blas;
+mod builds;
 mod codes;
 mod context;
+mod cubins;
+mod driver;
 mod fatbin;
+mod install;
 mod program;
 mod protocol;
 mod runtime;
+mod server;
+mod support;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use lanescope_sim::{Device, Error, Finding, Gap, Gpu, Launch, Limits, Module, Options, Report, Waiting};
-pub use runtime::Server;
 
-/// The files to preload, with their names.
-pub const LIBRARIES: [(&str, &[u8]); 3] = [
-    ("libcudart.so.12", include_bytes!(concat!(env!("OUT_DIR"), "/libcudart.so.12"))),
-    ("libcudart.so.13", include_bytes!(concat!(env!("OUT_DIR"), "/libcudart.so.13"))),
-    ("libcuda.so.1", include_bytes!(concat!(env!("OUT_DIR"), "/libcuda.so.1"))),
-];
-
-/// The environment variable that gives the preloaded libraries the path of the runtime's socket.
-pub const SOCKET_VARIABLE: &str = protocol::SOCKET_VARIABLE;
+pub use self::builds::{nvcc_flags, rebuild_advice, shell_word};
+pub use self::context::Description;
+pub use self::install::{install, install_libraries};
+pub use self::server::Server;
 
 /// A live allocation that [`Frontend::allocation_name`] has named.
 #[derive(Clone, Copy)]
@@ -57,8 +59,10 @@ pub struct LaunchRequest<'a> {
     pub module: &'a Module,
     /// The text of the module.
     pub ptx: &'a Arc<str>,
-    /// The launch, without tensors.
+    /// The launch, with the tensors that Python has described.
     pub launch: Launch,
+    /// What else Python says about it.
+    pub description: &'a Description,
     /// The named allocations, by their numbers.
     pub named: &'a [NamedAllocation],
     /// The callback to pass as [`Options::waiting`].
@@ -85,11 +89,13 @@ pub enum Notification {
     Unchecked(Gap),
     /// The host has had the chance to see what a kernel computed.
     ResultsRead,
+    /// A call of cuBLAS, by its name, whose result is not the card's bits.
+    ComputedOnHost(String),
     /// A warning about a call that would fail in CUDA too, and that programs may make on purpose.
     Warning(String),
 }
 
-/// The command that uses the runtime. It supplies the options, runs the launches and collects the findings.
+/// The command that runs the program, as one of its processes sees it. It supplies the options, runs the launches and collects the findings.
 pub trait Frontend: Send + Sync {
     /// The GPU that the program sees.
     fn gpu(&self) -> &'static Gpu;
@@ -108,4 +114,10 @@ pub trait Frontend: Send + Sync {
 
     /// Receives a finding, a warning or another notification.
     fn notify(&self, notification: Notification);
+
+    /// Receives what cannot be simulated, and returns whether the process goes on with an error code.
+    fn refuse(&self, refusal: Refusal) -> bool;
+
+    /// Names the test that the process runs from now on, and returns the errors of the one before, as text.
+    fn set_test(&self, test: Option<String>) -> String;
 }

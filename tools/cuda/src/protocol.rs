@@ -1,15 +1,19 @@
-//! The protocol between the shim in the program and the runtime in `lanescope`. It consists of 64-bit words.
+//! The protocol between the shim in the program and the server in `lanescope`. It consists of 64-bit words.
 //!
 //! The shim sends a call: its CUDA version, the process's token, the thread, the length of the name, the arguments, and
-//! the name. The runtime then sends requests, each a [`ShimOp`] and four operands, until one is [`ShimOp::Return`].
+//! the name. The server then sends requests, each a [`ShimOp`] and four operands, until one is [`ShimOp::Return`].
 //! Calls that overlap in time have a connection each.
 
 use std::io::{self, Read, Write};
 
-/// The environment variable with the path of the runtime's socket.
+/// The environment variable with the path of the server's socket.
 pub(crate) const SOCKET_VARIABLE: &str = "LANESCOPE_SOCKET";
 /// No call has more words of arguments. A `dim3` is two.
-pub(crate) const ARGUMENTS: usize = 16;
+pub(crate) const ARGUMENTS: usize = 24;
+/// How many addresses [`ShimOp::Backtrace`] gives.
+pub(crate) const BACKTRACE_FRAMES: usize = 16;
+/// The folder beside the socket that Python gets on its path.
+pub(crate) const PYTHON_FOLDER: &str = "python";
 
 /// The shim makes this call in a new child of `fork`, with the parent's token.
 pub(crate) const FORKED: &str = "forked";
@@ -17,8 +21,13 @@ pub(crate) const FORKED: &str = "forked";
 pub(crate) const FAULTED: &str = "faulted";
 /// The shim makes this call on a thread that [`ShimOp::Spawn`] has started, with that request's operands.
 pub(crate) const SPAWNED: &str = "spawned";
+/// The shim makes this call when `nvcc` starts. It returns the flags to add, and stores at its argument whether the
+/// output will have the PTX.
+pub(crate) const COMPILING: &str = "compiling";
+/// The shim makes this call when `ptxas` ends.
+pub(crate) const ASSEMBLED: &str = "assembled";
 
-/// What the runtime asks the shim to do. Each variant lists its operands.
+/// What the server asks the shim to do. Each variant lists its operands.
 #[derive(Clone, Copy)]
 pub(crate) enum ShimOp {
     /// `(result)`: ends the call.
@@ -37,7 +46,7 @@ pub(crate) enum ShimOp {
     Unmap,
     /// `(address, size, protection)`: the shim calls `mprotect`, and answers with 1 on success.
     Protect,
-    /// `(function, a, b, c)`: the shim calls the function, and answers when it has returned.
+    /// `(function, a, b, c)`: the shim calls the function, and answers with its result.
     Call,
     /// The shim starts a thread that makes the call [`SPAWNED`], and answers with 1 on success.
     Spawn,
@@ -47,6 +56,8 @@ pub(crate) enum ShimOp {
     Exit,
     /// `(name)`: the shim answers with the address of the function of that name, or 0.
     Symbol,
+    /// The shim answers with the return addresses of the calling thread, the innermost first.
+    Backtrace,
 }
 
 pub(crate) fn send<const N: usize>(mut to: impl Write, words: [u64; N]) -> io::Result<()> {

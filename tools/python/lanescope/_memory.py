@@ -56,29 +56,6 @@ class View:
         low, high = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
         return range(self.address + low, self.address + high + self.element_bytes)
 
-    def dense(self) -> tuple[str, list[int]] | None:
-        """The name and the shape of the row-major tensor that contains the view, or None if there is none.
-
-        A transposed view is named as the transpose. Gaps between rows or elements are further coordinates.
-        """
-        moving = [axis for axis, extent in enumerate(self.shape) if extent > 1 and self.strides[axis] != 0]
-        ranked = iter(sorted(moving, key=lambda axis: -self.strides[axis]))
-        order = [next(ranked) if axis in moving else axis for axis in range(len(self.shape))]
-        shape, outer = [], 0
-        for axis in order:
-            stride = self.strides[axis]
-            if axis not in moving:
-                shape.append(1)
-            elif stride < 0 or outer % stride or 0 < outer < stride * self.shape[axis] or stride % self.element_bytes:
-                return None
-            else:
-                shape.append(outer // stride or self.shape[axis])
-                outer = stride
-        if outer > self.element_bytes:
-            shape.append(outer // self.element_bytes)
-        suffix = "" if order == sorted(order) else ".T" if order == [1, 0] else f".permute{tuple(order)}"
-        return self.name + suffix, shape or [1]
-
 
 @dataclass
 class Allocation:
@@ -126,13 +103,11 @@ class Memory:
         ]
 
     def arrays(self) -> list[tuple[Any, ...]]:
-        """For each view: its name, its place, the size of an element, its axes, and its row-major tensor."""
-        arrays = []
-        for view, place in self.places.items():
-            dense = view.dense() if view.dtype and view.span() else None
-            axes = list(zip(view.shape, view.strides, strict=True))
-            arrays.append((view.name, place, view.element_bytes, axes, dense and (dense[0], view.dtype, dense[1])))
-        return arrays
+        """For each view: its name, its place, the size of an element, its axes, and its type."""
+        return [
+            (view.name, place, view.element_bytes, list(zip(view.shape, view.strides, strict=True)), view.dtype)
+            for view, place in self.places.items()
+        ]
 
     @contextmanager
     def claimed(self) -> Iterator[None]:

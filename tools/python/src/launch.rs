@@ -28,8 +28,8 @@ pub(crate) struct Job {
 
 /// An allocation's name, its address, its size, and whether it may be written.
 type Allocation = (String, u64, u64, bool);
-/// A view's name, its allocation and its offset there, the size of an element, its axes, and its row-major tensor.
-type View = (String, (usize, u64), u64, Vec<(u64, i64)>, Option<(String, String, Vec<u64>)>);
+/// A view's name, its allocation and its offset there, the size of an element, its axes, and its type.
+type View = (String, (usize, u64), u64, Vec<(u64, i64)>, Option<String>);
 
 #[derive(FromPyObject)]
 enum Value {
@@ -92,10 +92,9 @@ impl Job {
                 Value::Bytes(bytes) => HostArgument::Value(Argument::Bytes(bytes.to_vec())),
             })
         };
-        let array = |(name, (index, offset), element_bytes, axes, dense): View| {
-            let dense =
-                dense.map(|(name, dtype, shape)| dtype.parse().map(|dtype| (name, dtype, shape))).transpose()?;
-            Ok(Array { name, place: MappedAddress { mapping: index, offset }, element_bytes, axes, dense })
+        let array = |(name, (mapping, offset), element_bytes, axes, dtype): View| {
+            let dtype = dtype.map(|dtype| dtype.parse()).transpose()?;
+            Ok(Array { name, place: MappedAddress { mapping, offset }, element_bytes, axes, dtype })
         };
         Ok(HostLaunch {
             code,

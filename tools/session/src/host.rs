@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use lanescope_sim::{Argument, Device, Error, Gpu, Launch, Limits, Mapping, Module, View};
+use lanescope_sim::{Argument, Device, Error, Gpu, Launch, Limits, Mapping, Module, Tensor, View};
 
 use crate::files::{Ptx, Sources};
 use crate::launch_file::Buffer;
@@ -53,8 +53,7 @@ pub struct Array {
     pub element_bytes: u64,
     /// For each axis, its extent and its stride in bytes.
     pub axes: Vec<(u64, i64)>,
-    /// The name, type and shape of the row-major tensor that contains the array, if there is one and its type is known.
-    pub dense: Option<(String, DType, Vec<u64>)>,
+    pub dtype: Option<DType>,
 }
 
 pub struct HostLaunch {
@@ -65,6 +64,12 @@ pub struct HostLaunch {
     pub mappings: Vec<(String, Mapping)>,
     pub arguments: Vec<HostArgument>,
     pub arrays: Vec<Array>,
+}
+
+/// The row-major tensor that contains a view, if there is one.
+pub fn tensor_around(view: &View, dtype: DType) -> Option<Tensor> {
+    let (name, shape) = view.dense()?;
+    Some(Buffer { address: view.address, ..Buffer::on_host(&name, dtype, shape) }.view())
 }
 
 /// Loads a module through the cache. Each launch has a new device, so only the code is reused and the variables start
@@ -152,11 +157,10 @@ impl HostLaunch {
             HostArgument::Value(value) => Ok(value),
         };
         launch.arguments = arguments.into_iter().map(argument).collect::<Result<_, _>>()?;
-        for Array { name, place, element_bytes, axes, dense } in arrays {
-            launch.views.push(View::new(name, address(place), element_bytes, axes));
-            if let Some((name, dtype, shape)) = dense {
-                launch.tensors.push(Buffer { address: address(place), ..Buffer::on_host(&name, dtype, shape) }.view());
-            }
+        for Array { name, place, element_bytes, axes, dtype } in arrays {
+            let view = View::new(name, address(place), element_bytes, axes);
+            launch.tensors.extend(dtype.and_then(|dtype| tensor_around(&view, dtype)));
+            launch.views.push(view);
         }
         let buffers = buffers.into_iter().take(argument_mappings).collect();
         Ok(Prepared { ptx, sources, device, buffers, origin: LaunchSource::Host(module, launch) })

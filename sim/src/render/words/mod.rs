@@ -8,6 +8,7 @@ mod faults;
 mod fragments;
 mod hazards;
 mod hopper;
+mod host;
 mod mismatches;
 mod names;
 mod values;
@@ -18,7 +19,7 @@ use lanescope_isa::Language;
 pub(crate) use self::fragments::ranges;
 pub(crate) use self::names::block_name;
 use super::{counted, thousands};
-use crate::report::detail::{AwaitedBy, BadAccess, Detail, HardwareDifference, NamedAddress, Remark, Role, Verb};
+use crate::report::detail::{AwaitedBy, BadAccess, Detail, HardwareDifference, Remark, Role};
 use crate::{Finding, Kind, Location, Severity};
 
 /// The sentences of one finding.
@@ -193,26 +194,11 @@ fn words(detail: &Detail, language: Language) -> Words {
             Words::new(format!("a GPU refuses this `{call}`: {explanation}"))
                 .note(format!("it returns `{error}`, and changes no memory"))
         }
-        Detail::StreamRace { earlier, later, bytes } => Words::new(format!(
-            "{later} bytes that {earlier}, in no order"
-        ))
-        .note(format!("both touch {bytes}"))
-        .help(format!(
-            "record an event in {} and let {} wait for it with `cudaStreamWaitEvent`, or use one stream for both",
-            earlier.stream, later.stream
-        )),
-        Detail::HostRace { command, address } => {
-            let verb = if command.verb == Verb::Reads { "writes" } else { "uses" };
-            let note = address.as_ref().map(|address| match address {
-                NamedAddress::Offset { variable, offset } => {
-                    format!("its first access is to byte {offset} of `{variable}`")
-                }
-                other => format!("its first access is to {other}"),
-            });
-            Words::new(format!("the host {verb} bytes that {command}, before it has waited for that"))
-                .notes(note)
-                .help("call `cudaStreamSynchronize` or `cudaDeviceSynchronize` before that access")
-        }
+        Detail::StreamRace { earlier, later, bytes, remedy } => host::stream_race(earlier, later, bytes, *remedy),
+        Detail::UseAfterFree { command, allocation } => host::use_after_free(command, allocation),
+        Detail::BadMatrix { command, explanation } => Words::new(format!("{command} a matrix, and {explanation}")),
+        Detail::UnwrittenInput { command, bytes } => host::unwritten_input(command, bytes),
+        Detail::HostRace { command, address } => host::host_race(command, address.as_ref()),
         Detail::Unchecked { gaps } => Words::new(format!("the run has not checked {}", verdict::gap_list(gaps))),
         Detail::UnusedWaiver { waiver: Some(waiver) } => {
             Words::new(format!("the waiver `{waiver}` matches no finding"))

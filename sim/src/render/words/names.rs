@@ -52,7 +52,8 @@ impl Display for NamedAddress {
 
 impl Location {
     /// `kernel.cu:57`, or `PTX line 412`.
-    pub(crate) fn short_name(&self) -> String {
+    #[doc(hidden)]
+    pub fn short_name(&self) -> String {
         match (&self.file, self.line) {
             (Some(file), Some(line)) => format!("{}:{line}", file.rsplit(['/', '\\']).next().unwrap_or(file)),
             _ => format!("PTX line {}", self.ptx_line),
@@ -78,6 +79,7 @@ impl Display for Verb {
             Self::Writes => "writes",
             Self::Updates => "updates",
             Self::Copies => "copies",
+            Self::Allocates => "allocates",
             Self::Frees => "frees",
         })
     }

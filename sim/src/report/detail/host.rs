@@ -13,3 +13,19 @@ pub struct StreamAccess {
     pub stream: String,
     pub verb: Verb,
 }
+
+/// What would order two commands that race.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum StreamRemedy {
+    /// An event between their streams.
+    Event,
+    /// An edge between their nodes of a graph.
+    GraphEdge,
+    /// `griddepcontrol.wait` before the later kernel's access.
+    GridDependencyWait,
+    /// PyTorch's `wait_stream`.
+    WaitStream,
+    /// PyTorch's `record_stream`, which keeps a freed tensor's memory from being used again too early.
+    RecordStream,
+}

@@ -126,6 +126,22 @@ pub enum Detail {
         earlier: StreamAccess,
         later: StreamAccess,
         bytes: String,
+        remedy: StreamRemedy,
+    },
+    /// A command touches memory that has been freed, or that its graph has not allocated yet.
+    UseAfterFree {
+        command: StreamAccess,
+        allocation: String,
+    },
+    /// A call of a library, such as cuBLAS, is given a matrix that does not lie in one allocation.
+    BadMatrix {
+        command: StreamAccess,
+        explanation: String,
+    },
+    /// One of PyTorch's operators reads bytes that nothing has written.
+    UnwrittenInput {
+        command: StreamAccess,
+        bytes: String,
     },
     /// The host touches bytes of a command that it has not waited for.
     HostRace {
@@ -147,6 +163,8 @@ impl Detail {
     pub fn kind(&self) -> Kind {
         match self {
             Self::OutOfBounds(_)
+            | Self::UseAfterFree { .. }
+            | Self::BadMatrix { .. }
             | Self::StackOverflow { .. }
             | Self::UnknownFunction { .. }
             | Self::BranchIndex { .. }
@@ -161,7 +179,7 @@ impl Detail {
             Self::Race(race) if race.is_asynchronous() => Kind::AsyncHazard,
             Self::Race(_) | Self::AbsentPeer(_) | Self::StreamRace { .. } | Self::HostRace { .. } => Kind::Race,
             Self::AsyncHazard(_) | Self::MissingProxyFence(_) | Self::RegisterHazard(_) => Kind::AsyncHazard,
-            Self::UninitializedRead(_) => Kind::UninitializedRead,
+            Self::UninitializedRead(_) | Self::UnwrittenInput { .. } => Kind::UninitializedRead,
             Self::BankConflict(_) => Kind::BankConflict,
             Self::WrongOperand(_) | Self::WrongStore(_) | Self::WrongProduct(_) => Kind::WrongFragment,
             Self::WrongScale(_) => Kind::WrongScale,

@@ -81,5 +81,6 @@ pub enum Verb {
     Updates,
     /// It is the destination of an asynchronous copy.
     Copies,
+    Allocates,
     Frees,
 }

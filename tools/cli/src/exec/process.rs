@@ -1,4 +1,4 @@
-//! Runs the program with our library in place of CUDA's, and serves each of its processes that calls it.
+//! Runs the program with our libraries in place of CUDA's, and serves each of its processes that calls them.
 
 use std::ffi::{OsStr, OsString};
 use std::net::Shutdown;
@@ -6,12 +6,11 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
-use std::sync::Arc;
 use std::thread::{self, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 use std::{env, fs, io};
 
-use lanescope_cuda::{Frontend, LIBRARIES, Refusal, SOCKET_VARIABLE, Server};
+use lanescope_cuda::{Server, install, rebuild_advice};
 use lanescope_session::files::cannot;
 use lanescope_session::files::temporary::Temporary;
 use memchr::memmem;
@@ -25,14 +24,10 @@ const POLL_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 5_000_000 };
 const WARNING_DELAY: Duration = Duration::from_secs(5);
 /// The stack of a main thread, since demangling and parsing recurse.
 const STACK_BYTES: usize = 8 << 20;
-const RELINK: &str =
-    "link it with `nvcc -cudart shared`, or with pip's nvcc `-cudart none -L…/nvidia/cu13/lib -l:libcudart.so.13`";
 
 /// How the program ended.
 pub(super) struct ProgramExit {
     pub(super) status: ExitStatus,
-    /// Why the runtime had to end the program.
-    pub(super) refusal: Option<Refusal>,
     /// The signal that this process received, and that the program died of.
     pub(super) signal: Option<i32>,
 }
@@ -48,9 +43,10 @@ pub(super) fn find(program: &OsStr) -> Option<PathBuf> {
 
 /// Refuses a program that has kernels, and a runtime that ours cannot take the place of.
 fn check_linking(program: &OsStr) -> Result<(), String> {
-    let bytes = find(program).and_then(|path| fs::read(path).ok()).unwrap_or_default();
+    let Some(path) = find(program) else { return Ok(()) };
+    let bytes = fs::read(&path).unwrap_or_default();
     let has = |text: &str| memmem::find(&bytes, text.as_bytes()).is_some();
-    let has_runtime = LIBRARIES.iter().any(|(name, _)| name.starts_with("libcudart") && has(name));
+    let has_runtime = has("libcudart.so.12") || has("libcudart.so.13");
     if !bytes.starts_with(b"\x7fELF") || !has(".nvFatBinSegment") || has_runtime {
         return Ok(());
     }
@@ -59,38 +55,20 @@ fn check_linking(program: &OsStr) -> Result<(), String> {
     } else {
         "has the CUDA runtime linked in"
     };
-    Err(format!("`{}` {what}, so lanescope cannot take its place; {RELINK}", program.display()))
-}
-
-/// Writes the runtime's libraries into a folder, and returns the value for `LD_PRELOAD`.
-fn install(folder: &Path) -> io::Result<OsString> {
-    if folder.to_string_lossy().contains([' ', ':']) {
-        return Err(io::Error::other("the loader takes no path with a space or a colon, so set TMPDIR"));
-    }
-    // Sanitizers insist on coming first.
-    let mut preload = env::var_os("LD_PRELOAD").unwrap_or_default();
-    for (name, bytes) in LIBRARIES {
-        fs::write(folder.join(name), bytes)?;
-        preload.extend([OsStr::new(" "), folder.join(name).as_os_str()]);
-    }
-    Ok(preload)
+    Err(format!("`{}` {what}, so lanescope cannot take its place. {}", program.display(), rebuild_advice(&path)))
 }
 
 /// Runs the program. Returns when it has ended, and so has each of its processes that uses the runtime.
-pub(super) fn run(
-    command: &[OsString],
-    frontend: Arc<dyn Frontend>,
-    keeps_stdout_free: bool,
-) -> Result<ProgramExit, String> {
+pub(super) fn run(command: &[OsString], server: Server, keeps_stdout_free: bool) -> Result<ProgramExit, String> {
     check_linking(&command[0])?;
     let folder = Temporary::folder().map_err(|error| cannot("write to", &env::temp_dir(), error))?;
     let socket = folder.path().join("socket");
-    let server = &Server::new(frontend);
+    let server = &server;
     let listen = || UnixListener::bind(&socket).and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
-    let prepared = install(folder.path()).and_then(|preload| Ok((preload, listen()?)));
-    let (preload, listener) = prepared.map_err(|error| cannot("put the runtime in", folder.path(), error))?;
+    let prepared = install(&socket).and_then(|variables| Ok((variables, listen()?)));
+    let (variables, listener) = prepared.map_err(|error| cannot("put the runtime in", folder.path(), error))?;
     let mut program = Command::new(&command[0]);
-    program.args(&command[1..]).env("LD_PRELOAD", preload).env(SOCKET_VARIABLE, &socket);
+    program.args(&command[1..]).envs(variables);
     if keeps_stdout_free {
         program.stdout(io::stderr());
     }
@@ -102,9 +80,7 @@ pub(super) fn run(
             let builder = thread::Builder::new().stack_size(STACK_BYTES);
             Some((clone, builder.spawn_scoped(scope, move || server.serve(stream)).ok()?))
         };
-        let mut connections = Vec::<(UnixStream, ScopedJoinHandle<Result<(), Refusal>>)>::new();
-        let mut refusal = None;
-        let mut was_called = false;
+        let mut connections = Vec::<(UnixStream, ScopedJoinHandle<()>)>::new();
         let mut ended = None;
         let mut warn_at = None;
         let (status, signal) = loop {
@@ -114,12 +90,10 @@ pub(super) fn run(
                 warn_at = status.map(|_| Instant::now() + WARNING_DELAY);
             }
             for (_, served) in connections.extract_if(.., |(_, served)| served.is_finished()) {
-                refusal = refusal.or(joined(served).err());
+                served.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
             }
             // A child of `fork` has connected before its parent's connection closes, so this comes last.
-            let new: Vec<_> = listener.incoming().map_while(Result::ok).filter_map(start).collect();
-            was_called |= !new.is_empty();
-            connections.extend(new);
+            connections.extend(listener.incoming().map_while(Result::ok).filter_map(start));
             match ended {
                 Some(ended) if connections.is_empty() => break ended,
                 Some((_, Some(_))) => {
@@ -134,13 +108,6 @@ pub(super) fn run(
             }
             _ = poll(&mut [PollFd::new(&listener, PollFlags::IN)], Some(&POLL_INTERVAL));
         };
-        if !was_called && signal.is_none() {
-            warn(&format!("the program made no call to the CUDA runtime. If it has kernels, {RELINK}"));
-        }
-        Ok(ProgramExit { status, refusal, signal })
+        Ok(ProgramExit { status, signal })
     })
-}
-
-fn joined<T>(thread: ScopedJoinHandle<T>) -> T {
-    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

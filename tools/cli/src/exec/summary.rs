@@ -1,84 +1,59 @@
-//! One report for each kernel, with the findings of all its launches, and one verdict on the whole program.
+//! What all launches of a run have found: a report for each kernel, a list of causes, and what was left unchecked.
 
-use std::collections::HashMap;
-use std::ffi::OsStr;
+use std::collections::{BTreeMap, HashMap};
 use std::process::ExitStatus;
 use std::sync::Arc;
 
-use lanescope_cuda::{KernelName, Refusal};
+use lanescope_cuda::KernelName;
 use lanescope_session::files::{Ptx, Sources};
 use lanescope_session::{Failure, Session};
 use lanescope_sim::detail::Remark;
 use lanescope_sim::{Finding, Gap, Html, Kind, Report, Severity, Text, Verdict};
 use serde_json::json;
 
-/// The most gaps that are listed for one reason, and the most findings without a location for one kind.
+use super::causes::{Cause, Causes, Occasion};
+
+/// The most gaps that are listed for one reason.
 const MAX_ALIKE: usize = 4;
 
 #[derive(Default)]
 pub(super) struct Summary {
-    kernels: Vec<KernelSummary>,
+    pub(super) kernels: Vec<KernelSummary>,
     /// The positions of the kernels with each name.
     positions: HashMap<String, Vec<usize>>,
-    /// The findings that belong to no kernel.
-    findings: Vec<Finding>,
-    /// The gaps that belong to no kernel. `conclude` adds the gaps of the kernels.
-    unchecked: Vec<Gap>,
-    checks: Vec<&'static str>,
+    /// The causes in all kernels, and those that belong to none.
+    pub(super) causes: Causes,
+    /// The gaps of all kernels, and those that belong to none.
+    pub(super) unchecked: Vec<Gap>,
+    pub(super) checks: Vec<&'static str>,
+    pub(super) launches: u64,
+    /// The launches that `--kernel` and `--launches` have left out.
+    unselected: u64,
+    /// How often each call of cuBLAS was made.
+    pub(super) computed_on_host: BTreeMap<String, u64>,
+    /// What could not be simulated, each as it is printed.
+    pub(super) refusals: Vec<String>,
     /// Whether the host can have seen anything that a kernel computed.
     pub(super) has_read_results: bool,
 }
 
-struct KernelSummary {
-    ptx: Ptx,
-    launches: u64,
-    /// The report of the first launch that has an error, or else of the first launch. It has the findings and the gaps
-    /// of all launches.
-    report: Report,
+pub(super) struct KernelSummary {
+    pub(super) ptx: Ptx,
+    pub(super) launches: u64,
+    /// The report of the first launch that has an error, or else of the first launch, with the gaps of all launches.
+    pub(super) report: Report,
+    pub(super) causes: Causes,
 }
 
-fn ptx_file(ptx: &Arc<str>) -> Ptx {
+pub(super) fn ptx_file(ptx: &Arc<str>) -> Ptx {
     Ptx { path: "kernel.ptx".into(), text: ptx.clone() }
-}
-
-impl KernelSummary {
-    fn annotated(&self) -> Report {
-        let mut report = self.report.clone();
-        let launches = Text::count(self.launches);
-        if self.launches > 1 {
-            report.notes.push(format!("the findings are those of {launches} launches, and the figures those of one"));
-        }
-        report
-    }
-}
-
-pub(super) fn explain(refusal: Refusal) -> Failure {
-    match refusal {
-        Refusal::Message(message) => message.into(),
-        Refusal::Simulator(ptx, error) => ptx_file(&ptx).explain(error),
-    }
-}
-
-/// The key by which findings are merged: the kind, and the guilty source line with its callers, or else the PTX line.
-fn cause(finding: &Finding) -> impl PartialEq {
-    let place = finding.locations.split_inclusive(|frame| !frame.inlined).next().unwrap_or_default();
-    let lines: Vec<_> = place.iter().map(|frame| (&frame.file, frame.line.unwrap_or(frame.ptx_line))).collect();
-    (finding.kind, finding.severity, finding.detail.is_unfilled_input(), lines)
-}
-
-fn merge_finding(all: &mut Vec<Finding>, finding: Finding) {
-    let alike: Vec<usize> = (0..all.len()).filter(|&index| cause(&all[index]) == cause(&finding)).collect();
-    let may_differ = finding.locations.is_empty() && finding.kind != Kind::Unchecked && alike.len() < MAX_ALIKE;
-    match alike.into_iter().rfind(|&index| !may_differ || all[index].message == finding.message) {
-        Some(same) => all[same].count += finding.count,
-        None => all.push(finding),
-    }
 }
 
 fn merge_gap(all: &mut Vec<Gap>, gap: Gap) {
     let mut alike: Vec<_> = all.iter_mut().filter(|known| known.reason() == gap.reason()).collect();
     match (&mut alike[..], &gap) {
-        ([Gap::Operands { count, of }], Gap::Operands { count: more, of: of_more }) => {
+        ([Gap::Operands { count, of }], Gap::Operands { count: more, of: of_more })
+        | ([Gap::Arithmetic { blocks: count, of }], Gap::Arithmetic { blocks: more, of: of_more }) => {
             *count += more;
             *of += of_more;
         }
@@ -87,97 +62,143 @@ fn merge_gap(all: &mut Vec<Gap>, gap: Gap) {
     }
 }
 
+impl KernelSummary {
+    /// The kernel's report, with those findings of all its launches.
+    pub(super) fn report_with(&self, findings: Vec<Finding>) -> Report {
+        let mut report = self.report.clone();
+        report.findings = findings;
+        if self.launches > 1 {
+            let launches = Text::count(self.launches);
+            report.notes.push(format!("the findings are those of {launches} launches, and the figures those of one"));
+        }
+        report
+    }
+}
+
 impl Summary {
-    fn position(&self, ptx: &Arc<str>, name: &str) -> Option<usize> {
-        let is_same = |&position: &usize| {
-            Arc::ptr_eq(&self.kernels[position].ptx.text, ptx) || self.kernels[position].ptx.text == *ptx
-        };
-        self.positions.get(name)?.iter().copied().find(is_same)
+    pub(super) fn position(&self, ptx: &Arc<str>, name: &str) -> Option<usize> {
+        let positions = self.positions.get(name)?.iter().copied();
+        let text = |position: usize| &self.kernels[position].ptx.text;
+        positions
+            .clone()
+            .find(|&known| Arc::ptr_eq(text(known), ptx))
+            .or_else(|| positions.clone().find(|&known| text(known) == ptx))
     }
 
-    pub(super) fn add(&mut self, ptx: &Arc<str>, report: &Report) {
-        let mut other = report.clone();
-        let Some(known) = self.position(ptx, &report.kernel).map(|position| &mut self.kernels[position]) else {
+    /// Adds a launch. One that was not selected has only the findings that are always made.
+    pub(super) fn add(&mut self, ptx: &Arc<str>, report: &Report, is_selected: bool, test: Option<String>) {
+        // The gaps are merged below. A kernel that is never checked keeps those that say so.
+        let without_gaps = || {
+            let mut report = report.clone();
+            report.unchecked.retain(|gap| !is_selected && matches!(gap, Gap::Check(_)));
+            report
+        };
+        let position = self.position(ptx, &report.kernel).unwrap_or_else(|| {
             self.positions.entry(report.kernel.clone()).or_default().push(self.kernels.len());
-            return self.kernels.push(KernelSummary { ptx: ptx_file(ptx), launches: 1, report: other });
-        };
-        if report.has_errors() && !known.report.has_errors() {
-            std::mem::swap(&mut known.report, &mut other);
+            self.kernels.push(KernelSummary {
+                ptx: ptx_file(ptx),
+                launches: 0,
+                report: without_gaps(),
+                causes: Causes::default(),
+            });
+            self.kernels.len() - 1
+        });
+        let kernel = &mut self.kernels[position];
+        if report.has_errors() && !kernel.report.has_errors() {
+            let gaps = std::mem::take(&mut kernel.report.unchecked);
+            kernel.report = report.clone();
+            kernel.report.unchecked = gaps;
         }
-        known.launches += 1;
-        for finding in other.findings {
-            merge_finding(&mut known.report.findings, finding);
+        kernel.launches += 1;
+        self.launches += 1;
+        self.unselected += u64::from(!is_selected);
+        for gap in report.unchecked.iter().filter(|gap| is_selected || !matches!(gap, Gap::Check(_))) {
+            merge_gap(&mut kernel.report.unchecked, gap.clone());
+            merge_gap(&mut self.unchecked, gap.clone());
         }
-        for gap in other.unchecked {
-            merge_gap(&mut known.report.unchecked, gap);
+        for finding in &report.findings {
+            self.add_cause(finding, Some(position), test.clone());
         }
     }
 
-    pub(super) fn add_finding(&mut self, finding: Finding, kernel: Option<KernelName>) {
-        match kernel.and_then(|kernel| self.position(&kernel.ptx, &kernel.name)) {
-            Some(position) => merge_finding(&mut self.kernels[position].report.findings, finding),
-            None => merge_finding(&mut self.findings, finding),
+    fn add_cause(&mut self, finding: &Finding, position: Option<usize>, test: Option<String>) {
+        let kernel = position.map(|position| (position, self.kernels[position].report.kernel.clone()));
+        let occasion = Occasion { kernel, launch: self.launches, test };
+        self.causes.add(finding, &occasion);
+        if let Some(position) = position {
+            self.kernels[position].causes.add(finding, &occasion);
         }
     }
 
-    pub(super) fn leave_unchecked(&mut self, gap: Gap) {
+    /// Adds a finding that was made between launches.
+    pub(super) fn add_finding(&mut self, finding: &Finding, kernel: Option<&KernelName>, test: Option<String>) {
+        self.add_cause(finding, kernel.and_then(|kernel| self.position(&kernel.ptx, &kernel.name)), test);
+    }
+
+    pub(super) fn leave_unchecked(&mut self, reason: &'static str, message: String) {
+        self.add_gap(Gap::Other { reason, message });
+    }
+
+    pub(super) fn add_gap(&mut self, gap: Gap) {
         merge_gap(&mut self.unchecked, gap);
     }
 
     /// Adds the gaps and the findings that are known only when the program has ended.
-    pub(super) fn conclude(&mut self, session: &Session, is_cut_short: bool) {
-        let gap = |reason, message: &str| Gap::Other { reason, message: message.into() };
+    pub(super) fn conclude(&mut self, session: &Session, is_interrupted: bool) {
+        let is_cut_short = is_interrupted || !self.refusals.is_empty();
         if is_cut_short {
-            self.unchecked.push(gap("unfinished", "the rest of the program"));
+            self.leave_unchecked("unfinished", "the rest of the program".into());
         } else if self.kernels.is_empty() {
-            self.unchecked.push(gap("no-launch", "any kernel, since none was launched"));
+            self.leave_unchecked("no-launch", "any kernel, since none was launched".into());
+        }
+        if self.unselected > 0 {
+            let launches = Text::counted(self.unselected, "launch");
+            self.leave_unchecked("unselected", format!("{launches} that `--kernel` or `--launches` left out"));
         }
         self.checks = session.config.checking.checks().names(true);
+        let is_denied = |cause: &Cause| cause.finding.kind == Kind::Unchecked;
         let verdict = Verdict { findings: &[], checks: &[], unchecked: &self.unchecked };
-        if session.denies(Kind::Unchecked)
-            && let Some(denial) = verdict.denial()
-        {
-            self.findings.push(denial);
+        let denial =
+            verdict.denial().filter(|_| session.denies(Kind::Unchecked) && !self.causes.all.iter().any(is_denied));
+        let unused = if is_cut_short { Vec::new() } else { session.unused_waivers() };
+        for finding in denial.iter().chain(&unused) {
+            self.add_cause(finding, None, None);
         }
-        if !is_cut_short {
-            self.findings.extend(session.unused_waivers());
-        }
-        for KernelSummary { report, .. } in &mut self.kernels {
-            for gap in &report.unchecked {
-                merge_gap(&mut self.unchecked, gap.clone());
-            }
-            // Benchmarks leave their inputs unfilled on purpose.
-            let is_harmless = !self.has_read_results && !session.denies(Kind::UninitializedRead);
-            for finding in
-                report.findings.iter_mut().filter(|finding| is_harmless && finding.detail.is_unfilled_input())
-            {
+        // Benchmarks leave their inputs unfilled on purpose.
+        if !self.has_read_results && !session.denies(Kind::UninitializedRead) {
+            let causes = self.kernels.iter_mut().flat_map(|kernel| &mut kernel.causes.all).chain(&mut self.causes.all);
+            for Cause { finding, .. } in causes.filter(|cause| cause.finding.detail.is_unfilled_input()) {
                 if finding.severity == Severity::Error {
                     finding.severity = Severity::Warning;
                 }
                 finding.add_remark(Remark::ResultsUnused);
             }
         }
+        for kernel in &mut self.kernels {
+            kernel.report.findings = kernel.causes.findings();
+        }
     }
 
-    fn all_findings(&self) -> impl Iterator<Item = &Finding> {
-        self.kernels.iter().flat_map(|kernel| &kernel.report.findings).chain(&self.findings)
+    /// The causes that belong to no kernel.
+    pub(super) fn other_causes(&self) -> impl Iterator<Item = &Cause> {
+        self.causes.all.iter().filter(|cause| cause.position.is_none())
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.kernels.is_empty() && self.findings.is_empty()
+        self.kernels.is_empty() && self.causes.all.is_empty()
     }
 
     pub(super) fn has_errors(&self) -> bool {
-        self.all_findings().any(|finding| finding.severity == Severity::Error)
+        self.causes.all.iter().any(|cause| cause.finding.severity == Severity::Error)
     }
 
     /// The page has no place for the program as a whole, so what belongs to no kernel is shown with the first.
     pub(super) fn html(&self, sources: &Sources) -> String {
         let mut html = Html::default();
         for (position, kernel) in self.kernels.iter().enumerate() {
-            let mut report = kernel.annotated();
+            let mut report = kernel.report_with(kernel.causes.findings());
             if position == 0 {
-                report.findings.extend(self.findings.clone());
+                report.findings.extend(self.other_causes().map(|cause| cause.finding.clone()));
                 report.unchecked.clone_from(&self.unchecked);
             }
             kernel.ptx.add_to(&mut html, &report, sources);
@@ -185,31 +206,18 @@ impl Summary {
         html.page()
     }
 
-    pub(super) fn text(&self, program: &OsStr, status: ExitStatus, sources: &Sources) -> String {
-        let mut text: String = self
-            .kernels
-            .iter()
-            .map(|kernel| "\n".to_owned() + &kernel.ptx.report(&kernel.annotated(), sources))
-            .collect();
-        let locations = self.findings.iter().flat_map(|finding| &finding.locations);
-        text += "\n";
-        text += &ptx_file(&"".into())
-            .render(locations, sources, |text| self.findings.iter().map(|finding| text.finding(finding)).collect());
-        if !status.success() {
-            text += &format!("the program ended with {status}\n");
-        }
-        let findings: Vec<_> = self.all_findings().cloned().collect();
-        let verdict = Verdict { findings: &findings, checks: &self.checks, unchecked: &self.unchecked };
-        let launches = Text::counted(self.kernels.iter().map(|kernel| kernel.launches).sum(), "launch");
-        let program = program.to_string_lossy();
-        let kernels = Text::counted(self.kernels.len() as u64, "kernel");
-        text + &format!("{}: {launches} of {kernels}, {verdict}\n", program.escape_debug())
-    }
-
     pub(super) fn json(&self, status: ExitStatus) -> serde_json::Value {
         let kernels: Vec<_> =
             self.kernels.iter().map(|kernel| json!({ "launches": kernel.launches, "report": kernel.report })).collect();
-        let findings: Vec<_> = self.all_findings().collect();
-        json!({ "schema": 1, "status": status.code(), "kernels": kernels, "findings": findings, "unchecked": self.unchecked })
+        let refusals: Vec<_> = self.refusals.iter().map(|text| Failure::Rendered(text.clone()).message()).collect();
+        json!({
+            "schema": 1,
+            "status": status.code(),
+            "kernels": kernels,
+            "findings": self.causes.all,
+            "unchecked": self.unchecked,
+            "computed_on_host": self.computed_on_host,
+            "refusals": refusals,
+        })
     }
 }

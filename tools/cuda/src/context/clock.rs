@@ -29,6 +29,11 @@ impl VectorClock {
         id.number <= self.latest_in_stream(id.stream)
     }
 
+    pub(super) fn includes(&self, other: &Self) -> bool {
+        other.floor <= self.floor
+            && other.latest.iter().all(|(&stream, &number)| self.contains(CommandId { number, stream }))
+    }
+
     pub(super) fn add(&mut self, id: CommandId) {
         if !self.contains(id) {
             self.latest.insert(id.stream, id.number);

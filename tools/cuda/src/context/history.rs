@@ -8,10 +8,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
-use lanescope_sim::detail::{Detail, Role, StreamAccess, Verb};
-use lanescope_sim::{Accesses, Finding, Location, short_name};
+use lanescope_sim::detail::{Detail, Role, StreamAccess, StreamRemedy, Verb};
+use lanescope_sim::{Accesses, Finding, Footprint, Location, short_name};
 
 use super::clock::{CommandId, VectorClock};
+use super::memory::AllocationId;
 use super::modules::LoadedModule;
 use super::queue::Command;
 use super::{Context, streams};
@@ -21,13 +22,24 @@ use crate::{KernelName, Notification};
 const MAX_RUNS: usize = 1 << 23;
 /// A new record replaces an equal one among this many of its stream's latest records.
 const RECENT_RECORDS: usize = 32;
+/// The most kernels that a dependent launch is taken to overlap.
+const MAX_OVERLAPPED: usize = 8;
 /// Lower addresses are offsets in a module's constant memory.
 const FIRST_GLOBAL: u64 = 1 << 32;
 
 /// The kernel or the runtime call that a command executes.
 pub(super) enum Operation {
-    Kernel { name: KernelName, has_stalled: bool },
-    Call(&'static str),
+    Kernel {
+        name: KernelName,
+        has_stalled: bool,
+        /// The allocations that its arguments point into, and that have been freed since a graph took them.
+        freed: Vec<AllocationId>,
+    },
+    Call {
+        name: Arc<str>,
+        /// What it does, unless it reads and writes.
+        verb: Option<Verb>,
+    },
 }
 
 /// The accesses to one allocation by one line of a kernel, or by one endpoint of a copy.
@@ -47,6 +59,8 @@ pub(super) struct AccessHistory {
     runs: usize,
     /// The commands that may have synchronised with others through a flag or a host function.
     maybe_synchronized: VectorClock,
+    /// By a dependent launch's number, the kernels that may still have been running when it let the next one start.
+    still_running: HashMap<u64, Vec<CommandId>>,
 }
 
 /// The first bytes that two ordered lists of runs share.
@@ -67,10 +81,10 @@ impl AccessRecord {
     pub(super) fn access(&self) -> StreamAccess {
         let command = match &*self.operation {
             Operation::Kernel { name, .. } => short_name(&name.name),
-            Operation::Call(call) => (*call).into(),
+            Operation::Call { name, .. } => name.to_string(),
         };
         let verb = match *self.operation {
-            Operation::Call("cudaFreeAsync") => Verb::Frees,
+            Operation::Call { verb: Some(verb), .. } => verb,
             _ if self.accesses.writes => Verb::Writes,
             _ => Verb::Reads,
         };
@@ -108,12 +122,50 @@ impl AccessRecord {
 impl AccessHistory {
     pub(super) fn clear(&mut self) {
         self.records = HashMap::new();
+        self.still_running = HashMap::new();
         self.runs = 0;
     }
 
-    pub(super) fn forget(&mut self, allocation: u64) {
-        let records = self.records.remove(&allocation).into_iter().flat_map(BTreeMap::into_values).flatten();
-        self.runs -= records.map(|record| record.accesses.runs.len()).sum::<usize>();
+    /// Removes an allocation's records, and returns them.
+    pub(super) fn forget(&mut self, allocation: u64) -> Vec<AccessRecord> {
+        let records: Vec<_> =
+            self.records.remove(&allocation).into_iter().flat_map(BTreeMap::into_values).flatten().collect();
+        self.runs -= records.iter().map(|record| record.accesses.runs.len()).sum::<usize>();
+        records
+    }
+
+    /// The kernels that a command may overlap until it executes `griddepcontrol.wait`.
+    fn overlapped(&mut self, command: &Command, waits_first: bool) -> Vec<CommandId> {
+        let earlier = command.overlapped.iter().filter_map(|kernel| self.still_running.get(&kernel.number)).flatten();
+        let all: Vec<_> = command.overlapped.iter().chain(earlier).copied().take(MAX_OVERLAPPED).collect();
+        if !waits_first && !all.is_empty() {
+            self.still_running.insert(command.id.number, all.clone());
+        }
+        all
+    }
+
+    /// The accesses of overlapped kernels that conflict with a new one. A kernel's reads from before it let the next one
+    /// start are over, but its writes need not be visible.
+    fn early_conflicts<'a>(
+        &'a self,
+        allocation: u64,
+        overlapped: &'a [CommandId],
+        new: &'a AccessRecord,
+    ) -> impl Iterator<Item = (&'a AccessRecord, Range<u64>)> {
+        let of_kernel = move |&id: &CommandId| {
+            let records = self
+                .records
+                .get(&allocation)
+                .and_then(|streams| streams.get(&id.stream))
+                .map_or(&[][..], Vec::as_slice);
+            records[records.partition_point(|old| old.id.number < id.number)..]
+                .iter()
+                .take_while(move |old| old.id == id)
+        };
+        let pending = overlapped.iter().filter(|_| new.accesses.is_before_wait).flat_map(of_kernel);
+        let conflicting =
+            pending.filter(|old| old.accesses.writes || new.accesses.writes && old.accesses.is_after_trigger);
+        conflicting.filter_map(|old| Some((old, overlap(&old.accesses.runs, &new.accesses.runs)?)))
     }
 
     /// The earlier accesses to an allocation that conflict with a new one and do not happen before it.
@@ -207,14 +259,17 @@ impl Context {
         &mut self,
         command: &Command,
         operation: Operation,
-        footprint: Vec<Accesses>,
+        footprint: Footprint,
         module: Option<&Arc<LoadedModule>>,
     ) {
-        let records = self.split_by_allocation(command.id, operation, footprint, module);
+        let records = self.split_by_allocation(command.id, operation, footprint.accesses, module);
+        self.check_lifetimes(&records);
+        let overlapped = self.history.overlapped(command, footprint.waits_first);
         let mut races = Vec::<(&AccessRecord, &AccessRecord, Range<u64>)>::new();
         let mut signals = VectorClock::default();
         for (allocation, new) in &records {
-            for (old, bytes) in self.history.conflicts(*allocation, &command.clock, new) {
+            let early = self.history.early_conflicts(*allocation, &overlapped, new);
+            for (old, bytes) in self.history.conflicts(*allocation, &command.clock, new).chain(early) {
                 if !new.is_morally_strong_with(old) {
                     races.push((new, old, bytes));
                 } else if old.may_signal(new) || new.may_signal(old) {
@@ -231,7 +286,17 @@ impl Context {
                 self.leave_unchecked("stream-order", message);
             } else if !reported.contains(&cause) {
                 reported.push(cause);
-                self.report_race(new, old, &bytes);
+                let graph = streams::graph_of(new.id.stream);
+                let remedy = if overlapped.contains(&old.id) {
+                    StreamRemedy::GridDependencyWait
+                } else if self.tensors.is_pytorch() {
+                    StreamRemedy::WaitStream
+                } else if graph.is_some() && graph == streams::graph_of(old.id.stream) {
+                    StreamRemedy::GraphEdge
+                } else {
+                    StreamRemedy::Event
+                };
+                self.report_race(new, old, self.bytes_name(&bytes), remedy);
             }
         }
         self.history.maybe_synchronized.join(&signals);
@@ -251,7 +316,23 @@ impl Context {
         }
     }
 
-    fn report_race(&self, new: &AccessRecord, old: &AccessRecord, bytes: &Range<u64>) {
+    /// Reports the first access to memory that a graph has freed or has not yet allocated, or that was freed under it.
+    fn check_lifetimes(&self, records: &[(u64, AccessRecord)]) {
+        let dead_name = |address: u64, record: &AccessRecord| match &*record.operation {
+            _ if self.memory.at(address).is_some_and(|allocation| allocation.is_dormant) => self.allocation_id(address),
+            Operation::Kernel { freed, .. } => freed.iter().find(|freed| freed.device_address == address).cloned(),
+            Operation::Call { .. } => None,
+        };
+        if let Some((record, dead)) =
+            records.iter().find_map(|(address, record)| Some((record, dead_name(*address, record)?)))
+        {
+            let detail = Detail::UseAfterFree { command: record.access(), allocation: dead.name.to_string() };
+            let finding = Finding::new(detail, record.locations());
+            self.frontend.notify(Notification::Finding(Box::new(finding), record.kernel().cloned()));
+        }
+    }
+
+    pub(super) fn report_race(&self, new: &AccessRecord, old: &AccessRecord, bytes: String, remedy: StreamRemedy) {
         let mut locations = Vec::new();
         let kernel = new.kernel().or(old.kernel());
         for side in [new, old] {
@@ -261,7 +342,7 @@ impl Context {
             };
             locations.extend(side.locations().into_iter().filter(is_shown));
         }
-        let detail = Detail::StreamRace { earlier: old.access(), later: new.access(), bytes: self.bytes_name(bytes) };
+        let detail = Detail::StreamRace { earlier: old.access(), later: new.access(), bytes, remedy };
         let finding = Finding::new(detail, locations);
         self.frontend.notify(Notification::Finding(Box::new(finding), kernel.cloned()));
     }

@@ -7,14 +7,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use lanescope_sim::{Argument, Error, Kind, Launch, Rejection, Report, Waiting, short_name};
+use lanescope_sim::{Argument, Error, Kernel, Kind, Launch, Rejection, Report, Waiting, short_name};
 
-use super::clock::{CommandId, VectorClock};
+use super::clock::CommandId;
 use super::history::Operation;
+use super::memory::AllocationId;
 use super::modules::LoadedModule;
-use super::queue::{Command, Work};
-use super::{Caller, Context, Process};
-use crate::codes::{self, CallError, ErrorCode, Result};
+use super::queue::Command;
+use super::{Caller, Context, Description, Process, Work};
+use crate::codes::{self, CallError, ErrorCode, Result, refuse};
 use crate::{KernelName, LaunchRequest, Notification, Refusal};
 
 /// The stack of a main thread, since demangling and parsing recurse.
@@ -29,19 +30,60 @@ const TIMEOUT_SOME_THREADS_BLOCKED: Duration = Duration::from_secs(2);
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The execution configuration of a launch, as between `<<<` and `>>>`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct LaunchConfig {
     pub(crate) grid: [u32; 3],
     pub(crate) block: [u32; 3],
     pub(crate) cluster: Option<[u32; 3]>,
     pub(crate) shared: u64,
-    pub(crate) stream: u64,
     pub(crate) is_cooperative: bool,
+    /// Whether the kernel may start before the one in front of it has ended.
+    pub(crate) is_dependent: bool,
 }
 
-pub(super) struct KernelLaunch {
+/// Where the program has put the arguments of a launch.
+#[derive(Clone, Copy)]
+pub(crate) enum LaunchArguments {
+    /// The address of an array with a pointer to each argument.
+    Pointers(u64),
+    /// The address of a buffer that is laid out as the kernel's parameters are.
+    Packed(u64),
+}
+
+#[derive(Clone)]
+pub(crate) struct KernelLaunch {
+    pub(crate) function: u64,
+    pub(crate) config: LaunchConfig,
     loaded: Arc<LoadedModule>,
     launch: Launch,
+    description: Description,
+    /// The allocations that the arguments point into.
+    allocations: Vec<AllocationId>,
+}
+
+impl KernelLaunch {
+    /// Changes the attributes of a graph's node.
+    pub(crate) fn configure(&mut self, change: impl FnOnce(&mut LaunchConfig)) {
+        change(&mut self.config);
+        self.launch.cluster = self.config.cluster.or(self.launch.cluster);
+        self.launch.cooperative = Some(self.config.is_cooperative);
+    }
+
+    pub(crate) fn arguments(&self) -> impl Iterator<Item = &[u8]> {
+        argument_bytes(&self.launch)
+    }
+}
+
+fn argument_bytes(launch: &Launch) -> impl Iterator<Item = &[u8]> {
+    launch.arguments.iter().map(|argument| if let Argument::Bytes(bytes) = argument { &bytes[..] } else { &[] })
+}
+
+/// Each aligned word of the arguments, with the number of its argument. Any of them may be a pointer.
+fn argument_words(launch: &Launch) -> impl Iterator<Item = (usize, u64)> {
+    let words = |(number, bytes): (usize, &[u8])| {
+        bytes.as_chunks().0.iter().map(|&word| (number, u64::from_ne_bytes(word))).collect::<Vec<_>>()
+    };
+    (1..).zip(argument_bytes(launch)).flat_map(words)
 }
 
 /// The sticky error that CUDA returns after a kernel has ended with this report.
@@ -88,8 +130,24 @@ impl Context {
 }
 
 impl Caller<'_> {
-    /// `arguments` is the address of an array with a pointer to each argument.
-    pub(crate) fn launch(&mut self, function: u64, config: LaunchConfig, arguments: u64) -> Result {
+    fn read_arguments(&self, kernel: &Kernel, arguments: LaunchArguments) -> Result<Vec<Argument>> {
+        let addresses = match arguments {
+            LaunchArguments::Pointers(array) => self.list(array, kernel.parameters.len() as u64)?,
+            LaunchArguments::Packed(buffer) => {
+                kernel.parameters.iter().map(|it| buffer.wrapping_add(it.offset)).collect()
+            }
+        };
+        let parameters = kernel.parameters.iter().zip(addresses);
+        parameters.map(|(parameter, address)| self.read(address, parameter.bytes).map(Argument::Bytes)).collect()
+    }
+
+    /// Reads the arguments of a launch, and checks that a GPU would take it.
+    pub(crate) fn kernel_work(
+        &mut self,
+        function: u64,
+        config: LaunchConfig,
+        arguments: LaunchArguments,
+    ) -> Result<Work> {
         let mut launch = Launch::new(config.grid, config.block, Vec::new());
         launch.kernel = Some(self.registry.name(function).ok_or(codes::INVALID_FUNCTION)?.into());
         launch.cluster = config.cluster.or(self.registry.clusters(function).required());
@@ -105,10 +163,7 @@ impl Caller<'_> {
             }
             other => other?,
         };
-        for (index, parameter) in (0..).zip(&kernel.parameters) {
-            let [address] = self.words(arguments.wrapping_add(8 * index))?;
-            launch.arguments.push(Argument::Bytes(self.read(address, parameter.bytes)?));
-        }
+        launch.arguments = self.read_arguments(&kernel, arguments)?;
         match self.device.check(&loaded.module, &launch, &self.frontend.options()) {
             Err(Error::Rejected(reason, why)) => return Err(self.reject(loaded.ptx.clone(), &launch, reason, &why)),
             other => other.map_err(|error| loaded.refusal(error))?,
@@ -127,17 +182,25 @@ impl Caller<'_> {
             let message = format!("the machine code for sm_{binary}, in whose place the PTX for sm_{target} has run");
             self.leave_unchecked("machine-code", message);
         }
-        self.submit(config.stream, &VectorClock::default(), Work::Kernel(Box::new(KernelLaunch { loaded, launch })))
-            .map(drop)
+        if let Some((_, name, ..)) = argument_words(&launch).find_map(|(_, word)| self.registry.constant_at(word)) {
+            return refuse(format!(
+                "a kernel is given the address of `{name}` in constant memory; let it name the variable"
+            ));
+        }
+        let description = self.describe_launch()?;
+        let pointers: Vec<_> = argument_words(&launch).filter(|&(_, word)| self.memory.at(word).is_some()).collect();
+        self.apply_description(&description, &pointers, &mut launch);
+        let allocations = pointers.iter().filter_map(|&(_, pointer)| self.allocation_id(pointer)).collect();
+        Ok(Work::Kernel(Arc::new(KernelLaunch { function, config, loaded, launch, description, allocations })))
     }
 }
 
 impl Process {
-    pub(super) fn start_kernel(self: &Arc<Self>, context: &mut Context, command: Command, kernel: KernelLaunch) {
+    pub(super) fn start_kernel(self: &Arc<Self>, context: &mut Context, command: Command, kernel: Arc<KernelLaunch>) {
         let process = self.clone();
         let id = command.id;
         let run = move || {
-            let result = catch_unwind(AssertUnwindSafe(|| process.run_kernel(&command, kernel)));
+            let result = catch_unwind(AssertUnwindSafe(|| process.run_kernel(&command, &kernel)));
             let result =
                 result.unwrap_or_else(|_| Err(Refusal::Message("the simulator has failed, which is a bug".into())));
             process.end_kernel(&mut process.context.lock(), id, result.err());
@@ -177,7 +240,7 @@ impl Process {
     fn run_kernel(
         self: &Arc<Self>,
         command: &Command,
-        KernelLaunch { loaded, launch }: KernelLaunch,
+        KernelLaunch { loaded, launch, description, allocations, .. }: &KernelLaunch,
     ) -> std::result::Result<(), Refusal> {
         let (frontend, mut device, named) = {
             let mut context = self.context.lock();
@@ -196,16 +259,26 @@ impl Process {
             !is_last_poll.swap(!may_wait, Relaxed) || may_wait
         };
         let name = KernelName { ptx: loaded.ptx.clone(), name: launch.kernel.clone().unwrap_or_default() };
-        let LoadedModule { module, ptx, .. } = &*loaded;
+        let LoadedModule { module, ptx, .. } = &**loaded;
         let cancelled = &self.cancelled;
-        let request =
-            LaunchRequest { device: &mut device, module, ptx, launch, named: &named, waiting: &waiting, cancelled };
+        let request = LaunchRequest {
+            device: &mut device,
+            module,
+            ptx,
+            launch: launch.clone(),
+            description,
+            named: &named,
+            waiting: &waiting,
+            cancelled,
+        };
         let result = frontend.launch(request);
+        drop(device);
         let mut context = self.context.lock();
         let report = match result {
             Err(Refusal::Simulator(_, Error::Cancelled)) => {
-                let message = format!("a launch of `{}` that the program did not outlive", short_name(&name.name));
+                let message = format!("a launch of `{}` that was cut short", short_name(&name.name));
                 context.leave_unchecked("unfinished", message);
+                context.fault = Some(codes::LAUNCH_FAILURE);
                 return Ok(());
             }
             other => other?,
@@ -217,8 +290,9 @@ impl Process {
         if !report.output.is_empty() {
             frontend.notify(Notification::ResultsRead);
         }
-        let operation = Operation::Kernel { name, has_stalled: has_stalled.into_inner() };
-        context.check_and_record(command, operation, report.footprint.unwrap_or_default(), Some(&loaded));
+        let freed = allocations.iter().filter(|allocation| context.memory.is_freed(allocation)).cloned().collect();
+        let operation = Operation::Kernel { name, has_stalled: has_stalled.into_inner(), freed };
+        context.check_and_record(command, operation, report.footprint.unwrap_or_default(), Some(loaded));
         Ok(())
     }
 }

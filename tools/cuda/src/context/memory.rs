@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use lanescope_sim::{HostMemory, Mapping};
 
@@ -32,7 +32,33 @@ pub(super) struct Allocation {
     pub(super) addresses: Range<u64>,
     /// The device's address of the first byte.
     pub(super) device_address: u64,
+    /// Allocations are numbered from 1, in the order of the program's calls. Registered memory has the number 0.
     number: u64,
+    /// The pool of a stream-ordered allocation.
+    pub(super) pool: Option<u64>,
+    /// The graphs' nodes that allocate it. While there is one, the allocation keeps its address when it is freed.
+    pub(super) node: Weak<u64>,
+    /// Whether it is a graph's, and is freed or not yet allocated.
+    pub(super) is_dormant: bool,
+}
+
+/// An allocation as it was when work was made that refers to it. It may have been freed since, and its address reused.
+#[derive(Clone)]
+pub(super) struct AllocationId {
+    pub(super) device_address: u64,
+    address: u64,
+    number: u64,
+    pub(super) name: Arc<str>,
+}
+
+impl Allocation {
+    fn new(kind: MemoryKind, addresses: Range<u64>, device_address: u64, number: u64) -> Self {
+        Self { kind, addresses, device_address, number, pool: None, node: Weak::new(), is_dormant: false }
+    }
+
+    pub(super) fn bytes(&self) -> u64 {
+        self.addresses.end - self.addresses.start
+    }
 }
 
 #[derive(Default)]
@@ -58,6 +84,19 @@ impl Memory {
             .filter(|allocation| allocation.addresses.contains(&address))
     }
 
+    /// The allocation that starts at an address.
+    pub(super) fn at_mut(&mut self, address: u64) -> Option<&mut Allocation> {
+        self.allocations.get_mut(&address)
+    }
+
+    pub(super) fn is_alive(&self, address: u64) -> bool {
+        self.at(address).is_some_and(|allocation| !allocation.is_dormant)
+    }
+
+    pub(super) fn is_freed(&self, id: &AllocationId) -> bool {
+        self.allocations.get(&id.address).is_none_or(|allocation| allocation.number != id.number)
+    }
+
     /// The allocation that starts at a device's address, if the host reaches it too.
     pub(super) fn host_accessible(&self, device_address: u64) -> Option<&Allocation> {
         self.allocations.get(self.host_addresses.get(&device_address)?)
@@ -77,6 +116,18 @@ impl Context {
             .at(address)
             .map(|allocation| allocation.kind)
             .or_else(|| is_variable().then_some(MemoryKind::Device))
+    }
+
+    /// The addresses of the allocation or the variable around an address.
+    pub(crate) fn range_at(&self, address: u64) -> Option<Range<u64>> {
+        let (extent, offset) = self.device.find(address).filter(|_| self.kind_at(address).is_some())?;
+        Some(address - offset..address - offset + extent.bytes)
+    }
+
+    pub(super) fn allocation_id(&self, address: u64) -> Option<AllocationId> {
+        let &Allocation { ref addresses, device_address, number, .. } = self.memory.at(address)?;
+        let name = self.device.find(device_address)?.0.name.into();
+        Some(AllocationId { device_address, address: addresses.start, number, name })
     }
 
     pub(crate) fn free_and_total_bytes(&self) -> (u64, u64) {
@@ -130,15 +181,20 @@ impl Context {
         let device_address = self.map(&name, mirror.clone(), &(address..end), is_writable)?;
         let kind = MemoryKind::Registered { is_writable };
         self.memory.mirrors.insert(address, mirror);
-        self.memory
-            .allocations
-            .insert(address, Allocation { kind, addresses: address..end, device_address, number: 0 });
+        self.memory.allocations.insert(address, Allocation::new(kind, address..end, device_address, 0));
         Ok(())
     }
 
     /// Frees an allocation on the device, without waiting for commands that use it.
     pub(super) fn remove(&mut self, address: u64) -> Result<Allocation> {
+        if let Some(allocation) = self.memory.at_mut(address).filter(|allocation| allocation.node.strong_count() > 0) {
+            allocation.is_dormant = true;
+            return Ok(allocation.clone());
+        }
         let allocation = self.memory.allocations.remove(&address).ok_or(INVALID_VALUE)?;
+        if let Some(pool) = allocation.pool.and_then(|pool| self.pools.get(pool).ok()) {
+            pool.used_bytes -= allocation.bytes();
+        }
         self.memory.host_addresses.remove(&allocation.device_address);
         self.memory.mirrors.remove(&address);
         self.memory.named.remove(&allocation.number);
@@ -146,16 +202,39 @@ impl Context {
         self.device.free(allocation.device_address)?;
         Ok(allocation)
     }
+
+    /// The bytes that graphs have allocated.
+    pub(crate) fn graph_bytes(&self) -> u64 {
+        self.memory.allocations.values().filter(|it| it.node.strong_count() > 0).map(Allocation::bytes).sum()
+    }
+
+    /// Frees the dormant allocations whose graphs have all been destroyed.
+    pub(super) fn remove_orphans(&mut self) {
+        let orphans = self.memory.allocations.values().filter(|it| it.is_dormant && it.node.strong_count() == 0);
+        for address in orphans.map(|allocation| allocation.addresses.start).collect::<Vec<_>>() {
+            _ = self.remove(address);
+        }
+    }
 }
 
 impl Caller<'_> {
     pub(crate) fn allocate(&mut self, bytes: u64, kind: MemoryKind) -> Result<u64> {
+        self.allocate_named(bytes, kind, |number| format!("alloc{number}"))
+    }
+
+    /// `name` makes the name from the allocation's number, unless the user has given one.
+    pub(super) fn allocate_named(
+        &mut self,
+        bytes: u64,
+        kind: MemoryKind,
+        name: impl FnOnce(u64) -> String,
+    ) -> Result<u64> {
         if bytes == 0 {
             return if kind == MemoryKind::Managed { Err(INVALID_VALUE.into()) } else { Ok(0) };
         }
         let number = self.memory.allocation_count + 1;
         let given = self.frontend.allocation_name(number);
-        let name = given.clone().unwrap_or_else(|| format!("alloc{number}"));
+        let name = given.clone().unwrap_or_else(|| name(number));
         if let (free, all) = self.free_and_total_bytes()
             && bytes > free
         {
@@ -182,7 +261,7 @@ impl Caller<'_> {
         }
         self.memory
             .allocations
-            .insert(address, Allocation { kind, addresses: address..address + bytes, device_address, number });
+            .insert(address, Allocation::new(kind, address..address + bytes, device_address, number));
         Ok(address)
     }
 
@@ -231,12 +310,19 @@ impl Caller<'_> {
         if !self.is_shared(address) {
             return self.program.read(address, bytes);
         }
+        self.range_at(address).filter(|range| bytes <= range.end - address).ok_or(INVALID_VALUE)?;
         let mut data = vec![0; bytes as usize];
         Ok(self.device.read(address, &mut data).map(|()| data)?)
     }
 
     pub(crate) fn words<const N: usize>(&self, address: u64) -> Result<[u64; N]> {
         Ok(receive(&self.read(address, 8 * N as u64)?[..])?)
+    }
+
+    /// Reads an array of words. One with no elements may have any address.
+    pub(crate) fn list(&self, address: u64, count: u64) -> Result<Vec<u64>> {
+        let bytes = if count == 0 { Vec::new() } else { self.read(address, count.saturating_mul(8))? };
+        Ok(bytes.as_chunks().0.iter().copied().map(u64::from_ne_bytes).collect())
     }
 
     /// Writes a result of the call.

@@ -1,15 +1,23 @@
 //! One process's device, with its modules, memory and streams. It knows nothing of how a call's arguments are passed.
 
+mod capture;
 mod clock;
 mod copies;
+mod gemm;
+mod graphs;
 mod guards;
 mod history;
 mod host_memory;
+mod images;
 mod launch;
 mod memory;
 mod modules;
+mod pools;
 mod queue;
+mod rows;
 mod streams;
+mod tensors;
+mod work;
 
 use std::collections::HashMap;
 use std::ops::{Deref, DerefMut};
@@ -19,11 +27,17 @@ use std::sync::atomic::AtomicBool;
 use lanescope_sim::{Device, Gap};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-pub(crate) use self::copies::{MemcpyKind, PitchedRows};
-pub(crate) use self::launch::LaunchConfig;
+pub(crate) use self::copies::{MemcpyKind, Transfer};
+pub(crate) use self::gemm::{Activation, Batches, Factor, Gemm, Matrix};
+pub(crate) use self::graphs::Edge;
+pub(crate) use self::launch::{LaunchArguments, LaunchConfig};
 pub(crate) use self::memory::MemoryKind;
-pub(crate) use self::modules::Registry;
+pub(crate) use self::modules::{Registry, Source};
+pub(crate) use self::pools::DEFAULT_POOL;
+pub(crate) use self::rows::Rows;
 pub(crate) use self::streams::{LEGACY, PER_THREAD};
+pub use self::tensors::Description;
+pub(crate) use self::work::Work;
 use crate::codes::{CallError, ErrorCode, Result};
 use crate::program::Program;
 use crate::{Frontend, Notification, Refusal};
@@ -43,11 +57,15 @@ pub(crate) struct Context {
     device: Device,
     pub(crate) registry: Registry,
     memory: memory::Memory,
+    pub(crate) pools: pools::Pools,
+    pub(crate) tensors: tensors::Tensors,
     streams: streams::Streams,
+    captures: capture::Captures,
+    pub(crate) graphs: graphs::Graphs,
     queue: queue::Queue,
     history: history::AccessHistory,
     guards: guards::Guards,
-    /// The milliseconds of all launches so far.
+    /// The milliseconds of all commands so far.
     time: f64,
     /// What kernels have printed since the last call.
     output: String,
@@ -59,11 +77,13 @@ pub(crate) struct Context {
     pub(crate) limits: HashMap<u32, u64>,
 }
 
-/// A process's context for the duration of one runtime call. It is locked except while the call waits.
+/// A process's context for the duration of one call. It is locked except while the call waits.
 pub(crate) struct Caller<'a> {
     process: &'a Arc<Process>,
     context: MutexGuard<'a, Context>,
     pub(crate) program: &'a Program,
+    /// The ID of the thread that makes the call.
+    thread: u64,
 }
 
 impl Process {
@@ -74,7 +94,11 @@ impl Process {
             pid,
             registry: Registry::default(),
             memory: Default::default(),
+            pools: Default::default(),
+            tensors: Default::default(),
             streams: Default::default(),
+            captures: Default::default(),
+            graphs: Default::default(),
             queue: Default::default(),
             history: Default::default(),
             guards: Default::default(),
@@ -87,8 +111,8 @@ impl Process {
         Self { context: Mutex::new(context), changed: Condvar::new(), cancelled: AtomicBool::new(false) }
     }
 
-    pub(crate) fn enter<'a>(self: &'a Arc<Self>, program: &'a Program) -> Caller<'a> {
-        Caller { process: self, context: self.context.lock(), program }
+    pub(crate) fn enter<'a>(self: &'a Arc<Self>, program: &'a Program, thread: u64) -> Caller<'a> {
+        Caller { process: self, context: self.context.lock(), program, thread }
     }
 }
 
@@ -104,7 +128,7 @@ impl Context {
 
 impl Caller<'_> {
     /// Ends the call: it delivers a pending refusal, page protections and the kernels' output to the program.
-    pub(crate) fn finish(mut self) -> Result {
+    pub(crate) fn finish(&mut self) -> Result {
         if let Some(refusal) = self.refusal.take() {
             return Err(CallError::Refused(refusal));
         }
@@ -119,6 +143,7 @@ impl Caller<'_> {
     pub(crate) fn reset(&mut self) -> Result {
         self.synchronize_device()?;
         self.fault = None;
+        self.graphs = Default::default();
         self.free_all()?;
         self.registry.unload();
         self.device = Device::with_limits(self.frontend.gpu(), self.frontend.limits());

@@ -1,35 +1,60 @@
-//! The program's kernels and variables. It registers them when it starts, and their PTX is loaded when one is used.
+//! The program's modules, with their kernels and variables. A module's PTX is loaded when one of those is first used.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use lanescope_sim::{Error, Gpu, Kernel, Module, Resources, short_name};
+use lanescope_sim::{Error, Gpu, Kernel, Module, Resources};
 
-use super::{Caller, LaunchConfig};
+use super::{Caller, LaunchConfig, MemoryKind};
+use crate::Refusal;
 use crate::codes::{
-    CallError, ErrorCode, INVALID_CLUSTER_SIZE, INVALID_FUNCTION, INVALID_SYMBOL, INVALID_VALUE, NO_KERNEL_IMAGE,
-    Result,
+    CallError, ErrorCode, INVALID_CLUSTER_SIZE, INVALID_FUNCTION, INVALID_HANDLE, INVALID_SYMBOL, INVALID_VALUE,
+    NOT_FOUND, Result,
 };
-use crate::{Refusal, fatbin};
+use crate::fatbin::Image;
 
 /// The shared memory that a kernel may use without opting in through `cudaFuncSetAttribute`.
 const DEFAULT_SHARED_BYTES: u32 = 48 << 10;
 const MAX_THREADS: u32 = 1024;
 /// The blocks that a cluster may have without opting in.
 const PORTABLE_CLUSTER_BLOCKS: u32 = 8;
+/// The driver's handles of kernels and variables start here. The runtime's are addresses in the program.
+const FIRST_SYMBOL_HANDLE: u64 = 0x0d00_0000_0000;
+/// The addresses that the program gets for constant memory start here, with a window for each module.
+const FIRST_CONSTANT_WINDOW: u64 = 0x0e00_0000_0000;
+const CONSTANT_WINDOW_BYTES: u64 = 1 << 16;
 
 #[derive(Clone, Default)]
 pub(crate) struct Registry {
-    /// The address of each fat binary in the program. Its handle is its position, counted from 1.
-    binaries: Vec<(u64, Option<Arc<LoadedModule>>)>,
-    /// Each kernel and variable, by the address that the program knows it by.
+    /// A module's handle is its position, counted from 1.
+    modules: Vec<RegisteredModule>,
+    /// Each kernel and variable, by its handle.
     symbols: HashMap<u64, Symbol>,
+    /// The handles that the driver has given out, by module and name.
+    handles: HashMap<(u64, String), u64>,
+}
+
+/// Where a module's code is.
+#[derive(Clone)]
+pub(crate) enum Source {
+    /// In the program's memory, at this address, when it is needed.
+    Wrapper(u64),
+    Image(Arc<Image>),
+    Unloaded,
+}
+
+#[derive(Clone)]
+struct RegisteredModule {
+    source: Source,
+    loaded: Option<Arc<LoadedModule>>,
+    /// The name and the size of each `__managed__` variable, and where the program keeps its address.
+    managed: Vec<(String, u64, u64)>,
 }
 
 pub(crate) struct LoadedModule {
     pub(super) module: Module,
     pub(super) ptx: Arc<str>,
-    /// The handle of the module's fat binary.
+    /// The module's handle.
     pub(super) handle: u64,
     /// The architecture of the PTX.
     pub(super) target: u64,
@@ -76,9 +101,40 @@ pub(crate) struct Attributes {
 }
 
 impl Registry {
-    pub(crate) fn add_binary(&mut self, address: u64) -> u64 {
-        self.binaries.push((address, None));
-        self.binaries.len() as u64
+    pub(crate) fn add_module(&mut self, source: Source) -> u64 {
+        self.modules.push(RegisteredModule { source, loaded: None, managed: Vec::new() });
+        self.modules.len() as u64
+    }
+
+    fn module(&mut self, handle: u64) -> Result<&mut RegisteredModule> {
+        Ok(self.modules.get_mut((handle as usize).wrapping_sub(1)).ok_or(INVALID_HANDLE)?)
+    }
+
+    pub(crate) fn remove_module(&mut self, handle: u64) -> Result {
+        *self.module(handle)? = RegisteredModule { source: Source::Unloaded, loaded: None, managed: Vec::new() };
+        Ok(())
+    }
+
+    /// `pointer` is where the program keeps the variable's address.
+    pub(crate) fn add_managed_variable(&mut self, handle: u64, pointer: u64, name: String, bytes: u64) -> Result {
+        self.module(handle)?.managed.push((name, bytes, pointer));
+        Ok(())
+    }
+
+    /// The module and the name of the `.const` variable at an address, the offset there, and the variable's size.
+    pub(super) fn constant_at(&self, address: u64) -> Option<(Arc<LoadedModule>, String, u64, u64)> {
+        let address = address.checked_sub(FIRST_CONSTANT_WINDOW)?;
+        let loaded = self.modules.get((address / CONSTANT_WINDOW_BYTES) as usize)?.loaded.as_ref()?;
+        loaded.module.variables().find_map(|name| {
+            let offset = (address % CONSTANT_WINDOW_BYTES).checked_sub(loaded.module.constant_offset(name)?)?;
+            let (bytes, _) = loaded.module.variable(name)?;
+            (offset < bytes).then(|| (loaded.clone(), name.into(), offset, bytes))
+        })
+    }
+
+    /// The handle of a kernel's module.
+    pub(crate) fn module_of(&self, function: u64) -> Result<u64> {
+        Ok(self.symbols.get(&function).ok_or(INVALID_FUNCTION)?.handle)
     }
 
     pub(crate) fn add_symbol(&mut self, handle: u64, address: u64, name: String) {
@@ -94,14 +150,14 @@ impl Registry {
         Ok(&mut self.symbols.get_mut(&function).ok_or(INVALID_FUNCTION)?.clusters)
     }
 
-    pub(super) fn name(&self, symbol: u64) -> Option<&str> {
+    pub(crate) fn name(&self, symbol: u64) -> Option<&str> {
         Some(&self.symbols.get(&symbol)?.name)
     }
 
     /// Drops the loaded modules and the kernels' attributes, which belong to one device.
     pub(crate) fn unload(&mut self) {
-        for (_, loaded) in &mut self.binaries {
-            *loaded = None;
+        for module in &mut self.modules {
+            module.loaded = None;
         }
         for symbol in self.symbols.values_mut() {
             symbol.dynamic_bytes = None;
@@ -117,38 +173,67 @@ impl LoadedModule {
 }
 
 impl Caller<'_> {
+    /// Loads a module if it is not loaded, with its managed variables.
+    pub(crate) fn load(&mut self, handle: u64) -> Result<Arc<LoadedModule>> {
+        let RegisteredModule { source, loaded, managed } = self.registry.module(handle)?.clone();
+        let image = match (loaded, source) {
+            (Some(loaded), _) => return Ok(loaded),
+            (None, Source::Wrapper(address)) => Arc::new(self.read_image(address)?),
+            (None, Source::Image(image)) => image,
+            (None, Source::Unloaded) => return Err(INVALID_HANDLE.into()),
+        };
+        let mut addresses = HashMap::new();
+        for (name, bytes, pointer) in managed {
+            let address = self.allocate_named(bytes, MemoryKind::Managed, |_| name.clone())?;
+            self.write(pointer, &address.to_ne_bytes())?;
+            self.registry.add_symbol(handle, address, name.clone());
+            addresses.insert(name, address);
+        }
+        let ptx: Arc<str> = image.ptx.as_str().into();
+        let module = self.device.load_with_addresses(&ptx, |name| addresses.get(name).copied());
+        let module = module.map_err(|error| CallError::Refused(Refusal::Simulator(ptx.clone(), error)))?;
+        let loaded = Arc::new(LoadedModule { module, ptx, handle, target: image.target, binary: image.binary });
+        self.registry.module(handle)?.loaded = Some(loaded.clone());
+        Ok(loaded)
+    }
+
     /// A symbol's module and name.
-    pub(super) fn resolve(&mut self, symbol: u64, unknown: ErrorCode) -> Result<(Arc<LoadedModule>, String)> {
+    fn resolve(&mut self, symbol: u64, unknown: ErrorCode) -> Result<(Arc<LoadedModule>, String)> {
         let Symbol { handle, name, .. } = self.registry.symbols.get(&symbol).ok_or(unknown)?.clone();
-        let position = (handle as usize).wrapping_sub(1);
-        let address = match self.registry.binaries.get(position).ok_or(unknown)? {
-            (_, Some(loaded)) => return Ok((loaded.clone(), name)),
-            (address, None) => *address,
-        };
-        let unusable = |why: &str| {
-            CallError::Refused(Refusal::Message(format!("`{}` cannot be simulated: {why}", short_name(&name))))
-        };
-        let size = fatbin::size(&self.program.read(address, fatbin::HEADER_BYTES)?).map_err(unusable)?;
-        let arch = self.frontend.gpu().capability();
-        let max_bytes = self.frontend.limits().ptx_bytes;
-        let image =
-            fatbin::image(&self.program.read(address, size)?, arch.into(), max_bytes).map_err(|why| unusable(&why))?;
-        let fatbin::Image { ptx, target, binary } = image.ok_or(NO_KERNEL_IMAGE)?;
-        let ptx: Arc<str> = ptx.into();
-        let module =
-            self.device.load(&ptx).map_err(|error| CallError::Refused(Refusal::Simulator(ptx.clone(), error)))?;
-        let loaded = Arc::new(LoadedModule { module, ptx, handle, target, binary });
-        self.registry.binaries[position].1 = Some(loaded.clone());
-        Ok((loaded, name))
+        Ok((self.load(handle)?, name))
     }
 
-    /// A variable's size, and its address if it is in global memory.
-    pub(crate) fn variable(&mut self, symbol: u64) -> Result<(u64, Option<u64>)> {
+    pub(crate) fn kernel_names(&mut self, module: u64) -> Result<Vec<String>> {
+        Ok(self.load(module)?.module.kernels().into_iter().map(|kernel| kernel.name).collect())
+    }
+
+    /// The handle of a module's kernel.
+    pub(crate) fn find_kernel(&mut self, module: u64, name: String) -> Result<u64> {
+        self.load(module)?.module.kernel(Some(&name)).ok().filter(|kernel| kernel.name == name).ok_or(NOT_FOUND)?;
+        let registry = &mut self.registry;
+        let new = FIRST_SYMBOL_HANDLE + registry.handles.len() as u64;
+        let handle = *registry.handles.entry((module, name.clone())).or_insert(new);
+        if handle == new {
+            registry.add_symbol(module, handle, name);
+        }
+        Ok(handle)
+    }
+
+    /// The address and the size of a module's variable.
+    pub(crate) fn find_variable(&mut self, module: u64, name: &str) -> Result<(u64, u64)> {
+        let loaded = self.load(module)?;
+        let (bytes, address) = loaded.module.variable(name).ok_or(NOT_FOUND)?;
+        let window = FIRST_CONSTANT_WINDOW + (module - 1) * CONSTANT_WINDOW_BYTES;
+        Ok((address.unwrap_or(window + loaded.module.constant_offset(name).unwrap_or(0)), bytes))
+    }
+
+    /// The address and the size of a variable that the program has registered.
+    pub(crate) fn variable(&mut self, symbol: u64) -> Result<(u64, u64)> {
         let (loaded, name) = self.resolve(symbol, INVALID_SYMBOL)?;
-        Ok(loaded.module.variable(&name).ok_or(INVALID_SYMBOL)?)
+        Ok(self.find_variable(loaded.handle, &name).map_err(|_| INVALID_SYMBOL)?)
     }
 
-    pub(super) fn kernel(&mut self, function: u64) -> Result<(Arc<LoadedModule>, Kernel)> {
+    pub(crate) fn kernel(&mut self, function: u64) -> Result<(Arc<LoadedModule>, Kernel)> {
         let (loaded, name) = self.resolve(function, INVALID_FUNCTION)?;
         let kernel = loaded.module.kernel(Some(&name)).map_err(|error| loaded.refusal(error))?;
         Ok((loaded, kernel))

@@ -5,8 +5,8 @@
 //! depend on it are queued until it has ended.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::MutexGuard;
@@ -14,6 +14,7 @@ use parking_lot::MutexGuard;
 use super::clock::{CommandId, VectorClock};
 use super::copies::Transfer;
 use super::launch::KernelLaunch;
+use super::work::Order;
 use super::{Caller, Context, Process};
 use crate::Refusal;
 use crate::codes::{CallError, NOT_READY, OUT_OF_MEMORY, Result};
@@ -24,11 +25,19 @@ const MAX_QUEUED: usize = 4096;
 /// How often a waiting call checks whether its program is still running.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-pub(super) enum Work {
-    Kernel(Box<KernelLaunch>),
-    Transfer(Transfer),
-    /// Stores the device's time when the stream reaches this command.
-    Timestamp(Arc<OnceLock<f64>>),
+type Action = Box<dyn FnOnce(&mut Context, &Command) + Send>;
+
+/// What a command does when its turn has come.
+pub(super) enum Task {
+    /// A kernel runs on a thread of its own, so that it can stall.
+    Kernel(Arc<KernelLaunch>),
+    Immediate(Action),
+}
+
+impl Task {
+    pub(super) fn new(action: impl FnOnce(&mut Context, &Command) + Send + 'static) -> Self {
+        Self::Immediate(Box::new(action))
+    }
 }
 
 /// A command that has its place in a stream.
@@ -39,6 +48,8 @@ pub(super) struct Command {
     pub(super) clock: VectorClock,
     /// Whether the call that submits this command returns only when the command has completed.
     pub(super) is_synchronous: bool,
+    /// The kernels that this one may overlap until it executes `griddepcontrol.wait`.
+    pub(super) overlapped: Vec<CommandId>,
 }
 
 #[derive(Default)]
@@ -46,7 +57,7 @@ pub(super) struct Queue {
     /// The commands that have not ended, the oldest first.
     unfinished: VecDeque<CommandId>,
     /// The unfinished commands that have not started, and that `start_ready` will start.
-    queued: VecDeque<(Command, Work)>,
+    queued: VecDeque<(Command, Task)>,
     /// The host functions that have not started, each with the arguments of [`ShimOp::Call`].
     functions: Vec<(Command, [u64; 4])>,
     /// Whether a command is running, and has not stalled.
@@ -73,12 +84,13 @@ impl Queue {
 }
 
 impl Context {
-    fn append(&mut self, stream: u64, after: &VectorClock) -> Command {
+    fn append(&mut self, stream: u64, Order { after, mut overlapped }: Order, is_kernel: bool) -> Command {
         let mut before = self.streams.before_next(stream);
-        before.join(after);
-        let (id, clock) = self.streams.append(stream, before);
+        before.join(&after);
+        overlapped.retain(|&kernel| !self.streams.host_clock.contains(kernel));
+        let (id, clock) = self.streams.append(stream, before, is_kernel);
         self.queue.unfinished.push_back(id);
-        Command { id, clock, is_synchronous: false }
+        Command { id, clock, is_synchronous: false, overlapped }
     }
 
     /// Records that the host has synchronised with these commands.
@@ -116,12 +128,11 @@ impl Process {
         while !context.queue.is_busy {
             let queue = &mut context.queue;
             let ready = queue.queued.iter().position(|(command, _)| queue.is_ready(command));
-            let Some((command, work)) = ready.and_then(|position| queue.queued.remove(position)) else { return };
-            match work {
+            let Some((command, task)) = ready.and_then(|position| queue.queued.remove(position)) else { return };
+            match task {
                 _ if context.fault.is_some() => {}
-                Work::Kernel(kernel) => return self.start_kernel(context, command, *kernel),
-                Work::Transfer(transfer) => _ = context.transfer(&command, transfer, None),
-                Work::Timestamp(time) => _ = time.set(context.time),
+                Task::Kernel(kernel) => return self.start_kernel(context, command, kernel),
+                Task::Immediate(action) => action(context, &command),
             }
             self.finish(context, command.id);
         }
@@ -134,7 +145,7 @@ impl Process {
         queue.has_process_ended = true;
         let functions = queue.functions.drain(..).map(|(command, _)| command.id).collect::<Vec<_>>();
         let dropped: Vec<_> = queue.queued.drain(..).collect();
-        if dropped.iter().any(|(_, work)| matches!(work, Work::Kernel(_))) {
+        if dropped.iter().any(|(_, task)| matches!(task, Task::Kernel(_))) {
             context.leave_unchecked("unfinished", "kernels that were still queued when the program ended".into());
         }
         let ids = dropped.iter().map(|(command, _)| command.id).chain(functions);
@@ -171,28 +182,31 @@ impl Caller<'_> {
         result
     }
 
-    /// Adds a command to a stream, and returns its clock. The command also waits for the commands in `after`.
-    pub(super) fn submit(&mut self, stream: u64, after: &VectorClock, work: Work) -> Result<VectorClock> {
+    /// Adds a command to a stream, and returns its clock.
+    pub(super) fn submit(&mut self, stream: u64, order: Order, task: Task) -> Result<VectorClock> {
         self.block_until(|queue| queue.queued.len() < MAX_QUEUED)?;
         self.wait_until(|queue| !queue.is_busy)?;
-        let command = self.append(stream, after);
+        let command = self.append(stream, order, matches!(task, Task::Kernel(_)));
         let clock = command.clock.clone();
-        self.queue.queued.push_back((command, work));
+        self.queue.queued.push_back((command, task));
         self.process.start_ready(&mut self.context);
         self.wait_until(|queue| !queue.is_busy || queue.has_completed(&clock))?;
         Ok(clock)
     }
 
-    /// Runs a copy that is synchronous with respect to the host, on the calling thread.
-    pub(super) fn transfer_synchronously(&mut self, stream: u64, transfer: Transfer) -> Result {
-        let command = Command { is_synchronous: true, ..self.append(stream, &VectorClock::default()) };
+    /// Runs a copy on the calling thread, once its turn has come. Only such a thread can reach pageable memory.
+    pub(super) fn transfer_now(&mut self, stream: u64, order: Order, transfer: &Transfer) -> Result<VectorClock> {
+        let command = Command { is_synchronous: transfer.is_host_wait, ..self.append(stream, order, false) };
         let result = self.block_until(|queue| !queue.is_busy && queue.is_ready(&command)).and_then(|()| {
             self.fault.map_or(Ok(()), |fault| Err(CallError::from(fault)))?;
             self.context.transfer(&command, transfer, Some(self.program))
         });
         self.process.finish(&mut self.context, command.id);
         self.process.start_ready(&mut self.context);
-        result.map(|()| self.mark_synchronized(&command.clock))
+        if result.is_ok() && transfer.is_host_wait {
+            self.mark_synchronized(&command.clock);
+        }
+        result.map(|()| command.clock)
     }
 
     /// Implements `cudaStreamSynchronize` and `cudaEventSynchronize`.
@@ -209,14 +223,20 @@ impl Caller<'_> {
 
     /// Enqueues a host function. `call` has its address and three arguments, and a new thread of the program will call
     /// it.
-    pub(crate) fn add_host_function(&mut self, stream: u64, call: [u64; 4]) -> Result {
+    pub(super) fn add_host_function(&mut self, stream: u64, order: Order, call: [u64; 4]) -> Result<VectorClock> {
         self.block_until(|queue| queue.functions.len() < 256)?;
         if self.program.request(ShimOp::Spawn, &[])? == 0 {
             return Err(OUT_OF_MEMORY.into());
         }
-        let command = self.append(stream, &VectorClock::default());
-        self.queue.functions.push((command, call));
-        Ok(())
+        let command = self.append(stream, order, false);
+        self.queue.functions.push((command.clone(), call));
+        Ok(command.clock)
+    }
+
+    /// Calls a function of the program, which may make calls of its own. `call` has its address and three arguments.
+    pub(crate) fn call_back(&mut self, call: [u64; 4]) -> Result<u64> {
+        let program = self.program;
+        MutexGuard::unlocked(&mut self.context, || program.request(ShimOp::Call, &call))
     }
 
     /// Runs the first host function that is ready, on the thread that `add_host_function` has started.
@@ -227,10 +247,7 @@ impl Caller<'_> {
             return Ok(());
         };
         self.mark_maybe_synchronized(&command.clock, "a host function");
-        let program = self.program;
-        let result = self
-            .protect_pages()
-            .and_then(|()| MutexGuard::unlocked(&mut self.context, || program.request(ShimOp::Call, &call)));
+        let result = self.protect_pages().and_then(|()| self.call_back(call));
         self.process.finish(&mut self.context, command.id);
         self.process.start_ready(&mut self.context);
         result.map(drop)

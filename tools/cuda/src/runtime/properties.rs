@@ -61,10 +61,14 @@ pub(crate) fn attribute(gpu: &Gpu, attribute: u32) -> Option<u64> {
     (1..ATTRIBUTES).contains(&attribute).then_some(value)
 }
 
+pub(crate) fn device_name(gpu: &Gpu) -> String {
+    format!("{} (lanescope)", gpu.card)
+}
+
 /// The bytes of a `cudaDeviceProp`.
 pub(crate) fn of_device(gpu: &Gpu, memory: u64, major: u64) -> Vec<u8> {
     let version = usize::from(major > 12);
-    let mut bytes = format!("{} (lanescope)", gpu.card).into_bytes();
+    let mut bytes = device_name(gpu).into_bytes();
     bytes.resize([1032, 1008][version], 0);
     for (_, offsets, size, value) in all(gpu, memory).filter(|property| property.1[version] != ABSENT) {
         bytes[offsets[version]..][..size].copy_from_slice(&value.to_le_bytes()[..size]);

@@ -24,3 +24,9 @@ pub fn cannot(action: &str, path: &Path, error: impl std::fmt::Display) -> Strin
 pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
+
+/// The folder for what is kept between runs, and can be made again.
+pub fn cache_folder() -> Option<std::path::PathBuf> {
+    let given = std::env::var_os("XDG_CACHE_HOME").filter(|value| !value.is_empty()).map(std::path::PathBuf::from);
+    Some(given.or_else(|| Some(std::env::home_dir()?.join(".cache")))?.join("lanescope"))
+}

@@ -16,7 +16,7 @@ use sha2::{Digest, Sha256};
 
 pub use self::flags::Flags;
 use crate::files::temporary::Temporary;
-use crate::files::{Inputs, PendingFile, Ptx, cannot, hex};
+use crate::files::{Inputs, PendingFile, Ptx, cache_folder, cannot, hex};
 
 /// `-c` puts the current folder on the path, where anyone's `nvidia.py` or `glob.py` may lie.
 const FIND_IN_PIP: &str = "import sys\nsys.path = [p for p in sys.path if p]\nimport glob, nvidia\n\
@@ -31,7 +31,7 @@ pub fn is_source(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "cu")
 }
 
-fn find() -> Option<PathBuf> {
+pub fn find() -> Option<PathBuf> {
     let name = format!("nvcc{}", env::consts::EXE_SUFFIX);
     let on_path = env::split_paths(&env::var_os("PATH").unwrap_or_default())
         .filter(|folder| folder.is_absolute())
@@ -46,11 +46,6 @@ fn find() -> Option<PathBuf> {
 
 fn hash(bytes: impl AsRef<[u8]>) -> String {
     hex(&Sha256::digest(bytes)[..16])
-}
-
-fn cache_folder() -> Option<PathBuf> {
-    let given = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    Some(given("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")))?.join("lanescope"))
 }
 
 /// Whether a path in double quotes has no character that is special to a shell.

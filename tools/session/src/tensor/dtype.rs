@@ -144,6 +144,30 @@ impl DType {
             _ => self.integer(element).unwrap_or_default() as f64,
         }
     }
+
+    /// The bits of the nearest element. Integers and the 8-bit floats saturate.
+    pub fn nearest(self, value: f64) -> u64 {
+        let unused = 64 - 8 * self.bytes();
+        match self {
+            F64 => value.to_bits(),
+            F32 => (value as f32).to_bits().into(),
+            F16 => f16::from_f64(value).to_bits().into(),
+            Bf16 => bf16::from_f64(value).to_bits().into(),
+            E4m3 | E5m2 if value.is_nan() => 0x7f,
+            E4m3 | E5m2 => {
+                let largest = if self == E4m3 { 0x7e } else { 0x7b };
+                let rounds_up = |&code: &u8| {
+                    let midpoint = (self.value(&[code]) + self.value(&[code + 1])) / 2.0;
+                    value.abs() > midpoint || value.abs() == midpoint && code % 2 == 1
+                };
+                (0..largest).take_while(rounds_up).count() as u64 | u64::from(value.is_sign_negative()) << 7
+            }
+            I8 | I16 | I32 | I64 => {
+                (value.round_ties_even() as i64).clamp(i64::MIN >> unused, i64::MAX >> unused) as u64
+            }
+            U8 | U16 | U32 | U64 => (value.round_ties_even() as u64).min(u64::MAX >> unused),
+        }
+    }
 }
 
 fn bits_of(element: &[u8]) -> u64 {
@@ -163,6 +187,12 @@ mod tests {
             ["torch.bfloat16", "__nv_bfloat16", "__nv_fp8_e4m3", "torch.float8_e5m2", "uint8_t", "unsigned int"];
         assert_eq!(others.map(str::parse), [Bf16, Bf16, E4m3, E5m2, U8, U32].map(Ok));
         assert!(["np.float", "float8_e4m3fnuz", "complex64"].iter().all(|name| name.parse::<DType>().is_err()));
+    }
+
+    #[test]
+    fn values_round_to_even_and_saturate() {
+        assert_eq!([1.0625, 1.1875, -1e9].map(|value| E4m3.nearest(value)), [0x38, 0x3a, 0xfe]);
+        assert_eq!([2.5, -300.0, 300.0].map(|value| I8.nearest(value) as i8), [2, -128, 127]);
     }
 
     #[test]

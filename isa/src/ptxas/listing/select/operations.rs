@@ -85,7 +85,7 @@ impl Selector {
             Op::Warpgroup(Warpgroup::Clear) | Op::LoadOperand(..) => return Operands::new(),
             Op::Mma(mma) if op.is_wgmma() => return self.wgmma_tile(mma, inputs),
             Op::Mma(mma) => return self.product(mma, inputs, outputs),
-            Op::Warpgroup(Warpgroup::Fence | Warpgroup::SetRegisters { .. }) => Kind::Either,
+            Op::Warpgroup(Warpgroup::Fence | Warpgroup::SetRegisters { .. }) | Op::GridDependency(_) => Kind::Either,
             Op::ProxyFence(_) | Op::Fence(op::Fence { is_restricted: true, .. }) => Kind::LightFence,
             Op::MoveMatrix(_) | Op::Exchange(Exchange::Shuffle(_)) => {
                 return emit_pure(Kind::Shuffle, queued_cost(speeds.shuffle_latency));
