@@ -76,9 +76,11 @@ impl AddressSpaces<'_> {
 
     fn memory(&self, region: &Region) -> Memory {
         match (region.allocation, region.variable) {
-            (Some(allocation), _) => {
-                Memory::Allocation { name: allocation.name.clone(), is_writable: allocation.is_writable }
-            }
+            (Some(allocation), _) => Memory::Allocation {
+                name: allocation.name.clone(),
+                is_writable: allocation.is_writable,
+                is_freed: allocation.is_freed,
+            },
             (_, Some(variable)) if variable.name.starts_with("__local_depot") => Memory::LocalArray,
             (_, Some(variable)) if variable.bytes.is_some() => {
                 Memory::Variable { name: source_name(&variable.name).into() }

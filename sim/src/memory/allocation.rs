@@ -55,7 +55,7 @@ pub(crate) struct Allocation {
     pub(crate) address: u64,
     pub(crate) bytes: u64,
     pub(crate) is_writable: bool,
-    pub(super) is_freed: bool,
+    pub(crate) is_freed: bool,
     pub(super) host_address: Option<u64>,
     storage: Storage,
     /// The bytes that were written before the current launch, or `None` if the allocation was initialized from the

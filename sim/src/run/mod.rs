@@ -59,7 +59,7 @@ pub(crate) fn run(kernel: &Kernel, grid: &Grid, options: &Options) -> Result<Rep
     };
     for finding in &report.findings {
         if let Detail::OutOfBounds(BadAccess { bounds: Some(bounds), writes: true, .. }) = &finding.detail
-            && let Memory::Allocation { name, is_writable: false } = &bounds.memory
+            && let Memory::Allocation { name, is_writable: false, .. } = &bounds.memory
         {
             return Err(Error::Memory(format!("the kernel writes to `{name}`, which is read-only")));
         }

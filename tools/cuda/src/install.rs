@@ -31,7 +31,7 @@ const FOR_PYTHON: [(&str, &[u8]); 2] = libraries!["liblanescope_support.so", "li
 /// The names for a linker. A machine without a driver lacks the first, and pip's toolkit the second.
 const LINKS: [(&str, &str); 2] = [("libcuda.so", "libcuda.so.1"), ("libcudart.so", "libcudart.so.13")];
 
-const PYTHON_FILES: [(&str, &str); 17] = python_files![
+const PYTHON_FILES: [(&str, &str); 18] = python_files![
     "sitecustomize.py",
     "lanescope_exec-0.dist-info/METADATA",
     "lanescope_exec-0.dist-info/entry_points.txt",
@@ -45,6 +45,7 @@ const PYTHON_FILES: [(&str, &str); 17] = python_files![
     "lanescope_exec/pytorch/__init__.py",
     "lanescope_exec/pytorch/build.py",
     "lanescope_exec/pytorch/cuda.py",
+    "lanescope_exec/pytorch/toolkit.py",
     "lanescope_exec/pytorch/device.h",
     "lanescope_exec/pytorch/device.cpp",
     "lanescope_exec/pytorch/extensions.cpp",

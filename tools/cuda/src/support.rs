@@ -43,6 +43,9 @@ fn call(api: &mut Api, name: &str) -> Result<u64> {
         ("lanescopeSetDescriber", [function, ..]) => api.caller.tensors.describer = Some(function),
         // It returns the errors since it was last called, or null. A fault does not outlast the test that it has failed.
         ("lanescopeSetTest", [test, ..]) => {
+            if test == 0 {
+                api.caller.tensors.forget_freed();
+            }
             let errors = api.caller.frontend.set_test(optional_text(api, test)?);
             if !errors.is_empty() {
                 api.caller.fault = None;

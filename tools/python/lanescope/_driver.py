@@ -48,15 +48,24 @@ class Scratch:
 
 def tensor_map(descriptor: Any, metadata: dict[str, Any]) -> TensorMap:
     """The map that Triton's launcher encodes for a `TensorDescriptor`."""
-    return TensorMap(
+    whole = TensorMap(
         descriptor.base,
-        metadata["block_size"][::-1],
         swizzle=SWIZZLES[metadata["swizzle"]],
-        dtype=MAP_TYPES[metadata["elem_type"]],
+        dtype="tf32" if getattr(descriptor, "round_f32_to_tf32", False) else MAP_TYPES[metadata["elem_type"]],
         dims=list(descriptor.shape)[::-1],
         strides=[stride * metadata["elem_size"] for stride in list(descriptor.strides)[-2::-1]],
         l2_promotion="128B",
         oob_fill=descriptor.padding,
+    )
+    if not metadata.get("is_im2col"):
+        return replace(whole, box=metadata["block_size"][::-1])
+    return replace(
+        whole,
+        pixels=metadata["block_size"][0],
+        channels=metadata["block_size"][-1],
+        lower_corner=list(descriptor.pixel_box_lower_corner)[::-1],
+        upper_corner=list(descriptor.pixel_box_upper_corner)[::-1],
+        element_strides=descriptor.element_strides and list(descriptor.element_strides)[::-1],
     )
 
 
@@ -72,7 +81,9 @@ def parameters(name: str, kind: Any, value: Any, maps: Iterator[dict[str, Any]])
         extents = [*value.shape, *value.strides]
         metadata = next(maps, None)
         yield name, tensor_map(value, metadata) if metadata else value.base
-        numbers = extents if metadata else [*extents, value.padding == "nan", *extents]
+        # Only newer releases have the second flag.
+        flags = [value.padding == "nan", *([value.round_f32_to_tf32] if hasattr(value, "round_f32_to_tf32") else [])]
+        numbers = extents if metadata else [*extents, *flags, *extents]
         yield from ((f"{name}.{i}", item) for i, item in enumerate(numbers))
     elif kind in ("fp16", "bf16", "fp32", "f32", "fp64"):
         yield name, packed(kind, float(value))

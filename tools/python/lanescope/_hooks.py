@@ -60,6 +60,18 @@ def _load(original: Callable[..., Any], kernel: Any, /) -> Any:
         return original(kernel)
 
 
+_unload_from_gpu = getattr(CompiledKernel, "__del__", None)
+
+
+def _unload(kernel: Any) -> None:
+    """Newer releases ask the active driver to unload a kernel, which may be a GPU's by then. Our modules are names."""
+    if not isinstance(getattr(kernel, "module", ""), str) and _unload_from_gpu:
+        _unload_from_gpu(kernel)
+
+
+CompiledKernel.__del__ = _unload
+
+
 @_around(Autotuner, "run")
 def _run(original: Callable[..., Any], tuner: Any, /, *args: Any, **keywords: Any) -> Any:
     with setting("tuner", tuner):

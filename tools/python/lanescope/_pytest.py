@@ -1,5 +1,8 @@
-"""The pytest plugin: a fixture that simulates Triton kernels, and fails its test on their errors."""
+"""The pytest plugin: `--lanescope`, and a fixture that simulates Triton kernels and fails its test on their errors."""
 
+import os
+import shlex
+import sys
 from collections.abc import Generator, Iterator
 
 import pytest
@@ -8,6 +11,28 @@ from ._report import Report
 from .triton import simulate
 
 RUNS = pytest.StashKey[list[Report]]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("lanescope")
+    group.addoption("--lanescope", action="store_true", help="run under `lanescope exec`, with a simulated CUDA device")
+    group.addoption("--lanescope-flags", default="", metavar="FLAGS", help="flags of `exec`, such as '--arch sm_80'")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """Starts pytest anew under `exec`, before any `conftest.py` has imported PyTorch."""
+    options = early_config.known_args_namespace
+    if options.lanescope and "LANESCOPE_SOCKET" not in os.environ:
+        if capture := early_config.pluginmanager.getplugin("capturemanager"):
+            capture.stop_global_capturing()
+        # `python -m pytest` has the current folder on its path, and the `pytest` command has not.
+        start = "import sys, pytest; sys.path[0] = sys.argv.pop(1); sys.exit(pytest.main())"
+        again = [sys.executable, "-c", start, sys.path[0], *early_config.invocation_params.args]
+        os.execv(
+            sys.executable,
+            [sys.executable, "-m", "lanescope", "exec", *shlex.split(options.lanescope_flags), "--", *again],
+        )
 
 
 def pytest_configure(config: pytest.Config) -> None:

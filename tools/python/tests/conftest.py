@@ -1,5 +1,6 @@
-"""These tests are of the installed wheel. They need PyTorch, Triton, g++, and pip's nvcc and CUTLASS."""
+"""These tests are of the installed wheel. They need PyTorch, Triton, g++, and `.ci/wheel-requirements.txt`."""
 
+import json
 import os
 import subprocess
 import sys
@@ -12,11 +13,20 @@ pytest_plugins = ["pytester"]
 
 CUDA = next(Path(folder, "cu13") for folder in nvidia.__path__ if Path(folder, "cu13/bin/nvcc").exists())
 SHARED_RUNTIME = ["-cudart", "none", f"-L{CUDA}/lib", "-l:libcudart.so.13"]
+collect_ignore = ["projects"]
 
 
 @pytest.fixture(scope="session", autouse=True)
 def caches(tmp_path_factory):
     os.environ.update({name: str(tmp_path_factory.mktemp("cache")) for name in ["XDG_CACHE_HOME", "TRITON_CACHE_DIR"]})
+
+
+@pytest.fixture
+def toolkit(monkeypatch):
+    """Puts pip's `nvcc` where builds look for it."""
+    monkeypatch.setenv("CUDA_HOME", str(CUDA))
+    for name, folder in [("PATH", "bin"), ("LIBRARY_PATH", "lib"), ("LD_LIBRARY_PATH", "lib")]:
+        monkeypatch.setenv(name, str(CUDA / folder), prepend=os.pathsep)
 
 
 @pytest.fixture(scope="session")
@@ -26,12 +36,12 @@ def root():
 
 @pytest.fixture(scope="session")
 def build(tmp_path_factory):
-    def build(source, *flags, runtime=SHARED_RUNTIME):
+    def build(source, *flags, runtime=SHARED_RUNTIME, under_exec=False):
         program = tmp_path_factory.mktemp("program") / "program"
         source = Path(__file__).parent / "cuda" / source
-        subprocess.run(
-            [CUDA / "bin/nvcc", "-lineinfo", source, *flags, *runtime, f"-L{CUDA}/lib", "-o", program], check=True
-        )
+        prefix = [Path(sys.executable).with_name("lanescope"), "exec"] if under_exec else []
+        words = [*prefix, CUDA / "bin/nvcc", "-lineinfo", source, *flags, *runtime, f"-L{CUDA}/lib", "-o", program]
+        subprocess.run(words, check=True)
         return program
 
     return build
@@ -48,3 +58,9 @@ def command(tmp_path):
         )
 
     return command
+
+
+@pytest.fixture
+def report(tmp_path):
+    """Reads the file that `--json report.json` has written."""
+    return lambda: json.loads((tmp_path / "report.json").read_text())

@@ -71,18 +71,50 @@ def test_a_program_that_fails_gives_1(command, runtime):
     assert done.returncode == 1 and "exit status: 7" in done.stdout
 
 
-def test_what_cannot_run_says_what_to_do(command, build, runtime):
-    static = build("product.cu", "-arch=sm_80", runtime=[])
-    bare = build("product.cu", "-gencode", "arch=compute_80,code=sm_80")
+def test_what_cannot_run_says_what_to_do(command, runtime):
     for words, advice in [
-        ([static], "-cudart shared"),
-        ([bare], "Compile it with PTX"),
-        ([runtime, "graph"], "`cudaGraphCreate`, which lanescope's runtime does not have; launch the kernels directly"),
+        ([runtime, "texture"], "`cudaDestroyTextureObject`, which lanescope does not have; use plain global memory"),
         (["--tensor", "1=A:f32[65]", runtime, "race"], "allocation 1 has 256"),
         (["./absent"], "cannot run `./absent`"),
     ]:
         done = command("exec", *words)
         assert done.returncode == 2 and advice in done.stdout, done.stdout
+
+
+def test_a_refusal_keeps_the_report_so_far(command, report, runtime):
+    assert command("exec", "--json", "report.json", runtime, "texture").returncode == 2
+    assert [finding["kind"] for finding in report()["findings"]] == ["race"]
+    assert "cudaDestroyTextureObject" in report()["refusals"][0] and report()["unchecked"][0]["reason"] == "unfinished"
+
+
+@pytest.mark.parametrize(
+    ("flags", "launches"), [([], 3), (["--launches=2"], 2), (["--kernel=rot*"], 3), (["--kernel=scale"], 0)]
+)
+def test_launches_can_be_left_unchecked(command, report, runtime, flags, launches):
+    done = command("exec", "--json", "report.json", *flags, runtime, "race")
+    assert sum(finding["launches"] for finding in report()["findings"]) == launches
+    assert report()["kernels"][0]["launches"] == 3 and ("left out" in done.stdout) == (launches < 3)
+
+
+def test_many_kernels_fit_a_screen(command, report, build, tmp_path):
+    (tmp_path / "many.cu").write_text("""
+        template <int N> __global__ void kernel(int* to) { to[threadIdx.x / (N % 20 == 19 ? 2 : 1)] = threadIdx.x; }
+        template <int N> void launch(int* to) { kernel<N><<<1, 64>>>(to); if constexpr (N > 0) launch<N - 1>(to); }
+        int main() { int* to; cudaMalloc(&to, 256); for (int i = 0; i < 40; i++) launch<49>(to); }""")
+    program = build(tmp_path / "many.cu", "-arch=sm_80")
+    done = command("exec", "--json", "report.json", program)
+    [finding] = report()["findings"]
+    assert (finding["kind"], finding["first_launch"], finding["launches"]) == ("race", 11, 80)
+    assert len(done.stdout.splitlines()) < 40 and "2,000 launches of 50 kernels" in done.stdout
+    assert command("exec", "--full", program).stdout.count("1 block of 64 threads") == 50
+
+
+def test_captured_launches_run_on_dask(command, product, root, tmp_path):
+    command("exec", "--capture", "all", "--", "sh", "-c", f"{product}; {product} exchange")
+    words = [sys.executable, root / "tools/python/examples/on_dask.py", tmp_path / "all"]
+    done = subprocess.run(words, text=True, capture_output=True, timeout=120)
+    assert done.returncode == 1 and done.stdout.endswith("1 of 2 launches failed\n"), done.stdout + done.stderr
+    assert "0002-product" in done.stdout and "wrong-fragment" in done.stdout
 
 
 def test_shapes_are_inferred_or_declared(command, product):
@@ -116,7 +148,7 @@ def test_the_page_has_each_kernel_with_its_findings_and_its_source(command, prod
     assert "those of 2 launches" in first["report"]["notes"][-1] and first["report"]["timing"]["cycles"] > 0
     assert "unsigned below = word(A, row + 8, k)" in page
 
-    assert command("exec", "--html", "page.html", runtime, "graph").returncode == 2
+    assert command("exec", "--html", "page.html", "./absent").returncode == 2
     assert (tmp_path / "page.html").read_text() == page
 
 

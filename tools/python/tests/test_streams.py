@@ -1,5 +1,6 @@
 """What `lanescope exec` finds between launches, and how it treats the program's processes."""
 
+import functools
 import json
 import re
 import signal
@@ -9,12 +10,28 @@ from pathlib import Path
 
 import pytest
 
-CASES = re.findall(r"// ([a-z-]+)\n  CASE\((\w+)\)", (Path(__file__).parent / "cuda/streams.cu").read_text())
+# The programs with cases, and the flags that they need.
+PROGRAMS = {
+    "streams": ["-arch=sm_80"],
+    "graphs": ["-arch=sm_90", "-w"],
+    "blas": ["-arch=sm_90", "-l:libcublas.so.13", "-l:libcublasLt.so.13"],
+    "driver": ["-arch=sm_90", "-l:libnvrtc.so.13", "-lcuda"],
+}
+CASES = [
+    (name, *case)
+    for name in PROGRAMS
+    for case in re.findall(r"// ([a-z-]+)\n  CASE\((\w+)\)", (Path(__file__).parent / f"cuda/{name}.cu").read_text())
+]
 
 
 @pytest.fixture(scope="module")
-def streams(build):
-    return build("streams.cu", "-arch=sm_80")
+def program(build):
+    return functools.cache(lambda name: build(f"{name}.cu", *PROGRAMS[name], under_exec=name == "driver"))
+
+
+@pytest.fixture(scope="module")
+def streams(program):
+    return program("streams")
 
 
 @pytest.fixture(scope="module")
@@ -22,12 +39,25 @@ def processes(build):
     return build("processes.cu", *(f"-gencode=arch=compute_{arch},code=compute_{arch}" for arch in [86, 90]))
 
 
-@pytest.mark.parametrize(("kind", "case"), CASES)
-def test_the_errors_are_those_of_the_comment(command, streams, tmp_path, kind, case):
-    done = command("exec", "--json", "report.json", streams, case)
-    report = json.loads((tmp_path / "report.json").read_text())
-    errors = {finding["kind"] for finding in report["findings"] if finding["severity"] == "error"}
-    assert (errors, report["status"], done.returncode) == ({kind} - {"none"}, 0, kind != "none"), done.stdout
+@pytest.mark.parametrize(("name", "kind", "case"), CASES)
+def test_the_errors_are_those_of_the_comment(command, report, program, toolkit, name, kind, case):
+    done = command("exec", "--json", "report.json", program(name), case)
+    errors = {finding["kind"] for finding in report()["findings"] if finding["severity"] == "error"}
+    assert (errors, report()["status"], done.returncode) == ({kind} - {"none"}, 0, kind != "none"), done.stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "case", "words"),
+    [
+        ("graphs", "edge_missing", "make the later node depend on the earlier"),
+        ("graphs", "read_before_the_wait", "`link` reads bytes before it waits for `link`, which writes them"),
+        ("graphs", "freed_and_reused", "`fill` in graph 1 writes `alloc1`, which is not allocated at that time"),
+        ("blas", "single", "`cublasSgemm` (1 call) were computed on the host, and are not the card's bits"),
+        ("driver", "too_many_threads", "scale.cu:3"),
+    ],
+)
+def test_the_report_says_what_happened(command, program, toolkit, name, case, words):
+    assert words in command("exec", program(name), case).stdout
 
 
 def test_the_last_line_says_what_was_left_unchecked(command, streams):
@@ -74,6 +104,13 @@ def test_a_child_that_outlives_the_program_counts(command, processes):
 def test_a_fault_of_the_programs_own_still_ends_it(command, processes):
     done = command("exec", processes, "crash")
     assert done.returncode == 1 and "SIGSEGV" in done.stdout and "1 launch of 1 kernel" in done.stdout
+
+
+def test_a_signal_that_ends_the_program_leaves_the_report(processes, report, tmp_path):
+    script = f"{processes} plain; kill -HUP $PPID; exec sleep 60"
+    words = [sys.executable, "-m", "lanescope", "exec", "--json", "report.json", "sh", "-c", script]
+    assert subprocess.run(words, cwd=tmp_path, timeout=30).returncode == -signal.SIGHUP
+    assert report()["status"] is None and report()["kernels"][0]["launches"] == 1
 
 
 def test_a_signal_reaches_the_program(processes):

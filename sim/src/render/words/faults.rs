@@ -72,6 +72,9 @@ fn place_and_help(access: &BadAccess) -> (String, &'static str) {
         Memory::DynamicShared | Memory::AllShared { .. } => {
             "check the index, and that the launch's `shared` covers all the dynamic shared memory in use"
         }
+        Memory::Allocation { is_freed: true, .. } => {
+            "keep the memory until the last launch that uses it, also through a graph, has ended"
+        }
         Memory::Allocation { .. } => {
             "guard the access with the buffer's extent, or check the buffer's shape in the launch"
         }

@@ -200,7 +200,7 @@ pub(super) fn uninitialized_read(read: &UninitializedRead) -> Words {
         UnwrittenSource::Global { address } => (
             "global memory that nothing wrote",
             format!("nothing has written {address} since it was allocated"),
-            "fill it before the launch, as with `cudaMemcpy` or `cudaMemset`: `cudaMalloc` does not clear memory",
+            "fill it before the launch: neither `cudaMalloc` nor `torch.empty` clears memory",
         ),
         UnwrittenSource::Local { offset } => (
             "local memory that nothing wrote",

@@ -12,7 +12,9 @@ pub(super) fn stream_race(earlier: &StreamAccess, later: &StreamAccess, bytes: &
                 later.command, later.verb, earlier.command, earlier.verb
             )
         }
-        StreamRemedy::RecordStream => format!("{later} the memory of a freed tensor, which {earlier} in no order"),
+        StreamRemedy::RecordStream => {
+            format!("a new tensor in {second} gets the memory of a freed one, which {earlier} in no order")
+        }
         _ => format!("{later} bytes that {earlier}, in no order"),
     };
     let help = match remedy {

@@ -44,6 +44,8 @@ pub enum Memory {
     Allocation {
         name: String,
         is_writable: bool,
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        is_freed: bool,
     },
     Variable {
         name: String,

@@ -1,7 +1,7 @@
 //! Saves a launch as a folder that `lanescope run` takes: its arguments, its module's variables, and all memory that
 //! those lead to. Any aligned 8 bytes that hold an address in an allocation, or just behind one, count as a pointer.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 use std::fs;
 use std::path::Path;
@@ -36,6 +36,8 @@ struct Capture<'a> {
     request: &'a LaunchRequest<'a>,
     /// The names of the allocations and variables, by their addresses on the device.
     names: BTreeMap<u64, String>,
+    /// The names that allocations have asked for.
+    taken: BTreeSet<String>,
     /// The allocations that have a name, and have not been saved.
     reached: Vec<Extent<'a>>,
     /// The tensor maps, by their names.
@@ -47,10 +49,10 @@ fn quoted(text: &str) -> String {
 }
 
 impl Capture<'_> {
-    /// Makes a name unique by adding a dash and a number. A name from `--tensor` may be taken or reserved, but has no
-    /// dash.
-    fn unique(&self, name: &str) -> String {
-        let is_taken = !self.request.named.is_empty() && self.names.values().any(|other| other == name);
+    /// Makes a name unique by adding a dash and a number. A name from `--tensor` or from Python may be taken or reserved,
+    /// but has no dash.
+    fn unique(&mut self, name: &str) -> String {
+        let is_taken = !self.taken.insert(name.into());
         let is_reserved = name == "__metadata__" || self.request.module.variable(name).is_some();
         if is_taken || is_reserved { format!("{name}-{}", self.names.len() + 1) } else { name.into() }
     }
@@ -59,7 +61,8 @@ impl Capture<'_> {
     fn reach(&mut self, address: u64) -> Option<(String, u64)> {
         let (extent, offset) = self.request.device.find(address)?;
         if !self.names.contains_key(&extent.address) {
-            self.names.insert(extent.address, self.unique(extent.name));
+            let name = self.unique(extent.name);
+            self.names.insert(extent.address, name);
             self.reached.push(extent);
         }
         Some((self.names[&extent.address].clone(), offset))
@@ -169,7 +172,7 @@ pub(super) fn save(parent: &Path, number: u64, request: &LaunchRequest, session:
     let module = request.module;
     let names = module.variables().filter_map(|name| Some((module.variable(name)?.1?, name.to_owned()))).collect();
     let kernel = kernel.as_deref().unwrap_or_default();
-    let mut capture = Capture { request, names, reached: Vec::new(), maps: BTreeMap::new() };
+    let mut capture = Capture { request, names, taken: BTreeSet::new(), reached: Vec::new(), maps: BTreeMap::new() };
     let mut toml = format!("ptx    = \"kernel.ptx\"\nkernel = {}\n", quoted(kernel));
     _ = writeln!(toml, "grid   = {grid:?}\nblock  = {block:?}\nshared = {shared}");
     if let Some(cluster) = cluster {

@@ -1,17 +1,19 @@
 //! Merges the findings of many launches, so that each cause is listed once.
 
 use std::collections::HashMap;
+use std::mem::{Discriminant, discriminant};
 
-use lanescope_sim::{Finding, Kind, Severity};
+use lanescope_sim::{Detail, Finding, Kind, Severity};
 use serde::Serialize;
 
 /// The most findings without a location that are listed for one kind.
 const MAX_ALIKE: usize = 4;
 
-/// Findings have the same cause if they have the same kind and the same guilty source line, with its callers.
+/// Findings have the same cause if they are of the same sort and have the same guilty source line, with its callers.
 #[derive(PartialEq, Eq, Hash)]
 struct Key {
     kind: Kind,
+    detail: Discriminant<Detail>,
     is_error: bool,
     is_waived: bool,
     is_unfilled_input: bool,
@@ -57,6 +59,7 @@ impl Key {
         let place = finding.locations.split_inclusive(|frame| !frame.inlined).next().unwrap_or_default();
         Self {
             kind: finding.kind,
+            detail: discriminant(&finding.detail),
             is_error: finding.severity == Severity::Error,
             is_waived: finding.severity == Severity::Waived,
             is_unfilled_input: finding.detail.is_unfilled_input(),

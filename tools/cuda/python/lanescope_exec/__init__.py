@@ -22,6 +22,7 @@ AFTER = {
     "torch._C": "pytorch:add_cuda",
     "torch": "pytorch:finish",
     "torch._dynamo.trace_rules": "pytorch:adapt_dynamo",
+    "torch._inductor.compile_fx": "pytorch:skip_graph_trees",
     "torch._inductor.runtime.benchmarking": "pytorch:adapt_inductor",
     "triton.backends.nvidia.driver": "triton_hooks:adapt_launcher",
     "triton.compiler.compiler": "triton_hooks:adapt_kernel",

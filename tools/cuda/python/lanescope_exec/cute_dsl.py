@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import tempfile
 from collections.abc import Callable
@@ -13,8 +14,13 @@ from .server import around
 
 Method = Callable[..., Any]
 
+# It has the functions by which the generated code calls CUDA.
+LIBRARY = str(server.FOLDER / "liblanescope_cute_dsl.so")
+
 
 def configure(spec: object) -> None:
+    # Code for TVM FFI, and exported code, look for them in the whole process.
+    ctypes.CDLL(LIBRARY, ctypes.RTLD_GLOBAL)
     os.environ.setdefault("CUTE_DSL_LINEINFO", "1")
     # A function from that cache would come without its PTX.
     os.environ["CUTE_DSL_DISABLE_FILE_CACHING"] = "1"
@@ -53,4 +59,4 @@ def _adapt(dsl: Any) -> None:
 
     @around(dsl, "get_shared_libs")
     def put_ours_first(original: Method, /, *args: Any, **keywords: Any) -> list[str]:
-        return [str(server.FOLDER / "liblanescope_cute_dsl.so"), *original(*args, **keywords)]
+        return [LIBRARY, *original(*args, **keywords)]

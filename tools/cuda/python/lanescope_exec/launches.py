@@ -77,7 +77,13 @@ def _arrays(name: str, value: Any, depth: int = 2) -> Iterator[dict[str, Any]]:
         if value.is_cuda and value.layout == torch.strided and torch._C._has_storage(value):
             size = value.element_size()
             axes = [(extent, stride * size) for extent, stride in zip(value.shape, value.stride(), strict=True)]
-            yield {"name": name, "address": value.data_ptr(), "dtype": str(value.dtype), "element_bytes": size, "axes": axes}
+            yield {
+                "name": name,
+                "address": value.data_ptr(),
+                "dtype": str(value.dtype),
+                "element_bytes": size,
+                "axes": axes,
+            }
     elif depth and issubclass(type(value), list | tuple):
         for index, item in enumerate(value[:MAX_ITEMS]):
             yield from _arrays(f"{name}[{index}]", item, depth - 1)
@@ -102,7 +108,6 @@ def _description() -> dict[str, Any]:
     }
 
 
-@ctypes.CFUNCTYPE(ctypes.c_void_p)
 def _describe() -> int | None:
     try:
         state.text = ctypes.create_string_buffer(json.dumps(_description()).encode())
@@ -112,5 +117,8 @@ def _describe() -> int | None:
     return ctypes.addressof(state.text)
 
 
+_describer = ctypes.CFUNCTYPE(ctypes.c_void_p)(_describe)
+
+
 def start_describing() -> None:
-    server.support.lanescopeSetDescriber(_describe)
+    server.support.lanescopeSetDescriber(_describer)

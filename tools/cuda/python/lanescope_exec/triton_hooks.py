@@ -56,7 +56,11 @@ def adapt_autotuner(module: Any) -> None:
 
 
 def _do_bench(
-    fn: Callable[[], object], *args: Any, quantiles: Sequence[float] | None = None, return_mode: str = "mean", **others: Any
+    fn: Callable[[], object],
+    *args: Any,
+    quantiles: Sequence[float] | None = None,
+    return_mode: str = "mean",
+    **others: Any,
 ) -> float | list[float]:
     time = modelled_milliseconds(fn)
     if quantiles is not None and len(quantiles) > 1:

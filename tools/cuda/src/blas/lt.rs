@@ -7,7 +7,7 @@ use lanescope_session::tensor::DType;
 use super::{data_type, enqueue, lack_option, on_device, product, scalar};
 use crate::api::Api;
 use crate::codes::{INVALID_VALUE, Result};
-use crate::context::{Activation, Batches, Factor, Gemm, Matrix};
+use crate::context::{Activation, Batches, Factor, Gemm, Matrix, Summed};
 
 /// The attributes of `cublasLtMatrixLayoutAttribute_t`.
 mod layout {
@@ -47,8 +47,13 @@ mod matmul {
 /// The bits of `cublasLtEpilogue_t`.
 const RELU: u64 = 2;
 const BIAS: u64 = 4;
+const RELU_GRADIENT: u64 = 8;
+const BIAS_GRADIENT: u64 = 16;
 const GELU: u64 = 32;
-const GELU_WITH_AUXILIARY: u64 = GELU | 128;
+const GELU_GRADIENT: u64 = 64;
+const AUXILIARY: u64 = 128;
+const BIAS_GRADIENT_OF_A: u64 = 256;
+const BIAS_GRADIENT_OF_B: u64 = 512;
 /// `CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F`: a scale for each row of A, or for each column of B.
 const OUTER_VECTOR: u64 = 3;
 /// The size of a `cublasLtMatmulHeuristicResult_t`.
@@ -135,20 +140,33 @@ fn add_epilogue(api: &Api, operation: &Descriptor, gemm: &mut Gemm) -> Result {
     };
     let extra = |dtype, pointer, batch_stride, strides| -> Result<_> {
         let batches = Batches::Strided(operation.get(pointer), operation.get(batch_stride) as i64);
-        Ok(Some(Matrix { dtype: operation.data_type(api, dtype)?.unwrap_or(default_type), batches, strides }))
+        Ok(Matrix { dtype: operation.data_type(api, dtype)?.unwrap_or(default_type), batches, strides })
     };
-    gemm.activation = match epilogue & !BIAS {
-        0 | 1 => Activation::None,
-        RELU => Activation::Relu,
-        GELU | GELU_WITH_AUXILIARY => Activation::Gelu,
+    let (activation, summed) = match epilogue & !(BIAS | BIAS_GRADIENT | AUXILIARY) {
+        0 | 1 => (Activation::None, None),
+        RELU => (Activation::Relu, None),
+        GELU => (Activation::Gelu, None),
+        RELU_GRADIENT => (Activation::ReluGradient, None),
+        GELU_GRADIENT => (Activation::GeluGradient, None),
+        BIAS_GRADIENT_OF_A => (Activation::None, Some(Summed::A)),
+        BIAS_GRADIENT_OF_B => (Activation::None, Some(Summed::TransposedB)),
         _ => lack_option(api, "epilogue", epilogue)?,
     };
-    if epilogue & BIAS != 0 {
-        gemm.bias = extra(matmul::BIAS_TYPE, matmul::BIAS, matmul::BIAS_BATCH_STRIDE, [1, 0])?;
-    }
-    if epilogue & !BIAS == GELU_WITH_AUXILIARY {
-        let strides = [1, operation.get(matmul::AUXILIARY_LEADING).max(1)];
-        gemm.auxiliary = extra(matmul::AUXILIARY_TYPE, matmul::AUXILIARY, matmul::AUXILIARY_BATCH_STRIDE, strides)?;
+    let bias = extra(matmul::BIAS_TYPE, matmul::BIAS, matmul::BIAS_BATCH_STRIDE, [1, 0])?;
+    gemm.activation = activation;
+    gemm.bias = (epilogue & BIAS != 0).then_some(bias);
+    gemm.bias_gradient =
+        summed.or((epilogue & BIAS_GRADIENT != 0).then_some(Summed::Result)).map(|summed| (bias, summed));
+    if epilogue & AUXILIARY != 0 {
+        let [leading, batch_stride] =
+            [matmul::AUXILIARY_LEADING, matmul::AUXILIARY_BATCH_STRIDE].map(|it| operation.get(it));
+        gemm.auxiliary = Some(if epilogue & (RELU | RELU_GRADIENT) == 0 {
+            extra(matmul::AUXILIARY_TYPE, matmul::AUXILIARY, matmul::AUXILIARY_BATCH_STRIDE, [1, leading.max(1)])?
+        } else {
+            // The strides of a mask count bits.
+            let batches = Batches::Strided(operation.get(matmul::AUXILIARY), batch_stride as i64 / 8);
+            Matrix { dtype: DType::U8, batches, strides: [1, (leading / 8).max(1)] }
+        });
     }
     Ok(())
 }

@@ -110,6 +110,7 @@ fn product(api: &Api, sizes: [u64; 3], matrices: [Matrix; 4], [alpha, beta]: [Fa
         activation: Activation::None,
         scale: Vec::new(),
         auxiliary: None,
+        bias_gradient: None,
         maximum: None,
     }
 }

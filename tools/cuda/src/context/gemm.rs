@@ -7,8 +7,8 @@ use std::time::Instant;
 use lanescope_session::tensor::DType;
 use lanescope_sim::detail::Verb;
 use lanescope_sim::{Accesses, Detail, Footprint, Severity};
-use ndarray::Array2;
 use ndarray::linalg::general_mat_mul;
+use ndarray::{Array2, Axis};
 
 use super::history::Operation;
 use super::queue::Command;
@@ -48,6 +48,17 @@ pub(crate) enum Activation {
     None,
     Relu,
     Gelu,
+    /// The sums are a gradient, and are multiplied by the activation's derivative at the auxiliary matrix.
+    ReluGradient,
+    GeluGradient,
+}
+
+/// The matrix whose sums along its second axis are the gradient of a bias.
+#[derive(Clone, Copy)]
+pub(crate) enum Summed {
+    A,
+    TransposedB,
+    Result,
 }
 
 /// `d = activation(alpha · a · b + beta · c + bias) · scale`, where `alpha` and `beta` are products of factors.
@@ -62,8 +73,10 @@ pub(crate) struct Gemm {
     pub(crate) bias: Option<Matrix>,
     pub(crate) activation: Activation,
     pub(crate) scale: Vec<Factor>,
-    /// Where to store the activation's input.
+    /// The activation's input. For ReLU it has a bit for each, which says whether that is positive, and eight rows in a byte.
     pub(crate) auxiliary: Option<Matrix>,
+    /// Where to store the gradient of a bias, as a column.
+    pub(crate) bias_gradient: Option<(Matrix, Summed)>,
     /// Where to store the largest magnitude before `scale`.
     pub(crate) maximum: Option<Matrix>,
 }
@@ -79,15 +92,13 @@ impl Matrix {
     }
 }
 
-impl Activation {
-    fn apply(self, x: f64) -> f64 {
-        match self {
-            Self::None => x,
-            Self::Relu => x.max(0.0),
-            // cuBLAS documents the approximation with `tanh`.
-            Self::Gelu => 0.5 * x * (1.0 + ((2.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x.powi(3))).tanh()),
-        }
-    }
+/// GELU and its derivative, in the approximation with `tanh` that cuBLAS documents.
+fn gelu(x: f64) -> (f64, f64) {
+    const CUBIC: f64 = 0.044715;
+    let scale = (2.0 / std::f64::consts::PI).sqrt();
+    let tanh = (scale * (x + CUBIC * x.powi(3))).tanh();
+    let slope = (1.0 - tanh * tanh) * scale * (1.0 + 3.0 * CUBIC * x * x);
+    (0.5 * x * (1.0 + tanh), 0.5 * (1.0 + tanh + x * slope))
 }
 
 fn tiles(size: u64) -> impl Iterator<Item = Range<u64>> {
@@ -96,6 +107,10 @@ fn tiles(size: u64) -> impl Iterator<Item = Range<u64>> {
 
 fn shape(tile: &Tile) -> [usize; 2] {
     tile.each_ref().map(|range| (range.end - range.start) as usize)
+}
+
+fn row_sums(values: &Array2<f64>) -> Array2<f64> {
+    values.sum_axis(Axis(1)).insert_axis(Axis(1))
 }
 
 /// The work on one matrix of a batch.
@@ -175,8 +190,36 @@ impl Product<'_> {
         })
     }
 
-    /// Computes one tile of the result, and returns its largest magnitude.
-    fn compute(&mut self, gemm: &Gemm, tile: &Tile) -> Outcome<f64> {
+    fn activate(&mut self, gemm: &Gemm, tile: &Tile, sums: &mut Array2<f64>) -> Outcome<()> {
+        let packed = [tile[0].start / 8..tile[0].end.div_ceil(8), tile[1].clone()];
+        match (gemm.activation, gemm.auxiliary) {
+            (Activation::Relu, Some(mask)) => {
+                let is_positive = |row, column| sums.get((row, column)).is_some_and(|&sum| sum > 0.0);
+                let byte = |(index, column)| {
+                    (0..8).filter(|bit| is_positive(8 * index + bit, column)).map(|bit| f64::from(1 << bit)).sum()
+                };
+                self.store(mask, &packed, &Array2::from_shape_fn(shape(&packed), byte))?;
+            }
+            (Activation::Gelu, Some(input)) => self.store(input, tile, sums)?,
+            (Activation::ReluGradient, Some(mask)) => {
+                let mask = self.load(mask, &packed)?;
+                *sums *= &Array2::from_shape_fn(shape(tile), |(row, column)| {
+                    f64::from(mask[(row / 8, column)] as u8 >> (row % 8) & 1)
+                });
+            }
+            (Activation::GeluGradient, Some(input)) => *sums *= &self.load(input, tile)?.mapv(|x| gelu(x).1),
+            _ => {}
+        }
+        match gemm.activation {
+            Activation::Relu => sums.mapv_inplace(|x| x.max(0.0)),
+            Activation::Gelu => sums.mapv_inplace(|x| gelu(x).0),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Computes one tile of the result, and returns it as it is before `scale`.
+    fn compute(&mut self, gemm: &Gemm, tile: &Tile) -> Outcome<Array2<f64>> {
         let [a, b, c, d] = gemm.matrices;
         let alpha = self.factor(&gemm.alpha, tile)?;
         let beta = self.factor(&gemm.beta, tile)?;
@@ -194,24 +237,55 @@ impl Product<'_> {
         if let Some(bias) = gemm.bias {
             sums += &self.load(bias, tile)?;
         }
-        if let Some(auxiliary) = gemm.auxiliary {
-            self.store(auxiliary, tile, &sums)?;
+        self.activate(gemm, tile, &mut sums)?;
+        let scaled = self.factor(&gemm.scale, tile)? * &sums;
+        self.store(d, tile, &scaled).map(|()| sums)
+    }
+
+    /// Stores the sums of a matrix's rows.
+    fn store_row_sums(&mut self, target: Matrix, matrix: Matrix, [rows, columns]: [u64; 2]) -> Outcome<()> {
+        for rows in tiles(rows) {
+            let column = [rows.clone(), 0..1];
+            let mut sums = Array2::zeros(shape(&column));
+            for columns in tiles(columns) {
+                sums += &row_sums(&self.load(matrix, &[rows.clone(), columns])?);
+            }
+            self.store(target, &column, &sums)?;
         }
-        sums.mapv_inplace(|sum| gemm.activation.apply(sum));
-        let maximum = sums.fold(0.0, |maximum, sum| sum.abs().max(maximum));
-        sums *= &self.factor(&gemm.scale, tile)?;
-        self.store(d, tile, &sums).map(|()| maximum)
+        Ok(())
+    }
+
+    /// Computes the matrix of this batch, and returns its largest magnitude.
+    fn compute_matrix(&mut self, gemm: &Gemm) -> Outcome<f64> {
+        let [m, n, k] = gemm.sizes;
+        let mut maximum = 0.0;
+        for rows in tiles(m) {
+            let column = [rows.clone(), 0..1];
+            let mut sums = Array2::zeros(shape(&column));
+            for columns in tiles(n) {
+                let result = self.compute(gemm, &[rows.clone(), columns])?;
+                maximum = result.fold(maximum, |maximum, value| value.abs().max(maximum));
+                sums += &row_sums(&result);
+            }
+            if let Some((target, Summed::Result)) = gemm.bias_gradient {
+                self.store(target, &column, &sums)?;
+            }
+        }
+        match gemm.bias_gradient {
+            Some((target, Summed::A)) => self.store_row_sums(target, gemm.matrices[0], [m, k])?,
+            Some((target, Summed::TransposedB)) => {
+                self.store_row_sums(target, gemm.matrices[1].transposed(), [n, k])?
+            }
+            _ => {}
+        }
+        Ok(maximum)
     }
 
     fn compute_all(&mut self, gemm: &Gemm) -> Outcome<()> {
         let mut maximum = 0.0;
         for batch in 0..gemm.batch_count {
             self.batch = batch;
-            for tile in
-                tiles(gemm.sizes[0]).flat_map(|rows| tiles(gemm.sizes[1]).map(move |columns| [rows.clone(), columns]))
-            {
-                maximum = self.compute(gemm, &tile)?.max(maximum);
-            }
+            maximum = self.compute_matrix(gemm)?.max(maximum);
             self.touched.iter_mut().filter(|runs| runs.len() > 1 << 20).for_each(merge);
         }
         gemm.maximum.map_or(Ok(()), |matrix| self.store(matrix, &[0..1, 0..1], &Array2::from_elem((1, 1), maximum)))

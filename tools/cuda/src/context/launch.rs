@@ -242,10 +242,17 @@ impl Process {
         command: &Command,
         KernelLaunch { loaded, launch, description, allocations, .. }: &KernelLaunch,
     ) -> std::result::Result<(), Refusal> {
-        let (frontend, mut device, named) = {
+        let (frontend, mut device, named, freed) = {
             let mut context = self.context.lock();
-            (context.frontend.clone(), context.device.share(), context.memory.named())
+            let freed: Vec<_> = allocations.iter().filter(|it| context.memory.is_freed(it)).cloned().collect();
+            (context.frontend.clone(), context.device.share(), context.memory.named(), freed)
         };
+        let mut launch = launch.clone();
+        if !freed.is_empty() {
+            // The shapes would be those of memory that is gone.
+            launch.views.clear();
+            launch.tensors.clear();
+        }
         let start = Instant::now();
         let has_stalled = AtomicBool::new(false);
         let last_write = parking_lot::Mutex::new(start);
@@ -265,7 +272,7 @@ impl Process {
             device: &mut device,
             module,
             ptx,
-            launch: launch.clone(),
+            launch,
             description,
             named: &named,
             waiting: &waiting,
@@ -290,7 +297,6 @@ impl Process {
         if !report.output.is_empty() {
             frontend.notify(Notification::ResultsRead);
         }
-        let freed = allocations.iter().filter(|allocation| context.memory.is_freed(allocation)).cloned().collect();
         let operation = Operation::Kernel { name, has_stalled: has_stalled.into_inner(), freed };
         context.check_and_record(command, operation, report.footprint.unwrap_or_default(), Some(loaded));
         Ok(())

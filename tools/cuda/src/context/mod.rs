@@ -28,7 +28,7 @@ use lanescope_sim::{Device, Gap};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 pub(crate) use self::copies::{MemcpyKind, Transfer};
-pub(crate) use self::gemm::{Activation, Batches, Factor, Gemm, Matrix};
+pub(crate) use self::gemm::{Activation, Batches, Factor, Gemm, Matrix, Summed};
 pub(crate) use self::graphs::Edge;
 pub(crate) use self::launch::{LaunchArguments, LaunchConfig};
 pub(crate) use self::memory::MemoryKind;

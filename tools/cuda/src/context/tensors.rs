@@ -64,6 +64,11 @@ pub(crate) struct Tensors {
 }
 
 impl Tensors {
+    /// Forgets the freed tensors, so that one test is not blamed for another's.
+    pub(crate) fn forget_freed(&mut self) {
+        self.busy.clear();
+    }
+
     pub(super) fn is_pytorch(&self) -> bool {
         self.has_allocated
     }

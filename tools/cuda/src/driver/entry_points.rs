@@ -13,8 +13,8 @@ const PER_THREAD_STREAM: u64 = 2;
 /// Compilers ask for a table to use the driver's cache of compiled code, and do without.
 const COMPILERS: [&str; 4] = ["libnvrtc", "libnvJitLink", "libnvvm", "_cutlass_ir"];
 /// NVIDIA's libraries, which no flag can rebuild.
-const VENDOR_LIBRARIES: [&str; 9] = [
-    "libcudnn",
+const VENDOR_LIBRARIES: [&str; 10] = [
+    "libcudnn", "libcute_dsl",
     "libcufft",
     "libcurand",
     "libcusolver",

@@ -21,6 +21,7 @@ pub(super) fn call(api: &mut Api, name: &str) -> Result<bool> {
             "cudaGetDevice"
             | "cudaGetDeviceFlags"
             | "cudaDeviceGetCacheConfig"
+            | "cudaDeviceGetSharedMemConfig"
             | "cudaDeviceCanAccessPeer"
             | "cudaChooseDevice"
             | "cudaDeviceGetByPCIBusId",

@@ -21,6 +21,8 @@ const PROGRAMMATIC_EVENT: u32 = 7;
 /// `cudaLaunchAttributeLaunchCompletionEvent`
 const COMPLETION_EVENT: u32 = 12;
 const LAUNCH_ATTRIBUTE_BYTES: u64 = 72;
+/// Shared memory is handed out in multiples of this.
+const SHARED_UNIT: u64 = 128;
 /// `CU_LAUNCH_PARAM_BUFFER_POINTER`
 const BUFFER_POINTER: u64 = 1;
 
@@ -168,6 +170,13 @@ pub(super) fn call(api: &mut Api, name: &str) -> Result<bool> {
             let (_, kernel) = api.caller.kernel(function)?;
             let parameter = kernel.parameters.get(index as usize).ok_or(INVALID_VALUE)?;
             api.put_word(offset_result, parameter.offset).and(api.put_optional_word(size_result, parameter.bytes))?;
+        }
+        ("cudaOccupancyAvailableDynamicSMemPerBlock", [result, function, blocks, threads, ..]) => {
+            let mut bytes = u64::from(api.caller.attributes(function)?.max_dynamic_bytes);
+            while api.caller.occupancy(function, threads as u32, bytes)? < blocks as u32 {
+                bytes = bytes.checked_sub(1).ok_or(INVALID_VALUE)? / SHARED_UNIT * SHARED_UNIT;
+            }
+            api.put_word(result, bytes)?;
         }
         ("cudaOccupancyMaxActiveClusters", [result, function, configuration, ..]) => {
             let clusters = api.caller.resident_clusters(function, read_config(api, configuration)?.config)?;

@@ -131,9 +131,9 @@ int main(int argc, char** argv) {
     if (is("freed")) OK(cudaFree(data));
     poke<<<1, 1>>>(data, is("freed") ? 0 : 64);
     printf("%s\n", cudaGetErrorName(cudaDeviceSynchronize()));
-  } else if (is("graph")) {
-    cudaGraph_t graph;
-    cudaGraphCreate(&graph, 0);
+  } else if (is("texture")) {
+    rotate<<<1, 64>>>(data);
+    cudaDestroyTextureObject(0);
   } else if (is("fail")) {
     return 7;
   } else {

@@ -1,15 +1,11 @@
-// Streams, pinned memory and host threads. An argument picks a case; the comment before each gives its errors.
+// Streams, pinned memory and host threads.
 #include <atomic>
-#include <cstdio>
-#include <cstdlib>
-#include <cstring>
 #include <thread>
 #include <cooperative_groups.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define EXPECT(condition) if (!(condition)) { printf("failed: %s, line %d\n", #condition, __LINE__); exit(3); }
-#define CASE(name) if (strcmp(argv[1], #name) == 0)
+#include "cases.h"
 
 constexpr int N = 2048, BYTES = 4 * N;
 __constant__ int factor;

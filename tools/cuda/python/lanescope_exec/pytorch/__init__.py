@@ -1,7 +1,7 @@
 """Gives a CPU build of PyTorch a "cuda" device. All that depends on PyTorch's unstable interfaces is in this folder.
 
-The C++ files are the device: its memory, its streams, and operators that run on the CPU. `build.py` compiles them once for
-each installation of PyTorch, and `cuda.py` is what a CUDA build has in `torch._C`.
+The C++ files are the device: its memory, its streams, and operators that run on the CPU. `build.py` compiles them once
+for each installation of PyTorch, and `cuda.py` is what a CUDA build has in `torch._C`.
 """
 
 from __future__ import annotations
@@ -47,6 +47,14 @@ def finish(torch: Any) -> None:
     def empty_strided(shape: Any, strides: Any, dtype: Any) -> Any:
         return torch.empty_strided(shape, strides, dtype=dtype, device="cuda")
 
+    def new_storage(kind: type, /, *args: Any, **keywords: Any) -> Any:
+        if torch.device(keywords.get("device") or "cpu").type != "cuda":
+            return torch._C.StorageBase.__new__(kind, *args, **keywords)
+        make = torch.tensor if args and not isinstance(args[0], int) else torch.empty
+        return make(args[0] if args else 0, dtype=torch.uint8, device=keywords["device"]).untyped_storage()
+
+    # These two take "cuda" only in a CUDA build.
+    torch.UntypedStorage.__new__ = new_storage
     torch._C._dynamo.guards._empty_strided_cuda = empty_strided
     launches.start_describing()
 
@@ -55,6 +63,11 @@ def adapt_dynamo(rules: Any) -> None:
     """Keeps Dynamo from compiling this package's functions."""
     rules.SKIP_DIRS.append(str(Path(launches.__file__).parent))
     rules._recompile_re()
+
+
+def skip_graph_trees(compiler: Any) -> None:
+    """`mode="reduce-overhead"` needs the insides of the caching allocator, and changes no result."""
+    compiler.cudagraphify = lambda model, *args, **others: model
 
 
 def adapt_inductor(module: Any) -> None:

@@ -14,6 +14,7 @@ import tempfile
 from pathlib import Path
 
 from .. import server
+from . import toolkit
 
 HERE = Path(__file__).parent
 OLDEST_RELEASE = (2, 9)
@@ -44,7 +45,9 @@ def _run_together(commands: list[list[str]], folder: str, release: str) -> None:
     try:
         running = [subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE, text=True) for command in commands]
     except OSError as error:
-        raise Unsupported(f"the device takes a C++ compiler to build, and `CXX` or `c++` does not start: {error}") from None
+        raise Unsupported(
+            f"the device takes a C++ compiler to build, and `CXX` or `c++` does not start: {error}"
+        ) from None
     messages = [process.communicate()[1] for process in running]
     if any(process.returncode for process in running):
         errors = [line for line in "".join(messages).splitlines() if "error" in line]
@@ -74,13 +77,15 @@ def load(package: Path) -> ctypes.CDLL:
     version = runpy.run_path(str(_first_with("version.py", package) / "version.py"))
     release = version["__version__"]
     if version.get("cuda") or version.get("hip"):
-        raise Unsupported(f"{release} is a build for GPUs, whose own kernels have no PTX. Install a CPU build: {CPU_BUILD}")
+        raise Unsupported(
+            f"{release} is a build for GPUs, whose own kernels have no PTX. Install a CPU build: {CPU_BUILD}"
+        )
     if tuple(map(int, release.split(".")[:2])) < OLDEST_RELEASE:
         raise Unsupported(f"its release {release} is older than {OLDEST_RELEASE[0]}.{OLDEST_RELEASE[1]}")
     # conda keeps the headers and the libraries outside the package, in the prefix above `lib/python3.x/site-packages`.
     prefix = (package / "../../../..").resolve()
     include = _first_with("ATen/ATen.h", package / "include", prefix / "include")
-    lib = _first_with("libtorch_cpu.so", package / "lib", prefix / "lib")
+    lib = (_first_with("libtorch_cpu.so", package / "lib", prefix / "lib") / "libtorch_cpu.so").resolve().parent
 
     core = (lib / "libtorch_cpu.so").stat()
     sources = [path.read_text() for path in sorted(HERE.iterdir()) if path.suffix in (".cpp", ".h")]
@@ -98,6 +103,6 @@ def load(package: Path) -> ctypes.CDLL:
         device = ctypes.CDLL(str(folder / LIBRARY))
     except OSError as error:
         raise Unsupported(f"the device cannot be built or loaded: {error}") from None
-    for variable, path in [("LIBRARY_PATH", folder), ("CPATH", folder / "include")]:
-        os.environ[variable] = os.pathsep.join(filter(None, [os.environ.get(variable), str(path)]))
+    for variable, paths in [("LIBRARY_PATH", [folder]), ("CPATH", [folder / "include", *toolkit.include_folders()])]:
+        os.environ[variable] = os.pathsep.join(filter(None, [os.environ.get(variable), *map(str, paths)]))
     return device

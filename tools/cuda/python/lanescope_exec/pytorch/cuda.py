@@ -6,9 +6,6 @@ import ctypes
 import importlib
 import itertools
 import os
-import re
-import shutil
-import subprocess
 import sys
 import uuid
 from collections.abc import Callable
@@ -16,6 +13,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from ..server import ask, call, runtime
+from . import toolkit
 
 CUDA = 1  # `c10::DeviceType::CUDA`
 CAPTURE_MODES = ["global", "thread_local", "relaxed"]
@@ -46,15 +44,6 @@ IDLE = """
     _cuda_clearCublasWorkspaces _cuda_emptyCache _cuda_ipc_collect _cuda_resetAccumulatedMemoryStats
     _cuda_setMemoryFraction _cuda_set_sync_debug_mode _cuda_sleep _host_emptyCache
 """
-
-
-def _toolkit_release() -> str:
-    """The release of the `nvcc` that builds extensions. PyTorch insists that it is its own."""
-    homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH")]
-    folders = [*(f"{home}/bin" for home in homes if home), os.environ.get("PATH", ""), "/usr/local/cuda/bin"]
-    nvcc = shutil.which("nvcc", path=os.pathsep.join(folders))
-    found = nvcc and re.search(r"release (\d+\.\d+)", subprocess.run([nvcc, "--version"], capture_output=True, text=True).stdout)
-    return found[1] if found else "13.0"
 
 
 def _free_and_total_bytes(device: object = None) -> tuple[int, int]:
@@ -108,6 +97,12 @@ def _event_class(core: Any) -> type:
         @property
         def cuda_event(self) -> int:
             return int(self.event_id or 0)
+
+        def elapsed_time(self, end: Event) -> float:
+            """The base class of some releases takes no subclass for the end."""
+            milliseconds = ctypes.c_float()
+            call("cudaEventElapsedTime", ctypes.byref(milliseconds), self.cuda_event, end.cuda_event)
+            return milliseconds.value
 
     return Event
 
@@ -169,7 +164,7 @@ def _graph_class(device: ctypes.CDLL, new_pool: Callable[[], tuple[int, int]]) -
 def add_to(core: Any, device: ctypes.CDLL) -> None:
     for name in ["current_stream", "begin_capture", "allocated_bytes", "most_bytes"]:
         getattr(device, f"lanescope_{name}").restype = ctypes.c_uint64
-    release = _toolkit_release()
+    release = toolkit.release()
     importlib.import_module("torch.version").cuda = release  # type: ignore[attr-defined]
     # Extensions read this, in the layout of their toolkit.
     raw_properties = (ctypes.c_char * 1032).in_dll(device, "lanescope_properties")
@@ -185,7 +180,9 @@ def add_to(core: Any, device: ctypes.CDLL) -> None:
         package = sys.modules["torch.cuda"]
         processes.add(os.getpid())
         device.lanescope_lend_default_generator()
-        vars(package).update(default_generators=(core.Generator("cuda"),), _get_device_properties=lambda index: properties)
+        vars(package).update(
+            default_generators=(core.Generator("cuda"),), _get_device_properties=lambda index: properties
+        )
 
     def set_device(index: int) -> int:
         call("cudaSetDevice", max(index, 0))
@@ -226,7 +223,9 @@ def add_to(core: Any, device: ctypes.CDLL) -> None:
         _cuda_getCurrentStream=lambda index: (device.lanescope_current_stream(), 0, CUDA),
         _cuda_getDefaultStream=lambda index: (0, 0, CUDA),
         _cuda_getStreamFromExternal=lambda handle, index: (handle, 0, CUDA),
-        _cuda_setStream=lambda stream_id, device_index, device_type: device.lanescope_set_stream(ctypes.c_uint64(stream_id)),
+        _cuda_setStream=lambda stream_id, device_index, device_type: device.lanescope_set_stream(
+            ctypes.c_uint64(stream_id)
+        ),
         _cuda_isCurrentStreamCapturing=is_capturing,
         _cuda_synchronize=lambda: call("cudaDeviceSynchronize"),
         _cuda_get_sync_debug_mode=nothing,

@@ -27,11 +27,12 @@ const std::set<std::string> OVERWRITING = {
     "aten::geometric_", "aten::log_normal_", "aten::normal_", "aten::random_",      "aten::uniform_",
     "aten::zero_"};
 
-// The operators that run in f32 whatever the CPU has for narrower floats, since a GPU sums in f32.
+// The operators that run in f32 whatever the CPU has for narrower floats, since a GPU rounds only their results.
 const std::set<std::string> IN_F32 = {
     "aten::_log_softmax", "aten::_log_softmax_backward_data", "aten::_softmax", "aten::_softmax_backward_data",
-    "aten::addbmm", "aten::addmm", "aten::addmv", "aten::baddbmm", "aten::bmm", "aten::convolution",
-    "aten::convolution_backward", "aten::dot", "aten::mm", "aten::native_layer_norm", "aten::native_layer_norm_backward"};
+    "aten::add", "aten::addbmm", "aten::addmm", "aten::addmv", "aten::baddbmm", "aten::bmm", "aten::convolution",
+    "aten::convolution_backward", "aten::cumsum", "aten::div", "aten::dot", "aten::mean", "aten::mm",
+    "aten::native_layer_norm", "aten::native_layer_norm_backward", "aten::pow", "aten::sub", "aten::sum"};
 
 // A tensor's elements on the CPU, in the order that they have on the device and without the gaps.
 struct Mirror {
@@ -96,7 +97,10 @@ Stack run_widened(const OperatorHandle& op, const Stack& arguments) {
     }));
   }
   if (auto index = schema.argumentIndexWithName("half_to_float")) stack[*index] = false;
-  if (auto index = schema.argumentIndexWithName("input_dtype"); index && narrow) stack[*index] = c10::kFloat;
+  for (auto name : {"dtype", "input_dtype"}) {
+    auto index = schema.argumentIndexWithName(name);
+    if (narrow && index && stack[*index].isInt() && c10::isReducedFloatingType(stack[*index].toScalarType())) stack[*index] = c10::kFloat;
+  }
   Stack widened = stack;
   op.redispatchBoxed(CPU, &stack);
   if (!narrow) return stack;
