@@ -57,7 +57,7 @@ impl Client {
         let library = match call.base_name() {
             _ if call.is_of_driver() => driver::LIBRARY,
             name if name.starts_with("cublas") => blas::LIBRARY,
-            name if name.starts_with("lanescope") => support::LIBRARY,
+            name if name.starts_with("lanescope") || name.starts_with("cuda_dialect") => support::LIBRARY,
             name if name.contains("cuda") => runtime::LIBRARY,
             _ => Library { call: shim_call, status: |_, _| 0 },
         };

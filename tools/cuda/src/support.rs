@@ -1,4 +1,4 @@
-//! The table of lanescope's own calls, which the code in `python/` and the shim make.
+//! The table of the calls that are not CUDA's: those of the code in `python/` and of the shim, and CuTe DSL's.
 
 use std::path::Path;
 
@@ -54,6 +54,17 @@ fn call(api: &mut Api, name: &str) -> Result<u64> {
             }
         }
         ("lanescopeRefuse", [message, ..]) => refuse(api.text(message)?)?,
+        // Code for TVM FFI calls this before each launch. CuTe DSL's own would ask its static runtime for the devices.
+        ("cuda_dialect_init_library_once", [library, load, load_to_device, ..]) => {
+            if api.caller.words(library)? == [0] {
+                for function in [load, load_to_device].into_iter().filter(|&function| function != 0) {
+                    if let code @ 1.. = api.caller.call_back([function, library, 0, 0])? as u32 {
+                        return api.put_word(library, 0).map(|()| code.into());
+                    }
+                }
+            }
+        }
+        ("cuda_dialect_unload_library_once", _) => {}
         _ => lack(name)?,
     }
     Ok(0)

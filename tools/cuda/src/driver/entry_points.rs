@@ -14,7 +14,8 @@ const PER_THREAD_STREAM: u64 = 2;
 const COMPILERS: [&str; 4] = ["libnvrtc", "libnvJitLink", "libnvvm", "_cutlass_ir"];
 /// NVIDIA's libraries, which no flag can rebuild.
 const VENDOR_LIBRARIES: [&str; 10] = [
-    "libcudnn", "libcute_dsl",
+    "libcudnn",
+    "libcute_dsl",
     "libcufft",
     "libcurand",
     "libcusolver",
