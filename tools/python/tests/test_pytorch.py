@@ -29,7 +29,7 @@ def test_a_finding_fails_the_test_that_launched_the_kernel(tmp_path, report, fla
     assert done.returncode == 1 and len(cases) > 30 and failures.keys() == FAILURES.keys(), done.stdout + done.stderr
     assert all(FAILURES[name] in text for name, text in failures.items()), failures
     blamed = {finding["test"].split("::")[-1] for finding in report()["findings"] if finding["severity"] == "error"}
-    assert len(blamed) >= 5 and blamed <= FAILURES.keys()
+    assert blamed == FAILURES.keys()
 
 
 def test_a_build_that_cannot_be_served_says_so(command, tmp_path):

@@ -15,7 +15,7 @@ pub struct StreamAccess {
 }
 
 /// What would order two commands that race.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum StreamRemedy {
     /// An event between their streams.

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::mem::{Discriminant, discriminant};
 
+use lanescope_sim::detail::{BadAccess, Memory, StreamRemedy};
 use lanescope_sim::{Detail, Finding, Kind, Severity};
 use serde::Serialize;
 
@@ -17,6 +18,8 @@ struct Key {
     is_error: bool,
     is_waived: bool,
     is_unfilled_input: bool,
+    is_use_after_free: bool,
+    remedy: Option<StreamRemedy>,
     lines: Vec<(Option<String>, u32)>,
     /// The kernel, if the lines are those of its PTX.
     kernel: Option<usize>,
@@ -63,6 +66,9 @@ impl Key {
             is_error: finding.severity == Severity::Error,
             is_waived: finding.severity == Severity::Waived,
             is_unfilled_input: finding.detail.is_unfilled_input(),
+            is_use_after_free: matches!(&finding.detail, Detail::OutOfBounds(BadAccess { bounds: Some(bounds), .. })
+                if matches!(bounds.memory, Memory::Allocation { is_freed: true, .. })),
+            remedy: if let Detail::StreamRace { remedy, .. } = finding.detail { Some(remedy) } else { None },
             lines: place.iter().map(|frame| (frame.file.clone(), frame.line.unwrap_or(frame.ptx_line))).collect(),
             kernel: kernel.filter(|_| place.iter().any(|frame| frame.file.is_none())),
         }
