@@ -60,6 +60,11 @@ impl Atomic {
         self.op == Update::Exchange
     }
 
+    /// Whether the operation is an addition.
+    pub fn adds(self) -> bool {
+        self.op == Update::Add
+    }
+
     /// Whether the operation is a compare-and-swap.
     pub fn compares(self) -> bool {
         self.op == Update::CompareAndSwap

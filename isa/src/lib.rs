@@ -42,7 +42,7 @@ pub use matrix::{
 };
 pub use program::{CompileOptions, Frame, Function, Instruction, Language, Origin, Pc, Program, Span};
 pub use ptxas::{Rewrites, listing};
-pub use scalar::{ArithmeticKind, BitMove, BitOperation, Compute, ValueFlow};
+pub use scalar::{ArithmeticKind, BitMove, BitOperation, Compute, RealFunction, RealOperation, ValueFlow};
 pub use shared::{PeerAddress, SharedLayout, SharedVariable};
 pub use simd::vectorized;
 pub use source::{SourceFiles, SourceId, SourceLine};

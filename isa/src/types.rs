@@ -128,6 +128,14 @@ impl Type {
         }
     }
 
+    /// The distance between neighbouring numbers of this type around `x`. It is 0 for integers, which are not rounded.
+    #[doc(hidden)]
+    pub fn spacing(self, x: f64) -> f64 {
+        let Some(format) = self.format().filter(|_| x.is_finite()) else { return 0.0 };
+        let exponent = ((x.to_bits() >> 52 & 0x7ff) as i32 - 1023).max(format.min_exponent());
+        f64::from_bits(((exponent - format.fraction_bits as i32 + 1023).max(1) as u64) << 52)
+    }
+
     /// The bits of the nearest number that one element can be, as [`number`](Self::number) reads them. Ties go to even.
     #[doc(hidden)]
     pub fn nearest(self, x: f64) -> Option<u64> {

@@ -321,7 +321,8 @@ impl Device {
             (self.memory.clone(), 0)
         };
         self.launches += 1;
-        let journal = Journal::new(&global, options.checks.hazards || options.checks.fragments || options.dry_run);
+        let may_replay = options.checks.hazards || options.checks.fragments || options.expectation.is_some();
+        let journal = Journal::new(&global, may_replay || options.dry_run);
         let grid = Grid {
             gpu: self.gpu,
             program: &program,

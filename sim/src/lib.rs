@@ -57,6 +57,8 @@ mod events;
 #[doc(hidden)]
 pub mod tap;
 
+mod expectation;
+
 mod options;
 
 mod machine;
@@ -64,6 +66,8 @@ mod machine;
 mod schedule;
 
 mod shadow;
+
+mod history;
 
 mod checks;
 
@@ -79,6 +83,8 @@ mod device;
 
 pub use device::{Device, Extent};
 pub use error::{Error, Rejection};
+#[doc(hidden)]
+pub use expectation::{Derivation, Expectation, Expected, Intermediate, Reference, Selection, Tolerance};
 #[doc(hidden)]
 pub use lanescope_isa::link;
 pub use lanescope_isa::{Gpu, Kernel, Limits, Parameter, Problem, PtxLine, Type};
@@ -96,9 +102,9 @@ pub use report::detail::{self, Detail};
 #[doc(hidden)]
 pub use report::{Accesses, Footprint};
 pub use report::{
-    Advice, Busy, Comparison, Computed, Finding, Formula, Gap, HardwareLayout, Input, Kind, Location, Operands, Price,
-    Remedy, Report, Rewrites, Severity, SharedAccess, SharedLine, Stalls, Timeline, Timing, Traffic, Ulps, Unchecked,
-    Uncoalesced, Verdict,
+    Advice, Agreement, Busy, Comparison, Computed, Finding, Formula, Gap, HardwareLayout, Input, Kind, Location,
+    Operands, Price, Remedy, Report, Rewrites, Severity, SharedAccess, SharedLine, Stalls, Timeline, Timing, Traffic,
+    Ulps, Unchecked, Uncoalesced, Verdict, why,
 };
 #[doc(hidden)]
 pub use timing::Resources;

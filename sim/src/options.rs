@@ -4,7 +4,7 @@ use std::num::NonZero;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use crate::SourceReader;
+use crate::{Expectation, SourceReader};
 
 /// Which optional checks run. Bad addresses and broken synchronisation are always found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,6 +80,9 @@ pub struct Options<'a> {
     /// How long the launch may go without progress. With `None` there is no limit on time, progress does not count, and
     /// blocks that have not ended may have four times `max_instructions` together.
     pub patience: Option<Duration>,
+    /// What the outputs should be. A difference is explained in a `mismatch`.
+    #[doc(hidden)]
+    pub expectation: Option<&'a Expectation<'a>>,
     /// Whether to undo the kernel's writes afterwards.
     pub dry_run: bool,
     /// Whether to undo what it has written to the host's memory, given how it went.
@@ -114,6 +117,7 @@ impl Default for Options<'_> {
             threads: None,
             max_instructions: 100_000_000,
             patience: Some(Duration::from_secs(45)),
+            expectation: None,
             dry_run: false,
             undo_if: None,
             sources: None,

@@ -137,6 +137,12 @@ impl Mma {
         self.reference.dependents([0, self.rows[1], self.rows[1] + self.rows[2]], test, visit);
     }
 
+    /// The elements of A and of B that are multiplied for an element of D, each counted row by row. Only a sparse form
+    /// reads `metadata`, which is its last input.
+    pub fn terms<'a>(&'a self, element: usize, metadata: &'a Row) -> impl Iterator<Item = [usize; 2]> + 'a {
+        self.reference.terms(element, metadata)
+    }
+
     /// A, B, C and D.
     #[inline]
     pub fn matrices(&self) -> [&Matrix; 4] {

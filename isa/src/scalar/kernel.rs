@@ -7,6 +7,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::dependence::Dependence;
+use super::real::RealFunction;
 use super::value_flow::ValueFlow;
 use crate::lanes::{LANES, Lanes, Registers, Row, Slot};
 
@@ -118,6 +119,8 @@ pub struct Compute {
     body: Arc<WarpFunction>,
     /// How values pass from the inputs to the outputs.
     pub value_flow: ValueFlow,
+    /// What it computes of numbers, if that is a function on the reals.
+    pub function: Option<RealFunction>,
     pub(super) dependence: Dependence,
 }
 
@@ -214,7 +217,7 @@ impl Compute {
     }
 
     fn from_warp_function(body: impl Fn(&mut Registers, &[Slot], &[Slot], Lanes) + Send + Sync + 'static) -> Self {
-        Self { body: Arc::new(body), value_flow: ValueFlow::ANY, dependence: Dependence::ALL }
+        Self { body: Arc::new(body), value_flow: ValueFlow::ANY, function: None, dependence: Dependence::ALL }
     }
 
     /// The output rows for inputs that are the same in all lanes.

@@ -12,10 +12,12 @@ pub(crate) mod float;
 pub(crate) mod integer;
 mod kernel;
 pub(crate) mod moves;
+mod real;
 mod value_flow;
 pub(crate) mod video;
 
 pub use kernel::Compute;
+pub use real::{RealFunction, RealOperation};
 pub use value_flow::{ArithmeticKind, BitMove, BitOperation, ValueFlow};
 
 use self::dependence::Dependence;
@@ -52,6 +54,7 @@ impl Scalar {
         };
         compute.dependence = Dependence::of(self, outputs);
         compute.value_flow = ValueFlow::of(self);
+        compute.function = RealFunction::of(self);
         compute
     }
 }

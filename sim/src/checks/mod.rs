@@ -7,19 +7,20 @@ pub(crate) mod footprint;
 pub(crate) mod fragments;
 pub(crate) mod lost_writes;
 pub(crate) mod races;
+pub(crate) mod reference;
 pub(crate) mod tap;
 pub(crate) mod unwritten;
 pub(crate) mod values;
 pub(crate) mod wraps;
 
-use lanescope_isa::{Pc, Space};
+use lanescope_isa::Pc;
 use rustc_hash::FxHashSet;
 
 use self::fragments::FragmentContext;
 use crate::events::Observer;
 use crate::machine::Grid;
 use crate::report::Statements;
-use crate::{Error, Options, Report, View, schedule};
+use crate::{Error, Options, Report, View};
 
 /// A launch that is to be checked.
 pub(crate) struct Subject<'a> {
@@ -69,28 +70,5 @@ impl<'a, First: Check<'a>, Rest: Check<'a>> Check<'a> for (Option<First>, Option
     fn conclude(self, subject: &Subject<'a>, draft: &mut Draft) -> Result<(), Error> {
         self.0.map_or(Ok(()), |first| first.conclude(subject, draft))?;
         self.1.map_or(Ok(()), |rest| rest.conclude(subject, draft))
-    }
-}
-
-/// Runs `clusters` again on the memory from before the launch. Returns the observer if they all ran to their end.
-pub(crate) fn replay<O: Observer>(
-    grid: &Grid,
-    options: &Options,
-    mut clusters: Vec<u64>,
-    mut observer: O,
-) -> Result<Option<O>, Error> {
-    // Clusters that synchronise with others cannot run without them.
-    let mut accesses = grid.program.code.iter().filter_map(|instruction| instruction.op.access());
-    let depends_on_others = accesses
-        .any(|access| access.order.is_strong() && matches!(access.address.space, Space::Global | Space::Generic));
-    clusters.sort_unstable();
-    clusters.dedup();
-    let grid = Grid { selected: (!depends_on_others).then_some(&clusters), ..*grid };
-    let options = Options { waiting: None, ..*options };
-    let run = || grid.run_and_undo(|grid| schedule::run(grid, &options, &mut observer));
-    match grid.journal.with_old_contents(grid.global, run) {
-        Ok(outcome) => Ok(outcome.complete.then_some(observer)),
-        Err(Error::Limit(_)) => Ok(None),
-        Err(other) => Err(other),
     }
 }

@@ -85,16 +85,24 @@ impl MemoryAccess<'_> {
         self.space == Space::Shared && PeerAddress::of(first as u32).is_some()
     }
 
-    /// How each lane's bytes lie in its own registers. Matrices have no parts, since their bytes go to other lanes.
+    /// How each lane's bytes lie in its own registers.
     pub(crate) fn parts(&self, packing: Packing) -> impl Iterator<Item = Part> + use<> {
+        Part::all(packing, self.bytes, self.position)
+    }
+}
+
+impl Part {
+    /// The parts of an access with those `bytes` and that `position`. Matrices have none, since their bytes go to other
+    /// lanes.
+    pub(crate) fn all(packing: Packing, bytes: usize, position: usize) -> impl Iterator<Item = Self> + use<> {
         let (bytes, end, fragment_start) = match packing {
-            Packing::Elements(access) => (access.row_bytes(), self.bytes, None),
-            Packing::Fragment(_) => (self.bytes.min(4), self.bytes, Some(self.position)),
+            Packing::Elements(access) => (access.row_bytes(), bytes, None),
+            Packing::Fragment(_) => (bytes.min(4), bytes, Some(position)),
             Packing::Matrices(_) => (4, 0, None),
         };
         (0..end).step_by(bytes).map(move |in_memory| {
             let at = fragment_start.map_or(in_memory / bytes * 4, |start| start + in_memory);
-            Part { register: at / 4, in_register: at % 4, in_memory, bytes }
+            Self { register: at / 4, in_register: at % 4, in_memory, bytes }
         })
     }
 }

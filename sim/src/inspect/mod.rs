@@ -27,7 +27,7 @@ use crate::events::{MemoryAccess, Observer, Site, StackChange, WarpExchange};
 use crate::machine::Grid;
 use crate::render::counted;
 use crate::report::{Statements, locations};
-use crate::{Error, Finding, Options, Progress, schedule};
+use crate::{Error, Finding, Options, Progress, history, schedule};
 
 /// The most stores of one element that are traced.
 const MAX_DEPARTURES: usize = 64;
@@ -47,6 +47,11 @@ struct Inspector<'a> {
 }
 
 pub(crate) fn inspect(kernel: &Kernel, grid: &Grid, options: &Options, query: &Query) -> Result<Inspection, Error> {
+    let mut inspection = Inspection { schema: 1, kernel: kernel.name.clone(), stop: None, trace: None, why: None };
+    if let Query::Why { tensor, coordinates } = query {
+        inspection.why = Some(history::why(grid, options, tensor, coordinates)?);
+        return Ok(inspection);
+    }
     let statements = Statements::of(grid.program);
     let mut context = FragmentContext::new(grid, &statements, false)?;
     context.keeps_history = matches!(query, Query::Element { .. });
@@ -58,7 +63,6 @@ pub(crate) fn inspect(kernel: &Kernel, grid: &Grid, options: &Options, query: &Q
     };
     let mut inspector = Inspector::new(&context, &target);
     let outcome = schedule::run(grid, &Options { progress: Some(&progress), ..*options }, &mut inspector);
-    let mut inspection = Inspection { schema: 1, kernel: kernel.name.clone(), stop: None, trace: None };
     let ended = |outcome: schedule::Outcome| {
         let fault = outcome.faults.into_iter().next()?;
         Some(format!("the run ended early: {}", Finding::new(fault.detail, Vec::new()).message))

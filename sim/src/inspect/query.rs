@@ -24,6 +24,13 @@ pub enum Query {
         /// One for each axis.
         coordinates: Vec<u64>,
     },
+    /// Why an element of a tensor has its value: its whole computation, by source line.
+    Why {
+        /// The name of one of the launch's views, or of its tensors if it has none.
+        tensor: String,
+        /// One for each axis.
+        coordinates: Vec<u64>,
+    },
 }
 
 /// Where to stop. Of a line's instructions only those of the most telling kind count: an `mma`, else one that moves a
@@ -124,7 +131,7 @@ impl Target {
                     found: Box::default(),
                 })
             }
-            Query::Element { tensor: name, coordinates } => {
+            Query::Element { tensor: name, coordinates } | Query::Why { tensor: name, coordinates } => {
                 let infos = &context.shapes.0;
                 let Some(tensor) = infos.iter().position(|info| info.name == *name) else {
                     return refuse(format!("there is no tensor `{name}` with elements"));

@@ -51,7 +51,8 @@ impl Text<'_> {
     /// Tables of the registers, the route and the banks; or the way of an element.
     pub fn inspection(&self, inspection: &Inspection) -> String {
         let stop = inspection.stop.iter().map(|stop| self.stop(stop));
-        stop.chain(inspection.trace.iter().map(|trace| self.trace(trace))).collect()
+        let trace = inspection.trace.iter().map(|trace| self.trace(trace));
+        stop.chain(trace).chain(inspection.why.iter().map(|why| self.why(why))).collect()
     }
 
     fn stop(&self, stop: &Stop) -> String {

@@ -18,6 +18,9 @@ pub struct Inspection {
     /// The answer for an element.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trace: Option<Trace>,
+    /// The answer to [`Query::Why`](super::Query::Why).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub why: Option<crate::why::Why>,
 }
 
 /// One execution of one instruction.

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use lanescope_isa::Type;
+
 /// The elements of an array that a kernel is given. In an allocation that has views, no other byte is in bounds.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -14,12 +16,14 @@ pub struct View {
     pub element_bytes: u64,
     /// For each axis, its extent and its stride in bytes.
     pub axes: Vec<(u64, i64)>,
+    /// The type of its elements, if that is known.
+    pub ty: Option<Type>,
 }
 
 impl View {
     /// A view of the memory around `address`.
     pub fn new(name: impl Into<String>, address: u64, element_bytes: u64, axes: Vec<(u64, i64)>) -> Self {
-        Self { name: name.into(), address, element_bytes, axes }
+        Self { name: name.into(), address, element_bytes, axes, ty: None }
     }
 
     /// The name and the shape of the row-major tensor that contains the view, if there is one.
@@ -65,8 +69,44 @@ impl View {
         Some((name, shape))
     }
 
+    /// Its extents.
+    pub fn shape(&self) -> Vec<u64> {
+        self.axes.iter().map(|&(extent, _)| extent).collect()
+    }
+
+    pub(crate) fn len(&self) -> u64 {
+        self.axes.iter().map(|&(extent, _)| extent).product()
+    }
+
+    /// The coordinates of an element. An *index* counts the elements with the last axis fastest, whatever the strides.
+    pub(crate) fn coordinates(&self, mut index: u64) -> Vec<u64> {
+        let mut coordinates = vec![0; self.axes.len()];
+        for (coordinate, &(extent, _)) in coordinates.iter_mut().zip(&self.axes).rev() {
+            *coordinate = index % extent;
+            index /= extent;
+        }
+        coordinates
+    }
+
+    pub(crate) fn index(&self, coordinates: &[u64]) -> u64 {
+        coordinates.iter().zip(&self.axes).fold(0, |index, (at, (extent, _))| index * extent + at)
+    }
+
+    pub(crate) fn address_of(&self, mut index: u64) -> u64 {
+        self.axes.iter().rfold(self.address, |address, &(extent, stride)| {
+            let coordinate = index % extent;
+            index /= extent;
+            address.wrapping_add_signed(coordinate as i64 * stride)
+        })
+    }
+
+    /// Such as `C[3, 8]`.
+    pub(crate) fn element_name(&self, index: u64) -> String {
+        format!("{}{:?}", self.name, self.coordinates(index))
+    }
+
     /// A view without gaps, whose last axis is the fastest.
-    pub(crate) fn row_major(name: &str, address: u64, element_bytes: u64, shape: &[u64]) -> Self {
+    pub fn row_major(name: &str, address: u64, element_bytes: u64, shape: &[u64]) -> Self {
         let mut stride = element_bytes as i64;
         let mut axes = vec![(0, 0); shape.len()];
         for (axis, &extent) in axes.iter_mut().zip(shape).rev() {

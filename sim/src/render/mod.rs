@@ -7,6 +7,6 @@ mod timeline;
 mod words;
 
 pub use html::Html;
-pub(crate) use numbers::{aligned, counted, padded, thousands};
+pub(crate) use numbers::{aligned, counted, decimal, padded, thousands};
 pub use text::Text;
-pub(crate) use words::{block_name, ranges};
+pub(crate) use words::{block_name, ranges, why};

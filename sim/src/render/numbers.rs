@@ -43,3 +43,15 @@ pub(crate) fn aligned(rows: Vec<Vec<String>>, is_flush_right: impl Fn(usize) -> 
     };
     rows.iter().map(line).collect()
 }
+
+/// A number with four digits or more, and a whole number in full.
+pub(crate) fn decimal(x: f64) -> String {
+    if !x.is_finite() || x.fract() == 0.0 && x.abs() < 1e12 {
+        return format!("{}", x + 0.0);
+    }
+    if !(1e-3..1e6).contains(&x.abs()) {
+        return format!("{x:.3e}").replace(".000e", "e");
+    }
+    let text = format!("{x:.*}", (3.0 - x.abs().log10().floor()).max(1.0) as usize);
+    text.trim_end_matches('0').trim_end_matches('.').into()
+}

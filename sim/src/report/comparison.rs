@@ -2,6 +2,8 @@
 
 use serde::Serialize;
 
+use super::detail::Loss;
+
 /// Results that were set beside those of a GPU, or of a golden file that recorded one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
@@ -32,4 +34,24 @@ pub struct Ulps {
     pub distance: &'static str,
     /// Elements.
     pub count: u64,
+}
+
+/// An output that agrees with what is expected of it.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Agreement {
+    /// The output.
+    pub tensor: String,
+    /// Whether it was compared with the result of a reference function, and not with a launch file's tensor.
+    pub is_function: bool,
+    /// Its elements.
+    pub compared: u64,
+    /// How many of them differ at all, if the tolerance was derived.
+    pub rounded: u64,
+    /// The largest difference among those.
+    pub largest: f64,
+    /// How many of those were followed, to derive their tolerance.
+    pub followed: usize,
+    /// The operation that has lost most of the one with the largest difference.
+    pub loss: Option<Loss>,
 }

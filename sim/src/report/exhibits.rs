@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use lanescope_isa::{LANES, Program};
 use serde::Serialize;
 
+use super::Location;
 use crate::swizzle::Relayout;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -21,8 +22,38 @@ pub(crate) struct Exhibits {
     pub(crate) requests: Vec<Request>,
     pub(crate) products: Vec<Product>,
     pub(crate) charts: Vec<Chart>,
+    pub(crate) maps: Vec<MismatchMap>,
     /// What there was no room for, in words.
     pub(crate) omissions: Vec<String>,
+}
+
+/// An output that differs, as a grid of cells. Its last axis runs along the columns, and the others down the rows.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(crate) struct MismatchMap {
+    pub(crate) finding: usize,
+    pub(crate) tensor: String,
+    pub(crate) shape: Vec<u64>,
+    /// The elements of a row, and the rows and the columns of elements that a cell stands for.
+    pub(crate) width: u64,
+    pub(crate) cell: [u64; 2],
+    pub(crate) columns: u64,
+    /// For each cell, row by row: how many of its elements are wrong, and the block and the warp that have written its first.
+    pub(crate) wrong: Vec<u32>,
+    pub(crate) writers: Vec<Option<(u64, u32)>>,
+    /// By its cell, the first wrong element: its index, its value and the expected one.
+    pub(crate) examples: BTreeMap<u64, (u64, String, String)>,
+    pub(crate) histories: Vec<ElementHistory>,
+}
+
+/// The account of one element of a [`MismatchMap`], in the words that `inspect --why` has.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(crate) struct ElementHistory {
+    pub(crate) index: u64,
+    pub(crate) is_wrong: bool,
+    pub(crate) headline: String,
+    /// Each line, with what it has done.
+    pub(crate) stages: Vec<(Location, String)>,
+    pub(crate) decisions: Vec<(Location, String)>,
 }
 
 /// Which execution of which instruction a sample is.

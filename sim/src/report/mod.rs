@@ -11,6 +11,7 @@ mod products;
 pub(crate) mod timeline;
 mod timing;
 mod verdict;
+pub mod why;
 
 use std::ops::AddAssign;
 use std::sync::Arc;
@@ -19,7 +20,7 @@ use lanescope_isa::SourceFiles;
 use serde::Serialize;
 
 pub use advice::{Advice, HardwareLayout, Remedy};
-pub use comparison::{Comparison, Ulps};
+pub use comparison::{Agreement, Comparison, Ulps};
 pub use finding::{Finding, Kind, Location, Severity};
 pub use footprint::{Accesses, Footprint};
 pub(crate) use places::{SourceLine, Statements, finding_locations, locations, ptx_lines};
@@ -80,6 +81,9 @@ pub struct Report {
     /// The comparisons with real hardware, or with a golden file.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub comparisons: Vec<Comparison>,
+    /// The outputs that agree with their expected tensors or with a reference function.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub agreements: Vec<Agreement>,
     /// The faults of the kernel, then the warnings, worst first.
     pub findings: Vec<Finding>,
     /// What the run has not judged.

@@ -32,6 +32,7 @@ type Checks<'a> = list!(
     timing::Tracer<'a>,
     footprint::FootprintRecorder<'a>,
     tap::Tap<'a>,
+    crate::history::Writers<'a>,
 );
 
 pub(crate) fn run(kernel: &Kernel, grid: &Grid, options: &Options) -> Result<Report, Error> {

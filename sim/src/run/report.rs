@@ -71,6 +71,7 @@ impl Report {
             computed: Vec::new(),
             timing: None,
             comparisons: Vec::new(),
+            agreements: Vec::new(),
             findings: Vec::new(),
             unchecked: options.checks.names(false).into_iter().map(Gap::Check).collect(),
             footprint: None,

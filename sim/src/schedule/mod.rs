@@ -16,6 +16,7 @@
 mod limit;
 mod outcome;
 mod polling;
+mod replay;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -27,6 +28,7 @@ use self::limit::{LastProgress, Limit};
 use self::outcome::Collector;
 pub(crate) use self::outcome::Outcome;
 use self::polling::Waker;
+pub(crate) use self::replay::{replay, synchronizes_clusters};
 use crate::events::Observer;
 use crate::machine::{Cluster, EndedCluster, Grid};
 use crate::{Error, Options, Progress, Waiting, lock};

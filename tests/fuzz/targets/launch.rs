@@ -56,8 +56,7 @@ fn run(path: &Path) -> Result<(), Failure> {
     let Prepared { device, origin, .. } = &mut prepared;
     let ((module, launch), mut options) = (origin.kernel(), limits::options());
     options.timing = launch.registers.is_some();
-    let mut report = device.launch(module, launch, &options).map_err(|error| prepared.explain(error))?;
-    prepared.verify(&mut report)?;
+    let report = device.launch(module, launch, &options).map_err(|error| prepared.explain(error))?;
     prepared.text(&report);
     tensor::write_safetensors(&mut io::sink(), &prepared.buffers, [].into(), prepared.reader()).unwrap();
     Ok(())

@@ -3,7 +3,6 @@
 
 use std::io::Cursor;
 
-use lanescope_session::expect::Expected;
 use lanescope_session::launch_file::Buffer;
 use lanescope_session::tensor::{Tensor, reader_of, write_safetensors};
 
@@ -15,6 +14,4 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     write_safetensors(&mut file, &buffers, [].into(), reader_of(&buffers, &contents)).unwrap();
     let again = Tensor::parse(Cursor::new(file), "x", MAX_BYTES).unwrap().unwrap();
     assert!((again.dtype, &again.shape, &again.data) == (dtype, &shape, &contents[0]));
-    let expected = Expected::new(again, dtype, &shape, None, None).unwrap();
-    expected.compare("x", dtype, &vec![0; contents[0].len()]);
 });

@@ -7,8 +7,8 @@ use lanescope_sim::inspect::{Breakpoint, Query};
 use crate::{Failure, show};
 use lanescope_session::config::MachineOptions;
 use lanescope_session::files::PendingFile;
-use lanescope_session::prepared::Prepared;
-use lanescope_session::{Config, Session};
+use lanescope_session::tensor::parse_element;
+use lanescope_session::{Config, LaunchSettings, Session};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("query").required(true))]
@@ -25,6 +25,9 @@ pub(crate) struct Arguments {
     /// Say where this element of an output came from, as in `C[17,3]`
     #[arg(long, group = "query", value_parser = element, conflicts_with_all = ["block", "warp", "visit", "operand"])]
     element: Option<Query>,
+    /// Say why this element of an output has its value: its whole computation backwards, by source line
+    #[arg(long, value_name = "ELEMENT", group = "query", value_parser = why, conflicts_with_all = ["block", "warp", "visit", "operand"])]
+    why: Option<Query>,
     /// The block to stop in
     #[arg(long, value_name = "X[,Y[,Z]]", default_value = "0", value_parser = block)]
     block: [u32; 3],
@@ -56,10 +59,11 @@ fn numbers<T: std::str::FromStr>(list: &str) -> Option<Vec<T>> {
 }
 
 fn element(text: &str) -> Result<Query, &'static str> {
-    let parts = text.trim().strip_suffix(']').and_then(|text| text.rsplit_once('['));
-    let query =
-        parts.and_then(|(name, list)| Some(Query::Element { tensor: name.trim().into(), coordinates: numbers(list)? }));
-    query.ok_or("expected a buffer's name and coordinates, like C[17,3]")
+    parse_element(text).map(|(tensor, coordinates)| Query::Element { tensor, coordinates })
+}
+
+fn why(text: &str) -> Result<Query, &'static str> {
+    parse_element(text).map(|(tensor, coordinates)| Query::Why { tensor, coordinates })
 }
 
 fn block(text: &str) -> Result<[u32; 3], &'static str> {
@@ -70,7 +74,7 @@ fn block(text: &str) -> Result<[u32; 3], &'static str> {
 }
 
 pub(crate) fn inspect(arguments: &Arguments) -> Result<(), Failure> {
-    let query = arguments.element.clone().unwrap_or_else(|| {
+    let query = arguments.element.clone().or(arguments.why.clone()).unwrap_or_else(|| {
         let mut at = arguments.line.clone().unwrap_or(Breakpoint::new(arguments.ptx_line.unwrap_or(0)));
         at.in_ptx = arguments.ptx_line.is_some();
         at.block = arguments.block;
@@ -82,10 +86,7 @@ pub(crate) fn inspect(arguments: &Arguments) -> Result<(), Failure> {
     config.checking.json = arguments.json.clone();
     let session = Session::new(config)?;
     let mut prepared = session.prepare_file(&arguments.launch)?;
-    let Prepared { device, origin, sources, .. } = &mut prepared;
-    let (module, launch) = origin.kernel();
-    let inspection = session.with_options(sources, None, |options| device.inspect(module, launch, &options, &query));
-    let mut inspection = inspection.map_err(|error| prepared.explain(error))?;
+    let mut inspection = session.inspect(&mut prepared, &query, LaunchSettings::default())?;
     if let Some(stop) = inspection.stop.as_mut().filter(|_| !arguments.operand.is_empty()) {
         let names: Vec<_> = stop.operands.iter().map(|operand| operand.name).collect();
         if let Some(unknown) =
@@ -97,8 +98,6 @@ pub(crate) fn inspect(arguments: &Arguments) -> Result<(), Failure> {
     }
 
     let json = arguments.json.as_ref().map(|path| PendingFile::new(path)?.write_json(&inspection)).transpose()?;
-    let stores = inspection.trace.iter().flat_map(|trace| &trace.departures).flat_map(|store| &store.locations);
-    let locations = inspection.stop.iter().flat_map(|stop| &stop.locations).chain(stores);
-    show(&session, &prepared.ptx.render(locations, &prepared.sources, |text| text.inspection(&inspection)))?;
+    show(&session, &prepared.inspection_text(&inspection))?;
     Ok(session.commit(json)?)
 }

@@ -8,6 +8,7 @@ mod exec;
 mod init;
 mod inspect;
 mod layout;
+mod reference;
 mod run;
 mod scenario;
 #[cfg(unix)]
@@ -39,7 +40,7 @@ enum Command {
     /// Print the variables for a build that runs apart from `exec`
     #[cfg(target_os = "linux")]
     Env(env::Arguments),
-    /// Show an instruction's registers as tensor elements, or where an output came from
+    /// Show an instruction's registers as tensor elements, or why an output has its value
     Inspect(inspect::Arguments),
     /// Build a GEMM or flash attention from layouts, and run it
     #[command(subcommand)]

@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 
 use lanescope_session::files::PendingFile;
 use lanescope_session::prepared::Prepared;
-use lanescope_session::{Config, Session};
+use lanescope_session::{Config, LaunchSettings, Session};
 use lanescope_sim::Report;
 
 use crate::crosscheck::Baseline;
+use crate::reference::{FunctionName, Python};
 use crate::{Failure, Status, show};
 
 #[derive(clap::Args)]
@@ -18,13 +19,23 @@ pub(crate) struct Arguments {
     /// Compare every buffer with a recording from `crosscheck --record`
     #[arg(long, value_name = "FILE")]
     golden: Option<PathBuf>,
+    /// Compare the outputs with those of a PyTorch or NumPy function, and explain a difference
+    #[arg(long, value_name = "FILE.py:FUNCTION", conflicts_with = "golden")]
+    reference: Option<FunctionName>,
     #[command(flatten)]
     config: Config,
 }
 
-pub(crate) fn run(Arguments { launch, golden, config }: &Arguments) -> Result<Status, Failure> {
+pub(crate) fn run(Arguments { launch, golden, reference, config }: &Arguments) -> Result<Status, Failure> {
     let baseline = Baseline::golden(golden.as_deref())?;
-    run_file(&baseline.session(config)?, launch, &baseline)
+    let session = baseline.session(config)?;
+    let Some(reference) = reference else { return run_file(&session, launch, &baseline) };
+    session.inputs.add(&reference.file);
+    let python = Python::start(reference)?;
+    let mut prepared = session.prepare_file(launch)?;
+    let settings = LaunchSettings { reference: Some(&|question| python.ask(&question)), ..LaunchSettings::default() };
+    let report = session.simulate(&mut prepared, settings)?;
+    finish_run(&session, &prepared, report, Vec::new())
 }
 
 pub(crate) fn run_file(session: &Session, launch: &Path, baseline: &Baseline) -> Result<Status, Failure> {

@@ -5,7 +5,7 @@ import math
 import struct
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -15,7 +15,7 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime import driver
 
 from ._hooks import active_driver, setting, state
-from ._launch import Job, TritonSettings, launch_job
+from ._launch import Job, References, TritonSettings, launch_job
 from ._native import KEYWORDS, Error
 from ._options import Options, open_session
 from ._report import Report
@@ -91,6 +91,12 @@ def parameters(name: str, kind: Any, value: Any, maps: Iterator[dict[str, Any]])
         yield name, value
 
 
+def plain(value: Any) -> Any:
+    """An argument as a reference takes it: a descriptor as its tensor, and a `constexpr` as its value."""
+    attribute = {"TensorDescriptor": "base", "TensorWrapper": "base", "constexpr": "value"}.get(type(value).__name__)
+    return getattr(value, attribute) if attribute else value
+
+
 def packed(kind: str, value: float) -> bytes:
     """Encodes a float as Triton's launcher does: a bf16 is the upper half of the f32, and overflow gives infinity."""
     single = bytes(ctypes.c_float(value))
@@ -133,7 +139,8 @@ class Launcher:
                 arguments.append((f"triton.{name}", Scratch(size * math.prod(grid)) if size else None))
         if enter_hook:
             enter_hook(launch_metadata)
-        driver.active.launch(replace(self.job, grid=grid), arguments, metadata.enable_fp_fusion)
+        named = {str(name): plain(value) for name, value in zip(self.signature, values, strict=True)}
+        driver.active.launch(replace(self.job, grid=grid), arguments, metadata.enable_fp_fusion, named)
         if exit_hook:
             exit_hook(launch_metadata)
 
@@ -169,7 +176,7 @@ class Driver:
     Event = Event
     is_simulated = True
 
-    def __init__(self, target: int | None, options: Options) -> None:
+    def __init__(self, target: int | None, references: References, options: Options) -> None:
         if target and not options.get("arch"):
             versions = sorted(int(arch.removeprefix("sm_")) for arch in KEYWORDS["arch"])
             version = max((version for version in versions if version <= target), default=versions[0])
@@ -179,6 +186,8 @@ class Driver:
         self.arch, self.multiprocessors, self.shared_bytes, self.megahertz, self.bytes_per_cycle = self.session.gpu()
         self.target = target or int(self.arch.removeprefix("sm_"))
         self.runs: list[Report] = []
+        self.references = references
+        self.launched: set[str | None] = set()
         # Launches add their modelled milliseconds once an event has been recorded.
         self.time = 0.0
         self.is_timed = False
@@ -193,16 +202,20 @@ class Driver:
             yield self.runs
         finally:
             driver.set_active(before)
+        if isinstance(self.references, Mapping) and (unused := set(self.references) - self.launched):
+            raise Error(f"there is a reference for {', '.join(map(str, sorted(unused)))}, but no such kernel was launched")
         for message, is_error in self.session.unused_waivers():
             if is_error:
                 raise Error(message)
             warnings.warn(message, stacklevel=5)
 
-    def launch(self, job: Job, arguments: list[tuple[str, Any]], fmad: bool) -> None:
+    def launch(self, job: Job, arguments: list[tuple[str, Any]], fmad: bool, named: dict[str, Any]) -> None:
+        self.launched.add(job.kernel)
+        reference = self.references.get(job.kernel or "") if isinstance(self.references, Mapping) else self.references
         is_trial = state.times is not None
         config = state.trial_config or getattr(state.tuner, "best_config", None)
         settings = config and ", ".join(f"{name}={value}" for name, value in config.all_kwargs().items())
-        report = launch_job(self.session, job, arguments, TritonSettings(fmad, self.is_timed, is_trial, settings))
+        report = launch_job(self.session, job, arguments, TritonSettings(fmad, self.is_timed, is_trial, settings), reference, named)
         time = report.data.get("timing", {}).get("microseconds", 0) / 1e3
         if state.times is None:
             self.time += time

@@ -2,18 +2,26 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from ._live import live_views
 from ._memory import Memory, View
 from ._native import Error, Session
 from ._options import OptionValue, open_session
-from ._report import Report, report_of
+from ._reference import Reference
+from ._replay import Snapshot
+from ._report import Outcome, Report, report_of
 from ._tensor_map import MappedView, TensorMap
 
 Extents = int | Sequence[int]
+# It takes a launch's arguments by their names, and returns the expected outputs by theirs.
+ReferenceFunction = Callable[..., Mapping[str, Any]]
+# One for all kernels, or one for each of some kernels' names.
+References = ReferenceFunction | Mapping[str, ReferenceFunction] | None
 
 
 @dataclass(frozen=True)
@@ -95,9 +103,36 @@ def _placed(value: View | MappedView | int | float | bytes, memory: Memory) -> A
     return memory.places[value] if isinstance(value, View) else value
 
 
+@contextmanager
+def _answering(function: ReferenceFunction | None, arguments: Mapping[str, Any]) -> Iterator[Callable[[str], str] | None]:
+    """What answers the simulator's questions about a reference. An error shows what the function has raised."""
+    if function is not None and not callable(function):
+        raise TypeError(f"`reference` is a {type(function).__name__}: expected a function")
+    reference = None if function is None else Reference(function, arguments)
+    try:
+        yield reference.answer if reference else None
+    except Error as error:
+        if reference and reference.error and not reference.results:
+            raise error from reference.error
+        raise
+
+
+def _why(session: Session, job: Job, arguments: Arguments, fmad: bool | None, before: Snapshot, element: str) -> Outcome:
+    with before.restored() as (mappings, current):
+        data, text = session.why(job, replace(arguments, allocations=mappings), fmad, element)
+    note = f"note: these were not copied before the launch, and were read as they are now: {', '.join(current)}\n"
+    return data, text + note * bool(current)
+
+
 def launch_job(
-    session: Session, job: Job, arguments: Iterable[tuple[str, Any]], triton: TritonSettings | None = None
+    session: Session,
+    job: Job,
+    arguments: Iterable[tuple[str, Any]],
+    triton: TritonSettings | None = None,
+    reference: ReferenceFunction | None = None,
+    named: Mapping[str, Any] | None = None,
 ) -> Report:
+    """`named` has what the reference takes."""
     values = [_value(name, value) for name, value in arguments]
     unwrapped = [value.view if isinstance(value, MappedView) else value for value in values]
     views = [value for value in unwrapped if isinstance(value, View)]
@@ -105,12 +140,12 @@ def launch_job(
     while True:
         memory = Memory(views)
         given = [_placed(value, memory) for value in values]
-        with memory.claimed():
-            outcome = session.launch(
-                job, Arguments(memory.mappings(), memory.arrays(), given, has_host_addresses), triton
-            )
+        placed = Arguments(memory.mappings(), memory.arrays(), given, has_host_addresses)
+        with memory.claimed(), _answering(reference, named or {}) as answer:
+            before = Snapshot(memory, has_host_addresses)
+            outcome = session.launch(job, placed, triton, answer)
         if outcome:
-            return report_of(outcome)
+            return report_of(outcome, partial(_why, session, job, placed, triton.fmad if triton else None, before))
         # The kernel has followed a pointer that was no argument, so it runs again with all that it could point to.
         owners = {id(view.owner) for view in views}
         views += [view for view in live_views() if id(view.owner) not in owners]
@@ -130,12 +165,14 @@ def launch(
     cooperative: bool | None = None,
     intent: str | Sequence[str] = (),
     flags: Sequence[str] = (),
+    reference: ReferenceFunction | None = None,
     **options: OptionValue,
 ) -> Report:
     """Runs a kernel on NumPy arrays or CPU tensors, which it changes in place.
 
     `code` is PTX, or the path of a `.ptx` file, or of a `.cu` file that nvcc compiles with `flags`. If `args` is a
-    mapping, in the order of the parameters, findings use its names. The rest is as in a launch file.
+    mapping, in the order of the parameters, findings use its names. `reference` takes the arguments by those names, and
+    returns what the outputs should be. The rest is as in a launch file.
     """
     text = code if isinstance(code, str) and re.search(r"\.version\s", code) else None
     job = Job(
@@ -151,10 +188,14 @@ def launch(
         intents=[intent] if isinstance(intent, str) else list(intent),
         flags=list(flags),
     )
-    named = args.items() if isinstance(args, Mapping) else ((f"arg{index}", value) for index, value in enumerate(args))
-    return launch_job(open_session(options), job, named)
+    named = args if isinstance(args, Mapping) else {f"arg{index}": value for index, value in enumerate(args)}
+    plain = {name: value.array if isinstance(value, TensorMap) else value for name, value in named.items()}
+    return launch_job(open_session(options), job, named.items(), None, reference, plain)
 
 
-def run(launch_file: str | os.PathLike[str], **options: OptionValue) -> Report:
-    """Runs a launch file, as `lanescope run` does."""
-    return report_of(open_session(options).run_file(os.fspath(launch_file)))
+def run(launch_file: str | os.PathLike[str], *, reference: ReferenceFunction | None = None, **options: OptionValue) -> Report:
+    """Runs a launch file, as `lanescope run` does. `reference` takes its buffers by name, and returns what some should be."""
+    session = open_session(options)
+    with _answering(reference, {}) as answer:
+        outcome = session.run_file(os.fspath(launch_file), answer, None)
+    return report_of(outcome, partial(session.run_file, os.path.abspath(launch_file), None))

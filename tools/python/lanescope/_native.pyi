@@ -1,3 +1,5 @@
+from collections.abc import Callable
+
 from ._launch import Arguments, Job, TritonSettings
 
 VERSION: str
@@ -8,14 +10,15 @@ class Error(Exception):
     """Input that cannot be run."""
 
 class Session:
-    """Runs with one set of options. Each gives its report as JSON and as text."""
+    """Runs with one set of options. Each gives its report, or the account of an `element`, as JSON and as text."""
 
     def __init__(self, keywords: list[tuple[str, str | None]]) -> None: ...
-    def run_file(self, path: str) -> tuple[str, str]: ...
-    def run_scenario(self, kind: str, settings: list[tuple[str, str]]) -> tuple[str, str]: ...
-    def launch(self, job: Job, arguments: Arguments, triton: TritonSettings | None) -> tuple[str, str] | None:
+    def run_file(self, path: str, answer: Callable[[str], str] | None, element: str | None) -> tuple[str, str]: ...
+    def run_scenario(self, kind: str, settings: list[tuple[str, str]], element: str | None) -> tuple[str, str]: ...
+    def launch(self, job: Job, arguments: Arguments, triton: TritonSettings | None, answer: Callable[[str], str] | None) -> tuple[str, str] | None:
         """Returns None and writes nothing if the kernel uses a host address that `arguments` has not mapped."""
 
+    def why(self, job: Job, arguments: Arguments, fmad: bool | None, element: str) -> tuple[str, str]: ...
     def gpu(self) -> tuple[str, int, int, float, float]:
         """The architecture, the multiprocessors, a block's shared memory, the MHz, and the DRAM bytes per cycle."""
 

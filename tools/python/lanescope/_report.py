@@ -2,8 +2,14 @@
 
 import html
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
+
+from ._native import Error
+
+# A report or an account, as JSON and as text.
+Outcome = tuple[str, str]
 
 
 @dataclass(frozen=True)
@@ -33,8 +39,8 @@ class Finding:
 
     @property
     def location(self) -> Location | None:
-        """The guilty line of the kernel itself, not of what was inlined there."""
-        return next((location for location in self.locations if not location.inlined), None)
+        """The guilty line of the kernel itself, not of a library that was inlined there."""
+        return next((location for location in self.locations if location.label or not location.inlined), None)
 
 
 def _finding(given: dict[str, Any]) -> Finding:
@@ -44,12 +50,23 @@ def _finding(given: dict[str, Any]) -> Finding:
     return Finding(**values)
 
 
+class Account(str):
+    """Why an element has its value, as text. `data` has the same as `inspect --why` writes to JSON."""
+
+    data: dict[str, Any]
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
 @dataclass(frozen=True, repr=False)
 class Report:
     """The report of one launch. `data` is the JSON report, and `text` is what the command prints."""
 
     data: dict[str, Any]
     text: str
+    # Runs the launch again for an element.
+    _explain: Callable[[str], Outcome] | None = field(default=None, compare=False)
 
     @property
     def kernel(self) -> str:
@@ -83,6 +100,19 @@ class Report:
         """The estimated cycles, if the launch ran with `timing=True`."""
         return int(self.data["timing"]["cycles"]) if "timing" in self.data else None
 
+    def why(self, element: str, *coordinates: int | tuple[int, ...]) -> Account:
+        """The computation of an element backwards, as in `why("O[3, 17]")` or `why("O", 3, 17)`. The launch runs again."""
+        if self._explain is None:
+            raise Error("a report that has been pickled cannot run its launch again")
+        flat = [int(it) for part in coordinates for it in (part if isinstance(part, tuple | list) else [part])]
+        data, text = self._explain(f"{element}{flat}" if coordinates else element)
+        account = Account(text.rstrip("\n"))
+        account.data = json.loads(data)
+        return account
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Report, (self.data, self.text)
+
     def __str__(self) -> str:
         return self.text.rstrip("\n")
 
@@ -96,5 +126,5 @@ class Report:
         return f"{opening}<summary><b>{html.escape(summary)}</b></summary><pre>{details}</pre></details>"
 
 
-def report_of(outcome: tuple[str, str]) -> Report:
-    return Report(json.loads(outcome[0]), outcome[1])
+def report_of(outcome: Outcome, explain: Callable[[str], Outcome]) -> Report:
+    return Report(json.loads(outcome[0]), outcome[1], explain)

@@ -3,6 +3,7 @@
 A keyword is a setting, as in `gemm(m=512, tile=(64, 64, 32), b_major="k")`, or an option of `lanescope run`.
 """
 
+from functools import partial
 from typing import Any
 
 from ._native import KEYWORDS
@@ -21,7 +22,8 @@ def _text(value: object) -> str:
 def _run(kind: str, keywords: dict[str, Any]) -> Report:
     options = {name: value for name, value in keywords.items() if name in KEYWORDS}
     settings = {name.replace("_", "-"): _text(value) for name, value in keywords.items() if name not in options}
-    return report_of(open_session(options).run_scenario(kind, list(settings.items())))
+    run = partial(open_session(options).run_scenario, kind, list(settings.items()))
+    return report_of(run(None), run)
 
 
 def gemm(**keywords: Any) -> Report:

@@ -9,8 +9,11 @@ use std::time::Duration;
 
 use lanescope_scenarios::Design;
 use lanescope_session::prepared::Prepared;
+use lanescope_session::reference::Channel;
+use lanescope_session::tensor::parse_element;
 use lanescope_session::{Config, Failure, LaunchSettings};
 use lanescope_sim::detail::Remark;
+use lanescope_sim::inspect::Query;
 use lanescope_sim::{Detail, Report, Severity};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
@@ -40,22 +43,49 @@ struct TritonSettings {
     configuration: Option<String>,
 }
 
+/// What the thread of a run sends to Python's.
+enum Message<T> {
+    /// A question for the reference, and where its answer goes.
+    Question(String, mpsc::Sender<String>),
+    Done(Result<T, Failure>),
+}
+
 /// Runs `work` on another thread, since Python handles signals only on its main one. That thread has ended on return.
-fn interruptibly<T: Send>(py: Python, work: impl FnOnce(&AtomicBool) -> Result<T, Failure> + Send) -> PyResult<T> {
+/// `answer` is called on this thread.
+fn interruptibly<T: Send>(
+    py: Python,
+    answer: Option<Py<PyAny>>,
+    work: impl FnOnce(LaunchSettings) -> Result<T, Failure> + Send,
+) -> PyResult<T> {
     let cancelled = &AtomicBool::new(false);
-    let wait = |receiver: mpsc::Receiver<Result<T, Failure>>| loop {
-        match receiver.recv_timeout(SIGNAL_POLL_INTERVAL) {
-            Ok(result) => return result.map_err(|failure| Error::new_err(failure.message())),
-            Err(RecvTimeoutError::Timeout) => Python::attach(|py| py.check_signals())?,
-            Err(_) => return Err(PyRuntimeError::new_err("lanescope panicked, which is a bug of its own")),
+    let answer = answer.as_ref();
+    let wait = |receiver: mpsc::Receiver<Message<T>>| loop {
+        match (receiver.recv_timeout(SIGNAL_POLL_INTERVAL), answer) {
+            (Ok(Message::Done(result)), _) => return result.map_err(|failure| Error::new_err(failure.message())),
+            (Ok(Message::Question(question, reply)), Some(answer)) => {
+                _ = reply.send(Python::attach(|py| answer.call1(py, (question,))?.extract(py))?)
+            }
+            (Err(RecvTimeoutError::Timeout), _) => Python::attach(|py| py.check_signals())?,
+            _ => return Err(PyRuntimeError::new_err("lanescope panicked, which is a bug of its own")),
         }
+    };
+    let run = move |sender: mpsc::Sender<Message<T>>| {
+        let ask = |question| {
+            let (reply, answer) = mpsc::channel();
+            _ = sender.send(Message::Question(question, reply));
+            answer.recv().map_err(|error| error.to_string())
+        };
+        let reference = answer.map(|_| &ask as Channel);
+        _ = sender.send(Message::Done(work(LaunchSettings {
+            cancelled: Some(cancelled),
+            reference,
+            ..Default::default()
+        })));
     };
     py.detach(|| {
         thread::scope(|scope| {
             let (sender, receiver) = mpsc::channel();
-            let worker = thread::Builder::new()
-                .stack_size(STACK_BYTES)
-                .spawn_scoped(scope, move || _ = sender.send(work(cancelled)))?;
+            let worker = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, move || run(sender))?;
             let result = wait(receiver);
             cancelled.store(true, Ordering::Relaxed);
             _ = worker.join();
@@ -77,20 +107,30 @@ fn outcome(prepared: &Prepared, report: &Report) -> Result<Outcome, Failure> {
 }
 
 impl Session {
-    fn write_files(&self, prepared: &Prepared, report: &Report, cancelled: &AtomicBool) -> Result<(), Failure> {
+    fn write_files(&self, prepared: &Prepared, report: &Report, settings: LaunchSettings) -> Result<(), Failure> {
         let files = self.0.outputs(prepared, report)?;
-        if cancelled.load(Ordering::Relaxed) {
+        if settings.cancelled.is_some_and(|flag| flag.load(Ordering::Relaxed)) {
             return Err(prepared.explain(lanescope_sim::Error::Cancelled));
         }
         Ok(self.0.commit(files)?)
     }
 
-    fn run(&self, mut prepared: Prepared, cancelled: &AtomicBool) -> Result<Outcome, Failure> {
-        let mut report = self
-            .0
-            .simulate(&mut prepared, LaunchSettings { cancelled: Some(cancelled), ..LaunchSettings::default() })?;
+    /// Gives the report of a launch, or else the account of an `element`.
+    fn run(
+        &self,
+        mut prepared: Prepared,
+        element: Option<String>,
+        settings: LaunchSettings,
+    ) -> Result<Outcome, Failure> {
+        if let Some(element) = element {
+            let (tensor, coordinates) = parse_element(&element).map_err(|why| format!("`{element}`: {why}"))?;
+            let inspection = self.0.inspect(&mut prepared, &Query::Why { tensor, coordinates }, settings)?;
+            let json = serde_json::to_string(&inspection.why).map_err(|error| error.to_string())?;
+            return Ok((json, prepared.inspection_text(&inspection)));
+        }
+        let mut report = self.0.simulate(&mut prepared, settings)?;
         self.0.conclude(&mut report, &prepared.sources);
-        self.write_files(&prepared, &report, cancelled)?;
+        self.write_files(&prepared, &report, settings)?;
         outcome(&prepared, &report)
     }
 
@@ -99,7 +139,7 @@ impl Session {
         job: Job,
         arguments: Arguments,
         triton: Option<TritonSettings>,
-        cancelled: &AtomicBool,
+        given: LaunchSettings,
     ) -> Result<Option<Outcome>, Failure> {
         let is_first_try = !arguments.has_host_addresses;
         let is_standalone = triton.is_none();
@@ -107,12 +147,11 @@ impl Session {
         let fmad = triton.as_ref().map(|triton| triton.fmad);
         let TritonSettings { is_timed, is_trial, configuration, .. } = triton.unwrap_or_default();
         let launch_settings = LaunchSettings {
-            cancelled: Some(cancelled),
             fmad,
             timing: is_timed || is_trial,
             dry_run: is_trial,
             undo_if: Some(&needs_host_addresses),
-            ..LaunchSettings::default()
+            ..given
         };
         let mut prepared = job.into_host_launch(arguments)?.prepare(&self.0)?;
         let mut report = match self.0.simulate(&mut prepared, launch_settings) {
@@ -140,7 +179,7 @@ impl Session {
             self.0.apply_policy(&mut report, &prepared.sources)
         }
         if !is_trial {
-            self.write_files(&prepared, &report, cancelled)?;
+            self.write_files(&prepared, &report, given)?;
         }
         outcome(&prepared, &report).map(Some)
     }
@@ -156,15 +195,27 @@ impl Session {
         Ok(Self(session))
     }
 
-    fn run_file(&self, py: Python, path: PathBuf) -> PyResult<Outcome> {
-        interruptibly(py, |cancelled| self.run(self.0.prepare_file(&path)?, cancelled))
+    fn run_file(
+        &self,
+        py: Python,
+        path: PathBuf,
+        answer: Option<Py<PyAny>>,
+        element: Option<String>,
+    ) -> PyResult<Outcome> {
+        interruptibly(py, answer, |settings| self.run(self.0.prepare_file(&path)?, element, settings))
     }
 
-    fn run_scenario(&self, py: Python, kind: &str, settings: Vec<(String, String)>) -> PyResult<Outcome> {
-        interruptibly(py, |cancelled| {
+    fn run_scenario(
+        &self,
+        py: Python,
+        kind: &str,
+        choices: Vec<(String, String)>,
+        element: Option<String>,
+    ) -> PyResult<Outcome> {
+        interruptibly(py, None, |settings| {
             let design = if kind == "gemm" { Design::gemm() } else { Design::flash_attention() };
-            let design = settings.iter().try_fold(design, |design, (name, value)| design.with(name, value))?;
-            self.run(self.0.prepare_scenario(design.build()?)?, cancelled)
+            let design = choices.iter().try_fold(design, |design, (name, value)| design.with(name, value))?;
+            self.run(self.0.prepare_scenario(design.build()?)?, element, settings)
         })
     }
 
@@ -174,8 +225,26 @@ impl Session {
         job: Job,
         arguments: Arguments,
         triton: Option<TritonSettings>,
+        answer: Option<Py<PyAny>>,
     ) -> PyResult<Option<Outcome>> {
-        interruptibly(py, |cancelled| self.launch_on(job, arguments, triton, cancelled))
+        interruptibly(py, answer, |settings| self.launch_on(job, arguments, triton, settings))
+    }
+
+    fn why(
+        &self,
+        py: Python,
+        job: Job,
+        arguments: Arguments,
+        fmad: Option<bool>,
+        element: String,
+    ) -> PyResult<Outcome> {
+        interruptibly(py, None, |settings| {
+            self.run(
+                job.into_host_launch(arguments)?.prepare(&self.0)?,
+                Some(element),
+                LaunchSettings { fmad, ..settings },
+            )
+        })
     }
 
     fn gpu(&self) -> (&'static str, u32, u32, f32, f32) {

@@ -70,6 +70,12 @@ pub struct SingleLaunchOptions {
     /// Write every buffer after the run, also when there are findings
     #[arg(long, value_name = "FILE.safetensors")]
     pub out: Option<PathBuf>,
+    /// Let an output differ from its reference by atol + rtol × |expected| [default: by what rounding explains]
+    #[arg(long, value_name = "X")]
+    pub atol: Option<f64>,
+    /// The relative part of that tolerance
+    #[arg(long, value_name = "X")]
+    pub rtol: Option<f64>,
 }
 
 /// All options.

@@ -158,7 +158,8 @@ impl HostLaunch {
         };
         launch.arguments = arguments.into_iter().map(argument).collect::<Result<_, _>>()?;
         for Array { name, place, element_bytes, axes, dtype } in arrays {
-            let view = View::new(name, address(place), element_bytes, axes);
+            let mut view = View::new(name, address(place), element_bytes, axes);
+            view.ty = dtype.map(DType::in_ptx);
             launch.tensors.extend(dtype.and_then(|dtype| tensor_around(&view, dtype)));
             launch.views.push(view);
         }

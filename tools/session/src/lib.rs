@@ -15,6 +15,7 @@ pub mod limits;
 pub mod nvcc;
 pub mod prepared;
 pub mod progress;
+pub mod reference;
 mod session;
 pub mod tensor;
 pub mod tensor_map;

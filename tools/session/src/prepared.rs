@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use lanescope_scenarios::Scenario;
 use lanescope_scenarios::builder::Loaded;
-use lanescope_sim::{Argument, Device, Error, Launch, Module, Report};
+use lanescope_sim::inspect::Inspection;
+use lanescope_sim::{Argument, Device, Error, Launch, Module, Report, View};
 
 use crate::files::{Ptx, Sources};
 use crate::launch_file::{Buffer, LaunchFile};
@@ -95,22 +96,28 @@ impl Prepared {
         Ok(launch)
     }
 
-    /// Adds a `mismatch` for each buffer that differs from its expected tensor, or from the scenario's reference.
-    pub fn verify(&self, report: &mut Report) -> Result<(), Failure> {
-        if let LaunchSource::Scenario(scenario, loaded) = &self.origin {
-            scenario.verify(&self.device, loaded, report)?;
+    /// The arrays that findings name: the views of a launch from Python, and otherwise the buffers.
+    pub(crate) fn arrays(&self) -> Vec<View> {
+        let view = |buffer: &Buffer| {
+            let mut view = View::row_major(&buffer.name, buffer.address, buffer.dtype.bytes() as u64, &buffer.shape);
+            view.ty = Some(buffer.dtype.in_ptx());
+            view
+        };
+        if let LaunchSource::Host(_, launch) = &self.origin {
+            launch.views.clone()
+        } else {
+            self.buffers.iter().map(view).collect()
         }
-        for (buffer, expected) in self.buffers.iter().filter_map(|buffer| Some((buffer, buffer.expected.as_ref()?))) {
-            if !report.complete {
-                report.notes.push(format!("`{}` was not compared, since the run stopped early", buffer.name));
-                continue;
-            }
-            match expected.compare(&buffer.name, buffer.dtype, &self.contents(buffer)?) {
-                Some(finding) => report.findings.push(finding),
-                None => report.notes.push(format!("`{}` matches the expected tensor", buffer.name)),
-            }
-        }
-        Ok(())
+    }
+
+    /// Renders the answer to a query as text.
+    pub fn inspection_text(&self, inspection: &Inspection) -> String {
+        let stores = inspection.trace.iter().flat_map(|trace| &trace.departures).flat_map(|store| &store.locations);
+        let stages = inspection.why.iter().flat_map(|why| why.stages.iter().map(|stage| &stage.location));
+        let decisions = inspection.why.iter().flat_map(|why| why.decisions.iter().map(|decision| &decision.location));
+        let locations =
+            inspection.stop.iter().flat_map(|stop| &stop.locations).chain(stores).chain(stages).chain(decisions);
+        self.ptx.render(locations, &self.sources, |text| text.inspection(inspection))
     }
 
     pub fn contents(&self, buffer: &Buffer) -> Result<Vec<u8>, Failure> {

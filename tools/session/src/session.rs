@@ -8,13 +8,16 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use lanescope_scenarios::Scenario;
 use lanescope_sim::detail::{Detail, Remark};
+use lanescope_sim::inspect::{Inspection, Query};
 use lanescope_sim::tap::Listener;
-use lanescope_sim::{Finding, Html, Kind, Options, Progress, Report, Severity, Waivers};
+use lanescope_sim::{Expectation, Finding, Html, Kind, Options, Progress, Report, Severity, Waivers};
 
+use crate::expect::given_tolerance;
 use crate::files::{Inputs, PendingFile, Sources};
 use crate::launch_file::Buffer;
-use crate::prepared::Prepared;
+use crate::prepared::{LaunchSource, Prepared};
 use crate::progress::Bar;
+use crate::reference::{Channel, Function};
 use crate::tensor::write_safetensors;
 use crate::{Config, Failure};
 
@@ -42,6 +45,8 @@ pub struct LaunchSettings<'a> {
     /// The most blocks that a real card holds at once.
     pub resident_blocks: Option<NonZero<u64>>,
     pub tap: Option<Listener<'a>>,
+    /// The way to a function that computes what the outputs should be.
+    pub reference: Option<Channel<'a>>,
 }
 
 impl Session {
@@ -94,7 +99,21 @@ impl Session {
 
     /// Runs the kernel, and compares its outputs with what is expected of them.
     pub fn simulate(&self, prepared: &mut Prepared, settings: LaunchSettings) -> Result<Report, Failure> {
-        let Prepared { device, origin, sources, .. } = prepared;
+        let arrays = prepared.arrays();
+        let function = settings.reference.map(|channel| Function::call(channel, prepared, &arrays)).transpose()?;
+        let Prepared { device, origin, sources, buffers, .. } = prepared;
+        let tolerance = given_tolerance(self.config.single_launch.atol, self.config.single_launch.rtol)?;
+        let from_files = buffers
+            .iter()
+            .enumerate()
+            .filter_map(|(array, it)| Some(it.expected.as_ref()?.of_array(array, tolerance, None)));
+        let from_function = function.iter().flat_map(|function| {
+            function.results.iter().map(move |(array, expected)| expected.of_array(*array, tolerance, Some(function)))
+        });
+        let expectation = Expectation { arrays, outputs: from_files.chain(from_function).collect() };
+        if tolerance.is_some() && expectation.outputs.is_empty() && !matches!(origin, LaunchSource::Host(..)) {
+            return Err(String::from("`--atol` and `--rtol` need a reference, or a buffer with `expect`").into());
+        }
         let (module, launch) = origin.kernel();
         let result = self.with_options(sources, settings.cancelled, |options| {
             // The new binding gives the options a lifetime short enough to borrow from `settings`.
@@ -102,6 +121,7 @@ impl Session {
             let mut launch = launch.clone();
             options.resident_blocks = settings.resident_blocks;
             options.tap = settings.tap;
+            options.expectation = (!expectation.outputs.is_empty()).then_some(&expectation);
             options.undo_if = settings.undo_if;
             options.fmad = self.config.machine.fmad.or(settings.fmad).unwrap_or(options.fmad);
             options.timing |= settings.timing;
@@ -114,7 +134,26 @@ impl Session {
         });
         let mut report = result.map_err(|error| prepared.explain(error))?;
         excuse_made_up_inputs(&mut report, &prepared.buffers);
-        prepared.verify(&mut report).map(|()| report)
+        if let LaunchSource::Scenario(scenario, loaded) = &prepared.origin {
+            scenario.verify(&prepared.device, loaded, &mut report)?;
+        }
+        Ok(report)
+    }
+
+    /// Runs the kernel to answer a query. Of the settings it takes `cancelled` and `fmad`.
+    pub fn inspect(
+        &self,
+        prepared: &mut Prepared,
+        query: &Query,
+        settings: LaunchSettings,
+    ) -> Result<Inspection, Failure> {
+        let Prepared { device, origin, sources, .. } = prepared;
+        let (module, launch) = origin.kernel();
+        let inspection = self.with_options(sources, settings.cancelled, |mut options| {
+            options.fmad = self.config.machine.fmad.or(settings.fmad).unwrap_or(options.fmad);
+            device.inspect(module, launch, &options, query)
+        });
+        inspection.map_err(|error| prepared.explain(error))
     }
 
     /// Applies `--deny` and the waivers to a launch's findings.

@@ -226,18 +226,31 @@ impl Reference {
 
     /// For each stored element of A, the k of the element of B that it is multiplied by.
     fn k_indices(&self, registers: &Registers, slots: &[Slot]) -> Vec<usize> {
-        let elements = 0..self.a.holders.len();
-        let Some(metadata) = &self.metadata else {
-            return elements.map(|i| i % self.form.shape.k).collect();
-        };
+        let indices = slots.first().map_or(&Row::ZERO, |&slot| &registers[slot]);
+        (0..self.a.holders.len()).map(|element| self.k_index(indices, element)).collect()
+    }
+
+    fn k_index(&self, indices: &Row, element: usize) -> usize {
+        let Some(metadata) = &self.metadata else { return element % self.form.shape.k };
         let bits = self.form.types.a.bits() as usize;
         let unit_bits = metadata.unit_bits;
-        let k_index = |i: usize| {
-            let row = i / self.a.columns;
-            let start = i % self.a.columns * bits;
-            (metadata.position(&registers[slots[0]], row, start / unit_bits) * unit_bits + start % unit_bits) / bits
-        };
-        elements.map(k_index).collect()
+        let row = element / self.a.columns;
+        let start = element % self.a.columns * bits;
+        (metadata.position(indices, row, start / unit_bits) * unit_bits + start % unit_bits) / bits
+    }
+
+    /// See [`Mma::terms`](crate::Mma::terms).
+    pub(in crate::matrix) fn terms<'a>(
+        &'a self,
+        element: usize,
+        indices: &'a Row,
+    ) -> impl Iterator<Item = [usize; 2]> + 'a {
+        let Shape { n, k, .. } = self.form.shape;
+        let stored = self.a.columns * k / self.b.columns;
+        let column = element % self.d.columns;
+        let in_a = element / self.d.columns * self.a.columns + column / n * stored;
+        let in_b = column % n * self.b.columns + column / n * k;
+        (in_a..in_a + stored).map(move |a| [a, in_b + self.k_index(indices, a)])
     }
 }
 

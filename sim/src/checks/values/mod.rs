@@ -22,10 +22,11 @@ use self::scales::Scales;
 use self::softmax::Softmaxes;
 use self::tape::Recording;
 pub(crate) use self::watcher::Watcher;
-use crate::checks::{Check, Draft, Subject, coverage, replay};
+use crate::checks::{Check, Draft, Subject, coverage};
 use crate::machine::Grid;
 use crate::memory::ByteLog;
 use crate::report::{SourceLine, Statements};
+use crate::schedule::replay;
 use crate::shadow::origins::{Origin, OriginDomain, address_of};
 use crate::{Error, Finding, Gap, Kind, Options};
 

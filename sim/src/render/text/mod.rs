@@ -2,6 +2,7 @@
 
 mod products;
 mod timing;
+mod why;
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -162,12 +163,15 @@ impl<'a> Text<'a> {
         let mut group = Group::with_title(level.primary_title(&finding.message).id(finding.kind.name()));
         let mut notes = Vec::new();
         for (index, frames) in finding.locations.split_inclusive(|frame| !frame.inlined).enumerate() {
-            let Some((own, inlined)) = frames.split_last() else { continue };
+            let (inlined, rest) =
+                frames.split_at(frames.iter().position(|it| it.label.is_some()).unwrap_or(frames.len() - 1));
+            let [own, callers @ ..] = rest else { continue };
             let (kind, mut label) = (
                 if index == 0 { AnnotationKind::Primary } else { AnnotationKind::Context },
                 own.label.clone().unwrap_or_default(),
             );
-            if index == 0 && finding.count > 1 && finding.kind != Kind::BankConflict {
+            label.extend(callers.last().map(|caller| format!(" (called at {})", caller.short_name())));
+            if index == 0 && finding.count > 1 && !matches!(finding.kind, Kind::BankConflict | Kind::Mismatch) {
                 label += &format!(", and {}", counted(finding.count - 1, "more time"));
             }
             let quote = self.quote_source(own, kind, label.clone());

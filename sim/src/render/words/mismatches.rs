@@ -3,12 +3,16 @@
 use std::fmt;
 
 use super::Words;
-use crate::render::{counted, thousands};
+use crate::render::{counted, decimal, thousands};
 use crate::report::detail::{ComparedInstructions, Difference, InstructionMismatch, Mismatch, Reference};
-use crate::{Comparison, Ulps};
+use crate::{Agreement, Comparison, Ulps};
 
 fn expected(Difference { element, actual, expected }: &Difference) -> String {
     format!("{element} is {actual}, expected {expected}")
+}
+
+fn source_name(is_function: bool) -> &'static str {
+    if is_function { "reference" } else { "expected tensor" }
 }
 
 fn here_and_there(Difference { element, actual, expected }: &Difference) -> String {
@@ -21,16 +25,24 @@ fn histogram_note(ulps: &[Ulps]) -> String {
 
 pub(super) fn tensor(Mismatch { tensor, reference, compared, differing, examples }: &Mismatch) -> Words {
     match reference {
-        Reference::Expected { tolerance, within, worst } => {
+        Reference::Expected { is_function, tolerance, derived_tolerance, within, worst, explanation } => {
             let how = tolerance.map(|[atol, rtol]| format!(" by more than {atol} + {rtol} × |expected|"));
             let ranges: Vec<_> = within.iter().map(|[start, end]| format!("{start}..{end}")).collect();
-            let rest = format!("all lie within {tensor}[{}]; the worst: {}", ranges.join(", "), expected(worst));
-            Words::new(format!(
-                "{differing} of {compared} elements of `{tensor}` differ from the expected tensor{}",
+            let rounding = derived_tolerance.as_ref().map(|it| format!(", and rounding explains at most {it}"));
+            let worst = format!("the worst: {}{}", expected(worst), rounding.unwrap_or_default());
+            let listed = if *is_function { &[] } else { &examples[..] };
+            let rest =
+                if *is_function { worst } else { format!("all lie within {tensor}[{}]; {worst}", ranges.join(", ")) };
+            let words = Words::new(format!(
+                "{} of {} elements of `{tensor}` differ from the {}{}",
+                thousands(*differing),
+                thousands(*compared),
+                source_name(*is_function),
                 how.unwrap_or_default()
             ))
-            .notes(examples.iter().map(expected))
-            .notes((*differing > examples.len() as u64).then_some(rest))
+            .notes(listed.iter().map(expected))
+            .notes((*differing > listed.len() as u64).then_some(rest));
+            super::explanations::add(words, explanation)
         }
         Reference::F64 { bound } => Words::new(format!(
             "{differing} of {compared} elements of `{tensor}` are off the f64 reference by more than {bound}"
@@ -75,5 +87,17 @@ impl fmt::Display for Comparison {
             (some, false) => format!("{} of {all} differ", thousands(some)),
         };
         write!(f, "{backend}: {verdict}\n  on {device}, driver {driver}\n  {method}")
+    }
+}
+
+impl fmt::Display for Agreement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "`{}` matches the {}", self.tensor, source_name(self.is_function))?;
+        if self.rounded > 0 {
+            let largest = decimal(self.largest);
+            let followed = counted(self.followed as u64, "element");
+            write!(f, " but for rounding, by at most {largest}, as judged on the {followed} farthest off")?;
+        }
+        self.loss.iter().try_for_each(|loss| write!(f, "; {loss}"))
     }
 }

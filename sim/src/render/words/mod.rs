@@ -4,6 +4,7 @@ mod banks;
 mod coverage;
 mod deadlocks;
 mod descriptors;
+mod explanations;
 mod faults;
 mod fragments;
 mod hazards;
@@ -13,6 +14,7 @@ mod mismatches;
 mod names;
 mod values;
 mod verdict;
+pub(crate) mod why;
 
 use lanescope_isa::Language;
 
@@ -259,6 +261,7 @@ fn label(role: &Role) -> String {
         Role::FirstProduct { block, warp, number } => {
             format!("the first: block {block}, warp {warp}, its mma number {number}")
         }
+        Role::Suspect(suspicion) => explanations::label(suspicion),
         Role::Command { access } => format!("{access} them here"),
     }
 }

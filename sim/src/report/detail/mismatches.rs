@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::Explanation;
 use crate::report::Ulps;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -18,13 +19,18 @@ pub struct Mismatch {
 #[serde(tag = "is", rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Reference {
-    /// A launch file's expected tensor.
+    /// A launch file's expected tensor, or the result of a reference function.
     Expected {
-        /// `atol` and `rtol`. Without them the bits are compared.
+        is_function: bool,
+        /// `atol` and `rtol`, if they were given.
         tolerance: Option<[f64; 2]>,
+        /// What rounding explains of the worst element's difference, if the tolerance was derived. Without either, the
+        /// bits are compared.
+        derived_tolerance: Option<String>,
         /// For each axis, the first coordinate that differs and one past the last.
         within: Vec<[u64; 2]>,
         worst: Difference,
+        explanation: Box<Explanation>,
     },
     /// A scenario's result in f64, with the formula of the error that is allowed.
     F64 { bound: String },

@@ -7,6 +7,7 @@
 #![allow(missing_docs)]
 
 mod banks;
+mod explanations;
 mod faults;
 mod fragments;
 mod hazards;
@@ -18,6 +19,7 @@ mod values;
 use serde::Serialize;
 
 pub use self::banks::*;
+pub use self::explanations::*;
 pub use self::faults::*;
 pub use self::fragments::*;
 pub use self::hazards::*;
@@ -340,6 +342,8 @@ pub enum Role {
         warp: u32,
         number: u64,
     },
+    /// The line may have a part in a mismatch.
+    Suspect(Suspicion),
     /// A kernel in a stream touches the bytes here.
     Command {
         #[serde(flatten)]

@@ -68,7 +68,8 @@ impl Ptx {
         sources: &Sources,
         render: impl FnOnce(&Text) -> String,
     ) -> String {
-        let files: BTreeSet<&str> = locations.filter(|at| !at.inlined).filter_map(|at| at.file.as_deref()).collect();
+        let files: BTreeSet<&str> =
+            locations.filter(|at| !at.inlined || at.label.is_some()).filter_map(|at| at.file.as_deref()).collect();
         let found: Vec<_> = files.into_iter().filter_map(|file| Some((file, sources.find(file)?))).collect();
         let mut text = Text::new(&self.path, &self.text);
         for (file, source) in &found {

@@ -5,13 +5,13 @@ mod arguments;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use lanescope_sim::{Argument, Device, Launch, Module};
+use lanescope_sim::{Argument, Device, Launch, Module, Tolerance};
 use serde::Deserialize;
 use toml::Value;
 
 use self::arguments::{Names, Places};
 use crate::config::MachineOptions;
-use crate::expect::Expected;
+use crate::expect::{Expected, given_tolerance};
 use crate::files::{Inputs, Ptx, read_toml};
 use crate::nvcc;
 use crate::tensor::{DType, Tensor, byte_count, fill_normal};
@@ -97,12 +97,15 @@ enum Fill {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table with `file`, and perhaps `key`, `atol` and `rtol`")]
+#[serde(deny_unknown_fields, expecting = "a table with `file`, and perhaps `key`, `atol`, `rtol` and `rounding`")]
 struct ExpectSpec {
     file: PathBuf,
     key: Option<String>,
     atol: Option<f64>,
     rtol: Option<f64>,
+    /// Whether a tensor of the buffer's own type may differ by rounding too.
+    #[serde(default)]
+    rounding: bool,
 }
 
 /// A buffer on the device.
@@ -278,10 +281,15 @@ impl BufferSpec {
             None if data.is_empty() && !self.unwritten.is_empty() => write(0, &vec![0; bytes])?,
             None => write(0, &data)?,
         }
-        let expected = self
-            .expect
-            .as_ref()
-            .map(|spec| Expected::new(read(&spec.file, &spec.key)?, dtype, &shape, spec.atol, spec.rtol));
+        let expected = self.expect.as_ref().map(|spec| {
+            let derived = spec.rounding.then_some(Tolerance::Derived);
+            Expected::new(
+                read(&spec.file, &spec.key)?,
+                dtype,
+                &shape,
+                given_tolerance(spec.atol, spec.rtol)?.or(derived),
+            )
+        });
         Ok(Buffer {
             name: name.into(),
             address,

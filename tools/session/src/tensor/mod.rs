@@ -98,3 +98,13 @@ impl Tensor {
         Ok(Self { dtype, shape, ..self })
     }
 }
+
+/// Reads the name and the coordinates of an element, as in `C[17, 3]`.
+pub fn parse_element(text: &str) -> Result<(String, Vec<u64>), &'static str> {
+    let parts = text.trim().strip_suffix(']').and_then(|text| text.rsplit_once('['));
+    let numbers = |list: &str| -> Option<Vec<u64>> {
+        list.split_terminator(',').map(|number| number.trim().parse().ok()).collect()
+    };
+    let element = parts.and_then(|(name, list)| Some((name.trim().into(), numbers(list.trim())?)));
+    element.ok_or("expected a buffer's name and coordinates, like C[17,3]")
+}

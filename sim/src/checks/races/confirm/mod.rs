@@ -12,8 +12,8 @@ use lanescope_isa::{Language, Space};
 use self::loads::RacingLoadSource;
 use self::other_data::OtherData;
 use super::conflict::{Confirmation, Conflict};
-use crate::checks::replay;
 use crate::machine::Grid;
+use crate::schedule::replay;
 use crate::shadow::marks::{Escape, Marks, Source, Taint};
 use crate::{Error, Options};
 

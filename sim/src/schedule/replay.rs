@@ -1,0 +1,37 @@
+//! A second run of some clusters, on the memory from before the launch.
+
+use lanescope_isa::Space;
+use lanescope_isa::op::Op;
+
+use crate::events::Observer;
+use crate::machine::Grid;
+use crate::{Error, Options};
+
+/// Whether the kernel has strong accesses to global memory. Its clusters then cannot run without the others.
+pub(crate) fn synchronizes_clusters(grid: &Grid) -> bool {
+    grid.program.code.iter().any(|instruction| match &instruction.op {
+        Op::CopyBulk(copy) => copy.is_store() && copy.reduction.is_some(),
+        op => op.access().is_some_and(|access| {
+            access.order.is_strong() && matches!(access.address.space, Space::Global | Space::Generic)
+        }),
+    })
+}
+
+/// Runs `clusters` again on the memory from before the launch. Returns the observer if they all ran to their end.
+pub(crate) fn replay<O: Observer>(
+    grid: &Grid,
+    options: &Options,
+    mut clusters: Vec<u64>,
+    mut observer: O,
+) -> Result<Option<O>, Error> {
+    clusters.sort_unstable();
+    clusters.dedup();
+    let grid = Grid { selected: (!synchronizes_clusters(grid)).then_some(&clusters), ..*grid };
+    let options = Options { waiting: None, ..*options };
+    let run = || grid.run_and_undo(|grid| super::run(grid, &options, &mut observer));
+    match grid.journal.with_old_contents(grid.global, run) {
+        Ok(outcome) => Ok(outcome.complete.then_some(observer)),
+        Err(Error::Limit(_)) => Ok(None),
+        Err(other) => Err(other),
+    }
+}
