@@ -50,7 +50,7 @@ pub(crate) enum Kind {
     /// Any other function, such as one on bits. It has no derivative.
     Opaque,
     /// Operations on bits whose result is the first operand times this factor, but for rounding.
-    Recoded(f32),
+    Recoded(f64),
 }
 
 pub(crate) struct Node {
@@ -97,7 +97,7 @@ impl Node {
             Kind::Dot => {
                 (1..self.operands.len()).step_by(2).fold(operand(0), |sum, i| sum + operand(i) * operand(i + 1))
             }
-            Kind::Recoded(factor) => f64::from(factor) * operand(0),
+            Kind::Recoded(factor) => factor * operand(0),
             Kind::Move | Kind::Select | Kind::Masked => operand(0),
             Kind::Element { .. } | Kind::Constant | Kind::Unknown | Kind::Compare | Kind::Opaque => self.value,
         }
@@ -172,7 +172,7 @@ impl Computation {
         for (position, &operand) in operands.iter().enumerate() {
             let slope = match (node.kind, position) {
                 (Kind::Arithmetic(_), _) => slopes[position],
-                (Kind::Recoded(factor), 0) => factor.into(),
+                (Kind::Recoded(factor), 0) => factor,
                 (Kind::Dot | Kind::Move | Kind::Select | Kind::Masked, 0) => 1.0,
                 (Kind::Dot, _) => value(((position - 1) ^ 1) + 1),
                 _ => 0.0,
@@ -285,7 +285,7 @@ impl Computation {
     }
 
     /// The number that some operations on bits have only moved, scaled by a power of two or rounded, with that factor.
-    fn recoded_number(&self, id: NodeId) -> Option<(NodeId, f32)> {
+    fn recoded_number(&self, id: NodeId) -> Option<(NodeId, f64)> {
         let node = &self[id];
         let mut searched = self.operands(id).to_vec();
         let mut next = 0;
@@ -294,7 +294,12 @@ impl Computation {
             let is_direct = next < self.operands(id).len();
             if self[self.source(candidate)].kind != Kind::Constant {
                 if node.ty.is_float() && other.ty.is_float() {
-                    if let Some(factor) = power_of_two(node, other.value) {
+                    // Two small integers in floats, such as 1024 + q and 1024 + r, are near without one being the other's rounding.
+                    let may_round = self[self.source(candidate)].kind != Kind::Opaque;
+                    let is_credible = |factor: &f64| {
+                        node.value == factor * other.value || may_round && (factor.abs() == 1.0 || node.ty.bits() <= 8)
+                    };
+                    if let Some(factor) = power_of_two(node, other.value).filter(is_credible) {
                         return Some((candidate, factor));
                     }
                 } else if is_direct && other.value == node.value && (node.value != 0.0 || searched.len() == 1) {
@@ -311,7 +316,7 @@ impl Computation {
 }
 
 /// The signed power of two by which a node's value is `other`, within the rounding of bf16 or of the node's own type.
-fn power_of_two(node: &Node, other: f64) -> Option<f32> {
+fn power_of_two(node: &Node, other: f64) -> Option<f64> {
     if node.value == other {
         return Some(1.0);
     }
@@ -321,5 +326,5 @@ fn power_of_two(node: &Node, other: f64) -> Option<f32> {
     // Bits that hold only an exponent are near any number, by some power of two.
     let is_bare_exponent = node.value.to_bits() << 12 == 0 && factor != 1.0;
     let is_near = ratio == factor || (ratio / factor - 1.0).abs() <= slack && !is_bare_exponent;
-    Some(factor as f32).filter(|factor| is_near && factor.is_normal())
+    Some(factor).filter(|factor| is_near && factor.is_normal())
 }

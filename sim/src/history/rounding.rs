@@ -37,7 +37,8 @@ pub(crate) struct Rounding {
 
 #[derive(Default)]
 struct Spread {
-    squares: f64,
+    /// The root of the sum of the squares.
+    norm: f64,
     sum: f64,
     largest: f64,
 }
@@ -45,14 +46,14 @@ struct Spread {
 impl Spread {
     fn add(&mut self, term: f64) {
         if term.is_finite() {
-            self.squares += term * term;
+            self.norm = self.norm.hypot(term);
             self.sum += term.abs();
             self.largest = self.largest.max(term.abs());
         }
     }
 
     fn allowance(&self) -> f64 {
-        (SPREAD * self.squares.sqrt()).min(2.0 * self.sum)
+        (SPREAD * self.norm).min(2.0 * self.sum)
     }
 }
 
@@ -232,15 +233,16 @@ fn tipping(history: &History, graph: &Computation, errors: &[f64], id: NodeId) -
         return f64::from(error > 0.0 && (shifted - shifted.round()).abs() <= error);
     }
     let (Kind::Select, Some(at)) = (node.kind, node.at.filter(|_| node.ty.bits() <= 32)) else { return 0.0 };
+    let is_close = |a: NodeId, b: NodeId| {
+        graph.source(a) != graph.source(b) && (graph[a].value - graph[b].value).abs() < error(a) + error(b)
+    };
     let mut conditions = vec![operands[1]];
     for _ in 0..16 {
         let Some(condition) = conditions.pop() else { break };
         match (graph[condition].kind, graph.operands(condition)) {
-            (Kind::Compare, &[a, b]) if graph.source(a) != graph.source(b) => {
-                if (graph[a].value - graph[b].value).abs() < error(a) + error(b) {
-                    let rejected = number(node.ty, history.word(history.alternatives(at, 0)[1]).into());
-                    return Some(rejected - node.value).filter(|jump| jump.is_finite()).unwrap_or(0.0);
-                }
+            (Kind::Compare, &[a, b]) if is_close(a, b) => {
+                let rejected = number(node.ty, history.word(history.alternatives(at, 0)[1]).into());
+                return Some(rejected - node.value).filter(|jump| jump.is_finite()).unwrap_or(0.0);
             }
             (_, parts) if graph[condition].ty == Type::Pred => {
                 conditions.extend(parts.iter().filter(|&&part| graph[part].ty == Type::Pred))

@@ -50,8 +50,8 @@ pub(crate) fn why(grid: &Grid, options: &Options, name: &str, coordinates: &[u64
 /// What one line has done for the element.
 #[derive(Default)]
 struct Folded {
-    /// The node that is nearest to the element, by its place in the order, and its instruction.
-    last: Option<(usize, Pc)>,
+    /// Its last step, and that step's instruction. Steps of the cluster that stores the element count as the latest.
+    last: Option<((bool, u32), Pc)>,
     operations: BTreeMap<&'static str, u64>,
     /// The nodes that other lines take.
     results: FxHashSet<NodeId>,
@@ -77,7 +77,8 @@ fn stages(history: &History, graph: &Computation) -> Vec<Stage> {
     let Context { lines, arrays, .. } = history.context;
     let line_of = |id: NodeId| lines.line(history.step(graph[id].at?).pc);
     let mut folded = BTreeMap::<Line, Folded>::new();
-    for (position, (id, node)) in graph.all().enumerate() {
+    let storing_trace = graph.nodes.iter().find_map(|node| Some(node.at?.trace));
+    for (id, node) in graph.all() {
         for &operand in graph.operands(id).iter().filter(|&&operand| line_of(operand) != line_of(id)) {
             if let Some(other) = line_of(operand).and_then(|line| folded.get_mut(&line)) {
                 other.results.extend((graph[operand].ty != Type::Pred).then_some(operand));
@@ -85,7 +86,7 @@ fn stages(history: &History, graph: &Computation) -> Vec<Stage> {
         }
         let Some((at, line)) = node.at.zip(line_of(id)).filter(|_| node.kind != Kind::Constant) else { continue };
         let own = folded.entry(line).or_default();
-        own.last = Some((position, history.step(at).pc));
+        own.last = own.last.max(Some(((Some(at.trace) == storing_trace, at.step), history.step(at).pc)));
         own.results.extend((id == 0).then_some(id));
         if let Some(name) = operation_name(history, graph, id, at) {
             *own.operations.entry(name).or_default() += 1;
@@ -133,7 +134,8 @@ fn decisions(history: &History, control: &Control, graph: &Computation) -> Vec<D
         steps.entry(pc).or_insert(at);
         let flow = history.instruction(at).op.data_flow();
         let is_global = matches!(flow, DataFlow::Copy(_)) || flow.address().is_some_and(|it| it.space != Space::Shared);
-        let may_mask = matches!(node.kind, Kind::Select | Kind::Masked) || node.kind == Kind::Move && is_global;
+        let may_mask = node.ty != Type::Pred
+            && (matches!(node.kind, Kind::Select | Kind::Masked) || node.kind == Kind::Move && is_global);
         if let Some(line) = lines.line(pc).filter(|_| may_mask && !history.mask_cells(at).is_empty()) {
             let mask = masks.entry(line).or_insert((at, 0, 0));
             let is_replaced = graph[graph.operands(id)[0]].kind == Kind::Constant;

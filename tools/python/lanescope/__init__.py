@@ -7,8 +7,8 @@ from . import triton as triton
 from ._launch import launch, run
 from ._native import Error
 from ._options import Options
-from ._report import Finding, Location, Report
+from ._report import Account, Finding, Location, Report
 from ._tensor_map import TensorMap
 
-__all__ = ["Error", "Finding", "Location", "Options", "Report", "TensorMap", "launch", "run"]
+__all__ = ["Account", "Error", "Finding", "Location", "Options", "Report", "TensorMap", "launch", "run"]
 __version__ = _native.VERSION

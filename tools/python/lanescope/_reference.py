@@ -10,6 +10,7 @@ import os
 import runpy
 import sys
 import traceback
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -122,7 +123,7 @@ class Trace:
             def __torch_function__(self, function: Any, types: Any, args: Any = (), keywords: Any = None) -> Any:
                 nonlocal room
                 result = function(*args, **(keywords or {}))
-                is_new = is_tensor(result) and result.requires_grad and result._base is None
+                is_new = is_tensor(result) and result.grad_fn is not None and result._base is None
                 if is_new and result.numel() <= room and len(steps) < MAX_INTERMEDIATES:
                     room -= result.numel()
                     frames = (it for it in traceback.walk_stack(sys._getframe(1)) if not it[0].f_globals.get("__name__", "").startswith("torch"))
@@ -134,7 +135,9 @@ class Trace:
         with torch.enable_grad():
             self.inputs = {name: it.requires_grad_() for name, it in arguments.items() if is_smooth[name]}
             copies = {name: it.clone() for name, it in self.inputs.items()}
-            with Recording():
+            # The function's first call has shown its warnings. Those of this call come from the recording.
+            with warnings.catch_warnings(), Recording():
+                warnings.simplefilter("ignore")
                 self.outputs = call({**arguments, **copies})
 
     def derive(self, output: str, index: int) -> dict[str, Any]:

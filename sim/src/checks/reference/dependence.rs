@@ -78,6 +78,15 @@ fn norm(values: impl Iterator<Item = f64>) -> f64 {
     values.map(|it| it * it).sum::<f64>().sqrt()
 }
 
+/// Whether the kernel's derivatives are the reference's in another order.
+fn are_permuted(pairs: impl Iterator<Item = (f64, f64)>) -> bool {
+    let (mut own, mut wanted): (Vec<_>, Vec<_>) = pairs.unzip();
+    own.sort_by(f64::total_cmp);
+    wanted.sort_by(f64::total_cmp);
+    let allowed = SAME_WEIGHTS / 4.0 * norm(wanted.iter().copied());
+    allowed.is_normal() && norm(own.iter().zip(&wanted).map(|(a, b)| a - b)) <= allowed
+}
+
 fn compare_weights(uses: &BTreeMap<u64, Use>, gradient: &BTreeMap<u64, f64>) -> Weights {
     let pairs: Vec<_> =
         gradient.iter().filter_map(|(index, &wanted)| Some((*index, uses.get(index)?.weight, wanted))).collect();
@@ -88,10 +97,7 @@ fn compare_weights(uses: &BTreeMap<u64, Use>, gradient: &BTreeMap<u64, f64>) -> 
     if norm(pairs.iter().map(|it| it.1 - it.2)) <= allowed {
         return Weights::Same;
     }
-    let (mut own, mut wanted): (Vec<_>, Vec<_>) = pairs.iter().map(|it| (it.1, it.2)).unzip();
-    own.sort_by(f64::total_cmp);
-    wanted.sort_by(f64::total_cmp);
-    if norm(own.iter().zip(&wanted).map(|(a, b)| a - b)) <= allowed / 4.0 {
+    if are_permuted(pairs.iter().map(|it| (it.1, it.2))) {
         return Weights::Permuted;
     }
     let differing: Vec<_> =
@@ -135,7 +141,16 @@ pub(super) fn compare(case: &Case, sample: &Sample, uses: &Uses, prober: &mut Pr
             difference.missing = gradient.iter().filter(is_missing).map(|(&index, _)| index).collect();
             difference.needed = gradient.keys().copied().collect();
             difference.weights = compare_weights(own, gradient);
-            if effective.iter().any(|index| !gradient.contains_key(index)) {
+            // Where factors meet in the wrong pairs, the zeros among them silence other elements than they should.
+            let pairs = own.iter().map(|(index, it)| (it.weight, gradient.get(index).copied().unwrap_or(0.0)));
+            let is_mispaired = 2 * difference.missing.len() < gradient.len()
+                && !difference.missing.is_empty()
+                && gradient.keys().all(|index| own.contains_key(index))
+                && are_permuted(pairs);
+            if is_mispaired {
+                difference.missing.clear();
+                difference.weights = Weights::Permuted;
+            } else if effective.iter().any(|index| !gradient.contains_key(index)) {
                 let extra = own.iter().filter(|(index, it)| !gradient.contains_key(index) && it.has_effect());
                 let extra: Vec<_> = extra.map(|(&index, _)| index).collect();
                 difference.extra = if prober.are_unused(sample, array, &extra) { extra } else { Vec::new() };

@@ -17,7 +17,7 @@ use super::inquiry::Inquiry;
 use super::suspects::Suspects;
 use super::{edits, intermediates, terms, unwritten};
 use crate::detail::{Clue, Explanation, Relation, Suspicion};
-use crate::history::{Kind, Line, Node, NodeId};
+use crate::history::{At, Kind, Line, Node, NodeId};
 
 /// The most inputs that a finding speaks of.
 const MAX_INPUTS: usize = 3;
@@ -65,7 +65,12 @@ pub(super) fn diagnose(case: &Case, explanation: &mut Explanation, suspects: &mu
     }
     add_only_wrong(case, suspects);
     let (is_right, parting) = intermediates::right_nodes(case);
-    add_arithmetic(case, &is_right, parting.is_some(), suspects);
+    let lines = doubtful_arithmetic(case, &is_right);
+    if lines.is_empty() && parting.is_some() {
+        inquiry.add_stores(suspects);
+    }
+    suspects.add(case, lines.first().copied().filter(|_| parting.is_some()), Suspicion::Parting);
+    suspects.add(case, lines, Suspicion::Arithmetic);
     clues.extend(parting.filter(|_| !is_explained));
     inquiry.add_masks(suspects, |node| matches!(node.kind, Kind::Select | Kind::Masked));
     inquiry.add_routes(suspects);
@@ -92,13 +97,11 @@ fn add_only_wrong(case: &Case, suspects: &mut Suspects) {
 }
 
 /// The lines whose arithmetic is not known to be right, in the order in which they run.
-fn add_arithmetic(case: &Case, is_right: &[bool], has_parting: bool, suspects: &mut Suspects) {
+fn doubtful_arithmetic(case: &Case, is_right: &[bool]) -> Vec<At> {
     let computes =
         |node: &Node| node.is_arithmetic() && !node.is_route() || matches!(node.kind, Kind::Opaque | Kind::Select);
     let nodes = case.wrong[0].graph.all().filter(|&(id, node)| computes(node) && !is_right[id as usize]);
     let mut steps: Vec<_> = nodes.filter_map(|(_, node)| node.at).collect();
     steps.sort_by_key(|at| at.step);
-    let lines = case.by_line(steps);
-    suspects.add(case, lines.first().copied().filter(|_| has_parting), Suspicion::Parting);
-    suspects.add(case, lines, Suspicion::Arithmetic);
+    case.by_line(steps)
 }

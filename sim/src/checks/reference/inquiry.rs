@@ -112,7 +112,7 @@ impl<'a> Inquiry<'a> {
         let mut sound: Vec<_> =
             self.uses.keys().filter(|it| !is_accused(it)).flat_map(|&array| self.route(array, None)).collect();
         // If all inputs are off, the element may only be stored in the wrong place.
-        let may_be_misplaced = sound.is_empty() || routes.len() > 1;
+        let are_all_off = sound.is_empty();
         sound.extend(self.stores());
         let innocent: BTreeSet<_> = case.address_lines(&sound).into_iter().filter_map(|at| case.line(at)).collect();
         let makers: Vec<_> = routes.iter().map(|(_, route)| case.address_lines(route)).collect();
@@ -127,7 +127,7 @@ impl<'a> Inquiry<'a> {
         add_makers(suspects, 4, &|at| is_common(at) && is_own(at));
         if routes.len() > 1 {
             add_makers(suspects, 3, &is_common);
-            if may_be_misplaced {
+            if are_all_off {
                 self.add_stores(suspects);
             }
             add_makers(suspects, 2, &is_own);
@@ -135,7 +135,7 @@ impl<'a> Inquiry<'a> {
         for (array, route) in routes {
             suspects.add(case, route.iter().copied(), self.moves(*array));
         }
-        if may_be_misplaced {
+        if are_all_off || routes.len() > 1 {
             self.add_stores(suspects);
         }
         add_makers(suspects, usize::MAX, &is_own);
@@ -162,13 +162,13 @@ impl<'a> Inquiry<'a> {
     }
 
     /// The masks that have kept missing elements out: of loads with their addresses, and selects that have rejected them.
-    fn masks_of(&self, input: &InputDifference) -> Vec<At> {
+    fn masks_of(&self, input: &InputDifference, is_loaded: bool) -> Vec<At> {
         let case = self.case;
         let graph = &self.sample.graph;
         let is_missing = |bytes| case.context.arrays.touches(bytes, input.array, &input.missing);
         let mut seen = FxHashSet::default();
         let masked = graph.all().filter(|(_, node)| node.kind == Kind::Masked).filter_map(|(_, node)| node.at);
-        let masked = masked.filter(|at| seen.insert((at.trace, at.step)));
+        let masked = masked.filter(|at| !is_loaded && seen.insert((at.trace, at.step)));
         let mut masks =
             case.by_line(masked.filter(|&at| case.history.global_bytes(at, false, true).into_iter().any(is_missing)));
         let is_silenced =
@@ -189,20 +189,25 @@ impl<'a> Inquiry<'a> {
         masks
     }
 
+    /// The steps of the element's clusters that have loaded missing elements all the same.
+    fn loads_of_missing(&self, input: &InputDifference) -> BTreeSet<At> {
+        let Case { history, context, .. } = self.case;
+        let traces: FxHashSet<_> = self.sample.graph.nodes.iter().filter_map(|node| Some(node.at?.trace)).collect();
+        let is_missing = |bytes| context.arrays.touches(bytes, input.array, &input.missing);
+        let steps = history.steps().map(|(at, _)| at).filter(|at| traces.contains(&at.trace));
+        steps.filter(|&at| history.global_bytes(at, false, false).into_iter().any(is_missing)).collect()
+    }
+
     pub(super) fn add_causes_of_missing(&self, suspects: &mut Suspects) {
         let case = self.case;
         let history = case.history;
-        let inputs: Vec<_> = self.inputs.iter().filter(|it| !it.missing.is_empty() && it.extra.is_empty()).collect();
-        for mask in inputs.iter().flat_map(|input| self.masks_of(input)) {
+        let inputs = self.inputs.iter().filter(|it| !it.missing.is_empty() && it.extra.is_empty());
+        let inputs: Vec<_> = inputs.map(|input| (input, self.loads_of_missing(input))).collect();
+        for mask in inputs.iter().flat_map(|(input, loads)| self.masks_of(input, !loads.is_empty())) {
             suspects.add_decision(case, mask, Suspicion::Mask, 3);
         }
-        let traces: FxHashSet<_> = self.sample.graph.nodes.iter().filter_map(|node| Some(node.at?.trace)).collect();
         let mut routes = Vec::new();
-        for input in &inputs {
-            let is_missing = |bytes| case.context.arrays.touches(bytes, input.array, &input.missing);
-            let steps = history.steps().map(|(at, _)| at).filter(|at| traces.contains(&at.trace));
-            let loads: BTreeSet<_> =
-                steps.filter(|&at| history.global_bytes(at, false, false).into_iter().any(is_missing)).collect();
+        for (input, loads) in inputs {
             let route = self.route(input.array, None);
             if route.is_empty() {
                 // All of the input is missing. It may be loaded, and be dropped later.

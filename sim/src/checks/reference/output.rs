@@ -204,11 +204,12 @@ impl<'a> Output<'a> {
         survey
     }
 
-    /// The median tolerance of the elements that were followed, for a size of 1.
+    /// The median tolerance of the written elements that were followed, for a size of 1.
     pub(super) fn slack(&self, followed: &[Sample]) -> f64 {
         let relative =
             |sample: &Sample| sample.tolerance / self.size(sample.element.index).max(magnitude(sample.element.value));
-        let mut all: Vec<_> = followed.iter().map(relative).filter(|slack| slack.is_finite() && *slack > 0.0).collect();
+        let written = followed.iter().filter(|sample| sample.graph.nodes.iter().any(|node| node.at.is_some()));
+        let mut all: Vec<_> = written.map(relative).filter(|slack| slack.is_finite() && *slack > 0.0).collect();
         all.sort_by(f64::total_cmp);
         all.get(all.len() / 2).copied().unwrap_or(0.0)
     }

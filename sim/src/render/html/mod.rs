@@ -16,16 +16,17 @@ use crate::report::exhibits::Exhibits;
 const MAX_OUTPUT_CHARS: usize = 1 << 16;
 
 const PAGE: &str = include_str!("page/index.html");
-const STYLES: [&str; 6] = [
+const STYLES: [&str; 7] = [
     include_str!("page/page.css"),
     include_str!("page/overview.css"),
     include_str!("page/source.css"),
     include_str!("page/banks.css"),
     include_str!("page/fragments.css"),
     include_str!("page/pipeline.css"),
+    include_str!("page/mismatch.css"),
 ];
 /// Each module comes after those that it imports.
-const MODULES: [&str; 15] = [
+const MODULES: [&str; 16] = [
     include_str!("page/dom.js"),
     include_str!("page/words.js"),
     include_str!("page/controls.js"),
@@ -40,6 +41,7 @@ const MODULES: [&str; 15] = [
     include_str!("page/fragments.js"),
     include_str!("page/chart.js"),
     include_str!("page/pipeline.js"),
+    include_str!("page/mismatch.js"),
     include_str!("page/main.js"),
 ];
 

@@ -1,7 +1,7 @@
 // What the views have in common: links, menus, switches and panels.
 
 import { html } from "./dom.js";
-import { outermostLine } from "./words.js";
+import { lineOfPlace, outermostLine, prose } from "./words.js";
 
 /** The current launch, view and item. They are kept in the URL, so that links and the back button work. */
 export function route() {
@@ -37,6 +37,17 @@ export function lineLink(launch, ptxLine, name = outermostLine(launch, ptxLine).
 export function quote(launch, ptxLine, label) {
   const text = html("code", {}, outermostLine(launch, ptxLine).text);
   return html("div", { class: "quote" }, lineLink(launch, ptxLine), text, label && html("em", {}, label));
+}
+
+/**
+ * A quotation of the very line that a place names, which may be in an inlined function.
+ * @param {Launch} launch
+ * @param {Place} place
+ */
+export function quotePlace(launch, place) {
+  const { name, text } = lineOfPlace(launch, place);
+  const label = place.label && html("em", {}, prose(place.label));
+  return html("div", { class: "quote" }, lineLink(launch, place.ptx_line, name), html("code", {}, text), label);
 }
 
 /**

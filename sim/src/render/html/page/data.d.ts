@@ -54,6 +54,7 @@ type RunReport = {
   computed: (Covered & { unwritten: number; rewritten: number; formulas: { text: string; elements: number }[] })[];
   timing?: Timing;
   comparisons?: { backend: string; device: string; method: string; compared: number; differing: number }[];
+  agreements?: { tensor: string }[];
   findings: Finding[];
 };
 
@@ -102,6 +103,27 @@ type Chart = {
   hazard: { finding: number; place: string; accesses: Access[] } | null;
 };
 
+type ElementHistory = {
+  index: number;
+  is_wrong: boolean;
+  headline: string;
+  stages: [Place, string][];
+  decisions: [Place, string][];
+};
+
+type MismatchMap = {
+  finding: number;
+  tensor: string;
+  shape: number[];
+  width: number;
+  cell: [rows: number, columns: number];
+  columns: number;
+  wrong: number[];
+  writers: ([block: number, warp: number] | null)[];
+  examples: Record<number, [index: number, actual: string, expected: string]>;
+  histories: ElementHistory[];
+};
+
 type Excerpt = { path: string; lines: Record<number, string> };
 type Frame = [file: number, line: number];
 
@@ -112,6 +134,7 @@ type Launch = {
   requests: BankRequest[];
   products: Product[];
   charts: Chart[];
+  maps: MismatchMap[];
   omissions: string[];
   ptx: Excerpt;
   sources: Excerpt[];

@@ -1,6 +1,6 @@
 // A finding as a card, with links to its pictures.
 
-import { linkTo, quote, route } from "./controls.js";
+import { linkTo, quotePlace, route } from "./controls.js";
 import { html } from "./dom.js";
 import { counted, prose } from "./words.js";
 
@@ -24,6 +24,7 @@ function pictureLinks(launch, index) {
     ["banks", "See the banks", launch.requests.findIndex((request) => request.finding === index)],
     ["fragments", "See the fragments", launch.products.findIndex((product) => product.finding === index)],
     ["pipeline", "See the two accesses", launch.charts.findIndex((chart) => chart.hazard?.finding === index)],
+    ["mismatch", "See the elements", launch.maps.findIndex((map) => map.finding === index)],
   ];
   const elsewhere = samples.filter(([view, , item]) => item >= 0 && view !== route().view);
   return elsewhere.map(([view, name, item]) => html("a", { class: "button", href: linkTo(view, item) }, `${name} →`));
@@ -46,8 +47,10 @@ export function findingCard(launch, index, isBrief = false) {
     times && html("span", { class: "hint" }, times),
     pictureLinks(launch, index),
   );
-  const places = finding.locations.filter((place) => !place.inlined);
-  const quotes = places.map((place) => quote(launch, place.ptx_line, place.label));
+  // Of the frames of one instruction, the one with the label is quoted, or else the outermost.
+  const labelled = new Set(finding.locations.filter((place) => place.label).map((place) => place.ptx_line));
+  const places = finding.locations.filter((place) => (labelled.has(place.ptx_line) ? place.label : !place.inlined));
+  const quotes = places.map((place) => quotePlace(launch, place));
   // Notes that are tables are lined up with spaces.
   const notes = finding.notes.map((note) => html("li", { class: / {2}/.test(note) && "lined-up" }, prose(note)));
   const facts = !isBrief && [html("div", { class: "quotes" }, quotes), html("ul", { class: "notes" }, notes)];

@@ -4,6 +4,7 @@ import { banksView } from "./banks.js";
 import { emptyView, linkTo, menu, route } from "./controls.js";
 import { fill, html } from "./dom.js";
 import { fragmentsView } from "./fragments.js";
+import { mismatchView } from "./mismatch.js";
 import { overview } from "./overview.js";
 import { pipelineView } from "./pipeline.js";
 import { sourceView } from "./source.js";
@@ -19,6 +20,7 @@ const VIEWS = [
   { name: "Banks", render: banksView, kinds: ["bank-conflict"] },
   { name: "Fragments", render: fragmentsView, kinds: ["wrong-fragment"] },
   { name: "Pipeline", render: pipelineView, kinds: ["race", "async-hazard"] },
+  { name: "Mismatch", render: mismatchView, kinds: ["mismatch"] },
 ];
 
 /** @param {RunReport} report */

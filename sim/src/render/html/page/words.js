@@ -66,7 +66,26 @@ export function framesOf(launch, ptxLine) {
  * @param {number} ptxLine
  */
 export function outermostLine(launch, ptxLine) {
-  const [file, line] = framesOf(launch, ptxLine).at(-1) ?? [-1, 0];
+  return lineOfFrame(launch, ptxLine, framesOf(launch, ptxLine).at(-1));
+}
+
+/**
+ * The same for the frame that a place names.
+ * @param {Launch} launch
+ * @param {Place} place
+ */
+export function lineOfPlace(launch, place) {
+  const frames = framesOf(launch, place.ptx_line);
+  const own = frames.find(([file, line]) => line === place.line && launch.sources[file]?.path === place.file);
+  return lineOfFrame(launch, place.ptx_line, own ?? frames.at(-1));
+}
+
+/**
+ * @param {Launch} launch
+ * @param {number} ptxLine
+ * @param {Frame} frame
+ */
+function lineOfFrame(launch, ptxLine, [file, line] = [-1, 0]) {
   const source = launch.sources[file];
   const name = source ? `${fileName(source.path)}:${line}` : `PTX line ${ptxLine}`;
   return { name, text: (source?.lines[line] ?? launch.ptx.lines[ptxLine] ?? "").trim() };
