@@ -5,7 +5,7 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-VIEWS = ["Overview", "Source", "Banks", "Fragments", "Pipeline"]
+VIEWS = ["Overview", "Source", "Banks", "Fragments", "Pipeline", "Mismatch"]
 SWIZZLED = ("run", "scenarios/examples/gemm/swizzled.toml")
 
 
@@ -36,7 +36,7 @@ def test_keys_and_the_back_button_change_the_view(clean):
         clean.page.keyboard.press(str(number))
         expect(clean.page.locator("nav [aria-current]")).to_contain_text(name)
     clean.page.go_back()
-    expect(clean.page.locator("nav [aria-current]")).to_contain_text("Fragments")
+    expect(clean.page.locator("nav [aria-current]")).to_contain_text("Pipeline")
 
 
 @pytest.mark.parametrize(("scheme", "other"), [("light", "dark"), ("dark", "light")])

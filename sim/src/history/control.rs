@@ -29,8 +29,12 @@ pub(crate) struct Branch {
 }
 
 impl Branch {
+    pub(crate) fn is_around(&self, pc: Pc) -> bool {
+        self.region[pc.0 as usize]
+    }
+
     pub(crate) fn is_loop(&self) -> bool {
-        self.region[self.pc.0 as usize]
+        self.is_around(self.pc)
     }
 }
 
@@ -76,7 +80,7 @@ impl<'a> Control<'a> {
 
     /// The branches that decide whether an instruction runs and how often, the innermost first.
     pub(crate) fn branches_around(&self, pc: Pc) -> impl Iterator<Item = &Branch> {
-        self.branches.iter().filter(move |branch| branch.region[pc.0 as usize])
+        self.branches.iter().filter(move |branch| branch.is_around(pc))
     }
 
     /// The executions of a branch by the warp of a step, with that step's lane if it was there.
@@ -84,6 +88,13 @@ impl<'a> Control<'a> {
         let all = self.executions.get(&(at.trace, self.history.step(at).warp, branch.pc));
         let own = move |other: &At| At { lane: at.lane, ..*other };
         all.into_iter().flatten().filter(move |&&it| self.history.step(it).arrived.has(at.lane.into())).map(own)
+    }
+
+    /// Whether some threads or turns have taken a branch, and others have not.
+    pub(crate) fn goes_both_ways(&self, branch: &Branch) -> bool {
+        let all = self.executions.iter().filter(|(key, _)| key.2 == branch.pc).flat_map(|(_, all)| all);
+        let steps = all.map(|&at| self.history.step(at));
+        steps.clone().any(|step| !step.active.is_empty()) && steps.clone().any(|step| step.active != step.arrived)
     }
 
     /// The last execution of a branch by any warp.

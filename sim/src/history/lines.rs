@@ -1,11 +1,13 @@
 //! The source line that an author would edit for each instruction.
 //!
-//! Much of a kernel lies in helpers that are inlined, so that is the innermost line in the kernel's own file.
+//! Much of a kernel lies in helpers that are inlined, so that is the innermost line in the kernel's own file. For a
+//! wrapper of one instruction, such as `mma` or `ldmatrix`, it is the call.
 
 use std::path::Path;
 
+use lanescope_isa::op::Op;
 use lanescope_isa::{Pc, Program};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Location;
 use crate::detail::Role;
@@ -13,6 +15,8 @@ use crate::report::locations;
 
 /// A kernel's file with fewer lines only calls its body, which lies in the files beside it.
 const MIN_OWN_LINES: usize = 4;
+/// A function with code on so many lines at most may be a wrapper: one for the instruction, and one for its address.
+const MAX_WRAPPER_LINES: usize = 2;
 
 /// A source line, or without line information a line of the PTX.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -28,6 +32,14 @@ impl<'a> Lines<'a> {
     pub(crate) fn of(program: &'a Program) -> Self {
         let own_lines: usize = program.source_files.values().map(|lines| lines.len()).sum();
         let mut numbers = FxHashMap::default();
+        // For each call, the lines of the function that is inlined there.
+        let mut callees = FxHashMap::<_, FxHashSet<u32>>::default();
+        for instruction in &program.code {
+            let frames = || program.source_lines(instruction.origin);
+            for (callee, call) in frames().zip(frames().skip(1)) {
+                callees.entry((call.file, call.line, call.column)).or_default().insert(callee.line);
+            }
+        }
         let of_instructions = program.code.iter().map(|instruction| {
             let frames: Vec<_> = program.source_lines(instruction.origin).collect();
             let is_own = |file: &str| {
@@ -35,7 +47,13 @@ impl<'a> Lines<'a> {
                 file == outermost
                     || own_lines < MIN_OWN_LINES && Path::new(file).parent() == Path::new(outermost).parent()
             };
-            let (key, frame) = match frames.iter().position(|frame| is_own(frame.file)) {
+            let is_wrapped = |frame: usize| {
+                let call = frames.get(frame + 1).filter(|call| is_own(call.file));
+                !matches!(instruction.op, Op::Compute(_) | Op::Branch { .. })
+                    && call.is_some_and(|it| callees[&(it.file, it.line, it.column)].len() <= MAX_WRAPPER_LINES)
+            };
+            let innermost = frames.iter().position(|frame| is_own(frame.file));
+            let (key, frame) = match innermost.map(|frame| frame + usize::from(is_wrapped(frame))) {
                 Some(frame) => ((frames[frame].file, frames[frame].line), frame),
                 None if own_lines == 0 => (("", instruction.origin.line.0), 0),
                 None => return None,

@@ -26,7 +26,7 @@ use lanescope_isa::Program;
 
 pub(crate) use self::arrays::{Arrays, number};
 pub(crate) use self::computation::{Computation, Kind, Node, NodeId};
-pub(crate) use self::control::Control;
+pub(crate) use self::control::{Branch, Control};
 pub(crate) use self::lines::{Line, Lines};
 use self::memory::WriteIndex;
 pub(crate) use self::rounding::Rounding;

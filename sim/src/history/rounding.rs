@@ -90,6 +90,7 @@ impl Rounding {
         let narrowest = narrowest_spacing(history);
         let mut terms = 0.0;
         let mut is_partial = false;
+        let reduces_range = range_reductions(graph);
         let is_partial_sum = partial_sums(history, graph);
         for (id, node) in graph.all().filter(|&(id, _)| graph.weight(id) != 0.0) {
             let weight = graph.weight(id);
@@ -124,7 +125,9 @@ impl Rounding {
                 }
                 _ => {}
             }
-            undecided += times(weight, tipping(history, graph, &errors, id)).abs();
+            if !reduces_range[id as usize] {
+                undecided += times(weight, tipping(history, graph, &errors, id)).abs();
+            }
         }
         constants.into_values().for_each(|effect| repeated.add(effect));
         let mut losses: Vec<_> =
@@ -146,6 +149,10 @@ impl Rounding {
     fn bounds(graph: &Computation) -> Vec<f64> {
         let mut errors = vec![0.0; graph.nodes.len()];
         for (id, node) in graph.all() {
+            // An integer that a value is rounded to is exact, unless it has tipped.
+            if matches!(node.operation(), Some(RealOperation::Round { .. })) {
+                continue;
+            }
             let is_rounded = node.ty.is_float() && node.is_arithmetic() && !node.is_route();
             let mut error =
                 graph.rounding_error(id).abs() + if is_rounded { unit(node.ty) * node.value.abs() } else { 0.0 };
@@ -160,7 +167,10 @@ impl Rounding {
         let own: f64 = self.losses.iter().map(|loss| loss.3).sum();
         let arithmetic = unit(output).max(unit(ty)) * self.reordered + ty.spacing(expected) / 2.0;
         let underflow = if output == Type::F64 { f64::MIN_POSITIVE } else { f32::MIN_POSITIVE.into() };
-        own + self.repeated + self.undecided + arithmetic + if self.losses.is_empty() { 0.0 } else { underflow }
+        let all =
+            own + self.repeated + self.undecided + arithmetic + if self.losses.is_empty() { 0.0 } else { underflow };
+        // No kernel can come nearer than the nearest float.
+        if output.is_float() { all.max(output.spacing(expected) / 2.0) } else { all }
     }
 
     /// What to add for a reference that may have rounded each of its steps to a type.
@@ -213,6 +223,27 @@ fn partial_sums(history: &History, graph: &Computation) -> Vec<bool> {
         }
     }
     is_partial
+}
+
+/// Whether each node is the integer that `exp` or `sin` splits off its argument. Either neighbour gives the same result, since
+/// the integer also goes into an exponent's bits, or counts quarter turns.
+fn range_reductions(graph: &Computation) -> Vec<bool> {
+    let is_quarter_turn = |id: NodeId| {
+        let node = &graph[graph.source(id)];
+        node.kind == Kind::Constant && (node.value.abs() - std::f64::consts::FRAC_PI_2).abs() < 1e-6
+    };
+    let mut marks = vec![false; graph.nodes.len()];
+    for (id, node) in graph.all() {
+        let operands = graph.operands(id);
+        let is_reduction = match node.operation() {
+            Some(RealOperation::MultiplyAdd) => operands.iter().take(2).any(|&it| is_quarter_turn(it)),
+            _ => matches!(node.kind, Kind::Opaque | Kind::Recoded(_)),
+        };
+        for source in operands.iter().filter(|_| is_reduction).map(|&operand| graph.source(operand)) {
+            marks[source as usize] |= matches!(graph[source].operation(), Some(RealOperation::Round { .. }));
+        }
+    }
+    marks
 }
 
 /// How far a node would jump if errors within their bounds tipped its rounding to an integer, or its select.

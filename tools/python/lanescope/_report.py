@@ -101,7 +101,7 @@ class Report:
         return int(self.data["timing"]["cycles"]) if "timing" in self.data else None
 
     def why(self, element: str, *coordinates: int | tuple[int, ...]) -> Account:
-        """The computation of an element backwards, as in `why("O[3, 17]")` or `why("O", 3, 17)`. The launch runs again."""
+        """An element's computation backwards, as in `why("O[3, 17]")` or `why("O", 3, 17)`. It runs again."""
         if self._explain is None:
             raise Error("a report that has been pickled cannot run its launch again")
         flat = [int(it) for part in coordinates for it in (part if isinstance(part, tuple | list) else [part])]

@@ -76,13 +76,21 @@ def test_a_wrong_constant_is_shown_with_the_right_one(launch):
 def test_rows_that_are_never_written_lead_to_the_guard(launch):
     report, line = launch("row >= rows", "row >= rows - 1")
     assert explanation(report)["relation"] == {"is": "never-written", "count": WIDTH}
-    assert lines(report)[0] == line and "row 47" in str(report)
+    assert lines(report)[0] == line and "the last row" in str(report)
 
 
 def test_a_dropped_tail_of_the_sum_leads_to_its_loop(launch):
     report, line = launch("d < WIDTH; d++) score", "d < WIDTH - 1; d++) score")
     missing = {it["missing"]["tensor"] for it in explanation(report)["clues"] if it["missing"]}
     assert missing == {"Q", "K"} and line in lines(report)[:3]
+
+
+def test_the_library_exponential_of_zero_leaves_no_room_for_a_slip(launch):
+    # `expf(0)` lies exactly between two integers of its range reduction.
+    # `logf` then has a select, which no error of that size could tip.
+    shifted = "expf(logf(expf(score - fmaxf(score, -9.f)) * expf(fmaxf(score, -9.f)))) {}"
+    assert launch("__expf(score)", shifted.format(""))[0].ok
+    assert not launch("__expf(score)", shifted.format("+ 1e-3f"))[0].ok
 
 
 @pytest.mark.parametrize("convert", [torch.Tensor.numpy, lambda it: it])
@@ -124,7 +132,7 @@ def test_why_gives_the_inputs_and_the_mask_after_the_arrays_have_changed(launch)
     for array in arrays:
         array.zero_()
     account = report.why("O", 5, 3)
-    why = account.data["why"]
+    why = account.data
     assert float(why["value"]) == pytest.approx(value, rel=1e-3) and account == report.why("O[5, 3]")
     assert "Q[5, :]" in account and "K[0..6, :]" in account
     assert line in [it["location"]["line"] for it in why["decisions"]]

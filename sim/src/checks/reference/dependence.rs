@@ -34,6 +34,8 @@ pub(super) struct InputDifference {
     /// Whether `missing` is only a box around the missing elements.
     pub(super) is_missing_a_bound: bool,
     pub(super) extra: Vec<u64>,
+    /// Whether other needed elements are used again in place of the missing ones.
+    pub(super) is_displaced: bool,
     pub(super) weights: Weights,
 }
 
@@ -109,6 +111,16 @@ fn compare_weights(uses: &BTreeMap<u64, Use>, gradient: &BTreeMap<u64, f64>) -> 
     Weights::Other(named.iter().map(|it| it.0).collect(), is_factor.then_some(factor))
 }
 
+/// Whether the derivatives by the missing elements have gone to as many others or fewer, so that their sum has stayed.
+fn is_displaced(uses: &BTreeMap<u64, Use>, gradient: &BTreeMap<u64, f64>, missing: &[u64]) -> bool {
+    let allowed = SAME_WEIGHTS * norm(missing.iter().map(|index| gradient[index]));
+    let gains = gradient.iter().filter_map(|(index, wanted)| Some((uses.get(index)?.weight - wanted, wanted)));
+    let gains: Vec<_> =
+        gains.filter(|(gain, wanted)| gain.abs() > SAME_WEIGHTS * wanted.abs()).map(|it| it.0).collect();
+    let lost: f64 = missing.iter().map(|index| gradient[index]).sum();
+    (1..=missing.len()).contains(&gains.len()) && (gains.iter().sum::<f64>() - lost).abs() <= allowed
+}
+
 /// The reference's derivatives by each input that has any. Views may overlap, and then the first names an element.
 fn gradients(case: &Case, sample: &Sample) -> BTreeMap<usize, BTreeMap<u64, f64>> {
     let arrays = case.context.arrays;
@@ -155,6 +167,7 @@ pub(super) fn compare(case: &Case, sample: &Sample, uses: &Uses, prober: &mut Pr
                 let extra: Vec<_> = extra.map(|(&index, _)| index).collect();
                 difference.extra = if prober.are_unused(sample, array, &extra) { extra } else { Vec::new() };
             }
+            difference.is_displaced = difference.extra.is_empty() && is_displaced(own, gradient, &difference.missing);
         } else if !own.is_empty() {
             difference.extra = prober.extra(sample, array, &effective);
             difference.missing = prober.missing(sample, array, &own.keys().copied().collect::<Vec<_>>());
@@ -181,6 +194,7 @@ impl InputDifference {
                 missing: set(&self.missing),
                 is_missing_a_bound: self.is_missing_a_bound,
                 extra: set(&self.extra),
+                is_displaced: self.is_displaced,
             },
             Weights::Permuted => Clue::Pairing { element, inputs: set(&self.needed)? },
             Weights::Other(indices, factor) => {

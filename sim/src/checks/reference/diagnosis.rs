@@ -21,6 +21,8 @@ use crate::history::{At, Kind, Line, Node, NodeId};
 
 /// The most inputs that a finding speaks of.
 const MAX_INPUTS: usize = 3;
+/// Where extra inputs are the cause, lines that have no evidence against them only fill the list up to this length.
+const MIN_PLACES: usize = 5;
 
 pub(super) fn diagnose(case: &Case, explanation: &mut Explanation, suspects: &mut Suspects) {
     let Explanation { relation, clues, .. } = explanation;
@@ -64,6 +66,8 @@ pub(super) fn diagnose(case: &Case, explanation: &mut Explanation, suspects: &mu
         inquiry.add_routes(suspects);
     }
     add_only_wrong(case, suspects);
+    let has_only_extra = is_explained && inquiry.inputs.iter().all(|it| it.missing.is_empty());
+    let telling = if has_only_extra { suspects.len().max(MIN_PLACES) } else { usize::MAX };
     let (is_right, parting) = intermediates::right_nodes(case);
     let lines = doubtful_arithmetic(case, &is_right);
     if lines.is_empty() && parting.is_some() {
@@ -75,6 +79,7 @@ pub(super) fn diagnose(case: &Case, explanation: &mut Explanation, suspects: &mu
     inquiry.add_masks(suspects, |node| matches!(node.kind, Kind::Select | Kind::Masked));
     inquiry.add_routes(suspects);
     inquiry.add_stores(suspects);
+    suspects.truncate(telling);
 }
 
 /// The lines that all wrong elements come through, and none of the right ones. A mask that replaces a value counts apart.

@@ -10,7 +10,7 @@ use super::dependence::{self, InputDifference, Uses, Weights};
 use super::probes::Prober;
 use super::suspects::Suspects;
 use crate::detail::Suspicion;
-use crate::history::{At, Kind, Node, NodeId};
+use crate::history::{At, Branch, Kind, Node, NodeId};
 
 /// The most elements whose dependence is compared.
 const MAX_COMPARED: usize = 3;
@@ -30,7 +30,7 @@ fn computes(node: &Node) -> bool {
 }
 
 impl<'a> Inquiry<'a> {
-    /// Takes the first wrong element whose dependence differs, or else the worst.
+    /// Takes a wrong element whose dependence differs, or else the worst.
     pub(super) fn new(case: &'a Case<'a>) -> Self {
         let mut prober = Prober::new(case);
         let mut of = |sample| {
@@ -38,11 +38,22 @@ impl<'a> Inquiry<'a> {
             Self { case, sample, inputs: dependence::compare(case, sample, &uses, &mut prober), uses }
         };
         let differs = |inquiry: &Self| inquiry.inputs.iter().any(InputDifference::differs);
-        let first = of(&case.wrong[0]);
-        if differs(&first) {
-            return first;
+        // The first row of a causal softmax needs no scores at all, which is true but says little.
+        let is_degenerate = |inquiry: &Self| {
+            inquiry.inputs.iter().any(|it| !it.needed.is_empty())
+                && inquiry.inputs.iter().any(|it| it.needed.is_empty() && !it.extra.is_empty())
+        };
+        let mut best = of(&case.wrong[0]);
+        for sample in case.wrong.iter().skip(1).rev().take(MAX_COMPARED - 1) {
+            if differs(&best) && !is_degenerate(&best) {
+                break;
+            }
+            let other = of(sample);
+            if differs(&other) && !(differs(&best) && is_degenerate(&other)) {
+                best = other;
+            }
         }
-        case.wrong.iter().take(MAX_COMPARED).skip(1).map(of).find(differs).unwrap_or(first)
+        best
     }
 
     fn chooses(&self, array: usize) -> Suspicion {
@@ -143,8 +154,19 @@ impl<'a> Inquiry<'a> {
     }
 
     pub(super) fn add_wrong_addresses(&self, suspects: &mut Suspects) {
-        let exchanged = self.inputs.iter().filter(|it| !it.extra.is_empty() && !it.missing.is_empty());
-        let routes: Vec<_> = exchanged.map(|it| (it.array, self.route(it.array, Some(&it.extra)))).collect();
+        let route = |input: &InputDifference| {
+            let mut route = self.route(input.array, Some(&input.extra[..]).filter(|_| !input.is_displaced));
+            // Elements that have been loaded were exchanged later on.
+            if input.is_displaced && route.len() > 1 && !self.loads_of_missing(input).is_empty() {
+                let load = self.case.line(route[0]);
+                let later: Vec<_> = route.iter().copied().filter(|&at| self.case.line(at) != load).collect();
+                route = if later.is_empty() { route } else { later };
+            }
+            (input.array, route)
+        };
+        let exchanged =
+            self.inputs.iter().filter(|it| !it.missing.is_empty() && (!it.extra.is_empty() || it.is_displaced));
+        let routes: Vec<_> = exchanged.map(route).collect();
         if !routes.is_empty() {
             self.add_choosers(&routes, suspects);
         }
@@ -189,6 +211,13 @@ impl<'a> Inquiry<'a> {
         masks
     }
 
+    /// Whether a branch acts as a mask: it lets some values into the element and keeps others out.
+    fn is_gate(&self, branch: &Branch) -> bool {
+        let Case { history, control, .. } = self.case;
+        let is_around_store = self.stores().first().is_some_and(|&at| branch.is_around(history.step(at).pc));
+        !branch.is_loop() && !is_around_store && control.goes_both_ways(branch)
+    }
+
     /// The steps of the element's clusters that have loaded missing elements all the same.
     fn loads_of_missing(&self, input: &InputDifference) -> BTreeSet<At> {
         let Case { history, context, .. } = self.case;
@@ -201,11 +230,17 @@ impl<'a> Inquiry<'a> {
     pub(super) fn add_causes_of_missing(&self, suspects: &mut Suspects) {
         let case = self.case;
         let history = case.history;
-        let inputs = self.inputs.iter().filter(|it| !it.missing.is_empty() && it.extra.is_empty());
+        let inputs = self.inputs.iter().filter(|it| !it.missing.is_empty() && it.extra.is_empty() && !it.is_displaced);
         let inputs: Vec<_> = inputs.map(|input| (input, self.loads_of_missing(input))).collect();
         for mask in inputs.iter().flat_map(|(input, loads)| self.masks_of(input, !loads.is_empty())) {
             suspects.add_decision(case, mask, Suspicion::Mask, 3);
         }
+        // A loop that ends early leaves out elements of each input that it loads.
+        let all_routes: Vec<_> = inputs.iter().map(|(input, _)| self.route(input.array, None)).collect();
+        let is_common_loop = |branch: &Branch| {
+            let has_step = |route: &Vec<At>| route.iter().any(|&at| branch.is_around(history.step(at).pc));
+            branch.is_loop() && all_routes.iter().all(|route| route.is_empty() || has_step(route))
+        };
         let mut routes = Vec::new();
         for (input, loads) in inputs {
             let route = self.route(input.array, None);
@@ -217,17 +252,20 @@ impl<'a> Inquiry<'a> {
                 continue;
             }
             if loads.is_empty() {
-                suspects.add_branches(case, &route, 2);
+                suspects.add_branches(case, &route, 2, |it| self.is_gate(it));
+                suspects.add_branches(case, &route, 2, is_common_loop);
             } else {
                 let sums = self.sums(input.array);
+                suspects.add_branches(case, &sums, 1, |it| self.is_gate(it));
                 suspects.add(case, sums.iter().copied().take(3), Suspicion::Arithmetic);
-                suspects.add_branches(case, &sums, 1);
+                suspects.add_branches(case, &sums, 1, Branch::is_loop);
             }
             routes.push((input.array, route));
         }
         if !routes.is_empty() {
             self.add_choosers(&routes, suspects);
         }
+        suspects.add_branches(case, &all_routes.concat(), 1, Branch::is_loop);
     }
 
     /// The lines that compute with an input. Those that lie in a loop or gather values from other lanes come first.
@@ -243,6 +281,7 @@ impl<'a> Inquiry<'a> {
     pub(super) fn add_causes_of_extra(&self, suspects: &mut Suspects) {
         let case = self.case;
         let inputs = || self.inputs.iter().filter(|it| !it.extra.is_empty() && it.missing.is_empty());
+        let before = suspects.len();
         let is_masked = |at: &At| !case.history.mask_cells(*at).is_empty();
         for input in inputs() {
             let selects = self.onward(input.array, Some(&input.extra), |node| node.kind == Kind::Select);
@@ -250,14 +289,20 @@ impl<'a> Inquiry<'a> {
             for mask in case.by_line(selects.into_iter().chain(guarded)).into_iter().take(2) {
                 suspects.add_decision(case, mask, Suspicion::Mask, 2);
             }
+            let onward = self.onward(input.array, Some(&input.extra), |_| true);
+            suspects.add_branches(case, &onward, 1, |it| self.is_gate(it));
         }
+        let has_mask = suspects.len() > before;
         for input in inputs() {
             let route = self.route(input.array, Some(&input.extra));
             suspects.add(case, route.first().copied(), self.moves(input.array));
             self.add_masks(suspects, |node| node.kind == Kind::Select);
-            suspects.add_branches(case, &route, 1);
-            let users = case.by_line(self.onward(input.array, Some(&input.extra), computes));
-            suspects.add(case, users.into_iter().take(2), Suspicion::Arithmetic);
+            suspects.add_branches(case, &route, 1, Branch::is_loop);
+            if !has_mask {
+                suspects.add_branches(case, &route, 1, |_| true);
+                let users = case.by_line(self.onward(input.array, Some(&input.extra), computes));
+                suspects.add(case, users.into_iter().take(2), Suspicion::Arithmetic);
+            }
         }
     }
 

@@ -94,7 +94,7 @@ fn judge<'a>(
 ) -> Result<Option<Fault<'a>>, Error> {
     let is_derived = output.expected.tolerance == Tolerance::Derived;
     let survey = output.survey(context);
-    let followed = Sample::follow(context, output, &survey.farthest)?;
+    let mut followed = Sample::follow(context, output, &survey.farthest)?;
     let beyond_rounding = followed.iter().find(|sample| sample.is_wrong());
     let largest = followed.iter().max_by(|a, b| a.distance.total_cmp(&b.distance));
     let loss = largest.and_then(|sample| sample.loss.clone());
@@ -118,6 +118,9 @@ fn judge<'a>(
         return Ok(None);
     };
     let is_wrong = beyond_rounding.is_some();
+    if is_derived {
+        followed.extend(Sample::follow(context, output, &output.nearest(&survey))?);
+    }
     let slack = output.slack(&followed);
     let wrong = output.wrong_elements(slack, &followed);
     drop(followed);

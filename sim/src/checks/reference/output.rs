@@ -1,6 +1,6 @@
 //! An output beside what is expected of it, element by element.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use lanescope_isa::Type;
@@ -17,6 +17,8 @@ const CLUSTERS_FOR_EACH: u64 = 32;
 const MAX_FURTHER: u64 = 2;
 /// The number of further elements under `--deny unchecked`.
 const EXHAUSTIVE_FURTHER: u64 = 32;
+/// About so many differing elements are ranked, to find those that are nearly right.
+const MAX_RANKED: u64 = 4096;
 
 pub(super) struct Output<'a> {
     pub(super) expected: &'a Expected<'a>,
@@ -204,12 +206,32 @@ impl<'a> Output<'a> {
         survey
     }
 
-    /// The median tolerance of the written elements that were followed, for a size of 1.
+    /// Some elements that differ less than most. If any differ by rounding alone, it is these.
+    pub(super) fn nearest(&self, survey: &Survey) -> Vec<u64> {
+        let step = (survey.differing / MAX_RANKED) | 1;
+        let mut position = 0;
+        let mut scored = Vec::new();
+        self.for_each_differing(|index, distance, _, size| {
+            scored.extend((position % step == 0).then_some((distance / size, index)));
+            position += 1;
+        });
+        scored.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let ranks = BTreeSet::from([scored.len() / 64, scored.len() / 4]);
+        ranks
+            .into_iter()
+            .filter_map(|rank| Some(scored.get(rank)?.1))
+            .filter(|it| !survey.farthest.contains(it))
+            .collect()
+    }
+
+    /// The median tolerance of the followed elements for a size of 1: of the right ones, or else of those that were written.
     pub(super) fn slack(&self, followed: &[Sample]) -> f64 {
         let relative =
             |sample: &Sample| sample.tolerance / self.size(sample.element.index).max(magnitude(sample.element.value));
-        let written = followed.iter().filter(|sample| sample.graph.nodes.iter().any(|node| node.at.is_some()));
-        let mut all: Vec<_> = written.map(relative).filter(|slack| slack.is_finite() && *slack > 0.0).collect();
+        let has_right = followed.iter().any(|sample| !sample.is_wrong());
+        let is_written = |sample: &Sample| sample.graph.nodes.iter().any(|node| node.at.is_some());
+        let telling = followed.iter().filter(|sample| if has_right { !sample.is_wrong() } else { is_written(sample) });
+        let mut all: Vec<_> = telling.map(relative).filter(|slack| slack.is_finite() && *slack > 0.0).collect();
         all.sort_by(f64::total_cmp);
         all.get(all.len() / 2).copied().unwrap_or(0.0)
     }

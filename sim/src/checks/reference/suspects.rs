@@ -5,7 +5,7 @@ use lanescope_isa::Pc;
 use super::case::Case;
 use crate::Location;
 use crate::detail::{Role, Suspicion};
-use crate::history::{At, Cell, Line, Lines};
+use crate::history::{At, Branch, Cell, Line, Lines};
 
 /// Two outputs have one cause if they share a suspect among so many of their first.
 const MAX_COMPARED: usize = 4;
@@ -16,6 +16,10 @@ pub(super) struct Suspects(Vec<(Line, Pc, Suspicion)>);
 impl Suspects {
     pub(super) fn len(&self) -> usize {
         self.0.len()
+    }
+
+    pub(super) fn truncate(&mut self, length: usize) {
+        self.0.truncate(length);
     }
 
     /// Adds the lines of some steps, unless they are there already.
@@ -37,17 +41,16 @@ impl Suspects {
         self.add(case, makers.into_iter().filter(is_elsewhere).take(depth), Suspicion::Condition);
     }
 
-    /// Adds the loops around some steps, and then the other branches.
-    pub(super) fn add_branches(&mut self, case: &Case, steps: &[At], depth: usize) {
-        for (is_loop, suspicion) in [(true, Suspicion::Loop), (false, Suspicion::Branch)] {
-            let mut seen = rustc_hash::FxHashSet::default();
-            for &at in steps {
-                let branches = case.control.branches_around(case.history.step(at).pc);
-                for branch in branches.filter(|it| it.is_loop() == is_loop && seen.insert(it.pc)) {
-                    let last = case.control.executions(branch, at).next_back();
-                    if let Some(last) = last.or_else(|| case.control.last_execution(branch)) {
-                        self.add_decision(case, last, suspicion.clone(), depth);
-                    }
+    /// Adds the branches around some steps that pass a test, the innermost first.
+    pub(super) fn add_branches(&mut self, case: &Case, steps: &[At], depth: usize, test: impl Fn(&Branch) -> bool) {
+        let mut seen = rustc_hash::FxHashSet::default();
+        for &at in steps {
+            let branches = case.control.branches_around(case.history.step(at).pc);
+            for branch in branches.filter(|it| seen.insert(it.pc) && test(it)) {
+                let last = case.control.executions(branch, at).next_back();
+                if let Some(last) = last.or_else(|| case.control.last_execution(branch)) {
+                    let suspicion = if branch.is_loop() { Suspicion::Loop } else { Suspicion::Branch };
+                    self.add_decision(case, last, suspicion, depth);
                 }
             }
         }

@@ -90,6 +90,7 @@ pub(super) fn find(case: &Case) -> Option<(Clue, Vec<InputDifference>)> {
     let difference = |fibre: &Fibre| InputDifference {
         array: fibre.array,
         missing: with_count(fibre, |count| count < 0.5),
+        is_displaced: counts.iter().any(|&count| count > 1.5),
         ..InputDifference::default()
     };
     let set = |test| {

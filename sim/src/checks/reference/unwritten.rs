@@ -7,7 +7,7 @@ use lanescope_isa::Space;
 use super::case::Case;
 use super::suspects::Suspects;
 use crate::detail::{Clue, Suspicion, Unreached};
-use crate::history::{At, Control, History};
+use crate::history::{At, Branch, Control, History};
 
 /// Of the clusters that have left nothing in the output, so many run again.
 const MAX_IDLE: usize = 2;
@@ -75,11 +75,16 @@ pub(super) fn explain(case: &Case, index: u64, has_misplaced: bool, suspects: &m
     };
     match (reason, masked, steps().filter(is_decider).last()) {
         (Unreached::Masked, Some(store), _) => suspects.add_decision(case, store, Suspicion::Mask, 4),
-        (Unreached::IdleBlocks, _, Some(branch)) => suspects.add_decision(case, branch, Suspicion::Branch, 2),
-        _ => suspects.add(case, addresses.iter().copied().take(3), chooses.clone()),
+        (Unreached::IdleBlocks, _, Some(branch)) => suspects.add_decision(case, branch, Suspicion::Branch, 4),
+        _ => {
+            let skips = |it: &Branch| !has_misplaced && !it.is_loop() && case.control.goes_both_ways(it);
+            suspects.add_branches(case, &stores, 1, skips);
+            suspects.add(case, addresses.iter().copied().take(3), chooses.clone());
+        }
     }
     suspects.add(case, stores.iter().copied(), Suspicion::Store);
-    suspects.add_branches(case, &stores, 1);
+    suspects.add_branches(case, &stores, 1, Branch::is_loop);
+    suspects.add_branches(case, &stores, 1, |_| true);
     suspects.add(case, addresses, chooses);
     Some(Clue::Unwritten { element: output.view.element_name(index), reason })
 }

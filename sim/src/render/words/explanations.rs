@@ -144,10 +144,13 @@ fn clue(clue: &Clue) -> String {
             Unreached::IdleBlocks => format!("no store has the address of {element}, and some blocks store nothing"),
             Unreached::NoAddress => format!("no store of the blocks around {element} has its address"),
         },
-        Clue::Dependence { element, needed, missing, is_missing_a_bound, extra } => {
+        Clue::Dependence { element, needed, missing, is_missing_a_bound, extra, is_displaced } => {
             let some = if *is_missing_a_bound { "some of " } else { "" };
             match (needed.as_ref().filter(|_| needed != missing), missing, extra) {
                 (_, Some(missing), Some(extra)) => format!("{element} uses {extra} in place of {some}{missing}"),
+                (Some(needed), Some(missing), None) if *is_displaced => {
+                    format!("{element} uses others of {needed} again in place of {missing}")
+                }
                 (Some(needed), Some(missing), None) => {
                     format!("{element} should depend on {needed}, and lacks {missing}")
                 }
@@ -195,14 +198,15 @@ fn help(first: &Clue) -> &'static str {
         Clue::OnlyRounding { .. } => "use a wider type there, or leave the tolerance to be derived",
         Clue::Unwritten { reason: Unreached::Masked, .. } => "check the store's mask",
         Clue::Unwritten { reason: Unreached::IdleBlocks, .. } => {
-            "a block that has no work may still have to store zeros"
+            "check how the work is dealt out to blocks; one that has none may still have to store zeros"
         }
         Clue::Unwritten { reason: Unreached::NoAddress, .. } => {
             "check the store's index, and that the grid and the loops are rounded up"
         }
-        Clue::Dependence { missing: Some(_), extra: Some(_), .. } | Clue::Pairing { .. } => {
-            "suspected: an index, or a stride or a size that the launch passes"
-        }
+        Clue::Dependence { missing: Some(_), extra: Some(_), .. }
+        | Clue::Dependence { is_displaced: true, .. }
+        | Clue::Terms { repeated: Some(_), .. }
+        | Clue::Pairing { .. } => "suspected: an index, or a stride or a size that the launch passes",
         Clue::Dependence { extra: Some(_), .. } => {
             "suspected: a mask or a bound that is missing, or lets too much through"
         }

@@ -153,6 +153,8 @@ pub enum Clue {
         /// Whether only some of `missing` are known to be needed.
         is_missing_a_bound: bool,
         extra: Option<ElementSet>,
+        /// Whether others of those that it needs are used again in place of the missing ones.
+        is_displaced: bool,
     },
     /// An element agrees once each product of a row and a column is added once. These of one factor are not.
     Terms { element: String, missing: Option<ElementSet>, repeated: Option<ElementSet> },

@@ -38,7 +38,8 @@ function pictureLinks(launch, index) {
 export function findingCard(launch, index, isBrief = false) {
   const finding = launch.report.findings[index];
   if (!finding) return null;
-  const times = finding.count > 1 && finding.kind !== "bank-conflict" && counted(finding.count, "time");
+  const times =
+    finding.count > 1 && !["bank-conflict", "mismatch"].includes(finding.kind) && counted(finding.count, "time");
   const head = html(
     "header",
     {},

@@ -5,8 +5,9 @@ import { fill, html, range, svg } from "./dom.js";
 import { findingCard } from "./finding.js";
 import { counted, prose } from "./words.js";
 
-/** The most pixels on a side of the picture, and of one cell. */
-const MAP_PIXELS = 512;
+/** The most pixels of the picture, and on a side of one cell. */
+const MAP_WIDTH = 512;
+const MAP_HEIGHT = 432;
 const MAX_CELL_PIXELS = 24;
 /** @type {Record<string, [rows: number, columns: number]>} */
 const ARROW_STEPS = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowDown: [1, 0] };
@@ -114,7 +115,7 @@ function historyContent(launch, map, history, asked) {
  * @param {number} rows
  */
 function mismatchPicture(map, rows) {
-  const pixels = Math.min(MAX_CELL_PIXELS, Math.floor(MAP_PIXELS / Math.max(rows, map.columns)));
+  const pixels = Math.min(MAX_CELL_PIXELS, Math.floor(MAP_HEIGHT / rows), Math.floor(MAP_WIDTH / map.columns));
   const isWhole = (/** @type {number} */ at) => map.wrong[at] > 0 && map.wrong[at] === elementsOfCell(map, at);
   const dots = map.histories.map(({ index }) => {
     const [row, column] = cellOfElement(map, index);
