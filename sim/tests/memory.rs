@@ -1,5 +1,7 @@
 //! The checks' memory grows with the bytes that a kernel touches, and not with the length of its run.
 
+use std::num::NonZero;
+
 use lanescope_sim::{Argument, Device, Gpu, Launch, Options};
 use peak_alloc::PeakAlloc;
 
@@ -40,8 +42,11 @@ fn peak_heap_bytes(laps: i128) -> usize {
     let module = device.load(LOOP).unwrap();
     let [input, out] = ["in", "out"].map(|name| Argument::Address(device.allocate(name, 1024).unwrap()));
     let launch = Launch::new([2, 1, 1], [64, 1, 1], vec![input, out, Argument::Integer(laps)]);
+    let mut options = Options::default();
+    // On several threads, the peak would depend on how their allocations overlap in time.
+    options.threads = NonZero::new(1);
     HEAP.reset_peak_usage();
-    assert!(device.launch(&module, &launch, &Options::default()).unwrap().complete);
+    assert!(device.launch(&module, &launch, &options).unwrap().complete);
     HEAP.peak_usage()
 }
 

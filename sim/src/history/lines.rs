@@ -3,11 +3,12 @@
 //! Much of a kernel lies in helpers that are inlined, so that is the innermost line in the kernel's own file. For a
 //! wrapper of one instruction, such as `mma` or `ldmatrix`, it is the call.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use lanescope_isa::op::Op;
-use lanescope_isa::{Pc, Program};
-use rustc_hash::{FxHashMap, FxHashSet};
+use lanescope_isa::{Pc, Program, SourceLine};
+use rustc_hash::FxHashMap;
 
 use crate::Location;
 use crate::detail::Role;
@@ -15,8 +16,8 @@ use crate::report::locations;
 
 /// A kernel's file with fewer lines only calls its body, which lies in the files beside it.
 const MIN_OWN_LINES: usize = 4;
-/// A function with code on so many lines at most may be a wrapper: one for the instruction, and one for its address.
-const MAX_WRAPPER_LINES: usize = 2;
+/// A wrapper has code on at most two lines, for its instruction and for an address. They are at most so far apart.
+const WRAPPER_REACH: u32 = 3;
 
 /// A source line, or without line information a line of the PTX.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -32,12 +33,13 @@ impl<'a> Lines<'a> {
     pub(crate) fn of(program: &'a Program) -> Self {
         let own_lines: usize = program.source_files.values().map(|lines| lines.len()).sum();
         let mut numbers = FxHashMap::default();
-        // For each call, the lines of the function that is inlined there.
-        let mut callees = FxHashMap::<_, FxHashSet<u32>>::default();
+        // For each line with calls: the lines that are inlined there, and whether each does more than arithmetic.
+        let mut callees = FxHashMap::<_, BTreeMap<u32, bool>>::default();
         for instruction in &program.code {
             let frames = || program.source_lines(instruction.origin);
             for (callee, call) in frames().zip(frames().skip(1)) {
-                callees.entry((call.file, call.line, call.column)).or_default().insert(callee.line);
+                let moves = callees.entry((callee.file, call.line)).or_default().entry(callee.line).or_default();
+                *moves |= !matches!(instruction.op, Op::Compute(_) | Op::Branch { .. });
             }
         }
         let of_instructions = program.code.iter().map(|instruction| {
@@ -48,9 +50,11 @@ impl<'a> Lines<'a> {
                     || own_lines < MIN_OWN_LINES && Path::new(file).parent() == Path::new(outermost).parent()
             };
             let is_wrapped = |frame: usize| {
-                let call = frames.get(frame + 1).filter(|call| is_own(call.file));
-                !matches!(instruction.op, Op::Compute(_) | Op::Branch { .. })
-                    && call.is_some_and(|it| callees[&(it.file, it.line, it.column)].len() <= MAX_WRAPPER_LINES)
+                let Some(call) = frames.get(frame + 1).filter(|call| is_own(call.file)) else { return false };
+                let SourceLine { file, line, .. } = frames[frame];
+                let reach = line.saturating_sub(WRAPPER_REACH)..=line.saturating_add(WRAPPER_REACH);
+                let mut near = callees[&(file, call.line)].range(reach);
+                near.clone().count() <= 2 && near.any(|(_, &moves)| moves)
             };
             let innermost = frames.iter().position(|frame| is_own(frame.file));
             let (key, frame) = match innermost.map(|frame| frame + usize::from(is_wrapped(frame))) {

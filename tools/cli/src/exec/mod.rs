@@ -66,7 +66,8 @@ pub(crate) fn exec(arguments: &Arguments) -> Result<Status, Failure> {
         let html = checking.html.as_ref().map(|path| PendingFile::new(path)?.write_text(&summary.html(sources)));
         session.commit(json.into_iter().chain(html).collect::<Result<Vec<_>, _>>()?)
     };
-    let written = write_files();
+    // A run that is interrupted before its first launch has nothing that is worth an earlier report.
+    let written = if exit.signal.is_some() && summary.launches == 0 { Ok(()) } else { write_files() };
     if let Some(signal) = exit.signal {
         signals::die_of(signal);
     }
