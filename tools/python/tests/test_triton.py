@@ -46,7 +46,12 @@ def test_reference_sources_give_the_recorded_bits(root, name, fmad):
     recorded |= load_file(fused) if fmad and fused.exists() else {}
     assert len(runs) == 1 and runs[0].ok and recorded
     for name, want in recorded.items():
-        assert torch.equal(buffers[name].view(torch.uint8), want.view(torch.uint8)), name
+        if triton.__version__.startswith("3.6."):
+            assert torch.equal(buffers[name].view(torch.uint8), want.view(torch.uint8)), name
+        else:
+            # The recordings are of Triton 3.6's PTX. Other releases add in other orders, and may round the other way.
+            step, want = max(torch.finfo(want.dtype).eps, 1e-6), want.double()
+            torch.testing.assert_close(buffers[name].double(), want, rtol=step, atol=step * float(want.abs().mean()))
 
 
 @triton.autotune([triton.Config({"BK": size}, num_stages=2) for size in [16, 64]], key=["K"])

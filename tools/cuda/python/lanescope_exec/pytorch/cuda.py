@@ -229,6 +229,7 @@ def add_to(core: Any, device: ctypes.CDLL) -> None:
         _cuda_isCurrentStreamCapturing=is_capturing,
         _cuda_synchronize=lambda: call("cudaDeviceSynchronize"),
         _cuda_get_sync_debug_mode=nothing,
+        _cuda_cudaCachingAllocator_is_enabled=lambda: True,
         _cuda_getAllocatorBackend=lambda: "native",
         _cuda_memoryStats=memory_statistics,
         _cuda_resetPeakMemoryStats=lambda index: device.lanescope_reset_most_bytes(),
