@@ -37,6 +37,7 @@
 //! | change the element | [`upcast`], [`downcast`], [`recast`], [`max_common_vector`] |
 //! | give each thread its part | [`TiledMma`], [`TiledCopy`], and the tables of [`atom`] |
 //! | count bank conflicts | [`TiledCopy::on_shared`], [`banks`] |
+//! | read Triton's layouts | [`triton`] |
 //! | see what happened | [`explain()`], [`picture`], [`calc`] |
 //!
 //! Where CuTe would stop at a static assertion, an operation gives an [`Error`]. So it does on overflow, beyond 64
@@ -58,6 +59,7 @@ pub mod picture;
 mod swizzle;
 mod tensor;
 mod tiled;
+pub mod triton;
 mod tuple;
 mod view;
 

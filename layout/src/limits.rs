@@ -51,6 +51,11 @@ pub(crate) fn check_count(leaves: usize) -> Result<()> {
     Ok(())
 }
 
+/// Limits the work of one evaluation, counted in bytes of text that are read.
+pub(crate) fn max_work() -> usize {
+    32 * 1024 * MAX_LEAVES.get()
+}
+
 /// Limits the calculator's names, and the calls of one expression. Each of them stores a value, however short its text.
 pub(crate) fn check_stored_values(count: usize, what: &str) -> Result<()> {
     let most = 8 * MAX_LEAVES.get();

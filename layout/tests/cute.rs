@@ -87,7 +87,7 @@ fn cpp_spellings_are_understood() {
 
 #[test]
 fn only_the_calculator_has_the_faulty_table() {
-    assert_eq!(MmaAtom::names().count(), 75);
+    assert_eq!(MmaAtom::names().count(), 81);
     let mut overridden = 0;
     for name in MmaAtom::names() {
         let mma = TiledMma::new(&MmaAtom::named(&name).unwrap(), &Layout::column_major(1).unwrap(), ..).unwrap();

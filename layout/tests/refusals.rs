@@ -26,7 +26,7 @@ fn a_refusal_names_the_mode_and_the_condition() {
         ("Copy_Atom(SM75_U16x8_LDSM_T, f32)", &["split elements of 32 bits"]),
         ("Copy_Atom(SM80_CP_ASYNC_CACHEGLOBAL<u64>, f16)", &["cp.async.cg 16"]),
         ("logical_devide(8:1, 2)", &["did you mean `logical_divide`"]),
-        ("composition(8:1)", &["too few arguments", "composition(A, T)"]),
+        ("composition(8:1)", &["too few arguments", "composition(A, T, [B])"]),
         ("blocked_product(8:1, 4)", &["argument 2 (B)", "an integer"]),
         ("(4,2):(1)", &["nested differently"]),
         ("(4,0):(1,4)", &["extent 0"]),

@@ -21,18 +21,23 @@
 //! # Ok::<(), lanescope_layout::Error>(())
 //! ```
 
+mod agreement;
 mod copy;
+mod describe;
 mod descriptor;
 mod matrix_copy;
 mod mma;
 mod names;
+mod other_groups;
 mod tensor_map;
 
 pub(crate) use copy::thread_value_counts;
 pub use copy::{CopyAtom, CopyOp};
+pub use describe::DescribedOperand;
 pub use descriptor::{MatrixDescriptor, OperandMajor, SwizzleMode};
 pub use matrix_copy::MatrixCopy;
 pub use mma::{Major, MmaAtom, Shape};
+pub(crate) use other_groups::{Warpgroup, quad_pair_named, quad_pair_names};
 pub use tensor_map::{BoxPiece, Interleave, MapBox, MapElement, TensorMap};
 
 use crate::Layout;

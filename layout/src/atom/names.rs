@@ -23,6 +23,7 @@ const FAMILIES: &[Family] = &[
     ("SM80", &[(8, 128), (16, 128), (16, 256)], 1, &["S32U1U1S32"], &["_XORPOPC", "_ANDPOPC"]),
     ("SM89", &[(16, 32)], 8, &["F32E4M3E4M3F32", "F32E4M3E5M2F32", "F32E5M2E4M3F32", "F32E5M2E5M2F32"], &[""]),
     ("SM89", &[(16, 32)], 8, &["F16E4M3E4M3F16", "F16E4M3E5M2F16", "F16E5M2E4M3F16", "F16E5M2E5M2F16"], &[""]),
+    ("SM90", &[(16, 4), (16, 8), (16, 16)], 64, &["F64F64F64F64", "C64C64C64C64"], &[""]),
 ];
 
 /// Each name, with its shape and the width of A and B.

@@ -9,7 +9,7 @@ use crate::{Side, SwizzledLayout, TiledCopy};
 
 /// The limit on the values of all threads together. Shared memory holds fewer than a million 4-bit elements.
 const MAX_VALUES: i64 = 1 << 24;
-const WIDEST_BITS: i64 = 128;
+pub(super) const WIDEST_BITS: i64 = 128;
 /// The width of all 32 banks together. Alignment beyond that makes no difference.
 const ROW_BITS: i64 = 1024;
 
@@ -58,9 +58,9 @@ pub struct WorstRequest {
 }
 
 /// The offset of every value of every thread.
-struct Offsets {
-    threads: usize,
-    table: Vec<i64>,
+pub(super) struct Offsets {
+    pub(super) threads: usize,
+    pub(super) table: Vec<i64>,
 }
 
 impl Offsets {
@@ -78,7 +78,7 @@ impl Offsets {
     }
 
     /// Why vectors of `width` values cannot be accessed, if so.
-    fn why_not_vectorizable(&self, width: usize) -> Option<String> {
+    pub(super) fn why_not_vectorizable(&self, width: usize) -> Option<String> {
         if !self.values().is_multiple_of(width) {
             return Some(format!("a thread's {} values are no multiple of {width}", self.values()));
         }
@@ -102,8 +102,14 @@ impl Offsets {
         })
     }
 
+    /// The largest power of two that divides the addresses of all vectors of `width` values.
+    pub(super) fn alignment_bits(&self, width: usize, element_bits: i64) -> i64 {
+        let addresses = self.vectors(width).map(|(thread, value)| self.at(thread, value).wrapping_mul(element_bits));
+        1 << addresses.fold(ROW_BITS, |bits, address| bits | address).trailing_zeros()
+    }
+
     /// The cost of accessing vectors of `width` values. `lanes` are the lanes of a full warp that supply an address.
-    fn cost(&self, width: usize, element_bits: i64, service: Service, lanes: Lanes) -> Cost {
+    pub(super) fn cost(&self, width: usize, element_bits: i64, service: Service, lanes: Lanes) -> Cost {
         let mut cost = Cost::default();
         let mut most_excess = 0;
         let bytes = (width as u32 * element_bits as u32).div_ceil(8);
@@ -198,14 +204,11 @@ impl TiledCopy {
         let Instruction { name, service, lanes } = instruction(op, side, access_bits)?;
 
         let width = width as usize;
-        let address_bits = offsets
-            .vectors(width)
-            .fold(ROW_BITS, |bits, (thread, value)| bits | offsets.at(thread, value).wrapping_mul(element_bits));
         Ok(SharedCopy {
             instruction: name,
             access_bits,
             vector_bits: widest * element_bits,
-            alignment_bits: 1 << address_bits.trailing_zeros(),
+            alignment_bits: offsets.alignment_bits(width, element_bits),
             cost: offsets
                 .why_not_vectorizable(width)
                 .map_or_else(|| Ok(offsets.cost(width, element_bits, service, lanes)), Err),

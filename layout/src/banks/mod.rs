@@ -1,6 +1,7 @@
 //! The banks of shared memory: what one request costs, and what a tiled copy costs.
 
 mod copy;
+mod distributed;
 mod lanes;
 mod rule;
 

@@ -1,53 +1,131 @@
-//! The names that stand alone: types, orders, copy operations and MMA atoms.
+//! The names that stand alone: types, orders, members of enumerations, copy operations and MMA atoms.
 
 use std::sync::Arc;
 
 use super::Kind;
-use super::value::FaultyTable;
-use crate::atom::{CopyOp, Major, MmaAtom};
-use crate::error::Result;
+use super::element::Element;
+use super::value::{FaultyTable, Traits};
+use crate::atom::{CopyOp, Major, MmaAtom, OperandMajor, Warpgroup, quad_pair_named, quad_pair_names};
+use crate::error::{Result, refuse};
 use crate::leaf::Leaf;
 use crate::tiled::MmaTables;
 use crate::{Layout, Operand};
 
-/// The names of the element types, by width in bits. Nothing else about a type matters to a layout.
-const TYPES: &[(u32, &str)] = &[
-    (1, "u1 uint1_t"),
-    (4, "i4 u4 int4_t uint4_t"),
-    (8, "i8 u8 e4m3 e5m2 int8_t uint8_t float_e4m3_t float_e5m2_t"),
-    (16, "f16 bf16 i16 u16 half_t bfloat16_t int16_t uint16_t"),
-    (32, "f32 tf32 i32 u32 float tfloat32_t int32_t uint32_t"),
-    (64, "f64 i64 u64 double int64_t uint64_t"),
-    (128, "u128 uint128_t"),
+/// The members of enumerations, each with its other spellings.
+const SYMBOLS: &[&str] = &[
+    "Major::K OperandMajorMode::K",
+    "Major::MN OperandMajorMode::MN",
+    "ScaleIn::One",
+    "ScaleIn::Neg",
+    "OperandSource::SMEM",
+    "OperandSource::RMEM",
+    "LoadCacheMode::ALWAYS",
+    "LoadCacheMode::GLOBAL",
+    "SmemLayoutAtomKind::K_INTER",
+    "SmemLayoutAtomKind::K_SW32",
+    "SmemLayoutAtomKind::K_SW64",
+    "SmemLayoutAtomKind::K_SW128",
+    "SmemLayoutAtomKind::MN_INTER",
+    "SmemLayoutAtomKind::MN_SW32",
+    "SmemLayoutAtomKind::MN_SW64",
+    "SmemLayoutAtomKind::MN_SW128",
+    "LayoutEnum::ROW_MAJOR",
+    "LayoutEnum::COL_MAJOR",
+    "void",
 ];
 
-fn non_mma_constants() -> impl Iterator<Item = (String, Kind)> {
-    let types = TYPES.iter().flat_map(|&(bits, names)| names.split(' ').map(move |name| (name, Kind::Type(bits))));
-    let others = [
-        ("X", Kind::Keep),
-        ("LayoutLeft", Kind::Major(Major::Col)),
-        ("GenColMajor", Kind::Major(Major::Col)),
-        ("LayoutRight", Kind::Major(Major::Row)),
-        ("GenRowMajor", Kind::Major(Major::Row)),
-        ("DefaultCopy", Kind::CopyOp(CopyOp::AutoVectorizing { bits: 8 })),
-        ("AutoVectorizingCopy", Kind::CopyOp(CopyOp::AutoVectorizing { bits: 128 })),
-    ];
-    let named = types.chain(others).map(|(name, value)| (name.into(), value));
-    named.chain(CopyOp::matrix_ops().map(|op| (op.to_string(), Kind::CopyOp(op))))
-}
+const OTHERS: &[(&str, Kind)] = &[
+    ("X Underscore None", Kind::Keep),
+    ("true True true_type", Kind::Int(1)),
+    ("false False false_type nullptr NULL", Kind::Int(0)),
+    ("NumThreadsPerWarp", Kind::Int(32)),
+    ("NumThreadsPerWarpGroup", Kind::Int(128)),
+    ("NumWarpsPerWarpGroup", Kind::Int(4)),
+    ("CU_TENSOR_MAP_SWIZZLE_NONE", Kind::Int(0)),
+    ("CU_TENSOR_MAP_SWIZZLE_32B", Kind::Int(32)),
+    ("CU_TENSOR_MAP_SWIZZLE_64B", Kind::Int(64)),
+    ("CU_TENSOR_MAP_SWIZZLE_128B", Kind::Int(128)),
+    ("LayoutLeft GenColMajor", Kind::Major(Major::Col)),
+    ("LayoutRight GenRowMajor", Kind::Major(Major::Row)),
+    ("DefaultCopy", Kind::CopyOp(CopyOp::AutoVectorizing { bits: 8 })),
+    ("AutoVectorizingCopy", Kind::CopyOp(CopyOp::AutoVectorizing { bits: 128 })),
+];
 
-/// The types, orders, copy operations and MMA atoms that the calculator knows.
+/// The types, orders, copy operations and MMA atoms that the calculator knows. Of the atoms of `wgmma` it lists those
+/// with N = 64, which stand for all widths.
 pub fn constant_names() -> impl Iterator<Item = String> {
-    non_mma_constants().map(|(name, _)| name).chain(MmaAtom::names())
+    let words = OTHERS.iter().map(|(names, _)| names).chain(SYMBOLS).flat_map(|names| names.split(' '));
+    let copies = CopyOp::matrix_ops().map(|op| op.to_string());
+    let atoms = quad_pair_names().chain(MmaAtom::names()).chain(Warpgroup::all(64).map(|atom| atom.to_string()));
+    Element::names().chain(words).map(String::from).chain(copies).chain(atoms)
 }
 
 pub(super) fn find(name: &str) -> Option<Result<Kind>> {
-    let non_mma_constants = non_mma_constants().find(|(known, _)| known == name).map(|(_, value)| Ok(value));
-    non_mma_constants.or_else(|| MmaAtom::named(name).ok().map(|atom| as_in_cute(&atom)))
+    if name.starts_with("SM") || name.starts_with("MMA_") {
+        let copy = CopyOp::matrix_ops().find(|op| op.to_string() == name);
+        return copy.map(|op| Ok(Kind::CopyOp(op))).or_else(|| mma_atom(name));
+    }
+    let has = |names: &str| names.split(' ').any(|known| known == name);
+    let other = || OTHERS.iter().find(|(names, _)| has(names)).map(|(_, value)| value.clone());
+    let symbol = || SYMBOLS.iter().find(|names| has(names))?.split(' ').next().map(Kind::Symbol);
+    Element::named(name).map(Kind::Type).or_else(other).or_else(symbol).map(Ok)
+}
+
+pub(super) fn mma_atom(name: &str) -> Option<Result<Kind>> {
+    // Within its namespace `SM90`, CuTe starts these names with `MMA`.
+    let name = name.strip_prefix("MMA_").map_or_else(|| name.into(), |rest| format!("SM90_{rest}"));
+    let traits = Traits { bits: widths(&name), ..Traits::default() };
+    if let Some(atom) = Warpgroup::named(&name) {
+        let majors = [!atom.can_transpose() || atom.a_in_registers, !atom.can_transpose()];
+        let majors = majors.map(|is_fixed| is_fixed.then_some(OperandMajor::K));
+        let traits = Traits { in_shared: [!atom.a_in_registers, true], majors, ..traits };
+        return Some(atom.tables().map(|tables| Kind::MmaAtom(Arc::new(tables), traits)));
+    }
+    if let Some(tables) = quad_pair_named(&name) {
+        return Some(tables.map(|tables| Kind::MmaAtom(Arc::new(tables), traits)));
+    }
+    MmaAtom::named(&name).ok().map(|atom| as_in_cute(&atom, &name))
+}
+
+/// The widths of A, B and C, from the letters in the name of an atom, which start with those of D.
+fn widths(name: &str) -> Option<[u32; 3]> {
+    let letters = name.split('_').nth(2)?.replace("E4M3", "F8").replace("E5M2", "F8").replace("C64", "F128");
+    let mut numbers = letters.split(char::is_alphabetic).filter_map(|digits| digits.parse().ok());
+    let d = numbers.next()?;
+    Some([numbers.next()?, numbers.next()?, d])
+}
+
+pub(super) fn major(value: &Kind) -> Option<OperandMajor> {
+    match value {
+        Kind::Symbol("Major::K") => Some(OperandMajor::K),
+        Kind::Symbol("Major::MN") => Some(OperandMajor::Mn),
+        _ => None,
+    }
+}
+
+/// A constant with its template arguments. Only an atom of `wgmma` has any: how A and B lie, and their signs.
+pub(super) fn with_templates(constant: Kind, templates: &[Kind]) -> Result<Kind> {
+    let Kind::MmaAtom(tables, mut traits) = constant else { return Ok(constant) };
+    let mut rest = templates;
+    if let ([a, b, others @ ..], None, true) = (templates, traits.majors[1], traits.in_shared[1]) {
+        traits.majors = [major(a), major(b)];
+        if traits.majors.contains(&None) || !traits.in_shared[0] && traits.majors[0] != Some(OperandMajor::K) {
+            refuse!(
+                Invalid,
+                "the atom takes `GMMA::Major::K` or `MN` for A and for B, and an A in registers is K-major"
+            );
+        }
+        rest = others;
+    }
+    let is_sign = |value: &Kind| matches!(value, Kind::Symbol("ScaleIn::One" | "ScaleIn::Neg")) && traits.in_shared[1];
+    if let Some(extra) = rest.iter().find(|value| !is_sign(value)) {
+        refuse!(Invalid, "the atom takes no template argument `{extra}`");
+    }
+    Ok(Kind::MmaAtom(tables, traits))
 }
 
 /// The atom with the faults of CuTe 4.2.0, so that the calculator shows what a kernel built on that really does.
-fn as_in_cute(atom: &MmaAtom) -> Result<Kind> {
+fn as_in_cute(atom: &MmaAtom, name: &str) -> Result<Kind> {
     let mut tables = MmaTables::new(atom)?;
     let fault = match (tables.shape, atom.b.layout().leaves()[0].stride) {
         // Only in the 4-bit atoms of this shape are the lanes of a quad 8 columns of B apart.
@@ -65,5 +143,5 @@ fn as_in_cute(atom: &MmaAtom) -> Result<Kind> {
         }
         _ => None,
     };
-    Ok(Kind::MmaAtom(Arc::new(tables), fault))
+    Ok(Kind::MmaAtom(Arc::new(tables), Traits { fault, bits: widths(name), ..Traits::default() }))
 }

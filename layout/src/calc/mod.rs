@@ -1,4 +1,5 @@
-//! The expression language of `lanescope layout`: CuTe's functions, on whatever CuTe prints.
+//! The expression language of `lanescope layout`: CuTe's functions, on whatever CuTe prints and as its sources spell
+//! them.
 //!
 //! ```
 //! use lanescope_layout::calc::Calculator;
@@ -7,6 +8,10 @@
 //! let answer = calculator.evaluate("a = (_4,_8):(_8,_1); zipped_divide(a, <2,4>)");
 //! assert_eq!(answer.result?.to_string(), "((2,4),(2,2)):((8,1),(16,4))");
 //! assert_eq!(calculator.evaluate("a(3, 2)").result?.as_int(), Some(26));
+//!
+//! let pasted = "constexpr int kRows = 2 * 4;  // of one atom
+//!               using Atom = decltype(make_layout(Shape<Int<kRows>, _64>{}, GenRowMajor{}));";
+//! assert_eq!(calculator.evaluate(pasted).result?.to_string(), "(8,64):(64,1)");
 //! # Ok::<(), lanescope_layout::calc::Refusal>(())
 //! ```
 //!
@@ -14,28 +19,60 @@
 
 mod arguments;
 mod constants;
+mod cpp;
+mod definition;
+mod directives;
+mod element;
+mod engine;
+mod expression;
 mod functions;
+mod mlir;
+mod names;
+mod operators;
 mod parser;
 mod printed;
+mod python;
+mod scan;
+mod source;
+mod statement;
+mod suffixes;
 mod value;
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::str::FromStr;
+use std::sync::Arc;
 
 pub use constants::constant_names;
+pub(crate) use engine::Engine;
 pub use functions::{FUNCTIONS, Function};
+pub(crate) use value::Kind;
 pub use value::Value;
-pub(crate) use value::{Engine, Kind};
 
-use self::parser::Parser;
+use self::directives::Macros;
+use self::names::Names;
+use self::parser::{Parser, Session};
+use self::source::Source;
+use crate::atom::TensorMap;
 use crate::error::{Error, Result, refuse};
 use crate::{Coord, IntTuple, Layout, Step, SwizzledLayout, Tiler};
+
+/// Decodes the bytes of a tensor map, or says why they are none.
+pub type MapDecoder = fn(&[u8; 128]) -> Result<TensorMap, String>;
 
 /// Evaluates expressions, and remembers the names that they define.
 #[derive(Clone, Debug, Default)]
 pub struct Calculator {
-    names: HashMap<String, Kind>,
+    names: Names,
+    macros: Macros,
+    map_decoder: Option<MapDecoder>,
+}
+
+/// What a function may depend on besides its arguments.
+#[derive(Clone, Copy, Default)]
+struct Settings {
+    /// Whether CUTLASS's macro for all widths of `wgmma` is defined.
+    has_extended_shapes: bool,
+    map_decoder: Option<MapDecoder>,
 }
 
 /// The outcome of [`Calculator::evaluate`].
@@ -74,20 +111,42 @@ pub struct Refusal {
 }
 
 impl Calculator {
-    /// Evaluates expressions that are separated by `;`. Each may start with `name =`.
+    /// A calculator that also takes a tensor map as its bytes. Their encoding is no part of this crate.
+    pub fn with_map_decoder(decoder: MapDecoder) -> Self {
+        Self { map_decoder: Some(decoder), ..Self::default() }
+    }
+
+    /// Evaluates statements, and gives the value of the last. They may be the calculator's own, which `;` or the end of
+    /// a line separates, or be pasted from C++, from the CuTe DSL or from Triton's IR.
     pub fn evaluate(&mut self, text: &str) -> Answer {
-        let mut parser = Parser::new(text, Some(&mut self.names));
-        let result = parser.statements().map(Value);
-        if let Ok(Value(Kind::MmaAtom(_, Some(fault)) | Kind::Mma(_, Some(fault)))) = result {
+        let mut warnings = Vec::new();
+        let source = Arc::new(Source::new(text, &mut self.macros, &mut warnings));
+        let mut session = Session::new(Some(self), warnings);
+        let mut parser = Parser::new(&source, &mut session);
+        let result = parser.answer();
+        if let Ok(Kind::MmaAtom(_, traits) | Kind::Mma(_, traits)) = &result
+            && let Some(fault) = traits.fault
+        {
             parser.warn(fault.warning.into());
         }
-        Answer { result, calls: parser.calls, warnings: parser.warnings }
+        // A blank may stand for one byte of a wider character.
+        let within = |span: &Range<usize>| text.floor_char_boundary(span.start)..text.ceil_char_boundary(span.end);
+        let result = result.map(Value).map_err(|refusal| Refusal { span: within(&refusal.span), ..refusal });
+        let calls = session.calls.into_iter().map(|call| Call { span: within(&call.span), ..call }).collect();
+        Answer { result, calls, warnings: session.warnings }
+    }
+
+    fn settings(&self) -> Settings {
+        let has_extended_shapes = self.macros.contains_key(functions::EXTENDED_SHAPES);
+        Settings { has_extended_shapes, map_decoder: self.map_decoder }
     }
 }
 
 /// Reads what CuTe prints, without calls.
 fn literal<T>(text: &str, what: &str, convert: impl FnOnce(&Kind) -> Option<T>) -> Result<T> {
-    let value = Parser::new(text, None).statements().map_err(|refusal| refusal.error)?;
+    let source = Arc::new(Source::plain(text));
+    let value = Parser::new(&source, &mut Session::new(None, Vec::new())).whole_expression();
+    let value = value.map_err(|refusal| refusal.error)?;
     let Some(converted) = convert(&value) else { refuse!(Syntax, "expected {what}, found {}", value.noun()) };
     Ok(converted)
 }

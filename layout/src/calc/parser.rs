@@ -1,42 +1,113 @@
-//! The grammar. Values are computed as they are read.
-//!
-//! ```text
-//! statements = [name "="] expression {";" [name "="] expression}
-//! expression = term [":" term] | swizzle "o" [offset "o"] expression | pointer "o" expression
-//! term       = integer {"@" index} | "_" | "(" list ")" | "<" list ">" | name ["<" list ">"] ["(" list ")"] | record
-//! ```
+//! The parser's position and state. Values are computed as they are read.
 
-use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::Arc;
 
-use super::{Call, Kind, Refusal, Value, constants, functions};
-use crate::Layout;
-use crate::error::{Error, Result, refuse};
+use super::names::Names;
+use super::scan::{leading_word, skip_spaces};
+use super::source::{Dialect, Source};
+use super::{Calculator, Call, Kind, Refusal, Value};
+use crate::error::{Error, Result};
 use crate::explain::explain;
-use crate::leaf::{Axis, Leaf};
-use crate::limits::{check_count, check_depth, check_stored_values};
+use crate::limits::{check_depth, check_stored_values, max_work};
 
+/// What was read. An error here means that the text cannot be followed any further.
 pub(super) type Parsed<T = Kind> = Result<T, Refusal>;
 
-pub(super) struct Parser<'a> {
-    text: &'a str,
-    position: usize,
-    depth: usize,
-    /// The names that the user has defined. With `None`, the parser accepts only what CuTe prints, and no calls.
-    names: Option<&'a mut HashMap<String, Kind>>,
+/// The value of an expression that was read to its end, or why it has none. Such an error counts only if the answer
+/// needs the value.
+pub(super) type Term = Result<Kind, Refusal>;
+
+/// What a call costs of the limit on work, which is counted in bytes of text.
+const CALL_WORK: usize = 256;
+
+/// What one evaluation shares with the templates and functions that it expands.
+pub(super) struct Session<'a> {
+    /// With `None`, the parser accepts only what CuTe prints, and no calls.
+    pub(super) calculator: Option<&'a mut Calculator>,
     pub(super) calls: Vec<Call>,
     pub(super) warnings: Vec<String>,
+    /// The statements of the pasted text that failed, and were passed over.
+    pub(super) skipped: Vec<Refusal>,
+    /// How many unknown names have been compared with the known ones, which is slow.
+    pub(super) hints: usize,
+    /// The limit that was reached, after which nothing more is evaluated.
+    pub(super) exhausted: Option<Error>,
+    depth: usize,
+    work: usize,
 }
 
-impl<'a> Parser<'a> {
-    pub(super) fn new(text: &'a str, names: Option<&'a mut HashMap<String, Kind>>) -> Self {
-        Self { text, position: 0, depth: 0, names, calls: Vec::new(), warnings: Vec::new() }
+impl<'a> Session<'a> {
+    pub(super) fn new(calculator: Option<&'a mut Calculator>, warnings: Vec<String>) -> Self {
+        Self { calculator, calls: vec![], warnings, skipped: vec![], hints: 0, exhausted: None, depth: 0, work: 0 }
+    }
+}
+
+/// What the signs mean where the parser stands.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Context {
+    /// `>` closes a list.
+    pub(super) in_angles: bool,
+    /// `:` belongs to an enclosing `?` or slice, and makes no layout.
+    pub(super) awaits_colon: bool,
+    /// `(8)` is 8, as in C++ and Python, and not a tuple as in what CuTe prints.
+    pub(super) brackets_group: bool,
+    /// The end of a line does not end the expression.
+    pub(super) spans_lines: bool,
+    /// The value will not be used, so nothing is called.
+    pub(super) is_unused: bool,
+}
+
+pub(super) struct Parser<'a, 'b> {
+    pub(super) source: &'a Arc<Source>,
+    /// The source, up to the end of the block that is being read.
+    pub(super) text: &'a str,
+    pub(super) position: usize,
+    pub(super) context: Context,
+    pub(super) session: &'a mut Session<'b>,
+    /// The names of the enclosing blocks, outermost first.
+    pub(super) locals: Vec<Names>,
+    /// Whether this is the body of a template or function, whose positions mean nothing to the caller.
+    pub(super) is_expansion: bool,
+    /// The value of the latest statement that has one.
+    pub(super) last: Option<Term>,
+    pub(super) is_function_body: bool,
+    pub(super) has_returned: bool,
+}
+
+/// The value of a C++ expression of numbers.
+pub(super) fn constant(text: &str) -> Option<i64> {
+    let source = Arc::new(Source { text: text.into(), dialect: Dialect::Cpp });
+    let mut calculator = Calculator::default();
+    let mut session = Session::new(Some(&mut calculator), Vec::new());
+    let mut parser = Parser::new(&source, &mut session);
+    parser.context.brackets_group = true;
+    parser.whole_expression().ok()?.int()
+}
+
+impl<'a, 'b> Parser<'a, 'b> {
+    pub(super) fn new(source: &'a Arc<Source>, session: &'a mut Session<'b>) -> Self {
+        Self {
+            source,
+            text: &source.text,
+            position: 0,
+            context: Context { brackets_group: source.dialect == Dialect::Python, ..Context::default() },
+            session,
+            locals: Vec::new(),
+            is_expansion: false,
+            last: None,
+            is_function_body: false,
+            has_returned: false,
+        }
     }
 
-    /// Skips spaces, and gives the position of the next token.
-    pub(super) fn start(&mut self) -> usize {
-        self.position = self.text.len() - self.text[self.position..].trim_start().len();
-        self.position
+    pub(super) fn is_python(&self) -> bool {
+        self.source.dialect == Dialect::Python
+    }
+
+    /// The position of the next token.
+    pub(super) fn start(&self) -> usize {
+        skip_spaces(self.text, self.position)
     }
 
     /// The text from the next token on.
@@ -44,10 +115,32 @@ impl<'a> Parser<'a> {
         self.text[self.position..].trim_start()
     }
 
+    /// The same, unless a line ends before it and so ends the expression.
+    pub(super) fn peek_continuation(&self) -> &'a str {
+        if !self.context.spans_lines && self.is_at_line_end() { "" } else { self.peek() }
+    }
+
+    pub(super) fn is_at_line_end(&self) -> bool {
+        self.text[self.position..self.start()].contains('\n')
+    }
+
     pub(super) fn eat(&mut self, token: &str) -> bool {
         let Some(rest) = self.peek().strip_prefix(token) else { return false };
         self.position = self.text.len() - rest.len();
         true
+    }
+
+    pub(super) fn eat_word(&mut self, word: &str) -> bool {
+        leading_word(self.peek()) == word && self.eat(word)
+    }
+
+    /// The next identifier, or an empty string.
+    pub(super) fn word(&mut self) -> &'a str {
+        let word = leading_word(self.peek());
+        if !word.is_empty() {
+            self.eat(word);
+        }
+        word
     }
 
     pub(super) fn take_while(&mut self, test: impl Fn(char) -> bool) -> &'a str {
@@ -57,7 +150,7 @@ impl<'a> Parser<'a> {
         taken
     }
 
-    pub(super) fn expected<T>(&mut self, what: &str) -> Parsed<T> {
+    pub(super) fn expected<T>(&self, what: &str) -> Parsed<T> {
         let start = self.start();
         let next = self.peek().chars().next();
         let found = next.map_or("the end".into(), |c| format!("`{}`", c.escape_debug()));
@@ -74,186 +167,79 @@ impl<'a> Parser<'a> {
         result.map_err(|error| Refusal { error, span: start..self.position.max(start) })
     }
 
-    pub(super) fn statements(&mut self) -> Parsed {
-        loop {
-            let start = self.start();
-            let name = Some(self.word()).filter(|name| !name.is_empty() && self.names.is_some() && self.eat("="));
-            if name.is_none() {
-                self.position = start;
-            }
-            let value = self.expression()?;
-            if let (Some(name), Some(names)) = (name, &mut self.names) {
-                let within_limit = check_stored_values(names.len() + usize::from(!names.contains_key(name)), "names");
-                if within_limit.is_ok() {
-                    names.insert(name.into(), value.clone());
-                }
-                self.spanned(start, within_limit)?;
-            }
-            let more = self.names.is_some() && self.eat(";");
-            match self.peek() {
-                "" => return Ok(value),
-                _ if more => {}
-                _ => return self.expected("the end"),
-            }
-        }
+    /// Refuses the text from `start` to the current position.
+    pub(super) fn invalid<T>(&self, start: usize, message: impl Into<String>) -> Parsed<T> {
+        self.spanned(start, Err(Error::Invalid(message.into())))
     }
 
-    pub(super) fn expression(&mut self) -> Parsed {
-        let start = self.start();
-        self.depth += 1;
-        self.spanned(start, check_depth(self.depth - 1))?;
-        let mut value = self.term()?;
-        if let Kind::Swizzle(swizzle) = value {
-            value = self.after_swizzle(start, swizzle)?;
-        } else if self.eat(":") {
-            let stride = self.term()?;
-            let layout = pair(&value, &stride).map_err(|error| error.within(format_args!("in {value}:{stride}")));
-            value = self.spanned(start, layout)?.into();
+    /// Ends the whole evaluation if a limit is exceeded, now or earlier.
+    pub(super) fn within_limit(&mut self, start: usize, check: Result<()>) -> Parsed<()> {
+        if self.session.exhausted.is_none() {
+            self.session.exhausted = check.err();
         }
-        self.depth -= 1;
-        Ok(value)
+        self.spanned(start, self.session.exhausted.clone().map_or(Ok(()), Err))
     }
 
-    fn term(&mut self) -> Parsed {
-        let start = self.start();
-        let next = self.peek();
-        let starts_number = |text: &str| text.starts_with(|c: char| c == '-' || c.is_ascii_digit());
-        if starts_number(next.strip_prefix('_').map_or(next, str::trim_start)) {
-            let n = self.integer()?;
-            let mut axis = Axis::NONE;
-            while self.eat("@") {
-                let index = self.integer()?;
-                axis = self.spanned(start, axis.inside(index.try_into().unwrap_or(usize::MAX)))?;
-            }
-            return Ok(if axis == Axis::NONE { Kind::Int(n) } else { Kind::Scaled(n, axis) });
-        }
-        if self.eat("_") {
+    /// Counts work, since templates can make a short text take any time.
+    pub(super) fn charge(&mut self, start: usize, work: usize) -> Parsed<()> {
+        self.session.work = self.session.work.saturating_add(work);
+        let too_much = || Error::TooLarge("the text takes too much work; `--max-leaves` raises the limit".into());
+        self.within_limit(start, if self.session.work > max_work() { Err(too_much()) } else { Ok(()) })
+    }
+
+    /// Reads something one level deeper, in that context.
+    pub(super) fn nested<T>(&mut self, context: Context, read: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<T> {
+        self.within_limit(self.start(), check_depth(self.session.depth))?;
+        self.session.depth += 1;
+        let result = self.with(context, read);
+        self.session.depth -= 1;
+        result
+    }
+
+    pub(super) fn with<T>(&mut self, context: Context, read: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = std::mem::replace(&mut self.context, context);
+        let result = read(self);
+        self.context = outer;
+        result
+    }
+
+    /// Reads a part of the text as if it were all, and goes on after it.
+    pub(super) fn part<T>(&mut self, range: Range<usize>, read: impl FnOnce(&mut Self) -> T) -> T {
+        let whole = std::mem::replace(&mut self.text, &self.source.text[..range.end]);
+        self.position = range.start;
+        let result = read(self);
+        self.text = whole;
+        self.position = range.end;
+        result
+    }
+
+    /// An expression that reaches to the end of the text.
+    pub(super) fn whole_expression(&mut self) -> Term {
+        let value = self.expression()?;
+        if self.peek().is_empty() { Ok(value) } else { self.expected("the end") }
+    }
+
+    /// Carries out a call, and records its warnings. A listed call also shows in the explanation.
+    pub(super) fn call(&mut self, start: usize, is_listed: bool, work: impl FnOnce() -> Result<Kind>) -> Term {
+        if self.context.is_unused {
             return Ok(Kind::Keep);
         }
-        if let Some(items) = self.list("(", ")")?.map_or_else(|| self.list("<", ">"), |items| Ok(Some(items)))? {
-            return self.spanned(start, Kind::tuple(items));
-        }
-        match self.word() {
-            "" => self.expected("an integer, a tuple, a layout or a name"),
-            name => self.printed(start, name)?.map_or_else(|| self.name_or_call(start, name), Ok),
-        }
-    }
-
-    pub(super) fn integer(&mut self) -> Parsed<i64> {
-        let start = self.start();
-        self.eat("_"); // CuTe's mark of a compile-time constant
-        let sign = if self.eat("-") { -1 } else { 1 };
-        match self.take_while(|c| c.is_ascii_digit()) {
-            "" => self.expected("digits"),
-            digits => {
-                let too_large = |_| Error::TooLarge("this integer overflows 64 bits".into());
-                self.spanned(start, digits.parse::<i64>().map(|n| sign * n).map_err(too_large))
-            }
-        }
-    }
-
-    /// A name, without the namespace that C++ may put before it.
-    pub(super) fn word(&mut self) -> &'a str {
-        _ = self.eat("cute::") || self.eat("cutlass::");
-        if self.peek().starts_with(|c: char| c.is_ascii_alphabetic()) {
-            self.take_while(|c| c.is_ascii_alphanumeric() || c == '_')
-        } else {
-            ""
-        }
-    }
-
-    /// The items between two brackets, if the opening one is next.
-    pub(super) fn list(&mut self, open: &str, close: &str) -> Parsed<Option<Vec<Kind>>> {
-        let start = self.start();
-        let mut items = Vec::new();
-        if !self.eat(open) {
-            return Ok(None);
-        }
-        while !self.eat(close) {
-            if !items.is_empty() && !self.eat(",") {
-                return self.expected(&format!("`,` or `{close}`"));
-            }
-            items.push(self.expression()?);
-            self.spanned(start, check_count(items.len()))?;
-        }
-        Ok(Some(items))
-    }
-
-    /// Parses a name with its arguments. Those in `<…>` count as the last ones, so `upcast<4>(a)` is `upcast(a, 4)`.
-    fn name_or_call(&mut self, start: usize, name: &str) -> Parsed {
-        let span = start..self.position;
-        let templates = self.list("<", ">")?;
-        let arguments = self.list("(", ")")?;
-        self.eat("{}");
-        let is_call = arguments.is_some();
-        let is_bare = arguments.is_none() && templates.is_none();
-        let arguments: Vec<_> = arguments.into_iter().chain(templates).flatten().collect();
-        let defined = self.names.as_ref().and_then(|names| names.get(name)).cloned();
-        let function = functions::find(name).filter(|_| self.names.is_some() || name == "Sw");
-        match (defined, function) {
-            (Some(value), _) if is_bare => Ok(value),
-            (Some(value @ Kind::View(_)), _) if is_call => {
-                self.call(start, true, || functions::apply(value, arguments))
-            }
-            (_, Some((function, letter))) => self.call(start, is_call, || function.call(name, letter, &arguments)),
-            _ if self.names.is_none() => Err(Refusal { error: Error::Syntax(format!("unexpected `{name}`")), span }),
-            _ => match constants::find(name) {
-                Some(constant) if arguments.is_empty() => self.spanned(start, constant),
-                Some(_) => self.spanned(start, Err(Error::Invalid(format!("`{name}` takes no arguments")))),
-                None => Err(self.unknown(name, span)),
-            },
-        }
-    }
-
-    fn call(&mut self, start: usize, is_listed: bool, work: impl FnOnce() -> Result<Kind>) -> Parsed {
-        self.spanned(start, check_stored_values(self.calls.len() + 1, "calls in the expression"))?;
+        self.within_limit(start, check_stored_values(self.session.calls.len() + 1, "calls in the expression"))?;
+        self.charge(start, CALL_WORK)?;
         let (result, explanation) = explain(work);
         for warning in explanation.warnings {
             self.warn(warning);
         }
-        if is_listed {
+        if is_listed && !self.is_expansion {
             let value = result.as_ref().ok().cloned().map(Value);
-            self.calls.push(Call { span: start..self.position, steps: explanation.steps, value });
+            self.session.calls.push(Call { span: start..self.position, steps: explanation.steps, value });
         }
         self.spanned(start, result)
     }
 
     pub(super) fn warn(&mut self, warning: String) {
-        if !self.warnings.contains(&warning) {
-            self.warnings.push(warning);
-        }
-    }
-
-    fn unknown(&self, name: &str, span: Range<usize>) -> Refusal {
-        let defined = self.names.iter().flat_map(|names| names.keys().cloned());
-        let known = functions::names().chain(constants::constant_names()).chain(defined);
-        let similarity =
-            |known: &String| strsim::normalized_damerau_levenshtein(&known.to_lowercase(), &name.to_lowercase());
-        let candidates =
-            known.filter(|known| name.len() < 100 && known.len() < 100).map(|known| (similarity(&known), known));
-        let best = candidates
-            .filter(|(similarity, _)| *similarity > 0.6)
-            .max_by(|a, b| a.0.total_cmp(&b.0).then(b.1.cmp(&a.1)));
-        let hint = best.map(|(_, known)| format!("; did you mean `{known}`?")).unwrap_or_default();
-        Refusal { error: Error::Syntax(format!("`{name}` is unknown{hint}")), span }
-    }
-}
-
-/// The layout `shape:stride`. Its strides may be coordinate strides such as `8@1`.
-pub(super) fn pair(shape: &Kind, stride: &Kind) -> Result<Layout> {
-    match (shape, stride) {
-        (&Kind::Int(extent), &Kind::Int(stride)) => Layout::leaf(extent, stride),
-        (&Kind::Int(extent), &Kind::Scaled(stride, axis)) => {
-            Layout::leaf(extent, stride)?.map_leaves(|leaf| Ok(Leaf { axis, ..leaf }))
-        }
-        (Kind::Tuple(shapes), Kind::Tuple(strides)) if shapes.len() == strides.len() => {
-            Layout::try_from_modes(shapes.iter().zip(strides).map(|(shape, stride)| pair(shape, stride)))
-        }
-        (Kind::Int(_) | Kind::Tuple(_), Kind::Int(_) | Kind::Scaled(..) | Kind::Tuple(_)) => {
-            refuse!(Invalid, "the shape {shape} and the stride {stride} are nested differently")
-        }
-        (Kind::Int(_) | Kind::Tuple(_), other) | (other, _) => {
-            refuse!(Invalid, "expected integers, found {}", other.noun())
+        if !self.session.warnings.contains(&warning) {
+            self.session.warnings.push(warning);
         }
     }
 }

@@ -2,40 +2,46 @@
 
 use std::sync::Arc;
 
-use super::parser::{Parsed, Parser};
+use super::engine::in_elements;
+use super::parser::{Context, Parsed, Parser};
+use super::scan::leading_word;
+use super::value::Traits;
 use super::{Engine, Kind};
 use crate::atom::{CopyAtom, CopyOp};
 use crate::error::{Error, Result, refuse};
 use crate::tiled::MmaTables;
 use crate::{IntTuple, Layout, Side, Swizzle, SwizzledLayout, Tensor, TiledCopy, TiledMma};
 
-impl Parser<'_> {
+impl Parser<'_, '_> {
     /// Parses the rest of a printed pointer, iterator, atom or tiled operation, if `name` starts one.
     pub(super) fn printed(&mut self, start: usize, name: &str) -> Parsed<Option<Kind>> {
         let next = self.peek();
         let value = match name {
             _ if name.starts_with("M_") && next.starts_with('|') => self.mixed_bits(start, &name[2..])?,
-            _ if name.ends_with("ptr") && next.starts_with('[') => {
+            _ if name.ends_with("ptr") && starts_width(next) => {
                 let pointer = self.pointer(name)?;
                 self.tensor(pointer, 0.into())?
             }
-            "counting_iter" => {
+            "counting_iter" if next.starts_with('(') => {
                 self.expect("(")?;
                 let origin = self.integer()?;
                 self.expect(")")?;
                 self.tensor(Engine::Counting, origin.into())?
             }
             "ArithTuple" => {
-                let origin = self.expression_as("a coordinate", Kind::ints)?;
+                let origin = self.list("(", ")").and_then(|items| self.tuple(start, items))?;
+                let Some(origin) = origin.ints() else { return self.invalid(start, "expected a coordinate") };
                 self.tensor(Engine::Counting, origin)?
             }
-            "MMA_Atom" if next.starts_with("ThrID") => Kind::MmaAtom(Arc::new(self.mma_atom()?), None),
+            "MMA_Atom" if next.starts_with("ThrID") => Kind::MmaAtom(Arc::new(self.mma_atom()?), Traits::default()),
             "Copy_Atom" if next.starts_with("ThrID") => Kind::CopyAtom(Arc::new(self.copy_atom()?)),
             "TiledMMA" if next.starts_with("ThrLayoutVMNK") => self.tiled_mma(start)?,
             "TiledCopy" if next.starts_with("Tiler_MN") => self.tiled_copy(start)?,
             // A thread's slice stands for the whole, since partitions take the thread as an argument.
-            "ThrMMA" => self.field("Thr VMNK", Kind::ints).and_then(|_| self.expression())?,
-            "ThrCopy" => self.field("ThrIdx", Kind::ints).and_then(|_| self.expression())?,
+            "ThrMMA" if next.starts_with("Thr") => {
+                self.field("Thr VMNK", Kind::ints).and_then(|_| self.expression())?
+            }
+            "ThrCopy" if next.starts_with("Thr") => self.field("ThrIdx", Kind::ints).and_then(|_| self.expression())?,
             _ => return Ok(None),
         };
         Ok(Some(value))
@@ -43,7 +49,8 @@ impl Parser<'_> {
 
     fn expression_as<T>(&mut self, what: &str, convert: impl FnOnce(&Kind) -> Option<T>) -> Parsed<T> {
         let start = self.start();
-        let value = self.expression()?;
+        let value =
+            self.with(Context { brackets_group: false, spans_lines: false, ..self.context }, Self::expression)?;
         self.spanned(
             start,
             convert(&value).ok_or_else(|| Error::Invalid(format!("expected {what}, found {}", value.noun()))),
@@ -88,7 +95,8 @@ impl Parser<'_> {
 
     /// Parses what follows a swizzle: `o offset o layout`, `o layout`, a pointer with its layout, or nothing.
     pub(super) fn after_swizzle(&mut self, start: usize, swizzle: Swizzle) -> Parsed {
-        if !self.eat("o") && !self.eat("_") {
+        let is_composed = self.peek().strip_prefix('o').is_some_and(|rest| leading_word(rest).is_empty());
+        if !(is_composed && self.eat("o") || !self.is_at_line_end() && self.eat("_")) {
             return Ok(Kind::Swizzle(swizzle));
         }
         let (offset, dynamic_bits) = match self.expression()? {
@@ -114,9 +122,7 @@ impl Parser<'_> {
         let Engine::Pointer { ref name, bits, address } = view.storage else {
             return Ok(SwizzledLayout::new(swizzle, 0, layout.clone()).into());
         };
-        let base = (swizzle.base() + 3).checked_sub(bits.ilog2()).filter(|_| bits.is_power_of_two());
-        let Some(base) = base else { refuse!(Indivisible, "{swizzle} of bytes would split elements of {bits} bits") };
-        let in_elements = Swizzle::new(swizzle.bits(), base, swizzle.shift())?;
+        let in_elements = in_elements(swizzle, bits)?;
         if in_elements != swizzle {
             self.warn(format!(
                 "{swizzle} of a pointer acts on bytes, so it is taken as {in_elements} of {bits}-bit elements"
@@ -125,7 +131,7 @@ impl Parser<'_> {
         let within = address % swizzle.period() as u64;
         let offset = (u128::from(within) * 8 / u128::from(bits)) as i64;
         let storage = match address {
-            0 => Engine::None,
+            0 => Engine::Typed(bits),
             _ => Engine::Pointer { name: name.clone(), bits, address: address - within },
         };
         Ok(Tensor::new(storage, 0, SwizzledLayout::new(in_elements, offset, layout.clone())).into())
@@ -152,7 +158,10 @@ impl Parser<'_> {
         let permutations = self.field("PermutationMNK", Kind::tiler)?;
         self.expect("MMA_Atom")?;
         let atom = self.mma_atom()?;
-        self.spanned(start, TiledMma::from_parts(atom, vmnk, &permutations).map(|mma| Kind::Mma(Arc::new(mma), None)))
+        self.spanned(
+            start,
+            TiledMma::from_parts(atom, vmnk, &permutations).map(|mma| Kind::Mma(Arc::new(mma), Traits::default())),
+        )
     }
 
     /// CuTe does not print the instruction, so it is identified by its layouts. A `cp.async` looks like a plain copy.
@@ -183,6 +192,12 @@ impl Parser<'_> {
         let atom = self.copy_atom()?;
         self.spanned(start, TiledCopy::from_tv(atom, tv, tile).map(Kind::from))
     }
+}
+
+/// Whether the text starts as `[16b]` does.
+fn starts_width(text: &str) -> bool {
+    text.strip_prefix('[')
+        .is_some_and(|rest| rest.trim_start_matches(|c: char| !c.is_alphabetic() && c != ']').starts_with("b]"))
 }
 
 /// A flat tuple of positive integers.

@@ -3,14 +3,22 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::atom::{CopyAtom, CopyOp, Major};
+use super::Engine;
+use super::definition::Definition;
+use super::element::Element;
+use super::mlir::TritonType;
+use super::names::Scope;
+use crate::atom::{CopyAtom, CopyOp, DescribedOperand, Major, MatrixDescriptor, OperandMajor, TensorMap};
+use crate::banks::SharedCopy;
 use crate::error::{Result, refuse};
 use crate::leaf::Axis;
 use crate::limits::{check_count, check_depth};
 use crate::tiled::MmaTables;
+use crate::triton::{Distributed, Encoding, Shared};
 use crate::{Coord, IntTuple, Layout, Operand, Swizzle, SwizzledLayout, Tensor, TiledCopy, TiledMma, Tiler};
 
-/// The value of an expression. It prints as in CuTe, without underscores, and that text reads back as the same value.
+/// The value of an expression. It prints as in CuTe, without underscores. The text of a layout reads back as the same
+/// function.
 #[derive(Clone, Debug)]
 pub struct Value(pub(crate) Kind);
 
@@ -29,15 +37,44 @@ pub(crate) enum Kind {
     /// A layout or a tensor.
     View(Arc<Tensor<Engine>>),
     Swizzle(Swizzle),
-    /// An element type, by its width.
-    Type(u32),
+    /// Where a tensor starts, without a layout.
+    Pointer(Engine, IntTuple),
+    Type(Element),
+    /// A member of an enumeration, such as `Major::K`.
+    Symbol(&'static str),
+    /// A string, or a report.
+    Text(Arc<str>),
+    /// Yes or no, with the reason.
+    Verdict(bool, Arc<str>),
     /// `LayoutLeft` or `LayoutRight`.
     Major(Major),
     CopyOp(CopyOp),
     CopyAtom(Arc<CopyAtom>),
     Copy(Arc<TiledCopy>),
-    MmaAtom(Arc<MmaTables>, Option<FaultyTable>),
-    Mma(Arc<TiledMma>, Option<FaultyTable>),
+    MmaAtom(Arc<MmaTables>, Traits),
+    Mma(Arc<TiledMma>, Traits),
+    /// A tiled MMA or copy with one of its threads, as `get_slice` gives it.
+    Thread(Arc<Kind>, i64),
+    /// A descriptor, with the operand that it was made for.
+    Descriptor(MatrixDescriptor, Option<Arc<DescribedOperand>>),
+    TensorMap(Arc<TensorMap>),
+    Encoding(Arc<Encoding>),
+    Distributed(Arc<TritonType<Distributed>>),
+    Shared(Arc<TritonType<Shared>>),
+    Struct(Arc<Scope>),
+    Definition(Arc<Definition>),
+}
+
+/// What an MMA atom has besides its tables.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Traits {
+    pub(super) fault: Option<FaultyTable>,
+    /// The widths of A, B and C. A printed atom does not show them.
+    pub(super) bits: Option<[u32; 3]>,
+    /// Whether A and B come through descriptors.
+    pub(super) in_shared: [bool; 2],
+    /// How A and B lie, where that is known.
+    pub(super) majors: [Option<OperandMajor>; 2],
 }
 
 /// An operand whose table in CuTe does not describe the hardware, with the warning for those who use it.
@@ -45,28 +82,6 @@ pub(crate) enum Kind {
 pub(crate) struct FaultyTable {
     pub(super) operand: Operand,
     pub(super) warning: &'static str,
-}
-
-/// CuTe's engine of a tensor, which it prints before the layout.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Engine {
-    /// The value is a layout, so it has no engine, and its origin is dropped.
-    None,
-    /// The value is a layout that is known to map (thread, value) into a tile of this shape.
-    ThreadValue(Vec<i64>),
-    /// `counting_iter(…)`, or for coordinates `ArithTuple(…)`.
-    Counting,
-    /// `name[16b](address)`. The address is that of origin 0.
-    Pointer { name: String, bits: u32, address: u64 },
-}
-
-impl Tensor<Engine> {
-    /// The same view as a tensor of offsets or coordinates. Only a counting engine keeps its origin: a pointer's
-    /// offsets count from the pointer, and a layout has no origin.
-    pub(crate) fn without_engine(&self) -> Tensor {
-        let origin = if self.storage == Engine::Counting { self.origin.clone() } else { 0.into() };
-        Tensor { storage: (), origin, layout: self.layout.clone() }
-    }
 }
 
 impl Kind {
@@ -92,6 +107,30 @@ impl Kind {
         }
     }
 
+    /// About how many bytes a copy of the value takes.
+    pub(super) fn weight(&self) -> usize {
+        match self {
+            Self::Tuple(items) => items.iter().map(|item| 16 + item.weight()).sum(),
+            Self::Pointer(Engine::Pointer { name, .. }, _) => name.len(),
+            _ => 0,
+        }
+    }
+
+    /// A pointer that does not say to which memory, at address 0.
+    pub(super) fn raw_pointer(bits: u32) -> Self {
+        Self::Pointer(Engine::Pointer { name: "ptr".into(), bits, address: 0 }, 0.into())
+    }
+
+    /// Whether C++ would take the two for the same type.
+    pub(super) fn is_same(&self, other: &Self) -> bool {
+        self.noun() == other.noun() && self.to_string() == other.to_string()
+    }
+
+    /// The tiled MMA or copy that a thread's slice belongs to. Any other value is its own whole.
+    pub(super) fn whole(&self) -> &Self {
+        if let Self::Thread(whole, _) = self { whole } else { self }
+    }
+
     pub(crate) fn noun(&self) -> &'static str {
         match self {
             Self::Int(_) => "an integer",
@@ -99,7 +138,7 @@ impl Kind {
             Self::Offset { .. } => "a swizzle's offset",
             Self::Keep => "`_`",
             Self::Tuple(_) => "a tuple",
-            Self::View(view) if !matches!(view.storage, Engine::None | Engine::ThreadValue(_)) => "a tensor",
+            Self::View(view) if view.storage.has_origin() => "a tensor",
             Self::View(view) if view.layout.as_plain().is_none() => "a swizzled layout",
             Self::View(_) => "a layout",
             Self::Swizzle(_) => "a swizzle",
@@ -110,6 +149,18 @@ impl Kind {
             Self::Copy(_) => "a tiled copy",
             Self::MmaAtom(..) => "an MMA atom",
             Self::Mma(..) => "a tiled MMA",
+            Self::Pointer(..) => "a pointer",
+            Self::Symbol(_) => "a member of an enumeration",
+            Self::Text(_) => "text",
+            Self::Verdict(..) => "a verdict",
+            Self::Thread(..) => "a thread's slice",
+            Self::Descriptor(..) => "a descriptor",
+            Self::TensorMap(_) => "a tensor map",
+            Self::Encoding(_) => "an encoding without a shape",
+            Self::Distributed(_) => "a tensor of Triton",
+            Self::Shared(_) => "shared memory of Triton",
+            Self::Struct(_) => "a struct",
+            Self::Definition(_) => "a template or function without its arguments",
         }
     }
 
@@ -144,7 +195,12 @@ impl Kind {
     }
 
     pub(crate) fn view(&self) -> Option<&Tensor<Engine>> {
-        if let Self::View(view) = self { Some(view) } else { None }
+        match self {
+            Self::View(view) => Some(view),
+            Self::Distributed(tensor) => tensor.in_cute.as_ref(),
+            Self::Shared(memory) => memory.in_cute.as_ref(),
+            _ => None,
+        }
     }
 
     pub(super) fn plain(&self) -> Option<&Layout> {
@@ -162,6 +218,12 @@ impl From<i64> for Kind {
     }
 }
 
+impl From<bool> for Kind {
+    fn from(holds: bool) -> Self {
+        Self::Int(holds.into())
+    }
+}
+
 impl From<IntTuple> for Kind {
     fn from(tuple: IntTuple) -> Self {
         match tuple {
@@ -173,7 +235,7 @@ impl From<IntTuple> for Kind {
 
 impl From<Tensor<Engine>> for Kind {
     fn from(view: Tensor<Engine>) -> Self {
-        Self::View(Arc::new(view))
+        Self::View(Arc::new(view.with_swizzle_in_layout()))
     }
 }
 
@@ -202,20 +264,13 @@ impl fmt::Display for Kind {
             Self::Scaled(n, axis) => write!(f, "{n}{axis}"),
             Self::Keep => f.write_str("_"),
             Self::Tuple(items) => Self::write_items(f, items),
-            Self::View(view) => {
-                match (&view.storage, &view.origin) {
-                    (Engine::None | Engine::ThreadValue(_), _) => Ok(()),
-                    (Engine::Pointer { name, bits, address }, &IntTuple::Int(origin)) => {
-                        let bytes = (i128::from(origin) * i128::from(*bits)) >> 3;
-                        write!(f, "{name}[{bits}b]({:#x}) o ", address.wrapping_add(bytes as u64))
-                    }
-                    (_, IntTuple::Int(origin)) => write!(f, "counting_iter({origin}) o "),
-                    (_, origin) => write!(f, "ArithTuple{origin} o "),
-                }?;
-                view.layout.fmt(f)
-            }
+            Self::View(view) => view.write(f),
+            Self::Pointer(engine, origin) => engine.write(f, origin),
             Self::Swizzle(swizzle) => swizzle.fmt(f),
-            Self::Type(bits) => write!(f, "u{bits}"),
+            Self::Type(element) => element.fmt(f),
+            Self::Symbol(name) => f.write_str(name),
+            Self::Text(text) => f.write_str(text),
+            Self::Verdict(holds, why) => write!(f, "{}: {why}", if *holds { "yes" } else { "no" }),
             Self::Major(Major::Col) => f.write_str("LayoutLeft"),
             Self::Major(Major::Row) => f.write_str("LayoutRight"),
             Self::CopyOp(op) => op.fmt(f),
@@ -223,6 +278,25 @@ impl fmt::Display for Kind {
             Self::Copy(copy) => copy.fmt(f),
             Self::MmaAtom(atom, _) => atom.fmt(f),
             Self::Mma(mma, _) => mma.fmt(f),
+            Self::Thread(whole, thread) => match &**whole {
+                Self::Mma(mma, _) => {
+                    let place = mma.thread_layout().coordinate_of(*thread).unwrap_or_default();
+                    write!(f, "ThrMMA\n  Thr VMNK: {}\n{mma}", IntTuple::from_iter(place))
+                }
+                copy => write!(f, "ThrCopy\n  ThrIdx: {thread}\n{copy}"),
+            },
+            Self::Descriptor(_, Some(operand)) => operand.fmt(f),
+            Self::Descriptor(descriptor, None) => write!(f, "{:#018x}: {descriptor}", descriptor.to_bits()),
+            Self::TensorMap(map) => map.fmt(f),
+            Self::Encoding(encoding) => encoding.fmt(f),
+            Self::Distributed(tensor) => tensor.write(f, "tensor", tensor.layout.shape()),
+            Self::Shared(memory) => memory.write(f, "!ttg.memdesc", memory.layout.shape()),
+            Self::Struct(scope) => {
+                let mut members: Vec<_> = scope.members.keys().map(String::as_str).collect();
+                members.sort_unstable();
+                write!(f, "struct {} {{ {} }}", scope.name, members.join(", "))
+            }
+            Self::Definition(definition) => f.write_str(&definition.captured.name),
         }
     }
 }
@@ -266,16 +340,32 @@ impl Value {
 
     /// The width in bits, if the value is an element type.
     pub fn as_type(&self) -> Option<u32> {
-        if let Kind::Type(bits) = self.0 { Some(bits) } else { None }
+        if let Kind::Type(element) = self.0 { Some(element.bits) } else { None }
     }
 
     /// The value, if it is a tiled MMA.
     pub fn as_tiled_mma(&self) -> Option<&TiledMma> {
-        if let Kind::Mma(mma, _) = &self.0 { Some(mma) } else { None }
+        if let Kind::Mma(mma, _) = self.0.whole() { Some(mma) } else { None }
     }
 
     /// The value, if it is a tiled copy.
     pub fn as_tiled_copy(&self) -> Option<&TiledCopy> {
-        if let Kind::Copy(copy) = &self.0 { Some(copy) } else { None }
+        if let Kind::Copy(copy) = self.0.whole() { Some(copy) } else { None }
+    }
+
+    /// Yes or no, if the value answers such a question.
+    pub fn as_verdict(&self) -> Option<bool> {
+        if let Kind::Verdict(holds, _) = self.0 { Some(holds) } else { None }
+    }
+
+    /// The value, if it is a descriptor.
+    pub fn as_descriptor(&self) -> Option<MatrixDescriptor> {
+        if let Kind::Descriptor(descriptor, _) = self.0 { Some(descriptor) } else { None }
+    }
+
+    /// What each instruction costs with which a tiled copy, or a tensor of Triton, can access this layout in shared
+    /// memory.
+    pub fn on_shared(&self, layout: &Self) -> Result<Vec<SharedCopy>> {
+        self.0.on_shared(&layout.0)
     }
 }

@@ -6,6 +6,7 @@ use super::grid::{Cell, Grid, arrange};
 use crate::atom::thread_value_counts;
 use crate::banks::LANES;
 use crate::error::{Result, checked_product, refuse};
+use crate::triton::Distributed;
 use crate::{Layout, Operand, TiledMma};
 
 const MAX_VALUES: i64 = 1 << 22;
@@ -38,9 +39,20 @@ impl Holders {
         if !(0..threads).contains(&thread) || !is_used(thread) {
             refuse!(Invalid, "there is no thread {thread} in {tv}");
         }
-        let mut holders = vec![None; elements as usize];
+        Self::from_indices(tv.offsets()?, threads, tile, thread, is_used)
+    }
+
+    /// Inverts a table that has the index of an element at each `thread + threads * value`.
+    fn from_indices(
+        indices: Vec<i64>,
+        threads: i64,
+        tile: [i64; 2],
+        thread: i64,
+        is_used: impl Fn(i64) -> bool,
+    ) -> Result<Self> {
+        let mut holders = vec![None; (tile[0] * tile[1]) as usize];
         let mut values = 0;
-        for (i, index) in (0..).zip(tv.offsets()?).filter(|(i, _)| is_used(i % threads)) {
+        for (i, index) in (0..).zip(indices).filter(|(i, _)| is_used(i % threads)) {
             let candidate = (i % threads, i / threads);
             let Some(holder) = usize::try_from(index).ok().and_then(|index| holders.get_mut(index)) else {
                 refuse!(
@@ -108,6 +120,22 @@ pub fn thread_values(tv: &Layout, tile: [i64; 2], thread: i64) -> Result<String>
     Ok(canvas.finish())
 }
 
+/// Which thread holds each element of a tensor of Triton, with one thread outlined.
+pub(super) fn distributed(layout: &Distributed, thread: i64) -> Result<String> {
+    let tile = match *layout.shape() {
+        [columns] => [1, columns],
+        ref extents => [extents[0], extents[1..].iter().product()],
+    };
+    if !(0..layout.threads()).contains(&thread) {
+        refuse!(Invalid, "there is no thread {thread} among the tensor's {}", layout.threads());
+    }
+    let holders = Holders::from_indices(layout.indices(), layout.threads(), tile, thread, |_| true)?;
+    let title = format!("A tensor of {:?} on {} threads", layout.shape(), layout.threads());
+    let mut canvas = Canvas::new(&title, [holders.legend()].into_iter().chain(holders.notes("the tensor")));
+    arrange(&mut canvas, &[holders.grid(&format!("The {}×{} tile", tile[0], tile[1]), false)]);
+    Ok(canvas.finish())
+}
+
 /// A, B and C of a tiled MMA, placed as in a product, with one thread outlined.
 pub fn tiled_mma(mma: &TiledMma, thread: i64) -> Result<String> {
     let vmnk = mma.thread_layout();
@@ -125,8 +153,16 @@ pub fn tiled_mma(mma: &TiledMma, thread: i64) -> Result<String> {
     let [m, n, k] = mma.tile_shape();
     let [atom_m, atom_n, atom_k] = mma.atom.shape;
     let warps = vmnk.extents();
-    let title =
-        format!("{m}×{n}×{k} from {atom_m}×{atom_n}×{atom_k} atoms, on {}×{}×{} warps", warps[1], warps[2], warps[3]);
+    let groups = match warps[0] {
+        1 => "threads",
+        8 => "quad pairs",
+        128 => "warpgroups",
+        _ => "warps",
+    };
+    let title = format!(
+        "{m}×{n}×{k} from {atom_m}×{atom_n}×{atom_k} atoms, on {}×{}×{} {groups}",
+        warps[1], warps[2], warps[3]
+    );
     let notes = [c.legend()].into_iter().chain(a.notes("A")).chain(b.notes("B")).chain(c.notes("C"));
     let mut canvas = Canvas::new(&title, notes);
 

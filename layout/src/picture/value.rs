@@ -28,19 +28,25 @@ fn period(swizzle: Swizzle, element_bits: u32) -> Result<SwizzledLayout> {
 impl Value {
     /// The [`table()`] of a layout or a tensor of rank 2.
     pub fn table(&self) -> Option<Result<String>> {
-        self.as_tensor().filter(|tensor| tensor.layout.inner().rank() == 2).map(|tensor| table(&tensor))
+        let is_distributed = matches!(self.0, Kind::Distributed(_));
+        self.as_tensor()
+            .filter(|_| !is_distributed)
+            .filter(|tensor| tensor.layout.inner().rank() == 2)
+            .map(|tensor| table(&tensor))
     }
 
     /// The SVG picture that suits the value.
     pub fn picture(&self, options: &Options) -> Result<String> {
         let Options { element_bits, tile, thread } = *options;
         match &self.0 {
+            Kind::Distributed(tensor) => super::threads::distributed(&tensor.layout, thread),
+            Kind::Thread(whole, own) => Value((**whole).clone())
+                .picture(&Options { thread: if thread == 0 { *own } else { thread }, ..*options }),
             Kind::View(view) => {
                 let (known_tile, pointer_bits) = match &view.storage {
                     Engine::ThreadValue(tile) if tile.len() == 1 => (Some([1, tile[0]]), None),
                     Engine::ThreadValue(tile) => (Some([tile[0], tile[1..].iter().product()]), None),
-                    Engine::Pointer { bits, .. } => (None, Some(*bits)),
-                    _ => (None, None),
+                    other => (None, other.bits()),
                 };
                 match (view.layout.as_plain(), tile.or(known_tile), element_bits) {
                     (Some(tv), Some(tile), _) => thread_values(tv, tile, thread),
@@ -67,6 +73,8 @@ impl Value {
                 let rows = crate::composition(&crate::right_inverse(&Layout::row_major(tile)?)?, tv)?;
                 tiled_copy(&TiledCopy::from_tv((**atom).clone(), rows, tile)?, thread)
             }
+            Kind::Shared(memory) => memory.layout.to_cute().and_then(|layout| banks(&layout, memory.bits)),
+            Kind::Encoding(_) => refuse!(Invalid, "an encoding needs a shape: draw `tensor<64x64xf16, #name>`"),
             other => refuse!(
                 Invalid,
                 "{} has no picture: draw a layout, a swizzle, an atom, a tiled MMA or a tiled copy",
