@@ -3,12 +3,13 @@
 import re
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 BATCH = 100
 COMPILER = ["clang++", "-std=c++17", "-w", "-ftemplate-backtrace-limit=2", "-ferror-limit=0", "-fno-caret-diagnostics"]
 HEADER = """
+#define CUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED
 #include <cute/tensor.hpp>
 using namespace cute;
 using u8 = uint8_t; using f16 = half_t; using f32 = float; using u32 = uint32_t;
@@ -17,6 +18,15 @@ using u64 = uint64_t; using u128 = uint128_t;
 template <class L, class F> auto on(L l, F f) {
     if constexpr (is_tensor<L>::value) return f(l);
     else return f(make_tensor(counting_iterator<int>{0}, l)).layout();
+}
+// The first descriptor of a tile that is read `rows` at a time, and what CuTe adds to it for each step along k.
+template <GMMA::Major major, int rows, class T, class L> const char* described(L l) {
+    auto atom = Shape<Int<rows>, Int<256 / sizeof_bits_v<T>>>{};
+    auto atoms = tiled_divide(make_tensor(make_smem_ptr<T>(nullptr), l), atom);
+    auto descriptors = make_tensor<GMMA::smem_desc<major>>(atoms);
+    printf("0x%016llx", (unsigned long long)descriptors(0).desc_);
+    for (int k = 0; k < size<2>(descriptors); k++) printf(" %d", int(descriptors.layout()(0, 0, k)));
+    return "";
 }
 """
 # The calls that C++ spells otherwise, by a pattern for the name.
@@ -67,15 +77,18 @@ def arguments(tokens: list[str]) -> list[str]:
     return items
 
 
-def compile_batch(expressions: list[str], folder: Path, compiler: list[str]) -> dict[str, str]:
+def to_cpp(expression: str) -> str:
+    return translate(re.findall(r"\w+<[^>]*>|-?\w+|\S", expression)[::-1])
+
+
+def compile_batch(expressions: list[str], spell: Callable[[str], str], folder: Path, compiler: list[str]) -> dict[str, str]:
     """The answers of the expressions that compile. A template fails only once in a file, so this takes rounds."""
     source = folder / "batch.cpp"
     program = folder / "batch"
     while True:
-        tokens = (re.findall(r"\w+<[^>]*>|-?\w+|\S", expression)[::-1] for expression in expressions)
         lines = [
-            f'void line{i}() {{ print({translate(line_tokens)}); print("\\n"); }}'
-            for i, line_tokens in enumerate(tokens)
+            f'void line{i}() {{ print({spell(expression)}); print("\\n"); }}'
+            for i, expression in enumerate(expressions)
         ]
         calls = "".join(f"line{i}();" for i in range(len(lines)))
         source.write_text("\n".join([*lines, f"int main() {{ {calls} }}"]))
@@ -84,6 +97,8 @@ def compile_batch(expressions: list[str], folder: Path, compiler: list[str]) -> 
         if built.returncode == 0:
             printed = subprocess.run(program, check=True, capture_output=True, text=True).stdout
             printed = re.sub(r"M_\d+\|\(\d+&\d+\)=|_(?=-?\d)", "", printed)
+            # On the host, CuTe takes every address in shared memory as 0, and says so.
+            printed = re.sub(r"ERROR: cast_smem_ptr_to_uint.*\n", "", printed).replace("((nil))", "(0x0)")
             return dict(zip(expressions, printed.splitlines(), strict=True))
         failed = {
             int(line) for line in re.findall(r"batch\.cpp:(\d+):\d+: +(?:error|note: (?:in|while))", built.stderr)
@@ -93,7 +108,7 @@ def compile_batch(expressions: list[str], folder: Path, compiler: list[str]) -> 
         expressions = [expression for line, expression in enumerate(expressions, 1) if line not in failed]
 
 
-def answers(expressions: list[str], includes: list[str]) -> Iterator[tuple[str, str | None]]:
+def answers(expressions: list[str], includes: list[str], spell: Callable[[str], str] = to_cpp) -> Iterator[tuple[str, str | None]]:
     """Each expression with what CuTe prints for it, or with None where it does not compile."""
     compiler = [*COMPILER, *(f"-I{folder}" for folder in includes)]
     with tempfile.TemporaryDirectory() as scratch:
@@ -102,5 +117,5 @@ def answers(expressions: list[str], includes: list[str]) -> Iterator[tuple[str, 
         subprocess.run([*compiler, "-x", "c++-header", str(header), "-o", str(header.with_suffix(".pch"))], check=True)
         for start in range(0, len(expressions), BATCH):
             batch = expressions[start : start + BATCH]
-            found = compile_batch(batch, Path(scratch), compiler)
+            found = compile_batch(batch, spell, Path(scratch), compiler)
             yield from ((expression, found.get(expression)) for expression in batch)

@@ -1,8 +1,9 @@
 """Writes random layout expressions with the answers of CuTe itself, one JSON object a line.
 
-    layouts.py algebra|swizzles|tensors|tiled COUNT [--seed N] --include FOLDER...
+    layouts.py algebra|swizzles|tensors|tiled|atoms|hopper|descriptors COUNT [--seed N] --include FOLDER...
 
-The folders hold the headers of CUTLASS and of CUDA. It needs clang++, and no GPU.
+The last three kinds are written in C++, which the calculator reads as it is. The folders hold the headers of CUTLASS and of CUDA.
+It needs clang++, and no GPU.
 """
 
 import argparse
@@ -11,7 +12,8 @@ import math
 import random
 from collections.abc import Callable
 
-from cute_oracle import answers
+from cute_oracle import answers, to_cpp
+from sources import atoms, descriptors, hopper
 
 Leaves = list[tuple[int, int]]
 EXTENTS = [1, 2, 2, 2, 3, 4, 4, 4, 5, 6, 8, 8, 16]
@@ -204,7 +206,8 @@ def tiled() -> str:
 
 
 def main() -> None:
-    kinds: dict[str, Callable[[], str]] = {kind.__name__: kind for kind in (algebra, swizzles, tensors, tiled)}
+    in_cpp = atoms, hopper, descriptors
+    kinds: dict[str, Callable[[], str]] = {kind.__name__: kind for kind in (algebra, swizzles, tensors, tiled, *in_cpp)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("kind", choices=kinds)
     parser.add_argument("count", type=int)
@@ -214,7 +217,8 @@ def main() -> None:
 
     random.seed(options.seed)
     expressions = [kinds[options.kind]() for _ in range(options.count)]
-    for expression, answer in answers(expressions, options.include):
+    spell = str if kinds[options.kind] in in_cpp else to_cpp
+    for expression, answer in answers(expressions, options.include, spell):
         print(json.dumps({"expr": expression} | ({"want": answer} if answer else {"error": True})), flush=True)
 
 

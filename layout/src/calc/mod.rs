@@ -136,6 +136,11 @@ impl Calculator {
         Answer { result, calls, warnings: session.warnings }
     }
 
+    /// Gives a name to a value, which may come from another calculator.
+    pub fn define(&mut self, name: &str, value: Value) {
+        self.names.insert(name.into(), Ok(value.0));
+    }
+
     fn settings(&self) -> Settings {
         let has_extended_shapes = self.macros.contains_key(functions::EXTENDED_SHAPES);
         Settings { has_extended_shapes, map_decoder: self.map_decoder }

@@ -363,6 +363,16 @@ impl Value {
         if let Kind::Descriptor(descriptor, _) = self.0 { Some(descriptor) } else { None }
     }
 
+    /// Whether the value maps coordinates to offsets, as a layout or a tensor of CuTe or as shared memory of Triton.
+    pub fn is_layout(&self) -> bool {
+        matches!(self.0, Kind::View(_) | Kind::Shared(_))
+    }
+
+    /// Whether [`on_shared`](Self::on_shared) applies: the value is a tiled copy, or a tensor of Triton.
+    pub fn accesses_shared(&self) -> bool {
+        matches!(self.0.whole(), Kind::Copy(_) | Kind::Distributed(_))
+    }
+
     /// What each instruction costs with which a tiled copy, or a tensor of Triton, can access this layout in shared
     /// memory.
     pub fn on_shared(&self, layout: &Self) -> Result<Vec<SharedCopy>> {

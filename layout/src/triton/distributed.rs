@@ -82,6 +82,17 @@ impl Encoding {
     /// The layout of a tensor of that shape in registers. The encoding repeats over further registers to fill a larger
     /// tensor, and several threads hold each element of a smaller one.
     pub fn distribute(&self, shape: &[i64]) -> Result<Distributed> {
+        let layout = self.bases(shape)?;
+        if layout.lanes.len() != 5 {
+            refuse!(Invalid, "a warp has 32 lanes, and this layout has 2^{}", layout.lanes.len());
+        }
+        if layout.registers.len() + layout.lanes.len() + layout.warps.len() > MAX_BITS {
+            refuse!(TooLarge, "its threads hold more than 2^{MAX_BITS} values");
+        }
+        Ok(layout)
+    }
+
+    fn bases(&self, shape: &[i64]) -> Result<Distributed> {
         let mut bits = Bits::new(shape)?;
         self.check(shape)?;
         let rank = shape.len();
@@ -100,7 +111,7 @@ impl Encoding {
             Self::Slice { axis, parent } => {
                 let mut whole = shape.to_vec();
                 whole.insert(*axis, 1);
-                let mut layout = parent.distribute(&whole)?;
+                let mut layout = parent.bases(&whole)?;
                 layout.registers.retain(|&base| base != 0);
                 return Ok(Distributed { shape: shape.into(), ..layout });
             }
@@ -108,7 +119,7 @@ impl Encoding {
             _ => refuse!(Invalid, "{self} describes shared memory, and no registers"),
         };
         registers.extend(bits.fill(order)?);
-        checked(shape, [registers, lanes, warps])
+        Ok(Distributed { shape: shape.into(), registers, lanes, warps })
     }
 
     /// An operand of the product whose accumulator has this encoding.
@@ -116,7 +127,7 @@ impl Encoding {
         let shape = bits.shape;
         let rank = shape.len();
         let (k, other) = if is_b { (rank - 2, rank - 1) } else { (rank - 1, rank - 2) };
-        let bases = match self {
+        let [registers, lanes, warps] = match self {
             Self::Mma { version: [3, _], .. } if is_b => refuse!(Invalid, "the B of a wgmma is never in registers"),
             Self::Mma { version: [version, _], warps, instruction } => {
                 // Only the instruction for f64 has 8 rows, and it has a single tile along k.
@@ -133,12 +144,12 @@ impl Encoding {
                 let mut registers = bits.take_each(&counts, order)?;
                 let lanes = broadcast(&mut bits, threads_per_warp, order, k)?;
                 let warps = broadcast(&mut bits, warps, order, k)?;
-                registers.extend(bits.fill(row_major(rank))?);
+                registers.extend(bits.fill(order.iter().copied())?);
                 [registers, lanes, warps]
             }
             _ => refuse!(Invalid, "the parent of a dot_op is blocked or nvidia_mma, unlike {self}"),
         };
-        checked(shape, bases)
+        Ok(Distributed { shape: shape.into(), registers, lanes, warps })
     }
 }
 
@@ -155,15 +166,5 @@ fn linear(mut bits: Bits, given: [&Vec<Vec<i64>>; 3]) -> Result<Distributed> {
     }
     let along = given[0].iter().filter_map(|base| base.iter().position(|&at| at != 0));
     registers.extend(bits.fill(along.chain(row_major(rank)))?);
-    checked(bits.shape, [registers, lanes, warps])
-}
-
-fn checked(shape: &[i64], [registers, lanes, warps]: [Bases; 3]) -> Result<Distributed> {
-    if lanes.len() != 5 {
-        refuse!(Invalid, "a warp has 32 lanes, and this layout has 2^{}", lanes.len());
-    }
-    if registers.len() + lanes.len() + warps.len() > MAX_BITS {
-        refuse!(TooLarge, "its threads hold more than 2^{MAX_BITS} values");
-    }
-    Ok(Distributed { shape: shape.into(), registers, lanes, warps })
+    Ok(Distributed { shape: bits.shape.into(), registers, lanes, warps })
 }

@@ -5,6 +5,7 @@ use std::fmt;
 use super::{Bases, Bits, Encoding, format_bases, log2, span, to_cute};
 use crate::SwizzledLayout;
 use crate::error::{Result, refuse};
+use crate::explain::warn_if;
 
 /// The most elements that the box of a tensor copy has along an axis.
 const BOX_EXTENT: i64 = 256;
@@ -93,11 +94,13 @@ impl Encoding {
             Self::MmaShared { swizzle_bytes, transposed, element_bits, .. } => {
                 let boxed: Vec<_> = shape.iter().map(|&extent| extent.min(BOX_EXTENT)).collect();
                 let mut order: Vec<_> = (0..rank).rev().collect();
-                if swizzle_bytes == 0 || rank == 1 {
-                    return Ok([bits.take_each(&boxed, &order)?, bits.fill(0..rank)?].concat());
-                }
                 if transposed {
                     order.reverse();
+                }
+                if swizzle_bytes == 0 || rank == 1 {
+                    let text = "this is the layout of Triton 3.9; without a swizzle, Triton 3.6 ignores `transposed`";
+                    warn_if(|| (transposed && rank > 1).then(|| text.into()));
+                    return Ok([bits.take_each(&boxed, &order)?, bits.fill(0..rank)?].concat());
                 }
                 let width = 8 * swizzle_bytes / element_bits;
                 let columns = bits.take(order[0], width)?;

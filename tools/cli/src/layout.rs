@@ -19,18 +19,20 @@ Examples:
   lanescope layout 'logical_divide((8,8):(8,1), (2,4))' --explain
   lanescope layout 'Sw<3,3,3> o 0 o (8,64):(64,1)' --svg banks.svg
   lanescope layout 'mma = make_tiled_mma(SM80_16x8x16_F32F16F16F32_TN);
-                    make_tiled_copy_A(Copy_Atom(SM75_U32x4_LDSM_N, f16), mma)' --smem '(64,64):(64,1)'";
+                    make_tiled_copy_A(Copy_Atom(SM75_U32x4_LDSM_N, f16), mma)' --smem '(64,64):(64,1)'
+  lanescope layout 'descriptor(tile_to_shape(GMMA::Layout_K_SW128_Atom<half_t>{}, Shape<_128,_64>{}))'
+  (cat kernel_traits.h; echo 'Traits<128, half_t>::SmemLayoutQ') | lanescope layout -";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Arguments {
-    /// CuTe's functions, on whatever cute::print shows; `-` reads it from standard input
+    /// CuTe as in C++, in the CuTe DSL or as cute::print shows it, or Triton's layouts; `-` reads it from standard input
     #[arg(required_unless_present_any = ["batch", "list"], conflicts_with_all = ["batch", "list"])]
     expression: Option<String>,
     /// Print each intermediate layout
     #[arg(long, requires = "expression")]
     explain: bool,
-    /// For a tiled copy: report wavefronts, vector width and alignment on this shared-memory layout
+    /// For a tiled copy or a tensor of Triton: report wavefronts, vector width and alignment on this shared-memory layout
     #[arg(long, value_name = "LAYOUT", requires = "expression")]
     smem: Option<String>,
     /// Draw the result
@@ -70,6 +72,25 @@ pub(crate) fn layout(arguments: &Arguments) -> Result<Status, Failure> {
     })
 }
 
+/// A calculator that knows the simulator's encoding of tensor maps.
+fn calculator() -> Calculator {
+    Calculator::with_map_decoder(lanescope_sim::decode_tensor_map)
+}
+
+/// The value of a text, and its warnings. It may use the names of `sources`, each of which is a name with a text that may
+/// use the names before it. What else these texts declare stays apart.
+pub fn evaluate_after(sources: &[(String, String)], text: &str) -> Result<(Value, Vec<String>), String> {
+    let evaluate = |named: &Calculator, text: &str| {
+        let Answer { result, warnings, .. } = named.clone().evaluate(text);
+        result.map(|value| (value, warnings)).map_err(|refusal| refused(text, refusal).message())
+    };
+    let mut named = calculator();
+    for (name, source) in sources {
+        named.define(name, evaluate(&named, source)?.0);
+    }
+    evaluate(&named, text)
+}
+
 fn cannot_read(error: io::Error) -> String {
     format!("cannot read standard input: {error}")
 }
@@ -93,7 +114,7 @@ fn one_line(text: &str) -> String {
 
 /// Evaluates one expression a line. Each answer is written at once, so that another program can wait for it.
 fn batch(max_text: u64) -> Result<(), Failure> {
-    let mut calculator = Calculator::default();
+    let mut calculator = calculator();
     let mut input = io::stdin().lock();
     let mut bytes = Vec::new();
     for line in 1u64.. {
@@ -169,7 +190,7 @@ impl Evaluator {
     }
 }
 
-pub(crate) fn refused(text: &str, Refusal { error, span, .. }: Refusal) -> Failure {
+fn refused(text: &str, Refusal { error, span, .. }: Refusal) -> Failure {
     let snippet = Snippet::source(text).annotation(AnnotationKind::Primary.span(span));
     let report = Level::ERROR.primary_title(error.to_string()).element(snippet);
     Failure::Rendered(Renderer::styled().render(&[report]) + "\n")
@@ -190,7 +211,7 @@ fn explanation(text: &str, call: &Call) -> String {
 }
 
 fn evaluate_one(arguments: &Arguments, text: &str) -> Result<Status, Failure> {
-    let mut evaluator = Evaluator { calculator: Calculator::default(), explain: arguments.explain };
+    let mut evaluator = Evaluator { calculator: calculator(), explain: arguments.explain };
     let value = evaluator.evaluate(text)?;
     let mut output = format!("{value}\n");
     match value.table() {
@@ -198,14 +219,14 @@ fn evaluate_one(arguments: &Arguments, text: &str) -> Result<Status, Failure> {
         Some(Err(error)) => warn("there is no table: ", &[error.to_string()]),
         None => {}
     }
-    let mut status = 0;
+    let mut status = Status::from(value.as_verdict() == Some(false));
     if let Some(smem) = &arguments.smem {
-        let not_a_copy = || format!("--smem needs a tiled copy, but the expression is {}", value.noun());
-        let copy = value.as_tiled_copy().ok_or_else(not_a_copy)?;
-        let layout = evaluator.option("--smem", smem, "a layout", |value| value.as_layout().cloned())?;
-        output += &format!("\nOn {layout}\n");
-        for &side in copy.atom().op().shared_sides() {
-            let report = copy.on_shared(side, &layout).map_err(|error| error.to_string())?;
+        if !value.accesses_shared() {
+            return Err(format!("--smem needs a tiled copy, but the expression is {}", value.noun()).into());
+        }
+        let layout = evaluator.option("--smem", smem, "a layout", |value| value.is_layout().then(|| value.clone()))?;
+        output += &format!("\nOn {}\n", layout.as_layout().map_or_else(|| layout.to_string(), ToString::to_string));
+        for report in value.on_shared(&layout).map_err(|error| error.to_string())? {
             output += &format!("{report}\n");
             if report.cost.is_err() {
                 status = 1;

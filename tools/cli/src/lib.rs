@@ -20,8 +20,9 @@ use std::io::Write;
 
 use clap::Parser;
 use clap::builder::styling::AnsiColor;
-use lanescope_layout::calc::{Answer, Calculator, Value};
 use lanescope_session::{Failure, Session};
+
+pub use self::layout::evaluate_after;
 
 /// Runs PTX kernels on a CPU, bit for bit as an H100 does, and reports what they do wrong at their source lines.
 #[derive(Parser)]
@@ -74,12 +75,6 @@ fn print(text: &str) -> Result<(), Failure> {
 /// Prints to standard output, or to standard error if one of the run's files is written to standard output.
 fn show(session: &Session, text: &str) -> Result<(), Failure> {
     if session.writes_to_stdout() { write_to(anstream::stderr(), text) } else { print(text) }
-}
-
-/// The value of an expression of the layout algebra, and its warnings.
-pub fn evaluate(text: &str) -> Result<(Value, Vec<String>), String> {
-    let Answer { result, warnings, .. } = Calculator::default().evaluate(text);
-    result.map(|value| (value, warnings)).map_err(|refusal| layout::refused(text, refusal).message())
 }
 
 /// The exit status of a command that could run.

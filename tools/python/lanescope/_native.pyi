@@ -25,8 +25,8 @@ class Session:
     def unused_waivers(self) -> list[tuple[str, bool]]:
         """A message for each unused waiver, and whether it is an error."""
 
-def evaluate(expression: str, max_leaves: int) -> tuple[str, list[str]]:
+def evaluate(sources: list[tuple[str, str]], expression: str, max_leaves: int) -> tuple[str, list[str]]:
     """What the layout calculator prints, and its warnings."""
 
-def svg(expression: str, max_leaves: int) -> str: ...
+def svg(sources: list[tuple[str, str]], expression: str, max_leaves: int) -> str: ...
 def command(arguments: list[str]) -> int: ...

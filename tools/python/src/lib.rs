@@ -16,16 +16,16 @@ use pyo3::types::IntoPyDict;
 pyo3::create_exception!(lanescope, Error, PyException, "Input that cannot be run.");
 
 #[pyfunction]
-fn evaluate(expression: &str, max_leaves: usize) -> PyResult<(String, Vec<String>)> {
-    with_max_leaves(max_leaves, || lanescope::evaluate(expression))
+fn evaluate(sources: Vec<(String, String)>, expression: &str, max_leaves: usize) -> PyResult<(String, Vec<String>)> {
+    with_max_leaves(max_leaves, || lanescope::evaluate_after(&sources, expression))
         .map(|(value, warnings)| (value.to_string(), warnings))
         .map_err(Error::new_err)
 }
 
 #[pyfunction]
-fn svg(expression: &str, max_leaves: usize) -> PyResult<String> {
+fn svg(sources: Vec<(String, String)>, expression: &str, max_leaves: usize) -> PyResult<String> {
     with_max_leaves(max_leaves, || {
-        let (value, _) = lanescope::evaluate(expression).map_err(Error::new_err)?;
+        let (value, _) = lanescope::evaluate_after(&sources, expression).map_err(Error::new_err)?;
         value.picture(&picture::Options::default()).map_err(|error| Error::new_err(error.to_string()))
     })
 }
