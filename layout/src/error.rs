@@ -24,6 +24,20 @@ pub enum Error {
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
+    pub(crate) fn text(&self) -> &str {
+        let (Self::Syntax(text) | Self::Invalid(text) | Self::Indivisible(text) | Self::TooLarge(text)) = self;
+        text
+    }
+
+    /// Cuts the message off after about so many bytes.
+    pub(crate) fn shortened(mut self, bytes: usize) -> Self {
+        let (Self::Syntax(text) | Self::Invalid(text) | Self::Indivisible(text) | Self::TooLarge(text)) = &mut self;
+        if text.len() > bytes {
+            *text = format!("{}…", &text[..text.floor_char_boundary(bytes)]);
+        }
+        self
+    }
+
     /// Puts `place` in front of the message.
     #[cold]
     pub(crate) fn within(mut self, place: impl fmt::Display) -> Self {

@@ -30,6 +30,16 @@ fn random_expressions() {
     assert_answers(include_str!("data/generated.jsonl"));
 }
 
+#[test]
+fn random_expressions_in_cpp() {
+    for line in include_str!("data/sources.jsonl").lines() {
+        let case: serde_json::Value = serde_json::from_str(line).unwrap();
+        let text = format!("#define CUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED\n{}", case["expr"].as_str().unwrap());
+        let answer = Calculator::default().evaluate(&text).result;
+        assert_eq!(answer.as_ref().ok().map(Value::to_string).as_deref(), case["want"].as_str(), "{line}: {answer:?}");
+    }
+}
+
 fn printed() -> Vec<&'static str> {
     include_str!("data/printed.txt").split("----").map(str::trim).collect()
 }

@@ -111,6 +111,17 @@ fn a_map_and_a_descriptor_agree_when_it_reads_what_the_copy_wrote() {
 }
 
 #[test]
+fn the_map_of_a_tensor_copy_follows_shared_memory() {
+    let source = "auto tile = tile_to_shape(GMMA::Layout_K_SW64_Atom<half_t>{}, Shape<_128, _64>{});
+        auto matrices = make_tensor(make_gmem_ptr<half_t>(0x1000), make_shape(500, 96, 3), make_stride(104, _1{}, 52000));
+        auto copy = make_tma_copy(SM90_TMA_LOAD_MULTICAST{}, matrices, tile, Shape<_128, _64>{}, _2{});";
+    let ask = |question| evaluate(&format!("{source} {question}")).unwrap().to_string();
+    assert_eq!(ask("tensor_map(copy)"), "u16 dims [96, 500, 3], strides [208, 104000], box [32, 64, 1], swizzle 64B");
+    assert_eq!(ask("gmem_layout(copy)"), "gmem_ptr[16b](0x1000) o (96,500,3):(1,104,52000)");
+    assert!(ask("agree(copy, descriptor(tile, rows=64))").starts_with("yes"));
+}
+
+#[test]
 fn a_box_without_a_swizzle_agrees_only_with_lines_of_16_bytes() {
     let agrees = |extents: &str, descriptor: &str| {
         let text = format!("agree(tensor_map(f16, (64,64,64), box=({extents})), {descriptor})");

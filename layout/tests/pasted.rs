@@ -6,8 +6,11 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
-const SOURCES: [&str; 3] =
-    [include_str!("data/pasted/traits.cpp"), include_str!("data/pasted/kernel.cpp"), include_str!("data/pasted/dsl.txt")];
+const SOURCES: [&str; 3] = [
+    include_str!("data/pasted/traits.cpp"),
+    include_str!("data/pasted/kernel.cpp"),
+    include_str!("data/pasted/dsl.txt"),
+];
 
 fn evaluate(text: &str) -> Answer {
     Calculator::default().evaluate(text)
@@ -64,6 +67,11 @@ fn constant_expressions_follow_their_language() {
         ("cutlass.const_expr(6 & 3 == 2)", "1"),
         ("cutlass.const_expr((3 > 2 > 1, -2 ** 2, 0 or 5, not 1 == 2))", "(1,-4,5,1)"),
         ("int n = 1'024u + 0x10 + (int)sizeof(float) + static_cast<int>(sizeof_bits_v<int4b_t>);", "1048"),
+        ("cutlass.Float16 in (cutlass.BFloat16, cutlass.Float16) and 3 not in (1, 2)", "1"),
+        (
+            "\nclass A:\n    def f(self, n):\n        return n, cute.make_swizzle(3, 3, 3)\nn, s = self.f(64)\ns(n)",
+            "72",
+        ),
         ("bool b = 5;", "1"),
         ("float x = 3; int n = x / 2 * 2;", "error"),
         ("uint8_t n = 256;", "error"),
@@ -153,7 +161,8 @@ fn a_short_text_cannot_take_long() {
 #[test]
 fn damaged_sources_never_panic() {
     let sources = [SOURCES[0], SOURCES[1], SOURCES[2], include_str!("data/pasted/module.ttgir")];
-    let others = ["é", "\u{a0}", "\"", "'", "#", "\n#if ", "\n#define ", "\\", "/*", "0", "-1", "4611686018427387904", "\n"];
+    let others =
+        ["é", "\u{a0}", "\"", "'", "#", "\n#if ", "\n#define ", "\\", "/*", "0", "-1", "4611686018427387904", "\n"];
     let rounds = std::env::var("LANESCOPE_FUZZ_ROUNDS").map_or(100, |rounds| rounds.parse().unwrap());
     let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
     let mut answered = 0;

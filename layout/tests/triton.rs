@@ -62,9 +62,11 @@ fn ldmatrix_costs_the_same_from_triton_as_from_cute() {
         ("U32x4_LDSM_N", "Sw<2,3,3> o 0 o (16,64):(64,1)"),
         ("U16x8_LDSM_T", "(16,64):(1,32)"),
     ] {
-        let copy = format!("make_tiled_copy_A(Copy_Atom(SM75_{op}, f16), make_tiled_mma(SM80_16x8x16_F32F16F16F32_TN))");
+        let copy =
+            format!("make_tiled_copy_A(Copy_Atom(SM75_{op}, f16), make_tiled_mma(SM80_16x8x16_F32F16F16F32_TN))");
         let [from_triton, from_cute] = [operand, &copy].map(|text| {
-            let cost = evaluate(text).unwrap().on_shared(&evaluate(layout).unwrap()).unwrap().pop().unwrap().cost.unwrap();
+            let cost =
+                evaluate(text).unwrap().on_shared(&evaluate(layout).unwrap()).unwrap().pop().unwrap().cost.unwrap();
             (cost.requests, cost.wavefronts, cost.ideal)
         });
         assert_eq!(from_triton, from_cute, "{layout}");
@@ -73,7 +75,8 @@ fn ldmatrix_costs_the_same_from_triton_as_from_cute() {
 
 #[test]
 fn bases_that_cute_cannot_express_are_still_drawn() {
-    let tensor = "tensor<4x8xf32, #ttg.linear<{register = [], lane = [[1, 1], [2, 1], [0, 1], [0, 2], [0, 4]], warp = []}>>";
+    let tensor =
+        "tensor<4x8xf32, #ttg.linear<{register = [], lane = [[1, 1], [2, 1], [0, 1], [0, 2], [0, 4]], warp = []}>>";
     assert!(evaluate(&format!("to_cute({tensor})")).unwrap_err().contains("no layout of CuTe"));
     assert!(evaluate(tensor).unwrap().picture(&Options::default()).unwrap().contains(">T31<"));
 }
@@ -86,7 +89,11 @@ fn what_is_not_implemented_is_refused_by_name() {
         (format!("#ttg.amd_mfma<{{{blocked}}}>"), "`amd_mfma` is not implemented"),
         (format!("tensor<96xf32, #ttg.blocked<{{{blocked}}}>>"), "power of two"),
         (format!("tensor<8x8xf32, #ttg.blocked<{{{blocked}}}>>"), "no valid encoding"),
-        ("#ttg.nvmma_shared<{swizzlingByteWidth = 128, transposed = false, elementBitWidth = 8, fp4Padded = true}>".into(), "`fp4Padded`"),
+        (
+            "#ttg.nvmma_shared<{swizzlingByteWidth = 128, transposed = false, elementBitWidth = 8, fp4Padded = true}>"
+                .into(),
+            "`fp4Padded`",
+        ),
     ] {
         assert!(evaluate(&text).unwrap_err().contains(reason), "{text}");
     }

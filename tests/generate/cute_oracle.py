@@ -81,7 +81,9 @@ def to_cpp(expression: str) -> str:
     return translate(re.findall(r"\w+<[^>]*>|-?\w+|\S", expression)[::-1])
 
 
-def compile_batch(expressions: list[str], spell: Callable[[str], str], folder: Path, compiler: list[str]) -> dict[str, str]:
+def compile_batch(
+    expressions: list[str], spell: Callable[[str], str], folder: Path, compiler: list[str]
+) -> dict[str, str]:
     """The answers of the expressions that compile. A template fails only once in a file, so this takes rounds."""
     source = folder / "batch.cpp"
     program = folder / "batch"
@@ -108,7 +110,9 @@ def compile_batch(expressions: list[str], spell: Callable[[str], str], folder: P
         expressions = [expression for line, expression in enumerate(expressions, 1) if line not in failed]
 
 
-def answers(expressions: list[str], includes: list[str], spell: Callable[[str], str] = to_cpp) -> Iterator[tuple[str, str | None]]:
+def answers(
+    expressions: list[str], includes: list[str], spell: Callable[[str], str] = to_cpp
+) -> Iterator[tuple[str, str | None]]:
     """Each expression with what CuTe prints for it, or with None where it does not compile."""
     compiler = [*COMPILER, *(f"-I{folder}" for folder in includes)]
     with tempfile.TemporaryDirectory() as scratch:

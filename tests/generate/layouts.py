@@ -1,8 +1,8 @@
 """Writes random layout expressions with the answers of CuTe itself, one JSON object a line.
 
-    layouts.py algebra|swizzles|tensors|tiled|atoms|hopper|descriptors COUNT [--seed N] --include FOLDER...
+    layouts.py algebra|swizzles|tensors|tiled|atoms|hopper|tensor_copies|descriptors COUNT [--seed N] --include FOLDER...
 
-The last three kinds are written in C++, which the calculator reads as it is. The folders hold the headers of CUTLASS and of CUDA.
+The last four kinds are written in C++, which the calculator reads as it is. The folders hold the headers of CUTLASS and of CUDA.
 It needs clang++, and no GPU.
 """
 
@@ -13,7 +13,7 @@ import random
 from collections.abc import Callable
 
 from cute_oracle import answers, to_cpp
-from sources import atoms, descriptors, hopper
+from sources import atoms, descriptors, hopper, tensor_copies
 
 Leaves = list[tuple[int, int]]
 EXTENTS = [1, 2, 2, 2, 3, 4, 4, 4, 5, 6, 8, 8, 16]
@@ -206,7 +206,7 @@ def tiled() -> str:
 
 
 def main() -> None:
-    in_cpp = atoms, hopper, descriptors
+    in_cpp = atoms, hopper, tensor_copies, descriptors
     kinds: dict[str, Callable[[], str]] = {kind.__name__: kind for kind in (algebra, swizzles, tensors, tiled, *in_cpp)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("kind", choices=kinds)

@@ -28,7 +28,9 @@ def cpp_program(source: str, questions: list[str]) -> str:
 def dsl_program(source: str, questions: list[str]) -> str:
     """The DSL has layouts only while it traces a function."""
     body = textwrap.indent(source + "".join(f"print({question})\n" for question in questions), "    ")
-    return f"import cutlass.cute as cute\ndef body():\n{body}\n@cute.jit\ndef trace():\n    body()\ncute.compile(trace)\n"
+    return (
+        f"import cutlass.cute as cute\ndef body():\n{body}\n@cute.jit\ndef trace():\n    body()\ncute.compile(trace)\n"
+    )
 
 
 def main() -> None:

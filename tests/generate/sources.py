@@ -51,7 +51,9 @@ def warpgroup() -> Warpgroup:
         suffix = f"<GMMA::Major::{majors[0]}, GMMA::Major::{majors[1]}>"
     else:
         suffix = pick(["_TN", "_TN_SATURATE"]) if letters[0] == "S32" else "_TN<>"
-    return Warpgroup(f"SM90_64x{n}x{256 // bits}_{''.join(letters)}_{source}{suffix}", [64, n, 256 // bits], letters, majors)
+    return Warpgroup(
+        f"SM90_64x{n}x{256 // bits}_{''.join(letters)}_{source}{suffix}", [64, n, 256 // bits], letters, majors
+    )
 
 
 def atoms() -> str:
@@ -142,3 +144,34 @@ def descriptors() -> str:
         atom = f"ComposedLayout<Swizzle<{random.randrange(4)}, 4, 3>, smem_ptr_flag_bits<{bits}>, {atom}>{{}}"
         layout = f"tile_to_shape({atom}, {shape(extents[0], math.lcm(width, extents[1]))})"
     return f"described<GMMA::Major::{major}, {rows}, {name}>({layout})"
+
+
+def tensor_copies() -> str:
+    """A tensor copy's layouts, for a tensor whose extents and outer strides are known only at run time."""
+    element = pick(["F16", "TF32", "E4M3"])
+    name = TYPES[element][0]
+    major = pick(["K", "MN"])
+    extents = [pick([32, 64, 128, 256]), pick([32, 64, 128])]
+    layout = tile_in_shared(element, major, extents)
+    batch = pick(["", ", 6"])
+    whole = f"make_shape(1024, 512{batch})"
+    strides = ("2048, _1{}" if major == "K" else "_1{}, 2048") + (batch and ", 4194304")
+    tensor = f"make_tensor(make_gmem_ptr<{name}>(nullptr), {whole}, make_stride({strides}))"
+    blocks = pick([1, 1, 2, 4])
+    operation = "SM90_TMA_LOAD_MULTICAST" if blocks > 1 else pick(["SM90_TMA_LOAD", "SM90_TMA_STORE"])
+    arguments = f"{operation}{{}}, {tensor}, {layout}, {shape(*extents)}, _{blocks}{{}}"
+    copy = f"make_tma_copy({arguments})"
+    atom = f"make_tma_atom({arguments})"
+    tile = f"local_tile({copy}.get_tma_tensor({whole}), {shape(*extents)}, make_coord(1, _{batch and ', 2'}))"
+    shared = f"make_tensor(make_smem_ptr<{name}>(nullptr), {layout})"
+    block = random.randrange(blocks)
+    grouped = f"group_modes<0, 2>({shared}), group_modes<0, 2>({tile})"
+    return pick(
+        [
+            f"typename decltype({copy})::TiledLayout_TV{{}}",
+            f"{atom}.get_tma_tensor({whole})",
+            f"{copy}.get_slice({block}).partition_S({tile})",
+            f"{copy}.get_slice({block}).partition_D({shared})",
+            f"get<{pick([0, 1])}>(tma_partition({atom}, {block}, Layout<_{blocks}>{{}}, {grouped}))",
+        ]
+    )

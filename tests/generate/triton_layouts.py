@@ -52,7 +52,9 @@ def dot_operand(rank: int) -> Any:
 
 def linear(shape: list[int]) -> Any:
     rank = len(shape)
-    bases = [[(axis == i) << bit for i in range(rank)] for axis in range(rank) for bit in range(shape[axis].bit_length() - 1)]
+    bases = [
+        [(axis == i) << bit for i in range(rank)] for axis in range(rank) for bit in range(shape[axis].bit_length() - 1)
+    ]
     bases += [[0] * rank] * max(random.randrange(2), 7 - len(bases))
     random.shuffle(bases)
     return gl.DistributedLinearLayout(bases[7:], bases[:5], bases[5:7], [], shape)
@@ -114,7 +116,9 @@ class Oracle:
         if isinstance(layouts[1], gl.NVMMASharedLayout) and layouts[1].transposed and not layouts[1].swizzle_byte_width:
             return self.conflicts(shape, bits)
         tensor, memory = (self.printed(layout, shape, bits) for layout in layouts)
-        excess = self.builder.get_shared_bank_conflicts(*(layout._to_ir(self.builder) for layout in layouts), shape, bits)
+        excess = self.builder.get_shared_bank_conflicts(
+            *(layout._to_ir(self.builder) for layout in layouts), shape, bits
+        )
         return {"type": tensor, "shared": memory, "excess": excess}
 
 

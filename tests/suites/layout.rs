@@ -53,6 +53,52 @@ fn a_copy_is_priced_on_a_shared_layout() {
 }
 
 #[test]
+fn pasted_source_is_answered_or_asked_about() {
+    let header = "\u{feff}template <int kRows> struct Tiles {\r\n\tusing Tile = Layout<Shape<Int<kRows / 2>, _2>>; // é\r\n};\r\n";
+    assert_snapshot!(transcript(&[
+        &[&format!("{header}Tiles<4>::Tile").replace('\r', "")],
+        &["constexpr int kHalf = kRows / 2;\nusing Tile = Layout<Int<kHalf>>;"],
+        &["n = 16 // 4  # rows\ncute.make_layout((n,), stride=(2,))"],
+    ]));
+    let pasted = lanescope_reading(root(), &["layout", "-"], format!("{header}size(Tiles<8>::Tile{{}})").as_bytes());
+    assert_eq!((pasted.status, &*pasted.text), (0, "8\n"));
+}
+
+#[test]
+fn descriptors_and_maps_are_questioned() {
+    let map = "tensor_map(f16, dims=(256,256), box=(64,128), swizzle=128)";
+    assert_snapshot!(transcript(&[
+        &["descriptor(tile_to_shape(GMMA::Layout_MN_SW64_Atom<half_t>{}, Shape<_64,_32,_2>{}))"],
+        &["descriptor((64,64):(64,1), f16)"],
+        &["shape(smem_layout(0xc000001000080000, f16, Major::MN, rows=32))"],
+        &[&format!("agree({map}, 0x4000004000010042)")],
+        &[&format!("agree({map}, 0x8000004000010042)")],
+    ]));
+}
+
+#[test]
+fn a_tensor_map_is_read_from_its_bytes() {
+    use lanescope_sim::{MapBox, MapElement, SwizzleMode, TensorMap, encode_tensor_map};
+    let mut map = TensorMap::new(0x1000, MapElement::Bf16, vec![256, 100], vec![1024], MapBox::Tiled(vec![32, 8]));
+    map.swizzle = SwizzleMode::Bytes64;
+    let hex: String = encode_tensor_map(&map).unwrap().iter().map(|byte| format!("{byte:02x}")).collect();
+    let input =
+        format!("tensor_map(\"{hex}\")\nsmem_layout(0x{hex})\ngmem_layout(0x{hex})\ntensor_map(0x{})", "0".repeat(256));
+    assert_snapshot!(lanescope_reading(root(), &["layout", "--batch"], input.as_bytes()).text);
+}
+
+#[test]
+fn a_tensor_of_triton_is_priced_and_drawn() {
+    let tensor = "#blocked = #ttg.blocked<{sizePerThread = [1, 4], threadsPerWarp = [32, 1], warpsPerCTA = [1, 1], order = [1, 0]}>
+#shared = #ttg.swizzled_shared<{vec = 4, perPhase = 1, maxPhase = 2, order = [1, 0]}>
+tensor<32x32xf32, #blocked>";
+    assert_snapshot!(transcript(&[&[tensor, "--smem", "!ttg.memdesc<32x32xf32, #shared, #smem>"]]));
+    let folder = TempDir::new().unwrap();
+    assert_eq!(lanescope(folder.path(), &["layout", tensor, "--svg", "out.svg"]).status, 0);
+    assert!(fs::read_to_string(folder.path().join("out.svg")).unwrap().contains(">V31<"));
+}
+
+#[test]
 fn a_batch_has_one_answer_for_each_line() {
     let long = "1".repeat(3 << 20);
     let input = [

@@ -34,6 +34,13 @@ pub enum CopyOp {
         /// Whether the cache operator is `.cg` rather than `.ca`.
         bypasses_l1: bool,
     },
+    /// `cp.async.bulk.tensor`: CuTe's `SM90_TMA_LOAD` and its relatives.
+    Tensor {
+        /// CuTe's name for the operation.
+        name: &'static str,
+        /// The number of bits of a box.
+        bits: u32,
+    },
     /// A load and a store: CuTe's `UniversalCopy`.
     Universal {
         /// The number of bits that one thread moves.
@@ -60,7 +67,9 @@ impl CopyOp {
         match self {
             Self::LoadMatrix { .. } => &[Side::Source],
             Self::StoreMatrix { .. } | Self::Async { .. } => &[Side::Destination],
-            Self::Universal { .. } | Self::AutoVectorizing { .. } => &[Side::Source, Side::Destination],
+            Self::Universal { .. } | Self::AutoVectorizing { .. } | Self::Tensor { .. } => {
+                &[Side::Source, Side::Destination]
+            }
         }
     }
 
@@ -72,7 +81,7 @@ impl CopyOp {
             Self::Async { bits, bypasses_l1 } if bits != 128 && (bypasses_l1 || bits != 32 && bits != 64) => {
                 refuse!(Invalid, "{self} does not exist: cp.async.ca moves 4, 8 or 16 bytes, and cp.async.cg 16")
             }
-            Self::Async { bits, .. } | Self::Universal { bits } => {
+            Self::Async { bits, .. } | Self::Universal { bits } | Self::Tensor { bits, .. } => {
                 return Layout::column_major((1, i64::from(bits))).map(|layout| [layout.clone(), layout]);
             }
             Self::AutoVectorizing { .. } => return Layout::column_major((1, 1)).map(|layout| [layout.clone(), layout]),
@@ -106,6 +115,7 @@ impl fmt::Display for CopyOp {
             Self::StoreMatrix { matrices, transposed } => matrix("SM90", "STSM", matrices, transposed),
             Self::Async { bits, bypasses_l1: false } => write!(f, "SM80_CP_ASYNC_CACHEALWAYS<u{bits}>"),
             Self::Async { bits, bypasses_l1: true } => write!(f, "SM80_CP_ASYNC_CACHEGLOBAL<u{bits}>"),
+            Self::Tensor { name, .. } => f.write_str(name),
             Self::Universal { bits } => write!(f, "UniversalCopy<u{bits}>"),
             Self::AutoVectorizing { bits } => write!(f, "AutoVectorizingCopyWithAssumedAlignment<{bits}>"),
         }

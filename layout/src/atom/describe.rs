@@ -125,7 +125,7 @@ pub(super) fn describe(major: OperandMajor) -> &'static str {
 }
 
 /// Refuses an operand that no `wgmma` has.
-pub(crate) fn check_operand(element_bits: u32, major: OperandMajor, rows: u32) -> Result<()> {
+pub(super) fn check_operand(element_bits: u32, major: OperandMajor, rows: u32) -> Result<()> {
     if !matches!(element_bits, 8 | 16 | 32) {
         refuse!(Invalid, "an operand of wgmma has elements of 8, 16 or 32 bits, and not of {element_bits}");
     }
@@ -195,7 +195,7 @@ impl DescribedOperand {
 }
 
 /// The mode that has this swizzle of elements.
-fn named_mode(swizzle: Swizzle, element_bits: u32) -> Result<SwizzleMode> {
+pub(crate) fn named_mode(swizzle: Swizzle, element_bits: u32) -> Result<SwizzleMode> {
     let base = 7 - element_bits.ilog2();
     match SwizzleMode::ALL.get(swizzle.bits() as usize) {
         Some(&mode) if swizzle.bits() == 0 || (swizzle.base(), swizzle.shift()) == (base, 3) => Ok(mode),

@@ -34,6 +34,7 @@ mod tensor_map;
 pub(crate) use copy::thread_value_counts;
 pub use copy::{CopyAtom, CopyOp};
 pub use describe::DescribedOperand;
+pub(crate) use describe::named_mode;
 pub use descriptor::{MatrixDescriptor, OperandMajor, SwizzleMode};
 pub use matrix_copy::MatrixCopy;
 pub use mma::{Major, MmaAtom, Shape};

@@ -147,6 +147,7 @@ fn instruction(op: CopyOp, side: Side, bits: i64) -> Result<Instruction> {
     let per_lane = |name: &str, service| Instruction { name: name.into(), service, lanes: Lanes::ALL };
     Ok(match op {
         _ if !op.shared_sides().contains(&side) => refuse!(Invalid, "that side of {op} is not in shared memory"),
+        CopyOp::Tensor { .. } => refuse!(Invalid, "{op} moves whole boxes, so no lanes of it can conflict"),
         _ if bits > WIDEST_BITS || bits.count_ones() != 1 => {
             refuse!(Invalid, "no instruction moves {bits} bits a lane")
         }

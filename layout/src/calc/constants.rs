@@ -1,9 +1,11 @@
-//! The names that stand alone: types, orders, members of enumerations, copy operations and MMA atoms.
+//! The names that stand alone: types, orders, members of enumerations, tags of architectures, copy operations and MMA
+//! atoms.
 
 use std::sync::Arc;
 
 use super::Kind;
 use super::element::Element;
+use super::names::Scope;
 use super::value::{FaultyTable, Traits};
 use crate::atom::{CopyOp, Major, MmaAtom, OperandMajor, Warpgroup, quad_pair_named, quad_pair_names};
 use crate::error::{Result, refuse};
@@ -51,19 +53,28 @@ const OTHERS: &[(&str, Kind)] = &[
     ("AutoVectorizingCopy", Kind::CopyOp(CopyOp::AutoVectorizing { bits: 128 })),
 ];
 
+fn copy_ops() -> impl Iterator<Item = CopyOp> {
+    let tensor_copies = ["SM90_TMA_LOAD", "SM90_TMA_LOAD_MULTICAST", "SM90_TMA_STORE", "SM90_TMA_REDUCE_ADD"];
+    CopyOp::matrix_ops().chain(tensor_copies.map(|name| CopyOp::Tensor { name, bits: 0 }))
+}
+
 /// The types, orders, copy operations and MMA atoms that the calculator knows. Of the atoms of `wgmma` it lists those
 /// with N = 64, which stand for all widths.
 pub fn constant_names() -> impl Iterator<Item = String> {
     let words = OTHERS.iter().map(|(names, _)| names).chain(SYMBOLS).flat_map(|names| names.split(' '));
-    let copies = CopyOp::matrix_ops().map(|op| op.to_string());
+    let copies = copy_ops().map(|op| op.to_string());
     let atoms = quad_pair_names().chain(MmaAtom::names()).chain(Warpgroup::all(64).map(|atom| atom.to_string()));
     Element::names().chain(words).map(String::from).chain(copies).chain(atoms)
 }
 
 pub(super) fn find(name: &str) -> Option<Result<Kind>> {
     if name.starts_with("SM") || name.starts_with("MMA_") {
-        let copy = CopyOp::matrix_ops().find(|op| op.to_string() == name);
+        let copy = copy_ops().find(|op| op.to_string() == name);
         return copy.map(|op| Ok(Kind::CopyOp(op))).or_else(|| mma_atom(name));
+    }
+    if let Some(capability @ ("70" | "75" | "80" | "86" | "89" | "90" | "100" | "120")) = name.strip_prefix("Sm") {
+        let members = [("kMinComputeCapability".into(), Ok(Kind::Int(capability.parse().ok()?)))];
+        return Some(Scope::new(name, members.into()).map(|tag| Kind::Struct(Arc::new(tag))));
     }
     let has = |names: &str| names.split(' ').any(|known| known == name);
     let other = || OTHERS.iter().find(|(names, _)| has(names)).map(|(_, value)| value.clone());

@@ -172,5 +172,5 @@ impl Parser<'_, '_> {
 
 /// About how many bytes a copy of these names takes.
 fn weight(names: &Names) -> usize {
-    names.iter().map(|(name, value)| 16 + name.len() + value.as_ref().map_or(64, Kind::weight)).sum()
+    names.iter().map(|(name, value)| 64 + name.len() + super::names::weight(value)).sum()
 }

@@ -114,8 +114,8 @@ impl<'a> Parser<'a, '_> {
         self.session.calculator.as_ref()?;
         let next = self.peek_continuation();
         let word = leading_word(next);
-        if word == "is" {
-            let (text, meaning) = if next.starts_with("is not ") { ("is not", "!=") } else { ("is", "==") };
+        let worded = [("is not ", "!="), ("is ", "=="), ("not in ", "not in"), ("in ", "in")];
+        if let Some((text, meaning)) = worded.into_iter().find(|(text, _)| self.is_python() && next.starts_with(text)) {
             return Some((text, meaning, PYTHON_COMPARISON));
         }
         let matches = |sign: &str| if word.is_empty() { next.starts_with(sign) } else { word == sign };
@@ -212,7 +212,8 @@ impl<'a> Parser<'a, '_> {
         if let Some(keyword) = items.iter().find_map(|(keyword, _)| *keyword) {
             return self.invalid(start, format!("a tuple takes no keyword such as `{keyword}`"));
         }
-        self.spanned(start, Kind::tuple(values(items)?))
+        let make = if self.is_python() { Kind::python_tuple } else { Kind::tuple };
+        self.spanned(start, make(values(items)?))
     }
 
     /// A tuple, a group or a cast.

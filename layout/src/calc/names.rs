@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::expression::values;
-use super::parser::{Context, Parsed, Parser, Term};
+use super::parser::{CALL_WORK, Context, Parsed, Parser, Term};
 use super::scan::leading_word;
 use super::{Kind, Refusal, constants, functions};
 use crate::error::{Error, Result, refuse};
@@ -15,12 +15,14 @@ use crate::limits::check_stored_values;
 pub(super) type Names = HashMap<String, Result<Kind>>;
 
 /// The namespaces of CuTe and CUTLASS, and the modules of the CuTe DSL.
-const NAMESPACES: &str = "cute cutlass std SM90 GMMA gemm collective detail platform \
+const NAMESPACES: &str = "cute cutlass std thrust SM90 GMMA arch gemm epilogue collective detail platform \
                           core nvgpu warp warpgroup cpasync utils math";
 const MAX_PATH: usize = 16;
 /// How deep structs and templates may hold one another. Freeing them recurses that deep.
 const MAX_HEIGHT: usize = 256;
 const MAX_HINTS: usize = 32;
+/// The most bytes that a name keeps of the reason why it has no value.
+const MAX_REASON: usize = 2048;
 
 /// The members of a struct, or the names that a template can see.
 #[derive(Debug)]
@@ -48,6 +50,11 @@ impl Scope {
         let Some(member) = self.members.get(name) else { refuse!(Invalid, "`{}` has no member `{name}`", self.name) };
         member.clone()
     }
+}
+
+/// About how many bytes a copy of what a name stands for takes.
+pub(super) fn weight(value: &Result<Kind>) -> usize {
+    value.as_ref().map_or_else(|error| error.text().len(), Kind::weight)
 }
 
 /// A part of a qualified name, with the position after it.
@@ -78,9 +85,11 @@ impl<'a> Parser<'a, '_> {
     fn bind(&mut self, start: usize, block: Option<usize>, key: &str, term: &Term) -> Parsed<()> {
         const PREFIX: &str = "in the declaration of `";
         let value = term.clone().map_err(|Refusal { error, .. }| {
-            if error.to_string().starts_with(PREFIX) { error } else { error.within(format_args!("{PREFIX}{key}`")) }
+            let error =
+                if error.text().starts_with(PREFIX) { error } else { error.within(format_args!("{PREFIX}{key}`")) };
+            error.shortened(MAX_REASON)
         });
-        self.charge(start, key.len() + term.as_ref().map_or(0, Kind::weight))?;
+        self.charge(start, key.len() + weight(&value))?;
         let names = match (block, &mut self.session.calculator) {
             (Some(block), _) => &mut self.locals[block],
             (None, Some(calculator)) => &mut calculator.names,
@@ -123,7 +132,7 @@ impl<'a> Parser<'a, '_> {
         }
         let unqualified = &parts[qualifiers.min(parts.len().saturating_sub(1))..];
         let Some(&(word, end)) = unqualified.first() else { return self.expected("a name") };
-        self.charge(start, 64)?;
+        self.charge(start, 64 + if word.starts_with("SM") || word.starts_with("MMA") { CALL_WORK } else { 0 })?;
         self.position = end;
         if let Some(value) = self.printed(start, word)? {
             return Ok(Ok(value));
@@ -166,7 +175,7 @@ impl<'a> Parser<'a, '_> {
         let Some((count, value)) = found else { return Ok(None) };
         let (word, end) = parts[count - 1];
         self.position = end;
-        self.charge(start, value.as_ref().map_or(0, Kind::weight))?;
+        self.charge(start, weight(&value))?;
         // A variable that is called `size` or `layout` does not hide the function.
         let has_arguments = match &value {
             Ok(Kind::Definition(_)) => false,
@@ -228,6 +237,7 @@ impl<'a> Parser<'a, '_> {
         let written = &self.text[start..self.position];
         self.session.hints += 1;
         let best = (self.session.hints <= MAX_HINTS && name.len() < 100).then(|| self.most_similar(name)).flatten();
+        let best = best.map(|known| if written.contains('.') { known.replace("::", ".") } else { known });
         let is_call = self.has_adjacent_angle() || self.peek_continuation().starts_with('(');
         let hint = match best {
             Some(known) if is_call => format!("; did you mean `{known}`?"),

@@ -40,8 +40,11 @@ pub(super) fn unary(sign: &str, operand: &Kind) -> Result<Kind> {
 pub(super) fn binary(sign: &str, a: &Kind, b: &Kind, is_python: bool) -> Result<Kind> {
     let [a, b] = if is_python { [a, b] } else { [a, b].map(ungrouped) };
     match (sign, a, b) {
-        (_, &Kind::Int(a), &Kind::Int(b)) => integers(sign, a, b, is_python).map(Kind::Int),
+        (_, &Kind::Int(a), &Kind::Int(b)) if !sign.ends_with("in") => integers(sign, a, b, is_python).map(Kind::Int),
         ("==" | "!=", ..) => Ok((a.is_same(b) == (sign == "==")).into()),
+        ("in" | "not in", _, Kind::Tuple(items)) => {
+            Ok((items.iter().any(|item| a.is_same(item)) == (sign == "in")).into())
+        }
         ("*", &Kind::Scaled(n, axis), &Kind::Int(factor)) | ("*", &Kind::Int(factor), &Kind::Scaled(n, axis)) => {
             Ok(Kind::Scaled(checked_product(n, factor)?, axis))
         }

@@ -19,7 +19,8 @@ pub(super) type Parsed<T = Kind> = Result<T, Refusal>;
 pub(super) type Term = Result<Kind, Refusal>;
 
 /// What a call costs of the limit on work, which is counted in bytes of text.
-const CALL_WORK: usize = 256;
+pub(super) const CALL_WORK: usize = 2048;
+const MAX_WARNINGS: usize = 1024;
 
 /// What one evaluation shares with the templates and functions that it expands.
 pub(super) struct Session<'a> {
@@ -27,8 +28,8 @@ pub(super) struct Session<'a> {
     pub(super) calculator: Option<&'a mut Calculator>,
     pub(super) calls: Vec<Call>,
     pub(super) warnings: Vec<String>,
-    /// The statements of the pasted text that failed, and were passed over.
-    pub(super) skipped: Vec<Refusal>,
+    /// The first statement of the pasted text that failed and was passed over, and how many did.
+    pub(super) skipped: Option<(Refusal, usize)>,
     /// How many unknown names have been compared with the known ones, which is slow.
     pub(super) hints: usize,
     /// The limit that was reached, after which nothing more is evaluated.
@@ -39,7 +40,7 @@ pub(super) struct Session<'a> {
 
 impl<'a> Session<'a> {
     pub(super) fn new(calculator: Option<&'a mut Calculator>, warnings: Vec<String>) -> Self {
-        Self { calculator, calls: vec![], warnings, skipped: vec![], hints: 0, exhausted: None, depth: 0, work: 0 }
+        Self { calculator, calls: vec![], warnings, skipped: None, hints: 0, exhausted: None, depth: 0, work: 0 }
     }
 }
 
@@ -238,7 +239,7 @@ impl<'a, 'b> Parser<'a, 'b> {
     }
 
     pub(super) fn warn(&mut self, warning: String) {
-        if !self.session.warnings.contains(&warning) {
+        if self.session.warnings.len() < MAX_WARNINGS && !self.session.warnings.contains(&warning) {
             self.session.warnings.push(warning);
         }
     }

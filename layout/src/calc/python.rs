@@ -18,6 +18,7 @@ impl Parser<'_, '_> {
             "if" => self.branches(start)?,
             // The methods of a class become functions, and all share one `self`.
             "class" => {
+                self.word();
                 let body = self.suite(start)?;
                 self.block(body)?;
             }

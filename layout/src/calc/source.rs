@@ -21,6 +21,8 @@ pub(super) struct Source {
     pub(super) dialect: Dialect,
 }
 
+/// How far the end of a string is looked for.
+const MAX_STRING: usize = 1024;
 const CPP_WORDS: &[&str] = &["auto", "using", "constexpr", "const", "typedef", "int", "bool", "Tensor", "decltype"];
 const PYTHON_WORDS: &[&str] = &["None", "True", "False", "def", "import", "elif"];
 const PYTHON_MODULES: &[&str] = &["cute", "cutlass", "self", "warp", "warpgroup"];
@@ -77,7 +79,7 @@ fn meaningless(rest: &str, dialect: Dialect, is_code_mark: bool) -> Option<usize
 
 /// The length of the string literal that `rest` starts with, if it ends on its line.
 fn string_length(rest: &str) -> Option<usize> {
-    let bytes = rest.as_bytes();
+    let bytes = &rest.as_bytes()[..rest.len().min(MAX_STRING)];
     let mut at = 1;
     loop {
         match *bytes.get(at)? {

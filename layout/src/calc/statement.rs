@@ -17,9 +17,9 @@ impl Parser<'_, '_> {
     pub(super) fn answer(&mut self) -> Term {
         self.statements()?;
         let Some(last) = self.last.take() else { return self.expected("an integer, a tuple, a layout or a name") };
-        if let (Ok(_), Some(first)) = (&last, self.session.skipped.first()) {
+        if let (Ok(_), Some((first, count))) = (&last, self.session.skipped.take()) {
             let line = self.text[..first.span.start].matches('\n').count() + 1;
-            let warning = match self.session.skipped.len() {
+            let warning = match count {
                 1 => format!("a statement that the answer does not need was passed over, in line {line}: {first}"),
                 count => format!(
                     "{count} statements that the answer does not need were passed over, the first in line {line}: {first}"
@@ -82,7 +82,7 @@ impl Parser<'_, '_> {
                 return Err(refusal.clone());
             }
             if !self.is_expansion {
-                self.session.skipped.push(refusal.clone());
+                self.session.skipped.get_or_insert_with(|| (refusal.clone(), 0)).1 += 1;
             }
         }
         self.last = Some(term);
@@ -167,6 +167,7 @@ impl Parser<'_, '_> {
     pub(super) fn unpacked(&self, start: usize, term: &Term, count: usize) -> Vec<Term> {
         match term {
             Ok(Kind::Tuple(items)) if count > 1 && items.len() == count => items.iter().cloned().map(Ok).collect(),
+            Ok(Kind::Several(items)) if count > 1 && items.len() == count => items.iter().cloned().map(Ok).collect(),
             Ok(other) if count > 1 => {
                 vec![self.invalid(start, format!("{} has not {count} items", other.noun())); count]
             }

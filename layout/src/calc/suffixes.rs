@@ -2,6 +2,7 @@
 
 use super::expression::{Item, values};
 use super::functions::{self, Invocation};
+use super::names::weight;
 use super::parser::{Context, Parsed, Parser, Term};
 use super::scan::leading_word;
 use super::{Engine, Kind};
@@ -60,7 +61,9 @@ impl<'a> Parser<'a, '_> {
         }
         match object {
             Ok(Kind::Struct(scope)) => {
-                let member = self.spanned(start, scope.member(name));
+                let member = scope.member(name);
+                self.charge(start, weight(&member))?;
+                let member = self.spanned(start, member);
                 self.instantiated(start, member)
             }
             Ok(_) if matches!(name, "value" | "type") => Ok(object),
@@ -102,6 +105,7 @@ impl<'a> Parser<'a, '_> {
     fn invoke(&mut self, start: usize, name: &str, is_listed: bool, items: Vec<Item>, templates: usize) -> Term {
         let keywords = items.iter().map(|(keyword, _)| *keyword).collect();
         let values = values(items)?;
+        self.charge(start, functions::enumerated(name, &values))?;
         let settings = self.session.calculator.as_ref().map(|calculator| calculator.settings()).unwrap_or_default();
         self.call(start, is_listed, || Invocation { name, values, keywords, templates, settings }.run())
     }
@@ -129,6 +133,8 @@ impl<'a> Parser<'a, '_> {
     pub(super) fn construct(&mut self, start: usize, of: Term, mut arguments: Vec<Item>) -> Term {
         match of? {
             value if arguments.is_empty() => Ok(value),
+            // The arguments of a vector are its length and its contents.
+            array @ Kind::Pointer(..) => Ok(array),
             to @ Kind::Type(_) if arguments.len() == 1 => self.cast(start, Ok(to), arguments.remove(0).1),
             other => {
                 values(arguments)?;
@@ -155,7 +161,12 @@ impl<'a> Parser<'a, '_> {
 
     /// Evaluates `a[c…]` as `a(c…)`, and for a tuple `a[i]` and `a[i:j]`.
     fn subscript(&mut self, start: usize, object: Term) -> Parsed<Term> {
-        let Ok(Kind::Tuple(items)) = &object else {
+        let items = match &object {
+            Ok(Kind::Tuple(items)) => Some(&items[..]),
+            Ok(Kind::Several(items)) => Some(&items[..]),
+            _ => None,
+        };
+        let Some(items) = items else {
             if object.as_ref().is_ok_and(|object| object.view().is_some()) {
                 let coordinates = self.list("[", "]")?;
                 return Ok(self.apply(start, object, coordinates));
@@ -191,7 +202,7 @@ fn pick(items: &[Kind], bounds: &[Kind]) -> Result<Kind> {
     };
     if let [from, to] = bounds {
         let from = position(from, 0)?.clamp(0, count);
-        return Kind::tuple(items[from as usize..position(to, count)?.clamp(from, count) as usize].into());
+        return Kind::python_tuple(items[from as usize..position(to, count)?.clamp(from, count) as usize].into());
     }
     match usize::try_from(position(&bounds[0], count)?).ok().and_then(|index| items.get(index)) {
         Some(item) => Ok(item.clone()),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::Engine;
 use super::definition::Definition;
 use super::element::Element;
+use super::functions::MappedCopy;
 use super::mlir::TritonType;
 use super::names::Scope;
 use crate::atom::{CopyAtom, CopyOp, DescribedOperand, Major, MatrixDescriptor, OperandMajor, TensorMap};
@@ -58,6 +59,12 @@ pub(crate) enum Kind {
     /// A descriptor, with the operand that it was made for.
     Descriptor(MatrixDescriptor, Option<Arc<DescribedOperand>>),
     TensorMap(Arc<TensorMap>),
+    MappedCopy(Arc<MappedCopy>),
+    /// A tensor whose extents or strides are only types, as in `Stride<int64_t, _1>`. Numbers stand in for them, so only
+    /// what cannot depend on those may look inside.
+    RunTimeTensor(Arc<Tensor<Engine>>),
+    /// What a function returns together, and no tuple of CuTe can hold.
+    Several(Arc<[Kind]>),
     Encoding(Arc<Encoding>),
     Distributed(Arc<TritonType<Distributed>>),
     Shared(Arc<TritonType<Shared>>),
@@ -94,11 +101,20 @@ impl Kind {
         check_count(leaves).and(check_depth(depth)).map(|()| tuple)
     }
 
+    /// A tuple of Python, which can also hold swizzles, tensors, atoms and tiled operations.
+    pub(super) fn python_tuple(items: Vec<Self>) -> Result<Self> {
+        let is_flat = |item: &Self| !matches!(item, Self::Several(_) | Self::Struct(_) | Self::Definition(_));
+        if items.iter().any(|item| item.leaves_and_depth().is_none()) && items.iter().all(is_flat) {
+            return check_count(items.len()).map(|()| Self::Several(items.into()));
+        }
+        Self::tuple(items)
+    }
+
     /// The number of leaves and the depth, or `None` for a value that a tuple cannot hold. An empty tuple counts as a
     /// leaf.
     fn leaves_and_depth(&self) -> Option<(usize, usize)> {
         match self {
-            Self::Int(_) | Self::Scaled(..) | Self::Keep => Some((1, 0)),
+            Self::Int(_) | Self::Scaled(..) | Self::Keep | Self::Type(_) => Some((1, 0)),
             Self::Tuple(items) if items.is_empty() => Some((1, 1)),
             Self::Tuple(items) => items.iter().try_fold((0, 0), |(leaves, depth), item| {
                 item.leaves_and_depth().map(|(more, inner)| (leaves + more, depth.max(inner + 1)))
@@ -126,9 +142,13 @@ impl Kind {
         self.noun() == other.noun() && self.to_string() == other.to_string()
     }
 
-    /// The tiled MMA or copy that a thread's slice belongs to. Any other value is its own whole.
+    /// The tiled MMA or copy that a thread's slice belongs to, or that a tensor copy is. Any other value is its own whole.
     pub(super) fn whole(&self) -> &Self {
-        if let Self::Thread(whole, _) = self { whole } else { self }
+        match self {
+            Self::Thread(whole, _) => whole,
+            Self::MappedCopy(mapped) => &mapped.copy,
+            _ => self,
+        }
     }
 
     pub(crate) fn noun(&self) -> &'static str {
@@ -156,6 +176,9 @@ impl Kind {
             Self::Thread(..) => "a thread's slice",
             Self::Descriptor(..) => "a descriptor",
             Self::TensorMap(_) => "a tensor map",
+            Self::MappedCopy(_) => "a tensor copy",
+            Self::RunTimeTensor(_) => "a tensor whose extents or strides have no values",
+            Self::Several(_) => "several values",
             Self::Encoding(_) => "an encoding without a shape",
             Self::Distributed(_) => "a tensor of Triton",
             Self::Shared(_) => "shared memory of Triton",
@@ -288,6 +311,9 @@ impl fmt::Display for Kind {
             Self::Descriptor(_, Some(operand)) => operand.fmt(f),
             Self::Descriptor(descriptor, None) => write!(f, "{:#018x}: {descriptor}", descriptor.to_bits()),
             Self::TensorMap(map) => map.fmt(f),
+            Self::MappedCopy(mapped) => mapped.copy.fmt(f),
+            Self::RunTimeTensor(_) => f.write_str(self.noun()),
+            Self::Several(values) => f.write_str(&values.iter().map(Self::to_string).collect::<Vec<_>>().join("\n")),
             Self::Encoding(encoding) => encoding.fmt(f),
             Self::Distributed(tensor) => tensor.write(f, "tensor", tensor.layout.shape()),
             Self::Shared(memory) => memory.write(f, "!ttg.memdesc", memory.layout.shape()),

@@ -2,10 +2,12 @@
 
 mod copy;
 mod mma;
+mod tensor_copy;
 
 pub use copy::{Side, TiledCopy};
 pub(crate) use mma::MmaTables;
 pub use mma::{Operand, TiledMma};
+pub(crate) use tensor_copy::TensorCopy;
 
 use crate::Layout;
 use crate::error::{Result, refuse};

@@ -100,7 +100,7 @@ impl Encoding {
                 if swizzle_bytes == 0 || rank == 1 {
                     let text = "this is the layout of Triton 3.9; without a swizzle, Triton 3.6 ignores `transposed`";
                     warn_if(|| (transposed && rank > 1).then(|| text.into()));
-                    return Ok([bits.take_each(&boxed, &order)?, bits.fill(0..rank)?].concat());
+                    return Ok([bits.take_each(&boxed, &order)?, bits.fill((0..rank).rev())?].concat());
                 }
                 let width = 8 * swizzle_bytes / element_bits;
                 let columns = bits.take(order[0], width)?;

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use super::{Arguments, Engine, Function, Kind, function, wrap};
 use crate::atom::{
-    DescribedOperand, MapBox, MapElement, MatrixDescriptor, OperandMajor, SwizzleMode, TensorMap, Warpgroup,
+    CopyOp, DescribedOperand, MapBox, MapElement, MatrixDescriptor, OperandMajor, SwizzleMode, TensorMap, Warpgroup,
 };
 use crate::calc::constants;
+use crate::calc::element::Element;
 use crate::error::{Result, refuse};
 use crate::explain::warn_if;
 use crate::view::ViewParts;
@@ -26,6 +27,17 @@ pub(super) const ATOMS: &[Function] = &[
         "the widest of those that divides a tile", select_layout),
     function("ss_op_selector rs_op_selector", "A, B, C, tile, [major…]", "the widest wgmma for these types that divides a tile",
         select_atom),
+    function("sm90_cluster_shape_to_tma_atom", "blocks", "the tensor load, with multicast for several blocks", |args| {
+        let name = if args.domain()?.size() == 1 { "SM90_TMA_LOAD" } else { "SM90_TMA_LOAD_MULTICAST" };
+        Ok(Kind::CopyOp(CopyOp::Tensor { name, bits: 0 }))
+    }),
+    function("sm90_get_smem_store_op_for_accumulator", "stride, type, [tile]", "the widest stmatrix for a result, if any",
+        select_store),
+    function("alignment_for_swizzle", "A", "the period of a swizzle, or of that of a layout", |args| wrap(Ok(
+        match args.values[0] {
+            Kind::Swizzle(swizzle) => swizzle,
+            _ => super::modes::swizzle_of(&args.view(0)?)?,
+        }.period()))),
 ];
 
 #[rustfmt::skip]
@@ -34,7 +46,7 @@ pub(super) const DESCRIPTORS: &[Function] = &[
         "the descriptor that a layout of (row, k, stage) needs, and its steps; of a number, its fields", descriptor),
     function("make_gmma_desc", "L, major", "the same, as CuTe spells it", |args| describe(args, None, Some(args.major(1)?), None)),
     function("tensor_map", "type, [dims], [strides], [box], [swizzle], [element_strides]",
-        "a map from the arguments of cuTensorMapEncodeTiled, or from its bytes in hexadecimal", tensor_map),
+        "a map from the arguments of cuTensorMapEncodeTiled, from its bytes in hexadecimal, or from a tensor copy", tensor_map),
     function("smem_layout", "descriptor, [type], [major], [rows]", "what a descriptor reads, or where a map puts its box",
         smem_layout),
     function("gmem_layout", "map", "the tensor of a map, innermost axis first", |args| {
@@ -121,6 +133,21 @@ fn select_atom(args: &Arguments) -> Result<Kind> {
     usual
 }
 
+fn select_store(args: &Arguments) -> Result<Kind> {
+    let unit_mode = |value: &Kind| match value {
+        Kind::Tuple(strides) => Some(strides.iter().take(2).position(|stride| stride.int() == Some(1))),
+        _ => None,
+    };
+    let columns = if args.has(2) { Layout::column_major(args.ints(2)?)?.mode(1)?.size() } else { 16 };
+    Ok(Kind::CopyOp(match (args.get(0, "a tuple of strides", unit_mode)?, args.bits(1)?) {
+        (Some(_), 16) if columns % 8 != 0 => refuse!(Indivisible, "stmatrix needs a multiple of 8 columns"),
+        (Some(mode), 16) => {
+            CopyOp::StoreMatrix { matrices: if columns % 16 == 0 { 4 } else { 2 }, transposed: mode == 0 }
+        }
+        _ => CopyOp::AutoVectorizing { bits: 128 },
+    }))
+}
+
 /// Describes a view, whose elements have `bits`.
 fn described(
     view: &Tensor<Engine>,
@@ -189,8 +216,11 @@ fn given_descriptor<'a>(args: &Arguments<'a>, i: usize) -> Result<(MatrixDescrip
     })
 }
 
-/// A tensor map, or its bytes in hexadecimal, in the order of memory.
+/// A tensor map, a tensor copy, or a map's bytes in hexadecimal, in the order of memory.
 fn map(args: &Arguments, i: usize) -> Result<Arc<TensorMap>> {
+    if let Kind::MappedCopy(copy) = &args.values[i] {
+        return copy.map.clone().map(Arc::new);
+    }
     let Kind::Text(text) = &args.values[i] else {
         return args.get(
             i,
@@ -211,6 +241,16 @@ fn map(args: &Arguments, i: usize) -> Result<Arc<TensorMap>> {
     }
 }
 
+/// The type of that name, or else an integer of the same width.
+pub(super) fn map_element(given: Element) -> Result<MapElement> {
+    let same_name = MapElement::ALL.into_iter().find(|element| element.name() == given.name);
+    let same_width = || MapElement::ALL.into_iter().find(|element| 8 * element.bytes() == given.bits);
+    let Some(element) = same_name.or_else(same_width) else {
+        refuse!(Invalid, "a tensor map has no elements of {} bits", given.bits)
+    };
+    Ok(element)
+}
+
 fn tensor_map(args: &Arguments) -> Result<Kind> {
     fn list<T: TryFrom<i64>>(args: &Arguments, i: usize) -> Result<Vec<T>> {
         args.get(i, "a list of numbers in range", |value| {
@@ -220,13 +260,7 @@ fn tensor_map(args: &Arguments) -> Result<Kind> {
     if args.values.len() == 1 {
         return map(args, 0).map(Kind::TensorMap);
     }
-    let given = args.element(0)?;
-    let same_name = MapElement::ALL.into_iter().find(|element| element.name() == given.name);
-    let Some(element) =
-        same_name.or_else(|| MapElement::ALL.into_iter().find(|element| 8 * element.bytes() == given.bits))
-    else {
-        refuse!(Invalid, "a tensor map has no elements of {} bits", given.bits)
-    };
+    let element = map_element(args.element(0)?)?;
     let dims: Vec<u64> = list(args, 1)?;
     let dense = dims.iter().take(dims.len().saturating_sub(1)).scan(u64::from(element.bytes()), |bytes, &dim| {
         *bytes = bytes.saturating_mul(dim);
@@ -249,7 +283,7 @@ fn tensor_map(args: &Arguments) -> Result<Kind> {
 }
 
 fn smem_layout(args: &Arguments) -> Result<Kind> {
-    if let [Kind::TensorMap(_) | Kind::Text(_)] = args.values {
+    if let [Kind::TensorMap(_) | Kind::MappedCopy(_) | Kind::Text(_)] = args.values {
         let map = map(args, 0)?;
         let bytes = map.element.bytes();
         let layout = map

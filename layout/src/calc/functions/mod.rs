@@ -5,6 +5,7 @@ mod dsl;
 mod hopper;
 mod modes;
 mod numbers;
+mod tensor_copies;
 mod tensors;
 mod tiled;
 mod triton;
@@ -13,6 +14,7 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 pub(super) use self::hopper::EXTENDED_SHAPES;
+pub(super) use self::tensor_copies::MappedCopy;
 use super::arguments::Arguments;
 use super::{Engine, Kind, Settings};
 use crate::error::{Result, refuse};
@@ -50,6 +52,7 @@ pub const FUNCTIONS: &[(&str, &[Function])] = &[
     ("Tiled MMAs", tiled::MMAS),
     ("Tiled copies", tiled::COPIES),
     ("Hopper", hopper::ATOMS),
+    ("Tensor copies", tensor_copies::TENSOR_COPIES),
     ("Descriptors and tensor maps", hopper::DESCRIPTORS),
     ("Comparing, also with Triton", triton::COMPARING),
     ("Numbers and types", numbers::NUMBERS),
@@ -79,6 +82,17 @@ pub(super) fn find(name: &str) -> Option<(&'static Function, char)> {
         spellings.map(|(function, (name, letter))| (name, (function, letter))).collect()
     });
     INDEX.get(name).copied()
+}
+
+/// How many coordinates a call may visit one by one. The algebra visits none, however large its layouts.
+pub(super) fn enumerated(name: &str, values: &[Kind]) -> usize {
+    let size = |value: &Kind| match value {
+        Kind::Distributed(tensor) => tensor.layout.threads() << tensor.layout.registers.len(),
+        Kind::Shared(memory) => memory.layout.shape().iter().product(),
+        _ => value.view().map_or(0, |view| view.size().min(1 << 22)),
+    };
+    let visits = matches!(name, "descriptor" | "make_gmma_desc" | "equivalent" | "bank_conflicts");
+    if visits { values.iter().map(size).sum::<i64>() as usize } else { 0 }
 }
 
 pub(super) fn names() -> impl Iterator<Item = String> {

@@ -60,7 +60,8 @@ pub(super) const LOOKING: &[Function] = &[
     function("product", "A", "the size", |args| wrap(Ok(args.domain()?.size()))),
     function("product_each", "A", "the size of each mode", |args| wrap(Ok(IntTuple::from_iter(args.domain()?.extents())))),
     function("get tensor", "A, [mode…]", "one mode, or a mode of that", |args| match &args.values[0] {
-        tuple @ (Kind::Tuple(_) | Kind::Int(_)) => descend(tuple, &args.path(1)?),
+        tuple @ (Kind::Tuple(_) | Kind::Int(_) | Kind::Pointer(..)) => descend(tuple, &args.path(1)?),
+        Kind::Several(items) => Ok(items[index(items.len(), args.natural(1)?)?].clone()),
         _ => wrap(args.view(0)?.map(|a| a.descend(args.path(1)?))),
     }),
     function("layout", "A, [mode…]", "the same, of a tensor's layout", |args| {
@@ -68,11 +69,8 @@ pub(super) const LOOKING: &[Function] = &[
         if view.storage.has_origin() { wrap(Ok(view.layout)) } else { wrap(Ok(view)) }
     }),
     function("get_nonswizzle_portion layout_b outer", "A", "A without its swizzle", |args| wrap(Ok(args.swizzled(0)?.inner().clone()))),
-    function("get_swizzle_portion layout_a inner", "A", "the swizzle of A", |args| Ok(Kind::Swizzle(match args.view(0)? {
-        Tensor { storage: Engine::Swizzling { swizzle, .. }, .. } => swizzle,
-        view if view.layout.as_plain().is_some() => Swizzle::new(0, 4, 3)?,
-        view => view.layout.swizzle(),
-    }))),
+    function("get_swizzle_portion layout_a inner", "A", "the swizzle of A", 
+        |args| swizzle_of(&args.view(0)?).map(Kind::Swizzle)),
     function("crd2idx", "A, c", "A at the coordinate c", element),
     function("get_flat_coord", "A, offset", "the coordinate that has this offset",
         |args| wrap(args.plain(0)?.coordinate_of(args.int(1)?).map(IntTuple::from_iter))),
@@ -120,6 +118,10 @@ pub(super) const REGROUPING: &[Function] = &[
         modes.insert(index(modes.len() + 1, args.natural(2)?)?, args.values[1].clone());
         Ok(())
     })),
+    function("remove", "A, mode", "A without that mode", |args| rearranged(args, |modes| {
+        modes.remove(index(modes.len(), args.natural(1)?)?);
+        Ok(())
+    })),
     function("reverse", "A", "the modes backwards", |args| rearranged(args, |modes| { modes.reverse(); Ok(()) })),
     function("zip", "A", "the two outer levels transposed", |args| wrap(zip(&args.view(0)?))),
     function("coalesce", "A, [profile]", "the fewest modes for the same function",
@@ -137,6 +139,15 @@ fn make_layout(args: &Arguments) -> Result<Kind> {
         [shape, stride] => pair(shape, stride),
         _ => refuse!(Invalid, "it takes a shape and a stride, or only layouts"),
     })
+}
+
+/// The swizzle as CuTe has it, which for a plain layout is `Sw<0,4,3>`.
+pub(super) fn swizzle_of(view: &Tensor<Engine>) -> Result<Swizzle> {
+    match view.storage {
+        Engine::Swizzling { swizzle, .. } => Ok(swizzle),
+        _ if view.layout.as_plain().is_some() => Swizzle::new(0, 4, 3),
+        _ => Ok(view.layout.swizzle()),
+    }
 }
 
 pub(super) fn filter_zeros(a: &Layout) -> Result<Layout> {

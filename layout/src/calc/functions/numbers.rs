@@ -1,9 +1,9 @@
 //! What constant expressions compute with.
 
-use super::{Arguments, Function, Kind, function, wrap};
+use super::{Arguments, Engine, Function, Kind, function, wrap};
 use crate::calc::element::Element;
-use crate::error::{Result, checked_product, checked_sum, refuse};
-use crate::{IntTuple, Layout};
+use crate::error::{Result, ceil_div, checked_product, checked_sum, refuse};
+use crate::{IntTuple, Layout, Tensor};
 
 #[rustfmt::skip]
 pub(super) const NUMBERS: &[Function] = &[
@@ -14,9 +14,17 @@ pub(super) const NUMBERS: &[Function] = &[
     function("ceil_div", "a, b", "a / b rounded up, mode by mode", |args| wrap(divide(&args.ints(0)?, &args.ints(1)?, false))),
     function("shape_div", "a, b", "the same, where one must divide the other",
         |args| wrap(divide(&args.ints(0)?, &args.ints(1)?, true))),
+    function("log2 log_2", "n", "the logarithm of a power of two", |args| match args.int(0)? {
+        n @ 1.. if n.count_ones() == 1 => wrap(Ok(i64::from(n.ilog2()))),
+        n => refuse!(Invalid, "{n} is no power of two"),
+    }),
     function("round_up", "a, b", "a rounded up to a multiple of b",
         |args| wrap(checked_product(quotient(args.int(0)?, args.int(1)?)?, args.int(1)?))),
-    function("sizeof", "type", "the bytes of a type", |args| wrap(Ok(i64::from(args.bits(0)?.div_ceil(8))))),
+    function("sizeof", "type", "the bytes of a type, or of a tensor of registers", |args| match args.values[0].view() {
+        Some(Tensor { storage: Engine::Typed(bits), layout, .. }) =>
+            wrap(Ok(ceil_div(checked_product(layout.inner().cosize()?, (*bits).into())?.max(1), 8))),
+        _ => wrap(Ok(i64::from(args.bits(0)?.div_ceil(8)))),
+    }),
     function("sizeof_bits sizeof_bits_v width", "type", "its bits", |args| wrap(Ok(i64::from(args.bits(0)?)))),
     function("uint_bit_t", "bits", "the unsigned type of that width", |args| unsigned(args, 1)),
     function("uint_byte_t", "bytes", "the same in bytes", |args| unsigned(args, 8)),

@@ -1,5 +1,7 @@
 //! Pointers and tensors. No memory stands behind them, so each array starts at address 0.
 
+use std::sync::Arc;
+
 use super::modes::{dice, filter_zeros};
 use super::{Arguments, Engine, Function, Kind, function, wrap};
 use crate::calc::engine::in_elements;
@@ -30,7 +32,7 @@ pub(super) const TENSORS: &[Function] = &[
         let origin = if args.has(1) { (0..args.values.len()).map(|i| args.ints(i)).collect() } else { args.ints(0) };
         Ok(Kind::Pointer(Engine::Counting, origin?))
     }),
-    function("ArrayEngine array array_aligned array_subbyte", "type, size, [alignment]", "the start of an array",
+    function("ArrayEngine array array_aligned array_subbyte vector host_vector device_vector", "type, [size], [alignment]", "the start of an array",
         |args| args.bits(0).map(Kind::raw_pointer)),
     function("smem_ptr_flag_bits", "bits", "in a ComposedLayout, says that the swizzle is one of bytes",
         |args| Ok(Kind::Pointer(Engine::Typed(args.natural(0)?), 0.into()))),
@@ -107,8 +109,25 @@ fn layout_from(values: &[Kind]) -> Result<Tensor<Engine>> {
     Ok(Tensor::new(Engine::None, 0, layout?))
 }
 
+fn has_types(value: &Kind) -> bool {
+    matches!(value, Kind::Type(_)) || matches!(value, Kind::Tuple(items) if items.iter().any(has_types))
+}
+
+fn with_stand_ins(value: &Kind, number: i64) -> Kind {
+    match value {
+        Kind::Type(_) => Kind::Int(number),
+        Kind::Tuple(items) => Kind::Tuple(items.iter().map(|item| with_stand_ins(item, number)).collect()),
+        other => other.clone(),
+    }
+}
+
 fn make_tensor(args: &Arguments) -> Result<Kind> {
     let (storage, origin, given) = match args.values {
+        [Kind::Pointer(engine, _), shape, stride] if has_types(shape) || has_types(stride) => {
+            // A prime keeps any two of these strides from looking contiguous.
+            let layout = pair(&with_stand_ins(shape, 1 << 10), &with_stand_ins(stride, 65537))?;
+            return Ok(Kind::RunTimeTensor(Arc::new(Tensor::new(engine.clone(), 0, layout))));
+        }
         [Kind::Pointer(engine, origin), rest @ ..] => (engine.clone(), origin.clone(), layout_from(rest)?),
         [rest @ .., Kind::Type(element)] => (Engine::Typed(element.bits), 0.into(), layout_from(rest)?),
         [_] => return wrap(Ok(Tensor::new(Engine::Counting, 0, args.swizzled(0)?.clone()))),
