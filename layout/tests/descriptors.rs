@@ -64,11 +64,11 @@ fn the_layout_of_a_descriptor_has_the_addresses_that_the_hardware_reads() {
         let pointer = if descriptor.base_offset == 0 { descriptor.start } else { 128 * descriptor.base_offset };
         let offset = evaluate(&format!("{text}({row}, {k})")).unwrap().as_int().unwrap();
         let address = i64::from(pointer) + offset * i64::from(bytes);
-        assert_eq!(address, descriptor.address(major, row, k * bytes).into(), "{text} at ({row},{k})");
+        assert_eq!(address, i64::from(descriptor.address(major, row, k * bytes)), "{text} at ({row},{k})");
     }
 }
 
-/// Whether the descriptor reads a window of the box, in order, judged by the pieces that a copy writes.
+/// Whether the descriptor reads the window of the box that it starts at, in order, judged by the pieces that a copy writes.
 fn reads_window(map: &TensorMap, descriptor: MatrixDescriptor, major: OperandMajor, rows: u32) -> bool {
     let pieces = map.pieces(&[0, 0], &[]).into_iter();
     let written: HashMap<_, _> = pieces.map(|piece| (map.swizzle.apply(piece.in_box, 0), piece.in_tensor)).collect();
@@ -76,7 +76,8 @@ fn reads_window(map: &TensorMap, descriptor: MatrixDescriptor, major: OperandMaj
         let address = descriptor.address(major, row, 2 * k);
         written.get(&(address & !15)).map(|piece| piece + u64::from(address & 15))
     };
-    let Some(first) = source(0, 0) else { return false };
+    let pitch = map.swizzle.row_bytes();
+    let first = u64::from(descriptor.start / pitch) * map.strides[0] + u64::from(descriptor.start % pitch);
     (0..rows).flat_map(|row| (0..16).map(move |k| (row, k))).all(|(row, k)| {
         let (line, element) = if major == OperandMajor::K { (row, k) } else { (k, row) };
         source(row, k) == Some(first + u64::from(line) * map.strides[0] + 2 * u64::from(element))

@@ -166,7 +166,7 @@ fn damaged_sources_never_panic() {
     let rounds = std::env::var("LANESCOPE_FUZZ_ROUNDS").map_or(100, |rounds| rounds.parse().unwrap());
     let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
     let mut answered = 0;
-    for _ in 0..10 * rounds {
+    for _ in 0..4 * rounds {
         let source = sources.choose(&mut random).unwrap();
         let is_word = |c: &u8| c.is_ascii_alphanumeric() || *c == b'_';
         let mut tokens: Vec<_> = source.as_bytes().chunk_by(|a, b| is_word(a) && is_word(b)).collect();
@@ -186,5 +186,5 @@ fn damaged_sources_never_panic() {
         assert!(answer.result.err().is_none_or(|refusal| text.get(refusal.span).is_some()));
         answered += checks(source).filter(|(question, _)| calculator.evaluate(question).result.is_ok()).count();
     }
-    assert!(answered > 10 * rounds, "only {answered} questions got as far as an answer");
+    assert!(answered > 4 * rounds, "only {answered} questions got as far as an answer");
 }

@@ -1,9 +1,10 @@
 """Writes random layout expressions with the answers of CuTe itself, one JSON object a line.
 
-    layouts.py algebra|swizzles|tensors|tiled|atoms|hopper|tensor_copies|descriptors COUNT [--seed N] --include FOLDER...
+    layouts.py KIND COUNT [--seed N] --include FOLDER...
 
-The last four kinds are written in C++, which the calculator reads as it is. The folders hold the headers of CUTLASS and of CUDA.
-It needs clang++, and no GPU.
+The kinds `algebra`, `swizzles`, `tensors` and `tiled` are in the calculator's spelling, and `atoms`, `hopper`,
+`tensor_copies` and `descriptors` in C++. The folders hold the headers of CUTLASS and of CUDA. It needs
+clang++, and no GPU.
 """
 
 import argparse

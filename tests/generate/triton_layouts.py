@@ -12,12 +12,14 @@ import argparse
 import json
 import random
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from triton._C.libtriton import gluon_ir, ir
 from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language._layouts import DistributedLayout, SharedLayout
 
 TYPES = {8: gl.int8, 16: gl.float16, 32: gl.float32, 64: gl.float64}
+Layout: TypeAlias = DistributedLayout | SharedLayout
 Case = dict[str, Any]
 pick = random.choice
 
@@ -31,26 +33,26 @@ def order(rank: int) -> list[int]:
     return random.sample(range(rank), rank)
 
 
-def blocked(rank: int) -> Any:
+def blocked(rank: int) -> Layout:
     registers, warps = random.randrange(5), random.randrange(4)
     return gl.BlockedLayout(factors(registers, rank), factors(5, rank), factors(warps, rank), order(rank))
 
 
-def mma(rank: int) -> Any:
+def mma(rank: int) -> gl.NVMMADistributedLayout:
     if rank == 2 and random.random() < 0.5:
         instruction = [16, pick([8, 16, 32, 64, 128, 256]), pick([8, 16, 32])]
         return gl.NVMMADistributedLayout([3, 0], [pick([4, 4, 8]), pick([1, 1, 2])], instruction)
     return gl.NVMMADistributedLayout([2, 0], factors(random.randrange(4), rank), [1] * (rank - 2) + [16, 8])
 
 
-def dot_operand(rank: int) -> Any:
+def dot_operand(rank: int) -> Layout:
     if random.random() < 0.15:
         return gl.DotOperandLayout(pick([0, 1]), blocked(rank), 0)
     parent = mma(rank)
     return gl.DotOperandLayout(0 if parent.version[0] == 3 else pick([0, 1]), parent, pick([1, 2, 2, 4, 8]))
 
 
-def linear(shape: list[int]) -> Any:
+def linear(shape: list[int]) -> Layout:
     rank = len(shape)
     bases = [
         [(axis == i) << bit for i in range(rank)] for axis in range(rank) for bit in range(shape[axis].bit_length() - 1)
@@ -60,9 +62,9 @@ def linear(shape: list[int]) -> Any:
     return gl.DistributedLinearLayout(bases[7:], bases[:5], bases[5:7], [], shape)
 
 
-def in_registers(shape: list[int]) -> Any:
+def in_registers(shape: list[int]) -> Layout:
     rank = len(shape)
-    kinds: list[Callable[[], Any]] = [lambda: blocked(rank), lambda: linear(shape)]
+    kinds: list[Callable[[], Layout]] = [lambda: blocked(rank), lambda: linear(shape)]
     if rank > 1:
         kinds += [lambda: mma(rank), lambda: dot_operand(rank), lambda: dot_operand(rank)]
     if rank < 3:
@@ -70,7 +72,7 @@ def in_registers(shape: list[int]) -> Any:
     return pick(kinds)()
 
 
-def in_shared(shape: list[int], bits: int) -> Any:
+def in_shared(shape: list[int], bits: int) -> Layout:
     rank = len(shape)
     transposed = rank == 2 and random.random() < 0.4
     line, lines = (shape[0], shape[1]) if transposed else (shape[-1], shape[0])
@@ -86,13 +88,13 @@ class Oracle:
         ir.load_dialects(self.context)
         self.builder = gluon_ir.GluonOpBuilder(self.context)
 
-    def printed(self, layout: Any, shape: list[int], bits: int) -> str:
+    def printed(self, layout: Layout, shape: list[int], bits: int) -> str:
         element = TYPES[bits].to_ir(self.builder)
         if isinstance(layout, gl.SwizzledSharedLayout | gl.NVMMASharedLayout):
             return str(self.builder.get_shared_mem_desc_ty(element, shape, layout._to_ir(self.builder), shape))
         return str(self.builder.get_distributed_ty(element, shape, layout._to_ir(self.builder)))
 
-    def as_linear(self, layout: Any, shape: list[int], bits: int) -> Case:
+    def as_linear(self, layout: Layout, shape: list[int], bits: int) -> Case:
         found = self.builder.to_linear_layout(layout._to_ir(self.builder), shape)
         printed = self.printed(layout, shape, bits)
         if isinstance(found, gl.SharedLinearLayout):

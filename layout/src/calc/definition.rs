@@ -70,8 +70,14 @@ impl Parser<'_, '_> {
     pub(super) fn define(&mut self, start: usize, name: &str, templates: Vec<Parameter>, body: Body) -> Term {
         let visible: Names = self.locals.iter().flatten().map(|(name, value)| (name.clone(), value.clone())).collect();
         self.charge(start, 256 + weight(&visible))?;
-        let captured = self.spanned(start, Scope::new(name, visible))?;
+        let captured = self.scope(start, name, visible)?;
         Ok(Kind::Definition(Arc::new(Definition { source: Arc::clone(self.source), templates, body, captured })))
+    }
+
+    fn scope(&mut self, start: usize, name: &str, members: Names) -> Result<Scope, Refusal> {
+        let scope = Scope::new(name, members);
+        self.within_limit(start, scope.as_ref().map(|_| ()).map_err(Clone::clone))?;
+        self.spanned(start, scope)
     }
 
     /// Instantiates a template, or calls a function.
@@ -164,7 +170,7 @@ impl Parser<'_, '_> {
                 self.locals.push(Names::new());
                 self.block(range.clone())?;
                 members.extend(self.locals.pop().unwrap_or_default());
-                self.spanned(0, Scope::new(name, members)).map(|scope| Kind::Struct(Arc::new(scope)))
+                self.scope(0, name, members).map(|scope| Kind::Struct(Arc::new(scope)))
             }
         }
     }

@@ -98,6 +98,10 @@ impl<'a> Parser<'a, '_> {
         if let Ok(Kind::Swizzle(swizzle)) = shape {
             return self.after_swizzle(start, swizzle).map(Ok);
         }
+        // Without the swizzle, what follows it cannot be read.
+        if let (Err(refusal), "o" | "_smem_ptr") = (&shape, leading_word(self.peek_continuation())) {
+            return Err(refusal.clone());
+        }
         if self.context.awaits_colon || !self.eat(":") {
             return Ok(shape);
         }

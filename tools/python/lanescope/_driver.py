@@ -203,9 +203,7 @@ class Driver:
         finally:
             driver.set_active(before)
         if isinstance(self.references, Mapping) and (unused := set(self.references) - self.launched):
-            raise Error(
-                f"there is a reference for {', '.join(map(str, sorted(unused)))}, but no such kernel was launched"
-            )
+            raise Error(f"there is a reference for {', '.join(map(str, sorted(unused)))}, but no such kernel was launched")
         for message, is_error in self.session.unused_waivers():
             if is_error:
                 raise Error(message)
@@ -217,9 +215,7 @@ class Driver:
         is_trial = state.times is not None
         config = state.trial_config or getattr(state.tuner, "best_config", None)
         settings = config and ", ".join(f"{name}={value}" for name, value in config.all_kwargs().items())
-        report = launch_job(
-            self.session, job, arguments, TritonSettings(fmad, self.is_timed, is_trial, settings), reference, named
-        )
+        report = launch_job(self.session, job, arguments, TritonSettings(fmad, self.is_timed, is_trial, settings), reference, named)
         time = report.data.get("timing", {}).get("microseconds", 0) / 1e3
         if state.times is None:
             self.time += time

@@ -104,9 +104,7 @@ def _placed(value: View | MappedView | int | float | bytes, memory: Memory) -> A
 
 
 @contextmanager
-def _answering(
-    function: ReferenceFunction | None, arguments: Mapping[str, Any]
-) -> Iterator[Callable[[str], str] | None]:
+def _answering(function: ReferenceFunction | None, arguments: Mapping[str, Any]) -> Iterator[Callable[[str], str] | None]:
     """What answers the simulator's questions about a reference. An error shows what the function has raised."""
     if function is not None and not callable(function):
         raise TypeError(f"`reference` is a {type(function).__name__}: expected a function")
@@ -119,9 +117,7 @@ def _answering(
         raise
 
 
-def _why(
-    session: Session, job: Job, arguments: Arguments, fmad: bool | None, before: Snapshot, element: str
-) -> Outcome:
+def _why(session: Session, job: Job, arguments: Arguments, fmad: bool | None, before: Snapshot, element: str) -> Outcome:
     with before.restored() as (mappings, current):
         data, text = session.why(job, replace(arguments, allocations=mappings), fmad, element)
     note = f"note: these were not copied before the launch, and were read as they are now: {', '.join(current)}\n"
@@ -197,9 +193,7 @@ def launch(
     return launch_job(open_session(options), job, named.items(), None, reference, plain)
 
 
-def run(
-    launch_file: str | os.PathLike[str], *, reference: ReferenceFunction | None = None, **options: OptionValue
-) -> Report:
+def run(launch_file: str | os.PathLike[str], *, reference: ReferenceFunction | None = None, **options: OptionValue) -> Report:
     """Runs a launch file, as `lanescope run` does. `reference` takes its buffers by name, and returns what some should be."""
     session = open_session(options)
     with _answering(reference, {}) as answer:

@@ -68,9 +68,7 @@ class Buffer:
     def in_file(dtype: str, shape: list[int], path: str) -> "Buffer":
         import numpy as np
 
-        return Buffer(
-            TYPES[dtype], shape, lambda: np.zeros(0, np.uint8) if 0 in shape else np.asarray(np.memmap(path, mode="c"))
-        )
+        return Buffer(TYPES[dtype], shape, lambda: np.zeros(0, np.uint8) if 0 in shape else np.asarray(np.memmap(path, mode="c")))
 
     @staticmethod
     def of(array: Any) -> "Buffer":
@@ -81,15 +79,9 @@ class Buffer:
             import torch
 
             dtype = getattr(torch, self.dtype)
-            return (
-                torch.from_numpy(self.read()).view(dtype).reshape(self.shape)
-                if 0 not in self.shape
-                else torch.empty(self.shape, dtype=dtype)
-            )
+            return torch.from_numpy(self.read()).view(dtype).reshape(self.shape) if 0 not in self.shape else torch.empty(self.shape, dtype=dtype)
         is_narrow = self.dtype in NARROW_TYPES.values()
-        return (widened(self.read(), NAMES[self.dtype]) if is_narrow else self.read().view(self.dtype)).reshape(
-            self.shape
-        )
+        return (widened(self.read(), NAMES[self.dtype]) if is_narrow else self.read().view(self.dtype)).reshape(self.shape)
 
 
 def raw_bytes(array: Any) -> Any:
@@ -133,23 +125,12 @@ class Trace:
                 is_new = is_tensor(result) and result.requires_grad and result._base is None
                 if is_new and result.numel() <= room and len(steps) < MAX_INTERMEDIATES:
                     room -= result.numel()
-                    frames = (
-                        it
-                        for it in traceback.walk_stack(sys._getframe(1))
-                        if not it[0].f_globals.get("__name__", "").startswith("torch")
-                    )
+                    frames = (it for it in traceback.walk_stack(sys._getframe(1)) if not it[0].f_globals.get("__name__", "").startswith("torch"))
                     frame, line = next(frames)
-                    steps.append(
-                        (
-                            f"`{function.__name__.strip('_')}` at {os.path.basename(frame.f_code.co_filename)}:{line}",
-                            result,
-                        )
-                    )
+                    steps.append((f"`{function.__name__.strip('_')}` at {os.path.basename(frame.f_code.co_filename)}:{line}", result))
                 return result
 
-        is_smooth = {
-            name: is_tensor(it) and it.is_floating_point() and it.element_size() > 1 for name, it in arguments.items()
-        }
+        is_smooth = {name: is_tensor(it) and it.is_floating_point() and it.element_size() > 1 for name, it in arguments.items()}
         with torch.enable_grad():
             self.inputs = {name: it.requires_grad_() for name, it in arguments.items() if is_smooth[name]}
             copies = {name: it.clone() for name, it in self.inputs.items()}
@@ -161,9 +142,7 @@ class Trace:
 
         tensors = [*self.inputs.values(), *(tensor for _, tensor in self.steps)]
         with torch.enable_grad():
-            gradients = torch.autograd.grad(
-                self.outputs[output].reshape(-1)[index], tensors, retain_graph=True, allow_unused=True
-            )
+            gradients = torch.autograd.grad(self.outputs[output].reshape(-1)[index], tensors, retain_graph=True, allow_unused=True)
         answer: dict[str, Any] = {"gradients": [], "intermediates": []}
         squares = 0.0
         for position, (tensor, gradient) in enumerate(zip(tensors, gradients, strict=True)):
@@ -202,18 +181,12 @@ class Reference:
             return json.dumps({"Err": str(refusal)})
         except Exception as error:
             self.error = error
-            frames = [
-                it
-                for it in traceback.extract_tb(error.__traceback__)
-                if it.filename == getattr(getattr(self.function, "__code__", None), "co_filename", None)
-            ]
+            frames = [it for it in traceback.extract_tb(error.__traceback__) if it.filename == getattr(getattr(self.function, "__code__", None), "co_filename", None)]
             place = f" at {os.path.basename(frames[-1].filename)}:{frames[-1].lineno}" if frames else ""
             return json.dumps({"Err": f"the reference raises {type(error).__name__}{place}: {error}"})
 
     def fresh_arguments(self) -> dict[str, Any]:
-        return {
-            name: it.fresh(self.takes_tensors) if isinstance(it, Buffer) else it for name, it in self.arguments.items()
-        }
+        return {name: it.fresh(self.takes_tensors) if isinstance(it, Buffer) else it for name, it in self.arguments.items()}
 
     def call(self, arguments: dict[str, Any]) -> Mapping[str, Any]:
         results = self.function(**arguments)
@@ -226,11 +199,7 @@ class Reference:
         """A function gets what the launch was given. From a launch file it gets tensors, unless its file has only NumPy."""
         if arrays := [it for it in self.given.values() if is_array(it)]:
             return any(map(is_tensor, arrays))
-        modules = {
-            it.__name__.partition(".")[0]
-            for it in getattr(self.function, "__globals__", {}).values()
-            if inspect.ismodule(it)
-        }
+        modules = {it.__name__.partition(".")[0] for it in getattr(self.function, "__globals__", {}).values() if inspect.ismodule(it)}
         return "torch" in modules or "numpy" not in modules
 
     def evaluate(self, folder: str, files: list[list[Any]]) -> list[dict[str, Any]]:
@@ -243,15 +212,9 @@ class Reference:
         takes_all = any(it.kind == it.VAR_KEYWORD for it in parameters)
         named = {it.name for it in parameters}
         for it in parameters:
-            if (
-                it.name not in everything
-                and it.default is it.empty
-                and it.kind not in (it.VAR_KEYWORD, it.VAR_POSITIONAL)
-            ):
+            if it.name not in everything and it.default is it.empty and it.kind not in (it.VAR_KEYWORD, it.VAR_POSITIONAL):
                 raise Refusal(f"the reference takes `{it.name}`, and the launch has only {', '.join(everything)}")
-        self.arguments = {
-            name: Buffer.of(it) if is_array(it) else it for name, it in everything.items() if takes_all or name in named
-        }
+        self.arguments = {name: Buffer.of(it) if is_array(it) else it for name, it in everything.items() if takes_all or name in named}
 
         has_torch = "torch" in sys.modules or importlib.util.find_spec("torch") is not None
         self.takes_tensors = has_torch and self.prefers_tensors()
@@ -274,9 +237,7 @@ class Reference:
                 raise Refusal(f"the reference returns `{name}` of the type {type_name(array)}: expected numbers")
             path = os.path.join(folder, f"output-{position}")
             raw_bytes(array).tofile(path)
-            outputs.append(
-                {"name": str(name), "dtype": NAMES[type_name(array)], "shape": list(array.shape), "path": path}
-            )
+            outputs.append({"name": str(name), "dtype": NAMES[type_name(array)], "shape": list(array.shape), "path": path})
         return outputs
 
     def derive(self, output: str, index: int) -> dict[str, Any]:
@@ -287,9 +248,7 @@ class Reference:
             raise Refusal("the reference has no gradient")
         return self.trace.derive(output, index)
 
-    def depends_on(
-        self, output: str, index: int, name: str, ranges: list[list[int]] | None, indices: list[int]
-    ) -> bool:
+    def depends_on(self, output: str, index: int, name: str, ranges: list[list[int]] | None, indices: list[int]) -> bool:
         """Changes the elements with those indices, or all others in the ranges, first upwards and then downwards."""
         import numpy as np
 

@@ -11,9 +11,7 @@ __all__ = ["simulate"]
 
 
 @contextmanager
-def simulate(
-    target: int | None = None, *, reference: References = None, **options: OptionValue
-) -> Iterator[list[Report]]:
+def simulate(target: int | None = None, *, reference: References = None, **options: OptionValue) -> Iterator[list[Report]]:
     """Within it, `kernel[grid](...)` is compiled by Triton for `sm_{target}` and simulated.
 
     `target` and the option `arch`, which decides the arithmetic, each follow the other. Both default to sm_90.
