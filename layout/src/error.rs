@@ -29,11 +29,11 @@ impl Error {
         text
     }
 
-    /// Cuts the message off after about so many bytes.
-    pub(crate) fn shortened(mut self, bytes: usize) -> Self {
+    /// Cuts the message off after so many characters.
+    pub(crate) fn shortened(mut self, characters: usize) -> Self {
         let (Self::Syntax(text) | Self::Invalid(text) | Self::Indivisible(text) | Self::TooLarge(text)) = &mut self;
-        if text.len() > bytes {
-            *text = format!("{}…", &text[..text.floor_char_boundary(bytes)]);
+        if let Some((end, _)) = text.char_indices().nth(characters) {
+            *text = format!("{}…", &text[..end]);
         }
         self
     }

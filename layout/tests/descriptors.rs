@@ -68,7 +68,8 @@ fn the_layout_of_a_descriptor_has_the_addresses_that_the_hardware_reads() {
     }
 }
 
-/// Whether the descriptor reads the window of the box that it starts at, in order, judged by the pieces that a copy writes.
+/// Whether the descriptor reads the window of the box that it starts at, in order, judged by the pieces that a copy
+/// writes.
 fn reads_window(map: &TensorMap, descriptor: MatrixDescriptor, major: OperandMajor, rows: u32) -> bool {
     let pieces = map.pieces(&[0, 0], &[]).into_iter();
     let written: HashMap<_, _> = pieces.map(|piece| (map.swizzle.apply(piece.in_box, 0), piece.in_tensor)).collect();
@@ -114,7 +115,8 @@ fn a_map_and_a_descriptor_agree_when_it_reads_what_the_copy_wrote() {
 #[test]
 fn the_map_of_a_tensor_copy_follows_shared_memory() {
     let source = "auto tile = tile_to_shape(GMMA::Layout_K_SW64_Atom<half_t>{}, Shape<_128, _64>{});
-        auto matrices = make_tensor(make_gmem_ptr<half_t>(0x1000), make_shape(500, 96, 3), make_stride(104, _1{}, 52000));
+        auto matrices = make_tensor(make_gmem_ptr<half_t>(0x1000),
+            make_shape(500, 96, 3), make_stride(104, _1{}, 52000));
         auto copy = make_tma_copy(SM90_TMA_LOAD_MULTICAST{}, matrices, tile, Shape<_128, _64>{}, _2{});";
     let ask = |question| evaluate(&format!("{source} {question}")).unwrap().to_string();
     assert_eq!(ask("tensor_map(copy)"), "u16 dims [96, 500, 3], strides [208, 104000], box [32, 64, 1], swizzle 64B");

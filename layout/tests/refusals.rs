@@ -134,11 +134,25 @@ const EXTREMES: &[&str] = &[
     "():()",
 ];
 
+const QUESTIONS: &[&str] = &[
+    "descriptor(smem_ptr[16b](0x400) o Sw<2,3,3> o 0 o (16,32,2):(32,1,512), f16, Major::K, 8)",
+    "smem_layout(4611686293305360448, uint_bit_t<16>, Major::MN, 64)",
+    "agree(tensor_map(u8, (256,256), (256), (16,64), 0, (1,1)), 34363932672, Major::K, 64, 0)",
+    "agree(tensor_map(f16, (256,256), (512), (64,64), 128), 4611686293305360384, Major::MN, 128, 0)",
+    "tensor_map(make_tma_copy(SM90_TMA_LOAD, gmem_ptr[16b](0x0) o (64,8,2):(1,64,512), (8,8):(1,8), (8,8), 2))",
+    "equivalent(SM80_8x8x4_F64F64F64F64_TN::CLayout, ((4,8),2):((16,1),8))",
+    "bank_conflicts(tensor<8x8xf16, #ttg.linear<{register = [[0, 1]], lane = [[0, 2], [0, 4], [1, 0], [2, 0], [4, 0]], \
+     warp = []}>>, Sw<1,1,3> o 0 o (8,8):(8,1))",
+];
+
 #[test]
 fn damaged_expressions_never_panic() {
     let cases = include_str!("data/reference.jsonl").lines().chain(include_str!("data/generated.jsonl").lines());
     let mut texts: Vec<_> = cases.map(|line| line.split('"').nth(3).unwrap()).collect();
     texts.extend(include_str!("data/printed.txt").split("----").flat_map(|text| [text; 20]));
+    let newer = include_str!("data/sources.jsonl").lines().chain(include_str!("data/triton.jsonl").lines());
+    texts.extend(newer.map(|line| line.split('"').nth(3).unwrap()));
+    texts.extend(QUESTIONS.iter().flat_map(|&text| [text; 20]));
     let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
     let mut answered = 0;
     for round in 0..100 * rounds() {
@@ -166,10 +180,13 @@ fn no_function_panics_on_any_kind_of_argument() {
     let mut calculator = Calculator::default();
     let objects = "atom = SM80_16x8x32_S32S4S4S32_TN; mma = make_tiled_mma(atom, (2,2):(1,4));
         ld = Copy_Atom(SM75_U32x2_LDSM_N, u4); copy = make_tiled_copy_A(ld, mma);
-        id = make_identity_tensor((64,(8,8))); sw = Sw<2,3,-2> o 8 o (64,64):(64,1)";
+        id = make_identity_tensor((64,(8,8))); sw = Sw<2,3,-2> o 8 o (64,64):(64,1);
+        wide = make_tiled_mma(SM90_64x8x16_F32F16F16_SS); thr = get_slice(wide, 3); bytes = Layout_K_SW32_Atom<f16>;
+        start = make_smem_ptr<f16>(16); staged = make_tensor(start, bytes); map = tensor_map(f16, 64, box=8)";
     assert!(exercise(&mut calculator, objects, false));
     let arguments = [
         EXTREMES,
+        &["wide", "thr", "bytes", "start", "staged", "map", "Major::MN", "SM90_TMA_LOAD"],
         &[
             "atom",
             "mma",

@@ -54,7 +54,8 @@ fn a_copy_is_priced_on_a_shared_layout() {
 
 #[test]
 fn pasted_source_is_answered_or_asked_about() {
-    let header = "\u{feff}template <int kRows> struct Tiles {\r\n\tusing Tile = Layout<Shape<Int<kRows / 2>, _2>>; // é\r\n};\r\n";
+    let header = "\u{feff}template <int kRows> struct Tiles {\r\n\
+        \tusing Tile = Layout<Shape<Int<kRows / 2>, _2>>; // é\r\n};\r\n";
     assert_snapshot!(transcript(&[
         &[&format!("{header}Tiles<4>::Tile").replace('\r', "")],
         &["constexpr int kHalf = kRows / 2;\nusing Tile = Layout<Int<kHalf>>;"],
@@ -89,7 +90,8 @@ fn a_tensor_map_is_read_from_its_bytes() {
 
 #[test]
 fn a_tensor_of_triton_is_priced_and_drawn() {
-    let tensor = "#blocked = #ttg.blocked<{sizePerThread = [1, 4], threadsPerWarp = [32, 1], warpsPerCTA = [1, 1], order = [1, 0]}>
+    let tensor = "#blocked = #ttg.blocked<{sizePerThread = [1, 4], threadsPerWarp = [32, 1],
+    warpsPerCTA = [1, 1], order = [1, 0]}>
 #shared = #ttg.swizzled_shared<{vec = 4, perPhase = 1, maxPhase = 2, order = [1, 0]}>
 tensor<32x32xf32, #blocked>";
     assert_snapshot!(transcript(&[&[tensor, "--smem", "!ttg.memdesc<32x32xf32, #shared, #smem>"]]));

@@ -201,8 +201,8 @@ pub(crate) fn named_mode(swizzle: Swizzle, element_bits: u32) -> Result<SwizzleM
         Some(&mode) if swizzle.bits() == 0 || (swizzle.base(), swizzle.shift()) == (base, 3) => Ok(mode),
         _ => refuse!(
             Indivisible,
-            "on elements of {element_bits} bits the hardware has Sw<1,{base},3>, Sw<2,{base},3> and Sw<3,{base},3>, and \
-             not {swizzle}"
+            "on elements of {element_bits} bits the hardware has Sw<1,{base},3>, Sw<2,{base},3> and Sw<3,{base},3>, \
+             and not {swizzle}"
         ),
     }
 }

@@ -1,5 +1,5 @@
-//! CuTe's atoms whose threads are no warp: Volta's quad pairs and Hopper's warpgroups. Their tables follow from those of
-//! a warp.
+//! CuTe's atoms whose threads are no warp: Volta's quad pairs and Hopper's warpgroups. Their tables follow from those
+//! of a warp.
 
 use std::fmt;
 
@@ -36,8 +36,8 @@ pub(crate) fn quad_pair_named(name: &str) -> Option<Result<MmaTables>> {
     Some(tables().and_then(|tables| Ok(MmaTables { threads: Layout::new((4, 2), (1, 16))?, shape: [8, 8, 4], tables })))
 }
 
-/// Atoms of `wgmma` that differ only in their types and their suffix: the width of A and B, the type letters of D, A and
-/// B, and the suffixes.
+/// Atoms of `wgmma` that differ only in their types and their suffix: the width of A and B, the type letters of D, A
+/// and B, and the suffixes.
 #[rustfmt::skip]
 const WARPGROUP_FAMILIES: &[(usize, &[&str], &[&str])] = &[
     (16, &["F16F16F16", "F32F16F16", "F32BF16BF16"], &[""]),

@@ -64,8 +64,8 @@ impl Memory<'_> {
 }
 
 impl Distributed {
-    /// The cost of `st.shared` and of `ld.shared` at the widest vector that the layouts allow, and that of `ldmatrix` and
-    /// `stmatrix` if they apply. `offsets` has the offset of each element, in column-major order.
+    /// The cost of `st.shared` and of `ld.shared` at the widest vector that the layouts allow, and that of `ldmatrix`
+    /// and `stmatrix` if they apply. `offsets` has the offset of each element, in column-major order.
     ///
     /// As in Triton, a vector takes its registers in any order, and registers that hold the same element count once.
     pub fn on_shared(&self, offsets: &[i64], element_bits: u32) -> Result<Vec<SharedCopy>> {

@@ -13,8 +13,8 @@ use super::{Kind, constants};
 
 /// The words of a declaration that say nothing about its value.
 const SPECIFIERS: &str = "static constexpr const inline extern volatile typename mutable friend __shared__ __device__ \
-    __host__ __global__ __forceinline__ __constant__ __restrict__ __grid_constant__ CUTE_HOST_DEVICE CUTE_DEVICE CUTE_HOST \
-    CUTLASS_HOST_DEVICE CUTLASS_DEVICE CUTLASS_GLOBAL CUTLASS_GRID_CONSTANT CUTE_INLINE_CONSTANT CUTE_UNROLL \
+    __host__ __global__ __forceinline__ __constant__ __restrict__ __grid_constant__ CUTE_HOST_DEVICE CUTE_DEVICE \
+    CUTE_HOST CUTLASS_HOST_DEVICE CUTLASS_DEVICE CUTLASS_GLOBAL CUTLASS_GRID_CONSTANT CUTE_INLINE_CONSTANT CUTE_UNROLL \
     CUTE_NO_UNROLL CUTLASS_PRAGMA_UNROLL CUTLASS_PRAGMA_NO_UNROLL";
 /// Those that have arguments.
 const ATTRIBUTES: &[&str] = &["alignas", "__align__", "__launch_bounds__", "__attribute__", "CUTE_ALIGNAS"];
@@ -137,7 +137,8 @@ impl Parser<'_, '_> {
             && (is_value
                 || self.source.dialect == Dialect::Plain && constants::find(&self.text[written.clone()]).is_none()
                 || matches!(leading_word(&self.text[start..]), "size" | "cosize" | "rank"));
-        let is_name = !matches!(name, "" | "and" | "or" | "if") && !(name == "o" && after.starts_with('('));
+        let is_operator = matches!(name, "and" | "or" | "if") || name == "o" && after.starts_with('(');
+        let is_name = !name.is_empty() && !is_operator;
         let ends_name =
             after.is_empty() || after.starts_with(['=', ';', ',', '(', '{', '[']) && !after.starts_with("==");
         let is_binding = &self.text[written.clone()] == "auto" && self.peek().starts_with('[');

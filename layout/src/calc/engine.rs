@@ -19,8 +19,8 @@ pub(crate) enum Engine {
     Counting,
     /// `name[16b](address)`. The address is that of origin 0.
     Pointer { name: String, bits: u32, address: u64 },
-    /// A pointer to shared memory that swizzles byte addresses. Without an address, the value is a layout that waits for
-    /// one, such as `GMMA::Layout_K_SW128_Atom`.
+    /// A pointer to shared memory that swizzles byte addresses. Without an address, the value is a layout that waits
+    /// for one, such as `GMMA::Layout_K_SW128_Atom`.
     Swizzling { swizzle: Swizzle, bits: u32, address: Option<u64> },
     /// `GMMA::DescriptorIterator`, whose offsets count 16 bytes.
     Descriptors(MatrixDescriptor),
@@ -97,8 +97,8 @@ impl Engine {
     }
 }
 
-/// The algebra sees a swizzling pointer's layout without the swizzle, as CuTe does. A value has the swizzle in its layout
-/// too, so that tables, pictures and bank counts show where the elements really lie.
+/// The algebra sees a swizzling pointer's layout without the swizzle, as CuTe does. A value has the swizzle in its
+/// layout too, so that tables, pictures and bank counts show where the elements really lie.
 impl Tensor<Engine> {
     pub(super) fn with_swizzle_in_layout(self) -> Self {
         let Engine::Swizzling { swizzle, bits, .. } = self.storage else { return self };
@@ -108,8 +108,8 @@ impl Tensor<Engine> {
         Self { layout: SwizzledLayout::new(swizzle, offset, self.layout.layout), ..self }
     }
 
-    /// The view that the algebra takes. The mark of a thread-value layout is dropped, since a layout that is derived from
-    /// it need not be one.
+    /// The view that the algebra takes. The mark of a thread-value layout is dropped, since a layout that is derived
+    /// from it need not be one.
     pub(super) fn for_algebra(&self) -> Self {
         let origin = if self.storage.has_origin() { self.origin.clone() } else { 0.into() };
         match self.storage {

@@ -130,7 +130,8 @@ impl Calculator {
             parser.warn(fault.warning.into());
         }
         // A blank may stand for one byte of a wider character.
-        let within = |span: &Range<usize>| text.floor_char_boundary(span.start)..text.ceil_char_boundary(span.end);
+        let boundary = |at: usize| (at..text.len()).find(|&at| text.is_char_boundary(at)).unwrap_or(text.len());
+        let within = |span: &Range<usize>| boundary(span.start)..boundary(span.end);
         let result = result.map(Value).map_err(|refusal| Refusal { span: within(&refusal.span), ..refusal });
         let calls = session.calls.into_iter().map(|call| Call { span: within(&call.span), ..call }).collect();
         Answer { result, calls, warnings: session.warnings }

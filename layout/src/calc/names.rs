@@ -21,7 +21,7 @@ const MAX_PATH: usize = 16;
 /// How deep structs and templates may hold one another. Freeing them recurses that deep.
 const MAX_HEIGHT: usize = 256;
 const MAX_HINTS: usize = 32;
-/// The most bytes that a name keeps of the reason why it has no value.
+/// The most characters that a name keeps of the reason why it has no value.
 const MAX_REASON: usize = 2048;
 
 /// The members of a struct, or the names that a template can see.
@@ -222,6 +222,8 @@ impl<'a> Parser<'a, '_> {
             parser.expect(close).map(|()| term)
         };
         Ok(Some(match word {
+            // The CuTe DSL prints a swizzle so.
+            "S" if self.has_adjacent_angle() => self.builtin(start, "Sw", None)?,
             "decltype" => enclosed(self, "(", ")")?,
             "static_cast" | "reinterpret_cast" | "const_cast" => {
                 let to = enclosed(self, "<", ">")?;

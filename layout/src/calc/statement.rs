@@ -22,7 +22,8 @@ impl Parser<'_, '_> {
             let warning = match count {
                 1 => format!("a statement that the answer does not need was passed over, in line {line}: {first}"),
                 count => format!(
-                    "{count} statements that the answer does not need were passed over, the first in line {line}: {first}"
+                    "{count} statements that the answer does not need were passed over, \
+                     the first in line {line}: {first}"
                 ),
             };
             self.warn(warning);

@@ -60,8 +60,8 @@ pub(crate) enum Kind {
     Descriptor(MatrixDescriptor, Option<Arc<DescribedOperand>>),
     TensorMap(Arc<TensorMap>),
     MappedCopy(Arc<MappedCopy>),
-    /// A tensor whose extents or strides are only types, as in `Stride<int64_t, _1>`. Numbers stand in for them, so only
-    /// what cannot depend on those may look inside.
+    /// A tensor whose extents or strides are only types, as in `Stride<int64_t, _1>`. Numbers stand in for them, so
+    /// only what cannot depend on those may look inside.
     RunTimeTensor(Arc<Tensor<Engine>>),
     /// What a function returns together, and no tuple of CuTe can hold.
     Several(Arc<[Kind]>),
@@ -142,7 +142,8 @@ impl Kind {
         self.noun() == other.noun() && self.to_string() == other.to_string()
     }
 
-    /// The tiled MMA or copy that a thread's slice belongs to, or that a tensor copy is. Any other value is its own whole.
+    /// The tiled MMA or copy that a thread's slice belongs to, or that a tensor copy is. Any other value is its own
+    /// whole.
     pub(super) fn whole(&self) -> &Self {
         match self {
             Self::Thread(whole, _) => whole,

@@ -82,13 +82,15 @@ impl fmt::Display for Encoding {
             Self::Blocked { size_per_thread, threads_per_warp, warps, order } => (
                 "blocked",
                 format!(
-                    "sizePerThread = {size_per_thread:?}, threadsPerWarp = {threads_per_warp:?}, warpsPerCTA = {warps:?}, order = {order:?}"
+                    "sizePerThread = {size_per_thread:?}, threadsPerWarp = {threads_per_warp:?}, \
+                     warpsPerCTA = {warps:?}, order = {order:?}"
                 ),
             ),
             Self::Mma { version: [major, minor], warps, instruction } => (
                 "nvidia_mma",
                 format!(
-                    "versionMajor = {major}, versionMinor = {minor}, warpsPerCTA = {warps:?}, instrShape = {instruction:?}"
+                    "versionMajor = {major}, versionMinor = {minor}, warpsPerCTA = {warps:?}, \
+                     instrShape = {instruction:?}"
                 ),
             ),
             Self::DotOperand { operand, parent, k_width: 0 } => {
@@ -108,7 +110,8 @@ impl fmt::Display for Encoding {
             Self::MmaShared { swizzle_bytes, transposed, element_bits, rank } => (
                 "nvmma_shared",
                 format!(
-                    "swizzlingByteWidth = {swizzle_bytes}, transposed = {transposed}, elementBitWidth = {element_bits}{}",
+                    "swizzlingByteWidth = {swizzle_bytes}, transposed = {transposed}, \
+                     elementBitWidth = {element_bits}{}",
                     if *rank == 2 { String::new() } else { format!(", rank = {rank}") }
                 ),
             ),

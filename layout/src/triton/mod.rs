@@ -37,7 +37,7 @@ const MAX_BITS: usize = 22;
 type Bases = Vec<i64>;
 
 fn log2(what: &str, n: i64) -> Result<usize> {
-    if n.count_ones() != 1 || n < 0 || n > 1 << MAX_BITS {
+    if n.count_ones() != 1 || !(1..=1 << MAX_BITS).contains(&n) {
         refuse!(Invalid, "{what} must be a power of two up to 2^{MAX_BITS}, and {n} is none");
     }
     Ok(n.ilog2() as usize)

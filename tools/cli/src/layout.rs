@@ -26,13 +26,15 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Arguments {
-    /// CuTe as in C++, in the CuTe DSL or as cute::print shows it, or Triton's layouts; `-` reads it from standard input
+    /// CuTe as in C++, in the CuTe DSL or as cute::print shows it, or Triton's layouts; `-` reads it from standard
+    /// input
     #[arg(required_unless_present_any = ["batch", "list"], conflicts_with_all = ["batch", "list"])]
     expression: Option<String>,
     /// Print each intermediate layout
     #[arg(long, requires = "expression")]
     explain: bool,
-    /// For a tiled copy or a tensor of Triton: report wavefronts, vector width and alignment on this shared-memory layout
+    /// For a tiled copy or a tensor of Triton: report wavefronts, vector width and alignment on this shared-memory
+    /// layout
     #[arg(long, value_name = "LAYOUT", requires = "expression")]
     smem: Option<String>,
     /// Draw the result
@@ -77,8 +79,8 @@ fn calculator() -> Calculator {
     Calculator::with_map_decoder(lanescope_sim::decode_tensor_map)
 }
 
-/// The value of a text, and its warnings. It may use the names of `sources`, each of which is a name with a text that may
-/// use the names before it. What else these texts declare stays apart.
+/// The value of a text, and its warnings. It may use the names of `sources`, each of which is a name with a text that
+/// may use the names before it. What else these texts declare stays apart.
 pub fn evaluate_after(sources: &[(String, String)], text: &str) -> Result<(Value, Vec<String>), String> {
     let evaluate = |named: &Calculator, text: &str| {
         let Answer { result, warnings, .. } = named.clone().evaluate(text);

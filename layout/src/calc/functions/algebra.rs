@@ -11,7 +11,10 @@ pub(super) const ALGEBRA: &[Function] = &[
         "A after T; A may be a swizzle, and then T an offset before B", compose),
     function("compose", "A, T…", "A after T, or after the tuple of several", |args| match args.values {
         [_, _] => compose(args),
-        _ => wrap(composition(&args.view(0)?, (1..args.values.len()).map(|i| args.tiler(i)).collect::<Result<Tiler>>()?)),
+        _ => {
+            let tiler: Result<Tiler> = (1..args.values.len()).map(|i| args.tiler(i)).collect();
+            wrap(composition(&args.view(0)?, tiler?))
+        }
     }),
     function("with_shape", "A, extent…", "A after the compact layout of that shape", |args| {
         let shape = if args.has(2) { (1..args.values.len()).map(|i| args.ints(i)).collect() } else { args.ints(1) };

@@ -46,7 +46,10 @@ pub(super) const DSL: &[Function] = &[
         CopyAtom::new(op, args.bits(1)?).map(|atom| Kind::CopyAtom(Arc::new(atom)))
     }),
     function("make_smem_layout_atom", "kind, type", "the GMMA::Layout_…_Atom of a SmemLayoutAtomKind", |args| {
-        let kind = |value: &Kind| if let Kind::Symbol(name) = value { name.strip_prefix("SmemLayoutAtomKind::") } else { None };
+        let kind = |value: &Kind| match value {
+            Kind::Symbol(name) => name.strip_prefix("SmemLayoutAtomKind::"),
+            _ => None,
+        };
         named_atom(args.get(0, "a SmemLayoutAtomKind", kind)?, None, args.bits(1)?)
     }),
     function("make_fragment make_rmem_tensor", "L, type", "registers of that layout or shape",

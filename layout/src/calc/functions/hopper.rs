@@ -25,13 +25,15 @@ pub(super) const ATOMS: &[Function] = &[
         |args| named_atom(args.name, Some(args.major(1)?), args.bits(0)?)),
     function("ss_smem_selector rs_smem_selector", "major, type, rows, k, [transposes]",
         "the widest of those that divides a tile", select_layout),
-    function("ss_op_selector rs_op_selector", "A, B, C, tile, [major…]", "the widest wgmma for these types that divides a tile",
+    function("ss_op_selector rs_op_selector", "A, B, C, tile, [major…]",
+        "the widest wgmma for these types that divides a tile",
         select_atom),
     function("sm90_cluster_shape_to_tma_atom", "blocks", "the tensor load, with multicast for several blocks", |args| {
         let name = if args.domain()?.size() == 1 { "SM90_TMA_LOAD" } else { "SM90_TMA_LOAD_MULTICAST" };
         Ok(Kind::CopyOp(CopyOp::Tensor { name, bits: 0 }))
     }),
-    function("sm90_get_smem_store_op_for_accumulator", "stride, type, [tile]", "the widest stmatrix for a result, if any",
+    function("sm90_get_smem_store_op_for_accumulator", "stride, type, [tile]",
+        "the widest stmatrix for a result, if any",
         select_store),
     function("alignment_for_swizzle", "A", "the period of a swizzle, or of that of a layout", |args| wrap(Ok(
         match args.values[0] {
@@ -44,10 +46,13 @@ pub(super) const ATOMS: &[Function] = &[
 pub(super) const DESCRIPTORS: &[Function] = &[
     function("descriptor", "L, [type], [major], [rows]",
         "the descriptor that a layout of (row, k, stage) needs, and its steps; of a number, its fields", descriptor),
-    function("make_gmma_desc", "L, major", "the same, as CuTe spells it", |args| describe(args, None, Some(args.major(1)?), None)),
+    function("make_gmma_desc", "L, major", "the same, as CuTe spells it",
+        |args| describe(args, None, Some(args.major(1)?), None)),
     function("tensor_map", "type, [dims], [strides], [box], [swizzle], [element_strides]",
-        "a map from the arguments of cuTensorMapEncodeTiled, from its bytes in hexadecimal, or from a tensor copy", tensor_map),
-    function("smem_layout", "descriptor, [type], [major], [rows]", "what a descriptor reads, or where a map puts its box",
+        "a map from the arguments of cuTensorMapEncodeTiled, from its bytes in hexadecimal, or from a tensor copy",
+        tensor_map),
+    function("smem_layout", "descriptor, [type], [major], [rows]",
+        "what a descriptor reads, or where a map puts its box",
         smem_layout),
     function("gmem_layout", "map", "the tensor of a map, innermost axis first", |args| {
         let map = map(args, 0)?;
@@ -56,7 +61,8 @@ pub(super) const DESCRIPTORS: &[Function] = &[
         let pointer = Engine::Pointer { name: "gmem_ptr".into(), bits: 8 * map.element.bytes(), address: map.address };
         wrap(Ok(Tensor::new(pointer, 0, layout)))
     }),
-    function("agree", "map, descriptor, [major], [rows], [box_address]", "whether the descriptor reads what the map's copy wrote",
+    function("agree", "map, descriptor, [major], [rows], [box_address]",
+        "whether the descriptor reads what the map's copy wrote",
         agree),
 ];
 

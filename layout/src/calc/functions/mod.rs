@@ -63,9 +63,10 @@ pub const FUNCTIONS: &[(&str, &[Function])] = &[
 #[rustfmt::skip]
 const KEYWORDS: &[(&str, &str)] = &[
     ("A", "a input layout src target tensor lhs block atom inner x"), ("T", "tiler rhs offset"), ("B", "tiler outer b"),
-    ("c", "coord crd"), ("projection", "proj"), ("profile", "target_profile"), ("n", "cotarget"), ("shape", "trg_shape"),
-    ("b", "begin"), ("e", "end"), ("item", "elem"), ("rank", "up_to_rank"), ("thread", "thr_idx index"),
-    ("threads", "thr_layout tiler"), ("values", "val_layout"), ("warps", "atom_layout_mnk"),
+    ("c", "coord crd"), ("projection", "proj"), ("profile", "target_profile"), ("n", "cotarget"),
+    ("shape", "trg_shape"), ("b", "begin"), ("e", "end"), ("item", "elem"), ("rank", "up_to_rank"),
+    ("thread", "thr_idx index"), ("threads", "thr_layout tiler"), ("values", "val_layout"),
+    ("warps", "atom_layout_mnk"),
     ("permutations", "permutation_mnk"), ("atom", "op op_or_atom"), ("operation", "op"), ("A", "iterator"),
     ("L", "layout"), ("type", "dtype element_type copy_internal_type"), ("TV", "layout_tv"), ("tile", "tiler_mn"),
     ("mma", "tiled_mma"), ("copy", "tiled_copy"), ("M", "m"), ("S", "s"),

@@ -20,7 +20,8 @@ pub(super) const BUILDING: &[Function] = &[
             Kind::Major(Major::Row) => Layout::row_major(args.ints(0)?),
             _ => Layout::ordered(args.ints(0)?, args.ints(1)?),
         })),
-    function("make_identity_layout", "shape", "each coordinate → itself", |args| wrap(Layout::identity(&args.ints(0)?, 0))),
+    function("make_identity_layout", "shape", "each coordinate → itself",
+        |args| wrap(Layout::identity(&args.ints(0)?, 0))),
     function("make_shape make_stride make_coord make_tile make_step make_tuple Shape Stride Coord Tile Step tuple",
         "item…", "a tuple", |args| Kind::tuple(args.values.into())),
     function("repeat", "item, rank", "a tuple of that rank; of one item, the item", |args| match args.natural(1)? {
@@ -50,7 +51,8 @@ pub(super) const LOOKING: &[Function] = &[
             tuple @ Kind::Tuple(_) => modes(&descend(tuple, &args.path(1)?)?)?.len(),
             _ => args.domain()?.rank(),
         } as i64))),
-    function("depth depth_v", "A, [mode…]", "how deep the modes are nested", |args| wrap(Ok(args.domain()?.depth() as i64))),
+    function("depth depth_v", "A, [mode…]", "how deep the modes are nested",
+        |args| wrap(Ok(args.domain()?.depth() as i64))),
     function("shape", "A, [mode…]", "the extents", |args| wrap(Ok(args.domain()?.shape()))),
     function("stride", "A, [mode…]", "the strides", |args| {
         let view = args.view(0)?;
@@ -58,7 +60,8 @@ pub(super) const LOOKING: &[Function] = &[
         Ok(strides(&layout.descend(args.path(1)?)?))
     }),
     function("product", "A", "the size", |args| wrap(Ok(args.domain()?.size()))),
-    function("product_each", "A", "the size of each mode", |args| wrap(Ok(IntTuple::from_iter(args.domain()?.extents())))),
+    function("product_each", "A", "the size of each mode",
+        |args| wrap(Ok(IntTuple::from_iter(args.domain()?.extents())))),
     function("get tensor", "A, [mode…]", "one mode, or a mode of that", |args| match &args.values[0] {
         tuple @ (Kind::Tuple(_) | Kind::Int(_) | Kind::Pointer(..)) => descend(tuple, &args.path(1)?),
         Kind::Several(items) => Ok(items[index(items.len(), args.natural(1)?)?].clone()),
@@ -68,7 +71,8 @@ pub(super) const LOOKING: &[Function] = &[
         let view = args.view(0)?.map(|a| a.descend(args.path(1)?))?;
         if view.storage.has_origin() { wrap(Ok(view.layout)) } else { wrap(Ok(view)) }
     }),
-    function("get_nonswizzle_portion layout_b outer", "A", "A without its swizzle", |args| wrap(Ok(args.swizzled(0)?.inner().clone()))),
+    function("get_nonswizzle_portion layout_b outer", "A", "A without its swizzle",
+        |args| wrap(Ok(args.swizzled(0)?.inner().clone()))),
     function("get_swizzle_portion layout_a inner", "A", "the swizzle of A", 
         |args| swizzle_of(&args.view(0)?).map(Kind::Swizzle)),
     function("crd2idx", "A, c", "A at the coordinate c", element),
@@ -108,7 +112,8 @@ pub(super) const REGROUPING: &[Function] = &[
         *modes = args.path(1)?.into_iter().map(|i| Ok(modes[index(modes.len(), i)?].clone())).collect::<Result<_>>()?;
         Ok(())
     })),
-    function("append prepend", "A, [item], [rank]", "A with one more mode, or with as many as give it that rank", extend),
+    function("append prepend", "A, [item], [rank]", "A with one more mode, or with as many as give it that rank",
+        extend),
     function("replace", "A, item, mode", "A with another mode in that place", |args| rearranged(args, |modes| {
         let at = index(modes.len(), args.natural(2)?)?;
         modes[at] = args.values[1].clone();
@@ -128,7 +133,8 @@ pub(super) const REGROUPING: &[Function] = &[
         |args| wrap(coalesce_by(&args.view(0)?, if args.has(1) { args.tiler(1)? } else { 1.into() }))),
     function("filter", "A, [profile]", "coalesce without the leaves of stride 0",
         |args| wrap(filter_by(&args.view(0)?, if args.has(1) { args.tiler(1)? } else { 1.into() }))),
-    function("filter_zeros", "A", "A with extent 1 where the stride is 0", |args| wrap(args.view(0)?.map(filter_zeros))),
+    function("filter_zeros", "A", "A with extent 1 where the stride is 0",
+        |args| wrap(args.view(0)?.map(filter_zeros))),
 ];
 
 fn make_layout(args: &Arguments) -> Result<Kind> {

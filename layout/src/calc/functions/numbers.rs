@@ -10,8 +10,10 @@ pub(super) const NUMBERS: &[Function] = &[
     function("min const_min", "n…", "the least", |args| fold(args, |a, b| Ok(a.min(b)))),
     function("max const_max", "n…", "the greatest", |args| fold(args, |a, b| Ok(a.max(b)))),
     function("gcd", "n…", "the greatest common divisor", |args| fold(args, |a, b| Ok(gcd(a, b)))),
-    function("lcm", "n…", "the least common multiple", |args| fold(args, |a, b| checked_product(a / gcd(a, b).max(1), b))),
-    function("ceil_div", "a, b", "a / b rounded up, mode by mode", |args| wrap(divide(&args.ints(0)?, &args.ints(1)?, false))),
+    function("lcm", "n…", "the least common multiple",
+        |args| fold(args, |a, b| checked_product(a / gcd(a, b).max(1), b))),
+    function("ceil_div", "a, b", "a / b rounded up, mode by mode",
+        |args| wrap(divide(&args.ints(0)?, &args.ints(1)?, false))),
     function("shape_div", "a, b", "the same, where one must divide the other",
         |args| wrap(divide(&args.ints(0)?, &args.ints(1)?, true))),
     function("log2 log_2", "n", "the logarithm of a power of two", |args| match args.int(0)? {
@@ -28,9 +30,12 @@ pub(super) const NUMBERS: &[Function] = &[
     function("sizeof_bits sizeof_bits_v width", "type", "its bits", |args| wrap(Ok(i64::from(args.bits(0)?)))),
     function("uint_bit_t", "bits", "the unsigned type of that width", |args| unsigned(args, 1)),
     function("uint_byte_t", "bytes", "the same in bytes", |args| unsigned(args, 8)),
-    function("AlignedArray", "type, n", "the type of a vector", |args| unsigned_of(checked_product(args.bits(0)?.into(), args.int(1)?)?)),
-    function("is_same is_same_v", "a, b", "whether two types are the same", |args| wrap(Ok(args.values[0].is_same(&args.values[1])))),
-    function("conditional_t conditional conditional_return", "condition, a, b", "a if the condition holds, and otherwise b",
+    function("AlignedArray", "type, n", "the type of a vector",
+        |args| unsigned_of(checked_product(args.bits(0)?.into(), args.int(1)?)?)),
+    function("is_same is_same_v", "a, b", "whether two types are the same",
+        |args| wrap(Ok(args.values[0].is_same(&args.values[1])))),
+    function("conditional_t conditional conditional_return", "condition, a, b",
+        "a if the condition holds, and otherwise b",
         |args| Ok(args.values[if args.flag(0)? { 1 } else { 2 }].clone())),
 ];
 

@@ -22,13 +22,16 @@ pub(crate) struct MappedCopy {
 
 #[rustfmt::skip]
 pub(super) const TENSOR_COPIES: &[Function] = &[
-    function("make_tma_atom", "operation, tensor, L, T, [blocks]", "the atom that copies a tile T of a tensor to the layout L",
+    function("make_tma_atom", "operation, tensor, L, T, [blocks]",
+        "the atom that copies a tile T of a tensor to the layout L",
         |args| make(args, args.tiler(3)?, blocks(args, 4)?)),
-    function("make_tma_copy", "operation, tensor, L, [T], [blocks]", "the same as a tiled copy", |args| match args.has(4) {
+    function("make_tma_copy", "operation, tensor, L, [T], [blocks]", "the same as a tiled copy",
+        |args| match args.has(4) {
         true => make(args, args.tiler(3)?, blocks(args, 4)?),
         false => make(args, args.swizzled(2)?.inner().extents().into_iter().collect(), blocks(args, 3)?),
     }),
-    function("make_tma_copy_{A,B,C}_sm90", "operation, tensor, L, tile, [cluster]", "that for an operand of a tile (M, N, K)",
+    function("make_tma_copy_{A,B,C}_sm90", "operation, tensor, L, tile, [cluster]",
+        "that for an operand of a tile (M, N, K)",
         |args| {
         let tile = args.tiler(3)?;
         let [Some(rows), Some(columns)] = args.operand().mnk_indices().map(|i| tile.modes().get(i)) else {
@@ -44,7 +47,8 @@ pub(super) const TENSOR_COPIES: &[Function] = &[
     function("get_tma_tensor", "copy, shape", "the tensor of the coordinates that the instruction takes", |args| {
         let copy = |value: &Kind| if let Kind::MappedCopy(copy) = value { Some(Arc::clone(copy)) } else { None };
         let layout = args.get(0, "a tensor copy", copy)?.derived.coordinates(&args.ints(1)?)?;
-        wrap(Ok(Tensor { storage: Engine::Counting, origin: layout.eval_from(0.into(), &0.into())?, layout: layout.into() }))
+        let origin = layout.eval_from(0.into(), &0.into())?;
+        wrap(Ok(Tensor { storage: Engine::Counting, origin, layout: layout.into() }))
     }),
     function("tma_partition", "atom, [block], [blocks], shared, global",
         "both tensors as ((one instruction, instructions), rests…), global first", partition),

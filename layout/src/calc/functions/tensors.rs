@@ -27,12 +27,14 @@ pub(super) const TENSORS: &[Function] = &[
         a.reject_coordinate_strides()?;
         registers(args, Layout::new(a.shape(), Layout::ordered(filter_zeros(&a)?.shape(), a.stride())?.stride())?)
     }),
-    function("make_{g,s,r}mem_ptr", "pointer, [type]", "a pointer to that memory, also from a type alone", make_pointer),
+    function("make_{g,s,r}mem_ptr", "pointer, [type]", "a pointer to that memory, also from a type alone",
+        make_pointer),
     function("make_inttuple_iter", "item…", "the start of a tensor of coordinates", |args| {
         let origin = if args.has(1) { (0..args.values.len()).map(|i| args.ints(i)).collect() } else { args.ints(0) };
         Ok(Kind::Pointer(Engine::Counting, origin?))
     }),
-    function("ArrayEngine array array_aligned array_subbyte vector host_vector device_vector", "type, [size], [alignment]", "the start of an array",
+    function("ArrayEngine array array_aligned array_subbyte vector host_vector device_vector",
+        "type, [size], [alignment]", "the start of an array",
         |args| args.bits(0).map(Kind::raw_pointer)),
     function("smem_ptr_flag_bits", "bits", "in a ComposedLayout, says that the swizzle is one of bytes",
         |args| Ok(Kind::Pointer(Engine::Typed(args.natural(0)?), 0.into()))),
@@ -57,12 +59,14 @@ pub(super) const TENSORS: &[Function] = &[
         let threads = args.plain(1).and_then(|_| projected(args, 1))?;
         wrap(local_partition(&args.view(0)?, threads.plain().unwrap_or(args.plain(1)?), args.int(2)?))
     }),
-    function("recast recast_layout recast_tensor", "A, [from], to", "A in another type; a pointer knows its own", recast_view),
+    function("recast recast_layout recast_tensor", "A, [from], to", "A in another type; a pointer knows its own",
+        recast_view),
     function("as_position_independent_swizzle_tensor as_position_independent_swizzle_layout", "A",
         "A with its swizzle of bytes as one of elements", |args| {
         let view = args.view(0)?;
         let Engine::Swizzling { swizzle, bits, address } = view.storage else { return wrap(Ok(view)) };
-        let storage = address.map_or(Engine::Typed(bits), |address| Engine::Pointer { name: "smem_ptr".into(), bits, address });
+        let pointer = |address| Engine::Pointer { name: "smem_ptr".into(), bits, address };
+        let storage = address.map_or(Engine::Typed(bits), pointer);
         let layout = SwizzledLayout::new(in_elements(swizzle, bits)?, 0, view.layout.layout);
         wrap(Ok(Tensor { storage, origin: view.origin, layout }))
     }),

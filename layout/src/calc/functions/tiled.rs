@@ -13,13 +13,16 @@ use crate::*;
 
 #[rustfmt::skip]
 pub(super) const MMAS: &[Function] = &[
-    function("MMA_Atom MMA_Traits make_mma_atom", "atom", "the atom", |args| args.mma_atom(0).map(|_| args.values[0].clone())),
+    function("MMA_Atom MMA_Traits make_mma_atom", "atom", "the atom",
+        |args| args.mma_atom(0).map(|_| args.values[0].clone())),
     function("make_tiled_mma TiledMMA", "atom, [warps], [permutations]", "the atom for each warp of (m,n,k) → warp",
         make_tiled_mma),
-    function("Layout{A,B,C}_TV AtomLayout{A,B,C}_TV {A,B,C}Layout", "atom", "the atom's table: (lane, value) → column-major index", atom_table),
+    function("Layout{A,B,C}_TV AtomLayout{A,B,C}_TV {A,B,C}Layout", "atom",
+        "the atom's table: (lane, value) → column-major index", atom_table),
     function("get_thr_layout_vmnk ThrLayoutVMNK thr_layout_vmnk", "mma", "(lane, warp m, warp n, warp k) → thread",
         |args| wrap(Ok(args.mma(0)?.thread_layout().clone()))),
-    function("tile_shape Tiler_MN", "mma", "the tile of a tiled MMA or copy", |args| wrap(Ok(match args.values[0].whole() {
+    function("tile_shape Tiler_MN", "mma", "the tile of a tiled MMA or copy",
+        |args| wrap(Ok(match args.values[0].whole() {
         Kind::Copy(copy) => IntTuple::from_iter(copy.tile_shape().iter().copied()),
         _ => args.mma(0)?.tile_shape().into(),
     }))),
@@ -33,7 +36,8 @@ pub(super) const MMAS: &[Function] = &[
         |args| wrap(Ok(args.mma(0)?.partition(args.operand(), &Layout::column_major(args.ints(1)?)?, 0)?.shape()))),
     function("make_fragment_{A,B,C}", "mma, part", "the registers or the descriptors for a thread's part or its shape",
         |args| fragment(args, &args.view_or_shape(1)?)),
-    function("partition_fragment_{A,B,C}", "mma, L, [thread]", "the same for a thread's part of L, which may be a shape",
+    function("partition_fragment_{A,B,C}", "mma, L, [thread]",
+        "the same for a thread's part of L, which may be a shape",
         |args| {
         let part = args.mma(0)?.partition(args.operand(), &args.view_or_shape(1)?, args.thread(2)?)?;
         record_step("part", format_args!("thrfrg at thread {}", args.thread(2)?), part.layout.inner())?;
@@ -41,7 +45,7 @@ pub(super) const MMAS: &[Function] = &[
     }),
     function("get_slice get_thread_slice", "mma, thread", "a tiled MMA or copy that knows the thread of its partitions",
         |args| {
-        let whole = |value: &Kind| matches!(value.whole(), Kind::Mma(..) | Kind::Copy(_)).then(|| value.whole().clone());
+        let whole = |value: &Kind| Some(value.whole().clone()).filter(|it| matches!(it, Kind::Mma(..) | Kind::Copy(_)));
         Ok(Kind::Thread(Arc::new(args.get(0, "a tiled MMA or a tiled copy", whole)?), args.natural::<u32>(1)?.into()))
     }),
     function("tile_size tile_size_mnk get_tile_size", "mma, mode", "one extent of the tile",
@@ -75,7 +79,8 @@ pub(super) const COPIES: &[Function] = &[
         let atom = args.copy_atom(0)?;
         wrap(Ok(if args.letter == 'R' { atom.reference() } else { atom.layout(args.side()) }.clone()))
     }),
-    function("make_tiled_copy make_tiled_copy_tv", "atom, threads, [values]", "from (m,n) → thread and (m,n) → value", |args| {
+    function("make_tiled_copy make_tiled_copy_tv", "atom, threads, [values]", "from (m,n) → thread and (m,n) → value",
+        |args| {
         let values = if args.has(2) { args.plain(2)? } else { &Layout::column_major(1)? };
         wrap(TiledCopy::new(args.copy_atom(0)?, args.plain(1)?, values))
     }),
@@ -97,11 +102,15 @@ pub(super) const COPIES: &[Function] = &[
     function("retile_{S,D} retile", "copy, F", "the registers F, regrouped for the copy",
         |args| wrap(args.copy(0)?.retile(&args.view(1)?))),
     function("make_tiled_copy_{S,D}", "atom, copy", "the copy that matches one side of another",
-        |args| wrap(TiledCopy::from_tv(args.copy_atom(0)?, args.copy(1)?.layout_tv(args.side())?, args.copy(1)?.tile_shape()))),
+        |args| {
+        let other = args.copy(1)?;
+        wrap(TiledCopy::from_tv(args.copy_atom(0)?, other.layout_tv(args.side())?, other.tile_shape()))
+    }),
     function("NumVal{Src,Dst}", "atom", "the values that a thread moves at once",
         |args| wrap(Ok(args.copy_atom(0)?.layout(args.side()).mode(1)?.size()))),
     function("TiledNumThr", "copy", "the number of threads", |args| wrap(Ok(args.copy(0)?.threads()))),
-    function("TiledNumVal", "copy", "the values of a thread", |args| wrap(Ok(args.copy(0)?.reference_tv().mode(1)?.size()))),
+    function("TiledNumVal", "copy", "the values of a thread",
+        |args| wrap(Ok(args.copy(0)?.reference_tv().mode(1)?.size()))),
 ];
 
 fn thread_values(layout: Layout, tile: &[i64]) -> Result<Kind> {

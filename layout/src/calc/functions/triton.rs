@@ -10,7 +10,8 @@ const MAX_SIZE: i64 = 1 << 22;
 
 #[rustfmt::skip]
 pub(super) const COMPARING: &[Function] = &[
-    function("to_cute", "T", "Triton's tensor as (thread, value) → column-major index, or its memdesc as a layout", |args| {
+    function("to_cute", "T", "Triton's tensor as (thread, value) → column-major index, or its memdesc as a layout",
+        |args| {
         match &args.values[0] {
             Kind::Distributed(tensor) => {
                 wrap(Ok(Tensor::new(Engine::ThreadValue(tensor.layout.shape().into()), 0, tensor.layout.to_cute()?)))
