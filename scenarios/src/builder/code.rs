@@ -75,6 +75,8 @@ enum Line {
 #[derive(Debug, Default)]
 struct Scope {
     id: usize,
+    /// Whether nothing is hoisted out of it.
+    is_sealed: bool,
     lines: Vec<Line>,
     /// The result of each instruction without side effects that is emitted here, by its opcode and operands.
     results: HashMap<String, Invariant>,
@@ -132,10 +134,15 @@ impl Code {
     }
 
     /// Opens a scope, and returns its id.
-    pub(super) fn open(&mut self) -> usize {
+    pub(super) fn open(&mut self, is_sealed: bool) -> usize {
         self.scopes_opened += 1;
-        self.scopes.push(Scope { id: self.scopes_opened, ..Scope::default() });
+        self.scopes.push(Scope { id: self.scopes_opened, is_sealed, ..Scope::default() });
         self.scopes_opened
+    }
+
+    /// The id of the innermost open scope.
+    pub(super) fn scope(&self) -> usize {
+        self.scopes.last().map_or(0, |scope| scope.id)
     }
 
     pub(super) fn close(&mut self) {
@@ -146,7 +153,7 @@ impl Code {
     }
 
     /// Returns the result of an instruction without side effects. It is emitted once, in the outermost scope that has
-    /// its operands.
+    /// its operands and lies within all sealed scopes.
     pub(super) fn pure<const N: usize>(
         &mut self,
         class: RegisterClass,
@@ -156,9 +163,10 @@ impl Code {
         let depth = operands.iter().map(|operand| operand.depth).max().unwrap_or(0);
         let operands = operands.map(|operand| operand.text).join(", ");
         let key = format!("{opcode} {operands}");
-        if let Some(results) = self.scopes[depth].results.get(&key) {
-            return results.clone();
+        if let Some(result) = self.scopes[depth..].iter().find_map(|scope| scope.results.get(&key)) {
+            return result.clone();
         }
+        let depth = depth.max(self.scopes.iter().rposition(|scope| scope.is_sealed).unwrap_or(0));
         let result = Invariant { text: self.temporary(class), depth };
         self.scopes[depth].lines.push(Line::Instruction(self.caller, format!("{opcode} {result}, {operands}")));
         self.scopes[depth].results.insert(key, result.clone());
@@ -178,7 +186,8 @@ impl Code {
             TermKind::Symbol(name) => return Ok(self.word("mov.u32", [(*name).into()])),
             TermKind::Counter(name, scope) => match self.scopes.iter().position(|open| open.id == *scope) {
                 Some(depth) => return Ok(Invariant { text: name.clone(), depth }),
-                None => refuse!("the counter `{name}` is used outside its loop"),
+                None if name.ends_with('_') => refuse!("the counter `{name}` is used outside its loop"),
+                None => refuse!("an index is used outside the role, the loop or the branch that computes it"),
             },
             TermKind::Invalid(why) => refuse!("an index {why}"),
             TermKind::Narrowed(x) => return self.int(x),

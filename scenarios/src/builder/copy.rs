@@ -1,13 +1,13 @@
 //! Copies between global memory, shared memory and registers.
 
-use lanescope_layout::Side;
 use lanescope_layout::atom::{CopyAtom, CopyOp};
+use lanescope_layout::{Layout, Side};
+use lanescope_sim::Type;
 
 use super::code::{Code, Guard, RegisterClass};
-use super::int::TermKind;
 use super::registers::{Byte, bytes_of, vector, whole_registers};
 use super::tensor::{Position, StateSpace};
-use super::{Int, Kernel, MAX_SHARED_BYTES, Tensor};
+use super::{Int, Kernel, Tensor, shared_base};
 use crate::{Result, refuse};
 
 /// The widest access of one thread, and a row of `ldmatrix`.
@@ -88,7 +88,7 @@ impl<'a> MemoryElements<'a> {
             }
             space => {
                 let start = if let StateSpace::Shared(start) = space { *start } else { 0 };
-                let address = Int::term(TermKind::Symbol("smem"), MAX_SHARED_BYTES) + start + offset;
+                let address = shared_base() + start + offset;
                 (code.terms(&address)?.unwrap_or(0.into()), address.constant)
             }
         };
@@ -162,6 +162,22 @@ impl Kernel {
             }
             (op, ..) => refuse!("{op} cannot copy from `{}` to `{}`", from.name(), to.name()),
         }
+    }
+
+    /// Loads the only element of a view of `S32`s, as an index from 0 to `max`. Any other number gives `max`.
+    #[track_caller]
+    pub fn load_index(&mut self, from: &Tensor, max: i64) -> Result<Int> {
+        self.begin([from])?;
+        if from.ty() != Type::S32 || from.extents().iter().any(|&extent| extent != 1) {
+            refuse!("an index is loaded from one element of s32, which this view of `{}` is not", from.name());
+        }
+        if !(0..=i32::MAX.into()).contains(&max) {
+            refuse!("an index goes from 0 to at most {}, and not to {max}", i32::MAX);
+        }
+        let loaded = self.registers("index", Type::S32, &Layout::column_major(1)?)?;
+        self.copy(from, &loaded)?;
+        let word = self.code.gather(&loaded.register_bytes()?, None);
+        Ok(self.variable("min.u32", &format!("{word}, {max}"), max))
     }
 
     /// Emits an `ldmatrix` at the first element of each row. Like CuTe, it does not check that the other elements

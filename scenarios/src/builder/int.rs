@@ -41,7 +41,7 @@ pub(super) struct Term {
 pub(super) enum TermKind {
     /// A special register, or the address of a variable.
     Symbol(&'static str),
-    /// The register of a loop counter, and the id of the loop's scope.
+    /// The register of a loop counter or of a loaded number, and the id of the scope in which it has that value.
     Counter(String, usize),
     Quotient(Int, i64),
     Remainder(Int, i64),
@@ -133,6 +133,19 @@ impl Int {
             (low, _) => {
                 Self::term(TermKind::Min(self - low, limit.saturating_sub(low)), limit.saturating_sub(low)) + low
             }
+        }
+    }
+
+    /// The larger of this number and `limit`.
+    pub fn at_least(&self, limit: i64) -> Self {
+        (self * -1).at_most(limit.saturating_neg()) * -1
+    }
+
+    /// The smaller of two numbers.
+    pub fn lesser(&self, other: &Self) -> Self {
+        match other.as_constant() {
+            Some(limit) => self.at_most(limit),
+            None => (self - other).at_most(0) + other,
         }
     }
 
@@ -329,13 +342,15 @@ mod tests {
                 let n = [1, 2, 3, 4, 6, 8, 16, 24, 64][random.random_range(0..9)];
                 let shift = [2, 3, -2][random.random_range(0..3)];
                 let swizzle = Swizzle::new(random.random_range(0..3), random.random_range(0..4), shift).unwrap();
-                let (int, plain): (Int, &dyn Fn(i64, i64) -> i64) = match random.random_range(0..7) {
+                let (int, plain): (Int, &dyn Fn(i64, i64) -> i64) = match random.random_range(0..9) {
                     0 => (a * n + b, &|x, y| x * n + y),
                     1 => (a - b + n, &|x, y| x - y + n),
                     2 => (a * n, &|x, _| x * n),
                     3 => (a / n, &|x, _| x.div_euclid(n)),
                     4 => (a % n, &|x, _| x.rem_euclid(n)),
                     5 => (a.at_most(n), &|x, _| x.min(n)),
+                    6 => (a.at_least(n), &|x, _| x.max(n)),
+                    7 => (a.lesser(&b), &|x, y| x.min(y)),
                     _ => (a.swizzled(swizzle), &|x, _| swizzle.apply(x)),
                 };
                 let expected: Vec<_> = xs.iter().zip(&ys).map(|(&x, &y)| plain(x, y)).collect();

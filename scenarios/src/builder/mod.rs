@@ -36,33 +36,50 @@
 //!
 //! Elements are `F32`, `Tf32`, `F16`, `Bf16`, `E4m3`, `E5m2`, `S32`, `S8` or `U8`. All extents are known when the
 //! kernel is built.
+//!
+//! A kernel from [`Kernel::for_hopper`] also has [tensor copies](Kernel::load_tile), [`wgmma`](Kernel::wgmma),
+//! [pipelines](Pipeline), [roles](Kernel::role) and clusters.
 
 mod code;
 mod copy;
 mod elementwise;
 mod gemm;
 mod int;
+mod mbarrier;
+mod pipeline;
 mod program;
+mod quantized;
 mod registers;
+mod roles;
+mod shared_tile;
 mod tensor;
+mod tensor_copy;
 mod value;
+mod wgmma;
 
 use std::collections::HashMap;
 use std::fmt::Write;
+use std::ops::Range;
 use std::panic::Location;
 use std::sync::Arc;
 
 pub use elementwise::Reduction;
 pub use int::Int;
 pub(crate) use int::gcd;
+use lanescope_layout::banks::LANES;
 use lanescope_layout::{self as layout, Layout, Operand, SwizzledLayout, TiledMma};
-use lanescope_sim::Type;
-pub use program::{Buffer, Loaded, Program};
+use lanescope_sim::{TENSOR_MAP_BYTES, Type};
+pub use mbarrier::{Mbarrier, Mbarriers};
+pub use pipeline::Pipeline;
+pub use program::{Buffer, BufferMap, Loaded, Program};
+pub(crate) use roles::{WARPGROUP_THREADS, entry_registers};
 pub use tensor::Tensor;
 pub use value::{Condition, Value};
+pub(crate) use wgmma::DescriptorSlip;
 
 use self::code::{Code, Guard, RegisterClass};
 use self::int::TermKind;
+use self::roles::Threads;
 use self::tensor::{StateSpace, Storage, require_whole_tiles};
 use crate::{Result, refuse};
 
@@ -77,15 +94,24 @@ const MAX_REGISTERS: i64 = 4096;
 const MAX_DEPTH: usize = 256;
 /// One row of banks, so that each tensor starts in bank 0.
 const SHARED_ALIGNMENT: i64 = 128;
+/// The period of the widest swizzle of tensor maps and descriptors, which swizzle whole addresses.
+const SWIZZLE_ALIGNMENT: i64 = 1024;
+/// The most blocks that a cluster can have on every Hopper GPU.
+pub(crate) const MAX_CLUSTER_BLOCKS: i64 = 8;
 
 /// A kernel that is being built.
 #[derive(Debug)]
 pub struct Kernel {
     name: String,
     grid: [i64; 3],
-    /// The thread index. The kernel's tensors share this `Arc`, which distinguishes them from the tensors of other
-    /// kernels.
-    thread: Arc<Int>,
+    block_threads: i64,
+    /// The kernel's tensors share this `Arc`, which distinguishes them from the tensors of other kernels.
+    threads: Arc<Threads>,
+    /// The blocks of a cluster, in a kernel for Hopper.
+    cluster: Option<i64>,
+    /// The warps of each role, and the registers that each of their threads asks for.
+    roles: Vec<(Range<i64>, Option<i64>)>,
+    tensor_maps: Vec<BufferMap>,
     /// The oldest architecture that has all its instructions.
     target: u32,
     buffers: Vec<Buffer>,
@@ -103,6 +129,11 @@ fn require_name(name: &str) -> Result<()> {
         refuse!("the name `{name}` must be a letter, followed by letters, digits and `_`");
     }
     Ok(())
+}
+
+/// The address of the block's shared memory.
+fn shared_base() -> Int {
+    Int::term(TermKind::Symbol("smem"), MAX_SHARED_BYTES)
 }
 
 impl Kernel {
@@ -123,7 +154,11 @@ impl Kernel {
         Ok(Self {
             name: name.into(),
             grid: std::array::from_fn(|axis| grid.get(axis).copied().unwrap_or(1)),
-            thread: Int::term(TermKind::Symbol("%tid.x"), threads - 1).into(),
+            block_threads: threads,
+            threads: Threads::of_block(threads).into(),
+            cluster: None,
+            roles: Vec::new(),
+            tensor_maps: Vec::new(),
             target: 80,
             buffers: Vec::new(),
             shared_bytes: 0,
@@ -133,9 +168,34 @@ impl Kernel {
         })
     }
 
-    /// The thread's index in its block.
+    /// A kernel for `sm_90a`, in which so many neighbouring blocks along x make a cluster.
+    #[track_caller]
+    pub fn for_hopper<const N: usize>(name: &str, grid: [i64; N], threads: i64, cluster: i64) -> Result<Self> {
+        let kernel = Self::new(name, grid, threads)?;
+        if !(1..=MAX_CLUSTER_BLOCKS).contains(&cluster) || kernel.grid[0] % cluster != 0 {
+            refuse!(
+                "a cluster has from 1 to {MAX_CLUSTER_BLOCKS} blocks and divides the grid {grid:?}, unlike {cluster}"
+            );
+        }
+        if threads % LANES as i64 != 0 {
+            refuse!("a kernel for Hopper has whole warps, and not {threads} threads");
+        }
+        Ok(Self { cluster: Some(cluster), ..kernel })
+    }
+
+    /// Returns the blocks of a cluster, or refuses `what` if the kernel is not for Hopper.
+    fn require_hopper(&self, what: &str) -> Result<i64> {
+        self.cluster.map_or_else(|| refuse!("{what} needs a kernel from `Kernel::for_hopper`"), Ok)
+    }
+
+    /// The thread's index in its block, or within a [role](Self::role) among the threads of that.
     pub fn thread(&self) -> Int {
-        Int::clone(&self.thread)
+        self.threads.current().thread
+    }
+
+    /// The block's index in its cluster.
+    pub fn rank(&self) -> Int {
+        &self.block()[0] % self.cluster.unwrap_or(1)
     }
 
     /// The block's index in x, y and z.
@@ -149,7 +209,7 @@ impl Kernel {
         if !TYPES.contains(&ty) {
             refuse!("`{name}` cannot hold {}: the types are {}", ty.name(), TYPES.map(Type::name).join(", "));
         }
-        Tensor::whole(Storage { name: name.into(), ty, space, layout, thread: self.thread.clone() })
+        Tensor::whole(Storage { name: name.into(), ty, space, layout, threads: self.threads.clone() })
     }
 
     /// A dense, row-major buffer, whose address is the kernel's next parameter.
@@ -167,10 +227,13 @@ impl Kernel {
         Ok(tensor)
     }
 
-    /// A tensor in shared memory, with a mode for each top-level mode of its layout. It starts in bank 0.
+    /// A tensor in shared memory, with a mode for each top-level mode of its layout. It starts in bank 0, and in a
+    /// kernel for Hopper where its swizzle's pattern does.
     pub fn shared(&mut self, name: &str, ty: Type, layout: impl Into<SwizzledLayout>) -> Result<Tensor> {
         let layout = layout.into();
-        let start = self.shared_bytes;
+        let period = layout.swizzle().period().saturating_mul((ty.bits() / 8).into());
+        let alignment = if self.cluster.is_some() { period.clamp(1, SWIZZLE_ALIGNMENT) } else { 1 };
+        let start = self.shared_bytes + (-self.shared_bytes).rem_euclid(alignment);
         let tensor = self.tensor(name, ty, StateSpace::Shared(start), layout.clone())?;
         let limit = (MAX_SHARED_BYTES - start) / tensor.bytes();
         let mut sorted = if layout.inner().size() <= limit { layout.offsets()? } else { vec![limit] };
@@ -184,7 +247,7 @@ impl Kernel {
             _ => {}
         }
         let bytes = (sorted.last().unwrap_or(&0) + 1) * tensor.bytes();
-        self.shared_bytes += bytes + (-bytes).rem_euclid(SHARED_ALIGNMENT);
+        self.shared_bytes = start + bytes + (-bytes).rem_euclid(SHARED_ALIGNMENT);
         _ = writeln!(self.declarations, "    // {name}: {} at smem+{start}, {layout}", ty.name());
         Ok(tensor)
     }
@@ -234,7 +297,7 @@ impl Kernel {
     #[track_caller]
     fn begin<'a>(&mut self, tensors: impl IntoIterator<Item = &'a Tensor>) -> Result<()> {
         self.code.caller = Location::caller();
-        match tensors.into_iter().find(|tensor| !Arc::ptr_eq(&tensor.storage.thread, &self.thread)) {
+        match tensors.into_iter().find(|tensor| !Arc::ptr_eq(&tensor.storage.threads, &self.threads)) {
             Some(foreign) => refuse!("`{}` belongs to another kernel", foreign.name()),
             None => self.code.check_length(),
         }
@@ -252,6 +315,23 @@ impl Kernel {
         self.emit("bar.sync 0".into());
     }
 
+    /// Waits for all threads of the cluster.
+    #[track_caller]
+    pub fn cluster_barrier(&mut self) {
+        if self.cluster.unwrap_or(1) == 1 {
+            return self.barrier();
+        }
+        self.emit("barrier.cluster.arrive".into());
+        self.emit("barrier.cluster.wait".into());
+    }
+
+    /// Emits an instruction here and now, and returns its result, which the caller knows to be from 0 to `max`.
+    fn variable(&mut self, opcode: &str, operands: &str, max: i64) -> Int {
+        let register = self.code.temporary(RegisterClass::Word);
+        self.code.emit(format!("{opcode} {register}, {operands}"));
+        Int::term(TermKind::Counter(register, self.code.scope()), max)
+    }
+
     /// Makes a group of this thread's `cp.async`s since the last one.
     #[track_caller]
     pub fn commit_group(&mut self) {
@@ -265,9 +345,9 @@ impl Kernel {
     }
 
     /// Opens a scope that only the threads of `guard` enter. It returns the scope's id, and the label to which the
-    /// other threads branch.
-    fn enter(&mut self, guard: Guard) -> (usize, Option<String>) {
-        let scope = self.code.open();
+    /// other threads branch. Nothing is hoisted out of a scope that `is_sealed`.
+    fn enter(&mut self, guard: Guard, is_sealed: bool) -> (usize, Option<String>) {
+        let scope = self.code.open(is_sealed);
         let Guard::When(predicate) = guard else { return (scope, None) };
         let end = format!("$END{scope}");
         self.code.emit(format!("@!{predicate} bra {end}"));
@@ -299,7 +379,7 @@ impl Kernel {
         let limit = self.code.int(&count)?;
         let counter = self.prefix(name);
         _ = writeln!(self.declarations, "    .reg .b32 {counter};");
-        let (scope, end) = self.enter(runs);
+        let (scope, end) = self.enter(runs, false);
         self.code.comment(format!("for {name} in 0..{limit}"));
         self.code.emit(format!("mov.u32 {counter}, 0"));
         self.code.label(&format!("$LOOP{scope}"));
@@ -330,7 +410,9 @@ impl Kernel {
         if guard == Guard::Never || index.range().0 > max {
             return Ok(());
         }
-        let (_, end) = self.enter(guard);
+        // What only a few threads or steps need would take registers from the accumulators of a `wgmma`.
+        let is_sealed = self.cluster.is_some() && guard != Guard::Always;
+        let (_, end) = self.enter(guard, is_sealed);
         let built = body(self, index.narrowed(max));
         self.leave(end);
         built
@@ -338,15 +420,27 @@ impl Kernel {
 
     /// Ends the kernel, and returns its PTX with its launch configuration.
     pub fn finish(self) -> Program {
-        let Self { name, target, declarations, .. } = &self;
-        let threads = self.thread.range().1 + 1;
+        let Self { name, declarations, block_threads: threads, .. } = &self;
         let (code, files) = self.code.text();
-        let parameters: Vec<_> =
-            self.buffers.iter().map(|buffer| format!("\n    .param .u64 {name}_{}", buffer.name)).collect();
+        let pointers = self.buffers.iter().map(|buffer| format!("\n    .param .u64 {name}_{}", buffer.name));
+        let maps = (0..self.tensor_maps.len())
+            .map(|index| format!("\n    .param .align 64 .b8 {}[{TENSOR_MAP_BYTES}]", self.map_parameter(index)));
+        let parameters: Vec<_> = pointers.chain(maps).collect();
+        let (target, alignment) = match self.cluster {
+            Some(_) => ("90a".into(), SWIZZLE_ALIGNMENT),
+            None => (self.target.to_string(), SHARED_ALIGNMENT),
+        };
+        let mut directives = format!(".reqntid {threads}, 1, 1\n");
+        if let Some(blocks @ 2..) = self.cluster {
+            _ = writeln!(directives, ".reqnctapercluster {blocks}, 1, 1");
+        }
+        if self.roles.iter().any(|(_, registers)| registers.is_some()) {
+            _ = writeln!(directives, ".maxnreg {}", entry_registers(*threads));
+        }
         let mut ptx = format!(
             "// Built from layouts by lanescope.\n.version 8.4\n.target sm_{target}\n.address_size 64\n\n\
-             .extern .shared .align {SHARED_ALIGNMENT} .b8 smem[];\n\n\
-             .visible .entry {name}({}\n)\n.reqntid {threads}, 1, 1\n{{\n{declarations}{code}\n    ret;\n}}\n\n",
+             .extern .shared .align {alignment} .b8 smem[];\n\n\
+             .visible .entry {name}({}\n)\n{directives}{{\n{declarations}{code}\n    ret;\n}}\n\n",
             parameters.join(","),
         );
         for (number, file) in (1..).zip(files) {
@@ -354,6 +448,8 @@ impl Kernel {
         }
         let grid = self.grid.map(|extent| extent as u32);
         let shared = self.shared_bytes as u32;
-        Program { ptx, grid, threads: threads as u32, shared, buffers: self.buffers }
+        let cluster = self.cluster.unwrap_or(1) as u32;
+        let threads = *threads as u32;
+        Program { ptx, grid, threads, cluster, shared, buffers: self.buffers, tensor_maps: self.tensor_maps }
     }
 }

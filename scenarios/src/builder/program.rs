@@ -1,8 +1,9 @@
 //! A finished kernel, with its launch.
 
-use lanescope_sim::{self as sim, Argument, Device, Launch, Module, Type};
+use lanescope_sim::{self as sim, Argument, Device, Launch, Module, TensorMap, Type, encode_tensor_map};
+use rayon::prelude::*;
 
-use crate::{Result, refuse};
+use crate::{Error, Result, refuse};
 
 /// PTX, and all that it takes to launch it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,10 +15,24 @@ pub struct Program {
     pub grid: [u32; 3],
     /// The threads of a block.
     pub threads: u32,
+    /// The blocks of a cluster, which are neighbours along x.
+    pub cluster: u32,
     /// Its dynamic shared memory, in bytes.
     pub shared: u32,
-    /// The buffers, one for each parameter of the kernel.
+    /// The buffers, whose addresses are the first parameters of the kernel.
     pub buffers: Vec<Buffer>,
+    /// The tensor maps, which are the other parameters.
+    pub tensor_maps: Vec<BufferMap>,
+}
+
+/// A tensor map of a whole buffer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BufferMap {
+    /// The index of the buffer.
+    pub buffer: usize,
+    /// The map, with the address 0.
+    pub map: TensorMap,
 }
 
 /// A dense, row-major tensor in global memory.
@@ -54,6 +69,18 @@ pub struct Loaded {
 }
 
 impl Program {
+    /// The kernel's arguments, if its buffers are at these addresses.
+    pub fn arguments(&self, addresses: &[u64]) -> Result<Vec<Argument>> {
+        let encoded = |BufferMap { buffer, map }: &BufferMap| {
+            let Some(&address) = addresses.get(*buffer) else { refuse!("buffer {buffer} has no address") };
+            let mut map = map.clone();
+            map.address = address;
+            encode_tensor_map(&map).map(|bytes| Argument::Bytes(bytes.into())).map_err(Error::Invalid)
+        };
+        let pointers = addresses.iter().map(|&address| Ok(Argument::Address(address)));
+        pointers.chain(self.tensor_maps.iter().map(encoded)).collect()
+    }
+
     /// Loads the PTX, and allocates the buffers, which start as zeros.
     pub fn load(&self, device: &mut Device) -> Result<Loaded> {
         let module = device.load(&self.ptx)?;
@@ -63,9 +90,10 @@ impl Program {
             let address = device.allocate(&buffer.name, (buffer.len() * buffer.width()) as u64)?;
             let mut tensor = sim::Tensor::new(&buffer.name, address, buffer.width() as u64, buffer.shape.clone());
             tensor.ty = Some(buffer.ty);
-            launch.arguments.push(Argument::Address(address));
             launch.tensors.push(tensor);
         }
+        launch.arguments = self.arguments(&launch.tensors.iter().map(|tensor| tensor.address).collect::<Vec<_>>())?;
+        launch.cluster = (self.cluster > 1).then_some([self.cluster, 1, 1]);
         Ok(Loaded { module, launch, buffers: self.buffers.clone() })
     }
 }
@@ -89,6 +117,9 @@ impl Loaded {
         let mut bytes = vec![0; buffer.len() * buffer.width()];
         device.read(address, &mut bytes)?;
         let bits = |element: &[u8]| element.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte));
-        Ok(bytes.chunks(buffer.width()).map(|element| buffer.ty.number(bits(element)).unwrap_or(f64::NAN)).collect())
+        Ok(bytes
+            .par_chunks(buffer.width())
+            .map(|element| buffer.ty.number(bits(element)).unwrap_or(f64::NAN))
+            .collect())
     }
 }

@@ -12,6 +12,8 @@ use lanescope_layout::{
 use lanescope_sim::Type;
 
 use super::Int;
+use super::roles::Threads;
+use super::wgmma::DescriptorSlip;
 use crate::{Result, refuse};
 
 /// The most elements that one operation handles in one thread.
@@ -28,6 +30,8 @@ pub struct Tensor {
     origin: Vec<Int>,
     /// The end of the tile along each axis, if a partition reaches beyond the tile.
     pub(super) tile_ends: Vec<(usize, Int)>,
+    /// The planted fault of the descriptors that are made for this view.
+    pub(super) slip: Option<DescriptorSlip>,
 }
 
 #[derive(Clone, Debug)]
@@ -36,8 +40,8 @@ pub(super) struct Storage {
     pub(super) ty: Type,
     pub(super) space: StateSpace,
     pub(super) layout: SwizzledLayout,
-    /// The thread index of the kernel that owns it.
-    pub(super) thread: Arc<Int>,
+    /// The threads of the kernel that owns it.
+    pub(super) threads: Arc<Threads>,
 }
 
 /// The state space that holds a tensor's elements.
@@ -77,7 +81,8 @@ impl Tensor {
         storage.layout = coalesce_each_mode(&storage.layout)?;
         let extents = storage.layout.inner().extents();
         let view = View::identity(extents.iter().copied().collect::<IntTuple>())?;
-        Ok(Self { storage: storage.into(), view, origin: vec![0.into(); extents.len()], tile_ends: Vec::new() })
+        let origin = vec![0.into(); extents.len()];
+        Ok(Self { storage: storage.into(), view, origin, tile_ends: Vec::new(), slip: None })
     }
 
     pub(super) fn with_view(&self, view: View) -> Self {
@@ -148,12 +153,38 @@ impl Tensor {
         index.into_iter().try_fold(self.view(|view| flat_divide(view, shape))?, |tiles, index| tiles.at(N, index))
     }
 
-    fn thread(&self, threads: i64) -> Result<&Int> {
-        let block = self.storage.thread.range().1 + 1;
-        if threads != block {
-            refuse!("`{}` is partitioned among {threads} threads, but the block has {block}", self.name());
+    /// The tile whose first element is `start` further along each of the last axes of the whole tensor. It may lie
+    /// anywhere, even beyond the edge.
+    pub fn window<const N: usize>(&self, shape: [i64; N], start: [Int; N]) -> Result<Self> {
+        let Some(first_axis) = self.origin.len().checked_sub(N) else {
+            refuse!("`{}` has fewer than {N} axes", self.name())
+        };
+        let first = self.tile(shape, shape.map(|_| 0.into()))?;
+        (first_axis..).zip(start).try_fold(first, |tile, (axis, by)| tile.shifted(axis, by))
+    }
+
+    /// The view, moved along an axis of the whole tensor: CuTe's `domain_offset`.
+    pub fn shifted(&self, axis: usize, by: impl Into<Int>) -> Result<Self> {
+        let mut shifted = self.clone();
+        let Some(origin) = shifted.origin.get_mut(axis) else { refuse!("`{}` has no axis {axis}", self.name()) };
+        *origin = &*origin + by;
+        Ok(shifted)
+    }
+
+    /// The view, of which a thread's copy leaves out the elements from `end` on along an axis of the whole tensor.
+    pub fn clipped(&self, axis: usize, end: impl Into<Int>) -> Result<Self> {
+        let mut clipped = self.shifted(axis, 0)?;
+        clipped.tile_ends.push((axis, end.into()));
+        Ok(clipped)
+    }
+
+    fn thread(&self, threads: i64) -> Result<Int> {
+        let team = self.storage.threads.current();
+        if threads != team.size() {
+            let (name, noun, size) = (self.name(), team.noun(), team.size());
+            refuse!("`{name}` is partitioned among {threads} threads, but the {noun} has {size}");
         }
-        Ok(&self.storage.thread)
+        Ok(team.thread)
     }
 
     /// This thread's part of an operand, as (values, rows, columns): CuTe's `partition_A`, `_B` and `_C`.
@@ -256,15 +287,21 @@ impl Tensor {
         (self.storage.layout.swizzle().bits() > 0).then(|| Self { storage: storage.into(), ..self.clone() })
     }
 
-    fn position(&self, index: i64) -> Result<Position> {
+    /// Where the element at that index of the view would be without the storage's swizzle.
+    pub(super) fn unswizzled_position(&self, index: i64) -> Result<Position> {
         let relative = self.view.coordinate(index)?.leaves().into_iter().chain(std::iter::repeat(0));
         let coordinates: Vec<_> =
             self.origin.iter().zip(relative).map(|(origin, relative)| origin + relative).collect();
         let layout = &self.storage.layout;
         let parts =
             coordinates.iter().zip(layout.inner().modes()).map(|(coordinate, mode)| coordinate.apply_layout(&mode));
-        let offset = parts.fold(Int::from(layout.offset()), |sum, part| sum + part).swizzled(layout.swizzle());
+        let offset = parts.fold(Int::from(layout.offset()), |sum, part| sum + part);
         Ok(Position { coordinates, offset })
+    }
+
+    fn position(&self, index: i64) -> Result<Position> {
+        let Position { coordinates, offset } = self.unswizzled_position(index)?;
+        Ok(Position { coordinates, offset: offset.swizzled(self.storage.layout.swizzle()) })
     }
 
     /// The places of its elements, in the order of the view.

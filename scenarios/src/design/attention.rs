@@ -1,117 +1,196 @@
 //! `O = softmax(Q · Kᵀ / √d) · V`, a tile of keys at a time, with an online softmax.
 
-use lanescope_layout::{Layout, Operand};
+use lanescope_layout::Operand;
 use lanescope_sim::Type;
 
-use super::common::{CommonSettings, Major, require_size, tile_count};
-use super::fault::{FaultInjector, WRONG_SCORE_REPACK, swap_a1_and_a2};
+use super::common::{CommonSettings, Form, MAX_TILE, Major, require_size, tile_count};
+use super::fault::{WRONG_SCORE_REPACK, swap_a1_and_a2};
 use super::pipeline::pipeline;
+use super::refusal::{Change, Checked, refuse_with};
+use super::sequence::Sequence;
+use super::softmax::Softmax;
 use super::staging::Staging;
-use crate::builder::{Int, Kernel, Program, Reduction};
-use crate::{Result, refuse};
+use super::{Context, hopper};
+use crate::builder::{Int, Kernel, Program};
 
 pub(super) const SOURCE: (&str, &str) = (file!(), include_str!("attention.rs"));
 
+/// The most blocks along y or z of a grid.
+const MAX_GRID_EXTENT: i64 = 65535;
+
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Attention {
+    /// The rows of each head, of all sequences together.
     pub(super) length: i64,
+    /// The length of each sequence, if the kernel is to read those from a buffer.
+    pub(super) lengths: Vec<i64>,
     pub(super) heads: i64,
+    pub(super) key_heads: Option<i64>,
     pub(super) head_size: i64,
     pub(super) is_causal: bool,
+    /// A query sees only the keys that are fewer than this many places away.
+    pub(super) window: Option<i64>,
     /// The queries of one block, and the keys of one step.
     pub(super) tile: [i64; 2],
+    /// Whether Hopper's warpgroups take turns at the tensor cores.
+    pub(super) takes_turns: bool,
 }
 
 impl Default for Attention {
     fn default() -> Self {
-        Self { length: 256, heads: 2, head_size: 64, is_causal: false, tile: [64, 64] }
+        Self {
+            length: 256,
+            lengths: Vec::new(),
+            heads: 2,
+            key_heads: None,
+            head_size: 64,
+            is_causal: false,
+            window: None,
+            tile: [64, 64],
+            takes_turns: false,
+        }
     }
 }
 
 impl Attention {
-    pub(super) fn build(&self, common: &CommonSettings, injector: &FaultInjector) -> Result<Program> {
-        let Self { length, heads, head_size: d, is_causal, tile: [queries, keys] } = self.clone();
-        let ty = common.ty;
-        if !matches!(ty, Type::F16 | Type::Bf16) {
-            refuse!("attention takes f16 or bf16: only those let scores become operand A within their lane");
+    pub(super) fn key_heads(&self) -> i64 {
+        self.key_heads.unwrap_or(self.heads)
+    }
+
+    /// The length of each sequence.
+    pub(super) fn sequences(&self) -> &[i64] {
+        if self.lengths.is_empty() { std::slice::from_ref(&self.length) } else { &self.lengths }
+    }
+
+    /// The first row of each sequence, and then the end of the last.
+    pub(super) fn starts(&self) -> Vec<i64> {
+        self.sequences().iter().fold(vec![0], |mut starts, length| {
+            starts.push(length.saturating_add(starts[starts.len() - 1]));
+            starts
+        })
+    }
+
+    pub(super) fn longest(&self) -> i64 {
+        self.sequences().iter().copied().fold(1, i64::max)
+    }
+
+    /// How many places a query sees behind itself and ahead of itself, where that is limited.
+    pub(super) fn reach(&self) -> [Option<i64>; 2] {
+        let behind = self.window.filter(|&window| window < self.longest()).map(|window| window - 1);
+        [behind, if self.is_causal { Some(0) } else { behind }]
+    }
+
+    /// Whether one of the queries sees none of the first tile of keys that its block reads.
+    pub(super) fn hides_a_first_tile(&self) -> bool {
+        let [queries, keys] = self.tile;
+        let Some(behind) = self.reach()[0] else { return false };
+        let first_tile = |query: i64| (query - behind).max(0) / keys;
+        let last_query = |first: i64| first.saturating_add(queries).min(self.longest()) - 1;
+        // Once the window has left the start, the blocks repeat after at most `keys` of them.
+        let firsts = (behind / queries * queries..self.longest()).step_by(queries as usize);
+        firsts.take(keys.min(MAX_TILE) as usize + 1).any(|first| first_tile(last_query(first)) > first_tile(first))
+    }
+
+    /// The tiles of the two products.
+    pub(super) fn products(&self) -> [[i64; 3]; 2] {
+        let Self { head_size: d, tile: [queries, keys], .. } = *self;
+        [[queries, keys, d], [queries, d, keys]]
+    }
+
+    /// Tiles of queries, heads and sequences.
+    pub(super) fn grid(&self) -> [i64; 3] {
+        [tile_count(self.longest(), self.tile[0]), self.heads, self.sequences().len() as i64]
+    }
+
+    /// Refuses what neither form can do.
+    fn check(&self, common: &CommonSettings) -> Checked<()> {
+        let Self { length, heads, head_size: d, tile: [queries, keys], .. } = *self;
+        if !matches!(common.ty, Type::F16 | Type::Bf16) {
+            refuse_with!(
+                [Change::set("dtype", "f16")],
+                "attention takes f16 or bf16: only those let scores become operand A within their lane"
+            );
         }
         if common.warps[1] > 1 {
-            refuse!("attention's warps must all lie along M, so that each row of scores stays within one warp");
+            refuse_with!(
+                [common.warps_along_m()],
+                "attention's warps must all lie along M, so that each row of scores stays within one warp"
+            );
         }
-        let mma = common.tiled_mma(&[[queries, keys, d], [queries, d, keys]], injector)?;
-        let [blocks, steps] = [tile_count(length, queries), tile_count(length, keys)];
-        require_size(&[&[4, heads, length, d]], &[2, heads, blocks, steps, queries, keys, d])?;
+        let total = self.sequences().iter().copied().fold(0, i64::saturating_add);
+        if total != length {
+            refuse_with!([Change::set("seq", total)], "the lengths add up to {total}, but `seq` is {length}");
+        }
+        let [blocks, _, sequences] = self.grid();
+        let steps = tile_count(self.longest(), keys);
+        require_size(&[&[4, heads, length, d]], &[2, heads, sequences, blocks, steps, queries, keys, d])?;
+        if heads.max(sequences) > MAX_GRID_EXTENT {
+            refuse_with!([], "a grid has room for {MAX_GRID_EXTENT} heads, and for as many sequences");
+        }
+        let key_heads = self.key_heads();
+        if heads % key_heads != 0 {
+            let nearest = (1..=heads).filter(|count| heads % count == 0).min_by_key(|count| (count - key_heads).abs());
+            refuse_with!(
+                nearest.map(|count| Change::set("kv-heads", count)),
+                "{heads} heads cannot share {key_heads} heads of K and V evenly"
+            );
+        }
+        Ok(())
+    }
 
-        let mut k = Kernel::new("flash_attention", [blocks, heads], mma.thread_layout().size())?;
-        let [block, head, _] = k.block();
+    pub(super) fn build(&self, context: &Context) -> Checked<Program> {
+        let Context { common, injector, .. } = context;
+        self.check(common)?;
+        if common.form == Form::Hopper {
+            return hopper::attention(self, context);
+        }
+        common.require_hopper_for("overlap", self.takes_turns)?;
+        let Self { head_size: d, tile: [queries, keys], .. } = *self;
+        let mma = common.tiled_mma(&self.products(), injector)?;
+        context.require_room(16 * queries * d, 16 * 2 * keys * d)?;
+
+        let mut k = Kernel::new("flash_attention", self.grid(), mma.thread_layout().size())?;
         let zero = Int::from(0);
-        let [q, key, v, o] = ["Q", "K", "V", "O"].map(|name| k.global(name, ty, [heads, length, d])?.at(0, &head));
+        let sequence = Sequence::of_block(&mut k, self, common.ty)?;
         let staging = Staging { common, mma: &mma, injector, stages: common.stages };
-        let shared_q = Staging { stages: 1, ..staging }.operand(&mut k, Operand::A, &q?, Major::K, [queries, d])?;
-        let shared_k = staging.operand(&mut k, Operand::B, &key?, Major::K, [keys, d])?;
-        let shared_v = staging.operand(&mut k, Operand::B, &v?, Major::Mn, [d, keys])?;
+        let shared_q =
+            Staging { stages: 1, ..staging }.operand(&mut k, Operand::A, &sequence.q, Major::K, [queries, d])?;
+        let shared_k = staging.operand(&mut k, Operand::B, &sequence.k, Major::K, [keys, d])?;
+        let shared_v = staging.operand(&mut k, Operand::B, &sequence.v, Major::Mn, [d, keys])?;
 
-        let mut fragment = |name, ty, columns| k.fragment(name, ty, &mma, Operand::C, [queries, columns]);
-        let s = fragment("scores", Type::F32, keys)?;
-        let p = fragment("weights", ty, keys)?;
-        let sums = fragment("sums", Type::F32, d)?;
-        let result = fragment("result", ty, d)?;
-        let scores = s.as_matrix(&mma)?;
-        let weighted = sums.as_matrix(&mma)?;
-        let rows = Layout::column_major(scores.extents()[0])?;
-        let mut row = |name| k.registers(name, Type::F32, &rows);
-        let row_max = row("peak")?;
-        let row_sum = row("total")?;
-        let reduced = row("latest")?;
-        let rescale = row("fade")?;
-        let mut p_as_a = p.as_operand_a(&mma, [queries, keys])?;
-        if injector.injects(&WRONG_SCORE_REPACK) {
-            p_as_a = swap_a1_and_a2(&p_as_a)?;
-        }
-
-        k.assign(&sums, 0.0)?;
-        k.assign(&row_sum, 0.0)?;
-        k.assign(&row_max, f32::NEG_INFINITY)?;
-        shared_q.fill(&mut k, [&block, &zero], &zero)?;
-        let fill = |k: &mut Kernel, step: &Int, stage: &Int| {
-            shared_k.fill(k, [step, &zero], stage)?;
-            shared_v.fill(k, [&zero, step], stage)
-        };
-        let count = if is_causal { (((&block + 1) * queries - 1) / keys + 1).at_most(steps) } else { steps.into() };
-        pipeline(&mut k, count, common.stages, injector, fill, |k, step, stage| {
-            k.assign(&s, 0.0)?;
-            for slice in 0..shared_q.slices() {
-                let a = shared_q.read(k, &zero, slice)?;
-                let b = shared_k.read(k, stage, slice)?;
-                k.gemm(&s, &a, &b)?;
+        k.if_below(sequence.first_query(), &sequence.length, |k, _| {
+            let softmax = Softmax::new(k, self, common.ty, &mma, injector)?;
+            let Softmax { scores, weights, sums, .. } = &softmax;
+            let mut p = weights.as_operand_a(&mma, [queries, keys])?;
+            if injector.injects(&WRONG_SCORE_REPACK) {
+                p = swap_a1_and_a2(&p)?;
             }
-            let coordinates = k.coordinates([length, length])?.tile([queries, keys], [block.clone(), step.clone()])?;
-            let coordinates = coordinates.partition(&mma, Operand::C)?.as_matrix(&mma)?;
-            let last_key = if is_causal { coordinates.coordinate(0) } else { Int::from(length - 1).into() };
-            k.assign(&scores, coordinates.coordinate(1).is_at_most(last_key).select(&scores, f32::NEG_INFINITY))?;
-
-            // A weight is exp2 of its score less the row's maximum so far. When the maximum rises, the earlier sums are
-            // rescaled.
-            let scale = (std::f64::consts::LOG2_E / (d as f64).sqrt()) as f32;
-            k.reduce_rows(&reduced, Reduction::Max, &scores, &mma)?;
-            k.assign(&reduced, (&reduced * scale).max(&row_max))?;
-            k.assign(&rescale, (&row_max - &reduced).exp2())?;
-            k.assign(&row_max, &reduced)?;
-            k.assign(&scores, scores.value().mul_add(scale, -&row_max).exp2())?;
-            k.reduce_rows(&reduced, Reduction::Sum, &scores, &mma)?;
-            k.assign(&row_sum, row_sum.value().mul_add(&rescale, &reduced))?;
-            k.assign(&weighted, &weighted * &rescale)?;
-            k.assign(&p, &s)?;
-
-            for slice in 0..shared_v.slices() {
-                let b = shared_v.read(k, stage, slice)?;
-                let shape = [p_as_a.extents()[0], p_as_a.extents()[1], b.extents()[2]];
-                k.gemm(&sums, &p_as_a.tile(shape, [0, 0, slice].map(Int::from))?, &b)?;
-            }
-            Ok(())
+            shared_q.fill(k, [&sequence.block, &zero], &zero)?;
+            let fill = |k: &mut Kernel, step: &Int, stage: &Int| {
+                shared_k.fill(k, [&sequence.key_tile(step), &zero], stage)?;
+                shared_v.fill(k, [&zero, &sequence.key_tile(step)], stage)
+            };
+            pipeline(k, sequence.steps.clone(), common.stages, injector, fill, |k, step, stage| {
+                k.assign(scores, 0.0)?;
+                for slice in 0..shared_q.slices() {
+                    let a = shared_q.read(k, &zero, slice)?;
+                    let b = shared_k.read(k, stage, slice)?;
+                    k.gemm(scores, &a, &b)?;
+                }
+                sequence.mask(k, scores, &mma, step)?;
+                softmax.weigh(k)?;
+                softmax.rescale_sums(k)?;
+                k.assign(weights, scores)?;
+                for slice in 0..shared_v.slices() {
+                    let b = shared_v.read(k, stage, slice)?;
+                    let shape = [p.extents()[0], p.extents()[1], b.extents()[2]];
+                    k.gemm(sums, &p.tile(shape, [0, 0, slice].map(Int::from))?, &b)?;
+                }
+                Ok(())
+            })?;
+            let result = softmax.normalise(k)?;
+            k.copy(result, &sequence.output(injector)?.partition(&mma, Operand::C)?)
         })?;
-        k.assign(&result.as_matrix(&mma)?, &weighted * row_sum.value().recip())?;
-        k.copy(&result, &o?.tile([queries, d], [block.clone(), zero.clone()])?.partition(&mma, Operand::C)?)?;
         Ok(k.finish())
     }
 }

@@ -1,11 +1,12 @@
 //! A built kernel, with its inputs and its reference.
 
-use lanescope_sim::{Device, Gpu, Options, Report, Type};
+use lanescope_sim::{Device, Gpu, Kind, Options, Report, Type};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 
-use super::{Design, Problem, Reference, attention, gemm, pipeline};
+use super::common::Form;
+use super::{Design, Fault, Problem, Reference, attention, gemm, hopper, int4_gemm, pipeline, sequence, softmax};
 use crate::Result;
 use crate::builder::{Buffer, Loaded, Program};
 
@@ -24,22 +25,42 @@ impl Scenario {
 
     /// The path and the text of each Rust file that the line information refers to.
     pub fn sources(&self) -> Vec<(&'static str, &'static str)> {
-        let kernel_source =
-            if matches!(self.design.problem, Problem::Gemm(_)) { gemm::SOURCE } else { attention::SOURCE };
-        vec![kernel_source, pipeline::SOURCE]
+        match (&self.design.problem, self.design.common.form) {
+            (Problem::Gemm(_), Form::Ampere) => vec![gemm::SOURCE, pipeline::SOURCE],
+            (Problem::Gemm(_), Form::Hopper) => vec![hopper::GEMM_SOURCE],
+            (Problem::Int4Gemm(_), _) => vec![int4_gemm::SOURCE, pipeline::SOURCE],
+            (Problem::Attention(_), Form::Ampere) => {
+                vec![attention::SOURCE, pipeline::SOURCE, sequence::SOURCE, softmax::SOURCE]
+            }
+            (Problem::Attention(_), Form::Hopper) => vec![hopper::ATTENTION_SOURCE, sequence::SOURCE, softmax::SOURCE],
+        }
+    }
+
+    /// Whether it has a planted fault that can upset the phases of an `mbarrier`, and so must not be launched on a GPU.
+    pub fn may_hang(&self) -> bool {
+        let is_of_synchronisation =
+            |fault: &Fault| matches!(fault.kind, Kind::AsyncHazard | Kind::Race | Kind::Deadlock);
+        self.design.common.form == Form::Hopper && self.design.common.fault.is_some_and(is_of_synchronisation)
     }
 
     fn output_and_inputs(&self) -> (&Buffer, &[Buffer]) {
         self.program.buffers.split_last().expect("each scenario has an output")
     }
 
-    /// Loads the kernel and fills its inputs from the seed: floats are standard normal, and integers uniform.
+    /// Loads the kernel and fills its inputs from the seed: floats are standard normal, and integers and scales
+    /// uniform.
     pub fn load(&self, device: &mut Device) -> Result<Loaded> {
         let mut loaded = self.program.load(device)?;
         let mut random = Xoshiro256PlusPlus::seed_from_u64(self.design.common.seed);
+        let starts =
+            if let Problem::Attention(attention) = &self.design.problem { attention.starts() } else { Vec::new() };
         for Buffer { name, ty, .. } in self.output_and_inputs().1 {
-            loaded.write(device, name, |_| match ty {
-                Type::S8 => random.random::<i8>().into(),
+            loaded.write(device, name, |index| match (name.as_str(), ty) {
+                ("starts", _) => starts[index] as f64,
+                ("SA" | "SB", _) => random.random_range(0.5..2.0),
+                ("scales", _) => random.random_range(0.125..0.5),
+                (_, Type::S8) => random.random::<i8>().into(),
+                (_, Type::U8) => random.random::<u8>().into(),
                 _ => random.sample(StandardNormal),
             })?;
         }
@@ -54,7 +75,12 @@ impl Scenario {
         let read = |name| loaded.read(device, name);
         let ty = self.design.common.ty;
         Ok(match &self.design.problem {
+            Problem::Gemm(gemm) if self.design.common.form == Form::Hopper && ty.bits() == 8 && ty != Type::S8 => {
+                let scales = gemm.scale_block.map(|_| Result::Ok([read("SA")?, read("SB")?])).transpose()?;
+                Reference::fp8_wgmma(gemm, ty, [read("A")?, read("B")?], scales)
+            }
             Problem::Gemm(gemm) => Reference::gemm(gemm, ty, device.gpu().arch, [read("A")?, read("B")?]),
+            Problem::Int4Gemm(gemm) => Reference::int4_gemm(gemm, ty, [read("A")?, read("W")?, read("scales")?])?,
             Problem::Attention(attention) => Reference::attention(attention, ty, [read("Q")?, read("K")?, read("V")?]),
         })
     }

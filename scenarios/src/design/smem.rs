@@ -18,6 +18,8 @@ pub(super) enum SmemLayout {
     Plain,
     Padded,
     Swizzled,
+    /// Bands of rows of up to that many bytes, with the swizzle that a tensor map has for them.
+    Bands(i64, String),
     /// A swizzle, with the text that it was read from.
     Swizzle(Swizzle, String),
     /// A layout of rows and contiguous columns. It is repeated to fill the tile.
@@ -74,6 +76,10 @@ impl SmemLayout {
             "plain" => return Ok(Self::Plain),
             "padded" => return Ok(Self::Padded),
             "swizzled" => return Ok(Self::Swizzled),
+            "16B" => return Ok(Self::Bands(16, text.into())),
+            "32B" => return Ok(Self::Bands(32, text.into())),
+            "64B" => return Ok(Self::Bands(64, text.into())),
+            "128B" => return Ok(Self::Bands(128, text.into())),
             _ => Calculator::default().evaluate(text).result,
         };
         let value = value.or_else(|why| refuse!("expected plain, padded, swizzled, a swizzle or a layout ({why})"))?;
@@ -96,7 +102,7 @@ impl SmemLayout {
             Self::Plain => "plain",
             Self::Padded => "padded",
             Self::Swizzled => "swizzled",
-            Self::Swizzle(_, text) | Self::Atom(_, text) => text,
+            Self::Bands(_, text) | Self::Swizzle(_, text) | Self::Atom(_, text) => text,
         }
     }
 
@@ -111,6 +117,10 @@ impl SmemLayout {
             Self::Plain => pitched(columns)?.into(),
             Self::Padded => pitched(columns + tile.run_bytes() / bytes)?.into(),
             Self::Swizzled => tile_to_shape(&tile.swizzled_atom()?, (rows, columns))?,
+            Self::Bands(width, _) => {
+                let band = Tile { columns: gcd(width / bytes, columns), load: FragmentLoad::Ldmatrix, ..tile };
+                tile_to_shape(&band.swizzled_atom()?, (rows, columns))?
+            }
             Self::Swizzle(swizzle, _) => SwizzledLayout::new(*swizzle, 0, pitched(columns)?),
             Self::Atom(atom, _) => {
                 if [rows, columns].into_iter().zip(atom.inner().extents()).any(|(whole, part)| whole % part != 0) {

@@ -1,4 +1,4 @@
-"""GEMM and flash attention, as `lanescope scenario` builds them.
+"""The GEMMs and flash attention, as `lanescope scenario` builds them.
 
 A keyword is a setting, as in `gemm(m=512, tile=(64, 64, 32), b_major="k")`, or an option of `lanescope run`.
 """
@@ -10,7 +10,7 @@ from ._native import KEYWORDS
 from ._options import open_session
 from ._report import Report, report_of
 
-__all__ = ["flash_attention", "gemm"]
+__all__ = ["flash_attention", "gemm", "int4_gemm"]
 
 
 def _text(value: object) -> str:
@@ -27,8 +27,13 @@ def _run(kind: str, keywords: dict[str, Any]) -> Report:
 
 
 def gemm(**keywords: Any) -> Report:
-    """C = A·B, with a pipeline of `cp.async` stages."""
+    """C = A·B, with a pipeline of `cp.async` stages, or with `form="hopper"` of tensor copies and `wgmma`."""
     return _run("gemm", keywords)
+
+
+def int4_gemm(**keywords: Any) -> Report:
+    """C = A·Wᵀ, for int4 weights with group scales."""
+    return _run("int4_gemm", keywords)
 
 
 def flash_attention(**keywords: Any) -> Report:

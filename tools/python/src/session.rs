@@ -213,9 +213,13 @@ impl Session {
         element: Option<String>,
     ) -> PyResult<Outcome> {
         interruptibly(py, None, |settings| {
-            let design = if kind == "gemm" { Design::gemm() } else { Design::flash_attention() };
+            let design = match kind {
+                "gemm" => Design::gemm(),
+                "int4_gemm" => Design::int4_gemm(),
+                _ => Design::flash_attention(),
+            };
             let design = choices.iter().try_fold(design, |design, (name, value)| design.with(name, value))?;
-            self.run(self.0.prepare_scenario(design.build()?)?, element, settings)
+            self.run(self.0.prepare_scenario(design.build_for(self.0.config.machine.gpu())?)?, element, settings)
         })
     }
 

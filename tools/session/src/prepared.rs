@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use lanescope_scenarios::Scenario;
 use lanescope_scenarios::builder::Loaded;
 use lanescope_sim::inspect::Inspection;
-use lanescope_sim::{Argument, Device, Error, Launch, Module, Report, View};
+use lanescope_sim::{Device, Error, Launch, Module, Report, View};
 
 use crate::files::{Ptx, Sources};
 use crate::launch_file::{Buffer, LaunchFile};
@@ -90,7 +90,9 @@ impl Prepared {
                 );
             }
             LaunchSource::File { file, .. } => file.arguments_at(&self.buffers, addresses)?,
-            LaunchSource::Scenario(..) => addresses.iter().copied().map(Argument::Address).collect(),
+            LaunchSource::Scenario(scenario, _) => {
+                scenario.program().arguments(addresses).map_err(|error| error.to_string())?
+            }
             LaunchSource::Host(..) => return Err("a launch from Python cannot be moved to a card".into()),
         };
         Ok(launch)

@@ -11,7 +11,7 @@ use super::golden::LaunchHashes;
 use crate::{Failure, hardware_failure};
 use lanescope_session::files::PendingFile;
 use lanescope_session::launch_file::Buffer;
-use lanescope_session::prepared::Prepared;
+use lanescope_session::prepared::{LaunchSource, Prepared};
 use lanescope_session::{LaunchSettings, Session};
 
 /// With any other kind of finding, a kernel may hang or trap. Unwritten bytes may steer an address or a loop.
@@ -54,6 +54,12 @@ pub(super) fn run(
         report
             .notes
             .push(format!("the kernel was not launched on the {device}, which its `{kind}` could hang or trap"));
+        return Ok((report, Vec::new()));
+    }
+    // The checks that would find a planted fault may be off.
+    if matches!(&prepared.origin, LaunchSource::Scenario(scenario, _) if scenario.may_hang()) {
+        let device = comparison.device;
+        report.notes.push(format!("the kernel was not launched on the {device}, which its planted fault could hang"));
         return Ok((report, Vec::new()));
     }
     resident.map_err(hardware_failure)?;

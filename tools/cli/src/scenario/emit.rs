@@ -5,13 +5,15 @@ use std::fs;
 use std::path::Path;
 
 use lanescope_scenarios::Design;
+use lanescope_scenarios::builder::BufferMap;
 
-use super::{Choices, describe};
+use super::describe;
 use crate::Failure;
 use lanescope_session::files::{PendingFile, cannot};
 use lanescope_session::launch_file::Buffer;
 use lanescope_session::prepared::{LaunchSource, Prepared};
 use lanescope_session::tensor::{DType, reader_of, write_safetensors};
+use lanescope_session::tensor_map::MapSpec;
 
 pub(super) fn emit(
     folder: &Path,
@@ -25,14 +27,19 @@ pub(super) fn emit(
     };
     let launch = &loaded.launch;
     let reference = scenario.reference(&prepared.device, loaded)?;
-    let names: Vec<_> = prepared.buffers.iter().map(|buffer| &buffer.name).collect();
+    let maps = &scenario.program().tensor_maps;
+    let map_names = (0..maps.len()).map(|index| format!("map{index}"));
+    let names: Vec<_> = prepared.buffers.iter().map(|buffer| buffer.name.clone()).chain(map_names.clone()).collect();
     let mut toml = format!(
         "# {}\nptx    = \"kernel.ptx\"\ngrid   = {:?}\nblock  = {:?}\nshared = {}\nargs   = {names:?}\n",
-        describe(name, design, &Choices::new()).replace(['\n', '\r'], " "),
+        describe(name, std::slice::from_ref(design)).replace(['\n', '\r'], " "),
         launch.grid,
         launch.block,
         launch.shared,
     );
+    if let Some(cluster) = launch.cluster {
+        _ = writeln!(toml, "cluster = {cluster:?}");
+    }
     for intent in &launch.intents {
         _ = writeln!(toml, "intent = \"{intent}\"");
     }
@@ -44,6 +51,10 @@ pub(super) fn emit(
     let bound = reference.bounds.iter().copied().fold(0.0, f64::max);
     let expect = format!("{{ file = \"reference.safetensors\", atol = {bound:.2e} }}");
     _ = writeln!(toml, "{name} = {{ dtype = \"{dtype}\", shape = {shape:?}, expect = {expect} }}");
+    for (name, BufferMap { buffer, map, .. }) in map_names.zip(maps) {
+        let spec = MapSpec::of(map, Some(prepared.buffers[*buffer].name.clone()), 0);
+        _ = write!(toml, "\n[tensor_maps.{name}]\n{}", toml::to_string(&spec).map_err(|error| error.to_string())?);
+    }
 
     fs::create_dir_all(folder).map_err(|error| cannot("create", folder, error))?;
     let file = |name: &str| PendingFile::new(&folder.join(name));

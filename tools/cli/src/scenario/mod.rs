@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use lanescope_scenarios::Design;
 
-use self::settings::{Choices, FlashAttention, Gemm, ScenarioKind, Settings};
+use self::settings::{Choices, FlashAttention, Gemm, Int4Gemm, ScenarioKind, Settings};
 use crate::crosscheck::{Backend, Baseline, HardwareFlags};
 use crate::run::finish_run;
 use crate::{Failure, Status, print, show};
@@ -19,9 +19,12 @@ const SWEEPS: &str = "Several values for a setting, as in `--smem plain,swizzled
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Arguments {
-    /// C = A·B, with a pipeline of cp.async stages
+    /// C = A·B, with a pipeline of cp.async stages, or in Hopper's form
     #[command(after_help = SWEEPS)]
     Gemm(Options<Gemm>),
+    /// C = A·Wᵀ, for int4 weights with group scales
+    #[command(after_help = SWEEPS)]
+    Int4Gemm(Options<Int4Gemm>),
     /// Flash attention, forward
     #[command(after_help = SWEEPS)]
     FlashAttention(Options<FlashAttention>),
@@ -52,6 +55,7 @@ pub(crate) struct Options<K: ScenarioKind> {
 pub(crate) fn scenario(arguments: &Arguments) -> Result<Status, Failure> {
     match arguments {
         Arguments::Gemm(options) => options.run(),
+        Arguments::Int4Gemm(options) => options.run(),
         Arguments::FlashAttention(options) => options.run(),
     }
 }
@@ -59,9 +63,10 @@ pub(crate) fn scenario(arguments: &Arguments) -> Result<Status, Failure> {
 impl<K: ScenarioKind> Options<K> {
     fn run(&self) -> Result<Status, Failure> {
         let Self { flags, emit, .. } = self;
-        let choices = self.settings.choices(self.file.as_deref())?;
+        let mut choices = self.settings.choices(self.file.as_deref())?;
         if choices.get("fault").is_some_and(|values| values == &["list"]) {
-            return print(&list_faults(&K::design())).map(|()| 0);
+            choices.remove("fault");
+            return print(&list_faults(&sweep::combinations(K::design(), &choices)?[0])).map(|()| 0);
         }
         let designs = sweep::combinations(K::design(), &choices)?;
         if designs.len() > 1 && (self.golden.is_some() || self.hardware.record.is_some()) {
@@ -78,22 +83,21 @@ impl<K: ScenarioKind> Options<K> {
         let [design] = &designs[..] else {
             return sweep::sweep(K::NAME, &designs, &choices, &session, &baseline, emit.as_deref());
         };
-        let mut prepared = session.prepare_scenario(design.build()?)?;
+        let mut prepared = session.prepare_scenario(design.build_for(session.config.machine.gpu())?)?;
         let (report, mut files) = baseline.run(&session, &mut prepared)?;
         if let Some(folder) = emit {
             files.extend(emit::emit(folder, K::NAME, design, &prepared)?);
         }
-        show(&session, &format!("{}\n\n", describe(K::NAME, design, &Choices::new())))?;
+        show(&session, &format!("{}\n\n", describe(K::NAME, &designs)))?;
         finish_run(&session, &prepared, report, files)
     }
 }
 
-/// The command that gives this design, without the settings that are `varied`.
-fn describe(name: &str, design: &Design, varied: &Choices) -> String {
+/// The command that gives these designs, without the settings in which they differ.
+fn describe(name: &str, designs: &[Design]) -> String {
     let mut text = format!("lanescope scenario {name}");
-    for setting in
-        design.settings().into_iter().filter(|setting| varied.get(setting.name).is_none_or(|values| values.len() < 2))
-    {
+    let all: Vec<_> = designs.iter().map(Design::settings).collect();
+    for setting in all[0].iter().filter(|&setting| all.iter().all(|settings| settings.contains(setting))) {
         let quote = if setting.value.chars().all(|c| c.is_alphanumeric() || c == '-') { "" } else { "'" };
         if setting.value != "none" {
             _ = write!(text, " --{}={quote}{}{quote}", setting.name, setting.value);

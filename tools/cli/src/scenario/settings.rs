@@ -20,6 +20,7 @@ pub(crate) trait ScenarioKind {
 }
 
 pub(crate) struct Gemm;
+pub(crate) struct Int4Gemm;
 pub(crate) struct FlashAttention;
 
 impl ScenarioKind for Gemm {
@@ -27,6 +28,14 @@ impl ScenarioKind for Gemm {
 
     fn design() -> Design {
         Design::gemm()
+    }
+}
+
+impl ScenarioKind for Int4Gemm {
+    const NAME: &str = "int4-gemm";
+
+    fn design() -> Design {
+        Design::int4_gemm()
     }
 }
 
@@ -80,9 +89,10 @@ fn split(list: &str) -> Vec<String> {
     list.split(is_separator).map(|value| value.trim().into()).collect()
 }
 
-/// For a shape, a list of plain numbers is one value: `128,128,64` is `128x128x64`.
+/// For a shape or for lengths, a list of plain numbers is one value: `128,128,64` is `128x128x64`.
 fn values(name: &str, items: Vec<String>) -> Vec<String> {
-    let is_one_shape = matches!(name, "tile" | "warps") && items.iter().all(|item| item.parse::<i64>().is_ok());
+    let is_one_shape = matches!(name, "tile" | "warps" | "cluster" | "lengths")
+        && items.iter().all(|item| item.parse::<i64>().is_ok());
     if is_one_shape { vec![items.join("x")] } else { items }
 }
 

@@ -97,7 +97,7 @@ pub(super) fn sweep(
         let settings: BTreeMap<_, _> =
             design.settings().into_iter().map(|setting| (setting.name, setting.value)).collect();
         let prepare = || {
-            let scenario = design.build()?;
+            let scenario = design.build_for(session.config.machine.gpu())?;
             Ok::<_, Failure>((scenario.program().shared, session.prepare_scenario(scenario)?))
         };
         let run = |(shared_bytes, mut prepared)| Ok((baseline.run(session, &mut prepared)?, shared_bytes, prepared));
@@ -138,7 +138,7 @@ pub(super) fn sweep(
     let json = checking.json.as_ref().map(|path| PendingFile::new(path)?.write_json(&whole)).transpose()?;
     let unused = session.unused_waivers();
     let warnings: String = unused.iter().map(|finding| Text::new("", "").finding(finding)).collect();
-    show(session, &format!("{}\n\n{warnings}{table}", describe(name, &designs[0], choices)))?;
+    show(session, &format!("{}\n\n{warnings}{table}", describe(name, designs)))?;
     session.commit(json)?;
     Ok(u8::from(
         rows.iter().any(|row| row.outcome.rank().0 == 1)
