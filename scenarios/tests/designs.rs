@@ -1,25 +1,12 @@
 //! Random configurations of both scenarios, their faults, and what is refused.
 
+mod common;
+
+use common::{kinds, run, with};
 use lanescope_scenarios::Design;
-use lanescope_sim::{Checks, Device, Gpu, Kind, Options, Report, Severity};
+use lanescope_sim::{Checks, Device, Gpu, Kind, Options, Severity};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
-
-fn with(design: Design, settings: &str) -> Design {
-    let set = |design: Design, setting: &str| {
-        let (name, value) = setting.split_once('=').unwrap();
-        design.with(name, value).unwrap()
-    };
-    settings.split(' ').filter(|setting| !setting.is_empty()).fold(design, set)
-}
-
-fn run(design: &Design) -> Report {
-    design.build().unwrap().run(&Gpu::SM_90, &Options::default()).unwrap()
-}
-
-fn kinds(report: &Report) -> Vec<Kind> {
-    report.findings.iter().map(|finding| finding.kind).collect()
-}
 
 struct RandomSettings(Xoshiro256PlusPlus);
 

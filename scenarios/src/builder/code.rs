@@ -91,6 +91,16 @@ pub(super) struct Code {
     scopes_opened: usize,
     temporaries: [usize; CLASSES.len()],
     line_count: usize,
+    /// Whether a division by a constant becomes a multiplication. `ptxas` does not do that, and computes a reciprocal.
+    pub(super) avoids_divisions: bool,
+}
+
+/// The `f` with `x / n == x · f >> 32` for all `x` up to `max`, if `n` is no power of two and there is one.
+fn reciprocal(n: i64, max: i64) -> Option<i64> {
+    let factor = (1 << 32) / n + 1;
+    // The product exceeds `x / n` by `x · excess / (n · 2³²)`, which has to stay below `1 / n`.
+    let excess = factor.checked_mul(n)? - (1 << 32);
+    (n.count_ones() > 1 && max.saturating_mul(excess) < 1 << 32).then_some(factor)
 }
 
 impl Code {
@@ -101,6 +111,7 @@ impl Code {
             scopes_opened: 0,
             temporaries: [0; CLASSES.len()],
             line_count: 0,
+            avoids_divisions: false,
         }
     }
 
@@ -196,6 +207,14 @@ impl Code {
             | TermKind::Min(x, n)
             | TermKind::Swizzled(x, n, _) => (self.int(x)?, *n),
         };
+        if let TermKind::Quotient(dividend, _) | TermKind::Remainder(dividend, _) = kind
+            && self.avoids_divisions
+            && let Some(factor) = reciprocal(n, dividend.range().1)
+        {
+            let quotient = self.word("mul.hi.u32", [x.clone(), factor.into()]);
+            let is_quotient = matches!(kind, TermKind::Quotient(..));
+            return Ok(if is_quotient { quotient } else { self.word("mad.lo.s32", [quotient, (-n).into(), x]) });
+        }
         Ok(match kind {
             TermKind::Quotient(..) if n.count_ones() == 1 => self.shifted_right(x, n.ilog2() as i32),
             TermKind::Quotient(..) => self.word("div.u32", [x, n.into()]),
@@ -286,5 +305,20 @@ impl Code {
             };
         }
         (text, files)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::reciprocal;
+
+    #[test]
+    fn a_reciprocal_divides_exactly_up_to_its_limit() {
+        for n in (3..2000).filter(|n: &i64| n.count_ones() > 1) {
+            let max = (0..31).map(|bits| 1 << bits).rfind(|&max| reciprocal(n, max).is_some()).unwrap();
+            let factor = reciprocal(n, max).unwrap();
+            assert!(max >= 1 << 21);
+            assert!((0..n).chain(max - n..=max).all(|x| (x * factor) >> 32 == x / n), "{n}");
+        }
     }
 }

@@ -171,7 +171,8 @@ impl Kernel {
     /// A kernel for `sm_90a`, in which so many neighbouring blocks along x make a cluster.
     #[track_caller]
     pub fn for_hopper<const N: usize>(name: &str, grid: [i64; N], threads: i64, cluster: i64) -> Result<Self> {
-        let kernel = Self::new(name, grid, threads)?;
+        let mut kernel = Self::new(name, grid, threads)?;
+        kernel.code.avoids_divisions = true;
         if !(1..=MAX_CLUSTER_BLOCKS).contains(&cluster) || kernel.grid[0] % cluster != 0 {
             refuse!(
                 "a cluster has from 1 to {MAX_CLUSTER_BLOCKS} blocks and divides the grid {grid:?}, unlike {cluster}"

@@ -10,7 +10,7 @@ use super::Problem;
 use super::common::Form;
 use super::refusal::{Change, Checked, refuse_with};
 use crate::Result;
-use crate::builder::Tensor;
+use crate::builder::{Kernel, Tensor};
 
 /// A mistake that the setting `fault` plants.
 #[derive(Debug, PartialEq, Eq)]
@@ -101,7 +101,7 @@ pub(super) static MISSING_WGMMA_WAIT: Fault = Fault {
     name: "missing-wgmma-wait",
     kind: Kind::AsyncHazard,
     about: "accumulators are read before the wgmma.wait_group that covers them",
-    needs: "Hopper's form, and in attention more than one tile of keys",
+    needs: "Hopper's form, with several stages or block scales in a GEMM, and several tiles of keys in attention",
 };
 pub(super) static PRODUCER_PARITY: Fault = Fault {
     name: "producer-parity",
@@ -279,6 +279,16 @@ impl FaultInjector {
             None => refuse_with!([other_form], "this kernel has no place for the fault `{name}`, which needs {needs}"),
         }
     }
+}
+
+/// Builds `first` and then `second`, unless a fault has put them `in_reverse`.
+pub(super) fn in_order(
+    k: &mut Kernel,
+    in_reverse: bool,
+    first: impl FnOnce(&mut Kernel) -> Result<()>,
+    second: impl FnOnce(&mut Kernel) -> Result<()>,
+) -> Result<()> {
+    if in_reverse { second(k).and_then(|()| first(k)) } else { first(k).and_then(|()| second(k)) }
 }
 
 pub(super) fn swap_a1_and_a2(fragment: &Tensor) -> Result<Tensor> {

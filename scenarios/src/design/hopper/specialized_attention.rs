@@ -19,7 +19,7 @@ use crate::builder::{Int, Kernel, Pipeline, Program, Tensor, WARPGROUP_THREADS};
 use crate::design::Context;
 use crate::design::attention::Attention;
 use crate::design::common::Major;
-use crate::design::fault::{self, FaultInjector, swap_a1_and_a2};
+use crate::design::fault::{self, FaultInjector, in_order, swap_a1_and_a2};
 use crate::design::refusal::Checked;
 use crate::design::sequence::Sequence;
 use crate::design::softmax::Softmax;
@@ -114,13 +114,10 @@ pub(crate) fn attention(attention: &Attention, context: &Context) -> Checked<Pro
             k.if_below(sequence.margin(step), 0, |k, _| sequence.mask(k, scores, mma, step))?;
             softmax.weigh(k)
         };
+        let round_weights = |k: &mut Kernel| k.assign(weights, scores);
         // Waits until at most `pending` products are in flight, and gives back the stage that the one before has read.
         let finish = |k: &mut Kernel, pending: u32, pipeline: &Pipeline, step: &Int, is_early: bool| {
-            if is_early {
-                k.release(pipeline, step)?;
-            }
-            k.wgmma_wait(pending)?;
-            if is_early { Ok(()) } else { k.release(pipeline, step) }
+            in_order(k, is_early, |k| k.wgmma_wait(pending), |k| k.release(pipeline, step))
         };
 
         k.wait_for(&q_full, 0)?;
@@ -128,7 +125,7 @@ pub(crate) fn attention(attention: &Attention, context: &Context) -> Checked<Pro
         begin_scores(k, &zero)?;
         finish(k, 0, &key_pipeline, &zero, false)?;
         weigh(k, &zero)?;
-        k.assign(weights, scores)?;
+        round_weights(k)?;
         k.repeat("before", steps - 1, |k, before| {
             let step = &before + 1;
             let group = k.warpgroup();
@@ -144,16 +141,10 @@ pub(crate) fn attention(attention: &Attention, context: &Context) -> Checked<Pro
             }
             finish(k, 1, &key_pipeline, &step, false)?;
             weigh(k, &step)?;
-            let rescales_early = injector.injects(&fault::MISSING_WGMMA_WAIT);
-            if rescales_early {
-                softmax.rescale_sums(k)?;
-            }
-            let refills = attention.longest() > stages * keys;
-            finish(k, 0, &v_pipeline, &before, refills && injector.injects(&fault::EARLY_RELEASE))?;
-            if !rescales_early {
-                softmax.rescale_sums(k)?;
-            }
-            k.assign(weights, scores)
+            let releases_early = attention.longest() > stages * keys && injector.injects(&fault::EARLY_RELEASE);
+            let finish_sums = |k: &mut Kernel| finish(k, 0, &v_pipeline, &before, releases_early);
+            in_order(k, injector.injects(&fault::MISSING_WGMMA_WAIT), finish_sums, |k| softmax.rescale_sums(k))?;
+            round_weights(k)
         })?;
         begin_sums(k, &(steps - 1))?;
         k.wgmma_wait(0)?;

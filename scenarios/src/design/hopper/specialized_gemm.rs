@@ -9,6 +9,7 @@ use crate::Result;
 use crate::builder::{Int, Kernel, MAX_CLUSTER_BLOCKS, Program, Tensor, gcd};
 use crate::design::Context;
 use crate::design::common::{Major, require_size, tile_count};
+use crate::design::fault::in_order;
 use crate::design::fault::{self, FaultInjector};
 use crate::design::gemm::Gemm;
 use crate::design::refusal::{Change, Checked, refuse_with};
@@ -215,13 +216,22 @@ pub(crate) fn gemm(gemm: &Gemm, context: &Context) -> Checked<Program> {
             sums.clone()
         };
         let releases_early = refills && injector.injects(&fault::EARLY_RELEASE);
+        let reads_early = (stages > 1 || scales.is_some()) && injector.injects(&fault::MISSING_WGMMA_WAIT);
         // One step's products stay in flight while the next step's are begun, if nothing has to wait for them.
         let lag = i64::from(stages > 1 && scales.is_none());
+        // Waits for all but `pending` steps up to `count`, and releases the latest stage that is then free.
+        let retire = |k: &mut Kernel, count: &Int, step: &Int, pending: i64| {
+            k.wgmma_wait(pending as u32)?;
+            k.if_below(pending - 1, step, |k, _| {
+                if releases_early { Ok(()) } else { k.release(&pipeline, &(count - pending)) }
+            })
+        };
         k.repeat("round", &rounds, |k, round| {
             let corner = corner(&round);
             if scales.is_some() {
                 k.assign(&sums, 0.0)?;
             }
+            let output = c.window([tile_m, tile_n], corner.clone())?.partition(mma, Operand::C)?;
             k.repeat("step", steps, |k, step| {
                 let count = &round * steps + &step;
                 let stage = pipeline.stage(&count);
@@ -234,31 +244,15 @@ pub(crate) fn gemm(gemm: &Gemm, context: &Context) -> Checked<Program> {
                 if releases_early {
                     k.release(&pipeline, &count)?;
                 }
-                if lag == 1 || !injector.injects(&fault::MISSING_WGMMA_WAIT) {
-                    k.wgmma_wait(lag as u32)?;
-                }
-                if !releases_early {
-                    k.if_below(lag - 1, &step, |k, _| k.release(&pipeline, &(&count - lag)))?;
-                }
-                match scales.as_ref().zip(factors) {
+                let use_part = |k: &mut Kernel| match scales.as_ref().zip(factors) {
                     Some((scales, factors)) => scales.add(k, &sums, &part, &factors, injector),
                     None => Ok(()),
-                }
+                };
+                in_order(k, reads_early, |k| retire(k, &count, &step, lag), use_part)
             })?;
-            let store = |k: &mut Kernel| {
-                k.copy(&sums, &c.window([tile_m, tile_n], corner.clone())?.partition(mma, Operand::C)?)
-            };
-            let stores_early = lag == 1 && injector.injects(&fault::MISSING_WGMMA_WAIT);
-            if stores_early {
-                store(k)?;
-            }
-            if lag == 1 {
-                k.wgmma_wait(0)?;
-                if !releases_early {
-                    k.release(&pipeline, &((&round + 1) * steps - 1))?;
-                }
-            }
-            if stores_early { Ok(()) } else { store(k) }
+            let last = (&round + 1) * steps - 1;
+            let retire_last = |k: &mut Kernel| if lag == 1 { retire(k, &last, &0.into(), 0) } else { Ok(()) };
+            in_order(k, reads_early, retire_last, |k| k.copy(&sums, &output))
         })
     })?;
     Ok(k.finish())
