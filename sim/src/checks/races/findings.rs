@@ -31,11 +31,15 @@ enum CauseKey<'a> {
     NoWait,
     /// A line that only a barrier would order.
     NoBarrier(SourceLine<'a>),
+    /// A wait that covers only its own thread's copies. One barrier after it mends all accesses that rely on it.
+    NoBarrierAfter(SourceLine<'a>),
 }
 
-fn cause_keys<'a>(grid: &Grid<'a>, conflict: &Conflict) -> [CauseKey<'a>; 2] {
+fn cause_keys<'a>(grid: &Grid<'a>, conflict: &Conflict) -> impl Iterator<Item = CauseKey<'a>> {
     let line = |pc| SourceLine::of(grid.program, pc);
-    conflict.sides.map(|side| match conflict.copy.map(|copy| (copy.missing, copy.wait)) {
+    let bare_wait = conflict.copy.filter(|copy| copy.is_per_lane() && copy.missing == MissingWait::BarrierAfterWait);
+    let bare_wait = bare_wait.and_then(|copy| copy.wait).map(|wait| CauseKey::NoBarrierAfter(line(wait.pc)));
+    let sides = conflict.sides.map(|side| match conflict.copy.map(|copy| (copy.missing, copy.wait)) {
         None => CauseKey::Race {
             line: line(side.pc),
             variable: address(grid, conflict).variable().map(String::from),
@@ -45,7 +49,8 @@ fn cause_keys<'a>(grid: &Grid<'a>, conflict: &Conflict) -> [CauseKey<'a>; 2] {
         Some((MissingWait::BarrierAfterWait | MissingWait::BarrierBeforeCopy, _)) => CauseKey::NoBarrier(line(side.pc)),
         Some((_, Some(wait))) => CauseKey::ShortWait(line(wait.pc)),
         Some((_, None)) => CauseKey::NoWait,
-    })
+    });
+    sides.into_iter().chain(bare_wait)
 }
 
 pub(super) fn address(grid: &Grid, conflict: &Conflict) -> NamedAddress {

@@ -14,6 +14,16 @@ pub(super) struct PairFault {
     pub(super) places: Vec<(Pc, Role)>,
 }
 
+/// What one edit mends.
+#[derive(PartialEq)]
+enum Cause<'a> {
+    Line(SourceLine<'a>),
+    /// One barrier of the cluster, at the start of the kernel or at its end, covers all accesses to peers.
+    AbsentPeer {
+        has_exited: bool,
+    },
+}
+
 /// The first example for each instruction at fault, with a count of all.
 #[derive(Default)]
 pub(super) struct PairFaults(BTreeMap<Pc, (PairFault, u64)>);
@@ -33,21 +43,31 @@ impl PairFaults {
         }
     }
 
-    /// One finding for each source line at fault, except where all its instructions are in races.
+    /// One finding for each cause, except where all its instructions are in races.
     pub(super) fn into_findings(self, program: &Program, races: impl Fn(Pc) -> bool) -> Vec<Finding> {
-        let mut findings = Vec::<(SourceLine, Finding)>::new();
-        for (pc, (PairFault { detail, places, .. }, count)) in self.0 {
-            let line = SourceLine::of(program, pc);
-            match findings.iter_mut().find(|known| known.0 == line) {
-                _ if places.iter().all(|place| races(place.0)) => {}
-                Some((_, known)) => known.count += count,
-                None => {
-                    let finding =
-                        Finding::in_language(program.language, detail, finding_locations(program, places, []));
-                    findings.push((line, Finding { count, ..finding }));
+        let mut causes = Vec::<(Cause, PairFault, u64, Vec<(Pc, Role)>)>::new();
+        for (pc, (fault, count)) in self.0 {
+            let cause = match &fault.detail {
+                Detail::AbsentPeer(peer) => Cause::AbsentPeer { has_exited: peer.has_exited },
+                _ => Cause::Line(SourceLine::of(program, pc)),
+            };
+            match causes.iter_mut().find(|known| known.0 == cause) {
+                _ if fault.places.iter().all(|place| races(place.0)) => {}
+                Some((_, _, total, further)) => {
+                    *total += count;
+                    if let (Cause::AbsentPeer { .. }, Some(&(_, Role::Access { verb, .. }))) =
+                        (cause, fault.places.first())
+                    {
+                        further.push((pc, Role::Access { verb, thread: None }));
+                    }
                 }
+                None => causes.push((cause, fault, count, Vec::new())),
             }
         }
-        findings.into_iter().map(|(_, finding)| finding).collect()
+        let finding = |(_, PairFault { detail, places, .. }, count, further)| Finding {
+            count,
+            ..Finding::in_language(program.language, detail, finding_locations(program, places, further))
+        };
+        causes.into_iter().map(finding).collect()
     }
 }
