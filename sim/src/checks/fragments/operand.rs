@@ -125,8 +125,10 @@ impl KnownTile {
             let axis = shape.only(axes(&tile.slots)).filter(|axis| axis.bit & axes(&tile.rows) == 0)?;
             (tile.slot_spacing.gap == axis.stride).then_some(axis)
         });
+        // The edge of a narrow matrix can look like a twisted tile of a wider one. Its declared axes tell them apart.
+        let is_twisted = k_axis.is_none() && tile.is_twisted();
         Self {
-            is_flawed: tile.nesting == Nesting::Jagged || tile.is_twisted() || tile.is_swizzled(),
+            is_flawed: tile.nesting == Nesting::Jagged || is_twisted || tile.is_swizzled(),
             tile: Arc::new(tile),
             k_axis,
         }

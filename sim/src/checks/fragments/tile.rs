@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use lanescope_layout::{IntTuple, Layout, coalesce};
 
-use super::points::{Point, Points, halves};
+use super::points::{Point, Points, halves, point_of};
 use super::shapes::{Fit, gcd};
 
 /// The offset of an element, a row or a slot that has no point.
@@ -93,8 +93,9 @@ pub(super) fn present(offsets: &[Point], half: usize) -> impl Iterator<Item = i6
     offsets.iter().filter(|&&offset| offset != ABSENT).map(move |&offset| halves(offset)[half])
 }
 
-/// The parts for the rows and for the slots, and whether their sums give all offsets.
-fn separate(offsets: &[Point], columns: usize) -> (Vec<Point>, Vec<Point>, bool) {
+/// The parts for the rows and for the slots, and whether their sums give all offsets. Where nothing else decides it,
+/// `slot_part` says which part of an offset is its slot's.
+fn separate(offsets: &[Point], columns: usize, slot_part: impl Fn(Point) -> Point) -> (Vec<Point>, Vec<Point>, bool) {
     let mut rows = vec![ABSENT; offsets.len() / columns];
     let mut slots = vec![ABSENT; columns];
     let mut open: Vec<usize> = (0..offsets.len()).filter(|&element| offsets[element] != ABSENT).collect();
@@ -103,7 +104,7 @@ fn separate(offsets: &[Point], columns: usize) -> (Vec<Point>, Vec<Point>, bool)
     while let Some(&first) = open.first() {
         // Holes may part a tile into pieces that share no row and no slot.
         if is_stuck {
-            slots[first % columns] = 0;
+            slots[first % columns] = slot_part(offsets[first]);
         }
         let before = open.len();
         open.retain(|&element| {
@@ -133,9 +134,22 @@ pub(super) fn fitted_layout(offsets: &[i64]) -> Option<Layout> {
 impl Tile {
     /// The points must all be of one family.
     pub(super) fn new(points: &Points) -> Self {
+        // A mask may leave pieces that share no row and no slot, such as a diagonal. Each result has a half for either.
+        let has_results = halves(points.first())[1] != 0;
+        if !has_results {
+            return Self::with_slot_parts(points, |_| 0);
+        }
+        let by_columns = Self::with_slot_parts(points, |offset| point_of([0, halves(offset)[1]]));
+        if by_columns.nesting != Nesting::Interleaved {
+            return by_columns;
+        }
+        Self::with_slot_parts(points, |offset| halves(offset)[0].into())
+    }
+
+    fn with_slot_parts(points: &Points, slot_part: impl Fn(Point) -> Point) -> Self {
         let first = points.first();
         let offsets: Vec<_> = points.points.iter().map(|&it| if it == 0 { ABSENT } else { it - first }).collect();
-        let (rows, slots, is_separable) = separate(&offsets, points.columns);
+        let (rows, slots, is_separable) = separate(&offsets, points.columns, slot_part);
         let has_results = halves(first)[1] != 0;
         let varies = |parts: &[Point], half| Spacing::of(present(parts, half)).distinct > 1;
         let k_half = usize::from(has_results && !varies(&slots, 0) && (varies(&slots, 1) || !varies(&rows, 1)));
@@ -271,6 +285,10 @@ impl Tile {
         if self.has_results {
             return self.nesting == Nesting::Interleaved;
         }
+        let is_line = |along: Spacing, across: Spacing| across.count == 1 && along.is_even();
+        if is_line(self.row_spacing, self.slot_spacing) || is_line(self.slot_spacing, self.row_spacing) {
+            return false;
+        }
         let is_crowded =
             self.nesting != Nesting::Jagged && self.pitch().is_none_or(|pitch| pitch < 16 * self.element_bits);
         is_crowded && self.box_pitch().is_some() && !self.has_k_in_words()
@@ -332,6 +350,17 @@ mod tests {
         }
         assert!(tile(|n, k| 64 * (n + k / 8 * 8) + k % 8).is_twisted());
         assert_eq!(tile(|n, k| 64 * n + (k ^ (n % 2 * 8))).nesting, Nesting::Jagged);
+    }
+
+    #[test]
+    fn a_diagonal_of_results_has_its_rows_and_its_slots() {
+        let result = |index: i64| point_of([(1 << 40) + 1024 * index, (2 << 40) + 512 * index]);
+        let points = (0..64).map(|i| if i / 8 == i % 8 { result(i / 8) } else { 0 }).collect();
+        let diagonal = Tile::new(&Points { columns: 8, points });
+        assert_eq!(
+            (diagonal.nesting, diagonal.row_spacing.gap, diagonal.slot_spacing.gap),
+            (Nesting::RowMajor, 1024, 512)
+        );
     }
 
     #[test]
