@@ -141,6 +141,20 @@ fn random_configurations_are_right_or_are_refused_with_one_that_is() {
 }
 
 #[test]
+fn narrow_matrices_and_a_diagonal_mask_raise_no_alarm() {
+    for command in [
+        "gemm m=38 n=12 k=88",
+        "gemm form=hopper m=38 n=12 k=88 tile=64x48x16",
+        "gemm form=hopper m=59 n=86 k=12 dtype=tf32 tile=64x48x16",
+        "int4-gemm m=32 n=9 k=192",
+        "flash-attention seq=24 heads=1 window=1",
+    ] {
+        let report = run(&design(command));
+        assert!(!report.has_errors(), "{command}: {:#?}", report.findings);
+    }
+}
+
+#[test]
 fn each_fault_gives_one_finding_of_its_kind() {
     let mut failures = Vec::new();
     for command in [

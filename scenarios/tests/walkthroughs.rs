@@ -118,3 +118,10 @@ fn tiled_copy() {
     ];
     check("tiled-copy", include_str!("traces/tiled-copy.txt"), &parts.concat(), &[], 128 + 1024 + 3 * 16384 + 1);
 }
+
+#[test]
+fn tma_wgmma() {
+    let facts = "box Sw<3,4,3> o 0 o (64,64):(2,128)\n\
+                 0x4000004000010002 start 0x20, leading offset 16, stride offset 1024, swizzle 128B";
+    check("tma-wgmma", facts, &[&[4096, 6400, 4096, 4096, 1, 2048]], &[], 4096 + 2048);
+}

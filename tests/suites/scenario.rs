@@ -30,7 +30,7 @@ fn outputs_have_the_bits_that_an_h100_gave() {
 #[test]
 fn each_listed_fault_gives_its_kind_and_status_1() {
     let folder = TempDir::new().unwrap();
-    for (kind, count) in [("gemm", 7), ("flash-attention", 8)] {
+    for (kind, count) in [("gemm", 7), ("flash-attention", 9)] {
         let list = scenario(&folder, &format!("{kind} --fault list")).text;
         assert_eq!(list.lines().count(), count);
         for words in list.lines().map(|line| line.split_whitespace().collect::<Vec<_>>()) {
@@ -39,6 +39,26 @@ fn each_listed_fault_gives_its_kind_and_status_1() {
             assert!(text.contains("k.gemm(") || text.contains(".read(k, "), "the source is quoted: {text}");
         }
     }
+}
+
+#[test]
+fn the_listed_faults_follow_the_settings_and_quote_the_line_to_edit() {
+    let folder = TempDir::new().unwrap();
+    let hopper = format!("{SMALL} --form hopper --stages 1 --cluster 1x2");
+    assert_snapshot!(scenario(&folder, &format!("{hopper} --fault list")).text);
+    let Finished { status, text } = scenario(&folder, &format!("{hopper} --fault descriptor-stride"));
+    assert!(status == 1 && text.contains("k.wgmma(") && text.contains("a stride offset of 512"), "{text}");
+}
+
+#[test]
+fn a_sweep_of_hopper_s_form_is_ranked_by_cycles() {
+    let folder = TempDir::new().unwrap();
+    let arguments =
+        "gemm --form hopper --m 64 --n 64 --k 512 --tile 64x64x64 --stages 1,4,16 --timing --json sweep.json";
+    assert_eq!(scenario(&folder, arguments).status, 0);
+    let json: Value = serde_json::from_slice(&fs::read(folder.path().join("sweep.json")).unwrap()).unwrap();
+    assert_eq!([0, 1, 2].map(|row| json["sweep"][row]["settings"]["stages"].as_str().unwrap()), ["4", "1", "16"]);
+    assert!(json["sweep"][2]["refused"].as_str().unwrap().ends_with("the nearest that works is `--stages 14`"));
 }
 
 #[test]
@@ -51,7 +71,13 @@ fn a_conflict_is_a_warning_unless_it_is_denied() {
 
 #[test]
 fn an_emitted_folder_runs_to_the_same_bits() {
-    for arguments in ["gemm --m 33 --n 50 --k 70 --dtype fp8 --a-major col", "flash-attention --seq 70 --causal"] {
+    for arguments in [
+        "gemm --m 33 --n 50 --k 70 --dtype fp8 --a-major col",
+        "flash-attention --seq 70 --causal",
+        "gemm --form hopper --m 100 --n 50 --k 80 --tile 64x32x32 --dtype fp8 --scale-block 32 --cluster 2,1",
+        "flash-attention --form hopper --lengths 30,50 --kv-heads 1 --tile 64x32",
+        "int4-gemm --m 9 --n 50 --k 96 --group 32 --tile 16x32x64",
+    ] {
         let folder = TempDir::new().unwrap();
         assert_eq!(scenario(&folder, &format!("{arguments} --emit new/case --out out.safetensors")).status, 0);
         let results = run(folder.path().join("new/case/launch.toml"), &[]);

@@ -1,7 +1,6 @@
 //! A finished kernel, with its launch.
 
 use lanescope_sim::{self as sim, Argument, Device, Launch, Module, TensorMap, Type, encode_tensor_map};
-use rayon::prelude::*;
 
 use crate::{Error, Result, refuse};
 
@@ -117,9 +116,6 @@ impl Loaded {
         let mut bytes = vec![0; buffer.len() * buffer.width()];
         device.read(address, &mut bytes)?;
         let bits = |element: &[u8]| element.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte));
-        Ok(bytes
-            .par_chunks(buffer.width())
-            .map(|element| buffer.ty.number(bits(element)).unwrap_or(f64::NAN))
-            .collect())
+        Ok(bytes.chunks(buffer.width()).map(|element| buffer.ty.number(bits(element)).unwrap_or(f64::NAN)).collect())
     }
 }

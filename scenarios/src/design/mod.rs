@@ -257,7 +257,7 @@ impl Design {
 
     fn build_within(&self, gpu: Option<&Gpu>) -> Result<Scenario> {
         let program = self.program(gpu).map_err(|refusal| refusal.explain(self, |other| other.program(gpu)))?;
-        Ok(Scenario { design: self.clone(), program })
+        Ok(Scenario { design: self.clone(), program, threads: None })
     }
 
     fn program(&self, gpu: Option<&Gpu>) -> Checked<Program> {

@@ -1,26 +1,35 @@
 //! A built kernel, with its inputs and its reference.
 
+use std::num::NonZero;
+
 use lanescope_sim::{Device, Gpu, Kind, Options, Report, Type};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
+use rayon::ThreadPoolBuilder;
 
 use super::common::Form;
 use super::{Design, Fault, Problem, Reference, attention, gemm, hopper, int4_gemm, pipeline, sequence, softmax};
-use crate::Result;
 use crate::builder::{Buffer, Loaded, Program};
+use crate::{Result, refuse};
 
 /// The kernel of a [`Design`]. Its last buffer is the output.
 #[derive(Clone, Debug)]
 pub struct Scenario {
     pub(super) design: Design,
     pub(super) program: Program,
+    pub(super) threads: Option<NonZero<usize>>,
 }
 
 impl Scenario {
     /// The PTX and its launch.
     pub fn program(&self) -> &Program {
         &self.program
+    }
+
+    /// The scenario, with its reference computed on so many host threads. `None` is one for each core.
+    pub fn with_threads(self, threads: Option<NonZero<usize>>) -> Self {
+        Self { threads, ..self }
     }
 
     /// The path and the text of each Rust file that the line information refers to.
@@ -72,6 +81,15 @@ impl Scenario {
 
     /// What the output should be, for the inputs that are on the device.
     pub fn reference(&self, device: &Device, loaded: &Loaded) -> Result<Reference> {
+        // Rayon's global pool would have no threads in a process that Python has forked.
+        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+        match ThreadPoolBuilder::new().num_threads(self.threads.map_or(cores, |most| cores.min(most.get()))).build() {
+            Ok(pool) => pool.install(|| self.compute_reference(device, loaded)),
+            Err(why) => refuse!("the threads of the reference cannot be started: {why}"),
+        }
+    }
+
+    fn compute_reference(&self, device: &Device, loaded: &Loaded) -> Result<Reference> {
         let read = |name| loaded.read(device, name);
         let ty = self.design.common.ty;
         Ok(match &self.design.problem {

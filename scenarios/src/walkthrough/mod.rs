@@ -1,4 +1,4 @@
-//! Five classic constructions, derived step by step, checked against closed formulas, and then executed.
+//! Six classic constructions, derived step by step, checked against closed formulas, and then executed.
 //!
 //! Every layout comes from a statement of the calculator, which a reader can paste into `lanescope layout`.
 //!
@@ -17,6 +17,7 @@ mod layout_basics;
 mod ldmatrix_route;
 mod retile_k_gather;
 mod tiled_copy;
+mod tma_wgmma;
 mod writer;
 
 use self::writer::TranscriptWriter;
@@ -60,6 +61,11 @@ impl Walkthrough {
             name: "flash-attention",
             summary: "swizzled tiles, scores that become an A operand, and V through a transposed ldmatrix",
             write: flash_attention::write,
+        },
+        &Self {
+            name: "tma-wgmma",
+            summary: "a tile through a tensor map and a descriptor into the accumulators of a wgmma",
+            write: tma_wgmma::write,
         },
     ];
 

@@ -173,6 +173,15 @@ def test_scenarios_take_settings_and_options():
         lanescope.scenarios.gemm(size=3)
 
 
+def test_scenarios_have_hopper_s_form_ragged_lengths_and_int4_weights():
+    assert lanescope.scenarios.gemm(form="hopper", m=128, n=64, k=64, tile=(64, 64, 64), cluster=(2, 1)).ok
+    assert lanescope.scenarios.flash_attention(form="hopper", lengths=[30, 70], kv_heads=1, window=16).ok
+    faulty = lanescope.scenarios.int4_gemm(m=16, n=64, tile=(16, 64, 64), fault="scale-of-c-column")
+    assert "wrong-scale" in [finding.kind for finding in faulty.errors]
+    with pytest.raises(lanescope.Error, match="the nearest that works is `--k 80`"):
+        lanescope.scenarios.gemm(form="hopper", k=77)
+
+
 def test_the_limit_on_leaves_can_be_raised(monkeypatch: pytest.MonkeyPatch) -> None:
     with pytest.raises(lanescope.Error, match="--max-leaves"):
         layout.Layout((1,) * 2000)

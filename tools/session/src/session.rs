@@ -72,7 +72,7 @@ impl Session {
     }
 
     pub fn prepare_scenario(&self, scenario: Scenario) -> Result<Prepared, Failure> {
-        Prepared::from_scenario(scenario, self)
+        Prepared::from_scenario(scenario.with_threads(self.config.machine.threads), self)
     }
 
     /// Calls `run` with the simulator's options. Another thread may cancel the run.
