@@ -1,7 +1,7 @@
 //! The fragment check as rules for origins: it looks at each computation, each `mma` and each store to an output.
 
 use lanescope_isa::op::Wgmma;
-use lanescope_isa::{ArithmeticKind, Mma, Registers};
+use lanescope_isa::{ArithmeticKind, LANES, Mma, Registers};
 
 use super::Fragments;
 use super::values::lost;
@@ -96,10 +96,14 @@ impl OriginRules for Fragments<'_> {
         self.rulings.confirm(origin.marks());
     }
 
-    /// An index that is the same in all lanes, and in all accesses to an allocation, is where a sequence starts.
+    /// An index that is the same in all lanes, and in all accesses to an allocation, is where a sequence starts. It may also
+    /// be in the first lane alone, which then begins a tensor copy.
     fn is_gathering(&mut self, origins: &Origins, index: Source, address: Option<u64>) -> bool {
         let origin = origins.get(index, 0).bare();
-        if origins.spread(index) > 0 || matches!(origin.place(), Place::Lost(..lost::FIRST_INDEX)) {
+        let is_in_first_lane = || (1..LANES).all(|lane| origins.get(index, lane).is_none());
+        if origins.spread(index) > 0 && !is_in_first_lane()
+            || matches!(origin.place(), Place::Lost(..lost::FIRST_INDEX))
+        {
             return true;
         }
         let Some(allocation) = address.and_then(slot_of) else { return false };
