@@ -162,6 +162,7 @@ fn each_fault_gives_one_finding_of_its_kind() {
         "gemm form=hopper m=64 n=64 k=192 tile=64x64x64 stages=2 dtype=e4m3 scale-block=64",
         "flash-attention form=hopper seq=128 heads=1 head-dim=32 tile=128x32 window=40",
         "flash-attention lengths=70+20 heads=1 head-dim=32 tile=32x32 warps=2 window=20 causal=true",
+        "flash-attention form=hopper lengths=70+20 heads=1 head-dim=32 tile=64x32",
         "int4-gemm m=16 n=64 k=256 tile=16x64x64 group=64 warps=1x2",
     ] {
         assert_eq!(kinds(&run(&design(command))), []);

@@ -158,7 +158,7 @@ impl Attention {
         let shared_k = staging.operand(&mut k, Operand::B, &sequence.k, Major::K, [keys, d])?;
         let shared_v = staging.operand(&mut k, Operand::B, &sequence.v, Major::Mn, [d, keys])?;
 
-        k.if_below(sequence.first_query(), &sequence.length, |k, _| {
+        sequence.if_any(&mut k, |k| {
             let softmax = Softmax::new(k, self, common.ty, &mma, injector)?;
             let Softmax { scores, weights, sums, .. } = &softmax;
             let mut p = weights.as_operand_a(&mma, [queries, keys])?;

@@ -20,7 +20,7 @@ pub(super) struct Sequence<'a> {
     o: Tensor,
     /// Where the sequence starts among all rows.
     start: Int,
-    pub(super) length: Int,
+    length: Int,
     /// The index of the block's tile of queries.
     pub(super) block: Int,
     /// The first tile of keys of which the block sees any.
@@ -65,6 +65,16 @@ impl<'a> Sequence<'a> {
     /// The index of the block's first query.
     pub(super) fn first_query(&self) -> Int {
         &self.block * self.attention.tile[0]
+    }
+
+    /// Builds `body` for the blocks that have queries. Those beyond the end of a short sequence do nothing.
+    #[track_caller]
+    pub(super) fn if_any(&self, k: &mut Kernel, body: impl FnOnce(&mut Kernel) -> Result<()>) -> Result<()> {
+        if self.attention.lengths.is_empty() {
+            body(k)
+        } else {
+            k.if_below(self.first_query(), &self.length, |k, _| body(k))
+        }
     }
 
     /// The index of the tile of keys of a step.

@@ -158,7 +158,7 @@ pub(crate) fn attention(attention: &Attention, context: &Context) -> Checked<Pro
         store_tiles(k, result, &q.stage(&zero)?, &output, mma, injector)
     };
 
-    k.if_below(sequence.first_query(), &sequence.length, |k, _| {
+    sequence.if_any(&mut k, |k| {
         roles.producer(k, produce)?;
         roles.consumer(k, consume)
     })?;
