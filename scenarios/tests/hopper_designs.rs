@@ -210,6 +210,7 @@ fn a_refusal_has_its_reason_and_the_nearest_settings_that_work() {
         ("gemm stages=7 smem=padded", "too much shared memory", "--stages 6"),
         ("gemm form=hopper tile=256x256x64", "take 256 of a consumer's 240 registers", "--tile 128x256x64"),
         ("gemm form=hopper tile=128x256x64 warps=4", "registers", "--warps 8x1x1"),
+        ("gemm form=hopper tile=192x256x64", "hold a wgmma of 192 in N", "--tile 192x192x64"),
         ("gemm form=hopper tile=64x512x16", "a wgmma has at most 256", "--tile 64x256x16"),
         ("gemm form=hopper tile=100x128x64", "a tile has 100 in M", "--tile 128x128x64"),
         ("gemm form=hopper k=77", "a tensor map needs a multiple of 16 bytes", "--k 80"),

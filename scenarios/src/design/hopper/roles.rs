@@ -12,7 +12,12 @@ const MAX_CONSUMERS: i64 = 4;
 /// The columns of the widest `wgmma`.
 const MAX_COLUMNS: i64 = 256;
 /// What a consumer needs beside its fragments, for addresses, counters and what is being computed.
-const OTHER_REGISTERS: i64 = 24;
+const OTHER_REGISTERS: i64 = 32;
+/// `ptxas` 13 refuses a `wgmma` unless its accumulators and 26 more fit the registers with which a thread starts, whatever
+/// `setmaxnreg` adds. An operand in registers takes another 4.
+const BESIDE_ONE_WGMMA: i64 = 30;
+/// With fewer registers than this to spare, the consumers take the producer's.
+const SPARE_REGISTERS: i64 = 48;
 /// For two, three and four warpgroups of consumers: the registers of the producer's threads, and of theirs.
 const SHARES: [[i64; 2]; 3] = [[24, 240], [32, 160], [32, 112]];
 
@@ -65,7 +70,15 @@ impl Roles {
                 "the fragments take {fragments} of a consumer's {limit} registers, and it needs {OTHER_REGISTERS} more"
             );
         }
-        let shares = shares.filter(|_| fragments + 2 * OTHER_REGISTERS > equal_share);
+        let widest = tiles.iter().map(|tile| tile[1]).fold(0, i64::max);
+        let most = (2 * (equal_share - BESIDE_ONE_WGMMA)) / 16 * 16;
+        if widest > most {
+            refuse_with!(
+                [Change::Cap("tile", widest, most), Change::Halve("tile")],
+                "{warps} warps start with {equal_share} registers, which hold a wgmma of {most} in N, and not of {widest}"
+            );
+        }
+        let shares = shares.filter(|_| fragments + SPARE_REGISTERS > equal_share);
         Ok(Self { mma: common.tiled_mma(tiles, injector)?, consumers, shares })
     }
 
