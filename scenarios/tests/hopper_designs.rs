@@ -168,7 +168,12 @@ fn each_fault_gives_one_finding_of_its_kind() {
         assert_eq!(kinds(&run(&design(command))), []);
         for fault in design(command).faults() {
             let faulty = design(command).with("fault", fault.name).unwrap();
-            let mut found = kinds(&run(&faulty));
+            let report = run(&faulty);
+            let sources = faulty.build().unwrap().sources();
+            for place in report.findings.iter().flat_map(|finding| &finding.locations) {
+                assert!(sources.iter().any(|(path, _)| place.file == Some(path.replace('\\', "/"))), "{place:?}");
+            }
+            let mut found = kinds(&report);
             found.retain(|kind| ![Kind::Mismatch, Kind::BankConflict].contains(kind));
             if found != [fault.kind] {
                 failures.push(format!("{command} fault={}: {found:?}", fault.name));
@@ -237,6 +242,9 @@ fn a_refusal_has_its_reason_and_the_nearest_settings_that_work() {
         }
     }
     assert!(failures.is_empty(), "\n{}", failures.join("\n"));
+    let far = design("gemm tile=1024x1024x1024 stages=16");
+    let why = far.build_for(&Gpu::SM_90).unwrap_err().to_string();
+    assert!(nearest(far, &why).is_some_and(|offered| offered.build_for(&Gpu::SM_90).is_ok()), "{why}");
     let why = design("gemm form=hopper").build_for(&Gpu::SM_80).unwrap_err().to_string();
     assert!(why.ends_with("not on sm_80; the nearest that works is `--form ampere`"), "{why}");
 }

@@ -1,7 +1,7 @@
-"""Compares the ranking of sweeps of Hopper's scenarios with a card's, and their best GEMM with cuBLAS.
+"""Compares the ranking of sweeps of scenarios with a Hopper card's, and their best GEMM at 4096³ with cuBLAS.
 
-cycles_hopper.py [SWEEP...]             models each configuration, and prints the rank correlations with the recording
-cycles_hopper.py --record [SWEEP...]    on a Hopper GPU with PyTorch, prints the rows of `cycles_hopper.csv`
+cycles_hopper.py --record [SWEEP...] > FILE    on the card, with PyTorch: writes each configuration's time and cycles
+cycles_hopper.py [--model] FILE                prints the correlations, and fails if they or the GEMM are poor
 
 A kernel is timed only after it has passed all checks, and has given the same bits on the card as in the simulator.
 """
@@ -16,12 +16,11 @@ import subprocess
 import sys
 import tempfile
 import time
+import tomllib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-import tomllib
-from cycles import MIN_CORRELATION, ROOT, modelled, summarise
+from cycles import MIN_CORRELATION, ROOT, modelled, ranks
 
 SWEEPS = {
     "gemm-4096": "gemm --form hopper --m 4096 --n 4096 --k 4096 --tile 64x128x64,128x128x64,128x256x64,256x128x64 "
@@ -34,6 +33,7 @@ SWEEPS = {
     "int4": "int4-gemm --m 256 --n 4096 --k 2048 --tile 32x64x64,64x64x128,64x128x64,128x128x64 --warps 1x4,2x2 "
     "--stages 1,3",
 }
+MIN_SHARE_OF_CUBLAS = 0.7
 CUBLAS = "cuBLAS"
 MAP_TYPES = {"u8": 0, "f16": 6, "f32": 7, "bf16": 9}
 SWIZZLES = ["none", "32B", "64B", "128B"]
@@ -50,10 +50,10 @@ def microseconds(launch: Callable[[], object]) -> float:
     import torch
 
     def burst(launches: int = 5) -> float:
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         time.sleep(0.02)
         # The launches queue up behind this, so that the host's time does not count.
-        torch.cuda._sleep(2_000_000)  # type: ignore[no-untyped-call]
+        torch.cuda._sleep(2_000_000)
         launch()
         start.record()
         for _ in range(launches):
@@ -80,7 +80,7 @@ def time_emitted(folder: Path) -> float:
     output, spec = list(launch["buffers"].items())[-1]
     buffers[output] = torch.empty(spec["shape"], dtype=torch.float32, device="cuda")
 
-    def argument(name: str) -> Any:
+    def argument(name: str) -> "ctypes.c_void_p | ctypes.Array[ctypes.c_char]":
         if name in buffers:
             return ctypes.c_void_p(buffers[name].data_ptr())
         fields = launch["tensor_maps"][name]
@@ -115,26 +115,56 @@ def time_cublas() -> float:
 
 def record(program: Path, sweeps: list[str]) -> None:
     print("scenario,microseconds,cycles")
-    for scenario in (scenario for name in sweeps for scenario in configurations(SWEEPS[name])):
+    print(f"{CUBLAS},{time_cublas():.2f},", flush=True)
+    for scenario in (scenario for name in sweeps for scenario in configurations(SWEEPS.get(name, name))):
         with tempfile.TemporaryDirectory() as scratch:
             report = Path(scratch, "report.json")
             flags = ["--crosscheck", "cuda", "--timing", "--emit", scratch, "--json", str(report)]
-            subprocess.run([str(program), "scenario", *scenario.split(), *flags], check=True, stdout=subprocess.DEVNULL)
+            subprocess.run(
+                [str(program.resolve()), "scenario", *scenario.split(), *flags], check=True, stdout=subprocess.DEVNULL
+            )
             results = json.loads(report.read_text())
             if not results["comparisons"][0]["agrees"]:
                 sys.exit(f"the card disagrees on {scenario}")
             print(f"{scenario},{time_emitted(Path(scratch)):.2f},{results['timing']['cycles']}", flush=True)
-    print(f"{CUBLAS},{time_cublas():.2f},")
+
+
+def compare(program: Path | None, recording: Path) -> bool:
+    """With a program, the cycles are modelled again in place of those in the recording."""
+    rows = {row["scenario"]: row for row in csv.DictReader(recording.read_text().splitlines())}
+    is_good = True
+    for name, sweep in SWEEPS.items():
+        scenarios = [scenario for scenario in configurations(sweep) if scenario in rows]
+        if len(scenarios) < 2:
+            continue
+        times = [float(rows[scenario]["microseconds"]) for scenario in scenarios]
+        cycles = [modelled(program, each) if program else int(rows[each]["cycles"]) for each in scenarios]
+        correlation = statistics.correlation(ranks(cycles), ranks([round(1000 * each) for each in times]))
+        chosen = times[cycles.index(min(cycles))]
+        print(
+            f"{name}: {len(times)} cases, Spearman {correlation:.3f}; first {chosen:.1f} µs, best {min(times):.1f} µs"
+        )
+        is_good &= correlation >= MIN_CORRELATION
+        if name == "gemm-4096":
+            share = float(rows[CUBLAS]["microseconds"]) / chosen
+            print(f"{name}: the first has {share:.0%} of the speed of cuBLAS")
+            is_good &= share >= MIN_SHARE_OF_CUBLAS
+    return is_good
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("sweeps", nargs="*", default=list(SWEEPS), metavar="SWEEP", help=", ".join(SWEEPS))
+    parser.add_argument("file", nargs="?", type=Path)
+    parser.add_argument("--record", nargs="*", metavar="SWEEP", help=f"{', '.join(SWEEPS)}, or a command")
+    parser.add_argument("--model", action="store_true", help="model the cycles again, which takes minutes")
     parser.add_argument("--program", type=Path, default=ROOT / "target/release/lanescope")
-    parser.add_argument("--record", action="store_true")
     options = parser.parse_args()
-    if options.record:
-        return record(options.program, options.sweeps)
+    if options.record is not None:
+        record(options.program, options.record or list(SWEEPS))
+    elif options.file is None:
+        parser.error("give a recording, or --record")
+    elif not compare(options.program if options.model else None, options.file):
+        sys.exit(1)
 
 
 if __name__ == "__main__":

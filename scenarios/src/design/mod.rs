@@ -88,7 +88,7 @@ impl Context<'_> {
         let fewer = stages - common::tile_count(bytes - i64::from(*shared_bytes), stage_bytes);
         refuse_with!(
             [Change::set("stages", fewer), Change::Halve("tile")],
-            "too much shared memory: with {stages} stages the tiles take {qualifier}{bytes} bytes, and a block can have \
+            "too much shared memory: with `stages` at {stages} the tiles take {qualifier}{bytes} bytes, and a block can have \
              {shared_bytes} on {arch}"
         )
     }

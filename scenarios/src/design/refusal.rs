@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 use super::Design;
 use crate::Error;
 
-/// The most designs that one search tries.
-const MAX_ATTEMPTS: usize = 200;
+/// The search tries this many designs breadth first. If none of them works, it tries as many depth first.
+const ATTEMPTS: usize = 200;
 
 pub(super) type Checked<T> = Result<T, Refusal>;
 
@@ -81,14 +81,14 @@ impl Change {
 }
 
 impl Refusal {
-    /// The error, followed by the settings of the design that `build` accepts after the fewest remedies.
+    /// The error, followed by the settings of the design that `build` accepts after few remedies.
     pub(super) fn explain<T>(self, design: &Design, build: impl Fn(&Design) -> Checked<T>) -> Error {
         let next = |design: &Design, remedies: &[Change]| -> Vec<_> {
             remedies.iter().flat_map(|remedy| remedy.apply(design)).collect()
         };
         let mut pending = VecDeque::from(next(design, &self.remedies));
         let mut tried = vec![design.clone()];
-        while let Some(candidate) = pending.pop_front().filter(|_| tried.len() <= MAX_ATTEMPTS) {
+        while let Some(candidate) = pending.pop_front().filter(|_| tried.len() <= 2 * ATTEMPTS) {
             if tried.contains(&candidate) {
                 continue;
             }
@@ -96,7 +96,12 @@ impl Refusal {
                 let flags = candidate.changes_from(design).join(" ");
                 return Error::Invalid(format!("{}; the nearest that works is `{flags}`", self.error));
             };
-            pending.extend(next(&candidate, &refusal.remedies));
+            let further = next(&candidate, &refusal.remedies);
+            let count = further.len();
+            pending.extend(further);
+            if tried.len() > ATTEMPTS {
+                pending.rotate_right(count);
+            }
             tried.push(candidate);
         }
         self.error

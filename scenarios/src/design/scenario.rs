@@ -36,7 +36,7 @@ impl Scenario {
     pub fn sources(&self) -> Vec<(&'static str, &'static str)> {
         match (&self.design.problem, self.design.common.form) {
             (Problem::Gemm(_), Form::Ampere) => vec![gemm::SOURCE, pipeline::SOURCE],
-            (Problem::Gemm(_), Form::Hopper) => vec![hopper::GEMM_SOURCE],
+            (Problem::Gemm(_), Form::Hopper) => vec![hopper::GEMM_SOURCE, hopper::SCALES_SOURCE],
             (Problem::Int4Gemm(_), _) => vec![int4_gemm::SOURCE, pipeline::SOURCE],
             (Problem::Attention(_), Form::Ampere) => {
                 vec![attention::SOURCE, pipeline::SOURCE, sequence::SOURCE, softmax::SOURCE]

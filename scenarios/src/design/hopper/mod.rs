@@ -1,10 +1,12 @@
 //! The scenarios in Hopper's form: a producer fills stages with tensor copies, and warpgroups multiply with `wgmma`.
 
+mod block_scales;
 mod operand;
 mod roles;
 mod specialized_attention;
 mod specialized_gemm;
 
+pub(super) use block_scales::SOURCE as SCALES_SOURCE;
 pub(super) use specialized_attention::{SOURCE as ATTENTION_SOURCE, attention};
 pub(super) use specialized_gemm::{SOURCE as GEMM_SOURCE, gemm};
 
