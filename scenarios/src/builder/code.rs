@@ -75,6 +75,8 @@ enum Line {
 #[derive(Debug, Default)]
 struct Scope {
     id: usize,
+    /// Whether nothing is hoisted out of it.
+    is_sealed: bool,
     lines: Vec<Line>,
     /// The result of each instruction without side effects that is emitted here, by its opcode and operands.
     results: HashMap<String, Invariant>,
@@ -89,6 +91,16 @@ pub(super) struct Code {
     scopes_opened: usize,
     temporaries: [usize; CLASSES.len()],
     line_count: usize,
+    /// Whether a division by a constant becomes a multiplication. `ptxas` does not do that, and computes a reciprocal.
+    pub(super) avoids_divisions: bool,
+}
+
+/// The `f` with `x / n == x · f >> 32` for all `x` up to `max`, if `n` is no power of two and there is one.
+fn reciprocal(n: i64, max: i64) -> Option<i64> {
+    let factor = (1 << 32) / n + 1;
+    // The product exceeds `x / n` by `x · excess / (n · 2³²)`, which has to stay below `1 / n`.
+    let excess = factor.checked_mul(n)? - (1 << 32);
+    (n.count_ones() > 1 && max.saturating_mul(excess) < 1 << 32).then_some(factor)
 }
 
 impl Code {
@@ -99,6 +111,7 @@ impl Code {
             scopes_opened: 0,
             temporaries: [0; CLASSES.len()],
             line_count: 0,
+            avoids_divisions: false,
         }
     }
 
@@ -132,10 +145,15 @@ impl Code {
     }
 
     /// Opens a scope, and returns its id.
-    pub(super) fn open(&mut self) -> usize {
+    pub(super) fn open(&mut self, is_sealed: bool) -> usize {
         self.scopes_opened += 1;
-        self.scopes.push(Scope { id: self.scopes_opened, ..Scope::default() });
+        self.scopes.push(Scope { id: self.scopes_opened, is_sealed, ..Scope::default() });
         self.scopes_opened
+    }
+
+    /// The id of the innermost open scope.
+    pub(super) fn scope(&self) -> usize {
+        self.scopes.last().map_or(0, |scope| scope.id)
     }
 
     pub(super) fn close(&mut self) {
@@ -146,7 +164,7 @@ impl Code {
     }
 
     /// Returns the result of an instruction without side effects. It is emitted once, in the outermost scope that has
-    /// its operands.
+    /// its operands and lies within all sealed scopes.
     pub(super) fn pure<const N: usize>(
         &mut self,
         class: RegisterClass,
@@ -156,9 +174,10 @@ impl Code {
         let depth = operands.iter().map(|operand| operand.depth).max().unwrap_or(0);
         let operands = operands.map(|operand| operand.text).join(", ");
         let key = format!("{opcode} {operands}");
-        if let Some(results) = self.scopes[depth].results.get(&key) {
-            return results.clone();
+        if let Some(result) = self.scopes[depth..].iter().find_map(|scope| scope.results.get(&key)) {
+            return result.clone();
         }
+        let depth = depth.max(self.scopes.iter().rposition(|scope| scope.is_sealed).unwrap_or(0));
         let result = Invariant { text: self.temporary(class), depth };
         self.scopes[depth].lines.push(Line::Instruction(self.caller, format!("{opcode} {result}, {operands}")));
         self.scopes[depth].results.insert(key, result.clone());
@@ -178,7 +197,8 @@ impl Code {
             TermKind::Symbol(name) => return Ok(self.word("mov.u32", [(*name).into()])),
             TermKind::Counter(name, scope) => match self.scopes.iter().position(|open| open.id == *scope) {
                 Some(depth) => return Ok(Invariant { text: name.clone(), depth }),
-                None => refuse!("the counter `{name}` is used outside its loop"),
+                None if name.ends_with('_') => refuse!("the counter `{name}` is used outside its loop"),
+                None => refuse!("an index is used outside the role, the loop or the branch that computes it"),
             },
             TermKind::Invalid(why) => refuse!("an index {why}"),
             TermKind::Narrowed(x) => return self.int(x),
@@ -187,6 +207,14 @@ impl Code {
             | TermKind::Min(x, n)
             | TermKind::Swizzled(x, n, _) => (self.int(x)?, *n),
         };
+        if let TermKind::Quotient(dividend, _) | TermKind::Remainder(dividend, _) = kind
+            && self.avoids_divisions
+            && let Some(factor) = reciprocal(n, dividend.range().1)
+        {
+            let quotient = self.word("mul.hi.u32", [x.clone(), factor.into()]);
+            let is_quotient = matches!(kind, TermKind::Quotient(..));
+            return Ok(if is_quotient { quotient } else { self.word("mad.lo.s32", [quotient, (-n).into(), x]) });
+        }
         Ok(match kind {
             TermKind::Quotient(..) if n.count_ones() == 1 => self.shifted_right(x, n.ilog2() as i32),
             TermKind::Quotient(..) => self.word("div.u32", [x, n.into()]),
@@ -277,5 +305,20 @@ impl Code {
             };
         }
         (text, files)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::reciprocal;
+
+    #[test]
+    fn a_reciprocal_divides_exactly_up_to_its_limit() {
+        for n in (3..2000).filter(|n: &i64| n.count_ones() > 1) {
+            let max = (0..31).map(|bits| 1 << bits).rfind(|&max| reciprocal(n, max).is_some()).unwrap();
+            let factor = reciprocal(n, max).unwrap();
+            assert!(max >= 1 << 21);
+            assert!((0..n).chain(max - n..=max).all(|x| (x * factor) >> 32 == x / n), "{n}");
+        }
     }
 }
