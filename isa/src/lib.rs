@@ -38,7 +38,7 @@ pub use image::Image;
 pub use lanes::{LANES, Lanes, Registers, Row, Slot};
 pub use limits::Limits;
 pub use matrix::{
-    Field, Form, Kind as FormKind, Matrix, Mma, MmaCache, OperandLocation, Route, Sum, Tile, TileAccess, Types,
+    Field, Form, Kind as FormKind, Matrix, Mma, MmaCache, OperandLocation, Route, Scaling, Sum, Tile, TileAccess, Types,
 };
 pub use program::{CompileOptions, Frame, Function, Instruction, Language, Origin, Pc, Program, Span};
 pub use ptxas::{Rewrites, listing};

@@ -173,6 +173,7 @@ impl Program {
         let mut context = Context {
             image,
             gpu,
+            unavailable: crate::decode::Unavailable::on(gpu, module.is_architecture_specific),
             shared: &shared,
             sources,
             matrices: Default::default(),

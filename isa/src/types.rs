@@ -14,10 +14,14 @@ pub enum Type {
     S2, S4, S8, S16, S32, S64, S16x2,
     F16, F16x2, Bf16, Bf16x2, Tf32, F32, F64,
     E4m3, E4m3x2, E5m2, E5m2x2,
+    E3m2, E3m2x2, E2m3, E2m3x2, E2m1, E2m1x2,
+    /// An e2m1 in bits 2 to 5 of a byte, as `mma.kind::f8f6f4` takes it. The types of 6 bits fill the low bits of theirs.
+    PaddedE2m1,
+    Ue8m0, Ue8m0x2, Ue4m3,
 }
 
 #[rustfmt::skip]
-const NAMES: [(&str, Type); 32] = {
+const NAMES: [(&str, Type); 42] = {
     use Type::*;
     [
         ("b32", B32), ("s32", S32), ("f32", F32), ("u32", U32), ("b64", B64), ("s64", S64), ("u64", U64),
@@ -26,6 +30,9 @@ const NAMES: [(&str, Type); 32] = {
         ("s2", S2), ("s4", S4), ("s8", S8), ("s16", S16), ("s16x2", S16x2),
         ("f16", F16), ("f16x2", F16x2), ("bf16", Bf16), ("bf16x2", Bf16x2), ("tf32", Tf32), ("f64", F64),
         ("e4m3", E4m3), ("e4m3x2", E4m3x2), ("e5m2", E5m2), ("e5m2x2", E5m2x2),
+        ("e3m2", E3m2), ("e3m2x2", E3m2x2), ("e2m3", E2m3), ("e2m3x2", E2m3x2),
+        ("e2m1", E2m1), ("e2m1x2", E2m1x2), ("e2m1", PaddedE2m1),
+        ("ue8m0", Ue8m0), ("ue8m0x2", Ue8m0x2), ("ue4m3", Ue4m3),
     ]
 };
 
@@ -45,9 +52,9 @@ impl Type {
         match self {
             Pred | B1 => 1,
             U2 | S2 => 2,
-            U4 | S4 => 4,
-            B8 | U8 | S8 | E4m3 | E5m2 => 8,
-            B16 | U16 | S16 | F16 | Bf16 | E4m3x2 | E5m2x2 => 16,
+            U4 | S4 | E2m1 => 4,
+            B8 | U8 | S8 | E4m3 | E5m2 | E3m2 | E2m3 | E2m1x2 | PaddedE2m1 | Ue8m0 | Ue4m3 => 8,
+            B16 | U16 | S16 | F16 | Bf16 | E4m3x2 | E5m2x2 | E3m2x2 | E2m3x2 | Ue8m0x2 => 16,
             B32 | U32 | S32 | U16x2 | S16x2 | F16x2 | Bf16x2 | Tf32 | F32 => 32,
             B64 | U64 | S64 | F64 => 64,
             B128 => 128,
@@ -74,6 +81,10 @@ impl Type {
             Bf16x2 => Bf16,
             E4m3x2 => E4m3,
             E5m2x2 => E5m2,
+            E3m2x2 => E3m2,
+            E2m3x2 => E2m3,
+            E2m1x2 => E2m1,
+            Ue8m0x2 => Ue8m0,
             _ => self,
         }
     }
@@ -100,10 +111,29 @@ impl Type {
             Self::Tf32 => Format::TF32,
             Self::F32 => Format::F32,
             Self::F64 => Format::F64,
-            Self::E4m3 => Format::E4M3,
+            Self::E4m3 | Self::Ue4m3 => Format::E4M3,
+            Self::E3m2 => Format::E3M2,
+            Self::E2m3 => Format::E2M3,
+            Self::E2m1 | Self::PaddedE2m1 => Format::E2M1,
+            Self::Ue8m0 => Format::UE8M0,
             Self::E5m2 => Format::E5M2,
             _ => return None,
         })
+    }
+
+    /// The bits below a float's encoding, which count for nothing.
+    pub(crate) const fn padding(self) -> u32 {
+        match self {
+            Self::Tf32 => TF32_SHIFT,
+            Self::PaddedE2m1 => 2,
+            _ => 0,
+        }
+    }
+
+    /// The encoding of a float in its [format](Self::format), from the low bits of `bits`.
+    pub(crate) const fn encoding(self, bits: u64) -> u64 {
+        let unused = 64 - self.bits() + matches!(self, Self::Ue4m3) as u32;
+        bits << unused >> unused >> self.padding()
     }
 
     /// The integer in the low bits of `bits`.
@@ -121,9 +151,7 @@ impl Type {
             (B8 | B16 | B32 | B64 | B128, _) => None,
             (ty, None) => Some(ty.integer(bits) as f64),
             (ty, Some(format)) => {
-                let unused = 64 - ty.bits();
-                let encoding = bits << unused >> unused >> if ty == Tf32 { TF32_SHIFT } else { 0 };
-                Some(f64::from_bits(Format::F64.encode(format.decode(encoding), Rounding::Nearest)))
+                Some(f64::from_bits(Format::F64.encode(format.decode(ty.encoding(bits)), Rounding::Nearest)))
             }
         }
     }
@@ -143,10 +171,9 @@ impl Type {
         match (self.element(), self.format()) {
             (Pred | B1 | B8 | B16 | B32 | B64 | B128, _) => None,
             (ty, None) => Some(ty.saturate(x.round_ties_even() as i128) as u64 & u64::MAX >> (64 - ty.bits())),
-            (ty, Some(format)) => Some(
-                format.encode(Format::F64.decode(x.to_bits()), Rounding::Nearest)
-                    << if ty == Tf32 { TF32_SHIFT } else { 0 },
-            ),
+            (ty, Some(format)) => {
+                Some(format.encode(Format::F64.decode(x.to_bits()), Rounding::Nearest) << ty.padding())
+            }
         }
     }
 
@@ -209,5 +236,29 @@ impl Space {
             Self::Const => "const",
             Self::Param => "param",
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Type::*;
+
+    #[test]
+    fn the_narrowest_floats_saturate_and_have_no_nan() {
+        let values = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0];
+        assert_eq!([0, 1, 2, 3, 4, 5, 6, 7].map(|bits| E2m1.number(bits).unwrap()), values);
+        assert_eq!(
+            [0.25, 0.75, 5.0, -1e9, f64::INFINITY, f64::NAN].map(|x| E2m1.nearest(x).unwrap()),
+            [0, 2, 6, 15, 7, 7]
+        );
+        assert_eq!([PaddedE2m1.number(0x3c), E2m3.number(0x1f), E3m2.number(0x3f)], [-6.0, 7.5, -28.0].map(Some));
+    }
+
+    #[test]
+    fn scales_have_no_sign() {
+        assert_eq!([0, 127, 254].map(|bits| Ue8m0.number(bits).unwrap()), [2f64.powi(-127), 1.0, 2f64.powi(127)]);
+        assert!(Ue8m0.number(255).unwrap().is_nan());
+        assert_eq!([0.0, -4.0, 1e300].map(|x| Ue8m0.nearest(x).unwrap()), [0, 129, 255]);
+        assert_eq!(Ue4m3.number(0xb8), Some(1.0));
     }
 }

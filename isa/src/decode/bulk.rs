@@ -26,7 +26,6 @@ const ENDS: &[(&str, End)] =
     &[("global", End::Global), ("shared::cta", End::Block), ("shared", End::Block), ("shared::cluster", End::Cluster)];
 
 pub(super) fn copy(decoder: &mut Decoder) -> Result<()> {
-    decoder.require_sm_90()?;
     decoder.require_flag("async")?;
     decoder.require_flag("bulk")?;
     if decoder.flag("commit_group") {
@@ -130,7 +129,6 @@ pub(super) fn tensormap(decoder: &mut Decoder) -> Result<()> {
     if decoder.flag("cp_fenceproxy") {
         return publish(decoder);
     }
-    decoder.require_sm_90a()?;
     for modifier in ["replace", "tile", "b1024"] {
         decoder.require_flag(modifier)?;
     }
@@ -163,7 +161,6 @@ pub(super) fn tensormap(decoder: &mut Decoder) -> Result<()> {
 
 /// `tensormap.cp_fenceproxy`, in which each lane copies one word of a map from shared to global memory.
 fn publish(decoder: &mut Decoder) -> Result<()> {
-    decoder.require_sm_90()?;
     decoder.sync_aligned()?;
     for modifier in ["global", "shared::cta", "tensormap::generic", "release"] {
         decoder.require_flag(modifier)?;

@@ -27,7 +27,6 @@ impl Decoder<'_, '_> {
 
     /// Takes the modifiers of an instruction on a `shared::cluster` address or a generic one, and gives its type.
     fn cluster_address_type(&mut self) -> Result<Type> {
-        self.require_sm_90()?;
         self.ignore_flags(&["shared::cluster"]);
         self.ty(&[U32, U64])
     }
@@ -68,7 +67,6 @@ pub(super) fn getctarank(decoder: &mut Decoder) -> Result<()> {
 
 /// `st.async` and `red.async`.
 pub(super) fn store_async(decoder: &mut Decoder) -> Result<()> {
-    decoder.require_sm_90()?;
     decoder.require_flag("async")?;
     decoder.require_flag("mbarrier::complete_tx::bytes")?;
     decoder.ignore_flags(&["weak", "relaxed", "cluster"]);

@@ -95,7 +95,11 @@ pub(super) fn decode(decoder: &mut Decoder) -> Result<()> {
 }
 
 fn float_or(decoder: &mut Decoder, other: Decode) -> Result<()> {
-    if decoder.next_type().is_some_and(Type::is_float) { float::decode(decoder) } else { other(decoder) }
+    if decoder.has("f32x2") || decoder.next_type().is_some_and(Type::is_float) {
+        float::decode(decoder)
+    } else {
+        other(decoder)
+    }
 }
 
 fn approximate_or(decoder: &mut Decoder, other: Decode) -> Result<()> {
@@ -107,20 +111,15 @@ fn unsupported(decoder: &mut Decoder) -> Result<()> {
     Err(Problem { help, ..Problem::new(decoder.statement.line, format!("`{}` is not supported", decoder.name())) })
 }
 
-pub(super) const NEEDS_BLACKWELL: &str = "it needs sm_100 or later: compile for sm_90a, sm_89 or sm_80";
+pub(super) const NEEDS_BLACKWELL: &str = "this part of Blackwell is not implemented: compile for sm_90a";
 
 /// The advice for an opcode, a modifier or a special register that is known but not supported.
 pub(super) fn help_for(word: &str) -> Option<&'static str> {
     Some(match word {
-        "tcgen05" | "clusterlaunchcontrol" | "bulk" | "f32x2" | "block_scale" | "rs" | "swizzle_atomicity" => {
+        "tcgen05" | "clusterlaunchcontrol" | "bulk" | "m16n16" | "m16n8" | "m8n16" | "rs" | "swizzle_atomicity" => {
             NEEDS_BLACKWELL
         }
-        _ if ["kind::", "e2m", "e3m2", "ue8m0", "cta_group::", "tile::", "im2col::"]
-            .iter()
-            .any(|start| word.starts_with(start)) =>
-        {
-            NEEDS_BLACKWELL
-        }
+        _ if ["cta_group::", "tile::", "im2col::"].iter().any(|start| word.starts_with(start)) => NEEDS_BLACKWELL,
         "multimem" => "it needs memory that several GPUs share, and only one GPU is simulated",
         "tex" | "tld4" | "txq" | "suld" | "sust" | "sured" | "suq" | "istypep" => {
             "textures and surfaces are not simulated: read the data through a pointer"

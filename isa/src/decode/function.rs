@@ -23,6 +23,7 @@ const MAX_FRAME_BYTES: u64 = 512 << 10;
 pub(crate) struct Context<'a> {
     pub(crate) image: &'a Image,
     pub(crate) gpu: &'a Gpu,
+    pub(crate) unavailable: super::Unavailable,
     pub(crate) shared: &'a SharedLayout,
     pub(crate) sources: Sources,
     pub(crate) matrices: MatrixCache,

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::Decoder;
 use crate::error::{Problem, Result};
 use crate::ir::Input;
-use crate::matrix::{Form, FragmentRole, Kind, Mma, Route, Tile, Types};
+use crate::matrix::{Form, FragmentRole, Kind, Mma, Route, Scaling, Tile, Types};
 use crate::op::Op;
 use crate::scalar::float::ROUNDINGS;
 use crate::syntax::Operand;
@@ -112,15 +112,55 @@ pub(super) fn mma(decoder: &mut Decoder) -> Result<()> {
     }
 }
 
+/// The `.kind` of an `mma`.
+#[derive(Clone, Copy, PartialEq)]
+enum Family {
+    Bytes,
+    ScaledBytes,
+    Mxf4,
+    Nvf4,
+}
+
+impl Family {
+    /// Takes the type of A or B.
+    fn input(self, decoder: &mut Decoder) -> Result<Type> {
+        if matches!(self, Self::Mxf4 | Self::Nvf4) {
+            return decoder.ty(&[E2m1]);
+        }
+        decoder.ty(&[E4m3, E5m2, E3m2, E2m3, E2m1]).map(|ty| if ty == E2m1 { PaddedE2m1 } else { ty })
+    }
+
+    fn scaling(self, decoder: &mut Decoder) -> Result<Option<Scaling>> {
+        let sizes = [("scale_vec::1X", 1), ("scale_vec::2X", 2), ("scale_vec::4X", 4)];
+        let blocks = match self {
+            Self::Bytes => return Ok(None),
+            Self::ScaledBytes => decoder.choice(&sizes[..1]).unwrap_or(1),
+            Self::Mxf4 => decoder.choice(&sizes[1..2]).unwrap_or(2),
+            Self::Nvf4 => decoder.require_choice(&sizes[1..])?,
+        };
+        decoder.require_flag("block_scale")?;
+        Ok(Some(Scaling { ty: decoder.ty(&[Ue8m0, Ue4m3])?, blocks }))
+    }
+}
+
 fn product(decoder: &mut Decoder, kind: Kind) -> Result<()> {
     decoder.sync_aligned()?;
     let shape = decoder.shape()?;
     let majors = (decoder.require_choice(MAJORS)?, decoder.require_choice(MAJORS)?);
     // `wmma` on f16 names only the types of D and C.
     let names_inputs = decoder.modifiers.iter().filter_map(|modifier| Type::named(modifier)).count() > 2;
+    let families = [
+        ("kind::f8f6f4", Family::Bytes),
+        ("kind::mxf8f6f4", Family::ScaledBytes),
+        ("kind::mxf4", Family::Mxf4),
+        ("kind::mxf4nvf4", Family::Nvf4),
+    ];
+    let family = if kind == Kind::Wmma { None } else { decoder.choice(&families) };
     let result = decoder.ty(Form::ACCUMULATORS)?;
     let (a, b) = if kind == Kind::Wmma && !names_inputs {
         (F16, F16)
+    } else if let Some(family) = family {
+        (family.input(decoder)?, family.input(decoder)?)
     } else {
         (decoder.ty(Form::INPUTS)?, decoder.ty(Form::INPUTS)?)
     };
@@ -130,7 +170,12 @@ fn product(decoder: &mut Decoder, kind: Kind) -> Result<()> {
     let xor = a == B1
         && decoder.require_flag("popc").and_then(|()| decoder.require_choice(&[("xor", true), ("and", false)]))?;
 
-    let form = Form { kind, shape, majors, types, rounding, saturate, xor };
+    let scaling = family.map_or(Ok(None), |family| family.scaling(decoder))?;
+
+    let form = Form { kind, shape, majors, types, rounding, saturate, xor, scaling };
+    if family.is_none() && form.has_kind() {
+        return decoder.missing("`.kind::f8f6f4`");
+    }
     let mma = decoder.mma(form)?;
     let [(result_count, result_type), inputs @ ..] = mma.rows.map(|rows| registers(rows, a));
     decoder.push_outputs(result_count, result_type)?;
@@ -140,6 +185,10 @@ fn product(decoder: &mut Decoder, kind: Kind) -> Result<()> {
     if let Kind::Sparse { .. } = kind {
         decoder.push_input(B32)?;
         decoder.operand()?;
+    }
+    for _ in scaling.iter().flat_map(|_| 0..2) {
+        decoder.push_input(B32)?;
+        decoder.push_inputs(2, U16)?;
     }
     decoder.op(Op::Mma(mma))
 }

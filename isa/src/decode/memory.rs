@@ -36,7 +36,7 @@ impl<'a> Decoder<'_, 'a> {
     /// Takes the state space of an access that may reach other blocks of the cluster, and says whether this one may.
     pub(super) fn cluster_space(&mut self) -> Result<(Space, bool)> {
         if self.flag("shared::cluster") {
-            return self.require_sm_90().map(|()| (Space::Shared, true));
+            return Ok((Space::Shared, true));
         }
         let space = self.space();
         Ok((space, space == Space::Generic))

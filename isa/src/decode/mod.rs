@@ -3,6 +3,7 @@
 //! A family's decoder takes the modifiers and operands that it understands from a [`Decoder`]. Whatever it leaves
 //! over is refused by name, so nothing is ever ignored by accident.
 
+mod availability;
 mod bulk;
 mod cluster;
 mod control;
@@ -22,6 +23,7 @@ mod warpgroup;
 
 use smallvec::SmallVec;
 
+pub(crate) use availability::{Needs, Unavailable};
 pub(crate) use function::{Context, Decoded, decode_function};
 pub(crate) use matrix::MatrixCache;
 pub(crate) use scope::VariableLocation;
@@ -62,6 +64,9 @@ impl<'decoder, 'a> Decoder<'decoder, 'a> {
         if let Some((name, negated)) = self.statement.guard {
             self.guard = Some((self.write(&Operand::Name(name, None), Type::Pred)?[0], negated));
         }
+        if let Some(needs) = self.context.unavailable.find(self.opcode, &self.modifiers) {
+            return self.lacks(needs);
+        }
         dispatch::decode(&mut self)?;
         if let Some(modifier) = self.modifiers.first() {
             return self.refuse(modifier);
@@ -99,24 +104,21 @@ impl<'decoder, 'a> Decoder<'decoder, 'a> {
         }
     }
 
-    /// Refuses the statement on a GPU before Hopper.
-    fn require_sm_90(&self) -> Result<()> {
+    /// Refuses the statement as `ptxas` does, for the GPU or for the `.target`.
+    fn lacks(&self, needs: Needs) -> Result<()> {
         let gpu = self.context.gpu;
-        if gpu.capability() >= 90 {
-            return Ok(());
-        }
-        let problem = Problem::new(self.statement.line, format!("`{}` does not exist on {}", self.name(), gpu.arch));
-        Err(problem.with_help("it needs sm_90: run with `--arch sm_90`, or compile for the older architecture"))
+        let (why, help) = if needs.is_met(gpu, true) {
+            (format!("needs `.target {}`", gpu.target()), "compile with that target as `-arch`")
+        } else {
+            let why = format!("does not exist on {}: it needs sm_{}", gpu.arch, needs.first());
+            (why, "give that architecture as `--arch`, or compile for this one")
+        };
+        Err(Problem::new(self.statement.line, format!("`{}` {why}", self.name())).with_help(help))
     }
 
-    /// Refuses the statement unless the PTX is for sm_90a, as `ptxas` does.
-    fn require_sm_90a(&self) -> Result<()> {
-        self.require_sm_90()?;
-        if self.context.image.module().is_architecture_specific {
-            return Ok(());
-        }
-        let problem = Problem::new(self.statement.line, format!("`{}` needs `.target sm_90a`", self.name()));
-        Err(problem.with_help("compile with `-arch=sm_90a`"))
+    /// Refuses the statement on an older GPU, for a reason that its name does not show.
+    pub(crate) fn require(&self, needs: Needs) -> Result<()> {
+        if needs.is_met(self.context.gpu, false) { Ok(()) } else { self.lacks(needs) }
     }
 
     /// Takes the first modifier that `meaning` knows.

@@ -21,7 +21,7 @@ impl<'decoder, 'a> Decoder<'decoder, 'a> {
         self.operands_left() > 0
     }
 
-    pub(super) fn operands_left(&self) -> usize {
+    pub(crate) fn operands_left(&self) -> usize {
         self.statement.operands.as_ref().map_or(1, |operands| operands.len() - self.operands_taken)
     }
 

@@ -49,7 +49,6 @@ pub(super) fn barrier(decoder: &mut Decoder) -> Result<()> {
 }
 
 pub(super) fn cluster_barrier(decoder: &mut Decoder) -> Result<()> {
-    decoder.require_sm_90()?;
     if decoder.opcode != "barrier" {
         return decoder.refuse("cluster");
     }
@@ -114,7 +113,6 @@ pub(super) fn exchange(decoder: &mut Decoder) -> Result<()> {
 }
 
 pub(super) fn elect(decoder: &mut Decoder) -> Result<()> {
-    decoder.require_sm_90()?;
     decoder.require_flag("sync")?;
     let Operand::Pair(pair) = decoder.operand()? else { return decoder.missing("two results, as in `d|p`") };
     decoder.outputs = [decoder.write(&pair[0], B32)?, decoder.write(&pair[1], Pred)?].concat().into();
@@ -123,7 +121,6 @@ pub(super) fn elect(decoder: &mut Decoder) -> Result<()> {
 }
 
 pub(super) fn griddepcontrol(decoder: &mut Decoder) -> Result<()> {
-    decoder.require_sm_90()?;
     let choices = [("wait", GridDependency::Wait), ("launch_dependents", GridDependency::LaunchDependents)];
     let half = decoder.require_choice(&choices)?;
     decoder.op(Op::GridDependency(half))
@@ -145,9 +142,6 @@ pub(super) fn mbarrier(decoder: &mut Decoder) -> Result<()> {
     let relaxed =
         matches!(decoder.order(), Some(Order::Relaxed(_))) && decoder.statement.modifiers.contains(&"relaxed");
     let expects_bytes = decoder.has("expect_tx");
-    if expects_bytes || decoder.has("complete_tx") {
-        decoder.require_sm_90()?;
-    }
     let op = decoder.require_choice(&[
         ("init", Mbarrier::Init),
         ("inval", Mbarrier::Invalidate),
@@ -196,9 +190,6 @@ pub(super) fn fence(decoder: &mut Decoder) -> Result<()> {
     decoder.ignore_flags(&["sc", "acq_rel"]);
     // A fence that is restricted to some operations or to one space is taken for a whole one.
     let is_restricted = decoder.take(|modifier| RESTRICTIONS.contains(&modifier).then_some(())).is_some();
-    if is_restricted {
-        decoder.require_sm_90()?;
-    }
     let acquires = !decoder.flag("release");
     let releases = !decoder.flag("acquire");
     let scope = if decoder.flag("gl") { Scope::Device } else { decoder.require_choice(SCOPES)? };
@@ -214,7 +205,6 @@ fn proxy_fence(decoder: &mut Decoder) -> Result<()> {
             is_restricted: false,
         }));
     }
-    decoder.require_sm_90()?;
     if decoder.flag("tensormap::generic") {
         let scope = decoder.require_choice(SCOPES)?;
         if decoder.require_choice(&[("release", true), ("acquire", false)])? {

@@ -31,7 +31,6 @@ struct Product {
 }
 
 pub(super) fn wgmma(decoder: &mut Decoder) -> Result<()> {
-    decoder.require_sm_90a()?;
     decoder.sync_aligned()?;
     if decoder.flag("fence") {
         return decoder.op(Op::Warpgroup(Warpgroup::Fence));
@@ -91,6 +90,7 @@ fn product(decoder: &mut Decoder) -> Result<Product> {
         rounding: Default::default(),
         saturate,
         xor: false,
+        scaling: None,
     };
     let wgmma = Wgmma { tile, columns: shape.n as u32, majors };
     Ok(Product { wgmma, accumulators, a, b, metadata, accumulates, negates })
@@ -170,7 +170,6 @@ impl Product {
 }
 
 pub(super) fn setmaxnreg(decoder: &mut Decoder) -> Result<()> {
-    decoder.require_sm_90a()?;
     decoder.sync_aligned()?;
     decoder.ty(&[U32])?;
     let increases = decoder.require_choice(&[("inc", true), ("dec", false)])?;

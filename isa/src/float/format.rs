@@ -59,6 +59,17 @@ impl Format {
     /// The e4m3 format, which has no infinity. Its top exponent holds numbers, and a NaN where all fraction bits are
     /// set.
     pub(crate) const E4M3: Self = Self { exponent_bits: 4, fraction_bits: 3 };
+    pub(crate) const E3M2: Self = Self { exponent_bits: 3, fraction_bits: 2 };
+    pub(crate) const E2M3: Self = Self { exponent_bits: 2, fraction_bits: 3 };
+    pub(crate) const E2M1: Self = Self { exponent_bits: 2, fraction_bits: 1 };
+    /// The powers of two from 2<sup>−127</sup> on, and a NaN. It has no sign and no zero.
+    pub(crate) const UE8M0: Self = Self { exponent_bits: 8, fraction_bits: 0 };
+
+    /// Whether all encodings are numbers, as in the formats of 6 and 4 bits.
+    #[inline(always)]
+    const fn is_finite_only(self) -> bool {
+        self.exponent_bits < Self::E4M3.exponent_bits
+    }
 
     #[inline(always)]
     pub(crate) const fn sign(self) -> u64 {
@@ -74,7 +85,13 @@ impl Format {
     /// The magnitude after the largest finite one.
     #[inline(always)]
     pub(crate) const fn infinity(self) -> u64 {
-        if self.exponent_bits == Self::E4M3.exponent_bits { self.nan() } else { self.sign() - self.smallest_normal() }
+        if self.is_finite_only() {
+            self.sign()
+        } else if self.exponent_bits == Self::E4M3.exponent_bits {
+            self.nan()
+        } else {
+            self.sign() - self.smallest_normal()
+        }
     }
 
     #[inline(always)]
@@ -100,7 +117,7 @@ impl Format {
 
     #[inline(always)]
     pub(crate) const fn is_nan(self, bits: u64) -> bool {
-        self.magnitude(bits) > self.infinity() || self.magnitude(bits) == self.nan()
+        self.magnitude(bits) > self.infinity() || self.magnitude(bits) == self.nan() && !self.is_finite_only()
     }
 
     /// A NaN with its quiet bit set.
@@ -140,19 +157,23 @@ impl Format {
         if magnitude >= self.infinity() {
             return if self.is_nan(bits) { Number::NAN } else { Number::infinity(negative) };
         }
+        if self.fraction_bits == 0 {
+            return Number::new(false, 1, magnitude as i32 + self.min_exponent() - 1);
+        }
         // Counting from the subnormals' exponent leaves the leading one in place.
         let binades = (magnitude >> self.fraction_bits).saturating_sub(1);
         let exponent = binades as i32 + self.min_exponent() - self.fraction_bits as i32;
         Number::new(negative, (magnitude - (binades << self.fraction_bits)).into(), exponent)
     }
 
-    /// Rounds into this format.
+    /// Rounds into this format. One without an infinity or a NaN gives its largest number for those.
     #[inline]
     pub(crate) fn encode(self, x: Number, rounding: Rounding) -> u64 {
         let sign = if x.negative { self.sign() } else { 0 };
         match x.class {
             NumberClass::Nan => self.nan(),
-            NumberClass::Infinite => sign | self.infinity(),
+            _ if self.fraction_bits == 0 => self.exponent_of(x, rounding),
+            NumberClass::Infinite => sign | self.infinity().min(self.nan()),
             NumberClass::Finite if x.is_zero() => sign,
             NumberClass::Finite => {
                 let exponent = x.leading_exponent().max(self.min_exponent());
@@ -161,10 +182,20 @@ impl Format {
                 let magnitude = (((exponent - self.min_exponent()) as u128) << self.fraction_bits) + significand;
                 // An overflow gives infinity in the roundings that take 3/4 up to 1, and otherwise the largest finite
                 // number.
-                let rounds_away = rounding.shift_right(x.negative, 3, 2) == 1;
+                let rounds_away = rounding.shift_right(x.negative, 3, 2) == 1 && !self.is_finite_only();
                 sign | magnitude.min((self.infinity() - u64::from(!rounds_away)).into()) as u64
             }
         }
+    }
+
+    /// Rounds a magnitude into a format that has only an exponent.
+    fn exponent_of(self, x: Number, rounding: Rounding) -> u64 {
+        if x.class != NumberClass::Finite || x.is_zero() {
+            return if x.is_zero() { 0 } else { self.nan() };
+        }
+        let exponent = x.leading_exponent();
+        let carry = self.significand(Number { negative: false, ..x }, exponent, rounding) as i32 >> 1;
+        (exponent + carry + 1 - self.min_exponent()).clamp(0, self.nan() as i32) as u64
     }
 
     /// Rounds as `.ftz` does: to zero if the result, rounded to full precision with an unbounded exponent, is below

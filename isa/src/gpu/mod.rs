@@ -55,6 +55,8 @@ pub struct Gpu {
     pub(crate) halves: Accumulation,
     pub(crate) tf32: Accumulation,
     pub(crate) fp8: Fp8,
+    /// How `m8n8k4` adds f16, if it runs on the tensor cores.
+    pub(crate) quad_pairs: Option<Accumulation>,
     /// How `wgmma` adds fp8, if the GPU has that instruction. It adds other types as `mma.sync` does.
     pub(crate) warpgroup_fp8: Option<Accumulation>,
 }
@@ -63,7 +65,7 @@ pub struct Gpu {
 impl Eq for Gpu {}
 
 const HOPPER: Accumulation = Accumulation { products: 16, kept_bits: 25, floors: (-133, -21), result_bits: 23 };
-/// Ampere's accumulation, as published with MMA-Sim (Microsoft, `mmasim` 2.1.1), like the fp8 parameters of `sm_89`.
+/// Ampere's accumulation, as published with MMA-Sim (Microsoft, `mmasim` 2.1.1), like all others but Hopper's.
 const AMPERE: Accumulation = Accumulation { products: 8, kept_bits: 24, floors: (-132, -20), result_bits: 23 };
 
 impl Gpu {
@@ -75,6 +77,21 @@ impl Gpu {
     /// The compiler's target that has all of this GPU's instructions, such as `sm_90a`.
     pub fn target(&self) -> String {
         format!("{}{}", self.arch, if self.capability() >= 90 { "a" } else { "" })
+    }
+
+    /// The GPU that alone runs a PTX text, if its `.target` is one such as `sm_120a` or `sm_100f`.
+    pub fn required_by(ptx: &str) -> Option<&'static Self> {
+        let target = crate::significant_tokens(ptx).take(8).skip_while(|&token| token != ".target").nth(1)?;
+        let arch = target.strip_suffix(['a', 'f'])?;
+        // The members of a family, such as sm_100 and sm_103, differ only in their last digit.
+        let family =
+            |arch: &'_ str| arch.trim_start_matches("sm_").parse::<u32>().ok().map(|capability| capability / 10);
+        Self::ALL.iter().copied().find(|gpu| gpu.capability() >= 90 && family(gpu.arch) == family(arch))
+    }
+
+    /// The shared memory that the driver keeps for each resident block.
+    pub fn reserved_shared_bytes(&self) -> u32 {
+        if self.capability() >= 80 { 1024 } else { 0 }
     }
 
     /// Hopper, measured on an H100.
@@ -92,7 +109,33 @@ impl Gpu {
         halves: HOPPER,
         tf32: Accumulation { products: 8, ..HOPPER },
         fp8: Fp8::Widened,
+        quad_pairs: None,
         warpgroup_fp8: Some(Accumulation { products: 32, kept_bits: 13, result_bits: 13, ..HOPPER }),
+    };
+
+    /// Blackwell for data centres, from published parameters. Of its tensor cores only `mma.sync` runs, and not `tcgen05`.
+    pub const SM_100: Self = Self {
+        arch: "sm_100",
+        card: "B200",
+        measured: false,
+        multiprocessors: 148,
+        speeds: &speeds::B200,
+        warpgroup_fp8: None,
+        ..Self::SM_90
+    };
+
+    /// Blackwell for desktops, from published parameters.
+    pub const SM_120: Self = Self {
+        arch: "sm_120",
+        card: "RTX 5090",
+        multiprocessors: 170,
+        resident_warps: 48,
+        resident_blocks: 24,
+        shared_bytes: 99 * 1024,
+        max_cluster_blocks: 8,
+        speeds: &speeds::RTX_5090,
+        fp8: Fp8::Native(Accumulation { products: 32, ..HOPPER }),
+        ..Self::SM_100
     };
 
     /// Ada, from published parameters.
@@ -105,6 +148,31 @@ impl Gpu {
         shared_bytes: 99 * 1024,
         speeds: &speeds::RTX_4090,
         fp8: Fp8::Native(Accumulation { products: 16, kept_bits: 13, result_bits: 13, ..AMPERE }),
+        ..Self::SM_80
+    };
+
+    /// Ampere for desktops, from published parameters.
+    pub const SM_86: Self = Self {
+        arch: "sm_86",
+        card: "RTX 3090",
+        multiprocessors: 82,
+        resident_warps: 48,
+        resident_blocks: 16,
+        shared_bytes: 99 * 1024,
+        speeds: &speeds::RTX_3090,
+        ..Self::SM_80
+    };
+
+    /// Turing, from published parameters.
+    pub const SM_75: Self = Self {
+        arch: "sm_75",
+        card: "T4",
+        multiprocessors: 40,
+        resident_warps: 32,
+        resident_blocks: 16,
+        shared_bytes: 64 * 1024,
+        speeds: &speeds::T4,
+        quad_pairs: Some(Accumulation { products: 4, kept_bits: 23, floors: (-131, -19), result_bits: 23 }),
         ..Self::SM_80
     };
 
@@ -123,9 +191,11 @@ impl Gpu {
         halves: AMPERE,
         tf32: Accumulation { products: 4, ..AMPERE },
         fp8: Fp8::Absent,
+        quad_pairs: None,
         warpgroup_fp8: None,
     };
 
     /// Every description, the default first.
-    pub const ALL: &'static [&'static Self] = &[&Self::SM_90, &Self::SM_89, &Self::SM_80];
+    pub const ALL: &'static [&'static Self] =
+        &[&Self::SM_90, &Self::SM_120, &Self::SM_100, &Self::SM_89, &Self::SM_86, &Self::SM_80, &Self::SM_75];
 }

@@ -217,3 +217,23 @@ pub(super) const RTX_4090: Speeds = Speeds {
     dram: 1008e3 / 2520.0,
     ..with_mma_interval(32.0)
 };
+
+/// The named figures are published, in NVIDIA's whitepaper on GA102. The others are those of the RTX 4090.
+pub(super) const RTX_3090: Speeds = Speeds { megahertz: 1695.0, l2_bytes: 6 << 20, dram: 936e3 / 1695.0, ..RTX_4090 };
+
+/// The named figures are published, in NVIDIA's whitepaper on Blackwell for desktops. The others are those of the RTX 4090.
+pub(super) const RTX_5090: Speeds = Speeds { megahertz: 2407.0, l2_bytes: 96 << 20, dram: 1792e3 / 2407.0, ..RTX_4090 };
+
+/// The named figures are published, in NVIDIA's tuning guide and data sheet. The others are the H100's.
+pub(super) const B200: Speeds = Speeds { l2_bytes: 126 << 20, dram: 8000e3 / H100.megahertz, ..H100 };
+
+/// The named figures are published, in NVIDIA's whitepaper on Turing. The others are the H100's.
+pub(super) const T4: Speeds = Speeds {
+    megahertz: 1590.0,
+    l1_bytes: 96 << 10,
+    float: A100.float,
+    double: RTX_4090.double,
+    l2_bytes: 4 << 20,
+    dram: 320e3 / 1590.0,
+    ..with_mma_interval(16.0)
+};

@@ -68,6 +68,7 @@ pub(super) struct MmaInputs<'a> {
     pub(super) b: &'a [Slot],
     pub(super) c: &'a [Slot],
     pub(super) metadata: &'a [Slot],
+    pub(super) scales: &'a [Slot],
 }
 
 /// Where an operand of a matrix product lies.
@@ -132,15 +133,37 @@ impl Mma {
     }
 
     /// Visits each element of D that is computed from an element of A, B or C that passes `test`, with what the test
-    /// gave. If A is sparse, all of a column of B counts.
-    pub fn dependents<T: Copy>(&self, test: impl Fn(Field) -> Option<T>, visit: impl FnMut(Field, T)) {
-        self.reference.dependents([0, self.rows[1], self.rows[1] + self.rows[2]], test, visit);
+    /// gave. If A is sparse, all of a column of B counts. A scale counts as part of its elements, and `input` is as for
+    /// [`scale_of`](Self::scale_of).
+    pub fn dependents<T: Copy>(
+        &self,
+        input: impl Fn(usize) -> u32,
+        test: impl Fn(Field) -> Option<T>,
+        visit: impl FnMut(Field, T),
+    ) {
+        let scale = |side, element| self.scale_of(side, element, &input);
+        self.reference.dependents([0, self.rows[1], self.rows[1] + self.rows[2]], scale, test, visit);
     }
 
     /// The elements of A and of B that are multiplied for an element of D, each counted row by row. Only a sparse form
-    /// reads `metadata`, which is its last input.
+    /// reads `metadata`, which is the input after C.
     pub fn terms<'a>(&'a self, element: usize, metadata: &'a Row) -> impl Iterator<Item = [usize; 2]> + 'a {
         self.reference.terms(element, metadata)
+    }
+
+    /// The position among the inputs at which the rows of its [scales](crate::Scaling::INPUTS) start, if it has any.
+    pub fn first_scale_input(&self) -> usize {
+        self.rows[1] + self.rows[2] + self.rows[3] + usize::from(self.reference.metadata.is_some())
+    }
+
+    /// The scale of an element of A (`side` 0) or of B, if the form has any. `input` gives an input row's word in lane 0.
+    pub fn scale_of(&self, side: usize, element: usize, input: impl Fn(usize) -> u32) -> Option<Field> {
+        let scaling = self.form().scaling?;
+        let columns = self.matrices()[side].columns;
+        let first = self.first_scale_input();
+        let block = element % columns * scaling.blocks / columns;
+        let field = scaling.field(side, element / columns, block, |row| input(first + row));
+        Some(Field { row: first + field.row, ..field })
     }
 
     /// A, B, C and D.
@@ -175,8 +198,8 @@ impl Mma {
 
     fn operands<'a>(&self, registers: &'a Registers, inputs: &'a [Slot]) -> MmaInputs<'a> {
         let [a, b, c] = self.split(inputs);
-        let metadata = &inputs[a.len() + b.len() + c.len()..];
-        MmaInputs { registers, a, b, c, metadata }
+        let (rest, scales) = inputs.split_at(self.first_scale_input());
+        MmaInputs { registers, a, b, c, metadata: &rest[a.len() + b.len() + c.len()..], scales }
     }
 
     /// Tries the vector code. Returns false if this CPU, this form or these values need the reference.

@@ -11,5 +11,6 @@ pub use forms::{Form, Kind, Sum, Types};
 pub use mma::{Field, Mma, MmaCache, OperandLocation};
 pub use operands::fragment::Matrix;
 pub use operands::route::Route;
+pub use operands::scales::Scaling;
 pub(crate) use operands::tile::FragmentRole;
 pub use operands::tile::{Tile, TileAccess};

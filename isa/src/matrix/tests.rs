@@ -18,6 +18,7 @@ fn form(kind: Kind, (m, n, k): (usize, usize, usize), [d, a, b, c]: [Type; 4]) -
         rounding: Rounding::Nearest,
         saturate: false,
         xor: false,
+        scaling: None,
     }
 }
 
@@ -138,6 +139,10 @@ fn the_vector_path_equals_the_reference_on_hard_inputs() {
             assert!(lacks_wgmma || gpu.fp8 == Fp8::Absent && form.types.a.bits() == 8);
             continue;
         };
+        // sm_120 adds fp8 on the scalar path alone.
+        if gpu.arch == "sm_120" && matches!(form.types.a, E4m3 | E5m2) {
+            continue;
+        }
         let types = [form.types.a, form.types.b, form.types.c];
         let mut vectorized = 0;
         for style in 0..192 {
@@ -169,5 +174,28 @@ fn the_vector_path_equals_the_reference_on_hard_inputs() {
             vectorized >= 60 || crate::simd::Avx2::detect().is_none(),
             "{form:?} was vectorized {vectorized} times"
         );
+    }
+}
+
+#[test]
+fn selectors_pick_the_scales_of_each_row_column_and_block() {
+    let scaling = Some(crate::Scaling { ty: Ue8m0, blocks: 2 });
+    let mma =
+        Mma::new(Form { scaling, ..form(Kind::Dense, (16, 8, 64), [F32, E2m1, E2m1, F32]) }, &Gpu::SM_120).unwrap();
+    // All elements are 1, and all scales but two.
+    let mut rows = [vec![Row::splat(0x2222_2222); 6], vec![Row::ZERO; 4]].concat();
+    for (byte, lanes) in [(2, 1), (0, 3)] {
+        rows.extend([0x7f7f_7f7f, byte, lanes].map(Row::splat));
+    }
+    // The second block of row 9 is times 4, and the first of column 2 times 8.
+    rows[10][7] = 0x817f_0000;
+    rows[13][11] = 0x0000_7f82;
+    let mut registers = Registers(rows);
+    let slots: Vec<Slot> = (0..16).map(Slot).collect();
+    mma.run(&mut registers, &slots[6..10], &slots);
+    let d = mma.matrices()[3];
+    for (element, &(lane, value)) in d.holders.iter().enumerate() {
+        let expected = 32.0 * (if element % 8 == 2 { 8.0 } else { 1.0 } + if element / 8 == 9 { 4.0 } else { 1.0 });
+        assert_eq!(f32::from_bits(registers.0[6 + value][lane]), expected, "element {element}");
     }
 }

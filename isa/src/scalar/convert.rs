@@ -39,11 +39,13 @@ pub(crate) fn decode(decoder: &mut Decoder) -> Result<()> {
     if decoder.flag("pack") {
         return pack(decoder);
     }
-    let to = decoder.ty(&[SCALARS, &[F16x2, Bf16x2, Tf32, E4m3x2, E5m2x2]].concat())?;
+    let to = decoder.ty(&[SCALARS, &[F16x2, Bf16x2, Tf32, E4m3x2, E5m2x2, E3m2x2, E2m3x2, E2m1x2, Ue8m0x2]].concat())?;
     let from = decoder.ty(match to {
-        F16x2 => &[F32, E4m3x2, E5m2x2],
+        F16x2 => &[F32, E4m3x2, E5m2x2, E3m2x2, E2m3x2, E2m1x2],
         E4m3x2 | E5m2x2 => &[F32, F16x2],
-        Bf16x2 | Tf32 => &[F32],
+        Ue8m0x2 => &[F32, Bf16x2],
+        Bf16x2 => &[F32, Ue8m0x2],
+        Tf32 | E3m2x2 | E2m3x2 | E2m1x2 => &[F32],
         _ => SCALARS,
     })?;
     let integral = if from.is_float() && (to == from || !to.is_float()) { decoder.choice(INTEGRAL) } else { None };
@@ -52,6 +54,7 @@ pub(crate) fn decode(decoder: &mut Decoder) -> Result<()> {
         Some(rounding) => rounding,
         None if from.is_float() && !to.is_float() => decoder.require_choice(INTEGRAL)?,
         None if !to.is_float() => Rounding::Nearest,
+        None if to == Ue8m0x2 => decoder.require_choice(&[("rz", Rounding::Zero), ("rp", Rounding::Up)])?,
         None if to == Tf32 && decoder.flag("rna") => Rounding::NearestAway,
         None if widens || to.bits() == 16 && from.bits() == 16 => decoder.choice(ROUNDINGS).unwrap_or_default(),
         None => decoder.require_choice(ROUNDINGS)?,

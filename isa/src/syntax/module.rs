@@ -142,7 +142,7 @@ impl Module {
         } else if matches!(tokens.text, ".entry" | ".func") {
             self.define(tokens.function()?)?;
         } else if tokens.eat(".target") {
-            self.is_architecture_specific = tokens.name()?.ends_with('a');
+            self.is_architecture_specific = tokens.name()?.ends_with(['a', 'f']);
             while tokens.eat(",") {
                 self.is_debug |= tokens.name()? == "debug";
             }

@@ -7,8 +7,8 @@ use std::collections::VecDeque;
 
 use lanescope_isa::op::{DataFlow, Op};
 use lanescope_isa::{
-    ArithmeticKind, BitOperation, Compute, Exchange, LANES, Matrix, Mma, RealFunction, RealOperation, Registers, Space,
-    Type, ValueFlow,
+    ArithmeticKind, BitOperation, Compute, Exchange, Field, LANES, Matrix, Mma, RealFunction, RealOperation, Registers,
+    Space, Type, ValueFlow,
 };
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
@@ -501,12 +501,33 @@ impl<'a> Builder<'a> {
         let element = d.element(at.lane.into(), (32 * output + usize::from(bits.start)) / d.ty.bits() as usize);
         let (in_a, rest) = history.inputs(at).split_at(a.registers());
         let (in_b, rest) = rest.split_at(b.registers());
-        let metadata = history.trace(at.trace).row(rest[rest.len() - 1]);
+        let metadata = history.trace(at.trace).row(history.inputs(at)[mma.first_scale_input() - 1]);
         let mut operands = smallvec![self.matrix_element(at, c, rest, element)];
         for [of_a, of_b] in mma.terms(element, &metadata) {
-            operands.extend([self.matrix_element(at, a, in_a, of_a), self.matrix_element(at, b, in_b, of_b)]);
+            for (side, matrix, rows, element) in [(0, a, in_a, of_a), (1, b, in_b, of_b)] {
+                let factor = self.matrix_element(at, matrix, rows, element);
+                operands.push(self.scaled(at, mma, side, element, factor));
+            }
         }
         (Kind::Dot, operands)
+    }
+
+    /// An element of A or B times its block scale, if it has one.
+    fn scaled(&mut self, at: At, mma: &Mma, side: usize, element: usize, factor: NodeId) -> NodeId {
+        let history = self.history;
+        let inputs = history.inputs(at);
+        let field = mma.scale_of(side, element, |row| history.trace(at.trace).row(inputs[row])[0]);
+        let Some((Field { row, lane, mask }, scaling)) = field.zip(mma.form().scaling) else { return factor };
+        let scale =
+            self.number_in(At { lane: lane as u8, ..at }, &inputs[row..], mask.trailing_zeros() as u8, scaling.ty);
+        let value = self.graph[factor].value * self.graph[scale].value;
+        self.push(
+            Kind::Arithmetic(RealFunction::plain(RealOperation::Multiply)),
+            Type::F32,
+            value,
+            Some(at),
+            &[factor, scale],
+        )
     }
 
     fn matrix_element(&mut self, at: At, matrix: &Matrix, rows: &[u32], element: usize) -> NodeId {

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use lanescope_isa::op::Op;
-use lanescope_isa::{Compute, Pc, RealOperation, Type, ValueFlow};
+use lanescope_isa::{Compute, Pc, RealOperation, Sum, Type, ValueFlow};
 use rustc_hash::FxHashMap;
 
 use super::computation::times;
@@ -66,7 +66,9 @@ fn unit(ty: Type) -> f64 {
 fn cause(history: &History, node: &Node) -> (Lossy, Type) {
     let op = node.at.map(|at| &history.instruction(at).op);
     match (node.kind, op) {
-        (Kind::Dot, Some(Op::Mma(mma))) if mma.matrices()[0].ty.bits() == 8 && node.ty == Type::F32 => {
+        (Kind::Dot, Some(Op::Mma(mma)))
+            if matches!(mma.sum(), Sum::Steps(it) if it.result_bits < 23) && node.ty == Type::F32 =>
+        {
             (Lossy::ShortSums, mma.matrices()[0].ty)
         }
         (Kind::Dot, _) => (Lossy::Accumulator, node.ty),

@@ -66,5 +66,8 @@ pub(crate) fn run(kernel: &Kernel, grid: &Grid, options: &Options) -> Result<Rep
         }
     }
     coverage::add(grid, traffic, &fitted_views, &mut report);
+    if options.checks.fragments {
+        report.leave_block_scales(grid.program);
+    }
     Ok(report)
 }

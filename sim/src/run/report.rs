@@ -19,7 +19,7 @@ impl Report {
         };
         let notes = [
             (!gpu.measured).then(|| {
-                format!("{}'s `mma` follows published parameters; all else is as measured on an H100", gpu.arch)
+                format!("{} follows published rules and was not measured here; `crosscheck --suite` settles it on your card", gpu.arch)
             }),
             program.code.iter().any(|instruction| guessed(&instruction.op)).then(|| {
                 "the kernel reads a clock, `%smid` or `%warpid`, whose values are modelled and differ from a GPU's"
@@ -45,6 +45,19 @@ impl Report {
             source_lines: program.source_files.clone(),
             exhibits: options.html.then(|| Box::new(Exhibits::new(program))),
             ..report
+        }
+    }
+
+    /// The fragment check does not follow the scales of an `mma`. Its formulas would lack them, and their tables would seem
+    /// unused.
+    pub(super) fn leave_block_scales(&mut self, program: &Program) {
+        if program.code.iter().any(|it| matches!(&it.op, Op::Mma(mma) if mma.form().scaling.is_some())) {
+            self.leave_unchecked(Gap::Other {
+                reason: "block-scales",
+                message: "the block scales of its `mma`s".into(),
+            });
+            self.computed.iter_mut().for_each(|computed| computed.formulas.clear());
+            self.inputs.iter_mut().for_each(|input| (input.unused, input.unused_within) = Default::default());
         }
     }
 

@@ -40,13 +40,13 @@ impl Resources {
     /// The number of blocks that fit a multiprocessor, each with `threads` threads and `dynamic_bytes` of dynamic
     /// shared memory.
     pub fn resident_blocks(self, gpu: &Gpu, threads: u32, dynamic_bytes: u32) -> u32 {
-        let shared = allocated_shared_bytes(self.shared_bytes.saturating_add(dynamic_bytes));
+        let shared = allocated_shared_bytes(gpu, self.shared_bytes.saturating_add(dynamic_bytes));
         tightest_limit(gpu, threads.div_ceil(LANES as u32).max(1), shared, self.registers).0
     }
 }
 
-fn allocated_shared_bytes(shared_bytes: u32) -> u32 {
-    (shared_bytes.min(u32::MAX / 2) + SharedLayout::RESERVED).next_multiple_of(SHARED_UNIT)
+fn allocated_shared_bytes(gpu: &Gpu, shared_bytes: u32) -> u32 {
+    (shared_bytes.min(u32::MAX / 2) + gpu.reserved_shared_bytes()).max(1).next_multiple_of(SHARED_UNIT)
 }
 
 /// The most resident blocks, and the name of the resource that limits them.
@@ -54,7 +54,7 @@ fn tightest_limit(gpu: &Gpu, warps: u32, shared: u32, registers: u32) -> (u32, &
     let limits = [
         (gpu.resident_warps / warps, "warps"),
         (gpu.resident_blocks, "blocks"),
-        ((gpu.shared_bytes + SharedLayout::RESERVED) / shared, "shared memory"),
+        ((gpu.shared_bytes + gpu.reserved_shared_bytes()) / shared, "shared memory"),
         (gpu.speeds.warps_with(registers) / warps, "registers"),
     ];
     limits.into_iter().min_by_key(|limit| limit.0).unwrap_or(limits[0])
@@ -63,7 +63,7 @@ fn tightest_limit(gpu: &Gpu, warps: u32, shared: u32, registers: u32) -> (u32, &
 impl Occupancy {
     pub(super) fn of(grid: &Grid, registers: u32) -> Self {
         let speeds = grid.gpu.speeds;
-        let shared = allocated_shared_bytes(grid.shared_bytes);
+        let shared = allocated_shared_bytes(grid.gpu, grid.shared_bytes);
         let (blocks, limit) = tightest_limit(grid.gpu, grid.block_warps(), shared, registers);
         Self { blocks: blocks.max(1), limit, cache_bytes: speeds.l1_bytes.saturating_sub(blocks.max(1) * shared) }
     }

@@ -46,7 +46,7 @@ pub(crate) fn init(arguments: &Arguments) -> Result<(), Failure> {
     } else {
         ("ptx   ", Ptx::read(&arguments.ptx, limits)?)
     };
-    let mut device = Device::with_limits(&Gpu::SM_90, limits);
+    let mut device = Device::with_limits(Gpu::required_by(&ptx.text).unwrap_or(&Gpu::SM_90), limits);
     let chosen = |module: &Module| arguments.kernel.clone().or_else(|| Some(module.kernels().first()?.name.clone()));
     // The kernels of a dump lie in several modules.
     let all = ptx.dump(&device, limits)?.map(|dump| dump.names);

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use lanescope_isa::{Form, FormKind, LANES, Matrix, Mma, Row, Type};
+use lanescope_isa::{Form, FormKind, LANES, Matrix, Mma, Row, Scaling, Type};
 use lanescope_sim::{Argument, Checks, Device, Gpu, Launch, Options};
 
 use crate::Result;
@@ -104,6 +104,11 @@ fn warpgroup_body(mma: &Mma, sparse: &str) -> String {
     )
 }
 
+/// The byte and the lanes that a probe takes the scales of A (`side` 0) or of B from. They are not zero where they need not be.
+pub(crate) fn scale_selectors(scaling: Scaling, side: usize) -> [u32; 2] {
+    [4 - scaling.blocks as u32, 1 + side as u32]
+}
+
 impl Probe {
     pub(crate) fn of(mma: &Arc<Mma>) -> Self {
         let form @ Form { kind, types, .. } = mma.form();
@@ -114,6 +119,15 @@ impl Probe {
             Some(selector) => (format!("{form}, selector {selector}"), format!(", %r{metadata}, {selector}")),
             _ => (form.to_string(), String::new()),
         };
+        // The selectors of scales are constants. Their rows stay among the inputs, for the simulator.
+        let first_scale = mma.first_scale_input();
+        let scales = form.scaling.into_iter().flat_map(|scaling| {
+            [0, 1].map(|side| {
+                let [byte, lanes] = scale_selectors(scaling, side);
+                format!(", %r{}, {{{byte}, {lanes}}}", first_scale + 3 * side)
+            })
+        });
+        let sparse = sparse + &scales.collect::<String>();
         let [a, b, c] = [a, b, c].map(|rows| Vector::new('r', rows, types.a));
         let d = Vector::new('d', 0..outputs, types.d);
         let operands = [&d, &a, &b, &c].map(|vector| &vector.text[..]).join(", ");
@@ -121,7 +135,7 @@ impl Probe {
             FormKind::Warpgroup { .. } => warpgroup_body(mma, &sparse),
             _ => format!("{}{}{}{form} {operands}{sparse};{}", a.before, b.before, c.before, d.after),
         };
-        let inputs = metadata + usize::from(!sparse.is_empty());
+        let inputs = first_scale + form.scaling.map_or(0, |_| Scaling::INPUTS);
         Self { name, body, inputs, outputs, ty: types.d, mma: Some(Arc::clone(mma)) }
     }
 
@@ -149,7 +163,11 @@ impl Probe {
             self.mma.as_ref().map(|mma| mma.form()).filter(|form| matches!(form.types.a, Type::E4m3 | Type::E5m2));
         let version =
             fp8.map_or("7.8", |form| if form.shape.k == 16 || form.types.d == Type::F16 { "8.7" } else { "8.4" });
-        let (version, arch) = if self.is_wgmma() { ("8.4", gpu.target()) } else { (version, gpu.arch.into()) };
+        let (version, arch) = match gpu.capability() {
+            100.. => ("8.7", gpu.target()),
+            _ if self.is_wgmma() => ("8.4", gpu.target()),
+            _ => (version, gpu.arch.into()),
+        };
         let loads = (0..self.inputs).map(|row| format!("ld.global.b32 %r{row}, [%from+{}];\n", 128 * row));
         let stores = (0..self.outputs).map(|row| format!("\nst.global.b32 [%to+{}], %d{row};", 128 * row));
         let middle: String = loads.chain([self.body.clone()]).chain(stores).collect();

@@ -16,7 +16,7 @@ const CHECKS: [&str; 5] = ["all", "none", "banks", "hazards", "fragments"];
 /// What to simulate, and within which limits.
 #[derive(Clone, Default, Args)]
 pub struct MachineOptions {
-    /// The GPU to imitate, whatever the PTX's .target [default: sm_90, or the one that is compared with]
+    /// The GPU to imitate, whatever the PTX's .target [default: sm_90, the one that a target such as sm_120a names, or the one that is compared with]
     #[arg(long, value_parser = one_of(Gpu::ALL, |gpu| gpu.arch))]
     pub arch: Option<&'static Gpu>,
     /// Fuse mul and add as ptxas does by default, or run the PTX as written [default: on]
@@ -125,6 +125,11 @@ impl MachineOptions {
 
     pub fn device(&self) -> Device {
         Device::with_limits(self.gpu(), self.limits())
+    }
+
+    /// The device for some PTX. Without `--arch`, a `.target` that only one architecture runs picks that.
+    pub fn device_for(&self, ptx: &str) -> Device {
+        Device::with_limits(self.arch.or_else(|| Gpu::required_by(ptx)).unwrap_or(self.gpu()), self.limits())
     }
 
     pub fn fmad(&self) -> bool {

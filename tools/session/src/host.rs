@@ -129,7 +129,7 @@ impl HostLaunch {
         });
         let argument_mappings = mapping_counts.max().unwrap_or(0);
         let (mut ptx, sources) = code.read(session)?;
-        let mut device = machine.device();
+        let mut device = machine.device_for(&ptx.text);
         let module = load(&mut ptx, &mut device, machine.limits(), launch.kernel.as_deref())?;
         session.protect_inputs()?;
         let bytes: u64 = mappings.iter().take(argument_mappings).map(|(_, mapping)| mapping.bytes).sum();

@@ -48,9 +48,9 @@ impl Prepared {
         let inputs = &session.inputs;
         let file = LaunchFile::read(path)?;
         inputs.add(path);
-        let mut device = machine.device();
         let limits = machine.limits();
         let (mut ptx, code_folder) = file.ptx(machine, inputs)?;
+        let mut device = machine.device_for(&ptx.text);
         let module = ptx.load(&mut device, limits, file.kernel.as_deref())?;
         let set_up = file.set_up(&mut device, &module, machine, inputs);
         let (launch, buffers) = set_up.map_err(|why| format!("{}: {why}", path.display()))?;

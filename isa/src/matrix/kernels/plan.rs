@@ -61,7 +61,14 @@ impl Plan {
         let types = form.types;
         // `mma.sp` splits fp8 into steps by stored position, which no order of dense slabs can follow.
         let is_sparse_fp8 = matches!(form.kind, Kind::Sparse { .. }) && types.a.bits() == 8 && types.a.is_float();
-        if is_sparse_fp8 || atom.products > 1 || !matches!(types.a.bits(), 8 | 16 | 32) {
+        // The vector code has sums of 32 bits, which more than sixteen products of 25 kept bits could overflow.
+        let is_too_wide = matches!(sum, Sum::Steps(it) if it.products > 16 && it.kept_bits > 24);
+        if is_sparse_fp8
+            || is_too_wide
+            || form.has_kind()
+            || atom.products > 1
+            || !matches!(types.a.bits(), 8 | 16 | 32)
+        {
             return None;
         }
         let (blocks, transposed) =

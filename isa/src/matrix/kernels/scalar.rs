@@ -2,7 +2,7 @@
 
 use lanescope_layout::atom::{Fragment, MmaAtom, Shape};
 
-use crate::float::{Format, Number, NumberClass, Rounding, TF32_SHIFT};
+use crate::float::{Format, Number, NumberClass, Rounding};
 use crate::gpu::Accumulation;
 use crate::lanes::{Registers, Row, Slot};
 use crate::matrix::forms::{Form, Sum, Types};
@@ -82,7 +82,25 @@ pub(in crate::matrix) fn convert(bits: u64, from: Type, to: Type) -> u64 {
 
 fn term(bits: u64, ty: Type) -> Term {
     // tf32 loses its low bits without rounding.
-    Term::new(ty.format().unwrap_or(Format::F32), if ty == Tf32 { bits >> TF32_SHIFT } else { bits })
+    Term::new(ty.format().unwrap_or(Format::F32), ty.encoding(bits))
+}
+
+/// The products of a [`Sum::Groups`] that are added exactly, and the step that adds those sums. The parameters are published
+/// with MMA-Sim.
+const GROUP: usize = 16;
+const OF_GROUPS: Accumulation = Accumulation { products: 4, kept_bits: 35, floors: (-139, -139), result_bits: 23 };
+
+/// The sum of a group's products, times its scale. It has the scale's exponent. The flag says whether that exponent counts,
+/// which it does even if the products cancel.
+fn group_term(products: impl Iterator<Item = Term>, scale: Term) -> (Term, bool) {
+    let mut has_product = false;
+    // A product of two e2m1 is a whole number of quarters.
+    let quarters = products.map(|Term { value, .. }| {
+        has_product |= !value.is_zero();
+        (value.significand << (value.exponent + 2)) as i128 * if value.negative { -1 } else { 1 }
+    });
+    let sum = Number::scaled(quarters.sum(), -2);
+    (Term { value: sum.times(scale.value), exponent: scale.exponent }, has_product && !scale.value.is_zero())
 }
 
 impl Reference {
@@ -108,6 +126,7 @@ impl Reference {
     pub(in crate::matrix) fn dependents<T: Copy>(
         &self,
         first: [usize; 3],
+        scale: impl Fn(usize, usize) -> Option<Field>,
         test: impl Fn(Field) -> Option<T>,
         mut visit: impl FnMut(Field, T),
     ) {
@@ -115,13 +134,14 @@ impl Reference {
         let products = self.products();
         let element = |matrix: &Matrix, i, first| matrix.fields(i, first).find_map(&test);
         // For each row of each product, the first of its elements that passes.
-        let rows = |matrix: &Matrix, first| -> Vec<Option<T>> {
+        let rows = |matrix: &Matrix, side: usize| -> Vec<Option<T>> {
             let depth = matrix.columns / products;
-            let row = |start| (start..start + depth).find_map(|i| element(matrix, i, first));
+            let scaled = |i| element(matrix, i, first[side]).or_else(|| test(scale(side, i)?));
+            let row = |start| (start..start + depth).find_map(scaled);
             (0..matrix.holders.len()).step_by(depth).map(row).collect()
         };
-        let in_a = rows(&self.a, first[0]);
-        let in_b = rows(&self.b, first[1]);
+        let in_a = rows(&self.a, 0);
+        let in_b = rows(&self.b, 1);
         for i in 0..self.d.holders.len() {
             let row = i / self.d.columns;
             let product = i % self.d.columns / n;
@@ -145,11 +165,22 @@ impl Reference {
         let add = |ty, x, y| ieee(Arithmetic::Add, ty, [x, y, 0]);
         match self.sum {
             Sum::Steps(accumulation) => self.each_output(operands, results, term, |row, start| {
+                let scale = self.scale(operands, row.output, 0);
                 let one_step = |sum, first: usize| {
-                    let products = row.clone().skip(first).take(accumulation.products);
-                    step(products.map(|(x, y)| x.times(y)), sum, format, accumulation)
+                    let products = row.clone().skip(first).take(accumulation.products).map(|(x, y)| x.times(y));
+                    step(products.map(|it| scale.map_or(it, |scale| it.times(&scale))), sum, format, accumulation)
                 };
                 convert((0..row.len()).step_by(accumulation.products).fold(convert(start, c, wide), one_step), wide, d)
+            }),
+            Sum::Groups => self.each_output(operands, results, term, |row, start| {
+                let blocks = self.form.scaling.map_or(1, |scaling| scaling.blocks);
+                let group = |group: usize| {
+                    let scale = self.scale(operands, row.output, group * blocks / OF_GROUPS.products)?;
+                    Some(group_term(row.clone().skip(group * GROUP).take(GROUP).map(|(x, y)| x.times(y)), scale))
+                };
+                let groups: Vec<_> = (0..OF_GROUPS.products).filter_map(group).collect();
+                let floor = groups.iter().filter(|it| it.1).map(|it| it.0.exponent).fold(OF_GROUPS.floors.0, i32::max);
+                step(groups.iter().map(|it| it.0), start, format, Accumulation { floors: (floor, floor), ..OF_GROUPS })
             }),
             Sum::WidenedFp8(accumulation) => {
                 let widened = |bits, ty| term(convert(bits, ty, F16), F16);
@@ -196,11 +227,21 @@ impl Reference {
         }
     }
 
+    /// The product of the scales of A and B, for a block of k and the row and the column of an output.
+    fn scale(&self, MmaInputs { registers, scales, .. }: MmaInputs, output: [usize; 2], block: usize) -> Option<Term> {
+        let scaling = self.form.scaling?;
+        let [of_a, of_b] = [0, 1].map(|side| {
+            let Field { row, lane, mask } = scaling.field(side, output[side], block, |row| registers[scales[row]][0]);
+            term((registers[scales[row]][lane] >> mask.trailing_zeros()).into(), scaling.ty)
+        });
+        Some(of_a.times(&of_b))
+    }
+
     /// Computes each element of D by calling `output` with the pairs of A and B that are multiplied for it, and with
     /// its element of C.
     fn each_output<T>(
         &self,
-        MmaInputs { registers, a, b, c, metadata }: MmaInputs,
+        MmaInputs { registers, a, b, c, metadata, .. }: MmaInputs,
         results: &mut [Row],
         decode: impl Fn(u64, Type) -> T,
         output: impl Fn(Pairs<T>, u64) -> u64,
@@ -218,7 +259,12 @@ impl Reference {
             let first = row * self.a.columns + column / n * stored;
             let b = &b[column % n * self.b.columns + product * k..][..k];
             output(
-                Pairs { a: a[first..][..stored].iter(), k_indices: k_indices[first..].iter(), b },
+                Pairs {
+                    a: a[first..][..stored].iter(),
+                    k_indices: k_indices[first..].iter(),
+                    b,
+                    output: [row, column],
+                },
                 c[row * self.c.columns + column],
             )
         });
@@ -259,11 +305,13 @@ struct Pairs<'a, T> {
     a: std::slice::Iter<'a, T>,
     k_indices: std::slice::Iter<'a, usize>,
     b: &'a [T],
+    /// The output's row and column.
+    output: [usize; 2],
 }
 
 impl<T> Clone for Pairs<'_, T> {
     fn clone(&self) -> Self {
-        Self { a: self.a.clone(), k_indices: self.k_indices.clone(), b: self.b }
+        Self { a: self.a.clone(), k_indices: self.k_indices.clone(), ..*self }
     }
 }
 

@@ -2,5 +2,6 @@
 
 pub(super) mod fragment;
 pub(super) mod route;
+pub(super) mod scales;
 pub(super) mod sparse;
 pub(super) mod tile;

@@ -5,9 +5,10 @@
 pub(super) mod fast_path;
 
 use super::{Compute, Scalar};
-use crate::decode::Decoder;
+use crate::decode::{Decoder, Needs};
 use crate::error::Result;
 use crate::float::{Format, Number, Rounding};
+use crate::ir::Input;
 use crate::types::Type::{self, *};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,7 +85,9 @@ pub(crate) fn decode(decoder: &mut Decoder) -> Result<()> {
             2,
         ),
     };
-    let ty = decoder.ty(if matches!(op, Div | Rcp | Sqrt | CopySign) { &[F32, F64] } else { FLOATS })?;
+    let is_pair = matches!(op, Add | Sub | Mul | Fma { .. }) && decoder.opcode != "mad" && decoder.flag("f32x2");
+    let types = if matches!(op, Div | Rcp | Sqrt | CopySign) { &[F32, F64] } else { FLOATS };
+    let ty = if is_pair { F32 } else { decoder.ty(types)? };
     let roundings = if matches!(ty, F32 | F64) { ROUNDINGS } else { &ROUNDINGS[..1] };
     let rounding = match op {
         Add | Sub | Mul => decoder.choice(roundings),
@@ -93,7 +96,7 @@ pub(crate) fn decode(decoder: &mut Decoder) -> Result<()> {
     };
     let flushes = matches!(ty, F32 | F16 | F16x2) && op != CopySign;
     let clamp = match op {
-        Add | Sub | Mul | Fma { .. } if flushes && decoder.flag("sat") => Clamp::Unit,
+        Add | Sub | Mul | Fma { .. } if flushes && !is_pair && decoder.flag("sat") => Clamp::Unit,
         Fma { .. } if ty.element().bits() == 16 && decoder.flag("relu") => Clamp::Relu,
         _ => Clamp::None,
     };
@@ -102,7 +105,43 @@ pub(crate) fn decode(decoder: &mut Decoder) -> Result<()> {
         decoder.ignore_flags(&["ftz"]);
     }
     let ftz = flushes && decoder.flag("ftz");
-    decoder.signature(ty, &[ty; 3][..inputs])?.scalar(Scalar::Float(Float { op, ty, rounding, ftz, clamp }))
+    let float = Float { op, ty, rounding, ftz, clamp };
+    match op {
+        _ if is_pair => pair(decoder, float, inputs),
+        Extreme { xor_sign: false, .. } if ty == F32 && decoder.operands_left() == 4 => {
+            extreme_of_three(decoder, float)
+        }
+        _ => decoder.signature(ty, &[ty; 3][..inputs])?.scalar(Scalar::Float(float)),
+    }
+}
+
+/// `.f32x2`, which is the operation on each word of 64-bit registers.
+fn pair(decoder: &mut Decoder, float: Float, inputs: usize) -> Result<()> {
+    let outputs = decoder.output(B64)?;
+    let inputs = (0..inputs).map(|_| decoder.input(B64)).collect::<Result<Vec<_>>>()?;
+    for (word, &output) in outputs.iter().enumerate() {
+        let inputs: Vec<_> = inputs.iter().map(|rows| rows[word]).collect();
+        decoder.emit_scalar(Scalar::Float(float), &[output], &inputs);
+    }
+    Ok(())
+}
+
+/// `min` or `max` of three operands, or with `.abs` of their magnitudes.
+fn extreme_of_three(decoder: &mut Decoder, float: Float) -> Result<()> {
+    decoder.require(Needs::From(100))?;
+    let is_absolute = decoder.flag("abs");
+    let output = decoder.output(F32)?;
+    let mut inputs = [Input::ZERO; 3];
+    for input in &mut inputs {
+        *input = decoder.input(F32)?[0];
+        if is_absolute {
+            let magnitude = Scalar::Float(Float { op: Arithmetic::Abs, ..float });
+            *input = decoder.temporary::<1>(magnitude, &[*input])[0].into();
+        }
+    }
+    let [first] = decoder.temporary(Scalar::Float(float), &inputs[..2]);
+    decoder.emit_scalar(Scalar::Float(float), &output, &[first.into(), inputs[2]]);
+    Ok(())
 }
 
 impl Clamp {

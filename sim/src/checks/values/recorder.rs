@@ -198,7 +198,7 @@ impl OriginRules for Recorder<'_> {
                 operands.push(Operand { source, bits: known_bits, numbers });
             }
         }
-        let is_dense = mma.sparse_group().is_none() && mma.products() == 1;
+        let is_dense = mma.sparse_group().is_none() && mma.products() == 1 && mma.form().scaling.is_none();
         let d = matrices[3];
         let index = self.push_node(site, Lanes::ALL, Operation::Mma { matrices, is_dense }, &operands, d.values());
         let outputs = &site.instruction.outputs;

@@ -24,7 +24,7 @@ pub(super) struct Operand {
 #[derive(Clone, Copy)]
 pub(super) enum Operation<'a> {
     Arithmetic(ArithmeticKind, Type),
-    /// The matrices are A, B, C and D. If A is sparse or there are several products, the pairs of k are not known.
+    /// The matrices are A, B, C and D. If A is sparse, or there are several products or block scales, the terms are not known.
     Mma {
         matrices: [&'a Matrix; 4],
         is_dense: bool,

@@ -169,10 +169,11 @@ impl<S: TaintSource> MarkRules for Taint<S> {
         }
     }
 
-    fn multiply(&self, registers: &mut MarkedRegisters, site: Site, mma: &Mma, _: &Registers) {
+    fn multiply(&self, registers: &mut MarkedRegisters, site: Site, mma: &Mma, values: &Registers) {
         let Instruction { inputs, outputs, .. } = site.instruction;
         let mut results = vec![[Mark::NONE; LANES]; outputs.len()];
         mma.dependents(
+            |row| values[inputs[row]][0],
             |field| registers.get(inputs[field.row], field.lane, site.pc).masked(field.mask),
             |field, mark| {
                 results[field.row][field.lane] = results[field.row][field.lane].or(mark.with_bits(field.mask))

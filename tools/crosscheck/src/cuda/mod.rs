@@ -60,7 +60,7 @@ impl Card {
     pub fn gpu(&self) -> Result<&'static Gpu> {
         let capability = Gpu::capability;
         let fitting = Gpu::ALL.iter().copied().filter(|gpu| capability(gpu) <= self.capability);
-        let too_old = || Error(format!("the {} is {}, and the simulator starts at sm_80", self.name, self.arch()));
+        let too_old = || Error(format!("the {} is {}, and the simulator starts at sm_75", self.name, self.arch()));
         fitting.max_by_key(|gpu| capability(gpu)).ok_or_else(too_old)
     }
 

@@ -12,10 +12,15 @@ const SOURCE: &str = concat!(include_str!("numbers.wgsl"), include_str!("routes.
 pub(super) fn execute(adapter: &Adapter, probe: &Probe, mma: &Mma, operands: &[Row]) -> Result<Execution> {
     let unused = Accumulation { products: 1, kept_bits: 0, floors: (0, 0), result_bits: 23 };
     let (sum, unit) = match mma.sum() {
+        Sum::Steps(_) | Sum::Groups if mma.form().has_kind() || mma.products() > 1 => {
+            return Ok(Execution::Unsupported("the shader has no `.kind` forms, and no quad pairs".into()));
+        }
         Sum::Steps(unit) => ("STEPS", unit),
         Sum::WidenedFp8(unit) => ("WIDENED_FP8", unit),
         Sum::Exact => ("EXACT", unused),
-        Sum::Emulated | Sum::Chain => return Ok(Execution::Unsupported("it is a chain of IEEE operations".into())),
+        Sum::Emulated | Sum::Chain | Sum::Groups => {
+            return Ok(Execution::Unsupported("it is a chain of IEEE operations".into()));
+        }
     };
     let form = mma.form();
     let [_, b, c] = operand_rows(mma);

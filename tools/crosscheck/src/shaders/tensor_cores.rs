@@ -48,7 +48,7 @@ pub(super) fn execute(adapter: &Adapter, probe: &Probe, mma: &Mma, operands: &[R
     let [a, b, c, d] = mma.matrices();
     let ranges = operand_rows(mma);
     let is_plain = a.ty == Type::F16 && c.ty == d.ty && form.kind.selector().is_none();
-    let Some(side) = side(adapter, d.ty).filter(|_| is_plain && mma.sum() != Sum::Emulated) else {
+    let Some(side) = side(adapter, d.ty).filter(|_| is_plain && mma.products() == 1) else {
         return Ok(Execution::Unsupported("the adapter has no such cooperative matrices through wgpu".into()));
     };
     let starts = |extent| (0..extent).step_by(side);

@@ -6,7 +6,7 @@ use lanescope_isa::{Matrix, Mma, Registers, Row, Slot, Type};
 use rand::RngExt;
 use rand::rngs::Xoshiro256PlusPlus;
 
-use crate::probe::{operand_rows, pack, unpack};
+use crate::probe::{operand_rows, pack, scale_selectors, unpack};
 
 pub(super) type Random = Xoshiro256PlusPlus;
 
@@ -45,12 +45,15 @@ fn format(ty: Type) -> (i32, i32) {
         Type::Tf32 => (127, 10),
         Type::E5m2 => (15, 2),
         Type::E4m3 => (7, 3),
+        Type::E3m2 => (4, 2),
+        Type::E2m3 => (2, 3),
+        Type::E2m1 | Type::PaddedE2m1 => (2, 1),
         _ => (127, 23),
     }
 }
 
 fn sign(ty: Type) -> u64 {
-    1 << (ty.bits() - 1)
+    if matches!(ty, Type::E3m2 | Type::E2m3 | Type::PaddedE2m1) { 1 << 5 } else { 1 << (ty.bits() - 1) }
 }
 
 /// The exponents of A, B or C. `sum` is the accumulator's type.
@@ -73,7 +76,8 @@ fn exponents(style: Style, operand: usize, sum: Type) -> RangeInclusive<i32> {
 
 fn float(random: &mut Random, ty: Type, style: Style, exponents: RangeInclusive<i32>) -> u64 {
     let (top, fraction_bits) = format(ty);
-    let any = random.random::<u64>() >> (64 - ty.bits());
+    // The padding of the types of 6 and 4 bits must be zero.
+    let any = random.random::<u64>() >> (sign(ty).leading_zeros()) & if ty == Type::PaddedE2m1 { !3 } else { !0 };
     let exponent = match random.random_range(exponents) {
         // What the type cannot reach is spread over its smallest numbers, or over its largest.
         exponent if exponent < 1 - top - fraction_bits && style != NearTheFloor => {
@@ -109,15 +113,27 @@ fn integer(random: &mut Random, ty: Type, style: Style) -> u64 {
 }
 
 /// Makes every second element repeat its neighbour with the bits of `flip` inverted. A few differ in the last bit.
-fn pair_up(random: &mut Random, elements: &mut [u64], flip: u64) {
+fn pair_up(random: &mut Random, elements: &mut [u64], ty: Type, flip: u64) {
     for pair in elements.chunks_mut(2) {
-        pair[1] = pair[0] ^ flip ^ u64::from(random.random_bool(0.1));
+        pair[1] = pair[0] ^ flip ^ u64::from(random.random_bool(0.1)) << if ty == Type::PaddedE2m1 { 2 } else { 0 };
     }
 }
 
 fn metadata(random: &mut Random, ty: Type) -> Row {
     let ascending: &[u32] = if ty == Type::Tf32 { &[0x4, 0xe] } else { &[0x4, 0xe, 0x8, 0xc, 0x9, 0xd] };
     Row::from_fn(|_| (0..8).fold(0, |word, _| word << 4 | ascending[random.random_range(0..ascending.len())]))
+}
+
+fn scale(random: &mut Random, ty: Type, style: Style) -> u8 {
+    match (ty, style) {
+        (Type::Ue4m3, AnyBits | NotFinite | WideExponents | Underflow) => random.random_range(0..128),
+        (Type::Ue4m3, _) => random.random_range(0x30..0x48),
+        (_, AnyBits | NotFinite) => random.random(),
+        (_, Underflow | NearTheFloor) => random.random_range(50..70),
+        (_, Overflow) => random.random_range(184..194),
+        (_, WideExponents) => random.random_range(107..147),
+        _ => random.random_range(125..130),
+    }
 }
 
 /// The input rows of a tile. Its number picks the style.
@@ -135,7 +151,7 @@ pub(super) fn tile(random: &mut Random, mma: &Mma, number: usize) -> Vec<Row> {
         };
         let mut elements: Vec<_> = holders.iter().map(|_| draw()).collect();
         match (style, operand) {
-            (ProductsCancel, 0 | 1) => pair_up(random, &mut elements, if operand == 0 { sign(*ty) } else { 0 }),
+            (ProductsCancel, 0 | 1) => pair_up(random, &mut elements, *ty, if operand == 0 { sign(*ty) } else { 0 }),
             (StartCancels, 2) => elements.fill(0),
             _ => {}
         }
@@ -143,6 +159,12 @@ pub(super) fn tile(random: &mut Random, mma: &Mma, number: usize) -> Vec<Row> {
     }
     if mma.form().kind.selector().is_some() {
         rows.push(metadata(random, a.ty));
+    }
+    if let Some(scaling) = mma.form().scaling {
+        for side in 0..2 {
+            rows.push(Row::from_fn(|_| u32::from_le_bytes([(); 4].map(|()| scale(random, scaling.ty, style)))));
+            rows.extend(scale_selectors(scaling, side).map(Row::splat));
+        }
     }
 
     if style == StartCancels && c.ty == d.ty {

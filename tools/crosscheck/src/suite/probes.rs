@@ -16,7 +16,7 @@ pub(super) fn all(gpu: &Gpu) -> Vec<(String, Probe)> {
     products.chain(others.map(|probe| (opcode(&probe.name), probe))).collect()
 }
 
-fn family(Form { kind, types, .. }: Form) -> String {
+fn family(form @ Form { kind, types, scaling, .. }: Form) -> String {
     let opcode = match kind {
         FormKind::Dense => "mma",
         FormKind::Sparse { .. } => "mma.sp",
@@ -25,6 +25,8 @@ fn family(Form { kind, types, .. }: Form) -> String {
         FormKind::Warpgroup { selector: Some(_) } => "wgmma.sp",
     };
     let inputs = match types.a {
+        _ if scaling.is_some() => "block-scaled",
+        _ if form.has_kind() => "f8f6f4",
         Type::E4m3 | Type::E5m2 => "fp8",
         Type::S8 | Type::U8 => "int8",
         Type::S4 | Type::U4 => "int4",
@@ -58,7 +60,7 @@ fn routes(gpu: &Gpu) -> Vec<Probe> {
         probes.push(probe(name("ldmatrix"), on_tile(&load, 0), 2, count, Type::B16));
         // An odd factor gives each lane a row of its own.
         let store = format!("{}{} [%t], {from};", row_at("mad.lo.u32 %t, %lane, 13, %block;"), name("stmatrix"));
-        if gpu.arch == "sm_90" {
+        if gpu.capability() >= 90 {
             probes.push(probe(name("stmatrix"), on_tile(&store, 4), 1 + count, 4, Type::B16));
         }
     }
@@ -127,7 +129,7 @@ fn approximate(gpu: &Gpu) -> Vec<Probe> {
     for name in ["ex2.approx.f16x2", "tanh.approx.f16x2"] {
         add(name.into(), Type::F16);
     }
-    if gpu.arch == "sm_90" {
+    if gpu.capability() >= 90 {
         for name in ["ex2.approx.ftz.bf16x2", "tanh.approx.bf16x2"] {
             add(name.into(), Type::Bf16);
         }

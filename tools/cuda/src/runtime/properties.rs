@@ -6,7 +6,6 @@ use lanescope_sim::Gpu;
 const ATTRIBUTES: u32 = 148;
 /// The offset of a field that a version's `cudaDeviceProp` does not have.
 const ABSENT: usize = 0;
-const RESERVED_SHARED: u32 = 1024;
 
 /// A property's `cudaDeviceAttr`, its offsets in the `cudaDeviceProp` of CUDA 12 and 13, its size there, and its value.
 type Property = (u32, [usize; 2], usize, u64);
@@ -16,6 +15,7 @@ fn all(gpu: &Gpu, memory: u64) -> impl Iterator<Item = Property> {
     let size = |attribute, offsets, value: u32| (attribute, offsets, 8, value.into());
     // This is the clock in kHz at which a bus of 5,120 bits at double data rate has the modelled bandwidth.
     let memory_clock = (gpu.speeds.dram * gpu.speeds.megahertz * 1e3 / (2.0 * 640.0)) as u32;
+    let reserved = gpu.reserved_shared_bytes();
     let maximum = [1024, 1024, 1024, 64, i32::MAX as u32, 65535, 65535];
     let limits =
         (1..).zip(maximum).map(move |(attribute, maximum)| int(attribute, [316 + 4 * attribute as usize; 2], maximum));
@@ -40,7 +40,7 @@ fn all(gpu: &Gpu, memory: u64) -> impl Iterator<Item = Property> {
         size(51, [376; 2], 32),                                      // texturePitchAlignment
         int(75, [360; 2], gpu.capability() / 10),                    // major
         int(76, [364; 2], gpu.capability() % 10),                    // minor
-        size(81, [640, 624], gpu.shared_bytes + RESERVED_SHARED),    // sharedMemPerMultiprocessor
+        size(81, [640, 624], gpu.shared_bytes + reserved),           // sharedMemPerMultiprocessor
         int(82, [648, 632], gpu.speeds.registers),                   // regsPerMultiprocessor
         int(83, [652, 636], 1),                                      // managedMemory
         int(89, [676, 656], 1),                                      // concurrentManagedAccess
@@ -49,7 +49,7 @@ fn all(gpu: &Gpu, memory: u64) -> impl Iterator<Item = Property> {
         size(97, [696, 672], gpu.shared_bytes),                      // sharedMemPerBlockOptin
         int(99, [728, 704], 1),                                      // hostRegisterSupported
         int(106, [712, 688], gpu.resident_blocks),                   // maxBlocksPerMultiProcessor
-        size(111, [720, 696], RESERVED_SHARED),                      // reservedSharedMemPerBlock
+        size(111, [720, 696], reserved),                             // reservedSharedMemPerBlock
         int(115, [744, 720], 1),                                     // memoryPoolsSupported
         int(120, [772, 748], (gpu.max_cluster_blocks > 1).into()),   // clusterLaunch
     ])

@@ -250,7 +250,7 @@ impl Selector {
             }
             _ if form.types.a == Type::F64 => (speeds.double_mma, multiplications as f32 / (8.0 * 8.0 * 4.0)),
             // Where the tensor cores have no int4, `ptxas` calls a routine.
-            _ if form.types.a.bits() == 4 && speeds.int4_mma != speeds.mma => {
+            (Sum::Exact, _) if form.types.a.bits() == 4 && speeds.int4_mma != speeds.mma => {
                 let Cost { latency, interval, slots } = speeds.int4_mma;
                 let cost = Cost { latency: latency * work, interval: interval * work, slots: slots * work };
                 return self.emit((Kind::Routine(Pipe::Logic), cost), MemoryEffect::default(), inputs, outputs);
