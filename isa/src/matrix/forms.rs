@@ -176,7 +176,7 @@ impl Form {
     /// The sum of a form that only sm_120 has.
     fn sum_with_kind(&self, gpu: &Gpu) -> Option<Sum> {
         let Types { d, a, b, c } = self.types;
-        let stored_bits = self.shape.k * a.bits() as usize >> usize::from(self.kind != Kind::Dense);
+        let stored_bits = (self.shape.k * a.bits() as usize) >> usize::from(self.kind != Kind::Dense);
         let Fp8::Native(accumulation) = gpu.fp8 else { return None };
         let has_bytes = Self::BYTES.contains(&a) && Self::BYTES.contains(&b);
         let sum = match (self.scaling.map(|it| (it.ty, it.blocks)), d) {

@@ -1,6 +1,6 @@
 //! Cuts tiles into the square blocks of cooperative matrices. What a tile does not fill is zero, which changes no sum.
 
-use lanescope_isa::{Matrix, Mma, Row, Sum, Type};
+use lanescope_isa::{Matrix, Mma, Row, Type};
 use wgpu::CooperativeScalarType as Scalar;
 
 use super::Adapter;
