@@ -6,7 +6,7 @@
 //!
 //! The [`trace`] only logs what each instruction read. All else is worked out backwards, for the few elements that are
 //! asked about. A [`Computation`] is a graph of numbers, with the derivative of the element by each. From it come the
-//! [`rounding`] error that the element may have, and the account of [`why`] it has its value.
+//! [`rounding`] error that the element may have, and the account of [`why`](why()) it has its value.
 
 mod arrays;
 mod computation;
