@@ -190,5 +190,5 @@ def test_layouts():
     assert layout.size(mma) == 128 and mma._repr_svg_().startswith("<svg")
     with pytest.warns(UserWarning):
         layout.evaluate("composition((4,4):(1,10), 4:3)")
-    with pytest.raises(lanescope.Error, match="compose"):
-        layout.compose(tile, tile)
+    with pytest.raises(lanescope.Error, match="`combine` is unknown"):
+        layout.combine(tile, tile)
