@@ -166,6 +166,10 @@ impl Reference {
         match self.sum {
             Sum::Steps(accumulation) => self.each_output(operands, results, term, |row, start| {
                 let scale = self.scale(operands, row.output, 0);
+                // Turing's quad pairs take an f16 C as it is, so a subnormal one has f16's least exponent.
+                let is_narrow_start = self.products() > 1 && c == F16 && Format::F16.magnitude(start) != 0;
+                let floor = if is_narrow_start { Format::F16.min_exponent() } else { accumulation.floors.0 };
+                let accumulation = Accumulation { floors: (floor, accumulation.floors.1), ..accumulation };
                 let one_step = |sum, first: usize| {
                     let products = row.clone().skip(first).take(accumulation.products).map(|(x, y)| x.times(y));
                     step(products.map(|it| scale.map_or(it, |scale| it.times(&scale))), sum, format, accumulation)
