@@ -32,7 +32,7 @@ fn random_expressions() {
 
 #[test]
 fn random_expressions_in_cpp() {
-    for line in include_str!("data/sources.jsonl").lines() {
+    for line in include_str!("data/sources.jsonl").lines().chain(include_str!("data/blackwell.jsonl").lines()) {
         let case: serde_json::Value = serde_json::from_str(line).unwrap();
         let text = format!("#define CUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED\n{}", case["expr"].as_str().unwrap());
         let answer = Calculator::default().evaluate(&text).result;

@@ -6,9 +6,10 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
-const SOURCES: [&str; 3] = [
+const SOURCES: [&str; 4] = [
     include_str!("data/pasted/traits.cpp"),
     include_str!("data/pasted/kernel.cpp"),
+    include_str!("data/pasted/blackwell.cpp"),
     include_str!("data/pasted/dsl.txt"),
 ];
 
@@ -161,7 +162,7 @@ fn a_short_text_cannot_take_long() {
 
 #[test]
 fn damaged_sources_never_panic() {
-    let sources = [SOURCES[0], SOURCES[1], SOURCES[2], include_str!("data/pasted/module.ttgir")];
+    let sources = [SOURCES[0], SOURCES[1], SOURCES[2], SOURCES[3], include_str!("data/pasted/module.ttgir")];
     let others =
         ["é", "\u{a0}", "\"", "'", "#", "\n#if ", "\n#define ", "\\", "/*", "0", "-1", "4611686018427387904", "\n"];
     let rounds = std::env::var("LANESCOPE_FUZZ_ROUNDS").map_or(100, |rounds| rounds.parse().unwrap());

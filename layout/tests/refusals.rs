@@ -106,7 +106,8 @@ fn exercise(calculator: &mut Calculator, text: &str, draws: bool) -> bool {
         options.thread = 33;
         _ = value.picture(&options);
         if let Some(copy) = value.as_tiled_copy() {
-            _ = copy.on_shared(copy.atom().op().shared_sides()[0], &"(64,64):(4611686018427387,-1)".parse().unwrap());
+            let side = *copy.atom().op().shared_sides().first().unwrap_or(&Side::Source);
+            _ = copy.on_shared(side, &"(64,64):(4611686018427387,-1)".parse().unwrap());
         }
     }
     true
@@ -140,6 +141,10 @@ const QUESTIONS: &[&str] = &[
     "agree(tensor_map(u8, (256,256), (256), (16,64), 0, (1,1)), 34363932672, Major::K, 64, 0)",
     "agree(tensor_map(f16, (256,256), (512), (64,64), 128), 4611686293305360384, Major::MN, 128, 0)",
     "tensor_map(make_tma_copy(SM90_TMA_LOAD, gmem_ptr[16b](0x0) o (64,8,2):(1,64,512), (8,8):(1,8), (8,8), 2))",
+    "tcgen05_descriptor(smem_ptr[4b](0x400) o Sw<1,5,3> o 0 o (16,64,2):(64,1,1024), uint_bit_t<4>, Major::K, 8)",
+    "smem_layout(2305913515395907648, uint_bit_t<32>, Major::MN, 64)",
+    "agree(tensor_map(f32, (256,256), (1024), (32,64), 128), 4611756662049538048, Major::MN, 32, 0)",
+    "make_tmem_copy(SM100_TMEM_LOAD_32dp32b1x, tmem_[32b](0x0000.0000) o (128,8):(65536,1))",
     "equivalent(SM80_8x8x4_F64F64F64F64_TN::CLayout, ((4,8),2):((16,1),8))",
     "bank_conflicts(tensor<8x8xf16, #ttg.linear<{register = [[0, 1]], lane = [[0, 2], [0, 4], [1, 0], [2, 0], [4, 0]], \
      warp = []}>>, Sw<1,1,3> o 0 o (8,8):(8,1))",
@@ -151,6 +156,7 @@ fn damaged_expressions_never_panic() {
     let mut texts: Vec<_> = cases.map(|line| line.split('"').nth(3).unwrap()).collect();
     texts.extend(include_str!("data/printed.txt").split("----").flat_map(|text| [text; 20]));
     let newer = include_str!("data/sources.jsonl").lines().chain(include_str!("data/triton.jsonl").lines());
+    let newer = newer.chain(include_str!("data/blackwell.jsonl").lines());
     texts.extend(newer.map(|line| line.split('"').nth(3).unwrap()));
     texts.extend(QUESTIONS.iter().flat_map(|&text| [text; 20]));
     let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
@@ -182,11 +188,22 @@ fn no_function_panics_on_any_kind_of_argument() {
         ld = Copy_Atom(SM75_U32x2_LDSM_N, u4); copy = make_tiled_copy_A(ld, mma);
         id = make_identity_tensor((64,(8,8))); sw = Sw<2,3,-2> o 8 o (64,64):(64,1);
         wide = make_tiled_mma(SM90_64x8x16_F32F16F16_SS); thr = get_slice(wide, 3); bytes = Layout_K_SW32_Atom<f16>;
-        start = make_smem_ptr<f16>(16); staged = make_tensor(start, bytes); map = tensor_map(f16, 64, box=8)";
+        start = make_smem_ptr<f16>(16); staged = make_tensor(start, bytes); map = tensor_map(f16, 64, box=8);
+        pair = make_tiled_mma(SM100_MMA_MXF4_2x1SM_SS<e2m1, e2m1, f32, ue8m0, 128, 64, 32, Major::K, Major::K>);
+        sums = partition_fragment_C(pair, (128,64)); frg = FrgTypeSFB(pair); scales = Sm1xxBlockScaledConfig<16>";
     assert!(exercise(&mut calculator, objects, false));
     let arguments = [
         EXTREMES,
         &["wide", "thr", "bytes", "start", "staged", "map", "Major::MN", "SM90_TMA_LOAD"],
+        &[
+            "pair",
+            "sums",
+            "frg",
+            "scales",
+            "((64,(16,4)),1,2)",
+            "SM100_TMEM_LOAD_16dp64b2x",
+            "SM100_UTCCP_4dp256bit_2cta",
+        ],
         &[
             "atom",
             "mma",

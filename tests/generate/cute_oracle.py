@@ -11,6 +11,7 @@ COMPILER = ["clang++", "-std=c++17", "-w", "-ftemplate-backtrace-limit=2", "-fer
 HEADER = """
 #define CUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED
 #include <cute/tensor.hpp>
+#include <cutlass/detail/sm100_blockscaled_layout.hpp>
 using namespace cute;
 using u8 = uint8_t; using f16 = half_t; using f32 = float; using u32 = uint32_t;
 using u64 = uint64_t; using u128 = uint128_t;
@@ -19,11 +20,13 @@ template <class L, class F> auto on(L l, F f) {
     if constexpr (is_tensor<L>::value) return f(l);
     else return f(make_tensor(counting_iterator<int>{0}, l)).layout();
 }
+template <GMMA::Major major> GMMA::smem_desc<major> descriptor_for();
+template <UMMA::Major major> UMMA::smem_desc<major> descriptor_for();
 // The first descriptor of a tile that is read `rows` at a time, and what CuTe adds to it for each step along k.
-template <GMMA::Major major, int rows, class T, class L> const char* described(L l) {
+template <auto major, int rows, class T, class L> const char* described(L l) {
     auto atom = Shape<Int<rows>, Int<256 / sizeof_bits_v<T>>>{};
     auto atoms = tiled_divide(make_tensor(make_smem_ptr<T>(nullptr), l), atom);
-    auto descriptors = make_tensor<GMMA::smem_desc<major>>(atoms);
+    auto descriptors = make_tensor<decltype(descriptor_for<major>())>(atoms);
     printf("0x%016llx", (unsigned long long)descriptors(0).desc_);
     for (int k = 0; k < size<2>(descriptors); k++) printf(" %d", int(descriptors.layout()(0, 0, k)));
     return "";

@@ -2,9 +2,8 @@
 
     layouts.py KIND COUNT [--seed N] --include FOLDER...
 
-The kinds `algebra`, `swizzles`, `tensors` and `tiled` are in the calculator's spelling, and `atoms`, `hopper`,
-`tensor_copies` and `descriptors` in C++. The folders hold the headers of CUTLASS and of CUDA. It needs
-clang++, and no GPU.
+The kinds `algebra`, `swizzles`, `tensors` and `tiled` are in the calculator's spelling, and those of `sources.py` and
+`blackwell.py` in C++. The folders hold the headers of CUTLASS and of CUDA. It needs clang++, and no GPU.
 """
 
 import argparse
@@ -13,6 +12,7 @@ import math
 import random
 from collections.abc import Callable
 
+import blackwell
 from cute_oracle import answers, to_cpp
 from sources import atoms, descriptors, hopper, tensor_copies
 
@@ -207,7 +207,7 @@ def tiled() -> str:
 
 
 def main() -> None:
-    in_cpp = atoms, hopper, tensor_copies, descriptors
+    in_cpp = atoms, hopper, tensor_copies, descriptors, *blackwell.GENERATORS
     kinds: dict[str, Callable[[], str]] = {kind.__name__: kind for kind in (algebra, swizzles, tensors, tiled, *in_cpp)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("kind", choices=kinds)

@@ -1,6 +1,6 @@
 """Rewrites the answers in the `check:` comments of a pasted source with what CuTe itself prints.
 
-    pasted.py traits.cpp|kernel.cpp --include FOLDER...
+    pasted.py traits.cpp|kernel.cpp|blackwell.cpp --include FOLDER...
     pasted.py dsl.txt
 
 The files are those of `layout/tests/data/pasted`. C++ needs clang++ and the headers of CUTLASS and of CUDA, and
@@ -53,6 +53,8 @@ def main() -> None:
             command = [sys.executable, str(program)]
         printed = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
     printed = re.sub(r"M_\d+\|\(\d+&\d+\)=|_(?=-?\d)|(?<=,) ", "", printed).replace("((nil))", "(0x0)")
+    # On the host, CuTe takes every address in shared memory as 0, and says so.
+    printed = re.sub(r"ERROR: cast_smem_ptr_to_uint.*\n", "", printed)
     answers = iter(printed.replace("S<", "Sw<").splitlines())
     options.file.write_text(CHECK.sub(lambda match: f"{match[1].rstrip()} {next(answers)}", source))
 

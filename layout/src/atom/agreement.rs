@@ -1,11 +1,11 @@
-//! Whether a `wgmma` reads what a tensor copy has written.
+//! Whether a `wgmma` or a `tcgen05.mma` reads what a tensor copy has written.
 
-use super::describe::{K_BYTES, check_operand, describe};
-use super::{MatrixDescriptor, OperandMajor, SwizzleMode, TensorMap};
+use super::describe::{K_BYTES, describe};
+use super::{DescriptorFormat, MatrixDescriptor, OperandMajor, SwizzleMode, TensorMap};
 use crate::error::{Error, Result, refuse};
 
 impl TensorMap {
-    /// Says which elements of a box at `box_address` a descriptor reads, or why it does not read them as they lie.
+    /// Says which elements of a box at `box_address` a `wgmma` reads, or why it does not read them as they lie.
     ///
     /// A *line* is what lies together in the tensor. A K-major operand has a line for each row, and an MN-major one for
     /// each k. An operand that is wider than a line goes on in another box, or in a further axis of this one, as far
@@ -28,18 +28,34 @@ impl TensorMap {
         rows: Option<u32>,
         box_address: u32,
     ) -> Result<Result<String, String>> {
+        self.agrees_in(DescriptorFormat::Wgmma, descriptor, major, rows, box_address)
+    }
+
+    /// The same for either instruction.
+    pub fn agrees_in(
+        &self,
+        format: DescriptorFormat,
+        descriptor: MatrixDescriptor,
+        major: OperandMajor,
+        rows: Option<u32>,
+        box_address: u32,
+    ) -> Result<Result<String, String>> {
         self.check()?;
+        if self.element.bits() < 8 {
+            refuse!(Invalid, "comparing a map of {} with a descriptor is not implemented", self.element.name());
+        }
         if let Some(rows) = rows {
-            check_operand(16, major, rows)?;
+            format.check_operand(16, major, rows)?;
         }
         if !box_address.is_multiple_of(128) {
             refuse!(Invalid, "a box starts at a multiple of 128 bytes, and not at {box_address:#x}");
         }
-        Ok(self.compare(descriptor, major, rows, box_address).map_err(|why: Error| why.to_string()))
+        Ok(self.compare(format, descriptor, major, rows, box_address).map_err(|why: Error| why.to_string()))
     }
 
     fn compare(
         &self,
+        format: DescriptorFormat,
         descriptor: MatrixDescriptor,
         major: OperandMajor,
         rows: Option<u32>,
@@ -50,14 +66,18 @@ impl TensorMap {
         let line_bytes = self.row_bytes();
         let pitch = swizzle.row_bytes();
         let lines = (self.box_bytes() / u64::from(line_bytes)) as u32;
-        check_operand(8 * element_bytes, major, 8)?;
+        format.check_operand(8 * element_bytes, major, 8)?;
         if swizzle != self.swizzle {
             refuse!(Invalid, "the map's swizzle is {}, and the descriptor's is {swizzle}", self.swizzle);
         }
+        swizzle.check_major(major, 8 * element_bytes)?;
         if line_bytes > pitch {
-            refuse!(Invalid, "without a swizzle wgmma reads lines of 16 bytes, and those of the box have {line_bytes}");
+            refuse!(
+                Invalid,
+                "without a swizzle {format} reads lines of 16 bytes, and those of the box have {line_bytes}"
+            );
         }
-        if base_offset % (pitch / 16) != 0 {
+        if base_offset % (pitch / swizzle.chunk_bytes()) != 0 {
             refuse!(
                 Invalid,
                 "the descriptor has the base offset {base_offset}, but a copy swizzles by the address, as with 0"
@@ -80,13 +100,17 @@ impl TensorMap {
             OperandMajor::K => {
                 (rows.unwrap_or((panel_lines - first_line % panel_lines).min(256) / 8 * 8).max(8), K_BYTES)
             }
-            OperandMajor::Mn => (16, rows.map_or(line_bytes.saturating_sub(first_byte).max(16), |rows| 2 * rows)),
+            OperandMajor::Mn => (
+                K_BYTES / element_bytes,
+                rows.map_or(line_bytes.saturating_sub(first_byte).max(16), |rows| element_bytes * rows),
+            ),
         };
-        if read_lines > 8 && group_step != 8 * pitch {
+        let group = swizzle.group_lines();
+        if read_lines > group && group_step != group * pitch {
             refuse!(
                 Invalid,
-                "8 lines of the box take {} bytes, but the {group_name} offset of {} is {group_step}",
-                8 * pitch,
+                "{group} lines of the box take {} bytes, but the {group_name} offset of {} is {group_step}",
+                group * pitch,
                 describe(major)
             );
         }

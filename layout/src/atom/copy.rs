@@ -1,8 +1,10 @@
 //! Copy instructions as CuTe sees them: a source and a destination layout, in elements of any width.
 
 use std::fmt;
+use std::sync::LazyLock;
 
-use super::{Fragment, MatrixCopy};
+use super::matrix_copy::{byte_load, byte_store};
+use super::{Fragment, MatrixCopy, TmemAccess, TmemCopyShape};
 use crate::algebra::widen;
 use crate::banks::LANES;
 use crate::error::{Result, refuse};
@@ -51,6 +53,39 @@ pub enum CopyOp {
         /// The width of the widest access.
         bits: u32,
     },
+    /// `ldmatrix.m16n16.trans.b8`: CuTe's `SM100_U8x…_LDSM_T`.
+    LoadByteMatrix {
+        /// The number of 16×16 matrices: 1 or 2.
+        matrices: usize,
+    },
+    /// `stmatrix.m16n8.trans.b8`: CuTe's `SM100_U8x…_STSM_T`.
+    StoreByteMatrix {
+        /// The number of 16×8 matrices: 1, 2 or 4.
+        matrices: usize,
+    },
+    /// `ldmatrix.m8n16`, which gives each packed element a byte: CuTe's `SM100_SU4_DU8x16_…_LDSM_N` and `SU6`.
+    LoadPackedMatrix {
+        /// The number of 8×16 matrices: 1, 2 or 4.
+        matrices: usize,
+        /// The width of an element in shared memory: 4 or 6.
+        bits: u32,
+    },
+    /// 32 bytes of global memory: CuTe's `SM100_LOAD_256bit_CACHE_NOALLOCATION` and `SM100_STORE_…`.
+    Global256 {
+        /// Whether it writes global memory.
+        is_store: bool,
+    },
+    /// `tcgen05.ld`: CuTe's `SM100_TMEM_LOAD_…`.
+    LoadTensorMemory(TmemAccess),
+    /// `tcgen05.st`: CuTe's `SM100_TMEM_STORE_…`.
+    StoreTensorMemory(TmemAccess),
+    /// `tcgen05.cp`: CuTe's `SM100_UTCCP_…`.
+    SharedToTensorMemory {
+        /// The rows, and the lanes that get them.
+        shape: TmemCopyShape,
+        /// Whether both blocks of a pair copy.
+        is_pair: bool,
+    },
 }
 
 impl CopyOp {
@@ -62,41 +97,115 @@ impl CopyOp {
         })
     }
 
+    /// The operations that Blackwell adds, apart from its tensor copies.
+    pub(crate) fn blackwell_ops() -> impl Iterator<Item = Self> {
+        static ALL: LazyLock<Vec<CopyOp>> = LazyLock::new(|| {
+            let mut all = Vec::from([false, true].map(|is_store| CopyOp::Global256 { is_store }));
+            all.extend([1, 2].map(|matrices| CopyOp::LoadByteMatrix { matrices }));
+            for matrices in [1, 2, 4] {
+                all.push(CopyOp::StoreByteMatrix { matrices });
+                all.extend([4, 6].map(|bits| CopyOp::LoadPackedMatrix { matrices, bits }));
+            }
+            all.extend(TmemAccess::all().map(CopyOp::LoadTensorMemory));
+            all.extend(TmemAccess::all().map(CopyOp::StoreTensorMemory));
+            for (_, shape) in TmemCopyShape::IN_CUTE {
+                all.extend([false, true].map(|is_pair| CopyOp::SharedToTensorMemory { shape, is_pair }));
+            }
+            all
+        });
+        ALL.iter().copied()
+    }
+
+    /// Whether it is a tensor copy that both blocks of a pair make, each of its own box.
+    pub(crate) fn is_tensor_copy_of_pair(self) -> bool {
+        matches!(self, Self::Tensor { name, .. } if name.contains("_2SM_"))
+    }
+
     /// The sides at which the instruction can access shared memory.
     pub fn shared_sides(self) -> &'static [Side] {
         match self {
-            Self::LoadMatrix { .. } => &[Side::Source],
-            Self::StoreMatrix { .. } | Self::Async { .. } => &[Side::Destination],
+            Self::LoadMatrix { .. }
+            | Self::LoadByteMatrix { .. }
+            | Self::LoadPackedMatrix { .. }
+            | Self::SharedToTensorMemory { .. } => &[Side::Source],
+            Self::StoreMatrix { .. } | Self::StoreByteMatrix { .. } | Self::Async { .. } => &[Side::Destination],
+            Self::Global256 { .. } | Self::LoadTensorMemory(_) | Self::StoreTensorMemory(_) => &[],
             Self::Universal { .. } | Self::AutoVectorizing { .. } | Self::Tensor { .. } => {
                 &[Side::Source, Side::Destination]
             }
         }
     }
 
+    /// The side that a tiled copy's thread-value layout refers to. It is that in tensor memory, or for `ldmatrix` and
+    /// `stmatrix` that in registers.
+    pub fn reference_side(self) -> Side {
+        match self {
+            Self::LoadMatrix { .. }
+            | Self::LoadByteMatrix { .. }
+            | Self::LoadPackedMatrix { .. }
+            | Self::StoreTensorMemory(_)
+            | Self::SharedToTensorMemory { .. } => Side::Destination,
+            _ => Side::Source,
+        }
+    }
+
+    /// (thread, bit) → the number of a bit of the instruction: CuTe's `SrcLayout` and `DstLayout`.
+    pub fn bit_layout(self, side: Side) -> Result<Layout> {
+        self.bit_layouts().map(|layouts| layouts[side as usize].clone())
+    }
+
+    /// The number of a bit → its address in tensor memory, in bits: CuTe's `ValID`.
+    pub fn bit_addresses(self) -> Result<Layout> {
+        match self {
+            Self::LoadTensorMemory(access) | Self::StoreTensorMemory(access) => access.bit_addresses(),
+            Self::SharedToTensorMemory { shape, .. } => shape.bit_addresses(),
+            _ => refuse!(Invalid, "{self} does not access tensor memory"),
+        }
+    }
+
     /// (thread, bit) → bit, for the source and the destination.
     fn bit_layouts(self) -> Result<[Layout; 2]> {
-        let copy = match self {
-            Self::LoadMatrix { matrices, transposed } => MatrixCopy::ldmatrix(matrices, transposed),
-            Self::StoreMatrix { matrices, transposed } => MatrixCopy::stmatrix(matrices, transposed),
+        let on_both_sides = |layout: Result<Layout>| layout.map(|layout| [layout.clone(), layout]);
+        let halves = |copy: Option<MatrixCopy>| (copy.map(|copy| [copy.source, copy.destination]), 16);
+        let (fragments, element_bits) = match self {
+            Self::LoadMatrix { matrices, transposed } => halves(MatrixCopy::ldmatrix(matrices, transposed)),
+            Self::StoreMatrix { matrices, transposed } => halves(MatrixCopy::stmatrix(matrices, transposed)),
+            Self::LoadByteMatrix { matrices } => (byte_load(matrices), 8),
+            Self::StoreByteMatrix { matrices } => (byte_store(matrices), 8),
+            // CuTe counts a byte for each element in shared memory too, where sixteen are padded to 16 bytes.
+            Self::LoadPackedMatrix { matrices, bits: 4 | 6 } => halves(MatrixCopy::ldmatrix(matrices, false)),
+            Self::LoadPackedMatrix { .. } => refuse!(Invalid, "{self} does not exist: it unpacks 4 or 6 bits"),
+            Self::LoadTensorMemory(access) => return access.bit_layouts(),
+            Self::StoreTensorMemory(access) => {
+                return access.bit_layouts().map(|[memory, registers]| [registers, memory]);
+            }
+            Self::SharedToTensorMemory { shape, is_pair } => return shape.bit_layouts(1 + i64::from(is_pair)),
+            Self::Global256 { .. } => return on_both_sides(Layout::column_major((1, 256))),
+            Self::Tensor { bits, .. } if self.is_tensor_copy_of_pair() => {
+                return on_both_sides(Layout::row_major((2, i64::from(bits))));
+            }
             Self::Async { bits, bypasses_l1 } if bits != 128 && (bypasses_l1 || bits != 32 && bits != 64) => {
                 refuse!(Invalid, "{self} does not exist: cp.async.ca moves 4, 8 or 16 bytes, and cp.async.cg 16")
             }
             Self::Async { bits, .. } | Self::Universal { bits } | Self::Tensor { bits, .. } => {
-                return Layout::column_major((1, i64::from(bits))).map(|layout| [layout.clone(), layout]);
+                return on_both_sides(Layout::column_major((1, i64::from(bits))));
             }
-            Self::AutoVectorizing { .. } => return Layout::column_major((1, 1)).map(|layout| [layout.clone(), layout]),
+            Self::AutoVectorizing { .. } => return on_both_sides(Layout::column_major((1, 1))),
         };
-        let Some(copy) = copy else { refuse!(Invalid, "{self} does not exist: it moves 1, 2 or 4 matrices") };
-        Ok([in_bits(&copy.source)?, in_bits(&copy.destination)?])
+        let counts = if matches!(self, Self::LoadByteMatrix { .. }) { "1 or 2" } else { "1, 2 or 4" };
+        let Some([source, destination]) = fragments else {
+            refuse!(Invalid, "{self} does not exist: it moves {counts} matrices")
+        };
+        Ok([in_bits(&source, element_bits)?, in_bits(&destination, element_bits)?])
     }
 }
 
-/// Converts a fragment of 16-bit elements to (lane, bit) → bit for all 32 lanes. Lanes whose addresses are not used
+/// Converts a fragment to (lane, bit) → bit for all 32 lanes. Lanes whose addresses are not used
 /// repeat the lanes whose addresses are.
-fn in_bits(fragment: &Fragment) -> Result<Layout> {
-    let layout = fragment.layout().map_leaves(|leaf| Ok(Leaf { stride: 16 * leaf.stride, ..leaf }))?;
+fn in_bits(fragment: &Fragment, element_bits: i64) -> Result<Layout> {
+    let layout = fragment.layout().map_leaves(|leaf| Ok(Leaf { stride: element_bits * leaf.stride, ..leaf }))?;
     let lanes = Layout::from_modes([layout.mode(0)?, Layout::leaf((LANES / fragment.lanes()) as i64, 0)?])?;
-    let values = Layout::from_modes([Layout::leaf(16, 1)?, layout.mode(1)?])?;
+    let values = Layout::from_modes([Layout::leaf(element_bits, 1)?, layout.mode(1)?])?;
     Layout::from_modes([coalesce(&lanes)?, coalesce(&values)?])
 }
 
@@ -118,6 +227,19 @@ impl fmt::Display for CopyOp {
             Self::Tensor { name, .. } => f.write_str(name),
             Self::Universal { bits } => write!(f, "UniversalCopy<u{bits}>"),
             Self::AutoVectorizing { bits } => write!(f, "AutoVectorizingCopyWithAssumedAlignment<{bits}>"),
+            Self::LoadByteMatrix { matrices } => write!(f, "SM100_U8x{}_LDSM_T", matrices.saturating_mul(8)),
+            Self::StoreByteMatrix { matrices } => write!(f, "SM100_U8x{}_STSM_T", matrices.saturating_mul(4)),
+            Self::LoadPackedMatrix { matrices, bits } => write!(f, "SM100_SU{bits}_DU8x16_x{matrices}_LDSM_N"),
+            Self::Global256 { is_store } => {
+                write!(f, "SM100_{}_256bit_CACHE_NOALLOCATION", if is_store { "STORE" } else { "LOAD" })
+            }
+            Self::LoadTensorMemory(access) => write!(f, "SM100_TMEM_LOAD_{access}"),
+            Self::StoreTensorMemory(access) => write!(f, "SM100_TMEM_STORE_{access}"),
+            Self::SharedToTensorMemory { shape, is_pair } => {
+                let name =
+                    TmemCopyShape::IN_CUTE.iter().find(|(_, known)| *known == shape).map_or("", |(name, _)| name);
+                write!(f, "SM100_UTCCP_{name}_{}cta", 1 + u8::from(is_pair))
+            }
         }
     }
 }
@@ -176,10 +298,9 @@ impl CopyAtom {
         &self.layouts[side as usize]
     }
 
-    /// CuTe's `ValLayoutRef`, which a tiled copy's thread-value layout refers to. For `ldmatrix` and `stmatrix` it is
-    /// the side in registers.
+    /// CuTe's `ValLayoutRef`, which is the layout of the [reference side](CopyOp::reference_side).
     pub fn reference(&self) -> &Layout {
-        self.layout(if matches!(self.op, CopyOp::LoadMatrix { .. }) { Side::Destination } else { Side::Source })
+        self.layout(self.op.reference_side())
     }
 }
 

@@ -1,10 +1,11 @@
-//! Matrix descriptors: where a `wgmma` finds an operand in shared memory.
+//! Matrix descriptors: where a `wgmma` or a `tcgen05.mma` finds an operand in shared memory.
 
 use std::fmt;
 
 use crate::{Layout, Result, Swizzle, SwizzledLayout};
 
-/// The swizzles that descriptors and tensor maps can name. Each permutes the 16-byte chunks of a row of that width.
+/// The swizzles that descriptors and tensor maps can name. Each permutes the chunks of a row of that width. A chunk has 16
+/// bytes, except in the last two modes, which are Blackwell's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub enum SwizzleMode {
@@ -13,32 +14,59 @@ pub enum SwizzleMode {
     Bytes32,
     Bytes64,
     Bytes128,
+    Bytes128Atom32,
+    Bytes128Atom64,
 }
 
 impl SwizzleMode {
-    /// All modes, in the order in which a tensor map numbers them.
+    /// The modes with chunks of 16 bytes, in the order in which a tensor map numbers them.
     pub const ALL: [Self; 4] = [Self::None, Self::Bytes32, Self::Bytes64, Self::Bytes128];
+    /// The modes with larger chunks.
+    pub const WITH_LARGE_CHUNKS: [Self; 2] = [Self::Bytes128Atom32, Self::Bytes128Atom64];
+
+    /// log₂ of the chunks of a row, and of the bytes of a chunk.
+    #[inline(always)]
+    const fn bits_and_base(self) -> (u32, u32) {
+        match self {
+            Self::Bytes128Atom32 => (2, 5),
+            Self::Bytes128Atom64 => (1, 6),
+            _ => (self as u32, 4),
+        }
+    }
 
     /// The width of a row. Without a swizzle it is one chunk.
+    #[inline(always)]
     pub const fn row_bytes(self) -> u32 {
-        16 << self as u32
+        let (bits, base) = self.bits_and_base();
+        1 << (bits + base)
+    }
+
+    /// The bytes that stay together.
+    pub const fn chunk_bytes(self) -> u32 {
+        1 << self.bits_and_base().1
     }
 
     /// The swizzle of byte addresses, as in CuTe's `Swizzle<3,4,3>`.
     pub fn swizzle(self) -> Swizzle {
-        Swizzle::new(self as u32, 4, 3).unwrap_or(Swizzle::NONE)
+        let (bits, base) = self.bits_and_base();
+        Swizzle::new(bits, base, 7 - base as i32).unwrap_or(Swizzle::NONE)
     }
 
     /// Swizzles an address, for a pattern that starts `base_offset` × 128 bytes past a multiple of its period.
     #[inline(always)]
     pub const fn apply(self, address: u32, base_offset: u32) -> u32 {
-        address ^ ((address >> 7).wrapping_sub(base_offset) & ((1 << self as u32) - 1)) << 4
+        let (bits, base) = self.bits_and_base();
+        address ^ ((address >> 7).wrapping_sub(base_offset) & ((1 << bits) - 1)) << base
     }
 }
 
 impl fmt::Display for SwizzleMode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if *self == Self::None { f.write_str("none") } else { write!(f, "{}B", self.row_bytes()) }
+        match (self.row_bytes(), self.chunk_bytes()) {
+            (16, _) => f.write_str("none"),
+            (row, 16) => write!(f, "{row}B"),
+            (row, chunk) => write!(f, "{row}B_atom_{chunk}B"),
+        }
     }
 }
 
@@ -47,11 +75,11 @@ impl fmt::Display for SwizzleMode {
 pub enum OperandMajor {
     /// The axis that is summed over.
     K,
-    /// M for A and N for B, which a `wgmma` calls transposed. Only elements of 16 bits can lie so.
+    /// M for A and N for B, which is called transposed. For a `wgmma`, only elements of 16 bits can lie so.
     Mn,
 }
 
-/// The fields of a `wgmma`'s descriptor, in bytes.
+/// The fields of a matrix descriptor, in bytes.
 ///
 /// Here is a K-major tile with rows of 128 bytes, as a tensor copy with the 128-byte swizzle leaves it:
 ///
@@ -95,14 +123,31 @@ impl MatrixDescriptor {
         }
     }
 
-    /// Encodes the descriptor.
+    /// Decodes the descriptor of a `tcgen05` instruction, or says what the PTX manual forbids in it.
+    pub fn from_tcgen05_bits(bits: u64) -> std::result::Result<Self, &'static str> {
+        let plain = Self::from_bits(bits);
+        match (bits >> 46 & 7, bits >> 52 & 1, bits >> 61) {
+            (0 | 2.., ..) => Err("its bits 46 to 48 must be 0b001, which those of a `wgmma` are not"),
+            (_, 1, _) => Err("its leading dimension is an address, which only sm_103 allows"),
+            (.., 1) => Ok(Self { swizzle: SwizzleMode::Bytes128Atom32, ..plain }),
+            (.., 3 | 5 | 7) => Err("its swizzle in bits 61 to 63 must be 0, 1, 2, 4 or 6"),
+            _ => Ok(plain),
+        }
+    }
+
+    /// Encodes the descriptor for a `tcgen05` instruction.
+    pub fn to_tcgen05_bits(self) -> u64 {
+        self.to_bits() | 1 << 46 | u64::from(self.swizzle == SwizzleMode::Bytes128Atom32) << 61
+    }
+
+    /// Encodes the descriptor for a `wgmma`.
     pub fn to_bits(self) -> u64 {
         let field = |bytes: u32| u64::from(bytes >> 4 & 0x3fff);
         field(self.start)
             | field(self.leading) << 16
             | field(self.stride) << 32
             | u64::from(self.base_offset & 7) << 49
-            | ((4 - self.swizzle as u64) % 4) << 62
+            | (4u64.saturating_sub(self.swizzle as u64) % 4) << 62
     }
 
     /// The distances between groups of eight rows of memory, and between panels as wide as the swizzle.
@@ -119,31 +164,49 @@ impl MatrixDescriptor {
     /// Without a base offset, `address(major, row, k_bytes) == layout(major, …)(row, k_bytes)`.
     #[inline(always)]
     pub const fn address(self, major: OperandMajor, row: u32, k_bytes: u32) -> u32 {
+        self.address_of(major, 2, row, k_bytes)
+    }
+
+    /// The same for elements of 1, 2 or 4 bytes, whose width matters if they are transposed.
+    #[inline(always)]
+    pub const fn address_of(self, major: OperandMajor, element_bytes: u32, row: u32, k_bytes: u32) -> u32 {
         let (line, byte) = match major {
             OperandMajor::K => (row, k_bytes),
-            OperandMajor::Mn => (k_bytes / 2, 2 * row + k_bytes % 2),
+            OperandMajor::Mn => {
+                (k_bytes >> element_bytes.trailing_zeros(), element_bytes * row + (k_bytes & (element_bytes - 1)))
+            }
         };
         let (group_step, panel_step) = self.steps(major);
+        let (group, line) = match self.swizzle {
+            SwizzleMode::Bytes128Atom32 => (line / 4, line % 4),
+            _ => (line / 8, line % 8),
+        };
         let width = self.swizzle.row_bytes();
         let panel = byte >> width.trailing_zeros();
-        let offset = line / 8 * group_step + line % 8 * width + panel * panel_step + (byte & (width - 1));
+        let offset = group * group_step + line * width + panel * panel_step + (byte & (width - 1));
         self.swizzle.apply(self.start + offset, self.base_offset)
     }
 
     /// (row, byte along k) → address, for an operand of that size. It leaves out the base offset.
     pub fn layout(self, major: OperandMajor, rows: u32, k_bytes: u32) -> Result<SwizzledLayout> {
+        self.layout_of(major, 2, rows, k_bytes)
+    }
+
+    /// The same for elements of 1, 2 or 4 bytes.
+    pub fn layout_of(self, major: OperandMajor, element_bytes: u32, rows: u32, k_bytes: u32) -> Result<SwizzledLayout> {
         let (group_step, panel_step) = self.steps(major);
-        let [rows, k_bytes, group_step, panel_step, width] =
-            [rows, k_bytes, group_step, panel_step, self.swizzle.row_bytes()].map(i64::from);
+        let [element, rows, k_bytes, group_step, panel_step, width] =
+            [element_bytes, rows, k_bytes, group_step, panel_step, self.swizzle.row_bytes()].map(i64::from);
+        let lines = if self.swizzle == SwizzleMode::Bytes128Atom32 { 4 } else { 8 };
         let panels = |bytes: i64| (bytes + width - 1) / width;
         let layout = match major {
             OperandMajor::K => Layout::new(
-                ((8, rows / 8), (width.min(k_bytes), panels(k_bytes))),
+                ((lines, rows / lines), (width.min(k_bytes), panels(k_bytes))),
                 ((width, group_step), (1, panel_step)),
             ),
             OperandMajor::Mn => Layout::new(
-                ((rows.min(width / 2), panels(2 * rows)), (2, 8, k_bytes / 16)),
-                ((2, panel_step), (1, width, group_step)),
+                ((rows.min(width / element), panels(element * rows)), (element, lines, k_bytes / element / lines)),
+                ((element, panel_step), (1, width, group_step)),
             ),
         };
         Ok(SwizzledLayout::new(self.swizzle.swizzle(), self.start.into(), layout?))

@@ -27,6 +27,25 @@ fn in_registers(matrices: usize, transposed: bool) -> Fragment {
     }
 }
 
+/// Transposed bytes in registers. Each register has bytes q and q + 8 of two neighbouring rows of memory, in quad q.
+fn bytes_in_registers(registers: usize) -> Fragment {
+    Fragment::new(16, &[(4, (0, 2)), (8, (1, 0))], &[(2, (0, 1)), (2, (8, 0)), (registers, (0, 8))])
+}
+
+/// The source and the destination of `stmatrix.m16n8.trans.b8`, in bytes.
+pub(super) fn byte_store(matrices: usize) -> Option<[Fragment; 2]> {
+    let in_memory = || Fragment::new(16, &[(8 * matrices, (0, 1))], &[(16, (1, 0))]);
+    matches!(matrices, 1 | 2 | 4).then(|| [bytes_in_registers(matrices), in_memory()])
+}
+
+/// The same for CuTe's `ldmatrix.m16n16.trans.b8`. The instruction gives a lane four neighbouring rows, and CuTe then
+/// exchanges bytes between its registers, so that each has two of those rows as the store takes them.
+pub(super) fn byte_load(matrices: usize) -> Option<[Fragment; 2]> {
+    let in_memory =
+        || Fragment::new(16, &[(2, (0, 1)), (2, (0, 8)), (4, (0, 2)), (matrices, (0, 16))], &[(16, (1, 0))]);
+    matches!(matrices, 1 | 2).then(|| [in_memory(), bytes_in_registers(2 * matrices)])
+}
+
 impl MatrixCopy {
     /// `ldmatrix` of 1, 2 or 4 matrices.
     pub fn ldmatrix(matrices: usize, transposed: bool) -> Option<Self> {

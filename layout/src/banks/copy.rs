@@ -140,19 +140,25 @@ struct Instruction {
 }
 
 fn instruction(op: CopyOp, side: Side, bits: i64) -> Result<Instruction> {
+    let by_rows = |name, rows| Instruction { name, service: Service::Shared, lanes: Lanes::below(rows) };
     let matrix = |verb, matrices: usize, transposed| {
-        let name = format!("{verb}matrix.x{matrices}{}", if transposed { ".trans" } else { "" });
-        Instruction { name, service: Service::Shared, lanes: Lanes::below(8 * matrices) }
+        by_rows(format!("{verb}matrix.x{matrices}{}", if transposed { ".trans" } else { "" }), 8 * matrices)
     };
     let per_lane = |name: &str, service| Instruction { name: name.into(), service, lanes: Lanes::ALL };
     Ok(match op {
         _ if !op.shared_sides().contains(&side) => refuse!(Invalid, "that side of {op} is not in shared memory"),
         CopyOp::Tensor { .. } => refuse!(Invalid, "{op} moves whole boxes, so no lanes of it can conflict"),
+        CopyOp::SharedToTensorMemory { .. } => {
+            refuse!(Invalid, "{op} reads through a descriptor, so no lanes of it can conflict")
+        }
         _ if bits > WIDEST_BITS || bits.count_ones() != 1 => {
             refuse!(Invalid, "no instruction moves {bits} bits a lane")
         }
         CopyOp::LoadMatrix { matrices, transposed } => matrix("ld", matrices, transposed),
         CopyOp::StoreMatrix { matrices, transposed } => matrix("st", matrices, transposed),
+        CopyOp::LoadByteMatrix { matrices } => by_rows(format!("ldmatrix.m16n16.x{matrices}.trans"), 16 * matrices),
+        CopyOp::StoreByteMatrix { matrices } => by_rows(format!("stmatrix.m16n8.x{matrices}.trans"), 8 * matrices),
+        CopyOp::LoadPackedMatrix { matrices, .. } => by_rows(format!("ldmatrix.m8n16.x{matrices}"), 8 * matrices),
         CopyOp::Async { bypasses_l1: false, .. } => per_lane("cp.async.ca", Service::Shared),
         CopyOp::Async { bypasses_l1: true, .. } => per_lane("cp.async.cg", Service::Bypass),
         _ if side == Side::Source => per_lane("ld.shared", Service::Load),

@@ -179,6 +179,11 @@ impl<'a> Arguments<'a> {
         self.get(i, "a copy operation", |value| if let Kind::CopyOp(op) = value { Some(*op) } else { None })
     }
 
+    /// A copy operation, or that of an atom or a tiled copy.
+    pub(super) fn operation(&self, i: usize) -> Result<CopyOp> {
+        self.copy_atom(i).map(|atom| atom.op()).or_else(|_| self.copy_op(i))
+    }
+
     /// An atom, or that of a tiled copy.
     pub(super) fn copy_atom(&self, i: usize) -> Result<CopyAtom> {
         self.get(i, "a Copy_Atom(operation, type)", |value| match value.whole() {

@@ -1,13 +1,14 @@
 //! The names that stand alone: types, orders, members of enumerations, tags of architectures, copy operations and MMA
 //! atoms.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock};
 
 use super::Kind;
 use super::element::Element;
 use super::names::Scope;
 use super::value::{FaultyTable, Traits};
-use crate::atom::{CopyOp, Major, MmaAtom, OperandMajor, Warpgroup, quad_pair_named, quad_pair_names};
+use crate::atom::{CopyOp, Major, MmaAtom, OperandMajor, Warpgroup, lane_stride, quad_pair_named, quad_pair_names};
 use crate::error::{Result, refuse};
 use crate::leaf::Leaf;
 use crate::tiled::MmaTables;
@@ -19,6 +20,13 @@ const SYMBOLS: &[&str] = &[
     "Major::MN OperandMajorMode::MN",
     "ScaleIn::One",
     "ScaleIn::Neg",
+    "Saturate::False",
+    "Saturate::True",
+    "TmemAllocMode::Interleaved",
+    "TmemAllocMode::NonInterleaved",
+    "TmemAllocMode::Duplicated",
+    "TmemAllocMode::ScaleFactorDuplicated4by1",
+    "TmemAllocMode::ScaleFactorDuplicated2by2",
     "OperandSource::SMEM",
     "OperandSource::RMEM",
     "LoadCacheMode::ALWAYS",
@@ -47,15 +55,29 @@ const OTHERS: &[(&str, Kind)] = &[
     ("CU_TENSOR_MAP_SWIZZLE_32B", Kind::Int(32)),
     ("CU_TENSOR_MAP_SWIZZLE_64B", Kind::Int(64)),
     ("CU_TENSOR_MAP_SWIZZLE_128B", Kind::Int(128)),
+    ("CU_TENSOR_MAP_SWIZZLE_128B_ATOM_32B", Kind::Symbol("128B_atom_32B")),
+    ("CU_TENSOR_MAP_SWIZZLE_128B_ATOM_64B", Kind::Symbol("128B_atom_64B")),
     ("LayoutLeft GenColMajor", Kind::Major(Major::Col)),
     ("LayoutRight GenRowMajor", Kind::Major(Major::Row)),
     ("DefaultCopy", Kind::CopyOp(CopyOp::AutoVectorizing { bits: 8 })),
     ("AutoVectorizingCopy", Kind::CopyOp(CopyOp::AutoVectorizing { bits: 128 })),
 ];
 
+const TENSOR_COPIES: &[&str] = &[
+    "SM90_TMA_LOAD",
+    "SM90_TMA_LOAD_MULTICAST",
+    "SM90_TMA_STORE",
+    "SM90_TMA_REDUCE_ADD",
+    "SM100_TMA_2SM_LOAD",
+    "SM100_TMA_2SM_LOAD_MULTICAST",
+];
+
+/// The operations that are no templates in CUTLASS 4.2. Their types and extents follow them in `MMA_Traits<…>`.
+const BARE_OPERATIONS: &[&str] = &["SM100_MMA_F8F6F4_SS", "SM100_MMA_F8F6F4_2x1SM_SS"];
+
 fn copy_ops() -> impl Iterator<Item = CopyOp> {
-    let tensor_copies = ["SM90_TMA_LOAD", "SM90_TMA_LOAD_MULTICAST", "SM90_TMA_STORE", "SM90_TMA_REDUCE_ADD"];
-    CopyOp::matrix_ops().chain(tensor_copies.map(|name| CopyOp::Tensor { name, bits: 0 }))
+    let tensor_copies = TENSOR_COPIES.iter().map(|name| CopyOp::Tensor { name, bits: 0 });
+    CopyOp::matrix_ops().chain(tensor_copies).chain(CopyOp::blackwell_ops())
 }
 
 /// The types, orders, copy operations and MMA atoms that the calculator knows. Of the atoms of `wgmma` it lists those
@@ -69,8 +91,13 @@ pub fn constant_names() -> impl Iterator<Item = String> {
 
 pub(super) fn find(name: &str) -> Option<Result<Kind>> {
     if name.starts_with("SM") || name.starts_with("MMA_") {
-        let copy = copy_ops().find(|op| op.to_string() == name);
-        return copy.map(|op| Ok(Kind::CopyOp(op))).or_else(|| mma_atom(name));
+        static COPIES: LazyLock<HashMap<String, CopyOp>> =
+            LazyLock::new(|| copy_ops().map(|op| (op.to_string(), op)).collect());
+        let bare = || BARE_OPERATIONS.iter().find(|known| **known == name).map(|name| Kind::Symbol(name));
+        return COPIES.get(name).map(|op| Kind::CopyOp(*op)).or_else(bare).map(Ok).or_else(|| mma_atom(name));
+    }
+    if name == "DP_b" {
+        return Some(Ok(lane_stride(1).into()));
     }
     if let Some(capability @ ("70" | "75" | "80" | "86" | "89" | "90" | "100" | "120")) = name.strip_prefix("Sm") {
         let members = [("kMinComputeCapability".into(), Ok(Kind::Int(capability.parse().ok()?)))];

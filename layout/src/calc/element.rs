@@ -12,11 +12,15 @@ const TYPES: &[(u32, &str)] = &[
     (4, "i4 int4_t int4b_t Int4"),
     (4, "u4 uint4_t uint4b_t"),
     (4, "e2m1 float_e2m1_t Float4E2M1FN f4E2M1FN"),
+    (6, "e2m3 float_e2m3_t Float6E2M3FN"),
+    (6, "e3m2 float_e3m2_t Float6E3M2FN"),
     (8, "bool Boolean"),
     (8, "i8 int8_t char Int8"),
     (8, "u8 uint8_t Uint8"),
     (8, "e4m3 float_e4m3_t __nv_fp8_e4m3 Float8E4M3FN f8E4M3FN"),
     (8, "e5m2 float_e5m2_t __nv_fp8_e5m2 Float8E5M2 f8E5M2"),
+    (8, "ue8m0 float_ue8m0_t Float8E8M0FNU"),
+    (8, "ue4m3 float_ue4m3_t"),
     (16, "f16 half_t half __half Float16"),
     (16, "bf16 bfloat16_t __nv_bfloat16 nv_bfloat16 BFloat16"),
     (16, "i16 int16_t short Int16"),
@@ -62,7 +66,8 @@ impl Element {
         if self.name == "bool" {
             return truth(value).map(Kind::from);
         }
-        let (Some(sign @ ("i" | "u")), Some(n)) = (self.name.get(..1), ungrouped(value).int()) else {
+        let letters = self.name.trim_end_matches(char::is_numeric);
+        let (sign @ ("i" | "u"), Some(n)) = (letters, ungrouped(value).int()) else {
             refuse!(Invalid, "{} cannot become {self}: the calculator computes only with integers", value.noun())
         };
         let beyond = n >> (self.bits - u32::from(sign == "i")).min(63);

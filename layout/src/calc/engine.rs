@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::atom::MatrixDescriptor;
+use crate::atom::{DescriptorFormat, MatrixDescriptor};
 use crate::error::{Result, refuse};
 use crate::{IntTuple, Swizzle, SwizzledLayout, Tensor};
 
@@ -22,8 +22,10 @@ pub(crate) enum Engine {
     /// A pointer to shared memory that swizzles byte addresses. Without an address, the value is a layout that waits
     /// for one, such as `GMMA::Layout_K_SW128_Atom`.
     Swizzling { swizzle: Swizzle, bits: u32, address: Option<u64> },
-    /// `GMMA::DescriptorIterator`, whose offsets count 16 bytes.
-    Descriptors(MatrixDescriptor),
+    /// `GMMA::DescriptorIterator` or that of `UMMA`, whose offsets count 16 bytes.
+    Descriptors(DescriptorFormat, MatrixDescriptor),
+    /// `tmem_[16b](lane.column)`. The address is that of origin 0.
+    TensorMemory { bits: u32, address: u32 },
 }
 
 /// The swizzle of elements that is the same function as a swizzle of bytes.
@@ -56,7 +58,10 @@ impl Engine {
     /// The width of an element, if it is known.
     pub(crate) fn bits(&self) -> Option<u32> {
         match *self {
-            Self::Typed(bits) | Self::Pointer { bits, .. } | Self::Swizzling { bits, .. } => Some(bits),
+            Self::Typed(bits)
+            | Self::Pointer { bits, .. }
+            | Self::Swizzling { bits, .. }
+            | Self::TensorMemory { bits, .. } => Some(bits),
             _ => None,
         }
     }
@@ -66,6 +71,11 @@ impl Engine {
         match *self {
             Self::Pointer { bits, address, .. } | Self::Swizzling { bits, address: Some(address), .. } => {
                 Some(advanced(address, origin, bits))
+            }
+            // An address counts columns. CuTe keeps the place within a column in its highest bits.
+            Self::TensorMemory { bits, address } => {
+                let elements = if let IntTuple::Int(origin) = *origin { origin as u32 } else { 0 };
+                Some(address.wrapping_add(elements.rotate_right(5).rotate_left(bits.max(1).ilog2())).into())
             }
             _ => None,
         }
@@ -78,6 +88,7 @@ impl Engine {
             Self::Pointer { name, .. } => Self::Pointer { name: name.clone(), bits, address: address.unwrap_or(0) },
             Self::Swizzling { swizzle, .. } => Self::swizzling(*swizzle, bits, address)?,
             Self::Typed(_) => Self::Typed(bits),
+            Self::TensorMemory { .. } => Self::TensorMemory { bits, address: address.unwrap_or(0) as u32 },
             other => other.clone(),
         })
     }
@@ -90,7 +101,11 @@ impl Engine {
                 write!(f, "{swizzle}_smem_ptr[{bits}b]({address:#x})")
             }
             (Self::Swizzling { swizzle, bits, .. }, None, _) => write!(f, "{swizzle} o smem_ptr[{bits}b](unset)"),
-            (Self::Descriptors(_), ..) => f.write_str("GMMA::DescriptorIterator"),
+            (Self::Descriptors(DescriptorFormat::Wgmma, _), ..) => f.write_str("GMMA::DescriptorIterator"),
+            (Self::Descriptors(DescriptorFormat::Tcgen05, _), ..) => f.write_str("UMMA::DescriptorIterator"),
+            (Self::TensorMemory { bits, .. }, Some(address), _) => {
+                write!(f, "tmem_[{bits}b](0x{:04x}.{:04x})", address >> 16, address & 0xffff)
+            }
             (.., IntTuple::Int(origin)) => write!(f, "counting_iter({origin})"),
             _ => write!(f, "ArithTuple{origin}"),
         }

@@ -12,7 +12,6 @@ use super::operators::{binary, pair, truth, unary};
 use super::parser::{Context, Parsed, Parser, Term};
 use super::scan::{after_brackets, leading_word};
 use super::{Kind, Refusal};
-use crate::atom::MatrixDescriptor;
 use crate::error::Error;
 use crate::leaf::Axis;
 use crate::limits::check_count;
@@ -300,8 +299,10 @@ impl<'a> Parser<'a, '_> {
         self.integer_suffix();
         Ok(match u64::from_str_radix(&digits, 16) {
             _ if digits.is_empty() => return self.expected("hexadecimal digits"),
-            Ok(bits) if digits.len() <= 32 => Ok(i64::try_from(bits)
-                .map_or_else(|_| Kind::Descriptor(MatrixDescriptor::from_bits(bits), None), Kind::Int)),
+            Ok(bits) if digits.len() <= 32 => match i64::try_from(bits) {
+                Ok(n) => Ok(Kind::Int(n)),
+                Err(_) => self.spanned(start, Kind::descriptor(bits)),
+            },
             _ if digits.len() > 32 => Ok(Kind::Text(digits.into())),
             _ => self.spanned(start, Err(Error::TooLarge("this integer overflows 64 bits".into()))),
         })

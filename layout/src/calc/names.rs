@@ -16,7 +16,8 @@ pub(super) type Names = HashMap<String, Result<Kind>>;
 
 /// The namespaces of CuTe and CUTLASS, and the modules of the CuTe DSL.
 const NAMESPACES: &str = "cute cutlass std thrust SM90 GMMA arch gemm epilogue collective detail platform \
-                          core nvgpu warp warpgroup cpasync utils math";
+                          core nvgpu warp warpgroup cpasync utils math \
+                          SM100 SM120 UMMA TMEM LOAD STORE UTCCP BLOCKSCALED";
 const MAX_PATH: usize = 16;
 /// How deep structs and templates may hold one another. Freeing them recurses that deep.
 const MAX_HEIGHT: usize = 256;

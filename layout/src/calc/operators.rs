@@ -2,7 +2,6 @@
 
 use super::Kind;
 use crate::Layout;
-use crate::atom::MatrixDescriptor;
 use crate::error::{Result, checked_product, checked_sum, refuse};
 use crate::leaf::{Axis, Leaf};
 use crate::limits::check_count;
@@ -59,10 +58,9 @@ pub(super) fn binary(sign: &str, a: &Kind, b: &Kind, is_python: bool) -> Result<
             Axis::NONE.advance(&mut origin, integers(sign, 0, distance, is_python)?)?;
             Ok(Kind::Pointer(engine.clone(), origin))
         }
-        ("+" | "|", Kind::Descriptor(descriptor, _), &Kind::Int(n)) => {
-            let bits = descriptor.to_bits();
-            let bits = if sign == "+" { bits.wrapping_add_signed(n) } else { bits | n as u64 };
-            Ok(Kind::Descriptor(MatrixDescriptor::from_bits(bits), None))
+        ("+" | "|", Kind::Descriptor(format, descriptor, _), &Kind::Int(n)) => {
+            let bits = format.encode(*descriptor);
+            Kind::descriptor(if sign == "+" { bits.wrapping_add_signed(n) } else { bits | n as u64 })
         }
         _ => refuse!(Invalid, "`{sign}` does not apply to {} and {}", a.noun(), b.noun()),
     }

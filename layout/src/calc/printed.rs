@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::engine::in_elements;
-use super::parser::{Context, Parsed, Parser};
+use super::parser::{CALL_WORK, Context, Parsed, Parser};
 use super::scan::leading_word;
 use super::value::Traits;
 use super::{Engine, Kind};
@@ -18,7 +18,7 @@ impl Parser<'_, '_> {
         let next = self.peek();
         let value = match name {
             _ if name.starts_with("M_") && next.starts_with('|') => self.mixed_bits(start, &name[2..])?,
-            _ if name.ends_with("ptr") && starts_width(next) => {
+            _ if (name.ends_with("ptr") || name == "tmem_") && starts_width(next) => {
                 let pointer = self.pointer(name)?;
                 self.tensor(pointer, 0.into())?
             }
@@ -71,13 +71,22 @@ impl Parser<'_, '_> {
         self.spanned(start, parsed.ok_or_else(|| Error::Syntax(format!("these bits do not make {offset}"))))
     }
 
-    /// Parses `[16b](0x7f00)`. The address may also be `(nil)` or `unset`.
+    /// Parses `[16b](0x7f00)`. The address may also be `(nil)` or `unset`, and in tensor memory is `0x0020.0004`.
     fn pointer(&mut self, name: &str) -> Parsed<Engine> {
         self.expect("[")?;
         let Some(bits) = u32::try_from(self.integer()?).ok().filter(|&bits| bits > 0) else {
             return self.expected("a width");
         };
         self.expect("b](")?;
+        if name == "tmem_" {
+            let halves =
+                self.take_while(|c| c.is_ascii_alphanumeric() || c == '.').trim_start_matches("0x").split_once('.');
+            let half = |digits| u16::from_str_radix(digits, 16).ok().map(u32::from);
+            let Some(address) = halves.and_then(|(lane, column)| Some(half(lane)? << 16 | half(column)?)) else {
+                return self.expected("a lane and a column");
+            };
+            return self.expect(")").map(|()| Engine::TensorMemory { bits, address });
+        }
         let address = if self.eat("unset") || self.eat("(nil)") {
             Ok(0)
         } else {
@@ -164,9 +173,11 @@ impl Parser<'_, '_> {
         )
     }
 
-    /// CuTe does not print the instruction, so it is identified by its layouts. A `cp.async` looks like a plain copy.
+    /// CuTe does not print the instruction, so it is identified by its layouts. A `cp.async` looks like a plain copy,
+    /// and an access to tensor memory with `_16b` like one without.
     fn copy_atom(&mut self) -> Parsed<CopyAtom> {
         let start = self.start();
+        self.charge(start, 16 * CALL_WORK)?;
         self.layout_field("ThrID")?;
         let source = self.layout_field("ValLayoutSrc")?;
         let destination = self.layout_field("ValLayoutDst")?;
@@ -176,21 +187,24 @@ impl Parser<'_, '_> {
         let whole = u32::try_from(source.size()).ok().and_then(|size| size.checked_mul(bits));
         let plain =
             whole.map(|bits| CopyOp::Universal { bits }).into_iter().chain([CopyOp::AutoVectorizing { bits: 128 }]);
-        let mut atoms = CopyOp::matrix_ops().chain(plain).filter_map(|op| CopyAtom::new(op, bits).ok());
+        let of_pair = whole.map(|bits| CopyOp::Tensor { name: "SM100_TMA_2SM_LOAD", bits: bits / 2 });
+        let ops = CopyOp::matrix_ops().chain(plain).chain(of_pair).chain(CopyOp::blackwell_ops());
+        let mut atoms = ops.filter_map(|op| CopyAtom::new(op, bits).ok());
         let layouts = [&source, &destination, &reference];
         let found =
             atoms.find(|atom| [atom.layout(Side::Source), atom.layout(Side::Destination), atom.reference()] == layouts);
-        let unknown =
-            || Error::Invalid("these are not the layouts of ldmatrix, stmatrix or a copy by one thread".into());
+        let unknown = || {
+            Error::Invalid("these are not the layouts of ldmatrix, stmatrix, tcgen05 or a copy by one thread".into())
+        };
         self.spanned(start, found.ok_or_else(unknown))
     }
 
     fn tiled_copy(&mut self, start: usize) -> Parsed {
-        let tile = self.field("Tiler_MN", extents)?;
+        let tile = self.field("Tiler_MN", Kind::tiler)?;
         let tv = self.layout_field("TiledLayout_TV")?;
         self.expect("Copy_Atom")?;
         let atom = self.copy_atom()?;
-        self.spanned(start, TiledCopy::from_tv(atom, tv, tile).map(Kind::from))
+        self.spanned(start, TiledCopy::with_tiler(atom, tv, tile).map(Kind::from))
     }
 }
 

@@ -102,7 +102,7 @@ impl Parser<'_, '_> {
             _ if self.is_python() => self.python_statement()?,
             _ => self.cpp_statement()?,
         };
-        if is_done {
+        if is_done || self.moves_tensor(start)? {
             return Ok(());
         }
         let targets = self.targets();
@@ -114,6 +114,26 @@ impl Parser<'_, '_> {
             }
         }
         self.conclude(term)
+    }
+
+    /// Reads `t.data() = …`, if that is next. An address that is unknown counts as 0, as that of an array does.
+    fn moves_tensor(&mut self, start: usize) -> Parsed<bool> {
+        let before = self.position;
+        let path = self.path();
+        let is_assignment = self.eat("()") && !self.peek().starts_with("==") && self.eat("=");
+        let (true, Some((("data", _), owner))) = (is_assignment, path.split_last()) else {
+            self.position = before;
+            return Ok(false);
+        };
+        let name = key(owner);
+        let address = self.term()?.unwrap_or(Kind::Int(0));
+        self.end_statement()?;
+        let moved = match self.lookup(&name).cloned() {
+            Some(tensor) => self.spanned(start, tensor.and_then(|tensor| tensor.moved_to(&address))),
+            None => self.invalid(start, format!("`{name}` is unknown")),
+        };
+        self.assign(start, &name, &moved)?;
+        self.conclude(moved).map(|()| true)
     }
 
     /// A statement ends at a `;`, or at the end of its line.

@@ -99,6 +99,10 @@ impl<'a> Parser<'a, '_> {
             let holds = self.condition(start, items.remove(0).1);
             return Ok(holds.and_then(|holds| items.remove(usize::from(!holds)).1));
         }
+        // Its first argument may be the name of an enumeration, which is no value.
+        if name == "integral_constant" && template_count == 2 && items.len() == 2 {
+            return Ok(items.remove(1).1);
+        }
         Ok(self.invoke(start, name, is_call, items, template_count))
     }
 

@@ -9,7 +9,10 @@ use super::element::Element;
 use super::functions::MappedCopy;
 use super::mlir::TritonType;
 use super::names::Scope;
-use crate::atom::{CopyAtom, CopyOp, DescribedOperand, Major, MatrixDescriptor, OperandMajor, TensorMap};
+use crate::atom::{
+    CopyAtom, CopyOp, DescribedOperand, DescriptorFormat, Major, MatrixDescriptor, OperandMajor, Scales, TensorMap,
+    TmemFragment, Umma,
+};
 use crate::banks::SharedCopy;
 use crate::error::{Result, refuse};
 use crate::leaf::Axis;
@@ -57,7 +60,9 @@ pub(crate) enum Kind {
     /// A tiled MMA or copy with one of its threads, as `get_slice` gives it.
     Thread(Arc<Kind>, i64),
     /// A descriptor, with the operand that it was made for.
-    Descriptor(MatrixDescriptor, Option<Arc<DescribedOperand>>),
+    Descriptor(DescriptorFormat, MatrixDescriptor, Option<Arc<DescribedOperand>>),
+    TmemFragment(TmemFragment),
+    Scales(Scales),
     TensorMap(Arc<TensorMap>),
     MappedCopy(Arc<MappedCopy>),
     /// A tensor whose extents or strides are only types, as in `Stride<int64_t, _1>`. Numbers stand in for them, so
@@ -82,6 +87,15 @@ pub(crate) struct Traits {
     pub(super) in_shared: [bool; 2],
     /// How A and B lie, where that is known.
     pub(super) majors: [Option<OperandMajor>; 2],
+    pub(super) umma: Option<Umma>,
+    pub(super) scales: Option<Scales>,
+}
+
+impl Traits {
+    /// The type of an operand's fragments, if they lie in tensor memory.
+    pub(super) fn in_tensor_memory(self, operand: Operand) -> Option<TmemFragment> {
+        self.umma?.fragment(operand, self.bits?[operand as usize])
+    }
 }
 
 /// An operand whose table in CuTe does not describe the hardware, with the warning for those who use it.
@@ -137,6 +151,25 @@ impl Kind {
         Self::Pointer(Engine::Pointer { name: "ptr".into(), bits, address: 0 }, 0.into())
     }
 
+    /// The descriptor with these bits.
+    pub(super) fn descriptor(bits: u64) -> Result<Self> {
+        DescriptorFormat::decode(bits).map(|(format, descriptor)| Self::Descriptor(format, descriptor, None))
+    }
+
+    /// A tensor with the same layout at another pointer, or at another address in tensor memory.
+    pub(super) fn moved_to(&self, start: &Self) -> Result<Self> {
+        let Some(view) = self.view().map(Tensor::for_algebra) else { refuse!(Invalid, "{} has no data", self.noun()) };
+        let (storage, origin) = match (&view.storage, start) {
+            (_, Self::Pointer(engine, origin)) => (engine.clone(), origin.clone()),
+            (&Engine::TensorMemory { bits, .. }, &Self::Int(address)) => {
+                (Engine::TensorMemory { bits, address: address as u32 }, 0.into())
+            }
+            (engine, Self::Int(0)) => (engine.clone(), 0.into()),
+            _ => refuse!(Invalid, "{} cannot start at {}", self.noun(), start.noun()),
+        };
+        Ok(Tensor { storage, origin, ..view }.into())
+    }
+
     /// Whether C++ would take the two for the same type.
     pub(super) fn is_same(&self, other: &Self) -> bool {
         self.noun() == other.noun() && self.to_string() == other.to_string()
@@ -176,6 +209,8 @@ impl Kind {
             Self::Verdict(..) => "a verdict",
             Self::Thread(..) => "a thread's slice",
             Self::Descriptor(..) => "a descriptor",
+            Self::TmemFragment(_) => "a type of fragments in tensor memory",
+            Self::Scales(_) => "a configuration of scale factors",
             Self::TensorMap(_) => "a tensor map",
             Self::MappedCopy(_) => "a tensor copy",
             Self::RunTimeTensor(_) => "a tensor whose extents or strides have no values",
@@ -257,6 +292,17 @@ impl From<IntTuple> for Kind {
     }
 }
 
+impl From<&Tiler> for Kind {
+    fn from(tiler: &Tiler) -> Self {
+        match tiler {
+            Tiler::Keep => Self::Keep,
+            Tiler::Int(n) => Self::Int(*n),
+            Tiler::Layout(layout) => layout.clone().into(),
+            Tiler::Tuple(modes) => Self::Tuple(modes.iter().map(Self::from).collect()),
+        }
+    }
+}
+
 impl From<Tensor<Engine>> for Kind {
     fn from(view: Tensor<Engine>) -> Self {
         Self::View(Arc::new(view.with_swizzle_in_layout()))
@@ -309,8 +355,12 @@ impl fmt::Display for Kind {
                 }
                 copy => write!(f, "ThrCopy\n  ThrIdx: {thread}\n{copy}"),
             },
-            Self::Descriptor(_, Some(operand)) => operand.fmt(f),
-            Self::Descriptor(descriptor, None) => write!(f, "{:#018x}: {descriptor}", descriptor.to_bits()),
+            Self::Descriptor(.., Some(operand)) => operand.fmt(f),
+            Self::Descriptor(format, descriptor, None) => {
+                write!(f, "{:#018x}: {descriptor}", format.encode(*descriptor))
+            }
+            Self::TmemFragment(fragment) => fragment.fmt(f),
+            Self::Scales(scales) => write!(f, "Sm1xxBlockScaledConfig<{}>", scales.vector),
             Self::TensorMap(map) => map.fmt(f),
             Self::MappedCopy(mapped) => mapped.copy.fmt(f),
             Self::RunTimeTensor(_) => f.write_str(self.noun()),
@@ -387,7 +437,7 @@ impl Value {
 
     /// The value, if it is a descriptor.
     pub fn as_descriptor(&self) -> Option<MatrixDescriptor> {
-        if let Kind::Descriptor(descriptor, _) = self.0 { Some(descriptor) } else { None }
+        if let Kind::Descriptor(_, descriptor, _) = self.0 { Some(descriptor) } else { None }
     }
 
     /// Whether the value maps coordinates to offsets, as a layout or a tensor of CuTe or as shared memory of Triton.

@@ -4,7 +4,7 @@
 use super::canvas::{Canvas, Colour, Text};
 use super::grid::{Cell, Grid, arrange};
 use super::threads::Holders;
-use crate::atom::thread_value_counts;
+use crate::atom::{CopyOp, thread_value_counts};
 use crate::banks::LANES;
 use crate::error::{Result, refuse};
 use crate::{Side, TiledCopy};
@@ -13,18 +13,29 @@ use crate::{Side, TiledCopy};
 const ARROW_GAP: i64 = 110;
 
 /// The two sides of a tiled copy, with one thread outlined. For `ldmatrix` and `stmatrix` it also shows the first
-/// instruction of that thread's warp, with the route of each of the thread's registers.
+/// instruction of that thread's warp, with the route of each of the thread's registers. Of a load or a store of
+/// tensor memory it shows the side in registers.
 pub fn tiled_copy(copy: &TiledCopy, thread: i64) -> Result<String> {
     let tile = match *copy.tile_shape() {
         [columns] => [1, columns],
         ref extents => [extents[0], extents[1..].iter().product()],
     };
     let holders = |side| Holders::new(&copy.layout_tv(side)?, tile, thread, |_| true);
-    let source = holders(Side::Source)?;
-    let destination = holders(Side::Destination)?;
     let atom = copy.atom();
     let [threads, values] = thread_value_counts(copy.atom().reference());
     let title = format!("{} on a {}×{} tile of {}-bit elements", atom.op(), tile[0], tile[1], atom.element_bits());
+    let op = atom.op();
+    if matches!(op, CopyOp::SharedToTensorMemory { .. }) || op.is_tensor_copy_of_pair() {
+        refuse!(Invalid, "{op} has no picture, since no thread holds its elements");
+    }
+    if let CopyOp::LoadTensorMemory(_) | CopyOp::StoreTensorMemory(_) = op {
+        let registers = holders(if op.reference_side() == Side::Source { Side::Destination } else { Side::Source })?;
+        let mut canvas = Canvas::new(&title, [registers.legend()].into_iter().chain(registers.notes("the tile")));
+        arrange(&mut canvas, &[registers.grid("Who has it in a register", false)]);
+        return Ok(canvas.finish());
+    }
+    let source = holders(Side::Source)?;
+    let destination = holders(Side::Destination)?;
     if threads == 1 {
         let each = format!("A thread moves {values} of its values at once, and they stay with it.");
         let mut canvas = Canvas::new(&title, [source.legend(), each].into_iter().chain(source.notes("the tile")));

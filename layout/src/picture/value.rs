@@ -1,9 +1,10 @@
 //! Which picture shows a value of the calculator.
 
 use super::{banks, layout, table, thread_values, tiled_copy, tiled_mma};
+use crate::atom::CopyOp;
 use crate::calc::{Engine, Kind, Value};
 use crate::error::{Result, refuse};
-use crate::{Layout, Swizzle, SwizzledLayout, TiledCopy, TiledMma, Tiler};
+use crate::{Layout, Side, Swizzle, SwizzledLayout, TiledCopy, TiledMma, Tiler};
 
 /// Choices for [`Value::picture`]. Start from the default, and set fields.
 #[derive(Clone, Debug, Default)]
@@ -66,10 +67,17 @@ impl Value {
             Kind::Copy(copy) => tiled_copy(copy, thread),
             Kind::CopyAtom(atom) => {
                 // The rows in memory, one below the other.
-                let side = atom.op().shared_sides()[0];
                 let tv = atom.reference();
-                let columns = atom.layout(side).mode(1)?.size();
-                let tile = [tv.size() / columns, columns];
+                let tile = match atom.op() {
+                    CopyOp::LoadTensorMemory(access) | CopyOp::StoreTensorMemory(access) => {
+                        let lanes = access.shape.lanes() as i64;
+                        [lanes, (tv.mode(1)?.size() / lanes).max(1)]
+                    }
+                    op => {
+                        let columns = atom.layout(*op.shared_sides().first().unwrap_or(&Side::Source)).mode(1)?.size();
+                        [(tv.size() / columns).max(1), columns]
+                    }
+                };
                 let rows = crate::composition(&crate::right_inverse(&Layout::row_major(tile)?)?, tv)?;
                 tiled_copy(&TiledCopy::from_tv((**atom).clone(), rows, tile)?, thread)
             }

@@ -41,6 +41,8 @@ pub enum Side {
 pub struct TiledCopy {
     atom: CopyAtom,
     tv: Layout,
+    tiler: Tiler,
+    /// The size of each mode of the tiler.
     tile: Vec<i64>,
 }
 
@@ -66,7 +68,18 @@ impl TiledCopy {
 
     /// From (thread, value) → column-major index in the tile, on the atom's [reference](CopyAtom::reference) side.
     pub fn from_tv(atom: CopyAtom, tv: Layout, tile: impl Into<Vec<i64>>) -> Result<Self> {
-        let copy = Self { atom, tv, tile: tile.into() };
+        Self::with_tiler(atom, tv, tile.into().into_iter().collect())
+    }
+
+    /// The same for a tile that a tuple of extents and layouts picks from a tensor.
+    pub fn with_tiler(atom: CopyAtom, tv: Layout, tiler: Tiler) -> Result<Self> {
+        let size = |mode: &Tiler| match mode {
+            Tiler::Int(extent) => Ok(*extent),
+            Tiler::Layout(layout) => Ok(layout.size()),
+            _ => refuse!(Invalid, "a mode of a copy's tile is an extent or a layout, and not {mode}"),
+        };
+        let tile = tiler.modes().iter().map(size).collect::<Result<_>>()?;
+        let copy = Self { atom, tv, tiler: tiler.modes().iter().collect(), tile };
         copy.tile_layout()?.mode(0)?;
         if copy.tv.rank() != 2 {
             refuse!(Invalid, "the thread-value layout {} must have rank 2", copy.tv);
@@ -87,7 +100,7 @@ impl TiledCopy {
         &self.atom
     }
 
-    /// The extents of the tile: CuTe's `Tiler_MN`.
+    /// The extents of the tile.
     pub fn tile_shape(&self) -> &[i64] {
         &self.tile
     }
@@ -102,8 +115,9 @@ impl TiledCopy {
         thread_value_counts(&self.tv)[0]
     }
 
-    fn tiler(&self) -> Tiler {
-        self.tile.iter().copied().collect()
+    /// What picks the tile from a tensor: CuTe's `Tiler_MN`.
+    pub fn tiler(&self) -> &Tiler {
+        &self.tiler
     }
 
     fn tile_layout(&self) -> Result<Layout> {
@@ -136,7 +150,7 @@ impl TiledCopy {
         let tv = self.side_tv(side)?;
         let tiler = self.tiler();
         a.map(|a| {
-            let tiled = step("tiled", format_args!("zipped_divide({a}, {tiler})"), || zipped_divide(a, &tiler))?;
+            let tiled = step("tiled", format_args!("zipped_divide({a}, {tiler})"), || zipped_divide(a, tiler))?;
             let formula = "slice(composition(tiled, (thrval2mn,_)), ((_,_),_))";
             step("tidfrg", formula, || slice(&composition(&tiled, (tv, ..))?, ((.., ..), ..)))
         })

@@ -1,6 +1,7 @@
 //! Atoms repeated over the warps of a block and the tiles of a tensor.
 
 mod copy;
+mod cotiled;
 mod mma;
 mod tensor_copy;
 

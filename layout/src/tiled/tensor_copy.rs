@@ -7,7 +7,7 @@ use crate::atom::{CopyAtom, CopyOp, MapBox, MapElement, SwizzleMode, TensorMap};
 use crate::error::{Result, checked_product, refuse};
 use crate::explain::step;
 use crate::leaf::{Axis, Leaf, Leaves};
-use crate::{IntTuple, Layout, TiledCopy, Tiler, coalesce, composition, right_inverse, tile_to_shape};
+use crate::{IntTuple, Layout, TiledCopy, coalesce, composition, right_inverse, tile_to_shape};
 
 /// The most elements that a box has along an axis.
 const BOX_EXTENT: i64 = 256;
@@ -27,10 +27,16 @@ pub(crate) struct TensorCopy {
 }
 
 impl TensorCopy {
-    pub(crate) fn new(tensor: &Layout, shared: &Layout, tiler: &Tiler, blocks: i64) -> Result<Self> {
+    /// `select` picks a block's tile from the coordinates of the tensor.
+    pub(crate) fn new(
+        tensor: &Layout,
+        shared: &Layout,
+        select: impl FnOnce(&Layout) -> Result<Layout>,
+        blocks: i64,
+    ) -> Result<Self> {
         tensor.reject_coordinate_strides()?;
         let identity = Layout::identity(&tensor.shape(), 0)?;
-        let tile = composition(&identity, tiler)?;
+        let tile = select(&identity)?;
         if tile.size() != shared.size() {
             refuse!(
                 Invalid,

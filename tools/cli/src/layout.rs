@@ -76,7 +76,10 @@ pub(crate) fn layout(arguments: &Arguments) -> Result<Status, Failure> {
 
 /// A calculator that knows the simulator's encoding of tensor maps.
 fn calculator() -> Calculator {
-    Calculator::with_map_decoder(lanescope_sim::decode_tensor_map)
+    Calculator::with_map_decoder(|bytes| match lanescope_sim::decode_hardware_tensor_map(bytes) {
+        lanescope_sim::HardwareMap::Tiled(map) => Ok(map),
+        _ => lanescope_sim::decode_tensor_map(bytes),
+    })
 }
 
 /// The value of a text, and its warnings. It may use the names of `sources`, each of which is a name with a text that

@@ -1,6 +1,7 @@
-//! The tensor maps that the driver refuses, and the copies that the hardware refuses. Both were measured on an H100.
+//! The tensor maps that the driver refuses, and the copies that the hardware refuses. Both were measured on an H100,
+//! except for Blackwell's packed types, gathers and scatters, which follow the manuals of CUDA and PTX.
 
-use super::{Interleave, MapBox, SwizzleMode, TensorMap};
+use super::{Interleave, MapBox, MapElement, SwizzleMode, TensorMap};
 use crate::{Error, Result};
 
 /// The shared memory of a multiprocessor, which no box may exceed.
@@ -25,7 +26,8 @@ impl TensorMap {
         require!((least_rank..=Self::MAX_RANK).contains(&rank), "it has {rank} axes, and needs {least_rank} to 5");
         require!(strides.len() == rank - 1, "{rank} axes need {} strides, for all but the first", rank - 1);
         require!(element_strides.len() == rank, "{rank} axes need {rank} element strides");
-        let align = if self.interleave == Interleave::Bytes32 { 32 } else { 16 };
+        let is_padded = self.element.piece_bytes() < 16;
+        let align = if self.interleave == Interleave::Bytes32 || is_padded { 32 } else { 16 };
         require!(self.address.is_multiple_of(align), "its address is no multiple of {align}");
         require!(dims.iter().all(|dim| (1..=1 << 32).contains(dim)), "its dims {dims:?} must be from 1 to 2^32");
         require!(
@@ -38,6 +40,12 @@ impl TensorMap {
         );
         require!(!self.fills_nan || self.element.is_float(), "only floats can be filled with NaN");
         require!(matches!(self.l2_promotion, 0 | 64 | 128 | 256), "its L2 promotion must be 64, 128 or 256 bytes");
+        if self.element.bits() < 8 {
+            let (name, unit) = (self.element.name(), if is_padded { 128 } else { 2 });
+            require!(self.interleave == Interleave::None, "{name} cannot be interleaved");
+            require!(dims[0].is_multiple_of(unit), "a row of {name} needs a multiple of {unit} elements");
+            require!(!is_padded || self.inner_extent() == 128, "a box of {name} needs rows of 128 elements");
+        }
         self.check_box()
     }
 
@@ -59,7 +67,7 @@ impl TensorMap {
                 (channels * pixels).into()
             }
         };
-        let row_bytes = self.inner_extent() * self.element.bytes();
+        let row_bytes = self.element.shared_bytes(self.inner_extent());
         require!(row_bytes.is_multiple_of(16), "a row of its box has {row_bytes} bytes, which is no multiple of 16");
         let is_swizzled = self.swizzle != SwizzleMode::None && self.interleave == Interleave::None;
         require!(
@@ -67,7 +75,7 @@ impl TensorMap {
             "a row of its box has {row_bytes} bytes, which is more than the {} swizzle spans",
             self.swizzle
         );
-        let bytes = elements * u64::from(self.element.bytes());
+        let bytes = elements * u64::from(self.element.shared_bytes(2)) / 2;
         require!(bytes <= MAX_BOX_BYTES, "its box has {bytes} bytes, which is more than any shared memory");
         Ok(())
     }
@@ -94,6 +102,13 @@ impl TensorMap {
         Ok(())
     }
 
+    /// The same as [`check_copy`](Self::check_copy) for a gather or a scatter.
+    pub fn check_rows(&self, column: i32, rows: &[i32], is_store: bool) -> Result<()> {
+        let has_one_row = matches!(&self.copied, MapBox::Tiled(extents) if matches!(extents[..], [_, 1]));
+        require!(has_one_row, "a gather or a scatter needs a map of two axes, whose box has one row");
+        rows.iter().try_for_each(|&row| self.check_copy(&[column, row], false, is_store))
+    }
+
     /// Refuses a copy from these coordinates if it is an illegal instruction on the hardware. The map must be valid.
     pub fn check_copy(&self, start: &[i32], is_im2col: bool, is_store: bool) -> Result<()> {
         let rank = self.dims.len();
@@ -101,7 +116,8 @@ impl TensorMap {
         let mode = |is_im2col: bool| if is_im2col { "im2col" } else { "tiled" };
         let has_pixels = matches!(self.copied, MapBox::Im2col { .. });
         require!(is_im2col == has_pixels, "the copy is {}, and the map is {}", mode(is_im2col), mode(has_pixels));
-        let first_byte = i64::from(start[0]) * i64::from(self.unit_bytes());
+        require!(!is_store || self.element != MapElement::U4Padded, "a map of u4_padded can only be loaded from");
+        let first_byte = self.byte_in_row(start[0].into());
         require!(
             first_byte % 16 == 0,
             "the box at {start:?} starts at byte {first_byte} of a row, which is no multiple of 16"

@@ -19,25 +19,47 @@ pub enum MapElement {
     #[default]
     U8, U16, U32, I32, U64, I64,
     F16, F32, F64, Bf16, F32Ftz, Tf32, Tf32Ftz,
+    /// Two elements in each byte.
+    U4,
+    /// The same in the tensor. In shared memory, each sixteen elements start 16 bytes of their own.
+    U4Padded,
+    /// The same with elements of 6 bits. A store takes each from a byte of its own.
+    U6Padded,
 }
 
 impl MapElement {
     /// All types, in the order of the driver's `CUtensorMapDataType`.
-    pub const ALL: [Self; 13] = {
+    pub const ALL: [Self; 16] = {
         use MapElement::*;
-        [U8, U16, U32, I32, U64, I64, F16, F32, F64, Bf16, F32Ftz, Tf32, Tf32Ftz]
+        [U8, U16, U32, I32, U64, I64, F16, F32, F64, Bf16, F32Ftz, Tf32, Tf32Ftz, U4, U4Padded, U6Padded]
     };
 
     /// The name in a launch file.
     pub const fn name(self) -> &'static str {
-        ["u8", "u16", "u32", "i32", "u64", "i64", "f16", "f32", "f64", "bf16", "f32_ftz", "tf32", "tf32_ftz"]
-            [self as usize]
+        [
+            "u8",
+            "u16",
+            "u32",
+            "i32",
+            "u64",
+            "i64",
+            "f16",
+            "f32",
+            "f64",
+            "bf16",
+            "f32_ftz",
+            "tf32",
+            "tf32_ftz",
+            "u4",
+            "u4_padded",
+            "u6_padded",
+        ][self as usize]
     }
 
-    /// The size of an element.
+    /// The size of an element, rounded up.
     pub const fn bytes(self) -> u32 {
         match self {
-            Self::U8 => 1,
+            Self::U8 | Self::U4 | Self::U4Padded | Self::U6Padded => 1,
             Self::U16 | Self::F16 | Self::Bf16 => 2,
             Self::U64 | Self::I64 | Self::F64 => 8,
             _ => 4,
@@ -46,7 +68,26 @@ impl MapElement {
 
     /// Whether it is a floating-point type.
     pub const fn is_float(self) -> bool {
-        self as usize >= Self::F16 as usize
+        self as usize >= Self::F16 as usize && self.bits() >= 8
+    }
+
+    /// The width of an element in the tensor.
+    pub const fn bits(self) -> u32 {
+        match self {
+            Self::U4 | Self::U4Padded => 4,
+            Self::U6Padded => 6,
+            _ => 8 * self.bytes(),
+        }
+    }
+
+    /// How many bytes of the tensor go into 16 bytes of shared memory.
+    pub const fn piece_bytes(self) -> u32 {
+        if matches!(self, Self::U4Padded | Self::U6Padded) { 2 * self.bits() } else { 16 }
+    }
+
+    /// The room that so many elements take in shared memory.
+    const fn shared_bytes(self, elements: u32) -> u32 {
+        if matches!(self, Self::U4) { elements / 2 } else { elements * self.bytes() }
     }
 }
 
@@ -158,6 +199,12 @@ impl TensorMap {
         }
     }
 
+    /// The byte of a row at which a coordinate of the innermost axis lies.
+    fn byte_in_row(&self, coordinate: i64) -> i64 {
+        let bits = if self.interleave == Interleave::None { self.element.bits() } else { 8 * self.unit_bytes() };
+        (coordinate * i64::from(bits)).div_euclid(8)
+    }
+
     /// The elements that the box has along its innermost axis.
     fn inner_extent(&self) -> u32 {
         match &self.copied {
@@ -176,11 +223,11 @@ impl TensorMap {
         if self.interleave != Interleave::None {
             return (self.unit_bytes(), self.unit_bytes());
         }
-        let bytes = self.inner_extent() * self.element.bytes();
+        let bytes = self.element.shared_bytes(self.inner_extent());
         (bytes, bytes.max(self.swizzle.row_bytes()))
     }
 
-    /// The bytes of a box that lie together in the tensor.
+    /// The bytes that a row of a box has in shared memory.
     pub fn row_bytes(&self) -> u32 {
         self.row_bytes_and_pitch().0
     }
@@ -201,12 +248,15 @@ impl TensorMap {
 
     /// The bytes that a load of one box counts at its barrier, filled ones included.
     pub fn box_bytes(&self) -> u64 {
-        let row_bytes = self.row_bytes_and_pitch().0.into();
+        let row_bytes = u64::from(self.row_bytes()) * u64::from(self.element.piece_bytes()) / 16;
         self.row_counts().into_iter().fold(row_bytes, |bytes: u64, count| bytes.saturating_mul(count.into()))
     }
 
     /// Coordinates → the offset in bytes from the tensor's address.
     pub fn tensor_layout(&self) -> Result<Layout> {
+        if self.element.bits() < 8 {
+            return Err(crate::Error::Invalid(format!("elements of {} have no offsets in bytes", self.element.name())));
+        }
         let strides = [self.unit_bytes().into()].into_iter().chain(self.strides.iter().copied());
         Layout::flat(self.dims.iter().zip(strides).map(|(&dim, stride)| Leaf::new(dim as i64, stride as i64)).collect())
     }

@@ -24,17 +24,18 @@ impl TensorMap {
     /// It may if [`check`](Self::check) or [`check_copy`](Self::check_copy) would refuse.
     pub fn pieces(&self, start: &[i32], offsets: &[u32]) -> Vec<BoxPiece> {
         let (row_bytes, pitch) = self.row_bytes_and_pitch();
-        let unit_bytes = i64::from(self.unit_bytes());
-        let end_of_row = self.dims[0] as i64 * unit_bytes;
+        let piece_bytes = i64::from(self.element.piece_bytes());
+        let end_of_row = self.byte_in_row(self.dims[0] as i64);
         let mut pieces = Vec::with_capacity(self.box_bytes() as usize / 16);
         let mut row_start = 0;
         let add_row = |at: Coordinates| {
             let is_inside = self.dims.iter().zip(at).skip(1).all(|(&dim, at)| (at as u64) < dim);
             let steps = self.strides.iter().zip(&at[1..]).map(|(&stride, &at)| stride.wrapping_mul(at as u64));
             let row = steps.fold(0, u64::wrapping_add);
+            let first_byte = self.byte_in_row(at[0]);
             pieces.extend((0..row_bytes).step_by(16).map(|offset| {
-                let byte = at[0] * unit_bytes + i64::from(offset);
-                let bytes = if is_inside && byte >= 0 { (end_of_row - byte).clamp(0, 16) as u32 } else { 0 };
+                let byte = first_byte + i64::from(offset / 16) * piece_bytes;
+                let bytes = if is_inside && byte >= 0 { (end_of_row - byte).clamp(0, piece_bytes) as u32 } else { 0 };
                 BoxPiece { in_box: row_start + offset, in_tensor: row.wrapping_add_signed(byte), bytes }
             }));
             row_start += pitch;
@@ -45,6 +46,17 @@ impl TensorMap {
             MapBox::Im2col { pixels, .. } => self.for_each_pixel(start, offsets, pixels, add_row),
         }
         pieces
+    }
+
+    /// The pieces of a gather or a scatter, which has a box of one row at each of `rows`.
+    ///
+    /// # Panics
+    /// As [`pieces`](Self::pieces).
+    pub fn pieces_of_rows(&self, column: i32, rows: &[i32]) -> Vec<BoxPiece> {
+        let of_row = |(start, &row): (u32, &i32)| {
+            self.pieces(&[column, row], &[]).into_iter().map(move |it| BoxPiece { in_box: start + it.in_box, ..it })
+        };
+        (0..).step_by(self.row_bytes_and_pitch().1 as usize).zip(rows).flat_map(of_row).collect()
     }
 
     fn for_each_row(&self, start: Coordinates, mut visit: impl FnMut(Coordinates)) {

@@ -76,12 +76,17 @@ fn cast(args: &Arguments, is_up: bool) -> Result<Kind> {
     wrap(Ok(Tensor::new(Engine::swizzling(swizzle, bits.try_into().unwrap_or(0), None)?, 0, layout)))
 }
 
+/// The order in which the modes of a shape are filled, from argument 2.
+pub(super) fn order(args: &Arguments, shape: &IntTuple) -> Result<IntTuple> {
+    match args.values.get(2) {
+        None | Some(Kind::Major(Major::Col)) => Ok(0.into()),
+        Some(Kind::Major(Major::Row)) => Ok((0..shape.modes().len() as i64).rev().collect()),
+        Some(_) => args.ints(2),
+    }
+}
+
 fn fill_shape(args: &Arguments) -> Result<Kind> {
     let shape = args.ints(1)?;
-    let order = match args.values.get(2) {
-        None | Some(Kind::Major(Major::Col)) => 0.into(),
-        Some(Kind::Major(Major::Row)) => (0..shape.modes().len() as i64).rev().collect(),
-        Some(_) => args.ints(2)?,
-    };
+    let order = order(args, &shape)?;
     args.keeping_swizzle(|a| tile_to_shape_ordered(a, shape, order))
 }

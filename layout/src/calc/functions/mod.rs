@@ -1,11 +1,14 @@
 //! The calculator's functions, as one table. A method or a member of C++ is the function that takes its object first.
 
 mod algebra;
+mod blackwell;
+mod descriptors;
 mod dsl;
 mod hopper;
 mod modes;
 mod numbers;
 mod tensor_copies;
+mod tensor_memory;
 mod tensors;
 mod tiled;
 mod triton;
@@ -52,8 +55,11 @@ pub const FUNCTIONS: &[(&str, &[Function])] = &[
     ("Tiled MMAs", tiled::MMAS),
     ("Tiled copies", tiled::COPIES),
     ("Hopper", hopper::ATOMS),
+    ("Blackwell", blackwell::ATOMS),
+    ("Scale factors", blackwell::SCALES),
+    ("Tensor memory", tensor_memory::TENSOR_MEMORY),
     ("Tensor copies", tensor_copies::TENSOR_COPIES),
-    ("Descriptors and tensor maps", hopper::DESCRIPTORS),
+    ("Descriptors and tensor maps", descriptors::DESCRIPTORS),
     ("Comparing, also with Triton", triton::COMPARING),
     ("Numbers and types", numbers::NUMBERS),
     ("The CuTe DSL", dsl::DSL),
@@ -92,7 +98,8 @@ pub(super) fn enumerated(name: &str, values: &[Kind]) -> usize {
         Kind::Shared(memory) => memory.layout.shape().iter().product(),
         _ => value.view().map_or(0, |view| view.size().min(1 << 22)),
     };
-    let visits = matches!(name, "descriptor" | "make_gmma_desc" | "equivalent" | "bank_conflicts");
+    let visits = matches!(name, "descriptor" | "tcgen05_descriptor" | "equivalent" | "bank_conflicts")
+        || name.ends_with("mma_desc");
     if visits { values.iter().map(size).sum::<i64>() as usize } else { 0 }
 }
 

@@ -1,7 +1,7 @@
 //! Building layouts and tuples, looking at them, and regrouping their modes.
 
 use super::{Arguments, Engine, Function, Kind, function, wrap};
-use crate::atom::{Major, MatrixDescriptor};
+use crate::atom::Major;
 use crate::calc::operators::{pair, ungrouped};
 use crate::error::{Result, refuse};
 use crate::explain::warn_if;
@@ -281,8 +281,8 @@ fn element(args: &Arguments) -> Result<Kind> {
     let view = as_evaluated(args.view(is_first.into())?);
     let at = view.coordinate(args.ints((!is_first).into())?)?;
     match (&view.storage, &at) {
-        (Engine::Descriptors(first), &IntTuple::Int(offset)) => {
-            Ok(Kind::Descriptor(MatrixDescriptor::from_bits(first.to_bits().wrapping_add_signed(offset)), None))
+        (Engine::Descriptors(format, first), &IntTuple::Int(offset)) => {
+            Kind::descriptor(format.encode(*first).wrapping_add_signed(offset))
         }
         (&Engine::Swizzling { swizzle, bits, address: Some(start) }, _) => {
             let address = swizzle.apply(view.storage.address(&at).unwrap_or(start) as i64);

@@ -34,6 +34,7 @@ pub(super) const NUMBERS: &[Function] = &[
         |args| unsigned_of(checked_product(args.bits(0)?.into(), args.int(1)?)?)),
     function("is_same is_same_v", "a, b", "whether two types are the same",
         |args| wrap(Ok(args.values[0].is_same(&args.values[1])))),
+    function("integral_constant", "type, value", "the value", |args| Ok(args.values[1].clone())),
     function("conditional_t conditional conditional_return", "condition, a, b",
         "a if the condition holds, and otherwise b",
         |args| Ok(args.values[if args.flag(0)? { 1 } else { 2 }].clone())),

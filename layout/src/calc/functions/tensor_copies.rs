@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::hopper::map_element;
+use super::descriptors::map_element;
 use super::{Arguments, Engine, Function, Kind, function, wrap};
-use crate::atom::{CopyOp, TensorMap, named_mode};
+use crate::atom::{CopyOp, SwizzleMode, TensorMap};
 use crate::calc::element::Element;
 use crate::error::{Error, Result, checked_product, refuse};
 use crate::tiled::TensorCopy;
@@ -33,17 +33,16 @@ pub(super) const TENSOR_COPIES: &[Function] = &[
     function("make_tma_copy_{A,B,C}_sm90", "operation, tensor, L, tile, [cluster]",
         "that for an operand of a tile (M, N, K)",
         |args| {
-        let tile = args.tiler(3)?;
-        let [Some(rows), Some(columns)] = args.operand().mnk_indices().map(|i| tile.modes().get(i)) else {
-            refuse!(Invalid, "the tile {tile} must have the modes M, N and K")
-        };
+        let tile = operand_tile(args)?;
         // The blocks along N share an A, and those along M a B.
         let blocks = match args.operand() {
             Operand::C => 1,
             operand => Layout::column_major(args.ints(4)?)?.mode(1 - operand as usize)?.size(),
         };
-        make(args, (rows, columns).into(), blocks)
+        make(args, tile, blocks)
     }),
+    function("make_tma_atom_{A,B}_sm100", "operation, tensor, L, tile, mma, cluster",
+        "the atom for a block's part of an operand, in a cluster of (V, M, N, K)", make_for_block),
     function("get_tma_tensor", "copy, shape", "the tensor of the coordinates that the instruction takes", |args| {
         let copy = |value: &Kind| if let Kind::MappedCopy(copy) = value { Some(Arc::clone(copy)) } else { None };
         let layout = args.get(0, "a tensor copy", copy)?.derived.coordinates(&args.ints(1)?)?;
@@ -58,7 +57,26 @@ fn blocks(args: &Arguments, i: usize) -> Result<i64> {
     Ok(Layout::column_major(args.optional(i, Arguments::ints)?.unwrap_or(1.into()))?.size())
 }
 
+fn operand_tile(args: &Arguments) -> Result<Tiler> {
+    let tile = args.tiler(3)?;
+    let [Some(rows), Some(columns)] = args.operand().mnk_indices().map(|i| tile.modes().get(i)) else {
+        refuse!(Invalid, "the tile {tile} must have the modes M, N and K")
+    };
+    Ok((rows, columns).into())
+}
+
 fn make(args: &Arguments, tiler: Tiler, blocks: i64) -> Result<Kind> {
+    make_selected(args, |whole| composition(whole, tiler), blocks)
+}
+
+fn make_for_block(args: &Arguments) -> Result<Kind> {
+    let operand = args.operand();
+    let is_multicast = args.copy_op(0)?.to_string().ends_with("MULTICAST");
+    let blocks = if is_multicast { args.view_or_shape(5)?.inner().mode(2 - operand as usize)?.size() } else { 1 };
+    make_selected(args, |whole| args.mma(4)?.partition(operand, &composition(whole, operand_tile(args)?)?, 0), blocks)
+}
+
+fn make_selected(args: &Arguments, select: impl FnOnce(&Layout) -> Result<Layout>, blocks: i64) -> Result<Kind> {
     let CopyOp::Tensor { name, .. } = args.copy_op(0)? else {
         refuse!(Invalid, "argument 1 (operation) must be SM90_TMA_LOAD or the like")
     };
@@ -70,12 +88,17 @@ fn make(args: &Arguments, tiler: Tiler, blocks: i64) -> Result<Kind> {
         refuse!(Invalid, "argument 2 (tensor) must have a pointer, and no swizzle")
     };
     let shared = args.swizzled(2)?;
-    let derived = TensorCopy::new(layout, shared.inner(), &tiler, blocks)?;
+    let derived = TensorCopy::new(layout, shared.inner(), select, blocks)?;
     let atom = derived.atom(name, bits)?;
-    let copy = if args.name == "make_tma_atom" { Kind::CopyAtom(Arc::new(atom)) } else { derived.tiled(atom)?.into() };
+    let copy = match args.name.starts_with("make_tma_atom") {
+        true => Kind::CopyAtom(Arc::new(atom)),
+        false if atom.op().is_tensor_copy_of_pair() => refuse!(Invalid, "{name} is implemented only as an atom"),
+        false => derived.tiled(atom)?.into(),
+    };
     let map = || {
         let element = map_element(Element::unsigned(bits))?;
-        derived.map(tensor.storage.address(&tensor.origin).unwrap_or(0), element, named_mode(shared.swizzle(), bits)?)
+        let swizzle = SwizzleMode::find(SwizzleMode::of_maps(), shared.swizzle(), bits)?;
+        derived.map(tensor.storage.address(&tensor.origin).unwrap_or(0), element, swizzle)
     };
     let map = match args.values[1] {
         Kind::RunTimeTensor(_) => {

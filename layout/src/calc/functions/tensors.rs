@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::modes::{dice, filter_zeros};
+use super::tensor_memory::allocate;
 use super::{Arguments, Engine, Function, Kind, function, wrap};
 use crate::calc::engine::in_elements;
 use crate::calc::operators::pair;
@@ -27,7 +28,7 @@ pub(super) const TENSORS: &[Function] = &[
         a.reject_coordinate_strides()?;
         registers(args, Layout::new(a.shape(), Layout::ordered(filter_zeros(&a)?.shape(), a.stride())?.stride())?)
     }),
-    function("make_{g,s,r}mem_ptr", "pointer, [type]", "a pointer to that memory, also from a type alone",
+    function("make_{g,s,r,t}mem_ptr", "pointer, [type]", "a pointer to that memory, also from a type alone",
         make_pointer),
     function("make_inttuple_iter", "item…", "the start of a tensor of coordinates", |args| {
         let origin = if args.has(1) { (0..args.values.len()).map(|i| args.ints(i)).collect() } else { args.ints(0) };
@@ -91,7 +92,12 @@ fn make_pointer(args: &Arguments) -> Result<Kind> {
         _ => pointer(args, 0).map(|(engine, origin)| (engine.bits(), engine.address(&origin)))?,
     };
     let bits = if args.has(1) { args.bits(1) } else { bits.map_or_else(|| args.bits(1), Ok) }?;
-    Ok(Kind::Pointer(Engine::Pointer { name, bits, address: address.unwrap_or(0) }, 0.into()))
+    let address = address.unwrap_or(0);
+    let engine = match args.letter {
+        't' => Engine::TensorMemory { bits, address: address as u32 },
+        _ => Engine::Pointer { name, bits, address },
+    };
+    Ok(Kind::Pointer(engine, 0.into()))
 }
 
 /// Registers have the type that is given last, or else that of argument 0.
@@ -133,6 +139,7 @@ fn make_tensor(args: &Arguments) -> Result<Kind> {
             return Ok(Kind::RunTimeTensor(Arc::new(Tensor::new(engine.clone(), 0, layout))));
         }
         [Kind::Pointer(engine, origin), rest @ ..] => (engine.clone(), origin.clone(), layout_from(rest)?),
+        [rest @ .., Kind::TmemFragment(fragment)] => return allocate(*fragment, &layout_from(rest)?.shape()),
         [rest @ .., Kind::Type(element)] => (Engine::Typed(element.bits), 0.into(), layout_from(rest)?),
         [_] => return wrap(Ok(Tensor::new(Engine::Counting, 0, args.swizzled(0)?.clone()))),
         _ => refuse!(Invalid, "argument 1 must be a pointer, but is {}", args.values[0].noun()),

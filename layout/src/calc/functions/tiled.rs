@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use super::{Arguments, Engine, Function, Kind, function, wrap};
-use crate::atom::{CopyAtom, CopyOp};
-use crate::calc::printed::extents;
+use crate::atom::{CopyAtom, CopyOp, DescriptorFormat};
 use crate::calc::value::Traits;
 use crate::error::{Result, refuse};
 use crate::explain::record_step;
@@ -13,8 +12,12 @@ use crate::*;
 
 #[rustfmt::skip]
 pub(super) const MMAS: &[Function] = &[
-    function("MMA_Atom MMA_Traits make_mma_atom", "atom", "the atom",
-        |args| args.mma_atom(0).map(|_| args.values[0].clone())),
+    function("MMA_Atom MMA_Traits make_mma_atom", "atom, [argument…]",
+        "the atom; SM100_MMA_F8F6F4_SS gets its arguments here", |args| match args.values {
+        [Kind::Symbol(name), ..] => super::blackwell::umma(args, name, 1),
+        [atom] => args.mma_atom(0).map(|_| atom.clone()),
+        _ => refuse!(Invalid, "the atom takes no further arguments"),
+    }),
     function("make_tiled_mma TiledMMA", "atom, [warps], [permutations]", "the atom for each warp of (m,n,k) → warp",
         make_tiled_mma),
     function("Layout{A,B,C}_TV AtomLayout{A,B,C}_TV {A,B,C}Layout", "atom",
@@ -22,10 +25,10 @@ pub(super) const MMAS: &[Function] = &[
     function("get_thr_layout_vmnk ThrLayoutVMNK thr_layout_vmnk", "mma", "(lane, warp m, warp n, warp k) → thread",
         |args| wrap(Ok(args.mma(0)?.thread_layout().clone()))),
     function("tile_shape Tiler_MN", "mma", "the tile of a tiled MMA or copy",
-        |args| wrap(Ok(match args.values[0].whole() {
-        Kind::Copy(copy) => IntTuple::from_iter(copy.tile_shape().iter().copied()),
-        _ => args.mma(0)?.tile_shape().into(),
-    }))),
+        |args| Ok(match args.values[0].whole() {
+        Kind::Copy(copy) => copy.tiler().into(),
+        _ => IntTuple::from(args.mma(0)?.tile_shape()).into(),
+    })),
     function("get_layout{A,B,C}_TV", "mma", "(thread, value) → column-major index in the tile",
         |args| thread_values(args.mma(0)?.layout_tv(args.operand())?, &args.mma(0)?.operand_tile(args.operand()))),
     function("thrfrg_{A,B,C}", "mma, L", "L as (thread, value) for all threads",
@@ -34,7 +37,7 @@ pub(super) const MMAS: &[Function] = &[
         |args| wrap(args.mma(0)?.partition(args.operand(), &args.view(1)?, args.thread(2)?))),
     function("partition_shape_{A,B,C}", "mma, shape", "the shape of a thread's part",
         |args| wrap(Ok(args.mma(0)?.partition(args.operand(), &Layout::column_major(args.ints(1)?)?, 0)?.shape()))),
-    function("make_fragment_{A,B,C}", "mma, part", "the registers or the descriptors for a thread's part or its shape",
+    function("make_fragment_{A,B,C}", "mma, part", "registers, descriptors or tensor memory for a part or a shape",
         |args| fragment(args, &args.view_or_shape(1)?)),
     function("partition_fragment_{A,B,C}", "mma, L, [thread]",
         "the same for a thread's part of L, which may be a shape",
@@ -53,7 +56,10 @@ pub(super) const MMAS: &[Function] = &[
     function("Shape_MNK AtomShape_MNK shape_mnk", "atom", "the extents of the atom",
         |args| wrap(Ok(IntTuple::from(args.mma_atom(0)?.0.shape)))),
     function("ThrID AtomThrID thr_id", "atom", "the atom's thread → the thread index",
-        |args| wrap(Ok(args.mma_atom(0)?.0.threads.clone()))),
+        |args| wrap(match args.operation(0) {
+        Ok(op) => Layout::column_major(op.bit_layout(Side::Source)?.mode(0)?.size()),
+        Err(_) => Ok(args.mma_atom(0)?.0.threads.clone()),
+    })),
     function("UniversalFMA", "D, [A], [B], [C]", "the atom of one thread and one product", |args| {
         let width = |i: usize, default: u32| if args.has(i) { args.bits(i) } else { Ok(default) };
         let a = width(1, args.bits(0)?)?;
@@ -75,6 +81,10 @@ pub(super) const COPIES: &[Function] = &[
     function("Copy_Atom", "operation, type", "a copy atom", |args| {
         CopyAtom::new(args.copy_op(0)?, args.bits(1)?).map(|atom| Kind::CopyAtom(Arc::new(atom)))
     }),
+    function("{Src,Dst,Ref}Layout BitLayout{Src,Dst,Ref}", "operation", "the operation's (thread, bit) → bit", |args| {
+        let op = args.operation(0)?;
+        wrap(op.bit_layout(if args.letter == 'R' { op.reference_side() } else { args.side() }))
+    }),
     function("ValLayout{Src,Dst,Ref}", "atom", "the atom's (thread, value) → element", |args| {
         let atom = args.copy_atom(0)?;
         wrap(Ok(if args.letter == 'R' { atom.reference() } else { atom.layout(args.side()) }.clone()))
@@ -87,10 +97,9 @@ pub(super) const COPIES: &[Function] = &[
     function("make_tiled_copy_{A,B,C}", "atom, mma", "the copy that matches an MMA operand",
         |args| wrap(TiledCopy::for_operand(args.copy_atom(0)?, args.mma(1)?, args.operand()))),
     function("make_tiled_copy_impl TiledCopy", "atom, TV, tile", "from (thread, value) → index in the tile",
-        |args| {
-        let tile = args.get(2, "a tuple of extents", extents)?;
-        wrap(TiledCopy::from_tv(args.copy_atom(0)?, args.plain(1)?.clone(), tile))
-    }),
+        |args| wrap(TiledCopy::with_tiler(args.copy_atom(0)?, args.plain(1)?.clone(), args.tiler(2)?))),
+    function("make_cotiled_copy", "atom, TV, L", "from (thread, value) → offset in a tensor with the layout L",
+        |args| wrap(TiledCopy::cotiled(args.copy_atom(0)?, args.plain(1)?, args.plain(2)?))),
     function("TiledLayout_TV layout_tv_tiled", "copy", "the (thread, value) → index that it was made from",
         |args| thread_values(args.copy(0)?.reference_tv().clone(), args.copy(0)?.tile_shape())),
     function("get_layout{S,D}_TV", "copy", "(thread, value) → column-major index in the tile",
@@ -104,7 +113,7 @@ pub(super) const COPIES: &[Function] = &[
     function("make_tiled_copy_{S,D}", "atom, copy", "the copy that matches one side of another",
         |args| {
         let other = args.copy(1)?;
-        wrap(TiledCopy::from_tv(args.copy_atom(0)?, other.layout_tv(args.side())?, other.tile_shape()))
+        wrap(TiledCopy::with_tiler(args.copy_atom(0)?, other.layout_tv(args.side())?, other.tiler().clone()))
     }),
     function("NumVal{Src,Dst}", "atom", "the values that a thread moves at once",
         |args| wrap(Ok(args.copy_atom(0)?.layout(args.side()).mode(1)?.size()))),
@@ -140,17 +149,27 @@ pub(super) fn universal_fma(bits: [u32; 3]) -> Result<Kind> {
     Ok(Kind::MmaAtom(Arc::new(tables), Traits { bits: Some(bits), ..Traits::default() }))
 }
 
-/// What the instruction takes for a thread's part of an operand: registers, or a descriptor for each atom.
+/// What the instruction takes for a thread's part of an operand: registers, tensor memory or descriptors.
 fn fragment(args: &Arguments, part: &Tensor<Engine>) -> Result<Kind> {
     let (atom, traits) = args.mma_atom(0)?;
     let operand = args.operand() as usize;
+    let values = atom.tables[operand].mode(1)?.size();
+    if traits.umma.is_some() && (part.layout.inner().rank() < 3 || part.layout.inner().mode(0)?.size() != values) {
+        refuse!(Invalid, "{} is no part of the operand, which is ({values} values, rows, columns…)", part.shape());
+    }
+    if let Some(fragment) = traits.in_tensor_memory(args.operand()) {
+        return super::tensor_memory::allocate(fragment, &part.shape());
+    }
     if traits.in_shared.get(operand) == Some(&true) {
-        let bits = traits.bits.map(|bits| bits[operand]);
-        if part.storage.bits().is_some_and(|own| Some(own) != bits) {
-            refuse!(Invalid, "the elements of the tensor and of the atom differ in width");
+        let (format, bits) = match traits.umma {
+            Some(umma) => (DescriptorFormat::Tcgen05, umma.kind.storage_bits()),
+            None => (DescriptorFormat::Wgmma, traits.bits.map_or(16, |bits| bits[operand])),
+        };
+        if let Some(own) = part.storage.bits().filter(|&own| own != bits) {
+            refuse!(Invalid, "the elements of the tensor and of the atom differ in width: {own} and {bits} bits");
         }
-        let extents = args.operand().mnk_indices().map(|i| atom.shape[i]);
-        return super::hopper::descriptors(part, extents, bits.unwrap_or(16), traits.majors[operand]);
+        let k = atom.shape[2];
+        return super::descriptors::fragment(format, part, [values / k, k], bits, traits.majors[operand]);
     }
     let layout =
         if args.operand() == Operand::C { Layout::column_major(part.shape()) } else { make_fragment_like(part) };

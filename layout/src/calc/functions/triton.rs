@@ -120,6 +120,9 @@ fn equivalent(args: &Arguments) -> Result<Kind> {
 impl Kind {
     pub(in crate::calc) fn on_shared(&self, layout: &Self) -> Result<Vec<SharedCopy>> {
         match (self.whole(), layout.view()) {
+            (Self::Copy(copy), _) if copy.atom().op().shared_sides().is_empty() => {
+                refuse!(Invalid, "{} does not access shared memory", copy.atom().op())
+            }
             (Self::Copy(copy), Some(view)) => {
                 copy.atom().op().shared_sides().iter().map(|&side| copy.on_shared(side, &view.layout)).collect()
             }
