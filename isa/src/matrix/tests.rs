@@ -99,6 +99,8 @@ fn vectorized_forms() -> Vec<Form> {
     }
     let is_wgmma = |form: &Form| matches!(form.kind, Kind::Warpgroup { .. }) && form.types.a != B1;
     forms.extend(Form::all(&Gpu::SM_90).into_iter().filter(is_wgmma));
+    let is_int4 = |form: &Form| matches!(form.types.a, S4 | U4);
+    forms.extend(Form::all(&Gpu::SM_80).into_iter().filter(is_int4));
     forms.push(form(Kind::Wmma, (16, 16, 8), [F32, Tf32, Tf32, F32]));
     forms.push(Form { saturate: true, ..form(Kind::Dense, (8, 8, 16), [S32, S8, S8, S32]) });
     forms
@@ -129,20 +131,38 @@ fn hard_word(random: &mut Xoshiro256PlusPlus, ty: Type, style: u32) -> u32 {
     (0..32 / bits).fold(0, |word, i| word | element() << (i * bits))
 }
 
+/// Compares each instruction set of this CPU with the reference, with a cache that has seen other operands and then these. Says
+/// whether the vector code took the values.
+fn compare(mma: &Mma, registers: &Registers, cache: &mut Workspace, case: impl std::fmt::Display) -> bool {
+    let slots: Vec<Slot> = (0..registers.0.len() as u32).map(Slot).collect();
+    let operands = mma.operands(registers, &slots);
+    let mut exact = [Row::ZERO; 8];
+    mma.reference.run(operands, &mut exact);
+    let mut is_vectorized = true;
+    for &set in InstructionSet::available() {
+        let mut fresh = Workspace::default();
+        for cache in [&mut fresh, &mut *cache] {
+            let mut fast = [Row::splat(0xdead_beef); 8];
+            if mma.run_vectorized(set, operands, cache, &mut fast) {
+                assert_eq!(fast[..mma.rows[0]], exact[..mma.rows[0]], "{} in {set:?}, {case}", mma.form());
+            } else {
+                is_vectorized = false;
+            }
+        }
+    }
+    is_vectorized
+}
+
 #[test]
 fn the_vector_path_equals_the_reference_on_hard_inputs() {
     let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
-    let mut cache = MmaCache::default();
+    let mut cache = Workspace::default();
     for (form, gpu) in vectorized_forms().into_iter().flat_map(|form| Gpu::ALL.iter().map(move |gpu| (form, gpu))) {
         let Ok(mma) = Mma::new(form, gpu) else {
             let lacks_wgmma = matches!(form.kind, Kind::Warpgroup { .. }) && gpu.warpgroup_fp8.is_none();
-            assert!(lacks_wgmma || gpu.fp8 == Fp8::Absent && form.types.a.bits() == 8);
+            assert!(lacks_wgmma || form.types.a.bits() == 4 || gpu.fp8 == Fp8::Absent && form.types.a.bits() == 8);
             continue;
         };
-        // sm_120 adds fp8 on the scalar path alone.
-        if gpu.arch == "sm_120" && matches!(form.types.a, E4m3 | E5m2) {
-            continue;
-        }
         let types = [form.types.a, form.types.b, form.types.c];
         let mut vectorized = 0;
         for style in 0..192 {
@@ -154,26 +174,126 @@ fn the_vector_path_equals_the_reference_on_hard_inputs() {
                 _ => &[0b0100, 0b1110, 0b1000, 0b0011, 0b1001],
             };
             let indices = |_| (0..8).fold(0, |word, _| word << 4 | pairs[random.random_range(0..pairs.len())]);
-            registers.0.push(Row::from_fn(indices));
-            let slots: Vec<Slot> = (0..registers.0.len() as u32).map(Slot).collect();
-            let operands = mma.operands(&registers, &slots);
-            let mut fast = [Row::ZERO; 8];
-            let mut exact = [Row::ZERO; 8];
-            cache.clear();
-            let mut again = [Row::ZERO; 8];
-            let is_vectorized = mma.run_vectorized(operands, &mut cache, &mut fast);
-            assert_eq!((mma.run_vectorized(operands, &mut cache, &mut again), again), (is_vectorized, fast));
-            if is_vectorized {
-                mma.reference.run(operands, &mut exact);
-                assert_eq!(fast[..mma.rows[0]], exact[..mma.rows[0]], "{form:?} on {}, style {style}", gpu.arch);
-                vectorized += 1;
+            if mma.sparse_group().is_some() {
+                registers.0.push(Row::from_fn(indices));
             }
+            vectorized +=
+                u32::from(compare(&mma, &registers, &mut cache, format_args!("style {style} on {}", gpu.arch)));
         }
-        #[cfg(target_arch = "x86_64")]
-        assert!(
-            vectorized >= 60 || crate::simd::Avx2::detect().is_none(),
-            "{form:?} was vectorized {vectorized} times"
-        );
+        assert!(vectorized >= 60, "{form:?} was vectorized {vectorized} times");
+    }
+}
+
+#[test]
+fn infinities_and_nans_stay_on_the_vector_path() {
+    let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
+    let is_dense_float = |form: &Form| form.types.a.is_float() && form.kind.selector().is_none();
+    for (form, gpu) in vectorized_forms()
+        .into_iter()
+        .filter(is_dense_float)
+        .flat_map(|it| [&Gpu::SM_89, &Gpu::SM_90, &Gpu::SM_120].map(|gpu| (it, gpu)))
+    {
+        let Ok(mma) = Mma::new(form, gpu) else { continue };
+        let types = [form.types.a, form.types.b, form.types.c];
+        for round in 0..24 {
+            let rows =
+                Vec::from_iter((0..3).flat_map(|operand| std::iter::repeat_n(types[operand], mma.rows[operand + 1])));
+            let style = 49 + round % 2 * 96;
+            let mut registers =
+                Registers(rows.iter().map(|&ty| Row::from_fn(|_| hard_word(&mut random, ty, style))).collect());
+            for _ in 0..=round {
+                let row = random.random_range(0..rows.len());
+                let bits = rows[row]
+                    .nearest([f64::INFINITY, f64::NEG_INFINITY, f64::NAN][random.random_range(0..=round as usize % 3)]);
+                registers.0[row][random.random_range(0..32)] = bits.unwrap() as u32;
+            }
+            let case = format!("round {round} on {}", gpu.arch);
+            assert!(compare(&mma, &registers, &mut Workspace::default(), &case), "{form}, {case}");
+        }
+    }
+}
+
+#[test]
+fn the_vector_path_for_f64_equals_the_reference() {
+    let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
+    for form in Form::all(&Gpu::SM_90).into_iter().filter(|form| form.types.a == F64) {
+        let mma = Mma::new(form, &Gpu::SM_90).unwrap();
+        for exponents in [1020..1026, 0..540, 1500..1530] {
+            let high = |random: &mut Xoshiro256PlusPlus| {
+                random.random::<u32>() & 0x800f_ffff | random.random_range(exponents.clone()) << 20
+            };
+            let rows = (0..mma.rows[1..].iter().sum())
+                .map(|row: usize| Row::from_fn(|_| if row % 2 == 1 { high(&mut random) } else { random.random() }));
+            let registers = Registers(rows.collect());
+            let is_vectorized = compare(&mma, &registers, &mut Workspace::default(), format_args!("{exponents:?}"));
+            assert!(is_vectorized || form.rounding != Rounding::Nearest, "{form}");
+        }
+    }
+}
+
+#[test]
+fn the_vector_path_for_narrow_floats_equals_the_reference() {
+    let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
+    let mut cache = Workspace::default();
+    let forms = [(Form::of_tensor_cores(&Gpu::SM_100), &Gpu::SM_100), (Form::all(&Gpu::SM_120), &Gpu::SM_120)];
+    let forms = forms.into_iter().flat_map(|(forms, gpu)| forms.into_iter().map(move |form| (form, gpu)));
+    for (form, gpu) in forms.filter(|(form, _)| form.types.a.is_float() && form.types.a.bits() <= 8) {
+        let mma = Mma::new(form, gpu).unwrap();
+        let styles = if form.types.a == E2m1 { 480 } else { 60 };
+        let mut vectorized = 0;
+        for style in 0..styles {
+            // Without its top bit, an exponent is finite and small. Values that are all positive and alike make sums past 32 bits.
+            let (kept, set) =
+                [(0xbfbf_bfbf, 0), (0xf7f7_f7f7, 0), (0x8383_8383, 0), (u32::MAX, 0), (0x0101_0101, 0x1e1e_1e1e)]
+                    [style % 5];
+            let words = (0..mma.rows[1] + mma.rows[2]).map(|_| Row::from_fn(|_| random.random::<u32>() & kept | set));
+            let mut rows = Vec::from_iter(words);
+            let of_c = random.random_range(0..192);
+            rows.extend((0..mma.rows[3]).map(|_| Row::from_fn(|_| hard_word(&mut random, form.types.c, of_c))));
+            if mma.sparse_group().is_some() {
+                rows.push(Row::splat(0x49c8_de49_u32.rotate_left(4 * style as u32)));
+            }
+            for _ in form.scaling.iter().flat_map(|_| 0..2) {
+                let (kept, set) =
+                    [(0x0707_0707, 0x7878_7878), (0x3f3f_3f3f, 0x4040_4040), (0x0f0f_0f0f, 0x8080_8080), (u32::MAX, 0)]
+                        [style % 4];
+                let flipped = if form.scaling.is_some_and(|it| it.ty == Ue4m3) { 0x4040_4040 } else { 0 };
+                rows.push(Row::from_fn(|_| (random.random::<u32>() & kept | set) ^ flipped));
+                rows.extend([(); 2].map(|()| Row::splat(random.random_range(0..4))));
+            }
+            vectorized += usize::from(compare(&mma, &Registers(rows), &mut cache, format_args!("style {style}")));
+        }
+        assert!(vectorized >= styles / 3, "{form} was vectorized {vectorized} times");
+    }
+}
+
+#[test]
+fn blocks_of_zeros_stay_on_the_vector_path_with_the_least_scale() {
+    for form in Form::all(&Gpu::SM_120).into_iter().filter(|form| form.scaling.is_some() && form.kind == Kind::Dense) {
+        let rows = [vec![Row::ZERO; 6], vec![Row::splat(1.5f32.to_bits()); 4], vec![Row::ZERO; 6]].concat();
+        let mma = Mma::new(form, &Gpu::SM_120).unwrap();
+        assert!(compare(&mma, &Registers(rows), &mut Workspace::default(), "zeros"), "{form}");
+    }
+}
+
+#[test]
+fn the_cache_notices_a_change_to_any_input() {
+    let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
+    let scaling = Some(crate::Scaling { ty: Ue8m0, blocks: 2 });
+    let form = Form { scaling, ..form(Kind::Sparse { selector: 0 }, (16, 8, 128), [F32, E2m1, E2m1, F32]) };
+    let mma = Mma::new(form, &Gpu::SM_120).unwrap();
+    let mut row = |index| match index {
+        0..8 => Row::from_fn(|_| random.random()),
+        8..12 => Row::ZERO,
+        12 => Row::splat(0x49c8_de49_u32.rotate_left(4 * random.random_range(0..8))),
+        13 | 16 => Row::from_fn(|_| random.random::<u32>() & 0x0707_0707 | 0x7878_7878),
+        _ => Row::splat(random.random_range(0..4)),
+    };
+    let mut registers = Registers((0..19).map(&mut row).collect());
+    let mut cache = Workspace::default();
+    for index in (0..19).cycle().take(190) {
+        registers.0[index] = row(index);
+        assert!(compare(&mma, &registers, &mut cache, format_args!("after row {index}")));
     }
 }
 

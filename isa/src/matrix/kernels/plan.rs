@@ -4,11 +4,15 @@
 //! 8×8 block of C is likewise one or two registers. A plan says which registers those are. It is read off the atom
 //! table, and a form whose fragments have another layout has no plan.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
 use lanescope_layout::atom::{Fragment, MmaAtom};
 
 use crate::lanes::{LANES, Row};
 use crate::matrix::forms::{Form, Kind, Sum, Types};
 use crate::matrix::mma::MmaInputs;
+use crate::matrix::operands::scales::Scaling;
 use crate::matrix::operands::sparse::Metadata;
 use crate::types::Type;
 
@@ -17,7 +21,10 @@ pub(in crate::matrix) type WordHalf = usize;
 
 #[derive(Debug)]
 pub(in crate::matrix) struct Plan {
+    /// A number above zero that no other plan has.
+    pub(in crate::matrix) id: u64,
     pub(in crate::matrix) types: Types,
+    pub(in crate::matrix) scaling: Option<Scaling>,
     pub(in crate::matrix) sum: Sum,
     pub(in crate::matrix) saturate: bool,
     /// Whether C's blocks are transposed, so that A and B change roles.
@@ -28,9 +35,14 @@ pub(in crate::matrix) struct Plan {
     pub(in crate::matrix) columns: Vec<Vec<usize>>,
     /// Each block of C, in the order of its registers: its place in `rows` and in `columns`.
     pub(in crate::matrix) blocks: Vec<(usize, usize)>,
-    /// The slabs of each step, by their place along k. An fp8 register makes two slabs: one of the low
-    /// halves of its words, and one of the high.
-    pub(in crate::matrix) steps: Vec<Vec<(usize, WordHalf)>>,
+    /// The slabs of floats in the order of the steps, by their place along k. A register of bytes makes two slabs: one of the
+    /// low halves of its words, and one of the high.
+    pub(in crate::matrix) slabs: Vec<(usize, WordHalf)>,
+    pub(in crate::matrix) slabs_per_step: usize,
+    /// The slabs whose products are sure to fit a sum of 32 bits.
+    pub(in crate::matrix) slabs_per_sum: usize,
+    /// Whether it is a dense m16n8 of f16, bf16 or tf32, with two registers along k and f32 sums.
+    pub(in crate::matrix) is_common: bool,
     metadata: Option<Metadata>,
 }
 
@@ -61,14 +73,8 @@ impl Plan {
         let types = form.types;
         // `mma.sp` splits fp8 into steps by stored position, which no order of dense slabs can follow.
         let is_sparse_fp8 = matches!(form.kind, Kind::Sparse { .. }) && types.a.bits() == 8 && types.a.is_float();
-        // The vector code has sums of 32 bits, which more than sixteen products of 25 kept bits could overflow.
-        let is_too_wide = matches!(sum, Sum::Steps(it) if it.products > 16 && it.kept_bits > 24);
-        if is_sparse_fp8
-            || is_too_wide
-            || form.has_kind()
-            || atom.products > 1
-            || !matches!(types.a.bits(), 8 | 16 | 32)
-        {
+        let is_split = is_sparse_fp8 && !matches!(sum, Sum::Steps(it) if 2 * it.products >= form.shape.k);
+        if is_split || atom.products > 1 || !matches!(types.a.bits(), 4 | 8 | 16 | 32) {
             return None;
         }
         let (blocks, transposed) =
@@ -79,30 +85,51 @@ impl Plan {
             if transposed { (b, a, Types { a: types.b, b: types.a, ..types }) } else { (a, b, types) };
         let along_k = 0..columns[0].len();
         let halves = 0..if types.a.bits() == 8 { 2 } else { 1 };
-        let steps = match sum {
-            Sum::Steps(accumulation) => {
-                let slabs: Vec<_> = along_k.flat_map(|k| halves.clone().map(move |half| (k, half))).collect();
-                let products = if types.a == Type::Tf32 { 4 } else { 8 } / if metadata.is_some() { 2 } else { 1 };
-                slabs.chunks(accumulation.products / products).map(<[_]>::to_vec).collect()
+        let products = if types.a == Type::Tf32 { 4 } else { 8 } / if metadata.is_some() { 2 } else { 1 };
+        let (slabs, slabs_per_step): (Vec<_>, _) = match sum {
+            Sum::Steps(it) => {
+                (along_k.flat_map(|k| halves.clone().map(move |half| (k, half))).collect(), it.products / products)
             }
-            _ => halves.map(|half| along_k.clone().map(|k| (k, half)).collect()).collect(),
+            _ => (halves.flat_map(|half| along_k.clone().map(move |k| (k, half))).collect(), along_k.len()),
         };
-        Some(Self { types, sum, saturate: form.saturate, transposed, rows, columns, blocks, steps, metadata })
+        let slabs_per_step = slabs_per_step.min(slabs.len());
+        let is_m16n8 = !transposed && rows == [[0, 2], [1, 3]] && columns == [[0, 1]] && blocks == [(0, 0), (1, 0)];
+        let is_common =
+            is_m16n8 && metadata.is_none() && types.a.bits() >= 16 && (types.c, types.d) == (Type::F32, Type::F32);
+        static LAST_ID: AtomicU64 = AtomicU64::new(0);
+        Some(Self {
+            id: LAST_ID.fetch_add(1, Relaxed) + 1,
+            types,
+            scaling: form.scaling,
+            sum,
+            saturate: form.saturate,
+            transposed,
+            rows,
+            columns,
+            blocks,
+            slabs,
+            slabs_per_step,
+            slabs_per_sum: slabs_per_step.min(16 / products),
+            is_common,
+            metadata,
+        })
     }
 
     pub(in crate::matrix) fn is_sparse(&self) -> bool {
         self.metadata.is_some()
     }
 
-    /// The slabs of a sparse A with its zeros filled in, which take no part in a step. The result is `None` if two
+    /// Makes `dense` the slabs of a sparse A with its zeros filled in, which take no part in a step. Gives false if two
     /// units have the same position, or the halves of a tf32 are not adjacent.
     pub(in crate::matrix) fn expand(
         &self,
         MmaInputs { registers, a, metadata: indices, .. }: MmaInputs,
-    ) -> Option<[[Row; 4]; 2]> {
-        let metadata = self.metadata.as_ref()?;
+        dense: &mut [Row],
+    ) -> bool {
+        let Some(metadata) = &self.metadata else { return false };
         let indices = &registers[indices[0]];
-        let mut dense = [[Row::ZERO; 4]; 2];
+        let slabs = self.columns[0].len();
+        dense.fill(Row::ZERO);
         let bits = metadata.unit_bits;
         for row in 0..16 {
             // A slab has 128 bits of each row, in a quad of lanes.
@@ -111,16 +138,16 @@ impl Plan {
                 let first = metadata.position(indices, row, unit);
                 let second = metadata.position(indices, row, unit + 1);
                 if first == second || self.types.a == Type::Tf32 && (first % 2 == 1 || second != first + 1) {
-                    return None;
+                    return false;
                 }
                 let (slab, lane, shift) = place(unit);
                 let pair = registers[a[self.rows[row / 8][slab]]][lane] >> shift;
                 for (position, value) in [(first, pair), (second, pair >> bits)] {
                     let (slab, lane, shift) = place(position);
-                    dense[row / 8][slab][lane] |= (value & ((1 << bits) - 1)) << shift;
+                    dense[row / 8 * slabs + slab][lane] |= (value & ((1 << bits) - 1)) << shift;
                 }
             }
         }
-        Some(dense)
+        true
     }
 }

@@ -88,7 +88,8 @@ fn term(bits: u64, ty: Type) -> Term {
 /// The products of a [`Sum::Groups`] that are added exactly, and the step that adds those sums. The parameters are published
 /// with MMA-Sim.
 const GROUP: usize = 16;
-const OF_GROUPS: Accumulation = Accumulation { products: 4, kept_bits: 35, floors: (-139, -139), result_bits: 23 };
+pub(super) const OF_GROUPS: Accumulation =
+    Accumulation { products: 4, kept_bits: 35, floors: (-139, -139), result_bits: 23 };
 
 /// The sum of a group's products, times its scale. It has the scale's exponent. The flag says whether that exponent counts,
 /// which it does even if the products cancel.

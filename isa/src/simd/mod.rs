@@ -1,0 +1,111 @@
+//! Run-time choice of the vector instruction set, so that one binary is fast everywhere.
+//!
+//! Plain loops over lanes go through [`vectorized`]. The matrix products are written over the traits of `vector`, which each
+//! instruction set implements in a file of its own.
+#![allow(unsafe_code)]
+
+#[macro_use]
+mod vector;
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+#[cfg(all(target_arch = "aarch64", target_endian = "little"))]
+mod neon;
+
+use std::sync::LazyLock;
+
+pub(crate) use self::vector::{Simd, Vector};
+
+/// Work that is written once for all instruction sets.
+pub(crate) trait Kernel {
+    type Output;
+
+    /// Implementations are `#[inline(always)]`, like all that they call.
+    fn run<S: Simd>(self, simd: S) -> Self::Output;
+}
+
+/// An instruction set that this CPU has.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum InstructionSet {
+    #[cfg(target_arch = "x86_64")]
+    Avx512(avx512::Avx512),
+    #[cfg(target_arch = "x86_64")]
+    Avx2(avx2::Avx2),
+    #[cfg(all(target_arch = "aarch64", target_endian = "little"))]
+    Neon(neon::Neon),
+}
+
+impl InstructionSet {
+    /// Those of this CPU, the widest first.
+    pub(crate) fn available() -> &'static [Self] {
+        static AVAILABLE: LazyLock<Vec<InstructionSet>> = LazyLock::new(|| {
+            let candidates: &[Option<InstructionSet>] = &[
+                #[cfg(target_arch = "x86_64")]
+                avx512::Avx512::detect().map(InstructionSet::Avx512),
+                #[cfg(target_arch = "x86_64")]
+                avx2::Avx2::detect().map(InstructionSet::Avx2),
+                #[cfg(all(target_arch = "aarch64", target_endian = "little"))]
+                neon::Neon::detect().map(InstructionSet::Neon),
+            ];
+            candidates.iter().flatten().copied().collect()
+        });
+        &AVAILABLE
+    }
+
+    #[inline(always)]
+    pub(crate) fn run<K: Kernel>(self, kernel: K) -> K::Output {
+        #[inline(always)]
+        fn with<S: Simd, K: Kernel>(simd: S, kernel: K) -> K::Output {
+            simd.enable(
+                #[inline(always)]
+                || kernel.run(simd),
+            )
+        }
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512(simd) => with(simd, kernel),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2(simd) => with(simd, kernel),
+            #[cfg(all(target_arch = "aarch64", target_endian = "little"))]
+            Self::Neon(simd) => with(simd, kernel),
+        }
+    }
+}
+
+/// Transposes an 8×8 matrix of 16-bit elements.
+#[inline(always)]
+pub(crate) fn transpose(matrix: &mut [[u16; 8]; 8]) {
+    #[cfg(target_arch = "x86_64")]
+    {
+        use std::arch::x86_64::{__m128i, _mm_unpackhi_epi16, _mm_unpacklo_epi16};
+        let mut rows: [__m128i; 8] = bytemuck::cast(*matrix);
+        // Each round rotates the six bits of an element's index by one.
+        for _ in 0..3 {
+            let before = rows;
+            for i in 0..4 {
+                let a = before[i];
+                let b = before[i + 4];
+                // SAFETY: every x86-64 CPU has SSE2.
+                [rows[2 * i], rows[2 * i + 1]] = unsafe { [_mm_unpacklo_epi16(a, b), _mm_unpackhi_epi16(a, b)] };
+            }
+        }
+        *matrix = bytemuck::cast(rows);
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    {
+        let swap = usize::from(cfg!(target_endian = "big"));
+        *matrix = std::array::from_fn(|row| std::array::from_fn(|column| matrix[column ^ swap][row ^ swap]));
+    }
+}
+
+/// Runs `work`, compiled for AVX2 if this CPU has it. Only inlined code is compiled that way, so mark the
+/// closure and what it calls `#[inline(always)]`.
+#[inline(always)]
+pub fn vectorized<R>(work: impl FnOnce() -> R) -> R {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(avx2) = avx2::Avx2::detect() {
+        return avx2.enable(work);
+    }
+    work()
+}
