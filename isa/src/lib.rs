@@ -38,7 +38,8 @@ pub use image::Image;
 pub use lanes::{LANES, Lanes, Registers, Row, Slot};
 pub use limits::Limits;
 pub use matrix::{
-    Field, Form, Kind as FormKind, Matrix, Mma, MmaCache, OperandLocation, Route, Scaling, Sum, Tile, TileAccess, Types,
+    Field, Form, InstructionDescriptor, Kind as FormKind, Matrix, Mma, MmaCache, OperandLocation, ProductKind, Route,
+    Scaling, Sum, Tile, TileAccess, Types,
 };
 pub use program::{CompileOptions, Frame, Function, Instruction, Language, Origin, Pc, Program, Span};
 pub use ptxas::{Rewrites, listing};
@@ -47,7 +48,9 @@ pub use shared::{PeerAddress, SharedLayout, SharedVariable};
 pub use simd::vectorized;
 pub use source::{SourceFiles, SourceId, SourceLine};
 pub use syntax::{Kernel, Module, Parameter, link, significant_tokens, with_explicit_rounding};
-pub use tensor_map::{TENSOR_MAP_BYTES, decode_tensor_map, encode_tensor_map, find_tensor_maps};
+pub use tensor_map::{
+    HardwareMap, TENSOR_MAP_BYTES, decode_hardware_tensor_map, decode_tensor_map, encode_tensor_map, find_tensor_maps,
+};
 pub use types::{Space, Type};
 pub use variable::Variable;
 pub use warp::{Exchange, Shuffle, Vote};

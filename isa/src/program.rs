@@ -119,6 +119,10 @@ pub struct Program {
     pub declares_block_size: bool,
     /// Whether the code can access the shared memory of other blocks, through `mapa` or a multicast.
     pub reaches_peers: bool,
+    /// Whether the code has `tcgen05` instructions on tensor memory.
+    pub uses_tensor_memory: bool,
+    /// Whether the code has `clusterlaunchcontrol.try_cancel`.
+    pub cancels_clusters: bool,
     /// The most registers that the kernel's directives leave a thread at its start.
     pub register_limit: u32,
     /// What calls and `alloca` may add to a thread's stack.
@@ -157,6 +161,11 @@ impl Instruction {
 }
 
 impl Program {
+    /// An instruction, and those of its [`Routine`](crate::op::Routine) if it has one.
+    pub fn with_routine(&self, pc: Pc) -> impl Iterator<Item = Pc> + use<> {
+        std::iter::once(pc.0).chain((pc.0 + 2..).take(self[pc].op.routine().len())).map(Pc)
+    }
+
     /// Decodes and lowers a kernel of the image. The error lists every problem, by line.
     pub fn compile(image: &Image, kernel: &str, gpu: &Gpu, lowering: CompileOptions) -> Result<Self, Vec<Problem>> {
         let module = image.module();
@@ -182,7 +191,9 @@ impl Program {
             branch_targets: 0,
             variables: Default::default(),
             function: 0,
-            reaches_peers: false,
+            reaches_peers: gpu.has_tensor_memory(),
+            uses_pairs: None,
+            routine_instructions: 0,
         };
         let mut decoded = Vec::new();
         for (position, (index, items)) in reachable.functions.iter().enumerate() {
@@ -219,7 +230,10 @@ impl Program {
             selector.map(|selector| selector.finish(module.functions[root].register_limits(lowering.registers)));
         let output_pointer_offsets =
             output_pointer_offsets.into_iter().collect::<Option<Vec<_>>>().map(|each| each.concat());
+        let has = |test: fn(&Op) -> bool| code.iter().any(|instruction| test(&instruction.op));
         Ok(Self {
+            uses_tensor_memory: has(|op| matches!(op, Op::Tcgen05(_) | Op::MoveTensor(..))),
+            cancels_clusters: has(|op| matches!(op, Op::CancelCluster)),
             code,
             functions,
             registers,

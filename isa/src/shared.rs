@@ -53,6 +53,17 @@ impl PeerAddress {
         (rank <= Self::MAX_RANK).then_some(Self { rank, offset: address % (1 << Self::OFFSET_BITS) })
     }
 
+    /// Converts an address as sm_100's kernels see it: with its block's rank above the offset, also in that block itself.
+    /// An instruction that cannot reach other blocks takes a bare offset too.
+    #[inline(always)]
+    pub fn of_ranked(address: u32, own: u32, spans_cluster: bool) -> u32 {
+        match address >> Self::OFFSET_BITS {
+            0 if !spans_cluster => address,
+            rank @ ..=Self::MAX_RANK => Self::map(address, rank, own),
+            _ => address,
+        }
+    }
+
     /// What `mapa` makes of an address in the block with the rank `own`.
     pub fn map(address: u32, rank: u32, own: u32) -> u32 {
         let tag = if rank == own { 0 } else { rank.min(Self::MAX_RANK) + 1 };

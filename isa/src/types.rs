@@ -121,6 +121,15 @@ impl Type {
         })
     }
 
+    /// The width that an element which has a byte of its own in registers has in memory, if that is less.
+    pub const fn packed_bits(self) -> Option<u32> {
+        match self {
+            Self::PaddedE2m1 => Some(4),
+            Self::E2m3 | Self::E3m2 => Some(6),
+            _ => None,
+        }
+    }
+
     /// The bits below a float's encoding, which count for nothing.
     pub(crate) const fn padding(self) -> u32 {
         match self {
@@ -203,6 +212,8 @@ pub enum Space {
     Const,
     /// The kernel's parameters.
     Param,
+    /// A block's tensor memory, which only `tcgen05` reaches.
+    Tensor,
 }
 
 impl Space {
@@ -212,7 +223,7 @@ impl Space {
     /// The generic address of this space's address 0.
     pub const fn window(self) -> u64 {
         match self {
-            Self::Generic | Self::Global => 0,
+            Self::Generic | Self::Global | Self::Tensor => 0,
             Self::Shared => 0x0f01 << 32,
             Self::Local => 0x0f03 << 32,
             Self::Const => 0x0f05 << 32,
@@ -235,6 +246,7 @@ impl Space {
             Self::Local => "local",
             Self::Const => "const",
             Self::Param => "param",
+            Self::Tensor => "tensor",
         }
     }
 }

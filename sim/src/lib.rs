@@ -88,7 +88,9 @@ pub use expectation::{Derivation, Expectation, Expected, Intermediate, Reference
 #[doc(hidden)]
 pub use lanescope_isa::link;
 pub use lanescope_isa::{Gpu, Kernel, Limits, Parameter, Problem, PtxLine, Type};
-pub use lanescope_isa::{TENSOR_MAP_BYTES, decode_tensor_map, encode_tensor_map, find_tensor_maps};
+pub use lanescope_isa::{
+    HardwareMap, TENSOR_MAP_BYTES, decode_hardware_tensor_map, decode_tensor_map, encode_tensor_map, find_tensor_maps,
+};
 pub use lanescope_layout::atom::{Interleave, MapBox, MapElement, SwizzleMode, TensorMap};
 pub use launch::{Argument, Launch, Tensor};
 pub use memory::{HostMemory, Mapping, View};

@@ -22,6 +22,14 @@ def test_the_overview_of_a_clean_kernel_has_the_figures_of_the_json(clean):
     expect(page.get_by_label("What this page leaves out")).to_contain_text("of the kernel's 32 mma instructions")
 
 
+def test_the_overview_maps_the_columns_of_tensor_memory(open_report):
+    uses = open_report("run", "scenarios/examples/blackwell/launch.toml").page.locator(".column-uses li")
+    texts = ["cp writes columns 128-131", "mma reads columns 128-135", "ld reads columns 0-127", "frees columns 0-255"]
+    expect(uses).to_contain_text(texts)
+    loaded = uses.filter(has_text="tcgen05.ld").locator(".column-map")
+    assert loaded.locator("i").first.bounding_box()["width"] == pytest.approx(loaded.bounding_box()["width"] / 4, abs=2)
+
+
 def test_the_overview_has_each_finding_whole(conflict):
     expect(conflict.page.locator(".verdict")).to_have_text("▲ 2 warnings")
     for index, finding in enumerate(conflict.report["findings"]):

@@ -20,6 +20,7 @@ const ATTENTION: Kernel = (
     &[("Q", "f16", "16, 16"), ("K", "f16", "64, 16"), ("V", "f16", "64, 16"), ("O", "f32", "16, 8")],
 );
 const ROWS: Kernel = ("rows", 4, 4, &[("X", "f32", "5, 24"), ("Y", "f32", "4, 24")]);
+const PARTIAL_SUMS: Kernel = ("partial_sums", 2, 2, &[("X", "f32", "2, 64"), ("Y", "f32", "2, 64")]);
 const WEIGHTS: Kernel = (
     "weights",
     4,
@@ -74,7 +75,7 @@ fn expected(kernel: &str, variant: u32) -> Option<(String, Vec<Value>)> {
 #[test]
 fn each_slip_has_one_finding_at_its_line_and_right_variants_have_none() {
     let mut failures = Vec::new();
-    for kernel @ (name, _, variants, _) in [ATTENTION, ROWS, WEIGHTS, GROUPS, STAGING, OFFSETS] {
+    for kernel @ (name, _, variants, _) in [ATTENTION, ROWS, PARTIAL_SUMS, WEIGHTS, GROUPS, STAGING, OFFSETS] {
         for (variant, flags) in (0..variants).flat_map(|variant| [(variant, &[][..]), (variant, &["--infer-shapes"])]) {
             let report = results(kernel, variant, flags).report;
             let is_right = match (expected(name, variant), &report["findings"].as_array().unwrap()[..]) {

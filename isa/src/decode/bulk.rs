@@ -2,6 +2,7 @@
 
 use super::Decoder;
 use super::memory::{SCOPES, update};
+use super::tcgen05::CTA_GROUPS;
 use crate::atomic::{Reduction, Update};
 use crate::error::Result;
 use crate::ir::Input;
@@ -54,6 +55,7 @@ pub(super) fn copy(decoder: &mut Decoder) -> Result<()> {
     decoder.require_flag(if to == End::Global { "bulk_group" } else { "mbarrier::complete_tx::bytes" })?;
     let multicasts = (to, from) == (End::Cluster, End::Global) && decoder.flag("multicast::cluster");
     decoder.context.reaches_peers |= multicasts;
+    let is_pair = tensor.is_some() && to != End::Global && decoder.choice(CTA_GROUPS) == Some(true);
     let mut copy = BulkCopy {
         to: end(decoder, to, tensor)?,
         from: end(decoder, from, tensor)?,
@@ -61,12 +63,13 @@ pub(super) fn copy(decoder: &mut Decoder) -> Result<()> {
         tensor,
         reduction,
         multicasts,
+        is_pair,
     };
     let bytes = if tensor.is_none() { Some(decoder.input(U32)?[0]) } else { None };
     if to != End::Global {
         let barrier_row = decoder.inputs.len();
-        copy.barrier = Some(end(decoder, to, None)?);
-        if let Some(TensorMode { rank, is_im2col: true }) = tensor {
+        copy.barrier = Some(end(decoder, if is_pair { End::Cluster } else { to }, None)?);
+        if let Some(TensorMode { rank, is_im2col: true, .. }) = tensor {
             decoder.push_inputs(rank - 2, B16)?;
             decoder.inputs[barrier_row..].rotate_left(2);
         }
@@ -85,7 +88,9 @@ fn tensor_mode(decoder: &mut Decoder) -> Result<TensorMode> {
     if is_im2col && rank < 3 {
         return decoder.problem("an im2col copy needs three to five axes");
     }
-    Ok(TensorMode { rank, is_im2col })
+    let is_store = decoder.has("bulk_group");
+    let has_four_rows = rank == 2 && decoder.flag(if is_store { "tile::scatter4" } else { "tile::gather4" });
+    Ok(TensorMode { rank: if has_four_rows { 5 } else { rank }, is_im2col, has_four_rows })
 }
 
 fn reduction(decoder: &mut Decoder, has_map: bool, to: End) -> Result<Reduction> {
@@ -142,6 +147,7 @@ pub(super) fn tensormap(decoder: &mut Decoder) -> Result<()> {
         ("elemtype", map::ELEMENT),
         ("interleave_layout", map::INTERLEAVE),
         ("swizzle_mode", map::SWIZZLE),
+        ("swizzle_atomicity", map::ATOMICITY),
         ("fill_mode", map::FILL),
     ])?;
     let ty = decoder.ty(if field.bytes == 8 { &[B64] } else { &[B32] })?;

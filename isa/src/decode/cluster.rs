@@ -1,10 +1,11 @@
-//! Distributed shared memory: its addresses, which [`PeerAddress`] describes, and asynchronous stores to it.
+//! Distributed shared memory: its addresses, which [`PeerAddress`] describes, and asynchronous stores to it. One of those
+//! brings the answer of `clusterlaunchcontrol`.
 
 use super::Decoder;
 use super::memory::{data_type, update};
 use crate::atomic::{Atomic, Update};
 use crate::error::Result;
-use crate::ir::Input;
+use crate::ir::{Action, Input, IrInstruction};
 use crate::op::{Address, AsyncStore, Op, Order, Scope, Special};
 use crate::scalar::Scalar;
 use crate::scalar::bits::Bits;
@@ -16,13 +17,54 @@ use crate::types::Space;
 use crate::types::Type::{self, *};
 
 impl Decoder<'_, '_> {
-    fn word(&mut self, scalar: Scalar, inputs: &[Input]) -> Input {
-        self.temporary::<1>(scalar, inputs)[0].into()
+    fn own_rank(&mut self) -> Input {
+        self.read_special::<1>(Special::BlockRank)[0].into()
     }
 
-    /// One more than the rank of the block that a shared address lies in, or 0 for the thread's own block.
-    pub(super) fn peer_tag(&mut self, address: Input) -> Input {
-        self.word(Scalar::Bits(Bits::ShiftRight, U32), &[address, Input::Immediate(PeerAddress::OFFSET_BITS)])
+    fn tag_bits(&mut self, tag: Input) -> Input {
+        self.word(Scalar::Bits(Bits::ShiftLeft, B32), &[tag, Input::Immediate(PeerAddress::OFFSET_BITS)])
+    }
+
+    /// The address of the block's own shared memory, on a GPU whose addresses have ranks.
+    pub(super) fn own_shared_base(&mut self) -> Input {
+        let own = self.own_rank();
+        self.tag_bits(own)
+    }
+
+    /// The rank of the block that a shared address lies in.
+    fn rank_of(&mut self, address: Input) -> Input {
+        let tag =
+            self.word(Scalar::Bits(Bits::ShiftRight, U32), &[address, Input::Immediate(PeerAddress::OFFSET_BITS)]);
+        if self.context.gpu.has_tensor_memory() {
+            return tag;
+        }
+        let own = self.own_rank();
+        let peer = self.word(Scalar::Integer(Integer::Sub, U32), &[tag, Input::Immediate(1)]);
+        let is_peer = self.word(Scalar::Compare(Compare::NOT_EQUAL, U32), &[tag, Input::ZERO]);
+        self.word(Scalar::Move(Move::Select), &[peer, own, is_peer])
+    }
+
+    /// Whether a shared address lies in another block.
+    pub(super) fn is_in_peer(&mut self, address: Input) -> Input {
+        let ranks = [self.rank_of(address), self.own_rank()];
+        self.word(Scalar::Compare(Compare::NOT_EQUAL, U32), &ranks)
+    }
+
+    /// The low word of a shared address, moved to the block with that rank.
+    fn mapped(&mut self, address: Input, rank: Input) -> Input {
+        self.context.reaches_peers = true;
+        let highest = Input::Immediate(PeerAddress::MAX_RANK);
+        let mut tag = self.word(Scalar::Integer(Integer::Min { relu: false }, U32), &[rank, highest]);
+        if !self.context.gpu.has_tensor_memory() {
+            let own = self.own_rank();
+            let is_peer = self.word(Scalar::Compare(Compare::NOT_EQUAL, U32), &[rank, own]);
+            tag = self.word(Scalar::Integer(Integer::Add, U32), &[tag, Input::Immediate(1)]);
+            tag = self.word(Scalar::Move(Move::Select), &[tag, Input::ZERO, is_peer]);
+        }
+        let tag = self.tag_bits(tag);
+        let offset_mask = Input::Immediate((1 << PeerAddress::OFFSET_BITS) - 1);
+        let offset = self.word(Scalar::Bits(Bits::And, B32), &[address, offset_mask]);
+        self.word(Scalar::Bits(Bits::Or, B32), &[offset, tag])
     }
 
     /// Takes the modifiers of an instruction on a `shared::cluster` address or a generic one, and gives its type.
@@ -32,23 +74,12 @@ impl Decoder<'_, '_> {
     }
 }
 
-/// The same as [`PeerAddress::map`].
 pub(super) fn mapa(decoder: &mut Decoder) -> Result<()> {
     let ty = decoder.cluster_address_type()?;
-    decoder.context.reaches_peers = true;
     let result = decoder.output(ty)?;
     let mut address = decoder.input(ty)?;
     let rank = decoder.input(U32)?[0];
-    let own = decoder.read_special::<1>(Special::BlockRank)[0].into();
-    let is_peer = decoder.word(Scalar::Compare(Compare::NOT_EQUAL, U32), &[rank, own]);
-    let rank = decoder
-        .word(Scalar::Integer(Integer::Min { relu: false }, U32), &[rank, Input::Immediate(PeerAddress::MAX_RANK)]);
-    let tag = decoder.word(Scalar::Integer(Integer::Add, U32), &[rank, Input::Immediate(1)]);
-    let tag = decoder.word(Scalar::Move(Move::Select), &[tag, Input::ZERO, is_peer]);
-    let tag = decoder.word(Scalar::Bits(Bits::ShiftLeft, B32), &[tag, Input::Immediate(PeerAddress::OFFSET_BITS)]);
-    let offset_mask = Input::Immediate((1 << PeerAddress::OFFSET_BITS) - 1);
-    let offset = decoder.word(Scalar::Bits(Bits::And, B32), &[address[0], offset_mask]);
-    address[0] = decoder.word(Scalar::Bits(Bits::Or, B32), &[offset, tag]);
+    address[0] = decoder.mapped(address[0], rank);
     decoder.emit_scalar(Scalar::COPY, &result, &address);
     Ok(())
 }
@@ -57,11 +88,66 @@ pub(super) fn getctarank(decoder: &mut Decoder) -> Result<()> {
     let ty = decoder.cluster_address_type()?;
     let result = decoder.output(U32)?;
     let address = decoder.input(ty)?[0];
-    let tag = decoder.peer_tag(address);
-    let own = decoder.read_special::<1>(Special::BlockRank)[0].into();
-    let peer = decoder.word(Scalar::Integer(Integer::Sub, U32), &[tag, Input::Immediate(1)]);
-    let is_peer = decoder.word(Scalar::Compare(Compare::NOT_EQUAL, U32), &[tag, Input::ZERO]);
-    decoder.emit_scalar(Scalar::Move(Move::Select), &result, &[peer, own, is_peer]);
+    let rank = decoder.rank_of(address);
+    decoder.emit_scalar(Scalar::COPY, &result, &[rank]);
+    Ok(())
+}
+
+/// The answer is opaque in PTX. Ours has the outputs of [`Op::CancelCluster`].
+pub(super) fn launch_control(decoder: &mut Decoder) -> Result<()> {
+    if decoder.require_choice(&[("try_cancel", true), ("query_cancel", false)])? {
+        return try_cancel(decoder);
+    }
+    let words = decoder.require_choice(&[
+        ("is_canceled", (3, 1)),
+        ("get_first_ctaid", (0, 4)),
+        ("get_first_ctaid::x", (0, 1)),
+        ("get_first_ctaid::y", (1, 1)),
+        ("get_first_ctaid::z", (2, 1)),
+    ]);
+    let (first, count) = words?;
+    if count == 4 {
+        decoder.require_flag("v4")?;
+    }
+    let ty = decoder.ty(if first == 3 { &[Pred] } else { &[B32] })?;
+    decoder.ty(&[B128])?;
+    decoder.push_outputs(count, ty)?;
+    decoder.inputs = decoder.input(B128)?[first..][..count].into();
+    if ty == Pred {
+        decoder.inputs.push(Input::ZERO);
+        return decoder.scalar(Scalar::Compare(Compare::NOT_EQUAL, U32));
+    }
+    decoder.scalar(Scalar::COPY)
+}
+
+fn try_cancel(decoder: &mut Decoder) -> Result<()> {
+    decoder.require_flag("async")?;
+    decoder.require_flag("mbarrier::complete_tx::bytes")?;
+    decoder.ty(&[B128])?;
+    let multicasts = decoder.flag("multicast::cluster::all");
+    let space = decoder.space();
+    let address = Address { spans_cluster: multicasts, ..decoder.address(space)? };
+    let barrier = Address { spans_cluster: multicasts, ..decoder.address(space)? };
+    let store = Box::new(AsyncStore { access: decoder.access(address, B32, 4, Order::Weak)?, atomic: None, barrier });
+    let answer = [(); 4].map(|()| decoder.function.body.new_register());
+    decoder.emit(Op::CancelCluster, &answer, &[]);
+    let mut inputs = std::mem::take(&mut decoder.inputs);
+    inputs.extend(answer.map(Input::from));
+    if !multicasts {
+        decoder.emit(Op::StoreAsync(store), &[], &inputs);
+        return Ok(());
+    }
+    let blocks = decoder.read_special::<1>(Special::BlockRanks)[0].into();
+    let mut runs = decoder.guard_value();
+    for rank in (0..decoder.context.gpu.max_cluster_blocks).map(Input::Immediate) {
+        let exists = decoder.word(Scalar::Compare(Compare::NOT_EQUAL, U32), &[rank, blocks]);
+        let [guard] = decoder.temporary(Scalar::Bits(Bits::And, Pred), &[runs, exists]);
+        runs = guard.into();
+        let mut mapped = inputs.clone();
+        [mapped[0], mapped[2]] = [inputs[0], inputs[2]].map(|address| decoder.mapped(address, rank));
+        let store = decoder.instruction(Action::Op(Op::StoreAsync(store.clone())), &[], &mapped);
+        decoder.function.body.instructions.push(IrInstruction { guard: Some((guard, false)), ..store });
+    }
     Ok(())
 }
 

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
 
-use super::{Decoder, bulk, cluster, control, matrix, memory, sync, warpgroup};
+use super::{Decoder, bulk, cluster, control, matrix, memory, sync, tcgen05, warpgroup};
 use crate::error::{Problem, Result};
 use crate::op::Op;
 use crate::scalar::bits::{self, Bits};
@@ -50,7 +50,11 @@ const DECODERS: &[(&str, Decode)] = &[
     ("vadd2 vsub2 vavrg2 vabsdiff2 vmin2 vmax2 vset2", |decoder| video::decode(decoder, 2)),
     ("vadd4 vsub4 vavrg4 vabsdiff4 vmin4 vmax4 vset4", |decoder| video::decode(decoder, 4)),
     ("ld ldu", memory::load),
-    ("st", |decoder| if decoder.has("async") { cluster::store_async(decoder) } else { memory::store(decoder) }),
+    ("st", |decoder| match () {
+        _ if decoder.has("async") => cluster::store_async(decoder),
+        _ if decoder.has("bulk") => memory::fill(decoder),
+        _ => memory::store(decoder),
+    }),
     ("atom", memory::atomic),
     ("red", |decoder| if decoder.has("async") { cluster::store_async(decoder) } else { memory::atomic(decoder) }),
     ("cp", |decoder| if decoder.has("bulk") { bulk::copy(decoder) } else { memory::copy_async(decoder) }),
@@ -64,6 +68,8 @@ const DECODERS: &[(&str, Decode)] = &[
     ("mma", matrix::mma),
     ("wmma", matrix::wmma),
     ("wgmma", warpgroup::wgmma),
+    ("tcgen05", tcgen05::decode),
+    ("clusterlaunchcontrol", cluster::launch_control),
     ("setmaxnreg", warpgroup::setmaxnreg),
     ("elect", sync::elect),
     ("griddepcontrol", sync::griddepcontrol),
@@ -111,15 +117,11 @@ fn unsupported(decoder: &mut Decoder) -> Result<()> {
     Err(Problem { help, ..Problem::new(decoder.statement.line, format!("`{}` is not supported", decoder.name())) })
 }
 
-pub(super) const NEEDS_BLACKWELL: &str = "this part of Blackwell is not implemented: compile for sm_90a";
-
 /// The advice for an opcode, a modifier or a special register that is known but not supported.
 pub(super) fn help_for(word: &str) -> Option<&'static str> {
     Some(match word {
-        "tcgen05" | "clusterlaunchcontrol" | "bulk" | "m16n16" | "m16n8" | "m8n16" | "rs" | "swizzle_atomicity" => {
-            NEEDS_BLACKWELL
-        }
-        _ if ["cta_group::", "tile::", "im2col::"].iter().any(|start| word.starts_with(start)) => NEEDS_BLACKWELL,
+        "rs" => "no source says how a GPU uses the random bits: round with `.rn`",
+        "im2col::w" | "im2col::w::128" => "the PTX manual defines these modes only by figures: use `.im2col`",
         "multimem" => "it needs memory that several GPUs share, and only one GPU is simulated",
         "tex" | "tld4" | "txq" | "suld" | "sust" | "sured" | "suq" | "istypep" => {
             "textures and surfaces are not simulated: read the data through a pointer"

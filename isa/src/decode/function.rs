@@ -37,6 +37,10 @@ pub(crate) struct Context<'a> {
     pub(crate) function: usize,
     /// See [`Program::reaches_peers`](crate::Program::reaches_peers).
     pub(crate) reaches_peers: bool,
+    /// Whether the `tcgen05` instructions so far have `.cta_group::2`.
+    pub(crate) uses_pairs: Option<bool>,
+    /// The instructions of all their routines.
+    pub(crate) routine_instructions: usize,
 }
 
 pub(crate) struct Decoded {

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use lanescope_layout::atom::{Major, MatrixCopy, MmaAtom, Shape};
 use rustc_hash::FxHashMap;
 
-use super::Decoder;
+use super::{Decoder, byte_matrices};
 use crate::error::{Problem, Result};
 use crate::ir::Input;
-use crate::matrix::{Form, FragmentRole, Kind, Mma, Route, Scaling, Tile, Types};
-use crate::op::Op;
+use crate::matrix::{ByteRoute, Form, FragmentRole, Kind, Mma, Route, Scaling, Tile, Types};
+use crate::op::{Op, Routine, TensorOperation};
 use crate::scalar::float::ROUNDINGS;
 use crate::syntax::Operand;
 use crate::types::Type::{self, *};
@@ -20,6 +20,8 @@ use crate::types::Type::{self, *};
 #[derive(Default)]
 pub(crate) struct MatrixCache {
     routes: FxHashMap<(bool, bool, usize, bool), Arc<Route>>,
+    pub(super) byte_routes: FxHashMap<(ByteRoute, usize), Arc<Route>>,
+    pub(super) routines: FxHashMap<TensorOperation, Arc<Routine>>,
     tiles: FxHashMap<(Shape, FragmentRole, Major, Type), Arc<Tile>>,
     products: FxHashMap<Form, Arc<Mma>>,
 }
@@ -76,7 +78,11 @@ fn registers(rows: usize, ty: Type) -> (usize, Type) {
 
 pub(super) fn copy(decoder: &mut Decoder) -> Result<()> {
     decoder.sync_aligned()?;
-    decoder.require_flag("m8n8")?;
+    match decoder.opcode {
+        "ldmatrix" if decoder.has("m16n16") || decoder.has("m8n16") => return byte_matrices::load(decoder),
+        "stmatrix" if decoder.has("m16n8") => return byte_matrices::store(decoder),
+        _ => decoder.require_flag("m8n8")?,
+    }
     decoder.ty(&[B16])?;
     let loads = decoder.opcode == "ldmatrix";
     let stores = decoder.opcode == "stmatrix";
@@ -104,7 +110,8 @@ pub(super) fn mma(decoder: &mut Decoder) -> Result<()> {
     if !decoder.flag("sp") && !decoder.flag("sp::ordered_metadata") {
         return product(decoder, Kind::Dense);
     }
-    match decoder.statement.operands.as_ref().map_err(Clone::clone)?.last() {
+    // The selector follows the four matrices and the metadata.
+    match decoder.statement.operands.as_ref().map_err(Clone::clone)?.get(5) {
         Some(Operand::Constant(constant)) => {
             product(decoder, Kind::Sparse { selector: constant.integer().map_or(4, |n| (n as u64).min(4) as usize) })
         }
@@ -183,11 +190,11 @@ fn product(decoder: &mut Decoder, kind: Kind) -> Result<()> {
         decoder.push_inputs(count, ty)?;
     }
     if let Kind::Sparse { .. } = kind {
-        decoder.push_input(B32)?;
+        decoder.push_inputs(1, B32)?;
         decoder.operand()?;
     }
     for _ in scaling.iter().flat_map(|_| 0..2) {
-        decoder.push_input(B32)?;
+        decoder.push_inputs(1, B32)?;
         decoder.push_inputs(2, U16)?;
     }
     decoder.op(Op::Mma(mma))

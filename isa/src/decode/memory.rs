@@ -1,9 +1,8 @@
 //! Loads, stores, atomics, `cp.async`, address conversion and cache hints.
 
-use super::Decoder;
-use super::dispatch::NEEDS_BLACKWELL;
+use super::{Decoder, Needs};
 use crate::atomic::{Atomic, Update};
-use crate::error::{Problem, Result};
+use crate::error::Result;
 use crate::ir::Input;
 use crate::op::{Access, Address, AsyncCopy, Mbarrier, Op, Order, Piece, Purpose, Queue, Role, Scope};
 use crate::program::Span;
@@ -86,8 +85,7 @@ impl<'a> Decoder<'_, 'a> {
     pub(super) fn access(&self, address: Address, ty: Type, count: usize, order: Order) -> Result<Access> {
         let bytes = ty.bytes() as usize * count;
         if bytes > 16 {
-            let message = format!("`{}` moves more than 16 bytes a lane", self.name());
-            return Err(Problem::new(self.statement.line, message).with_help(NEEDS_BLACKWELL));
+            return self.problem(format!("`{}` moves more than 16 bytes a lane", self.name()));
         }
         let pieces = [Piece { offset: 0, bytes: bytes as u8, combined: false }][..].into();
         let used =
@@ -104,6 +102,36 @@ impl<'a> Decoder<'_, 'a> {
             role: Role::Data,
             purpose: Purpose::Plain,
         })
+    }
+
+    /// Emits a load or a store. One of 32 bytes becomes two halves, of which the first has its alignment.
+    fn load_or_store(
+        &mut self,
+        address: Address,
+        (ty, count): (Type, usize),
+        order: Order,
+        purpose: Purpose,
+    ) -> Result<()> {
+        let op = if self.opcode == "st" { Op::Store } else { Op::Load };
+        let is_global = matches!(address.space, Space::Global | Space::Generic);
+        if !(is_global && matches!((ty.bytes(), count), (4, 8) | (8, 4))) {
+            return self.op(op(Access { purpose, ..self.access(address, ty, count, order)? }));
+        }
+        self.require(Needs::From(100))?;
+        let half = Access { purpose, used_bytes: Some(16), ..self.access(address, ty, count / 2, order)? };
+        let outputs = std::mem::take(&mut self.outputs);
+        let inputs = std::mem::take(&mut self.inputs);
+        let (base, data) = inputs.split_at(2);
+        let base = self.temporary::<2>(Scalar::COPY, base).map(Input::from);
+        let second = Address { offset: address.offset.wrapping_add(16), ..address };
+        for (index, access) in
+            [Access { bytes: 32, ..half.clone() }, Access { address: second, ..half }].into_iter().enumerate()
+        {
+            let rows = 4 * index..4 * index + 4;
+            let inputs = [&base, data.get(rows.clone()).unwrap_or_default()].concat();
+            self.emit(op(access), outputs.get(rows).unwrap_or_default(), &inputs);
+        }
+        Ok(())
     }
 
     /// Loads a register from the frame, or stores a value there.
@@ -141,7 +169,7 @@ pub(super) fn load(decoder: &mut Decoder) -> Result<()> {
     let address = Address { spans_cluster, ..decoder.address(space)? };
     decoder.cache_hints()?;
     let purpose = if is_read_only { Purpose::ReadOnly } else { purpose(space, address) };
-    decoder.op(Op::Load(Access { purpose, ..decoder.access(address, ty, count, order)? }))
+    decoder.load_or_store(address, (ty, count), order, purpose)
 }
 
 pub(super) fn store(decoder: &mut Decoder) -> Result<()> {
@@ -155,7 +183,20 @@ pub(super) fn store(decoder: &mut Decoder) -> Result<()> {
     }
     decoder.push_inputs(count, ty)?;
     decoder.cache_hints()?;
-    decoder.op(Op::Store(Access { purpose: purpose(space, address), ..decoder.access(address, ty, count, order)? }))
+    decoder.load_or_store(address, (ty, count), order, purpose(space, address))
+}
+
+/// `st.bulk`
+pub(super) fn fill(decoder: &mut Decoder) -> Result<()> {
+    decoder.require_flag("bulk")?;
+    decoder.ignore_flags(&["weak"]);
+    let space = decoder.space();
+    let address = decoder.address(space)?;
+    let size = decoder.operand()?;
+    let size = decoder.read_low(size, B32)?[0];
+    decoder.immediate(0..=0)?;
+    decoder.inputs.extend([size, Input::ZERO, Input::ZERO]);
+    decoder.op(Op::Fill(Access { pieces: Default::default(), ..decoder.access(address, B64, 1, Order::Weak)? }))
 }
 
 pub(super) fn update(decoder: &mut Decoder) -> Result<Update> {
@@ -287,10 +328,8 @@ pub(super) fn isspacep(decoder: &mut Decoder) -> Result<()> {
         outside = decoder.temporary::<1>(Scalar::Move(Move::Select), &[outside, Input::ZERO, differs.into()])[0].into();
     }
     if space == Space::Shared && !spans_cluster {
-        let tag = decoder.peer_tag(address[0]);
-        let [is_peer] = decoder.temporary(Scalar::Compare(Compare::NOT_EQUAL, U32), &[tag, Input::ZERO]);
-        outside =
-            decoder.temporary::<1>(Scalar::Move(Move::Select), &[is_peer.into(), outside, is_peer.into()])[0].into();
+        let is_peer = decoder.is_in_peer(address[0]);
+        outside = decoder.word(Scalar::Move(Move::Select), &[is_peer, outside, is_peer]);
     }
     let holds = if space == Space::Global { outside } else { decoder.negated(outside).into() };
     decoder.emit_scalar(Scalar::COPY, &result, &[holds]);

@@ -5,6 +5,7 @@
 
 mod availability;
 mod bulk;
+mod byte_matrices;
 mod cluster;
 mod control;
 mod dispatch;
@@ -13,9 +14,11 @@ mod inlining;
 mod matrix;
 mod memory;
 mod operands;
+mod routine;
 mod scope;
 mod special;
 mod sync;
+mod tcgen05;
 #[cfg(test)]
 mod tests;
 mod variables;
@@ -156,7 +159,7 @@ impl<'decoder, 'a> Decoder<'decoder, 'a> {
         self.choice(choices).map_or_else(|| self.missing(&names()), Ok)
     }
 
-    fn next_type(&self) -> Option<Type> {
+    pub(crate) fn next_type(&self) -> Option<Type> {
         self.modifiers.iter().find_map(|modifier| Type::named(modifier))
     }
 
@@ -233,6 +236,20 @@ impl<'decoder, 'a> Decoder<'decoder, 'a> {
         let instruction = IrInstruction { guard: None, ..self.instruction(action, &outputs, inputs) };
         self.function.body.instructions.push(instruction);
         outputs
+    }
+
+    /// The same for a computation with one result.
+    pub(crate) fn word(&mut self, scalar: Scalar, inputs: &[Input]) -> Input {
+        self.temporary::<1>(scalar, inputs)[0].into()
+    }
+
+    /// The predicate that holds where the statement is executed.
+    fn guard_value(&mut self) -> Input {
+        match self.guard {
+            None => Input::Immediate(1),
+            Some((guard, true)) => self.negated(guard.into()).into(),
+            Some((guard, false)) => guard.into(),
+        }
     }
 
     pub(crate) fn negated(&mut self, predicate: Input) -> Reg {

@@ -217,9 +217,13 @@ impl<'decoder, 'a> Decoder<'decoder, 'a> {
         let place = self.variable(name)?;
         self.named = self.root_of(name, place);
         let mut rows = constant(place.address.wrapping_add_signed(offset));
-        if place.space == Space::Local {
-            let inputs = [self.function.frame_pointer, rows[0]];
-            rows[0] = self.temporary::<1>(Scalar::Integer(Integer::Add, Type::U32), &inputs)[0].into();
+        let base = match place.space {
+            Space::Local => Some(self.function.frame_pointer),
+            Space::Shared if self.context.gpu.has_tensor_memory() => Some(self.own_shared_base()),
+            _ => None,
+        };
+        if let Some(base) = base {
+            rows[0] = self.word(Scalar::Integer(Integer::Add, Type::U32), &[base, rows[0]]);
         }
         Ok((place.space, rows))
     }

@@ -10,7 +10,9 @@ use crate::op::{
 };
 use crate::scalar::Scalar;
 use crate::scalar::bits::Bits;
+use crate::scalar::compare::Compare;
 use crate::scalar::integer::Integer;
+use crate::scalar::moves::Move;
 use crate::syntax::Operand;
 use crate::types::Space;
 use crate::types::Type::{self, *};
@@ -91,7 +93,8 @@ pub(super) fn exchange(decoder: &mut Decoder) -> Result<()> {
         _ => {
             let op = update(decoder)?;
             let ty = decoder.ty(match op {
-                Update::Add | Update::Min | Update::Max => &[U32, S32],
+                Update::Add => &[U32, S32],
+                Update::Min | Update::Max => &[U32, S32, F32],
                 Update::And | Update::Or | Update::Xor => &[B32],
                 _ => &[],
             })?;
@@ -108,8 +111,34 @@ pub(super) fn exchange(decoder: &mut Decoder) -> Result<()> {
         decoder.push_input(ty)?;
     }
     let members = decoder.input(B32)?[0];
+    if let Exchange::Reduce(Atomic { ty: F32, .. }) = exchange {
+        return reduce_floats(decoder, exchange, members);
+    }
     decoder.inputs.insert(0, members);
     decoder.op(Op::Exchange(exchange))
+}
+
+/// The rest of a `redux` on f32. With `.NaN`, the largest magnitude shows whether any lane has a NaN.
+fn reduce_floats(decoder: &mut Decoder, exchange: Exchange, members: Input) -> Result<()> {
+    let value = std::mem::take(&mut decoder.inputs)[0];
+    let magnitude = decoder.word(Scalar::Bits(Bits::And, B32), &[value, Input::Immediate(i32::MAX as u32)]);
+    let value = if decoder.flag("abs") { magnitude } else { value };
+    if !decoder.flag("NaN") {
+        decoder.inputs.extend([members, value]);
+        return decoder.op(Op::Exchange(exchange));
+    }
+    let [result, largest] = [(); 2].map(|()| decoder.function.body.new_register());
+    decoder.emit(Op::Exchange(exchange), &[result], &[members, value]);
+    decoder.emit(
+        Op::Exchange(Exchange::Reduce(Atomic { op: Update::Max, ty: U32 })),
+        &[largest],
+        &[members, magnitude],
+    );
+    let infinity = Input::Immediate(f32::INFINITY.to_bits());
+    let clamped = decoder.word(Scalar::Integer(Integer::Min { relu: false }, U32), &[largest.into(), infinity]);
+    let is_nan = decoder.word(Scalar::Compare(Compare::NOT_EQUAL, U32), &[clamped, largest.into()]);
+    decoder.inputs.extend([Input::Immediate(i32::MAX as u32), result.into(), is_nan]);
+    decoder.scalar(Scalar::Move(Move::Select))
 }
 
 pub(super) fn elect(decoder: &mut Decoder) -> Result<()> {

@@ -80,6 +80,7 @@ const SUPPORTED: Samples = &[
         movmatrix.sync.aligned.m8n8.trans.b16 r,r;
         mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {d,d,d,d},{d,d},{d},{d,d,d,d};
         mma.sp.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 {r,r},{r,r},{r,r},{r,r},r,0;
+        mma.sp.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 {r,r},{r,r},{r,r},{r,r},{r},0;
         wmma.load.c.sync.aligned.row.m16n16k16.f16 {r,r,r,r},[d]",
     ),
     (
@@ -101,15 +102,16 @@ const SUPPORTED: Samples = &[
         "mapa.u64 d,d,r; getctarank.u64 r,d; st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [r],r,[r];
         red.async.relaxed.cluster.shared::cluster.mbarrier::complete_tx::bytes.add.u32 [r],r,[r]",
     ),
-    ("control", "bra end; brx.idx r,ends; call f; ret; exit; trap; brkpt"),
-];
-
-const REFUSED: Samples = &[
     (
         "Blackwell",
         "tcgen05.wait::ld.sync.aligned; st.bulk.weak.shared::cta [r],d,0;
         clusterlaunchcontrol.query_cancel.is_canceled.pred.b128 p,q",
     ),
+    ("control", "bra end; brx.idx r,ends; call f; ret; exit; trap; brkpt"),
+];
+
+const REFUSED: Samples = &[
+    ("stochastic rounding", "cvt.rs.f16x2.f32 r,r,r,r"),
     ("several GPUs", "multimem.st.b32 [d],r"),
     (
         "textures and surfaces",
@@ -123,9 +125,13 @@ const REFUSED: Samples = &[
 ];
 
 fn compile(statement: &str) -> Result<Program, Vec<Problem>> {
+    let is_blackwell =
+        ["tcgen05", "st.bulk", "clusterlaunchcontrol", "cvt.rs"].iter().any(|it| statement.starts_with(it));
+    let gpu = if is_blackwell { &Gpu::SM_100 } else { &Gpu::SM_90 };
+    let target = gpu.target();
     let ptx = format!(
-        ".version 8.4
-        .target sm_90a
+        ".version 8.7
+        .target {target}
         .func f() {{ ret; }}
         .entry k() {{
             .reg .pred p; .reg .b16 h; .reg .b32 r; .reg .b64 d; .reg .b128 q;
@@ -135,7 +141,7 @@ fn compile(statement: &str) -> Result<Program, Vec<Problem>> {
         }}"
     );
     let image = Image::new(Module::parse(&ptx).unwrap(), |_, _| Ok(0)).unwrap();
-    Program::compile(&image, "k", &Gpu::SM_90, CompileOptions::default())
+    Program::compile(&image, "k", gpu, CompileOptions::default())
 }
 
 /// Each word in the second column of a section's table, with its row.

@@ -59,6 +59,7 @@ pub struct Gpu {
     pub(crate) quad_pairs: Option<Accumulation>,
     /// How `wgmma` adds fp8, if the GPU has that instruction. It adds other types as `mma.sync` does.
     pub(crate) warpgroup_fp8: Option<Accumulation>,
+    has_tensor_memory: bool,
 }
 
 // Equality is reflexive, because no speed is a NaN.
@@ -89,6 +90,13 @@ impl Gpu {
         Self::ALL.iter().copied().find(|gpu| gpu.capability() >= 90 && family(gpu.arch) == family(arch))
     }
 
+    /// Whether it has `tcgen05`. Its kernels find the other block of a pair by a bit of a shared address, so such an address
+    /// has its block's [rank](crate::PeerAddress::of_ranked) in it.
+    #[inline(always)]
+    pub fn has_tensor_memory(&self) -> bool {
+        self.has_tensor_memory
+    }
+
     /// The shared memory that the driver keeps for each resident block.
     pub fn reserved_shared_bytes(&self) -> u32 {
         if self.capability() >= 80 { 1024 } else { 0 }
@@ -111,9 +119,10 @@ impl Gpu {
         fp8: Fp8::Widened,
         quad_pairs: None,
         warpgroup_fp8: Some(Accumulation { products: 32, kept_bits: 13, result_bits: 13, ..HOPPER }),
+        has_tensor_memory: false,
     };
 
-    /// Blackwell for data centres, from published parameters. Of its tensor cores only `mma.sync` runs, and not `tcgen05`.
+    /// Blackwell for data centres, from published parameters.
     pub const SM_100: Self = Self {
         arch: "sm_100",
         card: "B200",
@@ -121,6 +130,7 @@ impl Gpu {
         multiprocessors: 148,
         speeds: &speeds::B200,
         warpgroup_fp8: None,
+        has_tensor_memory: true,
         ..Self::SM_90
     };
 
@@ -135,6 +145,7 @@ impl Gpu {
         max_cluster_blocks: 8,
         speeds: &speeds::RTX_5090,
         fp8: Fp8::Native(Accumulation { products: 32, ..HOPPER }),
+        has_tensor_memory: false,
         ..Self::SM_100
     };
 
@@ -193,6 +204,7 @@ impl Gpu {
         fp8: Fp8::Absent,
         quad_pairs: None,
         warpgroup_fp8: None,
+        has_tensor_memory: false,
     };
 
     /// Every description, the default first.

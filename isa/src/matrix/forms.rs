@@ -48,6 +48,11 @@ pub enum Kind {
         /// For a sparse form, which lanes of each four hold the metadata.
         selector: Option<usize>,
     },
+    /// An m16n8 tile of a `tcgen05.mma`.
+    TensorCore {
+        /// Whether A is sparse.
+        is_sparse: bool,
+    },
 }
 
 impl Kind {
@@ -56,6 +61,7 @@ impl Kind {
         match self {
             Self::Sparse { selector } => Some(selector),
             Self::Warpgroup { selector } => selector,
+            Self::TensorCore { is_sparse } => is_sparse.then_some(0),
             Self::Dense | Self::Wmma => None,
         }
     }
@@ -97,7 +103,13 @@ impl Form {
     /// The types that C and D can have.
     pub(crate) const ACCUMULATORS: &[Type] = &[F32, F16, F64, S32];
 
-    /// Every form that can be run on a GPU. A `wmma` counts once, since its layouts change only how it is loaded.
+    /// Every form of a tile of a `tcgen05.mma` that can be run on a GPU.
+    pub fn of_tensor_cores(gpu: &Gpu) -> Vec<Self> {
+        crate::op::TensorProduct::all_forms().map(|it| it.1).filter(|_| gpu.has_tensor_memory()).collect()
+    }
+
+    /// Every form with operands in registers that can be run on a GPU. A `wmma` counts once, since its layouts change only
+    /// how it is loaded.
     pub fn all(gpu: &Gpu) -> Vec<Self> {
         /// Replaces each form by its variants: one for each of `values` that `with` accepts.
         fn vary<T: Copy>(forms: Vec<Form>, values: &[T], with: impl Fn(Form, T) -> Option<Form>) -> Vec<Form> {
@@ -188,7 +200,18 @@ impl Form {
         (gpu.capability() == 120 && is_mma && c == d && (self.shape.m, stored_bits) == (16, 256)).then_some(sum)
     }
 
-    /// Whether it has a `.kind`, which only sm_120 knows.
+    /// The sum of a tile of a `tcgen05.mma`, whose types its instruction descriptor has checked.
+    fn sum_of_tensor_core(&self, gpu: &Gpu) -> Sum {
+        match self.types.a {
+            F16 | Bf16 => Sum::Steps(gpu.halves),
+            Tf32 => Sum::Steps(gpu.tf32),
+            S8 | U8 => Sum::Exact,
+            E2m1 => Sum::Groups,
+            _ => Sum::Steps(Accumulation { products: 32, ..gpu.halves }),
+        }
+    }
+
+    /// Whether it is an `mma` with a `.kind`, which only sm_120 knows, or has the types of one.
     pub fn has_kind(&self) -> bool {
         let is_narrow = |ty| matches!(ty, E3m2 | E2m3 | PaddedE2m1 | E2m1);
         let Types { d, a, b, .. } = self.types;
@@ -211,8 +234,8 @@ impl Form {
             Kind::Wmma if bits >= 8 => MmaAtom::wmma(shape, bits, self.types.a == F16),
             _ if self.majors != (Major::Row, Major::Col) => None,
             Kind::Wmma => MmaAtom::wmma(shape, bits, false),
-            Kind::Dense => MmaAtom::dense(shape, bits),
-            Kind::Sparse { .. } => MmaAtom::sparse(shape, bits),
+            Kind::Dense | Kind::TensorCore { is_sparse: false } => MmaAtom::dense(shape, bits),
+            Kind::Sparse { .. } | Kind::TensorCore { is_sparse: true } => MmaAtom::sparse(shape, bits),
             Kind::Warpgroup { selector } => MmaAtom::warpgroup_tile(Shape { m: 64, ..shape }, bits, selector.is_some())
                 .filter(|atom| atom.shape == shape),
         };
@@ -225,6 +248,7 @@ impl Form {
         let allows_mixed_accumulators = self.kind == Kind::Wmma || self.has_quad_pairs() && d == F32;
         let is_warpgroup = matches!(self.kind, Kind::Warpgroup { .. });
         Ok(match (a, b, c, d) {
+            _ if matches!(self.kind, Kind::TensorCore { .. }) => self.sum_of_tensor_core(gpu),
             _ if self.has_kind() => return self.sum_with_kind(gpu).ok_or(UNKNOWN_FORM),
             _ if is_warpgroup && self.xor => return Err(UNKNOWN_FORM),
             _ if is_warpgroup && gpu.warpgroup_fp8.is_none() => {
@@ -286,6 +310,17 @@ impl fmt::Display for Form {
                 let sparse = if selector.is_some() { ".sp" } else { "" };
                 let [d, a, b] = [d, a, b].map(Type::name);
                 write!(f, "wgmma.mma_async{sparse}.sync.aligned.m64n8k{}{saturate}.{d}.{a}.{b}{bits}", shape.k)
+            }
+            Kind::TensorCore { is_sparse } => {
+                let scales =
+                    self.scaling.map(|it| format!(".scale_vec::{}X.{}", it.blocks, it.ty.name())).unwrap_or_default();
+                let [d, a, b] = [d, a, b].map(Type::name);
+                write!(
+                    f,
+                    "tcgen05.mma{}.k{}{saturate}.{d}.{a}.{b}{scales}",
+                    if is_sparse { ".sp" } else { "" },
+                    shape.k
+                )
             }
             Kind::Dense => write!(f, "mma.sync.aligned.{shape}.{majors}{kind}{saturate}{types}{rounding}{bits}"),
             Kind::Sparse { .. } if self.has_kind() => {

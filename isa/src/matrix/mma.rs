@@ -1,14 +1,17 @@
-//! One form of `mma.sync`, `mma.sp`, `wmma.mma` or a tile of `wgmma`, ready to run.
-
-use smallvec::{SmallVec, smallvec};
+//! One form of `mma.sync`, `mma.sp`, `wmma.mma` or a tile of `wgmma` or `tcgen05.mma`, ready to run.
 
 use super::forms::{Form, Kind, Sum, Types, UNKNOWN_FORM};
+use super::kernels::doubles;
+use super::kernels::plan::Plan;
 use super::kernels::scalar::Reference;
+use super::kernels::vector::{Product, Workspace};
 use super::operands::fragment::Matrix;
 use super::operands::sparse::Metadata;
+use crate::float::Rounding;
 use crate::gpu::Gpu;
 use crate::lanes::{Lanes, Registers, Row, Slot};
-use crate::simd::vectorized;
+use crate::simd::{InstructionSet, vectorized};
+use crate::types::Type;
 
 /// A warp-wide matrix product.
 ///
@@ -27,26 +30,14 @@ pub struct Mma {
     /// The register rows of D, A, B and C.
     pub(crate) rows: [usize; 4],
     reference: Reference,
-    #[cfg(target_arch = "x86_64")]
-    plan: Option<super::kernels::plan::Plan>,
+    plan: Option<Plan>,
 }
 
-/// Work that one tile of a `wgmma` saves the next. It must be cleared before the first tile of each.
+/// Work that one matrix product saves the next: an operand that is the same as before is not unpacked again.
 #[derive(Default)]
 pub struct MmaCache {
-    #[cfg(target_arch = "x86_64")]
-    a: Option<Box<super::kernels::avx2::DecodedA>>,
-}
-
-impl MmaCache {
-    /// Forgets the last `wgmma`.
-    #[inline]
-    pub fn clear(&mut self) {
-        #[cfg(target_arch = "x86_64")]
-        if let Some(a) = &mut self.a {
-            a.is_filled = false;
-        }
-    }
+    workspace: Workspace,
+    results: Vec<Row>,
 }
 
 /// Some bits of an instruction's inputs or outputs.
@@ -91,8 +82,7 @@ impl Mma {
         };
         Ok(Self {
             rows: rows.map(|(fragment, ty)| fragment.values() * ty.bits() as usize / 32),
-            #[cfg(target_arch = "x86_64")]
-            plan: super::kernels::plan::Plan::new(&form, sum, &atom, metadata.clone()),
+            plan: Plan::new(&form, sum, &atom, metadata.clone()),
             reference: Reference::new(form, sum, &atom, &result.c, metadata),
         })
     }
@@ -101,6 +91,12 @@ impl Mma {
     #[inline]
     pub fn is_of_wgmma(&self) -> bool {
         matches!(self.form().kind, Kind::Warpgroup { .. })
+    }
+
+    /// Whether it is one of many tiles of an instruction that reads its operands through descriptors.
+    #[inline]
+    pub fn is_tile(&self) -> bool {
+        matches!(self.form().kind, Kind::Warpgroup { .. } | Kind::TensorCore { .. })
     }
 
     /// The form of the instruction.
@@ -118,17 +114,19 @@ impl Mma {
         self.run_with(&mut MmaCache::default(), registers, outputs, inputs);
     }
 
-    /// The same, with a cache for the tiles of one `wgmma`.
+    /// The same, with a cache for instructions that have an operand in common.
     pub fn run_with(&self, cache: &mut MmaCache, registers: &mut Registers, outputs: &[Slot], inputs: &[Slot]) {
         let operands = self.operands(registers, inputs);
+        let MmaCache { workspace, results } = cache;
         // The vector code keeps each sum in 32 bits, also where D is narrower.
-        let mut results: SmallVec<[Row; 8]> = smallvec![Row::ZERO; self.reference.d.values().max(self.rows[0])];
-        if !self.run_vectorized(operands, cache, &mut results) {
-            self.reference.run(operands, &mut results);
+        results.resize(self.rows[0] << usize::from(self.reference.d.ty == Type::F16), Row::ZERO);
+        let widest = InstructionSet::available().first();
+        if !widest.is_some_and(|&set| self.run_vectorized(set, operands, workspace, results)) {
+            self.reference.run(operands, results);
         }
         vectorized(
             #[inline(always)]
-            || registers.assign(outputs, &results, Lanes::ALL),
+            || registers.assign(outputs, results, Lanes::ALL),
         );
     }
 
@@ -196,22 +194,26 @@ impl Mma {
         self.reference.metadata.as_ref().map(|metadata| 2 * metadata.unit_bits / self.reference.a.ty.bits() as usize)
     }
 
+    #[inline(always)]
     fn operands<'a>(&self, registers: &'a Registers, inputs: &'a [Slot]) -> MmaInputs<'a> {
         let [a, b, c] = self.split(inputs);
         let (rest, scales) = inputs.split_at(self.first_scale_input());
         MmaInputs { registers, a, b, c, metadata: &rest[a.len() + b.len() + c.len()..], scales }
     }
 
-    /// Tries the vector code. Returns false if this CPU, this form or these values need the reference.
-    #[cfg(target_arch = "x86_64")]
-    fn run_vectorized(&self, operands: MmaInputs, cache: &mut MmaCache, results: &mut [Row]) -> bool {
-        let decoded = self.is_of_wgmma().then(|| &mut **cache.a.get_or_insert_default());
-        self.plan.as_ref().is_some_and(|plan| super::kernels::avx2::run(plan, operands, decoded, results))
-    }
-
-    #[cfg(not(target_arch = "x86_64"))]
-    fn run_vectorized(&self, _: MmaInputs, _: &mut MmaCache, _: &mut [Row]) -> bool {
-        false
+    /// Tries the vector code. Returns false if this form or these values need the reference.
+    #[inline(always)]
+    fn run_vectorized(
+        &self,
+        set: InstructionSet,
+        operands: MmaInputs,
+        workspace: &mut Workspace,
+        results: &mut [Row],
+    ) -> bool {
+        if matches!(self.reference.sum, Sum::Chain) {
+            return self.form().rounding == Rounding::Nearest && doubles::multiply(&self.reference, operands, results);
+        }
+        self.plan.as_ref().is_some_and(|plan| Product { plan, operands, workspace, results }.run_in(set))
     }
 }
 

@@ -15,6 +15,8 @@ pub enum Queue {
     Bulk,
     /// `wgmma.mma_async`
     Products,
+    /// `tcgen05.mma`, `tcgen05.cp` and `tcgen05.shift`. A commit lets an `mbarrier` track all before it.
+    TensorCore,
 }
 
 /// `cp.async.bulk` and `cp.reduce.async.bulk`. Each active lane makes a copy of its own.
@@ -32,6 +34,8 @@ pub struct BulkCopy {
     pub reduction: Option<Reduction>,
     /// Whether the copy goes to each block of a mask.
     pub multicasts: bool,
+    /// Whether the `mbarrier` may lie in the other block of the destination's pair.
+    pub is_pair: bool,
 }
 
 /// The form of a tensor copy.
@@ -41,6 +45,8 @@ pub struct TensorMode {
     pub rank: usize,
     /// Whether it copies a column of pixels. A load then has an offset for each spatial axis.
     pub is_im2col: bool,
+    /// Whether it is a gather or a scatter, whose coordinates are one column and four rows.
+    pub has_four_rows: bool,
 }
 
 /// `st.async` and `red.async`, which write to a block of the cluster and count their bytes at an `mbarrier` there.
@@ -68,7 +74,7 @@ pub enum ProxyFence {
 
 impl Queue {
     /// All queues, by their numbers.
-    pub const ALL: [Self; 4] = [Self::Copies, Self::BulkReads, Self::Bulk, Self::Products];
+    pub const ALL: [Self; 5] = [Self::Copies, Self::BulkReads, Self::Bulk, Self::Products, Self::TensorCore];
 
     /// This queue and the one that it implies.
     pub fn with_implied(self) -> impl Iterator<Item = Self> {
@@ -92,7 +98,7 @@ impl BulkCopy {
         match self.tensor {
             None => [2, 2],
             Some(TensorMode { rank, .. }) if self.is_store() => [2 + rank, 2],
-            Some(TensorMode { rank, is_im2col }) => [2, 2 + rank + if is_im2col { rank - 2 } else { 0 }],
+            Some(TensorMode { rank, is_im2col, .. }) => [2, 2 + rank + if is_im2col { rank - 2 } else { 0 }],
         }
     }
 }

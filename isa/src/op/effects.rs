@@ -2,9 +2,10 @@
 //!
 //! No match here has a wildcard, so a new operation does not compile until it is described.
 
-use super::{Access, Address, AsyncCopy, BulkCopy, Op, Order, Queue, Warpgroup};
+use super::{Access, Address, AsyncCopy, BulkCopy, Mbarrier, Op, Order, Queue, Tcgen05, Warpgroup};
 use crate::atomic::Atomic;
-use crate::matrix::{Mma, Route, Tile};
+use crate::ir::IrInstruction;
+use crate::matrix::{Mma, Route};
 use crate::scalar::Compute;
 use crate::warp::Exchange;
 
@@ -40,8 +41,8 @@ pub enum Packing<'a> {
     Elements(&'a Access),
     /// Each address is that of a row of an 8×8 matrix, which a route spreads over the lanes.
     Matrices(&'a Route),
-    /// Several accesses move a `wmma` fragment, whose bytes fill the registers without gaps.
-    Fragment(&'a Tile),
+    /// Several accesses move a fragment, and each says at which byte of the registers its own bytes start.
+    Fragment,
 }
 
 /// An operation's input rows, by what they are for. Groups that the operation does not have are empty.
@@ -59,7 +60,7 @@ pub struct Operands<'a, T> {
     /// How many bytes a copy reads. It fills the rest of its destination with zeros.
     pub source_bytes: &'a [T],
     /// What decides where lanes go or whom they wait for: a branch's index, a callee, a member mask, a mask of blocks,
-    /// a `wgmma`'s descriptors, or a barrier's number and thread count.
+    /// a barrier's number and thread count, or what steers a `wgmma` or a `tcgen05` instruction.
     pub control: &'a [T],
     /// The values that are stored, combined or computed with.
     pub data: &'a [T],
@@ -112,10 +113,17 @@ impl Op {
             Self::MoveMatrix(route) => DataFlow::Permute(route),
             Self::Load(access) => DataFlow::Load(access.address, Packing::Elements(access)),
             Self::LoadMatrix(address, route) => DataFlow::Load(*address, Packing::Matrices(route)),
-            Self::LoadTile(address, tile) => DataFlow::Load(*address, Packing::Fragment(tile)),
-            Self::Store(access) => DataFlow::Store(access.address, Packing::Elements(access)),
+            Self::LoadTile(address, _) => DataFlow::Load(*address, Packing::Fragment),
+            Self::Store(access) | Self::Fill(access) => DataFlow::Store(access.address, Packing::Elements(access)),
             Self::StoreMatrix(address, route) => DataFlow::Store(*address, Packing::Matrices(route)),
-            Self::StoreTile(address, tile) => DataFlow::Store(*address, Packing::Fragment(tile)),
+            Self::StoreTile(address, _) => DataFlow::Store(*address, Packing::Fragment),
+            Self::MoveTensor(address, moved) if moved.writes => DataFlow::Store(*address, Packing::Fragment),
+            Self::MoveTensor(address, _) => DataFlow::Load(*address, Packing::Fragment),
+            Self::Step(step) if step.writes => DataFlow::Store(Address::new(step.space, 0), Packing::Fragment),
+            Self::Step(step) => DataFlow::Load(
+                Address::new(step.space, 0),
+                step.route.as_deref().map_or(Packing::Fragment, Packing::Matrices),
+            ),
             Self::Atomic(access, atomic) => DataFlow::ReadModifyWrite(access, *atomic),
             Self::CopyAsync(copy) => DataFlow::Copy(copy),
             Self::CopyBulk(copy) => DataFlow::BulkCopy(copy),
@@ -125,6 +133,8 @@ impl Op {
                 None => DataFlow::Store(store.access.address, Packing::Elements(&store.access)),
             },
             Self::Special(_)
+            | Self::Tcgen05(_)
+            | Self::CancelCluster
             | Self::Warpgroup(_)
             | Self::CommitGroup(_)
             | Self::WaitGroup(..)
@@ -152,6 +162,8 @@ impl Op {
             Self::Load(_) | Self::Store(_) | Self::Atomic(..) | Self::Mbarrier(..) => [2, 0, 0, 0, 0, 0],
             Self::LoadMatrix(..) | Self::StoreMatrix(..) | Self::LoadOperand(..) => [2, 0, 0, 0, 0, 0],
             Self::LoadTile(..) | Self::StoreTile(..) => [2, 1, 0, 0, 0, 0],
+            Self::MoveTensor(..) => [2, 0, 0, 0, 0, 0],
+            Self::Fill(_) => [2, 0, 0, 0, 1, 0],
             Self::CopyAsync(_) => [2, 0, 2, 0, 1, 0],
             Self::CopyBulk(copy) => {
                 let [to, from] = copy.address_rows();
@@ -161,8 +173,10 @@ impl Op {
             Self::Exchange(_) => [0, 0, 0, 0, 0, 1],
             Self::Barrier(_) => [0, 0, 0, 0, 0, 2],
             Self::Warpgroup(Warpgroup::Issue(wgmma)) => [0, 0, 0, 0, 0, 2 * wgmma.descriptors()],
-            Self::Branch { .. } | Self::Call(_) => [0, 0, 0, 0, 0, inputs.len()],
+            Self::Branch { .. } | Self::Call(_) | Self::Tcgen05(_) => [0, 0, 0, 0, 0, inputs.len()],
             Self::Warpgroup(_)
+            | Self::Step(_)
+            | Self::CancelCluster
             | Self::Compute(_)
             | Self::Special(_)
             | Self::CommitGroup(_)
@@ -207,12 +221,17 @@ impl Op {
             Self::Barrier(barrier) => barrier.aligned,
             Self::LoadMatrix(..) | Self::StoreMatrix(..) | Self::MoveMatrix(_) => true,
             Self::LoadTile(..) | Self::StoreTile(..) | Self::Mma(_) => true,
-            Self::Warpgroup(_) | Self::LoadOperand(..) => true,
+            Self::Warpgroup(_) | Self::LoadOperand(..) | Self::MoveTensor(..) | Self::Step(_) => true,
+            Self::Tcgen05(operation) => {
+                !matches!(operation, Tcgen05::Issue { .. } | Tcgen05::FenceBefore | Tcgen05::FenceAfter)
+            }
             Self::CommitGroup(queue) | Self::WaitGroup(queue, _) => *queue == Queue::Products,
             Self::Compute(_)
             | Self::Special(_)
             | Self::Load(_)
             | Self::Store(_)
+            | Self::Fill(_)
+            | Self::CancelCluster
             | Self::Atomic(..)
             | Self::CopyAsync(_)
             | Self::CopyBulk(_)
@@ -252,6 +271,14 @@ impl Op {
             Self::Warpgroup(Warpgroup::SetRegisters { .. }) => "setmaxnreg",
             Self::Warpgroup(Warpgroup::Issue(_) | Warpgroup::Clear) | Self::LoadOperand(..) => "wgmma",
             Self::Mma(mma) if mma.is_of_wgmma() => "wgmma",
+            Self::Mma(mma) if mma.is_tile() => "tcgen05.mma",
+            Self::Tcgen05(operation) => operation.name(),
+            Self::MoveTensor(_, moved) if moved.writes => "tcgen05.st",
+            Self::MoveTensor(..) => "tcgen05.ld",
+            Self::Step(step) => step.name,
+            Self::Mbarrier(_, Mbarrier::Commit { .. }) => "tcgen05.commit",
+            Self::CancelCluster => "clusterlaunchcontrol",
+            Self::Fill(_) => "st.bulk",
             Self::ProxyFence(_) => "proxy fence",
             Self::GridDependency(_) => "griddepcontrol",
             Self::Exchange(Exchange::Elect) => "elect",
@@ -299,10 +326,15 @@ impl Op {
             || matches!(self, Self::Mma(mma) if mma.is_of_wgmma())
     }
 
+    /// The instructions that the machine runs for it, if it is an operation of Blackwell's tensor cores.
+    pub(crate) fn routine(&self) -> &[IrInstruction] {
+        if let Self::Tcgen05(Tcgen05::Issue { routine, .. }) = self { &routine.code } else { &[] }
+    }
+
     /// The addresses that go with the operands `address`, `source` and `barrier`.
     pub(crate) fn addresses_mut(&mut self) -> [Option<&mut Address>; 3] {
         match self {
-            Self::Load(access) | Self::Store(access) | Self::Atomic(access, _) => {
+            Self::Load(access) | Self::Store(access) | Self::Fill(access) | Self::Atomic(access, _) => {
                 [Some(&mut access.address), None, None]
             }
             Self::CopyAsync(copy) => [Some(&mut copy.to), Some(&mut copy.from), None],
@@ -315,6 +347,10 @@ impl Op {
             | Self::LoadOperand(address, _)
             | Self::Mbarrier(address, _) => [Some(address), None, None],
             Self::Warpgroup(_)
+            | Self::Tcgen05(_)
+            | Self::MoveTensor(..)
+            | Self::Step(_)
+            | Self::CancelCluster
             | Self::Compute(_)
             | Self::Special(_)
             | Self::CommitGroup(_)

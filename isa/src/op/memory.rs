@@ -34,7 +34,8 @@ pub struct Access {
     pub element_bytes: u8,
     /// The size of all elements, which is also the alignment that they need.
     pub bytes: u8,
-    /// For a load that `nvcc` has widened, perhaps past its variable's end: how many bytes have to be in bounds.
+    /// How many bytes it moves, if fewer: for the first half of an access of 32 bytes, and for a load that `nvcc` has
+    /// widened, perhaps past its variable's end.
     pub used_bytes: Option<u8>,
     /// The memory order.
     pub order: Order,

@@ -9,6 +9,7 @@ mod memory;
 mod order;
 mod special;
 mod sync;
+mod tcgen05;
 mod warpgroup;
 
 use std::sync::Arc;
@@ -21,6 +22,9 @@ pub use self::memory::{Access, Address, AsyncCopy, Piece, Purpose, Role, Roots};
 pub use self::order::{Fence, Order, Scope};
 pub use self::special::Special;
 pub use self::sync::{Barrier, BarrierKind, GridDependency, Mbarrier};
+pub use self::tcgen05::{
+    Fetch, ProductOperands, Routine, Step, StepAccess, Tcgen05, TensorMove, TensorOperation, TensorProduct,
+};
 pub use self::warpgroup::{OperandLoad, WARPGROUP_WARPS, Warpgroup, Wgmma};
 use crate::atomic::Atomic;
 use crate::matrix::{Mma, Route, Tile};
@@ -39,6 +43,8 @@ pub enum Op {
     Load(Access),
     /// `st`
     Store(Access),
+    /// `st.bulk`, which repeats a store of zeros for as many bytes as its `source_bytes` say.
+    Fill(Access),
     /// `atom` and `red`. It has no outputs if the old value is not wanted.
     Atomic(Access, Atomic),
     /// `cp.async`
@@ -55,6 +61,15 @@ pub enum Op {
     Warpgroup(Warpgroup),
     /// The part of a `wgmma` that reads an operand. Its address rows are a descriptor.
     LoadOperand(Address, Box<OperandLoad>),
+    /// A `tcgen05` instruction other than a load, a store or a commit.
+    Tcgen05(Tcgen05),
+    /// `tcgen05.ld` and `tcgen05.st`.
+    MoveTensor(Address, Box<TensorMove>),
+    /// An access of the tensor cores, in the [`Routine`] of a `tcgen05` instruction.
+    Step(Box<StepAccess>),
+    /// `clusterlaunchcontrol.try_cancel`, without its store. It gives the coordinates of the cluster's first block, and
+    /// whether there is one.
+    CancelCluster,
     /// `ldmatrix`
     LoadMatrix(Address, Arc<Route>),
     /// `stmatrix`
@@ -65,7 +80,7 @@ pub enum Op {
     LoadTile(Address, Arc<Tile>),
     /// `wmma.store`
     StoreTile(Address, Arc<Tile>),
-    /// `mma`, `wmma.mma`, and a tile of a `wgmma`. [`Mma::locations`] names its inputs.
+    /// `mma`, `wmma.mma`, and a tile of a `wgmma` or a `tcgen05.mma`. [`Mma::locations`] names its inputs.
     Mma(Arc<Mma>),
     /// `shfl`, `vote`, `match`, `redux`, `elect` and `bar.warp.sync`.
     Exchange(Exchange),

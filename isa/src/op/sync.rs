@@ -56,6 +56,11 @@ pub enum Mbarrier {
         /// Whether the arrival counts against the expected ones (`.noinc`).
         counted: bool,
     },
+    /// `tcgen05.commit`, which arrives when the thread's operations of the tensor cores are complete.
+    Commit {
+        /// Whether it takes a mask of blocks, and arrives in each.
+        multicasts: bool,
+    },
     /// `mbarrier.test_wait` and `try_wait`, which take a state or a parity and give whether that phase is complete.
     Test {
         /// Whether the operand is a parity.

@@ -66,6 +66,7 @@ fn clobbers(instruction: &IrInstruction) -> bool {
                 | Op::ProxyFence(_)
                 | Op::GridDependency(_)
                 | Op::Warpgroup(_)
+                | Op::Tcgen05(_)
                 | Op::Exchange(Exchange::Sync),
             ) => true,
             op => op.and_then(|op| op.data_flow().destination()).is_some_and(|address| may_be_shared(address.space)),

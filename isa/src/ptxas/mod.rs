@@ -29,8 +29,8 @@ use crate::error::{Problem, Result};
 use crate::ir::{Action, Body, Input, IrInstruction, Reg};
 use crate::lanes::{Registers, Row, Slot};
 use crate::limits::RAISE_REGISTERS;
-use crate::op::Op;
-use crate::program::{Instruction, Pc};
+use crate::op::{Op, Routine};
+use crate::program::{Instruction, Origin, Pc};
 use crate::scalar::Scalar;
 use crate::scalar::approximate::SpecialFunction;
 use crate::scalar::float::Arithmetic;
@@ -66,6 +66,8 @@ pub(crate) struct ProgramBuilder {
     /// The instruction selector, if a listing is wanted.
     pub(crate) selector: Option<Selector>,
     immediates: FxHashMap<u32, Slot>,
+    /// The first of the rows that all [`Routine`]s share, once one needs them.
+    routine_rows: Option<u32>,
 }
 
 /// The place of a lowered function in the code and in the register file.
@@ -112,7 +114,10 @@ impl ProgramBuilder {
             .iter()
             .map(|instruction| {
                 let pc = next;
-                next.0 += u32::from(!matches!(instruction.action, Action::Label(_)));
+                next.0 += match instruction.op().map_or(0, |op| op.routine().len() as u32) {
+                    0 => u32::from(!matches!(instruction.action, Action::Label(_))),
+                    steps => 2 + steps,
+                };
                 pc
             })
             .collect();
@@ -136,7 +141,11 @@ impl ProgramBuilder {
             let inputs = inputs.collect();
             let outputs = instruction.outputs.into_iter().map(slot).collect();
             let guard = instruction.guard.map(|(reg, negated)| (slot(reg), negated));
+            let routine = op.routine().to_vec();
             self.code.push(Instruction { op, guard, outputs, inputs, origin: instruction.origin });
+            if !routine.is_empty() {
+                self.emit_routine(routine, instruction.origin);
+            }
             if self.registers.0.len() > max_rows {
                 return Err(Problem::new(
                     body.line,
@@ -146,6 +155,38 @@ impl ProgramBuilder {
             }
         }
         Ok(PlacedFunction { entry, unwritten: live_in[0].iter().map(|&reg| slot(reg)).collect(), slots: own_slots })
+    }
+
+    /// Adds a jump, and the instructions that it goes past.
+    fn emit_routine(&mut self, routine: Vec<IrInstruction>, origin: Origin) {
+        let rows = &mut self.registers.0;
+        let first = *self.routine_rows.get_or_insert_with(|| {
+            rows.extend([Row::ZERO; Routine::ROWS as usize]);
+            rows.len() as u32 - Routine::ROWS
+        });
+        let op = Op::Branch { targets: [Pc((self.code.len() + 1 + routine.len()) as u32)][..].into(), join: None };
+        self.code.push(Instruction {
+            op,
+            guard: None,
+            outputs: Default::default(),
+            inputs: Default::default(),
+            origin,
+        });
+        for IrInstruction { action, outputs, inputs, .. } in routine {
+            let op = match action {
+                Action::Scalar(scalar) => Op::Compute(scalar.compute(outputs.len())),
+                Action::Op(op) => op,
+                Action::Label(_) | Action::Branch(_) => {
+                    unreachable!("the machine takes a routine's steps in its own order")
+                }
+            };
+            let inputs = inputs.iter().map(|&input| match input {
+                Input::Reg(reg) => Slot(first + reg.0),
+                Input::Immediate(value) => self.immediate(value),
+            });
+            let (inputs, outputs) = (inputs.collect(), outputs.iter().map(|reg| Slot(first + reg.0)).collect());
+            self.code.push(Instruction { op, guard: None, outputs, inputs, origin });
+        }
     }
 
     fn immediate(&mut self, value: u32) -> Slot {

@@ -68,6 +68,7 @@ fn computed_stores(program: &Program, statements: &Statements) -> Arc<[Option<Pc
         let given = most(&contents, &instruction.inputs);
         let content = match instruction.op.data_flow() {
             DataFlow::Multiply(_) => Content::Computed,
+            DataFlow::Load(address, _) if address.space == Space::Tensor => Content::Computed,
             DataFlow::Load(address, _) if address.space == Space::Param => Content::Constant,
             DataFlow::Load(address, _) if address.space == Space::Shared => in_shared,
             DataFlow::Store(address, _) if address.space == Space::Shared => {
@@ -92,7 +93,9 @@ fn computed_stores(program: &Program, statements: &Statements) -> Arc<[Option<Pc
     let line = |(pc, instruction): (Pc, &Instruction)| {
         let DataFlow::Store(address, _) = instruction.op.data_flow() else { return None };
         let is_map = instruction.op.access().is_some_and(|access| access.purpose == Purpose::TensorMap);
-        let is_computed = !is_map && most(&contents, instruction.operands().data) == Content::Computed;
+        let is_computed = !is_map
+            && address.space != Space::Tensor
+            && most(&contents, instruction.operands().data) == Content::Computed;
         is_computed.then(|| *firsts.entry((statements.first(pc), address.space == Space::Shared)).or_insert(pc))
     };
     (0..).map(Pc).zip(&program.code).map(line).collect()

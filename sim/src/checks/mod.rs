@@ -2,6 +2,7 @@
 
 pub(crate) mod accumulators;
 pub(crate) mod banks;
+pub(crate) mod columns;
 pub(crate) mod coverage;
 pub(crate) mod footprint;
 pub(crate) mod fragments;

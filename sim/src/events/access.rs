@@ -35,7 +35,7 @@ pub(crate) struct MemoryAccess<'a> {
     pub(crate) writes: bool,
     /// What it writes, unless it is an atomic.
     pub(crate) data: Option<Data<'a>>,
-    /// The first byte of a `wmma` fragment that this access moves. It is 0 for other instructions.
+    /// The first byte of a [fragment](Packing::Fragment) that this access moves. It is 0 for other instructions.
     pub(crate) position: usize,
     /// The asynchronous operation that makes the access, if the threads do not make it themselves.
     pub(crate) operation: Option<&'a AsyncOperation>,
@@ -97,7 +97,7 @@ impl Part {
     pub(crate) fn all(packing: Packing, bytes: usize, position: usize) -> impl Iterator<Item = Self> + use<> {
         let (bytes, end, fragment_start) = match packing {
             Packing::Elements(access) => (access.row_bytes(), bytes, None),
-            Packing::Fragment(_) => (bytes.min(4), bytes, Some(position)),
+            Packing::Fragment => (bytes.min(4), bytes, Some(position)),
             Packing::Matrices(_) => (4, 0, None),
         };
         (0..end).step_by(bytes).map(move |in_memory| {

@@ -28,7 +28,7 @@ const HISTORY: usize = 256;
 pub(crate) enum Proxy {
     /// The path of ordinary loads and stores.
     Generic,
-    /// The path of bulk copies and `wgmma`.
+    /// The path of bulk copies, `wgmma` and `tcgen05`.
     Async,
 }
 

@@ -6,6 +6,7 @@
 mod access;
 mod asynchronous;
 mod synchronization;
+mod tensor_cores;
 
 use lanescope_isa::op::{Mbarrier, Queue};
 use lanescope_isa::{Instruction, LANES, Lanes, Pc, Registers, Space, Tile};
@@ -14,6 +15,7 @@ use lanescope_layout::atom::TensorMap;
 pub(crate) use self::access::{CopySource, Data, MemoryAccess, Part};
 pub(crate) use self::asynchronous::{AsyncGroups, AsyncOperation, Proxy, Queues, Signal, Surplus, Wait};
 pub(crate) use self::synchronization::{Arrival, BarrierId, Completion, Phase, Release, WarpExchange, Warps};
+pub(crate) use self::tensor_cores::{DescribedOperand, TENSOR_MEMORY_BYTES, TensorArea, tensor_byte, tensor_place};
 
 /// The number of instructions that the warps of a cluster have issued. It stops at [`LAST_TIME`].
 pub(crate) type Time = u32;
@@ -146,6 +148,12 @@ events! {
 
     /// A lane is about to copy the box at `start`, with the map that it has just read.
     fn tensor_copy(site: Site, map: &TensorMap, start: &[i32]);
+
+    /// The tiles that follow belong to a product with this A and this B, as far as those lie in shared memory.
+    fn describe(site: Site, operands: &[Option<DescribedOperand>; 2]);
+
+    /// Lanes are about to use or to free a part of tensor memory. The accesses, if there are any, follow.
+    fn tensor_area(site: Site, lanes: Lanes, area: &TensorArea);
 
     /// Lanes access one `mbarrier` object. If it passes a phase, that event comes before, and an arrival after.
     fn mbarrier(site: Site, access: &MemoryAccess, operation: Mbarrier);

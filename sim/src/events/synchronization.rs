@@ -45,6 +45,8 @@ pub(crate) enum Release {
     AsyncOperations,
     /// The asynchronous operation that has just counted its bytes at the `mbarrier`, and all that happens before it.
     Transaction,
+    /// The lanes' operations of the tensor cores so far, and all that happens before the arrival.
+    TensorCore,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -13,7 +13,7 @@ use lanescope_isa::{
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
-use super::memory::{Byte, Data, Write, routed};
+use super::memory::{Byte, Data, Write};
 use super::trace::{DROPPED, INITIAL};
 use super::{At, Cell, Computation, Element, History, Kind, Node, NodeId, number};
 
@@ -352,7 +352,7 @@ impl<'a> Builder<'a> {
             }
             DataFlow::Permute(_) if first / 2 != last / 2 => split(self),
             DataFlow::Permute(route) => {
-                let source = routed(route, 4 * lane + first);
+                let source = route.source_byte(4 * lane + first);
                 let cell = Cell { lane: (source / 4 % LANES) as u8, ..at.cell(data[0]) };
                 (Kind::Move, smallvec![self.register(cell, bits.in_byte((source % 4) as u8), value)])
             }

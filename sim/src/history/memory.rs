@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use lanescope_isa::op::{DataFlow, Packing};
-use lanescope_isa::{LANES, Route, Space};
+use lanescope_isa::{LANES, Space};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -86,11 +86,6 @@ impl WriteIndex {
     }
 }
 
-/// The byte of a route's source side that goes to a byte of its destination side.
-pub(super) fn routed(route: &Route, byte: usize) -> usize {
-    2 * route.source(byte / 2) + byte % 2
-}
-
 impl History<'_> {
     fn access(&self, write: Write) -> (&Trace, &Access) {
         let trace = self.trace(write.trace);
@@ -125,7 +120,7 @@ impl History<'_> {
         let own_lane = usize::from(at.lane);
         trace.accesses[trace.accesses_of(at.step)].iter().find_map(|access| {
             let (lane, offset) = if let Packing::Matrices(route) = packing {
-                let source = routed(route, 4 * (output * LANES + own_lane) + byte);
+                let source = route.source_byte(4 * (output * LANES + own_lane) + byte);
                 (source / 16, source % 16)
             } else {
                 let part = Part::all(packing, access.bytes.into(), access.position.into())
@@ -161,7 +156,7 @@ impl History<'_> {
         let offset = offset as usize;
         let (register, lane, byte) = match flow.packing()? {
             Packing::Matrices(route) => {
-                let source = routed(route, 16 * lane + offset);
+                let source = route.source_byte(16 * lane + offset);
                 (source / 4 / LANES, source / 4 % LANES, source % 4)
             }
             packing => {

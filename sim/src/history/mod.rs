@@ -22,7 +22,7 @@ mod writers;
 use std::collections::BTreeSet;
 use std::sync::atomic::AtomicU64;
 
-use lanescope_isa::Program;
+use lanescope_isa::{Instruction, Program};
 
 pub(crate) use self::arrays::{Arrays, number};
 pub(crate) use self::computation::{Computation, Kind, Node, NodeId};
@@ -69,9 +69,17 @@ pub(crate) struct History<'a> {
     traces: Vec<Trace>,
     writes: WriteIndex,
     clusters: BTreeSet<u64>,
+    /// For each instruction, whether the traces have a step of it.
+    is_executed: Vec<bool>,
 }
 
 impl<'a> History<'a> {
+    /// The instructions that its clusters have come to.
+    fn executed(&self) -> impl Iterator<Item = &'a Instruction> {
+        let code = self.program.code.iter().zip(&self.is_executed);
+        code.filter_map(|(instruction, &is_executed)| is_executed.then_some(instruction))
+    }
+
     /// Runs clusters again. Their traces are kept at least until they have written to the `wanted` addresses.
     pub(crate) fn record(context: &'a Context<'a>, clusters: BTreeSet<u64>, wanted: &[u64]) -> Result<Self, Error> {
         let grid = context.grid;
@@ -83,7 +91,9 @@ impl<'a> History<'a> {
             if chosen.is_empty() { None } else { schedule::replay(grid, context.options, chosen.clone(), observer)? };
         let mut traces = replayed.and_then(|(_, recorder)| recorder).map(|it| it.traces).unwrap_or_default();
         traces.sort_by_key(|trace| trace.cluster);
-        Ok(Self { context, program: grid.program, writes: WriteIndex::of(&traces), traces, clusters })
+        let mut is_executed = vec![false; grid.program.code.len()];
+        traces.iter().flat_map(|trace| &trace.steps).for_each(|step| is_executed[step.pc.0 as usize] = true);
+        Ok(Self { context, program: grid.program, writes: WriteIndex::of(&traces), traces, clusters, is_executed })
     }
 
     /// Records the clusters that have a part in these elements, and gives the computation of each.

@@ -206,7 +206,7 @@ fn narrowest_spacing(history: &History) -> f64 {
         Op::Mma(mma) => mma.matrices()[0].ty.spacing(1.0),
         _ => 0.0,
     };
-    history.program.code.iter().map(|instruction| spacing(&instruction.op)).fold(0.0, f64::max)
+    history.executed().map(|instruction| spacing(&instruction.op)).fold(0.0, f64::max)
 }
 
 /// Whether each node is only a stage of a sum that its line goes on with.

@@ -133,7 +133,8 @@ fn decisions(history: &History, control: &Control, graph: &Computation) -> Vec<D
         let pc = history.step(at).pc;
         steps.entry(pc).or_insert(at);
         let flow = history.instruction(at).op.data_flow();
-        let is_global = matches!(flow, DataFlow::Copy(_)) || flow.address().is_some_and(|it| it.space != Space::Shared);
+        let is_global = matches!(flow, DataFlow::Copy(_))
+            || flow.address().is_some_and(|it| !matches!(it.space, Space::Shared | Space::Tensor));
         let may_mask = node.ty != Type::Pred
             && (matches!(node.kind, Kind::Select | Kind::Masked) || node.kind == Kind::Move && is_global);
         if let Some(line) = lines.line(pc).filter(|_| may_mask && !history.mask_cells(at).is_empty()) {

@@ -10,20 +10,20 @@ mod views;
 
 use std::ops::ControlFlow;
 
-use lanescope_isa::op::{Mbarrier, Op};
+use lanescope_isa::op::{Mbarrier, Op, Tcgen05};
 use lanescope_isa::{Kernel, LANES, Lanes, Pc, Registers, Space, Tile};
 use lanescope_layout::atom::TensorMap;
 
 use self::query::Target;
 pub use self::query::{Breakpoint, Query};
 pub use self::views::{
-    Chunk, Departure, Holder, Inspection, Matrix, Object, Operand, RouteRow, SharedTile, Step, Stop, TileRow, Trace,
-    Value,
+    Chunk, Departure, Holder, Inspection, Matrix, Object, Operand, RouteRow, SharedTile, Step, Stop, TensorLane,
+    TileRow, Trace, Value,
 };
 use crate::checks::banks::Banks;
 use crate::checks::fragments::{FragmentCheck, FragmentContext, Fragments};
 use crate::detail::IndexSet;
-use crate::events::{MemoryAccess, Observer, Site, StackChange, WarpExchange};
+use crate::events::{MemoryAccess, Observer, Site, StackChange, TensorArea, WarpExchange};
 use crate::machine::Grid;
 use crate::render::counted;
 use crate::report::{Statements, locations};
@@ -40,7 +40,7 @@ struct Inspector<'a> {
     visitors: Lanes,
     /// From the stop until that warp's next instruction.
     pending: Option<(Pc, Stop, Banks<'a>)>,
-    /// The descriptors of the target warp's latest `wgmma`.
+    /// The descriptors of the target warp's latest `wgmma` or `tcgen05` operation.
     descriptors: Vec<Object>,
     departures: Vec<(u64, Departure)>,
     stores: u64,
@@ -128,9 +128,14 @@ impl<'a> Inspector<'a> {
                 visit: *visit,
                 lanes: active.0,
                 operands: self.inputs(site, active, values),
-                objects: if site.instruction.op.is_wgmma() { self.descriptors.clone() } else { Vec::new() },
+                objects: if objects::has_descriptors(&site.instruction.op) {
+                    self.descriptors.clone()
+                } else {
+                    Vec::new()
+                },
                 route: Vec::new(),
                 tile: None,
+                tensor_memory: Vec::new(),
             };
             self.pending = Some((site.pc, stop, Banks::new(grid, false)));
         }
@@ -186,10 +191,10 @@ impl Observer for Inspector<'_> {
     fn execute(&mut self, site: Site, active: Lanes, values: &Registers) {
         if self.target.concerns(site.cluster) {
             if self.target.is_warp(site.warp)
-                && matches!(site.instruction.op, Op::Warpgroup(_))
+                && matches!(site.instruction.op, Op::Warpgroup(_) | Op::Tcgen05(Tcgen05::Issue { .. }))
                 && site.instruction.outputs.is_empty()
             {
-                self.descriptors = objects::descriptors(self.shadow.domain.rules.context.grid, site, values);
+                self.descriptors = objects::descriptors(self.shadow.domain.rules.context.grid, site, active, values);
             }
             self.visit(site, active, values);
             self.shadow.execute(site, active, values);
@@ -216,6 +221,14 @@ impl Observer for Inspector<'_> {
         if let Some((_, banks)) = self.stopped(site).filter(|_| access.space == Space::Shared) {
             banks.access(site, access);
             self.see_shared(site, access);
+        } else if access.space == Space::Tensor && self.stopped(site).is_some() {
+            self.see_tensor_memory(access);
+        }
+    }
+
+    fn tensor_area(&mut self, site: Site, _: Lanes, area: &TensorArea) {
+        if self.target.is_warp(site.warp) && matches!(site.instruction.op, Op::Tcgen05(Tcgen05::Issue { .. })) {
+            self.descriptors.push(objects::tensor_area(area));
         }
     }
 

@@ -34,7 +34,7 @@ pub enum Query {
 }
 
 /// Where to stop. Of a line's instructions only those of the most telling kind count: an `mma`, else one that moves a
-/// matrix, else any other access to memory, else any. Each m16n8 tile of a `wgmma` is a visit of its own.
+/// matrix, else any other access to memory, else any. Each m16n8 tile of a `wgmma` or a `tcgen05.mma` is a visit of its own.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Breakpoint {
@@ -77,6 +77,7 @@ impl Breakpoint {
         let rank = |pc: Pc| match &program[pc].op {
             Op::Mma(_) => 0,
             Op::LoadMatrix(..) | Op::StoreMatrix(..) | Op::MoveMatrix(_) | Op::LoadTile(..) | Op::StoreTile(..) => 1,
+            Op::MoveTensor(..) => 1,
             op if op.data_flow().destination().is_some() => 2,
             Op::Mbarrier(..) => 2,
             Op::Load(access) if access.address.space != Space::Param => 3,

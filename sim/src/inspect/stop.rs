@@ -1,12 +1,13 @@
-//! The registers and the shared memory at a stop.
+//! The registers, the shared memory and the tensor memory at a stop.
 
 use lanescope_isa::op::{Address, DataFlow, Op, Packing};
 use lanescope_isa::{Instruction, LANES, Lanes, OperandLocation, Pc, Registers, Route, Slot, Space, Type, ValueFlow};
+use lanescope_layout::atom::TmemAddress;
 
-use super::{Chunk, Holder, Inspector, Matrix, Operand, RouteRow, SharedTile, TileRow, Value};
+use super::{Chunk, Holder, Inspector, Matrix, Operand, RouteRow, SharedTile, TensorLane, TileRow, Value};
 use crate::checks::fragments::{Points, element_origins, value_source};
 use crate::detail::MmaOperand;
-use crate::events::{MemoryAccess, Site};
+use crate::events::{MemoryAccess, Site, tensor_place};
 use crate::report::locations;
 use crate::shadow::RegisterBytes;
 use crate::shadow::origins::{Marks, Origin, OriginDomain, Place, position_at};
@@ -75,6 +76,9 @@ impl Inspector<'_> {
                     self.address(&warp_values, "source", &operands.source[..2], copy.from),
                 ];
             }
+            // A step of the tensor cores has no address rows.
+            _ if matches!(op, Op::Step(_)) && inputs.is_empty() => return Vec::new(),
+            _ if matches!(op, Op::Step(_)) => return vec![self.registers(&warp_values, "data", inputs, None)],
             // The route has their addresses.
             DataFlow::Load(_, Packing::Matrices(_)) => return Vec::new(),
             DataFlow::Store(_, Packing::Matrices(_)) => {
@@ -119,6 +123,7 @@ impl Inspector<'_> {
             let place = match space {
                 Space::Shared => format!("{}, bank {}", grid.shared_address(at as u32), at / 4 % 32),
                 Space::Global => grid.global_address(at).to_string(),
+                Space::Tensor => TmemAddress::from_bits(at as u32).to_string(),
                 _ => format!("{}+{:#x}", space.name(), at as u32),
             };
             (vec![Value { bits: format!("{at:#x}"), number: None, origin: Some(place.clone()) }], place)
@@ -214,6 +219,31 @@ impl Inspector<'_> {
             .map(|row| (0..matrix.columns).map(|i| Holder::of(matrix, row * matrix.columns + i)).collect());
         operand.matrix = Some(Matrix { rows, columns, holders: holders.collect() });
         Operand { loaded_at: self.loaded_at(warp_values, slots), ..operand }
+    }
+
+    /// Adds an access to tensor memory to the stop, after it has been made.
+    pub(super) fn see_tensor_memory(&mut self, access: &MemoryAccess) {
+        let OriginDomain { origins, rules, .. } = &self.shadow.domain;
+        let shapes = &rules.current_names();
+        let Some((_, stop, _)) = &mut self.pending else { return };
+        let lanes = &mut stop.tensor_memory;
+        for thread in access.lanes.iter() {
+            for address in (access.short_address(thread)..).take(access.bytes).step_by(4) {
+                let mut word = [Origin::NONE; 4];
+                origins.read_tensor(address / 4 * 4, &mut word);
+                let mut parts =
+                    Vec::from_iter(word.into_iter().filter(|it| !it.is_none()).map(|it| rules.element_of(shapes, it)));
+                parts.dedup();
+                let TmemAddress { lane, column } = tensor_place(address);
+                let position = lanes.binary_search_by_key(&lane, |it| it.lane).unwrap_or_else(|position| {
+                    lanes.insert(position, TensorLane { lane, columns: Default::default() });
+                    position
+                });
+                lanes[position]
+                    .columns
+                    .insert(column, (thread, rules.describe(origins, shapes, &parts).unwrap_or("-".into())));
+            }
+        }
     }
 
     /// Adds an access to shared memory to the stop, after it has been made.

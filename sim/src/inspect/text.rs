@@ -5,12 +5,14 @@ use std::fmt::Write;
 
 use lanescope_isa::Lanes;
 
-use super::{Departure, Holder, Inspection, Matrix, Operand, SharedTile, Stop, Trace, Value};
+use super::{Departure, Holder, Inspection, Matrix, Operand, SharedTile, Stop, TensorLane, Trace, Value};
 use crate::render::{aligned, counted};
 use crate::{Location, Text};
 
 /// The most `mma`s that are listed for one store.
 const SHOWN_STEPS: usize = 32;
+/// The most columns of tensor memory in its table.
+const SHOWN_COLUMNS: usize = 4;
 
 /// A number with three or four digits.
 fn number(value: &Value) -> String {
@@ -87,6 +89,7 @@ impl Text<'_> {
             );
         }
         text.extend(stop.tile.iter().map(tile));
+        text.extend(stop.tensor_memory.first().map(|first| tensor_memory(first, &stop.tensor_memory)));
         text.extend(stop.operands.iter().map(operand));
         text
     }
@@ -163,6 +166,21 @@ fn tile(tile: &SharedTile) -> String {
         counted(tile.traffic.wavefronts, "wavefront"),
         tile.traffic.ideal,
         aligned([header.collect()].into_iter().chain(rows).collect(), |_| false)
+    )
+}
+
+fn tensor_memory(first: &TensorLane, lanes: &[TensorLane]) -> String {
+    let header =
+        ["lane".into()].into_iter().chain(first.columns.keys().take(SHOWN_COLUMNS).map(|it| format!("column {it}")));
+    let rows = lanes.iter().map(|lane| {
+        let cells = lane.columns.values().take(SHOWN_COLUMNS).map(|(thread, origin)| format!("{origin} ◂{thread}"));
+        [lane.lane.to_string()].into_iter().chain(cells).collect()
+    });
+    format!(
+        "\ntensor memory: {} of {}\nthe first show their values, and ◂ the thread that moves them\n{}",
+        counted(first.columns.len() as u64, "column"),
+        counted(lanes.len() as u64, "lane"),
+        aligned([header.collect()].into_iter().chain(rows).collect(), |column| column == 0)
     )
 }
 

@@ -1,5 +1,7 @@
 //! What an inspection shows. Its serialized form is the JSON of `lanescope inspect`.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 use crate::{Location, Traffic};
@@ -47,6 +49,19 @@ pub struct Stop {
     pub route: Vec<RouteRow>,
     /// The tile of shared memory that it touches, if any.
     pub tile: Option<SharedTile>,
+    /// The lanes of tensor memory that it touches, in order.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tensor_memory: Vec<TensorLane>,
+}
+
+/// The columns of one lane of tensor memory that an instruction touches.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct TensorLane {
+    /// From 0 to 127.
+    pub lane: u32,
+    /// For each column: the thread that moves it, and where its value came from.
+    pub columns: BTreeMap<u32, (usize, String)>,
 }
 
 /// Something opaque, decoded.

@@ -3,9 +3,10 @@
 use lanescope_isa::op::{Access, Op, Order};
 use lanescope_isa::{Atomic, Instruction, LANES, Lanes, Row, Slot, Space, vectorized};
 
-use super::fault::Execution;
+use super::fault::{Execution, Fault};
 use super::regions::{AddressSpaces, Addresses, Region, Request, with_words};
 use super::warp::RunningWarp;
+use crate::detail::IllegalOperand;
 use crate::events::{AsyncOperation, Observer, Site};
 use crate::memory::{self, Word};
 
@@ -121,7 +122,7 @@ impl<O: Observer> RunningWarp<'_, O> {
         if !access.order.is_strong() || !matches!(access.address.space, Space::Generic | Space::Global) {
             return None;
         }
-        let addresses = self.grid.addresses(&self.warp.registers, &instruction.inputs, access.address);
+        let addresses = self.warp.addresses(self.grid, &instruction.inputs, access.address);
         active
             .iter()
             .map(|lane| addresses[lane])
@@ -142,7 +143,7 @@ impl<O: Observer> RunningWarp<'_, O> {
         vectorized(
             #[inline(always)]
             || {
-                let addresses = self.grid.addresses(&self.warp.registers, inputs, access.address);
+                let addresses = self.warp.addresses(self.grid, inputs, access.address);
                 if access.order != Order::Weak {
                     self.poll(site, addresses[active.first().unwrap_or(0)]);
                 }
@@ -187,7 +188,7 @@ impl<O: Observer> RunningWarp<'_, O> {
         let result = vectorized(
             #[inline(always)]
             || {
-                let addresses = self.grid.addresses(&self.warp.registers, inputs, access.address);
+                let addresses = self.warp.addresses(self.grid, inputs, access.address);
                 spaces!(self).for_each_region(
                     site,
                     request,
@@ -216,6 +217,32 @@ impl<O: Observer> RunningWarp<'_, O> {
         result
     }
 
+    /// `st.bulk`
+    pub(super) fn fill(&mut self, site: Site, access: &Access, active: Lanes) -> Execution<()> {
+        let sizes = self.warp.registers[site.instruction.operands().source_bytes[0]];
+        if let Some(lane) = active.iter().find(|&lane| !sizes[lane].is_multiple_of(8)) {
+            return Err(
+                Fault::illegal(site, IllegalOperand::FillSize { bytes: sizes[lane] }).in_lanes(Lanes::only(lane))
+            );
+        }
+        let starts = self.warp.addresses(self.grid, &site.instruction.inputs, access.address);
+        let request = Request::of(access).storing(&|_| 0).in_shared();
+        for offset in (0..active.iter().map(|lane| sizes[lane]).max().unwrap_or(0)).step_by(8) {
+            let addresses = starts.map(|start| start.wrapping_add(offset.into()));
+            let lanes = active & Lanes::such_that(|lane| offset < sizes[lane]);
+            spaces!(self).for_each_region(
+                site,
+                request,
+                &addresses,
+                lanes,
+                &mut self.cluster.observer,
+                |region, lanes| lanes.iter().for_each(|lane| region.set(addresses[lane], 8, 0)),
+            )?;
+        }
+        self.wrote_to(Space::Shared);
+        Ok(())
+    }
+
     /// Records a read of memory that another thread may change.
     fn poll(&mut self, site: Site, address: u64) {
         self.warp.record_poll(site.pc, address);
@@ -236,7 +263,7 @@ impl<O: Observer> RunningWarp<'_, O> {
     ) -> Execution<()> {
         let Instruction { outputs, inputs, .. } = site.instruction;
         let bytes = usize::from(access.element_bytes);
-        let addresses = self.grid.addresses(&self.warp.registers, inputs, access.address);
+        let addresses = self.warp.addresses(self.grid, inputs, access.address);
         let rows = bytes.div_ceil(4);
         let count = usize::from(access.bytes) / bytes;
         let unused_bits = 128 - 8 * bytes;

@@ -45,8 +45,8 @@ impl<O: Observer> RunningWarp<'_, O> {
     /// `st.async` and `red.async`. The lanes that name one barrier make one operation.
     pub(super) fn store_async(&mut self, site: Site, store: &AsyncStore, active: Lanes) -> Execution<()> {
         let operands = site.instruction.operands();
-        let addresses = self.grid.addresses(&self.warp.registers, operands.address, store.access.address);
-        let barriers = self.grid.addresses(&self.warp.registers, operands.barrier, store.barrier);
+        let addresses = self.warp.addresses(self.grid, operands.address, store.access.address);
+        let barriers = self.warp.addresses(self.grid, operands.barrier, store.barrier);
         let mut rest = active;
         while let Some(first) = rest.first() {
             let lanes = rest & Lanes::such_that(|lane| barriers[lane] == barriers[first]);
@@ -77,8 +77,8 @@ impl<O: Observer> RunningWarp<'_, O> {
         vectorized(
             #[inline(always)]
             || {
-                let to = self.grid.addresses(registers, operands.address, copy.to);
-                let from = self.grid.addresses(registers, operands.source, copy.from);
+                let to = self.warp.addresses(self.grid, operands.address, copy.to);
+                let from = self.warp.addresses(self.grid, operands.source, copy.from);
                 let sizes = &registers[operands.source_bytes[0]];
                 let mut data = [[0; 4]; LANES];
                 let whole = active & Lanes::such_that(|lane| sizes[lane] as usize >= bytes);

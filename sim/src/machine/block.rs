@@ -116,6 +116,7 @@ impl Block {
             return Ok(());
         }
         cluster.observer.block_exit(self.rank);
+        cluster.require_freed(grid, self.rank);
         self.partial_warpgroup(grid, cluster).map_or(Ok(()), Err)
     }
 

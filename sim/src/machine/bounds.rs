@@ -74,6 +74,13 @@ impl<'a> Bounds<'a> {
             .filter(move |variable| variable.space == space)
     }
 
+    /// The roots of a pointer to the shared variable that has an address.
+    pub(super) fn shared_roots(&self, address: u32) -> Roots {
+        let has =
+            |variable: &Variable| variable.space == Space::Shared && self.extent(variable, 0).contains(&address.into());
+        self.variables.iter().position(has).map_or(Roots(0), Roots::only)
+    }
+
     /// A variable's addresses in its space. `frame` is the start of a local variable's stack frame, and 0 for any
     /// other.
     #[inline(always)]

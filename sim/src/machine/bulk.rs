@@ -1,6 +1,7 @@
 //! Bulk copies, with a tensor map or without.
 //!
-//! A copy is a list of pieces of 16 bytes. It moves them 32 at a time, as a `cp.async` of a whole warp would.
+//! A copy is a list of pieces of 16 bytes, or of fewer where shared memory has gaps between elements of 4 or 6 bits. It moves
+//! them 32 at a time, as a `cp.async` of a whole warp would.
 
 use std::sync::Arc;
 
@@ -13,7 +14,7 @@ use super::fault::{Execution, Fault};
 use super::mbarrier::{Transaction, require_same_block};
 use super::regions::{Addresses, Region, Request, with_words};
 use super::warp::RunningWarp;
-use crate::detail::{Detail, IllegalOperand, Remark};
+use crate::detail::{IllegalOperand, Remark};
 use crate::events::{AsyncOperation, CopySource, Observer, Proxy, Site};
 use crate::memory::{self, Word};
 
@@ -41,6 +42,9 @@ struct Transfer {
     to: Address,
     from: Address,
     pieces: Vec<Piece>,
+    piece_bytes: usize,
+    /// Whether it is a store that takes elements of 6 bits from a byte each.
+    packs: bool,
     stored_box: Option<(u32, SwizzleMode)>,
     fill: u32,
     rounds_to_tf32: bool,
@@ -48,8 +52,9 @@ struct Transfer {
     reduction: Option<(Atomic, bool)>,
 }
 
-fn illegal(site: Site, operand: IllegalOperand) -> Box<Fault> {
-    Fault::new(Detail::IllegalOperand { instruction: site.instruction.op.name(), operand })
+/// Packs the low six bits of each of sixteen bytes.
+fn packed_to_six_bits(bytes: u128) -> u128 {
+    (0..16).fold(0, |packed, index| packed | (bytes >> (8 * index) & 0x3f) << (6 * index))
 }
 
 /// Rounds an f32 to the nearest tf32, with ties to even.
@@ -81,8 +86,8 @@ impl<O: Observer> RunningWarp<'_, O> {
         remark: &mut Option<Remark>,
     ) -> Execution<()> {
         let operands = site.instruction.operands();
-        let to = self.grid.addresses(&self.warp.registers, operands.address, copy.to)[lane];
-        let from = self.grid.addresses(&self.warp.registers, operands.source, copy.from)[lane];
+        let to = self.warp.addresses(self.grid, operands.address, copy.to)[lane];
+        let from = self.warp.addresses(self.grid, operands.source, copy.from)[lane];
         let Some(mode) = copy.tensor else {
             let transfer = self.plain_transfer(site, copy, lane, [to, from])?;
             return self.deliver(site, copy, lane, transfer);
@@ -104,13 +109,15 @@ impl<O: Observer> RunningWarp<'_, O> {
     fn plain_transfer(&self, site: Site, copy: &BulkCopy, lane: usize, [to, from]: [u64; 2]) -> Execution<Transfer> {
         let bytes = self.warp.registers[site.instruction.operands().source_bytes[0]][lane];
         if !(bytes as usize).is_multiple_of(PIECE_BYTES) {
-            return Err(illegal(site, IllegalOperand::CopySize { bytes }));
+            return Err(Fault::illegal(site, IllegalOperand::CopySize { bytes }));
         }
         let piece = |offset: u64| Piece { to: to.wrapping_add(offset), from: from.wrapping_add(offset), bytes: 16 };
         Ok(Transfer {
             to: copy.to,
             from: copy.from,
             pieces: (0..bytes.min(MAX_BYTES).into()).step_by(PIECE_BYTES).map(piece).collect(),
+            piece_bytes: PIECE_BYTES,
+            packs: false,
             stored_box: None,
             fill: 0,
             rounds_to_tf32: false,
@@ -123,7 +130,7 @@ impl<O: Observer> RunningWarp<'_, O> {
         let request = Request::reading(via, PIECE_BYTES);
         let first = spaces.region_of_lane(site, Request { align: 64, ..request }, address, lane)?;
         if matches!(first.space, Space::Shared | Space::Local) {
-            return Err(illegal(site, IllegalOperand::TensorMapSpace { space: first.space.name() }));
+            return Err(Fault::illegal(site, IllegalOperand::TensorMapSpace { space: first.space.name() }));
         }
         let addresses = std::array::from_fn(|piece| address.wrapping_add((piece * PIECE_BYTES) as u64));
         let pieces = Lanes::below(TENSOR_MAP_BYTES / PIECE_BYTES);
@@ -137,8 +144,9 @@ impl<O: Observer> RunningWarp<'_, O> {
         if let Some((_, map)) = known.iter().find(|known| known.0 == encoded) {
             return Ok(map.clone());
         }
-        let map =
-            Arc::new(decode_tensor_map(&encoded).map_err(|why| illegal(site, IllegalOperand::TensorMap { why }))?);
+        let map = Arc::new(
+            decode_tensor_map(&encoded).map_err(|why| Fault::illegal(site, IllegalOperand::TensorMap { why }))?,
+        );
         known.truncate(MAX_KNOWN_MAPS - 1);
         known.insert(0, (encoded, map.clone()));
         Ok(map)
@@ -153,31 +161,44 @@ impl<O: Observer> RunningWarp<'_, O> {
         (start, offsets): (&[i32], &[u32]),
     ) -> Execution<Transfer> {
         let is_store = copy.is_store();
-        map.check_copy(start, mode.is_im2col, is_store)
-            .map_err(|error| illegal(site, IllegalOperand::Coordinates { why: error.to_string() }))?;
+        let pieces = match mode.has_four_rows {
+            true => map.check_rows(start[0], &start[1..], is_store).map(|()| map.pieces_of_rows(start[0], &start[1..])),
+            false => map.check_copy(start, mode.is_im2col, is_store).map(|()| map.pieces(start, offsets)),
+        };
+        let pieces =
+            pieces.map_err(|error| Fault::illegal(site, IllegalOperand::Coordinates { why: error.to_string() }))?;
         let in_shared = if is_store { copy.from } else { copy.to };
         spaces!(self).region_of_lane(site, Request { align: 128, ..Request::reading(in_shared, 1) }, shared, 0)?;
         let flushes = matches!(map.element, MapElement::F32Ftz | MapElement::Tf32Ftz);
         let reduction = copy.reduction.map(|reduction| {
             let atomic = reduction.on(Some(map.element));
-            atomic.ok_or_else(|| illegal(site, IllegalOperand::ReductionType { element: map.element.name() }))
+            atomic.ok_or_else(|| Fault::illegal(site, IllegalOperand::ReductionType { element: map.element.name() }))
         });
         let tensor = self.grid.global.translate(map.address);
         // A store leaves out the pieces outside the tensor, and writes the others whole.
-        let pieces = map.pieces(start, offsets).into_iter().filter(|piece| !is_store || piece.bytes > 0).map(|piece| {
-            let in_box = map.swizzle.apply((shared as u32).wrapping_add(piece.in_box), 0).into();
-            let in_tensor = tensor.wrapping_add(piece.in_tensor);
-            match is_store {
-                true => Piece { to: in_tensor, from: in_box, bytes: 16 },
-                false => Piece { to: in_box, from: in_tensor, bytes: piece.bytes },
+        let filled_bytes = map.element.piece_bytes();
+        let piece_bytes = 1 << filled_bytes.trailing_zeros();
+        let mut parts = Vec::with_capacity(pieces.len());
+        for piece in pieces.iter().filter(|piece| !is_store || piece.bytes > 0) {
+            for skip in (0..filled_bytes).step_by(piece_bytes as usize) {
+                let in_box = map.swizzle.apply((shared as u32).wrapping_add(piece.in_box + skip), 0).into();
+                let in_tensor = tensor.wrapping_add(piece.in_tensor).wrapping_add(skip.into());
+                parts.push(match is_store {
+                    true => Piece { to: in_tensor, from: in_box, bytes: piece_bytes },
+                    false => {
+                        Piece { to: in_box, from: in_tensor, bytes: piece.bytes.saturating_sub(skip).min(piece_bytes) }
+                    }
+                });
             }
-        });
+        }
         let global = Address::new(Space::Global, 0);
         let [to, from] = if is_store { [global, in_shared] } else { [in_shared, global] };
         Ok(Transfer {
             to,
             from,
-            pieces: pieces.collect(),
+            pieces: parts,
+            piece_bytes: piece_bytes as usize,
+            packs: is_store && map.element == MapElement::U6Padded,
             stored_box: is_store.then_some((shared as u32, map.swizzle)),
             fill: if map.fills_nan { NAN_FILL } else { 0 },
             rounds_to_tf32: !is_store && matches!(map.element, MapElement::Tf32 | MapElement::Tf32Ftz),
@@ -193,17 +214,21 @@ impl<O: Observer> RunningWarp<'_, O> {
             return self.move_pieces(site, &transfer, &operation);
         };
         let operands = site.instruction.operands();
-        let address = self.grid.addresses(&self.warp.registers, operands.barrier, via)[lane];
-        let bytes = (transfer.pieces.len() * PIECE_BYTES) as u32;
+        let address = self.warp.addresses(self.grid, operands.barrier, via)[lane];
+        let bytes = (transfer.pieces.len() * transfer.piece_bytes) as u32;
         let mut copy_to = |this: &mut Self, rank: Option<usize>| {
             let own = this.warp.rank;
-            let mapped =
-                |address: u64| rank.map_or(address, |rank| PeerAddress::map(address as u32, rank as u32, own).into());
-            for piece in &mut transfer.pieces {
-                piece.to = mapped(piece.to);
+            let mapped = |address: u64, rank: u32| PeerAddress::map(address as u32, rank, own).into();
+            let mut address = address;
+            if let Some(rank) = rank.map(|rank| rank as u32) {
+                transfer.pieces.iter_mut().for_each(|piece| piece.to = mapped(piece.to, rank));
+                // Within each pair, the barrier's own address says which of the two blocks is signalled.
+                address = mapped(address, if copy.is_pair { rank & !1 | this.warp.rank_of(address) & 1 } else { rank });
             }
-            let address = mapped(address);
-            require_same_block(site, transfer.pieces.first().map_or(address, |piece| piece.to), address)?;
+            let destination = transfer.pieces.first().map_or(address, |piece| piece.to);
+            if !copy.is_pair || this.warp.rank_of(destination) ^ this.warp.rank_of(address) != 1 {
+                require_same_block(site, destination, address)?;
+            }
             let transaction = Transaction { via, address, lanes, bytes };
             this.transact(site, Proxy::Async, transaction, |this, operation| {
                 this.move_pieces(site, &transfer, operation)
@@ -241,7 +266,7 @@ impl<O: Observer> RunningWarp<'_, O> {
         let from: Addresses = std::array::from_fn(|index| piece(index).from);
         let bytes = Row::from_fn(|index| piece(index).bytes);
         let all = Lanes::below(pieces.len());
-        let request = |address| Request::reading(address, PIECE_BYTES).by(Some(operation));
+        let request = |address| Request::reading(address, transfer.piece_bytes).by(Some(operation));
         let spaces = spaces!(self);
         let observer = &mut self.cluster.observer;
 
@@ -252,6 +277,10 @@ impl<O: Observer> RunningWarp<'_, O> {
             let request = Request { bytes: bytes[first] as usize, ..request(transfer.from) };
             spaces.for_each_region(site, request, &from, alike, observer, |region, lanes| match request.bytes {
                 PIECE_BYTES => read_quads(region, &from, lanes, &mut data),
+                _ if transfer.packs => lanes.iter().for_each(|index| {
+                    let packed = packed_to_six_bits(region.get(from[index] & !15, PIECE_BYTES));
+                    data[index][0] = (packed >> (8 * (from[index] % 16))) as u32;
+                }),
                 count => lanes.iter().for_each(|index| read_start(region, from[index], count, &mut data[index])),
             })?;
             rest &= !alike;
@@ -274,11 +303,11 @@ impl<O: Observer> RunningWarp<'_, O> {
         let request = Request { source: Some(&source), ..request(transfer.to).writing() };
         match transfer.reduction {
             Some(reduction) => spaces.for_each_region(site, request, &to, all, observer, |region, lanes| {
-                lanes.iter().for_each(|index| reduce(region, to[index], reduction, copied(index)))
+                lanes.iter().for_each(|index| reduce(region, to[index], request.bytes, reduction, copied(index)))
             }),
             None => spaces.for_each_region(site, request.storing(&copied), &to, all, observer, |region, lanes| {
                 with_words!(words = region.words => for index in lanes.iter() {
-                    for (word, value) in words[region.offset(to[index]) / 4..].iter().zip(data[index]) {
+                    for (word, value) in words[region.offset(to[index]) / 4..].iter().zip(data[index]).take(request.bytes / 4) {
                         word.set(value);
                     }
                 })
@@ -295,9 +324,9 @@ fn read_start(region: Region, address: u64, count: usize, words: &mut [u32; 4]) 
     }
 }
 
-fn reduce(region: Region, address: u64, (atomic, flushes): (Atomic, bool), operands: u128) {
+fn reduce(region: Region, address: u64, piece_bytes: usize, (atomic, flushes): (Atomic, bool), operands: u128) {
     let bytes = atomic.bytes();
-    for offset in (0..PIECE_BYTES).step_by(bytes) {
+    for offset in (0..piece_bytes).step_by(bytes) {
         let address = address + offset as u64;
         region.set(address, bytes, atomic.reduce(flushes, region.get(address, bytes), operands >> (8 * offset)));
     }

@@ -13,6 +13,7 @@ use super::bulk::KnownMaps;
 use super::fault::{Execution, Fault};
 use super::mbarrier::MbarrierLog;
 use super::printf::Output;
+use super::tensor_memory::TensorMemory;
 use super::warp::Warp;
 use super::warpgroup::WarpgroupState;
 use crate::Detail;
@@ -50,6 +51,9 @@ pub(super) struct ClusterState<O> {
     pub(super) mbarriers: FxHashMap<u32, MbarrierLog>,
     /// The warpgroups of all blocks.
     pub(super) warpgroups: Vec<WarpgroupState>,
+    pub(super) tensor_memory: TensorMemory,
+    /// How many of the clusters after it this one has cancelled.
+    pub(super) cancelled: u64,
     pub(super) tensor_maps: KnownMaps,
     pub(super) mma_cache: MmaCache,
     /// Whether waits at an `mbarrier` time out: see [`stall`](super::stall).
@@ -66,6 +70,8 @@ pub(super) struct ClusterState<O> {
 pub(crate) struct EndedCluster<O> {
     pub(crate) index: u64,
     pub(crate) complete: bool,
+    /// A cluster that it could have cancelled and has not, which is to run now.
+    pub(crate) successor: Option<u64>,
     pub(crate) faults: Vec<Fault>,
     pub(crate) output: Output,
     pub(crate) instructions: u64,
@@ -108,6 +114,8 @@ impl<O: Observer> Cluster<O> {
                 barrier_phases: 0,
                 mbarriers: FxHashMap::default(),
                 warpgroups: vec![WarpgroupState::default(); (grid.cluster_blocks() * grid.block_warpgroups()) as usize],
+                tensor_memory: TensorMemory::new(grid),
+                cancelled: 0,
                 tensor_maps: KnownMaps::new(),
                 mma_cache: MmaCache::default(),
                 is_impatient: false,
@@ -228,6 +236,7 @@ impl<O: Observer> Cluster<O> {
         for word in self.state.shared.iter() {
             hasher.write_u32(word.get());
         }
+        self.state.tensor_memory.words.hash(&mut hasher);
         self.cycles.has_recurred |= self.cycles.fingerprint == Some(hasher.finish());
         if rounds.is_power_of_two() {
             self.cycles.fingerprint = Some(hasher.finish());
@@ -283,6 +292,11 @@ impl<O: Observer> Cluster<O> {
         self.state.index
     }
 
+    /// The number of clusters whose work it does: its own, and that of those which it has cancelled.
+    pub(crate) fn share(&self) -> u64 {
+        1 + self.state.cancelled
+    }
+
     fn has_exited(&self) -> bool {
         self.blocks.iter().all(|block| block.live == 0)
     }
@@ -300,12 +314,13 @@ impl<O: Observer> Cluster<O> {
         self.warps().map(|warp| warp.instructions).sum()
     }
 
-    pub(crate) fn ended(&mut self) -> EndedCluster<O> {
+    pub(crate) fn ended(&mut self, grid: &Grid) -> EndedCluster<O> {
         let placeholder = self.state.observer.fork();
         self.state.observer.finish();
         EndedCluster {
             index: self.state.index,
             complete: self.has_exited(),
+            successor: self.state.next_to_cancel(grid),
             faults: std::mem::take(&mut self.state.faults),
             output: std::mem::take(&mut self.state.output),
             instructions: self.instructions(),

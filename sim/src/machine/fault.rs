@@ -4,7 +4,8 @@ use lanescope_isa::{Lanes, Pc};
 
 use super::paths::Path;
 use super::warp::RunningWarp;
-use crate::detail::{Detail, DivergentSync, Remark, Role};
+use crate::detail::{Detail, DivergentSync, IllegalOperand, Remark, Role};
+use crate::events::Site;
 
 /// The result of a step of execution, which may fault.
 pub(super) type Execution<T> = Result<T, Box<Fault>>;
@@ -31,6 +32,10 @@ impl Fault {
 
     pub(super) fn divergent(detail: DivergentSync) -> Box<Self> {
         Self::new(Detail::DivergentSync(detail))
+    }
+
+    pub(super) fn illegal(site: Site, operand: IllegalOperand) -> Box<Self> {
+        Self::new(Detail::IllegalOperand { instruction: site.instruction.op.name(), operand })
     }
 
     /// Narrows the fault to these lanes. By default, all lanes that execute the instruction are at fault.

@@ -82,7 +82,7 @@ impl Grid<'_> {
         let thread_bytes =
             4 * self.program.registers.0.len() as u64 + u64::from(self.program.functions[0].frame.bytes) + 64;
         let shared = (self.cluster_blocks() - 1) * self.shared_stride() + self.shared_bytes;
-        u64::from(shared) + u64::from(self.cluster_warps()) * LANES as u64 * thread_bytes
+        u64::from(shared + self.tensor_memory_bytes()) + u64::from(self.cluster_warps()) * LANES as u64 * thread_bytes
     }
 
     /// The most blocks that the GPU could hold at once, if registers were no limit.

@@ -20,7 +20,7 @@ impl<O: Observer> RunningWarp<'_, O> {
         vectorized(
             #[inline(always)]
             || {
-                let addresses = self.grid.addresses(&self.warp.registers, &site.instruction.inputs, address);
+                let addresses = self.warp.addresses(self.grid, &site.instruction.inputs, address);
                 self.read_matrices(site, address, &addresses, route, None)
             },
         )
@@ -62,7 +62,7 @@ impl<O: Observer> RunningWarp<'_, O> {
         route.apply(&mut rows);
         let rows = *matrix_rows(&mut rows);
         let data = |lane: usize| memory::joined(rows[lane]);
-        let addresses = self.grid.addresses(&self.warp.registers, inputs, address);
+        let addresses = self.warp.addresses(self.grid, inputs, address);
         let request = Request::reading(address, 16).storing(&data).in_shared();
         spaces!(self).for_each_region(
             site,
@@ -93,9 +93,9 @@ impl<O: Observer> RunningWarp<'_, O> {
     pub(super) fn wmma_load_or_store(&mut self, site: Site, address: Address, tile: &Tile) -> Execution<()> {
         let Instruction { outputs, inputs, .. } = site.instruction;
         let spaces = spaces!(self);
-        let registers = &mut self.warp.registers;
         let writes = outputs.is_empty();
-        let starts = self.grid.addresses(registers, inputs, address);
+        let starts = self.warp.addresses(self.grid, inputs, address);
+        let registers = &mut self.warp.registers;
         let strides = registers[site.instruction.operands().stride[0]].0;
         let located = |access| {
             let mut addresses = starts;

@@ -1,6 +1,6 @@
 //! `mbarrier` objects. Their 64 bits in shared memory are opaque in PTX, and the layout here is our own.
 
-use lanescope_isa::op::{Address, Mbarrier, Op};
+use lanescope_isa::op::{Address, Mbarrier, Op, Queue};
 use lanescope_isa::{LANES, Lanes, Pc, PeerAddress, Space};
 use smallvec::SmallVec;
 
@@ -11,7 +11,7 @@ use super::fault::{Execution, Fault};
 use super::regions::Request;
 use super::stall::AwaitedPhase;
 use super::warp::RunningWarp;
-use crate::detail::{Detail, DivergentSync, IllegalOperand, MbarrierMisuse};
+use crate::detail::{DivergentSync, IllegalOperand, MbarrierMisuse};
 use crate::events::{
     Arrival, AsyncOperation, BarrierId, Completion, MemoryAccess, Observer, Phase, Proxy, Release, Signal, Site,
     Surplus, Warps,
@@ -131,6 +131,7 @@ impl MbarrierState {
             Mbarrier::CompleteBytes => (self.expect(-i64::from(count))?.advance(), 0),
             // The simulator performs a `cp.async` when it is issued, so the thread's copies are already complete.
             Mbarrier::ArriveAfterCopies { counted } => (if counted { self.arrive(1, false)? } else { self }, 0),
+            Mbarrier::Commit { .. } => (self.arrive(1, false)?, 0),
             Mbarrier::Test { parity, .. } => (self, (self.phase != Self::awaited_parity(parity, operand)).into()),
         })
     }
@@ -143,7 +144,9 @@ impl PhaseLog {
                 self.bytes = self.bytes.wrapping_add(operand);
                 Some(&mut self.copies)
             }
-            Mbarrier::Arrive { .. } | Mbarrier::ArriveAfterCopies { counted: true } => Some(&mut self.arrivals),
+            Mbarrier::Arrive { .. } | Mbarrier::Commit { .. } | Mbarrier::ArriveAfterCopies { counted: true } => {
+                Some(&mut self.arrivals)
+            }
             _ => None,
         };
         if let Some(list) = list.filter(|list| !list.contains(&pc)) {
@@ -162,14 +165,16 @@ pub(super) fn require_same_block(site: Site, destination: u64, barrier: u64) -> 
     if rank(destination) == rank(barrier) {
         return Ok(());
     }
-    let operand = IllegalOperand::BarrierInOtherBlock;
-    Err(Fault::new(Detail::IllegalOperand { instruction: site.instruction.op.name(), operand }))
+    Err(Fault::illegal(site, IllegalOperand::BarrierInOtherBlock))
 }
 
 impl<O: Observer> RunningWarp<'_, O> {
     pub(super) fn mbarrier(&mut self, site: Site, via: Address, operation: Mbarrier, active: Lanes) -> Execution<()> {
         let operands = site.instruction.operands();
-        let addresses = self.grid.addresses(&self.warp.registers, operands.address, via);
+        let addresses = self.warp.addresses(self.grid, operands.address, via);
+        if let Mbarrier::Commit { .. } = operation {
+            return active.iter().try_for_each(|lane| self.commit_to(site, (via, addresses[lane]), operation, lane));
+        }
         let mut rest = active;
         while let Some(first) = rest.first() {
             let operand = |lane: usize| self.warp.registers.element(operands.data, lane) as u64;
@@ -183,11 +188,32 @@ impl<O: Observer> RunningWarp<'_, O> {
         Ok(())
     }
 
+    /// One lane's `tcgen05.commit`. The tensor cores have done their work when it was issued, so it arrives at once.
+    fn commit_to(
+        &mut self,
+        site: Site,
+        (via, address): (Address, u64),
+        operation: Mbarrier,
+        lane: usize,
+    ) -> Execution<()> {
+        let lanes = Lanes::only(lane);
+        self.commit_group(site, lanes, Queue::TensorCore);
+        self.warp.has_committed = true;
+        let &[mask] = site.instruction.operands().data else {
+            return self.operate(site, (via, address), operation, 0, lanes).map(drop);
+        };
+        for rank in Lanes(self.warp.registers[mask][lane] & 0xffff).iter() {
+            let address = PeerAddress::map(address as u32, rank as u32, self.warp.rank);
+            self.operate(site, (via, address.into()), operation, 0, lanes)?;
+        }
+        Ok(())
+    }
+
     /// Whether the first lane's test would fail, in which case the warp is noted as waiting for that phase.
     pub(super) fn would_wait(&mut self, site: Site, via: Address, is_parity: bool, active: Lanes) -> bool {
         let lane = active.first().unwrap_or(0);
         let operands = site.instruction.operands();
-        let address = self.grid.addresses(&self.warp.registers, operands.address, via)[lane];
+        let address = self.warp.addresses(self.grid, operands.address, via)[lane];
         let parity = MbarrierState::awaited_parity(is_parity, self.warp.registers.element(operands.data, lane) as u64);
         let Ok(address) = self.locate_mbarrier(site, via, address, lane) else { return false };
         let state = MbarrierState::at(self.grid, self.cluster, address);
@@ -332,6 +358,7 @@ fn notify(
         Mbarrier::Arrive { relaxed: false, .. } => Some(Release::All),
         Mbarrier::Arrive { .. } | Mbarrier::ExpectBytes | Mbarrier::CompleteBytes => Some(Release::Fenced),
         Mbarrier::ArriveAfterCopies { .. } => Some(Release::AsyncOperations),
+        Mbarrier::Commit { .. } => Some(Release::TensorCore),
     };
     observer.mbarrier(site, access, operation);
     let Some(release) = release else { return };

@@ -6,32 +6,50 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use lanescope_isa::op::{Access, Address, Role};
-use lanescope_isa::{LANES, Lanes, PeerAddress, Registers, Slot, Space, Variable};
+use lanescope_isa::{LANES, Lanes, PeerAddress, Slot, Space, Variable};
 
 use super::Grid;
 use super::calls::Stack;
 use super::fault::Execution;
+use super::warp::Warp;
 use crate::events::{AsyncOperation, CopySource, Data, MemoryAccess, Observer, Queues, Site};
 use crate::memory::{self, Allocation, Word};
 
 pub(super) type Addresses = [u64; LANES];
 
-impl Grid<'_> {
-    /// Each lane's address from the two rows at the start of `inputs`. A host's address becomes the device's own.
+impl Warp {
+    /// Each lane's address from the two rows at the start of `inputs`. A host's address becomes the device's own, and a shared
+    /// one in another block a [`PeerAddress`].
     #[inline(always)]
-    pub(super) fn addresses(&self, registers: &Registers, inputs: &[Slot], address: Address) -> Addresses {
-        let low = &registers[inputs[0]];
-        let high = &registers[inputs[1]];
+    pub(super) fn addresses(&self, grid: &Grid, inputs: &[Slot], address: Address) -> Addresses {
+        let low = &self.registers[inputs[0]];
+        let high = &self.registers[inputs[1]];
         let is_wide = matches!(address.space, Space::Global | Space::Generic);
         let mask = if is_wide { u64::MAX } else { u32::MAX.into() };
         let mut addresses = [0; LANES];
         for (lane, sum) in addresses.iter_mut().enumerate() {
             *sum = (u64::from(low[lane]) | u64::from(high[lane]) << 32).wrapping_add_signed(address.offset) & mask;
         }
-        if is_wide && self.global.has_host_addresses() {
-            self.global.translate_all(&mut addresses);
+        if is_wide && grid.global.has_host_addresses() {
+            grid.global.translate_all(&mut addresses);
+        }
+        if grid.gpu.has_tensor_memory() && matches!(address.space, Space::Shared | Space::Generic) {
+            self.convert_ranks(&mut addresses, address);
         }
         addresses
+    }
+
+    /// The rank of the block that a shared address lies in.
+    pub(super) fn rank_of(&self, address: u64) -> u32 {
+        PeerAddress::of(address as u32).map_or(self.rank, |peer| peer.rank)
+    }
+
+    fn convert_ranks(&self, addresses: &mut Addresses, via: Address) {
+        for address in addresses.iter_mut().filter(|it| via.space == Space::Shared || Space::of(**it) == Space::Shared)
+        {
+            *address =
+                *address >> 32 << 32 | u64::from(PeerAddress::of_ranked(*address as u32, self.rank, via.spans_cluster));
+        }
     }
 }
 
@@ -215,6 +233,7 @@ impl<'a> AddressSpaces<'a> {
             Space::Local => {
                 self.stacks.get(lane).map(|stack| whole(Words::Private(&stack.words), 0, stack.top().into()))?
             }
+            Space::Tensor => return None,
             Space::Const => of_allocation(self.grid.constants),
             Space::Param => return Some(of_allocation(self.grid.parameters)),
             Space::Global | Space::Generic => {

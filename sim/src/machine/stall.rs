@@ -4,7 +4,7 @@
 //! phase is complete. Only if a whole round has changed nothing does the cluster become *impatient*, and such waits time
 //! out. A right kernel therefore hardly ever spins.
 
-use lanescope_isa::op::{Mbarrier, Op, Queue, Warpgroup};
+use lanescope_isa::op::{Mbarrier, Op, Queue, Tcgen05, Warpgroup};
 use lanescope_isa::{Lanes, Pc};
 
 use super::warp::{RunningWarp, Warp};
@@ -37,11 +37,14 @@ impl<O: Observer> RunningWarp<'_, O> {
     pub(super) fn must_stall(&mut self, site: Site, active: Lanes) -> bool {
         let stalls = match site.instruction.op {
             Op::Mbarrier(address, Mbarrier::Test { parity, suspends: true, .. }) => {
-                return !self.cluster.is_impatient && self.would_wait(site, address, parity, active);
+                // A product takes time, in which the other warps wake. Without that they might miss a whole phase.
+                return std::mem::take(&mut self.warp.has_committed)
+                    || !self.cluster.is_impatient && self.would_wait(site, address, parity, active);
             }
             Op::WaitGroup(Queue::Products, pending) => !self.have_all_committed(pending),
             Op::Warpgroup(Warpgroup::Issue(_)) => self.is_far_ahead(),
             Op::Warpgroup(Warpgroup::SetRegisters { count, increases: true }) => !self.has_registers_for(count),
+            Op::Tcgen05(Tcgen05::Allocate { is_pair }) => self.lacks_columns(site, is_pair),
             _ => false,
         };
         self.warp.stalled_at = stalls.then_some(site.pc);

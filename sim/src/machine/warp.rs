@@ -56,6 +56,8 @@ pub(super) struct Warp {
     pub(super) awaited_phase: Option<AwaitedPhase>,
     /// How many of its tests of an `mbarrier` have succeeded.
     pub(super) passed_phases: u64,
+    /// Whether it has executed a `tcgen05.commit` since its last wait at an `mbarrier`.
+    pub(super) has_committed: bool,
     /// The aligned instruction at which the warp is suspended.
     pub(super) stalled_at: Option<Pc>,
     /// Whether the warp has stalled or has found a phase incomplete, since it last began to run.
@@ -122,6 +124,7 @@ impl Warp {
             product: None,
             awaited_phase: None,
             passed_phases: 0,
+            has_committed: false,
             stalled_at: None,
             is_waiting: false,
             polls: [(Pc(u32::MAX), 0); 4],
@@ -167,7 +170,6 @@ impl Warp {
         cluster: &mut ClusterState<O>,
         is_turn: bool,
     ) -> Execution<Pause> {
-        cluster.mma_cache.clear();
         self.next_strong = None;
         self.has_written = false;
         self.is_waiting = false;
@@ -271,7 +273,9 @@ impl<'a, O: Observer> RunningWarp<'a, O> {
                     }
                     self.execute(path.pc, active)?;
                 }
-                Op::Mbarrier(..) | Op::WaitGroup(..) | Op::Warpgroup(_) if self.must_stall(site, active) => {
+                Op::Mbarrier(..) | Op::WaitGroup(..) | Op::Warpgroup(_) | Op::Tcgen05(_)
+                    if self.must_stall(site, active) =>
+                {
                     self.warp.instructions -= 1;
                     self.warp.paths.postpone(*path);
                     return Ok(Some(Pause::Suspended));
@@ -307,6 +311,10 @@ impl<'a, O: Observer> RunningWarp<'a, O> {
             Op::StoreAsync(store) => self.store_async(site, store, active)?,
             Op::Warpgroup(operation) => self.warpgroup(site, operation)?,
             Op::LoadOperand(address, load) => self.load_operand(site, *address, load)?,
+            Op::Tcgen05(operation) => self.tcgen05(site, operation, active)?,
+            Op::MoveTensor(address, moved) => self.load_or_store_tensor(site, *address, moved)?,
+            Op::CancelCluster => self.cancel_clusters(outputs, active),
+            Op::Fill(access) => self.fill(site, access, active)?,
             Op::LoadMatrix(address, route) => self.load_matrix(site, *address, route)?,
             Op::StoreMatrix(address, route) => self.store_matrix(site, *address, route)?,
             Op::MoveMatrix(route) => self.move_matrix(site, route),
@@ -336,6 +344,7 @@ impl<'a, O: Observer> RunningWarp<'a, O> {
             Op::Fence(_) | Op::ProxyFence(_) => {}
             // A launch starts here only when the one before it has ended.
             Op::GridDependency(_) => {}
+            Op::Step(_) => unreachable!("the instruction of a routine makes its accesses"),
             Op::Compute(_)
             | Op::Branch { .. }
             | Op::Call(_)

@@ -13,7 +13,7 @@ use super::Grid;
 use super::fault::{Execution, Fault};
 use super::warp::RunningWarp;
 use crate::detail::{Detail, DivergentSync, IllegalOperand, IndexSet, MmaOperand, Remark};
-use crate::events::{Arrival, BarrierId, Completion, Observer, Phase, Release, Site, Warps};
+use crate::events::{Arrival, BarrierId, Completion, DescribedOperand, Observer, Phase, Release, Site, Warps};
 
 const WARPS: usize = WARPGROUP_WARPS as usize;
 /// How many `wgmma`s a warp may issue before the others of its warpgroup.
@@ -167,7 +167,20 @@ impl<O: Observer> RunningWarp<'_, O> {
             state.open.pop_front();
             state.issued = state.issued.map(|count| count - 1);
         }
-        self.cluster.mma_cache.clear();
+        if O::IS_OBSERVING {
+            let described = |side: usize| {
+                Some(DescribedOperand {
+                    descriptor: descriptors[side]?,
+                    major: wgmma.majors[side]?,
+                    ty: wgmma.tile.types.a,
+                    rows: [64, wgmma.columns][side],
+                    k_bytes: wgmma.k_bytes(side),
+                    rank: self.warp.rank,
+                    first_row: [16 * own as u32, 0][side],
+                })
+            };
+            self.cluster.observer.describe(site, &[0, 1].map(described));
+        }
         self.warp.product = Some(self.issue_in_group(site, Lanes::ALL, Queue::Products));
         self.warp.wrote();
         Ok(())

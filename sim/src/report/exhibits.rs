@@ -23,8 +23,19 @@ pub(crate) struct Exhibits {
     pub(crate) products: Vec<Product>,
     pub(crate) charts: Vec<Chart>,
     pub(crate) maps: Vec<MismatchMap>,
+    pub(crate) tensor_memory: Vec<ColumnUse>,
     /// What there was no room for, in words.
     pub(crate) omissions: Vec<String>,
+}
+
+/// The columns of tensor memory that the instructions of one name in one line read, or write.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(crate) struct ColumnUse {
+    pub(crate) instruction: &'static str,
+    pub(crate) locations: Vec<Location>,
+    pub(crate) writes: bool,
+    /// Each run of columns: its first, its length, and a bit for each sixteen lanes.
+    pub(crate) runs: Vec<(u32, usize, u8)>,
 }
 
 /// An output that differs, as a grid of cells. Its last axis runs along the columns, and the others down the rows.

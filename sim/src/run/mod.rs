@@ -6,8 +6,8 @@ use lanescope_isa::Kernel;
 
 use crate::checks::fragments::FragmentContext;
 use crate::checks::{
-    Check, Draft, Subject, accumulators, banks, coverage, footprint, fragments, lost_writes, races, tap, unwritten,
-    values, wraps,
+    Check, Draft, Subject, accumulators, banks, columns, coverage, footprint, fragments, lost_writes, races, tap,
+    unwritten, values, wraps,
 };
 use crate::detail::{BadAccess, Memory};
 use crate::machine::Grid;
@@ -31,6 +31,7 @@ type Checks<'a> = list!(
     banks::Banks<'a>,
     timing::Tracer<'a>,
     footprint::FootprintRecorder<'a>,
+    columns::Columns<'a>,
     tap::Tap<'a>,
     crate::history::Writers<'a>,
 );
@@ -66,8 +67,5 @@ pub(crate) fn run(kernel: &Kernel, grid: &Grid, options: &Options) -> Result<Rep
         }
     }
     coverage::add(grid, traffic, &fitted_views, &mut report);
-    if options.checks.fragments {
-        report.leave_block_scales(grid.program);
-    }
     Ok(report)
 }

@@ -25,6 +25,8 @@ impl Report {
                 "the kernel reads a clock, `%smid` or `%warpid`, whose values are modelled and differ from a GPU's"
                     .into()
             }),
+            (program.listing.is_some() && program.uses_tensor_memory)
+                .then(|| "there is no estimate of cycles, since the costs of `tcgen05` have not been measured".into()),
             outcome
                 .output_is_cut
                 .then(|| format!("some `printf` output was dropped: a launch keeps {} MiB", MAX_OUTPUT_BYTES >> 20)),
@@ -45,19 +47,6 @@ impl Report {
             source_lines: program.source_files.clone(),
             exhibits: options.html.then(|| Box::new(Exhibits::new(program))),
             ..report
-        }
-    }
-
-    /// The fragment check does not follow the scales of an `mma`. Its formulas would lack them, and their tables would seem
-    /// unused.
-    pub(super) fn leave_block_scales(&mut self, program: &Program) {
-        if program.code.iter().any(|it| matches!(&it.op, Op::Mma(mma) if mma.form().scaling.is_some())) {
-            self.leave_unchecked(Gap::Other {
-                reason: "block-scales",
-                message: "the block scales of its `mma`s".into(),
-            });
-            self.computed.iter_mut().for_each(|computed| computed.formulas.clear());
-            self.inputs.iter_mut().for_each(|input| (input.unused, input.unused_within) = Default::default());
         }
     }
 

@@ -30,7 +30,7 @@ pub(crate) use self::outcome::Outcome;
 use self::polling::Waker;
 pub(crate) use self::replay::{replay, synchronizes_clusters};
 use crate::events::Observer;
-use crate::machine::{Cluster, EndedCluster, Grid};
+use crate::machine::{CANCELLING_GROUP, Cluster, EndedCluster, Grid};
 use crate::{Error, Options, Progress, Waiting, lock};
 
 /// The host memory that resident clusters may take until one of them has had to wait.
@@ -105,11 +105,13 @@ impl<O: Observer> Run<'_, O> {
         let mut idle_cost = 0;
         let mut collector = Collector::new(observer);
         let mut waker = Waker::default();
-        while collector.outcome.complete && (admitted < clusters || !residents.is_empty()) {
-            let newcomers = (resident_limit - residents.len() as u64).min(clusters - admitted);
+        let spacing = if self.grid.cancels_clusters() { CANCELLING_GROUP } else { 1 };
+        while collector.outcome.complete && (admitted < clusters || residents.len() + collector.successors.len() > 0) {
+            residents.extend(collector.successors.drain(..).map(Resident::Admitted));
+            let end = clusters.min(admitted + spacing * (resident_limit - residents.len() as u64));
             let index = |position: u64| self.grid.selected.map_or(position, |selected| selected[position as usize]);
-            residents.extend((admitted..admitted + newcomers).map(index).map(Resident::Admitted));
-            admitted += newcomers;
+            residents.extend((admitted..end).step_by(spacing as usize).map(index).map(Resident::Admitted));
+            admitted = end;
             epoch += 1;
 
             let mut has_changed = self.run_parallel_phase(&mut residents, &mut collector)?;
@@ -178,7 +180,7 @@ impl<O: Observer> Run<'_, O> {
             }
         }
         for cluster in residents.iter_mut().filter_map(Resident::running) {
-            collector.add(cluster.ended());
+            collector.add(cluster.ended(self.grid));
         }
         Ok(collector.finish())
     }
@@ -253,12 +255,12 @@ impl<O: Observer> Run<'_, O> {
                 return Err(self.limit.error(exceeded, self.grid, cluster.position(self.grid)));
             }
             if cluster.has_ended() {
-                self.finished.fetch_add(1, Relaxed);
+                self.finished.fetch_add(cluster.share(), Relaxed);
             }
             self.report_progress()?;
         }
         if cluster.has_ended() {
-            *resident = Resident::Ended(Box::new(cluster.ended()));
+            *resident = Resident::Ended(Box::new(cluster.ended(self.grid)));
         }
         Ok(())
     }

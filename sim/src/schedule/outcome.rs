@@ -22,6 +22,8 @@ pub(crate) struct Outcome {
 pub(super) struct Collector<'a, O> {
     pub(super) observer: &'a mut O,
     pub(super) outcome: Outcome,
+    /// See [`EndedCluster::successor`].
+    pub(super) successors: Vec<u64>,
     outputs: BTreeMap<u64, Vec<u8>>,
     output_bytes: usize,
 }
@@ -29,11 +31,12 @@ pub(super) struct Collector<'a, O> {
 impl<'a, O: Observer> Collector<'a, O> {
     pub(super) fn new(observer: &'a mut O) -> Self {
         let outcome = Outcome { complete: true, ..Outcome::default() };
-        Self { observer, outcome, outputs: BTreeMap::new(), output_bytes: 0 }
+        Self { observer, outcome, successors: Vec::new(), outputs: BTreeMap::new(), output_bytes: 0 }
     }
 
     pub(super) fn add(&mut self, ended: EndedCluster<O>) {
         self.observer.absorb(ended.observer);
+        self.successors.extend(ended.successor);
         self.outcome.complete &= ended.complete;
         self.outcome.instructions += ended.instructions;
         for fault in ended.faults {

@@ -7,10 +7,11 @@ use crate::events::Observer;
 use crate::machine::Grid;
 use crate::{Error, Options};
 
-/// Whether the kernel has strong accesses to global memory. Its clusters then cannot run without the others.
+/// Whether the kernel has strong accesses to global memory, or cancels clusters. Its clusters then cannot run without the others.
 pub(crate) fn synchronizes_clusters(grid: &Grid) -> bool {
     grid.program.code.iter().any(|instruction| match &instruction.op {
         Op::CopyBulk(copy) => copy.is_store() && copy.reduction.is_some(),
+        Op::CancelCluster => true,
         op => op.access().is_some_and(|access| {
             access.order.is_strong() && matches!(access.address.space, Space::Global | Space::Generic)
         }),

@@ -11,7 +11,7 @@ pub(crate) mod origins;
 use lanescope_isa::op::{Callee, DataFlow, Mbarrier, Op, Packing};
 use lanescope_isa::{Atomic, Exchange, LANES, Lanes, Mma, Pc, Program, Registers, Slot, Space};
 
-use crate::events::{CopySource, MemoryAccess, Observer, Site, StackChange, WarpExchange};
+use crate::events::{CopySource, DescribedOperand, MemoryAccess, Observer, Site, StackChange, WarpExchange};
 
 /// The shadows of one register's four bytes, in each lane.
 pub(crate) type RegisterBytes<Byte> = [[Byte; 4]; LANES];
@@ -162,6 +162,9 @@ pub(crate) trait Domain: Send + Sync {
     /// A lane enters the program's function with that index.
     fn enter_function(&mut self, _warp: u32, _lane: usize, _function: usize) {}
 
+    /// See [`Observer::describe`].
+    fn describe(&mut self, _site: Site, _operands: &[Option<DescribedOperand>; 2]) {}
+
     /// Sees the results of a computation or an `mma`.
     fn computed(&mut self, _site: Site, _values: &Registers) {}
 
@@ -304,6 +307,12 @@ impl<D: Domain> Observer for Shadow<'_, D> {
             | DataFlow::Permute(_) => {
                 unreachable!("{:?} accesses no data", site.instruction.op)
             }
+        }
+    }
+
+    fn describe(&mut self, site: Site, operands: &[Option<DescribedOperand>; 2]) {
+        if self.is_following() {
+            self.domain.describe(site, operands);
         }
     }
 

@@ -13,6 +13,11 @@ fn blank_register<Byte: Copy + Default>() -> RegisterBytes<Byte> {
 /// One register's worth of a route's destination side, from all bytes of its source side.
 #[inline(always)]
 fn routed<Byte: Copy>(route: &Route, source: &[Byte], register: usize) -> RegisterBytes<Byte> {
+    if route.moves_bytes() {
+        return std::array::from_fn(|lane| {
+            std::array::from_fn(|byte| source[route.source_byte(4 * (register * LANES + lane) + byte)])
+        });
+    }
     let (halves, _) = source.as_chunks::<2>();
     std::array::from_fn(|lane| {
         let first = 2 * (register * LANES + lane);
@@ -72,7 +77,7 @@ fn scatter<D: Domain>(
             let filled = scatter_parts(domain, site, access, packing, &load, bytes);
             domain.clear(site.warp, &outputs[filled..], access.lanes);
         }
-        (Packing::Fragment(_), load) => {
+        (Packing::Fragment, load) => {
             if access.position == 0 {
                 domain.clear(site.warp, outputs, access.lanes);
             }

@@ -105,7 +105,7 @@ impl<'a> BlockTracer<'a> {
                     |&lane: &usize| lanes.iter().find(|&other| addresses[other] == addresses[lane]) == Some(lane);
                 self.add_wavefronts(site, Target::Constant, lanes.iter().filter(is_first).count() as u32, 0);
             }
-            (Space::Param | Space::Generic, _) => {}
+            (Space::Param | Space::Generic | Space::Tensor, _) => {}
         }
     }
 

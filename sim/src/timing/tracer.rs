@@ -41,9 +41,9 @@ pub(crate) struct Tracer<'a> {
 }
 
 impl<'a> Tracer<'a> {
-    /// Makes a tracer, if the program has a listing.
+    /// Makes a tracer, if the program has a listing, and only instructions whose costs are known.
     fn new(grid: &'a Grid<'a>) -> Option<Self> {
-        let listing = grid.program.listing.as_ref()?;
+        let listing = grid.program.listing.as_ref().filter(|_| !grid.program.uses_tensor_memory)?;
         let warps = u64::from(grid.block_warps());
         let occupancy = Occupancy::of(grid, listing.registers);
         let blocks = grid.launch.blocks();

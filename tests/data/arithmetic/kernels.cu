@@ -125,3 +125,13 @@ KERNEL offsets(const float* X, float* Y, int variant) {
   const int start = variant * 1100000000 + lane_id();  // 2: out-of-bounds
   if (variant != 1) Y[lane_id()] = X[start];
 }
+
+// Rows of 64 scores. The sum of the first 32 goes into two partial sums, each of which has to take half of it.
+KERNEL partial_sums(const float* X, float* Y, int variant) {
+  const int at = blockIdx.x * 64 + lane_id();
+  const float first = __expf(X[at]), second = __expf(X[at + 32]);
+  const float start = first * (variant == 1 ? 1.0f : 0.5f);
+  float total = __fadd_rn(start, second) + start;
+  UNROLLED for (int lanes = 1; lanes < 32; lanes *= 2) total += across(total, lanes);  // 1: wrong-softmax
+  Y[at] = first / total, Y[at + 32] = second / total;  // 1: wrong-softmax
+}

@@ -1,7 +1,6 @@
 """What lanescope is compared with, each on one thread. They are imported late, since they take time and memory."""
 
 import os
-import platform
 import runpy
 import timeit
 from collections.abc import Callable
@@ -11,10 +10,6 @@ from launches import Launch
 
 # The libraries read these when they are loaded.
 os.environ |= dict.fromkeys(["OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS", "TRITON_INTERPRET"], "1")
-if platform.machine() == "x86_64":
-    # The targets are set against AVX2, which is also the most that lanescope uses.
-    os.environ.setdefault("OPENBLAS_CORETYPE", "Haswell")
-    os.environ.setdefault("MKL_ENABLE_INSTRUCTIONS", "AVX2")
 
 # The constants with which the kernels' PTX was compiled.
 CONSTANTS = {"matmul": {"BM": 64, "BN": 128, "BK": 32, "GROUP": 3}, "softmax": {"BLOCK": 1024}}

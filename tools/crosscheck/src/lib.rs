@@ -10,6 +10,7 @@ mod compare;
 mod cuda;
 mod distance;
 mod probe;
+mod probe_tcgen05;
 mod replay;
 mod shaders;
 mod suite;

@@ -9,7 +9,7 @@ use lanescope_sim::{Argument, Checks, Device, Gpu, Launch, Options};
 use crate::Result;
 
 /// Each block is one warp and one *tile*. It loads the rows `%r0…` from `operands[tile, row, lane]`, runs the body, and
-/// stores `%d0…` to `results` in the same way. For a `wgmma` a block has four such warps, and one of them stores.
+/// stores `%d0…` to `results` in the same way. For a `wgmma` or a `tcgen05.mma` a block has four such warps, and one of them stores.
 #[derive(Clone)]
 pub struct Probe {
     /// The instruction, as reports name it.
@@ -109,6 +109,24 @@ pub(crate) fn scale_selectors(scaling: Scaling, side: usize) -> [u32; 2] {
     [4 - scaling.blocks as u32, 1 + side as u32]
 }
 
+/// The inputs of an `mma`, with its scales moved to where a probe takes them from.
+pub(crate) fn with_own_selectors(mma: &Mma, given: Vec<Row>) -> Vec<Row> {
+    let Some(scaling) = mma.form().scaling else { return given };
+    let mut moved = given[..mma.first_scale_input()].to_vec();
+    for side in 0..2 {
+        moved.push(Row::ZERO);
+        moved.extend(scale_selectors(scaling, side).map(Row::splat));
+        for element in 0..mma.matrices()[side].holders.len() {
+            let [from, to] = [&given, &moved].map(|rows| mma.scale_of(side, element, |row| rows[row][0]));
+            if let Some((from, to)) = from.zip(to) {
+                let scale = (given[from.row][from.lane] & from.mask) >> from.mask.trailing_zeros();
+                moved[to.row][to.lane] |= scale << to.mask.trailing_zeros();
+            }
+        }
+    }
+    moved
+}
+
 impl Probe {
     pub(crate) fn of(mma: &Arc<Mma>) -> Self {
         let form @ Form { kind, types, .. } = mma.form();
@@ -133,6 +151,7 @@ impl Probe {
         let operands = [&d, &a, &b, &c].map(|vector| &vector.text[..]).join(", ");
         let body = match kind {
             FormKind::Warpgroup { .. } => warpgroup_body(mma, &sparse),
+            FormKind::TensorCore { .. } => crate::probe_tcgen05::body(mma),
             _ => format!("{}{}{}{form} {operands}{sparse};{}", a.before, b.before, c.before, d.after),
         };
         let inputs = first_scale + form.scaling.map_or(0, |_| Scaling::INPUTS);
@@ -154,7 +173,7 @@ impl Probe {
 
     /// The threads of a block.
     pub(crate) fn threads(&self) -> u32 {
-        if self.is_wgmma() { 128 } else { 32 }
+        if self.mma.as_ref().is_some_and(|mma| mma.is_tile()) { 128 } else { 32 }
     }
 
     pub(crate) fn ptx(&self, gpu: &Gpu) -> String {
@@ -164,6 +183,7 @@ impl Probe {
         let version =
             fp8.map_or("7.8", |form| if form.shape.k == 16 || form.types.d == Type::F16 { "8.7" } else { "8.4" });
         let (version, arch) = match gpu.capability() {
+            100.. if self.name.starts_with("tcgen05") && self.name.contains("4X.ue8m0") => ("9.1", gpu.target()),
             100.. => ("8.7", gpu.target()),
             _ if self.is_wgmma() => ("8.4", gpu.target()),
             _ => (version, gpu.arch.into()),

@@ -10,7 +10,7 @@ use lanescope_sim::{Finding, Gpu, Location, Report, Text};
 
 use crate::compare::{Differences, Executor, MismatchCase, tolerance};
 use crate::distance::Distances;
-use crate::probe::Probe;
+use crate::probe::{Probe, with_own_selectors};
 use crate::{Error, Result};
 
 /// The number of tiles that an executor gets at once.
@@ -94,7 +94,8 @@ impl<'a> Replay<'a> {
                 _ => return,
             }
         }
-        let operands = product.inputs.iter().map(|&slot| product.registers[slot]).collect();
+        let operands =
+            with_own_selectors(product.mma, product.inputs.iter().map(|&slot| product.registers[slot]).collect());
         state.kept.insert(key, Tile { visit, pc, mma: Arc::clone(product.mma), operands });
         state.places.entry(pc).or_insert_with(|| product.locations());
         if self.sample.is_none() && state.kept.len() == BATCH {

@@ -23,6 +23,7 @@ from ._tensor_map import TensorMap
 
 # The types and the swizzles of tensor maps, as Triton's metadata numbers them.
 MAP_TYPES = ["u8", "u16", "u32", "i32", "u64", "i64", "f16", "f32", "f32_ftz", "f64", "bf16", "tf32", "tf32_ftz"]
+MAP_TYPES += ["u4", "u4_padded", "u6_padded"]
 SWIZZLES = ["none", "32B", "64B", "128B"]
 BUS_BITS = 5120
 # The modelled time of emptying the cache. `do_bench` repeats a call for 100 ms, and this makes it stop after one.
@@ -48,11 +49,12 @@ class Scratch:
 
 def tensor_map(descriptor: Any, metadata: dict[str, Any]) -> TensorMap:
     """The map that Triton's launcher encodes for a `TensorDescriptor`."""
+    inner, *outer = list(descriptor.shape)[::-1]
     whole = TensorMap(
         descriptor.base,
         swizzle=SWIZZLES[metadata["swizzle"]],
         dtype="tf32" if getattr(descriptor, "round_f32_to_tf32", False) else MAP_TYPES[metadata["elem_type"]],
-        dims=list(descriptor.shape)[::-1],
+        dims=[2 * inner if metadata.get("fp4_padded") else inner, *outer],
         strides=[stride * metadata["elem_size"] for stride in list(descriptor.strides)[-2::-1]],
         l2_promotion="128B",
         oob_fill=descriptor.padding,

@@ -14,6 +14,7 @@ TYPES = {
     **{f"{sign}int{bits}": f"{sign or 'i'}{bits}" for sign in ["", "u"] for bits in [8, 16, 32, 64]},
     **{"bfloat16": "bf16", "bf16": "bf16", "bool": "u8"},
     **{"float8_e4m3fn": "e4m3", "fp8e4nv": "e4m3", "float8_e5m2": "e5m2", "fp8e5": "e5m2"},
+    **{"float4_e2m1fn_x2": "e2m1x2", "float6_e2m3fn": "e2m3", "float6_e3m2fn": "e3m2", "float8_e8m0fnu": "ue8m0"},
 }
 
 

@@ -14,9 +14,10 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
-# The types, by their names in launch files and in PyTorch. NumPy lacks the first three.
-NARROW_TYPES = {"bf16": "bfloat16", "e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2"}
+# The types, by their names in launch files and in PyTorch. NumPy lacks the narrow ones.
+NARROW_TYPES = {"bf16": "bfloat16", "e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2", "ue8m0": "float8_e8m0fnu"}
 TYPES = {
+    **{"ue4m3": "float8_e4m3fn", "e2m1x2": "uint8", "e2m3": "uint8", "e3m2": "uint8"},
     **NARROW_TYPES,
     **{f"f{bits}": f"float{bits}" for bits in [16, 32, 64]},
     **{f"{sign or 'i'}{bits}": f"{sign}int{bits}" for sign in ["", "u"] for bits in [8, 16, 32, 64]},
@@ -52,6 +53,8 @@ def widened(bits: Any, dtype: str) -> Any:
 
     if dtype == "bf16":
         return (bits.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+    if dtype == "ue8m0":
+        return np.where(bits == 0xFF, np.nan, np.exp2(bits - 127.0)).astype(np.float32)
     codes = bits.astype(np.uint16)
     if dtype == "e5m2":
         return (codes << 8).view(np.float16).astype(np.float32)
@@ -75,7 +78,8 @@ class Buffer:
 
     @staticmethod
     def of(array: Any) -> "Buffer":
-        return Buffer(type_name(array), list(array.shape), raw_bytes(array).copy().copy)
+        is_raw = type_name(array).startswith(("float4", "float6"))
+        return Buffer("uint8" if is_raw else type_name(array), list(array.shape), raw_bytes(array).copy().copy)
 
     def fresh(self, as_tensor: bool) -> Any:
         if as_tensor:

@@ -8,6 +8,8 @@ from typing import Any
 from ._memory import View
 from ._native import Error
 
+PACKED_BITS = {"u4": 4, "u4_padded": 4, "u6_padded": 6}
+
 
 @dataclass(frozen=True)
 class TensorMap:
@@ -50,6 +52,9 @@ class MappedView:
         if given.dims is None:
             if view.shape[-1:] != (1,) and view.strides[-1:] != (view.element_bytes,):
                 raise Error(f"the tensor map `{name}` needs an array whose last axis is contiguous")
-            keys["dims"] = view.shape[::-1]
+            bits = PACKED_BITS.get(keys["dtype"], 8 * view.element_bytes)
+            keys["dims"] = [extent * 8 * view.element_bytes // bits for extent in view.shape[-1:]] + [
+                *view.shape[-2::-1]
+            ]
             keys["strides"] = view.strides[-2::-1] if given.strides is None else given.strides
         return MappedView(view, json.dumps(keys, default=lambda numbers: numbers.tolist()))

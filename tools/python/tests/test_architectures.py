@@ -173,16 +173,10 @@ def test_pairs_of_f32_and_maxima_of_three():
 
 
 @triton.jit
-def matmul(a, b, c, scales_a, scales_b, FORMAT: tl.constexpr, WIDTH: tl.constexpr):
-    rows, ks = tl.arange(0, 128), tl.arange(0, WIDTH)
-    x = tl.load(a + rows[:, None] * WIDTH + ks[None, :])
-    y = tl.load(b + rows[None, :] * WIDTH + ks[:, None])
-    if FORMAT is None:
-        total = tl.dot(x, y)
-    else:
-        places = rows[:, None] * 4 + tl.arange(0, 4)[None, :]
-        total = tl.dot_scaled(x, tl.load(scales_a + places), FORMAT, y, tl.load(scales_b + places), FORMAT)
-    tl.store(c + rows[:, None] * 128 + rows[None, :], total)
+def matmul(a, b, c):
+    rows, ks = tl.arange(0, 128), tl.arange(0, 32)
+    x, y = tl.load(a + rows[:, None] * 32 + ks[None, :]), tl.load(b + rows[None, :] * 32 + ks[:, None])
+    tl.store(c + rows[:, None] * 128 + rows[None, :], tl.dot(x, y))
 
 
 @pytest.mark.parametrize(("target", "dtype"), [(75, torch.half), (86, torch.bfloat16), (120, torch.float8_e4m3fn)])
@@ -190,28 +184,5 @@ def test_a_triton_product_agrees_with_f64(target, dtype):
     torch.manual_seed(0)
     a, b, c = torch.randn(128, 32).to(dtype), torch.randn(128, 32).to(dtype), torch.zeros(128, 128)
     with lanescope.triton.simulate(target, reference=lambda a, b, **_: {"c": a.double() @ b.double().T}) as runs:
-        matmul[(1,)](a, b, c, None, None, None, 32)
+        matmul[(1,)](a, b, c)
     assert runs[0].ok and runs[0].data["arch"] == f"sm_{target}", runs[0]
-
-
-@pytest.mark.parametrize("format", ["e4m3", "e2m1"])
-def test_a_scaled_triton_product_agrees_with_f64_and_with_no_other_scales(format):
-    torch.manual_seed(0)
-    scales = torch.randint(124, 130, (2, 128, 4), dtype=torch.uint8)
-    if format == "e4m3":
-        stored = torch.randn(2, 128, 128).to(torch.float8_e4m3fn)
-        values = stored.double()
-    else:
-        stored = torch.randint(0, 256, (2, 128, 64), dtype=torch.uint8)
-        nibbles = torch.stack([stored & 15, stored >> 4], -1).flatten(2).numpy()
-        values = torch.from_numpy(nibbles.view(ml_dtypes.float4_e2m1fn).astype(np.float64))
-
-    def run(meant):
-        a, b = values * (meant.double() - 127).exp2().repeat_interleave(32, 2)
-        with lanescope.triton.simulate(120, reference=lambda **_: {"c": a @ b.T}) as runs:
-            matmul[(1,)](*stored.clone(), torch.zeros(128, 128), *scales.clone(), format, stored.shape[2])
-        return runs[0]
-
-    report = run(scales)
-    assert report.ok and "the block scales of its `mma`s" in report.unchecked, report
-    assert [it.kind for it in run(scales.flip(2)).errors] == ["mismatch"]

@@ -90,7 +90,10 @@ impl MapSpec {
         let Some(name) = &self.dtype else { return tensor.dtype.map(element_of).ok_or("it needs a `dtype`".into()) };
         match MapElement::ALL.into_iter().find(|element| element.name().eq_ignore_ascii_case(name.trim())) {
             Some(element) => Ok(element),
-            None => name.parse().map(element_of).map_err(|why| format!("{why}, or tf32, f32_ftz or tf32_ftz")),
+            None => name
+                .parse()
+                .map(element_of)
+                .map_err(|why| format!("{why}, or tf32, f32_ftz, tf32_ftz, u4, u4_padded or u6_padded")),
         }
     }
 
@@ -108,11 +111,17 @@ impl MapSpec {
     pub fn encode(&self, tensor: &MappedTensor) -> Result<[u8; TENSOR_MAP_BYTES], String> {
         let element = self.element(tensor)?;
         let has_same_elements = tensor.dtype.is_some_and(|dtype| dtype.bytes() == element.bytes() as usize);
-        let own_dims = tensor.shape.filter(|_| has_same_elements).map(|shape| shape.iter().rev().copied().collect());
+        let in_elements = |(axis, &extent): (usize, &u64)| {
+            if axis == 0 { extent * 8 / u64::from(element.bits().min(8)) } else { extent }
+        };
+        let own_dims = tensor
+            .shape
+            .filter(|_| has_same_elements)
+            .map(|shape| shape.iter().rev().enumerate().map(in_elements).collect());
         let dims: Vec<u64> = self.dims.clone().or(own_dims).ok_or("it needs `dims`")?;
-        let dense_strides = dims[..dims.len().saturating_sub(1)].iter().scan(element.bytes().into(), |stride, &dim| {
-            *stride = dim.saturating_mul(*stride);
-            Some(*stride)
+        let dense_strides = dims[..dims.len().saturating_sub(1)].iter().scan(element.bits().into(), |bits, &dim| {
+            *bits = dim.saturating_mul(*bits);
+            Some(*bits / 8)
         });
         let strides = self.strides.clone().unwrap_or_else(|| dense_strides.collect());
         let mut map = TensorMap::new(tensor.address.wrapping_add(self.offset), element, dims, strides, self.copied()?);
@@ -120,7 +129,8 @@ impl MapSpec {
             map.element_strides.clone_from(strides);
         }
         map.interleave = choose("interleave", &self.interleave, &Interleave::ALL.map(|mode| (mode.name(), mode)))?;
-        map.swizzle = choose("swizzle", &self.swizzle, &SwizzleMode::ALL.map(|mode| (mode.to_string(), mode)))?;
+        let swizzles = SwizzleMode::ALL.into_iter().chain(SwizzleMode::WITH_LARGE_CHUNKS);
+        map.swizzle = choose("swizzle", &self.swizzle, &Vec::from_iter(swizzles.map(|mode| (mode.to_string(), mode))))?;
         map.l2_promotion = choose("l2_promotion", &self.l2_promotion, &L2_PROMOTIONS)?;
         map.fills_nan = choose("oob_fill", &self.oob_fill, &FILLS)?;
         encode_tensor_map(&map)

@@ -9,6 +9,7 @@ use crate::decode::{Decoder, Needs};
 use crate::error::Result;
 use crate::float::{Format, Number, Rounding};
 use crate::ir::Input;
+use crate::scalar::convert::Convert;
 use crate::types::Type::{self, *};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,6 +109,9 @@ pub(crate) fn decode(decoder: &mut Decoder) -> Result<()> {
     let float = Float { op, ty, rounding, ftz, clamp };
     match op {
         _ if is_pair => pair(decoder, float, inputs),
+        Add | Sub | Fma { .. } if ty == F32 && !ftz && decoder.opcode != "mad" && decoder.next_type().is_some() => {
+            mixed(decoder, float, inputs)
+        }
         Extreme { xor_sign: false, .. } if ty == F32 && decoder.operands_left() == 4 => {
             extreme_of_three(decoder, float)
         }
@@ -124,6 +128,20 @@ fn pair(decoder: &mut Decoder, float: Float, inputs: usize) -> Result<()> {
         decoder.emit_scalar(Scalar::Float(float), &[output], &inputs);
     }
     Ok(())
+}
+
+/// An operation on f32 whose operands have 16 bits, except for the last.
+fn mixed(decoder: &mut Decoder, float: Float, inputs: usize) -> Result<()> {
+    let narrow = decoder.ty(&[F16, Bf16])?;
+    decoder.outputs = decoder.output(F32)?;
+    for _ in 1..inputs {
+        let operand = decoder.input(narrow)?;
+        let widened = decoder.word(Scalar::Convert(Convert::widening(narrow)), &operand);
+        decoder.inputs.push(widened);
+    }
+    let last = decoder.input(F32)?;
+    decoder.inputs.extend(last);
+    decoder.scalar(Scalar::Float(float))
 }
 
 /// `min` or `max` of three operands, or with `.abs` of their magnitudes.

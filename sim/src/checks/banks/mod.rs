@@ -64,7 +64,8 @@ struct WorstSample {
 fn op_name(op: &Op) -> Option<&'static str> {
     let space =
         if let DataFlow::BulkCopy(_) = op.data_flow() { Space::Shared } else { op.data_flow().address()?.space };
-    matches!(space, Space::Shared | Space::Generic).then(|| op.opcode())
+    // No source says how Blackwell's tensor cores are served.
+    (matches!(space, Space::Shared | Space::Generic) && !matches!(op, Op::Step(_))).then(|| op.opcode())
 }
 
 impl RequestCounts {

@@ -38,7 +38,7 @@ pub(crate) fn of_access(
         DataFlow::Load(_, Packing::Matrices(_)) | DataFlow::Store(_, Packing::Matrices(_)) => {
             make(Service::Shared, 16, 0)
         }
-        DataFlow::Load(_, Packing::Fragment(_)) | DataFlow::Store(_, Packing::Fragment(_)) => {}
+        DataFlow::Load(_, Packing::Fragment) | DataFlow::Store(_, Packing::Fragment) => {}
         // The copy engine moves whole lines, which have no conflicts.
         DataFlow::BulkCopy(_) => {}
         DataFlow::None

@@ -1,18 +1,17 @@
-//! The operands of a `wgmma` as wholes, which its descriptors lay out in shared memory.
+//! The operands of a `wgmma` or a `tcgen05.mma` as wholes, which its descriptors lay out in shared memory.
 //!
 //! The other rules see one m16n8 tile at a time, and a wrong descriptor often leaves each of those a plausible view. So
-//! the first time that a warpgroup gets to a `wgmma`, each whole operand is read through its descriptor. If its elements
+//! the first time that a warp gets to such an instruction, each whole operand is read through its descriptor. If its elements
 //! are not evenly spaced in their tensor, and a change of one field makes them so, that field is wrong.
 
-use lanescope_isa::op::{WARPGROUP_WARPS, Wgmma};
-use lanescope_isa::{Matrix, Pc, Registers};
+use lanescope_isa::{Matrix, Pc};
 use lanescope_layout::atom::{MatrixDescriptor, OperandMajor, SwizzleMode};
 use rustc_hash::FxHashSet;
 
 use super::Fragments;
 use super::points::{Point, Points, family_of};
 use crate::detail::DescriptorFix;
-use crate::events::Site;
+use crate::events::{DescribedOperand, Site, Time};
 use crate::shadow::origins::Origins;
 
 /// The bytes of an 8×8 matrix, of which the usual offsets are multiples.
@@ -35,8 +34,10 @@ pub(super) struct Described {
     element_bytes: u32,
     /// Where its block's shared memory starts in the cluster's.
     block_start: u32,
-    /// The start of this operand in the warp's `wgmma` before.
+    /// The start of this operand in the warp's product before.
     previous_start: Option<u32>,
+    /// See [`DescribedOperand::first_row`].
+    first_row: u32,
 }
 
 /// A change to an operand's descriptor, and the operand after it.
@@ -46,11 +47,12 @@ pub(super) struct Mended {
     pub(super) operand: Described,
 }
 
-/// The `wgmma` that a warp has issued last.
+/// The product that a warp has issued last.
 #[derive(Clone, Default)]
 struct Issued {
     operands: [Option<Described>; 2],
-    /// How many of its tiles have been multiplied, the present one included.
+    time: Time,
+    /// How many tiles have been multiplied since the operands were described, the present one included.
     tiles: u32,
     /// The side whose descriptor is wrong.
     suspect: Option<usize>,
@@ -68,7 +70,7 @@ type Memory<'a> = &'a dyn Fn(u32) -> Point;
 impl Described {
     pub(super) fn address(&self, row: u32, k: u32) -> u32 {
         let MatrixDescriptor { swizzle, base_offset, .. } = self.descriptor;
-        let address = self.descriptor.address(self.major, row, k * self.element_bytes);
+        let address = self.descriptor.address_of(self.major, self.element_bytes, row, k * self.element_bytes);
         self.block_start + self.written.map_or(address, |written| written.apply(swizzle.apply(address, base_offset), 0))
     }
 
@@ -192,7 +194,7 @@ impl Described {
 }
 
 impl Descriptors {
-    /// Counts a tile of a warp's `wgmma`. Gives the side whose descriptor is known to be wrong.
+    /// Counts a tile of a warp's product. Gives the side whose descriptor is known to be wrong.
     #[inline]
     pub(super) fn next_tile(&mut self, warp: u32) -> Option<usize> {
         let issued = self.warps.get_mut(warp as usize)?;
@@ -206,35 +208,38 @@ impl Fragments<'_> {
         self.values.point(origins.shared.get(address))
     }
 
-    pub(super) fn issue_wgmma(&mut self, origins: &Origins, site: Site, wgmma: &Wgmma, registers: &Registers) {
-        let grid = self.context.grid;
+    pub(super) fn see_descriptors(&mut self, origins: &Origins, site: Site, operands: &[Option<DescribedOperand>; 2]) {
         let warps = &mut self.descriptors.warps;
         warps.resize(warps.len().max(site.warp as usize + 1), Issued::default());
         let before = std::mem::take(&mut warps[site.warp as usize]);
-        let mut slots = site.instruction.operands().control.chunks(2);
-        let element_bytes = wgmma.tile.types.a.bits() / 8;
-        let operands = [0, 1].map(|side| {
-            let major = wgmma.majors[side].filter(|_| element_bytes > 0)?;
+        let goes_on = before.time == site.time;
+        let described = |side: usize| {
+            let operand = operands[side].filter(|it| it.ty.bits() >= 8 && it.ty.packed_bits().is_none())?;
+            let DescribedOperand { descriptor, major, rows, first_row, .. } = operand;
+            let element_bytes = operand.ty.bits() / 8;
             Some(Described {
-                descriptor: MatrixDescriptor::from_bits(registers.pair(slots.next()?, 0)),
+                descriptor,
                 written: None,
                 major,
-                rows: [64, wgmma.columns][side],
-                columns: wgmma.k_bytes(side) / element_bytes,
+                rows,
+                columns: operand.k_bytes / element_bytes,
                 element_bytes,
-                block_start: site.warp / grid.block_warps() * grid.shared_stride(),
-                previous_start: before.operands[side].map(|it| it.descriptor.start),
+                block_start: operand.rank * self.context.grid.shared_stride(),
+                previous_start: before.operands[side]
+                    .and_then(|it| if goes_on { it.previous_start } else { Some(it.descriptor.start) }),
+                first_row,
             })
-        });
-        warps[site.warp as usize].operands = operands;
-        let is_first_warp = (site.warp % grid.block_warps()).is_multiple_of(WARPGROUP_WARPS);
-        if is_first_warp && self.descriptors.examined.insert((site.warp, site.pc)) {
+        };
+        let suspect = before.suspect.filter(|_| goes_on);
+        warps[site.warp as usize] = Issued { operands: [0, 1].map(described), time: site.time, tiles: 0, suspect };
+        let starts_at_top = operands[0].is_none_or(|a| a.first_row == 0);
+        if starts_at_top && self.descriptors.examined.insert((site.warp, site.pc)) {
             let suspect = (0..2).find(|&side| self.mended_descriptor(origins, site.warp, side).is_some());
             self.descriptors.warps[site.warp as usize].suspect = suspect;
         }
     }
 
-    /// An operand of the `wgmma` that a warp has issued last, if it lies in shared memory.
+    /// An operand of the product that a warp has issued last, if it lies in shared memory.
     pub(super) fn described(&self, warp: u32, side: usize) -> Option<Described> {
         self.descriptors.warps.get(warp as usize)?.operands[side]
     }
@@ -251,10 +256,8 @@ impl Fragments<'_> {
 
     /// The row of the whole operand at which the present tile starts.
     pub(super) fn first_row(&self, warp: u32, side: usize) -> u32 {
-        match side {
-            0 => warp % self.context.grid.block_warps() % WARPGROUP_WARPS * 16,
-            _ => self.descriptors.warps[warp as usize].tiles.saturating_sub(1) * 8,
-        }
+        let Issued { operands, tiles, .. } = &self.descriptors.warps[warp as usize];
+        operands[side].map_or(0, |operand| operand.first_row) + if side == 0 { 0 } else { tiles.saturating_sub(1) * 8 }
     }
 
     /// The addresses of the present tile of an operand, and what they hold.

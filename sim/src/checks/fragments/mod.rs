@@ -5,15 +5,17 @@
 //! | rule | file |
 //! | --- | --- |
 //! | Each offset of an operand is the sum of a part for its row and a part for its k. | [`tile`] |
-//! | No other descriptor lays a `wgmma`'s operand out more evenly than its own. | [`descriptors`] |
+//! | No other descriptor lays an operand out more evenly than its own. | [`descriptors`] |
 //! | An accumulator keeps its rows, takes each k once, and takes it from A as from B. | [`steps`] |
 //! | The places of a tile of results are such sums too. | [`stores`] |
 //! | A row of results goes to one row of the destination, and a column to one column. | [`outputs`] |
+//! | A block of an operand has one scale, which only its neighbours share. | [`block_scales`] |
 //!
 //! [`judge`] adds what declared shapes show, and leaves out what a layout in memory may explain. The rest is only a
 //! *suspicion*, which marks the results, and becomes a finding when they reach an output: kernels multiply stale rows
 //! that they never store.
 
+mod block_scales;
 mod describe;
 mod descriptors;
 mod diagnosis;
@@ -41,6 +43,7 @@ use lanescope_isa::Pc;
 use lanescope_isa::op::Op;
 use rustc_hash::FxHashMap;
 
+use self::block_scales::BlockScales;
 use self::descriptors::Descriptors;
 use self::exhibits::{Quota, Samples};
 use self::operand::OperandReader;
@@ -84,6 +87,7 @@ pub(crate) struct Fragments<'a> {
     pub(crate) values: Values<'a>,
     reader: OperandReader,
     descriptors: Descriptors,
+    block_scales: BlockScales,
     steps: Steps,
     open_tiles: OpenTiles<'a>,
     exchanged: Exchanged<'a>,
@@ -132,6 +136,7 @@ impl<'a> Fragments<'a> {
             values: Values::default(),
             reader: OperandReader::default(),
             descriptors: Descriptors::default(),
+            block_scales: BlockScales::default(),
             steps: Steps::default(),
             open_tiles: OpenTiles::default(),
             exchanged: Exchanged::default(),
@@ -177,6 +182,14 @@ impl<'a> Fragments<'a> {
             } else if pending_findings.is_empty() && report.complete {
                 intent.judge(context, shapes, &products, report);
             }
+        }
+        // Scales are paired with the wrong elements where those are wrong or race.
+        if pending_findings.is_empty() && racing.as_ref().is_none_or(|racing| racing.is_empty()) {
+            std::mem::take(&mut self.block_scales).report(context, report);
+        }
+        if context.grid.program.code.iter().any(|it| matches!(&it.op, Op::Mma(mma) if mma.form().scaling.is_some())) {
+            // The formulas would lack the scales.
+            report.computed.iter_mut().for_each(|computed| computed.formulas.clear());
         }
         let mut pictures = Vec::new();
         for (violation, pending_finding) in pending_findings {

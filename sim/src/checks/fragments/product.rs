@@ -126,8 +126,11 @@ impl<'a> Fragments<'a> {
         for (side, slots) in slots[..2].iter().enumerate() {
             self.reader.read(known, (site.pc, site.warp, side), mma.matrices()[side], slots);
         }
+        if mma.form().scaling.is_some() {
+            self.pair_scales(origins, site, mma, registers);
+        }
         let start = self.start(origins, site.warp, mma.matrices()[2], slots[2]);
-        let misdescribed = if mma.is_of_wgmma() { self.descriptors.next_tile(site.warp) } else { None };
+        let misdescribed = if mma.is_tile() { self.descriptors.next_tile(site.warp) } else { None };
         if misdescribed.is_none()
             && let Some((sum, marks)) = self.next_step(site, mma, slots, &start)
         {

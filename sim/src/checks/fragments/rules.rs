@@ -1,11 +1,10 @@
 //! The fragment check as rules for origins: it looks at each computation, each `mma` and each store to an output.
 
-use lanescope_isa::op::Wgmma;
 use lanescope_isa::{ArithmeticKind, LANES, Mma, Registers};
 
 use super::Fragments;
 use super::values::lost;
-use crate::events::{MemoryAccess, Site};
+use crate::events::{DescribedOperand, MemoryAccess, Site};
 use crate::memory::slot_of;
 use crate::shadow::origins::{Arithmetic, Marks, Origin, OriginRules, Origins, Place, Source};
 use crate::shadow::{AccessBytes, Read};
@@ -27,6 +26,7 @@ impl OriginRules for Fragments<'_> {
         for (allocation, fit) in cluster.reader.fits {
             fit.add_to(&mut self.reader.fits, allocation);
         }
+        self.block_scales.absorb(cluster.block_scales);
         self.rulings.absorb(cluster.rulings);
         self.outputs.absorb(cluster.outputs);
     }
@@ -74,8 +74,8 @@ impl OriginRules for Fragments<'_> {
         self.check_product(origins, site, mma, values);
     }
 
-    fn start_wgmma(&mut self, origins: &Origins, site: Site, wgmma: &Wgmma, values: &Registers) {
-        self.issue_wgmma(origins, site, wgmma, values);
+    fn describe(&mut self, origins: &Origins, site: Site, operands: &[Option<DescribedOperand>; 2]) {
+        self.see_descriptors(origins, site, operands);
     }
 
     fn store(

@@ -26,7 +26,7 @@ impl Races<'_> {
                 return;
             };
             record.channel = channel;
-            issuer = operation.lanes.first().filter(|_| matches!(site.instruction.op, Op::CopyBulk(_)));
+            issuer = operation.lanes.first().filter(|_| matches!(site.instruction.op, Op::CopyBulk(_) | Op::Step(_)));
         }
         // An asynchronous operation's only access of its thread's own is that to its `mbarrier`.
         let is_count = access.operation.is_none() && matches!(site.instruction.op, Op::CopyBulk(_) | Op::StoreAsync(_));
@@ -92,7 +92,7 @@ impl Races<'_> {
     }
 
     /// Enters each lane's access into its shadow cell. `blank` is the access's record without any lane. All pieces of a
-    /// bulk copy are accesses of the lane that is its `issuer`.
+    /// bulk copy or of an operation of the tensor cores are accesses of the lane that is its `issuer`.
     fn enter(&mut self, cluster: u64, access: &MemoryAccess, blank: Record, issuer: Option<usize>, was_deferred: bool) {
         let Some(order) = self.order.as_deref() else { return };
         let warp = if was_deferred { &self.launch.unsynchronized_warp } else { &order.warps[usize::from(blank.warp)] };

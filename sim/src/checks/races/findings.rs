@@ -33,6 +33,8 @@ enum CauseKey<'a> {
     NoBarrier(SourceLine<'a>),
     /// A wait that covers only its own thread's copies. One barrier after it mends all accesses that rely on it.
     NoBarrierAfter(SourceLine<'a>),
+    /// An arrival that should be a `tcgen05.commit`, which would cover all that the tensor cores read.
+    NoCommit(SourceLine<'a>),
 }
 
 fn cause_keys<'a>(grid: &Grid<'a>, conflict: &Conflict) -> impl Iterator<Item = CauseKey<'a>> {
@@ -50,7 +52,9 @@ fn cause_keys<'a>(grid: &Grid<'a>, conflict: &Conflict) -> impl Iterator<Item = 
         Some((_, Some(wait))) => CauseKey::ShortWait(line(wait.pc)),
         Some((_, None)) => CauseKey::NoWait,
     });
-    sides.into_iter().chain(bare_wait)
+    let of_tensor_cores = conflict.copy.filter(|copy| matches!(copy.awaited, Awaited::Group(Queue::TensorCore)));
+    let arrival = of_tensor_cores.and_then(|copy| copy.release).map(|pc| CauseKey::NoCommit(line(pc)));
+    sides.into_iter().chain(bare_wait).chain(arrival)
 }
 
 pub(super) fn address(grid: &Grid, conflict: &Conflict) -> NamedAddress {
@@ -125,7 +129,14 @@ impl Races<'_> {
             report.leave_unchecked(Gap::ForgottenAccesses);
         }
         let racing = groups.iter().chain(others.iter().filter(|_| !groups.is_empty())).flatten();
-        let racing: FxHashSet<_> = racing.flat_map(|(conflict, _)| conflict.sides.map(|side| side.pc)).collect();
+        let mut racing: FxHashSet<_> = racing.flat_map(|(conflict, _)| conflict.sides.map(|side| side.pc)).collect();
+        racing.extend(self.tensor_races.instructions().flat_map(|pc| grid.program.with_routine(pc)));
+        report.findings.extend(self.tensor_races.into_findings(grid.program, |_| false));
+        if grid.program.uses_tensor_memory && !self.launch.tensor_fences.any() {
+            report
+                .notes
+                .push("the kernel has no `tcgen05.fence`, so only its waits for tensor memory were checked".into());
+        }
         // An access that races is not fenced either, and its peer need not be running. The race says more.
         let others = self.pair_faults.into_findings(grid.program, |pc| racing.contains(&pc));
         report.findings.extend(others);
@@ -148,6 +159,7 @@ fn awaited_by(grid: &Grid, awaited: Awaited) -> AwaitedBy {
         Awaited::Group(Queue::BulkReads) => AwaitedBy::BulkGroupRead,
         Awaited::Group(Queue::Bulk) => AwaitedBy::BulkGroup,
         Awaited::Group(Queue::Products) => AwaitedBy::ProductGroup,
+        Awaited::Group(Queue::TensorCore) => AwaitedBy::TensorCoreCommit,
         Awaited::Phase(address, surplus) => AwaitedBy::Mbarrier {
             address: grid.shared_address(address),
             surplus: surplus.map(|surplus| SurplusBytes { expected: surplus.expected, brought: surplus.brought }),

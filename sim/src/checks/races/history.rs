@@ -11,7 +11,7 @@
 
 use std::collections::VecDeque;
 
-use lanescope_isa::op::{Mbarrier, Op, Queue};
+use lanescope_isa::op::{Mbarrier, Op, Queue, Tcgen05};
 use lanescope_isa::{LANES, Pc, Program, Space};
 use rustc_hash::FxHashMap;
 
@@ -186,12 +186,13 @@ impl<'a> History<'a> {
         {
             activity.to = NOT_YET;
         }
-        if arrival.release == Release::AsyncOperations {
-            for operations in
-                warp.in_flight.iter_mut().filter(|it| it.to == NOT_YET && it.queue() == Some(Queue::Copies))
-            {
-                operations.phase.get_or_insert(arrival.phase);
-            }
+        let queue = match arrival.release {
+            Release::AsyncOperations => Queue::Copies,
+            Release::TensorCore => Queue::TensorCore,
+            Release::All | Release::Fenced | Release::Transaction => return,
+        };
+        for operations in warp.in_flight.iter_mut().filter(|it| it.to == NOT_YET && it.queue() == Some(queue)) {
+            operations.phase.get_or_insert(arrival.phase);
         }
     }
 
@@ -250,6 +251,7 @@ impl<'a> History<'a> {
             let name = match operations.first.signal {
                 Signal::Phase { ordinal, .. } => format!("copies of phase {ordinal}"),
                 Signal::Group(Queue::Products, group) => format!("wgmma group {group}"),
+                Signal::Group(Queue::TensorCore, group) => format!("work of commit {group}"),
                 _ if operations.phase.is_some() => "copies".into(),
                 Signal::Group(_, group) if operations.is_committed => format!("group {group}"),
                 Signal::Group(..) => "uncommitted copies".into(),
@@ -271,7 +273,7 @@ impl Warp {
     fn role(&self, program: &Program) -> Option<&'static str> {
         let multiplies = |activity: &Activity| {
             let op = &program[activity.pc].op;
-            op.is_wgmma() || matches!(op, Op::Mma(_))
+            op.is_wgmma() || matches!(op, Op::Mma(_) | Op::Tcgen05(Tcgen05::Issue { .. }) | Op::MoveTensor(..))
         };
         let fills = self.in_flight.iter().any(|operations| operations.phase.is_some());
         if self.activities.iter().any(multiplies) { Some("consumer") } else { fills.then_some("producer") }
@@ -292,7 +294,7 @@ fn activity_name(op: &Op, end: u64) -> String {
         (Op::WaitGroup(_, pending), _) => format!("{} {pending}", op.name()),
         (Op::Mbarrier(_, Mbarrier::Test { .. }), _) => "mbarrier wait".into(),
         (Op::Mbarrier(_, Mbarrier::Arrive { .. }), _) => "mbarrier arrival".into(),
-        (Op::Mbarrier(..), _) => "mbarrier".into(),
+        (Op::Mbarrier(_, operation), _) if !matches!(operation, Mbarrier::Commit { .. }) => "mbarrier".into(),
         (Op::Barrier(_), _) if end == NOT_YET => "barrier that never opens".into(),
         (Op::Load(_) | Op::Store(_), Some(space)) if space != Space::Generic => {
             format!("{} {}", space.name(), op.name())

@@ -3,7 +3,7 @@
 //!
 //! `order` and `sequences` keep each thread's vector `clock`. `access` enters a `record` of each access in the `cell`s of
 //! a `cell_map`, where `in_cluster` and `in_grid` compare it with those that are there. `confirm` decides which of the
-//! resulting `conflict`s matter. `proxies` and `peers` have the further rules of Hopper.
+//! resulting `conflict`s matter. `proxies` and `peers` have the further rules of Hopper, and `tensor_memory` those of Blackwell.
 
 mod access;
 mod cell;
@@ -24,6 +24,7 @@ mod proxies;
 mod record;
 mod sequences;
 mod signals;
+mod tensor_memory;
 mod waits;
 
 use std::ops::Range;
@@ -49,11 +50,12 @@ use self::proxies::OrdinaryWrites;
 use self::record::{AccessKind, STRONG_READS};
 use self::sequences::{ClusterSequences, Sequences};
 use self::signals::Signals;
+use self::tensor_memory::{Fences, TensorUses};
 use crate::Error;
 use crate::checks::{Check, Draft, Subject};
 use crate::events::{
-    Arrival, AsyncOperation, BarrierId, Completion, LAST_TIME, MemoryAccess, Observer, Phase, Release, Site, Time,
-    WarpExchange,
+    Arrival, AsyncOperation, BarrierId, Completion, LAST_TIME, MemoryAccess, Observer, Phase, Release, Site,
+    TensorArea, Time, WarpExchange,
 };
 use crate::machine::Grid;
 use crate::memory::region_of;
@@ -65,8 +67,9 @@ struct LaunchState<'a> {
     /// Whether a warp's instructions are in program order for all its lanes. Triton's compiler takes them to be, and its
     /// users cannot say otherwise.
     is_lockstep: bool,
-    /// Whether the kernel has bulk copies or `wgmma`.
+    /// Whether the kernel has bulk copies, `wgmma` or `tcgen05`.
     has_async_proxy: bool,
+    tensor_fences: Fences,
     /// Whether blocks can access each other's shared memory.
     has_peers: bool,
     /// Whether block-wide barriers settle all accesses to shared memory but those of `cp.async`, as the filter needs.
@@ -93,6 +96,9 @@ pub(crate) struct Races<'a> {
     signals: Signals,
     ordinary_writes: OrdinaryWrites,
     peers: Peers,
+    tensor_uses: TensorUses,
+    /// The hazards in tensor memory that lack more than a fence.
+    tensor_races: PairFaults,
     /// The time of the cluster's last access to global memory.
     last_global_access: Time,
     /// The value of `last_global_access` when the cluster's records were last merged into the grid's.
@@ -146,11 +152,12 @@ impl<'a> Races<'a> {
             op.data_flow().destination().is_some() && op.order().is_strong() && !op.order().releases()
         };
         let has = |test: fn(&Op) -> bool| grid.program.code.iter().any(|instruction| test(&instruction.op));
-        let has_async_proxy = has(|op| matches!(op, Op::CopyBulk(_) | Op::LoadOperand(..)));
+        let has_async_proxy = has(|op| matches!(op, Op::CopyBulk(_) | Op::LoadOperand(..) | Op::Tcgen05(_)));
         let has_peers = grid.program.reaches_peers && grid.cluster_blocks() > 1;
         Self::with(Arc::new(LaunchState {
             grid,
             has_async_proxy,
+            tensor_fences: Fences::of(grid.program),
             has_peers,
             uses_filter: !(has_async_proxy || has_peers || has(|op| matches!(op, Op::StoreAsync(_)))),
             is_lockstep: grid.program.language == Language::Triton,
@@ -173,6 +180,8 @@ impl<'a> Races<'a> {
             signals: Signals::default(),
             ordinary_writes: OrdinaryWrites::default(),
             peers: Peers::default(),
+            tensor_uses: TensorUses::default(),
+            tensor_races: PairFaults::default(),
             last_global_access: 0,
             merged_time: 0,
             order: None,
@@ -242,6 +251,14 @@ impl Observer for Races<'_> {
         }
         self.conflicts.absorb(cluster.conflicts);
         self.pair_faults.absorb(cluster.pair_faults);
+        self.tensor_races.absorb(cluster.tensor_races);
+    }
+
+    #[inline(always)]
+    fn issue(&mut self, site: Site, _: Lanes, active: Lanes, _: &Registers) {
+        if !active.is_empty() {
+            self.follow_tensor_loads(site);
+        }
     }
 
     fn execute(&mut self, site: Site, active: Lanes, registers: &Registers) {
@@ -265,13 +282,19 @@ impl Observer for Races<'_> {
             Op::Warpgroup(Warpgroup::Issue(_)) if matches!(self.warp(site).clocks, Clocks::PerLane(_)) => {
                 self.warp(site).synchronize(Lanes::ALL, site.time + 1);
             }
+            Op::Tcgen05(_) | Op::MoveTensor(..) => {
+                self.add_to_history(site, |_| {});
+                self.execute_tcgen05(site, active);
+            }
+            Op::Mma(ref mma) if mma.is_tile() && !mma.is_of_wgmma() => {}
             ref op if matches!(op.data_flow(), DataFlow::Multiply(_)) => self.add_to_history(site, |_| {}),
             _ => {}
         }
     }
 
     fn access(&mut self, site: Site, access: &MemoryAccess) {
-        if !matches!(access.space, Space::Global | Space::Shared) {
+        let step = if let Op::Step(step) = &site.instruction.op { Some(step) } else { None };
+        if !matches!(access.space, Space::Global | Space::Shared) || step.is_some_and(|step| step.is_repeat) {
             return;
         }
         // Later accesses cannot be told apart by their times.
@@ -279,7 +302,9 @@ impl Observer for Races<'_> {
             self.conflicts.has_missed = true;
             return;
         }
-        self.add_to_history(site, |_| {});
+        if step.is_none() {
+            self.add_to_history(site, |_| {});
+        }
         if access.space == Space::Global {
             self.last_global_access = site.time;
             let region = region_of(access.addresses[access.lanes.first().unwrap_or(0)]);
@@ -308,6 +333,12 @@ impl Observer for Races<'_> {
         }
     }
 
+    fn tensor_area(&mut self, site: Site, lanes: Lanes, area: &TensorArea) {
+        if site.time < LAST_TIME {
+            self.use_tensor_memory(site, lanes, area);
+        }
+    }
+
     fn async_issue(&mut self, site: Site, operation: &AsyncOperation) {
         self.add_to_history(site, |history| history.issue(site, operation));
         self.signals.issue(operation);
@@ -331,6 +362,10 @@ impl Observer for Races<'_> {
         if site.time < LAST_TIME {
             self.record(site, access, AccessKind::of_mbarrier(operation), false);
         }
+        if operation == Mbarrier::Init && self.launch.grid.program.uses_tensor_memory {
+            // CUTLASS sets up the barrier of a pair's deallocation after its `fence.mbarrier_init`.
+            self.warp(site).extend_fences(access.lanes, site.time + 1);
+        }
         if matches!(operation, Mbarrier::Init | Mbarrier::Invalidate) {
             self.order().reset(BarrierId::Mbarrier(access.short_address(access.lanes.first().unwrap_or(0))));
         }
@@ -347,6 +382,10 @@ impl Observer for Races<'_> {
                     self.order().count_transactions(barrier, agent, site.time + 1);
                 }
             }
+            (Release::TensorCore, BarrierId::Mbarrier(address)) => {
+                self.note_commit(site, arrival.lanes, address);
+                self.signals.arrive(site);
+            }
             (_, BarrierId::Cluster) => self.peers.arrive(site.warp, site.time),
             (_, BarrierId::Mbarrier(_) | BarrierId::Named { .. }) if self.launch.has_async_proxy => {
                 self.signals.arrive(site)
@@ -354,7 +393,9 @@ impl Observer for Races<'_> {
             _ => {}
         }
         let lanes = match arrival.release {
-            Release::All | Release::Fenced | Release::Transaction => self.launch.program_order(arrival.lanes),
+            Release::All | Release::Fenced | Release::Transaction | Release::TensorCore => {
+                self.launch.program_order(arrival.lanes)
+            }
             Release::AsyncOperations => arrival.lanes,
         };
         self.order().arrive(site.warp, &Arrival { lanes, ..*arrival }, site.time + 1);
@@ -386,6 +427,8 @@ impl Observer for Races<'_> {
         self.order().pass_phase(site.warp, lanes, phase, acquires);
         if phase.barrier == BarrierId::Cluster {
             self.peers.pass(site.warp / self.launch.grid.block_warps());
+        } else if self.launch.grid.program.uses_tensor_memory {
+            self.note_mbarrier_wait(site);
         }
     }
 
@@ -403,7 +446,7 @@ impl Observer for Races<'_> {
 
     fn finish(&mut self) {
         self.check_exits();
-        (self.signals, self.ordinary_writes, self.peers) = Default::default();
+        (self.signals, self.ordinary_writes, self.peers, self.tensor_uses) = Default::default();
         (self.order, self.access_filter, self.shared, self.sources, self.sequences, self.last_releases) =
             Default::default();
     }

@@ -133,8 +133,8 @@ impl Warp {
     pub(super) fn complete(&mut self, lanes: Lanes, queue: Queue, completed: &[Time; LANES]) {
         match queue {
             Queue::Copies => self.completed = *completed,
-            // These complete with a phase of the warpgroup.
-            Queue::Products => {}
+            // These complete with a phase: of the warpgroup, or of a commit's `mbarrier`.
+            Queue::Products | Queue::TensorCore => {}
             Queue::BulkReads | Queue::Bulk => {
                 for lane in lanes.iter().filter(|&lane| completed[lane] > 0) {
                     let mut more = Clock::default();
@@ -175,6 +175,15 @@ impl Warp {
             }
             Some(clock)
         });
+    }
+
+    /// Lets the fences that lanes have executed also cover what they do up to `time`.
+    pub(super) fn extend_fences(&mut self, lanes: Lanes, time: Time) {
+        for fenced in &mut self.fenced {
+            for lane in lanes.iter() {
+                fenced[lane] = if fenced[lane] == 0 { 0 } else { time };
+            }
+        }
     }
 
     /// What a strong write by `lane` releases after the fences before it. `in_order` are the lanes in its program order.
@@ -249,6 +258,10 @@ impl Order {
         let arrived = &mut self.barriers.entry(phase.barrier).or_default().arrived;
         match release {
             Release::All | Release::Transaction => warp.release(lanes, time, arrived),
+            Release::TensorCore => {
+                warp.release(lanes, time, arrived);
+                arrived.acquired.cluster.raise(Agent::Queue(Queue::TensorCore, warp.index), lanes, &[time; LANES]);
+            }
             Release::Fenced => {
                 let scope = if phase.barrier == BarrierId::Cluster { Scope::Cluster } else { Scope::Block };
                 arrived.acquired.join(&warp.released_by_fences(lanes.first().unwrap_or(0), lanes)[scope as usize]);

@@ -1,4 +1,5 @@
-//! Faults of ordering that are no races between two accesses: a missing proxy fence, and a peer that need not be running.
+//! Faults of ordering that are no races between two accesses: a missing proxy fence, a peer that need not be running, and the
+//! hazards in tensor memory.
 
 use std::collections::BTreeMap;
 
@@ -41,6 +42,12 @@ impl PairFaults {
             }
             self.0.insert(pc, (fault, count));
         }
+    }
+
+    /// The instructions whose accesses are at fault.
+    pub(super) fn instructions(&self) -> impl Iterator<Item = Pc> {
+        let places = self.0.values().flat_map(|(fault, _)| &fault.places);
+        places.filter(|place| matches!(place.1, Role::Access { .. })).map(|place| place.0)
     }
 
     /// One finding for each cause, except where all its instructions are in races.

@@ -1,4 +1,4 @@
-//! Proxy fences. The copy engine and `wgmma` see an ordinary write to shared memory only if a `fence.proxy.async` lies
+//! Proxy fences. The copy engine and the tensor cores see an ordinary write to shared memory only if a `fence.proxy.async` lies
 //! between the two, in the writer or in any thread after it. A tensor copy sees a changed map only after it is acquired.
 //!
 //! What a `cp.async` or an `st.async` has written needs no fence, and neither does a write after an ordinary access: Triton
@@ -78,7 +78,7 @@ impl Races<'_> {
             let lane = issuer.unwrap_or(piece);
             let clock = &order.warps[site.warp as usize].clocks[lane].acquired.cluster;
             let address = access.short_address(piece);
-            let words = self.ordinary_writes.words.iter().skip(address as usize / 4).take(CELL_WORDS);
+            let words = self.ordinary_writes.words.iter().skip(address as usize / 4).take(access.bytes.div_ceil(4));
             let is_fenced =
                 |write: &&OrdinaryWrite| write.time < clock.of(Agent::Fenced(write.warp), write.lane.into());
             if let Some(&write) = words.flatten().find(|write| !is_fenced(write)) {

@@ -77,7 +77,7 @@ impl AccessKind {
     /// The kind of the accesses to data that an instruction's threads make themselves, if they make any.
     pub(super) fn of_thread(instruction: &Instruction) -> Option<Self> {
         Some(match instruction.op.data_flow() {
-            DataFlow::Load(_, Packing::Matrices(_) | Packing::Fragment(_)) => Self::WarpRead,
+            DataFlow::Load(_, Packing::Matrices(_) | Packing::Fragment) => Self::WarpRead,
             DataFlow::Load(_, Packing::Elements(access)) => match (access.order, access.role) {
                 (Order::Volatile, Role::Data) => Self::VolatileRead,
                 (order, _) if order.is_strong() => Self::StrongRead,
@@ -110,6 +110,7 @@ impl AccessKind {
             | Mbarrier::ExpectBytes
             | Mbarrier::CompleteBytes
             | Mbarrier::Arrive { .. }
+            | Mbarrier::Commit { .. }
             | Mbarrier::ArriveAfterCopies { .. } => Self::StrongWrite,
         }
     }
@@ -244,9 +245,9 @@ impl Record {
         self.channel.agent(self.warp)
     }
 
-    /// The lanes of the access that these threads of a read have made. Those of a bulk copy stand for its pieces.
+    /// The lanes of the access that these threads of a read have made. Those of a bulk copy or of the tensor cores stand for pieces.
     pub(super) fn reading_lanes(&self, lanes: Lanes) -> Lanes {
-        if matches!(self.agent(), Agent::Queue(Queue::BulkReads, _) | Agent::Transactions(_)) {
+        if matches!(self.agent(), Agent::Queue(Queue::BulkReads | Queue::TensorCore, _) | Agent::Transactions(_)) {
             Lanes::ALL
         } else {
             lanes

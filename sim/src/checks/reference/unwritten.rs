@@ -42,8 +42,14 @@ pub(super) fn explain(case: &Case, index: u64, has_misplaced: bool, suspects: &m
     let case = &Case { context, history, control: Control::of(history), output, all_wrong, wrong, right, instructions };
 
     let steps = || history.steps().map(|(at, _)| at);
-    let is_store =
-        |at: &At| history.instruction(*at).op.data_flow().destination().is_some_and(|it| it.space != Space::Shared);
+    let is_store = |at: &At| {
+        history
+            .instruction(*at)
+            .op
+            .data_flow()
+            .destination()
+            .is_some_and(|it| !matches!(it.space, Space::Shared | Space::Tensor))
+    };
     let touches_output = |at: At, masked| {
         history
             .global_bytes(at, true, masked)

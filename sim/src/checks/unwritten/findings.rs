@@ -3,8 +3,10 @@
 use std::mem::discriminant;
 
 use lanescope_isa::{Lanes, Pc, Space};
+use lanescope_layout::atom::TmemAddress;
 
 use crate::detail::{Role, UninitializedRead, UnwrittenSource};
+use crate::events::tensor_place;
 use crate::machine::Grid;
 use crate::report::{SourceLine, finding_locations};
 use crate::shadow::marks::{Escape, Sink, Source};
@@ -40,6 +42,10 @@ fn finding(grid: &Grid, group: &[Escape]) -> Finding {
             UnwrittenSource::Shared { address: grid.shared_address(address as u32) }
         }
         Source::Memory(Space::Global, address) => UnwrittenSource::Global { address: grid.global_address(address) },
+        Source::Memory(Space::Tensor, address) => {
+            let TmemAddress { lane, column } = tensor_place(address as u32);
+            UnwrittenSource::TensorMemory { lane, column }
+        }
         Source::Memory(_, offset) => UnwrittenSource::Local { offset },
         Source::AbsentLane(lane) => UnwrittenSource::AbsentLane { lane: lane.into() },
         Source::Register | Source::Numbered(_) => UnwrittenSource::Register,

@@ -1,4 +1,4 @@
-//! Values that nothing wrote: those of fresh registers, of shared, local and global memory, and of a shuffle from a lane
+//! Values that nothing wrote: those of fresh registers, of shared, local, tensor and global memory, and of a shuffle from a lane
 //! that does not take part.
 
 mod findings;

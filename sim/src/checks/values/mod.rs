@@ -23,7 +23,7 @@ use self::softmax::Softmaxes;
 use self::tape::Recording;
 pub(crate) use self::watcher::Watcher;
 use crate::checks::{Check, Draft, Subject, coverage};
-use crate::machine::Grid;
+use crate::machine::{CANCELLING_GROUP, Grid};
 use crate::memory::ByteLog;
 use crate::report::{SourceLine, Statements};
 use crate::schedule::replay;
@@ -92,6 +92,10 @@ impl<'a> Plan<'a> {
         // Neighbours show how tiles fit together, and the last clusters have the ragged ends.
         let mut clusters: Vec<u64> = (0..count / 2).chain(all - count.div_ceil(2)..all).collect();
         clusters.extend(non_finite.iter().take(MAX_NON_FINITE_CLUSTERS));
+        if grid.cancels_clusters() && !finds_unused {
+            // Only the first of a group is sure to run.
+            clusters.iter_mut().for_each(|cluster| *cluster -= *cluster % CANCELLING_GROUP);
+        }
         clusters.sort_unstable();
         clusters.dedup();
         let finds_unused = clusters.len() as u64 == all;

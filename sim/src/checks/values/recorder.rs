@@ -198,6 +198,9 @@ impl OriginRules for Recorder<'_> {
                 operands.push(Operand { source, bits: known_bits, numbers });
             }
         }
+        for &slot in &site.instruction.inputs[mma.first_scale_input() - usize::from(mma.sparse_group().is_some())..] {
+            origins.register(site.warp, slot).fields().iter().for_each(|field| self.consume(field.source, field.width));
+        }
         let is_dense = mma.sparse_group().is_none() && mma.products() == 1 && mma.form().scaling.is_none();
         let d = matrices[3];
         let index = self.push_node(site, Lanes::ALL, Operation::Mma { matrices, is_dense }, &operands, d.values());

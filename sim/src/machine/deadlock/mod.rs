@@ -60,7 +60,10 @@ impl<O> Cluster<O> {
 
     /// The fault of a cluster whose warps all wait at barriers. With `blocks_not_started`, some loop for ever instead.
     pub(super) fn deadlock(&self, grid: &Grid, blocks_not_started: Option<u64>) -> Box<Fault> {
-        let stalled = self.blocks.iter().find_map(|block| block.stalled_warpgroup(grid, &self.state));
+        let of_block = |block: &Block| {
+            block.stalled_allocation(grid, &self.state).or_else(|| block.stalled_warpgroup(grid, &self.state))
+        };
+        let stalled = self.blocks.iter().find_map(of_block);
         if let Some(fault) = stalled.filter(|_| !self.has_miscounted_mbarrier(grid)) {
             return fault;
         }

@@ -26,12 +26,13 @@ const STYLES: [&str; 7] = [
     include_str!("page/mismatch.css"),
 ];
 /// Each module comes after those that it imports.
-const MODULES: [&str; 16] = [
+const MODULES: [&str; 17] = [
     include_str!("page/dom.js"),
     include_str!("page/words.js"),
     include_str!("page/controls.js"),
     include_str!("page/grid.js"),
     include_str!("page/finding.js"),
+    include_str!("page/tensor_memory.js"),
     include_str!("page/overview.js"),
     include_str!("page/listing.js"),
     include_str!("page/source.js"),

@@ -58,12 +58,12 @@ pub(super) fn descriptor_fix(fix: &DescriptorFix, operand: MmaOperand) -> String
         DescriptorFix::Major { is_k_major } => {
             let (has, flag) = if *is_k_major { ("does not have", 1) } else { ("has", 0) };
             format!(
-                "this tile {has} k contiguous: give the wgmma {flag} for `imm-trans-{}`",
+                "this tile {has} k contiguous: give the wgmma {flag} for `imm-trans-{}`, or a tcgen05.mma for its bit of the instruction descriptor",
                 operand.name().to_lowercase()
             )
         }
         DescriptorFix::Start { steps: Some([given, needed]), .. } => format!(
-            "the step along k is wrong: from the wgmma before, the start of {operand}'s descriptor moves by {given} bytes, \
+            "the step along k is wrong: from the product before, the start of {operand}'s descriptor moves by {given} bytes, \
              and should move by {}",
             offset(*needed)
         ),

@@ -84,6 +84,7 @@ fn product_name(language: Language, instruction: &str) -> &'static str {
     match (language, instruction) {
         (Language::Triton, _) => "a `tl.dot`",
         (_, "wgmma") => "a wgmma",
+        (_, "tcgen05.mma") => "a tcgen05.mma",
         _ => "an mma",
     }
 }
@@ -303,6 +304,11 @@ pub(super) fn wrong_store(WrongStore { tensor, symptom }: &WrongStore, language:
         }
         StoreSymptom::Scattered { instruction, tables, order, is_staged, .. } => {
             let fix = match order {
+                None if *instruction == "tcgen05.mma" => {
+                    "with `.32x32b` a thread has one lane of its warp's quarter, and each register the next column; an M of 64 \
+                     fills only the first 16 lanes of each quarter"
+                        .into()
+                }
                 None if *instruction == "wgmma" => format!(
                     "accumulator 4j + i has row `lane / 4 + 8 * (i / 2)` of its warp's 16, and column \
                      `8 * j + lane % 4 * 2 + i % 2`{}",

@@ -202,6 +202,11 @@ pub(super) fn uninitialized_read(read: &UninitializedRead) -> Words {
             format!("nothing has written {address} since it was allocated"),
             "fill it before the launch: neither `cudaMalloc` nor `torch.empty` clears memory",
         ),
+        UnwrittenSource::TensorMemory { lane, column } => (
+            "tensor memory that nothing wrote",
+            format!("nothing in the block has written lane {lane}, column {column}"),
+            "check the address, and that a load waits for its product's commit; an accumulator's first `tcgen05.mma` needs a false `enable-input-d`",
+        ),
         UnwrittenSource::Local { offset } => (
             "local memory that nothing wrote",
             format!("the thread has not written byte {offset} of its stack"),

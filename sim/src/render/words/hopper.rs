@@ -28,6 +28,10 @@ pub(super) fn illegal_operand(instruction: &str, operand: &IllegalOperand) -> Wo
             Words::new(format!("this reduction does not exist for a tensor map of {element}"))
         }
         IllegalOperand::CopySize { bytes } => Words::new(format!("this {instruction} has {bytes} bytes, which is no multiple of 16")),
+        IllegalOperand::FillSize { bytes } => Words::new(format!("this {instruction} has {bytes} bytes, which is no multiple of 8")),
+        IllegalOperand::Descriptor { of, bits, why } => {
+            Words::new(format!("this {instruction} has an illegal descriptor of {of}: {why}")).note(format!("the descriptor is {bits:#x}"))
+        }
         IllegalOperand::BarrierInOtherBlock => {
             Words::new(format!("the mbarrier of this {instruction} is not in the block that it writes to"))
                 .help("map the address of the barrier with the same rank as that of the data")
@@ -69,6 +73,9 @@ pub(super) fn async_hazard(hazard: &AsyncHazard) -> Words {
             ))
         }
         (_, AwaitedBy::Mbarrier { address, surplus }) => phase_hazard(in_flight, name, address, *group, *surplus),
+        (_, AwaitedBy::TensorCoreCommit) => in_flight.help(format!(
+            "hand these bytes on with a `tcgen05.commit` after the {operation}, in its thread, and wait for that mbarrier before the {name}"
+        )),
         (MissingWait::BarrierAfterWait, _) => in_flight
             .help(format!("only the issuing thread's wait covers it: put a barrier after that, before the {name}")),
         _ if access.thread.warp == copy.thread.warp => {
@@ -83,6 +90,7 @@ pub(super) fn async_hazard(hazard: &AsyncHazard) -> Words {
     };
     let counted = match awaited_by {
         AwaitedBy::Mbarrier { address, .. } => format!("phase {group} of the mbarrier at {address}"),
+        AwaitedBy::TensorCoreCommit => format!("the work of its commit {group}"),
         _ => format!("its group {group}"),
     };
     words

@@ -1,6 +1,7 @@
 //! The sentences of findings. Nothing else makes any: a check says what it has found as a [`Detail`].
 
 mod banks;
+mod blackwell;
 mod coverage;
 mod deadlocks;
 mod descriptors;
@@ -60,7 +61,8 @@ impl Finding {
     /// A finding whose help speaks of what an author can write in that language.
     pub(crate) fn in_language(language: Language, detail: Detail, mut locations: Vec<Location>) -> Self {
         let kind = detail.kind();
-        let is_warning = matches!(kind, Kind::BankConflict | Kind::UnusedWaiver);
+        let is_warning = matches!(kind, Kind::BankConflict | Kind::UnusedWaiver)
+            || matches!(&detail, Detail::TensorMemoryHazard(hazard) if hazard.missing.is_tolerated());
         let severity = if is_warning { Severity::Warning } else { Severity::Error };
         for location in &mut locations {
             location.label = location.role.as_ref().map(label);
@@ -166,6 +168,8 @@ fn words(detail: &Detail, language: Language) -> Words {
             hopper::unreachable_block(instruction, *rank, *blocks)
         }
         Detail::IllegalOperand { instruction, operand } => hopper::illegal_operand(instruction, operand),
+        Detail::TensorMemory { instruction, misuse } => blackwell::misuse(instruction, misuse),
+        Detail::TensorMemoryHazard(hazard) => blackwell::hazard(hazard),
         Detail::Deadlock(deadlock) => deadlocks::deadlock(deadlock),
         Detail::RegisterShortage { count, initial, held } => deadlocks::register_shortage(*count, *initial, held),
         Detail::MissingProxyFence(missing) => hopper::missing_proxy_fence(missing),
@@ -226,6 +230,9 @@ fn label(role: &Role) -> String {
         Role::Expectation => "the bytes are announced here".into(),
         Role::CountedCopy => "this copy brings bytes".into(),
         Role::Release => "the other thread is let go here".into(),
+        Role::Commit => "the commit".into(),
+        Role::Free => "the columns are freed here".into(),
+        Role::Relinquish => "the right is given up here".into(),
         Role::ProductInFlight => "the wgmma".into(),
         Role::RegisterWrite => "the registers are written here".into(),
         Role::OtherLanes { lanes, instruction } => format!("{} waiting at this {instruction}", lanes.as_lanes()),

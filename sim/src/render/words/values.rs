@@ -18,8 +18,11 @@ fn value_name(elements: &[NamedAddress]) -> Option<String> {
     }
 }
 
-pub(super) fn wrong_scale(WrongScale { table, symptom, uses }: &WrongScale, language: Language) -> Words {
+pub(super) fn wrong_scale(WrongScale { table, symptom, uses, orders }: &WrongScale, language: Language) -> Words {
     let own_index = match language {
+        _ if orders.is_some() && language != Language::Triton => {
+            "give each row and each step of k its own scales: check their stage, their address, and the selectors or ids of their bytes".into()
+        }
         Language::Triton => {
             format!("index `{table}` with the same `tl.arange` and program id as the values that it scales")
         }
@@ -47,9 +50,23 @@ pub(super) fn wrong_scale(WrongScale { table, symptom, uses }: &WrongScale, lang
             format!("the scales of `{table}` and their offsets do not belong to the same groups"),
             "index the scales and the offsets with the same group".into(),
         ),
+        ScaleSymptom::TwoEntries => (format!("one block of values gets two different entries of `{table}`"), own_index),
+        ScaleSymptom::Order => (
+            format!("this product needs the scales of `{table}` in another order than its shape gives"),
+            "store them in the order that it needs, or rearrange them on their way; if they are stored so, give the table a shape \
+             that says it, such as [tiles, 32, 4, 4]"
+                .into(),
+        ),
     };
     let notes = uses.iter().filter_map(|it| Some(format!("{} gets {}", value_name(&it.scaled)?, it.entry)));
-    Words::new(message).notes(notes).help(help)
+    let of_orders = orders.iter().flat_map(|orders| {
+        [
+            orders.declared_entry.as_ref().map(|entry| format!("by the shape it should get {entry}")),
+            Some(format!("the product takes (row, block) from the byte {}", orders.taken)),
+            orders.declared.as_ref().map(|declared| format!("the shape of `{table}` has it at {declared}")),
+        ]
+    });
+    Words::new(message).notes(notes).notes(of_orders.flatten()).help(help)
 }
 
 pub(super) fn wrong_softmax(WrongSoftmax { symptom, score }: &WrongSoftmax, language: Language) -> Words {

@@ -151,6 +151,10 @@ pub enum IllegalOperand {
     ReductionType { element: &'static str },
     /// The size of a bulk copy is no multiple of 16.
     CopySize { bytes: u32 },
+    /// The size of an `st.bulk` is no multiple of 8.
+    FillSize { bytes: u32 },
+    /// A descriptor of a `tcgen05` instruction: that of `A`, of `B`, of `the source` or of `the instruction`.
+    Descriptor { of: &'static str, bits: u64, why: String },
     /// The `mbarrier` is not in the block that is written to.
     BarrierInOtherBlock,
     /// `setmaxnreg` goes the other way than it says.

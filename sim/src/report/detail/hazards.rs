@@ -79,7 +79,7 @@ pub enum Effect {
     Branch,
 }
 
-/// An access that is not ordered with an asynchronous operation of its own cluster: a copy, or a `wgmma`.
+/// An access that is not ordered with an asynchronous operation of its own cluster: a copy, or a product.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct AsyncHazard {
     pub address: NamedAddress,
@@ -110,6 +110,8 @@ pub enum AwaitedBy {
     BulkGroup,
     /// `wgmma.wait_group`
     ProductGroup,
+    /// The `mbarrier` of a `tcgen05.commit`.
+    TensorCoreCommit,
     /// A phase of the `mbarrier` there.
     Mbarrier { address: NamedAddress, surplus: Option<SurplusBytes> },
 }
@@ -201,6 +203,10 @@ pub enum UnwrittenSource {
     },
     Global {
         address: NamedAddress,
+    },
+    TensorMemory {
+        lane: u32,
+        column: u32,
     },
     /// The byte lies so far up the thread's stack.
     Local {

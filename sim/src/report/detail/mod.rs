@@ -14,6 +14,7 @@ mod hazards;
 mod host;
 mod mismatches;
 mod names;
+mod tensor_memory;
 mod values;
 
 use serde::Serialize;
@@ -26,6 +27,7 @@ pub use self::hazards::*;
 pub use self::host::*;
 pub use self::mismatches::*;
 pub use self::names::*;
+pub use self::tensor_memory::*;
 pub use self::values::*;
 use super::{Gap, Kind};
 use crate::Rejection;
@@ -70,6 +72,10 @@ pub enum Detail {
         instruction: &'static str,
         operand: IllegalOperand,
     },
+    TensorMemory {
+        instruction: &'static str,
+        misuse: TensorMemoryMisuse,
+    },
     DivergentSync(DivergentSync),
     Deadlock(Deadlock),
     /// A `setmaxnreg` waits for `count` registers a thread, and the block's warps hold too many of them.
@@ -91,6 +97,7 @@ pub enum Detail {
     AsyncHazard(AsyncHazard),
     MissingProxyFence(MissingProxyFence),
     RegisterHazard(RegisterHazard),
+    TensorMemoryHazard(TensorMemoryHazard),
     AbsentPeer(AbsentPeer),
     UninitializedRead(UninitializedRead),
     BankConflict(BankConflict),
@@ -176,11 +183,22 @@ impl Detail {
             Self::DivergentSync(_) => Kind::DivergentSync,
             Self::IllegalOperand { .. } => Kind::IllegalInstruction,
             Self::Deadlock(_) | Self::RegisterShortage { .. } => Kind::Deadlock,
+            Self::TensorMemory { misuse, .. } => match misuse {
+                TensorMemoryMisuse::NotAllocated { .. } | TensorMemoryMisuse::OutsideQuarter { .. } => {
+                    Kind::OutOfBounds
+                }
+                TensorMemoryMisuse::AddressesDiffer { .. } => Kind::DivergentSync,
+                TensorMemoryMisuse::Exhausted { .. } => Kind::Deadlock,
+                _ => Kind::IllegalInstruction,
+            },
             Self::Assertion { .. } => Kind::Assertion,
             Self::Trap => Kind::Trap,
             Self::Race(race) if race.is_asynchronous() => Kind::AsyncHazard,
             Self::Race(_) | Self::AbsentPeer(_) | Self::StreamRace { .. } | Self::HostRace { .. } => Kind::Race,
-            Self::AsyncHazard(_) | Self::MissingProxyFence(_) | Self::RegisterHazard(_) => Kind::AsyncHazard,
+            Self::AsyncHazard(_)
+            | Self::MissingProxyFence(_)
+            | Self::RegisterHazard(_)
+            | Self::TensorMemoryHazard(_) => Kind::AsyncHazard,
             Self::UninitializedRead(_) | Self::UnwrittenInput { .. } => Kind::UninitializedRead,
             Self::BankConflict(_) => Kind::BankConflict,
             Self::WrongOperand(_) | Self::WrongStore(_) | Self::WrongProduct(_) => Kind::WrongFragment,
@@ -214,7 +232,7 @@ pub enum Remark {
     MadeUpInputs { buffers: Vec<String> },
     /// The address comes from a 32-bit operation whose `exact` result has `wrapped`.
     Wrapped { operation: &'static str, exact: i64, wrapped: i32 },
-    /// The address comes from a `wgmma`'s descriptor with these fields.
+    /// The address comes from a matrix descriptor with these fields.
     Descriptor { operand: MmaOperand, fields: String },
     /// The copy goes through a tensor map with these fields, from these coordinates on.
     TensorMap { fields: String, start: Vec<i32> },
@@ -267,6 +285,12 @@ pub enum Role {
     CountedCopy,
     /// The thread that has issued an asynchronous operation lets others go on here.
     Release,
+    /// The `tcgen05.commit` that tracks an operation of the tensor cores.
+    Commit,
+    /// The columns of tensor memory are freed here.
+    Free,
+    /// The block gives up its right to allocate them here.
+    Relinquish,
     /// This `wgmma` uses the registers.
     ProductInFlight,
     /// The registers are written here.

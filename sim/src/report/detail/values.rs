@@ -11,6 +11,20 @@ pub struct WrongScale {
     pub symptom: ScaleSymptom,
     /// The uses that show it.
     pub uses: Vec<ScaleUse>,
+    /// If they are the block scales of an `mma`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub orders: Option<ScaleOrders>,
+}
+
+/// Layouts from a row and a block of it to a byte of the table.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct ScaleOrders {
+    /// The order in which the `mma` takes the entries.
+    pub taken: String,
+    /// The order of the table's shape, if that is another.
+    pub declared: Option<String>,
+    /// The entry that the first use would get in that order.
+    pub declared_entry: Option<NamedAddress>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -29,6 +43,10 @@ pub enum ScaleSymptom {
     ScaledAgain,
     /// Elements share a scale and not an offset, or the reverse.
     Unpaired,
+    /// One block of an `mma`'s operand gets two different entries.
+    TwoEntries,
+    /// An `mma` takes the entries in another order than the table's shape has.
+    Order,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

@@ -38,7 +38,7 @@ pub(crate) trait MarkRules: Send + Sync {
     /// Says whether the cluster is to be followed at all.
     fn start(&mut self, cluster: u64) -> bool;
 
-    /// The marks that a read gets besides those that have been stored in shared or local memory.
+    /// The marks that a read gets besides those that have been stored in shared, tensor or local memory.
     fn read(&mut self, read: &Read) -> Option<Box<LaneWords>>;
 
     /// Sees a write to any memory. `marks` is `None` if it stores none.
@@ -75,9 +75,16 @@ pub(crate) struct Marks<'a, R> {
     /// The registers of each warp.
     registers: Vec<MarkedRegisters>,
     shared: MarkedMemory,
+    tensor: MarkedMemory,
     /// The local memory of each thread, once any has used its own.
     local: Vec<MarkedMemory>,
     branches: Branches,
+}
+
+/// Whether marks are stored in that space.
+#[inline(always)]
+fn is_on_chip(space: Space) -> bool {
+    matches!(space, Space::Shared | Space::Local | Space::Tensor)
 }
 
 impl<'a, R: MarkRules> Marks<'a, R> {
@@ -87,15 +94,17 @@ impl<'a, R: MarkRules> Marks<'a, R> {
     }
 
     fn new(grid: &'a Grid<'a>, rules: R) -> Self {
-        let shared = MarkedMemory::new(R::MARKS_UNDEFINED);
-        Self { rules, grid, registers: Vec::new(), shared, local: Vec::new(), branches: Branches::default() }
+        let [shared, tensor] = [(); 2].map(|()| MarkedMemory::new(R::MARKS_UNDEFINED));
+        Self { rules, grid, registers: Vec::new(), shared, tensor, local: Vec::new(), branches: Branches::default() }
     }
 
-    /// The shared memory, or else a thread's local memory.
+    /// The shared or the tensor memory, or else a thread's local memory.
     #[inline(always)]
     fn memory(&mut self, space: Space, warp: u32, lane: usize) -> &mut MarkedMemory {
-        if space == Space::Shared {
-            return &mut self.shared;
+        match space {
+            Space::Shared => return &mut self.shared,
+            Space::Tensor => return &mut self.tensor,
+            _ => {}
         }
         self.local.resize_with(self.registers.len() * LANES, || MarkedMemory::new(R::MARKS_UNDEFINED));
         &mut self.local[warp as usize * LANES + lane]
@@ -112,7 +121,7 @@ impl<'a, R: MarkRules> Marks<'a, R> {
         for lane in read.lanes.iter() {
             for word in 0..read.bytes.div_ceil(4) {
                 let mut mark = added.as_ref().map_or(Mark::NONE, |added| added[lane][word]);
-                if matches!(read.space, Space::Shared | Space::Local) {
+                if is_on_chip(read.space) {
                     let address = read.short_address(lane) + 4 * word as u32;
                     let memory = self.memory(read.space, read.site.warp, lane);
                     mark = mark.or(memory.get(read.space, address, read.bytes, read.site.pc));
@@ -128,7 +137,7 @@ impl<'a, R: MarkRules> Marks<'a, R> {
         for lane in access.lanes.iter() {
             for (word, bytes) in bytes[lane][..access.bytes].chunks(4).enumerate() {
                 marks[lane][word] = Mark::joined(bytes);
-                if matches!(access.space, Space::Shared | Space::Local) {
+                if is_on_chip(access.space) {
                     let address = access.short_address(lane) + 4 * word as u32;
                     self.memory(access.space, site.warp, lane).set(address, bytes.len(), marks[lane][word]);
                 }
@@ -189,7 +198,7 @@ impl<R: MarkRules> Domain for Marks<'_, R> {
     }
 
     fn finish(&mut self) {
-        (self.registers, self.shared, self.local, self.branches) = Default::default();
+        (self.registers, self.shared, self.tensor, self.local, self.branches) = Default::default();
     }
 
     #[inline(always)]
@@ -209,7 +218,7 @@ impl<R: MarkRules> Domain for Marks<'_, R> {
     #[inline(always)]
     fn read(&mut self, read: &Read, bytes: &mut AccessBytes<Mark>) -> Option<()> {
         let added = self.rules.read(read);
-        let has_stored_marks = matches!(read.space, Space::Shared | Space::Local) && {
+        let has_stored_marks = is_on_chip(read.space) && {
             // An access to local memory has one lane.
             let memory = self.memory(read.space, read.site.warp, read.lanes.first().unwrap_or(0));
             !read.lanes.iter().all(|lane| memory.is_clean(read.short_address(lane), read.bytes))
@@ -223,7 +232,7 @@ impl<R: MarkRules> Domain for Marks<'_, R> {
             return self.write_marked(site, access, bytes);
         }
         self.rules.write(site, access, None);
-        if matches!(access.space, Space::Shared | Space::Local) {
+        if is_on_chip(access.space) {
             let memory = self.memory(access.space, site.warp, access.lanes.first().unwrap_or(0));
             access.lanes.iter().for_each(|lane| memory.clean(access.short_address(lane), access.bytes));
         }

@@ -129,7 +129,7 @@ impl MarkedRegisters {
     }
 }
 
-/// A cluster's shared memory or a thread's local memory.
+/// A cluster's shared or tensor memory, or a thread's local memory.
 #[derive(Clone, Default)]
 pub(crate) struct MarkedMemory {
     bits: Vec<u32>,
@@ -156,6 +156,7 @@ impl MarkedMemory {
         };
         match bytes {
             ..=4 => words[0] == 0,
+            8 => words.first_chunk() == Some(&[0; 2]),
             16 => words.first_chunk() == Some(&[0; 4]),
             _ => words.get(..bytes.div_ceil(4)).is_some_and(|words| words.iter().all(|&word| word == 0)),
         }
@@ -198,6 +199,7 @@ impl MarkedMemory {
     pub(crate) fn clean(&mut self, address: u32, bytes: usize) {
         match self.bits.get_mut(address as usize / 4..(address as usize + bytes) / 4).filter(|_| bytes >= 4) {
             Some([word]) => *word = 0,
+            Some([a, b]) => [*a, *b] = [0; 2],
             Some([a, b, c, d]) => [*a, *b, *c, *d] = [0; 4],
             _ => (0..bytes as u32).step_by(4).for_each(|i| self.set(address + i, bytes, Mark::NONE)),
         }

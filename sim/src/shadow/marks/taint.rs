@@ -212,6 +212,7 @@ impl<S: TaintSource> MarkRules for Taint<S> {
         match op {
             Op::Warpgroup(_) => {}
             Op::CopyBulk(_) => require(active, control, 0xffff, Sink::Address),
+            Op::Tcgen05(_) => require(active, control, !0, Sink::Address),
             _ => require(active, control, !0, Sink::Branch),
         }
         if matches!(op, Op::Barrier(_)) {

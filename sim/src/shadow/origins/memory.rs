@@ -76,6 +76,7 @@ impl<R: OriginRules> OriginDomain<'_, R> {
                 Space::Param => return None,
                 Space::Shared => self.origins.shared.read(access.short_address(lane), bytes),
                 Space::Local => read(self.origins.stack(access.site.warp, lane), access.short_address(lane), bytes),
+                Space::Tensor => self.origins.read_tensor(access.short_address(lane), bytes),
                 Space::Global => spell(Origin::at(access.address(lane)), bytes),
                 Space::Const | Space::Generic => bytes.fill(Origin::new(Place::Lost(0))),
             }
@@ -98,8 +99,8 @@ impl<R: OriginRules> OriginDomain<'_, R> {
     ) {
         let shared_address = |lane: usize, byte: usize| match site.instruction.op.data_flow() {
             DataFlow::Load(_, Packing::Matrices(route)) => {
-                let half = route.source(2 * (output * LANES + lane) + byte / 2);
-                Some(load.addresses[half / 8] + (half % 8 * 2 + byte % 2) as u32)
+                let source = route.source_byte(4 * (output * LANES + lane) + byte);
+                Some(load.addresses[source / 16] + (source % 16) as u32)
             }
             DataFlow::Load(_, Packing::Elements(access)) => {
                 Some(load.addresses[lane].wrapping_add((output * access.row_bytes() + byte) as u32))
@@ -124,7 +125,7 @@ impl<R: OriginRules> OriginDomain<'_, R> {
         self.origins.set(site.warp, site.instruction.outputs[output], lanes, register);
     }
 
-    /// Writes to shared or local memory. `None` stands for bytes that come from nowhere.
+    /// Writes to shared, tensor or local memory. `None` stands for bytes that come from nowhere.
     pub(super) fn write_bytes(&mut self, site: Site, access: &MemoryAccess, chunks: Option<&AccessBytes<Origin>>) {
         let operands = site.instruction.operands();
         let address = if access.source.is_some() { operands.source } else { operands.address };
@@ -141,6 +142,8 @@ impl<R: OriginRules> OriginDomain<'_, R> {
             let address = access.short_address(lane);
             if access.space == Space::Shared {
                 self.origins.shared.write(Writer::of(site, access, lane), address, chunk);
+            } else if access.space == Space::Tensor {
+                self.origins.write_tensor(address, chunk);
             } else if chunks.is_some() || (address as usize) < self.origins.stack(site.warp, lane).len() {
                 grown(self.stack_mut(site.warp, lane), address as usize, chunk.len()).copy_from_slice(chunk);
             }

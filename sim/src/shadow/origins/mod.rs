@@ -17,8 +17,9 @@ mod register;
 mod shared;
 mod slab;
 mod storage;
+mod tensor;
 
-use lanescope_isa::op::{DataFlow, Op, Packing, Warpgroup, Wgmma};
+use lanescope_isa::op::{DataFlow, Op, Packing};
 use lanescope_isa::{
     ArithmeticKind, Atomic, BitMove, Exchange, Lanes, Mma, Pc, Registers, Slot, Space, Type, ValueFlow,
 };
@@ -32,7 +33,7 @@ pub(crate) use self::register::{Field, Register, Source, SourceKind, Table};
 pub(crate) use self::slab::Slab;
 pub(crate) use self::storage::Origins;
 use super::{AccessBytes, Domain, Read, RegisterBytes, Shadow, Stack};
-use crate::events::{CopySource, MemoryAccess, Site, WarpExchange};
+use crate::events::{CopySource, DescribedOperand, MemoryAccess, Site, WarpExchange};
 use crate::machine::Grid;
 
 /// One number that each active lane of a warp computes.
@@ -99,8 +100,8 @@ pub(crate) trait OriginRules: Send + Sync {
     /// Sets the outputs of an `mma`.
     fn multiply(&mut self, origins: &mut Origins, site: Site, mma: &Mma, values: &Registers);
 
-    /// Sees a `wgmma` before its tiles, which come as `mma`s.
-    fn start_wgmma(&mut self, _origins: &Origins, _site: Site, _wgmma: &Wgmma, _values: &Registers) {}
+    /// Sees the operands in shared memory of the `mma`s that follow, which are tiles of one instruction.
+    fn describe(&mut self, _origins: &Origins, _site: Site, _operands: &[Option<DescribedOperand>; 2]) {}
 
     /// Sees the results of a computation or an `mma`.
     fn computed(&mut self, _site: Site, _values: &Registers) {}
@@ -272,7 +273,6 @@ impl<R: OriginRules> Domain for OriginDomain<'_, R> {
                     self.consume(site.warp, &site.instruction.inputs);
                 }
             }
-            Op::Warpgroup(Warpgroup::Issue(wgmma)) => self.rules.start_wgmma(&self.origins, site, wgmma, values),
             op if R::FOLLOWS_ALL => {
                 let operands = site.instruction.operands();
                 for slots in [
@@ -295,6 +295,10 @@ impl<R: OriginRules> Domain for OriginDomain<'_, R> {
             }
             _ => {}
         }
+    }
+
+    fn describe(&mut self, site: Site, operands: &[Option<DescribedOperand>; 2]) {
+        self.rules.describe(&self.origins, site, operands);
     }
 
     #[inline(always)]
@@ -341,12 +345,20 @@ impl<R: OriginRules> Domain for OriginDomain<'_, R> {
 
     #[inline]
     fn load_at_once(&mut self, site: Site, access: &MemoryAccess, packing: Packing) -> bool {
-        !matches!(packing, Packing::Fragment(_)) && self.load_runs(site, access, packing)
+        match packing {
+            Packing::Fragment => access.space == Space::Tensor && self.origins.load_piece(site, access),
+            Packing::Matrices(route) if route.moves_bytes() => false,
+            _ => self.load_runs(site, access, packing),
+        }
     }
 
     #[inline]
     fn store_at_once(&mut self, site: Site, access: &MemoryAccess, packing: Packing) -> bool {
-        matches!(packing, Packing::Elements(_)) && self.store_runs(site, access)
+        match packing {
+            Packing::Fragment => access.space == Space::Tensor && self.origins.store_piece(site, access),
+            Packing::Matrices(_) => false,
+            Packing::Elements(_) => self.store_runs(site, access),
+        }
     }
 
     fn shuffle_at_once(&mut self, site: Site, source_lane: impl Fn(usize) -> usize) -> bool {

@@ -7,6 +7,7 @@ use super::origin::{Marks, Origin, Place};
 use super::register::{Field, Register, Source, SourceKind, Table};
 use super::shared::Shared;
 use super::slab::{LiveSet, Slab};
+use super::tensor::Piece;
 use crate::shadow::RegisterBytes;
 
 pub(crate) struct Origins<'a> {
@@ -16,6 +17,8 @@ pub(crate) struct Origins<'a> {
     /// For each of those, whether it has any origin. Most instructions need to look at nothing else.
     has_origins: Vec<bool>,
     pub(crate) shared: Shared,
+    /// Tensor memory, as far as it has been written.
+    pub(super) tensor: Vec<Piece>,
     /// The local memory of each thread, as far as it has been written.
     pub(super) local: Vec<Vec<Origin>>,
     pub(crate) tables: Slab<Table>,
@@ -44,6 +47,7 @@ impl<'a> Origins<'a> {
             registers: vec![Register::default(); count],
             has_origins: vec![false; count],
             shared: Shared::default(),
+            tensor: Vec::new(),
             local: Vec::new(),
             tables: Slab::default(),
         }
@@ -244,7 +248,8 @@ impl<'a> Origins<'a> {
 
     /// The work that [`Self::collect`] takes besides looking at what is live, in origins.
     pub(crate) fn roots(&self) -> usize {
-        self.registers.len() + self.shared.indexed().len() + self.local.iter().map(Vec::len).sum::<usize>()
+        let tensor = self.tensor.iter().map(|piece| 2 + piece.bytes().len()).sum::<usize>();
+        self.registers.len() + tensor + self.shared.indexed().len() + self.local.iter().map(Vec::len).sum::<usize>()
     }
 
     /// Frees the tables that nothing refers to, and says which of the rules' indices are still in use. `parts` gives the
@@ -254,12 +259,14 @@ impl<'a> Origins<'a> {
         let mut live_tables = LiveSet::default();
         let fields = self.registers.iter().flat_map(Register::fields);
         let mut open: Vec<Source> = fields.map(|field| field.source).collect();
+        open.extend(self.tensor.iter().flat_map(Piece::sources));
         let mut visit = |place: Place, open: &mut Vec<Source>| match place {
             Place::Computed { index, .. } if live.computed.insert(index) => open.extend(parts(index)),
             Place::Result { index, .. } => _ = live.results.insert(index),
             _ => {}
         };
-        for origin in self.shared.indexed().iter().chain(self.local.iter().flatten()) {
+        let tensor = self.tensor.iter().flat_map(Piece::bytes);
+        for origin in self.shared.indexed().iter().chain(tensor).chain(self.local.iter().flatten()) {
             visit(origin.place(), &mut open);
         }
         while let Some(source) = open.pop() {

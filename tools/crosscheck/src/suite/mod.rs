@@ -172,8 +172,11 @@ impl Suite<'_> {
 
 #[cfg(test)]
 mod tests {
+    use lanescope_isa::{Registers, Slot};
+
     use super::*;
     use crate::compare::Execution;
+    use crate::probe::with_own_selectors;
 
     /// The simulator as another GPU.
     struct Other(&'static Gpu);
@@ -185,6 +188,26 @@ mod tests {
 
         fn execute(&self, probe: &Probe, operands: &[Row]) -> Result<Execution> {
             probe.simulate(self.0, operands).map(Execution::Results)
+        }
+    }
+
+    #[test]
+    fn a_probe_of_blackwell_gives_what_its_tile_computes() {
+        let mut random = Random::seed_from_u64(0);
+        for gpu in [&Gpu::SM_100, &Gpu::SM_120] {
+            for (_, probe) in probes::all(gpu) {
+                let Some(mma) = probe.mma.as_ref().filter(|mma| mma.is_tile() || mma.form().scaling.is_some()) else {
+                    continue;
+                };
+                let tiles: Vec<_> = (0..6).map(|number| hard::tile(&mut random, mma, number)).collect();
+                let direct = tiles.iter().flat_map(|tile| {
+                    let mut registers = Registers(with_own_selectors(mma, tile.clone()));
+                    let slots: Vec<_> = (0..tile.len() as u32).map(Slot).collect();
+                    mma.run(&mut registers, &slots[..probe.outputs], &slots);
+                    registers.0.into_iter().take(probe.outputs)
+                });
+                assert!(probe.simulate(gpu, &tiles.concat()).unwrap() == Vec::from_iter(direct), "{}", probe.name);
+            }
         }
     }
 

@@ -7,7 +7,8 @@ use lanescope_isa::{Form, FormKind, Gpu, Mma, Type};
 use crate::probe::{Probe, Vector};
 
 pub(super) fn all(gpu: &Gpu) -> Vec<(String, Probe)> {
-    let mmas: Vec<_> = Form::all(gpu).into_iter().filter_map(|form| Mma::new(form, gpu).ok()).map(Arc::new).collect();
+    let forms = Form::all(gpu).into_iter().chain(Form::of_tensor_cores(gpu));
+    let mmas: Vec<_> = forms.filter_map(|form| Mma::new(form, gpu).ok()).map(Arc::new).collect();
     let products = mmas.iter().map(|mma| (family(mma.form()), Probe::of(mma)));
     let others = routes(gpu).into_iter().chain(fragments(&mmas)).chain(approximate(gpu));
     let opcode = |name: &str| {
@@ -23,6 +24,8 @@ fn family(form @ Form { kind, types, scaling, .. }: Form) -> String {
         FormKind::Wmma => "wmma.mma",
         FormKind::Warpgroup { selector: None } => "wgmma",
         FormKind::Warpgroup { selector: Some(_) } => "wgmma.sp",
+        FormKind::TensorCore { is_sparse: false } => "tcgen05.mma",
+        FormKind::TensorCore { is_sparse: true } => "tcgen05.mma.sp",
     };
     let inputs = match types.a {
         _ if scaling.is_some() => "block-scaled",

@@ -7,7 +7,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use lanescope_sim::{Argument, Error, Kernel, Kind, Launch, Rejection, Report, Waiting, short_name};
+use lanescope_sim::{
+    Argument, Error, HardwareMap, Kernel, Kind, Launch, Rejection, Report, Waiting, decode_hardware_tensor_map,
+    encode_tensor_map, short_name,
+};
 
 use super::clock::CommandId;
 use super::history::Operation;
@@ -141,6 +144,31 @@ impl Caller<'_> {
         parameters.map(|(parameter, address)| self.read(address, parameter.bytes).map(Argument::Bytes)).collect()
     }
 
+    /// CuTe DSL encodes its tensor maps itself, as the hardware has them. They get the simulator's encoding here.
+    fn recode_tensor_maps(&self, kernel: &Kernel, ptx: &str, arguments: &mut [Argument]) -> Result<()> {
+        for (parameter, argument) in
+            kernel.parameters.iter().zip(arguments).filter(|(parameter, _)| parameter.align >= 64)
+        {
+            let Argument::Bytes(bytes) = argument else { continue };
+            let Ok(encoded) = <&mut [u8; _]>::try_from(&mut bytes[..]) else { continue };
+            let is_map_of = |address| self.memory.at(address).is_some() && ptx.contains(".bulk.tensor");
+            match decode_hardware_tensor_map(encoded) {
+                HardwareMap::Tiled(map) if is_map_of(map.address) => {
+                    *encoded = encode_tensor_map(&map).unwrap_or(*encoded)
+                }
+                HardwareMap::Unknown(address) if is_map_of(address) => {
+                    return refuse(format!(
+                        "`{}` is a tensor map in the hardware's encoding, with a mode that is not implemented there: im2col, \
+                         padded elements, or a swizzle of large chunks",
+                        parameter.name
+                    ));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
     /// Reads the arguments of a launch, and checks that a GPU would take it.
     pub(crate) fn kernel_work(
         &mut self,
@@ -164,6 +192,7 @@ impl Caller<'_> {
             other => other?,
         };
         launch.arguments = self.read_arguments(&kernel, arguments)?;
+        self.recode_tensor_maps(&kernel, &loaded.ptx, &mut launch.arguments)?;
         match self.device.check(&loaded.module, &launch, &self.frontend.options()) {
             Err(Error::Rejected(reason, why)) => return Err(self.reject(loaded.ptx.clone(), &launch, reason, &why)),
             other => other.map_err(|error| loaded.refusal(error))?,

@@ -75,13 +75,21 @@ impl Api<'_, '_> {
         copied: MapBox,
         last: &[u64],
     ) -> Result<TensorMap> {
-        let element = self.choice("type", element, &MapElement::ALL)?;
+        let is_blackwell = self.caller.frontend.gpu().capability() >= 100;
+        let elements =
+            Vec::from_iter(MapElement::ALL.into_iter().filter(|element| is_blackwell || element.bits() >= 8));
+        let element = self.choice("type", element, &elements)?;
         let dims = self.numbers(dims, rank, u64::from_ne_bytes)?;
         let mut map =
             TensorMap::new(address, element, dims, self.numbers(strides, rank - 1, u64::from_ne_bytes)?, copied);
         map.element_strides = self.numbers(last[0], rank, u32::from_ne_bytes)?;
         map.interleave = self.choice("interleave", last[1], &Interleave::ALL)?;
-        map.swizzle = self.choice("swizzle", last[2], &SwizzleMode::ALL)?;
+        map.swizzle = match last[2] as u32 {
+            4 if is_blackwell => SwizzleMode::Bytes128Atom32,
+            5 if is_blackwell => return Err(self.refusal("the swizzle that flips 8 bytes is not simulated")),
+            6 if is_blackwell => SwizzleMode::Bytes128Atom64,
+            _ => self.choice("swizzle", last[2], &SwizzleMode::ALL)?,
+        };
         map.l2_promotion = self.choice("L2 promotion", last[3], &[0, 64, 128, 256])?;
         map.fills_nan = self.choice("fill", last[4], &[false, true])?;
         Ok(map)

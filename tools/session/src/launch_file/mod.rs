@@ -59,12 +59,29 @@ enum Intents {
 #[serde(try_from = "Value")]
 struct Extents([u32; 3]);
 
+/// A buffer's type. Both `e2m1` and `e2m1x2` have two elements in a byte, and with the first the shape counts those.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+struct WrittenType {
+    dtype: DType,
+    counts_halves: bool,
+}
+
+impl TryFrom<String> for WrittenType {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let counts_halves = text.trim().eq_ignore_ascii_case("e2m1");
+        Ok(Self { dtype: if counts_halves { DType::E2m1x2 } else { text.parse()? }, counts_halves })
+    }
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table with `file`, or with `dtype` and `shape`")]
 struct BufferSpec {
     file: Option<PathBuf>,
     key: Option<String>,
-    dtype: Option<DType>,
+    dtype: Option<WrittenType>,
     shape: Option<Vec<u64>>,
     fill: Option<Fill>,
     seed: Option<u64>,
@@ -255,7 +272,13 @@ impl BufferSpec {
         read: &dyn Fn(&Path, &str) -> Result<Tensor, String>,
     ) -> Result<Buffer, String> {
         let read = |file: &Path, key: &Option<String>| read(file, key.as_deref().unwrap_or(name));
-        let (dtype, shape, data) = match (&self.file, self.dtype, &self.shape) {
+        let shape = match (self.dtype, &self.shape) {
+            (Some(WrittenType { counts_halves: true, .. }), Some(shape)) => {
+                Some(DType::in_pairs(shape).map_err(|why| format!("its shape {why}"))?)
+            }
+            _ => self.shape.clone(),
+        };
+        let (dtype, shape, data) = match (&self.file, self.dtype.map(|written| written.dtype), &shape) {
             _ if name == "__metadata__" => return Err("safetensors files reserve this name".into()),
             _ if self.seed.is_some() && self.fill.is_none() => return Err("`seed` needs a `fill`".into()),
             (Some(_), ..) if self.fill.is_some() => return Err("it has both a `file` and a `fill`".into()),

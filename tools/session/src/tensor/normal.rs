@@ -29,7 +29,7 @@ pub(crate) fn fill_normal<E: Send>(
     let next = AtomicUsize::new(0);
     let fill_span = |span: usize| {
         let mut random = Xoshiro256PlusPlus::seed_from_u64(seed.wrapping_add((span as u64) << 40));
-        let mut piece = vec![0; BATCH * dtype.bytes()];
+        let mut piece = vec![0; if dtype == DType::E2m1x2 { BATCH / 2 } else { BATCH * dtype.bytes() }];
         let end = bytes.min((span + 1) * SPAN);
         (span * SPAN..end).step_by(piece.len()).try_for_each(|offset| {
             encode(dtype, draw(&mut random), &mut piece);
@@ -59,7 +59,7 @@ fn draw(random: &mut Xoshiro256PlusPlus) -> [f32; BATCH] {
     values
 }
 
-/// Rounds moderate values to a type. Unsigned types take their magnitudes.
+/// Rounds moderate values to a type. Unsigned types take their magnitudes, and a ue8m0 two to their power.
 fn encode(dtype: DType, values: [f32; BATCH], piece: &mut [u8]) {
     let halves = |values: [f32; BATCH]| {
         let mut halves = [f16::ZERO; BATCH];
@@ -81,6 +81,15 @@ fn encode(dtype: DType, values: [f32; BATCH], piece: &mut [u8]) {
                 halves(values.map(|x| x / 256.0)),
                 |half| [(half >> 8 & 0x80 | (half + 0x40) >> 7 & 0x7f) as u8],
             )
+        }
+        DType::E2m3 | DType::E3m2 | DType::Ue4m3 => pack(piece, values, |x| [dtype.nearest(x.into()) as u8]),
+        DType::Ue8m0 => pack(piece, values, |x| [(127 + rounded(x)) as u8]),
+        DType::E2m1x2 => {
+            let midpoints = [0.25, 0.75, 1.25, 1.75, 2.5, 3.5, 5.0];
+            let code = |x: f32| midpoints.iter().map(|&it| u8::from(x.abs() > it)).sum::<u8>() | u8::from(x < 0.0) << 3;
+            for (byte, &[low, high]) in piece.iter_mut().zip(values.as_chunks().0) {
+                *byte = code(low) | code(high) << 4;
+            }
         }
         DType::I8 | DType::U8 => pack(piece, values, |x| [integer(x) as u8]),
         DType::I16 | DType::U16 => pack(piece, values, |x| (integer(x) as u16).to_le_bytes()),
@@ -113,7 +122,9 @@ mod tests {
 
     #[test]
     fn floats_have_mean_0_and_variance_1() {
-        for dtype in DType::ALL.into_iter().filter(|dtype| !dtype.is_signed() && !dtype.is_unsigned()) {
+        for dtype in DType::ALL.into_iter().filter(|dtype| {
+            !dtype.is_signed() && dtype.value(&dtype.nearest(-1.0).to_le_bytes()[..dtype.bytes()]) == -1.0
+        }) {
             let data = filled(dtype, 70_000, 1);
             let moment = |power| {
                 data.chunks(dtype.bytes()).map(|element| dtype.value(element).powi(power)).sum::<f64>() / 70_000.0
@@ -136,6 +147,9 @@ mod tests {
             dtype.value(&piece[..dtype.bytes()])
         };
         assert_eq!([1.06, 1.07, -3.0, 0.002].map(|x| encoded(DType::E4m3, x)), [1.0, 1.125, -3.0, 2f64.powi(-9)]);
+        for x in [0.2, 0.3, -1.7, 2.6, 4.9, -9.0] {
+            assert_eq!(encoded(DType::E2m1x2, x), DType::E2m1x2.nearest(x.into()) as f64);
+        }
         assert_eq!([1.12, 1.13, -1.9].map(|x| encoded(DType::E5m2, x)), [1.0, 1.25, -2.0]);
         assert_eq!([DType::I8, DType::U16, DType::I32, DType::U64].map(|ty| encoded(ty, -1.6)), [-2.0, 2.0, -2.0, 2.0]);
     }

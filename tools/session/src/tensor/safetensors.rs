@@ -21,10 +21,11 @@ fn stored_as(dtype: DType) -> Dtype {
         DType::F32 => Dtype::F32,
         DType::F16 => Dtype::F16,
         DType::Bf16 => Dtype::BF16,
-        DType::E4m3 => Dtype::F8_E4M3,
+        DType::E4m3 | DType::Ue4m3 => Dtype::F8_E4M3,
+        DType::Ue8m0 => Dtype::F8_E8M0,
         DType::E5m2 => Dtype::F8_E5M2,
         DType::I8 => Dtype::I8,
-        DType::U8 => Dtype::U8,
+        DType::U8 | DType::E2m1x2 | DType::E2m3 | DType::E3m2 => Dtype::U8,
         DType::I16 => Dtype::I16,
         DType::U16 => Dtype::U16,
         DType::I32 => Dtype::I32,
@@ -57,10 +58,14 @@ pub(super) fn read(mut reader: impl Read + Seek, key: &str, max_bytes: u64) -> R
     let dtype = DType::ALL
         .into_iter()
         .find(|&dtype| stored_as(dtype) == *stored)
-        .or((*stored == Dtype::BOOL).then_some(DType::U8));
+        .or((*stored == Dtype::BOOL).then_some(DType::U8))
+        .or((*stored == Dtype::F4).then_some(DType::E2m1x2));
     let dtype = dtype.ok_or_else(|| format!("the dtype {stored} of `{key}` is not supported"))?;
     reader.seek_relative(i64::try_from(*start).unwrap_or(i64::MAX)).map_err(|error| error.to_string())?;
-    let shape: Vec<u64> = shape.iter().map(|&extent| extent as u64).collect();
+    let mut shape: Vec<u64> = shape.iter().map(|&extent| extent as u64).collect();
+    if dtype == DType::E2m1x2 {
+        shape = DType::in_pairs(&shape).map_err(|why| format!("`{key}` {why}"))?;
+    }
     Ok(Tensor { dtype, data: read_data(reader, dtype, &shape, max_bytes)?, shape })
 }
 

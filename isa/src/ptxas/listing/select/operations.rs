@@ -33,7 +33,7 @@ fn space_mask(space: Space) -> u8 {
         Space::Global => MemoryEffect::GLOBAL,
         Space::Local => MemoryEffect::LOCAL,
         Space::Generic => MemoryEffect::ALL.reads,
-        Space::Const | Space::Param => 0,
+        Space::Const | Space::Param | Space::Tensor => 0,
     }
 }
 
@@ -78,7 +78,9 @@ impl Selector {
                 return self.emit((Kind::Copy, cost), effect, &reads, 0);
             }
             Op::CopyBulk(_) => return self.emit((Kind::BulkCopy, speeds.bulk_copy), MemoryEffect::ALL, inputs, 0),
-            Op::StoreAsync(_) => return self.memory(Kind::Store, Space::Shared, 1, inputs, 0),
+            // Only the registers count here, since the cycle model does not take kernels with tensor memory.
+            Op::Tcgen05(_) | Op::MoveTensor(..) | Op::Step(_) | Op::CancelCluster => Kind::Either,
+            Op::StoreAsync(_) | Op::Fill(_) => return self.memory(Kind::Store, Space::Shared, 1, inputs, 0),
             Op::Warpgroup(Warpgroup::Issue(wgmma)) => {
                 return self.emit((Kind::Product, self.wgmma_cost(wgmma)), MemoryEffect::ALL, inputs, 0);
             }

@@ -1,4 +1,4 @@
-//! Causes in the descriptor of a `wgmma`: a field that spoils the layout, or a start at the wrong k.
+//! Causes in a matrix descriptor: a field that spoils the layout, or a start at the wrong k.
 
 use super::{Cause, Diagnosis, in_step};
 use crate::checks::fragments::Fragments;
@@ -24,7 +24,7 @@ fn start_in_step(product: &Product, side: usize, term: &Term) -> Option<Point> {
 impl Fragments<'_> {
     /// An operand of a product, if a descriptor gives it.
     pub(in crate::checks::fragments) fn described_operand(&self, product: &Product, side: usize) -> Option<Described> {
-        self.described(product.site.warp, side).filter(|_| product.mma.is_of_wgmma())
+        self.described(product.site.warp, side).filter(|_| product.mma.is_tile())
     }
 
     pub(super) fn diagnose_descriptor(

@@ -146,6 +146,7 @@ impl Scales {
                 };
             let name = |position: Position| grid.global_address(address_of(position));
             let detail = Detail::WrongScale(WrongScale {
+                orders: None,
                 table: grid
                     .global
                     .near(address_of(uses[0].entry))

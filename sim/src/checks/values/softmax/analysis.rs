@@ -1,6 +1,7 @@
 //! Goes back from a sum to its weights, and from a quotient to its division.
 
 use lanescope_isa::{ArithmeticKind, Lanes, Pc};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::MAX_SCORES;
 use super::state::{State, Weights};
@@ -21,6 +22,26 @@ pub(super) struct Weight {
     /// The score's value, in powers of two.
     pub(super) score: f32,
     pub(super) is_gathered: bool,
+    /// The product of the constants that it is multiplied by on its way to the sum.
+    share: f32,
+}
+
+/// Merges the copies of a weight that together have the share of one that is there once. A kernel may start each of two partial
+/// sums with half of the sum so far.
+fn merge_shares(weights: &mut Vec<Weight>) {
+    if weights.iter().all(|weight| weight.share == weights[0].share) {
+        return;
+    }
+    let mut totals = FxHashMap::<u64, (u32, f32)>::default();
+    for weight in weights.iter() {
+        let total = totals.entry(weight.id).or_default();
+        *total = (total.0 + 1, total.1 + weight.share);
+    }
+    let Some(whole) = weights.iter().find(|weight| totals[&weight.id].0 == 1).map(|weight| weight.share) else {
+        return;
+    };
+    let mut seen = FxHashSet::default();
+    weights.retain(|weight| (totals[&weight.id].1 / whole - 1.0).abs() > 1e-3 || seen.insert(weight.id));
 }
 
 pub(super) struct Analysis<'a> {
@@ -38,8 +59,8 @@ impl Analysis<'_> {
     pub(super) fn weights(&mut self, cell: usize) -> Vec<Weight> {
         let recording = self.states.recording;
         let mut weights = Vec::new();
-        let mut open = vec![cell];
-        while let Some(cell) = open.pop().filter(|_| self.listed + weights.len() < MAX_SCORES) {
+        let mut open = vec![(cell, 1.0)];
+        while let Some((cell, share)) = open.pop().filter(|_| self.listed + weights.len() < MAX_SCORES) {
             let State::Weights(own) = self.states.at(cell) else { continue };
             let mut inputs = Vec::<Input>::new();
             recording.visit_inputs(cell, |input| inputs.push(input));
@@ -74,16 +95,23 @@ impl Analysis<'_> {
                 parts.retain(|&part| part != factor || first == second);
             }
             if own.count > 1 || !parts.is_empty() && !self.states.is_plain {
-                open.extend(parts);
+                let constant_beside = |part: usize| {
+                    let index =
+                        inputs[..2 * factors].iter().position(|it| it.cell == Some(part)).filter(|_| factors == 1)?;
+                    let (state, number) = self.states.value(inputs[1 - index]);
+                    (state == State::Constant).then_some(number)
+                };
+                open.extend(parts.into_iter().map(|part| (part, share * constant_beside(part).unwrap_or(1.0))));
                 continue;
             }
             let (score, is_gathered) = match self.states.value(inputs[0]) {
                 (State::Score(score), number) if !self.states.is_plain => (number - score.shift[0], score.is_gathered),
                 _ => (0.0, true),
             };
-            weights.push(Weight { id: own.ids, cell, score, is_gathered });
+            weights.push(Weight { id: own.ids, cell, score, is_gathered, share });
         }
         self.listed += weights.len();
+        merge_shares(&mut weights);
         weights
     }
 

@@ -183,7 +183,8 @@ impl State {
             (_, Self::Constant | Self::Score(_) | Self::Maximum) if a.has_weights() => a,
             (Self::Factor, Self::Factor | Self::Maximum) | (Self::Maximum, Self::Factor) => Self::Factor,
             // A constant factor moves no base, and cannot be told from the factor's own value afterwards.
-            (Self::Factor, Self::Constant) | (Self::Constant, Self::Factor) if x == 1.0 || y == 1.0 => Self::Factor,
+            (Self::Factor, Self::Constant) if y == 1.0 => Self::Factor,
+            (Self::Constant, Self::Factor) if x == 1.0 => Self::Factor,
             (Self::Score(own), Self::Score(other)) => Self::Score(Score {
                 shift: [0, 1].map(|it| own.shift[it] * y + other.shift[it] * x),
                 ..joined(own, other)
@@ -203,5 +204,20 @@ fn joined(a: Score, b: Score) -> Score {
         shift: [0.0; 2],
         is_gathered: a.is_gathered || b.is_gathered,
         is_between_rivals: a.is_between_rivals || b.is_between_rivals,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::State::{self, *};
+
+    #[test]
+    fn half_a_factor_is_no_factor_even_where_the_maximum_has_stayed() {
+        for factor in [1.0, 0.25] {
+            for (constant, product) in [(0.5, Opaque), (1.0, Factor)] {
+                assert_eq!(State::product((Factor, factor), (Constant, constant)), product);
+                assert_eq!(State::product((Constant, constant), (Factor, factor)), product);
+            }
+        }
     }
 }

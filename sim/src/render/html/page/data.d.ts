@@ -135,6 +135,7 @@ type Launch = {
   products: Product[];
   charts: Chart[];
   maps: MismatchMap[];
+  tensor_memory: ColumnUse[];
   omissions: string[];
   ptx: Excerpt;
   sources: Excerpt[];
@@ -144,3 +145,10 @@ type Launch = {
 
 /** What goes into an element. Strings become text, never markup. */
 type Content = Node | string | false | null | undefined | Content[];
+
+type ColumnUse = {
+  instruction: string;
+  locations: Place[];
+  writes: boolean;
+  runs: [first: number, count: number, groups: number][];
+};

@@ -3,6 +3,7 @@
 import { bar, lineLink, linkTo, panel } from "./controls.js";
 import { html, total } from "./dom.js";
 import { findingCard } from "./finding.js";
+import { tensorMemoryPanel } from "./tensor_memory.js";
 import { counted, mainReasons, percent, placeName, prose, ratio, thousands } from "./words.js";
 
 const TABLE_ROWS = 10;
@@ -31,6 +32,7 @@ export function overview(launch) {
       ),
       computedPanel(report),
       report.timing && timingPanel(report.timing),
+      tensorMemoryPanel(launch),
       sharedTable(launch),
       report.timing && timeTables(launch, report.timing),
       comparisons(report),

@@ -3,7 +3,11 @@
 //! Each field has bytes of its own, so `tensormap.replace` is a plain store. Extents are stored less one, so that it can
 //! build a map from zeros. Bytes 8 to 15 are unused, since CUTLASS and Triton patch a bit there for some drivers.
 
+mod hardware;
+
 use lanescope_layout::atom::{Interleave, MapBox, MapElement, SwizzleMode, TensorMap};
+
+pub use self::hardware::{HardwareMap, decode_hardware_tensor_map};
 
 /// The size of an encoded tensor map.
 pub const TENSOR_MAP_BYTES: usize = 128;
@@ -39,13 +43,15 @@ const LOWER_CORNER: MapField = field(96, 2, 3, 0);
 const UPPER_CORNER: MapField = field(102, 2, 3, 0);
 const L2_PROMOTION: MapField = field(108, 2, 1, 0);
 const IS_IM2COL: MapField = field(110, 1, 1, 0);
+/// The chunks of the 128-byte swizzle: 16 bytes, 32, 32 with a flip of their halves, or 64.
+pub(crate) const ATOMICITY: MapField = field(111, 1, 1, 0);
 /// A map that the host has made ends with this mark, by which it is found among arguments.
 const MARK: &[u8; 8] = b"tensrmap";
 
 /// The types as `tensormap.replace` numbers them, which is not as the driver does.
-const ELEMENTS: [MapElement; 13] = {
+const ELEMENTS: [MapElement; 16] = {
     use MapElement::*;
-    [U8, U16, U32, I32, U64, I64, F16, F32, F32Ftz, F64, Bf16, Tf32, Tf32Ftz]
+    [U8, U16, U32, I32, U64, I64, F16, F32, F32Ftz, F64, Bf16, Tf32, Tf32Ftz, U4, U4Padded, U6Padded]
 };
 
 type Encoded = [u8; TENSOR_MAP_BYTES];
@@ -85,7 +91,8 @@ pub fn encode_tensor_map(map: &TensorMap) -> Result<Encoded, String> {
     LAST_AXIS.write(to, [map.dims.len() as u64 - 1]);
     ELEMENT.write(to, ELEMENTS.iter().position(|&element| element == map.element).map(|code| code as u64));
     INTERLEAVE.write(to, [map.interleave as u64]);
-    SWIZZLE.write(to, [map.swizzle as u64]);
+    SWIZZLE.write(to, [(map.swizzle.row_bytes() / 16).ilog2().into()]);
+    ATOMICITY.write(to, [(map.swizzle.chunk_bytes() / 16 - 1).into()]);
     FILL.write(to, [map.fills_nan.into()]);
     L2_PROMOTION.write(to, [map.l2_promotion.into()]);
     match &map.copied {
@@ -105,6 +112,9 @@ pub fn encode_tensor_map(map: &TensorMap) -> Result<Encoded, String> {
 pub fn decode_tensor_map(encoded: &Encoded) -> Result<TensorMap, String> {
     if encoded.iter().all(|&byte| byte == 0) {
         return Err("all its bytes are zero".into());
+    }
+    if matches!(decode_hardware_tensor_map(encoded), HardwareMap::Tiled(_)) {
+        return Err("it has the hardware's own encoding, which is read only as a kernel's argument under `exec`".into());
     }
     let rank = LAST_AXIS.choice(encoded, "rank", &[1, 2, 3, 4, 5])?;
     let extents = |count| BOX.read(encoded, count).map(|extent| extent as u32).collect::<Vec<_>>();
@@ -127,6 +137,11 @@ pub fn decode_tensor_map(encoded: &Encoded) -> Result<TensorMap, String> {
     map.element_strides = ELEMENT_STRIDES.read(encoded, rank).map(|stride| stride as u32).collect();
     map.interleave = INTERLEAVE.choice(encoded, "interleave", &Interleave::ALL)?;
     map.swizzle = SWIZZLE.choice(encoded, "swizzle", &SwizzleMode::ALL)?;
+    if map.swizzle == SwizzleMode::Bytes128 {
+        let [of_32, of_64] = SwizzleMode::WITH_LARGE_CHUNKS.map(Some);
+        let mode = ATOMICITY.choice(encoded, "atomicity", &[Some(map.swizzle), of_32, None, of_64])?;
+        map.swizzle = mode.ok_or("its swizzle flips 8 bytes, which is not simulated")?;
+    }
     map.fills_nan = FILL.choice(encoded, "fill", &[false, true])?;
     map.l2_promotion = L2_PROMOTION.number(encoded) as u32;
     map.check().map(|()| map).map_err(|error| error.to_string())
