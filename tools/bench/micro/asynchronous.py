@@ -32,6 +32,23 @@ def products() -> Iterator[Bench]:
     for count in [1, 17]:
         body = f"wgmma.fence.sync.aligned;\n{repeat(wgmma, count)}\n{end}"
         yield Bench(f"wgmma-{count}", body, warps=4, setup=setup, target="sm_90a")
+    for columns in [32, 64]:
+        for source, a in [("shared", "%at"), ("registers", "{%y, %z, %y, %z}")]:
+            sums = ", ".join(f"%x{i}" for i in range(columns // 2))
+            majors = "0, 0" if source == "shared" else "0"
+            narrow = f"wgmma.mma_async.sync.aligned.m64n{columns}k16.f32.f16.f16 {{{sums}}}, {a}, %at, 1, 1, 1, {majors};"
+            for count, warps in [(1, 4), (17, 4), (17, 8)]:
+                body = f"wgmma.fence.sync.aligned;\n{repeat(narrow, count)}\n{end}"
+                yield Bench(f"wgmma-{columns}-{source}-{count}-{warps}-warps", body, 1, 32, warps, setup=setup, target="sm_90a")
+    # The second warpgroup does something else meanwhile.
+    others = {
+        "float": repeat("fma.rn.f32 X, X, %y, %z;", 1024, 8),
+        "loads": "mad.lo.u32 %s, %lane, 16, %tile;" + repeat("ld.volatile.shared.v4.u32 V, [%s];", 48, 8),
+    }
+    for name, other in others.items():
+        body = f"wgmma.fence.sync.aligned;\n{repeat(wgmma, 17)}\n{end}\nbra both;\nother:\n{other}\nboth:"
+        roles = f"{setup} shr.u32 %u1, %t, 7; shfl.sync.idx.b32 %u1, %u1, 0, 31, -1; setp.ne.u32 %p, %u1, 0;"
+        yield Bench(f"wgmma-beside-{name}", f"@%p bra.uni other;\n{body}", 1, 32, 8, setup=roles, target="sm_90a")
 
 
 def copy(name: str, body: str, box: tuple[int, int], trips: int = 64) -> Bench:

@@ -75,6 +75,7 @@ class Bench:
     setup: str = ""
     functions: str = ""
     data: int = 4096
+    is_random: bool = True
     shared: int = 32768
     # Whether the body runs once in `BARE`, without the loop and the prepared registers of `FRAME`.
     bare: bool = False
@@ -103,10 +104,11 @@ class Bench:
         (folder / "kernel.ptx").write_text(self.ptx())
         cluster = f"cluster = [{self.cluster}]\n" if self.cluster > 1 else ""
         arguments = ["data", self.trips, 0] + (["map"] if self.box else [])
+        fill = ', fill = "normal"' if self.is_random else ""
         launch = (
             f'ptx = "kernel.ptx"\ngrid = [{self.blocks}]\nblock = [{32 * self.warps}]\nshared = {self.shared}\n'
             f"{cluster}args = {arguments}\n[buffers]\n"
-            f'data = {{ dtype = "f32", shape = [{self.data // 4}], fill = "normal" }}\n'
+            f'data = {{ dtype = "f32", shape = [{self.data // 4}]{fill} }}\n'
         )
         if self.box:
             launch += f'[tensor_maps.map]\nbuffer = "data"\ndims = [64, {self.data // 256}]\nstrides = [256]\n'

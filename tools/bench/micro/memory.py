@@ -9,6 +9,13 @@ from kernel import Bench, repeat
 MULTIPROCESSORS = 132
 MIB = 1 << 20
 MATRIX = "ldmatrix.sync.aligned.m8n8.x4.shared.b16"
+# For a bare kernel: %at is the thread's 16 bytes of the data.
+ADDRESS = (
+    "ld.param.u64 %data, [data];\nmov.u32 %t, %tid.x;\nmov.u32 %b, %ctaid.x;\nmov.u32 %x9, %ntid.x;\n"
+    "mad.lo.u32 %t, %b, %x9, %t;\nmad.wide.u32 %at, %t, 16, %data;\n"
+)
+FOLD = "lop3.b32 %sum, %sum, %x0, %x1, 0x96; lop3.b32 %sum, %sum, %x2, %x3, 0x96;"
+UNLIKELY_STORE = "setp.eq.u32 %p, %x0, 123456789;\n@%p st.global.u32 [%at], %t;"
 
 
 def in_tile(stride: int) -> str:
@@ -73,6 +80,22 @@ def shared() -> Iterator[Bench]:
         )
 
 
+def broadcasts() -> Iterator[Bench]:
+    """Loads whose lanes share addresses, and accesses to local memory."""
+    for lanes in [32, 16, 2]:
+        setup = f"div.u32 %u0, %lane, {lanes}; mad.lo.u32 %s, %u0, 16, %tile; mad.wide.u32 %at, %u0, 16, %data;"
+        body = "add.u32 %s, %s, %zero;\n" + repeat("ld.volatile.shared.v4.u32 V, [%s+AT];", 16, 16, 1024)
+        yield Bench(f"shared-v4-for-{lanes}-lanes", body, 16, 64, 16, setup=setup)
+        for name, load in [("b32", "u32 X, [%to+AT]; xor.b32 %sum, %sum, X;"), ("v4", f"v4.u32 V, [%to+AT]; {FOLD}")]:
+            body = "mad.wide.u32 %to, %zero, %trip, %at;\n" + repeat(f"ld.global.ca.{load}", 8, 1, 256)
+            yield Bench(f"l1-{name}-for-{lanes}-lanes", body, 8, 64, 16, setup=setup)
+    setup = ".local .align 4 .b8 own[64]; mov.u64 %at, own; mad.wide.u32 %at, %t, %zero, %at;"
+    load = "ld.local.u32 X, [%to+AT]; xor.b32 %sum, %sum, X;"
+    for name, access in [("load", load), ("store", "st.local.u32 [%to+AT], %trip;")]:
+        body = "mad.wide.u32 %to, %zero, %trip, %at;\n" + repeat(access, 8, 8, 4) + "ld.local.u32 %x9, [%at+60];"
+        yield Bench(f"local-{name}-16-warps", body, 8, 64, 16, setup=setup)
+
+
 def latencies() -> Iterator[Bench]:
     def chase(name: str, load: str, width: int, step: int, **more: int) -> Bench:
         setup = f"mad.lo.u32 %u0, %b, 32, %t; mad.wide.u32 %at, %u0, {width}, %data; {in_tile(16)}"
@@ -121,8 +144,7 @@ def rates() -> Iterator[Bench]:
         return Bench(name, body + more, 8, 64, warps, blocks, in_rows(row, width, 1024), data=4 * MIB, shared=65536)
 
     word = "ld.global.{}.u32 X, [%to+AT]; xor.b32 %sum, %sum, X;"
-    vector = "ld.global.cg.v4.u32 {%x0, %x1, %x2, %x3}, [%to+AT]; "
-    vector += "lop3.b32 %sum, %sum, %x0, %x1, 0x96; lop3.b32 %sum, %sum, %x2, %x3, 0x96;"
+    vector = "ld.global.cg.v4.u32 {%x0, %x1, %x2, %x3}, [%to+AT]; " + FOLD
     copy = "cp.async.cg.shared.global [%s+TO], [%to+AT], 16;"
     wait = "\ncp.async.commit_group; cp.async.wait_group 2;"
     accesses = {
@@ -158,38 +180,34 @@ def rates() -> Iterator[Bench]:
     yield Bench("reduce-one-word", repeat("@%p red.global.add.u32 [%at], %y;", 8), 8, 16, 4, MULTIPROCESSORS, setup)
 
 
-def launches() -> Iterator[Bench]:
-    def bare(name: str, body: str, warps: int = 1, blocks: int = 1, shared: int = 0, data: int = 4096) -> Bench:
-        return Bench(name, body, 1, 1, warps, blocks, data=data, shared=shared, bare=True)
+def bare(name: str, body: str, warps: int = 1, blocks: int = 1, shared: int = 0, data: int = 4096) -> Bench:
+    return Bench(name, body, 1, 1, warps, blocks, data=data, shared=shared, bare=True)
 
+
+def launches() -> Iterator[Bench]:
     for warps in [1, 8, 32]:
         yield bare(f"empty-{warps}-warps", "", warps)
         yield bare(f"empty-waves-{warps}-warps", "", warps, 64 * MULTIPROCESSORS)
     yield bare("empty-waves-in-turn", "", 4, 64 * MULTIPROCESSORS, shared=200 * 1024)
-    address = (
-        "ld.param.u64 %data, [data];\nmov.u32 %t, %tid.x;\nmov.u32 %b, %ctaid.x;\nmov.u32 %x9, %ntid.x;\n"
-        "mad.lo.u32 %t, %b, %x9, %t;\nmad.wide.u32 %at, %t, 16, %data;\n"
-    )
-    unlikely_store = "setp.eq.u32 %p, %x0, 123456789;\n@%p st.global.u32 [%at], %t;"
-    yield bare("first-parameter", f"{address}cvt.u32.u64 %x0, %at;\n{unlikely_store}")
-    yield bare("first-load", f"{address}ld.global.u32 %x0, [%at];\n{unlikely_store}")
-    yield bare("first-load-all", f"{address}ld.global.u32 %x0, [%at];\n{unlikely_store}", 1, MULTIPROCESSORS, data=MIB)
-    store = f"{address}st.global.u32 [%at], %t;"
+    yield bare("first-parameter", f"{ADDRESS}cvt.u32.u64 %x0, %at;\n{UNLIKELY_STORE}")
+    yield bare("first-load", f"{ADDRESS}ld.global.u32 %x0, [%at];\n{UNLIKELY_STORE}")
+    yield bare("first-load-all", f"{ADDRESS}ld.global.u32 %x0, [%at];\n{UNLIKELY_STORE}", 1, MULTIPROCESSORS, data=MIB)
+    store = f"{ADDRESS}st.global.u32 [%at], %t;"
     yield bare("first-store", store)
     yield bare("store-waves-in-turn", store, 4, 64 * MULTIPROCESSORS, shared=200 * 1024, data=32 * MIB)
     for count in [4, 16, 64]:
         burst = repeat("st.global.v4.u32 [%at+AT], {%t, %t, %t, %t};", count, stride=2048)
-        yield bare(f"store-burst-{count}", address + burst, 4, data=MIB)
+        yield bare(f"store-burst-{count}", ADDRESS + burst, 4, data=MIB)
         burst = repeat("cp.async.cg.shared.global [%x1+AT], [%at+AT], 16;", count, stride=2048)
         burst = f"mad.lo.u32 %x1, %t, 16, 1024;\n{burst}\ncp.async.wait_all;"
-        yield bare(f"copy-burst-{count}", address + burst, 4, shared=2048 * count, data=MIB)
+        yield bare(f"copy-burst-{count}", ADDRESS + burst, 4, shared=2048 * count, data=MIB)
     vector = "{%x0, %x1, %x2, %x3}"
     for size in [4, 8, 12, 16, 20, 24, 32, 64, 256]:
         half = size * MIB // 2
-        copy = f"{address}ld.global.v4.u32 {vector}, [%at];\nst.global.v4.u32 [%at+{half}], {vector};"
+        copy = f"{ADDRESS}ld.global.v4.u32 {vector}, [%at];\nst.global.v4.u32 [%at+{half}], {vector};"
         yield bare(f"stream-{size}", copy, 16, half // 8192, data=size * MIB)
 
 
 def benches() -> Iterator[Bench]:
-    for family in [shared, latencies, rates, launches]:
+    for family in [shared, broadcasts, latencies, rates, launches]:
         yield from family()

@@ -1,0 +1,198 @@
+"""The launches of the set. Every third of each list is held out: the cycle model is never tuned on it."""
+
+from dataclasses import dataclass, field
+
+K = 1 << 10
+M = 1 << 20
+
+
+@dataclass
+class Buffer:
+    dtype: str
+    elements: int
+    is_random: bool = True
+    # The row length and the box of a buffer that is passed as a Triton descriptor.
+    descriptor: tuple[int, int, int] | None = None
+
+
+def f32(elements: int) -> Buffer:
+    return Buffer("f32", elements)
+
+
+def f16(elements: int) -> Buffer:
+    return Buffer("f16", elements)
+
+
+def zeros(elements: int, dtype: str = "f32") -> Buffer:
+    return Buffer(dtype, elements, is_random=False)
+
+
+@dataclass
+class Cuda:
+    kernel: str
+    grid: list[int]
+    block: list[int]
+    arguments: list[Buffer | int]
+
+    @property
+    def name(self) -> str:
+        return self.kernel.replace("_", "-")
+
+
+@dataclass
+class Triton:
+    name: str
+    kernel: str
+    grid: list[int]
+    arguments: list[Buffer | int]
+    constants: list[int | str]
+    options: dict[str, int] = field(default_factory=dict)
+    target: int = 80
+
+
+@dataclass
+class Scenario:
+    name: str
+    command: str
+
+
+Case = Cuda | Triton | Scenario
+
+
+def gemm(kernel: str, n: int, k: int, tile: int, threads: int, dtype: str = "f32", result: str = "f32") -> Cuda:
+    return Cuda(kernel, [n // tile] * 2, [threads], [*[Buffer(dtype, n * k)] * 2, zeros(n * n, result), n, k])
+
+
+def matmul(name: str, size: list[int], tile: list[int], types: str, mode: str = "", **settings: int) -> Triton:
+    """`size` has m, n and k, and `types` those of A, B and C."""
+    m, n, k = size
+    a, b, c = types.split()
+    operands = [Buffer(dtype, rows * k, is_random=dtype[0] in "fb") for dtype, rows in [(a, m), (b, n)]]
+    grid = [m // tile[0], n // tile[1], settings.pop("splits", 1)]
+    target = settings.pop("target", 80)
+    return Triton(name, "matmul", grid, [*operands, zeros(m * n, c), n, k], [*tile, mode], settings, target)
+
+
+def attention(name: str, heads: int, length: int, constants: list[int], target: int, **options: int) -> Triton:
+    elements = heads * length * constants[2]
+    arguments: list[Buffer | int] = [*[f16(elements)] * 3, zeros(elements, "f16"), length]
+    return Triton(name, "attention", [length // constants[0], heads], arguments, [*constants], options, target)
+
+
+def linear_attention(name: str, target: int) -> Triton:
+    return Triton(name, "linear_attention", [24], [*[f16(768 * K)] * 3, zeros(768 * K, "f16"), 512], [64, 64], {}, target)
+
+
+def descriptor_matmul(name: str, n: int, k: int, tile: list[int], blocks: int, **options: int) -> Triton:
+    operands = [Buffer("f16", n * k, descriptor=(k, rows, tile[2])) for rows in tile[:2]]
+    result = Buffer("f16", n * n, False, (n, tile[0], tile[1]))
+    return Triton(name, "descriptor_matmul", [blocks], [*operands, result, n, k], [*tile], options, 90)
+
+
+CLASSIC: list[Case] = [
+    Cuda("saxpy", [1000], [256], [f32(256000), f32(256000), 256000]),
+    Cuda("add_vectors", [528], [256], [f32(2 * M), f32(2 * M), zeros(2 * M), M // 2]),
+    Cuda("gelu", [1536], [256], [f16(768 * K), zeros(768 * K, "f16")]),
+    Cuda("fill", [3 * K], [256], [zeros(3 * M), 768 * K]),
+    Cuda("adam", [K], [512], [f32(M // 2), f32(M // 2), f32(M // 2), zeros(M // 2)]),
+    Cuda("split_channels", [600], [256], [f32(450 * K), zeros(450 * K), 150 * K]),
+    Cuda("strided_copy", [K], [128], [f32(2 * M), zeros(128 * K), 16]),
+    Cuda("naive_transpose", [24, 96], [32, 8], [f32(576 * K), zeros(576 * K), 768]),
+    Cuda("quantize_rows", [2 * K], [128], [f32(M), zeros(M, "i8"), zeros(8 * K)]),
+    Cuda("rotary", [2 * K], [64], [f32(256 * K), zeros(256 * K), 128]),
+    Cuda("option_prices", [K], [256], [f32(256 * K), zeros(256 * K)]),
+    Cuda("tree_sum", [2 * K], [256], [f32(M // 2), zeros(2 * K)]),
+    Cuda("dot", [264], [512], [f32(3 * M), f32(3 * M), zeros(1), 3 * M]),
+    Cuda("column_sums", [16], [128], [f32(M // 2), zeros(2 * K), 256, 2 * K]),
+    Cuda("rms_norm", [256], [256], [f16(M), f16(4 * K), zeros(M, "f16"), 4 * K]),
+    Cuda("warp_softmax", [256], [128], [f32(500 * K), zeros(500 * K), 500]),
+    Cuda("block_scan", [400], [512], [f32(200 * K), zeros(200 * K)]),
+    Cuda("histogram", [132], [256], [f32(M), zeros(256, "i32"), M]),
+    Cuda("bitonic_sort", [64], [512], [f32(64 * K), zeros(64 * K)]),
+    Cuda("recurrence", [48], [64], [f32(384 * K), f32(384 * K), zeros(384 * K), 128]),
+    Cuda("heat_3d", [4, 32], [32, 4], [f32(M // 2), zeros(M // 2), 128, 32]),
+    Cuda("jacobi", [32, 128], [32, 8], [f32(M), zeros(M), K]),
+    Cuda("direct_convolution", [8, 64], [32, 4], [f32(16 * 34 * 34), f32(9 * K), zeros(64 * K), 16]),
+    Cuda("blur", [32, 32], [16, 16], [f32(256 * K), f32(25), zeros(256 * K), 512]),
+    Cuda("max_pool", [196], [256], [f32(196 * K), zeros(49 * K), 112]),
+    Cuda("sparse_rows", [K], [256], [f32(M), f32(50000), zeros(8 * K), 50000]),
+    Cuda("embedding", [2 * K], [192], [f32(3 * M), zeros(1536 * K), 4 * K]),
+    Cuda("scatter_add", [4 * K], [128], [f32(M // 2), zeros(64 * K), 512]),
+    Cuda("bodies", [16], [128], [f32(8 * K), zeros(8 * K), 2 * K]),
+    Cuda("search", [256], [128], [zeros(256 * K), zeros(32 * K, "i32"), 256 * K]),
+    Cuda("mandelbrot", [576], [256], [zeros(144 * K, "i32"), 384]),
+    Cuda("pendulums", [132], [256], [f32(33 * K), zeros(33 * K, "f64"), 32]),
+    Cuda("random_points", [264], [256], [zeros(66 * K, "i32"), 100]),
+    Cuda("smallest_eight", [64], [128], [f32(M // 2), zeros(64 * K), 64]),
+    Cuda("nearest_centre", [128], [256], [f32(M // 2), f32(512), zeros(32 * K, "i32"), 32]),
+    Cuda("fourier", [400], [256], [f32(400 * K), zeros(400 * K)]),
+    Cuda("naive_gemm", [8, 32], [32, 8], [f32(64 * K), f32(64 * K), zeros(64 * K), 256, 256]),
+    gemm("shared_gemm", 384, 128, 16, 256),
+    gemm("gemm_4x4", 512, 256, 64, 256),
+    gemm("gemm_8x8", 512, 256, 128, 256),
+    gemm("spilling_gemm", 512, 128, 128, 256),
+    gemm("double_gemm", 384, 128, 64, 256, result="f64"),
+    Cuda("gemv", [512], [128], [f16(4 * M), f16(2 * K), zeros(2 * K), 256]),
+    gemm("global_wmma", 512, 256, 32, 128, "f16"),
+    gemm("shared_wmma", 1024, 256, 64, 128, "f16"),
+    Cuda("serial_split_k", [2, 8, 8], [256], [f32(32 * K), f32(32 * K), zeros(4 * K), zeros(16, "i32"), 64, 512]),
+    Cuda("grid_barriers", [64], [256], [f32(32 * K), zeros(1, "i32"), 8]),
+    Cuda("wavefront", [12], [128], [f32(13 * K), zeros(12, "i32"), 8]),
+    Cuda("chained_sums", [32], [256], [f32(8 * K), zeros(32), zeros(32, "i32")]),
+    Cuda("last_block_sums", [128], [256], [f32(M // 4), zeros(128), zeros(1, "i32"), M // 4]),
+    Triton("triton-silu", "silu_product", [1376], [f16(1376 * K), f16(1376 * K), zeros(1376 * K, "f16"), 1376 * K], [K]),
+    Triton("triton-dropout", "dropout", [256], [f32(256 * K), zeros(256 * K), 7], [K]),
+    Triton("triton-log-sum-exp", "log_sum_exp", [128], [f16(2 * M), zeros(128), 16 * K], [2 * K], {"num_warps": 8}),
+    Triton("triton-norm-gradient", "norm_gradient", [512], [f16(M // 2), f16(M // 2), f32(K), zeros(M // 2, "f16")], [K]),
+    Triton("triton-running-sums", "running_sums", [96], [f32(384 * K), zeros(384 * K)], [4 * K], {"num_warps": 8}),
+    Triton("triton-transpose", "transpose", [32, 32], [f16(4 * M), zeros(4 * M, "f16"), 2 * K], [64]),
+    matmul("triton-silu-matmul", [1024, 1024, 512], [128, 64, 64], "bf16 bf16 bf16", "silu"),
+    matmul("triton-ieee-matmul", [512, 512, 256], [64, 64, 32], "f32 f32 f32", "ieee"),
+    matmul("triton-split-matmul", [128, 256, 4096], [64, 64, 64], "f16 f16 f32", "atomic", splits=8),
+    matmul("triton-mixed-matmul", [16, 4096, 1024], [16, 64, 128], "f16 i8 f16", num_stages=4),
+    attention("triton-attention-128", 8, 512, [64, 32, 128, 0], 80, num_stages=2),
+    attention("triton-causal-attention", 16, 512, [128, 64, 64, 1], 80, num_warps=8),
+    linear_attention("triton-linear-attention", 80),
+    Scenario("int4-decode", "int4-gemm --m 16 --n 4096 --k 1024 --tile 16x64x128"),
+    Scenario("int4-prefill", "int4-gemm --m 256 --n 2048 --k 512 --tile 64x128x64 --stages 3"),
+    Scenario("window-attention", "flash-attention --seq 1024 --heads 6 --window 200 --causal"),
+]
+
+GEMM = "gemm --form hopper"
+ATTENTION = "flash-attention --form hopper"
+HOPPER: list[Case] = [
+    Cuda("cluster_norm", [512], [256], [f32(M // 2), zeros(M // 2)]),
+    matmul("wgmma-matmul", [1024, 1024, 512], [128, 128, 64], "f16 f16 f16", target=90, num_warps=8),
+    Cuda("cluster_halos", [64], [256], [f32(16 * K), zeros(16 * K), 16]),
+    matmul("wgmma-wide-matmul", [1024, 2048, 256], [128, 256, 64], "bf16 bf16 bf16", target=90, num_warps=8),
+    matmul("wgmma-small-tiles", [1024, 1024, 512], [64, 64, 32], "f16 f16 f32", "silu", target=90, num_stages=4),
+    matmul("wgmma-fp8-matmul", [1024, 1024, 1024], [128, 64, 128], "e4m3 e4m3 f16", target=90),
+    matmul("wgmma-tf32-matmul", [512, 1024, 256], [64, 128, 32], "f32 f32 f32", target=90),
+    matmul("wgmma-split-matmul", [256, 256, 4096], [64, 128, 64], "f16 f16 f32", "atomic", target=90, splits=8),
+    matmul("wgmma-mixed-matmul", [64, 4096, 1024], [64, 64, 64], "f16 i8 f16", target=90),
+    attention("wgmma-attention", 12, 512, [128, 64, 128, 0], 90, num_warps=8, num_stages=2),
+    linear_attention("wgmma-linear-attention", 90),
+    attention("wgmma-causal-attention", 24, 512, [64, 64, 64, 1], 90),
+    descriptor_matmul("descriptor-matmul", 1024, 512, [128, 64, 64], 128, num_stages=4),
+    Triton(
+        "descriptor-scale",
+        "descriptor_scale",
+        [16, 16],
+        [Buffer("f16", M, descriptor=(K, 64, 64)), Buffer("f16", M, False, (K, 64, 64))],
+        [64, 64],
+        target=90,
+    ),
+    descriptor_matmul("descriptor-persistent", 1536, 256, [64, 64, 64], 132, num_stages=3),
+    Scenario("hopper-gemm", f"{GEMM} --m 1024 --n 1536 --k 512 --tile 128x128x64 --stages 4"),
+    Scenario("hopper-multicast", f"{GEMM} --m 1024 --n 2048 --k 512 --tile 128x256x64 --cluster 2x1 --stages 3"),
+    Scenario("hopper-persistent", f"{GEMM} --m 2048 --n 1536 --k 256 --tile 128x64x64 --persistent 132 --stages 4"),
+    Scenario("hopper-two-stages", f"{GEMM} --m 512 --n 512 --k 2048 --tile 64x64x64 --stages 2"),
+    Scenario("hopper-attention", f"{ATTENTION} --seq 768 --heads 8 --head-dim 128 --tile 128x128 --overlap pingpong"),
+    Scenario("hopper-fp8", f"{GEMM} --m 1024 --n 1024 --k 1024 --dtype e4m3 --tile 128x128x128 --cluster 2x1"),
+    Scenario("hopper-small-attention", f"{ATTENTION} --seq 512 --heads 24 --head-dim 128 --tile 64x64 --overlap none"),
+    Scenario("hopper-one-stage", f"{ATTENTION} --seq 640 --heads 8 --tile 128x64 --overlap none --stages 1"),
+    Scenario("hopper-causal-attention", f"{ATTENTION} --seq 1024 --heads 8 --tile 128x64 --causal"),
+]
+
+SETS = {"classic": CLASSIC, "Hopper": HOPPER}
+HELD_OUT = {case.name for cases in SETS.values() for case in cases[2::3]}

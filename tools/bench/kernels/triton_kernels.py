@@ -1,0 +1,110 @@
+"""The Triton kernels of the set."""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def silu_product(gates, values, out, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    gate = tl.load(gates + at, at < n).to(tl.float32)
+    tl.store(out + at, gate * tl.sigmoid(gate) * tl.load(values + at, at < n), at < n)
+
+
+@triton.jit
+def dropout(x, out, seed, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + at, tl.where(tl.rand(seed, at) > 0.1, tl.load(x + at) / 0.9, 0.0))
+
+
+@triton.jit
+def log_sum_exp(logits, out, width, BLOCK: tl.constexpr):
+    top, total = -float("inf"), 0.0
+    for first in range(0, width, BLOCK):
+        x = tl.load(logits + tl.program_id(0) * width + first + tl.arange(0, BLOCK)).to(tl.float32)
+        higher = tl.maximum(top, tl.max(x))
+        total = total * tl.exp(top - higher) + tl.sum(tl.exp(x - higher))
+        top = higher
+    tl.store(out + tl.program_id(0), top + tl.log(total))
+
+
+@triton.jit
+def norm_gradient(x, slopes, weights, out, WIDTH: tl.constexpr):
+    at = tl.program_id(0) * WIDTH + tl.arange(0, WIDTH)
+    row = tl.load(x + at).to(tl.float32)
+    slope = tl.load(slopes + at).to(tl.float32) * tl.load(weights + tl.arange(0, WIDTH))
+    scale = tl.rsqrt(tl.sum(row * row) / WIDTH)
+    tl.store(out + at, scale * (slope - row * scale * scale * tl.sum(slope * row) / WIDTH))
+
+
+@triton.jit
+def running_sums(x, out, WIDTH: tl.constexpr):
+    at = tl.program_id(0) * WIDTH + tl.arange(0, WIDTH)
+    tl.store(out + at, tl.cumsum(tl.load(x + at)))
+
+
+@triton.jit
+def transpose(x, out, n, BLOCK: tl.constexpr):
+    rows, columns = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + columns[:, None] * n + rows, tl.load(x + rows[:, None] * n + columns).T)
+
+
+@triton.jit
+def matmul(a, b, c, n, k, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr, MODE: tl.constexpr):
+    rows, columns = tl.program_id(0) * M + tl.arange(0, M), tl.program_id(1) * N + tl.arange(0, N)
+    sums = tl.zeros((M, N), tl.float32)
+    for first in range(tl.program_id(2) * K, k, tl.num_programs(2) * K):
+        depth = first + tl.arange(0, K)
+        left, right = tl.load(a + rows[:, None] * k + depth), tl.load(b + columns * k + depth[:, None])
+        sums = tl.dot(left, right.to(left.dtype), sums, input_precision="ieee" if MODE == "ieee" else None)
+    if MODE == "atomic":
+        tl.atomic_add(c + rows[:, None] * n + columns, sums, sem="relaxed")
+    else:
+        tl.store(c + rows[:, None] * n + columns, sums * tl.sigmoid(sums) if MODE == "silu" else sums)
+
+
+@triton.jit
+def attention(q, k, v, out, length, M: tl.constexpr, N: tl.constexpr, D: tl.constexpr, CAUSAL: tl.constexpr):
+    head = tl.program_id(1) * length * D + tl.arange(0, D)
+    rows = tl.program_id(0) * M + tl.arange(0, M)
+    queries = tl.load(q + head + rows[:, None] * D)
+    top, total, sums = tl.full((M,), -1e30, tl.float32), tl.zeros((M,), tl.float32), tl.zeros((M, D), tl.float32)
+    for first in range(0, (tl.program_id(0) + 1) * M if CAUSAL else length, N):
+        keys = first + tl.arange(0, N)
+        scores = tl.dot(queries, tl.load(k + head + keys[:, None] * D).T) * 0.18
+        if CAUSAL:
+            scores = tl.where(rows[:, None] >= keys, scores, -1e30)
+        higher = tl.maximum(top, tl.max(scores, 1))
+        weights, shrink = tl.exp2(scores - higher[:, None]), tl.exp2(top - higher)
+        total = total * shrink + tl.sum(weights, 1)
+        sums = tl.dot(weights.to(queries.dtype), tl.load(v + head + keys[:, None] * D), sums * shrink[:, None])
+        top = higher
+    tl.store(out + head + rows[:, None] * D, sums / total[:, None])
+
+
+@triton.jit
+def linear_attention(q, k, v, out, length, CHUNK: tl.constexpr, D: tl.constexpr):
+    rows = tl.arange(0, CHUNK)
+    state = tl.zeros((D, D), tl.float32)
+    for first in range(0, length, CHUNK):
+        at = (tl.program_id(0) * length + first + rows[:, None]) * D + tl.arange(0, D)
+        queries, keys, values = tl.load(q + at), tl.load(k + at), tl.load(v + at)
+        scores = tl.where(rows[:, None] >= rows, tl.dot(queries, keys.T), 0.0).to(queries.dtype)
+        tl.store(out + at, tl.dot(scores, values, tl.dot(queries, state.to(queries.dtype))))
+        state = tl.dot(keys.T, values, state)
+
+
+@triton.jit
+def descriptor_matmul(a, b, c, n, k, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr):
+    for tile in range(tl.program_id(0), n // M * (n // N), tl.num_programs(0)):
+        row, column = tile // (n // N) * M, tile % (n // N) * N
+        sums = tl.zeros((M, N), tl.float32)
+        for first in range(0, k, K):
+            sums = tl.dot(a.load([row, first]), b.load([column, first]).T, sums)
+        c.store([row, column], sums.to(tl.float16))
+
+
+@triton.jit
+def descriptor_scale(x, out, M: tl.constexpr, N: tl.constexpr):
+    corner = [tl.program_id(0) * M, tl.program_id(1) * N]
+    out.store(corner, x.load(corner) * 2)

@@ -1,0 +1,91 @@
+"""What shows only when all multiprocessors work, or when one block waits for another. Every wait gives up in the end."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from arithmetic import INSTRUCTIONS
+from asynchronous import MAP, SETUP, SHARED, TENSOR_LOAD, loads
+from kernel import Bench, repeat
+from memory import ADDRESS, MIB, MULTIPROCESSORS, UNLIKELY_STORE, bare
+
+FOOTPRINTS = [1, 2, 4, 6, 8, 12, 16, 24, 32, 48, 96]
+
+
+def footprints() -> Iterator[Bench]:
+    vector = "{%x0, %x1, %x2, %x3}"
+    load = f"{ADDRESS}ld.global.v4.u32 {vector}, [%at];\nlop3.b32 %x0, %x0, %x1, %x3, 0x96;\n"
+    for size in FOOTPRINTS:
+        bodies = {
+            "read": load + UNLIKELY_STORE,
+            "write": ADDRESS + "st.global.v4.u32 [%at], {%t, %t, %t, %t};",
+            "update": f"{load}st.global.v4.u32 [%at], {vector};",
+        }
+        for name, body in bodies.items():
+            yield bare(f"{name}-{size}", body, 16, size * MIB // 8192, data=size * MIB)
+
+
+def starts() -> Iterator[Bench]:
+    yield bare("empty-all", "", 4, MULTIPROCESSORS)
+    yield bare("empty-all-full", "", 8, 8 * MULTIPROCESSORS)
+    yield bare("empty-all-large", "", 4, MULTIPROCESSORS, shared=200 << 10)
+    yield replace(bare("empty-all-clusters", "", 4, MULTIPROCESSORS), cluster=2)
+    yield replace(bare("empty-waves-clusters", "", 4, 16 * MULTIPROCESSORS), cluster=4)
+    yield bare("first-parameter-all", f"{ADDRESS}cvt.u32.u64 %x0, %at;\n{UNLIKELY_STORE}", 1, MULTIPROCESSORS)
+    for count in [256, 1024]:
+        code = repeat(INSTRUCTIONS["float"], count, 8)
+        yield Bench(f"fetch-once-{count}-all", code, count, trips=1, blocks=MULTIPROCESSORS)
+
+
+def signals() -> Iterator[Bench]:
+    wait = """{ .reg .pred %more; .reg .b32 %tries, %seen; mov.u32 %tries, 0;
+retry: ld.volatile.global.u32 %seen, [%at]; add.u32 %tries, %tries, 1; setp.lt.u32 %more, %tries, 1000;
+setp.lt.and.u32 %more, %seen, %u0, %more; @%more bra retry; }"""
+    # Block 0 waits for the value of the trip before, and block 1 for that of this trip.
+    setup = "setp.eq.u32 %p, %t, 0; mad.wide.u32 %at, %b, 1024, %data; xor.b32 %u1, %b, 1; "
+    setup += "mad.wide.u32 %to, %u1, 1024, %data;"
+    for name, post in [("store", "st.volatile.global.u32 [%to], %u1;"), ("atomic", "red.global.max.u32 [%to], %u1;")]:
+        body = f"add.u32 %u0, %trip, %b; {wait}\nadd.u32 %u1, %trip, 1; @%p {post}"
+        yield Bench(f"signal-{name}", body, 2, blocks=2, setup=setup, is_random=False)
+    own = "mad.lo.u32 %u0, %b, 256, %t; mad.wide.u32 %at, %u0, 4, %data;"
+    for name, store in [("alone", ""), ("after-store", "st.global.u32 [%at], %t;")]:
+        for order in ["acq_rel", "sc"]:
+            body = repeat(f"{store} fence.{order}.gpu; add.u32 %x0, %x0, %z;", 4)
+            for warps, blocks in [(1, 1), (8, MULTIPROCESSORS)]:
+                yield Bench(f"fence-{order}-{name}-on-{blocks}", body, 4, 8, warps, blocks, own, data=MIB)
+
+
+def atomics() -> Iterator[Bench]:
+    for name, stride, width in [("lines", 4, ""), ("sectors", 32, ""), ("vectors", 16, ".v4")]:
+        setup = f"mad.lo.u32 %u0, %b, 256, %t; mad.wide.u32 %at, %u0, {stride}, %data;"
+        value = "{%y, %y, %y, %y}" if width else "%y"
+        body = repeat(f"red.global.add{width}.f32 [%at+AT], {value};", 4, stride=8192)
+        yield Bench(f"reduce-{name}-on-132", body, 4, 16, 8, MULTIPROCESSORS, setup, data=2 * MIB)
+    body = repeat("red.global.add.f32 [%at], %y;", 4)
+    yield Bench("reduce-one-line", body, 4, 16, 4, MULTIPROCESSORS, "mad.wide.u32 %at, %lane, 4, %data;")
+
+
+def scattered() -> Iterator[Bench]:
+    """Each lane has a line of its own, within 2 MiB."""
+    address = "mad.lo.u32 %u0, %b, 512, %t; mad.lo.u32 %u0, %trip, 7919, %u0; and.b32 %u0, %u0, 16383; "
+    address += "mad.wide.u32 %at, %u0, 128, %data;\n"
+    accesses = {"load": "ld.global.cg.u32 X, [%at+AT]; xor.b32 %sum, %sum, X;", "store": "st.global.u32 [%at+AT], %t;"}
+    for name, access in accesses.items():
+        yield Bench(f"{name}-sectors-on-132", address + repeat(access, 4, 4, 32), 4, 8, 16, MULTIPROCESSORS, data=2 * MIB)
+
+
+def boxes() -> Iterator[Bench]:
+    """Boxes of 128 rows of 128 bytes. The blocks all take the same ones, or each their own."""
+    load = f"{TENSOR_LOAD} [%tile+AT], [%at, {{#*32, %u1}}], [%u0];"
+    store = "@%p cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%at, {0, %u1}], [%tile]; "
+    store += "cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;"
+    bodies = {f"load-{count}": loads(repeat(load, count, stride=16384), 16384 * count) for count in [1, 2]}
+    for name, body in (bodies | {"store": store}).items():
+        for sharing, rows, blocks in [("alone", 0, 1), ("common", 0, MULTIPROCESSORS), ("own", 128, MULTIPROCESSORS)]:
+            setup = f"{SETUP}{MAP} mul.lo.u32 %u1, %b, {rows};"
+            bench = Bench(f"box-{name}-{sharing}", body, trips=32, blocks=blocks, setup=setup, box=(32, 128))
+            yield replace(bench, data=MULTIPROCESSORS << 15, shared=SHARED)
+
+
+def benches() -> Iterator[Bench]:
+    for family in [footprints, starts, signals, atomics, scattered, boxes]:
+        yield from family()
