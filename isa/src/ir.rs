@@ -55,6 +55,8 @@ pub(crate) struct Body {
     pub(crate) registers: u32,
     pub(crate) labels: u32,
     pub(crate) limits: Limits,
+    /// The labels of the loops that must not be unrolled.
+    pub(crate) rolled_loops: Vec<Label>,
     /// The instructions that take the address of a variable, by index. The indices are valid until lowering moves
     /// instructions.
     pub(crate) named_variables: FxHashMap<usize, Roots>,

@@ -10,7 +10,7 @@ use crate::gpu::Gpu;
 use crate::image::{Image, function_address};
 use crate::lanes::{Registers, Slot};
 use crate::op::{Op, Operands};
-use crate::ptxas::listing::{Listing, Selector};
+use crate::ptxas::listing::{Disassembly, Listing, Sass, Selector};
 use crate::ptxas::{Optimization, PlacedFunction, ProgramBuilder, Rewrites, trace_pointers};
 use crate::reach::Reachable;
 use crate::shared::SharedLayout;
@@ -111,6 +111,8 @@ pub struct Program {
     pub output_pointer_offsets: Option<Vec<u64>>,
     /// The likely machine code, if it was asked for.
     pub listing: Option<Listing>,
+    /// The real machine code, if it was given. The listing then keeps every branch of the PTX.
+    pub sass: Option<Sass>,
     /// Whether the PTX was compiled for a debugger, so that `ptxas` would not optimise it.
     pub is_debug: bool,
     /// Whether the `.target` is one like `sm_90a`, which lifts the limit on static shared memory.
@@ -168,6 +170,17 @@ impl Program {
 
     /// Decodes and lowers a kernel of the image. The error lists every problem, by line.
     pub fn compile(image: &Image, kernel: &str, gpu: &Gpu, lowering: CompileOptions) -> Result<Self, Vec<Problem>> {
+        Self::compile_beside(image, kernel, gpu, lowering, None)
+    }
+
+    /// Like [`compile`](Self::compile), and matches the listing with the machine code that `ptxas` has made.
+    pub fn compile_beside(
+        image: &Image,
+        kernel: &str,
+        gpu: &Gpu,
+        lowering: CompileOptions,
+        disassembly: Option<&Disassembly>,
+    ) -> Result<Self, Vec<Problem>> {
         let module = image.module();
         let CompileOptions { fuse, .. } = lowering;
         let Some(&root) = module.function_index.get(kernel) else {
@@ -213,7 +226,7 @@ impl Program {
         let optimization = if module.is_debug { Optimization::Off } else { Optimization::On { fuse } };
         let mut builder = ProgramBuilder::default();
         let mut functions = Vec::new();
-        builder.selector = lowering.listing.then(|| Selector::new(gpu.speeds));
+        builder.selector = lowering.listing.then(|| Selector::new(gpu.speeds, disassembly.is_none()));
         for (index, function) in decoded {
             let PlacedFunction { entry, slots, unwritten } =
                 builder.lower(function.body, optimization).map_err(|problem| vec![problem])?;
@@ -228,6 +241,7 @@ impl Program {
         let ProgramBuilder { code, registers, rewrites, output_pointer_offsets, selector, .. } = builder;
         let listing =
             selector.map(|selector| selector.finish(module.functions[root].register_limits(lowering.registers)));
+        let sass = disassembly.zip(listing.as_ref()).map(|(text, listing)| Sass::new(text, &code, listing, gpu.speeds));
         let output_pointer_offsets =
             output_pointer_offsets.into_iter().collect::<Option<Vec<_>>>().map(|each| each.concat());
         let has = |test: fn(&Op) -> bool| code.iter().any(|instruction| test(&instruction.op));
@@ -243,6 +257,7 @@ impl Program {
             rewrites,
             output_pointer_offsets,
             listing,
+            sass,
             is_debug: module.is_debug,
             is_architecture_specific: module.is_architecture_specific,
             declares_block_size: module.functions[root].register_limits(None).threads > 1,

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use lanescope_isa::listing::MAX_REGISTERS;
 use lanescope_isa::op::{Op, Special};
-use lanescope_isa::{CompileOptions, Gpu, Image, Kernel, Limits, Program, Space};
+use lanescope_isa::{CompileOptions, Gpu, Image, Kernel, Limits, Space};
 
 use crate::admission::Registers;
 use crate::inspect::{self, Inspection, Query};
 use crate::machine::{Bounds, Grid};
 use crate::memory::{Allocation, GlobalMemory, Journal};
-use crate::module::Code;
+use crate::module::{Code, Lowered};
 use crate::{Error, Gap, Launch, Mapping, Module, Options, Report, Resources, run};
 
 const LOWERING_FOR_RESOURCES: CompileOptions = CompileOptions { fuse: true, listing: true, registers: None };
@@ -19,7 +19,7 @@ const LOWERING_FOR_RESOURCES: CompileOptions = CompileOptions { fuse: true, list
 /// A launch that a GPU would take.
 struct Admitted {
     kernel: Kernel,
-    program: Arc<Program>,
+    lowered: Lowered,
     cluster: [u32; 3],
     shared_bytes: u32,
     /// The bytes of the parameter space.
@@ -277,7 +277,8 @@ impl Device {
         let kernel = module.kernel(launch.kernel.as_deref())?;
         let listing = options.timing || options.timeline || options.html;
         let lowering = CompileOptions { fuse: options.fmad, listing, registers: launch.registers.filter(|_| listing) };
-        let program = module.code.program(&kernel, lowering)?;
+        let lowered = module.code.assembled(&kernel, lowering, options.assembler)?;
+        let program = lowered.program.clone();
         launch.check_extents(&kernel)?;
         let cluster = launch.cluster_extents(&kernel, self.gpu)?;
         let rows = if program.declares_block_size {
@@ -298,7 +299,7 @@ impl Device {
             gaps.push(Gap::Registers { estimate, limit });
         }
         let arguments = launch.parameter_bytes(&kernel)?;
-        Ok(Admitted { kernel, program, cluster, shared_bytes, arguments, gaps })
+        Ok(Admitted { kernel, lowered, cluster, shared_bytes, arguments, gaps })
     }
 
     /// Admits a launch, sets up its grid, and calls `work` with the gaps that admission has left unchecked.
@@ -309,8 +310,9 @@ impl Device {
         options: &Options,
         work: impl FnOnce(&Kernel, &Grid, Vec<Gap>) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let Admitted { kernel, program, cluster, shared_bytes, arguments, gaps } =
+        let Admitted { kernel, lowered, cluster, shared_bytes, arguments, gaps } =
             self.admit(module, launch, options)?;
+        let program = &*lowered.program;
         let has_grid_barrier =
             program.code.iter().any(|instruction| matches!(instruction.op, Op::Special(Special::Workspace(_))));
         let parameters = Allocation::new("the kernel's parameters", 0, arguments.len() as u64)?;
@@ -325,11 +327,12 @@ impl Device {
         let journal = Journal::new(&global, may_replay || options.dry_run);
         let grid = Grid {
             gpu: self.gpu,
-            program: &program,
+            program,
+            lowered: &lowered,
             launch,
             global: &global,
             journal: &journal,
-            bounds: &Bounds::new(&program, launch, &global, &arguments),
+            bounds: &Bounds::new(program, launch, &global, &arguments),
             cluster,
             has_explicit_cluster: launch.cluster.or(kernel.required_cluster).is_some(),
             selected: None,

@@ -50,6 +50,8 @@ mod memory;
 
 mod launch;
 
+#[doc(hidden)]
+pub mod assembler;
 mod module;
 
 mod events;
@@ -59,6 +61,7 @@ pub mod tap;
 
 mod expectation;
 
+mod blocks;
 mod options;
 
 mod machine;
@@ -81,6 +84,7 @@ mod run;
 
 mod device;
 
+pub use blocks::Blocks;
 pub use device::{Device, Extent};
 pub use error::{Error, Rejection};
 #[doc(hidden)]

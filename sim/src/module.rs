@@ -2,9 +2,11 @@
 
 use std::sync::{Arc, Mutex};
 
+use lanescope_isa::listing::Disassembly;
 use lanescope_isa::{CompileOptions, Gpu, Image, Kernel, Program, Space};
 use rustc_hash::FxHashMap;
 
+use crate::assembler::{Assembler, Assembly, Source};
 use crate::memory::Allocation;
 use crate::{Error, lock, names};
 
@@ -20,12 +22,25 @@ pub struct Module {
 pub(crate) struct Code {
     pub(crate) image: Image,
     pub(crate) gpu: &'static Gpu,
-    programs: Mutex<FxHashMap<(String, CompileOptions), Arc<Program>>>,
+    programs: Cache<Arc<Program>>,
+    assembled: Cache<Lowered>,
+}
+
+type Cache<T> = Mutex<FxHashMap<(String, CompileOptions), T>>;
+
+/// A lowered kernel, and what its listing owes to `ptxas`.
+#[derive(Clone, Debug)]
+pub(crate) struct Lowered {
+    pub(crate) program: Arc<Program>,
+    /// Whether the number of registers is that of `ptxas`.
+    pub(crate) has_real_registers: bool,
+    /// Why the program has no machine code, although that was tried.
+    pub(crate) obstacle: Option<String>,
 }
 
 impl Code {
     pub(crate) fn new(image: Image, gpu: &'static Gpu) -> Self {
-        Self { image, gpu, programs: Mutex::default() }
+        Self { image, gpu, programs: Mutex::default(), assembled: Mutex::default() }
     }
 
     /// The lowered kernel. The result is cached for each kernel and each [`CompileOptions`].
@@ -36,6 +51,39 @@ impl Code {
         }
         let program = Program::compile(&self.image, &kernel.name, self.gpu, lowering).map_err(Error::Ptx)?;
         Ok(lock(&self.programs).entry(key).or_insert(Arc::new(program)).clone())
+    }
+
+    /// The lowered kernel, with as much of its machine code as the assembler gives. The result is cached likewise.
+    pub(crate) fn assembled(
+        &self,
+        kernel: &Kernel,
+        lowering: CompileOptions,
+        assembler: Option<Assembler>,
+    ) -> Result<Lowered, Error> {
+        // Our own refusals come first, and so `ptxas` sees only kernels that are within the limits.
+        let program = self.program(kernel, lowering)?;
+        let mut lowered = Lowered { program, has_real_registers: false, obstacle: None };
+        let is_timed = lowering.listing && !lowered.program.uses_tensor_memory && !lowered.program.is_debug;
+        let Some(assembler) = assembler.filter(|_| is_timed) else { return Ok(lowered) };
+        let key = (kernel.name.clone(), lowering);
+        if let Some(known) = lock(&self.assembled).get(&key) {
+            return Ok(known.clone());
+        }
+        let ptx = &self.image.module().with_own_lines();
+        let target = if lowered.program.is_architecture_specific { &self.gpu.target() } else { self.gpu.arch };
+        match assembler(Source { ptx, kernel: &kernel.name, target, fmad: lowering.fuse }) {
+            Err(why) => lowered.obstacle = Some(why),
+            Ok(Assembly { registers, disassembly }) => {
+                let parse = |text| Disassembly::parse(text, &kernel.name).ok_or("`nvdisasm` prints an unknown format");
+                let parsed = disassembly.as_deref().map_err(String::as_str).and_then(parse);
+                let lowering = CompileOptions { registers: lowering.registers.or(Some(registers)), ..lowering };
+                let program =
+                    Program::compile_beside(&self.image, &kernel.name, self.gpu, lowering, parsed.as_ref().ok());
+                let program = Arc::new(program.map_err(Error::Ptx)?);
+                lowered = Lowered { program, has_real_registers: true, obstacle: parsed.err().map(str::to_owned) };
+            }
+        }
+        Ok(lock(&self.assembled).entry(key).or_insert(lowered).clone())
     }
 }
 

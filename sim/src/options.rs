@@ -4,7 +4,7 @@ use std::num::NonZero;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use crate::{Expectation, SourceReader};
+use crate::{Blocks, Expectation, SourceReader};
 
 /// Which optional checks run. Bad addresses and broken synchronisation are always found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,6 +62,8 @@ pub struct Waiting {
 pub struct Options<'a> {
     /// Whether to fuse `mul` and `add` as `ptxas` does by default.
     pub fmad: bool,
+    /// The parts of the grid to run. With none, all of it runs.
+    pub blocks: &'a [Blocks],
     /// The optional checks.
     pub checks: Checks,
     /// Whether the `fragments` check follows the arithmetic of all blocks of a large launch, and not of a sample.
@@ -72,6 +74,9 @@ pub struct Options<'a> {
     pub timeline: bool,
     /// Whether the report keeps the samples that [`Html`](crate::Html) draws. It implies `timeline`.
     pub html: bool,
+    /// With it, that estimate follows the real machine code, and not a model of `ptxas`.
+    #[doc(hidden)]
+    pub assembler: Option<crate::assembler::Assembler<'a>>,
     /// Host threads; by default one for each core. Results do not depend on it.
     pub threads: Option<NonZero<usize>>,
     /// The most warp instructions that one block may execute while the launch makes no progress: no block ends, and
@@ -109,11 +114,13 @@ impl Default for Options<'_> {
     fn default() -> Self {
         Self {
             fmad: true,
+            blocks: &[],
             checks: Checks::ALL,
             is_exhaustive: false,
             timing: false,
             timeline: false,
             html: false,
+            assembler: None,
             threads: None,
             max_instructions: 100_000_000,
             patience: Some(Duration::from_secs(45)),

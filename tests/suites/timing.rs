@@ -268,3 +268,43 @@ fn the_trace_has_warps_pipes_and_copies() {
         tensor.iter().map(|it| it["args"]["percent"].as_f64().unwrap() / 100.0).sum::<f64>() * cycles(&tensor[1]["ts"]);
     assert_near(busy, (128 * 128 * 256 / (16 * 8 * 16)) as f64 * 6.0 / 4.0, 0.02);
 }
+
+#[test]
+fn a_chain_of_blocks_takes_a_hop_for_each() {
+    let chain = "setp.eq.u32 %q, %b, 0; mad.wide.u32 %to, %b, 128, %data; @%q bra go;
+        poll: ld.acquire.gpu.global.u32 %u, [%to]; setp.eq.u32 %q, %u, 0; @%q bra poll;
+        go: st.relaxed.gpu.global.u32 [%to+128], 1;";
+    let cycles = |blocks| timing(&format!("grid = {blocks}"), 1, chain)["cycles"].as_f64().unwrap();
+    // An H100 takes 460 to 670 cycles for a hop.
+    assert_near((cycles(24) - cycles(8)) / 16.0, 565.0, 0.15);
+}
+
+#[test]
+fn a_barrier_of_the_grid_takes_as_long_for_many_blocks_as_for_few() {
+    let barrier = "setp.eq.u32 %q, %t, 0; @%q red.global.add.u32 [%data], 1; mov.u32 %x1, %nctaid.x;
+        mad.lo.u32 %x1, %i, %x1, %x1;
+        poll: ld.acquire.gpu.global.u32 %u, [%data]; setp.lt.u32 %q, %u, %x1; @%q bra poll;";
+    assert_near(trip("grid = 64", barrier), trip("grid = 4", barrier), 0.15);
+    assert_near(trip("grid = 4", barrier), 565.0, 0.15);
+}
+
+#[test]
+fn a_later_block_finds_in_l1_what_an_earlier_one_has_loaded() {
+    let chase = "mad.lo.u32 %u, %i, 32, %x0; mad.wide.u32 %to, %u, 4, %at; ld.global.u32 %x0, [%to];";
+    let cycles =
+        |waves: u32| timing(&format!("grid = {}\nshared = 150000", 132 * waves), 64, chase)["cycles"].as_f64().unwrap();
+    assert!(cycles(2) - cycles(1) < cycles(1) / 3.0, "{} and {}", cycles(1), cycles(2));
+}
+
+#[test]
+fn short_blocks_come_no_faster_than_they_are_dispatched() {
+    let cycles =
+        |waves: u32| timing(&format!("grid = {}\nblock = 256", 132 * waves), 1, &CHAIN.repeat(60))["cycles"].as_f64();
+    assert_near((cycles(48).unwrap() - cycles(16).unwrap()) / 32.0, 147.0, 0.05);
+}
+
+#[test]
+fn the_loads_of_a_short_counted_loop_overlap_unless_a_pragma_keeps_it_rolled() {
+    let load = "mad.wide.u32 %to, %i, 128, %at; ld.global.u32 %u, [%to]; add.u32 %x0, %x0, %u;";
+    assert_near(trip("", &format!(".pragma \"nounroll\"; {load}")) / trip("", load), 3.5, 0.15);
+}

@@ -285,6 +285,11 @@ pub(crate) fn decode_function<'a>(context: &mut Context<'a>, index: usize, items
                 };
                 state.define(name, Symbol::Targets(labels));
             }
+            Item::NoUnroll => {
+                if let Some(Action::Label(label)) = state.body.instructions.last().map(|last| &last.action) {
+                    state.body.rolled_loops.push(*label);
+                }
+            }
             Item::Location(location) => origin.source = Some(inlining.enter(location, &mut context.sources)),
             Item::Statement(statement) => {
                 origin.line = statement.line;

@@ -92,10 +92,14 @@ pub struct Speeds {
     pub block_fence: f32,
     /// The cycles of a fence with device scope.
     pub device_fence: f32,
+    /// The cycles that it takes more when all multiprocessors are active.
+    pub fence_contention: f32,
     /// The capacity of a multiprocessor's instruction cache, in instructions.
     pub cached_instructions: f32,
     /// The cycles to fetch each instruction that misses the instruction cache.
     pub fetch: f32,
+    /// The cycles that it takes more when all multiprocessors are active.
+    pub fetch_contention: f32,
     /// The latency of a jump to an instruction that misses the instruction cache.
     pub fetch_latency: f32,
 
@@ -117,21 +121,28 @@ pub struct Speeds {
     pub constant_latency: f32,
     /// The cycles that each further distinct address in a warp adds to a constant load.
     pub constant_replay: f32,
-    /// The latency of the first read of a line of parameters.
+    /// The cycles from the first instruction until the parameters have arrived.
     pub constant_miss: f32,
     /// The latency of a hit in the L1 cache.
     pub l1_latency: f32,
     /// The latency of a hit in the L2 cache.
     pub l2_latency: f32,
-    /// The extra latency of the L2 cache when all multiprocessors read data of their own, some of it from the far
-    /// partition.
+    /// The extra latency of the L2 cache for the farthest of all multiprocessors.
     pub l2_distance: f32,
+    /// The fraction of its own lines that the unluckiest multiprocessor misses in a warm L2 cache.
+    pub stray_misses: f32,
+    /// The cycles that the first such miss takes beyond its latency.
+    pub first_miss: f32,
+    /// The footprint from which on a launch is sure to have such misses.
+    pub exposed_bytes: f32,
     /// The latency of a miss in the L2 cache.
     pub dram_latency: f32,
     /// The latency of a global atomic.
     pub atomic_latency: f32,
-    /// The cycles between atomics on one cache line, from any multiprocessor.
+    /// The cycles for each sector of the atomics on one cache line, from any multiprocessor.
     pub atomic_interval: f32,
+    /// The cycles from the issue of a strong write until that of the poll of another block which sees it.
+    pub signal: f32,
     /// The cycles for each 32-byte sector that one multiprocessor receives.
     pub sector_in: f32,
     /// The cycles for which a `cp.async.cg` occupies the memory pipe.
@@ -172,14 +183,24 @@ pub struct Speeds {
     pub l2_reads: f32,
     /// The write bandwidth of the L2 cache, in bytes per cycle.
     pub l2_writes: f32,
-    /// Points of a curve: a kernel's footprint as a fraction of [`Self::l2_bytes`], and the fraction of that footprint
-    /// which comes from DRAM in a warm run.
-    pub l2_misses: [(f32, f32); 5],
+    /// The same for atomics.
+    pub l2_atomics: f32,
+    /// If each sector is read n times, by different multiprocessors, the read bandwidth is higher by n to this power.
+    pub l2_combining: f32,
+    /// For footprints as fractions of [`Self::l2_bytes`], the bytes that DRAM moves for each of theirs in a warm run: if
+    /// they are written, if one half is copied to the other, if they are read, and if they are updated.
+    pub dram_traffic: [(f32, [f32; 4]); 8],
     /// The bandwidth of DRAM, in bytes per cycle.
     pub dram: f32,
 
     /// The cycles from a launch to its first instruction.
     pub launch: f32,
+    /// The cycles that it takes more when all multiprocessors are active.
+    pub launch_contention: f32,
+    /// The fewest cycles between the blocks of one multiprocessor, after its first wave.
+    pub dispatch: f32,
+    /// The same for blocks of clusters, from the start.
+    pub cluster_dispatch: f32,
     /// The cycles for a multiprocessor to start a block.
     pub block_launch: f32,
     /// The cycles that each warp adds to the start of its block.

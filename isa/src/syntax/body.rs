@@ -33,6 +33,9 @@ impl<'a> Tokens<'a> {
         } else if self.text == ".loc" {
             items.push(self.location()?);
         } else if self.eat(".pragma") {
+            if self.text == "\"nounroll\"" {
+                items.push(Item::NoUnroll);
+            }
             let mask = self.text.trim_matches('"').strip_prefix("used_bytes_mask ").and_then(integer_literal);
             *used_bytes = mask.and_then(|mask| Some(mask.integer()?.checked_ilog2()? + 1));
             self.skip_statement();

@@ -24,6 +24,8 @@ use crate::error::{PtxLine, Result};
 #[derive(Debug)]
 pub(crate) enum Item<'a> {
     Open,
+    /// `.pragma "nounroll"`, which holds for the loop that starts there.
+    NoUnroll,
     Close,
     Label(&'a str, PtxLine),
     Declaration(VariableDeclaration),

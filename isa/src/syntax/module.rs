@@ -188,6 +188,11 @@ impl Module {
         Ok(())
     }
 
+    /// The text, with line information that makes each instruction of the machine code name its PTX line.
+    pub fn with_own_lines(&self) -> String {
+        super::text::with_own_lines(&self.text)
+    }
+
     /// The kernels, in the order of the text.
     pub fn kernels(&self) -> impl Iterator<Item = Kernel> {
         self.functions

@@ -41,6 +41,43 @@ pub fn with_explicit_rounding(ptx: &str) -> (String, usize) {
     (pieces.join(".rn"), ends.len())
 }
 
+/// The PTX with line information that points at the PTX itself, so that each instruction of the machine code names
+/// its PTX line. Comments and debug sections are left out.
+pub(super) fn with_own_lines(ptx: &str) -> String {
+    let mut tokens = Tokens::new(ptx, PtxLine(1), Limits::default());
+    let mut text = String::new();
+    let mut depth = 0u32;
+    let mut starts_statement = false;
+    let (mut line, mut end) = (PtxLine(1), 0);
+    while tokens.kind != TokenKind::End {
+        match tokens.text {
+            ".loc" | ".file" => tokens.skip_line(tokens.line),
+            ".section" => while tokens.kind != TokenKind::End && tokens.advance() != "}" {},
+            _ => {
+                let (kind, own_line, offset) = (tokens.kind, tokens.line, tokens.offset);
+                let token = tokens.advance();
+                let is_label = tokens.text == ":";
+                if starts_statement && depth > 0 && !is_label && (kind == TokenKind::Name || token == "@") {
+                    text += &format!("\n.loc 1 {} 0\n", own_line.0);
+                } else if offset > end {
+                    text.push(if own_line == line { ' ' } else { '\n' });
+                }
+                text += token;
+                // The braces of a vector operand or of an initialiser open no block.
+                let opens_block = token == "{"
+                    && (starts_statement
+                        || depth == 0 && !text.trim_end_matches(['{', ' ', '\n']).ends_with(['=', ',']));
+                let closes_block = token == "}" && starts_statement;
+                depth = (depth + u32::from(opens_block)).saturating_sub(closes_block.into());
+                starts_statement =
+                    opens_block || closes_block || token == ";" || starts_statement && (is_label || token == ":");
+                (line, end) = (own_line, offset + token.len());
+            }
+        }
+    }
+    text + "\n.file 1 \"kernel.ptx\"\n"
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -50,6 +87,13 @@ mod tests {
         let kept = "add.s32 a,b,c; mul.rz.f32 a,b,c; atom.add.f32 a,[b],c; // add.f32\nadd: mul.wide.u16 a,add,c;";
         let (text, count) = with_explicit_rounding(&format!("{kept} @p mul.ftz.f32 a,b,c; {{sub.bf16x2 a,b,c;}}"));
         assert_eq!((text, count), (format!("{kept} @p mul.rn.ftz.f32 a,b,c; {{sub.rn.bf16x2 a,b,c;}}"), 2));
+    }
+
+    #[test]
+    fn each_instruction_gets_its_own_line() {
+        let ptx = ".global .b8 a[1] = {x};\n.entry k() {\n.loc 2 7 1\n.reg .b32 r; top: @p mov.b64 {r,r},\nw; // end\n{ ret; } }";
+        let located = ".global .b8 a[1] = {x};\n.entry k() {\n.reg .b32 r; top:\n.loc 1 4 0\n@p mov.b64 {r,r},\nw;\n{\n.loc 1 6 0\nret; } }";
+        assert_eq!(with_own_lines(ptx), format!("{located}\n.file 1 \"kernel.ptx\"\n"));
     }
 
     #[test]

@@ -108,8 +108,10 @@ impl Scenario {
         let Buffer { name, shape, .. } = self.output_and_inputs().0;
         // The clock only limits the waits, and no result depends on it.
         report.notes.retain(|note| !note.starts_with("the kernel reads a clock"));
-        if report.complete {
+        if report.is_whole() {
             self.reference(device, loaded)?.judge(name, shape, &loaded.read(device, name)?, report);
+        } else if report.complete {
+            report.notes.push(format!("`{name}` was not compared, since only some blocks ran"));
         } else {
             report.notes.push(format!("`{name}` was not compared, since the run stopped early"));
         }

@@ -58,10 +58,15 @@ impl Traffic {
         }
     }
 
-    /// The slots of the allocations of which a quarter or more was never read.
+    /// Whether the launch reads a byte. If only some blocks have run, the others may read any.
+    pub(crate) fn may_read(&self, grid: &Grid, address: u64) -> bool {
+        grid.selected.is_some() || self.read.contains(grid.global, address)
+    }
+
+    /// The slots of the allocations of which a quarter or more is known to be never read.
     pub(crate) fn partly_unread(&self, grid: &Grid) -> FxHashSet<usize> {
         let partly_read = self.read.allocations(grid.global).filter(|it| 4 * self.read.count(it) <= 3 * it.bytes);
-        partly_read.filter_map(|allocation| slot_of(allocation.address)).collect()
+        partly_read.filter(|_| grid.selected.is_none()).filter_map(|allocation| slot_of(allocation.address)).collect()
     }
 }
 
@@ -197,7 +202,10 @@ pub(crate) fn inputs(grid: &Grid, read: &ByteLog, used: Option<&ByteLog>) -> Vec
 
 /// Gives each output an entry in [`Report::computed`], with what was never written of it, and what was written twice.
 pub(crate) fn add(grid: &Grid, traffic: &Traffic, fitted: &[View], report: &mut Report) {
-    for allocation in outputs(grid).into_iter().filter(|_| report.complete) {
+    if !report.is_whole() {
+        return;
+    }
+    for allocation in outputs(grid) {
         let (mut views, mut in_bytes) = views_in(grid, allocation);
         if let Some(fitted) = fitted.iter().find(|view| view.address == allocation.address) {
             (views, in_bytes) = (vec![fitted.clone()], false);

@@ -5,12 +5,14 @@ use lanescope_isa::{Gpu, LANES, Program};
 use super::Bounds;
 use crate::Launch;
 use crate::memory::{Allocation, GlobalMemory, Journal, Word};
+use crate::module::Lowered;
 
 /// What all blocks of a launch share.
 #[derive(Clone, Copy)]
 pub(crate) struct Grid<'a> {
     pub(crate) gpu: &'a Gpu,
     pub(crate) program: &'a Program,
+    pub(crate) lowered: &'a Lowered,
     pub(crate) launch: &'a Launch,
     pub(crate) global: &'a GlobalMemory,
     pub(crate) journal: &'a Journal,
@@ -64,6 +66,16 @@ impl Grid<'_> {
 
     pub(crate) fn clusters(&self) -> u64 {
         self.launch.blocks() / u64::from(self.cluster_blocks())
+    }
+
+    /// How many of them run.
+    pub(crate) fn running_clusters(&self) -> u64 {
+        self.selected.map_or(self.clusters(), |selected| selected.len() as u64)
+    }
+
+    /// The index of the cluster with a position among those that run.
+    pub(crate) fn running_cluster(&self, position: u64) -> u64 {
+        self.selected.map_or(position, |selected| selected[position as usize])
     }
 
     /// The distance between the shared memories of a cluster's blocks. It is a power of two, so that banks and swizzles

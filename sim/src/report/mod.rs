@@ -176,6 +176,11 @@ impl Report {
         Verdict { findings: &self.findings, checks: &self.checks, unchecked: &self.unchecked }
     }
 
+    /// Whether every block of the grid has run to its end.
+    pub fn is_whole(&self) -> bool {
+        self.complete && !self.unchecked.iter().any(|gap| matches!(gap, Gap::Blocks { .. }))
+    }
+
     /// Whether any finding is an error.
     pub fn has_errors(&self) -> bool {
         self.findings.iter().any(|finding| finding.severity == Severity::Error)

@@ -10,6 +10,13 @@ pub enum Gap {
     Check(&'static str),
     /// What the kernel would have done after the finding that stopped it.
     Rest,
+    /// Blocks that were not chosen to run, their races with those that were, and what only a whole launch shows.
+    Blocks {
+        /// How many.
+        count: u64,
+        /// How many the grid has.
+        of: u64,
+    },
     /// Operands of `mma`s whose origins prove nothing.
     Operands {
         /// How many.
@@ -56,6 +63,7 @@ impl Gap {
         match self {
             Self::Check(_) => "check-off",
             Self::Rest => "stopped-early",
+            Self::Blocks { .. } => "blocks",
             Self::Operands { .. } => "operands",
             Self::Arithmetic { .. } => "arithmetic",
             Self::Variable(_) => "unknown-variable",

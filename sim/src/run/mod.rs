@@ -1,6 +1,7 @@
 //! Runs a grid under the checks that the options ask for, and puts their results in one report.
 
 mod report;
+mod selection;
 
 use lanescope_isa::Kernel;
 
@@ -37,6 +38,8 @@ type Checks<'a> = list!(
 );
 
 pub(crate) fn run(kernel: &Kernel, grid: &Grid, options: &Options) -> Result<Report, Error> {
+    let selected = selection::clusters(grid, options.blocks)?;
+    let grid = &Grid { selected: selected.as_deref(), ..*grid };
     let statements = &Statements::of(grid.program);
     let fragments = &FragmentContext::new(grid, statements, options.html)?;
     let traffic = &coverage::Traffic::new(grid);

@@ -11,6 +11,8 @@ use crate::report::locations;
 use crate::schedule::Outcome;
 use crate::{Detail, Finding, Gap, Launch, Location, Options, Rejection, Report, Rewrites};
 
+const MAX_NAMED_BLOCKS: usize = 12;
+
 impl Report {
     pub(crate) fn new(kernel: &Kernel, grid: &Grid, options: &Options, outcome: Outcome) -> Self {
         let (gpu, program) = (grid.gpu, grid.program);
@@ -27,6 +29,8 @@ impl Report {
             }),
             (program.listing.is_some() && program.uses_tensor_memory)
                 .then(|| "there is no estimate of cycles, since the costs of `tcgen05` have not been measured".into()),
+            grid.selected.map(|clusters| ran(grid, clusters)),
+            (program.listing.is_some() && grid.selected.is_some()).then(|| "cycles are estimated only for a whole grid".into()),
             outcome
                 .output_is_cut
                 .then(|| format!("some `printf` output was dropped: a launch keeps {} MiB", MAX_OUTPUT_BYTES >> 20)),
@@ -34,6 +38,8 @@ impl Report {
         let lanescope_isa::Rewrites { fused, folded, merged, .. } = program.rewrites;
         let mut report = Self::blank(&kernel.name, gpu, grid.launch, options);
         report.unchecked.extend((!outcome.complete).then_some(Gap::Rest));
+        let left_out = (grid.clusters() - grid.running_clusters()) * u64::from(grid.cluster_blocks());
+        report.unchecked.extend((left_out > 0).then_some(Gap::Blocks { count: left_out, of: grid.launch.blocks() }));
         report.unchecked.extend(grid.bounds.untraced().map(|pc| {
             Gap::Variable(locations(program, pc, None).last().map(Location::short_name).unwrap_or_default())
         }));
@@ -89,6 +95,22 @@ impl Report {
         let report = Self::blank(launch.kernel.as_deref().unwrap_or_default(), gpu, launch, options);
         Self { findings: vec![finding], unchecked: vec![gap], ..report }
     }
+}
+
+/// Says which clusters have run, by their first blocks.
+fn ran(grid: &Grid, clusters: &[u64]) -> String {
+    let name = |&cluster: &u64| {
+        let [x, y, z] = grid.block_coordinates(cluster, 0);
+        format!("({x},{y},{z})")
+    };
+    let names: Vec<_> = clusters.iter().take(MAX_NAMED_BLOCKS).map(name).collect();
+    let rest = if clusters.len() > names.len() {
+        format!(" and {} more", clusters.len() - names.len())
+    } else {
+        String::new()
+    };
+    let what = if grid.cluster_blocks() > 1 { "the clusters of these blocks" } else { "these blocks" };
+    format!("only {what} ran: {}{rest}", names.join(", "))
 }
 
 /// One finding for each kind and source line.

@@ -70,7 +70,7 @@ struct Run<'a, O> {
 }
 
 pub(crate) fn run<O: Observer>(grid: &Grid, options: &Options, observer: &mut O) -> Result<Outcome, Error> {
-    let clusters = grid.selected.map_or(grid.clusters(), |selected| selected.len() as u64);
+    let clusters = grid.running_clusters();
     let threads = options.threads.map_or(*CORES, usize::from).min(clusters.min(1024) as usize);
     let run = Run {
         grid,
@@ -109,7 +109,7 @@ impl<O: Observer> Run<'_, O> {
         while collector.outcome.complete && (admitted < clusters || residents.len() + collector.successors.len() > 0) {
             residents.extend(collector.successors.drain(..).map(Resident::Admitted));
             let end = clusters.min(admitted + spacing * (resident_limit - residents.len() as u64));
-            let index = |position: u64| self.grid.selected.map_or(position, |selected| selected[position as usize]);
+            let index = |position| self.grid.running_cluster(position);
             residents.extend((admitted..end).step_by(spacing as usize).map(index).map(Resident::Admitted));
             admitted = end;
             epoch += 1;

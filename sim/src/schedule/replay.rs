@@ -27,7 +27,7 @@ pub(crate) fn replay<O: Observer>(
 ) -> Result<Option<O>, Error> {
     clusters.sort_unstable();
     clusters.dedup();
-    let grid = Grid { selected: (!synchronizes_clusters(grid)).then_some(&clusters), ..*grid };
+    let grid = Grid { selected: if synchronizes_clusters(grid) { grid.selected } else { Some(&clusters) }, ..*grid };
     let options = Options { waiting: None, ..*options };
     let run = || grid.run_and_undo(|grid| super::run(grid, &options, &mut observer));
     match grid.journal.with_old_contents(grid.global, run) {

@@ -1,15 +1,23 @@
 //! Records the trace of one block: the regions that its warps visit, their memory requests and their barriers.
 
-use lanescope_isa::listing::Listing;
-use lanescope_isa::op::{DataFlow, Op, Queue};
-use lanescope_isa::{Lanes, Pc, Space};
+use std::sync::Arc;
+
+use lanescope_isa::listing::{Kind, Listing, Pipe};
+use lanescope_isa::op::{DataFlow, Mbarrier, Op};
+use lanescope_isa::{LANES, Lanes, Pc, Space};
 use lanescope_layout::banks;
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
+use super::signals::{Polls, Signal};
 use super::trace::{BlockTrace, Request, SECTOR_BYTES, Target, Visit, WarpTrace, bypass_copy_passes, coalesce};
-use super::workload::Counters;
+use super::workload::{Counters, Use};
 use crate::checks::banks::requests;
-use crate::events::{AsyncOperation, BarrierId, MemoryAccess, Phase, Signal, Site, Time};
+use crate::events::{BarrierId, MemoryAccess, Phase, Site, Time};
+use crate::machine::Grid;
+
+/// The most machine instructions of a region in a loop that only waits.
+const MAX_SPIN_INSTRUCTIONS: u32 = 24;
 
 /// The size and the number of machine instructions at which a warp's trace is cut off.
 #[derive(Clone, Copy)]
@@ -24,15 +32,25 @@ pub(super) struct BlockTracer<'a> {
     pub(super) index: u64,
     pub(super) counters: Counters,
     listing: &'a Listing,
+    polls: Arc<Polls>,
     limits: TraceLimits,
+    /// The distance between the shared memories of a cluster's blocks.
+    shared_stride: u32,
     trace: BlockTrace,
     cursors: Vec<Cursor>,
     /// For each barrier phase, its index in [`BlockTrace::barriers`].
     phases: FxHashMap<Phase, u32>,
-    /// For each warp and queue, the issue times of the asynchronous operations in its trace.
-    issue_times: Vec<[Vec<Time>; Queue::ALL.len()]>,
-    /// Whether the latest `mbarrier` is another block's. Each block is replayed alone, so such arrivals are left out.
-    pub(super) is_at_peer: bool,
+    /// The signals since the last epoch.
+    pub(super) signals: Vec<Signal>,
+    pub(super) has_signals: bool,
+    /// For each warp, the first try of the spin that it may be in.
+    spins: Vec<Option<Try>>,
+    /// The phase that the current test of an `mbarrier` has found complete.
+    passed_phase: Option<Phase>,
+    /// The time of an instruction, and the addresses that [`Self::is_new`] has been asked about for it.
+    addresses: (Time, SmallVec<[u64; 4]>),
+    /// Whether the latest `mbarrier` is another block's.
+    is_at_peer: bool,
     /// Whether the current bulk copy repeats a multicast for a further block.
     is_repeated_copy: bool,
 }
@@ -47,18 +65,39 @@ struct Cursor {
     first_request: Option<usize>,
 }
 
+/// A poll or a test of an `mbarrier` that may be repeated, and how long its warp's trace was before it.
+#[derive(Clone, Copy)]
+struct Try {
+    pc: Pc,
+    address: u64,
+    signal: u16,
+    cursor: Cursor,
+    visits: usize,
+    requests: usize,
+    lines: usize,
+    instructions: u64,
+    weight: u64,
+}
+
 impl<'a> BlockTracer<'a> {
-    pub(super) fn new(index: u64, warps: u32, listing: &'a Listing, limits: TraceLimits) -> Self {
+    pub(super) fn new(index: u64, grid: &Grid, listing: &'a Listing, polls: Arc<Polls>, limits: TraceLimits) -> Self {
+        let warps = grid.block_warps();
         let cursor = Cursor { pc: Pc(u32::MAX), region: u32::MAX, lanes: Lanes::ALL, first_request: Some(0) };
         Self {
             index,
             counters: Counters::default(),
             listing,
+            polls,
             limits,
-            trace: BlockTrace { warps: vec![WarpTrace::default(); warps as usize], barriers: Vec::new() },
+            shared_stride: grid.shared_stride(),
+            trace: BlockTrace { warps: vec![WarpTrace::default(); warps as usize], ..BlockTrace::default() },
             cursors: vec![cursor; warps as usize],
             phases: FxHashMap::default(),
-            issue_times: vec![Default::default(); warps as usize],
+            signals: Vec::new(),
+            has_signals: false,
+            passed_phase: None,
+            addresses: Default::default(),
+            spins: vec![None; warps as usize],
             is_at_peer: false,
             is_repeated_copy: false,
         }
@@ -66,7 +105,10 @@ impl<'a> BlockTracer<'a> {
 
     /// Ends the tracing and returns the trace. The counters stay valid.
     pub(super) fn take_trace(&mut self) -> BlockTrace {
-        (self.phases, self.issue_times) = Default::default();
+        (self.phases, self.spins) = Default::default();
+        for warp in &mut self.trace.warps {
+            warp.unroll(self.listing);
+        }
         std::mem::take(&mut self.trace)
     }
 
@@ -98,8 +140,12 @@ impl<'a> BlockTracer<'a> {
             (Space::Shared, _) => {
                 requests::of_access(&site.instruction.op, access, |request| self.shared(site, request))
             }
+            (Space::Global, _) if self.polls.is_signal(&site.instruction.op) => self.signal(site, access),
+            // A fragment of `wmma` may hold each element twice, and the machine code loads it once.
+            (Space::Global, _)
+                if matches!(site.instruction.op, Op::LoadTile(..)) && !self.is_new(site, addresses[0]) => {}
             (Space::Global, _) => self.global(site, access),
-            (Space::Local, _) => self.add_wavefronts(site, Target::Local, bytes.div_ceil(4) as u32, 0),
+            (Space::Local, _) => self.local(site, access),
             (Space::Const, _) => {
                 let is_first =
                     |&lane: &usize| lanes.iter().find(|&other| addresses[other] == addresses[lane]) == Some(lane);
@@ -109,14 +155,102 @@ impl<'a> BlockTracer<'a> {
         }
     }
 
-    pub(super) fn async_issue(&mut self, site: Site, operation: &AsyncOperation) {
+    pub(super) fn async_issue(&mut self, site: Site) {
         let is_first = self.request(site).is_some_and(|request| request.target == Target::Nothing);
         self.is_repeated_copy = !is_first && matches!(&site.instruction.op, Op::CopyBulk(copy) if copy.multicasts);
-        if let (Signal::Group(queue, _), true) = (operation.signal, is_first) {
-            for queue in queue.with_implied() {
-                self.issue_times[site.warp as usize][queue as usize].push(operation.issued);
-            }
+    }
+
+    /// Records a strong access to global memory, also in the log of signals.
+    fn signal(&mut self, site: Site, access: &MemoryAccess) {
+        let mut addresses: SmallVec<[u64; LANES]> = access.lanes.iter().map(|lane| access.addresses[lane]).collect();
+        addresses.dedup();
+        let Some(&address) = addresses.first() else { return };
+        let warp = site.warp as usize;
+        let is_spin = self.polls.is_spin(site.pc);
+        let first_try = self.spins[warp].filter(|spin| (spin.pc, spin.address) == (site.pc, address));
+        let number = first_try.filter(|&spin| self.rewind(warp, spin)).map_or_else(
+            || {
+                self.trace.signals = self.trace.signals.saturating_add(1);
+                self.trace.signals
+            },
+            |spin| spin.signal,
+        );
+        self.spins[warp] = is_spin.then(|| self.mark(site, address, number));
+        self.global(site, access);
+        if let Some(request) = self.request(site) {
+            request.signal = number;
         }
+        let signal = |address| Signal {
+            block: self.index,
+            number,
+            address,
+            polls: is_spin || !access.writes,
+            writes: access.writes,
+        };
+        self.has_signals = true;
+        self.signals.extend(addresses.into_iter().map(signal));
+    }
+
+    fn mark(&self, site: Site, address: u64, signal: u16) -> Try {
+        let WarpTrace { visits, requests, lines, instructions, weight } = &self.trace.warps[site.warp as usize];
+        Try {
+            pc: site.pc,
+            address,
+            signal,
+            cursor: self.cursors[site.warp as usize],
+            visits: visits.len(),
+            requests: requests.len(),
+            lines: lines.len(),
+            instructions: *instructions,
+            weight: *weight,
+        }
+    }
+
+    /// Takes a warp's trace back to before the first try of a spin, unless it has done any work since. How often a warp
+    /// tries is a matter of the simulator's own order.
+    fn rewind(&mut self, warp: usize, first: Try) -> bool {
+        let listing = self.listing;
+        let trace = &mut self.trace.warps[warp];
+        let request = first.cursor.first_request.zip(listing.places[first.pc.0 as usize].request);
+        let Some(poll) = request.map(|(start, number)| start + number as usize) else { return false };
+        let is_idle = |visit: &Visit| {
+            let region = &listing.regions[visit.region as usize];
+            let multiplies =
+                || region.code.iter().any(|op| matches!(op.kind, Kind::Product | Kind::Compute(Pipe::Tensor)));
+            visit.region == first.cursor.region || region.instructions <= MAX_SPIN_INSTRUCTIONS && !multiplies()
+        };
+        let has_requests = trace.requests[poll + 1..].iter().any(|request| request.target != Target::Nothing);
+        if has_requests || !trace.visits[first.visits..].iter().all(is_idle) {
+            return false;
+        }
+        self.counters.weight -= trace.weight - first.weight;
+        self.counters.instructions -=
+            trace.instructions - first.instructions - (trace.visits.len() - first.visits) as u64;
+        (trace.instructions, trace.weight) = (first.instructions, first.weight);
+        trace.visits.truncate(first.visits);
+        trace.requests.truncate(first.requests);
+        trace.lines.truncate(first.lines);
+        trace.requests[poll] = Request::default();
+        let cursor = &mut self.cursors[warp];
+        cursor.first_request = first.cursor.first_request.filter(|_| cursor.region == first.cursor.region);
+        true
+    }
+
+    /// Whether an instruction, which may make several accesses, has not had this address yet.
+    fn is_new(&mut self, site: Site, address: u64) -> bool {
+        let (time, known) = &mut self.addresses;
+        if std::mem::replace(time, site.time) != site.time {
+            known.clear();
+        }
+        let is_new = !known.contains(&address);
+        known.extend(is_new.then_some(address));
+        is_new
+    }
+
+    /// A thread's words of local memory lie side by side with the same words of the other lanes.
+    fn local(&mut self, site: Site, access: &MemoryAccess) {
+        let distinct = access.lanes.iter().filter(|&lane| self.is_new(site, access.addresses[lane])).count();
+        self.add_wavefronts(site, Target::Local, (distinct * access.bytes.div_ceil(4)) as u32, 0);
     }
 
     /// Adds some pieces of a bulk copy to its request. They count at the source, unless they go to global memory.
@@ -130,7 +264,7 @@ impl<'a> BlockTracer<'a> {
             lines += 1;
             sectors += line.sectors.count_ones();
             if access.space == Space::Global {
-                self.counters.touch(line, false);
+                self.counters.touch(line, if access.writes { Use::Write } else { Use::Read });
             }
         });
         if access.space == Space::Global {
@@ -142,35 +276,62 @@ impl<'a> BlockTracer<'a> {
         }
     }
 
-    /// Records that the warp has waited for the operations of a queue that it issued earlier than `before`.
-    pub(super) fn async_complete(&mut self, site: Site, queue: Queue, before: Time) {
-        if !matches!(site.instruction.op, Op::WaitGroup(own, _) if own == queue) {
-            return;
-        }
-        let count = self.issue_times[site.warp as usize][queue as usize].partition_point(|&issued| issued < before);
-        if let Some(request) = self.request(site) {
-            request.index = request.index.max(count as u32);
+    /// Each block is replayed alone. The blocks of a cluster do alike, so an arrival at a peer's `mbarrier` stands for
+    /// that of a peer at this block's.
+    fn as_own(&self, phase: Phase) -> Phase {
+        match phase.barrier {
+            BarrierId::Mbarrier(address) => {
+                Phase { barrier: BarrierId::Mbarrier(address % self.shared_stride), ..phase }
+            }
+            _ => phase,
         }
     }
 
     pub(super) fn arrive(&mut self, site: Site, phase: Phase) {
-        let is_replayed = match phase.barrier {
-            BarrierId::Mbarrier(_) => !self.is_at_peer,
-            BarrierId::Warpgroup(_) => false,
-            BarrierId::Named { .. } | BarrierId::Cluster => true,
-        };
-        if is_replayed && self.cursors[site.warp as usize].first_request.is_some() {
-            let phase_index = *self.phases.entry(phase).or_insert_with(|| {
-                self.trace.barriers.push(0);
-                self.trace.barriers.len() as u32 - 1
-            });
-            self.trace.barriers[phase_index as usize] += u32::from(self.assign_phase(site, phase_index));
+        if matches!(phase.barrier, BarrierId::Warpgroup(_)) || self.cursors[site.warp as usize].first_request.is_none()
+        {
+            return;
+        }
+        let phase_index = self.index_of(phase);
+        self.trace.barriers[phase_index as usize] += u32::from(self.assign_phase(site, phase_index));
+        let is_remote = self.is_at_peer && matches!(phase.barrier, BarrierId::Mbarrier(_));
+        if let Some(request) = self.request(site) {
+            request.is_remote |= is_remote;
         }
     }
 
+    fn index_of(&mut self, phase: Phase) -> u32 {
+        *self.phases.entry(self.as_own(phase)).or_insert_with(|| {
+            self.trace.barriers.push(0);
+            self.trace.barriers.len() as u32 - 1
+        })
+    }
+
     pub(super) fn pass_phase(&mut self, site: Site, phase: Phase) {
-        if let Some(&phase_index) = self.phases.get(&phase) {
+        if let BarrierId::Mbarrier(_) = phase.barrier {
+            self.passed_phase = Some(phase);
+        } else if let Some(&phase_index) = self.phases.get(&phase) {
             self.assign_phase(site, phase_index);
+        }
+    }
+
+    /// On a GPU, the first test of an `mbarrier` stays until the phase is complete. So it stands for all tries.
+    pub(super) fn mbarrier(&mut self, site: Site, access: &MemoryAccess, operation: Mbarrier) {
+        self.is_at_peer = access.is_remote();
+        let passed_phase = self.passed_phase.take();
+        let (Mbarrier::Test { .. }, Some(lane)) = (operation, access.lanes.first()) else { return };
+        let warp = site.warp as usize;
+        let address = access.address(lane);
+        let earlier = self.spins[warp].take().filter(|spin| spin.address == address && self.rewind(warp, *spin));
+        let first_try = earlier.unwrap_or_else(|| self.mark(site, address, 0));
+        let request = first_try.cursor.first_request.zip(self.listing.places[first_try.pc.0 as usize].request);
+        match (passed_phase, request) {
+            (None, _) => self.spins[warp] = Some(first_try),
+            (Some(phase), Some((start, number))) => {
+                let request = Request { target: Target::Barrier, index: self.index_of(phase), ..Request::default() };
+                self.trace.warps[warp].requests[start + number as usize] = request;
+            }
+            (Some(_), None) => {}
         }
     }
 
@@ -238,9 +399,13 @@ impl<'a> BlockTracer<'a> {
         self.add_wavefronts(site, Target::Shared, wavefronts, wavefronts - ideal);
     }
 
-    fn global(&mut self, site: Site, &MemoryAccess { lanes, addresses, bytes, operation, .. }: &MemoryAccess) {
+    fn global(&mut self, site: Site, &MemoryAccess { lanes, addresses, bytes, writes, operation, .. }: &MemoryAccess) {
         let request_index = self.request_index(site.warp, site.pc);
-        let op = &site.instruction.op;
+        let usage = match site.instruction.op {
+            Op::Atomic(..) => Use::Atomic,
+            _ if writes => Use::Write,
+            _ => Use::Read,
+        };
         let trace = &mut self.trace.warps[site.warp as usize];
         let counters = &mut self.counters;
         let first_line = trace.lines.len();
@@ -249,7 +414,7 @@ impl<'a> BlockTracer<'a> {
         let distinct_bytes = coalesce(lanes, addresses, bytes, |line| {
             lines += 1;
             sectors += line.sectors.count_ones();
-            counters.touch(line, matches!(op, Op::Atomic(..)));
+            counters.touch(line, usage);
             if request_index.is_some() {
                 trace.lines.push(line);
             }

@@ -1,20 +1,25 @@
 //! Chooses what to replay, and scales the replay up to the launch.
 
-use std::collections::BTreeSet;
+use std::borrow::Cow;
+use std::collections::BTreeMap;
 
+use lanescope_isa::Pc;
 use lanescope_isa::listing::Listing;
-use lanescope_isa::{Pc, Speeds};
 
-use super::memory::{L2Sharing, MemoryPipeline};
+use super::l2::L2Sharing;
+use super::memory::MemoryPipeline;
 use super::occupancy::Occupancy;
-use super::profile::{Cycles, Profile, ReplayListener, Unit};
-use super::replay::{Multiprocessor, ReplayInput};
+use super::profile::{Cycles, Profile, ReplayListener, Unit, WarpSlot};
+use super::replay::{Multiprocessor, ReplayInput, ReplayedBlock};
 use super::samples::{Sample, Samples};
+use super::signals::{self, MAX_SIGNALS, Schedule};
 use super::trace::{BlockTrace, SECTOR_BYTES, WarpTrace};
-use super::workload::{Assignment, Workload};
+use super::walk::Walker;
+use super::workload::{Assignment, Workload, hash};
 use super::{MAX_REPLAYED_INSTRUCTIONS, source_lines};
 use crate::detail::Remark;
 use crate::machine::Grid;
+use crate::module::Lowered;
 use crate::render::{counted, thousands};
 use crate::{Busy, Kind, Price, Report, Timing};
 
@@ -37,7 +42,10 @@ pub(super) struct TracedRun<'a> {
 struct ReplayPlan<'a> {
     run: TracedRun<'a>,
     assignment: &'a Assignment,
-    blocks: Vec<&'a Sample>,
+    /// The samples in the order of their starts, each with the salt for its addresses.
+    blocks: Vec<(&'a Sample, u32)>,
+    /// The traces through the code that is replayed, by their blocks.
+    traces: BTreeMap<u64, Cow<'a, BlockTrace>>,
     /// The number of machine instructions in the traces of `blocks`.
     instructions: u64,
     /// The ratio of the multiprocessor's whole work to the work that is replayed.
@@ -48,23 +56,23 @@ struct ReplayPlan<'a> {
 /// What one replay has measured.
 struct ReplayResult {
     cycles: Cycles,
-    /// The sectors that moved between the L1 and the L2 cache.
-    l2_sectors: u64,
+    /// The sectors that came from the L2 cache, and those that went to it.
+    l2_sectors: [u64; 2],
+}
+
+/// The listener that notes when the first block makes its signals.
+struct SignalTimes(Vec<Cycles>);
+
+impl ReplayListener for SignalTimes {
+    fn signal(&mut self, slot: WarpSlot, number: u16, at: Cycles) {
+        if slot.block == 0 {
+            self.0[usize::from(number) - 1] = at;
+        }
+    }
 }
 
 fn sum_over_warps(trace: &BlockTrace, figure: fn(&WarpTrace) -> u64) -> u64 {
     trace.warps.iter().map(figure).sum()
-}
-
-/// The fraction of a footprint that a run with warm caches misses in the L2 cache, interpolated between measured sizes.
-fn l2_miss_rate(speeds: &Speeds, footprint_bytes: f64) -> f64 {
-    let relative_size = (footprint_bytes / f64::from(speeds.l2_bytes)) as f32;
-    let rise_over_segment = |segment: &[(f32, f32)]| {
-        let (start_size, start_rate) = segment[0];
-        let (end_size, end_rate) = segment[1];
-        (end_rate - start_rate) * ((relative_size - start_size) / (end_size - start_size)).clamp(0.0, 1.0)
-    };
-    speeds.l2_misses.windows(2).map(rise_over_segment).sum::<f32>().into()
 }
 
 impl TracedRun<'_> {
@@ -79,7 +87,9 @@ impl TracedRun<'_> {
 
         let pipes = plan.utilization(&profile, cycles);
         let waves = grid.launch.blocks() as f64 / f64::from(occupancy.blocks * grid.gpu.multiprocessors);
-        let sampled_blocks: BTreeSet<_> = plan.blocks.iter().map(|sample| sample.block).collect();
+        let mut sampled_blocks: Vec<_> = plan.blocks.iter().map(|(sample, _)| sample.block).collect();
+        sampled_blocks.sort_unstable();
+        sampled_blocks.dedup();
         let cycles_without_conflicts =
             if plan.has_bank_conflicts() { plan.launch_cycles(&|_| true, &mut ()).min(cycles) } else { cycles };
         let timing = Timing {
@@ -93,7 +103,7 @@ impl TracedRun<'_> {
             occupancy_limit: occupancy.limit,
             multiprocessors: workload.assignments.len() as u32,
             waves: (waves * 1e2).ceil() / 1e2,
-            sampled_blocks: sampled_blocks.into_iter().collect(),
+            sampled_blocks,
             stalls: source_lines::stalls(grid.program, &profile.stalls, plan.scale),
             cycles_without_conflicts,
             conflicts: plan.prices(cycles, report),
@@ -112,53 +122,96 @@ impl<'a> ReplayPlan<'a> {
     fn new(run: TracedRun<'a>, assignment: &'a Assignment) -> Self {
         let mut blocks = Vec::new();
         let mut instructions = 0;
-        for sample in assignment.first_weights.iter().filter_map(|&weight| run.samples.representative(weight)) {
+        for (turn, &weight) in assignment.first_weights.iter().enumerate() {
+            let stand_in = || Some((run.samples.representative(weight)?, hash(turn as u32)));
+            let Some(block) = run.samples.neighbour(turn, weight).map(|sample| (sample, 0)).or_else(stand_in) else {
+                continue;
+            };
             let is_whole_wave = blocks.len() % run.occupancy.blocks as usize == 0;
             if instructions >= MAX_REPLAYED_INSTRUCTIONS && is_whole_wave {
                 break;
             }
-            instructions += sum_over_warps(&sample.trace, |warp| warp.instructions);
-            blocks.push(sample);
+            instructions += sum_over_warps(&block.0.trace, |warp| warp.instructions);
+            blocks.push(block);
         }
-        let replayed_weight: u64 = blocks.iter().map(|sample| sum_over_warps(&sample.trace, |warp| warp.weight)).sum();
+        let replayed_weight: u64 =
+            blocks.iter().map(|(sample, _)| sum_over_warps(&sample.trace, |warp| warp.weight)).sum();
         let scale = assignment.weight as f64 / replayed_weight.max(1) as f64;
 
-        let total = &run.workload.total;
-        let footprint = total.footprint_bytes();
-        let sharers = total.weight as f64 / assignment.weight.max(1) as f64;
-        let l2_sharing = L2Sharing {
-            sharers,
-            active_fraction: run.workload.assignments.len() as f64 / f64::from(run.grid.gpu.multiprocessors),
-            first_touch_rate: (footprint / total.traffic_bytes().max(1.0)).min(1.0),
-            miss_rate: 0.0,
-        };
-        let mut plan = Self { run, assignment, blocks, instructions, scale, l2_sharing };
-        // Each missed byte comes from DRAM once. Only a replay can tell how many bytes are requested of the L2 cache.
-        let dram_bytes = footprint * l2_miss_rate(run.grid.gpu.speeds, footprint);
-        if dram_bytes > 0.0 {
-            let l2_sectors = plan.replay(&|_| false, &mut ()).l2_sectors;
-            let l2_bytes = l2_sectors as f64 * f64::from(SECTOR_BYTES) * scale * sharers;
-            plan.l2_sharing.miss_rate = (dram_bytes / l2_bytes).min(1.0);
+        let mut walker = run.grid.program.sass.as_ref().map(|sass| Walker::new(sass, run.listing));
+        let signalling =
+            run.workload.signalling_weights.values().filter_map(|&weight| run.samples.representative(weight));
+        let mut traces = BTreeMap::new();
+        for sample in blocks.iter().map(|&(sample, _)| sample).chain(signalling) {
+            traces.entry(sample.block).or_insert_with(|| {
+                walker.as_mut().map_or(Cow::Borrowed(&sample.trace), |walker| Cow::Owned(walker.walk(&sample.trace)))
+            });
         }
+
+        let total = &run.workload.total;
+        let sharers = total.weight as f64 / assignment.weight.max(1) as f64;
+        let active_fraction = run.workload.assignments.len() as f64 / f64::from(run.grid.gpu.multiprocessors);
+        let l2_sharing = L2Sharing { sharers, active_fraction, reuse: 1.0, exposure: 0.0, dram_share: 0.0 };
+        let mut plan = Self { run, assignment, blocks, traces, instructions, scale, l2_sharing };
+        // Only a replay can tell how many bytes get past the L1 caches.
+        let l2_sectors = plan.replay(&plan.blocks, &|_| false, &mut ()).l2_sectors;
+        let [read, written] = l2_sectors.map(|sectors| sectors as f64 * f64::from(SECTOR_BYTES) * scale * sharers);
+        let footprint = total.footprint();
+        plan.l2_sharing.reuse = (read / footprint.read().max(1.0)).clamp(1.0, sharers.max(1.0));
+        plan.l2_sharing.exposure =
+            (footprint.read() / f64::from(run.grid.gpu.speeds.exposed_bytes)).min(1.0) / plan.l2_sharing.reuse;
+        plan.l2_sharing.dram_share = footprint.dram_bytes(run.grid.gpu.speeds) / (read + written).max(1.0);
         plan
     }
 
-    fn replay(&self, ignores_conflicts: &dyn Fn(Pc) -> bool, listener: &mut impl ReplayListener) -> ReplayResult {
+    fn replay(
+        &self,
+        blocks: &[(&Sample, u32)],
+        ignores_conflicts: &dyn Fn(Pc) -> bool,
+        listener: &mut impl ReplayListener,
+    ) -> ReplayResult {
         let TracedRun { grid, listing, occupancy, .. } = self.run;
         let speeds = grid.gpu.speeds;
-        let blocks: Vec<_> = self.blocks.iter().map(|sample| &sample.trace).collect();
+        let blocks: Vec<_> =
+            blocks.iter().map(|&(sample, salt)| ReplayedBlock { trace: &self.traces[&sample.block], salt }).collect();
+        let (regions, values) =
+            grid.program.sass.as_ref().map_or((&listing.regions, listing.values), |sass| (&sass.regions, 0));
         let input = ReplayInput {
             program: grid.program,
-            listing,
+            regions,
+            values,
             speeds,
             blocks: &blocks,
             resident_blocks: occupancy.blocks as usize,
+            has_clusters: grid.cluster_blocks() > 1,
             ignores_conflicts,
         };
         let memory = MemoryPipeline::new(speeds, occupancy.cache_bytes, self.l2_sharing);
         let mut multiprocessor = Multiprocessor::new(input, memory, listener);
         let cycles = multiprocessor.run();
         ReplayResult { cycles, l2_sectors: multiprocessor.memory.l2_sectors }
+    }
+
+    /// The time at which the last block ends that has waited for another, or 0.
+    fn waiting_cycles(&self, ignores_conflicts: &dyn Fn(Pc) -> bool) -> Cycles {
+        let TracedRun { grid, occupancy, samples, workload, .. } = self.run;
+        let sample_of = |block: u64| samples.representative(*workload.signalling_weights.get(&block)?);
+        let resident = self.assignment.blocks.min(occupancy.blocks.into()) as u32;
+        let mut schedules = BTreeMap::new();
+        for sample in workload.signalling_weights.keys().filter_map(|&block| sample_of(block)) {
+            schedules.entry(sample.block).or_insert_with(|| {
+                let wave: Vec<_> = (0..resident).map(|turn| (sample, hash(turn))).collect();
+                let mut times = SignalTimes(vec![0.0; sample.trace.signals.into()]);
+                let duration = self.replay(&wave, ignores_conflicts, &mut times).cycles;
+                Schedule { signals: times.0, duration }
+            });
+        }
+        let wave_blocks = u64::from(occupancy.blocks * grid.gpu.multiprocessors);
+        let schedule = |block| {
+            let schedule = &schedules[&sample_of(block)?.block];
+            Some(((block / wave_blocks) as f64 * schedule.duration, schedule))
+        };
+        signals::critical_path(&workload.signals, schedule, grid.gpu.speeds.signal.into())
     }
 
     /// The cycles that the atomics on the most contended cache line take, one after another.
@@ -169,8 +222,9 @@ impl<'a> ReplayPlan<'a> {
     /// The cycles of the whole launch. The time to start the launch is paid once, so it is not scaled.
     fn launch_cycles(&self, ignores_conflicts: &dyn Fn(Pc) -> bool, listener: &mut impl ReplayListener) -> u64 {
         let startup = f64::from(self.run.grid.gpu.speeds.launch);
-        let running = (self.replay(ignores_conflicts, listener).cycles - startup) * self.scale;
-        (startup + running.max(self.serialized_atomic_cycles())).round() as u64
+        let running = (self.replay(&self.blocks, ignores_conflicts, listener).cycles - startup) * self.scale;
+        let unhindered = startup + running.max(self.serialized_atomic_cycles());
+        unhindered.max(self.waiting_cycles(ignores_conflicts)).round() as u64
     }
 
     /// The fraction of `cycles` for which each unit is busy, the busiest unit first.
@@ -187,7 +241,7 @@ impl<'a> ReplayPlan<'a> {
     }
 
     fn has_bank_conflicts(&self) -> bool {
-        let warps = self.blocks.iter().flat_map(|sample| &sample.trace.warps);
+        let warps = self.blocks.iter().flat_map(|(sample, _)| &sample.trace.warps);
         warps.flat_map(|warp| &warp.requests).any(|request| request.excess > 0)
     }
 
@@ -220,19 +274,33 @@ impl<'a> ReplayPlan<'a> {
                 counted(blocks, "block")
             ),
         });
-        let is_fully_traced = |sample: &&Sample| sum_over_warps(&sample.trace, |warp| warp.weight) == sample.weight;
+        let is_fully_traced =
+            |(sample, _): &(&Sample, u32)| sum_over_warps(&sample.trace, |warp| warp.weight) == sample.weight;
         let replays_all = self.blocks.len() as u64 == self.assignment.blocks && self.blocks.iter().all(is_fully_traced);
         if !replays_all {
             notes.push(format!("they are extrapolated from {:.1}% of its work", 100.0 / self.scale));
         }
-        if grid.launch.registers.is_none() {
+        let Lowered { has_real_registers, obstacle, .. } = grid.lowered;
+        if grid.program.sass.is_some() {
+            notes.push("they follow the machine code of `ptxas`".into());
+        } else {
+            let reason = obstacle.as_ref().map(|why| format!(", since {why}")).unwrap_or_default();
+            notes.push(format!("they follow a model of `ptxas`{reason}"));
+        }
+        if grid.launch.registers.is_none() && !has_real_registers {
             notes.push("the registers are estimated; `registers` in a launch file gives what `ptxas -v` says".into());
         }
-        if listing.spills {
-            notes.push("the kernel may spill registers, which the cycles leave out".into());
+        if listing.spills && grid.program.sass.is_none() {
+            notes.push("the kernel seems to spill registers, and the model only guesses how many".into());
         }
         if grid.cluster_blocks() > 1 {
-            notes.push("the cycles leave out waits for the other blocks of a cluster".into());
+            notes.push("the cycles take the blocks of a cluster to keep in step".into());
+        }
+        if self.run.workload.signals.len() == MAX_SIGNALS {
+            notes.push(format!(
+                "waits between blocks count only for the first {} signals",
+                thousands(MAX_SIGNALS as u64)
+            ));
         }
         if grid.program.is_debug {
             notes.push("the cycles are those of optimised code, and a debug build takes many times as long".into());

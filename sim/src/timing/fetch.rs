@@ -1,19 +1,18 @@
-//! A multiprocessor's instruction cache, and its constant cache for kernel parameters. Both start a launch empty.
+//! A multiprocessor's instruction cache. It starts a launch empty.
 
 use lanescope_isa::Speeds;
-use rustc_hash::FxHashMap;
 
 use super::profile::Cycles;
 
 const INSTRUCTIONS_PER_LINE: u32 = 8;
 
-pub(super) struct FetchCaches<'a> {
+pub(super) struct InstructionCache<'a> {
     speeds: &'a Speeds,
+    /// The cycles for each instruction of straight-line code that misses.
+    interval: f32,
     /// The latest fetch of each line of code.
     lines: Vec<Option<Fetch>>,
     fetch_count: u64,
-    /// The arrival time of each line of parameters that has been read.
-    parameters: FxHashMap<u32, Cycles>,
 }
 
 #[derive(Clone, Copy)]
@@ -23,9 +22,10 @@ struct Fetch {
     arrival: Cycles,
 }
 
-impl<'a> FetchCaches<'a> {
-    pub(super) fn new(speeds: &'a Speeds) -> Self {
-        Self { speeds, lines: Vec::new(), fetch_count: 0, parameters: FxHashMap::default() }
+impl<'a> InstructionCache<'a> {
+    pub(super) fn new(speeds: &'a Speeds, active_fraction: f64) -> Self {
+        let interval = speeds.fetch + speeds.fetch_contention * active_fraction as f32;
+        Self { speeds, interval, lines: Vec::new(), fetch_count: 0 }
     }
 
     /// The arrival time of a line of code, if the line is still in the cache.
@@ -36,7 +36,7 @@ impl<'a> FetchCaches<'a> {
     }
 
     /// The arrival time of the instruction at `address`, which a warp needs `now`, after the one at `previous_address`.
-    pub(super) fn instruction(&mut self, address: u32, previous_address: u32, now: Cycles) -> Cycles {
+    pub(super) fn fetch(&mut self, address: u32, previous_address: u32, now: Cycles) -> Cycles {
         let line = (address / INSTRUCTIONS_PER_LINE) as usize;
         if let Some(arrival) = self.cached_arrival(line) {
             return arrival;
@@ -47,7 +47,7 @@ impl<'a> FetchCaches<'a> {
         let instructions_ahead = line.saturating_sub(previous_line) as u32 * INSTRUCTIONS_PER_LINE;
         let prefetched = match self.cached_arrival(previous_line) {
             Some(previous) if instructions_ahead > 0 => {
-                previous.max(now - latency) + f64::from(instructions_ahead as f32 * self.speeds.fetch)
+                previous.max(now - latency) + f64::from(instructions_ahead as f32 * self.interval)
             }
             _ => Cycles::MAX,
         };
@@ -56,10 +56,5 @@ impl<'a> FetchCaches<'a> {
         self.lines.resize(self.lines.len().max(line + 1), None);
         self.lines[line] = Some(Fetch { number: self.fetch_count, arrival });
         arrival
-    }
-
-    /// The arrival time of a line of the kernel's parameters. Only the first read of a line misses.
-    pub(super) fn parameter(&mut self, line: u32, now: Cycles) -> Cycles {
-        *self.parameters.entry(line).or_insert(now + f64::from(self.speeds.constant_miss))
     }
 }

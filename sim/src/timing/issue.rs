@@ -1,14 +1,13 @@
 //! The issue of one machine instruction: the units that it occupies, and the time at which its result is ready.
 
 use lanescope_isa::listing::{Kind, MachineOp, Pipe};
-use lanescope_isa::op::{Barrier, BarrierKind, DataFlow, Op, Order, Queue, Scope};
+use lanescope_isa::op::{Barrier, BarrierKind, DataFlow, Op, Order, ProxyFence, Queue, Scope};
 
 use super::memory::GlobalAccessKind;
 use super::profile::{Cycles, ReplayListener, StallReason, Unit};
 use super::replay::{Multiprocessor, WaitingWarp};
 use super::trace::Target;
 use super::warp::Readiness;
-use super::workload::hash;
 
 impl<L: ReplayListener> Multiprocessor<'_, L> {
     /// Issues a warp's next instruction, and returns the earliest time at which the warp may issue again.
@@ -35,8 +34,13 @@ impl<L: ReplayListener> Multiprocessor<'_, L> {
         match op.kind {
             Kind::Rename | Kind::Compute(_) | Kind::Either | Kind::Register => {}
             Kind::Routine(_) => resume = result,
-            Kind::Parameter(line) => {
-                result = result.later(Readiness::new(self.fetch_caches.parameter(line, now), StallReason::Constant))
+            Kind::Parameter => {
+                let arrival = Readiness::new(self.launched + f64::from(speeds.constant_miss), StallReason::Constant);
+                result = result.later(arrival);
+                // An instruction that has no scoreboard for the miss is held up by it.
+                if op.control.is_some_and(|control| control.result_scoreboard.is_none()) {
+                    resume = arrival;
+                }
             }
             Kind::Shuffle => {
                 let served = self.memory.serve(scheduler_index, now, 1.0, 1.0, self.listener);
@@ -57,26 +61,29 @@ impl<L: ReplayListener> Multiprocessor<'_, L> {
                 result = Readiness::default();
             }
             Kind::Commit(queue) => {
+                for queue in queue.with_implied() {
+                    warp.queues[queue as usize].commit();
+                }
                 let operations = &mut warp.queues[queue as usize];
                 if let Some((pc, issued)) = operations.uncommitted.take() {
                     self.listener.copies(warp.slot, pc, issued, operations.completion_of_all());
                 }
             }
-            Kind::Wait(queue) => {
-                let count = warp.request(self.input.listing, op.pc).index;
+            Kind::Wait(queue, pending) => {
                 let reason = if queue == Queue::Products { StallReason::Mma } else { StallReason::Copy };
-                resume = Readiness::new(warp.queues[queue as usize].completion_of_first(count), reason);
+                resume = Readiness::new(warp.queues[queue as usize].completion_but_for(pending), reason);
             }
             Kind::Barrier { arrives, waits, after_copies } => {
                 let copies = &warp.queues[Queue::Copies as usize];
                 let arrival = now.max(if after_copies { copies.completion_of_all() } else { 0.0 });
+                let request = warp.request(op);
                 let arrival = match self.input.program[op.pc].op {
                     Op::Barrier(Barrier { kind: BarrierKind::ClusterArrive { relaxed: false }, .. }) => {
-                        arrival + f64::from(speeds.cluster_release)
+                        arrival.max(warp.writes_done) + f64::from(speeds.cluster_release)
                     }
+                    _ if request.is_remote => arrival + f64::from(speeds.peer_latency) / 2.0,
                     _ => arrival,
                 };
-                let request = warp.request(self.input.listing, op.pc);
                 if request.target == Target::Barrier {
                     resume = self.barrier(slot, op, request.index, arrives.then_some(arrival), waits);
                 }
@@ -84,9 +91,18 @@ impl<L: ReplayListener> Multiprocessor<'_, L> {
                     result = Readiness::new(after(speeds.shared_latency), StallReason::Barrier);
                 }
             }
-            Kind::Fence(scope) => {
-                let cycles = if scope == Scope::Block { speeds.block_fence } else { speeds.device_fence };
-                resume = Readiness::new(now.max(warp.requests_served) + f64::from(cycles), StallReason::Fence);
+            Kind::Fence(Scope::Block) => {
+                resume =
+                    Readiness::new(now.max(warp.requests_served) + f64::from(speeds.block_fence), StallReason::Fence);
+            }
+            Kind::Fence(_) => {
+                let cycles = f64::from(speeds.device_fence) + self.memory.fence_contention();
+                resume = Readiness::new(now.max(warp.requests_served) + cycles, StallReason::Fence);
+                self.memory.invalidate_l1();
+            }
+            // A tensor map that the kernel has made must have reached the L2 cache.
+            Kind::LightFence if matches!(self.input.program[op.pc].op, Op::ProxyFence(ProxyFence::TensorMap)) => {
+                resume = Readiness::new(after(speeds.atomic_latency), StallReason::Fence);
             }
             Kind::LightFence => {
                 resume =
@@ -95,9 +111,13 @@ impl<L: ReplayListener> Multiprocessor<'_, L> {
             Kind::Branch => resume = Readiness::new(after(warp.branch_time(speeds)), StallReason::Branch),
             Kind::Call => resume = Readiness::new(after(speeds.call), StallReason::Branch),
         }
-        for value in op.writes.iter() {
-            self.warps[slot].scoreboard[value.index()] = result;
+        let warp = &mut self.warps[slot];
+        // Whatever else needs a scoreboard takes about as long as a trip through the memory pipe.
+        if op.control.is_some() && matches!(op.kind, Kind::Barrier { .. } | Kind::LightFence) {
+            result = result.later(Readiness::new(after(speeds.shared_latency), StallReason::Barrier));
         }
+        let operands_read = after(speeds.release).max(if op.kind.is_queued() { warp.operands_read } else { 0.0 });
+        warp.expect(op, now, result, Readiness::new(operands_read, StallReason::MemoryQueue));
         resume
     }
 
@@ -105,15 +125,16 @@ impl<L: ReplayListener> Multiprocessor<'_, L> {
     fn access(&mut self, scheduler_index: usize, slot: usize, op: &MachineOp, now: Cycles) -> Option<Readiness> {
         let speeds = self.input.speeds;
         let warp = &mut self.warps[slot];
-        let request = warp.request(self.input.listing, op.pc);
+        let request = warp.request(op);
         if request.target == Target::Nothing {
             return None;
         }
         let operation = &self.input.program[op.pc].op;
-        let flow = operation.data_flow();
+        // A spill has the place of some other instruction.
+        let flow = Some(operation.data_flow()).filter(|_| op.kind == Kind::Copy);
         let ideal = match flow {
-            DataFlow::Copy(copy) if copy.bypasses_l1 => speeds.copy,
-            DataFlow::Copy(_) => speeds.cached_copy,
+            Some(DataFlow::Copy(copy)) if copy.bypasses_l1 => speeds.copy,
+            Some(DataFlow::Copy(_)) => speeds.cached_copy,
             _ => (request.wavefronts - request.excess).into(),
         };
         let excess = if request.excess > 0 && (self.input.ignores_conflicts)(op.pc) { 0 } else { request.excess };
@@ -124,7 +145,7 @@ impl<L: ReplayListener> Multiprocessor<'_, L> {
         }
         let served = self.memory.serve(scheduler_index, now, op.cost.slots.into(), wavefronts.into(), self.listener);
         let served = match flow {
-            DataFlow::Copy(copy) if copy.bypasses_l1 => {
+            Some(DataFlow::Copy(copy)) if copy.bypasses_l1 => {
                 self.memory.map_copy_lines(request.wavefronts, served, self.listener)
             }
             _ => served,
@@ -135,20 +156,27 @@ impl<L: ReplayListener> Multiprocessor<'_, L> {
                     (Kind::Store, _) => GlobalAccessKind::Write,
                     (Kind::Atomic, _) => GlobalAccessKind::Atomic,
                     _ if operation.order() != Order::Weak => GlobalAccessKind::UncachedRead,
-                    (_, DataFlow::Copy(copy)) if copy.bypasses_l1 => GlobalAccessKind::UncachedRead,
+                    (_, Some(DataFlow::Copy(copy))) if copy.bypasses_l1 => GlobalAccessKind::UncachedRead,
                     _ => GlobalAccessKind::CachedRead,
                 };
                 let lines = warp.trace.lines_of(request);
-                let salt = hash(warp.slot.block as u32);
+                let salt = self.input.blocks[warp.slot.block].salt;
                 let completion = self.memory.access_global(access_kind, lines, salt, served, self.listener);
                 Readiness::new(completion, StallReason::Global)
             }
             Target::Peer => Readiness::new(served + f64::from(speeds.peer_latency), StallReason::Shared),
+            Target::Local if op.kind == Kind::Store => {
+                Readiness::new(self.memory.write_local(request.wavefronts, served, self.listener), StallReason::Global)
+            }
             Target::Local => Readiness::new(served + f64::from(speeds.l1_latency), StallReason::Global),
             _ => Readiness::new(served + f64::from(speeds.shared_latency), StallReason::Shared),
         };
         let is_global_store = op.kind == Kind::Store && request.target == Target::Global;
         warp.requests_served = warp.requests_served.max(if is_global_store { ready.at } else { served });
+        if is_global_store {
+            warp.writes_done = self.memory.writes_done() + f64::from(speeds.atomic_latency);
+        }
+        warp.operands_read = served + f64::from(speeds.release);
         if op.kind != Kind::Load {
             warp.registers_released = served + f64::from(speeds.release);
         }
@@ -160,7 +188,7 @@ impl<L: ReplayListener> Multiprocessor<'_, L> {
 
     /// Gives a bulk copy to the copy engine. Its completion is an arrival at its phase, or ends a wait for its group.
     fn bulk_copy(&mut self, slot: usize, op: &MachineOp, now: Cycles) {
-        let request = self.warps[slot].request(self.input.listing, op.pc);
+        let request = self.warps[slot].request(op);
         let Op::CopyBulk(copy) = &self.input.program[op.pc].op else { return };
         if request.target != Target::Bulk {
             return;

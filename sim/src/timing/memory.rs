@@ -13,23 +13,13 @@ use std::collections::VecDeque;
 
 use lanescope_isa::op::BulkCopy;
 use lanescope_isa::{Space, Speeds};
+use rustc_hash::FxHashSet;
 
+use super::l1::{CacheLine, L1Cache};
+use super::l2::L2Sharing;
 use super::profile::{Cycles, ReplayListener, Unit};
-use super::trace::{LINE_BYTES, Line, Request, SECTOR_BYTES};
+use super::trace::{Line, Request, SECTOR_BYTES};
 use super::workload::hash;
-
-/// How the replayed multiprocessor shares the L2 cache and DRAM with the others.
-#[derive(Clone, Copy)]
-pub(super) struct L2Sharing {
-    /// The ratio of all multiprocessors' work to this one's. The bandwidths of L2 and DRAM are divided by it.
-    pub(super) sharers: f64,
-    /// The fraction of the GPU's multiprocessors that have any blocks.
-    pub(super) active_fraction: f64,
-    /// The fraction of requested sectors that no earlier request has brought into the near partition of the L2 cache.
-    pub(super) first_touch_rate: f64,
-    /// The fraction of requested sectors that miss the L2 cache and go on to DRAM.
-    pub(super) miss_rate: f64,
-}
 
 /// What a request does to global memory.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,15 +29,6 @@ pub(super) enum GlobalAccessKind {
     UncachedRead,
     Write,
     Atomic,
-}
-
-/// A line of the L1 cache, which is modelled as direct-mapped.
-#[derive(Clone, Copy, Default)]
-struct CacheLine {
-    tag: u32,
-    /// The mask of the sectors that are present or on their way.
-    sectors: u8,
-    filled_at: Cycles,
 }
 
 pub(super) struct MemoryPipeline<'a> {
@@ -61,18 +42,26 @@ pub(super) struct MemoryPipeline<'a> {
     copy_engine_free_at: Cycles,
     /// The times at which the tensor maps of loads and of stores have been fetched, once any has been asked for.
     maps_fetched_at: [Option<Cycles>; 2],
+    /// The times at which the multiprocessor's own links from and to the L2 cache are free.
     reads_free_at: Cycles,
     writes_free_at: Cycles,
+    /// The time at which its share of the L2 cache is free. Reads and writes take from the same.
+    l2_free_at: Cycles,
     dram_free_at: Cycles,
-    l1_cache: Vec<CacheLine>,
-    /// The mean latency of a read that misses the L1 cache.
-    miss_latency: Cycles,
-    read_cycles_per_sector: Cycles,
-    bulk_cycles_per_sector: Cycles,
-    write_cycles_per_sector: Cycles,
-    dram_cycles_per_sector: Cycles,
-    /// The number of sectors that went to or came from the L2 cache.
-    pub(super) l2_sectors: u64,
+    l1_cache: L1Cache,
+    pub(super) sharing: L2Sharing,
+    l2_latency: Cycles,
+    /// The fraction of lines that come from DRAM when the multiprocessor first reads them.
+    miss_rate: f64,
+    /// The tags of the lines that have.
+    missed: FxHashSet<u32>,
+    /// The number of sectors that came from the L2 cache, and of those that went to it.
+    pub(super) l2_sectors: [u64; 2],
+}
+
+/// The L2 cache moves the sectors of a line two at a time.
+fn padded_sectors(sectors: u32) -> u32 {
+    sectors.next_multiple_of(2)
 }
 
 /// Occupies a stage for `cycles` with a request that reaches it `at` a given time.
@@ -84,9 +73,8 @@ fn occupy(free_at: &mut Cycles, unit: Unit, at: Cycles, cycles: Cycles, listener
 
 impl<'a> MemoryPipeline<'a> {
     pub(super) fn new(speeds: &'a Speeds, cache_bytes: u32, sharing: L2Sharing) -> Self {
-        let per_sector = |bytes_per_cycle: f32| sharing.sharers * f64::from(SECTOR_BYTES) / f64::from(bytes_per_cycle);
-        let far_partition_delay = f64::from(speeds.l2_distance) * sharing.active_fraction * sharing.first_touch_rate;
-        let l2_hit_latency = f64::from(speeds.l2_latency) + far_partition_delay;
+        let l2_latency = f64::from(speeds.l2_latency) + f64::from(speeds.l2_distance) * sharing.active_fraction;
+        let stray_misses = f64::from(speeds.stray_misses) * sharing.exposure;
         let schedulers = speeds.schedulers as usize;
         Self {
             speeds,
@@ -98,15 +86,35 @@ impl<'a> MemoryPipeline<'a> {
             maps_fetched_at: [None; 2],
             reads_free_at: 0.0,
             writes_free_at: 0.0,
+            l2_free_at: 0.0,
             dram_free_at: 0.0,
-            l1_cache: vec![CacheLine::default(); (cache_bytes / LINE_BYTES).max(1) as usize],
-            miss_latency: l2_hit_latency + sharing.miss_rate * (f64::from(speeds.dram_latency) - l2_hit_latency),
-            read_cycles_per_sector: per_sector(speeds.l2_reads).max(speeds.sector_in.into()),
-            bulk_cycles_per_sector: per_sector(speeds.l2_reads).max(speeds.bulk_sector.into()),
-            write_cycles_per_sector: per_sector(speeds.l2_writes),
-            dram_cycles_per_sector: per_sector(speeds.dram) * sharing.miss_rate,
-            l2_sectors: 0,
+            l1_cache: L1Cache::new(cache_bytes),
+            sharing,
+            l2_latency,
+            miss_rate: sharing.dram_share.clamp(stray_misses, 1.0),
+            missed: FxHashSet::default(),
+            l2_sectors: [0; 2],
         }
+    }
+
+    /// The cycles that the other multiprocessors add to a fence.
+    pub(super) fn fence_contention(&self) -> Cycles {
+        f64::from(self.speeds.fence_contention) * self.sharing.active_fraction
+    }
+
+    fn miss_penalty(&self) -> Cycles {
+        f64::from(self.speeds.dram_latency) - self.l2_latency
+    }
+
+    pub(super) fn invalidate_l1(&mut self) {
+        self.l1_cache.invalidate();
+    }
+
+    /// The time at which the writes so far have left the multiprocessor, and the L2 cache has taken them.
+    pub(super) fn writes_done(&self) -> Cycles {
+        self.writes_free_at
+            .max(self.l2_free_at - self.l2_latency)
+            .max(self.dram_free_at - f64::from(self.speeds.dram_latency))
     }
 
     /// The time at which a scheduler's share of the queue has room for another request.
@@ -161,21 +169,24 @@ impl<'a> MemoryPipeline<'a> {
         let start = at.max(self.copy_engine_free_at);
         let cycles = speeds.bulk_copy.interval.max(f32::from(request.lines) * speeds.bulk_row);
         occupy(&mut self.copy_engine_free_at, Unit::CopyEngine, at, cycles.into(), listener);
-        let sectors = f64::from(request.wavefronts);
         if copy.from.space == Space::Shared && !copy.is_store() {
-            return [self.copy_engine_free_at.max(start + sectors) + f64::from(speeds.peer_latency); 2];
+            return [self.copy_engine_free_at.max(start + f64::from(request.wavefronts))
+                + f64::from(speeds.peer_latency); 2];
         }
-        self.send_to_l2(request.wavefronts.into(), start, listener);
+        let sectors = u32::from(request.wavefronts);
+        let padded = sectors.max(padded_sectors(1) * u32::from(request.lines));
         if copy.is_store() {
-            let cycles = sectors * self.write_cycles_per_sector.max(speeds.sector_out.into());
-            occupy(&mut self.writes_free_at, Unit::L2Writes, start, cycles, listener);
+            let rate = if copy.reduction.is_some() { speeds.l2_atomics } else { speeds.l2_writes };
+            self.send(sectors, sectors as f32 * speeds.sector_out, (padded, rate), start, listener);
             return speeds
                 .bulk_store
-                .map(|latency| self.copy_engine_free_at.max(self.writes_free_at) + f64::from(latency));
+                .map(|latency| self.copy_engine_free_at.max(self.writes_done()) + f64::from(latency));
         }
-        occupy(&mut self.reads_free_at, Unit::L2Reads, start, sectors * self.bulk_cycles_per_sector, listener);
-        let latency = self.miss_latency + f64::from(speeds.bulk_copy.latency - speeds.l2_latency);
-        [self.copy_engine_free_at.max(self.reads_free_at).max(self.dram_free_at) + latency; 2]
+        let filled = self.receive(sectors, padded, speeds.bulk_sector, start, listener);
+        let any_miss = 1.0 - (1.0 - self.miss_rate).powf(f64::from(request.lines));
+        let latency =
+            self.l2_latency + any_miss * self.miss_penalty() + f64::from(speeds.bulk_copy.latency - speeds.l2_latency);
+        [self.copy_engine_free_at.max(filled) + latency; 2]
     }
 
     /// Returns the time at which the data of a read or an atomic is back, or at which a write has left.
@@ -193,28 +204,32 @@ impl<'a> MemoryPipeline<'a> {
             GlobalAccessKind::CachedRead | GlobalAccessKind::UncachedRead => {
                 self.read(lines, access_kind == GlobalAccessKind::CachedRead, salt, at, listener)
             }
-            GlobalAccessKind::Write => self.write(lines, at, listener),
+            GlobalAccessKind::Write => self.write(lines, false, at, listener),
             GlobalAccessKind::Atomic => {
-                self.write(lines, at, listener);
-                self.writes_free_at + f64::from(self.speeds.atomic_latency)
+                self.write(lines, true, at, listener);
+                self.writes_done() + f64::from(self.speeds.atomic_latency)
             }
         }
     }
 
+    /// Local memory is written through to the L2 cache, a whole line for each word of the threads.
+    pub(super) fn write_local(&mut self, words: u16, at: Cycles, listener: &mut impl ReplayListener) -> Cycles {
+        let line = [Line { tag: 0, sectors: 0b1111, partial: 0 }];
+        (0..words).fold(at, |_, _| self.write(&line, false, at, listener))
+    }
+
     /// Returns the time at which the store buffer has taken the write. A full buffer holds up the L1 pipe.
-    fn write(&mut self, lines: &[Line], at: Cycles, listener: &mut impl ReplayListener) -> Cycles {
+    fn write(&mut self, lines: &[Line], is_atomic: bool, at: Cycles, listener: &mut impl ReplayListener) -> Cycles {
         let speeds = self.speeds;
-        let cycles_of_line = |line: &Line| {
-            let sectors = line.sectors.count_ones() as f32;
+        for line in lines {
+            let sectors = line.sectors.count_ones();
             let partial = line.partial.count_ones() as f32;
-            let to_leave = (sectors - partial) * speeds.sector_out + partial * speeds.partial_sector_out;
-            f64::from(to_leave.max(speeds.line_out)).max(f64::from(sectors) * self.write_cycles_per_sector)
-        };
-        let cycles = lines.iter().map(cycles_of_line).sum();
-        occupy(&mut self.writes_free_at, Unit::L2Writes, at, cycles, listener);
-        self.send_to_l2(lines.iter().map(|line| line.sectors.count_ones()).sum(), at, listener);
-        let drained = self.writes_free_at.max(self.dram_free_at - self.miss_latency);
-        let buffered = drained - f64::from(speeds.store_buffer);
+            let to_leave = (sectors as f32 - partial) * speeds.sector_out + partial * speeds.partial_sector_out;
+            let in_l2 =
+                if is_atomic { (sectors, speeds.l2_atomics) } else { (padded_sectors(sectors), speeds.l2_writes) };
+            self.send(sectors, to_leave.max(speeds.line_out), in_l2, at, listener);
+        }
+        let buffered = self.writes_done() - f64::from(speeds.store_buffer);
         self.pipe_free_at = self.pipe_free_at.max(buffered);
         buffered.max(at)
     }
@@ -230,28 +245,69 @@ impl<'a> MemoryPipeline<'a> {
         let mut completion = at + f64::from(self.speeds.l1_latency);
         for line in lines {
             let tag = line.tag ^ salt;
-            let index = ((u64::from(hash(tag)) * self.l1_cache.len() as u64) >> 32) as usize;
-            let is_hit = uses_l1 && self.l1_cache[index].tag == tag;
-            let cached = if is_hit { self.l1_cache[index] } else { CacheLine::default() };
-            let missing_sectors = (line.sectors & !cached.sectors).count_ones();
-            let mut filled_at = cached.filled_at;
-            if missing_sectors > 0 {
-                let cycles = f64::from(missing_sectors) * self.read_cycles_per_sector;
-                occupy(&mut self.reads_free_at, Unit::L2Reads, at, cycles, listener);
-                self.send_to_l2(missing_sectors, at, listener);
-                filled_at = self.reads_free_at.max(self.dram_free_at) + self.miss_latency;
+            let mut cached = if uses_l1 { *self.l1_cache.line(tag) } else { CacheLine::default() };
+            if let missing @ 1.. = (line.sectors & !cached.sectors).count_ones() {
+                let filled = self.receive(missing, padded_sectors(missing), self.speeds.sector_in, at, listener);
+                let misses = f64::from(hash(!tag)) < self.miss_rate * f64::from(u32::MAX) && self.missed.insert(tag);
+                let latency = self.l2_latency + if misses { self.miss_penalty() } else { 0.0 };
+                cached = CacheLine { sectors: cached.sectors | line.sectors, filled_at: filled + latency };
+                if uses_l1 {
+                    *self.l1_cache.line(tag) = cached;
+                }
             }
-            if uses_l1 {
-                self.l1_cache[index] = CacheLine { tag, sectors: cached.sectors | line.sectors, filled_at };
-            }
-            completion = completion.max(filled_at);
+            completion = completion.max(cached.filled_at);
         }
         completion
     }
 
-    /// Counts sectors that reach the L2 cache, and charges DRAM for the fraction of them that miss.
-    fn send_to_l2(&mut self, sectors: u32, at: Cycles, listener: &mut impl ReplayListener) {
-        self.l2_sectors += u64::from(sectors);
-        occupy(&mut self.dram_free_at, Unit::Dram, at, f64::from(sectors) * self.dram_cycles_per_sector, listener);
+    /// Sends sectors to the L2 cache. They take the link for some cycles, and the cache as some sectors do at some rate.
+    fn send(&mut self, sectors: u32, link: f32, in_l2: (u32, f32), at: Cycles, listener: &mut impl ReplayListener) {
+        let cycles = self.take_share(sectors, in_l2, at, listener);
+        listener.busy(Unit::L2Writes, self.writes_free_at.max(at), cycles.max(link.into()));
+        self.writes_free_at = self.writes_free_at.max(at) + f64::from(link);
+        self.l2_sectors[1] += u64::from(sectors);
+    }
+
+    /// Reads sectors from the L2 cache, and returns the time at which they have passed all stages, without the latency.
+    fn receive(
+        &mut self,
+        sectors: u32,
+        padded: u32,
+        interval: f32,
+        at: Cycles,
+        listener: &mut impl ReplayListener,
+    ) -> Cycles {
+        // Requests of several multiprocessors for one sector are combined on their way, if they come close together.
+        let reuse = if sectors > 1 { self.sharing.reuse as f32 } else { 1.0 };
+        let rate = self.speeds.l2_reads * reuse.powf(self.speeds.l2_combining);
+        let link = f64::from(sectors as f32 * interval);
+        if self.l2_sectors[0] == 0 {
+            let delay = f64::from(self.speeds.first_miss) * self.sharing.exposure;
+            self.dram_free_at = self.dram_free_at.max(at + delay);
+            self.l2_free_at = self.l2_free_at.max(at + delay - self.l2_latency * (1.0 - self.sharing.exposure));
+        }
+        let cycles = self.take_share(sectors, (padded, rate), at, listener);
+        listener.busy(Unit::L2Reads, self.reads_free_at.max(at), cycles.max(link));
+        self.reads_free_at = self.reads_free_at.max(at) + link;
+        self.l2_sectors[0] += u64::from(sectors);
+        self.reads_free_at.max(self.l2_free_at).max(self.dram_free_at)
+    }
+
+    /// Takes from this multiprocessor's shares of the L2 cache and of DRAM, and returns the cycles of the first.
+    fn take_share(
+        &mut self,
+        sectors: u32,
+        (padded, rate): (u32, f32),
+        at: Cycles,
+        listener: &mut impl ReplayListener,
+    ) -> Cycles {
+        let cycles =
+            |sectors: u32, rate: f32| f64::from(sectors * SECTOR_BYTES) * self.sharing.sharers / f64::from(rate);
+        let in_l2 = cycles(padded, rate);
+        let in_dram = cycles(sectors, self.speeds.dram) * self.sharing.dram_share;
+        // The queues on the way hold a latency's worth of requests, so a share that was left unused is not lost at once.
+        self.l2_free_at = self.l2_free_at.max(at - self.l2_latency) + in_l2;
+        occupy(&mut self.dram_free_at, Unit::Dram, at, in_dram, listener);
+        in_l2
     }
 }

@@ -15,19 +15,24 @@ mod block_tracer;
 mod estimate;
 mod fetch;
 mod issue;
+mod l1;
+mod l2;
 mod memory;
 mod occupancy;
 mod profile;
 mod replay;
 mod samples;
+mod signals;
 mod source_lines;
 mod timeline;
 mod trace;
 mod tracer;
+mod walk;
 mod warp;
 mod workload;
 
 pub use occupancy::Resources;
+pub(crate) use signals::first_poll;
 pub(crate) use tracer::Tracer;
 
 /// About the most machine instructions of one replay. Longer work is extrapolated.

@@ -113,6 +113,9 @@ pub(super) trait ReplayListener {
     /// A warp issues an instruction.
     fn issue(&mut self, _seat: WarpSlot, _at: Cycles) {}
 
+    /// A warp issues its block's signal with that number.
+    fn signal(&mut self, _seat: WarpSlot, _number: u16, _at: Cycles) {}
+
     /// A warp has a group of asynchronous copies in flight.
     fn copies(&mut self, _seat: WarpSlot, _pc: Pc, _from: Cycles, _to: Cycles) {}
 }

@@ -4,25 +4,37 @@
 //! with the lowest bound picks a warp and so learns its exact time, and it issues if no other bound is lower. The
 //! shared units therefore see requests in the order of time.
 
-use lanescope_isa::listing::{Kind, Listing, MachineOp, Pipe};
+use lanescope_isa::listing::{Kind, MachineOp, Pipe, Region};
 use lanescope_isa::{Pc, Program, Speeds};
 
-use super::fetch::FetchCaches;
+use super::fetch::InstructionCache;
 use super::memory::MemoryPipeline;
 use super::profile::{Cycles, ReplayListener, StallReason, WarpSlot};
 use super::trace::BlockTrace;
 use super::warp::{Readiness, Warp};
 
+#[derive(Clone, Copy)]
+pub(super) struct ReplayedBlock<'a> {
+    pub(super) trace: &'a BlockTrace,
+    /// It changes the tags of the trace's cache lines, if the trace is that of another block.
+    pub(super) salt: u32,
+}
+
 /// The code, the hardware constants and the traces of a replay.
 #[derive(Clone, Copy)]
 pub(super) struct ReplayInput<'a> {
     pub(super) program: &'a Program,
-    pub(super) listing: &'a Listing,
+    /// The code that the traces go through.
+    pub(super) regions: &'a [Region],
+    /// How many values that code has.
+    pub(super) values: usize,
     pub(super) speeds: &'a Speeds,
     /// The blocks, in the order in which they start.
-    pub(super) blocks: &'a [&'a BlockTrace],
+    pub(super) blocks: &'a [ReplayedBlock<'a>],
     /// The number of blocks that fit the multiprocessor at once.
     pub(super) resident_blocks: usize,
+    /// Whether the blocks come in clusters.
+    pub(super) has_clusters: bool,
     /// Whether to replay an instruction as if it had no bank conflicts.
     pub(super) ignores_conflicts: &'a dyn Fn(Pc) -> bool,
 }
@@ -72,8 +84,12 @@ pub(super) struct Multiprocessor<'a, L> {
     pub(super) resident_blocks: Vec<ResidentBlock>,
     pub(super) waiting: Vec<WaitingWarp>,
     pub(super) memory: MemoryPipeline<'a>,
-    pub(super) fetch_caches: FetchCaches<'a>,
+    pub(super) instruction_cache: InstructionCache<'a>,
     pub(super) listener: &'a mut L,
+    /// The time of the first instruction.
+    pub(super) launched: Cycles,
+    /// The cycles without any block, which do not count as active.
+    idle_cycles: Cycles,
     started_blocks: usize,
     /// The time at which the latest block started. Blocks start one after another.
     latest_start: Cycles,
@@ -96,6 +112,7 @@ impl Scheduler {
 
 impl<'a, L: ReplayListener> Multiprocessor<'a, L> {
     pub(super) fn new(input: ReplayInput<'a>, memory: MemoryPipeline<'a>, listener: &'a mut L) -> Self {
+        let active_fraction = memory.sharing.active_fraction;
         Self {
             input,
             schedulers: vec![Scheduler::default(); input.speeds.schedulers as usize],
@@ -103,8 +120,10 @@ impl<'a, L: ReplayListener> Multiprocessor<'a, L> {
             resident_blocks: Vec::new(),
             waiting: Vec::new(),
             memory,
-            fetch_caches: FetchCaches::new(input.speeds),
+            instruction_cache: InstructionCache::new(input.speeds, active_fraction),
             listener,
+            launched: f64::from(input.speeds.launch) + f64::from(input.speeds.launch_contention) * active_fraction,
+            idle_cycles: 0.0,
             started_blocks: 0,
             latest_start: 0.0,
             end: 0.0,
@@ -112,7 +131,7 @@ impl<'a, L: ReplayListener> Multiprocessor<'a, L> {
     }
 
     pub(super) fn block_warps(&self) -> usize {
-        self.input.blocks[0].warps.len()
+        self.input.blocks[0].trace.warps.len()
     }
 
     /// Replays all blocks, and returns the cycles that they take.
@@ -125,7 +144,9 @@ impl<'a, L: ReplayListener> Multiprocessor<'a, L> {
             let (scheduler_index, lowest_bound) =
                 bounds.fold((0, Cycles::INFINITY), |lowest, next| if next.1 < lowest.1 { next } else { lowest });
             if lowest_bound.is_infinite() {
-                let Some(waiter) = self.waiting.pop() else { return self.end.max(self.memory.pipe_free_at) };
+                let Some(waiter) = self.waiting.pop() else {
+                    return self.end.max(self.memory.pipe_free_at) - self.idle_cycles;
+                };
                 // The listing can order a wait before an arrival that preceded it in the run. Waking a warp breaks the
                 // deadlock that results.
                 let now = self.schedulers.iter().map(|scheduler| scheduler.free_at).fold(0.0, Cycles::max);
@@ -188,6 +209,9 @@ impl<'a, L: ReplayListener> Multiprocessor<'a, L> {
             }
         }
         self.listener.issue(warp.slot, start);
+        if let signal @ 1.. = warp.request(op).signal {
+            self.listener.signal(warp.slot, signal, start);
+        }
         let resume = self.issue(scheduler_index, slot, op, start);
         let scheduler = &mut self.schedulers[scheduler_index];
         scheduler.current_slot = slot;
@@ -215,10 +239,10 @@ impl<'a, L: ReplayListener> Multiprocessor<'a, L> {
             warp.charged_until = resume.at;
         }
         let previous_address = warp.next.map_or(0, |op| op.address);
-        warp.advance(self.input.listing);
+        warp.advance(self.input.regions);
         let scheduler = &mut self.schedulers[scheduler_index];
         if let Some(op) = warp.next {
-            let arrival = self.fetch_caches.instruction(op.address, previous_address, warp.charged_until);
+            let arrival = self.instruction_cache.fetch(op.address, previous_address, warp.charged_until);
             let fetched = Readiness::new(arrival, StallReason::Fetch);
             warp.ready = resume.later(fetched).later(warp.operands_ready(op, self.input.speeds));
             scheduler.next_issue_bound = scheduler.next_issue_bound.min(warp.ready.at.max(scheduler.free_at));
@@ -239,21 +263,32 @@ impl<'a, L: ReplayListener> Multiprocessor<'a, L> {
 
     /// Starts the next block, if there is one, in a block slot that is empty from `free_at` on.
     fn start_block(&mut self, block_slot: usize, free_at: Cycles) {
-        let Some(&trace) = self.input.blocks.get(self.started_blocks) else { return };
+        let Some(&ReplayedBlock { trace, .. }) = self.input.blocks.get(self.started_blocks) else { return };
         let speeds = self.input.speeds;
         let block = self.started_blocks;
         let warp_count = trace.warps.len();
-        let delay =
-            if block == 0 { speeds.launch } else { speeds.block_launch + speeds.warp_launch * warp_count as f32 };
+        let is_first_wave = block < self.input.resident_blocks;
+        let delay = speeds.block_launch + if is_first_wave { 0.0 } else { speeds.warp_launch * warp_count as f32 };
+        let ready = if block == 0 { self.launched } else { self.latest_start.max(free_at) + f64::from(delay) };
+        // One dispatcher serves all multiprocessors. It gives each its first wave in one go, unless that is of clusters.
+        let interval = match (self.input.has_clusters, is_first_wave) {
+            (true, _) => speeds.cluster_dispatch,
+            (false, true) => 0.0,
+            (false, false) => speeds.dispatch,
+        };
         self.started_blocks = block + 1;
-        self.latest_start = self.latest_start.max(free_at) + f64::from(delay);
+        let is_empty = self.resident_blocks.iter().all(|resident| resident.running_warps == 0);
+        self.latest_start = ready.max(block as f64 * f64::from(interval));
+        if is_empty && block > 0 {
+            self.idle_cycles += (self.latest_start - ready.max(self.end)).max(0.0);
+        }
         let new_phase =
             |&arrivals| BarrierPhase { expected_arrivals: arrivals, pending_arrivals: arrivals, last_arrival: 0.0 };
         let barriers = trace.barriers.iter().map(new_phase).collect();
         self.resident_blocks.resize_with(self.resident_blocks.len().max(block_slot + 1), ResidentBlock::default);
         self.resident_blocks[block_slot] = ResidentBlock { running_warps: warp_count, end: 0.0, barriers };
         for (slot, trace) in (block_slot * warp_count..).zip(&trace.warps) {
-            let warp = Warp::new(WarpSlot { index: slot, block }, trace, self.input.listing, self.latest_start);
+            let warp = Warp::new(WarpSlot { index: slot, block }, trace, self.input.values, self.latest_start);
             if slot < self.warps.len() {
                 self.warps[slot] = warp;
             } else {

@@ -1,16 +1,19 @@
 //! The trace of one block: the regions that its warps visited, their memory requests and their barriers.
 
+use lanescope_isa::listing::{Listing, UNROLLING};
 use lanescope_isa::{LANES, Lanes};
 use smallvec::SmallVec;
 
 pub(super) const SECTOR_BYTES: u32 = 32;
 pub(super) const LINE_BYTES: u32 = 128;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct BlockTrace {
     pub(super) warps: Vec<WarpTrace>,
     /// For each use of a barrier and each phase of an `mbarrier`, the number of arrivals in the warps' traces.
     pub(super) barriers: Vec<u32>,
+    /// The number of its [signals](super::signals).
+    pub(super) signals: u16,
 }
 
 #[derive(Clone, Default)]
@@ -47,8 +50,12 @@ pub(super) struct Request {
     /// The number of the request's cache lines.
     pub(super) lines: u16,
     /// For a global access, the index of its first line in [`WarpTrace::lines`]. For a barrier, the index of its phase
-    /// in [`BlockTrace::barriers`]. For a wait, the number of the warp's asynchronous operations that must be complete.
+    /// in [`BlockTrace::barriers`].
     pub(super) index: u32,
+    /// Its number among the block's [signals](super::signals), from 1, or 0 if it is none.
+    pub(super) signal: u16,
+    /// Whether it is an arrival at the `mbarrier` of another block.
+    pub(super) is_remote: bool,
 }
 
 /// What a request goes to. A request with several targets is timed as the latest of them in this list.
@@ -83,6 +90,24 @@ pub(super) struct Line {
 impl WarpTrace {
     pub(super) fn bytes(&self) -> usize {
         size_of_val(&self.visits[..]) + size_of_val(&self.requests[..]) + size_of_val(&self.lines[..])
+    }
+
+    /// Replaces the iterations of loops that `ptxas` unrolls, as far as they fill the unrolled body. Their requests stay as
+    /// they are.
+    pub(super) fn unroll(&mut self, listing: &Listing) {
+        if listing.unrolled.is_empty() {
+            return;
+        }
+        let mut visits = Vec::new();
+        for run in self.visits.chunk_by(|one, next| one.region == next.region) {
+            let Some(&region) = listing.unrolled.get(&run[0].region) else {
+                visits.extend(run);
+                continue;
+            };
+            let (whole, rest) = run.as_chunks::<UNROLLING>();
+            visits.extend(whole.iter().map(|iterations| Visit { region, ..iterations[0] }).chain(rest.iter().copied()));
+        }
+        self.visits = visits;
     }
 
     pub(super) fn lines_of(&self, request: Request) -> &[Line] {

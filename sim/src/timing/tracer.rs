@@ -3,18 +3,19 @@
 use std::sync::{Arc, Mutex};
 
 use lanescope_isa::listing::Listing;
-use lanescope_isa::op::{Mbarrier, Queue};
+use lanescope_isa::op::Mbarrier;
 use lanescope_isa::{LANES, Lanes, Registers, Space, Tile};
 
 use super::block_tracer::{BlockTracer, TraceLimits};
 use super::occupancy::Occupancy;
 use super::samples::Samples;
+use super::signals::{MAX_SIGNALS, Polls};
 use super::workload::Workload;
 use super::{MAX_REPLAYED_INSTRUCTIONS, estimate};
 use crate::Error;
 use crate::checks::banks::requests;
 use crate::checks::{Check, Draft, Subject};
-use crate::events::{Arrival, AsyncOperation, MemoryAccess, Observer, Phase, Site, Time};
+use crate::events::{Arrival, AsyncOperation, MemoryAccess, Observer, Phase, Site};
 use crate::machine::Grid;
 use crate::{Report, lock};
 
@@ -28,6 +29,7 @@ struct LaunchState<'a> {
     grid: &'a Grid<'a>,
     listing: &'a Listing,
     occupancy: Occupancy,
+    polls: Arc<Polls>,
     limits: TraceLimits,
     samples: Mutex<Samples>,
 }
@@ -43,7 +45,8 @@ pub(crate) struct Tracer<'a> {
 impl<'a> Tracer<'a> {
     /// Makes a tracer, if the program has a listing, and only instructions whose costs are known.
     fn new(grid: &'a Grid<'a>) -> Option<Self> {
-        let listing = grid.program.listing.as_ref().filter(|_| !grid.program.uses_tensor_memory)?;
+        let listing =
+            grid.program.listing.as_ref().filter(|_| !grid.program.uses_tensor_memory && grid.selected.is_none())?;
         let warps = u64::from(grid.block_warps());
         let occupancy = Occupancy::of(grid, listing.registers);
         let blocks = grid.launch.blocks();
@@ -53,7 +56,9 @@ impl<'a> Tracer<'a> {
             bytes: (bytes / warps) as usize,
             instructions: MAX_REPLAYED_INSTRUCTIONS / (warps * resident_per_multiprocessor),
         };
-        Some(Self::with(Arc::new(LaunchState { grid, listing, occupancy, limits, samples: Mutex::default() })))
+        let polls = Arc::new(Polls::of(grid.program));
+        let samples = Mutex::new(Samples::new(grid.gpu.multiprocessors));
+        Some(Self::with(Arc::new(LaunchState { grid, listing, occupancy, polls, limits, samples })))
     }
 
     fn with(launch: Arc<LaunchState<'a>>) -> Self {
@@ -69,8 +74,8 @@ impl<'a> Tracer<'a> {
 
     #[cold]
     fn start_cluster(&mut self, cluster: u64) {
-        let LaunchState { grid, listing, limits, .. } = *self.launch;
-        let block = |rank| BlockTracer::new(grid.block_index(cluster, rank), grid.block_warps(), listing, limits);
+        let LaunchState { grid, listing, ref polls, limits, .. } = *self.launch;
+        let block = |rank| BlockTracer::new(grid.block_index(cluster, rank), grid, listing, polls.clone(), limits);
         self.blocks = (0..grid.cluster_blocks()).map(block).collect();
     }
 
@@ -90,8 +95,21 @@ impl Observer for Tracer<'_> {
         Self::with(self.launch.clone())
     }
 
+    fn merge_epoch(&mut self, _: u64, cluster: &mut Self) {
+        let log = &mut self.workload.signals;
+        for block in &mut cluster.blocks {
+            log.extend(block.signals.drain(..).take(MAX_SIGNALS - log.len()));
+        }
+    }
+
     fn absorb(&mut self, cluster: Self) {
         for block in cluster.blocks {
+            if block.has_signals {
+                self.workload.signalling_weights.extend(
+                    (self.workload.signalling_weights.len() < MAX_SIGNALS)
+                        .then_some((block.index, block.counters.weight)),
+                );
+            }
             self.workload.add(block.counters, self.launch.grid.gpu.multiprocessors, self.launch.occupancy.blocks);
         }
     }
@@ -117,18 +135,14 @@ impl Observer for Tracer<'_> {
         }
     }
 
-    fn async_issue(&mut self, site: Site, operation: &AsyncOperation) {
+    fn async_issue(&mut self, site: Site, _: &AsyncOperation) {
         let (block, site) = self.block(site);
-        block.async_issue(site, operation);
+        block.async_issue(site);
     }
 
-    fn async_complete(&mut self, site: Site, lanes: Lanes, queue: Queue, completed: &[Time; LANES]) {
+    fn mbarrier(&mut self, site: Site, access: &MemoryAccess, operation: Mbarrier) {
         let (block, site) = self.block(site);
-        block.async_complete(site, queue, lanes.iter().map(|lane| completed[lane]).max().unwrap_or(0));
-    }
-
-    fn mbarrier(&mut self, site: Site, access: &MemoryAccess, _: Mbarrier) {
-        self.block(site).0.is_at_peer = access.is_remote();
+        block.mbarrier(site, access, operation);
     }
 
     fn arrive(&mut self, site: Site, arrival: &Arrival) {

@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use lanescope_isa::listing::{Kind, Listing, MachineOp, Pipe};
+use lanescope_isa::listing::{Control, Kind, MachineOp, Pipe, Region};
 use lanescope_isa::op::Queue;
 use lanescope_isa::{Pc, Speeds};
 
 use super::profile::{Cycles, StallReason, WarpSlot};
-use super::trace::{Request, WarpTrace};
+use super::trace::{Request, Target, WarpTrace};
 
 /// The time at which a value, a unit or a warp is ready, and the reason that a stall until then is charged to.
 #[derive(Clone, Copy, Default)]
@@ -45,12 +45,20 @@ pub(super) struct Warp<'a> {
     pub(super) charged_until: Cycles,
     /// For each value of the listing, the time at which it is ready.
     pub(super) scoreboard: Vec<Readiness>,
+    /// For real machine code, the times at which the hardware's scoreboards are clear.
+    scoreboards: [Readiness; Control::SCOREBOARDS],
+    /// For real machine code, the end of the last instruction's stall count.
+    stalled_until: Readiness,
     /// The asynchronous operations of each queue.
     pub(super) queues: [Copies; Queue::ALL.len()],
     /// The time at which the warp's last request has passed the L1 pipe.
     pub(super) requests_served: Cycles,
     /// The time at which the warp's last store or copy has read its source registers.
     pub(super) registers_released: Cycles,
+    /// The same for its last request of any kind.
+    pub(super) operands_read: Cycles,
+    /// The time at which the warp's stores have reached the L2 cache.
+    pub(super) writes_done: Cycles,
     /// The earliest time of the warp's next memory request. `ptxas` leaves a gap between the requests of a warp.
     pub(super) next_request_at: Cycles,
 }
@@ -58,30 +66,36 @@ pub(super) struct Warp<'a> {
 /// A warp's asynchronous operations of one queue.
 #[derive(Default)]
 pub(super) struct Copies {
-    /// For each copy so far, the time at which it and all earlier copies are complete.
-    completions: Vec<Cycles>,
+    /// The time at which all operations so far are complete.
+    completion: Cycles,
+    /// For each group so far, the time at which it and all earlier groups are complete.
+    groups: Vec<Cycles>,
     /// The first copy since the last commit, and when it was issued. A timeline's span starts there.
     pub(super) uncommitted: Option<(Pc, Cycles)>,
 }
 
 impl Copies {
     pub(super) fn add(&mut self, pc: Pc, issued: Cycles, completion: Cycles) {
-        self.completions.push(completion.max(self.completion_of_all()));
+        self.completion = self.completion.max(completion);
         self.uncommitted.get_or_insert((pc, issued));
     }
 
-    pub(super) fn completion_of_all(&self) -> Cycles {
-        self.completions.last().copied().unwrap_or(0.0)
+    pub(super) fn commit(&mut self) {
+        self.groups.push(self.completion);
     }
 
-    /// The time at which the first `count` copies are complete.
-    pub(super) fn completion_of_first(&self, count: u32) -> Cycles {
-        self.completions.iter().take(count as usize).next_back().copied().unwrap_or(0.0)
+    pub(super) fn completion_of_all(&self) -> Cycles {
+        self.completion
+    }
+
+    /// The time at which all groups but the latest `pending` are complete.
+    pub(super) fn completion_but_for(&self, pending: u32) -> Cycles {
+        self.groups.iter().nth_back(pending as usize).copied().unwrap_or(0.0)
     }
 }
 
 impl<'a> Warp<'a> {
-    pub(super) fn new(slot: WarpSlot, trace: &'a WarpTrace, listing: &Listing, start: Cycles) -> Self {
+    pub(super) fn new(slot: WarpSlot, trace: &'a WarpTrace, values: usize, start: Cycles) -> Self {
         Self {
             slot,
             trace,
@@ -91,20 +105,38 @@ impl<'a> Warp<'a> {
             next: None,
             ready: Readiness::new(start, StallReason::Scheduler),
             charged_until: start,
-            scoreboard: vec![Readiness::default(); listing.values],
+            scoreboard: vec![Readiness::default(); values],
+            scoreboards: Default::default(),
+            stalled_until: Readiness::default(),
             queues: Default::default(),
             requests_served: start,
             registers_released: start,
+            operands_read: start,
+            writes_done: start,
             next_request_at: start,
         }
     }
 
-    pub(super) fn request(&self, listing: &Listing, pc: Pc) -> Request {
-        let number = listing.places[pc.0 as usize].request;
-        number
-            .and_then(|number| self.trace.requests.get(self.requests.start + number as usize))
-            .copied()
-            .unwrap_or_default()
+    pub(super) fn request(&self, op: &MachineOp) -> Request {
+        let request = op.request.and_then(|number| self.trace.requests.get(self.requests.start + number as usize));
+        let is_spill = op.request.is_none() && matches!(op.kind, Kind::Load | Kind::Store);
+        let spill = Request { target: Target::Local, wavefronts: 1, ..Request::default() };
+        request.copied().or(is_spill.then_some(spill)).unwrap_or_default()
+    }
+
+    /// Notes when an instruction that is issued `now` has its result, and when it has read its operands.
+    pub(super) fn expect(&mut self, op: &MachineOp, now: Cycles, result: Readiness, operands_read: Readiness) {
+        for value in op.writes.iter() {
+            self.scoreboard[value.index()] = result;
+        }
+        let Some(control) = op.control else { return };
+        for (scoreboard, clear) in [(control.result_scoreboard, result), (control.operand_scoreboard, operands_read)] {
+            if let Some(scoreboard) = scoreboard.map(|index| &mut self.scoreboards[usize::from(index)]) {
+                *scoreboard = scoreboard.later(clear);
+            }
+        }
+        let reason = if op.kind == Kind::Compute(Pipe::Tensor) { StallReason::Mma } else { StallReason::Arithmetic };
+        self.stalled_until = self.stalled_until.later(Readiness::new(now + f64::from(control.stall), reason));
     }
 
     /// The cycles from a branch to the instruction after it.
@@ -117,7 +149,7 @@ impl<'a> Warp<'a> {
     }
 
     /// Moves to the next instruction. A rename is not issued, and only copies an entry of the scoreboard.
-    pub(super) fn advance(&mut self, listing: &'a Listing) {
+    pub(super) fn advance(&mut self, regions: &'a [Region]) {
         self.next = loop {
             if let Some(op) = self.remaining.split_off_first() {
                 if op.kind != Kind::Rename {
@@ -128,7 +160,7 @@ impl<'a> Warp<'a> {
                     self.scoreboard[value.index()] = ready;
                 }
             } else if let Some(visit) = self.trace.visits.get(self.visits) {
-                let region = &listing.regions[visit.region as usize];
+                let region = &regions[visit.region as usize];
                 self.visits += 1;
                 self.remaining = &region.code;
                 self.requests = self.requests.end..self.requests.end + region.requests as usize;
@@ -140,6 +172,12 @@ impl<'a> Warp<'a> {
 
     /// The time at which an instruction's operands are ready, and the warp's earlier requests no longer hold it back.
     pub(super) fn operands_ready(&self, op: &MachineOp, speeds: &Speeds) -> Readiness {
+        if let Some(control) = op.control {
+            let awaited = self.scoreboards.iter().enumerate().filter(|(index, _)| control.waits >> index & 1 == 1);
+            let is_queued = matches!(op.kind, Kind::Barrier { .. });
+            let earlier = Readiness::new(if is_queued { self.requests_served } else { 0.0 }, StallReason::MemoryQueue);
+            return awaited.fold(self.stalled_until.later(earlier), |ready, (_, &clear)| ready.later(clear));
+        }
         let changes_pipe =
             |ready: Readiness| op.kind != Kind::Either && ready.pipe.is_some_and(|pipe| op.kind != Kind::Compute(pipe));
         let delayed = |ready: Readiness, by: f32| Readiness { at: ready.at + f64::from(by), ..ready };

@@ -5,6 +5,7 @@ use std::ops::AddAssign;
 use lanescope_isa::Pc;
 use rustc_hash::FxHashMap;
 
+use super::signals::Signal;
 use super::trace::{Line, SECTOR_BYTES};
 
 /// The footprint is estimated from one cache line in `1 << FOOTPRINT_SAMPLING_BITS`, chosen by hash.
@@ -12,7 +13,7 @@ const FOOTPRINT_SAMPLING_BITS: u32 = 6;
 /// Atomics are counted in `1 << ATOMIC_BUCKET_BITS` buckets, by a hash of their cache line.
 const ATOMIC_BUCKET_BITS: u32 = 12;
 /// The most blocks of one multiprocessor that are replayed.
-const MAX_REPLAYED_BLOCKS: usize = 256;
+pub(super) const MAX_REPLAYED_BLOCKS: usize = 256;
 
 /// The counters of one block, or their sum over many blocks.
 #[derive(Default)]
@@ -23,10 +24,26 @@ pub(super) struct Counters {
     pub(super) weight: u64,
     /// For each instruction that accesses global memory, the sectors of its requests.
     pub(super) accesses: FxHashMap<Pc, SectorCounts>,
-    /// For each sampled cache line, the mask of the sectors that were touched.
-    footprint: FxHashMap<u32, u8>,
-    /// For each hash bucket of cache lines, the number of atomic requests.
+    /// For each sampled cache line, the masks of the sectors that were read and of those that were written.
+    footprint: FxHashMap<u32, [u8; 2]>,
+    /// For each hash bucket of cache lines, the sectors of atomic requests.
     atomics: FxHashMap<u32, u64>,
+}
+
+/// What an access does to its sectors.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Use {
+    Read,
+    Write,
+    Atomic,
+}
+
+/// An estimate of the distinct bytes of global memory that were touched, in whole sectors.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Footprint {
+    pub(super) only_read: f64,
+    pub(super) only_written: f64,
+    pub(super) updated: f64,
 }
 
 /// The sectors of accesses to global memory.
@@ -44,6 +61,10 @@ pub(super) struct Workload {
     pub(super) total: Counters,
     /// One assignment for each multiprocessor that has any blocks.
     pub(super) assignments: Vec<Assignment>,
+    /// The signals of all blocks, in the order in which they were made.
+    pub(super) signals: Vec<Signal>,
+    /// The weight of each block that has any.
+    pub(super) signalling_weights: FxHashMap<u64, u64>,
     blocks: u64,
 }
 
@@ -71,12 +92,15 @@ pub(super) fn hash(tag: u32) -> u32 {
 }
 
 impl Counters {
-    pub(super) fn touch(&mut self, line: Line, is_atomic: bool) {
+    pub(super) fn touch(&mut self, line: Line, usage: Use) {
         if hash(line.tag).leading_zeros() >= FOOTPRINT_SAMPLING_BITS {
-            *self.footprint.entry(line.tag).or_default() |= line.sectors;
+            let [read, written] = self.footprint.entry(line.tag).or_default();
+            *read |= if usage == Use::Write { 0 } else { line.sectors };
+            *written |= if usage == Use::Read { 0 } else { line.sectors };
         }
-        if is_atomic {
-            *self.atomics.entry(hash(line.tag) >> (32 - ATOMIC_BUCKET_BITS)).or_default() += 1;
+        if usage == Use::Atomic {
+            let bucket = self.atomics.entry(hash(line.tag) >> (32 - ATOMIC_BUCKET_BITS)).or_default();
+            *bucket += u64::from(line.sectors.count_ones());
         }
     }
 
@@ -85,15 +109,16 @@ impl Counters {
             SectorCounts { requests: 1, touched: touched.into(), ideal: ideal.into() };
     }
 
-    /// An estimate of the distinct bytes of global memory that were touched, in whole sectors.
-    pub(super) fn footprint_bytes(&self) -> f64 {
-        let sectors: u64 = self.footprint.values().map(|sectors| u64::from(sectors.count_ones())).sum();
-        (sectors << FOOTPRINT_SAMPLING_BITS) as f64 * f64::from(SECTOR_BYTES)
-    }
-
-    /// The bytes of the sectors of all requests. A sector counts each time that it is touched.
-    pub(super) fn traffic_bytes(&self) -> f64 {
-        self.accesses.values().map(|sectors| sectors.touched).sum::<u64>() as f64 * f64::from(SECTOR_BYTES)
+    pub(super) fn footprint(&self) -> Footprint {
+        let bytes = |select: fn(u8, u8) -> u8| {
+            let sectors = self.footprint.values().map(|&[read, written]| u64::from(select(read, written).count_ones()));
+            (sectors.sum::<u64>() << FOOTPRINT_SAMPLING_BITS) as f64 * f64::from(SECTOR_BYTES)
+        };
+        Footprint {
+            only_read: bytes(|read, written| read & !written),
+            only_written: bytes(|read, written| written & !read),
+            updated: bytes(|read, written| read & written),
+        }
     }
 
     pub(super) fn max_atomics_on_one_line(&self) -> u64 {
@@ -125,8 +150,9 @@ impl Workload {
         for (pc, sectors) in block.accesses {
             *total.accesses.entry(pc).or_default() += sectors;
         }
-        for (tag, sectors) in block.footprint {
-            *total.footprint.entry(tag).or_default() |= sectors;
+        for (tag, [read, written]) in block.footprint {
+            let known = total.footprint.entry(tag).or_default();
+            *known = [known[0] | read, known[1] | written];
         }
         for (line, count) in block.atomics {
             *total.atomics.entry(line).or_default() += count;

@@ -8,6 +8,8 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
+const TIMING_FLAGS: [&str; 3] = ["--timing", "--trace", "--html"];
+
 /// The root of the repository.
 pub(crate) fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
@@ -32,6 +34,11 @@ pub(crate) fn lanescope_reading(folder: &Path, arguments: &[&str], input: &[u8])
 pub(crate) fn command(folder: &Path, arguments: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_lanescope-under-test"));
     command.current_dir(folder).args(arguments).env("NO_COLOR", "1");
+    // No result may depend on whether `ptxas` is installed here.
+    let may_time = matches!(arguments, ["scenario", _, ..]) || arguments.iter().any(|it| TIMING_FLAGS.contains(it));
+    if may_time && matches!(arguments[0], "run" | "scenario") && !arguments.contains(&"--ptxas") {
+        command.args(["--ptxas", "off"]);
+    }
     command
 }
 

@@ -4,21 +4,21 @@ import triton
 import triton.language as tl
 
 
-@triton.jit
-def silu_product(gates, values, out, n, BLOCK: tl.constexpr):
+@triton.jit  # type: ignore[untyped-decorator]
+def silu_product(gates: tl.tensor, values: tl.tensor, out: tl.tensor, n: tl.tensor, BLOCK: tl.constexpr) -> None:
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     gate = tl.load(gates + at, at < n).to(tl.float32)
     tl.store(out + at, gate * tl.sigmoid(gate) * tl.load(values + at, at < n), at < n)
 
 
-@triton.jit
-def dropout(x, out, seed, BLOCK: tl.constexpr):
+@triton.jit  # type: ignore[untyped-decorator]
+def dropout(x: tl.tensor, out: tl.tensor, seed: tl.tensor, BLOCK: tl.constexpr) -> None:
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     tl.store(out + at, tl.where(tl.rand(seed, at) > 0.1, tl.load(x + at) / 0.9, 0.0))
 
 
-@triton.jit
-def log_sum_exp(logits, out, width, BLOCK: tl.constexpr):
+@triton.jit  # type: ignore[untyped-decorator]
+def log_sum_exp(logits: tl.tensor, out: tl.tensor, width: tl.tensor, BLOCK: tl.constexpr) -> None:
     top, total = -float("inf"), 0.0
     for first in range(0, width, BLOCK):
         x = tl.load(logits + tl.program_id(0) * width + first + tl.arange(0, BLOCK)).to(tl.float32)
@@ -28,8 +28,8 @@ def log_sum_exp(logits, out, width, BLOCK: tl.constexpr):
     tl.store(out + tl.program_id(0), top + tl.log(total))
 
 
-@triton.jit
-def norm_gradient(x, slopes, weights, out, WIDTH: tl.constexpr):
+@triton.jit  # type: ignore[untyped-decorator]
+def norm_gradient(x: tl.tensor, slopes: tl.tensor, weights: tl.tensor, out: tl.tensor, WIDTH: tl.constexpr) -> None:
     at = tl.program_id(0) * WIDTH + tl.arange(0, WIDTH)
     row = tl.load(x + at).to(tl.float32)
     slope = tl.load(slopes + at).to(tl.float32) * tl.load(weights + tl.arange(0, WIDTH))
@@ -37,20 +37,30 @@ def norm_gradient(x, slopes, weights, out, WIDTH: tl.constexpr):
     tl.store(out + at, scale * (slope - row * scale * scale * tl.sum(slope * row) / WIDTH))
 
 
-@triton.jit
-def running_sums(x, out, WIDTH: tl.constexpr):
+@triton.jit  # type: ignore[untyped-decorator]
+def running_sums(x: tl.tensor, out: tl.tensor, WIDTH: tl.constexpr) -> None:
     at = tl.program_id(0) * WIDTH + tl.arange(0, WIDTH)
     tl.store(out + at, tl.cumsum(tl.load(x + at)))
 
 
-@triton.jit
-def transpose(x, out, n, BLOCK: tl.constexpr):
+@triton.jit  # type: ignore[untyped-decorator]
+def transpose(x: tl.tensor, out: tl.tensor, n: tl.tensor, BLOCK: tl.constexpr) -> None:
     rows, columns = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     tl.store(out + columns[:, None] * n + rows, tl.load(x + rows[:, None] * n + columns).T)
 
 
-@triton.jit
-def matmul(a, b, c, n, k, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr, MODE: tl.constexpr):
+@triton.jit  # type: ignore[untyped-decorator]
+def matmul(
+    a: tl.tensor,
+    b: tl.tensor,
+    c: tl.tensor,
+    n: tl.tensor,
+    k: tl.tensor,
+    M: tl.constexpr,
+    N: tl.constexpr,
+    K: tl.constexpr,
+    MODE: tl.constexpr,
+) -> None:
     rows, columns = tl.program_id(0) * M + tl.arange(0, M), tl.program_id(1) * N + tl.arange(0, N)
     sums = tl.zeros((M, N), tl.float32)
     for first in range(tl.program_id(2) * K, k, tl.num_programs(2) * K):
@@ -63,8 +73,18 @@ def matmul(a, b, c, n, k, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr, MOD
         tl.store(c + rows[:, None] * n + columns, sums * tl.sigmoid(sums) if MODE == "silu" else sums)
 
 
-@triton.jit
-def attention(q, k, v, out, length, M: tl.constexpr, N: tl.constexpr, D: tl.constexpr, CAUSAL: tl.constexpr):
+@triton.jit  # type: ignore[untyped-decorator]
+def attention(
+    q: tl.tensor,
+    k: tl.tensor,
+    v: tl.tensor,
+    out: tl.tensor,
+    length: tl.tensor,
+    M: tl.constexpr,
+    N: tl.constexpr,
+    D: tl.constexpr,
+    CAUSAL: tl.constexpr,
+) -> None:
     head = tl.program_id(1) * length * D + tl.arange(0, D)
     rows = tl.program_id(0) * M + tl.arange(0, M)
     queries = tl.load(q + head + rows[:, None] * D)
@@ -82,8 +102,10 @@ def attention(q, k, v, out, length, M: tl.constexpr, N: tl.constexpr, D: tl.cons
     tl.store(out + head + rows[:, None] * D, sums / total[:, None])
 
 
-@triton.jit
-def linear_attention(q, k, v, out, length, CHUNK: tl.constexpr, D: tl.constexpr):
+@triton.jit  # type: ignore[untyped-decorator]
+def linear_attention(
+    q: tl.tensor, k: tl.tensor, v: tl.tensor, out: tl.tensor, length: tl.tensor, CHUNK: tl.constexpr, D: tl.constexpr
+) -> None:
     rows = tl.arange(0, CHUNK)
     state = tl.zeros((D, D), tl.float32)
     for first in range(0, length, CHUNK):
@@ -94,8 +116,17 @@ def linear_attention(q, k, v, out, length, CHUNK: tl.constexpr, D: tl.constexpr)
         state = tl.dot(keys.T, values, state)
 
 
-@triton.jit
-def descriptor_matmul(a, b, c, n, k, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr):
+@triton.jit  # type: ignore[untyped-decorator]
+def descriptor_matmul(
+    a: tl.tensor,
+    b: tl.tensor,
+    c: tl.tensor,
+    n: tl.tensor,
+    k: tl.tensor,
+    M: tl.constexpr,
+    N: tl.constexpr,
+    K: tl.constexpr,
+) -> None:
     for tile in range(tl.program_id(0), n // M * (n // N), tl.num_programs(0)):
         row, column = tile // (n // N) * M, tile % (n // N) * N
         sums = tl.zeros((M, N), tl.float32)
@@ -104,7 +135,7 @@ def descriptor_matmul(a, b, c, n, k, M: tl.constexpr, N: tl.constexpr, K: tl.con
         c.store([row, column], sums.to(tl.float16))
 
 
-@triton.jit
-def descriptor_scale(x, out, M: tl.constexpr, N: tl.constexpr):
+@triton.jit  # type: ignore[untyped-decorator]
+def descriptor_scale(x: tl.tensor, out: tl.tensor, M: tl.constexpr, N: tl.constexpr) -> None:
     corner = [tl.program_id(0) * M, tl.program_id(1) * N]
     out.store(corner, x.load(corner) * 2)

@@ -36,10 +36,14 @@ def products() -> Iterator[Bench]:
         for source, a in [("shared", "%at"), ("registers", "{%y, %z, %y, %z}")]:
             sums = ", ".join(f"%x{i}" for i in range(columns // 2))
             majors = "0, 0" if source == "shared" else "0"
-            narrow = f"wgmma.mma_async.sync.aligned.m64n{columns}k16.f32.f16.f16 {{{sums}}}, {a}, %at, 1, 1, 1, {majors};"
+            narrow = (
+                f"wgmma.mma_async.sync.aligned.m64n{columns}k16.f32.f16.f16 {{{sums}}}, {a}, %at, 1, 1, 1, {majors};"
+            )
             for count, warps in [(1, 4), (17, 4), (17, 8)]:
                 body = f"wgmma.fence.sync.aligned;\n{repeat(narrow, count)}\n{end}"
-                yield Bench(f"wgmma-{columns}-{source}-{count}-{warps}-warps", body, 1, 32, warps, setup=setup, target="sm_90a")
+                yield Bench(
+                    f"wgmma-{columns}-{source}-{count}-{warps}-warps", body, 1, 32, warps, setup=setup, target="sm_90a"
+                )
     # The second warpgroup does something else meanwhile.
     others = {
         "float": repeat("fma.rn.f32 X, X, %y, %z;", 1024, 8),

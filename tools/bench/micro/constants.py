@@ -4,6 +4,7 @@ With `--check`, it fails instead if that file says anything else.
 """
 
 import csv
+import math
 import sys
 from pathlib import Path
 
@@ -94,15 +95,6 @@ def memory() -> dict[str, str | float]:
     overlapped = 4 * 48 * 32 - (cycles_each("queue-48-4-warps") - cycles_each("queue-0-1-warps"))
     l2_latency = cycles_each("l2-latency") - 3 * step
     sector_out = gap("store-16-rows-of-128") / 16
-    l2_writes = 512 * MULTIPROCESSORS / gap("store-16-on-132")
-    dram = 192 * MIB / (total("stream-256") - total("stream-64"))
-
-    def missed(size: int) -> str:
-        """(size / L2 size, miss rate). The rate is 0 if writing the second half to L2 explains most of the time."""
-        cycles = total(f"stream-{size}") - total("first-load")
-        share = min(1.0, cycles * dram / (size * MIB)) if cycles > 1.5 * size * MIB / 2 / l2_writes else 0.0
-        return f"({size / L2_MIB:.2f}, {share:.2f})"
-
     return {
         "shared_latency": cycles_each("shared-b32-4-latency") - step,
         "shuffle_latency": cycles_each("shuffle-latency"),
@@ -115,10 +107,9 @@ def memory() -> dict[str, str | float]:
         "constant_miss": total("first-parameter") - total("empty-1-warps") - cycles_each("guard-latency") - 2 * step,
         "l1_latency": cycles_each("l1-latency") - 3 * step,
         "l2_latency": l2_latency,
-        "l2_distance": cycles_each("l2-latency-on-132") - cycles_each("l2-latency"),
+        "l2_distance": cycles_each("batch-1-common-on-132") - cycles_each("batch-1-common-on-1"),
         "dram_latency": cycles_each("dram-latency") - 3 * step,
         "atomic_latency": cycles_each("atomic-latency") - 3 * step,
-        "atomic_interval": gap("reduce-one-word") / MULTIPROCESSORS,
         # Copies, since loads have too few registers to keep enough in flight.
         "sector_in": gap("copy-16-rows-of-128") / 16,
         "copy": (gap("copy-beside-matrix") * 8 - 16 * gap("shared-matrix-16-16-warps")) / 8,
@@ -128,9 +119,49 @@ def memory() -> dict[str, str | float]:
         "partial_sector_out": gap("store-4-rows-of-4") / 32,
         "line_out": gap("store-8-rows-of-32") / 8,
         "store_buffer": total("first-store") + 4 * 64 * 16 * sector_out - total("store-burst-64"),
-        "l2_reads": 512 * MULTIPROCESSORS / gap("load-16-on-132"),
+    }
+
+
+def whole_gpu() -> dict[str, str | float]:
+    l2_reads = 512 * MULTIPROCESSORS / gap("load-16-on-132")
+    l2_writes = 512 * MULTIPROCESSORS / gap("store-16-on-132")
+    dram = 192 * MIB / (total("stream-256") - total("stream-64"))
+
+    def traffic(name: str, size: int, read: float, written: float) -> str:
+        """The bytes of DRAM for each of the footprint. They count as 0 if the L2 cache explains most of the time."""
+        cycles = total(f"{name}-{size}") - (total("read-2") - 2 * MIB / l2_reads) * bool(read)
+        in_l2 = size * MIB * (read / l2_reads + written / l2_writes)
+        return f"{cycles * dram / (size * MIB) if cycles > 1.15 * in_l2 else 0:.2f}"
+
+    def row(size: int) -> str:
+        """The largest footprints are alike, and stand in for each other."""
+        sizes = {"write": size, "stream": min(size, 64), "read": size, "update": size}
+        shares = {"write": (0, 1), "stream": (0.5, 0.5), "read": (1, 0), "update": (1, 1)}
+        cells = [traffic(name, sizes[name], *shares[name]) for name in sizes]
+        return f"        ({size / L2_MIB:.2f}, [{', '.join(cells)}]),\n"
+
+    # The smallest footprint stays in the L2 cache, and its time is all latency.
+    rows = [f"        ({1 / L2_MIB:.2f}, [0.00; 4]),\n", *map(row, [4, 8, 12, 16, 24, 32, 96])]
+    # The blocks of these benchmarks all read the same 4 MiB. Only `cp.async` is weak enough to be combined.
+    combined = gap("load-16-on-132") / gap("copy-16-on-132")
+    # A hop has a poll, and two comparisons with their branches.
+    poll = cycles_each("l2-latency") + 2 * cycles_each("branch-not-taken")
+    # A batch of four loads is late if any of them misses.
+    penalty = cycles_each("dram-latency") - cycles_each("l2-latency")
+    late = (cycles_each("batch-4-own-on-132") - cycles_each("batch-4-common-on-132")) / penalty
+    return {
+        "stray_misses": f"{1 - (1 - late) ** (1 / 4):.3f}",
+        "first_miss": total("read-2") - total("first-load-all") - 2 * MIB / l2_reads - penalty,
+        "exposed_bytes": float(2 * MIB),
+        "fence_contention": cycles_each("fence-sc-alone-on-132") - cycles_each("fence-sc-alone-on-1"),
+        "fetch_contention": cycles_each("fetch-once-1024-all") - cycles_each("fetch-once-1024"),
+        "atomic_interval": gap("reduce-one-line") / MULTIPROCESSORS / 4,
+        "signal": (cycles_each("signal-store") + cycles_each("signal-atomic")) / 2 - poll,
+        "l2_reads": l2_reads,
         "l2_writes": l2_writes,
-        "l2_misses": f"[{', '.join(map(missed, [4, 8, 16, 32, 64]))}]",
+        "l2_atomics": 512 * MULTIPROCESSORS / gap("reduce-vectors-on-132"),
+        "l2_combining": math.log(combined, MULTIPROCESSORS),
+        "dram_traffic": f"[\n{''.join(rows)}    ]",
         "dram": dram,
     }
 
@@ -157,7 +188,7 @@ def asynchronous() -> dict[str, str | float]:
         "tensor_map_miss": total("first-tensor-load") - total("first-bulk-load"),
         "mbarrier": mbarrier,
         "cluster_barrier": cycles_each("cluster-barrier-relaxed"),
-        "cluster_release": cycles_each("cluster-barrier-releasing") - cycles_each("cluster-barrier-relaxed"),
+        "cluster_release": cycles_each("cluster-barrier-alone-on-2") - cycles_each("cluster-barrier-relaxed"),
         "peer_latency": (cycles_each("peer-loads-33") - cycles_each("peer-loads-1")) / 32 - step,
         "light_fence": cycles_each("fence-proxy") - step,
     }
@@ -168,11 +199,19 @@ def launches() -> dict[str, str | float]:
         return (total(f"empty-waves-{warps}-warps") - total(f"empty-{warps}-warps")) / 63
 
     per_warp = (per_block(32) - per_block(1)) / 31
-    return {"launch": total("empty-1-warps"), "block_launch": per_block(1) - per_warp, "warp_launch": per_warp}
+    return {
+        "launch": total("empty-1-warps"),
+        "launch_contention": total("empty-all") - total("empty-1-warps"),
+        "dispatch": (total("dispatch-8-warps-32-waves") - total("dispatch-8-warps-1-waves")) / 31,
+        "cluster_dispatch": (total("dispatch-8-warps-clusters") - total("dispatch-8-warps-1-waves")) / 31,
+        "block_launch": per_block(1) - per_warp,
+        "warp_launch": per_warp,
+    }
 
 
 def source() -> str:
-    fields = {**PUBLISHED, "l2_bytes": f"{L2_MIB} << 20", **arithmetic(), **memory(), **asynchronous(), **launches()}
+    fields = {**PUBLISHED, "l2_bytes": f"{L2_MIB} << 20", **arithmetic(), **memory(), **whole_gpu()}
+    fields |= asynchronous() | launches()
     lines = (f"    {name}: {x if isinstance(x, str) else round(x, 2)},\n" for name, x in fields.items())
     return (
         "//! Written by `tools/bench/micro/constants.py`. The first five figures are published, the rest measured.\n\n"

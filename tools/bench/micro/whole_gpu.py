@@ -1,4 +1,4 @@
-"""What shows only when all multiprocessors work, or when one block waits for another. Every wait gives up in the end."""
+"""What shows only when all multiprocessors work, or when one block waits for another. Every wait is bounded."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -36,6 +36,31 @@ def starts() -> Iterator[Bench]:
         yield Bench(f"fetch-once-{count}-all", code, count, trips=1, blocks=MULTIPROCESSORS)
 
 
+def dispatch() -> Iterator[Bench]:
+    """Each block stays long enough for the next to come, so that no multiprocessor is ever idle."""
+    for warps in [1, 2, 4, 8, 16]:
+        stay = repeat("shfl.sync.bfly.b32 %x0, %x0, 1, 31, -1;", 16 + 2 * warps)
+        body = f"mov.u32 %x0, %tid.x;\nsetp.ge.u32 %p, %x0, 32;\n@%p ret;\n{ADDRESS}{stay}\n{UNLIKELY_STORE}"
+        for waves in [1, 2, 4, 32]:
+            yield bare(f"dispatch-{warps}-warps-{waves}-waves", body, warps, waves * MULTIPROCESSORS)
+        yield bare(f"dispatch-{warps}-warps-shared", body, warps, 32 * MULTIPROCESSORS, shared=16 << 10)
+        yield replace(bare(f"dispatch-{warps}-warps-clusters", body, warps, 32 * MULTIPROCESSORS), cluster=2)
+
+
+def batches() -> Iterator[Bench]:
+    """A warp waits for the slowest of several loads."""
+    for count in [1, 4, 16]:
+        for blocks in [1, 16, MULTIPROCESSORS]:
+            for name, own in [("own", 128), ("common", 0)]:
+                stride = 128 * MULTIPROCESSORS
+                setup = f"mad.wide.u32 %at, %b, {own}, %data; mad.wide.u32 %at, %t, 4, %at;"
+                body = repeat("ld.global.u32 X, [%at+AT];", count, count, stride)
+                body += repeat("xor.b32 %sum, %sum, X;", count, count)
+                body += f"mad.lo.u32 %u0, %sum, %zero, {count * stride}; mad.wide.u32 %at, %u0, 1, %at;"
+                trips = 128 // count
+                yield Bench(f"batch-{count}-{name}-on-{blocks}", body, 1, trips, 1, blocks, setup, data=129 * stride)
+
+
 def signals() -> Iterator[Bench]:
     wait = """{ .reg .pred %more; .reg .b32 %tries, %seen; mov.u32 %tries, 0;
 retry: ld.volatile.global.u32 %seen, [%at]; add.u32 %tries, %tries, 1; setp.lt.u32 %more, %tries, 1000;
@@ -54,6 +79,14 @@ setp.lt.and.u32 %more, %seen, %u0, %more; @%more bra retry; }"""
                 yield Bench(f"fence-{order}-{name}-on-{blocks}", body, 4, 8, warps, blocks, own, data=MIB)
 
 
+def clusters() -> Iterator[Bench]:
+    own = "mad.lo.u32 %u0, %b, 256, %t; mad.wide.u32 %at, %u0, 16, %data;"
+    for name, store in [("alone", ""), ("after-store", "st.global.v4.u32 [%at], {%t, %t, %t, %t};")]:
+        body = repeat(f"{store} barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;", 2)
+        for blocks in [2, MULTIPROCESSORS]:
+            yield Bench(f"cluster-barrier-{name}-on-{blocks}", body, 2, 8, 8, blocks, own, data=MIB, cluster=2)
+
+
 def atomics() -> Iterator[Bench]:
     for name, stride, width in [("lines", 4, ""), ("sectors", 32, ""), ("vectors", 16, ".v4")]:
         setup = f"mad.lo.u32 %u0, %b, 256, %t; mad.wide.u32 %at, %u0, {stride}, %data;"
@@ -70,7 +103,9 @@ def scattered() -> Iterator[Bench]:
     address += "mad.wide.u32 %at, %u0, 128, %data;\n"
     accesses = {"load": "ld.global.cg.u32 X, [%at+AT]; xor.b32 %sum, %sum, X;", "store": "st.global.u32 [%at+AT], %t;"}
     for name, access in accesses.items():
-        yield Bench(f"{name}-sectors-on-132", address + repeat(access, 4, 4, 32), 4, 8, 16, MULTIPROCESSORS, data=2 * MIB)
+        yield Bench(
+            f"{name}-sectors-on-132", address + repeat(access, 4, 4, 32), 4, 8, 16, MULTIPROCESSORS, data=2 * MIB
+        )
 
 
 def boxes() -> Iterator[Bench]:
@@ -87,5 +122,5 @@ def boxes() -> Iterator[Bench]:
 
 
 def benches() -> Iterator[Bench]:
-    for family in [footprints, starts, signals, atomics, scattered, boxes]:
+    for family in [footprints, starts, dispatch, batches, signals, clusters, atomics, scattered, boxes]:
         yield from family()

@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 use std::str::FromStr;
 use std::sync::{Mutex, PoisonError};
 
-use lanescope_session::nvcc::PYTHON;
+use lanescope_session::toolkit::PYTHON;
 
 const SERVER: &str = include_str!("../../python/lanescope/_reference.py");
 

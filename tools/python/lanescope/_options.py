@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from ._native import KEYWORDS, Session
 
-OptionValue: TypeAlias = bool | int | float | str | os.PathLike[str] | Collection[str | os.PathLike[str]] | None
+OptionValue: TypeAlias = bool | int | float | str | os.PathLike[str] | Collection[object] | None
 Options: TypeAlias = dict[str, OptionValue]
 
 
@@ -29,5 +29,7 @@ def open_session(options: Mapping[str, OptionValue]) -> Session:
     for name, value in options.items():
         if name not in KEYWORDS:
             raise TypeError(f"there is no option `{name}`; there are {', '.join(KEYWORDS)}")
+        if name == "blocks" and isinstance(value, tuple) and all(isinstance(each, int) for each in value):
+            value = [value]
         keywords += [(name, text) for text in _flag_values(value, KEYWORDS[name])]
     return Session(keywords)

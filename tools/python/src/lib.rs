@@ -8,7 +8,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use lanescope_layout::{picture, with_max_leaves};
-use lanescope_session::{Config, nvcc};
+use lanescope_session::{Config, toolkit};
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use pyo3::types::IntoPyDict;
@@ -40,7 +40,7 @@ fn command(py: Python, arguments: Vec<OsString>) -> u8 {
 fn native(module: &Bound<PyModule>) -> PyResult<()> {
     let interpreter: Option<PathBuf> = module.py().import("sys")?.getattr("executable")?.extract()?;
     if let Some(interpreter) = interpreter {
-        nvcc::PYTHON.get_or_init(|| interpreter);
+        toolkit::PYTHON.get_or_init(|| interpreter);
     }
     module.add("Error", module.py().get_type::<Error>())?;
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Command, FromArgMatches};
-use lanescope_sim::{Checks, Device, Gpu, Kind, Limits, Options, Waiver};
+use lanescope_sim::{Blocks, Checks, Device, Gpu, Kind, Limits, Options, Waiver};
 
 use crate::Failure;
 use crate::limits::{HEADING, LimitFlags};
@@ -44,6 +44,9 @@ pub struct CheckOptions {
     /// Estimate cycles, what bounds them, and where warps stall
     #[arg(long)]
     pub timing: bool,
+    /// Time the machine code of `ptxas` if that is installed, or always a model of it [default: on]
+    #[arg(long, value_parser = one_of(&[true, false], on_or_off))]
+    ptxas: Option<bool>,
     /// Treat a kind of warning as an error; `unchecked` fails a run that left anything unchecked
     #[arg(long, value_name = "KIND", value_delimiter = ',', value_parser = one_of(Kind::ALL, Kind::name))]
     pub deny: Vec<Kind>,
@@ -61,6 +64,9 @@ pub struct CheckOptions {
 /// The options that apply only to a command with a single launch. `exec` does not take them.
 #[derive(Clone, Default, Args)]
 pub struct SingleLaunchOptions {
+    /// Run only some blocks: `sample`, or coordinates and ranges as in `0:4,-1`; it may be given several times
+    #[arg(long, value_name = "PART", allow_hyphen_values = true)]
+    pub blocks: Vec<Blocks>,
     /// Take shapes from the kernel's accesses, as `exec` does, and not from the buffers
     #[arg(long)]
     pub infer_shapes: bool,
@@ -194,6 +200,7 @@ impl Config {
         options.checks = checking.checks();
         options.is_exhaustive = checking.deny.contains(&Kind::Unchecked);
         options.timing = checking.timing;
+        options.assembler = checking.ptxas.unwrap_or(true).then_some(&crate::ptxas::assemble);
         options.html = checking.html.is_some();
         options.timeline = single_launch.trace.is_some();
         options

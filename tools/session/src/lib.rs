@@ -15,10 +15,12 @@ pub mod limits;
 pub mod nvcc;
 pub mod prepared;
 pub mod progress;
+mod ptxas;
 pub mod reference;
 mod session;
 pub mod tensor;
 pub mod tensor_map;
+pub mod toolkit;
 
 pub use config::Config;
 pub use error::Failure;

@@ -119,6 +119,7 @@ impl Session {
             // The new binding gives the options a lifetime short enough to borrow from `settings`.
             let mut options: Options = options;
             let mut launch = launch.clone();
+            options.blocks = &self.config.single_launch.blocks;
             options.resident_blocks = settings.resident_blocks;
             options.tap = settings.tap;
             options.expectation = (!expectation.outputs.is_empty()).then_some(&expectation);

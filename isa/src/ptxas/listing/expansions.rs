@@ -128,7 +128,8 @@ pub(super) fn expansion(scalar: Scalar, outputs: usize, constant: impl Fn(usize)
             (Integer::Div | Integer::Rem, _) => {
                 (Pattern::Other, &[Multiply, Multiply, Logic, Add, Logic, Add, Add, Logic])
             }
-            (Integer::Mad(_) | Integer::Mad24 { .. } | Integer::Dot { .. }, _) => (Pattern::Other, &[Multiply]),
+            (Integer::Mad(_), _) => (Pattern::Other, &[Wide]),
+            (Integer::Mad24 { .. } | Integer::Dot { .. }, _) => (Pattern::Other, &[Multiply]),
             (Integer::Carrying(Addend::Plus | Addend::Minus), _) => (Pattern::Other, &[Add]),
             (_, true) => (Pattern::Other, &[Logic; 4]),
             _ => (Pattern::Other, &[Logic]),

@@ -1,7 +1,7 @@
 //! A likely machine code for a program: what the cycle model replays. No value is ever computed from it.
 //!
 //! ```text
-//! IR ─ form regions ─ select instructions ─ remove dead code ─ hoist invariants ─ schedule ─▶ Listing
+//! IR ─ form regions ─ select instructions ─ remove dead code ─ hoist invariants ─ unroll ─ schedule ─ spill ─▶ Listing
 //! ```
 //!
 //! A *region* is code that `ptxas` schedules as a unit: a basic block whose short branches have been if-converted to
@@ -13,14 +13,20 @@ mod live_ranges;
 mod loops;
 mod regions;
 mod registers;
+mod sass;
 mod schedule;
 mod select;
+mod spills;
+mod unroll;
 mod unscheduled;
 
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 pub(crate) use self::registers::RegisterLimits;
+pub use self::sass::{Block, Control, Disassembly, Sass, Source, Step};
 pub(crate) use self::select::Selector;
+pub use self::unroll::UNROLLING;
 use self::unscheduled::UnscheduledListing;
 use crate::gpu::Cost;
 use crate::op::{Queue, Scope};
@@ -54,8 +60,8 @@ pub enum Kind {
     Routine(Pipe),
     /// A read of a special register.
     Register,
-    /// A read of the kernel's parameters, from that line of the constant cache.
-    Parameter(u32),
+    /// A read of the kernel's parameters.
+    Parameter,
     /// Any load.
     Load,
     /// Any store.
@@ -72,8 +78,8 @@ pub enum Kind {
     Shuffle,
     /// A `commit_group`.
     Commit(Queue),
-    /// A wait for asynchronous operations. Which ones it waits for is known only at run time.
-    Wait(Queue),
+    /// A `wait_group`, which leaves that many groups in flight.
+    Wait(Queue, u32),
     /// A barrier or an `mbarrier`.
     Barrier {
         /// Whether the warp's arrival counts.
@@ -114,6 +120,10 @@ pub struct MachineOp {
     pub reads: ValueList,
     /// The values that the instruction defines.
     pub writes: ValueList,
+    /// If its cost is known only at run time, its number among the requests of its region.
+    pub request: Option<u32>,
+    /// For an instruction of real machine code, its schedule. That takes the place of the values.
+    pub control: Option<Control>,
     /// The position in the code, counted in machine instructions.
     pub address: u32,
     effect: MemoryEffect,
@@ -163,6 +173,8 @@ pub struct Place {
 pub struct Listing {
     /// The regions, in the order of the program.
     pub regions: Vec<Region>,
+    /// For the region of each loop that `ptxas` unrolls, a further region with [`UNROLLING`] iterations.
+    pub unrolled: FxHashMap<u32, u32>,
     /// The place of each [`Pc`].
     pub places: Vec<Place>,
     /// How many [`Value`]s there are.

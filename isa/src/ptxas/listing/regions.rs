@@ -68,13 +68,14 @@ fn if_conversion_end(body: &Body, cfg: &ControlFlowGraph, start: usize) -> Optio
 }
 
 impl Regions {
-    pub(super) fn of(body: &Body, cfg: &ControlFlowGraph) -> Self {
+    pub(super) fn of(body: &Body, cfg: &ControlFlowGraph, converts_branches: bool) -> Self {
         let mut spans = Vec::new();
         let mut is_guarded = vec![false; body.instructions.len()];
         let mut start = 0;
         let mut has_code = false;
         for (index, instruction) in body.instructions.iter().enumerate() {
-            if !is_guarded[index]
+            if converts_branches
+                && !is_guarded[index]
                 && matches!(instruction.action, Action::Branch(_))
                 && let Some(end) = if_conversion_end(body, cfg, index)
             {

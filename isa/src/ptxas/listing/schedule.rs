@@ -16,7 +16,7 @@ const LOAD_WINDOW: usize = 384;
 /// How many instructions any other instruction with a long latency may overtake.
 const LONG_LATENCY_WINDOW: usize = 48;
 /// How many instructions plain arithmetic may overtake. `ptxas` leaves it close to the order of the PTX.
-const ARITHMETIC_WINDOW: usize = 8;
+const ARITHMETIC_WINDOW: usize = 32;
 
 /// A value whose live range ends within the region.
 struct DyingValue {
@@ -79,7 +79,7 @@ fn dependences(code: &[MachineOp]) -> Vec<SmallVec<[(usize, f32); 4]>> {
 fn is_delayed(op: &MachineOp) -> bool {
     let is_integer =
         matches!(op.kind, Kind::Either | Kind::Compute(Pipe::Multiply | Pipe::Logic)) && op.reads.len() <= 2;
-    op.effect.writes == 0 && (is_integer || matches!(op.kind, Kind::Load | Kind::Register | Kind::Parameter(_)))
+    op.effect.writes == 0 && (is_integer || matches!(op.kind, Kind::Load | Kind::Register | Kind::Parameter))
 }
 
 /// Whether the instruction stays at the end of its region.
@@ -196,7 +196,7 @@ impl DependenceGraph {
         let mut windows = vec![ARITHMETIC_WINDOW; self.nodes.len()];
         for (index, node) in self.nodes.iter().enumerate().rev() {
             windows[index] = windows[index].max(match node.op.kind {
-                Kind::Load | Kind::Register | Kind::Parameter(_) => LOAD_WINDOW,
+                Kind::Load | Kind::Register | Kind::Parameter => LOAD_WINDOW,
                 Kind::Compute(Pipe::Tensor | Pipe::Special) | Kind::Shuffle => LONG_LATENCY_WINDOW,
                 _ => ARITHMETIC_WINDOW,
             });

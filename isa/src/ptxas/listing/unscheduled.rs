@@ -2,10 +2,12 @@
 
 use std::ops::Range;
 
+use rustc_hash::FxHashMap;
+
 use super::live_ranges::LiveRanges;
 use super::registers::RegisterLimits;
 use super::schedule::DependenceGraph;
-use super::{Listing, Place, Region, loops};
+use super::{Listing, Place, Region, loops, spills, unroll};
 use crate::gpu::Speeds;
 
 /// The registers that hold no value of the program, such as the stack pointer.
@@ -14,6 +16,8 @@ const RESERVED: u32 = 2;
 const ALIGNMENT_GAPS: u32 = 6;
 /// The registers that `ptxas` can always free, by rematerialising values where they are used.
 const HEADROOM: u32 = 2;
+/// `ptxas` sheds one in so many registers that way, if another block then fits.
+const SHED: u32 = 7;
 
 /// Where a value is defined and used.
 #[derive(Clone, Copy, PartialEq)]
@@ -33,6 +37,10 @@ pub(super) struct UnscheduledListing {
     pub(super) sizes: Vec<u8>,
     /// For each backward branch, the range of regions from its target to the branch.
     pub(super) loops: Vec<Range<usize>>,
+    /// The regions that are loops which count up to a bound.
+    pub(super) counted_loops: Vec<usize>,
+    /// The most registers that a `setmaxnreg` gives a thread, or 0.
+    pub(super) most_registers_set: u32,
 }
 
 impl UnscheduledListing {
@@ -92,19 +100,34 @@ impl UnscheduledListing {
     pub(super) fn finish(mut self, speeds: &Speeds, register_limits: RegisterLimits) -> Listing {
         self.remove_dead_code();
         loops::hoist_invariants(&mut self);
+        let counted_loops = std::mem::take(&mut self.counted_loops).into_iter();
+        let bodies: Vec<_> =
+            counted_loops.filter_map(|index| Some((index, unroll::unroll(&mut self, index)?))).collect();
         let live_ranges = LiveRanges::of(&self);
-        let graph = |(index, region): (usize, &mut Region)| {
-            DependenceGraph::new(std::mem::take(&mut region.code), index, &live_ranges)
+        // Each region has the live ranges of its place in the program. An unrolled body has those of its loop.
+        let rolled = self.regions.len();
+        let places: Vec<_> = (0..rolled).chain(bodies.iter().map(|&(index, _)| index)).collect();
+        let unrolled: FxHashMap<_, _> =
+            (places[rolled..].iter().map(|&index| index as u32)).zip(rolled as u32..).collect();
+        self.regions.extend(bodies.into_iter().map(|(_, body)| body));
+        let graph = |(&place, region): (&usize, &mut Region)| {
+            DependenceGraph::new(std::mem::take(&mut region.code), place, &live_ranges)
         };
-        let graphs: Vec<_> = self.regions.iter_mut().enumerate().map(graph).collect();
-        let needed = graphs.iter().map(DependenceGraph::peak).max().unwrap_or(0);
-        let target = register_limits.target(speeds, needed + RESERVED);
-        let budget = target.saturating_sub(RESERVED + ALIGNMENT_GAPS).max(needed + HEADROOM);
+        let graphs: Vec<_> = places.iter().zip(&mut self.regions).map(graph).collect();
+        let needed = graphs[..rolled].iter().map(DependenceGraph::peak).max().unwrap_or(0);
+        let target = register_limits.target(speeds, needed - needed / SHED + RESERVED);
+        let available = target.max(self.most_registers_set);
+        let budget = available.saturating_sub(RESERVED + ALIGNMENT_GAPS).max(needed + HEADROOM);
+        let spills = needed > available + available / 2;
         let mut used = 0;
         let mut address = 0u32;
         for (region, graph) in self.regions.iter_mut().zip(graphs) {
+            let excess = graph.peak().saturating_sub(available);
             let peak;
             (region.code, peak) = graph.schedule(speeds, budget);
+            if spills {
+                region.code = spills::insert(std::mem::take(&mut region.code), excess, speeds);
+            }
             for op in &mut region.code {
                 op.address = address.saturating_add(region.instructions);
                 region.instructions = region.instructions.saturating_add(op.instructions());
@@ -116,11 +139,12 @@ impl UnscheduledListing {
         let registers = register_limits.given.unwrap_or(used.min(target));
         Listing {
             regions: self.regions,
+            unrolled,
             places: self.places,
             values,
             registers,
             needed_registers: needed,
-            spills: needed > target + target / 2,
+            spills,
         }
     }
 }

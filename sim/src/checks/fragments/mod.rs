@@ -166,7 +166,7 @@ impl<'a> Fragments<'a> {
         let is_partly_unread = |position| partly_unread.contains(&allocation_of(position));
         let products = self.outputs.products(context, shapes, is_partly_unread, &mut self.rulings);
         let pending_findings = self.rulings.pending_findings(|pc| racing.as_ref().is_some_and(|it| it.contains(&pc)));
-        report.computed = outputs::computed(context, shapes, &products, report.complete);
+        report.computed = outputs::computed(context, shapes, &products, report.is_whole());
         let is_whole = |shape: &&shapes::Shape| {
             !shape.is_declared && shape.element_bits >= 8 && coverage::unwritten(context.grid, &shape.view()).is_some()
         };
@@ -179,7 +179,7 @@ impl<'a> Fragments<'a> {
         for intent in &context.intents {
             if racing.as_ref().is_some_and(|racing| !racing.is_empty()) {
                 report.notes.push(format!("the intent `{}` was not checked, since the kernel races", intent.text));
-            } else if pending_findings.is_empty() && report.complete {
+            } else if pending_findings.is_empty() && report.is_whole() {
                 intent.judge(context, shapes, &products, report);
             }
         }

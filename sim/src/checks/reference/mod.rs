@@ -32,6 +32,7 @@ use crate::detail::{Clue, Detail, Explanation, Mismatch, Reference};
 use crate::history::{Arrays, Context, Lines, Writers};
 use crate::render::decimal;
 use crate::report::exhibits::MismatchMap;
+use crate::schedule::synchronizes_clusters;
 use crate::{Agreement, Error, Finding, Gap, Report, Severity, Tolerance};
 
 /// The most places of all errors together. More are no answer.
@@ -70,8 +71,13 @@ impl<'a> Check<'a> for Writers<'a> {
             report.notes.extend(names.map(|name| format!("`{name}` was not compared, since the run stopped early")));
             return Ok(());
         }
-        let outputs: Vec<_> = expectation.outputs.iter().map(|expected| Output::new(arrays, expected)).collect();
+        if !report.is_whole() && synchronizes_clusters(grid) {
+            let message = "the outputs, to which the other blocks may add".into();
+            report.leave_unchecked(Gap::Other { reason: "partial-sums", message });
+            return Ok(());
+        }
         let context = &Context { grid, options, arrays, writers: &self.into_table(), lines: Lines::of(grid.program) };
+        let outputs: Vec<_> = expectation.outputs.iter().map(|expected| Output::new(context, expected)).collect();
         let mut faults = Vec::new();
         grid.journal.with_old_contents(grid.global, || {
             outputs.iter().try_for_each(|output| {
@@ -107,7 +113,7 @@ fn judge<'a>(
         let agreement = Agreement {
             tensor,
             is_function: output.expected.reference.is_some(),
-            compared: output.len(),
+            compared: output.compared(),
             rounded: survey.differing,
             largest: survey.largest,
             followed: followed.len(),
@@ -187,7 +193,7 @@ fn add_findings(context: &Context, faults: Vec<Fault>, report: &mut Report) {
         let mismatch = Mismatch {
             tensor: output.view.name.clone(),
             reference,
-            compared: output.len(),
+            compared: output.compared(),
             differing: wrong.len() as u64,
             examples: wrong.iter().take(MAX_EXAMPLES).map(|&index| output.difference(index)).collect(),
         };

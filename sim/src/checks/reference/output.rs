@@ -7,7 +7,7 @@ use lanescope_isa::Type;
 
 use super::case::Sample;
 use crate::detail::Difference;
-use crate::history::{Arrays, Context, Element, number};
+use crate::history::{Context, Element, number};
 use crate::{Expected, Tolerance, View};
 
 /// An element's *size* is its expected magnitude plus the mean of those in its group of this many neighbours.
@@ -26,6 +26,8 @@ pub(super) struct Output<'a> {
     pub(super) ty: Type,
     /// What the launch has left in it.
     data: Vec<u8>,
+    /// If only some blocks have run, whether they have written each element. The others are not compared.
+    written: Option<Vec<bool>>,
 }
 
 #[derive(Default)]
@@ -62,9 +64,29 @@ fn magnitude(x: f64) -> f64 {
 }
 
 impl<'a> Output<'a> {
-    pub(super) fn new(arrays: &Arrays<'a>, expected: &'a Expected<'a>) -> Self {
-        let view = &arrays.views[expected.array];
-        Self { expected, view, ty: view.ty.unwrap_or(expected.ty), data: arrays.contents(expected.array) }
+    pub(super) fn new(context: &Context<'a>, expected: &'a Expected<'a>) -> Self {
+        let view = &context.arrays.views[expected.array];
+        let is_written = |index| context.writers.last(context, expected.array, index).is_some();
+        let written = context.grid.selected.map(|_| (0..view.len()).map(is_written).collect());
+        Self {
+            expected,
+            view,
+            ty: view.ty.unwrap_or(expected.ty),
+            data: context.arrays.contents(expected.array),
+            written,
+        }
+    }
+
+    /// How many elements are compared.
+    pub(super) fn compared(&self) -> u64 {
+        self.written
+            .as_ref()
+            .map_or(self.len(), |written| written.iter().filter(|&&is_written| is_written).count() as u64)
+    }
+
+    #[inline(always)]
+    fn is_compared(&self, index: u64) -> bool {
+        self.written.as_ref().is_none_or(|written| written[index as usize])
     }
 
     pub(super) fn len(&self) -> u64 {
@@ -107,7 +129,7 @@ impl<'a> Output<'a> {
             let [actual, wanted] = self.bits(index);
             return integer(self.ty, actual).abs_diff(integer(self.expected.ty, wanted)) as f64;
         }
-        if actual == wanted || actual.is_nan() && wanted.is_nan() {
+        if actual == wanted || actual.is_nan() && wanted.is_nan() || !self.is_compared(index) {
             0.0
         } else {
             (actual - wanted).abs().min(f64::INFINITY)
@@ -149,7 +171,7 @@ impl<'a> Output<'a> {
                     Tolerance::Given { atol, rtol } if wanted.is_finite() => distance > atol + rtol * wanted.abs(),
                     _ => distance > 0.0,
                 };
-                if differs {
+                if differs && self.is_compared(index) {
                     visit(index, distance, wanted, magnitude(wanted) + mean);
                 }
             }

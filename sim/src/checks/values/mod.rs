@@ -80,7 +80,7 @@ impl<'a> Plan<'a> {
         });
         let finds_softmaxes = divides && (has_exponentials || has_products);
         let finds_scales = has(&multiplies);
-        let all = grid.clusters();
+        let all = grid.running_clusters();
         let finds_unused = subject.options.is_exhaustive || instructions <= SMALL_LAUNCH;
         let count = match finds_unused {
             true => all,
@@ -90,7 +90,8 @@ impl<'a> Plan<'a> {
             false => 0,
         };
         // Neighbours show how tiles fit together, and the last clusters have the ragged ends.
-        let mut clusters: Vec<u64> = (0..count / 2).chain(all - count.div_ceil(2)..all).collect();
+        let positions = (0..count / 2).chain(all - count.div_ceil(2)..all);
+        let mut clusters: Vec<_> = positions.map(|position| grid.running_cluster(position)).collect();
         clusters.extend(non_finite.iter().take(MAX_NON_FINITE_CLUSTERS));
         if grid.cancels_clusters() && !finds_unused {
             // Only the first of a group is sure to run.
@@ -208,8 +209,10 @@ impl<'a> Check<'a> for Watcher<'a> {
         let mut clusters = replayed.map(|shadow| shadow.domain.rules.analyses.0).unwrap_or_default();
         clusters.sort_by_key(|analysis| analysis.cluster);
         let analysed: FxHashSet<_> = clusters.iter().map(|analysis| analysis.cluster).collect();
-        let is_whole = analysed.len() as u64 == grid.clusters();
-        report.inputs = coverage::inputs(grid, &subject.traffic.read, is_whole.then_some(&plan.used));
+        let is_whole = analysed.len() as u64 == grid.running_clusters();
+        if report.is_whole() {
+            report.inputs = coverage::inputs(grid, &subject.traffic.read, is_whole.then_some(&plan.used));
+        }
 
         let mut findings = Vec::new();
         let mut softmaxes = Softmaxes::default();
@@ -229,13 +232,12 @@ impl<'a> Check<'a> for Watcher<'a> {
             let followed = if is_incomplete { 0 } else { analysed.len() as u64 };
             let blocks = u64::from(grid.cluster_blocks());
             report.leave_unchecked(Gap::Arithmetic {
-                blocks: (grid.clusters() - followed) * blocks,
-                of: grid.clusters() * blocks,
+                blocks: (grid.running_clusters() - followed) * blocks,
+                of: grid.running_clusters() * blocks,
             });
         }
         findings.extend(softmaxes.findings());
-        findings
-            .extend(scales.findings(grid, |position| subject.traffic.read.contains(grid.global, address_of(position))));
+        findings.extend(scales.findings(grid, |position| subject.traffic.may_read(grid, address_of(position))));
         report.findings.extend(distinct(grid, findings));
         Ok(())
     }

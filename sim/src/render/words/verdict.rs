@@ -12,6 +12,12 @@ impl fmt::Display for Gap {
         match self {
             Self::Check(name) => f.write_str(name),
             Self::Rest => f.write_str("the rest of the launch"),
+            Self::Blocks { count, of } => write!(
+                f,
+                "{} of {} and races with them, intents, and which elements are never read or written",
+                thousands(*count),
+                counted(*of, "block")
+            ),
             Self::Operands { count, of } => write!(f, "{} of {}", thousands(*count), counted(*of, "mma operand")),
             Self::Arithmetic { blocks, of } => {
                 write!(f, "the arithmetic of {} of {}", thousands(*blocks), counted(*of, "block"))

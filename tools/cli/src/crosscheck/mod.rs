@@ -139,6 +139,11 @@ impl<'a> Baseline<'a> {
 
     /// Opens a session. Options that were not given are taken from the golden file or the hardware.
     pub(crate) fn session(&self, config: &Config) -> Result<Session, Failure> {
+        if !config.single_launch.blocks.is_empty() && !matches!(self, Self::Nothing) {
+            return Err(
+                String::from("a comparison with hardware needs the whole grid, so it takes no `--blocks`").into()
+            );
+        }
         let mut config = config.clone();
         let machine = &mut config.machine;
         match self {

@@ -83,12 +83,15 @@ pub(super) fn sweep(
     let Config { checking, single_launch, .. } = &session.config;
     if single_launch.out.is_some()
         || single_launch.trace.is_some()
+        || !single_launch.blocks.is_empty()
         || checking.html.is_some()
         || !checking.checks().banks
     {
-        return Err("a sweep needs the `banks` check, and has no single run for `--out`, `--trace` or `--html`"
-            .to_owned()
-            .into());
+        return Err(
+            "a sweep needs the `banks` check and all blocks, and has no single run for `--out`, `--trace` or `--html`"
+                .to_owned()
+                .into(),
+        );
     }
     let names = designs[0].settings().into_iter().map(|setting| setting.name);
     let varied: Vec<_> = names.filter(|&name| choices.get(name).is_some_and(|values| values.len() > 1)).collect();

@@ -8,7 +8,6 @@ mod flags;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::OnceLock;
 use std::{env, fs};
 
 use lanescope_sim::{Gpu, Limits};
@@ -17,31 +16,13 @@ use sha2::{Digest, Sha256};
 pub use self::flags::Flags;
 use crate::files::temporary::Temporary;
 use crate::files::{Inputs, PendingFile, Ptx, cache_folder, cannot, hex};
+use crate::toolkit;
 
-/// `-c` puts the current folder on the path, where anyone's `nvidia.py` or `glob.py` may lie.
-const FIND_IN_PIP: &str = "import sys\nsys.path = [p for p in sys.path if p]\nimport glob, nvidia\n\
-    for p in nvidia.__path__: print(*glob.glob(glob.escape(p) + '/*/bin/nvcc*'), sep='\\n')";
 const MISSING: &str = "there is no `nvcc` on the PATH or among Python's packages. It needs no GPU:\n  \
     pip install nvidia-cuda-nvcc nvidia-cuda-runtime nvidia-cuda-crt nvidia-nvvm nvidia-cuda-cccl";
 
-/// The interpreter whose packages may have `nvcc`, if it is not `python3`.
-pub static PYTHON: OnceLock<PathBuf> = OnceLock::new();
-
 pub fn is_source(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "cu")
-}
-
-pub fn find() -> Option<PathBuf> {
-    let name = format!("nvcc{}", env::consts::EXE_SUFFIX);
-    let on_path = env::split_paths(&env::var_os("PATH").unwrap_or_default())
-        .filter(|folder| folder.is_absolute())
-        .map(|folder| folder.join(&name))
-        .find(|path| path.is_file());
-    let found = on_path.or_else(|| {
-        let output = Command::new(PYTHON.get_or_init(|| "python3".into())).args(["-c", FIND_IN_PIP]).output().ok()?;
-        String::from_utf8(output.stdout).ok()?.lines().map(PathBuf::from).filter(|path| path.ends_with(&name)).max()
-    });
-    std::path::absolute(found?).ok()
 }
 
 fn hash(bytes: impl AsRef<[u8]>) -> String {
@@ -98,7 +79,7 @@ impl Compiler {
 pub fn compile(folder: &Path, source: &Path, flags: &Flags, gpu: &Gpu, inputs: &Inputs) -> Result<Ptx, String> {
     let shown = folder.join(source);
     fs::metadata(&shown).map_err(|error| cannot("read", &shown, error))?;
-    let nvcc = find().ok_or(MISSING)?;
+    let nvcc = toolkit::find("nvcc").ok_or(MISSING)?;
     let folder = std::path::absolute(folder.join(".")).map_err(|error| error.to_string())?;
     let arch = (!flags.has_architecture()).then(|| format!("-arch={}", gpu.target()));
     let user_flags = flags.0.iter().filter(|flag| !matches!(flag.as_str(), "-ptx" | "--ptx")).cloned();

@@ -6,6 +6,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::expansions::{CostClass, INTEGER_RECIPROCAL, Pattern, expansion};
 use super::regions::Regions;
+use super::unroll::is_counted;
 use super::{
     Kind, Listing, MachineOp, MemoryEffect, Place, Region, RegisterLimits, UnscheduledListing, Value, ValueList,
 };
@@ -46,6 +47,8 @@ enum Operation {
 /// The instruction selector, which collects the functions of a program.
 pub(crate) struct Selector {
     speeds: &'static Speeds,
+    /// Whether short branches become guards, and short loops are unrolled.
+    converts_branches: bool,
     unscheduled: UnscheduledListing,
     /// For each register of the function: what it holds, if that is known here.
     contents: Vec<Option<Operand>>,
@@ -76,9 +79,10 @@ fn values_of(operands: &[Operand]) -> ValueList {
 }
 
 impl Selector {
-    pub(crate) fn new(speeds: &'static Speeds) -> Self {
+    pub(crate) fn new(speeds: &'static Speeds, converts_branches: bool) -> Self {
         Self {
             speeds,
+            converts_branches,
             unscheduled: UnscheduledListing::default(),
             contents: Vec::new(),
             homes: Vec::new(),
@@ -110,7 +114,7 @@ impl Selector {
         self.contents = vec![None; writes.len()];
         self.homes = writes.into_iter().map(|writes| (writes > 1).then(|| self.new_value(1))).collect();
 
-        let Regions { spans, is_guarded } = Regions::of(body, cfg);
+        let Regions { spans, is_guarded } = Regions::of(body, cfg, self.converts_branches);
         let first = self.unscheduled.regions.len();
         for (index, span) in spans.iter().enumerate() {
             let mut requests = 0;
@@ -146,6 +150,9 @@ impl Selector {
             let loop_headers = loop_headers
                 .filter(|_| last.instructions.end == span.end)
                 .map(|to| spans.partition_point(|span| span.end <= to));
+            if self.converts_branches && loop_headers.clone().eq([index]) && is_counted(body, span.clone()) {
+                self.unscheduled.counted_loops.push(first + index);
+            }
             self.unscheduled.loops.extend(loop_headers.map(|header| first + header..first + index + 1));
         }
     }
@@ -172,11 +179,12 @@ impl Selector {
         reads: &[Operand],
         results: usize,
     ) -> Operands {
-        let writes: ValueList =
-            (0..results).map(|_| self.new_value(u8::from(!matches!(kind, Kind::Parameter(_))))).collect();
+        let writes: ValueList = (0..results).map(|_| self.new_value(u8::from(kind != Kind::Parameter))).collect();
         let Self { pc, guard, .. } = *self;
         let results = writes.iter().copied().map(Operand::Value).collect();
-        self.code.push(MachineOp { pc, kind, cost, guard, reads: values_of(reads), writes, address: 0, effect });
+        let request = self.unscheduled.places.last().and_then(|place| place.request);
+        let reads = values_of(reads);
+        self.code.push(MachineOp { pc, kind, cost, guard, reads, writes, request, control: None, address: 0, effect });
         results
     }
 

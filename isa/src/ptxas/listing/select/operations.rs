@@ -12,16 +12,13 @@ use crate::op::{self, Access, Mbarrier, Op, Order, Queue, Special, Warpgroup, Wg
 use crate::types::{Space, Type};
 use crate::warp::Exchange;
 
-/// The bytes in a line of the constant cache.
-const PARAMETER_LINE: u32 = 64;
-
 /// Whether the cost of the instruction is known only at run time.
 pub(super) fn is_request(instruction: &IrInstruction) -> bool {
     match instruction.op() {
         Some(Op::Load(access) | Op::Store(access) | Op::Atomic(access, _)) => {
             access.address.space != Space::Param && access.purpose != op::Purpose::Argument
         }
-        Some(Op::WaitGroup(..) | Op::Barrier(_) | Op::Mbarrier(..) | Op::Warpgroup(Warpgroup::Issue(_))) => true,
+        Some(Op::Barrier(_) | Op::Mbarrier(..)) => true,
         Some(Op::LoadOperand(..)) => false,
         op => op.is_some_and(|op| op.data_flow().address().is_some()),
     }
@@ -40,13 +37,16 @@ fn space_mask(space: Space) -> u8 {
 impl Selector {
     pub(super) fn select_operation(&mut self, op: &Op, inputs: &[Operand], outputs: usize) -> Operands {
         let speeds = self.speeds;
+        if let Op::Warpgroup(Warpgroup::SetRegisters { count, .. }) = *op {
+            self.unscheduled.most_registers_set = self.unscheduled.most_registers_set.max(count);
+        }
         let queued_cost = |latency| Cost { latency, interval: speeds.request_interval, slots: 1.0 };
         let mut emit_pure = |kind, cost| self.emit((kind, cost), MemoryEffect::default(), inputs, outputs);
         let synchronize = |arrives, waits, after_copies| Kind::Barrier { arrives, waits, after_copies };
         let kind = match op {
             Op::Special(Special::Frame | Special::Stack) => return Operands::new(),
             Op::Special(Special::BlockSize(_) | Special::GridSize(_)) => {
-                return emit_pure(Kind::Parameter(0), speeds.logic);
+                return emit_pure(Kind::Parameter, speeds.logic);
             }
             Op::Special(Special::Clock(_) | Special::Timer(_)) => Kind::Either,
             Op::Special(special) => {
@@ -103,7 +103,7 @@ impl Selector {
                 return self.emit((Kind::Commit(Queue::Copies), queued_cost(1.0)), MemoryEffect::ALL, &[], 0);
             }
             Op::CommitGroup(queue) => Kind::Commit(*queue),
-            Op::WaitGroup(queue, _) => Kind::Wait(*queue),
+            Op::WaitGroup(queue, pending) => Kind::Wait(*queue, *pending),
             Op::Barrier(barrier) => synchronize(barrier.kind.arrives(), barrier.kind.waits(), false),
             Op::Mbarrier(_, Mbarrier::Test { .. }) => synchronize(false, true, false),
             Op::Mbarrier(_, operation) => {
@@ -146,15 +146,13 @@ impl Selector {
     fn access(&mut self, op: &Op, access: &Access, inputs: &[Operand], outputs: usize) -> Operands {
         let space = access.address.space;
         let is_load = matches!(op, Op::Load(_));
-        match (access.purpose, space, inputs[0]) {
-            (op::Purpose::Argument, ..) if is_load => return self.chain(&[CostClass::Add], &[], outputs),
-            (op::Purpose::Argument, ..) => {
+        match (access.purpose, space) {
+            (op::Purpose::Argument, _) if is_load => return self.chain(&[CostClass::Add], &[], outputs),
+            (op::Purpose::Argument, _) => {
                 return self.emit(CostClass::Add.on(self.speeds), MemoryEffect::LIVE_OUT, op.operands(inputs).data, 0);
             }
-            (_, Space::Param, base) => {
-                let base = if let Operand::Known(base) = base { base } else { 0 };
-                let kind = Kind::Parameter(base.wrapping_add(access.address.offset as u32) / PARAMETER_LINE);
-                return self.emit((kind, self.speeds.logic), MemoryEffect::default(), inputs, outputs);
+            (_, Space::Param) => {
+                return self.emit((Kind::Parameter, self.speeds.logic), MemoryEffect::default(), inputs, outputs);
             }
             _ => {}
         }

@@ -80,7 +80,9 @@ def attention(name: str, heads: int, length: int, constants: list[int], target: 
 
 
 def linear_attention(name: str, target: int) -> Triton:
-    return Triton(name, "linear_attention", [24], [*[f16(768 * K)] * 3, zeros(768 * K, "f16"), 512], [64, 64], {}, target)
+    return Triton(
+        name, "linear_attention", [24], [*[f16(768 * K)] * 3, zeros(768 * K, "f16"), 512], [64, 64], {}, target
+    )
 
 
 def descriptor_matmul(name: str, n: int, k: int, tile: list[int], blocks: int, **options: int) -> Triton:
@@ -140,10 +142,14 @@ CLASSIC: list[Case] = [
     Cuda("wavefront", [12], [128], [f32(13 * K), zeros(12, "i32"), 8]),
     Cuda("chained_sums", [32], [256], [f32(8 * K), zeros(32), zeros(32, "i32")]),
     Cuda("last_block_sums", [128], [256], [f32(M // 4), zeros(128), zeros(1, "i32"), M // 4]),
-    Triton("triton-silu", "silu_product", [1376], [f16(1376 * K), f16(1376 * K), zeros(1376 * K, "f16"), 1376 * K], [K]),
+    Triton(
+        "triton-silu", "silu_product", [1376], [f16(1376 * K), f16(1376 * K), zeros(1376 * K, "f16"), 1376 * K], [K]
+    ),
     Triton("triton-dropout", "dropout", [256], [f32(256 * K), zeros(256 * K), 7], [K]),
     Triton("triton-log-sum-exp", "log_sum_exp", [128], [f16(2 * M), zeros(128), 16 * K], [2 * K], {"num_warps": 8}),
-    Triton("triton-norm-gradient", "norm_gradient", [512], [f16(M // 2), f16(M // 2), f32(K), zeros(M // 2, "f16")], [K]),
+    Triton(
+        "triton-norm-gradient", "norm_gradient", [512], [f16(M // 2), f16(M // 2), f32(K), zeros(M // 2, "f16")], [K]
+    ),
     Triton("triton-running-sums", "running_sums", [96], [f32(384 * K), zeros(384 * K)], [4 * K], {"num_warps": 8}),
     Triton("triton-transpose", "transpose", [32, 32], [f16(4 * M), zeros(4 * M, "f16"), 2 * K], [64]),
     matmul("triton-silu-matmul", [1024, 1024, 512], [128, 64, 64], "bf16 bf16 bf16", "silu"),

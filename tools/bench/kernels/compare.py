@@ -1,6 +1,6 @@
 """Compares the cycle model with an H100 on kernels of many kinds, a third of which had no part in building it.
 
-    python3 tools/bench/kernels FOLDER [--held-out] [-- FLAGS]
+    compare.py FOLDER [--held-out] [-- FLAGS]
 
 The cases are compiled into the folder unless it has them, which needs nvcc 13.0 and Triton 3.6. The flags go to
 `lanescope run`. `h100.csv` is what `micro/record.py FOLDER/*/` printed on the card.
@@ -14,7 +14,7 @@ import subprocess
 from pathlib import Path
 
 import emit
-from cases import HELD_OUT, SETS
+from catalogue import HELD_OUT, SETS
 
 ROOT = Path(__file__).resolve().parents[3]
 

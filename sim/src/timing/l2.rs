@@ -1,0 +1,43 @@
+//! How the replayed multiprocessor shares the L2 cache and DRAM with the others.
+
+use lanescope_isa::Speeds;
+
+use super::workload::Footprint;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct L2Sharing {
+    /// The ratio of all multiprocessors' work to this one's. The bandwidths of L2 and DRAM are divided by it.
+    pub(super) sharers: f64,
+    /// The fraction of the GPU's multiprocessors that have any blocks.
+    pub(super) active_fraction: f64,
+    /// How many times the L2 cache is asked for each sector that is read.
+    pub(super) reuse: f64,
+    /// From 0 to 1, how much the multiprocessor feels the lines that even a warm cache has lost. A small footprint may
+    /// have lost none, and of the readers of a line only the first waits for it.
+    pub(super) exposure: f64,
+    /// The bytes that DRAM moves for each byte that is asked of the L2 cache or written to it.
+    pub(super) dram_share: f64,
+}
+
+/// The value at `x` of the line through some points, which is level beyond them.
+fn interpolate(points: impl Iterator<Item = (f64, f64)> + Clone, x: f64) -> f64 {
+    let rise = |((x0, y0), (x1, y1)): ((f64, f64), (f64, f64))| (y1 - y0) * ((x - x0) / (x1 - x0)).clamp(0.0, 1.0);
+    points.clone().next().map_or(0.0, |(_, first)| first) + points.clone().zip(points.skip(1)).map(rise).sum::<f64>()
+}
+
+impl Footprint {
+    pub(super) fn read(self) -> f64 {
+        self.only_read + self.updated
+    }
+
+    /// The bytes that DRAM moves in a run with warm caches, interpolated between measured kinds and sizes of footprints.
+    pub(super) fn dram_bytes(self, speeds: &Speeds) -> f64 {
+        let streamed = self.only_read + self.only_written;
+        let size = (streamed + self.updated) / f64::from(speeds.l2_bytes);
+        let [written, copied, read, updated] = [0, 1, 2, 3].map(|kind| {
+            interpolate(speeds.dram_traffic.iter().map(|(size, shares)| (f64::from(*size), shares[kind].into())), size)
+        });
+        let mixed = [(0.0, written), (0.5, copied), (1.0, read)];
+        streamed * interpolate(mixed.into_iter(), self.only_read / streamed.max(1.0)) + self.updated * updated
+    }
+}
