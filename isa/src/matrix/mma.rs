@@ -211,7 +211,7 @@ impl Mma {
         results: &mut [Row],
     ) -> bool {
         if matches!(self.reference.sum, Sum::Chain) {
-            return self.form().rounding == Rounding::Nearest && doubles::multiply(&self.reference, operands, results);
+            return self.form().rounding == Rounding::Nearest && doubles::multiply(operands, results);
         }
         self.plan.as_ref().is_some_and(|plan| Product { plan, operands, workspace, results }.run_in(set))
     }

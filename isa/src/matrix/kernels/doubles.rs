@@ -1,44 +1,67 @@
 //! Products of f64 that round to nearest. Each output is a chain of the host's fused multiply-adds.
+//!
+//! All forms consist of 8×8×4 parts. In each, lane `4i + k` has `A[i, k]` and lane `4j + k` has `B[k, j]`. Lane `4i + t` has
+//! `C[i, 2t]` and `C[i, 2t + 1]`, as two values.
 
-use crate::lanes::Row;
-use crate::matrix::kernels::scalar::Reference;
+use crate::lanes::{LANES, Registers, Row, Slot};
 use crate::matrix::mma::MmaInputs;
-use crate::matrix::operands::fragment::Matrix;
 use crate::simd::vectorized;
 
-/// The columns of every such form, and the most rows and k.
-const COLUMNS: usize = 8;
-const MAX_SIDE: usize = 16;
+/// The k of a part, and the lanes of a row.
+const QUAD: usize = 4;
+
+/// One value of each lane.
+type Values = [f64; LANES];
+
+#[inline(always)]
+fn read(registers: &Registers, slots: &[Slot], value: usize) -> Values {
+    let low = &registers[slots[2 * value]];
+    let high = &registers[slots[2 * value + 1]];
+    let mut values = [0.0; LANES];
+    for (lane, value) in values.iter_mut().enumerate() {
+        *value = f64::from_bits(u64::from(low[lane]) | u64::from(high[lane]) << 32);
+    }
+    values
+}
+
+/// Adds the products of one part to the sums of the even or the odd columns.
+#[inline(always)]
+fn add_part(sums: &mut Values, a: &Values, b: &Values, parity: usize) {
+    let mut factors = [[0.0; QUAD]; QUAD];
+    for (k, factors) in factors.iter_mut().enumerate() {
+        for (t, factor) in factors.iter_mut().enumerate() {
+            *factor = b[QUAD * (2 * t + parity) + k];
+        }
+    }
+    for (sums, row) in sums.as_chunks_mut::<QUAD>().0.iter_mut().zip(a.as_chunks::<QUAD>().0) {
+        for k in 0..QUAD {
+            for t in 0..QUAD {
+                sums[t] = row[k].mul_add(factors[k][t], sums[t]);
+            }
+        }
+    }
+}
 
 /// Fills `results`, and says whether they are exact. A NaN is not, since the host picks its bits in another way.
-pub(in crate::matrix) fn multiply(reference: &Reference, operands: MmaInputs, results: &mut [Row]) -> bool {
+pub(in crate::matrix) fn multiply(operands: MmaInputs, results: &mut [Row]) -> bool {
     let MmaInputs { registers, a, b, c, .. } = operands;
-    let (rows, depth) = (reference.a.rows, reference.a.columns);
+    let halves = c.len() / 4;
     vectorized(
         #[inline(always)]
         || {
-            let value = |matrix: &Matrix, slots: &[_], element: usize| {
-                let (lane, value) = matrix.holders[element];
-                f64::from_bits(registers.pair(&slots[2 * value..], lane))
-            };
-            let mut columns = [[0.0; COLUMNS]; MAX_SIDE];
-            for (k, factors) in columns[..depth].iter_mut().enumerate() {
-                *factors = std::array::from_fn(|column| value(&reference.b, b, column * depth + k));
-            }
             let mut has_nan = false;
-            for row in 0..rows {
-                let mut sums: [f64; COLUMNS] =
-                    std::array::from_fn(|column| value(&reference.c, c, row * COLUMNS + column));
-                for (k, factors) in columns[..depth].iter().enumerate() {
-                    let factor = value(&reference.a, a, row * depth + k);
-                    for (sum, other) in sums.iter_mut().zip(factors) {
-                        *sum = factor.mul_add(*other, *sum);
-                    }
+            for (half, results) in results.as_chunks_mut::<4>().0.iter_mut().enumerate() {
+                let mut sums = [read(registers, c, 2 * half), read(registers, c, 2 * half + 1)];
+                for part in 0..b.len() / 2 {
+                    let left = read(registers, a, part * halves + half);
+                    let right = read(registers, b, part);
+                    add_part(&mut sums[0], &left, &right, 0);
+                    add_part(&mut sums[1], &left, &right, 1);
                 }
-                for (sum, &(lane, value)) in sums.iter().zip(&reference.d.holders[row * COLUMNS..]) {
-                    has_nan |= sum.is_nan();
-                    results[2 * value][lane] = sum.to_bits() as u32;
-                    results[2 * value + 1][lane] = (sum.to_bits() >> 32) as u32;
+                for (sums, [low, high]) in sums.iter().zip(results.as_chunks_mut().0) {
+                    has_nan |= sums.iter().fold(false, |has_nan, sum| has_nan | sum.is_nan());
+                    *low = Row::from_fn(|lane| sums[lane].to_bits() as u32);
+                    *high = Row::from_fn(|lane| (sums[lane].to_bits() >> 32) as u32);
                 }
             }
             !has_nan
