@@ -1,4 +1,4 @@
-"""Times lanescope and its peers side by side on ../shared/cases/speed, and prints each ratio beside its target.
+"""Times lanescope and its peers side by side, and prints each ratio beside its target.
 
     python3 tools/bench/speed [--program PATH] [--runs N] [PART...]
 
@@ -8,6 +8,7 @@ is 1 if a target is missed.
 """
 
 import argparse
+import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -16,11 +17,13 @@ from pathlib import Path
 
 import launches
 import peers
-from launches import CASES, SHARED, Launch
+from launches import CASES, Launch
 from timer import Timer, repeated
 
-GEMM = Launch(CASES / "gemm-1024/launch.toml")
+GEMM = Launch(CASES / "gemm-1024.toml")
+WGMMA = Launch(CASES / "wgmma-gemm-1024.toml")
 GEMM_MACS = 1024**3
+MAX_COST_OF_CHECKS = {GEMM.name: 3, WGMMA.name: 2}
 MEGABYTE = 1e6
 # The memory that a run may take besides a multiple of its buffers.
 ALLOWANCE = 200 * MEGABYTE
@@ -49,17 +52,18 @@ def compare(work: str, a: float, b: float, at_least: float | None = None, at_mos
 
 
 def cases() -> list[Launch]:
-    return [Launch(path) for path in sorted(CASES.glob("*/launch.toml"))]
+    return [Launch(path) for path in sorted(CASES.glob("*.toml"))]
 
 
 def products(timer: Timer, folder: Path) -> Iterator[Row]:
-    attention = Launch(CASES / "attention-1024/launch.toml")
+    attention = Launch(CASES / "triton-attention-1024.toml")
     types = {name: launches.retyped(GEMM, name, folder) for name in launches.MMA_FORMS}
-    others = [timer.run(launch) for launch in [attention, *types.values()]]
-    gemm, sgemm, slower, *retyped = timer.best(timer.run(GEMM), peers.sgemm(1024), *others)
-    yield compare("gemm-1024 / NumPy's sgemm", gemm, sgemm, at_most=8)
+    others = [timer.run(launch) for launch in [WGMMA, attention, *types.values()]]
+    gemm, sgemm, wgmma, slower, *retyped = timer.best(timer.run(GEMM), peers.sgemm(1024), *others)
+    yield compare("gemm-1024 / NumPy's sgemm", gemm, sgemm, at_most=7)
+    yield compare("wgmma-gemm-1024 / NumPy's sgemm", wgmma, sgemm, at_most=6)
     yield compare("mmasim, for as many MACs / gemm-1024", GEMM_MACS / peers.mmasim_rate(), gemm)
-    yield compare("attention-1024 / gemm-1024", slower, gemm, at_most=2.5)
+    yield compare("triton-attention-1024 / gemm-1024", slower, gemm, at_most=2.5)
     yield from (
         compare(f"gemm-1024 in {name} / in f16", seconds, gemm, at_most=2)
         for name, seconds in zip(types, retyped, strict=True)
@@ -67,47 +71,40 @@ def products(timer: Timer, folder: Path) -> Iterator[Row]:
 
 
 def triton(timer: Timer, _: Path) -> Iterator[Row]:
-    matmul, softmax = (Launch(CASES / f"{name}/launch.toml") for name in ["triton-matmul-512", "softmax-4096"])
+    matmul, softmax = (Launch(CASES / f"{name}.toml") for name in ["triton-matmul-512", "softmax-4096"])
     theirs, bare, checked = timer.best(peers.interpreter(matmul), timer.run(matmul), timer.run(matmul, "all"))
-    yield compare("Triton's interpreter / triton-matmul-512", theirs, bare, at_least=25)
-    yield compare("Triton's interpreter / triton-matmul-512, all checks", theirs, checked, at_least=5)
+    yield compare("Triton's interpreter / triton-matmul-512", theirs, bare, at_least=50)
+    yield compare("Triton's interpreter / triton-matmul-512, all checks", theirs, checked, at_least=15)
     theirs, bare = timer.best(peers.interpreter(softmax), timer.run(softmax))
-    yield compare("Triton's interpreter / softmax-4096", theirs, bare, at_least=40)
+    yield compare("Triton's interpreter / softmax-4096", theirs, bare, at_least=100)
 
 
 def checks(timer: Timer, _: Path) -> Iterator[Row]:
     for launch in cases():
         bare, checked, timed = timer.best(
-            timer.run(launch), timer.run(launch, "all"), timer.run(launch, flags=["--timing"])
+            timer.run(launch), timer.run(launch, "all"), timer.run(launch, flags=["--timing", "--ptxas=off"])
         )
-        yield compare(f"{launch.name}: all checks / none", checked, bare, at_most=5)
+        yield compare(
+            f"{launch.name}: all checks / none", checked, bare, at_most=MAX_COST_OF_CHECKS.get(launch.name, 4)
+        )
         yield compare(f"{launch.name}: --timing / without", timed, bare)
 
 
-def threads(timer: Timer, _: Path) -> Iterator[Row]:
-    for launch in cases():
+def threads(timer: Timer, folder: Path) -> Iterator[Row]:
+    """Each case with ten times its grid, on all cores."""
+    cores = len(os.sched_getaffinity(0))
+    for launch in (launches.tenfold(small, folder) for small in cases()):
         for which in ["none", "all"]:
-            one, two = timer.best(timer.run(launch, which), timer.run(launch, which, threads=2))
-            yield compare(f"{launch.name}, checks {which}: one thread / two", one, two, at_least=1.8)
-    alone, together = timer.best(timer.run(GEMM), timer.run(GEMM, copies=2))
-    yield compare("this machine's limit: two processes in turn / at once", 2 * alone, together)
-
-
-def decoding(timer: Timer, _: Path) -> Iterator[Row]:
-    launch = Launch(SHARED / "cases/kernels/cutlass-gemm/launch.toml")
-    for which in ["none", "all"]:
-        # This limit ends the run as soon as it has begun.
-        stopped = timer.run(launch, which, flags=["--max-instructions=1"], status=2)
-        started, decoded, whole = timer.best(timer.command(["--version"]), stopped, timer.run(launch, which))
-        yield compare(
-            f"cutlass-gemm, checks {which}: reading and decoding / run", decoded - started, whole, at_most=0.2
-        )
+            one, many = timer.best(timer.run(launch, which), timer.run(launch, which, threads=cores), runs=2)
+            yield compare(f"{launch.name} ×10, checks {which}: one thread / {cores}", one, many, at_least=0.75 * cores)
+    alone, together = timer.best(timer.run(GEMM), timer.run(GEMM, copies=cores))
+    yield compare(f"this machine's limit: {cores} processes in turn / at once", cores * alone, together)
 
 
 def growth(timer: Timer, folder: Path) -> Iterator[Row]:
     for small in cases():
         large = launches.tenfold(small, folder)
-        for which, multiple in [("none", 2), ("all", 10)]:
+        for which, multiple in [("none", 2), ("all", 6)]:
             work = timer.run(large, which)
             # The sides last equally long, since a short one would more often find the machine quiet.
             tenfold, ten = timer.best(work, repeated(timer.run(small, which), 10), runs=3)
@@ -121,7 +118,7 @@ def growth(timer: Timer, folder: Path) -> Iterator[Row]:
 
 # A child counts the memory of its parent too, so memory is measured before the peers are loaded.
 PARTS: dict[str, Callable[[Timer, Path], Iterator[Row]]] = {
-    part.__name__: part for part in [growth, checks, threads, decoding, products, triton]
+    part.__name__: part for part in [growth, checks, threads, products, triton]
 }
 
 

@@ -1,4 +1,4 @@
-"""The launches of the reference cases, and others that are made from them."""
+"""The launches of the cases, and others that are made from them."""
 
 import json
 import math
@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[3]
-SHARED = ROOT.parent / "shared"
-CASES = SHARED / "cases/speed"
+CASES = Path(__file__).parent / "cases"
 
 ELEMENT_BYTES = {"f32": 4, "i32": 4, "f16": 2, "bf16": 2, "e4m3": 1, "i8": 1}
 F16_FORM = "m16n8k16.row.col.f32.f16.f16.f32"
@@ -21,9 +20,10 @@ MMA_FORMS = {
 }
 # For each kernel, what grows with the rows of its output: an axis of the grid, arguments, and buffers with their axis.
 GROWTH = {
-    "gemm-f16": (1, [3], {"A": 0, "C": 0}),
+    "gemm": (1, [3], {"A": 0, "C": 0}),
     "triton-matmul": (0, [3], {"A": 0, "C": 0}),
-    "cute-attention": (1, [], {"Q": 0, "K": 0, "V": 0, "O": 0}),
+    "wgmma-gemm": (1, [], {"A": 0, "C": 0}),
+    "triton-attention": (1, [], {"Q": 0, "K": 0, "V": 0, "O": 0}),
     "triton-softmax": (0, [], {"X": 0, "Y": 0}),
     "transpose": (1, [2], {"x": 0, "y": 1}),
 }
@@ -38,7 +38,7 @@ def inline(value: object) -> str:
 class Launch:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.name = path.parent.name
+        self.name = path.stem
 
     def keys(self) -> dict[str, Any]:
         keys = tomllib.loads(self.path.read_text())
@@ -70,12 +70,12 @@ def retyped(gemm: Launch, name: str, folder: Path) -> Launch:
 
 def tenfold(launch: Launch, folder: Path) -> Launch:
     keys = launch.keys()
-    [(axis, arguments, buffers)] = (
-        growth for kernel, growth in GROWTH.items() if kernel in Path(keys["ptx"]).parent.name
-    )
+    axis, arguments, buffers = GROWTH[Path(keys["ptx"]).parent.name]
     keys["grid"][axis] *= 10
     for argument in arguments:
         keys["args"][argument] *= 10
     for name, buffer_axis in buffers.items():
         keys["buffers"][name]["shape"][buffer_axis] *= 10
+    for tensor_map in keys.get("tensor_maps", {}).values():
+        tensor_map["dims"] = keys["buffers"][tensor_map["buffer"]]["shape"][::-1]
     return written(folder / f"{launch.name}.toml", keys)

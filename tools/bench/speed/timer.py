@@ -16,7 +16,6 @@ MAX_SECONDS = 15
 @dataclass
 class Process:
     command: list[str]
-    status: int = 0
     copies: int = 1
     # The peak memory of the last run, in bytes.
     peak: int = 0
@@ -27,7 +26,7 @@ class Process:
             _, status, usage = os.wait4(process.pid, 0)
             process.returncode = os.waitstatus_to_exitcode(status)
             self.peak = 1024 * usage.ru_maxrss
-            if process.returncode != self.status:
+            if process.returncode != 0:
                 raise SystemExit(f"{' '.join(self.command)} ended with status {process.returncode}")
 
 
@@ -40,20 +39,16 @@ class Timer:
     program: Path
     runs: int
 
-    def command(self, arguments: Sequence[str]) -> Process:
-        return Process([str(self.program), *arguments])
-
     def run(
         self,
         launch: Launch,
         checks: str = "none",
         threads: int = 1,
         flags: Sequence[str] = (),
-        status: int = 0,
         copies: int = 1,
     ) -> Process:
         arguments = ["run", str(launch.path), f"--checks={checks}", f"--threads={threads}", *flags]
-        return Process(self.command(arguments).command, status, copies)
+        return Process([str(self.program), *arguments], copies)
 
     def best(self, *sides: Callable[[], object], runs: int | None = None) -> list[float]:
         times: list[list[float]] = [[] for _ in sides]
