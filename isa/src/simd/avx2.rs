@@ -103,6 +103,7 @@ impl Vector for Words {
         abs() = _mm256_abs_epi32;
         max(other) = _mm256_max_epi32;
         max_halves(other) = _mm256_max_epi16;
+        max_bytes(other) = _mm256_max_epu8;
         sub_halves(other) = _mm256_sub_epi16;
         dot_halves(other) = _mm256_madd_epi16;
         times(other) = _mm256_mul_ps;

@@ -96,6 +96,7 @@ impl Vector for Words {
         abs() = _mm512_abs_epi32;
         max(other) = _mm512_max_epi32;
         max_halves(other) = _mm512_max_epi16;
+        max_bytes(other) = _mm512_max_epu8;
         sub_halves(other) = _mm512_sub_epi16;
         dot_halves(other) = _mm512_madd_epi16;
         times(other) = _mm512_mul_ps;

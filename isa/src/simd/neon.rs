@@ -79,6 +79,7 @@ impl Vector for Words {
         abs() = vabsq_s32;
         max(other) = vmaxq_s32;
         max_halves(other) = vmaxq_s16;
+        max_bytes(other) = vmaxq_u8;
         sub_halves(other) = vsubq_s16;
         times(other) = vmulq_f32;
         plus(other) = vaddq_f32;

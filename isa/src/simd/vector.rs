@@ -64,6 +64,9 @@ pub(crate) trait Vector:
     fn max(self, other: Self) -> Self;
 
     fn max_halves(self, other: Self) -> Self;
+
+    /// The bytes count as unsigned.
+    fn max_bytes(self, other: Self) -> Self;
     fn sub_halves(self, other: Self) -> Self;
     /// The sum of the products of the low halves and of the high halves, which are signed.
     fn dot_halves(self, other: Self) -> Self;

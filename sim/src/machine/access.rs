@@ -35,6 +35,9 @@ pub(super) fn read_row(region: Region, addresses: &Addresses, skip: usize, bytes
                 *value = word.get();
             }
         }
+        4 if lanes == Lanes::ALL && memory::is_strided(addresses, 0) => {
+            *row = Row::splat(words[(region.offset(addresses[0]) + skip) / 4].get());
+        }
         4 => for_each_lane(lanes, |lane| row[lane] = words[(region.offset(addresses[lane]) + skip) / 4].get()),
         _ => for_each_lane(lanes, |lane| row[lane] = memory::get(words, region.offset(addresses[lane]) + skip, bytes)),
     });
@@ -80,9 +83,7 @@ pub(super) fn read_quads(region: Region, addresses: &Addresses, lanes: Lanes, qu
 /// Whether all lanes are active and access consecutive words.
 #[inline(always)]
 fn is_contiguous(addresses: &Addresses, lanes: Lanes) -> bool {
-    let gaps =
-        || (0..).zip(addresses).fold(0, |gaps, (lane, address)| gaps | address ^ addresses[0].wrapping_add(4 * lane));
-    lanes == Lanes::ALL && addresses[1] == addresses[0].wrapping_add(4) && gaps() == 0
+    lanes == Lanes::ALL && memory::is_strided(addresses, 4)
 }
 
 /// Calls `work` for the lanes in an order that lets the right lane write last. An H100 writes 128 bytes' worth of lanes

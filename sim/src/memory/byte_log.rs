@@ -18,6 +18,20 @@ type Bitmap = LazyTable<[AtomicU64; PAGE_WORDS]>;
 
 pub(crate) struct ByteLog(LazyTable<Bitmap>);
 
+/// Whether each lane's address lies that many bytes after that of the lane before.
+#[inline(always)]
+pub(crate) fn is_strided(addresses: &[u64; LANES], stride: u64) -> bool {
+    if addresses[1] != addresses[0].wrapping_add(stride) {
+        return false;
+    }
+    // A `fold` is not always inlined, and then does not become vector code.
+    let mut stray = 0;
+    for (lane, address) in addresses.iter().enumerate() {
+        stray |= address ^ addresses[0].wrapping_add(stride * lane as u64);
+    }
+    stray == 0
+}
+
 impl ByteLog {
     pub(crate) fn new(memory: &GlobalMemory) -> Self {
         Self(LazyTable::new(memory.table.allocations.len() + 1))
@@ -54,9 +68,7 @@ impl ByteLog {
         mut visit: impl FnMut(usize, u64),
     ) {
         let origin = allocation.origin();
-        let is_one_run = lanes == Lanes::ALL
-            && (0..LANES).fold(0, |stray, lane| stray | addresses[lane] ^ (addresses[0] + (lane * bytes) as u64)) == 0;
-        if is_one_run {
+        if lanes == Lanes::ALL && is_strided(addresses, bytes as u64) {
             let start = (addresses[0] - origin) as usize;
             return word_masks(start..start + LANES * bytes).for_each(|(word, bits)| visit(word, bits));
         }

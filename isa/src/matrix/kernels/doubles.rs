@@ -50,7 +50,7 @@ pub(in crate::matrix) fn multiply(operands: MmaInputs, results: &mut [Row]) -> b
         #[inline(always)]
         || {
             let mut has_nan = false;
-            for (half, results) in results.as_chunks_mut::<4>().0.iter_mut().enumerate() {
+            for (half, results) in (0..halves).zip(results.as_chunks_mut::<4>().0) {
                 let mut sums = [read(registers, c, 2 * half), read(registers, c, 2 * half + 1)];
                 for part in 0..b.len() / 2 {
                     let left = read(registers, a, part * halves + half);

@@ -86,6 +86,7 @@ pub(super) fn multiply_common<S: Simd, const N: usize>(
     ty: Type,
     accumulation: Accumulation,
     MmaInputs { registers, a, b, c, .. }: MmaInputs,
+    slabs: &mut [[Slab; 2]; 3],
     results: &mut [Row],
 ) -> bool {
     let (Some(a), Some(b), Some(c)) = (a.first_chunk::<4>(), b.first_chunk::<2>(), c.first_chunk::<4>()) else {
@@ -93,8 +94,7 @@ pub(super) fn multiply_common<S: Simd, const N: usize>(
     };
     let mut reader = Reader::new(simd, if ty == F16 { -14 } else { -126 });
     // The upper and the lower rows of A, and B.
-    let mut slabs: [[Slab; 2]; 3] = [[[Row::ZERO; 3]; 2]; 3];
-    let [[upper_0, upper_1], [lower_0, lower_1], [b_0, b_1]] = &mut slabs;
+    let [[upper_0, upper_1], [lower_0, lower_1], [b_0, b_1]] = slabs;
     reader.read(ty, &registers[a[0]], upper_0);
     reader.read(ty, &registers[a[1]], lower_0);
     reader.read(ty, &registers[a[2]], upper_1);

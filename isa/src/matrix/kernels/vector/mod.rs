@@ -11,6 +11,7 @@
 
 mod floats;
 mod groups;
+mod halves;
 mod integers;
 mod operand;
 mod slab;
@@ -33,6 +34,9 @@ pub(in crate::matrix) struct Workspace {
     operands: [Unpacked; 2],
     /// Room for the exponents of a step.
     exponents: Vec<Block>,
+    halves: Box<[halves::Lines; 3]>,
+    /// Room for the slabs of any other common form.
+    slabs: Vec<[slab::Slab; 2]>,
 }
 
 /// It fills `results`, and gives false if these values need the scalar definition.
@@ -51,12 +55,32 @@ impl<const N: usize> Kernel for CommonProduct<'_, N> {
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) -> bool {
-        let Product { plan, operands, results, .. } = self.0;
+        let Product { plan, operands, workspace, results } = self.0;
         let Sum::Steps(accumulation) = plan.sum else { return false };
-        match plan.types.a {
-            Type::F16 => floats::multiply_common::<S, N>(simd, Type::F16, accumulation, operands, results),
-            ty => floats::multiply_common::<S, N>(simd, ty, accumulation, operands, results),
+        if workspace.slabs.is_empty() {
+            workspace.slabs = vec![[[Row::ZERO; 3]; 2]; 3];
         }
+        let Some(slabs) = workspace.slabs.first_chunk_mut() else { return false };
+        match plan.types.a {
+            Type::F16 if N == 1 => {
+                floats::multiply_common::<S, N>(simd, Type::F16, accumulation, operands, slabs, results)
+            }
+            ty => floats::multiply_common::<S, N>(simd, ty, accumulation, operands, slabs, results),
+        }
+    }
+}
+
+/// A common [`Product`] of f16 in one step.
+struct HalfProduct<'a>(Product<'a>);
+
+impl Kernel for HalfProduct<'_> {
+    type Output = bool;
+
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) -> bool {
+        let Product { plan, operands, workspace, results } = self.0;
+        let Sum::Steps(accumulation) = plan.sum else { return false };
+        halves::multiply(simd, accumulation, operands, &mut workspace.halves, results)
     }
 }
 
@@ -65,6 +89,7 @@ impl Product<'_> {
     pub(in crate::matrix) fn run_in(self, set: InstructionSet) -> bool {
         match (self.plan.is_common, self.plan.slabs_per_step) {
             (true, 1) => set.run(CommonProduct::<1>(self)),
+            (true, _) if self.plan.types.a == Type::F16 => set.run(HalfProduct(self)),
             (true, _) => set.run(CommonProduct::<2>(self)),
             _ => set.run(self),
         }

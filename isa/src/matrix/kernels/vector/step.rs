@@ -126,7 +126,7 @@ impl Step {
 
     /// Takes a part of a block through the step. The sign bits of what it returns are set where the results may be wrong.
     #[inline(always)]
-    fn add_products<S: Simd>(
+    pub(super) fn add_products<S: Simd>(
         self,
         simd: S,
         [a, b]: [&[Slab]; 2],

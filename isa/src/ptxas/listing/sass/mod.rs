@@ -102,6 +102,8 @@ impl<'a> Matcher<'a> {
         on_line.or_else(|| match family {
             // The first try of a wait is peeled off its loop, and gets the line before.
             Family::Test => index.from(line).find(is_alike),
+            // `tensormap.cp_fenceproxy` stores with an atomic.
+            Family::Atomic => index.on(line).iter().copied().find(|op| index.family(op) == Some(Family::Store)),
             // A merged access has the line of any of its parts.
             _ => (index.in_region(index.region_of(index.pc(line))).iter().filter(is_alike))
                 .filter(|op| !self.claimed.contains(&(index.line(op), family)))
