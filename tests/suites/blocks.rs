@@ -95,7 +95,11 @@ fn only_what_the_blocks_write_is_compared() {
     let wrong = numbering("", "setp.eq.u32 %p, %b, 9; @%p add.u32 %x, %x, 1;");
     let path = wrong.path().join("launch.toml");
     fs::copy(right.path().join("right.safetensors"), wrong.path().join("right.safetensors")).unwrap();
-    fs::write(&path, fs::read_to_string(&path).unwrap().replace("8] }", "8], expect = 'right.safetensors' }")).unwrap();
+    fs::write(
+        &path,
+        fs::read_to_string(&path).unwrap().replace("8] }", "8], expect = { file = 'right.safetensors' } }"),
+    )
+    .unwrap();
     let agreeing = run_parts(&wrong, &["0:3,0"]);
     assert_eq!((agreeing.status, &agreeing.report["agreements"][0]["compared"]), (0, &json!(3)));
     assert_eq!(run_parts(&wrong, &["0:3,1"]).report["findings"][0]["kind"], "mismatch");

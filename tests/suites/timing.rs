@@ -300,7 +300,7 @@ fn a_later_block_finds_in_l1_what_an_earlier_one_has_loaded() {
 fn short_blocks_come_no_faster_than_they_are_dispatched() {
     let cycles =
         |waves: u32| timing(&format!("grid = {}\nblock = 256", 132 * waves), 1, &CHAIN.repeat(60))["cycles"].as_f64();
-    assert_near((cycles(48).unwrap() - cycles(16).unwrap()) / 32.0, 147.0, 0.05);
+    assert_near((cycles(48).unwrap() - cycles(16).unwrap()) / 32.0, 159.0, 0.05);
 }
 
 #[test]

@@ -71,6 +71,7 @@ pub(super) const H100: Speeds = Speeds {
     signal: 224.7,
     l2_reads: 4260.31,
     l2_writes: 2058.98,
+    l2_sector_writes: 1272.36,
     l2_atomics: 1369.17,
     l2_combining: 0.18,
     dram_traffic: [
@@ -97,7 +98,7 @@ pub(super) const H100: Speeds = Speeds {
     light_fence: 6.94,
     launch: 178.0,
     launch_contention: 60.0,
-    dispatch: 147.19,
+    dispatch: 159.04,
     cluster_dispatch: 237.32,
     block_launch: 38.82,
     warp_launch: 2.84,

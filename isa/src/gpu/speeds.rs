@@ -129,7 +129,8 @@ pub struct Speeds {
     pub l2_latency: f32,
     /// The extra latency of the L2 cache for the farthest of all multiprocessors.
     pub l2_distance: f32,
-    /// The fraction of its own lines that the unluckiest multiprocessor misses in a warm L2 cache.
+    /// The fraction of its own lines that the unluckiest multiprocessor misses in a warm L2 cache, for each
+    /// [`Self::exposed_bytes`] of the footprint.
     pub stray_misses: f32,
     /// The cycles that the first such miss takes beyond its latency.
     pub first_miss: f32,
@@ -183,6 +184,8 @@ pub struct Speeds {
     pub l2_reads: f32,
     /// The write bandwidth of the L2 cache, in bytes per cycle.
     pub l2_writes: f32,
+    /// The same for writes of one whole sector of a line.
+    pub l2_sector_writes: f32,
     /// The same for atomics.
     pub l2_atomics: f32,
     /// If each sector is read n times, by different multiprocessors, the read bandwidth is higher by n to this power.
@@ -197,9 +200,9 @@ pub struct Speeds {
     pub launch: f32,
     /// The cycles that it takes more when all multiprocessors are active.
     pub launch_contention: f32,
-    /// The fewest cycles between the blocks of one multiprocessor, after its first wave.
+    /// The fewest cycles between the blocks of one multiprocessor, on average.
     pub dispatch: f32,
-    /// The same for blocks of clusters, from the start.
+    /// The same for blocks of clusters.
     pub cluster_dispatch: f32,
     /// The cycles for a multiprocessor to start a block.
     pub block_launch: f32,

@@ -104,18 +104,8 @@ pub(crate) fn transpose(matrix: &mut [[u16; 8]; 8]) {
 #[inline(always)]
 pub fn vectorized<R>(work: impl FnOnce() -> R) -> R {
     #[cfg(target_arch = "x86_64")]
-    {
-        // Inlined, this second copy of the work would give every caller its large stack frame.
-        #[cold]
-        #[inline(never)]
-        fn plainly<R>(work: impl FnOnce() -> R) -> R {
-            work()
-        }
-        match avx2::Avx2::detect() {
-            Some(avx2) => avx2.enable(work),
-            None => plainly(work),
-        }
+    if let Some(avx2) = avx2::Avx2::detect() {
+        return avx2.enable(work);
     }
-    #[cfg(not(target_arch = "x86_64"))]
     work()
 }

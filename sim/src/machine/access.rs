@@ -35,9 +35,6 @@ pub(super) fn read_row(region: Region, addresses: &Addresses, skip: usize, bytes
                 *value = word.get();
             }
         }
-        4 if lanes == Lanes::ALL && memory::is_strided(addresses, 0) => {
-            *row = Row::splat(words[(region.offset(addresses[0]) + skip) / 4].get());
-        }
         4 => for_each_lane(lanes, |lane| row[lane] = words[(region.offset(addresses[lane]) + skip) / 4].get()),
         _ => for_each_lane(lanes, |lane| row[lane] = memory::get(words, region.offset(addresses[lane]) + skip, bytes)),
     });

@@ -25,6 +25,8 @@ use crate::{Busy, Kind, Price, Report, Timing};
 
 /// A unit that is busy for this fraction of the time bounds the kernel. If no unit is, latency bounds the kernel.
 const SATURATED_UTILIZATION: f64 = 0.6;
+/// Beyond this many times [`Speeds::exposed_bytes`](lanescope_isa::Speeds::exposed_bytes), misses are those of capacity.
+const MAX_EXPOSURE: f64 = 4.0;
 /// The most instructions of all the replays that price bank conflicts.
 const MAX_PRICING_INSTRUCTIONS: u64 = 16 * MAX_REPLAYED_INSTRUCTIONS;
 
@@ -158,8 +160,8 @@ impl<'a> ReplayPlan<'a> {
         let [read, written] = l2_sectors.map(|sectors| sectors as f64 * f64::from(SECTOR_BYTES) * scale * sharers);
         let footprint = total.footprint();
         plan.l2_sharing.reuse = (read / footprint.read().max(1.0)).clamp(1.0, sharers.max(1.0));
-        plan.l2_sharing.exposure =
-            (footprint.read() / f64::from(run.grid.gpu.speeds.exposed_bytes)).min(1.0) / plan.l2_sharing.reuse;
+        let size = footprint.read() / f64::from(run.grid.gpu.speeds.exposed_bytes);
+        plan.l2_sharing.exposure = size.min(MAX_EXPOSURE) / plan.l2_sharing.reuse;
         plan.l2_sharing.dram_share = footprint.dram_bytes(run.grid.gpu.speeds) / (read + written).max(1.0);
         plan
     }

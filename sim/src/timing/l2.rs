@@ -12,8 +12,8 @@ pub(super) struct L2Sharing {
     pub(super) active_fraction: f64,
     /// How many times the L2 cache is asked for each sector that is read.
     pub(super) reuse: f64,
-    /// From 0 to 1, how much the multiprocessor feels the lines that even a warm cache has lost. A small footprint may
-    /// have lost none, and of the readers of a line only the first waits for it.
+    /// How much the multiprocessor feels the lines that even a warm cache has lost. That grows with the footprint, but
+    /// of the readers of a line only the first waits for it.
     pub(super) exposure: f64,
     /// The bytes that DRAM moves for each byte that is asked of the L2 cache or written to it.
     pub(super) dram_share: f64,

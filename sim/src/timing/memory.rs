@@ -225,8 +225,11 @@ impl<'a> MemoryPipeline<'a> {
             let sectors = line.sectors.count_ones();
             let partial = line.partial.count_ones() as f32;
             let to_leave = (sectors as f32 - partial) * speeds.sector_out + partial * speeds.partial_sector_out;
-            let in_l2 =
-                if is_atomic { (sectors, speeds.l2_atomics) } else { (padded_sectors(sectors), speeds.l2_writes) };
+            let in_l2 = match (sectors, line.partial) {
+                _ if is_atomic => (sectors, speeds.l2_atomics),
+                (1, 0) => (1, speeds.l2_sector_writes),
+                _ => (padded_sectors(sectors), speeds.l2_writes),
+            };
             self.send(sectors, to_leave.max(speeds.line_out), in_l2, at, listener);
         }
         let buffered = self.writes_done() - f64::from(speeds.store_buffer);
@@ -282,9 +285,10 @@ impl<'a> MemoryPipeline<'a> {
         let rate = self.speeds.l2_reads * reuse.powf(self.speeds.l2_combining);
         let link = f64::from(sectors as f32 * interval);
         if self.l2_sectors[0] == 0 {
-            let delay = f64::from(self.speeds.first_miss) * self.sharing.exposure;
+            let exposure = self.sharing.exposure.min(1.0);
+            let delay = f64::from(self.speeds.first_miss) * exposure;
             self.dram_free_at = self.dram_free_at.max(at + delay);
-            self.l2_free_at = self.l2_free_at.max(at + delay - self.l2_latency * (1.0 - self.sharing.exposure));
+            self.l2_free_at = self.l2_free_at.max(at + delay - self.l2_latency * (1.0 - exposure));
         }
         let cycles = self.take_share(sectors, (padded, rate), at, listener);
         listener.busy(Unit::L2Reads, self.reads_free_at.max(at), cycles.max(link));

@@ -270,17 +270,17 @@ impl<'a, L: ReplayListener> Multiprocessor<'a, L> {
         let is_first_wave = block < self.input.resident_blocks;
         let delay = speeds.block_launch + if is_first_wave { 0.0 } else { speeds.warp_launch * warp_count as f32 };
         let ready = if block == 0 { self.launched } else { self.latest_start.max(free_at) + f64::from(delay) };
-        // One dispatcher serves all multiprocessors. It gives each its first wave in one go, unless that is of clusters.
-        let interval = match (self.input.has_clusters, is_first_wave) {
-            (true, _) => speeds.cluster_dispatch,
-            (false, true) => 0.0,
-            (false, false) => speeds.dispatch,
+        // One dispatcher serves all multiprocessors in turn, and gives each half of what it can hold. Clusters come one by one.
+        let dispatched = if self.input.has_clusters {
+            block as f32 * speeds.cluster_dispatch
+        } else {
+            (block - block % self.input.resident_blocks.div_ceil(2)) as f32 * speeds.dispatch
         };
         self.started_blocks = block + 1;
         let is_empty = self.resident_blocks.iter().all(|resident| resident.running_warps == 0);
-        self.latest_start = ready.max(block as f64 * f64::from(interval));
+        self.latest_start = ready.max(self.launched + f64::from(dispatched));
         if is_empty && block > 0 {
-            self.idle_cycles += (self.latest_start - ready.max(self.end)).max(0.0);
+            self.idle_cycles += (self.latest_start - self.end.max(free_at) - f64::from(delay)).max(0.0);
         }
         let new_phase =
             |&arrivals| BarrierPhase { expected_arrivals: arrivals, pending_arrivals: arrivals, last_arrival: 0.0 };

@@ -180,10 +180,8 @@ impl<'a> Walk<'a> {
             };
             self.result.requests.push(request);
         }
-        for &(step, times) in performed.steps.iter().filter(|(step, _)| step.request.is_none()) {
-            for _ in 0..times {
-                self.take(step, horizon);
-            }
+        for &step in &performed.without_request {
+            self.take(step, horizon);
         }
         self.result.visits.push(Visit { region: block, switches_path });
         self.result.instructions += u64::from(self.sass.regions[block as usize].instructions) + 1;

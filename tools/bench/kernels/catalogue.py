@@ -1,4 +1,4 @@
-"""The launches of the set. Every third of each list is held out: the cycle model is never tuned on it."""
+"""The launches of the set. A third of them is held out: the cycle model is never tuned on those."""
 
 from dataclasses import dataclass, field
 
@@ -200,5 +200,58 @@ HOPPER: list[Case] = [
     Scenario("hopper-causal-attention", f"{ATTENTION} --seq 1024 --heads 8 --tile 128x64 --causal"),
 ]
 
-SETS = {"classic": CLASSIC, "Hopper": HOPPER}
-HELD_OUT = {case.name for cases in SETS.values() for case in cases[2::3]}
+HELD_OUT_CLASSIC: list[Case] = [
+    Cuda("bias_relu", [640], [192], [f32(480 * K), f32(768), zeros(480 * K)]),
+    Cuda("to_halves", [264], [256], [f32(1536 * K), zeros(1536 * K, "f16"), 1536 * K]),
+    Cuda("layer_norm", [K], [256], [f32(768 * K), f32(768), zeros(768 * K)]),
+    Cuda("channel_moments", [64], [256], [f32(784 * K), zeros(128), 16, 784]),
+    Cuda("depthwise", [2, 768], [256], [f32(384 * K), f32(3 * K), zeros(384 * K), 512]),
+    Cuda("upsample", [1152], [512], [f32(144 * K), zeros(576 * K), 384]),
+    Cuda("arg_max", [128], [128], [f32(500 * K), zeros(512, "i32"), 1000]),
+    Cuda("decode_attention", [64], [128], [f16(16 * K), f16(M), f16(M), zeros(16 * K, "f16"), 64]),
+    Cuda("nibble_gemv", [512], [256], [f32(M), f32(2 * K), zeros(4 * K), 256]),
+    Cuda("to_channels_last", [49, 8], [256], [f16(1568 * K), zeros(1568 * K, "f16"), 3136]),
+    Cuda("compact", [600], [256], [f32(150 * K), zeros(150 * K), zeros(1, "i32")]),
+    Cuda("lattice", [512], [128], [f32(576 * K), zeros(576 * K), 256]),
+    Cuda("shortest_paths", [200], [32, 32], [f32(200 * K), zeros(200 * K)]),
+    Cuda("tridiagonal", [32], [128], [f32(128 * K), f32(128 * K), zeros(128 * K), 32]),
+    Cuda("neighbour_forces", [256], [128], [f32(128 * K), zeros(128 * K), 32 * K]),
+    Cuda("double_polynomials", [528], [256], [f32(132 * K), zeros(132 * K, "f64"), 40]),
+    Cuda("digests", [792], [256], [f32(198 * K), zeros(198 * K, "i32")]),
+    Cuda("small_products", [2000], [256], [f32(500 * K), f32(500 * K), zeros(500 * K)]),
+    Cuda("locked_sums", [24], [128], [f32(3 * K), zeros(128), zeros(1, "i32")]),
+    gemm("gemm_2x2", 512, 128, 32, 256),
+    Triton("triton-column-means", "column_means", [32], [f16(2 * M), zeros(2 * K), K, 2 * K], [32, 64]),
+    Triton("triton-quantize", "quantize", [384], [f16(768 * K), zeros(768 * K, "i8"), zeros(384)], [2 * K]),
+    Triton("triton-sort", "sort_rows", [256], [f32(128 * K), zeros(128 * K)], [512]),
+    matmul("triton-large-tiles", [1024, 1536, 384], [128, 128, 32], "f16 f16 f16", num_stages=4),
+    matmul("triton-small-tiles", [384, 384, 768], [32, 32, 64], "bf16 bf16 f32", num_warps=2, num_stages=2),
+    matmul("triton-tf32-matmul", [768, 768, 256], [64, 64, 16], "f32 f32 f32", "silu"),
+    matmul("triton-skinny-matmul", [32, 2048, 2048], [32, 64, 64], "f16 f16 f32", "atomic", splits=4),
+    attention("triton-narrow-attention", 20, 384, [64, 64, 32, 0], 80),
+    attention("triton-long-attention", 2, 2048, [32, 128, 64, 1], 80, num_warps=2, num_stages=2),
+    Scenario("int4-small-groups", "int4-gemm --m 64 --n 3072 --k 768 --tile 32x64x64 --group 32 --dtype bf16"),
+    Scenario("grouped-attention", "flash-attention --seq 384 --heads 32 --kv-heads 4 --head-dim 96 --tile 64x32"),
+    Scenario("int8-gemm", "gemm --m 896 --n 1152 --k 1024 --dtype int8 --b-major k --tile 128x64x128 --stages 3"),
+    Scenario("ragged-gemm", "gemm --m 1000 --n 520 --k 328 --tile 64x64x32 --stages 4"),
+]
+
+HELD_OUT_HOPPER: list[Case] = [
+    matmul("wgmma-tall-tiles", [2048, 1024, 384], [256, 64, 64], "f16 f16 f16", target=90, num_warps=8),
+    matmul("wgmma-two-waves", [2048, 1536, 128], [128, 64, 32], "bf16 bf16 bf16", "silu", target=90),
+    matmul("wgmma-deep-matmul", [256, 512, 3072], [64, 32, 128], "f16 f16 f32", target=90, num_stages=4),
+    matmul("wgmma-wide-fp8", [1024, 2048, 512], [128, 128, 64], "e4m3 e4m3 bf16", target=90, num_warps=8),
+    attention("wgmma-narrow-attention", 20, 384, [64, 128, 32, 0], 90, num_stages=2),
+    attention("wgmma-long-attention", 4, 1536, [128, 128, 64, 1], 90, num_warps=8, num_stages=2),
+    descriptor_matmul("descriptor-large-tiles", 1280, 384, [128, 128, 64], 100, num_warps=8, num_stages=3),
+    descriptor_matmul("descriptor-deep-matmul", 512, 2048, [64, 128, 64], 32, num_stages=5),
+    Scenario(
+        "hopper-scaled-fp8", f"{GEMM} --m 768 --n 1024 --k 1536 --dtype e4m3 --scale-block 128 --tile 128x128x128"
+    ),
+    Scenario("hopper-four-blocks", f"{GEMM} --m 1024 --n 1024 --k 768 --dtype bf16 --tile 128x128x64 --cluster 2x2"),
+    Scenario("hopper-window-attention", f"{ATTENTION} --seq 1536 --heads 6 --window 300 --tile 128x128"),
+    Scenario("hopper-grouped-attention", f"{ATTENTION} --seq 384 --heads 32 --kv-heads 8 --tile 192x64 --stages 3"),
+]
+
+TUNED_ON = {"classic": CLASSIC, "Hopper": HOPPER}
+HELD_OUT = {"classic": HELD_OUT_CLASSIC, "Hopper": HELD_OUT_HOPPER}

@@ -14,7 +14,7 @@ import subprocess
 from pathlib import Path
 
 import emit
-from catalogue import HELD_OUT, SETS
+from catalogue import HELD_OUT, TUNED_ON
 
 ROOT = Path(__file__).resolve().parents[3]
 
@@ -31,15 +31,16 @@ def main() -> None:
     parser.add_argument("--held-out", action="store_true", help="compare the third that is not for tuning")
     parser.add_argument("--program", type=Path, default=ROOT / "target/release/lanescope")
     options = parser.parse_intermixed_args()
-    for case in (case for cases in SETS.values() for case in cases):
+    sets = HELD_OUT if options.held_out else TUNED_ON
+    for case in (case for cases in sets.values() for case in cases):
         if not (options.folder / case.name / "launch.toml").exists():
             emit.write(case, options.folder, options.program)
 
     rows = csv.DictReader(Path(__file__).with_name("h100.csv").read_text().splitlines())
     recorded = {row["name"]: int(row["cycles"]) for row in rows}
-    for title, cases in SETS.items():
+    for title, cases in sets.items():
         errors = []
-        for name in (case.name for case in cases if (case.name in HELD_OUT) == options.held_out):
+        for name in (case.name for case in cases):
             ours = modelled(options.program, options.folder / name, options.flags)
             errors.append(abs(ours / recorded[name] - 1))
             print(f"{ours:8} {recorded[name]:8} {ours / recorded[name] - 1:+5.0%}  {name}")

@@ -38,6 +38,7 @@ KERNEL shared_gemm(const float* a, const float* b, float* c, int n, int k) { til
 KERNEL gemm_4x4(const float* a, const float* b, float* c, int n, int k) { tiled_gemm<float, 64, 16, 4>(a, b, c, n, k); }
 KERNEL gemm_8x8(const float* a, const float* b, float* c, int n, int k) { tiled_gemm<float, 128, 8, 8>(a, b, c, n, k); }
 KERNEL double_gemm(const float* a, const float* b, double* c, int n, int k) { tiled_gemm<double, 64, 8, 4>(a, b, c, n, k); }
+KERNEL gemm_2x2(const float* a, const float* b, float* c, int n, int k) { tiled_gemm<float, 32, 32, 2>(a, b, c, n, k); }
 
 // The bounds leave too few registers for the sums.
 KERNEL __launch_bounds__(256, 4) spilling_gemm(const float* a, const float* b, float* c, int n, int k) {

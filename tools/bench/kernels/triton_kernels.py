@@ -139,3 +139,29 @@ def descriptor_matmul(
 def descriptor_scale(x: tl.tensor, out: tl.tensor, M: tl.constexpr, N: tl.constexpr) -> None:
     corner = [tl.program_id(0) * M, tl.program_id(1) * N]
     out.store(corner, x.load(corner) * 2)
+
+
+@triton.jit  # type: ignore[untyped-decorator]
+def column_means(
+    x: tl.tensor, out: tl.tensor, rows: tl.tensor, width: tl.tensor, M: tl.constexpr, N: tl.constexpr
+) -> None:
+    columns = tl.program_id(0) * N + tl.arange(0, N)
+    sums = tl.zeros((M, N), tl.float32)
+    for first in range(0, rows, M):
+        sums += tl.load(x + (first + tl.arange(0, M)[:, None]) * width + columns)
+    tl.store(out + columns, tl.sum(sums, 0) / rows)
+
+
+@triton.jit  # type: ignore[untyped-decorator]
+def quantize(x: tl.tensor, codes: tl.tensor, scales: tl.tensor, WIDTH: tl.constexpr) -> None:
+    at = tl.program_id(0) * WIDTH + tl.arange(0, WIDTH)
+    row = tl.load(x + at).to(tl.float32)
+    scale = tl.max(tl.abs(row)) / 127
+    tl.store(codes + at, (row / scale).to(tl.int8))
+    tl.store(scales + tl.program_id(0), scale)
+
+
+@triton.jit  # type: ignore[untyped-decorator]
+def sort_rows(x: tl.tensor, out: tl.tensor, WIDTH: tl.constexpr) -> None:
+    at = tl.program_id(0) * WIDTH + tl.arange(0, WIDTH)
+    tl.store(out + at, tl.sort(tl.load(x + at)))

@@ -159,6 +159,7 @@ def whole_gpu() -> dict[str, str | float]:
         "signal": (cycles_each("signal-store") + cycles_each("signal-atomic")) / 2 - poll,
         "l2_reads": l2_reads,
         "l2_writes": l2_writes,
+        "l2_sector_writes": 256 * MULTIPROCESSORS / gap("store-pieces-of-32-on-132"),
         "l2_atomics": 512 * MULTIPROCESSORS / gap("reduce-vectors-on-132"),
         "l2_combining": math.log(combined, MULTIPROCESSORS),
         "dram_traffic": f"[\n{''.join(rows)}    ]",
@@ -202,7 +203,7 @@ def launches() -> dict[str, str | float]:
     return {
         "launch": total("empty-1-warps"),
         "launch_contention": total("empty-all") - total("empty-1-warps"),
-        "dispatch": (total("dispatch-8-warps-32-waves") - total("dispatch-8-warps-1-waves")) / 31,
+        "dispatch": (total("dispatch-8-warps-32-waves") - total("dispatch-8-warps-4-waves")) / 28,
         "cluster_dispatch": (total("dispatch-8-warps-clusters") - total("dispatch-8-warps-1-waves")) / 31,
         "block_launch": per_block(1) - per_warp,
         "warp_launch": per_warp,

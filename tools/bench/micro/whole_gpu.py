@@ -108,6 +108,18 @@ def scattered() -> Iterator[Bench]:
         )
 
 
+def pieces() -> Iterator[Bench]:
+    """Stores of one or two whole sectors of each line, as an epilogue makes them, within 2 MiB."""
+    for width in [8, 16]:
+        address = "mad.lo.u32 %u0, %b, 512, %t; shr.u32 %u0, %u0, 2; mad.lo.u32 %u0, %trip, 7919, %u0; "
+        address += "and.b32 %u0, %u0, 16383; mad.wide.u32 %at, %u0, 128, %data; and.b32 %u1, %t, 3; "
+        address += f"mad.wide.u32 %at, %u1, {width}, %at;\n"
+        store = f"st.global.v{width // 4}.u32 [%at+AT], {{{', '.join(['%t'] * (width // 4))}}};"
+        count = 32 // width
+        body = address + repeat(store, count, stride=4 * width)
+        yield Bench(f"store-pieces-of-{4 * width}-on-132", body, count, 16, 16, MULTIPROCESSORS, data=2 * MIB)
+
+
 def boxes() -> Iterator[Bench]:
     """Boxes of 128 rows of 128 bytes. The blocks all take the same ones, or each their own."""
     load = f"{TENSOR_LOAD} [%tile+AT], [%at, {{#*32, %u1}}], [%u0];"
@@ -122,5 +134,5 @@ def boxes() -> Iterator[Bench]:
 
 
 def benches() -> Iterator[Bench]:
-    for family in [footprints, starts, dispatch, batches, signals, clusters, atomics, scattered, boxes]:
+    for family in [footprints, starts, dispatch, batches, signals, clusters, atomics, scattered, pieces, boxes]:
         yield from family()

@@ -62,12 +62,16 @@ def products(timer: Timer, folder: Path) -> Iterator[Row]:
     gemm, sgemm, wgmma, slower, *retyped = timer.best(timer.run(GEMM), peers.sgemm(1024), *others)
     yield compare("gemm-1024 / NumPy's sgemm", gemm, sgemm, at_most=7)
     yield compare("wgmma-gemm-1024 / NumPy's sgemm", wgmma, sgemm, at_most=6)
-    yield compare("mmasim, for as many MACs / gemm-1024", GEMM_MACS / peers.mmasim_rate(), gemm)
     yield compare("triton-attention-1024 / gemm-1024", slower, gemm, at_most=2.5)
     yield from (
         compare(f"gemm-1024 in {name} / in f16", seconds, gemm, at_most=2)
         for name, seconds in zip(types, retyped, strict=True)
     )
+
+
+def mmasim(timer: Timer, _: Path) -> Iterator[Row]:
+    [gemm] = timer.best(timer.run(GEMM))
+    yield compare("mmasim, for as many MACs / gemm-1024", GEMM_MACS / peers.mmasim_rate(), gemm)
 
 
 def triton(timer: Timer, _: Path) -> Iterator[Row]:
@@ -118,7 +122,7 @@ def growth(timer: Timer, folder: Path) -> Iterator[Row]:
 
 # A child counts the memory of its parent too, so memory is measured before the peers are loaded.
 PARTS: dict[str, Callable[[Timer, Path], Iterator[Row]]] = {
-    part.__name__: part for part in [growth, checks, threads, products, triton]
+    part.__name__: part for part in [growth, checks, threads, products, mmasim, triton]
 }
 
 

@@ -59,6 +59,8 @@ pub struct Block {
     pub sources: Vec<Source>,
     /// The steps that it performs, in order, each with the number of times.
     pub steps: Vec<(Step, u32)>,
+    /// Those that have no request of their own in it, each as often as it occurs: arithmetic, and merged accesses.
+    pub without_request: Vec<Step>,
     /// Whether it has a request without a guard, so that no warp passes through without a sign in its trace.
     pub leaves_trace: bool,
     /// Whether it calls a routine of `ptxas`. Most of those are for rare operands.
@@ -102,8 +104,6 @@ impl<'a> Matcher<'a> {
         on_line.or_else(|| match family {
             // The first try of a wait is peeled off its loop, and gets the line before.
             Family::Test => index.from(line).find(is_alike),
-            // `tensormap.cp_fenceproxy` stores with an atomic.
-            Family::Atomic => index.on(line).iter().copied().find(|op| index.family(op) == Some(Family::Store)),
             // A merged access has the line of any of its parts.
             _ => (index.in_region(index.region_of(index.pc(line))).iter().filter(is_alike))
                 .filter(|op| !self.claimed.contains(&(index.line(op), family)))

@@ -28,7 +28,10 @@ pub(super) fn assign(sass: &mut Sass, index: &LineIndex, modelled_regions: usize
             for (block, times) in blocks {
                 // A block that is much too short for its copies has instructions that only borrow the line.
                 let times = times.min(3 * sass.regions[block as usize].instructions / size).max(1);
-                sass.blocks[block as usize].steps.push((Step { region, request: None }, times));
+                let block = &mut sass.blocks[block as usize];
+                let step = Step { region, request: None };
+                block.steps.push((step, times));
+                block.without_request.extend(std::iter::repeat_n(step, times as usize));
             }
         }
     }
@@ -40,8 +43,8 @@ pub(super) fn assign(sass: &mut Sass, index: &LineIndex, modelled_regions: usize
     }
 }
 
-/// Several instructions for one request are either copies from an unrolled loop or parts of a split access. A region
-/// counts as copied only as often as all of its requests are.
+/// Several instructions for one request are either copies from an unrolled loop or parts of a split access. A region counts as
+/// copied as often as most of its requests are. A request with fewer instructions has been merged across the copies.
 fn count_requests(block: &mut Block) {
     let mut counts = BTreeMap::<Step, (u16, u16)>::new();
     for source in &block.sources {
@@ -50,20 +53,28 @@ fn count_requests(block: &mut Block) {
             *count = count.saturating_add(1);
         }
     }
-    let mut copies = FxHashMap::<u32, u16>::default();
+    let mut votes = FxHashMap::<u32, Vec<u16>>::default();
     for (step, &(count, modelled_parts)) in &counts {
-        let least = copies.entry(step.region).or_insert(u16::MAX);
-        *least = (count / modelled_parts).clamp(1, *least);
+        votes.entry(step.region).or_default().push((count / modelled_parts).max(1));
     }
+    let median = |(region, mut votes): (u32, Vec<u16>)| {
+        let middle = (votes.len() - 1) / 2;
+        (region, *votes.select_nth_unstable(middle).1)
+    };
+    let copies: FxHashMap<_, _> = votes.into_iter().map(median).collect();
     let mut seen = FxHashMap::<Step, u16>::default();
     for source in &mut block.sources {
         if let Source::Traced { step, part, parts } = source {
             let earlier = seen.entry(*step).or_default();
-            *parts = counts[step].0 / copies[&step.region];
+            *parts = (counts[step].0 / copies[&step.region]).max(1);
             *part = *earlier % *parts;
             *earlier = earlier.wrapping_add(1);
         }
     }
+    let merged = |(&step, &(count, _)): (&Step, &(u16, u16))| {
+        std::iter::repeat_n(step, copies[&step.region].saturating_sub(count).into())
+    };
+    block.without_request = counts.iter().flat_map(merged).collect();
     block.steps = counts.keys().map(|&step| (step, copies[&step.region].into())).collect();
 }
 
