@@ -308,3 +308,18 @@ fn the_loads_of_a_short_counted_loop_overlap_unless_a_pragma_keeps_it_rolled() {
     let load = "mad.wide.u32 %to, %i, 128, %at; ld.global.u32 %u, [%to]; add.u32 %x0, %x0, %u;";
     assert_near(trip("", &format!(".pragma \"nounroll\"; {load}")) / trip("", load), 3.5, 0.15);
 }
+
+#[test]
+fn a_lock_takes_as_long_whether_its_spin_is_unrolled_or_not() {
+    for attempt in ["atom.global.cas.b32 %u, [%data], 0, 1;", "atom.global.exch.b32 %u, [%data], 1;"] {
+        let cycles = |copies| {
+            let tries = format!("{attempt} setp.eq.u32 %q, %u, 0; @%q bra held;").repeat(copies);
+            let body = format!("lock: {tries} bra lock; held: membar.gl; st.volatile.global.u32 [%data], 0;");
+            timing("grid = 12\nblock = 1", 1, &body)["cycles"].as_f64().unwrap()
+        };
+        // Each holder takes an atomic, a fence and a signal.
+        assert_near(cycles(1), 12.0 * (394.0 + 669.0 + 225.0), 0.15);
+        // The jump past the other tries misses the instruction cache.
+        assert_near(cycles(32), cycles(1) + 12.0 * 80.0, 0.02);
+    }
+}

@@ -65,7 +65,7 @@ struct Cursor {
     first_request: Option<usize>,
 }
 
-/// A poll or a test of an `mbarrier` that may be repeated, and how long its warp's trace was before it.
+/// A poll or a test of an `mbarrier` that may be repeated, and how long its warp's trace was with it.
 #[derive(Clone, Copy)]
 struct Try {
     pc: Pc,
@@ -167,19 +167,20 @@ impl<'a> BlockTracer<'a> {
         let Some(&address) = addresses.first() else { return };
         let warp = site.warp as usize;
         let is_spin = self.polls.is_spin(site.pc);
-        let first_try = self.spins[warp].filter(|spin| (spin.pc, spin.address) == (site.pc, address));
-        let number = first_try.filter(|&spin| self.rewind(warp, spin)).map_or_else(
-            || {
-                self.trace.signals = self.trace.signals.saturating_add(1);
-                self.trace.signals
-            },
-            |spin| spin.signal,
-        );
-        self.spins[warp] = is_spin.then(|| self.mark(site, address, number));
-        self.global(site, access);
-        if let Some(request) = self.request(site) {
-            request.signal = number;
-        }
+        // An unrolled spin tries with one instruction after another.
+        let first_try = self.spins[warp].filter(|spin| is_spin && spin.address == address && spin.signal > 0);
+        let number = if let Some(first_try) = first_try.filter(|&spin| self.rewind(warp, spin)) {
+            first_try.signal
+        } else {
+            self.trace.signals = self.trace.signals.saturating_add(1);
+            let number = self.trace.signals;
+            self.global(site, access);
+            if let Some(request) = self.request(site) {
+                request.signal = number;
+            }
+            self.spins[warp] = is_spin.then(|| self.mark(site, address, number));
+            number
+        };
         let signal = |address| Signal {
             block: self.index,
             number,
@@ -206,7 +207,7 @@ impl<'a> BlockTracer<'a> {
         }
     }
 
-    /// Takes a warp's trace back to before the first try of a spin, unless it has done any work since. How often a warp
+    /// Takes a warp's trace back to the first try of a spin, unless it has done any work since. How often a warp
     /// tries is a matter of the simulator's own order.
     fn rewind(&mut self, warp: usize, first: Try) -> bool {
         let listing = self.listing;
@@ -230,7 +231,6 @@ impl<'a> BlockTracer<'a> {
         trace.visits.truncate(first.visits);
         trace.requests.truncate(first.requests);
         trace.lines.truncate(first.lines);
-        trace.requests[poll] = Request::default();
         let cursor = &mut self.cursors[warp];
         cursor.first_request = first.cursor.first_request.filter(|_| cursor.region == first.cursor.region);
         true

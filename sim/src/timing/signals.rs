@@ -60,8 +60,10 @@ fn is_strong(op: &Op) -> bool {
     is_global && (matches!(op, Op::Atomic(..)) || !matches!(op.order(), Order::Weak | Order::Uncached))
 }
 
-/// Whether a branch soon after an instruction depends on its results, and a branch there leads back to it.
+/// Whether a branch soon after an instruction depends on its results. An atomic that does arithmetic may only be drawing a
+/// ticket, so for that a branch there must also lead back to it.
 fn is_spin(program: &Program, pc: Pc) -> bool {
+    let may_draw = matches!(program[pc].op, Op::Atomic(_, atomic) if !atomic.compares() && !atomic.replaces());
     let mut derived = program[pc].outputs.to_vec();
     let mut decides = false;
     program.code[pc.0 as usize + 1..].iter().take(MAX_SPIN_INSTRUCTIONS).any(|next| {
@@ -71,7 +73,8 @@ fn is_spin(program: &Program, pc: Pc) -> bool {
         derived.extend(next.outputs.iter().filter(|_| depends));
         let Op::Branch { targets, .. } = &next.op else { return false };
         decides |= depends;
-        decides && targets.iter().any(|&target| target <= pc && (pc.0 - target.0) as usize <= MAX_SPIN_INSTRUCTIONS)
+        let leads_back = |&target: &Pc| target <= pc && (pc.0 - target.0) as usize <= MAX_SPIN_INSTRUCTIONS;
+        decides && (!may_draw || targets.iter().any(leads_back))
     })
 }
 
