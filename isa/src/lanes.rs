@@ -5,6 +5,8 @@ use std::ops::{Index, IndexMut};
 use bytemuck::{Pod, Zeroable};
 pub use lanescope_layout::banks::{LANES, Lanes};
 
+use crate::simd::vectorized;
+
 /// 32 bits of a register, in every lane.
 ///
 /// A 64-bit register is two rows. A predicate is 0 or 1. The bits above a narrower register's width mean nothing.
@@ -17,6 +19,7 @@ impl Row {
     pub const ZERO: Self = Self::splat(0);
 
     /// The same value in every lane.
+    #[inline(always)]
     pub const fn splat(value: u32) -> Self {
         Self([value; LANES])
     }
@@ -41,6 +44,55 @@ impl Row {
             let chosen = |lane: usize| u32::from(lanes.has(lane)).wrapping_neg();
             *self = Self::from_fn(|lane| self[lane] ^ (self[lane] ^ from[lane]) & chosen(lane));
         }
+    }
+
+    /// One lane's value if it is among `lanes`, and else the `other` value. It takes no branch.
+    #[inline(always)]
+    pub fn value_or(&self, lane: usize, lanes: Lanes, other: u32) -> u32 {
+        other ^ (other ^ self[lane]) & u32::from(lanes.has(lane)).wrapping_neg()
+    }
+
+    /// Gives every lane but these the value of the first of these.
+    #[inline(always)]
+    pub fn fill_from(&mut self, lanes: Lanes) {
+        if lanes != Lanes::ALL {
+            let first = self[lanes.first().unwrap_or(0)];
+            *self = Self::from_fn(|lane| self.value_or(lane, lanes, first));
+        }
+    }
+
+    // The compiler makes good vector code of these reductions only in functions of their own.
+
+    /// The least and the greatest value.
+    #[inline(never)]
+    pub fn bounds(&self) -> (u32, u32) {
+        vectorized(
+            #[inline(always)]
+            || self.0.iter().fold((u32::MAX, 0), |(least, most), &value| (least.min(value), most.max(value))),
+        )
+    }
+
+    /// Whether these lanes all have the same value.
+    #[inline(never)]
+    pub fn is_uniform(&self, lanes: Lanes) -> bool {
+        let first = self[lanes.first().unwrap_or(0)];
+        vectorized(
+            #[inline(always)]
+            || match lanes {
+                Lanes::ALL => self.0.iter().fold(0, |strays, value| strays | value ^ first) == 0,
+                _ => (0..LANES).fold(0, |strays, lane| strays | self.value_or(lane, lanes, first) ^ first) == 0,
+            },
+        )
+    }
+
+    /// Whether the lanes have the addresses of consecutive words.
+    #[inline(never)]
+    pub fn counts_words(&self) -> bool {
+        let first = self[0];
+        vectorized(
+            #[inline(always)]
+            || (0..LANES).fold(0, |strays, lane| strays | self[lane] ^ first.wrapping_add(4 * lane as u32)) == 0,
+        )
     }
 
     /// The lanes in which this predicate holds.

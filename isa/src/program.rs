@@ -23,6 +23,7 @@ pub struct Pc(pub u32);
 
 impl Pc {
     /// The index of the next instruction.
+    #[inline]
     pub const fn next(self) -> Self {
         Self(self.0 + 1)
     }

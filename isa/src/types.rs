@@ -47,6 +47,7 @@ impl Type {
     }
 
     /// The width of a value.
+    #[inline]
     pub const fn bits(self) -> u32 {
         use Type::*;
         match self {

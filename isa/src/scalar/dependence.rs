@@ -68,7 +68,8 @@ impl Compute {
     /// The unknown bits of up to four output rows. `unknown` holds the unknown bits of each of the `inputs`.
     pub fn unknown_bits(&self, registers: &Registers, inputs: &[Slot], unknown: &[Row]) -> [Row; 4] {
         let any = |rows: &[Row], mask: u32, result: u32| {
-            Row::from_fn(|lane| if rows.iter().any(|row| row[lane] & mask != 0) { result } else { 0 })
+            let all = rows.iter().fold(Row::ZERO, |all, row| Row::from_fn(|lane| all[lane] | row[lane]));
+            Row::from_fn(|lane| if all[lane] & mask != 0 { result } else { 0 })
         };
         let or = |a: Row, b: Row| Row::from_fn(|lane| a[lane] | b[lane]);
         match self.dependence {

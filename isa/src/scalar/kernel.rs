@@ -10,8 +10,7 @@ use super::dependence::Dependence;
 use super::real::RealFunction;
 use super::value_flow::ValueFlow;
 use crate::lanes::{LANES, Lanes, Registers, Row, Slot};
-
-use crate::simd::vectorized;
+use crate::simd::{WarpFunction, vectorized_function};
 
 const MAX_INPUTS: usize = 8;
 const MAX_OUTPUTS: usize = 4;
@@ -59,8 +58,8 @@ macro_rules! two_rows {
             #[inline(always)]
             fn write(self, rows: &mut [Row], lane: usize) {
                 let bits: u64 = $to_bits(self);
-rows[0][lane] = bits as u32;
-rows[1][lane] = (bits >> 32) as u32;
+                rows[0][lane] = bits as u32;
+                rows[1][lane] = (bits >> 32) as u32;
             }
         }
     )*};
@@ -111,8 +110,6 @@ impl<A: LaneValue, B: LaneValue, C: LaneValue, D: LaneValue> LaneValue for (A, B
     }
 }
 
-type WarpFunction = dyn Fn(&mut Registers, &[Slot], &[Slot], Lanes) + Send + Sync;
-
 /// The effect of an instruction in which each lane computes on its own registers.
 #[derive(Clone)]
 pub struct Compute {
@@ -149,14 +146,14 @@ impl Compute {
     }
 
     fn from_boxed<I: LaneValue, O: LaneValue>(effect: Box<dyn Fn(I) -> O + Send + Sync>) -> Self {
-        Self::from_warp_function(move |registers, outputs, inputs, active| {
+        Self::from_warp_function(Arc::new(move |registers, outputs, inputs, active| {
             let rows = gather::<I>(registers, inputs);
             let mut results = [Row::ZERO; MAX_OUTPUTS];
             for lane in active.iter() {
                 effect(I::read(&rows, lane)).write(&mut results, lane);
             }
             scatter::<O>(registers, outputs, &results, active);
-        })
+        }))
     }
 
     /// Vectorises `fast_path`, which gives a result and whether that result may be wrong. `exact` recomputes the lanes
@@ -165,27 +162,25 @@ impl Compute {
         fast_path: impl Fn(I) -> (O, bool) + Send + Sync + 'static,
         exact: Option<impl Fn(I) -> O + Send + Sync + 'static>,
     ) -> Self {
-        Self::from_warp_function(move |registers, outputs, inputs, active| {
-            vectorized(
-                #[inline(always)]
-                || {
-                    let rows = gather::<I>(registers, inputs);
-                    let mut results = [Row::ZERO; MAX_OUTPUTS];
-                    let mut needs_exact = Row::ZERO;
-                    for lane in 0..LANES {
-                        let (result, may_be_wrong) = fast_path(I::read(&rows, lane));
-                        result.write(&mut results, lane);
-                        needs_exact[lane] = may_be_wrong.into();
+        Self::from_warp_function(vectorized_function(
+            #[inline(always)]
+            move |registers, outputs, inputs, active| {
+                let rows = gather::<I>(registers, inputs);
+                let mut results = [Row::ZERO; MAX_OUTPUTS];
+                let mut needs_exact = Row::ZERO;
+                for lane in 0..LANES {
+                    let (result, may_be_wrong) = fast_path(I::read(&rows, lane));
+                    result.write(&mut results, lane);
+                    needs_exact[lane] = may_be_wrong.into();
+                }
+                if let Some(exact) = &exact {
+                    for lane in (needs_exact.true_lanes() & active).iter() {
+                        exact(I::read(&rows, lane)).write(&mut results, lane);
                     }
-                    if let Some(exact) = &exact {
-                        for lane in (needs_exact.true_lanes() & active).iter() {
-                            exact(I::read(&rows, lane)).write(&mut results, lane);
-                        }
-                    }
-                    scatter::<O>(registers, outputs, &results, active);
-                },
-            );
-        })
+                }
+                scatter::<O>(registers, outputs, &results, active);
+            },
+        ))
     }
 
     /// Vectorises `effect(a, prepare(b))`. If all lanes have the same `b`, `prepare` runs only once.
@@ -197,27 +192,25 @@ impl Compute {
             #[inline(always)]
             move |(a, b)| effect(a, prepare(b)),
         );
-        Self::from_warp_function(move |registers, outputs, inputs, active| {
-            vectorized(
-                #[inline(always)]
-                || {
-                    let [a, b, ..] = gather::<(f32, f32)>(registers, inputs);
-                    if b.0.iter().fold(0, |differences, bits| differences | bits ^ b[0]) != 0 {
-                        return in_each_lane.run(registers, outputs, inputs, active);
-                    }
-                    let shared = prepare(f32::from_bits(b[0]));
-                    let mut results = [Row::ZERO; MAX_OUTPUTS];
-                    for lane in 0..LANES {
-                        effect(f32::from_bits(a[lane]), shared).write(&mut results, lane);
-                    }
-                    scatter::<O>(registers, outputs, &results, active);
-                },
-            );
-        })
+        Self::from_warp_function(vectorized_function(
+            #[inline(always)]
+            move |registers, outputs, inputs, active| {
+                let [a, b, ..] = gather::<(f32, f32)>(registers, inputs);
+                if !b.is_uniform(Lanes::ALL) {
+                    return in_each_lane.run(registers, outputs, inputs, active);
+                }
+                let shared = prepare(f32::from_bits(b[0]));
+                let mut results = [Row::ZERO; MAX_OUTPUTS];
+                for lane in 0..LANES {
+                    effect(f32::from_bits(a[lane]), shared).write(&mut results, lane);
+                }
+                scatter::<O>(registers, outputs, &results, active);
+            },
+        ))
     }
 
-    fn from_warp_function(body: impl Fn(&mut Registers, &[Slot], &[Slot], Lanes) + Send + Sync + 'static) -> Self {
-        Self { body: Arc::new(body), value_flow: ValueFlow::ANY, function: None, dependence: Dependence::ALL }
+    fn from_warp_function(body: Arc<WarpFunction>) -> Self {
+        Self { body, value_flow: ValueFlow::ANY, function: None, dependence: Dependence::ALL }
     }
 
     /// The output rows for inputs that are the same in all lanes.

@@ -6,10 +6,10 @@
 
 use std::arch::x86_64::*;
 use std::is_x86_feature_detected as has;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
-use super::{Simd, Vector};
-use crate::lanes::Row;
+use super::{Simd, Vector, WarpFunction};
+use crate::lanes::{Lanes, Registers, Row, Slot};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Avx2(());
@@ -30,6 +30,20 @@ impl Avx2 {
                 && has!("popcnt")
         });
         IS_PRESENT.then_some(Self(()))
+    }
+
+    pub(super) fn enable_in(
+        self,
+        body: impl Fn(&mut Registers, &[Slot], &[Slot], Lanes) + Send + Sync + 'static,
+    ) -> Arc<WarpFunction> {
+        // A closure has the features of the function that it is written in.
+        #[target_feature(enable = "avx2,fma,f16c,bmi1,bmi2,lzcnt,popcnt")]
+        fn enabled(
+            body: impl Fn(&mut Registers, &[Slot], &[Slot], Lanes) + Send + Sync + 'static,
+        ) -> Arc<WarpFunction> {
+            Arc::new(move |registers, outputs, inputs, active| body(registers, outputs, inputs, active))
+        }
+        unsafe { enabled(body) }
     }
 }
 

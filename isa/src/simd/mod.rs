@@ -13,9 +13,13 @@ mod avx512;
 #[cfg(all(target_arch = "aarch64", target_endian = "little"))]
 mod neon;
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 pub(crate) use self::vector::{Simd, Vector};
+use crate::lanes::{Lanes, Registers, Slot};
+
+/// The effect of an instruction, given its outputs, its inputs and its active lanes.
+pub(crate) type WarpFunction = dyn Fn(&mut Registers, &[Slot], &[Slot], Lanes) + Send + Sync;
 
 /// Work that is written once for all instruction sets.
 pub(crate) trait Kernel {
@@ -108,4 +112,15 @@ pub fn vectorized<R>(work: impl FnOnce() -> R) -> R {
         return avx2.enable(work);
     }
     work()
+}
+
+/// The same as [`vectorized`] for a function that is called often. The choice is made once, here.
+pub(crate) fn vectorized_function(
+    body: impl Fn(&mut Registers, &[Slot], &[Slot], Lanes) + Send + Sync + 'static,
+) -> Arc<WarpFunction> {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(avx2) = avx2::Avx2::detect() {
+        return avx2.enable_in(body);
+    }
+    Arc::new(body)
 }

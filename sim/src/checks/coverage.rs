@@ -32,11 +32,12 @@ impl Traffic {
     pub(crate) fn add(&self, grid: &Grid, access: &MemoryAccess, is_atomic: bool) {
         let allocation = access.lanes.first().and_then(|lane| grid.global.near(access.addresses[lane]));
         let Some(allocation) = allocation.filter(|_| !is_atomic) else { return };
+        let mut insert = if access.writes { &self.written } else { &self.read }.inserter(allocation);
+        let mut rewrite = self.rewritten.inserter(allocation);
         ByteLog::for_each_word(allocation, access.addresses, access.lanes, access.bytes, |word, bits| {
-            if !access.writes {
-                self.read.insert_word(allocation, word, bits);
-            } else if let again @ 1.. = self.written.insert_word(allocation, word, bits) {
-                self.rewritten.insert_word(allocation, word, again);
+            let again = insert(word, bits);
+            if access.writes && again != 0 {
+                rewrite(word, again);
             }
         });
     }
@@ -47,12 +48,13 @@ impl Traffic {
             let (address, bytes) = (source.addresses[first], source.bytes[first]);
             let alike = lanes
                 & Lanes::such_that(|lane| {
-                    source.bytes[lane] == bytes && region_of(source.addresses[lane]) == region_of(address)
+                    (source.bytes[lane] == bytes) & (region_of(source.addresses[lane]) == region_of(address))
                 });
             lanes &= !alike;
             if let Some(allocation) = grid.global.near(address).filter(|_| bytes > 0) {
+                let mut insert = self.read.inserter(allocation);
                 ByteLog::for_each_word(allocation, &source.addresses, alike, bytes as usize, |word, bits| {
-                    _ = self.read.insert_word(allocation, word, bits)
+                    insert(word, bits);
                 });
             }
         }

@@ -1,9 +1,11 @@
 //! `lost-write`: a line stores computed values, and another overwrites all of them before anything reads one.
 //!
-//! A line is followed only until one of its bytes is read, which in a right kernel is soon.
+//! A line is followed only until any cluster has read or kept one of its bytes, which in a right kernel is soon.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use lanescope_isa::op::{DataFlow, Purpose};
 use lanescope_isa::{ArithmeticKind, Instruction, Pc, Program, Slot, Space, ValueFlow};
@@ -30,7 +32,6 @@ enum Content {
 }
 
 /// The stores of one line that nothing has read yet.
-#[derive(Clone)]
 struct Unread {
     line: Pc,
     /// The first store: its warp and its address. Shared addresses are in region 0.
@@ -51,9 +52,10 @@ pub(crate) struct LostWrites<'a> {
     shares_global: bool,
     cluster: u64,
     unread: Vec<Unread>,
-    /// For each line that has ended its part: the first cluster in which all its stores were lost, or `None` if some
-    /// were not.
-    outcomes: BTreeMap<Pc, Option<(u64, Unread)>>,
+    /// For each line, whether any cluster has shown that not all of its stores are lost.
+    is_cleared: Arc<[AtomicBool]>,
+    /// For each line, the first cluster in which all its stores were lost.
+    lost: BTreeMap<Pc, (u64, Unread)>,
 }
 
 /// For each instruction that may store computed values: the first of its statement that stores to the same space.
@@ -115,6 +117,10 @@ fn chunks(access: &MemoryAccess) -> SmallVec<[(u64, u64); 32]> {
 }
 
 impl LostWrites<'_> {
+    fn is_cleared(&self, line: Pc) -> bool {
+        self.is_cleared[line.0 as usize].load(Relaxed)
+    }
+
     fn follow(&mut self, site: Site, access: &MemoryAccess, address: u64, is_followed: bool) {
         let line = self.lines[site.pc.0 as usize].unwrap_or(site.pc);
         let chunks = chunks(access);
@@ -130,13 +136,13 @@ impl LostWrites<'_> {
             }
             let is_done = is_read || unread.line == line && !is_here || unread.chunks.len() > MAX_CHUNKS;
             if is_done {
-                self.outcomes.insert(unread.line, None);
+                self.is_cleared[unread.line.0 as usize].store(true, Relaxed);
             }
             !is_done
         });
         // A fill with the first value of an accumulator is a constant.
         let is_fill = || access.data.is_some_and(|data| access.lanes.iter().all(|lane| data(lane) == 0));
-        if !is_followed || self.outcomes.contains_key(&line) || is_fill() {
+        if !is_followed || self.is_cleared(line) || is_fill() {
             return;
         }
         let position = self.unread.iter().position(|unread| unread.line == line).unwrap_or(self.unread.len());
@@ -163,26 +169,32 @@ impl LostWrites<'_> {
 
 impl Observer for LostWrites<'_> {
     fn fork(&self) -> Self {
-        Self { lines: self.lines.clone(), unread: Vec::new(), outcomes: BTreeMap::new(), ..*self }
+        Self {
+            lines: self.lines.clone(),
+            is_cleared: self.is_cleared.clone(),
+            unread: Vec::new(),
+            lost: BTreeMap::new(),
+            ..*self
+        }
     }
 
     fn absorb(&mut self, cluster: Self) {
-        for (line, outcome) in cluster.outcomes {
-            let known = self.outcomes.entry(line).or_insert(outcome.clone());
-            *known = known.take().zip(outcome).map(|(known, new)| if new.0 < known.0 { new } else { known });
+        for (line, new) in cluster.lost {
+            if self.lost.get(&line).is_none_or(|known| new.0 < known.0) {
+                self.lost.insert(line, new);
+            }
         }
     }
 
     #[inline]
     fn access(&mut self, site: Site, access: &MemoryAccess) {
-        let line = self.lines[site.pc.0 as usize];
-        if line.is_none() && self.unread.is_empty()
+        let is_followed = self.lines[site.pc.0 as usize].is_some_and(|line| !self.is_cleared(line));
+        if !is_followed && self.unread.is_empty()
             || !(access.space == Space::Shared || access.space == Space::Global && !self.shares_global)
         {
             return;
         }
         let Some(address) = access.lanes.first().map(|lane| access.address(lane)) else { return };
-        let is_followed = line.is_some_and(|line| !self.outcomes.contains_key(&line));
         if is_followed || self.unread.iter().any(|unread| region_of(unread.address) == region_of(address)) {
             self.follow(site, access, address, is_followed);
         }
@@ -190,11 +202,11 @@ impl Observer for LostWrites<'_> {
 
     fn finish(&mut self) {
         for unread in std::mem::take(&mut self.unread) {
-            let is_lost = unread.chunks.values().all(|&bits| bits == 0);
-            self.outcomes.insert(
-                unread.line,
-                is_lost.then(|| (self.cluster, Unread { chunks: FxHashMap::default(), ..unread })),
-            );
+            if unread.chunks.values().all(|&bits| bits == 0) {
+                self.lost.insert(unread.line, (self.cluster, Unread { chunks: FxHashMap::default(), ..unread }));
+            } else {
+                self.is_cleared[unread.line.0 as usize].store(true, Relaxed);
+            }
         }
     }
 }
@@ -209,7 +221,17 @@ impl<'a> Check<'a> for LostWrites<'a> {
             .filter(|lines| lines.iter().any(Option::is_some))?;
         let mut accesses = grid.program.code.iter().filter_map(|instruction| instruction.op.access());
         let shares_global = accesses.any(|access| access.order.is_strong() && access.address.space != Space::Shared);
-        Some(Self { grid, statements, lines, shares_global, cluster: 0, unread: Vec::new(), outcomes: BTreeMap::new() })
+        let is_cleared = lines.iter().map(|_| AtomicBool::new(false)).collect();
+        Some(Self {
+            grid,
+            statements,
+            lines,
+            shares_global,
+            cluster: 0,
+            unread: Vec::new(),
+            is_cleared,
+            lost: BTreeMap::new(),
+        })
     }
 
     fn conclude(self, _: &Subject, draft: &mut Draft) -> Result<(), Error> {
@@ -217,7 +239,9 @@ impl<'a> Check<'a> for LostWrites<'a> {
         let is_racing = |line: Pc| {
             draft.racing.iter().flatten().any(|&pc| self.statements.first(pc) == self.statements.first(line))
         };
-        for (cluster, lost) in self.outcomes.values().flatten().filter(|_| draft.report.complete) {
+        for (cluster, lost) in
+            self.lost.values().filter(|(_, lost)| draft.report.complete && !self.is_cleared(lost.line))
+        {
             let Some(overwrite) = lost.overwritten_by.filter(|&pc| !is_racing(lost.line) && !is_racing(pc)) else {
                 continue;
             };

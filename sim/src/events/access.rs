@@ -1,9 +1,10 @@
 //! A warp's access to memory, as observers see it.
 
 use std::cell::Cell;
+use std::ops::Range;
 
 use lanescope_isa::op::Packing;
-use lanescope_isa::{LANES, Lanes, PeerAddress, Row, Space};
+use lanescope_isa::{LANES, Lanes, PeerAddress, Row, Space, vectorized};
 use lanescope_layout::atom::SwizzleMode;
 
 use super::{AsyncOperation, Queues};
@@ -59,6 +60,22 @@ pub(crate) struct Part {
     pub(crate) bytes: usize,
 }
 
+/// See [`MemoryAccess::short_addresses`].
+#[inline(never)]
+pub(crate) fn short_addresses(addresses: &[u64; LANES], shared_offset: u32, lanes: Lanes) -> Row {
+    let mut row = Row::ZERO;
+    vectorized(
+        #[inline(always)]
+        || {
+            for (short, &address) in row.0.iter_mut().zip(addresses) {
+                *short = (address as u32).wrapping_add(shared_offset);
+            }
+            row.fill_from(lanes);
+        },
+    );
+    row
+}
+
 impl MemoryAccess<'_> {
     /// A lane's address in its space. The shared memories of a cluster's blocks lie one after the other.
     #[inline(always)]
@@ -70,6 +87,19 @@ impl MemoryAccess<'_> {
     #[inline(always)]
     pub(crate) fn short_address(&self, lane: usize) -> u32 {
         (self.addresses[lane] as u32).wrapping_add(self.shared_offset)
+    }
+
+    /// The [`Self::short_address`] of each lane. One that does not take part has that of one which does.
+    #[inline]
+    pub(crate) fn short_addresses(&self) -> Row {
+        short_addresses(self.addresses, self.shared_offset, self.lanes)
+    }
+
+    /// The short addresses from the lowest byte to past the highest.
+    #[inline]
+    pub(crate) fn short_span(&self) -> Range<u32> {
+        let (lowest, highest) = self.short_addresses().bounds();
+        lowest..highest + self.bytes as u32
     }
 
     /// Whether the access combines data with what is there.

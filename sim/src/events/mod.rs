@@ -12,7 +12,7 @@ use lanescope_isa::op::{Mbarrier, Queue};
 use lanescope_isa::{Instruction, LANES, Lanes, Pc, Registers, Space, Tile};
 use lanescope_layout::atom::TensorMap;
 
-pub(crate) use self::access::{CopySource, Data, MemoryAccess, Part};
+pub(crate) use self::access::{CopySource, Data, MemoryAccess, Part, short_addresses};
 pub(crate) use self::asynchronous::{AsyncGroups, AsyncOperation, Proxy, Queues, Signal, Surplus, Wait};
 pub(crate) use self::synchronization::{Arrival, BarrierId, Completion, Phase, Release, WarpExchange, Warps};
 pub(crate) use self::tensor_cores::{DescribedOperand, TENSOR_MEMORY_BYTES, TensorArea, tensor_byte, tensor_place};

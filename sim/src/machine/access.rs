@@ -1,14 +1,13 @@
 //! Loads, stores and atomics.
 
 use lanescope_isa::op::{Access, Op, Order};
-use lanescope_isa::{Atomic, Instruction, LANES, Lanes, Row, Slot, Space, vectorized};
+use lanescope_isa::{Atomic, Instruction, Lanes, Slot, Space, vectorized};
 
 use super::fault::{Execution, Fault};
-use super::regions::{AddressSpaces, Addresses, Region, Request, with_words};
+use super::regions::{AddressSpaces, Request};
 use super::warp::RunningWarp;
 use crate::detail::IllegalOperand;
 use crate::events::{AsyncOperation, Observer, Site};
-use crate::memory::{self, Word};
 
 /// The memory of a [`RunningWarp`] warp, borrowed so that its registers and its observer stay free.
 macro_rules! spaces {
@@ -24,89 +23,6 @@ macro_rules! spaces {
     };
 }
 pub(super) use spaces;
-
-/// Reads `bytes` bytes for each lane, from `skip` bytes past its address.
-#[inline(always)]
-pub(super) fn read_row(region: Region, addresses: &Addresses, skip: usize, bytes: usize, lanes: Lanes, row: &mut Row) {
-    with_words!(words = region.words => match bytes {
-        4 if is_contiguous(addresses, lanes) => {
-            let words = &words[(region.offset(addresses[0]) + skip) / 4..][..LANES];
-            for (value, word) in row.0.iter_mut().zip(words) {
-                *value = word.get();
-            }
-        }
-        4 => for_each_lane(lanes, |lane| row[lane] = words[(region.offset(addresses[lane]) + skip) / 4].get()),
-        _ => for_each_lane(lanes, |lane| row[lane] = memory::get(words, region.offset(addresses[lane]) + skip, bytes)),
-    });
-}
-
-/// Writes `bytes` bytes for each lane, at `skip` bytes past its address. `width` is the size of the lane's whole
-/// access, which decides the order of the lanes.
-#[inline(always)]
-pub(super) fn write_row(
-    region: Region,
-    addresses: &Addresses,
-    skip: usize,
-    width: usize,
-    bytes: usize,
-    lanes: Lanes,
-    row: &Row,
-) {
-    with_words!(words = region.words => match bytes {
-        4 if is_contiguous(addresses, lanes) => {
-            let words = &words[(region.offset(addresses[0]) + skip) / 4..][..LANES];
-            for (word, value) in words.iter().zip(row.0) {
-                word.set(value);
-            }
-        }
-        4 => for_each_lane_in_write_order(lanes, width, |lane| {
-            words[(region.offset(addresses[lane]) + skip) / 4].set(row[lane]);
-        }),
-        _ => for_each_lane_in_write_order(lanes, width, |lane| {
-            memory::set(words, region.offset(addresses[lane]) + skip, bytes, row[lane]);
-        }),
-    });
-}
-
-/// Reads 16 bytes for each lane.
-#[inline(always)]
-pub(super) fn read_quads(region: Region, addresses: &Addresses, lanes: Lanes, quads: &mut [[u32; 4]; LANES]) {
-    with_words!(words = region.words => for_each_lane(lanes, #[inline(always)] |lane| {
-        let [a, b, c, d] = &words.as_chunks().0[region.offset(addresses[lane]) / 16];
-        quads[lane] = [a.get(), b.get(), c.get(), d.get()];
-    }));
-}
-
-/// Whether all lanes are active and access consecutive words.
-#[inline(always)]
-fn is_contiguous(addresses: &Addresses, lanes: Lanes) -> bool {
-    lanes == Lanes::ALL && memory::is_strided(addresses, 4)
-}
-
-/// Calls `work` for the lanes in an order that lets the right lane write last. An H100 writes 128 bytes' worth of lanes
-/// at a time, and among the lanes of such a group that write the same bytes, the lowest wins.
-#[inline(always)]
-pub(super) fn for_each_lane_in_write_order(lanes: Lanes, width: usize, mut work: impl FnMut(usize)) {
-    let last_of_group = (128 >> width.max(4).ilog2()) - 1;
-    for lane in (0..LANES).map(|i| (i ^ last_of_group) % LANES) {
-        if lanes.has(lane) {
-            work(lane);
-        }
-    }
-}
-
-#[inline(always)]
-fn for_each_lane(lanes: Lanes, mut work: impl FnMut(usize)) {
-    if lanes == Lanes::ALL {
-        for lane in 0..LANES {
-            work(lane);
-        }
-    } else {
-        for lane in lanes.iter() {
-            work(lane);
-        }
-    }
-}
 
 impl<O: Observer> RunningWarp<'_, O> {
     /// The first global address of a strong access. Such an access has to wait for the warp's turn.
@@ -141,20 +57,20 @@ impl<O: Observer> RunningWarp<'_, O> {
         vectorized(
             #[inline(always)]
             || {
-                let addresses = self.warp.addresses(self.grid, inputs, access.address);
+                let addresses = self.warp.address_rows(self.grid, inputs, access.address);
                 if access.order != Order::Weak {
-                    self.poll(site, addresses[active.first().unwrap_or(0)]);
+                    self.poll(site, addresses.of(active.first().unwrap_or(0)));
                 }
-                spaces!(self).for_each_region(
+                spaces!(self).for_each_window(
                     site,
                     request,
                     &addresses,
                     active,
                     &mut self.cluster.observer,
                     #[inline(always)]
-                    |region, lanes| {
+                    |window| {
                         for (i, &slot) in outputs.iter().enumerate().take_while(|(i, _)| i * bytes < request.bytes) {
-                            read_row(region, &addresses, i * bytes, bytes, lanes, &mut self.warp.registers[slot]);
+                            window.read_row(i * bytes, bytes, &mut self.warp.registers[slot]);
                         }
                     },
                 )
@@ -186,26 +102,18 @@ impl<O: Observer> RunningWarp<'_, O> {
         let result = vectorized(
             #[inline(always)]
             || {
-                let addresses = self.warp.addresses(self.grid, inputs, access.address);
-                spaces!(self).for_each_region(
+                let addresses = self.warp.address_rows(self.grid, inputs, access.address);
+                spaces!(self).for_each_window(
                     site,
                     request,
                     &addresses,
                     active,
                     &mut self.cluster.observer,
                     #[inline(always)]
-                    |region, lanes| {
-                        written_space = more_visible(written_space, region.space);
+                    |window| {
+                        written_space = more_visible(written_space, window.space);
                         for (i, &slot) in stored.iter().enumerate() {
-                            write_row(
-                                region,
-                                &addresses,
-                                i * bytes,
-                                request.bytes,
-                                bytes,
-                                lanes,
-                                &self.warp.registers[slot],
-                            );
+                            window.write_row(i * bytes, request.bytes, bytes, &registers[slot]);
                         }
                     },
                 )

@@ -6,13 +6,13 @@
 use lanescope_isa::op::{AsyncCopy, AsyncStore, Queue};
 use lanescope_isa::{LANES, Lanes, Row, Space, vectorized};
 
-use super::access::{for_each_lane_in_write_order, read_quads, spaces};
+use super::access::spaces;
 use super::fault::Execution;
 use super::mbarrier::{Transaction, require_same_block};
-use super::regions::{AddressSpaces, Request, with_words};
+use super::regions::{AddressSpaces, Request};
 use super::warp::RunningWarp;
 use crate::events::{AsyncOperation, CopySource, Observer, Proxy, Signal, Site};
-use crate::memory::{self, Word};
+use crate::memory;
 
 impl<O: Observer> RunningWarp<'_, O> {
     /// Begins an operation that joins the lanes' next group of a queue.
@@ -77,63 +77,44 @@ impl<O: Observer> RunningWarp<'_, O> {
         vectorized(
             #[inline(always)]
             || {
-                let to = self.warp.addresses(self.grid, operands.address, copy.to);
-                let from = self.warp.addresses(self.grid, operands.source, copy.from);
+                let to = self.warp.address_rows(self.grid, operands.address, copy.to);
+                let from = self.warp.address_rows(self.grid, operands.source, copy.from);
                 let sizes = &registers[operands.source_bytes[0]];
+                let sizes = Row::from_fn(|lane| sizes[lane].min(bytes as u32));
                 let mut data = [[0; 4]; LANES];
-                let whole = active & Lanes::such_that(|lane| sizes[lane] as usize >= bytes);
-                spaces.for_each_region(
-                    site,
-                    request(copy.from),
-                    &from,
-                    whole,
-                    observer,
-                    #[inline(always)]
-                    |region, lanes| match bytes {
-                        16 => read_quads(region, &from, lanes, &mut data),
-                        _ => with_words!(words = region.words => for lane in lanes.iter() {
-                            let words = &words[region.offset(from[lane]) / 4..][..bytes / 4];
-                            for (copied, word) in data[lane].iter_mut().zip(words) {
-                                *copied = word.get();
-                            }
-                        }),
-                    },
-                )?;
                 // A lane that reads nothing may have any source address.
-                for lane in (active & !whole).iter().filter(|&lane| sizes[lane] > 0) {
-                    let partial = Request { bytes: sizes[lane] as usize, ..request(copy.from) };
-                    spaces.for_each_region(site, partial, &from, Lanes::only(lane), observer, |region, _| {
-                        for i in 0..partial.bytes {
-                            data[lane][i / 4] |= (region.get(from[lane] + i as u64, 1) as u32) << (8 * (i % 4));
-                        }
-                    })?;
+                let mut rest = active & Lanes::such_that(|lane| sizes[lane] > 0);
+                while let Some(first) = rest.first() {
+                    let alike = rest & Lanes::such_that(|lane| sizes[lane] == sizes[first]);
+                    let request = Request { bytes: sizes[first] as usize, ..request(copy.from) };
+                    spaces.for_each_window(
+                        site,
+                        request,
+                        &from,
+                        alike,
+                        observer,
+                        #[inline(always)]
+                        |window| window.read_quads(request.bytes, &mut data),
+                    )?;
+                    rest &= !alike;
                 }
-                let source = CopySource {
+                let source = O::IS_OBSERVING.then(|| CopySource {
                     tensor_box: None,
                     space: Space::Global,
-                    addresses: from,
-                    bytes: Row::from_fn(|lane| sizes[lane].min(bytes as u32)),
-                };
+                    addresses: from.joined(),
+                    bytes: sizes,
+                });
                 let copied = |lane: usize| memory::joined(data[lane]);
-                spaces.for_each_region(
+                spaces.for_each_window(
                     site,
-                    Request { source: Some(&source), ..request(copy.to).storing(&copied) },
+                    Request { source: source.as_ref(), ..request(copy.to).storing(&copied) },
                     &to,
                     active,
                     observer,
                     #[inline(always)]
-                    |region, lanes| {
-                        with_words!(words = region.words => for_each_lane_in_write_order(lanes, bytes, #[inline(always)] |lane| {
-                            let first = region.offset(to[lane]) / 4;
-                            match bytes {
-                                16 => for (word, value) in words.as_chunks::<4>().0[first / 4].iter().zip(data[lane]) {
-                                    word.set(value);
-                                },
-                                _ => for i in 0..bytes / 4 {
-                                    words[first + i].set(data[lane][i]);
-                                },
-                            }
-                        }));
+                    |window| match bytes {
+                        16 => window.in_write_order(16, |lane| window.write_quad(lane, 16, data[lane])),
+                        _ => window.in_write_order(bytes, |lane| window.write_quad(lane, bytes, data[lane])),
                     },
                 )
             },

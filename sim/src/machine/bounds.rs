@@ -123,6 +123,12 @@ impl<'a> Bounds<'a> {
         all.iter().filter(move |view| !has_root || is_root(view))
     }
 
+    /// Whether all these bytes of one allocation belong to the elements of one view, or it has no views.
+    pub(super) fn is_within_view(&self, roots: Roots, span: Range<u64>) -> bool {
+        let mut views = self.views(span.start, roots).peekable();
+        views.peek().is_none() || views.any(|bound| bound.elements.contains(span.start, span.end - span.start))
+    }
+
     /// The subset of `lanes` whose bytes belong to the elements of a view. All addresses must lie in one allocation.
     pub(super) fn within_views(&self, roots: Roots, addresses: &[u64; LANES], lanes: Lanes, bytes: usize) -> Lanes {
         let views = self.views(addresses[lanes.first().unwrap_or(0)], roots);

@@ -7,16 +7,17 @@ use std::sync::Arc;
 
 use lanescope_isa::op::{Address, BulkCopy, Queue, TensorMode};
 use lanescope_isa::{Atomic, LANES, Lanes, PeerAddress, Row, Space, TENSOR_MAP_BYTES, decode_tensor_map, vectorized};
-use lanescope_layout::atom::{MapElement, SwizzleMode, TensorMap};
+use lanescope_layout::atom::{BoxPiece, MapElement, SwizzleMode, TensorMap};
 
-use super::access::{read_quads, spaces};
+use super::access::spaces;
 use super::fault::{Execution, Fault};
 use super::mbarrier::{Transaction, require_same_block};
-use super::regions::{Addresses, Region, Request, with_words};
+use super::regions::{Region, Request};
 use super::warp::RunningWarp;
+use super::window::AddressRows;
 use crate::detail::{IllegalOperand, Remark};
 use crate::events::{AsyncOperation, CopySource, Observer, Proxy, Site};
-use crate::memory::{self, Word};
+use crate::memory;
 
 const PIECE_BYTES: usize = 16;
 /// The most bytes of a copy without a map. No shared memory is as large, so a longer one faults within these.
@@ -132,13 +133,13 @@ impl<O: Observer> RunningWarp<'_, O> {
         if matches!(first.space, Space::Shared | Space::Local) {
             return Err(Fault::illegal(site, IllegalOperand::TensorMapSpace { space: first.space.name() }));
         }
-        let addresses = std::array::from_fn(|piece| address.wrapping_add((piece * PIECE_BYTES) as u64));
+        let addresses = AddressRows::from_fn(|piece| address.wrapping_add((piece * PIECE_BYTES) as u64));
         let pieces = Lanes::below(TENSOR_MAP_BYTES / PIECE_BYTES);
         let mut words = [[0; 4]; LANES];
-        spaces.for_each_region(site, request, &addresses, pieces, &mut (), |region, pieces| {
-            read_quads(region, &addresses, pieces, &mut words)
+        spaces.for_each_window(site, request, &addresses, pieces, &mut (), |window| {
+            window.read_quads(PIECE_BYTES, &mut words)
         })?;
-        self.cluster.observer.tensor_map(site, lane, &spaces.event(request, &first, pieces, &addresses));
+        self.cluster.observer.tensor_map(site, lane, &spaces.event(request, &first, pieces, &addresses.joined()));
         let encoded = std::array::from_fn(|byte| words.as_flattened()[byte / 4].to_le_bytes()[byte % 4]);
         let known = &mut self.cluster.tensor_maps;
         if let Some((_, map)) = known.iter().find(|known| known.0 == encoded) {
@@ -165,7 +166,7 @@ impl<O: Observer> RunningWarp<'_, O> {
             true => map.check_rows(start[0], &start[1..], is_store).map(|()| map.pieces_of_rows(start[0], &start[1..])),
             false => map.check_copy(start, mode.is_im2col, is_store).map(|()| map.pieces(start, offsets)),
         };
-        let pieces =
+        let mut pieces =
             pieces.map_err(|error| Fault::illegal(site, IllegalOperand::Coordinates { why: error.to_string() }))?;
         let in_shared = if is_store { copy.from } else { copy.to };
         spaces!(self).region_of_lane(site, Request { align: 128, ..Request::reading(in_shared, 1) }, shared, 0)?;
@@ -178,19 +179,23 @@ impl<O: Observer> RunningWarp<'_, O> {
         // A store leaves out the pieces outside the tensor, and writes the others whole.
         let filled_bytes = map.element.piece_bytes();
         let piece_bytes = 1 << filled_bytes.trailing_zeros();
-        let mut parts = Vec::with_capacity(pieces.len());
-        for piece in pieces.iter().filter(|piece| !is_store || piece.bytes > 0) {
-            for skip in (0..filled_bytes).step_by(piece_bytes as usize) {
-                let in_box = map.swizzle.apply((shared as u32).wrapping_add(piece.in_box + skip), 0).into();
-                let in_tensor = tensor.wrapping_add(piece.in_tensor).wrapping_add(skip.into());
-                parts.push(match is_store {
-                    true => Piece { to: in_tensor, from: in_box, bytes: piece_bytes },
-                    false => {
-                        Piece { to: in_box, from: in_tensor, bytes: piece.bytes.saturating_sub(skip).min(piece_bytes) }
-                    }
-                });
+        let part = |piece: &BoxPiece, skip: u32| {
+            let in_box = map.swizzle.apply((shared as u32).wrapping_add(piece.in_box + skip), 0).into();
+            let in_tensor = tensor.wrapping_add(piece.in_tensor).wrapping_add(skip.into());
+            match is_store {
+                true => Piece { to: in_tensor, from: in_box, bytes: piece_bytes },
+                false => {
+                    Piece { to: in_box, from: in_tensor, bytes: piece.bytes.saturating_sub(skip).min(piece_bytes) }
+                }
             }
-        }
+        };
+        pieces.retain(|piece| !is_store || piece.bytes > 0);
+        let parts = if piece_bytes == filled_bytes {
+            pieces.iter().map(|piece| part(piece, 0)).collect()
+        } else {
+            let skips = (0..filled_bytes).step_by(piece_bytes as usize);
+            pieces.iter().flat_map(|piece| skips.clone().map(|skip| part(piece, skip))).collect()
+        };
         let global = Address::new(Space::Global, 0);
         let [to, from] = if is_store { [global, in_shared] } else { [in_shared, global] };
         Ok(Transfer {
@@ -262,8 +267,8 @@ impl<O: Observer> RunningWarp<'_, O> {
         operation: &AsyncOperation,
     ) -> Execution<()> {
         let piece = |index: usize| pieces[index.min(pieces.len() - 1)];
-        let to: Addresses = std::array::from_fn(|index| piece(index).to);
-        let from: Addresses = std::array::from_fn(|index| piece(index).from);
+        let to = AddressRows::from_fn(|index| piece(index).to);
+        let from = AddressRows::from_fn(|index| piece(index).from);
         let bytes = Row::from_fn(|index| piece(index).bytes);
         let all = Lanes::below(pieces.len());
         let request = |address| Request::reading(address, transfer.piece_bytes).by(Some(operation));
@@ -275,13 +280,12 @@ impl<O: Observer> RunningWarp<'_, O> {
         while let Some(first) = rest.first() {
             let alike = rest & Lanes::such_that(|index| bytes[index] == bytes[first]);
             let request = Request { bytes: bytes[first] as usize, ..request(transfer.from) };
-            spaces.for_each_region(site, request, &from, alike, observer, |region, lanes| match request.bytes {
-                PIECE_BYTES => read_quads(region, &from, lanes, &mut data),
-                _ if transfer.packs => lanes.iter().for_each(|index| {
-                    let packed = packed_to_six_bits(region.get(from[index] & !15, PIECE_BYTES));
-                    data[index][0] = (packed >> (8 * (from[index] % 16))) as u32;
+            spaces.for_each_window(site, request, &from, alike, observer, |window| match transfer.packs {
+                true => window.in_lane_order(|index| {
+                    let packed = packed_to_six_bits(window.quad_around(index));
+                    data[index][0] = (packed >> (8 * (window.offset(index) % 16))) as u32;
                 }),
-                count => lanes.iter().for_each(|index| read_start(region, from[index], count, &mut data[index])),
+                false => window.read_quads(request.bytes, &mut data),
             })?;
             rest &= !alike;
         }
@@ -293,34 +297,25 @@ impl<O: Observer> RunningWarp<'_, O> {
 
         let space = transfer.from.space;
         let block = if space == Space::Shared { spaces.shared_offset.into() } else { 0 };
-        let source = CopySource {
+        let source = O::IS_OBSERVING.then(|| CopySource {
             space,
-            addresses: from.map(|address| address.wrapping_add(block)),
+            addresses: from.joined().map(|address| address.wrapping_add(block)),
             bytes,
             tensor_box: transfer.stored_box,
-        };
+        });
         let copied = |index: usize| memory::joined(data[index]);
-        let request = Request { source: Some(&source), ..request(transfer.to).writing() };
+        let request = Request { source: source.as_ref(), ..request(transfer.to).writing() };
         match transfer.reduction {
-            Some(reduction) => spaces.for_each_region(site, request, &to, all, observer, |region, lanes| {
-                lanes.iter().for_each(|index| reduce(region, to[index], request.bytes, reduction, copied(index)))
+            Some(reduction) => spaces.for_each_region(site, request, &to.joined(), all, observer, |region, lanes| {
+                lanes.iter().for_each(|index| reduce(region, to.of(index), request.bytes, reduction, copied(index)))
             }),
-            None => spaces.for_each_region(site, request.storing(&copied), &to, all, observer, |region, lanes| {
-                with_words!(words = region.words => for index in lanes.iter() {
-                    for (word, value) in words[region.offset(to[index]) / 4..].iter().zip(data[index]).take(request.bytes / 4) {
-                        word.set(value);
-                    }
-                })
+            None => spaces.for_each_window(site, request.storing(&copied), &to, all, observer, |window| match request
+                .bytes
+            {
+                PIECE_BYTES => window.in_lane_order(|index| window.write_quad(index, PIECE_BYTES, data[index])),
+                bytes => window.in_lane_order(|index| window.write_quad(index, bytes, data[index])),
             }),
         }
-    }
-}
-
-/// Reads the first `count` bytes of a piece, and leaves the others.
-fn read_start(region: Region, address: u64, count: usize, words: &mut [u32; 4]) {
-    for byte in 0..count {
-        let shift = 8 * (byte % 4);
-        words[byte / 4] = words[byte / 4] & !(0xff << shift) | (region.get(address + byte as u64, 1) as u32) << shift;
     }
 }
 

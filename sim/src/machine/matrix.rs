@@ -3,15 +3,16 @@
 use lanescope_isa::op::Address;
 use lanescope_isa::{Instruction, Lanes, Route, Row, Space, Tile, vectorized};
 
-use super::access::{read_quads, read_row, spaces, write_row};
+use super::access::spaces;
 use super::fault::Execution;
-use super::regions::{Addresses, Request, with_words};
+use super::regions::Request;
 use super::warp::RunningWarp;
+use super::window::{AddressRows, Quads};
 use crate::events::{AsyncOperation, Observer, Site};
-use crate::memory::{self, Word};
+use crate::memory;
 
 /// Views four registers' worth of data as 32 matrix rows of 16 bytes, one for each lane that gives an address.
-fn matrix_rows(registers: &mut [Row; 4]) -> &mut [[u32; 4]; 32] {
+fn matrix_rows(registers: &mut [Row; 4]) -> &mut Quads {
     bytemuck::cast_mut(registers)
 }
 
@@ -20,7 +21,7 @@ impl<O: Observer> RunningWarp<'_, O> {
         vectorized(
             #[inline(always)]
             || {
-                let addresses = self.warp.addresses(self.grid, &site.instruction.inputs, address);
+                let addresses = self.warp.address_rows(self.grid, &site.instruction.inputs, address);
                 self.read_matrices(site, address, &addresses, route, None)
             },
         )
@@ -32,19 +33,19 @@ impl<O: Observer> RunningWarp<'_, O> {
         &mut self,
         site: Site,
         via: Address,
-        addresses: &Addresses,
+        addresses: &AddressRows,
         route: &Route,
         operation: Option<&AsyncOperation>,
     ) -> Execution<()> {
         let mut rows = [Row::ZERO; 4];
-        spaces!(self).for_each_region(
+        spaces!(self).for_each_window(
             site,
             Request::reading(via, 16).in_shared().by(operation),
             addresses,
             route.address_lanes(),
             &mut self.cluster.observer,
             #[inline(always)]
-            |region, lanes| read_quads(region, addresses, lanes, matrix_rows(&mut rows)),
+            |window| window.read_quads(16, matrix_rows(&mut rows)),
         )?;
         route.apply(&mut rows);
         for (&slot, row) in site.instruction.outputs.iter().zip(&rows) {
@@ -62,22 +63,15 @@ impl<O: Observer> RunningWarp<'_, O> {
         route.apply(&mut rows);
         let rows = *matrix_rows(&mut rows);
         let data = |lane: usize| memory::joined(rows[lane]);
-        let addresses = self.warp.addresses(self.grid, inputs, address);
+        let addresses = self.warp.address_rows(self.grid, inputs, address);
         let request = Request::reading(address, 16).storing(&data).in_shared();
-        spaces!(self).for_each_region(
+        spaces!(self).for_each_window(
             site,
             request,
             &addresses,
             route.address_lanes(),
             &mut self.cluster.observer,
-            |region, lanes| {
-                with_words!(words = region.words => for lane in lanes.iter() {
-                    let row = words[region.offset(addresses[lane]) / 4..].iter();
-                    for (word, value) in row.zip(rows[lane]) {
-                        word.set(value);
-                    }
-                });
-            },
+            |window| window.in_lane_order(|lane| window.write_quad(lane, 16, rows[lane])),
         )?;
         self.wrote_to(Space::Shared);
         Ok(())
@@ -100,14 +94,14 @@ impl<O: Observer> RunningWarp<'_, O> {
         let located = |access| {
             let mut addresses = starts;
             tile.locate(access, &mut addresses, &strides);
-            addresses
+            AddressRows::from_fn(|lane| addresses[lane])
         };
         let space = if address.space == Space::Generic { Space::of(starts[0]) } else { address.space };
         // The machine code's wider requests are checked for bounds and alignment, but move no data.
         if space == Space::Shared {
             for access in &tile.shared_requests {
                 let request = Request { writes, ..Request::reading(address, access.bytes) };
-                spaces.for_each_region(site, request, &located(access), access.lanes(), &mut (), |_, _| {})?;
+                spaces.for_each_window(site, request, &located(access), access.lanes(), &mut (), |_| {})?;
             }
         }
 
@@ -124,35 +118,20 @@ impl<O: Observer> RunningWarp<'_, O> {
             let data =
                 |lane| rows.iter().rfold(0, |value, row| value << 32 | u128::from(row[lane])) >> (8 * (position % 4));
             let request = Request { writes, position, ..Request::reading(address, access.bytes).storing(&data) };
-            spaces.for_each_region(
-                site,
-                request,
-                &addresses,
-                Lanes::ALL,
-                &mut self.cluster.observer,
-                |region, lanes| {
-                    for skip in (0..access.bytes).step_by(4) {
-                        let position = position + skip;
-                        let row = &mut fragment[position / 4];
-                        let shift = 8 * (position % 4);
-                        if writes {
-                            write_row(
-                                region,
-                                &addresses,
-                                skip,
-                                access.bytes,
-                                bytes,
-                                lanes,
-                                &Row::from_fn(|lane| row[lane] >> shift),
-                            );
-                        } else {
-                            let mut part = Row::ZERO;
-                            read_row(region, &addresses, skip, bytes, lanes, &mut part);
-                            *row = Row::from_fn(|lane| row[lane] | part[lane] << shift);
-                        }
+            spaces.for_each_window(site, request, &addresses, Lanes::ALL, &mut self.cluster.observer, |window| {
+                for skip in (0..access.bytes).step_by(4) {
+                    let position = position + skip;
+                    let row = &mut fragment[position / 4];
+                    let shift = 8 * (position % 4);
+                    if writes {
+                        window.write_row(skip, access.bytes, bytes, &Row::from_fn(|lane| row[lane] >> shift));
+                    } else {
+                        let mut part = Row::ZERO;
+                        window.read_row(skip, bytes, &mut part);
+                        *row = Row::from_fn(|lane| row[lane] | part[lane] << shift);
                     }
-                },
-            )?;
+                }
+            })?;
         }
         for (&slot, row) in outputs.iter().zip(&fragment) {
             registers[slot] = *row;

@@ -26,6 +26,7 @@ mod tensor_cores;
 mod tensor_memory;
 mod warp;
 mod warpgroup;
+mod window;
 
 pub(crate) use self::mbarrier::MbarrierState;
 pub(crate) use bounds::Bounds;

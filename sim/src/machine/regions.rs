@@ -33,10 +33,16 @@ impl Warp {
         if is_wide && grid.global.has_host_addresses() {
             grid.global.translate_all(&mut addresses);
         }
-        if grid.gpu.has_tensor_memory() && matches!(address.space, Space::Shared | Space::Generic) {
+        if Self::has_ranks(grid, address) {
             self.convert_ranks(&mut addresses, address);
         }
         addresses
+    }
+
+    /// Whether such an address may have the rank of a block in its high bits, as on Blackwell.
+    #[inline(always)]
+    pub(super) fn has_ranks(grid: &Grid, via: Address) -> bool {
+        grid.gpu.has_tensor_memory() && matches!(via.space, Space::Shared | Space::Generic)
     }
 
     /// The rank of the block that a shared address lies in.
@@ -78,7 +84,7 @@ pub(super) struct Region<'a> {
     pub(super) space: Space,
     pub(super) words: Words<'a>,
     /// The address of the first word, as the instruction sees it.
-    origin: u64,
+    pub(super) origin: u64,
     /// See [`MemoryAccess::shared_offset`].
     pub(super) shared_offset: u32,
     /// The address of the first byte that is in bounds.
@@ -353,8 +359,7 @@ impl<'a> AddressSpaces<'a> {
     }
 
     /// For each region that the lanes access, notifies the observer, and calls `visit` with the region and its lanes.
-    /// Most requests access just one region.
-    #[inline(always)]
+    /// Loads, stores and copies take the faster [`Self::for_each_window`].
     pub(super) fn for_each_region(
         &self,
         site: Site,
@@ -375,28 +380,46 @@ impl<'a> AddressSpaces<'a> {
             if !inside.has(lane) {
                 return Err(self.fault(site, request, addresses, lane, rest));
             }
-            let host = region.allocation.and_then(Allocation::host_memory);
-            if let Some(host) = host.filter(|host| host.is_copy()) {
-                for offset in inside.iter().map(|lane| region.offset(addresses[lane])) {
-                    host.prepare(offset..offset + request.bytes, request.writes);
-                }
-            }
-            if host.is_some() && request.reaches_host {
-                self.grid.journal.has_system_scope_access.store(true, Relaxed);
-            }
-            observer.access(site, &self.event(request, &region, inside, addresses));
-            if let Some(allocation) = region.allocation {
-                let is_new = if request.writes {
-                    self.grid.journal.write(allocation, addresses, inside, request.bytes)
-                } else {
-                    self.grid.journal.read(allocation, addresses[lane])
-                };
-                self.has_progressed.set(self.has_progressed.get() | is_new);
-            }
+            self.announce(site, request, &region, inside, observer, || *addresses);
             visit(region, inside);
             rest &= !inside;
         }
         Ok(())
+    }
+
+    /// Tells all that need to know of an access within bounds: the host's memory, the observer and the journal.
+    #[inline(always)]
+    pub(super) fn announce<O: Observer>(
+        &self,
+        site: Site,
+        request: Request,
+        region: &Region,
+        lanes: Lanes,
+        observer: &mut O,
+        addresses: impl FnOnce() -> Addresses,
+    ) {
+        if !O::IS_OBSERVING && region.allocation.is_none() {
+            return;
+        }
+        let addresses = &addresses();
+        let host = region.allocation.and_then(Allocation::host_memory);
+        if let Some(host) = host.filter(|host| host.is_copy()) {
+            for offset in lanes.iter().map(|lane| region.offset(addresses[lane])) {
+                host.prepare(offset..offset + request.bytes, request.writes);
+            }
+        }
+        if host.is_some() && request.reaches_host {
+            self.grid.journal.has_system_scope_access.store(true, Relaxed);
+        }
+        observer.access(site, &self.event(request, region, lanes, addresses));
+        if let Some(allocation) = region.allocation {
+            let is_new = if request.writes {
+                self.grid.journal.write(allocation, addresses, lanes, request.bytes)
+            } else {
+                self.grid.journal.read(allocation, addresses[lanes.first().unwrap_or(0)])
+            };
+            self.has_progressed.set(self.has_progressed.get() | is_new);
+        }
     }
 
     /// The region of one lane's access. No observer is notified.

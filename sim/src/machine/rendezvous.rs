@@ -23,9 +23,7 @@ impl<O: Observer> RunningWarp<'_, O> {
             || {
                 let input = |i: usize| instruction.inputs.get(i).map_or(&Row::ZERO, |&slot| &registers[slot]);
                 let mask = input(0)[path.lanes.first().unwrap_or(0)];
-                if Lanes(mask) & live != path.lanes
-                    || !Lanes::such_that(|lane| input(0)[lane] == mask).covers(path.lanes)
-                {
+                if Lanes(mask) & live != path.lanes || !input(0).is_uniform(path.lanes) {
                     return false;
                 }
                 let results = exchange.apply([input(1), input(2), input(3)], path.lanes);
@@ -136,15 +134,22 @@ impl<O: Observer> RunningWarp<'_, O> {
             let fault = self.locate(fault.in_lanes(present), path);
             fault.add_to(&mut self.cluster.faults);
         }
-        let [numbers, counts, predicates] = self.gather(self.paths_of(present));
+        let gathered;
+        let [numbers, counts, predicates] = if path.lanes == present {
+            let inputs = &self.grid.program[path.pc].inputs;
+            [0, 1, 2].map(|index| inputs.get(index).map_or(&Row::ZERO, |&slot| &self.warp.registers[slot]))
+        } else {
+            gathered = self.gather(self.paths_of(present));
+            gathered.each_ref()
+        };
         let lane = path.lanes.first().unwrap_or(0);
-        if !present.iter().all(|other| (numbers[other], counts[other]) == (numbers[lane], counts[lane])) {
+        if !(numbers.is_uniform(present) && counts.is_uniform(present)) {
             return Err(Fault::divergent(DivergentSync::BarriersDiffer).in_lanes(present));
         }
         for path in &mut self.warp.paths.waiting {
             path.state = PathState::AtBarrier;
         }
-        let true_votes = (predicates.true_lanes() & present).len();
+        let true_votes = if *predicates == Row::ZERO { 0 } else { (predicates.true_lanes() & present).len() };
         let votes = present.len();
         Ok(Some(WarpAtBarrier {
             pc: path.pc,

@@ -18,6 +18,11 @@ impl<O> RunningWarp<'_, O> {
         let varying = |row: Row| [row, Row::ZERO];
         let stack = |lane: usize| warp.stacks.get(lane);
         let rows = match special {
+            // Each warp then lies within one row of its block.
+            Special::Thread(axis) if launch.block[0].is_multiple_of(LANES as u32) => {
+                let first = coordinates(u64::from(warp.index_in_block) * LANES as u64, launch.block)[axis];
+                varying(if axis == 0 { Row::from_fn(|lane| first + lane as u32) } else { Row::splat(first) })
+            }
             Special::Thread(axis) => {
                 // Counting on from the first lane saves 32 divisions.
                 let mut next = coordinates(u64::from(warp.index_in_block) * LANES as u64, launch.block);

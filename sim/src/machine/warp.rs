@@ -3,7 +3,7 @@
 use std::hash::{Hash, Hasher};
 
 use lanescope_isa::op::{Op, Queue};
-use lanescope_isa::{Instruction, LANES, Lanes, Pc, Registers, Slot, vectorized};
+use lanescope_isa::{Instruction, LANES, Lanes, Mma, Pc, Registers, Slot, vectorized};
 use smallvec::SmallVec;
 
 use super::Grid;
@@ -197,13 +197,12 @@ impl Warp {
 
 impl<'a, O: Observer> RunningWarp<'a, O> {
     pub(super) fn site(&self, pc: Pc) -> Site<'a> {
-        Site {
-            cluster: self.cluster.index,
-            warp: self.warp.index,
-            time: self.cluster.time,
-            pc,
-            instruction: &self.grid.program[pc],
-        }
+        self.site_of(pc, &self.grid.program[pc])
+    }
+
+    #[inline(always)]
+    fn site_of(&self, pc: Pc, instruction: &'a Instruction) -> Site<'a> {
+        Site { cluster: self.cluster.index, warp: self.warp.index, time: self.cluster.time, pc, instruction }
     }
 
     /// Runs a path until it diverges, waits or ends, and hands its lanes back to the warp's paths.
@@ -221,7 +220,7 @@ impl<'a, O: Observer> RunningWarp<'a, O> {
             if O::IS_OBSERVING {
                 self.cluster.time = (self.cluster.time + 1).min(LAST_TIME);
             }
-            let site = self.site(path.pc);
+            let site = self.site_of(path.pc, instruction);
             self.cluster.observer.issue(site, path.lanes, active, &self.warp.registers);
             let mut next = path.pc.next();
             match &instruction.op {
@@ -229,7 +228,10 @@ impl<'a, O: Observer> RunningWarp<'a, O> {
                 Op::Compute(compute) => {
                     compute.run(&mut self.warp.registers, &instruction.outputs, &instruction.inputs, active);
                     self.cluster.observer.computed(site, active, &self.warp.registers);
+                    path.pc = next;
+                    continue;
                 }
+                Op::Mma(mma) if active == Lanes::ALL => self.mma(site, mma),
                 Op::Branch { targets, .. } if active == path.lanes && instruction.inputs.is_empty() => {
                     next = targets[0]
                 }
@@ -296,12 +298,12 @@ impl<'a, O: Observer> RunningWarp<'a, O> {
     pub(super) fn execute(&mut self, pc: Pc, active: Lanes) -> Execution<()> {
         let site = self.site(pc);
         let Instruction { op, outputs, inputs, .. } = site.instruction;
+        if let Op::Mma(mma) = op {
+            self.mma(site, mma);
+            return Ok(());
+        }
         self.cluster.observer.execute(site, active, &self.warp.registers);
         match op {
-            Op::Mma(mma) => {
-                mma.run_with(&mut self.cluster.mma_cache, &mut self.warp.registers, outputs, inputs);
-                self.cluster.observer.computed(site, active, &self.warp.registers);
-            }
             Op::Special(special) => self.special(*special, outputs, active),
             Op::Load(access) => self.load(site, access, active)?,
             Op::Store(access) => self.store(site, access, active, None)?,
@@ -346,6 +348,7 @@ impl<'a, O: Observer> RunningWarp<'a, O> {
             Op::GridDependency(_) => {}
             Op::Step(_) => unreachable!("the instruction of a routine makes its accesses"),
             Op::Compute(_)
+            | Op::Mma(_)
             | Op::Branch { .. }
             | Op::Call(_)
             | Op::Return
@@ -356,6 +359,14 @@ impl<'a, O: Observer> RunningWarp<'a, O> {
             }
         }
         Ok(())
+    }
+
+    #[inline(never)]
+    fn mma(&mut self, site: Site, mma: &Mma) {
+        let Instruction { outputs, inputs, .. } = site.instruction;
+        self.cluster.observer.execute(site, Lanes::ALL, &self.warp.registers);
+        mma.run_with(&mut self.cluster.mma_cache, &mut self.warp.registers, outputs, inputs);
+        self.cluster.observer.computed(site, Lanes::ALL, &self.warp.registers);
     }
 
     fn guard_lanes(&self, (slot, negated): (Slot, bool)) -> Lanes {

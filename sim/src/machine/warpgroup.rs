@@ -12,6 +12,7 @@ use lanescope_layout::atom::MatrixDescriptor;
 use super::Grid;
 use super::fault::{Execution, Fault};
 use super::warp::RunningWarp;
+use super::window::AddressRows;
 use crate::detail::{Detail, DivergentSync, IllegalOperand, IndexSet, MmaOperand, Remark};
 use crate::events::{Arrival, BarrierId, Completion, DescribedOperand, Observer, Phase, Release, Site, Warps};
 
@@ -135,7 +136,7 @@ impl<O: Observer> RunningWarp<'_, O> {
         };
         let registers = &self.warp.registers;
         for (side, rows) in rows.iter().enumerate().filter_map(|(side, rows)| Some((side, (*rows)?))) {
-            if rows.iter().any(|&slot| registers[slot] != Row::splat(registers[slot][0])) {
+            if rows.iter().any(|&slot| !registers[slot].is_uniform(Lanes::ALL)) {
                 let mut all = Lanes::ALL.iter().map(|lane| MatrixDescriptor::from_bits(registers.pair(rows, lane)));
                 if let Some(other) = all.find(|&other| Some(other) != descriptors[side]) {
                     return Err(differ(side, other));
@@ -192,7 +193,7 @@ impl<O: Observer> RunningWarp<'_, O> {
         let loaded = vectorized(
             #[inline(always)]
             || {
-                let addresses = load.addresses(descriptor, self.warp.index_in_block).map(u64::from);
+                let addresses = AddressRows::short(Row(load.addresses(descriptor, self.warp.index_in_block)));
                 self.read_matrices(site, via, &addresses, &load.route, operation.as_ref())
             },
         );

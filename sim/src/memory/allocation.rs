@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
 use super::byte_set::ByteSet;
-use super::{MAX_ALLOCATION_BYTES, Word, get, set};
+use super::{MAX_ALLOCATION_BYTES, Word, get, huge_pages, set};
 use crate::Error;
 
 /// Host memory that kernels read and write in place.
@@ -83,7 +83,9 @@ impl Allocation {
     pub(crate) fn new(name: &str, address: u64, bytes: u64) -> Result<Self, Error> {
         let count = usize::try_from(bytes.div_ceil(4)).ok().filter(|_| bytes <= MAX_ALLOCATION_BYTES);
         let words = count.and_then(|count| bytemuck::try_zeroed_slice_box(count).ok());
-        Ok(Self::with(name, address, bytes, Storage::Device(words.ok_or_else(|| out_of_memory(name, bytes))?)))
+        let words = words.ok_or_else(|| out_of_memory(name, bytes))?;
+        huge_pages::prefer(&words);
+        Ok(Self::with(name, address, bytes, Storage::Device(words)))
     }
 
     /// An allocation that reads as zeros, but counts as never written.

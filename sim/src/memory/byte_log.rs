@@ -20,7 +20,7 @@ pub(crate) struct ByteLog(LazyTable<Bitmap>);
 
 /// Whether each lane's address lies that many bytes after that of the lane before.
 #[inline(always)]
-pub(crate) fn is_strided(addresses: &[u64; LANES], stride: u64) -> bool {
+fn is_strided(addresses: &[u64; LANES], stride: u64) -> bool {
     if addresses[1] != addresses[0].wrapping_add(stride) {
         return false;
     }
@@ -37,14 +37,25 @@ impl ByteLog {
         Self(LazyTable::new(memory.table.allocations.len() + 1))
     }
 
-    /// Adds bytes among the 64 from `64 * word` on, and gives those of them that were there already.
-    #[inline]
-    pub(crate) fn insert_word(&self, allocation: &Allocation, word: usize, bits: u64) -> u64 {
+    /// A function that adds bytes among the 64 of an allocation from `64 * word` on. It takes the word and those bytes, and
+    /// gives the bytes that were there already.
+    #[inline(always)]
+    pub(crate) fn inserter(&self, allocation: &Allocation) -> impl FnMut(usize, u64) -> u64 {
+        let mut last: Option<(usize, &[AtomicU64; PAGE_WORDS])> = None;
+        move |word, bits| {
+            let (_, page) = match last {
+                Some(known) if known.0 == word / PAGE_WORDS => known,
+                _ => *last.insert((word / PAGE_WORDS, self.page(allocation, word / PAGE_WORDS))),
+            };
+            let own = &page[word % PAGE_WORDS];
+            if own.load(Relaxed) & bits == bits { bits } else { own.fetch_or(bits, Relaxed) & bits }
+        }
+    }
+
+    fn page(&self, allocation: &Allocation, index: usize) -> &[AtomicU64; PAGE_WORDS] {
         let pages = || LazyTable::new((4 * allocation.words().len()).div_ceil(64 * PAGE_WORDS));
         let bitmap = self.0.get_or_insert(slot_of(allocation.address).unwrap_or(0), pages);
-        let own =
-            &bitmap.get_or_insert(word / PAGE_WORDS, || std::array::from_fn(|_| AtomicU64::new(0)))[word % PAGE_WORDS];
-        if own.load(Relaxed) & bits == bits { bits } else { own.fetch_or(bits, Relaxed) & bits }
+        bitmap.get_or_insert(index, || std::array::from_fn(|_| AtomicU64::new(0)))
     }
 
     /// Adds the bytes at an address, as far as they lie in an allocation.
@@ -53,8 +64,9 @@ impl ByteLog {
             return;
         };
         let start = (address - allocation.origin()) as usize;
+        let mut insert = self.inserter(allocation);
         for (word, bits) in word_masks(start..(start + bytes).min(4 * allocation.words().len())) {
-            self.insert_word(allocation, word, bits);
+            insert(word, bits);
         }
     }
 

@@ -14,6 +14,7 @@
 mod allocation;
 mod byte_log;
 mod byte_set;
+mod huge_pages;
 mod journal;
 mod lazy_table;
 mod view;
@@ -24,7 +25,7 @@ use std::sync::Arc;
 
 pub(crate) use self::allocation::Allocation;
 pub use self::allocation::{HostMemory, Mapping};
-pub(crate) use self::byte_log::{ByteLog, is_strided};
+pub(crate) use self::byte_log::ByteLog;
 pub(crate) use self::byte_set::{append, runs};
 pub(crate) use self::journal::Journal;
 pub use self::view::View;

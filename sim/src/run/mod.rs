@@ -3,7 +3,10 @@
 mod report;
 mod selection;
 
-use lanescope_isa::Kernel;
+use std::num::NonZero;
+
+use lanescope_isa::op::Op;
+use lanescope_isa::{Instruction, Kernel, Pc};
 
 use crate::checks::fragments::FragmentContext;
 use crate::checks::{
@@ -37,6 +40,17 @@ type Checks<'a> = list!(
     crate::history::Writers<'a>,
 );
 
+/// Whether a launch is sure to be over before other host threads would have started.
+fn is_brief(grid: &Grid) -> bool {
+    let code = &grid.program.code;
+    let may_repeat = |(pc, instruction): (Pc, &Instruction)| match &instruction.op {
+        Op::Branch { targets, .. } => targets.iter().any(|&target| target <= pc),
+        op => matches!(op, Op::Call(_) | Op::CopyBulk(_) | Op::Tcgen05(_)),
+    };
+    let warps = grid.running_clusters().saturating_mul(grid.cluster_warps().into());
+    warps.saturating_mul(code.len() as u64) <= schedule::BRIEF_INSTRUCTIONS && !(0..).map(Pc).zip(code).any(may_repeat)
+}
+
 pub(crate) fn run(kernel: &Kernel, grid: &Grid, options: &Options) -> Result<Report, Error> {
     let selected = selection::clusters(grid, options.blocks)?;
     let grid = &Grid { selected: selected.as_deref(), ..*grid };
@@ -44,10 +58,11 @@ pub(crate) fn run(kernel: &Kernel, grid: &Grid, options: &Options) -> Result<Rep
     let fragments = &FragmentContext::new(grid, statements, options.html)?;
     let traffic = &coverage::Traffic::new(grid);
     let subject = Subject { grid, options, statements, fragments, traffic };
+    let first_run = &Options { threads: if is_brief(grid) { NonZero::new(1) } else { options.threads }, ..*options };
     let (mut report, fitted_views) = match Checks::start(&subject) {
-        None => (Report::new(kernel, grid, options, schedule::run(grid, options, &mut ())?), Vec::new()),
+        None => (Report::new(kernel, grid, options, schedule::run(grid, first_run, &mut ())?), Vec::new()),
         Some(mut checks) => {
-            let outcome = schedule::run(grid, options, &mut checks)?;
+            let outcome = schedule::run(grid, first_run, &mut checks)?;
             let can_replay = !outcome.has_waited;
             let mut draft = Draft {
                 report: Report::new(kernel, grid, options, outcome),

@@ -33,6 +33,8 @@ use crate::events::Observer;
 use crate::machine::{CANCELLING_GROUP, Cluster, EndedCluster, Grid};
 use crate::{Error, Options, Progress, Waiting, lock};
 
+/// So many warp instructions take about as long as it takes to start host threads.
+pub(crate) const BRIEF_INSTRUCTIONS: u64 = 2048;
 /// The host memory that resident clusters may take until one of them has had to wait.
 const INITIAL_RESIDENT_BYTES: u64 = 128 << 20;
 /// The most host memory that resident clusters may ever take.

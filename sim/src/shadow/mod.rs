@@ -9,9 +9,11 @@ mod moves;
 pub(crate) mod origins;
 
 use lanescope_isa::op::{Callee, DataFlow, Mbarrier, Op, Packing};
-use lanescope_isa::{Atomic, Exchange, LANES, Lanes, Mma, Pc, Program, Registers, Slot, Space};
+use lanescope_isa::{Atomic, Exchange, LANES, Lanes, Mma, Pc, Program, Registers, Row, Slot, Space};
 
-use crate::events::{CopySource, DescribedOperand, MemoryAccess, Observer, Site, StackChange, WarpExchange};
+use crate::events::{
+    CopySource, DescribedOperand, MemoryAccess, Observer, Site, StackChange, WarpExchange, short_addresses,
+};
 
 /// The shadows of one register's four bytes, in each lane.
 pub(crate) type RegisterBytes<Byte> = [[Byte; 4]; LANES];
@@ -58,6 +60,12 @@ impl<'a> Read<'a> {
     #[inline(always)]
     pub(crate) fn short_address(&self, lane: usize) -> u32 {
         (self.addresses[lane] as u32).wrapping_add(self.shared_offset)
+    }
+
+    /// See [`MemoryAccess::short_addresses`].
+    #[inline(always)]
+    pub(crate) fn short_addresses(&self) -> Row {
+        short_addresses(self.addresses, self.shared_offset, self.lanes)
     }
 }
 

@@ -33,10 +33,10 @@ impl TensorMap {
             let steps = self.strides.iter().zip(&at[1..]).map(|(&stride, &at)| stride.wrapping_mul(at as u64));
             let row = steps.fold(0, u64::wrapping_add);
             let first_byte = self.byte_in_row(at[0]);
-            pieces.extend((0..row_bytes).step_by(16).map(|offset| {
-                let byte = first_byte + i64::from(offset / 16) * piece_bytes;
+            pieces.extend((0..row_bytes.div_ceil(16)).map(|index| {
+                let byte = first_byte + i64::from(index) * piece_bytes;
                 let bytes = if is_inside && byte >= 0 { (end_of_row - byte).clamp(0, piece_bytes) as u32 } else { 0 };
-                BoxPiece { in_box: row_start + offset, in_tensor: row.wrapping_add_signed(byte), bytes }
+                BoxPiece { in_box: row_start + 16 * index, in_tensor: row.wrapping_add_signed(byte), bytes }
             }));
             row_start += pitch;
         };

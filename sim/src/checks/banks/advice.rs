@@ -18,7 +18,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::declaration::{self, DeclaredArray};
 use super::remedy::Array;
-use super::request_log::{DataFact, LoggedRequest, RequestLog};
+use super::request_log::{DataFact, LoggedRequest, Occurrences, RequestLog};
 use crate::machine::Grid;
 use crate::report::{SourceLine, locations};
 use crate::swizzle::{Relayout, Swizzle};
@@ -81,7 +81,7 @@ pub(super) fn regions<'a>(grid: &Grid, pcs: &[Pc], log: &'a RequestLog) -> Vec<R
     for (access_index, &pc) in (0..).zip(pcs) {
         regions.entry(sets.find(access_index)).or_default().pcs.push(pc);
     }
-    for (logged, &count) in &log.logged_requests {
+    for (logged, &Occurrences { count, .. }) in &log.logged_requests {
         regions.entry(sets.find(logged.access_index)).and_modify(|region| region.logged_requests.push((logged, count)));
     }
     for &(access_index, fact) in &log.facts {

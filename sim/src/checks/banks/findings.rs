@@ -11,7 +11,7 @@ use super::{Banks, RequestCounts, WorstSample, exhibits, op_name};
 use crate::detail::{BankConflict, BankFix, Collision, InstructionAt, Role, WorstRequest};
 use crate::machine::Grid;
 use crate::report::{locations, ptx_lines};
-use crate::{Detail, Finding, Report, SharedAccess, SharedLine, SourceReader, Traffic, lock};
+use crate::{Detail, Finding, Report, SharedAccess, SharedLine, SourceReader, Traffic};
 
 /// The instructions of one kind that come from one source line, through the same calls.
 #[derive(Default)]
@@ -26,7 +26,7 @@ impl Banks<'_> {
     pub(super) fn report(self, sources: Option<SourceReader>, report: &mut Report) {
         let grid = self.launch.grid;
         let program = grid.program;
-        let log = lock(&self.launch.log);
+        let log = self.launch.take_log();
         let pcs: Vec<_> = (0..)
             .map(Pc)
             .zip(&self.launch.access_indices)

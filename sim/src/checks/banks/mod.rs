@@ -11,7 +11,7 @@ mod remedy;
 mod request_log;
 pub(crate) mod requests;
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use lanescope_isa::op::{DataFlow, Op, WARPGROUP_WARPS};
 use lanescope_isa::{LANES, Space, Tile};
@@ -25,6 +25,9 @@ use crate::events::{MemoryAccess, Observer, Site};
 use crate::machine::Grid;
 use crate::{Traffic, lock};
 
+/// More host threads than this share their logs.
+const THREAD_LOGS: usize = 32;
+
 /// What the blocks of a launch have in common.
 struct LaunchState<'a> {
     grid: &'a Grid<'a>,
@@ -34,14 +37,35 @@ struct LaunchState<'a> {
     access_count: usize,
     /// Whether an instruction without a conflict also keeps a request, for the HTML page to draw.
     keeps_conflict_free: bool,
-    /// The log of the blocks that have ended. It does not depend on the order in which they end.
-    log: Mutex<RequestLog>,
+    /// Blocks make much the same requests, so those of one host thread share a log. Together, the logs do not depend on
+    /// which thread has run what.
+    logs: [ThreadLog; THREAD_LOGS],
+}
+
+/// It is aligned so that no two share a line of the host's cache.
+#[derive(Default)]
+#[repr(align(128))]
+struct ThreadLog(Mutex<RequestLog>);
+
+impl LaunchState<'_> {
+    fn thread_log(&self) -> MutexGuard<'_, RequestLog> {
+        lock(&self.logs[rayon::current_thread_index().unwrap_or(0) % THREAD_LOGS].0)
+    }
+
+    fn take_log(&self) -> RequestLog {
+        let mut all = RequestLog::default();
+        for log in &self.logs {
+            all.absorb(std::mem::take(&mut lock(&log.0)));
+        }
+        all
+    }
 }
 
 pub(crate) struct Banks<'a> {
     launch: Arc<LaunchState<'a>>,
     /// The counts of each instruction, by access index. The list is empty until the first request.
     counts_by_access: Vec<RequestCounts>,
+    /// The cluster's facts. Its requests go straight to its thread's log.
     log: RequestLog,
 }
 
@@ -89,7 +113,7 @@ impl<'a> Banks<'a> {
             access_indices,
             access_count: numbers.start as usize,
             keeps_conflict_free,
-            log: Mutex::default(),
+            logs: Default::default(),
         }))
     }
 
@@ -106,8 +130,7 @@ impl<'a> Banks<'a> {
     }
 
     fn count(&mut self, site: Site, access_index: u32, request: Request) {
-        let (wavefronts, ideal) = request.cost();
-        self.log.add(access_index, &request);
+        let (wavefronts, ideal) = self.launch.thread_log().add(access_index, &request);
         self.counts_by_access.resize_with(self.launch.access_count, RequestCounts::default);
         let counts = &mut self.counts_by_access[access_index as usize];
         let excess = wavefronts - ideal;
@@ -168,7 +191,7 @@ impl Observer for Banks<'_> {
     }
 
     fn finish(&mut self) {
-        lock(&self.launch.log).absorb(std::mem::take(&mut self.log));
+        self.launch.thread_log().absorb(std::mem::take(&mut self.log));
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::hash::BuildHasher;
 
-use lanescope_isa::{LANES, Lanes, Pc};
+use lanescope_isa::{LANES, Lanes, Pc, Row};
 use lanescope_layout::banks::{Request, Service};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
@@ -24,6 +24,13 @@ pub(super) struct LoggedRequest {
     addresses: [u32; LANES],
 }
 
+#[derive(Clone, Copy)]
+pub(super) struct Occurrences {
+    pub(super) count: u64,
+    /// See [`Request::cost`].
+    pub(super) cost: (u32, u32),
+}
+
 /// What is known of an instruction's data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(super) enum DataFact {
@@ -37,9 +44,9 @@ pub(super) enum DataFact {
 
 #[derive(Default)]
 pub(super) struct RequestLog {
-    /// The count of each distinct request. Beyond [`MAX_LOGGED_REQUESTS`], only the requests whose hash starts with `sampling_level` zero
+    /// The distinct requests. Beyond [`MAX_LOGGED_REQUESTS`], only the requests whose hash starts with `sampling_level` zero
     /// bits are kept, so the sample does not depend on the order of the requests.
-    pub(super) logged_requests: FxHashMap<LoggedRequest, u64>,
+    pub(super) logged_requests: FxHashMap<LoggedRequest, Occurrences>,
     sampling_level: u32,
     /// The facts about each instruction, with its access index.
     pub(super) facts: FxHashSet<(u32, DataFact)>,
@@ -67,19 +74,25 @@ impl LoggedRequest {
 }
 
 impl RequestLog {
+    /// Counts a request, and gives its [cost](Request::cost).
     #[inline]
-    pub(super) fn add(&mut self, access_index: u32, request: &Request) {
-        let Request { service, bytes, lanes, mut addresses, .. } = *request;
-        for lane in (!lanes).iter() {
-            addresses[lane] = 0;
+    pub(super) fn add(&mut self, access_index: u32, request: &Request) -> (u32, u32) {
+        let Request { service, bytes, lanes, addresses, .. } = *request;
+        let mut active = Row::ZERO;
+        active.assign(&Row(addresses), lanes);
+        let logged = LoggedRequest { access_index, service, bytes, lanes: lanes.0, addresses: active.0 };
+        if let Some(known) = self.logged_requests.get_mut(&logged) {
+            known.count += 1;
+            return known.cost;
         }
-        self.count(LoggedRequest { access_index, service, bytes, lanes: lanes.0, addresses }, 1);
+        let cost = request.cost();
+        self.count(logged, Occurrences { count: 1, cost });
+        cost
     }
 
-    #[inline]
-    fn count(&mut self, logged: LoggedRequest, count: u64) {
+    fn count(&mut self, logged: LoggedRequest, new: Occurrences) {
         if logged.is_sampled(self.sampling_level) {
-            *self.logged_requests.entry(logged).or_default() += count;
+            self.logged_requests.entry(logged).and_modify(|known| known.count += new.count).or_insert(new);
         }
         while self.logged_requests.len() > MAX_LOGGED_REQUESTS {
             self.raise_sampling_level(self.sampling_level + 1);
@@ -97,38 +110,45 @@ impl RequestLog {
     /// writes.
     #[inline]
     pub(super) fn track_writers(&mut self, access_index: u32, access: &MemoryAccess) {
-        let reads = !access.writes || access.data.is_none();
-        let mut previous_writer = 0;
-        for lane in access.lanes.iter() {
-            let first = access.short_address(lane) as usize / 4;
-            let words = first..first + access.bytes.div_ceil(4);
-            if self.writers.len() < words.end {
-                self.writers.resize(words.end.next_multiple_of(WRITER_TABLE_GROWTH), 0);
-            }
-            match &mut self.writers[words] {
-                // The first three arms are fast paths for the common accesses of 4 and 16 bytes.
-                [only] if !reads => *only = access_index + 1,
-                [a, b, c, d] if !reads => [*a, *b, *c, *d] = [access_index + 1; 4],
-                &mut [a, b, c, d] if !access.writes && [a, b, c, d] == [previous_writer; 4] => {}
-                writers => {
-                    for writer in writers {
-                        if reads && *writer != previous_writer && *writer != 0 {
-                            previous_writer = *writer;
-                            self.facts.insert((access_index, DataFact::ReadsFrom(previous_writer - 1)));
-                        }
-                        if access.writes {
-                            *writer = access_index + 1;
-                        }
+        let addresses = access.short_addresses();
+        let end = addresses.bounds().1 as usize / 4 + 4;
+        if self.writers.len() < end {
+            self.writers.resize(end.next_multiple_of(WRITER_TABLE_GROWTH), 0);
+        }
+        match access.bytes {
+            ..=4 => self.track_words::<1>(access_index, access, &addresses.0),
+            5..=8 => self.track_words::<2>(access_index, access, &addresses.0),
+            _ => self.track_words::<4>(access_index, access, &addresses.0),
+        }
+    }
+
+    /// Each address is that of `N` aligned words.
+    #[inline(always)]
+    fn track_words<const N: usize>(&mut self, access_index: u32, access: &MemoryAccess, addresses: &[u32; LANES]) {
+        let (writers, _) = self.writers.as_chunks_mut::<N>();
+        let mut previous = 0;
+        let read = if !access.writes || access.is_atomic() { &addresses[..] } else { &[] };
+        for &address in read {
+            let words = writers[address as usize / (4 * N)];
+            if words.iter().fold(0, |others, writer| others | writer ^ previous) != 0 {
+                for writer in words.into_iter().take(access.bytes.div_ceil(4)) {
+                    if writer != std::mem::replace(&mut previous, writer) && writer != 0 {
+                        self.facts.insert((access_index, DataFact::ReadsFrom(writer - 1)));
                     }
                 }
+            }
+        }
+        if access.writes {
+            for &address in addresses {
+                writers[address as usize / (4 * N)] = [access_index + 1; N];
             }
         }
     }
 
     pub(super) fn absorb(&mut self, cluster: Self) {
         self.raise_sampling_level(cluster.sampling_level);
-        for (logged, count) in cluster.logged_requests {
-            self.count(logged, count);
+        for (logged, occurrences) in cluster.logged_requests {
+            self.count(logged, occurrences);
         }
         self.facts.extend(cluster.facts);
         for (pc, bytes) in cluster.tensor_element_bytes {

@@ -1,6 +1,6 @@
 //! Reads an `mma`'s operand from the origins of its registers, as a [`Tile`] and the point where that starts.
 
-use std::hash::{BuildHasher, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use lanescope_isa::{LANES, Matrix, Pc, Slot};
@@ -12,7 +12,7 @@ use super::rulings::Reason;
 use super::shapes::{Axis, Fits, Shapes};
 use super::tile::{Nesting, Spacing, Tile, present};
 use super::values::Values;
-use crate::shadow::origins::{Marks, Origin, Origins, Place, Register, Source, SourceKind, allocation_of};
+use crate::shadow::origins::{Marks, Origin, Origins, Place, Source, SourceKind, allocation_of};
 
 /// A cluster remembers so many tiles.
 const MAX_TILES: usize = 1 << 11;
@@ -20,8 +20,8 @@ const MAX_TILES: usize = 1 << 11;
 const RECENT: usize = 31;
 
 /// Odd numbers that look random.
-const HASH_FACTORS: [u64; 61] = {
-    let mut factors = [0x9e37_79b9_7f4a_7c15_u64; 61];
+const HASH_FACTORS: [u64; 127] = {
+    let mut factors = [0x9e37_79b9_7f4a_7c15_u64; 127];
     let mut index = 1;
     while index < factors.len() {
         factors[index] = (factors[index - 1] ^ factors[index - 1] >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9) | 1;
@@ -59,17 +59,23 @@ struct KnownTile {
     is_flawed: bool,
 }
 
+/// What an operand is read from.
+type Known<'a> = (&'a Origins<'a>, &'a Values<'a>, &'a Shapes);
+
 struct RecentOperand {
     /// The address of the matrix.
     form: usize,
-    registers: SmallVec<[Register; 4]>,
+    /// The [version](Origins::version) of each register.
+    versions: SmallVec<[u64; 4]>,
     operand: Operand,
 }
 
 #[derive(Default)]
 pub(super) struct OperandReader {
-    /// The tiles, by a hash of the offsets or of the sources that they were made from.
+    /// The tiles, by a hash of their offsets.
     tiles: FxHashMap<u64, KnownTile>,
+    /// The tiles again, with their marks, by a hash of the registers that they were read from.
+    by_registers: FxHashMap<u64, (KnownTile, Marks)>,
     /// The operands of each side, by their first register. Most are used by several `mma`s.
     recent: Vec<[Option<RecentOperand>; 2]>,
     /// For each operand with blends: the allocation whose parts give the places, and the marks that follow from that.
@@ -96,11 +102,14 @@ pub(crate) fn element_origins(origins: &Origins, warp: u32, slots: &[Slot], matr
 /// A hash that is the same for all lists whose entries differ from their first in the same way.
 #[inline]
 fn pattern(entries: impl Iterator<Item = Option<i64>>, first: i64) -> u64 {
-    let term = |(index, entry): (usize, Option<i64>)| {
+    let mut hash = 0u64;
+    for (index, entry) in entries.enumerate() {
         let offset = entry.map_or(1 << 62, |entry| entry - first) as u64;
-        offset.wrapping_add(1).wrapping_mul(HASH_FACTORS[index % HASH_FACTORS.len()]).rotate_left(index as u32)
-    };
-    entries.enumerate().map(term).fold(0, u64::wrapping_add)
+        hash = hash
+            .rotate_left(1)
+            .wrapping_add(offset.wrapping_add(1).wrapping_mul(HASH_FACTORS[index % HASH_FACTORS.len()]));
+    }
+    hash
 }
 
 impl Operand {
@@ -151,102 +160,114 @@ impl OperandReader {
         &self.recent[slots[0].0 as usize % RECENT][side].as_ref().expect("the operand has been read").operand
     }
 
-    #[inline]
-    pub(super) fn read(
-        &mut self,
-        (origins, values, shapes): (&Origins, &Values, &Shapes),
-        (pc, warp, side): (Pc, u32, usize),
-        matrix: &Matrix,
-        slots: &[Slot],
-    ) {
+    #[inline(always)]
+    pub(super) fn read(&mut self, known: Known, (pc, warp, side): (Pc, u32, usize), matrix: &Matrix, slots: &[Slot]) {
+        let is_recent = |recent: &RecentOperand| {
+            recent.form == std::ptr::from_ref(matrix).addr()
+                && recent.versions.iter().zip(slots).all(|(&version, &slot)| version == known.0.version(warp, slot))
+        };
+        if !self
+            .recent
+            .get(slots[0].0 as usize % RECENT)
+            .is_some_and(|sides| sides[side].as_ref().is_some_and(is_recent))
+        {
+            self.read_anew(known, (pc, warp, side), matrix, slots);
+        }
+    }
+
+    fn read_anew(&mut self, known: Known, (pc, warp, side): (Pc, u32, usize), matrix: &Matrix, slots: &[Slot]) {
+        let (origins, values, _) = known;
+        let preferred = self.preferred.get(&(pc, side)).copied();
+        let mut operand = self.read_fields(known, warp, matrix, slots, preferred).unwrap_or_else(|| {
+            let all = element_origins(origins, warp, slots, matrix);
+            let preferred = preferred.or_else(|| {
+                let choice = preferred_part(origins, values, &all)?;
+                Some(*self.preferred.entry((pc, side)).or_insert(choice))
+            });
+            self.read_origins(known, matrix, &all, preferred)
+        });
+        let first = value_source(origins, warp, slots, matrix, 0);
+        let load = values.load(origins, first, allocation_of(halves(operand.base)[0]));
+        operand.load = load.or(origins.register(warp, slots[0]).packed_by);
+        let mut versions = SmallVec::new();
+        for &slot in slots {
+            versions.push(origins.version(warp, slot));
+        }
         if self.recent.is_empty() {
             self.recent.resize_with(RECENT, Default::default);
         }
-        let form = std::ptr::from_ref(matrix).addr();
-        let place = slots[0].0 as usize % RECENT;
-        let registers = slots.iter().map(|&slot| origins.register(warp, slot));
-        if let Some(known) = &self.recent[place][side]
-            && known.form == form
-            && known.registers.iter().zip(registers.clone()).all(|(known, own)| known.fields() == own.fields())
-        {
-            return;
-        }
-        let preferred = self.preferred.get(&(pc, side)).copied();
-        let sources: SmallVec<[Source; 16]> =
-            (0..matrix.values()).map(|value| value_source(origins, warp, slots, matrix, value)).collect();
-        let mut operand =
-            self.read_sources((origins, values, shapes), matrix, &sources, preferred).unwrap_or_else(|| {
-                let all: Vec<_> =
-                    matrix.holders.iter().map(|&(lane, value)| origins.get(sources[value], lane)).collect();
-                let preferred = preferred.or_else(|| {
-                    let choice = preferred_part(origins, values, &all)?;
-                    Some(*self.preferred.entry((pc, side)).or_insert(choice))
-                });
-                self.read_origins((origins, values, shapes), matrix, &all, preferred)
-            });
-        let first = origins.register(warp, slots[0]);
-        operand.load = values.load(origins, sources[0], allocation_of(halves(operand.base)[0])).or(first.packed_by);
-        self.recent[place][side] = Some(RecentOperand { form, registers: registers.copied().collect(), operand });
+        self.recent[slots[0].0 as usize % RECENT][side] =
+            Some(RecentOperand { form: std::ptr::from_ref(matrix).addr(), versions, operand });
     }
 
     /// Reads an operand without a look at each lane, if its values are elements or whole registers of results.
-    fn read_sources(
+    #[inline]
+    fn read_fields(
         &mut self,
-        (origins, values, shapes): (&Origins, &Values, &Shapes),
+        (origins, values, shapes): Known,
+        warp: u32,
         matrix: &Matrix,
-        sources: &[Source],
+        slots: &[Slot],
         preferred: Option<(usize, Marks)>,
     ) -> Option<Operand> {
-        let resolved = |&source: &Source| values.part_source(origins, source, preferred);
-        let sources: SmallVec<[Source; 16]> = sources.iter().map(resolved).collect::<Option<_>>()?;
-        let base = Some(values.point(origins.get(sources[0], 0))).filter(|&base| base != 0)?;
+        let source_of =
+            |value| values.part_source(origins, value_source(origins, warp, slots, matrix, value), preferred);
+        let first = source_of(0)?;
+        let base = Some(values.point(origins.get(first, 0))).filter(|&base| base != 0)?;
         let mut hasher = FxBuildHasher.build_hasher();
         hasher.write_usize(std::ptr::from_ref(matrix).addr());
-        let mut marks = Marks::NONE;
         let mut last = Source::NONE;
-        for &source in &sources {
-            marks |= origins.marks(source);
-            let is_new = (source.index, source.kind) != (last.index, last.kind);
-            match origins.table(source) {
-                Some(table) if !table.has_only_elements => return None,
-                Some(table) if is_new => {
-                    let entries = table.origins.iter().map(|origin| origin.position());
-                    hasher.write_u64(pattern(entries, base as i64) ^ u64::from(table.marks.has(Marks::NUMBER)));
-                }
-                None if source.kind == SourceKind::Result && is_new => {
-                    let sum = &values.sums[source.index];
-                    for (side, count) in [sum.matrix.rows, sum.matrix.columns].into_iter().enumerate() {
-                        hasher.write_u64(pattern((0..count).map(|it| sum.frame().line(side, it)), halves(base)[side]));
+        for (position, &slot) in slots.iter().enumerate() {
+            for field in origins.register(warp, slot).fields() {
+                let source = values.part_source(origins, field.source, preferred)?;
+                let is_new = (source.index, source.kind) != (last.index, last.kind);
+                match origins.table(source) {
+                    Some(table) if !table.has_only_elements => return None,
+                    Some(table) if is_new => {
+                        hasher.write_u64(pattern(table.origins.iter().map(|origin| origin.position()), base as i64));
+                        table.marks.hash(&mut hasher);
                     }
+                    None if source.kind == SourceKind::Result && is_new => {
+                        let sum = &values.sums[source.index];
+                        for (side, count) in [sum.matrix.rows, sum.matrix.columns].into_iter().enumerate() {
+                            hasher.write_u64(pattern(
+                                (0..count).map(|it| sum.frame().line(side, it)),
+                                halves(base)[side],
+                            ));
+                        }
+                    }
+                    _ => {}
                 }
-                _ => {}
+                let kinds = [field.source.kind as u8, source.kind as u8];
+                let place =
+                    [position as u8, field.start, field.width, source.part, kinds[0], kinds[1], is_new.into(), 0];
+                (u64::from_le_bytes(place), source.marks).hash(&mut hasher);
+                last = source;
             }
-            hasher.write_u32((source.kind as u32) << 16 | u32::from(source.part) << 1 | u32::from(is_new));
-            last = source;
         }
-        if marks.suspicion() > 0 {
-            return None;
-        }
-        let points = || {
-            let points = matrix.holders.iter().map(|&(lane, value)| values.point(origins.get(sources[value], lane)));
-            one_family(Points { columns: matrix.columns, points: points.collect() })
-        };
         let key = tile_key(hasher, base, shapes);
-        let known = match self.tiles.get(&key) {
+        let (known, marks) = match self.by_registers.get(&key) {
             Some(known) => known.clone(),
-            // Other sources may have given the same offsets, and steps are compared by their tiles' addresses.
             None => {
-                let known = self.known_tile(shapes, &points());
-                self.tiles.entry(key).or_insert(known).clone()
+                let sources: SmallVec<[Source; 16]> = (0..matrix.values()).map(source_of).collect::<Option<_>>()?;
+                let marks = sources.iter().fold(Marks::NONE, |marks, &source| marks | origins.marks(source));
+                if marks.suspicion() > 0 {
+                    return None;
+                }
+                let points =
+                    matrix.holders.iter().map(|&(lane, value)| values.point(origins.get(sources[value], lane)));
+                // Other registers may have given the same offsets, and steps are compared by their tiles' addresses.
+                let known =
+                    self.known_tile(shapes, &one_family(Points { columns: matrix.columns, points: points.collect() }));
+                self.by_registers.entry(key).or_insert((known, marks)).clone()
             }
         };
-        let sum = (sources[0].kind == SourceKind::Result).then_some(sources[0].index);
-        Some(Operand { sum, ..operand(known, base, marks) })
+        Some(Operand { sum: (first.kind == SourceKind::Result).then_some(first.index), ..operand(known, base, marks) })
     }
 
     fn read_origins(
         &mut self,
-        (origins, values, shapes): (&Origins, &Values, &Shapes),
+        (origins, values, shapes): Known,
         matrix: &Matrix,
         all: &[Origin],
         preferred: Option<(usize, Marks)>,
@@ -291,8 +312,9 @@ impl OperandReader {
         for (half, first) in halves(base).into_iter().enumerate().filter(|(_, first)| *first != 0) {
             hasher.write_u64(pattern(points.points.iter().map(|&it| (it != 0).then(|| halves(it)[half])), first));
         }
-        if self.tiles.len() >= MAX_TILES {
+        if self.tiles.len() + self.by_registers.len() >= MAX_TILES {
             self.tiles.clear();
+            self.by_registers.clear();
         }
         let known = self.tiles.entry(tile_key(hasher, base, shapes)).or_insert_with(|| {
             let known = KnownTile::new(points, shapes);

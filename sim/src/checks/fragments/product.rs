@@ -92,9 +92,9 @@ impl Product<'_> {
 
 /// The marks that D takes over from C, A and B.
 #[inline]
-fn result_marks(start: &Start, [a, b]: [&Operand; 2]) -> Marks {
+fn result_marks(start: Marks, [a, b]: [&Operand; 2]) -> Marks {
     Marks::NUMBER
-        | start.marks.only(Marks::ALTERED | Marks::GATHERED | Marks::MIXED | Marks::BLENDED)
+        | start.only(Marks::ALTERED | Marks::GATHERED | Marks::MIXED | Marks::BLENDED)
         | (a.marks | b.marks).only(Marks::GATHERED)
 }
 
@@ -114,9 +114,8 @@ impl<'a> Fragments<'a> {
     pub(super) fn check_product(&mut self, origins: &mut Origins, site: Site, mma: &Mma, registers: &Registers) {
         self.mmas += 1;
         let slots = mma.locations(&site.instruction.inputs).map(|OperandLocation::Registers(slots)| slots);
-        let line = self.context.line(site.pc);
         if mma.products() > 1 {
-            *self.unchecked.entry((Reason::QuadPairs, line)).or_default() += 2;
+            *self.unchecked.entry((Reason::QuadPairs, self.context.line(site.pc))).or_default() += 2;
             for &slot in &site.instruction.outputs {
                 origins.set(site.warp, slot, Lanes::ALL, Register::of(Source::lost(lost::OTHER), 32));
             }
@@ -129,10 +128,10 @@ impl<'a> Fragments<'a> {
         if mma.form().scaling.is_some() {
             self.pair_scales(origins, site, mma, registers);
         }
-        let start = self.start(origins, site.warp, mma.matrices()[2], slots[2]);
+        let in_place = self.sum_in_place(origins, site.warp, mma.matrices()[2], slots[2]);
         let misdescribed = if mma.is_tile() { self.descriptors.next_tile(site.warp) } else { None };
-        if misdescribed.is_none()
-            && let Some((sum, marks)) = self.next_step(site, mma, slots, &start)
+        if let Some(accumulated) = in_place.filter(|_| misdescribed.is_none())
+            && let Some((sum, marks)) = self.next_step(site, mma, slots, accumulated)
         {
             let matrix = sum.matrix;
             let index = self.values.sums.insert(sum);
@@ -145,6 +144,24 @@ impl<'a> Fragments<'a> {
             }
             return;
         }
+        let start = match in_place {
+            Some(first) => Start { sum: Some(first.index), marks: first.marks, ..Start::default() },
+            None => self.start(origins, site.warp, mma.matrices()[2], slots[2]),
+        };
+        self.judge_product(origins, site, mma, (slots, registers), start, misdescribed);
+    }
+
+    #[inline(never)]
+    fn judge_product(
+        &mut self,
+        origins: &mut Origins,
+        site: Site,
+        mma: &Mma,
+        (slots, registers): ([&[Slot]; 3], &Registers),
+        start: Start,
+        misdescribed: Option<usize>,
+    ) {
+        let line = self.context.line(site.pc);
         let operands = [0, 1].map(|side| self.reader.operand(side, slots[side]).clone());
         let is_padding =
             |side: usize| operands[side].tile.is_none() && slots[side].iter().all(|&it| registers[it] == Row::ZERO);
@@ -187,13 +204,12 @@ impl<'a> Fragments<'a> {
     }
 
     /// What [`Self::accumulate`] does with nearly every `mma`: the same tiles as before, a little further along k.
-    #[inline]
-    fn next_step(&mut self, site: Site, mma: &Mma, slots: [&[Slot]; 3], start: &Start) -> Option<(Sum<'a>, Marks)> {
-        let is_ordinary = start.rearranged.is_none()
-            && start.suspicions.is_empty()
-            && !self.context.keeps_history
-            && !self.wants_sample(site);
-        let before = &self.values.sums[start.sum.filter(|_| is_ordinary)?];
+    #[inline(always)]
+    fn next_step(&mut self, site: Site, mma: &Mma, slots: [&[Slot]; 3], start: Source) -> Option<(Sum<'a>, Marks)> {
+        if self.context.keeps_history || self.wants_sample(site) {
+            return None;
+        }
+        let before = &self.values.sums[start.index];
         let [term] = &before.terms[..] else { return None };
         let [a, b] = [self.reader.operand(0, slots[0]), self.reader.operand(1, slots[1])];
         let offset = |side: usize, operand: &Operand| {
@@ -215,7 +231,7 @@ impl<'a> Fragments<'a> {
         let terms = SmallVec::from_buf([Term { frame: term.frame.clone(), step }]);
         Some((
             Sum { pc: site.pc, matrix: results_of(self.context.grid.program, site.pc), terms, history: Vec::new() },
-            result_marks(start, [a, b]),
+            result_marks(start.marks, [a, b]),
         ))
     }
 
@@ -234,29 +250,37 @@ impl<'a> Fragments<'a> {
         operand.sum.map_or([0; 2], |index| self.values.sums[index].frame().blank())
     }
 
-    #[inline]
+    fn has_form(&self, sum: u32, matrix: &Matrix) -> bool {
+        let own = self.values.sums[sum].matrix;
+        (own.rows, own.columns) == (matrix.rows, matrix.columns)
+    }
+
+    /// The source of C's first value, if C has the results of one sum where its `mma` left them, and none is suspected.
+    #[inline(always)]
+    fn sum_in_place(&self, origins: &Origins, warp: u32, matrix: &Matrix, slots: &[Slot]) -> Option<Source> {
+        let first = origins.register(warp, slots[0]).fields().first()?.source;
+        if first.kind != SourceKind::Result || first.marks.suspicion() > 0 || !self.has_form(first.index, matrix) {
+            return None;
+        }
+        let source = |value| Source { part: value as u8, ..first };
+        let is_word = matrix.ty.bits() == 32;
+        for (position, &slot) in slots.iter().enumerate() {
+            let register = origins.register(warp, slot);
+            let is_in_place = match is_word {
+                true => register.is_all(source(position)),
+                false => register.fields() == result_register(matrix, position, source).fields(),
+            };
+            if !is_in_place {
+                return None;
+            }
+        }
+        Some(first)
+    }
+
+    /// What any other C holds.
     fn start(&self, origins: &Origins, warp: u32, matrix: &Matrix, slots: &[Slot]) -> Start {
         if origins.are_empty(warp, slots) {
             return Start::default();
-        }
-        let (first, _) = origins.register(warp, slots[0]).number(0, 8);
-        let has_form = |index: u32| {
-            let own = self.values.sums[index].matrix;
-            (own.rows, own.columns) == (matrix.rows, matrix.columns)
-        };
-        let is_in_place = |(register, &slot): (usize, &Slot)| {
-            let source = |value| Source { part: value as u8, ..first };
-            match origins.register(warp, slot).fields() {
-                [only] if matrix.ty.bits() == 32 => *only == Field { source: source(register), start: 0, width: 32 },
-                fields => fields == result_register(matrix, register, source).fields(),
-            }
-        };
-        if first.kind == SourceKind::Result
-            && first.marks.suspicion() == 0
-            && has_form(first.index)
-            && slots.iter().enumerate().all(is_in_place)
-        {
-            return Start { sum: Some(first.index), marks: first.marks, ..Start::default() };
         }
         let all = element_origins(origins, warp, slots, matrix);
         let marks = all.iter().fold(Marks::NONE, |marks, origin| marks | origin.marks());
@@ -268,7 +292,7 @@ impl<'a> Fragments<'a> {
         let Some((index, _)) = results.clone().next() else {
             return Start { marks: Marks::ALTERED, suspicions, ..Start::default() };
         };
-        let is_in_place = has_form(index) && results.clone().all(|result| result == (index, true));
+        let is_in_place = self.has_form(index, matrix) && results.clone().all(|result| result == (index, true));
         let point = |origin: &Origin| Some(self.values.point(*origin)).filter(|&it| halves(it)[1] != 0).unwrap_or(0);
         let rearranged =
             (!is_in_place).then(|| Points { columns: matrix.columns, points: all.iter().map(point).collect() });
@@ -298,7 +322,7 @@ impl<'a> Fragments<'a> {
         let pc = product.site.pc;
         let mut sum =
             Sum { pc, matrix: results_of(self.context.grid.program, pc), terms: SmallVec::new(), history: Vec::new() };
-        let mut marks = result_marks(&product.start, product.operands.each_ref());
+        let mut marks = result_marks(product.start.marks, product.operands.each_ref());
         let position = self.term_position(product);
         if product.start.rearranged.is_some() {
             marks |= Marks::BLENDED;

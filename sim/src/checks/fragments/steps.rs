@@ -88,6 +88,8 @@ type StepKey = ([usize; 3], [i64; 2], [Marks; 2], bool);
 #[derive(Default)]
 pub(super) struct Steps {
     known: FxHashMap<StepKey, Arc<Step>>,
+    /// The one of those that was asked for last. The next accumulator mostly takes it too.
+    last: Option<(StepKey, Arc<Step>)>,
     /// The first step that came after each parent with each pair of tiles.
     first_children: FxHashMap<[usize; 3], Arc<Step>>,
 }
@@ -328,16 +330,30 @@ impl Step {
 
 impl Steps {
     /// The step that adds something after `parent`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn after(
         &mut self,
+        parent: Option<&Arc<Step>>,
+        fields: AddendFields,
+        sparse_group: Option<usize>,
+    ) -> Arc<Step> {
+        let (tiles, offsets, marks, is_loose) = fields;
+        let key = ([address(parent), address(tiles[0]), address(tiles[1])], offsets, marks, is_loose);
+        match &self.last {
+            Some((last, step)) if *last == key => step.clone(),
+            _ => self.look_up(key, parent, fields, sparse_group),
+        }
+    }
+
+    fn look_up(
+        &mut self,
+        key: StepKey,
         parent: Option<&Arc<Step>>,
         (tiles, offsets, marks, is_loose): AddendFields,
         sparse_group: Option<usize>,
     ) -> Arc<Step> {
-        let key = ([address(parent), address(tiles[0]), address(tiles[1])], offsets, marks, is_loose);
         if let Some(known) = self.known.get(&key) {
-            return known.clone();
+            return self.last.insert((key, known.clone())).1.clone();
         }
         if let Some(last) = parent.filter(|parent| parent.length >= MAX_STEPS) {
             return last.clone();

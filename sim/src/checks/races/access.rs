@@ -5,11 +5,13 @@ use lanescope_isa::op::{DataFlow, Mbarrier, Op, Scope};
 use lanescope_isa::{Lanes, Row, Space};
 
 use super::Races;
+use super::cell_map::CellMap;
 use super::filter::SharedAccess;
 use super::in_cluster::{ClusterDetector, MERGED};
 use super::in_grid::ClockView;
 use super::order::Released;
 use super::record::{AccessKind, CELL_BYTES, Record, STRONG_READS};
+use super::runs::Run;
 use super::sequences::{BlockId, WordAccess};
 use crate::events::{CopySource, MemoryAccess, Site};
 use crate::memory;
@@ -42,8 +44,9 @@ impl Races<'_> {
         }
         if access.space == Space::Shared && !self.launch.uses_filter {
             self.note_sources(access);
+            return self.record_in_stages(site.cluster, access, record, issuer);
         } else if access.space == Space::Shared {
-            let addresses = Row::from_fn(|lane| access.short_address(lane)).0;
+            let Row(addresses) = access.short_addresses();
             if self.access_filter.defer(
                 &SharedAccess { record, lanes: access.lanes, addresses },
                 may_defer,
@@ -93,8 +96,15 @@ impl Races<'_> {
 
     /// Enters each lane's access into its shadow cell. `blank` is the access's record without any lane. All pieces of a
     /// bulk copy or of an operation of the tensor cores are accesses of the lane that is its `issuer`.
-    fn enter(&mut self, cluster: u64, access: &MemoryAccess, blank: Record, issuer: Option<usize>, was_deferred: bool) {
-        let Some(order) = self.order.as_deref() else { return };
+    pub(super) fn enter(
+        &mut self,
+        cluster: u64,
+        access: &MemoryAccess,
+        blank: Record,
+        issuer: Option<usize>,
+        was_deferred: bool,
+    ) {
+        let Some(order) = self.order.as_deref().filter(|_| !access.lanes.is_empty()) else { return };
         let warp = if was_deferred { &self.launch.unsynchronized_warp } else { &order.warps[usize::from(blank.warp)] };
         let mut detector = ClusterDetector {
             order,
@@ -122,6 +132,10 @@ impl Races<'_> {
             let mut sharing = if issuer.is_some() { rest } else { sharing };
             let owner = if access.space == Space::Shared { MERGED } else { ClockView::intern(&mut self.views, clock) };
             rest &= !sharing;
+            if access.space == Space::Global && Run::can_be(blank.kind) {
+                sharing = add_runs(shadow, access, sharing, blank.owned_by(owner), issuer);
+            }
+            let mut previous = None;
             while let Some(lane) = sharing.first() {
                 let address = access.address(lane);
                 let cell = shadow.cell(address);
@@ -130,7 +144,7 @@ impl Races<'_> {
                 if let Some(filling) =
                     filling_lanes(access, lane, sharing).filter(|_| cell.is_empty() && issuer.is_none())
                 {
-                    cell.start(new.filling(), filling.iter().filter_map(value).fold(0, |all, part| all | part));
+                    cell.append(new.filling(), filling.iter().filter_map(value).fold(0, |all, part| all | part));
                     sharing &= !filling;
                 } else {
                     detector.new = new;
@@ -138,6 +152,14 @@ impl Races<'_> {
                     detector.address = address;
                     cell.enter(new, value(lane), &mut detector);
                     sharing &= !Lanes::only(lane);
+                    // An access is in the program order of one lane at most. So what two lanes can read, all can.
+                    let is_second = previous.replace(address) == Some(address);
+                    if is_second && !blank.kind.writes() && issuer.is_none() && detector.counted.is_empty() {
+                        let alike =
+                            sharing & Lanes::such_that(|other| access.addresses[other] == access.addresses[lane]);
+                        cell.append(blank.for_lanes(alike | Lanes::only(lane), address, owner), 0);
+                        sharing &= !alike;
+                    }
                 }
             }
         }
@@ -146,13 +168,12 @@ impl Races<'_> {
     /// Remembers where a copy into shared memory has read each word.
     fn note_sources(&mut self, access: &MemoryAccess) {
         let Some(source) = access.source.filter(|source| source.space == Space::Global) else { return };
+        self.sources.resize(self.sources.len().max(access.short_span().end as usize / 4), 0);
         for lane in access.lanes.iter() {
-            let first = access.address(lane) as usize / 4;
-            let words = access.bytes / 4;
-            self.sources.resize(self.sources.len().max(first + words), 0);
-            for i in 0..words {
-                self.sources[first + i] =
-                    if source.bytes[lane] == 0 { 0 } else { source.addresses[lane] + 4 * i as u64 };
+            let address = |word: u64| if source.bytes[lane] == 0 { 0 } else { source.addresses[lane] + 4 * word };
+            match &mut self.sources[access.short_address(lane) as usize / 4..][..access.bytes / 4] {
+                [a, b, c, d] => [*a, *b, *c, *d] = [0, 1, 2, 3].map(address),
+                words => (0..).zip(words).for_each(|(index, word)| *word = address(index)),
             }
         }
     }
@@ -205,6 +226,28 @@ impl Races<'_> {
         }
         self.record(site, access, kind, false);
     }
+}
+
+/// Adds the accesses of some lanes as runs, and returns the lanes for which that was not possible.
+fn add_runs(
+    shadow: &mut CellMap,
+    access: &MemoryAccess,
+    mut lanes: Lanes,
+    record: Record,
+    issuer: Option<usize>,
+) -> Lanes {
+    let mut left = Lanes::NONE;
+    while let Some(first) = lanes.first() {
+        let (run, range) = Run::of(access, lanes, record, issuer);
+        let own = Lanes(Lanes::below(range.len()).0 << first);
+        if !shadow.runs(access.addresses[first]).is_some_and(|runs| runs.add(run, access, range)) {
+            // Its page becomes cells now, so that the lanes after it stay after it.
+            shadow.cell(access.addresses[first]);
+            left |= own;
+        }
+        lanes &= !own;
+    }
+    left
 }
 
 /// The consecutive lanes from `first` on whose accesses exactly fill one cell, if there are such lanes in `among`.

@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 
 use super::clock::Agent;
 use super::record::{AccessKind, ByteMask, DATA_WRITES, Record, STRONG_READS, STRONG_WRITES, kind_set};
+use crate::events::Time;
 
 /// Compares earlier records with the access that is being entered.
 pub(super) trait RaceDetector {
@@ -139,17 +140,31 @@ impl Cell {
         self.writes.is_empty() && self.others.is_empty()
     }
 
-    /// The fast path of [`Self::enter`] for an empty cell.
+    /// Whether it remembers nothing but one write at that time.
+    pub(super) fn has_only_write_at(&self, time: Time) -> bool {
+        self.others.is_empty() && self.forgotten == 0 && matches!(self.writes[..], [only] if only.time == time)
+    }
+
+    /// Adds an access that needs no comparison with the records, and replaces none. `value` is as for [`Self::enter`].
     #[inline(always)]
-    pub(super) fn start(&mut self, new: Record, value: u128) {
-        self.has_narrow_scope = new.scope < Scope::Device;
-        if new.kind.is_in(DATA_WRITES) {
-            self.value = bytemuck::cast(value);
-            self.writes.push(new);
+    pub(super) fn append(&mut self, new: Record, value: u128) {
+        self.has_narrow_scope |= new.scope < Scope::Device;
+        let list = if new.kind.is_in(DATA_WRITES) {
+            self.write(new.bytes, value);
+            &mut self.writes
         } else {
-            self.kinds = kind_set(&[new.kind]);
-            self.others.push(new);
+            self.kinds |= kind_set(&[new.kind]);
+            &mut self.others
+        };
+        if !list.last_mut().is_some_and(|last| last.merge(&new)) {
+            list.push(new);
         }
+    }
+
+    #[inline(always)]
+    fn write(&mut self, bytes: ByteMask, value: u128) {
+        let bits = bits_of(bytes);
+        self.value = bytemuck::cast(self.value() & !bits | value & bits);
     }
 
     /// Compares an access with the records, and adds it. `value` is the data that it writes, at its position in the
@@ -180,9 +195,7 @@ impl Cell {
             self.observe(&mut new, detector);
         }
         if replaces {
-            let old = self.value();
-            let bits = bits_of(new.bytes);
-            self.value = bytemuck::cast(old & !bits | value.unwrap_or(0) & bits);
+            self.write(new.bytes, value.unwrap_or(0));
             self.forgotten |= push(&mut self.writes, new, detector);
         } else {
             self.add_other(new, detector);

@@ -1,20 +1,23 @@
 //! The cells of a memory, in pages that are made when they are first touched.
 
 use std::collections::hash_map::Entry;
+use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
 use super::cell::Cell;
 use super::record::CELL_BYTES;
-
-/// Pages are small, because a tile of an output has short rows, and its cluster should not pay for the memory between
-/// them.
-const PAGE_CELLS: usize = 8;
+use super::runs::{PAGE_BYTES, PAGE_CELLS, Runs};
 
 struct Page {
     number: u64,
     is_dirty: bool,
-    cells: Box<[Cell; PAGE_CELLS]>,
+    contents: Contents,
+}
+
+enum Contents {
+    Runs(Box<Runs>),
+    Cells(Box<[Cell; PAGE_CELLS]>),
 }
 
 /// The cells that have been touched.
@@ -31,18 +34,32 @@ pub(super) struct CellMap {
 impl CellMap {
     #[inline(always)]
     pub(super) fn cell(&mut self, address: u64) -> &mut Cell {
-        let index = address / CELL_BYTES;
-        let number = index / PAGE_CELLS as u64;
-        let mut page_index = self.recent[number as usize % 32] as usize;
-        if !self.pages.get(page_index).is_some_and(|page| page.number == number && page.is_dirty) {
-            page_index = self.open(number);
-        }
-        &mut self.pages[page_index].cells[index as usize % PAGE_CELLS]
+        let page = self.page(address, || Contents::Cells(Box::default()));
+        &mut page.cells()[(address / CELL_BYTES) as usize % PAGE_CELLS]
     }
 
-    fn open(&mut self, number: u64) -> usize {
+    /// The page of an address, if it has not had to become cells.
+    #[inline(always)]
+    pub(super) fn runs(&mut self, address: u64) -> Option<&mut Runs> {
+        match &mut self.page(address, || Contents::Runs(Box::default())).contents {
+            Contents::Runs(runs) => Some(runs),
+            Contents::Cells(_) => None,
+        }
+    }
+
+    #[inline(always)]
+    fn page(&mut self, address: u64, empty: fn() -> Contents) -> &mut Page {
+        let number = address / PAGE_BYTES;
+        let mut page_index = self.recent[number as usize % 32] as usize;
+        if !self.pages.get(page_index).is_some_and(|page| page.number == number && page.is_dirty) {
+            page_index = self.open(number, empty);
+        }
+        &mut self.pages[page_index]
+    }
+
+    fn open(&mut self, number: u64, empty: fn() -> Contents) -> usize {
         let page_index = *self.page_indices.entry(number).or_insert_with(|| {
-            self.pages.push(Page { number, is_dirty: false, cells: Box::default() });
+            self.pages.push(Page { number, is_dirty: false, contents: empty() });
             self.pages.len() - 1
         });
         if !std::mem::replace(&mut self.pages[page_index].is_dirty, true) {
@@ -52,36 +69,75 @@ impl CellMap {
         page_index
     }
 
+    /// Whether all cells at some addresses pass a test. Those of a page that was never touched are left out.
+    pub(super) fn all_in(&mut self, addresses: Range<u64>, test: impl Fn(&Cell) -> bool) -> bool {
+        (addresses.start / PAGE_BYTES..addresses.end.div_ceil(PAGE_BYTES)).all(|number| {
+            self.page_indices.get(&number).is_none_or(|&page_index| {
+                let mut cells = self.pages[page_index].addressed_cells();
+                cells.all(|(address, cell)| !addresses.contains(&address) || test(cell))
+            })
+        })
+    }
+
     /// Visits each cell that may have changed since the last time, with its address.
     pub(super) fn drain_dirty(&mut self, mut visit: impl FnMut(u64, &mut Cell)) {
         for page_index in self.dirty.drain(..) {
             self.pages[page_index].is_dirty = false;
-            self.pages[page_index].for_each_cell(&mut visit);
+            self.pages[page_index].addressed_cells().for_each(|(address, cell)| visit(address, cell));
         }
     }
 
-    /// Moves in the dirty pages of `other` that this map lacks, after calling `adapt` on their cells. `other` keeps
-    /// only its remaining dirty pages.
-    pub(super) fn adopt(&mut self, other: &mut Self, mut adapt: impl FnMut(u64, &mut Cell)) {
+    /// Moves in the dirty pages of `other` that need no comparison with this map's, and gives their records an `owner`.
+    /// `other` keeps only its remaining dirty pages.
+    pub(super) fn adopt(&mut self, other: &mut Self, owner: u32) {
         let mut pages: Vec<_> = std::mem::take(&mut other.pages).into_iter().map(Some).collect();
         for mut page in std::mem::take(other).dirty.into_iter().filter_map(|page_index| pages[page_index].take()) {
-            if let Entry::Vacant(entry) = self.page_indices.entry(page.number) {
-                page.for_each_cell(&mut adapt);
-                entry.insert(self.pages.len());
-                self.pages.push(Page { is_dirty: false, ..page });
-            } else {
-                other.dirty.push(other.pages.len());
-                other.pages.push(page);
+            match self.page_indices.entry(page.number) {
+                Entry::Vacant(entry) => {
+                    page.set_owner(owner);
+                    entry.insert(self.pages.len());
+                    self.pages.push(Page { is_dirty: false, ..page });
+                }
+                Entry::Occupied(entry) if self.pages[*entry.get()].join(&page, owner) => {}
+                Entry::Occupied(_) => {
+                    other.dirty.push(other.pages.len());
+                    other.pages.push(page);
+                }
             }
         }
     }
 }
 
 impl Page {
-    #[inline]
-    fn for_each_cell(&mut self, visit: &mut impl FnMut(u64, &mut Cell)) {
-        for (index, cell) in (self.number * PAGE_CELLS as u64..).zip(&mut self.cells[..]) {
-            visit(index * CELL_BYTES, cell);
+    #[inline(always)]
+    fn cells(&mut self) -> &mut [Cell; PAGE_CELLS] {
+        if let Contents::Runs(runs) = &mut self.contents {
+            self.contents = Contents::Cells(std::mem::take(&mut **runs).into_cells());
+        }
+        match &mut self.contents {
+            Contents::Cells(cells) => cells,
+            Contents::Runs(_) => unreachable!("the runs have just become cells"),
+        }
+    }
+
+    fn addressed_cells(&mut self) -> impl Iterator<Item = (u64, &mut Cell)> {
+        (self.number * PAGE_BYTES..).step_by(CELL_BYTES as usize).zip(self.cells())
+    }
+
+    fn set_owner(&mut self, owner: u32) {
+        match &mut self.contents {
+            Contents::Runs(runs) => runs.runs.iter_mut().for_each(|run| run.record.owner = owner),
+            Contents::Cells(cells) => {
+                let records = cells.iter_mut().flat_map(|cell| cell.writes.iter_mut().chain(&mut cell.others));
+                records.for_each(|record| record.owner = owner);
+            }
+        }
+    }
+
+    fn join(&mut self, other: &Self, owner: u32) -> bool {
+        match (&mut self.contents, &other.contents) {
+            (Contents::Runs(own), Contents::Runs(more)) => own.join(more, owner),
+            _ => false,
         }
     }
 }

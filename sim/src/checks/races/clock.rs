@@ -14,7 +14,7 @@ use std::ops::Index;
 use std::sync::Arc;
 
 use lanescope_isa::op::Queue;
-use lanescope_isa::{LANES, Lanes, Row};
+use lanescope_isa::{LANES, Lanes, Row, vectorized};
 
 use crate::events::Time;
 
@@ -40,8 +40,51 @@ pub(super) struct ClusterClock {
     floor: Time,
     /// The least entry of all [`Agent::Fenced`].
     fenced_floor: Time,
-    /// The entries above the floors, sorted by their agents.
-    rows: Vec<(Agent, [Time; LANES])>,
+    /// The entries above the floors, sorted by their agents' [keys](Agent::key).
+    rows: Vec<ClockRow>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct ClockRow {
+    key: u32,
+    agent: Agent,
+    times: [Time; LANES],
+}
+
+impl Agent {
+    /// A number that no other agent has.
+    #[inline(always)]
+    fn key(self) -> u32 {
+        let (kind, number) = match self {
+            Self::Threads(warp) => (0, warp),
+            Self::Transactions(index) => (1, index),
+            Self::Fenced(warp) => (2, warp),
+            Self::Queue(queue, warp) => (3 + queue as u32, warp),
+        };
+        kind << 16 | u32::from(number)
+    }
+}
+
+/// Sets each entry to the later of the two.
+#[inline(never)]
+fn raise_entries(entries: &mut [Time; LANES], times: &[Time; LANES]) {
+    vectorized(
+        #[inline(always)]
+        || {
+            for (entry, &time) in entries.iter_mut().zip(times) {
+                *entry = time.max(*entry);
+            }
+        },
+    );
+}
+
+/// The lanes whose entries are no later than `time`.
+#[inline(never)]
+fn lanes_until(entries: &[Time; LANES], time: Time) -> Lanes {
+    vectorized(
+        #[inline(always)]
+        || Lanes::such_that(|lane| entries[lane] <= time),
+    )
 }
 
 impl ClusterClock {
@@ -57,8 +100,14 @@ impl ClusterClock {
         }
     }
 
+    #[inline]
+    fn position(&self, key: u32) -> Result<usize, usize> {
+        self.rows.binary_search_by_key(&key, |row| row.key)
+    }
+
+    #[inline]
     fn row(&self, agent: Agent) -> Option<&[Time; LANES]> {
-        self.rows.binary_search_by_key(&agent, |row| row.0).ok().map(|at| &self.rows[at].1)
+        self.position(agent.key()).ok().map(|at| &self.rows[at].times)
     }
 
     pub(super) fn of(&self, agent: Agent, lane: usize) -> Time {
@@ -76,25 +125,22 @@ impl ClusterClock {
         if time < self.floor_of(agent) {
             return Lanes::NONE;
         }
-        let Some(row) = self.row(agent) else { return lanes };
-        lanes.iter().filter(|&lane| row[lane] <= time).fold(Lanes::NONE, |open, lane| open | Lanes::only(lane))
+        self.row(agent).map_or(lanes, |row| lanes & lanes_until(row, time))
     }
 
     pub(super) fn raise(&mut self, agent: Agent, lanes: Lanes, times: &[Time; LANES]) {
-        if *times == [0; LANES] {
-            return;
-        }
         let mut masked = Row::ZERO;
         masked.assign(&Row(*times), lanes);
-        let Row(times) = masked;
-        match self.rows.binary_search_by_key(&agent, |row| row.0) {
-            Ok(at) => {
-                for (entry, time) in self.rows[at].1.iter_mut().zip(times) {
-                    *entry = time.max(*entry);
-                }
-            }
-            Err(_) if times.iter().all(|&time| time <= self.floor_of(agent)) => {}
-            Err(at) => self.rows.insert(at, (agent, times)),
+        self.raise_row(&ClockRow { key: agent.key(), agent, times: masked.0 }, self.position(agent.key()));
+    }
+
+    /// `position` is that of the agent's row, or that at which it belongs.
+    #[inline(always)]
+    fn raise_row(&mut self, row: &ClockRow, position: Result<usize, usize>) {
+        match position {
+            Ok(at) => raise_entries(&mut self.rows[at].times, &row.times),
+            Err(_) if lanes_until(&row.times, self.floor_of(row.agent)) == Lanes::ALL => {}
+            Err(at) => self.rows.insert(at, *row),
         }
     }
 
@@ -102,16 +148,16 @@ impl ClusterClock {
         if floor > self.floor {
             self.floor = floor;
             self.rows
-                .retain(|(agent, row)| !matches!(agent, Agent::Threads(_)) || row.iter().any(|&time| time > floor));
+                .retain(|row| !matches!(row.agent, Agent::Threads(_)) || lanes_until(&row.times, floor) != Lanes::ALL);
         }
     }
 
     /// Records a proxy fence, which covers all that happens before it.
     pub(super) fn fence_proxy(&mut self) {
         self.fenced_floor = self.floor;
-        for (agent, row) in self.rows.clone() {
-            if let Agent::Threads(warp) = agent {
-                self.raise(Agent::Fenced(warp), Lanes::ALL, &row);
+        for row in self.rows.clone() {
+            if let Agent::Threads(warp) = row.agent {
+                self.raise(Agent::Fenced(warp), Lanes::ALL, &row.times);
             }
         }
     }
@@ -119,16 +165,18 @@ impl ClusterClock {
     pub(super) fn join(&mut self, other: &Self) {
         self.raise_floor(other.floor);
         self.fenced_floor = self.fenced_floor.max(other.fenced_floor);
-        for (agent, row) in other.rows.iter() {
-            self.raise(*agent, Lanes::ALL, row);
+        let mut at = 0;
+        for row in &other.rows {
+            at += self.rows[at..].iter().take_while(|own| own.key < row.key).count();
+            self.raise_row(row, if self.rows.get(at).is_some_and(|own| own.key == row.key) { Ok(at) } else { Err(at) });
         }
     }
 
     fn covers(&self, other: &Self) -> bool {
-        let covered = |(agent, row): &(Agent, [Time; LANES])| {
-            let own = self.row(*agent).unwrap_or(&[0; LANES]);
-            let floor = self.floor_of(*agent);
-            own.iter().zip(row).all(|(&own, &time)| time <= own.max(floor))
+        let covered = |row: &ClockRow| {
+            let own = self.row(row.agent).unwrap_or(&[0; LANES]);
+            let floor = self.floor_of(row.agent);
+            *own == row.times || own.iter().zip(&row.times).all(|(&own, &time)| time <= own.max(floor))
         };
         self.floor >= other.floor && self.fenced_floor >= other.fenced_floor && other.rows.iter().all(covered)
     }

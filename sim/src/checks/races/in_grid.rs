@@ -56,14 +56,10 @@ pub(super) struct NewRecords<'a> {
 }
 
 impl GridShadow {
-    /// Takes over the pages of an ended cluster that no other cluster has touched, which need no comparison. It is
+    /// Takes over the pages of an ended cluster that need no comparison, as no other cluster has touched their bytes. It is
     /// called before the cluster's last [`Self::merge`].
     pub(super) fn inherit(&mut self, cluster: u64, own: &mut CellMap) {
-        self.shadow.adopt(own, |_, cell| {
-            for record in cell.writes.iter_mut().chain(&mut cell.others) {
-                record.owner = cluster as u32;
-            }
-        });
+        self.shadow.adopt(own, cluster as u32);
     }
 
     pub(super) fn merge(

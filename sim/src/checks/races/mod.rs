@@ -4,6 +4,8 @@
 //! `order` and `sequences` keep each thread's vector `clock`. `access` enters a `record` of each access in the `cell`s of
 //! a `cell_map`, where `in_cluster` and `in_grid` compare it with those that are there. `confirm` decides which of the
 //! resulting `conflict`s matter. `proxies` and `peers` have the further rules of Hopper, and `tensor_memory` those of Blackwell.
+//!
+//! Three shortcuts keep most accesses out of the cells: `filter` between barriers, `stages` in a pipeline, and `runs` in global memory.
 
 mod access;
 mod cell;
@@ -22,8 +24,10 @@ mod pair_faults;
 mod peers;
 mod proxies;
 mod record;
+mod runs;
 mod sequences;
 mod signals;
+mod stages;
 mod tensor_memory;
 mod waits;
 
@@ -50,6 +54,7 @@ use self::proxies::OrdinaryWrites;
 use self::record::{AccessKind, STRONG_READS};
 use self::sequences::{ClusterSequences, Sequences};
 use self::signals::Signals;
+use self::stages::Stages;
 use self::tensor_memory::{Fences, TensorUses};
 use crate::Error;
 use crate::checks::{Check, Draft, Subject};
@@ -109,6 +114,7 @@ pub(crate) struct Races<'a> {
     /// What each thread has released with its last release operation on each address, by the address, warp and lane.
     last_releases: FxHashMap<(u64, u32, Option<usize>), Released>,
     access_filter: AccessFilter,
+    stages: Stages,
     shared: CellMap,
     global: CellMap,
     /// The clocks under which the records were made that have yet to be merged.
@@ -187,6 +193,7 @@ impl<'a> Races<'a> {
             order: None,
             last_releases: FxHashMap::default(),
             access_filter: AccessFilter::default(),
+            stages: Stages::default(),
             shared: CellMap::default(),
             global: CellMap::default(),
             views: Vec::new(),
@@ -446,7 +453,7 @@ impl Observer for Races<'_> {
 
     fn finish(&mut self) {
         self.check_exits();
-        (self.signals, self.ordinary_writes, self.peers, self.tensor_uses) = Default::default();
+        (self.signals, self.ordinary_writes, self.peers, self.tensor_uses, self.stages) = Default::default();
         (self.order, self.access_filter, self.shared, self.sources, self.sequences, self.last_releases) =
             Default::default();
     }

@@ -29,6 +29,8 @@ struct OrdinaryWrite {
 pub(super) struct OrdinaryWrites {
     /// For each word of shared memory, its last write if that was an ordinary one.
     words: Vec<Option<OrdinaryWrite>>,
+    /// The lowest address that an ordinary write has gone to.
+    lowest: Option<u32>,
     /// The last write to each tensor map that has not been acquired since, by the map's address.
     maps: FxHashMap<u64, OrdinaryWrite>,
 }
@@ -40,6 +42,14 @@ impl OrdinaryWrite {
 }
 
 impl OrdinaryWrites {
+    /// Whether an ordinary write may have gone to any of the shared addresses of an access.
+    fn may_overlap(&self, access: &MemoryAccess) -> bool {
+        self.lowest.is_some_and(|lowest| {
+            let span = access.short_span();
+            lowest < span.end && (span.start as usize) < 4 * self.words.len()
+        })
+    }
+
     pub(super) fn acquire_map(&mut self, address: u64) {
         self.maps.remove(&address);
     }
@@ -57,7 +67,11 @@ impl Races<'_> {
                     writes.maps.insert(map, OrdinaryWrite::at(site, lane));
                 }
             }
-        } else if access.writes {
+        } else if access.writes && (access.operation.is_none() || writes.may_overlap(access)) {
+            if access.operation.is_none() {
+                let start = access.short_span().start / 4 * 4;
+                writes.lowest = Some(writes.lowest.map_or(start, |lowest| lowest.min(start)));
+            }
             for lane in access.lanes.iter() {
                 let first = access.short_address(lane) as usize / 4;
                 let end = first + access.bytes.div_ceil(4);
@@ -67,7 +81,9 @@ impl Races<'_> {
                 }
                 writes.words.get_mut(first..end).unwrap_or_default().fill(write);
             }
-        } else if access.operation.is_some_and(|operation| operation.proxy == Proxy::Async) {
+        } else if access.operation.is_some_and(|operation| operation.proxy == Proxy::Async)
+            && writes.may_overlap(access)
+        {
             self.require_proxy_fence(site, access, issuer);
         }
     }

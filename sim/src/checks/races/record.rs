@@ -257,13 +257,24 @@ impl Record {
     /// The record for one lane, at its address.
     #[inline(always)]
     pub(super) fn for_lane(self, lane: usize, address: u64, owner: u32) -> Self {
+        self.for_lanes(Lanes::only(lane), address, owner)
+    }
+
+    /// The record for lanes that all have the same address.
+    #[inline(always)]
+    pub(super) fn for_lanes(self, lanes: Lanes, address: u64, owner: u32) -> Self {
         let offset = (address % CELL_BYTES) as u32;
         Self {
-            lanes: (1u32 << lane).rotate_right(offset >> self.element_size_log2),
+            lanes: lanes.0.rotate_right(offset >> self.element_size_log2),
             bytes: self.bytes << offset,
             owner,
             ..self
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn owned_by(self, owner: u32) -> Self {
+        Self { owner, ..self }
     }
 
     /// The record extended to the following lanes, as many as fill its cell.

@@ -26,7 +26,7 @@ use crate::checks::{Check, Draft, Subject, coverage};
 use crate::machine::{CANCELLING_GROUP, Grid};
 use crate::memory::ByteLog;
 use crate::report::{SourceLine, Statements};
-use crate::schedule::replay;
+use crate::schedule::{BRIEF_INSTRUCTIONS, replay};
 use crate::shadow::origins::{Origin, OriginDomain, address_of};
 use crate::{Error, Finding, Gap, Kind, Options};
 
@@ -202,7 +202,9 @@ impl<'a> Check<'a> for Watcher<'a> {
         let plan = Plan::new(subject, report.warp_instructions, &self.non_finite);
         // What follows from a race or a wrong fragment is no further fault.
         let may_run = draft.can_replay && !plan.clusters.is_empty() && !report.has_errors();
-        let threads = subject.options.threads.map_or(MAX_THREADS, |threads| threads.get().min(MAX_THREADS));
+        let is_brief = report.warp_instructions <= BRIEF_INSTRUCTIONS && !plan.finds_softmaxes;
+        let most = if is_brief { 1 } else { MAX_THREADS };
+        let threads = subject.options.threads.map_or(most, |threads| threads.get().min(most));
         let options = Options { threads: NonZero::new(threads), ..*subject.options };
         let observer = OriginDomain::observer(grid, Recorder::new(&plan));
         let replayed = if may_run { replay(grid, &options, plan.clusters.clone(), observer)? } else { None };

@@ -110,10 +110,10 @@ impl<'a> Recorder<'a> {
             active,
             operation,
             first_operand: tape.operands.len() as u32,
-            first_cell: tape.cells,
+            first_cell: (tape.owners.len() * LANES) as u32,
         });
         tape.operands.extend(operands.iter().copied().chain(std::iter::repeat_n(Operand::default(), results)));
-        tape.cells += (results * LANES) as u32;
+        tape.owners.resize(tape.owners.len() + results, tape.nodes.len() as u32 - 1);
         tape.nodes.len() as u32 - 1
     }
 }
@@ -149,7 +149,7 @@ impl OriginRules for Recorder<'_> {
 
     fn tidy(&mut self, origins: &mut Origins) -> bool {
         let bytes =
-            self.tape.bytes() + origins.tables.len() * size_of::<Table>() + self.tape.cells as usize * CELL_BYTES;
+            self.tape.bytes() + origins.tables.len() * size_of::<Table>() + self.tape.owners.len() * LANES * CELL_BYTES;
         self.is_cut_short |= bytes > MAX_BYTES;
         !self.is_cut_short
     }

@@ -5,6 +5,7 @@
 
 use lanescope_isa::{ArithmeticKind, LANES, Lanes, Matrix, Pc, Type};
 use rustc_hash::FxHashSet;
+use smallvec::SmallVec;
 
 use crate::shadow::origins::{Origin, Origins, Place, Source};
 
@@ -55,7 +56,8 @@ pub(super) struct Tape<'a> {
     pub(super) nodes: Vec<Node<'a>>,
     pub(super) operands: Vec<Operand>,
     pub(super) numbers: Vec<Numbers>,
-    pub(super) cells: u32,
+    /// For each 32 cells, the index of their node.
+    pub(super) owners: Vec<u32>,
     pub(super) outputs: Vec<Output>,
     /// The values that go into addresses, predicates and the like.
     pub(super) consumed: Vec<Operand>,
@@ -103,6 +105,7 @@ impl Tape<'_> {
         size_of_val(&self.nodes[..])
             + size_of_val(&self.operands[..])
             + size_of_val(&self.numbers[..])
+            + size_of_val(&self.owners[..])
             + size_of_val(&self.outputs[..])
             + size_of_val(&self.consumed[..])
             + 2 * size_of::<Origin>() * self.compared.len()
@@ -111,7 +114,7 @@ impl Tape<'_> {
 
 impl<'a> Recording<'a> {
     pub(super) fn cells(self) -> usize {
-        self.tape.cells as usize
+        self.tape.owners.len() * LANES
     }
 
     #[inline]
@@ -125,7 +128,7 @@ impl<'a> Recording<'a> {
 
     /// The node that a cell belongs to, and the cell's lane and value.
     pub(super) fn node_of(self, cell: usize) -> (&'a Node<'a>, usize, usize) {
-        let node = &self.tape.nodes[self.tape.nodes.partition_point(|node| node.first_cell as usize <= cell) - 1];
+        let node = &self.tape.nodes[self.tape.owners[cell / LANES] as usize];
         let within = cell - node.first_cell as usize;
         (node, within % LANES, within / LANES)
     }
@@ -175,11 +178,12 @@ impl<'a> Recording<'a> {
         })
     }
 
-    /// Calls `visit` with each input of a cell.
-    pub(super) fn visit_inputs(self, cell: usize, mut visit: impl FnMut(Input)) {
+    /// Calls `visit` with each input of a cell, and returns the cell's node.
+    pub(super) fn visit_inputs(self, cell: usize, mut visit: impl FnMut(Input)) -> &'a Node<'a> {
         let (node, lane, value) = self.node_of(cell);
         let Operation::Mma { matrices, .. } = node.operation else {
-            return self.inputs(node, lane).into_iter().for_each(visit);
+            self.inputs(node, lane).into_iter().for_each(visit);
+            return node;
         };
         let element = matrices[3].element(lane, value);
         let rows = [element / matrices[3].columns, element % matrices[3].columns];
@@ -192,10 +196,11 @@ impl<'a> Recording<'a> {
             }
             first += matrix.values();
         }
+        node
     }
 
     /// Extends a set of cells to all that they are computed from, as far as `passes` lets an input through. It sees each
-    /// input of each cell in the set.
+    /// input of each cell in the set, but for the constants of arithmetic.
     pub(super) fn close_backwards(self, set: &mut [bool], mut passes: impl FnMut(Input) -> bool) {
         let mut add = |set: &mut [bool], input: Input| {
             if passes(input)
@@ -206,10 +211,13 @@ impl<'a> Recording<'a> {
         };
         for node in self.tape.nodes.iter().rev() {
             let Operation::Mma { matrices, is_dense } = node.operation else {
+                let has_source =
+                    |&operand: &usize| !self.tape.operands[node.first_operand as usize + operand].source.is_none();
+                let given: SmallVec<[usize; 3]> = (0..3).filter(has_source).collect();
                 for lane in node.active.iter() {
                     if set[node.cell(lane, 0)] {
-                        for input in self.inputs(node, lane) {
-                            add(set, input);
+                        for &operand in &given {
+                            add(set, self.input(node, operand, lane));
                         }
                     }
                 }

@@ -2,7 +2,7 @@
 //! infinity of their own making.
 
 use lanescope_isa::op::Op;
-use lanescope_isa::{Lanes, Registers, Space, Type, ValueFlow};
+use lanescope_isa::{LANES, Lanes, Registers, Space, Type, ValueFlow, vectorized};
 
 use crate::checks::coverage::Traffic;
 use crate::events::{MemoryAccess, Observer, Site};
@@ -26,6 +26,7 @@ pub(crate) struct Watcher<'a> {
     pub(super) non_finite: Vec<u64>,
 }
 
+#[inline]
 fn format_of(ty: Type) -> Option<usize> {
     match (ty.element(), ty.element().bits()) {
         _ if !ty.is_float() => None,
@@ -37,12 +38,16 @@ fn format_of(ty: Type) -> Option<usize> {
     }
 }
 
-/// Whether any of these words may have a number of that format that is not finite.
+/// It is zero unless any of these words may have a number of that format that is not finite.
 #[inline(always)]
-fn has_non_finite(words: impl Iterator<Item = u32>, format: usize) -> bool {
+fn non_finite_carries<const N: usize>(words: &[u32; N], format: usize) -> u32 {
     let (exponents, lowest) = FORMATS[format];
-    // An exponent of all ones carries into its sign.
-    words.fold(0, |carries, word| carries | ((word & exponents) + lowest)) & (exponents + lowest) != 0
+    let mut carries = 0;
+    for word in words {
+        // An exponent of all ones carries into its sign.
+        carries |= (word & exponents) + lowest;
+    }
+    carries & (exponents + lowest)
 }
 
 impl<'a> Watcher<'a> {
@@ -71,8 +76,16 @@ impl Observer for Watcher<'_> {
             _ => return,
         };
         if let Some(format) = format_of(ty).filter(|format| self.formats >> format & 1 == 0) {
-            let is_found =
-                site.instruction.outputs.iter().any(|&slot| has_non_finite(registers[slot].0.into_iter(), format));
+            let is_found = vectorized(
+                #[inline(always)]
+                || {
+                    let mut carries = 0;
+                    for &slot in &site.instruction.outputs {
+                        carries |= non_finite_carries(&registers[slot].0, format);
+                    }
+                    carries != 0
+                },
+            );
             self.formats |= u8::from(is_found) << format;
         }
     }
@@ -93,17 +106,17 @@ impl Observer for Watcher<'_> {
         }
         self.traffic.add(self.grid, access, access.is_atomic());
         if access.writes && self.formats != 0 && self.non_finite.is_empty() {
-            let may_be_stored = |&format: &usize| match access.data {
-                Some(data) => {
-                    let words =
-                        |lane| (0..access.bytes.div_ceil(4)).map(move |word| (data(lane) >> (32 * word)) as u32);
-                    has_non_finite(access.lanes.iter().flat_map(words), format)
+            let formats = || (0..FORMATS.len()).filter(|format| self.formats >> format & 1 == 1);
+            let bits = u128::MAX >> (128 - 32 * access.bytes.div_ceil(4));
+            // An atomic does not show its operand.
+            let may_be_stored = access.data.is_none_or(|data| {
+                let mut words = [[0; 4]; LANES];
+                for lane in access.lanes.iter() {
+                    words[lane] = bytemuck::cast(data(lane) & bits);
                 }
-                // An atomic does not show its operand.
-                None => true,
-            };
-            if (0..FORMATS.len()).filter(|format| self.formats >> format & 1 == 1).any(|format| may_be_stored(&format))
-            {
+                formats().any(|format| non_finite_carries::<{ 4 * LANES }>(bytemuck::cast_ref(&words), format) != 0)
+            });
+            if may_be_stored {
                 self.non_finite.push(site.cluster);
             }
         }

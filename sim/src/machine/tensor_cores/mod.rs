@@ -11,11 +11,12 @@ use lanescope_isa::op::{Address, Fetch, Op, Queue, Routine, Step, TensorOperatio
 use lanescope_isa::{LANES, Lanes, Pc, PeerAddress, Row, Space};
 use lanescope_layout::atom::{MatrixDescriptor, OperandMajor, TmemAddress, TmemCopyShape};
 
-use super::access::{read_row, spaces};
+use super::access::spaces;
 use super::fault::{Execution, Fault};
-use super::regions::{Addresses, Request};
+use super::regions::Request;
 use super::tensor_memory::{Placement, misuse};
 use super::warp::RunningWarp;
+use super::window::AddressRows;
 use crate::detail::{IllegalOperand, MmaOperand, Remark, TensorMemoryMisuse};
 use crate::events::{AsyncOperation, Observer, Site, TensorArea};
 
@@ -144,33 +145,33 @@ impl<O: Observer> RunningWarp<'_, O> {
         &self,
         (rank, descriptor): (u32, MatrixDescriptor),
         offset: impl Fn(usize) -> u32,
-    ) -> (Address, Addresses) {
+    ) -> (Address, AddressRows) {
         let block = PeerAddress::map(0, rank, self.warp.rank);
         let via = Address {
             spans_cluster: block != 0,
             variables: self.grid.bounds.shared_roots(descriptor.start),
             ..Address::new(Space::Shared, 0)
         };
-        (via, Row::from_fn(|lane| block + offset(lane)).0.map(u64::from))
+        (via, AddressRows::short(Row::from_fn(|lane| block + offset(lane))))
     }
 
     /// Reads bytes of shared memory into those of the instruction's outputs from `position` on.
     fn read_elements(
         &mut self,
         site: Site,
-        (via, addresses): (Address, Addresses),
+        (via, addresses): (Address, AddressRows),
         lanes: Lanes,
         (position, bytes): (usize, usize),
         operation: &AsyncOperation,
     ) -> Execution<()> {
         let request = Request { position, ..Request::reading(via, bytes).by(Some(operation)) };
         let shift = 8 * (position % 4);
-        spaces!(self).for_each_region(site, request, &addresses, lanes, &mut self.cluster.observer, |region, lanes| {
+        spaces!(self).for_each_window(site, request, &addresses, lanes, &mut self.cluster.observer, |window| {
             for (index, &slot) in site.instruction.outputs[position / 4..][..bytes.div_ceil(4)].iter().enumerate() {
                 let mut part = Row::ZERO;
-                read_row(region, &addresses, 4 * index, bytes.min(4), lanes, &mut part);
+                window.read_row(4 * index, bytes.min(4), &mut part);
                 let row = &mut self.warp.registers[slot];
-                row.assign(&Row::from_fn(|lane| row[lane] & ((1 << shift) - 1) | part[lane] << shift), lanes);
+                row.assign(&Row::from_fn(|lane| row[lane] & ((1 << shift) - 1) | part[lane] << shift), window.lanes);
             }
         })
     }

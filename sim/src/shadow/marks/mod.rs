@@ -8,9 +8,8 @@ mod taint;
 
 use lanescope_isa::op::Op;
 use lanescope_isa::{
-    Atomic, Compute, Instruction, LANES, Lanes, Mma, Pc, Program, Registers, SharedLayout, Slot, Space,
+    Atomic, Compute, Instruction, LANES, Lanes, Mma, Pc, Program, Registers, Row, SharedLayout, Slot, Space,
 };
-use smallvec::SmallVec;
 
 use self::branches::Branches;
 use self::storage::MarkedMemory;
@@ -184,7 +183,7 @@ impl<R: MarkRules> Domain for Marks<'_, R> {
         let mut registers = MarkedRegisters::new(program.registers.0.len());
         if R::MARKS_UNDEFINED {
             for &slot in &program.functions[0].unwritten {
-                (0..LANES).for_each(|lane| registers.set(slot, lane, Mark::FRESH));
+                registers.set_lanes(slot, Lanes::ALL, &Row::splat(Mark::FRESH.bits), Mark::FRESH.first_read);
             }
         }
         self.registers = vec![registers; self.grid.cluster_warps() as usize];
@@ -221,7 +220,7 @@ impl<R: MarkRules> Domain for Marks<'_, R> {
         let has_stored_marks = is_on_chip(read.space) && {
             // An access to local memory has one lane.
             let memory = self.memory(read.space, read.site.warp, read.lanes.first().unwrap_or(0));
-            !read.lanes.iter().all(|lane| memory.is_clean(read.short_address(lane), read.bytes))
+            !memory.are_clean(&read.short_addresses(), read.bytes)
         };
         (added.is_some() || has_stored_marks).then(|| self.read_marked(read, added, bytes))
     }
@@ -272,14 +271,12 @@ impl<R: MarkRules> Domain for Marks<'_, R> {
         if !registers.dirty(&data[1..]).is_empty() || outputs.is_empty() {
             return false;
         }
-        let dirty = registers.dirty(&data[..1]);
-        let marked = Lanes::such_that(|lane| dirty.has(source_lane(lane)));
-        let marks: SmallVec<[Mark; LANES]> =
-            marked.iter().map(|lane| registers.get(data[0], source_lane(lane), site.pc)).collect();
+        let Some(first_read) = registers.common_read(&data[..1], registers.dirty(&data[..1]), site.pc) else {
+            return false;
+        };
+        let given = registers.bits(data[0]);
         registers.clean(outputs, Lanes::ALL);
-        for (lane, mark) in marked.iter().zip(marks) {
-            registers.set(outputs[0], lane, mark);
-        }
+        registers.set_lanes(outputs[0], Lanes::ALL, &Row::from_fn(|lane| given[source_lane(lane)]), Some(first_read));
         true
     }
 

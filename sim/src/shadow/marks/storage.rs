@@ -83,29 +83,73 @@ impl Mark {
 #[derive(Clone)]
 pub(crate) struct MarkedRegisters {
     dirty: Vec<Lanes>,
-    rows: Vec<Option<Box<[Mark; LANES]>>>,
+    /// How many rows have dirty lanes.
+    dirty_rows: usize,
+    rows: Vec<Option<Box<MarkedRow>>>,
+}
+
+/// The marks of a row's dirty lanes.
+#[derive(Clone)]
+struct MarkedRow {
+    bits: Row,
+    first_reads: FirstReads,
+}
+
+#[derive(Clone)]
+enum FirstReads {
+    Common(Option<FirstRead>),
+    OfEachLane(Box<[Option<FirstRead>; LANES]>),
 }
 
 impl MarkedRegisters {
     pub(crate) fn new(rows: usize) -> Self {
-        Self { dirty: vec![Lanes::NONE; rows], rows: Vec::new() }
+        Self { dirty: vec![Lanes::NONE; rows], dirty_rows: 0, rows: Vec::new() }
     }
 
     /// The lanes in which any of these rows is marked.
     #[inline(always)]
     pub(crate) fn dirty(&self, slots: &[Slot]) -> Lanes {
+        if self.dirty_rows == 0 {
+            return Lanes::NONE;
+        }
         slots.iter().fold(Lanes::NONE, |lanes, slot| lanes | self.dirty[slot.0 as usize])
     }
 
     #[inline(always)]
     pub(crate) fn clean(&mut self, slots: &[Slot], lanes: Lanes) {
-        slots.iter().for_each(|slot| self.dirty[slot.0 as usize] &= !lanes);
+        if self.dirty_rows == 0 {
+            return;
+        }
+        for slot in slots {
+            let dirty = &mut self.dirty[slot.0 as usize];
+            self.dirty_rows -= usize::from(!dirty.is_empty() && lanes.covers(*dirty));
+            *dirty &= !lanes;
+        }
     }
 
     /// One lane's mark, as the instruction at `pc` reads it.
     pub(crate) fn get(&self, slot: Slot, lane: usize, pc: Pc) -> Mark {
-        let row = self.rows.get(slot.0 as usize).and_then(Option::as_ref).filter(|_| self.dirty(&[slot]).has(lane));
-        row.map_or(Mark::NONE, |row| row[lane].seen(pc, Source::Register))
+        let Some(row) = self.row(slot).filter(|_| self.dirty(&[slot]).has(lane)) else { return Mark::NONE };
+        let first_read = match &row.first_reads {
+            FirstReads::Common(first_read) => *first_read,
+            FirstReads::OfEachLane(first_reads) => first_reads[lane],
+        };
+        Mark { bits: row.bits[lane], first_read }.seen(pc, Source::Register)
+    }
+
+    fn row(&self, slot: Slot) -> Option<&MarkedRow> {
+        self.rows.get(slot.0 as usize)?.as_deref()
+    }
+
+    /// What [`Self::first`] gives as the first read in all of these dirty lanes, if that is plainly the same.
+    pub(crate) fn common_read(&self, slots: &[Slot], lanes: Lanes, pc: Pc) -> Option<FirstRead> {
+        let &slot = slots.iter().find(|&&slot| !(self.dirty(&[slot]) & lanes).is_empty())?;
+        match self.row(slot)?.first_reads {
+            FirstReads::Common(first_read) if self.dirty(&[slot]).covers(lanes) => {
+                Some(first_read.unwrap_or(FirstRead { pc, source: Source::Register }))
+            }
+            _ => None,
+        }
     }
 
     /// The mark of the first of these rows that has one in the lane.
@@ -114,18 +158,47 @@ impl MarkedRegisters {
     }
 
     pub(crate) fn bits(&self, slot: Slot) -> Row {
-        Row::from_fn(|lane| self.get(slot, lane, Pc(0)).bits)
+        let mut bits = Row::ZERO;
+        if let Some(row) = self.row(slot) {
+            bits.assign(&row.bits, self.dirty(&[slot]));
+        }
+        bits
     }
 
     pub(crate) fn set(&mut self, slot: Slot, lane: usize, mark: Mark) {
         self.clean(&[slot], Lanes::only(lane));
         if mark.bits != 0 {
-            if self.rows.is_empty() {
-                self.rows = vec![None; self.dirty.len()];
-            }
-            self.rows[slot.0 as usize].get_or_insert_default()[lane] = mark;
-            self.dirty[slot.0 as usize] |= Lanes::only(lane);
+            self.make_dirty(slot, Lanes::only(lane), mark.first_read)[lane] = mark.bits;
         }
+    }
+
+    /// Gives some lanes marks that have their first read in common.
+    pub(crate) fn set_lanes(&mut self, slot: Slot, lanes: Lanes, bits: &Row, first_read: Option<FirstRead>) {
+        self.clean(&[slot], lanes);
+        let marked = lanes & Lanes::such_that(|lane| bits[lane] != 0);
+        if !marked.is_empty() {
+            self.make_dirty(slot, marked, first_read).assign(bits, marked);
+        }
+    }
+
+    /// Gives clean lanes a first read, and returns the row in which they are to get their bits.
+    fn make_dirty(&mut self, slot: Slot, lanes: Lanes, first_read: Option<FirstRead>) -> &mut Row {
+        self.rows.resize(self.dirty.len(), None);
+        let blank = || Box::new(MarkedRow { bits: Row::ZERO, first_reads: FirstReads::Common(None) });
+        let row = self.rows[slot.0 as usize].get_or_insert_with(blank);
+        let dirty = &mut self.dirty[slot.0 as usize];
+        match &mut row.first_reads {
+            _ if dirty.is_empty() => row.first_reads = FirstReads::Common(first_read),
+            FirstReads::Common(common) if *common == first_read => {}
+            FirstReads::Common(common) => {
+                let of_lane = |lane| if lanes.has(lane) { first_read } else { *common };
+                row.first_reads = FirstReads::OfEachLane(Box::new(std::array::from_fn(of_lane)));
+            }
+            FirstReads::OfEachLane(first_reads) => lanes.iter().for_each(|lane| first_reads[lane] = first_read),
+        }
+        self.dirty_rows += usize::from(dirty.is_empty());
+        *dirty |= lanes;
+        &mut row.bits
     }
 }
 
@@ -148,18 +221,25 @@ impl MarkedMemory {
         Self { fresh: if starts_marked { !0 } else { 0 }, ..Self::default() }
     }
 
-    /// Whether the words that these bytes lie in are known to have no marks.
+    /// Whether the words that these bytes lie in are known to have no marks, at each of the addresses.
     #[inline(always)]
-    pub(crate) fn is_clean(&self, address: u32, bytes: usize) -> bool {
-        let Some(words) = self.bits.get(address as usize / 4..).filter(|words| !words.is_empty()) else {
-            return self.fresh == 0;
-        };
+    pub(crate) fn are_clean(&self, addresses: &Row, bytes: usize) -> bool {
         match bytes {
-            ..=4 => words[0] == 0,
-            8 => words.first_chunk() == Some(&[0; 2]),
-            16 => words.first_chunk() == Some(&[0; 4]),
-            _ => words.get(..bytes.div_ceil(4)).is_some_and(|words| words.iter().all(|&word| word == 0)),
+            ..=4 => self.have_clean_words::<1>(addresses),
+            5..=8 => self.have_clean_words::<2>(addresses),
+            _ => self.have_clean_words::<4>(addresses),
         }
+    }
+
+    #[inline(always)]
+    fn have_clean_words<const N: usize>(&self, addresses: &Row) -> bool {
+        let (all, _) = self.bits.as_chunks::<N>();
+        let mut marked = [0; N];
+        for address in addresses.0 {
+            let words = all.get(address as usize / (4 * N)).copied().unwrap_or([self.fresh; N]);
+            marked = std::array::from_fn(|index| marked[index] | words[index]);
+        }
+        marked == [0; N]
     }
 
     /// A mark that has been stored anywhere in it.

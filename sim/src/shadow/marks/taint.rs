@@ -6,6 +6,7 @@
 use lanescope_isa::op::{Op, Operands};
 use lanescope_isa::{Compute, Exchange, Instruction, LANES, Lanes, Mma, Pc, Program, Registers, Slot, Space};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::{FirstRead, LaneWords, Mark, MarkRules, MarkedRegisters, Source};
 use crate::detail::Effect;
@@ -158,9 +159,18 @@ impl<S: TaintSource> MarkRules for Taint<S> {
         values: &Registers,
     ) {
         let (Instruction { inputs, outputs, guard, .. }, [lanes, active]) = (site.instruction, lanes);
-        let unknown: Vec<_> = inputs.iter().map(|&slot| registers.bits(slot)).collect();
+        let unknown: SmallVec<[_; 4]> = inputs.iter().map(|&slot| registers.bits(slot)).collect();
         let results = compute.unknown_bits(values, inputs, &unknown);
-        for lane in lanes.iter() {
+        let in_guard = guard.map_or(Lanes::NONE, |(slot, _)| registers.dirty(&[slot]));
+        let marked = registers.dirty(inputs) & active | in_guard;
+        if let Some(first_read) = registers.common_read(inputs, marked, site.pc).filter(|_| in_guard.is_empty()) {
+            for (&slot, bits) in outputs.iter().zip(&results) {
+                registers.set_lanes(slot, active, bits, Some(first_read));
+            }
+            return;
+        }
+        registers.clean(outputs, active & !marked);
+        for lane in (lanes & marked).iter() {
             let undecided = guard.and_then(|(slot, _)| registers.get(slot, lane, site.pc).masked(1));
             let first = registers.first(inputs, lane, site.pc);
             for (&slot, bits) in outputs.iter().zip(&results).filter(|_| active.has(lane) || undecided.is_some()) {

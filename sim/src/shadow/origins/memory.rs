@@ -6,6 +6,7 @@ use lanescope_isa::{LANES, Lanes, Route, Slot, Space};
 use super::shared::{RUN_BYTES, Writer, grown, read, spell};
 use super::{Field, Marks, Origin, OriginDomain, OriginRules, Place, Register, Source, SourceKind, Table};
 use crate::events::{CopySource, MemoryAccess, Site};
+use crate::memory::region_of;
 use crate::shadow::{AccessBytes, Read, RegisterBytes, Stack};
 
 /// What the registers that a load fills get besides the origins of their bytes.
@@ -53,7 +54,7 @@ impl<R: OriginRules> OriginDomain<'_, R> {
         let marks = self.address_marks(read.site.warp, address, read.global());
         let mut load = Load { space: read.space, marks, addresses: [0; LANES], code: Source::NONE };
         if read.space == Space::Shared {
-            load.addresses = std::array::from_fn(|lane| read.short_address(lane));
+            load.addresses = read.short_addresses().0;
         }
         if marks != Marks::NONE && read.bytes <= 4 {
             let (index, bits) = self.origins.register(read.site.warp, address[0]).number(0, 32);
@@ -153,17 +154,18 @@ impl<R: OriginRules> OriginDomain<'_, R> {
     /// Follows the lanes of a copy that each bring one whole run, and gives those.
     pub(super) fn copy_runs(&mut self, site: Site, access: &MemoryAccess, source: &CopySource) -> Lanes {
         let read = Read::of_source(site, access, source);
-        let mut copied = Lanes::NONE;
-        if self.rules.may_have_stored(&read) {
-            return copied;
-        }
-        let marks = self.address_marks(site.warp, site.instruction.operands().source, read.global());
-        for lane in access.lanes.iter().filter(|&lane| source.bytes[lane] as usize == RUN_BYTES) {
-            let first = Origin::at(source.addresses[lane]).marked(marks);
-            if first.is_raw() {
-                self.origins.shared.write_run(Writer::of(site, access, lane), access.short_address(lane), first);
-                copied |= Lanes::only(lane);
-            }
+        let Some(start) =
+            read.global().filter(|&start| Origin::at(start).is_raw() && !self.rules.may_have_stored(&read))
+        else {
+            return Lanes::NONE;
+        };
+        let marks = self.address_marks(site.warp, site.instruction.operands().source, Some(start));
+        let is_whole =
+            |lane: usize| (source.bytes[lane] as usize == RUN_BYTES) & (region_of(source.addresses[lane] ^ start) == 0);
+        let copied = access.lanes & Lanes::such_that(is_whole);
+        let firsts = Origin::at_each(&source.addresses, copied, marks);
+        for lane in copied.iter() {
+            self.origins.shared.write_run(Writer::of(site, access, lane), access.short_address(lane), firsts[lane]);
         }
         copied
     }
@@ -177,7 +179,7 @@ impl<R: OriginRules> OriginDomain<'_, R> {
         let (first, _) = self.origins.register(site.warp, operands.data[0]).number(0, 32);
         let continues = |(word, &slot): (usize, &Slot)| {
             let source = Source { part: first.part.wrapping_add(32 * word as u8), ..first };
-            self.origins.register(site.warp, slot).fields() == [Field { source, start: 0, width: 32 }]
+            self.origins.register(site.warp, slot).is_all(source)
         };
         if first.kind != SourceKind::Table || !operands.data.iter().enumerate().all(continues) {
             return false;
@@ -195,23 +197,17 @@ impl<R: OriginRules> OriginDomain<'_, R> {
     #[inline]
     pub(super) fn load_runs(&mut self, site: Site, access: &MemoryAccess, packing: Packing) -> bool {
         let read = Read::of(site, access);
-        let mut firsts = [Origin::NONE; LANES];
-        match access.space {
+        let firsts = match access.space {
             Space::Global if !self.rules.may_have_stored(&read) => {
-                for lane in access.lanes.iter() {
-                    firsts[lane] = Origin::at(access.addresses[lane]);
-                }
+                Origin::at_each(access.addresses, access.lanes, Marks::NONE)
             }
             Space::Shared => {
-                for lane in access.lanes.iter() {
-                    firsts[lane] = self.origins.shared.in_run(access.short_address(lane));
-                    if firsts[lane].is_none() {
-                        return false;
-                    }
-                }
+                let Some(mut firsts) = self.origins.shared.in_runs(&access.short_addresses()) else { return false };
+                (!access.lanes).iter().for_each(|lane| firsts[lane] = Origin::NONE);
+                firsts
             }
             _ => return false,
-        }
+        };
         let load = self.load(&read);
         let mut table = Table::new(firsts, Some(site.pc));
         table.addresses = (access.space == Space::Shared).then_some(load.addresses);

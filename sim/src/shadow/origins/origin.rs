@@ -2,6 +2,8 @@
 
 use std::ops::{BitOr, BitOrAssign};
 
+use lanescope_isa::{LANES, Lanes};
+
 use crate::memory::{MAX_ALLOCATION_BYTES, region_middle, slot_of};
 
 /// The width of a bit offset in an allocation.
@@ -170,6 +172,20 @@ impl Origin {
         self == Self::NONE
     }
 
+    /// All marks of these origins, and whether all that come from anywhere are elements.
+    #[inline(always)]
+    pub(super) fn summary(origins: &[Self; LANES]) -> (Marks, bool) {
+        let mut any = Self::NONE;
+        for origin in origins {
+            any.0 |= origin.0;
+        }
+        let marks = match any.marks().suspicion() {
+            0 => any.marks(),
+            _ => origins.iter().fold(Marks::NONE, |marks, origin| marks | origin.marks()),
+        };
+        (marks, any.kind() <= Self::ELEMENT)
+    }
+
     /// Whether it refers to something that the rules keep.
     #[inline(always)]
     pub(super) fn is_indexed(self) -> bool {
@@ -186,6 +202,32 @@ impl Origin {
     #[inline(always)]
     pub(super) fn skip(self, bits: usize) -> Self {
         Self(self.0 + if self.is_raw() { bits as u64 } else { 0 })
+    }
+
+    /// What another lane has where lane 0 has this [indexed](Self::is_indexed) origin.
+    #[inline(always)]
+    pub(super) fn of_lane(self, lane: usize) -> Self {
+        Self(self.0 + lane as u64)
+    }
+
+    /// The element that lies so many bits from this one, in the same allocation.
+    #[inline(always)]
+    pub(super) fn moved(self, bits: i64) -> Self {
+        Self(self.0.wrapping_add_signed(bits))
+    }
+
+    /// The origins at the addresses of some lanes, which lie in one allocation. The other lanes have none.
+    #[inline(always)]
+    pub(super) fn at_each(addresses: &[u64; LANES], lanes: Lanes, marks: Marks) -> [Self; LANES] {
+        let start = addresses[lanes.first().unwrap_or(0)];
+        let first = Self::at(start).marked(marks);
+        let bits_per_byte = if first.is_raw() { 8 } else { 0 };
+        let mut origins = [Self::NONE; LANES];
+        for (origin, address) in origins.iter_mut().zip(addresses) {
+            *origin = first.moved((address.wrapping_sub(start) as i64).wrapping_mul(bits_per_byte));
+        }
+        (!lanes).iter().for_each(|lane| origins[lane] = Self::NONE);
+        origins
     }
 
     /// The origin without its marks.

@@ -147,12 +147,7 @@ impl Source {
 impl Table {
     #[inline(always)]
     pub(crate) fn new(origins: [Origin; LANES], load: Option<Pc>) -> Self {
-        let mut marks = Marks::NONE;
-        let mut has_only_elements = true;
-        for origin in origins {
-            marks |= origin.marks();
-            has_only_elements &= origin.is_none() | origin.position().is_some();
-        }
+        let (marks, has_only_elements) = Origin::summary(&origins);
         Self { origins, marks, has_only_elements, is_shuffled: false, load, addresses: None, output: 0, start: 0 }
     }
 }
@@ -207,6 +202,12 @@ impl Register {
     #[inline(always)]
     pub(crate) fn is_empty(&self) -> bool {
         self.count == 0
+    }
+
+    /// Whether all its bits are from that source.
+    #[inline(always)]
+    pub(crate) fn is_all(&self, source: Source) -> bool {
+        self.count == 1 && self.fields[0] == Field { source, start: 0, width: 32 }
     }
 
     /// Adds a field, unless it overlaps another or there is no room. Says whether its origins are kept.

@@ -3,7 +3,7 @@
 //! Nearly every 16 bytes of a tile are a *run*: bytes that were neighbours in global memory too. A run is kept as its
 //! first origin, and stays one through `ldmatrix` up to the `mma`.
 
-use lanescope_isa::{Lanes, Pc};
+use lanescope_isa::{LANES, Lanes, Pc, Row};
 
 use super::Origin;
 use crate::detail::{DataPathStep, InstructionAt};
@@ -25,7 +25,9 @@ pub(crate) struct Writer {
 pub(crate) struct Shared {
     /// The run in each 16 bytes. Where there is none, `bytes` counts.
     runs: Vec<Origin>,
+    run_writers: Vec<Option<Writer>>,
     bytes: Vec<Origin>,
+    /// The writer of each word that lies in no run.
     writers: Vec<Option<Writer>>,
     /// Whether an origin that refers to something of the rules' has ever been written.
     has_indexed: bool,
@@ -80,6 +82,17 @@ impl Shared {
         run.skip(address as usize % RUN_BYTES * 8)
     }
 
+    /// The origins of the bytes at these addresses, if all lie in runs.
+    #[inline(always)]
+    pub(super) fn in_runs(&self, addresses: &Row) -> Option<[Origin; LANES]> {
+        let mut origins = [Origin::NONE; LANES];
+        for (origin, address) in origins.iter_mut().zip(addresses.0) {
+            let run = self.runs.get(address as usize / RUN_BYTES).filter(|run| !run.is_none())?;
+            *origin = run.moved(i64::from(address) % RUN_BYTES as i64 * 8);
+        }
+        Some(origins)
+    }
+
     /// Reads bytes that lie within one aligned 16.
     #[inline(always)]
     pub(super) fn read(&self, address: u32, bytes: &mut [Origin]) {
@@ -106,13 +119,21 @@ impl Shared {
     }
 
     pub(crate) fn writer(&self, address: u32) -> Option<Writer> {
-        self.writers.get(address as usize / 4).copied().flatten()
+        match self.in_run(address) {
+            Origin::NONE => self.writers.get(address as usize / 4).copied().flatten(),
+            _ => self.run_writers[address as usize / RUN_BYTES],
+        }
     }
 
     #[inline(always)]
     pub(super) fn write_run(&mut self, writer: Writer, address: u32, first: Origin) {
-        grown(&mut self.runs, address as usize / RUN_BYTES, 1)[0] = first;
-        grown(&mut self.writers, address as usize / 4, RUN_BYTES / 4).fill(Some(writer));
+        let index = address as usize / RUN_BYTES;
+        if self.runs.len() <= index {
+            self.runs.resize(index + 1, Origin::NONE);
+            self.run_writers.resize(index + 1, None);
+        }
+        self.runs[index] = first;
+        self.run_writers[index] = Some(writer);
     }
 
     /// Writes bytes that lie within one aligned 16.
@@ -127,6 +148,8 @@ impl Shared {
         let run = self.runs.get_mut(start / RUN_BYTES).map_or(Origin::NONE, std::mem::take);
         if !run.is_none() {
             spell(run, grown(&mut self.bytes, start / RUN_BYTES * RUN_BYTES, RUN_BYTES));
+            let words = RUN_BYTES / 4;
+            grown(&mut self.writers, start / RUN_BYTES * words, words).fill(self.run_writers[start / RUN_BYTES]);
         }
         self.has_indexed |= bytes.iter().any(|byte| byte.is_indexed());
         grown(&mut self.bytes, start, bytes.len()).copy_from_slice(bytes);

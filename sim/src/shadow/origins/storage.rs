@@ -14,8 +14,9 @@ pub(crate) struct Origins<'a> {
     pub(crate) program: &'a Program,
     /// The registers of each warp, one warp after the other.
     registers: Vec<Register>,
-    /// For each of those, whether it has any origin. Most instructions need to look at nothing else.
-    has_origins: Vec<bool>,
+    /// For each of those, its [version](Self::version). Most instructions need to look at nothing else.
+    versions: Vec<u64>,
+    last_version: u64,
     pub(crate) shared: Shared,
     /// Tensor memory, as far as it has been written.
     pub(super) tensor: Vec<Piece>,
@@ -45,7 +46,8 @@ impl<'a> Origins<'a> {
         Self {
             program,
             registers: vec![Register::default(); count],
-            has_origins: vec![false; count],
+            versions: vec![0; count],
+            last_version: 0,
             shared: Shared::default(),
             tensor: Vec::new(),
             local: Vec::new(),
@@ -65,7 +67,23 @@ impl<'a> Origins<'a> {
 
     #[inline(always)]
     pub(crate) fn are_empty(&self, warp: u32, slots: &[Slot]) -> bool {
-        !slots.iter().any(|&slot| self.has_origins[self.index(warp, slot)])
+        let mut versions = 0;
+        for &slot in slots {
+            versions |= self.version(warp, slot);
+        }
+        versions == 0
+    }
+
+    /// A number that is new whenever a register gets origins, and 0 while it has none.
+    #[inline(always)]
+    pub(crate) fn version(&self, warp: u32, slot: Slot) -> u64 {
+        self.versions[self.index(warp, slot)]
+    }
+
+    #[inline(always)]
+    fn renew(&mut self, index: usize, has_origins: bool) {
+        self.last_version += 1;
+        self.versions[index] = if has_origins { self.last_version } else { 0 };
     }
 
     /// Gives some lanes of a register the origins that they have in `register`.
@@ -73,7 +91,7 @@ impl<'a> Origins<'a> {
     pub(crate) fn set(&mut self, warp: u32, slot: Slot, lanes: Lanes, register: Register) {
         let index = self.index(warp, slot);
         let register = if lanes == Lanes::ALL { register } else { self.select(lanes, register, self.registers[index]) };
-        self.has_origins[index] = !register.is_empty();
+        self.renew(index, !register.is_empty());
         self.registers[index] = register;
     }
 
@@ -84,14 +102,14 @@ impl<'a> Origins<'a> {
             return self.set(warp, slot, lanes, Register::of(source, width));
         }
         let index = self.index(warp, slot);
-        self.has_origins[index] = !source.is_none();
+        self.renew(index, !source.is_none());
         self.registers[index].assign(source, width);
     }
 
     #[inline(always)]
     pub(crate) fn clear(&mut self, warp: u32, slots: &[Slot], lanes: Lanes) {
         for &slot in slots {
-            if self.has_origins[self.index(warp, slot)] {
+            if self.version(warp, slot) != 0 {
                 self.set_number(warp, slot, lanes, Source::NONE, 0);
             }
         }
@@ -123,8 +141,10 @@ impl<'a> Origins<'a> {
     #[inline]
     pub(crate) fn lanes(&self, source: Source) -> [Origin; LANES] {
         let mut origins = [Origin::NONE; LANES];
+        let is_indexed = matches!(source.kind, SourceKind::Computed | SourceKind::Result);
+        let first = self.get(source, 0);
         for (lane, origin) in origins.iter_mut().enumerate() {
-            *origin = self.get(source, lane);
+            *origin = if is_indexed { first.of_lane(lane) } else { self.get(source, lane) };
         }
         origins
     }
@@ -222,7 +242,8 @@ impl<'a> Origins<'a> {
                     _ => Marks::NUMBER | Marks::NARROW,
                 };
                 for (word, origin) in bytes.iter_mut().zip(origins) {
-                    word[usize::from(byte)] = origin.skip(skipped).marked(marks);
+                    let origin = origin.skip(skipped);
+                    word[usize::from(byte)] = if marks == Marks::NONE { origin } else { origin.marked(marks) };
                 }
             }
         }

@@ -60,11 +60,11 @@ impl Analysis<'_> {
         let recording = self.states.recording;
         let mut weights = Vec::new();
         let mut open = vec![(cell, 1.0)];
+        let (mut inputs, mut parts) = (Vec::<Input>::new(), Vec::new());
         while let Some((cell, share)) = open.pop().filter(|_| self.listed + weights.len() < MAX_SCORES) {
             let State::Weights(own) = self.states.at(cell) else { continue };
-            let mut inputs = Vec::<Input>::new();
-            recording.visit_inputs(cell, |input| inputs.push(input));
-            let (node, ..) = recording.node_of(cell);
+            inputs.clear();
+            let node = recording.visit_inputs(cell, |input| inputs.push(input));
             let factors = match node.operation {
                 Operation::Mma { matrices, .. } => matrices[0].columns,
                 Operation::Arithmetic(kind, _) => multiplies(kind).into(),
@@ -77,8 +77,9 @@ impl Analysis<'_> {
                     it.number == 0.0 && (it.origin.is_none() || factors == 1 && !self.states.is_plain)
                 })
             };
-            let parts = (0..inputs.len()).filter(|&index| !is_dropped(index)).filter_map(|index| inputs[index].cell);
-            let mut parts: Vec<_> = parts.filter(|&part| matches!(self.states.at(part), State::Weights(_))).collect();
+            let kept = (0..inputs.len()).filter(|&index| !is_dropped(index)).filter_map(|index| inputs[index].cell);
+            parts.clear();
+            parts.extend(kept.filter(|&part| matches!(self.states.at(part), State::Weights(_))));
             parts.dedup();
             // Of two factors with weights, the one that has not given the sum its scores has only moved its base.
             if let (1, [first, second, ..]) = (factors, &inputs[..])
@@ -101,7 +102,7 @@ impl Analysis<'_> {
                     let (state, number) = self.states.value(inputs[1 - index]);
                     (state == State::Constant).then_some(number)
                 };
-                open.extend(parts.into_iter().map(|part| (part, share * constant_beside(part).unwrap_or(1.0))));
+                open.extend(parts.iter().map(|&part| (part, share * constant_beside(part).unwrap_or(1.0))));
                 continue;
             }
             let (score, is_gathered) = match self.states.value(inputs[0]) {

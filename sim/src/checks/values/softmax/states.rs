@@ -62,7 +62,7 @@ impl<'a> States<'a> {
         self.states[self.positions[cell] as usize]
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn value(&self, input: Input) -> Value {
         let state = match (input.cell, input.origin.place()) {
             (Some(cell), _) => self.at(cell),
@@ -109,7 +109,7 @@ impl<'a> States<'a> {
 
     #[inline]
     fn arithmetic(&self, kind: ArithmeticKind, inputs: [Input; 3], cell: usize) -> State {
-        let [a, b, c] = inputs.map(|input| self.value(input));
+        let [a, b, c] = [self.value(inputs[0]), self.value(inputs[1]), self.value(inputs[2])];
         let negated = |(state, number): Value| match state {
             // A difference of weights is no sum of them.
             State::Weights(_) | State::Quotient(_) => (State::Opaque, -number),
