@@ -51,7 +51,7 @@ def live_views() -> list[View]:
         except RuntimeError:
             # PyTorch has tensors without storage, as within `vmap`.
             continue
-        if view and view.address and view.span():
+        if view and view.address and view.span:
             # Only the arguments' shapes are to name fragments.
             view.dtype = None
             views.append(view)

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from ._native import Error
@@ -49,6 +50,7 @@ class View:
             )
         return None
 
+    @cached_property
     def span(self) -> range:
         """The addresses from the view's lowest byte to its highest."""
         if 0 in self.shape:
@@ -74,8 +76,8 @@ class Memory:
         positions = {view: index for index, view in enumerate(views)}
         self.allocations: list[Allocation] = []
         # Empty views come last, so that none stands between two that overlap.
-        for view in sorted(positions, key=lambda view: (not view.span(), view.span().start)):
-            span = view.span()
+        for view in sorted(positions, key=lambda view: (not view.span, view.span.start)):
+            span = view.span
             last = self.allocations[-1] if self.allocations else None
             if last and span and span.start < last.span.stop:
                 last.views.append(view)
