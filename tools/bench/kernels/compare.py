@@ -1,4 +1,4 @@
-"""Compares the cycle model with an H100 on kernels of many kinds, a third of which had no part in building it.
+"""Compares the cycle model with an H100 on kernels of many kinds, some of which had no part in building it.
 
     compare.py FOLDER [--held-out] [-- FLAGS]
 
@@ -28,7 +28,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("flags", nargs="*")
-    parser.add_argument("--held-out", action="store_true", help="compare the third that is not for tuning")
+    parser.add_argument("--held-out", action="store_true", help="compare those that are not for tuning")
     parser.add_argument("--program", type=Path, default=ROOT / "target/release/lanescope")
     options = parser.parse_intermixed_args()
     sets = HELD_OUT if options.held_out else TUNED_ON

@@ -165,3 +165,38 @@ def quantize(x: tl.tensor, codes: tl.tensor, scales: tl.tensor, WIDTH: tl.conste
 def sort_rows(x: tl.tensor, out: tl.tensor, WIDTH: tl.constexpr) -> None:
     at = tl.program_id(0) * WIDTH + tl.arange(0, WIDTH)
     tl.store(out + at, tl.sort(tl.load(x + at)))
+
+
+@triton.jit  # type: ignore[untyped-decorator]
+def row_softmax(x: tl.tensor, out: tl.tensor, width: tl.tensor, BLOCK: tl.constexpr) -> None:
+    columns = tl.arange(0, BLOCK)
+    row = tl.load(x + tl.program_id(0) * width + columns, columns < width, -1e4).to(tl.float32)
+    weights = tl.exp(row - tl.max(row))
+    tl.store(out + tl.program_id(0) * width + columns, weights / tl.sum(weights), columns < width)
+
+
+@triton.jit  # type: ignore[untyped-decorator]
+def rotate_heads(x: tl.tensor, angles: tl.tensor, out: tl.tensor, HEADS: tl.constexpr, HALF: tl.constexpr) -> None:
+    angle = tl.load(angles + tl.program_id(0) * HALF + tl.arange(0, HALF))
+    at = (tl.program_id(0) * HEADS + tl.arange(0, HEADS)[:, None]) * 2 * HALF + tl.arange(0, HALF)
+    first, second = tl.load(x + at), tl.load(x + at + HALF)
+    tl.store(out + at, first * tl.cos(angle) - second * tl.sin(angle))
+    tl.store(out + at + HALF, first * tl.sin(angle) + second * tl.cos(angle))
+
+
+@triton.jit  # type: ignore[untyped-decorator]
+def matrix_vector(a: tl.tensor, x: tl.tensor, out: tl.tensor, k: tl.tensor, M: tl.constexpr, K: tl.constexpr) -> None:
+    rows = tl.program_id(0) * M + tl.arange(0, M)
+    sums = tl.zeros((M, K), tl.float32)
+    for first in range(0, k, K):
+        depth = first + tl.arange(0, K)
+        sums += tl.load(a + rows[:, None] * k + depth) * tl.load(x + depth)
+    tl.store(out + rows, tl.sum(sums, 1))
+
+
+@triton.jit  # type: ignore[untyped-decorator]
+def momentum(weights: tl.tensor, slopes: tl.tensor, speeds: tl.tensor, BLOCK: tl.constexpr) -> None:
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    speed = 0.9 * tl.load(speeds + at) + tl.load(slopes + at)
+    tl.store(speeds + at, speed)
+    tl.store(weights + at, tl.load(weights + at) - 0.01 * speed)
