@@ -107,6 +107,8 @@ impl Run {
         [earlier.record.kind, self.record.kind] == [AccessKind::Read, AccessKind::Write]
             && self.record.channel == Channel::THREAD
             && threads(self) == threads(earlier)
+            // Without a step, all lanes have read the same bytes.
+            && (earlier.step > 0 || earlier.count == 1)
     }
 }
 
