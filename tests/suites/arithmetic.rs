@@ -143,3 +143,36 @@ fn a_large_launch_is_sampled_unless_that_is_denied() {
     let Results { status, report, .. } = results(large, 0, &["--deny", "unchecked"]);
     assert_eq!((status, &report["inputs"][0]["unused"]), (0, &json!(0)));
 }
+
+#[test]
+fn a_running_maximum_may_start_with_one_score_and_minus_infinity() {
+    let kinds = |rescaled: &str| {
+        let step = |offset: u32| {
+            format!(
+                "ld.global.f32 %score, [%at+{offset}]; ld.global.f32 %value, [%at+{offset}+16]; max.f32 %next, %top, %score;
+                sub.f32 %x, %top, %next; ex2.approx.f32 %factor, %x; sub.f32 %x, %score, %next; ex2.approx.f32 %weight, %x;
+                fma.rn.f32 %total, %total, %factor, %weight; mul.rn.f32 %x, %weight, %value;
+                fma.rn.f32 %sum, %sum, {rescaled}, %x; mov.f32 %top, %next;\n"
+            )
+        };
+        let ptx = format!(
+            ".version 8.0\n.target sm_80\n.entry k(.param .u64 x, .param .u64 y) {{
+            .reg .f32 %score, %value, %top, %next, %x, %factor, %weight, %total, %sum; .reg .b32 %t; .reg .b64 %at;
+            mov.u32 %t, %tid.x; ld.param.u64 %at, [x]; mad.wide.u32 %at, %t, 32, %at;
+            mov.f32 %top, 0fFF800000; mov.f32 %total, 0.0; mov.f32 %sum, 0.0;
+            {} div.rn.f32 %x, %sum, %total;
+            ld.param.u64 %at, [y]; mad.wide.u32 %at, %t, 4, %at; st.global.f32 [%at], %x; }}",
+            [0, 4, 8, 12].map(step).concat()
+        );
+        let buffers = "X = { dtype = 'f32', shape = [32, 8], fill = 'normal' }\nY = { dtype = 'f32', shape = [32] }";
+        let folder = TempDir::new().unwrap();
+        fs::write(folder.path().join("k.ptx"), ptx).unwrap();
+        let launch = folder.path().join("launch.toml");
+        fs::write(&launch, format!("ptx = 'k.ptx'\ngrid = 1\nblock = 32\nargs = ['X', 'Y']\n[buffers]\n{buffers}"))
+            .unwrap();
+        let report = run(launch, &[]).report;
+        Vec::from_iter(report["findings"].as_array().unwrap().iter().map(|finding| finding["kind"].to_string()))
+    };
+    assert_eq!(kinds("%factor"), [""; 0]);
+    assert_eq!(kinds("1.0"), ["\"wrong-softmax\""]);
+}

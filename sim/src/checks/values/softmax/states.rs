@@ -8,6 +8,8 @@ use crate::shadow::origins::{Marks, Place};
 
 /// With more different states than this, a tape is not analysed.
 const MAX_STATES: usize = 1 << 20;
+/// A constant that is this low, as −∞ is, starts a running maximum. A higher one clamps a score.
+const LOWEST_CLAMP: f32 = -1e9;
 
 pub(super) struct States<'a> {
     pub(super) recording: Recording<'a>,
@@ -156,6 +158,11 @@ impl<'a> States<'a> {
             ArithmeticKind::Reciprocal => self.reciprocal(inputs[0]).0,
             ArithmeticKind::Maximum => match (a.0, b.0) {
                 (State::Score(_) | State::Maximum, State::Score(_) | State::Maximum) => State::Maximum,
+                (State::Score(_), State::Constant) | (State::Constant, State::Score(_))
+                    if [a, b].iter().any(|&(state, number)| state == State::Constant && number <= LOWEST_CLAMP) =>
+                {
+                    State::Maximum
+                }
                 (own @ State::Weights(_), State::Constant) | (State::Constant, own @ State::Weights(_)) => own,
                 _ => State::function(&[a, b]),
             },
