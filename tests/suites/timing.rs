@@ -82,7 +82,7 @@ fn a_chain_is_bound_by_latency_until_warps_fill_the_pipe() {
     let (alone, full) = (timing("", 64, &products), timing("block = 1024", 64, &products));
     assert_eq!((&alone["bound"], worst_stall(&alone)), (&json!("latency"), "mma result"));
     assert_eq!(full["bound"], "tensor");
-    // The four oldest warps of each scheduler fill its pipe, so the other four wait for half of the time.
+    // The four youngest warps of each scheduler fill its pipe, so the other four wait for half of the time.
     let waiting = full["stalls"][0]["reasons"]["tensor pipe"].as_f64().unwrap();
     assert_near(waiting, 16.0 * full["cycles"].as_f64().unwrap() / 2.0, 0.1);
 }
@@ -300,7 +300,7 @@ fn a_later_block_finds_in_l1_what_an_earlier_one_has_loaded() {
 fn short_blocks_come_no_faster_than_they_are_dispatched() {
     let cycles =
         |waves: u32| timing(&format!("grid = {}\nblock = 256", 132 * waves), 1, &CHAIN.repeat(60))["cycles"].as_f64();
-    assert_near((cycles(48).unwrap() - cycles(16).unwrap()) / 32.0, 159.0, 0.05);
+    assert_near((cycles(48).unwrap() - cycles(16).unwrap()) / 32.0, 148.0, 0.05);
 }
 
 #[test]
@@ -322,4 +322,43 @@ fn a_lock_takes_as_long_whether_its_spin_is_unrolled_or_not() {
         // The jump past the other tries misses the instruction cache.
         assert_near(cycles(32), cycles(1) + 12.0 * 80.0, 0.02);
     }
+}
+
+#[test]
+fn a_place_stays_empty_between_two_blocks_but_an_empty_multiprocessor_is_not_active() {
+    // Every other block of the first wave is short, so that the two places of a multiprocessor are never empty together.
+    let body = format!("{0} setp.lt.u32 %q, %b, 132; @%q bra skip; {0} skip:", CHAIN.repeat(200));
+    let each = |shared: u32| {
+        let cycles =
+            |waves: u32| timing(&format!("grid = {}\nshared = {shared}", 132 * waves), 1, &body)["cycles"].as_f64();
+        (cycles(32).unwrap() - cycles(8).unwrap()) / 24.0
+    };
+    assert_near(2.0 * each(100_000) - each(200_000), 202.0, 0.15);
+}
+
+#[test]
+fn atomics_on_one_word_take_longer_if_their_results_are_used() {
+    let each = |rest: &str| {
+        let body =
+            format!("and.b32 %u, %t, 31; setp.eq.u32 %q, %u, 0; @%q atom.global.add.u32 %x1, [%data], %t; {rest}");
+        trip("grid = 132\nblock = 1024", &body) / (132.0 * 32.0)
+    };
+    assert_near(each("@%q add.u32 %x0, %x0, %x1;"), 1.46, 0.05);
+    assert!(each("") < 1.1);
+}
+
+#[test]
+fn the_halves_of_a_register_are_two_values() {
+    let work = |half: &str| {
+        format!("cvt.f32.f16 %x1, {half}; {} add.f32 %x2, %x2, %x1;", "ex2.approx.ftz.f32 %x1, %x1;".repeat(8))
+    };
+    let instructions = |second: &str| {
+        let body = format!(
+            "{{ .reg .b16 low, high; mov.b32 {{low, high}}, %x0; mov.u32 %x2, 0; {} {} mov.u32 %x0, %x2; }}",
+            work("low"),
+            work(second)
+        );
+        timing("", 1, &body)["instructions"].as_u64().unwrap()
+    };
+    assert_eq!(instructions("high") - instructions("low"), 9);
 }

@@ -102,6 +102,8 @@ pub struct Speeds {
     pub fetch_contention: f32,
     /// The latency of a jump to an instruction that misses the instruction cache.
     pub fetch_latency: f32,
+    /// The cycles that it takes more when all multiprocessors are active.
+    pub jump_contention: f32,
 
     /// The latency of a shared load with one wavefront. The pipe takes one wavefront a cycle.
     pub shared_latency: f32,
@@ -119,6 +121,8 @@ pub struct Speeds {
     pub queue: f32,
     /// The latency of the constant cache.
     pub constant_latency: f32,
+    /// The cycles between a multiprocessor's loads from the constant cache.
+    pub constant_interval: f32,
     /// The cycles that each further distinct address in a warp adds to a constant load.
     pub constant_replay: f32,
     /// The cycles from the first instruction until the parameters have arrived.
@@ -142,6 +146,8 @@ pub struct Speeds {
     pub atomic_latency: f32,
     /// The cycles for each sector of the atomics on one cache line, from any multiprocessor.
     pub atomic_interval: f32,
+    /// The fewest cycles for each of those atomics whose result is used.
+    pub returning_atomic: f32,
     /// The cycles from the issue of a strong write until that of the poll of another block which sees it.
     pub signal: f32,
     /// The cycles for each 32-byte sector that one multiprocessor receives.
@@ -200,7 +206,9 @@ pub struct Speeds {
     pub launch: f32,
     /// The cycles that it takes more when all multiprocessors are active.
     pub launch_contention: f32,
-    /// The fewest cycles between the blocks of one multiprocessor, on average.
+    /// The cycles from the end of a block until the launch of another can begin in its place.
+    pub turnaround: f32,
+    /// The fewest cycles between the blocks of one multiprocessor after the first wave, on average.
     pub dispatch: f32,
     /// The same for blocks of clusters.
     pub cluster_dispatch: f32,

@@ -60,6 +60,8 @@ struct ReplayResult {
     cycles: Cycles,
     /// The sectors that came from the L2 cache, and those that went to it.
     l2_sectors: [u64; 2],
+    /// The number of times that a line of the L1 cache was filled.
+    fills: u64,
 }
 
 /// The listener that notes when the first block makes its signals.
@@ -153,15 +155,19 @@ impl<'a> ReplayPlan<'a> {
         let total = &run.workload.total;
         let sharers = total.weight as f64 / assignment.weight.max(1) as f64;
         let active_fraction = run.workload.assignments.len() as f64 / f64::from(run.grid.gpu.multiprocessors);
-        let l2_sharing = L2Sharing { sharers, active_fraction, reuse: 1.0, exposure: 0.0, dram_share: 0.0 };
+        let atomic_cycles =
+            total.serialized_atomic_cycles(run.grid.gpu.speeds) * sharers / total.atomic_requests().max(1) as f64;
+        let l2_sharing =
+            L2Sharing { sharers, active_fraction, reuse: 1.0, exposure: 0.0, dram_share: 0.0, fills: 0, atomic_cycles };
         let mut plan = Self { run, assignment, blocks, traces, instructions, scale, l2_sharing };
         // Only a replay can tell how many bytes get past the L1 caches.
-        let l2_sectors = plan.replay(&plan.blocks, &|_| false, &mut ()).l2_sectors;
+        let ReplayResult { l2_sectors, fills, .. } = plan.replay(&plan.blocks, &|_| false, &mut ());
+        plan.l2_sharing.fills = fills;
         let [read, written] = l2_sectors.map(|sectors| sectors as f64 * f64::from(SECTOR_BYTES) * scale * sharers);
         let footprint = total.footprint();
         plan.l2_sharing.reuse = (read / footprint.read().max(1.0)).clamp(1.0, sharers.max(1.0));
         let size = footprint.read() / f64::from(run.grid.gpu.speeds.exposed_bytes);
-        plan.l2_sharing.exposure = size.min(MAX_EXPOSURE) / plan.l2_sharing.reuse;
+        plan.l2_sharing.exposure = size.min(MAX_EXPOSURE) / plan.l2_sharing.reuse.sqrt();
         plan.l2_sharing.dram_share = footprint.dram_bytes(run.grid.gpu.speeds) / (read + written).max(1.0);
         plan
     }
@@ -191,7 +197,7 @@ impl<'a> ReplayPlan<'a> {
         let memory = MemoryPipeline::new(speeds, occupancy.cache_bytes, self.l2_sharing);
         let mut multiprocessor = Multiprocessor::new(input, memory, listener);
         let cycles = multiprocessor.run();
-        ReplayResult { cycles, l2_sectors: multiprocessor.memory.l2_sectors }
+        ReplayResult { cycles, fills: multiprocessor.memory.misses.fills, l2_sectors: multiprocessor.memory.l2_sectors }
     }
 
     /// The time at which the last block ends that has waited for another, or 0.
@@ -216,9 +222,8 @@ impl<'a> ReplayPlan<'a> {
         signals::critical_path(&workload.signals, schedule, grid.gpu.speeds.signal.into())
     }
 
-    /// The cycles that the atomics on the most contended cache line take, one after another.
     fn serialized_atomic_cycles(&self) -> Cycles {
-        self.run.workload.total.max_atomics_on_one_line() as f64 * f64::from(self.run.grid.gpu.speeds.atomic_interval)
+        self.run.workload.total.serialized_atomic_cycles(self.run.grid.gpu.speeds)
     }
 
     /// The cycles of the whole launch. The time to start the launch is paid once, so it is not scaled.

@@ -10,6 +10,8 @@ pub(super) struct InstructionCache<'a> {
     speeds: &'a Speeds,
     /// The cycles for each instruction of straight-line code that misses.
     interval: f32,
+    /// The cycles for a jump to an instruction that misses.
+    latency: Cycles,
     /// The latest fetch of each line of code.
     lines: Vec<Option<Fetch>>,
     fetch_count: u64,
@@ -25,7 +27,8 @@ struct Fetch {
 impl<'a> InstructionCache<'a> {
     pub(super) fn new(speeds: &'a Speeds, active_fraction: f64) -> Self {
         let interval = speeds.fetch + speeds.fetch_contention * active_fraction as f32;
-        Self { speeds, interval, lines: Vec::new(), fetch_count: 0 }
+        let latency = f64::from(speeds.fetch_latency) + f64::from(speeds.jump_contention) * active_fraction;
+        Self { speeds, interval, latency, lines: Vec::new(), fetch_count: 0 }
     }
 
     /// The arrival time of a line of code, if the line is still in the cache.
@@ -42,7 +45,7 @@ impl<'a> InstructionCache<'a> {
             return arrival;
         }
         // Straight-line code is prefetched, so a line shortly after a cached one arrives sooner than a jump's target.
-        let latency = f64::from(self.speeds.fetch_latency);
+        let latency = self.latency;
         let previous_line = (previous_address / INSTRUCTIONS_PER_LINE) as usize;
         let instructions_ahead = line.saturating_sub(previous_line) as u32 * INSTRUCTIONS_PER_LINE;
         let prefetched = match self.cached_arrival(previous_line) {

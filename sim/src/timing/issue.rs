@@ -35,12 +35,15 @@ impl<L: ReplayListener> Multiprocessor<'_, L> {
             Kind::Rename | Kind::Compute(_) | Kind::Either | Kind::Register => {}
             Kind::Routine(_) => resume = result,
             Kind::Parameter => {
-                let arrival = Readiness::new(self.launched + f64::from(speeds.constant_miss), StallReason::Constant);
-                result = result.later(arrival);
-                // An instruction that has no scoreboard for the miss is held up by it.
+                let arrival =
+                    Readiness::new(self.dispatcher.launched + f64::from(speeds.constant_miss), StallReason::Constant);
+                // A load into a uniform register has no scoreboard, and so the warp itself is held up by the miss.
                 if op.control.is_some_and(|control| control.result_scoreboard.is_none()) {
                     resume = arrival;
+                } else {
+                    result.at += self.memory.read_constant(now, 1.0) - now;
                 }
+                result = result.later(arrival);
             }
             Kind::Shuffle => {
                 let served = self.memory.serve(scheduler_index, now, 1.0, 1.0, self.listener);
@@ -141,7 +144,8 @@ impl<L: ReplayListener> Multiprocessor<'_, L> {
         let wavefronts = (ideal + f32::from(excess)).max(1.0);
         if request.target == Target::Constant {
             let cycles = speeds.constant_latency + speeds.constant_replay * (wavefronts - 1.0);
-            return Some(Readiness::new(now + f64::from(cycles), StallReason::Constant));
+            let start = self.memory.read_constant(now, wavefronts);
+            return Some(Readiness::new(start + f64::from(cycles), StallReason::Constant));
         }
         let served = self.memory.serve(scheduler_index, now, op.cost.slots.into(), wavefronts.into(), self.listener);
         let served = match flow {

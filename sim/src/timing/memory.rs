@@ -13,13 +13,11 @@ use std::collections::VecDeque;
 
 use lanescope_isa::op::BulkCopy;
 use lanescope_isa::{Space, Speeds};
-use rustc_hash::FxHashSet;
 
 use super::l1::{CacheLine, L1Cache};
-use super::l2::L2Sharing;
+use super::l2::{L2Sharing, Misses};
 use super::profile::{Cycles, ReplayListener, Unit};
 use super::trace::{Line, Request, SECTOR_BYTES};
-use super::workload::hash;
 
 /// What a request does to global memory.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,7 +35,8 @@ pub(super) struct MemoryPipeline<'a> {
     ports_free_at: Vec<Cycles>,
     /// For each scheduler, the times at which its latest requests leave its share of the queue, the oldest first.
     queues: Vec<VecDeque<Cycles>>,
-    pub(super) pipe_free_at: Cycles,
+    pipe_free_at: Cycles,
+    constants_free_at: Cycles,
     copies_free_at: Cycles,
     copy_engine_free_at: Cycles,
     /// The times at which the tensor maps of loads and of stores have been fetched, once any has been asked for.
@@ -48,13 +47,12 @@ pub(super) struct MemoryPipeline<'a> {
     /// The time at which its share of the L2 cache is free. Reads and writes take from the same.
     l2_free_at: Cycles,
     dram_free_at: Cycles,
+    /// The time at which the line with the most atomics has served this multiprocessor's so far.
+    atomics_free_at: Cycles,
     l1_cache: L1Cache,
     pub(super) sharing: L2Sharing,
     l2_latency: Cycles,
-    /// The fraction of lines that come from DRAM when the multiprocessor first reads them.
-    miss_rate: f64,
-    /// The tags of the lines that have.
-    missed: FxHashSet<u32>,
+    pub(super) misses: Misses,
     /// The number of sectors that came from the L2 cache, and of those that went to it.
     pub(super) l2_sectors: [u64; 2],
 }
@@ -74,13 +72,13 @@ fn occupy(free_at: &mut Cycles, unit: Unit, at: Cycles, cycles: Cycles, listener
 impl<'a> MemoryPipeline<'a> {
     pub(super) fn new(speeds: &'a Speeds, cache_bytes: u32, sharing: L2Sharing) -> Self {
         let l2_latency = f64::from(speeds.l2_latency) + f64::from(speeds.l2_distance) * sharing.active_fraction;
-        let stray_misses = f64::from(speeds.stray_misses) * sharing.exposure;
         let schedulers = speeds.schedulers as usize;
         Self {
             speeds,
             ports_free_at: vec![0.0; schedulers],
             queues: vec![vec![0.0; speeds.queue as usize / schedulers].into(); schedulers],
             pipe_free_at: 0.0,
+            constants_free_at: 0.0,
             copies_free_at: 0.0,
             copy_engine_free_at: 0.0,
             maps_fetched_at: [None; 2],
@@ -88,11 +86,11 @@ impl<'a> MemoryPipeline<'a> {
             writes_free_at: 0.0,
             l2_free_at: 0.0,
             dram_free_at: 0.0,
+            atomics_free_at: 0.0,
             l1_cache: L1Cache::new(cache_bytes),
             sharing,
             l2_latency,
-            miss_rate: sharing.dram_share.clamp(stray_misses, 1.0),
-            missed: FxHashSet::default(),
+            misses: Misses::new(speeds, sharing),
             l2_sectors: [0; 2],
         }
     }
@@ -115,6 +113,11 @@ impl<'a> MemoryPipeline<'a> {
         self.writes_free_at
             .max(self.l2_free_at - self.l2_latency)
             .max(self.dram_free_at - f64::from(self.speeds.dram_latency))
+    }
+
+    /// The time at which the requests so far no longer keep the multiprocessor active.
+    pub(super) fn drained_at(&self) -> Cycles {
+        self.pipe_free_at.max(self.atomics_free_at).max(self.l2_free_at)
     }
 
     /// The time at which a scheduler's share of the queue has room for another request.
@@ -141,6 +144,13 @@ impl<'a> MemoryPipeline<'a> {
         self.queues[scheduler].pop_front();
         self.queues[scheduler].push_back(served);
         served
+    }
+
+    /// Returns the time at which the constant cache takes a load of so many distinct addresses.
+    pub(super) fn read_constant(&mut self, at: Cycles, addresses: f32) -> Cycles {
+        let start = self.constants_free_at.max(at);
+        self.constants_free_at = start + f64::from(addresses * self.speeds.constant_interval);
+        start
     }
 
     /// A `cp.async.cg` goes through the L1 pipe without its data, and then takes `passes` to map its global lines to
@@ -183,7 +193,7 @@ impl<'a> MemoryPipeline<'a> {
                 .map(|latency| self.copy_engine_free_at.max(self.writes_done()) + f64::from(latency));
         }
         let filled = self.receive(sectors, padded, speeds.bulk_sector, start, listener);
-        let any_miss = 1.0 - (1.0 - self.miss_rate).powf(f64::from(request.lines));
+        let any_miss = self.misses.among(request.lines);
         let latency =
             self.l2_latency + any_miss * self.miss_penalty() + f64::from(speeds.bulk_copy.latency - speeds.l2_latency);
         [self.copy_engine_free_at.max(filled) + latency; 2]
@@ -207,7 +217,8 @@ impl<'a> MemoryPipeline<'a> {
             GlobalAccessKind::Write => self.write(lines, false, at, listener),
             GlobalAccessKind::Atomic => {
                 self.write(lines, true, at, listener);
-                self.writes_done() + f64::from(self.speeds.atomic_latency)
+                self.atomics_free_at = self.atomics_free_at.max(at) + lines.len() as f64 * self.sharing.atomic_cycles;
+                self.writes_done().max(self.atomics_free_at) + f64::from(self.speeds.atomic_latency)
             }
         }
     }
@@ -251,8 +262,7 @@ impl<'a> MemoryPipeline<'a> {
             let mut cached = if uses_l1 { *self.l1_cache.line(tag) } else { CacheLine::default() };
             if let missing @ 1.. = (line.sectors & !cached.sectors).count_ones() {
                 let filled = self.receive(missing, padded_sectors(missing), self.speeds.sector_in, at, listener);
-                let misses = f64::from(hash(!tag)) < self.miss_rate * f64::from(u32::MAX) && self.missed.insert(tag);
-                let latency = self.l2_latency + if misses { self.miss_penalty() } else { 0.0 };
+                let latency = self.l2_latency + self.misses.of_fill(tag) * self.miss_penalty();
                 cached = CacheLine { sectors: cached.sectors | line.sectors, filled_at: filled + latency };
                 if uses_l1 {
                     *self.l1_cache.line(tag) = cached;

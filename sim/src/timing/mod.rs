@@ -12,6 +12,7 @@
 //! to a region of the listing, and each wavefront.
 
 mod block_tracer;
+mod dispatcher;
 mod estimate;
 mod fetch;
 mod issue;

@@ -7,6 +7,7 @@
 use lanescope_isa::listing::{Kind, MachineOp, Pipe, Region};
 use lanescope_isa::{Pc, Program, Speeds};
 
+use super::dispatcher::Dispatcher;
 use super::fetch::InstructionCache;
 use super::memory::MemoryPipeline;
 use super::profile::{Cycles, ReplayListener, StallReason, WarpSlot};
@@ -45,7 +46,7 @@ pub(super) struct Scheduler {
     pub(super) free_at: Cycles,
     /// For each arithmetic pipe, the time at which it can take another instruction.
     pub(super) pipes_free_at: [Cycles; Pipe::Double as usize + 1],
-    /// The slots of the scheduler's warps that have not ended, the oldest warp first.
+    /// The slots of the scheduler's warps that have not ended, the youngest warp first.
     slots: Vec<usize>,
     /// The slot of the warp that issued last. The scheduler stays with that warp until it stalls.
     current_slot: usize,
@@ -57,6 +58,8 @@ pub(super) struct Scheduler {
 #[derive(Default)]
 pub(super) struct ResidentBlock {
     running_warps: usize,
+    /// The time at which the block's launch began.
+    start: Cycles,
     /// The latest time at which one of the block's warps has ended.
     end: Cycles,
     pub(super) barriers: Vec<BarrierPhase>,
@@ -86,13 +89,7 @@ pub(super) struct Multiprocessor<'a, L> {
     pub(super) memory: MemoryPipeline<'a>,
     pub(super) instruction_cache: InstructionCache<'a>,
     pub(super) listener: &'a mut L,
-    /// The time of the first instruction.
-    pub(super) launched: Cycles,
-    /// The cycles without any block, which do not count as active.
-    idle_cycles: Cycles,
-    started_blocks: usize,
-    /// The time at which the latest block started. Blocks start one after another.
-    latest_start: Cycles,
+    pub(super) dispatcher: Dispatcher<'a>,
     end: Cycles,
 }
 
@@ -122,10 +119,7 @@ impl<'a, L: ReplayListener> Multiprocessor<'a, L> {
             memory,
             instruction_cache: InstructionCache::new(input.speeds, active_fraction),
             listener,
-            launched: f64::from(input.speeds.launch) + f64::from(input.speeds.launch_contention) * active_fraction,
-            idle_cycles: 0.0,
-            started_blocks: 0,
-            latest_start: 0.0,
+            dispatcher: Dispatcher::new(input.speeds, input.resident_blocks, input.has_clusters, active_fraction),
             end: 0.0,
         }
     }
@@ -145,7 +139,7 @@ impl<'a, L: ReplayListener> Multiprocessor<'a, L> {
                 bounds.fold((0, Cycles::INFINITY), |lowest, next| if next.1 < lowest.1 { next } else { lowest });
             if lowest_bound.is_infinite() {
                 let Some(waiter) = self.waiting.pop() else {
-                    return self.end.max(self.memory.pipe_free_at) - self.idle_cycles;
+                    return self.end.max(self.memory.drained_at()) - self.dispatcher.idle_cycles();
                 };
                 // The listing can order a wait before an arrival that preceded it in the run. Waking a warp breaks the
                 // deadlock that results.
@@ -177,7 +171,7 @@ impl<'a, L: ReplayListener> Multiprocessor<'a, L> {
     }
 
     /// The slot of the warp that a scheduler can issue first, and the time of that issue. Among warps that are ready,
-    /// the policy is greedy-then-oldest.
+    /// the policy is greedy-then-youngest, as Huerta et al. found in "Analyzing Modern NVIDIA GPU cores" (2025).
     fn select_warp(&self, scheduler_index: usize) -> (usize, Cycles) {
         let scheduler = &self.schedulers[scheduler_index];
         let mut best = (0, Cycles::INFINITY);
@@ -257,38 +251,26 @@ impl<'a, L: ReplayListener> Multiprocessor<'a, L> {
         self.end = self.end.max(end);
         if resident.running_warps == 0 {
             let end = resident.end;
+            self.dispatcher.retire(resident.start..end);
             self.start_block(block_slot, end);
         }
     }
 
     /// Starts the next block, if there is one, in a block slot that is empty from `free_at` on.
     fn start_block(&mut self, block_slot: usize, free_at: Cycles) {
-        let Some(&ReplayedBlock { trace, .. }) = self.input.blocks.get(self.started_blocks) else { return };
+        let block = self.dispatcher.started_blocks;
+        let Some(&ReplayedBlock { trace, .. }) = self.input.blocks.get(block) else { return };
         let speeds = self.input.speeds;
-        let block = self.started_blocks;
         let warp_count = trace.warps.len();
-        let is_first_wave = block < self.input.resident_blocks;
-        let delay = speeds.block_launch + if is_first_wave { 0.0 } else { speeds.warp_launch * warp_count as f32 };
-        let ready = if block == 0 { self.launched } else { self.latest_start.max(free_at) + f64::from(delay) };
-        // One dispatcher serves all multiprocessors in turn, and gives each half of what it can hold. Clusters come one by one.
-        let dispatched = if self.input.has_clusters {
-            block as f32 * speeds.cluster_dispatch
-        } else {
-            (block - block % self.input.resident_blocks.div_ceil(2)) as f32 * speeds.dispatch
-        };
-        self.started_blocks = block + 1;
-        let is_empty = self.resident_blocks.iter().all(|resident| resident.running_warps == 0);
-        self.latest_start = ready.max(self.launched + f64::from(dispatched));
-        if is_empty && block > 0 {
-            self.idle_cycles += (self.latest_start - self.end.max(free_at) - f64::from(delay)).max(0.0);
-        }
+        let launch = self.dispatcher.start(warp_count, free_at);
         let new_phase =
             |&arrivals| BarrierPhase { expected_arrivals: arrivals, pending_arrivals: arrivals, last_arrival: 0.0 };
         let barriers = trace.barriers.iter().map(new_phase).collect();
         self.resident_blocks.resize_with(self.resident_blocks.len().max(block_slot + 1), ResidentBlock::default);
-        self.resident_blocks[block_slot] = ResidentBlock { running_warps: warp_count, end: 0.0, barriers };
+        self.resident_blocks[block_slot] =
+            ResidentBlock { running_warps: warp_count, start: launch.start, end: 0.0, barriers };
         for (slot, trace) in (block_slot * warp_count..).zip(&trace.warps) {
-            let warp = Warp::new(WarpSlot { index: slot, block }, trace, self.input.values, self.latest_start);
+            let warp = Warp::new(WarpSlot { index: slot, block }, trace, self.input.values, launch.end);
             if slot < self.warps.len() {
                 self.warps[slot] = warp;
             } else {
@@ -298,8 +280,8 @@ impl<'a, L: ReplayListener> Multiprocessor<'a, L> {
             if scheduler.slots.is_empty() {
                 scheduler.current_slot = slot;
             }
-            scheduler.slots.push(slot);
-            self.advance_warp(slot, Readiness::new(self.latest_start, StallReason::Scheduler));
+            scheduler.slots.insert(0, slot);
+            self.advance_warp(slot, Readiness::new(launch.end, StallReason::Scheduler));
         }
     }
 }

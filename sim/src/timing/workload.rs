@@ -2,9 +2,10 @@
 
 use std::ops::AddAssign;
 
-use lanescope_isa::Pc;
+use lanescope_isa::{Pc, Speeds};
 use rustc_hash::FxHashMap;
 
+use super::profile::Cycles;
 use super::signals::Signal;
 use super::trace::{Line, SECTOR_BYTES};
 
@@ -26,8 +27,16 @@ pub(super) struct Counters {
     pub(super) accesses: FxHashMap<Pc, SectorCounts>,
     /// For each sampled cache line, the masks of the sectors that were read and of those that were written.
     footprint: FxHashMap<u32, [u8; 2]>,
-    /// For each hash bucket of cache lines, the sectors of atomic requests.
-    atomics: FxHashMap<u32, u64>,
+    /// For each hash bucket of cache lines, the atomics on them.
+    atomics: FxHashMap<u32, AtomicCounts>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct AtomicCounts {
+    requests: u64,
+    /// The requests whose results are used.
+    returning: u64,
+    sectors: u64,
 }
 
 /// What an access does to its sectors.
@@ -35,6 +44,8 @@ pub(super) struct Counters {
 pub(super) enum Use {
     Read,
     Write,
+    /// An atomic whose result is not used.
+    Reduction,
     Atomic,
 }
 
@@ -85,6 +96,14 @@ impl AddAssign for SectorCounts {
     }
 }
 
+impl AddAssign for AtomicCounts {
+    fn add_assign(&mut self, other: Self) {
+        self.requests += other.requests;
+        self.returning += other.returning;
+        self.sectors += other.sectors;
+    }
+}
+
 /// A hash whose high bits are well mixed.
 pub(super) fn hash(tag: u32) -> u32 {
     let once = tag.wrapping_mul(0x9e37_79b1);
@@ -98,9 +117,12 @@ impl Counters {
             *read |= if usage == Use::Write { 0 } else { line.sectors };
             *written |= if usage == Use::Read { 0 } else { line.sectors };
         }
-        if usage == Use::Atomic {
-            let bucket = self.atomics.entry(hash(line.tag) >> (32 - ATOMIC_BUCKET_BITS)).or_default();
-            *bucket += u64::from(line.sectors.count_ones());
+        if matches!(usage, Use::Reduction | Use::Atomic) {
+            *self.atomics.entry(hash(line.tag) >> (32 - ATOMIC_BUCKET_BITS)).or_default() += AtomicCounts {
+                requests: 1,
+                returning: (usage == Use::Atomic).into(),
+                sectors: line.sectors.count_ones().into(),
+            };
         }
     }
 
@@ -121,8 +143,17 @@ impl Counters {
         }
     }
 
-    pub(super) fn max_atomics_on_one_line(&self) -> u64 {
-        self.atomics.values().copied().max().unwrap_or(0)
+    /// The cycles that the atomics on the most contended cache line take, one after another.
+    pub(super) fn serialized_atomic_cycles(&self, speeds: &Speeds) -> Cycles {
+        let cycles = |counts: &AtomicCounts| {
+            (counts.returning as f32 * speeds.returning_atomic).max(counts.sectors as f32 * speeds.atomic_interval)
+        };
+        self.atomics.values().map(cycles).fold(0.0, f32::max).into()
+    }
+
+    /// The lines of all atomic requests.
+    pub(super) fn atomic_requests(&self) -> u64 {
+        self.atomics.values().map(|counts| counts.requests).sum()
     }
 }
 
@@ -154,8 +185,8 @@ impl Workload {
             let known = total.footprint.entry(tag).or_default();
             *known = [known[0] | read, known[1] | written];
         }
-        for (line, count) in block.atomics {
-            *total.atomics.entry(line).or_default() += count;
+        for (line, counts) in block.atomics {
+            *total.atomics.entry(line).or_default() += counts;
         }
     }
 

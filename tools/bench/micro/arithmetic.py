@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from kernel import Bench, repeat
+from kernel import MULTIPROCESSORS, Bench, repeat
 
 INSTRUCTIONS = {
     "float": "fma.rn.f32 X, X, %y, %z;",
@@ -108,6 +108,6 @@ def benches() -> Iterator[Bench]:
         yield Bench(f"fetch-once-{count}", code, count, trips=1)
         yield Bench(f"fetch-looped-{count}", code, count, trips=16, warps=4)
     far = repeat(INSTRUCTIONS["float"], 128, 8)
-    yield Bench(
-        "fetch-jump", repeat(skip.format("ne.u32", far), 16, stride=-1000).replace("%trip, 0;", "%trip, 9;"), 16, 1
-    )
+    jumps = repeat(skip.format("ne.u32", far), 16, stride=-1000).replace("%trip, 0;", "%trip, 9;")
+    yield Bench("fetch-jump", jumps, 16, 1)
+    yield Bench("fetch-jump-all", jumps, 16, 1, blocks=MULTIPROCESSORS)

@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 
 from asynchronous import COLUMNS
-from kernel import ROOT
-from memory import MIB, MULTIPROCESSORS
+from kernel import MULTIPROCESSORS, ROOT
+from memory import MIB
 from suite import BENCHES
 
 ROWS = {row["name"]: row for row in csv.DictReader(Path(__file__).with_name("h100.csv").read_text().splitlines())}
@@ -103,6 +103,7 @@ def memory() -> dict[str, str | float]:
         "request_gap": cycles_each("shared-matrix-16-1-warps") - 4 * wavefront,
         "queue": overlapped / 32,
         "constant_latency": cycles_each("constant-latency") - step,
+        "constant_interval": gap("constant-32-interval"),
         "constant_replay": (cycles_each("constant-scattered-latency") - cycles_each("constant-latency")) / 31,
         "constant_miss": total("first-parameter") - total("empty-1-warps") - cycles_each("guard-latency") - 2 * step,
         "l1_latency": cycles_each("l1-latency") - 3 * step,
@@ -155,7 +156,9 @@ def whole_gpu() -> dict[str, str | float]:
         "exposed_bytes": float(2 * MIB),
         "fence_contention": cycles_each("fence-sc-alone-on-132") - cycles_each("fence-sc-alone-on-1"),
         "fetch_contention": cycles_each("fetch-once-1024-all") - cycles_each("fetch-once-1024"),
+        "jump_contention": (total("fetch-jump-all") - total("first-parameter-all")) / 16 - cycles_each("fetch-jump"),
         "atomic_interval": gap("reduce-one-line") / MULTIPROCESSORS / 4,
+        "returning_atomic": gap("atomic-one-word") / MULTIPROCESSORS,
         "signal": (cycles_each("signal-store") + cycles_each("signal-atomic")) / 2 - poll,
         "l2_reads": l2_reads,
         "l2_writes": l2_writes,
@@ -199,11 +202,20 @@ def launches() -> dict[str, str | float]:
     def per_block(warps: int) -> float:
         return (total(f"empty-waves-{warps}-warps") - total(f"empty-{warps}-warps")) / 63
 
+    def per_wave(name: str) -> float:
+        return (total(f"{name}-32-waves") - total(f"{name}-8-waves")) / 24
+
     per_warp = (per_block(32) - per_block(1)) / 31
+    # A multiprocessor that holds one block is not active between blocks, and one that holds two is.
+    turnaround = 2 * per_wave("turnaround-1-warps") - per_wave("turnaround-alone")
+    # Of 32 blocks, 8 fit at once. The ninth follows the first, and the others follow the ninth.
+    ninth = total("dispatch-8-warps-1-waves") + turnaround + per_block(8)
+    stay = total("dispatch-8-warps-4-waves") - total("empty-all")
     return {
         "launch": total("empty-1-warps"),
         "launch_contention": total("empty-all") - total("empty-1-warps"),
-        "dispatch": (total("dispatch-8-warps-32-waves") - total("dispatch-8-warps-4-waves")) / 28,
+        "turnaround": turnaround,
+        "dispatch": (total("dispatch-8-warps-32-waves") - ninth - stay) / 23,
         "cluster_dispatch": (total("dispatch-8-warps-clusters") - total("dispatch-8-warps-1-waves")) / 31,
         "block_launch": per_block(1) - per_warp,
         "warp_launch": per_warp,

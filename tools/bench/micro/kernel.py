@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[3]
+MULTIPROCESSORS = 132
 
 # Each benchmark has %x0…%x63 and %w0…%w15, whose values the compiler cannot know. Those that it names are kept alive
 # by a store that never happens. %zero is 0, %t the thread, %tile 32 KiB of shared memory, and %data a

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from arithmetic import INSTRUCTIONS, product
-from kernel import Bench, repeat
+from kernel import MULTIPROCESSORS, Bench, repeat
 
-MULTIPROCESSORS = 132
 MIB = 1 << 20
 MATRIX = "ldmatrix.sync.aligned.m8n8.x4.shared.b16"
 # For a bare kernel: %at is the thread's 16 bytes of the data.
@@ -123,6 +122,14 @@ def latencies() -> Iterator[Bench]:
         yield Bench(
             f"{name}-latency", repeat("ld.const.u32 X, [%at]; mad.wide.u32 %at, X, 1, %at;", 32), 32, setup=setup
         )
+    setup = "mov.u64 %at, table; mad.wide.u32 %at, %t, %zero, %at;"
+    for bits, value in [(32, "X"), (64, "W")]:
+        loads = repeat(f"ld.const.u{bits} {value}, [%at+AT];", 8, 8, 16)
+        sums = repeat(f"cvt.u32.u{bits} %u0, {value}; xor.b32 %sum, %sum, %u0;", 8, 8)
+        if bits == 64:
+            sums += repeat("mov.b64 {%u0, %u1}, W; xor.b32 %sum, %sum, %u1;", 8, 8)
+        body = f"{loads}{sums} mad.wide.u32 %at, %sum, 1, %at;"
+        yield Bench(f"constant-{bits}-interval", body, 8, warps=32, setup=setup)
     local_array = ".local .align 4 .b8 own[256]; mov.u64 %at, own; mad.wide.u32 %at, %t, %zero, %at;"
     swap = "st.local.u32 [%at], %zero; mad.wide.u32 %to, %zero, 4, %at; "
     swap += "ld.local.u32 X, [%to]; mad.wide.u32 %at, X, 1, %at;"

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from arithmetic import INSTRUCTIONS
 from asynchronous import MAP, SETUP, SHARED, TENSOR_LOAD, loads
-from kernel import Bench, repeat
-from memory import ADDRESS, MIB, MULTIPROCESSORS, UNLIKELY_STORE, bare
+from kernel import MULTIPROCESSORS, Bench, repeat
+from memory import ADDRESS, MIB, UNLIKELY_STORE, bare
 
 FOOTPRINTS = [1, 2, 4, 6, 8, 12, 16, 24, 32, 48, 96]
 
@@ -45,6 +45,30 @@ def dispatch() -> Iterator[Bench]:
             yield bare(f"dispatch-{warps}-warps-{waves}-waves", body, warps, waves * MULTIPROCESSORS)
         yield bare(f"dispatch-{warps}-warps-shared", body, warps, 32 * MULTIPROCESSORS, shared=16 << 10)
         yield replace(bare(f"dispatch-{warps}-warps-clusters", body, warps, 32 * MULTIPROCESSORS), cluster=2)
+
+
+def turnarounds() -> Iterator[Bench]:
+    """Two blocks fit, and the first stays half as long. So one always keeps the multiprocessor active."""
+    half = repeat("shfl.sync.bfly.b32 %x0, %x0, 1, 31, -1;", 32)
+    stay = f"{ADDRESS}mov.u32 %x0, %tid.x;\nsetp.ge.u32 %p, %x0, 32;\n@%p ret;\n{half}\n"
+    stay += f"setp.lt.u32 %p, %b, {MULTIPROCESSORS};\n@%p bra end;\n{half}\nend:\n"
+    for name, end in [("", UNLIKELY_STORE), ("-store", "st.global.u32 [%data], %x0;")]:
+        for warps in [1, 8, 32]:
+            for waves in [8, 32]:
+                blocks = waves * MULTIPROCESSORS
+                yield bare(f"turnaround{name}-{warps}-warps-{waves}-waves", stay + end, warps, blocks, 100 << 10)
+    for waves in [8, 32]:
+        yield bare(f"turnaround-alone-{waves}-waves", stay + UNLIKELY_STORE, 1, waves * MULTIPROCESSORS, 200 << 10)
+
+
+def full_waves() -> Iterator[Bench]:
+    """One wave of blocks that fill all multiprocessors, and do next to nothing."""
+    keep = f"cvt.u32.u64 %x0, %at;\n{UNLIKELY_STORE}"
+    load = "and.b32 %t, %t, 255;\nmad.wide.u32 %to, %t, 4, %data;\nld.global.u32 %x0, [%to];\n"
+    store = "mad.wide.u32 %to, %t, 4, %data;\nst.global.u32 [%to], %t;"
+    for name, body in [("parameter", keep), ("load", load + UNLIKELY_STORE), ("store", store)]:
+        for blocks in [2, 4, 8]:
+            yield bare(f"full-{name}-{blocks}", ADDRESS + body, 8, blocks * MULTIPROCESSORS, data=2 * MIB)
 
 
 def batches() -> Iterator[Bench]:
@@ -95,6 +119,8 @@ def atomics() -> Iterator[Bench]:
         yield Bench(f"reduce-{name}-on-132", body, 4, 16, 8, MULTIPROCESSORS, setup, data=2 * MIB)
     body = repeat("red.global.add.f32 [%at], %y;", 4)
     yield Bench("reduce-one-line", body, 4, 16, 4, MULTIPROCESSORS, "mad.wide.u32 %at, %lane, 4, %data;")
+    body = "@%p atom.global.add.u32 %u0, [%data], %z; add.u32 %sum, %sum, %u0;"
+    yield Bench("atomic-one-word", body, 1, 16, 32, MULTIPROCESSORS, "setp.eq.u32 %p, %lane, 0; mov.u32 %u0, 0;")
 
 
 def scattered() -> Iterator[Bench]:
@@ -134,5 +160,6 @@ def boxes() -> Iterator[Bench]:
 
 
 def benches() -> Iterator[Bench]:
-    for family in [footprints, starts, dispatch, batches, signals, clusters, atomics, scattered, pieces, boxes]:
+    launches = [starts, dispatch, turnarounds, full_waves]
+    for family in [footprints, *launches, batches, signals, clusters, atomics, scattered, pieces, boxes]:
         yield from family()

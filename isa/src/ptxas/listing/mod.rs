@@ -166,6 +166,8 @@ pub struct Place {
     pub is_entry: bool,
     /// For an operation whose cost is known only at run time, its number among such operations of the region.
     pub request: Option<u32>,
+    /// Whether the operation is an atomic whose result is not used.
+    pub is_reduction: bool,
 }
 
 /// A likely machine code for a program.

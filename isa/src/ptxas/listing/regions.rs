@@ -22,7 +22,9 @@ pub(super) struct Regions {
 }
 
 fn ends_region(instruction: &IrInstruction) -> bool {
-    matches!(instruction.action, Action::Branch(_) | Action::Op(Op::Call(_) | Op::Return | Op::Exit | Op::Trap))
+    matches!(instruction.action, Action::Branch(_) | Action::Op(Op::Return | Op::Exit | Op::Trap))
+        // A subroutine has branches of its own.
+        || is_subroutine(instruction)
         // No use of the accumulators moves across these.
         || matches!(instruction.op(), Some(Op::Warpgroup(Warpgroup::Fence) | Op::WaitGroup(Queue::Products, _)))
 }
@@ -60,7 +62,7 @@ fn if_conversion_end(body: &Body, cfg: &ControlFlowGraph, start: usize) -> Optio
                 return None;
             }
             Action::Op(Op::Barrier(_) | Op::Exchange(_) | Op::Fence(_)) => return None,
-            _ if ends_region(instruction) || is_subroutine(instruction) => return None,
+            _ if ends_region(instruction) => return None,
             _ => operations += usize::from(!needs_no_instruction(instruction)),
         }
     }

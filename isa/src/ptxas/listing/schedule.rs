@@ -13,9 +13,7 @@ use crate::gpu::Speeds;
 
 /// How many instructions a load, or an instruction that a load depends on, may overtake.
 const LOAD_WINDOW: usize = 384;
-/// How many instructions any other instruction with a long latency may overtake.
-const LONG_LATENCY_WINDOW: usize = 48;
-/// How many instructions plain arithmetic may overtake. `ptxas` leaves it close to the order of the PTX.
+/// How many instructions arithmetic may overtake. `ptxas` leaves it close to the order of the PTX.
 const ARITHMETIC_WINDOW: usize = 32;
 
 /// A value whose live range ends within the region.
@@ -195,11 +193,9 @@ impl DependenceGraph {
     fn windows(&self) -> Vec<usize> {
         let mut windows = vec![ARITHMETIC_WINDOW; self.nodes.len()];
         for (index, node) in self.nodes.iter().enumerate().rev() {
-            windows[index] = windows[index].max(match node.op.kind {
-                Kind::Load | Kind::Register | Kind::Parameter => LOAD_WINDOW,
-                Kind::Compute(Pipe::Tensor | Pipe::Special) | Kind::Shuffle => LONG_LATENCY_WINDOW,
-                _ => ARITHMETIC_WINDOW,
-            });
+            if matches!(node.op.kind, Kind::Load | Kind::Register | Kind::Parameter) {
+                windows[index] = LOAD_WINDOW;
+            }
             for &(needed, _) in &node.predecessors {
                 if windows[index] == LOAD_WINDOW && !self.nodes[needed].op.kind.is_queued() {
                     windows[needed] = LOAD_WINDOW;

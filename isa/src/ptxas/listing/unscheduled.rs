@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::live_ranges::LiveRanges;
 use super::registers::RegisterLimits;
 use super::schedule::DependenceGraph;
-use super::{Listing, Place, Region, loops, spills, unroll};
+use super::{Kind, Listing, Place, Region, loops, spills, unroll};
 use crate::gpu::Speeds;
 
 /// The registers that hold no value of the program, such as the stack pointer.
@@ -50,7 +50,9 @@ impl UnscheduledListing {
         for region in self.regions.iter_mut().rev() {
             region.code.reverse();
             region.code.retain(|op| {
-                let is_live = op.effect.writes != 0 || op.writes.iter().any(|value| needed[value.index()]);
+                let is_used = op.writes.iter().any(|value| needed[value.index()]);
+                let is_live = op.effect.writes != 0 || is_used;
+                self.places[op.pc.0 as usize].is_reduction |= op.kind == Kind::Atomic && !is_used;
                 for value in op.sources() {
                     needed[value.index()] |= is_live;
                 }

@@ -18,6 +18,7 @@ use crate::scalar::Scalar;
 use crate::scalar::approximate::SpecialFunction;
 use crate::scalar::convert::Convert;
 use crate::scalar::integer::Integer;
+use crate::scalar::moves::Move;
 use crate::types::Type;
 
 mod operations;
@@ -27,6 +28,8 @@ mod operations;
 enum Operand {
     Known(u32),
     Value(Value),
+    /// The upper 16 bits of a value. An instruction can select them, but computes something else than from the lower ones.
+    UpperHalf(Value),
 }
 
 impl Operand {
@@ -71,7 +74,9 @@ pub(crate) struct Selector {
 fn values_of(operands: &[Operand]) -> ValueList {
     let mut values: ValueList = operands
         .iter()
-        .filter_map(|operand| if let Operand::Value(value) = operand { Some(*value) } else { None })
+        .filter_map(
+            |operand| if let Operand::Value(value) | Operand::UpperHalf(value) = operand { Some(*value) } else { None },
+        )
         .collect();
     values.sort_unstable();
     values.dedup();
@@ -132,6 +137,7 @@ impl Selector {
                     region,
                     is_entry: self.unscheduled.places.len() == entry,
                     request,
+                    is_reduction: false,
                 });
                 let own_guard = instruction.guard.and_then(|(reg, _)| values_of(&[self.read(reg.into())]).pop());
                 condition = condition.filter(|_| is_guarded);
@@ -272,7 +278,9 @@ impl Selector {
     fn compute(&mut self, scalar: Scalar, inputs: &[Operand], outputs: usize) -> Operands {
         let constant = |row: usize| if let Some(Operand::Known(bits)) = inputs.get(row) { Some(*bits) } else { None };
         let (pattern, classes) = expansion(scalar, outputs, constant);
-        if classes.is_empty() {
+        if let (Scalar::Move(Move::Unpack { parts: 2 }), &[Operand::Value(whole)]) = (scalar, inputs) {
+            return smallvec![Operand::Value(whole), Operand::UpperHalf(whole)];
+        } else if classes.is_empty() {
             let rest = if matches!(scalar, Scalar::Convert(_)) { Operand::Known(0) } else { inputs[0] };
             let is_by_row = matches!(scalar, Scalar::COPY | Scalar::Convert(_));
             return (0..outputs).map(|row| inputs.get(row).copied().filter(|_| is_by_row).unwrap_or(rest)).collect();

@@ -152,7 +152,12 @@ impl Selector {
                 return self.emit(CostClass::Add.on(self.speeds), MemoryEffect::LIVE_OUT, op.operands(inputs).data, 0);
             }
             (_, Space::Param) => {
-                return self.emit((Kind::Parameter, self.speeds.logic), MemoryEffect::default(), inputs, outputs);
+                return self.emit(
+                    (Kind::Parameter, Cost { latency: self.speeds.constant_latency, ..self.speeds.logic }),
+                    MemoryEffect::default(),
+                    inputs,
+                    outputs,
+                );
             }
             _ => {}
         }
