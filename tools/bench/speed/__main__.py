@@ -2,13 +2,15 @@
 
     python3 tools/bench/speed [--program PATH] [--runs N] [PART...]
 
-It needs PyTorch, Triton, mmasim, ninja, and a NumPy below 2.4 for Triton's interpreter. lanescope is timed as a whole
-process, and a peer as the call alone. The sides of a ratio take turns, and each one's best time counts. The exit status
-is 1 if a target is missed.
+It needs PyTorch, Triton, mmasim, ninja, a NumPy below 2.4 for Triton's interpreter, and lanescope's Python package.
+lanescope is timed as a whole process, and a peer as the call alone. The sides of a ratio take turns, and each one's
+best time counts. The exit status is 1 if a target is missed.
 """
 
 import argparse
+import json
 import os
+import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -120,9 +122,30 @@ def growth(timer: Timer, folder: Path) -> Iterator[Row]:
             )
 
 
+def counts(timer: Timer, folder: Path) -> Iterator[Row]:
+    """What can grow besides the grid."""
+    for which in ["none", "all"]:
+        sides = {
+            "launches": [timer.client(count, 1, which) for count in [10_000, 1000]],
+            "allocations": [timer.client(1, count, which) for count in [30_000, 3000]],
+            "launches and allocations": [timer.client(count, count, which) for count in [10_000, 1000]],
+            "threads on one atomic": [timer.run(launches.counter(blocks, folder), which) for blocks in [4000, 400]],
+        }
+        for name, pair in sides.items():
+            tenfold, once = timer.best(*pair, runs=3)
+            yield compare(f"ten times the {name}, checks {which}", tenfold, once, at_most=12)
+
+
+def python(_: Timer, __: Path) -> Iterator[Row]:
+    command = [sys.executable, str(Path(__file__).with_name("second_launch.py"))]
+    output = subprocess.check_output(command, env=os.environ | {"TRITON_INTERPRET": "0"})
+    for name, seconds in json.loads(output).items():
+        yield Row(f"a second launch of {name} / 1 ms", "", seconds * 1e3, at_most=1)
+
+
 # A child counts the memory of its parent too, so memory is measured before the peers are loaded.
 PARTS: dict[str, Callable[[Timer, Path], Iterator[Row]]] = {
-    part.__name__: part for part in [growth, checks, threads, products, mmasim, triton]
+    part.__name__: part for part in [growth, counts, checks, threads, products, mmasim, triton, python]
 }
 
 

@@ -79,3 +79,10 @@ def tenfold(launch: Launch, folder: Path) -> Launch:
     for tensor_map in keys.get("tensor_maps", {}).values():
         tensor_map["dims"] = keys["buffers"][tensor_map["buffer"]]["shape"][::-1]
     return written(folder / f"{launch.name}.toml", keys)
+
+
+def counter(blocks: int, folder: Path) -> Launch:
+    """Each thread takes a ticket from one counter."""
+    buffers = {"count": {"dtype": "i32", "shape": [1]}, "tickets": {"dtype": "i32", "shape": [256 * blocks]}}
+    keys = {"ptx": str(CASES.parent / "kernels/counter/kernel.ptx"), "grid": [blocks], "block": [256]}
+    return written(folder / f"counter-{blocks}.toml", keys | {"args": [*buffers], "buffers": buffers})

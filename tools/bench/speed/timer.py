@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -49,6 +50,10 @@ class Timer:
     ) -> Process:
         arguments = ["run", str(launch.path), f"--checks={checks}", f"--threads={threads}", *flags]
         return Process([str(self.program), *arguments], copies)
+
+    def client(self, launches: int, allocations: int, checks: str) -> Process:
+        client = [sys.executable, str(Path(__file__).with_name("client.py")), str(launches), str(allocations)]
+        return Process([str(self.program), "exec", f"--checks={checks}", "--threads=1", "--", *client])
 
     def best(self, *sides: Callable[[], object], runs: int | None = None) -> list[float]:
         times: list[list[float]] = [[] for _ in sides]
