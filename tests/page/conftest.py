@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from dataclasses import dataclass
@@ -67,13 +68,13 @@ def open_report(browser, written):
 
     def open_(*arguments, scheme="light"):
         path = written(*arguments)
-        page = browser.new_page(viewport={"width": 1440, "height": 900}, color_scheme=scheme, offline=True)
+        page = browser.new_page(viewport={"width": 1280, "height": 800}, color_scheme=scheme, offline=True)
         pages.append(page)
         page.set_default_timeout(15_000)
         page.on("console", lambda message: complaints.append(message.text))
         page.on("pageerror", lambda error: complaints.append(error.stack))
         page.on("dialog", lambda dialog: complaints.append(dialog.message))
-        page.on("request", lambda request: request.url == path.as_uri() or complaints.append(request.url))
+        page.on("request", lambda request: request.url.split("#")[0] == path.as_uri() or complaints.append(request.url))
         page.goto(path.as_uri())
         return Opened(page, json.loads(path.with_suffix(".json").read_text()), path)
 
@@ -91,3 +92,13 @@ def clean(open_report):
 @pytest.fixture
 def conflict(open_report):
     return open_report("run", "scenarios/examples/gemm/launch.toml")
+
+
+@pytest.fixture
+def without_lines(open_report, tmp_path_factory):
+    """The example with bank conflicts, as if it were compiled without line information."""
+    folder, example = tmp_path_factory.getbasetemp() / "without-lines", ROOT / "scenarios/examples/gemm"
+    folder.mkdir(exist_ok=True)
+    (folder / "kernel.ptx").write_text(re.sub(r"(?m)^\s*\.(loc|file)\s.*", "", (example / "kernel.ptx").read_text()))
+    shutil.copy(example / "launch.toml", folder)
+    return open_report("run", folder / "launch.toml")

@@ -1,5 +1,6 @@
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 CELLS = """rows => rows.map(row => [...row.querySelectorAll("[data-lanes]")]
@@ -65,3 +66,13 @@ def test_every_request_of_a_clean_kernel_is_ideal(clean):
         expect(main.locator(".quote a")).to_have_attribute("href", f"#view=source&item={line}")
         expect(main.locator(".cost-summary")).to_have_text(f"✓ {each[line]} wavefronts, the ideal")
         check_pictures(main, each[line])
+
+
+@pytest.mark.parametrize(("layout", "pitch"), [("padded", 144), ("swizzled", 128)])
+def test_all_requests_to_a_tile_show_its_rows(open_report, layout, pitch):
+    opened = open_report("scenario", "gemm", "--tile=64x64x64", "--b-major=k", f"--smem={layout}")
+    main = opened.view("Banks")
+    for index in range(main.locator("option").count()):
+        main.get_by_label("Request").select_option(str(index))
+        expect(main.locator("option:checked")).to_have_attribute("value", str(index))
+        expect(main.get_by_role("region", name="The tile")).to_contain_text(f"Rows of {pitch} bytes")

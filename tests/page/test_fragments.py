@@ -83,3 +83,67 @@ def test_each_planted_fault_has_wrong_cells(open_report, case):
     main = open_report("run", WRONG / case / "launch.toml").follow("See the fragments")
     expect(main.locator(".wrong.lit")).to_have_count(1)
     expect(main.get_by_role("status")).to_contain_text("✕")
+
+
+def test_every_sample_from_the_line_of_a_finding_is_marked(open_report):
+    main = open_report("run", WRONG / "missing-trans/launch.toml").view("Fragments")
+    options = main.locator("option").all_text_contents()
+    assert len(options) > 1 and all(option.startswith("✕") for option in options)
+    main.get_by_label("Instruction").select_option("1")
+    expect(main).to_contain_text("This line has a finding")
+    expect(main.locator(".finding")).to_be_visible()
+
+
+def test_wrong_cells_follow_what_the_cells_show(open_report):
+    main = open_report("run", WRONG / "missing-trans/launch.toml").view("Fragments")
+    wrong = main.locator(".wrong").first
+    expect(wrong).to_contain_text("→")
+    main.get_by_text("lane", exact=True).click()
+    expect(wrong).to_have_text(wrong.get_attribute("data-lane"))
+
+
+def test_elements_are_labelled_by_the_axes_that_vary(open_report, tmp_path):
+    example = WRONG.parents[3] / "scenarios/examples/gemm"
+    text = (example / "swizzled.toml").read_text().replace("swizzled.ptx", str(example / "swizzled.ptx"))
+    (tmp_path / "launch.toml").write_text(text.replace("[256, 256]", "[256, 1, 256]"))
+    main = open_report("run", tmp_path / "launch.toml").view("Fragments")
+    main.get_by_text("element", exact=True).click()
+    cells = main.get_by_role("grid", name="Operand A").locator("tbody td")
+    expect(cells).to_have_text([f"{row},{k}" for row in range(16) for k in range(16)])
+
+
+def test_the_arrow_keys_keep_to_their_column(clean):
+    main = clean.view("Fragments")
+    cell(main, "A", 0, 0).focus()
+    for _ in range(3):
+        clean.page.keyboard.press("ArrowDown")
+    expect(main.get_by_role("status").locator("h2")).to_have_text("A: row 3, k 0")
+
+
+@pytest.mark.parametrize("gesture", ["click", "Enter"])
+def test_a_pinned_data_path_stays_in_sight_and_tab_reaches_its_links(clean, gesture):
+    clean.page.set_viewport_size({"width": 1280, "height": 500})
+    main, page = clean.view("Fragments"), clean.page
+    own, status = cell(main, "A", 2, 5), main.get_by_role("status")
+    own.click() if gesture == "click" else own.press("Enter")
+    expect(status).to_be_in_viewport(ratio=1)
+    cell(main, "A", 4, 1).hover()
+    for _ in range(3):
+        page.keyboard.press("Tab")
+    expect(status.get_by_role("link").first).to_be_focused()
+    expect(status.locator("h2")).to_have_text("A: row 2, k 5")
+    own.click()
+    cell(main, "A", 4, 1).hover()
+    expect(status.locator("h2")).to_have_text("A: row 4, k 1")
+
+
+def test_a_card_quotes_the_line_to_edit_in_every_view(open_report):
+    opened = open_report("run", WRONG / "swizzles-differ/launch.toml")
+    [finding] = opened.report["findings"]
+    *_, inlined, outer = finding["locations"]
+    assert inlined["inlined"] and inlined["file"] == outer["file"]
+    name = f"{Path(inlined['file']).name}:{inlined['line']}"
+    for view in ["Overview", "Source", "Fragments"]:
+        expect(opened.view(view).locator(".finding").get_by_role("link", name=name)).to_be_visible()
+    opened.page.get_by_role("link", name=name).click()
+    expect(opened.page.get_by_role("status").locator("b")).to_have_text(name)

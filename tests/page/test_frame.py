@@ -36,7 +36,8 @@ def test_the_overview_has_each_finding_whole(conflict):
         card, own = conflict.page.locator(f"[data-finding='{index}']"), finding["locations"][-1]
         for text in [finding["kind"], finding["message"], *finding["notes"], finding["help"], own["label"]]:
             expect(card).to_contain_text(text.replace("`", ""))
-        expect(card.locator(".place")).to_have_text(f"kernel.cu:{own['line']}")
+        lines = [f"kernel.cu:{at['line']}" for at in finding["locations"] if at["file"] == own["file"]]
+        expect(card.locator(".place")).to_have_text(lines)
 
 
 def test_keys_and_the_back_button_change_the_view(clean):

@@ -89,3 +89,31 @@ def test_specialised_warps_have_their_roles_and_their_phases(open_report):
         chart.press(key)
         seen.add(main.get_by_role("status").locator("span").first.text_content())
     assert {"mbarrier wait: barriers+0x0, phase 1", "mbarrier arrival: barriers+0x10, phase 0", "wgmma"} <= seen
+
+
+def test_the_chart_is_of_the_block_in_which_the_run_stopped(open_report, tmp_path):
+    body = "mov.u32 %b, %ctaid.x; bar.sync 0; setp.eq.u32 %p, %b, 40;\n@%p trap;"
+    (tmp_path / "k.ptx").write_text(
+        f".version 8.0\n.target sm_80\n.entry k() {{ .reg .b32 %b; .reg .pred %p;\n{body}\n}}"
+    )
+    (tmp_path / "launch.toml").write_text('ptx = "k.ptx"\ngrid = [50]\nblock = [64]\nargs = []\n')
+    opened = open_report("run", tmp_path / "launch.toml")
+    main = opened.follow("See where it stopped")
+    expect(main.locator(".panel h2")).to_have_text("Program order of block (40,0,0), where the run stopped")
+    expect(main.locator(".finding")).to_contain_text(opened.report["findings"][0]["message"].replace("`", ""))
+
+
+def test_all_stalls_of_the_json_are_drawn(open_report):
+    opened = open_report("scenario", "flash-attention", "--causal")
+    main, stalls = opened.view("Pipeline"), sum(line["cycles"] for line in opened.report["timing"]["stalls"])
+    expect(main).to_contain_text(f"The warps stall for {stalls:,} cycles.")
+    expect(main.locator("g.warp .brief").first).to_be_attached()
+
+
+def test_the_page_follows_the_cursor(open_report):
+    main = open_report("run", "tools/bench/speed/cases/transpose-2048.toml", "--checks=none").view("Pipeline")
+    main.get_by_role("application").focus()
+    for _ in range(40):
+        main.page.keyboard.press("ArrowDown")
+    assert main.page.evaluate("scrollY") > 0
+    assert 0 < main.locator(".cursor").bounding_box()["y"] < 800 - 16

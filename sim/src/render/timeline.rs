@@ -82,13 +82,16 @@ impl Timeline {
 
         let mut tracks = BTreeMap::new();
         let spans = self.warps.iter().map(|span| (span, false)).chain(self.copies.iter().map(|span| (span, true)));
-        for (Span { warp_slot, name, place, cycles, .. }, is_copy) in spans.filter(|(span, _)| span.cycles.start < end)
+        for (Span { warp_slot, name, place, cycles, brief_stalls, .. }, is_copy) in
+            spans.filter(|(span, _)| span.cycles.start < end)
         {
             let track = tracks
                 .entry(warp_slot)
                 .or_insert_with(|| Track { name: self.seat_name(*warp_slot), ..Track::default() });
+            let to = cycles.end.min(end);
+            let ptx_line = place.as_ref().map(|at| at.ptx_line);
             let span =
-                exhibits::Span(cycles.start, cycles.end.min(end), (*name).into(), place.as_ref().map(|at| at.ptx_line));
+                exhibits::Span(cycles.start, to, (*name).into(), ptx_line, (*brief_stalls).min(to - cycles.start));
             if is_copy { &mut track.copies } else { &mut track.spans }.push(span);
         }
         let percents = |load: &Load| {
@@ -101,7 +104,7 @@ impl Timeline {
             tracks: tracks.into_values().collect(),
             loads: self.loads.iter().map(percents).collect(),
             bin: self.bin,
-            hazard: None,
+            ..Chart::default()
         };
         exhibits.charts.insert(exhibits.charts.partition_point(|chart| chart.hazard.is_some()), chart);
     }

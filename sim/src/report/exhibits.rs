@@ -192,6 +192,8 @@ pub(crate) struct Chart {
     pub(crate) loads: Vec<(&'static str, Vec<u8>)>,
     pub(crate) bin: u64,
     pub(crate) hazard: Option<Hazard>,
+    /// The position of the finding with which these warps have stopped.
+    pub(crate) stop: Option<usize>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -204,9 +206,15 @@ pub(crate) struct Track {
     pub(crate) copies: Vec<Span>,
 }
 
-/// The start, the end, the name and the PTX line.
+/// The start, the end, the name, the PTX line, and the cycles of stalls that are too short for spans of their own.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub(crate) struct Span(pub(crate) u64, pub(crate) u64, pub(crate) Cow<'static, str>, pub(crate) Option<u32>);
+pub(crate) struct Span(
+    pub(crate) u64,
+    pub(crate) u64,
+    pub(crate) Cow<'static, str>,
+    pub(crate) Option<u32>,
+    pub(crate) u64,
+);
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub(crate) struct Hazard {

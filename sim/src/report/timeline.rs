@@ -29,6 +29,8 @@ pub(crate) struct Span {
     pub(crate) name: &'static str,
     pub(crate) place: Option<Location>,
     pub(crate) cycles: Range<u64>,
+    /// How many of them are stalls that are too short for spans of their own.
+    pub(crate) brief_stalls: u64,
 }
 
 /// How busy a pipe is over time.

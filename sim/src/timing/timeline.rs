@@ -35,6 +35,7 @@ struct RecordedSpan {
     pc: Option<Pc>,
     from: Cycles,
     to: Cycles,
+    brief_stalls: Cycles,
 }
 
 impl TimelineRecorder {
@@ -60,7 +61,7 @@ impl TimelineRecorder {
             return;
         }
         self.latest_spans.insert(slot.index, self.spans.len());
-        self.spans.push(RecordedSpan { slot, name, pc, from, to });
+        self.spans.push(RecordedSpan { slot, name, pc, from, to, brief_stalls: 0.0 });
         self.cut = (self.spans.len() + self.copies.len() >= MAX_SPANS).then_some(from);
     }
 
@@ -74,6 +75,7 @@ impl TimelineRecorder {
             name: span.name,
             place: span.pc.and_then(&mut locate),
             cycles: span.from.round() as u64..span.to.round() as u64,
+            brief_stalls: span.brief_stalls.round() as u64,
         };
         let utilization = |unit: usize| self.bins.iter().map(|bin| (bin[unit] / self.bin_width) as f32).collect();
         let loads = Unit::NAMES.into_iter().enumerate().map(|(unit, name)| Load { name, shares: utilization(unit) });
@@ -110,6 +112,9 @@ impl ReplayListener for TimelineRecorder {
     fn stall(&mut self, slot: WarpSlot, pc: Pc, reason: StallReason, from: Cycles, to: Cycles) {
         if to - from < SHORTEST_STALL {
             self.add(slot, RUNNING, None, from, to);
+            if let Some(&latest) = self.latest_spans.get(&slot.index).filter(|_| self.cut.is_none()) {
+                self.spans[latest].brief_stalls += to - from;
+            }
         } else {
             self.add(slot, StallReason::NAMES[reason as usize], Some(pc), from, to);
         }
@@ -121,7 +126,7 @@ impl ReplayListener for TimelineRecorder {
 
     fn copies(&mut self, slot: WarpSlot, pc: Pc, from: Cycles, to: Cycles) {
         if self.cut.is_none() {
-            self.copies.push(RecordedSpan { slot, name: "cp.async group", pc: Some(pc), from, to });
+            self.copies.push(RecordedSpan { slot, name: "cp.async group", pc: Some(pc), from, to, brief_stalls: 0.0 });
         }
     }
 }

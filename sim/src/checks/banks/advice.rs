@@ -232,8 +232,14 @@ impl Region<'_> {
 
     fn likely_pitches(&self, access_bytes: u32, declared: Option<DeclaredArray>) -> Vec<u32> {
         let mut pitches = self.lane_distances(access_bytes, |request| request.collision().is_some());
+        // A swizzle makes the distance between rows as often too long as too short.
+        let is_swizzled = |&distance: &u32| {
+            let whole = (distance + BANK_ROW_BYTES / 2) / BANK_ROW_BYTES * BANK_ROW_BYTES;
+            whole > 0 && whole != distance && pitches.contains(&(2 * whole - distance))
+        };
         let likeliest = match declared {
             Some(array) => Some(array.row_bytes),
+            None if pitches.first().is_some_and(is_swizzled) => Some(BANK_ROW_BYTES),
             // Lanes may skip rows, so the shortest distance that divides the commonest is the likeliest pitch.
             None => pitches.iter().copied().filter(|&pitch| pitches[0].is_multiple_of(pitch)).min(),
         };

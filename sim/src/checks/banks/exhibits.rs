@@ -13,6 +13,8 @@ use crate::swizzle::Relayout;
 
 const MAX_LINES: usize = 64;
 const MAX_REQUESTS_PER_LINE: usize = 8;
+/// The lanes of an `ldmatrix` go on to another matrix after so many rows.
+const ROWS_OF_A_MATRIX: usize = 8;
 
 /// The instructions of one source line.
 pub(super) struct Line<'a> {
@@ -29,11 +31,15 @@ pub(super) fn add(grid: &Grid, lines: Vec<Line>, exhibits: &mut Exhibits) {
     }
     for Line { position, finding, mut requests } in lines.into_iter().take(MAX_LINES) {
         requests.sort_by_key(|(_, worst, _)| Reverse(worst.excess));
+        // Under a swizzle, the rows of one column may be evenly spaced by chance.
+        let guesses = requests.iter().map(|(_, worst, _)| guess_pitch(&worst.request));
+        let pitch =
+            guesses.reduce(|one, other| if one == other { one } else { BANK_ROW_BYTES }).unwrap_or(BANK_ROW_BYTES);
         for (pc, WorstSample { cluster, warp, request, .. }, plan) in requests.into_iter().take(MAX_REQUESTS_PER_LINE) {
             let first = request.addresses[request.lanes.first().unwrap_or(0)];
             let (start, pitch) = match plan {
                 Some(plan) => (plan.start, plan.pitch),
-                None => (grid.variable_start(first), guess_pitch(request)),
+                None => (grid.variable_start(first), pitch),
             };
             let layout = |change: Option<Relayout>| {
                 let mut moved = request.clone();
@@ -59,12 +65,14 @@ pub(super) fn add(grid: &Grid, lines: Vec<Line>, exhibits: &mut Exhibits) {
     }
 }
 
-/// Guesses the pitch of the array that a request accesses. It is the distance between most neighbouring lanes if they
-/// walk down a column, and otherwise one row of banks.
+/// Guesses the pitch of the array that a request accesses. Lanes with adjoining addresses are in one row. If the rows
+/// are evenly spaced, that is the pitch. Otherwise, as under a swizzle, it is taken to be one row of banks.
 fn guess_pitch(request: &lanescope_layout::banks::Request) -> u32 {
-    let starts: Vec<_> = request.lanes.iter().map(|lane| request.addresses[lane]).collect();
-    let distances: Vec<_> = starts.windows(2).map(|pair| pair[0].abs_diff(pair[1])).collect();
-    let is_usual = |distance: u32| 2 * distances.iter().filter(|&&other| other == distance).count() > distances.len();
-    let is_row = |distance: u32| distance >= BANK_ROW_BYTES / 2 && distance.is_multiple_of(request.bytes.max(4));
-    distances.iter().copied().find(|&distance| is_row(distance) && is_usual(distance)).unwrap_or(BANK_ROW_BYTES)
+    let addresses: Vec<_> = request.lanes.iter().map(|lane| request.addresses[lane]).collect();
+    let rows = addresses.chunk_by(|&one, &next| next.wrapping_sub(one) <= request.bytes);
+    let starts: Vec<_> = rows.map(|row| row[0]).collect();
+    let neighbours = starts.chunks(ROWS_OF_A_MATRIX).flat_map(|matrix| matrix.windows(2));
+    let mut distances = neighbours.map(|pair| pair[0].abs_diff(pair[1]));
+    let is_row = |distance: &u32| *distance >= BANK_ROW_BYTES / 2 && distance.is_multiple_of(request.bytes.max(4));
+    distances.next().filter(is_row).filter(|&first| distances.all(|other| other == first)).unwrap_or(BANK_ROW_BYTES)
 }

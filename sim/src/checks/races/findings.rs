@@ -117,10 +117,8 @@ impl Races<'_> {
             group.sort_by_key(|(conflict, outcome)| (!is_confirmed(outcome), rank(conflict)));
         }
         groups.sort_by_key(|group| (group[0].0.sides.map(|side| side.pc), group[0].0.address));
-        if let Some(exhibits) = &mut report.exhibits {
-            let examples: Vec<_> = groups.iter().map(|group| group[0].0).collect();
-            self.histories.add(grid, &examples, report.findings.len(), exhibits);
-        }
+        let examples: Vec<_> = groups.iter().map(|group| group[0].0).collect();
+        self.histories.add(grid, &examples, report);
         report.findings.extend(groups.iter().map(|group| finding(grid, group)));
         if self.launch.wrote_read_only.load(Relaxed) {
             report.leave_unchecked(Gap::HiddenWriter);

@@ -80,6 +80,7 @@ pub(super) struct History<'a> {
     first_phases: FxHashMap<u32, u32>,
     /// Whether the cluster has a conflict, so that old activities must be kept.
     pub(super) has_conflict: bool,
+    pub(super) exited_blocks: u32,
 }
 
 fn remember<T>(list: &mut VecDeque<T>, item: T, keeps_old: bool) {
@@ -102,6 +103,7 @@ impl<'a> History<'a> {
             arrivals: FxHashMap::default(),
             first_phases: FxHashMap::default(),
             has_conflict: false,
+            exited_blocks: 0,
         }
     }
 
@@ -237,7 +239,7 @@ impl<'a> History<'a> {
         let program = grid.program;
         let span = |from: u64, to: u64, name: String, pc: Pc| {
             (from < end && to > start)
-                .then(|| Span(from.max(start), to.min(end), name.into(), Some(program[pc].origin.line.0)))
+                .then(|| Span(from.max(start), to.min(end), name.into(), Some(program[pc].origin.line.0), 0))
         };
         let activity = |&Activity { pc, phase, from, to, .. }: &Activity| {
             let phase = phase.map(|(address, number)| match number {

@@ -254,7 +254,7 @@ impl Observer for Races<'_> {
     fn absorb(&mut self, cluster: Self) {
         if let Some(mut history) = cluster.history {
             history.has_conflict = !cluster.conflicts.all.is_empty();
-            self.histories.offer(*history);
+            self.histories.offer(self.launch.grid, *history);
         }
         self.conflicts.absorb(cluster.conflicts);
         self.pair_faults.absorb(cluster.pair_faults);
@@ -441,6 +441,9 @@ impl Observer for Races<'_> {
 
     fn block_exit(&mut self, rank: u32) {
         self.peers.exit(rank);
+        if let Some(history) = &mut self.history {
+            history.exited_blocks += 1;
+        }
     }
 
     #[inline(always)]

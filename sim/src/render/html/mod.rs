@@ -26,9 +26,11 @@ const STYLES: [&str; 7] = [
     include_str!("page/mismatch.css"),
 ];
 /// Each module comes after those that it imports.
-const MODULES: [&str; 17] = [
+const MODULES: [&str; 20] = [
     include_str!("page/dom.js"),
     include_str!("page/words.js"),
+    include_str!("page/state.js"),
+    include_str!("page/costs.js"),
     include_str!("page/controls.js"),
     include_str!("page/grid.js"),
     include_str!("page/finding.js"),
@@ -39,6 +41,7 @@ const MODULES: [&str; 17] = [
     include_str!("page/tile.js"),
     include_str!("page/banks.js"),
     include_str!("page/data_path.js"),
+    include_str!("page/cell_labels.js"),
     include_str!("page/fragments.js"),
     include_str!("page/chart.js"),
     include_str!("page/pipeline.js"),

@@ -3,8 +3,9 @@
 import { emptyView, panel, quote, readout, sampleMenu, toggle } from "./controls.js";
 import { fill, html, markOnly, range } from "./dom.js";
 import { bankColour, cellGrid } from "./grid.js";
+import { remember, setting } from "./state.js";
 import { bankOf, tileGrid } from "./tile.js";
-import { counted, outermostLine, ratio, thousands } from "./words.js";
+import { counted, groupName, ratio, thousands } from "./words.js";
 
 /** @type {Record<string, string>} */
 const REMEDY_PREFIXES = { padding: "padded: ", unpadding: "unpadded: " };
@@ -25,17 +26,16 @@ export function banksView(launch, item) {
   }
   const options = requests.map(({ line, ptx_line, layouts, ideal }) => {
     const traffic = report.shared_lines[line];
-    const name = outermostLine(launch, ptx_line).name;
     const cost = `${counted(layouts[0].wavefronts.length, "wavefront")}, ideally ${ideal}`;
     return {
-      group: `${name} ${traffic.op}: ${ratio(traffic.wavefronts, traffic.ideal)}`,
+      group: `${groupName(traffic)}: ${ratio(traffic.wavefronts, traffic.ideal)}`,
       name: `${traffic.op} at PTX line ${ptx_line}: ${cost}`,
     };
   });
   const advice = report.advice[request.advice ?? -1];
   const body = html("div", { class: "stack" });
   const show = (/** @type {number} */ index) => fill(body, requestPictures(request, index, advice));
-  show(0);
+  if (!advice?.remedies.length) show(0);
   const remedies = advice?.remedies.map(({ kind, change }) => (REMEDY_PREFIXES[kind] ?? "") + change) ?? [];
   return html(
     "div",
@@ -174,12 +174,17 @@ function requestPictures(request, index, advice) {
 
   const shown = html("output", {}, "all");
   const slider = html("input", { type: "range", id: "wavefront", min: 0, max: served.length, value: 0 });
-  slider.addEventListener("input", () => {
-    const lanes = served[slider.valueAsNumber - 1];
-    shown.value = lanes ? `${slider.value} of ${served.length}` : "all";
+  /** @param {number} number */
+  const step = (number) => {
+    const lanes = served[number - 1];
+    slider.valueAsNumber = number;
+    shown.value = lanes ? `${number} of ${served.length}` : "all";
     pictures.classList.toggle("stepping", Boolean(lanes));
     markOnly(pictures, "served", lanes?.flatMap((lane) => cellsOf[lane]) ?? []);
-  });
+    remember({ wavefront: number || null });
+  };
+  slider.addEventListener("input", () => step(slider.valueAsNumber));
+  step(setting("wavefront", 0, served.length));
   const stepper = html("div", { class: "control" }, html("label", { for: slider.id }, "Wavefront"), slider, shown);
   return [costSummary(request, index, advice), html("div", { class: "toolbar" }, stepper, status), pictures];
 }

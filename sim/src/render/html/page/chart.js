@@ -16,6 +16,7 @@ import { thousands } from "./words.js";
  */
 export const SPAN_KINDS = [
   ["work", /^(running|mma|wgmma)$/, "issuing", "mma"],
+  ["brief", /^$/, "stalls under 12 cycles, by their share", ""],
   ["meet", /barrier|fence/, "at a barrier", "barrier"],
   ["wait", /^(wgmma\.)?(wait_group|commit)/, "", "commit or wait"],
   ["copy", /^(cp\.async|tensor copy|bulk copy)/, "waiting for a copy", "asynchronous copy"],
@@ -26,7 +27,7 @@ export const SPAN_KINDS = [
 const AXIS_HEIGHT = 22;
 const LOAD_HEIGHT = 22;
 const MAX_COPY_STRIPS = 8;
-const LETTER_WIDTH = 6.3;
+const LETTER_WIDTH = 6.7;
 
 /** @type {Map<string, string>} */
 const knownKinds = new Map();
@@ -119,14 +120,19 @@ function drawStrip(strip, view) {
   /** @type {Map<string, string>} */
   const paths = new Map();
   const labels = [];
+  let briefStalls = "";
   for (const span of strip.spans.filter(([from, to]) => to > view.from && from < view.to)) {
     const { x, y, width, height } = spanBox(view, strip, span);
     const kind = strip.isCopies ? "flight" : spanKind(span[2]);
     const drawn = (width > 6 ? width - 1 : width).toFixed(2);
     paths.set(kind, `${paths.get(kind) ?? ""}M${x.toFixed(2)} ${y}h${drawn}v${height}h-${drawn}z`);
+    // Short stalls are too many to have spans of their own. They fill their share of the span's height.
+    const stalled = (height * span[4]) / (span[1] - span[0]);
+    if (stalled > 0) briefStalls += `M${x.toFixed(2)} ${y}h${drawn}v${stalled.toFixed(2)}h-${drawn}z`;
     if (height > 10 && width > span[2].length * LETTER_WIDTH + 6)
       labels.push(svg("text", { x: x + 4, y: y + height / 2 + 3.5 }, span[2]));
   }
+  if (briefStalls) paths.set("brief", briefStalls);
   const shapes = [...paths].map(([kind, d]) => svg("path", { class: `span ${kind}`, d }));
   return svg("g", { class: strip.isCopies ? "copies" : "warp", "data-track": strip.track }, shapes, labels);
 }

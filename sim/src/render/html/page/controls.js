@@ -1,31 +1,17 @@
 // What the views have in common: links, menus, switches and panels.
 
 import { html } from "./dom.js";
+import { follow, linkTo, linkToSample, remember, setting } from "./state.js";
 import { lineOfPlace, outermostLine, prose } from "./words.js";
-
-/** The current launch, view and item. They are kept in the URL, so that links and the back button work. */
-export function route() {
-  const query = new URLSearchParams(location.hash.slice(1));
-  /** @param {string} name */
-  const number = (name) => Math.max(0, Number.parseInt(query.get(name) ?? "", 10) || 0);
-  return { launch: number("launch"), view: query.get("view") ?? "overview", item: number("item") };
-}
-
-/**
- * @param {string} view
- * @param {number} item A sample's position, or in the source view a PTX line.
- */
-export function linkTo(view, item = 0, launch = route().launch) {
-  return `#${launch ? `launch=${launch}&` : ""}view=${view}${item ? `&item=${item}` : ""}`;
-}
 
 /**
  * A link to the source view.
  * @param {Launch} launch
  * @param {number} ptxLine
+ * @param {Record<string, number>} settings
  */
-export function lineLink(launch, ptxLine, name = outermostLine(launch, ptxLine).name) {
-  return html("a", { class: "place", href: linkTo("source", ptxLine) }, name);
+export function lineLink(launch, ptxLine, name = outermostLine(launch, ptxLine).name, settings = {}) {
+  return html("a", { class: "place", href: linkTo("source", ptxLine, settings) }, name);
 }
 
 /**
@@ -45,9 +31,10 @@ export function quote(launch, ptxLine, label) {
  * @param {Place} place
  */
 export function quotePlace(launch, place) {
-  const { name, text } = lineOfPlace(launch, place);
-  const label = place.label && html("em", {}, prose(place.label));
-  return html("div", { class: "quote" }, lineLink(launch, place.ptx_line, name), html("code", {}, text), label);
+  const { name, text, file, line } = lineOfPlace(launch, place);
+  const link = lineLink(launch, place.ptx_line, name, place.inlined && file >= 0 ? { file, line } : {});
+  const label = place.label ?? (place.inlined && "inlined into the line below");
+  return html("div", { class: "quote" }, link, html("code", {}, text), label && html("em", {}, prose(label)));
 }
 
 /**
@@ -74,24 +61,26 @@ export function menu(label, options, chosen, choose) {
  * @param {number} chosen
  */
 export function sampleMenu(label, options, chosen) {
-  return menu(label, options, chosen, (index) => location.assign(linkTo(route().view, index)));
+  return menu(label, options, chosen, (index) => follow(linkToSample(index)));
 }
 
 /**
- * Radio buttons that look like one switch.
+ * Radio buttons that look like one switch. The choice is a setting with the label's name, and is applied at once.
  * @param {string} label
  * @param {string[]} options
- * @param {number} chosen
+ * @param {number} usual The choice until the reader makes one.
  * @param {(index: number) => void} choose
  */
-export function toggle(label, options, chosen, choose) {
+export function toggle(label, options, usual, choose) {
+  const key = label.toLowerCase().replaceAll(" ", "-");
+  const chosen = setting(key, usual, options.length - 1);
+  choose(chosen);
   const buttons = options.map((name, index) => {
-    const input = html("input", {
-      type: "radio",
-      name: label,
-      checked: index === chosen,
-      onchange: () => choose(index),
-    });
+    const onchange = () => {
+      remember({ [key]: index });
+      choose(index);
+    };
+    const input = html("input", { type: "radio", name: label, checked: index === chosen, onchange });
     return html("label", {}, input, name);
   });
   const group = html("div", { class: "toggle", role: "radiogroup", "aria-label": label }, buttons);

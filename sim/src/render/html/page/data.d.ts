@@ -90,7 +90,7 @@ type Cell = {
 type Operand = { name: string; ty: string; columns: number; lines: string[]; cells: Cell[] };
 type Product = Occurrence & { operands: Operand[] };
 
-type Span = [from: number, to: number, name: string, ptxLine: number | null];
+type Span = [from: number, to: number, name: string, ptxLine: number | null, briefStalls: number];
 type Track = { name: string; role: string | null; spans: Span[]; copies: Span[] };
 type Access = { track: number; step: number; ptx_line: number; label: string };
 
@@ -100,6 +100,7 @@ type Chart = {
   tracks: Track[];
   loads: [name: string, percents: number[]][];
   bin: number;
+  stop: number | null;
   hazard: { finding: number; place: string; accesses: Access[] } | null;
 };
 

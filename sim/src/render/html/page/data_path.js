@@ -125,8 +125,8 @@ function stages(operand) {
  * @param {(cell: Cell, element: Element) => void} onCell Called for each element that stands for a cell.
  */
 export function dataPathMaps(operand, onCell) {
-  const top = 12;
-  const letterWidth = 5.2;
+  const top = 14;
+  const letterWidth = 6.7;
   return stages(operand).map((stage) => {
     const placed = operand.cells.flatMap((cell) => {
       const place = stage.place(cell);
@@ -135,7 +135,7 @@ export function dataPathMaps(operand, onCell) {
     if (placed.length === 0) return null;
     const rows = sortedUnique(placed.map(({ row }) => row));
     const columns = stage.columns ?? sortedUnique(placed.map(({ column }) => column));
-    const height = Math.max(9, Math.min(144 / rows.length, 18));
+    const height = Math.max(12, Math.min(192 / rows.length, 18));
     const left = 6 + letterWidth * Math.max(...rows.map((row) => stage.rowName(row).length));
     const step = Math.min(stage.width / columns.length, 18);
     const labelInterval = stage.columns
@@ -151,7 +151,7 @@ export function dataPathMaps(operand, onCell) {
           svg("text", { x: left + step * i + 1, y: top - 3 }, stage.columnName(column)),
       ),
       rows.map((row, i) =>
-        svg("text", { x: left - 4, y: top + height * (i + 0.5) + 3, "text-anchor": "end" }, stage.rowName(row)),
+        svg("text", { x: left - 4, y: top + height * (i + 0.5) + 4, "text-anchor": "end" }, stage.rowName(row)),
       ),
       placed.map(({ cell, row, column }) => {
         const x = left + step * columns.indexOf(column);

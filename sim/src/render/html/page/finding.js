@@ -1,7 +1,8 @@
 // A finding as a card, with links to its pictures.
 
-import { linkTo, quotePlace, route } from "./controls.js";
+import { quotePlace } from "./controls.js";
 import { html } from "./dom.js";
+import { linkTo, route } from "./state.js";
 import { counted, prose } from "./words.js";
 
 /** @param {Finding} finding */
@@ -24,6 +25,7 @@ function pictureLinks(launch, index) {
     ["banks", "See the banks", launch.requests.findIndex((request) => request.finding === index)],
     ["fragments", "See the fragments", launch.products.findIndex((product) => product.finding === index)],
     ["pipeline", "See the two accesses", launch.charts.findIndex((chart) => chart.hazard?.finding === index)],
+    ["pipeline", "See where it stopped", launch.charts.findIndex((chart) => chart.stop === index)],
     ["mismatch", "See the elements", launch.maps.findIndex((map) => map.finding === index)],
   ];
   const elsewhere = samples.filter(([view, , item]) => item >= 0 && view !== route().view);
@@ -31,9 +33,20 @@ function pictureLinks(launch, index) {
 }
 
 /**
+ * Of the frames of each instruction: those with a label, and all that are in the file of the outermost. The line to edit
+ * is often in a function that the kernel calls, but seldom in a header.
+ * @param {Finding} finding
+ */
+function quotedPlaces({ locations }) {
+  return locations.filter(
+    (place, index) => place.label || place.file === locations.slice(index).find((outer) => !outer.inlined)?.file,
+  );
+}
+
+/**
  * @param {Launch} launch
  * @param {number} index
- * @param {boolean} isBrief Whether a picture or a listing beside the card already shows the lines and the notes.
+ * @param {boolean} isBrief Whether a picture or a listing beside the card shows what the notes say.
  */
 export function findingCard(launch, index, isBrief = false) {
   const finding = launch.report.findings[index];
@@ -48,13 +61,10 @@ export function findingCard(launch, index, isBrief = false) {
     times && html("span", { class: "hint" }, times),
     pictureLinks(launch, index),
   );
-  // Of the frames of one instruction, the one with the label is quoted, or else the outermost.
-  const labelled = new Set(finding.locations.filter((place) => place.label).map((place) => place.ptx_line));
-  const places = finding.locations.filter((place) => (labelled.has(place.ptx_line) ? place.label : !place.inlined));
-  const quotes = places.map((place) => quotePlace(launch, place));
+  const quotes = quotedPlaces(finding).map((place) => quotePlace(launch, place));
   // Notes that are tables are lined up with spaces.
   const notes = finding.notes.map((note) => html("li", { class: / {2}/.test(note) && "lined-up" }, prose(note)));
-  const facts = !isBrief && [html("div", { class: "quotes" }, quotes), html("ul", { class: "notes" }, notes)];
+  const facts = [html("div", { class: "quotes" }, quotes), !isBrief && html("ul", { class: "notes" }, notes)];
   const words = finding.help && html("p", { class: "help" }, html("b", {}, "Help "), prose(finding.help));
   const isLong = isBrief && finding.help?.includes("\n");
   const help = isLong ? html("details", {}, html("summary", {}, "How to remove it"), words) : words;

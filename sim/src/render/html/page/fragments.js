@@ -1,32 +1,13 @@
 // The Fragments view: A, B and C of one `mma`, coloured by the lane that holds each element.
 
+import { CELL_LABELS, cellLabels } from "./cell_labels.js";
 import { emptyView, quote, readout, sampleMenu, toggle } from "./controls.js";
 import { dataPathMaps, dataPathSteps } from "./data_path.js";
 import { fill, html, markOnly, range } from "./dom.js";
 import { findingCard } from "./finding.js";
 import { cellGrid, laneColour } from "./grid.js";
+import { remember, setting } from "./state.js";
 import { counted, outermostLine } from "./words.js";
-
-/**
- * The short coordinates of an element: `3,8` for `A[1, 3, 8]`, and for `Q[3, :]·K[8, :]`.
- * @param {string | null | undefined} name
- */
-function coordinates(name, otherwise = "–") {
-  const halves = [...(name ?? "").matchAll(/\[([\d:, ]+)\](?=·|$)/g)].map((match) =>
-    match[1].split(", ").filter((index) => index !== ":"),
-  );
-  return halves.flatMap((half) => half.slice(halves.length > 1 ? -1 : -2)).join(",") || otherwise;
-}
-
-/** @type {Record<string, (cell: Cell, operand: Operand) => string>} */
-const CELL_LABELS = {
-  lane: (cell) => String(cell.holder[0]),
-  register: (cell, operand) => operand.name.toLowerCase() + cell.holder[1],
-  element: (cell, { name }) =>
-    coordinates(name === "D" ? cell.target : (cell.at && cell.holds) || cell.target, cell.value === "0" ? "0" : "–"),
-  value: ({ value }) =>
-    Number.isFinite(Number(value)) ? String(Number(Number(value).toPrecision(2))) : (value ?? "–"),
-};
 
 /**
  * @param {Launch} launch
@@ -43,12 +24,13 @@ export function fragmentsView(launch, item) {
         : "The kernel executed no mma.",
     );
   }
-  const options = products.map(({ ptx_line, finding, operands }) => {
+  const options = products.map((sample) => {
+    const { ptx_line, finding, operands } = sample;
     const corners = operands.slice(0, 2).map(({ cells }) => (cells[0].at ? cells[0].holds : "?"));
-    const line = launch.sources.length > 0 ? outermostLine(launch, ptx_line).name : "samples";
     const name = `${operands.length > 1 ? "mma" : "store"} at PTX line ${ptx_line}`;
     if (finding !== null) return { group: "wrong fragments", name: `✕ ${name}` };
-    return { group: line, name: `${name}, from ${corners.join(" and ")}` };
+    const sign = findingAtLine(launch, sample) === null ? "" : "✕ ";
+    return { group: statementOf(launch, sample), name: `${sign}${name}, from ${corners.join(" and ")}` };
   });
   const view = html("div", { class: "fragments stack" });
   const status = readout();
@@ -59,6 +41,8 @@ export function fragmentsView(launch, item) {
   const inMaps = new Map();
   /** @type {Operand | undefined} */
   let mappedOperand;
+  /** @type {Cell | undefined} */
+  let pinned;
 
   /** @type {(operand: Operand, cell: Cell) => void} */
   const point = (operand, cell) => {
@@ -67,7 +51,7 @@ export function fragmentsView(launch, item) {
       inMaps.clear();
       const pictures = dataPathMaps(operand, (other, element) => {
         inMaps.set(other, [...(inMaps.get(other) ?? []), element]);
-        element.addEventListener("pointerenter", () => point(operand, other));
+        element.addEventListener("pointerenter", () => pinned || point(operand, other));
       });
       fill(maps, pictures);
     }
@@ -86,21 +70,41 @@ export function fragmentsView(launch, item) {
         : `row ${row}, ${operand.name === "A" ? "k" : "column"} ${column}`;
     fill(
       status,
-      html("h2", {}, cell.fault && html("span", { class: "wrong-sign" }, "✕ "), `${operand.name}: ${where}`),
+      html(
+        "div",
+        { class: "cell-name" },
+        html("h2", {}, cell.fault && html("span", { class: "wrong-sign" }, "✕ "), `${operand.name}: ${where}`),
+        html("p", { class: "hint" }, pinned ? "Pinned. Pick it again to let go." : "Click or Enter pins it."),
+      ),
       dataPathSteps(launch, operand, cell),
     );
   };
 
+  /** @type {(operand: Operand, cell: Cell, isStep: boolean) => void} */
+  const pick = (operand, cell, isStep) => {
+    if (isStep && !pinned) return;
+    pinned = cell === pinned && !isStep ? undefined : cell;
+    const place = { operand: product.operands.indexOf(operand), cell: operand.cells.indexOf(cell) };
+    remember(pinned ? place : { operand: null, cell: null });
+    point(operand, cell);
+  };
+
   const label = (/** @type {number} */ index) => {
     for (const operand of product.operands) {
-      for (const cell of operand.cells.filter((other) => !other.fault))
-        inGrids.get(cell)?.replaceChildren(Object.values(CELL_LABELS)[index](cell, operand));
+      cellLabels(operand, CELL_LABELS[index]).forEach((content, element) => {
+        fill(inGrids.get(operand.cells[element]) ?? html("td"), content);
+      });
     }
   };
-  const grids = product.operands.map((operand) => operandGrid(operand, inGrids, (cell) => point(operand, cell)));
+  const grids = product.operands.map((operand) =>
+    operandGrid(operand, (cell, element) => {
+      inGrids.set(cell, element);
+      return { element, point: () => pinned || point(operand, cell), pick: (isStep) => pick(operand, cell, isStep) };
+    }),
+  );
   const faulty = product.operands.find((operand) => operand.cells.some((cell) => cell.fault));
-  const first = faulty ?? product.operands[0];
-  const labels = Object.keys(CELL_LABELS).slice(0, product.operands.length > 1 ? 4 : 3);
+  const finding = product.finding ?? findingAtLine(launch, product);
+  const labels = CELL_LABELS.slice(0, product.operands.length > 1 ? 4 : 3);
   fill(
     view,
     html(
@@ -110,13 +114,36 @@ export function fragmentsView(launch, item) {
       toggle("Cells show", labels, faulty ? 2 : 0, label),
       quote(launch, product.ptx_line, product.who),
     ),
-    product.finding !== null && findingCard(launch, product.finding, true),
+    finding !== null && findingCard(launch, finding, true),
+    finding !== product.finding &&
+      html("p", { class: "hint" }, "This line has a finding. Its wrong cells are marked only under “wrong fragments”."),
     html("div", { class: faulty ? "panel operands faulty" : "panel operands" }, grids),
-    html("section", { class: "panel whole-way", "aria-label": "The way of a cell" }, status, maps),
+    html("section", { class: "panel data-path", "aria-label": "The data path of a cell" }, status),
+    html("section", { class: "panel", "aria-label": "The data path of its operand" }, maps),
   );
-  label(faulty ? 2 : 0);
-  point(first, first.cells.find((cell) => cell.fault) ?? first.cells[0]);
+  const first = product.operands[setting("operand", -1)] ?? faulty ?? product.operands[0];
+  pinned = first.cells[setting("cell", -1)];
+  point(first, pinned ?? first.cells.find((cell) => cell.fault) ?? first.cells[0]);
   return view;
+}
+
+/**
+ * The name of a sample's source line. Without line information, all samples count as one line, as they do for findings.
+ * @param {Launch} launch
+ * @param {Product} product
+ */
+function statementOf(launch, product) {
+  return launch.sources.length > 0 ? outermostLine(launch, product.ptx_line).name : "samples";
+}
+
+/**
+ * The finding about the `mma`s of a sample's source line, if there is one.
+ * @param {Launch} launch
+ * @param {Product} sample
+ */
+function findingAtLine(launch, sample) {
+  const wrong = launch.products.filter(({ finding, operands }) => finding !== null && operands.length > 1);
+  return wrong.find((product) => statementOf(launch, product) === statementOf(launch, sample))?.finding ?? null;
 }
 
 /**
@@ -133,28 +160,20 @@ function factors({ operands }, ...lines) {
 /**
  * The grid of an operand's cells. B is transposed, so that it is K×N as on paper.
  * @param {Operand} operand
- * @param {Map<Cell, HTMLTableCellElement>} elements Receives the table cell of each of the operand's cells.
- * @param {(cell: Cell) => void} point
+ * @param {(cell: Cell, element: HTMLTableCellElement) => import("./grid.js").GridCell} gridCell
  */
-function operandGrid(operand, elements, point) {
+function operandGrid(operand, gridCell) {
   const { name, cells, columns } = operand;
   const [height, width] = name === "B" ? [columns, cells.length / columns] : [cells.length / columns, columns];
   const rows = range(height).map((row) => ({
     name: String(row),
     cells: range(width).map((column) => {
       const cell = cells[name === "B" ? column * columns + row : row * columns + column];
-      const held = coordinates(name === "D" ? cell.target : cell.holds);
-      const fault = cell.fault && [
-        html("span", {}, held),
-        html("b", {}, cell.fault.needs ? `→${coordinates(cell.fault.needs)}` : "✕"),
-      ];
-      const element = html(
-        "td",
-        { class: fault ? "tint wrong" : "tint", style: laneColour(cell.holder[0]), "data-lane": cell.holder[0] },
-        fault,
+      const style = laneColour(cell.holder[0]);
+      return gridCell(
+        cell,
+        html("td", { class: cell.fault ? "tint wrong" : "tint", style, "data-lane": cell.holder[0] }),
       );
-      elements.set(cell, element);
-      return { element, point: () => point(cell) };
     }),
   }));
   const wrong = cells.filter((cell) => cell.fault).length;

@@ -6,6 +6,7 @@ import { html } from "./dom.js";
  * @typedef {object} GridCell
  * @property {HTMLTableCellElement} element
  * @property {() => void} [point] Called when the cell is pointed at. The keys skip cells without it.
+ * @property {(isStep: boolean) => void} [pick] Called for a click or Enter, and when an arrow key steps onto the cell.
  */
 
 /**
@@ -43,7 +44,10 @@ export function cellGrid(label, columns, rows) {
         const next = neighbour(focusable, row, column, event.key);
         if (next) event.preventDefault();
         next?.element.focus();
+        next?.pick?.(true);
+        if (event.key === "Enter") cell.pick?.(false);
       });
+      cell.element.addEventListener("click", () => cell.pick?.(false));
     });
   });
 
@@ -67,7 +71,9 @@ export function cellGrid(label, columns, rows) {
 function neighbour(rows, row, column, key) {
   const rowCells = rows[row];
   /** @param {GridCell} cell */
-  const distance = (cell) => Math.abs(cell.element.offsetLeft - rowCells[column].element.offsetLeft);
+  const left = (cell) => cell.element.getBoundingClientRect().left;
+  /** @param {GridCell} cell */
+  const distance = (cell) => Math.abs(left(cell) - left(rowCells[column]));
   /** @param {GridCell[]} cells */
   const nearest = (cells = rowCells) => cells.reduce((best, cell) => (distance(cell) < distance(best) ? cell : best));
   switch (key) {

@@ -71,6 +71,7 @@ export function listing({ excerpt, isPtx, live, after, choose }) {
       for (const [line, row] of rows) {
         const cost = costs.get(line) ?? 0;
         row.style.setProperty("--heat", String(cost && 0.15 + (0.85 * cost) / worst));
+        row.classList.toggle("hot", cost > 0);
         row.children[0].textContent = cost ? thousands(cost) : "";
       }
     },

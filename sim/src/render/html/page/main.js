@@ -1,13 +1,14 @@
 // The frame of the page: the verdict, the tabs, and the view that the URL names.
 
 import { banksView } from "./banks.js";
-import { emptyView, linkTo, menu, route } from "./controls.js";
+import { emptyView, menu } from "./controls.js";
 import { fill, html } from "./dom.js";
 import { fragmentsView } from "./fragments.js";
 import { mismatchView } from "./mismatch.js";
 import { overview } from "./overview.js";
 import { pipelineView } from "./pipeline.js";
 import { sourceView } from "./source.js";
+import { follow, linkBackTo, memory, readSettings, route, saveState } from "./state.js";
 import { counted } from "./words.js";
 
 /** @type {Launch[]} */
@@ -40,7 +41,7 @@ function verdictOf({ findings, unchecked }) {
 function switchTheme() {
   const { style } = document.documentElement;
   const isDark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  style.colorScheme = isDark ? "light" : "dark";
+  memory.theme = style.colorScheme = isDark ? "light" : "dark";
 }
 
 /**
@@ -56,7 +57,7 @@ function masthead(launch, shown) {
     const count = findings.filter((finding) => view.kinds.includes(finding.kind)).length;
     const attributes = {
       id: `tab-${id}`,
-      href: linkTo(id),
+      href: linkBackTo(id),
       "aria-current": view === shown && "page",
       "aria-keyshortcuts": index + 1,
     };
@@ -69,7 +70,7 @@ function masthead(launch, shown) {
     );
   });
   const kernels = LAUNCHES.map(({ name, report }) => ({ name: `${name.slice(0, 80)}: ${verdictOf(report).words}` }));
-  const choose = (/** @type {number} */ index) => location.assign(linkTo(route().view, 0, index));
+  const choose = (/** @type {number} */ index) => follow(linkBackTo(route().view, index));
   return html(
     "header",
     { class: "masthead" },
@@ -88,6 +89,8 @@ function masthead(launch, shown) {
 }
 
 function render() {
+  readSettings();
+  document.documentElement.style.colorScheme = memory.theme;
   const { launch: index, view, item } = route();
   const launch = LAUNCHES[index] ?? LAUNCHES[0];
   if (!launch) return void fill(document.body, html("main", {}, emptyView("No kernel was launched.")));
@@ -99,14 +102,18 @@ function render() {
   // A menu that has just been used keeps the focus, and a link hands it to the view that it leads to.
   if (focused && focused !== document.body)
     (document.getElementById(focused.id) ?? main).focus({ preventScroll: true });
-  scrollTo(0, 0);
+  scrollTo(0, history.state?.scroll ?? 0);
+  saveState();
 }
 
+history.scrollRestoration = "manual";
 addEventListener("hashchange", render);
+for (const gesture of ["click", "pointerup", "keyup", "change", "scrollend"]) addEventListener(gesture, saveState);
 addEventListener("keydown", (event) => {
   const view = VIEWS[Number(event.key) - 1];
-  const isHandledElsewhere =
-    event.ctrlKey || event.metaKey || event.altKey || event.target instanceof HTMLSelectElement;
-  if (view && !isHandledElsewhere) location.assign(linkTo(view.name.toLowerCase()));
+  if (!view || event.ctrlKey || event.metaKey || event.altKey) return;
+  // A menu would take the digit as the start of an option's name.
+  event.preventDefault();
+  if (view.name.toLowerCase() !== route().view) follow(linkBackTo(view.name.toLowerCase()));
 });
 render();

@@ -3,6 +3,7 @@
 import { emptyView, panel, quotePlace, readout, sampleMenu, toggle } from "./controls.js";
 import { fill, html, range, svg } from "./dom.js";
 import { findingCard } from "./finding.js";
+import { remember, setting } from "./state.js";
 import { counted, prose } from "./words.js";
 
 /** The most pixels of the picture, and on a side of one cell. */
@@ -166,6 +167,7 @@ export function mismatchView(launch, item) {
   };
   const choose = (/** @type {number[]} */ [row, column]) => {
     chosen = [Math.max(0, Math.min(row, rows - 1)), Math.max(0, Math.min(column, map.columns - 1))];
+    remember({ row: chosen[0], column: chosen[1] });
     cursor.setAttribute("y", String(chosen[0]));
     cursor.setAttribute("x", String(chosen[1]));
     const asked = point(chosen);
@@ -189,6 +191,7 @@ export function mismatchView(launch, item) {
     if (!step) return;
     event.preventDefault();
     choose(chosen.map((at, axis) => at + step[axis]));
+    cursor.scrollIntoView({ block: "nearest" });
   });
 
   const showTiles = (/** @type {number} */ level) => picture.setAttribute("data-tiles", String(level));
@@ -208,8 +211,8 @@ export function mismatchView(launch, item) {
       ),
     toggle("Tiles of", ["nothing", "blocks", "blocks and warps"], 2, showTiles),
   ];
-  showTiles(2);
-  choose(cellOfElement(map, map.histories[0]?.index ?? Object.values(map.examples)[0]?.[0] ?? 0));
+  const [row, column] = cellOfElement(map, map.histories[0]?.index ?? Object.values(map.examples)[0]?.[0] ?? 0);
+  choose([setting("row", row), setting("column", column)]);
   const title = `${map.tensor}, ${map.shape.join("×")}`;
   return html(
     "div",

@@ -1,10 +1,12 @@
 // The overview: the findings, what was computed, and where the time goes.
 
-import { bar, lineLink, linkTo, panel } from "./controls.js";
-import { html, total } from "./dom.js";
+import { bar, lineLink, panel } from "./controls.js";
+import { BY_CONFLICTS, BY_STALLS, costliest, ptxCosts } from "./costs.js";
+import { fill, html, total } from "./dom.js";
 import { findingCard } from "./finding.js";
+import { linkTo, remember, setting } from "./state.js";
 import { tensorMemoryPanel } from "./tensor_memory.js";
-import { counted, mainReasons, percent, placeName, prose, ratio, thousands } from "./words.js";
+import { counted, groupName, mainReasons, percent, prose, ratio, thousands } from "./words.js";
 
 const TABLE_ROWS = 10;
 
@@ -119,34 +121,43 @@ function comparisons(report) {
 }
 
 /**
- * The first rows of a table. A heading that starts with `#` marks a column of numbers.
+ * A table that opens from its first rows to all. A heading that starts with `#` marks a column of numbers.
+ * @param {string} name The setting that says whether it is open.
  * @param {string[]} headings
  * @param {Content[][]} rows
  */
-function figureTable(headings, rows) {
+function figureTable(name, headings, rows) {
   const classes = headings.map((heading) => heading.startsWith("#") && "number");
   const head = headings.map((heading, i) => html("th", { scope: "col", class: classes[i] }, heading.replace("#", "")));
   /** @param {Content[]} row */
   const cells = (row) => row.map((cell, i) => html("td", { class: classes[i] }, cell));
-  const body = rows.slice(0, TABLE_ROWS).map((row) => html("tr", {}, cells(row)));
-  const table = html(
-    "table",
-    { class: "figure-table" },
-    html("thead", {}, html("tr", {}, head)),
-    html("tbody", {}, body),
-  );
-  const more =
-    rows.length > TABLE_ROWS && html("p", { class: "hint" }, `and ${counted(rows.length - TABLE_ROWS, "more line")}`);
-  return [html("div", { class: "scroller" }, table), more];
+  const body = html("tbody");
+  const button = html("button", { type: "button", onclick: () => show(!setting(name)) });
+  /** @param {boolean} isOpen */
+  const show = (isOpen) => {
+    remember({ [name]: isOpen ? 1 : null });
+    const shown = isOpen ? rows : rows.slice(0, TABLE_ROWS);
+    fill(
+      body,
+      shown.map((row) => html("tr", {}, cells(row))),
+    );
+    fill(button, isOpen ? `Show the first ${TABLE_ROWS}` : `Show all ${counted(rows.length, "row")}`);
+    button.ariaExpanded = String(isOpen);
+  };
+  show(setting(name) > 0);
+  const table = html("table", { class: "figure-table" }, html("thead", {}, html("tr", {}, head)), body);
+  return [html("div", { class: "scroller" }, table), rows.length > TABLE_ROWS && button];
 }
 
 /**
- * A link that names the outermost source line, and the line that it calls.
+ * A link from a row to its costliest instruction, in a listing that is shaded by that cost.
  * @param {Launch} launch
  * @param {Lines} lines
+ * @param {number} shade
  */
-function rowName(launch, { locations, ptx_lines }) {
-  return lineLink(launch, ptx_lines[0], locations.slice(-2).reverse().map(placeName).join(" → "));
+function rowLink(launch, lines, shade) {
+  const worst = costliest(lines.ptx_lines, ptxCosts(launch)[shade]);
+  return lineLink(launch, worst, groupName(lines), { "shade-by": shade });
 }
 
 /** @param {Timing} timing */
@@ -159,7 +170,7 @@ function timingPanel(timing) {
   const rows = timing.pipes
     .filter((pipe, i) => i === 0 || pipe.share >= 0.02)
     .map((pipe) => [pipe.name, percent(pipe.share), bar(pipe.share)]);
-  return panel("What bounds the time", hint, figureTable(["pipe", "#busy", ""], rows));
+  return panel("What bounds the time", hint, figureTable("pipes", ["pipe", "#busy", ""], rows));
 }
 
 /** @param {Launch} launch */
@@ -171,11 +182,11 @@ function sharedTable(launch) {
       sample < 0
         ? cost
         : html("a", { href: linkTo("banks", sample), class: line.wavefronts > line.ideal && "costly" }, cost);
-    return [rowName(launch, line), line.op, thousands(line.requests), thousands(line.wavefronts), link];
+    return [rowLink(launch, line, BY_CONFLICTS), line.op, thousands(line.requests), thousands(line.wavefronts), link];
   });
   return (
     rows.length > 0 &&
-    panel("Shared memory", null, figureTable(["line", "access", "#requests", "#wavefronts", "#cost"], rows))
+    panel("Shared memory", null, figureTable("shared", ["line", "access", "#requests", "#wavefronts", "#cost"], rows))
   );
 }
 
@@ -185,16 +196,24 @@ function sharedTable(launch) {
  */
 function timeTables(launch, { stalls, uncoalesced }) {
   const all = total(stalls.map((line) => line.cycles));
-  const waits = stalls.map((line) => [rowName(launch, line), percent(line.cycles / all), mainReasons(line.reasons)]);
+  const waits = stalls.map((line) => [
+    rowLink(launch, line, BY_STALLS),
+    percent(line.cycles / all),
+    mainReasons(line.reasons),
+  ]);
   const uncoalescedRows = uncoalesced.map((line) => [
-    rowName(launch, line),
+    rowLink(launch, line, BY_STALLS),
     line.op,
     thousands(line.sectors),
     ratio(line.sectors, line.ideal),
   ]);
   return [
-    waits.length > 0 && panel("Stalls", null, figureTable(["line", "#share", "waiting for"], waits)),
+    waits.length > 0 && panel("Stalls", null, figureTable("stalls", ["line", "#share", "waiting for"], waits)),
     uncoalescedRows.length > 0 &&
-      panel("Uncoalesced global accesses", null, figureTable(["line", "access", "#sectors", "#cost"], uncoalescedRows)),
+      panel(
+        "Uncoalesced global accesses",
+        null,
+        figureTable("uncoalesced", ["line", "access", "#sectors", "#cost"], uncoalescedRows),
+      ),
   ];
 }

@@ -2,8 +2,9 @@
 
 import { drawChart, namesWidth, SPAN_KINDS, spanBox, stripsOf, textures } from "./chart.js";
 import { emptyView, lineLink, panel, quote, readout, sampleMenu } from "./controls.js";
-import { fill, html, svg } from "./dom.js";
+import { fill, html, svg, total } from "./dom.js";
 import { findingCard } from "./finding.js";
+import { remember, setting } from "./state.js";
 import { outermostLine, thousands } from "./words.js";
 
 /** The initial width of a step in pixels, which is enough for its name. */
@@ -16,10 +17,12 @@ const STEP_WIDTH = 86;
 export function pipelineView(launch, item) {
   const chart = launch.charts[item] ?? launch.charts[0];
   if (!chart) return emptyView("There is no chart: the run was not timed, and the hazards check did not run.");
-  const options = launch.charts.map(({ title, hazard }) => ({ name: hazard ? `✕ ${title}` : title }));
+  const options = launch.charts.map(({ title, hazard, stop }) => ({
+    name: hazard || stop !== null ? `✕ ${title}` : title,
+  }));
   const status = readout();
   const hazard = chart.hazard;
-  const { picture, zoom } = interactiveChart(chart, (strip, [from, to, name, line]) => {
+  const { picture, zoom } = interactiveChart(chart, (strip, [from, to, name, line, briefStalls]) => {
     const when = chart.is_timed
       ? `cycles ${thousands(from)} to ${thousands(to)}`
       : `step ${from}${to > from + 1 ? ` to ${to - 1}` : ""}`;
@@ -28,10 +31,18 @@ export function pipelineView(launch, item) {
       : chart.is_timed && name !== "running"
         ? `waits for ${name}`
         : name;
+    const brief = briefStalls > 0 && html("span", {}, `${thousands(briefStalls)} of them in short stalls`);
     const place =
       line !== null &&
       html("span", {}, lineLink(launch, line), " ", html("code", {}, outermostLine(launch, line).text));
-    fill(status, html("b", {}, chart.tracks[strip.track].name), html("span", {}, what), html("span", {}, when), place);
+    fill(
+      status,
+      html("b", {}, chart.tracks[strip.track].name),
+      html("span", {}, what),
+      html("span", {}, when),
+      place,
+      brief,
+    );
   });
   fill(
     status,
@@ -58,7 +69,7 @@ export function pipelineView(launch, item) {
     return line;
   });
   const hint = chart.is_timed
-    ? "Modelled. Each row is a warp, with its groups of copies below it. The rows on top show how busy each pipe is."
+    ? `Modelled. Each row is a warp, with its groups of copies below it. The rows on top show how busy each pipe is. ${stallSummary(launch, chart)}`
     : "Not to scale. A step is all that one line does between two synchronisations, and a copy may be in flight until the wait that covers it.";
   return html(
     "div",
@@ -66,8 +77,23 @@ export function pipelineView(launch, item) {
     textures(),
     html("div", { class: "toolbar" }, sampleMenu("Chart", options, item), buttons),
     hazard && [findingCard(launch, hazard.finding, true), html("div", { class: "quotes" }, accesses)],
+    chart.stop !== null && findingCard(launch, chart.stop),
     panel(chart.title, hint, legend(chart), status, picture),
   );
+}
+
+/**
+ * The stalls of the report, and how many of them the chart has if it ends early or is extrapolated.
+ * @param {Launch} launch
+ * @param {Chart} chart
+ */
+function stallSummary({ report }, { tracks }) {
+  const all = total(report.timing?.stalls.map((line) => line.cycles) ?? []);
+  const spans = tracks.flatMap((track) => track.spans);
+  const drawn = total(spans.map(([from, to, name, , briefStalls]) => (name === "running" ? briefStalls : to - from)));
+  // Spans are rounded to whole cycles.
+  const part = drawn < 0.98 * all ? `, of which ${thousands(drawn)} are drawn` : "";
+  return `The warps stall for ${thousands(all)} cycles${part}.`;
 }
 
 /** @param {Chart} chart */
@@ -119,6 +145,7 @@ function interactiveChart(chart, describe) {
     const clamped = Math.min(Math.max(length, 4), end - start);
     view.from = Math.min(Math.max(from, start), end - clamped);
     view.to = view.from + clamped;
+    remember({ from: view.from, length: clamped });
     fill(drawing, drawChart(chart, all, view, height));
     placeCursor();
   };
@@ -157,6 +184,7 @@ function interactiveChart(chart, describe) {
     point(next, down || column < 0 ? strips[next].spans.findLastIndex(([from]) => from <= time) : column + along);
     const [from, to] = strips[row].spans[column];
     if (to <= view.from || from >= view.to) showRange(from - (view.to - view.from) / 2, view.to - view.from);
+    cursor.scrollIntoView({ block: "nearest" });
   });
   /** @param {MouseEvent} event */
   const shareAt = (event) =>
@@ -180,8 +208,10 @@ function interactiveChart(chart, describe) {
     const isFirst = view.width === 0;
     const steps = chart.hazard?.accesses.map((access) => access.step) ?? [];
     view.width = Math.max(picture.clientWidth, view.left + 100);
-    if (!isFirst || chart.is_timed) return showRange(view.from, view.to - view.from);
-    const [low, high] = steps.length ? [Math.min(...steps), Math.max(...steps) + 1] : [start, start];
+    if (!isFirst) return showRange(view.from, view.to - view.from);
+    if (chart.is_timed || setting("length")) return showRange(setting("from"), setting("length", end - start));
+    const edge = chart.stop === null ? start : end;
+    const [low, high] = steps.length ? [Math.min(...steps), Math.max(...steps) + 1] : [edge, edge];
     const length = Math.max((view.width - view.left) / STEP_WIDTH, high - low + 2);
     showRange((low + high - length) / 2, length);
   }).observe(picture);

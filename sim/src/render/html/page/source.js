@@ -1,12 +1,12 @@
 // The Source view: the source beside its PTX.
 
 import { menu, readout, toggle } from "./controls.js";
+import { BY_CONFLICTS, BY_STALLS, costliest, ptxCosts, SHADES } from "./costs.js";
 import { fill, html, total } from "./dom.js";
 import { badge, findingCard } from "./finding.js";
 import { listing } from "./listing.js";
+import { remember, setting } from "./state.js";
 import { counted, fileName, framesOf, mainReasons, ratio, thousands } from "./words.js";
-
-const SHADES = ["excess wavefronts", "stall cycles"];
 
 /**
  * @param {Launch} launch
@@ -15,11 +15,8 @@ const SHADES = ["excess wavefronts", "stall cycles"];
 export function sourceView(launch, wanted) {
   const { report } = launch;
   const instructions = Object.keys(launch.places).map(Number);
-  const ptxCosts = [new Map(), new Map(Object.entries(launch.stalls).map(([line, cycles]) => [Number(line), cycles]))];
-  for (const { ptx_line, wavefronts, ideal } of report.shared) {
-    ptxCosts[0].set(ptx_line, (ptxCosts[0].get(ptx_line) ?? 0) + wavefronts - ideal);
-  }
-  let shade = report.timing && report.shared.every((line) => line.wavefronts === line.ideal) ? 1 : 0;
+  const costs = ptxCosts(launch);
+  let shade = report.timing && report.shared.every((line) => line.wavefronts === line.ideal) ? BY_STALLS : BY_CONFLICTS;
   let file = -1;
   /** @type {ReturnType<typeof listing> | undefined} */
   let source;
@@ -27,17 +24,14 @@ export function sourceView(launch, wanted) {
   const sourcePane = html("div", { class: "pane" });
   const fileMenu = html("div");
 
-  /** @param {number[]} lines */
-  const costliest = (lines) =>
-    lines.reduce((a, b) => ((ptxCosts[shade].get(b) ?? 0) > (ptxCosts[shade].get(a) ?? 0) ? b : a), lines[0]);
-
   /** @param {number} line */
   const chooseSource = (line) => {
     const lines = instructions.filter((ptxLine) =>
       framesOf(launch, ptxLine).some(([frameFile, frameLine]) => frameFile === file && frameLine === line),
     );
+    remember({ file, line });
     source?.show([line], line);
-    ptx.show(lines, costliest(lines));
+    ptx.show(lines, costliest(lines, costs[shade]));
     fill(
       status,
       html("b", {}, `${fileName(launch.sources[file].path)}:${line}`),
@@ -47,6 +41,7 @@ export function sourceView(launch, wanted) {
 
   /** @param {number} line */
   const choosePtx = (line) => {
+    remember({ item: line, file: null, line: null });
     const frames = framesOf(launch, line);
     const shownFrame = frames.findLast(([frameFile]) => frameFile === file) ?? frames.at(-1);
     if (shownFrame) showFile(shownFrame[0]);
@@ -58,11 +53,11 @@ export function sourceView(launch, wanted) {
     const calls = frames
       .map(([frameFile, frameLine]) => `${fileName(launch.sources[frameFile].path)}:${frameLine}`)
       .reverse();
-    const costs = ptxCosts.map((costs, i) => costs.get(line) && `${thousands(costs.get(line))} ${SHADES[i]}`);
+    const figures = costs.map((each, i) => !!each.get(line) && `${thousands(each.get(line) ?? 0)} ${SHADES[i]}`);
     fill(
       status,
       html("b", {}, `PTX line ${line}`),
-      [calls.join(" → "), ...costs].map((fact) => fact && html("span", {}, fact)),
+      [calls.join(" → "), ...figures].map((fact) => fact && html("span", {}, fact)),
     );
   };
 
@@ -86,7 +81,6 @@ export function sourceView(launch, wanted) {
   const after = (/** @type {number} */ line) =>
     findingsAt(launch, (place) => place.ptx_line === line && !place.inlined, framesOf(launch, line).length > 0);
   const ptx = listing({ excerpt: launch.ptx, isPtx: true, live: new Set(instructions), after, choose: choosePtx });
-  ptx.shade(ptxCosts[shade]);
 
   if (launch.sources.length > 1) {
     const files = launch.sources.map((excerpt) => ({ name: fileName(excerpt.path) }));
@@ -94,7 +88,7 @@ export function sourceView(launch, wanted) {
   }
   const shades = toggle("Shade by", report.timing ? SHADES : SHADES.slice(0, 1), shade, (index) => {
     shade = index;
-    ptx.shade(ptxCosts[shade]);
+    ptx.shade(costs[shade]);
     source?.shade(sourceCosts(launch, file, shade));
   });
   const advice =
@@ -103,9 +97,11 @@ export function sourceView(launch, wanted) {
   const ptxPane = html("div", { class: "pane" }, html("h2", {}, launch.ptx.path), ptx.element);
 
   // Lines can be scrolled to only once they are in the document.
-  const first = wanted || (report.findings[0]?.locations[0]?.ptx_line ?? costliest(instructions));
-  if (launch.sources.length > 0) showFile(framesOf(launch, first).at(-1)?.[0] ?? 0);
-  queueMicrotask(() => instructions.length > 0 && choosePtx(first));
+  const first = wanted || (report.findings[0]?.locations[0]?.ptx_line ?? costliest(instructions, costs[shade]));
+  const sourceLine = launch.sources.length > 0 ? setting("line") : 0;
+  const usualFile = framesOf(launch, first).at(-1)?.[0] ?? 0;
+  if (launch.sources.length > 0) showFile(setting("file", usualFile, launch.sources.length - 1));
+  queueMicrotask(() => (sourceLine ? chooseSource(sourceLine) : instructions.length > 0 && choosePtx(first)));
   return html(
     "div",
     { class: "source" },
@@ -147,7 +143,7 @@ function linesIn(launch, file, { locations }) {
 function sourceCosts(launch, file, shade) {
   /** @type {Map<number, number>} */
   const costs = new Map();
-  for (const entry of shade ? (launch.report.timing?.stalls ?? []) : launch.report.shared_lines) {
+  for (const entry of shade === BY_STALLS ? (launch.report.timing?.stalls ?? []) : launch.report.shared_lines) {
     const cost = "cycles" in entry ? entry.cycles : entry.wavefronts - entry.ideal;
     for (const line of linesIn(launch, file, entry)) costs.set(line, (costs.get(line) ?? 0) + cost);
   }

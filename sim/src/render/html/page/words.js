@@ -52,6 +52,17 @@ export function placeName(place) {
 }
 
 /**
+ * The name of the instructions that a row of the report stands for: their outermost source line and the line that it
+ * calls. Without line information, a row is all instructions of one kind.
+ * @param {Lines & { op?: string }} lines
+ */
+export function groupName({ locations, ptx_lines, op }) {
+  if (locations[0]?.file === undefined && ptx_lines.length > 1)
+    return counted(ptx_lines.length, op ? `${op} instruction` : "instruction");
+  return locations.slice(-2).reverse().map(placeName).join(" → ");
+}
+
+/**
  * The frames of a PTX line, innermost first.
  * @param {Launch} launch
  * @param {number} ptxLine
@@ -88,7 +99,7 @@ export function lineOfPlace(launch, place) {
 function lineOfFrame(launch, ptxLine, [file, line] = [-1, 0]) {
   const source = launch.sources[file];
   const name = source ? `${fileName(source.path)}:${line}` : `PTX line ${ptxLine}`;
-  return { name, text: (source?.lines[line] ?? launch.ptx.lines[ptxLine] ?? "").trim() };
+  return { name, file, line, text: (source?.lines[line] ?? launch.ptx.lines[ptxLine] ?? "").trim() };
 }
 
 /**

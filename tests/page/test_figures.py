@@ -1,0 +1,68 @@
+"""The overview's figures are those of the JSON, for kernels of many kinds."""
+
+import pytest
+from playwright.sync_api import expect
+
+CASES = [
+    "run scenarios/examples/gemm/launch.toml",
+    "run scenarios/examples/hopper/launch.toml",
+    "run scenarios/examples/blackwell/launch.toml",
+    "run tests/data/fragments/wrong/missing-trans/launch.toml",
+    "run tests/data/fragments/wrong/wmma-major/launch.toml",
+    "run tools/bench/speed/cases/triton-matmul-512.toml",
+    "scenario flash-attention --causal",
+    "scenario flash-attention --form hopper",
+    "scenario gemm --fault missing-wait",
+    "scenario int4-gemm",
+]
+
+
+def table(page, name):
+    """All rows of a table, without their first cells."""
+    panel = page.get_by_role("region", name=name, exact=True)
+    for button in panel.get_by_role("button").all():
+        button.click()
+    return [row.locator("td").all_text_contents()[1:] for row in panel.locator("tbody tr").all()]
+
+
+def ratio(taken, ideal):
+    return "ideal" if taken == ideal else pytest.approx(taken / ideal, abs=0.051)
+
+
+def number(text):
+    return text if text == "ideal" else float(text.replace(",", "").rstrip("×%"))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_overview_has_the_figures_of_the_json(open_report, case):
+    opened = open_report(*case.split())
+    page, report, timing = opened.page, opened.report, opened.report.get("timing")
+    figures = dict(zip(*(page.locator(f".figures {part}").all_text_contents() for part in ["dt", "b"]), strict=True))
+    counts = {
+        "Cycles, modelled": timing and timing["cycles"],
+        "Shared-memory wavefronts": sum(line["wavefronts"] for line in report["shared"]),
+        "mma operands checked": report["operands"]["checked"],
+        "Warp instructions": report["warp_instructions"],
+    }
+    assert figures.pop("Bound by", None) == (timing and timing["bound"])
+    assert figures == {name: f"{count:,}" for name, count in counts.items() if count or name.startswith("mma")}
+    expect(page.locator(".finding")).to_have_count(len(report["findings"]))
+
+    assert [[op, *map(number, rest)] for op, *rest in table(page, "Shared memory")] == [
+        [line["op"], line["requests"], line["wavefronts"], ratio(line["wavefronts"], line["ideal"])]
+        for line in report["shared_lines"]
+    ]
+    if timing:
+        stalls = [line["cycles"] for line in timing["stalls"]]
+        shares = [100 * cycles / sum(stalls) for cycles in stalls]
+        assert [number(share) for share, _ in table(page, "Stalls")] == pytest.approx(shares, abs=0.51)
+        busy = [number(share) for share, _ in table(page, "What bounds the time")]
+        assert busy == pytest.approx([100 * pipe["share"] for pipe in timing["pipes"][: len(busy)]], abs=0.51)
+        assert [[op, *map(number, rest)] for op, *rest in table(page, "Uncoalesced global accesses")] == [
+            [line["op"], line["sectors"], ratio(line["sectors"], line["ideal"])] for line in timing["uncoalesced"]
+        ]
+
+
+def test_without_line_information_a_row_counts_its_instructions(without_lines):
+    names = [f"{len(line['ptx_lines'])} {line['op']} instructions" for line in without_lines.report["shared_lines"]]
+    expect(without_lines.page.get_by_role("region", name="Shared memory").locator(".place")).to_have_text(names)
