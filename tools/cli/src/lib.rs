@@ -5,6 +5,7 @@ mod crosscheck;
 mod env;
 #[cfg(target_os = "linux")]
 mod exec;
+mod explain;
 mod init;
 mod inspect;
 mod layout;
@@ -43,6 +44,8 @@ enum Command {
     Env(env::Arguments),
     /// Show an instruction's registers as tensor elements, or why an output has its value
     Inspect(inspect::Arguments),
+    /// Say what a kind of finding means, with a wrong kernel and its fix
+    Explain(explain::Arguments),
     /// Build a GEMM or flash attention from layouts, and run it
     #[command(subcommand)]
     Scenario(scenario::Arguments),
@@ -96,6 +99,7 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
         Command::Env(arguments) => env::env(&arguments).map(|()| 0),
         Command::Run(arguments) => run::run(&arguments),
         Command::Inspect(arguments) => inspect::inspect(&arguments).map(|()| 0),
+        Command::Explain(arguments) => explain::explain(&arguments).map(|()| 0),
         Command::Scenario(arguments) => scenario::scenario(&arguments),
         Command::Crosscheck(arguments) => crosscheck::crosscheck(&arguments),
         Command::Init(arguments) => init::init(&arguments).map(|()| 0),

@@ -59,6 +59,12 @@ pub struct CheckOptions {
     /// Write the report as one interactive page, with pictures of banks, fragments and waits; implies --timing
     #[arg(long, value_name = "FILE")]
     pub html: Option<PathBuf>,
+    /// Write the findings as SARIF, which code scanning shows on a pull request's lines
+    #[arg(long, value_name = "FILE")]
+    pub sarif: Option<PathBuf>,
+    /// Write the findings as a JUnit test report
+    #[arg(long, value_name = "FILE")]
+    pub junit: Option<PathBuf>,
 }
 
 /// The options that apply only to a command with a single launch. `exec` does not take them.
@@ -208,8 +214,7 @@ impl Config {
 
     /// The paths of the files that the options ask to write.
     pub fn outputs(&self) -> impl Iterator<Item = &PathBuf> {
-        [&self.single_launch.out, &self.checking.json, &self.single_launch.trace, &self.checking.html]
-            .into_iter()
-            .flatten()
+        let CheckOptions { json, html, sarif, junit, .. } = &self.checking;
+        [&self.single_launch.out, json, &self.single_launch.trace, html, sarif, junit].into_iter().flatten()
     }
 }

@@ -5,6 +5,7 @@
 //! ```
 #![expect(missing_docs, reason = "only lanescope's own front ends use it, and most names say enough")]
 
+pub mod ci;
 pub mod config;
 mod error;
 pub mod expect;

@@ -12,6 +12,7 @@ use lanescope_sim::inspect::{Inspection, Query};
 use lanescope_sim::tap::Listener;
 use lanescope_sim::{Expectation, Finding, Html, Kind, Options, Progress, Report, Severity, Waivers};
 
+use crate::ci::CiReport;
 use crate::expect::given_tolerance;
 use crate::files::{Inputs, PendingFile, Sources};
 use crate::launch_file::Buffer;
@@ -218,6 +219,15 @@ impl Session {
             prepared.ptx.add_to(&mut html, report, &prepared.sources);
             files.push(PendingFile::new(path)?.write_text(&html.page())?);
         }
+        let for_ci = CiReport {
+            clean_kernels: Vec::from_iter(report.findings.is_empty().then_some(&report.kernel[..])),
+            findings: report.findings.iter().map(|finding| (Some(&report.kernel[..]), finding)).collect(),
+            unchecked: &report.unchecked,
+            failures: Vec::new(),
+            sources: &prepared.sources,
+            ptx: Some(&prepared.ptx.path),
+        };
+        files.extend(for_ci.files(checking)?);
         Ok(files)
     }
 

@@ -16,7 +16,7 @@ use lanescope_session::progress::Bar;
 #[derive(clap::Args)]
 pub(super) struct SuiteFlags {
     /// In place of a launch: try hard inputs on every mma form, the lane routes and the approximate instructions
-    #[arg(long, conflicts_with_all = ["launch", "record", "sample", "out", "html", "trace"])]
+    #[arg(long, conflicts_with_all = ["launch", "record", "sample", "out", "html", "trace", "sarif", "junit"])]
     #[arg(conflicts_with_all = ["timing", "infer_shapes", "fmad", "deny", "checks"])]
     suite: bool,
     /// With --suite: the tiles for each instruction

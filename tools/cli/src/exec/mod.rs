@@ -64,7 +64,9 @@ pub(crate) fn exec(arguments: &Arguments) -> Result<Status, Failure> {
     let write_files = || {
         let json = checking.json.as_ref().map(|path| PendingFile::new(path)?.write_json(&summary.json(exit.status)));
         let html = checking.html.as_ref().map(|path| PendingFile::new(path)?.write_text(&summary.html(sources)));
-        session.commit(json.into_iter().chain(html).collect::<Result<Vec<_>, _>>()?)
+        let mut files = json.into_iter().chain(html).collect::<Result<Vec<_>, _>>()?;
+        files.extend(summary.for_ci(exit.status, sources).files(checking)?);
+        session.commit(files)
     };
     // A run that is interrupted before its first launch has nothing that is worth an earlier report.
     let written = if exit.signal.is_some() && summary.launches == 0 { Ok(()) } else { write_files() };

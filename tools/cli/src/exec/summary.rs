@@ -5,6 +5,7 @@ use std::process::ExitStatus;
 use std::sync::Arc;
 
 use lanescope_cuda::KernelName;
+use lanescope_session::ci::CiReport;
 use lanescope_session::files::{Ptx, Sources};
 use lanescope_session::{Failure, Session};
 use lanescope_sim::detail::Remark;
@@ -206,10 +207,28 @@ impl Summary {
         html.page()
     }
 
+    fn plain_refusals(&self) -> Vec<String> {
+        self.refusals.iter().map(|text| Failure::Rendered(text.clone()).message()).collect()
+    }
+
+    pub(super) fn for_ci<'a>(&'a self, status: ExitStatus, sources: &'a Sources) -> CiReport<'a> {
+        let name = |position: usize| &self.kernels[position].report.kernel[..];
+        let mut failures = self.plain_refusals();
+        failures.extend((!status.success()).then(|| format!("the program has ended with {status}")));
+        let kernels = self.kernels.iter().filter(|kernel| kernel.causes.all.is_empty());
+        CiReport {
+            clean_kernels: kernels.map(|kernel| &kernel.report.kernel[..]).collect(),
+            findings: self.causes.all.iter().map(|cause| (cause.position.map(name), &cause.finding)).collect(),
+            unchecked: &self.unchecked,
+            failures,
+            sources,
+            ptx: None,
+        }
+    }
+
     pub(super) fn json(&self, status: ExitStatus) -> serde_json::Value {
         let kernels: Vec<_> =
             self.kernels.iter().map(|kernel| json!({ "launches": kernel.launches, "report": kernel.report })).collect();
-        let refusals: Vec<_> = self.refusals.iter().map(|text| Failure::Rendered(text.clone()).message()).collect();
         json!({
             "schema": 1,
             "status": status.code(),
@@ -217,7 +236,7 @@ impl Summary {
             "findings": self.causes.all,
             "unchecked": self.unchecked,
             "computed_on_host": self.computed_on_host,
-            "refusals": refusals,
+            "refusals": self.plain_refusals(),
         })
     }
 }

@@ -84,11 +84,11 @@ pub(super) fn sweep(
     if single_launch.out.is_some()
         || single_launch.trace.is_some()
         || !single_launch.blocks.is_empty()
-        || checking.html.is_some()
+        || [&checking.html, &checking.sarif, &checking.junit].into_iter().any(Option::is_some)
         || !checking.checks().banks
     {
         return Err(
-            "a sweep needs the `banks` check and all blocks, and has no single run for `--out`, `--trace` or `--html`"
+            "a sweep needs the `banks` check and all blocks, and has no single run for `--out`, `--trace`, `--html`, `--sarif` or `--junit`"
                 .to_owned()
                 .into(),
         );
