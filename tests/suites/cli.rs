@@ -90,13 +90,19 @@ impl Project {
 }
 
 #[test]
-fn the_readme_shows_what_the_example_prints() {
+fn the_readme_shows_what_its_example_prints() {
+    let readme = fs::read_to_string(root().join("README.md")).unwrap();
+    let transcript = readme.split("```console").nth(1).unwrap().split("```").next().unwrap();
+    let (command, shown) = transcript.trim_start().strip_prefix("$ lanescope ").unwrap().split_once('\n').unwrap();
+    let Finished { status, text } = lanescope(root(), &command.split_whitespace().collect::<Vec<_>>());
+    assert_eq!((status, Vec::from_iter(text.lines())), (0, Vec::from_iter(shown.lines())));
+}
+
+#[test]
+fn the_example_gemm_has_conflicts() {
     let Finished { status, text } = lanescope(root(), &["run", "scenarios/examples/gemm/launch.toml"]);
     assert_eq!(status, 0);
     assert_snapshot!(text);
-    let readme = fs::read_to_string(root().join("README.md")).unwrap();
-    let shown = readme.split("```text").nth(1).unwrap().split("```").next().unwrap();
-    shown.lines().for_each(|line| assert!(text.contains(line), "{line}"));
 }
 
 #[test]
