@@ -66,7 +66,7 @@ impl CiReport<'_> {
     /// Writes the files that the options ask for.
     pub fn files(&self, options: &CheckOptions) -> Result<Vec<PendingFile>, String> {
         let sarif = options.sarif.as_ref().map(|path| PendingFile::new(path)?.write_json(&self.sarif()));
-        let junit = options.junit.as_ref().map(|path| PendingFile::new(path)?.write(|to| Ok(self.write_junit(to)?)));
+        let junit = options.junit.as_ref().map(|path| PendingFile::new(path)?.write(|to| self.write_junit(to)));
         sarif.into_iter().chain(junit).collect()
     }
 
