@@ -167,7 +167,7 @@ impl<'a> ReplayPlan<'a> {
         let footprint = total.footprint();
         plan.l2_sharing.reuse = (read / footprint.read().max(1.0)).clamp(1.0, sharers.max(1.0));
         let size = footprint.read() / f64::from(run.grid.gpu.speeds.exposed_bytes);
-        plan.l2_sharing.exposure = size.min(MAX_EXPOSURE) / plan.l2_sharing.reuse.sqrt();
+        plan.l2_sharing.exposure = size.min(MAX_EXPOSURE) / plan.l2_sharing.reuse;
         plan.l2_sharing.dram_share = footprint.dram_bytes(run.grid.gpu.speeds) / (read + written).max(1.0);
         plan
     }

@@ -17,7 +17,7 @@ pub(super) struct L2Sharing {
     /// How many times the L2 cache is asked for each sector that is read.
     pub(super) reuse: f64,
     /// How much the multiprocessor feels the lines that even a warm cache has lost. That grows with the footprint, but
-    /// the later readers of a line find it there.
+    /// of the readers of a line only the first waits for it.
     pub(super) exposure: f64,
     /// The bytes that DRAM moves for each byte that is asked of the L2 cache or written to it.
     pub(super) dram_share: f64,
