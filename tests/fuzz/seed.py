@@ -1,10 +1,15 @@
 """Fills `corpus/TARGET` with inputs that are made from the repository's own files."""
 
 import hashlib
+import io
 import json
 import re
+import shutil
 import struct
+import subprocess
 import sys
+import tempfile
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -38,6 +43,20 @@ args = ["A", "B", "C", 256, 0.125, { bytes = "04000000 00000000 00000000 0000000
 A = { file = "x.npy", dtype = "f16", shape = [16, 8] }
 B = { dtype = "f16", shape = [8, 8], fill = "normal", seed = 1 }
 C = { dtype = "f32", shape = [16, 8], expect = { file = "x.safetensors", key = "x", atol = 1e-3, rtol = 1e-3 } }
+"""
+OPTIONS = """x = word; // lanescope: allow uninitialized, race: it is set by the caller
+allow=uninitialized@kernel.cu:2
+allow=copy<int>,race@kernel.cu:1,kernel.cu:2
+blocks=0:2,-1
+blocks=sample
+deny=unchecked,bank-conflict
+checks=banks,hazards
+arch=sm_80
+max_ptx_size=1.5MiB
+atol=1e-3
+O[3, 7]
+torch.bfloat16
+-DTILE -I include --std c++17 -Xptxas -v -optf flags.txt -O3
 """
 
 
@@ -79,6 +98,8 @@ def kernels() -> Iterator[str]:
 
 def parse() -> Iterator[bytes]:
     yield from (text.encode() for text in kernels() if len(text) < 8192)
+    with_calls = [text for text in kernels() if ".func" in text and len(text) < 8192]
+    yield from (f"{text}\f{text.replace('.entry ', '.entry other_')}".encode() for text in with_calls)
     yield LAUNCHED.replace("\n", "\r\n").encode("utf-16")
     yield ("member a.a:a.o:" + BANNER.format(80) + LAUNCHED + BANNER.format(90) + LAUNCHED).encode()
     yield from (path.read_bytes()[:2048] for path in files("*.cu")[:2] + files("*.py"))
@@ -95,7 +116,10 @@ def layout() -> Iterator[bytes]:
     for path in sorted((ROOT / "layout/tests/data").glob("*.jsonl")):
         yield from (json.loads(line)["expr"].encode() for line in path.read_text().splitlines()[::5])
     yield from (block.encode() for block in (ROOT / "layout/tests/data/printed.txt").read_text().split("\n\n"))
-    for path in [ROOT / "tests/layout.rs", *sorted((ROOT / "layout/tests").glob("*.rs"))]:
+    for path in sorted((ROOT / "layout/tests/data/pasted").iterdir()):
+        yield path.read_bytes()
+        yield from path.read_bytes().split(b"\n\n")
+    for path in [ROOT / "tests/suites/layout.rs", *sorted((ROOT / "layout/tests").glob("*.rs"))]:
         for literal in re.findall(r'"([^"{]*\([^"{]*)"', path.read_text()):
             yield literal.encode() + b"\n--smem Sw<3,3,3> o 0 o (64,64):(64,1)" * ("copy" in literal)
 
@@ -119,6 +143,31 @@ def tensor() -> Iterator[bytes]:
     for dtype, width in [("F32", 4), ("BF16", 2), ("F8_E4M3", 1), ("BOOL", 1), ("I64", 8)]:
         yield safetensors(dtype, [2, 3], 6 * width)
     yield from (path.read_bytes()[:2048] for path in files("*.safetensors"))
+    for compression in [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED]:
+        with zipfile.ZipFile(file := io.BytesIO(), "w", compression) as archive:
+            archive.writestr("x.npy", npy("<f4", False, (2, 3), 24))
+        yield file.getvalue()
+    maps = (ROOT / "tests/data/hardware/driver_tensor_maps.csv").read_text()
+    yield from (bytes.fromhex(encoded).ljust(128, b"\0") for encoded in re.findall("[0-9a-f]{128}", maps))
+
+
+def machine_code() -> Iterator[bytes]:
+    """The recorded kernel, and more where `ptxas` and `nvdisasm` are installed."""
+    recorded = ROOT / "tests/data/hardware/unrolled"
+    yield (recorded / "kernel.ptx").read_bytes() + b"\f" + (recorded / "nvdisasm.txt").read_bytes()
+    if not (shutil.which("ptxas") and shutil.which("nvdisasm")):
+        return
+    script = "cat > kernel.ptx && ptxas -arch=sm_90 -lineinfo kernel.ptx -o cubin && nvdisasm -g -c -hex cubin"
+    with tempfile.TemporaryDirectory() as folder:
+        for ptx in [text.encode() for text in kernels() if len(text) < 2048][::5]:
+            result = subprocess.run(script, shell=True, cwd=folder, input=ptx, capture_output=True)
+            if result.returncode == 0:
+                yield ptx + b"\f" + re.sub(rb"[ \t]+", b" ", result.stdout)
+
+
+def options() -> Iterator[bytes]:
+    yield from (line.encode() for line in OPTIONS.splitlines())
+    yield OPTIONS.encode()
 
 
 def fatbin() -> Iterator[bytes]:
@@ -127,7 +176,8 @@ def fatbin() -> Iterator[bytes]:
 
 
 if __name__ == "__main__":
-    source = {seeds.__name__: seeds for seeds in [parse, execute, layout, launch, tensor, fatbin]}[sys.argv[1]]
+    sources = [parse, execute, layout, launch, tensor, fatbin, machine_code, options]
+    source = {seeds.__name__: seeds for seeds in sources}[sys.argv[1]]
     corpus = HERE / "corpus" / sys.argv[1]
     corpus.mkdir(parents=True, exist_ok=True)
     for seed in source():

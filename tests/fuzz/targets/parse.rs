@@ -1,4 +1,4 @@
-//! From the bytes of a PTX file to decoded kernels, or to the text of the refusal.
+//! From the bytes of a PTX file to decoded kernels, or to the text of the refusal. Form feeds separate files to link.
 #![no_main]
 
 #[path = "common/limits.rs"]
@@ -8,7 +8,11 @@ use lanescope_session::files;
 use lanescope_sim::{Device, Gpu, demangled};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let mut ptx = files::Ptx { path: "kernel.ptx".into(), text: files::decode(bytes).into() };
+    let mut text = files::decode(bytes);
+    if text.contains('\x0c') {
+        text = lanescope_isa::link(&Vec::from_iter(text.split('\x0c')));
+    }
+    let mut ptx = files::Ptx { path: "kernel.ptx".into(), text: text.into() };
     lanescope_isa::significant_tokens(&ptx.text).for_each(drop);
     lanescope_isa::with_explicit_rounding(&ptx.text);
     let mut device = Device::with_limits(&Gpu::SM_90, limits::limits());

@@ -6,9 +6,8 @@ use std::process::{Child, Command, Stdio};
 use std::str::FromStr;
 use std::sync::{Mutex, PoisonError};
 
+use lanescope_session::reference::SERVER;
 use lanescope_session::toolkit::PYTHON;
-
-const SERVER: &str = include_str!("../../python/lanescope/_reference.py");
 
 /// A function in a Python file.
 #[derive(Clone)]

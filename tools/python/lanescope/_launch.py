@@ -10,9 +10,8 @@ from typing import Any
 
 from ._live import live_views
 from ._memory import Memory, View
-from ._native import Error, Session
+from ._native import Error, Reference, Session
 from ._options import OptionValue, open_session
-from ._reference import Reference
 from ._replay import Snapshot
 from ._report import Outcome, Report, report_of
 from ._tensor_map import MappedView, TensorMap

@@ -1,4 +1,5 @@
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from ._launch import Arguments, Job, TritonSettings
 
@@ -8,6 +9,15 @@ KEYWORDS: dict[str, list[str]]
 
 class Error(Exception):
     """Input that cannot be run."""
+
+class Reference:
+    """Calls a user's function; see `tools/session/src/reference.py`."""
+
+    results: Mapping[str, Any]
+    error: Exception | None
+
+    def __init__(self, function: Callable[..., Any], arguments: Mapping[str, Any]) -> None: ...
+    def answer(self, question: str) -> str: ...
 
 class Session:
     """Runs with one set of options. Each gives its report, or the account of an `element`, as JSON and as text."""

@@ -4,11 +4,11 @@ mod launch;
 mod memory;
 mod session;
 
-use std::ffi::OsString;
+use std::ffi::{CString, OsString};
 use std::path::PathBuf;
 
 use lanescope_layout::{picture, with_max_leaves};
-use lanescope_session::{Config, toolkit};
+use lanescope_session::{Config, reference, toolkit};
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use pyo3::types::IntoPyDict;
@@ -45,6 +45,9 @@ fn native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("Error", module.py().get_type::<Error>())?;
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add("KEYWORDS", Config::keywords().into_py_dict(module.py())?)?;
+    let server = CString::new(reference::SERVER)?;
+    let server = PyModule::from_code(module.py(), &server, c"<lanescope>", c"lanescope._reference")?;
+    module.add("Reference", server.getattr("Reference")?)?;
     module.add_class::<session::Session>()?;
     module.add_function(wrap_pyfunction!(evaluate, module)?)?;
     module.add_function(wrap_pyfunction!(svg, module)?)?;

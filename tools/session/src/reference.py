@@ -1,6 +1,6 @@
-"""Calls a user's reference function, and answers the questions of `tools/session/src/reference.rs` about it.
+"""Calls a user's reference function, and answers the questions of `reference.rs` about it.
 
-`lanescope run --reference` runs this file's text in a process of its own, so it imports nothing of the package.
+The Python package loads this text as a module, and `lanescope run --reference` runs it in a process of its own.
 """
 
 import importlib.util
