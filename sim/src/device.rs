@@ -277,7 +277,8 @@ impl Device {
         let kernel = module.kernel(launch.kernel.as_deref())?;
         let listing = options.timing || options.timeline || options.html;
         let lowering = CompileOptions { fuse: options.fmad, listing, registers: launch.registers.filter(|_| listing) };
-        let lowered = module.code.assembled(&kernel, lowering, options.assembler)?;
+        let lowered =
+            module.code.assembled(&kernel, lowering, options.assembler.filter(|_| options.blocks.is_empty()))?;
         let program = lowered.program.clone();
         launch.check_extents(&kernel)?;
         let cluster = launch.cluster_extents(&kernel, self.gpu)?;

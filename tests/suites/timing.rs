@@ -88,6 +88,25 @@ fn a_chain_is_bound_by_latency_until_warps_fill_the_pipe() {
 }
 
 #[test]
+fn a_wide_product_holds_its_scheduler() {
+    let step = "mul.wide.u32 %to, %x0, %t; mov.b64 {%x1, %x2}, %to; fma.rn.f32 %x0, %x1, %x2, %x1;";
+    assert_near(trip("block = 1024", &step.repeat(32)), 32.0 * 8.0 * (3.7 + 1.0), 0.06);
+}
+
+#[test]
+fn a_barrier_does_not_wait_for_the_passes_of_copies() {
+    let addresses = "shr.u32 %u, %t, 1; mad.wide.u32 %to, %u, 512, %data; and.b32 %u, %t, 1;
+        mad.wide.u32 %to, %u, 16, %to; mad.lo.u32 %u, %t, 12, %s; setp.eq.u32 %q, %i, 0;";
+    let copy = |index| format!("cp.async.cg.shared.global [%u+{}], [%to+{}], 16;", 2048 * index, 32 * index);
+    let copies: String = (0..8).map(copy).collect();
+    let rest =
+        format!("cp.async.commit_group; bar.red.popc.u32 %x0, 0, %q; {} cp.async.wait_group 1;", CHAIN.repeat(256));
+    let body = format!("{addresses}{copies}{rest} st.volatile.shared.u32 [%s+16384], %x0;");
+    // That is what the microbenchmark `queued-copies-8` takes on an H100.
+    assert_near(trip("block = 128\nshared = 32768", &body), 1133.0, 0.08);
+}
+
+#[test]
 fn unused_and_repeated_instructions_cost_nothing() {
     let waste = "mul.lo.u32 %x5, %x0, %x0; mov.u32 %x6, %x5; mul.lo.u32 %x7, %x0, %x0;".repeat(20);
     assert_eq!(trip("", &format!("{CHAIN}{waste}")), trip("", CHAIN));

@@ -40,6 +40,8 @@ pub struct Speeds {
     pub double: Cost,
     /// Integer multiplication.
     pub multiply: Cost,
+    /// A product of 64 bits, as in the address of an element. It holds its scheduler for most of its interval.
+    pub wide: Cost,
     /// Logic, shifts, comparisons, and conversions to f16.
     pub logic: Cost,
     /// The special function unit, which also counts bits and converts to integers.
@@ -176,6 +178,9 @@ pub struct Speeds {
     pub cluster_release: f32,
     /// The latency of an access to another block's shared memory.
     pub peer_latency: f32,
+    /// How many times as long the multiplier takes for an instruction while a `wgmma` runs. It holds up its scheduler for
+    /// the extra cycles.
+    pub multiply_beside_wgmma: f32,
     /// The cycles of a proxy fence, or of one that is restricted to some operations.
     pub light_fence: f32,
     /// The cycles for each sector that leaves the multiprocessor.

@@ -1,6 +1,6 @@
 //! Lowering from decoded PTX to a program. It imitates `ptxas` wherever that affects results or bank conflicts.
 //!
-//! This is a model. Its rules were read off the machine code of `ptxas` 13.0 for sm_90, and `docs/ptxas.md` lists
+//! This is a model. Its rules were read off the machine code of `ptxas` 13.0 for sm_90, and `docs/reference/ptxas.md` lists
 //! them. Every instruction keeps its PTX line.
 
 mod addresses;

@@ -18,10 +18,12 @@ impl<L: ReplayListener> Multiprocessor<'_, L> {
         let per_scheduler = |cycles: f32| f64::from(cycles / speeds.schedulers as f32);
         let pipe = scheduler.pipe(op);
         let mut resume = Readiness::default();
-        scheduler.free_at = after(op.cost.slots);
+        let is_held_up = pipe == Some(Pipe::Multiply) && now < scheduler.wgmma_ends_at;
+        let delay = if is_held_up { op.cost.interval * (speeds.multiply_beside_wgmma - 1.0) } else { 0.0 };
+        scheduler.free_at = after(op.cost.slots + delay);
         self.listener.busy(Unit::Issue, now, per_scheduler(op.cost.slots));
         if let Some(pipe) = pipe {
-            scheduler.pipes_free_at[pipe as usize] = after(op.cost.interval);
+            scheduler.pipes_free_at[pipe as usize] = after(op.cost.interval + delay);
             self.listener.busy(Unit::Pipe(pipe), now, per_scheduler(op.cost.interval));
         }
         let reason = if pipe == Some(Pipe::Tensor) { StallReason::Mma } else { StallReason::Arithmetic };
@@ -60,6 +62,7 @@ impl<L: ReplayListener> Multiprocessor<'_, L> {
                 *free_at = start + f64::from(op.cost.interval);
                 self.listener.busy(Unit::Pipe(Pipe::Tensor), start, per_scheduler(op.cost.interval));
                 warp.queues[Queue::Products as usize].add(op.pc, start, *free_at + f64::from(op.cost.latency));
+                scheduler.wgmma_ends_at = *free_at;
                 resume = Readiness::new(start, StallReason::TensorPipe);
                 result = Readiness::default();
             }
@@ -148,7 +151,8 @@ impl<L: ReplayListener> Multiprocessor<'_, L> {
             return Some(Readiness::new(start + f64::from(cycles), StallReason::Constant));
         }
         let served = self.memory.serve(scheduler_index, now, op.cost.slots.into(), wavefronts.into(), self.listener);
-        let served = match flow {
+        // Copies queue for their passes, and neither hold their registers nor keep a barrier waiting meanwhile.
+        let sent = match flow {
             Some(DataFlow::Copy(copy)) if copy.bypasses_l1 => {
                 self.memory.map_copy_lines(request.wavefronts, served, self.listener)
             }
@@ -165,7 +169,7 @@ impl<L: ReplayListener> Multiprocessor<'_, L> {
                 };
                 let lines = warp.trace.lines_of(request);
                 let salt = self.input.blocks[warp.slot.block].salt;
-                let completion = self.memory.access_global(access_kind, lines, salt, served, self.listener);
+                let completion = self.memory.access_global(access_kind, lines, salt, sent, self.listener);
                 Readiness::new(completion, StallReason::Global)
             }
             Target::Peer => Readiness::new(served + f64::from(speeds.peer_latency), StallReason::Shared),

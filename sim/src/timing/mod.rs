@@ -1,4 +1,4 @@
-//! The cycle model. `docs/timing.md` says what it has and what it leaves out.
+//! The cycle model. `docs/reference/timing.md` says what it has and what it leaves out.
 //!
 //! ```text
 //! run ─ tracer ─┬─ samples: the traces of a few blocks ─┬─ replay of the busiest multiprocessor ─ estimate ─▶ Timing

@@ -46,6 +46,8 @@ pub(super) struct Scheduler {
     pub(super) free_at: Cycles,
     /// For each arithmetic pipe, the time at which it can take another instruction.
     pub(super) pipes_free_at: [Cycles; Pipe::Double as usize + 1],
+    /// The time until which the tensor pipe is busy with `wgmma`s.
+    pub(super) wgmma_ends_at: Cycles,
     /// The slots of the scheduler's warps that have not ended, the youngest warp first.
     slots: Vec<usize>,
     /// The slot of the warp that issued last. The scheduler stays with that warp until it stalls.

@@ -47,11 +47,15 @@ def products() -> Iterator[Bench]:
     # The second warpgroup does something else meanwhile.
     others = {
         "float": repeat("fma.rn.f32 X, X, %y, %z;", 1024, 8),
+        # Only the low halves are used, so these are multiplications of 32 bits.
+        "multiply": repeat("cvt.u32.u64 %u2, W; mul.wide.u32 W, %u2, %y;", 512, 8),
         "loads": "mad.lo.u32 %s, %lane, 16, %tile;" + repeat("ld.volatile.shared.v4.u32 V, [%s];", 48, 8),
     }
     for name, other in others.items():
         body = f"wgmma.fence.sync.aligned;\n{repeat(wgmma, 17)}\n{end}\nbra both;\nother:\n{other}\nboth:"
         roles = f"{setup} shr.u32 %u1, %t, 7; shfl.sync.idx.b32 %u1, %u1, 0, 31, -1; setp.ne.u32 %p, %u1, 0;"
+        if name == "multiply":
+            yield Bench("multiply-without-wgmma", other, 512, 32, 4)
         yield Bench(f"wgmma-beside-{name}", f"@%p bra.uni other;\n{body}", 1, 32, 8, setup=roles, target="sm_90a")
 
 
@@ -78,6 +82,33 @@ def copies() -> Iterator[Bench]:
         yield copy(f"tensor-store-{name}", body, (32, 1))
 
 
+def queued_copies() -> Iterator[Bench]:
+    """Each `cp.async` has 16 lines. A long chain of arithmetic follows, which hides all but the warps' own wait."""
+    setup = "shr.u32 %u0, %t, 1; and.b32 %u1, %t, 1; mad.wide.u32 %at, %u0, 512, %data; "
+    setup += "mad.wide.u32 %at, %u1, 16, %at; mad.lo.u32 %s, %t, 16, %tile; setp.eq.u32 %p, %zero, 0;"
+    chain = repeat("fma.rn.f32 X, X, %y, %z;", 256) + "xor.b32 %sum, %sum, %x0; cp.async.wait_group 1;"
+    for count in [1, 2, 4, 8]:
+        copies = repeat("cp.async.cg.shared.global [%s+#*2048], [%at+AT], 16;", count, stride=32)
+        waits = {
+            "queued": f"{copies} cp.async.commit_group; bar.red.popc.u32 %x0, 0, %p;",
+            "overtaken": f"{copies} cp.async.commit_group; ld.volatile.shared.u32 %x0, [%tile+32000];",
+            # The branch of a loop, here of one trip, waits until the copies have read their registers.
+            "released": f"""mov.u32 %x0, 0; inner: .pragma "nounroll"; mad.wide.u32 %at, %zero, %x0, %at; {copies}
+cp.async.commit_group; add.u32 %x0, %x0, 1; setp.le.u32 %p, %x0, %zero; @%p bra inner;""",
+        }
+        for name, wait in waits.items():
+            yield Bench(f"{name}-copies-{count}", f"{wait}\n{chain}", warps=4, setup=setup, data=1 << 16)
+
+
+def made_maps() -> Iterator[Bench]:
+    """What a kernel does to use a tensor map of its own making."""
+    publish = "tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned "
+    publish += "[%data], [%tile], 128;"
+    acquire = "fence.proxy.tensormap::generic.acquire.gpu [%data], 128;"
+    for name, body in [("publish", publish), ("publish-and-acquire", publish + acquire)]:
+        yield Bench(f"map-{name}", body, trips=16, target="sm_90a")
+
+
 def barriers() -> Iterator[Bench]:
     arrive = "@%p mbarrier.arrive.shared.b64 _, [{}];"
     first = f"{arrive.format('%u0')}\n{wait('%u0+8')}"
@@ -98,4 +129,6 @@ def barriers() -> Iterator[Bench]:
 def benches() -> Iterator[Bench]:
     yield from products()
     yield from copies()
+    yield from queued_copies()
+    yield from made_maps()
     yield from barriers()

@@ -57,8 +57,13 @@ def arithmetic() -> dict[str, str | float]:
     per_warp = (cycles_each("barrier-32-warps") - cycles_each("barrier-4-warps")) / 28
     register = cycles_each("register-latency") - jump - 4 * step
     fetch = cycles_each("fetch-looped-4096")
+    # `ptxas` puts additions beside each wide product, which take a cycle each.
+    wide = BENCHES["multiply-wide-interval"]
+    additions = int(ROWS[wide.name]["instructions"]) / (wide.operations * wide.trips * wide.warps) - 1
+    wide_slots = SCHEDULERS * gap(wide.name) - additions
     return {
         **{name: cost(name) for name in ["float", "half", "double", "multiply", "logic", "special"]},
+        "wide": f"Cost {{ latency: {step:.1f}, interval: {math.ceil(wide_slots):.1f}, slots: {wide_slots:.1f} }}",
         "vote": f"Cost {{ latency: {cycles_each('vote-latency') - step:.1f}, interval: 2.0, slots: 1.0 }}",
         "reduce": cost("redux", other_latency=2 * step),
         "register": f"Cost {{ latency: {register:.1f}, interval: 1.0, slots: 1.0 }}",
@@ -183,7 +188,14 @@ def asynchronous() -> dict[str, str | float]:
     wgmma_latency = cycles_each("wgmma-1") - wgmma - jump
     load_latency = load - load_interval - mbarrier - wait - jump
     stores = [cycles_each(f"tensor-store-{name}") - load_interval - jump for name in ["read", "complete"]]
+    # The multiplications that are left when the `wgmma`s have ended go on at their own rate.
+    multiply = cycles_each("multiply-without-wgmma")
+    overlap = 17 * wgmma
+    overlapped = (
+        BENCHES["multiply-without-wgmma"].operations - (cycles_each("wgmma-beside-multiply") - overlap) / multiply
+    )
     return {
+        "multiply_beside_wgmma": overlap / overlapped / multiply,
         "wgmma": f"Cost {{ latency: {wgmma_latency:.1f}, interval: {wgmma / (COLUMNS / 8):.1f}, slots: 1.0 }}",
         "bulk_copy": f"Cost {{ latency: {load_latency:.1f}, interval: {load_interval:.1f}, slots: 1.0 }}",
         "bulk_row": (cycles_each("tensor-load-rows-of-16") - load) / 255,

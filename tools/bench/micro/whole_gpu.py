@@ -24,6 +24,16 @@ def footprints() -> Iterator[Bench]:
             yield bare(f"{name}-{size}", body, 16, size * MIB // 8192, data=size * MIB)
 
 
+def resident_reads() -> Iterator[Bench]:
+    """One wave of blocks reads a footprint, with one line of each warp in flight. So the time shows how many miss."""
+    blocks = 2 * MULTIPROCESSORS
+    stride = 4 * 1024 * blocks
+    setup = "mad.lo.u32 %u0, %b, 1024, %t; mad.wide.u32 %at, %u0, 4, %data;"
+    body = f"ld.global.u32 %x0, [%at]; mad.lo.u32 %u0, %x0, %zero, {stride}; mad.wide.u32 %at, %u0, 1, %at;"
+    for size in FOOTPRINTS[1:-2]:
+        yield Bench(f"resident-read-{size}", body, 1, size, 32, blocks, setup, data=size * stride)
+
+
 def starts() -> Iterator[Bench]:
     yield bare("empty-all", "", 4, MULTIPROCESSORS)
     yield bare("empty-all-full", "", 8, 8 * MULTIPROCESSORS)
@@ -161,5 +171,16 @@ def boxes() -> Iterator[Bench]:
 
 def benches() -> Iterator[Bench]:
     launches = [starts, dispatch, turnarounds, full_waves]
-    for family in [footprints, *launches, batches, signals, clusters, atomics, scattered, pieces, boxes]:
+    for family in [
+        footprints,
+        resident_reads,
+        *launches,
+        batches,
+        signals,
+        clusters,
+        atomics,
+        scattered,
+        pieces,
+        boxes,
+    ]:
         yield from family()

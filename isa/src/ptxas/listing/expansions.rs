@@ -72,9 +72,7 @@ impl CostClass {
             Add => (Kind::Either, speeds.logic),
             Logic => (Kind::Compute(Pipe::Logic), speeds.logic),
             Multiply => (Kind::Compute(Pipe::Multiply), speeds.multiply),
-            Wide => {
-                (Kind::Compute(Pipe::Multiply), Cost { interval: 2.0 * speeds.multiply.interval, ..speeds.multiply })
-            }
+            Wide => (Kind::Compute(Pipe::Multiply), speeds.wide),
             Float => (Kind::Compute(Pipe::Float), speeds.float),
             Half => (Kind::Compute(Pipe::Float), speeds.half),
             Double => (Kind::Compute(Pipe::Double), speeds.double),

@@ -129,6 +129,8 @@ impl<'a> Matcher<'a> {
                 op.kind = if family == Family::Load { Kind::Load } else { Kind::Store };
                 Source::Spill(if instruction.has("128") { 4 } else { 1 + u16::from(instruction.has("64")) })
             }
+            // `ptxas` makes an exchange of the store that publishes a tensor map.
+            None if instruction.opcode() == "ATOMG" => return op.cost.latency = self.speeds.atomic_latency,
             None => return op.cost.latency = self.speeds.shared_latency,
         };
         self.block.sources.push(source);

@@ -82,6 +82,7 @@ pub(super) fn classify(instruction: &SassInstruction, is_at_cluster_barrier: boo
         "MEMBAR" if !instruction.has("CTA") && !is_at_cluster_barrier => (Kind::Fence(Scope::Device), speeds.logic),
         "MEMBAR" => return Class::Selected(|kind| matches!(kind, Kind::Fence(_))),
         "FENCE" => return Class::Selected(|kind| kind == Kind::LightFence),
+        "DEPBAR" if !instruction.has("LE") => filler(speeds),
         "DEPBAR" => return Class::Selected(|kind| matches!(kind, Kind::Wait(..) | Kind::LightFence)),
         "WARPGROUP" if instruction.has("DEPBAR") => {
             (Kind::Wait(Queue::Products, instruction.count().unwrap_or(0)), speeds.logic)
@@ -96,9 +97,7 @@ pub(super) fn classify(instruction: &SassInstruction, is_at_cluster_barrier: boo
         "FFMA" | "FMUL" | "FADD" => compute(Pipe::Float, speeds.float),
         "HFMA2" | "HMUL2" | "HADD2" => compute(Pipe::Float, speeds.half),
         "DFMA" | "DMUL" | "DADD" | "DSETP" => compute(Pipe::Double, speeds.double),
-        "IMAD" if instruction.has("WIDE") || instruction.has("HI") => {
-            compute(Pipe::Multiply, Cost { interval: 2.0 * speeds.multiply.interval, ..speeds.multiply })
-        }
+        "IMAD" if instruction.has("WIDE") || instruction.has("HI") => compute(Pipe::Multiply, speeds.wide),
         "IMAD" | "IDP" | "VIADD" => compute(Pipe::Multiply, speeds.multiply),
         "MUFU" | "I2F" | "F2I" | "F2F" | "FRND" | "POPC" | "FLO" | "BREV" | "FCHK" => {
             compute(Pipe::Special, speeds.special)

@@ -100,6 +100,14 @@ impl<'a> SassInstruction<'a> {
     }
 }
 
+/// The mask of the scoreboards in a list such as `{5,1,0}`.
+fn listed_scoreboards(operands: &str) -> u8 {
+    (0..Control::SCOREBOARDS as u8)
+        .filter(|index| operands.contains(char::from(b'0' + index)))
+        .map(|index| 1 << index)
+        .sum()
+}
+
 fn hex_word(text: &str) -> Option<u64> {
     u64::from_str_radix(text.trim().strip_prefix("/* 0x")?.strip_suffix(" */")?, 16).ok()
 }
@@ -130,6 +138,8 @@ impl<'a> Disassembly<'a> {
                     None => (None, statement),
                 };
                 let (name, operands) = statement.split_once(' ').unwrap_or((statement, ""));
+                let mut control = Control::of(hex_word(rows.next()?)?);
+                control.waits |= if name == "DEPBAR" { listed_scoreboards(operands) } else { 0 };
                 let instruction = SassInstruction {
                     labels: std::mem::take(&mut labels),
                     address: u32::from_str_radix(offset, 16).ok()? / 16,
@@ -137,7 +147,7 @@ impl<'a> Disassembly<'a> {
                     guard,
                     name,
                     operands: operands.trim(),
-                    control: Control::of(hex_word(rows.next()?)?),
+                    control,
                 };
                 instructions.extend((!is_internal).then_some(instruction));
             }
