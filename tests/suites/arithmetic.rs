@@ -145,8 +145,8 @@ fn a_large_launch_is_sampled_unless_that_is_denied() {
 }
 
 #[test]
-fn a_running_maximum_may_start_with_one_score_and_minus_infinity() {
-    let kinds = |rescaled: &str| {
+fn a_running_maximum_may_start_as_minus_infinity_or_as_the_first_score() {
+    let kinds = |start: &str, rescaled: &str| {
         let step = |offset: u32| {
             format!(
                 "ld.global.f32 %score, [%at+{offset}]; ld.global.f32 %value, [%at+{offset}+16]; max.f32 %next, %top, %score;
@@ -159,10 +159,9 @@ fn a_running_maximum_may_start_with_one_score_and_minus_infinity() {
             ".version 8.0\n.target sm_80\n.entry k(.param .u64 x, .param .u64 y) {{
             .reg .f32 %score, %value, %top, %next, %x, %factor, %weight, %total, %sum; .reg .b32 %t; .reg .b64 %at;
             mov.u32 %t, %tid.x; ld.param.u64 %at, [x]; mad.wide.u32 %at, %t, 32, %at;
-            mov.f32 %top, 0fFF800000; mov.f32 %total, 0.0; mov.f32 %sum, 0.0;
-            {} div.rn.f32 %x, %sum, %total;
+            {start} {} div.rn.f32 %x, %sum, %total;
             ld.param.u64 %at, [y]; mad.wide.u32 %at, %t, 4, %at; st.global.f32 [%at], %x; }}",
-            [0, 4, 8, 12].map(step).concat()
+            [4, 8, 12].map(step).concat()
         );
         let buffers = "X = { dtype = 'f32', shape = [32, 8], fill = 'normal' }\nY = { dtype = 'f32', shape = [32] }";
         let folder = TempDir::new().unwrap();
@@ -173,6 +172,11 @@ fn a_running_maximum_may_start_with_one_score_and_minus_infinity() {
         let report = run(launch, &[]).report;
         Vec::from_iter(report["findings"].as_array().unwrap().iter().map(|finding| finding["kind"].to_string()))
     };
-    assert_eq!(kinds("%factor"), [""; 0]);
-    assert_eq!(kinds("1.0"), ["\"wrong-softmax\""]);
+    let empty = "mov.f32 %top, 0fFF800000; mov.f32 %total, 0.0; mov.f32 %sum, 0.0;";
+    let first = "ld.global.f32 %top, [%at]; ld.global.f32 %value, [%at+16]; sub.f32 %x, %top, %top;
+        ex2.approx.f32 %total, %x; mul.rn.f32 %sum, %total, %value;";
+    for start in [empty, first] {
+        assert_eq!(kinds(start, "%factor"), [""; 0]);
+        assert_eq!(kinds(start, "1.0"), ["\"wrong-softmax\""]);
+    }
 }

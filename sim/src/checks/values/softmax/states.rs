@@ -143,6 +143,8 @@ impl<'a> States<'a> {
                 }),
                 _ => State::sum(a, (State::Maximum, -b.1), cell),
             },
+            // A running maximum may start as the first score, whose weight is then 1.
+            ArithmeticKind::Subtract if matches!(a.0, State::Score(_)) && a == b => State::Constant,
             ArithmeticKind::Subtract => State::sum(a, negated(b), cell),
             ArithmeticKind::Multiply if self.is_plain && is_single(a) && a.0 == b.0 => a.0,
             ArithmeticKind::Multiply => self.product(a, b),
