@@ -1,4 +1,4 @@
-"""Opens reports in headless Chromium. Every test fails on a console message, an exception or a request."""
+"""Opens reports as files, in Chromium or Firefox. Every test fails on a console message, an exception or a request."""
 
 import json
 import os
@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -32,6 +33,10 @@ class Opened:
         return self.page.locator("main")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--firefox", action="store_true", help="open the pages in Firefox")
+
+
 def command(*arguments):
     done = subprocess.run([LANESCOPE, *map(str, arguments)], cwd=ROOT, capture_output=True, text=True, check=False)
     assert done.returncode in (0, 1), done.stderr
@@ -43,9 +48,28 @@ def lanescope():
 
 
 @pytest.fixture(scope="session")
-def browser():
+def new_page(pytestconfig):
+    """Opens an empty page on a system with a colour scheme."""
+
+    @cache
+    def firefox(scheme):
+        # An unpatched Firefox takes the scheme only as a preference.
+        return playwright.firefox.launch(
+            channel="moz-firefox",
+            executable_path=shutil.which("firefox") or shutil.which("firefox-esr"),
+            firefox_user_prefs={"layout.css.prefers-color-scheme.content-override": ["dark", "light"].index(scheme)},
+        )
+
+    @cache
+    def chromium():
+        return playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+    def new_page(scheme):
+        browser = firefox(scheme) if pytestconfig.getoption("firefox") else chromium()
+        return browser.new_page(viewport={"width": 1280, "height": 800}, color_scheme=scheme, offline=True)
+
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        yield new_page
 
 
 @pytest.fixture(scope="session")
@@ -55,7 +79,8 @@ def written(tmp_path_factory):
     def write(*arguments):
         if arguments not in paths:
             path = tmp_path_factory.mktemp("report") / "report.html"
-            command(*arguments, "--html", path, "--json", path.with_suffix(".json"))
+            end = [*arguments, "--"].index("--")
+            command(*arguments[:end], "--html", path, "--json", path.with_suffix(".json"), *arguments[end:])
             paths[arguments] = path
         return paths[arguments]
 
@@ -63,12 +88,12 @@ def written(tmp_path_factory):
 
 
 @pytest.fixture
-def open_report(browser, written):
+def open_report(new_page, written):
     complaints, pages = [], []
 
     def open_(*arguments, scheme="light"):
         path = written(*arguments)
-        page = browser.new_page(viewport={"width": 1280, "height": 800}, color_scheme=scheme, offline=True)
+        page = new_page(scheme)
         pages.append(page)
         page.set_default_timeout(15_000)
         page.on("console", lambda message: complaints.append(message.text))
@@ -102,3 +127,19 @@ def without_lines(open_report, tmp_path_factory):
     (folder / "kernel.ptx").write_text(re.sub(r"(?m)^\s*\.(loc|file)\s.*", "", (example / "kernel.ptx").read_text()))
     shutil.copy(example / "launch.toml", folder)
     return open_report("run", folder / "launch.toml")
+
+
+@pytest.fixture(scope="session")
+def short_launch(lanescope, tmp_path_factory):
+    """The example GEMM with a grid that lacks its last column of tiles."""
+    folder, example = tmp_path_factory.mktemp("short"), ROOT / "scenarios/examples/gemm"
+    lanescope("run", example / "swizzled.toml", "--out", folder / "right.safetensors")
+    text = (example / "swizzled.toml").read_text().replace("swizzled.ptx", str(example / "swizzled.ptx"))
+    text = text.replace('"f32"', '"f32", expect = { file = "right.safetensors", rounding = true }')
+    (folder / "launch.toml").write_text(text.replace("[4, 4]", "[3, 4]"))
+    return folder / "launch.toml"
+
+
+@pytest.fixture
+def short(open_report, short_launch):
+    return open_report("run", short_launch)

@@ -15,7 +15,18 @@ ILLEGIBLE = """() => {
     }
     return known.get(String(layers));
   };
-  const grounds = (it) => (it ? [...grounds(it.parentElement), getComputedStyle(it).backgroundColor] : []);
+  const backgrounds = (it) => (it ? [...backgrounds(it.parentElement), getComputedStyle(it).backgroundColor] : []);
+  const fill = (shape) => {
+    const [, pattern] = getComputedStyle(shape).fill.match(/(#[\\w-]+)"\\)/) ?? [];
+    return getComputedStyle(pattern ? document.querySelector(`${pattern} rect`) : shape).fill;
+  };
+  const shapesUnder = (text) => {
+    const { x, y, width, height } = text.getBBox();
+    const middle = new DOMPoint(x + width / 2, y + height / 2);
+    const shapes = [...text.parentElement.querySelectorAll(":scope > :is(path, rect, circle)")];
+    return shapes.filter((shape) => shape.isPointInFill(middle)).map(fill).filter((colour) => colour !== "none");
+  };
+  const grounds = (it) => [...backgrounds(it), ...(it instanceof SVGTextElement ? shapesUnder(it) : [])];
   const hasText = (it) => [...it.childNodes].some((node) => node.nodeType === Node.TEXT_NODE && node.data.trim());
   const texts = [...document.body.querySelectorAll("*")].filter((it) => hasText(it) && it.checkVisibility());
   const faults = texts.flatMap((it) => {
@@ -30,10 +41,36 @@ ILLEGIBLE = """() => {
 }"""
 
 
+CASES = [
+    "run scenarios/examples/gemm/launch.toml",
+    "run scenarios/examples/hopper/launch.toml",
+    "run scenarios/examples/blackwell/launch.toml",
+    "run tests/data/fragments/wrong/missing-trans/launch.toml",
+    "scenario gemm --fault missing-wait",
+]
+
+
 @pytest.mark.parametrize("scheme", ["light", "dark"])
-@pytest.mark.parametrize("case", ["scenarios/examples/gemm", "tests/data/fragments/wrong/missing-trans"])
+@pytest.mark.parametrize("case", CASES)
 def test_all_text_is_legible(open_report, case, scheme):
-    opened = open_report("run", f"{case}/launch.toml", scheme=scheme)
+    opened = open_report(*case.split(), scheme=scheme)
     for name in ["Overview", "Source", "Banks", "Fragments", "Pipeline"]:
         opened.view(name)
         assert opened.page.evaluate(ILLEGIBLE) == [], name
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_a_mismatch_is_legible(open_report, short_launch, scheme):
+    opened = open_report("run", short_launch, scheme=scheme)
+    opened.view("Mismatch")
+    assert opened.page.evaluate(ILLEGIBLE) == []
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_the_names_on_short_spans_are_legible(open_report, scheme):
+    opened = open_report("scenario", "flash-attention", "--causal", scheme=scheme)
+    chart = opened.view("Pipeline").get_by_role("application")
+    for _ in range(4):
+        chart.press("+")
+        assert opened.page.evaluate(ILLEGIBLE) == []
+    assert "running" in chart.locator("g.warp text").all_text_contents()

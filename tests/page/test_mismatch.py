@@ -1,19 +1,6 @@
 """The wrong elements of an output, and their histories."""
 
-import pytest
-from conftest import ROOT
 from playwright.sync_api import expect
-
-
-@pytest.fixture
-def short(open_report, lanescope, tmp_path_factory):
-    """The example GEMM with a grid that lacks its last column of tiles."""
-    folder, example = tmp_path_factory.mktemp("short"), ROOT / "scenarios/examples/gemm"
-    lanescope("run", example / "swizzled.toml", "--out", folder / "right.safetensors")
-    text = (example / "swizzled.toml").read_text().replace("swizzled.ptx", str(example / "swizzled.ptx"))
-    text = text.replace('"f32"', '"f32", expect = { file = "right.safetensors", rounding = true }')
-    (folder / "launch.toml").write_text(text.replace("[4, 4]", "[3, 4]"))
-    return open_report("run", folder / "launch.toml")
 
 
 def test_the_card_leads_to_the_wrong_elements_under_the_tiles(short):

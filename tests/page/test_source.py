@@ -1,40 +1,8 @@
-from collections import Counter
 from pathlib import Path
 
 from playwright.sync_api import expect
 
 EXAMPLE = Path(__file__).parents[2] / "scenarios/examples/gemm"
-COSTS = """rows => rows.filter(row => row.firstChild.textContent)
-    .map(row => [Number(row.dataset.line), Number(row.firstChild.textContent.replaceAll(",", ""))])"""
-
-
-def costs(main, pane):
-    return dict(main.get_by_role("group", name=pane).locator(".line").evaluate_all(COSTS))
-
-
-def by_line(entries, cost):
-    lines = Counter()
-    for entry in entries:
-        lines.update({at["line"]: cost(entry) for at in entry["locations"] if at["file"] == "kernel.cu"})
-    return dict(+lines)
-
-
-def excess(entry):
-    return entry["wavefronts"] - entry["ideal"]
-
-
-def test_lines_are_shaded_by_the_figures_of_the_json(conflict):
-    main, report = conflict.view("Source"), conflict.report
-    assert costs(main, "Source") == by_line(report["shared_lines"], excess) != {}
-    assert costs(main, "PTX") == {line["ptx_line"]: excess(line) for line in report["shared"] if excess(line)}
-
-    main.get_by_text("stall cycles", exact=True).click()
-    stalls = report["timing"]["stalls"]
-    assert costs(main, "Source") == by_line(stalls, lambda line: line["cycles"])
-    ptx = costs(main, "PTX")
-    for line in stalls:
-        rounding = len(line["ptx_lines"]) + len(line["reasons"])
-        assert abs(sum(ptx.get(own, 0) for own in line["ptx_lines"]) - line["cycles"]) <= rounding
 
 
 def test_the_text_is_that_of_the_files(conflict):

@@ -1,9 +1,11 @@
-"""These tests are of the installed wheel. They need PyTorch, Triton, g++, and `.ci/wheel-requirements.txt`."""
+"""These tests are of the installed wheel. They need PyTorch, Triton, g++, Chromium and `.ci/wheel-requirements.txt`."""
 
+import importlib.util
 import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import nvidia
@@ -45,6 +47,15 @@ def build(tmp_path_factory):
         return program
 
     return build
+
+
+@pytest.fixture(scope="session")
+def cutlass_examples(build):
+    source = Path(importlib.util.find_spec("cutlass_library").origin).parent / "source"
+    include = [f"-I{source / folder}" for folder in ["include", "tools/util/include", "examples/common"]]
+    flags = ["-arch=sm_80", "-std=c++17", "--expt-relaxed-constexpr", *include]
+    examples = ["cute/tutorial/sgemm_sm80.cu", "14_ampere_tf32_tensorop_gemm/ampere_tf32_tensorop_gemm.cu"]
+    return [*ThreadPoolExecutor().map(lambda example: build(source / "examples" / example, *flags), examples)]
 
 
 @pytest.fixture

@@ -1,12 +1,10 @@
 """`lanescope exec`"""
 
-import importlib.util
 import json
 import os
 import re
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -169,13 +167,8 @@ def test_a_capture_tells_allocations_of_one_name_apart(command, product):
     assert again.returncode == 0 and "__metadata__-3[m, n] = Σ A[m, k] · A-2[n, k]" in again.stdout, again.stdout
 
 
-def test_cutlass_examples_run_without_an_alarm(command, build):
-    source = Path(importlib.util.find_spec("cutlass_library").origin).parent / "source"
-    include = [f"-I{source / folder}" for folder in ["include", "tools/util/include", "examples/common"]]
-    flags = ["-arch=sm_80", "-std=c++17", "--expt-relaxed-constexpr", *include]
-    examples = ["cute/tutorial/sgemm_sm80.cu", "14_ampere_tf32_tensorop_gemm/ampere_tf32_tensorop_gemm.cu"]
-    cute, tf32 = ThreadPoolExecutor().map(lambda example: build(source / "examples" / example, *flags), examples)
-
+def test_cutlass_examples_run_without_an_alarm(command, cutlass_examples):
+    cute, tf32 = cutlass_examples
     # The example has no f16 kernel for its default layouts, N and T, and says so with an assertion of its own.
     done = command("exec", "--", cute, "256", "256", "128")
     assert done.returncode == 1 and "Not implemented" in done.stdout and "error[" not in done.stdout, done.stdout

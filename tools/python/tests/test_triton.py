@@ -22,10 +22,10 @@ CASES = "attention attention-causal layernorm matmul-bf16-ragged matmul-f16 matm
 
 @pytest.mark.parametrize("fmad", [False, True])
 @pytest.mark.parametrize("name", CASES.split())
-def test_reference_sources_give_the_recorded_bits(root, name, fmad):
-    case = root.parent / "shared/cases/kernels" / f"triton-{name}"
-    if not case.exists():
-        pytest.skip("the reference cases are not beside the repository")
+def test_reference_sources_give_the_recorded_bits(name, fmad):
+    if "RECORDED_KERNELS" not in os.environ:
+        pytest.skip("only CI has these recordings")
+    case = Path(os.environ["RECORDED_KERNELS"], f"triton-{name}")
     launch, text = tomllib.loads((case / "launch.toml").read_text()), (case / "kernel.py").read_text()
     spec = importlib.util.spec_from_file_location("kernel", case / "kernel.py")
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))

@@ -1,4 +1,4 @@
-// The page's data: the JSON report (docs/findings.md), and the samples of sim/src/report/exhibits.rs.
+// The page's data: the JSON report (docs/reference/findings.md), and the samples of sim/src/report/exhibits.rs.
 
 type Place = { ptx_line: number; file?: string; line?: number; inlined: boolean; label?: string };
 type Traffic = { requests: number; wavefronts: number; ideal: number };

@@ -148,6 +148,11 @@ function mismatchPicture(map, rows) {
 export function mismatchView(launch, item) {
   const map = launch.maps[item] ?? launch.maps[0];
   if (!map) {
+    // A difference from the hardware has no map.
+    const cards = launch.report.findings.flatMap(({ kind }, at) =>
+      kind === "mismatch" ? [findingCard(launch, at)] : [],
+    );
+    if (cards.length > 0) return html("div", { class: "stack" }, cards);
     const agreeing = launch.report.agreements?.length;
     return emptyView(
       agreeing ? "All outputs agree with what is expected." : "No output was found to differ from a reference.",
