@@ -2,7 +2,7 @@
 
 /// How much a device accepts. Start from the default, which is well above real use, and set fields.
 ///
-/// A refusal names the flag of the command that sets the field: see `docs/limits.md`.
+/// A refusal names the flag of the command that sets the field: see `docs/reference/limits.md`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Limits {

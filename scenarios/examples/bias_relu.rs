@@ -68,6 +68,6 @@ fn main() -> Result<()> {
 fn it_is_right_and_the_manual_shows_it() -> Result<()> {
     let source = include_str!("bias_relu.rs");
     let build = &source[source.find("fn build").unwrap()..source.find("\nfn main").unwrap()];
-    assert!(include_str!("../../docs/builder.md").contains(build));
+    assert!(include_str!("../../docs/tasks/builder.md").contains(build));
     main()
 }

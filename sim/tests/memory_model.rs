@@ -94,7 +94,7 @@ fn has_race(steps: &[Step]) -> bool {
     has_race_given(steps, true)
 }
 
-/// The check does not let observation order excuse a scope that is too narrow: see `docs/hazards.md`.
+/// The check does not let observation order excuse a scope that is too narrow: see `docs/reference/hazards.md`.
 fn depends_on_observation(steps: &[Step]) -> bool {
     has_race_given(steps, true) != has_race_given(steps, false)
 }

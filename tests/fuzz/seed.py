@@ -114,7 +114,8 @@ def execute() -> Iterator[bytes]:
 
 def layout() -> Iterator[bytes]:
     for path in sorted((ROOT / "layout/tests/data").glob("*.jsonl")):
-        yield from (json.loads(line)["expr"].encode() for line in path.read_text().splitlines()[::5])
+        cases = map(json.loads, path.read_text().splitlines()[::5])
+        yield from (case.get("expr", case.get("type")).encode() for case in cases)
     yield from (block.encode() for block in (ROOT / "layout/tests/data/printed.txt").read_text().split("\n\n"))
     for path in sorted((ROOT / "layout/tests/data/pasted").iterdir()):
         yield path.read_bytes()

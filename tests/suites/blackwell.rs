@@ -146,7 +146,7 @@ fn wrong_block_scales_are_found() {
 
 #[test]
 fn the_manuals_faults_read_as_shown() {
-    let manual = fs::read_to_string(root().join("docs/blackwell.md")).unwrap();
+    let manual = fs::read_to_string(root().join("docs/tasks/blackwell.md")).unwrap();
     for change in [(WAIT_FOR_LOADS, ""), ("[2, 3, 32, 4, 4]", "[256, 12]")] {
         let text = lanescope(EXAMPLE.with(&[change]).path(), &["run", "launch.toml"]).text;
         let finding = text[text.find("error[").unwrap()..].split("\n\n").next().unwrap();

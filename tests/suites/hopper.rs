@@ -36,7 +36,7 @@ fn the_manuals_fault_reads_as_shown() {
     let text = lanescope(folder.path(), &["run", "launch.toml"]).text;
     let finding = &text[text.find("error[").unwrap()..];
     let finding = finding.split("\n\n").next().unwrap();
-    assert!(fs::read_to_string(root().join("docs/hopper.md")).unwrap().contains(finding), "{finding}");
+    assert!(fs::read_to_string(root().join("docs/tasks/hopper.md")).unwrap().contains(finding), "{finding}");
 }
 
 #[test]

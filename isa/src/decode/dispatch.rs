@@ -14,7 +14,7 @@ use crate::types::Type;
 
 type Decode = fn(&mut Decoder) -> Result<()>;
 
-/// Opcodes, separated by spaces, and their decoder. A test checks `docs/ptx.md` against this table.
+/// Opcodes, separated by spaces, and their decoder. A test checks `docs/reference/ptx.md` against this table.
 const DECODERS: &[(&str, Decode)] = &[
     ("add sub", |decoder| float_or(decoder, integer::add_or_sub)),
     ("mul mad", |decoder| float_or(decoder, integer::multiply)),

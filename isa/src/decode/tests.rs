@@ -1,11 +1,11 @@
-//! What the decoder takes and what it refuses. Each word in the two tables of `docs/ptx.md` has a sample here.
+//! What the decoder takes and what it refuses. Each word in the two tables of `docs/reference/ptx.md` has a sample here.
 
 use std::collections::BTreeSet;
 
 use super::dispatch::decoders;
 use crate::{CompileOptions, Gpu, Image, Module, Problem, Program};
 
-const PAGE: &str = include_str!("../../../docs/ptx.md");
+const PAGE: &str = include_str!("../../../docs/reference/ptx.md");
 
 /// A row of the page, and statements for it.
 type Samples = &'static [(&'static str, &'static str)];

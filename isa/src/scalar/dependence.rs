@@ -67,11 +67,11 @@ impl Dependence {
 impl Compute {
     /// The unknown bits of up to four output rows. `unknown` holds the unknown bits of each of the `inputs`.
     pub fn unknown_bits(&self, registers: &Registers, inputs: &[Slot], unknown: &[Row]) -> [Row; 4] {
+        let or = |a: Row, b: Row| Row::from_fn(|lane| a[lane] | b[lane]);
         let any = |rows: &[Row], mask: u32, result: u32| {
-            let all = rows.iter().fold(Row::ZERO, |all, row| Row::from_fn(|lane| all[lane] | row[lane]));
+            let all = rows.iter().copied().fold(Row::ZERO, or);
             Row::from_fn(|lane| if all[lane] & mask != 0 { result } else { 0 })
         };
-        let or = |a: Row, b: Row| Row::from_fn(|lane| a[lane] | b[lane]);
         match self.dependence {
             Dependence::Whole { bits } => [any(unknown, ones(bits), !0); 4],
             Dependence::Pairs { from, to } => {

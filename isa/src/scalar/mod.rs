@@ -1,7 +1,7 @@
 //! Instructions in which each lane computes on its own registers.
 //!
 //! Each family has one file, with its operations, their decoding and their effect. To add an instruction, add it to
-//! its family's file and name its opcode in `decode::dispatch`. A test then asks for it in `docs/ptx.md`.
+//! its family's file and name its opcode in `decode::dispatch`. A test then asks for it in `docs/reference/ptx.md`.
 
 pub(crate) mod approximate;
 pub(crate) mod bits;

@@ -49,7 +49,7 @@ pub struct Timing {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Busy {
-    /// The pipe's name, as in `docs/timing.md`.
+    /// The pipe's name, as in `docs/reference/timing.md`.
     pub name: &'static str,
     /// Its share of the cycles, from 0 to 1.
     pub share: f64,

@@ -1,4 +1,7 @@
 //! The `lanescope` command. It is a library only so that the Python package can carry it, and may change at any time.
+//!
+//! It runs GPU kernels on a CPU, and reports their faults at their source lines. `lanescope --help` lists its commands.
+//! To run kernels from Rust, use the crate `lanescope-sim`.
 
 mod crosscheck;
 #[cfg(target_os = "linux")]

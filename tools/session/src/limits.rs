@@ -1,4 +1,4 @@
-//! The flags that raise limits: see `docs/limits.md`.
+//! The flags that raise limits: see `docs/reference/limits.md`.
 
 use clap::builder::RangedU64ValueParser;
 use lanescope_sim::Limits;

@@ -1,4 +1,4 @@
-//! A tensor map as launch files and Python describe it: see `docs/hopper.md`.
+//! A tensor map as launch files and Python describe it: see `docs/tasks/hopper.md`.
 
 use lanescope_sim::{Interleave, MapBox, MapElement, SwizzleMode, TENSOR_MAP_BYTES, TensorMap, encode_tensor_map};
 use serde::{Deserialize, Serialize};

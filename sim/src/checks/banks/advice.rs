@@ -219,7 +219,6 @@ impl Region<'_> {
         self.facts.iter().filter_map(stride).collect()
     }
 
-    /// The pitches after which padding is tried in a region without `wmma`, the likeliest first.
     /// If a tensor copy or a `wgmma` uses the region, which allows only their layouts: the swizzle that its tensor maps
     /// could still be given, if any.
     fn fixed_layout(&self, grid: &Grid) -> Option<Option<SwizzleMode>> {
@@ -230,6 +229,7 @@ impl Region<'_> {
         (has_wgmma || !widths.is_empty()).then(|| SwizzleMode::ALL.into_iter().skip(1).find(fits))
     }
 
+    /// The pitches after which padding is tried in a region without `wmma`, the likeliest first.
     fn likely_pitches(&self, access_bytes: u32, declared: Option<DeclaredArray>) -> Vec<u32> {
         let mut pitches = self.lane_distances(access_bytes, |request| request.collision().is_some());
         // A swizzle makes the distance between rows as often too long as too short.

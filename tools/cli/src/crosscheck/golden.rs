@@ -1,4 +1,4 @@
-//! Golden files: a card's buffers as safetensors, whose metadata identifies the launch. See `docs/crosscheck.md`.
+//! Golden files: a card's buffers as safetensors, whose metadata identifies the launch. See `docs/tasks/crosscheck.md`.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

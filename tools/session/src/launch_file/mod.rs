@@ -1,4 +1,4 @@
-//! Launch files: see `docs/launch-files.md`.
+//! Launch files: see `docs/reference/launch-files.md`.
 
 mod arguments;
 
