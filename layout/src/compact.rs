@@ -82,8 +82,8 @@ impl Layout {
     }
 }
 
-/// Registers for one thread's slice `a`: a compact layout of the same shape, whose mode 0 is column-major and whose other
-/// leaves keep the order of their strides. Leaves of stride 0 in mode 0 take no room.
+/// Registers for one thread's slice `a`: a compact layout of the same shape, whose mode 0 is column-major and whose
+/// other leaves keep the order of their strides. Leaves of stride 0 in mode 0 take no room.
 ///
 /// Strides that depend on the thread index count as larger than all others, from left to right.
 ///

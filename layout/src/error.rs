@@ -1,4 +1,4 @@
-//! Why an operation was refused.
+//! Why an operation was refused, and the integer arithmetic that the operations share.
 
 use std::fmt;
 
@@ -29,9 +29,14 @@ impl Error {
         text
     }
 
+    fn text_mut(&mut self) -> &mut String {
+        let (Self::Syntax(text) | Self::Invalid(text) | Self::Indivisible(text) | Self::TooLarge(text)) = self;
+        text
+    }
+
     /// Cuts the message off after so many characters.
     pub(crate) fn shortened(mut self, characters: usize) -> Self {
-        let (Self::Syntax(text) | Self::Invalid(text) | Self::Indivisible(text) | Self::TooLarge(text)) = &mut self;
+        let text = self.text_mut();
         if let Some((end, _)) = text.char_indices().nth(characters) {
             *text = format!("{}…", &text[..end]);
         }
@@ -41,7 +46,7 @@ impl Error {
     /// Puts `place` in front of the message.
     #[cold]
     pub(crate) fn within(mut self, place: impl fmt::Display) -> Self {
-        let (Self::Syntax(text) | Self::Invalid(text) | Self::Indivisible(text) | Self::TooLarge(text)) = &mut self;
+        let text = self.text_mut();
         *text = format!("{place}: {text}");
         self
     }
@@ -75,4 +80,8 @@ pub(crate) fn checked_sum(a: i64, b: i64) -> Result<i64> {
 #[inline]
 pub(crate) fn ceil_div(a: i64, b: i64) -> i64 {
     (a - 1) / b + 1
+}
+
+pub(crate) fn gcd(a: i64, b: i64) -> i64 {
+    if b == 0 { a.saturating_abs() } else { gcd(b, a.wrapping_rem(b)) }
 }

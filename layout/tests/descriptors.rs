@@ -1,4 +1,4 @@
-//! The three questions about descriptors and tensor maps.
+//! The descriptor that a layout needs, the layout that a descriptor reads, and whether a tensor map agrees with one.
 
 use std::collections::HashMap;
 

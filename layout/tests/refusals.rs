@@ -155,9 +155,9 @@ fn damaged_expressions_never_panic() {
     let cases = include_str!("data/reference.jsonl").lines().chain(include_str!("data/generated.jsonl").lines());
     let mut texts: Vec<_> = cases.map(|line| line.split('"').nth(3).unwrap()).collect();
     texts.extend(include_str!("data/printed.txt").split("----").flat_map(|text| [text; 20]));
-    let newer = include_str!("data/sources.jsonl").lines().chain(include_str!("data/triton.jsonl").lines());
-    let newer = newer.chain(include_str!("data/blackwell.jsonl").lines());
-    texts.extend(newer.map(|line| line.split('"').nth(3).unwrap()));
+    let sources = include_str!("data/sources.jsonl").lines().chain(include_str!("data/triton.jsonl").lines());
+    let sources = sources.chain(include_str!("data/blackwell.jsonl").lines());
+    texts.extend(sources.map(|line| line.split('"').nth(3).unwrap()));
     texts.extend(QUESTIONS.iter().flat_map(|&text| [text; 20]));
     let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
     let mut answered = 0;

@@ -1,7 +1,7 @@
 //! Casts, which describe the same memory in elements of another width.
 
 use super::laws;
-use crate::error::{Result, ceil_div, checked_product, refuse};
+use crate::error::{Result, ceil_div, checked_product, gcd, refuse};
 use crate::explain::warn_if;
 use crate::leaf::Leaf;
 use crate::swizzle::OuterSwizzle;
@@ -98,13 +98,9 @@ pub fn recast<A: AnyLayout>(a: &A, from_bits: u32, to_bits: u32) -> Result<A> {
     if from_bits == 0 || to_bits == 0 {
         refuse!(Invalid, "an element cannot have 0 bits");
     }
-    let mut gcd = from_bits;
-    let mut other = to_bits;
-    while other != 0 {
-        (gcd, other) = (other, gcd % other);
-    }
-    let up = i64::from(to_bits / gcd);
-    let down = i64::from(from_bits / gcd);
+    let common = gcd(from_bits.into(), to_bits.into());
+    let up = i64::from(to_bits) / common;
+    let down = i64::from(from_bits) / common;
     let wider = upcast(a, up)?;
     warn_if(|| laws::same_memory(a.inner(), wider.inner(), up));
     if down == 1 { Ok(wider) } else { downcast(&wider, down) }

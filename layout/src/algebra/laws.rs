@@ -65,7 +65,7 @@ pub(super) fn complement(a: &Layout) -> Option<String> {
         (0 < missed && missed < next.stride).then(|| {
             format!(
                 "CuTe rounds the gap below the mode {next} of {a} down, so that with its complement it never \
-                     reaches offset {missed}"
+                 reaches offset {missed}"
             )
         })
     })
@@ -112,7 +112,7 @@ pub(super) fn same_memory(narrow: &Layout, wide: &Layout, factor: i64) -> Option
     (wholes.checked_mul(factor) != Some(parts)).then(|| {
         format!(
             "CuTe's answer is not the same memory: {narrow} has {parts} elements, and {wide} has {wholes} of \
-                 {factor} times the width"
+             {factor} times the width"
         )
     })
 }

@@ -31,7 +31,7 @@ impl TensorMap {
         self.agrees_in(DescriptorFormat::Wgmma, descriptor, major, rows, box_address)
     }
 
-    /// The same for either instruction.
+    /// [`agrees_with`](Self::agrees_with) for a `wgmma` or a `tcgen05.mma`.
     pub fn agrees_in(
         &self,
         format: DescriptorFormat,

@@ -38,9 +38,9 @@ pub struct DescribedOperand {
     pub rows: u32,
     /// What is added to the descriptor for each step of 32 bytes along k.
     pub k_steps: Vec<i64>,
-    /// The same for each further block of `rows` rows.
+    /// What is added to the descriptor for each block of `rows` rows.
     pub row_steps: Vec<i64>,
-    /// The same for each index of the further modes, such as the stages of a pipeline.
+    /// What is added to the descriptor for each index of the further modes, such as the stages of a pipeline.
     pub stage_steps: Vec<i64>,
 }
 
@@ -153,7 +153,7 @@ impl DescribedOperand {
         Self::in_format(DescriptorFormat::Wgmma, layout, element_bits, address, major, rows)
     }
 
-    /// The same for either instruction. That of Blackwell tries 128 rows before 64.
+    /// [`new`](Self::new) for a `wgmma` or a `tcgen05.mma`. For the latter it tries 128 rows before 64.
     pub fn in_format(
         format: DescriptorFormat,
         layout: &SwizzledLayout,
@@ -260,7 +260,7 @@ impl MatrixDescriptor {
         self.element_layout_in(DescriptorFormat::Wgmma, major, rows, element_bits)
     }
 
-    /// The same for either instruction.
+    /// [`element_layout`](Self::element_layout) for a `wgmma` or a `tcgen05.mma`.
     pub fn element_layout_in(
         self,
         format: DescriptorFormat,

@@ -4,8 +4,8 @@ use std::fmt;
 
 use crate::{Layout, Result, Swizzle, SwizzledLayout};
 
-/// The swizzles that descriptors and tensor maps can name. Each permutes the chunks of a row of that width. A chunk has 16
-/// bytes, except in the last two modes, which are Blackwell's.
+/// The swizzles that descriptors and tensor maps can name. Each permutes the chunks of a row of that width. A chunk has
+/// 16 bytes, except in the last two modes, which are Blackwell's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub enum SwizzleMode {
@@ -44,6 +44,11 @@ impl SwizzleMode {
     /// The bytes that stay together.
     pub const fn chunk_bytes(self) -> u32 {
         1 << self.bits_and_base().1
+    }
+
+    /// The lines of memory that a descriptor takes as one group.
+    pub(crate) fn group_lines(self) -> u32 {
+        if self == Self::Bytes128Atom32 { 4 } else { 8 }
     }
 
     /// The swizzle of byte addresses, as in CuTe's `Swizzle<3,4,3>`.
@@ -88,7 +93,8 @@ pub enum OperandMajor {
 ///
 /// let descriptor = MatrixDescriptor::from_bits(0x4000_0040_0001_0040);
 /// assert_eq!((descriptor.start, descriptor.stride, descriptor.swizzle), (1024, 1024, SwizzleMode::Bytes128));
-/// assert_eq!(descriptor.layout(OperandMajor::K, 64, 32)?.to_string(), "Sw<3,4,3> o 1024 o ((8,8),(32,1)):((128,1024),(1,16))");
+/// let layout = descriptor.layout(OperandMajor::K, 64, 32)?;
+/// assert_eq!(layout.to_string(), "Sw<3,4,3> o 1024 o ((8,8),(32,1)):((128,1024),(1,16))");
 /// // Row 1 starts 128 bytes on, and there the swizzle exchanges the first two chunks.
 /// assert_eq!(descriptor.address(OperandMajor::K, 1, 0), 1024 + 128 + 16);
 /// # Ok::<(), lanescope_layout::Error>(())
@@ -108,7 +114,7 @@ pub struct MatrixDescriptor {
 }
 
 impl MatrixDescriptor {
-    /// Decodes a descriptor. Bits outside its fields are ignored, as by the hardware.
+    /// Decodes the descriptor of a `wgmma`. Bits outside its fields are ignored, as by the hardware.
     #[inline]
     pub const fn from_bits(bits: u64) -> Self {
         const fn bytes(field: u64) -> u32 {
@@ -150,7 +156,7 @@ impl MatrixDescriptor {
             | (4u64.saturating_sub(self.swizzle as u64) % 4) << 62
     }
 
-    /// The distances between groups of eight rows of memory, and between panels as wide as the swizzle.
+    /// The distances between groups of lines of memory, and between panels as wide as the swizzle.
     #[inline(always)]
     const fn steps(self, major: OperandMajor) -> (u32, u32) {
         match (major, self.swizzle) {
@@ -167,7 +173,7 @@ impl MatrixDescriptor {
         self.address_of(major, 2, row, k_bytes)
     }
 
-    /// The same for elements of 1, 2 or 4 bytes, whose width matters if they are transposed.
+    /// [`address`](Self::address) for elements of 1, 2 or 4 bytes, whose width matters if they are transposed.
     #[inline(always)]
     pub const fn address_of(self, major: OperandMajor, element_bytes: u32, row: u32, k_bytes: u32) -> u32 {
         let (line, byte) = match major {
@@ -192,12 +198,12 @@ impl MatrixDescriptor {
         self.layout_of(major, 2, rows, k_bytes)
     }
 
-    /// The same for elements of 1, 2 or 4 bytes.
+    /// [`layout`](Self::layout) for elements of 1, 2 or 4 bytes.
     pub fn layout_of(self, major: OperandMajor, element_bytes: u32, rows: u32, k_bytes: u32) -> Result<SwizzledLayout> {
         let (group_step, panel_step) = self.steps(major);
         let [element, rows, k_bytes, group_step, panel_step, width] =
             [element_bytes, rows, k_bytes, group_step, panel_step, self.swizzle.row_bytes()].map(i64::from);
-        let lines = if self.swizzle == SwizzleMode::Bytes128Atom32 { 4 } else { 8 };
+        let lines = i64::from(self.swizzle.group_lines());
         let panels = |bytes: i64| (bytes + width - 1) / width;
         let layout = match major {
             OperandMajor::K => Layout::new(
@@ -234,7 +240,8 @@ mod tests {
         for _ in 0..200 {
             let descriptor = MatrixDescriptor { base_offset: 0, ..MatrixDescriptor::from_bits(random.random()) };
             assert_eq!(MatrixDescriptor::from_bits(descriptor.to_bits()), descriptor);
-            let (rows, k_bytes) = (8 * random.random_range(1..=32), 32 << random.random_range(0..2));
+            let rows = 8 * random.random_range(1..=32);
+            let k_bytes = 32 << random.random_range(0..2);
             for major in [OperandMajor::K, OperandMajor::Mn] {
                 let layout = descriptor.layout(major, rows, k_bytes).unwrap();
                 let (row, byte) = (random.random_range(0..rows), random.random_range(0..k_bytes));

@@ -71,11 +71,6 @@ impl SwizzleMode {
         Self::ALL.into_iter().chain(Self::WITH_LARGE_CHUNKS)
     }
 
-    /// The lines of memory that a descriptor takes as one group.
-    pub(crate) fn group_lines(self) -> u32 {
-        if self == Self::Bytes128Atom32 { 4 } else { 8 }
-    }
-
     /// The swizzle of offsets that count elements of up to 128 bits.
     pub(crate) fn on_elements(self, element_bits: u32) -> Result<Swizzle> {
         let bytes = self.swizzle();

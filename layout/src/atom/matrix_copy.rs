@@ -38,8 +38,9 @@ pub(super) fn byte_store(matrices: usize) -> Option<[Fragment; 2]> {
     matches!(matrices, 1 | 2 | 4).then(|| [bytes_in_registers(matrices), in_memory()])
 }
 
-/// The same for CuTe's `ldmatrix.m16n16.trans.b8`. The instruction gives a lane four neighbouring rows, and CuTe then
-/// exchanges bytes between its registers, so that each has two of those rows as the store takes them.
+/// The source and the destination of CuTe's `ldmatrix.m16n16.trans.b8`, in bytes. The instruction gives a lane four
+/// neighbouring rows, and CuTe then exchanges bytes between its registers, so that each has two of those rows as
+/// `stmatrix` takes them.
 pub(super) fn byte_load(matrices: usize) -> Option<[Fragment; 2]> {
     let in_memory =
         || Fragment::new(16, &[(2, (0, 1)), (2, (0, 8)), (4, (0, 2)), (matrices, (0, 16))], &[(16, (1, 0))]);

@@ -1,7 +1,7 @@
 //! Blackwell's tensor memory: 128 *lanes* of 512 columns of 32 bits, in four *quarters* of 32 lanes.
 //!
-//! A warp reaches only the quarter of its position in its warpgroup. With `.16x256b`, it gets an accumulator as an `mma`
-//! would have left it:
+//! A warp reaches only the quarter of its position in its warpgroup. With `.16x256b`, it gets an accumulator as an
+//! `mma` would have left it:
 //!
 //! ```
 //! use lanescope_layout::atom::{DataPath, TmemShape};
@@ -124,7 +124,7 @@ impl TmemCopyShape {
     }
 }
 
-/// How a `tcgen05.mma` spreads a block's part of D over the quarters. The letters are those of the PTX manual's layouts.
+/// How a `tcgen05.mma` spreads a block's part of D over the quarters. The letters name the PTX manual's layouts.
 ///
 /// An A in tensor memory and the metadata of a sparse one have each row in the lanes that have it in D.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -50,7 +50,7 @@ impl DataPath {
         Layout::from_modes([merged(self.row_modes())?, columns])
     }
 
-    /// The same for an A, of which each part of N needs a copy. CuTe counts the copies as further rows.
+    /// The [`cells`](Self::cells) of an A, of which each part of N needs a copy. CuTe counts copies as further rows.
     fn duplicated_cells(self, columns: i64) -> Result<Layout> {
         Layout::from_modes([merged(self.row_modes().chain(self.part_modes()))?, Layout::leaf(columns, LANES)?])
     }

@@ -95,7 +95,7 @@ impl Offsets {
                 None => (start % width as i64 != 0).then(|| {
                     format!(
                         "values {first} to {last} of thread {thread} start at offset {start}, which is no \
-                             multiple of {width}"
+                         multiple of {width}"
                     )
                 }),
             }

@@ -107,7 +107,7 @@ impl<'a> Arguments<'a> {
         self.get(i, "a layout", Kind::view).map(Tensor::for_algebra)
     }
 
-    /// The same, or the compact layout of a shape.
+    /// A layout, a tensor, or the compact layout of a shape.
     pub(super) fn view_or_shape(&self, i: usize) -> Result<Tensor<Engine>> {
         match self.values[i].ints() {
             Some(shape) => Ok(Tensor::new(Engine::None, 0, Layout::column_major(shape)?)),

@@ -16,7 +16,7 @@ const SPECIFIERS: &str = "static constexpr const inline extern volatile typename
     __host__ __global__ __forceinline__ __constant__ __restrict__ __grid_constant__ CUTE_HOST_DEVICE CUTE_DEVICE \
     CUTE_HOST CUTLASS_HOST_DEVICE CUTLASS_DEVICE CUTLASS_GLOBAL CUTLASS_GRID_CONSTANT CUTE_INLINE_CONSTANT CUTE_UNROLL \
     CUTE_NO_UNROLL CUTLASS_PRAGMA_UNROLL CUTLASS_PRAGMA_NO_UNROLL";
-/// Those that have arguments.
+/// The specifiers that have arguments.
 const ATTRIBUTES: &[&str] = &["alignas", "__align__", "__launch_bounds__", "__attribute__", "CUTE_ALIGNAS"];
 
 /// The start of a declaration, up to its name.

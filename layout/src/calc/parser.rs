@@ -116,7 +116,7 @@ impl<'a, 'b> Parser<'a, 'b> {
         self.text[self.position..].trim_start()
     }
 
-    /// The same, unless a line ends before it and so ends the expression.
+    /// The text from the next token on, unless a line ends before it and so ends the expression.
     pub(super) fn peek_continuation(&self) -> &'a str {
         if !self.context.spans_lines && self.is_at_line_end() { "" } else { self.peek() }
     }

@@ -116,11 +116,12 @@ impl<'a> Parser<'a, '_> {
 
     /// Evaluates `a(c…)`. A layout gives an element, or a slice if `c` has a `_`.
     fn apply(&mut self, start: usize, callee: Term, arguments: Vec<Item>) -> Term {
-        match callee? {
+        let callee = callee?;
+        if let (Kind::Swizzle(swizzle), [(None, Ok(Kind::Int(offset)))]) = (&callee, &arguments[..]) {
+            return Ok(swizzle.apply(*offset).into());
+        }
+        match callee {
             Kind::Definition(definition) => self.expand(start, &definition, Vec::new(), arguments),
-            Kind::Swizzle(swizzle) if let [(None, Ok(Kind::Int(offset)))] = arguments[..] => {
-                Ok(swizzle.apply(offset).into())
-            }
             view if view.view().is_some() && !arguments.is_empty() => {
                 let coordinate = match &arguments[..] {
                     [(None, only)] => only.clone(),

@@ -3,6 +3,7 @@
 
 use super::canvas::{Canvas, Colour, Text};
 use super::grid::{Cell, Grid, arrange};
+use super::rows_and_columns;
 use super::threads::Holders;
 use crate::atom::{CopyOp, thread_value_counts};
 use crate::banks::LANES;
@@ -16,23 +17,18 @@ const ARROW_GAP: i64 = 110;
 /// instruction of that thread's warp, with the route of each of the thread's registers. Of a load or a store of
 /// tensor memory it shows the side in registers.
 pub fn tiled_copy(copy: &TiledCopy, thread: i64) -> Result<String> {
-    let tile = match *copy.tile_shape() {
-        [columns] => [1, columns],
-        ref extents => [extents[0], extents[1..].iter().product()],
-    };
+    let tile = rows_and_columns(copy.tile_shape());
     let holders = |side| Holders::new(&copy.layout_tv(side)?, tile, thread, |_| true);
     let atom = copy.atom();
-    let [threads, values] = thread_value_counts(copy.atom().reference());
-    let title = format!("{} on a {}×{} tile of {}-bit elements", atom.op(), tile[0], tile[1], atom.element_bits());
     let op = atom.op();
+    let [threads, values] = thread_value_counts(atom.reference());
+    let title = format!("{op} on a {}×{} tile of {}-bit elements", tile[0], tile[1], atom.element_bits());
     if matches!(op, CopyOp::SharedToTensorMemory { .. }) || op.is_tensor_copy_of_pair() {
         refuse!(Invalid, "{op} has no picture, since no thread holds its elements");
     }
     if let CopyOp::LoadTensorMemory(_) | CopyOp::StoreTensorMemory(_) = op {
         let registers = holders(if op.reference_side() == Side::Source { Side::Destination } else { Side::Source })?;
-        let mut canvas = Canvas::new(&title, [registers.legend()].into_iter().chain(registers.notes("the tile")));
-        arrange(&mut canvas, &[registers.grid("Who has it in a register", false)]);
-        return Ok(canvas.finish());
+        return Ok(registers.picture(&title, "the tile", "Who has it in a register"));
     }
     let source = holders(Side::Source)?;
     let destination = holders(Side::Destination)?;

@@ -19,6 +19,17 @@ impl Cell {
     pub(super) fn new(colour: Colour, value: impl ToString, detail: impl ToString) -> Self {
         Self { colour, value: value.to_string(), detail: detail.to_string(), is_marked: false }
     }
+
+    pub(super) fn draw(&self, canvas: &mut Canvas, [x, y]: Point, [width, height]: Point) {
+        canvas.fill([x, y], [width, height], self.colour);
+        let [centre, middle] = [x + width / 2, y + height / 2];
+        if self.detail.is_empty() {
+            canvas.text([centre, middle + 4], Text::Value, &self.value);
+        } else {
+            canvas.text([centre, middle - 1], Text::Value, &self.value);
+            canvas.text([centre, middle + 10], Text::Detail, &self.detail);
+        }
+    }
 }
 
 pub(super) struct Grid {
@@ -96,19 +107,6 @@ impl Grid {
                 }
                 column += run.len();
             }
-        }
-    }
-}
-
-impl Cell {
-    pub(super) fn draw(&self, canvas: &mut Canvas, [x, y]: Point, [width, height]: Point) {
-        canvas.fill([x, y], [width, height], self.colour);
-        let [centre, middle] = [x + width / 2, y + height / 2];
-        if self.detail.is_empty() {
-            canvas.text([centre, middle + 4], Text::Value, &self.value);
-        } else {
-            canvas.text([centre, middle - 1], Text::Value, &self.value);
-            canvas.text([centre, middle + 10], Text::Detail, &self.detail);
         }
     }
 }

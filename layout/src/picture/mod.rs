@@ -25,6 +25,14 @@ pub use value::Options;
 
 use crate::Layout;
 
+/// The rows and columns of a tile. A single extent makes one row, and the extents after the first all count as columns.
+fn rows_and_columns(extents: &[i64]) -> [i64; 2] {
+    match *extents {
+        [columns] => [1, columns],
+        _ => [extents[0], extents[1..].iter().product()],
+    }
+}
+
 /// The part of a matrix that is shown. Modes after the first all count as columns.
 struct Window {
     whole: [i64; 2],

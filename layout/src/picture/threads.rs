@@ -1,8 +1,8 @@
 //! Which thread holds which element.
 
-use super::Window;
 use super::canvas::{Canvas, Colour};
 use super::grid::{Cell, Grid, arrange};
+use super::{Window, rows_and_columns};
 use crate::atom::thread_value_counts;
 use crate::banks::LANES;
 use crate::error::{Result, checked_product, refuse};
@@ -110,30 +110,30 @@ impl Holders {
             (held < self.holders.len() as i64).then(|| format!("No thread holds the grey elements of {what}."));
         [repeats, unheld, self.window.note()].into_iter().flatten()
     }
+
+    /// A picture with this grid alone. Its notes call the tile `what`.
+    pub(super) fn picture(&self, title: &str, what: &str, heading: &str) -> String {
+        let mut canvas = Canvas::new(title, [self.legend()].into_iter().chain(self.notes(what)));
+        arrange(&mut canvas, &[self.grid(heading, false)]);
+        canvas.finish()
+    }
 }
 
 /// A layout from (thread, value) to the column-major index in a tile of (rows, columns), with one thread outlined.
 pub fn thread_values(tv: &Layout, tile: [i64; 2], thread: i64) -> Result<String> {
     let holders = Holders::new(tv, tile, thread, |_| true)?;
-    let mut canvas = Canvas::new(&tv.to_string(), [holders.legend()].into_iter().chain(holders.notes("the tile")));
-    arrange(&mut canvas, &[holders.grid(&format!("The {}×{} tile", tile[0], tile[1]), false)]);
-    Ok(canvas.finish())
+    Ok(holders.picture(&tv.to_string(), "the tile", &format!("The {}×{} tile", tile[0], tile[1])))
 }
 
 /// Which thread holds each element of a tensor of Triton, with one thread outlined.
 pub(super) fn distributed(layout: &Distributed, thread: i64) -> Result<String> {
-    let tile = match *layout.shape() {
-        [columns] => [1, columns],
-        ref extents => [extents[0], extents[1..].iter().product()],
-    };
+    let tile = rows_and_columns(layout.shape());
     if !(0..layout.threads()).contains(&thread) {
         refuse!(Invalid, "there is no thread {thread} among the tensor's {}", layout.threads());
     }
     let holders = Holders::from_indices(layout.indices(), layout.threads(), tile, thread, |_| true)?;
     let title = format!("A tensor of {:?} on {} threads", layout.shape(), layout.threads());
-    let mut canvas = Canvas::new(&title, [holders.legend()].into_iter().chain(holders.notes("the tensor")));
-    arrange(&mut canvas, &[holders.grid(&format!("The {}×{} tile", tile[0], tile[1]), false)]);
-    Ok(canvas.finish())
+    Ok(holders.picture(&title, "the tensor", &format!("The {}×{} tile", tile[0], tile[1])))
 }
 
 /// A, B and C of a tiled MMA, placed as in a product, with one thread outlined.

@@ -1,6 +1,6 @@
 //! Which picture shows a value of the calculator.
 
-use super::{banks, layout, table, thread_values, tiled_copy, tiled_mma};
+use super::{banks, layout, rows_and_columns, table, thread_values, tiled_copy, tiled_mma};
 use crate::atom::CopyOp;
 use crate::calc::{Engine, Kind, Value};
 use crate::error::{Result, refuse};
@@ -45,8 +45,7 @@ impl Value {
                 .picture(&Options { thread: if thread == 0 { *own } else { thread }, ..*options }),
             Kind::View(view) => {
                 let (known_tile, pointer_bits) = match &view.storage {
-                    Engine::ThreadValue(tile) if tile.len() == 1 => (Some([1, tile[0]]), None),
-                    Engine::ThreadValue(tile) => (Some([tile[0], tile[1..].iter().product()]), None),
+                    Engine::ThreadValue(tile) => (Some(rows_and_columns(tile)), None),
                     other => (None, other.bits()),
                 };
                 match (view.layout.as_plain(), tile.or(known_tile), element_bits) {

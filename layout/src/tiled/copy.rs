@@ -71,7 +71,7 @@ impl TiledCopy {
         Self::with_tiler(atom, tv, tile.into().into_iter().collect())
     }
 
-    /// The same for a tile that a tuple of extents and layouts picks from a tensor.
+    /// [`from_tv`](Self::from_tv) for a tile that a tuple of extents and layouts picks from a tensor.
     pub fn with_tiler(atom: CopyAtom, tv: Layout, tiler: Tiler) -> Result<Self> {
         let size = |mode: &Tiler| match mode {
             Tiler::Int(extent) => Ok(*extent),

@@ -9,9 +9,6 @@ use crate::explain::step;
 use crate::leaf::{Axis, Leaf, Leaves};
 use crate::{IntTuple, Layout, TiledCopy, coalesce, composition, right_inverse, tile_to_shape};
 
-/// The most elements that a box has along an axis.
-const BOX_EXTENT: i64 = 256;
-
 /// What CuTe's `make_tma_atom` derives.
 #[derive(Clone, Debug)]
 pub(crate) struct TensorCopy {
@@ -55,7 +52,7 @@ impl TensorCopy {
             match axes.last_mut() {
                 Some((extent, leaves))
                     if extent.checked_mul(stride(leaves[0])) == Some(stride(index))
-                        && *extent * leaf.extent <= BOX_EXTENT =>
+                        && *extent * leaf.extent <= TensorMap::MAX_BOX_EXTENT =>
                 {
                     *extent *= leaf.extent;
                     leaves.push(index);

@@ -84,7 +84,7 @@ impl<'a> Bits<'a> {
         Ok((first..self.used[axis]).map(|bit| self.index(axis, 1 << bit.min(MAX_BITS))).collect())
     }
 
-    /// The same for each axis in that order.
+    /// The bases of the next `counts[axis]` positions along each axis, in that order.
     fn take_each(&mut self, counts: &[i64], order: &[usize]) -> Result<Bases> {
         Ok(order.iter().map(|&axis| self.take(axis, counts[axis])).collect::<Result<Vec<_>>>()?.concat())
     }

@@ -4,11 +4,9 @@ use std::fmt;
 
 use super::{Bases, Bits, Encoding, format_bases, log2, span, to_cute};
 use crate::SwizzledLayout;
+use crate::atom::TensorMap;
 use crate::error::{Result, refuse};
 use crate::explain::warn_if;
-
-/// The most elements that the box of a tensor copy has along an axis.
-const BOX_EXTENT: i64 = 256;
 
 /// Which element lies at each offset. It prints as a `#ttg.shared_linear`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -92,7 +90,7 @@ impl Encoding {
                 Ok([swizzled(columns, rows, vector, per_phase, max_phase)?, bits.fill(order.iter().copied())?].concat())
             }
             Self::MmaShared { swizzle_bytes, transposed, element_bits, .. } => {
-                let boxed: Vec<_> = shape.iter().map(|&extent| extent.min(BOX_EXTENT)).collect();
+                let boxed: Vec<_> = shape.iter().map(|&extent| extent.min(TensorMap::MAX_BOX_EXTENT)).collect();
                 let mut order: Vec<_> = (0..rank).rev().collect();
                 if transposed {
                     order.reverse();

@@ -2,7 +2,7 @@
 //! except for Blackwell's packed types, gathers and scatters, which follow the manuals of CUDA and PTX.
 
 use super::{Interleave, MapBox, MapElement, SwizzleMode, TensorMap};
-use crate::{Error, Result};
+use crate::error::{Result, refuse};
 
 /// The shared memory of a multiprocessor, which no box may exceed.
 const MAX_BOX_BYTES: u64 = 228 << 10;
@@ -11,7 +11,7 @@ const MAX_BOX_BYTES: u64 = 228 << 10;
 macro_rules! require {
     ($condition:expr, $($message:tt)+) => {
         if !$condition {
-            return Err(Error::Invalid(format!($($message)+)));
+            refuse!(Invalid, $($message)+);
         }
     };
 }
@@ -41,7 +41,8 @@ impl TensorMap {
         require!(!self.fills_nan || self.element.is_float(), "only floats can be filled with NaN");
         require!(matches!(self.l2_promotion, 0 | 64 | 128 | 256), "its L2 promotion must be 64, 128 or 256 bytes");
         if self.element.bits() < 8 {
-            let (name, unit) = (self.element.name(), if is_padded { 128 } else { 2 });
+            let name = self.element.name();
+            let unit = if is_padded { 128 } else { 2 };
             require!(self.interleave == Interleave::None, "{name} cannot be interleaved");
             require!(dims[0].is_multiple_of(unit), "a row of {name} needs a multiple of {unit} elements");
             require!(!is_padded || self.inner_extent() == 128, "a box of {name} needs rows of 128 elements");
@@ -102,7 +103,7 @@ impl TensorMap {
         Ok(())
     }
 
-    /// The same as [`check_copy`](Self::check_copy) for a gather or a scatter.
+    /// [`check_copy`](Self::check_copy) for a gather or a scatter.
     pub fn check_rows(&self, column: i32, rows: &[i32], is_store: bool) -> Result<()> {
         let has_one_row = matches!(&self.copied, MapBox::Tiled(extents) if matches!(extents[..], [_, 1]));
         require!(has_one_row, "a gather or a scatter needs a map of two axes, whose box has one row");

@@ -7,8 +7,9 @@ use std::fmt;
 
 pub use self::pieces::BoxPiece;
 use super::SwizzleMode;
+use crate::error::{Result, refuse};
 use crate::leaf::Leaf;
-use crate::{Layout, Result, SwizzledLayout};
+use crate::{Layout, SwizzledLayout};
 
 /// The type of a tensor's elements. A load through `Tf32` rounds, and a reduction through an `Ftz` type flushes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -21,9 +22,9 @@ pub enum MapElement {
     F16, F32, F64, Bf16, F32Ftz, Tf32, Tf32Ftz,
     /// Two elements in each byte.
     U4,
-    /// The same in the tensor. In shared memory, each sixteen elements start 16 bytes of their own.
+    /// Two elements in each byte of the tensor. In shared memory, each sixteen elements start 16 bytes of their own.
     U4Padded,
-    /// The same with elements of 6 bits. A store takes each from a byte of its own.
+    /// Elements of 6 bits, packed in the tensor and padded as `U4Padded` is. A store takes each from a byte of its own.
     U6Padded,
 }
 
@@ -173,6 +174,8 @@ pub struct TensorMap {
 impl TensorMap {
     /// The highest rank.
     pub const MAX_RANK: usize = 5;
+    /// The most elements that a box has along an axis.
+    pub(crate) const MAX_BOX_EXTENT: i64 = 256;
 
     /// A map without a swizzle, interleaving or element strides, which fills with zeros.
     pub fn new(address: u64, element: MapElement, dims: Vec<u64>, strides: Vec<u64>, copied: MapBox) -> Self {
@@ -218,7 +221,7 @@ impl TensorMap {
         usize::from(self.interleave == Interleave::None)
     }
 
-    /// A *row* of a box lies together in the tensor. This gives its bytes, and the distance between rows in shared memory.
+    /// A *row* of a box lies together in the tensor. This gives its bytes, and the pitch of rows in shared memory.
     fn row_bytes_and_pitch(&self) -> (u32, u32) {
         if self.interleave != Interleave::None {
             return (self.unit_bytes(), self.unit_bytes());
@@ -255,7 +258,7 @@ impl TensorMap {
     /// Coordinates → the offset in bytes from the tensor's address.
     pub fn tensor_layout(&self) -> Result<Layout> {
         if self.element.bits() < 8 {
-            return Err(crate::Error::Invalid(format!("elements of {} have no offsets in bytes", self.element.name())));
+            refuse!(Invalid, "elements of {} have no offsets in bytes", self.element.name());
         }
         let strides = [self.unit_bytes().into()].into_iter().chain(self.strides.iter().copied());
         Layout::flat(self.dims.iter().zip(strides).map(|(&dim, stride)| Leaf::new(dim as i64, stride as i64)).collect())

@@ -1,4 +1,4 @@
-//! The questions about descriptors and tensor maps.
+//! Descriptors and tensor maps: the layout of each, the one for a layout, and whether two agree.
 
 use std::sync::Arc;
 
@@ -7,6 +7,7 @@ use crate::atom::DescriptorFormat::{self, Tcgen05, Wgmma};
 use crate::atom::{DescribedOperand, MapBox, MapElement, MatrixDescriptor, OperandMajor, SwizzleMode, TensorMap};
 use crate::calc::element::Element;
 use crate::error::{Result, refuse};
+use crate::leaf::Leaf;
 use crate::view::ViewParts;
 use crate::*;
 
@@ -25,8 +26,7 @@ pub(super) const DESCRIPTORS: &[Function] = &[
         smem_layout),
     function("gmem_layout", "map", "the tensor of a map, innermost axis first", |args| {
         let map = map(args, 0)?;
-        let bytes = i64::from(map.element.bytes());
-        let layout = map.tensor_layout()?.map_leaves(|leaf| Ok(leaf::Leaf::new(leaf.extent, leaf.stride / bytes)))?;
+        let layout = strides_in_elements(&map.tensor_layout()?, map.element.bytes())?;
         let pointer = Engine::Pointer { name: "gmem_ptr".into(), bits: 8 * map.element.bytes(), address: map.address };
         wrap(Ok(Tensor::new(pointer, 0, layout)))
     }),
@@ -34,6 +34,10 @@ pub(super) const DESCRIPTORS: &[Function] = &[
         "whether the descriptor reads what the map's copy wrote",
         agree),
 ];
+
+fn strides_in_elements(in_bytes: &Layout, element_bytes: u32) -> Result<Layout> {
+    in_bytes.map_leaves(|leaf| Ok(Leaf::new(leaf.extent, leaf.stride / i64::from(element_bytes))))
+}
 
 /// Describes a view, whose elements have `bits`.
 fn described(
@@ -200,10 +204,7 @@ fn smem_layout(args: &Arguments) -> Result<Kind> {
             refuse!(Invalid, "the layout of a box of {} is not implemented", map.element.name());
         }
         let bytes = map.element.bytes();
-        let layout = map
-            .box_layout()?
-            .layout
-            .map_leaves(|leaf| Ok(leaf::Leaf::new(leaf.extent, leaf.stride / i64::from(bytes))))?;
+        let layout = strides_in_elements(map.box_layout()?.inner(), bytes)?;
         return wrap(Ok(Tensor::new(Engine::swizzling(map.swizzle.swizzle(), 8 * bytes, None)?, 0, layout)));
     }
     let (format, descriptor, operand) = given_descriptor(args, 0)?;

@@ -73,7 +73,7 @@ pub(super) const LOOKING: &[Function] = &[
     }),
     function("get_nonswizzle_portion layout_b outer", "A", "A without its swizzle",
         |args| wrap(Ok(args.swizzled(0)?.inner().clone()))),
-    function("get_swizzle_portion layout_a inner", "A", "the swizzle of A", 
+    function("get_swizzle_portion layout_a inner", "A", "the swizzle of A",
         |args| swizzle_of(&args.view(0)?).map(Kind::Swizzle)),
     function("crd2idx", "A, c", "A at the coordinate c", element),
     function("get_flat_coord", "A, offset", "the coordinate that has this offset",

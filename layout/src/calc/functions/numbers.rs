@@ -2,7 +2,7 @@
 
 use super::{Arguments, Engine, Function, Kind, function, wrap};
 use crate::calc::element::Element;
-use crate::error::{Result, ceil_div, checked_product, checked_sum, refuse};
+use crate::error::{Result, ceil_div, checked_product, checked_sum, gcd, refuse};
 use crate::{IntTuple, Layout, Tensor};
 
 #[rustfmt::skip]
@@ -42,10 +42,6 @@ pub(super) const NUMBERS: &[Function] = &[
 
 fn fold(args: &Arguments, combine: fn(i64, i64) -> Result<i64>) -> Result<Kind> {
     wrap((1..args.values.len()).try_fold(args.int(0)?, |so_far, i| combine(so_far, args.int(i)?)))
-}
-
-fn gcd(a: i64, b: i64) -> i64 {
-    if b == 0 { a.saturating_abs() } else { gcd(b, a.wrapping_rem(b)) }
 }
 
 fn quotient(a: i64, b: i64) -> Result<i64> {

@@ -109,8 +109,12 @@ fn registers(args: &Arguments, layout: Layout) -> Result<Kind> {
 
 /// A layout, a shape, or a shape with its strides or their order.
 fn layout_from(values: &[Kind]) -> Result<Tensor<Engine>> {
+    if let [only] = values
+        && let Some(view) = only.view()
+    {
+        return Ok(view.for_algebra());
+    }
     let layout = match (values, values.first().and_then(Kind::ints)) {
-        ([only], _) if only.view().is_some() => return Ok(only.view().expect("it was just tested").for_algebra()),
         ([_] | [_, Kind::Major(atom::Major::Col)], Some(shape)) => Layout::column_major(shape),
         ([_, Kind::Major(atom::Major::Row)], Some(shape)) => Layout::row_major(shape),
         ([shape, stride], _) => pair(shape, stride),
