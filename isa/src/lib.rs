@@ -15,7 +15,6 @@ mod image;
 mod ir;
 mod lanes;
 mod limits;
-
 mod matrix;
 pub mod op;
 mod program;

@@ -120,7 +120,8 @@ pub struct Program {
     pub is_architecture_specific: bool,
     /// Whether the PTX has `.maxntid` or `.reqntid`, so that `ptxas` makes a thread's registers fit the block.
     pub declares_block_size: bool,
-    /// Whether the code can access the shared memory of other blocks, through `mapa` or a multicast.
+    /// Whether the code can access the shared memory of other blocks, through `mapa` or a multicast. On a GPU with
+    /// tensor memory any code can, since its shared addresses have ranks.
     pub reaches_peers: bool,
     /// Whether the code has `tcgen05` instructions on tensor memory.
     pub uses_tensor_memory: bool,
@@ -170,8 +171,8 @@ impl Program {
     }
 
     /// Decodes and lowers a kernel of the image. The error lists every problem, by line.
-    pub fn compile(image: &Image, kernel: &str, gpu: &Gpu, lowering: CompileOptions) -> Result<Self, Vec<Problem>> {
-        Self::compile_beside(image, kernel, gpu, lowering, None)
+    pub fn compile(image: &Image, kernel: &str, gpu: &Gpu, options: CompileOptions) -> Result<Self, Vec<Problem>> {
+        Self::compile_beside(image, kernel, gpu, options, None)
     }
 
     /// Like [`compile`](Self::compile), and matches the listing with the machine code that `ptxas` has made.
@@ -179,11 +180,10 @@ impl Program {
         image: &Image,
         kernel: &str,
         gpu: &Gpu,
-        lowering: CompileOptions,
+        options: CompileOptions,
         disassembly: Option<&Disassembly>,
     ) -> Result<Self, Vec<Problem>> {
         let module = image.module();
-        let CompileOptions { fuse, .. } = lowering;
         let Some(&root) = module.function_index.get(kernel) else {
             return Err(vec![Problem::new(PtxLine(1), format!("there is no kernel `{kernel}`"))]);
         };
@@ -224,10 +224,10 @@ impl Program {
         }
 
         trace_pointers(&mut decoded);
-        let optimization = if module.is_debug { Optimization::Off } else { Optimization::On { fuse } };
+        let optimization = if module.is_debug { Optimization::Off } else { Optimization::On { fuse: options.fuse } };
         let mut builder = ProgramBuilder::default();
         let mut functions = Vec::new();
-        builder.selector = lowering.listing.then(|| Selector::new(gpu.speeds, disassembly.is_none()));
+        builder.selector = options.listing.then(|| Selector::new(gpu.speeds, disassembly.is_none()));
         for (index, function) in decoded {
             let PlacedFunction { entry, slots, unwritten } =
                 builder.lower(function.body, optimization).map_err(|problem| vec![problem])?;
@@ -241,7 +241,7 @@ impl Program {
         }
         let ProgramBuilder { code, registers, rewrites, output_pointer_offsets, selector, .. } = builder;
         let listing =
-            selector.map(|selector| selector.finish(module.functions[root].register_limits(lowering.registers)));
+            selector.map(|selector| selector.finish(module.functions[root].register_limits(options.registers)));
         let sass = disassembly.zip(listing.as_ref()).map(|(text, listing)| Sass::new(text, &code, listing, gpu.speeds));
         let output_pointer_offsets =
             output_pointer_offsets.into_iter().collect::<Option<Vec<_>>>().map(|each| each.concat());

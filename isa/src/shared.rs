@@ -53,8 +53,8 @@ impl PeerAddress {
         (rank <= Self::MAX_RANK).then_some(Self { rank, offset: address % (1 << Self::OFFSET_BITS) })
     }
 
-    /// Converts an address as sm_100's kernels see it: with its block's rank above the offset, also in that block itself.
-    /// An instruction that cannot reach other blocks takes a bare offset too.
+    /// Converts an address as sm_100's kernels see it: with its block's rank above the offset, also in that block
+    /// itself. An instruction that cannot reach other blocks takes a bare offset too.
     #[inline(always)]
     pub fn of_ranked(address: u32, own: u32, spans_cluster: bool) -> u32 {
         match address >> Self::OFFSET_BITS {

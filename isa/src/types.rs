@@ -15,7 +15,8 @@ pub enum Type {
     F16, F16x2, Bf16, Bf16x2, Tf32, F32, F64,
     E4m3, E4m3x2, E5m2, E5m2x2,
     E3m2, E3m2x2, E2m3, E2m3x2, E2m1, E2m1x2,
-    /// An e2m1 in bits 2 to 5 of a byte, as `mma.kind::f8f6f4` takes it. The types of 6 bits fill the low bits of theirs.
+    /// An e2m1 in bits 2 to 5 of a byte, as `mma.kind::f8f6f4` takes it. The types of 6 bits fill the low bits of
+    /// theirs.
     PaddedE2m1,
     Ue8m0, Ue8m0x2, Ue4m3,
 }

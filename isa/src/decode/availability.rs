@@ -17,8 +17,8 @@ pub(crate) enum Needs {
 const HOPPER_ON: Needs = Specific(&[90, 100, 120]);
 const BLACKWELL: Needs = Specific(&[100, 120]);
 
-/// What is needed by these opcodes, or by all, where each part of the condition holds. A part lists modifiers, or runs of
-/// them, of which one must be there. The strictest rules come first.
+/// What is needed by these opcodes, or by all, where each part of the condition holds. A part lists modifiers, or runs
+/// of them, of which one must be there. The strictest rules come first.
 #[rustfmt::skip]
 const RULES: &[(Needs, &str, &str)] = &[
     (Specific(&[90]), "wgmma", ""),

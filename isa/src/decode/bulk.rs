@@ -13,7 +13,6 @@ use crate::syntax::Operand;
 use crate::tensor_map::{self as map, TENSOR_MAP_BYTES};
 use crate::types::Space;
 use crate::types::Type::{self, *};
-use crate::warp::Exchange;
 
 /// The two ends of a copy.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -158,7 +157,7 @@ pub(super) fn tensormap(decoder: &mut Decoder) -> Result<()> {
     let mut value = decoder.input(ty)?;
     if field.bias != 0 {
         let inputs = [value[0], Input::Immediate(field.bias as u32)];
-        value[0] = decoder.temporary::<1>(Scalar::Integer(Integer::Sub, U32), &inputs)[0].into();
+        value[0] = decoder.word(Scalar::Integer(Integer::Sub, U32), &inputs);
     }
     decoder.inputs.extend(value);
     let access = decoder.access(address, [B8, B16, B32, B64][field.bytes.ilog2() as usize], 1, Order::Weak)?;
@@ -183,11 +182,10 @@ fn publish(decoder: &mut Decoder) -> Result<()> {
     };
     let ([to_low, to_high], [from_low, _]) = (own_word(&bases[..2]), own_word(&bases[2..]));
     let word = decoder.function.body.new_register();
-    let whole_warp = [Input::Immediate(u32::MAX)];
     let store = Access { purpose: Purpose::TensorMap, ..decoder.access(to, B32, 1, Order::Weak)? };
-    decoder.emit(Op::Exchange(Exchange::Sync), &[], &whole_warp);
+    decoder.sync_warp();
     decoder.emit(Op::Load(decoder.access(from, B32, 1, Order::Weak)?), &[word], &[from_low, Input::ZERO]);
     decoder.emit(Op::Store(store), &[], &[to_low, to_high, word.into()]);
-    decoder.emit(Op::Exchange(Exchange::Sync), &[], &whole_warp);
+    decoder.sync_warp();
     decoder.op(Op::Fence(Fence { scope, acquires: false, releases: true, is_restricted: false }))
 }

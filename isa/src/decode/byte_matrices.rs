@@ -1,11 +1,12 @@
 //! `ldmatrix` and `stmatrix` on elements of 8, 6 and 4 bits.
 //!
-//! In memory, sixteen narrower elements lie at the start of a row's 16 bytes. A load brings each lane the bytes that hold its
-//! four elements, and shifts and masks then put each at the low end of a byte.
+//! In memory, sixteen narrower elements lie at the start of a row's 16 bytes. A load brings each lane the bytes that
+//! hold its four elements, and shifts and masks then put each at the low end of a byte.
 
 use std::sync::Arc;
 
 use super::Decoder;
+use super::matrix::MATRIX_COUNTS;
 use super::routine::widening;
 use crate::error::Result;
 use crate::ir::{Input, Reg, Rows};
@@ -42,7 +43,7 @@ pub(super) fn store(decoder: &mut Decoder) -> Result<()> {
     decoder.require_flag("m16n8")?;
     decoder.require_flag("trans")?;
     decoder.ty(&[B8])?;
-    let count = decoder.require_choice(&[("x1", 1), ("x2", 2), ("x4", 4)])?;
+    let count = decoder.require_choice(MATRIX_COUNTS)?;
     let space = decoder.space();
     let address = decoder.address(space)?;
     decoder.push_inputs(count, B32)?;
@@ -56,7 +57,7 @@ pub(super) fn load(decoder: &mut Decoder) -> Result<()> {
         decoder.require_flag("trans")?;
         decoder.require_choice(&[("x1", 2), ("x2", 4)])?
     } else {
-        decoder.require_choice(&[("x1", 1), ("x2", 2), ("x4", 4)])?
+        decoder.require_choice(MATRIX_COUNTS)?
     };
     let bits = if is_transposed && decoder.flag("b8") {
         8
@@ -87,8 +88,8 @@ pub(super) fn load(decoder: &mut Decoder) -> Result<()> {
     Ok(())
 }
 
-/// A lane's elements are one column of four rows, so all start at the same bit of their bytes. One of 6 bits may end in the
-/// next byte.
+/// A lane's elements are one column of four rows, so all start at the same bit of their bytes. One of 6 bits may end in
+/// the next byte.
 fn load_columns(decoder: &mut Decoder, bits: u32, outputs: &[Reg], address: (Address, &[Input])) {
     let first = decoder.load_bytes(ByteRoute::TransposedLoad { bits, is_last_byte: false }, outputs.len(), address);
     let route = ByteRoute::TransposedLoad { bits, is_last_byte: true };

@@ -1,5 +1,5 @@
-//! Distributed shared memory: its addresses, which [`PeerAddress`] describes, and asynchronous stores to it. One of those
-//! brings the answer of `clusterlaunchcontrol`.
+//! Distributed shared memory: its addresses, which [`PeerAddress`] describes, and asynchronous stores to it. One of
+//! those brings the answer of `clusterlaunchcontrol`.
 
 use super::Decoder;
 use super::memory::{data_type, update};
@@ -93,19 +93,18 @@ pub(super) fn getctarank(decoder: &mut Decoder) -> Result<()> {
     Ok(())
 }
 
-/// The answer is opaque in PTX. Ours has the outputs of [`Op::CancelCluster`].
+/// `clusterlaunchcontrol`. Its answer is opaque in PTX, and here has the outputs of [`Op::CancelCluster`].
 pub(super) fn launch_control(decoder: &mut Decoder) -> Result<()> {
     if decoder.require_choice(&[("try_cancel", true), ("query_cancel", false)])? {
         return try_cancel(decoder);
     }
-    let words = decoder.require_choice(&[
+    let (first, count) = decoder.require_choice(&[
         ("is_canceled", (3, 1)),
         ("get_first_ctaid", (0, 4)),
         ("get_first_ctaid::x", (0, 1)),
         ("get_first_ctaid::y", (1, 1)),
         ("get_first_ctaid::z", (2, 1)),
-    ]);
-    let (first, count) = words?;
+    ])?;
     if count == 4 {
         decoder.require_flag("v4")?;
     }

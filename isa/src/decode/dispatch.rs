@@ -113,11 +113,11 @@ fn approximate_or(decoder: &mut Decoder, other: Decode) -> Result<()> {
 }
 
 fn unsupported(decoder: &mut Decoder) -> Result<()> {
-    let help = help_for(decoder.opcode).or_else(|| decoder.newer_gpu_modifier().and_then(help_for));
+    let help = help_for(decoder.opcode).or_else(|| decoder.unsupported_modifier().and_then(help_for));
     Err(Problem { help, ..Problem::new(decoder.statement.line, format!("`{}` is not supported", decoder.name())) })
 }
 
-/// The advice for an opcode, a modifier or a special register that is known but not supported.
+/// The advice for an opcode or a modifier that is known but not supported.
 pub(super) fn help_for(word: &str) -> Option<&'static str> {
     Some(match word {
         "rs" => "no source says how a GPU uses the random bits: round with `.rn`",

@@ -39,7 +39,7 @@ pub(crate) struct Context<'a> {
     pub(crate) reaches_peers: bool,
     /// Whether the `tcgen05` instructions so far have `.cta_group::2`.
     pub(crate) uses_pairs: Option<bool>,
-    /// The instructions of all their routines.
+    /// The instructions in the routines of all `tcgen05` instructions so far.
     pub(crate) routine_instructions: usize,
 }
 

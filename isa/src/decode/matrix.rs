@@ -27,6 +27,7 @@ pub(crate) struct MatrixCache {
 }
 
 const MAJORS: &[(&str, Major)] = &[("row", Major::Row), ("col", Major::Col)];
+pub(super) const MATRIX_COUNTS: &[(&str, usize)] = &[("x1", 1), ("x2", 2), ("x4", 4)];
 
 impl Decoder<'_, '_> {
     pub(super) fn sync_aligned(&mut self) -> Result<()> {
@@ -87,7 +88,7 @@ pub(super) fn copy(decoder: &mut Decoder) -> Result<()> {
     let loads = decoder.opcode == "ldmatrix";
     let stores = decoder.opcode == "stmatrix";
     let (count, transposed) = if loads || stores {
-        (decoder.require_choice(&[("x1", 1), ("x2", 2), ("x4", 4)])?, decoder.flag("trans"))
+        (decoder.require_choice(MATRIX_COUNTS)?, decoder.flag("trans"))
     } else {
         (1, decoder.require_choice(&[("trans", true)])?)
     };
@@ -193,9 +194,12 @@ fn product(decoder: &mut Decoder, kind: Kind) -> Result<()> {
         decoder.push_inputs(1, B32)?;
         decoder.operand()?;
     }
-    for _ in scaling.iter().flat_map(|_| 0..2) {
-        decoder.push_inputs(1, B32)?;
-        decoder.push_inputs(2, U16)?;
+    if scaling.is_some() {
+        // A and B each have a register of scales and two selectors.
+        for _ in 0..2 {
+            decoder.push_inputs(1, B32)?;
+            decoder.push_inputs(2, U16)?;
+        }
     }
     decoder.op(Op::Mma(mma))
 }

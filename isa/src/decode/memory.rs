@@ -33,12 +33,12 @@ impl<'a> Decoder<'_, 'a> {
     }
 
     /// Takes the state space of an access that may reach other blocks of the cluster, and says whether this one may.
-    pub(super) fn cluster_space(&mut self) -> Result<(Space, bool)> {
+    pub(super) fn cluster_space(&mut self) -> (Space, bool) {
         if self.flag("shared::cluster") {
-            return Ok((Space::Shared, true));
+            return (Space::Shared, true);
         }
         let space = self.space();
-        Ok((space, space == Space::Generic))
+        (space, space == Space::Generic)
     }
 
     /// Takes the operands of an instruction that only steers the caches.
@@ -163,7 +163,7 @@ pub(super) fn load(decoder: &mut Decoder) -> Result<()> {
     let order = decoder.order().unwrap_or(if uncached == Some(true) { Order::Uncached } else { Order::Weak });
     decoder.ignore_flags(&["weak"]);
     let is_read_only = decoder.flag("nc");
-    let (space, spans_cluster) = decoder.cluster_space()?;
+    let (space, spans_cluster) = decoder.cluster_space();
     let (ty, count) = data_type(decoder)?;
     decoder.push_outputs(count, ty)?;
     let address = Address { spans_cluster, ..decoder.address(space)? };
@@ -175,7 +175,7 @@ pub(super) fn load(decoder: &mut Decoder) -> Result<()> {
 pub(super) fn store(decoder: &mut Decoder) -> Result<()> {
     decoder.ignore_flags(&["weak", "wb", "cg", "cs", "wt"]);
     let order = decoder.order().unwrap_or(Order::Weak);
-    let (space, spans_cluster) = decoder.cluster_space()?;
+    let (space, spans_cluster) = decoder.cluster_space();
     let (ty, count) = data_type(decoder)?;
     let address = Address { spans_cluster, ..decoder.address(space)? };
     if matches!(address.space, Space::Const | Space::Param) {
@@ -217,7 +217,7 @@ pub(super) fn update(decoder: &mut Decoder) -> Result<Update> {
 
 pub(super) fn atomic(decoder: &mut Decoder) -> Result<()> {
     let order = decoder.order().unwrap_or(Order::Relaxed(Scope::Device));
-    let (space, spans_cluster) = decoder.cluster_space()?;
+    let (space, spans_cluster) = decoder.cluster_space();
     let count = decoder.vector_length();
     let op = update(decoder)?;
     let ty = decoder.ty(match op {
@@ -284,7 +284,7 @@ pub(super) fn copy_async(decoder: &mut Decoder) -> Result<()> {
         Some(None) if decoder.has("L2::cache_hint") && decoder.operands_left() == 1 => full_size,
         Some(Some(1)) => {
             let ignored = decoder.input(Pred)?[0];
-            decoder.temporary::<1>(Scalar::Move(Move::Select), &[Input::ZERO, full_size, ignored])[0].into()
+            decoder.word(Scalar::Move(Move::Select), &[Input::ZERO, full_size, ignored])
         }
         Some(_) => decoder.input(U32)?[0],
     };
@@ -295,7 +295,7 @@ pub(super) fn copy_async(decoder: &mut Decoder) -> Result<()> {
 
 pub(super) fn cvta(decoder: &mut Decoder) -> Result<()> {
     let from_generic = decoder.flag("to");
-    let (space, _) = decoder.cluster_space()?;
+    let (space, _) = decoder.cluster_space();
     let ty = decoder.ty(&[U64])?;
     if space == Space::Generic {
         return decoder.missing("a state space");
@@ -311,7 +311,7 @@ pub(super) fn cvta(decoder: &mut Decoder) -> Result<()> {
 }
 
 pub(super) fn isspacep(decoder: &mut Decoder) -> Result<()> {
-    let (space, spans_cluster) = decoder.cluster_space()?;
+    let (space, spans_cluster) = decoder.cluster_space();
     let result = decoder.output(Pred)?;
     let address = decoder.input(U64)?;
     let high = address[1];
@@ -323,9 +323,9 @@ pub(super) fn isspacep(decoder: &mut Decoder) -> Result<()> {
     };
     let mut outside = Input::Immediate(1);
     for window in windows {
-        let [differs] =
-            decoder.temporary(Scalar::Compare(Compare::NOT_EQUAL, U32), &[high, Input::rows_of(window.window(), 2)[1]]);
-        outside = decoder.temporary::<1>(Scalar::Move(Move::Select), &[outside, Input::ZERO, differs.into()])[0].into();
+        let differs =
+            decoder.word(Scalar::Compare(Compare::NOT_EQUAL, U32), &[high, Input::rows_of(window.window(), 2)[1]]);
+        outside = decoder.word(Scalar::Move(Move::Select), &[outside, Input::ZERO, differs]);
     }
     if space == Space::Shared && !spans_cluster {
         let is_peer = decoder.is_in_peer(address[0]);

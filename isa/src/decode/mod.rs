@@ -95,13 +95,13 @@ impl<'decoder, 'a> Decoder<'decoder, 'a> {
         Err(Problem { help: dispatch::help_for(modifier), ..problem })
     }
 
-    /// A modifier from a later GPU, which is the likely cause of anything else that seems wrong.
-    fn newer_gpu_modifier(&self) -> Option<&'a str> {
+    /// A modifier that is known but not supported, which is the likely cause of anything else that seems wrong.
+    fn unsupported_modifier(&self) -> Option<&'a str> {
         self.modifiers.iter().copied().find(|modifier| dispatch::help_for(modifier).is_some())
     }
 
     fn missing<T>(&self, what: &str) -> Result<T> {
-        match self.newer_gpu_modifier() {
+        match self.unsupported_modifier() {
             Some(modifier) => self.refuse(modifier),
             None => self.problem(format!("`{}` needs {what}", self.name())),
         }
@@ -167,7 +167,7 @@ impl<'decoder, 'a> Decoder<'decoder, 'a> {
     pub(crate) fn ty(&mut self, allowed: &[Type]) -> Result<Type> {
         match self.next_type() {
             Some(ty) if allowed.contains(&ty) => Ok(self.take(Type::named).unwrap_or(ty)),
-            Some(ty) => self.refuse(self.newer_gpu_modifier().unwrap_or(ty.name())),
+            Some(ty) => self.refuse(self.unsupported_modifier().unwrap_or(ty.name())),
             None => self.missing("a type"),
         }
     }
@@ -238,7 +238,7 @@ impl<'decoder, 'a> Decoder<'decoder, 'a> {
         outputs
     }
 
-    /// The same for a computation with one result.
+    /// Emits a computation with one result into a new register, as [`temporary`](Self::temporary) does.
     pub(crate) fn word(&mut self, scalar: Scalar, inputs: &[Input]) -> Input {
         self.temporary::<1>(scalar, inputs)[0].into()
     }

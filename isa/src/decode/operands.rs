@@ -56,7 +56,7 @@ impl<'decoder, 'a> Decoder<'decoder, 'a> {
         Ok(self)
     }
 
-    pub(super) fn push_input(&mut self, ty: Type) -> Result<()> {
+    pub(crate) fn push_input(&mut self, ty: Type) -> Result<()> {
         let rows = self.input(ty)?;
         self.inputs.extend(rows);
         Ok(())

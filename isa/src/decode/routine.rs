@@ -1,6 +1,5 @@
 //! The [`Routine`]s of the operations of Blackwell's tensor cores.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use super::Decoder;
@@ -15,7 +14,7 @@ use crate::scalar::float::{Arithmetic, Float};
 use crate::types::Space;
 use crate::types::Type::{self, *};
 
-// The first rows of what a routine keeps.
+// The first row of each operand among the rows of a routine.
 const A: u32 = 0;
 const B: u32 = 4;
 const D: u32 = 8;
@@ -35,7 +34,8 @@ fn inputs(rows: &[Reg]) -> Vec<Input> {
     rows.iter().map(|&reg| reg.into()).collect()
 }
 
-/// The computations that give each of the four elements at the low end of `packed` a byte of `result`, `padding` bits up.
+/// The computations that give each of the four elements at the low end of `packed` a byte of `result`, `padding` bits
+/// up.
 pub(super) fn widening(
     packed: Reg,
     bits: u32,
@@ -84,12 +84,17 @@ impl Builder<'_, '_, '_> {
     fn step(&mut self, step: Step, build: impl FnOnce(&mut Self)) {
         let start = self.routine.code.len() as u32;
         build(self);
-        self.routine.steps.insert(step, Range { start, end: self.routine.code.len() as u32 });
+        self.routine.steps.insert(step, start..self.routine.code.len() as u32);
     }
 
     fn push(&mut self, action: Action, outputs: &[Reg], inputs: &[Input]) {
-        let (outputs, inputs) = (outputs.into(), inputs.into());
-        self.routine.code.push(IrInstruction { action, guard: None, outputs, inputs, origin: Origin::default() });
+        self.routine.code.push(IrInstruction {
+            action,
+            guard: None,
+            outputs: outputs.into(),
+            inputs: inputs.into(),
+            origin: Origin::default(),
+        });
     }
 
     fn access(&self, space: Space, writes: bool) -> StepAccess {
@@ -156,10 +161,12 @@ impl Builder<'_, '_, '_> {
             self.step(Step::LoadMetadata, |this| this.load_from_tensor_memory(&[Reg(METADATA)]));
             rest.push(Reg(METADATA).into());
         }
-        for side in (0..2).filter(|_| product.blocks > 0) {
-            let scales = Reg(SCALES + side as u32);
-            self.step(Step::LoadScales(side), |this| this.load_from_tensor_memory(&[scales]));
-            rest.extend([scales.into(), Input::ZERO, Input::ZERO]);
+        if product.blocks > 0 {
+            for side in 0..2 {
+                let scales = Reg(SCALES + side as u32);
+                self.step(Step::LoadScales(side), |this| this.load_from_tensor_memory(&[scales]));
+                rest.extend([scales.into(), Input::ZERO, Input::ZERO]);
+            }
         }
         for &(_, ty) in product.kind.inputs().iter().filter(|(_, ty)| ty.is_float()) {
             self.step(Step::Negate(ty), |this| this.negate(ty, &a));
@@ -189,9 +196,12 @@ impl Builder<'_, '_, '_> {
 
     fn load_accumulator(&mut self, ty: Type, d: &[Reg], halvings: u32) {
         self.load_from_tensor_memory(d);
+        if halvings == 0 {
+            return;
+        }
         let factor = ty.nearest(0.5f64.powi(halvings as i32)).unwrap_or_default() as u32;
         let (ty, factor) = if ty == F16 { (F16x2, factor * 0x1_0001) } else { (ty, factor) };
-        for &row in d.iter().filter(|_| halvings > 0) {
+        for &row in d {
             let multiply = Scalar::Float(Float::nearest(Arithmetic::Mul, ty));
             self.push(Action::Scalar(multiply), &[row], &[row.into(), Input::Immediate(factor)]);
         }

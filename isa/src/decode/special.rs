@@ -1,7 +1,7 @@
 //! The special registers.
 
-use super::{Decoder, dispatch};
-use crate::error::{Problem, Result};
+use super::Decoder;
+use crate::error::Result;
 use crate::ir::Input;
 use crate::op::Special;
 use crate::shared::SharedLayout;
@@ -61,7 +61,7 @@ impl Decoder<'_, '_> {
         };
         let Some(special) = special else {
             let message = format!("`{name}` is no declared register, and no special register that is supported");
-            return Err(Problem { help: dispatch::help_for(name), ..Problem::new(self.statement.line, message) });
+            return self.problem(message);
         };
         Ok(match ty.rows() {
             1 => [self.read_special::<1>(special)[0].into(), Input::ZERO],

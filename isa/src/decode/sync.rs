@@ -20,6 +20,13 @@ use crate::warp::{Exchange, Shuffle, Vote};
 
 const RESTRICTIONS: [&str; 3] = ["mbarrier_init", "sync_restrict::shared::cta", "sync_restrict::shared::cluster"];
 
+impl Decoder<'_, '_> {
+    /// Emits a `bar.warp.sync` for the whole warp.
+    pub(super) fn sync_warp(&mut self) {
+        self.emit(Op::Exchange(Exchange::Sync), &[], &[Input::Immediate(u32::MAX)]);
+    }
+}
+
 pub(super) fn barrier(decoder: &mut Decoder) -> Result<()> {
     if decoder.opcode == "bar" && decoder.flag("warp") {
         decoder.require_flag("sync")?;
@@ -191,7 +198,7 @@ pub(super) fn mbarrier(decoder: &mut Decoder) -> Result<()> {
         _ => {}
     }
     let (space, spans_cluster) = match op {
-        Mbarrier::Arrive { .. } | Mbarrier::ExpectBytes | Mbarrier::CompleteBytes => decoder.cluster_space()?,
+        Mbarrier::Arrive { .. } | Mbarrier::ExpectBytes | Mbarrier::CompleteBytes => decoder.cluster_space(),
         _ => (decoder.space(), false),
     };
     let address = Address { spans_cluster, ..decoder.address(space)? };
@@ -252,7 +259,7 @@ fn proxy_fence(decoder: &mut Decoder) -> Result<()> {
         decoder.require_flag("cluster")?;
         decoder.ignore_flags(&RESTRICTIONS[1..]);
     }
-    let (space, _) = decoder.cluster_space()?;
+    let (space, _) = decoder.cluster_space();
     decoder.op(Op::ProxyFence(ProxyFence::Async { covers_shared: space != Space::Global }))
 }
 

@@ -16,7 +16,6 @@ use crate::scalar::moves::Move;
 use crate::syntax::Operand;
 use crate::types::Space;
 use crate::types::Type::*;
-use crate::warp::Exchange;
 
 pub(super) const CTA_GROUPS: &[(&str, bool)] = &[("cta_group::1", false), ("cta_group::2", true)];
 
@@ -70,7 +69,7 @@ fn aligned(decoder: &mut Decoder, operation: Tcgen05) -> Result<()> {
     decoder.op(Op::Tcgen05(operation))
 }
 
-/// The first lane stores the address, and then the whole warp can read it.
+/// `tcgen05.alloc`. The first lane stores the address, and then the whole warp can read it.
 fn allocate(decoder: &mut Decoder) -> Result<()> {
     let is_pair = decoder.cta_group()?;
     decoder.sync_aligned()?;
@@ -80,9 +79,8 @@ fn allocate(decoder: &mut Decoder) -> Result<()> {
     let mut stored = std::mem::take(&mut decoder.inputs);
     let columns = decoder.input(B32)?;
     let address = decoder.function.body.new_register();
-    let whole_warp = [Input::Immediate(u32::MAX)];
     decoder.emit(Op::Tcgen05(Tcgen05::Allocate { is_pair }), &[address], &columns);
-    decoder.emit(Op::Exchange(Exchange::Sync), &[], &whole_warp);
+    decoder.sync_warp();
     let [lane] = decoder.read_special(Special::Lane);
     let is_other = decoder.word(Scalar::Compare(Compare::NOT_EQUAL, U32), &[lane.into(), Input::ZERO]);
     let runs = decoder.guard_value();
@@ -91,7 +89,7 @@ fn allocate(decoder: &mut Decoder) -> Result<()> {
     let mut store = decoder.instruction(Action::Op(Op::Store(decoder.access(to, B32, 1, Order::Weak)?)), &[], &stored);
     store.guard = Some((stores, false));
     decoder.function.body.instructions.push(store);
-    decoder.emit(Op::Exchange(Exchange::Sync), &[], &whole_warp);
+    decoder.sync_warp();
     Ok(())
 }
 
@@ -170,7 +168,7 @@ fn copy(decoder: &mut Decoder) -> Result<()> {
     issue(decoder, TensorOperation::Copy { shape, packed_bits }, &[address, descriptor[0], descriptor[1]])
 }
 
-/// Takes the modifiers of the block scales, and gives the scales of a row.
+/// Takes the modifiers of the block scales, and gives the number of scales in a row.
 fn blocks(decoder: &mut Decoder, kind: ProductKind) -> Result<usize> {
     if !kind.is_scaled() {
         return Ok(0);
@@ -183,7 +181,8 @@ fn blocks(decoder: &mut Decoder, kind: ProductKind) -> Result<usize> {
     }
 }
 
-/// Takes the operands in the order of the text, and emits them in that of [`ProductOperands`](crate::op::ProductOperands).
+/// Takes the operands in the order of the text, and emits them in that of
+/// [`ProductOperands`](crate::op::ProductOperands).
 fn product(decoder: &mut Decoder) -> Result<()> {
     let kind = decoder.require_choice(&ProductKind::ALL)?;
     let blocks = blocks(decoder, kind)?;

@@ -1,4 +1,5 @@
-//! What the decoder takes and what it refuses. Each word in the two tables of `docs/reference/ptx.md` has a sample here.
+//! What the decoder takes and what it refuses. Each word in the two tables of `docs/reference/ptx.md` has a sample
+//! here.
 
 use std::collections::BTreeSet;
 

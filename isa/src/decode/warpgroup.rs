@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use lanescope_layout::atom::{Major, MmaAtom, OperandMajor, Shape};
+use lanescope_layout::atom::{MmaAtom, OperandMajor, Shape};
 
 use super::Decoder;
 use crate::error::{Problem, Result};
@@ -82,16 +82,7 @@ fn product(decoder: &mut Decoder) -> Result<Product> {
         false => Ok(Some(OperandMajor::K)),
     };
     let majors = [if has_registers { None } else { major()? }, major()?];
-    let tile = Form {
-        kind: Kind::Warpgroup { selector },
-        shape: Shape::new(16, 8, shape.k),
-        majors: (Major::Row, Major::Col),
-        types,
-        rounding: Default::default(),
-        saturate,
-        xor: false,
-        scaling: None,
-    };
+    let tile = Form { saturate, ..Form::plain(Kind::Warpgroup { selector }, Shape::new(16, 8, shape.k), types) };
     let wgmma = Wgmma { tile, columns: shape.n as u32, majors };
     Ok(Product { wgmma, accumulators, a, b, metadata, accumulates, negates })
 }
@@ -116,7 +107,7 @@ impl Product {
             let bits = a_matrix.ty.bits();
             let signs = Input::Immediate((bits - 1..32).step_by(bits as usize).map(|bit| 1 << bit).sum());
             for row in &mut a {
-                *row = decoder.temporary::<1>(Scalar::Bits(Bits::Xor, B32), &[*row, signs])[0].into();
+                *row = decoder.word(Scalar::Bits(Bits::Xor, B32), &[*row, signs]);
             }
         }
         let tiles_per_load = 4 / b_matrix.registers();
@@ -134,9 +125,9 @@ impl Product {
     fn emit_clear(&self, decoder: &mut Decoder) {
         let mut clear = decoder.instruction(Action::Op(Op::Warpgroup(Warpgroup::Clear)), &self.accumulators, &[]);
         let mut clears = decoder.negated(self.accumulates);
-        if let Some((guard, is_negated)) = decoder.guard {
-            let runs = if is_negated { decoder.negated(guard.into()) } else { guard };
-            [clears] = decoder.temporary(Scalar::Bits(Bits::And, Pred), &[clears.into(), runs.into()]);
+        if decoder.guard.is_some() {
+            let runs = decoder.guard_value();
+            [clears] = decoder.temporary(Scalar::Bits(Bits::And, Pred), &[clears.into(), runs]);
         }
         clear.guard = Some((clears, false));
         decoder.function.body.instructions.push(clear);

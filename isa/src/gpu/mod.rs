@@ -90,8 +90,8 @@ impl Gpu {
         Self::ALL.iter().copied().find(|gpu| gpu.capability() >= 90 && family(gpu.arch) == family(arch))
     }
 
-    /// Whether it has `tcgen05`. Its kernels find the other block of a pair by a bit of a shared address, so such an address
-    /// has its block's [rank](crate::PeerAddress::of_ranked) in it.
+    /// Whether it has `tcgen05`. Its kernels find the other block of a pair by a bit of a shared address, so such an
+    /// address has its block's [rank](crate::PeerAddress::of_ranked) in it.
     #[inline(always)]
     pub fn has_tensor_memory(&self) -> bool {
         self.has_tensor_memory

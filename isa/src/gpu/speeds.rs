@@ -94,17 +94,17 @@ pub struct Speeds {
     pub block_fence: f32,
     /// The cycles of a fence with device scope.
     pub device_fence: f32,
-    /// The cycles that it takes more when all multiprocessors are active.
+    /// The extra cycles of a fence with device scope when all multiprocessors are active.
     pub fence_contention: f32,
     /// The capacity of a multiprocessor's instruction cache, in instructions.
     pub cached_instructions: f32,
     /// The cycles to fetch each instruction that misses the instruction cache.
     pub fetch: f32,
-    /// The cycles that it takes more when all multiprocessors are active.
+    /// The extra cycles of each fetch of an instruction when all multiprocessors are active.
     pub fetch_contention: f32,
     /// The latency of a jump to an instruction that misses the instruction cache.
     pub fetch_latency: f32,
-    /// The cycles that it takes more when all multiprocessors are active.
+    /// The extra cycles of a jump that misses the instruction cache when all multiprocessors are active.
     pub jump_contention: f32,
 
     /// The latency of a shared load with one wavefront. The pipe takes one wavefront a cycle.
@@ -138,9 +138,9 @@ pub struct Speeds {
     /// The fraction of its own lines that the unluckiest multiprocessor misses in a warm L2 cache, for each
     /// [`Self::exposed_bytes`] of the footprint.
     pub stray_misses: f32,
-    /// The cycles that the first such miss takes beyond its latency.
+    /// The cycles that the first of the [`Self::stray_misses`] takes beyond its latency.
     pub first_miss: f32,
-    /// The footprint from which on a launch is sure to have such misses.
+    /// The footprint from which on a launch is sure to have [`Self::stray_misses`].
     pub exposed_bytes: f32,
     /// The latency of a miss in the L2 cache.
     pub dram_latency: f32,
@@ -148,7 +148,7 @@ pub struct Speeds {
     pub atomic_latency: f32,
     /// The cycles for each sector of the atomics on one cache line, from any multiprocessor.
     pub atomic_interval: f32,
-    /// The fewest cycles for each of those atomics whose result is used.
+    /// The fewest cycles for each atomic on one cache line whose result is used.
     pub returning_atomic: f32,
     /// The cycles from the issue of a strong write until that of the poll of another block which sees it.
     pub signal: f32,
@@ -164,7 +164,7 @@ pub struct Speeds {
     pub bulk_copy: Cost,
     /// The cycles that the copy engine takes for each row of a box.
     pub bulk_row: f32,
-    /// The cycles that it takes at least for each sector that it loads.
+    /// The fewest cycles that the copy engine takes for each sector that it loads.
     pub bulk_sector: f32,
     /// The cycles until a bulk copy that stores little has read its source, and until it is complete.
     pub bulk_store: [f32; 2],
@@ -172,14 +172,14 @@ pub struct Speeds {
     pub tensor_map_miss: f32,
     /// The cycles from the last arrival at an `mbarrier` to the end of a wait for it.
     pub mbarrier: f32,
-    /// The same for the cluster's barrier, with relaxed arrivals.
+    /// The cycles from the last relaxed arrival at the cluster's barrier to the end of a wait for it.
     pub cluster_barrier: f32,
-    /// The cycles that an arrival there adds if it releases.
+    /// The cycles that an arrival at the cluster's barrier adds if it releases.
     pub cluster_release: f32,
     /// The latency of an access to another block's shared memory.
     pub peer_latency: f32,
-    /// How many times as long the multiplier takes for an instruction while a `wgmma` runs. It holds up its scheduler for
-    /// the extra cycles.
+    /// How many times as long the multiplier takes for an instruction while a `wgmma` runs. It holds up its scheduler
+    /// for the extra cycles.
     pub multiply_beside_wgmma: f32,
     /// The cycles of a proxy fence, or of one that is restricted to some operations.
     pub light_fence: f32,
@@ -195,27 +195,27 @@ pub struct Speeds {
     pub l2_reads: f32,
     /// The write bandwidth of the L2 cache, in bytes per cycle.
     pub l2_writes: f32,
-    /// The same for writes of one whole sector of a line.
+    /// The bandwidth of the L2 cache for writes of one whole sector of a line, in bytes per cycle.
     pub l2_sector_writes: f32,
-    /// The same for atomics.
+    /// The bandwidth of the L2 cache for atomics, in bytes per cycle.
     pub l2_atomics: f32,
     /// If each sector is read n times, by different multiprocessors, the read bandwidth is higher by n to this power.
     pub l2_combining: f32,
-    /// For footprints as fractions of [`Self::l2_bytes`], the bytes that DRAM moves for each of theirs in a warm run: if
-    /// they are written, if one half is copied to the other, if they are read, and if they are updated.
+    /// For footprints as fractions of [`Self::l2_bytes`], the bytes that DRAM moves for each of theirs in a warm run:
+    /// if they are written, if one half is copied to the other, if they are read, and if they are updated.
     pub dram_traffic: [(f32, [f32; 4]); 8],
     /// The bandwidth of DRAM, in bytes per cycle.
     pub dram: f32,
 
     /// The cycles from a launch to its first instruction.
     pub launch: f32,
-    /// The cycles that it takes more when all multiprocessors are active.
+    /// The extra cycles of a launch when all multiprocessors are active.
     pub launch_contention: f32,
     /// The cycles from the end of a block until the launch of another can begin in its place.
     pub turnaround: f32,
     /// The fewest cycles between the blocks of one multiprocessor after the first wave, on average.
     pub dispatch: f32,
-    /// The same for blocks of clusters.
+    /// What [`Self::dispatch`] is for the blocks of clusters.
     pub cluster_dispatch: f32,
     /// The cycles for a multiprocessor to start a block.
     pub block_launch: f32,
@@ -258,7 +258,8 @@ pub(super) const RTX_4090: Speeds = Speeds {
 /// The named figures are published, in NVIDIA's whitepaper on GA102. The others are those of the RTX 4090.
 pub(super) const RTX_3090: Speeds = Speeds { megahertz: 1695.0, l2_bytes: 6 << 20, dram: 936e3 / 1695.0, ..RTX_4090 };
 
-/// The named figures are published, in NVIDIA's whitepaper on Blackwell for desktops. The others are those of the RTX 4090.
+/// The named figures are published, in NVIDIA's whitepaper on Blackwell for desktops. The others are those of the
+/// RTX 4090.
 pub(super) const RTX_5090: Speeds = Speeds { megahertz: 2407.0, l2_bytes: 96 << 20, dram: 1792e3 / 2407.0, ..RTX_4090 };
 
 /// The named figures are published, in NVIDIA's tuning guide and data sheet. The others are the H100's.

@@ -31,7 +31,7 @@ pub struct Form {
     pub scaling: Option<Scaling>,
 }
 
-/// The instructions.
+/// The instructions that multiply matrices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
     /// `mma.sync`
@@ -103,13 +103,19 @@ impl Form {
     /// The types that C and D can have.
     pub(crate) const ACCUMULATORS: &[Type] = &[F32, F16, F64, S32];
 
+    /// The `.row.col` form with no other modifier.
+    pub(crate) fn plain(kind: Kind, shape: Shape, types: Types) -> Self {
+        let majors = (Major::Row, Major::Col);
+        Self { kind, shape, majors, types, rounding: Rounding::Nearest, saturate: false, xor: false, scaling: None }
+    }
+
     /// Every form of a tile of a `tcgen05.mma` that can be run on a GPU.
     pub fn of_tensor_cores(gpu: &Gpu) -> Vec<Self> {
         crate::op::TensorProduct::all_forms().map(|it| it.1).filter(|_| gpu.has_tensor_memory()).collect()
     }
 
-    /// Every form with operands in registers that can be run on a GPU. A `wmma` counts once, since its layouts change only
-    /// how it is loaded.
+    /// Every form with operands in registers that can be run on a GPU. A `wmma` counts once, since its layouts change
+    /// only how it is loaded.
     pub fn all(gpu: &Gpu) -> Vec<Self> {
         /// Replaces each form by its variants: one for each of `values` that `with` accepts.
         fn vary<T: Copy>(forms: Vec<Form>, values: &[T], with: impl Fn(Form, T) -> Option<Form>) -> Vec<Form> {
@@ -122,16 +128,7 @@ impl Form {
         let majors = [Major::Row, Major::Col];
         let kinds = [Kind::Dense, Kind::Wmma].into_iter().chain((0..4).map(|selector| Kind::Sparse { selector }));
         let kinds = kinds.chain([None, Some(0), Some(1)].map(|selector| Kind::Warpgroup { selector }));
-        let first = |kind| Self {
-            kind,
-            shape: Shape::new(16, 8, 16),
-            majors: (Major::Row, Major::Col),
-            types: Types { d: F32, a: F16, b: F16, c: F32 },
-            rounding: Rounding::Nearest,
-            saturate: false,
-            xor: false,
-            scaling: None,
-        };
+        let first = |kind| Self::plain(kind, Shape::new(16, 8, 16), Types { d: F32, a: F16, b: F16, c: F32 });
         let typed = |form, types| Some(Self { types, ..form });
         let shaped = |form, shape| Some(Self { shape, ..form });
         let mut all = kinds.map(first).collect();

@@ -1,9 +1,9 @@
-//! The instruction descriptor of a `tcgen05.mma`, which gives its shape and its types at run time. The fields and the valid
-//! shapes are those of the PTX manual's tables.
+//! The instruction descriptor of a `tcgen05.mma`, which gives its shape and its types at run time. The fields and the
+//! valid shapes are those of the PTX manual's tables.
 
 use std::fmt;
 
-use lanescope_layout::atom::{DataPath, Major, OperandMajor, Shape};
+use lanescope_layout::atom::{DataPath, OperandMajor, Shape};
 
 use super::{Form, Kind, Scaling, Types};
 use crate::op::TensorProduct;
@@ -130,14 +130,9 @@ impl TensorProduct {
             _ => kind.scales(blocks).iter().map(|&(_, ty)| (Some(Scaling { ty, blocks }), false)).collect(),
         };
         let form = |types, &(scaling, saturate): &(_, _)| Form {
-            kind: Kind::TensorCore { is_sparse },
-            shape: Shape::new(16, 8, self.k()),
-            majors: (Major::Row, Major::Col),
-            types,
-            rounding: Default::default(),
             saturate,
-            xor: false,
             scaling,
+            ..Form::plain(Kind::TensorCore { is_sparse }, Shape::new(16, 8, self.k()), types)
         };
         pairs
             .filter(|&types| kind.combines(types))

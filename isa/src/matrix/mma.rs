@@ -114,7 +114,7 @@ impl Mma {
         self.run_with(&mut MmaCache::default(), registers, outputs, inputs);
     }
 
-    /// The same, with a cache for instructions that have an operand in common.
+    /// Like [`run`](Self::run), with a cache for instructions that have an operand in common.
     pub fn run_with(&self, cache: &mut MmaCache, registers: &mut Registers, outputs: &[Slot], inputs: &[Slot]) {
         let operands = self.operands(registers, inputs);
         let MmaCache { workspace, results } = cache;
@@ -154,7 +154,8 @@ impl Mma {
         self.rows[1] + self.rows[2] + self.rows[3] + usize::from(self.reference.metadata.is_some())
     }
 
-    /// The scale of an element of A (`side` 0) or of B, if the form has any. `input` gives an input row's word in lane 0.
+    /// The scale of an element of A (`side` 0) or of B, if the form has any. `input` gives an input row's word in
+    /// lane 0.
     pub fn scale_of(&self, side: usize, element: usize, input: impl Fn(usize) -> u32) -> Option<Field> {
         let scaling = self.form().scaling?;
         let columns = self.matrices()[side].columns;

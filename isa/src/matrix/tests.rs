@@ -1,4 +1,4 @@
-use lanescope_layout::atom::{Major, Shape};
+use lanescope_layout::atom::Shape;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
@@ -8,18 +8,7 @@ use crate::gpu::{Fp8, Gpu};
 use crate::types::Type::{self, *};
 
 fn form(kind: Kind, (m, n, k): (usize, usize, usize), [d, a, b, c]: [Type; 4]) -> Form {
-    let shape = Shape::new(m, n, k);
-    let types = Types { d, a, b, c };
-    Form {
-        kind,
-        shape,
-        majors: (Major::Row, Major::Col),
-        types,
-        rounding: Rounding::Nearest,
-        saturate: false,
-        xor: false,
-        scaling: None,
-    }
+    Form::plain(kind, Shape::new(m, n, k), Types { d, a, b, c })
 }
 
 /// D[0, 0] of an f16 `m16n8k16`, from C[0, 0] and the pairs that are multiplied for it.
@@ -131,8 +120,8 @@ fn hard_word(random: &mut Xoshiro256PlusPlus, ty: Type, style: u32) -> u32 {
     (0..32 / bits).fold(0, |word, i| word | element() << (i * bits))
 }
 
-/// Compares each instruction set of this CPU with the reference, with a cache that has seen other operands and then these. Says
-/// whether the vector code took the values.
+/// Compares each instruction set of this CPU with the reference, with a cache that has seen other operands and then
+/// these. Says whether the vector code took the values.
 fn compare(mma: &Mma, registers: &Registers, cache: &mut Workspace, case: impl std::fmt::Display) -> bool {
     let slots: Vec<Slot> = (0..registers.0.len() as u32).map(Slot).collect();
     let operands = mma.operands(registers, &slots);
@@ -242,7 +231,8 @@ fn the_vector_path_for_narrow_floats_equals_the_reference() {
         let styles = if form.types.a == E2m1 { 480 } else { 60 };
         let mut vectorized = 0;
         for style in 0..styles {
-            // Without its top bit, an exponent is finite and small. Values that are all positive and alike make sums past 32 bits.
+            // Without its top bit, an exponent is finite and small. Values that are all positive and alike make sums
+            // past 32 bits.
             let (kept, set) =
                 [(0xbfbf_bfbf, 0), (0xf7f7_f7f7, 0), (0x8383_8383, 0), (u32::MAX, 0), (0x0101_0101, 0x1e1e_1e1e)]
                     [style % 5];

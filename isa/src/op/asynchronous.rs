@@ -9,7 +9,8 @@ use crate::types::Space;
 pub enum Queue {
     /// `cp.async`
     Copies,
-    /// Bulk copies to global memory, up to the moment when they have read their source. They share the groups of `Bulk`.
+    /// Bulk copies to global memory, up to the moment when they have read their source. They share the groups of
+    /// `Bulk`.
     BulkReads,
     /// Bulk copies to global memory.
     Bulk,

@@ -30,7 +30,7 @@ pub enum DataFlow<'a> {
     ReadModifyWrite(&'a Access, Atomic),
     /// Data moves from memory to memory asynchronously, bypassing the registers.
     Copy(&'a AsyncCopy),
-    /// The same for many bytes at once, so that the lanes of its accesses stand for pieces of 16 bytes.
+    /// Many bytes move from memory to memory asynchronously. The lanes of its accesses stand for pieces of 16 bytes.
     BulkCopy(&'a BulkCopy),
 }
 

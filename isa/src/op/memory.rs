@@ -106,11 +106,6 @@ impl Roots {
     pub fn is_unknown(self) -> bool {
         self.0 == 0
     }
-
-    /// Whether the pointer may be derived from the variable or parameter with that index.
-    pub fn may_be(self, index: usize) -> bool {
-        self.is_unknown() || self.0 & Self::only(index).0 != 0
-    }
 }
 
 impl Address {

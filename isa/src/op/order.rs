@@ -19,8 +19,7 @@ pub enum Order {
     AcquireRelease(Scope),
 }
 
-/// The threads that an order or a fence concerns.
-/// Each scope includes the threads of those before it.
+/// The threads that an order or a fence concerns. Each scope includes the threads of those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Scope {
     /// `.cta`

@@ -1,8 +1,8 @@
 //! `tcgen05`: Blackwell's tensor cores and their memory.
 //!
 //! One thread issues a whole `tcgen05.mma`, and only a register says which shape and types it has. So the instruction
-//! brings a [`Routine`]: instructions for every [`Step`] that it may need, on rows that no PTX register uses. The machine
-//! runs those for all 32 lanes of the issuing warp, one m16n8 tile after another:
+//! brings a [`Routine`]: instructions for every [`Step`] that it may need, on rows that no PTX register uses. The
+//! machine runs those for all 32 lanes of the issuing warp, one m16n8 tile after another:
 //!
 //! ```text
 //! for each 16 rows         Load A                      through its descriptor, or from tensor memory
@@ -69,7 +69,7 @@ pub enum TensorOperation {
 pub struct TensorProduct {
     /// `.kind`
     pub kind: ProductKind,
-    /// The scales of a row, or 0 without `.block_scale`.
+    /// The number of scales in a row, or 0 without `.block_scale`.
     pub blocks: usize,
     /// `.sp`
     pub is_sparse: bool,
@@ -117,7 +117,8 @@ impl ProductOperands {
     }
 }
 
-/// A `tcgen05.ld` or a `tcgen05.st`. A register's place is the sum of its thread's and its own, each as lane and column.
+/// A `tcgen05.ld` or a `tcgen05.st`. A register's place is the sum of its thread's and its own, each as lane and
+/// column.
 #[derive(Clone, Debug)]
 pub struct TensorMove {
     /// Whether it is a store.
@@ -139,7 +140,7 @@ pub struct TensorMove {
 pub enum Fetch {
     /// From shared memory, as `ldmatrix` would.
     Rows,
-    /// The same with `.trans`.
+    /// From shared memory, as `ldmatrix.trans` would.
     TransposedRows,
     /// From shared memory, one element at a time.
     Elements,
@@ -156,7 +157,7 @@ pub enum Step {
     LoadA(Fetch),
     /// Loads a tile of B.
     LoadB {
-        /// How.
+        /// How the elements get into registers.
         fetch: Fetch,
         /// Whether the same instruction has loaded this tile before.
         is_repeat: bool,
@@ -169,7 +170,7 @@ pub enum Step {
     LoadScales(usize),
     /// Loads a tile of D.
     LoadAccumulator(Type),
-    /// Sets it to zero.
+    /// Sets a tile of D to zero.
     Clear,
     /// The product of one tile.
     Multiply {
@@ -195,7 +196,7 @@ pub struct StepAccess {
     pub space: Space,
     /// Whether it is a store.
     pub writes: bool,
-    /// The way to the registers, if it loads as `ldmatrix` does.
+    /// The route to the registers, if it loads as `ldmatrix` does.
     pub route: Option<Arc<Route>>,
     /// See [`Step::LoadB`].
     pub is_repeat: bool,
@@ -204,7 +205,7 @@ pub struct StepAccess {
 /// The instructions that a [`TensorOperation`] is made of. In a program they follow it, behind a jump past them.
 #[derive(Debug, Default)]
 pub struct Routine {
-    /// Their registers are the program's [`ROWS`](Self::ROWS) rows for routines.
+    /// The instructions, whose registers are the program's [`ROWS`](Self::ROWS) rows for routines.
     pub(crate) code: Vec<IrInstruction>,
     pub(crate) steps: FxHashMap<Step, Range<u32>>,
 }

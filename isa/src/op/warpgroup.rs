@@ -29,8 +29,8 @@ pub const WARPGROUP_WARPS: u32 = 4;
 pub enum Warpgroup {
     /// `wgmma.fence`
     Fence,
-    /// The start of a `wgmma.mma_async`. Its control rows are the descriptors, and its data are the registers of A and of
-    /// the metadata, which must keep their values until it is complete.
+    /// The start of a `wgmma.mma_async`. Its control rows are the descriptors, and its data are the registers of A and
+    /// of the metadata, which must keep their values until it is complete.
     Issue(Wgmma),
     /// Sets the accumulators to zero, for a `wgmma` whose `scale-d` is false.
     Clear,
@@ -61,7 +61,7 @@ pub struct OperandLoad {
     pub side: usize,
     /// How the operand lies in shared memory.
     pub major: OperandMajor,
-    /// The way from the rows of the matrices to the registers.
+    /// The route from the rows of the matrices to the registers.
     pub route: Arc<Route>,
     /// For each lane that gives an address: the operand's row and the byte along k at which its 16 bytes start.
     pub(crate) places: [Row; 2],

@@ -1,11 +1,11 @@
 //! Logic, shifts and bit fields, on integers and predicates.
 
+use super::compare::Compare;
 use super::integer::{INTEGERS, Int};
 use super::{Compute, Scalar};
 use crate::decode::Decoder;
 use crate::error::Result;
 use crate::ir::Input;
-use crate::scalar::compare::Compare;
 use crate::syntax::Operand;
 use crate::types::Type::{self, *};
 

@@ -78,9 +78,8 @@ pub(crate) fn set(decoder: &mut Decoder) -> Result<()> {
     let ty = decoder.ty(COMPARABLE)?;
     let target = decoder.output(to)?;
     let true_value = Input::Immediate(to.format().map_or(u32::MAX, |format| format.one() as u32));
-    let [low, high] = predicates(decoder, ty)?.map(|holds| {
-        decoder.temporary::<1>(Scalar::Move(Move::Select), &[true_value, Input::ZERO, holds.into()])[0].into()
-    });
+    let [low, high] = predicates(decoder, ty)?
+        .map(|holds| decoder.word(Scalar::Move(Move::Select), &[true_value, Input::ZERO, holds.into()]));
     if ty.is_packed() {
         decoder.emit_scalar(Scalar::Move(Move::Pack { parts: 2 }), &target, &[low, high])
     } else {

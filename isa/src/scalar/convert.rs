@@ -31,14 +31,6 @@ pub(crate) struct Conversion {
     pub(crate) finite: bool,
 }
 
-impl Convert {
-    /// The exact conversion of a narrower float to f32.
-    pub(super) fn widening(from: Type) -> Self {
-        let (rounding, clamp) = (Rounding::Nearest, Clamp::None);
-        Self::Number(Conversion { to: F32, from, rounding, integral: false, ftz: false, clamp, finite: false })
-    }
-}
-
 const INTEGRAL: &[(&str, Rounding)] =
     &[("rni", Rounding::Nearest), ("rzi", Rounding::Zero), ("rmi", Rounding::Down), ("rpi", Rounding::Up)];
 const SCALARS: &[Type] = &[U8, U16, U32, U64, S8, S16, S32, S64, F16, Bf16, F32, F64];
@@ -112,6 +104,13 @@ fn pack(decoder: &mut Decoder) -> Result<()> {
 }
 
 impl Convert {
+    /// The exact conversion of a narrower float to f32.
+    pub(super) fn widening(from: Type) -> Self {
+        let rounding = Rounding::Nearest;
+        let clamp = Clamp::None;
+        Self::Number(Conversion { to: F32, from, rounding, integral: false, ftz: false, clamp, finite: false })
+    }
+
     pub(super) fn compute(self) -> Compute {
         match self {
             Self::Extend(ty) => {

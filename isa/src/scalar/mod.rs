@@ -21,7 +21,6 @@ pub use real::{RealFunction, RealOperation};
 pub use value_flow::{ArithmeticKind, BitMove, BitOperation, ValueFlow};
 
 use self::dependence::Dependence;
-
 use crate::types::Type;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -62,7 +62,7 @@ pub(crate) fn mov(decoder: &mut Decoder) -> Result<()> {
     if let parts @ 2.. = rows.len() / ty.rows() {
         // Two bytes make a `.b16` as the lower half of four would.
         let per_row = 32 / input_type.bits() as usize;
-        let pack = |row: &[Input]| decoder.temporary::<1>(Scalar::Move(Move::Pack { parts: per_row }), row)[0].into();
+        let pack = |row: &[Input]| decoder.word(Scalar::Move(Move::Pack { parts: per_row }), row);
         rows = rows.chunks(parts).map(pack).collect();
     }
     let mut targets = Vec::new();

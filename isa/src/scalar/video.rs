@@ -86,8 +86,7 @@ pub(crate) fn decode(decoder: &mut Decoder, parts: u32) -> Result<()> {
         }
     }
     if parts > 1 || accumulate {
-        let c = decoder.input(B32)?;
-        decoder.inputs.extend(c);
+        decoder.push_input(B32)?;
     }
     let fields = std::array::from_fn(|i| {
         let i = i % parts as usize;

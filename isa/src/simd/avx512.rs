@@ -1,7 +1,7 @@
 //! AVX-512, as every CPU with it has had it since Skylake.
 //!
-//! Each `unsafe` block here is sound for one reason: the proof and its vectors exist only if the CPU has these instructions. Loads
-//! and stores go through slices that were cut to their size.
+//! Each `unsafe` block here is sound for one reason: the proof and its vectors exist only if the CPU has these
+//! instructions. Loads and stores go through slices that were cut to their size.
 #![allow(clippy::undocumented_unsafe_blocks)]
 
 use std::arch::x86_64::*;

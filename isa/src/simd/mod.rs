@@ -1,7 +1,7 @@
 //! Run-time choice of the vector instruction set, so that one binary is fast everywhere.
 //!
-//! Plain loops over lanes go through [`vectorized`]. The matrix products are written over the traits of `vector`, which each
-//! instruction set implements in a file of its own.
+//! Plain loops over lanes go through [`vectorized`]. The matrix products are written over the traits of `vector`, which
+//! each instruction set implements in a file of its own.
 #![allow(unsafe_code)]
 
 #[macro_use]
@@ -41,7 +41,7 @@ pub(crate) enum InstructionSet {
 }
 
 impl InstructionSet {
-    /// Those of this CPU, the widest first.
+    /// The instruction sets of this CPU, the widest first.
     pub(crate) fn available() -> &'static [Self] {
         static AVAILABLE: LazyLock<Vec<InstructionSet>> = LazyLock::new(|| {
             let candidates: &[Option<InstructionSet>] = &[

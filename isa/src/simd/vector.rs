@@ -23,8 +23,8 @@ pub(crate) trait Simd: Copy {
     /// One of a row's eight quads, in every quad.
     fn quad(self, row: &Row, index: usize) -> Self::Vector;
 
-    /// Sorts a register of B, in which quad n has the four words of column n. In the result, quad `2 * word + parity` has that
-    /// word of the columns of that parity, which is the order of the columns in a register of C.
+    /// Sorts a register of B, in which quad n has the four words of column n. In the result, quad `2 * word + parity`
+    /// has that word of the columns of that parity, which is the order of the columns in a register of C.
     fn by_columns(self, row: &Row) -> Row;
 
     #[inline(always)]
@@ -39,8 +39,8 @@ pub(crate) trait Simd: Copy {
     }
 }
 
-/// Words, which each operation takes as integers, as pairs of 16-bit halves, or as f32. The operators wrap, and `>>` shifts
-/// zeros in.
+/// Words, which each operation takes as integers, as pairs of 16-bit halves, or as f32. The operators wrap, and `>>`
+/// shifts zeros in.
 pub(crate) trait Vector:
     Copy
     + Add<Output = Self>
@@ -106,7 +106,8 @@ macro_rules! intrinsics {
         #[allow(clippy::missing_transmute_annotations, clippy::useless_transmute)]
         fn $method(self $(, $operand: Self)*) -> Self {
             use std::mem::transmute;
-            // SAFETY: a vector exists only if the CPU has its instruction set, and any bits are valid in each vector type.
+            // SAFETY: a vector exists only if the CPU has its instruction set, and any bits are valid in each vector
+            // type.
             unsafe { Self(transmute($intrinsic(transmute(self.0) $(, transmute($operand.0))*))) }
         }
     )+};

@@ -77,7 +77,7 @@ impl Tokens<'_> {
                 ".v2" => vector = 2,
                 ".v4" => vector = 4,
                 ".ptr" => is_pointer = true,
-                ".attribute" => while self.kind != TokenKind::End && self.advance() != ")" {},
+                ".attribute" => self.skip_past(")"),
                 ".texref" | ".samplerref" | ".surfref" => ty = Some(None),
                 _ if is_pointer && Storage::named(word).is_some() => {}
                 _ => match Type::named(&word[1..]).filter(|&ty| ty.bits() >= 8 || ty == Type::Pred) {

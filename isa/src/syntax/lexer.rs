@@ -147,9 +147,13 @@ impl<'a> Tokens<'a> {
         Ok(items)
     }
 
-    /// Skips to just after the next `;`.
+    /// Skips to just after the next token with this text.
+    pub(super) fn skip_past(&mut self, text: &str) {
+        while self.kind != TokenKind::End && self.advance() != text {}
+    }
+
     pub(super) fn skip_statement(&mut self) {
-        while self.kind != TokenKind::End && self.advance() != ";" {}
+        self.skip_past(";");
     }
 
     pub(super) fn skip_line(&mut self, line: PtxLine) {

@@ -78,7 +78,7 @@ fn scan(text: &str) -> (Vec<Symbol<'_>>, Vec<Range<usize>>) {
                 header.push(start..tokens.offset);
             }
             ".file" => tokens.skip_line(tokens.line),
-            ".section" => while tokens.kind != TokenKind::End && tokens.advance() != "}" {},
+            ".section" => tokens.skip_past("}"),
             ".alias" | ".pragma" | ";" => tokens.skip_statement(),
             _ => symbols.push(symbol(&mut tokens)),
         }

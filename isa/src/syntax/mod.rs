@@ -24,9 +24,9 @@ use crate::error::{PtxLine, Result};
 #[derive(Debug)]
 pub(crate) enum Item<'a> {
     Open,
+    Close,
     /// `.pragma "nounroll"`, which holds for the loop that starts there.
     NoUnroll,
-    Close,
     Label(&'a str, PtxLine),
     Declaration(VariableDeclaration),
     /// `name: .branchtargets a, b, …`

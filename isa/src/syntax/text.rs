@@ -13,7 +13,7 @@ pub fn significant_tokens(ptx: &str) -> impl Iterator<Item = &str> {
         while tokens.kind != TokenKind::End {
             match tokens.text {
                 ".loc" | ".file" => tokens.skip_line(tokens.line),
-                ".section" => while tokens.kind != TokenKind::End && tokens.advance() != "}" {},
+                ".section" => tokens.skip_past("}"),
                 _ => return Some(tokens.advance()),
             }
         }
@@ -52,7 +52,7 @@ pub(super) fn with_own_lines(ptx: &str) -> String {
     while tokens.kind != TokenKind::End {
         match tokens.text {
             ".loc" | ".file" => tokens.skip_line(tokens.line),
-            ".section" => while tokens.kind != TokenKind::End && tokens.advance() != "}" {},
+            ".section" => tokens.skip_past("}"),
             _ => {
                 let (kind, own_line, offset) = (tokens.kind, tokens.line, tokens.offset);
                 let token = tokens.advance();
@@ -97,7 +97,7 @@ mod tests {
     }
 
     #[test]
-    fn the_essence_has_no_trace_of_where_the_source_was() {
+    fn significant_tokens_have_no_trace_of_where_the_source_was() {
         let ptx = ".file 1 \"/a.cu\"\r\n.loc 1 2 3\n ret; // end\n.section .debug_str { .b8 97 }\n.local";
         assert_eq!(significant_tokens(ptx).collect::<Vec<_>>(), ["ret", ";", ".local"]);
     }

@@ -1,7 +1,7 @@
 //! The hardware's encoding of a tiled tensor map, which CuTe DSL writes without the driver's help.
 //!
-//! It is not published. These fields are those of 400 random maps that driver 580.178.04 encoded on an H200, and the code of
-//! packed 4-bit elements is that which CuTe DSL 4.9 gives them. All lie in the first 64 bytes.
+//! It is not published. These fields are those of 400 random maps that driver 580.178.04 encoded on an H200, and the
+//! code of packed 4-bit elements is that which CuTe DSL 4.9 gives them. All lie in the first 64 bytes.
 
 use lanescope_layout::atom::{Interleave, MapBox, MapElement, SwizzleMode, TensorMap};
 

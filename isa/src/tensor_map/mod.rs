@@ -1,7 +1,7 @@
 //! The 128 bytes of a tensor map. CUDA keeps them opaque, and the encoding here is our own.
 //!
-//! Each field has bytes of its own, so `tensormap.replace` is a plain store. Extents are stored less one, so that it can
-//! build a map from zeros. Bytes 8 to 15 are unused, since CUTLASS and Triton patch a bit there for some drivers.
+//! Each field has bytes of its own, so `tensormap.replace` is a plain store. Extents are stored less one, so that it
+//! can build a map from zeros. Bytes 8 to 15 are unused, since CUTLASS and Triton patch a bit there for some drivers.
 
 mod hardware;
 

@@ -1,7 +1,7 @@
 //! Products of f64 that round to nearest. Each output is a chain of the host's fused multiply-adds.
 //!
-//! All forms consist of 8×8×4 parts. In each, lane `4i + k` has `A[i, k]` and lane `4j + k` has `B[k, j]`. Lane `4i + t` has
-//! `C[i, 2t]` and `C[i, 2t + 1]`, as two values.
+//! All forms consist of 8×8×4 parts. In each, lane `4i + k` has `A[i, k]` and lane `4j + k` has `B[k, j]`. Lane
+//! `4i + t` has `C[i, 2t]` and `C[i, 2t + 1]`, as two values.
 
 use crate::lanes::{LANES, Registers, Row, Slot};
 use crate::matrix::mma::MmaInputs;

@@ -35,8 +35,8 @@ pub(in crate::matrix) struct Plan {
     pub(in crate::matrix) columns: Vec<Vec<usize>>,
     /// Each block of C, in the order of its registers: its place in `rows` and in `columns`.
     pub(in crate::matrix) blocks: Vec<(usize, usize)>,
-    /// The slabs of floats in the order of the steps, by their place along k. A register of bytes makes two slabs: one of the
-    /// low halves of its words, and one of the high.
+    /// The slabs of floats in the order of the steps, by their place along k. A register of bytes makes two slabs: one
+    /// of the low halves of its words, and one of the high.
     pub(in crate::matrix) slabs: Vec<(usize, WordHalf)>,
     pub(in crate::matrix) slabs_per_step: usize,
     /// The slabs whose products are sure to fit a sum of 32 bits.

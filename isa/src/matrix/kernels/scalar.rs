@@ -85,14 +85,14 @@ fn term(bits: u64, ty: Type) -> Term {
     Term::new(ty.format().unwrap_or(Format::F32), ty.encoding(bits))
 }
 
-/// The products of a [`Sum::Groups`] that are added exactly, and the step that adds those sums. The parameters are published
-/// with MMA-Sim.
+/// The products of a [`Sum::Groups`] that are added exactly, and the step that adds those sums. The parameters are
+/// published with MMA-Sim.
 const GROUP: usize = 16;
 pub(super) const OF_GROUPS: Accumulation =
     Accumulation { products: 4, kept_bits: 35, floors: (-139, -139), result_bits: 23 };
 
-/// The sum of a group's products, times its scale. It has the scale's exponent. The flag says whether that exponent counts,
-/// which it does even if the products cancel.
+/// The sum of a group's products, times its scale. It has the scale's exponent. The flag says whether that exponent
+/// counts, which it does even if the products cancel.
 fn group_term(products: impl Iterator<Item = Term>, scale: Term) -> (Term, bool) {
     let mut has_product = false;
     // A product of two e2m1 is a whole number of quarters.

@@ -29,7 +29,8 @@ enum Sources {
 pub(crate) enum ByteRoute {
     /// `ldmatrix.m8n16`: the low bytes of a register hold four neighbouring elements of that width.
     PackedLoad { bits: u32 },
-    /// `ldmatrix.m16n16.trans`: a register has one column of four rows, as the bytes in which those elements start or end.
+    /// `ldmatrix.m16n16.trans`: a register has one column of four rows, as the bytes in which those elements start or
+    /// end.
     TransposedLoad { bits: u32, is_last_byte: bool },
     /// `stmatrix.m16n8.trans`
     TransposedStore,

@@ -139,8 +139,7 @@ fn mixed(decoder: &mut Decoder, float: Float, inputs: usize) -> Result<()> {
         let widened = decoder.word(Scalar::Convert(Convert::widening(narrow)), &operand);
         decoder.inputs.push(widened);
     }
-    let last = decoder.input(F32)?;
-    decoder.inputs.extend(last);
+    decoder.push_input(F32)?;
     decoder.scalar(Scalar::Float(float))
 }
 
@@ -154,7 +153,7 @@ fn extreme_of_three(decoder: &mut Decoder, float: Float) -> Result<()> {
         *input = decoder.input(F32)?[0];
         if is_absolute {
             let magnitude = Scalar::Float(Float { op: Arithmetic::Abs, ..float });
-            *input = decoder.temporary::<1>(magnitude, &[*input])[0].into();
+            *input = decoder.word(magnitude, &[*input]);
         }
     }
     let [first] = decoder.temporary(Scalar::Float(float), &inputs[..2]);

@@ -1,4 +1,4 @@
-//! Products of floats: the way from C through the steps to D.
+//! Products of floats, which take C through the steps to D.
 
 use super::operand::Traits;
 use super::slab::{Reader, Slab};
@@ -78,8 +78,8 @@ pub(super) fn multiply<S: Simd>(
     true
 }
 
-/// The same for a [common](Plan::is_common) form with steps of `N` slabs. With all sizes known, unpacking its operands takes less
-/// time than looking them up.
+/// Like [`multiply`], for a [common](Plan::is_common) form with steps of `N` slabs. With all sizes known, unpacking its
+/// operands takes less time than looking them up.
 #[inline(always)]
 pub(super) fn multiply_common<S: Simd, const N: usize>(
     simd: S,

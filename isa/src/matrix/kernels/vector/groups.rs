@@ -1,7 +1,7 @@
 //! Block-scaled products of e2m1: see [`Sum::Groups`](crate::matrix::Sum::Groups).
 //!
-//! Twice an e2m1 is a small integer, so the sum of a group is one too. The step that adds the scaled sums keeps 35 bits, so its
-//! integers have two words: the lowest [`LOW_BITS`] bits, and the rest.
+//! Twice an e2m1 is a small integer, so the sum of a group is one too. The step that adds the scaled sums keeps 35
+//! bits, so its integers have two words: the lowest [`LOW_BITS`] bits, and the rest.
 
 use super::Block;
 use super::operand::{Source, Unpacked};
@@ -22,10 +22,12 @@ const FRACTION_BITS: i32 = 8;
 /// The range of a step's exponent in which its result is zero or a normal f32.
 const SAFE_EXPONENTS: (i32, i32) = (-90, 110);
 
-/// A register: four rows with a pair of doubled elements from each word, and one with a bit for each element that is not zero.
+/// A register: four rows with a pair of doubled elements from each word, and one with a bit for each element that is
+/// not zero.
 type Nibbles = [Row; 5];
 
-/// Eight lines have a row for the significands of their scales, one for the biased exponents of those, and then their registers.
+/// Eight lines have a row for the significands of their scales, one for the biased exponents of those, and then their
+/// registers.
 pub(super) fn rows(slabs: usize) -> usize {
     2 + 5 * slabs
 }
@@ -131,7 +133,8 @@ fn sums_of_groups<S: Simd>(simd: S, a: &[Nibbles], b: &[Nibbles], part: usize) -
     (sums, nonzero)
 }
 
-/// Adds terms, each a significand and a biased exponent, to C. The second vector has its sign bits set where the first may be wrong.
+/// Adds terms, each a significand and a biased exponent, to C. The second vector has its sign bits set where the first
+/// may be wrong.
 #[inline(always)]
 fn step<S: Simd>(simd: S, terms: [(S::Vector, S::Vector); GROUPS], c: S::Vector) -> (S::Vector, S::Vector) {
     let mut largest = exponents_of_c(simd, c, -126);

@@ -1,7 +1,8 @@
 //! The exact matrix product in vector code, written once for every [`Simd`].
 //!
-//! A vector is a part of one of C's registers, so it has whole quads: each is a row, and has the four columns of one parity. The
-//! factors for one k then come from a word of A, spread over its quad, and from four words of B, repeated in each quad:
+//! A vector is a part of one of C's registers, so it has whole quads: each is a row, and has the four columns of one
+//! parity. The factors for one k then come from a word of A, spread over its quad, and from four words of B, repeated
+//! in each quad:
 //!
 //! ```text
 //! C, even columns   c00 c02 c04 c06   c10 c12 c14 c16   …
@@ -39,7 +40,7 @@ pub(in crate::matrix) struct Workspace {
     slabs: Vec<[slab::Slab; 2]>,
 }
 
-/// It fills `results`, and gives false if these values need the scalar definition.
+/// A matrix product as a [`Kernel`]. It fills `results`, and gives false if these values need the scalar definition.
 pub(in crate::matrix) struct Product<'a> {
     pub(in crate::matrix) plan: &'a Plan,
     pub(in crate::matrix) operands: MmaInputs<'a>,
@@ -47,7 +48,8 @@ pub(in crate::matrix) struct Product<'a> {
     pub(in crate::matrix) results: &'a mut [Row],
 }
 
-/// A [`Product`] of a common form, which is a kernel of its own so that it needs no more registers or stack than it uses.
+/// A [`Product`] of a common form, which is a kernel of its own so that it needs no more registers or stack than it
+/// uses.
 struct CommonProduct<'a, const N: usize>(Product<'a>);
 
 impl<const N: usize> Kernel for CommonProduct<'_, N> {

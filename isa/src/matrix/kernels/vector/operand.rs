@@ -65,7 +65,8 @@ impl<'a> Source<'a> {
         if self.side == 0 { *row } else { simd.by_columns(row) }
     }
 
-    /// The scales of the eight lines with that index, arranged like a slab. The four words of a line stand for the quarters of k.
+    /// The scales of the eight lines with that index, arranged like a slab. The four words of a line stand for the
+    /// quarters of k.
     #[inline(always)]
     pub(super) fn scales<S: Simd>(self, simd: S, lines: usize) -> Option<Row> {
         let scaling = self.plan.scaling?;

@@ -8,15 +8,16 @@ use crate::matrix::kernels::plan::{Plan, WordHalf};
 use crate::simd::{Simd, Vector};
 use crate::types::Type::{self, *};
 
-/// What is added to the exponent field of a number that is not zero. That keeps the products of zeros far below all others.
+/// What is added to the exponent field of a number that is not zero. That keeps the products of zeros far below all
+/// others.
 pub(super) const NONZERO_BIAS: i32 = 2048;
 /// The exponent from which on a sum of products could overflow f32.
 const LARGE: i32 = 60;
 /// The largest magnitude of a scale's exponent that leaves any element a normal f32.
 const MAX_SCALE: i32 = 100;
 
-/// Up to two values of each word of a register: as f32, the first and the second, and then their biased exponents as halves. A
-/// tf32 has no second.
+/// Up to two values of each word of a register: as f32, the first and the second, and then their biased exponents as
+/// halves. A tf32 has no second.
 pub(super) type Slab = [Row; 3];
 
 /// The rows that the slabs of eight lines take.

@@ -1,9 +1,11 @@
 //! One step of a tensor core: see [`crate::Mma`].
 //!
-//! A product of two operands is exact in f32. Aligning it to the step's exponent E is then a multiplication by a power of two
-//! and a truncating conversion, and the sum is one of integers. That holds while E stays clear of the ends of f32's range.
+//! A product of two operands is exact in f32. Aligning it to the step's exponent E is then a multiplication by a power
+//! of two and a truncating conversion, and the sum is one of integers. That holds while E stays clear of the ends of
+//! f32's range.
 //!
-//! An infinity or a NaN among the terms decides its output alone. A plain float sum shows where there is one, and gives that output.
+//! An infinity or a NaN among the terms decides its output alone. A plain float sum shows where there is one, and gives
+//! that output.
 
 use super::Block;
 use super::slab::{NONZERO_BIAS, Slab};
@@ -62,7 +64,8 @@ pub(super) fn rounded_down<V: Vector>(magnitude: V) -> V {
     magnitude.without(magnitude >> 24).to_float()
 }
 
-/// Puts in the outputs that C, or the float sum of the `products`, decides by not being finite. Those are no longer in `doubt`.
+/// Puts in the outputs that C, or the float sum of the `products`, decides by not being finite. Those are no longer in
+/// `doubt`.
 #[inline(always)]
 pub(super) fn overrule<S: Simd>(
     simd: S,
@@ -78,8 +81,8 @@ pub(super) fn overrule<S: Simd>(
 }
 
 impl Step {
-    /// Adds the step's products to the blocks, and says whether the results are exact. `slabs` gives those of A and of B for a
-    /// block, and `exponents` is room to work in.
+    /// Adds the step's products to the blocks, and says whether the results are exact. `slabs` gives those of A and of
+    /// B for a block, and `exponents` is room to work in.
     #[inline(always)]
     pub(super) fn run<'a, S: Simd>(
         self,
@@ -88,7 +91,8 @@ impl Step {
         exponents: &mut [Block],
         blocks: &mut [Block],
     ) -> bool {
-        // Exponents and sums each go through all blocks. The chains of dependences are then short enough for the CPU to overlap.
+        // Exponents and sums each go through all blocks. The chains of dependences are then short enough for the CPU to
+        // overlap.
         for (index, block) in blocks.iter().enumerate() {
             self.find_exponents(simd, slabs(index), block, &mut exponents[index]);
         }
@@ -124,7 +128,8 @@ impl Step {
         }
     }
 
-    /// Takes a part of a block through the step. The sign bits of what it returns are set where the results may be wrong.
+    /// Takes a part of a block through the step. The sign bits of what it returns are set where the results may be
+    /// wrong.
     #[inline(always)]
     pub(super) fn add_products<S: Simd>(
         self,
@@ -215,7 +220,8 @@ impl Step {
         sums
     }
 
-    /// A sum of units, as an f32 that is truncated. For an f16, a sticky bit makes a second rounding give what one alone would.
+    /// A sum of units, as an f32 that is truncated. For an f16, a sticky bit makes a second rounding give what one
+    /// alone would.
     #[inline(always)]
     fn truncated_sum<S: Simd>(self, simd: S, sum: S::Vector, unit: S::Vector) -> S::Vector {
         let magnitude = rounded_down(sum.abs());
