@@ -1,6 +1,6 @@
 //! Kernels that are built from layouts and run in the simulator.
 //!
-//! [`Design`] has a GEMM and flash attention, with their settings. They are made with the [`builder`], and others
+//! [`Design`] has two GEMMs and flash attention, with their settings. They are made with the [`builder`], and others
 //! can be too.
 
 pub mod builder;

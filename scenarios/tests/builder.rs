@@ -1,4 +1,4 @@
-//! What the builder can do beyond the two scenarios, and what it refuses.
+//! What the builder can do beyond the scenarios, and what it refuses.
 
 use lanescope_layout::atom::{CopyAtom, CopyOp, MmaAtom};
 use lanescope_layout::{Layout, Operand, TiledCopy, TiledMma, composition};

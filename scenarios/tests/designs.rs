@@ -1,10 +1,10 @@
-//! Random configurations of both scenarios, their faults, and what is refused.
+//! Random configurations of the GEMM and attention in Ampere's form, their faults, and what is refused.
 
 mod common;
 
-use common::{kinds, run, with};
+use common::{assert_one_wrong_element_is_noticed, kinds, run, with};
 use lanescope_scenarios::Design;
-use lanescope_sim::{Checks, Device, Gpu, Kind, Options, Severity};
+use lanescope_sim::{Checks, Gpu, Kind, Options, Severity};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
@@ -143,16 +143,8 @@ fn the_bounds_hold_on_every_gpu_and_notice_one_wrong_element() {
     for (gpu, settings) in cases {
         assert_eq!(kinds(&with(small.clone(), settings).build().unwrap().run(gpu, &options).unwrap()), []);
     }
-    for (design, output, error) in [(small, "C", 0.05), (with(Design::flash_attention(), "seq=64"), "O", 0.002)] {
-        let scenario = design.build().unwrap();
-        let mut device = Device::new(&Gpu::SM_90);
-        let loaded = scenario.load(&mut device).unwrap();
-        let mut report = device.launch(&loaded.module, &loaded.launch, &options).unwrap();
-        let values = loaded.read(&device, output).unwrap();
-        loaded.write(&mut device, output, |i| values[i] + if i == 77 { error } else { 0.0 }).unwrap();
-        scenario.verify(&device, &loaded, &mut report).unwrap();
-        assert_eq!((kinds(&report), report.findings[0].count), (vec![Kind::Mismatch], 1));
-    }
+    assert_one_wrong_element_is_noticed(&small, "C", 0.05);
+    assert_one_wrong_element_is_noticed(&with(Design::flash_attention(), "seq=64"), "O", 0.002);
 }
 
 #[test]

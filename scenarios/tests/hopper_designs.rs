@@ -2,9 +2,9 @@
 
 mod common;
 
-use common::{kinds, run, with};
+use common::{assert_one_wrong_element_is_noticed, kinds, run, with};
 use lanescope_scenarios::Design;
-use lanescope_sim::{Checks, Device, Gpu, Kind, Options, Severity};
+use lanescope_sim::{Gpu, Kind, Options, Severity};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
@@ -187,22 +187,13 @@ fn each_fault_gives_one_finding_of_its_kind() {
 
 #[test]
 fn the_bounds_notice_one_wrong_element() {
-    let mut options = Options::default();
-    options.checks = Checks::NONE;
     for (command, output, error) in [
         ("gemm form=hopper m=64 n=32 k=512 tile=64x32x128 dtype=e4m3 scale-block=128", "C", 3.0),
         ("gemm form=hopper m=64 n=32 k=512 tile=64x32x128 dtype=e5m2", "C", 3.0),
         ("int4-gemm m=16 n=32 tile=16x32x64", "C", 0.05),
         ("flash-attention form=hopper lengths=30+50 window=9 kv-heads=1", "O", 0.01),
     ] {
-        let scenario = design(command).build().unwrap();
-        let mut device = Device::new(&Gpu::SM_90);
-        let loaded = scenario.load(&mut device).unwrap();
-        let mut report = device.launch(&loaded.module, &loaded.launch, &options).unwrap();
-        let values = loaded.read(&device, output).unwrap();
-        loaded.write(&mut device, output, |i| values[i] + if i == 77 { error } else { 0.0 }).unwrap();
-        scenario.verify(&device, &loaded, &mut report).unwrap();
-        assert_eq!((kinds(&report), report.findings[0].count), (vec![Kind::Mismatch], 1), "{command}");
+        assert_one_wrong_element_is_noticed(&design(command), output, error);
     }
 }
 

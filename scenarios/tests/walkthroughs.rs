@@ -44,8 +44,8 @@ fn check(name: &str, trace: &str, counts: &[&[u64]], named: &[(&str, u64)], exec
     {
         assert!(ours.any(|ours| ours == normalised(line)), "{name} lacks, or has out of order: {line}");
     }
-    let (mut made, mut expected): (Vec<_>, _) =
-        (transcript.checks().filter(|check| !check.executed).map(|check| check.count).collect(), counts.concat());
+    let mut made: Vec<_> = transcript.checks().filter(|check| !check.executed).map(|check| check.count).collect();
+    let mut expected = counts.concat();
     made.sort_unstable();
     expected.sort_unstable();
     assert_eq!(made, expected);

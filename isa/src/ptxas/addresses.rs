@@ -39,6 +39,10 @@ pub(super) struct Affine {
 }
 
 impl Affine {
+    fn single_term(value: Value) -> Self {
+        Self { terms: [(value, 1)][..].into(), constant: 0 }
+    }
+
     /// `self + other × factor`
     fn plus(mut self, other: &Self, factor: u32) -> Self {
         self.constant = self.constant.wrapping_add(other.constant.wrapping_mul(factor));
@@ -89,9 +93,8 @@ impl<'a> AddressAnalysis<'a> {
             }
         }
         for value in all_values() {
-            let single_term = || Affine { terms: [(value, 1)][..].into(), constant: 0 };
             let expression = addresses.derive_expression(value).filter(|sum| sum.terms.len() <= MAX_TERMS);
-            addresses.expressions.push(expression.unwrap_or_else(single_term));
+            addresses.expressions.push(expression.unwrap_or_else(|| Affine::single_term(value)));
             addresses.uniform.push(addresses.derive_uniformity(value));
         }
         addresses
@@ -174,7 +177,7 @@ impl<'a> AddressAnalysis<'a> {
         match (self.values.as_constant(value), self.expressions.get(value.0)) {
             (Some(constant), _) => Affine { constant, ..Affine::default() },
             (_, Some(sum)) => sum.clone(),
-            _ => Affine { terms: [(value, 1)][..].into(), constant: 0 },
+            _ => Affine::single_term(value),
         }
     }
 

@@ -5,7 +5,6 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::control_flow::ControlFlowGraph;
-
 use crate::ir::{Body, Reg};
 use crate::op::{Op, Warpgroup};
 

@@ -189,8 +189,8 @@ pub(super) fn simplify(body: &mut Body) {
         next_effective[index] = index;
         match &instruction.action {
             Action::Label(label) => {
-                (next_effective[index], label_targets[label.0 as usize]) =
-                    (next_effective[index + 1], next_effective[index + 1])
+                next_effective[index] = next_effective[index + 1];
+                label_targets[label.0 as usize] = next_effective[index + 1];
             }
             Action::Branch(targets)
                 if instruction.inputs.is_empty()

@@ -1,5 +1,6 @@
 //! What a function can do to memory, as far as its code shows. Checks use this to leave out what cannot go wrong.
 
+use super::register_index::RegisterIndex;
 use crate::ir::{Action, Body, Input, IrInstruction, Reg};
 use crate::op::{Address, Op};
 use crate::scalar::Scalar;
@@ -50,13 +51,7 @@ fn written_tensor_maps(body: &Body) -> Option<Vec<u64>> {
 /// The offsets of the 8-byte words of the kernel's parameters from which the addresses of writes are computed. The
 /// result is `None` if such an address may also come from a pointer in memory.
 pub(super) fn output_pointer_offsets(body: &Body) -> Option<Vec<u64>> {
-    let writes = body
-        .instructions
-        .iter()
-        .enumerate()
-        .flat_map(|(index, instruction)| instruction.outputs.iter().map(move |&reg| (reg, index)));
-    let mut writers: Vec<(Reg, usize)> = writes.collect();
-    writers.sort_unstable();
+    let writers = RegisterIndex::writers(body);
     // Each pending register is paired with whether it may be the upper half of a pointer, which an index never is.
     let mut pending: Vec<_> = body
         .instructions
@@ -69,9 +64,7 @@ pub(super) fn output_pointer_offsets(body: &Body) -> Option<Vec<u64>> {
         if std::mem::replace(&mut seen[reg.index()][usize::from(is_upper)], true) {
             continue;
         }
-        let definitions =
-            writers[writers.partition_point(|writer| writer.0 < reg)..].iter().take_while(|writer| writer.0 == reg);
-        for instruction in definitions.map(|&(_, index)| &body.instructions[index]) {
+        for instruction in writers.instructions(reg).map(|index| &body.instructions[index]) {
             match (&instruction.action, instruction.inputs.first()) {
                 (Action::Op(Op::Load(access)), Some(&Input::Immediate(base)))
                     if access.address.space == Space::Param =>

@@ -1,7 +1,7 @@
 //! Lowering from decoded PTX to a program. It imitates `ptxas` wherever that affects results or bank conflicts.
 //!
-//! This is a model. Its rules were read off the machine code of `ptxas` 13.0 for sm_90, and `docs/reference/ptxas.md` lists
-//! them. Every instruction keeps its PTX line.
+//! This is a model. Its rules were read off the machine code of `ptxas` 13.0 for sm_90, and `docs/reference/ptxas.md`
+//! lists them. Every instruction keeps its PTX line.
 
 mod addresses;
 mod allocate;
@@ -14,6 +14,7 @@ mod identities;
 pub mod listing;
 mod merge;
 mod provenance;
+mod register_index;
 mod roles;
 mod values;
 
@@ -184,7 +185,8 @@ impl ProgramBuilder {
                 Input::Reg(reg) => Slot(first + reg.0),
                 Input::Immediate(value) => self.immediate(value),
             });
-            let (inputs, outputs) = (inputs.collect(), outputs.iter().map(|reg| Slot(first + reg.0)).collect());
+            let inputs = inputs.collect();
+            let outputs = outputs.iter().map(|reg| Slot(first + reg.0)).collect();
             self.code.push(Instruction { op, guard: None, outputs, inputs, origin });
         }
     }

@@ -10,6 +10,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::control_flow::ControlFlowGraph;
+use super::register_index::RegisterIndex;
 use crate::ir::{Action, Body, IrInstruction, Reg};
 use crate::op::{Access, Op, Order, Role};
 use crate::scalar::Scalar;
@@ -18,24 +19,6 @@ use crate::types::Space;
 /// The most instructions that are visited for one function. Volatile loads that are still unclassified at the limit
 /// count as flags.
 const MAX_VISITS: usize = 1 << 22;
-
-/// For each register, the instructions that define it, or the instructions that use it.
-struct RegisterIndex(Vec<(Reg, usize)>);
-
-impl RegisterIndex {
-    fn new<I: Iterator<Item = Reg>>(body: &Body, registers: impl Fn(&IrInstruction) -> I) -> Self {
-        let instructions = body.instructions.iter().enumerate();
-        let mut pairs: Vec<_> =
-            instructions.flat_map(|(index, instruction)| registers(instruction).map(move |reg| (reg, index))).collect();
-        pairs.sort_unstable();
-        Self(pairs)
-    }
-
-    fn instructions(&self, reg: Reg) -> impl Iterator<Item = usize> {
-        let from_first = self.0[self.0.partition_point(|pair| pair.0 < reg)..].iter();
-        from_first.take_while(move |pair| pair.0 == reg).map(|pair| pair.1)
-    }
-}
 
 pub(super) fn assign_roles(body: &mut Body) {
     let flags = flags(body).into_iter().map(|index| (index, Role::Flag));
@@ -57,7 +40,7 @@ fn expected_values(body: &Body) -> Vec<usize> {
     if pending.is_empty() {
         return Vec::new();
     }
-    let writers = RegisterIndex::new(body, |instruction| instruction.outputs.clone().into_iter());
+    let writers = RegisterIndex::writers(body);
     let mut seen = FxHashSet::default();
     let mut loads = Vec::new();
     while let Some(reg) = pending.pop() {
@@ -134,15 +117,11 @@ impl<'a> Search<'a> {
             }
             _ => None,
         };
-        let read = |instruction: &IrInstruction| {
-            let inputs: Vec<_> = instruction.inputs.iter().filter_map(|input| input.reg()).collect();
-            inputs.into_iter().chain(instruction.guard.map(|guard| guard.0))
-        };
         Self {
             body,
             reconvergence_points: cfg.reconvergence_points(body),
             cfg,
-            readers: RegisterIndex::new(body, read),
+            readers: RegisterIndex::readers(body),
             shared_loads: body.instructions.iter().enumerate().filter_map(shared_load).collect(),
             controlled: FxHashMap::default(),
             visits: 0,
@@ -193,7 +172,7 @@ impl<'a> Search<'a> {
     fn controls_any(&mut self, uses: &Uses, instructions: &[usize]) -> bool {
         uses.branches.iter().any(|&branch| {
             let cfg = &self.cfg;
-            let block = self.cfg.block_of[branch];
+            let block = cfg.block_of[branch];
             if self.visits >= MAX_VISITS {
                 return true;
             }

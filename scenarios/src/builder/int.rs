@@ -90,6 +90,16 @@ impl Int {
         self.error().map_or(Ok(()), |why| refuse!("an index {why}"))
     }
 
+    /// Refuses an index into `name` unless it provably lies in `0..extent`.
+    pub(super) fn require_within(&self, name: &str, extent: i64) -> Result<()> {
+        self.require_valid()?;
+        let (low, high) = self.range();
+        if low < 0 || high >= extent {
+            refuse!("an index into `{name}` runs from {low} to {high}, but must stay within 0..{extent}");
+        }
+        Ok(())
+    }
+
     fn add_multiple(mut self, other: &Self, times: i64) -> Self {
         if let Some(why) = self.error().or(other.error()) {
             return Self::invalid(why);
@@ -246,6 +256,11 @@ impl Int {
 
 pub(crate) fn gcd(a: i64, b: i64) -> i64 {
     if b == 0 { a.abs() } else { gcd(b, a % b) }
+}
+
+/// The first multiple of `unit` from `x` on.
+pub(crate) fn round_up(x: i64, unit: i64) -> i64 {
+    x + (-x).rem_euclid(unit)
 }
 
 impl From<i64> for Int {

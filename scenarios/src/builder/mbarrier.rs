@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::code::RegisterClass;
 use super::roles::Threads;
-use super::{Int, Kernel, MAX_SHARED_BYTES, SHARED_ALIGNMENT, require_name, shared_base};
+use super::{Int, Kernel, MAX_SHARED_BYTES, SHARED_ALIGNMENT, require_name, round_up, shared_base};
 use crate::{Result, refuse};
 
 const BARRIER_BYTES: i64 = 8;
@@ -35,11 +35,7 @@ impl Mbarriers {
     pub fn at(&self, index: impl Into<Int>) -> Result<Mbarrier> {
         let Self { name, first, count } = self;
         let index = index.into();
-        index.require_valid()?;
-        let (low, high) = index.range();
-        if low < 0 || high >= *count {
-            refuse!("an index into `{name}` runs from {low} to {high}, but must stay within 0..{count}");
-        }
+        index.require_within(name, *count)?;
         Ok(Mbarrier { address: &first.address + index * BARRIER_BYTES, owner: first.owner.clone() })
     }
 }
@@ -58,7 +54,7 @@ impl Kernel {
         if end > MAX_SHARED_BYTES {
             refuse!("`{name}` takes more shared memory than any GPU has");
         }
-        self.shared_bytes = end + (-end).rem_euclid(SHARED_ALIGNMENT);
+        self.shared_bytes = round_up(end, SHARED_ALIGNMENT);
         _ = writeln!(self.declarations, "    // {name}: {count} mbarriers at smem+{start}");
         let first = Mbarrier { address: shared_base() + start, owner: self.threads.clone() };
         let barriers = Mbarriers { name: name.into(), first, count };

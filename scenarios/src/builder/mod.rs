@@ -65,14 +65,13 @@ use std::sync::Arc;
 
 pub use elementwise::Reduction;
 pub use int::Int;
-pub(crate) use int::gcd;
-use lanescope_layout::banks::LANES;
+pub(crate) use int::{gcd, round_up};
 use lanescope_layout::{self as layout, Layout, Operand, SwizzledLayout, TiledMma};
 use lanescope_sim::{TENSOR_MAP_BYTES, Type};
 pub use mbarrier::{Mbarrier, Mbarriers};
 pub use pipeline::Pipeline;
 pub use program::{Buffer, BufferMap, Loaded, Program};
-pub(crate) use roles::{WARPGROUP_THREADS, entry_registers};
+pub(crate) use roles::{BLOCK_REGISTERS, WARP_THREADS, WARPGROUP_THREADS, entry_registers};
 pub use tensor::Tensor;
 pub use value::{Condition, Value};
 pub(crate) use wgmma::DescriptorSlip;
@@ -178,7 +177,7 @@ impl Kernel {
                 "a cluster has from 1 to {MAX_CLUSTER_BLOCKS} blocks and divides the grid {grid:?}, unlike {cluster}"
             );
         }
-        if threads % LANES as i64 != 0 {
+        if threads % WARP_THREADS != 0 {
             refuse!("a kernel for Hopper has whole warps, and not {threads} threads");
         }
         Ok(Self { cluster: Some(cluster), ..kernel })
@@ -234,7 +233,7 @@ impl Kernel {
         let layout = layout.into();
         let period = layout.swizzle().period().saturating_mul((ty.bits() / 8).into());
         let alignment = if self.cluster.is_some() { period.clamp(1, SWIZZLE_ALIGNMENT) } else { 1 };
-        let start = self.shared_bytes + (-self.shared_bytes).rem_euclid(alignment);
+        let start = round_up(self.shared_bytes, alignment);
         let tensor = self.tensor(name, ty, StateSpace::Shared(start), layout.clone())?;
         let limit = (MAX_SHARED_BYTES - start) / tensor.bytes();
         let mut sorted = if layout.inner().size() <= limit { layout.offsets()? } else { vec![limit] };
@@ -248,7 +247,7 @@ impl Kernel {
             _ => {}
         }
         let bytes = (sorted.last().unwrap_or(&0) + 1) * tensor.bytes();
-        self.shared_bytes = start + bytes + (-bytes).rem_euclid(SHARED_ALIGNMENT);
+        self.shared_bytes = start + round_up(bytes, SHARED_ALIGNMENT);
         _ = writeln!(self.declarations, "    // {name}: {} at smem+{start}, {layout}", ty.name());
         Ok(tensor)
     }

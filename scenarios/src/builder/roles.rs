@@ -7,12 +7,12 @@ use lanescope_layout::banks::LANES;
 
 use super::code::Guard;
 use super::int::TermKind;
-use super::{Int, Kernel};
+use super::{Int, Kernel, round_up};
 use crate::{Result, refuse};
 
-pub(super) const WARP_THREADS: i64 = LANES as i64;
+pub(crate) const WARP_THREADS: i64 = LANES as i64;
 pub(crate) const WARPGROUP_THREADS: i64 = 4 * WARP_THREADS;
-const BLOCK_REGISTERS: i64 = 65536;
+pub(crate) const BLOCK_REGISTERS: i64 = 65536;
 
 /// The threads that run the code which is being built: the whole block, or one role.
 #[derive(Clone, Debug)]
@@ -57,8 +57,7 @@ impl Threads {
 /// The most registers with which each thread of such a block can start. Each of the four schedulers has a quarter of
 /// the registers, so a part of a warpgroup counts as a whole one.
 pub(crate) fn entry_registers(threads: i64) -> i64 {
-    let threads = threads + (-threads).rem_euclid(WARPGROUP_THREADS);
-    (BLOCK_REGISTERS / threads / 8 * 8).min(248)
+    (BLOCK_REGISTERS / round_up(threads, WARPGROUP_THREADS) / 8 * 8).min(248)
 }
 
 impl Kernel {

@@ -103,7 +103,8 @@ impl Tensor {
         &self.storage.name
     }
 
-    pub(super) fn bytes(&self) -> i64 {
+    /// The size of an element.
+    pub(crate) fn bytes(&self) -> i64 {
         i64::from(self.ty().bits() / 8)
     }
 
@@ -129,11 +130,7 @@ impl Tensor {
         let Some(&extent) = extents.get(mode).filter(|_| extents.len() > 1) else {
             refuse!("`{}` has rank {}, so its mode {mode} cannot be fixed", self.name(), extents.len())
         };
-        index.require_valid()?;
-        let (low, high) = index.range();
-        if low < 0 || high >= extent {
-            refuse!("an index into `{}` runs from {low} to {high}, but must stay within 0..{extent}", self.name());
-        }
+        index.require_within(self.name(), extent)?;
         let mut fixed = self.clone();
         let leaves = self.view.layout().inner().mode(mode)?.shape().leaves();
         let start = self.view.coordinate(0)?.leaves();
@@ -181,8 +178,8 @@ impl Tensor {
     fn thread(&self, threads: i64) -> Result<Int> {
         let team = self.storage.threads.current();
         if threads != team.size() {
-            let (name, noun, size) = (self.name(), team.noun(), team.size());
-            refuse!("`{name}` is partitioned among {threads} threads, but the {noun} has {size}");
+            let name = self.name();
+            refuse!("`{name}` is partitioned among {threads} threads, but the {} has {}", team.noun(), team.size());
         }
         Ok(team.thread)
     }

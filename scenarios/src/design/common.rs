@@ -1,19 +1,18 @@
 //! The settings that all scenarios have, and the tiled MMA that follows from them.
 
 use lanescope_layout::atom::{MmaAtom, Shape};
-use lanescope_layout::banks::LANES;
 use lanescope_layout::{Layout, TiledMma};
 use lanescope_sim::Type;
 
 use super::fault::{DIRECT_GROUPING, Fault, FaultInjector};
 use super::refusal::{Change, Checked, refuse_with};
 use super::smem::SmemLayout;
+use crate::builder::{BLOCK_REGISTERS, WARP_THREADS};
 
 const MAX_WARPS: i64 = 32;
 const MAX_STAGES: i64 = 16;
 pub(super) const MAX_TILE: i64 = 1024;
 const THREAD_REGISTERS: i64 = 255;
-const BLOCK_REGISTERS: i64 = 65536;
 /// The reference keeps each element as an f64.
 const MAX_ELEMENTS: i64 = 1 << 26;
 const MAX_PRODUCTS: i64 = 1 << 37;
@@ -129,7 +128,7 @@ impl CommonSettings {
                 );
             }
         }
-        let threads = warps_m * warps_n * LANES as i64;
+        let threads = warps_m * warps_n * WARP_THREADS;
         let needed = tiles.iter().map(|[m, n, _]| m * n).sum::<i64>() / threads;
         let limit = THREAD_REGISTERS.min(BLOCK_REGISTERS / threads);
         if needed >= limit {

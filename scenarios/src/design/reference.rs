@@ -36,7 +36,8 @@ pub struct Reference {
 
 fn dot(a: &[f64], b: &[f64]) -> f64 {
     // Separate sums let the compiler use vectors.
-    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<8>(), b.as_chunks::<8>());
+    let (a, a_rest) = a.as_chunks::<8>();
+    let (b, b_rest) = b.as_chunks::<8>();
     let sums = a.iter().zip(b).fold([0.0; 8], |sums, (a, b)| std::array::from_fn(|i| sums[i] + a[i] * b[i]));
     a_rest.iter().zip(b_rest).map(|(a, b)| a * b).chain(sums).sum()
 }
@@ -166,7 +167,8 @@ impl Reference {
     /// The weights and the output are each rounded to `ty`, by `u`. An error `δ` in each exponent changes a normalised
     /// weight by `2δ`. The f32 arithmetic adds a few units for each key, and f16 has subnormals.
     pub(super) fn attention(attention: &Attention, ty: Type, [q, k, v]: [Vec<f64>; 3]) -> Self {
-        let (rows, d) = (attention.length as usize, attention.head_size as usize);
+        let rows = attention.length as usize;
+        let d = attention.head_size as usize;
         let (u, rounding) = if ty == Type::F16 { (2f64.powi(-11), "2⁻¹⁰") } else { (2f64.powi(-8), "2⁻⁷") };
         let scale = 1.0 / (d as f64).sqrt();
         let group = (attention.heads / attention.key_heads()) as usize;
@@ -181,7 +183,8 @@ impl Reference {
         let mut bounds = vec![0.0; q.len()];
         let outputs = values.par_chunks_mut(d).zip(bounds.par_chunks_mut(d));
         outputs.zip(q.par_chunks(d)).enumerate().for_each(|(index, ((values, bounds), query))| {
-            let (head, row) = (index / rows / group, index % rows);
+            let head = index / rows / group;
+            let row = index % rows;
             let next = starts.partition_point(|&start| start <= row);
             let seen = starts[next - 1].max(row.saturating_sub(behind))..starts[next].min(row + ahead + 1);
             let [k, v] = [&k, &v].map(|all| all[(head * rows + seen.start) * d..][..seen.len() * d].chunks(d));
@@ -210,12 +213,14 @@ impl Reference {
     pub(super) fn judge(&self, name: &str, shape: &[u64], actual: &[f64], report: &mut Report) {
         let error = |i: usize| (actual[i] - self.values[i]).abs();
         let share = |i: usize| if error(i) == 0.0 { 0.0 } else { (error(i) / self.bounds[i]).min(f64::INFINITY) };
-        let (indices, rule) = (0..actual.len(), &self.rule);
+        let indices = 0..actual.len();
+        let rule = &self.rule;
         let outside = || indices.clone().filter(|&i| share(i) > 1.0);
         let count = outside().count();
         if count == 0 {
             let largest = |measure: &dyn Fn(usize) -> f64| indices.clone().map(measure).fold(0.0, f64::max);
-            let (error, share) = (largest(&error), 100.0 * largest(&share));
+            let error = largest(&error);
+            let share = 100.0 * largest(&share);
             report.notes.push(match error {
                 0.0 => format!("`{name}` equals the f64 reference"),
                 _ => format!(
@@ -240,7 +245,6 @@ impl Reference {
             differing: count as u64,
             examples: outside().take(SHOWN).map(describe).collect(),
         };
-        let finding = Finding::new(Detail::Mismatch(mismatch), Vec::new());
-        report.findings.push(finding);
+        report.findings.push(Finding::new(Detail::Mismatch(mismatch), Vec::new()));
     }
 }

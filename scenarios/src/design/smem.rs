@@ -3,7 +3,7 @@
 use lanescope_layout::calc::Calculator;
 use lanescope_layout::{Layout, Swizzle, SwizzledLayout, tile_to_shape};
 
-use crate::builder::gcd;
+use crate::builder::{gcd, round_up};
 use crate::{Result, refuse};
 
 /// The widest `cp.async`, and a row of `ldmatrix`.
@@ -137,7 +137,7 @@ impl SmemLayout {
         if period.max(span) > MAX_PERIOD {
             refuse!("the layout {stage} takes more shared memory than any GPU has");
         }
-        let stride = span + (-span).rem_euclid(period.max(LINE_BYTES / bytes));
+        let stride = round_up(span, period.max(LINE_BYTES / bytes));
         let modes = Layout::from_modes(stage.inner().modes().chain([Layout::new(stages, stride)?]))?;
         Ok(SwizzledLayout::new(swizzle, stage.offset(), modes))
     }

@@ -44,7 +44,7 @@ impl<'a> Staging<'a> {
     ) -> Result<StagedOperand<'a>> {
         let ty = global.ty();
         let [rows, columns] = major.in_memory(tile);
-        let bytes = i64::from(ty.bits() / 8);
+        let bytes = global.bytes();
         // `ldmatrix` can transpose only 16-bit elements.
         let load = if major == Major::K || bytes == 2 { FragmentLoad::Ldmatrix } else { FragmentLoad::Scalar };
         let stage = Tile { rows, columns, bytes, load };

@@ -233,8 +233,7 @@ impl Kernel {
         let elements =
             self.inputs.iter().enumerate().flat_map(|(i, &shape)| points(shape).map(move |[m, n]| (i, m, n)));
         let inputs: Vec<u8> = elements.flat_map(|(i, m, n)| input(i, m, n).to_le_bytes()).collect();
-        let offset_table: Vec<u8> =
-            self.offset_table.iter().flat_map(|register_and_bit| register_and_bit.to_le_bytes()).collect();
+        let offset_table: Vec<u8> = self.offset_table.iter().flat_map(|offset| offset.to_le_bytes()).collect();
         let mut results = vec![0; (4 * self.threads * self.registers) as usize];
 
         let mut device = Device::new(&Gpu::SM_90);

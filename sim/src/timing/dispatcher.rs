@@ -34,8 +34,8 @@ impl<'a> Dispatcher<'a> {
         }
     }
 
-    /// Starts the next block in a slot that is empty from `free_at` on. Returns the time that its launch takes, which ends
-    /// with its first instruction.
+    /// Starts the next block in a slot that is empty from `free_at` on. Returns the time that its launch takes, which
+    /// ends with its first instruction.
     pub(super) fn start(&mut self, warps: usize, free_at: Cycles) -> Range<Cycles> {
         let speeds = self.speeds;
         let block = self.started_blocks;

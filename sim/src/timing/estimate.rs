@@ -21,7 +21,7 @@ use crate::detail::Remark;
 use crate::machine::Grid;
 use crate::module::Lowered;
 use crate::render::{counted, thousands};
-use crate::{Busy, Kind, Price, Report, Timing};
+use crate::{Busy, Finding, Kind, Price, Report, SharedLine, Timing};
 
 /// A unit that is busy for this fraction of the time bounds the kernel. If no unit is, latency bounds the kernel.
 const SATURATED_UTILIZATION: f64 = 0.6;
@@ -261,7 +261,7 @@ impl<'a> ReplayPlan<'a> {
             report.notes.push(format!("only the worst {affordable} bank conflicts were priced"));
         }
         let findings = report.findings.iter_mut().filter(|finding| finding.kind == Kind::BankConflict);
-        let price = |(line, finding): (&crate::SharedLine, &mut crate::Finding)| {
+        let price = |(line, finding): (&SharedLine, &mut Finding)| {
             let is_on_line = |pc: Pc| line.ptx_lines.contains(&program[pc].origin.line.0);
             let cycles_without = self.launch_cycles(&is_on_line, &mut ()).min(cycles);
             finding.add_remark(Remark::Price { cycles, cycles_without });

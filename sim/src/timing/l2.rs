@@ -30,9 +30,9 @@ pub(super) struct L2Sharing {
 /// Decides which of a multiprocessor's reads come from DRAM.
 pub(super) struct Misses {
     sharing: L2Sharing,
-    /// The fraction of lines that do when the multiprocessor first reads them.
+    /// The fraction of lines that come from DRAM when the multiprocessor first reads them.
     rate: f64,
-    /// The tags of the lines that have.
+    /// The tags of the lines that have come from DRAM.
     missed: FxHashSet<u32>,
     /// The number of fills so far.
     pub(super) fills: u64,

@@ -108,16 +108,16 @@ pub(super) trait ReplayListener {
     fn busy(&mut self, _unit: Unit, _from: Cycles, _cycles: Cycles) {}
 
     /// A warp stalls at the instruction `pc`.
-    fn stall(&mut self, _seat: WarpSlot, _pc: Pc, _reason: StallReason, _from: Cycles, _to: Cycles) {}
+    fn stall(&mut self, _slot: WarpSlot, _pc: Pc, _reason: StallReason, _from: Cycles, _to: Cycles) {}
 
     /// A warp issues an instruction.
-    fn issue(&mut self, _seat: WarpSlot, _at: Cycles) {}
+    fn issue(&mut self, _slot: WarpSlot, _at: Cycles) {}
 
     /// A warp issues its block's signal with that number.
-    fn signal(&mut self, _seat: WarpSlot, _number: u16, _at: Cycles) {}
+    fn signal(&mut self, _slot: WarpSlot, _number: u16, _at: Cycles) {}
 
     /// A warp has a group of asynchronous copies in flight.
-    fn copies(&mut self, _seat: WarpSlot, _pc: Pc, _from: Cycles, _to: Cycles) {}
+    fn copies(&mut self, _slot: WarpSlot, _pc: Pc, _from: Cycles, _to: Cycles) {}
 }
 
 impl ReplayListener for () {}

@@ -36,9 +36,13 @@ pub(super) struct Sample {
 
 impl Samples {
     pub(super) fn new(multiprocessors: u32) -> Self {
-        let (by_class, neighbours) = Default::default();
-        let end_of_turns = MAX_REPLAYED_BLOCKS as u64;
-        Self { by_class, neighbours, end_of_turns, multiprocessors: multiprocessors.into(), merges: 0 }
+        Self {
+            by_class: BTreeMap::new(),
+            neighbours: BTreeMap::new(),
+            end_of_turns: MAX_REPLAYED_BLOCKS as u64,
+            multiprocessors: multiprocessors.into(),
+            merges: 0,
+        }
     }
 
     fn class(&self, weight: u64) -> u32 {

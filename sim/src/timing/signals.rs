@@ -49,7 +49,7 @@ pub(super) struct Schedule {
 
 /// What a block has done to a word.
 #[derive(Default)]
-struct Dealings {
+struct WordHistory {
     /// Whether it wrote before it polled, as at a barrier.
     arrives: bool,
     passed_polls: usize,
@@ -60,8 +60,8 @@ fn is_strong(op: &Op) -> bool {
     is_global && (matches!(op, Op::Atomic(..)) || !matches!(op.order(), Order::Weak | Order::Uncached))
 }
 
-/// Whether a branch soon after an instruction depends on its results. An atomic that does arithmetic may only be drawing a
-/// ticket, so for that a branch there must also lead back to it.
+/// Whether a branch soon after an instruction depends on its results. An atomic that does arithmetic may only be drawing
+/// a ticket, so for that a branch there must also lead back to it.
 fn is_spin(program: &Program, pc: Pc) -> bool {
     let may_draw = matches!(program[pc].op, Op::Atomic(_, atomic) if !atomic.compares() && !atomic.replaces());
     let mut derived = program[pc].outputs.to_vec();
@@ -121,7 +121,7 @@ pub(super) fn critical_path<'a>(
         *count = usize::from(signal.number).max(*count);
     }
     let mut delays = FxHashMap::<u64, Cycles>::default();
-    let mut dealings = FxHashMap::<(u64, u64), Dealings>::default();
+    let mut histories = FxHashMap::<(u64, u64), WordHistory>::default();
     // For each word, the latest write of each round. A block that has passed a barrier writes for the next round.
     let mut written = FxHashMap::<u64, Vec<(Cycles, u64)>>::default();
     let mut end: Cycles = 0.0;
@@ -133,17 +133,17 @@ pub(super) fn critical_path<'a>(
         let position = (usize::from(number) * own.signals.len()).div_ceil(counts[&block]);
         let undelayed = start + own.signals.get(position.wrapping_sub(1)).copied().unwrap_or(own.duration);
         let delay = delays.entry(block).or_default();
-        let dealings = dealings.entry((block, address)).or_default();
-        dealings.arrives |= !polls && dealings.passed_polls == 0;
-        let round = if dealings.arrives { dealings.passed_polls } else { 0 };
+        let history = histories.entry((block, address)).or_default();
+        history.arrives |= !polls && history.passed_polls == 0;
+        let round = if history.arrives { history.passed_polls } else { 0 };
         let rounds = written.entry(address).or_default();
         if polls {
             let awaited =
-                if dealings.arrives { rounds.get(round) } else { rounds.iter().max_by(|a, b| a.0.total_cmp(&b.0)) };
+                if history.arrives { rounds.get(round) } else { rounds.iter().max_by(|a, b| a.0.total_cmp(&b.0)) };
             if let Some(&(time, _)) = awaited.filter(|&&(time, writer)| writer != block && time > 0.0) {
                 *delay = delay.max(time + latency - undelayed);
             }
-            dealings.passed_polls += 1;
+            history.passed_polls += 1;
         }
         if writes {
             rounds.resize(rounds.len().max(round + 1), (0.0, block));

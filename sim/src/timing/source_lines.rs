@@ -23,7 +23,7 @@ fn by_line(
         let ptx_line = lines.is_empty().then_some(program[pc].origin.line);
         groups.entry((ptx_line, lines, kind(pc))).or_default().push(pc);
     }
-    groups.into_values().collect::<Vec<_>>().into_iter()
+    groups.into_values()
 }
 
 /// The source lines at which warps stall, the worst first. `scale` extrapolates from the replay to the launch.
@@ -72,7 +72,7 @@ pub(super) fn uncoalesced(program: &Program, counters: &Counters) -> Vec<Uncoale
     let op = |pc: Pc| program[pc].op.opcode();
     let line = |pcs: Vec<Pc>| {
         let mut sum = SectorCounts::default();
-        for pc in pcs.iter() {
+        for pc in &pcs {
             sum += counters.accesses[pc];
         }
         let SectorCounts { requests, touched: sectors, ideal } = sum;

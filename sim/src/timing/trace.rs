@@ -92,8 +92,8 @@ impl WarpTrace {
         size_of_val(&self.visits[..]) + size_of_val(&self.requests[..]) + size_of_val(&self.lines[..])
     }
 
-    /// Replaces the iterations of loops that `ptxas` unrolls, as far as they fill the unrolled body. Their requests stay as
-    /// they are.
+    /// Replaces the iterations of loops that `ptxas` unrolls, as far as they fill the unrolled body. Their requests
+    /// stay as they are.
     pub(super) fn unroll(&mut self, listing: &Listing) {
         if listing.unrolled.is_empty() {
             return;

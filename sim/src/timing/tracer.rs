@@ -12,12 +12,11 @@ use super::samples::Samples;
 use super::signals::{MAX_SIGNALS, Polls};
 use super::workload::Workload;
 use super::{MAX_REPLAYED_INSTRUCTIONS, estimate};
-use crate::Error;
 use crate::checks::banks::requests;
 use crate::checks::{Check, Draft, Subject};
 use crate::events::{Arrival, AsyncOperation, MemoryAccess, Observer, Phase, Site};
 use crate::machine::Grid;
-use crate::{Report, lock};
+use crate::{Error, Report, lock};
 
 /// The most bytes for the traces of all blocks that can be resident.
 const MAX_TRACE_BYTES: u64 = 512 << 20;
@@ -104,11 +103,8 @@ impl Observer for Tracer<'_> {
 
     fn absorb(&mut self, cluster: Self) {
         for block in cluster.blocks {
-            if block.has_signals {
-                self.workload.signalling_weights.extend(
-                    (self.workload.signalling_weights.len() < MAX_SIGNALS)
-                        .then_some((block.index, block.counters.weight)),
-                );
+            if block.has_signals && self.workload.signalling_weights.len() < MAX_SIGNALS {
+                self.workload.signalling_weights.insert(block.index, block.counters.weight);
             }
             self.workload.add(block.counters, self.launch.grid.gpu.multiprocessors, self.launch.occupancy.blocks);
         }

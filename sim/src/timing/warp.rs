@@ -1,4 +1,4 @@
-//! A warp in a replay: its position in its trace, and its scoreboard.
+//! A warp in a replay: its position in its trace, and the times at which its results are ready.
 
 use std::ops::Range;
 
@@ -44,18 +44,18 @@ pub(super) struct Warp<'a> {
     /// The time up to which the warp's cycles have been charged to an issue or a stall.
     pub(super) charged_until: Cycles,
     /// For each value of the listing, the time at which it is ready.
-    pub(super) scoreboard: Vec<Readiness>,
+    values: Vec<Readiness>,
     /// For real machine code, the times at which the hardware's scoreboards are clear.
     scoreboards: [Readiness; Control::SCOREBOARDS],
     /// For real machine code, the end of the last instruction's stall count.
     stalled_until: Readiness,
     /// The asynchronous operations of each queue.
-    pub(super) queues: [Copies; Queue::ALL.len()],
+    pub(super) queues: [AsyncQueue; Queue::ALL.len()],
     /// The time at which the warp's last request has passed the L1 pipe.
     pub(super) requests_served: Cycles,
     /// The time at which the warp's last store or copy has read its source registers.
     pub(super) registers_released: Cycles,
-    /// The same for its last request of any kind.
+    /// The time at which the warp's last request of any kind has read its operands.
     pub(super) operands_read: Cycles,
     /// The time at which the warp's stores have reached the L2 cache.
     pub(super) writes_done: Cycles,
@@ -65,7 +65,7 @@ pub(super) struct Warp<'a> {
 
 /// A warp's asynchronous operations of one queue.
 #[derive(Default)]
-pub(super) struct Copies {
+pub(super) struct AsyncQueue {
     /// The time at which all operations so far are complete.
     completion: Cycles,
     /// For each group so far, the time at which it and all earlier groups are complete.
@@ -74,7 +74,7 @@ pub(super) struct Copies {
     pub(super) uncommitted: Option<(Pc, Cycles)>,
 }
 
-impl Copies {
+impl AsyncQueue {
     pub(super) fn add(&mut self, pc: Pc, issued: Cycles, completion: Cycles) {
         self.completion = self.completion.max(completion);
         self.uncommitted.get_or_insert((pc, issued));
@@ -105,7 +105,7 @@ impl<'a> Warp<'a> {
             next: None,
             ready: Readiness::new(start, StallReason::Scheduler),
             charged_until: start,
-            scoreboard: vec![Readiness::default(); values],
+            values: vec![Readiness::default(); values],
             scoreboards: Default::default(),
             stalled_until: Readiness::default(),
             queues: Default::default(),
@@ -127,7 +127,7 @@ impl<'a> Warp<'a> {
     /// Notes when an instruction that is issued `now` has its result, and when it has read its operands.
     pub(super) fn expect(&mut self, op: &MachineOp, now: Cycles, result: Readiness, operands_read: Readiness) {
         for value in op.writes.iter() {
-            self.scoreboard[value.index()] = result;
+            self.values[value.index()] = result;
         }
         let Some(control) = op.control else { return };
         for (scoreboard, clear) in [(control.result_scoreboard, result), (control.operand_scoreboard, operands_read)] {
@@ -148,16 +148,16 @@ impl<'a> Warp<'a> {
         }
     }
 
-    /// Moves to the next instruction. A rename is not issued, and only copies an entry of the scoreboard.
+    /// Moves to the next instruction. A rename is not issued, and only copies the readiness of its value.
     pub(super) fn advance(&mut self, regions: &'a [Region]) {
         self.next = loop {
             if let Some(op) = self.remaining.split_off_first() {
                 if op.kind != Kind::Rename {
                     break Some(op);
                 }
-                let ready = op.reads.first().map_or(Readiness::default(), |value| self.scoreboard[value.index()]);
+                let ready = op.reads.first().map_or(Readiness::default(), |value| self.values[value.index()]);
                 for value in op.writes.iter() {
-                    self.scoreboard[value.index()] = ready;
+                    self.values[value.index()] = ready;
                 }
             } else if let Some(visit) = self.trace.visits.get(self.visits) {
                 let region = &regions[visit.region as usize];
@@ -181,9 +181,9 @@ impl<'a> Warp<'a> {
         let changes_pipe =
             |ready: Readiness| op.kind != Kind::Either && ready.pipe.is_some_and(|pipe| op.kind != Kind::Compute(pipe));
         let delayed = |ready: Readiness, by: f32| Readiness { at: ready.at + f64::from(by), ..ready };
-        let reads = op.reads.iter().map(|value| self.scoreboard[value.index()]);
+        let reads = op.reads.iter().map(|value| self.values[value.index()]);
         let reads = reads.map(|ready| delayed(ready, if changes_pipe(ready) { speeds.crossing } else { 0.0 }));
-        let guard = op.guard.map(|value| delayed(self.scoreboard[value.index()], speeds.guard + speeds.crossing));
+        let guard = op.guard.map(|value| delayed(self.values[value.index()], speeds.guard + speeds.crossing));
         let earlier_requests = match op.kind {
             // A barrier goes through the queue, behind the warp's requests.
             Kind::Barrier { .. } => Readiness::new(self.requests_served, StallReason::MemoryQueue),

@@ -74,7 +74,7 @@ pub(super) struct Workload {
     pub(super) assignments: Vec<Assignment>,
     /// The signals of all blocks, in the order in which they were made.
     pub(super) signals: Vec<Signal>,
-    /// The weight of each block that has any.
+    /// The weight of each block that has signals.
     pub(super) signalling_weights: FxHashMap<u64, u64>,
     blocks: u64,
 }

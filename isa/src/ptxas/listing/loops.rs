@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Kind, MemoryEffect, UnscheduledListing};
+use super::{Kind, MachineOp, MemoryEffect, UnscheduledListing};
 
 /// For each region, the innermost loop that it lies in. Loops that overlap without nesting count as nested.
 fn innermost_loops(unscheduled: &UnscheduledListing) -> Vec<Option<Range<usize>>> {
@@ -27,7 +27,7 @@ pub(super) fn hoist_invariants(unscheduled: &mut UnscheduledListing) {
     }
     for (index, enclosing_loop) in innermost_loops(unscheduled).into_iter().enumerate() {
         let Some(preheader) = enclosing_loop.and_then(|span| span.start.checked_sub(1)) else { continue };
-        let is_invariant = |op: &mut super::MachineOp| {
+        let is_invariant = |op: &mut MachineOp| {
             let is_pure = matches!(op.kind, Kind::Compute(_) | Kind::Either | Kind::Register | Kind::Parameter);
             // A constant is cheaper to rematerialise than to keep in a register.
             let is_constant = matches!(op.kind, Kind::Either | Kind::Compute(_)) && op.reads.is_empty();

@@ -120,7 +120,7 @@ pub struct MachineOp {
     pub reads: ValueList,
     /// The values that the instruction defines.
     pub writes: ValueList,
-    /// If its cost is known only at run time, its number among the requests of its region.
+    /// For an instruction whose cost is known only at run time, its number among the requests of its region.
     pub request: Option<u32>,
     /// For an instruction of real machine code, its schedule. That takes the place of the values.
     pub control: Option<Control>,
@@ -183,8 +183,6 @@ pub struct Listing {
     pub values: usize,
     /// The registers of a thread.
     pub registers: u32,
-    /// The registers that a thread needs before scheduling, whatever limit the kernel sets.
-    pub needed_registers: u32,
     /// Whether the code seems to need so many more registers than the kernel allows that it spills.
     pub spills: bool,
 }

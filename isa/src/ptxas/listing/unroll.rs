@@ -1,4 +1,4 @@
-//! The unrolling of short loops that count up to a bound. It lets `ptxas` start the loads of several iterations together.
+//! The unrolling of short loops that count up to a bound, with which `ptxas` overlaps the loads of several iterations.
 
 use std::ops::Range;
 

@@ -16,7 +16,7 @@ const RESERVED: u32 = 2;
 const ALIGNMENT_GAPS: u32 = 6;
 /// The registers that `ptxas` can always free, by rematerialising values where they are used.
 const HEADROOM: u32 = 2;
-/// `ptxas` sheds one in so many registers that way, if another block then fits.
+/// `ptxas` sheds one in so many registers by rematerialising, if another block then fits.
 const SHED: u32 = 7;
 
 /// Where a value is defined and used.
@@ -139,14 +139,6 @@ impl UnscheduledListing {
         }
         let values = self.renumber();
         let registers = register_limits.given.unwrap_or(used.min(target));
-        Listing {
-            regions: self.regions,
-            unrolled,
-            places: self.places,
-            values,
-            registers,
-            needed_registers: needed,
-            spills,
-        }
+        Listing { regions: self.regions, unrolled, places: self.places, values, registers, spills }
     }
 }

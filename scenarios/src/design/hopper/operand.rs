@@ -37,7 +37,7 @@ impl TiledOperand {
     ) -> Result<Self> {
         let ty = global.ty();
         let shape @ [rows, columns] = major.in_memory(tile);
-        let stage = Tile { rows, columns, bytes: i64::from(ty.bits() / 8), load: FragmentLoad::Ldmatrix };
+        let stage = Tile { rows, columns, bytes: global.bytes(), load: FragmentLoad::Ldmatrix };
         let shared = k.shared(&format!("s{}", global.name()), ty, smem.layout(stage, stages)?)?;
         Ok(Self { major, shape, global: global.clone(), shared, sharers: Sharers { count: 1, stride: 1 } })
     }
@@ -48,7 +48,7 @@ impl TiledOperand {
 
     /// The bytes of one stage.
     pub(super) fn bytes(&self) -> i64 {
-        self.shape[0] * self.shape[1] * i64::from(self.global.ty().bits() / 8)
+        self.shape[0] * self.shape[1] * self.global.bytes()
     }
 
     /// Begins to copy the tile that starts there in M or N, and in K.
@@ -73,7 +73,7 @@ impl TiledOperand {
         if self.major == Major::K { Ok(tile) } else { tile.transposed() }
     }
 
-    /// The same, with the fault that is to be planted in the descriptors of operand A.
+    /// A [`stage`](Self::stage) of operand A, with the fault that is to be planted in its descriptors.
     pub(super) fn stage_of_a(&self, stage: &Int, injector: &FaultInjector) -> Result<Tensor> {
         let tile = self.stage(stage)?;
         let is_swizzled = tile.without_swizzle().is_some();

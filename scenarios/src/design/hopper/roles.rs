@@ -4,7 +4,7 @@ use lanescope_layout::TiledMma;
 
 use super::WARPGROUP_ROWS;
 use crate::Result;
-use crate::builder::{Kernel, WARPGROUP_THREADS, entry_registers};
+use crate::builder::{Kernel, WARP_THREADS, WARPGROUP_THREADS, entry_registers};
 use crate::design::Context;
 use crate::design::refusal::{Change, Checked, refuse_with};
 
@@ -13,8 +13,8 @@ const MAX_CONSUMERS: i64 = 4;
 const MAX_COLUMNS: i64 = 256;
 /// What a consumer needs beside its fragments, for addresses, counters and what is being computed.
 const OTHER_REGISTERS: i64 = 32;
-/// `ptxas` 13 refuses a `wgmma` unless its accumulators and 26 more fit the registers with which a thread starts, whatever
-/// `setmaxnreg` adds. An operand in registers takes another 4.
+/// `ptxas` 13 refuses a `wgmma` unless its accumulators and 26 more fit the registers with which a thread starts,
+/// whatever `setmaxnreg` adds. An operand in registers takes another 4.
 const BESIDE_ONE_WGMMA: i64 = 30;
 /// With fewer registers than this to spare, the consumers take the producer's.
 const SPARE_REGISTERS: i64 = 48;
@@ -92,7 +92,7 @@ impl Roles {
     }
 
     pub(super) fn threads(&self) -> i64 {
-        self.warps() * WARPGROUP_THREADS / 4
+        self.warps() * WARP_THREADS
     }
 
     /// The code of the one thread that begins all loads.

@@ -1,6 +1,6 @@
 //! Polls of global memory and tests of an `mbarrier`. However often a warp tries, its trace keeps one try.
 
-use lanescope_isa::listing::{Kind, Pipe};
+use lanescope_isa::listing::{Kind, Listing, Pipe};
 use lanescope_isa::op::Mbarrier;
 use lanescope_isa::{LANES, Pc};
 use smallvec::SmallVec;
@@ -27,6 +27,13 @@ pub(super) struct Try {
     weight: u64,
 }
 
+impl Try {
+    /// The index of the try's request among those of its warp, if the try is traced.
+    fn request_index(&self, listing: &Listing) -> Option<usize> {
+        Some(self.cursor.first_request? + listing.places[self.pc.0 as usize].request? as usize)
+    }
+}
+
 impl BlockTracer<'_> {
     /// On a GPU, the first test of an `mbarrier` stays until the phase is complete. So it stands for all tries.
     pub(in crate::timing) fn mbarrier(&mut self, site: Site, access: &MemoryAccess, operation: Mbarrier) {
@@ -37,12 +44,11 @@ impl BlockTracer<'_> {
         let address = access.address(lane);
         let earlier = self.spins[warp].take().filter(|spin| spin.address == address && self.rewind(warp, *spin));
         let first_try = earlier.unwrap_or_else(|| self.mark(site, address, 0));
-        let request = first_try.cursor.first_request.zip(self.listing.places[first_try.pc.0 as usize].request);
-        match (passed_phase, request) {
+        match (passed_phase, first_try.request_index(self.listing)) {
             (None, _) => self.spins[warp] = Some(first_try),
-            (Some(phase), Some((start, number))) => {
+            (Some(phase), Some(request_index)) => {
                 let request = Request { target: Target::Barrier, index: self.index_of(phase), ..Request::default() };
-                self.trace.warps[warp].requests[start + number as usize] = request;
+                self.trace.warps[warp].requests[request_index] = request;
             }
             (Some(_), None) => {}
         }
@@ -100,8 +106,7 @@ impl BlockTracer<'_> {
     fn rewind(&mut self, warp: usize, first: Try) -> bool {
         let listing = self.listing;
         let trace = &mut self.trace.warps[warp];
-        let request = first.cursor.first_request.zip(listing.places[first.pc.0 as usize].request);
-        let Some(poll) = request.map(|(start, number)| start + number as usize) else { return false };
+        let Some(poll) = first.request_index(listing) else { return false };
         let is_idle = |visit: &Visit| {
             let region = &listing.regions[visit.region as usize];
             let multiplies =
@@ -115,7 +120,8 @@ impl BlockTracer<'_> {
         self.counters.weight -= trace.weight - first.weight;
         self.counters.instructions -=
             trace.instructions - first.instructions - (trace.visits.len() - first.visits) as u64;
-        (trace.instructions, trace.weight) = (first.instructions, first.weight);
+        trace.instructions = first.instructions;
+        trace.weight = first.weight;
         trace.visits.truncate(first.visits);
         trace.requests.truncate(first.requests);
         trace.lines.truncate(first.lines);

@@ -55,7 +55,7 @@ impl<'a> LineIndex<'a> {
         self.selected.get(&line).map_or(&[], Vec::as_slice)
     }
 
-    /// Those of a line and of all later lines.
+    /// The instructions that were selected for a line and for all later lines.
     pub(super) fn from(&self, line: PtxLine) -> impl Iterator<Item = &'a MachineOp> {
         self.selected.range(line..).flat_map(|(_, ops)| ops.iter().copied())
     }

@@ -1,8 +1,8 @@
 //! The machine code that `ptxas` has really made, as a [`Listing`].
 //!
 //! The simulator runs PTX, so a trace says which basic blocks of the PTX a warp has visited, and what their requests
-//! were. `ptxas` unrolls, merges and splits those blocks. So each block of the machine code says which *steps* of a trace it
-//! performs, and how many times over:
+//! were. `ptxas` unrolls, merges and splits those blocks. So each block of the machine code says which *steps* of a
+//! trace it performs, and how many times over:
 //!
 //! ```text
 //! PTX             machine code              steps
@@ -59,7 +59,7 @@ pub struct Block {
     pub sources: Vec<Source>,
     /// The steps that it performs, in order, each with the number of times.
     pub steps: Vec<(Step, u32)>,
-    /// Those that have no request of their own in it, each as often as it occurs: arithmetic, and merged accesses.
+    /// The steps without a request of their own here, each as often as it occurs: arithmetic, and merged accesses.
     pub without_request: Vec<Step>,
     /// Whether it has a request without a guard, so that no warp passes through without a sign in its trace.
     pub leaves_trace: bool,

@@ -34,7 +34,7 @@ pub(super) enum Class {
 }
 
 impl Family {
-    /// That of an instruction which was selected for an operation.
+    /// The family of an instruction that was selected for an operation.
     pub(super) fn of(kind: Kind, op: &Op) -> Option<Self> {
         Some(match (kind, op) {
             (Kind::Load, _) => Self::Load,
@@ -57,7 +57,7 @@ pub(super) fn filler(speeds: &Speeds) -> (Kind, Cost) {
     (Kind::Register, Cost { interval: 1.0, ..speeds.logic })
 }
 
-/// The cost of an arrival at the cluster's barrier includes that of its fence.
+/// How an instruction is timed. A fence that `is_at_cluster_barrier` is left out, since the arrival's cost includes it.
 pub(super) fn classify(instruction: &SassInstruction, is_at_cluster_barrier: bool, speeds: &Speeds) -> Class {
     let compute = |pipe, cost| (Kind::Compute(pipe), cost);
     let (kind, cost) = match instruction.opcode() {

@@ -43,8 +43,9 @@ pub(super) fn assign(sass: &mut Sass, index: &LineIndex, modelled_regions: usize
     }
 }
 
-/// Several instructions for one request are either copies from an unrolled loop or parts of a split access. A region counts as
-/// copied as often as most of its requests are. A request with fewer instructions has been merged across the copies.
+/// Several instructions for one request are either copies from an unrolled loop or parts of a split access. A region
+/// counts as copied as often as most of its requests are. A request with fewer instructions has been merged across the
+/// copies.
 fn count_requests(block: &mut Block) {
     let mut counts = BTreeMap::<Step, (u16, u16)>::new();
     for source in &block.sources {

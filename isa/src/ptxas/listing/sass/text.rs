@@ -30,7 +30,7 @@ pub struct Control {
 impl Control {
     /// The scoreboards of a warp.
     pub const SCOREBOARDS: usize = 6;
-    /// That of a step which is part of the instruction before it.
+    /// The schedule of an operation that is part of the instruction before it.
     pub(super) const NONE: Self = Self { stall: 0, result_scoreboard: None, operand_scoreboard: None, waits: 0 };
 
     /// The fields in the upper half of an instruction's 128 bits.

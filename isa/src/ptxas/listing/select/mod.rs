@@ -28,7 +28,7 @@ mod operations;
 enum Operand {
     Known(u32),
     Value(Value),
-    /// The upper 16 bits of a value. An instruction can select them, but computes something else than from the lower ones.
+    /// The upper 16 bits of a value. An instruction can select them, and its result is not that of the lower ones.
     UpperHalf(Value),
 }
 
