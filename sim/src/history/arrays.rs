@@ -1,6 +1,7 @@
 //! From addresses to the elements of a launch's arrays, and their numbers.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use half::{bf16, f16};
 use lanescope_isa::Type;
@@ -67,12 +68,12 @@ impl<'a> Arrays<'a> {
     }
 
     /// Whether any of these bytes belongs to one of an array's elements with these rising indices.
-    pub(crate) fn touches(&self, bytes: std::ops::Range<u64>, array: usize, indices: &[u64]) -> bool {
+    pub(crate) fn touches(&self, bytes: Range<u64>, array: usize, indices: &[u64]) -> bool {
         self.covering(bytes).any(|(other, index)| other == array && indices.binary_search(&index).is_ok())
     }
 
     /// The elements that these bytes belong to, each as its array and its index.
-    pub(crate) fn covering(&self, bytes: std::ops::Range<u64>) -> impl Iterator<Item = (usize, u64)> {
+    pub(crate) fn covering(&self, bytes: Range<u64>) -> impl Iterator<Item = (usize, u64)> {
         let mut address = bytes.start;
         std::iter::from_fn(move || {
             let (array, index, offset) = (address < bytes.end).then(|| self.find(address))??;

@@ -69,7 +69,7 @@ pub(crate) struct Computation {
     pub(super) edges: Vec<NodeId>,
     /// The nodes, each after its operands.
     pub(crate) order: Vec<NodeId>,
-    pub(crate) weights: Vec<f64>,
+    weights: Vec<f64>,
     /// Whether a node affects the element through something that has no derivative.
     pub(crate) acts_stepwise: Vec<bool>,
 }
@@ -87,6 +87,15 @@ impl Node {
 
     pub(crate) fn is_arithmetic(&self) -> bool {
         matches!(self.kind, Kind::Arithmetic(_) | Kind::Dot)
+    }
+
+    /// Whether it is arithmetic that does more than convert its operand.
+    pub(crate) fn computes(&self) -> bool {
+        self.is_arithmetic() && !self.is_route()
+    }
+
+    pub(super) fn rounds_to_integer(&self) -> bool {
+        matches!(self.operation(), Some(RealOperation::Round { .. }))
     }
 
     /// What it is without rounding, for operands with these values. One without a derivative keeps its value.
@@ -210,7 +219,7 @@ impl Computation {
         }
         for (id, node) in self.all().rev() {
             let weight = weights[id as usize];
-            let is_step = node.kind == Kind::Opaque || matches!(node.operation(), Some(RealOperation::Round { .. }));
+            let is_step = node.kind == Kind::Opaque || node.rounds_to_integer();
             let was_stepwise = acts_stepwise[id as usize];
             self.for_each_slope(id, |operand, slope| {
                 weights[operand as usize] += times(weight, slope);

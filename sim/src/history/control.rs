@@ -152,7 +152,9 @@ impl History<'_> {
             let loaded = self.loaded_byte(at, output, 0);
             match op {
                 Op::Compute(Compute { value_flow: ValueFlow::Copy, .. }) => {
-                    self.inputs(at).get(output).into_iter().for_each(|&version| queue.push_front(at.cell(version)));
+                    if let Some(&version) = self.inputs(at).get(output) {
+                        queue.push_front(at.cell(version));
+                    }
                     continue;
                 }
                 Op::Mma(_) | Op::Mbarrier(..) => continue,
@@ -172,14 +174,14 @@ impl History<'_> {
 
     /// The steps that take the registers of these steps, directly or not, in order and one for each instruction.
     pub(crate) fn users(&self, is_source: impl Fn(At) -> bool) -> Vec<At> {
-        let mut is_marked = FxHashSet::default();
+        let mut marked = FxHashSet::default();
         let mut instructions = FxHashSet::default();
         let mut users = Vec::new();
         for (at, step) in self.steps() {
-            let is_user = self.inputs(at).iter().any(|&version| is_marked.contains(&(at.trace, version)));
+            let is_user = self.inputs(at).iter().any(|&version| marked.contains(&(at.trace, version)));
             if is_user || is_source(at) {
                 let outputs = 0..self.instruction(at).outputs.len();
-                is_marked.extend(outputs.map(|output| (at.trace, self.output(at, output).version)));
+                marked.extend(outputs.map(|output| (at.trace, self.output(at, output).version)));
                 users.extend((is_user && instructions.insert(step.pc)).then_some(at));
             }
         }

@@ -146,8 +146,13 @@ impl History<'_> {
 
 impl<'a> Builder<'a> {
     fn new(history: &'a History<'a>) -> Self {
-        let (graph, known, pending) = Default::default();
-        Self { history, graph, known, pending, scratch: Registers(Vec::new()) }
+        Self {
+            history,
+            graph: Computation::default(),
+            known: FxHashMap::default(),
+            pending: VecDeque::new(),
+            scratch: Registers(Vec::new()),
+        }
     }
 
     fn finish(mut self, most_nodes: usize) -> Computation {
@@ -486,7 +491,7 @@ impl<'a> Builder<'a> {
                 let width = 32 - mask.leading_zeros() as u8 - start;
                 let is_whole = width == bits.width && bits.ty.bits() <= 32;
                 let source = if is_whole { Bits { start, ..bits } } else { Bits::raw(start, width) };
-                sources.push(self.register(at.cell(inputs[input]), source, value));
+                sources.push(self.register(at.cell(version), source, value));
             }
         }
         sources

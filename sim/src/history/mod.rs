@@ -116,7 +116,7 @@ impl<'a> History<'a> {
         }
     }
 
-    pub(crate) fn computations(&self, elements: &[Element]) -> Vec<Computation> {
+    fn computations(&self, elements: &[Element]) -> Vec<Computation> {
         let most_nodes = expand::MAX_NODES / elements.len().max(3);
         elements.iter().map(|&element| expand::element(self, element, most_nodes)).collect()
     }

@@ -27,7 +27,7 @@ pub(crate) struct Rounding {
     undecided: f64,
     /// What a reference may lose in a wide type and in any order, for a relative error of 1 in each operation.
     reordered: f64,
-    /// The same for one that rounds each result but the partial sums to a narrow type.
+    /// What a reference may lose that narrows each result but the partial sums, for a relative error of 1 in each.
     narrowed: f64,
     /// For each node, a bound on its own error.
     pub(crate) errors: Vec<f64>,
@@ -111,7 +111,7 @@ impl Rounding {
                         reordered.add(weight * graph[pair[0]].value * graph[pair[1]].value);
                         terms += 1.0;
                     }
-                    if !matches!(node.operation(), Some(RealOperation::Round { .. })) {
+                    if !node.rounds_to_integer() {
                         reordered.add(weight * node.value);
                         narrowed.add(if is_partial_sum[id as usize] { 0.0 } else { weight * node.value });
                     }
@@ -152,10 +152,10 @@ impl Rounding {
         let mut errors = vec![0.0; graph.nodes.len()];
         for (id, node) in graph.all() {
             // An integer that a value is rounded to is exact, unless it has tipped.
-            if matches!(node.operation(), Some(RealOperation::Round { .. })) {
+            if node.rounds_to_integer() {
                 continue;
             }
-            let is_rounded = node.ty.is_float() && node.is_arithmetic() && !node.is_route();
+            let is_rounded = node.ty.is_float() && node.computes();
             let mut error =
                 graph.rounding_error(id).abs() + if is_rounded { unit(node.ty) * node.value.abs() } else { 0.0 };
             graph.for_each_slope(id, |operand, slope| error += times(slope, errors[operand as usize]).abs());
@@ -164,9 +164,13 @@ impl Rounding {
         errors
     }
 
+    fn total_loss(&self) -> f64 {
+        self.losses.iter().map(|loss| loss.3).sum()
+    }
+
     /// How far an element of type `output` may lie from a reference's value of type `ty`.
     pub(crate) fn tolerance(&self, output: Type, ty: Type, expected: f64) -> f64 {
-        let own: f64 = self.losses.iter().map(|loss| loss.3).sum();
+        let own = self.total_loss();
         let arithmetic = unit(output).max(unit(ty)) * self.reordered + ty.spacing(expected) / 2.0;
         let underflow = if output == Type::F64 { f64::MIN_POSITIVE } else { f32::MIN_POSITIVE.into() };
         let all =
@@ -188,7 +192,7 @@ impl Rounding {
     /// The operation that has lost most.
     pub(crate) fn worst_loss(&self, history: &History) -> Option<Loss> {
         let &(pc, cause, ty, amount) = self.losses.first()?;
-        let all: f64 = self.losses.iter().map(|loss| loss.3).sum();
+        let all = self.total_loss();
         let location = history.context.lines.location(pc);
         (all > 0.0).then(|| Loss { location, cause, ty: ty.name(), share: amount / all, total: all })
     }
@@ -242,7 +246,7 @@ fn range_reductions(graph: &Computation) -> Vec<bool> {
             _ => matches!(node.kind, Kind::Opaque | Kind::Recoded(_)),
         };
         for source in operands.iter().filter(|_| is_reduction).map(|&operand| graph.source(operand)) {
-            marks[source as usize] |= matches!(graph[source].operation(), Some(RealOperation::Round { .. }));
+            marks[source as usize] |= graph[source].rounds_to_integer();
         }
     }
     marks

@@ -231,8 +231,17 @@ impl<'a> Recorder<'a> {
         clock: &'a AtomicU64,
         max_bytes: usize,
     ) -> Self {
-        let (trace, warps, has_written_wanted, traces) = Default::default();
-        Self { grid, clusters, wanted, clock, max_bytes, trace, warps, has_written_wanted, traces }
+        Self {
+            grid,
+            clusters,
+            wanted,
+            clock,
+            max_bytes,
+            trace: None,
+            warps: Vec::new(),
+            has_written_wanted: false,
+            traces: Vec::new(),
+        }
     }
 
     /// Starts a trace, or starts it anew. The registers that have been written until now lose their history.
@@ -315,7 +324,7 @@ impl Observer for Recorder<'_> {
         for slot in read_slots(site.instruction).chain(kept.iter().copied()) {
             trace.save(current[slot.0 as usize], &registers[slot]);
         }
-        // The others may have to wait, and become steps when they are executed.
+        // Any instruction but these may have to wait, and becomes a step when it is executed.
         let op = &site.instruction.op;
         if active.is_empty()
             || matches!(op, Op::Compute(_) | Op::Branch { .. } | Op::Call(_) | Op::Return | Op::Exit | Op::Barrier(_))

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use lanescope_isa::op::{DataFlow, Op};
-use lanescope_isa::{Pc, Space, Type};
+use lanescope_isa::{Pc, Space, Type, ValueFlow};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::trace::Recorder;
@@ -147,7 +147,7 @@ fn decisions(history: &History, control: &Control, graph: &Computation) -> Vec<D
         let own = lines.line(history.step(at).pc);
         let is_comparison = |&other: &At| {
             matches!(&history.instruction(other).op,
-            Op::Compute(it) if matches!(it.value_flow, lanescope_isa::ValueFlow::Numbers(_, Type::Pred, _)))
+            Op::Compute(it) if matches!(it.value_flow, ValueFlow::Numbers(_, Type::Pred, _)))
         };
         let comparison = history.makers(cells).into_iter().find(is_comparison).map(|at| history.step(at).pc);
         let condition = comparison.filter(|&pc| lines.line(pc).is_some_and(|line| Some(line) != own));

@@ -104,7 +104,8 @@ impl Fragments<'_> {
         let inputs = &site.instruction.inputs;
         let blocks = mma.form().scaling.map_or(1, |scaling| scaling.blocks);
         for (side, OperandLocation::Registers(slots)) in mma.locations(inputs).into_iter().take(2).enumerate() {
-            let (matrix, operand) = (mma.matrices()[side], self.reader.operand(side, slots));
+            let matrix = mma.matrices()[side];
+            let operand = self.reader.operand(side, slots);
             let length = matrix.columns / blocks;
             let scale = |row: usize, block: usize| {
                 let field =
@@ -245,12 +246,14 @@ impl<'a> Table<'a> {
     /// the table has and nothing uses.
     fn badly_shared(&self, is_incomplete: bool) -> Option<(ScaleSymptom, Vec<[Position; 2]>)> {
         let mut sharing = BTreeMap::<Position, Vec<Coordinates>>::new();
-        self.blocks.iter().for_each(|(&at, block)| sharing.entry(block[1]).or_default().push(at));
+        for (&at, block) in &self.blocks {
+            sharing.entry(block[1]).or_default().push(at);
+        }
         for (entry, all) in &sharing {
             let [first, last] = [all[0], all[all.len() - 1]];
             let toward = [[first[0] + 1, first[1]], [first[0], first[1] + (last[1] - first[1]).signum()]];
-            let between = toward.iter().skip(usize::from(first[0] == last[0])).filter_map(|at| self.blocks.get(at));
-            if let Some(&other) = between.into_iter().find(|block| block[1] != *entry) {
+            let mut between = toward.iter().skip(usize::from(first[0] == last[0])).filter_map(|at| self.blocks.get(at));
+            if let Some(&other) = between.find(|block| block[1] != *entry) {
                 return Some((ScaleSymptom::ScatteredGroup, vec![self.blocks[&first], other, self.blocks[&last]]));
             }
         }

@@ -13,7 +13,7 @@ impl Fragments<'_> {
         self.names(None)
     }
 
-    /// The same for an operand with these points, which may show the shape of its allocation.
+    /// The shapes by which an operand with these points is named. The points may show the shape of their allocation.
     pub(crate) fn names_with(&self, points: &Points) -> Shapes {
         let first = points.first();
         let is_matrix = first != 0 && points.known().all(|point| family_of(point) == [family_of(first)[0], 0]);

@@ -100,8 +100,8 @@ impl Described {
 
     /// Some rows at each k, and both ends of each row. No descriptor moves an element without moving one of those.
     fn sample(&self) -> impl Iterator<Item = (u32, u32)> + use<> {
-        let (rows, last) = (self.rows, self.columns - 1);
-        (0..=last).flat_map(|k| [(0, k), (7, k)]).chain((0..rows).flat_map(move |row| [(row, 0), (row, last)]))
+        let last = self.columns - 1;
+        (0..=last).flat_map(|k| [(0, k), (7, k)]).chain((0..self.rows).flat_map(move |row| [(row, 0), (row, last)]))
     }
 
     /// Whether its rows are some layout of different rows, as where two matrices are interleaved on purpose.
@@ -268,7 +268,8 @@ impl Fragments<'_> {
         matrix: &Matrix,
         operand: &Described,
     ) -> (Vec<u32>, Points) {
-        let (first_row, columns) = (self.first_row(warp, side), matrix.columns as u32);
+        let first_row = self.first_row(warp, side);
+        let columns = matrix.columns as u32;
         let address = |element: u32| operand.address(first_row + element / columns, element % columns);
         let addresses: Vec<_> = (0..matrix.holders.len() as u32).map(address).collect();
         let points = addresses.iter().map(|&address| self.shared_point(origins, address)).collect();

@@ -25,9 +25,10 @@ use crate::report::exhibits::{self, Cell, Exhibits, Fault, Occurrence, Operand, 
 use crate::report::locations;
 use crate::shadow::origins::Origins;
 
-/// The source lines with an `mma` have equal shares of these, and one sample each at least.
+/// The cells of all samples. The source lines with an `mma` have equal shares, and one sample each at least.
 const CELLS: usize = 6144;
-/// Without line information all are on one line, and only their tensors tell the products of a kernel apart.
+/// The fewest shares of [`CELLS`]. Without line information all `mma`s are on one line, and only their tensors tell the
+/// products of a kernel apart.
 const LEAST_SHARES: usize = 3;
 const MAX_SAMPLES: usize = 24;
 const MAX_WRONG: usize = 12;
@@ -90,7 +91,7 @@ impl Samples {
         Some(picture)
     }
 
-    /// The `wrong` ones come first.
+    /// Adds the pictures to the exhibits: those of `wrong` fragments, and then the samples.
     pub(super) fn add(self, context: &FragmentContext, wrong: Vec<exhibits::Product>, exhibits: &mut Exhibits) {
         if let more @ 1.. = wrong.len().saturating_sub(MAX_WRONG) {
             exhibits.omissions.push(format!("Fragments leaves out {}", counted(more as u64, "wrong fragment")));

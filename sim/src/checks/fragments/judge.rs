@@ -7,11 +7,12 @@ use lanescope_isa::Language;
 
 use super::Fragments;
 use super::diagnosis::{Cause, Diagnosis};
+use super::operand::Operand;
 use super::points::{Point, family_of, halves};
 use super::product::Product;
 use super::rulings::{Key, Reason, Ruling, Violation};
 use super::sums::Term;
-use super::tile::{Nesting, Spacing, present};
+use super::tile::{Nesting, Spacing};
 use crate::shadow::origins::{Marks, Origins, address_of};
 
 /// Smaller offsets between two k are arithmetic on neighbours, as in complex numbers, and no slip of a tile.
@@ -47,8 +48,7 @@ impl Fragments<'_> {
         });
         let replace = |this: &mut Self, product: &mut Product, points| {
             let new = this.reader.of_points(&this.context.shapes, &points, own.marks);
-            product.operands[side] =
-                super::operand::Operand { sum: own.sum.filter(|_| new.tile.is_some()), load: own.load, ..new };
+            product.operands[side] = Operand { sum: own.sum.filter(|_| new.tile.is_some()), load: own.load, ..new };
         };
         replace(self, product, points.clone());
         let Some(tile) = product.operands[side].tile.clone().filter(|_| product.operands[side].is_flawed) else {
@@ -291,11 +291,7 @@ impl Fragments<'_> {
                         operand(side).tile.as_ref().and_then(|it| it.pitch()) == term.map(|it| it.step.span(side));
                     !has_intent(side) && operand(side).sum.is_none() && !is_declared && fills_rows
                 };
-                let is_sorted = |side: usize| {
-                    operand(side).tile.as_ref().is_some_and(|it| present(&it.slots, it.k_half).is_sorted())
-                };
-                let is_in_tile = !(0..2).all(is_sorted);
-                is_explained || !(0..2).any(|side| may_be_layout(side) && is_in_tile && !is_sorted(side))
+                is_explained || !(0..2).any(|side| may_be_layout(side) && !operand(side).has_sorted_k())
             }
             _ => true,
         }

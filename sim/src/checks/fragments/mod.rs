@@ -52,8 +52,8 @@ use self::outputs::{Intent, Outputs};
 pub(crate) use self::points::Points;
 use self::points::{Point, family_of};
 use self::rulings::{Reason, Rulings, Violation};
-use self::shapes::Fit;
 pub(crate) use self::shapes::Shapes;
+use self::shapes::{Fit, Shape};
 use self::steps::Steps;
 use self::stores::OpenTiles;
 pub(crate) use self::sums::{ExecutedMma, Sum};
@@ -167,10 +167,10 @@ impl<'a> Fragments<'a> {
         let products = self.outputs.products(context, shapes, is_partly_unread, &mut self.rulings);
         let pending_findings = self.rulings.pending_findings(|pc| racing.as_ref().is_some_and(|it| it.contains(&pc)));
         report.computed = outputs::computed(context, shapes, &products, report.is_whole());
-        let is_whole = |shape: &&shapes::Shape| {
+        let is_whole = |shape: &&Shape| {
             !shape.is_declared && shape.element_bits >= 8 && coverage::unwritten(context.grid, &shape.view()).is_some()
         };
-        fitted_views.extend(shapes.0.iter().filter(is_whole).map(shapes::Shape::view));
+        fitted_views.extend(shapes.0.iter().filter(is_whole).map(Shape::view));
         let fitted = shapes.0.iter().filter(|shape| !shape.is_declared && !shape.is_flat());
         let fitted: Vec<_> = fitted.map(|shape| format!("`{}` {:?}", shape.name, shape.extents())).collect();
         if !fitted.is_empty() {

@@ -1,5 +1,7 @@
 //! Reads an `mma`'s operand from the origins of its registers, as a [`Tile`] and the point where that starts.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
 
@@ -19,7 +21,7 @@ const MAX_TILES: usize = 1 << 11;
 /// The number of operands that are remembered for each side. It is a prime, since registers tend to be evenly spaced.
 const RECENT: usize = 31;
 
-/// Odd numbers that look random.
+/// The factors of [`pattern`]: odd numbers that look random.
 const HASH_FACTORS: [u64; 127] = {
     let mut factors = [0x9e37_79b9_7f4a_7c15_u64; 127];
     let mut index = 1;
@@ -45,7 +47,7 @@ pub(super) struct Operand {
     pub(super) k_axis: Option<Axis>,
     /// Whether no layout in memory explains its tile.
     pub(super) is_flawed: bool,
-    /// For each row, if any has one.
+    /// The suspicion of each row, if any row has one.
     pub(super) suspicions: Option<Arc<[u8]>>,
     /// Why it cannot be checked.
     pub(super) reason: Option<Reason>,
@@ -116,6 +118,11 @@ impl Operand {
     pub(super) fn points(&self, matrix: &Matrix) -> Points {
         let blank = || Points { columns: matrix.columns, points: vec![0; matrix.holders.len()] };
         self.tile.as_ref().map_or_else(blank, |tile| tile.points(self.base))
+    }
+
+    /// Whether it has a tile whose k rises from slot to slot.
+    pub(super) fn has_sorted_k(&self) -> bool {
+        self.tile.as_ref().is_some_and(|tile| present(&tile.slots, tile.k_half).is_sorted())
     }
 
     /// The coordinate of a slot on the declared axis of k.
@@ -356,7 +363,7 @@ fn one_family(mut points: Points) -> Points {
 
 /// Among the parts of blends, the allocation with the most different elements. The others are scales and offsets.
 fn preferred_part(origins: &Origins, values: &Values, all: &[Origin]) -> Option<(usize, Marks)> {
-    let mut positions = std::collections::BTreeMap::<usize, (Vec<i64>, bool)>::new();
+    let mut positions = BTreeMap::<usize, (Vec<i64>, bool)>::new();
     for &origin in all.iter().filter(|origin| matches!(origin.place(), Place::Computed { .. })) {
         let mut seen = SmallVec::<[usize; 4]>::new();
         for part in values.parts(origins, origin) {
@@ -370,11 +377,11 @@ fn preferred_part(origins: &Origins, values: &Values, all: &[Origin]) -> Option<
     let mut ranks: Vec<_> = positions
         .into_iter()
         .map(|(allocation, (list, is_narrow))| {
-            ((Spacing::of(list.into_iter()).distinct, is_narrow), std::cmp::Reverse(allocation))
+            ((Spacing::of(list.into_iter()).distinct, is_narrow), Reverse(allocation))
         })
         .collect();
     ranks.sort_unstable();
-    let (rank, std::cmp::Reverse(allocation)) = ranks.pop()?;
+    let (rank, Reverse(allocation)) = ranks.pop()?;
     let is_tied = ranks.last().is_some_and(|second| second.0 == rank) || rank.0 < LANES && !ranks.is_empty();
     Some((allocation, if is_tied { Marks::BLENDED } else { Marks::NONE }))
 }

@@ -24,7 +24,7 @@ pub(super) struct Product<'a> {
     pub(super) registers: &'a Registers,
     pub(super) operands: [Operand; 2],
     pub(super) start: Start,
-    /// For each row of A and of B. Empty if there are none.
+    /// The suspicion of each row of A and of B. A side without any is empty.
     suspicions: [Vec<u8>; 2],
 }
 
@@ -36,7 +36,7 @@ pub(super) struct Start {
     /// If its results are not each where that sum's `mma` left them: what they are.
     pub(super) rearranged: Option<Points>,
     marks: Marks,
-    /// For each element. Empty if there are none.
+    /// The suspicion of each element. It is empty if no element has one.
     suspicions: Vec<u8>,
 }
 
@@ -277,7 +277,7 @@ impl<'a> Fragments<'a> {
         Some(first)
     }
 
-    /// What any other C holds.
+    /// What C holds, if it is no [sum in place](Self::sum_in_place).
     fn start(&self, origins: &Origins, warp: u32, matrix: &Matrix, slots: &[Slot]) -> Start {
         if origins.are_empty(warp, slots) {
             return Start::default();

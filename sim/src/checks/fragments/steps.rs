@@ -25,7 +25,7 @@ const MAX_RUNS: usize = 256;
 /// An accumulator's index slips by at most so many rows.
 const MAX_SLIP_ROWS: i64 = 256;
 
-/// It stands for both operands, where 0 is A and 1 is B.
+/// The side that stands for both operands, beside 0 for A and 1 for B.
 const BOTH: usize = 2;
 
 /// What one `mma` adds. Each pair has A and then B.
@@ -88,7 +88,7 @@ type StepKey = ([usize; 3], [i64; 2], [Marks; 2], bool);
 #[derive(Default)]
 pub(super) struct Steps {
     known: FxHashMap<StepKey, Arc<Step>>,
-    /// The one of those that was asked for last. The next accumulator mostly takes it too.
+    /// The step that was asked for last. The next accumulator mostly takes it too.
     last: Option<(StepKey, Arc<Step>)>,
     /// The first step that came after each parent with each pair of tiles.
     first_children: FxHashMap<[usize; 3], Arc<Step>>,

@@ -10,7 +10,7 @@ use super::diagnosis::{orders, register_row};
 use super::outputs::StoredTile;
 use super::points::{Point, Points};
 use super::rulings::{Key, PendingFinding, Violation};
-use super::shapes::{Fit, Shapes};
+use super::shapes::Shapes;
 use super::sums::{Frame, Sum};
 use super::tile::{ABSENT, Nesting, Spacing, Tile};
 use super::{FragmentContext, Fragments, exhibits};
@@ -38,7 +38,7 @@ pub(super) struct OpenTile<'a> {
     pub(super) sum: Sum<'a>,
     /// For each result, where it went first.
     pub(super) places: Points,
-    /// One that went to another place too.
+    /// A result that went to a second place, with that place.
     again: Option<(usize, Point)>,
     marks: Marks,
     pub(super) exit: StoreSite,
@@ -126,7 +126,7 @@ impl StoreSite {
         PendingFinding { finding, picture: None, cluster: self.cluster, loads, has_cause: false, is_tentative: false }
     }
 
-    /// However many lines store it, an epilogue has one map.
+    /// The key of a violation in a destination. It has no lines, since an epilogue has one map however many lines store it.
     pub(super) fn key(self, violation: Violation, place: Point) -> Key {
         Key { violation, lines: [None; 2], families: [Some([allocation_of(place as i64), 0]), None] }
     }
@@ -297,9 +297,7 @@ impl<'a> Fragments<'a> {
             self.rulings.excuse(key);
             return false;
         }
-        let fit = repair
-            .as_ref()
-            .map_or(Fit { pitch: tile.box_pitch().unwrap_or(0), ..tile.fit() }, |it| Tile::new(&it.0).fit());
+        let fit = repair.as_ref().map_or(tile.box_fit(), |it| Tile::new(&it.0).fit());
         let names = self.names(Some((first, fit)));
         self.rulings.add_certain(key, || scattered(context, &names, open, tile, repair));
         true

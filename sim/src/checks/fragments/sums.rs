@@ -13,7 +13,7 @@ use super::tile::{ABSENT, Tile};
 use crate::shadow::origins::Position;
 
 /// The most different products that one sum tells apart.
-pub(super) const MAX_TERMS: usize = 4;
+const MAX_TERMS: usize = 4;
 /// Formulas follow products of products this deep.
 const MAX_DEPTH: u32 = 3;
 /// The most `mma`s that a result's history goes back through.
@@ -56,9 +56,9 @@ pub(crate) struct Term {
 pub(crate) struct Sum<'a> {
     pub(crate) pc: Pc,
     pub(crate) matrix: &'a Matrix,
-    /// The first one gives the results their places.
+    /// The first term gives the results their places.
     pub(crate) terms: SmallVec<[Term; 1]>,
-    /// Only `inspect` keeps it. Partial sums that were added have one each.
+    /// The last `mma` of each partial sum that went into it. Only `inspect` keeps them.
     pub(crate) history: Vec<Arc<ExecutedMma>>,
 }
 

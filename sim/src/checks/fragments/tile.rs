@@ -123,7 +123,7 @@ fn separate(offsets: &[Point], columns: usize, slot_part: impl Fn(Point) -> Poin
 }
 
 /// The layout that gives these offsets, with the fewest modes. Their number must be a power of two.
-pub(super) fn fitted_layout(offsets: &[i64]) -> Option<Layout> {
+fn fitted_layout(offsets: &[i64]) -> Option<Layout> {
     let strides: Vec<i64> = (0..offsets.len().checked_ilog2()?).map(|bit| offsets[1 << bit] - offsets[0]).collect();
     let shape: IntTuple = strides.iter().map(|_| IntTuple::from(2)).collect();
     let layout = Layout::new(shape, strides.into_iter().map(IntTuple::from).collect::<IntTuple>());
@@ -205,6 +205,11 @@ impl Tile {
         matches!(self.nesting, Nesting::RowMajor | Nesting::ColumnMajor)
     }
 
+    /// The rows of a row-major tile, or the slots of any other.
+    fn outer(&self) -> &[Point] {
+        if self.nesting == Nesting::RowMajor { &self.rows[..] } else { &self.slots[..] }
+    }
+
     /// The distance between the outer ones of its rows and slots, if its points are elements and there are several.
     pub(super) fn pitch(&self) -> Option<i64> {
         let pitch = match self.nesting {
@@ -217,9 +222,13 @@ impl Tile {
 
     /// What it shows of the shape of its allocation.
     pub(super) fn fit(&self) -> Fit {
-        let outer = if self.nesting == Nesting::RowMajor { &self.rows[..] } else { &self.slots };
-        let pitch = self.pitch().map_or(0, |_| present(outer, 0).fold(0, gcd));
+        let pitch = self.pitch().map_or(0, |_| present(self.outer(), 0).fold(0, gcd));
         Fit { element_bits: self.element_bits, pitch }
+    }
+
+    /// What a flawed tile shows of the shape of its allocation, going by the box that its elements lie in.
+    pub(super) fn box_fit(&self) -> Fit {
+        Fit { element_bits: self.element_bits, pitch: self.box_pitch().unwrap_or(0) }
     }
 
     /// Whether a tile that lies so far from this one has the same rows and another k.
@@ -297,7 +306,7 @@ impl Tile {
     /// Whether its runs lie nearly a pitch apart, but start now before and now after their place, as a swizzle that is
     /// not undone leaves them. In a view, most runs follow each other at the least distance.
     pub(super) fn is_swizzled(&self) -> bool {
-        let outer = if self.nesting == Nesting::RowMajor { &self.rows[..] } else { &self.slots };
+        let outer = self.outer();
         let mut starts: Vec<_> = present(outer, 0).collect();
         starts.sort_unstable();
         let Some(pitch) = self.pitch().filter(|_| starts.len() >= 8 && starts.len() == outer.len()) else {

@@ -21,6 +21,7 @@ use crate::shadow::origins::{
     Arithmetic, Marks, Origin, Origins, Place, Slab, Source, SourceKind, Table, allocation_of,
 };
 
+/// The most parts that a blend keeps.
 const MAX_PARTS: usize = 4;
 
 /// Why a value has no place. Other numbers stand for indices that are the same in all lanes.

@@ -103,8 +103,7 @@ fn add_only_wrong(case: &Case, suspects: &mut Suspects) {
 
 /// The lines whose arithmetic is not known to be right, in the order in which they run.
 fn doubtful_arithmetic(case: &Case, is_right: &[bool]) -> Vec<At> {
-    let computes =
-        |node: &Node| node.is_arithmetic() && !node.is_route() || matches!(node.kind, Kind::Opaque | Kind::Select);
+    let computes = |node: &Node| node.computes() || matches!(node.kind, Kind::Opaque | Kind::Select);
     let nodes = case.wrong[0].graph.all().filter(|&(id, node)| computes(node) && !is_right[id as usize]);
     let mut steps: Vec<_> = nodes.filter_map(|(_, node)| node.at).collect();
     steps.sort_by_key(|at| at.step);

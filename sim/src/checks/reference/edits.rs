@@ -29,7 +29,7 @@ enum Family {
     MissingStep,
 }
 
-/// A `usize` is an operand's position, or else a statement that has one value for an element.
+/// An edit of a statement. Each `usize` is an operand's position, or else a statement that has one value for an element.
 #[derive(Clone, Copy)]
 enum Change {
     Set(f64),

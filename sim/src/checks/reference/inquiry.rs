@@ -25,10 +25,6 @@ pub(super) struct Inquiry<'a> {
     pub(super) inputs: Vec<InputDifference>,
 }
 
-fn computes(node: &Node) -> bool {
-    node.is_arithmetic() && !node.is_route()
-}
-
 impl<'a> Inquiry<'a> {
     /// Takes a wrong element whose dependence differs, or else the worst.
     pub(super) fn new(case: &'a Case<'a>) -> Self {
@@ -91,7 +87,7 @@ impl<'a> Inquiry<'a> {
         self.steps(|id, node| marks[id as usize] && !node.is_arithmetic())
     }
 
-    /// All the steps that those elements go through, which pass a test.
+    /// All the steps that elements of an input go through, as far as they pass a test.
     fn onward(&self, array: usize, indices: Option<&[u64]>, test: impl Fn(&Node) -> bool) -> Vec<At> {
         let mut marks = self.marks(array, indices);
         self.sample.graph.spread_forwards(&mut marks);
@@ -273,7 +269,7 @@ impl<'a> Inquiry<'a> {
         let Case { history, control, .. } = self.case;
         let gathers = |at: At| matches!(history.instruction(at).op, Op::Mma(_) | Op::Exchange(_));
         let mut steps =
-            self.case.by_line(self.onward(array, None, |node| computes(node) || node.at.is_some_and(gathers)));
+            self.case.by_line(self.onward(array, None, |node| node.computes() || node.at.is_some_and(gathers)));
         steps.sort_by_key(|&at| !(gathers(at) || control.branches_around(history.step(at).pc).any(|it| it.is_loop())));
         steps
     }
@@ -300,7 +296,7 @@ impl<'a> Inquiry<'a> {
             suspects.add_branches(case, &route, 1, Branch::is_loop);
             if !has_mask {
                 suspects.add_branches(case, &route, 1, |_| true);
-                let users = case.by_line(self.onward(input.array, Some(&input.extra), computes));
+                let users = case.by_line(self.onward(input.array, Some(&input.extra), Node::computes));
                 suspects.add(case, users.into_iter().take(2), Suspicion::Arithmetic);
             }
         }

@@ -63,6 +63,13 @@ fn magnitude(x: f64) -> f64 {
     if x.is_finite() { x.abs() } else { 0.0 }
 }
 
+/// The median of the values that are finite.
+pub(super) fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
+    let mut values: Vec<_> = values.filter(|value| value.is_finite()).collect();
+    values.sort_by(f64::total_cmp);
+    values.get(values.len() / 2).copied()
+}
+
 impl<'a> Output<'a> {
     pub(super) fn new(context: &Context<'a>, expected: &'a Expected<'a>) -> Self {
         let view = &context.arrays.views[expected.array];
@@ -253,9 +260,7 @@ impl<'a> Output<'a> {
         let has_right = followed.iter().any(|sample| !sample.is_wrong());
         let is_written = |sample: &Sample| sample.graph.nodes.iter().any(|node| node.at.is_some());
         let telling = followed.iter().filter(|sample| if has_right { !sample.is_wrong() } else { is_written(sample) });
-        let mut all: Vec<_> = telling.map(relative).filter(|slack| slack.is_finite() && *slack > 0.0).collect();
-        all.sort_by(f64::total_cmp);
-        all.get(all.len() / 2).copied().unwrap_or(0.0)
+        median(telling.map(relative).filter(|&slack| slack > 0.0)).unwrap_or(0.0)
     }
 
     /// The tolerance of an element that was not followed.

@@ -1,6 +1,6 @@
 //! How the wrong values relate to the expected ones.
 
-use super::output::Output;
+use super::output::{Output, median};
 use crate::detail::Relation;
 use crate::history::Context;
 use crate::render::decimal;
@@ -12,12 +12,6 @@ const MIN_TRIED: usize = 4;
 const MAX_HOMES: usize = 1024;
 /// The most values that are sorted, to compare two sets of them.
 const MAX_SORTED: usize = 1 << 22;
-
-fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
-    let mut values: Vec<_> = values.filter(|value| value.is_finite()).collect();
-    values.sort_by(f64::total_cmp);
-    values.get(values.len() / 2).copied()
-}
 
 pub(super) fn find(context: &Context, output: &Output, wrong: &[u64], slack: f64) -> Option<Relation> {
     if let count @ 1.. = wrong.iter().filter(|&&index| output.writer(context, index).is_none()).count() as u64 {

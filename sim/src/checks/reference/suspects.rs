@@ -1,6 +1,7 @@
 //! The lines that a mismatch points at, the likeliest first.
 
 use lanescope_isa::Pc;
+use rustc_hash::FxHashSet;
 
 use super::case::Case;
 use crate::Location;
@@ -43,7 +44,7 @@ impl Suspects {
 
     /// Adds the branches around some steps that pass a test, the innermost first.
     pub(super) fn add_branches(&mut self, case: &Case, steps: &[At], depth: usize, test: impl Fn(&Branch) -> bool) {
-        let mut seen = rustc_hash::FxHashSet::default();
+        let mut seen = FxHashSet::default();
         for &at in steps {
             let branches = case.control.branches_around(case.history.step(at).pc);
             for branch in branches.filter(|it| seen.insert(it.pc) && test(it)) {
@@ -88,7 +89,7 @@ impl Case<'_> {
 
     /// The first of these steps on each line.
     pub(super) fn by_line(&self, steps: impl IntoIterator<Item = At>) -> Vec<At> {
-        let mut seen = rustc_hash::FxHashSet::default();
+        let mut seen = FxHashSet::default();
         steps.into_iter().filter(|&at| self.line(at).is_some_and(|line| seen.insert(line))).collect()
     }
 

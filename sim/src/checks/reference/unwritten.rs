@@ -29,6 +29,7 @@ fn neighbours(case: &Case, index: u64) -> BTreeSet<u64> {
     clusters
 }
 
+/// Why an element was never written.
 /// `has_misplaced` says that other elements have wrong values, which may be the ones that belong here.
 pub(super) fn explain(case: &Case, index: u64, has_misplaced: bool, suspects: &mut Suspects) -> Option<Clue> {
     let Case { context, output, all_wrong, instructions, .. } = *case;
@@ -38,8 +39,16 @@ pub(super) fn explain(case: &Case, index: u64, has_misplaced: bool, suspects: &m
     let clusters =
         neighbours(case, index).into_iter().chain(idle.iter().copied()).chain(busy.last().copied()).collect();
     let history = &History::record(context, clusters, &[]).ok()?;
-    let (wrong, right) = Default::default();
-    let case = &Case { context, history, control: Control::of(history), output, all_wrong, wrong, right, instructions };
+    let case = &Case {
+        context,
+        history,
+        control: Control::of(history),
+        output,
+        all_wrong,
+        wrong: Vec::new(),
+        right: Vec::new(),
+        instructions,
+    };
 
     let steps = || history.steps().map(|(at, _)| at);
     let is_store = |at: &At| {

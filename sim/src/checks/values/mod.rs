@@ -62,9 +62,6 @@ struct ClusterAnalysis {
     scales: Scales,
 }
 
-#[derive(Default)]
-struct Analyses(Vec<ClusterAnalysis>);
-
 impl<'a> Plan<'a> {
     fn new(subject: &Subject<'a>, instructions: u64, non_finite: &[u64]) -> Self {
         let grid = subject.grid;
@@ -123,7 +120,7 @@ impl<'a> Plan<'a> {
     }
 }
 
-impl Analyses {
+impl ClusterAnalysis {
     fn of(plan: &Plan, recording: Recording) -> Self {
         let mut live = recording.output_cells();
         recording.close_backwards(&mut live, |input| {
@@ -138,16 +135,12 @@ impl Analyses {
         if plan.finds_unused {
             mark_steering(plan, recording, &live);
         }
-        Self(vec![ClusterAnalysis {
+        Self {
             cluster: recording.cluster,
             findings,
             softmaxes: softmaxes.unwrap_or_default(),
             scales: scales.unwrap_or_default(),
-        }])
-    }
-
-    fn absorb(&mut self, mut cluster: Self) {
-        self.0.append(&mut cluster.0);
+        }
     }
 }
 
@@ -208,7 +201,7 @@ impl<'a> Check<'a> for Watcher<'a> {
         let options = Options { threads: NonZero::new(threads), ..*subject.options };
         let observer = OriginDomain::observer(grid, Recorder::new(&plan));
         let replayed = if may_run { replay(grid, &options, plan.clusters.clone(), observer)? } else { None };
-        let mut clusters = replayed.map(|shadow| shadow.domain.rules.analyses.0).unwrap_or_default();
+        let mut clusters = replayed.map(|shadow| shadow.domain.rules.analyses).unwrap_or_default();
         clusters.sort_by_key(|analysis| analysis.cluster);
         let analysed: FxHashSet<_> = clusters.iter().map(|analysis| analysis.cluster).collect();
         let is_whole = analysed.len() as u64 == grid.running_clusters();

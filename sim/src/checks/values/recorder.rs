@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::tape::{Node, Numbers, Operand, Operation, Output, Recording, Tape};
-use super::{Analyses, Plan};
+use super::{ClusterAnalysis, Plan};
 use crate::checks::fragments::value_source;
 use crate::events::{MemoryAccess, Site};
 use crate::shadow::AccessBytes;
@@ -37,7 +37,7 @@ pub(super) struct Recorder<'a> {
     /// The rows of numbers that are the same in all lanes, by their bits.
     uniform: FxHashMap<u32, u32>,
     is_cut_short: bool,
-    pub(super) analyses: Analyses,
+    pub(super) analyses: Vec<ClusterAnalysis>,
 }
 
 /// The number that starts at a bit of each lane's register. One of 64 bits has its upper half in the second slot.
@@ -73,7 +73,7 @@ impl<'a> Recorder<'a> {
             pending: SmallVec::new(),
             uniform: FxHashMap::default(),
             is_cut_short: false,
-            analyses: Analyses::default(),
+            analyses: Vec::new(),
         }
     }
 
@@ -83,7 +83,7 @@ impl<'a> Recorder<'a> {
         let tape = &mut self.tape;
         let produced = matches!(source.kind, SourceKind::Computed | SourceKind::Result).then(|| {
             let node = &tape.nodes[source.index as usize];
-            tape.operands[node.first_operand as usize + node.operand_count() + usize::from(source.part)].numbers
+            tape.result(node, source.part.into()).numbers
         });
         if let Some(known) = produced.filter(|&known| tape.numbers[known as usize].map(f32::to_bits) == bits) {
             return known;
@@ -126,7 +126,7 @@ impl OriginRules for Recorder<'_> {
     }
 
     fn absorb(&mut self, cluster: Self) {
-        self.analyses.absorb(cluster.analyses);
+        self.analyses.extend(cluster.analyses);
     }
 
     fn start(&mut self, cluster: u64) -> bool {
@@ -143,7 +143,8 @@ impl OriginRules for Recorder<'_> {
         let tape = std::mem::take(&mut self.tape);
         self.uniform = FxHashMap::default();
         if !tape.numbers.is_empty() && !self.is_cut_short {
-            self.analyses = Analyses::of(self.plan, Recording { tape: &tape, origins, cluster: self.cluster });
+            let recording = Recording { tape: &tape, origins, cluster: self.cluster };
+            self.analyses = vec![ClusterAnalysis::of(self.plan, recording)];
         }
     }
 

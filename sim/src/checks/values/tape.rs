@@ -86,7 +86,7 @@ pub(super) struct Input {
 }
 
 impl Node<'_> {
-    pub(super) fn operand_count(&self) -> usize {
+    fn operand_count(&self) -> usize {
         match self.operation {
             Operation::Arithmetic(..) => 3,
             Operation::Mma { matrices, .. } => matrices[..3].iter().map(|matrix| matrix.values()).sum(),
@@ -101,6 +101,16 @@ impl Node<'_> {
 }
 
 impl Tape<'_> {
+    #[inline(always)]
+    fn operand(&self, node: &Node, position: usize) -> Operand {
+        self.operands[node.first_operand as usize + position]
+    }
+
+    #[inline]
+    pub(super) fn result(&self, node: &Node, value: usize) -> Operand {
+        self.operand(node, node.operand_count() + value)
+    }
+
     pub(super) fn bytes(&self) -> usize {
         size_of_val(&self.nodes[..])
             + size_of_val(&self.operands[..])
@@ -135,7 +145,7 @@ impl<'a> Recording<'a> {
 
     #[inline(always)]
     fn input(self, node: &Node, operand: usize, lane: usize) -> Input {
-        let Operand { source, bits, numbers } = self.tape.operands[node.first_operand as usize + operand];
+        let Operand { source, bits, numbers } = self.tape.operand(node, operand);
         let number = self.tape.numbers[numbers as usize][lane];
         if source.is_none() {
             return Input { number, ..Input::default() };
@@ -153,7 +163,7 @@ impl<'a> Recording<'a> {
     /// For each operand of arithmetic, the first origin that any lane has.
     pub(super) fn first_origins(self, node: &Node) -> [Origin; 3] {
         std::array::from_fn(|operand| {
-            let source = self.tape.operands[node.first_operand as usize + operand].source;
+            let source = self.tape.operand(node, operand).source;
             let mut origins =
                 node.active.iter().take_while(|_| !source.is_none()).map(|lane| self.origins.get(source, lane));
             origins.find(|origin| !origin.is_none()).unwrap_or_default()
@@ -163,8 +173,7 @@ impl<'a> Recording<'a> {
     /// The numbers of one of a node's results.
     #[inline]
     pub(super) fn results(self, node: &Node, value: usize) -> &'a Numbers {
-        let result = self.tape.operands[node.first_operand as usize + node.operand_count() + value];
-        &self.tape.numbers[result.numbers as usize]
+        &self.tape.numbers[self.tape.result(node, value).numbers as usize]
     }
 
     /// The elements of an `mma`'s A, B and C, row by row.
@@ -211,8 +220,7 @@ impl<'a> Recording<'a> {
         };
         for node in self.tape.nodes.iter().rev() {
             let Operation::Mma { matrices, is_dense } = node.operation else {
-                let has_source =
-                    |&operand: &usize| !self.tape.operands[node.first_operand as usize + operand].source.is_none();
+                let has_source = |&operand: &usize| !self.tape.operand(node, operand).source.is_none();
                 let given: SmallVec<[usize; 3]> = (0..3).filter(has_source).collect();
                 for lane in node.active.iter() {
                     if set[node.cell(lane, 0)] {

@@ -38,7 +38,7 @@ fn format_of(ty: Type) -> Option<usize> {
     }
 }
 
-/// It is zero unless any of these words may have a number of that format that is not finite.
+/// Zero, unless one of these words may have a number of that format that is not finite.
 #[inline(always)]
 fn non_finite_carries<const N: usize>(words: &[u32; N], format: usize) -> u32 {
     let (exponents, lowest) = FORMATS[format];

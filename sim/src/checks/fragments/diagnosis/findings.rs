@@ -15,7 +15,7 @@ use crate::checks::fragments::outputs::Ranges;
 use crate::checks::fragments::points::{Point, Points, halves};
 use crate::checks::fragments::product::Product;
 use crate::checks::fragments::rulings::{PendingFinding, Violation};
-use crate::checks::fragments::shapes::{Fit, Shapes};
+use crate::checks::fragments::shapes::Shapes;
 use crate::checks::fragments::sums::Term;
 use crate::checks::fragments::tile::Tile;
 use crate::detail::{
@@ -54,7 +54,7 @@ fn k_ranges(names: &Shapes, term: &Term, side: usize, offsets: impl Iterator<Ite
         .and_then(|it| it.only(it.along(unit)))
         .filter(|it| it.stride == unit);
     let k = |offset: i64| axis.map_or((offset - term.step.bounds[side][0]) / unit, |axis| axis.of(start + offset));
-    Ranges::of(offsets.map(k)).0.pieces().to_vec()
+    Ranges::of(offsets.map(k)).pieces().to_vec()
 }
 
 /// The symptom of a violation that a term's last step shows, with `side` to blame.
@@ -96,7 +96,7 @@ impl Fragments<'_> {
         let held = product.points(side);
         let fit = operand.tile.as_ref().filter(|tile| !tile.has_results).map(|tile| match &diagnosis.needs {
             Some(needs) => Tile::new(needs).fit(),
-            None => Fit { pitch: tile.box_pitch().unwrap_or(0), ..tile.fit() },
+            None => tile.box_fit(),
         });
         let names = &self.names(fit.map(|fit| (operand.base, fit)));
 

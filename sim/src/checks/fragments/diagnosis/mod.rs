@@ -43,7 +43,7 @@ pub(super) enum Cause {
     Swizzles([Option<Swizzle>; 2]),
     /// The writer's and the reader's bytes from row to row.
     Pitches([i64; 2]),
-    /// The tensor is walked with this many elements from row to row, and has that many.
+    /// The elements from row to row: as the tensor is walked, and as it is declared.
     Stride(i64, i64),
     Descriptor(DescriptorFix),
 }
@@ -61,7 +61,7 @@ pub(super) struct Diagnosis {
 }
 
 impl Fragments<'_> {
-    /// A violation of the steps has its `term`.
+    /// The likeliest account of a violation. `term` is given if it is the steps of that term that break the rule.
     pub(super) fn diagnose(
         &self,
         origins: &Origins,
@@ -69,13 +69,10 @@ impl Fragments<'_> {
         term: Option<&Term>,
         violation: Violation,
     ) -> Diagnosis {
-        let is_sorted = |side: usize| {
-            product.operands[side].tile.as_ref().is_some_and(|it| present(&it.slots, it.k_half).is_sorted())
-        };
         let is_within_tile = term.is_none_or(|term| !term.step.addend.is_in_order());
         // The likelier culprit comes first: the one whose k is out of order, or else not at its end, or else ahead.
         let is_b_likelier = match violation {
-            Violation::Order if is_within_tile => is_sorted(0),
+            Violation::Order if is_within_tile => product.operands[0].has_sorted_k(),
             Violation::Order => {
                 term.is_some_and(|term| term.step.addend.pairs().iter().any(|it| it.1[0] == term.step.bounds[0][1]))
             }

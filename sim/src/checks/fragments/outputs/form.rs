@@ -28,7 +28,7 @@ pub(super) enum Source {
     Unknown,
     /// The shape with this index.
     Tensor(usize),
-    /// The same, if rows and k do not follow its axes.
+    /// The shape with this index, whose axes the rows and k do not follow.
     Packed(usize),
     /// A product, its k, and which of its two factors has this product's k.
     Product(Arc<(Form, Option<Ranges>)>, usize),
@@ -163,6 +163,11 @@ impl Form {
     pub(super) fn leader(&self) -> usize {
         let [a, b] = &self.factors;
         usize::from(!a.has_k() || b.has_k() && b.extent < a.extent)
+    }
+
+    /// How many k a whole sum has, as the [leader](Self::leader) counts them.
+    pub(super) fn extent(&self) -> i64 {
+        self.factors[self.leader()].extent
     }
 
     /// The axes that are summed over in the tensor that a factor's lines lie in.

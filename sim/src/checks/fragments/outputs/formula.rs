@@ -65,7 +65,8 @@ impl<'a> FormulaWriter<'a> {
     }
 
     pub(super) fn text(&self) -> String {
-        let (stored, mut ranges) = (self.stored, Vec::new());
+        let stored = self.stored;
+        let mut ranges = Vec::new();
         let mut terms = Vec::new();
         for (term, form) in stored.terms.iter().enumerate() {
             let name = summed(0, term);
@@ -90,7 +91,8 @@ impl<'a> FormulaWriter<'a> {
     }
 
     fn outer_range(&self, term: usize, form: &Form, name: &str) -> String {
-        let (all, extent) = (self.stored.ks(term), form.factors[form.leader()].extent);
+        let all = self.stored.ks(term);
+        let extent = form.extent();
         let union = all.keys().try_fold(Ranges::default(), |union, k| union.union((*k)?));
         let more = if form.is_loose { " and further axes" } else { "" };
         match union {
@@ -146,7 +148,7 @@ impl<'a> FormulaWriter<'a> {
             Source::Product(inner, half) => {
                 let (form, own) = &**inner;
                 let name = &summed(depth + 1, context.term);
-                let extent = form.factors[form.leader()].extent;
+                let extent = form.extent();
                 ranges.push(own.as_ref().map_or(name.clone(), |own| format!("{name} in {}", range(own, extent))));
                 let key = Context { role: (depth == 0).then_some(2 + side), bound, ..context };
                 let contexts = if *half == 0 { [key, context] } else { [context, key] };
@@ -161,12 +163,12 @@ impl<'a> FormulaWriter<'a> {
     }
 
     fn leaf(&self, tensor: usize, context: &Context) -> String {
-        let info = &self.shapes.0[tensor];
+        let shape = &self.shapes.0[tensor];
         let label = |(position, axis): (usize, &Axis)| match context.bound.iter().find(|(mask, _)| mask & axis.bit != 0)
         {
             Some((mask, name)) if name != "*" => {
                 // One k may run along several axes.
-                let others = info.axes.iter().filter(|other| other.bit & mask != 0);
+                let others = shape.axes.iter().filter(|other| other.bit & mask != 0);
                 let step: i64 = others.clone().filter(|other| other.bit > axis.bit).map(|other| other.extent).product();
                 let is_inner = others.clone().any(|other| other.bit < axis.bit);
                 let mut name =
@@ -179,7 +181,7 @@ impl<'a> FormulaWriter<'a> {
             None if axis.extent == 1 => "0".into(),
             None => context.role.and_then(|role| self.free(context.term, role, position, axis)).unwrap_or("?".into()),
         };
-        format!("{}[{}]", info.name, info.axes.iter().enumerate().map(label).collect::<Vec<_>>().join(", "))
+        format!("{}[{}]", shape.name, shape.axes.iter().enumerate().map(label).collect::<Vec<_>>().join(", "))
     }
 
     /// How an axis of a factor follows each axis of the destination.
@@ -193,7 +195,8 @@ impl<'a> FormulaWriter<'a> {
 
     /// An axis that is not summed over, in terms of the destination's.
     fn free(&self, term: usize, role: usize, position: usize, own: &Axis) -> Option<String> {
-        let (stored, relations) = (self.stored, self.relations(term, role, position)?);
+        let stored = self.stored;
+        let relations = self.relations(term, role, position)?;
         let foreign = if role < 2 { stored.axes[1 - role] } else { stored.axes[0] | stored.axes[1] };
         let axes = self.shapes.0[stored.tensor].axes.iter().zip(relations).zip(&self.names);
         let axes =
@@ -260,7 +263,7 @@ pub(in crate::checks::fragments) fn computed(
 }
 
 impl Stored {
-    /// Whether any of its factors is.
+    /// Whether the source of any of its factors is known.
     fn is_known(&self) -> bool {
         self.terms.iter().flat_map(|form| &form.factors).any(|factor| factor.source != Source::Unknown)
     }

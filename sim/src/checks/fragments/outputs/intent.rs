@@ -31,9 +31,9 @@ impl Indexed {
         let parts = text.trim().strip_suffix(']').and_then(|text| text.split_once('['));
         let (name, indices) =
             parts.ok_or_else(|| format!("`{}` is no tensor with indices, like `A[m,k]`", text.trim()))?;
-        let (name, indices) =
-            (name.trim(), indices.split(',').map(|index| index.trim().to_owned()).collect::<Vec<_>>());
-        let tensor = shapes.0.iter().position(|info| info.name == name);
+        let name = name.trim();
+        let indices: Vec<_> = indices.split(',').map(|index| index.trim().to_owned()).collect();
+        let tensor = shapes.0.iter().position(|shape| shape.name == name);
         let tensor = tensor.ok_or_else(|| format!("there is no tensor `{name}` with elements"))?;
         let is_name = |index: &str| {
             index.starts_with(char::is_alphabetic) && index.chars().all(|c| c.is_alphanumeric() || c == '_')
@@ -59,8 +59,9 @@ impl Intent {
             let shape = || "it must be a product of two tensors, like `C[m,n] = A[m,k] * B[n,k]`".to_owned();
             let (output, product) = text.split_once('=').ok_or_else(shape)?;
             let &[a, b] = &product.split(['*', '·']).collect::<Vec<_>>()[..] else { return Err(shape()) };
-            let (output, [a, b]) =
-                (Indexed::parse(output, shapes)?, [Indexed::parse(a, shapes)?, Indexed::parse(b, shapes)?]);
+            let output = Indexed::parse(output, shapes)?;
+            let a = Indexed::parse(a, shapes)?;
+            let b = Indexed::parse(b, shapes)?;
             let count = |index: &String| [&output, &a, &b].iter().filter(|own| own.position(index).is_some()).count();
             if let Some(index) = [&output, &a, &b].iter().flat_map(|own| &own.indices).find(|index| count(index) < 2) {
                 return Err(format!("the index `{index}` occurs only once"));
@@ -97,7 +98,8 @@ impl Intent {
         let products: Vec<_> = products.iter().filter(|stored| stored.tensor == self.output()).collect();
         let Some(computed) = report.computed.iter().find(|computed| computed.tensor == *name) else { return };
         let traced: u64 = products.iter().flat_map(|stored| stored.tiles.values()).map(|tile| tile.0).sum();
-        let (mut is_open, mut failure) = (traced + computed.unwritten < computed.elements, None);
+        let mut is_open = traced + computed.unwritten < computed.elements;
+        let mut failure = None;
         for &stored in &products {
             // The parts of a split k may have different forms, and then no part has all of k.
             match self.compare(shapes, stored, traced <= computed.elements) {
@@ -153,7 +155,8 @@ impl Intent {
             }
             Some(first) => first,
         };
-        let (extent, ks) = (form.factors[form.leader()].extent, stored.ks(0));
+        let extent = form.extent();
+        let ks = stored.ks(0);
         let short = ks.iter().filter_map(|(k, elements)| Some(((*k)?, elements))).find(|(k, _)| !k.is_all(extent));
         match (judgement, short) {
             (Judgement::Holds, _) if form.is_loose || form.shift.is_none() || ks.contains_key(&None) => Judgement::Open,
@@ -170,13 +173,16 @@ impl Intent {
 
     /// `order` has the declared factor that each operand is.
     fn compare_axes(&self, shapes: &Shapes, stored: &Stored, order: [usize; 2]) -> Judgement {
-        let (writer, mut judgement) = (FormulaWriter::new(shapes, stored, Some(self.names())), Judgement::Holds);
+        let writer = FormulaWriter::new(shapes, stored, Some(self.names()));
+        let mut judgement = Judgement::Holds;
         for (side, declared) in order.map(|i| &self.factors[i]).into_iter().enumerate() {
-            let (factor, info) = (&stored.terms[0].factors[side], &shapes.0[declared.tensor]);
+            let factor = &stored.terms[0].factors[side];
+            let shape = &shapes.0[declared.tensor];
             for (position, (axis, index)) in
-                info.axes.iter().zip(&declared.indices).enumerate().filter(|(_, (axis, _))| axis.extent > 1)
+                shape.axes.iter().zip(&declared.indices).enumerate().filter(|(_, (axis, _))| axis.extent > 1)
             {
-                let (name, is_summed) = (&info.name, axis.bit & (factor.k | factor.summed) != 0);
+                let name = &shape.name;
+                let is_summed = axis.bit & (factor.k | factor.summed) != 0;
                 let relation =
                     self.output.position(index).map(|to| writer.relations(0, side, position).map(|all| all[to]));
                 let wrong_axis =

@@ -9,6 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::StoredTile;
 use super::form::Form;
+use crate::Finding;
 use crate::checks::fragments::points::halves;
 use crate::checks::fragments::rulings::{PendingFinding, Rulings, Violation};
 use crate::checks::fragments::shapes::{Axes, Shapes};
@@ -156,6 +157,7 @@ impl<'a> Lines<'a> {
     }
 }
 
+/// The finding for a line of results that goes to `both` places.
 /// `axes` are those of the destination that follow the lines of that side.
 fn two_places(
     context: &FragmentContext,
@@ -202,11 +204,8 @@ fn two_places(
     if let Some(load) = load.filter(|_| std::ptr::eq(first.stored, second.stored)) {
         let exit = second.stored.exit;
         let further = [(frame.pc, Role::Product), (exit.store, grid.warp_role(exit.cluster, exit.warp))];
-        pending.finding = crate::Finding::in_language(
-            grid.program.language,
-            detail,
-            finding_locations(grid.program, vec![load], further),
-        );
+        pending.finding =
+            Finding::in_language(grid.program.language, detail, finding_locations(grid.program, vec![load], further));
     }
     pending
 }

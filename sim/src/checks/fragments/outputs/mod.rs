@@ -39,7 +39,7 @@ const MAX_PRODUCTS: usize = 64;
 /// The results of one sum in one allocation.
 pub(super) struct StoredTile {
     pub(super) terms: SmallVec<[FinishedTerm; 1]>,
-    /// Their places, and the first of those.
+    /// The places of the results, as offsets from `base`.
     pub(super) tile: Arc<Tile>,
     pub(super) base: Position,
     pub(super) marks: Marks,

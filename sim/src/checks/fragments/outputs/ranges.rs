@@ -14,43 +14,36 @@ const MAX_PIECES: usize = 256;
 pub(crate) struct Ranges(SmallVec<[Range<i64>; 1]>);
 
 impl Ranges {
-    /// The set, and whether a number came twice.
-    pub(crate) fn of(numbers: impl IntoIterator<Item = i64>) -> (Self, bool) {
-        let (mut set, mut repeats, mut numbers) = (Self::default(), false, numbers.into_iter().peekable());
-        while let Some(start) = numbers.next() {
-            let mut end = start + 1;
-            while numbers.next_if_eq(&end).is_some() {
-                end += 1;
-            }
-            repeats |= set.insert(start..end);
+    pub(crate) fn of(numbers: impl IntoIterator<Item = i64>) -> Self {
+        let mut set = Self::default();
+        for number in numbers {
+            set.insert(number..number + 1);
         }
-        (set, repeats)
+        set
     }
 
-    /// Says whether some of the new numbers were there already.
     #[inline(always)]
-    fn insert(&mut self, new: Range<i64>) -> bool {
+    fn insert(&mut self, new: Range<i64>) {
         match self.0.last_mut() {
             None => self.0.push(new),
             Some(last) if last.end == new.start => last.end = new.end,
-            Some(_) => return self.merge(new),
+            Some(_) => self.merge(new),
         }
-        false
     }
 
-    fn merge(&mut self, new: Range<i64>) -> bool {
+    fn merge(&mut self, new: Range<i64>) {
         let first = self.0.partition_point(|old| old.end < new.start);
         let end = self.0.partition_point(|old| old.start <= new.end);
-        let overlaps = self.0[first..end].iter().any(|old| old.start < new.end && new.start < old.end);
         let merged = self.0.drain(first..end).fold(new, |all, old| all.start.min(old.start)..all.end.max(old.end));
         self.0.insert(first, merged);
-        overlaps
     }
 
     /// `None` if it is too scattered.
     pub(crate) fn union(&self, other: &Self) -> Option<Self> {
         let mut all = self.clone();
-        other.0.iter().for_each(|range| _ = all.insert(range.clone()));
+        for range in &other.0 {
+            all.insert(range.clone());
+        }
         (all.0.len() <= MAX_PIECES).then_some(all)
     }
 
@@ -103,11 +96,10 @@ mod tests {
         let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
         for _ in 0..2000 {
             let [a, b] = [(); 2].map(|()| (0..random.random_range(0..9)).map(|_| random.random_range(0..12)).collect());
-            let [(x, repeats), (y, _)] = [&a, &b].map(|numbers: &Vec<i64>| Ranges::of(numbers.iter().copied()));
+            let [x, y] = [&a, &b].map(|numbers: &Vec<i64>| Ranges::of(numbers.iter().copied()));
             let [a_set, b_set] = [&a, &b].map(|numbers| BTreeSet::from_iter(numbers.iter().copied()));
-            assert_eq!(repeats, a_set.len() < a.len());
             assert_eq!(x.0.iter().flat_map(Range::clone).collect::<BTreeSet<_>>(), a_set);
-            assert_eq!(x.union(&y), Some(Ranges::of(&a_set | &b_set).0));
+            assert_eq!(x.union(&y), Some(Ranges::of(&a_set | &b_set)));
         }
     }
 }

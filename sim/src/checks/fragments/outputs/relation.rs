@@ -1,5 +1,7 @@
 //! How the coordinates of a factor follow those of the destination.
 
+use smallvec::SmallVec;
+
 use crate::checks::fragments::shapes::{Axes, Shape, Shapes};
 use crate::shadow::origins::Position;
 
@@ -58,7 +60,7 @@ impl Role {
         self.relations.resize(own.axes.len() * width, Relation::OPEN);
         self.spread |= own.differing(first, lines.clone().map(|(line, _)| line));
         for (line, place) in lines {
-            let places: smallvec::SmallVec<[i64; 4]> = destination.axes.iter().map(|axis| axis.of(place)).collect();
+            let places: SmallVec<[i64; 4]> = destination.axes.iter().map(|axis| axis.of(place)).collect();
             for (axis, relations) in own.axes.iter().zip(self.relations.chunks_mut(width)) {
                 let value = axis.of(line);
                 for (relation, &to) in relations.iter_mut().zip(&places) {

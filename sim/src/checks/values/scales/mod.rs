@@ -65,11 +65,13 @@ impl Scales {
         self.relations.is_empty()
     }
 
+    /// The relation of a table, which starts empty.
+    fn relation(&mut self, table: TableUse, entry_bits: i64, load: Option<Pc>) -> &mut Relation {
+        &mut self.relations.entry(table).or_insert_with(|| (Relation { entry_bits, ..Relation::default() }, load)).0
+    }
+
     fn add(&mut self, table: TableUse, bits: u8, at: [i64; 2], own: Use, load: Option<Pc>) {
-        let (relation, _) = self
-            .relations
-            .entry(table)
-            .or_insert_with(|| (Relation { entry_bits: bits.into(), ..Relation::default() }, load));
+        let relation = self.relation(table, bits.into(), load);
         if relation.uses.len() < MAX_USES {
             relation.add(at, own);
         }
@@ -85,10 +87,7 @@ impl Scales {
     /// Clusters must come in order, so that the same uses are kept in every run.
     pub(super) fn absorb(&mut self, cluster: Self) {
         for (table, (relation, load)) in cluster.relations {
-            let (known, _) = self
-                .relations
-                .entry(table)
-                .or_insert_with(|| (Relation { entry_bits: relation.entry_bits, ..Relation::default() }, load));
+            let known = self.relation(table, relation.entry_bits, load);
             known.is_ambiguous |= relation.is_ambiguous;
             if known.uses.len() < MAX_USES {
                 for (at, own) in relation.uses {

@@ -8,7 +8,7 @@ use super::{Scaled, Scales, TableUse};
 use crate::checks::values::Plan;
 use crate::checks::values::recorder::multiplies;
 use crate::checks::values::tape::{Input, Node, Operation, Recording};
-use crate::shadow::origins::{Marks, Place, Position, address_of, allocation_of};
+use crate::shadow::origins::{Marks, Place, Position, address_of, allocation_of, position_at};
 
 /// With more different states than this, the rest of a tape is not analysed.
 const MAX_STATES: usize = 1 << 17;
@@ -53,6 +53,7 @@ enum State {
 pub(super) struct Finder<'a> {
     plan: &'a Plan<'a>,
     recording: Recording<'a>,
+    /// For each cell, the position of its state.
     positions: Vec<u32>,
     states: Vec<State>,
     scales: Scales,
@@ -77,7 +78,7 @@ impl Sum {
     }
 }
 
-/// The part that gives a number its place: the narrowest, and among those the one from the largest allocation.
+/// The part that gives a number its place: the one whose allocation has the most elements.
 fn main_part(plan: &Plan, parts: &[Part]) -> Option<Part> {
     let bytes = |part: &Part| plan.grid.global.near(address_of(part.position)).map_or(0, |it| it.bytes);
     parts.iter().copied().max_by_key(|part| (8 * bytes(part) / u64::from(part.bits.max(1)), !part.is_added))
@@ -300,9 +301,8 @@ impl<'a> Finder<'a> {
     fn see_element(&mut self, parts: &[Part]) {
         let Some(main) = main_part(self.plan, parts) else { return };
         let tensor = self.plan.grid.tensor_at(address_of(main.position)).filter(|tensor| tensor.shape.len() > 1);
-        let row = tensor.and_then(|it| {
-            Some((crate::shadow::origins::position_at(it.address)?, (8 * it.element_bytes * it.shape.last()?) as i64))
-        });
+        let row =
+            tensor.and_then(|it| Some((position_at(it.address)?, (8 * it.element_bytes * it.shape.last()?) as i64)));
         match row {
             Some((start, pitch)) => self.see(
                 Scaled::Elements,

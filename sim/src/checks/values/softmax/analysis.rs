@@ -47,6 +47,7 @@ fn merge_shares(weights: &mut Vec<Weight>) {
 pub(super) struct Analysis<'a> {
     pub(super) grid: &'a Grid<'a>,
     pub(super) states: States<'a>,
+    /// How many weights have been listed so far. Listing stops at [`MAX_SCORES`].
     pub(super) listed: usize,
 }
 
@@ -60,7 +61,8 @@ impl Analysis<'_> {
         let recording = self.states.recording;
         let mut weights = Vec::new();
         let mut open = vec![(cell, 1.0)];
-        let (mut inputs, mut parts) = (Vec::<Input>::new(), Vec::new());
+        let mut inputs = Vec::<Input>::new();
+        let mut parts = Vec::new();
         while let Some((cell, share)) = open.pop().filter(|_| self.listed + weights.len() < MAX_SCORES) {
             let State::Weights(own) = self.states.at(cell) else { continue };
             inputs.clear();

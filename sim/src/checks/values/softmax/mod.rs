@@ -4,6 +4,8 @@ mod analysis;
 mod state;
 mod states;
 
+use std::collections::BTreeMap;
+
 use lanescope_isa::Pc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -104,7 +106,7 @@ impl Softmaxes {
 
     /// Compares the scores of each dividend with those of its divisor, in the `counted` cells.
     fn compare_scores(&mut self, analysis: &mut Analysis, counted: &[bool]) -> Option<(Pc, Finding)> {
-        let mut divisors = std::collections::BTreeMap::<u64, Divisor>::new();
+        let mut divisors = BTreeMap::<u64, Divisor>::new();
         let mut compared = FxHashSet::default();
         for cell in (0..counted.len()).filter(|&cell| counted[cell]) {
             let Some([top, bottom]) = analysis.division(cell) else { continue };

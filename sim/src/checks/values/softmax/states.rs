@@ -222,7 +222,8 @@ impl<'a> States<'a> {
             };
             elements.chunks(k).map(row).collect::<Vec<_>>()
         });
-        // Weights times any column of data are the same weights. It has the row, its accumulator's state, and a cell.
+        // Weights times any column of data are the same weights. So the last such result is kept, as its row, its
+        // accumulator's state and its cell.
         let mut last_weighted = None;
         for (element, &(lane, value)) in matrices[3].holders.iter().enumerate() {
             let cell = node.cell(lane, value);
