@@ -84,7 +84,7 @@ fn origins_never_panic_under_any_shapes() {
         for argument in file["args"].as_array().unwrap() {
             launch.arguments.push(argument.as_integer().map(|n| Argument::Integer(n.into())).unwrap_or_else(|| {
                 let name = argument.as_str().unwrap();
-                let declared = &file["buffers"][argument.as_str().unwrap()];
+                let declared = &file["buffers"][name];
                 let bits =
                     declared.get("dtype").map(|dtype| dtype.as_str().unwrap().trim_start_matches(char::is_alphabetic));
                 let shape = declared.get("shape").filter(|_| random.random_bool(0.7));

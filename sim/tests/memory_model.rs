@@ -96,7 +96,7 @@ fn has_race(steps: &[Step]) -> bool {
 
 /// The check does not let observation order excuse a scope that is too narrow: see `docs/reference/hazards.md`.
 fn depends_on_observation(steps: &[Step]) -> bool {
-    has_race_given(steps, true) != has_race_given(steps, false)
+    has_race(steps) != has_race_given(steps, false)
 }
 
 fn has_race_given(steps: &[Step], has_observation_order: bool) -> bool {
@@ -181,7 +181,7 @@ fn random_step(random: &mut Xoshiro256PlusPlus, steps: &[Step]) -> Step {
     let signals: Vec<_> = (0..steps.len()).filter(|&at| matches!(steps[at].1, Action::Signal { .. })).collect();
     let flag = signals[signals.len().saturating_sub(2)..].choose(random).copied();
     let is_used = |flag: usize| {
-        (flag + 1..steps.len()).any(|at| access(at, steps[at].1).is_some_and(|release| release.0 == WORDS + flag))
+        (flag + 1..steps.len()).any(|at| access(at, steps[at].1).is_some_and(|(word, ..)| word == WORDS + flag))
     };
     let action = match (choice, flag) {
         (0..2, _) => Action::Load(word),
@@ -197,7 +197,7 @@ fn random_step(random: &mut Xoshiro256PlusPlus, steps: &[Step]) -> Step {
     };
     // With a narrow scope, a wait for a relay would race with the first write or not, depending on when it starts.
     let is_relayed =
-        matches!(action, Action::Await { flag, .. } if steps.iter().any(|release| release.1 == Action::Relay { flag }));
+        matches!(action, Action::Await { flag, .. } if steps.iter().any(|step| step.1 == Action::Relay { flag }));
     ((thread, if is_relayed { Scope::Gpu } else { scope }), action)
 }
 
@@ -205,7 +205,7 @@ fn ptx(steps: &[Step]) -> String {
     let step = |(position, &((thread, scope), action)): (usize, &Step)| {
         let scope = if scope == Scope::Gpu { "gpu" } else { "cta" };
         let (block, thread) = THREADS[thread];
-        let place = format!("[%data+{}]", 4 * access(position, action).map_or(0, |release| release.0));
+        let place = format!("[%data+{}]", 4 * access(position, action).map_or(0, |(word, ..)| word));
         let order = |is_ordered: bool, name| if is_ordered { name } else { "relaxed" };
         let spin = |read: String, value: usize| {
             format!("S{position}: {read} setp.ne.u32 %p, %r, {value}; @%p bra S{position};")
@@ -236,8 +236,8 @@ fn ptx(steps: &[Step]) -> String {
 fn needs_order(steps: &[Step]) -> bool {
     let uses = |at: usize| {
         access(at, steps[at].1)
-            .filter(|release| release.0 < WORDS)
-            .map(|release| (release.0, release.1, THREADS[steps[at].0.0].0))
+            .filter(|&(word, ..)| word < WORDS)
+            .map(|(word, writes, _)| (word, writes, THREADS[steps[at].0.0].0))
     };
     let last = steps.len() - 1;
     uses(last)

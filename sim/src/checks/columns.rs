@@ -7,8 +7,8 @@ use lanescope_isa::{Lanes, Pc};
 use super::{Check, Draft, Subject};
 use crate::Error;
 use crate::events::{Observer, Site, TensorArea};
-use crate::report::Statements;
 use crate::report::exhibits::ColumnUse;
+use crate::report::{Statements, locations};
 
 /// The groups of lanes of each column, as bits.
 type Groups = BTreeMap<u32, u8>;
@@ -36,7 +36,9 @@ impl Observer for Columns<'_> {
     fn tensor_area(&mut self, site: Site, _: Lanes, area: &TensorArea) {
         let key = (self.statements.first(site.pc), site.instruction.op.name(), area.writes);
         let (_, known) = self.uses.entry(key).or_insert((site.pc, BTreeMap::new()));
-        area.columns.clone().for_each(|column| *known.entry(column).or_default() |= area.groups);
+        for column in area.columns.clone() {
+            *known.entry(column).or_default() |= area.groups;
+        }
     }
 }
 
@@ -52,7 +54,7 @@ impl<'a> Check<'a> for Columns<'a> {
             let columns = Vec::from_iter(columns);
             let runs =
                 columns.chunk_by(|a, b| (a.0 + 1, a.1) == *b).map(|run| (run[0].0, run.len(), run[0].1)).collect();
-            let locations = crate::report::locations(subject.grid.program, pc, None);
+            let locations = locations(subject.grid.program, pc, None);
             exhibits.tensor_memory.push(ColumnUse { instruction, locations, writes, runs });
         }
         Ok(())

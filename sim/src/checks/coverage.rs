@@ -11,10 +11,9 @@ use crate::machine::{Grid, source_name};
 use crate::memory::{Allocation, Axis, ByteLog, Elements, region_of, slot_of};
 use crate::{Computed, Input, Report, View};
 
-/// The bytes of global memory that a launch has touched, as far as a check has noted them.
+/// The bytes of global memory that a launch has touched, as far as a check has noted them. Atomics are left out.
 pub(crate) struct Traffic {
     pub(crate) read: ByteLog,
-    /// Atomics are left out of these.
     written: ByteLog,
     rewritten: ByteLog,
 }
@@ -94,7 +93,7 @@ impl Skipped {
     }
 }
 
-/// See [`select`].
+/// The number of distinct elements of a view, and those that the launch has not written. See [`select`] for `None`.
 pub(crate) fn unwritten(grid: &Grid, view: &View) -> Option<(u64, Skipped)> {
     select(grid, view, |allocation, addresses| grid.journal.runs_not_written(allocation, addresses))
 }
@@ -131,14 +130,19 @@ fn select(
     Some((runs * run_bytes / size, skipped))
 }
 
+/// Each of these allocations once, in the order of their addresses.
+fn distinct<'a>(allocations: impl Iterator<Item = &'a Allocation>) -> Vec<&'a Allocation> {
+    let mut allocations: Vec<_> = allocations.collect();
+    allocations.sort_by_key(|allocation| allocation.address);
+    allocations.dedup_by_key(|allocation| allocation.address);
+    allocations
+}
+
 /// The allocations that the kernel has written, and those that a parameter leads to which its code writes through.
 fn outputs<'a>(grid: &Grid<'a>) -> Vec<&'a Allocation> {
-    let mut outputs: Vec<_> = grid.journal.written_allocations(grid.global).collect();
     let meant = grid.pointers().filter(|pointer| pointer.is_written == Some(true));
-    outputs.extend(meant.filter_map(|pointer| grid.global.near(pointer.address)));
-    outputs.sort_by_key(|allocation| allocation.address);
-    outputs.dedup_by_key(|allocation| allocation.address);
-    outputs
+    let meant = meant.filter_map(|pointer| grid.global.near(pointer.address));
+    distinct(grid.journal.written_allocations(grid.global).chain(meant))
 }
 
 /// The arrays in an allocation, and whether it has none and is taken as bytes.
@@ -171,9 +175,7 @@ pub(crate) fn inputs(grid: &Grid, read: &ByteLog, used: Option<&ByteLog>) -> Vec
         .pointers()
         .filter(|pointer| pointer.is_written == Some(false))
         .filter_map(|it| grid.global.near(it.address));
-    let mut allocations: Vec<_> = read.allocations(grid.global).chain(meant).collect();
-    allocations.sort_by_key(|allocation| allocation.address);
-    allocations.dedup_by_key(|allocation| allocation.address);
+    let allocations = distinct(read.allocations(grid.global).chain(meant));
     let outputs: Vec<_> = outputs(grid).iter().map(|allocation| allocation.address).collect();
     let mut inputs = Vec::new();
     for allocation in allocations {
@@ -219,7 +221,7 @@ pub(crate) fn add(grid: &Grid, traffic: &Traffic, fitted: &[View], report: &mut 
                 traffic.rewritten.runs(&traffic.rewritten, allocation, at, |bits, _| bits)
             };
             let (_, rewritten) = has_rewrites.then(|| select(grid, view, twice)).flatten().unwrap_or_default();
-            // That check may also know the same elements as a dense tensor, under a name like `b.T`.
+            // The fragment check may have listed the same elements as a dense tensor, under a name like `b.T`.
             let dense = grid
                 .launch
                 .tensors

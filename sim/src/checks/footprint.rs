@@ -1,4 +1,5 @@
-//! Which bytes of global and constant memory a launch has touched, and how. With it a front end finds races between launches.
+//! Which bytes of global and constant memory a launch has touched, and how. With it a front end finds races between
+//! launches.
 
 use lanescope_isa::op::{DataFlow, GridDependency, Op, Scope};
 use lanescope_isa::{Instruction, Lanes, Pc, Registers, Space};
@@ -16,7 +17,7 @@ const CHUNK_BYTES: u64 = 512;
 /// A bit for each of the bytes from a multiple of [`CHUNK_BYTES`] on.
 type Chunk = [u64; CHUNK_BYTES as usize / 64];
 
-/// An observer that notes the bytes.
+/// The observer that collects a launch's [`Footprint`].
 pub(crate) struct FootprintRecorder<'a> {
     grid: &'a Grid<'a>,
     statements: &'a Statements,
@@ -60,9 +61,15 @@ fn reach(op: &Op) -> Reach {
 }
 
 impl<'a> FootprintRecorder<'a> {
-    pub(crate) fn new(grid: &'a Grid<'a>, statements: &'a Statements) -> Self {
-        let (chunks, waited) = Default::default();
-        Self { grid, statements, chunks, waited, has_triggered: false, waits_first: false }
+    fn new(grid: &'a Grid<'a>, statements: &'a Statements) -> Self {
+        Self {
+            grid,
+            statements,
+            chunks: FxHashMap::default(),
+            waited: FxHashSet::default(),
+            has_triggered: false,
+            waits_first: false,
+        }
     }
 
     /// One warp may wait for the kernel before on behalf of those that synchronise with it afterwards.
@@ -81,8 +88,9 @@ impl<'a> FootprintRecorder<'a> {
             let Instruction { op, outputs, .. } = &self.grid.program[pc];
             let mut runs = Vec::new();
             for (first, bits) in own.iter().flat_map(|&((.., address), chunk)| (address..).step_by(64).zip(chunk)) {
-                memory::runs(bits)
-                    .for_each(|run| memory::append(&mut runs, first + run.start as u64..first + run.end as u64));
+                for run in memory::runs(bits) {
+                    memory::append(&mut runs, first + run.start as u64..first + run.end as u64);
+                }
             }
             Accesses {
                 instruction: op.name(),

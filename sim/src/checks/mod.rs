@@ -33,7 +33,7 @@ pub(crate) struct Subject<'a> {
     pub(crate) traffic: &'a coverage::Traffic,
 }
 
-/// A report while the checks add to it, with what they tell those that come after them.
+/// A report while the checks add to it, with what each passes on to the later ones.
 pub(crate) struct Draft {
     pub(crate) report: Report,
     /// Whether blocks would do the same if they ran again. They would not if they have waited for the host.

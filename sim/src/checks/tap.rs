@@ -17,7 +17,7 @@ pub(crate) struct Tap<'a> {
 }
 
 impl<'a> Tap<'a> {
-    pub(crate) fn new(listener: Listener<'a>, grid: &'a Grid<'a>) -> Self {
+    fn new(listener: Listener<'a>, grid: &'a Grid<'a>) -> Self {
         Self { listener, grid, counts: vec![0; grid.cluster_warps() as usize] }
     }
 }

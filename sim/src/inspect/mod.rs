@@ -35,10 +35,11 @@ const MAX_DEPARTURES: usize = 64;
 struct Inspector<'a> {
     shadow: FragmentCheck<'a>,
     target: &'a Target,
-    /// Those of the target's warp, and the other warps of its block that have come to the line.
+    /// How often the target's warp has come to the line.
     visits: u64,
+    /// The warps of the target's block that have come to the line, as bits.
     visitors: Lanes,
-    /// From the stop until that warp's next instruction.
+    /// The stop, which is completed at its warp's next instruction.
     pending: Option<(Pc, Stop, Banks<'a>)>,
     /// The descriptors of the target warp's latest `wgmma` or `tcgen05` operation.
     descriptors: Vec<Object>,
@@ -74,7 +75,8 @@ pub(crate) fn inspect(kernel: &Kernel, grid: &Grid, options: &Options, query: &Q
                 let others =
                     Some(inspector.visitors).filter(|_| inspector.visits == 0 && !inspector.visitors.is_empty());
                 let others = others.map(|warps| format!("{} of the block did", IndexSet::from(warps).as_warps()));
-                let (who, times) = (grid.warp_id(*cluster, *warp), counted(inspector.visits, "time"));
+                let who = grid.warp_id(*cluster, *warp);
+                let times = counted(inspector.visits, "time");
                 let facts = [
                     Some(format!("{who} executed that line {times}, and visits count from 0")),
                     others,
@@ -84,10 +86,10 @@ pub(crate) fn inspect(kernel: &Kernel, grid: &Grid, options: &Options, query: &Q
             }
         }
         Target::Element { address, .. } => {
-            let (element, stores, note) =
-                (grid.global_address(*address).to_string(), inspector.stores, ended(outcome?));
+            let element = grid.global_address(*address).to_string();
+            let note = ended(outcome?);
             let departures = inspector.departures.into_iter().map(|(_, departure)| departure).collect();
-            inspection.trace = Some(Trace { element, stores, departures, note });
+            inspection.trace = Some(Trace { element, stores: inspector.stores, departures, note });
         }
     }
     Ok(inspection)
@@ -95,17 +97,20 @@ pub(crate) fn inspect(kernel: &Kernel, grid: &Grid, options: &Options, query: &Q
 
 impl<'a> Inspector<'a> {
     fn new(context: &'a FragmentContext<'a>, target: &'a Target) -> Self {
-        let (visits, visitors, pending, descriptors, departures, stores) = Default::default();
         Self {
             shadow: Fragments::observer(context),
             target,
-            visits,
-            visitors,
-            pending,
-            descriptors,
-            departures,
-            stores,
+            visits: 0,
+            visitors: Lanes::NONE,
+            pending: None,
+            descriptors: Vec::new(),
+            departures: Vec::new(),
+            stores: 0,
         }
+    }
+
+    fn grid(&self) -> &'a Grid<'a> {
+        self.shadow.domain.rules.context.grid
     }
 
     fn visit(&mut self, site: Site, active: Lanes, values: &Registers) {
@@ -113,7 +118,7 @@ impl<'a> Inspector<'a> {
         if active.is_empty() || pcs.binary_search(&site.pc).is_err() {
             return;
         }
-        let grid = self.shadow.domain.rules.context.grid;
+        let grid = self.grid();
         let id = grid.warp_id(site.cluster, site.warp);
         if id.block == grid.warp_id(site.cluster, *warp).block {
             self.visitors |= Lanes::only(id.warp as usize);
@@ -147,13 +152,15 @@ impl<'a> Inspector<'a> {
         (*pc == site.pc && self.target.is_warp(site.warp)).then_some((stop, banks))
     }
 
-    /// Without `values`, the instruction has faulted.
+    /// Completes the pending stop with its outputs. Without `values`, the instruction has faulted.
     fn conclude(&mut self, values: Option<&Registers>) {
         let (Some((pc, mut stop, banks)), Target::Stop { found, warp, .. }) = (self.pending.take(), self.target) else {
             return;
         };
         stop.operands.extend(values.and_then(|values| self.outputs(pc, *warp, Lanes(stop.lanes), values)));
-        stop.tile.iter_mut().for_each(|tile| tile.traffic = banks.total());
+        if let Some(tile) = &mut stop.tile {
+            tile.traffic = banks.total();
+        }
         _ = found.set(stop);
     }
 }
@@ -164,7 +171,8 @@ impl Observer for Inspector<'_> {
     }
 
     fn absorb(&mut self, cluster: Self) {
-        (self.visits, self.visitors) = (self.visits + cluster.visits, self.visitors | cluster.visitors);
+        self.visits += cluster.visits;
+        self.visitors |= cluster.visitors;
         self.stores += cluster.stores;
         self.departures.extend(cluster.departures);
         self.departures.sort_by_key(|(cluster, _)| *cluster);
@@ -194,7 +202,7 @@ impl Observer for Inspector<'_> {
                 && matches!(site.instruction.op, Op::Warpgroup(_) | Op::Tcgen05(Tcgen05::Issue { .. }))
                 && site.instruction.outputs.is_empty()
             {
-                self.descriptors = objects::descriptors(self.shadow.domain.rules.context.grid, site, active, values);
+                self.descriptors = objects::descriptors(self.grid(), site, active, values);
             }
             self.visit(site, active, values);
             self.shadow.execute(site, active, values);
@@ -233,7 +241,7 @@ impl Observer for Inspector<'_> {
     }
 
     fn tensor_copy(&mut self, site: Site, map: &TensorMap, start: &[i32]) {
-        let grid = self.shadow.domain.rules.context.grid;
+        let grid = self.grid();
         if let Some((stop, _)) = self.stopped(site) {
             stop.objects.push(objects::tensor_map(grid, map, start));
         }
@@ -244,9 +252,9 @@ impl Observer for Inspector<'_> {
             return;
         }
         self.shadow.mbarrier(site, access, operation);
-        let grid = self.shadow.domain.rules.context.grid;
-        if let Some(((stop, _), object)) =
-            self.stopped(site).and_then(|stop| Some((stop, objects::mbarrier(grid, access)?)))
+        let grid = self.grid();
+        if let Some((stop, _)) = self.stopped(site)
+            && let Some(object) = objects::mbarrier(grid, access)
         {
             stop.objects.retain(|known| known.name != object.name);
             stop.objects.push(object);
@@ -254,7 +262,9 @@ impl Observer for Inspector<'_> {
     }
 
     fn tile(&mut self, site: Site, space: Space, starts: &[u64; LANES], tile: &Tile, strides: &[u32; LANES]) {
-        self.stopped(site).into_iter().for_each(|(_, banks)| banks.tile(site, space, starts, tile, strides));
+        if let Some((_, banks)) = self.stopped(site) {
+            banks.tile(site, space, starts, tile, strides);
+        }
     }
 
     fn exchange(&mut self, site: Site, exchange: &WarpExchange) {

@@ -45,7 +45,8 @@ fn descriptor(
 
 /// The descriptors of an instruction, if it begins a `wgmma` or an operation of Blackwell's tensor cores.
 pub(super) fn descriptors(grid: &Grid, site: Site, active: Lanes, values: &Registers) -> Vec<Object> {
-    let (inputs, lane) = (site.instruction.operands().control, active.first().unwrap_or(0));
+    let inputs = site.instruction.operands().control;
+    let lane = active.first().unwrap_or(0);
     let of_tcgen05 = |of, bits, major, size| {
         Some(descriptor(grid, of, bits, MatrixDescriptor::from_tcgen05_bits(bits).ok()?, major, size))
     };
@@ -53,7 +54,8 @@ pub(super) fn descriptors(grid: &Grid, site: Site, active: Lanes, values: &Regis
         Op::Warpgroup(Warpgroup::Issue(ref wgmma)) => {
             let sides = (0..2).filter_map(|side| Some((side, wgmma.majors[side]?)));
             let object = |((side, major), slots): ((usize, OperandMajor), &[_])| {
-                let (bits, size) = (values.pair(slots, 0), [[64, wgmma.columns][side], wgmma.k_bytes(side), 2]);
+                let bits = values.pair(slots, 0);
+                let size = [[64, wgmma.columns][side], wgmma.k_bytes(side), 2];
                 descriptor(grid, MmaOperand::ALL[side].name(), bits, MatrixDescriptor::from_bits(bits), major, size)
             };
             sides.zip(inputs.chunks(2)).map(object).collect()

@@ -21,14 +21,14 @@ pub enum Query {
     Element {
         /// The name of one of the launch's tensors.
         tensor: String,
-        /// One for each axis.
+        /// The element's coordinate on each axis.
         coordinates: Vec<u64>,
     },
     /// Why an element of a tensor has its value: its whole computation, by source line.
     Why {
         /// The name of one of the launch's views, or of its tensors if it has none.
         tensor: String,
-        /// One for each axis.
+        /// The element's coordinate on each axis.
         coordinates: Vec<u64>,
     },
 }
@@ -38,7 +38,7 @@ pub enum Query {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Breakpoint {
-    /// Counted from 1.
+    /// The line, counted from 1.
     pub line: u32,
     /// Whether it is a line of the PTX. It is so anyway if the PTX has no line information.
     pub in_ptx: bool,
@@ -111,23 +111,25 @@ pub(super) enum Target {
 
 impl Target {
     pub(super) fn new(context: &FragmentContext, query: &Query) -> Result<Self, Error> {
-        let (launch, refuse) = (context.grid.launch, |message| Err(Error::Launch(message)));
+        let grid = context.grid;
+        let launch = grid.launch;
+        let refuse = |message| Err(Error::Launch(message));
         match query {
             Query::Stop(at @ Breakpoint { block, warp, visit, .. }) => {
                 if (0..3).any(|axis| block[axis] >= launch.grid[axis]) {
                     return refuse(format!("the grid {:?} has no block {block:?}", launch.grid));
                 }
-                if *warp >= context.grid.block_warps() {
+                if *warp >= grid.block_warps() {
                     return refuse(format!(
                         "a block has {}, so there is no warp {warp}",
-                        counted(context.grid.block_warps().into(), "warp")
+                        counted(grid.block_warps().into(), "warp")
                     ));
                 }
-                let (cluster, rank) = context.grid.cluster_of(*block);
+                let (cluster, rank) = grid.cluster_of(*block);
                 Ok(Self::Stop {
-                    pcs: at.instructions(context.grid.program)?,
+                    pcs: at.instructions(grid.program)?,
                     cluster,
-                    warp: rank * context.grid.block_warps() + warp,
+                    warp: rank * grid.block_warps() + warp,
                     visit: *visit,
                     found: Box::default(),
                 })

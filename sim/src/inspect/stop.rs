@@ -18,7 +18,8 @@ const CHUNK_BYTES: u32 = 16;
 
 impl Holder {
     pub(super) fn of(matrix: &lanescope_isa::Matrix, element: usize) -> Self {
-        let ((lane, value), each) = (matrix.holders[element], (32 / matrix.ty.bits() as usize).max(1));
+        let (lane, value) = matrix.holders[element];
+        let each = (32 / matrix.ty.bits() as usize).max(1);
         Self { lane, register: value / each, part: value % each }
     }
 }
@@ -104,8 +105,8 @@ impl Inspector<'_> {
     }
 
     pub(super) fn outputs(&mut self, pc: Pc, warp: u32, lanes: Lanes, values: &Registers) -> Option<Operand> {
-        let (Instruction { op, outputs, .. }, warp_values) =
-            (&self.shadow.domain.origins.program[pc], WarpValues { warp, lanes, values });
+        let Instruction { op, outputs, .. } = &self.shadow.domain.origins.program[pc];
+        let warp_values = WarpValues { warp, lanes, values };
         match op {
             Op::Mma(mma) => Some(self.fragment(&warp_values, 3, mma.matrices()[3], outputs)),
             _ if outputs.is_empty() => None,
@@ -117,7 +118,7 @@ impl Inspector<'_> {
     }
 
     fn address(&self, warp_values: &WarpValues, name: &'static str, slots: &[Slot], address: Address) -> Operand {
-        let grid = self.shadow.domain.rules.context.grid;
+        let grid = self.grid();
         warp_values.operand(name, vec![name.into()], |lane, _| {
             let (space, at) = located(warp_values, slots, address, lane);
             let place = match space {
@@ -262,7 +263,8 @@ impl Inspector<'_> {
         };
         let rows = &mut stop.tile.get_or_insert(SharedTile { rows: Vec::new(), traffic: Default::default() }).rows;
         for lane in access.lanes.iter() {
-            let (at, start) = (access.short_address(lane), access.short_address(lane) / ROW_BYTES * ROW_BYTES);
+            let at = access.short_address(lane);
+            let start = at / ROW_BYTES * ROW_BYTES;
             let position = rows.binary_search_by_key(&start, |row| row.address).unwrap_or_else(|position| {
                 let chunks = (start..start + ROW_BYTES).step_by(CHUNK_BYTES as usize).map(chunk).collect();
                 rows.insert(position, TileRow { address: start, name: grid.shared_address(start).to_string(), chunks });
@@ -298,11 +300,6 @@ fn located(warp_values: &WarpValues, slots: &[Slot], address: Address, lane: usi
 
 /// The types of a computation's inputs and its outputs.
 fn types(op: &Op) -> Option<[Type; 2]> {
-    match op {
-        Op::Compute(compute) => match compute.value_flow {
-            ValueFlow::Numbers(from, to, _) => Some([from, to]),
-            _ => None,
-        },
-        _ => None,
-    }
+    let Op::Compute(compute) = op else { return None };
+    if let ValueFlow::Numbers(from, to, _) = compute.value_flow { Some([from, to]) } else { None }
 }

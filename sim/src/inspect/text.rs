@@ -50,7 +50,7 @@ fn held_in(letter: &str, holders: &[Holder]) -> String {
 }
 
 impl Text<'_> {
-    /// Tables of the registers, the route and the banks; or the way of an element.
+    /// Tables of the registers, the route and the banks; or the data path of an element.
     pub fn inspection(&self, inspection: &Inspection) -> String {
         let stop = inspection.stop.iter().map(|stop| self.stop(stop));
         let trace = inspection.trace.iter().map(|trace| self.trace(trace));
@@ -58,7 +58,8 @@ impl Text<'_> {
     }
 
     fn stop(&self, stop: &Stop) -> String {
-        let (Stop { op, block: [x, y, z], warp, visit, .. }, lanes) = (stop, Lanes(stop.lanes));
+        let Stop { op, block: [x, y, z], warp, visit, .. } = stop;
+        let lanes = Lanes(stop.lanes);
         let some = if lanes == Lanes::ALL { String::new() } else { format!(", {lanes}") };
         let mut text =
             self.place(&format!("{op} in block ({x},{y},{z}), warp {warp}{some}, visit {visit}"), &stop.locations);
@@ -106,7 +107,9 @@ impl Text<'_> {
             .map(|departure| self.departure(&trace.element, departure))
             .collect::<Vec<_>>()
             .join("\n");
-        trace.note.iter().for_each(|note| _ = writeln!(text, "note: {note}"));
+        if let Some(note) = &trace.note {
+            _ = writeln!(text, "note: {note}");
+        }
         text
     }
 
@@ -116,7 +119,9 @@ impl Text<'_> {
         let title = format!("{element}{is}, from this {op} in block ({x},{y},{z}), warp {warp}, lane {lane}");
         let mut text = self.place(&title, &departure.locations);
         _ = writeln!(text, "\nit is {}", value.origin.as_deref().unwrap_or("a value that came from no memory"));
-        departure.way.iter().for_each(|step| _ = writeln!(text, "← {step}"));
+        for step in &departure.way {
+            _ = writeln!(text, "← {step}");
+        }
         let Some(last) = steps.last() else { return text };
         let count = steps.len() as u64 + departure.omitted;
         _ = writeln!(
@@ -129,7 +134,8 @@ impl Text<'_> {
         let mut rows: Vec<_> = steps
             .iter()
             .map(|step| {
-                let ([a, b], [in_a, in_b]) = (step.elements.clone(), &step.holders);
+                let [a, b] = step.elements.clone();
+                let [in_a, in_b] = &step.holders;
                 vec![own_place(&step.locations), step.warp.to_string(), a, held_in("a", in_a), b, held_in("b", in_b)]
             })
             .collect();
@@ -216,7 +222,8 @@ fn matrix(operand: &Operand, matrix: &Matrix) -> String {
             column > 0
         })
     };
-    let (name, columns) = (operand.name, if matches!(operand.name, "A" | "B") { "k" } else { "n" });
+    let name = operand.name;
+    let columns = if matches!(name, "A" | "B") { "k" } else { "n" };
     let has_origins = operand.origins.iter().flatten().any(|origin| origin.contains('['));
     let mut text = format!("\n{name} as a matrix, with {columns} across\n{}", grid(&number));
     if matrix.rows.is_empty() && has_origins {

@@ -12,7 +12,7 @@ use crate::report::locations;
 use crate::shadow::origins::{OriginDomain, Place};
 
 impl Inspector<'_> {
-    /// The element lies `offset` bytes into what the lane writes.
+    /// A lane's store of the element, which lies `offset` bytes into what the lane writes.
     pub(super) fn departure(
         &mut self,
         site: Site,
@@ -66,7 +66,9 @@ impl Inspector<'_> {
     }
 
     fn steps(&self, sum: &Sum, position: [usize; 2]) -> (Vec<Step>, u64) {
-        let (mut all, mut open, mut omitted) = (BTreeMap::new(), Vec::from_iter(&sum.history), 0);
+        let mut all = BTreeMap::new();
+        let mut open = Vec::from_iter(&sum.history);
+        let mut omitted = 0;
         while let Some(step) = open.pop() {
             if all.insert(step.number, step).is_none() {
                 open.extend(&step.earlier);
@@ -94,7 +96,7 @@ impl Inspector<'_> {
         let result = Holder::of(mma.matrices()[3], rows[0] * mma.matrices()[3].columns + rows[1]);
         Some(Step {
             locations: locations(program, step.pc, None),
-            warp: step.warp % self.shadow.domain.rules.context.grid.block_warps(),
+            warp: step.warp % self.grid().block_warps(),
             result,
             elements,
             holders,

@@ -37,7 +37,7 @@ pub struct Stop {
     pub block: [u32; 3],
     /// The warp's index in that block.
     pub warp: u32,
-    /// Counted from 0.
+    /// Which of the warp's visits to the line it is, counted from 0.
     pub visit: u64,
     /// The lanes that execute it, as bits.
     pub lanes: u32,
@@ -58,7 +58,7 @@ pub struct Stop {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct TensorLane {
-    /// From 0 to 127.
+    /// The lane's number, from 0 to 127.
     pub lane: u32,
     /// For each column: the thread that moves it, and where its value came from.
     pub columns: BTreeMap<u32, (usize, String)>,
@@ -84,7 +84,7 @@ pub struct Operand {
     pub registers: Vec<String>,
     /// For each lane and each register, the values in it, lowest first. A lane that takes no part has none.
     pub lanes: Vec<Vec<Vec<Value>>>,
-    /// For each lane and each register, where those came from together, such as `A[0, 0..2]`.
+    /// For each lane and each register, where its values came from together, such as `A[0, 0..2]`.
     pub origins: Vec<Vec<String>>,
     /// The operand as a matrix, if the instruction is an `mma`.
     pub matrix: Option<Matrix>,
@@ -112,7 +112,7 @@ pub struct Matrix {
     pub rows: Vec<String>,
     /// The k of each column, or its coordinates in B's tensor.
     pub columns: Vec<String>,
-    /// Row by row.
+    /// Where each element is held, row by row.
     pub holders: Vec<Vec<Holder>>,
 }
 
@@ -163,7 +163,7 @@ pub struct TileRow {
     pub address: u32,
     /// Its address, as `tile+0x80`.
     pub name: String,
-    /// Eight, of four banks each.
+    /// Its eight chunks, of four banks each.
     pub chunks: Vec<Chunk>,
 }
 
@@ -173,7 +173,7 @@ pub struct TileRow {
 pub struct Chunk {
     /// Where they came from, after the instruction.
     pub elements: String,
-    /// The first of those.
+    /// Where the first of the bytes came from.
     pub first: String,
     /// The lanes that touch them, as bits.
     pub lanes: u32,
@@ -187,7 +187,7 @@ pub struct Trace {
     pub element: String,
     /// How often it was written.
     pub stores: u64,
-    /// The first 64 of those, in block order.
+    /// The first 64 stores, in block order.
     pub departures: Vec<Departure>,
     /// Why the run ended early, if it did.
     pub note: Option<String>,
@@ -213,7 +213,7 @@ pub struct Departure {
     pub way: Vec<String>,
     /// The `mma`s that added to it, in their order.
     pub steps: Vec<Step>,
-    /// How many before the last one are left out.
+    /// How many `mma`s before the last one are left out of `steps`.
     pub omitted: u64,
 }
 
@@ -223,12 +223,12 @@ pub struct Departure {
 pub struct Step {
     /// Every frame of its place.
     pub locations: Vec<Location>,
-    /// That executed it.
+    /// The index in its block of the warp that executed the `mma`.
     pub warp: u32,
     /// Where it left the result in D.
     pub result: Holder,
     /// The row of A and that of B, slot by slot.
     pub elements: [String; 2],
-    /// Where those were in A and in B.
+    /// Where the two rows were held in A and in B.
     pub holders: [Vec<Holder>; 2],
 }

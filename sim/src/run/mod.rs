@@ -24,7 +24,7 @@ macro_rules! list {
     ($first:ty, $($rest:ty,)*) => { (Option<$first>, Option<list!($($rest,)*)>) };
 }
 
-/// They conclude in this order, which is that of their findings.
+/// All checks. They conclude in this order, which is that of their findings.
 type Checks<'a> = list!(
     races::Races<'a>,
     accumulators::Accumulators<'a>,

@@ -15,7 +15,8 @@ const MAX_NAMED_BLOCKS: usize = 12;
 
 impl Report {
     pub(crate) fn new(kernel: &Kernel, grid: &Grid, options: &Options, outcome: Outcome) -> Self {
-        let (gpu, program) = (grid.gpu, grid.program);
+        let gpu = grid.gpu;
+        let program = grid.program;
         let guessed = |op: &Op| {
             matches!(op, Op::Special(Special::Clock(_) | Special::Timer(_) | Special::Multiprocessor | Special::Warp))
         };

@@ -51,7 +51,7 @@ pub(super) struct RegionPlan {
 }
 
 /// The range of addresses that each active lane of a request accesses.
-fn lane_ranges(logged: &LoggedRequest) -> impl Iterator<Item = Range<u32>> + Clone {
+fn lane_ranges(logged: &LoggedRequest) -> impl Iterator<Item = Range<u32>> {
     let request = logged.request();
     request.lanes.iter().map(move |lane| request.addresses[lane]..request.addresses[lane].saturating_add(request.bytes))
 }
@@ -122,6 +122,11 @@ fn join_interleaved(sets: &mut UnionFind<u32>, log: &RequestLog) {
 }
 
 impl Region<'_> {
+    /// The range of addresses of each active lane, in all of the region's requests.
+    fn lane_ranges(&self) -> impl Iterator<Item = Range<u32>> {
+        self.logged_requests.iter().flat_map(|(logged, _)| lane_ranges(logged))
+    }
+
     /// The region's wavefronts with every address moved, or `None` once they reach `limit`. `ideal` is the region's
     /// wavefronts without conflicts, which no change of layout affects.
     fn replay(&self, moved: impl Fn(u32) -> u32, ideal: u64, limit: u64) -> Option<u64> {
@@ -163,11 +168,8 @@ impl Region<'_> {
     /// The pitch and the width of the region's rows, if they are already padded: no request touches the end of any row.
     fn existing_padding(&self, start: u32, pitches: &[u32]) -> Option<(u32, u32)> {
         let width_at = |pitch: u32| {
-            let lane_ranges = self.logged_requests.iter().flat_map(|(logged, _)| lane_ranges(logged));
-            lane_ranges
-                .map(|range| (range.start - start) % pitch + range.len() as u32)
-                .max()
-                .map(u32::next_power_of_two)
+            let ends = self.lane_ranges().map(|range| (range.start - start) % pitch + range.len() as u32);
+            ends.max().map(u32::next_power_of_two)
         };
         // A wider gap is more likely a part of the array that this launch does not use.
         pitches
@@ -276,10 +278,9 @@ impl Region<'_> {
             return None;
         }
         // A new layout must keep the bytes of the widest access together.
-        let lane_ranges = self.logged_requests.iter().flat_map(|(logged, _)| lane_ranges(logged));
-        let access_bytes = lane_ranges.clone().map(|range| range.len() as u32).max()?;
-        let start = lane_ranges.clone().map(|range| range.start).min()? / access_bytes * access_bytes;
-        let end = lane_ranges.map(|range| range.end).max()?;
+        let access_bytes = self.lane_ranges().map(|range| range.len() as u32).max()?;
+        let start = self.lane_ranges().map(|range| range.start).min()? / access_bytes * access_bytes;
+        let end = self.lane_ranges().map(|range| range.end).max()?;
         let declared = sources
             .and_then(|sources| declaration::find(grid, sources, self.pcs[0], start..end))
             .filter(|array| array.row_bytes.is_multiple_of(access_bytes) && array.start.is_multiple_of(access_bytes));

@@ -19,11 +19,10 @@ use lanescope_layout::atom::{SwizzleMode, TensorMap};
 use lanescope_layout::banks::Request;
 
 use self::request_log::{DataFact, RequestLog};
-use crate::Error;
 use crate::checks::{Check, Draft, Subject};
 use crate::events::{MemoryAccess, Observer, Site};
 use crate::machine::Grid;
-use crate::{Traffic, lock};
+use crate::{Error, Traffic, lock};
 
 /// More host threads than this share their logs.
 const THREAD_LOGS: usize = 32;
@@ -42,12 +41,18 @@ struct LaunchState<'a> {
     logs: [ThreadLog; THREAD_LOGS],
 }
 
-/// It is aligned so that no two share a line of the host's cache.
+/// A host thread's log, aligned so that no two share a line of the host's cache.
 #[derive(Default)]
 #[repr(align(128))]
 struct ThreadLog(Mutex<RequestLog>);
 
 impl LaunchState<'_> {
+    /// The instruction's access index, if its access to `space` is one to shared memory.
+    #[inline]
+    fn access_index(&self, site: Site, space: Space) -> Option<u32> {
+        self.access_indices[site.pc.0 as usize].filter(|_| space == Space::Shared)
+    }
+
     fn thread_log(&self) -> MutexGuard<'_, RequestLog> {
         lock(&self.logs[rayon::current_thread_index().unwrap_or(0) % THREAD_LOGS].0)
     }
@@ -123,7 +128,7 @@ impl<'a> Banks<'a> {
 
     pub(crate) fn total(&self) -> Traffic {
         let mut total = Traffic::default();
-        for counts in self.counts_by_access.iter() {
+        for counts in &self.counts_by_access {
             total += counts.traffic;
         }
         total
@@ -160,10 +165,7 @@ impl Observer for Banks<'_> {
                 tensor.map(|tensor| tensor.element_bytes.clamp(1, 16).next_power_of_two() as u32)
             });
         }
-        let Some(access_index) = self.launch.access_indices[site.pc.0 as usize].filter(|_| space == Space::Shared)
-        else {
-            return;
-        };
+        let Some(access_index) = self.launch.access_index(site, space) else { return };
         self.log.track_writers(access_index, access);
         // A warpgroup reads B once for all its warps.
         let op = &site.instruction.op;
@@ -174,15 +176,12 @@ impl Observer for Banks<'_> {
 
     fn tensor_copy(&mut self, site: Site, map: &TensorMap, _: &[i32]) {
         let width = (map.swizzle == SwizzleMode::None).then(|| map.row_bytes());
-        let access_index = self.launch.access_indices[site.pc.0 as usize];
+        let access_index = self.launch.access_index(site, Space::Shared);
         self.log.facts.extend(access_index.map(|index| (index, DataFact::TensorBox(width))));
     }
 
     fn tile(&mut self, site: Site, space: Space, starts: &[u64; LANES], tile: &Tile, strides: &[u32; LANES]) {
-        let Some(access_index) = self.launch.access_indices[site.pc.0 as usize].filter(|_| space == Space::Shared)
-        else {
-            return;
-        };
+        let Some(access_index) = self.launch.access_index(site, space) else { return };
         let stride = DataFact::WmmaStride((u64::from(strides[0]) * tile.element_bits as u64 / 8) as u32);
         self.log.facts.insert((access_index, stride));
         requests::of_tile(&site.instruction.op, starts, tile, strides, |request| {

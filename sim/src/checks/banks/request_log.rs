@@ -145,13 +145,13 @@ impl RequestLog {
         }
     }
 
-    pub(super) fn absorb(&mut self, cluster: Self) {
-        self.raise_sampling_level(cluster.sampling_level);
-        for (logged, occurrences) in cluster.logged_requests {
+    pub(super) fn absorb(&mut self, other: Self) {
+        self.raise_sampling_level(other.sampling_level);
+        for (logged, occurrences) in other.logged_requests {
             self.count(logged, occurrences);
         }
-        self.facts.extend(cluster.facts);
-        for (pc, bytes) in cluster.tensor_element_bytes {
+        self.facts.extend(other.facts);
+        for (pc, bytes) in other.tensor_element_bytes {
             self.tensor_element_bytes.entry(pc).and_modify(|known| *known = bytes.min(*known)).or_insert(bytes);
         }
     }

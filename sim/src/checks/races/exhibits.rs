@@ -85,7 +85,7 @@ impl<'a> Histories<'a> {
     fn chart(&self, grid: &Grid, conflict: &Conflict, finding: usize) -> Chart {
         let step = |side: Side| self.of(side.cluster)?.step(side.warp, side.time, side.pc);
         let sides = conflict.sides;
-        let known = conflict.sides.map(step);
+        let known = sides.map(step);
         let [low, high] =
             [known.iter().flatten().min(), known.iter().flatten().max()].map(|step| step.copied().unwrap_or(0));
         let mut tracks: Vec<Track> = Vec::new();

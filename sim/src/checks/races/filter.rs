@@ -117,7 +117,7 @@ impl AccessFilter {
         self.copies.retain(|access| !is_settled(&access.record));
         let [first, end] = [addresses.start, addresses.end].map(|address| address.div_ceil(CELL_BYTES as u32) as usize);
         self.marks[first..end].fill([0; 2]);
-        for copy in self.copies.iter() {
+        for copy in &self.copies {
             copy.for_each_lane(|cell, bytes| self.marks[cell][1] |= bytes);
         }
     }

@@ -97,17 +97,15 @@ impl Races<'_> {
         let causes = causes(grid, all);
         // In a run that has stopped early, a racing value may not have reached the place where it matters.
         let outcomes = confirm(grid, replay.filter(|_| report.complete), all, &causes)?;
+        let is_confirmed = |outcome: &Outcome| matches!(outcome, Outcome::Confirmed(_));
         let mut groups = FxHashMap::<usize, Vec<(&Conflict, Outcome)>>::default();
         for ((conflict, outcome), cause) in all.iter().zip(outcomes).zip(causes) {
-            if matches!(outcome, Outcome::Confirmed(_))
-                || !matches!(conflict.confirmation, Confirmation::EqualWrites(_))
-            {
+            if is_confirmed(&outcome) || !matches!(conflict.confirmation, Confirmation::EqualWrites(_)) {
                 groups.entry(cause).or_default().push((conflict, outcome));
             } else if matches!(outcome, Outcome::Undecided) && report.complete {
                 report.leave_unchecked(Gap::UnconfirmedRaces);
             }
         }
-        let is_confirmed = |outcome: &Outcome| matches!(outcome, Outcome::Confirmed(_));
         let (mut groups, others): (Vec<_>, Vec<_>) =
             groups.into_values().partition(|group| group.iter().any(|(_, outcome)| is_confirmed(outcome)));
         if others.iter().flatten().any(|(_, outcome)| matches!(outcome, Outcome::Undecided)) {
@@ -136,8 +134,7 @@ impl Races<'_> {
                 .push("the kernel has no `tcgen05.fence`, so only its waits for tensor memory were checked".into());
         }
         // An access that races is not fenced either, and its peer need not be running. The race says more.
-        let others = self.pair_faults.into_findings(grid.program, |pc| racing.contains(&pc));
-        report.findings.extend(others);
+        report.findings.extend(self.pair_faults.into_findings(grid.program, |pc| racing.contains(&pc)));
         Ok(racing)
     }
 }
@@ -213,7 +210,7 @@ fn finding(grid: &Grid, group: &[(&Conflict, Outcome)]) -> Finding {
             address,
             accesses: order.map(access),
             is_between_clusters,
-            is_in_shared_memory: example.space == lanescope_isa::Space::Shared,
+            is_in_shared_memory: example.space == Space::Shared,
             missing: example.missing,
             evidence,
         })

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use lanescope_isa::op::{Queue, Scope};
-use lanescope_isa::{LANES, Lanes, Pc, Space};
+use lanescope_isa::{Lanes, Pc, Space};
 use smallvec::SmallVec;
 
 use super::cell::RaceDetector;
@@ -67,7 +67,7 @@ pub(super) fn uncovered(times: &ClusterClock, old: &Record, lanes: Lanes) -> Lan
 pub(super) fn first_uncovered(times: &ClusterClock, old: &Record, lanes: Lanes) -> Time {
     let of = |agent: Agent, lanes: Lanes| lanes.iter().map(move |lane| times.of(agent, lane));
     let first = match old.kind {
-        AccessKind::WarpRead => of(Agent::Threads(old.warp), Lanes::below(LANES)).max(),
+        AccessKind::WarpRead => of(Agent::Threads(old.warp), Lanes::ALL).max(),
         _ => of(old.agent(), lanes).min(),
     };
     first.unwrap_or(0).min(old.time)
@@ -116,7 +116,7 @@ impl ClusterDetector<'_> {
         let copy = self.thread_at(record, own_lane, queue);
         let known = self.known_time(old, lane);
         let (missing, wait) = match (queue, side) {
-            // Its wait says something only of a `cp.async` of the same block.
+            // A wait says something only about the `cp.async`s of its own block.
             (Queue::Copies, _) if !self.block.contains(&old.warp) => return None,
             (Queue::Copies, 0) => missing_wait(copy, self.thread_at(&self.new, self.lane, queue), Some(known)),
             (Queue::Copies, _) => missing_wait(copy, self.thread_at(old, lane, queue), None),

@@ -135,7 +135,8 @@ impl GridDetector<'_> {
             confirmation: Confirmation::needed_by([old.kind, new.kind], are_equal),
             count: 1,
         });
-        *self.counted.entry(key).or_insert(position)
+        self.counted.insert(key, position);
+        position
     }
 }
 

@@ -1,11 +1,13 @@
 //! Races and missing waits, by the PTX manual's memory model. The verdict comes from the kernel's synchronisation, and
 //! not from the order of this run.
 //!
-//! `order` and `sequences` keep each thread's vector `clock`. `access` enters a `record` of each access in the `cell`s of
-//! a `cell_map`, where `in_cluster` and `in_grid` compare it with those that are there. `confirm` decides which of the
-//! resulting `conflict`s matter. `proxies` and `peers` have the further rules of Hopper, and `tensor_memory` those of Blackwell.
+//! `order` and `sequences` keep each thread's vector `clock`. `access` enters a `record` of each access in the `cell`s
+//! of a `cell_map`, where `in_cluster` and `in_grid` compare it with those that are there. `confirm` decides which of
+//! the resulting `conflict`s matter. `proxies` and `peers` have the further rules of Hopper, and `tensor_memory` those
+//! of Blackwell.
 //!
-//! Three shortcuts keep most accesses out of the cells: `filter` between barriers, `stages` in a pipeline, and `runs` in global memory.
+//! Three shortcuts keep most accesses out of the cells: `filter` between barriers, `stages` in a pipeline, and `runs`
+//! in global memory.
 
 mod access;
 mod cell;
@@ -412,13 +414,10 @@ impl Observer for Races<'_> {
         if let Some(history) = &mut self.history {
             history.complete_phase(completion);
         }
-        for warp in completion
-            .exited
-            .iter()
-            .flat_map(|warps| warps.iter())
-            .filter(|_| completion.phase.barrier == BarrierId::Cluster)
-        {
-            self.peers.arrive(warp, time);
+        if completion.phase.barrier == BarrierId::Cluster {
+            for warp in completion.exited.iter().flat_map(|warps| warps.iter()) {
+                self.peers.arrive(warp, time);
+            }
         }
         if let Some(rank) = self.order().complete_phase(completion, time + 1)
             && self.launch.uses_filter

@@ -245,7 +245,8 @@ impl Record {
         self.channel.agent(self.warp)
     }
 
-    /// The lanes of the access that these threads of a read have made. Those of a bulk copy or of the tensor cores stand for pieces.
+    /// The lanes of the access that these threads of a read have made. The lanes of a bulk copy or of the tensor cores
+    /// stand for pieces.
     pub(super) fn reading_lanes(&self, lanes: Lanes) -> Lanes {
         if matches!(self.agent(), Agent::Queue(Queue::BulkReads | Queue::TensorCore, _) | Agent::Transactions(_)) {
             Lanes::ALL

@@ -32,6 +32,17 @@ impl ThreadAt<'_> {
     }
 }
 
+/// What is missing if `wait` is all that stands between an operation of `group` and an access.
+fn blame(group: u32, wait: Option<Wait>) -> (MissingWait, Option<Wait>) {
+    let missing = match wait {
+        None => MissingWait::Wait,
+        Some(wait) if wait.covers(group) => MissingWait::BarrierAfterWait,
+        Some(wait) if group < wait.committed => MissingWait::LowerCount,
+        Some(_) => MissingWait::Commit,
+    };
+    (missing, wait)
+}
+
 /// Finds what is missing between a `copy` and an `access`, and the wait that this concerns. If the copy came first in
 /// this run, `known` is the time before which the copying thread's instructions happen before the access.
 ///
@@ -40,44 +51,33 @@ impl ThreadAt<'_> {
 pub(super) fn missing_wait(copy: ThreadAt, access: ThreadAt, known: Option<Time>) -> (MissingWait, Option<Wait>) {
     let group = copy.open_group();
     let accessor_wait = access.last_wait();
-    let blame = |wait: Option<Wait>| match wait {
-        None => (MissingWait::Wait, None),
-        Some(wait) if wait.covers(group) => (MissingWait::BarrierAfterWait, Some(wait)),
-        Some(wait) if group < wait.committed => (MissingWait::LowerCount, Some(wait)),
-        Some(wait) => (MissingWait::Commit, Some(wait)),
-    };
     let is_after_copy = |wait: &Wait| wait.time > copy.time;
     match (known.filter(|&time| time > copy.time), accessor_wait) {
-        (_, Some(wait)) if wait.covers(group) && known != Some(Time::MAX) => blame(Some(wait)),
+        (_, Some(wait)) if wait.covers(group) && known != Some(Time::MAX) => blame(group, Some(wait)),
         // The accessing thread copies nothing itself.
         _ if !access.has_ever_committed() && known.is_some() && copy.has_ever_committed() => {
             let last = ThreadAt { time: Time::MAX, ..copy }.last_wait().filter(is_after_copy);
-            blame(copy.covering_wait().or(last))
+            blame(group, copy.covering_wait().or(last))
         }
         (Some(time), _) => {
             let known_wait = ThreadAt { time, ..copy }.last_wait().filter(is_after_copy);
-            blame(known_wait.or(accessor_wait.filter(is_after_copy)))
+            blame(group, known_wait.or(accessor_wait.filter(is_after_copy)))
         }
         (None, Some(wait)) if group < wait.committed => (MissingWait::LowerCount, Some(wait)),
-        (None, _) if group < access.open_group() || known.is_some() && access.open_group() == 0 => blame(None),
+        (None, _) if group < access.open_group() || known.is_some() && access.open_group() == 0 => blame(group, None),
         (None, _) => (MissingWait::BarrierBeforeCopy, None),
     }
 }
 
-/// The same for an operation that only its own thread or warpgroup can wait for, and that came first in this run.
+/// Like [`missing_wait`], for an operation that came first in this run, and that only its own thread or warpgroup can
+/// wait for.
 pub(super) fn missing_issuer_wait(operation: ThreadAt, known: Time) -> (MissingWait, Option<Wait>) {
     if known <= operation.time {
         let wait = operation.covering_wait();
         return (if wait.is_some() { MissingWait::BarrierAfterWait } else { MissingWait::Wait }, wait);
     }
-    let group = operation.open_group();
     let last_wait = ThreadAt { time: known, ..operation }.last_wait();
-    match last_wait.filter(|wait| wait.time > operation.time) {
-        None => (MissingWait::Wait, None),
-        Some(wait) if wait.covers(group) => (MissingWait::BarrierAfterWait, Some(wait)),
-        Some(wait) if group < wait.committed => (MissingWait::LowerCount, Some(wait)),
-        Some(wait) => (MissingWait::Commit, Some(wait)),
-    }
+    blame(operation.open_group(), last_wait.filter(|wait| wait.time > operation.time))
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
-//! Branches that only choose between computations, as within `tanh`. Such a branch is a select: marks in its condition go
-//! into all that is computed before the lanes meet again, and do no harm by themselves. A look-up in a
-//! table of Triton's math library is a select too.
+//! Branches that only choose between computations, as within `tanh`. Such a branch is a select: marks in its condition
+//! go into all that is computed before the lanes meet again, and do no harm by themselves. A look-up in a table of
+//! Triton's math library is a select too.
 
 use std::sync::Arc;
 
@@ -74,7 +74,9 @@ impl Region {
         let Op::Branch { join: Some(join), .. } = program[branch].op else { return None };
         // In Triton, only `sin` and the like have loops within a lane's own branch.
         let is_triton = program.language == Language::Triton;
-        let (mut instructions, mut outputs, mut open) = (FxHashSet::default(), Vec::new(), vec![branch]);
+        let mut instructions = FxHashSet::default();
+        let mut outputs = Vec::new();
+        let mut open = vec![branch];
         let mut functions = None;
         while let Some(pc) = open.pop() {
             let instruction = program.code.get(pc.0 as usize).filter(|_| instructions.len() < MAX_INSTRUCTIONS)?;

@@ -161,7 +161,7 @@ impl Stack<Mark> for MarkedMemory {
 }
 
 impl<R: MarkRules> Domain for Marks<'_, R> {
-    /// Only the low eight bits of such a mark are used.
+    /// A byte's mark uses only its low eight bits.
     type Byte = Mark;
     type Load = ();
 
@@ -267,7 +267,8 @@ impl<R: MarkRules> Domain for Marks<'_, R> {
 
     fn shuffle_at_once(&mut self, site: Site, source_lane: impl Fn(usize) -> usize) -> bool {
         let registers = &mut self.registers[site.warp as usize];
-        let (data, outputs) = (site.instruction.operands().data, &site.instruction.outputs);
+        let data = site.instruction.operands().data;
+        let outputs = &site.instruction.outputs;
         if !registers.dirty(&data[1..]).is_empty() || outputs.is_empty() {
             return false;
         }

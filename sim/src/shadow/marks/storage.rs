@@ -208,10 +208,11 @@ pub(crate) struct MarkedMemory {
     bits: Vec<u32>,
     /// The bits of each word beyond the end of `bits`.
     fresh: u32,
-    /// The causes of the words that marks have been stored in. It is empty in most kernels.
+    /// The first read of each word that marks have been stored in. The list is empty in most kernels.
     first_reads: Vec<Option<FirstRead>>,
 }
 
+/// The word that some bytes lie in, their shift within it, and the mask of their bits before that shift.
 fn field(address: u32, bytes: usize) -> (usize, u32, u32) {
     (address as usize / 4, 8 * (address % 4), u32::MAX >> (32 - 8 * bytes.min(4)))
 }

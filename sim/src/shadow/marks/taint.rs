@@ -155,10 +155,10 @@ impl<S: TaintSource> MarkRules for Taint<S> {
         registers: &mut MarkedRegisters,
         site: Site,
         compute: &Compute,
-        lanes: [Lanes; 2],
+        [lanes, active]: [Lanes; 2],
         values: &Registers,
     ) {
-        let (Instruction { inputs, outputs, guard, .. }, [lanes, active]) = (site.instruction, lanes);
+        let Instruction { inputs, outputs, guard, .. } = site.instruction;
         let unknown: SmallVec<[_; 4]> = inputs.iter().map(|&slot| registers.bits(slot)).collect();
         let results = compute.unknown_bits(values, inputs, &unknown);
         let in_guard = guard.map_or(Lanes::NONE, |(slot, _)| registers.dirty(&[slot]));

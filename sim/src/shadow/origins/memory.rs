@@ -193,7 +193,7 @@ impl<R: OriginRules> OriginDomain<'_, R> {
         are_runs
     }
 
-    /// Follows a load in which each lane reads neighbouring bytes of global memory, and says whether it is one.
+    /// Follows a load in which each lane's bytes are or were neighbours in global memory, and says whether it is one.
     #[inline]
     pub(super) fn load_runs(&mut self, site: Site, access: &MemoryAccess, packing: Packing) -> bool {
         let read = Read::of(site, access);

@@ -288,8 +288,9 @@ impl<R: OriginRules> Domain for OriginDomain<'_, R> {
                 match op.data_flow() {
                     DataFlow::Exchange(Exchange::Shuffle(_)) => self.consume(site.warp, &operands.data[1..]),
                     DataFlow::None if op.is_wgmma() => {}
-                    DataFlow::Exchange(_) | DataFlow::None => self.consume(site.warp, operands.data),
-                    DataFlow::ReadModifyWrite(..) => self.consume(site.warp, operands.data),
+                    DataFlow::Exchange(_) | DataFlow::None | DataFlow::ReadModifyWrite(..) => {
+                        self.consume(site.warp, operands.data);
+                    }
                     _ => {}
                 }
             }

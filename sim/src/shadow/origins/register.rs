@@ -36,7 +36,7 @@ pub(crate) enum SourceKind {
     Table,
     /// A [`Table`] has the origin of each row that an `ldmatrix` has read.
     Matrix,
-    /// The same for an `ldmatrix.trans`.
+    /// A [`Table`] has the origin of each row that an `ldmatrix.trans` has read.
     TransposedMatrix,
     /// Each lane has its [`Place::Computed`].
     Computed,
@@ -49,15 +49,15 @@ pub(crate) enum SourceKind {
 #[derive(Clone, Debug)]
 pub(crate) struct Table {
     pub(crate) origins: [Origin; LANES],
-    /// All marks of those.
+    /// All marks that any of the origins has.
     pub(crate) marks: Marks,
-    /// Whether all that come from anywhere are elements.
+    /// Whether all origins that come from anywhere are elements.
     pub(crate) has_only_elements: bool,
     /// Whether a shuffle has made it.
     pub(crate) is_shuffled: bool,
     /// The load that the data last came through.
     pub(crate) load: Option<Pc>,
-    /// If that load has made the table from shared memory: where it has read each origin.
+    /// If `load` has made the table from shared memory: where it has read each origin.
     pub(super) addresses: Option<[u32; LANES]>,
     /// Which output of the load it is, unless it serves all of them.
     pub(super) output: u8,

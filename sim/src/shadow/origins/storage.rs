@@ -14,7 +14,7 @@ pub(crate) struct Origins<'a> {
     pub(crate) program: &'a Program,
     /// The registers of each warp, one warp after the other.
     registers: Vec<Register>,
-    /// For each of those, its [version](Self::version). Most instructions need to look at nothing else.
+    /// For each register, its [version](Self::version). Most instructions need to look at nothing else.
     versions: Vec<u64>,
     last_version: u64,
     pub(crate) shared: Shared,
@@ -95,7 +95,7 @@ impl<'a> Origins<'a> {
         self.registers[index] = register;
     }
 
-    /// The same for a register with one field in its lowest bits.
+    /// Like [`Self::set`], for a register with one field in its lowest bits.
     #[inline(always)]
     pub(crate) fn set_number(&mut self, warp: u32, slot: Slot, lanes: Lanes, source: Source, width: u8) {
         if lanes != Lanes::ALL {
@@ -160,7 +160,7 @@ impl<'a> Origins<'a> {
         self.table(source)?.load
     }
 
-    /// Where that load has read a lane's value, if it has read shared memory and no lanes have been exchanged since.
+    /// Where a source's load has read a lane's value, if that was in shared memory and no lanes have been exchanged since.
     pub(crate) fn shared_read(&self, source: Source, lane: usize) -> Option<SharedRead> {
         let table = self.table(source)?;
         let (entry, skipped) = source.entry(lane);

@@ -46,7 +46,8 @@ impl Origins<'_> {
     }
 
     pub(super) fn write_tensor(&mut self, address: u32, bytes: &[Origin]) {
-        let (index, start) = (address as usize / PIECE_BYTES, address as usize % PIECE_BYTES);
+        let index = address as usize / PIECE_BYTES;
+        let start = address as usize % PIECE_BYTES;
         match &mut grown(&mut self.tensor, index, 1)[0] {
             Piece::Bytes(all) => all[start..][..bytes.len()].copy_from_slice(bytes),
             Piece::Blank if bytes.iter().all(|byte| byte.is_none()) => {}

@@ -8,6 +8,9 @@ use crate::checks::races::record::CELL_BYTES;
 use crate::shadow::Read;
 use crate::shadow::marks::{LaneWords, Mark, Source, TaintSource};
 
+/// The most stretches of time that one load is compared with.
+const MAX_COMPARED: usize = 256;
+
 /// A cluster's racing loads by the address of their cell, each with the index of its conflict.
 type ClusterLoads = FxHashMap<u64, Vec<(u32, RacingLoads)>>;
 
@@ -41,9 +44,6 @@ impl<'a> RacingLoadSource<'a> {
         Self { clusters, cluster_loads: None }
     }
 }
-
-/// The most stretches of time that one load is compared with.
-const MAX_COMPARED: usize = 256;
 
 impl TaintSource for RacingLoadSource<'_> {
     const MARKS_UNDEFINED: bool = false;

@@ -9,8 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::checks::races::conflict::{EqualWrites, Side};
 use crate::checks::races::record::CELL_BYTES;
-use crate::events::Time;
-use crate::events::{MemoryAccess, Site, WarpExchange};
+use crate::events::{MemoryAccess, Site, Time, WarpExchange};
 use crate::machine::Grid;
 use crate::shadow::Read;
 use crate::shadow::marks::{LaneWords, Mark, MarkRules, MarkedRegisters, Source};
@@ -24,7 +23,7 @@ pub(super) type WatchedWrites = FxHashMap<u64, FxHashSet<Time>>;
 
 pub(super) fn watched_writes(writers: &[Side]) -> WatchedWrites {
     let mut watched_writes = WatchedWrites::default();
-    for side in writers.iter() {
+    for side in writers {
         watched_writes.entry(side.cluster).or_default().insert(side.time);
     }
     watched_writes

@@ -127,7 +127,7 @@ impl Races<'_> {
     fn missing_between(&self, old: &Use, new: &Use) -> Option<(MissingTensorOrder, Option<(Pc, Role)>)> {
         let [of_old, of_new] = [old, new].map(|usage| &self.tensor_uses.timelines[usize::from(usage.warp)]);
         let clocks = &self.order.as_ref()?.warps[usize::from(new.warp)].clocks;
-        // The lanes of an aligned instruction are together, so what any of them knows counts.
+        // The lanes of an aligned instruction are together, so what any of them has acquired counts.
         let clock = new
             .lanes
             .iter()

@@ -18,9 +18,9 @@ pub(super) struct Timeline {
     load_waits: VecDeque<Time>,
     store_waits: VecDeque<Time>,
     fences_before: VecDeque<Time>,
-    /// The time of its last operation of the tensor cores.
+    /// The time of the warp's last operation of the tensor cores.
     last_operation: Time,
-    /// Each with the time of the last operation before it, its lanes, its instruction and its `mbarrier`.
+    /// For each commit: the time of the last operation before it, its lanes, its instruction and its `mbarrier`.
     commits: VecDeque<(Time, Lanes, Pc, u32)>,
     /// The clock at the last `tcgen05.fence::after_thread_sync`.
     at_last_fence: Option<Clock>,
@@ -145,7 +145,9 @@ impl Races<'_> {
             Op::Tcgen05(Tcgen05::WaitForStores) => remember(&mut self.timeline(site.warp).store_waits, site.time),
             Op::Tcgen05(Tcgen05::FenceBefore) => remember(&mut self.timeline(site.warp).fences_before, site.time),
             Op::Tcgen05(Tcgen05::FenceAfter) => {
-                let (warp, mut seen, mut rest) = (self.warp(site), Clock::default(), active);
+                let warp = self.warp(site);
+                let mut seen = Clock::default();
+                let mut rest = active;
                 while let Some((clock, sharing)) = warp.clocks.first(rest) {
                     seen.acquired.cluster.join(&clock.acquired.cluster);
                     rest &= !sharing;
