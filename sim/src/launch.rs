@@ -120,10 +120,12 @@ impl Launch {
     /// The contents of the parameter space, as a driver would fill it.
     #[doc(hidden)]
     pub fn parameter_bytes(&self, kernel: &Kernel) -> Result<Vec<u8>, Error> {
-        let (name, wanted, given) = (&kernel.name, kernel.parameters.len(), self.arguments.len());
+        let name = &kernel.name;
+        let wanted = kernel.parameters.len();
+        let given = self.arguments.len();
         if wanted != given {
-            let (how, types) = (if given < wanted { "few" } else { "many" }, kernel.parameters.iter().map(type_of));
-            let types = types.collect::<Vec<_>>().join(", ");
+            let how = if given < wanted { "few" } else { "many" };
+            let types = kernel.parameters.iter().map(type_of).collect::<Vec<_>>().join(", ");
             return refuse(format!(
                 "too {how} arguments: `{name}` takes {wanted} ({types}), and the launch gives {given}"
             ));
@@ -152,9 +154,10 @@ fn type_of(parameter: &Parameter) -> String {
 }
 
 impl Argument {
-    /// The error says what the argument is.
+    /// The argument's bytes. If it does not fit the parameter, the error says what the argument is.
     fn encode(&self, parameter: &Parameter) -> Result<Vec<u8>, String> {
-        let (bytes, is_float) = (parameter.bytes as usize, parameter.ty.is_some_and(Type::is_float));
+        let bytes = parameter.bytes as usize;
+        let is_float = parameter.ty.is_some_and(Type::is_float);
         let is_integer = parameter.ty.is_some_and(|ty| ty.name().starts_with(['u', 's']));
         let fits =
             |n: i128| bytes == 16 || (1..=8).contains(&bytes) && (-1 << (8 * bytes - 1)..1 << (8 * bytes)).contains(&n);

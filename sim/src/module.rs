@@ -53,7 +53,7 @@ impl Code {
         Ok(lock(&self.programs).entry(key).or_insert(Arc::new(program)).clone())
     }
 
-    /// The lowered kernel, with as much of its machine code as the assembler gives. The result is cached likewise.
+    /// The lowered kernel, with as much of its machine code as the assembler gives. The result is cached.
     pub(crate) fn assembled(
         &self,
         kernel: &Kernel,

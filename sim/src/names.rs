@@ -31,7 +31,7 @@ pub fn demangled(name: &str) -> String {
     demangle(name, DemangleOptions::new().no_params())
 }
 
-/// A name without white space, and without the casts and suffixes by which demanglers differ.
+/// A name without white space, and without the casts and the return type by which demanglers differ.
 fn normalized(name: &str) -> String {
     let name = ["(int)", "(unsigned int)", "(long)", "(unsigned long)"]
         .iter()

@@ -70,11 +70,11 @@ pub struct Options<'a> {
     pub is_exhaustive: bool,
     /// Whether to estimate cycles, for [`Report::timing`](crate::Report::timing).
     pub timing: bool,
-    /// Whether that estimate has a [`Timeline`](crate::Timeline). It implies `timing`.
+    /// Whether the estimate of cycles has a [`Timeline`](crate::Timeline). It implies `timing`.
     pub timeline: bool,
     /// Whether the report keeps the samples that [`Html`](crate::Html) draws. It implies `timeline`.
     pub html: bool,
-    /// With it, that estimate follows the real machine code, and not a model of `ptxas`.
+    /// With an assembler, the estimate of cycles follows the real machine code, and not a model of `ptxas`.
     #[doc(hidden)]
     pub assembler: Option<crate::assembler::Assembler<'a>>,
     /// Host threads; by default one for each core. Results do not depend on it.
@@ -90,10 +90,10 @@ pub struct Options<'a> {
     pub expectation: Option<&'a Expectation<'a>>,
     /// Whether to undo the kernel's writes afterwards.
     pub dry_run: bool,
-    /// Whether to undo what it has written to the host's memory, given how it went.
+    /// Decides from the report whether to undo what the kernel has written to the host's memory.
     #[doc(hidden)]
     pub undo_if: Option<&'a (dyn Fn(&crate::Report) -> bool + Sync)>,
-    /// It lets advice speak of arrays as they are declared.
+    /// Reads the kernel's sources, so that advice can speak of arrays as they are declared.
     pub sources: Option<SourceReader<'a>>,
     /// Whether the report says which bytes of global memory the kernel touched.
     #[doc(hidden)]
@@ -106,6 +106,7 @@ pub struct Options<'a> {
     /// The most blocks that can be resident at once, where a real card is known to hold fewer than its description.
     #[doc(hidden)]
     pub resident_blocks: Option<NonZero<u64>>,
+    /// Called for each `mma` that a warp executes.
     #[doc(hidden)]
     pub tap: Option<crate::tap::Listener<'a>>,
 }

@@ -34,5 +34,5 @@ impl Product<'_> {
     }
 }
 
-/// It is called from any thread, in no order.
+/// Receives each `mma`, from any thread and in no order.
 pub type Listener<'a> = &'a (dyn Fn(Product) + Sync);

@@ -83,7 +83,7 @@ impl MemoryAccess<'_> {
         if self.space == Space::Global { self.addresses[lane] } else { self.short_address(lane).into() }
     }
 
-    /// The same as [`Self::address`], for any space but the global one.
+    /// A lane's [`Self::address`] in 32 bits, for any space but the global one.
     #[inline(always)]
     pub(crate) fn short_address(&self, lane: usize) -> u32 {
         (self.addresses[lane] as u32).wrapping_add(self.shared_offset)

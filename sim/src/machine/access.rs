@@ -9,7 +9,7 @@ use super::warp::RunningWarp;
 use crate::detail::IllegalOperand;
 use crate::events::{AsyncOperation, Observer, Site};
 
-/// The memory of a [`RunningWarp`] warp, borrowed so that its registers and its observer stay free.
+/// The memory of a [`RunningWarp`], borrowed so that its registers and its observer stay free.
 macro_rules! spaces {
     ($running:expr) => {
         $crate::machine::regions::AddressSpaces {

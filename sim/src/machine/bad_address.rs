@@ -53,7 +53,7 @@ impl AddressSpaces<'_> {
         let view = start.and_then(|start| self.grid.bounds.views(start, request.address.parameters).next());
         let view = view.map(|bound| ViewShape {
             name: bound.view.name.clone(),
-            shape: bound.view.axes.iter().map(|&(extent, _)| extent).collect(),
+            shape: bound.view.shape(),
             strides: bound.view.axes.iter().map(|&(_, stride)| stride / bound.view.element_bytes as i64).collect(),
         });
         let name = match region.space {

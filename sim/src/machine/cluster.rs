@@ -181,7 +181,8 @@ impl<O: Observer> Cluster<O> {
         Ok((round.has_progressed || !was_impatient) && !round.needs_turn)
     }
 
-    /// Nothing outside the cluster can end these waits. Their clocks run faster and faster, so that any timeout comes soon.
+    /// Counts a round in which all warps have waited for what nothing outside the cluster can bring. Their clocks run
+    /// faster and faster, so that any timeout comes soon.
     fn go_on_waiting(&mut self, grid: &Grid) -> Execution<()> {
         for warp in self.blocks.iter_mut().flat_map(|block| &mut block.warps) {
             warp.slept = (2 * warp.slept + 1).min(1 << 60);
@@ -228,18 +229,19 @@ impl<O: Observer> Cluster<O> {
         }
         let mut hasher = FxHasher::default();
         for block in &self.blocks {
-            for warp in block.warps.iter() {
+            for warp in &block.warps {
                 warp.fingerprint(&mut hasher);
             }
             (&block.barriers, &block.cluster_barrier).hash(&mut hasher);
         }
-        for word in self.state.shared.iter() {
+        for word in &self.state.shared {
             hasher.write_u32(word.get());
         }
         self.state.tensor_memory.words.hash(&mut hasher);
-        self.cycles.has_recurred |= self.cycles.fingerprint == Some(hasher.finish());
+        let fingerprint = Some(hasher.finish());
+        self.cycles.has_recurred |= self.cycles.fingerprint == fingerprint;
         if rounds.is_power_of_two() {
-            self.cycles.fingerprint = Some(hasher.finish());
+            self.cycles.fingerprint = fingerprint;
         }
     }
 

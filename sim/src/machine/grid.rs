@@ -68,7 +68,7 @@ impl Grid<'_> {
         self.launch.blocks() / u64::from(self.cluster_blocks())
     }
 
-    /// How many of them run.
+    /// The number of clusters that run.
     pub(crate) fn running_clusters(&self) -> u64 {
         self.selected.map_or(self.clusters(), |selected| selected.len() as u64)
     }

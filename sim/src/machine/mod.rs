@@ -28,11 +28,11 @@ mod warp;
 mod warpgroup;
 mod window;
 
-pub(crate) use self::mbarrier::MbarrierState;
 pub(crate) use bounds::Bounds;
 pub(crate) use cluster::{Cluster, EndedCluster};
 pub(crate) use fault::Fault;
 pub(crate) use grid::Grid;
 pub(crate) use launch_control::CANCELLING_GROUP;
+pub(crate) use mbarrier::MbarrierState;
 pub(crate) use names::source_name;
 pub(crate) use printf::MAX_OUTPUT_BYTES;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use lanescope_isa::op::{Access, Address, Role};
+use lanescope_isa::op::{Access, Address, Role, Scope};
 use lanescope_isa::{LANES, Lanes, PeerAddress, Slot, Space, Variable};
 
 use super::Grid;
@@ -126,7 +126,8 @@ impl Region<'_> {
                 let shift = 8 * (offset % 4);
                 let mask = u32::MAX >> (32 - 8 * bytes) << shift;
                 let others = word.get() & !mask;
-                Some(word.replace(others | (old as u32) << shift, others | (new as u32) << shift & mask))
+                let [old, new] = [others | (old as u32) << shift, others | (new as u32) << shift & mask];
+                Some(word.compare_exchange(old, new, Relaxed, Relaxed).is_ok())
             }
             8 => host.replace_pair(offset / 4, old as u64, new as u64),
             _ => None,
@@ -179,7 +180,7 @@ impl<'a> Request<'a> {
     pub(super) fn of(access: &Access) -> Self {
         Self {
             bytes: access.used_bytes.unwrap_or(access.bytes).into(),
-            reaches_host: access.order.scope() == Some(lanescope_isa::op::Scope::System),
+            reaches_host: access.order.scope() == Some(Scope::System),
             may_overhang: access.role == Role::Expected && access.bytes == 4,
             ..Self::reading(access.address, access.bytes.into())
         }

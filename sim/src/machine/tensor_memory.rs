@@ -38,7 +38,7 @@ struct Allocations {
 enum Unit {
     #[default]
     Unused,
-    /// By that instruction, in the warp with that index in its block.
+    /// Allocated by that instruction, in the warp with that index in its block.
     Allocated(Pc, u32),
     Freed(Pc),
 }
@@ -157,7 +157,8 @@ impl<O: Observer> RunningWarp<'_, O> {
 
     /// The ranks of the warp's block, or of its pair.
     pub(super) fn cta_group(&self, site: Site, is_pair: bool) -> Execution<Range<u32>> {
-        let (own, blocks) = (self.warp.rank, self.grid.cluster_blocks());
+        let own = self.warp.rank;
+        let blocks = self.grid.cluster_blocks();
         match is_pair {
             false => Ok(own..own + 1),
             true if blocks.is_multiple_of(2) => Ok(own & !1..(own | 1) + 1),
@@ -174,7 +175,7 @@ impl<O: Observer> RunningWarp<'_, O> {
             && self.cta_group(site, is_pair).is_ok_and(|ranks| memory.room(ranks, count).is_none())
     }
 
-    /// The first block of a pair to get here allocates for both.
+    /// Allocates columns, and returns the first. Of a pair, the block that gets here first allocates for both.
     fn allocate(&mut self, site: Site, count: u32, is_pair: bool) -> Execution<u32> {
         let ranks = self.cta_group(site, is_pair)?;
         if !is_valid_count(count) {
@@ -235,7 +236,8 @@ impl<O: Observer> RunningWarp<'_, O> {
                 TensorMemoryMisuse::AddressesDiffer { addresses: [start, other].map(|it| it.to_string()) },
             ));
         }
-        let (rank, warp) = (self.warp.rank, self.warp.index_in_block);
+        let rank = self.warp.rank;
+        let warp = self.warp.index_in_block;
         let quarter = warp % WARPGROUP_WARPS * TmemAddress::QUARTER_LANES;
         if start.lane < quarter || start.lane + moved.lanes > quarter + TmemAddress::QUARTER_LANES {
             let fault = misuse(
@@ -293,7 +295,8 @@ impl<O: Observer> RunningWarp<'_, O> {
         let writes = site.instruction.outputs.is_empty();
         let slots = if writes { site.instruction.operands().data } else { &site.instruction.outputs };
         let slots = &slots[position / 4..][..bytes.div_ceil(4)];
-        let (shift, mask) = (8 * (position % 4), u32::MAX >> (32 - 8 * bytes.min(4)));
+        let shift = 8 * (position % 4);
+        let mask = u32::MAX >> (32 - 8 * bytes.min(4));
         let registers = &mut self.warp.registers;
         if O::IS_OBSERVING && !lanes.is_empty() {
             let data = |lane| registers.element(slots, lane) >> shift & u128::MAX >> (128 - 8 * bytes);
@@ -332,7 +335,8 @@ impl<O: Observer> RunningWarp<'_, O> {
         for (index, &slot) in slots.iter().enumerate() {
             let row = &mut registers[slot];
             for lane in lanes.iter() {
-                let (word, in_word) = (&mut words[addresses[lane] as usize / 4 + index], 8 * (addresses[lane] % 4));
+                let word = &mut words[addresses[lane] as usize / 4 + index];
+                let in_word = 8 * (addresses[lane] % 4);
                 if writes {
                     *word = *word & !(mask << in_word) | (row[lane] >> shift & mask) << in_word;
                 } else {

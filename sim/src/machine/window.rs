@@ -97,7 +97,7 @@ impl AddressRows {
 }
 
 impl Warp {
-    /// The same as [`Self::addresses`].
+    /// Each lane's address as [`Self::addresses`] gives it, in two rows.
     #[inline(always)]
     pub(super) fn address_rows(&self, grid: &Grid, inputs: &[Slot], address: Address) -> AddressRows {
         let is_wide = matches!(address.space, Space::Global | Space::Generic);

@@ -32,6 +32,11 @@ fn is_strided(addresses: &[u64; LANES], stride: u64) -> bool {
     stray == 0
 }
 
+/// The allocation that has the byte at an address.
+fn allocation_at(memory: &GlobalMemory, address: u64) -> Option<&Allocation> {
+    memory.near(address).filter(|allocation| address.wrapping_sub(allocation.address) < allocation.bytes)
+}
+
 impl ByteLog {
     pub(crate) fn new(memory: &GlobalMemory) -> Self {
         Self(LazyTable::new(memory.table.allocations.len() + 1))
@@ -60,9 +65,7 @@ impl ByteLog {
 
     /// Adds the bytes at an address, as far as they lie in an allocation.
     pub(crate) fn insert(&self, memory: &GlobalMemory, address: u64, bytes: usize) {
-        let Some(allocation) = memory.near(address).filter(|it| address.wrapping_sub(it.address) < it.bytes) else {
-            return;
-        };
+        let Some(allocation) = allocation_at(memory, address) else { return };
         let start = (address - allocation.origin()) as usize;
         let mut insert = self.inserter(allocation);
         for (word, bits) in word_masks(start..(start + bytes).min(4 * allocation.words().len())) {
@@ -104,9 +107,9 @@ impl ByteLog {
     }
 
     pub(crate) fn contains(&self, memory: &GlobalMemory, address: u64) -> bool {
-        let allocation = memory.near(address).filter(|it| address.wrapping_sub(it.address) < it.bytes);
-        allocation.is_some_and(|it| {
-            self.word(it, (address - it.origin()) as usize / 64) >> ((address - it.origin()) % 64) & 1 == 1
+        allocation_at(memory, address).is_some_and(|allocation| {
+            let offset = (address - allocation.origin()) as usize;
+            self.word(allocation, offset / 64) >> (offset % 64) & 1 == 1
         })
     }
 

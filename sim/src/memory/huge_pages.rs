@@ -3,7 +3,8 @@
 
 use std::sync::atomic::AtomicU32;
 
-/// It is only a hint. Very large allocations are left alone, since programs reserve those and touch little of them.
+/// Hints that the words should lie in huge pages. Very large allocations are left alone, since programs reserve those
+/// and touch little of them.
 #[cfg(target_os = "linux")]
 pub(super) fn prefer(words: &[AtomicU32]) {
     const HUGE_PAGE_BYTES: usize = 2 << 20;

@@ -69,7 +69,7 @@ impl View {
         Some((name, shape))
     }
 
-    /// Its extents.
+    /// The extent of each axis.
     pub fn shape(&self) -> Vec<u64> {
         self.axes.iter().map(|&(extent, _)| extent).collect()
     }

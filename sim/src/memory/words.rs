@@ -12,8 +12,6 @@ pub(crate) trait Word {
     fn set(&self, value: u32);
     /// Inverts some bits, without disturbing a concurrent write to the other bits.
     fn flip(&self, bits: u32);
-    /// Sets the word if it still has the value `old`, and returns whether it did.
-    fn replace(&self, old: u32, new: u32) -> bool;
 }
 
 impl Word for AtomicU32 {
@@ -29,9 +27,6 @@ impl Word for AtomicU32 {
     fn flip(&self, bits: u32) {
         self.fetch_xor(bits, Relaxed);
     }
-    fn replace(&self, old: u32, new: u32) -> bool {
-        self.compare_exchange(old, new, Relaxed, Relaxed).is_ok()
-    }
 }
 
 impl Word for Cell<u32> {
@@ -46,9 +41,6 @@ impl Word for Cell<u32> {
     #[inline(always)]
     fn flip(&self, bits: u32) {
         Cell::set(self, Cell::get(self) ^ bits);
-    }
-    fn replace(&self, old: u32, new: u32) -> bool {
-        Cell::replace(self, new) == old
     }
 }
 

@@ -1,4 +1,4 @@
-//! Numbers and tables as they stand in messages.
+//! Numbers, lists and tables as they stand in messages.
 
 /// `1,234,567`
 pub(crate) fn thousands(n: u64) -> String {
@@ -7,17 +7,17 @@ pub(crate) fn thousands(n: u64) -> String {
 
 /// `1 block`, `2 blocks`
 pub(crate) fn counted(count: u64, noun: &str) -> String {
-    format!(
-        "{} {noun}{}",
-        thousands(count),
-        if count == 1 {
-            ""
-        } else if noun.ends_with("ch") {
-            "es"
-        } else {
-            "s"
-        }
-    )
+    let plural = if noun.ends_with("ch") { "es" } else { "s" };
+    format!("{} {noun}{}", thousands(count), if count == 1 { "" } else { plural })
+}
+
+/// `a, b, …`: a list that is cut after `most` items.
+pub(super) fn first_few(mut items: Vec<String>, most: usize) -> String {
+    if items.len() > most {
+        items.truncate(most);
+        items.push("…".into());
+    }
+    items.join(", ")
 }
 
 /// The spaces that fill a column. A width in `format!` panics beyond 65,535, and a name in the input may be longer.
@@ -25,7 +25,7 @@ fn padding(text: &str, width: usize) -> String {
     " ".repeat(width.saturating_sub(text.chars().count()))
 }
 
-/// Flush left in a column.
+/// A text that is flush left in a column of that width.
 pub(crate) fn padded(text: &str, width: usize) -> String {
     text.to_owned() + &padding(text, width)
 }

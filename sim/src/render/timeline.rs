@@ -17,6 +17,8 @@ const GROUPS: [&str; 3] = ["pipes (1 ns is 1 cycle)", "warps", "copies in flight
 const PIPES: u32 = 1;
 const WARPS: u32 = 2;
 const COPIES: u32 = 3;
+/// The number of the first warp's thread. Thread numbers must not be those of processes.
+const FIRST_THREAD: u32 = 100;
 
 #[derive(Serialize)]
 struct Event {
@@ -57,6 +59,10 @@ fn microseconds(cycles: u64) -> f64 {
     cycles as f64 / 1e3
 }
 
+fn percent(share: f32) -> f32 {
+    (share * 100.0).round().min(100.0)
+}
+
 impl Span {
     fn event(&self, ph: char, name: String, pid: u32, at: u64, extent: Extent) -> Event {
         let (line, ptx_line) = self.place.as_ref().map(|place| (place.short_name(), place.ptx_line)).unzip();
@@ -65,15 +71,12 @@ impl Span {
     }
 }
 
-/// Thread numbers must not be those of processes.
-const FIRST_THREAD: u32 = 100;
-
 impl Timeline {
-    fn seat_name(&self, warp_slot: u32) -> String {
+    fn slot_name(&self, warp_slot: u32) -> String {
         format!("slot {} warp {}", warp_slot / self.block_warps, warp_slot % self.block_warps)
     }
 
-    /// Adds it to the page's pictures as a chart, after those of hazards.
+    /// Adds the timeline to the page's charts, after those of hazards.
     pub(crate) fn add_to(&self, exhibits: &mut Exhibits) {
         let mut starts: Vec<_> = self.warps.iter().chain(&self.copies).map(|span| span.cycles.start).collect();
         let cut = (starts.len() > MAX_CHART_SPANS).then(|| *starts.select_nth_unstable(MAX_CHART_SPANS).1).or(self.cut);
@@ -87,7 +90,7 @@ impl Timeline {
         {
             let track = tracks
                 .entry(warp_slot)
-                .or_insert_with(|| Track { name: self.seat_name(*warp_slot), ..Track::default() });
+                .or_insert_with(|| Track { name: self.slot_name(*warp_slot), ..Track::default() });
             let to = cycles.end.min(end);
             let ptx_line = place.as_ref().map(|at| at.ptx_line);
             let span =
@@ -96,7 +99,7 @@ impl Timeline {
         }
         let percents = |load: &Load| {
             let shares = load.shares.iter().take(end.div_ceil(self.bin) as usize);
-            (load.name, shares.map(|share| (share * 100.0).round().min(100.0) as u8).collect())
+            (load.name, shares.map(|&share| percent(share) as u8).collect())
         };
         let chart = Chart {
             title: "Cycles of the busiest multiprocessor".into(),
@@ -120,14 +123,14 @@ impl Timeline {
             args: Arguments::Name { name },
         };
         let groups = (PIPES..).zip(GROUPS).map(move |(pid, name)| title("process_name", pid, pid, name.into()));
-        let seats: BTreeSet<_> = self.warps.iter().map(|span| span.warp_slot).collect();
-        let seats = seats
+        let slots: BTreeSet<_> = self.warps.iter().map(|span| span.warp_slot).collect();
+        let slots = slots
             .into_iter()
-            .map(move |warp_slot| title("thread_name", WARPS, FIRST_THREAD + warp_slot, self.seat_name(warp_slot)));
+            .map(move |warp_slot| title("thread_name", WARPS, FIRST_THREAD + warp_slot, self.slot_name(warp_slot)));
         let counters = self.loads.iter().flat_map(|load| {
             (0..).zip(load.shares.iter().chain(&[0.0])).map(|(bin, share)| {
-                let (ts, args) =
-                    (microseconds(bin * self.bin), Arguments::Counter { percent: (share * 100.0).round().min(100.0) });
+                let ts = microseconds(bin * self.bin);
+                let args = Arguments::Counter { percent: percent(*share) };
                 Event { ph: 'C', name: load.name.into(), pid: PIPES, tid: PIPES, ts, extent: None, args }
             })
         });
@@ -140,7 +143,7 @@ impl Timeline {
                 tid: COPIES,
                 ..span.event(
                     ph,
-                    self.seat_name(span.warp_slot),
+                    self.slot_name(span.warp_slot),
                     COPIES,
                     at,
                     Extent::End { cat: span.name, id2: Id { local: id } },
@@ -148,7 +151,7 @@ impl Timeline {
             };
             [('b', span.cycles.start), ('e', span.cycles.end)].map(end)
         });
-        groups.chain(seats).chain(counters).chain(warps).chain(copies)
+        groups.chain(slots).chain(counters).chain(warps).chain(copies)
     }
 }
 

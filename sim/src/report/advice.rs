@@ -18,12 +18,12 @@ pub struct Advice {
     pub row_elements: u32,
     /// Its writers and readers, which all have to change.
     pub locations: Vec<Location>,
-    /// Their cost now.
+    /// The present cost of its requests.
     #[serde(flatten)]
     pub traffic: Traffic,
     /// Whether there were so many different requests that all counts here are of a sample.
     pub sampled: bool,
-    /// It is there if a tensor copy or a `wgmma` uses the region, so that only their layouts are possible.
+    /// What can be changed if a tensor copy or a `wgmma` uses the region, so that only their layouts are possible.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hardware_layout: Option<HardwareLayout>,
     /// The best change, or two of different kinds if they are equally good. Empty if none helps.
@@ -48,7 +48,7 @@ pub struct Remedy {
     pub change: String,
     /// The new index of element `i`, in C.
     pub index: String,
-    /// The same in terms of `row` and `column`, if the rows could be made out.
+    /// The new index in terms of `row` and `column`, if the rows could be made out.
     pub rows: Option<String>,
     /// What the region's requests take under it.
     pub wavefronts: u64,

@@ -16,11 +16,11 @@ pub struct Comparison {
     pub driver: String,
     /// What was compared, and how the other side computed it.
     pub method: String,
-    /// Elements.
+    /// The number of elements that were compared.
     pub compared: u64,
-    /// Those whose bits differ.
+    /// The number of elements whose bits differ.
     pub differing: u64,
-    /// Whether none does, or where the method states a bound, none by more than that.
+    /// Whether no element differs, or where the method states a bound, none by more than that.
     pub agrees: bool,
     /// The differing elements, by their distance.
     pub ulps: Vec<Ulps>,
@@ -32,7 +32,7 @@ pub struct Comparison {
 pub struct Ulps {
     /// `1`, `2`, `3-4`, `5-16`, `17-256` or `more`; `sign of zero`; or `NaN` where either side is one.
     pub distance: &'static str,
-    /// Elements.
+    /// The number of elements at that distance.
     pub count: u64,
 }
 
@@ -44,14 +44,14 @@ pub struct Agreement {
     pub tensor: String,
     /// Whether it was compared with the result of a reference function, and not with a launch file's tensor.
     pub is_function: bool,
-    /// Its elements.
+    /// The number of its elements.
     pub compared: u64,
-    /// How many of them differ at all, if the tolerance was derived.
+    /// How many elements differ at all, if the tolerance was derived.
     pub rounded: u64,
-    /// The largest difference among those.
+    /// The largest difference of a rounded element.
     pub largest: f64,
-    /// How many of those were followed, to derive their tolerance.
+    /// How many rounded elements were followed, to derive their tolerance.
     pub followed: usize,
-    /// The operation that has lost most of the one with the largest difference.
+    /// The operation that has lost most of the element with the largest difference.
     pub loss: Option<Loss>,
 }

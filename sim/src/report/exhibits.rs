@@ -1,4 +1,4 @@
-//! The samples of a run that the HTML page draws. `html/page/data.d.ts` declares the same for its script.
+//! The samples of a run that the HTML page draws. `render/html/page/data.d.ts` declares the same for its script.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -109,7 +109,7 @@ pub(crate) struct Layout {
     /// What becomes of an offset in the tile.
     pub(crate) change: Option<Relayout>,
     pub(crate) addresses: [u32; LANES],
-    /// The lanes of each, as bits.
+    /// The lanes of each wavefront, as bits.
     pub(crate) wavefronts: Vec<u32>,
 }
 
@@ -122,7 +122,7 @@ pub(crate) struct Product {
     pub(crate) operands: Vec<Operand>,
 }
 
-/// As in the atom table, B is N×K.
+/// One matrix of an `mma`. As in the atom table, B is N×K.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub(crate) struct Operand {
     pub(crate) name: &'static str,
@@ -130,14 +130,14 @@ pub(crate) struct Operand {
     pub(crate) columns: usize,
     /// The rows of tensors that its cells come from, in order, such as `A[3, :]`.
     pub(crate) lines: Vec<String>,
-    /// Row by row.
+    /// The cells, row by row.
     pub(crate) cells: Vec<Cell>,
 }
 
-/// One element of an operand, and its way there.
+/// One element of an operand, with its data path.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub(crate) struct Cell {
-    /// The lane, the register, and the position in that.
+    /// The lane, the register, and the position in the register.
     pub(crate) holder: [usize; 3],
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) value: Option<String>,
@@ -177,7 +177,7 @@ pub(crate) struct Shared {
 pub(crate) struct Fault {
     /// What belongs there, or where it belongs, if that is known.
     pub(crate) needs: Option<String>,
-    /// The shared address of that, as `tile+0x40`.
+    /// The shared address of what belongs there, as `tile+0x40`.
     pub(crate) found_at: Option<String>,
 }
 
@@ -235,11 +235,14 @@ pub(crate) struct Access {
 
 impl Exhibits {
     pub(crate) fn new(program: &Program) -> Self {
-        let (mut exhibits, mut positions) = (Self::default(), BTreeMap::new());
+        let mut exhibits = Self::default();
+        let mut positions = BTreeMap::new();
         for origin in program.code.iter().map(|instruction| instruction.origin).filter(|origin| origin.line.0 > 0) {
             let frames = program.source_lines(origin).map(|at| {
                 let position = *positions.entry(at.file).or_insert(exhibits.files.len());
-                exhibits.files.extend((position == exhibits.files.len()).then(|| at.file.into()));
+                if position == exhibits.files.len() {
+                    exhibits.files.push(at.file.into());
+                }
                 (position, at.line)
             });
             let frames = frames.collect();

@@ -162,7 +162,7 @@ pub struct Location {
     /// The path as the compiler saw it. `None` without line information.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub file: Option<String>,
-    /// Counted from 1.
+    /// The source line, counted from 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub line: Option<u32>,
     /// The column, as the compiler gave it.

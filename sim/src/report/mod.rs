@@ -62,18 +62,18 @@ pub struct Report {
     pub notes: Vec<String>,
     /// What the kernel printed, in block order.
     pub output: String,
-    /// For each PTX line that touched shared memory.
+    /// The traffic of each PTX line that touched shared memory.
     pub shared: Vec<SharedAccess>,
-    /// The same for each source line, worst first.
+    /// The shared-memory traffic of each source line, worst first.
     pub shared_lines: Vec<SharedLine>,
-    /// For each region of shared memory with conflicts.
+    /// The advice for each region of shared memory with conflicts.
     pub advice: Vec<Advice>,
     /// How far the `fragments` check could see.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub operands: Option<Operands>,
     /// For each input: what was never read of it, and what was never used. Only the `fragments` check lists them.
     pub inputs: Vec<Input>,
-    /// For each output: what was never written of it, and what that check found in it.
+    /// For each output: what was never written of it, and what the `fragments` check found in it.
     pub computed: Vec<Computed>,
     /// The estimate of its time, if it was asked for, and the run is complete.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -88,6 +88,7 @@ pub struct Report {
     pub findings: Vec<Finding>,
     /// What the run has not judged.
     pub unchecked: Vec<Gap>,
+    /// The bytes that the launch has touched, if they were asked for.
     #[doc(hidden)]
     #[serde(skip)]
     pub footprint: Option<Footprint>,

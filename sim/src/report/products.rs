@@ -10,9 +10,9 @@ use super::Location;
 pub struct Operands {
     /// Two for each `mma` of each warp.
     pub count: u64,
-    /// Those that were judged, right or wrong.
+    /// The number of operands that were judged, right or wrong.
     pub checked: u64,
-    /// The others, most first.
+    /// The operands that were not judged, the commonest reason first.
     pub unchecked: Vec<Unchecked>,
 }
 
@@ -24,7 +24,7 @@ pub struct Unchecked {
     pub reason: &'static str,
     /// The reason in words.
     pub message: &'static str,
-    /// How many.
+    /// The number of such operands.
     pub count: u64,
     /// One `mma` for each source line.
     pub locations: Vec<Location>,
@@ -36,7 +36,7 @@ pub struct Unchecked {
 pub struct Computed {
     /// Its name.
     pub tensor: String,
-    /// How many it has.
+    /// The number of its elements.
     pub elements: u64,
     /// Whether it is an allocation without a shape, whose bytes are counted in place of elements.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -45,11 +45,11 @@ pub struct Computed {
     pub formulas: Vec<Formula>,
     /// How many elements were never written.
     pub unwritten: u64,
-    /// For each axis, the first coordinate of those and one past the last. Empty if there are none.
+    /// For each axis, the first coordinate of the unwritten elements and one past the last. Empty if there are none.
     pub unwritten_within: Vec<[u64; 2]>,
     /// How many elements were stored more than once. Only the `fragments` check counts them.
     pub rewritten: u64,
-    /// The bounds of those on each axis.
+    /// The bounds of the rewritten elements on each axis.
     pub rewritten_within: Vec<[u64; 2]>,
 }
 
@@ -59,18 +59,18 @@ pub struct Computed {
 pub struct Input {
     /// Its name.
     pub tensor: String,
-    /// How many it has.
+    /// The number of its elements.
     pub elements: u64,
     /// Whether it is an allocation without a shape, whose bytes are counted in place of elements.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub in_bytes: bool,
     /// How many elements were never read.
     pub unread: u64,
-    /// For each axis, the first coordinate of those and one past the last. Empty if there are none.
+    /// For each axis, the first coordinate of the unread elements and one past the last. Empty if there are none.
     pub unread_within: Vec<[u64; 2]>,
     /// How many were read, and reached no output, address or condition. `None` unless all blocks were followed.
     pub unused: Option<u64>,
-    /// The bounds of those on each axis.
+    /// The bounds of the unused elements on each axis.
     pub unused_within: Vec<[u64; 2]>,
 }
 
@@ -80,7 +80,7 @@ pub struct Input {
 pub struct Formula {
     /// Such as `C[m, n] = Σ A[m, k] · B[k, n] over k in 0..192 of 232`.
     pub text: String,
-    /// How many.
+    /// The number of elements with that formula.
     pub elements: u64,
 }
 

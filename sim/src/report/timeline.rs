@@ -24,12 +24,12 @@ pub struct Timeline {
 pub(crate) struct Span {
     /// The warp's place in the multiprocessor. Those of one block lie together.
     pub(crate) warp_slot: u32,
-    /// Counted on this multiprocessor.
+    /// The block's number among those of this multiprocessor.
     pub(crate) block: u32,
     pub(crate) name: &'static str,
     pub(crate) place: Option<Location>,
     pub(crate) cycles: Range<u64>,
-    /// How many of them are stalls that are too short for spans of their own.
+    /// How many of the cycles are stalls that are too short for spans of their own.
     pub(crate) brief_stalls: u64,
 }
 

@@ -16,7 +16,7 @@ pub struct Timing {
     pub microseconds: f64,
     /// The name of a pipe that is busy for most of the time, or else `latency`.
     pub bound: &'static str,
-    /// Those that are used, the busiest first.
+    /// The pipes that are used, the busiest first.
     pub pipes: Vec<Busy>,
     /// The instructions of the machine code, in all blocks, counted once for a warp.
     pub instructions: u64,
@@ -24,19 +24,19 @@ pub struct Timing {
     pub registers: u32,
     /// The blocks that one multiprocessor can hold.
     pub resident_blocks: u32,
-    /// What keeps it from holding more: `warps`, `blocks`, `shared memory` or `registers`.
+    /// What keeps a multiprocessor from holding more blocks: `warps`, `blocks`, `shared memory` or `registers`.
     pub occupancy_limit: &'static str,
-    /// Those that get a block.
+    /// The number of multiprocessors that get a block.
     pub multiprocessors: u32,
     /// The grid, in units of what the GPU holds at once.
     pub waves: f64,
     /// The linear indices of the blocks whose traces were replayed. Each stands for those with about as much work.
     pub sampled_blocks: Vec<u64>,
-    /// For each source line, worst first.
+    /// The stalls of each source line, worst first.
     pub stalls: Vec<Stalls>,
     /// The cycles if no request had a bank conflict.
     pub cycles_without_conflicts: u64,
-    /// For each `bank-conflict` finding, in their order. A long kernel has only the first ones, and a note says so.
+    /// The price of each `bank-conflict` finding, in order. A long kernel has only the first ones, and a note says so.
     pub conflicts: Vec<Price>,
     /// Source lines that touch more of global memory than they use, worst first.
     pub uncoalesced: Vec<Uncoalesced>,
@@ -63,9 +63,9 @@ pub struct Stalls {
     pub locations: Vec<Location>,
     /// Its instructions that wait.
     pub ptx_lines: Vec<u32>,
-    /// Summed over the warps of the busiest multiprocessor.
+    /// The cycles of waiting, summed over the warps of the busiest multiprocessor.
     pub cycles: u64,
-    /// The same by what they wait for.
+    /// The cycles of waiting, by what the warps wait for.
     pub reasons: BTreeMap<&'static str, u64>,
 }
 

@@ -12,23 +12,23 @@ pub enum Gap {
     Rest,
     /// Blocks that were not chosen to run, their races with those that were, and what only a whole launch shows.
     Blocks {
-        /// How many.
+        /// The number of blocks that were left out.
         count: u64,
-        /// How many the grid has.
+        /// The number of blocks in the grid.
         of: u64,
     },
     /// Operands of `mma`s whose origins prove nothing.
     Operands {
-        /// How many.
+        /// The number of operands that were not judged.
         count: u64,
-        /// How many there were in all.
+        /// The number of all operands.
         of: u64,
     },
     /// Scales, softmaxes and NaNs in the blocks whose arithmetic was not followed.
     Arithmetic {
-        /// How many.
+        /// The number of blocks that were not followed.
         blocks: u64,
-        /// How many there were in all.
+        /// The number of all blocks.
         of: u64,
     },
     /// Whether an access stayed in its variable, at a place where the code does not show which that is.

@@ -35,7 +35,7 @@ pub struct Stage {
     pub operations: Vec<(&'static str, u64)>,
     /// How many values it has passed to other lines.
     pub results: u64,
-    /// The least and the greatest of those, or the one value that they all have.
+    /// The least and the greatest of its results, or the one value that they all have.
     pub range: Vec<String>,
     /// The elements of inputs that it has loaded.
     pub inputs: Vec<ElementSet>,

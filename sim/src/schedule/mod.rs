@@ -157,7 +157,7 @@ impl<O: Observer> Run<'_, O> {
                 idle_cost = 0;
             }
             if has_changed || waits && is_stuck {
-                for cluster in running.iter_mut() {
+                for cluster in &mut running {
                     cluster.forget_states();
                 }
                 idle_cost = 0;
@@ -165,7 +165,7 @@ impl<O: Observer> Run<'_, O> {
                 // The resident clusters may be waiting for one that has not started.
                 resident_limit = max_resident.min(2 * resident_limit);
             } else if is_stuck {
-                for cluster in running.iter_mut() {
+                for cluster in &mut running {
                     cluster.give_up(self.grid, self.blocks_in(clusters - admitted));
                 }
                 collector.outcome.complete = false;

@@ -179,10 +179,10 @@ impl<O: Observer> RunningWarp<'_, O> {
         if form.is_sparse {
             self.claim_columns(issued, |_| product.groups(metadata), product.metadata_columns(), false)?;
         }
-        for (at, rows) in
-            scales.into_iter().zip([product.descriptor.path.rows(), product.columns()]).filter(|_| form.blocks > 0)
-        {
-            self.claim_columns(issued, |_| u8::MAX, at.column..at.column + rows.div_ceil(QUARTER_LANES), false)?;
+        if form.blocks > 0 {
+            for (at, rows) in scales.into_iter().zip([product.descriptor.path.rows(), product.columns()]) {
+                self.claim_columns(issued, |_| u8::MAX, at.column..at.column + rows.div_ceil(QUARTER_LANES), false)?;
+            }
         }
         let written = |rank| {
             let enabled = (0..8).filter(|group| product.disabled(rank, group * TensorArea::GROUP_LANES) != u16::MAX);
@@ -219,7 +219,7 @@ impl<O: Observer> RunningWarp<'_, O> {
         self.load_scales(product, band, 0, |thread| band.row + row_of_pairs(thread))
     }
 
-    /// Each quarter has all scales, with 32 rows in each column.
+    /// Loads the scales of A (`side` 0) or of B. Each quarter has all scales, with 32 rows in each column.
     #[inline(always)]
     fn load_scales(
         &mut self,
@@ -232,8 +232,8 @@ impl<O: Observer> RunningWarp<'_, O> {
             return Ok(());
         }
         let addresses = Row::from_fn(|thread| {
-            let (lane, column) =
-                (row_of(thread) % QUARTER_LANES, product.scales[side].column + row_of(thread) / QUARTER_LANES);
+            let lane = row_of(thread) % QUARTER_LANES;
+            let column = product.scales[side].column + row_of(thread) / QUARTER_LANES;
             tensor_byte(band.rank, band.quarter * QUARTER_LANES + lane, column) + product.descriptor.scale_bytes[side]
         });
         self.run_step(product.issued.step(Step::LoadScales(side)), |this, site| {

@@ -17,7 +17,7 @@ const MAX_TABLE_ROWS: usize = 16;
 const MAX_CONFLICTS: usize = 5;
 /// Problems that are shown with their line of PTX. Further ones get a line each.
 const MAX_QUOTED_PROBLEMS: usize = 10;
-const MAX_QUOTED_BYTES: usize = 400;
+const MAX_QUOTED_CHARS: usize = 400;
 
 /// Renders as text, with ANSI styles, quoting the PTX and the sources.
 pub struct Text<'a> {
@@ -38,7 +38,7 @@ impl<'a> File<'a> {
     /// A line with its code underlined, if the file has it.
     fn quote(&self, line: u32, kind: AnnotationKind, label: String) -> Option<Element<'a>> {
         let text = self.lines.get(line.checked_sub(1)? as usize)?.trim_end();
-        let text = text.char_indices().nth(MAX_QUOTED_BYTES).map_or(text, |(end, _)| &text[..end]);
+        let text = text.char_indices().nth(MAX_QUOTED_CHARS).map_or(text, |(end, _)| &text[..end]);
         let code = text.split(" //").next().unwrap_or(text).trim_end();
         let span = code.len() - code.trim_start().len()..code.len();
         let annotation = kind.span(span).label(Some(label).filter(|label| !label.is_empty()));
@@ -59,7 +59,8 @@ impl<'a> Text<'a> {
 
     /// PTX that cannot be run. Lines with the same problem are listed together.
     pub fn problems(&self, problems: &[Problem]) -> String {
-        let (mut groups, mut places) = (Vec::<Vec<&Problem>>::new(), BTreeMap::new());
+        let mut groups = Vec::<Vec<&Problem>>::new();
+        let mut places = BTreeMap::new();
         for problem in problems {
             let place = *places.entry(&problem.message).or_insert(groups.len());
             groups.resize_with(groups.len().max(place + 1), Vec::new);
@@ -67,8 +68,8 @@ impl<'a> Text<'a> {
         }
         let mut text = String::new();
         for (index, group) in groups.iter().enumerate() {
-            let (first, others) =
-                (group[0], group[1..].iter().map(|other| other.line.to_string()).collect::<Vec<_>>().join(", "));
+            let first = group[0];
+            let others = group[1..].iter().map(|other| other.line.to_string()).collect::<Vec<_>>().join(", ");
             let quote = self
                 .ptx
                 .quote(first.line.0, AnnotationKind::Primary, String::new())
@@ -89,14 +90,16 @@ impl<'a> Text<'a> {
     pub fn report(&self, report: &Report) -> String {
         let (conflicts, others): (Vec<_>, Vec<_>) =
             report.findings.iter().partition(|it| it.kind == Kind::BankConflict && it.severity != Severity::Waived);
-        let mut text = table(report);
+        let mut text = shared_table(report);
         for finding in conflicts.iter().take(MAX_CONFLICTS).chain(&others) {
             text += &self.finding(finding);
         }
 
         text.extend(report.timing.as_ref().map(timing::text));
         text += &products::text(report);
-        report.comparisons.iter().for_each(|comparison| _ = writeln!(text, "{comparison}"));
+        for comparison in &report.comparisons {
+            _ = writeln!(text, "{comparison}");
+        }
         let mut notes = report.notes.clone();
         if let more @ 1.. = conflicts.len().saturating_sub(MAX_CONFLICTS) {
             notes.push(format!("`--json` has {} more", counted(more as u64, "bank conflict")));
@@ -116,7 +119,9 @@ impl<'a> Text<'a> {
         if !rewrites.is_empty() {
             notes.push(format!("instructions rewritten by the model of ptxas: {}", rewrites.join(", ")));
         }
-        notes.iter().for_each(|note| _ = writeln!(text, "note: {note}"));
+        for note in notes {
+            _ = writeln!(text, "note: {note}");
+        }
         text + &summary(report)
     }
 
@@ -132,7 +137,7 @@ impl<'a> Text<'a> {
         thousands(count)
     }
 
-    /// The same with a noun, as in `2 blocks`.
+    /// A count with its noun, as in `2 blocks`.
     #[doc(hidden)]
     pub fn counted(count: u64, noun: &str) -> String {
         counted(count, noun)
@@ -166,10 +171,8 @@ impl<'a> Text<'a> {
             let (inlined, rest) =
                 frames.split_at(frames.iter().position(|it| it.label.is_some()).unwrap_or(frames.len() - 1));
             let [own, callers @ ..] = rest else { continue };
-            let (kind, mut label) = (
-                if index == 0 { AnnotationKind::Primary } else { AnnotationKind::Context },
-                own.label.clone().unwrap_or_default(),
-            );
+            let kind = if index == 0 { AnnotationKind::Primary } else { AnnotationKind::Context };
+            let mut label = own.label.clone().unwrap_or_default();
             label.extend(callers.last().map(|caller| format!(" (called at {})", caller.short_name())));
             if index == 0 && finding.count > 1 && !matches!(finding.kind, Kind::BankConflict | Kind::Mismatch) {
                 label += &format!(", and {}", counted(finding.count - 1, "more time"));
@@ -181,8 +184,8 @@ impl<'a> Text<'a> {
             }
             group = group.elements(quote.or_else(|| self.ptx.quote(own.ptx_line, kind, label)));
             if index == 0 && (is_quoted || !inlined.is_empty()) {
-                let way: String = inlined.iter().rev().map(|frame| frame.short_name() + " → ").collect();
-                notes.push(format!("the instruction is at {way}{}:{}", self.ptx.path, own.ptx_line));
+                let calls: String = inlined.iter().rev().map(|frame| frame.short_name() + " → ").collect();
+                notes.push(format!("the instruction is at {calls}{}:{}", self.ptx.path, own.ptx_line));
             }
         }
         let notes = finding.notes.iter().cloned().chain(notes).map(|note| Level::NOTE.no_name().message(note));
@@ -201,7 +204,7 @@ fn row_name(locations: &[Location], ptx_lines: &[u32]) -> String {
     }
 }
 
-fn table(report: &Report) -> String {
+fn shared_table(report: &Report) -> String {
     if report.shared_lines.is_empty() {
         return String::new();
     }
@@ -214,7 +217,8 @@ fn table(report: &Report) -> String {
         [place, op.into(), thousands(traffic.requests), thousands(traffic.wavefronts), thousands(traffic.ideal), excess]
     };
     let mut rows = vec![["shared memory", "access", "requests", "wavefronts", "ideal", ""].map(String::from)];
-    let (mut total, mut rest) = (Traffic::default(), Traffic::default());
+    let mut total = Traffic::default();
+    let mut rest = Traffic::default();
     for (index, line) in report.shared_lines.iter().enumerate() {
         total += line.traffic;
         if index < MAX_TABLE_ROWS {

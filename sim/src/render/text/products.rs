@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use crate::render::numbers::first_few;
 use crate::render::{counted, thousands};
 use crate::{Formula, Input, Location, Operands, Report, Unchecked};
 
@@ -26,11 +27,8 @@ pub(super) fn text(report: &Report) -> String {
     if let Some(Operands { count, checked, unchecked }) = &report.operands {
         _ = writeln!(text, "checked: {} of {}", thousands(*checked), counted(*count, "mma operand"));
         for Unchecked { message, count, locations, .. } in unchecked {
-            let mut places: Vec<_> = locations.iter().filter(|at| !at.inlined).map(Location::short_name).collect();
-            if places.len() > SHOWN_PLACES {
-                places.splice(SHOWN_PLACES.., ["…".into()]);
-            }
-            _ = writeln!(text, "not checked: {} at {}: {message}", thousands(*count), places.join(", "));
+            let places = locations.iter().filter(|at| !at.inlined).map(Location::short_name).collect();
+            _ = writeln!(text, "not checked: {} at {}: {message}", thousands(*count), first_few(places, SHOWN_PLACES));
         }
     }
     text

@@ -18,18 +18,17 @@ fn shares<'a>(parts: impl IntoIterator<Item = (&'a str, f64)>) -> String {
 }
 
 fn reasons(reasons: &BTreeMap<&str, u64>) -> String {
-    let (total, mut sorted): (u64, Vec<_>) = (reasons.values().sum(), reasons.iter().collect());
+    let total: u64 = reasons.values().sum();
+    let mut sorted: Vec<_> = reasons.iter().collect();
     sorted.sort_by_key(|(_, cycles)| Reverse(**cycles));
     shares(sorted.into_iter().map(|(&name, &cycles)| (name, cycles as f64 / total as f64)))
 }
 
 fn stalls(timing: &Timing) -> String {
-    let mut all = BTreeMap::new();
-    timing
-        .stalls
-        .iter()
-        .flat_map(|line| &line.reasons)
-        .for_each(|(&name, cycles)| *all.entry(name).or_default() += cycles);
+    let mut all = BTreeMap::<&str, u64>::new();
+    for (&name, &cycles) in timing.stalls.iter().flat_map(|line| &line.reasons) {
+        *all.entry(name).or_default() += cycles;
+    }
     let total: u64 = all.values().sum();
     let row = |place: String, cycles: u64, own: &BTreeMap<&str, u64>| {
         vec![place, thousands(cycles), format!("{:.0}%", 100.0 * cycles as f64 / total.max(1) as f64), reasons(own)]
@@ -43,9 +42,9 @@ fn stalls(timing: &Timing) -> String {
 
 fn uncoalesced(lines: &[Uncoalesced]) -> String {
     let row = |line: &Uncoalesced| {
-        let (place, ratio) = (row_name(&line.locations, &line.ptx_lines), line.sectors as f64 / line.ideal as f64);
+        let ratio = line.sectors as f64 / line.ideal as f64;
         vec![
-            place,
+            row_name(&line.locations, &line.ptx_lines),
             line.op.into(),
             thousands(line.requests),
             thousands(line.sectors),

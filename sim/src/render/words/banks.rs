@@ -1,6 +1,7 @@
 //! The sentences for bank conflicts, and for the layouts that remove them.
 
 use super::Words;
+use crate::render::numbers::first_few;
 use crate::render::{counted, thousands};
 use crate::report::detail::{BankConflict, BankFix, Collision, WorstRequest};
 use crate::{Advice, Location, Remedy, Traffic};
@@ -23,7 +24,7 @@ pub(super) fn conflict(conflict: &BankConflict) -> Words {
     let help = fix.as_ref().map(|fix| match fix {
         BankFix::SpreadAtomics => {
             "no swizzle and no padding helps. Lanes on one word of an atomic go one by one: reduce \
-                                   within the warp first, or spread the counters"
+             within the warp first, or spread the counters"
                 .into()
         }
         BankFix::Layout { advice } => advice.words(),
@@ -37,11 +38,8 @@ pub(super) fn conflict(conflict: &BankConflict) -> Words {
 fn collision_note(Collision { lanes, first_bank, last_bank, addresses }: &Collision) -> String {
     let banks =
         if first_bank == last_bank { format!("bank {first_bank}") } else { format!("banks {first_bank}-{last_bank}") };
-    let mut places: Vec<_> = addresses.iter().take(SHOWN_LANES).map(ToString::to_string).collect();
-    if addresses.len() > SHOWN_LANES {
-        places.push("…".into());
-    }
-    format!("{} collide in {banks}, at {}", lanes.as_lanes(), places.join(", "))
+    let places = first_few(addresses.iter().map(ToString::to_string).collect(), SHOWN_LANES);
+    format!("{} collide in {banks}, at {places}", lanes.as_lanes())
 }
 
 pub(super) fn price(cycles: u64, cycles_without: u64) -> String {
@@ -65,17 +63,16 @@ impl Advice {
         } else if self.remedies.is_empty() {
             return format!("no swizzle and no padding of {region} was found to help: change which lanes access what");
         }
-        let mut lines: Vec<_> = Vec::new();
+        let mut lines: Vec<String> = Vec::new();
         for own in self.locations.iter().filter(|at| !at.inlined).map(Location::short_name) {
-            lines.extend(Some(own).filter(|own| !lines.contains(own)));
-        }
-        if lines.len() > SHOWN_LINES {
-            lines.splice(SHOWN_LINES.., ["…".into()]);
+            if !lines.contains(&own) {
+                lines.push(own);
+            }
         }
         let sample = if self.sampled { "a sample of its requests takes" } else { "its requests take" };
         let head = format!(
             "change the layout of {region}, at {}; {sample} {} wavefronts",
-            lines.join(", "),
+            first_few(lines, SHOWN_LINES),
             thousands(wavefronts)
         );
         let map_swizzle = self.hardware_layout.as_ref().and_then(|it| it.map_swizzle.as_deref()).unwrap_or_default();

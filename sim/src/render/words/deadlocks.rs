@@ -1,7 +1,6 @@
 //! The sentences for warps that can never go on.
 
 use super::{Words, block_name};
-use crate::Location;
 use crate::render::{counted, thousands};
 use crate::report::detail::{Deadlock, IncompleteBarrier, IncompleteMbarrier, MbarrierCause};
 
@@ -16,7 +15,7 @@ fn mbarrier_note(barrier: &IncompleteMbarrier) -> String {
         note += &format!(" and {} of {} bytes", thousands((*bytes).into()), thousands((*expected_bytes).into()));
     }
     for waiter in &barrier.waiters {
-        let place = waiter.at.locations.last().map(Location::short_name).unwrap_or_default();
+        let place = waiter.at.place();
         note += &format!("; waiting for parity {} at {place}: {}", waiter.parity, waiter.warps.as_warps());
     }
     note

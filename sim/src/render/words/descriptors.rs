@@ -6,7 +6,7 @@ fn swizzle_name(mode: &str) -> String {
     if mode == "none" { "no swizzle".into() } else { format!("the {mode} swizzle") }
 }
 
-/// A descriptor has its offsets in units of 16 bytes.
+/// An offset in bytes, and as a descriptor encodes it, in units of 16.
 fn offset(bytes: impl Into<i64>) -> String {
     let bytes = bytes.into();
     format!("{bytes} bytes (encoded as {})", bytes / 16)

@@ -133,7 +133,7 @@ pub(super) fn wrong_operand(wrong: &WrongOperand, language: Language) -> Words {
         .help(fixes.join("; and "))
 }
 
-/// A Triton author chooses offsets, strides and masks, and the compiler the rest.
+/// The notes and the help for a Triton author, who chooses offsets, strides and masks, and leaves the rest to the compiler.
 fn triton_operand(words: Words, wrong: &WrongOperand, tensor: &str) -> Words {
     let cell = |title: fn(&RowTitle) -> bool| {
         let row = wrong.tables.iter().flat_map(|table| &table.rows).find(|row| title(&row.title))?;
@@ -253,7 +253,7 @@ fn operand_fix(fix: &OperandFix, operand: MmaOperand, tensor: &str) -> String {
         }
         OperandFix::StepThroughKOnce => {
             "step through k once; where the last tile is short, fill its rest with zeros, or \
-                                         it keeps the data of an earlier tile"
+             it keeps the data of an earlier tile"
                 .into()
         }
         OperandFix::MatchTilesOfK => {

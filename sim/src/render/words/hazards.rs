@@ -3,7 +3,6 @@
 use lanescope_isa::Language;
 
 use super::{Words, block_name};
-use crate::Location;
 use crate::render::counted;
 use crate::report::detail::{
     AsyncHazard, Effect, Evidence, GroupWait, MissingOrder, MissingWait, Race, UninitializedRead, UnwrittenSource, Verb,
@@ -18,7 +17,7 @@ pub(super) fn evidence_note(evidence: &Evidence) -> String {
                 Effect::Address { .. } => "an address".into(),
                 Effect::Branch => "a branch".into(),
             };
-            let place = at.locations.last().map(Location::short_name).unwrap_or_default();
+            let place = at.place();
             format!("the value that is read reaches {what}, at {place}")
         }
         Evidence::EqualByChance => "their values are equal on these inputs, but come from different elements".into(),
@@ -54,7 +53,7 @@ pub(super) fn race(race: &Race, language: Language) -> Words {
     words.notes(race.evidence.as_ref().map(evidence_note)).help(triton_help.unwrap_or_else(|| cuda_race_help(race)))
 }
 
-/// `None` where Triton has no terms of its own.
+/// The help in Triton's terms, or `None` where Triton has none of its own.
 fn triton_race_help(race: &Race) -> Option<&'static str> {
     let [this, other] = &race.accesses;
     Some(match race.missing {

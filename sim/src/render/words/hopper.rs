@@ -56,7 +56,8 @@ fn wait_help(wait_group: &str, group: u32, wait: Option<GroupWait>, before: &str
 
 pub(super) fn async_hazard(hazard: &AsyncHazard) -> Words {
     let AsyncHazard { address, access, copy, awaited_by, group, missing, wait, evidence, .. } = hazard;
-    let (name, operation) = (access.instruction, copy.instruction);
+    let name = access.instruction;
+    let operation = copy.instruction;
     let verb = |verb: Verb| if verb == Verb::Reads { "reads" } else { "writes" };
     let activity = if copy.verb == Verb::Reads { "reading" } else { "writing" };
     let in_flight =

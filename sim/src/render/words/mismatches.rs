@@ -19,8 +19,12 @@ fn here_and_there(Difference { element, actual, expected }: &Difference) -> Stri
     format!("{element} is {actual} here, and {expected} there")
 }
 
+fn histogram(ulps: &[Ulps]) -> String {
+    ulps.iter().map(Ulps::to_string).collect::<Vec<_>>().join(", ")
+}
+
 fn histogram_note(ulps: &[Ulps]) -> String {
-    format!("by distance in ulps: {}", ulps.iter().map(Ulps::to_string).collect::<Vec<_>>().join(", "))
+    format!("by distance in ulps: {}", histogram(ulps))
 }
 
 pub(super) fn tensor(Mismatch { tensor, reference, compared, differing, examples }: &Mismatch) -> Words {
@@ -79,8 +83,9 @@ impl fmt::Display for Ulps {
 
 impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self { backend, device, driver, method, .. }, all) = (self, counted(self.compared, "element"));
-        let ulps = self.ulps.iter().map(Ulps::to_string).collect::<Vec<_>>().join(", ");
+        let Self { backend, device, driver, method, .. } = self;
+        let all = counted(self.compared, "element");
+        let ulps = histogram(&self.ulps);
         let verdict = match (self.differing, self.agrees) {
             (0, _) => format!("all {all} agree bit for bit"),
             (some, true) => format!("all {all} are within the bound, and {} differ (in ulps: {ulps})", thousands(some)),
@@ -98,6 +103,9 @@ impl fmt::Display for Agreement {
             let followed = counted(self.followed as u64, "element");
             write!(f, " but for rounding, by at most {largest}, as judged on the {followed} farthest off")?;
         }
-        self.loss.iter().try_for_each(|loss| write!(f, "; {loss}"))
+        if let Some(loss) = &self.loss {
+            write!(f, "; {loss}")?;
+        }
+        Ok(())
     }
 }

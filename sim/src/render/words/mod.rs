@@ -64,9 +64,7 @@ impl Finding {
         let is_warning = matches!(kind, Kind::BankConflict | Kind::UnusedWaiver)
             || matches!(&detail, Detail::TensorMemoryHazard(hazard) if hazard.missing.is_tolerated());
         let severity = if is_warning { Severity::Warning } else { Severity::Error };
-        for location in &mut locations {
-            location.label = location.role.as_ref().map(label);
-        }
+        add_labels(&mut locations);
         let Words { message, notes, help } = words(&detail, language);
         let count = if let Detail::Mismatch(mismatch) = &detail { mismatch.differing } else { 1 };
         Self { kind, severity, message, count, locations, notes, help, detail, remarks: Vec::new() }
@@ -74,9 +72,7 @@ impl Finding {
 
     /// Puts a place before its others.
     pub(crate) fn add_first_place(&mut self, mut locations: Vec<Location>) {
-        for location in &mut locations {
-            location.label = location.role.as_ref().map(label);
-        }
+        add_labels(&mut locations);
         self.locations.splice(..0, locations);
     }
 
@@ -210,6 +206,12 @@ fn words(detail: &Detail, language: Language) -> Words {
             Words::new(format!("the waiver `{waiver}` matches no finding"))
         }
         Detail::UnusedWaiver { waiver: None } => Words::new("this waiver matches no finding"),
+    }
+}
+
+fn add_labels(locations: &mut [Location]) {
+    for location in locations {
+        location.label = location.role.as_ref().map(label);
     }
 }
 

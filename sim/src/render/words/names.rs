@@ -61,6 +61,13 @@ impl Location {
     }
 }
 
+impl InstructionAt {
+    /// The short name of the instruction's outermost frame, which is the author's own line.
+    pub(super) fn place(&self) -> String {
+        self.locations.last().map(Location::short_name).unwrap_or_default()
+    }
+}
+
 /// `ldmatrix at kernel.cu:57`, or `ldmatrix at kernel.cu:20, called at kernel.cu:57` in a helper of the same file.
 impl Display for InstructionAt {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {

@@ -3,7 +3,6 @@
 use lanescope_isa::Language;
 
 use super::Words;
-use crate::Location;
 use crate::report::detail::{
     FloatException, NamedAddress, NonFinite, NumberOperand, NumberSource, ScaleSymptom, SoftmaxSymptom, WrongScale,
     WrongSoftmax,
@@ -116,12 +115,7 @@ fn operand_note(NumberOperand { value, source }: &NumberOperand) -> String {
     match source {
         NumberSource::Constant => format!("an operand is the constant {value}"),
         NumberSource::Element { address } => format!("an operand is {value}, from {address}"),
-        NumberSource::Instruction(at) => {
-            format!(
-                "an operand is {value}, computed at {}",
-                at.locations.last().map(Location::short_name).unwrap_or_default()
-            )
-        }
+        NumberSource::Instruction(at) => format!("an operand is {value}, computed at {}", at.place()),
         NumberSource::Unknown => format!("an operand is {value}"),
     }
 }

@@ -5,7 +5,7 @@ use crate::report::why::{Decider, Decision, Stage, Why};
 
 /// The most kinds of operation that are named for a line.
 const MAX_OPERATIONS: usize = 3;
-/// These are named only for a line that does nothing else.
+/// The operations that only move data. They are named only for a line that does nothing else.
 const MOVES: [&str; 7] = ["load", "store", "cp.async", "tensor copy", "ldmatrix", "stmatrix", "bit operation"];
 
 pub(crate) fn headline(Why { element, value, writer, .. }: &Why) -> String {

@@ -23,12 +23,12 @@ impl MmaOperand {
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct WrongOperand {
-    /// `mma` or `wgmma`.
+    /// Such as `mma` or `wgmma`.
     pub instruction: &'static str,
     pub operand: MmaOperand,
     /// The tensor that its values come from, or the two whose product they are.
     pub tensors: Vec<String>,
-    /// The same for the other one of A and B.
+    /// The tensors of the other one of A and B.
     pub other_tensors: Vec<String>,
     pub symptom: OperandSymptom,
     pub tables: Vec<RegisterTable>,
@@ -81,12 +81,12 @@ pub struct DescribedElement {
     pub leading: u32,
     pub stride: u32,
     pub swizzle: String,
-    /// It counts along M for A, and along N for B.
+    /// The row counts along M for A, and along N for B.
     pub row: u32,
     pub k: u32,
 }
 
-/// A change to a `wgmma`'s descriptor. Offsets are in bytes.
+/// A change to the matrix descriptor of a `wgmma` or a `tcgen05.mma`. Offsets are in bytes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "field", rename_all = "kebab-case")]
 #[non_exhaustive]

@@ -277,11 +277,11 @@ pub enum Role {
     },
     /// The `mbarrier` gets its count here.
     BarrierSetup,
-    /// Threads arrive at it here.
+    /// Threads arrive at the `mbarrier` here.
     Arrival,
-    /// It is told here how many bytes to expect.
+    /// The `mbarrier` is told here how many bytes to expect.
     Expectation,
-    /// This copy counts its bytes there.
+    /// This copy counts its bytes at the `mbarrier`.
     CountedCopy,
     /// The thread that has issued an asynchronous operation lets others go on here.
     Release,
@@ -289,7 +289,7 @@ pub enum Role {
     Commit,
     /// The columns of tensor memory are freed here.
     Free,
-    /// The block gives up its right to allocate them here.
+    /// The block gives up its right to allocate tensor memory here.
     Relinquish,
     /// This `wgmma` uses the registers.
     ProductInFlight,
@@ -340,7 +340,7 @@ pub enum Role {
     StagingRead,
     /// Scales are loaded here.
     ScaleLoad,
-    /// They are applied here.
+    /// Scales are applied here.
     Scaling,
     /// The scores of a softmax are loaded here.
     ScoreLoad,

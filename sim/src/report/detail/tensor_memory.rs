@@ -35,7 +35,7 @@ pub enum TensorMemoryMisuse {
 /// Two uses of the same columns, one of which writes or frees them, and which may overlap in time.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct TensorMemoryHazard {
-    /// In the order of this run.
+    /// The two uses, in the order of this run.
     pub uses: [TensorMemoryUse; 2],
     /// The first column and the first lanes that they have in common.
     pub column: u32,
@@ -50,7 +50,7 @@ pub struct TensorMemoryUse {
     pub writes: bool,
 }
 
-/// What is missing between the two.
+/// What is missing between two uses of tensor memory.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "is", rename_all = "kebab-case")]
 #[non_exhaustive]

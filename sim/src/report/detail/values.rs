@@ -11,7 +11,7 @@ pub struct WrongScale {
     pub symptom: ScaleSymptom,
     /// The uses that show it.
     pub uses: Vec<ScaleUse>,
-    /// If they are the block scales of an `mma`.
+    /// The orders of the table, if it holds the block scales of an `mma`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub orders: Option<ScaleOrders>,
 }
@@ -63,7 +63,7 @@ pub struct WrongSoftmax {
     pub score: Vec<NamedAddress>,
 }
 
-/// Bases are in powers of two.
+/// What is wrong with a softmax. Bases are in powers of two.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "is", rename_all = "kebab-case")]
 #[non_exhaustive]
@@ -119,7 +119,7 @@ pub enum FloatException {
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct NumberOperand {
-    /// It is text, since JSON has no infinities.
+    /// The value as text, since JSON has no infinities.
     pub value: String,
     pub source: NumberSource,
 }

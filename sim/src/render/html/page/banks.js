@@ -103,7 +103,7 @@ function requestPictures(request, index, advice) {
   /** @param {number[]} lanes The lanes that access one word. */
   const point = (lanes) => {
     const lane = lanes[0];
-    const bank = firstBank(lanes[0]);
+    const bank = firstBank(lane);
     const wavefrontNumbers = [...new Set(lanes.map((other) => wavefrontOf[other] + 1))];
     markOnly(
       pictures,

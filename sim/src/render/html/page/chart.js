@@ -1,6 +1,6 @@
 // Draws a stretch of time: the warps, their copies in flight, the pipes, and a hazard between its two accesses.
 
-import { range, svg } from "./dom.js";
+import { range, svg, total } from "./dom.js";
 import { thousands } from "./words.js";
 
 /**
@@ -69,7 +69,7 @@ export function textures() {
  * @param {Chart} chart
  */
 function busyPipes(chart) {
-  return chart.loads.filter(([, percents]) => percents.reduce((a, b) => a + b, 0) >= 5 * percents.length);
+  return chart.loads.filter(([, percents]) => total(percents) >= 5 * percents.length);
 }
 
 /**

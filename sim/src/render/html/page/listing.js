@@ -1,6 +1,6 @@
 // A pane of code, whose lines can be shaded and chosen.
 
-import { html, markOnly } from "./dom.js";
+import { html, markOnly, sortedUnique } from "./dom.js";
 import { counted, thousands } from "./words.js";
 
 const PTX_TOKENS = /(\/\/.*)|(?<=^\s*(?:@!?%?\w+\s+)?)([a-z][\w.:]*)/g;
@@ -29,9 +29,7 @@ export function listing({ excerpt, isPtx, live, after, choose }) {
   const element = html("div", { class: "listing", role: "group", "aria-label": isPtx ? "PTX" : "Source" });
   /** @type {Map<number, HTMLElement>} */
   const rows = new Map();
-  const numbers = [...new Set([...Object.keys(excerpt.lines).map(Number), ...(isPtx ? [] : live)])].sort(
-    (a, b) => a - b,
-  );
+  const numbers = sortedUnique([...Object.keys(excerpt.lines).map(Number), ...(isPtx ? [] : live)]);
   numbers.forEach((line, index) => {
     // The PTX has short gaps all over, where its `.loc` lines were.
     const gap = line - (numbers[index - 1] ?? 0) - 1;

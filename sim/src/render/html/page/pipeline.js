@@ -153,7 +153,7 @@ function interactiveChart(chart, describe) {
   /** @type {(factor: number, share?: number) => void} */
   const zoom = (factor, share = 0.5) => {
     const before = view.to - view.from;
-    const after = Math.min(factor * (view.to - view.from), end - start);
+    const after = Math.min(factor * before, end - start);
     showRange(view.from + share * (before - after), after);
   };
 

@@ -39,7 +39,7 @@ export function route() {
   return { launch: setting("launch"), view: settings.get("view") ?? "overview", item: setting("item") };
 }
 
-/** Writes all of it to the history. Browsers limit how often that may be done, so it waits for the end of a gesture. */
+/** Writes the state to the history. Browsers limit how often that may be done, so it waits for the end of a gesture. */
 export function saveState() {
   // A link has been followed, and its view is yet to be drawn.
   if (location.hash !== shownHash) return;

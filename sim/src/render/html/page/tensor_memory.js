@@ -1,7 +1,7 @@
 // The map of tensor memory: which line uses which columns and lanes.
 
 import { lineLink, panel } from "./controls.js";
-import { html } from "./dom.js";
+import { html, range } from "./dom.js";
 import { placeName } from "./words.js";
 
 const TENSOR_COLUMNS = 512;
@@ -10,7 +10,7 @@ const LANE_GROUPS = 8;
 /** @param {ColumnUse} use */
 function columnMap({ runs, writes }) {
   const areas = runs.flatMap(([first, count, groups]) =>
-    Array.from({ length: LANE_GROUPS }, (_, group) => group)
+    range(LANE_GROUPS)
       .filter((group) => (groups >> group) & 1)
       .map((group) => {
         const title = `lanes ${16 * group}-${16 * group + 15}, columns ${first}-${first + count - 1}`;

@@ -1,6 +1,6 @@
 // Numbers, places and messages as people read them.
 
-import { html } from "./dom.js";
+import { html, total } from "./dom.js";
 
 /** @param {number} count */
 export function thousands(count) {
@@ -81,7 +81,7 @@ export function outermostLine(launch, ptxLine) {
 }
 
 /**
- * The same for the frame that a place names.
+ * The name and the text of the source line that a place names, which may be in an inlined function.
  * @param {Launch} launch
  * @param {Place} place
  */
@@ -107,7 +107,7 @@ function lineOfFrame(launch, ptxLine, [file, line] = [-1, 0]) {
  * @param {Record<string, number>} reasons
  */
 export function mainReasons(reasons) {
-  const all = Object.values(reasons).reduce((sum, cycles) => sum + cycles, 0);
+  const all = total(Object.values(reasons));
   const worst = Object.entries(reasons).sort((a, b) => b[1] - a[1]);
   const notable = worst.filter(([, cycles], index) => index === 0 || cycles >= all / 10);
   return notable.map(([name, cycles]) => `${name} ${percent(cycles / all)}`).join(", ");
