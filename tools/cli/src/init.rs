@@ -3,12 +3,12 @@
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
-use lanescope_sim::{Device, Gpu, Kernel, Module, Parameter, TENSOR_MAP_BYTES, demangled};
-
-use crate::{Failure, print};
 use lanescope_session::files::{Inputs, Ptx};
 use lanescope_session::limits::LimitFlags;
 use lanescope_session::nvcc;
+use lanescope_sim::{Device, Gpu, Kernel, Module, Parameter, TENSOR_MAP_BYTES, demangled};
+
+use crate::{Failure, print, quoted};
 
 /// Longer structs than CUDA allows are refused at launch, and not worth spelling out.
 const MAX_STRUCT_BYTES: u64 = 1 << 15;
@@ -55,7 +55,6 @@ pub(crate) fn init(arguments: &Arguments) -> Result<(), Failure> {
     let kernels = all.kernels();
     let kernel = module.kernel(chosen(all).as_deref()).map_err(|error| ptx.explain(error))?;
     let block = kernel.required_block.unwrap_or([kernel.max_threads.unwrap_or(128).min(1024), 1, 1]);
-    let quoted = |text: &str| toml::Value::from(text).to_string();
 
     let name_of = |kernel: &Kernel| {
         let plain = demangled(&kernel.name);
@@ -78,7 +77,8 @@ pub(crate) fn init(arguments: &Arguments) -> Result<(), Failure> {
         text,
         "grid   = {grid:?}\nblock  = {block:?}\nshared = 0  # dynamic shared memory, in bytes\nargs   = ["
     );
-    let (mut buffers, mut maps) = (String::new(), String::new());
+    let mut buffers = String::new();
+    let mut maps = String::new();
     let mut add_buffer = |index: usize, dtype: &str, shape: &str| {
         _ = writeln!(
             buffers,

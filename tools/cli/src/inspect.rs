@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use lanescope_sim::inspect::{Breakpoint, Query};
-
-use crate::{Failure, show};
 use lanescope_session::config::MachineOptions;
 use lanescope_session::files::PendingFile;
 use lanescope_session::tensor::parse_element;
 use lanescope_session::{Config, LaunchSettings, Session};
+use lanescope_sim::inspect::{Breakpoint, Query};
+
+use crate::{Failure, show};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("query").required(true))]
@@ -54,10 +54,6 @@ fn source_line(text: &str) -> Result<Breakpoint, &'static str> {
     Ok(breakpoint)
 }
 
-fn numbers<T: std::str::FromStr>(list: &str) -> Option<Vec<T>> {
-    list.split(',').map(|number| number.trim().parse().ok()).collect()
-}
-
 fn element(text: &str) -> Result<Query, &'static str> {
     parse_element(text).map(|(tensor, coordinates)| Query::Element { tensor, coordinates })
 }
@@ -67,9 +63,9 @@ fn why(text: &str) -> Result<Query, &'static str> {
 }
 
 fn block(text: &str) -> Result<[u32; 3], &'static str> {
-    let given = numbers(text.trim_matches(['(', ')']))
-        .filter(|given| given.len() <= 3)
-        .ok_or("expected one to three whole numbers, like 1,0")?;
+    let list = text.trim_matches(['(', ')']);
+    let given: Option<Vec<u32>> = list.split(',').map(|number| number.trim().parse().ok()).collect();
+    let given = given.filter(|given| given.len() <= 3).ok_or("expected one to three whole numbers, like 1,0")?;
     Ok(std::array::from_fn(|axis| given.get(axis).copied().unwrap_or(0)))
 }
 

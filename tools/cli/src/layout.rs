@@ -7,9 +7,9 @@ use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use clap::builder::styling::Style;
 use lanescope_layout::calc::{Answer, Calculator, Call, FUNCTIONS, Refusal, Value, constant_names};
 use lanescope_layout::{IntTuple, picture, with_max_leaves};
+use lanescope_session::files::{self, PendingFile};
 
 use crate::{Failure, Status, print};
-use lanescope_session::files::{self, PendingFile};
 
 /// An expression, or a line of a batch, may have this many bytes for each leaf that a layout may have.
 const TEXT_PER_LEAF: u64 = 1024;
@@ -203,8 +203,7 @@ fn refused(text: &str, Refusal { error, span, .. }: Refusal) -> Failure {
 
 fn explanation(text: &str, call: &Call) -> String {
     let bold = Style::new().bold();
-    let mut lines = String::new();
-    lines += &format!("{bold}{}{bold:#}\n", one_line(&text[call.span.clone()]));
+    let mut lines = format!("{bold}{}{bold:#}\n", one_line(&text[call.span.clone()]));
     let width = call.steps.iter().map(|step| step.name.len()).max().unwrap_or(0);
     for step in &call.steps {
         lines += &format!("  {:width$} = {}\n  {:width$} = {}\n", step.name, step.formula, "", step.value);

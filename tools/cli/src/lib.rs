@@ -62,6 +62,14 @@ enum Command {
     Walkthrough(walkthrough::Arguments),
 }
 
+/// The exit status of a command that could run.
+type Status = u8;
+
+/// A text as a string of TOML.
+fn quoted(text: &str) -> String {
+    toml::Value::from(text).to_string()
+}
+
 fn hardware_failure(error: lanescope_crosscheck::Error) -> Failure {
     Failure::Hardware(error.to_string())
 }
@@ -82,9 +90,6 @@ fn print(text: &str) -> Result<(), Failure> {
 fn show(session: &Session, text: &str) -> Result<(), Failure> {
     if session.writes_to_stdout() { write_to(anstream::stderr(), text) } else { print(text) }
 }
-
-/// The exit status of a command that could run.
-type Status = u8;
 
 fn warn(warning: &str) {
     let style = AnsiColor::Yellow.on_default().bold();

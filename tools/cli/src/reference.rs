@@ -7,7 +7,7 @@ use std::str::FromStr;
 use std::sync::{Mutex, PoisonError};
 
 use lanescope_session::reference::SERVER;
-use lanescope_session::toolkit::PYTHON;
+use lanescope_session::toolkit;
 
 /// A function in a Python file.
 #[derive(Clone)]
@@ -33,7 +33,7 @@ impl FromStr for FunctionName {
 
 impl Python {
     pub(crate) fn start(FunctionName { file, function }: &FunctionName) -> Result<Self, String> {
-        let python = PYTHON.get_or_init(|| "python3".into());
+        let python = toolkit::python();
         let mut command = Command::new(python);
         command.args(["-c", SERVER]).arg(file).arg(function).stdin(Stdio::piped()).stdout(Stdio::piped());
         let child = command.spawn().map_err(|error| format!("`--reference` needs `{}`: {error}", python.display()))?;

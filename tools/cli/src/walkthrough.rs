@@ -2,9 +2,9 @@
 
 use clap::builder::styling::{AnsiColor, Style};
 use lanescope_scenarios::walkthrough::{Check, Entry, Transcript, Walkthrough};
+use lanescope_session::config::one_of;
 
 use crate::{Failure, Status, print};
-use lanescope_session::config::one_of;
 
 const WIDTH: usize = 100;
 

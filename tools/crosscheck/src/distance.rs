@@ -16,6 +16,11 @@ pub struct Distances {
     bins: [u64; BINS.len() + 1],
 }
 
+/// The bits of a little-endian element.
+pub(crate) fn bits_of(element: &[u8]) -> u64 {
+    element.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte))
+}
+
 /// An element's position among all values of its type, unless it is a NaN.
 fn rank(ty: Type, bits: u64) -> Option<i128> {
     let sign = 1 << (ty.bits() - 1);
@@ -78,10 +83,9 @@ impl Distances {
     pub fn compare(&mut self, tensor: &Tensor, ours: &[u8], theirs: &[u8], device: &str) -> Option<Finding> {
         let ty = tensor.ty.unwrap_or(Type::B8);
         let width = tensor.element_bytes as usize;
-        let bits = |bytes: &[u8]| bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte));
         let mut distances = Self::default();
         let mut examples = Vec::new();
-        for (index, (x, y)) in ours.chunks(width).map(bits).zip(theirs.chunks(width).map(bits)).enumerate() {
+        for (index, (x, y)) in ours.chunks(width).map(bits_of).zip(theirs.chunks(width).map(bits_of)).enumerate() {
             if distances.add(ty, x, y) && examples.len() < SHOWN {
                 let element = tensor.element_at(tensor.address + (index * width) as u64);
                 let element = element.map_or_else(|| tensor.name.clone(), |element| element.to_string());

@@ -9,7 +9,8 @@ use lanescope_sim::{Argument, Checks, Device, Gpu, Launch, Options};
 use crate::Result;
 
 /// Each block is one warp and one *tile*. It loads the rows `%r0…` from `operands[tile, row, lane]`, runs the body, and
-/// stores `%d0…` to `results` in the same way. For a `wgmma` or a `tcgen05.mma` a block has four such warps, and one of them stores.
+/// stores `%d0…` to `results` in the same way. For a `wgmma` or a `tcgen05.mma` a block has four such warps, and one of
+/// them stores.
 #[derive(Clone)]
 pub struct Probe {
     /// The instruction, as reports name it.
@@ -83,7 +84,7 @@ pub(crate) fn pack(matrix: &Matrix, elements: &[u64]) -> Vec<Row> {
 }
 
 /// The code of a `wgmma` on a tile's registers. B's registers, stored in order, are a K-major tile without a swizzle.
-fn warpgroup_body(mma: &Mma, sparse: &str) -> String {
+fn warpgroup_body(mma: &Mma, extra_operands: &str) -> String {
     let form = mma.form();
     let [a, b, c] = operand_rows(mma);
     let stores = b.enumerate().map(|(index, row)| format!("@%p st.shared.b32 [%at+{}], %r{row};\n", 128 * index));
@@ -97,14 +98,15 @@ fn warpgroup_body(mma: &Mma, sparse: &str) -> String {
          fence.proxy.async.shared::cta;\nbar.sync 0;\n\
          // The descriptor has a leading offset of 128 bytes.\n\
          bfe.u32 %t, %t, 4, 14;\nor.b32 %t, %t, 0x80000;\ncvt.u64.u32 %wr0, %t;\n{}wgmma.fence.sync.aligned;\n\
-         {form} {operands}, %wr0{sparse}, 1{scales}{major};\n\
+         {form} {operands}, %wr0{extra_operands}, 1{scales}{major};\n\
          wgmma.commit_group.sync.aligned;\nwgmma.wait_group.sync.aligned 0;\n@!%p ret;",
         stores.collect::<String>(),
         moves.collect::<String>(),
     )
 }
 
-/// The byte and the lanes that a probe takes the scales of A (`side` 0) or of B from. They are not zero where they need not be.
+/// The byte and the lanes that a probe takes the scales of A (`side` 0) or of B from. They are not zero where they need
+/// not be.
 pub(crate) fn scale_selectors(scaling: Scaling, side: usize) -> [u32; 2] {
     [4 - scaling.blocks as u32, 1 + side as u32]
 }
@@ -135,7 +137,7 @@ impl Probe {
         let metadata = c.end;
         let (name, sparse) = match kind.selector() {
             Some(selector) => (format!("{form}, selector {selector}"), format!(", %r{metadata}, {selector}")),
-            _ => (form.to_string(), String::new()),
+            None => (form.to_string(), String::new()),
         };
         // The selectors of scales are constants. Their rows stay among the inputs, for the simulator.
         let first_scale = mma.first_scale_input();
@@ -145,14 +147,14 @@ impl Probe {
                 format!(", %r{}, {{{byte}, {lanes}}}", first_scale + 3 * side)
             })
         });
-        let sparse = sparse + &scales.collect::<String>();
+        let extra_operands = sparse + &scales.collect::<String>();
         let [a, b, c] = [a, b, c].map(|rows| Vector::new('r', rows, types.a));
         let d = Vector::new('d', 0..outputs, types.d);
         let operands = [&d, &a, &b, &c].map(|vector| &vector.text[..]).join(", ");
         let body = match kind {
-            FormKind::Warpgroup { .. } => warpgroup_body(mma, &sparse),
+            FormKind::Warpgroup { .. } => warpgroup_body(mma, &extra_operands),
             FormKind::TensorCore { .. } => crate::probe_tcgen05::body(mma),
-            _ => format!("{}{}{}{form} {operands}{sparse};{}", a.before, b.before, c.before, d.after),
+            _ => format!("{}{}{}{form} {operands}{extra_operands};{}", a.before, b.before, c.before, d.after),
         };
         let inputs = first_scale + form.scaling.map_or(0, |_| Scaling::INPUTS);
         Self { name, body, inputs, outputs, ty: types.d, mma: Some(Arc::clone(mma)) }

@@ -36,8 +36,8 @@ fn lane_address(ty: Type, warp_bytes: usize) -> String {
     )
 }
 
-/// Fills a column: lane l of tensor memory gets the input row of lane `first` of quad l mod 8, or with `has_halves` and bit 3
-/// of l that of the next lane.
+/// Fills a column: lane l of tensor memory gets the input row of lane `first` of quad l mod 8, or with `has_halves` and
+/// bit 3 of l that of the next lane.
 fn store_column(row: usize, first: u32, has_halves: bool, column: u32) -> String {
     format!(
         "bfe.u32 %word, %lane, 3, {};\nand.b32 %t, %lane, 7;\nmad.lo.u32 %t, %t, 4, %word;\nadd.u32 %t, %t, {first};\n\
@@ -58,8 +58,8 @@ pub(crate) fn body(mma: &Mma) -> String {
     for (index, row) in b.enumerate() {
         operands += &store_matrix(form.types.b, row, &[4096 + 128 * index]);
     }
-    let (shape, packs) = if form.types.d == Type::F16 { ("16x128b.x1", true) } else { ("16x256b.x1", false) };
-    let [unpack, pack] = if packs { [".unpack::16b", ".pack::16b"] } else { ["", ""] };
+    let [shape, unpack, pack] =
+        if form.types.d == Type::F16 { ["16x128b.x1", ".unpack::16b", ".pack::16b"] } else { ["16x256b.x1", "", ""] };
     let [starts, sums] =
         [Vector::new('r', c.clone(), Type::B32), Vector::new('d', 0..c.len(), Type::B32)].map(|it| it.text);
     let store = |lane: u32| format!("tcgen05.st.sync.aligned.{shape}{unpack}.b32 [%own+{}], {starts};\n", lane << 16);

@@ -1,5 +1,5 @@
-//! The library that `lanescope exec` preloads into each process. It forwards the calls of the libraries in `stubs.rs` to
-//! the server, and reads and writes the program's memory on request.
+//! The library that `lanescope exec` preloads into each process. It forwards the calls of the libraries in `stubs.rs`
+//! to the server, and reads and writes the program's memory on request.
 #![cfg(target_os = "linux")]
 #![expect(unsafe_code, reason = "it handles the program's raw pointers")]
 
@@ -94,8 +94,7 @@ fn execute_requests(mut stream: &UnixStream) -> io::Result<u64> {
                     send(stream, [function(b, c, d)])?;
                 }
                 Spawn => {
-                    let thread =
-                        thread::Builder::new().stack_size(8 << 20).spawn(move || forward(SPAWNED, 0, &[a, b, c, d]));
+                    let thread = thread::Builder::new().stack_size(8 << 20).spawn(|| forward(SPAWNED, 0, &[]));
                     send(stream, [thread.is_ok().into()])?;
                 }
                 Print => {

@@ -1,4 +1,5 @@
-//! The process's connections to `lanescope exec`. It takes no lock, since a signal's handler and a child of `fork` use it.
+//! The process's connections to `lanescope exec`. It takes no lock, since a signal's handler and a child of `fork` use
+//! it.
 
 use std::mem::ManuallyDrop;
 use std::os::fd::{FromRawFd, IntoRawFd};

@@ -9,8 +9,8 @@ unsafe extern "C" {
     safe fn lanescope_forward(name: *const u8, length: usize, major: u64, arguments: &[u64; 24]) -> u64;
 }
 
-/// All arguments of the calls that we have are integers, pointers or structs of them. On x86-64 and AArch64 those lie in
-/// the same registers and stack slots as words do, and the words that a caller did not pass are just unused bits.
+/// All arguments of the calls that we have are integers, pointers or structs of them. On x86-64 and AArch64 those lie
+/// in the same registers and stack slots as words do, and the words that a caller did not pass are just unused bits.
 macro_rules! calls {
     ($major:literal; $($name:ident)+) => {$(
         #[unsafe(no_mangle)]

@@ -7,7 +7,7 @@ use std::{env, slice};
 
 use crate::protocol::{ASSEMBLED, COMPILING, PYTHON_FOLDER, SOCKET_VARIABLE};
 
-/// It is set for the children of an `nvcc` whose output has the PTX, so that `ptxas` need not keep it.
+/// The variable that is set for the children of an `nvcc` whose output has the PTX, so that `ptxas` need not keep it.
 const EMBEDS_PTX: &str = "LANESCOPE_EMBEDS_PTX";
 
 /// The loader calls this before `main`, with the same arguments.

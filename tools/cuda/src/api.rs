@@ -57,8 +57,8 @@ impl Api<'_, '_> {
         self.caller.write(address, &[&text.as_bytes()[..fitting], &[0]].concat())
     }
 
-    /// The words of a struct of more than 16 bytes that is passed by value. x86-64 copies it to the stack, where it starts
-    /// at that word. AArch64 passes a pointer to it, as that argument.
+    /// The words of a struct of more than 16 bytes that is passed by value. x86-64 copies it to the stack, where it
+    /// starts at that word. AArch64 passes a pointer to it, as that argument.
     pub(crate) fn by_value<const N: usize>(&self, stack_word: usize, argument: usize) -> Result<[u64; N]> {
         const REGISTERS: usize = 6;
         if cfg!(target_arch = "x86_64") {

@@ -95,7 +95,8 @@ pub enum Notification {
     Warning(String),
 }
 
-/// The command that runs the program, as one of its processes sees it. It supplies the options, runs the launches and collects the findings.
+/// The command that runs the program, as one of its processes sees it. It supplies the options, runs the launches and
+/// collects the findings.
 pub trait Frontend: Send + Sync {
     /// The GPU that the program sees.
     fn gpu(&self) -> &'static Gpu;

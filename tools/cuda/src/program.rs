@@ -32,8 +32,8 @@ impl Call {
         suffixes.iter().fold(name, |name, suffix| name.trim_end_matches(suffix))
     }
 
-    /// Whether the arguments are those of at least this version of the call. CUDA 13's runtime has only the newest, under
-    /// the plain name.
+    /// Whether the arguments are those of at least this version of the call. CUDA 13's runtime has only the newest,
+    /// under the plain name.
     pub(crate) fn has_version(&self, version: u32) -> bool {
         self.major >= 13 || (version..=4).any(|version| self.name.contains(&format!("_v{version}")))
     }

@@ -19,7 +19,7 @@ pub(crate) const PYTHON_FOLDER: &str = "python";
 pub(crate) const FORKED: &str = "forked";
 /// The shim makes this call on a segmentation fault, with the address. It returns 1 if the access can be retried.
 pub(crate) const FAULTED: &str = "faulted";
-/// The shim makes this call on a thread that [`ShimOp::Spawn`] has started, with that request's operands.
+/// The shim makes this call on a thread that [`ShimOp::Spawn`] has started.
 pub(crate) const SPAWNED: &str = "spawned";
 /// The shim makes this call when `nvcc` starts. It returns the flags to add, and stores at its argument whether the
 /// output will have the PTX.

@@ -41,7 +41,8 @@ fn call(api: &mut Api, name: &str) -> Result<u64> {
             _ = cubins::keep_files(Path::new(&api.text(cubin)?), Path::new(&api.text(ptx)?))
         }
         ("lanescopeSetDescriber", [function, ..]) => api.caller.tensors.describer = Some(function),
-        // It returns the errors since it was last called, or null. A fault does not outlast the test that it has failed.
+        // This call returns the errors since the last one, or null. A fault does not outlast the test that it has
+        // failed.
         ("lanescopeSetTest", [test, ..]) => {
             if test == 0 {
                 api.caller.tensors.forget_freed();

@@ -35,7 +35,7 @@ impl Expected {
         Ok(Self { tensor, tolerance: tolerance.unwrap_or(usual) })
     }
 
-    /// The same for the simulator, as that of the array at a position. `tolerance` overrides its own.
+    /// The simulator's form of this expectation, for the array at a position. `tolerance` overrides the tensor's own.
     pub(crate) fn of_array<'a>(
         &'a self,
         array: usize,

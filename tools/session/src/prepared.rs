@@ -1,4 +1,4 @@
-//! A launch that is ready to run, from a launch file or from a scenario.
+//! A launch that is ready to run, from a launch file, from a scenario or from Python.
 
 use std::io;
 use std::path::{Path, PathBuf};

@@ -46,7 +46,7 @@ pub struct LaunchSettings<'a> {
     /// The most blocks that a real card holds at once.
     pub resident_blocks: Option<NonZero<u64>>,
     pub tap: Option<Listener<'a>>,
-    /// The way to a function that computes what the outputs should be.
+    /// The channel to a function that computes what the outputs should be.
     pub reference: Option<Channel<'a>>,
 }
 
@@ -76,13 +76,9 @@ impl Session {
         Prepared::from_scenario(scenario.with_threads(self.config.machine.threads), self)
     }
 
-    /// Calls `run` with the simulator's options. Another thread may cancel the run.
-    pub fn with_options<T>(
-        &self,
-        sources: &Sources,
-        cancelled: Option<&AtomicBool>,
-        run: impl FnOnce(Options) -> T,
-    ) -> T {
+    /// Calls `run` with the simulator's options. Of the settings it takes `cancelled` and `fmad`.
+    fn with_options<T>(&self, sources: &Sources, settings: LaunchSettings, run: impl FnOnce(Options) -> T) -> T {
+        let LaunchSettings { cancelled, fmad, .. } = settings;
         let bar = Bar::new("blocks").filter(|_| self.shows_progress);
         let show = |Progress { finished, blocks, .. }| {
             if let Some(bar) = &bar {
@@ -95,6 +91,7 @@ impl Session {
         let mut options = self.config.options();
         options.progress = (bar.is_some() || cancelled.is_some()).then_some(&show);
         options.sources = Some(&read);
+        options.fmad = self.config.machine.fmad.or(fmad).unwrap_or(options.fmad);
         run(options)
     }
 
@@ -116,7 +113,7 @@ impl Session {
             return Err(String::from("`--atol` and `--rtol` need a reference, or a buffer with `expect`").into());
         }
         let (module, launch) = origin.kernel();
-        let result = self.with_options(sources, settings.cancelled, |options| {
+        let result = self.with_options(sources, settings, |options| {
             // The new binding gives the options a lifetime short enough to borrow from `settings`.
             let mut options: Options = options;
             let mut launch = launch.clone();
@@ -125,7 +122,6 @@ impl Session {
             options.tap = settings.tap;
             options.expectation = (!expectation.outputs.is_empty()).then_some(&expectation);
             options.undo_if = settings.undo_if;
-            options.fmad = self.config.machine.fmad.or(settings.fmad).unwrap_or(options.fmad);
             options.timing |= settings.timing;
             options.dry_run = settings.dry_run;
             if self.config.single_launch.infer_shapes {
@@ -151,10 +147,8 @@ impl Session {
     ) -> Result<Inspection, Failure> {
         let Prepared { device, origin, sources, .. } = prepared;
         let (module, launch) = origin.kernel();
-        let inspection = self.with_options(sources, settings.cancelled, |mut options| {
-            options.fmad = self.config.machine.fmad.or(settings.fmad).unwrap_or(options.fmad);
-            device.inspect(module, launch, &options, query)
-        });
+        let inspection =
+            self.with_options(sources, settings, |options| device.inspect(module, launch, &options, query));
         inspection.map_err(|error| prepared.explain(error))
     }
 

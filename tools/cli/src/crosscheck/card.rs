@@ -4,15 +4,15 @@ use std::path::Path;
 
 use lanescope_crosscheck::{Card, Distances, Executor, Memory};
 use lanescope_isa::significant_tokens;
+use lanescope_session::files::PendingFile;
+use lanescope_session::launch_file::Buffer;
+use lanescope_session::prepared::{LaunchSource, Prepared};
+use lanescope_session::{LaunchSettings, Session};
 use lanescope_sim::detail::{HardwareDifference, Remark};
 use lanescope_sim::{Comparison, Kind, Report, decode_tensor_map};
 
 use super::golden::LaunchHashes;
 use crate::{Failure, hardware_failure};
-use lanescope_session::files::PendingFile;
-use lanescope_session::launch_file::Buffer;
-use lanescope_session::prepared::{LaunchSource, Prepared};
-use lanescope_session::{LaunchSettings, Session};
 
 /// With any other kind of finding, a kernel may hang or trap. Unwritten bytes may steer an address or a loop.
 const HARMLESS: [Kind; 7] = [
@@ -24,7 +24,7 @@ const HARMLESS: [Kind; 7] = [
     Kind::LostWrite,
     Kind::Mismatch,
 ];
-/// These are harmless too, unless they can upset the phases of an `mbarrier`.
+/// The kinds that are harmless unless they can upset the phases of an `mbarrier`.
 const HAZARDS: [Kind; 2] = [Kind::Race, Kind::AsyncHazard];
 
 pub(super) fn run(

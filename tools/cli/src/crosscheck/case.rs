@@ -4,12 +4,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use lanescope_crosscheck::MismatchCase;
-use lanescope_sim::detail::Remark;
-use lanescope_sim::{Finding, Gpu};
-
 use lanescope_session::files::{PendingFile, cannot};
 use lanescope_session::launch_file::Buffer;
 use lanescope_session::tensor::{DType, reader_of, write_safetensors};
+use lanescope_sim::detail::Remark;
+use lanescope_sim::{Finding, Gpu};
 
 /// The first of `stem`, `stem-2` and so on that does not exist.
 fn unused_path(stem: &Path) -> PathBuf {

@@ -4,17 +4,17 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use lanescope_isa::significant_tokens;
-use lanescope_sim::{Comparison, Gpu, Report};
-use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
-
-use crate::Failure;
 use lanescope_session::config::{MachineOptions, on_or_off};
 use lanescope_session::files::{PendingFile, cannot, hex};
 use lanescope_session::launch_file::Buffer;
 use lanescope_session::prepared::Prepared;
 use lanescope_session::tensor::{Tensor, read_metadata, reader_of, write_safetensors};
 use lanescope_session::{LaunchSettings, Session};
+use lanescope_sim::{Comparison, Gpu, Report};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::Failure;
 
 const FORMAT: &str = "lanescope-golden";
 const VERSION: &str = "1";

@@ -8,16 +8,16 @@ mod suite;
 use std::path::{Path, PathBuf};
 
 use lanescope_crosscheck::{Adapter, Card, Executor, Mode, Replay, Shader};
+use lanescope_session::config::one_of;
+use lanescope_session::files::PendingFile;
+use lanescope_session::prepared::Prepared;
+use lanescope_session::{Config, LaunchSettings, Session};
 use lanescope_sim::Report;
 use lanescope_sim::tap::Product;
 
 use self::golden::Golden;
 use crate::run::run_file;
 use crate::{Failure, Status, hardware_failure};
-use lanescope_session::config::one_of;
-use lanescope_session::files::PendingFile;
-use lanescope_session::prepared::Prepared;
-use lanescope_session::{Config, LaunchSettings, Session};
 
 const DEFAULT_SAMPLE: usize = 50_000;
 /// A sample is held in memory, at up to 5 KB a tile.

@@ -5,13 +5,13 @@ use std::fmt::Write;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use lanescope_crosscheck::{Executor, Suite, SuiteReport};
+use lanescope_session::Session;
+use lanescope_session::files::PendingFile;
+use lanescope_session::progress::Bar;
 use lanescope_sim::Text;
 
 use super::{Baseline, case};
 use crate::{Failure, Status, hardware_failure, show};
-use lanescope_session::Session;
-use lanescope_session::files::PendingFile;
-use lanescope_session::progress::Bar;
 
 #[derive(clap::Args)]
 pub(super) struct SuiteFlags {

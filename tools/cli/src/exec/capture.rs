@@ -14,6 +14,8 @@ use lanescope_session::tensor::{DType, write_safetensors};
 use lanescope_session::tensor_map::MapSpec;
 use lanescope_sim::{Argument, Device, Extent, Launch, Limits, Module, TENSOR_MAP_BYTES, demangled, find_tensor_maps};
 
+use crate::quoted;
+
 const INPUTS: &str = "file = \"inputs.safetensors\"";
 
 /// A buffer or a variable, whose pointers have been made offsets.
@@ -44,13 +46,9 @@ struct Capture<'a> {
     maps: BTreeMap<String, MapSpec>,
 }
 
-fn quoted(text: &str) -> String {
-    toml::Value::from(text).to_string()
-}
-
 impl Capture<'_> {
-    /// Makes a name unique by adding a dash and a number. A name from `--tensor` or from Python may be taken or reserved,
-    /// but has no dash.
+    /// Makes a name unique by adding a dash and a number. A name from `--tensor` or from Python may be taken or
+    /// reserved, but has no dash.
     fn unique(&mut self, name: &str) -> String {
         let is_taken = !self.taken.insert(name.into());
         let is_reserved = name == "__metadata__" || self.request.module.variable(name).is_some();

@@ -21,7 +21,8 @@ use super::summary::{Summary, ptx_file};
 use super::{DeclaredTensor, capture, text};
 use crate::signals;
 
-/// A program may handle Ctrl-C only when its call has returned, as Python does. So a launch is cancelled this long after.
+/// A program may handle Ctrl-C only when its call has returned, as Python does. So a launch is cancelled this long
+/// after.
 const INTERRUPT_DELAY: Duration = Duration::from_secs(1);
 /// The most errors that the failure of one test shows.
 const MAX_TEST_ERRORS: usize = 3;
@@ -45,6 +46,7 @@ struct ProcessFrontend {
 #[derive(Default)]
 struct Test {
     name: Option<String>,
+    /// Each error's headline, by which repeats are told, and its whole text.
     errors: Vec<(String, String)>,
 }
 

@@ -64,7 +64,7 @@ fn merge_gap(all: &mut Vec<Gap>, gap: Gap) {
 }
 
 impl KernelSummary {
-    /// The kernel's report, with those findings of all its launches.
+    /// The kernel's report, with `findings`, which are those of all its launches, in place of its own.
     pub(super) fn report_with(&self, findings: Vec<Finding>) -> Report {
         let mut report = self.report.clone();
         report.findings = findings;
@@ -136,7 +136,7 @@ impl Summary {
         self.add_cause(finding, kernel.and_then(|kernel| self.position(&kernel.ptx, &kernel.name)), test);
     }
 
-    pub(super) fn leave_unchecked(&mut self, reason: &'static str, message: String) {
+    fn leave_unchecked(&mut self, reason: &'static str, message: String) {
         self.add_gap(Gap::Other { reason, message });
     }
 

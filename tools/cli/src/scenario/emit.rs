@@ -6,14 +6,14 @@ use std::path::Path;
 
 use lanescope_scenarios::Design;
 use lanescope_scenarios::builder::BufferMap;
-
-use super::describe;
-use crate::Failure;
 use lanescope_session::files::{PendingFile, cannot};
 use lanescope_session::launch_file::Buffer;
 use lanescope_session::prepared::{LaunchSource, Prepared};
 use lanescope_session::tensor::{DType, reader_of, write_safetensors};
 use lanescope_session::tensor_map::MapSpec;
+
+use super::describe;
+use crate::Failure;
 
 pub(super) fn emit(
     folder: &Path,
@@ -58,9 +58,8 @@ pub(super) fn emit(
 
     fs::create_dir_all(folder).map_err(|error| cannot("create", folder, error))?;
     let file = |name: &str| PendingFile::new(&folder.join(name));
-    let values: Vec<u8> = reference.values.iter().flat_map(|value| value.to_le_bytes()).collect();
+    let values: [Vec<u8>; 1] = [reference.values.iter().flat_map(|value| value.to_le_bytes()).collect()];
     let in_f64 = [Buffer::on_host(name, DType::F64, shape.clone())];
-    let values = [values];
     let mut files = vec![
         file("inputs.safetensors")?.write(|to| write_safetensors(to, inputs, [].into(), prepared.reader()))?,
         file("reference.safetensors")?

@@ -7,13 +7,13 @@ mod sweep;
 use std::fmt::Write;
 use std::path::PathBuf;
 
-use lanescope_scenarios::Design;
+use lanescope_scenarios::{Design, Fault};
+use lanescope_session::Config;
 
 use self::settings::{Choices, FlashAttention, Gemm, Int4Gemm, ScenarioKind, Settings};
 use crate::crosscheck::{Backend, Baseline, HardwareFlags};
 use crate::run::finish_run;
 use crate::{Failure, Status, print, show};
-use lanescope_session::Config;
 
 const SWEEPS: &str = "Several values for a setting, as in `--smem plain,swizzled --stages 2,3`, make a sweep.";
 
@@ -107,7 +107,6 @@ fn describe(name: &str, designs: &[Design]) -> String {
 }
 
 fn list_faults(design: &Design) -> String {
-    let line =
-        |fault: &&lanescope_scenarios::Fault| format!("{:24}{:16}{}\n", fault.name, fault.kind.name(), fault.about);
+    let line = |fault: &&Fault| format!("{:24}{:16}{}\n", fault.name, fault.kind.name(), fault.about);
     design.faults().iter().map(line).collect()
 }

@@ -6,9 +6,8 @@ use std::path::Path;
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use lanescope_scenarios::{Design, Setting};
-use toml::Value;
-
 use lanescope_session::files::read_toml;
+use toml::Value;
 
 /// For each setting that was given, its values.
 pub(super) type Choices = BTreeMap<String, Vec<String>>;

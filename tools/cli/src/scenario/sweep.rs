@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use lanescope_scenarios::Design;
+use lanescope_session::files::PendingFile;
+use lanescope_session::{Config, Session};
 use lanescope_sim::{Report, Severity, Text};
 use serde::Serialize;
 
 use super::{Choices, describe, emit::emit};
 use crate::crosscheck::Baseline;
 use crate::{Failure, Status, show};
-use lanescope_session::files::PendingFile;
-use lanescope_session::{Config, Session};
 
 const MAX_COMBINATIONS: usize = 1024;
 

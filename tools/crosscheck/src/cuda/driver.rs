@@ -92,21 +92,22 @@ impl Context {
     pub(super) fn encode(self, map: &TensorMap) -> Result<[u8; TENSOR_MAP_BYTES]> {
         self.enter()?;
         let mut encoded = sys::CUtensorMap { opaque: [0; 16] };
-        let (to, address, rank) =
-            (&raw mut encoded, std::ptr::without_provenance_mut(map.address as usize), map.dims.len() as u32);
+        let to = &raw mut encoded;
+        let address = std::ptr::without_provenance_mut(map.address as usize);
+        let rank = map.dims.len() as u32;
+        let dims = map.dims.as_ptr();
         // The driver wants an array of strides even where a map has none.
         let strides = [&map.strides[..], &[0]].concat();
-        let (dims, strides, steps) = (map.dims.as_ptr(), strides.as_ptr(), map.element_strides.as_ptr());
+        let strides = strides.as_ptr();
+        let steps = map.element_strides.as_ptr();
         let promotion = (map.l2_promotion / 32).max(1).ilog2();
-        let codes =
-            (map.element as u32, map.interleave as u32, map.swizzle as u32, promotion, u32::from(map.fills_nan));
         // SAFETY: our enums have the driver's order, and a valid map's lists have the lengths that its rank needs.
         let result = unsafe {
-            let element = transmute::<u32, sys::CUtensorMapDataType>(codes.0);
-            let interleave = transmute::<u32, sys::CUtensorMapInterleave>(codes.1);
-            let swizzle = transmute::<u32, sys::CUtensorMapSwizzle>(codes.2);
-            let promotion = transmute::<u32, sys::CUtensorMapL2promotion>(codes.3);
-            let fill = transmute::<u32, sys::CUtensorMapFloatOOBfill>(codes.4);
+            let element = transmute::<u32, sys::CUtensorMapDataType>(map.element as u32);
+            let interleave = transmute::<u32, sys::CUtensorMapInterleave>(map.interleave as u32);
+            let swizzle = transmute::<u32, sys::CUtensorMapSwizzle>(map.swizzle as u32);
+            let promotion = transmute::<u32, sys::CUtensorMapL2promotion>(promotion);
+            let fill = transmute::<u32, sys::CUtensorMapFloatOOBfill>(u32::from(map.fills_nan));
             match &map.copied {
                 MapBox::Tiled(extents) => sys::cuTensorMapEncodeTiled(
                     to,

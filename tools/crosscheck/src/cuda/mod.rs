@@ -58,10 +58,9 @@ impl Card {
 
     /// The newest simulated GPU that is not newer than the card.
     pub fn gpu(&self) -> Result<&'static Gpu> {
-        let capability = Gpu::capability;
-        let fitting = Gpu::ALL.iter().copied().filter(|gpu| capability(gpu) <= self.capability);
+        let fitting = Gpu::ALL.iter().copied().filter(|gpu| gpu.capability() <= self.capability);
         let too_old = || Error(format!("the {} is {}, and the simulator starts at sm_75", self.name, self.arch()));
-        fitting.max_by_key(|gpu| capability(gpu)).ok_or_else(too_old)
+        fitting.max_by_key(|gpu| gpu.capability()).ok_or_else(too_old)
     }
 
     /// Allocates memory on the card, and copies `data` into it.
@@ -69,15 +68,15 @@ impl Card {
         self.context.upload(data)
     }
 
-    /// Assembles a kernel, and runs nothing. The driver has no switch for `fmad`.
+    /// Assembles a kernel, and runs nothing. The driver has no switch for `fmad`, so if that is off `ptxas` assembles
+    /// the kernel, or else its instructions get an explicit rounding.
     pub fn load(&self, ptx: &str, kernel: &Kernel, fmad: bool) -> Result<LoadedKernel> {
-        let as_given = || (ptx.into(), "assembled by the driver".into());
         let rounded = |why: String| {
             let (text, count) = with_explicit_rounding(ptx);
             (text.into(), format!("assembled by the driver with `.rn` added to {count} instructions, since {why}"))
         };
         let (image, method): (Vec<u8>, String) = if fmad {
-            as_given()
+            (ptx.into(), "assembled by the driver".into())
         } else {
             self.unfused(ptx).map_or_else(rounded, |cubin| (cubin, "assembled by `ptxas --fmad=false`".into()))
         };

@@ -6,6 +6,7 @@ use wgpu::CooperativeScalarType as Scalar;
 use super::Adapter;
 use crate::Result;
 use crate::compare::Execution;
+use crate::distance::bits_of;
 use crate::probe::{Probe, operand_rows, pack, unpack};
 
 /// The largest square of f16 that the adapter adds to an accumulator of that type, and that WGSL can name.
@@ -74,8 +75,7 @@ pub(super) fn execute(adapter: &Adapter, probe: &Probe, mma: &Mma, operands: &[R
         let element = |index: usize| {
             let (row, column) = (index / d.columns, index % d.columns);
             let block = row / side * d.columns.div_ceil(side) + column / side;
-            let bytes = &blocks[(((2 * block + 1) * side + row % side) * side + column % side) * width..][..width];
-            bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte))
+            bits_of(&blocks[(((2 * block + 1) * side + row % side) * side + column % side) * width..][..width])
         };
         pack(d, &(0..d.rows * d.columns).map(element).collect::<Vec<_>>())
     };

@@ -58,7 +58,8 @@ fn routes(gpu: &Gpu) -> Vec<Probe> {
         let name = |opcode| format!("{opcode}.sync.aligned.m8n8.x{count}{transposed}.shared.b16");
         let row_at =
             |row: &str| format!("{row}\nand.b32 %t, %t, 31;\nmov.u32 %r9, tile;\nmad.lo.u32 %t, %t, 16, %r9;\n");
-        let (to, from) = (Vector::new('d', 0..count, Type::B32).text, Vector::new('r', 1..1 + count, Type::B32).text);
+        let to = Vector::new('d', 0..count, Type::B32).text;
+        let from = Vector::new('r', 1..1 + count, Type::B32).text;
         let load = format!("{}{} {to}, [%t];", row_at("mov.u32 %t, %r1;"), name("ldmatrix"));
         probes.push(probe(name("ldmatrix"), on_tile(&load, 0), 2, count, Type::B16));
         // An odd factor gives each lane a row of its own.

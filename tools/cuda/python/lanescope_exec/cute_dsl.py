@@ -5,21 +5,18 @@ from __future__ import annotations
 import ctypes
 import os
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from . import server
-from .server import around
+from .server import Method, around
 
-Method = Callable[..., Any]
-
-# It has the functions by which the generated code calls CUDA.
+# The library with the functions by which the generated code calls CUDA.
 LIBRARY = str(server.FOLDER / "liblanescope_cute_dsl.so")
 
 
 def configure(spec: object) -> None:
-    # Code for TVM FFI, and exported code, look for them in the whole process.
+    # Code for TVM FFI, and exported code, look for the library's functions in the whole process.
     ctypes.CDLL(LIBRARY, ctypes.RTLD_GLOBAL)
     os.environ.setdefault("CUTE_DSL_LINEINFO", "1")
     # A function from that cache would come without its PTX.

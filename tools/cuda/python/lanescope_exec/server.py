@@ -9,6 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
+Method = Callable[..., Any]
+
 # The folder of the libraries.
 FOLDER = Path(__file__).parents[2]
 
@@ -43,10 +45,10 @@ def refuse(message: str) -> NoReturn:
     raise RuntimeError(message)
 
 
-def around(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
+def around(owner: Any, name: str) -> Callable[[Method], None]:
     """Replaces a method by the decorated function, which gets the original as its first argument."""
 
-    def install(hook: Callable[..., Any]) -> None:
+    def install(hook: Method) -> None:
         original = getattr(owner, name)
 
         @functools.wraps(original)

@@ -8,9 +8,7 @@ from typing import Any
 
 from . import server
 from .launches import modelled_milliseconds, setting
-from .server import around
-
-Method = Callable[..., Any]
+from .server import Method, around
 
 
 def adapt_launcher(module: Any) -> None:

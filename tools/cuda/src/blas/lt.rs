@@ -26,7 +26,7 @@ mod matmul {
     pub(super) const COMPUTE_TYPE: u32 = 0;
     pub(super) const SCALE_TYPE: u32 = 1;
     pub(super) const POINTER_MODE: u32 = 2;
-    /// Those of B and C follow.
+    /// The transpositions of B and C have the next numbers.
     pub(super) const TRANSPOSE_A: u32 = 3;
     pub(super) const EPILOGUE: u32 = 7;
     pub(super) const BIAS: u32 = 8;
@@ -35,12 +35,12 @@ mod matmul {
     pub(super) const AUXILIARY_LEADING: u32 = 12;
     pub(super) const AUXILIARY_BATCH_STRIDE: u32 = 13;
     pub(super) const ALPHA_BATCH_STRIDE: u32 = 14;
-    /// Those of B, C and D follow.
+    /// The scales of B, C and D have the next numbers.
     pub(super) const SCALE_A: u32 = 17;
     pub(super) const MAXIMUM: u32 = 21;
     pub(super) const AUXILIARY_TYPE: u32 = 22;
     pub(super) const BIAS_TYPE: u32 = 26;
-    /// Those of B, C and D follow.
+    /// The scale modes of B, C and D have the next numbers.
     pub(super) const SCALE_MODE_A: u32 = 31;
 }
 

@@ -223,12 +223,14 @@ fn call(api: &mut Api, full_name: &str) -> Result<u64> {
             api.put_int(result, with_handle(api, handle, |handle| handle.math_mode)?.into())?
         }
         ("SetWorkspace" | "SetAtomicsMode" | "SetSmCountTarget", [handle, ..]) => with_handle(api, handle, |_| {})?,
-        ("SetMatrix" | "GetMatrix" | "SetMatrixAsync" | "GetMatrixAsync", [a, b, c, d, e, f, g, h, ..]) => {
-            copy(api, [a, b, c, d, e, f, g, h])?
-        }
-        ("SetVector" | "GetVector" | "SetVectorAsync" | "GetVectorAsync", [a, b, c, d, e, f, g, ..]) => {
-            copy(api, [1, a, b, c, d, e, f, g])?
-        }
+        (
+            "SetMatrix" | "GetMatrix" | "SetMatrixAsync" | "GetMatrixAsync",
+            [rows, columns, element, from, from_leading, to, to_leading, stream, ..],
+        ) => copy(api, [rows, columns, element, from, from_leading, to, to_leading, stream])?,
+        (
+            "SetVector" | "GetVector" | "SetVectorAsync" | "GetVectorAsync",
+            [count, element, from, from_step, to, to_step, stream, ..],
+        ) => copy(api, [1, count, element, from, from_step, to, to_step, stream])?,
         ("Sgemv", _) if has_handle => gemv(api, DType::F32)?,
         ("Dgemv", _) if has_handle => gemv(api, DType::F64)?,
         ("Sgemm" | "Dgemm", _) if has_handle => gemm(api, name, letter)?,

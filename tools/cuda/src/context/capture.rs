@@ -57,8 +57,8 @@ impl Context {
         (capture.map_or(0, |capture| 1 + u32::from(capture.is_invalidated)), frontier)
     }
 
-    /// Whether work for a stream goes into a graph. The legacy stream cannot be used while a stream that it would wait for
-    /// is being captured.
+    /// Whether work for a stream goes into a graph. The legacy stream cannot be used while a stream that it would wait
+    /// for is being captured.
     pub(super) fn is_capturing(&mut self, stream: u64) -> Result<bool> {
         let blocking =
             self.captures.frontiers.iter().find(|(other, _)| stream == LEGACY && self.streams.is_blocking(**other));

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use lanescope_sim::detail::{StreamAccess, Verb};
-use lanescope_sim::{Accesses, Detail, Finding, Footprint, Severity};
+use lanescope_sim::{Accesses, Detail, Footprint, Severity};
 
 use super::clock::VectorClock;
 use super::history::Operation;
@@ -220,13 +220,6 @@ impl Context {
             .try_for_each(|start| self.copy_piece(command, transfer, start..bytes.min(start + PIECE_BYTES), program));
         self.flush_mirrors();
         result
-    }
-
-    /// Reports a finding that has no place in a kernel.
-    pub(super) fn report(&self, detail: Detail, severity: Severity) {
-        let mut finding = Finding::new(detail, Vec::new());
-        finding.severity = severity;
-        self.frontend.notify(Notification::Finding(Box::new(finding), None));
     }
 
     pub(crate) fn refuse_transfer(&self, call: &str, why: &str, code: ErrorCode) -> CallError {

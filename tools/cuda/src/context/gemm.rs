@@ -1,5 +1,5 @@
-//! The matrix products of cuBLAS. They are computed on the host, in f64 with one rounding at the end, so their results are
-//! a reference and not the card's bits.
+//! The matrix products of cuBLAS. They are computed on the host, in f64 with one rounding at the end, so their results
+//! are a reference and not the card's bits.
 
 use std::ops::Range;
 use std::time::Instant;
@@ -73,7 +73,8 @@ pub(crate) struct Gemm {
     pub(crate) bias: Option<Matrix>,
     pub(crate) activation: Activation,
     pub(crate) scale: Vec<Factor>,
-    /// The activation's input. For ReLU it has a bit for each, which says whether that is positive, and eight rows in a byte.
+    /// The activation's input. For ReLU it has a bit for each, which says whether that is positive, and eight rows in a
+    /// byte.
     pub(crate) auxiliary: Option<Matrix>,
     /// Where to store the gradient of a bias, as a column.
     pub(crate) bias_gradient: Option<(Matrix, Summed)>,

@@ -1,11 +1,11 @@
-//! Races between a command and the host. The pages of pinned and managed memory that a command has touched are protected
-//! in the program until it has waited for that command, so that an access before that faults, and comes here.
+//! Races between a command and the host. The pages of pinned and managed memory that a command has touched are
+//! protected in the program until it has waited for that command, so that an access before that faults, and comes here.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use lanescope_sim::Extent;
 use lanescope_sim::detail::{Detail, NamedAddress};
-use lanescope_sim::{Extent, Finding};
 
 use super::clock::CommandId;
 use super::history::{AccessRecord, overlap};
@@ -177,14 +177,14 @@ impl Context {
     fn report_early_access(&self, cause: &AccessRecord, address: u64) {
         let name = |(extent, offset): (Extent, u64)| NamedAddress::Offset { variable: extent.name.into(), offset };
         let detail = Detail::HostRace { command: cause.access(), address: self.device.find(address).map(name) };
-        let finding = Finding::new(detail, cause.locations());
-        self.frontend.notify(Notification::Finding(Box::new(finding), cause.kernel().cloned()));
+        self.report_access(cause, detail);
     }
 }
 
 impl Caller<'_> {
     fn protect(&self, pages: Range<u64>, protection: Protection) -> Result<bool> {
-        let (address, bytes) = (pages.start * page_bytes(), (pages.end - pages.start) * page_bytes());
+        let address = pages.start * page_bytes();
+        let bytes = (pages.end - pages.start) * page_bytes();
         Ok(self.program.request(ShimOp::Protect, &[address, bytes, protection as u64])? == 1)
     }
 
@@ -203,8 +203,8 @@ impl Caller<'_> {
 
     /// Checks a host access that has faulted, and returns whether the access can be retried.
     pub(crate) fn handle_page_fault(&mut self, address: u64) -> Result<bool> {
-        let number = address / page_bytes();
         let size = page_bytes();
+        let number = address / size;
         let Some(allocation) = self.memory.at(address).or_else(|| self.memory.at(number * size)).cloned() else {
             return Ok(false);
         };

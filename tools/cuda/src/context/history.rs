@@ -37,7 +37,7 @@ pub(super) enum Operation {
     },
     Call {
         name: Arc<str>,
-        /// What it does, unless it reads and writes.
+        /// What the call does, if that is neither a read nor a write.
         verb: Option<Verb>,
     },
 }
@@ -144,8 +144,8 @@ impl AccessHistory {
         all
     }
 
-    /// The accesses of overlapped kernels that conflict with a new one. A kernel's reads from before it let the next one
-    /// start are over, but its writes need not be visible.
+    /// The accesses of overlapped kernels that conflict with a new one. A kernel's reads from before it let the next
+    /// one start are over, but its writes need not be visible.
     fn early_conflicts<'a>(
         &'a self,
         allocation: u64,
@@ -327,9 +327,14 @@ impl Context {
             records.iter().find_map(|(address, record)| Some((record, dead_name(*address, record)?)))
         {
             let detail = Detail::UseAfterFree { command: record.access(), allocation: dead.name.to_string() };
-            let finding = Finding::new(detail, record.locations());
-            self.frontend.notify(Notification::Finding(Box::new(finding), record.kernel().cloned()));
+            self.report_access(record, detail);
         }
+    }
+
+    /// Reports a finding at the place of an access.
+    pub(super) fn report_access(&self, record: &AccessRecord, detail: Detail) {
+        let finding = Finding::new(detail, record.locations());
+        self.frontend.notify(Notification::Finding(Box::new(finding), record.kernel().cloned()));
     }
 
     pub(super) fn report_race(&self, new: &AccessRecord, old: &AccessRecord, bytes: String, remedy: StreamRemedy) {

@@ -45,8 +45,8 @@ const ABSENT: u8 = 0;
 const FETCHED: u8 = 1;
 const DIRTY: u8 = 2;
 
-/// Registered memory, which the program has allocated itself. A page is fetched when a command first touches it, and only
-/// the bytes that the command changes go back, so that what a host thread writes beside them stays.
+/// Registered memory, which the program has allocated itself. A page is fetched when a command first touches it, and
+/// only the bytes that the command changes go back, so that what a host thread writes beside them stays.
 pub(super) struct Mirror {
     /// The program's `/proc/PID/mem`.
     file: File,

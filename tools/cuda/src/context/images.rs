@@ -31,7 +31,7 @@ impl Caller<'_> {
             Some(file) => format!("`{}` has only machine code, and no PTX. {}", file.display(), rebuild_advice(&file)),
             None => {
                 "the program loads machine code that was not compiled under `lanescope exec`, so its PTX is not known. \
-                     Remove it from the cache of the tool that has compiled it, or build it again under `exec`"
+                 Remove it from the cache of the tool that has compiled it, or build it again under `exec`"
                     .into()
             }
         };
@@ -86,7 +86,8 @@ impl Caller<'_> {
         }
         let mut images = Vec::new();
         while let [file @ (1..)] = self.words(list)? {
-            // A file without PTX, as NVIDIA's device runtime is, matters only if a kernel uses it. That is refused by name.
+            // A file without PTX, as NVIDIA's device runtime is, matters only if a kernel uses it. That is refused by
+            // name.
             match self.unpack(&self.read_code(file)?) {
                 Err(CallError::Code(NO_KERNEL_IMAGE)) if !images.is_empty() => {}
                 image => images.extend(image?),

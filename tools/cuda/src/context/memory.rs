@@ -51,6 +51,11 @@ pub(super) struct AllocationId {
     pub(super) name: Arc<str>,
 }
 
+/// The size of the mapping behind a pinned or managed allocation.
+fn mapping_bytes(bytes: u64) -> u64 {
+    bytes.next_multiple_of(4) + PADDING_BYTES
+}
+
 impl Allocation {
     fn new(kind: MemoryKind, addresses: Range<u64>, device_address: u64, number: u64) -> Self {
         Self { kind, addresses, device_address, number, pool: None, node: Weak::new(), is_dormant: false }
@@ -245,7 +250,7 @@ impl Caller<'_> {
         let (address, device_address) = if kind == MemoryKind::Device {
             self.device.allocate_unwritten(&name, bytes).map(|address| (address, address)).map_err(|_| OUT_OF_MEMORY)?
         } else {
-            let length = bytes.next_multiple_of(4) + PADDING_BYTES;
+            let length = mapping_bytes(bytes);
             let (shared, file) = SharedMapping::new(length).map_err(|_| OUT_OF_MEMORY)?;
             let address =
                 self.program.request(ShimOp::Map, &[std::process::id().into(), file.as_raw_fd() as u64, length])?;
@@ -276,11 +281,11 @@ impl Caller<'_> {
             .filter(|allocation| kinds.contains(&allocation.kind))
             .ok_or(INVALID_VALUE)?;
         self.synchronize_device().and_then(|()| self.protect_pages())?;
-        let Allocation { kind, addresses, .. } = self.remove(address)?;
-        if matches!(kind, MemoryKind::Pinned | MemoryKind::Managed) {
-            let bytes = addresses.end - addresses.start;
+        let allocation = self.remove(address)?;
+        if matches!(allocation.kind, MemoryKind::Pinned | MemoryKind::Managed) {
+            let bytes = allocation.bytes();
             self.memory.shared_bytes -= bytes;
-            self.program.send_request(ShimOp::Unmap, &[address, bytes.next_multiple_of(4) + PADDING_BYTES])?;
+            self.program.send_request(ShimOp::Unmap, &[address, mapping_bytes(bytes)])?;
         }
         Ok(())
     }

@@ -24,7 +24,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use lanescope_sim::{Device, Gap};
+use lanescope_sim::{Detail, Device, Finding, Gap, Severity};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 pub(crate) use self::copies::{MemcpyKind, Transfer};
@@ -106,6 +106,7 @@ impl Process {
             output: String::new(),
             fault: None,
             refusal: None,
+            // A thread's stack, the buffer of `printf`, and the heap of `malloc`.
             limits: [(0, 1 << 10), (1, 1 << 20), (2, 8 << 20)].into(),
         };
         Self { context: Mutex::new(context), changed: Condvar::new(), cancelled: AtomicBool::new(false) }
@@ -119,6 +120,13 @@ impl Process {
 impl Context {
     fn checks_hazards(&self) -> bool {
         self.frontend.options().checks.hazards
+    }
+
+    /// Reports a finding that has no place in a kernel.
+    fn report(&self, detail: Detail, severity: Severity) {
+        let mut finding = Finding::new(detail, Vec::new());
+        finding.severity = severity;
+        self.frontend.notify(Notification::Finding(Box::new(finding), None));
     }
 
     fn leave_unchecked(&self, reason: &'static str, message: String) {

@@ -55,8 +55,8 @@ impl Pools {
 }
 
 impl Context {
-    /// Records an allocation or a free as a write of all bytes, so that it races with each access that it is not ordered
-    /// with.
+    /// Records an allocation or a free as a write of all bytes, so that it races with each access that it is not
+    /// ordered with.
     fn record_lifetime(&mut self, command: &Command, address: u64, call: &str, verb: Verb) {
         if let Some(allocation) = self.memory.at(address).filter(|_| self.checks_hazards()) {
             let accesses =

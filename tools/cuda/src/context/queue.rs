@@ -22,6 +22,8 @@ use crate::protocol::ShimOp;
 
 /// As on a GPU, a call blocks once this many commands are queued.
 const MAX_QUEUED: usize = 4096;
+/// A call blocks once this many host functions have not started, since each has a thread of the program.
+const MAX_HOST_FUNCTIONS: usize = 256;
 /// How often a waiting call checks whether its program is still running.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -224,7 +226,7 @@ impl Caller<'_> {
     /// Enqueues a host function. `call` has its address and three arguments, and a new thread of the program will call
     /// it.
     pub(super) fn add_host_function(&mut self, stream: u64, order: Order, call: [u64; 4]) -> Result<VectorClock> {
-        self.block_until(|queue| queue.functions.len() < 256)?;
+        self.block_until(|queue| queue.functions.len() < MAX_HOST_FUNCTIONS)?;
         if self.program.request(ShimOp::Spawn, &[])? == 0 {
             return Err(OUT_OF_MEMORY.into());
         }

@@ -18,8 +18,8 @@ pub(crate) const PER_THREAD: u64 = 2;
 const FIRST_HANDLE: u64 = 0x100;
 /// The handle of a per-thread default stream is this bit together with the thread's ID.
 const PER_THREAD_BIT: u64 = 1 << 48;
-/// The nodes of a graph run in *lanes*, which are streams that the program does not see. The handle of a lane is this bit,
-/// the number of its executable graph, and its index in the lowest [`LANE_BITS`].
+/// The nodes of a graph run in *lanes*, which are streams that the program does not see. The handle of a lane is this
+/// bit, the number of its executable graph, and its index in the lowest [`LANE_BITS`].
 const GRAPH_BIT: u64 = 1 << 62;
 const LANE_BITS: u32 = 24;
 /// `cudaStreamNonBlocking`

@@ -33,7 +33,8 @@ struct Array {
 #[derive(Clone, Default, Deserialize)]
 pub struct Description {
     arrays: Vec<Array>,
-    /// Whether the arrays are the kernel's arguments. Otherwise they are those that its callers have in their variables.
+    /// Whether the arrays are the kernel's arguments. Otherwise they are those that its callers have in their
+    /// variables.
     are_arguments: bool,
     /// Whether the launch is being timed, so that it needs the cycle model.
     pub is_timed: bool,

@@ -46,6 +46,7 @@ const OTHER_NAMES: [(&str, &str); 39] = [
     ("cuCtxGetFlags", "cudaGetDeviceFlags"),
     ("cuCtxGetLimit", "cudaDeviceGetLimit"),
     ("cuCtxGetStreamPriorityRange", "cudaDeviceGetStreamPriorityRange"),
+    ("cuCtxResetPersistingL2Cache", "cudaCtxResetPersistingL2Cache"),
     ("cuCtxSetCacheConfig", "cudaDeviceSetCacheConfig"),
     ("cuCtxSetLimit", "cudaDeviceSetLimit"),
     ("cuCtxSynchronize", "cudaDeviceSynchronize"),
@@ -79,7 +80,6 @@ const OTHER_NAMES: [(&str, &str); 39] = [
     ("cuModuleLoadFatBinary", "cudaLibraryLoadData"),
     ("cuModuleUnload", "cudaLibraryUnload"),
     ("cuStreamCreate", "cudaStreamCreateWithFlags"),
-    ("cuCtxResetPersistingL2Cache", "cudaCtxResetPersistingL2Cache"),
 ];
 
 #[derive(Default)]

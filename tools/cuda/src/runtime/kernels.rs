@@ -136,10 +136,9 @@ pub(super) fn call(api: &mut Api, name: &str) -> Result<bool> {
             "cudaLaunchKernel" | "__cudaLaunchKernel" | "cudaLaunchCooperativeKernel",
             [function, grid_xy, grid_z, block_xy, block_z, arguments, shared, stream, ..],
         ) => {
-            let (grid, block) = (extents(grid_xy, grid_z), extents(block_xy, block_z));
             let config = LaunchConfig {
-                grid,
-                block,
+                grid: extents(grid_xy, grid_z),
+                block: extents(block_xy, block_z),
                 shared,
                 is_cooperative: name.contains("Cooperative"),
                 ..LaunchConfig::default()

@@ -8,8 +8,8 @@ use crate::context::{DEFAULT_POOL, MemoryKind};
 const PITCH_UNIT: u64 = 512;
 /// `cudaHostRegisterReadOnly`
 const READ_ONLY: u64 = 8;
-/// `cudaMemPoolAttrReleaseThreshold`. The attributes before it are `int`s, and those after it count bytes: reserved now,
-/// at most, used now, and at most.
+/// `cudaMemPoolAttrReleaseThreshold`. The attributes before it are `int`s, and those after it count bytes: reserved
+/// now, at most, used now, and at most.
 const RELEASE_THRESHOLD: u32 = 4;
 
 fn allocate(api: &mut Api, result: u64, bytes: u64, kind: MemoryKind) -> Result {

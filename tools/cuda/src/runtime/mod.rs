@@ -1,5 +1,5 @@
-//! The table of the runtime API: how each call's arguments are passed, and what they mean to the context. The driver uses
-//! it too, for its calls that differ only in their names.
+//! The table of the runtime API: how each call's arguments are passed, and what they mean to the context. The driver
+//! uses it too, for its calls that differ only in their names.
 
 mod copies;
 mod device;

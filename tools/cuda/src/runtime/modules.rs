@@ -1,4 +1,5 @@
-//! Code that a program loads while it runs, and the variables of modules. A library is a module, and a kernel a function.
+//! Code that a program loads while it runs, and the variables of modules. A library is a module, and a kernel a
+//! function.
 
 use std::sync::Arc;
 

@@ -113,7 +113,8 @@ fn capture_call(api: &mut Api, name: &str) -> Result<bool> {
         }
         ("cudaStreamUpdateCaptureDependencies", [stream, nodes, third, fourth, fifth, ..]) => {
             let (count, flags) = if api.call.has_version(2) { (fourth, fifth) } else { (third, fourth) };
-            let (stream, nodes) = (api.stream(stream)?, api.caller.list(nodes, count)?);
+            let stream = api.stream(stream)?;
+            let nodes = api.caller.list(nodes, count)?;
             api.caller.update_frontier(stream, nodes, flags & FIRST_FLAG != 0)?;
         }
         ("cudaThreadExchangeStreamCaptureMode", [mode, ..]) => {

@@ -43,7 +43,8 @@ fn compute_capability(arch: &str) -> u32 {
 fn sections(text: &str) -> Option<Vec<Section>> {
     let mut sections = None::<Vec<Section>>;
     let mut offset = 0;
-    let (mut arch, mut is_specific) = (0, false);
+    let mut arch = 0;
+    let mut is_specific = false;
     let mut is_open = false;
     for (lines_before, whole) in text.split_inclusive('\n').enumerate() {
         let line = whole.trim();
@@ -72,7 +73,7 @@ impl<'a> Dump<'a> {
             return Err(Error::Launch(NO_PTX.into()));
         }
         // A GPU takes the highest architecture that is not above its compute capability.
-        let wanted = compute_capability(gpu.arch);
+        let wanted = gpu.capability();
         sections.sort_by_key(|section| (section.arch > wanted, section.arch.abs_diff(wanted), !section.is_specific));
         let mut names = String::from(".version 8.0");
         let mut sections_by_kernel = HashMap::new();

@@ -9,7 +9,7 @@ mod sources;
 pub mod temporary;
 mod text;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub use inputs::Inputs;
 pub use pending::PendingFile;
@@ -26,7 +26,7 @@ pub fn hex(bytes: &[u8]) -> String {
 }
 
 /// The folder for what is kept between runs, and can be made again.
-pub fn cache_folder() -> Option<std::path::PathBuf> {
-    let given = std::env::var_os("XDG_CACHE_HOME").filter(|value| !value.is_empty()).map(std::path::PathBuf::from);
+pub fn cache_folder() -> Option<PathBuf> {
+    let given = std::env::var_os("XDG_CACHE_HOME").filter(|value| !value.is_empty()).map(PathBuf::from);
     Some(given.or_else(|| Some(std::env::home_dir()?.join(".cache")))?.join("lanescope"))
 }

@@ -109,17 +109,15 @@ impl PendingFile {
 
     /// Checks that the paths can be written, so that a bad one fails before the run. No two may lead to the same file.
     pub fn check_writable<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Result<(), String> {
-        let mut targets = Vec::new();
+        let mut targets = Vec::<PathBuf>::new();
         for path in paths {
             let real = |target: PathBuf| Some(folder_of(&target).canonicalize().ok()?.join(target.file_name()?));
             let target = Self::new(path)?.staged.and_then(|staged| real(staged.target));
-            let target = target.or(Self::is_stdout(path).then(|| "-".into()));
-            if target.as_ref().is_some_and(|target| targets.contains(target)) {
+            let Some(target) = target.or(Self::is_stdout(path).then(|| "-".into())) else { continue };
+            if targets.contains(&target) {
                 return Err(cannot("write", path, "another output of this run goes there too"));
             }
-            if let Some(target) = target {
-                targets.push(target);
-            }
+            targets.push(target);
         }
         Ok(())
     }

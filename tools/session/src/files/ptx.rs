@@ -8,7 +8,7 @@ use lanescope_sim::{Device, Error, Html, Limits, Location, Module, Report, Text}
 
 use super::Sources;
 use super::dump::Dump;
-use super::recognise::{self, Format};
+use super::recognise::{self, Format, USE_NVCC};
 use super::text::{Contents, read};
 use crate::Failure;
 
@@ -45,8 +45,7 @@ impl Ptx {
             Some(failure) => failure,
             // A launch file can name any file, so one that is no PTX is not quoted.
             None if !self.text.contains(".version") && !self.text.contains(".entry") => {
-                not_ptx(&self.path, Format { name: "text without a `.version`", advice: "`nvcc -ptx` writes PTX" })
-                    .into()
+                not_ptx(&self.path, Format { name: "text without a `.version`", advice: USE_NVCC }).into()
             }
             None => self.explain(error),
         })
@@ -55,10 +54,6 @@ impl Ptx {
     /// The file's sections, if it is the output of `cuobjdump`.
     pub fn dump(&self, device: &Device, limits: Limits) -> Result<Option<Dump<'_>>, Failure> {
         Dump::of(&self.text, device.gpu(), limits).map_err(|error| self.explain(error))
-    }
-
-    pub fn folder(&self) -> &Path {
-        Path::new(&self.path).parent().unwrap_or(Path::new(""))
     }
 
     /// Calls `render` with a renderer that can quote the sources of these locations.

@@ -10,7 +10,7 @@ const COMPILE: &str = "compile its source with `nvcc -ptx`, or name that as `sou
 const EXTRACT: &str = "`cuobjdump -ptx FILE > kernel.ptx` takes out the PTX that it has";
 const EXTRACT_OR_RUN: &str =
     "`cuobjdump -ptx FILE > kernel.ptx` takes out the PTX that it has, and `lanescope exec` runs a whole program";
-const USE_NVCC: &str = "`nvcc -ptx` writes PTX";
+pub(super) const USE_NVCC: &str = "`nvcc -ptx` writes PTX";
 const USE_TRITON: &str =
     "a compiled Triton kernel has its PTX in `.asm[\"ptx\"]`, and the Python package runs it as it is";
 const EM_CUDA: [u8; 2] = 190u16.to_le_bytes();

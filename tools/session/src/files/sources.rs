@@ -1,7 +1,7 @@
 //! The sources that a PTX names in its `.file` lines, as far as they may be read.
 //!
-//! PTX that someone has sent can name any file, and a report that quoted it could leak it. So such a PTX gets only files
-//! that lie within the folders of the launch and that have device code.
+//! PTX that someone has sent can name any file, and a report that quoted it could leak it. So such a PTX gets only
+//! files that lie within the folders of the launch and that have device code.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

@@ -249,7 +249,7 @@ impl LaunchFile {
 }
 
 impl Buffer {
-    /// Describes a tensor that is only written to a file.
+    /// A buffer that has no address on a device yet.
     pub fn on_host(name: &str, dtype: DType, shape: Vec<u64>) -> Self {
         let bytes = shape.iter().product::<u64>() as usize * dtype.bytes();
         Self { name: name.into(), address: 0, dtype, shape, bytes, expected: None, is_made_up: false }
@@ -328,7 +328,8 @@ impl BufferSpec {
         !(self.pointers.is_empty() && self.tensor_maps.is_empty())
     }
 
-    /// Writes the buffer's pointers and tensor maps, and marks its unwritten ranges. All buffers must have their addresses by now.
+    /// Writes the buffer's pointers and tensor maps, and marks its unwritten ranges. All buffers must have their
+    /// addresses by now.
     fn finish(&self, buffer: &Buffer, device: &Device, names: &Names) -> Result<(), String> {
         if self.holds_addresses() {
             let mut data = vec![0; buffer.bytes];

@@ -115,7 +115,7 @@ impl DType {
         ][self as usize]
     }
 
-    /// A tf32 is stored as an f32.
+    /// The type that stores a type of PTX. A tf32 is stored as an f32.
     pub fn of(ty: Type) -> Self {
         Self::ALL.into_iter().find(|dtype| dtype.in_ptx() == ty).unwrap_or(F32)
     }
@@ -197,7 +197,8 @@ impl DType {
     }
 }
 
-/// For a float whose magnitudes have the codes up to `largest`, and whose negative numbers have the bit `sign`.
+/// The code nearest to `value`, in a float whose magnitudes have the codes up to `largest`, and whose negative numbers
+/// have the bit `sign`.
 fn nearest_code(ty: Type, largest: u64, sign: u64, value: f64) -> u64 {
     let rounds_up = |code: u64| {
         let midpoint = [code, code + 1].iter().flat_map(|&code| ty.number(code)).sum::<f64>() / 2.0;
@@ -209,7 +210,8 @@ fn nearest_code(ty: Type, largest: u64, sign: u64, value: f64) -> u64 {
     magnitude | if value.is_sign_negative() { sign } else { 0 }
 }
 
-fn bits_of(element: &[u8]) -> u64 {
+/// The number in up to eight little-endian bytes.
+pub(super) fn bits_of(element: &[u8]) -> u64 {
     element.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte))
 }
 

@@ -72,8 +72,8 @@ impl Tensor {
         tensor.map_err(|why| cannot("read", path, why))
     }
 
-    /// Reads an `.npy` file, or the tensor `key` of an `.npz` or `.safetensors` file. The contents tell which it is, and
-    /// a PyTorch pickle gives `None`.
+    /// Reads an `.npy` file, or the tensor `key` of an `.npz` or `.safetensors` file. The contents tell which it is,
+    /// and a PyTorch pickle gives `None`.
     pub fn parse(mut reader: impl BufRead + Seek, key: &str, max_bytes: u64) -> Result<Option<Self>, String> {
         match reader.fill_buf().map_err(|error| error.to_string())? {
             [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => npy::read(reader, max_bytes).map(Some),

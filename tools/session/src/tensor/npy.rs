@@ -4,6 +4,7 @@ use std::io::Read;
 
 use npyz::{Endianness, NpyHeader, Order, TypeChar};
 
+use super::dtype::bits_of;
 use super::{DType, Tensor, read_bytes, read_data};
 
 /// The most bytes of a header, as in NumPy.
@@ -14,7 +15,7 @@ const MAX_HEADER_BYTES: usize = 10_000;
 fn read_header(mut reader: impl Read) -> Result<(NpyHeader, bool), String> {
     let magic = read_bytes(&mut reader, 8)?;
     let length = read_bytes(&mut reader, if magic[6] == 1 { 2 } else { 4 })?;
-    let bytes = length.iter().rfold(0, |bytes, &byte| bytes << 8 | usize::from(byte));
+    let bytes = bits_of(&length) as usize;
     if bytes > MAX_HEADER_BYTES {
         return Err(format!("its header is longer than {MAX_HEADER_BYTES} bytes"));
     }

@@ -8,6 +8,7 @@ use std::path::Path;
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 
+use super::dtype::bits_of;
 use super::{DType, Tensor, choices, read_bytes, read_data};
 use crate::files::cannot;
 use crate::launch_file::Buffer;
@@ -36,7 +37,7 @@ fn stored_as(dtype: DType) -> Dtype {
 }
 
 fn read_header(mut reader: impl Read) -> Result<Metadata, String> {
-    let length = read_bytes(&mut reader, 8)?.iter().rfold(0, |length, &byte| length << 8 | u64::from(byte));
+    let length = bits_of(&read_bytes(&mut reader, 8)?);
     let header = read_bytes(reader, length.min(MAX_HEADER_BYTES) as usize)?;
     serde_json::from_slice(&header).map_err(|error| format!("its header is damaged: {error}"))
 }

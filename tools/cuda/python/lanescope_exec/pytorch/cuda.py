@@ -168,9 +168,10 @@ def add_to(core: Any, device: ctypes.CDLL) -> None:
     importlib.import_module("torch.version").cuda = release  # type: ignore[attr-defined]
     # Extensions read this, in the layout of their toolkit.
     raw_properties = (ctypes.c_char * 1032).in_dll(device, "lanescope_properties")
-    ctypes.CDLL(f"libcudart.so.{12 if release.startswith('12') else 13}")[
-        "cudaGetDeviceProperties_v2" if release.startswith("12") else "cudaGetDeviceProperties"
-    ](raw_properties, 0)
+    if release.startswith("12"):
+        ctypes.CDLL("libcudart.so.12").cudaGetDeviceProperties_v2(raw_properties, 0)
+    else:
+        runtime.cudaGetDeviceProperties(raw_properties, 0)
     properties = DeviceProperties(raw_properties.value.decode())
     # As on a GPU, a child of `fork` cannot use its parent's device.
     processes = set[int]()
