@@ -84,6 +84,13 @@ def to_cpp(expression: str) -> str:
     return translate(re.findall(r"\w+<[^>]*>|-?\w+|\S", expression)[::-1])
 
 
+def normalized(printed: str) -> str:
+    """What CuTe has printed, without the marks of static values and the host's complaints."""
+    printed = re.sub(r"M_\d+\|\(\d+&\d+\)=|_(?=-?\d)", "", printed)
+    # On the host, CuTe takes every address in shared memory as 0, and says so.
+    return re.sub(r"ERROR: cast_smem_ptr_to_uint.*\n", "", printed).replace("((nil))", "(0x0)")
+
+
 def compile_batch(
     expressions: list[str], spell: Callable[[str], str], folder: Path, compiler: list[str]
 ) -> dict[str, str]:
@@ -101,10 +108,7 @@ def compile_batch(
         built = subprocess.run(command, capture_output=True, text=True)
         if built.returncode == 0:
             printed = subprocess.run(program, check=True, capture_output=True, text=True).stdout
-            printed = re.sub(r"M_\d+\|\(\d+&\d+\)=|_(?=-?\d)", "", printed)
-            # On the host, CuTe takes every address in shared memory as 0, and says so.
-            printed = re.sub(r"ERROR: cast_smem_ptr_to_uint.*\n", "", printed).replace("((nil))", "(0x0)")
-            return dict(zip(expressions, printed.splitlines(), strict=True))
+            return dict(zip(expressions, normalized(printed).splitlines(), strict=True))
         failed = {
             int(line) for line in re.findall(r"batch\.cpp:(\d+):\d+: +(?:error|note: (?:in|while))", built.stderr)
         }

@@ -15,6 +15,8 @@ import tempfile
 import textwrap
 from pathlib import Path
 
+from cute_oracle import normalized
+
 CHECK = re.compile(r"(check: (.*) -> ?).*")
 
 
@@ -52,10 +54,7 @@ def main() -> None:
             program.write_text(dsl_program(source, questions))
             command = [sys.executable, str(program)]
         printed = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
-    printed = re.sub(r"M_\d+\|\(\d+&\d+\)=|_(?=-?\d)|(?<=,) ", "", printed).replace("((nil))", "(0x0)")
-    # On the host, CuTe takes every address in shared memory as 0, and says so.
-    printed = re.sub(r"ERROR: cast_smem_ptr_to_uint.*\n", "", printed)
-    answers = iter(printed.replace("S<", "Sw<").splitlines())
+    answers = iter(normalized(printed).replace(", ", ",").replace("S<", "Sw<").splitlines())
     options.file.write_text(CHECK.sub(lambda match: f"{match[1].rstrip()} {next(answers)}", source))
 
 

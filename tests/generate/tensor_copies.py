@@ -1,6 +1,6 @@
-"""Writes `data/hopper/copies.*`: im2col and interleaved loads, for which the reference recordings have no format.
+"""Writes `data/hopper/copies.*`: a kernel of im2col and interleaved loads, and its launch file.
 
-Record it again with `lanescope crosscheck copies.toml --backend cuda --record copies.golden`.
+Then record them with `lanescope crosscheck copies.toml --backend cuda --record copies.golden`.
 """
 
 import math
@@ -80,7 +80,8 @@ def im2col(rng: random.Random, axes: int) -> Load:
 
 
 def interleaved(rng: random.Random, unit: int) -> Load:
-    dims, box = [9, 5, 3, 2], [8, rng.randint(2, 4), 1, 2]
+    dims = [9, 5, 3, 2]
+    box = [8, rng.randint(2, 4), 1, 2]
     keys: dict[str, object] = {
         "dims": dims,
         "strides": [unit * math.prod(dims[:axis]) for axis in range(1, 4)],

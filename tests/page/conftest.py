@@ -13,6 +13,7 @@ import pytest
 from playwright.sync_api import Page, sync_playwright
 
 ROOT = Path(__file__).parents[2]
+EXAMPLE = ROOT / "scenarios/examples/gemm"
 LANESCOPE = Path(os.environ.get("LANESCOPE", ROOT / "target/debug/lanescope")).resolve()
 
 
@@ -89,7 +90,8 @@ def written(tmp_path_factory):
 
 @pytest.fixture
 def open_report(new_page, written):
-    complaints, pages = [], []
+    complaints = []
+    pages = []
 
     def open_(*arguments, scheme="light"):
         path = written(*arguments)
@@ -122,19 +124,19 @@ def conflict(open_report):
 @pytest.fixture
 def without_lines(open_report, tmp_path_factory):
     """The example with bank conflicts, as if it were compiled without line information."""
-    folder, example = tmp_path_factory.getbasetemp() / "without-lines", ROOT / "scenarios/examples/gemm"
+    folder = tmp_path_factory.getbasetemp() / "without-lines"
     folder.mkdir(exist_ok=True)
-    (folder / "kernel.ptx").write_text(re.sub(r"(?m)^\s*\.(loc|file)\s.*", "", (example / "kernel.ptx").read_text()))
-    shutil.copy(example / "launch.toml", folder)
+    (folder / "kernel.ptx").write_text(re.sub(r"(?m)^\s*\.(loc|file)\s.*", "", (EXAMPLE / "kernel.ptx").read_text()))
+    shutil.copy(EXAMPLE / "launch.toml", folder)
     return open_report("run", folder / "launch.toml")
 
 
 @pytest.fixture(scope="session")
 def short_launch(lanescope, tmp_path_factory):
     """The example GEMM with a grid that lacks its last column of tiles."""
-    folder, example = tmp_path_factory.mktemp("short"), ROOT / "scenarios/examples/gemm"
-    lanescope("run", example / "swizzled.toml", "--out", folder / "right.safetensors")
-    text = (example / "swizzled.toml").read_text().replace("swizzled.ptx", str(example / "swizzled.ptx"))
+    folder = tmp_path_factory.mktemp("short")
+    lanescope("run", EXAMPLE / "swizzled.toml", "--out", folder / "right.safetensors")
+    text = (EXAMPLE / "swizzled.toml").read_text().replace("swizzled.ptx", str(EXAMPLE / "swizzled.ptx"))
     text = text.replace('"f32"', '"f32", expect = { file = "right.safetensors", rounding = true }')
     (folder / "launch.toml").write_text(text.replace("[4, 4]", "[3, 4]"))
     return folder / "launch.toml"

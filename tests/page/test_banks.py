@@ -25,7 +25,8 @@ def check_pictures(main, wavefronts):
 
 
 def test_a_conflict_and_each_remedy_take_the_wavefronts_of_the_json(conflict):
-    main, report = conflict.follow("See the banks"), conflict.report
+    main = conflict.follow("See the banks")
+    report = conflict.report
     taken, ideal = map(int, re.search(r"takes (\d+) wavefronts for (\d+)", report["findings"][0]["notes"][0]).groups())
     expect(main.locator(".cost-summary b")).to_have_text(f"▲ {taken} wavefronts where {ideal} would do")
     check_pictures(main, taken)
@@ -42,7 +43,8 @@ def test_a_conflict_and_each_remedy_take_the_wavefronts_of_the_json(conflict):
 
 
 def test_a_lane_is_lit_in_all_pictures_and_a_wavefront_on_its_own(conflict):
-    main, note = conflict.follow("See the banks"), conflict.report["findings"][0]["notes"][1]
+    main = conflict.follow("See the banks")
+    note = conflict.report["findings"][0]["notes"][1]
     addresses = re.findall(r"\w+\+0x\w+", note)
     main.get_by_role("grid", name="Lanes against banks").locator("[data-lanes='0']").focus()
     for lane, address in enumerate(addresses):
@@ -57,7 +59,8 @@ def test_a_lane_is_lit_in_all_pictures_and_a_wavefront_on_its_own(conflict):
 
 
 def test_every_request_of_a_clean_kernel_is_ideal(clean):
-    main, report = clean.view("Banks"), clean.report
+    main = clean.view("Banks")
+    report = clean.report
     expect(main.locator("optgroup")).to_have_count(len(report["shared_lines"]))
     each = {line["ptx_line"]: line["wavefronts"] // line["requests"] for line in report["shared"]}
     for index, option in list(enumerate(main.locator("option").all_text_contents()))[::5]:

@@ -10,7 +10,8 @@ GEMM = "tests/data/cases/kernels/gemm/launch.toml"
 
 def test_the_page_of_exec_has_each_kernel(open_report):
     opened = open_report("exec", "--", sys.executable, ROOT / "tests/page/launches.py")
-    page, reports = opened.page, [kernel["report"] for kernel in opened.report["kernels"]]
+    page = opened.page
+    reports = [kernel["report"] for kernel in opened.report["kernels"]]
     menu = page.get_by_label("Kernel")
     expect(menu.locator("option")).to_have_text(["gemm: ✓ no findings", "transpose: ▲ 1 warning"])
     for index, report in enumerate(reports):

@@ -41,7 +41,9 @@ def number(text):
 @pytest.mark.parametrize("case", CASES)
 def test_the_overview_has_the_figures_of_the_json(open_report, case):
     opened = open_report(*case.split())
-    page, report, timing = opened.page, opened.report, opened.report.get("timing")
+    page = opened.page
+    report = opened.report
+    timing = opened.report.get("timing")
     figures = dict(zip(*(page.locator(f".figures {part}").all_text_contents() for part in ["dt", "b"]), strict=True))
     counts = {
         "Cycles, modelled": timing and timing["cycles"],
@@ -86,14 +88,16 @@ def excess(entry):
 @pytest.mark.parametrize("case", CASES)
 def test_lines_are_shaded_by_the_figures_of_the_json(open_report, case):
     opened = open_report(*case.split())
-    main, report = opened.view("Source"), opened.report
+    main = opened.view("Source")
+    report = opened.report
     file = main.locator(".pane > h2").first.evaluate("title => title.firstChild.data")
     main.get_by_text("excess wavefronts", exact=True).click()
     assert costs(main, "Source") == by_line(file, report["shared_lines"], excess)
     assert costs(main, "PTX") == {line["ptx_line"]: excess(line) for line in report["shared"] if excess(line)}
     if "timing" in report:
         main.get_by_text("stall cycles", exact=True).click()
-        stalls, ptx = report["timing"]["stalls"], costs(main, "PTX")
+        stalls = report["timing"]["stalls"]
+        ptx = costs(main, "PTX")
         assert costs(main, "Source") == by_line(file, stalls, lambda line: line["cycles"])
         for line in stalls:
             rounding = len(line["ptx_lines"]) + len(line["reasons"])
@@ -103,7 +107,8 @@ def test_lines_are_shaded_by_the_figures_of_the_json(open_report, case):
 @pytest.mark.parametrize("case", CASES)
 def test_requests_and_charts_have_the_figures_of_the_json(open_report, case):
     opened = open_report(*case.split())
-    main, report = opened.view("Banks"), opened.report
+    main = opened.view("Banks")
+    report = opened.report
     ratios = {
         at: ratio(line["wavefronts"], line["ideal"]) for line in report["shared_lines"] for at in line["ptx_lines"]
     }

@@ -3,9 +3,10 @@ import re
 from pathlib import Path
 
 import pytest
+from conftest import EXAMPLE, ROOT
 from playwright.sync_api import expect
 
-WRONG = Path(__file__).parents[1] / "data/fragments/wrong"
+WRONG = ROOT / "tests/data/fragments/wrong"
 
 
 def cell(main, operand, row, column):
@@ -17,7 +18,8 @@ def step(main, name):
 
 
 def test_cells_have_the_lanes_values_and_ways_that_inspect_gives(clean, lanescope, tmp_path):
-    main, launch = clean.view("Fragments"), "scenarios/examples/gemm/swizzled.toml"
+    main = clean.view("Fragments")
+    launch = "scenarios/examples/gemm/swizzled.toml"
 
     def inspect(link):
         line = link.get_attribute("href").split("=")[-1]
@@ -26,7 +28,8 @@ def test_cells_have_the_lanes_values_and_ways_that_inspect_gives(clean, lanescop
 
     operands = inspect(main.locator(".quote a"))["operands"]
     for operand in operands[:3]:
-        name, holders = operand["name"], operand["matrix"]["holders"]
+        name = operand["name"]
+        holders = operand["matrix"]["holders"]
         drawn = list(zip(*holders, strict=True)) if name == "B" else holders
         cells = main.get_by_role("grid", name=f"Operand {name}").locator("tbody td")
         assert cells.all_text_contents() == [str(holder["lane"]) for row in drawn for holder in row]
@@ -64,7 +67,8 @@ def test_keys_move_through_a_grid_and_a_result_lights_its_factors(clean):
 
 def test_wrong_cells_show_what_the_finding_says_is_held_and_needed(open_report):
     opened = open_report("run", WRONG / "registers-exchanged/launch.toml")
-    main, [finding] = opened.follow("See the fragments"), opened.report["findings"]
+    main = opened.follow("See the fragments")
+    [finding] = opened.report["findings"]
     expect(main.locator(".finding")).to_contain_text(finding["help"])
     holds, needs = (re.findall(r"b(\d) B\[(\d+), (\d+)\.\.", note) for note in finding["notes"][:2])
     assert len(holds) == len(needs) == 2
@@ -103,8 +107,7 @@ def test_wrong_cells_follow_what_the_cells_show(open_report):
 
 
 def test_elements_are_labelled_by_the_axes_that_vary(open_report, tmp_path):
-    example = WRONG.parents[3] / "scenarios/examples/gemm"
-    text = (example / "swizzled.toml").read_text().replace("swizzled.ptx", str(example / "swizzled.ptx"))
+    text = (EXAMPLE / "swizzled.toml").read_text().replace("swizzled.ptx", str(EXAMPLE / "swizzled.ptx"))
     (tmp_path / "launch.toml").write_text(text.replace("[256, 256]", "[256, 1, 256]"))
     main = open_report("run", tmp_path / "launch.toml").view("Fragments")
     main.get_by_text("element", exact=True).click()
@@ -123,9 +126,14 @@ def test_the_arrow_keys_keep_to_their_column(clean):
 @pytest.mark.parametrize("gesture", ["click", "Enter"])
 def test_a_pinned_data_path_stays_in_sight_and_tab_reaches_its_links(clean, gesture):
     clean.page.set_viewport_size({"width": 1280, "height": 500})
-    main, page = clean.view("Fragments"), clean.page
-    own, status = cell(main, "A", 2, 5), main.get_by_role("status")
-    own.click() if gesture == "click" else own.press("Enter")
+    main = clean.view("Fragments")
+    page = clean.page
+    own = cell(main, "A", 2, 5)
+    status = main.get_by_role("status")
+    if gesture == "click":
+        own.click()
+    else:
+        own.press("Enter")
     expect(status).to_be_in_viewport(ratio=1)
     cell(main, "A", 4, 1).hover()
     for _ in range(3):

@@ -10,9 +10,11 @@ SWIZZLED = ("run", "scenarios/examples/gemm/swizzled.toml")
 
 
 def test_the_overview_of_a_clean_kernel_has_the_figures_of_the_json(clean):
-    page, report = clean.page, clean.report
+    page = clean.page
+    report = clean.report
     expect(page.locator(".verdict")).to_have_text("✓ no findings")
-    wavefronts, timing = sum(line["wavefronts"] for line in report["shared"]), report["timing"]
+    wavefronts = sum(line["wavefronts"] for line in report["shared"])
+    timing = report["timing"]
     counts = [wavefronts, report["operands"]["checked"], report["warp_instructions"]]
     expect(page.locator(".figures b")).to_have_text(
         [f"{timing['cycles']:,}", timing["bound"], *(f"{n:,}" for n in counts)]
@@ -33,7 +35,8 @@ def test_the_overview_maps_the_columns_of_tensor_memory(open_report):
 def test_the_overview_has_each_finding_whole(conflict):
     expect(conflict.page.locator(".verdict")).to_have_text("▲ 2 warnings")
     for index, finding in enumerate(conflict.report["findings"]):
-        card, own = conflict.page.locator(f"[data-finding='{index}']"), finding["locations"][-1]
+        card = conflict.page.locator(f"[data-finding='{index}']")
+        own = finding["locations"][-1]
         for text in [finding["kind"], finding["message"], *finding["notes"], finding["help"], own["label"]]:
             expect(card).to_contain_text(text.replace("`", ""))
         lines = [f"kernel.cu:{at['line']}" for at in finding["locations"] if at["file"] == own["file"]]

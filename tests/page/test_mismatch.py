@@ -16,7 +16,8 @@ def test_the_card_leads_to_the_wrong_elements_under_the_tiles(short):
 
 def test_an_element_leads_to_its_history(short):
     main = short.view("Mismatch")
-    history, status = main.get_by_label("History"), main.get_by_role("status")
+    history = main.get_by_label("History")
+    status = main.get_by_role("status")
     expect(history).to_contain_text(short.report["findings"][0]["detail"]["reference"]["worst"]["element"])
     main.locator("svg").click(position={"x": 3 * 40 + 1, "y": 3 * 9 + 1})
     expect(status).to_contain_text("C[18, 80]")

@@ -13,8 +13,10 @@ def middle(locator):
 @pytest.mark.parametrize("fault", ["missing-wait", "missing-barrier"])
 def test_a_hazard_is_drawn_between_the_two_accesses_of_the_json(open_report, fault):
     opened = open_report("scenario", "gemm", "--fault", fault)
-    main, finding = opened.follow("See the two accesses"), opened.report["findings"][0]
-    status, found = main.get_by_role("status"), []
+    main = opened.follow("See the two accesses")
+    finding = opened.report["findings"][0]
+    status = main.get_by_role("status")
+    found = []
     for end in main.locator(".hazard .end").all():
         end.scroll_into_view_if_needed()
         opened.page.mouse.move(*middle(end))
@@ -33,8 +35,10 @@ def test_a_hazard_is_drawn_between_the_two_accesses_of_the_json(open_report, fau
 
 def test_a_copy_is_still_in_flight_at_the_read_that_comes_too_early(open_report):
     opened = open_report("scenario", "gemm", "--fault", "missing-wait")
-    main, note = opened.follow("See the two accesses"), opened.report["findings"][0]["notes"][0]
-    flight, read = main.locator(".hazard .open"), main.locator(".hazard .end").last
+    main = opened.follow("See the two accesses")
+    note = opened.report["findings"][0]["notes"][0]
+    flight = main.locator(".hazard .open")
+    read = main.locator(".hazard .end").last
     assert flight.bounding_box()["x"] < middle(read)[0] < flight.bounding_box()["x"] + flight.bounding_box()["width"]
     opened.page.mouse.move(*middle(flight))
     expect(main.get_by_role("status")).to_contain_text(f"{re.search(r'group [0-9]+', note)[0]} in flight")
@@ -49,7 +53,8 @@ def test_the_keys_walk_through_the_spans_of_the_trace(clean, lanescope, tmp_path
     expect(main.locator("g.warp")).to_have_count(len(warps))
     assert main.locator("g.copies path").count() >= len(warps)
 
-    chart, status = main.get_by_role("application"), main.get_by_role("status")
+    chart = main.get_by_role("application")
+    status = main.get_by_role("status")
     for key, span in [*(("ArrowRight", span) for span in spans[:12]), ("End", spans[-1])]:
         chart.press(key)
         start, end = round(1e3 * span["ts"]), round(1e3 * (span["ts"] + span["dur"]))
@@ -59,7 +64,8 @@ def test_the_keys_walk_through_the_spans_of_the_trace(clean, lanescope, tmp_path
 
 def test_zooming_and_dragging_move_the_axis(clean):
     main = clean.view("Pipeline")
-    chart, ticks = main.get_by_role("application"), main.locator(".axis text")
+    chart = main.get_by_role("application")
+    ticks = main.locator(".axis text")
     expect(ticks.nth(1)).to_have_text("0")
     whole = ticks.all_text_contents()
     chart.press("+")
@@ -105,7 +111,8 @@ def test_the_chart_is_of_the_block_in_which_the_run_stopped(open_report, tmp_pat
 
 def test_all_stalls_of_the_json_are_drawn(open_report):
     opened = open_report("scenario", "flash-attention", "--causal")
-    main, stalls = opened.view("Pipeline"), sum(line["cycles"] for line in opened.report["timing"]["stalls"])
+    main = opened.view("Pipeline")
+    stalls = sum(line["cycles"] for line in opened.report["timing"]["stalls"])
     expect(main).to_contain_text(f"The warps stall for {stalls:,} cycles.")
     expect(main.locator("g.warp .brief").first).to_be_attached()
 

@@ -1,8 +1,5 @@
-from pathlib import Path
-
+from conftest import EXAMPLE
 from playwright.sync_api import expect
-
-EXAMPLE = Path(__file__).parents[2] / "scenarios/examples/gemm"
 
 
 def test_the_text_is_that_of_the_files(conflict):
@@ -10,12 +7,14 @@ def test_the_text_is_that_of_the_files(conflict):
     assert main.get_by_role("group", name="Source").locator(".line code").all_text_contents() == [
         line.rstrip() for line in (EXAMPLE / "kernel.cu").read_text().splitlines()
     ]
-    ptx, line = (EXAMPLE / "kernel.ptx").read_text().splitlines(), conflict.report["shared"][0]["ptx_line"]
+    ptx = (EXAMPLE / "kernel.ptx").read_text().splitlines()
+    line = conflict.report["shared"][0]["ptx_line"]
     assert main.get_by_role("group", name="PTX").locator(f"[data-line='{line}'] code").text_content() == ptx[line - 1]
 
 
 def test_findings_stand_at_their_lines_and_a_line_leads_to_its_ptx(conflict):
-    finding, worst = conflict.report["findings"][0], conflict.report["shared_lines"][0]
+    finding = conflict.report["findings"][0]
+    worst = conflict.report["shared_lines"][0]
     line = finding["locations"][-1]["line"]
     main = conflict.follow(f"kernel.cu:{line}")
     source, ptx = (main.get_by_role("group", name=pane) for pane in ("Source", "PTX"))

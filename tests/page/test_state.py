@@ -38,7 +38,8 @@ def picture(page):
 
 @pytest.mark.parametrize("choose", [choose_overview, choose_source, choose_banks, choose_fragments, choose_pipeline])
 def test_a_view_stays_as_it_was_left(conflict, choose):
-    name, page = choose.__name__.removeprefix("choose_").title(), conflict.page
+    name = choose.__name__.removeprefix("choose_").title()
+    page = conflict.page
     main = conflict.view(name)
     before = picture(page)
     choose(main)
@@ -60,7 +61,8 @@ def test_the_theme_outlasts_a_reload(clean):
 
 
 def test_a_row_of_stalls_leads_to_its_worst_instruction_and_back(without_lines):
-    page, stalls = without_lines.page, without_lines.page.get_by_role("region", name="Stalls")
+    page = without_lines.page
+    stalls = without_lines.page.get_by_role("region", name="Stalls")
     page.set_viewport_size({"width": 1280, "height": 400})
     stalls.get_by_role("link").first.scroll_into_view_if_needed()
     scrolled = page.evaluate("scrollY")

@@ -1,4 +1,4 @@
-//! Each kernel of `advice/` has bank conflicts, and is compiled a second time with the index that the report advises.
+//! Each kernel of `data/advice/` has bank conflicts, and is compiled again with the index that the report advises.
 
 mod common;
 
@@ -16,7 +16,8 @@ fn the_advised_index_gives_the_predicted_count() {
     for name in ["gemm-f16-plain", "transpose-conflicts", "no-swizzle"] {
         let folder = root().join("tests/data/advice").join(name);
         let [before, after] = ["launch.toml", "advised.toml"].map(|launch| run(folder.join(launch), &[]));
-        let (advice, source) = (&before.report["advice"], fs::read_to_string(folder.join("kernel.cu")).unwrap());
+        let advice = &before.report["advice"];
+        let source = fs::read_to_string(folder.join("kernel.cu")).unwrap();
         for region in advice.as_array().unwrap() {
             let remedy = &region["remedies"][0];
             assert_eq!((&remedy["wavefronts"], &remedy["extra_bytes"]), (&region["ideal"], &0.into()), "{name}");

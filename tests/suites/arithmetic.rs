@@ -1,4 +1,4 @@
-//! The kernels of `arithmetic/`: scales, softmaxes, NaNs, lost writes, wrapped offsets, and what is never read or used.
+//! The kernels of `data/arithmetic/`: scales, softmaxes, NaNs, lost writes, wrapped offsets, and unused inputs.
 
 mod common;
 

@@ -50,7 +50,7 @@ fn missing_waits_for_tensor_memory_are_found() {
     let [for_product, for_loads] = ["[%r45], %r46", "[%r52], %r53"]
         .map(|it| format!("mbarrier.try_wait.parity.shared.b64 done, {it}; @!done bra again;"));
     let of_one_tile = [(&for_loads[..], ""), ("2, 3]\n", "1, 3]\n"), (&for_product, "")];
-    assert_eq!(run(EXAMPLE.with(&of_one_tile[..2]).path().join("launch.toml"), &[]).status, 0);
+    assert_eq!(EXAMPLE.results(&of_one_tile[..2]).status, 0);
     EXAMPLE.assert_found(&of_one_tile, "async-hazard", load, "nothing orders");
     let plain_arrival = (
         "tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [%r88];",
@@ -77,7 +77,7 @@ fn missing_fences_are_found() {
     EXAMPLE.assert_found(&[(&for_products, "")], "async-hazard", product(), "fence::after_thread_sync");
     let before = ("tcgen05.fence::before_thread_sync;", "");
     let severities = |changes: &[_]| {
-        let report = run(EXAMPLE.with(changes).path().join("launch.toml"), &[]).report;
+        let report = EXAMPLE.results(changes).report;
         Vec::from_iter(report["findings"].as_array().unwrap().iter().map(|it| it["severity"].clone()))
     };
     assert_eq!(severities(&[before]), ["warning"]);
@@ -146,11 +146,8 @@ fn wrong_block_scales_are_found() {
 
 #[test]
 fn the_manuals_faults_read_as_shown() {
-    let manual = fs::read_to_string(root().join("docs/tasks/blackwell.md")).unwrap();
     for change in [(WAIT_FOR_LOADS, ""), ("[2, 3, 32, 4, 4]", "[256, 12]")] {
-        let text = lanescope(EXAMPLE.with(&[change]).path(), &["run", "launch.toml"]).text;
-        let finding = text[text.find("error[").unwrap()..].split("\n\n").next().unwrap();
-        assert!(manual.contains(finding), "{finding}");
+        EXAMPLE.assert_shown(&[change], "docs/tasks/blackwell.md");
     }
 }
 

@@ -4,7 +4,7 @@ mod common;
 
 use std::fs;
 
-use common::{lanescope, root, run};
+use common::{lanescope, read_json, root, run};
 use lanescope_sim::Kind;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -77,10 +77,11 @@ fn what_is_waived_or_unchecked_is_skipped_and_a_clean_kernel_passes() {
 
 #[test]
 fn both_formats_have_each_finding_of_the_json() {
-    let (folder, launch) = (TempDir::new().unwrap(), root().join("scenarios/examples/gemm/launch.toml"));
+    let folder = TempDir::new().unwrap();
+    let launch = root().join("scenarios/examples/gemm/launch.toml");
     let [sarif, junit] = ["out.sarif", "out.xml"].map(|name| folder.path().join(name));
     let report = run(launch, &["--sarif", sarif.to_str().unwrap(), "--junit", junit.to_str().unwrap()]).report;
-    let sarif: Value = serde_json::from_slice(&fs::read(sarif).unwrap()).unwrap();
+    let sarif = read_json(&sarif);
     let results = sarif["runs"][0]["results"].as_array().unwrap();
     assert_eq!(results.len(), 2);
     for (result, finding) in results.iter().zip(report["findings"].as_array().unwrap()) {

@@ -235,10 +235,12 @@ fn a_wrong_launch_file_names_the_cause_and_harms_no_file() {
         ("[2, 3]", r#"[6], expect = { file = "x.npy" }"#),
         ("kernel.ptx", "x.npy"),
     ];
-    let (project, flags) = (Project::new(), ["--out", "out.safetensors", "--json", "report.json"]);
+    let project = Project::new();
+    let flags = ["--out", "out.safetensors", "--json", "report.json"];
     assert_eq!(project.run(&flags).status, 0);
     let files = || ["out.safetensors", "report.json"].map(|name| fs::read(project.0.path().join(name)).unwrap());
-    let (before, mut messages) = (files(), String::new());
+    let before = files();
+    let mut messages = String::new();
     for (old, new) in edits {
         let Finished { status, text } = project.edit(old, new).run(&flags);
         assert_eq!(status, 2, "{new}: {text}");
@@ -263,7 +265,8 @@ fn a_name_that_no_file_can_have_is_refused_before_any_is_replaced() {
 #[cfg(unix)]
 #[test]
 fn an_output_goes_where_its_link_leads() {
-    let (project, link) = (Project::new(), "latest.json");
+    let project = Project::new();
+    let link = "latest.json";
     std::os::unix::fs::symlink("report.json", project.0.path().join(link)).unwrap();
     for _new_then_existing in 0..2 {
         assert_eq!(project.run(&["--json", link]).status, 0);
@@ -274,7 +277,7 @@ fn an_output_goes_where_its_link_leads() {
 #[cfg(target_os = "linux")]
 #[test]
 fn standard_output_keeps_its_file_and_gets_only_the_json() {
-    // As `/dev/stdout`, which a failure must not replace.
+    // The link stands in for `/dev/stdout`, which a failure of this test must not replace.
     let project = Project::new();
     std::os::unix::fs::symlink("/proc/self/fd/1", project.0.path().join("stdout")).unwrap();
     let log = fs::File::options().append(true).open(project.file("log", "earlier\n").0.path().join("log")).unwrap();
@@ -304,7 +307,7 @@ fn a_signal_that_also_ends_the_program_keeps_the_old_report() {
 #[cfg(unix)]
 #[test]
 fn a_source_that_is_saved_while_it_compiles_is_compiled_again() {
-    // It is called as `nvcc PHASE … SOURCE -o RESULT`.
+    // This script is called as `nvcc PHASE … SOURCE -o RESULT`.
     let nvcc = r#"phase=$1; shift $(($# - 3)); [ $phase = -E ] && exec cp "$1" "$3"
                   echo >> calls; cp kernel.ptx "$3"; echo new > "$1""#;
     let project = Project::new();

@@ -21,7 +21,8 @@ fn golden() -> String {
 
 /// The status, the text and the JSON of a command line, in which `GEMM` is that launch file.
 fn ask(line: &str) -> (i32, String, Value) {
-    let (folder, gemm) = (TempDir::new().unwrap(), gemm().display().to_string());
+    let folder = TempDir::new().unwrap();
+    let gemm = gemm().display().to_string();
     let words = line.split(' ').map(|word| if word == "GEMM" { &gemm } else { word }).chain(["--json", "out.json"]);
     let Finished { status, text } = lanescope(folder.path(), &words.collect::<Vec<_>>());
     let json = fs::read(folder.path().join("out.json")).map(|bytes| serde_json::from_slice(&bytes).unwrap());
@@ -35,7 +36,8 @@ fn a_golden_file_agrees_anywhere_and_can_disagree() {
     assert_eq!(comparison["device"], "NVIDIA H100 80GB HBM3");
 
     let results = run(gemm(), &["--golden", &golden(), "--arch", "sm_80", "--checks", "none"]);
-    let (finding, comparison) = (&results.report["findings"][0], &results.report["comparisons"][0]);
+    let finding = &results.report["findings"][0];
+    let comparison = &results.report["comparisons"][0];
     assert_eq!((results.status, &finding["kind"]), (1, &"mismatch".into()));
     let bars = comparison["ulps"].as_array().unwrap().iter().map(|bar| bar["count"].as_u64().unwrap());
     assert_eq!((&finding["count"], &comparison["differing"]), (&comparison["differing"], &bars.sum::<u64>().into()));

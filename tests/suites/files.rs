@@ -1,4 +1,4 @@
-//! Each file of `files/` is a kernel's body that says what it should give: see `README.md`.
+//! Each file of `data/files/` is a kernel's body that says what it should give: see `tests/README.md`.
 
 mod common;
 
@@ -10,7 +10,7 @@ use libtest_mimic::{Arguments, Trial};
 use tempfile::TempDir;
 use toml::{Table, toml};
 
-/// All on the file's first line, so that line numbers stay.
+/// The header and the prologue add no line, so that findings have the file's own line numbers.
 const HEADER: &str = ".version 8.7 .target sm_90a .address_size 64 ";
 const PROLOGUE: &str = ".entry test(.param .u64 out) { .reg .pred %p<4>; .reg .b32 %r<16>, %t, %b; .reg .b64 %a<4>, %out; \
                         ld.param.u64 %out, [out]; mov.u32 %t, %tid.x; mov.u32 %b, %ctaid.x;";

@@ -1,4 +1,4 @@
-//! The kernels of `fragments/`: right ones that break the rules, wrong ones, and those that need an intent.
+//! The kernels of `data/fragments/`: right ones that break the rules, wrong ones, and those that need an intent.
 
 mod common;
 
@@ -20,7 +20,8 @@ fn cases(group: &str) -> Vec<(String, PathBuf)> {
 
 /// Runs a case with its launch file edited.
 fn edited(case: &str, edit: impl Fn(String) -> String) -> Finished {
-    let (folder, scratch) = (root().join("tests/data/fragments").join(case), TempDir::new().unwrap());
+    let folder = root().join("tests/data/fragments").join(case);
+    let scratch = TempDir::new().unwrap();
     for entry in fs::read_dir(&folder).unwrap().map(Result::unwrap) {
         fs::copy(entry.path(), scratch.path().join(entry.file_name())).unwrap();
     }
@@ -68,7 +69,7 @@ fn inferred_shapes_raise_no_alarm_and_find_most_faults() {
         _ = writeln!(counts, "{name}: {} of {}", operands["checked"], operands["count"]);
     }
     assert_snapshot!(counts);
-    // These need declared shapes.
+    // The faults that only declared shapes reveal.
     let missed: Vec<_> = cases("wrong").into_iter().filter(|case| !inferred(&case.1).0).map(|it| it.0).collect();
     let want = "accumulator-slip epilogue-tiles wrong-stride";
     assert_eq!(missed.join(" "), want);

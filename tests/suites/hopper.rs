@@ -6,7 +6,7 @@ mod example;
 
 use std::fs;
 
-use common::{Finished, lanescope, root, run};
+use common::{Finished, lanescope, root};
 use example::Example;
 
 const EXAMPLE: Example = Example("scenarios/examples/hopper");
@@ -32,11 +32,8 @@ fn the_bits_are_those_of_a_card() {
 
 #[test]
 fn the_manuals_fault_reads_as_shown() {
-    let folder = EXAMPLE.with(&[(r#""A", box = [64, 64], swizzle = "128B""#, r#""A", box = [64, 64]"#)]);
-    let text = lanescope(folder.path(), &["run", "launch.toml"]).text;
-    let finding = &text[text.find("error[").unwrap()..];
-    let finding = finding.split("\n\n").next().unwrap();
-    assert!(fs::read_to_string(root().join("docs/tasks/hopper.md")).unwrap().contains(finding), "{finding}");
+    let change = (r#""A", box = [64, 64], swizzle = "128B""#, r#""A", box = [64, 64]"#);
+    EXAMPLE.assert_shown(&[change], "docs/tasks/hopper.md");
 }
 
 #[test]
@@ -78,11 +75,7 @@ fn a_store_through_another_swizzle_is_named() {
 fn a_missing_fence_or_wait_is_named() {
     EXAMPLE.assert_found(&[("fence.proxy.async;", "")], "async-hazard", 87, "no proxy fence");
     EXAMPLE.assert_found(&[("wgmma.fence.sync.aligned;", "")], "async-hazard", 73, "no wgmma.fence");
-    let report = run(
-        EXAMPLE.with(&[("wait_group.sync.aligned 0", "wait_group.sync.aligned 1")]).path().join("launch.toml"),
-        &[],
-    )
-    .report;
+    let report = EXAMPLE.results(&[("wait_group.sync.aligned 0", "wait_group.sync.aligned 1")]).report;
     let messages: Vec<_> =
         report["findings"].as_array().unwrap().iter().map(|it| it["message"].as_str().unwrap()).collect();
     let expected = [

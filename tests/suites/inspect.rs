@@ -9,7 +9,7 @@ use insta::assert_snapshot;
 use serde_json::Value;
 use tempfile::TempDir;
 
-/// The line of a source in `fragments/src` that last has this text.
+/// The line of a source in `data/fragments/src` that last has this text.
 fn line(file: &str, text: &str) -> String {
     let source = fs::read_to_string(root().join("tests/data/fragments/src").join(file)).unwrap();
     (1..).zip(source.lines()).filter(|(_, line)| line.contains(text)).last().unwrap().0.to_string()

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 const LAUNCH: &str =
     "ptx = 'k.ptx'\ngrid = 1\nblock = 32\nargs = ['x']\n[buffers]\nx = { dtype = 'u32', shape = [64] }\n";
 
-/// Its body is on line 2.
+/// A module whose kernel has `body` on line 2.
 fn kernel(before: &str, body: &str) -> String {
     format!(
         ".version 8.0 .target sm_80 {before} .entry k(.param .u64 x) {{ .reg .pred %p; .reg .b32 %r; .reg .b64 %x; \
@@ -76,8 +76,12 @@ fn nesting() {
             kernel(&format!(".global .u32 v{} = {};", "[1]".repeat(depth), nested("{", "1", "}", depth)), ""),
         ]
     };
-    kernels(256).iter().for_each(|ptx| assert_eq!(run(&project(ptx, LAUNCH), &[]).status, 0, "{ptx}"));
-    kernels(1024).iter().for_each(|ptx| assert_raises(&project(ptx, LAUNCH), "--max-nesting", "1024"));
+    for ptx in kernels(256) {
+        assert_eq!(run(&project(&ptx, LAUNCH), &[]).status, 0, "{ptx}");
+    }
+    for ptx in kernels(1024) {
+        assert_raises(&project(&ptx, LAUNCH), "--max-nesting", "1024");
+    }
     for ptx in kernels(100_000) {
         assert_refused(run(&project(&ptx, LAUNCH), &["--max-nesting", "1024"]), "more than 1024 deep");
     }
@@ -116,7 +120,8 @@ fn buffers_count_together() {
 fn layouts() {
     let folder = TempDir::new().unwrap();
     let ones = vec!["1"; 2000].join(",");
-    let (calls, names) = ("size(4:1);".repeat(9000), String::from_iter((0..9000).map(|n| format!("a{n} = 1;"))));
+    let calls = "size(4:1);".repeat(9000);
+    let names = String::from_iter((0..9000).map(|n| format!("a{n} = 1;")));
     for text in [format!("size(({ones}):({ones}))"), calls, names, " ".repeat(1 << 20) + "1"] {
         let evaluate =
             |flags: &[&str]| lanescope_reading(folder.path(), &[&["layout", "-"], flags].concat(), text.as_bytes());

@@ -7,7 +7,7 @@ mod common;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use common::{command, finish, root};
+use common::{command, finish, read_json, root};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -30,7 +30,7 @@ fn report(rows: u32, programs: &[(&str, &str)], ptxas: &str) -> Value {
     let arguments = ["run", "launch.toml", "--timing", "--ptxas", ptxas, "--json", "report.json"];
     let finished = finish(command(folder.path(), &arguments).env("PATH", folder.path()));
     assert_eq!(finished.status, 0, "{}", finished.text);
-    serde_json::from_slice(&fs::read(folder.path().join("report.json")).unwrap()).unwrap()
+    read_json(&folder.path().join("report.json"))
 }
 
 fn has_note(report: &Value, note: &str) -> bool {

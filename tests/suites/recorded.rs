@@ -1,13 +1,12 @@
-//! Each folder of `cases/` against what an H100 did with it: the bits with and without fusing, and the wavefronts.
+//! Each folder of `data/cases/` against what an H100 did with it: the bits with and without fusing, and the wavefronts.
 
 mod common;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use common::{root, run, tensors};
+use common::{read_json, root, run, tensors};
 use libtest_mimic::{Arguments, Trial};
-use serde_json::Value;
 
 /// Cases that probe the hardware with what no right kernel does.
 const FAULTY: &[(&str, &str)] = &[
@@ -22,7 +21,7 @@ fn folders(parent: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 }
 
 fn check(case: &Path) {
-    let recording: Value = serde_json::from_slice(&fs::read(case.join("h100.json")).unwrap()).unwrap();
+    let recording = read_json(&case.join("h100.json"));
     let as_written = case.join("h100.safetensors");
     let fused = Some(case.join("h100.fmad.safetensors")).filter(|path| path.exists());
     for (fmad, golden) in [("off", &as_written), ("on", fused.as_ref().unwrap_or(&as_written))] {

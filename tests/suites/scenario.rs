@@ -4,9 +4,8 @@ mod common;
 
 use std::fs;
 
-use common::{Finished, lanescope, root, run, tensors};
+use common::{Finished, lanescope, read_json, root, run, tensors};
 use insta::assert_snapshot;
-use serde_json::Value;
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
@@ -18,7 +17,8 @@ fn scenario(folder: &TempDir, arguments: &str) -> Finished {
 
 #[test]
 fn outputs_have_the_bits_that_an_h100_gave() {
-    let (folder, recorded) = (TempDir::new().unwrap(), root().join("tests/data/hardware/scenarios.txt"));
+    let folder = TempDir::new().unwrap();
+    let recorded = root().join("tests/data/hardware/scenarios.txt");
     for (hash, settings) in fs::read_to_string(recorded).unwrap().lines().map(|line| line.split_once(' ').unwrap()) {
         assert_eq!(scenario(&folder, &format!("{settings} --checks none --out out.safetensors")).status, 0);
         let buffers = tensors(&folder.path().join("out.safetensors"));
@@ -56,7 +56,7 @@ fn a_sweep_of_hopper_s_form_is_ranked_by_cycles() {
     let arguments =
         "gemm --form hopper --m 64 --n 64 --k 512 --tile 64x64x64 --stages 1,4,16 --timing --json sweep.json";
     assert_eq!(scenario(&folder, arguments).status, 0);
-    let json: Value = serde_json::from_slice(&fs::read(folder.path().join("sweep.json")).unwrap()).unwrap();
+    let json = read_json(&folder.path().join("sweep.json"));
     assert_eq!([0, 1, 2].map(|row| json["sweep"][row]["settings"]["stages"].as_str().unwrap()), ["4", "1", "16"]);
     assert!(json["sweep"][2]["refused"].as_str().unwrap().ends_with("the nearest that works is `--stages 14`"));
 }
@@ -95,7 +95,7 @@ fn a_sweep_comes_best_first_and_takes_settings_from_a_file() {
     let arguments = "gemm mine.toml --k 64 --smem plain,Sw<2,3,3>,padded --smem swizzled --json sweep.json --emit all";
     let Finished { status, text } = scenario(&folder, arguments);
     assert_snapshot!(text);
-    let json: Value = serde_json::from_slice(&fs::read(folder.path().join("sweep.json")).unwrap()).unwrap();
+    let json = read_json(&folder.path().join("sweep.json"));
     let (best, worst) = (&json["sweep"][0], &json["sweep"][7]);
     assert_eq!((status, best["settings"]["smem"].as_str(), best["conflicts"].as_u64()), (0, Some("swizzled"), Some(0)));
     assert!(worst["refused"].is_string());

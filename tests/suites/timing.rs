@@ -5,7 +5,7 @@ mod common;
 use std::collections::BTreeMap;
 use std::fs;
 
-use common::{Finished, lanescope, root, run};
+use common::{Finished, lanescope, read_json, root, run};
 use insta::assert_snapshot;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -39,10 +39,13 @@ fn timing(launch: &str, trips: u32, body: &str) -> Value {
     run(kernel(launch, trips, body).path().join("launch.toml"), &TIMING).report["timing"].take()
 }
 
+fn total_cycles(launch: &str, trips: u32, body: &str) -> f64 {
+    timing(launch, trips, body)["cycles"].as_f64().unwrap()
+}
+
 /// The cycles of one more trip.
 fn trip(launch: &str, body: &str) -> f64 {
-    let cycles = |trips| timing(launch, trips, body)["cycles"].as_f64().unwrap();
-    (cycles(48) - cycles(16)) / 32.0
+    (total_cycles(launch, 48, body) - total_cycles(launch, 16, body)) / 32.0
 }
 
 #[track_caller]
@@ -125,7 +128,8 @@ fn shared_memory_takes_a_cycle_for_each_wavefront() {
 fn the_price_of_a_conflict_is_what_the_swizzle_saves() {
     let [plain, swizzled] = ["launch", "swizzled"]
         .map(|name| run(root().join(format!("scenarios/examples/gemm/{name}.toml")), &["--timing"]).report);
-    let (timing, want) = (&plain["timing"], swizzled["timing"]["cycles"].as_f64().unwrap());
+    let timing = &plain["timing"];
+    let want = swizzled["timing"]["cycles"].as_f64().unwrap();
     assert_near(timing["cycles_without_conflicts"].as_f64().unwrap(), want, 0.1);
     assert_eq!(timing["conflicts"].as_array().unwrap().len(), plain["findings"].as_array().unwrap().len());
     let worst = timing["conflicts"][0]["cycles_without"].as_u64();
@@ -180,7 +184,7 @@ fn an_mbarrier_makes_a_warp_wait_for_another() {
         @!%q bra end; {0} end:",
         CHAIN.repeat(500)
     );
-    assert_near(timing("block = 64", 1, &body)["cycles"].as_f64().unwrap(), 2.0 * 500.0 * 4.1 + 400.0, 0.1);
+    assert_near(total_cycles("block = 64", 1, &body), 2.0 * 500.0 * 4.1 + 400.0, 0.1);
 }
 
 #[test]
@@ -261,10 +265,11 @@ fn a_sweep_is_ranked_by_cycles() {
 
 #[test]
 fn the_trace_has_warps_pipes_and_copies() {
-    let (folder, arguments) = (TempDir::new().unwrap(), "scenario gemm --trace trace.json --json report.json");
+    let folder = TempDir::new().unwrap();
+    let arguments = "scenario gemm --trace trace.json --json report.json";
     assert_eq!(lanescope(folder.path(), &arguments.split(' ').collect::<Vec<_>>()).status, 0);
-    let read = |name| serde_json::from_slice::<Value>(&fs::read(folder.path().join(name)).unwrap()).unwrap();
-    let (trace, timing) = (read("trace.json"), read("report.json")["timing"].take());
+    let trace = read_json(&folder.path().join("trace.json"));
+    let timing = read_json(&folder.path().join("report.json"))["timing"].take();
     let phase =
         |phase: &'static str| trace["traceEvents"].as_array().unwrap().iter().filter(move |event| event["ph"] == phase);
     let cycles = |time: &Value| (time.as_f64().unwrap() * 1e3).round();
@@ -293,7 +298,7 @@ fn a_chain_of_blocks_takes_a_hop_for_each() {
     let chain = "setp.eq.u32 %q, %b, 0; mad.wide.u32 %to, %b, 128, %data; @%q bra go;
         poll: ld.acquire.gpu.global.u32 %u, [%to]; setp.eq.u32 %q, %u, 0; @%q bra poll;
         go: st.relaxed.gpu.global.u32 [%to+128], 1;";
-    let cycles = |blocks| timing(&format!("grid = {blocks}"), 1, chain)["cycles"].as_f64().unwrap();
+    let cycles = |blocks| total_cycles(&format!("grid = {blocks}"), 1, chain);
     // An H100 takes 460 to 670 cycles for a hop.
     assert_near((cycles(24) - cycles(8)) / 16.0, 565.0, 0.15);
 }
@@ -310,16 +315,14 @@ fn a_barrier_of_the_grid_takes_as_long_for_many_blocks_as_for_few() {
 #[test]
 fn a_later_block_finds_in_l1_what_an_earlier_one_has_loaded() {
     let chase = "mad.lo.u32 %u, %i, 32, %x0; mad.wide.u32 %to, %u, 4, %at; ld.global.u32 %x0, [%to];";
-    let cycles =
-        |waves: u32| timing(&format!("grid = {}\nshared = 150000", 132 * waves), 64, chase)["cycles"].as_f64().unwrap();
+    let cycles = |waves: u32| total_cycles(&format!("grid = {}\nshared = 150000", 132 * waves), 64, chase);
     assert!(cycles(2) - cycles(1) < cycles(1) / 3.0, "{} and {}", cycles(1), cycles(2));
 }
 
 #[test]
 fn short_blocks_come_no_faster_than_they_are_dispatched() {
-    let cycles =
-        |waves: u32| timing(&format!("grid = {}\nblock = 256", 132 * waves), 1, &CHAIN.repeat(60))["cycles"].as_f64();
-    assert_near((cycles(48).unwrap() - cycles(16).unwrap()) / 32.0, 148.0, 0.05);
+    let cycles = |waves: u32| total_cycles(&format!("grid = {}\nblock = 256", 132 * waves), 1, &CHAIN.repeat(60));
+    assert_near((cycles(48) - cycles(16)) / 32.0, 148.0, 0.05);
 }
 
 #[test]
@@ -334,7 +337,7 @@ fn a_lock_takes_as_long_whether_its_spin_is_unrolled_or_not() {
         let cycles = |copies| {
             let tries = format!("{attempt} setp.eq.u32 %q, %u, 0; @%q bra held;").repeat(copies);
             let body = format!("lock: {tries} bra lock; held: membar.gl; st.volatile.global.u32 [%data], 0;");
-            timing("grid = 12\nblock = 1", 1, &body)["cycles"].as_f64().unwrap()
+            total_cycles("grid = 12\nblock = 1", 1, &body)
         };
         // Each holder takes an atomic, a fence and a signal.
         assert_near(cycles(1), 12.0 * (394.0 + 669.0 + 225.0), 0.15);
@@ -348,9 +351,8 @@ fn a_place_stays_empty_between_two_blocks_but_an_empty_multiprocessor_is_not_act
     // Every other block of the first wave is short, so that the two places of a multiprocessor are never empty together.
     let body = format!("{0} setp.lt.u32 %q, %b, 132; @%q bra skip; {0} skip:", CHAIN.repeat(200));
     let each = |shared: u32| {
-        let cycles =
-            |waves: u32| timing(&format!("grid = {}\nshared = {shared}", 132 * waves), 1, &body)["cycles"].as_f64();
-        (cycles(32).unwrap() - cycles(8).unwrap()) / 24.0
+        let cycles = |waves: u32| total_cycles(&format!("grid = {}\nshared = {shared}", 132 * waves), 1, &body);
+        (cycles(32) - cycles(8)) / 24.0
     };
     assert_near(2.0 * each(100_000) - each(200_000), 202.0, 0.15);
 }

@@ -5,10 +5,10 @@ mod common;
 
 use std::fs;
 
-use common::{Finished, lanescope};
+use common::{Finished, lanescope, read_json};
 use tempfile::TempDir;
 
-/// All lanes store their numbers to one word, at line 3 of the file that it names.
+/// All lanes store their numbers to one word, at line 3 of the file that replaces `SOURCE`.
 const RACE: &str = r#".version 8.0 .target sm_80 .file 1 "SOURCE"
 .entry collide(.param .u64 out) { .reg .b32 %t; .reg .b64 %a;
     ld.param.u64 %a, [out]; mov.u32 %t, %tid.x;
@@ -90,7 +90,9 @@ fn ptx_cannot_pull_other_files_into_a_report_or_a_page() {
     let absolute = outside.path().join("secret.cu").display().to_string();
     for name in [&absolute, "../secret.cu", "link.cu", "notes.txt"] {
         let folder = project(name, 32);
-        ["secret.cu", "work/notes.txt"].iter().for_each(|path| fs::write(folder.path().join(path), &secret).unwrap());
+        for path in ["secret.cu", "work/notes.txt"] {
+            fs::write(folder.path().join(path), &secret).unwrap();
+        }
         std::os::unix::fs::symlink(&absolute, folder.path().join("work/link.cu")).unwrap();
         let Finished { status, text } = run(&folder, &["--html", "page.html"]);
         let page = fs::read_to_string(folder.path().join("page.html")).unwrap();
@@ -102,7 +104,8 @@ fn ptx_cannot_pull_other_files_into_a_report_or_a_page() {
 #[test]
 fn long_names_that_differ_in_the_middle_can_be_told_apart() {
     let line = |middle: &str| {
-        let (folder, name) = (project("k.cu", 1), ["k".repeat(100), middle.into(), "k".repeat(100)].concat());
+        let folder = project("k.cu", 1);
+        let name = ["k".repeat(100), middle.into(), "k".repeat(100)].concat();
         fs::write(folder.path().join("work/k.ptx"), RACE.replace("collide", &name)).unwrap();
         run(&folder, &[]).text
     };
@@ -113,8 +116,7 @@ fn long_names_that_differ_in_the_middle_can_be_told_apart() {
 fn a_finding_reaches_json_as_data() {
     let folder = project("k.cu", 2);
     run(&folder, &["--json", "report.json"]);
-    let report: serde_json::Value =
-        serde_json::from_slice(&fs::read(folder.path().join("report.json")).unwrap()).unwrap();
+    let report = read_json(&folder.path().join("report.json"));
     let finding = &report["findings"][0];
     insta::assert_snapshot!(format!("{:#}\n{:#}", finding["detail"], finding["locations"][0]["role"]));
 }

@@ -90,7 +90,7 @@ def product_and_sum(scope: Scope) -> None:
 
 def carry_chain(scope: Scope) -> None:
     rng = scope.rng
-    bits = scope.rng.choice([32, 32, 64])
+    bits = rng.choice([32, 32, 64])
     opcodes = rng.choice([["sub"], ["add"], ["add", "mad.lo", "mad.hi"]])
     length = rng.randint(2, 4)
     results = []

@@ -112,9 +112,8 @@ def compare() -> Iterator[Form]:
     for words in names("selp", f"b16|b32|b64|{INTEGERS}|f32|f64"):
         yield form(words, words[1], words[1], words[1], "pred")
     for words in names("slct", "|ftz", "b16|u32|s64|f32|f64", "s32|f32"):
-        yield form(
-            words, words[-2], words[-2], words[-2], "unknown f32" if words[-1] == "f32" else "s32"
-        )  # ptxas-never-negative.ptx
+        selector = "unknown f32" if words[-1] == "f32" else "s32"  # ptxas-never-negative.ptx
+        yield form(words, words[-2], words[-2], words[-2], selector)
 
 
 def resize() -> Iterator[Form]:

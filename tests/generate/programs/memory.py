@@ -85,7 +85,7 @@ def add_cells_to_checksum(scope: Scope, text: str) -> None:
 def load_input(scope: Scope) -> None:
     """A thread's own input, or one that is the same in all lanes and so goes to the uniform registers."""
     rng = scope.rng
-    kind = scope.rng.choice(NUMBERS)
+    kind = rng.choice(NUMBERS)
     guard = scope.guard()
     offset = input_offset(kind, rng.randrange(1000))
     result = scope.destination(kind, guarded=bool(guard))
@@ -122,7 +122,7 @@ def private_atomic(scope: Scope) -> None:
 def update_tally(scope: Scope) -> None:
     index = scope.rng.randrange(len(TALLY_OPERATIONS))
     operation = TALLY_OPERATIONS[index]
-    kind = f"i{TALLY_OPERATIONS[index][-2:]}"
+    kind = f"i{operation[-2:]}"
     # `inc` commutes only with itself at the same limit.
     value = "37" if operation == "inc.u32" else scope.operand(kind)
     space = "global"

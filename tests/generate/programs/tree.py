@@ -118,12 +118,16 @@ class Program:
             source = input_offset("i64", self.seed + offset)
             yield f"ld.global.b64 %x, [%in+{source}]; st.{space}.b64 [%{space}+{offset}], %x;"
 
+    def thread_indices(self) -> str:
+        """Sets `%thread` to the thread's index in its block, and `%w` to that in the grid."""
+        return f"mov.u32 %thread, %tid.x; mov.u32 %w, %ctaid.x; mad.lo.u32 %w, %w, {self.threads}, %thread;"
+
     def opaque_word_address(self) -> Iterator[str]:
-        yield f"mov.u32 %thread, %tid.x; mov.u32 %w, %ctaid.x; mad.lo.u32 %w, %w, {self.threads}, %thread;"
+        yield self.thread_indices()
         yield "mov.u64 %hide, hide; mad.wide.u32 %hide, %w, 4, %hide;"
 
     def kernel_start(self, code: str) -> Iterator[str]:
-        yield f"mov.u32 %thread, %tid.x; mov.u32 %w, %ctaid.x; mad.lo.u32 %w, %w, {self.threads}, %thread;"
+        yield self.thread_indices()
         yield "ld.param.u64 %inputs, [inputs]; cvta.to.global.u64 %inputs, %inputs; mad.wide.u32 %in, %w, 8, %inputs;"
         yield f"ld.param.u64 %out, [out]; cvta.to.global.u64 %out, %out; mad.wide.u32 %global, %w, {ROW_BYTES}, %out;"
         if "%lanes" in code:

@@ -27,7 +27,7 @@ def distance(scope: Scope, mask: str, opcode: str) -> str:
 def shuffle(scope: Scope) -> None:
     rng = scope.rng
     mask = members(scope)
-    kind = scope.rng.choice(["i32", "i32", "f32", "f16x2"])
+    kind = rng.choice(["i32", "i32", "f32", "f16x2"])
     mode = rng.choice(["up", "down", "bfly", "idx"])
     clamp = rng.choice([0, 0, 16, 24, 28]) << 8 | (0 if mode == "up" else 31)
     if mask == FULL:

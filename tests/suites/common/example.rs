@@ -5,9 +5,9 @@ use std::fs;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::common::{root, run};
+use crate::common::{Results, lanescope, root, run};
 
-/// Its folder.
+/// An example's folder, relative to the root of the repository.
 pub(crate) struct Example(pub(crate) &'static str);
 
 impl Example {
@@ -26,10 +26,22 @@ impl Example {
         folder
     }
 
+    pub(crate) fn results(&self, changes: &[(&str, &str)]) -> Results {
+        run(self.with(changes).path().join("launch.toml"), &[])
+    }
+
+    /// Requires that a page of the manual has the text of the first error.
+    #[track_caller]
+    pub(crate) fn assert_shown(&self, changes: &[(&str, &str)], page: &str) {
+        let text = lanescope(self.with(changes).path(), &["run", "launch.toml"]).text;
+        let finding = text[text.find("error[").unwrap()..].split("\n\n").next().unwrap();
+        assert!(fs::read_to_string(root().join(page)).unwrap().contains(finding), "{finding}");
+    }
+
     /// Requires one error, of that kind and at that source line, whose message or help has those words.
     #[track_caller]
     pub(crate) fn assert_found(&self, changes: &[(&str, &str)], kind: &str, line: u64, words: &str) {
-        let report = run(self.with(changes).path().join("launch.toml"), &[]).report;
+        let report = self.results(changes).report;
         let errors: Vec<_> =
             report["findings"].as_array().unwrap().iter().filter(|it| it["severity"] == "error").collect();
         let [finding] = errors[..] else { panic!("{errors:#?}") };

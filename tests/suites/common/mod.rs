@@ -48,6 +48,10 @@ pub(crate) fn finish(command: &mut Command) -> Finished {
     Finished { status: output.status.code().unwrap(), text }
 }
 
+pub(crate) fn read_json(path: &Path) -> serde_json::Value {
+    serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
+}
+
 /// The bytes of each tensor of a `.safetensors` file.
 pub(crate) fn tensors(path: &Path) -> BTreeMap<String, Vec<u8>> {
     let bytes = fs::read(path).unwrap();
@@ -55,7 +59,7 @@ pub(crate) fn tensors(path: &Path) -> BTreeMap<String, Vec<u8>> {
     file.iter().map(|(name, tensor)| (name.to_owned(), tensor.data().to_vec())).collect()
 }
 
-/// What a run that could be carried out leaves.
+/// The outputs of a run that ended with status 0 or 1.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Results {
     pub(crate) status: i32,
@@ -68,6 +72,6 @@ pub(crate) fn run(launch: PathBuf, flags: &[&str]) -> Results {
     let arguments = ["run", launch.to_str().unwrap(), "--json", "report.json", "--out", "out.safetensors"];
     let Finished { status, text } = lanescope(scratch.path(), &[&arguments, flags].concat());
     assert!(status < 2, "{text}");
-    let report = serde_json::from_slice(&fs::read(scratch.path().join("report.json")).unwrap()).unwrap();
+    let report = read_json(&scratch.path().join("report.json"));
     Results { status, report, buffers: tensors(&scratch.path().join("out.safetensors")) }
 }

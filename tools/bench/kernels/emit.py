@@ -25,15 +25,17 @@ def declaration(dtype: str, shape: list[int], is_random: bool) -> dict[str, obje
 
 def bind(arguments: list[Buffer | int]) -> dict[str, object]:
     """The keys of a launch file that give these arguments."""
-    buffers, maps, values = {}, {}, list[str | int]()
+    buffers = {}
+    maps = {}
+    values = list[str | int]()
     for index, argument in enumerate(arguments):
         name = f"arg{index}"
         if isinstance(argument, int):
             values.append(argument)
             continue
-        buffers[name] = declaration(argument.dtype, [argument.elements], argument.is_random) | {"seed": index}
-        if not argument.is_random:
-            del buffers[name]["seed"]
+        buffers[name] = declaration(argument.dtype, [argument.elements], argument.is_random)
+        if argument.is_random:
+            buffers[name]["seed"] = index
         if argument.descriptor is None:
             values.append(name)
             continue

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from arithmetic import registers
 from kernel import Bench, repeat
 
-ACCUMULATORS = "{" + ", ".join(f"%x{i}" for i in range(64)) + "}"
+ACCUMULATORS = registers(0, 64)
 COLUMNS = 128
 BARRIERS = 32768
 SHARED = BARRIERS + 16
@@ -24,23 +25,26 @@ retry: mbarrier.try_wait.parity.shared.b64 %done, [{barrier}], %parity;
 passed: }}"""
 
 
+def group(wgmma: str, count: int) -> str:
+    """A group of `wgmma`s, from its fence to its wait."""
+    end = "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"
+    return f"wgmma.fence.sync.aligned;\n{repeat(wgmma, count)}\n{end}"
+
+
 def products() -> Iterator[Bench]:
     # Both operands are K-major, with the 128-byte swizzle.
     setup = "bfe.u32 %u0, %tile, 4, 14; mov.b64 %at, {%u0, 0x40000040};"
     wgmma = f"wgmma.mma_async.sync.aligned.m64n{COLUMNS}k16.f32.f16.f16 {ACCUMULATORS}, %at, %at, 1, 1, 1, 0, 0;"
-    end = "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"
     for count in [1, 17]:
-        body = f"wgmma.fence.sync.aligned;\n{repeat(wgmma, count)}\n{end}"
+        body = group(wgmma, count)
         yield Bench(f"wgmma-{count}", body, warps=4, setup=setup, target="sm_90a")
     for columns in [32, 64]:
         for source, a in [("shared", "%at"), ("registers", "{%y, %z, %y, %z}")]:
-            sums = ", ".join(f"%x{i}" for i in range(columns // 2))
+            sums = registers(0, columns // 2)
             majors = "0, 0" if source == "shared" else "0"
-            narrow = (
-                f"wgmma.mma_async.sync.aligned.m64n{columns}k16.f32.f16.f16 {{{sums}}}, {a}, %at, 1, 1, 1, {majors};"
-            )
+            narrow = f"wgmma.mma_async.sync.aligned.m64n{columns}k16.f32.f16.f16 {sums}, {a}, %at, 1, 1, 1, {majors};"
             for count, warps in [(1, 4), (17, 4), (17, 8)]:
-                body = f"wgmma.fence.sync.aligned;\n{repeat(narrow, count)}\n{end}"
+                body = group(narrow, count)
                 yield Bench(
                     f"wgmma-{columns}-{source}-{count}-{warps}-warps", body, 1, 32, warps, setup=setup, target="sm_90a"
                 )
@@ -52,7 +56,7 @@ def products() -> Iterator[Bench]:
         "loads": "mad.lo.u32 %s, %lane, 16, %tile;" + repeat("ld.volatile.shared.v4.u32 V, [%s];", 48, 8),
     }
     for name, other in others.items():
-        body = f"wgmma.fence.sync.aligned;\n{repeat(wgmma, 17)}\n{end}\nbra both;\nother:\n{other}\nboth:"
+        body = f"{group(wgmma, 17)}\nbra both;\nother:\n{other}\nboth:"
         roles = f"{setup} shr.u32 %u1, %t, 7; shfl.sync.idx.b32 %u1, %u1, 0, 31, -1; setp.ne.u32 %p, %u1, 0;"
         if name == "multiply":
             yield Bench("multiply-without-wgmma", other, 512, 32, 4)
@@ -96,8 +100,8 @@ def queued_copies() -> Iterator[Bench]:
             "released": f"""mov.u32 %x0, 0; inner: .pragma "nounroll"; mad.wide.u32 %at, %zero, %x0, %at; {copies}
 cp.async.commit_group; add.u32 %x0, %x0, 1; setp.le.u32 %p, %x0, %zero; @%p bra inner;""",
         }
-        for name, wait in waits.items():
-            yield Bench(f"{name}-copies-{count}", f"{wait}\n{chain}", warps=4, setup=setup, data=1 << 16)
+        for name, body in waits.items():
+            yield Bench(f"{name}-copies-{count}", f"{body}\n{chain}", warps=4, setup=setup, data=1 << 16)
 
 
 def made_maps() -> Iterator[Bench]:

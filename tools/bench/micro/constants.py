@@ -46,11 +46,16 @@ def routine(name: str) -> str:
     return cost(name, slots=int(ROWS[bench.name]["instructions"]) / (bench.operations * bench.trips))
 
 
+def jump_cycles() -> float:
+    """What a trip of a loop takes beyond its 128 instructions of two cycles each."""
+    return cycles_each("logic-alone") * 128 - 2 * 128
+
+
 def arithmetic() -> dict[str, str | float]:
     step = cycles_each("logic-latency")
     crossing = cycles_each("float-and-logic-latency") / 2 - step
     guard = cycles_each("guard-latency") - cycles_each("float-and-logic-latency")
-    jump = cycles_each("logic-alone") * 128 - 2 * 128
+    jump = jump_cycles()
     branch = cycles_each("branch-not-taken") - step - crossing - guard
     # Eight instructions of two cycles each, of which the last overlaps the product by one.
     slots = SCHEDULERS * gap("mma-beside-logic-16-warps") - 8 * 2 + 1
@@ -178,7 +183,7 @@ def whole_gpu() -> dict[str, str | float]:
 def asynchronous() -> dict[str, str | float]:
     """These benchmarks were timed on an H200, which has the H100's chip."""
     step = cycles_each("logic-latency")
-    jump = cycles_each("logic-alone") * 128 - 2 * 128
+    jump = jump_cycles()
     # A wait for an mbarrier loads from shared memory, and branches.
     wait = cycles_each("shared-b32-4-latency") + jump
     wgmma = (cycles_each("wgmma-17") - cycles_each("wgmma-1")) / 16

@@ -15,6 +15,7 @@ ADDRESS = (
 )
 FOLD = "lop3.b32 %sum, %sum, %x0, %x1, 0x96; lop3.b32 %sum, %sum, %x2, %x3, 0x96;"
 UNLIKELY_STORE = "setp.eq.u32 %p, %x0, 123456789;\n@%p st.global.u32 [%at], %t;"
+KEEP_ADDRESS = f"cvt.u32.u64 %x0, %at;\n{UNLIKELY_STORE}"
 
 
 def in_tile(stride: int) -> str:
@@ -96,11 +97,10 @@ def broadcasts() -> Iterator[Bench]:
 
 
 def latencies() -> Iterator[Bench]:
-    def chase(name: str, load: str, width: int, step: int, **more: int) -> Bench:
+    def chase(name: str, load: str, width: int, step: int, trips: int = 16, blocks: int = 1) -> Bench:
         setup = f"mad.lo.u32 %u0, %b, 32, %t; mad.wide.u32 %at, %u0, {width}, %data; {in_tile(16)}"
         body = repeat(f"{load} mad.lo.u32 %u0, %x0, %zero, {step}; mad.wide.u32 %at, %u0, 1, %at;", 16)
-        sizes = {"trips": 16, "blocks": 1} | more
-        return Bench(name, body, 16, sizes["trips"], 1, sizes["blocks"], setup, data=4096 + 16 * sizes["trips"] * step)
+        return Bench(name, body, 16, trips, 1, blocks, setup, data=4096 + 16 * trips * step)
 
     word = "ld.global.cg.u32 X, [%at];"
     vector = "ld.global.cg.v4.u32 V, [%at]; lop3.b32 %x0, %x0, %x1, %x3, 0x96;"
@@ -196,7 +196,7 @@ def launches() -> Iterator[Bench]:
         yield bare(f"empty-{warps}-warps", "", warps)
         yield bare(f"empty-waves-{warps}-warps", "", warps, 64 * MULTIPROCESSORS)
     yield bare("empty-waves-in-turn", "", 4, 64 * MULTIPROCESSORS, shared=200 * 1024)
-    yield bare("first-parameter", f"{ADDRESS}cvt.u32.u64 %x0, %at;\n{UNLIKELY_STORE}")
+    yield bare("first-parameter", ADDRESS + KEEP_ADDRESS)
     yield bare("first-load", f"{ADDRESS}ld.global.u32 %x0, [%at];\n{UNLIKELY_STORE}")
     yield bare("first-load-all", f"{ADDRESS}ld.global.u32 %x0, [%at];\n{UNLIKELY_STORE}", 1, MULTIPROCESSORS, data=MIB)
     store = f"{ADDRESS}st.global.u32 [%at], %t;"

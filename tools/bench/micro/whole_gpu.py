@@ -6,7 +6,7 @@ from dataclasses import replace
 from arithmetic import INSTRUCTIONS
 from asynchronous import MAP, SETUP, SHARED, TENSOR_LOAD, loads
 from kernel import MULTIPROCESSORS, Bench, repeat
-from memory import ADDRESS, MIB, UNLIKELY_STORE, bare
+from memory import ADDRESS, KEEP_ADDRESS, MIB, UNLIKELY_STORE, bare
 
 FOOTPRINTS = [1, 2, 4, 6, 8, 12, 16, 24, 32, 48, 96]
 
@@ -40,7 +40,7 @@ def starts() -> Iterator[Bench]:
     yield bare("empty-all-large", "", 4, MULTIPROCESSORS, shared=200 << 10)
     yield replace(bare("empty-all-clusters", "", 4, MULTIPROCESSORS), cluster=2)
     yield replace(bare("empty-waves-clusters", "", 4, 16 * MULTIPROCESSORS), cluster=4)
-    yield bare("first-parameter-all", f"{ADDRESS}cvt.u32.u64 %x0, %at;\n{UNLIKELY_STORE}", 1, MULTIPROCESSORS)
+    yield bare("first-parameter-all", ADDRESS + KEEP_ADDRESS, 1, MULTIPROCESSORS)
     for count in [256, 1024]:
         code = repeat(INSTRUCTIONS["float"], count, 8)
         yield Bench(f"fetch-once-{count}-all", code, count, trips=1, blocks=MULTIPROCESSORS)
@@ -73,10 +73,9 @@ def turnarounds() -> Iterator[Bench]:
 
 def full_waves() -> Iterator[Bench]:
     """One wave of blocks that fill all multiprocessors, and do next to nothing."""
-    keep = f"cvt.u32.u64 %x0, %at;\n{UNLIKELY_STORE}"
     load = "and.b32 %t, %t, 255;\nmad.wide.u32 %to, %t, 4, %data;\nld.global.u32 %x0, [%to];\n"
     store = "mad.wide.u32 %to, %t, 4, %data;\nst.global.u32 [%to], %t;"
-    for name, body in [("parameter", keep), ("load", load + UNLIKELY_STORE), ("store", store)]:
+    for name, body in [("parameter", KEEP_ADDRESS), ("load", load + UNLIKELY_STORE), ("store", store)]:
         for blocks in [2, 4, 8]:
             yield bare(f"full-{name}-{blocks}", ADDRESS + body, 8, blocks * MULTIPROCESSORS, data=2 * MIB)
 
@@ -170,11 +169,13 @@ def boxes() -> Iterator[Bench]:
 
 
 def benches() -> Iterator[Bench]:
-    launches = [starts, dispatch, turnarounds, full_waves]
     for family in [
         footprints,
         resident_reads,
-        *launches,
+        starts,
+        dispatch,
+        turnarounds,
+        full_waves,
         batches,
         signals,
         clusters,

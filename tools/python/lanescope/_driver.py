@@ -124,7 +124,7 @@ class Launcher:
         self.signature = source.signature
         self.metadata = metadata
 
-    def __call__(self, x: int, y: int, z: int, stream: int, function: Any, packed: Any, *rest: Any) -> None:
+    def __call__(self, x: int, y: int, z: int, stream: int, function: Any, packed_metadata: Any, *rest: Any) -> None:
         launch_metadata, enter_hook, exit_hook, *values = rest
         metadata = self.metadata
         # A program of several blocks is a cluster along x, which its PTX declares.

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from ._live import live_views
-from ._memory import Memory, View
+from ._memory import Mappings, Memory, View
 from ._native import Error, Reference, Session
 from ._options import OptionValue, open_session
 from ._replay import Snapshot
@@ -17,9 +17,9 @@ from ._report import Outcome, Report, report_of
 from ._tensor_map import MappedView, TensorMap
 
 Extents = int | Sequence[int]
-# It takes a launch's arguments by their names, and returns the expected outputs by theirs.
+# A reference takes a launch's arguments by their names, and returns the expected outputs by theirs.
 ReferenceFunction = Callable[..., Mapping[str, Any]]
-# One for all kernels, or one for each of some kernels' names.
+# One reference for all kernels, or one for each of some kernels' names.
 References = ReferenceFunction | Mapping[str, ReferenceFunction] | None
 
 
@@ -56,7 +56,7 @@ class TritonSettings:
 
 @dataclass(frozen=True)
 class Arguments:
-    allocations: list[tuple[str, int, int, bool]]
+    allocations: Mappings
     views: list[tuple[Any, ...]]
     # A pair is an address: the index of an allocation, and an offset in it. A tensor map adds its name and keys.
     values: list[tuple[int, int] | tuple[int, int, str, str] | int | float | bytes]
@@ -135,7 +135,7 @@ def launch_job(
     reference: ReferenceFunction | None = None,
     named: Mapping[str, Any] | None = None,
 ) -> Report:
-    """`named` has what the reference takes."""
+    """Runs a job on the values of its PTX parameters. `named` has the arguments as the reference takes them."""
     values = [_value(name, value) for name, value in arguments]
     unwrapped = [value.view if isinstance(value, MappedView) else value for value in values]
     views = [value for value in unwrapped if isinstance(value, View)]

@@ -17,6 +17,8 @@ TYPES = {
     **{"float8_e4m3fn": "e4m3", "fp8e4nv": "e4m3", "float8_e5m2": "e5m2", "fp8e5": "e5m2"},
     **{"float4_e2m1fn_x2": "e2m1x2", "float6_e2m3fn": "e2m3", "float6_e3m2fn": "e3m2", "float8_e8m0fnu": "ue8m0"},
 }
+# For each allocation: its name, its address, its size, and whether it may be written.
+Mappings = list[tuple[str, int, int, bool]]
 
 
 @dataclass(eq=False)
@@ -93,8 +95,7 @@ class Memory:
             for view in allocation.views
         }
 
-    def mappings(self) -> list[tuple[str, int, int, bool]]:
-        """For each allocation: its name, its address, its size, and whether it may be written."""
+    def mappings(self) -> Mappings:
         return [
             (
                 allocation.views[0].name,

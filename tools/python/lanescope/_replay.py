@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ._memory import Memory, View
+from ._memory import Mappings, Memory, View
 from ._native import Error
 
 # The largest allocation that is copied, and the most bytes that the copies of all launches take together.
@@ -16,15 +16,13 @@ MAX_KEPT_BYTES = 128 << 20
 # A copy keeps its address modulo this, since kernels count on alignment.
 ALIGNMENT = 256
 
-Mappings = list[tuple[str, int, int, bool]]
-
 _lock = threading.Lock()
 _kept: deque[tuple["weakref.ref[Snapshot]", int]] = deque()
 _kept_bytes = 0
 
 
 class Snapshot:
-    """Small allocations are copied. Large ones, and those that hold pointers, are used as they are then."""
+    """Small allocations are copied. Large ones, and those that hold pointers, are read as a rerun finds them."""
 
     def __init__(self, memory: Memory, has_host_addresses: bool) -> None:
         global _kept_bytes
@@ -36,7 +34,7 @@ class Snapshot:
         }
         others = [it for index, it in enumerate(memory.allocations) if index not in self.copies]
         self.owners = [(view.name, view.address, weakref.ref(view.owner)) for it in others for view in it.views]
-        # Each counts for something, so that the list cannot grow without end.
+        # Even a snapshot without copies counts, so that `_kept` cannot grow without end.
         size = 4096 + sum(map(len, self.copies.values()))
         with _lock:
             _kept.append((weakref.ref(self), size))
@@ -56,7 +54,8 @@ class Snapshot:
         for (name, address, _), owner in zip(self.owners, owners, strict=True):
             if owner is None or (view := View.of(name, owner)) is None or view.address != address:
                 raise Error(f"`{name}` was not copied before the launch, and is gone; keep it, and launch again")
-        mappings, buffers = list(self.mappings), []
+        mappings = list(self.mappings)
+        buffers = []
         for index, data in copies.items():
             name, address, size, is_writable = mappings[index]
             buffers.append(ctypes.create_string_buffer(size + 2 * ALIGNMENT))

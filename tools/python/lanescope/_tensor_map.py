@@ -53,8 +53,7 @@ class MappedView:
             if view.shape[-1:] != (1,) and view.strides[-1:] != (view.element_bytes,):
                 raise Error(f"the tensor map `{name}` needs an array whose last axis is contiguous")
             bits = PACKED_BITS.get(keys["dtype"], 8 * view.element_bytes)
-            keys["dims"] = [extent * 8 * view.element_bytes // bits for extent in view.shape[-1:]] + [
-                *view.shape[-2::-1]
-            ]
+            innermost = [extent * 8 * view.element_bytes // bits for extent in view.shape[-1:]]
+            keys["dims"] = [*innermost, *view.shape[-2::-1]]
             keys["strides"] = view.strides[-2::-1] if given.strides is None else given.strides
         return MappedView(view, json.dumps(keys, default=lambda numbers: numbers.tolist()))

@@ -50,12 +50,16 @@ def build(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def cutlass_examples(build):
-    source = Path(importlib.util.find_spec("cutlass_library").origin).parent / "source"
-    include = [f"-I{source / folder}" for folder in ["include", "tools/util/include", "examples/common"]]
+def cutlass_source():
+    return Path(importlib.util.find_spec("cutlass_library").origin).parent / "source"
+
+
+@pytest.fixture(scope="session")
+def cutlass_examples(build, cutlass_source):
+    include = [f"-I{cutlass_source / folder}" for folder in ["include", "tools/util/include", "examples/common"]]
     flags = ["-arch=sm_80", "-std=c++17", "--expt-relaxed-constexpr", *include]
     examples = ["cute/tutorial/sgemm_sm80.cu", "14_ampere_tf32_tensorop_gemm/ampere_tf32_tensorop_gemm.cu"]
-    return [*ThreadPoolExecutor().map(lambda example: build(source / "examples" / example, *flags), examples)]
+    return [*ThreadPoolExecutor().map(lambda example: build(cutlass_source / "examples" / example, *flags), examples)]
 
 
 @pytest.fixture

@@ -93,7 +93,9 @@ def as_tensor(words, dtype):
 
 @pytest.mark.parametrize(("arch", "name"), [it for arch in GENERATIONS for it in forms(arch)])
 def test_a_dense_form_has_the_bits_of_mmasim(arch, name):
-    is_scaled, rng, words = "block" in name, np.random.default_rng(0), name.split(".")
+    is_scaled = "block" in name
+    rng = np.random.default_rng(0)
+    words = name.split(".")
     model = (MMABlockScale if is_scaled else MMA)(GENERATIONS[arch], name)
     _, ty_a, ty_b, ty_c = words[-5:-1] if is_scaled else words[-4:]
     a, b, c = hard_bits(rng, ty_a, (16, model.k)), hard_bits(rng, ty_b, (8, model.k)), hard_bits(rng, ty_c, (16, 8))
@@ -124,7 +126,8 @@ def test_a_dense_form_has_the_bits_of_mmasim(arch, name):
 
 @pytest.mark.parametrize("start", ["f32", "f16"])
 def test_turing_adds_quad_pairs_as_mmasim_does(start):
-    rng, model = np.random.default_rng(0), MMA("Turing", f"m8n8k4.f32.f16.f16.{start}")
+    rng = np.random.default_rng(0)
+    model = MMA("Turing", f"m8n8k4.f32.f16.f16.{start}")
     a, b, c = hard_bits(rng, "f16", (32, 4)), hard_bits(rng, "f16", (32, 4)), hard_bits(rng, start, (1, 1))
     # With one value in all of C, the first result of lane 0 is that of its own row and column.
     count = 2 * c.itemsize
@@ -166,7 +169,8 @@ def test_pairs_of_f32_and_maxima_of_three():
     x = np.random.default_rng(0).standard_normal((1, 4, 32), np.float32)
     body = """mov.b64 %w0, {%r0, %r1}; mov.b64 %w1, {%r2, %r3}; mul.rn.f32x2 %w0, %w0, %w1; mov.b64 {%d0, %d1}, %w0;
         max.abs.f32 %d2, %r0, %r1, %r2; min.f32 %d3, %r0, %r1, %r2;"""
-    results, (a, b, c, d) = run_rows("sm_100", body, x.view(np.uint32), 4).view(np.float32), x[0]
+    results = run_rows("sm_100", body, x.view(np.uint32), 4).view(np.float32)
+    a, b, c, d = x[0]
     np.testing.assert_array_equal(results[0], [a * c, b * d, abs(x[0, :3]).max(0), x[0, :3].min(0)])
     with pytest.raises(lanescope.Error, match="`max.f32` does not exist on sm_86: it needs sm_100"):
         run_rows("sm_86", "max.f32 %d0, %r0, %r1, %r2;", x.view(np.uint32), 1)

@@ -100,11 +100,11 @@ def attention(q, k, v, out, LENGTH: tl.constexpr, SPECIALIZES: tl.constexpr):
 @pytest.mark.parametrize("specializes", [False, True])
 def test_causal_attention(target, specializes):
     torch.manual_seed(0)
-    inputs, out = [torch.randn(256, 64).half() for _ in range(3)], torch.zeros(256, 64)
+    inputs = [torch.randn(256, 64).half() for _ in range(3)]
+    out = torch.zeros(256, 64)
     maps = [TensorDescriptor.from_tensor(it, [rows, 64]) for it, rows in zip(inputs, [128, 64, 64], strict=True)]
-    expected = torch.nn.functional.scaled_dot_product_attention(*(it.double()[None] for it in inputs), is_causal=True)[
-        0
-    ]
+    batch = [it.double()[None] for it in inputs]
+    expected = torch.nn.functional.scaled_dot_product_attention(*batch, is_causal=True)[0]
     _, ptx = checked(target, lambda: attention[(2,)](*maps, out, 256, specializes, num_stages=2), out=expected)
     assert ("tcgen05.st" in ptx) == (target == 100)
 

@@ -41,7 +41,8 @@ def test_other_builds(command, build, flags):
 
 @pytest.mark.skipif("CUDA_12" not in os.environ, reason="CUDA_12 names no toolkit")
 def test_cuda_12(command, tmp_path):
-    cuda, source = Path(os.environ["CUDA_12"]), Path(__file__).parent / "cuda/runtime.cu"
+    cuda = Path(os.environ["CUDA_12"])
+    source = Path(__file__).parent / "cuda/runtime.cu"
     flags = ["-arch=sm_80", "-cudart", "shared", f"-I{cuda}/targets/x86_64-linux/include", f"-L{cuda}/lib"]
     subprocess.run([cuda / "bin/nvcc", *flags, source, "-o", tmp_path / "program"], check=True)
     done = command("exec", "./program")
@@ -49,12 +50,11 @@ def test_cuda_12(command, tmp_path):
     assert done.returncode == 0 and "all is well" in done.stdout, done.stdout
 
 
-def test_a_fault_is_named_once_for_all_launches(command, runtime, tmp_path):
+def test_a_fault_is_named_once_for_all_launches(command, report, runtime):
     done = command("exec", "--json", "report.json", "--", "sh", "-c", f"{runtime} race; {runtime} race")
-    report = json.loads((tmp_path / "report.json").read_text())
     assert done.returncode == 1 and marked("runtime.cu", "race") in done.stdout
-    assert (report["status"], report["kernels"][0]["launches"]) == (0, 6)
-    assert [finding["kind"] for finding in report["findings"]] == ["race"]
+    assert (report()["status"], report()["kernels"][0]["launches"]) == (0, 6)
+    assert [finding["kind"] for finding in report()["findings"]] == ["race"]
 
 
 @pytest.mark.parametrize(("way", "name"), [("overrun", "`alloc1`"), ("freed", "`alloc1 (freed)`")])

@@ -1,7 +1,5 @@
 """The verdict on idioms of CUDA and Triton, right and wrong."""
 
-import importlib.util
-import json
 import re
 from pathlib import Path
 
@@ -22,19 +20,17 @@ def idioms(build):
 
 
 @pytest.mark.parametrize("name", re.findall(r"^KERNEL\((\w+)", (SOURCES / "idioms.cu").read_text(), re.MULTILINE))
-def test_cuda(command, idioms, tmp_path, name):
+def test_cuda(command, report, idioms, name):
     done = command("exec", "--json", "report.json", idioms, name)
-    report = json.loads((tmp_path / "report.json").read_text())
-    errors = {finding["kind"] for finding in report["findings"] if finding["severity"] == "error"}
+    errors = {finding["kind"] for finding in report()["findings"] if finding["severity"] == "error"}
     assert errors == KINDS[name.partition("_")[0]], done.stdout
-    assert report["kernels"][0]["launches"] == 1 and (errors or not report["unchecked"])
+    assert report()["kernels"][0]["launches"] == 1 and (errors or not report()["unchecked"])
 
 
-def test_an_instruction_within_cute_is_named_by_the_call_that_led_to_it(command, build, tmp_path):
-    include = Path(importlib.util.find_spec("cutlass_library").origin).parent / "source/include"
-    program = build("copies.cu", "-arch=sm_80", "-std=c++17", "--expt-relaxed-constexpr", f"-I{include}")
+def test_an_instruction_within_cute_is_named_by_the_call_that_led_to_it(command, report, build, cutlass_source):
+    program = build("copies.cu", "-arch=sm_80", "-std=c++17", "--expt-relaxed-constexpr", f"-I{cutlass_source}/include")
     assert command("exec", "--json", "report.json", program).returncode == 0
-    rows = json.loads((tmp_path / "report.json").read_text())["kernels"][0]["report"]["shared_lines"]
+    rows = report()["kernels"][0]["report"]["shared_lines"]
     lines = (SOURCES / "copies.cu").read_text().splitlines()
     marked = {(number, line.rpartition("// ")[2]) for number, line in enumerate(lines, 1) if ";  // " in line}
     assert {(row["locations"][-1]["line"], row["op"]) for row in rows} == marked

@@ -1,4 +1,4 @@
-"""Launches, reports, scenarios and layouts."""
+"""Launches, reports and scenarios."""
 
 import ctypes
 import mmap
@@ -17,7 +17,6 @@ import torch
 from safetensors.torch import load_file
 
 import lanescope
-from lanescope import layout
 
 COPY = """.version 8.0
 .target sm_80
@@ -50,7 +49,8 @@ def test_views_share_their_storage():
 
 
 def test_an_empty_view_does_not_part_two_that_overlap():
-    data, ptx = np.zeros(96, np.uint8), COPY.replace(".f32 spin", ".f32 spin, .param .u64 unused")
+    data = np.zeros(96, np.uint8)
+    ptx = COPY.replace(".f32 spin", ".f32 spin, .param .u64 unused")
     report = lanescope.launch(ptx, 1, 64, [data[32:], data[:64], 1, 0.0, data[:0]])
     assert [finding.kind for finding in report.errors] == ["race"]
 
@@ -180,24 +180,3 @@ def test_scenarios_have_hopper_s_form_ragged_lengths_and_int4_weights():
     assert "wrong-scale" in [finding.kind for finding in faulty.errors]
     with pytest.raises(lanescope.Error, match="the nearest that works is `--k 80`"):
         lanescope.scenarios.gemm(form="hopper", k=77)
-
-
-def test_the_limit_on_leaves_can_be_raised(monkeypatch: pytest.MonkeyPatch) -> None:
-    with pytest.raises(lanescope.Error, match="--max-leaves"):
-        layout.Layout((1,) * 2000)
-    monkeypatch.setattr(layout, "max_leaves", 2000)
-    assert layout.size(layout.Layout((1,) * 2000)) == 1
-
-
-def test_layouts():
-    tile = layout.Layout((8, 64), (64, 1))
-    assert (tile(1, 2), tile.shape, tile.stride, layout.size(tile)) == (66, (8, 64), (64, 1), 512)
-    assert layout.composition(layout.Swizzle(3, 3, 3), tile)(1, 0) == 72
-    assert tile(None, 3) == layout.Layout((8,), (64,)) == pickle.loads(pickle.dumps(layout.Layout("(_8):(_64)")))
-    assert layout.zipped_divide(tile, (4, layout.Layout(8, 2))).shape == ((4, 8), (2, (2, 4)))
-    mma = layout.make_tiled_mma("SM80_16x8x16_F32F16F16F32_TN", layout.Layout((2, 2, 1)))
-    assert layout.size(mma) == 128 and mma._repr_svg_().startswith("<svg")
-    with pytest.warns(UserWarning):
-        layout.evaluate("composition((4,4):(1,10), 4:3)")
-    with pytest.raises(lanescope.Error, match="`combine` is unknown"):
-        layout.combine(tile, tile)

@@ -57,7 +57,6 @@ def test_each_view_of_a_cutlass_kernel_opens_within_two_seconds(page, command, c
         expect(page.locator("nav [aria-current]")).to_contain_text(name)
         page.evaluate("new Promise(drawn => requestAnimationFrame(() => setTimeout(drawn)))")
         metrics = {metric["name"]: metric["value"] for metric in tools.send("Performance.getMetrics")["metrics"]}
-        print(name, metrics["TaskDuration"])
         assert 0 < metrics["TaskDuration"] < 2, name
         expect(page.locator("h1")).to_contain_text("cutlass::")
         expect(page.locator("main .nothing")).to_have_count(0)

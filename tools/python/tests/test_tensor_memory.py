@@ -8,7 +8,8 @@ from test_architectures import as_tensor, hard_bits, registers, run_rows
 
 import lanescope
 
-SHARED_BYTES, COLUMNS = 16384, 64
+SHARED_BYTES = 16384
+COLUMNS = 64
 # The descriptors have these in their upper halves: no swizzle, and 128 bytes between groups of eight rows.
 FIELDS = 0x4008
 CODES = {"f16": 0, "bf16": 1, "tf32": 2, "e4m3": 0, "e5m2": 1, "e2m3": 3, "e3m2": 4, "e2m1": 5}
@@ -19,7 +20,8 @@ def run(body, shared, tensor, blocks=1, by_all=False):
 
     `%a` and `%b` describe the tiles at bytes 0 and 8192, as `tile` lays them out. Tensor memory starts at address 0.
     """
-    group, row = f"cta_group::{blocks}", registers("d", 0, COLUMNS)
+    group = f"cta_group::{blocks}"
+    row = registers("d", 0, COLUMNS)
     each = [(f"%d{column}", f"[%tensor+{4 * column}]") for column in range(COLUMNS)]
     copies = (f"ld.global.b32 %own, [%shared+{i}]; st.shared.b32 [%at+{i}], %own;" for i in range(0, SHARED_BYTES, 512))
     synchronize = "barrier.cluster.arrive; barrier.cluster.wait;"
@@ -76,11 +78,14 @@ def forms():
 
 @pytest.mark.parametrize("name", forms())
 def test_a_form_has_the_bits_of_mmasim(name):
-    is_scaled, rng, words = "block" in name, np.random.default_rng(0), name.split(".")
+    is_scaled = "block" in name
+    rng = np.random.default_rng(0)
+    words = name.split(".")
     model = (TCGen05MMABlockScale if is_scaled else TCGen05MMA)("Blackwell", name)
     ty_d, *types = words[-4:-1] if is_scaled else words[-3:]
     a, b = (hard_bits(rng, ty, (rows, model.k))[:12] for ty, rows in zip(types, (128, 8), strict=True))
-    c, tensor = hard_bits(rng, ty_d, (128, 8))[:12], np.zeros((12, 128, COLUMNS), np.uint32)
+    c = hard_bits(rng, ty_d, (128, 8))[:12]
+    tensor = np.zeros((12, 128, COLUMNS), np.uint32)
     tensor[..., :8] = c
     if model.k == 64:
         stored = a, b = [it[..., 0::2] >> 2 | it[..., 1::2] << 2 for it in (a, b)]
@@ -91,7 +96,9 @@ def test_a_form_has_the_bits_of_mmasim(name):
         stored = [packed(it >> widths[ty][0], widths[ty][1]) if ty in widths else it for it, ty in pairs]
         codes = [CODES[ty] for ty in types]
     inputs = [as_tensor(a, model.a_type)[:, :, None], as_tensor(b, model.b_type)[:, None]]
-    descriptor, kind, scales = codes[0] << 7 | codes[1] << 10 | 1 << 17 | 1 << 27, words[1], ""
+    descriptor = codes[0] << 7 | codes[1] << 10 | 1 << 17 | 1 << 27
+    kind = words[1]
+    scales = ""
     if is_scaled:
         blocks = model.k // model.block_size
         of_a, of_b = (hard_bits(rng, words[-1], (rows, 4))[:12] for rows in (128, 32))
@@ -100,7 +107,8 @@ def test_a_form_has_the_bits_of_mmasim(name):
         inputs += [as_tensor(of_a[..., 4 - blocks :], model.s_type)[:, :, None]]
         inputs += [as_tensor(of_b[:, :8, :blocks], model.s_type)[:, None]]
         descriptor |= (words[-1] == "ue8m0") << 23 | 4 - blocks << 29
-        kind, scales = f"{kind}.block_scale.{words[2]}", "[16], [24],"
+        kind = f"{kind}.block_scale.{words[2]}"
+        scales = "[16], [24],"
     else:
         descriptor |= (ty_d == "f32") << 4
     inputs = [it.expand(12, 128, 8, -1).contiguous() for it in inputs]
@@ -132,7 +140,9 @@ def halves_descriptor(m, n):
     ],
 )
 def test_each_result_lies_where_the_manual_has_it(modifiers, m, place):
-    blocks, a, b = int(modifiers[-1]), integers(m, 16), integers(64, 16)
+    blocks = int(modifiers[-1])
+    a = integers(m, 16)
+    b = integers(64, 16)
     shared = np.concatenate([tile(it.reshape(blocks, -1, 16)) for it in (a, b)], 1)
     expected = integers(blocks, 128, COLUMNS, dtype=np.float32)
     results = run(
@@ -143,11 +153,14 @@ def test_each_result_lies_where_the_manual_has_it(modifiers, m, place):
 
 
 def test_an_a_in_tensor_memory_with_negation_scaling_disabled_lanes_and_a_shift():
-    a, b, tensor = integers(128, 16), integers(16, 16), integers(1, 128, COLUMNS, dtype=np.float32)
+    a = integers(128, 16)
+    b = integers(16, 16)
+    tensor = integers(1, 128, COLUMNS, dtype=np.float32)
     tensor[0, :, 32:40] = a.view(np.float32)
     negated = halves_descriptor(128, 16) | 1 << 13
     body = f"tcgen05.mma.cta_group::1.kind::f16.ashift [0], [32], %b, {negated}, {{2, 0, -1, 0}}, %yes, 1;"
-    results, lanes = run(body, np.concatenate([tile(b[None])] * 2, 1), tensor), np.arange(128)
+    results = run(body, np.concatenate([tile(b[None])] * 2, 1), tensor)
+    lanes = np.arange(128)
     enabled = (lanes != 1) & (lanes // 32 != 2)
     tensor[0, enabled, :16] = (tensor[0, :, :16] / 2 - a @ b.T)[enabled]
     tensor[0, :, 32:40] = a.view(np.float32)[np.minimum(lanes + 1, lanes | 31)]
@@ -164,7 +177,8 @@ def test_an_a_in_tensor_memory_with_negation_scaling_disabled_lanes_and_a_shift(
     ],
 )
 def test_a_copy_gives_each_lane_its_row(shape, width, row):
-    rows, expected = np.arange(1, 1025, dtype=np.uint32).reshape(1, 128, 8), np.zeros((1, 128, COLUMNS), np.uint32)
+    rows = np.arange(1, 1025, dtype=np.uint32).reshape(1, 128, 8)
+    expected = np.zeros((1, 128, COLUMNS), np.uint32)
     results = run(f"tcgen05.cp.cta_group::1.{shape} [4], %a;", np.concatenate([tile(rows)] * 2, 1), expected)
     expected[0, :, 4 : 4 + width] = rows[0, row(np.arange(128)), :width]
     np.testing.assert_array_equal(results, expected)
@@ -173,7 +187,8 @@ def test_a_copy_gives_each_lane_its_row(shape, width, row):
 @pytest.mark.parametrize(("format", "bits", "padding"), [("b4x16_p64", 4, 2), ("b6x16_p32", 6, 0)])
 def test_a_copy_widens_packed_elements(format, bits, padding):
     codes = np.random.default_rng(0).integers(0, 2**bits, (1, 128, 16), np.uint8)
-    shared, tensor = np.concatenate([tile(packed(codes, bits))] * 2, 1), np.zeros((1, 128, COLUMNS), np.uint32)
+    shared = np.concatenate([tile(packed(codes, bits))] * 2, 1)
+    tensor = np.zeros((1, 128, COLUMNS), np.uint32)
     results = run(f"tcgen05.cp.cta_group::1.128x128b.b8x16.{format} [0], %a;", shared, tensor)
     np.testing.assert_array_equal(results.view(np.uint8)[..., :16], codes << padding)
 
@@ -188,7 +203,8 @@ def test_a_copy_widens_packed_elements(format, bits, padding):
     ],
 )
 def test_a_load_gives_each_thread_its_columns(shape, count, place):
-    tensor, vector = np.arange(128 * COLUMNS, dtype=np.uint32).reshape(1, 128, -1), registers("d", 0, count)
+    tensor = np.arange(128 * COLUMNS, dtype=np.uint32).reshape(1, 128, -1)
+    vector = registers("d", 0, count)
     body = f"""tcgen05.ld.sync.aligned.{shape}.b32 {vector}, [%own+0x100001]{", 5" if "bx2" in shape else ""};
         tcgen05.wait::ld.sync.aligned; tcgen05.st.sync.aligned.32x32b.x{count}.b32 [%own+32], {vector};"""
     results = run(body, np.zeros((1, SHARED_BYTES), np.uint8), tensor, by_all=True)
@@ -209,10 +225,8 @@ def through_shared(instruction, matrix, outputs):
 
 @pytest.mark.parametrize(("format", "bits"), [("b8", 8), ("b8x16.b4x16_p64", 4), ("b8x16.b6x16_p32", 6)])
 def test_matrices_of_bytes_and_of_narrower_elements(format, bits):
-    codes, (register, lane, byte) = (
-        np.random.default_rng(0).integers(0, 2**bits, (32, 16), np.uint8),
-        np.indices((4, 32, 4)),
-    )
+    codes = np.random.default_rng(0).integers(0, 2**bits, (32, 16), np.uint8)
+    register, lane, byte = np.indices((4, 32, 4))
     operands = f"shared.{format} {registers('d', 0, 4)}, [%b];"
     columns = through_shared(f"ldmatrix.sync.aligned.m16n16.x2.trans.{operands}", packed(codes, bits), 4)
     np.testing.assert_array_equal(
@@ -230,7 +244,8 @@ def test_the_scalar_instructions_of_sm_100():
         bar.sync 0; st.bulk.shared::cta [bytes], 128, 0; bar.sync 0; ld.shared.b32 %d0, [%b];
         redux.sync.max.abs.NaN.f32 %d1, %r0, -1; redux.sync.min.f32 %d2, %r0, -1;
         cvt.rn.f16.f32 %h, %r0; add.rn.f32.f16 %d3, %h, %r1;"""
-    results, (a, b) = run_rows("sm_100", body, x.view(np.uint32), 4).view(np.float32)[0], x[0]
+    results = run_rows("sm_100", body, x.view(np.uint32), 4).view(np.float32)[0]
+    a, b = x[0]
     expected = [np.where(np.arange(32) < 16, 0, a), abs(a).max(), a.min(), a.astype(np.float16) + b]
     np.testing.assert_array_equal(results, np.broadcast_arrays(*expected))
 
@@ -263,7 +278,8 @@ def test_each_block_is_either_started_or_cancelled(requests):
 def test_a_tensor_map_spreads_packed_elements_and_packs_them_again(dtype, bits):
     codes = np.random.default_rng(0).integers(0, 2**bits, (4, 128), np.uint8)
     spread = packed(codes, bits).reshape(4, 8, 16)
-    source, again = np.ascontiguousarray(spread[..., : 2 * bits]).reshape(4, -1), np.zeros((4, 96), np.uint8)
+    source = np.ascontiguousarray(spread[..., : 2 * bits]).reshape(4, -1)
+    again = np.zeros((4, 96), np.uint8)
     ptx = f""".version 8.8
         .target sm_120a
         .entry k(.param .align 64 .b8 from[128], .param .align 64 .b8 to[128], .param .u64 bytes) {{

@@ -13,6 +13,7 @@ import triton
 import triton.language as tl
 from safetensors.torch import load_file
 from triton.language.extra import libdevice
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 import lanescope
 
@@ -26,7 +27,8 @@ def test_reference_sources_give_the_recorded_bits(name, fmad):
     if "RECORDED_KERNELS" not in os.environ:
         pytest.skip("only CI has these recordings")
     case = Path(os.environ["RECORDED_KERNELS"], f"triton-{name}")
-    launch, text = tomllib.loads((case / "launch.toml").read_text()), (case / "kernel.py").read_text()
+    launch = tomllib.loads((case / "launch.toml").read_text())
+    text = (case / "kernel.py").read_text()
     spec = importlib.util.spec_from_file_location("kernel", case / "kernel.py")
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
     target, settings = re.search(r'GPUTarget\("cuda", (\d+), 32\), (dict\(.*?\))', text).groups()
@@ -42,7 +44,8 @@ def test_reference_sources_give_the_recorded_bits(name, fmad):
             *(buffers.get(it, it) for it in launch["args"][:-2]), **keywords
         )
 
-    recorded, fused = load_file(case / "h100.safetensors"), case / "h100.fmad.safetensors"
+    recorded = load_file(case / "h100.safetensors")
+    fused = case / "h100.fmad.safetensors"
     recorded |= load_file(fused) if fmad and fused.exists() else {}
     assert len(runs) == 1 and runs[0].ok and recorded
     for name, want in recorded.items():
@@ -50,7 +53,8 @@ def test_reference_sources_give_the_recorded_bits(name, fmad):
             assert torch.equal(buffers[name].view(torch.uint8), want.view(torch.uint8)), name
         else:
             # The recordings are of Triton 3.6's PTX. Other releases add in other orders, and may round the other way.
-            step, want = max(torch.finfo(want.dtype).eps, 1e-6), want.double()
+            step = max(torch.finfo(want.dtype).eps, 1e-6)
+            want = want.double()
             torch.testing.assert_close(buffers[name].double(), want, rtol=step, atol=step * float(want.abs().mean()))
 
 
@@ -102,8 +106,6 @@ def double_tile(source, target):
 
 
 def test_tensor_descriptors():
-    from triton.tools.tensor_descriptor import TensorDescriptor
-
     x, y = torch.arange(16 * 32.0).reshape(16, 32), torch.ones(16, 32)
     with lanescope.triton.simulate():
         double_tile[(1,)](*(TensorDescriptor.from_tensor(tensor, [16, 32]) for tensor in [x, y]))
@@ -132,7 +134,8 @@ def test_one_threads_trials_do_not_swallow_anothers_launches():
 
     def launch_meanwhile(arguments):
         thread = threading.Thread(target=lambda: copy[(1,)](x, y, 32, BLOCK=32))
-        thread.start(), thread.join()
+        thread.start()
+        thread.join()
 
     configurations = [triton.Config({"BLOCK": 64}, pre_hook=launch_meanwhile), triton.Config({"BLOCK": 128})]
     with lanescope.triton.simulate() as runs:
@@ -155,7 +158,9 @@ def gather(table, y, count, n):
 
 
 def test_pointers_from_a_table_have_the_bounds_of_their_tensors():
-    parts, y, count = [torch.ones(20), torch.full([20], 2.0)], torch.zeros(32), torch.zeros(1, dtype=torch.int32)
+    parts = [torch.ones(20), torch.full([20], 2.0)]
+    y = torch.zeros(32)
+    count = torch.zeros(1, dtype=torch.int32)
     table = torch.tensor([part.data_ptr() for part in parts])
     with lanescope.triton.simulate() as runs:
         gather[(2,)](table, y, count, 20)

@@ -108,7 +108,9 @@ def test_training(dtype):
 
 def test_random_numbers():
     torch.manual_seed(1)
-    state, first, second = torch.cuda.get_rng_state(), torch.randn(9, device="cuda"), torch.randn(9, device="cuda")
+    state = torch.cuda.get_rng_state()
+    first = torch.randn(9, device="cuda")
+    second = torch.randn(9, device="cuda")
     torch.cuda.set_rng_state(state)
     assert torch.equal(torch.randn(9, device="cuda"), first) and not torch.equal(first, second)
     assert torch.equal(torch.randn(9, device="cuda", generator=torch.Generator("cuda").manual_seed(1)), first)
@@ -202,7 +204,8 @@ def test_a_graph(x):
 
 
 def test_wrong_input_is_freed_under_a_graph(x):
-    temporary, graph = x + 1, torch.cuda.CUDAGraph()
+    temporary = x + 1
+    graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         double(temporary)
     del temporary
