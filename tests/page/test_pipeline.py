@@ -97,6 +97,12 @@ def test_specialised_warps_have_their_roles_and_their_phases(open_report):
     assert {"mbarrier wait: barriers+0x0, phase 1", "mbarrier arrival: barriers+0x10, phase 0", "wgmma"} <= seen
 
 
+def test_what_is_in_flight_has_the_name_of_its_instruction(lanescope, tmp_path):
+    lanescope("run", "scenarios/examples/hopper/launch.toml", "--trace", tmp_path / "trace.json")
+    names = {event["name"] for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]}
+    assert names & {"cp.async group", "bulk copy", "wgmma group"} == {"bulk copy", "wgmma group"}
+
+
 def test_the_chart_is_of_the_block_in_which_the_run_stopped(open_report, tmp_path):
     body = "mov.u32 %b, %ctaid.x; bar.sync 0; setp.eq.u32 %p, %b, 40;\n@%p trap;"
     (tmp_path / "k.ptx").write_text(

@@ -25,7 +25,8 @@ fn links(page: &Path) -> Vec<(PathBuf, String)> {
         let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
         Some((if file.is_empty() { page.into() } else { page.parent()?.join(file) }, anchor.into()))
     };
-    prose(page).split("](").skip(1).filter_map(target).collect()
+    let without_code: String = prose(page).split('`').step_by(2).collect();
+    without_code.split("](").skip(1).filter_map(target).collect()
 }
 
 /// The anchors that GitHub makes of a page's headings.

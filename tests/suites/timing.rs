@@ -93,7 +93,9 @@ fn a_chain_is_bound_by_latency_until_warps_fill_the_pipe() {
 #[test]
 fn a_wide_product_holds_its_scheduler() {
     let step = "mul.wide.u32 %to, %x0, %t; mov.b64 {%x1, %x2}, %to; fma.rn.f32 %x0, %x1, %x2, %x1;";
-    assert_near(trip("block = 1024", &step.repeat(32)), 32.0 * 8.0 * (3.7 + 1.0), 0.06);
+    let cycles = |more: usize| trip("block = 1024", &format!("{step}{}", CHAIN.repeat(more)).repeat(32));
+    // If the product left its scheduler free, two more instructions would fit its interval.
+    assert_near(cycles(2) - cycles(0), 32.0 * 8.0 * 2.0, 0.25);
 }
 
 #[test]

@@ -216,7 +216,9 @@ fn a_long_list_of_targets_cannot_be_multiplied() {
 
 #[test]
 fn a_modifier_that_needs_another_is_refused_alone() {
-    for statement in ["min.xorsign.f32 r,r,r", "min.abs.f32 r,r,r", "fence.alias.gpu", "fence.proxy.gpu"] {
+    for statement in
+        ["min.xorsign.f32 r,r,r", "min.abs.f32 r,r,r", "fence.alias.gpu", "fence.proxy.gpu", "lop3.and.b32 r,r,r,r,1"]
+    {
         assert!(compile(statement).is_err(), "{statement}");
     }
 }

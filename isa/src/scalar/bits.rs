@@ -67,7 +67,8 @@ pub(crate) fn lop3(decoder: &mut Decoder) -> Result<()> {
     decoder.ty(&[B32])?;
     let (to, predicate) = match (decoder.operand()?, combine) {
         (Operand::Pair(pair), Some(combine)) => (&pair[0], Some((&pair[1], combine))),
-        (to, _) => (to, None),
+        (_, Some(_)) => return decoder.problem("`.and` and `.or` need a predicate among the results, as in `d|p`"),
+        (to, None) => (to, None),
     };
     let to = decoder.write(to, B32)?;
     let inputs = [decoder.input(B32)?[0], decoder.input(B32)?[0], decoder.input(B32)?[0]];

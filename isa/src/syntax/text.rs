@@ -30,7 +30,8 @@ pub fn with_explicit_rounding(ptx: &str) -> (String, usize) {
         let end = tokens.offset + tokens.text.len();
         if matches!(tokens.advance(), "mul" | "add" | "sub") {
             let modifiers: Vec<_> = std::iter::from_fn(|| Some(&tokens.take(TokenKind::Dotted)?[1..])).collect();
-            let is_float = modifiers.iter().any(|modifier| Type::named(modifier).is_some_and(Type::is_float));
+            let is_float = modifiers.contains(&"f32x2")
+                || modifiers.iter().any(|modifier| Type::named(modifier).is_some_and(Type::is_float));
             if is_float && !ROUNDINGS.iter().any(|(name, _)| modifiers.contains(name)) {
                 ends.push(end);
             }
@@ -87,6 +88,7 @@ mod tests {
         let kept = "add.s32 a,b,c; mul.rz.f32 a,b,c; atom.add.f32 a,[b],c; // add.f32\nadd: mul.wide.u16 a,add,c;";
         let (text, count) = with_explicit_rounding(&format!("{kept} @p mul.ftz.f32 a,b,c; {{sub.bf16x2 a,b,c;}}"));
         assert_eq!((text, count), (format!("{kept} @p mul.rn.ftz.f32 a,b,c; {{sub.rn.bf16x2 a,b,c;}}"), 2));
+        assert_eq!(with_explicit_rounding("add.f32x2 a,b,c;").0, "add.rn.f32x2 a,b,c;");
     }
 
     #[test]

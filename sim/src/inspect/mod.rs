@@ -235,7 +235,8 @@ impl Observer for Inspector<'_> {
     }
 
     fn tensor_area(&mut self, site: Site, _: Lanes, area: &TensorArea) {
-        if self.target.is_warp(site.warp) && matches!(site.instruction.op, Op::Tcgen05(Tcgen05::Issue { .. })) {
+        let is_target = self.target.concerns(site.cluster) && self.target.is_warp(site.warp);
+        if is_target && matches!(site.instruction.op, Op::Tcgen05(Tcgen05::Issue { .. })) {
             self.descriptors.push(objects::tensor_area(area));
         }
     }

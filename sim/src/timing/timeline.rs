@@ -1,5 +1,6 @@
 //! Makes a [`Timeline`] of a replay.
 
+use lanescope_isa::op::Op;
 use lanescope_isa::{Pc, Program};
 use rustc_hash::FxHashMap;
 
@@ -77,12 +78,20 @@ impl TimelineRecorder {
             cycles: span.from.round() as u64..span.to.round() as u64,
             brief_stalls: span.brief_stalls.round() as u64,
         };
+        let mut copies: Vec<_> = self.copies.iter().map(&mut resolve).collect();
+        for (span, recorded) in copies.iter_mut().zip(&self.copies) {
+            match recorded.pc.map(|pc| &program[pc].op) {
+                Some(Op::CopyBulk(_)) => span.name = "bulk copy",
+                Some(op) if op.is_wgmma() || matches!(op, Op::Warpgroup(_)) => span.name = "wgmma group",
+                _ => {}
+            }
+        }
         let utilization = |unit: usize| self.bins.iter().map(|bin| (bin[unit] / self.bin_width) as f32).collect();
         let loads = Unit::NAMES.into_iter().enumerate().map(|(unit, name)| Load { name, shares: utilization(unit) });
         Timeline {
             block_warps,
             warps: self.spans.iter().map(&mut resolve).collect(),
-            copies: self.copies.iter().map(&mut resolve).collect(),
+            copies,
             loads: loads.filter(|load| load.shares.iter().any(|&share| share > 0.0)).collect(),
             bin: self.bin_width as u64,
             cut: self.cut.map(|cut| cut as u64),

@@ -164,6 +164,10 @@ impl<'a> Fragments<'a> {
         let partly_unread = subject.traffic.partly_unread(context.grid);
         let shapes = &self.names(None);
         let is_partly_unread = |position| partly_unread.contains(&allocation_of(position));
+        if self.outputs.is_incomplete {
+            let message = "whether results are stored in more than one row".into();
+            report.leave_unchecked(Gap::Other { reason: "stored-tiles", message });
+        }
         let products = self.outputs.products(context, shapes, is_partly_unread, &mut self.rulings);
         let pending_findings = self.rulings.pending_findings(|pc| racing.as_ref().is_some_and(|it| it.contains(&pc)));
         report.computed = outputs::computed(context, shapes, &products, report.is_whole());

@@ -31,7 +31,7 @@ use super::sums::FinishedTerm;
 use super::tile::{ABSENT, Nesting, Tile, present};
 use crate::shadow::origins::{Marks, Position};
 
-/// The most tiles that are noted. With more, the report has no formulas.
+/// The most tiles that are noted. With more, the report has no formulas, and the tiles are not compared with each other.
 const MAX_TILES: usize = 1 << 20;
 /// The most different formulas that are kept apart.
 const MAX_PRODUCTS: usize = 64;
@@ -50,7 +50,7 @@ pub(super) struct StoredTile {
 #[derive(Default)]
 pub(super) struct Outputs {
     tiles: Vec<StoredTile>,
-    is_incomplete: bool,
+    pub(super) is_incomplete: bool,
     /// The allocations in which loaded indices say where a cluster starts. Two clusters may get the same index.
     pub(super) indexed: FxHashSet<usize>,
 }

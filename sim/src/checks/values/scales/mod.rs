@@ -74,6 +74,8 @@ impl Scales {
         let relation = self.relation(table, bits.into(), load);
         if relation.uses.len() < MAX_USES {
             relation.add(at, own);
+        } else {
+            self.is_incomplete = true;
         }
     }
 
@@ -81,6 +83,8 @@ impl Scales {
         let (pairs, _) = self.pairs.entry(table).or_insert_with(|| (BTreeMap::new(), both.map(|it| it.1)));
         if pairs.len() < MAX_USES {
             pairs.entry(both.map(|it| it.0)).or_insert(element);
+        } else {
+            self.is_incomplete = true;
         }
     }
 
@@ -93,6 +97,8 @@ impl Scales {
                 for (at, own) in relation.uses {
                     known.add(at, own);
                 }
+            } else {
+                self.is_incomplete = true;
             }
         }
         for (table, (pairs, bits)) in cluster.pairs {

@@ -99,7 +99,7 @@ impl Softmaxes {
                 findings.truncate(findings.len() - usize::from(has_clash));
                 findings.push(finding);
             }
-            this.is_incomplete = analysis.listed >= MAX_SCORES;
+            this.is_incomplete |= analysis.listed >= MAX_SCORES;
         }
         this
     }
@@ -204,6 +204,8 @@ impl Softmaxes {
             if owners[0] != divisor {
                 owners[1] = divisor;
             }
+        } else {
+            self.is_incomplete = true;
         }
     }
 
@@ -214,6 +216,8 @@ impl Softmaxes {
         }
         if self.summed.len() < MAX_SCORES {
             self.summed.extend(cluster.summed);
+        } else {
+            self.is_incomplete = true;
         }
         self.conditionals.extend(cluster.conditionals);
         self.has_quotients |= cluster.has_quotients;
