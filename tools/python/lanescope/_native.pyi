@@ -11,7 +11,7 @@ class Error(Exception):
     """Input that cannot be run."""
 
 class Reference:
-    """Calls a user's function; see `tools/session/src/reference.py`."""
+    """Calls a user's function; see `tools/session/src/reference_server.py`."""
 
     results: Mapping[str, Any]
     error: Exception | None

@@ -1,4 +1,4 @@
-//! A user's reference function, which `reference.py` calls for us.
+//! A user's reference function, which `reference_server.py` calls for us.
 //!
 //! Questions and answers are lines of JSON, and whole tensors are files in a temporary folder.
 
@@ -18,7 +18,7 @@ use crate::prepared::{LaunchSource, Prepared};
 use crate::tensor::{DType, Tensor, byte_count, choices};
 
 /// The Python side.
-pub const SERVER: &str = include_str!("reference.py");
+pub const SERVER: &str = include_str!("reference_server.py");
 
 /// A buffer is written in pieces of this size. Those that hold only zeros take no room.
 const PIECE_BYTES: usize = 1 << 20;
