@@ -99,7 +99,7 @@ def test_specialised_warps_have_their_roles_and_their_phases(open_report):
 
 def test_what_is_in_flight_has_the_name_of_its_instruction(lanescope, tmp_path):
     lanescope("run", "scenarios/examples/hopper/launch.toml", "--trace", tmp_path / "trace.json")
-    names = {event["name"] for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]}
+    names = {event.get("cat") for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]}
     assert names & {"cp.async group", "bulk copy", "wgmma group"} == {"bulk copy", "wgmma group"}
 
 
