@@ -99,6 +99,15 @@ impl Pattern {
                 | (Pair, Narrowing)
         )
     }
+
+    /// Whether `ptxas` repeats such a computation in each of several uses, and does not share its result.
+    pub(super) fn is_repeated(self, outputs: usize) -> bool {
+        match self {
+            Self::Sum | Self::Bitwise => false,
+            Self::Product => outputs > 1,
+            _ => true,
+        }
+    }
 }
 
 /// The expansion of a computation. `constant` gives the value of an input row that is a constant.

@@ -15,6 +15,7 @@ mod regions;
 mod registers;
 mod sass;
 mod schedule;
+mod scoreboards;
 mod select;
 mod spills;
 mod unroll;
@@ -144,6 +145,8 @@ impl MemoryEffect {
     const ALL: Self = Self { reads: 7, writes: 7 };
     /// The effect of an instruction that touches no memory, but passes a value out of its region and so is never dead.
     const LIVE_OUT: Self = Self { reads: 0, writes: 8 };
+    /// The effect of an instruction that touches no memory, but is not moved out of its loop.
+    const STAYS_IN_LOOP: Self = Self { reads: 8, writes: 0 };
 }
 
 /// Code that is entered at its start and left at its end.

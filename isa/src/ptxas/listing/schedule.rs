@@ -12,7 +12,7 @@ use super::{Kind, MachineOp, MemoryEffect, Pipe, Value};
 use crate::gpu::Speeds;
 
 /// How many instructions a load, or an instruction that a load depends on, may overtake.
-const LOAD_WINDOW: usize = 384;
+const LOAD_WINDOW: usize = 128;
 /// How many instructions arithmetic may overtake. `ptxas` leaves it close to the order of the PTX.
 const ARITHMETIC_WINDOW: usize = 32;
 
@@ -73,11 +73,17 @@ fn dependences(code: &[MachineOp]) -> Vec<SmallVec<[(usize, f32); 4]>> {
     code.iter().enumerate().map(predecessors).collect()
 }
 
-/// Whether the baseline order delays the instruction until its first use.
-fn is_delayed(op: &MachineOp) -> bool {
+/// Which instructions a baseline order delays until their first use.
+type Delays = fn(&MachineOp) -> bool;
+
+fn has_no_effect(op: &MachineOp) -> bool {
+    op.effect.writes == 0
+}
+
+fn is_load_or_address(op: &MachineOp) -> bool {
     let is_integer =
         matches!(op.kind, Kind::Either | Kind::Compute(Pipe::Multiply | Pipe::Logic)) && op.reads.len() <= 2;
-    op.effect.writes == 0 && (is_integer || matches!(op.kind, Kind::Load | Kind::Register | Kind::Parameter))
+    has_no_effect(op) && (is_integer || matches!(op.kind, Kind::Load | Kind::Register | Kind::Parameter))
 }
 
 /// Whether the instruction stays at the end of its region.
@@ -86,7 +92,7 @@ fn stays_last(op: &MachineOp) -> bool {
 }
 
 /// The baseline order: a depth-first postorder of the dependences, from each instruction that is not delayed.
-fn baseline_order(code: &[MachineOp], predecessors: &[SmallVec<[(usize, f32); 4]>]) -> Vec<usize> {
+fn baseline_order(code: &[MachineOp], predecessors: &[SmallVec<[(usize, f32); 4]>], is_delayed: Delays) -> Vec<usize> {
     let all = || 0..code.len();
     let roots = all().filter(|&index| !is_delayed(&code[index]) && !stays_last(&code[index]));
     let mut order = Vec::with_capacity(code.len());
@@ -109,9 +115,16 @@ fn baseline_order(code: &[MachineOp], predecessors: &[SmallVec<[(usize, f32); 4]
 }
 
 impl DependenceGraph {
-    pub(super) fn new(code: Vec<MachineOp>, region: usize, live_ranges: &LiveRanges) -> Self {
-        let predecessors = dependences(&code);
-        let order = baseline_order(&code, &predecessors);
+    /// The baseline keeps arithmetic in the order of the PTX, unless it takes fewer registers to delay that too.
+    pub(super) fn new(code: &[MachineOp], region: usize, live_ranges: &LiveRanges) -> Self {
+        let in_order = Self::with_baseline(code, region, live_ranges, is_load_or_address);
+        let delayed = Self::with_baseline(code, region, live_ranges, has_no_effect);
+        std::cmp::min_by_key(in_order, delayed, Self::peak)
+    }
+
+    fn with_baseline(code: &[MachineOp], region: usize, live_ranges: &LiveRanges, is_delayed: Delays) -> Self {
+        let predecessors = dependences(code);
+        let order = baseline_order(code, &predecessors, is_delayed);
         let mut position = vec![0; code.len()];
         for (new, &old) in order.iter().enumerate() {
             position[old] = new;

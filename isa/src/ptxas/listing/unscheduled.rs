@@ -7,17 +7,25 @@ use rustc_hash::FxHashMap;
 use super::live_ranges::LiveRanges;
 use super::registers::RegisterLimits;
 use super::schedule::DependenceGraph;
-use super::{Kind, Listing, Place, Region, loops, spills, unroll};
+use super::{Kind, Listing, Place, Region, loops, scoreboards, spills, unroll};
 use crate::gpu::Speeds;
 
 /// The registers that hold no value of the program, such as the stack pointer.
 const RESERVED: u32 = 2;
 /// The registers that aligned pairs and quads leave unused when there is room.
 const ALIGNMENT_GAPS: u32 = 6;
-/// The registers that `ptxas` can always free, by rematerialising values where they are used.
-const HEADROOM: u32 = 2;
+/// The registers that `ptxas` can free in a region by rematerialising values where they are used: the fewest, where it
+/// has done much of that already to fit at all, and the most.
+const HEADROOM: [u32; 2] = [2, 8];
 /// `ptxas` sheds one in so many registers by rematerialising, if another block then fits.
 const SHED: u32 = 7;
+
+/// The registers that a region's schedule may fill, if a thread has `available` and its baseline order needs `needed`.
+fn budget(available: u32, needed: u32) -> u32 {
+    let [fewest, most] = HEADROOM;
+    let freed = (available + most).saturating_sub(needed).clamp(fewest, most);
+    available.saturating_sub(RESERVED + ALIGNMENT_GAPS).max(needed + freed)
+}
 
 /// Where a value is defined and used.
 #[derive(Clone, Copy, PartialEq)]
@@ -113,20 +121,21 @@ impl UnscheduledListing {
             (places[rolled..].iter().map(|&index| index as u32)).zip(rolled as u32..).collect();
         self.regions.extend(bodies.into_iter().map(|(_, body)| body));
         let graph = |(&place, region): (&usize, &mut Region)| {
-            DependenceGraph::new(std::mem::take(&mut region.code), place, &live_ranges)
+            DependenceGraph::new(&std::mem::take(&mut region.code), place, &live_ranges)
         };
         let graphs: Vec<_> = places.iter().zip(&mut self.regions).map(graph).collect();
         let needed = graphs[..rolled].iter().map(DependenceGraph::peak).max().unwrap_or(0);
         let target = register_limits.target(speeds, needed - needed / SHED + RESERVED);
         let available = target.max(self.most_registers_set);
-        let budget = available.saturating_sub(RESERVED + ALIGNMENT_GAPS).max(needed + HEADROOM);
         let spills = needed > available + available / 2;
         let mut used = 0;
         let mut address = 0u32;
         for (region, graph) in self.regions.iter_mut().zip(graphs) {
             let excess = graph.peak().saturating_sub(available);
+            let budget = budget(available, graph.peak());
             let peak;
             (region.code, peak) = graph.schedule(speeds, budget);
+            scoreboards::share(&mut region.code);
             if spills {
                 region.code = spills::insert(std::mem::take(&mut region.code), excess, speeds);
             }

@@ -1,7 +1,7 @@
 //! Instruction selection. Copies and constants are propagated, common subexpressions are computed once, and an
 //! instruction absorbs the definition of an operand where the hardware has a combined form.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
 use super::expansions::{CostClass, INTEGER_RECIPROCAL, Pattern, expansion};
@@ -57,6 +57,8 @@ pub(crate) struct Selector {
     contents: Vec<Option<Operand>>,
     /// For each register that is written more than once, its *home*: the value that carries it from region to region.
     homes: Vec<Option<Value>>,
+    /// For each register, how often it is read.
+    uses: Vec<u32>,
     /// The registers with a home that the current region has written.
     assigned: Vec<Reg>,
     /// The machine instructions of the current region.
@@ -65,6 +67,10 @@ pub(crate) struct Selector {
     computed: FxHashMap<Operands, SmallVec<[(Operation, Operands); 1]>>,
     /// The pattern and the operands of each value that the current region has computed.
     patterns: FxHashMap<Value, (Pattern, Operands)>,
+    /// The same for the products of earlier regions whose factors cannot have changed. `ptxas` repeats them in a sum.
+    earlier_products: FxHashMap<Value, (Pattern, Operands)>,
+    /// The values of `homes`.
+    changing: FxHashSet<Value>,
     /// The indices in `code` of the last load and the last store that stand for several shared accesses of the PTX.
     merged: [Option<usize>; 2],
     pc: Pc,
@@ -91,10 +97,13 @@ impl Selector {
             unscheduled: UnscheduledListing::default(),
             contents: Vec::new(),
             homes: Vec::new(),
+            uses: Vec::new(),
             assigned: Vec::new(),
             code: Vec::new(),
             computed: FxHashMap::default(),
             patterns: FxHashMap::default(),
+            earlier_products: FxHashMap::default(),
+            changing: FxHashSet::default(),
             merged: [None; 2],
             pc: Pc(0),
             guard: None,
@@ -108,16 +117,19 @@ impl Selector {
     pub(in crate::ptxas) fn add_function(&mut self, body: &Body, cfg: &ControlFlowGraph, live_in: &[Vec<Reg>]) {
         let mut writes = vec![0u32; body.registers as usize];
         let mut last_read = vec![0; body.registers as usize];
+        self.uses = vec![0; body.registers as usize];
         for (index, instruction) in body.instructions.iter().enumerate() {
             for reg in &instruction.outputs {
                 writes[reg.index()] += 1 + u32::from(instruction.guard.is_some());
             }
             for reg in instruction.reads() {
                 last_read[reg.index()] = index;
+                self.uses[reg.index()] += 1;
             }
         }
         self.contents = vec![None; writes.len()];
         self.homes = writes.into_iter().map(|writes| (writes > 1).then(|| self.new_value(1))).collect();
+        self.changing = self.homes.iter().flatten().copied().collect();
 
         let Regions { spans, is_guarded } = Regions::of(body, cfg, self.converts_branches);
         let first = self.unscheduled.regions.len();
@@ -218,9 +230,10 @@ impl Selector {
         results
     }
 
-    /// The pattern and the operands of the computation that defines `operand`, if it is in the current region.
+    /// The pattern and the operands of the computation that defines `operand`, if a use may absorb it.
     fn pattern_of(&self, operand: Operand) -> Option<&(Pattern, Operands)> {
-        if let Operand::Value(value) = operand { self.patterns.get(&value) } else { None }
+        let Operand::Value(value) = operand else { return None };
+        self.patterns.get(&value).or_else(|| self.earlier_products.get(&value))
     }
 
     fn select(&mut self, instruction: &IrInstruction, guard: Option<Value>) {
@@ -254,6 +267,12 @@ impl Selector {
             instruction.outputs.iter().zip(results.into_iter().chain(std::iter::repeat(Operand::UNKNOWN)))
         {
             self.contents[reg.index()] = Some(result);
+            if self.uses[reg.index()] > 1
+                && self.pattern_of(result).is_some_and(|(pattern, _)| !pattern.is_repeated(instruction.outputs.len()))
+                && let Operand::Value(value) = result
+            {
+                self.patterns.remove(&value);
+            }
             if self.homes[reg.index()].is_some() {
                 self.assigned.push(reg);
             }
@@ -292,7 +311,7 @@ impl Selector {
                 smallvec![scaled, this.part(1, &[CostClass::Special], &[test])]
             }
             Scalar::Integer(Integer::Div | Integer::Rem, ty) if ty.rows() == 1 && constant(1).is_none() => {
-                let reciprocal = this.part(2, INTEGER_RECIPROCAL, &inputs[1..]);
+                let reciprocal = this.expanded_late(|this| this.part(2, INTEGER_RECIPROCAL, &inputs[1..]));
                 this.chain(classes, &[inputs[0], reciprocal], outputs)
             }
             _ => this.emit_combined(pattern, classes, inputs, outputs),
@@ -315,6 +334,16 @@ impl Selector {
     /// Adds a chain with one result, unless an earlier expansion has a part with the same number and operands.
     fn part(&mut self, number: u8, classes: &[CostClass], reads: &[Operand]) -> Operand {
         self.reuse_or_emit(Operation::Part(number), reads, |this| this.chain(classes, reads, 1))[0]
+    }
+
+    /// Adds instructions that `ptxas` makes only after it has hoisted invariants, so that they stay in their loop.
+    fn expanded_late<T>(&mut self, make: impl FnOnce(&mut Self) -> T) -> T {
+        let first = self.code.len();
+        let made = make(self);
+        for op in &mut self.code[first..] {
+            op.effect = MemoryEffect::STAYS_IN_LOOP;
+        }
+        made
     }
 
     /// Adds a computation, combined with the definitions of its operands where the patterns allow. An absorbed
@@ -385,7 +414,11 @@ impl Selector {
         self.code.extend(branch);
         self.unscheduled.regions.push(Region { code: std::mem::take(&mut self.code), requests, instructions: 0 });
         self.computed = FxHashMap::default();
-        self.patterns = FxHashMap::default();
+        let is_lasting = |(pattern, factors): &(Pattern, Operands)| {
+            *pattern == Pattern::Product && !values_of(factors).iter().any(|factor| self.changing.contains(factor))
+        };
+        let patterns = std::mem::take(&mut self.patterns);
+        self.earlier_products.extend(patterns.into_iter().filter(|(_, definition)| is_lasting(definition)));
         self.merged = [None; 2];
     }
 }

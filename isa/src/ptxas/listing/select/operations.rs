@@ -3,7 +3,7 @@
 
 use super::super::expansions::{CostClass, Pattern};
 use super::super::{Kind, MachineOp, MemoryEffect, Pipe};
-use super::{Operand, Operands, Selector, values_of};
+use super::{Operand, Operands, Operation, Selector, values_of};
 use crate::gpu::Cost;
 use crate::ir::IrInstruction;
 use crate::lanes::LANES;
@@ -61,7 +61,9 @@ impl Selector {
             Op::LoadTile(address, tile) | Op::StoreTile(address, tile) => {
                 let parts = if address.space == Space::Shared { &tile.shared_requests } else { &tile.moves };
                 let kind = if outputs > 0 { Kind::Load } else { Kind::Store };
-                return self.memory(kind, address.space, parts.len(), inputs, outputs);
+                let own_address = self.expanded_late(|this| this.address_in_tile(&inputs[..2]));
+                let inputs = [&[own_address; 2], &inputs[2..]].concat();
+                return self.memory(kind, address.space, parts.len(), &inputs, outputs);
             }
             Op::CopyAsync(_) => {
                 let op::Operands { address, source, source_bytes, .. } = op.operands(inputs);
@@ -126,6 +128,15 @@ impl Selector {
             Some((Pattern::Offset | Pattern::Mask, base)) => base.clone(),
             _ => inputs[..2].into(),
         }
+    }
+
+    /// The address of a lane's part of a `wmma` tile. Its offset follows from the lane's number.
+    fn address_in_tile(&mut self, tile: &[Operand]) -> Operand {
+        let lane = self.reuse_or_emit(Operation::Part(5), &[], |this| {
+            this.emit((Kind::Register, this.speeds.register), MemoryEffect::default(), &[], 1)
+        });
+        let offset = self.part(6, &[CostClass::Logic, CostClass::Add, CostClass::Logic, CostClass::Multiply], &lane);
+        self.chain(&[CostClass::Add; 2], &[tile, &[offset]].concat(), 1)[0]
     }
 
     fn memory(&mut self, kind: Kind, space: Space, parts: usize, inputs: &[Operand], outputs: usize) -> Operands {
