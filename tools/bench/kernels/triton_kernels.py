@@ -200,3 +200,23 @@ def momentum(weights: tl.tensor, slopes: tl.tensor, speeds: tl.tensor, BLOCK: tl
     speed = 0.9 * tl.load(speeds + at) + tl.load(slopes + at)
     tl.store(speeds + at, speed)
     tl.store(weights + at, tl.load(weights + at) - 0.01 * speed)
+
+
+@triton.jit  # type: ignore[untyped-decorator]
+def scale_and_shift(x: tl.tensor, weights: tl.tensor, out: tl.tensor, ROWS: tl.constexpr, WIDTH: tl.constexpr) -> None:
+    columns = tl.arange(0, WIDTH)
+    at = (tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None]) * WIDTH + columns
+    rows = tl.load(x + at).to(tl.float32)
+    centred = rows - tl.sum(rows, 1)[:, None] / WIDTH
+    normal = centred * tl.rsqrt(tl.sum(centred * centred, 1)[:, None] / WIDTH + 1e-5)
+    tl.store(out + at, normal * tl.load(weights + columns) + tl.load(weights + WIDTH + columns))
+
+
+@triton.jit  # type: ignore[untyped-decorator]
+def greedy_tokens(logits: tl.tensor, out: tl.tensor, width: tl.tensor, BLOCK: tl.constexpr) -> None:
+    tops, places = tl.full((BLOCK,), -1e30, tl.float32), tl.zeros((BLOCK,), tl.int32)
+    for first in range(0, width, BLOCK):
+        columns = first + tl.arange(0, BLOCK)
+        x = tl.load(logits + tl.program_id(0) * width + columns).to(tl.float32)
+        tops, places = tl.maximum(tops, x), tl.where(x > tops, columns, places)
+    tl.store(out + tl.program_id(0), tl.max(tl.where(tops == tl.max(tops), places, 0)))
