@@ -117,14 +117,21 @@ fn baseline_order(code: &[MachineOp], predecessors: &[SmallVec<[(usize, f32); 4]
 impl DependenceGraph {
     /// The baseline keeps arithmetic in the order of the PTX, unless it takes fewer registers to delay that too.
     pub(super) fn new(code: &[MachineOp], region: usize, live_ranges: &LiveRanges) -> Self {
-        let in_order = Self::with_baseline(code, region, live_ranges, is_load_or_address);
-        let delayed = Self::with_baseline(code, region, live_ranges, has_no_effect);
-        std::cmp::min_by_key(in_order, delayed, Self::peak)
+        let predecessors = dependences(code);
+        let [plain, delayed] = [is_load_or_address, has_no_effect].map(|is_delayed: Delays| {
+            let order = baseline_order(code, &predecessors, is_delayed);
+            Self::in_order(code, &predecessors, &order, region, live_ranges)
+        });
+        std::cmp::min_by_key(plain, delayed, Self::peak)
     }
 
-    fn with_baseline(code: &[MachineOp], region: usize, live_ranges: &LiveRanges, is_delayed: Delays) -> Self {
-        let predecessors = dependences(code);
-        let order = baseline_order(code, &predecessors, is_delayed);
+    fn in_order(
+        code: &[MachineOp],
+        predecessors: &[SmallVec<[(usize, f32); 4]>],
+        order: &[usize],
+        region: usize,
+        live_ranges: &LiveRanges,
+    ) -> Self {
         let mut position = vec![0; code.len()];
         for (new, &old) in order.iter().enumerate() {
             position[old] = new;
@@ -134,7 +141,7 @@ impl DependenceGraph {
         let renamed = code.iter().filter(|op| op.kind == Kind::Rename).flat_map(|op| &op.writes);
         let mut dying_index: FxHashMap<Value, Option<usize>> = renamed.map(|&home| (home, None)).collect();
         let mut graph = Self { nodes: Vec::new(), dying_values: Vec::new(), at_entry: live_ranges.at_entry(region) };
-        for &old in &order {
+        for &old in order {
             let op = code[old].clone();
             let index = graph.nodes.len();
             let mut node = Node {
