@@ -5,7 +5,7 @@ use std::ops::{Index, IndexMut};
 use bytemuck::{Pod, Zeroable};
 pub use lanescope_layout::banks::{LANES, Lanes};
 
-use crate::simd::vectorized;
+use crate::simd::{nonzero_lanes, vectorized};
 
 /// 32 bits of a register, in every lane.
 ///
@@ -61,9 +61,7 @@ impl Row {
         }
     }
 
-    // The compiler makes good vector code of these reductions only in functions of their own.
-
-    /// The least and the greatest value.
+    /// The least and the greatest value. The compiler makes good vector code of this only in a function of its own.
     #[inline(never)]
     pub fn bounds(&self) -> (u32, u32) {
         vectorized(
@@ -72,33 +70,45 @@ impl Row {
         )
     }
 
+    /// Whether all lanes are zero. Unlike `==`, it never becomes a call.
+    #[inline(always)]
+    pub fn is_zero(&self) -> bool {
+        let quarters: &[[u32; 8]; 4] = bytemuck::cast_ref(self);
+        let mut any = [0; 8];
+        for (index, any) in any.iter_mut().enumerate() {
+            *any = quarters[0][index] | quarters[1][index] | quarters[2][index] | quarters[3][index];
+        }
+        any == [0; 8]
+    }
+
+    /// Whether all lanes have this value.
+    #[inline(always)]
+    pub fn is_all(&self, value: u32) -> bool {
+        Self::from_fn(|lane| self[lane] ^ value).is_zero()
+    }
+
+    /// The lanes whose value is not zero, which for a predicate are those in which it holds.
+    #[inline(always)]
+    pub fn true_lanes(&self) -> Lanes {
+        nonzero_lanes(self)
+    }
+
+    /// The lanes whose value is `value`.
+    #[inline(always)]
+    pub fn lanes_with(&self, value: u32) -> Lanes {
+        !Self::from_fn(|lane| self[lane] ^ value).true_lanes()
+    }
+
     /// Whether these lanes all have the same value.
-    #[inline(never)]
+    #[inline(always)]
     pub fn is_uniform(&self, lanes: Lanes) -> bool {
-        let first = self[lanes.first().unwrap_or(0)];
-        vectorized(
-            #[inline(always)]
-            || match lanes {
-                Lanes::ALL => self.0.iter().fold(0, |strays, value| strays | value ^ first) == 0,
-                _ => (0..LANES).fold(0, |strays, lane| strays | self.value_or(lane, lanes, first) ^ first) == 0,
-            },
-        )
+        self.lanes_with(self[lanes.first().unwrap_or(0)]).covers(lanes)
     }
 
     /// Whether the lanes have the addresses of consecutive words.
-    #[inline(never)]
-    pub fn counts_words(&self) -> bool {
-        let first = self[0];
-        vectorized(
-            #[inline(always)]
-            || (0..LANES).fold(0, |strays, lane| strays | self[lane] ^ first.wrapping_add(4 * lane as u32)) == 0,
-        )
-    }
-
-    /// The lanes in which this predicate holds.
     #[inline(always)]
-    pub fn true_lanes(&self) -> Lanes {
-        Lanes((0..LANES).fold(0, |bits, lane| bits | (self[lane].wrapping_neg() & (1 << lane))))
+    pub fn counts_words(&self) -> bool {
+        Self::from_fn(|lane| self[lane] ^ self[0].wrapping_add(4 * lane as u32)).is_zero()
     }
 }
 

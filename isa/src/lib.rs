@@ -44,7 +44,7 @@ pub use program::{CompileOptions, Frame, Function, Instruction, Language, Origin
 pub use ptxas::{Rewrites, listing};
 pub use scalar::{ArithmeticKind, BitMove, BitOperation, Compute, RealFunction, RealOperation, ValueFlow};
 pub use shared::{PeerAddress, SharedLayout, SharedVariable};
-pub use simd::vectorized;
+pub use simd::{prefetch, vectorized};
 pub use source::{SourceFiles, SourceId, SourceLine};
 pub use syntax::{Kernel, Module, Parameter, link, significant_tokens, with_explicit_rounding};
 pub use tensor_map::{

@@ -2,6 +2,7 @@
 
 use crate::atomic::Atomic;
 use crate::lanes::{Lanes, Row};
+use crate::simd::permuted;
 use crate::types::Space;
 
 /// An instruction in which the lanes of a member mask wait for each other, and then exchange values.
@@ -65,6 +66,13 @@ impl Shuffle {
         let excess = if_mode(Self::Up, 2 * (bound - source)) + source - bound;
         (excess <= 0).then_some(source as usize)
     }
+
+    /// The lane that each lane reads, and whether that lies in its segment.
+    #[inline(always)]
+    fn sources(self, b: &Row, c: &Row) -> [Row; 2] {
+        let source = |lane: usize| self.source(lane, b[lane], c[lane]);
+        [Row::from_fn(|lane| source(lane).unwrap_or(lane) as u32), Row::from_fn(|lane| source(lane).is_some().into())]
+    }
 }
 
 impl Exchange {
@@ -82,12 +90,10 @@ impl Exchange {
             Self::Shuffle(mode) => {
                 let mut present = Row::ZERO;
                 present.assign(a, members);
-                let source = |lane: usize| mode.source(lane, b[lane], c[lane]);
-                let sources = Row::from_fn(|lane| source(lane).unwrap_or(lane) as u32);
-                [
-                    Row::from_fn(|lane| present[sources[lane] as usize & 31]),
-                    Row::from_fn(|lane| source(lane).is_some().into()),
-                ]
+                // The reductions that most shuffles belong to get a loop without the other modes.
+                let [sources, are_in_range] =
+                    if mode == Shuffle::Butterfly { Shuffle::Butterfly.sources(b, c) } else { mode.sources(b, c) };
+                [permuted(&present, &sources), are_in_range]
             }
             Self::Vote(vote) => {
                 let true_lanes = a.true_lanes() & members;

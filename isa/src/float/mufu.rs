@@ -4,6 +4,10 @@
 //! (Oberman and Siu, 2005) in fixed point. The tables in `mufu/` were fitted to an H100's outputs, and hold the
 //! rounding biases in `c0`. Subnormal arguments count as zeros, except in `tanh`.
 
+mod vector;
+
+pub(crate) use self::vector::Ex2OfRow;
+
 const NAN: f32 = f32::from_bits(0x7fff_ffff);
 
 /// The coefficients `c0`, `c1` and `c2` of each segment, divided by 2^`scale`. Every sum of their terms is exact in
@@ -92,7 +96,6 @@ pub(crate) fn is_tiny(x: f32) -> bool {
     x.abs() < f32::MIN_POSITIVE
 }
 
-#[inline(always)]
 pub(crate) fn ex2(x: f32) -> f32 {
     // `fixed` is trunc(|x| × 2^23). From ±128 on, the result is out of range whatever the exact argument.
     let (exponent, fraction) = split(x);

@@ -4,7 +4,7 @@ use super::forms::{Form, Kind, Sum, Types, UNKNOWN_FORM};
 use super::kernels::doubles;
 use super::kernels::plan::Plan;
 use super::kernels::scalar::Reference;
-use super::kernels::vector::{Product, Workspace};
+use super::kernels::vector::{LastOperands, Product, Workspace};
 use super::operands::fragment::Matrix;
 use super::operands::sparse::Metadata;
 use crate::float::Rounding;
@@ -31,11 +31,14 @@ pub struct Mma {
     pub(crate) rows: [usize; 4],
     reference: Reference,
     plan: Option<Plan>,
+    /// The widest instruction set of this CPU.
+    set: Option<InstructionSet>,
 }
 
 /// Work that one matrix product saves the next: an operand that is the same as before is not unpacked again.
 #[derive(Default)]
 pub struct MmaCache {
+    common: LastOperands,
     workspace: Workspace,
     results: Vec<Row>,
 }
@@ -83,6 +86,7 @@ impl Mma {
         Ok(Self {
             rows: rows.map(|(fragment, ty)| fragment.values() * ty.bits() as usize / 32),
             plan: Plan::new(&form, sum, &atom, metadata.clone()),
+            set: InstructionSet::available().first().copied(),
             reference: Reference::new(form, sum, &atom, &result.c, metadata),
         })
     }
@@ -115,13 +119,34 @@ impl Mma {
     }
 
     /// Like [`run`](Self::run), with a cache for instructions that have an operand in common.
+    #[inline]
     pub fn run_with(&self, cache: &mut MmaCache, registers: &mut Registers, outputs: &[Slot], inputs: &[Slot]) {
+        if !self.set.is_some_and(|set| self.run_common(set, &mut cache.common, registers, outputs, inputs)) {
+            self.run_any(cache, registers, outputs, inputs);
+        }
+    }
+
+    /// Tries the shortest of the vector kernels. Returns false, with no register changed, if that does not apply.
+    #[inline]
+    fn run_common(
+        &self,
+        set: InstructionSet,
+        last: &mut LastOperands,
+        registers: &mut Registers,
+        outputs: &[Slot],
+        inputs: &[Slot],
+    ) -> bool {
+        let form = self.plan.as_ref().and_then(|plan| plan.common);
+        form.is_some_and(|form| form.run(set, last, registers, outputs, inputs))
+    }
+
+    #[inline(never)]
+    fn run_any(&self, cache: &mut MmaCache, registers: &mut Registers, outputs: &[Slot], inputs: &[Slot]) {
         let operands = self.operands(registers, inputs);
-        let MmaCache { workspace, results } = cache;
+        let MmaCache { workspace, results, .. } = cache;
         // The vector code keeps each sum in 32 bits, also where D is narrower.
         results.resize(self.rows[0] << usize::from(self.reference.d.ty == Type::F16), Row::ZERO);
-        let widest = InstructionSet::available().first();
-        if !widest.is_some_and(|&set| self.run_vectorized(set, operands, workspace, results)) {
+        if !self.set.is_some_and(|set| self.run_vectorized(set, operands, workspace, results)) {
             self.reference.run(operands, results);
         }
         vectorized(
@@ -214,7 +239,7 @@ impl Mma {
         if matches!(self.reference.sum, Sum::Chain) {
             return self.form().rounding == Rounding::Nearest && doubles::multiply(operands, results);
         }
-        self.plan.as_ref().is_some_and(|plan| Product { plan, operands, workspace, results }.run_in(set))
+        self.plan.as_ref().is_some_and(|plan| set.run(Product { plan, operands, workspace, results }))
     }
 }
 

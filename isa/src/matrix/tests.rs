@@ -122,17 +122,24 @@ fn hard_word(random: &mut Xoshiro256PlusPlus, ty: Type, style: u32) -> u32 {
 
 /// Compares each instruction set of this CPU with the reference, with a cache that has seen other operands and then
 /// these. Says whether the vector code took the values.
-fn compare(mma: &Mma, registers: &Registers, cache: &mut Workspace, case: impl std::fmt::Display) -> bool {
+fn compare(mma: &Mma, registers: &Registers, cache: &mut MmaCache, case: impl std::fmt::Display) -> bool {
     let slots: Vec<Slot> = (0..registers.0.len() as u32).map(Slot).collect();
     let operands = mma.operands(registers, &slots);
     let mut exact = [Row::ZERO; 8];
     mma.reference.run(operands, &mut exact);
     let mut is_vectorized = true;
     for &set in InstructionSet::available() {
-        let mut fresh = Workspace::default();
+        let mut fresh = MmaCache::default();
         for cache in [&mut fresh, &mut *cache] {
+            let outputs = &slots[mma.rows[1] + mma.rows[2]..][..mma.rows[3]];
+            let mut changed = registers.clone();
+            let mut expected = registers.clone();
+            if mma.run_common(set, &mut cache.common, &mut changed, outputs, &slots) {
+                expected.assign(outputs, &exact, Lanes::ALL);
+            }
+            assert_eq!(changed, expected, "{} as a common form in {set:?}, {case}", mma.form());
             let mut fast = [Row::splat(0xdead_beef); 8];
-            if mma.run_vectorized(set, operands, cache, &mut fast) {
+            if mma.run_vectorized(set, operands, &mut cache.workspace, &mut fast) {
                 assert_eq!(fast[..mma.rows[0]], exact[..mma.rows[0]], "{} in {set:?}, {case}", mma.form());
             } else {
                 is_vectorized = false;
@@ -145,7 +152,7 @@ fn compare(mma: &Mma, registers: &Registers, cache: &mut Workspace, case: impl s
 #[test]
 fn the_vector_path_equals_the_reference_on_hard_inputs() {
     let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
-    let mut cache = Workspace::default();
+    let mut cache = MmaCache::default();
     for (form, gpu) in vectorized_forms().into_iter().flat_map(|form| Gpu::ALL.iter().map(move |gpu| (form, gpu))) {
         let Ok(mma) = Mma::new(form, gpu) else {
             let lacks_wgmma = matches!(form.kind, Kind::Warpgroup { .. }) && gpu.warpgroup_fp8.is_none();
@@ -173,6 +180,40 @@ fn the_vector_path_equals_the_reference_on_hard_inputs() {
     }
 }
 
+/// Moves the operands and C through every exponent, and so across each end of what the common kernel takes.
+#[test]
+fn the_common_kernel_takes_ordinary_values_and_leaves_the_others() {
+    let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
+    let mut cache = MmaCache::default();
+    let slots: Vec<Slot> = (0..10).map(Slot).collect();
+    for (ty, gpu) in [F16, Bf16, Tf32].into_iter().flat_map(|ty| [(ty, &Gpu::SM_80), (ty, &Gpu::SM_90)]) {
+        let mma = Mma::new(form(Kind::Dense, (16, 8, 256 / ty.bits() as usize), [F32, ty, ty, F32]), gpu).unwrap();
+        for (exponent, of_c) in (-50..25).flat_map(|it| [(it, 2 * it), (it, -200), (0, 4 * it), (-200, 4 * it)]) {
+            // Some rounds have mostly zeros, and some have sums that fill 32 bits.
+            let style = random.random_range(0..3);
+            let mut value = |exponent: i32| match style {
+                0 => 2f64.powi(exponent) * (2.0 - 1.0 / if ty == Bf16 { 128.0 } else { 1024.0 }),
+                1 if random.random_range(0..4) > 0 => 0.0,
+                _ => 2f64.powi(exponent) * random.random_range(1.0..1.9) * if random.random() { 1.0 } else { -1.0 },
+            };
+            let mut word = |ty: Type, exponent| match ty {
+                F16 | Bf16 => {
+                    (ty.nearest(value(exponent)).unwrap() << 16 | ty.nearest(value(exponent)).unwrap()) as u32
+                }
+                _ => (value(exponent) as f32).to_bits(),
+            };
+            let rows = (0..10).map(|row| Row::from_fn(|_| if row < 6 { word(ty, exponent) } else { word(F32, of_c) }));
+            let mut registers = Registers(rows.collect());
+            let case = format!("2^{exponent} and 2^{of_c} in style {style} on {}", gpu.arch);
+            compare(&mma, &registers, &mut cache, &case);
+            let is_ordinary = (-44..16).contains(&exponent) && (-80..80).contains(&of_c) && style > 0;
+            for &set in InstructionSet::available().iter().filter(|_| is_ordinary && 2 * exponent > -60) {
+                assert!(mma.run_common(set, &mut cache.common, &mut registers, &slots[6..], &slots), "{ty:?}, {case}");
+            }
+        }
+    }
+}
+
 #[test]
 fn infinities_and_nans_stay_on_the_vector_path() {
     let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
@@ -197,7 +238,7 @@ fn infinities_and_nans_stay_on_the_vector_path() {
                 registers.0[row][random.random_range(0..32)] = bits.unwrap() as u32;
             }
             let case = format!("round {round} on {}", gpu.arch);
-            assert!(compare(&mma, &registers, &mut Workspace::default(), &case), "{form}, {case}");
+            assert!(compare(&mma, &registers, &mut MmaCache::default(), &case), "{form}, {case}");
         }
     }
 }
@@ -214,7 +255,7 @@ fn the_vector_path_for_f64_equals_the_reference() {
             let rows = (0..mma.rows[1..].iter().sum())
                 .map(|row: usize| Row::from_fn(|_| if row % 2 == 1 { high(&mut random) } else { random.random() }));
             let registers = Registers(rows.collect());
-            let is_vectorized = compare(&mma, &registers, &mut Workspace::default(), format_args!("{exponents:?}"));
+            let is_vectorized = compare(&mma, &registers, &mut MmaCache::default(), format_args!("{exponents:?}"));
             assert!(is_vectorized || form.rounding != Rounding::Nearest, "{form}");
         }
     }
@@ -223,7 +264,7 @@ fn the_vector_path_for_f64_equals_the_reference() {
 #[test]
 fn the_vector_path_for_narrow_floats_equals_the_reference() {
     let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
-    let mut cache = Workspace::default();
+    let mut cache = MmaCache::default();
     let forms = [(Form::of_tensor_cores(&Gpu::SM_100), &Gpu::SM_100), (Form::all(&Gpu::SM_120), &Gpu::SM_120)];
     let forms = forms.into_iter().flat_map(|(forms, gpu)| forms.into_iter().map(move |form| (form, gpu)));
     for (form, gpu) in forms.filter(|(form, _)| form.types.a.is_float() && form.types.a.bits() <= 8) {
@@ -262,7 +303,7 @@ fn blocks_of_zeros_stay_on_the_vector_path_with_the_least_scale() {
     for form in Form::all(&Gpu::SM_120).into_iter().filter(|form| form.scaling.is_some() && form.kind == Kind::Dense) {
         let rows = [vec![Row::ZERO; 6], vec![Row::splat(1.5f32.to_bits()); 4], vec![Row::ZERO; 6]].concat();
         let mma = Mma::new(form, &Gpu::SM_120).unwrap();
-        assert!(compare(&mma, &Registers(rows), &mut Workspace::default(), "zeros"), "{form}");
+        assert!(compare(&mma, &Registers(rows), &mut MmaCache::default(), "zeros"), "{form}");
     }
 }
 
@@ -280,7 +321,7 @@ fn the_cache_notices_a_change_to_any_input() {
         _ => Row::splat(random.random_range(0..4)),
     };
     let mut registers = Registers((0..19).map(&mut row).collect());
-    let mut cache = Workspace::default();
+    let mut cache = MmaCache::default();
     for index in (0..19).cycle().take(190) {
         registers.0[index] = row(index);
         assert!(compare(&mma, &registers, &mut cache, format_args!("after row {index}")));

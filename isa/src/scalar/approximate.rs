@@ -9,6 +9,7 @@ use crate::float::mufu::{self, is_tiny};
 use crate::float::narrow::{self, Half};
 use crate::float::{Format, Number, Rounding};
 use crate::ir::{Input, Reg};
+use crate::simd::InstructionSet;
 use crate::types::Type::{self, *};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -103,14 +104,10 @@ impl Approximate {
                 #[inline(always)]
                 |a, (k, reciprocal)| (if k == 1.0 { a } else { a * k }, reciprocal),
             ),
-            (Ex2, _) => Compute::new(
-                #[inline(always)]
-                move |x: f32| {
-                    // A constant function lets the compiler drop the other cases.
-                    let op = Self { function: Ex2, ..self };
-                    canonical(op.unscale_result(x, mufu::ex2(op.scale_argument(x))))
-                },
-            ),
+            (Ex2, _) => match InstructionSet::available().first() {
+                Some(&set) => Compute::of_row(move |x| set.run(mufu::Ex2OfRow { x, ftz: self.ftz })),
+                None => self.on_f32(mufu::ex2),
+            },
             (Lg2, _) => self.on_f32(mufu::lg2),
             (Rcp, _) => self.on_f32(mufu::rcp),
             (Rsqrt, _) => self.on_f32(mufu::rsqrt),
@@ -279,6 +276,22 @@ mod tests {
     fn sampled_checksums_match_the_h100() {
         for (function, sampled, _) in CHECKSUMS {
             assert_eq!(checksum(function, 257), sampled, "{function:?}");
+        }
+    }
+
+    #[test]
+    fn the_vector_code_of_ex2_equals_the_definition() {
+        let edges = [0.0, 1.0, 126.0, 127.0, 128.0, 149.0, 150.0, 252.0, 256.0, f32::INFINITY].map(f32::to_bits);
+        let near_edges = edges.iter().flat_map(|&edge| [edge, edge | 1 << 31]).map(|edge| (edge.wrapping_sub(16), 1));
+        for (first, step) in near_edges.chain((0..=u32::MAX).step_by(32 * 4099).map(|first| (first, 4099))) {
+            let x = &Row::from_fn(|lane| first.wrapping_add(lane as u32 * step));
+            for ftz in [false, true] {
+                let op = Approximate { function: Ex2, ty: F32, ftz };
+                let expected = Row::from_fn(|lane| canonical(op.with_scaling(f32::from_bits(x[lane]), mufu::ex2)));
+                for set in InstructionSet::available() {
+                    assert_eq!(set.run(mufu::Ex2OfRow { x, ftz }), expected, "{set:?} from {first:#x}");
+                }
+            }
         }
     }
 

@@ -209,6 +209,17 @@ impl Compute {
         ))
     }
 
+    /// Wraps an effect from one row to one row that has vector code of its own.
+    pub(crate) fn of_row(effect: impl Fn(&Row) -> Row + Send + Sync + 'static) -> Self {
+        Self::from_warp_function(vectorized_function(
+            #[inline(always)]
+            move |registers, outputs, inputs, active| {
+                let result = effect(gather::<u32>(registers, inputs)[0]);
+                registers.assign(outputs, &[result], active);
+            },
+        ))
+    }
+
     fn from_warp_function(body: Arc<WarpFunction>) -> Self {
         Self { body, value_flow: ValueFlow::ANY, function: None, dependence: Dependence::ALL }
     }

@@ -76,6 +76,19 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    fn look_up(self, row: &Row, indices: Words) -> Words {
+        let [a, b, c, d]: [__m256; 4] = bytemuck::cast(*row);
+        unsafe {
+            let is_odd = _mm256_castsi256_ps((indices << 28).0);
+            let is_high = _mm256_castsi256_ps((indices << 27).0);
+            let [a, b] = [_mm256_permutevar8x32_ps(a, indices.0), _mm256_permutevar8x32_ps(b, indices.0)];
+            let [c, d] = [_mm256_permutevar8x32_ps(c, indices.0), _mm256_permutevar8x32_ps(d, indices.0)];
+            let [low, high] = [_mm256_blendv_ps(a, b, is_odd), _mm256_blendv_ps(c, d, is_odd)];
+            Words(_mm256_castps_si256(_mm256_blendv_ps(low, high, is_high)))
+        }
+    }
+
+    #[inline(always)]
     fn by_columns(self, row: &Row) -> Row {
         let [a, b, c, d]: [__m256i; 4] = bytemuck::cast(*row);
         unsafe {
@@ -152,6 +165,21 @@ impl Vector for Words {
     #[inline(always)]
     fn signed_shr(self, count: u32) -> Self {
         Self(unsafe { _mm256_sra_epi32(self.0, _mm_cvtsi32_si128(count as i32)) })
+    }
+
+    #[inline(always)]
+    fn shr_halves(self, count: u32) -> Self {
+        Self(unsafe { _mm256_srl_epi16(self.0, _mm_cvtsi32_si128(count as i32)) })
+    }
+
+    #[inline(always)]
+    fn sign_mask_of_halves(self) -> Self {
+        Self(unsafe { _mm256_srai_epi16::<15>(self.0) })
+    }
+
+    #[inline(always)]
+    fn any_nonzero(self) -> bool {
+        unsafe { _mm256_testz_si256(self.0, self.0) == 0 }
     }
 
     #[inline(always)]

@@ -55,6 +55,11 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
+    fn look_up(self, row: &Row, indices: Words) -> Words {
+        Words(unsafe { _mm512_permutex2var_epi32(self.load(row, 0).0, indices.0, self.load(row, 1).0) })
+    }
+
+    #[inline(always)]
     fn by_columns(self, row: &Row) -> Row {
         const SOURCES: Row = Row([
             0, 8, 16, 24, 4, 12, 20, 28, 1, 9, 17, 25, 5, 13, 21, 29, 2, 10, 18, 26, 6, 14, 22, 30, 3, 11, 19, 27, 7,
@@ -62,9 +67,7 @@ impl Simd for Avx512 {
         ]);
         let mut sorted = Row::ZERO;
         for part in 0..2 {
-            let sources = self.load(&SOURCES, part).0;
-            Words(unsafe { _mm512_permutex2var_epi32(self.load(row, 0).0, sources, self.load(row, 1).0) })
-                .store(&mut sorted, part);
+            self.look_up(row, self.load(&SOURCES, part)).store(&mut sorted, part);
         }
         sorted
     }
@@ -134,15 +137,41 @@ impl Vector for Words {
     }
 
     #[inline(always)]
+    fn shr_halves(self, count: u32) -> Self {
+        Self(unsafe { _mm512_srl_epi16(self.0, _mm_cvtsi32_si128(count as i32)) })
+    }
+
+    #[inline(always)]
+    fn sign_mask_of_halves(self) -> Self {
+        Self(unsafe { _mm512_srai_epi16::<15>(self.0) })
+    }
+
+    #[inline(always)]
+    fn any_nonzero(self) -> bool {
+        unsafe { _mm512_test_epi32_mask(self.0, self.0) != 0 }
+    }
+
+    #[inline(always)]
     fn any_negative(self) -> bool {
         unsafe { _mm512_movepi32_mask(self.0) != 0 }
     }
 
     #[inline(always)]
+    fn to_float_toward_zero(self) -> Self {
+        const MODE: i32 = _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC;
+        Self(unsafe { _mm512_castps_si512(_mm512_cvt_roundepi32_ps::<MODE>(self.0)) })
+    }
+
+    #[inline(always)]
     fn widened(self) -> [Self; 2] {
+        const LOW_THEN_HIGH: [u16; 32] = [
+            0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30, 1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25,
+            27, 29, 31,
+        ];
         unsafe {
-            let low = _mm512_cvtph_ps(_mm512_cvtepi32_epi16(self.0));
-            let high = _mm512_cvtph_ps(_mm512_cvtepi32_epi16((self >> 16).0));
+            let sorted = _mm512_permutexvar_epi16(_mm512_loadu_si512(LOW_THEN_HIGH.as_ptr().cast()), self.0);
+            let low = _mm512_cvtph_ps(_mm512_castsi512_si256(sorted));
+            let high = _mm512_cvtph_ps(_mm512_extracti64x4_epi64::<1>(sorted));
             [Self(_mm512_castps_si512(low)), Self(_mm512_castps_si512(high))]
         }
     }

@@ -1,6 +1,6 @@
 //! Run-time choice of the vector instruction set, so that one binary is fast everywhere.
 //!
-//! Plain loops over lanes go through [`vectorized`]. The matrix products are written over the traits of `vector`, which
+//! Plain loops over lanes go through [`vectorized`]. The matrix products and `ex2` are written over the traits of `vector`, which
 //! each instruction set implements in a file of its own.
 #![allow(unsafe_code)]
 
@@ -16,7 +16,7 @@ mod neon;
 use std::sync::{Arc, LazyLock};
 
 pub(crate) use self::vector::{Simd, Vector};
-use crate::lanes::{Lanes, Registers, Slot};
+use crate::lanes::{LANES, Lanes, Registers, Row, Slot};
 
 /// The effect of an instruction, given its outputs, its inputs and its active lanes.
 pub(crate) type WarpFunction = dyn Fn(&mut Registers, &[Slot], &[Slot], Lanes) + Send + Sync;
@@ -101,6 +101,51 @@ pub(crate) fn transpose(matrix: &mut [[u16; 8]; 8]) {
         let swap = usize::from(cfg!(target_endian = "big"));
         *matrix = std::array::from_fn(|row| std::array::from_fn(|column| matrix[column ^ swap][row ^ swap]));
     }
+}
+
+#[inline(always)]
+pub(crate) fn nonzero_lanes(row: &Row) -> Lanes {
+    #[cfg(target_arch = "x86_64")]
+    {
+        use std::arch::x86_64::*;
+        let [low, high]: [[__m128i; 4]; 2] = bytemuck::cast(*row);
+        // SAFETY: every x86-64 CPU has SSE2.
+        let zeros = |[a, b, c, d]: [__m128i; 4]| unsafe {
+            // These packs saturate, so only a zero gives a zero.
+            let bytes = _mm_packs_epi16(_mm_packs_epi32(a, b), _mm_packs_epi32(c, d));
+            _mm_movemask_epi8(_mm_cmpeq_epi8(bytes, _mm_setzero_si128())) as u32
+        };
+        !Lanes(zeros(low) | zeros(high) << 16)
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    Lanes::such_that(|lane| row[lane] != 0)
+}
+
+/// Gives each lane the value of the lane that the low five bits of its source name.
+#[inline(always)]
+pub(crate) fn permuted(row: &Row, sources: &Row) -> Row {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(avx2) = avx2::Avx2::detect() {
+        let mut permuted = Row::ZERO;
+        for part in 0..avx2::Avx2::PARTS {
+            avx2.look_up(row, avx2.load(sources, part)).store(&mut permuted, part);
+        }
+        return permuted;
+    }
+    Row::from_fn(|lane| row[sources[lane] as usize % LANES])
+}
+
+/// Hints that an item will soon be read. The index may lie past the end.
+#[inline(always)]
+pub fn prefetch<T>(items: &[T], index: usize) {
+    #[cfg(target_arch = "x86_64")]
+    {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        // SAFETY: every x86-64 CPU has SSE, and a prefetch reads nothing, whatever its address.
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(items.as_ptr().wrapping_add(index).cast()) }
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = (items, index);
 }
 
 /// Runs `work`, compiled for AVX2 if this CPU has it. Only inlined code is compiled that way, so mark the

@@ -47,6 +47,12 @@ impl Simd for Neon {
     }
 
     #[inline(always)]
+    fn look_up(self, row: &Row, indices: Words) -> Words {
+        let indices: [u32; 4] = bytemuck::cast(indices.0);
+        Words(bytemuck::cast(indices.map(|index| row[index as usize % 32])))
+    }
+
+    #[inline(always)]
     fn by_columns(self, row: &Row) -> Row {
         Row::from_fn(|lane| row[lane % 4 * 8 + lane / 4 % 2 * 4 + lane / 8])
     }
@@ -102,6 +108,21 @@ impl Vector for Words {
                 Self(vdupq_laneq_u32::<3>(self.0)),
             ]
         }
+    }
+
+    #[inline(always)]
+    fn shr_halves(self, count: u32) -> Self {
+        Self(unsafe { vreinterpretq_u32_u16(vshlq_u16(vreinterpretq_u16_u32(self.0), vdupq_n_s16(-(count as i16)))) })
+    }
+
+    #[inline(always)]
+    fn sign_mask_of_halves(self) -> Self {
+        Self(unsafe { vreinterpretq_u32_s16(vshrq_n_s16::<15>(vreinterpretq_s16_u32(self.0))) })
+    }
+
+    #[inline(always)]
+    fn any_nonzero(self) -> bool {
+        unsafe { vmaxvq_u32(self.0) != 0 }
     }
 
     #[inline(always)]

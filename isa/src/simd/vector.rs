@@ -1,4 +1,4 @@
-//! What the matrix products need of an instruction set.
+//! What the matrix products and `ex2` need of an instruction set.
 
 use std::ops::{Add, BitAnd, BitOr, BitXor, Shl, Shr, Sub};
 
@@ -26,6 +26,9 @@ pub(crate) trait Simd: Copy {
     /// Sorts a register of B, in which quad n has the four words of column n. In the result, quad `2 * word + parity`
     /// has that word of the columns of that parity, which is the order of the columns in a register of C.
     fn by_columns(self, row: &Row) -> Row;
+
+    /// The words of a row that the low five bits of the indices name.
+    fn look_up(self, row: &Row, indices: Self::Vector) -> Self::Vector;
 
     #[inline(always)]
     fn float(self, value: f32) -> Self::Vector {
@@ -57,6 +60,7 @@ pub(crate) trait Vector:
     fn spread(self) -> [Self; 4];
 
     fn any_negative(self) -> bool;
+    fn any_nonzero(self) -> bool;
 
     fn without(self, bits: Self) -> Self;
     fn signed_shr(self, count: u32) -> Self;
@@ -64,6 +68,9 @@ pub(crate) trait Vector:
     fn max(self, other: Self) -> Self;
 
     fn max_halves(self, other: Self) -> Self;
+    fn shr_halves(self, count: u32) -> Self;
+    /// All ones in each half whose sign bit is set.
+    fn sign_mask_of_halves(self) -> Self;
 
     /// The bytes count as unsigned.
     fn max_bytes(self, other: Self) -> Self;
@@ -84,6 +91,14 @@ pub(crate) trait Vector:
     fn widened(self) -> [Self; 2];
     /// The nearest f16 in the low halves, and that of `high` in the high halves.
     fn narrowed(self, high: Self) -> Self;
+
+    /// From an integer to f32, toward zero.
+    #[inline(always)]
+    fn to_float_toward_zero(self) -> Self {
+        // With the bit after the leading 24 cleared, the conversion rounds down.
+        let magnitude = self.abs();
+        magnitude.without(magnitude >> 24).to_float() | self >> 31 << 31
+    }
 
     /// All ones where the sign bit is set.
     #[inline(always)]

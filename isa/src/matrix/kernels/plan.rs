@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use lanescope_layout::atom::{Fragment, MmaAtom};
 
+use super::vector::CommonForm;
 use crate::lanes::{LANES, Row};
 use crate::matrix::forms::{Form, Kind, Sum, Types};
 use crate::matrix::mma::MmaInputs;
@@ -41,8 +42,8 @@ pub(in crate::matrix) struct Plan {
     pub(in crate::matrix) slabs_per_step: usize,
     /// The slabs whose products are sure to fit a sum of 32 bits.
     pub(in crate::matrix) slabs_per_sum: usize,
-    /// Whether it is a dense m16n8 of f16, bf16 or tf32, with two registers along k and f32 sums.
-    pub(in crate::matrix) is_common: bool,
+    /// The form as the shortest of the vector kernels takes it, if that does.
+    pub(in crate::matrix) common: Option<CommonForm>,
     metadata: Option<Metadata>,
 }
 
@@ -96,6 +97,12 @@ impl Plan {
         let is_m16n8 = !transposed && rows == [[0, 2], [1, 3]] && columns == [[0, 1]] && blocks == [(0, 0), (1, 0)];
         let is_common =
             is_m16n8 && metadata.is_none() && types.a.bits() >= 16 && (types.c, types.d) == (Type::F32, Type::F32);
+        let common = match sum {
+            Sum::Steps(it) if is_common && it.result_bits == 23 && it.kept_bits <= 25 => {
+                Some(CommonForm { ty: types.a, has_two_steps: slabs_per_step == 1, kept_bits: it.kept_bits })
+            }
+            _ => None,
+        };
         static LAST_ID: AtomicU64 = AtomicU64::new(0);
         Some(Self {
             id: LAST_ID.fetch_add(1, Relaxed) + 1,
@@ -110,7 +117,7 @@ impl Plan {
             slabs,
             slabs_per_step,
             slabs_per_sum: slabs_per_step.min(16 / products),
-            is_common,
+            common,
             metadata,
         })
     }

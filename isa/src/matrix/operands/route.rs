@@ -86,11 +86,13 @@ impl Route {
     }
 
     /// Whether the instruction is a `.trans` on 16-bit elements.
+    #[inline(always)]
     pub fn transposes(&self) -> bool {
         matches!(self.sources, Sources::Transposed(_))
     }
 
     /// Whether its elements are narrower than 16 bits.
+    #[inline(always)]
     pub fn moves_bytes(&self) -> bool {
         matches!(self.sources, Sources::Bytes(_))
     }
@@ -112,8 +114,18 @@ impl Route {
     }
 
     /// The lanes that give the address of a row.
+    #[inline(always)]
     pub fn address_lanes(&self) -> Lanes {
         Lanes::below(8 * self.matrices)
+    }
+
+    /// Does what [`apply`](Self::apply) does to one matrix, unless the route [moves bytes](Self::moves_bytes).
+    #[inline(always)]
+    pub fn apply_to_one(&self, mut matrix: Row) -> Row {
+        if self.transposes() {
+            transpose(bytemuck::cast_mut(&mut matrix));
+        }
+        matrix
     }
 
     /// Turns the source side into the destination side.

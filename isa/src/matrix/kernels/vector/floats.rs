@@ -1,7 +1,5 @@
 //! Products of floats, which take C through the steps to D.
 
-use super::operand::Traits;
-use super::slab::{Reader, Slab};
 use super::step::{self, Step};
 use super::{Block, Workspace};
 use crate::gpu::Accumulation;
@@ -76,51 +74,6 @@ pub(super) fn multiply<S: Simd>(
         }
     }
     true
-}
-
-/// Like [`multiply`], for a [common](Plan::is_common) form with steps of `N` slabs. With all sizes known, unpacking its
-/// operands takes less time than looking them up.
-#[inline(always)]
-pub(super) fn multiply_common<S: Simd, const N: usize>(
-    simd: S,
-    ty: Type,
-    accumulation: Accumulation,
-    MmaInputs { registers, a, b, c, .. }: MmaInputs,
-    slabs: &mut [[Slab; 2]; 3],
-    results: &mut [Row],
-) -> bool {
-    let (Some(a), Some(b), Some(c)) = (a.first_chunk::<4>(), b.first_chunk::<2>(), c.first_chunk::<4>()) else {
-        return false;
-    };
-    let mut reader = Reader::new(simd, if ty == F16 { -14 } else { -126 });
-    // The upper and the lower rows of A, and B.
-    let [[upper_0, upper_1], [lower_0, lower_1], [b_0, b_1]] = slabs;
-    reader.read(ty, &registers[a[0]], upper_0);
-    reader.read(ty, &registers[a[1]], lower_0);
-    reader.read(ty, &registers[a[2]], upper_1);
-    reader.read(ty, &registers[a[3]], lower_1);
-    reader.read(ty, &simd.by_columns(&registers[b[0]]), b_0);
-    reader.read(ty, &simd.by_columns(&registers[b[1]]), b_1);
-    let mut traits = Traits::ORDINARY;
-    reader.note(&mut traits);
-
-    let blocks = &mut results[..4];
-    for (row, &slot) in blocks.iter_mut().zip(c) {
-        *row = registers[slot];
-    }
-    let has_non_finite = traits.has_non_finite;
-    let step = Step { accumulation, slabs_per_sum: N, is_tf32: ty == Tf32, is_narrow: false, has_non_finite };
-    let mut is_exact = !(has_non_finite && traits.has_large);
-    for index in 0..2 / N {
-        is_exact &= step.run(
-            simd,
-            #[inline(always)]
-            |block| [&slabs[block][N * index..][..N], &slabs[2][N * index..][..N]],
-            &mut [[Row::ZERO; 2]; 2],
-            blocks.as_chunks_mut().0,
-        );
-    }
-    is_exact
 }
 
 /// A part of the even and of the odd columns of a block of C, as f32.

@@ -5,7 +5,7 @@
 
 use super::Block;
 use super::operand::{Source, Unpacked};
-use super::step::{BIAS, exponents_of_c, is_outside, overrule, rounded_down};
+use super::step::{BIAS, exponents_of_c, is_outside, overrule};
 use crate::lanes::Row;
 use crate::matrix::kernels::plan::Plan;
 use crate::matrix::kernels::scalar::OF_GROUPS;
@@ -156,7 +156,7 @@ fn step<S: Simd>(simd: S, terms: [(S::Vector, S::Vector); GROUPS], c: S::Vector)
     let [high, low] = carried(simd, (high ^ sign) - sign, (low ^ sign) - sign);
 
     // The error of a sum of two floats is exact, and its sign says whether the sum was rounded up.
-    let whole = rounded_down(high);
+    let whole = high.to_float_toward_zero();
     let fraction = low.to_float().times(simd.float(1.0 / (1 << LOW_BITS) as f32));
     let nearest = whole.plus(fraction);
     let error = fraction.plus(nearest.fused_multiply_add(simd.float(-1.0), whole));

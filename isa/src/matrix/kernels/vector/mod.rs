@@ -10,21 +10,21 @@
 //! B, by columns     bk0 bk2 bk4 bk6   bk0 bk2 bk4 bk6   …
 //! ```
 
+mod common;
 mod floats;
 mod groups;
-mod halves;
 mod integers;
 mod operand;
 mod slab;
 mod step;
 
+pub(in crate::matrix) use self::common::{CommonForm, LastOperands};
 use self::operand::{Source, Unpacked};
 use super::plan::Plan;
 use crate::lanes::Row;
 use crate::matrix::forms::Sum;
 use crate::matrix::mma::MmaInputs;
-use crate::simd::{InstructionSet, Kernel, Simd};
-use crate::types::Type;
+use crate::simd::{Kernel, Simd};
 
 /// The even and the odd columns of an 8×8 block of C.
 type Block = [Row; 2];
@@ -35,9 +35,6 @@ pub(in crate::matrix) struct Workspace {
     operands: [Unpacked; 2],
     /// Room for the exponents of a step.
     exponents: Vec<Block>,
-    halves: Box<[halves::Lines; 3]>,
-    /// Room for the slabs of any other common form.
-    slabs: Vec<[slab::Slab; 2]>,
 }
 
 /// A matrix product as a [`Kernel`]. It fills `results`, and gives false if these values need the scalar definition.
@@ -46,56 +43,6 @@ pub(in crate::matrix) struct Product<'a> {
     pub(in crate::matrix) operands: MmaInputs<'a>,
     pub(in crate::matrix) workspace: &'a mut Workspace,
     pub(in crate::matrix) results: &'a mut [Row],
-}
-
-/// A [`Product`] of a common form, which is a kernel of its own so that it needs no more registers or stack than it
-/// uses.
-struct CommonProduct<'a, const N: usize>(Product<'a>);
-
-impl<const N: usize> Kernel for CommonProduct<'_, N> {
-    type Output = bool;
-
-    #[inline(always)]
-    fn run<S: Simd>(self, simd: S) -> bool {
-        let Product { plan, operands, workspace, results } = self.0;
-        let Sum::Steps(accumulation) = plan.sum else { return false };
-        if workspace.slabs.is_empty() {
-            workspace.slabs = vec![[[Row::ZERO; 3]; 2]; 3];
-        }
-        let Some(slabs) = workspace.slabs.first_chunk_mut() else { return false };
-        match plan.types.a {
-            Type::F16 if N == 1 => {
-                floats::multiply_common::<S, N>(simd, Type::F16, accumulation, operands, slabs, results)
-            }
-            ty => floats::multiply_common::<S, N>(simd, ty, accumulation, operands, slabs, results),
-        }
-    }
-}
-
-/// A common [`Product`] of f16 in one step.
-struct HalfProduct<'a>(Product<'a>);
-
-impl Kernel for HalfProduct<'_> {
-    type Output = bool;
-
-    #[inline(always)]
-    fn run<S: Simd>(self, simd: S) -> bool {
-        let Product { plan, operands, workspace, results } = self.0;
-        let Sum::Steps(accumulation) = plan.sum else { return false };
-        halves::multiply(simd, accumulation, operands, &mut workspace.halves, results)
-    }
-}
-
-impl Product<'_> {
-    #[inline(always)]
-    pub(in crate::matrix) fn run_in(self, set: InstructionSet) -> bool {
-        match (self.plan.is_common, self.plan.slabs_per_step) {
-            (true, 1) => set.run(CommonProduct::<1>(self)),
-            (true, _) if self.plan.types.a == Type::F16 => set.run(HalfProduct(self)),
-            (true, _) => set.run(CommonProduct::<2>(self)),
-            _ => set.run(self),
-        }
-    }
 }
 
 impl Kernel for Product<'_> {

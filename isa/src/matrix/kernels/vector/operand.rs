@@ -121,7 +121,7 @@ impl Unpacked {
                 }
             }
         }
-        !(differences | (simd.splat(0) - differences)).any_negative()
+        !differences.any_nonzero()
     }
 
     #[inline(always)]

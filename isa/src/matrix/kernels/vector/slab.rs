@@ -79,7 +79,7 @@ pub(super) fn unpack<S: Simd>(
 }
 
 /// Makes slabs, and notes what it has seen.
-pub(super) struct Reader<S: Simd> {
+struct Reader<S: Simd> {
     simd: S,
     /// The exponent field that subnormals have as f32, in both halves.
     least: S::Vector,
@@ -92,13 +92,13 @@ pub(super) struct Reader<S: Simd> {
 impl<S: Simd> Reader<S> {
     /// Subnormals count with the exponent `least`.
     #[inline(always)]
-    pub(super) fn new(simd: S, least: i32) -> Self {
+    fn new(simd: S, least: i32) -> Self {
         Self { simd, least: simd.halves(127 + least), non_finite: simd.splat(0), peak: simd.splat(0) }
     }
 
     /// Reads a register of f16, bf16 or tf32.
     #[inline(always)]
-    pub(super) fn read(&mut self, ty: Type, words: &Row, slab: &mut Slab) {
+    fn read(&mut self, ty: Type, words: &Row, slab: &mut Slab) {
         let simd = self.simd;
         for part in 0..S::PARTS {
             let words = simd.load(words, part);
@@ -112,7 +112,7 @@ impl<S: Simd> Reader<S> {
     }
 
     #[inline(always)]
-    pub(super) fn note(&self, traits: &mut Traits) {
+    fn note(&self, traits: &mut Traits) {
         let large = self.peak + self.simd.halves(0x8000 - ((127 + LARGE + 1) << 7));
         traits.has_non_finite |= (self.non_finite | self.non_finite << 16).any_negative();
         traits.has_large |= (large | large << 16).any_negative();

@@ -10,6 +10,7 @@
 use super::Block;
 use super::slab::{NONZERO_BIAS, Slab};
 use crate::gpu::Accumulation;
+use crate::lanes::Row;
 use crate::simd::{Simd, Vector};
 
 /// The range of E in which no significant term underflows, and nothing overflows.
@@ -56,12 +57,6 @@ pub(super) fn exponents_of_c<S: Simd>(simd: S, c: S::Vector, least: i32) -> S::V
 pub(super) fn is_outside<S: Simd>(simd: S, exponents: S::Vector, (low, high): (i32, i32)) -> S::Vector {
     let is_small = (exponents - simd.splat(BIAS + low)).without(exponents - simd.splat(NONZERO));
     is_small | (simd.splat(BIAS + high) - exponents)
-}
-
-/// The f32 of a magnitude, toward zero. With the bit after the leading 24 cleared, the conversion rounds down.
-#[inline(always)]
-pub(super) fn rounded_down<V: Vector>(magnitude: V) -> V {
-    magnitude.without(magnitude >> 24).to_float()
 }
 
 /// Puts in the outputs that C, or the float sum of the `products`, decides by not being finite. Those are no longer in
@@ -131,7 +126,7 @@ impl Step {
     /// Takes a part of a block through the step. The sign bits of what it returns are set where the results may be
     /// wrong.
     #[inline(always)]
-    pub(super) fn add_products<S: Simd>(
+    fn add_products<S: Simd>(
         self,
         simd: S,
         [a, b]: [&[Slab]; 2],
@@ -155,7 +150,13 @@ impl Step {
         let mut first = 0;
         while first < a.len() {
             let end = first + self.slabs_per_sum;
-            let partial = self.truncated_products(simd, &a[first..end], &b[first..end], scales, part);
+            let mut partial = [simd.splat(0); 2];
+            for (a, b) in a[first..end].iter().zip(&b[first..end]) {
+                add_truncated_products(simd, [&a[0], &b[0]], part, scales, &mut partial);
+                if !self.is_tf32 {
+                    add_truncated_products(simd, [&a[1], &b[1]], part, scales, &mut partial);
+                }
+            }
             for parity in 0..2 {
                 sums[parity] = sums[parity] + partial[parity];
                 quarters[parity] = quarters[parity] + partial[parity].signed_shr(2);
@@ -191,52 +192,42 @@ impl Step {
         doubts[0] | doubts[1]
     }
 
-    /// The sums of the scaled and truncated products, for the even and the odd columns.
-    #[inline(always)]
-    fn truncated_products<S: Simd>(
-        self,
-        simd: S,
-        a: &[Slab],
-        b: &[Slab],
-        scales: [S::Vector; 2],
-        part: usize,
-    ) -> [S::Vector; 2] {
-        let mut sums = [simd.splat(0); 2];
-        for (a, b) in a.iter().zip(b) {
-            for value in 0..2 {
-                if value == 1 && self.is_tf32 {
-                    break;
-                }
-                let of_a = simd.load(&a[value], part).spread();
-                for parity in 0..2 {
-                    let mut terms = of_a;
-                    for (word, term) in terms.iter_mut().enumerate() {
-                        *term = term.times(simd.quad(&b[value], 2 * word + parity)).times(scales[parity]).truncated();
-                    }
-                    sums[parity] = sums[parity] + ((terms[0] + terms[1]) + (terms[2] + terms[3]));
-                }
-            }
-        }
-        sums
-    }
-
     /// A sum of units, as an f32 that is truncated. For an f16, a sticky bit makes a second rounding give what one
     /// alone would.
     #[inline(always)]
     fn truncated_sum<S: Simd>(self, simd: S, sum: S::Vector, unit: S::Vector) -> S::Vector {
-        let magnitude = rounded_down(sum.abs());
-        let result = magnitude.times(unit) | sum & simd.splat(i32::MIN);
+        let units = sum.to_float_toward_zero();
+        let result = units.times(unit);
         if self.is_narrow {
-            result | (magnitude.truncated() - sum.abs()) >> 31
+            result | (units.truncated().abs() - sum.abs()) >> 31
         } else {
             result & simd.splat(-1 << (23 - self.accumulation.result_bits))
         }
     }
 }
 
+/// Adds the scaled and truncated products of one value of two slabs to the sums of the even and the odd columns.
+#[inline(always)]
+pub(super) fn add_truncated_products<S: Simd>(
+    simd: S,
+    [a, b]: [&Row; 2],
+    part: usize,
+    scales: [S::Vector; 2],
+    sums: &mut [S::Vector; 2],
+) {
+    let of_a = simd.load(a, part).spread();
+    for parity in 0..2 {
+        let mut terms = of_a;
+        for (word, term) in terms.iter_mut().enumerate() {
+            *term = term.times(simd.quad(b, 2 * word + parity)).times(scales[parity]).truncated();
+        }
+        sums[parity] = sums[parity] + ((terms[0] + terms[1]) + (terms[2] + terms[3]));
+    }
+}
+
 /// The plain float sums of the products, for the even and the odd columns.
 #[inline(always)]
-fn float_products<S: Simd>(simd: S, a: &[Slab], b: &[Slab], part: usize) -> [S::Vector; 2] {
+pub(super) fn float_products<S: Simd>(simd: S, a: &[Slab], b: &[Slab], part: usize) -> [S::Vector; 2] {
     let mut sums = [[simd.splat(0); 2]; 2];
     for (a, b) in a.iter().zip(b) {
         for (value, sums) in sums.iter_mut().enumerate() {
