@@ -115,7 +115,7 @@ pub struct MatrixDescriptor {
 
 impl MatrixDescriptor {
     /// Decodes the descriptor of a `wgmma`. Bits outside its fields are ignored, as by the hardware.
-    #[inline]
+    #[inline(always)]
     pub const fn from_bits(bits: u64) -> Self {
         const fn bytes(field: u64) -> u32 {
             (field as u32 & 0x3fff) << 4

@@ -5,7 +5,7 @@ use lanescope_isa::{Lanes, Registers};
 
 use super::{Check, Draft, Subject};
 use crate::Error;
-use crate::events::{Observer, Site};
+use crate::events::{Observer, Site, WarpAt};
 use crate::machine::Grid;
 use crate::tap::{Listener, Product};
 
@@ -29,7 +29,7 @@ impl Observer for Tap<'_> {
 
     fn absorb(&mut self, _: Self) {}
 
-    fn execute(&mut self, Site { cluster, warp, pc, instruction, .. }: Site, _: Lanes, registers: &Registers) {
+    fn execute(&mut self, &WarpAt { cluster, warp, pc, instruction, .. }: Site, _: Lanes, registers: &Registers) {
         if let Op::Mma(mma) = &instruction.op {
             let block_warps = self.grid.block_warps();
             (self.listener)(Product {

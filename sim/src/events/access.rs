@@ -61,18 +61,19 @@ pub(crate) struct Part {
 }
 
 /// See [`MemoryAccess::short_addresses`].
-#[inline(never)]
+#[inline(always)]
 pub(crate) fn short_addresses(addresses: &[u64; LANES], shared_offset: u32, lanes: Lanes) -> Row {
-    let mut row = Row::ZERO;
-    vectorized(
-        #[inline(always)]
-        || {
-            for (short, &address) in row.0.iter_mut().zip(addresses) {
-                *short = (address as u32).wrapping_add(shared_offset);
-            }
-            row.fill_from(lanes);
-        },
-    );
+    #[inline(never)]
+    fn fill(row: &mut Row, lanes: Lanes) {
+        vectorized(
+            #[inline(always)]
+            || row.fill_from(lanes),
+        );
+    }
+    let mut row = Row::from_fn(|lane| (addresses[lane] as u32).wrapping_add(shared_offset));
+    if lanes != Lanes::ALL {
+        fill(&mut row, lanes);
+    }
     row
 }
 

@@ -22,9 +22,12 @@ pub(crate) type Time = u32;
 
 pub(crate) const LAST_TIME: Time = Time::MAX - 2;
 
+/// Where an event happens. It is a reference, since to copy its fields would be much of the cost of an event.
+pub(crate) type Site<'a> = &'a WarpAt<'a>;
+
 /// A warp at an instruction.
 #[derive(Clone, Copy)]
-pub(crate) struct Site<'a> {
+pub(crate) struct WarpAt<'a> {
     /// The cluster's linear index in the grid.
     pub(crate) cluster: u64,
     /// The warp's index in the cluster, which counts on from block to block.

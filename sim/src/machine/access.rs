@@ -1,7 +1,7 @@
 //! Loads, stores and atomics.
 
 use lanescope_isa::op::{Access, Op, Order};
-use lanescope_isa::{Atomic, Instruction, Lanes, Slot, Space, vectorized};
+use lanescope_isa::{Atomic, Instruction, Lanes, Row, Slot, Space, vectorized};
 
 use super::fault::{Execution, Fault};
 use super::regions::{AddressSpaces, Request};
@@ -52,11 +52,11 @@ impl<O: Observer> RunningWarp<'_, O> {
 
     pub(super) fn load(&mut self, site: Site, access: &Access, active: Lanes) -> Execution<()> {
         let Instruction { outputs, inputs, .. } = site.instruction;
-        let request = Request::of(access);
-        let bytes = access.row_bytes();
         vectorized(
             #[inline(always)]
             || {
+                let request = Request::of(access);
+                let bytes = access.row_bytes();
                 let addresses = self.warp.address_rows(self.grid, inputs, access.address);
                 if access.order != Order::Weak {
                     self.poll(site, addresses.of(active.first().unwrap_or(0)));
@@ -93,15 +93,16 @@ impl<O: Observer> RunningWarp<'_, O> {
             value << (8 * bytes) | u128::from(registers[slot][lane] & u32::MAX >> (32 - 8 * bytes))
         };
         let stored = site.instruction.operands().data;
-        let data = |lane| match stored {
-            [only] => part(0, only, lane),
+        let first = stored.first().map_or(&Row::ZERO, |&slot| &registers[slot]);
+        let data = |lane: usize| match stored {
+            [_] => (first[lane] & u32::MAX >> (32 - 8 * bytes)).into(),
             slots if bytes == 4 => registers.element(slots, lane),
             slots => slots.iter().rfold(0, |value, slot| part(value, slot, lane)),
         };
-        let request = Request::of(access).storing(&data).by(operation);
         let result = vectorized(
             #[inline(always)]
             || {
+                let request = Request::of(access).storing(&data).by(operation);
                 let addresses = self.warp.address_rows(self.grid, inputs, access.address);
                 spaces!(self).for_each_window(
                     site,

@@ -81,11 +81,21 @@ impl<O: Observer> RunningWarp<'_, O> {
                 let from = self.warp.address_rows(self.grid, operands.source, copy.from);
                 let sizes = &registers[operands.source_bytes[0]];
                 let sizes = Row::from_fn(|lane| sizes[lane].min(bytes as u32));
+                let source = O::IS_OBSERVING.then(
+                    #[inline(always)]
+                    || CopySource { tensor_box: None, space: Space::Global, addresses: from.joined(), bytes: sizes },
+                );
+                let write = Request { source: source.as_ref(), ..request(copy.to).writing() };
+                if sizes.lanes_with(16).covers(active)
+                    && spaces.copy_at_once(site, [request(copy.from), write], [&from, &to], active, observer)
+                {
+                    return Ok(());
+                }
                 let mut data = [[0; 4]; LANES];
                 // A lane that reads nothing may have any source address.
-                let mut rest = active & Lanes::such_that(|lane| sizes[lane] > 0);
+                let mut rest = active & sizes.true_lanes();
                 while let Some(first) = rest.first() {
-                    let alike = rest & Lanes::such_that(|lane| sizes[lane] == sizes[first]);
+                    let alike = rest & sizes.lanes_with(sizes[first]);
                     let request = Request { bytes: sizes[first] as usize, ..request(copy.from) };
                     spaces.for_each_window(
                         site,
@@ -98,16 +108,10 @@ impl<O: Observer> RunningWarp<'_, O> {
                     )?;
                     rest &= !alike;
                 }
-                let source = O::IS_OBSERVING.then(|| CopySource {
-                    tensor_box: None,
-                    space: Space::Global,
-                    addresses: from.joined(),
-                    bytes: sizes,
-                });
                 let copied = |lane: usize| memory::joined(data[lane]);
                 spaces.for_each_window(
                     site,
-                    Request { source: source.as_ref(), ..request(copy.to).storing(&copied) },
+                    write.storing(&copied),
                     &to,
                     active,
                     observer,

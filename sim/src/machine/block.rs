@@ -9,7 +9,7 @@ use super::cluster::ClusterState;
 use super::fault::{Execution, Fault};
 use super::warp::{Pause, Warp};
 use crate::detail::DivergentSync;
-use crate::events::{Arrival, BarrierId, Completion, Observer, Phase, Release, Site, Warps};
+use crate::events::{Arrival, BarrierId, Completion, Observer, Phase, Release, WarpAt, Warps};
 
 /// A thread block. Its sets of warps are masks with a bit for each warp.
 pub(super) struct Block {
@@ -120,9 +120,9 @@ impl Block {
         self.partial_warpgroup(grid, cluster).map_or(Ok(()), Err)
     }
 
-    fn site<'a, O>(&self, grid: &Grid<'a>, cluster: &ClusterState<O>, index: usize, pc: Pc) -> Site<'a> {
+    fn site<'a, O>(&self, grid: &Grid<'a>, cluster: &ClusterState<O>, index: usize, pc: Pc) -> WarpAt<'a> {
         let warp = self.warps[index].index;
-        Site { cluster: cluster.index, warp, time: cluster.time, pc, instruction: &grid.program[pc] }
+        WarpAt { cluster: cluster.index, warp, time: cluster.time, pc, instruction: &grid.program[pc] }
     }
 
     fn reach_barrier<O: Observer>(
@@ -153,7 +153,7 @@ impl Block {
                 (self.phase(at.number), Release::All)
             }
         };
-        let site = self.site(grid, cluster, index, at.pc);
+        let site = &self.site(grid, cluster, index, at.pc);
         cluster.observer.arrive(site, &Arrival { phase, lanes: Lanes::ALL, release, waits: at.kind.waits() });
         if at.kind.waits() {
             self.blocked |= bit;
@@ -170,7 +170,7 @@ impl Block {
         self.cluster_barrier.may_pass &= !passing;
         self.blocked &= !passing;
         for index in Lanes(passing).iter() {
-            let site = self.site(grid, cluster, index, self.warps[index].paths.waiting[0].pc);
+            let site = &self.site(grid, cluster, index, self.warps[index].paths.waiting[0].pc);
             let phase = Phase { barrier: BarrierId::Cluster, number: cluster.barrier_phases.wrapping_sub(1) };
             cluster.observer.pass_phase(site, Lanes::ALL, phase, true);
             self.warps[index].paths.pass(Lanes::ALL);

@@ -63,15 +63,24 @@ impl<'a> Bounds<'a> {
         Self { variables, dynamic_bytes: launch.shared, has_several_variables, views, first_untraced }
     }
 
-    /// The variables in a space that a pointer with these roots may point into.
+    /// Visits the variables in a space that a pointer with these roots may point into.
     #[inline(always)]
-    pub(super) fn candidates(&self, space: Space, roots: Roots) -> impl Iterator<Item = &'a Variable> {
-        let indices = std::iter::successors(Some(roots.0), |bits| Some(bits & bits.wrapping_sub(1)));
-        let firsts = indices.take_while(|&bits| bits != 0).map(|bits| bits.trailing_zeros() as usize);
-        let variables = self.variables;
-        firsts
-            .flat_map(move |first| variables.iter().skip(first).step_by(64))
-            .filter(move |variable| variable.space == space)
+    pub(super) fn for_each_candidate(
+        &self,
+        space: Space,
+        Roots(mut roots): Roots,
+        mut visit: impl FnMut(&'a Variable),
+    ) {
+        while roots != 0 {
+            let mut index = roots.trailing_zeros() as usize;
+            roots &= roots - 1;
+            while let Some(variable) = self.variables.get(index) {
+                if variable.space == space {
+                    visit(variable);
+                }
+                index += 64;
+            }
+        }
     }
 
     /// The roots of a pointer to the shared variable that has an address.

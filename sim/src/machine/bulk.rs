@@ -179,8 +179,9 @@ impl<O: Observer> RunningWarp<'_, O> {
         // A store leaves out the pieces outside the tensor, and writes the others whole.
         let filled_bytes = map.element.piece_bytes();
         let piece_bytes = 1 << filled_bytes.trailing_zeros();
-        let part = |piece: &BoxPiece, skip: u32| {
-            let in_box = map.swizzle.apply((shared as u32).wrapping_add(piece.in_box + skip), 0).into();
+        let swizzle = map.swizzle;
+        let part = move |piece: &BoxPiece, skip: u32| {
+            let in_box = swizzle.apply((shared as u32).wrapping_add(piece.in_box + skip), 0).into();
             let in_tensor = tensor.wrapping_add(piece.in_tensor).wrapping_add(skip.into());
             match is_store {
                 true => Piece { to: in_tensor, from: in_box, bytes: piece_bytes },
@@ -189,9 +190,11 @@ impl<O: Observer> RunningWarp<'_, O> {
                 }
             }
         };
-        pieces.retain(|piece| !is_store || piece.bytes > 0);
+        if is_store {
+            pieces.retain(|piece| piece.bytes > 0);
+        }
         let parts = if piece_bytes == filled_bytes {
-            pieces.iter().map(|piece| part(piece, 0)).collect()
+            pieces.iter().map(move |piece| part(piece, 0)).collect()
         } else {
             let skips = (0..filled_bytes).step_by(piece_bytes as usize);
             pieces.iter().flat_map(|piece| skips.clone().map(|skip| part(piece, skip))).collect()
@@ -266,19 +269,44 @@ impl<O: Observer> RunningWarp<'_, O> {
         pieces: &[Piece],
         operation: &AsyncOperation,
     ) -> Execution<()> {
-        let piece = |index: usize| pieces[index.min(pieces.len() - 1)];
-        let to = AddressRows::from_fn(|index| piece(index).to);
-        let from = AddressRows::from_fn(|index| piece(index).from);
-        let bytes = Row::from_fn(|index| piece(index).bytes);
         let all = Lanes::below(pieces.len());
+        let padded;
+        let pieces = match pieces.first_chunk::<LANES>() {
+            Some(whole) => whole,
+            None => {
+                padded = std::array::from_fn(|index| pieces[index.min(pieces.len() - 1)]);
+                &padded
+            }
+        };
+        let to = AddressRows::from_fn(|index| pieces[index].to);
+        let from = AddressRows::from_fn(|index| pieces[index].from);
+        let bytes = Row::from_fn(|index| pieces[index].bytes);
         let request = |address| Request::reading(address, transfer.piece_bytes).by(Some(operation));
         let spaces = spaces!(self);
         let observer = &mut self.cluster.observer;
+        let space = transfer.from.space;
+        let block = if space == Space::Shared { spaces.shared_offset.into() } else { 0 };
+        let source = O::IS_OBSERVING.then(
+            #[inline(always)]
+            || {
+                let mut addresses = from.joined();
+                addresses.iter_mut().for_each(|address| *address = address.wrapping_add(block));
+                CopySource { space, addresses, bytes, tensor_box: transfer.stored_box }
+            },
+        );
+        let write = Request { source: source.as_ref(), ..request(transfer.to).writing() };
+        if transfer.reduction.is_none()
+            && !transfer.rounds_to_tf32
+            && bytes.is_all(PIECE_BYTES as u32)
+            && spaces.copy_at_once(site, [request(transfer.from), write], [&from, &to], all, observer)
+        {
+            return Ok(());
+        }
 
         let mut data = [[transfer.fill; 4]; LANES];
-        let mut rest = all & Lanes::such_that(|index| bytes[index] > 0);
+        let mut rest = all & bytes.true_lanes();
         while let Some(first) = rest.first() {
-            let alike = rest & Lanes::such_that(|index| bytes[index] == bytes[first]);
+            let alike = rest & bytes.lanes_with(bytes[first]);
             let request = Request { bytes: bytes[first] as usize, ..request(transfer.from) };
             spaces.for_each_window(site, request, &from, alike, observer, |window| match transfer.packs {
                 true => window.in_lane_order(|index| {
@@ -295,25 +323,15 @@ impl<O: Observer> RunningWarp<'_, O> {
             }
         }
 
-        let space = transfer.from.space;
-        let block = if space == Space::Shared { spaces.shared_offset.into() } else { 0 };
-        let source = O::IS_OBSERVING.then(|| CopySource {
-            space,
-            addresses: from.joined().map(|address| address.wrapping_add(block)),
-            bytes,
-            tensor_box: transfer.stored_box,
-        });
         let copied = |index: usize| memory::joined(data[index]);
-        let request = Request { source: source.as_ref(), ..request(transfer.to).writing() };
+        let bytes = transfer.piece_bytes;
         match transfer.reduction {
-            Some(reduction) => spaces.for_each_region(site, request, &to.joined(), all, observer, |region, lanes| {
-                lanes.iter().for_each(|index| reduce(region, to.of(index), request.bytes, reduction, copied(index)))
+            Some(reduction) => spaces.for_each_region(site, write, &to.joined(), all, observer, |region, lanes| {
+                lanes.iter().for_each(|index| reduce(region, to.of(index), bytes, reduction, copied(index)))
             }),
-            None => spaces.for_each_window(site, request.storing(&copied), &to, all, observer, |window| match request
-                .bytes
-            {
+            None => spaces.for_each_window(site, write.storing(&copied), &to, all, observer, |window| match bytes {
                 PIECE_BYTES => window.in_lane_order(|index| window.write_quad(index, PIECE_BYTES, data[index])),
-                bytes => window.in_lane_order(|index| window.write_quad(index, bytes, data[index])),
+                _ => window.in_lane_order(|index| window.write_quad(index, bytes, data[index])),
             }),
         }
     }

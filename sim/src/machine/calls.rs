@@ -107,7 +107,7 @@ impl Hash for Stack {
 impl<O: Observer> RunningWarp<'_, O> {
     /// Executes the path's instruction, and hands its lanes back to the warp's paths.
     pub(super) fn call_or_return(&mut self, path: Path) -> Execution<()> {
-        let site = self.site(path.pc);
+        let site = &self.site(path.pc);
         let mut destinations = [path.pc.next(); LANES];
         for lane in path.lanes.iter() {
             let destination = match &site.instruction.op {

@@ -37,20 +37,37 @@ impl<O: Observer> RunningWarp<'_, O> {
         route: &Route,
         operation: Option<&AsyncOperation>,
     ) -> Execution<()> {
-        let mut rows = [Row::ZERO; 4];
-        spaces!(self).for_each_window(
-            site,
-            Request::reading(via, 16).in_shared().by(operation),
-            addresses,
-            route.address_lanes(),
-            &mut self.cluster.observer,
-            #[inline(always)]
-            |window| window.read_quads(16, matrix_rows(&mut rows)),
-        )?;
-        route.apply(&mut rows);
-        for (&slot, row) in site.instruction.outputs.iter().zip(&rows) {
-            self.warp.registers[slot] = *row;
+        let request = Request::reading(via, 16).in_shared().by(operation);
+        let lanes = route.address_lanes();
+        let spaces = spaces!(self);
+        let Some(region) = spaces.only_region(site, request, addresses, lanes).filter(|_| !route.moves_bytes()) else {
+            return self.read_any_matrices(site, via, addresses, route, operation);
+        };
+        let window = spaces.open(site, request, &region, addresses, lanes, &mut self.cluster.observer);
+        for (matrix, &slot) in site.instruction.outputs.iter().enumerate() {
+            self.warp.registers[slot] = route.apply_to_one(window.read_matrix(matrix));
         }
+        Ok(())
+    }
+
+    /// Also takes rows that lie in several variables, and routes that move single bytes.
+    #[inline(never)]
+    fn read_any_matrices(
+        &mut self,
+        site: Site,
+        via: Address,
+        addresses: &AddressRows,
+        route: &Route,
+        operation: Option<&AsyncOperation>,
+    ) -> Execution<()> {
+        let request = Request::reading(via, 16).in_shared().by(operation);
+        let mut rows = [Row::ZERO; 4];
+        let lanes = route.address_lanes();
+        spaces!(self).for_each_window(site, request, addresses, lanes, &mut self.cluster.observer, |window| {
+            window.read_quads(16, matrix_rows(&mut rows))
+        })?;
+        route.apply(&mut rows);
+        self.warp.registers.assign(&site.instruction.outputs, &rows, Lanes::ALL);
         Ok(())
     }
 

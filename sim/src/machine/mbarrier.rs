@@ -1,7 +1,7 @@
 //! `mbarrier` objects. Their 64 bits in shared memory are opaque in PTX, and the layout here is our own.
 
 use lanescope_isa::op::{Address, Mbarrier, Op, Queue};
-use lanescope_isa::{LANES, Lanes, Pc, PeerAddress, Space};
+use lanescope_isa::{LANES, Lanes, Pc, PeerAddress, Row, Space};
 use smallvec::SmallVec;
 
 use super::Grid;
@@ -177,10 +177,14 @@ impl<O: Observer> RunningWarp<'_, O> {
         }
         let mut rest = active;
         while let Some(first) = rest.first() {
-            let operand = |lane: usize| self.warp.registers.element(operands.data, lane) as u64;
-            let is_alike = |&lane: &usize| addresses[lane] == addresses[first] && operand(lane) == operand(first);
-            let lanes = rest.iter().take_while(is_alike).fold(Lanes::NONE, |lanes, lane| lanes | Lanes::only(lane));
-            rest &= !self.operate(site, (via, addresses[first]), operation, operand(first), lanes)?;
+            let registers = &self.warp.registers;
+            let mut alike = Lanes::such_that(|lane| addresses[lane] == addresses[first]);
+            for row in operands.data.iter().map(|&slot| &registers[slot]) {
+                alike &= row.lanes_with(row[first]);
+            }
+            let lanes = rest & Lanes::below((rest & !alike).first().unwrap_or(LANES));
+            let operand = registers.element(operands.data, first) as u64;
+            rest &= !self.operate(site, (via, addresses[first]), operation, operand, lanes)?;
         }
         if let Mbarrier::Test { .. } = operation {
             self.warp.record_poll(site.pc, addresses[active.first().unwrap_or(0)]);
@@ -276,22 +280,24 @@ impl<O: Observer> RunningWarp<'_, O> {
         let mut state = before;
         let mut result = 0;
         let mut done = if is_transaction { lanes } else { Lanes::NONE };
-        for lane in lanes.iter().take(if is_transaction { 1 } else { LANES }) {
+        let is_test = matches!(operation, Mbarrier::Test { .. });
+        for lane in lanes.iter().take(if is_transaction || is_test { 1 } else { LANES }) {
             (state, result) = state.apply(operation, operand).map_err(|misuse| {
                 let address = self.grid.shared_address(in_cluster);
                 Fault::divergent(DivergentSync::Mbarrier { address, misuse }).in_lanes(Lanes::only(lane))
             })?;
             log.current.add(site.pc, operation, operand as u32);
+            // A test changes nothing, so all lanes get the first one's result.
+            let served = if is_test { lanes } else { Lanes::only(lane) };
             for (row, &slot) in site.instruction.outputs.iter().enumerate() {
-                self.warp.registers[slot][lane] = (result >> (32 * row)) as u32;
+                self.warp.registers[slot].assign(&Row::splat((result >> (32 * row)) as u32), served);
             }
-            done |= Lanes::only(lane);
+            done |= served;
             // Lanes that set up one object do so one by one, since that may be a race.
             if state.phase != before.phase || operation == Mbarrier::Init {
                 break;
             }
         }
-        let is_test = matches!(operation, Mbarrier::Test { .. });
         let is_complete = if is_test { result != 0 } else { state.phase != before.phase };
         if O::IS_OBSERVING {
             let bits = |_| state.to_bits().into();

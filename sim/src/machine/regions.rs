@@ -177,6 +177,7 @@ impl<'a> Request<'a> {
         }
     }
 
+    #[inline(always)]
     pub(super) fn of(access: &Access) -> Self {
         Self {
             bytes: access.used_bytes.unwrap_or(access.bytes).into(),
@@ -288,14 +289,14 @@ impl<'a> AddressSpaces<'a> {
                 least_distance = distance;
             }
         };
-        for variable in bounds.candidates(space, via.variables) {
-            if space == Space::Local {
+        if space == Space::Local {
+            bounds.for_each_candidate(space, via.variables, |variable| {
                 for frame in self.stacks[lane].frames_of(variable.function) {
                     compare(variable, bounds.extent(variable, frame));
                 }
-            } else {
-                compare(variable, bounds.extent(variable, 0));
-            }
+            });
+        } else {
+            bounds.for_each_candidate(space, via.variables, |variable| compare(variable, bounds.extent(variable, 0)));
         }
         nearest
     }
@@ -381,7 +382,7 @@ impl<'a> AddressSpaces<'a> {
             if !inside.has(lane) {
                 return Err(self.fault(site, request, addresses, lane, rest));
             }
-            self.announce(site, request, &region, inside, observer, || *addresses);
+            self.announce(site, request, &region, inside, observer, addresses);
             visit(region, inside);
             rest &= !inside;
         }
@@ -390,19 +391,15 @@ impl<'a> AddressSpaces<'a> {
 
     /// Tells all that need to know of an access within bounds: the host's memory, the observer and the journal.
     #[inline(always)]
-    pub(super) fn announce<O: Observer>(
+    pub(super) fn announce(
         &self,
         site: Site,
         request: Request,
         region: &Region,
         lanes: Lanes,
-        observer: &mut O,
-        addresses: impl FnOnce() -> Addresses,
+        observer: &mut impl Observer,
+        addresses: &Addresses,
     ) {
-        if !O::IS_OBSERVING && region.allocation.is_none() {
-            return;
-        }
-        let addresses = &addresses();
         let host = region.allocation.and_then(Allocation::host_memory);
         if let Some(host) = host.filter(|host| host.is_copy()) {
             for offset in lanes.iter().map(|lane| region.offset(addresses[lane])) {
@@ -413,14 +410,19 @@ impl<'a> AddressSpaces<'a> {
             self.grid.journal.has_system_scope_access.store(true, Relaxed);
         }
         observer.access(site, &self.event(request, region, lanes, addresses));
-        if let Some(allocation) = region.allocation {
-            let is_new = if request.writes {
-                self.grid.journal.write(allocation, addresses, lanes, request.bytes)
-            } else {
-                self.grid.journal.read(allocation, addresses[lanes.first().unwrap_or(0)])
-            };
-            self.has_progressed.set(self.has_progressed.get() | is_new);
+        match region.allocation {
+            Some(allocation) if request.writes => {
+                let is_new = self.grid.journal.write(allocation, addresses, lanes, request.bytes);
+                self.has_progressed.set(self.has_progressed.get() | is_new);
+            }
+            Some(allocation) => self.note_read(allocation, addresses[lanes.first().unwrap_or(0)]),
+            None => {}
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn note_read(&self, allocation: &Allocation, address: u64) {
+        self.has_progressed.set(self.has_progressed.get() | self.grid.journal.read(allocation, address));
     }
 
     /// The region of one lane's access. No observer is notified.
@@ -431,6 +433,14 @@ impl<'a> AddressSpaces<'a> {
         address: u64,
         lane: usize,
     ) -> Execution<Region<'a>> {
+        let is_plain = |region: &Region| {
+            let room = (region.bytes + 1).saturating_sub(request.bytes as u64);
+            let is_inside = address.wrapping_sub(region.address) < room && address & (request.align as u64 - 1) == 0;
+            is_inside && region.allocation.is_none() && permits(region, request)
+        };
+        if let Some(region) = self.region(site, request.address, address, lane).filter(is_plain) {
+            return Ok(region);
+        }
         let mut found = None;
         self.for_each_region(site, request, &[address; LANES], Lanes::only(lane), &mut (), |region, _| {
             found = Some(region)

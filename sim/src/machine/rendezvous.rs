@@ -16,7 +16,7 @@ impl<O: Observer> RunningWarp<'_, O> {
     pub(super) fn exchange_at_once(&mut self, path: Path, exchange: Exchange) -> bool {
         let instruction = &self.grid.program[path.pc];
         let live = self.warp.paths.live;
-        let site = self.site(path.pc);
+        let site = &self.site(path.pc);
         let registers = &mut self.warp.registers;
         vectorized(
             #[inline(always)]
@@ -69,7 +69,7 @@ impl<O: Observer> RunningWarp<'_, O> {
             let pause = match program[path.pc].op {
                 Op::Exchange(exchange) => self.exchange(exchange, present).map(|()| None),
                 _ if present != self.warp.paths.live => Ok(None),
-                _ if present == Lanes::ALL && self.must_stall(self.site(path.pc), present) => {
+                _ if present == Lanes::ALL && self.must_stall(&self.site(path.pc), present) => {
                     Ok(Some(Pause::Suspended))
                 }
                 _ => self.execute_aligned(path, present).map(|arrival| arrival.map(Pause::Barrier)),
@@ -102,7 +102,7 @@ impl<O: Observer> RunningWarp<'_, O> {
                 done |= group;
                 let places = self.paths_of(present).map(|path| (path.pc, path.lanes & group));
                 let places = &places.filter(|(_, lanes)| !lanes.is_empty()).collect::<Vec<_>>();
-                let site = self.site(places[0].0);
+                let site = &self.site(places[0].0);
                 self.cluster
                     .observer
                     .exchange(site, &WarpExchange { kind: exchange, mask, places, operands: [&a, &b, &c] });
@@ -125,7 +125,7 @@ impl<O: Observer> RunningWarp<'_, O> {
                 let detail = DivergentSync::PartialWarp { instruction: op.name(), missing: (!present).into() };
                 return Err(Fault::divergent(detail).in_lanes(present));
             }
-            self.execute(path.pc, present)?;
+            self.execute(&self.site(path.pc), present)?;
             self.warp.paths.pass(present);
             return Ok(None);
         };
@@ -149,7 +149,7 @@ impl<O: Observer> RunningWarp<'_, O> {
         for path in &mut self.warp.paths.waiting {
             path.state = PathState::AtBarrier;
         }
-        let true_votes = if *predicates == Row::ZERO { 0 } else { (predicates.true_lanes() & present).len() };
+        let true_votes = (predicates.true_lanes() & present).len();
         let votes = present.len();
         Ok(Some(WarpAtBarrier {
             pc: path.pc,

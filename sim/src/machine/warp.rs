@@ -3,7 +3,7 @@
 use std::hash::{Hash, Hasher};
 
 use lanescope_isa::op::{Op, Queue};
-use lanescope_isa::{Instruction, LANES, Lanes, Mma, Pc, Registers, Slot, vectorized};
+use lanescope_isa::{Instruction, LANES, Lanes, Mma, Pc, Registers};
 use smallvec::SmallVec;
 
 use super::Grid;
@@ -14,7 +14,7 @@ use super::fault::{Execution, Fault};
 use super::paths::{Path, PathState, Paths};
 use super::stall::AwaitedPhase;
 use crate::Detail;
-use crate::events::{AsyncOperation, LAST_TIME, Observer, Site};
+use crate::events::{AsyncOperation, LAST_TIME, Observer, Site, WarpAt};
 
 /// The backward branches and calls that a warp may take before others get to run.
 const MAX_ITERATIONS: u32 = 256;
@@ -196,13 +196,13 @@ impl Warp {
 }
 
 impl<'a, O: Observer> RunningWarp<'a, O> {
-    pub(super) fn site(&self, pc: Pc) -> Site<'a> {
+    pub(super) fn site(&self, pc: Pc) -> WarpAt<'a> {
         self.site_of(pc, &self.grid.program[pc])
     }
 
     #[inline(always)]
-    fn site_of(&self, pc: Pc, instruction: &'a Instruction) -> Site<'a> {
-        Site { cluster: self.cluster.index, warp: self.warp.index, time: self.cluster.time, pc, instruction }
+    fn site_of(&self, pc: Pc, instruction: &'a Instruction) -> WarpAt<'a> {
+        WarpAt { cluster: self.cluster.index, warp: self.warp.index, time: self.cluster.time, pc, instruction }
     }
 
     /// Runs a path until it diverges, waits or ends, and hands its lanes back to the warp's paths.
@@ -215,23 +215,19 @@ impl<'a, O: Observer> RunningWarp<'a, O> {
                 return self.wait(*path, PathState::Parked);
             }
             let instruction = &program[path.pc];
-            let active = instruction.guard.map_or(path.lanes, |guard| path.lanes & self.guard_lanes(guard));
-            self.warp.instructions += 1;
-            if O::IS_OBSERVING {
-                self.cluster.time = (self.cluster.time + 1).min(LAST_TIME);
+            if let Op::Compute(_) = instruction.op {
+                path.pc = self.run_computations(*path, join);
+                continue;
             }
-            let site = self.site_of(path.pc, instruction);
+            let active = self.active_lanes(instruction, path.lanes);
+            self.warp.instructions += 1;
+            let site = &self.next_site(path.pc, instruction);
             self.cluster.observer.issue(site, path.lanes, active, &self.warp.registers);
             let mut next = path.pc.next();
             match &instruction.op {
                 _ if active.is_empty() => {}
-                Op::Compute(compute) => {
-                    compute.run(&mut self.warp.registers, &instruction.outputs, &instruction.inputs, active);
-                    self.cluster.observer.computed(site, active, &self.warp.registers);
-                    path.pc = next;
-                    continue;
-                }
                 Op::Mma(mma) if active == Lanes::ALL => self.mma(site, mma),
+                Op::LoadMatrix(..) | Op::LoadOperand(..) if active == Lanes::ALL => self.execute(site, active)?,
                 Op::Branch { targets, .. } if active == path.lanes && instruction.inputs.is_empty() => {
                     next = targets[0]
                 }
@@ -273,7 +269,7 @@ impl<'a, O: Observer> RunningWarp<'a, O> {
                         self.warp.paths.add(*path);
                         return Ok(Some(Pause::NeedsTurn));
                     }
-                    self.execute(path.pc, active)?;
+                    self.execute(site, active)?;
                 }
                 Op::Mbarrier(..) | Op::WaitGroup(..) | Op::Warpgroup(_) | Op::Tcgen05(_)
                     if self.must_stall(site, active) =>
@@ -282,7 +278,7 @@ impl<'a, O: Observer> RunningWarp<'a, O> {
                     self.warp.paths.postpone(*path);
                     return Ok(Some(Pause::Suspended));
                 }
-                _ => self.execute(path.pc, active)?,
+                _ => self.execute(site, active)?,
             }
             if std::mem::replace(&mut path.pc, next) >= next
                 && let Some(pause) = self.count_iteration()
@@ -294,9 +290,39 @@ impl<'a, O: Observer> RunningWarp<'a, O> {
         }
     }
 
+    /// Runs computations up to the next other instruction or the path's `join`, and gives the place of that. They are most
+    /// instructions, so they have a short loop of their own.
+    #[inline(never)]
+    fn run_computations(&mut self, Path { pc: first, lanes, .. }: Path, join: Option<Pc>) -> Pc {
+        let code = &self.grid.program.code;
+        let end = join.filter(|&join| join > first).map_or(code.len(), |join| join.0 as usize);
+        let mut pc = first;
+        for instruction in &code[first.0 as usize..end] {
+            let Op::Compute(compute) = &instruction.op else { break };
+            let active = self.active_lanes(instruction, lanes);
+            let site = &self.next_site(pc, instruction);
+            self.cluster.observer.issue(site, lanes, active, &self.warp.registers);
+            if !active.is_empty() {
+                compute.run(&mut self.warp.registers, &instruction.outputs, &instruction.inputs, active);
+                self.cluster.observer.computed(site, active, &self.warp.registers);
+            }
+            pc = pc.next();
+        }
+        self.warp.instructions += u64::from(pc.0 - first.0);
+        pc
+    }
+
+    /// Moves the cluster's time on for an instruction, and gives its site.
+    #[inline(always)]
+    fn next_site(&mut self, pc: Pc, instruction: &'a Instruction) -> WarpAt<'a> {
+        if O::IS_OBSERVING {
+            self.cluster.time = (self.cluster.time + 1).min(LAST_TIME);
+        }
+        self.site_of(pc, instruction)
+    }
+
     /// Executes an operation that leaves the lanes on their path.
-    pub(super) fn execute(&mut self, pc: Pc, active: Lanes) -> Execution<()> {
-        let site = self.site(pc);
+    pub(super) fn execute(&mut self, site: Site, active: Lanes) -> Execution<()> {
         let Instruction { op, outputs, inputs, .. } = site.instruction;
         if let Op::Mma(mma) = op {
             self.mma(site, mma);
@@ -327,7 +353,7 @@ impl<'a, O: Observer> RunningWarp<'a, O> {
             Op::Allocate(_) | Op::RestoreStack => self.resize_stacks(site, active)?,
             Op::Sleep => {
                 self.warp.slept += u64::from(self.warp.registers[inputs[0]][active.first().unwrap_or(0)]);
-                self.warp.record_poll(pc, 0);
+                self.warp.record_poll(site.pc, 0);
             }
             Op::Trap => return Err(Fault::new(Detail::Trap).in_lanes(active)),
             Op::CommitGroup(queue) => {
@@ -369,12 +395,12 @@ impl<'a, O: Observer> RunningWarp<'a, O> {
         self.cluster.observer.computed(site, Lanes::ALL, &self.warp.registers);
     }
 
-    fn guard_lanes(&self, (slot, negated): (Slot, bool)) -> Lanes {
-        let true_lanes = vectorized(
-            #[inline(always)]
-            || self.warp.registers[slot].true_lanes(),
-        );
-        if negated { !true_lanes } else { true_lanes }
+    /// Those of these lanes in which the instruction's guard holds.
+    #[inline(always)]
+    fn active_lanes(&self, instruction: &Instruction, lanes: Lanes) -> Lanes {
+        let Some((slot, negated)) = instruction.guard else { return lanes };
+        let true_lanes = self.warp.registers[slot].true_lanes();
+        lanes & if negated { !true_lanes } else { true_lanes }
     }
 
     fn wait(&mut self, path: Path, state: PathState) -> Execution<Option<Pause>> {

@@ -122,6 +122,7 @@ impl<O: Observer> RunningWarp<'_, O> {
         Ok(())
     }
 
+    #[inline(always)]
     fn descriptor(&self, rows: &[Slot]) -> MatrixDescriptor {
         MatrixDescriptor::from_bits(self.warp.registers.pair(rows, 0))
     }
@@ -188,18 +189,18 @@ impl<O: Observer> RunningWarp<'_, O> {
     }
 
     pub(super) fn load_operand(&mut self, site: Site, via: Address, load: &OperandLoad) -> Execution<()> {
-        let descriptor = self.descriptor(&site.instruction.inputs);
-        let operation = self.warp.product;
+        let operation = self.warp.product.filter(|_| O::IS_OBSERVING);
         let loaded = vectorized(
             #[inline(always)]
             || {
+                let descriptor = self.descriptor(&site.instruction.inputs);
                 let addresses = AddressRows::short(Row(load.addresses(descriptor, self.warp.index_in_block)));
                 self.read_matrices(site, via, &addresses, &load.route, operation.as_ref())
             },
         );
-        let operand = MmaOperand::ALL[load.side];
         loaded.map_err(|fault| {
-            fault.of_whole(Lanes::ALL, Some(Remark::Descriptor { operand, fields: descriptor.to_string() }))
+            let fields = self.descriptor(&site.instruction.inputs).to_string();
+            fault.of_whole(Lanes::ALL, Some(Remark::Descriptor { operand: MmaOperand::ALL[load.side], fields }))
         })
     }
 

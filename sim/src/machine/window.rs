@@ -1,10 +1,12 @@
 //! Moves a warp's data between its registers and the part of one region that a request touches.
 //!
-//! The lanes of nearly every request lie close together. So only the lowest and the highest address are checked, and the
-//! rest is done with offsets of 32 bits, in vector code.
+//! The lanes of nearly every request lie close together. So only the first lane's address is looked up, and the rest is
+//! done with offsets of 32 bits, in vector code.
+
+use std::ops::{Range, RangeInclusive};
 
 use lanescope_isa::op::Address;
-use lanescope_isa::{LANES, Lanes, Row, Slot, Space, vectorized};
+use lanescope_isa::{LANES, Lanes, Row, Slot, Space, prefetch};
 
 use super::Grid;
 use super::fault::Execution;
@@ -12,6 +14,9 @@ use super::regions::{AddressSpaces, Addresses, Region, Request, Words, permits, 
 use super::warp::Warp;
 use crate::events::{Observer, Site};
 use crate::memory::{self, Word};
+
+/// How far past its source a copy asks the host to fetch, in units of 16 bytes.
+const PREFETCH_QUADS: usize = 8;
 
 /// Up to 16 bytes for each lane.
 pub(super) type Quads = [[u32; 4]; LANES];
@@ -30,8 +35,6 @@ pub(super) struct Window<'a> {
     /// The low words of the lanes' addresses, and that of the first of the words.
     addresses: &'a Row,
     start: u32,
-    /// How far the highest address lies from the lowest, if that is known.
-    extent: Option<u64>,
 }
 
 impl AddressRows {
@@ -50,49 +53,35 @@ impl AddressRows {
         u64::from(self.low[lane]) | u64::from(self.high[lane]) << 32
     }
 
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn joined(&self) -> Addresses {
         let mut addresses = [0; LANES];
-        vectorized(
-            #[inline(always)]
-            || {
-                for (lane, address) in addresses.iter_mut().enumerate() {
-                    *address = self.of(lane);
-                }
-            },
-        );
+        for (lane, address) in addresses.iter_mut().enumerate() {
+            *address = self.of(lane);
+        }
         addresses
     }
 
-    /// The lowest and the highest address of these lanes, if all are aligned and differ only in their low words.
+    /// Whether these lanes' addresses are aligned, and lie in a range whose ends differ only in their low words.
+    #[inline(always)]
+    fn lie_within(&self, lanes: Lanes, range: RangeInclusive<u64>, align: usize) -> bool {
+        let (lowest, high) = (*range.start() as u32, (range.start() >> 32) as u32);
+        let room = *range.end() as u32 - lowest;
+        let strays = Row::from_fn(|lane| {
+            let excess = self.low[lane].wrapping_sub(lowest).saturating_sub(room);
+            excess | self.low[lane] & (align as u32 - 1) | self.high[lane] ^ high
+        });
+        strays.is_zero() || (strays.true_lanes() & lanes).is_empty()
+    }
+
+    /// The bytes from the lowest of these lanes to past the highest. Their addresses differ only in the low words.
     #[inline(never)]
-    fn bounds(&self, first: usize, lanes: Lanes, align: usize) -> Option<(u64, u64)> {
-        let (first_low, first_high) = (self.low[first], self.high[first]);
-        let add = |(lowest, highest, strays): (u32, u32, u32), low: u32, high: u32| {
-            (lowest.min(low), highest.max(low), strays | high ^ first_high | low & (align as u32 - 1))
-        };
-        let (lowest, highest, strays) = vectorized(
-            #[inline(always)]
-            || {
-                let mut all = (u32::MAX, 0, 0);
-                if lanes == Lanes::ALL {
-                    for lane in 0..LANES {
-                        all = add(all, self.low[lane], self.high[lane]);
-                    }
-                } else {
-                    for lane in 0..LANES {
-                        all = add(
-                            all,
-                            self.low.value_or(lane, lanes, first_low),
-                            self.high.value_or(lane, lanes, first_high),
-                        );
-                    }
-                }
-                all
-            },
-        );
-        let upper = u64::from(first_high) << 32;
-        (strays == 0).then_some((upper | u64::from(lowest), upper | u64::from(highest)))
+    fn span(&self, lanes: Lanes, bytes: usize) -> Range<u64> {
+        let mut low = self.low;
+        low.fill_from(lanes);
+        let (lowest, highest) = low.bounds();
+        let upper = self.of(lanes.first().unwrap_or(0)) >> 32 << 32;
+        upper + u64::from(lowest)..upper + u64::from(highest) + bytes as u64
     }
 }
 
@@ -133,37 +122,94 @@ impl<'a> AddressSpaces<'a> {
         observer: &mut impl Observer,
         mut visit: impl FnMut(&Window),
     ) -> Execution<()> {
-        let Some((region, extent)) = self.only_region(site, request, addresses, lanes) else {
+        let Some(region) = self.only_region(site, request, addresses, lanes) else {
             return self.for_each_scattered_window(site, request, addresses, lanes, observer, &mut visit);
         };
-        self.announce(site, request, &region, lanes, observer, || addresses.joined());
-        visit(&Window::new(&region, addresses, lanes, Some(extent)));
+        visit(&self.open(site, request, &region, addresses, lanes, observer));
         Ok(())
     }
 
-    /// The region that has the bytes of all lanes, if the bounds of their addresses show that there is one, and
-    /// the distance between those bounds.
+    /// Announces an access to its [only region](Self::only_region), and gives its words.
     #[inline(always)]
-    fn only_region(
+    pub(super) fn open<'b, O: Observer>(
+        &self,
+        site: Site,
+        request: Request,
+        region: &Region<'b>,
+        addresses: &'b AddressRows,
+        lanes: Lanes,
+        observer: &mut O,
+    ) -> Window<'b> {
+        match region.allocation {
+            None if !O::IS_OBSERVING => {}
+            Some(allocation) if !O::IS_OBSERVING && !request.writes && allocation.host_memory().is_none() => {
+                self.note_read(allocation, addresses.of(lanes.first().unwrap_or(0)));
+            }
+            _ => self.announce(site, request, region, lanes, observer, &addresses.joined()),
+        }
+        Window::new(region, addresses, lanes)
+    }
+
+    /// The region that has the bytes of all lanes, if they lie close together in one.
+    #[inline(always)]
+    pub(super) fn only_region(
         &self,
         site: Site,
         request: Request,
         addresses: &AddressRows,
         lanes: Lanes,
-    ) -> Option<(Region<'a>, u64)> {
+    ) -> Option<Region<'a>> {
         let first = lanes.first()?;
-        let (lowest, highest) = addresses.bounds(first, lanes, request.align)?;
-        let span = lowest..highest.checked_add(request.bytes as u64)?;
-        let region = self.region(site, request.address, addresses.of(first), first)?;
-        let is_inside = region.address <= span.start && span.end <= region.address + region.bytes;
-        let is_whole = match region.space {
+        let address = addresses.of(first);
+        let region = self.region(site, request.address, address, first)?;
+        let last = (region.address + region.bytes).checked_sub(request.bytes as u64)?;
+        let range = region.address.max(address >> 32 << 32)..=last.min(address | u64::from(u32::MAX));
+        let is_inside = range.contains(&address) && addresses.lie_within(lanes, range, request.align);
+        let is_whole = || match region.space {
             Space::Local => false,
             Space::Global if self.grid.bounds.has_views() => {
-                self.grid.bounds.is_within_view(request.address.parameters, span)
+                self.grid.bounds.is_within_view(request.address.parameters, addresses.span(lanes, request.bytes))
             }
             _ => true,
         };
-        (is_inside && is_whole && permits(&region, request)).then_some((region, highest - lowest))
+        (is_inside && is_whole() && permits(&region, request)).then_some(region)
+    }
+
+    /// Copies 16 bytes for each lane from global to shared memory, if each side has [only one
+    /// region](Self::only_region). Returns false, and does nothing, in any other case.
+    #[inline(always)]
+    pub(super) fn copy_at_once(
+        &self,
+        site: Site,
+        [read, write]: [Request; 2],
+        [from, to]: [&AddressRows; 2],
+        lanes: Lanes,
+        observer: &mut impl Observer,
+    ) -> bool {
+        let Some(source) = self.only_region(site, read, from, lanes) else { return false };
+        let Some(destination) = self.only_region(site, write, to, lanes) else { return false };
+        if (source.space, destination.space) != (Space::Global, Space::Shared) {
+            return false;
+        }
+        let source = self.open(site, read, &source, from, lanes, observer);
+        let data = |lane: usize| source.quad_around(lane);
+        let destination = self.open(site, write.storing(&data), &destination, to, lanes, observer);
+        let (Words::Global(from), Words::Private(to)) = (source.words, destination.words) else {
+            unreachable!("global memory is public, and shared memory is not")
+        };
+        let (from, to) = (from.as_chunks::<4>().0, to.as_chunks::<4>().0);
+        destination.in_write_order(
+            16,
+            #[inline(always)]
+            |lane| {
+                // The next tile along k mostly lies just behind this one, in rows too far apart for the host to notice.
+                prefetch(from, source.offset(lane) / 16 + PREFETCH_QUADS);
+                for (to, from) in to[destination.offset(lane) / 16].iter().zip(&from[source.offset(lane) / 16]) {
+                    to.set(from.get());
+                }
+            },
+        );
+        true
     }
 
     #[inline(never)]
@@ -179,7 +225,7 @@ impl<'a> AddressSpaces<'a> {
         self.for_each_region(site, request, &addresses.joined(), lanes, observer, |region, mut rest| {
             while let Some(first) = rest.first() {
                 let near = rest & Lanes::such_that(|lane| addresses.high[lane] == addresses.high[first]);
-                visit(&Window::new(&region, addresses, near, None));
+                visit(&Window::new(&region, addresses, near));
                 rest &= !near;
             }
         })
@@ -189,14 +235,14 @@ impl<'a> AddressSpaces<'a> {
 impl<'a> Window<'a> {
     /// The addresses of `lanes` lie in the region, and differ only in their low words.
     #[inline(always)]
-    fn new(region: &Region<'a>, addresses: &'a AddressRows, lanes: Lanes, extent: Option<u64>) -> Self {
+    fn new(region: &Region<'a>, addresses: &'a AddressRows, lanes: Lanes) -> Self {
         let first = addresses.of(lanes.first().unwrap_or(0));
         let start = region.origin.max(first >> 32 << 32);
         let words = match region.words {
             Words::Global(words) => Words::Global(&words[region.offset(start) / 4..]),
             Words::Private(words) => Words::Private(&words[region.offset(start) / 4..]),
         };
-        Self { space: region.space, lanes, words, addresses: &addresses.low, start: start as u32, extent }
+        Self { space: region.space, lanes, words, addresses: &addresses.low, start: start as u32 }
     }
 
     /// A lane's offset in the words, in bytes.
@@ -208,16 +254,15 @@ impl<'a> Window<'a> {
     /// Whether all lanes are active and access consecutive words.
     #[inline(always)]
     fn is_contiguous(&self) -> bool {
-        self.extent == Some(4 * (LANES as u64 - 1)) && self.lanes == Lanes::ALL && self.addresses.counts_words()
+        self.lanes == Lanes::ALL && self.addresses.counts_words()
     }
 
     /// Reads `bytes` bytes for each lane, from `skip` bytes past its address.
     #[inline(always)]
     pub(super) fn read_row(&self, skip: usize, bytes: usize, row: &mut Row) {
         with_words!(words = self.words => match bytes {
-            _ if self.extent == Some(0) => {
-                let value = memory::get(words, self.offset(self.lanes.first().unwrap_or(0)) + skip, bytes);
-                row.assign(&Row::splat(value), self.lanes);
+            _ if self.addresses.is_all(self.addresses[0]) => {
+                row.assign(&Row::splat(memory::get(words, self.offset(0) + skip, bytes)), self.lanes);
             }
             4 if self.is_contiguous() => {
                 for (value, word) in row.0.iter_mut().zip(&words[(self.offset(0) + skip) / 4..][..LANES]) {
@@ -269,6 +314,17 @@ impl<'a> Window<'a> {
                 }
             },
         });
+    }
+
+    /// Reads the 16 bytes of each of the eight lanes that give the rows of a matrix.
+    #[inline(always)]
+    pub(super) fn read_matrix(&self, matrix: usize) -> Row {
+        let mut rows = [[0; 4]; 8];
+        with_words!(words = self.words => for (index, row) in rows.iter_mut().enumerate() {
+            let [a, b, c, d] = &words.as_chunks().0[self.offset(matrix % 4 * 8 + index) / 16];
+            *row = [a.get(), b.get(), c.get(), d.get()];
+        });
+        Row(bytemuck::cast(rows))
     }
 
     /// Writes the whole words of one lane.

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
 use super::byte_set::ByteSet;
-use super::{MAX_ALLOCATION_BYTES, Word, get, huge_pages, set};
+use super::huge_pages::ZeroedWords;
+use super::{MAX_ALLOCATION_BYTES, Word, get, set};
 use crate::Error;
 
 /// Host memory that kernels read and write in place.
@@ -45,7 +46,7 @@ pub struct Mapping {
 }
 
 enum Storage {
-    Device(Box<[AtomicU32]>),
+    Device(ZeroedWords),
     Host(Arc<dyn HostMemory>),
 }
 
@@ -82,9 +83,7 @@ impl Allocation {
     /// An allocation that is initialized to zeros.
     pub(crate) fn new(name: &str, address: u64, bytes: u64) -> Result<Self, Error> {
         let count = usize::try_from(bytes.div_ceil(4)).ok().filter(|_| bytes <= MAX_ALLOCATION_BYTES);
-        let words = count.and_then(|count| bytemuck::try_zeroed_slice_box(count).ok());
-        let words = words.ok_or_else(|| out_of_memory(name, bytes))?;
-        huge_pages::prefer(&words);
+        let words = count.and_then(ZeroedWords::new).ok_or_else(|| out_of_memory(name, bytes))?;
         Ok(Self::with(name, address, bytes, Storage::Device(words)))
     }
 
@@ -118,7 +117,7 @@ impl Allocation {
     /// The empty allocation that takes this one's place when it is freed.
     pub(super) fn freed(&self) -> Self {
         let name = format!("{} (freed)", self.name);
-        Self { is_freed: true, ..Self::with(&name, self.address, 0, Storage::Device(Box::default())) }
+        Self { is_freed: true, ..Self::with(&name, self.address, 0, Storage::Device(ZeroedWords::default())) }
     }
 
     #[inline(always)]

@@ -85,7 +85,10 @@ impl ByteLog {
         let origin = allocation.origin();
         if lanes == Lanes::ALL && is_strided(addresses, bytes as u64) {
             let start = (addresses[0] - origin) as usize;
-            return word_masks(start..start + LANES * bytes).for_each(|(word, bits)| visit(word, bits));
+            for (word, bits) in word_masks(start..start + LANES * bytes) {
+                visit(word, bits);
+            }
+            return;
         }
         let mut word = 0;
         let mut bits = 0;

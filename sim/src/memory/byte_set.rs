@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 /// The 64-bit words of a bitmap that cover a range of bytes: each word's index, and the mask of the range in it.
+#[inline(always)]
 pub(super) fn word_masks(bytes: Range<usize>) -> impl Iterator<Item = (usize, u64)> {
     let words = if bytes.is_empty() { 0..0 } else { bytes.start / 64..bytes.end.div_ceil(64) };
     words.map(move |word| {

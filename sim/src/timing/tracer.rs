@@ -14,7 +14,7 @@ use super::workload::Workload;
 use super::{MAX_REPLAYED_INSTRUCTIONS, estimate};
 use crate::checks::banks::requests;
 use crate::checks::{Check, Draft, Subject};
-use crate::events::{Arrival, AsyncOperation, MemoryAccess, Observer, Phase, Site};
+use crate::events::{Arrival, AsyncOperation, MemoryAccess, Observer, Phase, Site, WarpAt};
 use crate::machine::Grid;
 use crate::{Error, Report, lock};
 
@@ -80,12 +80,12 @@ impl<'a> Tracer<'a> {
 
     /// The tracer of a site's block, and the site with its warp numbered within that block.
     #[inline(always)]
-    fn block<'s>(&mut self, site: Site<'s>) -> (&mut BlockTracer<'a>, Site<'s>) {
+    fn block<'s>(&mut self, site: Site<'s>) -> (&mut BlockTracer<'a>, WarpAt<'s>) {
         if self.blocks.len() == 1 {
-            return (&mut self.blocks[0], site);
+            return (&mut self.blocks[0], *site);
         }
         let warps = self.launch.grid.block_warps();
-        (&mut self.blocks[(site.warp / warps) as usize], Site { warp: site.warp % warps, ..site })
+        (&mut self.blocks[(site.warp / warps) as usize], WarpAt { warp: site.warp % warps, ..*site })
     }
 }
 
@@ -116,39 +116,39 @@ impl Observer for Tracer<'_> {
             self.start_cluster(site.cluster);
         }
         let (block, site) = self.block(site);
-        block.issue(site, lanes);
+        block.issue(&site, lanes);
     }
 
     fn access(&mut self, site: Site, access: &MemoryAccess) {
         let (block, site) = self.block(site);
-        block.access(site, access);
+        block.access(&site, access);
     }
 
     fn tile(&mut self, site: Site, space: Space, starts: &[u64; LANES], tile: &Tile, strides: &[u32; LANES]) {
         let (block, site) = self.block(site);
         if space == Space::Shared {
-            requests::of_tile(&site.instruction.op, starts, tile, strides, |request| block.shared(site, request));
+            requests::of_tile(&site.instruction.op, starts, tile, strides, |request| block.shared(&site, request));
         }
     }
 
     fn async_issue(&mut self, site: Site, _: &AsyncOperation) {
         let (block, site) = self.block(site);
-        block.async_issue(site);
+        block.async_issue(&site);
     }
 
     fn mbarrier(&mut self, site: Site, access: &MemoryAccess, operation: Mbarrier) {
         let (block, site) = self.block(site);
-        block.mbarrier(site, access, operation);
+        block.mbarrier(&site, access, operation);
     }
 
     fn arrive(&mut self, site: Site, arrival: &Arrival) {
         let (block, site) = self.block(site);
-        block.arrive(site, arrival.phase);
+        block.arrive(&site, arrival.phase);
     }
 
     fn pass_phase(&mut self, site: Site, _: Lanes, phase: Phase, _: bool) {
         let (block, site) = self.block(site);
-        block.pass_phase(site, phase);
+        block.pass_phase(&site, phase);
     }
 
     fn finish(&mut self) {

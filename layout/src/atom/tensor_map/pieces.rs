@@ -28,16 +28,25 @@ impl TensorMap {
         let end_of_row = self.byte_in_row(self.dims[0] as i64);
         let mut pieces = Vec::with_capacity(self.box_bytes() as usize / 16);
         let mut row_start = 0;
+        let count = row_bytes.div_ceil(16);
         let add_row = |at: Coordinates| {
             let is_inside = self.dims.iter().zip(at).skip(1).all(|(&dim, at)| (at as u64) < dim);
             let steps = self.strides.iter().zip(&at[1..]).map(|(&stride, &at)| stride.wrapping_mul(at as u64));
             let row = steps.fold(0, u64::wrapping_add);
             let first_byte = self.byte_in_row(at[0]);
-            pieces.extend((0..row_bytes.div_ceil(16)).map(|index| {
-                let byte = first_byte + i64::from(index) * piece_bytes;
-                let bytes = if is_inside && byte >= 0 { (end_of_row - byte).clamp(0, piece_bytes) as u32 } else { 0 };
-                BoxPiece { in_box: row_start + 16 * index, in_tensor: row.wrapping_add_signed(byte), bytes }
+            let first = pieces.len();
+            pieces.extend((0..count).map(move |index| BoxPiece {
+                in_box: row_start + 16 * index,
+                in_tensor: row.wrapping_add_signed(first_byte + i64::from(index) * piece_bytes),
+                bytes: piece_bytes as u32,
             }));
+            if !is_inside || first_byte < 0 || end_of_row < first_byte + i64::from(count) * piece_bytes {
+                for (index, piece) in (0..).zip(&mut pieces[first..]) {
+                    let byte = first_byte + index * piece_bytes;
+                    piece.bytes =
+                        if is_inside && byte >= 0 { (end_of_row - byte).clamp(0, piece_bytes) as u32 } else { 0 };
+                }
+            }
             row_start += pitch;
         };
         let start = std::array::from_fn(|axis| start.get(axis).map_or(0, |&at| at.into()));

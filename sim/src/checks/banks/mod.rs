@@ -166,10 +166,10 @@ impl Observer for Banks<'_> {
             });
         }
         let Some(access_index) = self.launch.access_index(site, space) else { return };
-        self.log.track_writers(access_index, access);
         // A warpgroup reads B once for all its warps.
         let op = &site.instruction.op;
         if !matches!(op, Op::LoadOperand(_, load) if load.side == 1) || site.warp.is_multiple_of(WARPGROUP_WARPS) {
+            self.log.track_writers(access_index, access);
             requests::of_access(op, access, |request| self.count(site, access_index, request));
         }
     }

@@ -130,7 +130,7 @@ impl RequestLog {
         let read = if !access.writes || access.is_atomic() { &addresses[..] } else { &[] };
         for &address in read {
             let words = writers[address as usize / (4 * N)];
-            if words.iter().fold(0, |others, writer| others | writer ^ previous) != 0 {
+            if words != [previous; N] {
                 for writer in words.into_iter().take(access.bytes.div_ceil(4)) {
                     if writer != std::mem::replace(&mut previous, writer) && writer != 0 {
                         self.facts.insert((access_index, DataFact::ReadsFrom(writer - 1)));

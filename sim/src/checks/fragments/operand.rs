@@ -14,7 +14,7 @@ use super::rulings::Reason;
 use super::shapes::{Axis, Fits, Shapes};
 use super::tile::{Nesting, Spacing, Tile, present};
 use super::values::Values;
-use crate::shadow::origins::{Marks, Origin, Origins, Place, Source, SourceKind, allocation_of};
+use crate::shadow::origins::{Marks, Origin, Origins, Place, Source, SourceKind, Table, allocation_of};
 
 /// A cluster remembers so many tiles.
 const MAX_TILES: usize = 1 << 11;
@@ -110,6 +110,17 @@ fn pattern(entries: impl Iterator<Item = Option<i64>>, first: i64) -> u64 {
         hash = hash
             .rotate_left(1)
             .wrapping_add(offset.wrapping_add(1).wrapping_mul(HASH_FACTORS[index % HASH_FACTORS.len()]));
+    }
+    hash
+}
+
+/// The same kind of hash as [`pattern`], for the commonest list.
+#[inline]
+fn pattern_of_table(table: &Table, first: i64) -> u64 {
+    let mut hash = 0u64;
+    for (origin, factor) in table.origins.iter().zip(&HASH_FACTORS) {
+        let offset = origin.position().map_or(HASH_FACTORS[LANES], |position| (position - first) as u64);
+        hash = hash.wrapping_add(offset.wrapping_mul(*factor));
     }
     hash
 }
@@ -231,7 +242,7 @@ impl OperandReader {
                 match origins.table(source) {
                     Some(table) if !table.has_only_elements => return None,
                     Some(table) if is_new => {
-                        hasher.write_u64(pattern(table.origins.iter().map(|origin| origin.position()), base as i64));
+                        hasher.write_u64(pattern_of_table(table, base as i64));
                         table.marks.hash(&mut hasher);
                     }
                     None if source.kind == SourceKind::Result && is_new => {

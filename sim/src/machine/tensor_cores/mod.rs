@@ -96,7 +96,7 @@ impl<O: Observer> RunningWarp<'_, O> {
         mut access: impl FnMut(&mut Self, Site) -> Execution<()>,
     ) -> Execution<()> {
         for pc in step.map(Pc) {
-            let site = self.site(pc);
+            let site = &self.site(pc);
             let instruction = site.instruction;
             self.cluster.observer.issue(site, Lanes::ALL, Lanes::ALL, &self.warp.registers);
             match &instruction.op {
@@ -108,7 +108,7 @@ impl<O: Observer> RunningWarp<'_, O> {
                     self.cluster.observer.execute(site, Lanes::ALL, &self.warp.registers);
                     access(self, site)?;
                 }
-                _ => self.execute(pc, Lanes::ALL)?,
+                _ => self.execute(site, Lanes::ALL)?,
             }
         }
         Ok(())

@@ -233,7 +233,9 @@ impl<R: MarkRules> Domain for Marks<'_, R> {
         self.rules.write(site, access, None);
         if is_on_chip(access.space) {
             let memory = self.memory(access.space, site.warp, access.lanes.first().unwrap_or(0));
-            access.lanes.iter().for_each(|lane| memory.clean(access.short_address(lane), access.bytes));
+            for lane in access.lanes.iter() {
+                memory.clean(access.short_address(lane), access.bytes);
+            }
         }
     }
 

@@ -175,7 +175,7 @@ impl MarkedRegisters {
     /// Gives some lanes marks that have their first read in common.
     pub(crate) fn set_lanes(&mut self, slot: Slot, lanes: Lanes, bits: &Row, first_read: Option<FirstRead>) {
         self.clean(&[slot], lanes);
-        let marked = lanes & Lanes::such_that(|lane| bits[lane] != 0);
+        let marked = lanes & bits.true_lanes();
         if !marked.is_empty() {
             self.make_dirty(slot, marked, first_read).assign(bits, marked);
         }

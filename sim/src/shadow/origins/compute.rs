@@ -17,10 +17,6 @@ const MAX_REMEMBERED_MOVES: usize = 1 << 14;
 /// An instruction, and for each input either the bits that have origins or, if it has none, its value.
 pub(super) type BitMovesKey = (Pc, [u32; MAX_INPUTS], u8);
 
-fn is_uniform(row: &Row) -> bool {
-    row.0.iter().fold(0, |differences, value| differences | value ^ row[0]) == 0
-}
-
 impl<R: OriginRules> OriginDomain<'_, R> {
     /// Sets the outputs of a computation.
     pub(super) fn compute(&mut self, site: Site, compute: &Compute, active: Lanes, values: &Registers) {
@@ -213,7 +209,7 @@ impl<R: OriginRules> OriginDomain<'_, R> {
         let varying: SmallVec<[&Row; 2]> = (0..inputs.len())
             .filter(|&row| is_control(row))
             .map(|row| &values[inputs[row]])
-            .filter(|row| !is_uniform(row))
+            .filter(|row| !row.is_all(row[0]))
             .collect();
         if varying.is_empty() {
             return self.move_bits_as_in(0, site, compute, rows, operation, values);
