@@ -112,6 +112,54 @@ fn a_barrier_does_not_wait_for_the_passes_of_copies() {
 }
 
 #[test]
+fn loads_wait_behind_a_long_queue_of_their_warps_copies() {
+    let addresses = "shr.u32 %u, %t, 2; mad.wide.u32 %to, %u, 1024, %data; mul.lo.u32 %u, %u, 80; and.b32 %x5, %t, 3;
+        mad.wide.u32 %to, %x5, 16, %to; mad.lo.u32 %u, %x5, 16, %u; mov.u32 %x6, tile; add.u32 %u, %u, %x6;
+        and.b32 %x7, %t, 31; mad.lo.u32 %x6, %x7, 16, %x6;";
+    let copy = |index| format!("cp.async.cg.shared.global [%u+{}], [%to+{}], 16;", 8192 * index, 128 * index);
+    let load = |index| {
+        let load = format!("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {{%x1,%x2,%x3,%x4}}, [%x6+{}];", 512 * index);
+        format!("{load} xor.b32 %x0, %x0, %x1;")
+    };
+    let (copies, loads): (String, String) = ((0..8).map(copy).collect(), (0..16).map(load).collect());
+    let body = format!("{addresses}{copies} cp.async.commit_group; {loads} cp.async.wait_group 1; bar.sync 0;");
+    // That is what the microbenchmark `copy-before-matrix-80` takes on an H100. The copies alone take 950.
+    assert_near(trip("block = 256\nshared = 65536", &body), 1419.0, 0.08);
+}
+
+#[test]
+fn l1_looks_up_four_lines_at_once_unless_their_banks_conflict() {
+    let load = |index| format!("ld.global.u32 %u, [%to+{}]; xor.b32 %x0, %x0, %u;", 128 * index);
+    let loads: String = (0..8).map(load).collect();
+    // Those are the times of the microbenchmarks `l1-rows-of-4-at-1028` and `l1-rows-of-4`.
+    for (pitch, cycles) in [(1028, 8.03), (1152, 32.1)] {
+        let address = "and.b32 %u, %t, 31; shr.u32 %x1, %i, 8; add.u32 %u, %u, %x1;";
+        let body = format!("{address} mad.wide.u32 %to, %u, {pitch}, %data; {loads}");
+        assert_near(trip("block = 512", &body) / 128.0, cycles, 0.05);
+    }
+}
+
+#[test]
+fn half_of_the_multiprocessors_do_not_reach_all_of_l2s_bandwidth() {
+    let store = |index| format!("st.global.v4.u32 [%to+{}], {{%i, %i, %i, %i}};", 8192 * index);
+    let body = format!("mad.wide.u32 %to, %t, 12, %at; {}", (0..8).map(store).collect::<String>());
+    // Those are the times of the microbenchmarks `store-16-on-66` and `store-16-on-132`.
+    for (blocks, cycles) in [(66, 22.9), (132, 32.8)] {
+        assert_near(trip(&format!("grid = {blocks}\nblock = 512"), &body) / 128.0, cycles, 0.06);
+    }
+}
+
+#[test]
+fn reads_of_the_blocks_index_take_turns_and_those_of_the_threads_do_not() {
+    let cycles = |register: &str| {
+        let read = |axis| format!("mov.u32 %u, %{register}.{axis}; add.u32 %x0, %x0, %u;");
+        total_cycles("grid = 264\nblock = 1024", 1, &(read("y") + &read("z")))
+    };
+    // In the microbenchmarks `full-block-registers` and `full-thread-registers`, the difference is 231.
+    assert!((150.0..320.0).contains(&(cycles("ctaid") - cycles("tid"))), "{} {}", cycles("ctaid"), cycles("tid"));
+}
+
+#[test]
 fn unused_and_repeated_instructions_cost_nothing() {
     let waste = "mul.lo.u32 %x5, %x0, %x0; mov.u32 %x6, %x5; mul.lo.u32 %x7, %x0, %x0;".repeat(20);
     assert_eq!(trip("", &format!("{CHAIN}{waste}")), trip("", CHAIN));

@@ -154,10 +154,16 @@ pub struct Speeds {
     pub signal: f32,
     /// The cycles for each 32-byte sector that one multiprocessor receives.
     pub sector_in: f32,
+    /// The fewest cycles for each 128-byte line that misses the L1 cache.
+    pub line_in: f32,
+    /// The number of lines that the L1 cache looks up in one cycle.
+    pub lines_at_once: u32,
     /// The cycles for which a `cp.async.cg` occupies the memory pipe.
     pub copy: f32,
     /// The cycles that a `cp.async.cg` takes for each pair of a source line and a destination line.
     pub copy_pass: f32,
+    /// The cycles of passes that may be left of a warp's copies when its next load is served.
+    pub copy_queue: f32,
     /// The cycles for which a `cp.async.ca` without conflicts occupies the memory pipe.
     pub cached_copy: f32,
     /// A bulk copy that loads little. Its interval is the least that the copy engine takes for one.
@@ -189,8 +195,12 @@ pub struct Speeds {
     pub partial_sector_out: f32,
     /// The fewest cycles for each 128-byte line that is written to.
     pub line_out: f32,
-    /// How far a multiprocessor's stores may lag behind before they hold up its pipe.
+    /// How far a multiprocessor's stores may lag behind before they hold up their scheduler's requests.
     pub store_buffer: f32,
+    /// The bandwidths of the L2 cache grow with this power of the fraction of multiprocessors that are active.
+    pub l2_scaling: f32,
+    /// The same power for [`l2_sector_writes`](Self::l2_sector_writes).
+    pub l2_sector_scaling: f32,
     /// The read bandwidth of the L2 cache, in bytes per cycle.
     pub l2_reads: f32,
     /// The write bandwidth of the L2 cache, in bytes per cycle.

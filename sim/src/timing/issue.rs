@@ -35,6 +35,7 @@ impl<L: ReplayListener> Multiprocessor<'_, L> {
         }
         match op.kind {
             Kind::Rename | Kind::Compute(_) | Kind::Either | Kind::Register => {}
+            Kind::BlockIndex => result.at += self.memory.read_constant(now, 1.0) - now,
             Kind::Routine(_) => resume = result,
             Kind::Parameter => {
                 let arrival =
@@ -151,10 +152,12 @@ impl<L: ReplayListener> Multiprocessor<'_, L> {
             return Some(Readiness::new(start + f64::from(cycles), StallReason::Constant));
         }
         let served = self.memory.serve(scheduler_index, now, op.cost.slots.into(), wavefronts.into(), self.listener);
-        // Copies queue for their passes, and neither hold their registers nor keep a barrier waiting meanwhile.
+        // Copies queue for their passes. Meanwhile they hold back their warp's loads, but no registers and no barrier.
         let sent = match flow {
             Some(DataFlow::Copy(copy)) if copy.bypasses_l1 => {
-                self.memory.map_copy_lines(request.wavefronts, served, self.listener)
+                let mapped = self.memory.map_copy_lines(request.wavefronts, served, self.listener);
+                warp.next_load_at = mapped - f64::from(speeds.copy_queue);
+                mapped
             }
             _ => served,
         };
@@ -179,6 +182,12 @@ impl<L: ReplayListener> Multiprocessor<'_, L> {
             Target::Local => Readiness::new(served + f64::from(speeds.l1_latency), StallReason::Global),
             _ => Readiness::new(served + f64::from(speeds.shared_latency), StallReason::Shared),
         };
+        if matches!(
+            (op.kind, request.target),
+            (Kind::Store | Kind::Atomic, Target::Global) | (Kind::Store, Target::Local)
+        ) {
+            self.memory.hold_up_until_buffered(scheduler_index);
+        }
         let is_global_store = op.kind == Kind::Store && request.target == Target::Global;
         warp.requests_served = warp.requests_served.max(if is_global_store { ready.at } else { served });
         if is_global_store {

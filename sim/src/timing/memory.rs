@@ -52,6 +52,9 @@ pub(super) struct MemoryPipeline<'a> {
     l1_cache: L1Cache,
     pub(super) sharing: L2Sharing,
     l2_latency: Cycles,
+    /// The fraction of the L2 cache's bandwidths that the active multiprocessors reach, and that for single sectors.
+    l2_fraction: f32,
+    l2_sector_fraction: f32,
     pub(super) misses: Misses,
     /// The number of sectors that came from the L2 cache, and of those that went to it.
     pub(super) l2_sectors: [u64; 2],
@@ -90,6 +93,8 @@ impl<'a> MemoryPipeline<'a> {
             l1_cache: L1Cache::new(cache_bytes),
             sharing,
             l2_latency,
+            l2_fraction: (sharing.active_fraction as f32).powf(speeds.l2_scaling),
+            l2_sector_fraction: (sharing.active_fraction as f32).powf(speeds.l2_sector_scaling),
             misses: Misses::new(speeds, sharing),
             l2_sectors: [0; 2],
         }
@@ -102,6 +107,15 @@ impl<'a> MemoryPipeline<'a> {
 
     fn miss_penalty(&self) -> Cycles {
         f64::from(self.speeds.dram_latency) - self.l2_latency
+    }
+
+    /// Keeps a scheduler's further requests back, until the store buffer has taken its write.
+    pub(super) fn hold_up_until_buffered(&mut self, scheduler: usize) {
+        self.ports_free_at[scheduler] = self.ports_free_at[scheduler].max(self.writes_buffered());
+    }
+
+    fn writes_buffered(&self) -> Cycles {
+        self.writes_done() - f64::from(self.speeds.store_buffer)
     }
 
     pub(super) fn invalidate_l1(&mut self) {
@@ -187,7 +201,7 @@ impl<'a> MemoryPipeline<'a> {
         let padded = sectors.max(padded_sectors(1) * u32::from(request.lines));
         if copy.is_store() {
             let rate = if copy.reduction.is_some() { speeds.l2_atomics } else { speeds.l2_writes };
-            self.send(sectors, sectors as f32 * speeds.sector_out, (padded, rate), start, listener);
+            self.send(sectors, sectors as f32 * speeds.sector_out, (padded, rate * self.l2_fraction), start, listener);
             return speeds
                 .bulk_store
                 .map(|latency| self.copy_engine_free_at.max(self.writes_done()) + f64::from(latency));
@@ -229,7 +243,7 @@ impl<'a> MemoryPipeline<'a> {
         (0..words).fold(at, |_, _| self.write(&line, false, at, listener))
     }
 
-    /// Returns the time at which the store buffer has taken the write. A full buffer holds up the L1 pipe.
+    /// Returns the time at which the store buffer has taken the write.
     fn write(&mut self, lines: &[Line], is_atomic: bool, at: Cycles, listener: &mut impl ReplayListener) -> Cycles {
         let speeds = self.speeds;
         for line in lines {
@@ -237,15 +251,13 @@ impl<'a> MemoryPipeline<'a> {
             let partial = line.partial.count_ones() as f32;
             let to_leave = (sectors as f32 - partial) * speeds.sector_out + partial * speeds.partial_sector_out;
             let in_l2 = match (sectors, line.partial) {
-                _ if is_atomic => (sectors, speeds.l2_atomics),
-                (1, 0) => (1, speeds.l2_sector_writes),
-                _ => (padded_sectors(sectors), speeds.l2_writes),
+                _ if is_atomic => (sectors, speeds.l2_atomics * self.l2_fraction),
+                (1, 0) => (1, speeds.l2_sector_writes * self.l2_sector_fraction),
+                _ => (padded_sectors(sectors), speeds.l2_writes * self.l2_fraction),
             };
             self.send(sectors, to_leave.max(speeds.line_out), in_l2, at, listener);
         }
-        let buffered = self.writes_done() - f64::from(speeds.store_buffer);
-        self.pipe_free_at = self.pipe_free_at.max(buffered);
-        buffered.max(at)
+        at.max(self.writes_buffered())
     }
 
     fn read(
@@ -292,8 +304,8 @@ impl<'a> MemoryPipeline<'a> {
     ) -> Cycles {
         // Requests of several multiprocessors for one sector are combined on their way, if they come close together.
         let reuse = if sectors > 1 { self.sharing.reuse as f32 } else { 1.0 };
-        let rate = self.speeds.l2_reads * reuse.powf(self.speeds.l2_combining);
-        let link = f64::from(sectors as f32 * interval);
+        let rate = self.speeds.l2_reads * self.l2_fraction * reuse.powf(self.speeds.l2_combining);
+        let link = f64::from((sectors as f32 * interval).max(self.speeds.line_in));
         if self.l2_sectors[0] == 0 {
             let exposure = self.sharing.exposure.min(1.0);
             let delay = f64::from(self.speeds.first_miss) * exposure;

@@ -144,6 +144,33 @@ pub(super) fn coalesce(lanes: Lanes, addresses: &[u64; LANES], bytes: usize, mut
     lines.iter().flat_map(|line| line.1).map(u32::count_ones).sum()
 }
 
+/// The wavefronts of a load from global memory. The L1 cache looks up several lines at once, and serves them together as
+/// far as their words lie in different banks.
+pub(super) fn load_wavefronts(lanes: Lanes, addresses: &[u64; LANES], bytes: usize, lines_at_once: usize) -> u32 {
+    // Each entry has a line's number, and a mask of the words that are read.
+    let mut lines = SmallVec::<[(u64, u32); LANES]>::new();
+    for address in lanes.iter().map(|lane| addresses[lane]) {
+        let number = address / u64::from(LINE_BYTES);
+        let words = ((1 << bytes.div_ceil(4)) - 1) << (address as u32 % LINE_BYTES / 4);
+        match lines.iter_mut().rfind(|line| line.0 == number) {
+            Some(line) => line.1 |= words,
+            None => lines.push((number, words)),
+        }
+    }
+    let wavefronts = |together: &[(u64, u32)]| {
+        // Entry `i` has the banks with more than `i` words.
+        let mut levels = SmallVec::<[u32; 4]>::new();
+        for &(_, mut words) in together {
+            for level in &mut levels {
+                (*level, words) = (*level | words, *level & words);
+            }
+            levels.extend((words != 0).then_some(words));
+        }
+        levels.len() as u32
+    };
+    lines.chunks(lines_at_once).map(wavefronts).sum()
+}
+
 /// A `cp.async.cg` takes one pass for each pair of a global and a shared line. It takes one more for each global line
 /// with a sector that is split between two sectors of shared memory, as happens with 16 bytes of padding.
 pub(super) fn bypass_copy_passes(lanes: Lanes, sources: &[u64; LANES], destinations: &[u64; LANES]) -> u32 {

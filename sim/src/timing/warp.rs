@@ -61,6 +61,8 @@ pub(super) struct Warp<'a> {
     pub(super) writes_done: Cycles,
     /// The earliest time of the warp's next memory request. `ptxas` leaves a gap between the requests of a warp.
     pub(super) next_request_at: Cycles,
+    /// The earliest time of the warp's next load, which cannot overtake a long queue of its copies.
+    pub(super) next_load_at: Cycles,
 }
 
 /// A warp's asynchronous operations of one queue.
@@ -114,6 +116,7 @@ impl<'a> Warp<'a> {
             operands_read: start,
             writes_done: start,
             next_request_at: start,
+            next_load_at: start,
         }
     }
 
@@ -172,10 +175,12 @@ impl<'a> Warp<'a> {
 
     /// The time at which an instruction's operands are ready, and the warp's earlier requests no longer hold it back.
     pub(super) fn operands_ready(&self, op: &MachineOp, speeds: &Speeds) -> Readiness {
+        let behind_copies = if op.kind == Kind::Load { self.next_load_at } else { 0.0 };
         if let Some(control) = op.control {
             let awaited = self.scoreboards.iter().enumerate().filter(|(index, _)| control.waits >> index & 1 == 1);
             let is_queued = matches!(op.kind, Kind::Barrier { .. });
-            let earlier = Readiness::new(if is_queued { self.requests_served } else { 0.0 }, StallReason::MemoryQueue);
+            let earlier =
+                Readiness::new(if is_queued { self.requests_served } else { behind_copies }, StallReason::MemoryQueue);
             return awaited.fold(self.stalled_until.later(earlier), |ready, (_, &clear)| ready.later(clear));
         }
         let changes_pipe =
@@ -188,9 +193,10 @@ impl<'a> Warp<'a> {
             // A barrier goes through the queue, behind the warp's requests.
             Kind::Barrier { .. } => Readiness::new(self.requests_served, StallReason::MemoryQueue),
             // `ptxas` reuses the registers of a store or a copy for the next loads, or in the next iteration of a loop.
-            Kind::Branch | Kind::Load => {
-                Readiness::new(self.registers_released.max(self.next_request_at), StallReason::MemoryQueue)
-            }
+            Kind::Branch | Kind::Load => Readiness::new(
+                self.registers_released.max(self.next_request_at).max(behind_copies),
+                StallReason::MemoryQueue,
+            ),
             kind if kind.is_queued() => Readiness::new(self.next_request_at, StallReason::MemoryQueue),
             _ => Readiness::default(),
         };

@@ -5,6 +5,7 @@ With `--check`, it fails instead if that file says anything else.
 
 import csv
 import math
+import statistics
 import sys
 from pathlib import Path
 
@@ -105,6 +106,7 @@ def memory() -> dict[str, str | float]:
     overlapped = 4 * 48 * 32 - (cycles_each("queue-48-4-warps") - cycles_each("queue-0-1-warps"))
     l2_latency = cycles_each("l2-latency") - 3 * step
     sector_out = gap("store-16-rows-of-128") / 16
+    stage_loads = 8 * 16 * gap("shared-matrix-16-16-warps")
     return {
         "shared_latency": cycles_each("shared-b32-4-latency") - step,
         "shuffle_latency": cycles_each("shuffle-latency"),
@@ -123,8 +125,12 @@ def memory() -> dict[str, str | float]:
         "atomic_latency": cycles_each("atomic-latency") - 3 * step,
         # Copies, since loads have too few registers to keep enough in flight.
         "sector_in": gap("copy-16-rows-of-128") / 16,
+        "line_in": gap("load-4-rows-of-4") / 32,
+        "lines_at_once": str(round(32 / gap("l1-rows-of-4-at-1028"))),
         "copy": (gap("copy-beside-matrix") * 8 - 16 * gap("shared-matrix-16-16-warps")) / 8,
         "copy_pass": gap("copy-16-rows-of-64") / 8,
+        # A stage takes less than its copies and its loads would in turn.
+        "copy_queue": 64 * gap("copy-16-rows-of-64-into-80") + stage_loads - 64 * gap("copy-before-matrix-80"),
         "cached_copy": gap("copy-4-rows-of-128"),
         "sector_out": sector_out,
         "partial_sector_out": gap("store-4-rows-of-4") / 32,
@@ -143,6 +149,11 @@ def whole_gpu() -> dict[str, str | float]:
         cycles = total(f"{name}-{size}") - (total("read-2") - 2 * MIB / l2_reads) * bool(read)
         in_l2 = size * MIB * (read / l2_reads + written / l2_writes)
         return f"{cycles * dram / (size * MIB) if cycles > 1.15 * in_l2 else 0:.2f}"
+
+    def scaling(name: str, blocks: int) -> float:
+        """The power of the active fraction that the whole rate of so many blocks is of that of all."""
+        fraction = blocks / MULTIPROCESSORS
+        return math.log(fraction * gap(f"{name}-on-132") / gap(f"{name}-on-{blocks}"), fraction)
 
     def row(size: int) -> str:
         """The largest footprints are alike, and stand in for each other."""
@@ -170,6 +181,8 @@ def whole_gpu() -> dict[str, str | float]:
         "atomic_interval": gap("reduce-one-line") / MULTIPROCESSORS / 4,
         "returning_atomic": gap("atomic-one-word") / MULTIPROCESSORS,
         "signal": (cycles_each("signal-store") + cycles_each("signal-atomic")) / 2 - poll,
+        "l2_scaling": statistics.mean(scaling(name, n) for name in ["load-16", "store-16"] for n in [33, 50, 66, 88]),
+        "l2_sector_scaling": scaling("store-pieces-of-32", 66),
         "l2_reads": l2_reads,
         "l2_writes": l2_writes,
         "l2_sector_writes": 256 * MULTIPROCESSORS / gap("store-pieces-of-32-on-132"),

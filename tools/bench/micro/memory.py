@@ -169,7 +169,7 @@ def rates() -> Iterator[Bench]:
         for row in rows:
             yield sweep(f"{name}-rows-of-{row}", text, width, row, more=more)
         if name in ["load-16", "store-16", "copy-16"]:
-            for blocks in [MULTIPROCESSORS // 2, MULTIPROCESSORS]:
+            for blocks in [16, 33, 50, MULTIPROCESSORS // 2, 88, 110, MULTIPROCESSORS]:
                 yield sweep(f"{name}-on-{blocks}", text, width, 128, blocks, more=more)
     for row, pitch in [(128, 144), (128, 160), (64, 80)]:
         padded = sweep(f"copy-16-rows-of-{row}-into-{pitch}", copy, 16, row, more=wait)
@@ -178,10 +178,29 @@ def rates() -> Iterator[Bench]:
     yield sweep("copy-16-alone", copy, 16, 128, warps=1, more=wait)
     loads = repeat(f"{MATRIX} V, [%s+AT]; xor.b32 %sum, %sum, %x0;", 16, 1, 512)
     yield sweep("copy-beside-matrix", copy, 16, 128, more=f"{wait} add.u32 %s, %s, %zero;\n{loads}")
+    store = "st.global.v4.u32 [%to+AT], {%x4, %x5, %x6, %x7};"
+    yield sweep(
+        "store-beside-matrix", store, 16, 128, more=f"add.u32 %s, %s, %zero;\n{loads}\n{loads.replace('+', '+8192+')}"
+    )
+    # After its copies, each warp has four rounds of loads that depend on each other.
+    rounds = repeat(f"{MATRIX} V, [%u3+AT];", 4, 4, 512)
+    rounds += "lop3.b32 %u4, %x0, %x4, %x8, 0x96; xor.b32 %u4, %u4, %x12; mad.lo.u32 %u3, %u4, %zero, %u3;\n"
+    for row, pitch in [(128, 128), (64, 64), (64, 80)]:
+        more = f"\ncp.async.commit_group; {4 * rounds} cp.async.wait_group 1; bar.sync 0;"
+        stage = sweep(f"copy-before-matrix-{pitch}", copy, 16, row, warps=8, more=more)
+        setup = f"{stage.setup} mad.lo.u32 %s, %u0, {pitch}, %tile; mad.lo.u32 %s, %u1, 16, %s;"
+        yield replace(stage, setup=f"{setup} mad.lo.u32 %u3, %lane, 16, %tile;")
+    body = "mad.wide.u32 %to, %zero, %trip, %at;\n" + repeat(word.format("ca"), 8, 8, 128)
     for row in [128, 32, 4]:
         setup = in_rows(row, 4, 1152).replace("%t,", "%lane,")
-        body = "mad.wide.u32 %to, %zero, %trip, %at;\n" + repeat(word.format("ca"), 8, 8, 128)
         yield Bench(f"l1-rows-of-{row}", body, 8, 64, 16, setup=setup, data=MIB)
+    # In these, the rows lie in different banks.
+    yield Bench(
+        "l1-shifted", body, 8, 64, 16, setup="mad.wide.u32 %at, %lane, 4, %data; add.u64 %at, %at, 4;", data=MIB
+    )
+    for row, pitch in [(4, 132), (4, 160), (4, 1028), (4, 1156), (16, 1168), (32, 1056), (32, 1184), (64, 1216)]:
+        setup = in_rows(row, 4, pitch).replace("%t,", "%lane,")
+        yield Bench(f"l1-rows-of-{row}-at-{pitch}", body, 8, 64, 16, setup=setup, data=MIB)
     # An address that might differ between lanes keeps `ptxas` from adding within the warp first.
     setup = "setp.eq.u32 %p, %lane, %zero; mad.wide.u32 %at, %t, %zero, %data;"
     yield Bench("reduce-one-word", repeat("@%p red.global.add.u32 [%at], %y;", 8), 8, 16, 4, MULTIPROCESSORS, setup)

@@ -80,6 +80,17 @@ def full_waves() -> Iterator[Bench]:
             yield bare(f"full-{name}-{blocks}", ADDRESS + body, 8, blocks * MULTIPROCESSORS, data=2 * MIB)
 
 
+def special_registers() -> Iterator[Bench]:
+    """One wave of blocks that fill all multiprocessors. Each reads some more special registers than its own index."""
+    for name, registers in [
+        ("no", []),
+        ("thread", ["tid.y", "tid.z", "laneid"]),
+        ("block", ["ctaid.y", "ctaid.z", "smid"]),
+    ]:
+        reads = "".join(f"mov.u32 %x1, %{register};\nmad.wide.u32 %at, %x1, 16, %at;\n" for register in registers)
+        yield bare(f"full-{name}-registers", ADDRESS + reads + KEEP_ADDRESS, 8, 8 * MULTIPROCESSORS)
+
+
 def batches() -> Iterator[Bench]:
     """A warp waits for the slowest of several loads."""
     for count in [1, 4, 16]:
@@ -125,7 +136,8 @@ def atomics() -> Iterator[Bench]:
         setup = f"mad.lo.u32 %u0, %b, 256, %t; mad.wide.u32 %at, %u0, {stride}, %data;"
         value = "{%y, %y, %y, %y}" if width else "%y"
         body = repeat(f"red.global.add{width}.f32 [%at+AT], {value};", 4, stride=8192)
-        yield Bench(f"reduce-{name}-on-132", body, 4, 16, 8, MULTIPROCESSORS, setup, data=2 * MIB)
+        for blocks in [MULTIPROCESSORS // 2, MULTIPROCESSORS]:
+            yield Bench(f"reduce-{name}-on-{blocks}", body, 4, 16, 8, blocks, setup, data=2 * MIB)
     body = repeat("red.global.add.f32 [%at], %y;", 4)
     yield Bench("reduce-one-line", body, 4, 16, 4, MULTIPROCESSORS, "mad.wide.u32 %at, %lane, 4, %data;")
     body = "@%p atom.global.add.u32 %u0, [%data], %z; add.u32 %sum, %sum, %u0;"
@@ -152,7 +164,8 @@ def pieces() -> Iterator[Bench]:
         store = f"st.global.v{width // 4}.u32 [%at+AT], {{{', '.join(['%t'] * (width // 4))}}};"
         count = 32 // width
         body = address + repeat(store, count, stride=4 * width)
-        yield Bench(f"store-pieces-of-{4 * width}-on-132", body, count, 16, 16, MULTIPROCESSORS, data=2 * MIB)
+        for blocks in [MULTIPROCESSORS // 2, MULTIPROCESSORS]:
+            yield Bench(f"store-pieces-of-{4 * width}-on-{blocks}", body, count, 16, 16, blocks, data=2 * MIB)
 
 
 def boxes() -> Iterator[Bench]:
@@ -162,7 +175,8 @@ def boxes() -> Iterator[Bench]:
     store += "cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;"
     bodies = {f"load-{count}": loads(repeat(load, count, stride=16384), 16384 * count) for count in [1, 2]}
     for name, body in (bodies | {"store": store}).items():
-        for sharing, rows, blocks in [("alone", 0, 1), ("common", 0, MULTIPROCESSORS), ("own", 128, MULTIPROCESSORS)]:
+        sharings = [("alone", 0, 1), ("common", 0, MULTIPROCESSORS), ("own", 128, MULTIPROCESSORS)]
+        for sharing, rows, blocks in [*sharings, ("own-on-66", 128, MULTIPROCESSORS // 2)]:
             setup = f"{SETUP}{MAP} mul.lo.u32 %u1, %b, {rows};"
             bench = Bench(f"box-{name}-{sharing}", body, trips=32, blocks=blocks, setup=setup, box=(32, 128))
             yield replace(bench, data=MULTIPROCESSORS << 15, shared=SHARED)
@@ -176,6 +190,7 @@ def benches() -> Iterator[Bench]:
         dispatch,
         turnarounds,
         full_waves,
+        special_registers,
         batches,
         signals,
         clusters,

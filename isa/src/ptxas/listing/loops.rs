@@ -28,7 +28,10 @@ pub(super) fn hoist_invariants(unscheduled: &mut UnscheduledListing) {
     for (index, enclosing_loop) in innermost_loops(unscheduled).into_iter().enumerate() {
         let Some(preheader) = enclosing_loop.and_then(|span| span.start.checked_sub(1)) else { continue };
         let is_invariant = |op: &mut MachineOp| {
-            let is_pure = matches!(op.kind, Kind::Compute(_) | Kind::Either | Kind::Register | Kind::Parameter);
+            let is_pure = matches!(
+                op.kind,
+                Kind::Compute(_) | Kind::Either | Kind::Register | Kind::BlockIndex | Kind::Parameter
+            );
             // A constant is cheaper to rematerialise than to keep in a register.
             let is_constant = matches!(op.kind, Kind::Either | Kind::Compute(_)) && op.reads.is_empty();
             let is_hoisted = is_pure

@@ -62,6 +62,8 @@ pub enum Kind {
     Routine(Pipe),
     /// A read of a special register.
     Register,
+    /// A read of the block's index. It takes turns with loads of constants, as does such a load that nothing waits for.
+    BlockIndex,
     /// A read of the kernel's parameters.
     Parameter,
     /// Any load.

@@ -83,7 +83,8 @@ fn has_no_effect(op: &MachineOp) -> bool {
 fn is_load_or_address(op: &MachineOp) -> bool {
     let is_integer =
         matches!(op.kind, Kind::Either | Kind::Compute(Pipe::Multiply | Pipe::Logic)) && op.reads.len() <= 2;
-    has_no_effect(op) && (is_integer || matches!(op.kind, Kind::Load | Kind::Register | Kind::Parameter))
+    has_no_effect(op)
+        && (is_integer || matches!(op.kind, Kind::Load | Kind::Register | Kind::BlockIndex | Kind::Parameter))
 }
 
 /// Whether the instruction stays at the end of its region.
@@ -213,7 +214,7 @@ impl DependenceGraph {
     fn windows(&self) -> Vec<usize> {
         let mut windows = vec![ARITHMETIC_WINDOW; self.nodes.len()];
         for (index, node) in self.nodes.iter().enumerate().rev() {
-            if matches!(node.op.kind, Kind::Load | Kind::Register | Kind::Parameter) {
+            if matches!(node.op.kind, Kind::Load | Kind::Register | Kind::BlockIndex | Kind::Parameter) {
                 windows[index] = LOAD_WINDOW;
             }
             for &(needed, _) in &node.predecessors {

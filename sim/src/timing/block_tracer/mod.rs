@@ -11,7 +11,9 @@ use smallvec::SmallVec;
 
 use self::spins::Try;
 use super::signals::{Polls, Signal};
-use super::trace::{BlockTrace, Request, SECTOR_BYTES, Target, Visit, WarpTrace, bypass_copy_passes, coalesce};
+use super::trace::{
+    BlockTrace, Request, SECTOR_BYTES, Target, Visit, WarpTrace, bypass_copy_passes, coalesce, load_wavefronts,
+};
 use super::workload::{Counters, Use};
 use crate::checks::banks::requests;
 use crate::events::{BarrierId, MemoryAccess, Phase, Site, Time};
@@ -36,6 +38,8 @@ pub(super) struct BlockTracer<'a> {
     limits: TraceLimits,
     /// The distance between the shared memories of a cluster's blocks.
     shared_stride: u32,
+    /// See [`Speeds::lines_at_once`](lanescope_isa::Speeds::lines_at_once).
+    lines_at_once: usize,
     trace: BlockTrace,
     cursors: Vec<Cursor>,
     /// For each barrier phase, its index in [`BlockTrace::barriers`].
@@ -76,6 +80,7 @@ impl<'a> BlockTracer<'a> {
             polls,
             limits,
             shared_stride: grid.shared_stride(),
+            lines_at_once: grid.gpu.speeds.lines_at_once as usize,
             trace: BlockTrace { warps: vec![WarpTrace::default(); warps as usize], ..BlockTrace::default() },
             cursors: vec![cursor; warps as usize],
             phases: FxHashMap::default(),
@@ -317,9 +322,12 @@ impl<'a> BlockTracer<'a> {
             }
             request.lines = request.lines.saturating_add(lines as u16);
         }
-        // Each cycle, the L1 pipe looks up one cache line and moves 128 bytes. The data of an asynchronous copy is
-        // charged to its shared-memory access.
-        let wavefronts = if operation.is_some() { 0 } else { lines.max((lanes.len() * bytes as u32).div_ceil(128)) };
+        let lookups = match usage {
+            Use::Read if lines > 1 => load_wavefronts(lanes, addresses, bytes, self.lines_at_once),
+            _ => lines,
+        };
+        // The L1 pipe moves 128 bytes a cycle. The data of an asynchronous copy is charged to its shared-memory access.
+        let wavefronts = if operation.is_some() { 0 } else { lookups.max((lanes.len() * bytes as u32).div_ceil(128)) };
         self.add_wavefronts(site, Target::Global, wavefronts, 0);
     }
 }

@@ -63,7 +63,7 @@ pub(super) fn classify(instruction: &SassInstruction, is_at_cluster_barrier: boo
     let (kind, cost) = match instruction.opcode() {
         _ if instruction.guard == Some("!PT") => filler(speeds),
         "LDC" if !instruction.operands.contains("c[0x0]") => return Class::Request(Family::Load),
-        "LDC" if instruction.control.result_scoreboard.is_none() => filler(speeds),
+        "LDC" if instruction.control.result_scoreboard.is_none() => (Kind::BlockIndex, speeds.register),
         "LDC" | "ULDC" | "LDCU" => (Kind::Parameter, Cost { latency: speeds.constant_latency, ..speeds.register }),
         "LD" | "LDG" | "LDS" | "LDL" | "LDSM" => return Class::Request(Family::Load),
         "ST" | "STG" | "STS" | "STL" | "STSM" | "STAS" | "REDAS" => return Class::Request(Family::Store),
@@ -93,6 +93,7 @@ pub(super) fn classify(instruction: &SassInstruction, is_at_cluster_barrier: boo
         "CALL" if instruction.routine().is_some() => return Class::Selected(|kind| matches!(kind, Kind::Routine(_))),
         "CALL" | "RET" => (Kind::Call, speeds.logic),
         "BRA" | "BRX" | "JMP" | "EXIT" | "BSYNC" => (Kind::Branch, speeds.logic),
+        "S2R" | "S2UR" if instruction.operands.contains("SR_CTAID") => (Kind::BlockIndex, speeds.register),
         "S2R" | "S2UR" | "B2R" => (Kind::Register, speeds.register),
         "FFMA" | "FMUL" | "FADD" => compute(Pipe::Float, speeds.float),
         "HFMA2" | "HMUL2" | "HADD2" => compute(Pipe::Float, speeds.half),

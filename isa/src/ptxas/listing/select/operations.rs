@@ -49,10 +49,11 @@ impl Selector {
                 return emit_pure(Kind::Parameter, speeds.logic);
             }
             Op::Special(Special::Clock(_) | Special::Timer(_)) => Kind::Either,
-            Op::Special(special) => {
-                let results = emit_pure(Kind::Register, speeds.register);
-                return if matches!(special, Special::Block(_)) { self.without_registers(results) } else { results };
+            Op::Special(Special::Block(_)) => {
+                let results = emit_pure(Kind::BlockIndex, speeds.register);
+                return self.without_registers(results);
             }
+            Op::Special(_) => return emit_pure(Kind::Register, speeds.register),
             Op::Load(access) | Op::Store(access) | Op::Atomic(access, _) => {
                 return self.access(op, access, inputs, outputs);
             }
