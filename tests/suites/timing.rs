@@ -160,6 +160,14 @@ fn reads_of_the_blocks_index_take_turns_and_those_of_the_threads_do_not() {
 }
 
 #[test]
+fn the_first_wave_runs_in_step_and_so_its_last_block_waits_for_l2_too() {
+    let cycles = |body| total_cycles("grid = 1056\nblock = 256", 1, body);
+    // The microbenchmark `full-load-8` takes 399 cycles more than `full-parameter-8`. A hit in L1 would take 35.
+    let wait = cycles("ld.global.u32 %x0, [%at];") - cycles("cvt.u32.u64 %x0, %at;");
+    assert!((200.0..450.0).contains(&wait), "{wait}");
+}
+
+#[test]
 fn unused_and_repeated_instructions_cost_nothing() {
     let waste = "mul.lo.u32 %x5, %x0, %x0; mov.u32 %x6, %x5; mul.lo.u32 %x7, %x0, %x0;".repeat(20);
     assert_eq!(trip("", &format!("{CHAIN}{waste}")), trip("", CHAIN));

@@ -127,7 +127,7 @@ pub struct Speeds {
     pub constant_interval: f32,
     /// The cycles that each further distinct address in a warp adds to a constant load.
     pub constant_replay: f32,
-    /// The cycles from the first instruction until the parameters have arrived.
+    /// The fewest cycles from the first instruction until the parameters have arrived.
     pub constant_miss: f32,
     /// The latency of a hit in the L1 cache.
     pub l1_latency: f32,

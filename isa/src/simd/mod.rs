@@ -169,3 +169,26 @@ pub(crate) fn vectorized_function(
     }
     Arc::new(body)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_bit_makes_a_lane_nonzero() {
+        for (lane, bit) in (0..LANES).flat_map(|lane| (0..32).map(move |bit| (lane, bit))) {
+            let row = Row::from_fn(|other| u32::from(other == lane) << bit);
+            assert_eq!((nonzero_lanes(&row), row.is_zero()), (Lanes::only(lane), false));
+        }
+        assert_eq!((nonzero_lanes(&Row::ZERO), Row::ZERO.is_zero()), (Lanes::NONE, true));
+    }
+
+    #[test]
+    fn each_lane_can_take_from_each_lane() {
+        let row = Row::from_fn(|lane| 100 + lane as u32);
+        for shift in 0..64 {
+            let sources = Row::from_fn(|lane| 3 * lane as u32 + shift);
+            assert_eq!(permuted(&row, &sources), Row::from_fn(|lane| 100 + sources[lane] % 32));
+        }
+    }
+}

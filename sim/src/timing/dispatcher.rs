@@ -5,6 +5,7 @@ use std::ops::Range;
 use lanescope_isa::Speeds;
 
 use super::profile::Cycles;
+use super::replay::ReplayInput;
 
 pub(super) struct Dispatcher<'a> {
     speeds: &'a Speeds,
@@ -12,7 +13,10 @@ pub(super) struct Dispatcher<'a> {
     resident_blocks: usize,
     has_clusters: bool,
     /// The time of the first instruction.
-    pub(super) launched: Cycles,
+    launched: Cycles,
+    /// The time at which the kernel's parameters arrive. That is not before the whole first wave has started, which
+    /// therefore runs in step.
+    pub(super) parameters_arrive: Cycles,
     pub(super) started_blocks: usize,
     /// The time at which the latest block started. Blocks start one after another.
     latest_start: Cycles,
@@ -21,13 +25,16 @@ pub(super) struct Dispatcher<'a> {
 }
 
 impl<'a> Dispatcher<'a> {
-    pub(super) fn new(speeds: &'a Speeds, resident_blocks: usize, has_clusters: bool, active_fraction: f64) -> Self {
+    pub(super) fn new(input: ReplayInput<'a>, active_fraction: f64) -> Self {
+        let ReplayInput { speeds, resident_blocks, has_clusters, blocks, .. } = input;
         let launched = f64::from(speeds.launch) + f64::from(speeds.launch_contention) * active_fraction;
+        let first_wave_starts = (blocks.len().min(resident_blocks) as f32 - 1.0) * speeds.block_launch;
         Self {
             speeds,
             resident_blocks,
             has_clusters,
             launched,
+            parameters_arrive: launched + f64::from(speeds.constant_miss.max(first_wave_starts)),
             started_blocks: 0,
             latest_start: launched,
             stays: Vec::new(),

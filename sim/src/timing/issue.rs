@@ -38,8 +38,7 @@ impl<L: ReplayListener> Multiprocessor<'_, L> {
             Kind::BlockIndex => result.at += self.memory.read_constant(now, 1.0) - now,
             Kind::Routine(_) => resume = result,
             Kind::Parameter => {
-                let arrival =
-                    Readiness::new(self.dispatcher.launched + f64::from(speeds.constant_miss), StallReason::Constant);
+                let arrival = Readiness::new(self.dispatcher.parameters_arrive, StallReason::Constant);
                 // A load into a uniform register has no scoreboard, and so the warp itself is held up by the miss.
                 if op.control.is_some_and(|control| control.result_scoreboard.is_none()) {
                     resume = arrival;

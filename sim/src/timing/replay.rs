@@ -121,7 +121,7 @@ impl<'a, L: ReplayListener> Multiprocessor<'a, L> {
             memory,
             instruction_cache: InstructionCache::new(input.speeds, active_fraction),
             listener,
-            dispatcher: Dispatcher::new(input.speeds, input.resident_blocks, input.has_clusters, active_fraction),
+            dispatcher: Dispatcher::new(input, active_fraction),
             end: 0.0,
         }
     }
