@@ -48,8 +48,10 @@ impl Simd for Neon {
 
     #[inline(always)]
     fn look_up(self, row: &Row, indices: Words) -> Words {
-        let indices: [u32; 4] = bytemuck::cast(indices.0);
-        Words(bytemuck::cast(indices.map(|index| row[index as usize % 32])))
+        let mut words = [0; 4];
+        unsafe { vst1q_u32(words.as_mut_ptr(), indices.0) };
+        let found = words.map(|index| row[index as usize % 32]);
+        Words(unsafe { vld1q_u32(found.as_ptr()) })
     }
 
     #[inline(always)]
