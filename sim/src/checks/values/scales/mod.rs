@@ -188,3 +188,31 @@ impl Scales {
             .collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TABLE: TableUse = TableUse { line: Pc(0), scaled: Scaled::Elements, allocations: [0, 1] };
+
+    #[test]
+    fn what_is_dropped_at_the_limit_leaves_the_launch_incomplete() {
+        let additions: [fn(&mut Scales, usize); 2] = [
+            |scales, index| scales.add(TABLE, 32, [index as i64, 0], Use { entry: 0, scaled: [0, 0] }, None),
+            |scales, index| scales.add_pair(TABLE, [(index as Position, 32), (0, 32)], 0),
+        ];
+        for add in additions {
+            // The limit is passed within one cluster, or only by two together.
+            for (clusters, is_incomplete) in [([MAX_USES, 0], false), ([MAX_USES + 1, 0], true), ([MAX_USES, 1], true)]
+            {
+                let (mut launch, mut indices) = (Scales::default(), 0..);
+                for count in clusters {
+                    let mut cluster = Scales::default();
+                    indices.by_ref().take(count).for_each(|index| add(&mut cluster, index));
+                    launch.absorb(cluster);
+                }
+                assert_eq!(launch.is_incomplete, is_incomplete, "{clusters:?}");
+            }
+        }
+    }
+}

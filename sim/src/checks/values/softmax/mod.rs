@@ -243,3 +243,25 @@ fn counts(weights: &[Weight]) -> FxHashMap<u64, u32> {
     }
     counts
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_score_beyond_the_limit_leaves_the_launch_incomplete() {
+        let clusters: [fn(std::ops::Range<u64>) -> Softmaxes; 2] = [
+            |scores| Softmaxes { summed: scores.collect(), ..Softmaxes::default() },
+            |scores| Softmaxes { owners: scores.map(|score| (score, [0; 2])).collect(), ..Softmaxes::default() },
+        ];
+        let limit = MAX_SCORES as u64;
+        for cluster in clusters {
+            let mut launch = Softmaxes::default();
+            launch.absorb(cluster(0..limit - 1));
+            assert!(!launch.is_incomplete);
+            launch.absorb(cluster(limit - 1..limit));
+            launch.absorb(cluster(limit..limit + 1));
+            assert!(launch.is_incomplete);
+        }
+    }
+}
