@@ -41,7 +41,7 @@ impl<O: Observer> RunningWarp<'_, O> {
         let lanes = route.address_lanes();
         let spaces = spaces!(self);
         let Some(region) = spaces.only_region(site, request, addresses, lanes).filter(|_| !route.moves_bytes()) else {
-            return self.read_any_matrices(site, via, addresses, route, operation);
+            return self.read_any_matrices(site, request, addresses, route);
         };
         let window = spaces.open(site, request, &region, addresses, lanes, &mut self.cluster.observer);
         for (matrix, &slot) in site.instruction.outputs.iter().enumerate() {
@@ -55,12 +55,10 @@ impl<O: Observer> RunningWarp<'_, O> {
     fn read_any_matrices(
         &mut self,
         site: Site,
-        via: Address,
+        request: Request,
         addresses: &AddressRows,
         route: &Route,
-        operation: Option<&AsyncOperation>,
     ) -> Execution<()> {
-        let request = Request::reading(via, 16).in_shared().by(operation);
         let mut rows = [Row::ZERO; 4];
         let lanes = route.address_lanes();
         spaces!(self).for_each_window(site, request, addresses, lanes, &mut self.cluster.observer, |window| {
