@@ -1,95 +1,25 @@
 """The launches of the set. Some are held out: the cycle model is never tuned on those."""
 
-from dataclasses import dataclass, field
-
-K = 1 << 10
-M = 1 << 20
-
-
-@dataclass
-class Buffer:
-    dtype: str
-    elements: int
-    is_random: bool = True
-    # The row length and the box of a buffer that is passed as a Triton descriptor.
-    descriptor: tuple[int, int, int] | None = None
-
-
-def f32(elements: int) -> Buffer:
-    return Buffer("f32", elements)
-
-
-def f16(elements: int) -> Buffer:
-    return Buffer("f16", elements)
-
-
-def zeros(elements: int, dtype: str = "f32") -> Buffer:
-    return Buffer(dtype, elements, is_random=False)
-
-
-@dataclass
-class Cuda:
-    kernel: str
-    grid: list[int]
-    block: list[int]
-    arguments: list[Buffer | int]
-
-    @property
-    def name(self) -> str:
-        return self.kernel.replace("_", "-")
-
-
-@dataclass
-class Triton:
-    name: str
-    kernel: str
-    grid: list[int]
-    arguments: list[Buffer | int]
-    constants: list[int | str]
-    options: dict[str, int] = field(default_factory=dict)
-    target: int = 80
-
-
-@dataclass
-class Scenario:
-    name: str
-    command: str
-
-
-Case = Cuda | Triton | Scenario
-
-
-def gemm(kernel: str, n: int, k: int, tile: int, threads: int, dtype: str = "f32", result: str = "f32") -> Cuda:
-    return Cuda(kernel, [n // tile] * 2, [threads], [*[Buffer(dtype, n * k)] * 2, zeros(n * n, result), n, k])
-
-
-def matmul(name: str, size: list[int], tile: list[int], types: str, mode: str = "", **settings: int) -> Triton:
-    """`size` has m, n and k, and `types` those of A, B and C."""
-    m, n, k = size
-    a, b, c = types.split()
-    operands = [Buffer(dtype, rows * k, is_random=dtype[0] in "fb") for dtype, rows in [(a, m), (b, n)]]
-    grid = [m // tile[0], n // tile[1], settings.pop("splits", 1)]
-    target = settings.pop("target", 80)
-    return Triton(name, "matmul", grid, [*operands, zeros(m * n, c), n, k], [*tile, mode], settings, target)
-
-
-def attention(name: str, heads: int, length: int, constants: list[int], target: int, **options: int) -> Triton:
-    elements = heads * length * constants[2]
-    arguments: list[Buffer | int] = [*[f16(elements)] * 3, zeros(elements, "f16"), length]
-    return Triton(name, "attention", [length // constants[0], heads], arguments, [*constants], options, target)
-
-
-def linear_attention(name: str, target: int) -> Triton:
-    return Triton(
-        name, "linear_attention", [24], [*[f16(768 * K)] * 3, zeros(768 * K, "f16"), 512], [64, 64], {}, target
-    )
-
-
-def descriptor_matmul(name: str, n: int, k: int, tile: list[int], blocks: int, **options: int) -> Triton:
-    operands = [Buffer("f16", n * k, descriptor=(k, rows, tile[2])) for rows in tile[:2]]
-    result = Buffer("f16", n * n, False, (n, tile[0], tile[1]))
-    return Triton(name, "descriptor_matmul", [blocks], [*operands, result, n, k], [*tile], options, 90)
-
+from case import (
+    Buffer,
+    Case,
+    Cuda,
+    K,
+    M,
+    Scenario,
+    Triton,
+    attention,
+    bf16,
+    descriptor_attention,
+    descriptor_matmul,
+    e4m3,
+    f16,
+    f32,
+    gemm,
+    linear_attention,
+    matmul,
+    zeros,
+)
 
 CLASSIC: list[Case] = [
     Cuda("saxpy", [1000], [256], [f32(256000), f32(256000), 256000]),
@@ -267,6 +197,140 @@ CLASSIC: list[Case] = [
     Scenario("eight-warps-gemm", "gemm --m 1536 --n 1024 --k 448 --tile 128x128x64 --warps 4x2"),
     Scenario("small-tiles-gemm", "gemm --m 576 --n 704 --k 896 --b-major k --tile 32x64x64 --stages 3"),
     Scenario("transposed-gemm", "gemm --m 1024 --n 896 --k 320 --a-major m --tile 128x64x32 --stages 4"),
+    Cuda("normalize_pixels", [2352], [256], [f32(588 * K), zeros(1764 * K, "f16"), 588 * K]),
+    Cuda("add_positions", [K], [384], [f32(1536 * K), f32(192 * K), zeros(768 * K, "f16"), 2 * K]),
+    Cuda("split_heads", [1536], [128], [f16(1536 * K), zeros(1536 * K, "f16"), 16]),
+    Cuda("gated_product", [256], [256], [f16(1408 * K), zeros(704 * K, "f16"), 1408]),
+    Cuda("merge_splits", [512], [128], [f32(768 * K), f32(6 * K), zeros(64 * K), 12]),
+    Cuda("mix_experts", [512], [256], [f32(M), f32(2 * K), zeros(512 * K), K]),
+    Cuda("penalize_repeats", [96], [256], [f32(750 * K), 8000, 700]),
+    Cuda("find_thresholds", [256], [256], [f32(512 * K), zeros(256), 50]),
+    Cuda("quantize_groups", [1280], [256], [f32(1280 * K), zeros(1280 * K, "i8"), zeros(40 * K)]),
+    Cuda("low_rank_update", [8, 96], [256], [f32(1536), f32(32 * K), f32(192 * K), 16]),
+    Cuda("state_steps", [96], [128], [f32(480 * K), f32(96 * K), zeros(480 * K), 40]),
+    Cuda("key_scores", [256], [128], [f16(2 * M), f16(16 * K), zeros(32 * K)]),
+    Cuda("pointwise_convolution", [49, 8], [128], [f32(294 * K), f32(3 * K), zeros(392 * K), 48]),
+    Cuda("pixel_shuffle", [3, 768], [256], [f32(576 * K), zeros(576 * K), 384]),
+    Cuda("mean_pool", [64], [384], [f16(2304 * K), zeros(24 * K), 96]),
+    Cuda("table_distances", [396], [256], [f32(768 * K), f32(K), zeros(768 * K), 768 * K]),
+    Cuda("filter_bank", [600], [96], [f32(240000), f32(19200), zeros(57600), 200]),
+    Cuda("decode_boxes", [800], [128], [f32(400 * K), f32(100 * K), zeros(400 * K), 320]),
+    Cuda("rank_scores", [320], [256], [f32(80 * K), zeros(80 * K, "i32")]),
+    Cuda("sharpen", [24, 48], [32, 16], [f32(576 * K), zeros(576 * K), 768]),
+    Triton("triton-narrow-norm", "scale_and_shift", [640], [f16(1280 * K), f32(512), zeros(1280 * K, "f16")], [8, 256]),
+    Triton("triton-wide-norm", "scale_and_shift", [448], [f16(896 * K), f32(4 * K), zeros(896 * K, "f16")], [1, 2 * K]),
+    Triton("triton-greedy-tokens", "greedy_tokens", [160], [f16(1920 * K), zeros(160, "i32"), 12 * K], [K]),
+    Triton("triton-small-transpose", "transpose", [40, 40], [f32(1600 * K), zeros(1600 * K), 1280], [32]),
+    matmul("triton-square-tiles", [1280, 1280, 448], [128, 128, 64], "bf16 bf16 bf16", num_warps=8, num_stages=3),
+    matmul("triton-thin-tiles", [48, 3072, 1280], [16, 128, 64], "f16 f16 f16", "silu", num_stages=3),
+    matmul("triton-six-splits", [192, 512, 3072], [64, 128, 32], "f16 f16 f32", "atomic", splits=6),
+    matmul("triton-deep-tf32", [512, 640, 640], [128, 64, 32], "f32 f32 f32", num_stages=2),
+    matmul("triton-tall-ieee", [768, 512, 192], [128, 32, 16], "f32 f32 f32", "ieee"),
+    attention("triton-wide-steps", 10, 768, [64, 128, 64, 0], 80, num_stages=2),
+    attention("triton-causal-heads", 28, 384, [128, 64, 32, 1], 80),
+    Scenario("int4-three-stages", "int4-gemm --m 96 --n 2048 --k 1536 --tile 32x64x128 --group 128 --stages 3"),
+    Scenario("shared-heads-attention", "flash-attention --seq 576 --heads 24 --kv-heads 6 --tile 64x64 --causal"),
+    Scenario("wide-tiles-gemm", "gemm --m 896 --n 1792 --k 384 --dtype bf16 --tile 64x256x32 --stages 4"),
+    Scenario("deep-int8-gemm", "gemm --m 512 --n 768 --k 2048 --dtype int8 --b-major k --tile 64x64x128 --stages 4"),
+    Scenario("two-waves-gemm", "gemm --m 2048 --n 1792 --k 192 --tile 64x64x64 --stages 2"),
+    gemm("pipelined_mma", 1280, 512, 128, 256, "f16", "f16"),
+    Cuda(
+        "scaled_byte_mma",
+        [20, 8],
+        [128],
+        [f32(256 * K), f32(320 * K), f32(K), f32(1280), zeros(1280 * K, "f16"), 1280, K],
+    ),
+    Cuda("implicit_convolution", [2, 96], [128], [f16(384 * K), f16(72 * K), zeros(768 * K, "f16"), 128]),
+    Cuda("prefetching_mma", [8, 18], [128], [f16(576 * K), f16(512 * K), zeros(1152 * K), K, 512]),
+    Cuda(
+        "bias_gelu_wmma", [24, 6], [256], [bf16(288 * K), bf16(576 * K), bf16(1536), zeros(1152 * K, "bf16"), 1536, 384]
+    ),
+    gemm("weight_gradient_wmma", 768, 384, 64, 128),
+    Cuda(
+        "grouped_decode", [96], [128], [f16(192 * K), f16(4 * M), f32(1536), zeros(768 * K, "f16"), zeros(6 * K), 4, K]
+    ),
+    Cuda("batched_scores_wmma", [4, 36], [128], [f16(576 * K), f16(576 * K), zeros(2304 * K), 256]),
+    Cuda("double_buffered_gemm", [12, 6], [256], [f32(192 * K), f32(192 * K), zeros(576 * K), 768, 256]),
+    gemm("paired_half_gemm", 640, 256, 64, 256, "f16", "f16"),
+    Cuda("grouped_dp4a_gemv", [768], [32, 4], [f32(1536 * K), f16(384 * K), f32(K), f16(256), zeros(3 * K), 128]),
+    Cuda("column_gemv", [6, 32], [128], [f16(4608 * K), f16(1536), zeros(3 * K), 48]),
+    Cuda("welford_norm", [320], [128], [f32(800 * K), f32(640), f32(640), zeros(800 * K), 640]),
+    Cuda("head_norm", [1152], [256], [bf16(2304 * K), bf16(128)]),
+    Cuda("norm_to_fp8", [448], [384], [bf16(1344 * K), bf16(3 * K), zeros(1344 * K, "e4m3"), zeros(448)]),
+    Cuda("online_softmax", [128], [512], [f32(1500 * K), zeros(1500 * K), 3000]),
+    Cuda("distillation_loss", [192], [256], [bf16(960 * K), bf16(960 * K), zeros(192), 5 * K]),
+    Cuda("attention_deltas", [576], [256], [f16(1152 * K), f16(1152 * K), zeros(18 * K), zeros(1152 * K), 12]),
+    Cuda("sample_tokens", [96], [256], [f32(1536 * K), zeros(96, "i32"), 4 * K]),
+    Cuda(
+        "selective_scan",
+        [384],
+        [128],
+        [f16(192 * K), f16(192 * K), f32(24 * K), f32(2 * K), f32(2 * K), zeros(192 * K), 16],
+    ),
+    Cuda("bias_dropout_add", [1280], [128], [f16(1280 * K), f16(K), f16(1280 * K), zeros(160 * K, "i8"), 11]),
+    Cuda("quantize_squares", [16, 12], [256], [bf16(3 * M), zeros(3 * M, "e4m3"), zeros(192)]),
+    Cuda("expand_codebook", [1536], [128], [f32(384 * K), f32(16), f32(48 * K), zeros(3 * M, "bf16")]),
+    Cuda("rotate_and_cache", [512], [256], [bf16(1536 * K), f32(128 * K), f32(512), zeros(2 * M, "bf16"), 2 * K]),
+    Cuda("choose_in_groups", [384], [128], [bf16(384 * K), f32(256), zeros(12 * K, "i32"), zeros(12 * K)]),
+    Cuda("sort_by_expert", [8], [512], [f32(64 * K), zeros(72 * K, "i32"), zeros(4608, "i32"), 8 * K]),
+    Cuda("wide_depthwise", [14, 56], [96], [f16(588 * K), f16(9408), zeros(588 * K, "f16"), 56]),
+    Cuda("cast_and_transpose", [24, 16], [256], [bf16(1536 * K), *[zeros(1536 * K, "e4m3")] * 2, zeros(1, "i32")]),
+    Triton(
+        "triton-gated-matmul",
+        "gated_matmul",
+        [144],
+        [bf16(264 * K), bf16(1188 * K), zeros(576 * K, "bf16"), 1152, 528],
+        [64, 64, 32],
+    ),
+    Triton(
+        "triton-nibble-matmul",
+        "nibble_matmul",
+        [1, 96],
+        [f16(32 * K), f32(384 * K), f16(24 * K), zeros(96 * K, "f16"), 3 * K, K],
+        [32, 32, 64],
+    ),
+    Triton(
+        "triton-attention-gradient",
+        "attention_gradient",
+        [6, 16],
+        [*[f16(384 * K)] * 4, *[f32(6 * K)] * 2, *[zeros(384 * K, "f16")] * 2, 384],
+        [32, 64, 64],
+    ),
+    Triton(
+        "triton-split-decode",
+        "split_decode",
+        [32, 6],
+        [f16(4 * K), f16(2304 * K), f16(2304 * K), zeros(27 * K), 96],
+        [32, 128],
+    ),
+    Triton(
+        "triton-modulated-norm",
+        "modulated_norm",
+        [768],
+        [bf16(864 * K), bf16(864 * K), bf16(10368), zeros(864 * K, "bf16"), 1152],
+        [2 * K],
+    ),
+    Triton(
+        "triton-short-convolution",
+        "short_convolution",
+        [12, 48],
+        [bf16(1152 * K), bf16(6 * K), zeros(1152 * K, "bf16"), 1536],
+        [16, 128],
+    ),
+    matmul("triton-short-tiles", [320, 2304, 768], [32, 128, 64], "bf16 bf16 bf16", "silu", num_stages=4),
+    matmul("triton-many-tiles", [1792, 1408, 256], [64, 64, 32], "f16 f16 f32", num_warps=2, num_stages=3),
+    matmul("triton-wide-tf32", [896, 1152, 288], [64, 128, 32], "f32 f32 f32", num_warps=8, num_stages=3),
+    matmul("triton-square-ieee", [640, 896, 160], [64, 64, 16], "f32 f32 f32", "ieee", num_warps=8, num_stages=4),
+    attention("triton-square-steps", 9, 768, [128, 128, 64, 0], 80, num_warps=8, num_stages=2),
+    attention("triton-wide-causal", 12, 448, [64, 64, 128, 1], 80, num_stages=3),
+    attention("triton-few-heads", 3, 1280, [64, 64, 64, 0], 80, num_stages=3),
+    attention("triton-tall-queries", 14, 512, [128, 32, 128, 1], 80, num_warps=8, num_stages=3),
+    Scenario("decode-gemm", "gemm --m 32 --n 5120 --k 1024 --b-major k --tile 32x64x128 --warps 1x4 --stages 4"),
+    Scenario("large-int8-gemm", "gemm --m 1408 --n 1280 --k 768 --dtype int8 --b-major k --tile 128x128x64 --stages 4"),
+    Scenario("int4-one-token", "int4-gemm --m 1 --n 5120 --k 1536 --tile 16x64x128 --stages 4"),
+    Scenario("int4-large-tiles", "int4-gemm --m 640 --n 1792 --k 512 --tile 128x128x64 --warps 2x4 --dtype bf16"),
+    Scenario("one-kv-head-attention", "flash-attention --seq 520 --heads 18 --kv-heads 1 --dtype bf16 --causal"),
+    Scenario("vision-attention", "flash-attention --seq 577 --heads 12 --head-dim 80 --tile 128x64 --warps 8"),
 ]
 
 GEMM = "gemm --form hopper"
@@ -341,48 +405,6 @@ HOPPER: list[Case] = [
     Scenario("hopper-deep-fp8", f"{GEMM} --m 640 --n 768 --k 2560 --dtype e4m3 --tile 64x128x128 --stages 5"),
     Scenario("hopper-shared-heads", f"{ATTENTION} --seq 640 --heads 16 --kv-heads 2 --head-dim 128 --tile 128x64"),
     Scenario("hopper-free-attention", f"{ATTENTION} --seq 896 --heads 12 --tile 128x128 --overlap none --causal"),
-]
-
-HELD_OUT_CLASSIC: list[Case] = [
-    Cuda("normalize_pixels", [2352], [256], [f32(588 * K), zeros(1764 * K, "f16"), 588 * K]),
-    Cuda("add_positions", [K], [384], [f32(1536 * K), f32(192 * K), zeros(768 * K, "f16"), 2 * K]),
-    Cuda("split_heads", [1536], [128], [f16(1536 * K), zeros(1536 * K, "f16"), 16]),
-    Cuda("gated_product", [256], [256], [f16(1408 * K), zeros(704 * K, "f16"), 1408]),
-    Cuda("merge_splits", [512], [128], [f32(768 * K), f32(6 * K), zeros(64 * K), 12]),
-    Cuda("mix_experts", [512], [256], [f32(M), f32(2 * K), zeros(512 * K), K]),
-    Cuda("penalize_repeats", [96], [256], [f32(750 * K), 8000, 700]),
-    Cuda("find_thresholds", [256], [256], [f32(512 * K), zeros(256), 50]),
-    Cuda("quantize_groups", [1280], [256], [f32(1280 * K), zeros(1280 * K, "i8"), zeros(40 * K)]),
-    Cuda("low_rank_update", [8, 96], [256], [f32(1536), f32(32 * K), f32(192 * K), 16]),
-    Cuda("state_steps", [96], [128], [f32(480 * K), f32(96 * K), zeros(480 * K), 40]),
-    Cuda("key_scores", [256], [128], [f16(2 * M), f16(16 * K), zeros(32 * K)]),
-    Cuda("pointwise_convolution", [49, 8], [128], [f32(294 * K), f32(3 * K), zeros(392 * K), 48]),
-    Cuda("pixel_shuffle", [3, 768], [256], [f32(576 * K), zeros(576 * K), 384]),
-    Cuda("mean_pool", [64], [384], [f16(2304 * K), zeros(24 * K), 96]),
-    Cuda("table_distances", [396], [256], [f32(768 * K), f32(K), zeros(768 * K), 768 * K]),
-    Cuda("filter_bank", [600], [96], [f32(240000), f32(19200), zeros(57600), 200]),
-    Cuda("decode_boxes", [800], [128], [f32(400 * K), f32(100 * K), zeros(400 * K), 320]),
-    Cuda("rank_scores", [320], [256], [f32(80 * K), zeros(80 * K, "i32")]),
-    Cuda("sharpen", [24, 48], [32, 16], [f32(576 * K), zeros(576 * K), 768]),
-    Triton("triton-narrow-norm", "scale_and_shift", [640], [f16(1280 * K), f32(512), zeros(1280 * K, "f16")], [8, 256]),
-    Triton("triton-wide-norm", "scale_and_shift", [448], [f16(896 * K), f32(4 * K), zeros(896 * K, "f16")], [1, 2 * K]),
-    Triton("triton-greedy-tokens", "greedy_tokens", [160], [f16(1920 * K), zeros(160, "i32"), 12 * K], [K]),
-    Triton("triton-small-transpose", "transpose", [40, 40], [f32(1600 * K), zeros(1600 * K), 1280], [32]),
-    matmul("triton-square-tiles", [1280, 1280, 448], [128, 128, 64], "bf16 bf16 bf16", num_warps=8, num_stages=3),
-    matmul("triton-thin-tiles", [48, 3072, 1280], [16, 128, 64], "f16 f16 f16", "silu", num_stages=3),
-    matmul("triton-six-splits", [192, 512, 3072], [64, 128, 32], "f16 f16 f32", "atomic", splits=6),
-    matmul("triton-deep-tf32", [512, 640, 640], [128, 64, 32], "f32 f32 f32", num_stages=2),
-    matmul("triton-tall-ieee", [768, 512, 192], [128, 32, 16], "f32 f32 f32", "ieee"),
-    attention("triton-wide-steps", 10, 768, [64, 128, 64, 0], 80, num_stages=2),
-    attention("triton-causal-heads", 28, 384, [128, 64, 32, 1], 80),
-    Scenario("int4-three-stages", "int4-gemm --m 96 --n 2048 --k 1536 --tile 32x64x128 --group 128 --stages 3"),
-    Scenario("shared-heads-attention", "flash-attention --seq 576 --heads 24 --kv-heads 6 --tile 64x64 --causal"),
-    Scenario("wide-tiles-gemm", "gemm --m 896 --n 1792 --k 384 --dtype bf16 --tile 64x256x32 --stages 4"),
-    Scenario("deep-int8-gemm", "gemm --m 512 --n 768 --k 2048 --dtype int8 --b-major k --tile 64x64x128 --stages 4"),
-    Scenario("two-waves-gemm", "gemm --m 2048 --n 1792 --k 192 --tile 64x64x64 --stages 2"),
-]
-
-HELD_OUT_HOPPER: list[Case] = [
     matmul("wgmma-three-stages", [1536, 1280, 448], [128, 128, 64], "bf16 bf16 bf16", "silu", target=90, num_warps=8),
     matmul("wgmma-short-rows", [64, 6144, 896], [64, 64, 64], "f16 f16 f16", target=90, num_stages=5),
     matmul("wgmma-deep-fp8", [512, 896, 2560], [64, 64, 256], "e4m3 e4m3 f32", target=90),
@@ -395,6 +417,82 @@ HELD_OUT_HOPPER: list[Case] = [
     Scenario("hopper-paired-fp8", f"{GEMM} --m 1280 --n 1536 --k 1280 --dtype e4m3 --tile 128x256x128 --cluster 2x1"),
     Scenario("hopper-tall-attention", f"{ATTENTION} --seq 960 --heads 14 --tile 192x64 --causal"),
     Scenario("hopper-short-window", f"{ATTENTION} --seq 1024 --heads 10 --head-dim 128 --window 160 --tile 128x64"),
+    Cuda("cluster_softmax", [384], [256], [f16(1536 * K), zeros(1536 * K, "f16")]),
+    Cuda("cluster_gemv", [80], [256], [f16(5 * M), f16(K), zeros(5 * K, "f16"), 5 * K, K]),
+    matmul("wgmma-flat-tiles", [576, 2560, 640], [64, 256, 32], "bf16 bf16 bf16", "silu", target=90, num_stages=4),
+    matmul("wgmma-large-fp8", [1408, 1536, 896], [128, 128, 128], "e4m3 e4m3 bf16", target=90, num_warps=8),
+    matmul("wgmma-square-tf32", [1152, 1024, 320], [128, 128, 32], "f32 f32 f32", target=90, num_warps=8),
+    matmul("wgmma-prefill-bytes", [512, 1792, 640], [128, 64, 64], "f16 i8 f16", target=90, num_stages=4),
+    attention("wgmma-few-heads", 5, 1408, [64, 64, 64, 1], 90, num_stages=4),
+    attention("wgmma-tall-queries", 22, 384, [128, 32, 64, 0], 90),
+    descriptor_matmul("descriptor-flat-tiles", 1280, 576, [64, 256, 64], 100, num_stages=3),
+    descriptor_matmul("descriptor-many-blocks", 1408, 384, [64, 64, 64], 264, num_stages=3),
+    Scenario("hopper-decode-gemm", f"{GEMM} --m 64 --n 6144 --k 1024 --b-major k --tile 64x64x64 --stages 8"),
+    Scenario("hopper-ragged-gemm", f"{GEMM} --m 1100 --n 1416 --k 584 --dtype bf16 --tile 128x128x64 --stages 3"),
+    Scenario("hopper-transposed-gemm", f"{GEMM} --m 768 --n 1024 --k 1408 --a-major m --tile 128x64x64 --stages 5"),
+    Scenario(
+        "hopper-scaled-decode", f"{GEMM} --m 128 --n 4096 --k 1792 --dtype e4m3 --scale-block 128 --tile 64x64x128"
+    ),
+    Scenario("hopper-vision-attention", f"{ATTENTION} --seq 577 --heads 16 --dtype bf16 --tile 128x128"),
+    Scenario(
+        "hopper-one-kv-head", f"{ATTENTION} --seq 512 --heads 20 --kv-heads 1 --head-dim 128 --tile 128x128 --causal"
+    ),
+]
+
+HELD_OUT_CLASSIC: list[Case] = [
+    Cuda("expert_mma", [8, 16], [128], [bf16(256 * K), bf16(4 * M), f32(K), zeros(512 * K, "bf16"), K, 512, 512]),
+    Cuda("nibble_mma", [128], [256], [f16(32 * K), f32(M), f16(64 * K), zeros(64 * K, "f16"), 4 * K, 2 * K]),
+    Cuda("mma_attention", [10, 16], [128], [*[f16(640 * K)] * 3, zeros(640 * K, "f16"), zeros(10 * K), 640]),
+    Cuda("paged_attention", [256], [128], [f16(16 * K), f16(4 * M), f32(4 * K), zeros(16 * K, "f16"), 2 * K]),
+    Cuda("gated_gemv", [176], [256], [bf16(2816 * K), bf16(2816 * K), bf16(2 * K), zeros(1408, "bf16"), 256]),
+    Cuda("batched_fp8_gemv", [384], [128], [e4m3(3 * M), f16(8 * K), f32(1536), zeros(6 * K, "f16"), 256]),
+    Cuda(
+        "rms_norm_gradient",
+        [132],
+        [256],
+        [f16(1536 * K), f16(1536 * K), f16(2 * K), f32(768), zeros(1536 * K, "f16"), zeros(264 * K), 768],
+    ),
+    Cuda("causal_softmax", [768], [128], [f16(1536 * K), zeros(1536 * K, "f16")]),
+    Cuda("sum_splits", [256], [256], [f32(2 * M), f32(2 * K), zeros(256 * K, "f16"), 512, 8]),
+    Cuda("swiglu_gradient", [264], [256], [*[bf16(1376 * K)] * 3, 172 * K]),
+    Cuda("pack_fp4", [896], [256], [f16(1792 * K), zeros(224 * K, "i32"), zeros(56 * K, "i8")]),
+    Cuda("gather_pages", [320], [256], [e4m3(4 * M), f32(512), f32(320), zeros(2560 * K, "f16"), K, 512]),
+    Cuda("winograd_inputs", [28, 28], [128], [f32(392 * K), zeros(1568 * K), 56]),
+    Cuda("embedding_gradient", [256], [64, 4], [f16(768 * K), f32(K), zeros(1500 * K, "f16"), 384, 2000]),
+    Triton(
+        "triton-expert-matmul",
+        "expert_matmul",
+        [8, 16],
+        [bf16(128 * K), bf16(4 * M), f32(K), zeros(512 * K, "bf16"), 512, 512, 256],
+        [64, 64, 64],
+    ),
+    Triton(
+        "triton-capped-loss",
+        "capped_loss_gradient",
+        [192],
+        [bf16(1200 * K), zeros(1200 * K, "bf16"), 6400],
+        [8 * K],
+        {"num_warps": 16},
+    ),
+    matmul("triton-largest-tiles", [1280, 2048, 320], [128, 256, 64], "f16 f16 f16", num_warps=8, num_stages=3),
+    matmul("triton-twelve-splits", [64, 768, 4608], [32, 128, 64], "bf16 bf16 f32", "atomic", splits=12),
+    matmul("triton-prefill-bytes", [512, 1792, 512], [128, 128, 32], "f16 i8 f16", num_warps=8, num_stages=3),
+    attention("triton-small-windows", 192, 64, [32, 32, 32, 0], 80, num_warps=2),
+    Scenario("wide-warps-gemm", "gemm --m 1152 --n 2048 --k 320 --dtype bf16 --tile 128x256x32 --warps 2x4 --stages 3"),
+    Scenario("long-depth-gemm", "gemm --m 448 --n 576 --k 2304 --b-major k --tile 64x64x64 --warps 2x4 --stages 5"),
+    Scenario("int4-middle-batch", "int4-gemm --m 48 --n 4608 --k 896 --tile 64x64x64 --group 64 --stages 5"),
+    Scenario("wide-window-attention", "flash-attention --seq 832 --heads 8 --head-dim 128 --window 256 --causal"),
+]
+
+HELD_OUT_HOPPER: list[Case] = [
+    matmul("wgmma-largest-tiles", [1536, 1792, 384], [256, 128, 64], "f16 f16 f16", target=90, num_warps=8),
+    matmul("wgmma-six-splits", [128, 1280, 3072], [128, 128, 64], "bf16 bf16 f32", "atomic", target=90, splits=6),
+    attention("wgmma-square-steps", 9, 640, [128, 128, 128, 0], 90, num_warps=8, num_stages=2),
+    descriptor_attention("descriptor-attention", 14, 640, [128, 64], num_warps=8, num_stages=3),
+    descriptor_matmul("descriptor-tall-tiles", 1536, 448, [256, 128, 64], 72, num_warps=8, num_stages=3),
+    Scenario("hopper-persistent-pairs", f"{GEMM} --m 2304 --n 1536 --k 256 --cluster 2x1 --persistent 132 --stages 4"),
+    Scenario("hopper-ragged-attention", f"{ATTENTION} --seq 700 --heads 18 --tile 128x64 --causal --stages 4"),
+    Scenario("hopper-deep-attention", f"{ATTENTION} --seq 1664 --heads 3 --tile 64x128 --overlap none --stages 3"),
 ]
 
 TUNED_ON = {"classic": CLASSIC, "Hopper": HOPPER}

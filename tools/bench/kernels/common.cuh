@@ -25,6 +25,20 @@ __device__ inline float block_sum(float x) {
   return warp_sum(threadIdx.x % 32 < blockDim.x / 32 ? sums[threadIdx.x % 32] : 0.f);
 }
 
+__device__ inline float warp_max(float x) {
+  for (int distance = 16; distance > 0; distance /= 2) x = fmaxf(x, __shfl_xor_sync(~0u, x, distance));
+  return x;
+}
+
+__device__ inline float block_max(float x) {
+  __shared__ float tops[32];
+  x = warp_max(x);
+  __syncthreads();
+  if (threadIdx.x % 32 == 0) tops[threadIdx.x / 32] = x;
+  __syncthreads();
+  return warp_max(threadIdx.x % 32 < blockDim.x / 32 ? tops[threadIdx.x % 32] : -INFINITY);
+}
+
 // The wait gives up in the end, so that no kernel can hang a card.
 __device__ inline void wait_until(const volatile int* flag, int least) {
   for (int tries = 0; tries < 20000 && *flag < least; tries++) {

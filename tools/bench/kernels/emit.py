@@ -6,7 +6,7 @@ import subprocess
 import tomllib
 from pathlib import Path
 
-from catalogue import Buffer, Case, Cuda, Scenario, Triton
+from case import Buffer, Case, Cuda, Scenario, Triton
 
 SOURCES = Path(__file__).parent
 TRITON_TYPES = {"f32": "fp32", "f16": "fp16", "bf16": "bf16", "i8": "i8", "i32": "i32", "e4m3": "fp8e4nv"}

@@ -220,3 +220,190 @@ def greedy_tokens(logits: tl.tensor, out: tl.tensor, width: tl.tensor, BLOCK: tl
         x = tl.load(logits + tl.program_id(0) * width + columns).to(tl.float32)
         tops, places = tl.maximum(tops, x), tl.where(x > tops, columns, places)
     tl.store(out + tl.program_id(0), tl.max(tl.where(tops == tl.max(tops), places, 0)))
+
+
+@triton.jit  # type: ignore[untyped-decorator]
+def gated_matmul(
+    a: tl.tensor,
+    b: tl.tensor,
+    c: tl.tensor,
+    n: tl.tensor,
+    k: tl.tensor,
+    M: tl.constexpr,
+    N: tl.constexpr,
+    K: tl.constexpr,
+) -> None:
+    """B is [k, 2n], with the gates before the values. Blocks go down groups of four rows of tiles."""
+    group, within = tl.program_id(0) // (4 * (n // N)), tl.program_id(0) % (4 * (n // N))
+    rows, columns = (4 * group + within % 4) * M + tl.arange(0, M), within // 4 * N + tl.arange(0, N)
+    depth = tl.arange(0, K)
+    left, right = a + rows[:, None] * k + depth, b + depth[:, None] * 2 * n + columns
+    gates, values = tl.zeros((M, N), tl.float32), tl.zeros((M, N), tl.float32)
+    for first in range(0, k, K):
+        x = tl.load(left, depth < k - first, 0.0)
+        gates = tl.dot(x, tl.load(right, depth[:, None] < k - first, 0.0), gates)
+        values = tl.dot(x, tl.load(right + n, depth[:, None] < k - first, 0.0), values)
+        left += K
+        right += K * 2 * n
+    tl.store(c + rows[:, None] * n + columns, gates * tl.sigmoid(gates) * values)
+
+
+@triton.jit  # type: ignore[untyped-decorator]
+def nibble_matmul(
+    a: tl.tensor,
+    codes: tl.tensor,
+    scales: tl.tensor,
+    c: tl.tensor,
+    n: tl.tensor,
+    k: tl.tensor,
+    M: tl.constexpr,
+    N: tl.constexpr,
+    K: tl.constexpr,
+) -> None:
+    """Each 32 bits of `codes` hold eight weights along the depth."""
+    rows, columns = tl.program_id(0) * M + tl.arange(0, M), tl.program_id(1) * N + tl.arange(0, N)
+    sums = tl.zeros((M, N), tl.float32)
+    for first in range(0, k, K):
+        depth = first + tl.arange(0, K)
+        words = tl.load(codes + depth[:, None] // 8 * n + columns).to(tl.int32, bitcast=True)
+        levels = ((words >> depth[:, None] % 8 * 4 & 15) - 8).to(tl.float16)
+        weights = levels * tl.load(scales + first // 128 * n + columns)
+        sums = tl.dot(tl.load(a + rows[:, None] * k + depth), weights, sums)
+    tl.store(c + rows[:, None] * n + columns, sums)
+
+
+@triton.jit  # type: ignore[untyped-decorator]
+def expert_matmul(
+    tokens: tl.tensor,
+    weights: tl.tensor,
+    gates: tl.tensor,
+    out: tl.tensor,
+    n: tl.tensor,
+    k: tl.tensor,
+    count: tl.tensor,
+    M: tl.constexpr,
+    N: tl.constexpr,
+    K: tl.constexpr,
+) -> None:
+    """An expert has one tile of rows, not all in use. The bits of a row's gate also choose its token."""
+    expert = tl.program_id(1)
+    rows, columns = expert * M + tl.arange(0, M), tl.program_id(0) * N + tl.arange(0, N)
+    is_used = tl.arange(0, M)[:, None] < M - expert * 7 % (M // 2)
+    gate = tl.load(gates + rows)
+    sources = (gate.to(tl.int32, bitcast=True) & 0xFFFFF) % count
+    sums = tl.zeros((M, N), tl.float32)
+    for first in range(0, k, K):
+        depth = first + tl.arange(0, K)
+        left = tl.load(tokens + sources[:, None] * k + depth, is_used, 0.0)
+        sums = tl.dot(left, tl.load(weights + (expert * n + columns) * k + depth[:, None]), sums)
+    tl.store(out + rows[:, None] * n + columns, sums * gate[:, None], is_used)
+
+
+@triton.jit  # type: ignore[untyped-decorator]
+def attention_gradient(
+    q: tl.tensor,
+    k: tl.tensor,
+    v: tl.tensor,
+    slopes: tl.tensor,
+    logs: tl.tensor,
+    deltas: tl.tensor,
+    key_slopes: tl.tensor,
+    value_slopes: tl.tensor,
+    length: tl.tensor,
+    M: tl.constexpr,
+    N: tl.constexpr,
+    D: tl.constexpr,
+) -> None:
+    head = tl.program_id(1) * length
+    own = (head + tl.program_id(0) * N + tl.arange(0, N)[:, None]) * D + tl.arange(0, D)
+    keys, values = tl.load(k + own), tl.load(v + own)
+    key_sums, value_sums = tl.zeros((N, D), tl.float32), tl.zeros((N, D), tl.float32)
+    for first in range(0, length, M):
+        rows = head + first + tl.arange(0, M)
+        at = rows[:, None] * D + tl.arange(0, D)
+        queries, slope = tl.load(q + at), tl.load(slopes + at)
+        weights = tl.exp2(tl.dot(keys, queries.T) * 0.18 - tl.load(logs + rows) - 9)
+        value_sums = tl.dot(weights.to(slope.dtype), slope, value_sums)
+        score_slopes = weights * (tl.dot(values, slope.T) - tl.load(deltas + rows))
+        key_sums = tl.dot(score_slopes.to(queries.dtype), queries, key_sums)
+    tl.store(key_slopes + own, key_sums * 0.125)
+    tl.store(value_slopes + own, value_sums)
+
+
+@triton.jit  # type: ignore[untyped-decorator]
+def split_decode(
+    q: tl.tensor, k: tl.tensor, v: tl.tensor, out: tl.tensor, span: tl.tensor, N: tl.constexpr, D: tl.constexpr
+) -> None:
+    """A block has one query and a span of its keys. It stores a partial result, and after that its log-sum-exp."""
+    split = tl.program_id(0) * tl.num_programs(1) + tl.program_id(1)
+    query = tl.load(q + tl.program_id(0) * D + tl.arange(0, D)).to(tl.float32)
+    top, total, sums = -1e30, 0.0, tl.zeros((D,), tl.float32)
+    for first in range(0, span, N):
+        at = (split * span + first + tl.arange(0, N)[:, None]) * D + tl.arange(0, D)
+        scores = tl.sum(query * tl.load(k + at), 1) * 0.09
+        higher = tl.maximum(top, tl.max(scores))
+        weights, shrink = tl.exp(scores - higher), tl.exp(top - higher)
+        total = total * shrink + tl.sum(weights)
+        sums = sums * shrink + tl.sum(weights[:, None] * tl.load(v + at), 0)
+        top = higher
+    tl.store(out + split * (D + 16) + tl.arange(0, D), sums / total)
+    tl.store(out + split * (D + 16) + D, top + tl.log(total))
+
+
+@triton.jit  # type: ignore[untyped-decorator]
+def capped_loss_gradient(logits: tl.tensor, out: tl.tensor, width: tl.tensor, BLOCK: tl.constexpr) -> None:
+    """The gradient of the cross entropy, for logits that a tanh caps at 30."""
+    columns = tl.arange(0, BLOCK)
+    at = tl.program_id(0) * width + columns
+    squashed = 2 * tl.sigmoid(tl.load(logits + at, columns < width, 0.0).to(tl.float32) / 15) - 1
+    capped = tl.where(columns < width, 30 * squashed, -1e30)
+    weights = tl.exp(capped - tl.max(capped))
+    slopes = weights / tl.sum(weights) - (columns == tl.program_id(0) * 997 % width)
+    tl.store(out + at, slopes * (1 - squashed * squashed), columns < width)
+
+
+@triton.jit  # type: ignore[untyped-decorator]
+def modulated_norm(
+    x: tl.tensor, residual: tl.tensor, controls: tl.tensor, out: tl.tensor, width: tl.tensor, BLOCK: tl.constexpr
+) -> None:
+    """Each 256 rows share a gate, a scale and a shift, as the tokens of an image do in a diffusion transformer."""
+    columns = tl.arange(0, BLOCK)
+    is_inside = columns < width
+    at, own = tl.program_id(0) * width + columns, controls + tl.program_id(0) // 256 * 3 * width + columns
+    update = tl.load(x + at, is_inside, 0.0).to(tl.float32) * tl.load(own, is_inside, 0.0)
+    row = tl.load(residual + at, is_inside, 0.0) + update
+    tl.store(residual + at, row, is_inside)
+    centred = tl.where(is_inside, row - tl.sum(row) / width, 0.0)
+    normal = centred * tl.rsqrt(tl.sum(centred * centred) / width + 1e-6)
+    scale, shift = tl.load(own + width, is_inside), tl.load(own + 2 * width, is_inside)
+    tl.store(out + at, normal + normal * scale + shift, is_inside)
+
+
+@triton.jit  # type: ignore[untyped-decorator]
+def short_convolution(
+    x: tl.tensor, filters: tl.tensor, out: tl.tensor, width: tl.tensor, M: tl.constexpr, N: tl.constexpr
+) -> None:
+    """A causal filter of four taps along the rows, for each column."""
+    rows, columns = tl.program_id(1) * M + tl.arange(0, M)[:, None], tl.program_id(0) * N + tl.arange(0, N)
+    sums = tl.zeros((M, N), tl.float32)
+    for tap in tl.static_range(4):
+        earlier = tl.load(x + (rows - tap) * width + columns, rows >= tap, 0.0).to(tl.float32)
+        sums += earlier * tl.load(filters + tap * width + columns)
+    tl.store(out + rows * width + columns, sums * tl.sigmoid(sums))
+
+
+@triton.jit  # type: ignore[untyped-decorator]
+def descriptor_attention(
+    q: tl.tensor, k: tl.tensor, v: tl.tensor, out: tl.tensor, length: tl.tensor, M: tl.constexpr, N: tl.constexpr
+) -> None:
+    head = tl.program_id(1) * length
+    queries = q.load([head + tl.program_id(0) * M, 0])
+    top, total, sums = tl.full((M,), -1e30, tl.float32), tl.zeros((M,), tl.float32), tl.zeros((M, 64), tl.float32)
+    for first in range(head, head + length, N):
+        scores = tl.dot(queries, k.load([first, 0]).T)
+        higher = tl.maximum(top, tl.max(scores, 1) * 0.18)
+        weights, shrink = tl.exp2(scores * 0.18 - higher[:, None]), tl.exp2(top - higher)
+        total = total * shrink + tl.sum(weights, 1)
+        sums = tl.dot(weights.to(tl.float16), v.load([first, 0]), sums * shrink[:, None])
+        top = higher
+    out.store([head + tl.program_id(0) * M, 0], (sums / total[:, None]).to(tl.float16))
