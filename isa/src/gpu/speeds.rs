@@ -54,6 +54,10 @@ pub struct Speeds {
     pub register: Cost,
     /// The usual path through the subroutine for an IEEE division, reciprocal or square root of f32.
     pub divide_f32: Cost,
+    /// What a dividend of zero adds to that.
+    pub slow_division: Cost,
+    /// What an operand of zero adds to a square root.
+    pub slow_root: Cost,
     /// The usual path through the subroutine for an IEEE division, reciprocal or square root of f64.
     pub divide_f64: Cost,
     /// The usual path through the subroutine for a division of 64-bit integers.
@@ -102,6 +106,8 @@ pub struct Speeds {
     pub fetch: f32,
     /// The extra cycles of each fetch of an instruction when all multiprocessors are active.
     pub fetch_contention: f32,
+    /// The cycles by which each instruction of the kernel delays its parameters when all multiprocessors fetch it.
+    pub code_prefetch: f32,
     /// The latency of a jump to an instruction that misses the instruction cache.
     pub fetch_latency: f32,
     /// The extra cycles of a jump that misses the instruction cache when all multiprocessors are active.
@@ -209,8 +215,12 @@ pub struct Speeds {
     pub l2_sector_writes: f32,
     /// The bandwidth of the L2 cache for atomics, in bytes per cycle.
     pub l2_atomics: f32,
-    /// If each sector is read n times, by different multiprocessors, the read bandwidth is higher by n to this power.
-    pub l2_combining: f32,
+    /// How many consecutive blocks run so close together that their reads of one sector are combined.
+    pub neighbours: u32,
+    /// The fractions of [`Self::l2_bytes`] from which on a footprint loses any lines in a warm run, and all.
+    pub losing_footprints: [f32; 2],
+    /// The fraction of [`Self::l2_bytes`] that the profiler evicts between its passes because the GPU is full of warps.
+    pub evicted_by_warps: f32,
     /// For footprints as fractions of [`Self::l2_bytes`], the bytes that DRAM moves for each of theirs in a warm run:
     /// if they are written, if one half is copied to the other, if they are read, and if they are updated.
     pub dram_traffic: [(f32, [f32; 4]); 8],

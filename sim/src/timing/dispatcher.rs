@@ -26,15 +26,17 @@ pub(super) struct Dispatcher<'a> {
 
 impl<'a> Dispatcher<'a> {
     pub(super) fn new(input: ReplayInput<'a>, active_fraction: f64) -> Self {
-        let ReplayInput { speeds, resident_blocks, has_clusters, blocks, .. } = input;
+        let ReplayInput { speeds, resident_blocks, has_clusters, blocks, regions, .. } = input;
         let launched = f64::from(speeds.launch) + f64::from(speeds.launch_contention) * active_fraction;
         let first_wave_starts = (blocks.len().min(resident_blocks) as f32 - 1.0) * speeds.block_launch;
+        let code = regions.iter().map(|region| region.instructions as f32).sum::<f32>().min(speeds.cached_instructions);
+        let prefetch = code * speeds.code_prefetch * active_fraction as f32;
         Self {
             speeds,
             resident_blocks,
             has_clusters,
             launched,
-            parameters_arrive: launched + f64::from(speeds.constant_miss.max(first_wave_starts)),
+            parameters_arrive: launched + f64::from(speeds.constant_miss.max(first_wave_starts) + prefetch),
             started_blocks: 0,
             latest_start: launched,
             stays: Vec::new(),

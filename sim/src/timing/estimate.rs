@@ -26,7 +26,7 @@ use crate::{Busy, Finding, Kind, Price, Report, SharedLine, Timing};
 /// A unit that is busy for this fraction of the time bounds the kernel. If no unit is, latency bounds the kernel.
 const SATURATED_UTILIZATION: f64 = 0.6;
 /// Beyond this many times [`Speeds::exposed_bytes`](lanescope_isa::Speeds::exposed_bytes), misses are those of capacity.
-const MAX_EXPOSURE: f64 = 4.0;
+const MAX_EXPOSURE: f64 = 2.0;
 /// The most instructions of all the replays that price bank conflicts.
 const MAX_PRICING_INSTRUCTIONS: u64 = 16 * MAX_REPLAYED_INSTRUCTIONS;
 
@@ -157,18 +157,26 @@ impl<'a> ReplayPlan<'a> {
         let active_fraction = run.workload.assignments.len() as f64 / f64::from(run.grid.gpu.multiprocessors);
         let atomic_cycles =
             total.serialized_atomic_cycles(run.grid.gpu.speeds) * sharers / total.atomic_requests().max(1) as f64;
-        let l2_sharing =
-            L2Sharing { sharers, active_fraction, reuse: 1.0, exposure: 0.0, dram_share: 0.0, fills: 0, atomic_cycles };
+        let l2_sharing = L2Sharing { sharers, active_fraction, combining: 1.0, atomic_cycles, ..L2Sharing::default() };
         let mut plan = Self { run, assignment, blocks, traces, instructions, scale, l2_sharing };
         // Only a replay can tell how many bytes get past the L1 caches.
         let ReplayResult { l2_sectors, fills, .. } = plan.replay(&plan.blocks, &|_| false, &mut ());
-        plan.l2_sharing.fills = fills;
         let [read, written] = l2_sectors.map(|sectors| sectors as f64 * f64::from(SECTOR_BYTES) * scale * sharers);
+        let gpu = run.grid.gpu;
         let footprint = total.footprint();
-        plan.l2_sharing.reuse = (read / footprint.read().max(1.0)).clamp(1.0, sharers.max(1.0));
-        let size = footprint.read() / f64::from(run.grid.gpu.speeds.exposed_bytes);
-        plan.l2_sharing.exposure = size.min(MAX_EXPOSURE) / plan.l2_sharing.reuse;
-        plan.l2_sharing.dram_share = footprint.dram_bytes(run.grid.gpu.speeds) / (read + written).max(1.0);
+        // How many times the L2 cache is asked for each sector that is read.
+        let reuse = (read / footprint.read().max(1.0)).clamp(1.0, sharers.max(1.0));
+        let resident_blocks = run.grid.launch.blocks().min((run.occupancy.blocks * gpu.multiprocessors).into()) as u32;
+        let resident =
+            f64::from(resident_blocks * run.grid.block_warps()) / f64::from(gpu.resident_warps * gpu.multiprocessors);
+        plan.l2_sharing = L2Sharing {
+            combining: run.workload.overlap.readers().min(reuse),
+            lost: footprint.lost(gpu.speeds, resident) / reuse,
+            exposure: (footprint.read() / f64::from(gpu.speeds.exposed_bytes)).min(MAX_EXPOSURE) / reuse,
+            dram_share: footprint.dram_bytes(gpu.speeds, resident) / (read + written).max(1.0),
+            fills,
+            ..l2_sharing
+        };
         plan
     }
 

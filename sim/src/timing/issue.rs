@@ -1,13 +1,18 @@
 //! The issue of one machine instruction: the units that it occupies, and the time at which its result is ready.
 
+use lanescope_isa::Space;
 use lanescope_isa::listing::{Kind, MachineOp, Pipe};
 use lanescope_isa::op::{Barrier, BarrierKind, DataFlow, Op, Order, ProxyFence, Queue, Scope};
 
 use super::memory::GlobalAccessKind;
 use super::profile::{Cycles, ReplayListener, StallReason, Unit};
 use super::replay::{Multiprocessor, WaitingWarp};
-use super::trace::Target;
+use super::trace::{Detour, Target};
 use super::warp::Readiness;
+
+fn is_generic(operation: &Op) -> bool {
+    operation.data_flow().address().is_some_and(|address| address.space == Space::Generic)
+}
 
 impl<L: ReplayListener> Multiprocessor<'_, L> {
     /// Issues a warp's next instruction, and returns the earliest time at which the warp may issue again.
@@ -122,6 +127,13 @@ impl<L: ReplayListener> Multiprocessor<'_, L> {
         if op.control.is_some() && matches!(op.kind, Kind::Barrier { .. } | Kind::LightFence) {
             result = result.later(Readiness::new(after(speeds.shared_latency), StallReason::Barrier));
         }
+        if warp.ends_visit()
+            && let detour @ Detour { latency: 1.., .. } = std::mem::take(&mut warp.detour)
+        {
+            self.schedulers[scheduler_index].free_at += f64::from(detour.slots);
+            self.listener.busy(Unit::Issue, now, per_scheduler(detour.slots.into()));
+            resume = Readiness::new(resume.at.max(now) + f64::from(detour.latency), StallReason::Arithmetic);
+        }
         let operands_read = after(speeds.release).max(if op.kind.is_queued() { warp.operands_read } else { 0.0 });
         warp.expect(op, now, result, Readiness::new(operands_read, StallReason::MemoryQueue));
         resume
@@ -158,6 +170,10 @@ impl<L: ReplayListener> Multiprocessor<'_, L> {
                 warp.next_load_at = mapped - f64::from(speeds.copy_queue);
                 mapped
             }
+            // A generic address goes the way of a global one, even if it turns out to be shared.
+            _ if request.target == Target::Shared && is_generic(operation) => {
+                self.memory.map_copy_lines(request.wavefronts, now, self.listener).max(served)
+            }
             _ => served,
         };
         let ready = match request.target {
@@ -179,7 +195,7 @@ impl<L: ReplayListener> Multiprocessor<'_, L> {
                 Readiness::new(self.memory.write_local(request.wavefronts, served, self.listener), StallReason::Global)
             }
             Target::Local => Readiness::new(served + f64::from(speeds.l1_latency), StallReason::Global),
-            _ => Readiness::new(served + f64::from(speeds.shared_latency), StallReason::Shared),
+            _ => Readiness::new(sent + f64::from(speeds.shared_latency), StallReason::Shared),
         };
         if matches!(
             (op.kind, request.target),

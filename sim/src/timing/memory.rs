@@ -46,6 +46,8 @@ pub(super) struct MemoryPipeline<'a> {
     writes_free_at: Cycles,
     /// The time at which its share of the L2 cache is free. Reads and writes take from the same.
     l2_free_at: Cycles,
+    /// The time at which that share has served the reads alone.
+    l2_reads_free_at: Cycles,
     dram_free_at: Cycles,
     /// The time at which the line with the most atomics has served this multiprocessor's so far.
     atomics_free_at: Cycles,
@@ -88,6 +90,7 @@ impl<'a> MemoryPipeline<'a> {
             reads_free_at: 0.0,
             writes_free_at: 0.0,
             l2_free_at: 0.0,
+            l2_reads_free_at: 0.0,
             dram_free_at: 0.0,
             atomics_free_at: 0.0,
             l1_cache: L1Cache::new(cache_bytes),
@@ -228,7 +231,13 @@ impl<'a> MemoryPipeline<'a> {
             GlobalAccessKind::CachedRead | GlobalAccessKind::UncachedRead => {
                 self.read(lines, access_kind == GlobalAccessKind::CachedRead, salt, at, listener)
             }
-            GlobalAccessKind::Write => self.write(lines, false, at, listener),
+            GlobalAccessKind::Write => {
+                // The L1 cache keeps what is written through it.
+                for line in lines {
+                    self.l1_cache.line(line.tag ^ salt).sectors |= line.sectors & !line.partial;
+                }
+                self.write(lines, false, at, listener)
+            }
             GlobalAccessKind::Atomic => {
                 self.write(lines, true, at, listener);
                 self.atomics_free_at = self.atomics_free_at.max(at) + lines.len() as f64 * self.sharing.atomic_cycles;
@@ -302,9 +311,8 @@ impl<'a> MemoryPipeline<'a> {
         at: Cycles,
         listener: &mut impl ReplayListener,
     ) -> Cycles {
-        // Requests of several multiprocessors for one sector are combined on their way, if they come close together.
-        let reuse = if sectors > 1 { self.sharing.reuse as f32 } else { 1.0 };
-        let rate = self.speeds.l2_reads * self.l2_fraction * reuse.powf(self.speeds.l2_combining);
+        let combining = if sectors > 1 { self.sharing.combining as f32 } else { 1.0 };
+        let rate = self.speeds.l2_reads * self.l2_fraction * combining;
         let link = f64::from((sectors as f32 * interval).max(self.speeds.line_in));
         if self.l2_sectors[0] == 0 {
             let exposure = self.sharing.exposure.min(1.0);
@@ -315,8 +323,9 @@ impl<'a> MemoryPipeline<'a> {
         let cycles = self.take_share(sectors, (padded, rate), at, listener);
         listener.busy(Unit::L2Reads, self.reads_free_at.max(at), cycles.max(link));
         self.reads_free_at = self.reads_free_at.max(at) + link;
+        self.l2_reads_free_at = self.l2_reads_free_at.max(at) + cycles;
         self.l2_sectors[0] += u64::from(sectors);
-        self.reads_free_at.max(self.l2_free_at).max(self.dram_free_at)
+        self.reads_free_at.max(self.l2_reads_free_at).max(self.l2_free_at).max(self.dram_free_at)
     }
 
     /// Takes from this multiprocessor's shares of the L2 cache and of DRAM, and returns the cycles of the first.

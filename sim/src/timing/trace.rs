@@ -36,6 +36,22 @@ pub(super) struct Visit {
     /// Whether the visit has lanes that the previous visit did not, so that the warp has switched to another divergent
     /// path.
     pub(super) switches_path: bool,
+    pub(super) detour: Detour,
+}
+
+/// What the [slow paths](lanescope_isa::listing::SlowPath) of a visit add to it, in cycles.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Detour {
+    pub(super) latency: u16,
+    /// The part of that in which the scheduler issues nothing else.
+    pub(super) slots: u16,
+}
+
+impl Detour {
+    pub(super) fn add(&mut self, other: Self) {
+        self.latency = self.latency.saturating_add(other.latency);
+        self.slots = self.slots.saturating_add(other.slots);
+    }
 }
 
 /// One execution of an operation whose cost depends on addresses or on other warps.

@@ -106,17 +106,17 @@ impl Observer for Tracer<'_> {
             if block.has_signals && self.workload.signalling_weights.len() < MAX_SIGNALS {
                 self.workload.signalling_weights.insert(block.index, block.counters.weight);
             }
-            self.workload.add(block.counters, self.launch.grid.gpu.multiprocessors, self.launch.occupancy.blocks);
+            self.workload.add(block.counters, self.launch.grid.gpu, self.launch.occupancy.blocks);
         }
     }
 
     #[inline]
-    fn issue(&mut self, site: Site, lanes: Lanes, _: Lanes, _: &Registers) {
+    fn issue(&mut self, site: Site, lanes: Lanes, active: Lanes, registers: &Registers) {
         if self.blocks.is_empty() {
             self.start_cluster(site.cluster);
         }
         let (block, site) = self.block(site);
-        block.issue(&site, lanes);
+        block.issue(&site, lanes, active, registers);
     }
 
     fn access(&mut self, site: Site, access: &MemoryAccess) {

@@ -11,7 +11,7 @@ use std::collections::BinaryHeap;
 use lanescope_isa::listing::{Kind, Listing, Sass, Source, Step};
 use rustc_hash::FxHashMap;
 
-use super::trace::{BlockTrace, Request, Target, Visit, WarpTrace};
+use super::trace::{BlockTrace, Detour, Request, Target, Visit, WarpTrace};
 
 /// What a path pays for a block that would have left a sign in the trace, in instructions.
 const UNTRACED_COST: u32 = 1 << 20;
@@ -183,7 +183,7 @@ impl<'a> Walk<'a> {
         for &step in &performed.without_request {
             self.take(step, horizon);
         }
-        self.result.visits.push(Visit { region: block, switches_path });
+        self.result.visits.push(Visit { region: block, switches_path, detour: Detour::default() });
         self.result.instructions += u64::from(self.sass.regions[block as usize].instructions) + 1;
         self.block = Some(block);
     }
@@ -220,10 +220,15 @@ impl<'a> Walk<'a> {
         let mut next_visit = 0;
         for index in 0..self.occurrences.len() {
             let visit = self.occurrences[index].visit;
+            let since = &trace.visits[next_visit..visit + 1];
             if self.is_pending(index) {
-                let since = &trace.visits[next_visit..visit + 1];
                 let diverges = since.iter().any(|visit| visit.switches_path);
                 self.reach(paths, index, diverges);
+            }
+            if let Some(last) = self.result.visits.last_mut() {
+                for visit in since {
+                    last.detour.add(visit.detour);
+                }
             }
             next_visit = visit + 1;
         }

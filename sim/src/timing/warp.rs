@@ -7,7 +7,7 @@ use lanescope_isa::op::Queue;
 use lanescope_isa::{Pc, Speeds};
 
 use super::profile::{Cycles, StallReason, WarpSlot};
-use super::trace::{Request, Target, WarpTrace};
+use super::trace::{Detour, Request, Target, WarpTrace};
 
 /// The time at which a value, a unit or a warp is ready, and the reason that a stall until then is charged to.
 #[derive(Clone, Copy, Default)]
@@ -39,6 +39,8 @@ pub(super) struct Warp<'a> {
     remaining: &'a [MachineOp],
     /// The instruction that the warp issues next, or `None` when the warp has ended.
     pub(super) next: Option<&'a MachineOp>,
+    /// The slow paths that the warp has yet to pay for.
+    pub(super) detour: Detour,
     /// The time at which `next` could issue if all units were free. It is infinite while the warp waits at a barrier.
     pub(super) ready: Readiness,
     /// The time up to which the warp's cycles have been charged to an issue or a stall.
@@ -105,6 +107,7 @@ impl<'a> Warp<'a> {
             requests: 0..0,
             remaining: &[],
             next: None,
+            detour: Detour::default(),
             ready: Readiness::new(start, StallReason::Scheduler),
             charged_until: start,
             values: vec![Readiness::default(); values],
@@ -142,6 +145,11 @@ impl<'a> Warp<'a> {
         self.stalled_until = self.stalled_until.later(Readiness::new(now + f64::from(control.stall), reason));
     }
 
+    /// Whether `next` is the last instruction of its visit.
+    pub(super) fn ends_visit(&self) -> bool {
+        self.remaining.iter().all(|op| op.kind == Kind::Rename)
+    }
+
     /// The cycles from a branch to the instruction after it.
     pub(super) fn branch_time(&self, speeds: &Speeds) -> f32 {
         match &self.trace.visits[self.visits - 1..] {
@@ -165,6 +173,7 @@ impl<'a> Warp<'a> {
             } else if let Some(visit) = self.trace.visits.get(self.visits) {
                 let region = &regions[visit.region as usize];
                 self.visits += 1;
+                self.detour.add(visit.detour);
                 self.remaining = &region.code;
                 self.requests = self.requests.end..self.requests.end + region.requests as usize;
             } else {

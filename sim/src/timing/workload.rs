@@ -2,15 +2,18 @@
 
 use std::ops::AddAssign;
 
-use lanescope_isa::{Pc, Speeds};
+use lanescope_isa::{Gpu, Pc, Speeds};
 use rustc_hash::FxHashMap;
 
+use super::l2::Overlap;
 use super::profile::Cycles;
 use super::signals::Signal;
 use super::trace::{Line, SECTOR_BYTES};
 
 /// The footprint is estimated from one cache line in `1 << FOOTPRINT_SAMPLING_BITS`, chosen by hash.
 const FOOTPRINT_SAMPLING_BITS: u32 = 6;
+/// Multiples of this fraction of 2³² spread evenly, so a sample by their high bits has nearly its share of any range.
+const GOLDEN_RATIO: u32 = 0x9e37_79b1;
 /// Atomics are counted in `1 << ATOMIC_BUCKET_BITS` buckets, by a hash of their cache line.
 const ATOMIC_BUCKET_BITS: u32 = 12;
 /// The most blocks of one multiprocessor that are replayed.
@@ -76,6 +79,7 @@ pub(super) struct Workload {
     pub(super) signals: Vec<Signal>,
     /// The weight of each block that has signals.
     pub(super) signalling_weights: FxHashMap<u64, u64>,
+    pub(super) overlap: Overlap,
     blocks: u64,
 }
 
@@ -106,13 +110,13 @@ impl AddAssign for AtomicCounts {
 
 /// A hash whose high bits are well mixed.
 pub(super) fn hash(tag: u32) -> u32 {
-    let once = tag.wrapping_mul(0x9e37_79b1);
+    let once = tag.wrapping_mul(GOLDEN_RATIO);
     (once ^ once >> 15).wrapping_mul(0x85eb_ca6b)
 }
 
 impl Counters {
     pub(super) fn touch(&mut self, line: Line, usage: Use) {
-        if hash(line.tag).leading_zeros() >= FOOTPRINT_SAMPLING_BITS {
+        if line.tag.wrapping_mul(GOLDEN_RATIO).leading_zeros() >= FOOTPRINT_SAMPLING_BITS {
             let [read, written] = self.footprint.entry(line.tag).or_default();
             *read |= if usage == Use::Write { 0 } else { line.sectors };
             *written |= if usage == Use::Read { 0 } else { line.sectors };
@@ -160,7 +164,8 @@ impl Counters {
 impl Workload {
     /// Assigns the next block. The first wave is distributed round-robin, and each later block goes to the
     /// multiprocessor with the least weight so far.
-    pub(super) fn add(&mut self, block: Counters, multiprocessors: u32, resident: u32) {
+    pub(super) fn add(&mut self, block: Counters, gpu: &Gpu, resident: u32) {
+        let multiprocessors = gpu.multiprocessors;
         let index = if self.blocks < u64::from(multiprocessors * resident) {
             self.blocks as usize % multiprocessors as usize
         } else {
@@ -169,6 +174,9 @@ impl Workload {
         self.assignments.resize_with(self.assignments.len().max(index + 1), Assignment::default);
         let assignment = &mut self.assignments[index];
         let total = &mut self.total;
+        if self.blocks.is_multiple_of(gpu.speeds.neighbours.into()) {
+            self.overlap.start_group();
+        }
         self.blocks += 1;
         assignment.blocks += 1;
         assignment.weight += block.weight;
@@ -184,6 +192,7 @@ impl Workload {
         for (tag, [read, written]) in block.footprint {
             let known = total.footprint.entry(tag).or_default();
             *known = [known[0] | read, known[1] | written];
+            self.overlap.add(tag, read);
         }
         for (line, counts) in block.atomics {
             *total.atomics.entry(line).or_default() += counts;

@@ -22,6 +22,8 @@ INSTRUCTIONS = {
     "float-and-logic": "fma.rn.f32 X, X, %y, %z; shf.l.wrap.b32 X, X, %y, %z;",
     "divide-f32": "div.rn.f32 X, %y, X;",
     "root-f32": "sqrt.rn.f32 X, X;",
+    "divide-zero": "and.b32 X, X, %zero; div.rn.f32 X, X, %y;",
+    "root-zero": "and.b32 X, X, %zero; sqrt.rn.f32 X, X;",
     "divide-f64": "div.rn.f64 W, %wy, W;",
     "divide-32": "div.s32 X, %y, X;",
     "divide-64": "div.u64 W, %wy, W; or.b64 W, W, 0x100000000;",

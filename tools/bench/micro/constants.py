@@ -19,6 +19,8 @@ SCHEDULERS = 4
 # From NVIDIA's whitepaper on the H100 and its data sheet.
 PUBLISHED = {"megahertz": "1980.0", "schedulers": str(SCHEDULERS), "registers": "65536", "l1_bytes": "256 << 10"}
 L2_MIB = 50
+# The fraction of their bytes that `read-8` and `read-16` take from DRAM, by Nsight Compute's `dram__bytes_read.sum`.
+LOST = {8: 0.20, 16: 0.62}
 
 
 def total(name: str) -> float:
@@ -45,6 +47,15 @@ def cost(name: str, other_latency: float = 0, slots: float = 1) -> str:
 def routine(name: str) -> str:
     bench = BENCHES[f"{name}-latency"]
     return cost(name, slots=int(ROWS[bench.name]["instructions"]) / (bench.operations * bench.trips))
+
+
+def slow_path(name: str, usual: str) -> str:
+    """What a slow path adds. Its benchmark has one more instruction, which makes the zero."""
+    bench = BENCHES[f"{name}-latency"]
+    latency = cycles_each(bench.name) - cycles_each(f"{usual}-latency") - cycles_each("logic-latency")
+    more = int(ROWS[bench.name]["instructions"]) - int(ROWS[f"{usual}-latency"]["instructions"])
+    slots = more / (bench.operations * bench.trips) - 1
+    return f"Cost {{ latency: {latency:.1f}, interval: {slots:.1f}, slots: {slots:.1f} }}"
 
 
 def jump_cycles() -> float:
@@ -74,6 +85,8 @@ def arithmetic() -> dict[str, str | float]:
         "reduce": cost("redux", other_latency=2 * step),
         "register": f"Cost {{ latency: {register:.1f}, interval: 1.0, slots: 1.0 }}",
         **{name.replace("-", "_"): routine(name) for name in ["divide-f32", "divide-f64", "divide-64"]},
+        "slow_division": slow_path("divide-zero", "divide-f32"),
+        "slow_root": slow_path("root-zero", "root-f32"),
         "mma": cost("mma-f16", slots=slots),
         "short_mma": cost("mma-f16-k8", slots=slots / 2),
         "sparse_mma": cost("mma-sparse", slots=slots),
@@ -164,8 +177,16 @@ def whole_gpu() -> dict[str, str | float]:
 
     # The smallest footprint stays in the L2 cache, and its time is all latency.
     rows = [f"        ({1 / L2_MIB:.2f}, [0.00; 4]),\n", *map(row, [4, 8, 12, 16, 24, 32, 96])]
-    # The blocks of these benchmarks all read the same 4 MiB. Only `cp.async` is weak enough to be combined.
-    combined = gap("load-16-on-132") / gap("copy-16-on-132")
+    # Of so many consecutive blocks, 11 read different tiles.
+    neighbours = 11 * total("boxes-of-row-of-1") / total("boxes-of-column-of-12")
+    # With a quarter of the warps, a footprint takes as long for each byte as a smaller one does with all.
+    sparse = BENCHES["read-32-by-16-warps"]
+    sparse_mib = sparse.data / MIB
+    times = [total(f"read-{size}") / size for size in [12, 16]]
+    alike = 12 + 4 * (total(sparse.name) / sparse_mib - times[0]) / (times[1] - times[0])
+    slope = (LOST[16] - LOST[8]) / 8
+    none_lost = 8 - LOST[8] / slope
+    prefetch = (total("start-1024-all") - total("start-1024") - total("empty-all") + total("empty-1-warps")) / 1024
     # A hop has a poll, and two comparisons with their branches.
     poll = cycles_each("l2-latency") + 2 * cycles_each("branch-not-taken")
     # A batch of four loads is late if any of them misses.
@@ -176,7 +197,8 @@ def whole_gpu() -> dict[str, str | float]:
         "first_miss": total("read-2") - total("first-load-all") - 2 * MIB / l2_reads - penalty,
         "exposed_bytes": float(2 * MIB),
         "fence_contention": cycles_each("fence-sc-alone-on-132") - cycles_each("fence-sc-alone-on-1"),
-        "fetch_contention": cycles_each("fetch-once-1024-all") - cycles_each("fetch-once-1024"),
+        "fetch_contention": cycles_each("fetch-once-1024-all") - cycles_each("fetch-once-1024") - prefetch,
+        "code_prefetch": prefetch,
         "jump_contention": (total("fetch-jump-all") - total("first-parameter-all")) / 16 - cycles_each("fetch-jump"),
         "atomic_interval": gap("reduce-one-line") / MULTIPROCESSORS / 4,
         "returning_atomic": gap("atomic-one-word") / MULTIPROCESSORS,
@@ -187,7 +209,9 @@ def whole_gpu() -> dict[str, str | float]:
         "l2_writes": l2_writes,
         "l2_sector_writes": 256 * MULTIPROCESSORS / gap("store-pieces-of-32-on-132"),
         "l2_atomics": 512 * MULTIPROCESSORS / gap("reduce-vectors-on-132"),
-        "l2_combining": math.log(combined, MULTIPROCESSORS),
+        "neighbours": str(round(neighbours)),
+        "losing_footprints": f"[{none_lost / L2_MIB:.3f}, {(none_lost + 1 / slope) / L2_MIB:.3f}]",
+        "evicted_by_warps": (sparse_mib - alike) / (1 - 1 / 4) / L2_MIB,
         "dram_traffic": f"[\n{''.join(rows)}    ]",
         "dram": dram,
     }

@@ -44,6 +44,13 @@ def shared() -> Iterator[Bench]:
         body = "add.u32 %s, %s, %zero;\n" + repeat(f"{loads[name]}, [%s+AT]; {use}", 16, 16, 1024)
         for warps in [1, 2, 16]:
             yield Bench(f"shared-{name}-{stride}-{warps}-warps", body, 16, 256, warps, setup=in_tile(stride))
+    # An address that might be global keeps `ptxas` from using a shared load.
+    generic = "cvt.u64.u32 %at, %s; cvta.shared.u64 %at, %at; setp.eq.u32 %p, %zero, 0; selp.b64 %at, %at, %data, %p;"
+    chase = repeat("ld.u32 X, [%at]; mad.wide.u32 %at, X, 1, %at;", 32)
+    yield Bench("generic-latency", chase, 32, setup=in_tile(16) + clear + in_tile(4) + generic)
+    body = "mad.wide.u32 %to, %zero, %trip, %at;\n" + repeat("ld.u32 X, [%to+AT]; xor.b32 %sum, %sum, X;", 16, 16, 1024)
+    for warps in [1, 16]:
+        yield Bench(f"generic-{warps}-warps", body, 16, 256, warps, setup=in_tile(4) + generic)
     stores = {"b32": ("st.volatile.shared.u32 [%s+AT], %t;", 4), "v4": ("st.volatile.shared.v4.u32 [%s+AT], V;", 16)}
     stores["atomic"] = ("red.shared.max.u32 [%s+AT], %t;", 4)
     for name, (text, stride) in stores.items():
@@ -105,6 +112,8 @@ def latencies() -> Iterator[Bench]:
     word = "ld.global.cg.u32 X, [%at];"
     vector = "ld.global.cg.v4.u32 V, [%at]; lop3.b32 %x0, %x0, %x1, %x3, 0x96;"
     yield chase("l1-latency", "ld.global.ca.u32 X, [%at];", 4, 0, trips=128)
+    own_word = "st.global.u32 [%at], %t; mad.wide.u32 %to, %zero, 4, %at; ld.global.ca.u32 X, [%to];"
+    yield chase("l1-after-store-latency", own_word, 4, 4224)
     yield chase("l2-latency", word, 4, 4224)
     yield chase("l2-wide-latency", vector, 16, 4224)
     yield chase("l2-scattered-latency", word, 128, 4224)
@@ -178,6 +187,10 @@ def rates() -> Iterator[Bench]:
     yield sweep("copy-16-alone", copy, 16, 128, warps=1, more=wait)
     loads = repeat(f"{MATRIX} V, [%s+AT]; xor.b32 %sum, %sum, %x0;", 16, 1, 512)
     yield sweep("copy-beside-matrix", copy, 16, 128, more=f"{wait} add.u32 %s, %s, %zero;\n{loads}")
+    generic = repeat("ld.u32 %u3, [%wy+AT]; xor.b32 %sum, %sum, %u3;", 32, 1, 128)
+    beside = sweep("copy-beside-generic", copy, 16, 128, more=f"{wait} mad.wide.u32 %wy, %zero, %trip, %wy; {generic}")
+    address = "mad.lo.u32 %u3, %lane, 4, %tile; cvt.u64.u32 %wy, %u3; cvta.shared.u64 %wy, %wy; "
+    yield replace(beside, setup=f"{beside.setup} {address} setp.eq.u32 %p, %zero, 0; selp.b64 %wy, %wy, %data, %p;")
     store = "st.global.v4.u32 [%to+AT], {%x4, %x5, %x6, %x7};"
     yield sweep(
         "store-beside-matrix", store, 16, 128, more=f"add.u32 %s, %s, %zero;\n{loads}\n{loads.replace('+', '+8192+')}"

@@ -34,6 +34,19 @@ def resident_reads() -> Iterator[Bench]:
         yield Bench(f"resident-read-{size}", body, 1, size, 32, blocks, setup, data=size * stride)
 
 
+def sparse_reads() -> Iterator[Bench]:
+    """Fewer warps read a footprint, with enough in flight. The profiler evicts less between their passes."""
+    for warps in [8, 16]:
+        stride = 512 * warps * 2 * MULTIPROCESSORS
+        setup = f"mad.lo.u32 %u0, %b, {32 * warps}, %t; mad.wide.u32 %at, %u0, 16, %data;"
+        body = repeat("ld.global.v4.u32 V, [%at+AT];", 4, 4, stride) + f"add.u64 %at, %at, {4 * stride};"
+        body += repeat("xor.b32 %sum, %sum, X;", 16, 16)
+        for size in [16, 24, 32]:
+            trips = size // 4 * 8 // warps
+            name = f"read-{size}-by-{2 * warps}-warps"
+            yield Bench(name, body, 1, trips, warps, 2 * MULTIPROCESSORS, setup, data=4 * stride * trips, shared=0)
+
+
 def starts() -> Iterator[Bench]:
     yield bare("empty-all", "", 4, MULTIPROCESSORS)
     yield bare("empty-all-full", "", 8, 8 * MULTIPROCESSORS)
@@ -44,6 +57,28 @@ def starts() -> Iterator[Bench]:
     for count in [256, 1024]:
         code = repeat(INSTRUCTIONS["float"], count, 8)
         yield Bench(f"fetch-once-{count}-all", code, count, trips=1, blocks=MULTIPROCESSORS)
+
+
+def long_starts() -> Iterator[Bench]:
+    """With four warps for each scheduler, the fetch of the code keeps up. So the rest is a delay at the start."""
+    for count in [128, 256, 512, 1024, 2048]:
+        for name, blocks in [("", 1), ("-all", MULTIPROCESSORS)]:
+            code = repeat(INSTRUCTIONS["float"], count, 8)
+            yield Bench(f"start-{count}{name}", code, count, trips=1, warps=16, blocks=blocks)
+
+
+def shared_tiles() -> Iterator[Bench]:
+    """Groups of blocks copy the same 128 KiB at the same time, as a row or a column of a GEMM's grid does."""
+    boxes = "".join(
+        f"add.u32 %u2, %u1, {i // 2 * 128}; {TENSOR_LOAD} [%tile+{i % 2 * 16384}], [%at, {{{i % 2 * 32}, %u2}}], [%u0];"
+        for i in range(8)
+    )
+    groups = {f"row-of-{size}": f"div.u32 %u1, %b, {size};" for size in [1, 2, 12, MULTIPROCESSORS]}
+    groups |= {f"column-of-{size}": f"rem.u32 %u1, %b, {MULTIPROCESSORS // size};" for size in [4, 12]}
+    for name, group in groups.items():
+        setup = f"{SETUP}{MAP} {group} mul.lo.u32 %u1, %u1, 512;"
+        bench = Bench(f"boxes-of-{name}", loads(boxes, 8 * 16384), 8, 16, 1, MULTIPROCESSORS, setup, box=(32, 128))
+        yield replace(bench, data=MULTIPROCESSORS << 17, shared=SHARED)
 
 
 def dispatch() -> Iterator[Bench]:
@@ -187,6 +222,9 @@ def benches() -> Iterator[Bench]:
         footprints,
         resident_reads,
         starts,
+        long_starts,
+        shared_tiles,
+        sparse_reads,
         dispatch,
         turnarounds,
         full_waves,

@@ -92,7 +92,7 @@ impl Pattern {
         matches!(
             (self, other),
             (Offset | Sum, Offset | Sum | Scale | Product)
-                | (Scale | Product, Widening)
+                | (Scale | Product | Sum, Widening)
                 | (Scale, Scale)
                 | (Bitwise | Mask, Bitwise | Mask | Comparison)
                 | (TakesSignModifiers | Comparison, SignModifier)
@@ -118,6 +118,8 @@ pub(super) fn expansion(scalar: Scalar, outputs: usize, constant: impl Fn(usize)
         Scalar::Move(Move::Copy | Move::Unpack { parts: ..=2 }) => (Pattern::Other, &[]),
         Scalar::Move(Move::Pack { parts: ..=2 }) => (Pattern::Pair, &[Logic]),
         Scalar::Move(Move::Pack { .. } | Move::Unpack { .. }) => (Pattern::Other, &[Logic; 3]),
+        // A choice may also become a guarded move.
+        Scalar::Move(Move::Select | Move::SelectF32) => (Pattern::Other, each_row(&[Add; 2])),
         Scalar::Move(_) => (Pattern::Other, each_row(&[Logic; 2])),
         Scalar::Integer(op, ty) => match (op, ty.rows() > 1) {
             (Integer::Add | Integer::Sub | Integer::Neg, _) => (

@@ -1,72 +1,73 @@
-//! The live range of each value, counted in regions in program order.
+//! Which values are live where control passes from one region to another.
 
-use std::ops::Range;
+use super::{Kind, UnscheduledListing, Value};
 
-use super::{UnscheduledListing, Value};
+/// The most pairs of a value and a region that are followed. Beyond that, the register pressure comes out too low.
+const MAX_LIVE_PAIRS: usize = 1 << 22;
 
 pub(super) struct LiveRanges {
     sizes: Vec<u8>,
-    /// For each value, the regions at whose end it is live.
-    spans: Vec<Range<usize>>,
-    /// For each region, the registers that are in use at its start.
-    at_entry: Vec<u32>,
+    /// For each region, the values that are live at its start, in order.
+    live_in: Vec<Vec<Value>>,
+    /// The same at its end.
+    live_out: Vec<Vec<Value>>,
 }
 
 impl LiveRanges {
+    /// Follows each value back from its uses to its definitions.
     pub(super) fn of(unscheduled: &UnscheduledListing) -> Self {
-        let mut spans = vec![Range { start: usize::MAX, end: 0 }; unscheduled.sizes.len()];
+        let count = unscheduled.regions.len();
+        let mut predecessors = vec![Vec::new(); count];
+        for &(from, to) in &unscheduled.edges {
+            predecessors[to].push(from);
+        }
+        // For each value, the regions that define it, and those that use it before any definition of their own.
+        let mut definitions = vec![Vec::new(); unscheduled.sizes.len()];
+        let mut exposed_uses = vec![Vec::new(); unscheduled.sizes.len()];
         for (index, region) in unscheduled.regions.iter().enumerate() {
+            for value in region.code.iter().flat_map(|op| op.sources()) {
+                exposed_uses[value.index()].push(index);
+            }
             for op in &region.code {
                 for value in &op.writes {
-                    spans[value.index()].start = index.min(spans[value.index()].start);
+                    definitions[value.index()].push(index);
+                    // A home gets its new value only at the region's end.
+                    while op.kind != Kind::Rename && exposed_uses[value.index()].pop_if(|at| *at == index).is_some() {}
                 }
             }
         }
-        // For each region, the end of the longest loop that starts there.
-        let mut loop_ends = vec![0; unscheduled.regions.len()];
-        for span in &unscheduled.loops {
-            loop_ends[span.start] = span.end.max(loop_ends[span.start]);
-        }
-        let mut enclosing = Vec::<Range<usize>>::new();
-        for (index, region) in unscheduled.regions.iter().enumerate() {
-            while enclosing.pop_if(|span| span.end <= index).is_some() {}
-            if loop_ends[index] > 0 {
-                enclosing.push(index..loop_ends[index]);
-            }
-            for value in region.code.iter().flat_map(|op| op.sources()) {
-                // A value that is defined before a loop and used in it is live throughout the loop.
-                let span = &mut spans[value.index()];
-                let outermost = enclosing.get(enclosing.partition_point(|enclosing| enclosing.start <= span.start));
-                span.end = span.end.max(outermost.map_or(0, |outermost| outermost.end)).max(index);
-            }
-        }
 
-        let mut changes = vec![0i64; unscheduled.regions.len() + 2];
-        for (span, &size) in spans.iter().zip(&unscheduled.sizes).filter(|(span, _)| !span.is_empty()) {
-            changes[span.start + 1] += i64::from(size);
-            changes[span.end + 1] -= i64::from(size);
+        let mut live_in = vec![Vec::new(); count];
+        let mut live_out = vec![Vec::new(); count];
+        let mut pairs = 0;
+        for (value, (definitions, mut pending)) in (0..).map(Value).zip(definitions.into_iter().zip(exposed_uses)) {
+            while let Some(region) = pending.pop().filter(|_| pairs < MAX_LIVE_PAIRS) {
+                if live_in[region].last() == Some(&value) {
+                    continue;
+                }
+                live_in[region].push(value);
+                for &before in &predecessors[region] {
+                    pairs += 1;
+                    if live_out[before].last() != Some(&value) {
+                        live_out[before].push(value);
+                        pending.extend(definitions.binary_search(&before).is_err().then_some(before));
+                    }
+                }
+            }
         }
-        let at_entry = changes.iter().scan(0, |live, change| {
-            *live += change;
-            Some(*live as u32)
-        });
-        Self { sizes: unscheduled.sizes.clone(), at_entry: at_entry.collect(), spans }
+        Self { sizes: unscheduled.sizes.clone(), live_in, live_out }
     }
 
     pub(super) fn size(&self, value: Value) -> i32 {
         self.sizes[value.index()].into()
     }
 
-    /// Whether the value is live at the end of the region.
     pub(super) fn is_live_out(&self, value: Value, region: usize) -> bool {
-        self.spans[value.index()].contains(&region)
+        self.live_out[region].binary_search(&value).is_ok()
     }
 
-    pub(super) fn is_live_in(&self, value: Value, region: usize) -> bool {
-        region > 0 && self.is_live_out(value, region - 1)
-    }
-
+    /// The registers that are in use at the region's start.
     pub(super) fn at_entry(&self, region: usize) -> i32 {
-        self.at_entry[region] as i32
+        self.live_in[region].iter().map(|&value| self.size(value)).sum()
     }
 }

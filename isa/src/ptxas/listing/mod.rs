@@ -18,6 +18,7 @@ mod sass;
 mod schedule;
 mod scoreboards;
 mod select;
+mod slow_path;
 mod spills;
 mod unroll;
 mod unscheduled;
@@ -28,6 +29,7 @@ use smallvec::SmallVec;
 pub(crate) use self::registers::RegisterLimits;
 pub use self::sass::{Block, Control, Disassembly, Sass, Source, Step};
 pub(crate) use self::select::Selector;
+pub use self::slow_path::SlowPath;
 pub use self::unroll::UNROLLING;
 use self::unscheduled::UnscheduledListing;
 use crate::gpu::Cost;
@@ -174,6 +176,8 @@ pub struct Place {
     pub request: Option<u32>,
     /// Whether the operation is an atomic whose result is not used.
     pub is_reduction: bool,
+    /// The routine that the operation calls for unusual operands.
+    pub slow_path: Option<SlowPath>,
 }
 
 /// A likely machine code for a program.

@@ -11,10 +11,8 @@ use super::live_ranges::LiveRanges;
 use super::{Kind, MachineOp, MemoryEffect, Pipe, Value};
 use crate::gpu::Speeds;
 
-/// How many instructions a load, or an instruction that a load depends on, may overtake.
-const LOAD_WINDOW: usize = 128;
-/// How many instructions arithmetic may overtake. `ptxas` leaves it close to the order of the PTX.
-const ARITHMETIC_WINDOW: usize = 32;
+/// How far an instruction may move ahead of its place in the baseline order.
+const WINDOW: usize = 64;
 
 /// A value whose live range ends within the region.
 struct DyingValue {
@@ -175,10 +173,6 @@ impl DependenceGraph {
                 graph.dying_values[dying].size = 0;
             }
         }
-        for op in code.iter().filter(|op| op.kind == Kind::Rename) {
-            let is_unread = |home: &&Value| dying_index[*home].is_none() && live_ranges.is_live_in(**home, region);
-            graph.at_entry -= op.writes.iter().filter(is_unread).map(|&home| live_ranges.size(home)).sum::<i32>();
-        }
         for node in graph.nodes.iter_mut().filter(|node| node.op.kind != Kind::Rename) {
             let is_used = |value: &&Value| dying_index.contains_key(*value) || live_ranges.is_live_out(**value, region);
             node.allocates = node.op.writes.iter().filter(is_used).map(|&value| live_ranges.size(value)).sum();
@@ -210,22 +204,6 @@ impl DependenceGraph {
         heights
     }
 
-    /// For each node, how many instructions it may overtake.
-    fn windows(&self) -> Vec<usize> {
-        let mut windows = vec![ARITHMETIC_WINDOW; self.nodes.len()];
-        for (index, node) in self.nodes.iter().enumerate().rev() {
-            if matches!(node.op.kind, Kind::Load | Kind::Register | Kind::BlockIndex | Kind::Parameter) {
-                windows[index] = LOAD_WINDOW;
-            }
-            for &(needed, _) in &node.predecessors {
-                if windows[index] == LOAD_WINDOW && !self.nodes[needed].op.kind.is_queued() {
-                    windows[needed] = LOAD_WINDOW;
-                }
-            }
-        }
-        windows
-    }
-
     /// The registers that a node would free if it were scheduled next.
     fn frees_now(&self, node: &Node) -> i32 {
         let dying_values = node.dying_values.iter().map(|&dying| &self.dying_values[dying]);
@@ -252,7 +230,6 @@ impl DependenceGraph {
     /// Returns the order of issue within a budget of registers, and the peak register pressure of that order.
     pub(super) fn schedule(mut self, speeds: &Speeds, budget: u32) -> (Vec<MachineOp>, u32) {
         let heights = self.heights();
-        let windows = self.windows();
         let count = self.nodes.len();
 
         let movable = count - self.nodes.iter().rev().take_while(|node| stays_last(&node.op)).count();
@@ -273,7 +250,7 @@ impl DependenceGraph {
         let mut live = self.at_entry;
         let mut peak = self.at_entry;
         while order.len() < movable {
-            window.extend(queue.by_ref().take(LOAD_WINDOW - window.len()));
+            window.extend(queue.by_ref().take(WINDOW - window.len()));
             // `pressure` and `highest` are the register pressure and its peak over the instructions that are overtaken.
             let mut pressure = live;
             let mut highest = live;
@@ -282,7 +259,7 @@ impl DependenceGraph {
             let mut best_position = 0;
             for (position, &index) in window.iter().enumerate() {
                 let node = &self.nodes[index];
-                if readiness[index].0 == 0 && position < windows[index] {
+                if readiness[index].0 == 0 {
                     let start = now.max(readiness[index].1).max(unit(&node.op).map_or(0.0, |unit| free_at[unit]));
                     let fits =
                         || position == 0 || node.allocates - self.frees_now(node) <= (budget as i32 - highest).max(0);

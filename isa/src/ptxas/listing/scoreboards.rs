@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::{Kind, MachineOp, Value};
 
 /// The scoreboards that are left for results. Of a warp's six, the others guard operands and count copies.
-const SCOREBOARDS: usize = 4;
+const SCOREBOARDS: usize = 3;
 
 /// The results in flight on one scoreboard.
 struct Scoreboard {
@@ -76,7 +76,7 @@ mod tests {
 
     #[test]
     fn loads_wait_for_each_other_only_when_scoreboards_run_out() {
-        assert_eq!(awaited(4), [[0], [1], [2], [3]]);
-        assert_eq!(awaited(6), [&[0][..], &[1], &[2], &[3, 4, 5], &[4], &[5]]);
+        assert_eq!(awaited(3), [[0], [1], [2]]);
+        assert_eq!(awaited(5), [&[0][..], &[1], &[2, 3, 4], &[3], &[4]]);
     }
 }

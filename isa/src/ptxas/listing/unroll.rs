@@ -13,7 +13,7 @@ use crate::scalar::integer::Integer;
 /// The iterations of an unrolled body.
 pub const UNROLLING: usize = 4;
 /// The most machine instructions of a loop that is unrolled.
-const MAX_INSTRUCTIONS: u32 = 48;
+const MAX_INSTRUCTIONS: u32 = 64;
 
 /// Whether a loop of one region ends by comparing a register to which it adds a constant, and may be unrolled.
 pub(super) fn is_counted(body: &Body, span: Range<usize>) -> bool {

@@ -13,12 +13,10 @@ use crate::gpu::Speeds;
 /// The registers that hold no value of the program, such as the stack pointer.
 const RESERVED: u32 = 2;
 /// The registers that aligned pairs and quads leave unused when there is room.
-const ALIGNMENT_GAPS: u32 = 6;
+const ALIGNMENT_GAPS: u32 = 4;
 /// The registers that `ptxas` can free in a region by rematerialising values where they are used: the fewest, where it
 /// has done much of that already to fit at all, and the most.
-const HEADROOM: [u32; 2] = [2, 8];
-/// `ptxas` sheds one in so many registers by rematerialising, if another block then fits.
-const SHED: u32 = 7;
+const HEADROOM: [u32; 2] = [2, 6];
 
 /// The registers that a region's schedule may fill, if a thread has `available` and its baseline order needs `needed`.
 fn budget(available: u32, needed: u32) -> u32 {
@@ -45,6 +43,8 @@ pub(super) struct UnscheduledListing {
     pub(super) sizes: Vec<u8>,
     /// For each backward branch, the range of regions from its target to the branch.
     pub(super) loops: Vec<Range<usize>>,
+    /// The pairs of regions between which control can pass.
+    pub(super) edges: Vec<(usize, usize)>,
     /// The regions that are loops which count up to a bound.
     pub(super) counted_loops: Vec<usize>,
     /// The most registers that a `setmaxnreg` gives a thread, or 0.
@@ -125,7 +125,7 @@ impl UnscheduledListing {
         };
         let graphs: Vec<_> = places.iter().zip(&mut self.regions).map(graph).collect();
         let needed = graphs[..rolled].iter().map(DependenceGraph::peak).max().unwrap_or(0);
-        let target = register_limits.target(speeds, needed - needed / SHED + RESERVED);
+        let target = register_limits.target(speeds, needed.saturating_sub(HEADROOM[0]));
         let available = target.max(self.most_registers_set);
         let spills = needed > available + available / 2;
         let mut used = 0;
@@ -143,7 +143,7 @@ impl UnscheduledListing {
                 op.address = address.saturating_add(region.instructions);
                 region.instructions = region.instructions.saturating_add(op.instructions());
             }
-            used = used.max(peak + RESERVED + ALIGNMENT_GAPS);
+            used = used.max(peak + RESERVED + ALIGNMENT_GAPS + HEADROOM[0]);
             address = address.saturating_add(region.instructions);
         }
         let values = self.renumber();

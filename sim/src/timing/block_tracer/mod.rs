@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use lanescope_isa::listing::Listing;
 use lanescope_isa::op::{DataFlow, Op};
-use lanescope_isa::{Lanes, Pc, Space};
+use lanescope_isa::{Cost, Lanes, Pc, Registers, Space, Speeds};
 use lanescope_layout::banks;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use self::spins::Try;
 use super::signals::{Polls, Signal};
 use super::trace::{
-    BlockTrace, Request, SECTOR_BYTES, Target, Visit, WarpTrace, bypass_copy_passes, coalesce, load_wavefronts,
+    BlockTrace, Detour, Request, SECTOR_BYTES, Target, Visit, WarpTrace, bypass_copy_passes, coalesce, load_wavefronts,
 };
 use super::workload::{Counters, Use};
 use crate::checks::banks::requests;
@@ -38,8 +38,7 @@ pub(super) struct BlockTracer<'a> {
     limits: TraceLimits,
     /// The distance between the shared memories of a cluster's blocks.
     shared_stride: u32,
-    /// See [`Speeds::lines_at_once`](lanescope_isa::Speeds::lines_at_once).
-    lines_at_once: usize,
+    speeds: &'a Speeds,
     trace: BlockTrace,
     cursors: Vec<Cursor>,
     /// For each barrier phase, its index in [`BlockTrace::barriers`].
@@ -80,7 +79,7 @@ impl<'a> BlockTracer<'a> {
             polls,
             limits,
             shared_stride: grid.shared_stride(),
-            lines_at_once: grid.gpu.speeds.lines_at_once as usize,
+            speeds: grid.gpu.speeds,
             trace: BlockTrace { warps: vec![WarpTrace::default(); warps as usize], ..BlockTrace::default() },
             cursors: vec![cursor; warps as usize],
             phases: FxHashMap::default(),
@@ -104,12 +103,25 @@ impl<'a> BlockTracer<'a> {
     }
 
     #[inline]
-    pub(super) fn issue(&mut self, site: Site, lanes: Lanes) {
+    pub(super) fn issue(&mut self, site: Site, lanes: Lanes, active: Lanes, registers: &Registers) {
         let place = self.listing.places[site.pc.0 as usize];
         let cursor = &mut self.cursors[site.warp as usize];
         let is_repeated = std::mem::replace(&mut cursor.pc, site.pc) == site.pc;
         if place.region != cursor.region || place.is_entry && !is_repeated {
             self.visit(site.warp as usize, place.region, lanes);
+        }
+        if let Some(path) = place.slow_path.filter(|path| path.is_taken(registers, &site.instruction.inputs, active)) {
+            self.add_detour(site.warp as usize, path.cost(self.speeds));
+        }
+    }
+
+    fn add_detour(&mut self, warp: usize, cost: Cost) {
+        self.counters.instructions += cost.slots as u64;
+        self.counters.weight += cost.slots as u64;
+        let trace = &mut self.trace.warps[warp];
+        if let Some(visit) = trace.visits.last_mut().filter(|_| self.cursors[warp].first_request.is_some()) {
+            visit.detour.add(Detour { latency: cost.latency as u16, slots: cost.slots as u16 });
+            trace.weight += cost.slots as u64;
         }
     }
 
@@ -258,7 +270,7 @@ impl<'a> BlockTracer<'a> {
         cursor.first_request =
             (trace.bytes() < limits.bytes && trace.instructions < limits.instructions).then_some(trace.requests.len());
         if cursor.first_request.is_some() {
-            trace.visits.push(Visit { region, switches_path: !cursor.lanes.covers(lanes) });
+            trace.visits.push(Visit { region, switches_path: !cursor.lanes.covers(lanes), detour: Detour::default() });
             trace.requests.resize(trace.requests.len() + code.requests as usize, Request::default());
             trace.instructions += weight;
             trace.weight += weight;
@@ -323,7 +335,7 @@ impl<'a> BlockTracer<'a> {
             request.lines = request.lines.saturating_add(lines as u16);
         }
         let lookups = match usage {
-            Use::Read if lines > 1 => load_wavefronts(lanes, addresses, bytes, self.lines_at_once),
+            Use::Read if lines > 1 => load_wavefronts(lanes, addresses, bytes, self.speeds.lines_at_once as usize),
             _ => lines,
         };
         // The L1 pipe moves 128 bytes a cycle. The data of an asynchronous copy is charged to its shared-memory access.

@@ -8,7 +8,8 @@ use super::expansions::{CostClass, INTEGER_RECIPROCAL, Pattern, expansion};
 use super::regions::Regions;
 use super::unroll::is_counted;
 use super::{
-    Kind, Listing, MachineOp, MemoryEffect, Place, Region, RegisterLimits, UnscheduledListing, Value, ValueList,
+    Kind, Listing, MachineOp, MemoryEffect, Place, Region, RegisterLimits, SlowPath, UnscheduledListing, Value,
+    ValueList,
 };
 use crate::gpu::{Cost, Speeds};
 use crate::ir::{Action, Body, Input, IrInstruction, Reg, Rows};
@@ -16,7 +17,6 @@ use crate::program::Pc;
 use crate::ptxas::control_flow::ControlFlowGraph;
 use crate::scalar::Scalar;
 use crate::scalar::approximate::SpecialFunction;
-use crate::scalar::convert::Convert;
 use crate::scalar::integer::Integer;
 use crate::scalar::moves::Move;
 use crate::types::Type;
@@ -150,6 +150,7 @@ impl Selector {
                     is_entry: self.unscheduled.places.len() == entry,
                     request,
                     is_reduction: false,
+                    slow_path: instruction.scalar().and_then(SlowPath::of),
                 });
                 let own_guard = instruction.guard.and_then(|(reg, _)| values_of(&[self.read(reg.into())]).pop());
                 condition = condition.filter(|_| is_guarded);
@@ -163,11 +164,15 @@ impl Selector {
                 let is_read_here = last.instructions.end > span.end && last_read[reg.index()] >= span.end;
                 is_read_here || last.successors.iter().any(|&to| live_in[to].binary_search(&reg).is_ok())
             });
-            let loop_headers =
-                last.successors.iter().map(|&to| cfg.blocks[to].instructions.start).filter(|&to| to < span.end);
-            let loop_headers = loop_headers
-                .filter(|_| last.instructions.end == span.end)
-                .map(|to| spans.partition_point(|span| span.end <= to));
+            let region_at = |start: usize| spans.partition_point(|span| span.end <= start);
+            let successors: SmallVec<[usize; 2]> = if last.instructions.end == span.end {
+                last.successors.iter().map(|&to| region_at(cfg.blocks[to].instructions.start)).collect()
+            } else {
+                smallvec![index + 1]
+            };
+            let successors = successors.into_iter().filter(|&to| to < spans.len());
+            self.unscheduled.edges.extend(successors.clone().map(|to| (first + index, first + to)));
+            let loop_headers = successors.filter(|&to| to <= index);
             if self.converts_branches && loop_headers.clone().eq([index]) && is_counted(body, span.clone()) {
                 self.unscheduled.counted_loops.push(first + index);
             }
@@ -317,10 +322,8 @@ impl Selector {
             _ => this.emit_combined(pattern, classes, inputs, outputs),
         });
         let is_predicate = matches!(scalar, Scalar::Compare(..) | Scalar::Bits(_, Type::Pred));
-        let is_integer = matches!(scalar, Scalar::Integer(..) | Scalar::Bits(..) | Scalar::Convert(Convert::Extend(_)));
-        let is_uniform = is_integer && values_of(inputs).iter().all(|value| self.unscheduled.sizes[value.index()] == 0);
-        // Predicates, and integers that are the same in all lanes, have registers of their own.
-        if is_predicate || is_uniform { self.without_registers(results) } else { results }
+        // Predicates have registers of their own. So may uniform integers, but `ptxas` schedules as if they had none.
+        if is_predicate { self.without_registers(results) } else { results }
     }
 
     /// Marks values as taking none of a thread's general-purpose registers.
