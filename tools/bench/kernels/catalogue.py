@@ -482,6 +482,79 @@ HELD_OUT_CLASSIC: list[Case] = [
     Scenario("long-depth-gemm", "gemm --m 448 --n 576 --k 2304 --b-major k --tile 64x64x64 --warps 2x4 --stages 5"),
     Scenario("int4-middle-batch", "int4-gemm --m 48 --n 4608 --k 896 --tile 64x64x64 --group 64 --stages 5"),
     Scenario("wide-window-attention", "flash-attention --seq 832 --heads 8 --head-dim 128 --window 256 --causal"),
+    Cuda("residual_mma", [12, 10], [128], [f16(560 * K), f16(672 * K), f16(1920 * K), 1536, 448]),
+    Cuda(
+        "byte_weights_mma", [28, 4], [128], [f16(48 * K), f32(1344 * K), f32(3584), zeros(112 * K, "f16"), 3584, 1536]
+    ),
+    Cuda(
+        "byte_attention",
+        [8, 20],
+        [128],
+        [f32(160 * K), f32(160 * K), f16(640 * K), f32(160), f32(160), zeros(640 * K, "f16"), 512],
+    ),
+    Cuda("window_attention_wmma", [6, 64], [128], [f16(2304 * K), f32(1350), zeros(768 * K, "f16")]),
+    Cuda("stem_convolution", [12, 12, 2], [16, 16], [f32(432 * K), f32(864), f32(32), zeros(1152 * K, "f16"), 384]),
+    Cuda("deformable_samples", [900], [256], [f32(225 * K), f32(115200), f32(57600), zeros(225 * K), 30, 8]),
+    Cuda("zero_point_gemv", [8, 20], [128], [f32(1280 * K), f16(80 * K), f16(20 * K), f16(2560), zeros(4 * K)]),
+    Cuda("delta_rule_steps", [256], [64], [bf16(288 * K), f32(3 * K), f32(M), zeros(96 * K, "bf16"), 6]),
+    Cuda(
+        "cache_as_bytes",
+        [768],
+        [256],
+        [f16(768 * K), f16(768 * K), f32(768), *[zeros(2 * M, "i8")] * 2, zeros(32 * K), 2 * K],
+    ),
+    Cuda("truncated_softmax", [112], [512], [bf16(1120000), f32(112), zeros(1120000), 1250]),
+    Cuda("router_gemm", [5, 29], [128], [f32(324000), f32(57600), f32(160), zeros(144000), 900, 160, 360]),
+    Cuda(
+        "dispatch_tokens",
+        [384],
+        [128],
+        [bf16(768 * K), f32(1536), zeros(32, "i32"), zeros(1536, "i32"), zeros(5 * M, "bf16"), 256, 80],
+    ),
+    Cuda("activate_to_fp8", [720], [192], [bf16(2160 * K), zeros(1080 * K, "e4m3"), zeros(8640)]),
+    Cuda(
+        "norm_weight_gradient",
+        [20, 12],
+        [32, 8],
+        [bf16(1440 * K), bf16(1440 * K), f32(1152), f32(1152), zeros(30 * K), 96],
+    ),
+    Triton(
+        "triton-paged-decode",
+        "paged_decode",
+        [80],
+        [bf16(80 * K), bf16(3 * M), bf16(3 * M), f32(1600), zeros(80 * K, "bf16"), 1536, 320],
+        [64, 128],
+        {"num_stages": 2},
+    ),
+    Triton(
+        "triton-chunk-outputs",
+        "chunk_outputs",
+        [12, 24],
+        [bf16(1152 * K), bf16(48 * K), bf16(48 * K), f32(18 * K), f32(1152 * K), zeros(1152 * K, "bf16")],
+        [64, 64],
+    ),
+    Triton(
+        "triton-gated-norm",
+        "gated_norm",
+        [416],
+        [bf16(1040 * K), bf16(1040 * K), bf16(2560), zeros(1040 * K, "bf16"), 2560],
+        [K],
+    ),
+    matmul("triton-narrow-outputs", [3328, 192, 896], [128, 32, 64], "bf16 bf16 bf16", num_stages=4),
+    matmul("triton-split-bytes", [32, 2560, 1920], [32, 128, 128], "f16 i8 f32", "atomic", splits=5, num_stages=3),
+    attention("triton-causal-squares", 11, 896, [128, 128, 64, 1], 80, num_warps=8, num_stages=3),
+    attention("triton-short-wide-heads", 36, 192, [64, 64, 128, 0], 80, num_stages=2),
+    Scenario(
+        "tall-warps-gemm",
+        "gemm --m 1792 --n 832 --k 576 --dtype bf16 --b-major k --tile 256x64x32 --warps 4x1 --stages 4",
+    ),
+    Scenario(
+        "int4-short-prefill", "int4-gemm --m 200 --n 2816 --k 640 --tile 64x128x64 --group 64 --dtype bf16 --stages 4"
+    ),
+    Scenario(
+        "grouped-wide-attention",
+        "flash-attention --seq 480 --heads 28 --kv-heads 4 --head-dim 128 --tile 64x32 --causal",
+    ),
 ]
 
 HELD_OUT_HOPPER: list[Case] = [

@@ -407,3 +407,79 @@ def descriptor_attention(
         sums = tl.dot(weights.to(tl.float16), v.load([first, 0]), sums * shrink[:, None])
         top = higher
     out.store([head + tl.program_id(0) * M, 0], (sums / total[:, None]).to(tl.float16))
+
+
+@triton.jit  # type: ignore[untyped-decorator]
+def paged_decode(
+    q: tl.tensor,
+    k: tl.tensor,
+    v: tl.tensor,
+    table: tl.tensor,
+    out: tl.tensor,
+    pages: tl.tensor,
+    longest: tl.tensor,
+    N: tl.constexpr,
+    D: tl.constexpr,
+) -> None:
+    """Eight heads share their keys, and are padded to sixteen. Random bits in `table` choose pages of sixteen keys."""
+    sequence, heads, depth = tl.program_id(0), tl.arange(0, 16)[:, None], tl.arange(0, D)
+    length = longest - sequence * 37 % (longest // 2)
+    own = (sequence * 8 + heads) * D + depth
+    queries = tl.load(q + own, heads < 8, 0.0)
+    top, total, sums = tl.full((16,), -1e30, tl.float32), tl.zeros((16,), tl.float32), tl.zeros((16, D), tl.float32)
+    for first in range(0, length, N):
+        tokens = first + tl.arange(0, N)
+        is_inside = tokens < length
+        bits = tl.load(table + (sequence * longest + tokens) // 16, is_inside, 0.0).to(tl.int32, bitcast=True)
+        at = ((bits & 0xFFFFF) % pages * 16 + tokens % 16)[:, None] * D + depth
+        scores = tl.where(is_inside, tl.dot(queries, tl.load(k + at, is_inside[:, None], 0.0).T) * 0.127, -1e30)
+        higher = tl.maximum(top, tl.max(scores, 1))
+        weights, shrink = tl.exp2(scores - higher[:, None]), tl.exp2(top - higher)
+        total = total * shrink + tl.sum(weights, 1)
+        sums = tl.dot(weights.to(queries.dtype), tl.load(v + at, is_inside[:, None], 0.0), sums * shrink[:, None])
+        top = higher
+    tl.store(out + own, sums / total[:, None], heads < 8)
+
+
+@triton.jit  # type: ignore[untyped-decorator]
+def chunk_outputs(
+    x: tl.tensor,
+    b: tl.tensor,
+    c: tl.tensor,
+    steps: tl.tensor,
+    states: tl.tensor,
+    out: tl.tensor,
+    CHUNK: tl.constexpr,
+    D: tl.constexpr,
+) -> None:
+    """One head's outputs for a chunk of a state-space layer: from the chunk's own inputs, and the state before it."""
+    chunk, head, heads = tl.program_id(0), tl.program_id(1), tl.num_programs(1)
+    rows, depth = chunk * CHUNK + tl.arange(0, CHUNK), tl.arange(0, D)
+    step = tl.abs(tl.load(steps + rows * heads + head)) * 0.1
+    logs = -tl.cumsum(step)
+    outward, inward = tl.load(c + rows[:, None] * D + depth), tl.load(b + rows[:, None] * D + depth)
+    state = tl.load(states + ((chunk * heads + head) * D + depth[:, None]) * D + depth)
+    sums = tl.dot(outward, state.to(outward.dtype)) * tl.exp(logs)[:, None]
+    decays = tl.exp(tl.where(rows[:, None] >= rows, logs[:, None] - logs, -1e30)) * step
+    at = (rows[:, None] * heads + head) * D + depth
+    tl.store(out + at, tl.dot((tl.dot(outward, inward.T) * decays).to(outward.dtype), tl.load(x + at), sums))
+
+
+@triton.jit  # type: ignore[untyped-decorator]
+def gated_norm(
+    x: tl.tensor, gates: tl.tensor, weights: tl.tensor, out: tl.tensor, width: tl.tensor, BLOCK: tl.constexpr
+) -> None:
+    """An RMS norm in two passes over a row, whose result a SiLU gates."""
+    start = tl.program_id(0) * width
+    squares = tl.zeros((BLOCK,), tl.float32)
+    for first in range(0, width, BLOCK):
+        columns = first + tl.arange(0, BLOCK)
+        part = tl.load(x + start + columns, columns < width, 0.0).to(tl.float32)
+        squares += part * part
+    scale = 1 / tl.sqrt(tl.sum(squares) / width + 1e-6)
+    for first in range(0, width, BLOCK):
+        columns = first + tl.arange(0, BLOCK)
+        is_inside = columns < width
+        normal = tl.load(x + start + columns, is_inside, 0.0) * scale * tl.load(weights + columns, is_inside, 0.0)
+        gate = tl.load(gates + start + columns, is_inside, 0.0).to(tl.float32)
+        tl.store(out + start + columns, normal * gate * tl.sigmoid(gate), is_inside)
