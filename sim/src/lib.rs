@@ -66,6 +66,8 @@ mod options;
 
 mod machine;
 
+mod workers;
+
 mod schedule;
 
 mod shadow;

@@ -203,6 +203,58 @@ fn loads_hit_in_l1_unless_they_pass_it() {
 }
 
 #[test]
+fn l1_keeps_what_is_stored() {
+    let step = |store: &str| {
+        let next = "mad.wide.u32 %at, %x0, 1, %at; add.u64 %at, %at, 4224;";
+        trip("", &format!("{store} mad.wide.u32 %to, %x1, 4, %at; ld.global.u32 %x0, [%to]; {next}"))
+    };
+    let zero = "shr.u32 %x1, %i, 8;";
+    // The microbenchmarks `l1-after-store-latency` and `l2-latency` take 54 and 296 cycles.
+    assert_near(step(zero) - step(&format!("{zero} st.global.u32 [%at], %x1;")), 242.0, 0.1);
+}
+
+#[test]
+fn a_zero_in_any_lane_takes_the_slow_path_of_a_division_or_a_root() {
+    // Those are what the microbenchmarks `divide-zero-latency` and `root-zero-latency` take more than the usual ones.
+    for (operation, cycles) in [("div.rn.f32 %x0, %x1, 0f40400000;", 204.0), ("sqrt.rn.f32 %x0, %x1;", 79.0)] {
+        let with_least = |least: u32| {
+            let operand = format!("shr.u32 %u, %x0, 31; add.u32 %u, %u, %t; add.u32 %u, %u, {least};");
+            trip("", &format!("{operand} cvt.rn.f32.u32 %x1, %u; {operation}"))
+        };
+        assert_near(with_least(0) - with_least(1), cycles, 0.1);
+    }
+}
+
+#[test]
+fn only_consecutive_blocks_share_their_reads_of_l2() {
+    let load =
+        |index| format!("ld.global.cg.v4.u32 {{%x1,%x2,%x3,%x4}}, [%to+{}]; xor.b32 %x0, %x0, %x1;", 512 * index);
+    let cycles = |tile: &str| {
+        let address = "mad.wide.u32 %to, %u, 32768, %data; shr.u32 %u, %t, 5; mad.wide.u32 %to, %u, 1536, %to;
+            mad.wide.u32 %to, %t, 16, %to; shr.u32 %u, %i, 8; mad.wide.u32 %to, %u, 16, %to;";
+        trip("grid = 132\nblock = 512", &format!("{tile} {address} {}", (0..4).map(load).collect::<String>()))
+    };
+    // The microbenchmark `boxes-of-column-of-12` takes 2.1 times as long as `boxes-of-row-of-12`.
+    assert_near(cycles("rem.u32 %u, %b, 11;") / cycles("div.u32 %u, %b, 12;"), 2.1, 0.25);
+}
+
+#[test]
+fn a_register_that_is_written_again_after_a_loop_is_free_within_it() {
+    let each = |text: &str| (0..40).map(|index| text.replace('#', &index.to_string())).collect::<String>();
+    let body = format!(
+        ".reg .b32 %a<40>, %c<40>; {} {} setp.eq.u32 %q, %t, 77; @%q bra end;
+            inner: {} add.u32 %x1, %x0, %a0; setp.eq.u32 %q, %x1, 123456789; @%q bra inner; {} end: {}",
+        each("add.u32 %a#, %t, #;"),
+        each("mov.u32 %c#, %t;"),
+        each("mul.lo.u32 %a#, %a#, %a#;"),
+        each("add.u32 %c#, %a#, %t;"),
+        each("st.global.u32 [%at+#00], %c#;"),
+    );
+    let registers = timing("", 1, &body)["registers"].as_u64().unwrap();
+    assert!((40..64).contains(&registers), "{registers}");
+}
+
+#[test]
 fn uncoalesced_accesses_are_listed_with_their_sectors() {
     let body = "mad.wide.u32 %to, %t, 64, %data;\nst.global.u32 [%to], %i;\nst.global.u32 [%at+4096], %i;";
     let listed = timing("", 10, body)["uncoalesced"].take();

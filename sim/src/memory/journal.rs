@@ -128,7 +128,16 @@ impl Journal {
     }
 
     fn pages<'a>(&'a self, memory: &'a GlobalMemory) -> impl Iterator<Item = (&'a Allocation, usize, &'a WrittenPage)> {
-        let entries = self.allocations.iter().filter_map(|(slot, entry)| Some((memory.in_slot(slot)?, entry)));
+        self.pages_of(memory, |_| true)
+    }
+
+    fn pages_of<'a>(
+        &'a self,
+        memory: &'a GlobalMemory,
+        is_chosen: fn(&AllocationLog) -> bool,
+    ) -> impl Iterator<Item = (&'a Allocation, usize, &'a WrittenPage)> {
+        let entries = self.allocations.iter().filter(move |(_, entry)| is_chosen(entry));
+        let entries = entries.filter_map(|(slot, entry)| Some((memory.in_slot(slot)?, entry)));
         entries.flat_map(|(allocation, entry)| {
             entry.written.iter().map(move |(page_index, page)| (allocation, page_index, page))
         })
@@ -177,6 +186,9 @@ impl Journal {
                 append(&mut skipped, part.start - start..part.end - start);
                 continue;
             };
+            if page.bytes.iter().all(|word| word.load(Relaxed) == u64::MAX) {
+                continue;
+            }
             for (word, bits) in word_masks(part) {
                 for run in runs(bits & !page.bytes[word % page.bytes.len()].load(Relaxed)) {
                     append(&mut skipped, 64 * word + run.start - start..64 * word + run.end - start);
@@ -207,13 +219,31 @@ impl Journal {
 
     /// Runs `work` on memory as it was before the launch, and then puts the launch's results back.
     pub(crate) fn with_old_contents<T>(&self, memory: &GlobalMemory, work: impl FnOnce() -> T) -> T {
-        let results =
-            self.pages(memory).map(|(allocation, page_index, _)| snapshot(page_words(allocation, page_index)));
-        let results: Vec<_> = results.collect();
-        self.undo(memory);
+        self.with_old_contents_of(memory, |_| true, work)
+    }
+
+    /// The same, but allocations that the launch has not read keep its results.
+    pub(crate) fn with_old_inputs<T>(&self, memory: &GlobalMemory, work: impl FnOnce() -> T) -> T {
+        let is_read = |entry: &AllocationLog| entry.read.iter().any(|pages| pages.load(Relaxed) != 0);
+        self.with_old_contents_of(memory, is_read, work)
+    }
+
+    fn with_old_contents_of<T>(
+        &self,
+        memory: &GlobalMemory,
+        is_chosen: fn(&AllocationLog) -> bool,
+        work: impl FnOnce() -> T,
+    ) -> T {
+        let chosen = self.pages_of(memory, is_chosen);
+        let pages: Vec<_> =
+            chosen.map(|(allocation, index, page)| (allocation, page_words(allocation, index), page)).collect();
+        let results: Vec<_> = pages.iter().map(|(_, words, _)| snapshot(words)).collect();
+        for (_, words, page) in pages.iter().filter(|(allocation, ..)| self.can_undo(allocation)) {
+            page.restore(words, page.old_contents.as_deref());
+        }
         let value = work();
-        for ((allocation, page_index, page), results) in self.pages(memory).zip(results) {
-            page.restore(page_words(allocation, page_index), Some(&results));
+        for ((_, words, page), results) in pages.iter().zip(results) {
+            page.restore(words, Some(&results));
         }
         value
     }

@@ -18,9 +18,9 @@ mod outcome;
 mod polling;
 mod replay;
 
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{LazyLock, Mutex};
 
 use rayon::prelude::*;
 
@@ -31,6 +31,7 @@ use self::polling::Waker;
 pub(crate) use self::replay::{replay, synchronizes_clusters};
 use crate::events::Observer;
 use crate::machine::{CANCELLING_GROUP, Cluster, EndedCluster, Grid};
+use crate::workers::Workers;
 use crate::{Error, Options, Progress, Waiting, lock};
 
 /// So many warp instructions take about as long as it takes to start host threads.
@@ -48,8 +49,6 @@ const IDLE_WARP_COST: u64 = 24;
 const WAITING_EPOCHS: u64 = 16;
 /// After this many epochs, idle or not, a kernel that makes strong accesses to host memory may be waiting for the host.
 const HOST_EPOCHS: u64 = 256;
-
-static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
 
 enum Resident<O> {
     /// The index of a cluster that has not started yet.
@@ -73,7 +72,7 @@ struct Run<'a, O> {
 
 pub(crate) fn run<O: Observer>(grid: &Grid, options: &Options, observer: &mut O) -> Result<Outcome, Error> {
     let clusters = grid.running_clusters();
-    let threads = options.threads.map_or(*CORES, usize::from).min(clusters.min(1024) as usize);
+    let threads = Workers::of(options).0.min(clusters.min(1024) as usize);
     let run = Run {
         grid,
         options,

@@ -27,10 +27,16 @@ pub(crate) fn replay<O: Observer>(
 ) -> Result<Option<O>, Error> {
     clusters.sort_unstable();
     clusters.dedup();
-    let grid = Grid { selected: if synchronizes_clusters(grid) { grid.selected } else { Some(&clusters) }, ..*grid };
+    let synchronizes = synchronizes_clusters(grid);
+    let grid = Grid { selected: if synchronizes { grid.selected } else { Some(&clusters) }, ..*grid };
     let options = Options { waiting: None, ..*options };
     let run = || grid.run_and_undo(|grid| super::run(grid, &options, &mut observer));
-    match grid.journal.with_old_contents(grid.global, run) {
+    // The journal counts an atomic as a write alone. Otherwise what was never read makes no difference.
+    let outcome = match synchronizes {
+        true => grid.journal.with_old_contents(grid.global, run),
+        false => grid.journal.with_old_inputs(grid.global, run),
+    };
+    match outcome {
         Ok(outcome) => Ok(outcome.complete.then_some(observer)),
         Err(Error::Limit(_)) => Ok(None),
         Err(other) => Err(other),

@@ -157,7 +157,15 @@ impl<'a> ReplayPlan<'a> {
         let active_fraction = run.workload.assignments.len() as f64 / f64::from(run.grid.gpu.multiprocessors);
         let atomic_cycles =
             total.serialized_atomic_cycles(run.grid.gpu.speeds) * sharers / total.atomic_requests().max(1) as f64;
-        let l2_sharing = L2Sharing { sharers, active_fraction, combining: 1.0, atomic_cycles, ..L2Sharing::default() };
+        let loaded_fraction = sharers / f64::from(run.grid.gpu.multiprocessors);
+        let l2_sharing = L2Sharing {
+            sharers,
+            active_fraction,
+            loaded_fraction,
+            combining: 1.0,
+            atomic_cycles,
+            ..L2Sharing::default()
+        };
         let mut plan = Self { run, assignment, blocks, traces, instructions, scale, l2_sharing };
         // Only a replay can tell how many bytes get past the L1 caches.
         let ReplayResult { l2_sectors, fills, .. } = plan.replay(&plan.blocks, &|_| false, &mut ());

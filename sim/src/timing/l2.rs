@@ -14,6 +14,8 @@ pub(super) struct L2Sharing {
     pub(super) sharers: f64,
     /// The fraction of the GPU's multiprocessors that have any blocks.
     pub(super) active_fraction: f64,
+    /// The fraction that would be active if each had as much work as this one.
+    pub(super) loaded_fraction: f64,
     /// How many requests of neighbouring multiprocessors are combined into one on their way to the L2 cache.
     pub(super) combining: f64,
     /// The fraction of its fills for which the multiprocessor waits on DRAM, as the first to read a line that was lost.

@@ -96,7 +96,7 @@ impl<'a> MemoryPipeline<'a> {
             l1_cache: L1Cache::new(cache_bytes),
             sharing,
             l2_latency,
-            l2_fraction: (sharing.active_fraction as f32).powf(speeds.l2_scaling),
+            l2_fraction: (sharing.loaded_fraction as f32).powf(speeds.l2_scaling),
             l2_sector_fraction: (sharing.active_fraction as f32).powf(speeds.l2_sector_scaling),
             misses: Misses::new(speeds, sharing),
             l2_sectors: [0; 2],

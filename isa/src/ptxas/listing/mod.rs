@@ -1,8 +1,8 @@
 //! A likely machine code for a program: what the cycle model replays. No value is ever computed from it.
 //!
 //! ```text
-//! IR ─ form regions ─ select instructions ─ remove dead code ─ hoist invariants ─ unroll ─ schedule
-//!    ─ share scoreboards ─ spill ─▶ Listing
+//! IR ─ form regions ─ select instructions ─ remove dead code ─ hoist invariants ─ reload pointers
+//!    ─ unroll ─ schedule ─ share scoreboards ─ spill ─▶ Listing
 //! ```
 //!
 //! A *region* is code that `ptxas` schedules as a unit: a basic block whose short branches have been if-converted to
@@ -12,6 +12,7 @@
 mod expansions;
 mod live_ranges;
 mod loops;
+mod pointers;
 mod regions;
 mod registers;
 mod sass;

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::live_ranges::LiveRanges;
 use super::registers::RegisterLimits;
 use super::schedule::DependenceGraph;
-use super::{Kind, Listing, Place, Region, loops, scoreboards, spills, unroll};
+use super::{Kind, Listing, Place, Region, loops, pointers, scoreboards, spills, unroll};
 use crate::gpu::Speeds;
 
 /// The registers that hold no value of the program, such as the stack pointer.
@@ -110,6 +110,8 @@ impl UnscheduledListing {
     pub(super) fn finish(mut self, speeds: &Speeds, register_limits: RegisterLimits) -> Listing {
         self.remove_dead_code();
         loops::hoist_invariants(&mut self);
+        pointers::rematerialize(&mut self);
+        self.remove_dead_code();
         let counted_loops = std::mem::take(&mut self.counted_loops).into_iter();
         let bodies: Vec<_> =
             counted_loops.filter_map(|index| Some((index, unroll::unroll(&mut self, index)?))).collect();

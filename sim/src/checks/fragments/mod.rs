@@ -64,6 +64,7 @@ use crate::machine::Grid;
 use crate::report::{Statements, locations};
 use crate::shadow::Shadow;
 use crate::shadow::origins::{Origin, OriginDomain, allocation_of};
+use crate::workers::Workers;
 use crate::{Error, Gap, Operands, Report, Unchecked};
 
 /// What the blocks of a launch have in common.
@@ -168,7 +169,8 @@ impl<'a> Fragments<'a> {
             let message = "whether results are stored in more than one row".into();
             report.leave_unchecked(Gap::Other { reason: "stored-tiles", message });
         }
-        let products = self.outputs.products(context, shapes, is_partly_unread, &mut self.rulings);
+        let workers = Workers::of(subject.options);
+        let products = self.outputs.products((context, workers), shapes, is_partly_unread, &mut self.rulings);
         let pending_findings = self.rulings.pending_findings(|pc| racing.as_ref().is_some_and(|it| it.contains(&pc)));
         report.computed = outputs::computed(context, shapes, &products, report.is_whole());
         let is_whole = |shape: &&Shape| {

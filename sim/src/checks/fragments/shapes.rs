@@ -66,7 +66,11 @@ impl Axis {
     /// The coordinate of a position on this axis.
     #[inline]
     pub(crate) fn of(self, position: Position) -> i64 {
-        (position - self.start).div_euclid(self.stride).rem_euclid(self.extent)
+        let offset = position - self.start;
+        if self.stride.count_ones() + self.extent.count_ones() == 2 {
+            return offset >> self.stride.trailing_zeros() & (self.extent - 1);
+        }
+        offset.div_euclid(self.stride).rem_euclid(self.extent)
     }
 }
 

@@ -32,6 +32,10 @@ pub(super) struct CellMap {
 }
 
 impl CellMap {
+    pub(super) fn pages(&self) -> usize {
+        self.pages.len()
+    }
+
     #[inline(always)]
     pub(super) fn cell(&mut self, address: u64) -> &mut Cell {
         let page = self.page(address, || Contents::Cells(Box::default()));

@@ -15,6 +15,10 @@ use super::in_cluster::{MERGED, first_uncovered, uncovered};
 use super::record::{AccessKind, ByteMask, Record};
 use crate::detail::MissingOrder;
 use crate::events::Time;
+use crate::workers::Workers;
+
+/// The fewest pages that are worth a host thread to free them.
+const PAGES_PER_THREAD: usize = 4096;
 
 /// A thread's clock as far as it concerns other clusters, at the time of an access.
 pub(super) struct ClockView {
@@ -60,6 +64,10 @@ impl GridShadow {
     /// called before the cluster's last [`Self::merge`].
     pub(super) fn inherit(&mut self, cluster: u64, own: &mut CellMap) {
         self.shadow.adopt(own, cluster as u32);
+    }
+
+    pub(super) fn discard(self, workers: Workers) {
+        workers.for_items(self.shadow.pages(), PAGES_PER_THREAD).discard(self);
     }
 
     pub(super) fn merge(

@@ -67,6 +67,7 @@ use crate::events::{
 use crate::machine::Grid;
 use crate::memory::region_of;
 use crate::report::Statements;
+use crate::workers::Workers;
 
 /// What the clusters of a launch have in common.
 struct LaunchState<'a> {
@@ -467,7 +468,8 @@ impl<'a> Check<'a> for Races<'a> {
         subject.options.checks.hazards.then(|| Self::new(subject.grid, statements))
     }
 
-    fn conclude(self, subject: &Subject, draft: &mut Draft) -> Result<(), Error> {
+    fn conclude(mut self, subject: &Subject, draft: &mut Draft) -> Result<(), Error> {
+        std::mem::take(&mut self.grid_shadow).discard(Workers::of(subject.options));
         let replay = draft.can_replay.then_some(subject.options);
         draft.racing = Some(self.report(subject.grid, replay, &mut draft.report)?);
         Ok(())

@@ -28,6 +28,7 @@ use crate::memory::ByteLog;
 use crate::report::{SourceLine, Statements};
 use crate::schedule::{BRIEF_INSTRUCTIONS, replay};
 use crate::shadow::origins::{Origin, OriginDomain, address_of};
+use crate::workers::Workers;
 use crate::{Error, Finding, Gap, Kind, Options};
 
 /// A launch of up to so many warp instructions is recorded in full.
@@ -36,8 +37,8 @@ const SMALL_LAUNCH: u64 = 100_000;
 const SAMPLED_SHARE: u64 = 128;
 /// The most clusters that are recorded for the NaNs or infinities that they store.
 const MAX_NON_FINITE_CLUSTERS: usize = 4;
-/// So many tapes are in memory at once.
-const MAX_THREADS: usize = 2;
+/// So many tapes may always be in memory at once. More may, as long as they add up to a small launch.
+const TAPES_AT_ONCE: u64 = 2;
 
 /// What the second run does.
 struct Plan<'a> {
@@ -196,8 +197,8 @@ impl<'a> Check<'a> for Watcher<'a> {
         // What follows from a race or a wrong fragment is no further fault.
         let may_run = draft.can_replay && !plan.clusters.is_empty() && !report.has_errors();
         let is_brief = report.warp_instructions <= BRIEF_INSTRUCTIONS && !plan.finds_softmaxes;
-        let most = if is_brief { 1 } else { MAX_THREADS };
-        let threads = subject.options.threads.map_or(most, |threads| threads.get().min(most));
+        let tapes = SMALL_LAUNCH * grid.running_clusters() / report.warp_instructions.max(1);
+        let threads = if is_brief { 1 } else { Workers::of(subject.options).0.min(tapes.max(TAPES_AT_ONCE) as usize) };
         let options = Options { threads: NonZero::new(threads), ..*subject.options };
         let observer = OriginDomain::observer(grid, Recorder::new(&plan));
         let replayed = if may_run { replay(grid, &options, plan.clusters.clone(), observer)? } else { None };

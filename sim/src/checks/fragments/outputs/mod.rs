@@ -30,11 +30,16 @@ use super::stores::StoreSite;
 use super::sums::FinishedTerm;
 use super::tile::{ABSENT, Nesting, Tile, present};
 use crate::shadow::origins::{Marks, Position};
+use crate::workers::Workers;
 
 /// The most tiles that are noted. With more, the report has no formulas, and the tiles are not compared with each other.
 const MAX_TILES: usize = 1 << 20;
 /// The most different formulas that are kept apart.
 const MAX_PRODUCTS: usize = 64;
+/// So many tiles are read at a time.
+const BATCH_TILES: usize = 1 << 13;
+/// The fewest tiles that are worth a host thread.
+const TILES_PER_THREAD: usize = 512;
 
 /// The results of one sum in one allocation.
 pub(super) struct StoredTile {
@@ -55,6 +60,17 @@ pub(super) struct Outputs {
     pub(super) indexed: FxHashSet<usize>,
 }
 
+/// A stored tile in the coordinates of its tensor.
+struct Reading {
+    /// The index of the tensor's shape.
+    tensor: usize,
+    /// The axes of the tensor that follow the tile's rows, and its columns.
+    axes: [Axes; 2],
+    terms: SmallVec<[Form; 1]>,
+    /// The k of each term.
+    ks: SmallVec<[Option<Ranges>; 1]>,
+}
+
 /// One sum of products in one tensor.
 #[derive(Clone, Debug)]
 pub(super) struct Stored {
@@ -69,7 +85,7 @@ pub(super) struct Stored {
     is_irregular: bool,
     is_altered: bool,
     /// By the first element of each tile: how many it has, and the k of each term.
-    tiles: FxHashMap<Position, (u64, Vec<Option<Ranges>>)>,
+    tiles: FxHashMap<Position, (u64, SmallVec<[Option<Ranges>; 1]>)>,
     exit: StoreSite,
     mma: Pc,
 }
@@ -96,7 +112,7 @@ impl Stored {
         all
     }
 
-    fn add(&mut self, shapes: &Shapes, stored: &StoredTile, ks: Vec<Option<Ranges>>, axes: [Axes; 2]) {
+    fn add(&mut self, shapes: &Shapes, stored: &StoredTile, Reading { ks, axes, .. }: &Reading) {
         let tile = &stored.tile;
         let lowest =
             stored.base + [&tile.rows[..], &tile.slots].map(|it| present(it, 0).min().unwrap_or(0)).iter().sum::<i64>();
@@ -104,7 +120,7 @@ impl Stored {
         *elements = (tile.count as u64).max(*elements);
         // The parts of a split k meet here.
         for (own, new) in known.iter_mut().zip(ks) {
-            *own = own.as_ref().zip(new).and_then(|(own, new)| own.union(&new));
+            *own = own.as_ref().zip(new.as_ref()).and_then(|(own, new)| own.union(new));
         }
         self.is_altered |= stored.marks.has(Marks::ALTERED);
         self.is_irregular |= tile.nesting == Nesting::Jagged || axes[0] & axes[1] != 0;
@@ -142,44 +158,67 @@ impl Outputs {
     /// says of a position whether much of its allocation was never read.
     pub(super) fn products(
         mut self,
-        context: &FragmentContext,
+        (context, workers): (&FragmentContext, Workers),
         shapes: &Shapes,
         is_partly_unread: impl Fn(Position) -> bool,
         rulings: &mut Rulings,
     ) -> Vec<Stored> {
         self.tiles.sort_by_key(|tile| tile.exit.cluster);
-        let mut products = Vec::<Stored>::new();
+        let mut products = Vec::new();
         let mut lines = Lines::new(context, shapes, &self.indexed);
-        for stored in &self.tiles {
-            let Some(tensor) = shapes.index_of(stored.base) else { continue };
-            let axes = [0, 1].map(|side| shapes.0[tensor].differing(stored.base, stored.places(side).map(|it| it.1)));
-            let counted = [0, 1].map(|side| stored.places(side).map(|(index, _)| 1 << index).sum());
-            let (terms, ks): (Vec<_>, Vec<_>) =
-                stored.terms.iter().map(|(frame, runs)| Form::new(shapes, frame, runs.as_deref(), counted)).unzip();
-            lines.add(stored, &terms[0], (tensor, axes), &is_partly_unread, rulings);
-            // A formula that leaves out some of what went into a result would be wrong.
-            if stored.marks.has(Marks::BLENDED | Marks::MIXED) {
-                continue;
-            }
-            let known = products.iter().position(|known| known.tensor == tensor && known.terms == terms);
-            let position = known.unwrap_or(products.len());
-            if known.is_none() && position < MAX_PRODUCTS {
-                products.push(Stored {
-                    tensor,
-                    roles: vec![Default::default(); terms.len()],
-                    terms,
-                    axes: [0; 2],
-                    is_irregular: false,
-                    is_altered: false,
-                    tiles: FxHashMap::default(),
-                    exit: stored.exit,
-                    mma: stored.mma,
-                });
-            }
-            if let Some(product) = products.get_mut(position) {
-                product.add(shapes, stored, ks, axes);
-            }
+        for batch in self.tiles.chunks(BATCH_TILES) {
+            let workers = workers.for_items(batch.len(), TILES_PER_THREAD);
+            let readings = workers.map(batch, |stored| Reading::of(shapes, stored));
+            let tiles =
+                || batch.iter().zip(&readings).filter_map(|(stored, reading)| Some((stored, reading.as_ref()?)));
+            let judge_lines = || {
+                for (stored, reading) in tiles() {
+                    lines.add(stored, &reading.terms[0], (reading.tensor, reading.axes), &is_partly_unread, rulings);
+                }
+            };
+            let find_formulas = || {
+                // A formula that leaves out some of what went into a result would be wrong.
+                for (stored, reading) in tiles().filter(|(stored, _)| !stored.marks.has(Marks::BLENDED | Marks::MIXED))
+                {
+                    if let Some(product) = reading.product_among(&mut products, stored) {
+                        product.add(shapes, stored, reading);
+                    }
+                }
+            };
+            workers.both(judge_lines, find_formulas);
         }
+        workers.for_items(self.tiles.len(), TILES_PER_THREAD).discard(self.tiles);
         products
+    }
+}
+
+impl Reading {
+    fn of(shapes: &Shapes, stored: &StoredTile) -> Option<Self> {
+        let tensor = shapes.index_of(stored.base)?;
+        let axes = [0, 1].map(|side| shapes.0[tensor].differing(stored.base, stored.places(side).map(|it| it.1)));
+        let counted = [0, 1].map(|side| stored.places(side).map(|(index, _)| 1 << index).sum());
+        let (terms, ks) =
+            stored.terms.iter().map(|(frame, runs)| Form::new(shapes, frame, runs.as_deref(), counted)).unzip();
+        Some(Self { tensor, axes, terms, ks })
+    }
+
+    /// The product that the tile belongs to. A new one is added, if there is room.
+    fn product_among<'a>(&self, products: &'a mut Vec<Stored>, stored: &StoredTile) -> Option<&'a mut Stored> {
+        let known = products.iter().position(|known| known.tensor == self.tensor && known.terms == self.terms[..]);
+        let position = known.unwrap_or(products.len());
+        if known.is_none() && position < MAX_PRODUCTS {
+            products.push(Stored {
+                tensor: self.tensor,
+                roles: vec![Default::default(); self.terms.len()],
+                terms: self.terms.to_vec(),
+                axes: [0; 2],
+                is_irregular: false,
+                is_altered: false,
+                tiles: FxHashMap::default(),
+                exit: stored.exit,
+                mma: stored.mma,
+            });
+        }
+        products.get_mut(position)
     }
 }
