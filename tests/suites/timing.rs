@@ -244,7 +244,7 @@ fn a_register_that_is_written_again_after_a_loop_is_free_within_it() {
     let body = format!(
         ".reg .b32 %a<40>, %c<40>; {} {} setp.eq.u32 %q, %t, 77; @%q bra end;
             inner: {} add.u32 %x1, %x0, %a0; setp.eq.u32 %q, %x1, 123456789; @%q bra inner; {} end: {}",
-        each("add.u32 %a#, %t, #;"),
+        each("mad.lo.u32 %a#, %i, #, %t;"),
         each("mov.u32 %c#, %t;"),
         each("mul.lo.u32 %a#, %a#, %a#;"),
         each("add.u32 %c#, %a#, %t;"),
