@@ -6,7 +6,7 @@ use std::fmt::Write;
 use std::fs;
 use std::path::PathBuf;
 
-use common::{Finished, lanescope, root, run};
+use common::{Finished, lanescope, read_json, root, run};
 use insta::assert_snapshot;
 use tempfile::TempDir;
 
@@ -190,4 +190,17 @@ fn an_intent_that_cannot_be_read_is_refused() {
     let refusals = intents.map(|intent| with_intent("right/cuda-gemm", intent));
     assert!(refusals.iter().all(|finished| finished.status == 2));
     assert_snapshot!(refusals.map(|finished| finished.text).concat());
+}
+
+#[test]
+fn many_stored_tiles_give_the_same_formula_on_any_number_of_threads() {
+    let report = |threads: &str| {
+        let folder = TempDir::new().unwrap();
+        let arguments = format!("scenario gemm --m 1152 --n 1024 --k 64 --json report.json --threads {threads}");
+        assert_eq!(lanescope(folder.path(), &arguments.split(' ').collect::<Vec<_>>()).status, 0);
+        read_json(&folder.path().join("report.json"))["computed"].take()
+    };
+    let alone = report("1");
+    assert_eq!(alone[0]["formulas"].as_array().map(Vec::len), Some(1), "{alone}");
+    assert_eq!(alone, report("5"));
 }

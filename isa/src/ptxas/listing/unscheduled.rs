@@ -145,6 +145,7 @@ impl UnscheduledListing {
                 op.address = address.saturating_add(region.instructions);
                 region.instructions = region.instructions.saturating_add(op.instructions());
             }
+            // The schedule saves registers by rematerialising only where it has to.
             used = used.max(peak + RESERVED + ALIGNMENT_GAPS + HEADROOM[0]);
             address = address.saturating_add(region.instructions);
         }

@@ -60,6 +60,9 @@ pub(super) struct Outputs {
     pub(super) indexed: FxHashSet<usize>,
 }
 
+/// The k of each term of a sum, where it is known.
+type TermKs = SmallVec<[Option<Ranges>; 1]>;
+
 /// A stored tile in the coordinates of its tensor.
 struct Reading {
     /// The index of the tensor's shape.
@@ -67,8 +70,7 @@ struct Reading {
     /// The axes of the tensor that follow the tile's rows, and its columns.
     axes: [Axes; 2],
     terms: SmallVec<[Form; 1]>,
-    /// The k of each term.
-    ks: SmallVec<[Option<Ranges>; 1]>,
+    ks: TermKs,
 }
 
 /// One sum of products in one tensor.
@@ -85,7 +87,7 @@ pub(super) struct Stored {
     is_irregular: bool,
     is_altered: bool,
     /// By the first element of each tile: how many it has, and the k of each term.
-    tiles: FxHashMap<Position, (u64, SmallVec<[Option<Ranges>; 1]>)>,
+    tiles: FxHashMap<Position, (u64, TermKs)>,
     exit: StoreSite,
     mma: Pc,
 }
