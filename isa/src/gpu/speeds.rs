@@ -56,7 +56,7 @@ pub struct Speeds {
     pub divide_f32: Cost,
     /// What a dividend of zero adds to that.
     pub slow_division: Cost,
-    /// What an operand of zero adds to a square root.
+    /// What an operand of zero adds to a square root. A reciprocal is taken to be alike.
     pub slow_root: Cost,
     /// The usual path through the subroutine for an IEEE division, reciprocal or square root of f64.
     pub divide_f64: Cost,

@@ -180,13 +180,12 @@ pub(crate) fn inputs(grid: &Grid, read: &ByteLog, used: Option<&ByteLog>) -> Vec
     let mut inputs = Vec::new();
     for allocation in allocations {
         let (views, in_bytes) = views_in(grid, allocation);
-        let is_all_read = read.count(allocation) == allocation.bytes;
-        let unread_in = |allocation: &Allocation, at| match is_all_read {
-            true => Vec::new(),
-            false => read.runs(read, allocation, at, |read, _| !read),
-        };
         for view in views.iter().filter(|view| !outputs.contains(&allocation.address) || is_read_only(grid, view)) {
-            let Some((elements, unread)) = select(grid, view, unread_in) else { continue };
+            let Some((elements, unread)) =
+                select(grid, view, |allocation, at| read.runs(read, allocation, at, |read, _| !read))
+            else {
+                continue;
+            };
             let unused = used.and_then(|used| {
                 select(grid, view, |allocation, at| read.runs(used, allocation, at, |read, used| read & !used))
             });

@@ -127,11 +127,8 @@ impl Journal {
         WrittenPage { bytes: bytemuck::Zeroable::zeroed(), old_contents }
     }
 
-    fn pages<'a>(&'a self, memory: &'a GlobalMemory) -> impl Iterator<Item = (&'a Allocation, usize, &'a WrittenPage)> {
-        self.pages_of(memory, |_| true)
-    }
-
-    fn pages_of<'a>(
+    /// The written pages of the chosen allocations.
+    fn pages<'a>(
         &'a self,
         memory: &'a GlobalMemory,
         is_chosen: fn(&AllocationLog) -> bool,
@@ -200,7 +197,7 @@ impl Journal {
 
     /// Makes the bytes that this launch has written count as written in later launches.
     pub(crate) fn commit(&self, memory: &GlobalMemory) {
-        for (allocation, page_index, page) in self.pages(memory) {
+        for (allocation, page_index, page) in self.pages(memory, |_| true) {
             if let Some(written) = &allocation.written {
                 let words = page.bytes.iter().map(|word| word.load(Relaxed));
                 written.insert_words((page_index * page.bytes.len()..).zip(words));
@@ -210,7 +207,11 @@ impl Journal {
 
     /// Restores the old values of the written bytes, wherever the journal has kept them.
     pub(crate) fn undo(&self, memory: &GlobalMemory) {
-        for (allocation, page_index, page) in self.pages(memory) {
+        self.undo_in(memory, |_| true);
+    }
+
+    fn undo_in(&self, memory: &GlobalMemory, is_chosen: fn(&AllocationLog) -> bool) {
+        for (allocation, page_index, page) in self.pages(memory, is_chosen) {
             if self.can_undo(allocation) {
                 page.restore(page_words(allocation, page_index), page.old_contents.as_deref());
             }
@@ -234,16 +235,12 @@ impl Journal {
         is_chosen: fn(&AllocationLog) -> bool,
         work: impl FnOnce() -> T,
     ) -> T {
-        let chosen = self.pages_of(memory, is_chosen);
-        let pages: Vec<_> =
-            chosen.map(|(allocation, index, page)| (allocation, page_words(allocation, index), page)).collect();
-        let results: Vec<_> = pages.iter().map(|(_, words, _)| snapshot(words)).collect();
-        for (_, words, page) in pages.iter().filter(|(allocation, ..)| self.can_undo(allocation)) {
-            page.restore(words, page.old_contents.as_deref());
-        }
+        let pages = || self.pages(memory, is_chosen);
+        let results: Vec<_> = pages().map(|(allocation, index, _)| snapshot(page_words(allocation, index))).collect();
+        self.undo_in(memory, is_chosen);
         let value = work();
-        for ((_, words, page), results) in pages.iter().zip(results) {
-            page.restore(words, Some(&results));
+        for ((allocation, index, page), results) in pages().zip(results) {
+            page.restore(page_words(allocation, index), Some(&results));
         }
         value
     }

@@ -7,7 +7,7 @@ use lanescope_isa::op::{Barrier, BarrierKind, DataFlow, Op, Order, ProxyFence, Q
 use super::memory::GlobalAccessKind;
 use super::profile::{Cycles, ReplayListener, StallReason, Unit};
 use super::replay::{Multiprocessor, WaitingWarp};
-use super::trace::{Detour, Target};
+use super::trace::Target;
 use super::warp::Readiness;
 
 fn is_generic(operation: &Op) -> bool {
@@ -127,9 +127,8 @@ impl<L: ReplayListener> Multiprocessor<'_, L> {
         if op.control.is_some() && matches!(op.kind, Kind::Barrier { .. } | Kind::LightFence) {
             result = result.later(Readiness::new(after(speeds.shared_latency), StallReason::Barrier));
         }
-        if warp.ends_visit()
-            && let detour @ Detour { latency: 1.., .. } = std::mem::take(&mut warp.detour)
-        {
+        if warp.detour.latency > 0 && warp.ends_visit() {
+            let detour = std::mem::take(&mut warp.detour);
             self.schedulers[scheduler_index].free_at += f64::from(detour.slots);
             self.listener.busy(Unit::Issue, now, per_scheduler(detour.slots.into()));
             resume = Readiness::new(resume.at.max(now) + f64::from(detour.latency), StallReason::Arithmetic);

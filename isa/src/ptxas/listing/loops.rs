@@ -6,7 +6,8 @@ use super::{Kind, MachineOp, MemoryEffect, UnscheduledListing};
 
 /// For each region, the innermost loop that it lies in. Loops that overlap without nesting count as nested.
 fn innermost_loops(unscheduled: &UnscheduledListing) -> Vec<Option<Range<usize>>> {
-    let mut loops = unscheduled.loops.clone();
+    let backward_edges = unscheduled.edges.iter().filter(|(from, to)| to <= from);
+    let mut loops: Vec<_> = backward_edges.map(|&(from, to)| to..from + 1).collect();
     loops.sort_by_key(|span| (std::cmp::Reverse(span.start), span.end));
     let mut enclosing = Vec::<Range<usize>>::new();
     let enclosing_loop = |region| {

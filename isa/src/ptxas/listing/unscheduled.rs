@@ -1,7 +1,5 @@
 //! A listing before scheduling, and the passes that complete it.
 
-use std::ops::Range;
-
 use rustc_hash::FxHashMap;
 
 use super::live_ranges::LiveRanges;
@@ -41,8 +39,6 @@ pub(super) struct UnscheduledListing {
     pub(super) places: Vec<Place>,
     /// For each value, the registers that it takes: none for predicates and parameters.
     pub(super) sizes: Vec<u8>,
-    /// For each backward branch, the range of regions from its target to the branch.
-    pub(super) loops: Vec<Range<usize>>,
     /// The pairs of regions between which control can pass.
     pub(super) edges: Vec<(usize, usize)>,
     /// The regions that are loops which count up to a bound.

@@ -170,7 +170,7 @@ impl<'a> Fragments<'a> {
             report.leave_unchecked(Gap::Other { reason: "stored-tiles", message });
         }
         let workers = Workers::of(subject.options);
-        let products = self.outputs.products((context, workers), shapes, is_partly_unread, &mut self.rulings);
+        let products = self.outputs.products(context, workers, shapes, is_partly_unread, &mut self.rulings);
         let pending_findings = self.rulings.pending_findings(|pc| racing.as_ref().is_some_and(|it| it.contains(&pc)));
         report.computed = outputs::computed(context, shapes, &products, report.is_whole());
         let is_whole = |shape: &&Shape| {

@@ -173,10 +173,9 @@ impl Selector {
             let successors = successors.into_iter().filter(|&to| to < spans.len());
             self.unscheduled.edges.extend(successors.clone().map(|to| (first + index, first + to)));
             let loop_headers = successors.filter(|&to| to <= index);
-            if self.converts_branches && loop_headers.clone().eq([index]) && is_counted(body, span.clone()) {
+            if self.converts_branches && loop_headers.eq([index]) && is_counted(body, span.clone()) {
                 self.unscheduled.counted_loops.push(first + index);
             }
-            self.unscheduled.loops.extend(loop_headers.map(|header| first + header..first + index + 1));
         }
     }
 

@@ -160,7 +160,8 @@ impl Outputs {
     /// says of a position whether much of its allocation was never read.
     pub(super) fn products(
         mut self,
-        (context, workers): (&FragmentContext, Workers),
+        context: &FragmentContext,
+        workers: Workers,
         shapes: &Shapes,
         is_partly_unread: impl Fn(Position) -> bool,
         rulings: &mut Rulings,
