@@ -45,7 +45,7 @@ pub(super) struct Addend {
 pub(super) struct Step {
     parent: Option<Arc<Step>>,
     pub(super) addend: Addend,
-    length: u32,
+    pub(super) length: u32,
     /// The offsets of the first step's first k, and the least distance between its k.
     pub(super) first: [i64; 2],
     pub(super) units: [i64; 2],

@@ -7,6 +7,9 @@ use super::sums::{MAX_HISTORY, Sum, Term};
 use super::tile::Nesting;
 use crate::shadow::origins::{Marks, Origin, Place};
 
+/// The most steps of a part that is not long.
+const SHORT_PART: u32 = 64;
+
 /// How far the rows of a result of one term lie from those of a result of another, if the two differ only in k.
 fn distances([own, other]: [(&Term, [usize; 2]); 2]) -> Option<[Point; 2]> {
     let mut distances = [0; 2];
@@ -28,6 +31,13 @@ fn distances([own, other]: [(&Term, [usize; 2]); 2]) -> Option<[Point; 2]> {
     (!(0..2).any(is_doubtful)).then_some(distances)
 }
 
+/// A total has the places of its first part, and compilers exchange the operands of an addition at will. So the part
+/// with the lower k goes first, whichever operand it is. Of long parts it is the longer, which saves copying its steps.
+fn goes_second([own, other]: [&Term; 2], distances: [Point; 2]) -> bool {
+    let [own, other] = [own, other].map(|term| term.step.length.max(SHORT_PART));
+    own < other || own == other && distances < [0; 2]
+}
+
 impl<'a> Fragments<'a> {
     /// The sum of two results, unless they are different results of one product.
     pub(super) fn total(&mut self, parts: [Origin; 2]) -> Option<Origin> {
@@ -42,7 +52,13 @@ impl<'a> Fragments<'a> {
         let at = [sums[0].coordinates(lane, value), sums[1].coordinates(other_lane, other_value)];
         let leading = &sums[1].terms[0];
         let moved = match sums[0].terms.iter().find(|term| term.frame.families() == leading.frame.families()) {
-            Some(term) => distances([(term, at[0]), (leading, at[1])])?,
+            Some(term) => {
+                let moved = distances([(term, at[0]), (leading, at[1])])?;
+                if std::ptr::eq(term, &sums[0].terms[0]) && goes_second([term, leading], moved) {
+                    return self.total([parts[1], parts[0]]);
+                }
+                moved
+            }
             // Another product has no place in this sum unless its results lie where these do.
             None if at[0] == at[1] && sums[0].matrix.columns == sums[1].matrix.columns => [0; 2],
             None => return None,
