@@ -215,6 +215,14 @@ impl Integer {
                 };
                 half(0) | half(16)
             }),
+            // These make addresses. In halves they stay in lanes of 32 bits, which saves the host its shuffles.
+            (Self::Add, U64 | S64) => Compute::new(|(a, b)| add_halves(a, b)),
+            (Self::Mad(ProductPart::Wide), U32) => Compute::new(|(a, b, c): (u32, u32, _)| {
+                add_halves((a.wrapping_mul(b), ((u64::from(a) * u64::from(b)) >> 32) as u32), c)
+            }),
+            (Self::Mad(ProductPart::Wide), S32) => Compute::new(|(a, b, c): (i32, i32, _)| {
+                add_halves((a.wrapping_mul(b) as u32, ((i64::from(a) * i64::from(b)) >> 32) as u32), c)
+            }),
             (_, U16) => self.typed::<u16>(),
             (_, S16) => self.typed::<i16>(),
             (_, U32) => self.typed::<u32>(),
@@ -265,6 +273,13 @@ impl Addend {
             Self::High24 => (product24(a.get() as u32, b.get() as u32, true) >> 16).into(),
         })
     }
+}
+
+/// The sum of two numbers of 64 bits, each as its low and its high half.
+#[inline(always)]
+fn add_halves(a: (u32, u32), b: (u32, u32)) -> (u32, u32) {
+    let low = a.0.wrapping_add(b.0);
+    (low, a.1.wrapping_add(b.1).wrapping_add((low < a.0).into()))
 }
 
 #[inline(always)]

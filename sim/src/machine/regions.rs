@@ -226,47 +226,43 @@ impl<'a> AddressSpaces<'a> {
         let peer = (space == Space::Shared && via.spans_cluster).then(|| self.peer(address)).flatten();
         let tag = peer.map_or(0, |peer| address as u32 - peer.offset);
         let window = window + u64::from(tag);
-        let whole = |words, start: u64, bytes| {
-            let origin = window + start;
-            Region { space, words, origin, shared_offset: 0, address: origin, bytes, allocation: None, variable: None }
-        };
-        let of_allocation = |allocation: &'a Allocation| whole(Words::Global(allocation.words()), 0, allocation.bytes);
-        let region = match space {
+        // The region is put together only once, since the host is slow to copy a struct that it has just written.
+        let mut allocation = None;
+        let mut shared_offset = 0;
+        let whole = |allocation: &'a Allocation| (Words::Global(allocation.words()), window, allocation.bytes);
+        let (words, origin, mut bytes) = match space {
             Space::Shared => {
                 let block = peer.map_or(self.shared_offset, |peer| peer.rank * self.grid.shared_stride());
-                let words = Words::Private(&self.shared[block as usize / 4..]);
-                let region = whole(words, self.grid.program.shared.base.into(), self.grid.shared_extent().into());
-                Region { shared_offset: block.wrapping_sub(tag), ..region }
+                shared_offset = block.wrapping_sub(tag);
+                let origin = window + u64::from(self.grid.program.shared.base);
+                (Words::Private(&self.shared[block as usize / 4..]), origin, self.grid.shared_extent().into())
             }
             Space::Local => {
-                self.stacks.get(lane).map(|stack| whole(Words::Private(&stack.words), 0, stack.top().into()))?
+                let stack = self.stacks.get(lane)?;
+                (Words::Private(&stack.words), window, stack.top().into())
             }
             Space::Tensor => return None,
-            Space::Const => of_allocation(self.grid.constants),
-            Space::Param => return Some(of_allocation(self.grid.parameters)),
+            Space::Const => whole(self.grid.constants),
+            Space::Param => whole(self.grid.parameters),
             Space::Global | Space::Generic => {
-                let allocation = self.grid.global.near(address)?;
-                return Some(Region {
-                    origin: allocation.origin(),
-                    address: allocation.address,
-                    allocation: Some(allocation),
-                    ..of_allocation(allocation)
-                });
+                let near = *allocation.insert(self.grid.global.near(address)?);
+                (Words::Global(near.words()), near.origin(), near.bytes)
             }
         };
-        Some(match self.variable(space, via, address - window, lane) {
-            Some((variable, extent)) => {
+        let mut start = allocation.map_or(origin, |allocation| allocation.address);
+        let mut variable = None;
+        if matches!(space, Space::Shared | Space::Local | Space::Const) {
+            if let Some((nearest, extent)) = self.variable(space, via, address - window, lane) {
                 // `stackrestore` can free the top of a frame.
-                let end = (window + extent.end).min(region.address + region.bytes);
-                let address = window + extent.start;
-                let variable = Some(variable);
-                Region { address, bytes: end.saturating_sub(address), variable, ..region }
-            }
-            None => {
+                let end = (window + extent.end).min(origin + bytes);
+                start = window + extent.start;
+                bytes = end.saturating_sub(start);
+                variable = Some(nearest);
+            } else {
                 self.grid.bounds.record_untraced(space, address - window, site);
-                region
             }
-        })
+        }
+        Some(Region { space, words, origin, shared_offset, address: start, bytes, allocation, variable })
     }
 
     /// The other block of the cluster that a shared address lies in, if it does.

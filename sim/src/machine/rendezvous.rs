@@ -1,7 +1,7 @@
 //! Lanes of one warp that wait for each other: aligned instructions, member masks, and a warp's arrival at a barrier.
 
 use lanescope_isa::op::Op;
-use lanescope_isa::{Exchange, Lanes, Row, vectorized};
+use lanescope_isa::{Exchange, Lanes, Pc, Row, vectorized};
 
 use super::barrier::WarpAtBarrier;
 use super::fault::{Execution, Fault};
@@ -13,26 +13,26 @@ use crate::events::{Observer, WarpExchange};
 impl<O: Observer> RunningWarp<'_, O> {
     /// Executes an exchange in the usual case: one path, with one member mask that names exactly its lanes. Returns
     /// false, and does nothing, in any other case.
-    pub(super) fn exchange_at_once(&mut self, path: Path, exchange: Exchange) -> bool {
-        let instruction = &self.grid.program[path.pc];
+    pub(super) fn exchange_at_once(&mut self, pc: Pc, lanes: Lanes, exchange: Exchange) -> bool {
+        let instruction = &self.grid.program[pc];
         let live = self.warp.paths.live;
-        let site = &self.site(path.pc);
+        let site = &self.site(pc);
         let registers = &mut self.warp.registers;
         vectorized(
             #[inline(always)]
             || {
                 let input = |i: usize| instruction.inputs.get(i).map_or(&Row::ZERO, |&slot| &registers[slot]);
-                let mask = input(0)[path.lanes.first().unwrap_or(0)];
-                if Lanes(mask) & live != path.lanes || !input(0).is_uniform(path.lanes) {
+                let mask = input(0)[lanes.first().unwrap_or(0)];
+                if Lanes(mask) & live != lanes || !input(0).is_uniform(lanes) {
                     return false;
                 }
-                let results = exchange.apply([input(1), input(2), input(3)], path.lanes);
-                let places = &[(path.pc, path.lanes)];
+                let results = exchange.apply([input(1), input(2), input(3)], lanes);
+                let places = &[(pc, lanes)];
                 let operands = [input(1), input(2), input(3)];
                 self.cluster
                     .observer
                     .exchange(site, &WarpExchange { kind: exchange, mask: Lanes(mask), places, operands });
-                registers.assign(&instruction.outputs, &results, path.lanes);
+                registers.assign(&instruction.outputs, &results, lanes);
                 true
             },
         )

@@ -216,7 +216,7 @@ impl<'a, O: Observer> RunningWarp<'a, O> {
             }
             let instruction = &program[path.pc];
             if let Op::Compute(_) = instruction.op {
-                path.pc = self.run_computations(*path, join);
+                path.pc = self.run_computations(path.pc, path.lanes, join);
                 continue;
             }
             let active = self.active_lanes(instruction, path.lanes);
@@ -255,7 +255,7 @@ impl<'a, O: Observer> RunningWarp<'a, O> {
                 }
                 Op::Barrier(_) => return self.wait(*path, PathState::Gathering),
                 Op::Exchange(exchange) => {
-                    if !self.exchange_at_once(*path, *exchange) {
+                    if !self.exchange_at_once(path.pc, path.lanes, *exchange) {
                         return self.wait(*path, PathState::Gathering);
                     }
                 }
@@ -293,7 +293,7 @@ impl<'a, O: Observer> RunningWarp<'a, O> {
     /// Runs computations up to the next other instruction or the path's `join`, and gives the place of that. They are most
     /// instructions, so they have a short loop of their own.
     #[inline(never)]
-    fn run_computations(&mut self, Path { pc: first, lanes, .. }: Path, join: Option<Pc>) -> Pc {
+    fn run_computations(&mut self, first: Pc, lanes: Lanes, join: Option<Pc>) -> Pc {
         let code = &self.grid.program.code;
         let end = join.filter(|&join| join > first).map_or(code.len(), |join| join.0 as usize);
         let mut pc = first;

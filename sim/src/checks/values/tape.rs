@@ -209,7 +209,7 @@ impl<'a> Recording<'a> {
     }
 
     /// Extends a set of cells to all that they are computed from, as far as `passes` lets an input through. It sees each
-    /// input of each cell in the set, but for the constants of arithmetic.
+    /// input of the cells in the set at least once, but for the constants of arithmetic.
     pub(super) fn close_backwards(self, set: &mut [bool], mut passes: impl FnMut(Input) -> bool) {
         let mut add = |set: &mut [bool], input: Input| {
             if passes(input)
@@ -218,6 +218,8 @@ impl<'a> Recording<'a> {
                 set[cell] = true;
             }
         };
+        // The factors whose elements have all been added. Most take part in several products.
+        let mut closed = FxHashSet::<SmallVec<[Source; 8]>>::default();
         for node in self.tape.nodes.iter().rev() {
             let Operation::Mma { matrices, is_dense } = node.operation else {
                 let has_source = |&operand: &usize| !self.tape.operand(node, operand).source.is_none();
@@ -241,16 +243,21 @@ impl<'a> Recording<'a> {
             if rows[0] == 0 {
                 continue;
             }
-            for (side, elements) in self.matrices(node, matrices).into_iter().enumerate() {
-                for (element, input) in elements.into_iter().enumerate() {
+            let is_whole = !results.contains(&false);
+            let mut first = 0;
+            for (side, matrix) in matrices[..3].iter().enumerate() {
+                let source = |value: usize| self.tape.operand(node, first + value).source;
+                let is_new = !is_whole || side == 2 || closed.insert((0..matrix.values()).map(source).collect());
+                for (element, &(lane, value)) in matrix.holders.iter().enumerate().take_while(|_| is_new) {
                     let is_needed = rows.get(side).map_or_else(
                         || results.get(element) == Some(&true),
-                        |rows| rows >> (element / matrices[side].columns % 64) & 1 == 1,
+                        |rows| rows >> (element / matrix.columns % 64) & 1 == 1,
                     );
                     if is_needed || !is_dense && side < 2 {
-                        add(set, input);
+                        add(set, self.input(node, first + value, lane));
                     }
                 }
+                first += matrix.values();
             }
         }
     }

@@ -17,7 +17,7 @@ use super::origin::{Marks, Origin, Place};
 const MAX_FIELDS: usize = 4;
 
 /// An origin for each lane.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Source {
     pub(crate) kind: SourceKind,
     /// For a table, the bits that are skipped. For a matrix, 32 times the `ldmatrix`'s output plus the bits that are
@@ -28,7 +28,7 @@ pub(crate) struct Source {
     pub(crate) index: u32,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) enum SourceKind {
     #[default]
     Nowhere,
