@@ -12,13 +12,13 @@ use tempfile::TempDir;
 
 const TIMING: [&str; 3] = ["--checks", "none", "--timing"];
 
-/// A loop around `body`. `%at` is the thread's word of the buffer, and `%s` its word of shared memory.
+/// A loop around `body`, whose trips the compiler cannot count. `%at` is the thread's word of the buffer, and `%s` its word of shared memory.
 fn kernel(launch: &str, trips: u32, body: &str) -> TempDir {
     let ptx = format!(
         ".version 8.0\n.target sm_90\n.extern .shared .align 128 .b8 tile[];
         .entry k(.param .u64 data) {{
         .reg .pred %p, %q; .reg .b32 %t, %b, %i, %s, %u, %x<8>; .reg .b64 %data, %at, %to, %state;
-        ld.param.u64 %data, [data]; mov.u32 %t, %tid.x; mov.u32 %b, %ctaid.x; mov.u32 %i, 0; mov.u32 %x0, %t;
+        ld.param.u64 %data, [data]; mov.u32 %t, %tid.x; mov.u32 %b, %ctaid.x; shr.u32 %i, %t, 16; mov.u32 %x0, %t;
         mad.wide.u32 %at, %t, 4, %data; mov.u32 %s, tile; mad.lo.u32 %s, %t, 4, %s;
         again:
         {body}
@@ -439,6 +439,42 @@ fn short_blocks_come_no_faster_than_they_are_dispatched() {
 fn the_loads_of_a_short_counted_loop_overlap_unless_a_pragma_keeps_it_rolled() {
     let load = "mad.wide.u32 %to, %i, 128, %at; ld.global.u32 %u, [%to]; add.u32 %x0, %x0, %u;";
     assert_near(trip("", &format!(".pragma \"nounroll\"; {load}")) / trip("", load), 3.5, 0.15);
+}
+
+#[test]
+fn a_loop_with_few_constant_trips_has_all_of_its_loads_in_flight() {
+    let cycles = |start: &str| {
+        let start = format!("{start} mad.wide.u32 %state, %i, 2048, %at;");
+        let load = "mad.wide.u32 %to, %x1, 128, %state; ld.global.u32 %u, [%to]; add.u32 %x0, %x0, %u;";
+        trip("", &format!("{start} inner: {load} add.u32 %x1, %x1, 1; setp.lt.u32 %q, %x1, 12; @%q bra inner;"))
+    };
+    // Three batches of four loads wait for L2 twice more than one batch of twelve.
+    assert_near(cycles("shr.u32 %x1, %t, 16;") - cycles("mov.u32 %x1, 0;"), 2.0 * 281.0, 0.2);
+}
+
+#[test]
+fn three_registers_take_longer_to_read_than_two() {
+    let cycles = |instruction: &str| {
+        let factors: String = (0..12).map(|index| format!("shr.u32 %f{index}, %i, {index};")).collect();
+        let step = |i: usize| {
+            let factors = [i % 7, 7 + i % 5].map(|index| format!("%f{index}"));
+            instruction.replace('X', &format!("%x{}", i % 8)).replace('A', &factors[0]).replace('B', &factors[1])
+        };
+        let total: String = (1..8).map(|index| format!("xor.b32 %x0, %x0, %x{index};")).collect();
+        let steps: String = (0..512).map(step).collect();
+        trip("block = 512", &format!(".reg .b32 %f<12>; {factors} {steps} {total}"))
+    };
+    // An H100 takes 1.56 times as long.
+    assert_near(cycles("fma.rn.f32 X, A, B, X;") / cycles("mul.rn.f32 X, A, X;"), 1.56, 0.1);
+}
+
+#[test]
+fn an_instruction_has_room_for_one_immediate_operand() {
+    let instructions = |other: &str| {
+        let body = format!(".pragma \"nounroll\"; and.b32 %u, %x0, 15; or.b32 %x0, %u, {other};");
+        timing("", 100, &body)["instructions"].as_u64().unwrap()
+    };
+    assert_eq!(instructions("0x6400") - instructions("%t"), 100);
 }
 
 #[test]

@@ -29,6 +29,7 @@ pub(super) const H100: Speeds = Speeds {
     double_mma: Cost { latency: 26.7, interval: 16.1, slots: 1.0 },
     int4_mma: Cost { latency: 485.8, interval: 345.1, slots: 194.1 },
     narrow_accumulator_fraction: 1.0,
+    operand_reads: [0.53, 0.28],
     crossing: 0.96,
     guard: 8.0,
     branch: 6.74,

@@ -77,6 +77,9 @@ pub struct Speeds {
     /// The share of its interval that an `mma` takes if its sums are f16 or integers. GeForce cards halve the rate of
     /// f32.
     pub narrow_accumulator_fraction: f32,
+    /// The cycles that an operand of modelled code takes of each register bank: in general, and if the instruction before
+    /// has read it too.
+    pub operand_reads: [f32; 2],
     /// The extra cycles that a result takes to reach another pipe.
     pub crossing: f32,
     /// The extra cycles that a predicate takes when it is used as a guard.

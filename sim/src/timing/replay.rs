@@ -45,7 +45,7 @@ pub(super) struct Scheduler {
     /// The time at which the scheduler can issue again.
     pub(super) free_at: Cycles,
     /// For each arithmetic pipe, the time at which it can take another instruction.
-    pub(super) pipes_free_at: [Cycles; Pipe::Double as usize + 1],
+    pub(super) pipes_free_at: [Cycles; Pipe::COUNT],
     /// The time until which the tensor pipe is busy with `wgmma`s.
     pub(super) wgmma_ends_at: Cycles,
     /// The slots of the scheduler's warps that have not ended, the youngest warp first.

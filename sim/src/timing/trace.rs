@@ -1,6 +1,6 @@
 //! The trace of one block: the regions that its warps visited, their memory requests and their barriers.
 
-use lanescope_isa::listing::{Listing, UNROLLING};
+use lanescope_isa::listing::{Listing, Unrolled};
 use lanescope_isa::{LANES, Lanes};
 use smallvec::SmallVec;
 
@@ -116,12 +116,13 @@ impl WarpTrace {
         }
         let mut visits = Vec::new();
         for run in self.visits.chunk_by(|one, next| one.region == next.region) {
-            let Some(&region) = listing.unrolled.get(&run[0].region) else {
+            let Some(&Unrolled { region, iterations }) = listing.unrolled.get(&run[0].region) else {
                 visits.extend(run);
                 continue;
             };
-            let (whole, rest) = run.as_chunks::<UNROLLING>();
-            visits.extend(whole.iter().map(|iterations| Visit { region, ..iterations[0] }).chain(rest.iter().copied()));
+            let whole = run.chunks_exact(iterations as usize);
+            let rest = whole.remainder();
+            visits.extend(whole.map(|iterations| Visit { region, ..iterations[0] }).chain(rest.iter().copied()));
         }
         self.visits = visits;
     }

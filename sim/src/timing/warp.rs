@@ -49,7 +49,7 @@ pub(super) struct Warp<'a> {
     values: Vec<Readiness>,
     /// For real machine code, the times at which the hardware's scoreboards are clear.
     scoreboards: [Readiness; Control::SCOREBOARDS],
-    /// For real machine code, the end of the last instruction's stall count.
+    /// The end of the last instruction's stall count.
     stalled_until: Readiness,
     /// The asynchronous operations of each queue.
     pub(super) queues: [AsyncQueue; Queue::ALL.len()],
@@ -135,14 +135,15 @@ impl<'a> Warp<'a> {
         for value in op.writes.iter() {
             self.values[value.index()] = result;
         }
+        let stall = op.control.map_or(op.stall, |control| control.stall.into());
+        let reason = if op.kind == Kind::Compute(Pipe::Tensor) { StallReason::Mma } else { StallReason::Arithmetic };
+        self.stalled_until = self.stalled_until.later(Readiness::new(now + f64::from(stall), reason));
         let Some(control) = op.control else { return };
         for (scoreboard, clear) in [(control.result_scoreboard, result), (control.operand_scoreboard, operands_read)] {
             if let Some(scoreboard) = scoreboard.map(|index| &mut self.scoreboards[usize::from(index)]) {
                 *scoreboard = scoreboard.later(clear);
             }
         }
-        let reason = if op.kind == Kind::Compute(Pipe::Tensor) { StallReason::Mma } else { StallReason::Arithmetic };
-        self.stalled_until = self.stalled_until.later(Readiness::new(now + f64::from(control.stall), reason));
     }
 
     /// Whether `next` is the last instruction of its visit.
@@ -209,6 +210,6 @@ impl<'a> Warp<'a> {
             kind if kind.is_queued() => Readiness::new(self.next_request_at, StallReason::MemoryQueue),
             _ => Readiness::default(),
         };
-        reads.chain(guard).fold(earlier_requests, Readiness::later)
+        reads.chain(guard).fold(earlier_requests, Readiness::later).later(self.stalled_until)
     }
 }

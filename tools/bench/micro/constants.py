@@ -78,6 +78,7 @@ def arithmetic() -> dict[str, str | float]:
     wide = BENCHES["multiply-wide-interval"]
     additions = int(ROWS[wide.name]["instructions"]) / (wide.operations * wide.trips * wide.warps) - 1
     wide_slots = SCHEDULERS * gap(wide.name) - additions
+    operand = SCHEDULERS * gap("float-of-three") / 3
     return {
         **{name: cost(name) for name in ["float", "half", "double", "multiply", "logic", "special"]},
         "wide": f"Cost {{ latency: {step:.1f}, interval: {math.ceil(wide_slots):.1f}, slots: {wide_slots:.1f} }}",
@@ -93,6 +94,7 @@ def arithmetic() -> dict[str, str | float]:
         "double_mma": cost("mma-f64"),
         "int4_mma": routine("mma-int4"),
         "narrow_accumulator_fraction": 1.0,
+        "operand_reads": f"[{operand:.2f}, {SCHEDULERS * gap('float-of-tile') - 2 * operand:.2f}]",
         "crossing": crossing,
         "guard": guard,
         "branch": branch,

@@ -16,6 +16,8 @@ use crate::types::Type;
 pub(super) enum CostClass {
     Add,
     Logic,
+    /// A comparison whose predicate guards the instructions after it in a chain.
+    Test,
     Multiply,
     /// An instruction with a result of 64 bits, which takes two passes.
     Wide,
@@ -65,12 +67,16 @@ use CostClass::*;
 
 /// The part of a 32-bit division that depends only on the divisor.
 pub(super) const INTEGER_RECIPROCAL: &[CostClass] = &[Logic, Special, Special, Add, Special, Add, Multiply, Multiply];
+/// The rest: an estimate of the quotient, its remainder, two corrections, and the result for a divisor of zero.
+const QUOTIENT: &[CostClass] = &[Wide, Add, Multiply, Test, Add, Test, Add, Logic];
+/// The same for magnitudes, and then the sign.
+const SIGNED_QUOTIENT: &[CostClass] = &[Logic, Wide, Add, Multiply, Test, Add, Test, Add, Logic, Add, Logic];
 
 impl CostClass {
     pub(super) fn on(self, speeds: &Speeds) -> (Kind, Cost) {
         match self {
             Add => (Kind::Either, speeds.logic),
-            Logic => (Kind::Compute(Pipe::Logic), speeds.logic),
+            Logic | Test => (Kind::Compute(Pipe::Logic), speeds.logic),
             Multiply => (Kind::Compute(Pipe::Multiply), speeds.multiply),
             Wide => (Kind::Compute(Pipe::Multiply), speeds.wide),
             Float => (Kind::Compute(Pipe::Float), speeds.float),
@@ -119,7 +125,7 @@ pub(super) fn expansion(scalar: Scalar, outputs: usize, constant: impl Fn(usize)
         Scalar::Move(Move::Pack { parts: ..=2 }) => (Pattern::Pair, &[Logic]),
         Scalar::Move(Move::Pack { .. } | Move::Unpack { .. }) => (Pattern::Other, &[Logic; 3]),
         // A choice may also become a guarded move.
-        Scalar::Move(Move::Select | Move::SelectF32) => (Pattern::Other, each_row(&[Add; 2])),
+        Scalar::Move(Move::Select | Move::SelectF32) => (Pattern::TakesSignModifiers, each_row(&[Add; 2])),
         Scalar::Move(_) => (Pattern::Other, each_row(&[Logic; 2])),
         Scalar::Integer(op, ty) => match (op, ty.rows() > 1) {
             (Integer::Add | Integer::Sub | Integer::Neg, _) => (
@@ -134,9 +140,8 @@ pub(super) fn expansion(scalar: Scalar, outputs: usize, constant: impl Fn(usize)
             (Integer::Mad(_), true) => (Pattern::Other, &[Multiply; 8]),
             (Integer::Div | Integer::Rem, true) => (Pattern::Other, &[Divide64]),
             (Integer::Div | Integer::Rem, _) if constant(1).is_some() => (Pattern::Other, &[Multiply, Logic, Add, Add]),
-            (Integer::Div | Integer::Rem, _) => {
-                (Pattern::Other, &[Multiply, Multiply, Logic, Add, Logic, Add, Add, Logic])
-            }
+            (Integer::Div | Integer::Rem, _) if ty.is_signed() => (Pattern::Other, SIGNED_QUOTIENT),
+            (Integer::Div | Integer::Rem, _) => (Pattern::Other, QUOTIENT),
             (Integer::Mad(_), _) => (Pattern::Other, &[Wide]),
             (Integer::Mad24 { .. } | Integer::Dot { .. }, _) => (Pattern::Other, &[Multiply]),
             (Integer::Carrying(Addend::Plus | Addend::Minus), _) => (Pattern::Other, &[Add]),
@@ -184,7 +189,7 @@ fn approximate(Approximate { function, ty, ftz }: Approximate) -> &'static [Cost
         _ if ty.is_packed() => &[Special, Special, Logic],
         SpecialFunction::Sin | SpecialFunction::Cos => &[Float, Special],
         _ if ftz || ty != Type::F32 || function == SpecialFunction::Tanh => &[Special],
-        _ => &[Logic, Float, Special, Float],
+        _ => &[Test, Float, Special, Float],
     }
 }
 

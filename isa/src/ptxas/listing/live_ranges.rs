@@ -1,12 +1,13 @@
 //! Which values are live where control passes from one region to another.
 
+use super::pressure::{Pressure, RegisterFile};
 use super::{Kind, UnscheduledListing, Value};
 
 /// The most pairs of a value and a region that are followed. Beyond that, the register pressure comes out too low.
 const MAX_LIVE_PAIRS: usize = 1 << 22;
 
 pub(super) struct LiveRanges {
-    sizes: Vec<u8>,
+    files: Vec<RegisterFile>,
     /// For each region, the values that are live at its start, in order.
     live_in: Vec<Vec<Value>>,
     /// The same at its end.
@@ -22,8 +23,8 @@ impl LiveRanges {
             predecessors[to].push(from);
         }
         // For each value, the regions that define it, and those that use it before any definition of their own.
-        let mut definitions = vec![Vec::new(); unscheduled.sizes.len()];
-        let mut exposed_uses = vec![Vec::new(); unscheduled.sizes.len()];
+        let mut definitions = vec![Vec::new(); unscheduled.files.len()];
+        let mut exposed_uses = vec![Vec::new(); unscheduled.files.len()];
         for (index, region) in unscheduled.regions.iter().enumerate() {
             for value in region.code.iter().flat_map(|op| op.sources()) {
                 exposed_uses[value.index()].push(index);
@@ -55,11 +56,11 @@ impl LiveRanges {
                 }
             }
         }
-        Self { sizes: unscheduled.sizes.clone(), live_in, live_out }
+        Self { files: unscheduled.files.clone(), live_in, live_out }
     }
 
-    pub(super) fn size(&self, value: Value) -> i32 {
-        self.sizes[value.index()].into()
+    pub(super) fn size(&self, value: Value) -> Pressure {
+        self.files[value.index()].into()
     }
 
     pub(super) fn is_live_out(&self, value: Value, region: usize) -> bool {
@@ -67,7 +68,7 @@ impl LiveRanges {
     }
 
     /// The registers that are in use at the region's start.
-    pub(super) fn at_entry(&self, region: usize) -> i32 {
+    pub(super) fn at_entry(&self, region: usize) -> Pressure {
         self.live_in[region].iter().map(|&value| self.size(value)).sum()
     }
 }

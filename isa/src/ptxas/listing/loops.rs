@@ -20,7 +20,7 @@ fn innermost_loops(unscheduled: &UnscheduledListing) -> Vec<Option<Range<usize>>
 
 pub(super) fn hoist_invariants(unscheduled: &mut UnscheduledListing) {
     // For each value, the last region that defines it.
-    let mut defined_in = vec![0; unscheduled.sizes.len()];
+    let mut defined_in = vec![0; unscheduled.files.len()];
     for (index, region) in unscheduled.regions.iter().enumerate() {
         for value in region.code.iter().flat_map(|op| &op.writes) {
             defined_in[value.index()] = index;

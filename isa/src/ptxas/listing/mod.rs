@@ -2,18 +2,21 @@
 //!
 //! ```text
 //! IR ─ form regions ─ select instructions ─ remove dead code ─ hoist invariants ─ reload pointers
-//!    ─ unroll ─ schedule ─ share scoreboards ─ spill ─▶ Listing
+//!    ─ unroll ─ schedule ─ charge register banks ─ share scoreboards ─ count stalls ─ spill ─▶ Listing
 //! ```
 //!
 //! A *region* is code that `ptxas` schedules as a unit: a basic block whose short branches have been if-converted to
 //! guards. Within a region each value is defined once, so only true dependences and memory dependences order
 //! instructions.
 
+mod baseline;
 mod expansions;
 mod live_ranges;
 mod loops;
 mod pointers;
+mod pressure;
 mod regions;
+mod register_banks;
 mod registers;
 mod sass;
 mod schedule;
@@ -21,6 +24,7 @@ mod scoreboards;
 mod select;
 mod slow_path;
 mod spills;
+mod stalls;
 mod unroll;
 mod unscheduled;
 
@@ -31,7 +35,7 @@ pub(crate) use self::registers::RegisterLimits;
 pub use self::sass::{Block, Control, Disassembly, Sass, Source, Step};
 pub(crate) use self::select::Selector;
 pub use self::slow_path::SlowPath;
-pub use self::unroll::UNROLLING;
+pub use self::unroll::Unrolled;
 use self::unscheduled::UnscheduledListing;
 use crate::gpu::Cost;
 use crate::op::{Queue, Scope};
@@ -50,6 +54,11 @@ pub enum Pipe {
     Logic,
     Special,
     Double,
+}
+
+impl Pipe {
+    /// The number of pipes.
+    pub const COUNT: usize = Self::Double as usize + 1;
 }
 
 /// The class of a machine instruction, as far as timing goes.
@@ -131,6 +140,8 @@ pub struct MachineOp {
     pub request: Option<u32>,
     /// For an instruction of real machine code, its schedule. That takes the place of the values.
     pub control: Option<Control>,
+    /// For a modelled instruction, the least cycles until its warp issues the next one.
+    pub stall: f32,
     /// The position in the code, counted in machine instructions.
     pub address: u32,
     effect: MemoryEffect,
@@ -186,8 +197,8 @@ pub struct Place {
 pub struct Listing {
     /// The regions, in the order of the program.
     pub regions: Vec<Region>,
-    /// For the region of each loop that `ptxas` unrolls, a further region with [`UNROLLING`] iterations.
-    pub unrolled: FxHashMap<u32, u32>,
+    /// For the region of each loop that `ptxas` unrolls, a further region with several of its iterations.
+    pub unrolled: FxHashMap<u32, Unrolled>,
     /// The place of each [`Pc`].
     pub places: Vec<Place>,
     /// How many [`Value`]s there are.
@@ -224,7 +235,7 @@ impl MachineOp {
     pub fn instructions(&self) -> u32 {
         match self.kind {
             Kind::Rename => 0,
-            Kind::Compute(_) => 1,
+            Kind::Compute(_) | Kind::Either => 1,
             _ => self.cost.slots as u32,
         }
     }

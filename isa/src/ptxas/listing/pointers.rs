@@ -2,10 +2,11 @@
 
 use rustc_hash::FxHashMap;
 
+use super::pressure::RegisterFile;
 use super::{Kind, MachineOp, Pipe, UnscheduledListing, Value, ValueList};
 
 pub(super) fn rematerialize(unscheduled: &mut UnscheduledListing) {
-    let UnscheduledListing { regions, sizes, .. } = unscheduled;
+    let UnscheduledListing { regions, files, .. } = unscheduled;
     let is_pointer = |op: &&MachineOp| op.kind == Kind::Parameter && op.writes.len() == 2 && op.reads.is_empty();
     let loads = regions.iter().flat_map(|region| &region.code).filter(is_pointer);
     let loads: FxHashMap<Value, MachineOp> = loads.map(|op| (op.writes[0], op.clone())).collect();
@@ -15,8 +16,8 @@ pub(super) fn rematerialize(unscheduled: &mut UnscheduledListing) {
             let is_wide_product = op.kind == Kind::Compute(Pipe::Multiply) && op.writes.len() == 2;
             if let Some(load) = op.reads.iter().find_map(|value| loads.get(value)).filter(|_| is_wide_product) {
                 let copy = copies.entry(load.writes[0]).or_insert_with(|| {
-                    let writes: ValueList = (sizes.len() as u32..).take(2).map(Value).collect();
-                    sizes.extend([1; 2]);
+                    let writes: ValueList = (files.len() as u32..).take(2).map(Value).collect();
+                    files.extend([RegisterFile::General; 2]);
                     region.code.push(MachineOp { pc: op.pc, writes: writes.clone(), ..load.clone() });
                     writes
                 });

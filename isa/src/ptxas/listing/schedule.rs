@@ -1,53 +1,62 @@
 //! List scheduling of a region, as `ptxas` might do it: the critical path goes first, as far as registers allow.
 //!
-//! The scheduler starts from a *baseline* order with low register pressure, in which loads and address arithmetic come
-//! as late as they can. An instruction may move ahead of its place in that order if its results fit in the register
-//! budget at every instruction that it overtakes.
+//! The scheduler starts from a [baseline](super::baseline) order with low register pressure. An instruction may move
+//! ahead of its place in that order if its results fit in the budgets of registers and of predicates at every
+//! instruction that it overtakes.
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::baseline::{Baseline, stays_last};
 use super::live_ranges::LiveRanges;
+use super::pressure::Pressure;
 use super::{Kind, MachineOp, MemoryEffect, Pipe, Value};
 use crate::gpu::Speeds;
 
 /// How far an instruction may move ahead of its place in the baseline order.
 const WINDOW: usize = 64;
+/// The predicates of a thread.
+const PREDICATES: i32 = 7;
+
+/// The instructions that one depends on, each with the latency of the dependence in cycles.
+pub(super) type Predecessors = SmallVec<[(usize, f32); 4]>;
 
 /// A value whose live range ends within the region.
 struct DyingValue {
-    size: i32,
+    size: Pressure,
     /// The unscheduled instructions that read the value, in the baseline order.
     readers: SmallVec<[usize; 2]>,
 }
 
 struct Node {
     op: MachineOp,
-    /// The nodes that this one depends on, each with the latency of the dependence in cycles.
-    predecessors: SmallVec<[(usize, f32); 4]>,
+    predecessors: Predecessors,
     /// The indices of the dying values that the instruction reads.
     dying_values: SmallVec<[usize; 4]>,
     /// The registers that the instruction's results occupy.
-    allocates: i32,
+    allocates: Pressure,
     /// The registers that the instruction frees in the baseline order.
-    frees: i32,
+    frees: Pressure,
 }
 
 pub(super) struct DependenceGraph {
     /// The nodes, in the baseline order.
     nodes: Vec<Node>,
     dying_values: Vec<DyingValue>,
-    at_entry: i32,
+    at_entry: Pressure,
 }
 
 /// For each instruction, the earlier instructions that it depends on, with the latency of each dependence.
-fn dependences(code: &[MachineOp]) -> Vec<SmallVec<[(usize, f32); 4]>> {
+fn dependences(code: &[MachineOp], speeds: &Speeds) -> Vec<Predecessors> {
     let mut writers = FxHashMap::<Value, usize>::default();
     // For each state space, its last writer and its readers since.
     let mut memories = <[(Option<usize>, Vec<usize>); 3]>::default();
     let predecessors = |(index, op): (usize, &MachineOp)| {
-        let producers = op.sources().filter_map(|value| writers.get(&value));
-        let mut predecessors: SmallVec<_> = producers.map(|&writer| (writer, code[writer].cost.latency)).collect();
+        let producer = |value: Value| {
+            let delay = if op.guard == Some(value) { speeds.guard } else { 0.0 };
+            writers.get(&value).map(|&writer| (writer, code[writer].cost.latency + delay))
+        };
+        let mut predecessors: SmallVec<_> = op.sources().filter_map(producer).collect();
         for ((writer, readers), bit) in
             memories.iter_mut().zip([MemoryEffect::SHARED, MemoryEffect::GLOBAL, MemoryEffect::LOCAL])
         {
@@ -71,62 +80,20 @@ fn dependences(code: &[MachineOp]) -> Vec<SmallVec<[(usize, f32); 4]>> {
     code.iter().enumerate().map(predecessors).collect()
 }
 
-/// Which instructions a baseline order delays until their first use.
-type Delays = fn(&MachineOp) -> bool;
-
-fn has_no_effect(op: &MachineOp) -> bool {
-    op.effect.writes == 0
-}
-
-fn is_load_or_address(op: &MachineOp) -> bool {
-    let is_integer =
-        matches!(op.kind, Kind::Either | Kind::Compute(Pipe::Multiply | Pipe::Logic)) && op.reads.len() <= 2;
-    has_no_effect(op)
-        && (is_integer || matches!(op.kind, Kind::Load | Kind::Register | Kind::BlockIndex | Kind::Parameter))
-}
-
-/// Whether the instruction stays at the end of its region.
-fn stays_last(op: &MachineOp) -> bool {
-    matches!(op.kind, Kind::Rename | Kind::Branch | Kind::Call)
-}
-
-/// The baseline order: a depth-first postorder of the dependences, from each instruction that is not delayed.
-fn baseline_order(code: &[MachineOp], predecessors: &[SmallVec<[(usize, f32); 4]>], is_delayed: Delays) -> Vec<usize> {
-    let all = || 0..code.len();
-    let roots = all().filter(|&index| !is_delayed(&code[index]) && !stays_last(&code[index]));
-    let mut order = Vec::with_capacity(code.len());
-    let mut is_placed = vec![false; code.len()];
-    for root in roots.chain(all().filter(|&index| !stays_last(&code[index]))).chain(all()) {
-        let mut path = vec![(root, 0)];
-        while let Some((index, next)) = path.pop().filter(|_| !is_placed[root]) {
-            match predecessors[index].get(next) {
-                Some(&(needed, _)) => {
-                    path.extend([(index, next + 1), (needed, 0)].into_iter().filter(|&(node, _)| !is_placed[node]))
-                }
-                None => {
-                    is_placed[index] = true;
-                    order.push(index);
-                }
-            }
-        }
-    }
-    order
-}
-
 impl DependenceGraph {
-    /// The baseline keeps arithmetic in the order of the PTX, unless it takes fewer registers to delay that too.
-    pub(super) fn new(code: &[MachineOp], region: usize, live_ranges: &LiveRanges) -> Self {
-        let predecessors = dependences(code);
-        let [plain, delayed] = [is_load_or_address, has_no_effect].map(|is_delayed: Delays| {
-            let order = baseline_order(code, &predecessors, is_delayed);
-            Self::in_order(code, &predecessors, &order, region, live_ranges)
-        });
-        std::cmp::min_by_key(plain, delayed, Self::peak)
+    /// Starts from the baseline order that takes the fewest registers.
+    pub(super) fn new(code: &[MachineOp], region: usize, live_ranges: &LiveRanges, speeds: &Speeds) -> Self {
+        let predecessors = dependences(code, speeds);
+        let graph = |baseline: Baseline| {
+            Self::in_order(code, &predecessors, &baseline.order(code, &predecessors), region, live_ranges)
+        };
+        let [first, others @ ..] = Baseline::ALL.map(graph);
+        others.into_iter().fold(first, |best, next| std::cmp::min_by_key(best, next, Self::peak))
     }
 
     fn in_order(
         code: &[MachineOp],
-        predecessors: &[SmallVec<[(usize, f32); 4]>],
+        predecessors: &[Predecessors],
         order: &[usize],
         region: usize,
         live_ranges: &LiveRanges,
@@ -146,8 +113,8 @@ impl DependenceGraph {
             let mut node = Node {
                 predecessors: predecessors[old].clone(),
                 dying_values: SmallVec::new(),
-                allocates: 0,
-                frees: 0,
+                allocates: Pressure::default(),
+                frees: Pressure::default(),
                 op,
             };
             for (needed, _) in &mut node.predecessors {
@@ -170,7 +137,7 @@ impl DependenceGraph {
         }
         for value in code.iter().filter(|op| op.kind == Kind::Rename).flat_map(|op| &op.reads) {
             if let Some(dying) = *dying_index.entry(*value).or_default() {
-                graph.dying_values[dying].size = 0;
+                graph.dying_values[dying].size = Pressure::default();
             }
         }
         for node in graph.nodes.iter_mut().filter(|node| node.op.kind != Kind::Rename) {
@@ -179,7 +146,7 @@ impl DependenceGraph {
         }
         for DyingValue { size, readers } in &graph.dying_values {
             if let Some(&last) = readers.last() {
-                graph.nodes[last].frees += size;
+                graph.nodes[last].frees += *size;
             }
         }
         graph
@@ -187,8 +154,9 @@ impl DependenceGraph {
 
     /// The registers that the baseline order needs.
     pub(super) fn peak(&self) -> u32 {
-        let pressure = |(live, peak): (i32, i32), node: &Node| (live + node.allocates - node.frees, peak.max(live));
-        let (last, peak) = self.nodes.iter().fold((self.at_entry, 0), pressure);
+        let pressure =
+            |(live, peak): (i32, i32), node: &Node| (live + (node.allocates - node.frees).registers, peak.max(live));
+        let (last, peak) = self.nodes.iter().fold((self.at_entry.registers, 0), pressure);
         peak.max(last).max(0) as u32
     }
 
@@ -205,14 +173,14 @@ impl DependenceGraph {
     }
 
     /// The registers that a node would free if it were scheduled next.
-    fn frees_now(&self, node: &Node) -> i32 {
+    fn frees_now(&self, node: &Node) -> Pressure {
         let dying_values = node.dying_values.iter().map(|&dying| &self.dying_values[dying]);
         dying_values.filter(|dying| dying.readers.len() == 1).map(|dying| dying.size).sum()
     }
 
     /// Marks a node as scheduled, and returns the registers that it frees. A value that still has readers is freed by
     /// the last of them instead.
-    fn mark_scheduled(&mut self, index: usize) -> i32 {
+    fn mark_scheduled(&mut self, index: usize) -> Pressure {
         let freed = self.frees_now(&self.nodes[index]);
         for dying in std::mem::take(&mut self.nodes[index].dying_values) {
             let DyingValue { size, readers } = &mut self.dying_values[dying];
@@ -229,6 +197,7 @@ impl DependenceGraph {
 
     /// Returns the order of issue within a budget of registers, and the peak register pressure of that order.
     pub(super) fn schedule(mut self, speeds: &Speeds, budget: u32) -> (Vec<MachineOp>, u32) {
+        let budget = Pressure { registers: budget as i32, predicates: PREDICATES };
         let heights = self.heights();
         let count = self.nodes.len();
 
@@ -261,8 +230,7 @@ impl DependenceGraph {
                 let node = &self.nodes[index];
                 if readiness[index].0 == 0 {
                     let start = now.max(readiness[index].1).max(unit(&node.op).map_or(0.0, |unit| free_at[unit]));
-                    let fits =
-                        || position == 0 || node.allocates - self.frees_now(node) <= (budget as i32 - highest).max(0);
+                    let fits = || position == 0 || (node.allocates - self.frees_now(node)).fits(budget - highest);
                     let priority = (start, -heights[index]);
                     if priority < best_priority && fits() {
                         best_priority = priority;
@@ -288,12 +256,12 @@ impl DependenceGraph {
             order.push(index);
         }
         let code = order.into_iter().chain(movable..count).map(|index| self.nodes[index].op.clone()).collect();
-        (code, peak.max(0) as u32)
+        (code, peak.registers.max(0) as u32)
     }
 }
 
 /// The number of functional units: the arithmetic pipes and the queue to memory.
-const UNITS: usize = Pipe::Double as usize + 2;
+const UNITS: usize = Pipe::COUNT + 1;
 
 fn unit(op: &MachineOp) -> Option<usize> {
     match op.kind {

@@ -61,6 +61,7 @@ mod tests {
             writes,
             request: None,
             control: None,
+            stall: 0.0,
             address: 0,
             effect,
         }

@@ -3,9 +3,11 @@
 use rustc_hash::FxHashMap;
 
 use super::live_ranges::LiveRanges;
+use super::pressure::RegisterFile;
 use super::registers::RegisterLimits;
 use super::schedule::DependenceGraph;
-use super::{Kind, Listing, Place, Region, loops, pointers, scoreboards, spills, unroll};
+use super::unroll::CountedLoop;
+use super::{Kind, Listing, Place, Region, Unrolled, loops, pointers, register_banks, scoreboards, spills, stalls};
 use crate::gpu::Speeds;
 
 /// The registers that hold no value of the program, such as the stack pointer.
@@ -37,12 +39,12 @@ enum Extent {
 pub(super) struct UnscheduledListing {
     pub(super) regions: Vec<Region>,
     pub(super) places: Vec<Place>,
-    /// For each value, the registers that it takes: none for predicates and parameters.
-    pub(super) sizes: Vec<u8>,
+    /// For each value, where it is kept.
+    pub(super) files: Vec<RegisterFile>,
     /// The pairs of regions between which control can pass.
     pub(super) edges: Vec<(usize, usize)>,
     /// The regions that are loops which count up to a bound.
-    pub(super) counted_loops: Vec<usize>,
+    pub(super) counted_loops: Vec<CountedLoop>,
     /// The most registers that a `setmaxnreg` gives a thread, or 0.
     pub(super) most_registers_set: u32,
 }
@@ -50,7 +52,7 @@ pub(super) struct UnscheduledListing {
 impl UnscheduledListing {
     /// Removes the instructions that have no effect and whose results are unused.
     fn remove_dead_code(&mut self) {
-        let mut needed = vec![false; self.sizes.len()];
+        let mut needed = vec![false; self.files.len()];
         for region in self.regions.iter_mut().rev() {
             region.code.reverse();
             region.code.retain(|op| {
@@ -69,7 +71,7 @@ impl UnscheduledListing {
     /// Lets values that are local to a region share their numbers with those of other regions. Returns how many numbers
     /// are in use.
     fn renumber(&mut self) -> usize {
-        let mut extents = vec![Extent::Unused; self.sizes.len()];
+        let mut extents = vec![Extent::Unused; self.files.len()];
         for (index, region) in self.regions.iter().enumerate() {
             for op in &region.code {
                 for value in op.sources() {
@@ -108,22 +110,25 @@ impl UnscheduledListing {
         loops::hoist_invariants(&mut self);
         pointers::rematerialize(&mut self);
         self.remove_dead_code();
-        let counted_loops = std::mem::take(&mut self.counted_loops).into_iter();
-        let bodies: Vec<_> =
-            counted_loops.filter_map(|index| Some((index, unroll::unroll(&mut self, index)?))).collect();
-        let live_ranges = LiveRanges::of(&self);
-        // Each region has the live ranges of its place in the program. An unrolled body has those of its loop.
         let rolled = self.regions.len();
-        let places: Vec<_> = (0..rolled).chain(bodies.iter().map(|&(index, _)| index)).collect();
-        let unrolled: FxHashMap<_, _> =
-            (places[rolled..].iter().map(|&index| index as u32)).zip(rolled as u32..).collect();
-        self.regions.extend(bodies.into_iter().map(|(_, body)| body));
+        let mut unrolled = FxHashMap::default();
+        let mut bodies = Vec::new();
+        // Each region has the live ranges of its place in the program. An unrolled body has those of its loop.
+        let mut places: Vec<_> = (0..rolled).collect();
+        for counted in std::mem::take(&mut self.counted_loops) {
+            let Some((iterations, body)) = counted.unroll(&mut self) else { continue };
+            unrolled.insert(counted.region as u32, Unrolled { region: places.len() as u32, iterations });
+            places.push(counted.region);
+            bodies.push(body);
+        }
+        let live_ranges = LiveRanges::of(&self);
+        self.regions.extend(bodies);
         let graph = |(&place, region): (&usize, &mut Region)| {
-            DependenceGraph::new(&std::mem::take(&mut region.code), place, &live_ranges)
+            DependenceGraph::new(&std::mem::take(&mut region.code), place, &live_ranges, speeds)
         };
         let graphs: Vec<_> = places.iter().zip(&mut self.regions).map(graph).collect();
         let needed = graphs[..rolled].iter().map(DependenceGraph::peak).max().unwrap_or(0);
-        let target = register_limits.target(speeds, needed.saturating_sub(HEADROOM[0]));
+        let target = register_limits.target(speeds, needed);
         let available = target.max(self.most_registers_set);
         let spills = needed > available + available / 2;
         let mut used = 0;
@@ -133,7 +138,9 @@ impl UnscheduledListing {
             let budget = budget(available, graph.peak());
             let peak;
             (region.code, peak) = graph.schedule(speeds, budget);
+            register_banks::charge_evenly(&mut region.code, &self.files, speeds);
             scoreboards::share(&mut region.code);
+            stalls::assign(&mut region.code, speeds);
             if spills {
                 region.code = spills::insert(std::mem::take(&mut region.code), excess, speeds);
             }

@@ -25,6 +25,7 @@ use self::lines::LineIndex;
 use self::opcodes::{Class, Family, classify, filler};
 use self::text::SassInstruction;
 pub use self::text::{Control, Disassembly};
+use super::register_banks::ReadPorts;
 use super::{Kind, Listing, MachineOp, MemoryEffect, Pipe, Region, ValueList};
 use crate::error::PtxLine;
 use crate::gpu::{Cost, Speeds};
@@ -90,6 +91,9 @@ struct Matcher<'a> {
     next_product: PtxLine,
     /// How many instructions of the current block stand for each operation.
     uses: FxHashMap<Pc, u32>,
+    ports: ReadPorts,
+    /// For each position of an operand and each bank, the register in the reuse cache.
+    reuse_cache: [[Option<u8>; 2]; 3],
     region: Region,
     block: Block,
 }
@@ -138,6 +142,18 @@ impl<'a> Matcher<'a> {
         self.region.requests += 1;
     }
 
+    /// How many operands an instruction reads from each bank of the register file.
+    fn reads_of(&mut self, instruction: &SassInstruction) -> [f32; 2] {
+        let mut reads = [0.0; 2];
+        for (operand, cache) in instruction.source_registers().zip(&mut self.reuse_cache) {
+            let Some((register, is_kept)) = operand else { continue };
+            let bank = usize::from(register % 2);
+            let cached = std::mem::replace(&mut cache[bank], is_kept.then_some(register));
+            reads[bank] += f32::from(cached != Some(register));
+        }
+        reads
+    }
+
     fn add(&mut self, instruction: &SassInstruction) {
         let index = self.index;
         let (kind, cost) = filler(self.speeds);
@@ -150,6 +166,7 @@ impl<'a> Matcher<'a> {
             writes: ValueList::new(),
             request: None,
             control: Some(instruction.control),
+            stall: 0.0,
             address: instruction.address,
             effect: MemoryEffect::default(),
         };
@@ -171,6 +188,8 @@ impl<'a> Matcher<'a> {
                 }
             }
         }
+        let reads = self.reads_of(instruction);
+        self.ports.charge(&mut op, reads);
         if instruction.name == "WARPGROUP.ARRIVE" {
             self.next_product = instruction.line;
         }
@@ -224,6 +243,8 @@ impl Sass {
             claimed: instructions.iter().filter_map(family).collect(),
             next_product: PtxLine(0),
             uses: FxHashMap::default(),
+            ports: ReadPorts::default(),
+            reuse_cache: Default::default(),
             region: Region::default(),
             block: Block::default(),
         };

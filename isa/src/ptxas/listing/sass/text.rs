@@ -93,6 +93,17 @@ impl<'a> SassInstruction<'a> {
         !self.ends_block() || self.guard.is_some() || has_condition || is_indirect_call
     }
 
+    /// For each operand after the first, the number of its general-purpose register, and whether it stays in the
+    /// reuse cache.
+    pub(super) fn source_registers(&self) -> impl Iterator<Item = Option<(u8, bool)>> {
+        let is_result = |operand: &&str| operand.starts_with('P');
+        let operands = self.operands.split(", ").skip(1).skip_while(is_result);
+        operands.map(|operand| {
+            let name = operand.trim_start_matches(['-', '|', '~']).strip_prefix('R')?;
+            Some((name.split(['.', '|']).next()?.parse().ok()?, name.contains(".reuse")))
+        })
+    }
+
     /// The number that is its second operand.
     pub(super) fn count(&self) -> Option<u32> {
         let number = self.operands.split(',').nth(1)?.trim().strip_prefix("0x")?;

@@ -4,9 +4,11 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
+use self::tuples::TuplePlace;
 use super::expansions::{CostClass, INTEGER_RECIPROCAL, Pattern, expansion};
+use super::pressure::RegisterFile;
 use super::regions::Regions;
-use super::unroll::is_counted;
+use super::unroll::CountedLoop;
 use super::{
     Kind, Listing, MachineOp, MemoryEffect, Place, Region, RegisterLimits, SlowPath, UnscheduledListing, Value,
     ValueList,
@@ -22,6 +24,7 @@ use crate::scalar::moves::Move;
 use crate::types::Type;
 
 mod operations;
+mod tuples;
 
 /// What a register holds.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -45,6 +48,8 @@ enum Operation {
     Whole(Scalar),
     /// A numbered part of an expansion, which several expansions may share.
     Part(u8),
+    /// The moves that gather a [tuple](tuples).
+    Tuple,
 }
 
 /// The instruction selector, which collects the functions of a program.
@@ -67,12 +72,15 @@ pub(crate) struct Selector {
     computed: FxHashMap<Operands, SmallVec<[(Operation, Operands); 1]>>,
     /// The pattern and the operands of each value that the current region has computed.
     patterns: FxHashMap<Value, (Pattern, Operands)>,
-    /// The same for the products of earlier regions whose factors cannot have changed. `ptxas` repeats them in a sum.
-    earlier_products: FxHashMap<Value, (Pattern, Operands)>,
+    /// The same for the products and offsets of earlier regions whose operands cannot have changed. `ptxas` repeats
+    /// those in a sum or an address.
+    earlier_patterns: FxHashMap<Value, (Pattern, Operands)>,
     /// The values of `homes`.
     changing: FxHashSet<Value>,
     /// The indices in `code` of the last load and the last store that stand for several shared accesses of the PTX.
     merged: [Option<usize>; 2],
+    /// The place of each value that lies in a tuple of registers.
+    tuples: FxHashMap<Value, TuplePlace>,
     pc: Pc,
     guard: Option<Value>,
 }
@@ -102,9 +110,10 @@ impl Selector {
             code: Vec::new(),
             computed: FxHashMap::default(),
             patterns: FxHashMap::default(),
-            earlier_products: FxHashMap::default(),
+            earlier_patterns: FxHashMap::default(),
             changing: FxHashSet::default(),
             merged: [None; 2],
+            tuples: FxHashMap::default(),
             pc: Pc(0),
             guard: None,
         }
@@ -128,7 +137,8 @@ impl Selector {
             }
         }
         self.contents = vec![None; writes.len()];
-        self.homes = writes.into_iter().map(|writes| (writes > 1).then(|| self.new_value(1))).collect();
+        self.homes =
+            writes.into_iter().map(|writes| (writes > 1).then(|| self.new_value(RegisterFile::General))).collect();
         self.changing = self.homes.iter().flatten().copied().collect();
 
         let Regions { spans, is_guarded } = Regions::of(body, cfg, self.converts_branches);
@@ -173,15 +183,15 @@ impl Selector {
             let successors = successors.into_iter().filter(|&to| to < spans.len());
             self.unscheduled.edges.extend(successors.clone().map(|to| (first + index, first + to)));
             let loop_headers = successors.filter(|&to| to <= index);
-            if self.converts_branches && loop_headers.eq([index]) && is_counted(body, span.clone()) {
-                self.unscheduled.counted_loops.push(first + index);
+            if self.converts_branches && loop_headers.eq([index]) {
+                self.unscheduled.counted_loops.extend(CountedLoop::of(body, span.clone(), first + index, &self.homes));
             }
         }
     }
 
-    fn new_value(&mut self, size: u8) -> Value {
-        self.unscheduled.sizes.push(size);
-        Value(self.unscheduled.sizes.len() as u32 - 1)
+    fn new_value(&mut self, file: RegisterFile) -> Value {
+        self.unscheduled.files.push(file);
+        Value(self.unscheduled.files.len() as u32 - 1)
     }
 
     fn read(&self, input: Input) -> Operand {
@@ -201,21 +211,43 @@ impl Selector {
         reads: &[Operand],
         results: usize,
     ) -> Operands {
-        let writes: ValueList = (0..results).map(|_| self.new_value(u8::from(kind != Kind::Parameter))).collect();
+        let file = if kind == Kind::Parameter { RegisterFile::Unlimited } else { RegisterFile::General };
+        let writes: ValueList = (0..results).map(|_| self.new_value(file)).collect();
         let Self { pc, guard, .. } = *self;
         let results = writes.iter().copied().map(Operand::Value).collect();
         let request = self.unscheduled.places.last().and_then(|place| place.request);
         let reads = values_of(reads);
-        self.code.push(MachineOp { pc, kind, cost, guard, reads, writes, request, control: None, address: 0, effect });
+        self.code.push(MachineOp {
+            pc,
+            kind,
+            cost,
+            guard,
+            reads,
+            writes,
+            request,
+            control: None,
+            stall: 0.0,
+            address: 0,
+            effect,
+        });
         results
     }
 
     /// Adds instructions of which each reads the result of the one before. The last has that many results.
     fn chain(&mut self, classes: &[CostClass], reads: &[Operand], results: usize) -> Operands {
-        (1..).zip(classes).fold(reads.into(), |reads, (number, class)| {
+        let outer_guard = self.guard;
+        let mut operands = Operands::from(reads);
+        for (number, &class) in (1..).zip(classes) {
             let results = if number == classes.len() { results } else { 1 };
-            self.emit(class.on(self.speeds), MemoryEffect::default(), &reads, results)
-        })
+            let results = self.emit(class.on(self.speeds), MemoryEffect::default(), &operands, results);
+            if class == CostClass::Test {
+                self.guard = values_of(&self.kept_in(RegisterFile::Predicate, results)).pop();
+            } else {
+                operands = results;
+            }
+        }
+        self.guard = outer_guard;
+        operands
     }
 
     /// The results of an earlier computation with this operation and these operands, or else those of `make`.
@@ -237,7 +269,7 @@ impl Selector {
     /// The pattern and the operands of the computation that defines `operand`, if a use may absorb it.
     fn pattern_of(&self, operand: Operand) -> Option<&(Pattern, Operands)> {
         let Operand::Value(value) = operand else { return None };
-        self.patterns.get(&value).or_else(|| self.earlier_products.get(&value))
+        self.patterns.get(&value).or_else(|| self.earlier_patterns.get(&value))
     }
 
     fn select(&mut self, instruction: &IrInstruction, guard: Option<Value>) {
@@ -321,14 +353,14 @@ impl Selector {
             _ => this.emit_combined(pattern, classes, inputs, outputs),
         });
         let is_predicate = matches!(scalar, Scalar::Compare(..) | Scalar::Bits(_, Type::Pred));
-        // Predicates have registers of their own. So may uniform integers, but `ptxas` schedules as if they had none.
-        if is_predicate { self.without_registers(results) } else { results }
+        if is_predicate { self.kept_in(RegisterFile::Predicate, results) } else { results }
     }
 
-    /// Marks values as taking none of a thread's general-purpose registers.
-    fn without_registers(&mut self, results: Operands) -> Operands {
+    /// Marks values as taking none of a thread's general-purpose registers. Uniform integers may take none either, but
+    /// `ptxas` schedules as if they did.
+    fn kept_in(&mut self, file: RegisterFile, results: Operands) -> Operands {
         for value in values_of(&results) {
-            self.unscheduled.sizes[value.index()] = 0;
+            self.unscheduled.files[value.index()] = file;
         }
         results
     }
@@ -369,9 +401,12 @@ impl Selector {
             };
             let mut merged: Operands = reads.iter().filter(|read| !is_same(read)).chain(operands).copied().collect();
             merged.dedup();
+            let immediates = merged.iter().filter(|operand| matches!(operand, Operand::Known(1..))).count();
             combined = match (combined, *other) {
                 _ if !reads.contains(&input) => continue,
                 (Pattern::Bitwise | Pattern::Mask, _) if merged.len() > 3 * outputs => continue,
+                // An instruction has room for one immediate operand.
+                (Pattern::Bitwise | Pattern::Mask, _) if immediates > outputs => continue,
                 (Pattern::Bitwise | Pattern::Mask, Pattern::Comparison) => Pattern::Other,
                 (Pattern::Bitwise | Pattern::Mask, _) => Pattern::Bitwise,
                 (Pattern::Offset, Pattern::Offset) => Pattern::Offset,
@@ -407,8 +442,9 @@ impl Selector {
             if let Some(rename) = self.code.last_mut() {
                 rename.writes.push(home);
             }
-            self.unscheduled.sizes[home.index()] =
-                values_of(&[operand]).iter().map(|value| self.unscheduled.sizes[value.index()]).sum();
+            for value in values_of(&[operand]) {
+                self.unscheduled.files[home.index()] = self.unscheduled.files[value.index()];
+            }
         }
         for reg in &assigned {
             self.contents[reg.index()] = None;
@@ -416,11 +452,12 @@ impl Selector {
         self.code.extend(branch);
         self.unscheduled.regions.push(Region { code: std::mem::take(&mut self.code), requests, instructions: 0 });
         self.computed = FxHashMap::default();
-        let is_lasting = |(pattern, factors): &(Pattern, Operands)| {
-            *pattern == Pattern::Product && !values_of(factors).iter().any(|factor| self.changing.contains(factor))
+        let is_lasting = |(pattern, operands): &(Pattern, Operands)| {
+            matches!(pattern, Pattern::Product | Pattern::Offset | Pattern::Mask)
+                && !values_of(operands).iter().any(|operand| self.changing.contains(operand))
         };
         let patterns = std::mem::take(&mut self.patterns);
-        self.earlier_products.extend(patterns.into_iter().filter(|(_, definition)| is_lasting(definition)));
+        self.earlier_patterns.extend(patterns.into_iter().filter(|(_, definition)| is_lasting(definition)));
         self.merged = [None; 2];
     }
 }

@@ -2,6 +2,7 @@
 //! and control flow.
 
 use super::super::expansions::{CostClass, Pattern};
+use super::super::pressure::RegisterFile;
 use super::super::{Kind, MachineOp, MemoryEffect, Pipe};
 use super::{Operand, Operands, Operation, Selector, values_of};
 use crate::gpu::Cost;
@@ -51,7 +52,7 @@ impl Selector {
             Op::Special(Special::Clock(_) | Special::Timer(_)) => Kind::Either,
             Op::Special(Special::Block(_)) => {
                 let results = emit_pure(Kind::BlockIndex, speeds.register);
-                return self.without_registers(results);
+                return self.kept_in(RegisterFile::Unlimited, results);
             }
             Op::Special(_) => return emit_pure(Kind::Register, speeds.register),
             Op::Load(access) | Op::Store(access) | Op::Atomic(access, _) => {
@@ -62,7 +63,7 @@ impl Selector {
             Op::LoadTile(address, tile) | Op::StoreTile(address, tile) => {
                 let parts = if address.space == Space::Shared { &tile.shared_requests } else { &tile.moves };
                 let kind = if outputs > 0 { Kind::Load } else { Kind::Store };
-                let own_address = self.expanded_late(|this| this.address_in_tile(&inputs[..2]));
+                let own_address = self.expanded_late(|this| this.address_in_tile(&this.address(inputs)));
                 let inputs = [&[own_address; 2], &inputs[2..]].concat();
                 return self.memory(kind, address.space, parts.len(), &inputs, outputs);
             }
@@ -137,7 +138,7 @@ impl Selector {
             this.emit((Kind::Register, this.speeds.register), MemoryEffect::default(), &[], 1)
         });
         let offset = self.part(6, &[CostClass::Logic, CostClass::Add, CostClass::Logic, CostClass::Multiply], &lane);
-        self.chain(&[CostClass::Add; 2], &[tile, &[offset]].concat(), 1)[0]
+        self.part(7, &[CostClass::Add; 2], &[tile, &[offset]].concat())
     }
 
     fn memory(&mut self, kind: Kind, space: Space, parts: usize, inputs: &[Operand], outputs: usize) -> Operands {
@@ -152,7 +153,11 @@ impl Selector {
         let effect =
             MemoryEffect { reads: space_mask(space), writes: if kind == Kind::Load { 0 } else { space_mask(space) } };
         let reads = [&self.address(inputs)[..], &inputs[2..]].concat();
-        self.emit((kind, cost), effect, &reads, outputs)
+        let results = self.emit((kind, cost), effect, &reads, outputs);
+        if parts == 1 {
+            self.form_tuple(&results);
+        }
+        results
     }
 
     fn access(&mut self, op: &Op, access: &Access, inputs: &[Operand], outputs: usize) -> Operands {
@@ -208,7 +213,7 @@ impl Selector {
 
     /// Adds results to the earlier load at index `wide`, with which this load is merged.
     fn merge_load(&mut self, wide: usize, outputs: usize) -> Operands {
-        let values: Vec<_> = (0..outputs).map(|_| self.new_value(1)).collect();
+        let values: Vec<_> = (0..outputs).map(|_| self.new_value(RegisterFile::General)).collect();
         self.code[wide].writes.extend(values.iter().copied());
         values.into_iter().map(Operand::Value).collect()
     }
@@ -246,7 +251,7 @@ impl Selector {
         let speeds = self.speeds;
         let form = mma.form();
         let [a, b, c, _] = mma.matrices().map(|matrix| matrix.registers());
-        let factors = &inputs[..a + b];
+        let factors = &[self.in_tuple(&inputs[..a]), self.in_tuple(&inputs[a..a + b])].concat()[..];
         let accumulators = &inputs[a + b..][..c];
         let multiplications = form.shape.m * form.shape.n * form.shape.k;
         let mut tensor = |cost, factors: &[Operand], accumulators: &[Operand], outputs| {
@@ -288,7 +293,9 @@ impl Selector {
             (0..count as usize / chains)
                 .fold(accumulators.into(), |sum: Operands, _| tensor(cost, &factors, &sum, outputs / chains))
         };
-        accumulators.chunks(c / chains).flat_map(emit_chain).collect()
+        let sums: Operands = accumulators.chunks(c / chains).flat_map(emit_chain).collect();
+        self.form_tuple(&sums);
+        sums
     }
 
     /// Selects an fp8 product that runs as f16. Each fp8 register becomes two f16 registers, two products accumulate
@@ -300,7 +307,7 @@ impl Selector {
             sum = self.emit((Kind::Compute(Pipe::Tensor), self.speeds.mma), MemoryEffect::default(), &sum, outputs);
             // `ptxas` overlaps several of these chains at any register cost, so their sums do not count against the
             // budget.
-            sum = self.without_registers(sum);
+            sum = self.kept_in(RegisterFile::Unlimited, sum);
         }
         let add =
             |(&sum, &accumulators): (&Operand, &Operand)| self.chain(&[CostClass::Float], &[sum, accumulators], 1)[0];
