@@ -14,7 +14,8 @@ import subprocess
 from pathlib import Path
 
 import emit
-from catalogue import HELD_OUT, TUNED_ON
+from catalogue import TUNED_ON
+from held_out import HELD_OUT
 
 ROOT = Path(__file__).resolve().parents[3]
 

@@ -65,11 +65,12 @@ def triton_type(argument: Buffer | int) -> str:
 
 def triton_launch(case: Triton, folder: Path) -> dict[str, object]:
     import triton
-    import triton_kernels
+    import triton_products
+    import triton_rows
     from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource
 
-    kernel = getattr(triton_kernels, case.kernel)
+    kernel = (vars(triton_products) | vars(triton_rows))[case.kernel]
     types = [*map(triton_type, case.arguments), *["constexpr"] * len(case.constants)]
     constants = dict(zip(kernel.arg_names[len(case.arguments) :], case.constants, strict=True))
     aligned = [each % 16 == 0 if isinstance(each, int) else not each.descriptor for each in case.arguments]
