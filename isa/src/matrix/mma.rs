@@ -237,7 +237,7 @@ impl Mma {
         results: &mut [Row],
     ) -> bool {
         if matches!(self.reference.sum, Sum::Chain) {
-            return self.form().rounding == Rounding::Nearest && doubles::multiply(operands, results);
+            return self.form().rounding == Rounding::Nearest && set.run(doubles::Product { operands, results });
         }
         self.plan.as_ref().is_some_and(|plan| set.run(Product { plan, operands, workspace, results }))
     }
