@@ -15,6 +15,8 @@ import numpy as np
 ROOT = Path(__file__).resolve().parents[2]
 EXAMPLES = ROOT / "scenarios/examples"
 ROW_BYTES = 4096
+# The forms take turns so many times, and the best time of each counts.
+ROUNDS = 15
 # The bits of an element, by the type of its buffer. int4 comes as u8.
 BITS = {"f16": 16, "e4m3": 8, "e2m1x2": 4, "i8": 8, "u8": 4, "f64": 64}
 # For `mma`: the type, the form, and the word that has its scales.
@@ -92,17 +94,14 @@ def tensor_case(dtype: str, kind: str, descriptor: int, scales: str) -> tuple[st
 
 
 def seconds(program: str, ptx: str, launch: str) -> float:
-    """The least processor time of five runs."""
-    times = []
+    """The processor time of one run."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernel.ptx").write_text(ptx)
         Path(folder, "launch.toml").write_text(f'ptx = "kernel.ptx"\n{launch}')
-        for _ in range(5):
-            start = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-            command = [program, "run", f"{folder}/launch.toml", "--threads", "1", "--checks", "none"]
-            subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-            times.append(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - start)
-    return min(times)
+        start = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        command = [program, "run", f"{folder}/launch.toml", "--threads", "1", "--checks", "none"]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - start
 
 
 def main(program: str = str(ROOT / "target/release/lanescope")) -> None:
@@ -112,7 +111,8 @@ def main(program: str = str(ROOT / "target/release/lanescope")) -> None:
     with tempfile.TemporaryDirectory() as folder:
         cases |= {f"f16 with {it}": ("f16", non_finite_case(Path(folder), it)) for it in [-np.inf, np.nan]}
         # All have as many outputs and as many bytes of k.
-        costs = {name: seconds(program, *case) * BITS[dtype] for name, (dtype, case) in cases.items()}
+        rounds = [[seconds(program, *case) * BITS[dtype] for dtype, case in cases.values()] for _ in range(ROUNDS)]
+    costs = dict(zip(cases, map(min, *rounds), strict=True))
     for name, cost in costs.items():
         print(f"{name:14} {cost / costs['f16 mma']:.2f}")
 
