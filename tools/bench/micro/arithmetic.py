@@ -71,11 +71,9 @@ def benches() -> Iterator[Bench]:
     for name in ["float", "logic"]:
         yield Bench(f"{name}-alone", repeat(INSTRUCTIONS[name], 128, 8), 128, trips=256)
     # No neighbours share a factor in the first. The second is a tile of 4×4 sums, in which four in a row do.
-    for name, factors in [
-        ("three", lambda i: (i % 7, i % 5)),
-        ("tile", lambda i: (i % 4 + i // 16 % 2 * 4, i // 4 % 8)),
-    ]:
-        sums = ((i % 16, *factors(i)) for i in range(256))
+    three = [(i % 16, i % 7, i % 5) for i in range(256)]
+    tile = [(i % 16, i % 4 + i // 16 % 2 * 4, i // 4 % 8) for i in range(256)]
+    for name, sums in [("three", three), ("tile", tile)]:
         body = "\n".join(f"fma.rn.f32 %x{c}, %x{16 + a}, %x{24 + b}, %x{c};" for c, a, b in sums)
         yield Bench(f"float-of-{name}", body, 256, warps=16)
 
