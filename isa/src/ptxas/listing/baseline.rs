@@ -46,8 +46,7 @@ impl Baseline {
     pub(super) const ALL: [Self; 4] = [Self::Arithmetic, Self::Products, Self::LatestLoad, Self::Effects];
 
     fn is_root(self, op: &MachineOp) -> bool {
-        let is_address =
-            matches!(op.kind, Kind::Either | Kind::Compute(Pipe::Multiply | Pipe::Logic)) && op.reads.len() <= 2;
+        let is_address = op.kind.is_integer() && op.reads.len() <= 2;
         let is_read = matches!(op.kind, Kind::Load | Kind::Register | Kind::BlockIndex | Kind::Parameter);
         let keeps_its_place = match self {
             Self::Arithmetic => !is_address && !is_read,

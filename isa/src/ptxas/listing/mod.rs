@@ -210,6 +210,11 @@ pub struct Listing {
 }
 
 impl Kind {
+    /// Whether the instruction runs on one of the two pipes for integers.
+    fn is_integer(self) -> bool {
+        matches!(self, Self::Either | Self::Compute(Pipe::Multiply | Pipe::Logic))
+    }
+
     /// Whether the instruction goes through the queue of memory instructions.
     pub fn is_queued(self) -> bool {
         matches!(

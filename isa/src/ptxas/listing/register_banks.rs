@@ -19,7 +19,7 @@ impl ReadPorts {
     /// Adds to an instruction's issue slots the cycles for which these reads of each bank hold it back.
     pub(super) fn charge(&mut self, op: &mut MachineOp, reads: [f32; 2]) {
         // What takes several slots was measured with its reads, and what has no fixed latency reads when the ports are idle.
-        let takes_ports = matches!(op.kind, Kind::Either | Kind::Compute(Pipe::Float | Pipe::Multiply | Pipe::Logic));
+        let takes_ports = op.kind.is_integer() || op.kind == Kind::Compute(Pipe::Float);
         if takes_ports && op.cost.slots == 1.0 {
             self.0 = [0, 1].map(|bank| self.0[bank] + reads[bank]);
             op.cost.slots += (self.0[0].max(self.0[1]) - MAX_PENDING_READS).max(0.0);

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Kind, MachineOp, MemoryEffect, Pipe, Region, UnscheduledListing, Value};
+use super::{Kind, MachineOp, MemoryEffect, Region, UnscheduledListing, Value};
 use crate::ir::{Action, Body, Input, IrInstruction, Reg};
 use crate::op::Order;
 use crate::scalar::Scalar;
@@ -103,7 +103,7 @@ fn constant_of(instruction: &IrInstruction) -> Option<i32> {
 }
 
 fn is_integer_arithmetic(op: &MachineOp) -> bool {
-    matches!(op.kind, Kind::Either | Kind::Compute(Pipe::Multiply | Pipe::Logic)) && op.effect.writes == 0
+    op.kind.is_integer() && op.effect.writes == 0
 }
 
 /// The body of a loop several times over, with the branch only at the end. If the counter is a `constant` in each copy,
