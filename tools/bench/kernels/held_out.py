@@ -16,7 +16,7 @@ from case import (
     matmul,
     zeros,
 )
-from catalogue import ATTENTION, GEMM
+from hopper import ATTENTION, GEMM
 
 CLASSIC: list[Case] = [
     Cuda(
